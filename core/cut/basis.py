@@ -15,8 +15,6 @@ from ..labels.classes import ClassTable
 from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
 from ..recipe import Recipe
 from ..settings.blocks import our_values
-from ..sources.archive_settings import CLEAREST, ArchiveImagery
-from ..sources.products.settings import ProductImagery
 from ..sources.settings import Imagery
 from .folder import SNAPSHOT_FOLDER
 
@@ -109,16 +107,9 @@ def _stretched(block: Imagery, old: Manifest) -> Imagery:
 
 
 def _dated(block: Imagery, old: Manifest) -> Imagery:
-    """Over a larger area, another date might be the clearest."""
-    if isinstance(block, ProductImagery) and block.search and not block.search.prefer:
-        prints = {source["name"]: source.get("fingerprint", {}) for source in old.head["sources"]}
-        item = prints.get(block.name or "image", {}).get("stac", {}).get("item")
-        return replace(block, search=replace(block.search, prefer=item))
-    used = old.ours["sources"].get(block.name or "image", {}).get("archive", {}).get("date")
-    if used and isinstance(block, ArchiveImagery) and not block.step:
-        is_open = block.date_ in (None, CLEAREST) or used.startswith(block.date_)
-        return replace(block, date_=used) if is_open else block
-    return block
+    name = block.name or "image"
+    prints = {source["name"]: source.get("fingerprint", {}) for source in old.head["sources"]}
+    return block.dated_as(prints.get(name, {}), old.ours["sources"].get(name, {}))
 
 
 def _numbered(block: LabelSettings, earlier: dict[str, Any] | None) -> LabelSettings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
@@ -114,7 +115,7 @@ class Block(Kind):
 class Variants(Kind):
     """One of several blocks, chosen by its `type` key. The first is the default."""
 
-    types: dict[str, type[Any]]
+    types: Mapping[str, type[Any]]
 
     def parse(self, value: Any, place: Place) -> Any:
         if not isinstance(value, dict):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import RecipeError
 from ..scenes.kinds import Day, Pattern
@@ -63,6 +63,11 @@ class ArchiveImagery(Imagery):
             raise RecipeError("give a date or a step, not both. start and end limit a time stack.")
         if self.start and self.end and self.start > self.end:
             raise RecipeError("start is later than end.")
+
+    def dated_as(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> ArchiveImagery:
+        used = notes.get("archive", {}).get("date")
+        is_open = used and (self.date_ in (None, CLEAREST) or used.startswith(self.date_))
+        return replace(self, date_=used) if is_open and not self.step else self
 
     def open(self, opening: Opening) -> ArchiveView:
         from .archive import ArchiveView

@@ -1,15 +1,13 @@
 """The kinds of block that a recipe's `imagery` can hold."""
 
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..settings.blocks import Variants
 from ..settings.kinds import ListOf, Place
-from .archive_settings import ArchiveImagery
-from .products.settings import CogImagery, ZarrImagery
-from .settings import Imagery, RasterImagery
-from .tiles.settings import TileImagery
-from .web_settings import RenderedImagery
+from .settings import Imagery
 
 
 class ImageryKind(Variants):
@@ -36,13 +34,31 @@ class ImageryKind(Variants):
         return "a block of keys, or a list of blocks"
 
 
+class Imported(Mapping[str, type[Imagery]]):
+    """Declaring all the blocks takes as long as cutting a few patches, so each waits its turn."""
+
+    def __init__(self, **places: str) -> None:
+        self._places = places
+
+    def __getitem__(self, name: str) -> type[Imagery]:
+        module, _, block = self._places[name].rpartition(".")
+        found: type[Imagery] = getattr(import_module(f".{module}", __package__), block)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
 IMAGERY = ImageryKind(
-    {
-        "geotiff": RasterImagery,
-        "archive": ArchiveImagery,
-        "xyz": TileImagery,
-        "stac_cog": CogImagery,
-        "eopf_zarr": ZarrImagery,
-        "rendered": RenderedImagery,
-    }
+    Imported(
+        geotiff="settings.RasterImagery",
+        archive="archive_settings.ArchiveImagery",
+        xyz="tiles.settings.TileImagery",
+        stac_cog="products.settings.CogImagery",
+        eopf_zarr="products.settings.ZarrImagery",
+        rendered="web_settings.RenderedImagery",
+    )
 )

@@ -142,6 +142,10 @@ class Imagery:
         """Each kind imports its source here, so that settings load without the raster packages."""
         raise NotImplementedError
 
+    def dated_as(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
+        """Keep the date that a dataset records. Over a larger area, another might be clearer."""
+        return self
+
     def without_secrets(self) -> Imagery:
         """Return the block as it may be written down."""
         return self

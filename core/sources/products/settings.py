@@ -100,6 +100,12 @@ class ProductImagery(Imagery):
         super().__post_init__()
         object.__setattr__(self, "scl_mask", self.scl_mask and tuple(sorted({*self.scl_mask})))
 
+    def dated_as(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> ProductImagery:
+        if not self.search or self.search.prefer:
+            return self
+        item = fingerprint.get("stac", {}).get("item")
+        return replace(self, search=replace(self.search, prefer=item))
+
     def without_secrets(self) -> ProductImagery:
         if not (self.search and self.search.catalog):
             return self
