@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError, listing, suggestion
+from .geopackage_layer import plain_table
 
 # These formats file one set of features in folders, which OGR presents as layers.
 FOLDERED_SUFFIXES = (".kml", ".kmz")
@@ -54,6 +56,14 @@ def require_fields(name: str, wanted: Sequence[str], present: Sequence[str]) -> 
 
 
 def read_file(ref: VectorRef, fields: Sequence[str]) -> Features:
+    is_geopackage = ref.path.suffix.lower() == ".gpkg" and not ref.encoding
+    if is_geopackage and (table := plain_table(ref.path, ref.layer, fields)):
+        own = Features(str(ref), table.crs, table.wkb, table.ids, table.columns, from_file=True)
+        return joined(ref, [own], fields)
+    return _read_with_ogr(ref, fields)
+
+
+def _read_with_ogr(ref: VectorRef, fields: Sequence[str]) -> Features:
     import pyogrio  # QGIS reads vectors itself, and may not have pyogrio
     from pyogrio import errors
 
@@ -84,15 +94,15 @@ def not_a_vector_file(ref: VectorRef, detail: str = "") -> InputError:
 
 def joined(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) -> Features:
     """Join a file's layers. Each holds a column for every field that it has."""
-    wkb = [geometry for layer in layers for geometry in layer.wkb]
+    wkb = list(chain(*(layer.wkb for layer in layers)))
     present = list({f: 0 for layer in layers for f in layer.columns})
     if wkb:
         require_fields(str(ref), fields, present)
     columns: dict[str, Sequence[Any]] = {
-        field: [v for layer in layers for v in layer.columns.get(field, [None] * len(layer.wkb))]
+        field: list(chain(*(x.columns.get(field, [None] * len(x.wkb)) for x in layers)))
         for field in fields
     }
-    ids = [number for layer in layers for number in layer.ids]
+    ids = list(chain(*(layer.ids for layer in layers)))
     return Features(str(ref), layers[0].crs, wkb, ids, columns, from_file=True, fields=present)
 
 
