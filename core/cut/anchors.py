@@ -110,7 +110,7 @@ def _centres(shapes: Shapes, size: int) -> Array:
     left, top, right, bottom = shapes.extents
     centres: Array = np.column_stack([left + right, top + bottom]) / 2
     is_large = np.maximum(right - left, bottom - top) > size
-    large = shapely.make_valid(shapes.geometries[is_large])
+    large = shapely.make_valid(shapes.take(is_large).geometries)
     on_image = shapely.intersection(large, shapely.box(*shapes.grid.bounds))
     points = shapely.point_on_surface(np.where(shapely.is_empty(on_image), large, on_image))
     centres[is_large] = shapes.grid.to_pixels(shapely.get_coordinates(points))

@@ -66,9 +66,10 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     )
     del manifest.head[OURS][UPDATING]
     manifest.head["complete"] = True
-    digest = hashlib.sha256(manifest.text().encode()).hexdigest()  # it is saved last
+    text = manifest.text()  # it is saved last
+    digest = hashlib.sha256(text.encode()).hexdigest()
     renew_checksums(manifest, set(journal["files"]), {MANIFEST_NAME: digest})
-    manifest.save()
+    files.write_whole(folder / MANIFEST_NAME, text)
     shutil.rmtree(staging)
     for name, command in RENEWED_BY.items():
         if name != CHECKSUMS_NAME and (folder / name).exists():

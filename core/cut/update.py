@@ -47,11 +47,15 @@ class Update:
     def __init__(self, old: Manifest, plan: Plan, host: Host) -> None:
         self._old, self._plan, self._host = old, plan, host
         self._new = Manifest(old.path(UPDATE_FOLDER), plan.manifest_head(), [])
-        self._changes = Changes(old, plan, self._new.head)
         self._objects: dict[str, Objects] = {}
         self._tally: Counter[str] = Counter()
         self.report = Report()
         self.report.absorb(plan.report)
+
+    @cached_property
+    def _changes(self) -> Changes:
+        """Found late, so that the new snapshot is written meanwhile."""
+        return Changes(self._old, self._plan, self._new.head)
 
     @property
     def is_needed(self) -> bool:

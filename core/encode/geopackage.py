@@ -9,16 +9,19 @@ import sqlite3
 import struct
 from collections.abc import Sequence
 from contextlib import closing
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import shapely
 
 from .. import crs
 from ..files import replacing
-from ..grid import Array, batches
+from ..grid import Array, Floats, batches
 
 CUSTOM_SRS_ID = 100_000
+MOST_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in one statement
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
 SCHEMA = """
 PRAGMA application_id = 0x47504B47;
@@ -47,31 +50,24 @@ INSERT INTO gpkg_spatial_ref_sys VALUES
 Column = tuple[str, Sequence[Any]]  # SQL type and cells
 
 
-def write_geopackage(
-    path: Path,
-    geometries: Array,
-    crs_name: str,
-    columns: dict[str, Column],
-    *,
-    table: str = "",
-    wkb: Sequence[bytes] = (),
-) -> None:
-    """Number the features from 1. The table's default is the stem. Names are not quoted.
+class Geometries(NamedTuple):
+    wkb: Sequence[bytes]
+    bounds: Floats  # (n, 4); NaN for one that is empty
 
-    `wkb` saves work for a caller that has `plain_wkb(geometries)` already.
-    """
+    @classmethod
+    def of(cls, shapes: Array) -> "Geometries":
+        return cls(plain_wkb(shapes), shapely.bounds(shapes))
+
+
+def write_geopackage(
+    path: Path, shapes: Geometries, crs_name: str, columns: dict[str, Column], *, table: str = ""
+) -> None:
+    """Number the features from 1. The table's default is the stem. Names are not quoted."""
     try:
         with replacing(path) as draft, closing(sqlite3.connect(draft)) as database:
             database.executescript(SCHEMA)
             _add_crs(database, crs.WGS84)
-            _add_table(
-                database,
-                table or path.stem,
-                geometries,
-                wkb or plain_wkb(geometries),
-                _add_crs(database, crs_name),
-                columns,
-            )
+            _add_table(database, table or path.stem, shapes, _add_crs(database, crs_name), columns)
             database.commit()
     except sqlite3.OperationalError as error:
         code = errno.ENOSPC if "full" in str(error) else errno.EIO
@@ -90,7 +86,7 @@ def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[A
             rows = database.execute(query).fetchall()
     except sqlite3.Error:
         rows = []
-    wkb, *cells = ([row[index] for row in rows] for index in range(len(columns) + 1))
+    wkb, *cells = (list(map(itemgetter(index), rows)) for index in range(len(columns) + 1))
     return wkb, cells
 
 
@@ -114,12 +110,12 @@ def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
 def _add_table(
     database: sqlite3.Connection,
     table: str,
-    geometries: Array,
-    wkb: Sequence[bytes],
+    shapes: Geometries,
     srs_id: int,
     columns: dict[str, Column],
 ) -> None:
-    bounds = shapely.total_bounds(geometries).tolist() if len(geometries) else [None] * 4
+    low, high = np.split(shapes.bounds.T.copy(), 2)
+    bounds = *np.fmin.reduce(low, 1, initial=np.nan), *np.fmax.reduce(high, 1, initial=np.nan)
     database.execute(
         "INSERT INTO gpkg_contents VALUES (?, 'features', ?, '', ?, ?, ?, ?, ?, ?)",
         (table, table, "1970-01-01T00:00:00.000Z", *bounds, srs_id),
@@ -129,7 +125,14 @@ def _add_table(
     )
     fields = "".join(f", {name} {sql_type}" for name, (sql_type, _) in columns.items())
     database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{fields})")
-    header = b"GP" + struct.pack("<BBi", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id)
-    blobs = map(header.__add__, wkb)
-    rows = zip(blobs, *(cells for _, cells in columns.values()), strict=True)
-    database.executemany(f"INSERT INTO {table} VALUES (NULL, ?{', ?' * len(columns)})", rows)  # nosec B608
+    header = bytearray(struct.pack("<2sBBi", b"GP", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id))
+    width, marks = 1 + len(columns), f"(NULL, ?{', ?' * len(columns)})"
+    flat: list[Any] = [None] * (width * len(shapes.wkb))
+    flat[::width] = map(header.__add__, shapes.wkb)
+    for place, (_, cells) in enumerate(columns.values(), 1):
+        flat[place::width] = cells
+    # Each statement hands the interpreter lock over, so one takes many rows.
+    for cells in batches(flat, MOST_VARIABLES // width * width):
+        if cells:
+            values = ", ".join([marks] * (len(cells) // width))
+            database.execute(f"INSERT INTO {table} VALUES {values}", cells)  # nosec B608

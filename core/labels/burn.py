@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 import rasterio
 import shapely
 
-from ..grid import Array, Bools, Grid, Window
+from ..encode.geopackage import plain_wkb
+from ..grid import Array, Bools, Floats, Grid, Window
 from . import scanline
+from .shapes import objects, reach
 
 PIXELS_PER_BATCH = 1 << 18  # bounds memory where many large shapes overlap
 
@@ -21,28 +24,37 @@ class Shapes:
     """Polygons in the CRS of `grid`. Later ones are drawn over earlier ones."""
 
     grid: Grid
-    geometries: Array
+    held: Array  # each a geometry, or WKB that becomes one when it is needed
     values: Array
     numbers: Array  # each one's row in the label snapshot, from 1
     extents: Array  # (4, n) in pixels: left, top, right, bottom; on a rotated grid, generous
 
     @classmethod
-    def of(cls, grid: Grid, geometries: Array, values: Array) -> Shapes:
-        bounds = shapely.bounds(geometries)
-        # Those bounds are the shell's, but GDAL also fills a hole that was drawn outside it.
-        is_plain = shapely.get_type_id(geometries) == shapely.GeometryType.POLYGON
-        others = ~is_plain | (shapely.get_num_interior_rings(geometries) > 0)
-        bounds[others] = shapely.bounds(shapely.boundary(geometries[others]))
-        corners = [grid.to_pixels(bounds[:, axes]) for axes in ([0, 1], [0, 3], [2, 1], [2, 3])]
-        extents = np.vstack([np.min(corners, axis=0).T, np.max(corners, axis=0).T])
-        return cls(grid, geometries, values, np.arange(1, len(values) + 1), extents)
+    def of(cls, grid: Grid, held: Array, values: Array, bounds: Floats | None = None) -> Shapes:
+        """`bounds` is needed if any is held as WKB."""
+        box = reach(held) if bounds is None else bounds
+        corners = [grid.to_pixels(box[:, axes]).T for axes in ([0, 1], [0, 3], [2, 1], [2, 3])]
+        extents = np.vstack([reduce(np.minimum, corners), reduce(np.maximum, corners)])
+        return cls(grid, held, values, np.arange(1, len(values) + 1), extents.copy("C"))
 
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def geometries(self) -> Array:
+        shapes, is_wkb = self.held.copy(), ~shapely.is_geometry(self.held)
+        shapes[is_wkb] = shapely.from_wkb(shapes[is_wkb])
+        return shapes
+
+    def wkb(self) -> list[bytes]:
+        wkb, is_geometry = self.held.copy(), shapely.is_geometry(self.held)
+        wkb[is_geometry] = objects(plain_wkb(wkb[is_geometry]))
+        return list(wkb.tolist())
+
     def take(self, index: Array) -> Shapes:
-        columns = self.geometries[index], self.values[index], self.numbers[index]
-        return Shapes(self.grid, *columns, self.extents[:, index])
+        index = np.flatnonzero(index) if index.dtype == bool else index
+        columns = self.held[index], self.values[index], self.numbers[index]
+        return Shapes(self.grid, *columns, self.extents.take(index, axis=1))
 
     def touching(self, window: Window) -> Bools:
         """Return which shapes may mark a pixel of the window."""

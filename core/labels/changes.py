@@ -18,18 +18,27 @@ class Difference(NamedTuple):
     new_rows: Array | None = None  # of each feature of the snapshot, from 0; -1 if it is gone
 
 
-def matched(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[Array, Array, Array]:
-    """Return each old item's new position or -1, and the old and the new items that differ.
+def matched(old: Sequence[Array], new: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Return each old row's new position or -1, and the old and the new rows that differ.
 
-    Later features are drawn over earlier ones, so one that has left its place in the order differs.
+    Both are given as columns. Later features are drawn over earlier ones, so one that has left its
+    place in the order differs.
     """
-    rows = np.array(_new_positions(old, new), int)
+    common, pairs = min(len(old[0]), len(new[0])), zip(old, new, strict=True)
+    in_place = np.flatnonzero(np.all([a[:common] == b[:common] for a, b in pairs], axis=0))
+    rows = np.arange(len(old[0]))
+    before, after = np.delete(rows, in_place), np.delete(np.arange(len(new[0])), in_place)
+    rows[before] = np.append(after, -1)[_new_positions(_rows(old, before), _rows(new, after))]
     kept = rows[rows >= 0]
     too_early = kept < np.maximum.accumulate(kept)
     too_late = kept > np.minimum.accumulate(kept[::-1])[::-1]
-    differs = np.ones(len(new), bool)
+    differs = np.ones(len(new[0]), bool)
     differs[kept[~min(too_early, too_late, key=np.count_nonzero)]] = False
     return rows, np.flatnonzero(rows < 0), np.flatnonzero(differs)
+
+
+def _rows(columns: Sequence[Array], index: Array) -> list[Hashable]:
+    return list(zip(*(column[index].tolist() for column in columns), strict=True))
 
 
 def _new_positions(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[int]:

@@ -153,7 +153,7 @@ class LabelSet(ABC, Generic[Settings]):
         wkb, _ = read_geopackage(self._annotated_path(folder))
         if own_crs != area.crs or geometry.digest(wkb) != digest:
             return None
-        _, gone, come = matched(wkb, plain_wkb(area.shapes))
+        _, gone, come = matched([geometry.objects(wkb)], [geometry.objects(plain_wkb(area.shapes))])
         shapes = np.append(geometry.from_wkb(wkb)[gone], area.shapes[come])
         return Difference(replace(area, shapes=shapes).in_crs(self.reading.grid.crs))
 

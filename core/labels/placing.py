@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from ..errors import InputError
 from ..grid import Array, Bools, Floats
 from ..report import Reason
 from ..vectors import Features
+from ..workers import in_order
 from . import shapes as geometry
 from .buffers import buffered, squares
 from .classes import normalise
 from .label_set import Reading
 from .settings import Buffer, LabelLayer
+from .single_rings import place, single_rings
 
 # A metre on the ground is up to this many map metres, even near the poles in Mercator.
 MOST_SCALE_FACTOR = 12
@@ -27,12 +30,15 @@ GARBLED = re.compile(r"\ufffd|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 
 
 class PlacedLayer:
-    """`index` picks the features that reach the imagery, and `shapes` holds their polygons."""
+    """`index` picks the features that reach the imagery. `held`, `bounds` and `is_valid` go by it.
+
+    The shapes are repaired where the task measures their areas.
+    """
 
     def __init__(
         self, layer: LabelLayer, reading: Reading, fetched: Features | None = None
     ) -> None:
-        self._buffer, self._reading = layer.buffer, reading
+        self._buffer, self._stated_crs, self._reading = layer.buffer, layer.crs, reading
         self.label_field = layer.label_field
         fields = (layer.label_field, layer.buffer.field if layer.buffer else None, layer.id_field)
         self.features = fetched or reading.host.read_features(
@@ -45,16 +51,8 @@ class PlacedLayer:
             ids = [None if math.isnan(number) else int(number) for number in numbers]
             self.features = replace(self.features, ids=ids)
         self.values = self._values(layer)
-        self._own = geometry.from_features(self.features)
-        self.usable: Bools = ~shapely.is_missing(self._own)
-        self.count(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
-        self.index: Array = np.zeros(0, int)
-        self.shapes = self._own[:0]
-        self._crs = reading.grid.crs
-        if self.usable.any():
-            self._crs = geometry.stated_crs(self.features, layer.crs, "labels")
-            self._drop_unprojectable()
-            self._place()
+        self.usable: Bools = np.ones(len(self.values), bool)
+        self._place()
 
     def count(self, reason: Reason, where: Array) -> None:
         """Report features, given by a boolean per feature or by index."""
@@ -65,15 +63,16 @@ class PlacedLayer:
         """Show this layer's extent beside the imagery's, if it has usable features."""
         if not self.usable.any():
             return None
-        bounds = tuple(shapely.total_bounds(self._own[self.usable]).tolist())
+        shapes = geometry.readable(geometry.objects(self.features.wkb)[self.usable])
+        bounds = tuple(shapely.total_bounds(shapes).tolist())
         return crs.extents_text(self.features.name, bounds, self._crs, self._reading.grid)
 
     def _values(self, layer: LabelLayer) -> list[str | None]:
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
         cells = self.features.columns[layer.label_field]
-        texts = {cell: normalise(cell) for cell in {cell for cell in cells if type(cell) is str}}
-        values = [texts[cell] if type(cell) is str else normalise(cell) for cell in cells]
+        repeats = set(map(type, cells)) <= {str, int, float, type(None)}  # True would equal 1
+        values = list(map(cache(normalise) if repeats else normalise, cells))
         for value in set(values):
             if value and GARBLED.search(value):
                 raise InputError(
@@ -83,34 +82,69 @@ class PlacedLayer:
                 )
         return values
 
-    def _drop_unprojectable(self) -> None:
-        fits = geometry.fit_their_crs(self._own, self._crs)
-        if not (fits & self.usable).any():
-            raise geometry.wrong_crs_error(self.features.name, self._own, self._crs, "labels")
-        self.count(Reason.FEATURES_UNPROJECTABLE, ~fits)
-        self.usable &= fits
+    @cached_property
+    def _crs(self) -> str:
+        return geometry.stated_crs(self.features, self._stated_crs, "labels")
 
     def _place(self) -> None:
-        grid = self._reading.grid
-        kinds = shapely.get_type_id(self._own)
+        wkb, grid = geometry.objects(self.features.wkb), self._reading.grid
+        held, bounds = np.full(len(wkb), None, object), np.zeros((len(wkb), 4))
+        is_on, is_left = np.zeros(len(wkb), bool), np.ones(len(wkb), bool)
+        jobs = (partial(place, rings, self._crs, grid) for rings in single_rings(wkb))
+        for far, on, placed, boxes in in_order(lambda job, _: job(), jobs, self._reading.host):
+            held[on], bounds[on] = geometry.objects(placed), boxes
+            is_on[on], is_left[on], is_left[far] = True, False, False
+
+        is_valid = np.ones(len(wkb), bool)
+        own = np.full(len(wkb), None, object)
+        own[is_left] = geometry.readable(wkb[is_left])
+        index, shapes = self._place_rest(own, is_left)
+        held[index], is_valid[index] = self._checked(index, shapes)
+        bounds[index], is_on[index] = geometry.reach(held[index]), True
+        self.count(Reason.FEATURES_OFF_IMAGERY, self.usable & ~is_on)
+        self.index = np.flatnonzero(is_on)
+        self.held, self.bounds, self.is_valid = held[is_on], bounds[is_on], is_valid[is_on]
+
+    def _place_rest(self, own: Array, is_left: Bools) -> tuple[Array, Array]:
+        """Return the index and the polygons of those that reach the imagery."""
+        self.usable &= ~(is_left & shapely.is_missing(own))
+        self.count(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
+        if not self.usable.any():
+            return np.zeros(0, int), own[:0]
+        self._drop_unprojectable(own)
+        grid, placed = self._reading.grid, np.full(len(own), None, object)
+        kinds = shapely.get_type_id(own)
         is_polygon = np.isin(kinds, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
-        placed = np.full(len(self._own), None, object)
         polygons = np.flatnonzero(self.usable & is_polygon)
-        shapes, fits = geometry.reprojected(self._own[polygons], self._crs, grid.crs)
+        shapes, fits = geometry.reprojected(own[polygons], self._crs, grid.crs)
         placed[polygons[fits]] = shapes[fits]
-        if (self.usable & ~is_polygon).any():
-            self._place_others(np.flatnonzero(self.usable & ~is_polygon), placed)
+        if len(others := np.flatnonzero(self.usable & is_left & ~is_polygon)):
+            self._place_others(own, others, placed)
 
         outline = geometry.outline(grid, grid.window)
         shapely.prepare(outline)
         reaches = shapely.intersects(outline, placed)
-        self.count(Reason.FEATURES_OFF_IMAGERY, self.usable & ~reaches)
-        self.index, self.shapes = np.flatnonzero(reaches), placed[reaches]
+        return np.flatnonzero(reaches), placed[reaches]
 
-    def _place_others(self, index: Array, placed: Array) -> None:
+    def _drop_unprojectable(self, own: Array) -> None:
+        fits = geometry.fit_their_crs(own, self._crs)
+        if not (fits & self.usable).any():
+            raise geometry.wrong_crs_error(self.features.name, own, self._crs, "labels")
+        self.count(Reason.FEATURES_UNPROJECTABLE, ~fits)
+        self.usable &= fits
+
+    def _checked(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
+        is_valid, repairs = shapely.is_valid(shapes), self._reading.use.objects
+        reason = Reason.FEATURES_REPAIRED if repairs else Reason.FEATURES_SELF_CROSSING
+        self.count(reason, index[~is_valid])
+        is_tiny = is_valid & (shapely.area(shapes) < 0.999 * self._reading.grid.pixel_area)
+        self.count(Reason.FEATURES_UNDER_A_PIXEL, index[is_tiny])
+        return geometry.repaired(shapes, is_valid) if repairs else shapes, is_valid
+
+    def _place_others(self, own: Array, index: Array, placed: Array) -> None:
         """Give lines, points and collections an area, and put it in `placed`."""
         grid, box = self._reading.grid, self._reading.use.point_box
-        parts, owner = geometry.simple_parts(self._own[index])
+        parts, owner = geometry.simple_parts(own[index])
         owner, dimension = index[owner], shapely.get_dimensions(parts)
         widths = self._widths(owner, dimension)
         is_boxed = (dimension == geometry.POINT) & bool(box)

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from .. import crs, files
-from ..encode.geopackage import Column, plain_wkb, write_geopackage
+from ..encode.geopackage import Column, Geometries, plain_wkb, write_geopackage
 from ..grid import Array
 from ..host import Host
 from ..report import Reason, Report
@@ -47,7 +47,7 @@ class Polygons:
 
     def save(self, path: Path, names: Sequence[str] = ()) -> None:
         columns: dict[str, Column] = {"name": ("TEXT", names)} if names else {}
-        write_geopackage(path, self.shapes, self.crs, columns)
+        write_geopackage(path, Geometries.of(self.shapes), self.crs, columns)
 
 
 def read_polygons(
@@ -60,7 +60,7 @@ def read_polygons(
     key: str | None = "region",
 ) -> Polygons:
     features = host.read_features(ref, [field] if field else [])
-    shapes = geometry.from_features(features)
+    shapes = geometry.readable(geometry.objects(features.wkb))
     present = np.flatnonzero(~shapely.is_missing(shapes))
     if not len(present):
         return Polygons(ref, features.name, crs.WGS84, shapes[present], [], features.from_file)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import shapely
@@ -9,7 +10,7 @@ from shapely import GeometryType
 
 from .. import crs
 from ..errors import InputError
-from ..grid import Array, Bools, Grid, Window, batches
+from ..grid import Array, Bools, Floats, Grid, Window, batches
 from ..vectors import Features
 
 # Closing an open ring, as OGR and QGIS do when they draw it, needs shapely 2.1.
@@ -26,10 +27,12 @@ def stated_crs(features: Features, override: str | None, key: str | None) -> str
     return crs.canonical(stated)
 
 
-def from_features(features: Features) -> Array:
+def objects(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
+def readable(wkb: Array) -> Array:
     """Return flat geometries, with None for those that are missing, empty or unreadable."""
-    wkb = np.empty(len(features.wkb), object)
-    wkb[:] = features.wkb
     with np.errstate(invalid="ignore"):
         parts = [shapely.from_wkb(part, on_invalid=ON_INVALID) for part in batches(wkb)]
     shapes: Array = np.concatenate(parts)
@@ -110,11 +113,28 @@ def outline(grid: Grid, window: Window) -> shapely.Polygon:
     return shapely.Polygon(grid.to_world(corners))
 
 
-def digest(wkb: Sequence[bytes], values: Sequence[float | None] = ()) -> str:
+def reach(shapes: Array) -> Floats:
+    """Return (n, 4) bounds. GEOS's are the shell's, but GDAL also fills a hole outside it."""
+    bounds: Floats = shapely.bounds(shapes)
+    is_plain = shapely.get_type_id(shapes) == GeometryType.POLYGON
+    others = ~is_plain | (shapely.get_num_interior_rings(shapes) > 0)
+    bounds[others] = shapely.bounds(shapely.boundary(shapes[others]))
+    return bounds
+
+
+def digest(wkb: Sequence[bytes], values: Sequence[float | None] | Floats = ()) -> str:
     """Hash content alone, so that saving a file again or renumbering it changes nothing."""
-    numbers = np.nan_to_num(np.array(values, "<f8"), nan=np.inf)  # NaN has many bit patterns
-    return hashlib.sha256(b"".join([*wkb, numbers.tobytes()])).hexdigest()
+    content = hashlib.sha256()
+    for part in (*map(b"".join, batches(wkb)), comparable(values).tobytes()):
+        content.update(part)
+    return content.hexdigest()
+
+
+def comparable(values: Sequence[float | None] | Floats) -> Floats:
+    """NaN has many bit patterns, and equals none of them."""
+    numbers = np.array(values, "<f8")
+    return np.where(np.isnan(numbers), np.inf, numbers)
 
 
 def from_wkb(wkb: Sequence[bytes]) -> Array:
-    return np.asarray(shapely.from_wkb(np.array(wkb, object)), object)
+    return np.asarray(shapely.from_wkb(objects(wkb)), object)

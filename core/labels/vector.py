@@ -1,20 +1,19 @@
 """Labels from features."""
 
 import hashlib
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from .. import files
-from ..encode.geopackage import Column, plain_wkb, read_geopackage, write_geopackage
+from ..encode.geopackage import Column, Geometries, read_geopackage, write_geopackage
 from ..errors import RecipeError, listing, suggestion
-from ..grid import Array, Bools, Floats
+from ..grid import Array, Floats
 from ..report import Reason
 from ..vectors import VectorRef
 from . import classes
@@ -35,12 +34,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         super().__init__(key, settings, reading)
         self._layers = self._read_layers()
         self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
-        self.values = {
-            value
-            for layer in self._layers
-            for value, usable in zip(layer.values, layer.usable.tolist(), strict=True)
-            if usable and value is not None
-        }
+        found = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
+        self.values = {value for value in set(chain(*found)) if value is not None}
 
     def classify(self, peers: Sequence[LabelSet[Any]]) -> None:
         self.table = self._table(peers)
@@ -51,20 +46,20 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             classes.check_not_ignored(self.table, self.ignore_index)
 
         # One row per feature on the imagery; a value of NaN means that it has no class.
-        values = np.concatenate([self._targets(layer)[layer.index] for layer in self._layers])
-        shapes, is_valid = map(np.concatenate, zip(*map(self._checked, self._layers), strict=True))
-        links = [(layer, index) for layer in self._layers for index in layer.index.tolist()]
+        layers = self._layers
+        values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
         order = np.argsort(self._ranks(values), kind="stable")
         if self.settings.unmapped != "ignore":
             order = order[~np.isnan(values[order])]
-        self._values, self._links = values[order], [links[row] for row in order]
-        self._was_invalid = ~is_valid[order]
+        self._order, self._values = order, values[order]
         self._has_class = ~np.isnan(self._values)
         burned = np.where(self._has_class, self._values, self.unknown)
-        dtype = np.float32 if self.reading.use.numbers else np.uint8
-        self._all = Shapes.of(self.reading.grid, shapes[order], burned.astype(dtype))
+        burned = burned.astype(np.float32 if self.reading.use.numbers else np.uint8)
+        self._bounds = self._column(layer.bounds for layer in layers)
+        held = self._column(layer.held for layer in layers)
+        self._all = Shapes.of(self.reading.grid, held, burned, self._bounds)
         is_labelled = self._has_class & (self.reading.use.numbers | (self._values != 0))
-        self.shapes = self._all.take(is_labelled & ~shapely.is_empty(self._all.geometries))
+        self.shapes = self._all.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
 
     def why_empty(self) -> str | None:
         if self.shapes:
@@ -83,7 +78,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def source_ids(self) -> list[int | None]:
         """Return, by snapshot row, each feature's ID in its own layer."""
-        return [layer.features.ids[index] for layer, index in self._links]
+        ids = (geometry.objects(layer.features.ids)[layer.index] for layer in self._layers)
+        return list(self._column(ids).tolist())
 
     def rules(self) -> Any:
         content, is_everywhere = super().rules()
@@ -96,27 +92,31 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         of_area = super().difference(folder, basis)
         column = "value" if self.reading.use.numbers else "class_id"
         wkb, (values,) = read_geopackage(folder / f"{self.key}.gpkg", column)
-        if of_area is None or geometry.digest(wkb, values) != (basis or {}).get("features"):
+        numbers = geometry.comparable(values)
+        if of_area is None or geometry.digest(wkb, numbers) != (basis or {}).get("features"):
             return None
-        now = zip(self._wkb, self._saved_values, strict=True)
-        rows, gone, come = matched(list(zip(wkb, values, strict=True)), list(now))
+        now = geometry.objects(self._wkb), geometry.comparable(self._values)
+        rows, gone, come = matched((geometry.objects(wkb), numbers), now)
         old = geometry.from_wkb([wkb[row] for row in gone])
-        shapes = np.concatenate([of_area.shapes, old, self._all.geometries[come]])
+        shapes = np.concatenate([of_area.shapes, old, self._all.take(come).geometries])
         return Difference(shapes, len(gone), len(self._all) - int((rows >= 0).sum()), rows)
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        values = self._saved_values
+        values = np.where(self._has_class, self._values, np.array(None)).tolist()
         columns: dict[str, Column] = {"value": ("REAL", values)}
         if not self.reading.use.numbers:
-            names: dict[Any, str] = {0: SAVED_BACKGROUND} | self.table.names
-            text = [None if v is None else names.get(v, classes.UNNAMED_CLASS) for v in values]
+            known: dict[Any, str] = {0: SAVED_BACKGROUND} | self.table.names
+            names = {v: known.get(v, classes.UNNAMED_CLASS) for v in set(values) - {None}}
+            text = list(map(names.get, values))
             columns = {"class": ("TEXT", text), "class_id": ("INTEGER", values)}
-        columns["layer"] = ("TEXT", [layer.features.name for layer, _ in self._links])
+        titles = (np.array([x.features.name], object).repeat(len(x.index)) for x in self._layers)
+        was_invalid = self._column(~layer.is_valid for layer in self._layers)
+        columns["layer"] = ("TEXT", self._column(titles).tolist())
         columns["source_id"] = ("INTEGER", self.source_ids())
-        columns["invalid"] = ("BOOLEAN", self._was_invalid.tolist())
+        columns["invalid"] = ("BOOLEAN", was_invalid.astype(int).tolist())
         path = folder / f"{self.key}.gpkg"
-        write_geopackage(path, self._all.geometries, self.reading.grid.crs, columns, wkb=self._wkb)
+        write_geopackage(path, Geometries(self._wkb, self._bounds), self.reading.grid.crs, columns)
 
     def needs_snapshot(self, folder: Path) -> bool:
         in_snapshot = any(layer.path.path.parent == folder for layer in self.settings.layers)
@@ -143,16 +143,12 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         )
 
     @cached_property
-    def _saved_values(self) -> list[float | None]:
-        return [None if math.isnan(value) else value for value in self._values.tolist()]
-
-    @cached_property
     def _wkb(self) -> list[bytes]:
-        return plain_wkb(self._all.geometries)
+        return self._all.wkb()
 
     @cached_property
     def _digest(self) -> str:
-        return geometry.digest(self._wkb, self._saved_values)
+        return geometry.digest(self._wkb, self._values)
 
     def _painter(self) -> Painter:
         """For objects, which need no mask, this paints only what is unknown."""
@@ -181,26 +177,25 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _targets(self, layer: PlacedLayer) -> Floats:
         """Return each feature's class ID or number, and report those that have none."""
-        is_blank = np.array([value is None for value in layer.values], bool)
         if self.reading.use.numbers:
             field = layer.label_field
             targets = np.array([layer.number(i, v, field) for i, v in enumerate(layer.values)])
             is_blank = np.isnan(targets)
         else:
-            targets = np.array([self.table.ids.get(v or "", np.nan) for v in layer.values], float)
+            ids = {value: self.table.ids.get(value or "", np.nan) for value in set(layer.values)}
+            targets = np.fromiter(map(ids.__getitem__, layer.values), float)
+            is_blank = np.isnan(targets)
+            is_blank[is_blank] = [
+                layer.values[i] is None for i in np.flatnonzero(is_blank).tolist()
+            ]
         is_other = ~is_blank & np.isnan(targets)
         layer.count(Reason.FEATURES_WITHOUT_CLASS, layer.index[is_blank[layer.index]])
         layer.count(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[is_other[layer.index]])
         return targets
 
-    def _checked(self, layer: PlacedLayer) -> tuple[Array, Bools]:
-        """Return the shapes, repaired where the task measures their areas, and which were valid."""
-        is_valid, repairs = shapely.is_valid(layer.shapes), self.reading.use.objects
-        reason = Reason.FEATURES_REPAIRED if repairs else Reason.FEATURES_SELF_CROSSING
-        layer.count(reason, layer.index[~is_valid])
-        is_tiny = is_valid & (shapely.area(layer.shapes) < 0.999 * self.reading.grid.pixel_area)
-        layer.count(Reason.FEATURES_UNDER_A_PIXEL, layer.index[is_tiny])
-        return geometry.repaired(layer.shapes, is_valid) if repairs else layer.shapes, is_valid
+    def _column(self, by_layer: Iterable[Array]) -> Array:
+        """Put what each layer has for its features on the imagery in the snapshot's order."""
+        return np.asarray(np.concatenate(list(by_layer))[self._order])
 
     def _ranks(self, values: Floats) -> Array:
         """Return the drawing order: unknown features first, the strongest class last."""

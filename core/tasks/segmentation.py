@@ -1,6 +1,5 @@
 """Segmentation: a class mask per patch. Without labels, images alone."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -82,7 +81,7 @@ class Segmentation(Task):
             pixels.update(counts)
             around.update(dict.fromkeys(counts, sum(counts.values())))
         shares = {number: count / around[number] for number, count in pixels.items()}
-        median = statistics.median(shares.values() or [0])
+        median = float(np.median([*shares.values()] or [0]))
         tables: dict[str, Any] = {
             "pixels": pixels,
             "frequency": {number: count / pixels.total() for number, count in pixels.items()},

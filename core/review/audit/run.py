@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ...encode.geopackage import Column, write_geopackage
+from ...encode.geopackage import Column, Geometries, write_geopackage
 from ...errors import DatasetError, counted
 from ...files import disk_problem
 from ...grid import Array
@@ -124,7 +124,8 @@ class Results(ABC):
             name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
         }
         try:
-            write_geopackage(path, self.shapes(), self.crs, columns, table="findings")
+            shapes = Geometries.of(self.shapes())
+            write_geopackage(path, shapes, self.crs, columns, table="findings")
         except OSError as error:
             raise DatasetError(disk_problem(error, path.parent)) from error
 
