@@ -78,10 +78,15 @@ class Errands:
                         self._room += 1
                         return
             else:
-                try:
-                    future.set_result(work())
-                except BaseException as error:  # noqa: BLE001 (raised again by whoever waits)
-                    future.set_exception(error)
+                fulfil(future, work)
+                del future, work  # they can hold QGIS's objects, which must not outlive QGIS
+
+
+def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:  # noqa: BLE001 (raised again by whoever waits)
+        future.set_exception(error)
 
 
 def is_on_errand() -> bool:

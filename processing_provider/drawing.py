@@ -28,6 +28,7 @@ from ..core.grid import Array, Grid
 from ..core.workers import POLL_SECONDS
 from .features import crs_named
 from .listening import failed_requests, logged_warnings
+from .qt_threads import QtThreads
 from .shown import find_layers, sight_of
 from .versions import SMOOTH_EDGES, WIDENS_TILES
 from .web_layers import WMTS, is_online, parsed_source, safe_name, service_of
@@ -52,13 +53,16 @@ def drawing_of(reference: str, context: QgsProcessingContext) -> QgisDrawing:
 class QgisDrawing(Drawing):
     def __init__(self, sight: Sight, layers: Sequence[Any], context: QgsProcessingContext) -> None:
         self.sight, self._transforms = sight, context.transformContext()
-        self._crs = crs_named(sight.grid.crs)
+        self._crs, self._threads = crs_named(sight.grid.crs), QtThreads()
         self._sheets = [
             (_RasterSheet if isinstance(layer, QgsRasterLayer) else _LayerSheet)(layer)
             for layer in reversed(layers)
         ]
 
     def draw(self, grid: Grid, is_given_up: IsGivenUp) -> tuple[Array, str | None]:
+        return self._threads.call(lambda: self._draw(grid, is_given_up))
+
+    def _draw(self, grid: Grid, is_given_up: IsGivenUp) -> tuple[Array, str | None]:
         settings, flaw = self._settings(grid), None
         middle = settings.extent().center()
         with _painting(settings) as (image, painter):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 
 from patchmill.core import workers
 
@@ -19,3 +20,12 @@ def test_idle_errand_threads_end_also_when_another_took_their_work(monkeypatch):
     while set(threading.enumerate()) - before and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not set(threading.enumerate()) - before
+
+
+def test_an_idle_errand_thread_holds_nothing_of_its_last_work(monkeypatch):
+    monkeypatch.setattr(workers, "IDLE_SECONDS", 10)
+    held, freed = threading.Event(), threading.Event()
+    weakref.finalize(held, freed.set)
+    workers.Errands(1).submit(held.is_set).result()
+    del held
+    assert freed.wait(5)

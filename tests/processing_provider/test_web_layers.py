@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -13,11 +14,13 @@ from qgis.core import (
     QgsApplication,
     QgsAuthMethodConfig,
     QgsFillSymbol,
+    QgsNetworkAccessManager,
     QgsProcessingException,
     QgsProject,
     QgsRasterLayer,
     QgsVectorLayer,
 )
+from qgis.PyQt.QtCore import Qt
 from rasterio import Affine
 from rasterio.warp import transform
 
@@ -117,6 +120,23 @@ def test_an_xyz_layer_brings_its_address_headers_and_credit(algorithm, here, til
     patchmill("card", here / "out")
     written = str(all_bytes(here / "out"))
     assert ("Tile Works" in written, KEY in written, "bWU6azN5" in written) == (True, False, False)
+
+
+def test_no_thread_keeps_its_connections_after_a_layer_is_drawn(algorithm, wms):
+    """One that ends while qgis_process does can crash it."""
+    layer, made, gone = wms.layer(), [], []
+
+    def watch(_request):
+        if threading.current_thread() is not threading.main_thread():
+            made.append(manager := QgsNetworkAccessManager.instance())
+            manager.destroyed.connect(lambda: gone.append(1), Qt.ConnectionType.DirectConnection)
+
+    hook = QgsNetworkAccessManager.setRequestPreprocessor(watch)
+    try:
+        algorithm("segmentation", IMAGERY=layer, **DRAWN)
+    finally:
+        QgsNetworkAccessManager.removeRequestPreprocessor(hook)
+    assert len(gone) == len(made) > 0
 
 
 def test_an_xyz_layer_uses_its_stored_authentication(algorithm, here, tiles):
