@@ -6,7 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from queue import Empty, Queue
 from typing import Any, TypeVar
@@ -16,11 +17,13 @@ from .host import CANCELLED, Host
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Errand = tuple[Future[Any], Callable[[], Any]]
 
 MOST_WORKERS = 8  # beyond this the interpreter lock, not the cores, sets the pace
 JOBS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
 BATCH = 16
+QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.015  # for each quick errand, and for a hiccup among them
 
 _worker = threading.local()
 
@@ -54,18 +57,38 @@ class Errands:
     """Threads that can be left behind, since one that waits on a socket cannot be interrupted."""
 
     def __init__(self, most: int) -> None:
-        self.most, self._room, self._lock = most, most, threading.Lock()
+        self.most, self._lock = most, threading.Lock()
+        self._threads = self._unfinished = 0
         # Not a SimpleQueue: with several takers, its `get` can outlast its timeout for ever.
-        self._waiting: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
+        self._waiting: Queue[Errand] = Queue()
 
     def submit(self, work: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
         with self._lock:
             self._waiting.put((future, work))
-            if self._room:
-                self._room -= 1
+            self._unfinished += 1
+            if self._threads < min(self._unfinished, self.most):  # each keeps memory of its own
+                self._threads += 1
                 threading.Thread(target=self._serve, name="patchmill-errand", daemon=True).start()
         return future
+
+    def start_all(self, errands: Sequence[Errand], waiter: Waiter, *, are_slow: bool) -> None:
+        """One thread runs them in turn, and others join it only if it falls behind.
+
+        Threads that hardly have to wait lose more to the interpreter lock than they gain.
+        """
+        left, started = deque(errands), time.monotonic()
+        in_turn = partial(_fulfil_each, left)
+        first = self.submit(in_turn)
+        while not are_slow:
+            due = started + GRACE_SECONDS + QUICK_SECONDS * (len(errands) - len(left))
+            if (spare := due - time.monotonic()) < 0:
+                break
+            if wait([first], min(spare, POLL_SECONDS)).done:
+                return
+            waiter.stop_if_cancelled()
+        for _ in range(min(len(left), self.most)):
+            self.submit(in_turn)
 
     def _serve(self) -> None:
         _worker.is_errand = True
@@ -75,11 +98,13 @@ class Errands:
             except Empty:
                 with self._lock:
                     if self._waiting.empty():
-                        self._room += 1
+                        self._threads -= 1
                         return
             else:
                 fulfil(future, work)
                 del future, work  # they can hold QGIS's objects, which must not outlive QGIS
+                with self._lock:
+                    self._unfinished -= 1
 
 
 def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
@@ -87,6 +112,12 @@ def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
         future.set_result(work())
     except BaseException as error:  # noqa: BLE001 (raised again by whoever waits)
         future.set_exception(error)
+
+
+def _fulfil_each(shared: deque[Errand]) -> None:
+    with suppress(IndexError):  # none is left
+        while True:
+            fulfil(*shared.popleft())
 
 
 def is_on_errand() -> bool:

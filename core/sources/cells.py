@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from .web_settings import WebImagery
 
 RECENT_PIXELS = 4 << 20  # neighbouring reads share the cells along their edges
 TRIES_BEFORE_GIVING_UP = 16
+FAR_SECONDS = 0.02  # a server that is never quicker gets all connections at once
 TERMS = "Check that the provider of {} lets you save its imagery and train on it."
 
 
@@ -47,6 +49,7 @@ class Cells(ABC):
         self._recent: OrderedDict[Window, Future[Picture | str]] = OrderedDict()
         self._refusals: list[ServiceError] = []
         self._has_answered = False
+        self._quickest: float | None = None  # the seconds that a picture took
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent": OrderedDict()}
@@ -61,13 +64,14 @@ class Cells(ABC):
     def pictures(self, cells: Sequence[Window]) -> Iterator[tuple[Window, Picture | str]]:
         """Yield each cell with its picture, or with why it has none."""
         with self._lock:
-            futures = {
-                c: self._recent.get(c) or self._pool.submit(partial(self._try, c)) for c in cells
-            }
+            futures = {cell: self._recent.get(cell) or Future() for cell in cells}
+            new = [(futures[c], partial(self._try, c)) for c in cells if c not in self._recent]
             self._recent.update(futures)
             while self._recent and len(self._recent) * cells[0].area > RECENT_PIXELS:
                 self._recent.popitem(last=False)
         try:
+            self._pool.start_all(new, self._waiter, are_slow=(self._quickest or 0) > FAR_SECONDS)
+            del new
             for cell in cells:
                 yield cell, self._waiter.result_of(futures[cell])
                 del futures[cell]
@@ -79,6 +83,7 @@ class Cells(ABC):
     def _try(self, cell: Window) -> Picture | str:
         self._waiter.stop_if_cancelled()
         self._stop_if_hopeless()
+        started = time.monotonic()
         try:
             picture = self.picture(cell)
         except ServiceError as error:
@@ -89,6 +94,7 @@ class Cells(ABC):
                 self._stop_if_hopeless()
             return str(error)
         self._has_answered = True
+        self._quickest = min(time.monotonic() - started, self._quickest or math.inf)
         return picture
 
     def _stop_if_hopeless(self) -> None:
