@@ -51,8 +51,9 @@ __all__ = [
 ]
 
 # rasterio hides these around its own scratch rasters, but not reliably on threads.
+# For a tile, which we open past its wrappers, it names our module.
 warnings.filterwarnings(
-    "ignore", "Dataset has no geotransform|.*Affine.identity", module="rasterio"
+    "ignore", "Dataset has no geotransform|.*Affine.identity", module=f"rasterio|{__name__}"
 )
 
 

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
-import requests
+import certifi
 import urllib3
-from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH, select_proxy
 
 from .host import NetworkSettings
 
+BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+NO_RETRIES = urllib3.Retry(False, redirect=False)
+
 
 class Routes:
-    """requests reads the environment, but sends nothing: it takes longer than decoding a tile."""
+    """requests judges proxies, but sends nothing: it takes longer than decoding a tile."""
 
     def __init__(self, settings: NetworkSettings, connections: int) -> None:
         self._settings, self._connections = settings, connections
-        self._managers: dict[tuple[str, ...], urllib3.PoolManager] = {}
-        weakref.finalize(self, _close, self._managers)  # urllib3 1.26 would leave them open
+        self._routes: dict[tuple[str, ...], Any] = {}  # a server's pool, or a proxy's manager
+        weakref.finalize(self, _close, self._routes)  # urllib3 1.26 would leave them open
 
     def __reduce__(self) -> Any:
         return Routes, (self._settings, self._connections)
@@ -31,38 +34,48 @@ class Routes:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeouts: Any
     ) -> Any:
         """Return urllib3's response, with its body still to be read."""
-        scheme, place, *_ = urlsplit(url)
+        scheme, place, path, query, _ = urlsplit(url)
         proxies = self._settings.proxies_for(url)
-        if (key := (scheme, place, *proxies.values())) not in self._managers:
-            self._managers.setdefault(key, self._manager(url, proxies))
-        return self._managers[key].urlopen(
+        key = scheme, place, *proxies.values()
+        route = self._routes.get(key) or self._routes.setdefault(key, self._route(url, proxies))
+        target = (path or "/") + "?" * bool(query) + query
+        if isinstance(route, urllib3.PoolManager):  # the proxy is not shown the login
+            target = f"{scheme}://{place.rpartition('@')[2]}{target}"
+        return route.urlopen(
             method,
-            url.replace(place, place.rpartition("@")[2], 1),  # a proxy would be shown the login
+            target,
             redirect=False,
             body=body,
             headers=headers,
-            retries=False,
+            retries=NO_RETRIES,
             timeout=urllib3.Timeout(connect=timeouts[0], read=timeouts[1]),
             preload_content=False,
         )
 
     def close(self) -> None:
-        _close(self._managers)
+        _close(self._routes)
 
-    def _manager(self, url: str, proxies: dict[str, str]) -> Any:
-        with requests.Session() as session:
-            verify = self._settings.ca_file or True
-            found = session.merge_environment_settings(url, proxies, True, verify, None)
-        trusted = found["verify"] if isinstance(found["verify"], str) else DEFAULT_CA_BUNDLE_PATH
+    def _route(self, url: str, proxies: dict[str, str]) -> Any:
+        trusted = self._trusted()
         options: Any = {"ca_cert_dir" if Path(trusted).is_dir() else "ca_certs": trusted}
-        if proxy := select_proxy(url, found["proxies"]):
-            adapter = HTTPAdapter(pool_maxsize=self._connections)
-            return adapter.proxy_manager_for(
-                proxy if "://" in proxy else f"http://{proxy}", **options
-            )
-        return urllib3.PoolManager(maxsize=self._connections, **options)
+        if proxies or getproxies():
+            import requests  # slow to import
+
+            with requests.Session() as session:
+                found = session.merge_environment_settings(url, proxies, True, True, None)
+            if proxy := requests.utils.select_proxy(url, found["proxies"]):
+                adapter = requests.adapters.HTTPAdapter(pool_maxsize=self._connections)
+                return adapter.proxy_manager_for(
+                    proxy if "://" in proxy else f"http://{proxy}", **options
+                )
+        return urllib3.PoolManager(maxsize=self._connections, **options).connection_from_url(url)
+
+    def _trusted(self) -> str:
+        chosen = self._settings.ca_file, *map(os.environ.get, BUNDLE_VARIABLES)
+        return next(filter(None, chosen), None) or certifi.where()
 
 
-def _close(managers: dict[tuple[str, ...], urllib3.PoolManager]) -> None:
-    for manager in list(managers.values()):
-        manager.clear()
+def _close(routes: dict[tuple[str, ...], Any]) -> None:
+    while routes:
+        route = routes.popitem()[1]
+        (route.clear if isinstance(route, urllib3.PoolManager) else route.close)()

@@ -4,10 +4,9 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from itertools import islice
 from queue import Empty, Queue
 from typing import Any, TypeVar
@@ -17,13 +16,12 @@ from .host import CANCELLED, Host
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-Errand = tuple[Future[Any], Callable[[], Any]]
 
 MOST_WORKERS = 8  # beyond this the interpreter lock, not the cores, sets the pace
 JOBS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
 BATCH = 16
-QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.015  # for each quick errand, and for a hiccup among them
+QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.015  # allowed for each item, and for a hiccup
 
 _worker = threading.local()
 
@@ -60,7 +58,7 @@ class Errands:
         self.most, self._lock = most, threading.Lock()
         self._threads = self._unfinished = 0
         # Not a SimpleQueue: with several takers, its `get` can outlast its timeout for ever.
-        self._waiting: Queue[Errand] = Queue()
+        self._waiting: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
 
     def submit(self, work: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
@@ -72,23 +70,22 @@ class Errands:
                 threading.Thread(target=self._serve, name="patchmill-errand", daemon=True).start()
         return future
 
-    def start_all(self, errands: Sequence[Errand], waiter: Waiter, *, are_slow: bool) -> None:
-        """One thread runs them in turn, and others join it only if it falls behind.
+    def share(self, drain: Callable[[], None], left: Sized, waiter: Waiter, *, wide: bool) -> None:
+        """Run `drain`, which empties `left`, on one thread. Others join if it falls behind.
 
         Threads that hardly have to wait lose more to the interpreter lock than they gain.
         """
-        left, started = deque(errands), time.monotonic()
-        in_turn = partial(_fulfil_each, left)
-        first = self.submit(in_turn)
-        while not are_slow:
-            due = started + GRACE_SECONDS + QUICK_SECONDS * (len(errands) - len(left))
-            if (spare := due - time.monotonic()) < 0:
-                break
+        count, started, first = len(left), time.monotonic(), self.submit(drain)
+
+        def spare_seconds() -> float:
+            return started + GRACE_SECONDS + QUICK_SECONDS * (count - len(left)) - time.monotonic()
+
+        while not wide and (spare := spare_seconds()) > 0:
             if wait([first], min(spare, POLL_SECONDS)).done:
                 return
             waiter.stop_if_cancelled()
         for _ in range(min(len(left), self.most)):
-            self.submit(in_turn)
+            self.submit(drain)
 
     def _serve(self) -> None:
         _worker.is_errand = True
@@ -112,12 +109,6 @@ def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
         future.set_result(work())
     except BaseException as error:  # noqa: BLE001 (raised again by whoever waits)
         future.set_exception(error)
-
-
-def _fulfil_each(shared: deque[Errand]) -> None:
-    with suppress(IndexError):  # none is left
-        while True:
-            fulfil(*shared.popleft())
 
 
 def is_on_errand() -> bool:

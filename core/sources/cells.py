@@ -6,9 +6,10 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..errors import CancelledError, ServiceError
 from ..grid import Array, Bools, Grid, Window
 from ..imagery import gaps
 from ..imagery.source import Pixels, PixelsWithFiles, Profile, Source, none_if_all
-from ..workers import Errands, Waiter
+from ..workers import Errands, Waiter, fulfil
 from .web_settings import WebImagery
 
 RECENT_PIXELS = 4 << 20  # neighbouring reads share the cells along their edges
@@ -58,6 +59,10 @@ class Cells(ABC):
     def picture(self, cell: Window) -> Picture:
         """Raise a ServiceError, whose text follows "the", if the cell has none."""
 
+    def surroundings(self) -> AbstractContextManager[Any]:
+        """What a thread sets up once for all its pictures."""
+        return nullcontext()
+
     def settle(self, given_up: Sequence[Future[Any]]) -> None:  # noqa: B027
         """Wait for work that must not be left behind."""
 
@@ -65,13 +70,13 @@ class Cells(ABC):
         """Yield each cell with its picture, or with why it has none."""
         with self._lock:
             futures = {cell: self._recent.get(cell) or Future() for cell in cells}
-            new = [(futures[c], partial(self._try, c)) for c in cells if c not in self._recent]
+            left = deque(item for item in futures.items() if item[0] not in self._recent)
             self._recent.update(futures)
             while self._recent and len(self._recent) * cells[0].area > RECENT_PIXELS:
                 self._recent.popitem(last=False)
         try:
-            self._pool.start_all(new, self._waiter, are_slow=(self._quickest or 0) > FAR_SECONDS)
-            del new
+            is_far = (self._quickest or 0) > FAR_SECONDS
+            self._pool.share(partial(self._get_each, left), left, self._waiter, wide=is_far)
             for cell in cells:
                 yield cell, self._waiter.result_of(futures[cell])
                 del futures[cell]
@@ -79,6 +84,12 @@ class Cells(ABC):
             self._waiter.stop.set()  # for the pool's threads, which work for no one now
             self.settle(list(futures.values()))
             raise
+
+    def _get_each(self, left: deque[tuple[Window, Future[Picture | str]]]) -> None:
+        with self.surroundings(), suppress(IndexError):  # none is left
+            while True:
+                cell, future = left.popleft()
+                fulfil(future, partial(self._try, cell))
 
     def _try(self, cell: Window) -> Picture | str:
         self._waiter.stop_if_cancelled()

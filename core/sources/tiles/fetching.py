@@ -6,12 +6,13 @@ import hashlib
 import io
 import json
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
+from contextlib import AbstractContextManager, suppress
+from typing import Any, TypeVar
 
 import numpy as np
+import rasterio
 from PIL import Image
-from rasterio.io import MemoryFile
+from rasterio.io import DatasetReader, MemoryFile
 
 from ...cache import Shelf, lifetime
 from ...encode.png import is_plain_rgb
@@ -78,6 +79,10 @@ class TileCells(Cells):
         self._fetcher, self._zoom, self._side = fetcher, zoom, side
         self._black_is_missing = settings.black_is_missing
 
+    def surroundings(self) -> AbstractContextManager[Any]:
+        reading: AbstractContextManager[Any] = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
+        return reading
+
     def picture(self, cell: Window) -> Picture:
         tile = Tile(self._zoom, cell.col // self._side, cell.row // self._side)
         picture = self._fetcher.fetch(tile, self._decoded)
@@ -113,6 +118,6 @@ def _opened(data: bytes) -> Image.Image:
 def _plain_png(data: bytes, side: int) -> Picture:
     """GDAL decodes a PNG in under half of Pillow's time, but would not notice all damage."""
     rgb = np.empty((side, side, 3), np.uint8)
-    with MemoryFile(data) as memory, memory.open(driver="PNG") as file:
+    with MemoryFile(data) as memory, DatasetReader(memory.name, driver="PNG") as file:
         file.read(out=rgb.transpose(2, 0, 1))
     return Picture(rgb, None, png=data)
