@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import RecipeError, counted
-from .files import size_text
+from .files import size_text, write_one_of_many
 
 DEFAULT_MEGABYTES, USUAL_SECONDS = 2000, 7 * 86_400
 TILES, OSM = "tiles", "osm"
@@ -80,8 +80,7 @@ def _stored_files(folder: Path) -> Iterator[Stored]:
 
 def _write(path: str, data: bytes, seconds: float) -> None:
     """Until its time is set, a file counts as expired, so none is read half written."""
-    with open(path, "wb") as file:  # noqa: PTH123 (there may be very many)
-        file.write(data)
+    write_one_of_many(path, data)
     os.utime(path, (time.time(), time.time() + seconds))
 
 

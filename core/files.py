@@ -14,6 +14,7 @@ from .errors import DatasetError
 LOCK_NAME = ".mapcv.lock"  # shared with mapcv, so that the two tools also exclude each other
 FINGERPRINT_BYTES = 65_536
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
 
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
@@ -30,6 +31,16 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def write_one_of_many(path: str, data: bytes) -> None:
+    """`open` makes twice the system calls, and each of them hands the interpreter lock over."""
+    number, left = os.open(path, WRITING, 0o666), memoryview(data)
+    try:
+        while left:
+            left = left[os.write(number, left) :]
+    finally:
+        os.close(number)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import islice
@@ -21,7 +21,6 @@ MOST_WORKERS = 8  # beyond this the interpreter lock, not the cores, sets the pa
 JOBS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
 BATCH = 16
-QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.015  # allowed for each item, and for a hiccup
 
 _worker = threading.local()
 
@@ -69,23 +68,6 @@ class Errands:
                 self._threads += 1
                 threading.Thread(target=self._serve, name="patchmill-errand", daemon=True).start()
         return future
-
-    def share(self, drain: Callable[[], None], left: Sized, waiter: Waiter, *, wide: bool) -> None:
-        """Run `drain`, which empties `left`, on one thread. Others join if it falls behind.
-
-        Threads that hardly have to wait lose more to the interpreter lock than they gain.
-        """
-        count, started, first = len(left), time.monotonic(), self.submit(drain)
-
-        def spare_seconds() -> float:
-            return started + GRACE_SECONDS + QUICK_SECONDS * (count - len(left)) - time.monotonic()
-
-        while not wide and (spare := spare_seconds()) > 0:
-            if wait([first], min(spare, POLL_SECONDS)).done:
-                return
-            waiter.stop_if_cancelled()
-        for _ in range(min(len(left), self.most)):
-            self.submit(drain)
 
     def _serve(self) -> None:
         _worker.is_errand = True

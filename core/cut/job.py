@@ -13,6 +13,7 @@ from ..dataset.objects import Objects
 from ..encode.deflate import Piece
 from ..encode.png import Overlap
 from ..encode.rle import decode_mask, encode_mask
+from ..files import write_one_of_many
 from ..grid import Array, Window
 from ..imagery.gaps import Gap, noting
 from ..imagery.source import Pixels, Source, both
@@ -196,8 +197,7 @@ class Job:
         for role, content in encoded or ():
             size += len(content)
             if self.folder:
-                with open(waiting_path(self.folder, number, role), "wb") as file:  # noqa: PTH123
-                    file.write(content)
+                write_one_of_many(waiting_path(self.folder, number, role), content)
         missing = None if patch.valid is None else encode_mask(patch.pad(~patch.valid, True))
         summary = target.summary | {"empty_ratio": _empty_ratio(patch)}
         light = patch._replace(valid=None)

@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,12 +19,12 @@ from ..errors import CancelledError, ServiceError
 from ..grid import Array, Bools, Grid, Window
 from ..imagery import gaps
 from ..imagery.source import Pixels, PixelsWithFiles, Profile, Source, none_if_all
-from ..workers import Errands, Waiter, fulfil
+from ..workers import POLL_SECONDS, Errands, Waiter, fulfil
 from .web_settings import WebImagery
 
 RECENT_PIXELS = 4 << 20  # neighbouring reads share the cells along their edges
 TRIES_BEFORE_GIVING_UP = 16
-FAR_SECONDS = 0.02  # a server that is never quicker gets all connections at once
+QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.06  # for each picture, and for a hiccup among them
 TERMS = "Check that the provider of {} lets you save its imagery and train on it."
 
 
@@ -40,6 +40,9 @@ class Picture(NamedTuple):
         return cls(rgba[..., :3] if valid is None else rgba[..., :3] * valid[..., None], valid)
 
 
+Orders = deque[tuple[Window, Future[Picture | str]]]
+
+
 class Cells(ABC):
     """Gets the pictures, several at once, and keeps the last few."""
 
@@ -50,7 +53,7 @@ class Cells(ABC):
         self._recent: OrderedDict[Window, Future[Picture | str]] = OrderedDict()
         self._refusals: list[ServiceError] = []
         self._has_answered = False
-        self._quickest: float | None = None  # the seconds that a picture took
+        self._quickest: float | None = None  # the least seconds that a picture has taken
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent": OrderedDict()}
@@ -75,8 +78,7 @@ class Cells(ABC):
             while self._recent and len(self._recent) * cells[0].area > RECENT_PIXELS:
                 self._recent.popitem(last=False)
         try:
-            is_far = (self._quickest or 0) > FAR_SECONDS
-            self._pool.share(partial(self._get_each, left), left, self._waiter, wide=is_far)
+            self._send_for(left)
             for cell in cells:
                 yield cell, self._waiter.result_of(futures[cell])
                 del futures[cell]
@@ -85,7 +87,24 @@ class Cells(ABC):
             self.settle(list(futures.values()))
             raise
 
-    def _get_each(self, left: deque[tuple[Window, Future[Picture | str]]]) -> None:
+    def _send_for(self, left: Orders) -> None:
+        """Threads that hardly have to wait lose more to the interpreter lock than they gain.
+
+        So one gets all the pictures, and others join it only if the server is slow.
+        """
+        count, started = len(left), time.monotonic()
+        first = self._pool.submit(partial(self._get_each, left))
+        while (self._quickest or 0) < QUICK_SECONDS:
+            if wait([first], POLL_SECONDS).done:
+                return
+            self._waiter.stop_if_cancelled()
+            if time.monotonic() - started > GRACE_SECONDS + QUICK_SECONDS * (count - len(left)):
+                self._quickest = None  # it may have been a picture from the cache
+                break
+        for _ in range(min(len(left), self._pool.most)):
+            self._pool.submit(partial(self._get_each, left))
+
+    def _get_each(self, left: Orders) -> None:
         with self.surroundings(), suppress(IndexError):  # none is left
             while True:
                 cell, future = left.popleft()
