@@ -58,7 +58,6 @@ class Job:
     layout: Layout | None  # None to judge the patches without encoding them
     folder: Path | None  # None to measure the files without writing them
     known: Known
-    _files: dict[int, list[bytes | None]] = field(default_factory=dict, init=False)
     _pieces: dict[tuple[int, int], dict[int, Piece]] = field(default_factory=dict, init=False)
 
     def run(self, stop: threading.Event) -> Result:
@@ -125,13 +124,10 @@ class Job:
 
     def _read(self, patches: dict[int, Patch]) -> dict[int, list[Pixels]]:
         """Return each patch's pixels by source, and note in `patches` which are valid."""
-        whole = Window.around(patch.inside for patch in patches.values())
-        read = [source.read(whole) for source in self.sources]
-        pixels: dict[int, list[Pixels]] = {}
+        insides = [patch.inside for patch in patches.values()]
+        by_patch = zip(*(source.read_each(insides) for source in self.sources), strict=True)
+        pixels = dict(zip(patches, map(list, by_patch), strict=True))
         for number, patch in patches.items():
-            pixels[number] = [item.cut(*patch.inside.slices_in(whole)) for item in read]
-            place = patch.window.moved(-whole.row, -whole.col)
-            self._files[number] = [item.png_of(place) for item in read]
             patches[number] = patch._replace(valid=reduce(both, (p.valid for p in pixels[number])))
         return pixels
 
@@ -190,9 +186,9 @@ class Job:
             for item, source in zip(pixels, self.sources, strict=False)
         ]
         transform = self.sources[0].profile.grid.crop(patch.window).transform
-        size = 0
+        size, pngs = 0, [item.as_png() for item in pixels if patch.inside == patch.window]
         encoded = self.layout and self.layout.encode(
-            images, target.mask, transform, self._overlaps(patch), self._files.pop(number, [])
+            images, target.mask, transform, self._overlaps(patch), pngs
         )
         for role, content in encoded or ():
             size += len(content)

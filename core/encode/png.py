@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ def is_plain_rgb(data: bytes, side: int) -> bool:
     return not rest
 
 
+@cache
 def _header(width: int, height: int, depth: int, bands: int) -> tuple[bytes, ...]:
     fields = struct.pack(">IIBBBBB", width, height, depth, COLOUR_TYPES[bands], 0, 0, 0)
     return _chunk(b"IHDR", [fields])

@@ -1,7 +1,7 @@
 """What every kind of imagery offers: a profile and `read(window)`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -19,18 +19,18 @@ class Pixels(NamedTuple):
         valid = None if self.valid is None else self.valid[rows, cols]
         return Pixels(self.values[:, rows, cols], none_if_all(valid))
 
-    def png_of(self, window: Window) -> bytes | None:
-        """Return a part as the PNG file that it came in, which spares encoding it."""
+    def as_png(self) -> bytes | None:
+        """Return the PNG file that these pixels came in, which spares encoding them."""
         return None
 
 
-class PixelsWithFiles(Pixels):
-    """A wrapper that changes pixels makes plain ones, and so drops the files."""
+class PixelsWithFile(Pixels):
+    """A wrapper that changes pixels makes plain ones, and so drops the file."""
 
-    files: Mapping[Window, bytes] = {}
+    png: bytes | None = None
 
-    def png_of(self, window: Window) -> bytes | None:
-        return self.files.get(window)
+    def as_png(self) -> bytes | None:
+        return self.png
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,11 @@ class Source(ABC):
     @abstractmethod
     def read(self, window: Window) -> Pixels:
         """Read a window that lies inside the grid."""
+
+    def read_each(self, windows: Sequence[Window]) -> list[Pixels]:
+        """Read windows that lie close together."""
+        pixels = self.read(whole := Window.around(windows))
+        return [pixels.cut(*window.slices_in(whole)) for window in windows]
 
 
 class View(Protocol):

@@ -7,10 +7,10 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from ..errors import CancelledError, ServiceError
 from ..grid import Array, Bools, Grid, Window
 from ..imagery import gaps
-from ..imagery.source import Pixels, PixelsWithFiles, Profile, Source, none_if_all
+from ..imagery.source import Pixels, PixelsWithFile, Profile, Source, none_if_all
 from ..workers import POLL_SECONDS, Errands, Waiter, fulfil
 from .web_settings import WebImagery
 
@@ -38,6 +38,11 @@ class Picture(NamedTuple):
     def of_rgba(cls, rgba: Array) -> Picture:
         valid = none_if_all(rgba[..., 3] > 0)
         return cls(rgba[..., :3] if valid is None else rgba[..., :3] * valid[..., None], valid)
+
+    def pixels(self) -> Pixels:
+        pixels = PixelsWithFile(self.rgb.transpose(2, 0, 1), self.valid)
+        pixels.png = self.png
+        return pixels
 
 
 Orders = deque[tuple[Window, Future[Picture | str]]]
@@ -143,23 +148,37 @@ class CellSource(Source):
         self.profile, self._cells, self._lattice, self._window = profile, cells, lattice, window
 
     def read(self, window: Window) -> Pixels:
-        wanted = window.moved(*self._window[:2])
-        rgb, valid, files = np.empty((*window.shape, 3), np.uint8), np.ones(window.shape, bool), {}
-        for cell, picture in self._cells.pictures(wanted.cells(self.profile.block_shape[0])):
-            part = cell.intersection(wanted)
-            inside, there = part.slices_in(cell), part.slices_in(wanted)
+        return _joined(self._pictures(window), window)
+
+    def read_each(self, windows: Sequence[Window]) -> list[Pixels]:
+        """A window that is one whole cell gets its picture as it came."""
+        pictures = self._pictures(whole := Window.around(windows))
+        joined = cache(partial(_joined, pictures, whole))
+        return [
+            picture.pixels() if (picture := pictures.get(w)) else joined().cut(*w.slices_in(whole))
+            for w in windows
+        ]
+
+    def _pictures(self, window: Window) -> dict[Window, Picture]:
+        """Return those that came, by their place on the grid. The others are noted as gaps."""
+        (row, col), found = self._window[:2], {}
+        cells = window.moved(row, col).cells(self.profile.block_shape[0])
+        for cell, picture in self._cells.pictures(cells):
             if isinstance(picture, str):
-                rgb[there] = valid[there] = 0
                 gaps.note(gaps.Gap(self._lattice.crop(cell), picture, self._cells.tolerance))
                 continue
-            rgb[there] = picture.rgb[inside]
-            if picture.valid is not None:
-                valid[there] = picture.valid[inside]
-            if picture.png and part == cell:
-                files[cell.moved(-wanted.row, -wanted.col)] = picture.png
+            found[cell.moved(-row, -col)] = picture
             if picture.flaw:  # its share is unknown, so only a policy that bears none stops the run
                 tolerance = math.ceil(self._cells.tolerance)
                 gaps.note(gaps.Gap(self._lattice.crop(cell), picture.flaw, tolerance))
-        pixels = PixelsWithFiles(rgb.transpose(2, 0, 1), none_if_all(valid))
-        pixels.files = files
-        return pixels
+        return found
+
+
+def _joined(pictures: Mapping[Window, Picture], window: Window) -> Pixels:
+    rgb, valid = np.zeros((*window.shape, 3), np.uint8), np.zeros(window.shape, bool)
+    for cell, picture in pictures.items():
+        part = cell.intersection(window)
+        inside, there = part.slices_in(cell), part.slices_in(window)
+        rgb[there] = picture.rgb[inside]
+        valid[there] = True if picture.valid is None else picture.valid[inside]
+    return Pixels(rgb.transpose(2, 0, 1), none_if_all(valid))

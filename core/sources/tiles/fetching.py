@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
-from PIL import Image
 from rasterio.io import DatasetReader, MemoryFile
 
 from ...cache import Shelf, lifetime
 from ...encode.png import is_plain_rgb
-from ...errors import InputError, ServiceError
+from ...errors import ServiceError
 from ...grid import Window
 from ...host import Host
 from ...imagery.source import none_if_all
@@ -25,10 +24,8 @@ from ..cells import Cells, Picture
 from .service import Tile, TileService
 from .settings import TileImagery
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF")
 ABSENT = (204, 404, 410)
 ESRI_STAND_IN = '"vvvvvvvvvvvvf"'  # the ETag of its grey picture that says there is no imagery
-SIDE_STEP = 64  # a picture of another size is a server's way to say that it has none
 
 Taken = TypeVar("Taken")
 
@@ -48,7 +45,7 @@ class TileFetcher:
         def decode(data: bytes) -> Taken:
             try:
                 return take(data, name)
-            except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+            except (OSError, SyntaxError, ValueError):
                 what = "a web page" if is_web_page(data) else "damaged, or no picture"
                 raise PassingError(f"{name} is {what}") from None
 
@@ -67,9 +64,10 @@ class TileFetcher:
         return found[0]
 
     def side_of(self, tile: Tile) -> int | None:
+        from .any_picture import side_in
+
         with suppress(ServiceError):  # the run will meet that fault again, and judge it
-            width, height = self.fetch(tile, lambda data, _: _opened(data).size)
-            return width if width == height and width % SIDE_STEP == 0 else None
+            return self.fetch(tile, lambda data, _: side_in(data))
         return None
 
 
@@ -79,9 +77,8 @@ class TileCells(Cells):
         self._fetcher, self._zoom, self._side = fetcher, zoom, side
         self._black_is_missing = settings.black_is_missing
 
-    def surroundings(self) -> AbstractContextManager[Any]:
-        reading: AbstractContextManager[Any] = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
-        return reading
+    def surroundings(self) -> Any:
+        return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
 
     def picture(self, cell: Window) -> Picture:
         tile = Tile(self._zoom, cell.col // self._side, cell.row // self._side)
@@ -94,30 +91,15 @@ class TileCells(Cells):
     def _decoded(self, data: bytes, name: str) -> Picture:
         if is_plain_rgb(data, self._side):
             return _plain_png(data, self._side)
-        image = _opened(data)
-        width, height = image.size
-        if image.mode[0] in "IF":
-            raise InputError(f"The {name} holds more than 8 bits. Only pictures can be tiles.")
-        if width == height != self._side and width % SIDE_STEP == 0:
-            raise InputError(
-                f"The {name} has {width} pixels a side, not {self._side}. Set imagery.tile_size "
-                f"to {width} (in QGIS: the Tile Resolution of the XYZ connection)."
-            )
-        if image.size != (self._side, self._side):
-            raise PassingError(f"{name} is a stand-in of {width} x {height} pixels")
-        _opened(data).verify()  # decoding alone does not look at a PNG's checksums
-        if image.mode == "RGB" and "transparency" not in image.info:
-            return Picture(np.asarray(image), None)
-        return Picture.of_rgba(np.asarray(image.convert("RGBA")))
+        from .any_picture import decoded  # Pillow is slow to import
 
-
-def _opened(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data), formats=FORMATS)
+        return decoded(data, name, self._side)
 
 
 def _plain_png(data: bytes, side: int) -> Picture:
     """GDAL decodes a PNG in under half of Pillow's time, but would not notice all damage."""
     rgb = np.empty((side, side, 3), np.uint8)
-    with MemoryFile(data) as memory, DatasetReader(memory.name, driver="PNG") as file:
+    memory = MemoryFile(data, dirname=f"tile-{threading.get_ident()}", filename="tile")
+    with memory, DatasetReader(memory.name, driver="PNG") as file:
         file.read(out=rgb.transpose(2, 0, 1))
     return Picture(rgb, None, png=data)
