@@ -101,6 +101,7 @@ class Cells(ABC):
         first = self._pool.submit(partial(self._get_each, left))
         while (self._quickest or 0) < QUICK_SECONDS:
             if wait([first], POLL_SECONDS).done:
+                first.result()
                 return
             self._waiter.stop_if_cancelled()
             if time.monotonic() - started > GRACE_SECONDS + QUICK_SECONDS * (count - len(left)):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from patchmill import core
 from patchmill.core import network
+from patchmill.core.sources import cells
 from patchmill.core.sources.tiles.service import Tile, TileService
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import buildings
@@ -156,20 +157,42 @@ def test_only_the_tiles_under_kept_patches_are_fetched(server, job, tmp_path):
     assert server.log == server.asked(tile_at(1, 1)) != []
 
 
-def test_connections_are_bounded(server, job, tmp_path):
+def requests_at_once(server):
+    """Slow the server down. The list grows by its number of open requests at each change."""
     lock, counts = threading.Lock(), [0]
 
     def slowly(right):
         with lock:
             counts.append(counts[-1] + 1)
-        time.sleep(0.05)
+        time.sleep(0.1)
         with lock:
             counts.append(counts[-1] - 1)
         return right
 
     server.fail("", slowly)
+    return counts
+
+
+def test_connections_are_bounded(server, job, tmp_path):
+    counts = requests_at_once(server)
     make(tmp_path, **job(max_connections=3))
     assert max(counts) == 3
+
+
+def test_a_server_that_keeps_up_gets_one_request_at_a_time(server, job, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHMILL_WORKERS", "1")
+    monkeypatch.setattr(cells, "QUICK_SECONDS", 60)
+    counts = requests_at_once(server)
+    make(tmp_path, **job())
+    assert max(counts) == 1
+
+
+def test_quick_tiles_from_the_cache_do_not_hide_a_slow_server(server, job, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHMILL_WORKERS", "1")
+    make(tmp_path, "top", **job() | {"region": region(30, 40, 1000, 200)})
+    counts = requests_at_once(server)
+    make(tmp_path, **job(max_connections=4))
+    assert max(counts) == 4
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -395,3 +418,13 @@ def test_requests_share_their_connections(server, job, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "get_request", lambda: connections.append(1) or accept())
     make(tmp_path, **job(max_connections=2))
     assert len(connections) <= 2 < len(server.log)
+
+
+@pytest.mark.parametrize("sampler", [{"patch_size": 256, "stride": 128}, {"patch_size": 384}])
+def test_whole_tiles_among_other_patches_are_in_place_and_padded(server, job, tmp_path, sampler):
+    """With 384, the last patch has just one tile inside it."""
+    sampler = sampler | {"edge_strategy": "pad"}
+    make(tmp_path, **job() | {"region": region(30, 40, 1000, 1000), "sampler": sampler})
+    assert_in_place(tmp_path / "out")
+    shapes = {pixels(path).shape for path in (tmp_path / "out/Images").iterdir()}
+    assert shapes == {(sampler["patch_size"], sampler["patch_size"], 3)}
