@@ -1,15 +1,12 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
-import atexit
-import gc
 import io
 import os
 import sys
 
-# Before NumPy loads: its idle BLAS threads would compete with our workers.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-gc.set_threshold(200_000)  # imports and jobs make many objects and hardly any cycles
-bytes(16 << 20)  # once it has freed such a block, glibc reuses smaller ones without remapping
+from . import process
+
+process.prepare()
 
 import click
 
@@ -22,8 +19,6 @@ from .scenes import scenes
 from .terminal import Terminal
 
 EXIT_FAILED, EXIT_CANCELLED = 1, 130
-# pyogrio and rasterio import these if they find them, which takes longer than many a job.
-UNUSED_IMPORTS = ("pandas", "geopandas", "pyarrow", "boto3")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,21 +41,9 @@ for command in (*build.COMMANDS, *datasets.COMMANDS, *installation.COMMANDS, mer
     cli.add_command(command)
 
 
+@process.quick_exit()
 def main() -> None:
-    # Registered first, it runs after all other handlers, and spares taking each module apart.
-    atexit.register(os._exit, 0)
-    try:
-        _run()
-    except BaseException as end:
-        if not isinstance(end, SystemExit) or end.code:
-            atexit.unregister(os._exit)
-            gc.freeze()  # spares the exit a last search through every label
-        raise
-
-
-def _run() -> None:
-    if "export" not in sys.argv:  # Parquet needs them
-        sys.modules.update(dict.fromkeys(UNUSED_IMPORTS))  # type: ignore[arg-type]
+    process.spare_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
