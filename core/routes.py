@@ -41,6 +41,7 @@ class Routes:
         target = (path or "/") + "?" * bool(query) + query
         if isinstance(route, urllib3.PoolManager):  # the proxy is not shown the login
             target = f"{scheme}://{place.rpartition('@')[2]}{target}"
+            headers = {name.title(): text for name, text in headers.items()}  # to replace its own
         return route.urlopen(
             method,
             target,

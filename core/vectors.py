@@ -73,7 +73,7 @@ def _read_with_ogr(ref: VectorRef, fields: Sequence[str]) -> Features:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # notices about M values and unclosed rings
-            layers = [_read_layer(ref, layer) for layer in chosen_layers(ref, layer_names)]
+            layers = [_read_layer(ref, name, fields) for name in chosen_layers(ref, layer_names)]
     except (errors.DataSourceError, errors.DataLayerError) as error:
         raise not_a_vector_file(ref, f" GDAL says: {error}") from error
     except (UnicodeError, LookupError) as error:
@@ -134,8 +134,8 @@ def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Seque
     return names
 
 
-def _read_layer(ref: VectorRef, layer: str | None) -> Features:
-    from pyogrio import raw
+def _read_layer(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Features:
+    from pyogrio import raw, read_info
 
     meta, ids, wkb, values = raw.read(
         ref.path,
@@ -151,4 +151,6 @@ def _read_layer(ref: VectorRef, layer: str | None) -> Features:
         # A boolean column with gaps arrives as floats.
         cells = column.tolist()
         columns[name] = [{0: False, 1: True}.get(v) for v in cells] if dtype == "bool" else cells
+    if set(fields) - set(columns) and (key := read_info(ref.path, layer=layer).get("fid_column")):
+        columns[key] = ids.tolist()  # QGIS lists a database's key among its fields
     return Features(str(ref), meta["crs"], wkb, ids.tolist(), columns, from_file=True)

@@ -94,11 +94,10 @@ def _generate(plan: Plan, host: Host, if_exists: str) -> Outcome:
         shutil.rmtree(old.path(output.UPDATE_FOLDER), ignore_errors=True)
     differences, was_updated = _differences(old, new), staging.UPDATED in old.ours
     can_fill = gaps.GAPS in old.ours and not _asks_for_another_split(plan, old)
-    wants_update = (
-        if_exists == UPDATE if differences else (was_updated or can_fill) and not overwrite
-    )
+    is_due = bool(differences) or (if_exists == UPDATE and _is_renumbered(plan, old))
+    wants_update = if_exists == UPDATE if is_due else (was_updated or can_fill) and not overwrite
     if wants_update and _takes_update(old):
-        return _update(plan, old, host, if_exists)
+        return _update(plan, old, host, if_exists, is_due=is_due)
     if not differences and not (overwrite and (old.complete or was_updated)):
         return _build(plan, old, host, if_exists)
     if not overwrite and (old.entries or not old.ours):
@@ -133,6 +132,11 @@ def _differences(old: Manifest, new: Manifest) -> str | None:
     return f"differs in its {listing(changed)}" if changed else None
 
 
+def _is_renumbered(plan: Plan, old: Manifest) -> bool:
+    snapshot = old.path(output.SNAPSHOT_FOLDER)
+    return any(labels.is_renumbered(snapshot) for labels in plan.labels.values())
+
+
 def _asks_for_another_split(plan: Plan, old: Manifest) -> bool:
     return bool(as_asked(plan.recipe.split, plan.split_polygons) != old.ours.get("split"))
 
@@ -141,9 +145,9 @@ def _takes_update(old: Manifest) -> bool:
     return "basis" in old.ours and (old.complete or staging.UPDATING in old.ours)
 
 
-def _update(plan: Plan, old: Manifest, host: Host, if_exists: str) -> Outcome:
+def _update(plan: Plan, old: Manifest, host: Host, if_exists: str, *, is_due: bool) -> Outcome:
     update = Update(old, plan, host)
-    if not update.is_needed:
+    if not (is_due or update.can_mend):
         return _publish(plan, old, host, update.report, ", already complete", if_exists)
     lines, manifest = update.run()
     outcome = _outcome(plan, manifest, staging.finish(manifest, update.report), update.report, "")

@@ -58,9 +58,8 @@ class Update:
         return Changes(self._old, self._plan, self._new.head)
 
     @property
-    def is_needed(self) -> bool:
-        is_same = self._plan.inputs == self._old.ours["inputs"]
-        return not is_same or bool(self._changes.gaps) or self._changes.has_lost_files
+    def can_mend(self) -> bool:
+        return bool(self._changes.gaps) or self._changes.has_lost_files
 
     def run(self) -> tuple[list[str], Manifest]:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
@@ -69,6 +68,7 @@ class Update:
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
             saving = aside.submit(save_inputs, self._plan, new, renew_recipe=True)
             wanted, surplus = self._wanted()
+            other_cause = "lost files" if self._changes.redo.any() else "other feature IDs"
             cuts = self._cut(wanted)
             stays = self._changes.has_entry & ~self._changes.redo
             stays[surplus] = False
@@ -84,7 +84,7 @@ class Update:
         tally = ", ".join(f"{self._tally[how]:,} {how}" for how in ("changed", "added", "removed"))
         images = f" Images rewritten: {self._tally['images']:,}." * bool(self._tally["images"])
         causes = "; ".join(self._changes.causes())
-        causes = causes or ("tiles that had failed" if self._changes.gaps else "lost files")
+        causes = causes or "tiles that had failed" * bool(self._changes.gaps) or other_cause
         return [f"Updated for {causes}.", f"Patches: {tally}.{images}"], manifest
 
     def _wanted(self) -> tuple[Array, Array]:

@@ -157,6 +157,10 @@ class LabelSet(ABC, Generic[Settings]):
         shapes = np.append(geometry.from_wkb(wkb)[gone], area.shapes[come])
         return Difference(replace(area, shapes=shapes).in_crs(self.reading.grid.crs))
 
+    def is_renumbered(self, folder: Path) -> bool:
+        """Say whether features that equal a snapshot's have other IDs in their layer."""
+        return False
+
     def manifest_block(self) -> dict[str, Any]:
         area = {"annotated_area_sha256": self.annotated.sha256} if self.annotated else {}
         return self._manifest_block() | area

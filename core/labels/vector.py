@@ -101,6 +101,10 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         shapes = np.concatenate([of_area.shapes, old, self._all.take(come).geometries])
         return Difference(shapes, len(gone), len(self._all) - int((rows >= 0).sum()), rows)
 
+    def is_renumbered(self, folder: Path) -> bool:
+        _, (ids,) = read_geopackage(folder / f"{self.key}.gpkg", "source_id")
+        return ids != self.source_ids()
+
     def save(self, folder: Path) -> None:
         super().save(folder)
         values = np.where(self._has_class, self._values, np.array(None)).tolist()

@@ -149,22 +149,22 @@ class CellSource(Source):
         self.profile, self._cells, self._lattice, self._window = profile, cells, lattice, window
 
     def read(self, window: Window) -> Pixels:
-        return _joined(self._pictures(window), window)
+        return _joined(self._pictures([window]), window)
 
     def read_each(self, windows: Sequence[Window]) -> list[Pixels]:
         """A window that is one whole cell gets its picture as it came."""
-        pictures = self._pictures(whole := Window.around(windows))
+        pictures, whole = self._pictures(windows), Window.around(windows)
         joined = cache(partial(_joined, pictures, whole))
         return [
             picture.pixels() if (picture := pictures.get(w)) else joined().cut(*w.slices_in(whole))
             for w in windows
         ]
 
-    def _pictures(self, window: Window) -> dict[Window, Picture]:
+    def _pictures(self, windows: Sequence[Window]) -> dict[Window, Picture]:
         """Return those that came, by their place on the grid. The others are noted as gaps."""
-        (row, col), found = self._window[:2], {}
-        cells = window.moved(row, col).cells(self.profile.block_shape[0])
-        for cell, picture in self._cells.pictures(cells):
+        (row, col), side, found = self._window[:2], self.profile.block_shape[0], {}
+        cells = {cell for window in windows for cell in window.moved(row, col).cells(side)}
+        for cell, picture in self._cells.pictures(sorted(cells)):
             if isinstance(picture, str):
                 gaps.note(gaps.Gap(self._lattice.crop(cell), picture, self._cells.tolerance))
                 continue

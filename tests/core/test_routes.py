@@ -50,3 +50,11 @@ def test_the_environment_names_the_trusted_authorities(monkeypatch, tmp_path, va
             fetched(server.url)
         monkeypatch.setenv(variable, str(tmp_path / "ours.pem"))
         assert fetched(f"{server.url}/a") == "/a"
+
+
+def test_a_proxy_gets_each_header_once_and_no_login(monkeypatch):
+    with Server(ECHO) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert fetched("http://me:secret@tiles.test/a?b=1") == "http://tiles.test/a?b=1"
+    names = [name.lower() for name in proxy.log[0].headers]
+    assert names.count("accept") == names.count("host") == 1

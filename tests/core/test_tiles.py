@@ -151,10 +151,11 @@ def test_tiles_are_warped_and_paired_like_any_source(server, job, tmp_path):
 
 
 def test_only_the_tiles_under_kept_patches_are_fetched(server, job, tmp_path):
-    labels = write_tile_labels(tmp_path / "one.geojson", [shapely.box(300, 300, 400, 400)])
+    diagonal = [shapely.box(300, 300, 400, 400), shapely.box(600, 600, 690, 690)]
+    labels = write_tile_labels(tmp_path / "two.geojson", diagonal)
     sampler = {"patch_size": 256, "min_label_ratio": 0.01}
-    assert make(tmp_path, **job() | {"labels": {"path": labels}, "sampler": sampler}).patches == 1
-    assert server.log == server.asked(tile_at(1, 1)) != []
+    assert make(tmp_path, **job() | {"labels": {"path": labels}, "sampler": sampler}).patches == 2
+    assert len(server.log) == len(server.asked(f"{tile_at(1, 1)}|{tile_at(2, 2)}")) == 2
 
 
 def requests_at_once(server):

@@ -1,8 +1,11 @@
 """An update gives what a fresh build gives, and disturbs nothing else."""
 
+import re
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.cut import staging
+from patchmill.core.encode.geopackage import read_geopackage
 from patchmill.core.host import Host
 from patchmill.core.imagery.raster_file import RasterFile
 from patchmill.core.tools.verify import verify
@@ -39,6 +43,7 @@ from support.running import (
 )
 
 LABELS = {"path": "own.gpkg", "label_field": "kind"}
+TRIGGERS = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
 PAIR = [{"name": "before", "path": "holed.tif"}, {"name": "after", "path": "later.tif"}]
 BASE = {"imagery": "holed.tif", "labels": LABELS, "split": {"strategy": "balanced", "folds": 2}}
 JOBS = {
@@ -423,3 +428,31 @@ def test_what_an_update_does_not_follow_brings_a_warning(here):
     assert "keeps the dataset's stretch" in make(here, update=True, **job | other).warnings[0]
     own_copy = {"labels": {"path": folder / "snapshot/labels.gpkg", "label_field": "class"}}
     assert "own copy of its labels" in make(here, update=True, **job | own_copy).warnings[0]
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection", "instance"])
+def test_features_that_only_have_other_ids_are_linked_anew(here, task):
+    shapes, folder = on_map(buildings(30, 1)), here / "out"
+    job = {"task": task, "imagery": "holed.tif", "labels": {"path": "own.gpkg", "id_field": "fid"}}
+    write_vectors(here / "own.gpkg", shapes)
+    make(here, **job)
+    patches = stamps(folder, "*/patch_*.png")
+    with closing(sqlite3.connect(here / "own.gpkg")) as database, database:
+        for (name,) in database.execute(TRIGGERS).fetchall():  # they call functions of GDAL's
+            database.execute(f"DROP TRIGGER {name}")
+        database.execute("UPDATE own SET fid = fid + 1000")
+
+    assert make(here, update=True, **job).lines[0] == "Updated for other feature IDs."
+    assert stamps(folder, "*/patch_*.png") == patches != {}
+    make(here, "fresh", **job)
+    linked = [source_ids(path) for path in (folder, here / "fresh")]
+    assert linked[0] == linked[1]
+    assert min(linked[0]) > 1000
+    assert "already complete" in make(here, update=True, **job).lines[0]
+
+
+def source_ids(folder):
+    """Return those of the snapshot, and then of any annotations."""
+    _, (ids,) = read_geopackage(folder / "snapshot/labels.gpkg", "source_id")
+    texts = (path.read_text() for path in sorted(folder.glob("annotations/*.json")))
+    return ids + [int(n) for text in texts for n in re.findall(r'"source_id": ?(\d+)', text)]
