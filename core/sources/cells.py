@@ -19,12 +19,14 @@ from ..errors import CancelledError, ServiceError
 from ..grid import Array, Bools, Grid, Window
 from ..imagery import gaps
 from ..imagery.source import Pixels, PixelsWithFile, Profile, Source, none_if_all
-from ..workers import POLL_SECONDS, Errands, Waiter, fulfil
+from ..workers import POLL_SECONDS, Errands, Waiter, fulfil, worker_count
 from .web_settings import WebImagery
 
 RECENT_PIXELS = 4 << 20  # neighbouring reads share the cells along their edges
 TRIES_BEFORE_GIVING_UP = 16
-QUICK_SECONDS, GRACE_SECONDS = 0.005, 0.06  # for each picture, and for a hiccup among them
+FIRST_LOOK_SECONDS = 0.01
+BUSY_SHARE = 0.45  # of two cores, which is all that the interpreter lock lets tiles use
+MOST_SECONDS_ALONE = 0.5  # since the process can also be busy with other work, as QGIS is
 TERMS = "Check that the provider of {} lets you save its imagery and train on it."
 
 
@@ -58,7 +60,6 @@ class Cells(ABC):
         self._recent: OrderedDict[Window, Future[Picture | str]] = OrderedDict()
         self._refusals: list[ServiceError] = []
         self._has_answered = False
-        self._quickest: float | None = None  # the least seconds that a picture has taken
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent": OrderedDict()}
@@ -95,20 +96,19 @@ class Cells(ABC):
     def _send_for(self, left: Orders) -> None:
         """Threads that hardly have to wait lose more to the interpreter lock than they gain.
 
-        So one gets all the pictures, and others join it only if the server is slow.
+        So one gets all the pictures, and others join it only if the processor has time to spare.
         """
-        count, started = len(left), time.monotonic()
-        first = self._pool.submit(partial(self._get_each, left))
-        while (self._quickest or 0) < QUICK_SECONDS:
-            if wait([first], POLL_SECONDS).done:
-                first.result()
-                return
+        started, used_before, seconds = time.monotonic(), time.process_time(), FIRST_LOOK_SECONDS
+        first = self._pool.submit(get_each := partial(self._get_each, left))
+        while not wait([first], min(seconds, POLL_SECONDS)).done:
             self._waiter.stop_if_cancelled()
-            if time.monotonic() - started > GRACE_SECONDS + QUICK_SECONDS * (count - len(left)):
-                self._quickest = None  # it may have been a picture from the cache
-                break
-        for _ in range(min(len(left), self._pool.most)):
-            self._pool.submit(partial(self._get_each, left))
+            seconds = time.monotonic() - started
+            cores = (time.process_time() - used_before) / seconds
+            if cores < BUSY_SHARE * min(worker_count(), 2) or seconds > MOST_SECONDS_ALONE:
+                for _ in range(min(len(left), self._pool.most)):
+                    self._pool.submit(get_each)
+                return
+        first.result()
 
     def _get_each(self, left: Orders) -> None:
         with self.surroundings(), suppress(IndexError):  # none is left
@@ -119,7 +119,6 @@ class Cells(ABC):
     def _try(self, cell: Window) -> Picture | str:
         self._waiter.stop_if_cancelled()
         self._stop_if_hopeless()
-        started = time.monotonic()
         try:
             picture = self.picture(cell)
         except ServiceError as error:
@@ -130,7 +129,6 @@ class Cells(ABC):
                 self._stop_if_hopeless()
             return str(error)
         self._has_answered = True
-        self._quickest = min(time.monotonic() - started, self._quickest or math.inf)
         return picture
 
     def _stop_if_hopeless(self) -> None:

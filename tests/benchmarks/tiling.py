@@ -39,7 +39,7 @@ def measure(name, folder, rounds):
     runs = {contender: [] for contender in contenders}
     for _ in range(rounds):
         for contender, command in contenders.items():
-            for old in (cache, folder / contender):
+            for old in (cache, folder / contender, folder / "out"):
                 shutil.rmtree(old, ignore_errors=True)
             runs[contender].append(timed(command, folder))
             assert any(cache.rglob("*")), f"{contender} keeps its cache elsewhere"

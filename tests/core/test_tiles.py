@@ -180,20 +180,16 @@ def test_connections_are_bounded(server, job, tmp_path):
     assert max(counts) == 3
 
 
-def test_a_server_that_keeps_up_gets_one_request_at_a_time(server, job, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("seconds_alone", "requests"), [(60, 1), (0.15, 4)])
+def test_a_busy_process_makes_one_request_at_a_time_but_not_for_long(
+    server, job, tmp_path, monkeypatch, seconds_alone, requests
+):
     monkeypatch.setenv("PATCHMILL_WORKERS", "1")
-    monkeypatch.setattr(cells, "QUICK_SECONDS", 60)
-    counts = requests_at_once(server)
-    make(tmp_path, **job())
-    assert max(counts) == 1
-
-
-def test_quick_tiles_from_the_cache_do_not_hide_a_slow_server(server, job, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATCHMILL_WORKERS", "1")
-    make(tmp_path, "top", **job() | {"region": region(30, 40, 1000, 200)})
+    monkeypatch.setattr(time, "process_time", time.monotonic)
+    monkeypatch.setattr(cells, "MOST_SECONDS_ALONE", seconds_alone)
     counts = requests_at_once(server)
     make(tmp_path, **job(max_connections=4))
-    assert max(counts) == 4
+    assert max(counts) == requests
 
 
 @pytest.mark.parametrize("fault", FAULTS)
