@@ -5,16 +5,16 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from http.client import HTTPException, IncompleteRead, InvalidURL
+from ssl import SSLCertVerificationError
 from typing import IO, Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
-from urllib3 import exceptions
-from urllib3.util import Retry
-
+from .connections import Answer, ProxyError, Question
 from .errors import CancelledError, ServiceError
 from .host import CANCELLED, Host
 from .routes import Routes
@@ -25,10 +25,11 @@ RETRY_WAITS = (1.0, 2.0, 4.0)
 LONGEST_WAIT = 300.0
 TIMEOUTS = (30, 120)  # to connect, and between two pieces of a reply
 MOST_REDIRECTS, REDIRECTS = 5, (301, 302, 303, 307, 308)
-USUAL_HEADERS = {"accept": "*/*", "accept-encoding": "gzip, deflate"}
+USUAL_HEADERS = {"accept": "*/*", "accept-encoding": "gzip"}
 FORM_TYPE = "application/x-www-form-urlencoded"
 MOST_REPLY_BYTES = 100_000_000
-ERROR_BYTES, CHUNK_BYTES = 16_384, 1 << 18
+ERROR_BYTES = 16_384
+FAULTS = (OSError, HTTPException, ValueError)
 QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*[=<][^\s'\"]*")
 USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 
@@ -112,15 +113,17 @@ class Client(Waiter):
     def _follow(self, call: Call, sink: IO[bytes] | None) -> Reply:
         for _ in range(MOST_REDIRECTS):
             try:
-                reply = self._read(call, self._open(call), sink)
-            except (exceptions.HTTPError, ValueError) as error:
+                answer = self._routes.answer(self._question(call))
+            except FAULTS as error:
                 raise _unreachable(call, error) from None
+            with closing(answer):
+                reply = self._read(call, answer, sink)
             if reply.status not in REDIRECTS or "Location" not in reply.headers:
                 return reply
             call = _redirected(call, urljoin(call.url, reply.headers["Location"]))
         raise ServiceError(f"{call} redirects in a loop")
 
-    def _open(self, call: Call) -> Any:
+    def _question(self, call: Call) -> Question:
         if self.stop.is_set():
             raise CancelledError(CANCELLED)
         headers, body = dict(self._headers), None
@@ -133,33 +136,25 @@ class Client(Waiter):
             headers |= {"range": f"bytes={start}-{start + size - 1}", "accept-encoding": "identity"}
         headers |= {name.lower(): value for name, value in call.headers.items()}
         timeouts = TIMEOUTS[0], call.patience or TIMEOUTS[1]
-        return self._routes.open(call.method, call.url, headers, body, timeouts)
+        return Question(call.method, urlsplit(call.url), headers, body, timeouts)
 
-    def _read(self, call: Call, response: Any, sink: IO[bytes] | None) -> Reply:
-        memory, is_good = io.BytesIO(), response.status < 300
+    def _read(self, call: Call, answer: Answer, sink: IO[bytes] | None) -> Reply:
+        memory, is_good = io.BytesIO(), answer.status < 300
         out = sink if sink and is_good else memory
         out.seek(0)
         out.truncate()
         # A server that knows no ranges would send all of its file.
-        ignores_span = call.span and response.status == 200
+        ignores_span = call.span and answer.status == 200
         enough = call.span[1] if call.span and ignores_span else None if is_good else ERROR_BYTES
-        try:
-            for chunk in response.stream(CHUNK_BYTES, decode_content=True):
-                if self.stop.is_set():
-                    raise CancelledError(CANCELLED)
-                out.write(chunk)
-                if enough and out.tell() > enough:
-                    break
-                if memory.tell() > MOST_REPLY_BYTES:
-                    raise ServiceError(f"{call} sent over {MOST_REPLY_BYTES:,} bytes")
-            else:
-                if response.length_remaining:  # urllib3 before 2 does not check this itself
-                    raise PassingError(f"the reply of {call} was cut short")
-        except exceptions.ProtocolError:
-            raise PassingError(f"the reply of {call} was cut short") from None
-        finally:
-            response.close()  # a connection whose reply was read whole is back in its pool
-        return Reply(call.url, response.status, response.headers, memory.getvalue())
+        for chunk in _chunks(call, answer):
+            if self.stop.is_set():
+                raise CancelledError(CANCELLED)
+            out.write(chunk)
+            if enough and out.tell() > enough:
+                break
+            if memory.tell() > MOST_REPLY_BYTES:
+                raise ServiceError(f"{call} sent over {MOST_REPLY_BYTES:,} bytes")
+        return Reply(call.url, answer.status, answer.headers, memory.getvalue())
 
 
 class PassingError(ServiceError):
@@ -181,6 +176,14 @@ def same_host(first: str, second: str) -> bool:
     return urlsplit(first)[:2] == urlsplit(second)[:2]
 
 
+def _chunks(call: Call, answer: Answer) -> Iterator[bytes]:
+    """Apart from their writing, so that a full disk is not taken for a fault of the network."""
+    try:
+        yield from answer.chunks
+    except FAULTS as error:
+        raise _unreachable(call, error) from None
+
+
 def _redirected(call: Call, url: str) -> Call:
     if same_host(call.url, url) or call.shares_with(url):
         return replace(call, url=url)
@@ -191,6 +194,8 @@ def _redirected(call: Call, url: str) -> Call:
 
 
 def _refusal(call: Call, reply: Reply) -> ServiceError:
+    from urllib3 import Retry, exceptions  # slow to import
+
     # The body is left out: services repeat the signature that they refuse.
     text = f"{call} answered HTTP {reply.status}"
     if reply.status not in (408, 429) and reply.status < 500:
@@ -206,10 +211,12 @@ def _refusal(call: Call, reply: Reply) -> ServiceError:
 def _unreachable(call: Call, error: Exception) -> ServiceError:
     if "SOCKS support" in str(error):
         return ServiceError("a SOCKS proxy needs the Python package PySocks")
-    if isinstance(error, ValueError):
-        return ServiceError(f"{call} is not an http or https address")
-    if isinstance(error, exceptions.SSLError) and "CERTIFICATE" in str(error):
+    if isinstance(error, SSLCertVerificationError):
         return ServiceError(f"the certificate of {call} is not trusted")
-    if isinstance(error, exceptions.ProxyError):
+    if isinstance(error, ValueError | InvalidURL):
+        return ServiceError(f"{call} is not an http or https address")
+    if isinstance(error, IncompleteRead):
+        return PassingError(f"the reply of {call} was cut short")
+    if isinstance(error, ProxyError):
         return PassingError(f"the proxy gave no way to {call}")
     return PassingError(f"{call} did not answer")

@@ -1,24 +1,113 @@
-"""The way from an address to its server."""
+"""The way from an address to its server, directly and through a proxy."""
 
+import errno
+import gzip
+import io
+import socket
 import ssl
+import threading
+from contextlib import closing, contextmanager
 
 import pytest
 import trustme
 
-from patchmill.core import ServiceError
+from patchmill.core import ServiceError, network
 from patchmill.core.host import Host
 from patchmill.core.network import Call, Client
 from support.server import Answer, Server
 
 ECHO = {"/": lambda asked: Answer(200, asked.target.encode())}
+TEXT = "".join(map(str, range(200_000)))
+PACKED = gzip.compress(TEXT.encode())
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n"
+SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nabc"
 
 
-def fetched(url):
-    client = Client(Host(), 1)
-    try:
-        return client.send(Call(url)).body.decode()
-    finally:
-        client.close()
+def fetched(url, **options):
+    with closing(Client(Host(), 1)) as client:
+        return client.send(Call(url), **options).body.decode()
+
+
+@pytest.fixture(params=["direct", "proxy"])
+def reach(request, monkeypatch):
+    """Give the address by which to ask a server, which may be made the proxy."""
+    monkeypatch.setattr(network, "RETRY_WAITS", ())
+
+    def address(url):
+        if request.param == "direct":
+            return url
+        monkeypatch.setenv("http_proxy", url)
+        return "http://tiles.test"
+
+    return address
+
+
+@contextmanager
+def hanging_up(*replies):
+    """Serve each reply on a connection of its own, and end that without notice."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def serve():
+            for reply in replies:
+                with listener.accept()[0] as connection:
+                    connection.recv(65_536)
+                    connection.sendall(reply)
+
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_packed_answer_is_unpacked(reach):
+    with Server({"/": lambda _: Answer(200, PACKED, {"Content-Encoding": "gzip"})}) as server:
+        assert fetched(reach(server.url) + "/") == TEXT
+
+
+@pytest.mark.parametrize("reply", [CHUNKED, SIZED, b"HTTP/1.0 200 OK\r\n\r\nabc"])
+def test_an_answer_is_read_however_its_end_is_marked(reach, reply):
+    with hanging_up(reply) as url:
+        assert fetched(reach(url)) == "abc"
+
+
+@pytest.mark.parametrize("reply", [CHUNKED[:-5], CHUNKED[:-14], SIZED[:-1]])
+def test_an_answer_that_ends_early_is_refused(reach, reply):
+    with hanging_up(reply) as url, pytest.raises(ServiceError, match="cut short"):
+        fetched(reach(url))
+
+
+def test_a_packed_answer_without_a_length_that_ends_early_is_refused(monkeypatch):
+    monkeypatch.setattr(network, "RETRY_WAITS", ())
+    reply = b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + PACKED[:999]
+    with hanging_up(reply) as url, pytest.raises(ServiceError, match="cut short"):
+        fetched(url)
+
+
+def test_a_kept_connection_that_the_server_has_ended_costs_no_retry(monkeypatch):
+    monkeypatch.setattr(network, "RETRY_WAITS", ())
+    with hanging_up(SIZED, CHUNKED, SIZED) as url, closing(Client(Host(), 1)) as client:
+        assert [client.send(Call(url)).body for _ in range(3)] == [b"abc"] * 3
+
+
+def test_an_answer_that_is_left_unread_does_not_reach_the_next_question(reach):
+    routes = {"/long": lambda _: Answer(200, TEXT.encode()), "/": lambda _: Answer(200, b"next")}
+    with Server(routes) as server, closing(Client(Host(), 1)) as client:
+        url = reach(server.url)
+        assert len(client.send(Call(f"{url}/long", span=(0, 10))).body) < len(TEXT)
+        assert client.send(Call(f"{url}/")).body == b"next"
+
+
+def test_a_full_disk_is_not_blamed_on_the_server(reach):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left")
+
+    with Server(ECHO) as server, pytest.raises(OSError, match="No space left"):
+        fetched(reach(server.url) + "/", sink=Full())
+
+
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1/a", "http:///a", "http://127.0.0.1:port/", "a/b"])
+def test_what_is_no_web_address_is_named(url):
+    with pytest.raises(ServiceError, match="not an http or https address"):
+        fetched(url)
 
 
 @pytest.mark.parametrize("has_proxy", [True, False])
@@ -27,6 +116,7 @@ def fetched(url):
     [
         ("", "/"),
         ("?a=1", "/?a=1"),
+        ("/100%/[1]", "/100%25/%5B1%5D"),
         ("/x//a%2Fb?q=%2B+#part", "/x//a%2Fb?q=%2B+"),
         ("/Straße 1/2.png?name=é", "/Stra%C3%9Fe%201/2.png?name=%C3%A9"),
     ],
@@ -50,6 +140,8 @@ def test_the_environment_names_the_trusted_authorities(monkeypatch, tmp_path, va
             fetched(server.url)
         monkeypatch.setenv(variable, str(tmp_path / "ours.pem"))
         assert fetched(f"{server.url}/a") == "/a"
+        with pytest.raises(ServiceError, match="not trusted"):  # it is for another name
+            fetched(server.url.replace("127.0.0.1", "localhost"))
 
 
 def test_a_proxy_gets_each_header_once_and_no_login(monkeypatch):
