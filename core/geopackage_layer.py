@@ -7,7 +7,7 @@ So is a file in write-ahead mode, beside which a reader would leave side files.
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
-from operator import itemgetter
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,12 @@ def plain_table(path: Path, layer: str | None, fields: Sequence[str]) -> Table |
         return None
 
 
+def columns_of(database: sqlite3.Connection, query: str) -> list[list[Any]]:
+    rows = database.execute(query)
+    cells, width = list(chain.from_iterable(rows)), len(rows.description)
+    return [cells[place::width] for place in range(width)]
+
+
 def _read(
     database: sqlite3.Connection, fields: Sequence[str], table: str, shape: str, crs: str | None
 ) -> Table | None:
@@ -58,8 +64,7 @@ def _read(
         '"' + n.replace('"', '""') + '"' for n in (table, *keys, shape, *fields)
     )
     wanted = ", ".join([key, WKB.format(shape), *names])
-    rows = database.execute(f"SELECT {wanted} FROM {table} ORDER BY 1").fetchall()  # nosec B608
-    ids, wkb, *cells = (list(map(itemgetter(n), rows)) for n in range(2 + len(fields)))
+    ids, wkb, *cells = columns_of(database, f"SELECT {wanted} FROM {table} ORDER BY 1")  # nosec B608
     for column, own in zip((wkb, *cells), (bytes, *map(types.get, fields)), strict=True):
         if set(map(type, column)) - {own, type(None)}:  # SQLite lets any cell hold anything
             return None

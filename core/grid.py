@@ -106,6 +106,10 @@ class Grid:
         return math.hypot(a, d), math.hypot(b, e)
 
     @property
+    def is_rotated(self) -> bool:
+        return bool(self.transform[1] or self.transform[3])
+
+    @property
     def pixel_area(self) -> float:
         a, b, _, d, e, _ = self.transform
         return abs(a * e - b * d)
@@ -132,7 +136,7 @@ class Grid:
         """Map (n, 2) CRS coordinates to fractional pixel positions, column first."""
         a, b, c, d, e, f = self.transform
         x, y = xy[:, 0] - c, xy[:, 1] - f
-        if b == d == 0:
+        if not self.is_rotated:
             return np.column_stack([x / a, y / e])
         determinant = a * e - b * d
         return np.column_stack([(e * x - b * y) / determinant, (a * y - d * x) / determinant])

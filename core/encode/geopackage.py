@@ -9,7 +9,6 @@ import sqlite3
 import struct
 from collections.abc import Sequence
 from contextlib import closing
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ import shapely
 
 from .. import crs
 from ..files import replacing
+from ..geopackage_layer import columns_of
 from ..grid import Array, Floats, batches
 
 CUSTOM_SRS_ID = 100_000
@@ -83,10 +83,9 @@ def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[A
         with closing(
             sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
         ) as database:
-            rows = database.execute(query).fetchall()
+            wkb, *cells = columns_of(database, query)
     except sqlite3.Error:
-        rows = []
-    wkb, *cells = (list(map(itemgetter(index), rows)) for index in range(len(columns) + 1))
+        return [], [[] for _ in columns]
     return wkb, cells
 
 
@@ -127,12 +126,12 @@ def _add_table(
     database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{fields})")
     header = bytearray(struct.pack("<2sBBi", b"GP", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id))
     width, marks = 1 + len(columns), f"(NULL, ?{', ?' * len(columns)})"
-    flat: list[Any] = [None] * (width * len(shapes.wkb))
-    flat[::width] = map(header.__add__, shapes.wkb)
-    for place, (_, cells) in enumerate(columns.values(), 1):
-        flat[place::width] = cells
     # Each statement hands the interpreter lock over, so one takes many rows.
-    for cells in batches(flat, MOST_VARIABLES // width * width):
-        if cells:
-            values = ", ".join([marks] * (len(cells) // width))
-            database.execute(f"INSERT INTO {table} VALUES {values}", cells)  # nosec B608
+    for start in range(0, len(shapes.wkb), step := MOST_VARIABLES // width):
+        wkb = shapes.wkb[start : start + step]
+        flat: list[Any] = [None] * (width * len(wkb))
+        flat[::width] = map(header.__add__, wkb)
+        for place, (_, cells) in enumerate(columns.values(), 1):
+            flat[place::width] = cells[start : start + step]
+        values = ", ".join([marks] * len(wkb))
+        database.execute(f"INSERT INTO {table} VALUES {values}", flat)  # nosec B608

@@ -33,7 +33,8 @@ class Shapes:
     def of(cls, grid: Grid, held: Array, values: Array, bounds: Floats | None = None) -> Shapes:
         """`bounds` is needed if any is held as WKB."""
         box = reach(held) if bounds is None else bounds
-        corners = [grid.to_pixels(box[:, axes]).T for axes in ([0, 1], [0, 3], [2, 1], [2, 3])]
+        axes = [(0, 1), (2, 3)] + [(0, 3), (2, 1)] * grid.is_rotated
+        corners = [grid.to_pixels(box[:, pair]).T for pair in axes]
         extents = np.vstack([reduce(np.minimum, corners), reduce(np.maximum, corners)])
         return cls(grid, held, values, np.arange(1, len(values) + 1), extents.copy("C"))
 

@@ -125,8 +125,9 @@ def reach(shapes: Array) -> Floats:
 def digest(wkb: Sequence[bytes], values: Sequence[float | None] | Floats = ()) -> str:
     """Hash content alone, so that saving a file again or renumbering it changes nothing."""
     content = hashlib.sha256()
-    for part in (*map(b"".join, batches(wkb)), comparable(values).tobytes()):
-        content.update(part)
+    for part in batches(wkb):
+        content.update(b"".join(part))
+    content.update(comparable(values).tobytes())
     return content.hexdigest()
 
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import crs
-from ..grid import Array, Bools, Floats, Grid
+from ..grid import Array, Bools, Floats, Grid, batches
 
+POINT_BYTES = 16
 POINT_COUNTS = range(4, 65)  # with more, the object is the least of the cost
 ONE_RING, ONE_PART = struct.pack("<BII", 1, 3, 1), struct.pack("<BII", 1, 6, 1)
 HEADS = {  # little-endian WKB up to its coordinates, by its whole length
-    len(start) + 4 + 16 * points: start + struct.pack("<I", points)
+    len(start) + 4 + POINT_BYTES * points: start + struct.pack("<I", points)
     for points in POINT_COUNTS
     for start in (ONE_RING, ONE_PART + ONE_RING)
 }
-RINGS_AT_ONCE = 4000
 LEAST_TURN = 1e-9  # as a share of the area; far above rounding
 
 
@@ -28,7 +28,8 @@ class Rings(NamedTuple):
     """Closed rings of equal length."""
 
     features: Array  # their index
-    records: Array  # their WKB, with the fields `head` and `xy`
+    wkb: Array  # a row of bytes for each
+    points: int
 
 
 class Placed(NamedTuple):
@@ -42,33 +43,36 @@ def single_rings(wkb: Array) -> Iterator[Rings]:
     lengths = np.fromiter(map(length_hint, wkb), int, len(wkb))  # 0 for None
     for length in HEADS.keys() & set(lengths.tolist()):
         head, found = HEADS[length], np.flatnonzero(lengths == length)
-        fields = [("head", f"V{len(head)}"), ("xy", "<f8", ((length - len(head)) // 16, 2))]
-        for index in np.split(found, range(RINGS_AT_ONCE, len(found), RINGS_AT_ONCE)):
-            records = np.frombuffer(bytearray().join(wkb[index].tolist()), fields)
-            is_ring = records["head"] == np.void(head)
-            is_ring &= (records["xy"][:, 0] == records["xy"][:, -1]).all(axis=1)
+        for index in batches(found):
+            rows = np.frombuffer(b"".join(wkb[index].tolist()), np.uint8).reshape(-1, length)
+            is_ring = (rows[:, : len(head)] == np.frombuffer(head, np.uint8)).all(axis=1)
+            first, last = rows[:, len(head) :][:, :POINT_BYTES], rows[:, -POINT_BYTES:]
+            is_ring &= (first == last).all(axis=1)
             if is_ring.any():
-                yield Rings(index[is_ring], records[is_ring])
+                yield Rings(index[is_ring], rows[is_ring], (length - len(head)) // POINT_BYTES)
 
 
 def place(rings: Rings, own_crs: str, grid: Grid) -> Placed:
-    index, records = rings
-    if np.abs(records["xy"][..., 1]).max() > 90 and crs.parse(own_crs).is_geographic:
+    index, rows, points = rings
+    coordinates = rows[:, -points * POINT_BYTES :]
+    xy = coordinates.copy().view("<f8").reshape(-1, points, 2)
+    if (np.abs(xy[..., 1]) > 90).any() and crs.parse(own_crs).is_geographic:
         return Placed(index[:0], index[:0], [], np.zeros((0, 4)))
-    corners = records["xy"][:, :-1]
+    corners = xy[:, :-1]
     corners[:] = crs.project(corners.reshape(-1, 2), own_crs, grid.crs).reshape(corners.shape)
-    records["xy"][:, -1] = corners[:, 0]
+    xy[:, -1] = corners[:, 0]
+    coordinates[:] = xy.reshape(len(xy), -1).view(np.uint8)
 
-    x, y = records["xy"].T.copy()
-    bounds = np.column_stack([x.min(axis=0), y.min(axis=0), x.max(axis=0), y.max(axis=0)])
-    is_finite = np.isfinite(bounds).all(axis=1)
-    is_far = ((bounds[:, :2] > grid.bounds[2:]) | (bounds[:, 2:] < grid.bounds[:2])).any(axis=1)
+    x, y = xy.T.copy()
+    bounds = np.stack([x.min(axis=0), y.min(axis=0), x.max(axis=0), y.max(axis=0)])
+    is_finite, limits = np.isfinite(bounds).all(axis=0), np.c_[list(grid.bounds)]
+    is_far = ((bounds[:2] > limits[2:]) | (bounds[2:] < limits[:2])).any(axis=0)
     with np.errstate(all="ignore"):
         first = grid.to_pixels(corners[:, 0])
         is_on = ((first > 0.5) & (first < (grid.width - 0.5, grid.height - 0.5))).all(axis=1)
         is_on &= is_finite & _are_stars(x - x[0], y - y[0], grid.pixel_area)
-    wkb = records[is_on].view(f"V{records.itemsize}").tolist()
-    return Placed(index[is_far & is_finite], index[is_on], wkb, bounds[is_on])
+    wkb = rows[is_on].view(f"V{rows.shape[1]}").ravel().tolist()
+    return Placed(index[is_far & is_finite], index[is_on], wkb, bounds[:, is_on].T)
 
 
 def _are_stars(x: Floats, y: Floats, least_area: float) -> Bools:
