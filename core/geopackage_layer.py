@@ -10,6 +10,7 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 LAYERS = """SELECT table_name, column_name, upper(organization) || ':' || organization_coordsys_id
     FROM gpkg_geometry_columns LEFT JOIN gpkg_spatial_ref_sys USING (srs_id)"""
@@ -38,11 +39,16 @@ def plain_table(path: Path, layer: str | None, fields: Sequence[str]) -> Table |
         with path.open("rb") as file:
             if file.read(19)[18:] == WRITE_AHEAD:
                 return None
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(sqlite3.connect(read_only(path), uri=True)) as database:
             found = [row for row in database.execute(LAYERS) if layer in (None, row[0])]
             return _read(database, fields, *found[0]) if len(found) == 1 else None
     except (OSError, sqlite3.Error):
         return None
+
+
+def read_only(path: Path) -> str:
+    """SQLite refuses `as_uri` of a Windows share, which names a host."""
+    return f"file:{quote(bytes(path), safe='')}?mode=ro"
 
 
 def columns_of(database: sqlite3.Connection, query: str) -> list[list[Any]]:

@@ -93,6 +93,13 @@ def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
         future.set_exception(error)
 
 
+def begun(work: Callable[[], Result]) -> Future[Result]:
+    """Start short work that needs no interpreter lock, such as hashing, on a thread of its own."""
+    future: Future[Result] = Future()
+    threading.Thread(target=fulfil, args=(future, work), name="patchmill-aside").start()
+    return future
+
+
 def is_on_errand() -> bool:
     return hasattr(_worker, "is_errand")
 

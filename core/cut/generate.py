@@ -94,7 +94,7 @@ def _generate(plan: Plan, host: Host, if_exists: str) -> Outcome:
         shutil.rmtree(old.path(output.UPDATE_FOLDER), ignore_errors=True)
     differences, was_updated = _differences(old, new), staging.UPDATED in old.ours
     can_fill = gaps.GAPS in old.ours and not _asks_for_another_split(plan, old)
-    is_due = bool(differences) or (if_exists == UPDATE and _is_renumbered(plan, old))
+    is_due = bool(differences) or (if_exists == UPDATE and not _snapshot_is_current(plan, old))
     wants_update = if_exists == UPDATE if is_due else (was_updated or can_fill) and not overwrite
     if wants_update and _takes_update(old):
         return _update(plan, old, host, if_exists, is_due=is_due)
@@ -132,9 +132,9 @@ def _differences(old: Manifest, new: Manifest) -> str | None:
     return f"differs in its {listing(changed)}" if changed else None
 
 
-def _is_renumbered(plan: Plan, old: Manifest) -> bool:
+def _snapshot_is_current(plan: Plan, old: Manifest) -> bool:
     snapshot = old.path(output.SNAPSHOT_FOLDER)
-    return any(labels.is_renumbered(snapshot) for labels in plan.labels.values())
+    return all(labels.is_saved_in(snapshot) for labels in plan.labels.values())
 
 
 def _asks_for_another_split(plan: Plan, old: Manifest) -> bool:

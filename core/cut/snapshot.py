@@ -4,19 +4,23 @@ from dataclasses import replace
 
 from .. import files
 from ..dataset.manifest import Manifest
+from ..labels.label_set import Earlier
 from ..vectors import VectorRef
 from .folder import RECIPE_NAME, SNAPSHOT_FOLDER
 from .plan import Plan
 
 
-def save_inputs(plan: Plan, manifest: Manifest, *, renew_recipe: bool) -> None:
+def save_inputs(
+    plan: Plan, manifest: Manifest, earlier: Earlier | None = None, *, renew_recipe: bool
+) -> None:
     """Keep the vectors as used, and a recipe that makes the dataset again."""
     recipe, home = plan.recipe, plan.recipe.folder / SNAPSHOT_FOLDER
     recipe_path = manifest.path(RECIPE_NAME)
     if not recipe_path.exists():  # written last, so with it the snapshot is whole
-        for vectors in (plan.area, *plan.labels.values()):
-            if vectors:
-                vectors.save(manifest.path(SNAPSHOT_FOLDER))
+        if plan.area:
+            plan.area.save(manifest.path(SNAPSHOT_FOLDER))
+        for labels in plan.labels.values():
+            labels.save(manifest.path(SNAPSHOT_FOLDER), earlier)
     elif not renew_recipe:
         return
     split, drawn = recipe.split, plan.split_polygons

@@ -21,6 +21,7 @@ from ..dataset.split_lists import Split
 from ..errors import EmptyError
 from ..grid import Array
 from ..host import Host
+from ..labels.label_set import Earlier
 from ..report import Reason, Report
 from ..splits.classic import default_block
 from . import gaps, staging
@@ -29,7 +30,7 @@ from .changes import Changes
 from .commit import entry_of
 from .crew import results_of
 from .dealing import as_asked, deal, dealer_for, stock_of
-from .folder import UPDATE_FOLDER
+from .folder import SNAPSHOT_FOLDER, UPDATE_FOLDER
 from .job import Cut, Result, waiting_path
 from .plan import Plan
 from .publish import adopted_split
@@ -65,8 +66,9 @@ class Update:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
         old, new = self._old, self._new
         dealt = adopted_split(old, Decisions.load(old))
+        earlier = Earlier(old.path(SNAPSHOT_FOLDER), old.ours["basis"]["labels"])
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
-            saving = aside.submit(save_inputs, self._plan, new, renew_recipe=True)
+            saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
             wanted, surplus = self._wanted()
             other_cause = "lost files" if self._changes.redo.any() else "other feature IDs"
             cuts = self._cut(wanted)

@@ -7,7 +7,8 @@ gives the same bytes for the same features, anywhere.
 import errno
 import sqlite3
 import struct
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +18,15 @@ import shapely
 
 from .. import crs
 from ..files import replacing
-from ..geopackage_layer import columns_of
+from ..geopackage_layer import columns_of, read_only
 from ..grid import Array, Floats, batches
 
 CUSTOM_SRS_ID = 100_000
 MOST_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in one statement
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
+NO_DATE = "1970-01-01T00:00:00.000Z"
+MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768  # quicker to write, but a small file would swell
+ALL_ROWS = slice(0, sys.maxsize)
 SCHEMA = """
 PRAGMA application_id = 0x47504B47;
 PRAGMA user_version = 10200;
@@ -59,40 +63,97 @@ class Geometries(NamedTuple):
         return cls(plain_wkb(shapes), shapely.bounds(shapes))
 
 
+class Rows(NamedTuple):
+    wkb: Sequence[bytes]
+    columns: dict[str, Column]
+
+
+class Layer(NamedTuple):
+    table: str
+    crs: str
+    bounds: Floats  # of each feature
+    description: str = ""
+
+
 def write_geopackage(
     path: Path, shapes: Geometries, crs_name: str, columns: dict[str, Column], *, table: str = ""
 ) -> None:
     """Number the features from 1. The table's default is the stem. Names are not quoted."""
+    layer = Layer(table or path.stem, crs_name, shapes.bounds)
+    write_parts(path, layer, columns, [Rows(shapes.wkb, columns)])
+
+
+def write_parts(
+    path: Path,
+    layer: Layer,
+    fields: dict[str, Column],
+    parts: Iterable[Rows | slice],
+    earlier: Path | None = None,
+) -> None:
+    """A slice stands for rows of `earlier`, a file written here with the same table and fields."""
+    table, names = layer.table, ", ".join(["geom", *fields])
     try:
-        with replacing(path) as draft, closing(sqlite3.connect(draft)) as database:
+        with (
+            replacing(path.absolute()) as draft,
+            closing(sqlite3.connect(draft, uri=True)) as database,
+        ):
+            if len(layer.bounds) >= MANY_FEATURES:
+                database.execute(f"PRAGMA page_size = {LARGE_PAGE_BYTES}")
             database.executescript(SCHEMA)
+            if earlier:
+                database.execute("ATTACH ? AS earlier", [_address(earlier)])
             _add_crs(database, crs.WGS84)
-            _add_table(database, table or path.stem, shapes, _add_crs(database, crs_name), columns)
+            _add_table(database, layer, srs_id := _add_crs(database, layer.crs), fields)
+            start = f"INSERT INTO main.{table} ({names}) "
+            for part in parts:
+                if isinstance(part, slice):
+                    database.execute(start + _selection(names, f"earlier.{table}", part))
+                else:
+                    _insert(database, start, part, srs_id)
             database.commit()
     except sqlite3.OperationalError as error:
         code = errno.ENOSPC if "full" in str(error) else errno.EIO
         raise OSError(code, str(error), str(path)) from error
 
 
-def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
+def read_geopackage(
+    path: Path, *columns: str, rows: slice = ALL_ROWS
+) -> tuple[list[bytes], list[list[Any]]]:
     """Return the WKB and some columns of a file written here; no rows if it is not one."""
     wanted = ", ".join([f"substr(geom, {HEADER_BYTES + 1})", *columns])
-    # The names of tables and columns are our own constants.
-    query = f"SELECT {wanted} FROM {path.stem} ORDER BY fid"  # nosec B608
-    try:
-        with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
-        ) as database:
-            wkb, *cells = columns_of(database, query)
-    except sqlite3.Error:
-        return [], [[] for _ in columns]
+    found = _read(path, _selection(wanted, path.stem, rows))
+    wkb, *cells = found or [[] for _ in range(1 + len(columns))]
     return wkb, cells
+
+
+def is_as_written(path: Path, description: str) -> bool:
+    """Say whether a file has this description and was not edited since, which OGR would date."""
+    found = _read(path, "SELECT description, last_change FROM gpkg_contents")
+    return found == [[description], [NO_DATE]]
 
 
 def plain_wkb(geometries: Array | Sequence[Any]) -> list[bytes]:
     """Return WKB in two dimensions, the same on every machine."""
     parts = (shapely.to_wkb(p, output_dimension=2, byte_order=1) for p in batches(geometries))
     return [wkb for part in parts for wkb in part.tolist()]
+
+
+def _address(path: Path) -> str:
+    return f"{read_only(path)}&immutable=1"
+
+
+def _selection(cells: str, table: str, rows: slice) -> str:
+    """The names of tables and columns are our own constants."""
+    within = f"fid > {rows.start} AND fid <= {rows.stop} AND geom NOT NULL"
+    return f"SELECT {cells} FROM {table} WHERE {within} ORDER BY fid"  # nosec B608
+
+
+def _read(path: Path, query: str) -> list[list[Any]]:
+    try:
+        with closing(sqlite3.connect(_address(path), uri=True)) as database:
+            return columns_of(database, query)
+    except sqlite3.Error:
+        return []
 
 
 def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
@@ -107,31 +168,29 @@ def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
 
 
 def _add_table(
-    database: sqlite3.Connection,
-    table: str,
-    shapes: Geometries,
-    srs_id: int,
-    columns: dict[str, Column],
+    database: sqlite3.Connection, layer: Layer, srs_id: int, columns: dict[str, Column]
 ) -> None:
-    low, high = np.split(shapes.bounds.T.copy(), 2)
+    table, (low, high) = layer.table, np.split(layer.bounds.T.copy(), 2)
     bounds = *np.fmin.reduce(low, 1, initial=np.nan), *np.fmax.reduce(high, 1, initial=np.nan)
     database.execute(
-        "INSERT INTO gpkg_contents VALUES (?, 'features', ?, '', ?, ?, ?, ?, ?, ?)",
-        (table, table, "1970-01-01T00:00:00.000Z", *bounds, srs_id),
+        "INSERT INTO gpkg_contents VALUES (?, 'features', ?, ?, ?, ?, ?, ?, ?, ?)",
+        (table, table, layer.description, NO_DATE, *bounds, srs_id),
     )
     database.execute(
         "INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', 'GEOMETRY', ?, 0, 0)", (table, srs_id)
     )
     fields = "".join(f", {name} {sql_type}" for name, (sql_type, _) in columns.items())
     database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{fields})")
+
+
+def _insert(database: sqlite3.Connection, start: str, rows: Rows, srs_id: int) -> None:
     header = bytearray(struct.pack("<2sBBi", b"GP", 0, LITTLE_ENDIAN_NO_ENVELOPE, srs_id))
-    width, marks = 1 + len(columns), f"(NULL, ?{', ?' * len(columns)})"
+    width, marks = 1 + len(rows.columns), f"(?{', ?' * len(rows.columns)})"
     # Each statement hands the interpreter lock over, so one takes many rows.
-    for start in range(0, len(shapes.wkb), step := MOST_VARIABLES // width):
-        wkb = shapes.wkb[start : start + step]
+    for first in range(0, len(rows.wkb), step := MOST_VARIABLES // width):
+        wkb = rows.wkb[first : first + step]
         flat: list[Any] = [None] * (width * len(wkb))
         flat[::width] = map(header.__add__, wkb)
-        for place, (_, cells) in enumerate(columns.values(), 1):
-            flat[place::width] = cells[start : start + step]
-        values = ", ".join([marks] * len(wkb))
-        database.execute(f"INSERT INTO {table} VALUES {values}", flat)  # nosec B608
+        for place, (_, cells) in enumerate(rows.columns.values(), 1):
+            flat[place::width] = cells[first : first + step]
+        database.execute(f"{start}VALUES {', '.join([marks] * len(wkb))}", flat)

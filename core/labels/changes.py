@@ -18,16 +18,20 @@ class Difference(NamedTuple):
     new_rows: Array | None = None  # of each feature of the snapshot, from 0; -1 if it is gone
 
 
-def matched(old: Sequence[Array], new: Sequence[Array]) -> tuple[Array, Array, Array]:
+def matched(
+    old: Sequence[Array], new: Sequence[Array], likely: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Return each old row's new position or -1, and the old and the new rows that differ.
 
     Both are given as columns. Later features are drawn over earlier ones, so one that has left its
-    place in the order differs.
+    place in the order differs. `likely` has a position to try first for each old row.
     """
-    common, pairs = min(len(old[0]), len(new[0])), zip(old, new, strict=True)
-    in_place = np.flatnonzero(np.all([a[:common] == b[:common] for a, b in pairs], axis=0))
-    rows = np.arange(len(old[0]))
-    before, after = np.delete(rows, in_place), np.delete(np.arange(len(new[0])), in_place)
+    rows = np.arange(len(old[0])) if likely is None else likely.copy()
+    found = np.flatnonzero(rows < len(new[0]))
+    found = found[np.all([a[found] == b[rows[found]] for a, b in zip(old, new, strict=True)], 0)]
+    taken, first = np.unique(rows[found], return_index=True)
+    before = np.delete(np.arange(len(rows)), found[first])
+    after = np.delete(np.arange(len(new[0])), taken)
     rows[before] = np.append(after, -1)[_new_positions(_rows(old, before), _rows(new, after))]
     kept = rows[rows >= 0]
     too_early = kept < np.maximum.accumulate(kept)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import shapely
@@ -49,6 +49,13 @@ class Reading:
     use: LabelUse
     host: Host
     report: Report
+
+
+class Earlier(NamedTuple):
+    """The snapshot that an update replaces."""
+
+    folder: Path
+    bases: dict[str, dict[str, Any]]  # by the key of each set
 
 
 class LabelSet(ABC, Generic[Settings]):
@@ -157,15 +164,15 @@ class LabelSet(ABC, Generic[Settings]):
         shapes = np.append(geometry.from_wkb(wkb)[gone], area.shapes[come])
         return Difference(replace(area, shapes=shapes).in_crs(self.reading.grid.crs))
 
-    def is_renumbered(self, folder: Path) -> bool:
-        """Say whether features that equal a snapshot's have other IDs in their layer."""
-        return False
+    def is_saved_in(self, folder: Path) -> bool:
+        """Say whether a snapshot holds these features, with the IDs that they now have."""
+        return True
 
     def manifest_block(self) -> dict[str, Any]:
         area = {"annotated_area_sha256": self.annotated.sha256} if self.annotated else {}
         return self._manifest_block() | area
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, earlier: Earlier | None = None) -> None:
         """Keep a copy of the vectors as used."""
         if self.annotated:
             self.annotated.save(self._annotated_path(folder))

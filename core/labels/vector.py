@@ -11,20 +11,22 @@ from typing import Any
 import numpy as np
 
 from .. import files
-from ..encode.geopackage import Column, Geometries, read_geopackage, write_geopackage
+from ..encode.geopackage import Geometries
 from ..errors import RecipeError, listing, suggestion
 from ..grid import Array, Floats
 from ..report import Reason
 from ..vectors import VectorRef
+from ..workers import begun
 from . import classes
 from . import shapes as geometry
 from .burn import Shapes
 from .changes import Difference, matched
-from .label_set import OFF_IMAGERY, LabelSet, Reading
+from .label_set import OFF_IMAGERY, Earlier, LabelSet, Reading
 from .osm.settings import credit_for
 from .painters import Painter, ShapePainter
 from .placing import PlacedLayer
 from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
+from .stored import StoredFeatures
 
 SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
 
@@ -33,6 +35,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def __init__(self, key: str, settings: VectorLabels, reading: Reading) -> None:
         super().__init__(key, settings, reading)
         self._layers = self._read_layers()
+        self._file_hashes = begun(self._hash_files)
         self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
         found = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
         self.values = {value for value in set(chain(*found)) if value is not None}
@@ -86,41 +89,31 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return content | {"features": None, "class_map": None}, is_everywhere, repr(self.unknown)
 
     def basis(self) -> dict[str, Any]:
-        return super().basis() | {"features": self._digest, "ranked": bool(self.settings.priority)}
+        stored, is_ranked = self._stored, bool(self.settings.priority)
+        own = {"features": stored.digest, "pages": stored.page_list, "ranked": is_ranked}
+        return super().basis() | own
 
     def difference(self, folder: Path, basis: dict[str, Any] | None) -> Difference | None:
         of_area = super().difference(folder, basis)
-        column = "value" if self.reading.use.numbers else "class_id"
-        wkb, (values,) = read_geopackage(folder / f"{self.key}.gpkg", column)
-        numbers = geometry.comparable(values)
-        if of_area is None or geometry.digest(wkb, numbers) != (basis or {}).get("features"):
+        earlier = self._stored.earlier(self._path_in(folder), basis or {})
+        if of_area is None or earlier is None:
             return None
-        now = geometry.objects(self._wkb), geometry.comparable(self._values)
-        rows, gone, come = matched((geometry.objects(wkb), numbers), now)
+        wkb, values, likely = earlier
+        now = geometry.objects(self._stored.shapes.wkb), geometry.comparable(self._values)
+        rows, gone, come = matched((geometry.objects(wkb), values), now, likely)
         old = geometry.from_wkb([wkb[row] for row in gone])
         shapes = np.concatenate([of_area.shapes, old, self._all.take(come).geometries])
         return Difference(shapes, len(gone), len(self._all) - int((rows >= 0).sum()), rows)
 
-    def is_renumbered(self, folder: Path) -> bool:
-        _, (ids,) = read_geopackage(folder / f"{self.key}.gpkg", "source_id")
-        return ids != self.source_ids()
+    def is_saved_in(self, folder: Path) -> bool:
+        return self._stored.is_in(self._path_in(folder))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, earlier: Earlier | None = None) -> None:
         super().save(folder)
-        values = np.where(self._has_class, self._values, np.array(None)).tolist()
-        columns: dict[str, Column] = {"value": ("REAL", values)}
-        if not self.reading.use.numbers:
-            known: dict[Any, str] = {0: SAVED_BACKGROUND} | self.table.names
-            names = {v: known.get(v, classes.UNNAMED_CLASS) for v in set(values) - {None}}
-            text = list(map(names.get, values))
-            columns = {"class": ("TEXT", text), "class_id": ("INTEGER", values)}
-        titles = (np.array([x.features.name], object).repeat(len(x.index)) for x in self._layers)
-        was_invalid = self._column(~layer.is_valid for layer in self._layers)
-        columns["layer"] = ("TEXT", self._column(titles).tolist())
-        columns["source_id"] = ("INTEGER", self.source_ids())
-        columns["invalid"] = ("BOOLEAN", was_invalid.astype(int).tolist())
-        path = folder / f"{self.key}.gpkg"
-        write_geopackage(path, Geometries(self._wkb, self._bounds), self.reading.grid.crs, columns)
+        if earlier and (basis := earlier.bases.get(self.key)):
+            self._stored.save_after(self._path_in(folder), self._path_in(earlier.folder), basis)
+        else:
+            self._stored.save(self._path_in(folder))
 
     def needs_snapshot(self, folder: Path) -> bool:
         in_snapshot = any(layer.path.path.parent == folder for layer in self.settings.layers)
@@ -135,7 +128,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             choices[SAVED_BACKGROUND] = classes.ClassChoice(0, None)
         field = "value" if self.reading.use.numbers else "class"
         return VectorLabels(
-            path=VectorRef(folder / f"{self.key}.gpkg"),
+            path=VectorRef(self._path_in(folder)),
             label_field=field if settings.has_classes else None,
             classes=choices or None,
             id_field="source_id",
@@ -146,13 +139,22 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             credit=self.credit,
         )
 
-    @cached_property
-    def _wkb(self) -> list[bytes]:
-        return self._all.wkb()
+    def _path_in(self, folder: Path) -> Path:
+        return folder / f"{self.key}.gpkg"
 
     @cached_property
-    def _digest(self) -> str:
-        return geometry.digest(self._wkb, self._values)
+    def _stored(self) -> StoredFeatures:
+        layers = self._layers
+        return StoredFeatures(
+            Geometries(self._all.wkb(), self._bounds),
+            self.reading.grid.crs,
+            self._values,
+            None if self.reading.use.numbers else {0: SAVED_BACKGROUND} | self.table.names,
+            [layer.features.name for layer in layers],
+            self._column(np.full(len(layer.index), n) for n, layer in enumerate(layers)),
+            self.source_ids(),
+            self._column(~layer.is_valid for layer in layers),
+        )
 
     def _painter(self) -> Painter:
         """For objects, which need no mask, this paints only what is unknown."""
@@ -217,7 +219,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _content(self) -> dict[str, Any]:
         return {
-            "features": self._digest,
+            "features": self._stored.digest,
             "class_map": self.table.class_map,
             "all_touched": self.settings.all_touched,
             "under_features": self.settings.annotated_area == UNDER_FEATURES,
@@ -236,12 +238,16 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             block |= _layer_block(replace(settings.layers[0], label_field=None))
         return block | {"sha256": self._sha256()}
 
-    def _sha256(self) -> str:
-        """Return the files' hash, as the format asks, or the content's where no file holds it."""
+    def _hash_files(self) -> list[str]:
         paths = [layer.path.path for layer in self.settings.layers]
         if not all(map(Path.is_file, paths)) or not all(x.features.from_file for x in self._layers):
-            return self._digest
-        hashes = [files.vector_sha256(path) for path in paths]
+            return []
+        return [files.vector_sha256(path) for path in paths]
+
+    def _sha256(self) -> str:
+        """Return the files' hash, as the format asks, or the content's where no file holds it."""
+        if not (hashes := self._file_hashes.result()):
+            return self._stored.digest
         if not self.settings.files:
             return hashes[0]
         return hashlib.sha256("".join(f"{digest}\n" for digest in hashes).encode()).hexdigest()

@@ -51,25 +51,24 @@ def update(folder, rounds):
     print_table([["", "ratio", "seconds", "mapcv's rebuild"], ["update", *cells]])
 
 
-def write_labels(folder, edits):
-    """Write the labels of `seg`, with ten more of them moved for each round of edits."""
+def write_labels(folder, rounds):
+    """Write the labels of `seg`. Each round has moved six more, deleted two and added two."""
     import numpy as np
     import shapely
     from pyogrio import raw
 
     meta, _, wkb, columns = raw.read(Path(folder) / "dense.geojson")
-    shapes = shapely.from_wkb(wkb)
-    moved = np.random.default_rng(0).permutation(len(shapes))[: EDITS * int(edits)]
+    picked = np.random.default_rng(0).permutation(len(wkb))[: EDITS * int(rounds)]
+    moved, deleted, copied = (p.ravel() for p in np.hsplit(picked.reshape(-1, EDITS), [6, 8]))
+    rows = np.append(np.arange(len(wkb)), copied)
+    shapes, ids = shapely.from_wkb(wkb[rows]), np.arange(1, len(rows) + 1)
+    moved = np.append(moved, np.arange(len(wkb), len(rows)))
     shapes[moved] = shapely.transform(shapes[moved], lambda xy: xy + 3e-5)
+    cells = shapely.to_wkb(shapes), ids, *(column[rows] for column in columns)
+    wkb, *columns = (np.delete(column, deleted) for column in cells)
     (path := Path(folder) / "edited.gpkg").unlink(missing_ok=True)
-    raw.write(
-        path,
-        shapely.to_wkb(shapes),
-        columns,
-        meta["fields"],
-        crs=meta["crs"],
-        geometry_type="Polygon",
-    )
+    fields = ["fid", *meta["fields"]]  # as in QGIS, a feature keeps its ID
+    raw.write(path, wkb, columns, fields, crs=meta["crs"], geometry_type="Polygon")
 
 
 def check_masks(folder):

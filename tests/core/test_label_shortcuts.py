@@ -1,8 +1,5 @@
 """The quick ways to read, place and compare labels, against the general ones."""
 
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pytest
 import shapely
@@ -18,6 +15,7 @@ from support.inputs import (
     CRS,
     TRANSFORM,
     box,
+    edit_with_sql,
     in_crs,
     noise,
     on_map,
@@ -78,14 +76,6 @@ def test_single_rings_are_placed_as_geos_places_them(
     assert written == all_bytes(general.folder)
 
 
-def edit(path, script):
-    """OGR's triggers call functions of its own, so they go first."""
-    with closing(sqlite3.connect(path)) as database:
-        triggers = "SELECT replace(name, '\"', '\"\"') FROM sqlite_master WHERE type = 'trigger'"
-        drops = [f'DROP TRIGGER "{name}";' for (name,) in database.execute(triggers)]
-        database.executescript("".join([*drops, script]))
-
-
 def as_labels(features):
     columns = {name: list(map(normalise, cells)) for name, cells in features.columns.items()}
     shapes = shapely.to_wkb(readable(objects(features.wkb))).tolist()
@@ -114,7 +104,7 @@ def as_labels(features):
 def test_a_geopackage_is_read_as_ogr_reads_it(tmp_path, shapes, column, script, is_plain):
     path, columns = tmp_path / "50% #1?.gpkg", {"it's": column, "other": ["x"] * len(column)}
     write_vectors(tmp_path / "a.gpkg", shapes, layer='a "b', **columns).rename(path)
-    edit(path, script)
+    edit_with_sql(path, script)
     ref = vectors.VectorRef(path)
     features = vectors.read_file(ref, ["it's"])
     assert list(tmp_path.iterdir()) == [path]
@@ -137,7 +127,7 @@ def test_features_that_do_not_differ_keep_their_order(seed):
         np.delete(old, rng.integers(0, 25, seed % 3), 1), [seed % 20] * (seed % 2), 9, 1
     )
     new[:, [3, seed % 15]] = new[:, [seed % 15, 3]]
-    rows, gone, differ = matched(old, new)
+    rows, gone, differ = matched(old, new, rng.integers(0, 30, 25) if seed % 4 else None)
     kept = rows[rows >= 0]
     assert (old[:, rows >= 0] == new[:, kept]).all()
     assert len(set(kept)) == len(kept)

@@ -2,10 +2,8 @@
 
 import re
 import shutil
-import sqlite3
 import subprocess
 import time
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -19,12 +17,13 @@ from patchmill.core.encode.geopackage import read_geopackage
 from patchmill.core.host import Host
 from patchmill.core.imagery.raster_file import RasterFile
 from patchmill.core.tools.verify import verify
-from support.comparing import assert_close, pixels
+from support.comparing import assert_close, pixels, snapshots
 from support.inputs import (
     CLASSES,
     TRANSFORM,
     box,
     buildings,
+    edit_with_sql,
     lon_lat_box,
     noise,
     on_map,
@@ -43,7 +42,6 @@ from support.running import (
 )
 
 LABELS = {"path": "own.gpkg", "label_field": "kind"}
-TRIGGERS = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
 PAIR = [{"name": "before", "path": "holed.tif"}, {"name": "after", "path": "later.tif"}]
 BASE = {"imagery": "holed.tif", "labels": LABELS, "split": {"strategy": "balanced", "folds": 2}}
 JOBS = {
@@ -146,7 +144,7 @@ def assert_equals_rebuild(folder):
         assert_close(ours[place][1], theirs[place][1], ours[place][0])
     for key in ("sources", "target"):
         assert manifest(folder)[key] == manifest(fresh)[key]
-    assert (folder / "snapshot/labels.gpkg").exists() == (fresh / "snapshot/labels.gpkg").exists()
+    assert snapshots(folder) == snapshots(fresh)
     assert verify(folder, Host(), deep=True, checksums=False).warnings == []
 
 
@@ -437,10 +435,7 @@ def test_features_that_only_have_other_ids_are_linked_anew(here, task):
     write_vectors(here / "own.gpkg", shapes)
     make(here, **job)
     patches = stamps(folder, "*/patch_*.png")
-    with closing(sqlite3.connect(here / "own.gpkg")) as database, database:
-        for (name,) in database.execute(TRIGGERS).fetchall():  # they call functions of GDAL's
-            database.execute(f"DROP TRIGGER {name}")
-        database.execute("UPDATE own SET fid = fid + 1000")
+    edit_with_sql(here / "own.gpkg", "UPDATE own SET fid = fid + 1000")
 
     assert make(here, update=True, **job).lines[0] == "Updated for other feature IDs."
     assert stamps(folder, "*/patch_*.png") == patches != {}

@@ -7,10 +7,21 @@ import pytest
 import rasterio
 import yaml
 from PIL import Image
+from pyogrio import raw, read_info
 
 OURS_ALONE = ("recipe.yaml", "snapshot/")
 # Two JPEG encoders round differently.
 JPEG_TOLERANCE = 3
+
+
+def snapshots(folder):
+    """Return all that OGR reads from each of a dataset's snapshots."""
+    found = {}
+    for path in folder.glob("snapshot/*.gpkg"):
+        _, fids, wkb, columns = raw.read(path, return_fids=True)
+        cells = [repr(column.tolist()) for column in (fids, wkb, *columns)]  # NaN equals nothing
+        found[path.name] = read_info(path)["total_bounds"], cells
+    return found
 
 
 def pixels(path):

@@ -1,5 +1,7 @@
 """Small, seeded rasters and vector files."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +64,14 @@ def write_vectors(path, shapes, crs=CRS, layer=None, **columns):
     wkb = shapely.to_wkb(np.array(shapes, object))
     raw.write(str(path), wkb, cells, list(columns), crs=crs, geometry_type=kind, layer=layer)
     return path
+
+
+def edit_with_sql(path, script):
+    """OGR's triggers call functions of its own, so they go first."""
+    with closing(sqlite3.connect(path)) as database:
+        triggers = "SELECT replace(name, '\"', '\"\"') FROM sqlite_master WHERE type = 'trigger'"
+        drops = [f'DROP TRIGGER "{name}";' for (name,) in database.execute(triggers)]
+        database.executescript("".join([*drops, script]))
 
 
 def buildings(count, seed, shape=(HEIGHT, WIDTH)):
