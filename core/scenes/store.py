@@ -46,7 +46,7 @@ def _is_day(value: Any) -> bool:
 
 
 BANDS = optional(list_of(holding({"name": TEXT})))
-GRID = holding({"transform": is_transform, "width": WHOLE, "height": WHOLE})
+GRID = holding({"transform": is_transform, "width": WHOLE, "height": WHOLE, "resolutionM": NUMBER})
 MANIFEST = {
     **dict.fromkeys(("request", "processing", "coverage"), optional(BLOCK)),
     "dataset": optional(holding({"runs": optional(list_of(BLOCK))})),

@@ -13,7 +13,7 @@ from patchmill.core.host import Host
 from patchmill.core.review.audit.run import Audit
 from patchmill.core.review.decide import review
 from patchmill.core.scenes.archive import scene_fates, status_lines
-from patchmill.core.scenes.planning import check_request
+from patchmill.core.scenes.planning import check_request, plan_fetch
 from patchmill.core.splits.settings import SplitSettings
 from patchmill.core.tools.card import write_card
 from patchmill.core.tools.info import info_lines
@@ -162,6 +162,7 @@ def test_a_file_of_an_archive(sky, small, name):
         lambda _: scene_fates(core.open_archive(out)),
         lambda _: core.open_archive(out).verify(),
         lambda _: make(sky.folder, imagery=imagery, overwrite=True),
+        lambda _: plan_fetch(core.load_request(sky.request(**small)), Host()),
         lambda _: sky.fetch(**small),
     )
 

@@ -3,10 +3,12 @@
 import errno
 import gzip
 import io
+import select
 import socket
+import socketserver
 import ssl
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 import trustme
@@ -129,13 +131,17 @@ def test_an_address_reaches_the_server_encoded_once(monkeypatch, has_proxy, type
         assert fetched(server.url.replace("//", "//me:secret@") + typed) == sent
 
 
+def certified(name, authority_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(name).configure_cert(tls)
+    authority.cert_pem.write_to_path(authority_path)
+    return tls
+
+
 @pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 def test_the_environment_names_the_trusted_authorities(monkeypatch, tmp_path, variable):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ours.pem")
     monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
-    with Server(ECHO, tls=tls) as server:
+    with Server(ECHO, tls=certified("127.0.0.1", tmp_path / "ours.pem")) as server:
         with pytest.raises(ServiceError, match="not trusted"):
             fetched(server.url)
         monkeypatch.setenv(variable, str(tmp_path / "ours.pem"))
@@ -150,3 +156,42 @@ def test_a_proxy_gets_each_header_once_and_no_login(monkeypatch):
         assert fetched("http://me:secret@tiles.test/a?b=1") == "http://tiles.test/a?b=1"
     names = [name.lower() for name in proxy.log[0].headers]
     assert names.count("accept") == names.count("host") == 1
+
+
+@contextmanager
+def tunnel_to(server):
+    """Yield the port of a proxy that joins every CONNECT to one server, and what it was asked."""
+    asked = []
+
+    class Tunnel(socketserver.BaseRequestHandler):
+        def handle(self):
+            asked.append(self.request.recv(65_536).decode())
+            self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            with socket.create_connection(server.server_address) as far, suppress(OSError):
+                other = {self.request: far, far: self.request}
+                while data := (end := select.select(other, [], [])[0][0]).recv(65_536):
+                    other[end].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield proxy.server_address[1], asked
+        finally:
+            proxy.shutdown()
+
+
+def test_https_goes_through_a_proxys_tunnel_and_is_checked(monkeypatch, tmp_path):
+    tls = certified("tiles.test", tmp_path / "ours.pem")
+    with Server(ECHO, tls=tls) as server, tunnel_to(server) as (port, asked):
+        monkeypatch.setenv("https_proxy", f"http://me:word@127.0.0.1:{port}")
+        with pytest.raises(ServiceError, match="not trusted"):
+            fetched("https://tiles.test/a")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ours.pem"))
+        assert fetched("https://tiles.test/a?key=secret") == "/a?key=secret"
+        with pytest.raises(ServiceError, match="not trusted"):
+            fetched("https://other.test/a")
+    assert asked[1].startswith("CONNECT tiles.test:443 ")
+    assert "proxy-authorization" in asked[1].lower()
+    assert "secret" not in asked[1]
+    assert "Proxy-Authorization" not in server.log[0].headers

@@ -30,6 +30,7 @@ HARD = {
     ("settings",): HUGE,
     ("patchmill",): None,
     ("validFraction",): HUGE,
+    ("aoi", "resolutionM"): GONE,
     (0, "id"): HALF_A_CHARACTER,
 }
 
