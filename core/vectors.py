@@ -17,6 +17,7 @@ FOLDERED_SUFFIXES = (".kml", ".kmz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".jp2", ".png", ".asc")
 CSV_HINT = " Save it as UTF-8. Its very first row must name the columns, one of them WKT."
 ONE_LAYER_SUFFIXES = (".geojson", ".json", ".shp")
+LITERAL_PREFIXES = {".zip": "/vsizip/", ".gpkg": "GPKG:"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def _read_with_ogr(ref: VectorRef, fields: Sequence[str]) -> Features:
     from pyogrio import errors
 
     def layer_names() -> list[str]:
-        return [name for name, geometry_type in pyogrio.list_layers(ref.path) if geometry_type]
+        return [name for name, kind in pyogrio.list_layers(_for_pyogrio(ref.path)) if kind]
 
     try:
         with warnings.catch_warnings():
@@ -82,6 +83,13 @@ def _read_with_ogr(ref: VectorRef, fields: Sequence[str]) -> Features:
             "for example to cp1252."
         ) from error
     return joined(ref, layers, fields)
+
+
+def _for_pyogrio(path: Path) -> str:
+    """It reads a path as a URL, where ! and ; have meanings, unless it has a prefix of GDAL's."""
+    if not {"!", ";"} & {*str(path)}:
+        return str(path)
+    return LITERAL_PREFIXES.get(path.suffix.lower(), "/vsisubfile/0,") + str(path)
 
 
 def not_a_vector_file(ref: VectorRef, detail: str = "") -> InputError:
@@ -137,8 +145,9 @@ def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Seque
 def _read_layer(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Features:
     from pyogrio import raw, read_info
 
+    path = _for_pyogrio(ref.path)
     meta, ids, wkb, values = raw.read(
-        ref.path,
+        path,
         layer=layer,
         # pyogrio would take a CSV file to be in the machine's encoding.
         encoding=ref.encoding or ("utf-8" if ref.path.suffix.lower() == ".csv" else None),
@@ -151,6 +160,6 @@ def _read_layer(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Fea
         # A boolean column with gaps arrives as floats.
         cells = column.tolist()
         columns[name] = [{0: False, 1: True}.get(v) for v in cells] if dtype == "bool" else cells
-    if set(fields) - set(columns) and (key := read_info(ref.path, layer=layer).get("fid_column")):
+    if set(fields) - set(columns) and (key := read_info(path, layer=layer).get("fid_column")):
         columns[key] = ids.tolist()  # QGIS lists a database's key among its fields
     return Features(str(ref), meta["crs"], wkb, ids.tolist(), columns, from_file=True)

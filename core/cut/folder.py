@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Container, Iterator
+from itertools import product
 from pathlib import Path
 
 from .. import files
@@ -30,6 +31,7 @@ SNAPSHOT_NAMES = (
     "split",
     *(k + s for k in ("labels", "before", "after") for s in ("", "_annotated")),
 )
+SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 DESCRIBING_FILES = (FOOTPRINTS_NAME, split_lists.SUMMARY_PATH, STATS_NAME, CHECKSUMS_NAME)
 HARMLESS_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
@@ -57,6 +59,8 @@ def require_usable(folder: Path) -> None:
 def remove_dataset(manifest: Manifest, spared: frozenset[Path] = frozenset()) -> None:
     """Delete a dataset's own files, the manifest last, and nothing else."""
     folder = manifest.folder
+    if manifest.ours:
+        remove_side_files(folder)
     own = {path for path in _own_files(manifest) if path.relative_to(folder) not in spared}
     for path in own:
         path.unlink(missing_ok=True)
@@ -90,6 +94,12 @@ def move_up(source: Path, folder: Path, *, spared: str) -> None:
         target = inside(folder, path.relative_to(source).as_posix())
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
+
+
+def remove_side_files(folder: Path) -> None:
+    """A GIS that has edited a snapshot may leave these, and they would garble its successor."""
+    for name, suffix in product(SNAPSHOT_NAMES, SQLITE_SIDE_FILES):
+        inside(folder, f"{SNAPSHOT_FOLDER}/{name}.gpkg{suffix}").unlink(missing_ok=True)
 
 
 def remove_unlisted(manifest: Manifest, folders: set[str]) -> None:

@@ -23,7 +23,7 @@ from .crew import require_portable
 from .dealing import as_asked, deal
 from .plan import Plan, make_plan
 from .publish import adopted_split, publish
-from .snapshot import save_inputs
+from .snapshot import are_inputs_saved, save_inputs
 from .update import SPLIT_IS_KEPT, Update
 
 FREED_AT_ONCE = 4000
@@ -94,7 +94,7 @@ def _generate(plan: Plan, host: Host, if_exists: str) -> Outcome:
         shutil.rmtree(old.path(output.UPDATE_FOLDER), ignore_errors=True)
     differences, was_updated = _differences(old, new), staging.UPDATED in old.ours
     can_fill = gaps.GAPS in old.ours and not _asks_for_another_split(plan, old)
-    is_due = bool(differences) or (if_exists == UPDATE and not _snapshot_is_current(plan, old))
+    is_due = bool(differences) or (if_exists == UPDATE and not are_inputs_saved(plan, old))
     wants_update = if_exists == UPDATE if is_due else (was_updated or can_fill) and not overwrite
     if wants_update and _takes_update(old):
         return _update(plan, old, host, if_exists, is_due=is_due)
@@ -130,11 +130,6 @@ def _differences(old: Manifest, new: Manifest) -> str | None:
         key for key, value in new.ours["inputs"].items() if old.ours["inputs"].get(key) != value
     ]
     return f"differs in its {listing(changed)}" if changed else None
-
-
-def _snapshot_is_current(plan: Plan, old: Manifest) -> bool:
-    snapshot = old.path(output.SNAPSHOT_FOLDER)
-    return all(labels.is_saved_in(snapshot) for labels in plan.labels.values())
 
 
 def _asks_for_another_split(plan: Plan, old: Manifest) -> bool:

@@ -10,6 +10,11 @@ from .folder import RECIPE_NAME, SNAPSHOT_FOLDER
 from .plan import Plan
 
 
+def are_inputs_saved(plan: Plan, manifest: Manifest) -> bool:
+    vectors = (plan.area, *plan.labels.values())
+    return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)
+
+
 def save_inputs(
     plan: Plan, manifest: Manifest, earlier: Earlier | None = None, *, renew_recipe: bool
 ) -> None:

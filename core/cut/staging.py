@@ -17,7 +17,14 @@ from ..dataset.split_lists import Split
 from ..errors import DatasetError
 from ..host import Host
 from ..report import Report
-from .folder import SNAPSHOT_FOLDER, SNAPSHOT_NAMES, UPDATE_FOLDER, move_up, remove_unlisted
+from .folder import (
+    SNAPSHOT_FOLDER,
+    SNAPSHOT_NAMES,
+    UPDATE_FOLDER,
+    move_up,
+    remove_side_files,
+    remove_unlisted,
+)
 from .publish import RENEWED_BY, publish
 
 JOURNAL_NAME = ".journal.json"
@@ -56,6 +63,7 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
         journal = read_json(staging / JOURNAL_NAME)
     except DatasetError as error:
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
+    remove_side_files(folder)
     move_up(staging, folder, spared=JOURNAL_NAME)
     remove_unlisted(manifest, set(manifest.ours["folders"]))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):

@@ -36,6 +36,7 @@ from .plan import Plan
 from .publish import adopted_split
 from .snapshot import save_inputs
 
+DAMAGE, SNAPSHOT_ALONE = "lost or changed files", "a snapshot/ that differed from the inputs"
 SPLIT_IS_KEPT = (
     "The split's settings have changed, but an update keeps every patch in its split. "
     "`patchmill split`, or Split again in QGIS, deals them all anew."
@@ -70,7 +71,7 @@ class Update:
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
             saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
             wanted, surplus = self._wanted()
-            other_cause = "lost files" if self._changes.redo.any() else "other feature IDs"
+            other_cause = DAMAGE if self._changes.redo.any() else SNAPSHOT_ALONE
             cuts = self._cut(wanted)
             stays = self._changes.has_entry & ~self._changes.redo
             stays[surplus] = False

@@ -26,12 +26,14 @@ MOST_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in o
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
 NO_DATE = "1970-01-01T00:00:00.000Z"
 MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768  # quicker to write, but a small file would swell
+TRANSACTION_COUNT = struct.Struct(">24xI")  # in SQLite's header
 ALL_ROWS = slice(0, sys.maxsize)
 SCHEMA = """
+PRAGMA main.journal_mode = OFF;
+PRAGMA synchronous = OFF;
+BEGIN;
 PRAGMA application_id = 0x47504B47;
 PRAGMA user_version = 10200;
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
 CREATE TABLE gpkg_spatial_ref_sys (
     srs_name TEXT NOT NULL, srs_id INTEGER NOT NULL PRIMARY KEY, organization TEXT NOT NULL,
     organization_coordsys_id INTEGER NOT NULL, definition TEXT NOT NULL, description TEXT);
@@ -65,12 +67,13 @@ class Geometries(NamedTuple):
 
 class Rows(NamedTuple):
     wkb: Sequence[bytes]
-    columns: dict[str, Column]
+    columns: list[Sequence[Any]]  # the cells of each field
 
 
 class Layer(NamedTuple):
     table: str
     crs: str
+    fields: dict[str, str]  # their SQL types
     bounds: Floats  # of each feature
     description: str = ""
 
@@ -79,19 +82,16 @@ def write_geopackage(
     path: Path, shapes: Geometries, crs_name: str, columns: dict[str, Column], *, table: str = ""
 ) -> None:
     """Number the features from 1. The table's default is the stem. Names are not quoted."""
-    layer = Layer(table or path.stem, crs_name, shapes.bounds)
-    write_parts(path, layer, columns, [Rows(shapes.wkb, columns)])
+    fields = {name: sql_type for name, (sql_type, _) in columns.items()}
+    rows = Rows(shapes.wkb, [cells for _, cells in columns.values()])
+    write_parts(path, Layer(table or path.stem, crs_name, fields, shapes.bounds), [rows])
 
 
 def write_parts(
-    path: Path,
-    layer: Layer,
-    fields: dict[str, Column],
-    parts: Iterable[Rows | slice],
-    earlier: Path | None = None,
+    path: Path, layer: Layer, parts: Iterable[Rows | slice], earlier: Path | None = None
 ) -> None:
     """A slice stands for rows of `earlier`, a file written here with the same table and fields."""
-    table, names = layer.table, ", ".join(["geom", *fields])
+    table, names = layer.table, ", ".join(["geom", *layer.fields])
     try:
         with (
             replacing(path.absolute()) as draft,
@@ -99,11 +99,11 @@ def write_parts(
         ):
             if len(layer.bounds) >= MANY_FEATURES:
                 database.execute(f"PRAGMA page_size = {LARGE_PAGE_BYTES}")
-            database.executescript(SCHEMA)
             if earlier:
                 database.execute("ATTACH ? AS earlier", [_address(earlier)])
+            database.executescript(SCHEMA)
             _add_crs(database, crs.WGS84)
-            _add_table(database, layer, srs_id := _add_crs(database, layer.crs), fields)
+            _add_table(database, layer, srs_id := _add_crs(database, layer.crs))
             start = f"INSERT INTO main.{table} ({names}) "
             for part in parts:
                 if isinstance(part, slice):
@@ -127,9 +127,11 @@ def read_geopackage(
 
 
 def is_as_written(path: Path, description: str) -> bool:
-    """Say whether a file has this description and was not edited since, which OGR would date."""
-    found = _read(path, "SELECT description, last_change FROM gpkg_contents")
-    return found == [[description], [NO_DATE]]
+    """Say whether a file has this description, and has had no transaction but our single one."""
+    if _read(path, "SELECT description FROM gpkg_contents") != [[description]]:
+        return False
+    with path.open("rb") as file:
+        return TRANSACTION_COUNT.unpack(file.read(TRANSACTION_COUNT.size)) == (1,)
 
 
 def plain_wkb(geometries: Array | Sequence[Any]) -> list[bytes]:
@@ -167,9 +169,7 @@ def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
     return number
 
 
-def _add_table(
-    database: sqlite3.Connection, layer: Layer, srs_id: int, columns: dict[str, Column]
-) -> None:
+def _add_table(database: sqlite3.Connection, layer: Layer, srs_id: int) -> None:
     table, (low, high) = layer.table, np.split(layer.bounds.T.copy(), 2)
     bounds = *np.fmin.reduce(low, 1, initial=np.nan), *np.fmax.reduce(high, 1, initial=np.nan)
     database.execute(
@@ -179,7 +179,7 @@ def _add_table(
     database.execute(
         "INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', 'GEOMETRY', ?, 0, 0)", (table, srs_id)
     )
-    fields = "".join(f", {name} {sql_type}" for name, (sql_type, _) in columns.items())
+    fields = "".join(f", {name} {sql_type}" for name, sql_type in layer.fields.items())
     database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{fields})")
 
 
@@ -191,6 +191,6 @@ def _insert(database: sqlite3.Connection, start: str, rows: Rows, srs_id: int) -
         wkb = rows.wkb[first : first + step]
         flat: list[Any] = [None] * (width * len(wkb))
         flat[::width] = map(header.__add__, wkb)
-        for place, (_, cells) in enumerate(rows.columns.values(), 1):
+        for place, cells in enumerate(rows.columns, 1):
             flat[place::width] = cells[first : first + step]
         database.execute(f"{start}VALUES {', '.join([marks] * len(wkb))}", flat)

@@ -165,8 +165,8 @@ class LabelSet(ABC, Generic[Settings]):
         return Difference(replace(area, shapes=shapes).in_crs(self.reading.grid.crs))
 
     def is_saved_in(self, folder: Path) -> bool:
-        """Say whether a snapshot holds these features, with the IDs that they now have."""
-        return True
+        """Say whether a snapshot holds just what `save` would put there."""
+        return self.annotated is None or self.annotated.is_saved_as(self._annotated_path(folder))
 
     def manifest_block(self) -> dict[str, Any]:
         area = {"annotated_area_sha256": self.annotated.sha256} if self.annotated else {}

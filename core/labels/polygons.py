@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from .. import crs, files
-from ..encode.geopackage import Column, Geometries, plain_wkb, write_geopackage
+from ..encode.geopackage import Column, Geometries, plain_wkb, read_geopackage, write_geopackage
 from ..grid import Array
 from ..host import Host
 from ..report import Reason, Report
@@ -44,6 +44,9 @@ class Polygons:
 
     def is_in_a_file_outside(self, folder: Path) -> bool:
         return self.from_file and self.ref.path.parent != folder
+
+    def is_saved_as(self, path: Path) -> bool:
+        return read_geopackage(path)[0] == plain_wkb(self.shapes)
 
     def save(self, path: Path, names: Sequence[str] = ()) -> None:
         columns: dict[str, Column] = {"name": ("TEXT", names)} if names else {}

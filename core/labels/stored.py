@@ -6,6 +6,7 @@ has SQLite copy those that stay.
 
 import hashlib
 import sqlite3
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +17,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..encode import geopackage
-from ..encode.geopackage import Column, Geometries, Rows
+from ..encode.geopackage import Geometries, Layer, Rows
 from ..grid import Array, Bools, Floats
 from . import shapes as geometry
 from .classes import UNNAMED_CLASS
 
 MEAN_PAGE_ROWS = 127  # a prime, since the last bits of round coordinates are alike
+VALUE_FIELDS, CLASS_FIELDS = {"value": "REAL"}, {"class": "TEXT", "class_id": "INTEGER"}
+ORIGIN_FIELDS = {"layer": "TEXT", "source_id": "INTEGER", "invalid": "BOOLEAN"}
 
 Pages = list[tuple[str, slice]]  # each one's digest and rows
+
+
+class Run(NamedTuple):
+    own: slice
+    other: slice | None  # the same rows in the other version, if it has them
+
+    def joined_with(self, later: "Run") -> "Run | None":
+        own = slice(self.own.start, later.own.stop)
+        if not (self.other or later.other):
+            return Run(own, None)
+        if self.other and later.other and self.other.stop == later.other.start:
+            return Run(own, slice(self.other.start, later.other.stop))
+        return None
 
 
 class EarlierRows(NamedTuple):
@@ -52,46 +68,43 @@ class StoredFeatures:
         return " ".join(f"{digest}:{rows.stop - rows.start}" for digest, rows in self._pages)
 
     def is_in(self, path: Path) -> bool:
-        wkb, (values, ids) = geopackage.read_geopackage(path, self._value_field, "source_id")
-        return ids == self.ids and geometry.digest(wkb, values) == self.digest
+        return geopackage.read_geopackage(path, *self._fields) == self._rows(geopackage.ALL_ROWS)
 
     def earlier(self, path: Path, basis: dict[str, Any]) -> EarlierRows | None:
         """Return a snapshot's rows, if it is the one that `basis` describes."""
+        field = "value" if self.class_names is None else "class_id"
         wkb, values, likely = list[bytes](), [], []
-        runs = _runs(self._trusted_pages(path, basis), self._pages)
         cells: Floats | list[Any]
-        for is_ours, rows in runs or [(False, geopackage.ALL_ROWS)]:
-            if is_ours:
-                shapes, cells = self.shapes.wkb[rows], self.values[rows]
+        runs = _runs(self._reusable_pages(path, basis), self._pages)
+        for there, here in runs or [Run(geopackage.ALL_ROWS, None)]:
+            if here:
+                shapes, cells = self.shapes.wkb[here], self.values[here]
             else:
-                shapes, (cells,) = geopackage.read_geopackage(path, self._value_field, rows=rows)
+                shapes, (cells,) = geopackage.read_geopackage(path, field, rows=there)
             wkb += shapes
             values.append(geometry.comparable(cells))
-            likely.append(rows.start + np.arange(len(shapes)))
+            likely.append((here or there).start + np.arange(len(shapes)))
         found = EarlierRows(wkb, np.concatenate(values), np.concatenate(likely))
         return found if geometry.digest(wkb, found.values) == basis.get("features") else None
 
     def save(self, path: Path) -> None:
-        self._write(path, [self._rows(slice(None))])
+        self._write(path, [self._rows(geopackage.ALL_ROWS)])
 
     def save_after(self, path: Path, earlier: Path, basis: dict[str, Any]) -> None:
         """Give the file that `save` gives, with what can be copied from an earlier one."""
-        runs = _runs(self._pages, self._trusted_pages(earlier, basis))
-        if any(is_kept for is_kept, _ in runs):
+        if pages := self._reusable_pages(earlier, basis):
+            parts = (there or self._rows(here) for here, there in _runs(self._pages, pages))
             with suppress(OSError, sqlite3.DatabaseError):  # the earlier one may be damaged
-                self._write(path, [r if is_kept else self._rows(r) for is_kept, r in runs], earlier)
+                self._write(path, parts, earlier)
                 return
         self.save(path)
 
-    @property
-    def _value_field(self) -> str:
-        return "value" if self.class_names is None else "class_id"
-
     @cached_property
     def _pages(self) -> Pages:
-        """A feature's place decides if it starts a page, so a deletion moves no other start."""
+        """A hash of its place decides if a feature starts a page, so a deletion moves no other."""
         left, bottom = self.shapes.bounds[:, :2].T
-        starts = np.flatnonzero((left + np.pi * bottom).view(np.uint64) % MEAN_PAGE_ROWS == 0)
+        place_hashes = (left + np.pi * bottom).view(np.uint64)
+        starts = np.flatnonzero(place_hashes % MEAN_PAGE_ROWS == 0)
         shared = repr((self.crs, self.class_names, self.layer_names)).encode()
         numbers = np.column_stack([geometry.comparable(self.values), self.layers, self.was_invalid])
 
@@ -101,8 +114,11 @@ class StoredFeatures:
 
         return [page(slice(*ends)) for ends in pairwise(sorted({0, *starts.tolist(), len(left)}))]
 
-    def _trusted_pages(self, path: Path, basis: dict[str, Any]) -> Pages:
-        """If no page has changed there are none, so that a damaged file is found and made anew."""
+    def _reusable_pages(self, path: Path, basis: dict[str, Any]) -> Pages:
+        """Return the pages of a snapshot, if it is untouched.
+
+        Without any edit to hurry for, return none, so that even a decayed file is made anew.
+        """
         listed = basis.get("pages", "")
         if listed == self.page_list or not geopackage.is_as_written(path, _stamp(listed)):
             return []
@@ -110,32 +126,36 @@ class StoredFeatures:
         ends = pairwise(accumulate((int(count) for _, count in pages), initial=0))
         return [(digest, slice(*its)) for (digest, _), its in zip(pages, ends, strict=True)]
 
-    def _write(self, path: Path, parts: list[Rows | slice], earlier: Path | None = None) -> None:
-        layer = geopackage.Layer(path.stem, self.crs, self.shapes.bounds, _stamp(self.page_list))
-        geopackage.write_parts(path, layer, self._rows(slice(0)).columns, parts, earlier)
+    @property
+    def _fields(self) -> dict[str, str]:
+        return (VALUE_FIELDS if self.class_names is None else CLASS_FIELDS) | ORIGIN_FIELDS
+
+    def _write(
+        self, path: Path, parts: Iterable[Rows | slice], earlier: Path | None = None
+    ) -> None:
+        layer = Layer(path.stem, self.crs, self._fields, self.shapes.bounds, _stamp(self.page_list))
+        geopackage.write_parts(path, layer, parts, earlier)
 
     def _rows(self, rows: slice) -> Rows:
         numbers = self.values[rows]
         values = np.where(np.isnan(numbers), np.array(None), numbers).tolist()
-        columns: dict[str, Column] = {"value": ("REAL", values)}
+        layers = geometry.objects(self.layer_names)[self.layers[rows]].tolist()
+        columns = [values, layers, self.ids[rows], self.was_invalid[rows].astype(int).tolist()]
         if self.class_names is not None:
             names = {v: self.class_names.get(v, UNNAMED_CLASS) for v in set(values) - {None}}
-            text = list(map(names.get, values))
-            columns = {"class": ("TEXT", text), "class_id": ("INTEGER", values)}
-        columns["layer"] = ("TEXT", geometry.objects(self.layer_names)[self.layers[rows]].tolist())
-        columns["source_id"] = ("INTEGER", self.ids[rows])
-        columns["invalid"] = ("BOOLEAN", self.was_invalid[rows].astype(int).tolist())
+            columns.insert(0, list(map(names.get, values)))
         return Rows(self.shapes.wkb[rows], columns)
 
 
-def _runs(pages: Pages, others: Pages) -> list[tuple[bool, slice]]:
-    """Go through `pages`: whether `others` has them too, and their rows there or else their own."""
-    runs, elsewhere = list[tuple[bool, slice]](), dict(others)
+def _runs(pages: Pages, others: Pages) -> list[Run]:
+    """Join the pages that follow each other in `others` too, and those that it lacks."""
+    runs, elsewhere = list[Run](), dict(others)
     for digest, own in pages:
-        is_shared, rows = digest in elsewhere, elsewhere.get(digest, own)
-        if runs and (runs[-1][0], runs[-1][1].stop) == (is_shared, rows.start):
-            rows = slice(runs.pop()[1].start, rows.stop)
-        runs.append((is_shared, rows))
+        run = Run(own, elsewhere.get(digest))
+        if runs and (joined := runs[-1].joined_with(run)):
+            runs[-1] = joined
+        else:
+            runs.append(run)
     return runs
 
 

@@ -106,7 +106,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return Difference(shapes, len(gone), len(self._all) - int((rows >= 0).sum()), rows)
 
     def is_saved_in(self, folder: Path) -> bool:
-        return self._stored.is_in(self._path_in(folder))
+        is_saved = self._is_read_from(folder) or self._stored.is_in(self._path_in(folder))
+        return is_saved and super().is_saved_in(folder)
 
     def save(self, folder: Path, earlier: Earlier | None = None) -> None:
         super().save(folder)
@@ -116,8 +117,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             self._stored.save(self._path_in(folder))
 
     def needs_snapshot(self, folder: Path) -> bool:
-        in_snapshot = any(layer.path.path.parent == folder for layer in self.settings.layers)
-        return in_snapshot or not all(layer.features.from_file for layer in self._layers)
+        return self._is_read_from(folder) or not all(
+            layer.features.from_file for layer in self._layers
+        )
 
     def repeatable_settings(self, folder: Path, *, from_snapshot: bool) -> VectorLabels:
         settings = super().repeatable_settings(folder, from_snapshot=from_snapshot)
@@ -138,6 +140,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             annotated_area=settings.annotated_area,
             credit=self.credit,
         )
+
+    def _is_read_from(self, folder: Path) -> bool:
+        return any(layer.path.path.parent == folder for layer in self.settings.layers)
 
     def _path_in(self, folder: Path) -> Path:
         return folder / f"{self.key}.gpkg"

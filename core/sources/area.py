@@ -53,6 +53,9 @@ class Area:
             return None
         return np.asarray(shapely.transform(self.polygons.in_crs(grid.crs), grid.to_pixels))
 
+    def is_saved_in(self, folder: Path) -> bool:
+        return self.polygons is None or self.polygons.is_saved_as(folder / "area.gpkg")
+
     def save(self, folder: Path) -> None:
         if self.polygons:
             self.polygons.save(folder / "area.gpkg", self.names)

@@ -1,5 +1,7 @@
 """From features and class rasters to masks."""
 
+import shutil
+
 import numpy as np
 import pytest
 import rasterio
@@ -9,7 +11,9 @@ from rasterio import Affine
 from rasterio.features import rasterize
 
 from patchmill import core
+from patchmill.core.vectors import VectorRef, read_file
 from support.inputs import (
+    CRS,
     HEIGHT,
     TRANSFORM,
     WIDTH,
@@ -225,3 +229,18 @@ def test_class_ids_do_not_depend_on_the_order_of_features(here, kinds):
         assert mask[5, 5:30:10].tolist() == [tables[-1][kind] for kind in order]
     assert tables[0] == tables[1]
     assert len(set(tables[0].values()) - {0}) == 3
+
+
+@pytest.mark.parametrize("name", ["done!/a", "v1!/v2!/a!b", "a;b"])
+@pytest.mark.parametrize("suffix", [".geojson", ".shp", ".gpkg", ".zip"])
+def test_signs_in_a_path_mean_nothing(tmp_path, name, suffix):
+    (plain := tmp_path / "plain").mkdir()
+    write_vectors(plain / f"a{suffix.replace('zip', 'shp')}", [box(0, 0, 9, 9)], kind=[True])
+    if suffix == ".zip":
+        shutil.move(shutil.make_archive(tmp_path / "a", "zip", plain), plain)
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    for file in plain.iterdir():
+        shutil.copy(file, tmp_path / f"{name}{file.suffix}")
+    found = read_file(VectorRef(tmp_path / f"{name}{suffix}"), ["kind"])
+    expected = read_file(VectorRef(plain / f"a{suffix}"), ["kind"])
+    assert (found.crs, found.wkb, found.columns) == (CRS, expected.wkb, expected.columns)

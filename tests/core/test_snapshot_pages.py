@@ -1,6 +1,8 @@
 """An update handles only the snapshot's pages that differ, yet leaves a fresh build's file."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from pyogrio import raw
 from patchmill.core.encode import geopackage
 from patchmill.core.labels import stored
 from support.comparing import snapshots
-from support.inputs import CRS, buildings, edit_with_sql, on_map, write_vectors
+from support.inputs import CRS, box, buildings, edit_with_sql, on_map, write_vectors
 from support.running import all_bytes, make
 
 COUNT, SNAPSHOT = 400, "snapshot/labels.gpkg"
@@ -100,6 +102,15 @@ def edit_with_ogr(path):
     raw.write(path, point, [], [], crs=CRS, geometry_type="Unknown", append=True)
 
 
+def leave_edit_aside(path):
+    """As when QGIS ends with the layer in edit mode."""
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("PRAGMA journal_mode = WAL; DELETE FROM labels WHERE fid < 9")
+        left = {file: file.read_bytes() for file in path.parent.glob(f"{path.name}*")}
+    for file, content in left.items():
+        file.write_bytes(content)
+
+
 def overwrite_middle(path):
     content = path.read_bytes()
     path.write_bytes(content[:-40_000] + bytes(20_000) + content[-20_000:])
@@ -110,12 +121,16 @@ DAMAGE = {
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-20_000]),
     "overwritten": overwrite_middle,
     "edited in a GIS": edit_with_ogr,
+    "a row deleted": lambda path: edit_with_sql(path, "DELETE FROM labels WHERE fid = 10"),
+    "cells changed": lambda path: edit_with_sql(path, "UPDATE labels SET class = 'oops'"),
+    "an edit that a GIS left aside": leave_edit_aside,
     "from a backup": lambda path: shutil.copy(path.parents[2] / "backup.gpkg", path),
 }
 
 
+@pytest.mark.parametrize("way", ["update", "overwrite"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_nothing_is_copied_from_a_snapshot_that_is_not_the_datasets(here, damage):
+def test_nothing_is_taken_from_a_snapshot_that_is_not_the_datasets(here, damage, way):
     layer, job = Layer(here), JOBS["segmentation"] | {"imagery": "rgb.tif"}
     snapshot = make(here, **job).folder / SNAPSHOT
     shutil.copy(snapshot, here / "backup.gpkg")
@@ -123,17 +138,38 @@ def test_nothing_is_copied_from_a_snapshot_that_is_not_the_datasets(here, damage
     make(here, update=True, **job)
     DAMAGE[damage](snapshot)
     layer.edit()
-    make(here, update=True, **job)
+    make(here, **job | {way: True})
     assert_as_fresh(here, job)
 
 
-@pytest.mark.parametrize("cells", ["class_id = 7", "geom = NULL"])
+@pytest.mark.parametrize("cells", ["class_id = 7", "geom = NULL", "class = 'oops'"])
 def test_an_update_without_edits_checks_every_page(here, cells):
     Layer(here)
     job = JOBS["segmentation"] | {"imagery": "rgb.tif"}
     snapshot = make(here, **job).folder / SNAPSHOT
     edit_with_sql(snapshot, f"UPDATE labels SET {cells} WHERE fid = 99")
-    assert make(here, update=True, **job).lines[0] == "Updated for lost files."
+    assert make(here, update=True, **job).lines[0].startswith("Updated for")
+    assert_as_fresh(here, job)
+
+
+@pytest.mark.parametrize("name", ["area", "labels_annotated"])
+def test_an_update_without_edits_restores_the_areas(here, name):
+    Layer(here)
+    write_vectors(here / "part.gpkg", [box(0, 0, 120, 90)])
+    job = {"imagery": "rgb.tif", "region": {"path": "part.gpkg"}}
+    job["labels"] = LABELS | {"annotated_area": "part.gpkg"}
+    (make(here, **job).folder / f"snapshot/{name}.gpkg").unlink()
+    make(here, update=True, **job)
+    assert_as_fresh(here, job)
+    assert "already complete" in make(here, update=True, **job).lines[0]
+
+
+def test_an_update_follows_a_renamed_file(here):
+    Layer(here)
+    make(here, imagery="rgb.tif", labels=LABELS)
+    job = {"imagery": "rgb.tif", "labels": LABELS | {"path": "new.gpkg"}}
+    (here / "own.gpkg").rename(here / "new.gpkg")
+    assert "new.gpkg" in (make(here, update=True, **job).folder / "recipe.yaml").read_text()
     assert_as_fresh(here, job)
 
 

@@ -13,6 +13,7 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.cut import staging
+from patchmill.core.cut.update import SNAPSHOT_ALONE
 from patchmill.core.encode.geopackage import read_geopackage
 from patchmill.core.host import Host
 from patchmill.core.imagery.raster_file import RasterFile
@@ -437,7 +438,7 @@ def test_features_that_only_have_other_ids_are_linked_anew(here, task):
     patches = stamps(folder, "*/patch_*.png")
     edit_with_sql(here / "own.gpkg", "UPDATE own SET fid = fid + 1000")
 
-    assert make(here, update=True, **job).lines[0] == "Updated for other feature IDs."
+    assert make(here, update=True, **job).lines[0] == f"Updated for {SNAPSHOT_ALONE}."
     assert stamps(folder, "*/patch_*.png") == patches != {}
     make(here, "fresh", **job)
     linked = [source_ids(path) for path in (folder, here / "fresh")]
