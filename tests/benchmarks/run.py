@@ -18,7 +18,7 @@ import fetching
 import interface
 import tiling
 import updating
-from timing import MAIN, median, print_table, size, timed
+from timing import MAIN, check_equal, median, print_table, size, timed
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ("seg", "overlap", "multiband", "sparse", "detection", "instance")
@@ -71,15 +71,6 @@ def measure(name, folder, rounds):
     return {c: median(its) for c, its in runs.items()}
 
 
-def check_equal(folder):
-    # Imported late: a child's peak memory starts from this process's own.
-    sys.path.insert(0, str(HERE.parent))
-    from support.comparing import assert_same_dataset
-
-    for contender in (OURS, PLAIN_ZLIB, QGIS):
-        assert_same_dataset(folder / contender, folder / PEER)
-
-
 def report(results, kept):
     def row(title, cell):
         return [title, *(cell(name, runs) for name, runs in results.items())]
@@ -117,7 +108,8 @@ def cutting(names, folder, options):
         results[name] = measure(name, folder, options.rounds)
     report(results, folder / "kept")
     for name in results:
-        check_equal(folder / "kept" / name)
+        for contender in (OURS, PLAIN_ZLIB, QGIS):
+            check_equal(folder / "kept" / name / contender, folder / "kept" / name / PEER)
 
 
 def main():

@@ -5,12 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from timing import MAIN, median, print_table, timed
+from timing import MAIN, check_equal, median, print_table, timed
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ("xyz1k", "xyz10k")
-CHECK = "import sys, pathlib; from support.comparing import assert_same_dataset as same; "
-CHECK += "same(*map(pathlib.Path, sys.argv[1:]))"
 
 
 def compare(names, folder, options):
@@ -44,6 +42,5 @@ def measure(name, folder, rounds):
             runs[contender].append(timed(command, folder))
             assert any(cache.rglob("*")), f"{contender} keeps its cache elsewhere"
             (folder / "out" / name).rename(folder / contender)
-    outputs = folder / "patchmill", folder / "mapcv"
-    subprocess.run([sys.executable, "-c", CHECK, *outputs], cwd=HERE.parent, check=True)
+    check_equal(folder / "patchmill", folder / "mapcv")
     return [median(its) for its in runs.values()]

@@ -6,9 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 MAIN = "from patchmill.core.cli.main import main; main()"
+CHECK = "import sys, pathlib; from support.comparing import assert_same_dataset as same; "
+CHECK += "same(*map(pathlib.Path, sys.argv[1:]))"
 
 
 class Run(NamedTuple):
@@ -28,6 +31,12 @@ def timed(command, folder):
             log.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{log.read().decode()}")
     return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+
+def check_equal(ours, theirs):
+    """In a process of its own, because a child's peak memory starts from its parent's."""
+    command = [sys.executable, "-c", CHECK, ours.resolve(), theirs.resolve()]
+    subprocess.run(command, cwd=Path(__file__).resolve().parents[1], check=True)
 
 
 def size(folder):

@@ -47,7 +47,7 @@ def update(folder, rounds):
         ours.append(timed((*generate, "--update"), folder))
     aside(check_masks, folder)
     ours, theirs = median(ours).seconds, median(theirs).seconds
-    cells = f"{ours / theirs:.2f}", f"{ours:.2f}", f"{theirs:.2f}"
+    cells = f"{ours / theirs:.3f}", f"{ours:.2f}", f"{theirs:.2f}"
     print_table([["", "ratio", "seconds", "mapcv's rebuild"], ["update", *cells]])
 
 
