@@ -18,9 +18,9 @@ from ..grid import Array, Bools, Window
 from ..imagery import lattice
 from ..labels.changes import Difference
 from . import gaps
-from .folder import SNAPSHOT_FOLDER
 from .job import Known
 from .plan import Plan
+from .snapshot import snapshot_of
 
 
 class Changes:
@@ -37,8 +37,7 @@ class Changes:
         ]
         self.has_entry = np.array([entry is not None for entry in self.entries], bool)
         self.labels: dict[str, Difference | None] = {
-            key: labels.difference(old.path(SNAPSHOT_FOLDER), self._before["labels"].get(key))
-            for key, labels in plan.labels.items()
+            key: labels.difference(snapshot_of(old)) for key, labels in plan.labels.items()
         }
 
     def place(self, entry: Entry) -> tuple[int, int]:

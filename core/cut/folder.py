@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Container, Iterator
-from itertools import product
 from pathlib import Path
 
 from .. import files
@@ -31,7 +30,12 @@ SNAPSHOT_NAMES = (
     "split",
     *(k + s for k in ("labels", "before", "after") for s in ("", "_annotated")),
 )
-SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+# A GIS that has edited a snapshot may leave these, and they would garble its successor.
+SNAPSHOT_SIDE_FILES = tuple(
+    f"{SNAPSHOT_FOLDER}/{name}.gpkg-{end}"
+    for name in SNAPSHOT_NAMES
+    for end in ("wal", "shm", "journal")
+)
 DESCRIBING_FILES = (FOOTPRINTS_NAME, split_lists.SUMMARY_PATH, STATS_NAME, CHECKSUMS_NAME)
 HARMLESS_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
@@ -59,8 +63,6 @@ def require_usable(folder: Path) -> None:
 def remove_dataset(manifest: Manifest, spared: frozenset[Path] = frozenset()) -> None:
     """Delete a dataset's own files, the manifest last, and nothing else."""
     folder = manifest.folder
-    if manifest.ours:
-        remove_side_files(folder)
     own = {path for path in _own_files(manifest) if path.relative_to(folder) not in spared}
     for path in own:
         path.unlink(missing_ok=True)
@@ -96,12 +98,6 @@ def move_up(source: Path, folder: Path, *, spared: str) -> None:
         path.replace(target)
 
 
-def remove_side_files(folder: Path) -> None:
-    """A GIS that has edited a snapshot may leave these, and they would garble its successor."""
-    for name, suffix in product(SNAPSHOT_NAMES, SQLITE_SIDE_FILES):
-        inside(folder, f"{SNAPSHOT_FOLDER}/{name}.gpkg{suffix}").unlink(missing_ok=True)
-
-
 def remove_unlisted(manifest: Manifest, folders: set[str]) -> None:
     """Delete the patch and object files that a stopped run wrote after its last save."""
     listed = {path for entry in manifest.entries for path in entry["files"].values()}
@@ -126,6 +122,7 @@ def _own_files(manifest: Manifest) -> Iterator[Path]:
     names = list(DESCRIBING_FILES)
     if manifest.ours:
         names += [RECIPE_NAME, *(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)]
+        names += SNAPSHOT_SIDE_FILES
     yield from (inside(folder, name) for name in names)
 
 

@@ -10,6 +10,10 @@ from .folder import RECIPE_NAME, SNAPSHOT_FOLDER
 from .plan import Plan
 
 
+def snapshot_of(manifest: Manifest) -> Earlier:
+    return Earlier(manifest.path(SNAPSHOT_FOLDER), manifest.ours["basis"]["labels"])
+
+
 def are_inputs_saved(plan: Plan, manifest: Manifest) -> bool:
     vectors = (plan.area, *plan.labels.values())
     return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)

@@ -20,9 +20,9 @@ from ..report import Report
 from .folder import (
     SNAPSHOT_FOLDER,
     SNAPSHOT_NAMES,
+    SNAPSHOT_SIDE_FILES,
     UPDATE_FOLDER,
     move_up,
-    remove_side_files,
     remove_unlisted,
 )
 from .publish import RENEWED_BY, publish
@@ -63,7 +63,8 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
         journal = read_json(staging / JOURNAL_NAME)
     except DatasetError as error:
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
-    remove_side_files(folder)
+    for name in SNAPSHOT_SIDE_FILES:
+        manifest.path(name).unlink(missing_ok=True)
     move_up(staging, folder, spared=JOURNAL_NAME)
     remove_unlisted(manifest, set(manifest.ours["folders"]))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):

@@ -21,7 +21,6 @@ from ..dataset.split_lists import Split
 from ..errors import EmptyError
 from ..grid import Array
 from ..host import Host
-from ..labels.label_set import Earlier
 from ..report import Reason, Report
 from ..splits.classic import default_block
 from . import gaps, staging
@@ -30,11 +29,11 @@ from .changes import Changes
 from .commit import entry_of
 from .crew import results_of
 from .dealing import as_asked, deal, dealer_for, stock_of
-from .folder import SNAPSHOT_FOLDER, UPDATE_FOLDER
+from .folder import UPDATE_FOLDER
 from .job import Cut, Result, waiting_path
 from .plan import Plan
 from .publish import adopted_split
-from .snapshot import save_inputs
+from .snapshot import save_inputs, snapshot_of
 
 DAMAGE, SNAPSHOT_ALONE = "lost or changed files", "a snapshot/ that differed from the inputs"
 SPLIT_IS_KEPT = (
@@ -67,7 +66,7 @@ class Update:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
         old, new = self._old, self._new
         dealt = adopted_split(old, Decisions.load(old))
-        earlier = Earlier(old.path(SNAPSHOT_FOLDER), old.ours["basis"]["labels"])
+        earlier = snapshot_of(old)
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
             saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
             wanted, surplus = self._wanted()
@@ -192,7 +191,7 @@ class Update:
     def _links(self) -> list[Link]:
         labels: Any = self._plan.labels["labels"]
         difference: Any = self._changes.labels["labels"]
-        ids = labels.source_ids()
+        ids = labels.source_ids
         return [(row + 1, ids[row] if row >= 0 else None) for row in difference.new_rows.tolist()]
 
     def _write_objects(self) -> None:

@@ -25,7 +25,8 @@ CUSTOM_SRS_ID = 100_000
 MOST_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in one statement
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
 NO_DATE = "1970-01-01T00:00:00.000Z"
-MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768  # quicker to write, but a small file would swell
+# SQLite writes large pages of its own more quickly, but they would swell a small file.
+MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768
 TRANSACTION_COUNT = struct.Struct(">24xI")  # in SQLite's header
 ALL_ROWS = slice(0, sys.maxsize)
 SCHEMA = """

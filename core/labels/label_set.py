@@ -152,12 +152,13 @@ class LabelSet(ABC, Generic[Settings]):
         annotated = self.annotated and [self.annotated.digest, self.annotated.crs]
         return {"ids": self.table.ids, "class_map": self.table.class_map, "annotated": annotated}
 
-    def difference(self, folder: Path, basis: dict[str, Any] | None) -> Difference | None:
+    def difference(self, earlier: Earlier) -> Difference | None:
         """Compare with a snapshot. Return None if that cannot tell what differs."""
-        area, (digest, own_crs) = self.annotated, (basis or {}).get("annotated") or (None, None)
+        area, basis = self.annotated, earlier.bases.get(self.key, {})
+        digest, own_crs = basis.get("annotated") or (None, None)
         if area is None or area.digest == digest:
             return Difference(np.zeros(0, object))
-        wkb, _ = read_geopackage(self._annotated_path(folder))
+        wkb, _ = read_geopackage(self._annotated_path(earlier.folder))
         if own_crs != area.crs or geometry.digest(wkb) != digest:
             return None
         _, gone, come = matched([geometry.objects(wkb)], [geometry.objects(plain_wkb(area.shapes))])

@@ -79,8 +79,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             lines.append(f"  The values in the labels are: {listing(sorted(self.values))}.")
         return "\n".join(lines)
 
+    @cached_property
     def source_ids(self) -> list[int | None]:
-        """Return, by snapshot row, each feature's ID in its own layer."""
+        """By snapshot row, each feature's ID in its own layer."""
         ids = (geometry.objects(layer.features.ids)[layer.index] for layer in self._layers)
         return list(self._column(ids).tolist())
 
@@ -93,12 +94,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         own = {"features": stored.digest, "pages": stored.page_list, "ranked": is_ranked}
         return super().basis() | own
 
-    def difference(self, folder: Path, basis: dict[str, Any] | None) -> Difference | None:
-        of_area = super().difference(folder, basis)
-        earlier = self._stored.earlier(self._path_in(folder), basis or {})
-        if of_area is None or earlier is None:
+    def difference(self, earlier: Earlier) -> Difference | None:
+        of_area, before = super().difference(earlier), self._stored.earlier(*self._own(earlier))
+        if of_area is None or before is None:
             return None
-        wkb, values, likely = earlier
+        wkb, values, likely = before
         now = geometry.objects(self._stored.shapes.wkb), geometry.comparable(self._values)
         rows, gone, come = matched((geometry.objects(wkb), values), now, likely)
         old = geometry.from_wkb([wkb[row] for row in gone])
@@ -111,8 +111,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def save(self, folder: Path, earlier: Earlier | None = None) -> None:
         super().save(folder)
-        if earlier and (basis := earlier.bases.get(self.key)):
-            self._stored.save_after(self._path_in(folder), self._path_in(earlier.folder), basis)
+        if earlier:
+            self._stored.save_after(self._path_in(folder), *self._own(earlier))
         else:
             self._stored.save(self._path_in(folder))
 
@@ -144,6 +144,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _is_read_from(self, folder: Path) -> bool:
         return any(layer.path.path.parent == folder for layer in self.settings.layers)
 
+    def _own(self, earlier: Earlier) -> tuple[Path, dict[str, Any]]:
+        return self._path_in(earlier.folder), earlier.bases.get(self.key, {})
+
     def _path_in(self, folder: Path) -> Path:
         return folder / f"{self.key}.gpkg"
 
@@ -157,7 +160,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             None if self.reading.use.numbers else {0: SAVED_BACKGROUND} | self.table.names,
             [layer.features.name for layer in layers],
             self._column(np.full(len(layer.index), n) for n, layer in enumerate(layers)),
-            self.source_ids(),
+            self.source_ids,
             self._column(~layer.is_valid for layer in layers),
         )
 

@@ -18,6 +18,7 @@ from ..report import Report
 from .settings import Region
 
 FAR_METRES = 1e6  # a box reaching further past the image than this may not project sensibly
+SAVED_NAME = "area.gpkg"
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,18 @@ class Area:
         return np.asarray(shapely.transform(self.polygons.in_crs(grid.crs), grid.to_pixels))
 
     def is_saved_in(self, folder: Path) -> bool:
-        return self.polygons is None or self.polygons.is_saved_as(folder / "area.gpkg")
+        return self.polygons is None or self.polygons.is_saved_as(folder / SAVED_NAME)
 
     def save(self, folder: Path) -> None:
         if self.polygons:
-            self.polygons.save(folder / "area.gpkg", self.names)
+            self.polygons.save(folder / SAVED_NAME, self.names)
 
     def repeatable_settings(self, folder: Path) -> Region:
         """Return settings that give this area again, from its copy in `folder` if need be."""
         if self.polygons is None or self.polygons.is_in_a_file_outside(folder):
             return self.settings
         return Region(
-            path=replace(self.polygons.ref, path=folder / "area.gpkg", layer=None),
+            path=replace(self.polygons.ref, path=folder / SAVED_NAME, layer=None),
             name_field="name",
         )
 

@@ -112,8 +112,8 @@ def _within(extent: Grid, box: Bounds | None) -> Grid:
 
 def _upright(grid: Grid) -> Grid:
     """Return a grid that can be drawn on: this one, if it is north-up with square pixels."""
-    a, b, _, d, e, _ = grid.transform
-    if b == d == 0 and a > 0 and math.isclose(a, -e, rel_tol=1e-6):
+    a, e = grid.transform[::4]
+    if not grid.is_rotated and a > 0 and math.isclose(a, -e, rel_tol=1e-6):
         return grid
     side, (left, _, _, top) = min(grid.pixel_size), grid.bounds
     origin = Grid(grid.crs, (side, 0.0, left, 0.0, -side, top), 1, 1)

@@ -67,7 +67,7 @@ class ObjectTask(Task):
         features = cast("VectorLabelSet", labels["labels"])
         self.ignore_index = None
         self.shapes = cast("Shapes", features.shapes)
-        self._source_ids = np.array(features.source_ids(), object)[self.shapes.numbers - 1]
+        self._source_ids = np.array(features.source_ids, object)[self.shapes.numbers - 1]
         self._min_visible = options.min_visible
         self._has_unknowns = bool(features.annotated) or features.settings.unmapped == "ignore"
 
