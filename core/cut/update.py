@@ -78,8 +78,8 @@ class Update:
             if not new.entries and not self._plan.recipe.allow_empty:
                 raise EmptyError("\n  ".join(["No patch would be left.", *self.report.lines()]))
             self._write_objects()
+            saving.result()  # the split reads the new snapshot
             dealt = self._split(dealt)
-            saving.result()
             self._host.stop_if_cancelled()
         manifest = replace(new, folder=old.folder)
         staging.commit(manifest, dealt, self._plan.writer.footprints)
