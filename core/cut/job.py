@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..dataset.manifest import Entry
 from ..dataset.objects import Objects
 from ..encode.deflate import Piece
 from ..encode.png import Overlap
@@ -25,8 +26,22 @@ from .layout import Layout
 LEAST_GAP = 256  # a narrower gap costs less to read through than to read around
 LEAST_SHARED_ROWS = 32  # fewer compress badly on their own
 
-# By anchor, the patches whose images are not needed again, each with the RLE of its missing pixels.
-Known = Mapping[int, str | None]
+
+
+class StoredImage(NamedTuple):
+    """What an entry records of its image, each as an RLE."""
+
+    missing: str | None  # the pixels that show no imagery
+    blanked: str | None  # those of them that lie on unknown ground
+
+    @classmethod
+    def of(cls, entry: Entry) -> "StoredImage":
+        ours = entry.get("patchmill", {})
+        return cls(ours.get("missing"), ours.get("blanked"))
+
+
+# By anchor, the patches whose imagery has not changed.
+Known = Mapping[int, StoredImage]
 
 
 class Cut(NamedTuple):
@@ -118,7 +133,7 @@ class Job:
             yield {number: patches[number] for number in numbers[index].tolist()}
 
     def _recalled(self, number: int, patch: Patch) -> Patch:
-        missing = self.known[number]
+        missing = getattr(self.known[number], "missing", self.known[number])
         valid = patch.crop(~decode_mask(missing, *patch.window.shape)) if missing else None
         return patch._replace(valid=valid)
 

@@ -161,12 +161,13 @@ class Plan:
         return {item.name: layout.source_notes(item.source.profile) for item in self.imagery}
 
 
-def make_plan(recipe: Recipe, host: Host) -> Plan:
+def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) -> Plan:
+    """Read a recipe's inputs and place its patches. `imagery` stands in for the recipe's own."""
     report = Report()
     with concerning("region"):
         area = read_area(recipe.region, host, report) if recipe.region else None
     with concerning("imagery"):
-        imagery = open_imagery(
+        imagery = imagery or open_imagery(
             recipe.imagery, Frame(area, recipe.grid, recipe.sampler), recipe.folder, host, report
         )
         writer = layout.resolved_writer(recipe, imagery)
