@@ -3,12 +3,14 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..errors import InputError, RecipeError, listing
+from ..errors import InputError, RecipeError, listing, suggestion
 from ..report import Report
+from .spellings import case_key, id_of, main_spellings
 
 BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
@@ -97,6 +99,72 @@ def numbered(values: Collection[str], report: Report) -> ClassTable:
             f"{listing((f'{v} -> {n}' for v, n in ids.items()), 8)}. labels.classes sets the IDs."
         )
     return ClassTable(ids, ids)
+
+
+def found_in_features(
+    counts: Mapping[str, int], names: Mapping[str, str], existing: Collection[str], report: Report
+) -> ClassTable:
+    """Make classes of a field's values, given with their numbers of features.
+
+    `names` replaces codes. Names that differ only in letter case are one class, unless they are
+    among a dataset's `existing` ones.
+    """
+    name_of = feature_class_names(counts, names, existing)
+    ordered = sorted(counts, key=sort_key)
+    # A class is numbered by its code, or else by its name.
+    numbered_as: dict[str, str] = {}
+    for value in ordered:
+        numbered_as.setdefault(name_of[value], value if value in names else name_of[value])
+    numbers = numbered(numbered_as.values(), report).ids
+    class_map = {name: numbers[value] for name, value in numbered_as.items()}
+    joined = {value: name_of[value] for value in ordered if value not in names}
+    _report_spellings(joined, report)
+    ids = {value: class_map[name_of[value]] for value in ordered}
+    ids |= {name: class_map[name] for name in joined.values()}
+    return ClassTable(ids, dict(sorted(class_map.items(), key=lambda item: item[1])))
+
+
+def feature_class_names(
+    counts: Mapping[str, int], names: Mapping[str, str], existing: Collection[str] = ()
+) -> dict[str, str]:
+    """Return the name of each value's class."""
+    by_name: Counter[str] = Counter()
+    for value, count in counts.items():
+        by_name[names.get(value, value)] += count
+    main = main_spellings(by_name, existing)
+    return {value: main[names.get(value, value)] for value in counts}
+
+
+def chosen_for_features(
+    choices: Mapping[str, ClassChoice],
+    values: Collection[str],
+    existing: Collection[str],
+    report: Report,
+) -> ClassTable:
+    """Complete a recipe's `classes`. A listed value also takes its other letter cases."""
+    table, joined = chosen(choices, is_raster=False), {}
+    listed = {case_key(value): value for value in choices}
+    for value in sorted(set(values) - set(choices)):
+        twin = listed.get(case_key(value))
+        is_apart = value in existing and twin in existing
+        if twin and not is_apart and id_of(value, table.ids) is not None:
+            joined[value] = twin
+    _report_spellings(joined, report)
+    others = set(values) - {*choices, *joined}
+    for value in choices:
+        is_found = value in values or value in joined.values()
+        if not is_found and (near := suggestion(value, others)):
+            report.warn(f"No feature has the class '{value}'.{near}")
+    ids = table.ids | {value: table.ids[twin] for value, twin in joined.items()}
+    return ClassTable(ids, table.class_map)
+
+
+def _report_spellings(joined: Mapping[str, str], report: Report) -> None:
+    if pairs := [f"'{value}' as '{name}'" for value, name in joined.items() if value != name]:
+        report.warn(
+            f"Letter case makes no new class, so this reads {listing(pairs, 8)}. "
+            "To keep them apart, list both in labels.classes."
+        )
 
 
 def numbered_raster(
