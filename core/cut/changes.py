@@ -18,7 +18,7 @@ from ..grid import Array, Bools, Window
 from ..imagery import lattice
 from ..labels.changes import Difference
 from . import gaps
-from .job import Known
+from .job import Known, StoredImage
 from .plan import Plan
 from .snapshot import snapshot_of
 
@@ -98,9 +98,9 @@ class Changes:
         return bool(self._lost_targets().any()) or any(d is None for d in self.labels.values())
 
     def known(self, numbers: Iterable[int]) -> Known:
-        """Return the missing pixels of those patches whose images stay as they are."""
+        """Return what is recorded of the images that stay as they are."""
         entries = ((n, self.entries[n]) for n in numbers if not self.recut[n])
-        return {n: entry.get("patchmill", {}).get("missing") for n, entry in entries if entry}
+        return {n: StoredImage.of(entry) for n, entry in entries if entry}
 
     def causes(self) -> list[str]:
         """Say what differs in the inputs."""

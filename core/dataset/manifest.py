@@ -25,7 +25,7 @@ REPORT_NAME = "audit.html"
 RECEIPT_NAME = ".patchmill-export"  # marks an export, which can hold a manifest too
 MANIFEST_VERSION = 3
 OURS = "patchmill"  # the key, at the top level and per entry, under which our additions live
-OUR_FORMAT = 1
+OUR_FORMAT = 2  # 1 is a dataset made by the rules of Patchmill 0.1
 PATCH_NAME = re.compile(r"patch_(\d+)\.\w+")
 
 compact_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
@@ -97,6 +97,11 @@ class Manifest:
     def ours(self) -> dict[str, Any]:
         """Our additions; empty in a dataset that another tool made."""
         return dict(self.head.get(OURS, {}))
+
+    @property
+    def follows_earlier_rules(self) -> bool:
+        """Whether Patchmill 0.1 made the patches, and no update has redone them since."""
+        return "inputs" in self.ours and self.ours.get("format", 1) < OUR_FORMAT
 
     @property
     def complete(self) -> bool:
