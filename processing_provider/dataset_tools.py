@@ -58,12 +58,12 @@ class LoadDataset(DatasetTool):
         return [*super().outputs(), *dataset_outputs()]
 
     def apply(self, folder: Path, given: Given, host: QgisHost) -> Results:
+        from ..core.contents.collection import Collection
         from ..core.dataset.decisions import Decisions
         from ..core.dataset.footprints import can_have_footprints, footprints_text
         from ..core.dataset.manifest import Manifest, is_collection
         from ..core.dataset.split_lists import read_split
         from ..core.limbo.folder import is_limbo
-        from ..core.tools.collection import Collection
         from ..core.tools.info import info_lines
 
         if is_limbo(folder):

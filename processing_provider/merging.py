@@ -22,7 +22,7 @@ from .making import dataset_outputs, split_outputs, temporary_footprints
 from .parameters import AUTO, Given, Knob, Parameter, choice, explained
 
 if TYPE_CHECKING:
-    from ..core.tools.collection import Collection
+    from ..core.contents.collection import Collection
 
 MODES = {AUTO: None, "keep": False, "sites": True}
 DEALING = {
@@ -95,9 +95,9 @@ class Merge(Algorithm):
 
 def collection_results(collection: Collection, host: QgisHost) -> Results:
     """The footprints go in a temporary file, since a review in any site would make them stale."""
+    from ..core.contents.site_tables import collection_footprints
     from ..core.dataset.footprints import can_have_footprints
     from ..core.errors import listing
-    from ..core.tools.site_tables import collection_footprints
 
     folder = collection.folder
     if lost := [site.name for site in collection.sites if not can_have_footprints(site.manifest)]:

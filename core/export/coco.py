@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from ..contents.collection import Member
 from ..dataset.manifest import compact_json
 from ..labels.classes import UNNAMED_CLASS
-from ..tools.collection import Member
 from .job import Export
 from .outlines import object_classes
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..tools.collection import Member
+from ..contents.collection import Member
 from .coco import Annotations, write_documents
 from .job import Export
 from .outlines import rings, true_shapes

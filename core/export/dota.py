@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..tools.collection import Member
+from ..contents.collection import Member
 from .job import Export
 from .names import fitted_names
 from .outlines import numbers_text, object_classes, oriented_box, true_shapes

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..contents.collection import Member
 from ..errors import listing
-from ..tools.collection import Member
 from .card import write_card
 from .job import Export
 from .names import NOT_IN_FOLDER_NAMES, fitted_names

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from ..tools.collection import Member
+from ..contents.collection import Member
 from .card import write_card
 from .job import Export
 from .stored import WORLD, Files, object_columns, place

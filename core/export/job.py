@@ -9,13 +9,13 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..contents.collection import Collection, Member
+from ..contents.fitting import own_classes
 from ..dataset.objects import annotation_ids
 from ..dataset.split_lists import EVERY_PATCH, SPLITS
 from ..errors import DatasetError, listing
 from ..host import Host
 from ..tasks.coco import image_ids
-from ..tools.collection import Collection, Member
-from ..tools.fitting import own_classes
 from ..workers import map_patches
 from .shapes import Shape, SiteShapes
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from ..contents.collection import Member
 from ..dataset.manifest import OURS
 from ..encode.png import encode_png
 from ..labels.classes import BACKGROUND
@@ -15,7 +16,6 @@ from ..limbo import cryptomatte
 from ..limbo.coverage import Coverage, coverage, rings_of
 from ..limbo.exr import CONTENT_TYPE, DEPTH, Exr, write_exr
 from ..limbo.sample import BOX_MODE, CONTOUR_MODE, FROM_CORNER, OUR_FORMAT
-from ..tools.collection import Member
 from .job import Export
 from .limbo_elevation import Elevation
 from .limbo_origins import parameters, provenance

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..contents.collection import Member, Site
 from ..errors import DatasetError, InputError
 from ..grid import Array, Window
 from ..imagery.raster_file import holds_value
@@ -13,7 +14,6 @@ from ..imagery.warp import LARGEST_CELL, onto
 from ..report import Report
 from ..sources.local import open_local
 from ..sources.settings import RasterImagery
-from ..tools.collection import Member, Site
 from .job import Export
 
 RESAMPLING = "bilinear"

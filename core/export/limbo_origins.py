@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ..contents.collection import Site
 from ..cut.folder import RECIPE_NAME
 from ..dataset.manifest import OURS, Manifest
 from ..errors import RecipeError
 from ..settings.yaml_text import parse_yaml, read_settings_file
-from ..tools.collection import Site
 from .job import Export
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..contents.collection import Member
+from ..contents.stats import names_for_bands, nodata_of
 from ..dataset.patch_files import with_imagery
 from ..errors import DatasetError
 from ..grid import Array, Bools
@@ -12,8 +14,6 @@ from ..imagery.raster_file import holds_value
 from ..imagery.stretch import limits_of, to_8_bits
 from ..limbo.exr import ALPHA, COLOURS, DEPTH
 from ..review.pictures import PERCENTILES, usual_bands
-from ..tools.collection import Member
-from ..tools.stats import names_for_bands, nodata_of
 from .job import Export
 
 TARGET = "target"

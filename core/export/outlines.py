@@ -3,10 +3,10 @@
 import numpy as np
 import shapely
 
+from ..contents.collection import Member
 from ..errors import DatasetError
 from ..grid import Floats
 from ..labels.classes import BACKGROUND
-from ..tools.collection import Member
 from .job import Export
 from .shapes import BOXES, Shape
 

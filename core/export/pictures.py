@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ..contents.collection import Member
+from ..contents.stats import nodata_of
 from ..dataset.patch_files import with_imagery
 from ..encode.formats import PICTURE_FORMATS
 from ..encode.png import encode_png
@@ -15,8 +17,6 @@ from ..errors import RecipeError, listing
 from ..grid import Array, Bools
 from ..imagery.raster_file import holds_value
 from ..imagery.stretch import limits_of, to_8_bits
-from ..tools.collection import Member
-from ..tools.stats import nodata_of
 from .job import Export
 from .output import put
 from .stored import Files, band_names, encoded_image, sources_in, stacked

@@ -5,11 +5,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..contents.collection import Collection
 from ..errors import CancelledError, RecipeError, counted, listing
 from ..host import Host
 from ..settings.blocks import Block, settings_of
 from ..settings.kinds import Choice, Kind, ListOf, Place
-from ..tools.collection import Collection
 from . import output
 from .job import Export
 from .registry import BOXES_ONLY, FORMATS, IMAGES_ONLY, Format, formats_for, task_of

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from rasterio import features
 
+from ..contents.collection import Member, Site
 from ..dataset.objects import Objects
 from ..dataset.patch_files import read_mask, with_imagery
 from ..errors import DatasetError
@@ -17,7 +18,6 @@ from ..labels import shapes as geometry
 from ..labels.classes import BACKGROUND
 from ..review.audit.snapshot import Snapshot
 from ..tasks.objects import SHARE_TOLERANCE, over_imagery, snapped_pixels
-from ..tools.collection import Member, Site
 
 TRACED = (
     "The shapes are traced from the masks, so they follow the pixels' edges: the dataset has no "

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..contents.collection import Member
+from ..contents.stats import nodata_of
 from ..dataset.patch_files import check_whole
 from ..encode import formats
 from ..encode.png import encode_png
 from ..encode.tiff import Band
 from ..errors import DatasetError
 from ..grid import Array, Grid, Window
-from ..tools.collection import Member
-from ..tools.stats import nodata_of
 from .job import Export
 
 MASK = "mask"

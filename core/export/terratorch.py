@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..contents.collection import Member
+from ..contents.stats import measure_patch
 from ..dataset.moments import Moments
 from ..dataset.split_lists import EVERY_PATCH, SPLITS
 from ..errors import RecipeError
 from ..settings.yaml_text import to_yaml
-from ..tools.collection import Member
-from ..tools.stats import measure_patch
 from .job import Export
 from .output import put
 from .registry import FORMATS

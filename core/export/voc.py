@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring  # nosec B405
 
-from ..tools.collection import Member
+from ..contents.collection import Member
 from .job import Export
 from .names import fitted_names
 from .outlines import object_classes

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from ..contents.collection import Member
 from ..dataset.manifest import MANIFEST_VERSION
 from ..errors import listing
-from ..tools.collection import Member
 from .job import Export
 from .output import put
 from .stored import MASK, Files, annotations, mask_of, place, stacked

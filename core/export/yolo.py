@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..contents.collection import Member
 from ..dataset.split_lists import EVERY_PATCH
 from ..errors import DatasetError
 from ..grid import Floats
 from ..settings.yaml_text import to_yaml
 from ..tasks.yolo import HEADER
-from ..tools.collection import Member
 from .job import Export
 from .outlines import numbers_text, object_classes, true_shapes
 from .output import put

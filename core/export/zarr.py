@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..contents.collection import Member, Site
 from ..dataset.manifest import MANIFEST_NAME, OURS, Entry
 from ..dataset.split_lists import SPLITS, Split, read_split, write_split
 from ..encode.deflate import deflate
 from ..errors import DatasetError
 from ..grid import Array
-from ..tools.collection import Member, Site
 from .coco import write_documents
 from .job import Export
 from .output import put

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
+from ..contents.collection import Collection, Member
+from ..contents.facts import facts
+from ..contents.site_tables import classes_by_split, collection_facts, site_table
+from ..contents.tables import Table, balance_by_split, band_table
 from ..dataset.manifest import CARD_NAME, COLLECTION_NAME, STATS_NAME, Manifest, inside, read_json
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError
 from ..settings.yaml_text import to_yaml
 from ..tasks.registry import task_class
-from .collection import Collection, Member
-from .info import facts
-from .site_tables import classes_by_split, collection_facts, site_table
-from .tables import Table, balance_by_split, band_table
 
 SIZE_CATEGORIES = {1e3: "n<1K", 1e4: "1K<n<10K", 1e5: "10K<n<100K", 1e6: "100K<n<1M"}
 # An underscore between letters is plain text.

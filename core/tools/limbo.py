@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import crs
+from ..contents.tables import class_table, table_lines
 from ..dataset.footprints import CORNERS, feature_collection, rings_on_earth
 from ..errors import DatasetError, InputError, counted, listing
 from ..grid import Grid
@@ -17,7 +18,6 @@ from ..limbo.folder import Outline, json_names, outlines
 from ..limbo.reader import hdr_keys
 from ..limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample
 from ..workers import map_patches
-from .tables import class_table, table_lines
 from .verdict import Verdict
 
 ROLE_TITLES = {PICTURE: "picture", HDR: "OpenEXR image", CRYPTOMATTE: "Cryptomatte"}

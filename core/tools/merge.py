@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
+from ..contents.collection import Collection, load_sites
+from ..contents.fitting import doubts
 from ..dataset.manifest import MANIFEST_NAME, STATS_NAME, is_collection
 from ..dataset.roster import DEALING_KEYS, Roster
 from ..dataset.split_lists import SPLITS
@@ -15,8 +17,6 @@ from ..host import Host
 from ..settings.blocks import Block
 from ..settings.kinds import Place
 from ..splits.settings import SplitSettings
-from .collection import Collection, load_sites
-from .fitting import doubts
 from .site_dealing import deal_sites
 from .site_listing import find_datasets, with_added, without
 

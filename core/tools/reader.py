@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .collection import Collection
+from ..contents.collection import Collection
 
 
 class Dataset:

@@ -5,6 +5,8 @@ from random import Random
 
 import numpy as np
 
+from ..contents.collection import Collection, Site
+from ..contents.overlaps import Ground, neighbours
 from ..dataset.manifest import COLLECTION_NAME
 from ..dataset.objects import Objects
 from ..dataset.split_lists import SPLITS
@@ -14,8 +16,6 @@ from ..host import Host
 from ..splits.balanced import EMPTY_HAND, LACKING_CLASS, LACKING_IN_TRAIN
 from ..splits.search import MOST_EXACT_BLOCKS, Puzzle, good_deals
 from ..splits.settings import SplitSettings
-from .collection import Collection, Site
-from .overlaps import Ground, neighbours
 
 TRIES = 8
 

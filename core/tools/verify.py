@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from .. import files
+from ..contents.collection import Collection, Quiet
 from ..cut.folder import SNAPSHOT_FOLDER
 from ..cut.publish import derived_paths
 from ..dataset import split_lists
@@ -22,7 +23,6 @@ from ..limbo.folder import is_limbo
 from ..report import Report
 from ..tasks.registry import task_class
 from ..workers import map_patches
-from .collection import Collection, Quiet
 from .limbo import verify_limbo
 from .placement import footprint_problems, misplacement
 from .verdict import MOST_PROBLEMS_SHOWN, Verdict

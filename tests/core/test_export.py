@@ -14,12 +14,12 @@ from pyarrow import parquet
 
 from patchmill import core
 from patchmill.core import files
+from patchmill.core.contents.collection import Collection
 from patchmill.core.export import outlines
 from patchmill.core.export.job import Export
 from patchmill.core.export.registry import formats_for
 from patchmill.core.host import Host
 from patchmill.core.review.decide import review
-from patchmill.core.tools.collection import Collection
 from support.exports import centres_in, dataset, export, items, ring_area, sources
 from support.inputs import lon_lat_box
 from support.running import PATCHMILL, all_bytes, mapcv, patchmill, wait_for, write_recipe

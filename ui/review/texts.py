@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ...core.contents.facts import facts
 from ...core.report import Reason
 from ...core.review.table import PatchTable
-from ...core.tools.info import facts
 from ..running import Outcome
 from ..widgets import HINT, WARNING, patches_text, tr
 from .looks import standing_titles

@@ -11,6 +11,8 @@ import numpy as np
 import shapely
 
 from ... import crs
+from ...contents.collection import Collection, Quiet, Site
+from ...contents.overlaps import Ground, neighbours
 from ...dataset.footprints import can_have_footprints, footprint_rings
 from ...dataset.manifest import is_collection
 from ...dataset.roster import Roster
@@ -19,8 +21,6 @@ from ...errors import listing
 from ...grid import Array
 from ...host import Host
 from ...splits.stock import NOWHERE
-from ...tools.collection import Collection, Quiet, Site
-from ...tools.overlaps import Ground, neighbours
 from .classes import share_findings, similar_names
 from .findings import Finding, Kind, Subject, with_split
 from .images import Alike, copy_findings, image_findings

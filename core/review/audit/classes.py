@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ...contents.fitting import loosely
 from ...dataset.split_lists import SPLITS
 from ...errors import listing
 from ...grid import Array, Bools
-from ...tools.fitting import loosely
 from .findings import Finding, Kind, Subject
 
 MOST_OFF = 2  # times more, or fewer, than a split's share of the patches

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ... import files
+from ...contents.collection import Collection
+from ...contents.facts import facts
+from ...contents.site_tables import collection_facts
+from ...contents.stats import measure
+from ...contents.tables import band_table
 from ...errors import DatasetError
 from ...host import Host
-from ...tools.collection import Collection
-from ...tools.info import facts
-from ...tools.site_tables import collection_facts
-from ...tools.stats import measure
-from ...tools.tables import band_table
 from ..colours import STANDING_COLOURS
 from ..pictures import Pictures
 from ..table import STANDINGS, PatchTable

@@ -7,9 +7,9 @@ from html import escape
 
 import numpy as np
 
+from ...contents.collection import Collection, Member
 from ...errors import DatasetError
 from ...host import Host
-from ...tools.collection import Collection, Member
 from ..colours import SPLIT_COLOURS, Colour, class_colour
 from ..pictures import Pictures
 from ..table import PatchTable
