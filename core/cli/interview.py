@@ -51,6 +51,6 @@ def interview(default_task: str, folder: Path) -> str:
     size = click.prompt("Patch size in pixels", 256, type=click.IntRange(1, LARGEST_PATCH))
     keys["sampler"] = {"patch_size": size}
     keys["writer"] = {"staging_dir": path("Folder for the dataset", "dataset")}
-    keys["split"] = {"strategy": "spatial"}
+    keys["split"] = {"strategy": "balanced"}
     parse_recipe(keys, folder)
     return to_yaml(keys)

@@ -27,7 +27,7 @@ class SplitSettings:
         Choice(*STRATEGIES),
         "Deal whole blocks with every class in every split, whole blocks at random, single patches "
         "by class or at random, or whole regions.",
-        "spatial",
+        BALANCED,
     )
     block_size: int | None = setting(
         whole(1, 10**9),

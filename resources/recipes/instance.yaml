@@ -12,7 +12,7 @@ labels:
   # annotated_area: done.gpkg   # polygons inside which the labels are complete
 
 instance:
-  min_visible: 0.3        # of an object, for it to be labelled in a patch
+  min_visible: 0          # the share of an object that must show for it to be labelled
   id_mask: false          # also a 16-bit mask that numbers the instances
 
 sampler:
@@ -24,6 +24,6 @@ writer:
   staging_dir: dataset
 
 split:
-  strategy: spatial
+  strategy: balanced
   test_ratio: 0.2
   val_ratio: 0.1

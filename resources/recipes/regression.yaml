@@ -22,6 +22,6 @@ writer:
   staging_dir: dataset
 
 split:
-  strategy: spatial
+  strategy: balanced
   test_ratio: 0.2
   val_ratio: 0.1
