@@ -56,7 +56,7 @@ def _raster_labels(given: Given, host: QgisHost, chosen: str, task: str, keys: K
     return {
         "type": "raster",
         **raster.keys,
-        "unmapped": given.keys(VectorLabels)["unmapped"],
+        "unmapped": given.keys(VectorLabels).get("unmapped", "background"),
         **keys,
     }
 

@@ -10,6 +10,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -145,6 +146,12 @@ class CellSource(Source):
     def __init__(self, profile: Profile, cells: Cells, lattice: Grid, window: Window) -> None:
         """The profile's grid is `window` of `lattice`, and its blocks are the cells."""
         self.profile, self._cells, self._lattice, self._window = profile, cells, lattice, window
+
+    def grown(self, margin: int) -> Source:
+        """Return this source with `margin` more pixels on each side, as far as the lattice goes."""
+        window = self._window.grown(margin).intersection(self._lattice.window)
+        profile = replace(self.profile, grid=self._lattice.crop(window))
+        return CellSource(profile, self._cells, self._lattice, window)
 
     def read(self, window: Window) -> Pixels:
         return _joined(self._pictures([window]), window)

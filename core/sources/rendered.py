@@ -64,6 +64,10 @@ class RenderedView:
         source = CellSource(replace(self.profile, grid=drawn), cells, drawn, drawn.window)
         return source if drawn is grid else onto(source, grid, self._settings.resampling)
 
+    def beside(self, grid: Grid) -> Source:
+        """Return the imagery on a grid that reaches past the area."""
+        return self.on(grid, None)
+
     def _in_own_crs(self, grid: Grid) -> Grid:
         """QGIS's own reprojection can be two pixels off, so we warp what it draws."""
         own = self.profile.grid

@@ -30,6 +30,7 @@ class ClassTable(QWidget):
     """It keeps only what the user changed, so new values in the layer simply appear."""
 
     edited = pyqtSignal()
+    redrawn = pyqtSignal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -194,6 +195,7 @@ class ClassTable(QWidget):
         )
         view.blockSignals(was_blocked)
         self._enable_buttons()
+        self.redrawn.emit()
 
     def _selected(self) -> list[int]:
         return sorted({index.row() for index in self.view.selectedIndexes()})
