@@ -86,6 +86,10 @@ class Source(ABC):
         pixels = self.read(whole := Window.around(windows))
         return [pixels.cut(*window.slices_in(whole)) for window in windows]
 
+    def grown(self, margin: int) -> "Source":
+        """Return this imagery with `margin` more pixels on each side, where it has more to give."""
+        return self
+
 
 class View(Protocol):
     """Imagery that is best made directly on the dataset's grid."""
@@ -94,6 +98,9 @@ class View(Protocol):
 
     def on(self, grid: Grid, area: Array | None, /) -> Source:
         """`area` holds the area's polygons, in pixels of `grid`."""
+
+    def beside(self, grid: Grid, /) -> Source:
+        """Return the imagery that `on` chose, on another grid."""
 
 
 def none_if_all(valid: Bools | None) -> Bools | None:

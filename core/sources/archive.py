@@ -30,6 +30,8 @@ class ArchiveView:
         self._settings, self._host, self._report = settings, host, report
         self._chosen, self._name = Selection(settings, report), settings.path.name
         self.profile = self._chosen.profile
+        self._dates: list[str] = []  # these two are settled by `on`
+        self._about: dict[str, Any] = {}
 
     def on(self, grid: Grid, area: Array | None) -> Source:
         """`area` holds the polygons over which dates are judged, in pixels of `grid`."""
@@ -50,8 +52,14 @@ class ArchiveView:
             among = f", the clearest of {len(shares):,}," * (len(shares) > 1)
             shown = f"it shows {shares[when]:.0%} of the area"
             self._report.warn(f"From {self._name}, {when}{among} is used: {shown}.")
-        about = {"date": when, "valid_share": round(shares[when], 4)}
-        return self._described(self._step([when], grid), [when], about)
+        self._dates, self._about = [when], {"date": when, "valid_share": round(shares[when], 4)}
+        return self.beside(grid)
+
+    def beside(self, grid: Grid) -> Source:
+        """Return the date or the stack that `on` chose, on another grid."""
+        if self._settings.step:
+            return self._described(self._stacked(self._steps(grid)))
+        return self._described(self._step(self._dates, grid))
 
     def _stack(self, grid: Grid, cells: list[tuple[Window, Bools]]) -> Source:
         settings, members = self._settings, self._chosen.steps()
@@ -60,9 +68,7 @@ class ArchiveView:
                 f"imagery.min_valid_steps is {settings.min_valid_steps}, but {self._name} has "
                 f"imagery for only {counted(with_imagery, 'step')}."
             )
-        steps: dict[str, Source] = {
-            name: self._step(dates, grid) for name, dates in members.items()
-        }
+        steps = self._steps(grid)
         records = [
             {
                 "step": name,
@@ -76,10 +82,17 @@ class ArchiveView:
                 f"These steps show nothing of the area (fill: {settings.fill}): "
                 f"{listing(empty, 12)}."
             )
-        stack = TimeStack(
+        self._dates, self._about = list(self._chosen.dates), {"steps": records}
+        return self._described(self._stacked(steps))
+
+    def _steps(self, grid: Grid) -> dict[str, Source]:
+        return {name: self._step(dates, grid) for name, dates in self._chosen.steps().items()}
+
+    def _stacked(self, steps: dict[str, Source]) -> Source:
+        settings = self._settings
+        return TimeStack(
             steps, settings.fill, settings.min_valid_steps, marks_gaps=settings.mark_gaps
         )
-        return self._described(stack, list(self._chosen.dates), {"steps": records})
 
     def _step(self, dates: list[str], grid: Grid) -> Step:
         self._host.stop_if_cancelled()
@@ -108,8 +121,8 @@ class ArchiveView:
             valid += int(np.count_nonzero(inside if found is None else inside & found))
         return valid / max(sum(int(inside.sum()) for _, inside in cells), 1)
 
-    def _described(self, source: Source, dates: list[str], about: dict[str, Any]) -> Source:
-        rows = [row for when in dates for row in self._chosen.dates[when]]
+    def _described(self, source: Source) -> Source:
+        rows = [row for when in self._dates for row in self._chosen.dates[when]]
         content = [(row["key"], [file.get("sha256") for file in row["files"]]) for row in rows]
         fingerprint = {
             "kind": "archive",
@@ -126,6 +139,6 @@ class ArchiveView:
             source.profile,
             fingerprint=fingerprint,
             parts=(),
-            notes=source.profile.notes | {"archive": about | notes},
+            notes=source.profile.notes | {"archive": self._about | notes},
         )
         return source

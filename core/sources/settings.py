@@ -62,11 +62,15 @@ class Region:
     east: float | None = setting(Number(), "The box's east edge.")
     north: float | None = setting(Number(), "The box's north edge.")
     crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", ours=True)
-    path: VectorRef | None = setting(
-        VectorLocation(), "Polygons. A patch is kept, whole, if it overlaps one."
-    )
+    path: VectorRef | None = setting(VectorLocation(), "Polygons. A patch is kept if it overlaps one.")
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     name_field: str | None = setting(Text(), "Names the regions, for `split.strategy: region`.")
+    clip: bool = setting(
+        Boolean(),
+        "Ground outside the polygons is unknown. If false, it counts as labelled.",
+        True,
+        ours=True,
+    )
 
     def __post_init__(self) -> None:
         edges = (self.west, self.south, self.east, self.north)
