@@ -33,9 +33,10 @@ class Reason(Enum):
     OBJECTS_TOO_SMALL = "objects left out of a patch by min_box_pixels or min_area"
     PATCHES_OUTSIDE_AREA = "patches dropped for lying outside the area"
     PATCHES_WITHOUT_IMAGERY = "patches dropped for holding no imagery"
-    PATCHES_TOO_EMPTY = "patches dropped by max_empty_ratio"
+    PATCHES_TOO_EMPTY = "patches dropped for too little imagery (max_empty_ratio)"
     PATCHES_TOO_FEW_LABELS = "patches dropped by min_label_ratio"
     PATCHES_UNANNOTATED = "patches dropped for lying outside what is annotated"
+    PATCHES_MOSTLY_OUTSIDE = "patches dropped for mostly showing another class, outside the area"
     PATCHES_OF_BACKGROUND = "patches without labels dropped by background_ratio"
     PATCHES_WITHOUT_CLASS = "patches dropped for having no class (see classification.empty)"
 

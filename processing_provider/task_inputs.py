@@ -129,6 +129,8 @@ def widths() -> Inputs:
     return [
         Knob("LINE_WIDTH", "Width of lines (metres)", Buffer, "line"),
         Knob("POINT_DIAMETER", "Diameter of points (metres)", Buffer, "point"),
+        Knob("WITHOUT_WIDTH", "Lines and points without a width", VectorLabels, "without_width"),
+        Knob("MULTIPART", "Parts of a feature that lie apart", VectorLabels, "multipart"),
         field(
             "WIDTH_FIELD",
             "Field with widths",
@@ -173,7 +175,7 @@ def area() -> Inputs:
     extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
     return [
         features(
-            "AOI", "Area", "Patches that overlap it are kept. Default: the whole image.", POLYGONS
+            "AOI", "Area", "Ground outside it is unknown. Default: the whole image.", POLYGONS
         ),
         explained(
             extent, "Without a CRS of its own it is in the imagery's; for tiles, in degrees."

@@ -37,6 +37,11 @@ def sample_anchors(
         anchors = np.unique(corners.clip(0, (rows_free - 1, cols_free - 1)), axis=0)
         _check_count(len(anchors))
         return np.asarray(anchors)
+    if sampler.positions:
+        anchors = np.rint(grid.to_pixels(np.array(sampler.positions))[:, ::-1]).astype(int)
+        return np.asarray(
+            anchors[((anchors >= 0) & (anchors < (rows_free, cols_free))).all(axis=1)]
+        )
     count = min(sampler.random_count, rows_free * cols_free)
     if count < sampler.random_count:
         report.warn(f"The area has only {count:,} positions for {sampler.random_count:,} patches.")

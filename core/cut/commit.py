@@ -4,8 +4,9 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 from ..dataset import objects
 from ..dataset.manifest import OURS, Entry, Manifest
@@ -74,7 +75,9 @@ class Committer:
                 plan.task.object_row_length
                 and not objects.chunk_path(manifest.folder, chunk).exists()
             )
-            lost = {(e["row"], e["col"]): e for e in entries if lacks_objects or self._is_lost(e)}
+            lost = {
+                (e["row"], e["col"]): e for e in entries if lacks_objects or self._lost_roles(e)
+            }
             if not lost:
                 continue
             places = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
@@ -84,14 +87,23 @@ class Committer:
             failed = gaps.newly_failed(results, plan, gaps.recorded(manifest))
             gaps.require_none_under(failed, list(lost), plan)
             cuts = [cut for result in results for cut in result.cuts]
-            found = self._put_in_place([(cut, lost[cut.patch.window[:2]]) for cut in cuts])
+            found = self._put_in_place([self._for_lost(c, lost[c.patch.window[:2]]) for c in cuts])
             if lacks_objects:
                 objects.write_chunk(manifest.folder, chunk, dict(sorted(found.items())))
             self.restored += len(cuts)
 
-    def _is_lost(self, entry: Entry) -> bool:
-        paths = map(self._manifest.folder.joinpath, entry["files"].values())
-        return not all(path.is_file() and path.stat().st_size for path in paths)
+    def _lost_roles(self, entry: Entry) -> list[str]:
+        paths = ((role, self._manifest.folder / name) for role, name in entry["files"].items())
+        return [role for role, path in paths if not (path.is_file() and path.stat().st_size)]
+
+    def _for_lost(self, cut: Cut, entry: Entry) -> tuple[Cut, Entry, list[str]]:
+        """Keep only the new files whose old ones are lost. The user may have edited the rest."""
+        lost = self._lost_roles(entry)
+        for role in entry["files"].keys() - lost:
+            Path(waiting_path(self._waiting, cut.anchor, role)).unlink()
+        if "mask" in lost:
+            entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
+        return cut, entry, lost
 
     def _collect(self, count: int, results: Iterator[Result]) -> list[Result]:
         collected = []
@@ -110,7 +122,7 @@ class Committer:
         cuts = [by_anchor[n] for n in self._plan.chunks[chunk].tolist() if n in by_anchor]
         numbered, plan = enumerate(cuts, len(self._manifest.entries)), self._plan
         entries = [entry_of(plan, cut, chunk, plan.layout.paths(n)) for n, cut in numbered]
-        found = self._put_in_place(list(zip(cuts, entries, strict=True)))
+        found = self._put_in_place((c, e, e["files"]) for c, e in zip(cuts, entries, strict=True))
         if found:
             objects.write_chunk(self._manifest.folder, chunk, found)
 
@@ -122,12 +134,14 @@ class Committer:
         self._progress["labelled"] += sum(cut.is_labelled for cut in cuts)
         self._progress["skipped"] = self.report.to_json()
 
-    def _put_in_place(self, cuts: Sequence[tuple[Cut, Entry]]) -> dict[str, objects.Objects]:
-        """Give the waiting files their names, and return the objects by patch name."""
+    def _put_in_place(
+        self, cuts: Iterable[tuple[Cut, Entry, Iterable[str]]]
+    ) -> dict[str, objects.Objects]:
+        """Give these roles' waiting files their names, and return the objects by patch name."""
         found = {}
-        for cut, entry in cuts:
-            for role, path in entry["files"].items():
-                waiting = waiting_path(self._waiting, cut.anchor, role)
+        for cut, entry, roles in cuts:
+            for role in roles:
+                waiting, path = waiting_path(self._waiting, cut.anchor, role), entry["files"][role]
                 os.replace(waiting, f"{self._manifest.folder}/{path}")  # noqa: PTH105
             if cut.objects is not None:
                 found[self._manifest.name(entry)] = cut.objects
@@ -151,6 +165,11 @@ def entry_of(plan: Plan, cut: Cut, chunk: int, paths: dict[str, str]) -> Entry:
         files=paths,
         summary=cut.summary | region,
     )
-    if cut.missing:
-        entry["patchmill"] = {"missing": cut.missing}
+    notes = {
+        "missing": cut.image.missing,
+        "blanked": cut.image.blanked,
+        "mask_crc32": cut.mask_crc32,
+    }
+    if ours := {key: note for key, note in notes.items() if note is not None}:
+        entry["patchmill"] = ours
     return entry

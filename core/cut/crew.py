@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import RecipeError
 from ..host import Host
-from ..imagery.source import Source
+from ..sources.aligned import Aligned
 from ..workers import in_order
 from .job import Job, Result
 from .plan import Plan
@@ -35,13 +35,13 @@ def results_of(
     from ..parcels import Parcel
 
     with joined(host.scheduler, folder) as cluster:
-        sources = Parcel.of([item.source for item in plan.imagery], cluster.processes)
+        imagery = Parcel.of(plan.imagery, cluster.processes)
 
         def send(job: Job, stop: threading.Event) -> Result:
-            return cluster.run(run_with, sources, replace(job, sources=()), stop)
+            return cluster.run(run_with, imagery, replace(job, imagery=()), stop)
 
         yield from in_order(send, jobs, host, 2 * cluster.seats)  # one to work on, one on its way
 
 
-def run_with(sources: Sequence[Source], job: Job, stop: threading.Event) -> Result:
-    return replace(job, sources=sources).run(stop)
+def run_with(imagery: Sequence[Aligned], job: Job, stop: threading.Event) -> Result:
+    return replace(job, imagery=imagery).run(stop)

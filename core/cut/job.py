@@ -1,6 +1,7 @@
 """Cutting a few patches. A job depends on nothing but its own fields."""
 
 import threading
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -15,10 +16,11 @@ from ..encode.deflate import Piece
 from ..encode.png import Overlap
 from ..encode.rle import decode_mask, encode_mask
 from ..files import write_one_of_many
-from ..grid import Array, Window
+from ..grid import Array, Bools, Window
 from ..imagery.gaps import Gap, noting
-from ..imagery.source import Pixels, Source, both
+from ..imagery.source import Pixels, both
 from ..report import Reason, Report
+from ..sources.aligned import Aligned
 from ..tasks.base import Patch, Target, Task
 from .grouping import clusters
 from .layout import Layout
@@ -27,17 +29,17 @@ LEAST_GAP = 256  # a narrower gap costs less to read through than to read around
 LEAST_SHARED_ROWS = 32  # fewer compress badly on their own
 
 
-
 class StoredImage(NamedTuple):
-    """What an entry records of its image, each as an RLE."""
+    """What an entry records of its image."""
 
-    missing: str | None  # the pixels that show no imagery
-    blanked: str | None  # those of them that lie on unknown ground
+    missing: str | None  # RLE of the pixels that show no imagery of the area
+    blanked: str | None  # RLE of those of them that lie on unknown ground
+    empty_ratio: float
 
     @classmethod
     def of(cls, entry: Entry) -> "StoredImage":
         ours = entry.get("patchmill", {})
-        return cls(ours.get("missing"), ours.get("blanked"))
+        return cls(ours.get("missing"), ours.get("blanked"), entry["summary"].get("empty_ratio", 0))
 
 
 # By anchor, the patches whose imagery has not changed.
@@ -52,7 +54,8 @@ class Cut(NamedTuple):
     summary: dict[str, Any]
     is_labelled: bool
     objects: Objects | None
-    missing: str | None  # RLE of the pixels without imagery
+    image: StoredImage
+    mask_crc32: int | None  # by which a later run tells a mask that the user edited
     size: int  # of its files, in bytes
 
 
@@ -68,24 +71,26 @@ class Result:
 class Job:
     numbers: Array  # of the anchors in the plan
     anchors: Array
-    sources: Sequence[Source]
+    imagery: Sequence[Aligned]
     task: Task
     layout: Layout | None  # None to judge the patches without encoding them
     folder: Path | None  # None to measure the files without writing them
     known: Known
     _pieces: dict[tuple[int, int], dict[int, Piece]] = field(default_factory=dict, init=False)
+    _blanked: dict[int, Bools | None] = field(default_factory=dict, init=False)  # by anchor
 
     def run(self, stop: threading.Event) -> Result:
         """Targets come first, so that imagery is read only for patches that can stay."""
         result = Result(len(self.anchors))
         patches, targets = self._targets(result)
-        for group in self._clusters({n: patches[n] for n in targets if n not in self.known}):
+        stored = {n for n in targets if self._keeps_image(n, patches[n])}
+        for group in self._clusters({n: patches[n] for n in targets if n not in stored}):
             if not stop.is_set():
                 with noting(result.gaps):
                     pixels = self._read(group)
                 self._cut(group, pixels, targets, result, stop)
                 del pixels  # before the next are read
-        if known := {n: self._recalled(n, patches[n]) for n in targets if n in self.known}:
+        if known := {n: self._recalled(n, patches[n]) for n in targets if n in stored}:
             self._cut(known, {number: [] for number in known}, targets, result, stop)
         return result
 
@@ -101,12 +106,12 @@ class Job:
             return None
         size, trial = self.task.sampler.patch_size, Result(0)
         row, col = self.anchors[0].tolist()
-        patch = Patch(window := Window(row, col, size, size), window)
-        self._drops(patch, self.task.targets([patch])[0], trial, is_final=False)
+        window = Window(row, col, size, size)
+        self._judge({-1: Patch(window, window)}, trial)
         return next(iter(trial.report.counts), None)
 
     def _targets(self, result: Result) -> tuple[dict[int, Patch], dict[int, Target]]:
-        size, raster = self.task.sampler.patch_size, self.sources[0].profile.grid.window
+        size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
         numbers, anchors = self.numbers, self.anchors
         if self.blank_reason:
             is_whole = ((anchors >= 0) & (anchors + size <= raster.shape)).all(axis=1)
@@ -120,11 +125,31 @@ class Job:
         }
         targets: dict[int, Target] = {}
         for group in self._clusters(patches):
-            found = zip(group, self.task.targets(list(group.values())), strict=True)
-            targets |= {
-                n: t for n, t in found if not self._drops(group[n], t, result, is_final=False)
-            }
+            targets |= self._judge(group, result)
+            patches |= group
         return patches, targets
+
+    def _judge(self, patches: dict[int, Patch], result: Result) -> dict[int, Target]:
+        """Return the targets that pass the filters, and note in `patches` what is blanked."""
+        unknown = self.task.unknown_ground(list(patches.values()))
+        for number, blanked in zip(list(patches), unknown, strict=True):
+            self._blanked[number] = blanked
+            if blanked is not None and blanked.all():
+                place = _place_text(*patches.pop(number).window[:2])
+                result.report.add(Reason.PATCHES_UNANNOTATED, 1, [place])
+            elif blanked is not None:
+                patches[number] = patches[number]._replace(valid=~blanked)
+        targets = self.task.targets(list(patches.values())) if patches else []
+        found = zip(patches, targets, strict=True)
+        return {n: t for n, t in found if not self._drops(patches[n], t, result, is_final=False)}
+
+    def _keeps_image(self, number: int, patch: Patch) -> bool:
+        stored = self.known.get(number)
+        return stored is not None and stored.blanked == self._blanked_rle(number, patch)
+
+    def _blanked_rle(self, number: int, patch: Patch) -> str | None:
+        blanked = self._blanked.get(number)
+        return None if blanked is None else encode_mask(patch.pad(blanked, False))
 
     def _clusters(self, patches: dict[int, Patch]) -> Iterator[dict[int, Patch]]:
         numbers = np.array(list(patches))
@@ -133,17 +158,18 @@ class Job:
             yield {number: patches[number] for number in numbers[index].tolist()}
 
     def _recalled(self, number: int, patch: Patch) -> Patch:
-        missing = getattr(self.known[number], "missing", self.known[number])
+        missing = self.known[number].missing
         valid = patch.crop(~decode_mask(missing, *patch.window.shape)) if missing else None
         return patch._replace(valid=valid)
 
     def _read(self, patches: dict[int, Patch]) -> dict[int, list[Pixels]]:
         """Return each patch's pixels by source, and note in `patches` which are valid."""
         insides = [patch.inside for patch in patches.values()]
-        by_patch = zip(*(source.read_each(insides) for source in self.sources), strict=True)
+        by_patch = zip(*(item.source.read_each(insides) for item in self.imagery), strict=True)
         pixels = dict(zip(patches, map(list, by_patch), strict=True))
         for number, patch in patches.items():
-            patches[number] = patch._replace(valid=reduce(both, (p.valid for p in pixels[number])))
+            valid = reduce(both, (p.valid for p in pixels[number]), patch.valid)
+            patches[number] = patch._replace(valid=valid)
         return pixels
 
     def _cut(
@@ -170,7 +196,8 @@ class Job:
         ratio = _empty_ratio(patch)
         if ratio == 1:
             return Reason.PATCHES_WITHOUT_IMAGERY
-        return Reason.PATCHES_TOO_EMPTY if ratio > self.task.sampler.max_empty_ratio else None
+        limit = self.task.sampler.max_empty_ratio
+        return Reason.PATCHES_TOO_EMPTY if limit is not None and ratio > limit else None
 
     def _drops(self, patch: Patch, target: Target, result: Result, *, is_final: bool) -> bool:
         """Apply the filters. Before the imagery is read, only those that it cannot undo."""
@@ -190,29 +217,69 @@ class Job:
         """Return, for each source, the rows that a patch shares with the one below it."""
         sampler, (row, col, size, _) = self.task.sampler, patch.window
         is_regular = sampler.mode == "grid" and size % sampler.step == 0
-        if not is_regular or sampler.step < LEAST_SHARED_ROWS or patch.inside != patch.window:
+        if (
+            not is_regular
+            or sampler.step < LEAST_SHARED_ROWS
+            or self._in_area(patch) != patch.window
+        ):
             return []
-        columns = (self._pieces.setdefault((n, col), {}) for n in range(len(self.sources)))
+        columns = (self._pieces.setdefault((n, col), {}) for n in range(len(self.imagery)))
         return [Overlap(sampler.step, row, pieces) for pieces in columns]
 
     def _write(self, number: int, patch: Patch, pixels: Sequence[Pixels], target: Target) -> Cut:
-        images = [
-            patch.pad(item.values, source.profile.padding, self.task.sampler.pad_mode)
-            for item, source in zip(pixels, self.sources, strict=False)
-        ]
-        transform = self.sources[0].profile.grid.crop(patch.window).transform
-        size, pngs = 0, [item.as_png() for item in pixels if patch.inside == patch.window]
+        """Without `pixels` the stored image stays, and only the target is written."""
+        if not self.task.shows_unknown and patch.valid is not None:
+            pixels = [_blank(p, patch.valid, i) for p, i in zip(pixels, self.imagery, strict=False)]
+        images, shown_beyond = self._images(patch, pixels)
+        transform = self.imagery[0].source.profile.grid.crop(patch.window).transform
+        size, pngs = 0, [item.as_png() for item in pixels if self._in_area(patch) == patch.window]
         encoded = self.layout and self.layout.encode(
             images, target.mask, transform, self._overlaps(patch), pngs
         )
+        crc32 = None
         for role, content in encoded or ():
             size += len(content)
+            crc32 = zlib.crc32(content) if role == "mask" else crc32
             if self.folder:
                 write_one_of_many(waiting_path(self.folder, number, role), content)
-        missing = None if patch.valid is None else encode_mask(patch.pad(~patch.valid, True))
-        summary = target.summary | {"empty_ratio": _empty_ratio(patch)}
+        if pixels:
+            missing = None if patch.valid is None else encode_mask(patch.pad(~patch.valid, True))
+            empty_ratio = _empty_ratio(patch, shown_beyond)
+            image = StoredImage(missing, self._blanked_rle(number, patch), empty_ratio)
+        else:
+            image = self.known[number]
+        summary = target.summary | {"empty_ratio": image.empty_ratio}
         light = patch._replace(valid=None)
-        return Cut(number, light, summary, target.labelled > 0, target.objects, missing, size)
+        return Cut(number, light, summary, target.labelled > 0, target.objects, image, crc32, size)
+
+    def _in_area(self, patch: Patch) -> Window:
+        return patch.inside.intersection(self.imagery[0].covered or patch.inside)
+
+    def _images(self, patch: Patch, pixels: Sequence[Pixels]) -> tuple[list[Array], int]:
+        """Return each source's whole patch, and how many pixels beyond the area they all show."""
+        images = [
+            patch.pad(read.values, item.source.profile.padding, self.task.sampler.pad_mode)
+            for read, item in zip(pixels, self.imagery, strict=False)
+        ]
+        surroundings = [item.surroundings for item in self.imagery if item.surroundings]
+        if not (images and surroundings and self.layout) or self._in_area(patch) == patch.window:
+            return images, 0
+        is_beyond = np.ones(patch.window.shape, bool)
+        is_beyond[self._in_area(patch).slices_in(patch.window)] = False
+        in_all = is_beyond.copy()
+        for index, source in enumerate(surroundings):
+            with noting([]):  # no target covers these pixels, so a tile that fails may stay black
+                values, valid = source.read(patch.window)
+            shown = is_beyond if valid is None else is_beyond & valid
+            images[index] = np.where(shown, values, images[index])
+            in_all &= shown
+        return images, int(np.count_nonzero(in_all))
+
+
+def _blank(pixels: Pixels, shown: Bools, item: Aligned) -> Pixels:
+    """Return the pixels with NoData, or else 0, wherever they are not to be shown."""
+    values, blank = pixels.values, pixels.values.dtype.type(item.source.profile.nodata or 0)
+    return Pixels(np.where(shown | np.isnan(values), values, blank), shown)
 
 
 def waiting_path(folder: Path | str, anchor: int, role: str) -> str:
@@ -224,5 +291,5 @@ def _place_text(row: int, col: int) -> str:
     return f"row {row}, column {col}"
 
 
-def _empty_ratio(patch: Patch) -> float:
-    return (patch.window.area - patch.valid_count) / patch.window.area
+def _empty_ratio(patch: Patch, shown_beyond: int = 0) -> float:
+    return (patch.window.area - patch.valid_count - shown_beyond) / patch.window.area

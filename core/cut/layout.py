@@ -17,7 +17,7 @@ from ..encode.tiff import Band
 from ..errors import RecipeError
 from ..grid import Array, Grid, Transform, Window
 from ..imagery.convert import NanForNoData, Widened
-from ..imagery.source import Profile
+from ..imagery.source import Profile, Source
 from ..recipe import Recipe
 from ..report import Report
 from ..sources.aligned import Aligned
@@ -106,15 +106,14 @@ def stackable(imagery: Sequence[Aligned], writer: Writer) -> list[Aligned]:
     if writer.image_format == "npy" and len({len(p.bands) for p in profiles}) > 1:
         raise RecipeError("A stack in npy needs as many bands from each source. Use tif.")
     dtype = np.result_type(*(profile.dtype for profile in profiles)).name
-    result = []
-    for item in imagery:
-        source = item.source
+
+    def converted(source: Source) -> Source:
         is_float = np.dtype(source.profile.dtype).kind == "f"
         if is_float and source.profile.nodata is not None and not _share_nodata(profiles):
             source = NanForNoData(source)
-        widened = source if source.profile.dtype == dtype else Widened(source, dtype)
-        result.append(replace(item, source=widened))
-    return result
+        return source if source.profile.dtype == dtype else Widened(source, dtype)
+
+    return [item.converted(converted) for item in imagery]
 
 
 def _share_nodata(profiles: Sequence[Profile]) -> bool:

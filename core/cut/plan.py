@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.manifest import MANIFEST_VERSION, OUR_FORMAT, OURS
-from ..dataset.settings import Sampler, Writer
+from ..dataset.settings import PAD_WITH_IMAGERY, Sampler, Writer
 from ..errors import EmptyError, RecipeError, concerning
 from ..grid import Array, Grid, Window
 from ..host import Host
@@ -68,10 +68,9 @@ class Plan:
 
     def job(self, numbers: Array, folder: Path | None, known: Known | None = None) -> Job:
         anchors = self.anchors[numbers]
-        sources = [item.source for item in self.imagery]
         task = self.task.near(self.window_of(numbers))
         own = {n: known[n] for n in numbers.tolist() if n in known} if known else {}
-        return Job(numbers, anchors, sources, task, self.layout, folder, own)
+        return Job(numbers, anchors, self.imagery, task, self.layout, folder, own)
 
     def jobs_for(self, numbers: Array, folder: Path | None, known: Known) -> Iterator[Job]:
         if not len(numbers):
@@ -100,7 +99,7 @@ class Plan:
             "imagery": [[s | {"patch_shape": None, "bands": None} for s in sources], self._notes()],
             "labels": [labels.content() for labels in self.labels.values()],
             "sampler": _sampler_block(replace(sampler, origin=None)),
-            "patch positions": [self.anchors_digest, self.imagery[0].covered],
+            "patch positions": [self.anchors_digest, self.imagery[0].covered, self._known_area()],
             "file formats": layout.writer_block(self.writer, task),
         }
         return {key: digest(part) for key, part in parts.items()}
@@ -151,7 +150,13 @@ class Plan:
         recipe = self.recipe
         blocks = [recipe.sampler, recipe.options, *recipe.imagery, *recipe.label_blocks.values()]
         has_notes = any(item.source.profile.notes for item in self.imagery)
-        return not (has_notes or recipe.grid or any(map(our_values, blocks)))
+        has_surroundings = any(item.surroundings for item in self.imagery)
+        has_unknown = any(self._known_area()) or not recipe.options.shows_unknown
+        is_ours = has_notes or has_surroundings or has_unknown or recipe.grid
+        return not (is_ours or any(map(our_values, blocks)))
+
+    def _known_area(self) -> list[str | None]:
+        return [labels.area_digest for labels in self.labels.values()]
 
     def _source_blocks(self) -> list[dict[str, Any]]:
         size = self.recipe.sampler.patch_size
@@ -163,21 +168,20 @@ class Plan:
 
 def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) -> Plan:
     """Read a recipe's inputs and place its patches. `imagery` stands in for the recipe's own."""
-    report = Report()
+    recipe, report = replace(recipe, sampler=recipe.options.completed(recipe.sampler)), Report()
     with concerning("region"):
         area = read_area(recipe.region, host, report) if recipe.region else None
     with concerning("imagery"):
-        imagery = imagery or open_imagery(
-            recipe.imagery, Frame(area, recipe.grid, recipe.sampler), recipe.folder, host, report
-        )
+        frame = Frame(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe))
+        imagery = imagery or open_imagery(recipe.imagery, frame, recipe.folder, host, report)
         writer = layout.resolved_writer(recipe, imagery)
         _check_pair(recipe, imagery, report)
         if writer.stack_sources:
             imagery = layout.stackable(imagery, writer)
     grid, size = imagery[0].own_grid, recipe.sampler.patch_size
 
-    task_class = recipe.options.task_class()
-    reading = Reading(grid, task_class.label_use(recipe.options), host, report)
+    task_class, known = recipe.options.task_class(), area.known_ground(grid) if area else None
+    reading = Reading(grid, task_class.label_use(recipe.options), host, report, known)
     with concerning("labels"):
         labels = read_label_sets(recipe.label_blocks, reading, allow_empty=recipe.allow_empty)
         task = task_class(labels, recipe.options, recipe.sampler, report)
@@ -206,6 +210,13 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     )
 
 
+def _shows_surroundings(recipe: Recipe) -> bool:
+    """Say whether patches show the imagery beyond the area, which their targets must ignore."""
+    can_ignore = all(getattr(b, "ignore_index", True) for b in recipe.label_blocks.values())
+    is_asked = recipe.sampler.pad_mode == PAD_WITH_IMAGERY
+    return is_asked and recipe.options.shows_unknown and can_ignore
+
+
 def _check_pair(recipe: Recipe, imagery: list[Aligned], report: Report) -> None:
     """Files get only a warning, because mapcv takes them."""
     profiles = (item.source.profile for item in imagery)
@@ -232,4 +243,7 @@ def _why_no_anchors(recipe: Recipe, grid: Grid, report: Report) -> str:
 
 def _sampler_block(sampler: Sampler) -> dict[str, Any]:
     """A key that mapcv does not know keeps it from continuing what it would get wrong."""
-    return mapcv_values(sampler) | {"stride": sampler.step, OURS: our_values(sampler)}
+    block = mapcv_values(sampler) | {"stride": sampler.step, OURS: our_values(sampler)}
+    if sampler.pad_mode == PAD_WITH_IMAGERY:  # a value that mapcv's reader would refuse
+        block |= {"pad_mode": "zero", OURS: block[OURS] | {"pad_mode": PAD_WITH_IMAGERY}}
+    return block

@@ -8,6 +8,7 @@ from ..settings.blocks import required, setting
 from ..settings.kinds import SHARE, Boolean, Choice, ListOf, Location, Number, whole
 
 LARGEST_PATCH = 16_384
+PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 
 
@@ -27,9 +28,16 @@ class Sampler:
         "What happens to a patch that overhangs the edge: filled up, left out, or moved inside.",
         "pad",
     )
-    pad_mode: str = setting(Choice("zero", "reflect"), "What padding is filled with.", "zero")
-    max_empty_ratio: float = setting(
-        SHARE, "Drop a patch if a larger share of it has no imagery, padding included.", 1.0
+    pad_mode: str = setting(
+        Choice("zero", "reflect", PAD_WITH_IMAGERY),
+        "What a patch shows beyond the area: black, its mirror image, or the imagery that is "
+        "there. Boxes, instances and masks without an ignore value get black instead of imagery.",
+        PAD_WITH_IMAGERY,
+    )
+    max_empty_ratio: float | None = setting(
+        SHARE,
+        "Drop a patch if a larger share of it has no imagery, padding included. Default: 0.5 for "
+        "classification, else 1.",
     )
     min_label_ratio: float = setting(SHARE, "Drop a patch if a smaller share is labelled.", 0.0)
     random_seed: int = setting(whole(0), "The seed of random mode and of background_ratio.", 42)
@@ -48,8 +56,16 @@ class Sampler:
         "In grid mode, the x and y of a patch's corner, in the dataset's CRS. An update sets it.",
         ours=True,
     )
+    positions: tuple[tuple[float, ...], ...] | None = setting(
+        ListOf(ListOf(Number(), unique=False)),
+        "In random mode, the x and y of each patch's corner, in place of drawing them. An update "
+        "sets it.",
+        ours=True,
+    )
 
     def __post_init__(self) -> None:
+        if self.positions and (self.mode != "random" or {*map(len, self.positions)} != {2}):
+            raise RecipeError("positions is a list of [x, y], and needs the mode random.")
         if self.origin and (len(self.origin) != 2 or self.mode != "grid"):
             raise RecipeError("origin is two numbers, x and y, and needs the mode grid.")
 

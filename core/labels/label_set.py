@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ import shapely
 from .. import crs
 from ..encode.geopackage import plain_wkb, read_geopackage
 from ..errors import EmptyError, listing
-from ..grid import Grid
+from ..grid import Array, Grid
 from ..host import Host
 from ..report import Report
 from ..vectors import VectorRef
@@ -36,9 +37,11 @@ class LabelUse:
     """What a task needs of its labels."""
 
     objects: bool = False  # separate valid shapes rather than a mask
+    has_boxes: bool = False  # whether a point could be given a box
     numbers: bool = False  # measurements rather than classes
     point_box: float | None = None  # the side, in pixels, of the square that a point becomes
     background: float = 0  # the value between features
+    merges_classes: bool = False  # all classes give the same target
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Reading:
     use: LabelUse
     host: Host
     report: Report
+    area: Array | None = None  # polygons in the grid's CRS, outside which the ground is unknown
 
 
 class Earlier(NamedTuple):
@@ -117,13 +121,31 @@ class LabelSet(ABC, Generic[Settings]):
         ]:
             self.reading.report.warn(f"So that no class ID changes its meaning, {listing(moved)}.")
 
-    def painter(self) -> Painter:
-        if self.annotated is None:
-            return self._painter()
-        grid = self.reading.grid
-        polygons = self.annotated.in_crs(grid.crs)
-        area = Shapes.of(grid, polygons, np.ones(len(polygons), np.uint8))
-        return AnnotatedPainter(self._painter(), ShapePainter(area, 0), self.unknown)
+    def painter(self, *, beyond_area: bool = False) -> Painter:
+        """Return what paints the labels, with `unknown` where they are not complete."""
+        painter, grid = self._painter(), self.reading.grid
+        for polygons in self.known_ground(beyond_area=beyond_area):
+            inside = Shapes.of(grid, polygons, np.ones(len(polygons), np.uint8))
+            painter = AnnotatedPainter(painter, ShapePainter(inside, 0), self.unknown)
+        return painter
+
+    def known_ground(self, *, beyond_area: bool = False) -> list[Array]:
+        """Return sets of polygons in the grid's CRS. The labels are complete inside all of them."""
+        found = [self.annotated.in_crs(self.reading.grid.crs)] if self.annotated else []
+        return found if beyond_area or self._area is None else [*found, self._area]
+
+    @property
+    def marks_unknown(self) -> bool:
+        """Whether a pixel without a label can be told from background."""
+        return self.unknown != 0
+
+    @property
+    def _area(self) -> Array | None:
+        return self.reading.area if self.marks_unknown else None
+
+    @cached_property
+    def area_digest(self) -> str | None:
+        return None if self._area is None else geometry.digest(plain_wkb(self._area))
 
     def check_annotated_area(self) -> None:
         area, grid = self.annotated, self.reading.grid
@@ -145,7 +167,7 @@ class LabelSet(ABC, Generic[Settings]):
 
     def rules(self) -> Any:
         """Return the part of the content that `difference` does not look into."""
-        return self._content(), self.annotated is None
+        return self._content(), [self.annotated is None, self.area_digest]
 
     def basis(self) -> dict[str, Any]:
         """Return what an update needs to know of these labels, beside their snapshot."""

@@ -62,3 +62,14 @@ class AnnotatedPainter(Painter):
     @property
     def is_blank(self) -> bool:
         return self.area.is_blank
+
+
+@dataclass(frozen=True)
+class UnknownPainter(ShapePainter):
+    """Paints 0 but under features without a class. Where none is near, it has nothing to fill."""
+
+    def near(self, window: Window) -> Painter:
+        shapes = self.shapes.near(window)
+        return replace(
+            self, shapes=shapes if shapes.values.any() else shapes.take(np.zeros(0, int))
+        )

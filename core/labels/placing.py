@@ -20,6 +20,7 @@ from . import shapes as geometry
 from .buffers import buffered, squares
 from .classes import normalise
 from .label_set import Reading
+from .parts import separated
 from .settings import Buffer, LabelLayer
 from .single_rings import place, single_rings
 
@@ -30,7 +31,7 @@ GARBLED = re.compile(r"\ufffd|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 
 
 class PlacedLayer:
-    """`index` picks the features that reach the imagery. `held`, `bounds` and `is_valid` go by it.
+    """`index` has the feature of each shape on the imagery. `held`, `bounds`, `is_valid` go by it.
 
     The shapes are repaired where the task measures their areas.
     """
@@ -52,11 +53,26 @@ class PlacedLayer:
             self.features = replace(self.features, ids=ids)
         self.values = self._values(layer)
         self.usable: Bools = np.ones(len(self.values), bool)
+        # Lines and points that are features in their own right, but have been given no area.
+        self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
         self._place()
+
+    def separate_parts(self) -> None:
+        """Make a shape of each part of a feature that lies apart from the others."""
+        pieces, owner = separated(self.held)
+        is_split = np.bincount(owner, minlength=len(self.held))[owner] > 1
+        if not is_split.any():
+            return
+        pieces[~is_split] = self.held[owner[~is_split]]
+        grid, bounds, is_on = self._reading.grid, self.bounds[owner], ~is_split
+        bounds[is_split] = geometry.reach(pieces[is_split])
+        is_on[is_split] = shapely.intersects(geometry.outline(grid, grid.window), pieces[is_split])
+        self.held, self.bounds = pieces[is_on], bounds[is_on]
+        self.index, self.is_valid = self.index[owner[is_on]], self.is_valid[owner[is_on]]
 
     def count(self, reason: Reason, where: Array) -> None:
         """Report features, given by a boolean per feature or by index."""
-        index = np.flatnonzero(where) if where.dtype == bool else where
+        index = np.flatnonzero(where) if where.dtype == bool else np.unique(where)
         self._reading.report.add(reason, len(index), map(self.features.describe, index))
 
     def extents_text(self) -> str | None:
@@ -157,6 +173,8 @@ class PlacedLayer:
 
         # Buffering is slow, and most of a road network is far from the image.
         shapes, wanted = geometry.reprojected(parts, self._crs, grid.crs)
+        is_lacking = wanted & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
+        self.without_width, self.without_width_index = shapes[is_lacking], owner[is_lacking]
         reach = widths * MOST_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
         reach += (box or 0) * max(grid.pixel_size)
         wanted &= has_area & (

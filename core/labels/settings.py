@@ -160,6 +160,11 @@ class VectorLabels:
         MapOf(ClassKind(), normalise), "Picks, merges and numbers the classes. Default: all values."
     )
     class_ids: dict[str, int] | None = _class_ids()
+    names: dict[str, str] | None = setting(
+        MapOf(Text(), normalise),
+        "Class names for the field's codes, when `classes` is left out. In QGIS: its value map.",
+        ours=True,
+    )
     priority: tuple[str, ...] = setting(
         ListOf(Text(), may_be_empty=True),
         "Classes that win where features overlap, strongest first. Otherwise the later one wins.",
@@ -167,9 +172,22 @@ class VectorLabels:
         ours=True,
     )
     unmapped: str = setting(
-        Choice("background", "ignore"),
-        "What a feature without a class, or of a class not in `classes`, counts as.",
-        "background",
+        Choice("background", "ignore", "auto"),
+        "What a feature without a class, or of a class not in `classes`, counts as. With auto the "
+        "first is ignored and the second is background.",
+        "auto",
+        ours=True,
+    )
+    multipart: str = setting(
+        Choice("separate", "together"),
+        "Whether the parts of a feature that lie apart are separate objects, or one.",
+        "separate",
+        ours=True,
+    )
+    without_width: str = setting(
+        Choice("refuse", "skip"),
+        "What a line or point without a buffer does: stop the run, or count as background.",
+        "refuse",
         ours=True,
     )
     all_touched: bool = setting(

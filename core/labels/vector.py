@@ -1,6 +1,7 @@
 """Labels from features."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from .. import files
 from ..encode.geopackage import Geometries
-from ..errors import RecipeError, listing, suggestion
-from ..grid import Array, Floats
+from ..errors import InputError, RecipeError, listing, suggestion
+from ..grid import Array, Bools, Floats
 from ..report import Reason
 from ..vectors import VectorRef
 from ..workers import begun
@@ -21,11 +23,13 @@ from . import classes
 from . import shapes as geometry
 from .burn import Shapes
 from .changes import Difference, matched
+from .hidden import hidden_class
 from .label_set import OFF_IMAGERY, Earlier, LabelSet, Reading
 from .osm.settings import credit_for
-from .painters import Painter, ShapePainter
+from .painters import Painter, ShapePainter, UnknownPainter
 from .placing import PlacedLayer
 from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
+from .spellings import id_of
 from .stored import StoredFeatures
 
 SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
@@ -35,10 +39,14 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def __init__(self, key: str, settings: VectorLabels, reading: Reading) -> None:
         super().__init__(key, settings, reading)
         self._layers = self._read_layers()
+        if settings.multipart == "separate":
+            for layer in self._layers:
+                layer.separate_parts()
         self._file_hashes = begun(self._hash_files)
         self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
         found = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
-        self.values = {value for value in set(chain(*found)) if value is not None}
+        self.counts = Counter(filter(None, chain(*found)))
+        self.values, self.names = set(self.counts), settings.names or {}
 
     def classify(self, peers: Sequence[LabelSet[Any]]) -> None:
         self.table = self._table(peers)
@@ -52,8 +60,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         layers = self._layers
         values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
         order = np.argsort(self._ranks(values), kind="stable")
-        if self.settings.unmapped != "ignore":
-            order = order[~np.isnan(values[order])]
+        order = order[(~np.isnan(values) | self._unknown_features(values))[order]]
         self._order, self._values = order, values[order]
         self._has_class = ~np.isnan(self._values)
         burned = np.where(self._has_class, self._values, self.unknown)
@@ -63,6 +70,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self._all = Shapes.of(self.reading.grid, held, burned, self._bounds)
         is_labelled = self._has_class & (self.reading.use.numbers | (self._values != 0))
         self.shapes = self._all.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
+        self._refuse_lines_and_points()
+        self._refuse_hidden_class()
 
     def why_empty(self) -> str | None:
         if self.shapes:
@@ -91,8 +100,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def basis(self) -> dict[str, Any]:
         stored, is_ranked = self._stored, bool(self.settings.priority)
-        own = {"features": stored.digest, "pages": stored.page_list, "ranked": is_ranked}
-        return super().basis() | own
+        own: dict[str, Any] = {
+            "features": stored.digest,
+            "pages": stored.page_list,
+            "ranked": is_ranked,
+        }
+        own["under_features"] = self.settings.annotated_area == UNDER_FEATURES
+        return super().basis() | own | {"together": self.settings.multipart == "together"}
 
     def difference(self, earlier: Earlier) -> Difference | None:
         of_area, before = super().difference(earlier), self._stored.earlier(*self._own(earlier))
@@ -135,6 +149,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             classes=choices or None,
             id_field="source_id",
             unmapped=settings.unmapped,
+            multipart=settings.multipart,
             all_touched=settings.all_touched,
             ignore_index=settings.ignore_index,
             annotated_area=settings.annotated_area,
@@ -167,15 +182,74 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _painter(self) -> Painter:
         """For objects, which need no mask, this paints only what is unknown."""
         use, settings = self.reading.use, self.settings
-        shapes = self._all.take(~self._has_class) if use.objects else self._all
+        if use.objects:  # labelled features are drawn last, so no unknown one hides them
+            values = np.where(self._has_class, 0, self.unknown).astype(np.uint8)
+            return UnknownPainter(replace(self._all, values=values), 0, settings.all_touched)
         background = self.unknown if settings.annotated_area == UNDER_FEATURES else use.background
-        return ShapePainter(shapes, background, settings.all_touched)
+        return ShapePainter(self._all, background, settings.all_touched)
+
+    def _unknown_features(self, values: Floats) -> Bools:
+        """Return which of the shapes that have no value make their ground unknown."""
+        has_none, unmapped = np.isnan(values), self.settings.unmapped
+        if unmapped == "background" or not (self.marks_unknown and has_none.any()):
+            return np.zeros(len(values), bool)
+        if unmapped == "ignore" or self.reading.use.numbers:
+            return has_none
+        cells = (layer.values[i] for layer in self._layers for i in layer.index.tolist())
+        return np.array([cell is None for cell in cells], bool)
+
+    def _refuse_lines_and_points(self) -> None:
+        """What they mark would be learned as background, unless its ground is unknown."""
+        settings, use, grid = self.settings, self.reading.use, self.reading.grid
+        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(use.background)
+        if settings.without_width == "skip" or not has_background:
+            return
+        for layer in self._layers:
+            cells = (layer.values[i] for i in layer.without_width_index.tolist())
+            is_wanted = np.array([self._is_label(cell) for cell in cells], bool)
+            if not is_wanted.any():
+                continue
+            for polygons in (np.array([geometry.outline(grid, grid.window)]), *self.known_ground()):
+                on_known = shapely.STRtree(layer.without_width).query(polygons, "intersects")[1]
+                is_wanted &= np.isin(np.arange(len(is_wanted)), on_known)
+            if is_wanted.any():
+                raise InputError(_without_width_text(layer, is_wanted, has_boxes=use.has_boxes))
+
+    def _is_label(self, value: str | None) -> bool:
+        """Say whether a feature with this value is meant to leave a mark."""
+        if value is None or self.reading.use.numbers or self.settings.classes is None:
+            return value is not None
+        return self.table.ids.get(value, 0) != 0
+
+    def _refuse_hidden_class(self) -> None:
+        """A class that `priority` ranks, or that lies under a ranked one, is hidden on purpose."""
+        use, names = self.reading.use, {0: classes.BACKGROUND_NAME} | self.table.names
+        if (
+            use.objects
+            or use.numbers
+            or use.merges_classes
+            or len(set(self.table.ids.values())) < 2
+        ):
+            return
+        unranked = self._all.take(self._has_class & (self._ranks(self._values) == 0))
+        if found := hidden_class(unranked, self.table.names):
+            hidden, covering = (names[number] for number in found)
+            raise InputError(
+                f"Most features of the class '{hidden}' lie wholly under later ones of "
+                f"'{covering}', so the dataset would hardly show them. Say which class wins, as "
+                f"in labels.priority: [{hidden}] (in QGIS: PRIORITY, or the order of the classes)."
+            )
 
     def _read_layers(self) -> list[PlacedLayer]:
         return [PlacedLayer(layer, self.reading) for layer in self.settings.layers]
 
     def _numbered(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> classes.ClassTable:
-        return classes.numbered(values, self.reading.report)
+        counts, names = Counter(dict.fromkeys(values, 0)), dict[str, str]()
+        for peer in (peer for peer in peers if isinstance(peer, VectorLabelSet)):
+            counts.update(peer.counts)
+            names |= peer.names
+        existing = self.settings.class_ids or ()
+        return classes.found_in_features(counts, names, existing, self.reading.report)
 
     def _table(self, peers: Sequence[LabelSet[Any]]) -> classes.ClassTable:
         values = {value for peer in peers for value in peer.values}
@@ -183,11 +257,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             return classes.ClassTable({"1": 1}, {})
         if self.settings.classes is None:
             return self._numbered(values, peers)
-        for value in self.settings.classes:
-            near = "" if value in values else suggestion(value, values - set(self.settings.classes))
-            if near:
-                self.reading.report.warn(f"No feature has the class '{value}'.{near}")
-        return classes.chosen(self.settings.classes, is_raster=False)
+        existing, report = self.settings.class_ids or (), self.reading.report
+        return classes.chosen_for_features(self.settings.classes, values, existing, report)
 
     def _targets(self, layer: PlacedLayer) -> Floats:
         """Return each feature's class ID or number, and report those that have none."""
@@ -216,7 +287,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         ranks = np.where(np.isnan(values), -1, 0)
         known = self.table.ids | self.table.class_map
         for rank, name in enumerate(reversed(self.settings.priority), 1):
-            number = known.get(classes.normalise(name) or "")
+            number = id_of(classes.normalise(name) or "", known)
             if number is None:
                 raise RecipeError(
                     f"labels.priority names '{name}', which is no class.{suggestion(name, known)} "
@@ -259,6 +330,20 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if not self.settings.files:
             return hashes[0]
         return hashlib.sha256("".join(f"{digest}\n" for digest in hashes).encode()).hexdigest()
+
+
+def _without_width_text(layer: PlacedLayer, which: Bools, *, has_boxes: bool) -> str:
+    index = np.unique(layer.without_width_index[which]).tolist()
+    are_lines = shapely.get_dimensions(layer.without_width[which]) == geometry.LINE
+    ways = ["lines a width with labels.buffer.line (in QGIS: LINE_WIDTH)"] * bool(are_lines.any())
+    if not are_lines.all():
+        box = "detection.point_box_size (in QGIS: POINT_BOX_SIZE) or " * has_boxes
+        ways.append(f"points a size with {box}labels.buffer.point (in QGIS: POINT_DIAMETER)")
+    return (
+        f"Lines or points have no width, so what they mark would be learned as background: "
+        f"{listing(map(layer.features.describe, index), 3)}. Give {', and '.join(ways)}. To leave "
+        "them out, filter the layer, omit their class, or set labels.without_width to skip."
+    )
 
 
 def _layer_block(layer: LabelLayer) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,12 @@ class Aligned:
     own_grid: Grid
     fit: lattice.Fit = lattice.Fit(1, 0, 0)
     covered: Window | None = None  # the part with imagery, if the grid was grown to an origin
+    surroundings: Source | None = None  # like `source`, but also readable beyond the area
+
+    def converted(self, convert: Callable[[Source], Source]) -> Aligned:
+        """Return this with other values, beyond the area as within it."""
+        around = self.surroundings and convert(self.surroundings)
+        return replace(self, source=convert(self.source), surroundings=around)
 
 
 class Frame(NamedTuple):
@@ -41,6 +48,7 @@ class Frame(NamedTuple):
     area: Area | None
     wanted: TargetGrid | None
     sampler: Sampler
+    shows_surroundings: bool = False
 
 
 def open_imagery(
@@ -56,11 +64,33 @@ def open_imagery(
     aligned = [_from_origin(blocks[0].name or "image", source, frame.sampler)]
     for block, other in zip(blocks[1:], others, strict=True):
         aligned.append(_further(block, other, aligned[0], area, report))
+    if area and frame.shows_surroundings:
+        margin = frame.sampler.patch_size
+        aligned = [
+            replace(item, surroundings=_surroundings(whole, item, block, margin))
+            for item, whole, block in zip(aligned, (first, *others), blocks, strict=True)
+        ]
     return _stretched(aligned, blocks, area, host)
 
 
+def _surroundings(whole: Source | View, item: Aligned, block: Imagery, margin: int) -> Source:
+    """Return a source on the dataset's grid that can be read `margin` pixels past its edges."""
+    grid = item.source.profile.grid
+    larger = grid.crop(grid.window.grown(margin))
+    if isinstance(whole, Source):
+        own = whole.profile.grid
+        box = crs.project_bounds(larger.bounds, larger.crs, own.crs)
+        needed = own.window_over(box) if box else own.window
+        overhangs = -needed.row, -needed.col, needed.bottom - own.height, needed.right - own.width
+        source, is_warped = whole.grown(max(0, *overhangs)), "warped" in item.source.profile.notes
+        source = onto(source, larger, block.resampling if is_warped else "nearest")
+    else:
+        source = whole.beside(larger)
+    return lattice.Repeated(source, grid, lattice.Fit(1, -margin, -margin))
+
+
 def _first(source: Source | View, block: Imagery, frame: Frame) -> Source:
-    (area, wanted, sampler), grid = frame, source.profile.grid
+    (area, wanted, sampler, _), grid = frame, source.profile.grid
     if source.profile.fits_area and not wanted:
         area = None
     if not (source.profile.has_pixels or (wanted and wanted.resolution)):
@@ -138,8 +168,7 @@ def _stretched(
             sources = [aligned[index].source for index in members]
             low, high = percentile_limits(sources, stretch.percentiles, polygons, host)
         for index in members:
-            item = aligned[index]
-            result[index] = replace(item, source=Stretched(item.source, low, high))
+            result[index] = aligned[index].converted(partial(Stretched, low=low, high=high))
     return result
 
 

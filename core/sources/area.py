@@ -54,6 +54,10 @@ class Area:
             return None
         return np.asarray(shapely.transform(self.polygons.in_crs(grid.crs), grid.to_pixels))
 
+    def known_ground(self, grid: Grid) -> Array | None:
+        """Return the polygons outside which labels are unknown, in the grid's CRS, if any are."""
+        return self.polygons.in_crs(grid.crs) if self.polygons and self.settings.clip else None
+
     def is_saved_in(self, folder: Path) -> bool:
         return self.polygons is None or self.polygons.is_saved_as(folder / SAVED_NAME)
 
@@ -68,6 +72,7 @@ class Area:
         return Region(
             path=replace(self.polygons.ref, path=folder / SAVED_NAME, layer=None),
             name_field="name",
+            clip=self.settings.clip,
         )
 
     def _box_near(self, grid: Grid) -> Bounds | None:

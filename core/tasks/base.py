@@ -82,7 +82,7 @@ class Task(ABC):
 
     def __init__(self, labels: LabelSets, options: Any, sampler: Sampler, report: Report) -> None:
         self.name: str = options.name
-        self.sampler = sampler
+        self.sampler, self.shows_unknown = sampler, options.shows_unknown
         self.painters: list[Painter] = [label_set.painter() for label_set in labels.values()]
         self.class_map: dict[str, int] = {}
         self.ignore_index: int | None = None
@@ -105,6 +105,10 @@ class Task(ABC):
     @abstractmethod
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
         """Return the targets of patches that lie close together."""
+
+    def unknown_ground(self, patches: Sequence[Patch]) -> list[Bools | None]:
+        """Return the pixels to blank over each patch's `inside`, or None where there are none."""
+        return [None] * len(patches)
 
     def near(self, window: Window) -> Task:
         narrowed = copy.copy(self)

@@ -9,9 +9,10 @@ from ..dataset.settings import Sampler
 from ..errors import RecipeError, listing, suggestion
 from ..grid import Array, Bools
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, normalise
-from ..labels.label_set import LabelSet
+from ..labels.label_set import LabelSet, LabelUse
 from ..labels.reading import LabelSets
 from ..labels.settings import VectorLabels
+from ..labels.spellings import id_of
 from ..report import Report
 from .base import Patch
 from .registry import ChangeOptions, Transition
@@ -43,6 +44,10 @@ class Change(Segmentation):
         if self.ignore_index is not None:
             self._outcomes[self.ignore_index] = self.ignore_index
             self._outcomes[..., self.ignore_index] = self.ignore_index
+
+    @classmethod
+    def label_use(cls, options: ChangeOptions) -> LabelUse:
+        return LabelUse(merges_classes=options.before is None)
 
     @classmethod
     def source_folders(cls, names: Sequence[str | None]) -> list[str]:
@@ -86,7 +91,7 @@ def _picked(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
     known = labels.table.ids | classes
     picked = np.full(VALUES, names is None)
     for name in names or ():
-        number = known.get(normalise(name) or "")
+        number = id_of(normalise(name) or "", known)
         if number is None:
             raise RecipeError(
                 f"change.transitions names '{name}', which is no class.{suggestion(name, known)} "

@@ -46,9 +46,22 @@ class Classification(Task):
         super().__init__(labels, options, sampler, report)
         self._options = options
         self.class_map = _fit_for_tables(self.class_map, options, report)
+        if labels["labels"].area_digest:
+            self.painters.append(labels["labels"].painter(beyond_area=True))
 
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
-        return list(map(self._target, patches, self.paint(patches)))
+        masks = self.paint(patches)
+        targets = list(map(self._target, patches, masks))
+        if len(self.painters) == 1:
+            return targets
+        # A sample is never blanked, so a corner in the area must not name what the rest shows.
+        wholes = self.paint(patches, 1)
+        for patch, mask, whole, target in zip(patches, masks, wholes, targets, strict=True):
+            if not target.drop and 2 * np.count_nonzero(mask != whole) > mask.size:
+                shown = self._target(patch, whole).summary["labels"]
+                if shown and shown != target.summary["labels"]:
+                    target.drop, target.drop_is_final = Reason.PATCHES_MOSTLY_OUTSIDE, False
+        return targets
 
     def _target(self, patch: Patch, mask: Array) -> Target:
         counts = count_values(mask if patch.valid is None else mask[patch.valid])

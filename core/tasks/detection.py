@@ -36,7 +36,7 @@ class Detection(ObjectTask):
 
     @classmethod
     def label_use(cls, options: DetectionOptions) -> LabelUse:
-        return LabelUse(objects=True, point_box=options.point_box_size)
+        return LabelUse(objects=True, has_boxes=True, point_box=options.point_box_size)
 
     def find(self, patches: Sequence[Patch], seen: Sequence[Sightings]) -> list[Found]:
         return list(map(self._boxes, patches, seen))

@@ -18,6 +18,7 @@ from ..grid import Array, Bools, Floats, Grid, Window
 from ..labels import shapes as geometry
 from ..labels.burn import Shapes
 from ..labels.label_set import LabelUse
+from ..labels.painters import UnknownPainter
 from ..labels.reading import LabelSets
 from ..labels.vector import VectorLabelSet
 from ..report import Reason, Report
@@ -69,7 +70,6 @@ class ObjectTask(Task):
         self.shapes = cast("Shapes", features.shapes)
         self._source_ids = np.array(features.source_ids, object)[self.shapes.numbers - 1]
         self._min_visible = options.min_visible
-        self._has_unknowns = bool(features.annotated) or features.settings.unmapped == "ignore"
 
     @classmethod
     def label_use(cls, options: Any) -> LabelUse:
@@ -97,11 +97,12 @@ class ObjectTask(Task):
         everything = _sightings(task.shapes, patches)
         enough = [seen.shares >= self._min_visible - SHARE_TOLERANCE for seen in everything]
         candidates = list(map(Sightings.take, everything, enough))
-        targets = list(map(task._target, everything, enough, task.find(patches, candidates)))
-        if self._has_unknowns:
-            for target, unknown in zip(targets, task.paint(patches), strict=True):
-                target.drop = Reason.PATCHES_UNANNOTATED if unknown.any() else None
-        return targets
+        return list(map(task._target, everything, enough, task.find(patches, candidates)))
+
+    def unknown_ground(self, patches: Sequence[Patch]) -> list[Bools | None]:
+        if isinstance(self.painters[0], UnknownPainter) and self.painters[0].is_blank:
+            return super().unknown_ground(patches)
+        return [mask != 0 if mask.any() else None for mask in self.paint(patches)]
 
     def _target(self, seen: Sightings, enough: Bools, found: Found) -> Target:
         candidates, skipped = seen.which[enough], Report()

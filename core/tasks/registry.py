@@ -37,6 +37,8 @@ class TaskOptions:
     source_names: ClassVar[tuple[str, ...]] = ()  # where the task needs certain sources
     separate_sources: ClassVar[bool] = True  # whether its files can name several images per patch
     mask_formats: ClassVar[tuple[str, ...]] = ("png", "npy", "tif")  # the default first
+    max_empty_ratio: ClassVar[float] = 1.0  # unless the sampler states one
+    shows_unknown: ClassVar[bool] = True  # if not, ground without known labels is blanked
 
     @classmethod
     def task_class(cls) -> type[Task]:
@@ -53,6 +55,12 @@ class TaskOptions:
         if labels is None:
             raise RecipeError(f"{self.name} needs labels.")
         return {"labels": labels}
+
+    def completed(self, sampler: Sampler) -> Sampler:
+        """Return the sampler with this task's default for what it leaves out."""
+        if sampler.max_empty_ratio is not None:
+            return sampler
+        return replace(sampler, max_empty_ratio=self.max_empty_ratio)
 
     def with_label_blocks(self, blocks: Mapping[str, LabelSettings]) -> TaskOptions:
         """Return these options with those of `blocks` that belong to them replaced."""
@@ -105,7 +113,8 @@ class _MasklessOptions(TaskOptions):
 @dataclass(frozen=True, kw_only=True)
 class ObjectOptions(_MasklessOptions):
     label_types = ("vector",)
-    min_visible: float = setting(SHARE, MIN_VISIBLE_HELP, 0.3)
+    shows_unknown = False
+    min_visible: float = setting(SHARE, MIN_VISIBLE_HELP, 0.0)
 
     def check(
         self, labels: Sequence[LabelSettings], sources: int, sampler: Sampler, writer: Writer
@@ -166,6 +175,7 @@ class ClassificationOptions(_MasklessOptions):
     """One or more classes for each patch, from what covers it."""
 
     name = "classification"
+    max_empty_ratio = 0.5
     label_types = ("vector", "raster")
     mode: str = setting(
         Choice("single", "multi"), "The class that covers most, or all that qualify.", "single"

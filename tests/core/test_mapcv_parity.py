@@ -1,4 +1,4 @@
-"""A recipe that mapcv accepts gives mapcv's dataset, and each tool accepts the other's."""
+"""With mapcv's defaults stated a recipe gives its dataset, and each tool accepts the other's."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from patchmill.core.tools.stats import write_stats
 from patchmill.core.tools.verify import verify
 from support.comparing import assert_close, assert_same_dataset
 from support.inputs import lon_lat_box
-from support.running import make, mapcv, patchmill, read_json, write_recipe
+from support.running import make, mapcv, patchmill, read_json, with_mapcv_defaults, write_recipe
 
 WHOLE = lon_lat_box(-60, -60, 260, 210)
 PART = lon_lat_box(13.3, 20.6, 171.2, 133.4)
@@ -137,7 +137,7 @@ RECIPES = {
 def made_by_both(folder, changes):
     keys = {"region": WHOLE, "imagery": "rgb.tif", "labels": KINDS, "split": {}} | changes
     keys = {key: value for key, value in keys.items() if value is not None}
-    make(folder, "ours", **keys)
+    make(folder, "ours", **with_mapcv_defaults(keys))
     mapcv("generate", write_recipe(folder, keys, "theirs"), "-y")
     return folder / "ours", folder / "theirs"
 

@@ -32,6 +32,26 @@ def make(folder, output="out", *, overwrite=False, update=False, **keys):
     )
 
 
+def with_mapcv_defaults(keys):
+    """Return a recipe's keys with mapcv's value stated wherever our default is another."""
+    keys = json.loads(json.dumps(keys, default=str))
+
+    def state(block, **values):
+        block.update(values | block)
+
+    state(keys.setdefault("sampler", {}), pad_mode="zero", max_empty_ratio=1)
+    if (task := keys.get("task")) in ("detection", "instance"):
+        state(keys.setdefault(task, {}), min_visible=0.3)
+    if keys.get("split") is not None:
+        state(keys["split"], strategy="spatial")
+    if "path" in keys.get("region", {}):
+        state(keys["region"], clip=False)
+    for labels in (keys.get("labels"), *map(keys.get("change", {}).get, ("before", "after"))):
+        if labels and labels.get("type", "vector") == "vector":
+            state(labels, multipart="together", unmapped="background", without_width="skip")
+    return keys
+
+
 def run(*command, code=0, **options):
     """Run a command, check its exit code, and return all that it printed."""
     done = subprocess.run(

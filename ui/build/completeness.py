@@ -9,6 +9,7 @@ from qgis.PyQt.QtWidgets import QButtonGroup, QRadioButton
 
 from ...core.errors import InputError, concerning
 from ...core.labels.settings import UNDER_FEATURES
+from ...core.tasks.registry import TASKS
 from ..controls import Control
 from ..desk import Desk
 from ..drawing import DrawTool
@@ -28,6 +29,7 @@ class CompletenessGroup(Group):
     def __init__(self, desk: Desk, form: Form) -> None:
         super().__init__(tr("Where are the labels complete?"))
         self._desk, self._form, self._needs_answer = desk, form, False
+        self._task, self._takes_samples = "", False
         self.answers = {
             EVERYWHERE: QRadioButton(tr("Everywhere in the area")),
             BLOCKS: QRadioButton(tr("Only inside blocks that I draw")),
@@ -57,6 +59,7 @@ class CompletenessGroup(Group):
         )
         self.rows.add(None, meaning := Text())
         self._meaning, self.message = meaning, self.rows.note()
+        form.widget("classes").redrawn.connect(self._offer_samples)
 
     @property
     def layer(self) -> Any:
@@ -67,14 +70,14 @@ class CompletenessGroup(Group):
         return self._needs_answer and self._answer() is None
 
     def adapt(self, algorithm: Any, changed: str, *, has_labels: bool, has_features: bool) -> None:
-        takes_samples = has_features and bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
-        is_masked = algorithm.name() not in ("detection", "instance")
-        self._needs_answer = has_features and algorithm.name() != "regression"
-        self.answers[SAMPLES].setVisible(takes_samples)
-        is_void = self._answer() == SAMPLES and has_labels and not takes_samples
-        if is_void or changed == "labels":  # the answer was about other labels
+        has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
+        self._task, self._takes_samples = algorithm.name(), has_features and has_parameter
+        is_masked = TASKS[self._task].shows_unknown
+        self._needs_answer = has_features and self._task != "regression"
+        if changed == "labels":  # the answer was about other labels
             self._choose(None)
         self.setVisible(has_labels)
+        self._offer_samples()
         self._form.show("blocks", has_labels and self._answer() == BLOCKS)
         if not self._form.is_shown("blocks"):
             self.rectangle.stop()
@@ -83,7 +86,7 @@ class CompletenessGroup(Group):
             EVERYWHERE: tr("Whatever has no label is learned as background."),
             BLOCKS: tr("Inside them, whatever has no label is background. The rest is ignored.")
             if is_masked
-            else tr("Only patches that lie wholly inside the blocks are kept."),
+            else tr("Inside them, whatever has no label is background. The rest is blanked."),
             SAMPLES: tr("Everything between the features is ignored."),
         }
         unanswered = tr("An object that you have not labelled would be learned as background.")
@@ -101,6 +104,21 @@ class CompletenessGroup(Group):
                 if self.layer is None or not self.layer.featureCount():
                     raise NextStepError(tr("Draw a block around each part that is fully labelled."))
                 job.give(ANNOTATED_AREA=checked_id(self.layer))
+
+    def _offer_samples(self) -> None:
+        """With nothing known between the features, one class would be all that a model sees."""
+        is_offered = self._takes_samples and not self._has_one_class()
+        self.answers[SAMPLES].setVisible(is_offered)
+        if self._answer() == SAMPLES and not (is_offered or self.isHidden()):
+            self._choose(None)
+
+    def _has_one_class(self) -> bool:
+        form = self._form
+        if self._task == "regression" or form.shown("more_labels"):
+            return False
+        if self._task == "change" and not form.shown("labels_after"):
+            return True  # every feature is a change
+        return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
 
     def _answer(self) -> str | None:
         return next((key for key, answer in self.answers.items() if answer.isChecked()), None)
