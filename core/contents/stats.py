@@ -1,37 +1,63 @@
 """stats.json: band statistics for normalising, and the balance of the classes."""
 
+import json
 from typing import Any
 
-import numpy as np
-
-from ..dataset.manifest import OURS, Manifest
+from .. import files
+from ..dataset.checksums import release_checksums
+from ..dataset.manifest import STATS_NAME, inside
 from ..dataset.moments import FIGURES, Moments
-from ..dataset.patch_files import read_mask, with_imagery
 from ..dataset.split_lists import EVERY_PATCH
 from ..errors import DatasetError
-from ..grid import Array, Bools
 from ..host import Host
-from ..imagery.raster_file import holds_value
-from ..workers import map_patches
 from .collection import Collection, Member
-
-TARGET = "mask"  # no source can have this name
-Band = tuple[str, int]
+from .patch_sums import TARGET, Band, PatchSums
 
 
 def measure(dataset: Collection, split: str | None, host: Host) -> dict[str, Any]:
     """Measure one split; by default train or, in a dataset that is not split, every patch."""
-    if split in (None, "train") and not dataset.is_split:
-        split = EVERY_PATCH
-    split = split or "train"
-    members, manifest = dataset.members(split), dataset.manifests[0]
-    if not members:
-        raise DatasetError(f"The split '{split}' holds no patches. Choose another, or 'all'.")
-    totals: dict[Band, Moments] = {}
-    for measured in map_patches(measure_patch, members, host):
-        for band, moments in measured.items():
-            totals[band] = totals.get(band, Moments()).merged(moments)
+    split = split_to_measure(dataset, split)
+    members = require_members(dataset, split)
+    return _document(dataset, split, members, PatchSums().totals(members, host))
 
+
+def save_stats(dataset: Collection, split: str, sums: PatchSums, host: Host) -> dict[str, Any]:
+    """Write stats.json, and the sums of every patch. The caller holds the folder's lock."""
+    members = dataset.members(split)
+    stats = _document(dataset, split, members, sums.totals(members, host, every_patch(dataset)))
+    sums.save(dataset.folder)
+    text = json.dumps(stats, indent=2, ensure_ascii=False)
+    if dataset.is_plain:
+        release_checksums(dataset.manifests[0], [STATS_NAME], carried_over=())
+    files.write_whole(inside(dataset.folder, STATS_NAME), text + "\n")
+    return stats
+
+
+def split_to_measure(dataset: Collection, asked: str | None) -> str:
+    return EVERY_PATCH if asked in (None, "train") and not dataset.is_split else asked or "train"
+
+
+def require_members(dataset: Collection, split: str) -> list[Member]:
+    if not (members := dataset.members(split)):
+        raise DatasetError(f"The split '{split}' holds no patches. Choose another, or 'all'.")
+    return members
+
+
+def every_patch(dataset: Collection) -> list[Member]:
+    """Return the rejected patches too, since a decision can restore them."""
+    return [site.member(entry) for site in dataset.sites for entry in site.manifest.entries]
+
+
+def names_for_bands(source: dict[str, Any], count: int) -> list[str]:
+    """Return the manifest's names, or b1, b2 and so on if it has not one for each band."""
+    names = source.get("bands") or ()
+    return list(names) if len(names) == count else [f"b{n + 1}" for n in range(count)]
+
+
+def _document(
+    dataset: Collection, split: str, members: list[Member], totals: dict[Band, Moments]
+) -> dict[str, Any]:
+    manifest = dataset.manifests[0]
     stats: dict[str, Any] = {
         "mapcv_version": None,
         "task": manifest.task,
@@ -44,48 +70,6 @@ def measure(dataset: Collection, split: str | None, host: Host) -> dict[str, Any
     elif manifest.target:
         stats["classes"] = dataset.balance(members)
     return stats
-
-
-def measure_patch(member: Member) -> dict[Band, Moments]:
-    manifest, entry, images = member.manifest, member.entry, member.images()
-    with member.site.naming():
-        mask = read_mask(manifest, entry) if "mask" in entry["files"] else None
-    shapes = {values.shape[-2:] for values in (*images.values(), mask) if values is not None}
-    if len(shapes) > 1:
-        raise DatasetError(f"The files of {member.name} differ in size.")
-    counted = with_imagery(manifest, entry, shapes.pop())
-    measured = {}
-    if mask is not None and manifest.ignore_index is not None:
-        counted &= mask != manifest.ignore_index
-    elif mask is not None and mask.dtype.kind == "f":
-        measured[TARGET, 0] = Moments.of(mask[np.isfinite(mask)])
-    for source in manifest.sources:
-        values, nodata = images[source["name"]], nodata_of(manifest, source)
-        is_tiled = source.get("source_type") == "xyz" and not manifest.ours  # black is missing
-        own = counted & values.any(axis=0) if is_tiled else counted
-        for index, band in enumerate(values):
-            measured[source["name"], index] = Moments.of(
-                _where(band, own & holds_value(band, nodata))
-            )
-    return measured
-
-
-def _where(band: Array, counted: Bools) -> Array:
-    return band if counted.all() else band[counted]
-
-
-def nodata_of(manifest: Manifest, source: dict[str, Any]) -> float | None:
-    notes = manifest.head.get(OURS, {}).get("sources", {}).get(source["name"], {})
-    nodata = (source.get("fingerprint") or {}).get("nodata")
-    if "stretch" in notes or "palette" in notes or not isinstance(nodata, int | float):
-        return None  # after a conversion the file's NoData value is an ordinary one
-    return nodata
-
-
-def names_for_bands(source: dict[str, Any], count: int) -> list[str]:
-    """Return the manifest's names, or b1, b2 and so on if it has not one for each band."""
-    names = source.get("bands") or ()
-    return list(names) if len(names) == count else [f"b{n + 1}" for n in range(count)]
 
 
 def _source_block(source: dict[str, Any], totals: dict[Band, Moments]) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """Rebuilding every derived file from the manifest, the object store, a split and the review."""
 
+import fnmatch
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from .. import files
+from ..contents.renewal import renew_summaries, warn_of_outdated
 from ..dataset import split_lists
+from ..dataset.checksums import release_checksums, stored_checksums
 from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.footprints import FOOTPRINTS_NAME, can_have_footprints, footprints_text
-from ..dataset.manifest import CHECKSUMS_NAME, REPORT_NAME, STATS_NAME, Manifest, inside
+from ..dataset.manifest import Manifest, inside
 from ..dataset.split_lists import Split
 from ..errors import DatasetError, listing
 from ..host import Host
@@ -19,11 +23,7 @@ from ..splits.settings import SplitSettings
 from ..tasks.registry import task_class
 from .dealing import deal, read_split_polygons
 
-RENEWED_BY = {
-    STATS_NAME: "stats",
-    CHECKSUMS_NAME: "verify --write-checksums",
-    REPORT_NAME: "audit --report",
-}
+WRITING_LISTS_NAME = ".splitting"  # exists while some lists may be old and others new
 
 
 def publish(
@@ -37,9 +37,10 @@ def publish(
 ) -> Split | None:
     """Write the lists, tables, COCO and YOLO files and footprints. Return the split as reviewed.
 
-    Footprints that exist are renewed even without `footprints`. The caller holds the folder's lock
-    and saves the manifest.
+    Footprints that exist are renewed even without `footprints`. The caller holds the folder's lock,
+    saves the manifest, and then calls `renew_summaries`.
     """
+    release_checksums(manifest, _rebuilt_names(manifest))
     # The decisions are safe before any list changes, and with them the way back.
     pending = seats_of(dealt, {*decisions.dealt, *decisions.verdicts})
     replace(decisions, dealt=pending, is_pending=True).save(manifest)
@@ -61,7 +62,9 @@ def publish(
     elif footprints:
         report.warn(f"The CRS has no place on Earth, so {FOOTPRINTS_NAME} is not written.")
     if split:
+        manifest.path(WRITING_LISTS_NAME).touch()
         split_lists.write_split(manifest.folder, split)
+    manifest.path(WRITING_LISTS_NAME).unlink(missing_ok=True)
     settled = {name: pending[name] for name in decisions.verdicts}
     replace(decisions, dealt=settled, is_pending=False).save(manifest)
 
@@ -115,15 +118,20 @@ def resplit(folder: Path, settings: SplitSettings, host: Host) -> tuple[Split, R
         manifest = Manifest.load(folder)
         manifest.require_complete()
         dealt = deal(manifest, settings, read_split_polygons(settings, host, report), report)
-        split = republish(manifest, dealt, Decisions.load(manifest), host, report) or dealt
-    for name in RENEWED_BY:
-        warn_of_stale(folder, name, report)
+        decisions = Decisions.load(manifest)
+        lists = (path.relative_to(folder).as_posix() for path in split_lists.list_files(folder))
+        release_checksums(manifest, [*lists, split_lists.SUMMARY_PATH])
+        split = republish(manifest, dealt, decisions, host, report) or dealt
+        renew_summaries(manifest, report)
+    warn_of_outdated(folder, report)
     return split, report
 
 
-def warn_of_stale(folder: Path, name: str, report: Report) -> None:
-    if (folder / name).exists():
-        report.warn(f"{name} is from the earlier split. `patchmill {RENEWED_BY[name]}` renews it.")
+def _rebuilt_names(manifest: Manifest) -> Iterator[str]:
+    """Yield the names in SHA256SUMS that `publish` writes or removes, whatever they now hold."""
+    patterns = [p.replace("**/", "") for p in task_class(manifest.task).derived_patterns]
+    is_rebuilt = re.compile("|".join(map(fnmatch.translate, [FOOTPRINTS_NAME, *patterns]))).match
+    return filter(is_rebuilt, stored_checksums(manifest))
 
 
 def derived_paths(manifest: Manifest) -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterator
@@ -10,14 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import files
-from ..dataset.checksums import renew_checksums
+from ..contents.renewal import renew_summaries, warn_of_outdated
+from ..dataset.checksums import CARRIED_OVER, release_checksums
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import CHECKSUMS_NAME, MANIFEST_NAME, OURS, Manifest, read_json
+from ..dataset.manifest import OURS, Manifest, read_json
+from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
 from ..host import Host
 from ..report import Report
 from .folder import (
+    RECIPE_NAME,
     SNAPSHOT_FOLDER,
     SNAPSHOT_NAMES,
     SNAPSHOT_SIDE_FILES,
@@ -25,7 +27,7 @@ from .folder import (
     move_up,
     remove_unlisted,
 )
-from .publish import RENEWED_BY, publish
+from .publish import publish
 
 JOURNAL_NAME = ".journal.json"
 UPDATING, UPDATED = "updating", "updated"  # keys of ours in the manifest
@@ -52,6 +54,7 @@ def commit(manifest: Manifest, dealt: Split | None, footprints: bool) -> None:
         "footprints": footprints,
     }
     files.write_whole(staging / JOURNAL_NAME, json.dumps(journal))
+    release_checksums(manifest, carried_over=(*CARRIED_OVER, OBJECTS_FOLDER))
     manifest.head[OURS] |= {UPDATING: True, UPDATED: True}
     manifest.save()
 
@@ -63,6 +66,8 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
         journal = read_json(staging / JOURNAL_NAME)
     except DatasetError as error:
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
+    snapshots = (f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
+    release_checksums(manifest, [*journal["files"], RECIPE_NAME, *snapshots, *SNAPSHOT_SIDE_FILES])
     for name in SNAPSHOT_SIDE_FILES:
         manifest.path(name).unlink(missing_ok=True)
     move_up(staging, folder, spared=JOURNAL_NAME)
@@ -75,12 +80,8 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     )
     del manifest.head[OURS][UPDATING]
     manifest.head["complete"] = True
-    text = manifest.text()  # it is saved last
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    renew_checksums(manifest, set(journal["files"]), {MANIFEST_NAME: digest})
-    files.write_whole(folder / MANIFEST_NAME, text)
+    manifest.save()
     shutil.rmtree(staging)
-    for name, command in RENEWED_BY.items():
-        if name != CHECKSUMS_NAME and (folder / name).exists():
-            report.warn(f"{name} is from before the update. `patchmill {command}` renews it.")
+    renew_summaries(manifest, report)
+    warn_of_outdated(folder, report)
     return split

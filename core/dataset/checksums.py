@@ -1,49 +1,83 @@
-"""SHA256SUMS, in the form that `sha256sum --check` reads."""
+"""SHA256SUMS, in the form that `sha256sum --check` reads.
 
+A renewal never replaces a sum. A run first releases the files that it will write, which takes their
+lines out, and afterwards adds every file without a line. So damage still shows after a renewal,
+and a run that was killed leaves no wrong sum.
+"""
+
+import os
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from .. import files
 from ..host import Host
 from ..workers import map_patches
-from .manifest import CHECKSUMS_NAME, Manifest
+from .decisions import REVIEW_NAME
+from .manifest import CARD_NAME, CHECKSUMS_NAME, MANIFEST_NAME, PATCH_NAME, Manifest
 from .rules import SAFE_PATH
 
 LINE = re.compile(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
+# Files that a run reads and writes back, so that damage to one would pass into its successor.
+CARRIED_OVER = (MANIFEST_NAME, REVIEW_NAME, "splits/")
 
 
 def write_checksums(manifest: Manifest, host: Host, known: Mapping[str, str]) -> int:
     """List the patch files in order, then all others but hidden ones. Return how many.
 
-    The caller holds the folder's lock. Files in `known` are not read.
+    The caller holds the folder's lock. Files in `known` are listed with that sum, unread.
     """
-    folder = manifest.folder
-    present = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    others = sorted(
-        name
-        for name in present
-        if name != CHECKSUMS_NAME and "/." not in f"/{name}" and SAFE_PATH.fullmatch(name)
-    )
     listed = [name for entry in manifest.entries for name in entry["files"].values()]
-    names = list(dict.fromkeys([*listed, *others]))
-    hashes = map_patches(
-        lambda n: known.get(n) or files.sha256(manifest.path(n)), names, host, "files"
-    )
-    lines = (f"{digest}  {name}\n" for digest, name in zip(hashes, names, strict=True))
-    files.write_whole(manifest.path(CHECKSUMS_NAME), "".join(lines))
+    present = {*_file_names(manifest.folder), *known}
+    names = [name for name in dict.fromkeys([*listed, *sorted(present)]) if name in present]
+    new = [name for name in names if name not in known]
+    hashes = map_patches(lambda name: files.sha256(manifest.path(name)), new, host, "files")
+    sums = {**known, **dict(zip(new, hashes, strict=True))}
+    _save(manifest, {name: sums[name] for name in names})
     return len(names)
 
 
-def renew_checksums(manifest: Manifest, rewritten: Set[str], coming: Mapping[str, str]) -> None:
-    """A patch file that was not rewritten keeps its sum, so that damage to it still shows.
+def release_checksums(
+    manifest: Manifest, rebuilt: Iterable[str] = (), carried_over: tuple[str, ...] = CARRIED_OVER
+) -> None:
+    """Take out the sums of files that are about to be written or removed.
 
-    `coming` has the sums of files that are about to be written.
+    `rebuilt` names files whose present content does not matter. A file whose name starts with one
+    of `carried_over` is released only if it still matches its sum.
     """
-    if manifest.path(CHECKSUMS_NAME).is_file():
-        kept = {name for entry in manifest.entries for name in entry["files"].values()} - rewritten
-        found = filter(None, map(LINE.fullmatch, _lines(manifest)))
-        known = {line[2]: line[1] for line in found if line[2] in kept}
-        write_checksums(manifest, Host(), {**known, **coming})
+    rebuilt = set(rebuilt)
+    if (rebuilt or carried_over) and (sums := stored_checksums(manifest)):
+        checked = {name: sums[name] for name in sums if name.startswith(carried_over)}
+        released = {*rebuilt, *(checked.keys() - _changed(manifest, checked))}
+        _save(manifest, {name: sums[name] for name in sums if name not in released})
+
+
+def renew_checksums(manifest: Manifest) -> list[str]:
+    """Add the sums that are lacking. Return the carried-over files that do not match theirs."""
+    if not manifest.path(CHECKSUMS_NAME).is_file():
+        return []
+    sums = stored_checksums(manifest)
+    listed = {name for entry in manifest.entries for name in entry["files"].values()}
+    for name in sums.keys() - listed:
+        is_patch = PATCH_NAME.fullmatch(name.rpartition("/")[2].removesuffix(".aux.xml"))
+        if is_patch and not manifest.path(name).exists():  # an update removed its patch
+            del sums[name]
+    write_checksums(manifest, Host(), sums)
+    starts = (*CARRIED_OVER, CARD_NAME)
+    return _changed(manifest, {name: sums[name] for name in sums if name.startswith(starts)})
+
+
+def stored_checksums(manifest: Manifest) -> dict[str, str]:
+    """Return the sums by file. A line that is itself damaged gives a sum that no file has."""
+    if not manifest.path(CHECKSUMS_NAME).is_file():
+        return {}
+    sums = {}
+    for line in _lines(manifest):
+        match = LINE.fullmatch(line)
+        name = match[2] if match else line.partition(" ")[2].lstrip(" *")
+        if SAFE_PATH.fullmatch(name):
+            sums[name] = match[1].lower() if match else "0" * 64
+    return sums
 
 
 def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
@@ -60,6 +94,24 @@ def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
 
     if manifest.path(CHECKSUMS_NAME).is_file():
         yield from filter(None, map_patches(problem, _lines(manifest), host, "files"))
+
+
+def _changed(manifest: Manifest, sums: Mapping[str, str]) -> list[str]:
+    paths = {name: manifest.path(name) for name in sums}
+    return [n for n, path in paths.items() if not path.is_file() or files.sha256(path) != sums[n]]
+
+
+def _file_names(folder: Path) -> Iterator[str]:
+    for root, folders, plain in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        start = Path(root).relative_to(folder).as_posix()
+        names = (f"{start}/{name}".removeprefix("./") for name in plain if name[0] != ".")
+        yield from (name for name in names if name != CHECKSUMS_NAME and SAFE_PATH.fullmatch(name))
+
+
+def _save(manifest: Manifest, sums: Mapping[str, str]) -> None:
+    lines = (f"{digest}  {name}\n" for name, digest in sums.items())
+    files.write_whole(manifest.path(CHECKSUMS_NAME), "".join(lines))
 
 
 def _lines(manifest: Manifest) -> list[str]:

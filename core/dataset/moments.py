@@ -29,6 +29,16 @@ class Moments(NamedTuple):
         squares = float(np.square(wide, out=wide).sum())
         return cls(values.size, mean, squares, float(values.min()), float(values.max()))
 
+    @classmethod
+    def pooled(cls, rows: Array) -> Moments:
+        """Merge many at once. Each row has the fields of one."""
+        counts, means, squares, least, most = rows.T
+        if not (pixels := counts.sum()):
+            return cls()
+        mean = (counts * means).sum() / pixels
+        total = squares.sum() + (counts * np.square(means - mean)).sum()
+        return cls(int(pixels), float(mean), float(total), float(least.min()), float(most.max()))
+
     def merged(self, other: Moments) -> Moments:
         if not other.pixels:
             return self

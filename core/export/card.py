@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from ..contents.card import LICENCE, attribution, front_matter, markdown, plain
 from ..contents.tables import source_text
 from ..dataset.manifest import CARD_NAME
 from ..dataset.split_lists import EVERY_PATCH
 from ..settings.yaml_text import to_yaml
-from ..tools.card import LICENCE, attribution, front_matter, markdown, plain
 from .job import Export
 from .output import put
 

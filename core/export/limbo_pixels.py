@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..contents.collection import Member
-from ..contents.stats import names_for_bands, nodata_of
+from ..contents.patch_sums import nodata_of
+from ..contents.stats import names_for_bands
 from ..dataset.patch_files import with_imagery
 from ..errors import DatasetError
 from ..grid import Array, Bools

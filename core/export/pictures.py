@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ..contents.collection import Member
-from ..contents.stats import nodata_of
+from ..contents.patch_sums import nodata_of
 from ..dataset.patch_files import with_imagery
 from ..encode.formats import PICTURE_FORMATS
 from ..encode.png import encode_png

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..contents.collection import Member
-from ..contents.stats import nodata_of
+from ..contents.patch_sums import nodata_of
 from ..dataset.patch_files import check_whole
 from ..encode import formats
 from ..encode.png import encode_png

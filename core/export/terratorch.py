@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..contents.collection import Member
-from ..contents.stats import measure_patch
+from ..contents.patch_sums import measure_patch
 from ..dataset.moments import Moments
 from ..dataset.split_lists import EVERY_PATCH, SPLITS
 from ..errors import RecipeError

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
-from ..cut.publish import adopted_split, republish, warn_of_stale
+from ..contents.renewal import renew_summaries
+from ..cut.publish import adopted_split, republish
 from ..dataset.decisions import REJECTED, Decisions
-from ..dataset.manifest import CHECKSUMS_NAME, STATS_NAME, Manifest, read_json
+from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError, RecipeError, listing
 from ..host import Host
 from ..report import Report
 from ..splits.reviewed import overlap_warning
-from ..tools.stats import write_stats
 
 Verdicts = Mapping[str, str | None]  # by patch name: REJECTED, a split, or None to restore
 
@@ -54,10 +54,9 @@ def review(folder: Path, verdicts: Verdicts, host: Host) -> Reviewed:
         merged = {**decisions.verdicts, **changed}
         decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
         split = republish(manifest, dealt, decisions, host, Report())
+        renew_summaries(manifest, report)
     if split and (warning := overlap_warning(manifest, split, decisions, changed)):
         report.warn(warning)
-    _renew_stats(manifest, host, report)
-    warn_of_stale(folder, CHECKSUMS_NAME, report)
 
     rejected = len(decisions.rejected)
     lines = [f"Rejected: {rejected:,}. Moved: {len(decisions.verdicts) - rejected:,}."]
@@ -73,14 +72,3 @@ def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | Non
         example = f" Its names are like {next(iter(by_stem))}." if by_stem else ""
         raise DatasetError(f"{manifest.folder} has no patch {listing(unknown, 5)}.{example}")
     return {by_stem[stems[name]]: verdict for name, verdict in verdicts.items()}
-
-
-def _renew_stats(manifest: Manifest, host: Host, report: Report) -> None:
-    if not (path := manifest.path(STATS_NAME)).exists():
-        return
-    try:
-        stored = read_json(path)
-        name = stored.get("split") if isinstance(stored, dict) else None
-        write_stats(manifest.folder, name if isinstance(name, str) else None, host)
-    except DatasetError as error:
-        report.warn(f"{STATS_NAME} is not renewed. {error}")

@@ -1,22 +1,27 @@
 """The `stats` command."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from .. import files
+from ..contents.card import renew_card
 from ..contents.collection import Collection
-from ..contents.stats import measure
+from ..contents.patch_sums import PatchSums
+from ..contents.renewal import describing
+from ..contents.stats import every_patch, require_members, save_stats, split_to_measure
 from ..contents.tables import band_table, class_table, table_lines
-from ..dataset.manifest import STATS_NAME, inside
+from ..dataset.manifest import CARD_NAME
 from ..host import Host
 
 
 def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
-    stats = measure(Collection.open(folder, host), split, host)
-    with files.writing(folder):
-        text = json.dumps(stats, indent=2, ensure_ascii=False)
-        files.write_whole(inside(folder, STATS_NAME), text + "\n")
+    """Measure every patch anew, and write the figures of one split."""
+    dataset, sums = Collection.open(folder, host), PatchSums(follows_train=split in (None, "train"))
+    members = require_members(dataset, split_to_measure(dataset, split))
+    sums.totals(members, host, every_patch(dataset))  # without the lock, so that review can go on
+    with describing(folder) as dataset:
+        stats = save_stats(dataset, split_to_measure(dataset, split), sums, host)
+        if (folder / CARD_NAME).is_file():
+            list(renew_card(dataset))
     return stats
 
 

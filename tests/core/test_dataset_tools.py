@@ -70,7 +70,7 @@ def test_old_manifests_open_and_are_never_rewritten(dataset, version):
     ("change", "message"),
     [
         (lambda m: m.update(version=4), "Upgrade Patchmill"),
-        (lambda m: m["patchmill"].update(format=2), "Upgrade Patchmill"),
+        (lambda m: m["patchmill"].update(format=99), "Upgrade Patchmill"),
         (lambda m: m["patches"][0].pop("row"), r"patches\[0\].row"),
         (lambda m: m.update(patches=m["patches"][:1] * 777 + [{}]), r"patches\[777\].row"),
         (lambda m: m.update(patches=m["patches"][:1] * 777 + [7]), r"patches\[777\] is not"),
