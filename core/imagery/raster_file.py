@@ -23,8 +23,6 @@ from .storage import GDAL_ERRORS, Needed, Storage, overview_option
 
 QUALITY_WORD = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
 READING_KEYS = ("overview", "bands", "nodata")  # of a fingerprint; the rest identify the file
-# QGIS writes these beside a raster that it merely shows.
-VIEWER_FILES = (".aux.xml", ".ovr")
 # Without these GDAL fills the rest of a cut-off JPEG or PNG and carries on.
 STRICT_READING = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 
@@ -65,6 +63,7 @@ class RasterFile(Source):
             self.palette = _palette(dataset, self._bands)
             titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
             named = _named_bands(dataset, self._bands)
+            paths = storage.local_files(dataset, with_overviews=overview > 0)
             self.profile = Profile(
                 self._checked_grid(dataset, crs_override, key),
                 named,
@@ -79,7 +78,8 @@ class RasterFile(Source):
                     for index, band in enumerate(named)
                     if self.palette is not None or QUALITY_WORD.search(f"{band.name} {titles}")
                 ),
-                self._notes(dataset),
+                self._notes(paths[1:]),
+                part_files=(paths,),
                 credit=owner,
                 is_remote=storage.is_remote,
             )
@@ -189,15 +189,11 @@ class RasterFile(Source):
         report.warn(f"{self.name} is {dtype}, so no pixel can have the NoData value {nodata:g}.")
         return None
 
-    def _notes(self, dataset: Any) -> dict[str, Any]:
+    def _notes(self, side_files: Sequence[Path]) -> dict[str, Any]:
         notes: dict[str, Any] = {"ignore_values": self._ignored} if self._ignored else {}
         if self._alpha or self._masked_bands:
             notes["missing_from"] = "alpha" if self._alpha else "mask"
-        parts = [
-            (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-            for path in map(Path, dataset.files[1:])
-            if not path.name.lower().endswith(VIEWER_FILES) and path.is_file()
-        ]
+        parts = [(path.name, path.stat().st_size) for path in side_files]
         if parts:  # the tiles of a VRT, a world file, an external mask
             notes["parts_sha256"] = hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
         return notes

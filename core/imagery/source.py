@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -45,6 +46,7 @@ class Profile:
     categorical: frozenset[int] = frozenset()  # bands, from 0, that must not be interpolated
     notes: dict[str, Any] = field(default_factory=dict)  # what we do that mapcv does not
     parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and own grid of each file
+    part_files: tuple[tuple[Path, ...], ...] = ()  # for each part, the local files that hold it
     kind: str = "geotiff"  # the manifest's source_type
     credit: str | None = None  # what its provider asks to have said
     fits_area: bool = False  # the grid was made for the area, and is not to be cropped to it

@@ -1,5 +1,6 @@
 """Where a raster's bytes are, and opening them with GDAL."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,9 @@ from ..errors import InputError
 from ..grid import Window
 
 GDAL_ERRORS = (RasterioError, RasterioIOError)  # unrelated classes before rasterio 1.4
+# QGIS writes these beside a raster that it merely shows.
+VIEWER_FILES = (".aux.xml", ".ovr")
+INSIDE_ARCHIVE = re.compile(r"(?:/vsi(?:zip|tar|gzip|7z|rar)/)+\{?([^}]+)")
 
 
 class Needed(NamedTuple):
@@ -52,6 +56,21 @@ class Storage:
             return files.fingerprint(Path(dataset.files[0]))
         return {"kind": "gdal", "name": Path(dataset.name).name}  # inside an archive
 
+    def local_files(self, dataset: Any, *, with_overviews: bool) -> tuple[Path, ...]:
+        """Return the raster's own file, its side files and, for a VRT, those that it refers to."""
+        found: dict[Path, None] = {}
+        names = list(dataset.files)
+        for name in names:
+            path = _file_that_holds(name)
+            is_viewers = name.lower().endswith(VIEWER_FILES[: 1 if with_overviews else 2])
+            if path is None or path in found or is_viewers:
+                continue
+            found[path] = None
+            if path.suffix.lower() == ".vrt" and len(found) > 1:
+                with Storage(name).opened() as inner:
+                    names += inner.files
+        return tuple(found)
+
     def _unopened(self, error: Exception) -> InputError:
         path = self.path
         if Path(path).is_absolute() and not path.startswith("/vsi") and not Path(path).exists():
@@ -66,3 +85,9 @@ class Storage:
 
 def overview_option(overview: int) -> dict[str, int]:
     return {"overview_level": overview - 1} if overview else {}
+
+
+def _file_that_holds(name: str) -> Path | None:
+    inside = INSIDE_ARCHIVE.match(name)
+    paths = [Path(inside[1]), *Path(inside[1]).parents] if inside else [Path(name)]
+    return next((path for path in paths if path.is_file()), None)

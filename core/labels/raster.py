@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .. import crs
 from ..errors import InputError
 from ..grid import Array, Bools, Window
 from ..imagery import lattice
+from ..imagery.identity import file_identity
 from ..imagery.raster_file import READING_KEYS, RasterFile
 from ..imagery.remote.downloads import Downloads
 from ..imagery.source import Source
@@ -84,7 +86,7 @@ class _LabelRaster:
             Downloads(reading.host).storage_of(settings.path),
             reading.report,
             key="labels",
-            bands=[settings.band],
+            bands=[settings.band or 1],
             nodata=nodata,
             crs_override=settings.crs,
         )
@@ -107,7 +109,11 @@ class _LabelRaster:
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
         values = mapcv_values(settings) | {"crs": our_values(settings).get("crs")}
-        return values | {"path": self.fingerprint, "classes": None, **self.file.profile.notes}
+        return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
+
+    @cached_property
+    def _identity(self) -> Any:
+        return file_identity(self.fingerprint, self.file.profile.part_files[0])
 
 
 class ClassRaster(LabelSet[RasterLabels]):
@@ -118,7 +124,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         if settings.classes is None:
             self.values = self._values_under_imagery()
             with file.storage.located() as name:
-                self.names = category_names(name, settings.band) | (settings.names or {})
+                self.names = category_names(name, settings.band or 1) | (settings.names or {})
         elif classes.normalise(file.profile.nodata) in settings.classes:
             reading.report.warn(
                 f"{file.name} declares {file.profile.nodata} as NoData, but labels.classes maps "
@@ -183,6 +189,7 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
     def __init__(self, key: str, settings: ContinuousLabels, reading: Reading) -> None:
         super().__init__(key, settings, reading)
         self._raster = _LabelRaster(settings, settings.nodata, reading)
+        self._scaled = replace(settings, scale=settings.scale or 1.0, offset=settings.offset or 0.0)
         _, scale, offset = self._raster.file.profile.bands[0]
         if (scale, offset) != (1, 0) and (settings.scale, settings.offset) == (1, 0):
             reading.report.warn(
@@ -198,7 +205,7 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.why_empty()
 
     def _painter(self) -> Painter:
-        return _NumberPainter(self._raster.on_grid, self.unknown, self.settings)
+        return _NumberPainter(self._raster.on_grid, self.unknown, self._scaled)
 
     def _content(self) -> dict[str, Any]:
         return self._raster.content(self.settings) | {"nodata": repr(self.settings.nodata)}

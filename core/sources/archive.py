@@ -139,6 +139,7 @@ class ArchiveView:
             source.profile,
             fingerprint=fingerprint,
             parts=(),
+            part_files=(),
             notes=source.profile.notes | {"archive": self._about | notes},
         )
         return source

@@ -48,6 +48,7 @@ class Mosaic(Source):
             credit="; ".join(dict.fromkeys(filter(None, (t.profile.credit for t in tiles)))),
             is_remote=any(tile.profile.is_remote for tile in tiles),
             parts=tuple(part for tile in tiles for part in tile.profile.parts),
+            part_files=tuple(paths for tile in tiles for paths in tile.profile.part_files),
         )
         if warped:
             report.warn(

@@ -62,7 +62,9 @@ class Region:
     east: float | None = setting(Number(), "The box's east edge.")
     north: float | None = setting(Number(), "The box's north edge.")
     crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", ours=True)
-    path: VectorRef | None = setting(VectorLocation(), "Polygons. A patch is kept if it overlaps one.")
+    path: VectorRef | None = setting(
+        VectorLocation(), "Polygons. A patch is kept if it overlaps one."
+    )
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     name_field: str | None = setting(Text(), "Names the regions, for `split.strategy: region`.")
     clip: bool = setting(
@@ -128,7 +130,7 @@ class Imagery:
     )
     resampling: str = setting(
         Choice(*RESAMPLINGS),
-        "Used if the source must be warped. Palettes and quality bands always use nearest.",
+        "Used if the source must be warped. Bands of classes always use nearest.",
         "bilinear",
         ours=True,
     )
@@ -164,10 +166,14 @@ class RasterImagery(Imagery):
         "A raster, local or remote. A folder, a glob or a list is one mosaic.",
     )
     bands: tuple[int, ...] | None = setting(
-        ListOf(whole(1)), "The bands to keep, from 1, in output order. Default: all."
+        ListOf(whole(1)),
+        "The bands to keep, from 1, in output order. Default: all but a transparency mask.",
     )
     overview: int = setting(whole(0), "Read this overview; 0 is full resolution.", 0)
-    nodata: float | None = setting(Number(nan=True), "Replaces the file's NoData value.")
+    nodata: float | None = setting(
+        Number(nan=True),
+        "Replaces the file's NoData value. With any value, even `nan`, no collar is looked for.",
+    )
     ignore_values: tuple[float, ...] = setting(
         ListOf(Number(), may_be_empty=True),
         "A pixel is also missing when all its bands hold one of these.",
@@ -177,6 +183,33 @@ class RasterImagery(Imagery):
     crs: str | None = setting(Text(), "Replaces the file's CRS, without warping.", ours=True)
     expand_palette: bool = setting(
         Boolean(), "Write a paletted band as RGB, not as indices.", True, ours=True
+    )
+    keep_alpha: bool = setting(
+        Boolean(), "A transparency mask is also written as a band.", False, ours=True
+    )
+    missing_if: str = setting(
+        Choice("any_band", "all_bands"),
+        "A pixel is missing if it lacks any chosen band, or only if it lacks all. "
+        "8-bit pictures and integers with a NoData of 0 always need all.",
+        "any_band",
+        ours=True,
+    )
+    categorical: bool | None = setting(
+        Boolean(),
+        "The bands hold classes, so they are never interpolated. Default: judged from the file.",
+        ours=True,
+    )
+    match_bands: str = setting(
+        Choice("name", "position"),
+        "How the bands of a mosaic's files are matched to those of its first.",
+        "name",
+        ours=True,
+    )
+    mosaic_grid: str = setting(
+        Choice("commonest", "first"),
+        "A mosaic keeps the pixel size that covers most ground, or that of its first file.",
+        "commonest",
+        ours=True,
     )
 
     def open(self, opening: Opening) -> Source:
@@ -200,9 +233,16 @@ class TargetGrid:
     )
     resolution: float | None = setting(
         POSITIVE,
-        "The pixel size in metres of the map, not of the ground. Default: the first source's.",
+        "The pixel size in metres of ground, in the middle of the area. "
+        "Default: the first source's.",
+    )
+    pixel_size: tuple[float, ...] | None = setting(
+        OneOrMore(POSITIVE, unique=False),
+        "The exact pixel size in units of the CRS, or a width and a height. An update sets it.",
     )
 
     def __post_init__(self) -> None:
-        if self.crs is None and self.resolution is None:
+        if self.crs is None and self.resolution is None and self.pixel_size is None:
             raise RecipeError("give a crs, a resolution or both.")
+        if len(self.pixel_size or ()) > 2:
+            raise RecipeError("pixel_size takes one number, or a width and a height.")

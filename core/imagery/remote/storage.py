@@ -83,6 +83,9 @@ class RemoteStorage(Storage):
     def fingerprint(self, dataset: Any) -> dict[str, Any]:
         return self._fingerprint
 
+    def local_files(self, dataset: Any, *, with_overviews: bool) -> tuple[Path, ...]:
+        return ()
+
     def _check_first(self, reply: Reply) -> None:
         ranges.refuse_web_page(reply.body, self.path)
         if reply.status == 206:
