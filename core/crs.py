@@ -73,6 +73,15 @@ def agree(grid: Grid, other: str) -> bool:
     return bool(shift < 1e-3 * min(grid.pixel_size))
 
 
+@lru_cache(maxsize=64)
+def is_in_degrees(crs: str) -> bool:
+    """Say whether x is a longitude that repeats every 360."""
+    parsed = parse(crs)
+    return parsed.is_geographic and math.isclose(
+        parsed.axis_info[0].unit_conversion_factor, math.radians(1)
+    )
+
+
 def is_on_earth(crs: str) -> bool:
     """Say whether the CRS can be converted to longitude and latitude."""
     try:
@@ -86,14 +95,22 @@ def project(xy: Floats, source: str, target: str) -> Floats:
     """Convert (n, 2) coordinates. Those with no place in `target` become infinite."""
     if same(source, target):
         return xy
-    transformer, x, y = _transformer(source, target), xy[:, 0].copy(), xy[:, 1].copy()
-    if len(xy) == 1:  # pyproj takes a one-item array for a scalar
-        converted = np.array([transformer.transform(x[0], y[0])])
-    else:
-        converted = np.column_stack(transformer.transform(x, y, inplace=True))
+    converted = transformed(_transformer(source, target), xy)
     if not np.isfinite(converted).all():
         _refuse_failed_download(xy[~np.isfinite(converted).all(axis=1)][0], source, target)
     return converted
+
+
+def transformed(transformer: pyproj.Transformer, xy: Floats, direction: str = "FORWARD") -> Floats:
+    x, y = xy[:, 0].copy(), xy[:, 1].copy()
+    if len(xy) == 1:  # pyproj takes a one-item array for a scalar
+        return np.array([transformer.transform(x[0], y[0], direction=direction)])
+    return np.column_stack(transformer.transform(x, y, direction=direction, inplace=True))
+
+
+def definition(source: str, target: str) -> str:
+    """Return the PROJ string that `project` uses, or "unavailable..." if it varies by place."""
+    return str(_transformer(source, target).definition)
 
 
 def _refuse_failed_download(point: Iterable[float], source: str, target: str) -> None:

@@ -28,6 +28,15 @@ class NetworkSettings:
         return dict.fromkeys(("http", "https"), "" if is_direct else self.proxy)
 
 
+@dataclass(frozen=True)
+class Project:
+    """How a map converts coordinates."""
+
+    crs: str | None = None
+    operations: tuple[tuple[str, str, str], ...] = ()  # source CRS, target CRS and PROJ string
+    grid_folders: tuple[str, ...] = ()  # where its datum grids are
+
+
 class Host:
     """The default host reads vectors from files, shows nothing and never cancels.
 
@@ -38,6 +47,10 @@ class Host:
 
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features:
         return read_file(ref, fields)
+
+    def project(self) -> Project:
+        """Return the map that labels and areas follow, unless the recipe states a transform."""
+        return Project()
 
     def network(self) -> NetworkSettings:
         return NetworkSettings()

@@ -6,8 +6,10 @@ import shapely
 from .. import crs
 from ..grid import Array, Floats, Grid
 from . import shapes as geometry
+from .route import Route
 
 SEGMENTS_PER_QUARTER = 8
+ZONE_REACH = 2e7  # metres from its origin
 
 
 def buffered(parts: Array, widths: Floats, own_crs: str, target: str) -> Array:
@@ -15,12 +17,7 @@ def buffered(parts: Array, widths: Floats, own_crs: str, target: str) -> Array:
 
     Each is buffered in its own UTM zone, where a metre is a metre in every direction.
     """
-    if crs.is_on_earth(own_crs):
-        in_degrees, _ = geometry.reprojected(parts, own_crs, crs.WGS84)
-        centres = shapely.get_coordinates(shapely.centroid(in_degrees))
-        zones = np.array([crs.utm_zone(*centre) for centre in centres])
-    else:
-        zones = np.full(len(parts), own_crs)
+    zones = _zones(parts, own_crs)
     result = np.empty(len(parts), object)
     for zone in set(zones.tolist()):
         members = zones == zone
@@ -29,6 +26,31 @@ def buffered(parts: Array, widths: Floats, own_crs: str, target: str) -> Array:
         wide = shapely.buffer(in_zone, radii, quad_segs=SEGMENTS_PER_QUARTER)
         result[members], _ = geometry.reprojected(wide, zone, target)
     return result
+
+
+def buffered_on(grid: Grid, parts: Array, widths: Floats) -> Array:
+    """Buffer lines and points that are in a grid's CRS, and keep their long edges in place."""
+    zones = _zones(parts, grid.crs)
+    pixel = min(grid.pixel_size) * crs.metres_per_unit(grid.crs, 0)[1]
+    result = np.empty(len(parts), object)
+    for zone in set(zones.tolist()):
+        members, unit = zones == zone, crs.metres_per_unit(zone, 0)[0]
+        side = pixel / unit
+        across = int(ZONE_REACH / pixel)
+        whole_zone = Grid(
+            zone, (side, 0, -side * across, 0, -side, side * across), 2 * across, 2 * across
+        )
+        in_zone, _ = Route.direct(grid.crs, whole_zone).place(parts[members])
+        wide = shapely.buffer(in_zone, widths[members] / 2 / unit, quad_segs=SEGMENTS_PER_QUARTER)
+        result[members], _ = Route.direct(zone, grid).place(wide)
+    return result
+
+
+def _zones(parts: Array, own_crs: str) -> Array:
+    if not crs.is_on_earth(own_crs):
+        return np.full(len(parts), own_crs)
+    centres = crs.project(shapely.get_coordinates(shapely.centroid(parts)), own_crs, crs.WGS84)
+    return np.array([crs.utm_zone(*centre) for centre in np.nan_to_num(centres, posinf=0)])
 
 
 def squares(points: Array, side: float, grid: Grid) -> Array:

@@ -1,5 +1,6 @@
 """Polygon layers that mark an area: the region to cut, or the part that is annotated."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,12 @@ import shapely
 
 from .. import crs, files
 from ..encode.geopackage import Column, Geometries, plain_wkb, read_geopackage, write_geopackage
-from ..grid import Array
+from ..grid import Array, Grid
 from ..host import Host
 from ..report import Reason, Report
 from ..vectors import VectorRef
 from . import shapes as geometry
+from .routes import Routes
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,15 @@ class Polygons:
     shapes: Array  # valid polygons, in `crs`
     values: list[Any]  # of the field that was asked for, if any
     from_file: bool
+    routes: Routes = dataclasses.field(default_factory=Routes, compare=False)
+
+    def on(self, grid: Grid) -> Array:
+        """Return the polygons where they lie in a grid's CRS; those with no place are empty."""
+        if not len(self.shapes):
+            return self.shapes
+        shapes, fits = self.routes.of(self.crs, grid).place(self.shapes)
+        shapes = np.where(fits, shapes, shapely.Polygon())
+        return geometry.repaired(shapes, shapely.is_valid(shapes))
 
     def in_crs(self, target: str) -> Array:
         """Return the polygons in another CRS; those with no place there are empty."""
@@ -61,7 +72,9 @@ def read_polygons(
     field: str | None = None,
     crs_override: str | None = None,
     key: str | None = "region",
+    routes: Routes | None = None,
 ) -> Polygons:
+    """Read a layer's polygons. Without `routes`, they follow the host's project."""
     features = host.read_features(ref, [field] if field else [])
     shapes = geometry.readable(geometry.objects(features.wkb))
     present = np.flatnonzero(~shapely.is_missing(shapes))
@@ -78,4 +91,6 @@ def read_polygons(
     for reason, where in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
         report.add(reason, int(where.sum()), map(features.describe, present[where]))
     values = [features.columns[field][index] for index in present[usable]] if field else []
-    return Polygons(ref, features.name, own_crs, shapes[usable], values, features.from_file)
+    routes = routes or Routes(None, host)
+    routes.expect(own_crs)
+    return Polygons(ref, features.name, own_crs, shapes[usable], values, features.from_file, routes)

@@ -1,7 +1,7 @@
 """Arrays of shapely geometries: made from features, projected, repaired and digested."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,8 +69,13 @@ def reprojected(shapes: Array, source: str, target: str) -> tuple[Array, Bools]:
     """Convert vertex by vertex. Also return which shapes have a place in `target`."""
     if crs.same(source, target) or not len(shapes):
         return shapes, np.ones(len(shapes), bool)
+    return converted(shapes, lambda xy: crs.project(xy, source, target))
+
+
+def converted(shapes: Array, convert: Callable[[Floats], Floats]) -> tuple[Array, Bools]:
+    """Convert every vertex. Also return which shapes have only finite ones."""
     xy, owner = shapely.get_coordinates(shapes, return_index=True)
-    xy = crs.project(xy, source, target)
+    xy = convert(xy)
     fits = np.bincount(owner[~np.isfinite(xy).all(axis=1)], minlength=len(shapes)) == 0
     xy[~fits[owner]] = 0
     moved, start = shapes.copy(), 0

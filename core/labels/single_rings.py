@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import crs
 from ..grid import Array, Bools, Floats, Grid, batches
+from .route import Route
 
 POINT_BYTES = 16
 POINT_COUNTS = range(4, 65)  # with more, the object is the least of the cost
@@ -53,26 +54,32 @@ def single_rings(wkb: Array) -> Iterator[Rings]:
 
 
 def place(rings: Rings, own_crs: str, grid: Grid) -> Placed:
-    index, rows, points = rings
+    return place_rings(rings, Route.direct(own_crs, grid))
+
+
+def place_rings(rings: Rings, route: Route) -> Placed:
+    (index, rows, points), grid = rings, route.grid
     coordinates = rows[:, -points * POINT_BYTES :]
-    xy = coordinates.copy().view("<f8").reshape(-1, points, 2)
-    if (np.abs(xy[..., 1]) > 90).any() and crs.parse(own_crs).is_geographic:
+    own = coordinates.copy().view("<f8").reshape(-1, points, 2)
+    if (np.abs(own[..., 1]) > 90).any() and crs.parse(route.source).is_geographic:
         return Placed(index[:0], index[:0], [], np.zeros((0, 4)))
+    xy = np.empty_like(own)
     corners = xy[:, :-1]
-    corners[:] = crs.project(corners.reshape(-1, 2), own_crs, grid.crs).reshape(corners.shape)
+    corners[:] = route.forward(own[:, :-1].reshape(-1, 2)).reshape(corners.shape)
     xy[:, -1] = corners[:, 0]
     coordinates[:] = xy.reshape(len(xy), -1).view(np.uint8)
 
     x, y = xy.T.copy()
     bounds = np.stack([x.min(axis=0), y.min(axis=0), x.max(axis=0), y.max(axis=0)])
-    is_finite, limits = np.isfinite(bounds).all(axis=0), np.c_[list(grid.bounds)]
+    is_plain = np.isfinite(bounds).all(axis=0) & route.stay_as_they_are(own, xy, bounds)
+    limits = np.c_[list(grid.bounds)]
     is_far = ((bounds[:2] > limits[2:]) | (bounds[2:] < limits[:2])).any(axis=0)
     with np.errstate(all="ignore"):
         first = grid.to_pixels(corners[:, 0])
         is_on = ((first > 0.5) & (first < (grid.width - 0.5, grid.height - 0.5))).all(axis=1)
-        is_on &= is_finite & _are_stars(x - x[0], y - y[0], grid.pixel_area)
+        is_on &= is_plain & _are_stars(x - x[0], y - y[0], grid.pixel_area)
     wkb = rows[is_on].view(f"V{rows.shape[1]}").ravel().tolist()
-    return Placed(index[is_far & is_finite], index[is_on], wkb, bounds[:, is_on].T)
+    return Placed(index[is_far & is_plain], index[is_on], wkb, bounds[:, is_on].T)
 
 
 def _are_stars(x: Floats, y: Floats, least_area: float) -> Bools:

@@ -1,0 +1,28 @@
+"""The coordinate operations that a dataset records, and keeps in every later run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..dataset.manifest import Manifest
+from ..errors import DatasetError, RecipeError
+from ..labels.transform_settings import Transform
+from ..settings.blocks import Block
+from ..settings.kinds import Place
+
+
+def transform_record(transform: Transform | None) -> dict[str, Any]:
+    """Return the block as a manifest's basis holds it: the same for labels and their snapshot."""
+    return Block(Transform).dump(replace(transform or Transform(), labels_placed=False), Path())
+
+
+def recorded_transform(manifest: Manifest) -> Transform | None:
+    """Return the block that a dataset was made with; None if it records none."""
+    keys = manifest.ours.get("basis", {}).get("transform")
+    if keys is None:
+        return None
+    try:
+        transform: Transform = Block(Transform).parse(keys, Place("transform", manifest.folder))
+    except RecipeError as error:
+        raise DatasetError(f"The manifest in {manifest.folder} is damaged: {error}") from None
+    return transform

@@ -1,0 +1,156 @@
+"""Choosing the coordinate operations of a job, and recording them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import crs
+from ..grid import Floats, Grid
+from ..host import Host
+from ..settings.blocks import Block
+from ..settings.kinds import Place
+from .operations import Step, first_available
+from .route import Route
+from .transform_settings import Operation, Transform
+
+SAMPLES = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # as shares of a grid
+
+
+class Routes:
+    """Gives each CRS its route: as the recipe states, or else as the host's project draws it.
+
+    A route leads to the imagery's own CRS, and from there to the grid as the imagery is warped.
+    """
+
+    def __init__(self, stated: Transform | None = None, host: Host | None = None) -> None:
+        self._project = (host or Host()).project()
+        self._stated = stated or Transform(project_crs=self._project.crs)
+        # A dataset that went the direct way keeps to it, whatever project is open.
+        self._offered = self._project.operations if not stated or stated.project_crs else ()
+        self._imagery_crs = self._stated.imagery_crs
+        self._sources: dict[tuple[str, bool], None] = {}
+        self._used: dict[tuple[str, str], str] = {}
+
+    def lead_to(self, imagery_crs: str) -> None:
+        """Name the imagery's own CRS, once it is opened."""
+        self._imagery_crs = imagery_crs
+
+    def expect(self, source: str) -> None:
+        """Have the operations of a vector layer recorded, even if it is placed only later."""
+        self._sources[source, False] = None
+
+    def of_labels(self, source: str, grid: Grid) -> Route:
+        """Return the route of a layer of vector labels."""
+        if self._stated.labels_placed and crs.same(source, grid.crs):
+            return Route.direct(source, grid)
+        return self.of(source, grid)
+
+    def of(self, source: str, grid: Grid, *, is_raster: bool = False) -> Route:
+        self._sources[source, is_raster] = None
+        imagery, project = self._imagery_crs or grid.crs, self._stated.project_crs
+        warp = Route.direct(imagery, grid).steps
+        if project and self._can_show(project, imagery, grid) and crs.is_on_earth(source):
+            # QGIS converts a vector layer to the map, but the map to a raster.
+            to_map = _inverse(self._step(project, source)) if is_raster else ()
+            to_map = to_map or self._step(source, project)
+            from_map = (*self._step(project, imagery), *warp)
+        else:
+            to_map, from_map = (), (*self._step(source, imagery, or_first=False), *warp)
+        steps, direct = _shortened([*to_map, *from_map]), Route.direct(source, grid).steps
+        if crs.same(source, imagery):
+            steps = direct
+        elif steps != direct and all(step.keeps_datum for step in (*steps, *direct)):
+            steps = direct  # the same place, in one conversion
+        return Route(source, grid, steps, to_map, _shortened(from_map))
+
+    def recorded(self, grid: Grid) -> Transform:
+        """Return the settings that give the same routes again, with or without a project."""
+        self._used.clear()
+        for source, is_raster in list(self._sources):
+            self.of(source, grid, is_raster=is_raster)
+        pipelines = {(o.source, o.target): o.pipeline for o in self._stated.operations} | self._used
+        is_warped = self._imagery_crs and not crs.same(self._imagery_crs, grid.crs)
+        chosen = replace(
+            self._stated,
+            operations=tuple(
+                Operation(source=source, target=target, pipeline=pipeline)
+                for (source, target), pipeline in sorted(pipelines.items())
+            ),
+            imagery_crs=self._imagery_crs if is_warped else None,
+        )
+        kind = Block(Transform)  # what a recipe could not state must not be recorded
+        checked: Transform = kind.parse(kind.dump(chosen, Path()), Place("transform", Path()))
+        return checked
+
+    def pixels_from(self, other: Routes, grid: Grid) -> dict[str, float]:
+        """Return, for each CRS in use, how far apart these routes and `other` put a point."""
+        if self._imagery_crs:
+            other.lead_to(self._imagery_crs)
+        points, found = _samples(grid), dict[str, float]()
+        for source, is_raster in list(self._sources):
+            ours, theirs = (its.of(source, grid, is_raster=is_raster) for its in (self, other))
+            apart = _pixels_apart(grid, theirs.forward(ours.backward(points)), points)
+            found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
+        return found
+
+    def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
+        """A map of another part of the world, or of none, does not show the imagery."""
+        if not (crs.is_on_earth(project) and crs.is_on_earth(imagery)):
+            return False
+        centre = _samples(grid)[:1]
+        there = crs.project(centre, grid.crs, project)
+        return bool(_pixels_apart(grid, crs.project(there, project, grid.crs), centre)[0] < 1)
+
+    def _step(self, source: str, target: str, *, or_first: bool = True) -> tuple[Step, ...]:
+        if crs.same(source, target):
+            return ()
+        stated = [(o.source, o.target, o.pipeline) for o in self._stated.operations]
+        found = _find(stated, source, target) or _find(self._offered, source, target)
+        if not found and or_first and (pipeline := first_available(source, target)):
+            found = source, target, pipeline
+        if not found:
+            return (Step(source, target),)
+        self._used[found[:2]] = found[2]
+        is_inverse = not crs.same(found[0], source)
+        return (Step(source, target, found[2], is_inverse, self._project.grid_folders),)
+
+
+def _find(
+    operations: Sequence[tuple[str, str, str]], source: str, target: str
+) -> tuple[str, str, str] | None:
+    for first, second in ((source, target), (target, source)):
+        for operation in operations:
+            if crs.same(operation[0], first) and crs.same(operation[1], second):
+                return operation
+    return None
+
+
+def _inverse(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    return tuple(step.inverse for step in reversed(steps))
+
+
+def _shortened(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Leave out steps that undo each other."""
+    kept: list[Step] = []
+    for step in steps:
+        if kept and kept[-1] == step.inverse:
+            kept.pop()
+        else:
+            kept.append(step)
+    return tuple(kept)
+
+
+def _samples(grid: Grid) -> Floats:
+    return grid.to_world(SAMPLES * (grid.width, grid.height))
+
+
+def _pixels_apart(grid: Grid, first: Floats, second: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        apart = first - second
+        if crs.is_in_degrees(grid.crs):
+            apart[:, 0] = (apart[:, 0] + 180) % 360 - 180
+        return np.asarray(np.hypot(*(apart / grid.pixel_size).T))
