@@ -7,6 +7,7 @@ from typing import Any
 from ..dataset.manifest import Manifest
 from ..errors import DatasetError, RecipeError
 from ..labels.transform_settings import Transform
+from ..recipe import Recipe
 from ..settings.blocks import Block
 from ..settings.kinds import Place
 
@@ -26,3 +27,10 @@ def recorded_transform(manifest: Manifest) -> Transform | None:
     except RecipeError as error:
         raise DatasetError(f"The manifest in {manifest.folder} is damaged: {error}") from None
     return transform
+
+
+def with_kept_transform(recipe: Recipe, old: Manifest | None) -> Recipe:
+    """Give a recipe that states no transform that of the dataset in its folder."""
+    if recipe.transform or old is None:
+        return recipe
+    return replace(recipe, transform=recorded_transform(old))

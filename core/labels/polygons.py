@@ -29,6 +29,12 @@ class Polygons:
     from_file: bool
     routes: Routes = dataclasses.field(default_factory=Routes, compare=False)
 
+    def along(self, routes: Routes) -> "Polygons":
+        """Return these polygons with the routes of a job, which then records theirs."""
+        if len(self.shapes):
+            routes.expect(self.crs)
+        return dataclasses.replace(self, routes=routes)
+
     def on(self, grid: Grid) -> Array:
         """Return the polygons where they lie in a grid's CRS; those with no place are empty."""
         if not len(self.shapes):
@@ -72,9 +78,8 @@ def read_polygons(
     field: str | None = None,
     crs_override: str | None = None,
     key: str | None = "region",
-    routes: Routes | None = None,
 ) -> Polygons:
-    """Read a layer's polygons. Without `routes`, they follow the host's project."""
+    """Read a layer's polygons. They follow the host's project."""
     features = host.read_features(ref, [field] if field else [])
     shapes = geometry.readable(geometry.objects(features.wkb))
     present = np.flatnonzero(~shapely.is_missing(shapes))
@@ -91,6 +96,5 @@ def read_polygons(
     for reason, where in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
         report.add(reason, int(where.sum()), map(features.describe, present[where]))
     values = [features.columns[field][index] for index in present[usable]] if field else []
-    routes = routes or Routes(None, host)
-    routes.expect(own_crs)
+    routes = Routes(None, host)
     return Polygons(ref, features.name, own_crs, shapes[usable], values, features.from_file, routes)
