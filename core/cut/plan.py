@@ -16,6 +16,7 @@ from ..dataset.settings import PAD_WITH_IMAGERY, Sampler, Writer
 from ..errors import EmptyError, RecipeError, concerning
 from ..grid import Array, Grid, Window
 from ..host import Host
+from ..imagery.identity import identity
 from ..labels.label_set import Reading
 from ..labels.polygons import Polygons
 from ..labels.reading import LabelSets, read_label_sets
@@ -94,6 +95,10 @@ class Plan:
         """Digests of what decides the patches, by content and in parts that a message can name."""
         sampler, task = self.recipe.sampler, self.task
         extras, sources = our_values(self.recipe.options), self._source_blocks()
+        sources = [
+            block | {"fingerprint": identity(item.source.profile, sampler.patch_size)}
+            for block, item in zip(sources, self.imagery, strict=True)
+        ]
         parts = {
             "task": [self.recipe.task, task.options_block, task.ignore_index, extras],
             "imagery": [[s | {"patch_shape": None, "bands": None} for s in sources], self._notes()],

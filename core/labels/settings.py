@@ -1,5 +1,6 @@
 """The recipe's `labels` block, in its three types."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,10 @@ from .osm.settings import CLASS_FIELD, NAME, Osm
 
 UNDER_FEATURES = "features"
 PER_FILE_KEYS = ("layer", "label_field", "buffer", "id_field", "crs", "encoding")
-RASTER_VALUE = "a value of the raster. Write its number, as in 4: forest"
+RASTER_VALUE = (
+    "a value of the raster. Write its number, as in 4: forest, or its colour, as '#00ff00'"
+)
+COLOUR = re.compile("#[0-9a-fA-F]{6}")
 CLASS_ID = whole(0, MOST_CLASSES)
 
 
@@ -67,6 +71,8 @@ class AnnotatedKind(VectorLocation):
 
 def _raster_value(key: Any) -> str | None:
     text = normalise(key) or ""
+    if COLOUR.fullmatch(text):
+        return text.lower()
     return str(int(text)) if text.removeprefix("-").isdecimal() else None
 
 
@@ -242,7 +248,9 @@ class RasterLabels:
     """A raster of class values, on any grid and in any CRS."""
 
     path: str = required(RasterLocation(), "The raster.")
-    band: int = setting(whole(1), "The band that holds the classes.", 1)
+    band: int | None = setting(
+        whole(1), "The band that holds the classes. Default: the first, or an RGB file's colours."
+    )
     classes: dict[str, ClassChoice] | None = setting(
         MapOf(ClassKind(), _raster_value, RASTER_VALUE),
         "Picks, merges and numbers the classes. Default: the values under the imagery.",
@@ -267,7 +275,7 @@ class RasterLabels:
 
     def __post_init__(self) -> None:
         if self.classes:
-            chosen(self.classes, is_raster=True)
+            chosen(self.classes, is_raster=False)  # this only checks them; a key can be a colour
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")
@@ -276,13 +284,21 @@ class RasterLabels:
 
 @dataclass(frozen=True, kw_only=True)
 class ContinuousLabels:
-    """A raster of measurements, for regression. Each pixel takes the value at its centre."""
+    """A raster of measurements, for regression."""
 
     path: str = required(RasterLocation(), "The raster.")
     band: int = setting(whole(1), "The band that holds the values.", 1)
     nodata: float | None = setting(Number(nan=True), "Replaces the file's NoData value.")
-    scale: float = setting(Number(), "A target is the stored value times this, plus `offset`.", 1.0)
-    offset: float = setting(Number(), "Added after scaling.", 0.0)
+    scale: float | None = setting(
+        Number(), "A target is the stored value times this. Without it and `offset`: the file's."
+    )
+    offset: float | None = setting(Number(), "Added after scaling.")
+    resampling: str = setting(
+        Choice("average", "nearest"),
+        "A raster finer than the imagery is averaged, or read at each pixel's centre.",
+        "average",
+        ours=True,
+    )
     valid_min: float | None = setting(Number(), "Lower stored values are no label.")
     valid_max: float | None = setting(Number(), "Higher stored values are no label.")
     annotated_area: VectorRef | None = _annotated_area()

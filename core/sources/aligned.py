@@ -16,6 +16,7 @@ from ..errors import InputError, RecipeError
 from ..grid import Grid, Window
 from ..host import Host
 from ..imagery import lattice
+from ..imagery.longitudes import wrapped_over
 from ..imagery.source import Source, View
 from ..imagery.stretch import Stretched, percentile_limits
 from ..imagery.warp import Warped, footprint, onto
@@ -62,6 +63,10 @@ def open_imagery(
     first, *others = (block.open(Opening(frame.area, output, host, report)) for block in blocks)
     source, area = _first(first, blocks[0], frame), frame.area
     aligned = [_from_origin(blocks[0].name or "image", source, frame.sampler)]
+    grid = aligned[0].own_grid
+    others = [
+        wrapped_over(o, grid.bounds, grid.crs) if isinstance(o, Source) else o for o in others
+    ]
     for block, other in zip(blocks[1:], others, strict=True):
         aligned.append(_further(block, other, aligned[0], area, report))
     if area and frame.shows_surroundings:
@@ -93,13 +98,13 @@ def _first(source: Source | View, block: Imagery, frame: Frame) -> Source:
     (area, wanted, sampler, _), grid = frame, source.profile.grid
     if source.profile.fits_area and not wanted:
         area = None
-    if not (source.profile.has_pixels or (wanted and wanted.resolution)):
+    if not (source.profile.has_pixels or (wanted and (wanted.resolution or wanted.pixel_size))):
         raise RecipeError(
             f"{source.profile.product_id} has no pixel size of its own. Choose one, as "
             "grid.resolution (in QGIS: RESOLUTION)."
         )
     corner = sampler.origin or (None if source.profile.has_pixels else (0, 0))
-    grid = target_grid(grid, wanted, corner) if wanted else grid
+    grid = target_grid(grid, wanted, corner, area) if wanted else grid
     window = area.window(replace(source.profile, grid=grid)) if area else grid.window
     if not isinstance(source, Source):
         return source.on(grid.crop(window), area.in_pixels(grid.crop(window)) if area else None)
