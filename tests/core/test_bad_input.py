@@ -48,7 +48,7 @@ CASES = {
     ),
     "missing file": ({"labels": {"path": "nowhere.gpkg"}}, r"nowhere.gpkg does not exist"),
     "several layers": ({"labels": {"path": "two.gpkg"}}, r"several layers: a, b. Choose one"),
-    "lines alone": ({"labels": {"path": "roads.geojson"}}, r"having no buffer"),
+    "lines alone": ({"labels": {"path": "roads.geojson"}}, r"have no width.*labels.buffer.line"),
     "no such class": (
         {"labels": KINDS | {"classes": {"lake": 1}}},
         r"values in the labels are: house, shed, tree",

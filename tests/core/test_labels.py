@@ -66,7 +66,7 @@ def test_odd_features_are_counted_and_do_not_stop_the_run(here):
     shapes = [bow_tie, None, mixed, line, box(900, 0, 910, 9), box(70, 70, 70.3, 70.3)]
     write_vectors(here / "a.gpkg", shapes)
 
-    mask, outcome = mask_of(here, {"path": "a.gpkg"})
+    mask, outcome = mask_of(here, {"path": "a.gpkg", "without_width": "skip"})
 
     expected = rasterize([bow_tie, mixed.geoms[0]], (HEIGHT, WIDTH), transform=TRANSFORM)
     np.testing.assert_array_equal(mask, expected)

@@ -42,10 +42,8 @@ def test_each_rle_is_what_gdal_burns_for_its_feature(here, grid_size, all_touche
     shapes = shapely.set_precision(buildings(90, seed=9), grid_size)
     shapes = on_map(shapes[~shapely.is_empty(shapes)])
     write_vectors(here / "a.gpkg", shapes)
-    labels, options = (
-        {"path": "a.gpkg", "all_touched": all_touched},
-        {"min_visible": 0, "min_area": 1},
-    )
+    labels = {"path": "a.gpkg", "all_touched": all_touched, "multipart": "together"}
+    options = {"min_area": 1}
     sampler = {"patch_size": 50, "stride": 25, "edge_strategy": "drop"}
     outcome = make(
         here, task="instance", instance=options, imagery="rgb.tif", labels=labels, sampler=sampler
@@ -86,9 +84,8 @@ def test_boxes_reach_coco_yolo_and_arrays_alike(here):
 
 
 def test_coco_ids_survive_a_new_split_and_a_removed_patch(here):
-    folder = make(
-        here, task="detection", imagery="rgb.tif", labels={"path": "buildings.geojson"}, split={}
-    ).folder
+    labels, split = {"path": "buildings.geojson"}, {"strategy": "spatial"}  # it lists every patch
+    folder = make(here, task="detection", imagery="rgb.tif", labels=labels, split=split).folder
 
     def annotations():
         files = folder.glob("annotations/instances_*.json")
@@ -96,16 +93,18 @@ def test_coco_ids_survive_a_new_split_and_a_removed_patch(here):
 
     before = annotations()
     edit_json(folder / "manifest.json", lambda document: document["patches"].pop(1))
-    patchmill("split", folder, "--seed", 1)
+    patchmill("split", folder, "--seed", 1, "--strategy", "spatial")
     assert annotations() == {n: a for n, a in before.items() if a["image_id"] != 2} != before
 
 
 @pytest.mark.parametrize("task", ["detection", "instance"])
-def test_objects_are_kept_only_in_patches_inside_the_annotated_area(here, task):
+def test_objects_are_kept_in_patches_that_reach_the_annotated_area(here, task):
     write_vectors(here / "done.gpkg", [box(20, 0, 100, 64)])
     labels = {"path": "buildings.geojson", "annotated_area": "done.gpkg"}
     entries = manifest(make(here, task=task, imagery="rgb.tif", labels=labels).folder)["patches"]
-    assert [(e["row"], e["col"]) for e in entries] == [(0, 32), (0, 64), (32, 32), (32, 64)]
+    assert [(e["row"], e["col"]) for e in entries] == [
+        (r, c) for r in (0, 32) for c in (0, 32, 64, 96)
+    ]
 
 
 @pytest.mark.parametrize("kind", ["vector", "raster"])

@@ -49,6 +49,8 @@ def with_mapcv_defaults(keys):
     for labels in (keys.get("labels"), *map(keys.get("change", {}).get, ("before", "after"))):
         if labels and labels.get("type", "vector") == "vector":
             state(labels, multipart="together", unmapped="background", without_width="skip")
+        elif labels and labels["type"] == "continuous":
+            state(labels, scale=1, resampling="nearest")
     return keys
 
 
