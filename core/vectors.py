@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from .csv_points import TYPED, Points, point_columns, with_decimal_points
 from .errors import InputError, listing, suggestion
 from .geopackage_layer import plain_table
+from .vector_damage import require_whole
 
 # These formats file one set of features in folders, which OGR presents as layers.
 FOLDERED_SUFFIXES = (".kml", ".kmz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".jp2", ".png", ".asc")
-CSV_HINT = " Save it as UTF-8. Its very first row must name the columns, one of them WKT."
-ONE_LAYER_SUFFIXES = (".geojson", ".json", ".shp")
+ONE_LAYER_SUFFIXES = (".geojson", ".json", ".shp", ".csv")
+SHAPEFILE_SUFFIXES = (".shp", ".zip", ".shz")
+UNDECLARED_ENCODING = "ISO-8859-1"
+FLAT_STARTS = {bytes((1, kind, 0, 0, 0)) for kind in range(1, 7)}  # of WKB
 LITERAL_PREFIXES = {".zip": "/vsizip/", ".gpkg": "GPKG:"}
 
 
@@ -57,6 +63,7 @@ def require_fields(name: str, wanted: Sequence[str], present: Sequence[str]) -> 
 
 
 def read_file(ref: VectorRef, fields: Sequence[str]) -> Features:
+    require_whole(ref.path)
     is_geopackage = ref.path.suffix.lower() == ".gpkg" and not ref.encoding
     if is_geopackage and (table := plain_table(ref.path, ref.layer, fields)):
         own = Features(str(ref), table.crs, table.wkb, table.ids, table.columns, from_file=True)
@@ -74,14 +81,12 @@ def _read_with_ogr(ref: VectorRef, fields: Sequence[str]) -> Features:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # notices about M values and unclosed rings
-            layers = [_read_layer(ref, name, fields) for name in chosen_layers(ref, layer_names)]
+            read = _read_csv if ref.path.suffix.lower() == ".csv" else _read_layer
+            layers = [read(ref, name, fields) for name in chosen_layers(ref, layer_names)]
     except (errors.DataSourceError, errors.DataLayerError) as error:
         raise not_a_vector_file(ref, f" GDAL says: {error}") from error
     except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"The text in {ref} cannot be decoded ({error}). Set labels.encoding, "
-            "for example to cp1252."
-        ) from error
+        raise undecodable(ref, error) from error
     return joined(ref, layers, fields)
 
 
@@ -90,6 +95,13 @@ def _for_pyogrio(path: Path) -> str:
     if not {"!", ";"} & {*str(path)}:
         return str(path)
     return LITERAL_PREFIXES.get(path.suffix.lower(), "/vsisubfile/0,") + str(path)
+
+
+def undecodable(ref: VectorRef, error: Exception) -> InputError:
+    return InputError(
+        f"The text in {ref} cannot be decoded ({error}). Save it as UTF-8, or set "
+        "labels.encoding, for example to cp1252."
+    )
 
 
 def not_a_vector_file(ref: VectorRef, detail: str = "") -> InputError:
@@ -102,7 +114,7 @@ def not_a_vector_file(ref: VectorRef, detail: str = "") -> InputError:
 
 def joined(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) -> Features:
     """Join a file's layers. Each holds a column for every field that it has."""
-    wkb = list(chain(*(layer.wkb for layer in layers)))
+    wkb = without_heights(list(chain(*(layer.wkb for layer in layers))))
     present = list({f: 0 for layer in layers for f in layer.columns})
     if wkb:
         require_fields(str(ref), fields, present)
@@ -112,6 +124,22 @@ def joined(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) ->
     }
     ids = list(chain(*(layer.ids for layer in layers)))
     return Features(str(ref), layers[0].crs, wkb, ids, columns, from_file=True, fields=present)
+
+
+def without_heights(wkb: list[bytes | None]) -> list[bytes | None]:
+    """Return flat geometries. A 3D building becomes its footprint."""
+    if {item[:5] for item in wkb if item} <= FLAT_STARTS:
+        return wkb
+    from .solids import flattened  # the plugin also loads where shapely is missing
+
+    return flattened(wkb)
+
+
+def shapefile_encoding(layer: Any) -> str:
+    """Return the encoding that a Shapefile declares, given its layer in osgeo's OGR."""
+    stated = layer.GetMetadata("SHAPEFILE")
+    declared = stated.get("ENCODING_FROM_CPG") or stated.get("ENCODING_FROM_LDID")
+    return str(declared or UNDECLARED_ENCODING)
 
 
 def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Sequence[str | None]:
@@ -132,8 +160,7 @@ def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Seque
             f"Its layers are: {listing(names)}."
         )
     if not names:
-        hint = CSV_HINT * (suffix == ".csv")
-        raise InputError(f"{ref.path.name} holds no layer with geometries.{hint}")
+        raise InputError(f"{ref.path.name} holds no layer with geometries.")
     if len(names) > 1 and suffix not in FOLDERED_SUFFIXES:
         raise InputError(
             f"{ref.path.name} has several layers: {listing(names)}. Choose one, as in "
@@ -142,18 +169,49 @@ def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Seque
     return names
 
 
-def _read_layer(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Features:
+def _read_csv(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Features:
+    from pyogrio import raw
+
+    ref = replace(ref, encoding=ref.encoding or "utf-8")  # pyogrio would take the machine's
+    meta = raw.read(_for_pyogrio(ref.path), encoding=ref.encoding, max_features=1, **TYPED)[0]
+    names = meta["fields"].tolist()
+    points = Points({}, None) if meta["geometry_type"] else point_columns(str(ref), names)
+    found = _read_layer(ref, layer, fields, **points.options)
+    numeric = [name for name, kind in zip(names, meta["dtypes"], strict=True) if kind == "float64"]
+    columns = with_decimal_points(found.columns, numeric)
+    return replace(found, crs=found.crs or points.crs, columns=columns)
+
+
+def _encoding(ref: VectorRef, layer: str | None) -> str | None:
+    """Once it opens a Shapefile, QGIS switches OGR's decoding off for the whole process."""
+    from pyogrio import get_gdal_config_option
+
+    is_off = get_gdal_config_option("SHAPE_ENCODING") == "" and "SHAPE_ENCODING" not in os.environ
+    if ref.encoding or not is_off or ref.path.suffix.lower() not in SHAPEFILE_SUFFIXES:
+        return ref.encoding
+    from osgeo import gdal  # which comes with QGIS
+
+    is_zip = ref.path.suffix.lower() == ".zip"
+    with suppress(RuntimeError):  # pyogrio says what is wrong
+        dataset = gdal.OpenEx("/vsizip/" * is_zip + str(ref.path), gdal.OF_VECTOR)
+        if dataset and dataset.GetDriver().ShortName == "ESRI Shapefile":
+            return shapefile_encoding(dataset.GetLayer(layer or 0))
+    return None
+
+
+def _read_layer(
+    ref: VectorRef, layer: str | None, fields: Sequence[str], **options: str
+) -> Features:
     from pyogrio import raw, read_info
 
     path = _for_pyogrio(ref.path)
     meta, ids, wkb, values = raw.read(
         path,
         layer=layer,
-        # pyogrio would take a CSV file to be in the machine's encoding.
-        encoding=ref.encoding or ("utf-8" if ref.path.suffix.lower() == ".csv" else None),
-        force_2d=True,
+        encoding=_encoding(ref, layer),
         return_fids=True,
         datetime_as_string=True,
+        **options,
     )
     columns = {}
     for name, dtype, column in zip(meta["fields"], meta["dtypes"], values, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -25,8 +26,9 @@ from ..core.vectors import (
     Features,
     VectorRef,
     require_fields,
+    without_heights,
 )
-from .vector_files import FEATURES_BETWEEN_CHECKS, flat_wkb
+from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable
 from .versions import FULL_WKT, NO_GEOMETRY
 
 PLAIN_CELLS = (str, int, float, bool)
@@ -39,6 +41,7 @@ class Snapshot:
         self, layer: QgsVectorLayer, *, selected: bool = False, where: str = "", limit: int = -1
     ) -> None:
         self.fields, self.crs = layer.fields(), layer.crs()
+        self.is_spatial, self.stored_in = layer.isSpatial(), _stored_in(layer)
         self._source, self._limit = QgsVectorLayerFeatureSource(layer), limit
         self._ids = set(layer.selectedFeatureIds()) if selected else None
         self._request = QgsFeatureRequest()
@@ -81,6 +84,10 @@ class HeldLayer:
     file_fields: Sequence[str]  # not the joined or virtual ones
 
     def read(self, fields: Sequence[str], host: Host) -> Features:
+        if self.file and not self.snapshot.is_spatial:  # a CSV file that was dropped on the map
+            return read_vector_file(self.file, fields, host)
+        if self.snapshot.stored_in:
+            require_readable(self.snapshot.stored_in, host)
         require_fields(self.name, fields, self.snapshot.fields.names())
         rows = _rows(self.snapshot.features(fields), fields, host)
         if self.file is None:
@@ -93,7 +100,8 @@ class HeldLayer:
         columns: dict[str, Sequence[Any]] = {
             field: [plain_cell(row[index]) for row in rows] for index, field in enumerate(fields, 2)
         }
-        ids, wkb = [None if row[0] < 0 else row[0] for row in rows], [row[1] for row in rows]
+        ids = [None if row[0] < 0 else row[0] for row in rows]
+        wkb = without_heights([row[1] for row in rows])
         crs, present = crs_text(self.snapshot.crs), self.snapshot.fields.names()
         return Features(self.name, crs, wkb, ids, columns, from_file, present)
 
@@ -110,6 +118,15 @@ def file_of(layer: QgsVectorLayer) -> VectorRef | None:
     if parts or is_changed or not path.is_file():
         return None
     return VectorRef(path.absolute(), table)
+
+
+def _stored_in(layer: QgsVectorLayer) -> VectorRef | None:
+    """Return the file and table behind a layer, whatever its filter and edits."""
+    registry: Any = QgsProviderRegistry.instance()
+    parts = registry.decodeUri("ogr", layer.source()) if layer.providerType() == "ogr" else {}
+    path = parts.get("path") or ""
+    is_file = os.path.isfile(path)  # noqa: PTH113 (never raises)
+    return VectorRef(Path(path), parts.get("layerName") or None) if is_file else None
 
 
 def source_of(ref: VectorRef) -> str:
@@ -144,7 +161,7 @@ def _rows(features: Any, fields: Sequence[str], host: Host) -> list[tuple[Any, .
     rows = []
     for feature in features:
         stored = bytes(feature.geometry().asWkb())
-        wkb = flat_wkb(stored) if stored else None
+        wkb = linear_wkb(stored) if stored else None
         rows.append((feature.id(), wkb, *[feature[field] for field in fields]))
         if len(rows) % FEATURES_BETWEEN_CHECKS == 0:
             host.stop_if_cancelled()

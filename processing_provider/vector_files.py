@@ -3,48 +3,84 @@
 This gives what pyogrio, which QGIS does not ship, gives outside it.
 """
 
+import codecs
 import warnings
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from osgeo import gdal, ogr
 
+from ..core.csv_points import TYPED, Points, point_columns, with_decimal_points
 from ..core.host import Host
-from ..core.vectors import Features, VectorRef, chosen_layers, joined, not_a_vector_file
+from ..core.vector_damage import require_whole
+from ..core.vectors import (
+    FLAT_STARTS,
+    SHAPEFILE_SUFFIXES,
+    Features,
+    VectorRef,
+    chosen_layers,
+    joined,
+    not_a_vector_file,
+    shapefile_encoding,
+    undecodable,
+)
 
 FEATURES_BETWEEN_CHECKS = 2000
-UNDECLARED_ENCODING = "ISO-8859-1"
+CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip")
 
 
 def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
+    """Return a file's features, with the cells of `fields`."""
+    require_whole(ref.path)
+    with _refusing_on_errors(ref):
+        names = chosen_layers(ref, lambda: _layer_names(_opened(ref)))
+        if ref.path.suffix.lower() == ".csv":
+            return joined(ref, [_read_csv(ref, fields, host)], fields)
+        dataset = _opened(ref)
+        layers = [_read(ref, dataset.GetLayer(name or 0), fields, host) for name in names]
+    return joined(ref, layers, fields)
+
+
+def require_readable(ref: VectorRef, host: Host) -> None:
+    """Refuse the damaged file behind a layer, of which QGIS shows what it can without a word."""
+    require_whole(ref.path)
+    if ref.path.suffix.lower() not in CHECKED_WITHOUT_READING:
+        with _refusing_on_errors(ref):
+            dataset = _opened(ref)
+            if (layer := dataset.GetLayer(ref.layer or 0)) is not None:
+                deque(_features(layer, host), maxlen=0)
+
+
+@contextmanager
+def _refusing_on_errors(ref: VectorRef) -> Iterator[None]:
     """Whether OGR raises its errors or only records them is a global choice, and not ours."""
     gdal.PushErrorHandler("CPLQuietErrorHandler")
     try:
-        names = chosen_layers(ref, lambda: _layer_names(_opened(ref)))
-        dataset = _opened(ref)
-        layers = [_read(ref, dataset.GetLayer(name or 0), fields, host) for name in names]
+        yield
     except RuntimeError as error:
         raise not_a_vector_file(ref, f" GDAL says: {error}") from error
     finally:
         gdal.PopErrorHandler()
-    return joined(ref, layers, fields)
 
 
-def flat_wkb(wkb: bytes) -> bytes | None:
-    """Drop Z and M, and turn curves into lines as OGR does outside QGIS."""
-    is_plain = 1 <= wkb[1] <= 6 and wkb[2:5] == b"\0\0\0"
-    if is_plain:
+def linear_wkb(wkb: bytes) -> bytes | None:
+    """Drop M, and turn curves into lines as OGR does outside QGIS."""
+    if wkb[:5] in FLAT_STARTS:
         return wkb
     geometry = ogr.CreateGeometryFromWkb(wkb)
     if geometry is None:
         return None
-    geometry.FlattenTo2D()
-    return bytes(geometry.GetLinearGeometry().ExportToIsoWkb())
+    geometry.SetMeasured(False)
+    return bytes(geometry.GetLinearGeometry().ExportToIsoWkb(ogr.wkbNDR))
 
 
-def _opened(ref: VectorRef) -> Any:
+def _opened(ref: VectorRef, **stated: str) -> Any:
     is_zip = ref.path.suffix.lower() == ".zip"
-    options = [f"ENCODING={ref.encoding}"] if ref.encoding else []
+    options = [f"{key}={value}" for key, value in stated.items()]
+    options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # about that global choice
         dataset = gdal.OpenEx(
@@ -60,45 +96,78 @@ def _layer_names(dataset: Any) -> list[str]:
     return [layer.GetName() for layer in layers if layer.GetGeomType() != ogr.wkbNone]
 
 
+def _read_csv(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
+    typed = _opened(ref, **TYPED)
+    layer = typed.GetLayer(0)
+    kinds = {name: kind for name, (_, kind) in _fields(layer, _encoding(ref, layer)).items()}
+    has_wkt = layer.GetGeomType() != ogr.wkbNone
+    points = Points({}, None) if has_wkt else point_columns(str(ref), list(kinds))
+    dataset = _opened(ref, **points.options)
+    found = _read(ref, dataset.GetLayer(0), fields, host)
+    numeric = [name for name, kind in kinds.items() if kind == ogr.OFTReal]
+    columns = with_decimal_points(found.columns, numeric)
+    return replace(found, crs=found.crs or points.crs, columns=columns)
+
+
 def _read(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Features:
-    present = {
-        field.GetName(): (index, field.GetType()) for index, field in enumerate(layer.schema)
-    }
-    is_decoded = layer.TestCapability(ogr.OLCStringsAsUTF8)
-    encoding = None if is_decoded else ref.encoding or _default_encoding(ref, layer)
+    encoding = _encoding(ref, layer)
+    present = _fields(layer, encoding)
     columns: dict[str, Any] = {name: [] for name in present}
     wanted = [(columns[name], *present[name]) for name in fields if name in present]
     wkb: list[bytes | None] = []
     ids = []
-    gdal.ErrorReset()
-    while (feature := layer.GetNextFeature()) is not None:
+    for feature in _features(layer, host):
         geometry = feature.GetGeometryRef()
-        wkb.append(None if geometry is None else flat_wkb(bytes(geometry.ExportToIsoWkb())))
+        stored = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
+        wkb.append(stored and linear_wkb(stored))
         ids.append(feature.GetFID())
         for cells, index, kind in wanted:
             cells.append(_cell(feature, index, kind, encoding))
-        if len(ids) % FEATURES_BETWEEN_CHECKS == 0:
-            host.stop_if_cancelled()
-    if gdal.GetLastErrorType() >= gdal.CE_Failure:
-        raise RuntimeError(gdal.GetLastErrorMsg())
     crs = layer.GetSpatialRef()
     crs_text = crs.ExportToWkt(["FORMAT=WKT2_2019"]) if crs else None
     return Features(str(ref), crs_text, wkb, ids, columns, from_file=True)
 
 
-def _default_encoding(ref: VectorRef, layer: Any) -> str:
-    """QGIS 3.22 switches OGR's own decoding of Shapefiles off."""
-    stated = layer.GetMetadata("SHAPEFILE")
-    if declared := stated.get("ENCODING_FROM_CPG") or stated.get("ENCODING_FROM_LDID"):
-        return str(declared)
-    return UNDECLARED_ENCODING if ref.path.suffix.lower() in (".shp", ".zip") else "utf-8"
+def _features(layer: Any, host: Host) -> Iterator[Any]:
+    gdal.ErrorReset()
+    count = 0
+    while (feature := layer.GetNextFeature()) is not None:
+        if (count := count + 1) % FEATURES_BETWEEN_CHECKS == 0:
+            host.stop_if_cancelled()
+        yield feature
+    if gdal.GetLastErrorType() >= gdal.CE_Failure:
+        raise RuntimeError(gdal.GetLastErrorMsg())
 
 
-def _cell(feature: Any, index: int, kind: int, encoding: str | None) -> Any:
+def _encoding(ref: VectorRef, layer: Any) -> str:
+    """Return that of the bytes that OGR gives. QGIS switches its decoding of Shapefiles off."""
+    suffix = ref.path.suffix.lower()
+    if suffix != ".csv" and layer.TestCapability(ogr.OLCStringsAsUTF8):
+        return "utf-8"
+    encoding = ref.encoding or (
+        shapefile_encoding(layer) if suffix in SHAPEFILE_SUFFIXES else "utf-8"
+    )
+    try:
+        return codecs.lookup(encoding).name
+    except LookupError as error:
+        raise undecodable(ref, error) from error
+
+
+def _fields(layer: Any, encoding: str) -> dict[str, tuple[int, int]]:
+    """Return each field's index and type, by its name."""
+    found = {}
+    for index, field in enumerate(layer.schema):
+        name = field.GetName()  # bytes, or text with escapes, if it is not UTF-8
+        stored = name if isinstance(name, bytes) else name.encode("utf-8", "surrogateescape")
+        found[stored.decode(encoding, "replace")] = index, field.GetType()
+    return found
+
+
+def _cell(feature: Any, index: int, kind: int, encoding: str) -> Any:
     if not feature.IsFieldSetAndNotNull(index):
         return None
     if kind == ogr.OFTString:
-        return bytes(feature.GetFieldAsBinary(index) or b"").decode(encoding or "utf-8", "replace")
+        return bytes(feature.GetFieldAsBinary(index) or b"").decode(encoding, "replace")
     if kind in (ogr.OFTDate, ogr.OFTDateTime):
         return feature.GetFieldAsString(index).replace("/", "-").replace(" ", "T")
     return feature.GetField(index)

@@ -1,0 +1,64 @@
+"""Spreadsheets of points: which columns hold the coordinates, as options for GDAL's CSV driver."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .errors import InputError, listing
+
+# With these, the driver takes a column of decimal commas for numbers.
+TYPED = {"AUTODETECT_TYPE": "YES", "AUTODETECT_SIZE_LIMIT": "0"}
+DEGREES = "EPSG:4326"
+BEFORE = r"(?:decimal|gps|dd|geo|point|wgs84|.*\W|.*_)?"
+AFTER = r"(?:[\W_]*(?:dd|deg|degrees?|dec|decimal|wgs ?84|[enxym])\b)*[\W_]*"
+# The names of the east and the north column, and the CRS that they imply.
+AXES = (
+    ("lon|lng|long|longitude|longitud|longitudine|länge|längengrad|laenge",
+     "lat|latitude|latitud|latitudine|breite|breitengrad", DEGREES),
+    ("x|x_?coord|x[ _-]coordinate|easting|east|rechtswert",
+     "y|y_?coord|y[ _-]coordinate|northing|north|hochwert", None),
+)  # fmt: skip
+UNSAFE_REST = re.compile(r"[^ -+\--~].*", re.DOTALL)  # an option is a list, in unknown encoding
+
+
+class Points(NamedTuple):
+    options: dict[str, str]  # GDAL's open options
+    crs: str | None
+
+
+def point_columns(name: str, fields: Sequence[str]) -> Points:
+    """Pick the coordinates among the columns of a file that has no WKT."""
+    for east, north, crs in AXES:
+        xs, ys = _named(east, fields), _named(north, fields)
+        if len(xs) == len(ys) == 1:
+            x, y = (UNSAFE_REST.sub("*", column) for column in (*xs, *ys))
+            return Points({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs)
+        if xs and ys:
+            raise InputError(
+                f"{name} has several columns that may hold its coordinates: {listing(xs + ys)}. "
+                "Call the right ones longitude and latitude, or x and y."
+            )
+    raise InputError(
+        f"{name} has no columns of coordinates. Save it as UTF-8. Its very first row must name the "
+        f"columns: longitude and latitude, x and y, or WKT. That row has: {listing(fields, 12)}."
+    )
+
+
+def with_decimal_points(
+    columns: Mapping[str, Sequence[Any]], numeric: Collection[str]
+) -> dict[str, Sequence[Any]]:
+    """Cells stay text, or a code like 01 would lose its zero."""
+    return {
+        field: [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+        if field in numeric
+        else cells
+        for field, cells in columns.items()
+    }
+
+
+def _named(names: str, fields: Sequence[str]) -> list[str]:
+    """A bare name goes before one with a prefix or a unit."""
+    for pattern in (f"(?:{names})", f"{BEFORE}(?:{names}){AFTER}"):
+        if found := [f for f in fields if re.fullmatch(pattern, f.strip(), re.IGNORECASE)]:
+            return found
+    return []

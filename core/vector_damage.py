@@ -1,0 +1,205 @@
+"""Refusing vector files of which OGR would read a part and say nothing.
+
+A copy that was interrupted is too short or, where its space was reserved first, ends in zeros.
+"""
+
+import json
+import os
+import re
+import sqlite3
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from .errors import InputError
+from .geopackage_layer import read_only
+
+Opener = Callable[[], IO[bytes]]
+Parts = dict[str, Opener]  # the files of one name, by their lower-case suffix
+Check = Callable[[IO[bytes], int, Parts], bool]  # of a file with its size: is it whole?
+
+ZIPS = (".zip", ".kmz", ".shz")
+DATABASES = (".gpkg", ".sqlite")
+GEOJSON = (".geojson", ".json")
+COMPANIONS = {".shp": (".shx", ".dbf"), ".tab": (".map", ".id", ".dat"), ".mif": (".mid",)}
+SHAPEFILE_HEADER = 100
+NO_GEOMETRY = re.compile(rb'"geometry"\s*:\s*null')
+
+
+def require_whole(path: Path) -> None:
+    """Raise an InputError if a file, or one that belongs to it, shows that it is incomplete."""
+    suffix = path.suffix.lower()
+    with suppress(OSError):  # the reader says what is wrong
+        if suffix in ZIPS:
+            _check_zip(path)
+        elif suffix in DATABASES and not _is_whole_database(path):
+            raise damaged(path.name)
+        else:
+            paths = {suffix: path} | {
+                ending: other
+                for ending in COMPANIONS.get(suffix, ())
+                for other in (path.with_suffix(ending.upper()), path.with_suffix(ending))
+                if other.is_file()
+            }
+            parts: Parts = {ending: partial(own.open, "rb") for ending, own in paths.items()}
+            _check_parts(path.stem, parts)
+        if suffix in GEOJSON:
+            _require_features(path)
+
+
+def damaged(name: str) -> InputError:
+    return InputError(
+        f"{name} cannot be read: it is cut short or damaged, as by a copy or download that did "
+        "not finish. Copy it again."
+    )
+
+
+def _check_parts(stem: str, parts: Parts) -> None:
+    for suffix, check in CHECKS.items():
+        if suffix in parts:
+            with parts[suffix]() as file:
+                try:
+                    is_whole = check(file, file.seek(0, os.SEEK_END), parts)
+                except struct.error:  # not even its header is there
+                    is_whole = False
+            if not is_whole:
+                raise damaged(stem + suffix)
+
+
+def _check_zip(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            by_stem: dict[str, Parts] = {}
+            for name in archive.namelist():
+                stem, _, ending = name.rpartition(".")
+                by_stem.setdefault(stem, {})[f".{ending.lower()}"] = partial(archive.open, name)
+            for stem, parts in by_stem.items():
+                if parts.keys() & COMPANIONS and not stem.startswith("__MACOSX"):
+                    _check_parts(f"In {path.name}, {stem}", parts)
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise damaged(path.name) from None
+    except RuntimeError:
+        return  # a password, or a compression that only GDAL knows
+
+
+def _bytes_at(file: IO[bytes], start: int, count: int = -1) -> bytes:
+    file.seek(max(start, 0))
+    return file.read(count)
+
+
+def _is_whole_index(file: IO[bytes], size: int, _: Parts) -> bool:
+    (words,) = struct.unpack(">I", _bytes_at(file, 24, 4))
+    if not SHAPEFILE_HEADER <= 2 * words <= size:
+        return False
+    return 2 * words == SHAPEFILE_HEADER or any(_bytes_at(file, 2 * words - 8, 4))
+
+
+def _is_whole_shapes(file: IO[bytes], size: int, parts: Parts) -> bool:
+    """The record that lies last must fit, and begin with its number and length."""
+    if ".shx" not in parts:
+        return True
+    with parts[".shx"]() as index:
+        (words,) = struct.unpack(">I", _bytes_at(index, 24, 4))
+        records = _bytes_at(index, SHAPEFILE_HEADER, (2 * words - SHAPEFILE_HEADER) // 8 * 8)
+    if not records:
+        return True
+    start, length = max(struct.iter_unpack(">II", records))
+    return 2 * (start + length) + 8 <= size and any(_bytes_at(file, 2 * start, 8))
+
+
+def _is_whole_table(file: IO[bytes], size: int, _: Parts) -> bool:
+    count, header, length = struct.unpack("<IHH", _bytes_at(file, 4, 8))
+    end = header + count * length
+    return 0 < end <= size and (not count or any(_bytes_at(file, end - length, length)))
+
+
+def _is_whole_mapinfo_shapes(file: IO[bytes], size: int, parts: Parts) -> bool:
+    if ".id" not in parts:
+        return True
+    with parts[".id"]() as index:
+        last = max((start for (start,) in struct.iter_unpack("<i", index.read())), default=0)
+    return size % 512 == 0 and (not last or any(_bytes_at(file, last, 1)))
+
+
+def _is_whole_text(file: IO[bytes], size: int, _: Parts) -> bool:
+    return _bytes_at(file, size - 4) != bytes(4)
+
+
+def _is_whole_json_lines(file: IO[bytes], _size: int, _: Parts) -> bool:
+    last = _bytes_at(file, 0).rstrip().rpartition(b"\n")[2]
+    try:
+        json.loads(last.lstrip(b"\x1e") or b"{}")
+    except ValueError:
+        return b"\x1e" in _bytes_at(file, 0, 1) and last.strip() == b"}"  # spread over lines
+    return True
+
+
+def _is_whole_csv(file: IO[bytes], size: int, parts: Parts) -> bool:
+    """A last row without a line break must close its quotes, and have all its cells."""
+    if not size or _bytes_at(file, size - 1) in b"\r\n":
+        return True
+    rows = re.sub(rb'"[^"]*"', b"", _bytes_at(file, 0)).splitlines() or [b""]
+    separator = max((b",", b";", b"\t"), key=rows[0].count)
+    is_full = b'"' not in rows[-1] and rows[-1].count(separator) >= rows[0].count(separator)
+    is_utf16 = _bytes_at(file, 0, 2) in (b"\xff\xfe", b"\xfe\xff")  # which has its own message
+    return (is_full or is_utf16) and _is_whole_text(file, size, parts)
+
+
+CHECKS: dict[str, Check] = {
+    ".shx": _is_whole_index,
+    ".shp": _is_whole_shapes,
+    ".dbf": _is_whole_table,
+    ".map": _is_whole_mapinfo_shapes,
+    ".dat": _is_whole_table,
+    ".csv": _is_whole_csv,
+    **dict.fromkeys((".geojsonl", ".geojsons"), _is_whole_json_lines),
+    **dict.fromkeys((*GEOJSON, ".gml", ".kml", ".gpx", ".mif", ".mid"), _is_whole_text),
+}
+
+
+def _is_whole_database(path: Path) -> bool:
+    """SQLite notices a short file itself, but a page of zeros only when it needs that page."""
+    if path.with_name(f"{path.name}-wal").exists():
+        return True  # it is being edited, and closing the file would release this process's locks
+    with path.open("rb") as file:
+        page = int.from_bytes(_bytes_at(file, 16, 2), "big") or 1
+        page = 1 << 16 if page == 1 else page
+        if any(_bytes_at(file, file.seek(0, os.SEEK_END) - page)):
+            return True
+    try:  # a page that is free can be empty too
+        with closing(sqlite3.connect(read_only(path), uri=True)) as database:
+            return bool(database.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
+    except sqlite3.OperationalError:
+        return True  # locked, or made with an extension that is missing here
+    except sqlite3.DatabaseError:
+        return False
+
+
+def _require_features(path: Path) -> None:
+    """OGR passes over the members of a FeatureCollection that are not marked as features."""
+    text = path.read_bytes()
+    with_geometry = text.count(b'"Feature"') - len(NO_GEOMETRY.findall(text))
+    if text.count(b'"coordinates"') <= with_geometry and text.count(b'"FeatureCollection"') < 2:
+        return  # parsing would take as long as reading the features
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError):
+        return
+    is_collection = isinstance(whole, dict) and whole.get("type") == "FeatureCollection"
+    members = whole.get("features") if is_collection else None
+    strays = [
+        number
+        for number, member in enumerate(members if isinstance(members, list) else (), 1)
+        if member and not (isinstance(member, dict) and member.get("type") == "Feature")
+    ]
+    if strays:
+        raise InputError(
+            f'{path.name} has members of "features" without "type": "Feature" ({len(strays):,}; '
+            f"the first is number {strays[0]:,}). GDAL and QGIS skip those, so their ground "
+            "would be background. Make each a Feature, or remove it."
+        )
