@@ -4,11 +4,17 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .passwords import without_passwords
+
 
 class PatchmillError(Exception):
     """A failure that the user can understand from its message alone."""
 
     subject: str | None = None  # the block of the recipe that it is about, where that is known
+
+    def __str__(self) -> str:
+        """GDAL's messages, and the names of layers, can repeat a database connection."""
+        return without_passwords(super().__str__())
 
 
 class RecipeError(PatchmillError):

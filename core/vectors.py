@@ -14,13 +14,14 @@ from typing import Any
 from .csv_points import TYPED, Points, point_columns, with_decimal_points
 from .errors import InputError, listing, suggestion
 from .geopackage_layer import plain_table
-from .vector_damage import require_whole
+from .vector_damage import damaged, require_whole
 
 # These formats file one set of features in folders, which OGR presents as layers.
 FOLDERED_SUFFIXES = (".kml", ".kmz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".jp2", ".png", ".asc")
 ONE_LAYER_SUFFIXES = (".geojson", ".json", ".shp", ".csv")
 SHAPEFILE_SUFFIXES = (".shp", ".zip", ".shz")
+COUNTED_SUFFIXES = (".fgb",)  # cut between two features, only the count in its header tells
 UNDECLARED_ENCODING = "ISO-8859-1"
 FLAT_STARTS = {bytes((1, kind, 0, 0, 0)) for kind in range(1, 7)}  # of WKB
 LITERAL_PREFIXES = {".zip": "/vsizip/", ".gpkg": "GPKG:"}
@@ -213,6 +214,8 @@ def _read_layer(
         datetime_as_string=True,
         **options,
     )
+    if ref.path.suffix.lower() in COUNTED_SUFFIXES and read_info(path)["features"] > len(wkb):
+        raise damaged(ref.path.name)
     columns = {}
     for name, dtype, column in zip(meta["fields"], meta["dtypes"], values, strict=True):
         # A boolean column with gaps arrives as floats.

@@ -21,6 +21,7 @@ from qgis.core import (
 from qgis.PyQt.QtGui import QIcon
 
 from ..core.errors import EmptyError, PatchmillError, RecipeError, listing, suggestion
+from ..core.passwords import without_passwords
 from ..core.signals import cancel_on_signals, die_on_signals
 from ..core.tools.doctor import require_packages
 from .examples import example_command
@@ -115,7 +116,7 @@ class Algorithm(QgsProcessingAlgorithm):
                 )
             }
             is_fine, message = super().checkParameterValues(parameters | unloaded, context)
-        return is_fine, message or ""
+        return is_fine, without_passwords(message or "")
 
     def prepareAlgorithm(
         self, parameters: Any, context: QgsProcessingContext, feedback: Any

@@ -7,8 +7,17 @@ from ..core.imagery.remote.downloads import Downloads
 from ..core.labels.settings import UNDER_FEATURES, Buffer, VectorLabels
 from ..core.tasks.registry import TASKS
 from .host import QgisHost
-from .layers import Keys, chosen_raster, layer_path, layer_title, vector_path
+from .layers import (
+    Keys,
+    chosen_features,
+    chosen_raster,
+    is_bare_path,
+    layer_path,
+    layer_title,
+    vector_path,
+)
 from .parameters import Given
+from .value_maps import shared_value_names
 
 FOR_FEATURES = (
     "CLASS_FIELD",
@@ -28,12 +37,30 @@ def label_keys(given: Given, host: QgisHost, task: str, suffix: str) -> Keys | N
         if not suffix and (stray := next(filter(given.has, needing), None)):
             raise RecipeError(f"{stray} is given, but LABELS is not.")
         return None
-    keys: Keys = {"classes": _classes(given)} if given.has("CLASSES") else {}
+    names = class_names(given) if chosen.startswith("LABELS") else {}
+    keys: Keys = {"classes": _classes(given, names)} if given.has("CLASSES") else {}
+    if names and not keys.get("classes"):
+        keys["names"] = names
     if given.has("ANNOTATED_AREA"):
         keys["annotated_area"] = vector_path(given, "ANNOTATED_AREA", host)
     if chosen.startswith("LABELS"):
         return keys | _vector_labels(given, host, chosen, suffix)
     return _raster_labels(given, host, chosen, task, keys)
+
+
+def class_names(given: Given) -> dict[str, str]:
+    """Return the names that the value maps of the label layers give their codes."""
+    if not given.algorithm.parameterDefinition("CLASSES"):
+        return {}
+    field = given.text("CLASS_FIELD")
+    fields = [
+        (chosen_features(given, f"LABELS{suffix}")[0], given.text(f"CLASS_FIELD{suffix}") or field)
+        for suffix in ("", "_AFTER")
+        if given.has(f"LABELS{suffix}")
+        and not is_bare_path(given.values[f"LABELS{suffix}"], given.context)
+    ]
+    more = given.read("LayerList", "MORE_LABELS") if given.has("MORE_LABELS") else []
+    return shared_value_names([*fields, *((x, field) for x in more if hasattr(x, "fields"))])
 
 
 def _raster_labels(given: Given, host: QgisHost, chosen: str, task: str, keys: Keys) -> Keys:
@@ -73,8 +100,7 @@ def _vector_labels(given: Given, host: QgisHost, name: str, suffix: str) -> Keys
     first = {"path": vector_path(given, name, host), "label_field": field, "buffer": buffer or None}
     if not given.has("MORE_LABELS"):
         return keys | first
-    whole = given.read("VectorLayer", name)  # None for a selection
-    title = layer_title(whole) if whole else given.read("Source", name).sourceName()
+    title = layer_title(chosen_features(given, name)[0])
     files = [first if field else first | {"class": title}]
     for layer in given.read("LayerList", "MORE_LABELS"):
         own = layer.fields().names()
@@ -88,7 +114,7 @@ def _vector_labels(given: Given, host: QgisHost, name: str, suffix: str) -> Keys
     return keys | {"files": files}
 
 
-def _classes(given: Given) -> Keys | None:
+def _classes(given: Given, names: dict[str, str]) -> Keys | None:
     cells = [str(cell).strip() for cell in given.read("Matrix", "CLASSES")]
     cells = ["" if cell in ("None", "NULL") else cell for cell in cells]
     if len(cells) % 2 and any(cells):
@@ -96,4 +122,6 @@ def _classes(given: Given) -> Keys | None:
             "CLASSES takes pairs of a value and its class: house,building,shed,building."
         )
     pairs = zip(cells[::2], cells[1::2], strict=False)
-    return {value: name or {"name": value} for value, name in pairs if value} or None
+    return {
+        value: name or {"name": names.get(value, value)} for value, name in pairs if value
+    } or None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import shlex
 import subprocess  # nosec B404
@@ -20,11 +21,14 @@ from qgis.core import (
 
 from ..core.errors import InputError
 from ..core.labels.osm.settings import ID_FIELD
+from ..core.passwords import has_password
 from ..core.settings.kinds import LAYER_MARK
 from .features import Snapshot, drawing_order, file_of, source_of
+from .label_keys import class_names
 from .layers import chosen_features, is_always_drawn, raster_of
+from .other_settings import merged, other_settings
 from .parameters import Given
-from .web_layers import is_online
+from .web_layers import is_online, safe_name
 
 
 def with_files(given: Given, folder: Path) -> dict[str, Any]:
@@ -48,6 +52,10 @@ def with_files(given: Given, folder: Path) -> dict[str, Any]:
                 else _raster(layer, given)
                 for number, layer in enumerate(given.read("LayerList", name), 1)
             ]
+    if given.has("CLASS_FIELD") and (names := class_names(given)):  # which no file holds
+        values["SETTINGS"] = json.dumps(
+            merged({"labels": {"names": names}}, other_settings(given)), ensure_ascii=False
+        )
     return values
 
 
@@ -104,6 +112,7 @@ def _raster(layer: Any, given: Given) -> str:
         return str(layer.id())
     raster = raster_of(layer)
     is_plain = list(raster.keys) == ["path"] and not raster.class_names
+    is_plain &= not has_password(raster.keys["path"])
     return str(raster.keys["path"] if is_plain else layer.id())
 
 
@@ -134,5 +143,5 @@ def _features(layer: Any, part: dict[str, Any], stem: Path, given: Given) -> str
     path = stem.with_name(f"{stem.name}_{mark.hexdigest()[:8]}.gpkg")
     is_multi = any(copy.geometry().isMultipart() for copy in copies)  # whatever the layer claims
     kind = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
-    write_features(path, layer.name(), fields, kind, layer.crs(), copies)
-    return f"{path}{LAYER_MARK}{layer.name()}"
+    write_features(path, safe_name(layer), fields, kind, layer.crs(), copies)
+    return f"{path}{LAYER_MARK}{safe_name(layer)}"

@@ -56,7 +56,7 @@ def reference_to(layer: Any, project: Any) -> str:
     if project and project.mapLayer(layer.id()):
         name = layer.name()
         is_unique = len(project.mapLayersByName(name)) == 1 and name not in groups_of(project)
-        return str(name if is_unique and name == name.strip() else layer.id())
+        return str(name if is_unique and name == safe_name(layer).strip() else layer.id())
     is_file = layer.providerType() == "gdal"
     return str(layer.source() if is_file else f"{layer.providerType()}://{layer.source()}")
 
@@ -76,7 +76,7 @@ def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, lis
         return safe_name(layer), [layer]
     if "://" in reference:
         raise InputError("The layer to draw cannot be opened. Check its address and login.")
-    names = [*groups, *(x.name() for x in project.mapLayers().values())] if project else []
+    names = [*groups, *map(safe_name, project.mapLayers().values())] if project else []
     hint = suggestion(reference, names) or f" It has: {listing(names)}."
     raise InputError(
         f"The project has no layer or group called {reference}.{hint}"
@@ -116,7 +116,7 @@ def sight_of(name: str, layers: Sequence[Any], context: QgsProcessingContext) ->
                 f"{safe_name(x)} is drawn only if the pixel size suits its scale limits."
                 for x in limited
             ),
-            *(f"Unsaved edits of {x.name()} are not drawn." for x in layers if x.isModified()),
+            *(f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()),
         ),
     )
 

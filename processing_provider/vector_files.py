@@ -15,8 +15,9 @@ from osgeo import gdal, ogr
 
 from ..core.csv_points import TYPED, Points, point_columns, with_decimal_points
 from ..core.host import Host
-from ..core.vector_damage import require_whole
+from ..core.vector_damage import damaged, require_whole
 from ..core.vectors import (
+    COUNTED_SUFFIXES,
     FLAT_STARTS,
     SHAPEFILE_SUFFIXES,
     Features,
@@ -51,7 +52,7 @@ def require_readable(ref: VectorRef, host: Host) -> None:
         with _refusing_on_errors(ref):
             dataset = _opened(ref)
             if (layer := dataset.GetLayer(ref.layer or 0)) is not None:
-                deque(_features(layer, host), maxlen=0)
+                deque(_features(ref, layer, host), maxlen=0)
 
 
 @contextmanager
@@ -116,7 +117,7 @@ def _read(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Feat
     wanted = [(columns[name], *present[name]) for name in fields if name in present]
     wkb: list[bytes | None] = []
     ids = []
-    for feature in _features(layer, host):
+    for feature in _features(ref, layer, host):
         geometry = feature.GetGeometryRef()
         stored = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
         wkb.append(stored and linear_wkb(stored))
@@ -128,7 +129,7 @@ def _read(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Feat
     return Features(str(ref), crs_text, wkb, ids, columns, from_file=True)
 
 
-def _features(layer: Any, host: Host) -> Iterator[Any]:
+def _features(ref: VectorRef, layer: Any, host: Host) -> Iterator[Any]:
     gdal.ErrorReset()
     count = 0
     while (feature := layer.GetNextFeature()) is not None:
@@ -137,6 +138,8 @@ def _features(layer: Any, host: Host) -> Iterator[Any]:
         yield feature
     if gdal.GetLastErrorType() >= gdal.CE_Failure:
         raise RuntimeError(gdal.GetLastErrorMsg())
+    if ref.path.suffix.lower() in COUNTED_SUFFIXES and layer.GetFeatureCount() > count:
+        raise damaged(ref.path.name)
 
 
 def _encoding(ref: VectorRef, layer: Any) -> str:

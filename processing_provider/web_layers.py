@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from qgis.core import QgsDataSourceUri
 from qgis.PyQt.QtCore import QUrl
 
+from ..core.passwords import has_password, without_passwords
 from ..core.sources.tiles.settings import DEEPEST_ZOOM, USUAL_SIDE
 
 XYZ, MBTILES, WMTS, WMS = "xyz", "mbtiles", "wmts", "wms"
@@ -32,10 +33,12 @@ def is_online(layer: Any) -> bool:
 
 
 def safe_name(layer: Any) -> str:
-    """Processing can name a layer after its source, key and all."""
-    name = str(layer.name())
+    """Processing can name a layer after its source, or a piece of it, key and all."""
+    name, source = str(layer.name()), layer.source()
     if "://" in name or (is_online(layer) and "=" in name):
         return urlsplit(parsed_source(layer).param("url")).hostname or str(layer.providerType())
+    if has_password(name) or (name in source and name not in without_passwords(source)):
+        return QgsDataSourceUri(source).table() or str(layer.providerType())
     return name
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..errors import RecipeError, listing, suggestion
+from ..passwords import has_password
 from ..vectors import VectorRef
 from .addresses import REMOTE, address_in, is_address
 
@@ -21,6 +22,11 @@ LAYER_MARK = "|layername="  # as QGIS writes a layer's source
 GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")  # /vsizip/..., NETCDF:file.nc:rain
 RELATIVE_INSIDE = re.compile(r'(/vsi\w+/\{?|[A-Z][A-Z0-9_]+:"?)([^/\\:"{}]+)')
 NO_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these
+DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
+FROM_DATABASE = (
+    "a database connection cannot stand for a file, and its password would be saved with the "
+    "recipe. Export the table to a file, or choose its layer in QGIS."
+)
 WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forward slashes."
 CONTROL = re.compile(r"[\a-\r\x1b]")
 NO_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")  # the rest stand for bytes
@@ -60,6 +66,8 @@ class Kind(ABC):
 
     def refuse(self, value: Any, place: Place, hint: str = "") -> RecipeError:
         shown = "nothing" if value is None else reprlib.repr(value)
+        if has_password(str(value)):  # once it is shortened, it could not be masked
+            shown = "a connection with a password"
         return place.error(f"expected {self.describe()}, but got {shown}.{hint}")
 
 
@@ -154,6 +162,8 @@ class Location(Kind):
         text = str(value).strip()
         if text.startswith("file://"):
             text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
+        if DATABASE.match(text) or (has_password(text) and not REMOTE.search(text)):
+            raise place.error(FROM_DATABASE)
         if REMOTE.search(text):
             raise place.error("only local files can be read. Download this one first.")
         if CONTROL.search(text):  # as YAML reads "data\tiles"
@@ -197,6 +207,11 @@ class RasterLocation(AnyLocation):
 
     def parse(self, value: Any, place: Place) -> str:
         if isinstance(value, str) and GDAL_NAME.match(value) and not REMOTE.search(value):
+            if has_password(value):
+                raise place.error(
+                    "the connection holds a password, which would be saved with the dataset. "
+                    "Leave it out; for PostgreSQL, put it in the .pgpass file or in PGPASSWORD."
+                )
             inner = RELATIVE_INSIDE.match(value)
             if inner and (place.folder / inner[2]).exists():
                 return f"{inner[1]}{place.folder.as_posix()}/{value[inner.end(1) :]}"

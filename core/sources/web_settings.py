@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ..passwords import has_password
 from ..settings.blocks import required, setting
 from ..settings.kinds import SHARE, Choice, Text, whole
 from ..settings.secrets import Secret, hidden
@@ -48,5 +49,5 @@ class RenderedImagery(WebImagery):
         return RenderedView(self, opening)
 
     def without_secrets(self) -> RenderedImagery:
-        is_address = "://" in self.layer
+        is_address = "://" in self.layer or has_password(self.layer)
         return replace(self, layer=hidden(self.layer, self.name, "layer")) if is_address else self

@@ -6,14 +6,29 @@ import shutil
 import pytest
 import shapely
 from osgeo import gdal
+from qgis.core import QgsProcessingException, QgsProject, QgsVectorLayer
 
 from patchmill import core
 from patchmill.core import crs
 from patchmill.core.host import Host
 from patchmill.core.labels.classes import normalise
 from patchmill.core.vectors import VectorRef, read_file
+from patchmill.processing_provider.features import HeldLayer, Snapshot, file_of
 from patchmill.processing_provider.vector_files import read_vector_file
 from support.inputs import box, write_vectors
+from support.vector_files import (
+    BUILDINGS,
+    DAMAGE,
+    SPREADSHEETS,
+    write_3d_shapefile,
+    write_damaged,
+    write_many,
+)
+
+
+def from_layer(path, fields=()):
+    layer = QgsVectorLayer(str(path), "layer")
+    return HeldLayer("layer", Snapshot(layer), file_of(layer), fields).read(fields, Host())
 
 
 def assert_same(ref, fields):
@@ -56,7 +71,12 @@ def test_a_zipped_shapefile_and_one_that_is_cut_short(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "encoding", "declared"),
-    [("forêt", "utf-8", "UTF-8"), ("лес", "cp1251", "1251"), ("forêt", "latin-1", None)],
+    [
+        ("forêt", "utf-8", "UTF-8"),
+        ("лес", "cp1251", "1251"),
+        ("forêt", "latin-1", None),
+        ("лес", "cp866", 38),
+    ],
 )
 def test_a_shapefile_keeps_its_encoding_when_qgis_switches_decoding_off(
     tmp_path, text, encoding, declared
@@ -66,12 +86,16 @@ def test_a_shapefile_keeps_its_encoding_when_qgis_switches_decoding_off(
     table, code_page = path.with_suffix(".dbf"), path.with_suffix(".cpg")
     table.write_bytes(table.read_bytes().replace(b"x" * len(stored), stored))
     code_page.unlink()
-    if declared:
+    if isinstance(declared, int):  # the language driver, in the table's header
+        table.write_bytes((content := table.read_bytes())[:29] + bytes([declared]) + content[30:])
+    elif declared:
         code_page.write_text(declared)
     before = gdal.GetConfigOption("SHAPE_ENCODING")
     gdal.SetConfigOption("SHAPE_ENCODING", "")
     try:
         assert read_vector_file(VectorRef(path), ["kind"], Host()).columns["kind"] == [text]
+        assert read_file(VectorRef(path), ["kind"]).columns["kind"] == [text]
+        assert gdal.GetConfigOption("SHAPE_ENCODING") == ""
     finally:
         gdal.SetConfigOption("SHAPE_ENCODING", before)
 
@@ -89,3 +113,66 @@ def test_a_shapefile_keeps_its_encoding_when_qgis_switches_decoding_off(
 )
 def test_real_files(data, name, layer, fields):
     assert_same(VectorRef(data / name, layer), fields)
+
+
+def test_accents_in_the_python_console_after_a_shapefile_was_opened(qgis_app, tmp_path):
+    (tmp_path / "parts").mkdir()
+    path = write_vectors(tmp_path / "parts/a.shp", [box(0, 0, 1, 1)], forêt=["chêne"])
+    shutil.make_archive(tmp_path / "a", "zip", path.parent)
+    assert QgsVectorLayer(str(path)).isValid()
+    for ref in (VectorRef(path), VectorRef(tmp_path / "a.zip")):
+        assert read_file(ref, ["forêt"]).columns == {"forêt": ["chêne"]}
+        assert_same(ref, ["forêt"])
+
+
+@pytest.mark.parametrize("form", SPREADSHEETS)
+def test_spreadsheets(qgis_app, tmp_path, form):
+    (path := tmp_path / "a.csv").write_bytes(SPREADSHEETS[form]([(3.25, 52.5), (3.5, 52.75)]))
+    assert_same(VectorRef(path), ["crop"])
+    points = shapely.from_wkb(from_layer(path, ["crop"]).wkb)
+    assert shapely.get_coordinates(points).tolist() == [[3.25, 52.5], [3.5, 52.75]]
+
+
+def test_a_spreadsheet_in_a_stated_encoding(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("Länge;Breite;Größe\n3,5;52;groß\n".encode("cp1252"))
+    assert_same(ref := VectorRef(path, encoding="cp1252"), ["Größe"])
+    assert read_file(ref, ["Größe"]).columns == {"Größe": ["groß"]}
+
+
+@pytest.mark.parametrize("name", BUILDINGS)
+def test_3d_buildings(qgis_app, tmp_path, name):
+    shape_type, parts, footprint = BUILDINGS[name]
+    path = write_3d_shapefile(tmp_path / "a.shp", shape_type, [parts])
+    for features in (read_vector_file(VectorRef(path), [], Host()), from_layer(path)):
+        assert shapely.from_wkb(features.wkb[0]).equals(footprint)
+
+
+@pytest.mark.parametrize("zeros", [False, True], ids=["short", "ending in zeros"])
+@pytest.mark.parametrize(("suffix", "part"), DAMAGE)
+def test_a_half_copied_file_is_refused_on_the_map_too(qgis_app, tmp_path, suffix, part, zeros):
+    assert len(from_layer(write_many(tmp_path / f"whole{suffix}")).wkb) == 600
+    path = write_damaged(tmp_path / f"a{suffix}", part, zeros=zeros)
+    with pytest.raises(core.InputError, match="cannot be read"):
+        read_vector_file(VectorRef(path), [], Host())
+    if QgsVectorLayer(str(path)).isValid():
+        with pytest.raises(core.InputError, match="cannot be read"):
+            from_layer(path)
+
+
+def test_a_filter_does_not_hide_that_a_file_is_cut_short(algorithm, here):
+    layer = QgsVectorLayer(str(write_damaged(here / "a.shp", ".dbf", zeros=False)), "a")
+    QgsProject.instance().addMapLayer(layer).setSubsetString("kind = 'house'")
+    with pytest.raises(QgsProcessingException, match=r"a\.dbf cannot be read: it is cut short"):
+        algorithm("segmentation", IMAGERY="rgb.tif", LABELS=layer)
+
+
+@pytest.mark.filterwarnings("ignore:Several features with id")
+def test_a_geojson_layer_with_repeated_ids_keeps_every_feature(qgis_app, tmp_path):
+    point = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [3, 52]}}
+    members = [point, *(point | {"id": number} for number in (0, 0, 2, 1, 1)), point]
+    path = tmp_path / "a.geojson"
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": members}))
+    layer = QgsVectorLayer(str(path), "a")
+    assert layer.getFeature(2).isValid()  # as identifying one does, which loads them all
+    assert len(HeldLayer("a", Snapshot(layer), file_of(layer), []).read([], Host()).wkb) == 7
+    assert len(read_vector_file(VectorRef(path), [], Host()).wkb) == 7

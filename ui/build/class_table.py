@@ -18,6 +18,7 @@ from qgis.PyQt.QtWidgets import (
 from ...core.labels import classes
 from ...core.labels.census import Census
 from ...core.labels.classes import BACKGROUND, BACKGROUND_NAME, ClassChoice
+from ...core.labels.spellings import case_key, id_of
 from ...core.review.colours import Colour, class_colour
 from ..controls import Control, check_state
 from ..widgets import column, fill, row, tool_button, tr
@@ -99,12 +100,18 @@ class ClassTable(QWidget):
         before = self.choices(), self.priority()
         found = [value for value in {*census.counts, *self._ids} if value is not None]
         if self._ids and self._census is None:
-            self._skipped |= {value for value in found if value not in {*self._ids, *self._usual}}
+            self._follow_recipe({*found} - {*self._ids, *self._usual})
         if is_raster:
             named = {"0": BACKGROUND_NAME} | census.names
             usual = {v: named.get(v, f"value_{v}") for v in sorted(found, key=float)}
         else:
-            usual = {v: v for v in sorted(found, key=classes.sort_key)}
+            named = {v: census.names.get(v, v) for v in found}
+            # The spellings of one class lie together.
+            places = {
+                v: classes.sort_key(n if case_key(n) == case_key(v) else v)
+                for v, n in named.items()
+            }
+            usual = {v: named[v] for v in sorted(found, key=lambda v: (places[v], v))}
         if (census, colours, usual) != (self._census, self._colours, self._usual):
             self._census, self._colours, self._usual = census, colours, usual
             self._is_raster = is_raster
@@ -127,7 +134,13 @@ class ClassTable(QWidget):
             value: ClassChoice(ids.get(self._name(value)), self._name(value)) for value in kept
         }
         table = classes.chosen(choices, is_raster=self._is_raster)
-        return {value: {"id": table.ids[value], "name": self._name(value)} for value in kept}
+        # A listed value takes its other letter cases along, unless they are listed too.
+        keys = set(map(case_key, kept))
+        twins = [v for v in self._usual if v in self._skipped and case_key(v) in keys]
+        return {
+            **{value: {"id": table.ids[value], "name": self._name(value)} for value in kept},
+            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in twins},
+        }
 
     def priority(self) -> list[str]:
         ranked = (v for v in self.values if v in self._order and v not in self._skipped)
@@ -144,10 +157,22 @@ class ClassTable(QWidget):
         found = {value: value for value in (*table.ids, *order)}
         self._restore({"ids": table.ids, "names": named, "order": order, "found": found})
 
+    def _follow_recipe(self, unlisted: set[str]) -> None:
+        """A value that a loaded recipe leaves out is skipped, unless only its case differs."""
+        listed = {case_key(value): value for value in self._ids}
+        for value in sorted(unlisted):
+            if (number := id_of(value, self._ids)) is None:
+                self._skipped.add(value)
+            else:
+                self._ids[value] = number
+                self._names[value] = self._name(listed[case_key(value)])
+
     def _name(self, value: str) -> str:
         return self._names.get(value) or self._usual[value]
 
     def _colour(self, value: str) -> Colour:
+        if not self._is_raster and self._usual[value] in self._usual:
+            value = self._usual[value]  # another spelling of it
         classes_only = [v for v, name in self._usual.items() if name != BACKGROUND_NAME]
         position = classes_only.index(value) if value in classes_only else len(classes_only)
         return self._colours.get(value) or class_colour(position)
@@ -207,15 +232,22 @@ class ClassTable(QWidget):
         self.down.setEnabled(len(lines) == 1 and lines[0] < len(self._usual) - 1)
 
     def _take_edit(self, item: QTableWidgetItem) -> None:
-        value = self.values[item.row()]
+        """The other spellings of a class follow, unless one is given its own spelling as a name."""
+        values, name = self.values, item.text().strip()
+        value = values[item.row()]
+        own = case_key(value), self._name(value)
+        alike = {v for v in values if (case_key(v), self._name(v)) == own}
         if item.column() == VALUE:
             is_kept = item.checkState() == Qt.CheckState.Checked
-            self._skipped = self._skipped - {value} if is_kept else self._skipped | {value}
+            self._skipped = self._skipped - alike if is_kept else self._skipped | alike
         else:
-            self._rename(value, item.text().strip())
-            was_blocked = self.view.blockSignals(True)
-            item.setText(self._name(value))
-            self.view.blockSignals(was_blocked)
+            for each in {value} if name == value else alike:
+                self._rename(each, name)
+        was_blocked = self.view.blockSignals(True)
+        for line, each in enumerate(values):
+            self.view.item(line, VALUE).setCheckState(check_state(each not in self._skipped))
+            self.view.item(line, NAME).setText(self._name(each))
+        self.view.blockSignals(was_blocked)
         self.edited.emit()
 
     def _rename(self, value: str, name: str) -> None:

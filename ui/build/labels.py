@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qgis.core import QgsProcessingFeatureSourceDefinition, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
 
+from ...core.dataset.manifest import Manifest
 from ...core.errors import InputError, PatchmillError, concerning
 from ...core.host import Host
 from ...core.labels.census import Census, raster_census
-from ...core.labels.classes import BACKGROUND_NAME, MOST_CLASSES, UNNAMED_CLASS, normalise
+from ...core.labels.classes import (
+    BACKGROUND_NAME,
+    MOST_CLASSES,
+    UNNAMED_CLASS,
+    feature_class_names,
+    normalise,
+)
 from ...core.review.colours import Colour
 from ...core.vectors import require_fields
 from ...processing_provider.features import Snapshot
 from ...processing_provider.layers import raster_of
+from ...processing_provider.value_maps import value_names
 from .. import controls
 from ..area import AreaBox
 from ..desk import Desk
@@ -146,6 +156,7 @@ class LabelsGroup(Group):
 
     def count(self) -> None:
         """Find the values for the class table, in the background."""
+        output = self._desk.home / Path(self._form.widget("output").filePath()).expanduser()
         self._lane.cancel()
         fields = [self._form.shown("field"), self._form.shown("field_after")]
         pairs = list(zip(self.layers, fields, strict=False))
@@ -155,7 +166,10 @@ class LabelsGroup(Group):
                 counters = [self._counter(*pair) for pair in pairs]
             except PatchmillError:
                 return  # the preview says why
-            self._lane.submit(partial(_joined, counters), self._take_census, lambda _: None)
+            census = partial(_joined, counters)
+            if self.kind == "vector":
+                census = partial(_with_class_names, census, output)
+            self._lane.submit(census, self._take_census, lambda _: None)
 
     def fill(self, job: Job) -> None:
         form = self._form
@@ -243,7 +257,7 @@ class LabelsGroup(Group):
         if isinstance(layer, QgsVectorLayer):
             require_fields(layer.name(), [field] if field else [], layer.fields().names())
             snapshot = Snapshot(layer, selected=self._form["only_selected"])
-            return partial(_feature_census, snapshot, field)
+            return partial(_feature_census, snapshot, field, value_names(layer, field))
         raster = raster_of(layer)
         return partial(
             _named_census, raster.keys["path"], self._form["raster.band"], raster.class_names
@@ -275,13 +289,28 @@ class LabelsGroup(Group):
         dialog.open()
 
 
-def _feature_census(snapshot: Snapshot, field: str | None, host: Host) -> Census:
+def _feature_census(
+    snapshot: Snapshot, field: str | None, names: dict[str, str], host: Host
+) -> Census:
     counts: Counter[str | None] = Counter()
     for value in snapshot.values(field, host) if field else ():
         counts[normalise(value)] += 1
         if len(counts) > MOST_CLASSES + 1:
             break
-    return Census(counts, {})
+    return Census(counts, names)
+
+
+def _with_class_names(count: Callable[[Host], Census], output: Path, host: Host) -> Census:
+    """Name each value's class as a run into `output` would."""
+    census = count(host)
+    counts = {value: n for value, n in census.counts.items() if value is not None}
+    names = feature_class_names(counts, census.names)
+    if any(name != census.names.get(value, value) for value, name in names.items()):
+        with suppress(PatchmillError):  # there is no dataset yet
+            bases = Manifest.load(output).ours.get("basis", {}).get("labels", {})
+            existing = {name for basis in bases.values() for name in basis["class_map"]}
+            names = feature_class_names(counts, census.names, existing)
+    return census._replace(names=names)
 
 
 def _named_census(path: str, band: int, legend: dict[str, str], host: Host) -> Census:

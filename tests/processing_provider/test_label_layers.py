@@ -1,0 +1,74 @@
+"""What only QGIS knows of a label layer: its value map, and its database's password."""
+
+import pytest
+from osgeo import gdal
+from qgis.core import QgsEditorWidgetSetup, QgsProcessingException, QgsProject, QgsVectorLayer
+
+from patchmill import core
+from patchmill.processing_provider.host import DockFeedback
+from patchmill.processing_provider.value_maps import NULL_CODE
+from support.inputs import box, write_vectors
+from support.running import all_bytes, manifest
+
+CROPS = [{"(none)": NULL_CODE}, {"Wheat": "3"}, {"Oats": 7}, {"Rye": "9"}]
+
+
+def coded(here, name="fields", value_map=CROPS):
+    write_vectors(here / f"{name}.gpkg", [box(0, 0, 9, 9), box(10, 0, 19, 9)], crop=[7, 3])
+    layer = QgsProject.instance().addMapLayer(QgsVectorLayer(str(here / f"{name}.gpkg"), name))
+    setup = QgsEditorWidgetSetup("ValueMap", {"map": value_map})
+    layer.setEditorWidgetSetup(layer.fields().indexOf("crop"), setup)
+    return layer
+
+
+@pytest.mark.parametrize("value_map", [CROPS, {"Wheat": "3", "Oats": "7"}])
+def test_a_value_map_names_the_classes_also_in_the_saved_recipe(algorithm, here, value_map):
+    layer = coded(here, value_map=value_map)
+    algorithm("segmentation", IMAGERY="rgb.tif", LABELS=layer, CLASS_FIELD="crop")
+    assert manifest(here / "out")["target"]["class_map"] == {"Wheat": 3, "Oats": 7}
+    assert core.open_dataset(here / "out")[0]["target"][5, [5, 15]].tolist() == [7, 3]
+    assert "already complete" in core.generate(core.load_recipe(here / "out/recipe.yaml")).lines[0]
+
+
+def test_stated_classes_go_before_a_value_map(algorithm, here):
+    given = {"LABELS": coded(here), "CLASS_FIELD": "crop", "CLASSES": [3, "", 7, "feed"]}
+    algorithm("detection", IMAGERY="rgb.tif", **given)
+    assert manifest(here / "out")["target"]["class_map"] == {"Wheat": 1, "feed": 2}
+
+
+def test_a_code_that_means_two_things_is_refused(algorithm, here):
+    layers = {"LABELS": coded(here), "MORE_LABELS": [coded(here, "roads", [{"Track": "3"}])]}
+    with pytest.raises(QgsProcessingException, match=r"3 means 'Wheat'.*'Track'"):
+        algorithm("segmentation", IMAGERY="rgb.tif", CLASS_FIELD="crop", **layers)
+
+
+@pytest.fixture
+def connection(here):
+    """SpatiaLite takes the same text as PostGIS does, and passes over the login."""
+    options = {"format": "SQLite", "datasetCreationOptions": ["SPATIALITE=YES"]}
+    gdal.VectorTranslate(str(here / "a.db"), str(here / "buildings.geojson"), **options)
+    login = "user='ann' password='hunter2/hunter2'"
+    return f"""dbname='{here / "a.db"}' {login} table="buildings" (geometry)"""
+
+
+@pytest.mark.parametrize("named", ["by Processing", "after its source"])
+def test_a_databases_password_is_in_no_file_log_or_result(algorithm, here, connection, named):
+    from qgis import processing
+
+    layer = f"spatialite://{connection}"
+    if named == "after its source":
+        layer = QgsVectorLayer(connection, connection, "spatialite")
+    given = {"IMAGERY": "rgb.tif", "LABELS": layer, "AOI": layer, "ANNOTATED_AREA": layer}
+    given |= {"MORE_LABELS": [layer], "PATCH_SIZE": 32, "OUTPUT": "out"}
+    feedback = DockFeedback()
+    results = processing.run("patchmill:segmentation", given, feedback=feedback)
+    assert manifest(here / "out")["patches"]
+    assert "hunter2" not in repr((results, feedback.lines, feedback.warnings))
+    assert not [name for name, held in all_bytes(here / "out").items() if b"hunter2" in held]
+    for wrong in (
+        {"LABELS": layer, "CLASS_FIELD": "nothing"},
+        {"LABELS": f"spatialite://{connection}".replace("buildings", "gone")},
+    ):
+        with pytest.raises(QgsProcessingException) as caught:
+            algorithm("segmentation", IMAGERY="rgb.tif", OUTPUT="other", **wrong)
+        assert "hunter2" not in str(caught.value)
