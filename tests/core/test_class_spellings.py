@@ -31,14 +31,29 @@ def class_map(folder):
         (["Forêt", "FORÊT", "forêt"], {}, {"forêt": 1}, [1, 1, 1]),
         (["Qa", "QA", "Kgr1", "KGR1"], {}, {"KGR1": 1, "Kgr1": 2, "QA": 3, "Qa": 4}, [4, 3, 2, 1]),
         (["Wheat", "wheat", "oats"], {"classes": {"WHEAT": 7}}, {"WHEAT": 7}, [7, 7, 0]),
-        (["Wheat", "wheat"], {"classes": {"Wheat": 1, "wheat": 2}}, {"Wheat": 1, "wheat": 2}, [1, 2]),
+        (
+            ["Wheat", "wheat"],
+            {"classes": {"Wheat": 1, "wheat": 2}},
+            {"Wheat": 1, "wheat": 2},
+            [1, 2],
+        ),
         (["Wheat", "wheat"], {"classes": {"Wheat": 0, "wheat": 2}}, {"wheat": 2}, [0, 2]),
         (["Qa", "QA"], {"classes": {"Qa": 1}}, {"Qa": 1}, [1, 0]),
-        (["Wheat", "wheat"], {"class_ids": {"Wheat": 4, "wheat": 2}}, {"Wheat": 4, "wheat": 2}, [4, 2]),
-        ([7, 3, 9], {"names": {3: "Wheat", 7: "Oats", 8: "Rye"}}, {"Wheat": 3, "Oats": 7, "9": 9}, [7, 3, 9]),
+        (
+            ["Wheat", "wheat"],
+            {"class_ids": {"Wheat": 4, "wheat": 2}},
+            {"Wheat": 4, "wheat": 2},
+            [4, 2],
+        ),
+        (
+            [7, 3, 9],
+            {"names": {3: "Wheat", 7: "Oats", 8: "Rye"}},
+            {"Wheat": 3, "Oats": 7, "9": 9},
+            [7, 3, 9],
+        ),
         (["W", "w", "wheat"], {"names": {"W": "wheat"}}, {"wheat": 1, "w": 2}, [1, 2, 1]),
     ],
-)  # fmt: skip
+)
 def test_which_values_are_one_class(here, kinds, keys, classes, ids):
     out = make(here, **JOB, labels=fields(here, kinds, **keys)).folder
     assert (class_map(out), burned(out, len(kinds))) == (classes, ids)

@@ -11,7 +11,7 @@ from support.running import make, manifest
 
 
 def choose(analyst, here, kinds, value_map=None):
-    squares = [box(10 * n, 0, 10 * n + 9, 9) for n in range(len(kinds))]
+    squares = [box(5 * n, 0, 5 * n + 4, 9) for n in range(len(kinds))]
     (layer,) = analyst.add(write_vectors(here / "own.gpkg", squares, kind=kinds))
     if value_map:
         layer.setEditorWidgetSetup(1, QgsEditorWidgetSetup("ValueMap", {"map": value_map}))
@@ -38,7 +38,7 @@ def test_spellings_are_one_class_and_are_renamed_and_skipped_together(ready, her
     table.view.item(0, 0).setCheckState(Qt.CheckState.Unchecked)
     assert made(ready) == {"pond": 1, "grain": 2}
     mask = core.open_dataset(ready.build.output.folder)[0]["target"]
-    assert mask[5, 5:60:10].tolist() == [2, 2, 2, 0, 0, 1]
+    assert mask[5, 2:30:5].tolist() == [2, 2, 2, 0, 0, 1]
 
 
 def test_a_spelling_can_be_kept_apart(ready, here):

@@ -103,7 +103,7 @@ class ClassTable(QWidget):
             self._follow_recipe({*found} - {*self._ids, *self._usual})
         if is_raster:
             named = {"0": BACKGROUND_NAME} | census.names
-            usual = {v: named.get(v, f"value_{v}") for v in sorted(found, key=float)}
+            usual = {v: named.get(v, f"value_{v}") for v in sorted(found, key=classes.sort_key)}
         else:
             named = {v: census.names.get(v, v) for v in found}
             # The spellings of one class lie together.
