@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import shapely
 
 from ..dataset.manifest import OURS, Manifest
 from ..dataset.objects import Objects
-from ..dataset.split_lists import SPLITS, SUMMARY_PATH, Split
+from ..dataset.split_lists import SPLITS, SUMMARY_PATH, Split, read_record
 from ..encode.geopackage import plain_wkb
 from ..errors import DatasetError, InputError, RecipeError, concerning, listing
 from ..grid import Array
@@ -24,43 +25,82 @@ from ..settings.blocks import Block, mapcv_values, our_values
 from ..settings.kinds import Place
 from ..splits import classic
 from ..splits.dealer import Dealer
-from ..splits.settings import BALANCED, SplitSettings
-from ..splits.stock import NOWHERE, Stock
+from ..splits.features import Features
+from ..splits.settings import BALANCED, BY_HAND, SplitSettings
+from ..splits.stock import NOWHERE, Stock, anchors_of
 from ..tasks.registry import task_class
 from ..vectors import VectorRef
 
 OTHER_WORDS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 TOUCHING_PIXELS = 0.5
+MEASURED = "measured features"
 
 
 def deal(
     manifest: Manifest, settings: SplitSettings, polygons: Polygons | None, report: Report
 ) -> Split:
+    if settings.strategy == BALANCED and not manifest.patch_size:  # so no blocks can be formed
+        report.warn("The manifest records no patch size, so the split is stratified.")
+        settings = replace(settings, strategy="stratified")
     if settings.strategy != BALANCED and not our_values(settings):
         return classic.deal(manifest, settings, report)
-    stock = stock_of(manifest, task_class(manifest.task).stored_objects(manifest))
+    stock = stock_of(manifest, task_class(manifest.task).stored_objects(manifest), report)
     split = Dealer(stock, settings, report, _by_hand(stock, polygons)).deal()
     if polygons and manifest.grid:  # for the patches that an update adds
-        shapes = plain_wkb(polygons.in_crs(manifest.grid.crs))
+        shapes = plain_wkb(polygons.on(manifest.grid))
         split.record[OURS]["polygons"] = [
             [p, s.hex()] for p, s in zip(polygons.values, shapes, strict=True)
         ]
     return split
 
 
+def deal_again(
+    manifest: Manifest,
+    settings: SplitSettings,
+    stated: Collection[str] | None,
+    host: Host,
+    report: Report,
+) -> Split:
+    """Split a finished dataset. Only the `stated` keys replace its own settings; None is all."""
+    polygons = read_split_polygons(settings, host, report)
+    if stated is not None:
+        record: dict[str, Any] = {}
+        with suppress(DatasetError):  # splitting again is how a damaged record is mended
+            record = read_record(manifest.folder)
+        changes = {key: getattr(settings, key) for key in stated}
+        settings = replace(_recorded_settings(record, manifest), **changes)
+        if not (polygons or "strategy" in stated):
+            polygons = _recorded_polygons(record.get(OURS, {}).get("polygons"), manifest)
+    return deal(manifest, settings, polygons, report)
+
+
 def dealer_for(split: Split, stock: Stock, polygons: Polygons | None, report: Report) -> Dealer:
     """Return a dealer with the settings that made a split, whichever tool that was."""
-    ours = split.record.get(OURS, {})
-    try:
-        keys = split.record["settings"] | {
-            key: ours[key] for key in ("gap", "folds") if key in ours
-        }
-        settings = Block(SplitSettings).parse(keys, Place("", stock.manifest.folder))
-    except (KeyError, TypeError, RecipeError):  # lists that a person wrote
-        settings = SplitSettings(strategy=BALANCED)
-    is_by_hand = split.record.get("strategy_used") == "by hand"
-    polygons = polygons or _recorded_polygons(ours.get("polygons"), stock.manifest)
+    settings = _recorded_settings(split.record, stock.manifest)
+    is_by_hand = split.record.get("strategy_used") == BY_HAND
+    recorded = split.record.get(OURS, {}).get("polygons")
+    polygons = polygons or _recorded_polygons(recorded, stock.manifest)
     return Dealer(stock, settings, report, _by_hand(stock, polygons) if is_by_hand else None)
+
+
+def as_balanced(split: Split) -> Split:
+    """Put a split by `spatial`, the default of Patchmill 0.1, under the rules of `balanced`."""
+    settings = split.record.get("settings", {})
+    if split.record.get("strategy_used") != "spatial":
+        return split
+    changes = {"settings": settings | {"strategy": BALANCED}, "strategy_used": BALANCED}
+    return replace(split, record=split.record | changes)
+
+
+def _recorded_settings(record: Mapping[str, Any], manifest: Manifest) -> SplitSettings:
+    ours = {key: value for key, value in record.get(OURS, {}).items() if key in ("gap", "folds")}
+    try:
+        settings: SplitSettings = Block(SplitSettings).parse(
+            record["settings"] | ours, Place("", manifest.folder)
+        )
+    except (KeyError, TypeError, RecipeError):  # lists that a person wrote
+        return SplitSettings()
+    return settings
 
 
 def as_asked(settings: SplitSettings | None, polygons: Polygons | None) -> dict[str, Any] | None:
@@ -90,9 +130,11 @@ def read_split_polygons(
     return replace(polygons, values=parts)
 
 
-def stock_of(manifest: Manifest, store: Mapping[str, Objects]) -> Stock:
+def stock_of(
+    manifest: Manifest, store: Mapping[str, Objects], report: Report | None = None
+) -> Stock:
     task, area = task_class(manifest.task), (manifest.patch_size or 1) ** 2
-    anchors = np.array([(e["row"], e["col"]) for e in manifest.entries], int).reshape(-1, 2)
+    anchors = anchors_of(manifest)
     held = [
         (patch, number, amount)
         for patch, entry in enumerate(manifest.entries if manifest.target else ())
@@ -104,9 +146,25 @@ def stock_of(manifest: Manifest, store: Mapping[str, Objects]) -> Stock:
     amounts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
     classes = [names.get(number, f"class_{number}") for number in present.tolist()]
-    objects = [store[name] for name in manifest.names()] if store else []
-    sightings = _linked(objects) if manifest.ours else _cut_in_two(objects, anchors)
-    return Stock(manifest, anchors, classes, amounts, sightings)
+    features = _features(manifest, report or Report())
+    if features is None:
+        objects = [store[name] for name in manifest.names()] if store else []
+        return Stock(manifest, anchors, classes, amounts, _cut_in_two(objects, anchors))
+    sightings = features.sightings(manifest, anchors)
+    if not names:  # measurements have no classes, but each split needs some of them
+        classes = [MEASURED]
+        amounts = np.bincount(sightings[:, 0], minlength=len(anchors)).astype(np.float32)[:, None]
+    return Stock(manifest, anchors, classes, amounts, sightings, features)
+
+
+def _features(manifest: Manifest, report: Report) -> Features | None:
+    try:
+        return Features.of(manifest)
+    except DatasetError as error:
+        report.warn(
+            f"A feature may lie in two splits, since {error}. An update restores that file."
+        )
+        return None
 
 
 def _recorded_polygons(pairs: Any, manifest: Manifest) -> Polygons | None:
@@ -119,16 +177,6 @@ def _recorded_polygons(pairs: Any, manifest: Manifest) -> Polygons | None:
         raise DatasetError(f"{SUMMARY_PATH} is damaged: its polygons are malformed.") from error
     ref = VectorRef(manifest.path(SUMMARY_PATH))
     return Polygons(ref, SUMMARY_PATH, manifest.grid.crs, shapes, parts, from_file=True)
-
-
-def _linked(objects: list[Objects]) -> Array:
-    """An object shows in a patch also where too little of it does to be labelled."""
-    pairs = [
-        (patch, link[0])
-        for patch, its in enumerate(objects)
-        for link in (*its.links, *its.left_out)
-    ]
-    return np.array(pairs, int).reshape(-1, 2)
 
 
 def _cut_in_two(objects: list[Objects], anchors: Array) -> Array:
@@ -153,7 +201,7 @@ def _by_hand(stock: Stock, polygons: Polygons | None) -> tuple[Array, set[int]] 
     if grid is None:
         raise RecipeError("The manifest does not say where its patches lie.")
     centres = shapely.points(grid.to_world(stock.anchors[:, ::-1] + stock.size / 2))
-    polygon, patch = shapely.STRtree(centres).query(polygons.in_crs(grid.crs), "intersects")
+    polygon, patch = shapely.STRtree(centres).query(polygons.on(grid), "intersects")
     if len(stock) and not len(patch):
         raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")
     parts, hands = np.array(list(map(SPLITS.index, polygons.values))), np.full(len(stock), NOWHERE)

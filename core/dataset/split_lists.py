@@ -119,14 +119,20 @@ def read_split(folder: Path, *, shares: bool = True) -> Split | None:
     lists = {name: read_list(folder, name) for name in SPLITS}
     if all(names is None for names in lists.values()):
         return None
-    summary = inside(folder, SUMMARY_PATH)
-    record = read_json(summary) if summary.is_file() else {}
-    if not holding(RECORD, sparse=True)(record):
-        raise DatasetError(f"{summary} is damaged: it is not the record of a split. Split again.")
+    summary, record = inside(folder, SUMMARY_PATH), read_record(folder)
     deeper = (path for path in list_files(folder) if shares and path.parent != summary.parent)
     titles = sorted(f"{path.parent.name}/{path.stem}" for path in deeper)
     others = {title: read_list(folder, title) or [] for title in titles}
     return Split({split: names or [] for split, names in lists.items()}, record, others)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """Return how the split was made; nothing if the dataset does not say."""
+    summary = inside(folder, SUMMARY_PATH)
+    record = read_json(summary) if summary.is_file() else {}
+    if not holding(RECORD, sparse=True)(record):
+        raise DatasetError(f"{summary} is damaged: it is not the record of a split. Split again.")
+    return dict(record)
 
 
 def read_list(folder: Path, name: str) -> list[str] | None:

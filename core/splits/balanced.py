@@ -35,6 +35,11 @@ class Blocks(NamedTuple):
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         return cls(numbers, places[firsts], side)
 
+    def with_groups(self, groups: Array, which: Bools) -> Blocks:
+        """Take some patches out of their squares, and make a block of each of their groups."""
+        numbers = np.unique(np.where(which, -1 - groups, self.of_patch), return_inverse=True)[1]
+        return Blocks(numbers, None, self.side)
+
 
 def block_sides(stock: Stock, spacing: Spacing) -> list[int]:
     """Return the sides to try, largest first.
@@ -82,18 +87,23 @@ class Balancer:
         block = np.unique(self._blocks.of_patch[is_open], return_inverse=True)[1]
         tries = min(max(PATCHES_TRIED // max(len(is_open), 1), 1), MOST_TRIES)
         best, least = self._hands, np.inf
+        # What polygons gave to a split stays before all that is dealt, and test before the rest.
+        given = np.setdiff1d(self._hands[self._hands >= 0], self._taking)[::-1].tolist()
         for tried, deal in enumerate(
             islice(good_deals(puzzle, random), tries * LONGER_WHILE_LACKING), 1
         ):
             hands = self._hands.copy()
             hands[is_open] = self._taking[deal[block]]
-            sizes = np.bincount(hands[hands >= 0], minlength=1)
-            smallest_first = np.argsort(sizes, kind="stable").tolist()
+            sizes = [np.count_nonzero(hands == hand) for hand in self._taking]
+            smallest_first = self._taking[np.argsort(sizes, kind="stable")].tolist()
             for order in (smallest_first, smallest_first[::-1]):
-                kept = self._thinned(hands, order, spacing, random)
+                kept = self._thinned(hands, given + order, spacing, random)
+                is_whole = np.array_equal(kept, hands)
+                if spacing.has_objects:  # a roof on a border takes its patches to one side
+                    kept = spacing.regrouped(kept, smallest_first[::-1], is_open)
                 if (cost := self._cost(puzzle, kept) + SEED_NOISE * random.random()) < least:  # nosec B311
                     best, least = kept, cost
-                if np.array_equal(kept, hands):
+                if is_whole:
                     break
             if tried >= (tries if spacing.margin else 1) and least < LACKING_IN_TRAIN:
                 break
@@ -107,8 +117,8 @@ class Balancer:
         weights[0] = 0.5
 
         penalties = np.zeros((len(self._taking), len(totals)))
-        penalties[0] = LACKING_IN_TRAIN * (holders > 0) * has_train
         penalties[:, holders >= len(self._taking)] = LACKING_CLASS
+        penalties[0] += LACKING_IN_TRAIN * (holders > 0) * has_train
         penalties[:, 0] += EMPTY_HAND * (holders[0] >= len(self._taking))
         scale = 1 / np.where(totals > 0, totals, 1)
         return Puzzle(
@@ -133,13 +143,14 @@ class Balancer:
     def _thinned(self, hands: Array, order: list[int], spacing: Spacing, random: Random) -> Array:
         """Where a hand would lose the last of a class, one such patch is spared first."""
         spared = np.zeros(len(hands), bool)
+        is_firm = self._fixed | ~np.isin(hands, self._taking)
         while True:
             kept = spacing.thinned(hands, order, [spared] if spared.any() else [], self._fixed)
             count = spared.sum()
             for position, column in np.argwhere((self._held(kept) == 0) & (self._held(hands) > 0)):
                 is_own = hands == self._taking[position]
                 holders = np.flatnonzero(is_own & (self._amounts[:, column] > 0))
-                others = np.flatnonzero((spared | self._fixed) & ~is_own & (hands != NOWHERE))
+                others = np.flatnonzero((spared | is_firm) & ~is_own & (hands != NOWHERE))
                 free = holders[~spacing.near(holders, others)]
                 if len(free) and not spared[holders].any():
                     spared[random.choice(free.tolist())] = True  # nosec B311

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..report import Report
 from ..settings.blocks import mapcv_values, our_values
 from . import classic
 from .balanced import GOOD_ENOUGH, OPEN, Balancer, Blocks, Deal, block_sides
-from .settings import BALANCED, SplitSettings
+from .settings import BALANCED, BY_HAND, SplitSettings
 from .spacing import Spacing
 from .stock import NOWHERE, Stock
 
@@ -69,25 +70,62 @@ class Dealer:
         self._warn(dealt, blocks)
         return self._with_folds(split, blocks, dealt, ~self._nothing)
 
-    def add_to(self, split: Split, is_new: Bools, gone: Mapping[tuple[int, int], str]) -> Split:
-        """Give new patches the split of their block, and balance the new blocks.
+    def add_to(
+        self,
+        split: Split,
+        is_new: Bools,
+        gone: Mapping[tuple[int, int], str],
+        verdicts: Mapping[str, str] | None = None,
+    ) -> Split:
+        """Take out the patches that an edit has joined to another split, and place the new ones.
 
-        `gone` has the split of each patch that was removed, by its anchor.
+        A new patch gets the split of its block, and new blocks are balanced. `gone` has the split
+        of each patch that was removed, by its anchor. `verdicts` are those of the review.
         """
+        split = self._cleared(split, verdicts or {})
         hands, ours = self._hands(split.by_name()), split.record[OURS]
         blocks = self._blocks_of(strategy := split.record.get("strategy_used"), ours, list(gone))
         former = np.append(hands, [SPLITS.index(part) for part in gone.values()]).astype(int)
         hands = np.where(is_new, _of_block(blocks, former)[: len(hands)], hands)
         blocks = blocks._replace(of_patch=blocks.of_patch[: len(hands)])
-        may_overlap = strategy in classic.BY_SINGLE_PATCHES and not self._settings.gap
-        dealt = (
-            self._balanced(blocks, hands, ~is_new | may_overlap).hands if is_new.any() else hands
-        )
+        dealt = hands
+        if is_new.any():
+            moved = self._hands(verdicts or {})
+            may_overlap = strategy in classic.BY_SINGLE_PATCHES and not self._settings.gap
+            standing = np.where((moved == NOWHERE) | is_new, hands, moved)
+            placed = self._balanced(blocks, standing, ~is_new | may_overlap).hands
+            dealt = np.where(is_new, placed, hands)
+            split = self._with_new(split, dealt, hands)
         self._warn(dealt, blocks)
-        if not is_new.any():
+        if not (is_new.any() or self._spacing.has_objects):
             return split
         squares = Blocks.square(self._stock.anchors - ours["origin"], ours["block_size"])
-        return self._with_folds(self._with_new(split, dealt, hands), squares, dealt, is_new)
+        return self._with_folds(split, squares, dealt, is_new)
+
+    def _cleared(self, split: Split, verdicts: Mapping[str, str]) -> Split:
+        """Where splits share a feature, test keeps its patches, and then val. Decisions stay."""
+        if not self._spacing.has_objects:
+            return split
+        dealt = self._hands(split.by_name())
+        is_decided = np.array([name in verdicts for name in self._names], bool)
+        kept, shares = self._hands(verdicts), self._spacing.share_objects
+        for hand in (TEST, VAL, TRAIN):
+            waiting = np.flatnonzero((dealt == hand) & ~is_decided)
+            # A patch that review moved to a weaker split takes nothing from a stronger one.
+            kept[waiting[~shares(waiting, np.flatnonzero(kept > hand))]] = hand
+        is_leaving = (dealt != NOWHERE) & (kept == NOWHERE) & ~is_decided
+        for hand in (TEST, VAL, TRAIN):  # so that undoing a decision brings no leak back
+            decided = np.flatnonzero((dealt == hand) & is_decided)
+            others = np.flatnonzero((dealt != hand) & (dealt != NOWHERE) & ~is_leaving)
+            is_leaving[decided] = shares(decided, others)
+        leaving = [self._names[n] for n in np.flatnonzero(is_leaving)]
+        if lost := [name for name in leaving if name not in verdicts]:
+            self._report.warn(
+                f"{counted(len(lost), 'patch')} went to no split, for sharing a feature with val "
+                f"or test: {listing(lost, 5)}."
+            )
+        record = split.record | {"dropped": split.record.get("dropped", 0) + len(leaving)}
+        return replace(split.without({*leaving}), record=record) if leaving else split
 
     def _blocks_of(self, strategy: Any, ours: Mapping[str, Any], gone: list[Any]) -> Blocks:
         """Number the blocks of the patches, and then those of the ones that are gone."""
@@ -105,10 +143,31 @@ class Dealer:
         for side in sides:
             blocks = Blocks.square(self._stock.anchors, side)
             tried.append((blocks, self._balanced(blocks, hands, self._nothing)))
-            if tried[-1][1].cost < GOOD_ENOUGH:
+            if self._rank(tried[-1]) < (0, GOOD_ENOUGH):
                 break
-        blocks, deal = min(tried, key=lambda pair: pair[1].cost)
+        blocks, deal = min(tried, key=self._rank)
+        is_labelled = self._stock.amounts.any(axis=1)
+        if (
+            self._rank((blocks, deal))[0]
+            and is_labelled.sum() > 1
+            and not self._settings.block_size
+        ):
+            # The labels lie in too few blocks, so their patches are dealt apart from the blocks.
+            singles = np.arange(len(hands))
+            for groups in (self._spacing.linked_groups(), singles):
+                finer = blocks.with_groups(groups, is_labelled)
+                tried.append((finer, self._balanced(finer, hands, self._nothing)))
+            blocks, deal = min(tried, key=self._rank)
         return blocks, deal.hands
+
+    def _rank(self, attempt: tuple[Blocks, Deal]) -> tuple[int, float]:
+        """Return first how many splits have no label or no patch, counting train twice."""
+        hands, cost = attempt[1]
+        is_labelled = self._stock.amounts.any(axis=1)
+        is_useful = is_labelled if is_labelled.any() else True
+        wanted = np.flatnonzero(self._settings.shares).tolist()
+        lacking = [hand for hand in wanted if not ((hands == hand) & is_useful).any()]
+        return len(lacking) + (TRAIN in lacking), cost
 
     def _balanced(self, blocks: Blocks, hands: Array, fixed: Bools) -> Deal:
         shares = np.array(self._settings.shares)
@@ -147,9 +206,12 @@ class Dealer:
 
     def _why_dropped(self) -> str:
         reasons = ["lying outside the split's polygons"] * bool(self._by_hand)
-        is_by_objects = self._is_balanced and len(self._stock.sightings)
-        shared = "sharing pixels or an object with" if is_by_objects else "sharing pixels with"
-        near = f"lying within {self._settings.gap:g} m of" if self._settings.gap else shared
+        gap = self._settings.gap
+        near = f"lying within {gap:g} m of" if gap else "sharing pixels with"
+        if self._spacing.has_objects:
+            near = (
+                f"{near}, or sharing a feature with," if gap else "sharing pixels or a feature with"
+            )
         return " or ".join([*reasons, f"{near} another split"])
 
     def _with_folds(self, split: Split, blocks: Blocks, dealt: Array, is_new: Bools) -> Split:
@@ -168,8 +230,11 @@ class Dealer:
         folds, shares = balancer.deal(self._spacing, self._random, has_train=False).hands, {}
         for fold, (pair, (train, _)) in enumerate(zip(titles, before, strict=True)):
             is_own = folds == fold
-            rest, had = np.flatnonzero(is_taken & ~is_own), np.isin(self._names, train)
-            rest = np.union1d(rest, np.flatnonzero(had))
+            rest, had = (
+                np.flatnonzero(is_taken & ~is_own),
+                self._hands(dict.fromkeys(train, "train")),
+            )
+            rest = np.union1d(rest, np.flatnonzero(had == TRAIN))
             rest = rest[~self._spacing.near(rest, np.flatnonzero(is_own))]
             for title, patches in zip(pair, (rest, np.flatnonzero(is_own)), strict=True):
                 shares[title] = [self._names[n] for n in patches]
@@ -184,7 +249,7 @@ class Dealer:
     def _record(self, side: int) -> dict[str, Any]:
         ours = {key: v for key, v in our_values(self._settings).items() if key in ("gap", "folds")}
         record: dict[str, Any] = {OURS: ours | {"block_size": side, "origin": [0, 0]}}
-        used = "by hand" if self._by_hand else BALANCED
+        used = BY_HAND if self._by_hand else BALANCED
         head = {"settings": mapcv_values(self._settings), "strategy_used": used}
         return (
             head | dict.fromkeys((*SPLITS, "dropped"), 0) | record if self._is_balanced else record
@@ -199,8 +264,11 @@ class Dealer:
         ]
         filled = [hand for hand in wanted if (dealt == hand).any()]
         for hand in sorted({*wanted} - {*filled}):
+            why = ": the patches could not be divided further without sharing pixels or a feature"
+            is_joined = self._spacing.margin > 0 and not self._by_hand
             self._report.warn(
-                f"The {SPLITS[hand]} split is empty. Cut more patches, or change the split."
+                f"The {SPLITS[hand]} split is empty{why * is_joined}. Cut more or smaller patches, "
+                "or change the split."
             )
         for hand in () if self._by_hand else filled:
             share, due = (dealt == hand).sum() / (dealt >= 0).sum(), self._settings.shares[hand]

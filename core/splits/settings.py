@@ -8,6 +8,7 @@ from ..settings.kinds import SHARE, Choice, ListOf, Number, Text, VectorLocation
 from ..vectors import VectorRef
 
 BALANCED = "balanced"
+BY_HAND = "by hand"  # in place of a strategy, in the record of a split
 STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ class Spacing:
         self._metres = stock.pixel_metres() if gap and len(stock) else np.ones(2)
         # Anchors that differ by less than this, down and across, may be too near.
         self._reach = stock.size + np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(int)
-        self._sightings = stock.sightings if by_objects else stock.sightings[:0]
+        links = stock.links if by_objects else stock.sightings[:0]
+        self._seen_in, self._objects = links.T.copy()
+        self.has_objects = bool(len(links))
 
     @property
     def margin(self) -> int:
@@ -31,17 +34,40 @@ class Spacing:
         manifest = self._stock.manifest
         is_regular = manifest.sampler.get("mode", "grid") == "grid"
         step = (manifest.sampler.get("stride") or self._stock.size) if is_regular else 1
-        reach = int(self._reach.max()) + bool(len(self._sightings))
+        reach = int(self._reach.max()) + self.has_objects
         return int((reach - 1) // step * step)
 
     def near(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` cannot be in another split than all the `others`."""
-        is_near = self.within_gap(patches, others)
-        if len(self._sightings):
-            seen_in, objects = self._sightings.T
-            theirs = objects[np.isin(seen_in, others)]
-            is_near |= np.isin(patches, seen_in[np.isin(objects, theirs)])
-        return is_near
+        is_near = self.share_objects(patches, others)
+        return is_near | self.within_gap(patches, others) if self._can_be_close else is_near
+
+    def share_objects(self, patches: Array, others: Array) -> Bools:
+        """Return which of `patches` show an object that one of the `others` shows."""
+        is_other, shares = np.zeros((2, len(self._stock)), bool)
+        is_theirs = np.zeros(self._objects.max(initial=0) + 1, bool)
+        is_other[others] = True
+        is_theirs[self._objects[is_other[self._seen_in]]] = True
+        shares[self._seen_in[is_theirs[self._objects]]] = True
+        return np.asarray(shares[patches])
+
+    def linked_groups(self) -> Array:
+        """Return for each patch the first patch that a chain of shared objects leads to."""
+        groups, before = np.arange(len(self._stock)), np.zeros(0, int)
+        while not np.array_equal(groups, before):
+            before, firsts = groups.copy(), np.full(self._objects.max(initial=0) + 1, len(groups))
+            np.minimum.at(firsts, self._objects, groups[self._seen_in])
+            np.minimum.at(groups, self._seen_in, firsts[self._objects])
+            groups = groups[groups]
+        return groups
+
+    @cached_property
+    def _can_be_close(self) -> bool:
+        """Patches that tile the ground share no pixel, so without a gap none need be compared."""
+        anchors, size = self._stock.anchors, self._stock.size
+        return bool(self._gap or ((anchors - anchors[:1]) % size).any()) or (
+            len(np.unique(anchors @ (1 << 31, 1))) < len(anchors)
+        )
 
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Without a gap, that is to share a pixel."""
@@ -73,6 +99,15 @@ class Spacing:
                 waiting = np.flatnonzero((hands == hand) & (kept == NOWHERE) & tier)
                 others = np.flatnonzero((kept != hand) & (kept != NOWHERE))
                 kept[waiting[~self.near(waiting, others)]] = hand
+        return kept
+
+    def regrouped(self, kept: Array, order: Sequence[int], dropped: Bools) -> Array:
+        """Give each dropped patch to the first split that has all the patches it is near to."""
+        kept = kept.copy()
+        for hand in order:
+            waiting = np.flatnonzero(dropped & (kept == NOWHERE))
+            others = np.flatnonzero((kept != hand) & (kept != NOWHERE))
+            kept[waiting[~self.near(waiting, others)]] = hand
         return kept
 
     def _squares(self, patches: Array) -> Array:

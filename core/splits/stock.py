@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .. import crs
 from ..dataset.manifest import Manifest
 from ..errors import RecipeError
 from ..grid import Array
+from .features import Features
 
 NOWHERE = -1  # in place of a split's position in SPLITS
 
@@ -23,6 +25,7 @@ class Stock:
     classes: list[str]
     amounts: Array  # (patches, classes), in pixels, objects or patches
     sightings: Array  # (n, 2): a patch, and the number of an object that shows in it
+    features: Features | None = None  # what those numbers stand for, where the dataset keeps it
 
     def __len__(self) -> int:
         return len(self.anchors)
@@ -30,6 +33,18 @@ class Stock:
     @property
     def size(self) -> int:
         return self.manifest.patch_size or 1
+
+    @cached_property
+    def links(self) -> Array:
+        """The sightings of objects in several patches, and of only one for each set of patches."""
+        patches, objects = self.sightings.T
+        marks = np.random.default_rng(0).integers(1 << 63, size=len(self), dtype=np.uint64)
+        counts = np.bincount(objects)
+        digests = np.zeros(len(counts), np.uint64)
+        np.add.at(digests, objects, marks[patches])
+        is_first = np.zeros(len(counts), bool)
+        is_first[np.unique(digests, return_index=True)[1]] = True
+        return np.asarray(self.sightings[(is_first & (counts > 1))[objects]])
 
     def pixel_metres(self) -> Array:
         """Return a pixel's height and width on the ground, where they are least."""
@@ -39,3 +54,7 @@ class Stock:
         low, high = self.anchors.min(axis=0), self.anchors.max(axis=0) + self.size
         places = [(c, r) for r in (low[0], high[0]) for c in np.linspace(low[1], high[1], 3)]
         return np.array(np.min([crs.pixel_metres(grid, place) for place in places], axis=0)[::-1])
+
+
+def anchors_of(manifest: Manifest) -> Array:
+    return np.array([(e["row"], e["col"]) for e in manifest.entries], int).reshape(-1, 2)

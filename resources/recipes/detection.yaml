@@ -11,14 +11,13 @@ labels:
   label_field: class      # leave it out for a single class
   # annotated_area: done.gpkg   # polygons inside which the labels are complete
 
-detection:
-  min_visible: 0          # the share of an object that must show for it to be labelled
-  # point_box_size: 16    # in pixels, when the labels are points
+# detection:
+#   point_box_size: 16    # in pixels, when the labels are points
 
 sampler:
   patch_size: 256
   edge_strategy: pad      # or drop, or shift
-  max_empty_ratio: 1.0    # lower it to drop patches that are mostly NoData
+  # max_empty_ratio: 0.2   # drops patches with a larger share of NoData
 
 writer:
   staging_dir: dataset

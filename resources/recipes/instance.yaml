@@ -12,13 +12,12 @@ labels:
   # annotated_area: done.gpkg   # polygons inside which the labels are complete
 
 instance:
-  min_visible: 0          # the share of an object that must show for it to be labelled
   id_mask: false          # also a 16-bit mask that numbers the instances
 
 sampler:
   patch_size: 256
   edge_strategy: pad      # or drop, or shift
-  max_empty_ratio: 1.0    # lower it to drop patches that are mostly NoData
+  # max_empty_ratio: 0.2   # drops patches with a larger share of NoData
 
 writer:
   staging_dir: dataset

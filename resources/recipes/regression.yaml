@@ -16,7 +16,7 @@ labels:
 sampler:
   patch_size: 256
   edge_strategy: pad      # or drop, or shift
-  max_empty_ratio: 1.0    # lower it to drop patches that are mostly NoData
+  # max_empty_ratio: 0.2   # drops patches with a larger share of NoData
 
 writer:
   staging_dir: dataset

@@ -152,7 +152,7 @@ def test_no_object_shows_in_two_splits(here, task, seed):
     frames = shapely.intersection(
         shapely.box(left, top, left + 16, top + 16), shapely.box(0, 0, 200, 150)
     )
-    shows = shapely.area(shapely.intersection(shapes[:, None], frames)) > 0
+    shows = shapely.area(shapely.intersection(shapely.get_parts(shapes)[:, None], frames)) > 0
     seen_in = [shows[:, members(folder, part)].any(axis=1) for part in PARTS]
     assert (np.sum(seen_in, axis=0).max(), all(map(np.any, seen_in))) == (1, True)
     mapcv("verify", folder, "--deep")

@@ -8,11 +8,13 @@ import numpy as np
 import shapely
 
 from ...cut.folder import SNAPSHOT_FOLDER
+from ...cut.kept_transform import recorded_transform
 from ...dataset.manifest import Manifest
 from ...encode.geopackage import read_geopackage
 from ...errors import DatasetError
 from ...grid import Bools, Grid
 from ...labels import shapes as geometry
+from ...labels.routes import Routes
 
 
 class Snapshot:
@@ -54,7 +56,8 @@ class Snapshot:
             polygons = self.shapes[:0]
         if not len(polygons):
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
-        polygons, _ = geometry.reprojected(polygons, own_crs, self.grid.crs)
+        route = Routes(recorded_transform(self._manifest)).of(own_crs, self.grid)
+        polygons, _ = route.place(polygons)
         polygons = geometry.repaired(polygons, shapely.is_valid(polygons))
         _, rows = shapely.STRtree(self.valid).query(polygons, "intersects")
         return np.isin(np.arange(len(self.shapes)), rows)
