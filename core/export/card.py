@@ -7,13 +7,17 @@ from ..contents.tables import source_text
 from ..dataset.manifest import CARD_NAME
 from ..dataset.split_lists import EVERY_PATCH
 from ..settings.yaml_text import to_yaml
+from .addresses import without_addresses
 from .job import Export
 from .output import put
 
 
 def write_card(export: Export, folder: Path, pattern: str, **loading: bool) -> None:
     """`pattern` matches the files of the split that takes the place of its braces."""
-    manifests, name = export.data.manifests, export.data.folder.resolve().name
+    manifests, name = (
+        [view.manifest for view in export.views.values()],
+        export.data.folder.resolve().name,
+    )
     # `datasets` keeps the name "all" for itself.
     splits = [
         {"split": "train" if part == EVERY_PATCH else part, "path": pattern.format(part)}
@@ -22,7 +26,9 @@ def write_card(export: Export, folder: Path, pattern: str, **loading: bool) -> N
     header = front_matter(manifests[0], name, len(export.members))
     header["configs"] = [{"config_name": "default", "data_files": splits, **loading}]
     counts = [[part, f"{len(members):,}"] for part, members in export.parts.items()]
-    sources = dict.fromkeys(source_text(s) for manifest in manifests for s in manifest.sources)
+    sources = dict.fromkeys(
+        source_text(without_addresses(s)) for manifest in manifests for s in manifest.sources
+    )
     parts = [f"---\n{to_yaml(header)}---", f"# {plain(name)}"]
     parts += [f"Patches of {export.size} x {export.size} pixels, exported by Patchmill."]
     parts += ["## Imagery", "\n".join(f"- {plain(text)}" for text in sources)]

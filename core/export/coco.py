@@ -6,11 +6,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..contents.collection import Member
 from ..dataset.manifest import compact_json
 from ..labels.classes import UNNAMED_CLASS
 from .job import Export
 from .outlines import object_classes
+from .patches import Patch
 
 Annotations = list[dict[str, Any]]
 
@@ -18,8 +18,8 @@ Annotations = list[dict[str, Any]]
 def write_documents(
     export: Export,
     folder: Path,
-    file_name: Callable[[Member], str],
-    annotate: Callable[[Member], Annotations],
+    file_name: Callable[[Patch], str],
+    annotate: Callable[[Patch], Annotations],
 ) -> None:
     """Write `annotations/instances_<split>.json`. An annotation without an ID is given one."""
     (folder / "annotations").mkdir()

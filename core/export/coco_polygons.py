@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ..contents.collection import Member
 from .coco import Annotations, write_documents
 from .job import Export
 from .outlines import rings, true_shapes
 from .output import put
+from .patches import Patch
 from .pictures import Pictures
 from .stored import note_if_unusual
 
@@ -17,7 +17,7 @@ def write(export: Export, folder: Path) -> None:
     pictures = Pictures(export, folder, must_be_8_bits=False)
     note_if_unusual(export)
 
-    def write_patch(member: Member) -> Annotations:
+    def write_patch(member: Patch) -> Annotations:
         put(folder / export.part_of(member) / pictures.name(member), pictures.of(member))
         annotations = []
         for shape in true_shapes(export, member):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..contents.collection import Member
 from ..errors import listing
 from .card import write_card
 from .job import Export
 from .names import NOT_IN_FOLDER_NAMES, fitted_names
 from .output import put
+from .patches import BLANKED, Patch
 from .pictures import Pictures
 from .stored import MASK, Files, encoded, mask_of, note_if_unusual, object_columns, place
 
@@ -39,7 +39,7 @@ def _write_by_class(export: Export, folder: Path) -> None:
     names = fitted_names(export, export.classes, NOT_IN_FOLDER_NAMES, "_")
     used = {int(member.target()) for member in export.members}
 
-    def write_patch(member: Member) -> None:
+    def write_patch(member: Patch) -> None:
         home = folder / export.part_of(member) / names[int(member.target())]
         put(home / pictures.name(member), pictures.of(member))
 
@@ -64,14 +64,14 @@ def _write_with_table(export: Export, folder: Path) -> None:
         homes = dict(zip(homes, ("A", "B", "label"), strict=True))
         export.note(f"As in LEVIR-CD, a mask is 0, or {CHANGED} where there is change.")
 
-    def file_of(member: Member, role: str) -> tuple[str, bytes]:
+    def file_of(member: Patch, role: str) -> tuple[str, bytes]:
         if is_change and role == MASK:
             return "png", _change_mask(export, member)
         if export.options.bands and role != MASK:
             return pictures.suffix, pictures.of(member, role)
         return files.suffixes[role], files.content(member, role)
 
-    def write_patch(member: Member) -> dict[str, Any]:
+    def write_patch(member: Patch) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for role, home in homes.items():
             suffix, content = file_of(member, role)
@@ -90,9 +90,8 @@ def _write_with_table(export: Export, folder: Path) -> None:
             table.writelines(f"{json.dumps(row)}\n".encode() for _, row in rows)
 
 
-def _change_mask(export: Export, member: Member) -> bytes:
-    mask = mask_of(member)
-    is_ignored = np.isin(mask, [export.data.ignore_index or 0]) & (mask != 0)
-    export.count("Patches with ignored pixels, which now count as unchanged", int(is_ignored.any()))
-    changed = np.where((mask != 0) & ~is_ignored, CHANGED, 0).astype(np.uint8)
+def _change_mask(export: Export, member: Patch) -> bytes:
+    shown = member.shown()
+    export.count(BLANKED, int(not shown.all()))
+    changed = np.where(shown & (mask_of(member) != 0), CHANGED, 0).astype(np.uint8)
     return encoded(member, changed[None], "png", ())

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from ..contents.collection import Member
 from .card import write_card
 from .job import Export
+from .patches import Patch
 from .stored import WORLD, Files, object_columns, place
 
 Row = dict[str, Any]
@@ -32,7 +32,7 @@ def write(export: Export, folder: Path) -> None:
     schema = _schema(export, files)
     room = export.options.shard_mb * 1_000_000
 
-    def row_of(member: Member) -> tuple[Row, int]:
+    def row_of(member: Patch) -> tuple[Row, int]:
         row = place(member) | {"name": member.name, "site": member.site.name}
         row |= {"labels": member.summary.get("labels"), "objects": object_columns(export, member)}
         contents = files.of(member)

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..contents.collection import Collection, Member
+from ..contents.collection import Collection, Member, Site
 from ..contents.fitting import own_classes
 from ..dataset.objects import annotation_ids
 from ..dataset.split_lists import EVERY_PATCH, SPLITS
@@ -17,18 +17,33 @@ from ..errors import DatasetError, listing
 from ..host import Host
 from ..tasks.coco import image_ids
 from ..workers import map_patches
+from .known import is_first_format
+from .patches import Patch, SiteView, sources_with_alpha
 from .shapes import Shape, SiteShapes
 
 Result = TypeVar("Result")
 
 SITES_KEPT_OPEN = 4
 JOB_PIXELS, MOST_PER_JOB = 1 << 19, 16
+ONLY_UNDER_FEATURES = (
+    "The labels are known only under their features, and this format cannot ignore the pixels "
+    "between them. Make the dataset with polygons around what is fully labelled as its annotated "
+    "area, or with a label raster that has a value for background. Or choose a "
+    "format that keeps the masks, such as webdataset."
+)
+FIRST_FORMAT = (
+    "Patchmill 0.1 made this dataset, so its own labels and splits follow the rules of that "
+    "release. An update brings them to the present ones."
+)
 
 
 class Export:
     """`note`, `count` and `shapes` may be called from the threads of `map`."""
 
-    def __init__(self, data: Collection, out: Path, options: Any, host: Host) -> None:
+    def __init__(
+        self, data: Collection, out: Path, options: Any, host: Host, *, blanks: bool = False
+    ) -> None:
+        """A format that has no value for ignored pixels `blanks` unknown ground."""
         self.data, self.out, self.options, self.host = data, out, options, host
         self._lock = threading.RLock()
         self._notes: set[str] = set()
@@ -37,19 +52,24 @@ class Export:
         self._site_shapes = lru_cache(SITES_KEPT_OPEN)(SiteShapes)
 
         kept = data.members()
-        parts = {name: _members(data, name) for name in SPLITS} if data.is_split else {}
-        # Each list in its own order, without the empty ones; "all" if the dataset is not split.
-        self.parts = {name: its for name, its in (parts or {EVERY_PATCH: kept}).items() if its}
-        self.members = [member for its in self.parts.values() for member in its]
-        names = {member.name for member in self.members}
-        if not self.members:
+        self.is_split = data.is_split or any(_has_list(s, p) for s in data.sites for p in SPLITS)
+        lists = {p: _members(data, p) for p in SPLITS} if self.is_split else {EVERY_PATCH: kept}
+        listed = [member for its in lists.values() for member in its]
+        if not listed:
             raise DatasetError(f"{data.folder} holds no patch that is in use.")
         # The oldest manifests do not state it.
         self.size = data.manifests[0].patch_size or _side(kept[0])
+        self.views = self._site_views(listed, blanks=blanks)
+        parts = {name: self._with_known_ground(its) for name, its in lists.items()}
+        # Each list in its own order, without the empty ones; "all" if the dataset is not split.
+        self.parts = {name: its for name, its in parts.items() if its}
+        self.members = [member for its in self.parts.values() for member in its]
+        if not self.members:
+            raise DatasetError(f"Every pixel of the patches in {data.folder} is ignored.")
         self.rejected = sum(len(manifest.entries) for manifest in data.manifests) - len(kept)
         # With those that only the masks know, as a label raster's may be.
         self.classes = own_classes(data.manifests[0]) if data.is_plain else data.classes
-        self.unlisted = [member for member in kept if member.name not in names]
+        self.unlisted = len(kept) - len(listed)
         self._require_known_classes()
 
     def note(self, text: str) -> None:
@@ -72,19 +92,19 @@ class Export:
         return [*caveats, *sorted(self._notes), *counts]
 
     def map(
-        self, work: Callable[[Member], Result], members: Sequence[Member] | None = None
-    ) -> Iterator[tuple[Member, Result]]:
+        self, work: Callable[[Patch], Result], members: Sequence[Patch] | None = None
+    ) -> Iterator[tuple[Patch, Result]]:
         """Work on every patch, on threads and with progress. Few results are held at a time."""
         todo = self.members if members is None else members
         step = min(max(JOB_PIXELS // self.size**2, 1), MOST_PER_JOB)
         return zip(todo, map_patches(work, todo, self.host, batch=step), strict=True)
 
-    def for_each(self, work: Callable[[Member], None]) -> None:
+    def for_each(self, work: Callable[[Patch], None]) -> None:
         deque(self.map(work), maxlen=0)
 
     def take_every_patch(self) -> None:
         """Go on in the dataset's own order, and with the patches that are in no split."""
-        self.members, self.unlisted = self.data.members(), []
+        self.members, self.unlisted = [self.views[m.site].patch(m) for m in self.data.members()], 0
 
     def part_of(self, member: Member) -> str:
         """Return the key of `parts` under which a member is."""
@@ -109,14 +129,35 @@ class Export:
             objects += max((max(its) for its in ids.values() if its), default=0)
         return found
 
-    def shapes(self, member: Member) -> list[Shape]:
+    def shapes(self, member: Patch) -> list[Shape]:
         """Return a patch's objects in its own pixels, in drawing order. See `SiteShapes`."""
         with self._lock:
-            shapes = self._site_shapes(member.site)
+            shapes = self._site_shapes(member.view)
             if shapes.caveat:
                 self._sites_by_caveat.setdefault(shapes.caveat, set()).add(member.site.name)
         with member.site.naming():
             return shapes.of(member)
+
+    def _site_views(self, members: list[Member], *, blanks: bool) -> dict[Site, SiteView]:
+        with_alpha = set() if getattr(self.options, "bands", None) else sources_with_alpha(members)
+        if with_alpha:
+            self.note(f"The last band of {listing(sorted(with_alpha))} is alpha, and is left out.")
+        views = {s: SiteView(s, self.size, with_alpha, blanks=blanks) for s in self.data.sites}
+        for site, view in views.items():
+            with site.naming():
+                if view.ground and view.ground.is_only_under_features:
+                    raise DatasetError(ONLY_UNDER_FEATURES)
+            if is_first_format(site.manifest) and site.manifest.target:
+                self._sites_by_caveat.setdefault(FIRST_FORMAT, set()).add(site.name)
+        return views
+
+    def _with_known_ground(self, members: list[Member]) -> list[Patch]:
+        patches = [self.views[member.site].patch(member) for member in members]
+        doubtful = [p for p in patches if p.view.ground and p.view.ground.may_lack(p)]
+        shows = map_patches(lambda patch: patch.shown().any(), doubtful, self.host, "masks")
+        unknown = {patch for patch, is_known in zip(doubtful, shows, strict=True) if not is_known}
+        self.count("Patches left out for showing only unknown ground", len(unknown))
+        return [patch for patch in patches if patch not in unknown]
 
     def _require_known_classes(self) -> None:
         for site in self.data.sites:
@@ -130,10 +171,12 @@ class Export:
 
 def _members(data: Collection, split: str) -> list[Member]:
     """A list that a person deleted counts as empty."""
-    sites = (
-        s for s in data.sites if s.whole_split or s.manifest.path(f"splits/{split}.txt").is_file()
-    )
-    return data.members(split) if any(sites) else []
+    has_any = any(site.whole_split or _has_list(site, split) for site in data.sites)
+    return data.members(split) if has_any else []
+
+
+def _has_list(site: Site, split: str) -> bool:
+    return site.manifest.path(f"splits/{split}.txt").is_file()
 
 
 def _side(member: Member) -> int:

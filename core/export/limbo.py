@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ..contents.collection import Member
 from ..dataset.manifest import OURS
 from ..encode.png import encode_png
 from ..labels.classes import BACKGROUND
@@ -21,6 +20,7 @@ from .limbo_elevation import Elevation
 from .limbo_origins import parameters, provenance
 from .limbo_pixels import Channels
 from .output import put
+from .patches import Patch
 from .shapes import Shape
 from .stored import place
 
@@ -39,7 +39,7 @@ def write(export: Export, folder: Path) -> None:
     for part in export.parts:
         (folder / part).mkdir()
 
-    def write_sample(member: Member) -> None:
+    def write_sample(member: Patch) -> None:
         # limbo-lint deletes a sample whose files are named in any other way.
         stem = "image_" + member.stem.removeprefix("patch_").replace(".", "_")
         matte_name = f"{stem.replace('image', 'cryptomatte')}.cryptomatte.exr"
@@ -77,7 +77,7 @@ def write(export: Export, folder: Path) -> None:
         elevation.require_used()
 
 
-def _facts(export: Export, member: Member) -> dict[str, Any]:
+def _facts(export: Export, member: Patch) -> dict[str, Any]:
     data = export.data
     facts = {
         "format": OUR_FORMAT,
@@ -92,7 +92,7 @@ def _facts(export: Export, member: Member) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value is not None}
 
 
-def _annotated(export: Export, member: Member) -> tuple[list[dict[str, Any]], dict[str, Coverage]]:
+def _annotated(export: Export, member: Patch) -> tuple[list[dict[str, Any]], dict[str, Coverage]]:
     def category(number: int) -> str:
         return export.data.classes.get(number) or f"class_{number}"
 

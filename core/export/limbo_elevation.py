@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..contents.collection import Member, Site
+from ..contents.collection import Site
 from ..errors import DatasetError, InputError
 from ..grid import Array, Window
 from ..imagery.raster_file import holds_value
@@ -14,7 +14,9 @@ from ..imagery.warp import LARGEST_CELL, onto
 from ..report import Report
 from ..sources.local import open_local
 from ..sources.settings import RasterImagery
+from .addresses import shortened
 from .job import Export
+from .patches import Patch
 
 RESAMPLING = "bilinear"
 CELLS_KEPT = 64
@@ -47,10 +49,10 @@ class Elevation:
         self._on_site = {site: _on_site(_Heights(source), site) for site in export.data.sites}
         self._cell = lru_cache(CELLS_KEPT)(self._read_cell)
         # In rendered samples Z is the distance from the camera, which runs the other way.
-        self.about = {"meaning": "elevation", "source": self._name}
+        self.about = {"meaning": "elevation", "source": shortened(self._name)}
 
-    def of(self, member: Member) -> Array:
-        """Return float32 heights, with NaN where there are none."""
+    def of(self, member: Patch) -> Array:
+        """Return float32 heights, with NaN where there are none and on unknown ground."""
         window = Window(member.entry["row"], member.entry["col"], *[self._export.size] * 2)
         heights = np.empty(window.shape, np.float32)
         for cell in window.cells(LARGEST_CELL):
@@ -62,6 +64,8 @@ class Elevation:
         )
         if not gaps.all():
             self._is_used = True
+        if member.view.ground:  # heights show objects too
+            heights[~member.shown()] = np.nan
         return heights
 
     def require_used(self) -> None:

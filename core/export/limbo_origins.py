@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..contents.collection import Site
-from ..cut.folder import RECIPE_NAME
 from ..dataset.manifest import OURS, Manifest
-from ..errors import RecipeError
-from ..settings.yaml_text import parse_yaml, read_settings_file
+from ..settings.addresses import public_part
+from .addresses import shortened, without_addresses
 from .job import Export
+from .known import saved_recipe
 
 
 def provenance(export: Export, site: Site) -> dict[str, str]:
@@ -22,8 +22,8 @@ def provenance(export: Export, site: Site) -> dict[str, str]:
         "copyright": "; ".join(dict.fromkeys(filter(None, owners))),
         "license": options.license,
         "license-uri": options.license_uri,
-        "source": ", ".join(dict.fromkeys(map(str, sources))),
-        "uri": options.source_uri,
+        "source": ", ".join(dict.fromkeys(shortened(str(source)) for source in sources)),
+        "uri": options.source_uri and public_part(options.source_uri),
     }
     return {key: text for key, text in found.items() if text}
 
@@ -37,11 +37,8 @@ def parameters(manifest: Manifest) -> dict[str, Any]:
         "sampler": {key: value for key, value in manifest.sampler.items() if key != OURS},
         "writer": manifest.writer,
     }
-    try:
-        recipe = parse_yaml(read_settings_file(manifest.path(RECIPE_NAME), "recipe"), RECIPE_NAME)
-    except RecipeError:  # mapcv keeps none
-        recipe = {}
-    settings = dict([*_by_path(stated), *_by_path(recipe)])
+    settings = dict(_by_path(without_addresses(stated)))
+    settings |= _by_path(without_addresses(saved_recipe(manifest)))
     # JSON has no dates and no NaN.
     return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..contents.collection import Member
 from ..contents.patch_sums import nodata_of
 from ..contents.stats import names_for_bands
-from ..dataset.patch_files import with_imagery
 from ..errors import DatasetError
 from ..grid import Array, Bools
 from ..imagery.raster_file import holds_value
@@ -16,6 +14,7 @@ from ..imagery.stretch import limits_of, to_8_bits
 from ..limbo.exr import ALPHA, COLOURS, DEPTH
 from ..review.pictures import PERCENTILES, usual_bands
 from .job import Export
+from .patches import Patch
 
 TARGET = "target"
 SAMPLED_PATCHES, SAMPLED_VALUES = 64, 16_384  # the values are per patch and band
@@ -38,7 +37,7 @@ class Channels:
                     "images hold no more. For unquantised values, cut them as tif with no stretch."
                 )
 
-    def of(self, member: Member) -> tuple[Array, dict[str, Array], dict[str, Any]]:
+    def of(self, member: Patch) -> tuple[Array, dict[str, Array], dict[str, Any]]:
         """Return the picture, the channels, and what a reader must know of them."""
         images, size = member.images(), self._export.size
         # The mask of an instance dataset only numbers what the mattes already hold.
@@ -47,7 +46,7 @@ class Channels:
             raise DatasetError(f"A file of {member.name} is not {size} x {size} pixels.")
         first = next(iter(images.values()))
         colours = _colour_bands(member, first)
-        valid = with_imagery(member.manifest, member.entry, (size, size))
+        valid = member.shown()
         planes = {key: self._floats(first[n]) for key, n in zip(COLOURS, colours, strict=True)}
         planes[ALPHA] = valid.astype(planes["R"].dtype)
         bands = []
@@ -86,23 +85,23 @@ class Channels:
             if first.dtype == np.uint8:
                 return None
             picture = first[_colour_bands(member, first)]
-            valid = with_imagery(member.manifest, member.entry, picture.shape[1:])
+            valid = member.shown()
             known = map(np.extract, _known(member, picture, valid), picture)
             samples.append([its[:: len(its) // SAMPLED_VALUES + 1].astype(float) for its in known])
         return limits_of(list(zip(*samples, strict=True)), PERCENTILES)
 
 
-def _colour_bands(member: Member, first: Array) -> list[int]:
+def _colour_bands(member: Patch, first: Array) -> list[int]:
     """Return the first source's bands, from 0, that serve as red, green and blue."""
     names = names_for_bands(member.manifest.sources[0], len(first))
     return [n - 1 for n in usual_bands(names) * 3][:3]
 
 
-def _known(member: Member, values: Array, valid: Bools) -> Bools:
+def _known(member: Patch, values: Array, valid: Bools) -> Bools:
     return valid & holds_value(values, nodata_of(member.manifest, member.manifest.sources[0]))
 
 
-def _bands(member: Member, images: dict[str, Array]) -> Iterator[tuple[dict[str, Any], Array]]:
+def _bands(member: Patch, images: dict[str, Array]) -> Iterator[tuple[dict[str, Any], Array]]:
     for source in member.manifest.sources:
         name, values = source["name"], images[source["name"]]
         notes = member.manifest.ours.get("sources", {}).get(name, {})

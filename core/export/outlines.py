@@ -3,11 +3,11 @@
 import numpy as np
 import shapely
 
-from ..contents.collection import Member
 from ..errors import DatasetError
 from ..grid import Floats
 from ..labels.classes import BACKGROUND
 from .job import Export
+from .patches import BLANKED, Patch
 from .shapes import BOXES, Shape
 
 
@@ -15,7 +15,7 @@ def object_classes(export: Export) -> dict[int, str]:
     return {number: name for number, name in export.classes.items() if number != BACKGROUND}
 
 
-def true_shapes(export: Export, member: Member) -> list[Shape]:
+def true_shapes(export: Export, member: Patch) -> list[Shape]:
     shapes = export.shapes(member)
     with member.site.naming():
         if any(shape.is_box for shape in shapes):
@@ -23,7 +23,7 @@ def true_shapes(export: Export, member: Member) -> list[Shape]:
                 f"{BOXES} Make it again with `patchmill generate`, or export the boxes as voc."
             )
     ignored = member.summary.get("class_pixels", {}).get(str(export.data.ignore_index))
-    export.count("Patches with ignored pixels, which now count as background", bool(ignored))
+    export.count(BLANKED, bool(ignored))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     shown = [shape for shape in shapes if shape.polygon.area > 0]
     export.count("Objects left out for having no area in their patch", len(shapes) - len(shown))

@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..contents.collection import Member
 from ..contents.patch_sums import nodata_of
-from ..dataset.patch_files import with_imagery
 from ..encode.formats import PICTURE_FORMATS
 from ..encode.png import encode_png
 from ..errors import RecipeError, listing
@@ -19,6 +17,7 @@ from ..imagery.raster_file import holds_value
 from ..imagery.stretch import limits_of, to_8_bits
 from .job import Export
 from .output import put
+from .patches import Patch
 from .stored import Files, band_names, encoded_image, sources_in, stacked
 
 STRETCH_NAME = "stretch.json"
@@ -57,18 +56,18 @@ class Pictures:
         if self.suffix == "tif":
             export.note(
                 f"The {self.band_count} bands are the pages of a TIFF. Ultralytics reads them all, "
-                "other tools only the first. For ordinary pictures, or to leave out an alpha "
-                "band, choose three with --bands (in QGIS: BANDS)."
+                "other tools only the first. For ordinary pictures, "
+                "choose three with --bands (in QGIS: BANDS)."
             )
         if not is_picture:
             export.note("The images are not georeferenced. The dataset's manifest places them.")
         if any(stacked(first, role).dtype != np.uint8 for role in self._roles):
             self._limits = self._stretch(export, folder, [names[n] for n in self._picked])
 
-    def name(self, member: Member) -> str:
+    def name(self, member: Patch) -> str:
         return f"{member.stem}.{self.suffix}"
 
-    def of(self, member: Member, role: str | None = None) -> bytes:
+    def of(self, member: Patch, role: str | None = None) -> bytes:
         role = role or self._roles[0]
         if not self._is_converted:
             return self._files.content(member, role) if role else encoded_image(member, None, "tif")
@@ -100,15 +99,15 @@ class Pictures:
         )
         return list(zip(low, high, strict=True))
 
-    def _sample(self, most: int, role: str | None, member: Member) -> list[Array]:
+    def _sample(self, most: int, role: str | None, member: Patch) -> list[Array]:
         values = stacked(member, role)[self._picked]
         bands = map(np.extract, self._known(member, role, values), values)
         return [band[:: len(band) // most + 1].copy() for band in bands]
 
-    def _known(self, member: Member, role: str | None, values: Array) -> list[Bools]:
+    def _known(self, member: Patch, role: str | None, values: Array) -> list[Bools]:
         manifest, sources = member.manifest, sources_in(member, role)
         nodata = [nodata_of(manifest, s) for s in sources for _ in s.get("bands") or ()]
         nodata = nodata or [None] * (max(self._picked) + 1)
-        shown = with_imagery(manifest, member.entry, values.shape[1:])
+        shown = member.shown()
         bands = zip(self._picked, values, strict=True)
         return [shown & holds_value(band, nodata[index]) for index, band in bands]

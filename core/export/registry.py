@@ -66,24 +66,42 @@ class Format:
     options: type[Any] = NoOptions  # each setting becomes a flag and a parameter
     packages: tuple[str, ...] = ()  # optional ones that it imports
     file_name: str | None = None  # if it can also be one file, from the module's `text(export)`
+    blanked_tasks: tuple[str, ...] = ()  # for which it cannot mark unknown ground as ignored
 
     @property
     def module(self) -> ModuleType:
         return import_module(f".{self.name.replace('-', '_')}", __package__)
 
 
+def _of_shapes(name: str, title: str, tasks: tuple[str, ...] = SHAPE_TASKS) -> Format:
+    return Format(name, title, tasks, BandOptions, blanked_tasks=tasks)
+
+
 FORMATS = {
     entry.name: entry
     for entry in (
-        Format("folders", "Train, val and test folders", EVERY_TASK, BandOptions),
-        Format("yolo-seg", "YOLO polygons", SHAPE_TASKS, BandOptions),
-        Format("yolo-obb", "YOLO oriented boxes", SHAPE_TASKS, BandOptions),
-        Format("dota", "DOTA oriented boxes", SHAPE_TASKS, BandOptions),
-        Format("coco-polygons", "COCO polygons", SHAPE_TASKS, BandOptions),
-        Format("voc", "Pascal VOC boxes", (*OBJECT_TASKS, BOXES_ONLY), BandOptions),
+        Format(
+            "folders",
+            "Train, val and test folders",
+            EVERY_TASK,
+            BandOptions,
+            blanked_tasks=("change",),
+        ),
+        _of_shapes("yolo-seg", "YOLO polygons"),
+        _of_shapes("yolo-obb", "YOLO oriented boxes"),
+        _of_shapes("dota", "DOTA oriented boxes"),
+        _of_shapes("coco-polygons", "COCO polygons"),
+        _of_shapes("voc", "Pascal VOC boxes", (*OBJECT_TASKS, BOXES_ONLY)),
         Format("hf-parquet", "Hugging Face Parquet", EVERY_TASK, ShardOptions, ("pyarrow",)),
         Format("webdataset", "WebDataset shards", EVERY_TASK, ShardOptions),
-        Format("limbo", "Limbo, with exact mattes", EVERY_TASK, LimboOptions, ("OpenEXR", "mmh3")),
+        Format(
+            "limbo",
+            "Limbo, with exact mattes",
+            EVERY_TASK,
+            LimboOptions,
+            ("OpenEXR", "mmh3"),
+            blanked_tasks=(*SHAPE_TASKS, "change"),
+        ),
         Format("zarr", "Zarr store", EVERY_TASK),
         Format(
             "terratorch", "TerraTorch", ("segmentation", "regression"), file_name="terratorch.yaml"

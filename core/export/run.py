@@ -13,6 +13,7 @@ from ..settings.kinds import Choice, Kind, ListOf, Place
 from . import output
 from .job import Export
 from .registry import BOXES_ONLY, FORMATS, IMAGES_ONLY, Format, formats_for, task_of
+from .state import State, require_settled
 
 FILE_SUFFIXES = (".yaml", ".yml")
 LACKS = {IMAGES_ONLY: "has no labels", BOXES_ONLY: "has only upright boxes where mapcv made it"}
@@ -34,24 +35,32 @@ def export_dataset(
     own = {key: _parsable(declared[key].kind, keys[key]) for key in keys.keys() & declared}
     options = Block(chosen.options).parse(own, Place("", Path.cwd()))
     _require_packages(chosen)
+    state = State(folder.absolute())
     try:
-        data = Collection.open(folder.absolute(), host)
-        _require_fit(chosen, data)
-        is_file = bool(chosen.file_name) and (out is None or out.suffix.lower() in FILE_SUFFIXES)
-        export = Export(data, _destination(chosen, data, out, is_file=is_file), options, host)
-        for key in keys.keys() - own.keys():
-            export.note(f"{chosen.name} has no use for the option {key}.")
-        if is_file:
-            output.write_file(export.out, chosen.module.text(export))
-        else:
-            with output.new_folder(export.out, chosen.name, host) as draft:
-                chosen.module.write(export, draft)
+        with state.explaining_errors():
+            data = Collection.open(folder.absolute(), host)
+            require_settled(data)
+            _require_fit(chosen, data)
+            is_file = bool(chosen.file_name) and (not out or out.suffix.lower() in FILE_SUFFIXES)
+            out = _destination(chosen, data, out, is_file=is_file)
+            blanks = task_of(data.manifests) in chosen.blanked_tasks
+            export = Export(data, out, options, host, blanks=blanks)
+            for key in keys.keys() - own.keys():
+                export.note(f"{chosen.name} has no use for the option {key}.")
+            if is_file:
+                text = chosen.module.text(export)
+                state.require_unchanged()
+                output.write_file(out, text)
+            else:
+                with output.new_folder(out, chosen.name, host) as draft:
+                    chosen.module.write(export, draft)
+                    state.require_unchanged()
     except CancelledError:
         raise CancelledError("Cancelled. Nothing was exported.") from None
-    export.count("Patches left out for being in no split", len(export.unlisted))
+    export.count("Patches left out for being in no split", export.unlisted)
     total, parts = len(export.members), export.parts.items()
     lines = [f"Exported {counted(total, 'patch')} as {chosen.name} to {export.out}."]
-    lines += [f"Splits: {listing(f'{p} {len(its):,}' for p, its in parts)}"] * data.is_split
+    lines += [f"Splits: {listing(f'{p} {len(its):,}' for p, its in parts)}"] * export.is_split
     lines += [f"Rejected in review, and left out: {export.rejected:,}"] * bool(export.rejected)
     return Exported(export.out, total, lines, export.warnings)
 

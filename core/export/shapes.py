@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,15 +10,17 @@ import numpy as np
 import shapely
 from rasterio import features
 
-from ..contents.collection import Member, Site
 from ..dataset.objects import Objects
-from ..dataset.patch_files import read_mask, with_imagery
+from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
-from ..grid import Array, Bools
+from ..grid import Array
 from ..labels import shapes as geometry
 from ..labels.classes import BACKGROUND
+from ..labels.parts import separated
 from ..review.audit.snapshot import Snapshot
-from ..tasks.objects import SHARE_TOLERANCE, over_imagery, snapped_pixels
+from ..tasks.objects import SHARE_TOLERANCE, SNAP_PIXELS, over_imagery, snapped_pixels
+from .known import is_first_format
+from .patches import Patch, SiteView
 
 TRACED = (
     "The shapes are traced from the masks, so they follow the pixels' edges: the dataset has no "
@@ -30,19 +33,19 @@ BOXES = "The dataset has no usable snapshot of its labels and no masks, only upr
 class Shape(NamedTuple):
     class_id: int
     polygon: Any  # a valid Polygon or MultiPolygon; (0, 0) is the patch's top-left corner
-    is_truncated: bool  # by the patch's edge, or by missing imagery
+    is_truncated: bool  # by the patch's edge, or by unknown ground
     is_box: bool = False  # nothing more of the object is known than this box
 
 
 class SiteShapes:
-    """Where objects are stored there is one shape for each, in their order.
+    """There is one shape for each object, or in class masks for each feature, that shows.
 
-    Of class masks there is one for each feature that shows. Other tasks have none.
+    Other tasks have none.
     """
 
-    def __init__(self, site: Site) -> None:
-        self._site, manifest = site, site.manifest
-        self._has_objects = bool(site.task.object_row_length)
+    def __init__(self, view: SiteView) -> None:
+        site, manifest = view.site, view.site.manifest
+        self._site, self._has_objects = site, bool(site.task.object_row_length)
         self._has_masks = bool(manifest.target) and site.task.has_class_masks
         self._snapshot: Snapshot | None = None
         # A change mask is not what any one set of features shows.
@@ -51,33 +54,39 @@ class SiteShapes:
             with suppress(KeyError, DatasetError):
                 self._snapshot = Snapshot(manifest, grid, "labels")
         self.caveat: str | None = None
+        self._is_first_format = is_first_format(manifest)
+        stated = view.ground and view.ground.stated(manifest.task, "min_visible")
+        self._min_visible = stated if isinstance(stated, int | float) else 0
         if self._snapshot:
-            grid = self._snapshot.grid
-            pixels = shapely.transform(self._snapshot.valid, lambda xy: snapped_pixels(xy, grid))
-            self._whole = _valid(pixels)
-            self._tree = shapely.STRtree(self._whole) if self._has_masks else None
+            grid, whole = self._snapshot.grid, self._snapshot.valid
+            whole, self._rows = (
+                separated(whole) if self._is_first_format else (whole, np.arange(len(whole)))
+            )
+            self._whole = _valid(shapely.transform(whole, lambda xy: snapped_pixels(xy, grid)))
+            is_searched = self._has_masks or self._is_first_format
+            self._tree = shapely.STRtree(self._whole if is_searched else [])
         elif self._has_objects:
             self.caveat = TRACED if manifest.task == "instance" else BOXES
         elif self._has_masks:
             self.caveat = TRACED_REGIONS
 
-    def of(self, member: Member) -> list[Shape]:
+    def of(self, member: Patch) -> list[Shape]:
+        if self._has_objects and self._snapshot and self._is_first_format:
+            return list(filter(self._is_no_sliver, self._features(member, self._snapshot)))
         if self._has_objects:
             return self._objects(member, member.objects())
         if not self._has_masks:
             return []
-        mask, ignored = read_mask(member.manifest, member.entry), member.manifest.ignore_index
-        known = np.ones(mask.shape, bool) if ignored is None else mask != ignored
-        if self._snapshot:
-            return self._features(member, self._snapshot, known)
-        shapes = []
-        for outline, value in features.shapes(mask, known & (mask != BACKGROUND)):
+        if self._snapshot and not _has_edited_mask(member):
+            return self._features(member, self._snapshot)
+        mask, shapes = read_mask(member.manifest, member.entry), []
+        for outline, value in features.shapes(mask, member.shown() & (mask != BACKGROUND)):
             polygon = _valid(np.array([shapely.geometry.shape(outline)]))[0]
             is_cut = min(polygon.bounds) == 0 or max(polygon.bounds) == len(mask)
             shapes.append(Shape(self._site.class_id(int(value)), polygon, is_cut))
         return shapes
 
-    def _objects(self, member: Member, objects: Objects) -> list[Shape]:
+    def _objects(self, member: Patch, objects: Objects) -> list[Shape]:
         if self._snapshot:
             rows = [link[0] - 1 for link in objects.links]
             if len(rows) != len(objects.rows) or not all(0 <= n < len(self._whole) for n in rows):
@@ -91,33 +100,49 @@ class SiteShapes:
             for row, polygon in zip(objects.rows, polygons, strict=True)
         ]
 
-    def _features(self, member: Member, snapshot: Snapshot, known: Bools) -> list[Shape]:
-        """As in the mask, a later feature hides what it covers of another class."""
+    def _features(self, member: Patch, snapshot: Snapshot) -> list[Shape]:
+        """As in a class mask, a later feature hides what it covers of another class."""
         window = member.manifest.window(member.entry)
         frame = shapely.box(window.col, window.row, window.right, window.bottom)
-        rows = np.sort(self._tree.query(frame)) if self._tree else np.zeros(0, int)
-        visible, values = self._visible(member, self._whole[rows], known), snapshot.values[rows]
-        is_cut = shapely.area(visible) < shapely.area(self._whole[rows]) * (1 - SHARE_TOLERANCE)
-        under, over = shapely.STRtree(visible).query(visible, "intersects")
-        hides = (over > under) & (values[over] != values[under])
+        pieces = np.sort(self._tree.query(frame))
+        rows, whole = self._rows[pieces], self._whole[pieces]
+        visible, values = self._visible(member, whole), snapshot.values[rows]
+        areas, whole_areas = shapely.area(visible), shapely.area(whole)
+        is_cut = areas < whole_areas * (1 - SHARE_TOLERANCE)
+        is_enough = areas >= whole_areas * (self._min_visible - SHARE_TOLERANCE)
         shown = visible.copy()
-        for lower, upper in zip(under[hides], over[hides], strict=True):
-            shown[lower] = shown[lower].difference(visible[upper])
+        if self._has_masks:
+            under, over = shapely.STRtree(visible).query(visible, "intersects")
+            hides = (over > under) & (values[over] != values[under])
+            for lower, upper in zip(under[hides], over[hides], strict=True):
+                shown[lower] = shown[lower].difference(visible[upper])
         return [
             Shape(self._site.class_id(int(values[n])), shown[n], bool(is_cut[n]))
-            for n in np.flatnonzero(snapshot.is_label[rows] & (shapely.area(shown) > 0))
+            for n in np.flatnonzero(snapshot.is_label[rows] & is_enough & (shapely.area(shown) > 0))
         ]
 
-    def _visible(self, member: Member, whole: Array, known: Bools | bool = True) -> Array:
+    def _is_no_sliver(self, shape: Shape) -> bool:
+        options = self._site.manifest.options
+        left, top, right, bottom = shape.polygon.bounds
+        is_wide = min(right - left, bottom - top) >= options.get("min_box_pixels", 0) - SNAP_PIXELS
+        return bool(is_wide and shape.polygon.area >= options.get("min_area", 0))
+
+    def _visible(self, member: Patch, whole: Array) -> Array:
         window = member.manifest.window(member.entry)
         frame = shapely.box(window.col, window.row, window.right, window.bottom)
         visible = geometry.polygonal(shapely.intersection(whole, frame))
-        valid = with_imagery(member.manifest, member.entry, window.shape) & known
-        if not valid.all():
+        if len(visible) and not (known := member.shown()).all():
             for index, shape in enumerate(visible):
-                visible[index] = over_imagery(shape, window, valid)
+                visible[index] = over_imagery(shape, window, known)
         corner = (window.col, window.row)
         return _valid(shapely.transform(geometry.polygonal(visible), lambda xy: xy - corner))
+
+
+def _has_edited_mask(member: Patch) -> bool:
+    """Say whether a person has painted in the mask, which then knows better than the features."""
+    written = member.entry.get("patchmill", {}).get("mask_crc32")
+    path = member.manifest.path(member.entry["files"]["mask"])
+    return written is not None and zlib.crc32(path.read_bytes()) != written
 
 
 def _valid(shapes: Array) -> Array:

@@ -7,23 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from ..contents.collection import Member
 from ..contents.patch_sums import nodata_of
 from ..dataset.patch_files import check_whole
+from ..dataset.settings import Writer
 from ..encode import formats
 from ..encode.png import encode_png
 from ..encode.tiff import Band
 from ..errors import DatasetError
 from ..grid import Array, Grid, Window
+from ..imagery.raster_file import holds_value
 from .job import Export
+from .patches import Patch
 
 MASK = "mask"
 WORLD = "_world"
+NO_TRANSFORM = (1, 0, 0, 0, 1, 0)
 PILLOW_READS = ((1, "uint8"), (3, "uint8"), (1, "uint16"), (1, "float32"))
 
 
 class Files:
-    """Files are passed on as they are, unless the sites' formats or class IDs differ."""
+    """Files are passed on as they are, unless their format, class IDs or pixels must change."""
 
     def __init__(self, export: Export, *, instead_of_npy: str = "npy") -> None:
         firsts = [m.entries[0]["files"] for m in export.data.manifests if m.entries]
@@ -38,13 +41,14 @@ class Files:
                 found = {"png" if found <= set(formats.PICTURE_FORMATS) else "tif"}
             self.suffixes[role] = found.pop().replace("npy", instead_of_npy)
 
-    def of(self, member: Member) -> dict[str, bytes]:
+    def of(self, member: Patch) -> dict[str, bytes]:
         return {role: self.content(member, role) for role in self.suffixes}
 
-    def content(self, member: Member, role: str) -> bytes:
+    def content(self, member: Patch, role: str) -> bytes:
         site, suffix = member.site, self.suffixes[role]
         is_renumbered = role == MASK and site.is_renumbered and site.task.has_class_masks
-        if _suffix(member.entry["files"].get(role, "")) == suffix and not is_renumbered:
+        is_altered = is_renumbered or (role in self.image_roles and member.is_altered)
+        if _suffix(member.entry["files"].get(role, "")) == suffix and not is_altered:
             return stored_bytes(member, role)
         if role == MASK:
             mask = mask_of(member)
@@ -53,7 +57,7 @@ class Files:
             return encoded(member, values, suffix, (), ignored)
         return encoded_image(member, role, suffix)
 
-    def fits_pillow(self, member: Member, role: str) -> bool:
+    def fits_pillow(self, member: Patch, role: str) -> bool:
         """Say whether Pillow, which most loaders use, gives back a file's values."""
         if self.suffixes[role] != "tif":
             return self.suffixes[role] in formats.PICTURE_FORMATS
@@ -70,19 +74,19 @@ def note_if_unusual(export: Export) -> None:
         )
 
 
-def sources_in(member: Member, role: str | None) -> list[dict[str, Any]]:
+def sources_in(member: Patch, role: str | None) -> list[dict[str, Any]]:
     """Return the sources whose bands are in a role's file; for None, all of them."""
     manifest = member.manifest
     is_all = role is None or manifest.writer.get("stack_sources")
     return [source for source in manifest.sources if is_all or source["name"] == role]
 
 
-def stacked(member: Member, role: str | None = None) -> Array:
+def stacked(member: Patch, role: str | None = None) -> Array:
     images = member.images()
     return np.concatenate([images[source["name"]] for source in sources_in(member, role)])
 
 
-def band_names(member: Member, role: str | None = None) -> list[str]:
+def band_names(member: Patch, role: str | None = None) -> list[str]:
     sources = sources_in(member, role)
     return [
         f"{source['name']}_{band}" if len(sources) > 1 else band
@@ -91,13 +95,21 @@ def band_names(member: Member, role: str | None = None) -> list[str]:
     ]
 
 
-def encoded_image(member: Member, role: str | None, suffix: str) -> bytes:
-    nodata = {nodata_of(member.manifest, source) for source in sources_in(member, role)}
-    shared = nodata.pop() if len(nodata) == 1 else None
-    return encoded(member, stacked(member, role), suffix, band_names(member, role), shared)
+def encoded_image(member: Patch, role: str | None, suffix: str) -> bytes:
+    """A file has one NoData value. Where its sources have several, they become NaN, or else 0."""
+    sources = sources_in(member, role)
+    values, nodata = stacked(member, role), [nodata_of(member.manifest, s) for s in sources]
+    if len(set(nodata)) > 1:
+        by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.get("bands") or ())
+        for band, own in zip(values, by_band, strict=False):
+            band[~holds_value(band, own)] = np.nan if values.dtype.kind == "f" else 0
+    shared = nodata[0] if len(set(nodata)) == 1 else None
+    stored = member.manifest.writer.get("stack_sources") and suffix == "npy"
+    values = np.stack(list(member.images().values())) if stored else values
+    return encoded(member, values, suffix, band_names(member, role), shared)
 
 
-def stored_bytes(member: Member, role: str) -> bytes:
+def stored_bytes(member: Patch, role: str) -> bytes:
     with member.site.naming():
         if role not in member.entry["files"]:
             raise DatasetError(f"The manifest lists no {role} for {member.name}.")
@@ -106,7 +118,7 @@ def stored_bytes(member: Member, role: str) -> bytes:
         return path.read_bytes()
 
 
-def mask_of(member: Member) -> Array:
+def mask_of(member: Patch) -> Array:
     mask = member.mask()
     if mask is None:
         raise DatasetError(f"The manifest lists no mask for {member.name}.")
@@ -114,13 +126,20 @@ def mask_of(member: Member) -> Array:
 
 
 def encoded(
-    member: Member, values: Array, suffix: str, bands: Sequence[str], nodata: float | None = None
+    member: Patch, values: Array, suffix: str, bands: Sequence[str], nodata: float | None = None
 ) -> bytes:
-    """Encode (bands, height, width) values without loss."""
+    """Encode (bands, height, width) values. Only JPEG loses some, and as the dataset's did."""
+    if suffix == "jpg":
+        writer = member.manifest.writer
+        quality = writer.get("jpg_quality", Writer.jpg_quality)
+        encoder = formats.JpegEncoder(
+            quality, writer.get("jpg_subsampling", Writer.jpg_subsampling)
+        )
+        return encoder.encode(values, NO_TRANSFORM)
     if suffix == "png":
         return encode_png(values.transpose(1, 2, 0))
     if suffix == "npy":
-        return formats.NpyEncoder(values.shape).encode(values, (1, 0, 0, 0, 1, 0))
+        return formats.NpyEncoder(values.shape).encode(values, NO_TRANSFORM)
     whole, own = member.manifest.grid, member.grid
     if whole is None or own is None:
         raise DatasetError(f"The manifest does not say where {member.name} lies.")
@@ -129,7 +148,7 @@ def encoded(
     return _tiff_encoder(first, names, values.dtype.name, nodata).encode(values, own.transform)
 
 
-def place(member: Member) -> dict[str, Any]:
+def place(member: Patch) -> dict[str, Any]:
     grid = member.grid
     return {
         "row": member.entry["row"],
@@ -139,7 +158,7 @@ def place(member: Member) -> dict[str, Any]:
     }
 
 
-def annotations(export: Export, member: Member) -> list[dict[str, Any]]:
+def annotations(export: Export, member: Patch) -> list[dict[str, Any]]:
     """Return a patch's objects as COCO annotations, an instance with its RLE."""
     image_id, ids = export.coco_ids(member)
     found = []
@@ -154,7 +173,7 @@ def annotations(export: Export, member: Member) -> list[dict[str, Any]]:
     return found
 
 
-def object_columns(export: Export, member: Member) -> dict[str, list[Any]]:
+def object_columns(export: Export, member: Patch) -> dict[str, list[Any]]:
     """Return a patch's objects as Hugging Face's detection datasets have them."""
     rows = member.objects().rows
     columns = {

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..contents.collection import Member
 from ..contents.patch_sums import measure_patch
 from ..dataset.moments import Moments
 from ..dataset.split_lists import EVERY_PATCH, SPLITS
@@ -13,6 +12,7 @@ from ..errors import RecipeError
 from ..settings.yaml_text import to_yaml
 from .job import Export
 from .output import put
+from .patches import Patch
 from .registry import FORMATS
 from .stored import MASK, Files, encoded_image, stacked
 
@@ -24,12 +24,14 @@ def text(export: Export) -> str:
     files, manifest = Files(export), export.data.manifests[0]
     lists = {part: manifest.folder.resolve() / f"splits/{part}.txt" for part in SPLITS}
     is_listed = all(path.is_file() for path in lists.values())
+    with_alpha = export.members[0].view.with_alpha
     obstacles = {
         "is a collection": not export.data.is_plain,
         "keeps its sources in separate files": len(files.image_roles) > 1,
+        "has an alpha band in a stack": with_alpha and len(manifest.sources) > 1,
         "has npy files": "npy" in files.suffixes.values(),
-        "lacks a list of train, val or test": export.data.is_split and not is_listed,
-        "has rejected patches and no split": export.rejected and not export.data.is_split,
+        "lacks a list of train, val or test": export.is_split and not is_listed,
+        "has rejected patches and no split": export.rejected and not export.is_split,
     }
     for obstacle in filter(obstacles.get, obstacles):
         raise RecipeError(
@@ -38,9 +40,12 @@ def text(export: Export) -> str:
         )
     stored = export.members[0].entry["files"]
     homes = [(manifest.folder / stored[r]).parent.resolve() for r in (files.image_roles[0], MASK)]
-    places: dict[str, str] = {}
-    for part in SPLITS:
+    places: dict[str, Any] = {}
+    for part in SPLITS if export.is_split else ("train",):
         places |= _roots(part, *homes) | ({f"{part}_split": str(lists[part])} if is_listed else {})
+    if with_alpha:
+        count = len(manifest.sources[0]["bands"])
+        places |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
     return _config(export, places, files.suffixes[files.image_roles[0]], files.suffixes[MASK])
 
 
@@ -50,7 +55,7 @@ def write(export: Export, folder: Path) -> None:
     role, *others = files.image_roles
     suffix = "tif" if others else files.suffixes[role]
 
-    def write_patch(member: Member) -> None:
+    def write_patch(member: Patch) -> None:
         home = folder / export.part_of(member)
         image = encoded_image(member, None, suffix) if others else files.content(member, role)
         put(home / "images" / f"{member.stem}.{suffix}", image)
@@ -58,8 +63,8 @@ def write(export: Export, folder: Path) -> None:
 
     export.for_each(write_patch)
     places: dict[str, str] = {}
-    for part in SPLITS:
-        home = export.out / (part if export.data.is_split else EVERY_PATCH)
+    for part in SPLITS if export.is_split else ("train",):
+        home = export.out / (part if export.is_split else EVERY_PATCH)
         places |= _roots(part, home / "images", home / "masks")
     config = _config(export, places, suffix, files.suffixes[MASK])
     put(folder / str(FORMATS["terratorch"].file_name), config)
@@ -71,9 +76,11 @@ def _roots(part: str, images: Path, masks: Path) -> dict[str, str]:
     return {key: glob.escape(str(home)) for key, home in homes.items()}
 
 
-def _config(export: Export, places: Mapping[str, str], suffix: str, mask_suffix: str) -> str:
-    if not export.data.is_split:
-        export.note("The dataset is not split, so train, val and test all read every patch.")
+def _config(export: Export, places: Mapping[str, Any], suffix: str, mask_suffix: str) -> str:
+    if not export.is_split:
+        export.note(
+            "The dataset is not split, so the config has only train. To validate, split it."
+        )
     step_bands = _bands_of_a_step(export.members[0])
     arguments: dict[str, Any] = {"batch_size": 8, "num_workers": 4, **places}
     arguments |= {"img_grep": f"*.{suffix}", "label_grep": f"*.{mask_suffix}"}
@@ -102,7 +109,7 @@ def _config(export: Export, places: Mapping[str, str], suffix: str, mask_suffix:
     return "".join(f"# {remark}\n" for remark in remarks) + to_yaml(section)
 
 
-def _bands_of_a_step(member: Member) -> list[str]:
+def _bands_of_a_step(member: Patch) -> list[str]:
     """A time stack has steps, and so have sources with the same bands. Else there are none."""
     first, *others = member.manifest.sources
     names: list[str] = first.get("bands") or []

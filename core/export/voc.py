@@ -1,16 +1,17 @@
 """Pascal VOC: upright boxes, counted from 1 and with both ends included."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring  # nosec B405
 
-from ..contents.collection import Member
 from .job import Export
+from .known import is_first_format
 from .names import fitted_names
 from .outlines import object_classes
 from .output import put
+from .patches import Patch
 from .pictures import Pictures
 from .stored import note_if_unusual
 
@@ -27,12 +28,12 @@ def write(export: Export, folder: Path) -> None:
     if pictures.suffix != "jpg":
         export.note(f"The images are {pictures.suffix}. Some older loaders look only for jpg.")
 
-    def write_patch(member: Member) -> None:
+    def write_patch(member: Patch) -> None:
         root = Element("annotation")
         size = {"width": export.size, "height": export.size, "depth": pictures.band_count}
         _add(root, {"folder": IMAGES, "filename": pictures.name(member), "size": size})
         _add(root, {"segmented": 0})
-        for class_id, x, y, width, height, _, truncated, *_ in member.objects().rows:
+        for class_id, x, y, width, height, truncated in _boxes(export, member):
             box = {"xmin": math.floor(x) + 1, "ymin": math.floor(y) + 1}
             box |= {"xmax": math.ceil(round(x + width, DECIMALS))}
             box |= {"ymax": math.ceil(round(y + height, DECIMALS))}
@@ -46,6 +47,16 @@ def write(export: Export, folder: Path) -> None:
     for part, members in export.parts.items():
         put(folder / f"ImageSets/Main/{part}.txt", "".join(f"{m.stem}\n" for m in members))
     put(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
+
+
+def _boxes(export: Export, member: Patch) -> Iterator[tuple[Any, ...]]:
+    """Yield each object's class, x, y, width and height, and whether it is truncated."""
+    if not is_first_format(member.manifest):
+        yield from ((*row[:5], row[6]) for row in member.objects().rows)
+        return
+    for shape in export.shapes(member):  # the stored boxes lack pieces, and join parts
+        left, top, right, bottom = shape.polygon.bounds
+        yield shape.class_id, left, top, right - left, bottom - top, shape.is_truncated
 
 
 def _add(parent: Element, children: Mapping[str, Any]) -> None:

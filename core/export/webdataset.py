@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ..contents.collection import Member
 from ..dataset.manifest import MANIFEST_VERSION
 from ..errors import listing
 from .job import Export
 from .output import put
+from .patches import Patch
 from .stored import MASK, Files, annotations, mask_of, place, stacked
 
 END_BYTES = 2 * tarfile.BLOCKSIZE
@@ -20,7 +20,7 @@ def write(export: Export, folder: Path) -> None:
     files = Files(export)
     _note_if_deep(export, files)
 
-    def sample(member: Member) -> bytes:
+    def sample(member: Patch) -> bytes:
         stem = member.stem.replace(".", "_")  # the key ends at the first dot
         parts = []
         for role, content in files.of(member).items():
@@ -56,7 +56,7 @@ def _note_if_deep(export: Export, files: Files) -> None:
 
 
 def _sharded(
-    export: Export, samples: Iterator[tuple[Member, bytes]]
+    export: Export, samples: Iterator[tuple[Patch, bytes]]
 ) -> Iterator[tuple[tuple[str, int], bytes]]:
     """Give each sample its split and the number of its shard."""
     room = export.options.shard_mb * 1_000_000 - END_BYTES
@@ -69,7 +69,7 @@ def _sharded(
             yield (part, number), content
 
 
-def _record(export: Export, member: Member) -> bytes:
+def _record(export: Export, member: Patch) -> bytes:
     record = place(member) | {"name": member.name, "padded": member.entry.get("padded", False)}
     record |= {"split": export.part_of(member), "summary": member.summary}
     if member.site.task.object_row_length:

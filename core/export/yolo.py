@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..contents.collection import Member
 from ..dataset.split_lists import EVERY_PATCH
 from ..errors import DatasetError
 from ..grid import Floats
@@ -13,6 +12,7 @@ from ..tasks.yolo import HEADER
 from .job import Export
 from .outlines import numbers_text, object_classes, true_shapes
 from .output import put
+from .patches import Patch
 from .pictures import Pictures
 from .shapes import Shape
 
@@ -25,7 +25,7 @@ def write_layout(export: Export, folder: Path, points: Callable[[Export, Shape],
     pictures, classes = Pictures(export, folder, must_be_8_bits=True), object_classes(export)
     indices = {number: index for index, number in enumerate(classes)}
 
-    def write_patch(member: Member) -> None:
+    def write_patch(member: Patch) -> None:
         lines = (
             f"{indices[s.class_id]} {numbers_text(points(export, s) / export.size, DECIMALS)}\n"
             for s in true_shapes(export, member)
@@ -35,13 +35,15 @@ def write_layout(export: Export, folder: Path, points: Callable[[Export, Shape],
         put(folder / "images" / part / pictures.name(member), pictures.of(member))
 
     export.for_each(write_patch)
-    keys: dict[str, Any] = {}
-    for part in ("train", "val"):  # Ultralytics demands both
-        used = part if part in export.parts else next(iter(export.parts))
-        keys[part] = f"images/{used}"
-        if used != part:
-            which = "all patches" if used == EVERY_PATCH else f"those of {used}"
-            export.note(f"There are no {part} patches, so dataset.yaml names {which} as {part}.")
+    train = "train" if export.is_split else EVERY_PATCH
+    keys: dict[str, Any] = {"train": f"images/{train}", "val": "images/val"}
+    for part in (train, "val"):  # Ultralytics demands both
+        if part not in export.parts:
+            (folder / "images" / part).mkdir()
+            export.note(
+                f"There are no {part} patches, so images/{part} is empty and Ultralytics cannot "
+                "train yet. Split the dataset so that it has some, and export it again."
+            )
     keys |= {"test": "images/test"} if "test" in export.parts else {}
     keys |= {"channels": pictures.band_count} if pictures.suffix == "tif" else {}
     keys["names"] = dict(enumerate(classes.values()))

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..contents.collection import Member, Site
+from ..contents.collection import Site
 from ..dataset.manifest import MANIFEST_NAME, OURS, Entry
 from ..dataset.split_lists import SPLITS, Split, read_split, write_split
 from ..encode.deflate import deflate
 from ..errors import DatasetError
 from ..grid import Array
+from .addresses import without_addresses
 from .coco import write_documents
 from .job import Export
 from .output import put
+from .patches import Patch, without_alpha
 from .stored import MASK, annotations, mask_of, place, stacked
 
 SPLIT_CODES, NO_SPLIT = {name: code for code, name in enumerate(SPLITS)}, 255
@@ -32,14 +34,14 @@ def write(export: Export, folder: Path) -> None:
     if not has_masks and any(MASK in member.entry["files"] for member in members):
         export.note("The masks are left out, since not every site has them.")
 
-    def arrays_of(member: Member) -> dict[str, Array]:
+    def arrays_of(member: Patch) -> dict[str, Array]:
         arrays = {f"images/{role}": _image(member, role) for role in roles}
         return arrays | ({"masks": mask_of(member)} if has_masks else {})
 
     models = arrays_of(members[0])
     rows = {member.name: index for index, member in enumerate(members)}
 
-    def write_patch(member: Member) -> None:
+    def write_patch(member: Patch) -> None:
         for name, values in arrays_of(member).items():
             if (values.shape, values.dtype) != (models[name].shape, models[name].dtype):
                 raise DatasetError(f"{member.name} differs from the others in size or data type.")
@@ -60,7 +62,7 @@ def write(export: Export, folder: Path) -> None:
     _write_records(export, folder)
 
 
-def _image(member: Member, role: str) -> Array:
+def _image(member: Patch, role: str) -> Array:
     """As `open_dataset` gives it: the sources of an npy stack are a further axis."""
     if member.manifest.writer.get("stack_sources") and member.name.endswith(".npy"):
         return np.stack(list(member.images().values()))
@@ -87,8 +89,10 @@ def _write_records(export: Export, folder: Path) -> None:
         entries.setdefault(member.site, []).append(member.site.renumbered_entry(member.entry))
     for site, its in entries.items():
         home = folder / "sites" / site.name if site.name else folder
-        put(home / MANIFEST_NAME, replace(site.renumbered, entries=its).text())
-    if export.data.is_split:
+        shown = without_alpha(site.renumbered, export.views[site].with_alpha)
+        head = without_addresses(shown.head)
+        put(home / MANIFEST_NAME, replace(shown, head=head, entries=its).text())
+    if export.is_split:
         lists = {part: [m.name for m in export.parts.get(part, ())] for part in SPLITS}
         own = read_split(export.data.folder) if export.data.is_plain else None
         rejected = export.data.sites[0].decisions.rejected

@@ -14,7 +14,8 @@ from ..report import Report
 from ..settings.yaml_text import parse_yaml, to_yaml
 from .coco import categories
 
-PATTERNS = ("labels/**/patch_*.txt", "dataset.yaml", *(f"{name}.txt" for name in SPLITS))
+YAML_NAME = "dataset.yaml"
+PATTERNS = ("labels/**/patch_*.txt", YAML_NAME, *(f"{name}.txt" for name in SPLITS))
 LINE = "%d %.10f %.10f %.10f %.10f\n"
 TRAILING_ZEROS = re.compile(r"\.0{10}|(?<=[1-9])0+(?=\s)(?<=\.\d{10})")
 HEADER = "# Without a `path` key Ultralytics starts from this folder, so the dataset can move.\n"
@@ -33,13 +34,29 @@ def files(
             stem = image.partition("/")[2].rpartition(".")[0]
             yield f"labels/{stem}.txt", _lines(store[name].rows, indices, size)
 
-    if split is None:
-        report.warn("Ultralytics needs a split: there is no dataset.yaml until you make one.")
-        return
-    for part, names in split.lists.items():
+    for part, names in split.lists.items() if split else ():
         yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
+    if not suits_ultralytics(manifest):
+        report.warn(
+            f"Ultralytics misreads all but 8-bit pictures, so there is no {YAML_NAME}. `patchmill "
+            "export --format yolo-seg` (in QGIS: Export) writes images that it can detect in."
+        )
+    elif split is None:
+        report.warn(f"Ultralytics needs a split: there is no {YAML_NAME} until you make one.")
+    else:
+        yield YAML_NAME, yaml_text(manifest, split)
+
+
+def suits_ultralytics(manifest: Manifest) -> bool:
+    """It cuts 16 bits to their top 8, takes a fourth band for alpha, and refuses other images."""
+    suffix = manifest.writer.get("image_format")
+    types = [source.get("dtype") for source in manifest.sources for _ in source.get("bands") or ()]
+    return suffix in ("png", "jpg") or (suffix == "tif" and types in (["uint8"], ["uint8"] * 3))
+
+
+def yaml_text(manifest: Manifest, split: Split) -> str:
     lists = {part: f"{part}.txt" for part in SPLITS if part != "test" or split.lists[part]}
-    yield "dataset.yaml", HEADER + to_yaml({**lists, "names": dict(enumerate(classes.values()))})
+    return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
 
 def meaning(relative: str, text: str) -> Any:

@@ -21,6 +21,7 @@ from ..errors import DatasetError, PatchmillError, RecipeError, counted, listing
 from ..host import Host
 from ..limbo.folder import is_limbo
 from ..report import Report
+from ..tasks import yolo
 from ..tasks.registry import task_class
 from ..workers import map_patches
 from .limbo import verify_limbo
@@ -56,6 +57,12 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> Verdict:
     has_vectors = "sha256" in (manifest.target.get("labels") or {})
     if manifest.ours and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
         verdict.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
+    has_yaml = manifest.path(yolo.YAML_NAME).is_file() and manifest.options.get("formats")
+    if has_yaml and not yolo.suits_ultralytics(manifest):
+        verdict.warnings.append(
+            f"Do not train with {yolo.YAML_NAME}: Ultralytics misreads these images. "
+            "`patchmill export --format yolo-seg` writes images that it reads."
+        )
     if checksums:
         with files.writing(folder):
             count = write_checksums(manifest, host, {})
@@ -208,6 +215,8 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
             RecipeError,
         ):
             yield f"{relative} is damaged."
+    if not yolo.suits_ultralytics(manifest):  # `verify` warns of it
+        left.discard(manifest.path(yolo.YAML_NAME))
     for path in sorted(left):
         if path.stat().st_size:
             yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."

@@ -174,7 +174,7 @@ def test_shapes_cover_the_pixels_of_the_masks(here, task, imagery, is_traced):
     folder = dataset(here, task, imagery=imagery)
     if is_traced:
         (folder / "snapshot/labels.gpkg").unlink()
-    job, is_on_pixel_edges = Export(Collection.open(folder), here, None, Host()), True
+    job, is_on_pixel_edges = Export(Collection.open(folder), here, None, Host(), blanks=True), True
     for member in job.members:
         shapes, target = job.shapes(member), member.target()
         drawn = [centres_in(shape.polygon) for shape in shapes]
@@ -213,4 +213,4 @@ def test_folders_keep_every_source_and_dota_fits_its_class_names(here):
             assert (out / f"val/images/{name}/{stem}.tif").read_bytes() == stored
     result = export(source, "dota")
     assert sorted((result.path / "classes.txt").read_text().split()) == ["A-B-2", "a-b", "a-b-3"]
-    assert any("ignored pixels, which now count as background" in w for w in result.warnings)
+    assert any("partly blank" in w for w in result.warnings)

@@ -1,0 +1,127 @@
+"""Patches as an export shows them: without alpha, and if need be with unknown ground blanked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..contents.collection import Member, Site
+from ..contents.patch_sums import nodata_of
+from ..dataset.manifest import OURS, Manifest
+from ..dataset.patch_files import read_images, with_imagery
+from ..errors import DatasetError
+from ..grid import Array, Bools
+from .known import KnownGround
+
+BLANKED = "Patches that are partly blank, where the ground is unknown or has no imagery"
+SAMPLED_PATCHES = 64
+LEAST_OPAQUE = 0.9  # of a patch's pixels, since an alpha band can fade out at an edge
+OPAQUE = {"uint8": (255,), "uint16": (255, 65_535)}
+
+
+class SiteView:
+    """How an export shows the patches of one site."""
+
+    def __init__(self, site: Site, size: int, with_alpha: Set[str], *, blanks: bool) -> None:
+        """`with_alpha` names the sources whose last band is left out."""
+        self.site, self.size, self.with_alpha = site, size, with_alpha
+        self.manifest = without_alpha(site.manifest, with_alpha)
+        with site.naming():
+            self.ground = KnownGround(site) if blanks else None
+        self.blanks = self.ground is not None and not self.ground.is_blanked_already
+
+    def patch(self, member: Member) -> Patch:
+        return Patch(member.name, member.split, member.site, member.entry, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Patch(Member):
+    view: SiteView
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.view.manifest
+
+    @property
+    def is_altered(self) -> bool:
+        """Whether the images may differ from the stored ones."""
+        return bool(self.view.with_alpha) or (self.view.blanks and not self.shown().all())
+
+    def shown(self) -> Bools:
+        """Return the pixels that hold imagery in the export."""
+        view = self.view
+        if view.ground:
+            return view.ground.of(self, view.size)
+        return with_imagery(self.manifest, self.entry, (view.size, view.size))
+
+    def images(self) -> dict[str, Array]:
+        with self.site.naming():
+            images = read_images(self.site.manifest, self.entry)
+        for name in self.view.with_alpha:
+            images[name] = images[name][:-1]
+        if not self.view.blanks or (shown := self.shown()).all():
+            return images
+        if any(values.shape[1:] != shown.shape for values in images.values()):
+            raise DatasetError(f"An image of {self.name} is not {len(shown)} pixels a side.")
+        for source in self.manifest.sources:
+            values = images[source["name"]]
+            blank = _blank_value(self.manifest, source, values.dtype)
+            images[source["name"]] = np.where(shown | np.isnan(values), values, blank)
+        return images
+
+
+def sources_with_alpha(members: Sequence[Member]) -> set[str]:
+    """Name the sources whose last band only says where there is imagery.
+
+    A manifest does not tell, and near infrared is often tagged as alpha, so the values decide.
+    """
+    sources = members[0].manifest.sources
+    found = {
+        source["name"]
+        for source in sources
+        if len(source.get("bands") or ()) in (2, 4) and source.get("dtype") in OPAQUE
+    }
+    has_varied = set()
+    for member in members[:: -(-len(members) // SAMPLED_PATCHES)]:
+        for name, values in member.images().items() if found else ():
+            if name in found:
+                shown = with_imagery(member.manifest, member.entry, values.shape[1:])
+                is_full = np.isin(values[:, shown & values.any(axis=0)], OPAQUE[values.dtype.name])
+                if is_full[-1].sum() < LEAST_OPAQUE * is_full.shape[1]:
+                    found.discard(name)
+                elif is_full[0].sum() < LEAST_OPAQUE * is_full.shape[1]:
+                    has_varied.add(name)
+    found &= has_varied
+    is_npy_stack = members[0].manifest.writer.get("stack_sources") and ".npy" in members[0].name
+    return set() if is_npy_stack and len(found) < len(sources) else found  # one shape for all
+
+
+def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
+    """Return a manifest that does not name the last band of these sources."""
+    if not with_alpha:
+        return manifest
+    sources, notes = [], dict(manifest.ours.get("sources", {}))
+    for source in manifest.sources:
+        sources.append(dict(source))
+        if (name := source["name"]) in with_alpha:
+            sources[-1]["bands"] = source["bands"][:-1]
+            if shape := source.get("patch_shape"):
+                sources[-1]["patch_shape"] = [len(source["bands"]) - 1, *shape[1:]]
+            if "scales" in (its := notes.get(name, {})):
+                notes[name] = its | {key: its[key][:-1] for key in ("scales", "offsets")}
+    ours = {OURS: manifest.ours | {"sources": notes}} if manifest.ours else {}
+    return replace(manifest, head=manifest.head | {"sources": sources} | ours)
+
+
+def _blank_value(manifest: Manifest, source: dict[str, Any], dtype: np.dtype[Any]) -> Any:
+    """Return what missing imagery holds: NoData, or else 0."""
+    nodata = nodata_of(manifest, source) or 0
+    if dtype.kind != "f":
+        is_storable = np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
+        return dtype.type(nodata if is_storable else 0)
+    notes = manifest.ours.get("sources", {}).get(source["name"], {})
+    is_nan = "nan" in (notes.get("nodata"), (source.get("fingerprint") or {}).get("nodata"))
+    return dtype.type(np.nan if is_nan else nodata)
