@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ..report import Report
 from ..splits.reviewed import as_dealt, overlap_warning, reviewed, seats_of
 from ..splits.settings import SplitSettings
 from ..tasks.registry import task_class
-from .dealing import deal, read_split_polygons
+from .dealing import deal_again
 
 WRITING_LISTS_NAME = ".splitting"  # exists while some lists may be old and others new
 
@@ -111,13 +111,16 @@ def adopted_split(manifest: Manifest, decisions: Decisions, *, shares: bool = Tr
     return split
 
 
-def resplit(folder: Path, settings: SplitSettings, host: Host) -> tuple[Split, Report]:
+def resplit(
+    folder: Path, settings: SplitSettings, host: Host, stated: Collection[str] | None = None
+) -> tuple[Split, Report]:
+    """Split a dataset again. Settings other than the `stated` ones stay as it has them."""
     Manifest.require_in(folder)  # before the lock, which would create the folder
     report = Report()
     with files.writing(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
-        dealt = deal(manifest, settings, read_split_polygons(settings, host, report), report)
+        dealt = deal_again(manifest, settings, stated, host, report)
         decisions = Decisions.load(manifest)
         lists = (path.relative_to(folder).as_posix() for path in split_lists.list_files(folder))
         release_checksums(manifest, [*lists, split_lists.SUMMARY_PATH])
