@@ -33,8 +33,10 @@ class Project:
     """How a map converts coordinates."""
 
     crs: str | None = None
-    operations: tuple[tuple[str, str, str], ...] = ()  # source CRS, target CRS and PROJ string
+    chosen: tuple[tuple[str, str, str], ...] = ()  # by the user: source, target and PROJ string
+    usual: tuple[tuple[str, str, str], ...] = ()  # what it takes for the other layers
     grid_folders: tuple[str, ...] = ()  # where its datum grids are
+    asks: bool = False  # whether to stop where the map and the direct transformation disagree
 
 
 class Host:

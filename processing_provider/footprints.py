@@ -1,6 +1,7 @@
 """Footprints on the map: a dataset's coloured by split, an archive's by status."""
 
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from qgis.core import (
     QgsFillSymbol,
     QgsMapLayer,
     QgsProcessingContext,
+    QgsProcessingFeedback,
     QgsProcessingLayerPostProcessorInterface,
     QgsRendererCategory,
     QgsSingleSymbolRenderer,
@@ -16,8 +18,14 @@ from qgis.core import (
 )
 
 from ..core.review.colours import SPLIT_COLOURS
+from .host import QgisHost
 
 ON_TOP = 1_000_000
+WARPED = (
+    '<OGRVRTDataSource><OGRVRTWarpedLayer><OGRVRTLayer name="{layer}">'
+    "<SrcDataSource>{path}</SrcDataSource></OGRVRTLayer>"
+    "<TargetSRS>{crs}</TargetSRS></OGRVRTWarpedLayer></OGRVRTDataSource>"
+)
 SEVERITY_COLOURS = {"error": (230, 40, 40), "warning": (255, 214, 0)}
 STATUS_COLOURS = {
     "acquired": (0, 158, 115),
@@ -32,7 +40,31 @@ def show_footprints(path: Path, context: QgsProcessingContext) -> None:
         category(split, colour, 70, split or "in no split")
         for split, colour in SPLIT_COLOURS.items()
     ]
-    _show(path, f"{path.parent.name} patches", "split", categories, context)
+    name, source = f"{path.parent.name} patches", _over_imagery(path, context)
+    _show(path, name, "split", categories, context, source)
+
+
+def _over_imagery(path: Path, context: QgsProcessingContext) -> str | None:
+    """Return the footprints in the imagery's CRS, if the map would draw degrees beside it."""
+    from ..core import crs
+    from ..core.cut.kept_transform import recorded_transform
+    from ..core.dataset.manifest import MANIFEST_NAME, Manifest
+    from ..core.labels.routes import Routes
+    from ..core.labels.transform_settings import Transform
+
+    (host := QgisHost(QgsProcessingFeedback())).hold_project(context)
+    if not (host.project().crs and (path.parent / MANIFEST_NAME).is_file()):
+        return None
+    manifest = Manifest.load(path.parent)
+    if (grid := manifest.grid) is None:
+        return None
+    imagery_crs = (recorded_transform(manifest) or Transform()).imagery_crs or grid.crs
+    routes = Routes(None, host)
+    routes.lead_to(imagery_crs)
+    routes.expect(crs.WGS84)
+    if routes.pixels_from(Routes(), grid)[crs.WGS84] < 0.5:
+        return None
+    return WARPED.format(path=escape(str(path)), layer=path.stem, crs=escape(imagery_crs))
 
 
 def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) -> None:
@@ -82,7 +114,11 @@ def load_on_completion(layer: QgsMapLayer, context: QgsProcessingContext, order:
 def shown_layer(path: Path, context: QgsProcessingContext) -> QgsMapLayer | None:
     project = context.project()
     layers = project.mapLayers().values() if project else ()
-    return next((layer for layer in layers if Path(layer.source().partition("|")[0]) == path), None)
+    return next((layer for layer in layers if _reads(layer.source(), path)), None)
+
+
+def _reads(source: str, path: Path) -> bool:
+    return Path(source.partition("|")[0]) == path or f">{escape(str(path))}<" in source
 
 
 def _show(
@@ -91,15 +127,18 @@ def _show(
     field: str,
     categories: list[QgsRendererCategory],
     context: QgsProcessingContext,
+    source: str | None = None,
 ) -> None:
     """Have the layer added to the project or, if it is there already, read again."""
     shown = shown_layer(path, context)
     if isinstance(shown, QgsVectorLayer):
+        if source and shown.source() != source:
+            shown.setDataSource(source, shown.name(), "ogr")
         shown.reload()
         shown.updateExtents()
         shown.triggerRepaint()
         return
-    layer = QgsVectorLayer(str(path), name)
+    layer = QgsVectorLayer(source or str(path), name)
     layer.setRenderer(QgsCategorizedSymbolRenderer(field, categories))
     load_on_completion(layer, context, ON_TOP)
 

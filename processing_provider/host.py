@@ -12,11 +12,12 @@ from qgis.PyQt.QtCore import QCoreApplication, QEventLoop
 
 from ..core.drawing import Drawing
 from ..core.errors import PatchmillError
-from ..core.host import Host, NetworkSettings, progress_text
+from ..core.host import Host, NetworkSettings, Project, progress_text
 from ..core.settings.secrets import expanded
 from ..core.vectors import Features, VectorRef
 from .features import HeldLayer
 from .network import network_settings, stored_headers, stored_login
+from .project import FOLLOW, project_of
 from .vector_files import read_vector_file
 
 BOX_NAME = "qgis-extent"
@@ -48,6 +49,7 @@ class QgisHost(Host):
         self._feedback = feedback
         self._shown_at = -math.inf
         self.layers: dict[VectorRef, HeldLayer] = {}
+        self._project = Project()
         self._box: Features | None = None
         self._network: NetworkSettings | PatchmillError = NetworkSettings()
         self._logins: dict[str, tuple[str, str]] = {}
@@ -73,6 +75,13 @@ class QgisHost(Host):
                 from .drawing import drawing_of
 
                 self._drawings[layer] = drawing_of(expanded(layer), context)
+
+    def hold_project(self, context: QgsProcessingContext, way: str = FOLLOW) -> None:
+        """On the main thread, take the coordinate operations of the canvas."""
+        self._project = project_of(context, way)
+
+    def project(self) -> Project:
+        return self._project
 
     def hold_box(self, edges: tuple[float, float, float, float], crs: str | None) -> str:
         """Return a path that will be answered with a rectangle."""

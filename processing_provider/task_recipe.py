@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from ..core.dataset.settings import Sampler, Writer
-from ..core.errors import RecipeError, concerning
+from ..core.errors import RecipeError, concerning, listing
 from ..core.recipe import Recipe, parse_recipe
 from ..core.sources.settings import TargetGrid
 from ..core.splits.settings import SplitSettings
@@ -20,6 +20,7 @@ from .label_keys import label_keys
 from .layers import Keys, extent_of, vector_path
 from .other_settings import merged, other_settings
 from .parameters import Given
+from .project import FOLLOW, WAYS
 from .task_inputs import NO_SPLIT
 
 WHOLE = {"path", "type"}  # a block with one of these keys is imagery by itself
@@ -33,6 +34,7 @@ def task_recipe(task: str, given: Given, host: QgisHost, own_keys: Keys) -> Call
     extra = _other_settings(given, task)
     folder = Path(given.read("FileOutput", "OUTPUT")).expanduser().absolute()
     split = split_keys(given, host)
+    host.hold_project(given.context, _way(given))
     keys: Keys = {
         "task": task,
         "sampler": given.keys(Sampler)
@@ -74,6 +76,7 @@ def task_recipe(task: str, given: Given, host: QgisHost, own_keys: Keys) -> Call
 def split_keys(given: Given, host: QgisHost) -> Keys:
     keys = given.keys(SplitSettings)
     if given.has("SPLIT_POLYGONS"):
+        host.hold_project(given.context)
         with concerning("split"):
             keys["path"] = vector_path(given, "SPLIT_POLYGONS", host)
         keys |= {"field": given.text("SPLIT_FIELD")} if given.has("SPLIT_FIELD") else {}
@@ -91,6 +94,13 @@ def _recipe(keys: Keys, sources: list[Keys], extra: Keys, folder: Path, host: Qg
     if sources and (keys["region"] or {}).get("crs", "") is None:
         keys["region"] = keys["region"] | {"crs": crs_names[0]}
     return parse_recipe(merged(keys, extra), Path.cwd())
+
+
+def _way(given: Given) -> str:
+    way = str(given.values["TRANSFORM"]) if given.has("TRANSFORM") else FOLLOW
+    if way not in WAYS:
+        raise RecipeError(f"TRANSFORM is one of {listing(WAYS)}, not '{way}'.")
+    return way
 
 
 def _other_settings(given: Given, task: str) -> Keys:

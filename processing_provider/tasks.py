@@ -12,7 +12,8 @@ from ..core.tasks import registry
 from . import task_inputs as inputs
 from .host import QgisHost
 from .making import Making
-from .parameters import Given, Knob, Parameter, explained
+from .parameters import Given, Knob, Parameter, choice, explained
+from .project import FOLLOW, WAYS
 from .task_inputs import COMBINATIONS, Inputs, features, field, raster
 
 if TYPE_CHECKING:
@@ -31,6 +32,15 @@ def _labels(field_label: str = "Class field", without: str = "all are one class"
     ]
 
 
+def _transform() -> Parameter:
+    return explained(
+        choice("TRANSFORM", "Coordinate transformation of labels and areas", WAYS, FOLLOW),
+        "Project puts them where the map shows them. Direct goes straight to the imagery's CRS. "
+        "Ask stops if the two differ by over a pixel. A dataset keeps its first run's.",
+        advanced=True,
+    )
+
+
 class TaskAlgorithm(Making):
     def task_inputs(self) -> Inputs:
         raise NotImplementedError
@@ -47,6 +57,7 @@ class TaskAlgorithm(Making):
             *inputs.patches(),
             *inputs.split(as_part=True),
             *self.run_inputs(),
+            _transform(),
             *inputs.other_settings(),
             explained(folder, "A new or empty folder, or one that holds this dataset."),
         ]

@@ -9,15 +9,30 @@ from pathlib import Path
 import numpy as np
 
 from .. import crs
+from ..errors import InputError
 from ..grid import Floats, Grid
 from ..host import Host
 from ..settings.blocks import Block
 from ..settings.kinds import Place
 from .operations import Step, first_available
 from .route import Route
-from .transform_settings import Operation, Transform
+from .transform_settings import Operation, Transform, names_a_path
 
 SAMPLES = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # as shares of a grid
+
+
+class RoutesDifferError(InputError):
+    """The map and the direct transformation disagree, and the user wants to be asked."""
+
+    subject = "transform"
+
+    def __init__(self, source: str, pixels: float, metres: float) -> None:
+        self.crs_title = crs.title(source)
+        self.distance = f"{metres:,.{1 if metres >= 1 else 2}f} m ({pixels:,.1f} pixels)"
+        super().__init__(
+            f"The map shows layers in {self.crs_title} {self.distance} from where the direct "
+            "transformation puts them. Set TRANSFORM to project or direct."
+        )
 
 
 class Routes:
@@ -30,7 +45,10 @@ class Routes:
         self._project = (host or Host()).project()
         self._stated = stated or Transform(project_crs=self._project.crs)
         # A dataset that went the direct way keeps to it, whatever project is open.
-        self._offered = self._project.operations if not stated or stated.project_crs else ()
+        follows = not stated or stated.project_crs
+        self._offered = (*self._project.chosen, *self._project.usual) if follows else ()
+        self._asks = self._project.asks and not stated
+        self._host = host
         self._imagery_crs = self._stated.imagery_crs
         self._sources: dict[tuple[str, bool], None] = {}
         self._used: dict[tuple[str, str], str] = {}
@@ -69,18 +87,21 @@ class Routes:
 
     def recorded(self, grid: Grid) -> Transform:
         """Return the settings that give the same routes again, with or without a project."""
+        if self._asks:
+            self._require_agreement(grid)
         self._used.clear()
         for source, is_raster in list(self._sources):
             self.of(source, grid, is_raster=is_raster)
         pipelines = {(o.source, o.target): o.pipeline for o in self._stated.operations} | self._used
-        is_warped = self._imagery_crs and not crs.same(self._imagery_crs, grid.crs)
+        imagery = self._imagery_crs
+        is_warped = imagery and not (crs.same(imagery, grid.crs) or names_a_path(imagery))
         chosen = replace(
             self._stated,
             operations=tuple(
                 Operation(source=source, target=target, pipeline=pipeline)
                 for (source, target), pipeline in sorted(pipelines.items())
             ),
-            imagery_crs=self._imagery_crs if is_warped else None,
+            imagery_crs=imagery if is_warped else None,
         )
         kind = Block(Transform)  # what a recipe could not state must not be recorded
         checked: Transform = kind.parse(kind.dump(chosen, Path()), Place("transform", Path()))
@@ -97,6 +118,14 @@ class Routes:
             found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
         return found
 
+    def _require_agreement(self, grid: Grid) -> None:
+        chosen = (Operation(source=a, target=b, pipeline=c) for a, b, c in self._project.chosen)
+        apart = self.pixels_from(Routes(Transform(operations=tuple(chosen)), self._host), grid)
+        source = max(apart, key=apart.__getitem__, default=None)
+        if source and apart[source] > 1:
+            side = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
+            raise RoutesDifferError(source, apart[source], apart[source] * float(side))
+
     def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
         """A map of another part of the world, or of none, does not show the imagery."""
         if not (crs.is_on_earth(project) and crs.is_on_earth(imagery)):
@@ -108,6 +137,8 @@ class Routes:
     def _step(self, source: str, target: str, *, or_first: bool = True) -> tuple[Step, ...]:
         if crs.same(source, target):
             return ()
+        if names_a_path(source) or names_a_path(target):  # such a CRS holds its own operation
+            return (Step(source, target),)
         stated = [(o.source, o.target, o.pipeline) for o in self._stated.operations]
         found = _find(stated, source, target) or _find(self._offered, source, target)
         if not found and or_first and (pipeline := first_available(source, target)):

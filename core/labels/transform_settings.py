@@ -16,6 +16,11 @@ NAMES_A_FILE = re.compile(r"(grids|init|file|model)\s*=|PARAMETERFILE|PROJ4_GRID
 PATH_SEPARATOR = re.compile(r"\\|/\S|\S/")  # names of CRSs have " / "
 
 
+def names_a_path(crs: str) -> bool:
+    """Say whether the definition of a CRS refers to a file by its path or address."""
+    return bool(NAMES_A_FILE.search(crs) and PATH_SEPARATOR.search(crs))
+
+
 class Pipeline(Text):
     """A PROJ string that can open no file but a datum grid in PROJ's own folders."""
 
@@ -40,7 +45,7 @@ class CrsName(Text):
         text = super().parse(value, place).strip()
         if not CODE_OR_WKT.fullmatch(text):
             raise self.refuse(value, place)
-        if NAMES_A_FILE.search(text) and PATH_SEPARATOR.search(text):
+        if names_a_path(text):
             raise place.error(
                 "this CRS refers to a file by its path. Name a datum grid by its file name alone, "
                 "and put the file in PROJ's data folder."

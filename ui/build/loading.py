@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from ...core.sources.settings import RasterImagery
 from ...core.vectors import VectorRef
 from ...processing_provider.features import crs_named, file_of, source_of
 from ...processing_provider.layers import raster_of
+from ...processing_provider.project import project_of
 from ...processing_provider.task_inputs import NO_SPLIT
 from ..area import LAYER, WHOLE
 from ..widgets import tr
@@ -75,6 +76,7 @@ class _Loading:
         self._tab.output.choose(recipe.folder)
         if recipe.writer.stack_sources:
             self._rest["writer"] = {"stack_sources": True}
+        self._load_transform()
         form["yaml"] = to_yaml(self._rest) if self._rest else ""
 
     def _load_imagery(self) -> None:
@@ -158,6 +160,16 @@ class _Loading:
         else:
             form["complete"] = SAMPLES if block.annotated_area else EVERYWHERE
         self._blocks.append(block)
+
+    def _load_transform(self) -> None:
+        """The form has no need to state what this project does anyway."""
+        stated, project = self._recipe.transform, project_of(self._tab.desk.context())
+        if stated is None:
+            return
+        own = {*project.chosen, *project.usual}
+        is_same = stated.project_crs == project.crs and not stated.labels_placed
+        if not (is_same and {astuple(operation) for operation in stated.operations} <= own):
+            self._rest["transform"] = self._keys["transform"]
 
     def _load_area(self) -> None:
         area, region = self._tab.area, self._recipe.region

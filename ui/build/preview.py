@@ -16,9 +16,11 @@ from ...core.cut.estimate import patch_metres, room_warnings, tiles_text, yield_
 from ...core.cut.folder import require_usable
 from ...core.cut.plan import make_plan
 from ...core.cut.sketch import Ground, sketch_anchors, survey
+from ...core.dataset.manifest import MANIFEST_NAME
 from ...core.errors import PatchmillError, concerning
 from ...core.grid import Array, Grid
 from ...core.host import Host
+from ...core.labels.transform_settings import Transform
 from ...core.recipe import Recipe
 from ...processing_provider.host import DockFeedback, QgisHost
 from ..desk import Desk
@@ -86,6 +88,7 @@ class Preview(QObject):
     def _sketch(self, read: Callable[[], Recipe], host: Host, revision: Any, _: Host) -> Any:
         recipe = read()
         key: Any = revision, recipe.imagery, recipe.grid, recipe.region
+        key = key, recipe.transform, host.project()
         key = key, recipe.sampler.origin and recipe.sampler
         if self._ground is None or self._ground[0] != key:
             self._ground = key, survey(recipe, host)
@@ -114,6 +117,9 @@ class Preview(QObject):
     def _trial(self, recipe: Recipe, host: Host, outlook: Outlook, _: Host) -> Outlook:
         with concerning("writer"):
             require_usable(recipe.folder)
+        if recipe.transform is None and (recipe.folder / MANIFEST_NAME).exists():
+            # Nothing is asked about a dataset that keeps its operations.
+            recipe = replace(recipe, transform=Transform(project_crs=host.project().crs))
         plan = make_plan(recipe, host)
         kept, disk = yield_of(plan, host)
         if kept:
