@@ -73,16 +73,16 @@ def plan(recipe: Recipe) -> Estimate:
 
 
 def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -> Outcome:
-    """Make, resume or update a dataset.
+    """Make, resume or update a dataset. An update that removes most patches needs `overwrite` too.
 
     Returns `folder`, `patches`, `splits`, `skipped` and `warnings`.
     """
-    from .cut.generate import make_dataset, plan_for
+    from .cut.generate import make_dataset, prepare
     from .host import Host
     from .recipe import if_exists_from
 
     if_exists = if_exists_from(overwrite=overwrite, update=update)
-    return make_dataset(plan_for(recipe, Host(), if_exists), Host(), if_exists)
+    return make_dataset(prepare(recipe, Host(), if_exists))
 
 
 def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:

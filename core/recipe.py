@@ -10,7 +10,8 @@ from typing import Any
 from .dataset.settings import Sampler, Writer
 from .errors import RecipeError, suggestion
 from .labels.settings import LABELS, LabelSettings, VectorLabels
-from .settings.blocks import Block, required, setting, settings_of
+from .labels.transform_settings import Transform
+from .settings.blocks import Block, required, setting, settings_of, with_defaults
 from .settings.kinds import Boolean, Choice, Place
 from .settings.secrets import hidden_address
 from .settings.yaml_text import parse_yaml, read_settings_file, to_yaml
@@ -21,7 +22,10 @@ from .tasks.registry import TASKS, TaskOptions
 
 TASK = Choice(*TASKS)
 DEFAULT_TASK = "segmentation"
-IF_EXISTS = RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"  # a dataset in the folder
+RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"
+FORCED_UPDATE = "update_overwrite"  # an update that may remove most patches
+IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # a dataset in the folder
+UPDATES = UPDATE, FORCED_UPDATE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,12 @@ class Recipe:
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
     grid: TargetGrid | None = setting(Block(TargetGrid), "Another CRS or resolution.", ours=True)
     labels: LabelSettings | None = setting(LABELS, "The labels. Without them, images only.")
+    transform: Transform | None = setting(
+        Block(Transform),
+        "How labels and areas reach the imagery's CRS. Default: as the dataset records, else as "
+        "the QGIS project draws them.",
+        ours=True,
+    )
     sampler: Sampler = required(Block(Sampler), "Where patches are cut; it needs a patch_size.")
     writer: Writer = required(Block(Writer), "The files; it needs a staging_dir.")
     split: SplitSettings | None = setting(Block(SplitSettings), "Train, val and test lists.")
@@ -80,8 +90,11 @@ class Recipe:
         options = self.options.with_label_blocks(blocks)
         return replace(self, labels=blocks.get("labels"), options=options)
 
-    def to_yaml(self, folder: Path) -> str:
-        """Return the settings that differ from their defaults, for a file in `folder`."""
+    def to_yaml(self, folder: Path, *, in_full: bool = False) -> str:
+        """Return the settings that differ from their defaults, for a file in `folder`.
+
+        `in_full` states the defaults too, so that the file gives the same result if those change.
+        """
         labels = {
             key: block
             if isinstance(block, VectorLabels)
@@ -92,12 +105,16 @@ class Recipe:
         shown = replace(self.with_label_blocks(labels), imagery=imagery)
         keys = {"task": self.task} | Block(Recipe).dump(shown, folder)
         options = Block(type(self.options)).dump(shown.options, folder)
+        if in_full:
+            shown = replace(shown, sampler=self.options.completed(self.sampler))
+            keys = with_defaults(keys, shown, folder)
+            options = with_defaults(options, shown.options, folder)
         return to_yaml(keys | ({self.task: options} if options else {}))
 
 
 def if_exists_from(*, overwrite: bool, update: bool) -> str:
     if overwrite and update:
-        raise RecipeError("Choose either update or overwrite, not both.")
+        return FORCED_UPDATE
     return OVERWRITE if overwrite else UPDATE if update else RESUME
 
 

@@ -86,7 +86,8 @@ class Making(Algorithm):
             explained(
                 choice("IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, IF_EXISTS[0]),
                 "Resume goes on with the same job, and refuses another. Update redoes only the "
-                "patches whose labels or imagery have changed, and keeps names and splits. "
+                "patches whose labels or imagery have changed, and keeps names and splits; "
+                "it refuses to remove most patches, which update_overwrite allows. "
                 "Overwrite replaces the dataset's own files once the new one is whole.",
             ),
             explained(
@@ -151,12 +152,12 @@ def _make(
     *,
     allow_empty: bool,
 ) -> Results:
-    from ..core.cut.generate import make_dataset, plan_for
+    from ..core.cut.generate import make_dataset, prepare
     from ..core.report import left_out
 
     recipe = read()
     recipe = replace(recipe, allow_empty=recipe.allow_empty or allow_empty)
-    outcome = make_dataset(plan_for(recipe, host, if_exists), host, if_exists)
+    outcome = make_dataset(prepare(recipe, host, if_exists))
     host.show(outcome.lines, outcome.warnings)
     if report:
         from ..core.review.audit.report import write_report

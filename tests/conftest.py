@@ -4,7 +4,6 @@ import os
 import shutil
 from pathlib import Path
 
-import pyogrio
 import pytest
 from hypothesis import settings
 
@@ -17,7 +16,6 @@ from support.earth_engine import EarthEngine  # noqa: E402
 from support.guard import Guard  # noqa: E402
 from support.inputs import write_scene  # noqa: E402
 from support.overpass import OverpassServer, town  # noqa: E402
-from support.running import manifest  # noqa: E402
 from support.sky import Sky  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -48,12 +46,6 @@ def cache(tmp_path_factory, monkeypatch):
     """Each test starts with an empty download cache of its own."""
     monkeypatch.setenv("PATCHMILL_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
     return folder
-
-
-@pytest.fixture(autouse=True)
-def shapefiles_are_decoded():
-    """A Shapefile opened in QGIS switches OGR's decoding off for the process, and for pyogrio."""
-    pyogrio.set_gdal_config_options({"SHAPE_ENCODING": None})
 
 
 @pytest.fixture
@@ -110,11 +102,7 @@ def here(scene, tmp_path):
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("released/[0-9]*")), ids=lambda p: p.name)
 def released(request, tmp_path):
     """A copy of the dataset, archive and project that a release wrote."""
-    folder = shutil.copytree(request.param, tmp_path / "released")
-    # A dataset knows its imagery by the time of change, which git does not keep.
-    changed = manifest(folder / "dataset")["sources"][0]["fingerprint"]["mtime_ns"]
-    os.utime(folder / "image.tif", ns=(changed, changed))
-    return folder
+    return shutil.copytree(request.param, tmp_path / "released", copy_function=shutil.copy)
 
 
 @pytest.fixture(scope="session")

@@ -109,7 +109,11 @@ def _read(recipe_path: Path, *, allow_empty: bool) -> Recipe:
 
 @click.command()
 @recipe_argument
-@click.option("--overwrite", is_flag=True, help="Replace the dataset that is in the folder.")
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace the dataset in the folder. With --update: let that remove most patches.",
+)
 @click.option("--update", is_flag=True, help="Redo only the patches whose inputs have changed.")
 @click.option("--allow-empty", is_flag=True, help="Accept no labels on the image, or no patches.")
 @scheduler_option
@@ -132,13 +136,13 @@ def generate(
         return
     terminal.quiet |= quiet
     with die_on_signals():
-        from ..cut.generate import make_dataset, plan_for
+        from ..cut.generate import make_dataset, prepare
         from ..recipe import if_exists_from
 
         if_exists = if_exists_from(overwrite=overwrite, update=update)
-        job = plan_for(_read(recipe_path, allow_empty=allow_empty), terminal, if_exists)
+        run = prepare(_read(recipe_path, allow_empty=allow_empty), terminal, if_exists)
     with terminal.working():
-        outcome = make_dataset(job, terminal, if_exists)
+        outcome = make_dataset(run)
     terminal.show(outcome.lines, outcome.warnings)
 
 

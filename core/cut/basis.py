@@ -6,22 +6,28 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..dataset.manifest import OURS, Manifest
-from ..imagery.source import Profile
+from ..dataset.manifest import OURS, SNAPSHOT_FOLDER, Manifest
+from ..imagery.identity import identified_parts
+from ..imagery.source import Source
 from ..imagery.warp import footprint
 from ..labels.classes import ClassTable
 from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
 from ..recipe import Recipe
-from ..settings.blocks import our_values
+from ..settings.blocks import Block, our_values
+from ..sources.recorded import as_recorded
 from ..sources.settings import Imagery
-from .folder import SNAPSHOT_FOLDER
+from .kept_transform import transform_record, with_kept_transform
+from .recorded_imagery import RecordedSource
 
 if TYPE_CHECKING:
     from .plan import Plan
 
 INTERPOLATION_REACH = 3  # source pixels
+# How imagery is reached has no say in its pixels.
+ACCESS_KEYS = ("path", "max_connections", "auth_id", "headers", "chunk_rows")
 
 
 def digest(value: Any) -> str:
@@ -35,28 +41,67 @@ def basis_of(plan: Plan) -> dict[str, Any]:
     rules = [plan.task.options_block, plan.task.ignore_index, extras, filters]
     rules += [labels.rules() for labels in plan.labels.values()]
     rules += [labels.table.class_map for labels in plan.labels.values() if "transitions" in extras]
+    transform = transform_record(recipe.transform)
+    rules += [transform] if transform else []
     return {
         "rules": digest(rules),
+        "transform": transform,
         "anchors": digest([plan.anchors_digest, sampler.background_ratio, sampler.random_seed]),
         "area_crs": plan.area and plan.area.polygons and plan.area.polygons.crs,
         "covered": list(plan.imagery[0].covered or plan.grid.window),
+        "is_grown": plan.imagery[0].covered is not None,
         "imagery": {
-            item.name: _imagery_basis(item.source.profile, block, sampler.pad_mode)
+            item.name: _imagery_basis(item.source, block, plan)
             for item, block in zip(plan.imagery, recipe.imagery, strict=True)
         },
         "labels": {key: labels.basis() for key, labels in plan.labels.items()},
     }
 
 
+def new_manifest(plan: Plan, folder: Path) -> Manifest:
+    """Return the manifest of a plan, as yet without patches."""
+    manifest = Manifest(folder, plan.manifest_head(), [])
+    manifest.head[OURS]["basis"]["imagery_settings"] = imagery_settings(plan, manifest)
+    return manifest
+
+
+def imagery_settings(plan: Plan, manifest: Manifest) -> str:
+    """Digest the settings that decide the images. Files count by name, wherever they lie."""
+    recipe, blocks = continuing(plan.recipe, manifest), []
+    for block in recipe.imagery:
+        kept = block.without_secrets()
+        keys = Block(type(kept)).dump(kept, Path(recipe.folder.anchor))
+        paths = keys.get("path") or []
+        names = [Path(path).name for path in ([paths] if isinstance(paths, str) else paths)]
+        blocks.append([names, {k: v for k, v in keys.items() if k not in ACCESS_KEYS}])
+    grid = recipe.grid and Block(type(recipe.grid)).dump(recipe.grid, Path())
+    area = plan.area and [plan.area.box, plan.area.box_crs]
+    sampler = [recipe.sampler.edge_strategy, *_padding(plan)]
+    return digest([blocks, grid, area, sampler])
+
+
 def continuing(recipe: Recipe, old: Manifest) -> Recipe:
-    """Return the recipe with a dataset's lattice, stretch, date and class IDs."""
+    """Return the recipe with a dataset's grid, lattice, bands, stretch, date and class IDs."""
+    recipe = with_kept_transform(recipe, old)
     sampler, earlier = recipe.sampler, old.ours["basis"]["labels"]
-    if sampler.mode == "grid" and old.grid:
-        origin = old.sampler.get(OURS, {}).get("origin") or old.grid.transform[2::3]
-        sampler = replace(sampler, origin=sampler.origin or tuple(origin))
+    if sampler.mode == "grid":
+        sampler = replace(sampler, origin=sampler.origin or origin_of(old))
     blocks = {key: _numbered(block, earlier.get(key)) for key, block in recipe.label_blocks.items()}
-    imagery = tuple(_dated(_stretched(block, old), old) for block in recipe.imagery)
-    return replace(recipe.with_label_blocks(blocks), sampler=sampler, imagery=imagery)
+    prints = {source["name"]: source.get("fingerprint", {}) for source in old.sources}
+    imagery, grid = as_recorded(recipe.imagery, recipe.grid, old)
+    named = ((block, block.name or "image") for block in imagery)
+    imagery = tuple(
+        _as_used(block, prints.get(name, {}), old.ours["sources"].get(name, {}))
+        for block, name in named
+    )
+    return replace(recipe.with_label_blocks(blocks), sampler=sampler, imagery=imagery, grid=grid)
+
+
+def origin_of(old: Manifest) -> tuple[float, ...] | None:
+    """Return a corner of a dataset's lattice, if it has one."""
+    if not (old.grid and old.sampler.get("mode") == "grid"):
+        return None
+    return tuple(old.sampler.get(OURS, {}).get("origin") or old.grid.transform[2::3])
 
 
 def unheeded(recipe: Recipe, old: Manifest) -> Iterator[str]:
@@ -79,37 +124,38 @@ def unheeded(recipe: Recipe, old: Manifest) -> Iterator[str]:
         )
 
 
-def _imagery_basis(profile: Profile, block: Imagery, pad_mode: str) -> dict[str, Any]:
+def _imagery_basis(source: Source, block: Imagery, plan: Plan) -> dict[str, Any]:
     """A part is a file, with the pixels of the dataset that it can have a say in."""
-    parts = {}
-    for identity, own in profile.parts or ((profile.fingerprint, profile.grid),):
+    if isinstance(source, RecordedSource):
+        return source.basis
+    profile, parts, margin = source.profile, {}, plan.recipe.sampler.patch_size
+    shown = profile.grid.crop(profile.grid.window.grown(margin))  # patches reach past the area
+    for identity, own in identified_parts(profile, margin):
         if "warped" in profile.notes:
-            window = footprint(own.crop(own.window.grown(INTERPOLATION_REACH)), profile.grid)
+            reach = own.crop(own.window.grown(INTERPOLATION_REACH))
+            window = footprint(reach, shown).moved(-margin, -margin)
         else:
             window = profile.grid.window_over(own.bounds)
         parts[digest([identity, own.transform if profile.parts else None])] = list(window)
-    rules = [profile.notes, profile.bands, repr(profile.nodata), block.resampling, pad_mode]
+    rules = [profile.notes, profile.bands, repr(profile.nodata), block.resampling, *_padding(plan)]
     percentiles = block.stretch and list(block.stretch.percentiles)
     return {"rules": digest(rules), "parts": parts, "percentiles": percentiles}
 
 
-def _stretched(block: Imagery, old: Manifest) -> Imagery:
-    limits = old.ours["sources"].get(block.name or "image", {}).get("stretch")
-    bands = getattr(block, "bands", None)
-    if (
-        not (limits and block.stretch)
-        or block.stretch.min
-        or len(bands or ()) not in (0, len(limits["min"]))
-    ):
-        return block
-    fixed = replace(block.stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
-    return replace(block, stretch=fixed)
+def _padding(plan: Plan) -> list[Any]:
+    """Without an ignore value, a patch shows no imagery beyond the area."""
+    blocks = plan.recipe.label_blocks.values()
+    return [plan.recipe.sampler.pad_mode, all(getattr(b, "ignore_index", True) for b in blocks)]
 
 
-def _dated(block: Imagery, old: Manifest) -> Imagery:
-    name = block.name or "image"
-    prints = {source["name"]: source.get("fingerprint", {}) for source in old.head["sources"]}
-    return block.dated_as(prints.get(name, {}), old.ours["sources"].get(name, {}))
+def _as_used(block: Imagery, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
+    """Return a block with the stretch and the date that its source was given."""
+    limits, bands = notes.get("stretch"), getattr(block, "bands", None)
+    stretch = block.stretch
+    if limits and stretch and not stretch.min and len(bands or ()) in (0, len(limits["min"])):
+        fixed = replace(stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
+        block = replace(block, stretch=fixed)
+    return block.dated_as(fingerprint, notes)
 
 
 def _numbered(block: LabelSettings, earlier: dict[str, Any] | None) -> LabelSettings:
@@ -120,7 +166,8 @@ def _numbered(block: LabelSettings, earlier: dict[str, Any] | None) -> LabelSett
     if isinstance(block, VectorLabels):
         if not block.has_classes:
             return block
-        names = {value: value for value in block.classes or table.ids}
+        given = {} if block.classes else block.names or {}
+        names = {value: given.get(value, value) for value in block.classes or table.ids}
     else:
         names = {} if block.classes else dict(block.names or {})
     names |= {value: choice.name for value, choice in (block.classes or {}).items() if choice.name}

@@ -13,13 +13,17 @@ import shapely
 from .. import crs
 from ..dataset.manifest import OURS, Entry, Manifest
 from ..dataset.objects import Objects, stored_objects
-from ..errors import DatasetError, counted, listing
+from ..errors import counted, listing
 from ..grid import Array, Bools, Window
 from ..imagery import lattice
 from ..labels.changes import Difference
+from ..recipe import OVERWRITE
 from . import gaps
+from .earlier_rules import NEW_RULES
 from .job import Known, StoredImage
+from .losses import LossError, replacement_loss
 from .plan import Plan
+from .recorded_imagery import is_recorded
 from .snapshot import snapshot_of
 
 
@@ -30,7 +34,7 @@ class Changes:
         self._old, self._plan = old, plan
         self._before, self._now = old.ours["basis"], head[OURS]["basis"]
         self.shift = _shift(old, plan, head)
-        self.gaps = gaps.recorded(old, self.shift)
+        self.gaps = [] if is_recorded(plan.imagery) else gaps.recorded(old, self.shift)
         by_place = {self.place(entry): entry for entry in old.entries}
         self.entries: list[Entry | None] = [
             by_place.get((row, col)) for row, col in plan.anchors.tolist()
@@ -51,6 +55,8 @@ class Changes:
     def recut(self) -> Bools:
         """Where the imagery must be read, because it may differ, had failed or is lost."""
         plan = self._plan
+        if self._old.follows_earlier_rules:
+            return np.ones(len(self.entries), bool)
         found = self._lost([r for r in plan.layout.paths(0) if r not in ("mask", "mask_world")])
         found |= self._touched(_boxes(self.gaps), -0.25)
         for name, now in self._now["imagery"].items():
@@ -97,6 +103,10 @@ class Changes:
     def has_lost_files(self) -> bool:
         return bool(self._lost_targets().any()) or any(d is None for d in self.labels.values())
 
+    @property
+    def has_lost_patch_files(self) -> bool:
+        return bool(self._lost(None).any())
+
     def known(self, numbers: Iterable[int]) -> Known:
         """Return what is recorded of the images that stay as they are."""
         entries = ((n, self.entries[n]) for n in numbers if not self.recut[n])
@@ -104,6 +114,8 @@ class Changes:
 
     def causes(self) -> list[str]:
         """Say what differs in the inputs."""
+        if self._old.follows_earlier_rules:
+            return [NEW_RULES]
         found = [d for d in self.labels.values() if d]
         removed, added = sum(d.removed for d in found), sum(d.added for d in found)
         counts = {
@@ -200,9 +212,8 @@ def _shift(old: Manifest, plan: Plan, head: Mapping[str, Any]) -> tuple[int, int
     grid = old.grid
     fit = lattice.fit(grid, plan.grid) if grid and crs.same(grid.crs, plan.grid.crs) else None
     if differing or fit is None or fit.factor != 1:
-        raise DatasetError(
-            f"An update cannot change the {listing(differing or ['pixel grid'])} of {old.folder}. "  # nosec B608
-            "Choose another folder, or replace the dataset with --overwrite (in QGIS: Run, or "
-            "IF_EXISTS=overwrite)."
+        cause = (
+            f"An update cannot change the {listing(differing or ['pixel grid'])} of {old.folder}."  # nosec B608
         )
+        raise LossError(cause, replacement_loss(old), OVERWRITE)
     return fit.row, fit.col

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 
 from .. import files
+from ..contents.patch_sums import SUMS_NAME
 from ..dataset import objects, split_lists
 from ..dataset.decisions import REVIEW_NAME
 from ..dataset.footprints import FOOTPRINTS_NAME
@@ -17,11 +18,11 @@ from ..dataset.manifest import (
     Manifest,
     inside,
 )
+from ..dataset.manifest import SNAPSHOT_FOLDER as SNAPSHOT_FOLDER  # noqa: PLC0414
 from ..errors import DatasetError, listing
 from .publish import derived_paths
 
 RECIPE_NAME = "recipe.yaml"
-SNAPSHOT_FOLDER = "snapshot"
 WAITING_FOLDER = ".waiting"  # patch files that have no number yet
 NEXT_FOLDER = ".next"  # the dataset that will replace this one, while it is made
 UPDATE_FOLDER = ".update"  # the files that an update will put in place
@@ -36,7 +37,13 @@ SNAPSHOT_SIDE_FILES = tuple(
     for name in SNAPSHOT_NAMES
     for end in ("wal", "shm", "journal")
 )
-DESCRIBING_FILES = (FOOTPRINTS_NAME, split_lists.SUMMARY_PATH, STATS_NAME, CHECKSUMS_NAME)
+DESCRIBING_FILES = (
+    FOOTPRINTS_NAME,
+    split_lists.SUMMARY_PATH,
+    STATS_NAME,
+    SUMS_NAME,
+    CHECKSUMS_NAME,
+)
 HARMLESS_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
 

@@ -1,29 +1,37 @@
 """Making a dataset: new, resumed, updated, or in place of another."""
 
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import files
+from ..contents.renewal import renew_summaries
 from ..dataset.decisions import Decisions
 from ..dataset.manifest import MANIFEST_NAME, OURS, Manifest
-from ..dataset.split_lists import Split
+from ..dataset.split_lists import Split, read_split
 from ..errors import DatasetError, EmptyError, counted, listing
 from ..host import Host
-from ..recipe import OVERWRITE, RESUME, UPDATE, Recipe
+from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..report import Report
+from . import earlier_rules, gaps, staging
 from . import folder as output
-from . import gaps, staging
 from .background import capped
-from .basis import continuing, unheeded
+from .backup import back_up
+from .basis import new_manifest
 from .changes import Changes
 from .commit import Committer
 from .crew import require_portable
 from .dealing import as_asked, deal
-from .plan import Plan, make_plan
+from .input_files import InputChangedError, InputFiles
+from .losses import TO_UPDATE, LossError, replacement_loss
+from .plan import Plan
+from .planning import existing, plan_for, takes_update, update_plan
 from .publish import adopted_split, publish
-from .snapshot import are_inputs_saved, save_inputs
+from .recorded_imagery import is_recorded
+from .snapshot import are_inputs_saved, has_moved_inputs, save_inputs
 from .update import SPLIT_IS_KEPT, Update
 
 FREED_AT_ONCE = 4000
@@ -39,93 +47,134 @@ class Outcome:
     warnings: tuple[str, ...]
 
 
-def plan_for(recipe: Recipe, host: Host, if_exists: str) -> Plan:
-    """A dataset that is or was updated keeps its lattice, stretch and class IDs."""
-    old = None if if_exists == OVERWRITE else _existing(recipe.folder)
-    if not (old and _takes_update(old) and (if_exists == UPDATE or staging.UPDATED in old.ours)):
-        return make_plan(recipe, host)
-    plan = make_plan(continuing(recipe, old), host)
-    for warning in unheeded(recipe, old):
-        plan.report.warn(warning)
-    return plan
+@dataclass(frozen=True)
+class Run:
+    """One run of a job."""
+
+    plan: Plan
+    host: Host
+    if_exists: str
+    inputs: InputFiles
+
+
+def prepare(recipe: Recipe, host: Host, if_exists: str) -> Run:
+    """Read a job's inputs, without writing anything."""
+    inputs = InputFiles.of(recipe)
+    plan = plan_for(recipe, host, if_exists)
+    return Run(plan, host, if_exists, inputs.with_files_of(plan))
 
 
 def pending_changes(recipe: Recipe, host: Host) -> list[str]:
     """Say how a recipe's inputs differ from the dataset in its folder, if an update would help."""
-    old = _existing(recipe.folder)
-    if old is None or not (old.complete and _takes_update(old)):
+    old = existing(recipe.folder)
+    if old is None or not (old.complete and takes_update(old)):
         return []
-    plan = make_plan(continuing(recipe, old), host)
-    is_same = plan.inputs == old.ours["inputs"]
+    plan = update_plan(recipe, old, host)
+    is_same = plan.inputs == old.ours["inputs"] and not old.follows_earlier_rules
     causes = [] if is_same else Changes(old, plan, plan.manifest_head()).causes()
     _free_entries(old)
     return causes
 
 
-def make_dataset(plan: Plan, host: Host, if_exists: str = RESUME) -> Outcome:
-    folder = plan.recipe.folder
+def make_dataset(run: Run) -> Outcome:
+    folder = run.plan.recipe.folder
     existed = folder.exists()
     output.require_usable(folder)
-    require_portable(plan, host)
+    require_portable(run.plan, run.host)
     try:
         with files.writing(folder):
-            return _generate(plan, host, if_exists)
+            outcome = _generate(run)
     finally:
         if not existed:
             files.remove_if_empty(folder)
+    run.inputs.require_same_vectors(run.plan, run.host)
+    return outcome
 
 
-def _generate(plan: Plan, host: Host, if_exists: str) -> Outcome:
-    folder, head, overwrite = plan.recipe.folder, plan.manifest_head(), if_exists == OVERWRITE
-    next_folder = folder / output.NEXT_FOLDER
-    begun = _existing(next_folder)
-    if begun and begun.complete:
-        output.replace_with_next(folder)  # a run was stopped while it did this
+def _generate(run: Run) -> Outcome:
+    plan, overwrite = run.plan, run.if_exists == OVERWRITE
+    new = new_manifest(plan, folder := plan.recipe.folder)
+    begun = existing(folder / output.NEXT_FOLDER)
+    if begun and begun.complete:  # a run was stopped while it did this
+        stopped = existing(folder)
+        _replace(folder, stopped if stopped and stopped.complete else None, plan.report)
         begun = None
 
-    old, new = _existing(folder), Manifest(folder, head, [])
+    old = existing(folder)
     Decisions.load(new)  # if it is damaged, say so before the cutting and not after
     if old is None:
-        return _build(plan, new, host)
+        return _build(run, new)
     if staging.UPDATING in old.ours and not overwrite:
         staging.finish(old, plan.report)
         plan.report.warn("An update had been stopped part-way, and is now finished.")
     elif staging.UPDATING not in old.ours:  # one killed before its commit, or after its end
         shutil.rmtree(old.path(output.UPDATE_FOLDER), ignore_errors=True)
-    differences, was_updated = _differences(old, new), staging.UPDATED in old.ours
-    can_fill = gaps.GAPS in old.ours and not _asks_for_another_split(plan, old)
-    is_due = bool(differences) or (if_exists == UPDATE and not are_inputs_saved(plan, old))
-    wants_update = if_exists == UPDATE if is_due else (was_updated or can_fill) and not overwrite
-    if wants_update and _takes_update(old):
-        return _update(plan, old, host, if_exists, is_due=is_due)
-    if not differences and not (overwrite and (old.complete or was_updated)):
-        return _build(plan, old, host, if_exists)
-    if not overwrite and (old.entries or not old.ours):
-        ways = "update it with --update, " * _takes_update(old) + "or replace it with --overwrite"
-        raise DatasetError(
-            f"{folder} holds {'a' if old.complete else 'an unfinished'} dataset that "
-            f"{differences}. Choose another folder, {ways} (in QGIS: IF_EXISTS)."
-        )
 
-    # The old dataset stays whole until the new one is.
+    is_update, was_updated = run.if_exists in UPDATES, staging.UPDATED in old.ours
+    differences = _differences(old, new)
+    if old.follows_earlier_rules and not overwrite and not (is_update and old.complete):
+        return _of_earlier_rules(run, old, begun, new)
+    can_fill = gaps.GAPS in old.ours and not _asks_for_another_split(plan, old)
+    is_due = bool(differences) or (is_update and not are_inputs_saved(plan, old))
+    wants_update = is_update if is_due else (was_updated or can_fill) and not overwrite
+    if (wants_update or is_recorded(plan.imagery)) and takes_update(old):
+        return _update(run, old, new, is_due=is_due)
+    if not differences and not (overwrite and (old.complete or was_updated)):
+        return _build(run, old)
+    if not overwrite and (old.entries or not old.ours):
+        raise _refusal(old, differences)
+    return _build_in_place_of(run, old, begun, new)
+
+
+def _of_earlier_rules(run: Run, old: Manifest, begun: Manifest | None, new: Manifest) -> Outcome:
+    """Leave a finished dataset as it is. An unfinished one cannot go on by other rules."""
+    plan = run.plan
+    parts = earlier_rules.differences(old, plan)
+    if parts and old.entries:
+        raise _refusal(old, f"Patchmill 0.1 made, and that differs in its {listing(parts)}")
+    if not old.complete:
+        plan.report.warn(earlier_rules.IS_RESTARTED)
+        return _build_in_place_of(run, old, begun, new)
+    if Changes(old, plan, new.head).has_lost_patch_files:
+        raise DatasetError(f"{old.folder} has lost files. {earlier_rules.IS_LEFT}")
+    (report := Report()).warn(earlier_rules.IS_LEFT)
+    return _outcome(plan, old, read_split(old.folder), report, ", already complete")
+
+
+def _refusal(old: Manifest, differences: str | None) -> LossError:
+    kind = "a" if old.complete else "an unfinished"
+    cause = f"{old.folder} holds {kind} dataset that {differences}."
+    return LossError(cause, replacement_loss(old), OVERWRITE, TO_UPDATE * takes_update(old))
+
+
+def _build_in_place_of(run: Run, old: Manifest, begun: Manifest | None, new: Manifest) -> Outcome:
+    """The old dataset stays whole until the new one is."""
+    next_folder, report = old.folder / output.NEXT_FOLDER, Report()
     if begun and _differences(begun, new):
         output.remove_dataset(begun)
         begun = None
     try:
-        outcome = _build(plan, begun or replace(new, folder=next_folder), host)
+        outcome = _build(replace(run, if_exists=RESUME), begun or replace(new, folder=next_folder))
     finally:
         files.remove_if_empty(next_folder)
+    _replace(old.folder, old, report)
+    return replace(outcome, warnings=(*outcome.warnings, *report.warnings))
+
+
+def _replace(folder: Path, old: Manifest | None, report: Report) -> None:
+    if old:
+        staged = old.path(output.UPDATE_FOLDER)  # the masks of a stopped update are not the user's
+        entries = [e for e in old.entries if not (staged / e["files"].get("mask", "-")).exists()]
+        back_up(old, report, entries, folder / output.NEXT_FOLDER)
     output.replace_with_next(folder)
-    return outcome
-
-
-def _existing(folder: Path) -> Manifest | None:
-    return Manifest.load(folder) if (folder / MANIFEST_NAME).exists() else None
+    renew_summaries(Manifest.load(folder), report)
 
 
 def _differences(old: Manifest, new: Manifest) -> str | None:
     if "inputs" not in old.ours:
         return "another tool made"
+    if old.follows_earlier_rules:
+        return "Patchmill 0.1 made"
     changed = [
         key for key, value in new.ours["inputs"].items() if old.ours["inputs"].get(key) != value
     ]
@@ -136,32 +185,42 @@ def _asks_for_another_split(plan: Plan, old: Manifest) -> bool:
     return bool(as_asked(plan.recipe.split, plan.split_polygons) != old.ours.get("split"))
 
 
-def _takes_update(old: Manifest) -> bool:
-    return "basis" in old.ours and (old.complete or staging.UPDATING in old.ours)
-
-
-def _update(plan: Plan, old: Manifest, host: Host, if_exists: str, *, is_due: bool) -> Outcome:
-    update = Update(old, plan, host)
+def _update(run: Run, old: Manifest, new: Manifest, *, is_due: bool) -> Outcome:
+    plan = run.plan
+    update = Update(old, new, plan, run.host, may_remove_most=run.if_exists == FORCED_UPDATE)
     if not (is_due or update.can_mend):
-        return _publish(plan, old, host, update.report, ", already complete", if_exists)
-    lines, manifest = update.run()
+        if is_moved := has_moved_inputs(plan, old):
+            _save_inputs(plan, old, update.report, renew_recipe=True)
+        return _publish(run, old, update.report, ", already complete", has_new_recipe=is_moved)
+    lines, manifest = update.run(run.inputs)
     outcome = _outcome(plan, manifest, staging.finish(manifest, update.report), update.report, "")
     return replace(outcome, lines=(*lines, *outcome.lines))
 
 
-def _build(plan: Plan, manifest: Manifest, host: Host, if_exists: str = RESUME) -> Outcome:
-    was_complete, had, plan = manifest.complete, len(manifest.entries), capped(plan, host)
-    split_changed = _asks_for_another_split(plan, manifest)
+def _save_inputs(plan: Plan, manifest: Manifest, report: Report, *, renew_recipe: bool) -> None:
+    """Save the inputs over those of a dataset. Without its recipe, all of them are written."""
+    if not manifest.path(output.RECIPE_NAME).exists():
+        back_up(manifest, report)
+    elif renew_recipe and plan.split_polygons:
+        back_up(manifest, report, snapshots=["split"])
+    save_inputs(plan, manifest, renew_recipe=renew_recipe)
+
+
+def _build(run: Run, manifest: Manifest) -> Outcome:
+    was_complete, had, plan = manifest.complete, len(manifest.entries), capped(run.plan, run.host)
+    renew = _asks_for_another_split(plan, manifest) and run.if_exists not in UPDATES
+    renew = renew or not was_complete or has_moved_inputs(plan, manifest)
     if not was_complete:
         manifest.save()
-    committer = Committer(plan, manifest, host)
-    with ThreadPoolExecutor(1) as aside:  # it fits in the moments when workers wait for each other
-        renew = (split_changed and if_exists != UPDATE) or not was_complete
-        saving = aside.submit(save_inputs, plan, manifest, renew_recipe=renew)
+    committer, report = Committer(plan, manifest, run.host), Report()
+    with (
+        _undone_if_rasters_change(run, manifest),
+        ThreadPoolExecutor(1) as aside,  # it fits in the moments when workers wait for each other
+    ):
+        saving = aside.submit(_save_inputs, plan, manifest, report, renew_recipe=renew)
         committer.run()
     saving.result()
 
-    report = Report()
     report.absorb(plan.report)
     report.absorb(committer.report)
     if not manifest.entries and not plan.recipe.allow_empty:
@@ -178,17 +237,36 @@ def _build(plan: Plan, manifest: Manifest, host: Host, if_exists: str = RESUME) 
         how = f", {committer.restored:,} restored" if committer.restored else ", already complete"
     elif plan.mapcv_could_continue():
         del manifest.head["sampler"][OURS]
-    return _publish(plan, manifest, host, report, how, if_exists)
+    return _publish(run, manifest, report, how, has_new_recipe=renew)
+
+
+@contextmanager
+def _undone_if_rasters_change(run: Run, manifest: Manifest) -> Iterator[None]:
+    """Forget the patches that are cut meanwhile, so that no resume builds on them."""
+    path, is_new = manifest.path(MANIFEST_NAME), not (manifest.entries or manifest.complete)
+    before = b"" if is_new else path.read_bytes()
+    try:
+        try:
+            yield
+        finally:  # a file that is being overwritten also fails to read
+            run.inputs.require_same_rasters(run.plan, run.host)
+    except InputChangedError:
+        if is_new:
+            output.remove_dataset(manifest)
+        else:
+            files.write_whole(path, before)
+        raise
 
 
 def _publish(
-    plan: Plan, manifest: Manifest, host: Host, report: Report, how: str, if_exists: str
+    run: Run, manifest: Manifest, report: Report, how: str, *, has_new_recipe: bool
 ) -> Outcome:
     """A split that was made or edited since is kept, unless the recipe now asks for another."""
+    plan, host = run.plan, run.host
     decisions = Decisions.load(manifest, plan.recipe.folder)
     asked = as_asked(plan.recipe.split, plan.split_polygons)
     is_changed = bool(asked) and asked != manifest.ours.get("split")
-    is_kept = manifest.complete and (if_exists == UPDATE or not is_changed)
+    is_kept = manifest.complete and (run.if_exists in UPDATES or not is_changed)
     dealt = adopted_split(manifest, decisions) if is_kept else None
     if dealt and is_changed:
         report.warn(SPLIT_IS_KEPT)
@@ -199,6 +277,9 @@ def _publish(
     manifest.head[OURS]["split"] = asked
     manifest.head["complete"] = True
     manifest.save()
+    renew_summaries(
+        manifest, report, rewritten=[output.RECIPE_NAME] * (is_changed or has_new_recipe)
+    )
     if decisions.rejected:
         how += f"; {len(decisions.rejected):,} rejected in review"
     return _outcome(plan, manifest, split, report, how)

@@ -1,12 +1,16 @@
 """What a dataset keeps of its inputs."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from .. import files
 from ..dataset.manifest import Manifest
+from ..errors import RecipeError
 from ..labels.label_set import Earlier
+from ..recipe import read_recipe
 from ..vectors import VectorRef
 from .folder import RECIPE_NAME, SNAPSHOT_FOLDER
+from .input_files import names_lost_files
 from .plan import Plan
 
 
@@ -17,6 +21,15 @@ def snapshot_of(manifest: Manifest) -> Earlier:
 def are_inputs_saved(plan: Plan, manifest: Manifest) -> bool:
     vectors = (plan.area, *plan.labels.values())
     return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)
+
+
+def has_moved_inputs(plan: Plan, manifest: Manifest) -> bool:
+    """Say whether the dataset's recipe names files that the plan found elsewhere."""
+    if names_lost_files(plan.recipe):
+        return False
+    with suppress(RecipeError):  # it may need variables, or be lost itself
+        return names_lost_files(read_recipe(manifest.path(RECIPE_NAME)))
+    return False
 
 
 def save_inputs(
@@ -45,6 +58,7 @@ def save_inputs(
         recipe.with_label_blocks(blocks),
         region=plan.area.repeatable_settings(home) if plan.area else None,
         split=split,
+        transform=recipe.transform and replace(recipe.transform, labels_placed=from_snapshot),
         writer=replace(plan.writer, staging_dir=recipe.folder),
     )
-    files.write_whole(recipe_path, repeatable.to_yaml(recipe.folder))
+    files.write_whole(recipe_path, repeatable.to_yaml(recipe.folder, in_full=True))

@@ -23,16 +23,23 @@ from ..grid import Array
 from ..host import Host
 from ..report import Reason, Report
 from ..splits.classic import default_block
+from ..splits.settings import BALANCED
 from . import gaps, staging
 from .background import surplus_background
+from .backup import back_up
 from .changes import Changes
 from .commit import entry_of
 from .crew import results_of
-from .dealing import as_asked, deal, dealer_for, stock_of
+from .dealing import as_asked, as_balanced, deal, dealer_for, stock_of
+from .earlier_rules import has_same_split
 from .folder import UPDATE_FOLDER
+from .input_files import InputFiles
 from .job import Cut, Result, waiting_path
+from .losses import require_most_kept
 from .plan import Plan
+from .positions import nearest_pairs
 from .publish import adopted_split
+from .recorded_imagery import is_recorded
 from .snapshot import save_inputs, snapshot_of
 
 DAMAGE, SNAPSHOT_ALONE = "lost or changed files", "a snapshot/ that differed from the inputs"
@@ -45,10 +52,15 @@ SPLIT_IS_KEPT = (
 class Update:
     """All is made ready in a folder aside. Until `staging.commit`, the dataset is as it was."""
 
-    def __init__(self, old: Manifest, plan: Plan, host: Host) -> None:
+    def __init__(
+        self, old: Manifest, new: Manifest, plan: Plan, host: Host, *, may_remove_most: bool
+    ) -> None:
         self._old, self._plan, self._host = old, plan, host
-        self._new = Manifest(old.path(UPDATE_FOLDER), plan.manifest_head(), [])
+        self._may_remove_most = may_remove_most
+        self._moved: dict[str, Entry] = {}  # by name, as they are now
+        self._new = replace(new, folder=old.path(UPDATE_FOLDER))
         self._objects: dict[str, Objects] = {}
+        self._rewritten_masks: set[str] = set()  # by the patch's name
         self._tally: Counter[str] = Counter()
         self.report = Report()
         self.report.absorb(plan.report)
@@ -58,29 +70,41 @@ class Update:
         """Found late, so that the new snapshot is written meanwhile."""
         return Changes(self._old, self._plan, self._new.head)
 
+    @cached_property
+    def _decisions(self) -> Decisions:
+        return Decisions.load(self._old)
+
     @property
     def can_mend(self) -> bool:
         return bool(self._changes.gaps) or self._changes.has_lost_files
 
-    def run(self) -> tuple[list[str], Manifest]:
+    def run(self, inputs: InputFiles) -> tuple[list[str], Manifest]:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
         old, new = self._old, self._new
-        dealt = adopted_split(old, Decisions.load(old))
+        dealt = adopted_split(old, self._decisions)
         earlier = snapshot_of(old)
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
             saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
             wanted, surplus = self._wanted()
             other_cause = DAMAGE if self._changes.redo.any() else SNAPSHOT_ALONE
-            cuts = self._cut(wanted)
+            if self._plan.recipe.sampler.mode == "grid":  # so that the refusal comes early
+                self._check_removals(self._left_without_place())
+            try:
+                cuts = self._cut(wanted)
+            finally:
+                inputs.require_same_rasters(self._plan, self._host)
             stays = self._changes.has_entry & ~self._changes.redo
             stays[surplus] = False
             self._gather_entries(cuts, set(np.flatnonzero(stays).tolist()))
             if not new.entries and not self._plan.recipe.allow_empty:
                 raise EmptyError("\n  ".join(["No patch would be left.", *self.report.lines()]))
+            self._check_removals(set(old.names()) - set(new.names()))
+            self._carry_over()
             self._write_objects()
             saving.result()  # the split reads the new snapshot
             dealt = self._split(dealt)
             self._host.stop_if_cancelled()
+            back_up(old, self.report, self._discarded_masks(), new.folder)
         manifest = replace(new, folder=old.folder)
         staging.commit(manifest, dealt, self._plan.writer.footprints)
         tally = ", ".join(f"{self._tally[how]:,} {how}" for how in ("changed", "added", "removed"))
@@ -88,6 +112,47 @@ class Update:
         causes = "; ".join(self._changes.causes())
         causes = causes or "tiles that had failed" * bool(self._changes.gaps) or other_cause
         return [f"Updated for {causes}.", f"Patches: {tally}.{images}"], manifest
+
+    def _check_removals(self, names: set[str]) -> None:
+        if not self._may_remove_most:
+            require_most_kept(self._old, names)
+
+    def _displaced(self) -> list[Entry]:
+        """Return the patches whose position the plan lacks."""
+        placed = set(map(id, self._changes.entries))
+        return [entry for entry in self._old.entries if id(entry) not in placed]
+
+    def _successors(self, numbers: list[int]) -> dict[str, int]:
+        """Return, by name, which of these new anchors each displaced patch moves to."""
+        entries, size = self._displaced(), self._plan.recipe.sampler.patch_size
+        places = np.array([self._changes.place(entry) for entry in entries])
+        pairs = nearest_pairs(places, self._plan.anchors[numbers], size)
+        return {self._old.name(entries[old]): numbers[new] for old, new in pairs}
+
+    def _left_without_place(self) -> set[str]:
+        free = np.flatnonzero(~self._changes.has_entry).tolist()
+        return set(map(self._old.name, self._displaced())) - self._successors(free).keys()
+
+    def _discarded_masks(self) -> list[Entry]:
+        """Return the old entries whose mask is removed, or has a successor in the folder aside."""
+        names, written = set(self._new.names()), self._rewritten_masks
+        pairs = zip(self._old.entries, self._old.names(), strict=True)
+        return [entry for entry, name in pairs if name not in names or name in written]
+
+    def _carry_over(self) -> None:
+        """Pass on what only the imagery could tell, and the decisions on moved patches."""
+        old, new = self._old, self._new
+        kept = [gaps.GAPS, "credits"] if is_recorded(self._plan.imagery) else []
+        new.head[OURS] |= {key: old.ours[key] for key in kept if key in old.ours}
+        decisions = self._decisions
+        if self._moved.keys() & decisions.dealt.keys():
+            entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]
+            decisions.save(replace(new, entries=entries))
+
+    def _shifted(self, entry: Entry) -> Entry:
+        shifted = entry.copy()
+        shifted["row"], shifted["col"] = self._changes.place(entry)
+        return shifted
 
     def _wanted(self) -> tuple[Array, Array]:
         """Return the anchors to cut, and those that the cap on background leaves out."""
@@ -129,27 +194,32 @@ class Update:
         gaps.record(self._new, gaps.newly_failed(results, plan))
 
     def _gather_entries(self, cuts: dict[int, Cut], staying: set[int]) -> None:
-        """Patches keep their order and names. New ones follow, with numbers never used before."""
+        """Patches keep their order and names, also those that move a little with their feature.
+
+        New ones follow, with numbers never used before.
+        """
         old, changes, ours = self._old, self._changes, self._new.head[OURS]
         used = (int(found[1]) + 1 for name in old.names() if (found := PATCH_NAME.fullmatch(name)))
         free = count(max([old.ours.get("next_patch", 0), *used]))
         chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
         anchor_of = {id(entry): number for number, entry in enumerate(changes.entries) if entry}
-        for entry in old.entries:
-            number = anchor_of.get(id(entry), -1)
+        fresh = sorted(number for number in cuts if not changes.has_entry[number])
+        successors = self._successors(fresh)
+        for entry, name in zip(old.entries, old.names(), strict=True):
+            number = successors.get(name, anchor_of.get(id(entry), -1))
             if number in cuts:
                 self._add(cuts[number], entry["chunk"], entry["files"], entry)
+                self._moved |= {name: self._new.entries[-1]} if name in successors else {}
             elif number in staying:
                 self._keep(entry, number)
             else:
                 self._tally["removed"] += 1
-        for number in sorted(n for n in cuts if not changes.has_entry[n]):
+        for number in sorted({*fresh} - {*successors.values()}):
             self._add(cuts[number], chunk, self._plan.layout.paths(next(free)), None)
         ours["next_patch"] = next(free)
 
     def _keep(self, entry: Entry, number: int) -> None:
-        kept, regions = entry.copy(), self._plan.regions
-        kept["row"], kept["col"] = self._changes.place(entry)
+        kept, regions = self._shifted(entry), self._plan.regions
         kept["summary"] = {key: v for key, v in entry["summary"].items() if key != "region"}
         kept["summary"] |= {} if regions is None else {"region": regions[number]}
         self._new.entries.append(kept)
@@ -171,6 +241,8 @@ class Update:
                 waiting.replace(self._new.path(relative))
                 written.add(role)
         self._new.entries.append(entry)
+        if "mask" in written:
+            self._rewritten_masks.add(old.name(entry))
         if cut.objects is not None:
             self._objects[old.name(entry)] = cut.objects
         if was is None:
@@ -218,7 +290,8 @@ class Update:
         if dealt is None:
             settings = plan.recipe.split
             return deal(new, settings, plan.split_polygons, self.report) if settings else None
-        if asked and asked != old.ours.get("split"):
+        is_same = old.follows_earlier_rules and has_same_split(old, plan)
+        if asked and asked != old.ours.get("split") and not is_same:
             new.head[OURS]["split"] = old.ours.get("split")
             self.report.warn(SPLIT_IS_KEPT)
         names, part_of = new.names(), dealt.by_name()
@@ -231,8 +304,11 @@ class Update:
         dealt = replace(dealt.without(removed), record=self._with_lattice(dealt.record))
         before = set(old.names())
         is_new = np.array([name not in before for name in names], bool)
+        strategy = plan.recipe.split.strategy if plan.recipe.split else BALANCED
+        if old.follows_earlier_rules and strategy == BALANCED:
+            dealt = as_balanced(dealt)
         dealer = dealer_for(dealt, stock_of(new, self._objects), plan.split_polygons, self.report)
-        return dealer.add_to(dealt, is_new, gone)
+        return dealer.add_to(dealt, is_new, gone, self._decisions.verdicts)
 
     def _with_lattice(self, record: dict[str, Any]) -> dict[str, Any]:
         """The blocks stay where they lie on the ground, also when the grid grows around them."""

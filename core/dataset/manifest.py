@@ -21,6 +21,7 @@ from .schema import check_manifest
 MANIFEST_NAME = "manifest.json"
 COLLECTION_NAME = "collection.json"
 STATS_NAME, CHECKSUMS_NAME, CARD_NAME = "stats.json", "SHA256SUMS", "README.md"
+SNAPSHOT_FOLDER = "snapshot"
 REPORT_NAME = "audit.html"
 RECEIPT_NAME = ".patchmill-export"  # marks an export, which can hold a manifest too
 MANIFEST_VERSION = 3

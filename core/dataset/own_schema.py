@@ -48,6 +48,7 @@ BASIS = {
     "imagery": map_of(_complete(IMAGERY)),
     "labels": map_of(_complete(LABELS)),
 }
+LATER_BASIS = {"imagery_settings": TEXT, "is_grown": of_type(bool)}  # since format 2
 OF_A_RUN: dict[str, Rule] = {
     "inputs": BLOCK,
     "folders": list_of(is_inside),
@@ -56,7 +57,7 @@ OF_A_RUN: dict[str, Rule] = {
 }
 OURS: dict[str, Rule] = {
     **OF_A_RUN,
-    "basis": _complete(BASIS),
+    "basis": lambda value: _complete(BASIS)(value) and holding(LATER_BASIS, sparse=True)(value),
     "skipped": SKIPPED,
     "gaps": list_of(_is_gap),
     "credits": list_of(TEXT),

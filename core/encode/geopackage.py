@@ -129,10 +129,15 @@ def read_geopackage(
 
 def is_as_written(path: Path, description: str) -> bool:
     """Say whether a file has this description, and has had no transaction but our single one."""
-    if _read(path, "SELECT description FROM gpkg_contents") != [[description]]:
-        return False
+    descriptions = _read(path, "SELECT description FROM gpkg_contents")
+    return descriptions == [[description]] and is_untouched(path)
+
+
+def is_untouched(path: Path) -> bool:
+    """Say whether a file has had no transaction but the one that wrote it here."""
+    size = TRANSACTION_COUNT.size
     with path.open("rb") as file:
-        return TRANSACTION_COUNT.unpack(file.read(TRANSACTION_COUNT.size)) == (1,)
+        return TRANSACTION_COUNT.unpack(file.read(size).ljust(size)) == (1,)
 
 
 def plain_wkb(geometries: Array | Sequence[Any]) -> list[bytes]:

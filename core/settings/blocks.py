@@ -70,6 +70,25 @@ def our_values(block: Any) -> dict[str, Any]:
     }
 
 
+def with_defaults(dumped: Any, value: Any, folder: Path) -> Any:
+    """Return what `value` was dumped as, with the defaults of its blocks stated at every depth.
+
+    A default of nothing, or of an empty list, stays out.
+    """
+    if isinstance(value, tuple) and isinstance(dumped, list):
+        return [with_defaults(*pair, folder) for pair in zip(dumped, value, strict=False)]
+    block = value[0] if isinstance(value, tuple) and value else value  # a lone item may stand bare
+    if not (dataclasses.is_dataclass(block) and isinstance(dumped, dict)):
+        return dumped
+    declared = settings_of(block)
+    stated = {key: item for key, item in dumped.items() if key not in declared}
+    for key, item in values_of(block).items():
+        if key in dumped or item not in (None, ()):
+            own = dumped[key] if key in dumped else declared[key].kind.dump(item, folder)
+            stated[key] = with_defaults(own, item, folder)
+    return stated
+
+
 @dataclass(frozen=True)
 class Block(Kind):
     """A mapping parsed into `cls`, whose `__post_init__` may raise a RecipeError."""

@@ -10,8 +10,7 @@ import pytest
 
 from patchmill import core
 from patchmill.core.cut import commit
-from patchmill.core.cut.generate import make_dataset
-from patchmill.core.cut.plan import make_plan
+from patchmill.core.cut.generate import make_dataset, prepare
 from patchmill.core.host import Host, progress_text
 from support.running import PATCHMILL, all_bytes, make, manifest, patchmill, wait_for, write_recipe
 
@@ -37,12 +36,9 @@ class StopsAfter(Host):
 
 
 def run_until(patches, recipe, *, overwrite=False):
+    if_exists = "overwrite" if overwrite else "resume"
     with pytest.raises(core.CancelledError):
-        make_dataset(
-            make_plan(core.load_recipe(recipe), Host()),
-            StopsAfter(patches),
-            "overwrite" if overwrite else "resume",
-        )
+        make_dataset(prepare(core.load_recipe(recipe), StopsAfter(patches), if_exists))
 
 
 def started(recipe):
@@ -187,7 +183,7 @@ def test_progress_tells_the_time_left(here):
         def progress(self, *figures):
             texts.append(progress_text(*figures, "patches"))
 
-    make_dataset(make_plan(core.load_recipe(write_recipe(here, SMALL)), Host()), Listening())
+    make_dataset(prepare(core.load_recipe(write_recipe(here, SMALL)), Listening(), "resume"))
     assert (texts[0], texts[-1]) == ("0 of 35 patches", "35 of 35 patches, 0 s left")
     assert progress_text(5, 2000, 3725, "patches") == "5 of 2,000 patches, 1 h 2 min left"
 

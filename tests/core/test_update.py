@@ -149,11 +149,17 @@ def assert_equals_rebuild(folder):
     assert verify(folder, Host(), deep=True, checksums=False).warnings == []
 
 
-def assert_kept(before, after):
-    assert {p: before[p] for p in before.keys() & after} == {
-        p: after[p] for p in before.keys() & after
-    }
-    assert not {after[p][0] for p in after.keys() - before} & {name for name, _ in before.values()}
+def assert_kept(before, after, *, may_move=False):
+    """A patch keeps its name and its split. Train and val may lose one that an edit made leak."""
+    for place in before.keys() & after:
+        name, part = before[place]
+        assert after[place] in ((name, part), (name, "test.txt" if part == "test.txt" else None))
+    places = {name: place for place, (name, _) in before.items()}
+    for place in after.keys() - before:
+        if earlier := places.get(after[place][0]):
+            assert may_move
+            assert earlier not in after
+            assert np.abs(np.subtract(earlier, place)).max() < 16
 
 
 def stamps(folder, pattern):
@@ -173,10 +179,11 @@ def test_an_update_equals_a_rebuild(here, name, seed):
         layer.edit()
         assert make(here, update=True, **job).lines[0].startswith("Updated for")
         assert_equals_rebuild(folder)
-        assert_kept(before, standing(folder))
+        assert_kept(before, standing(folder), may_move=name == "features")
         assert classes.items() <= manifest(folder)["target"]["class_map"].items()
         now = stamps(folder, "[IiA]*/patch*")
-        assert all(now[key] == stamp for key, stamp in images.items() if key in now)
+        unmoved = {n for p, (n, _) in standing(folder).items() if p in before}
+        assert all(now[key] == images[key] for key in unmoved & now.keys())
 
     finished = all_bytes(folder)
     for update in (True, False):
@@ -203,7 +210,7 @@ def test_the_area_and_the_mosaic_may_grow_in_any_direction(here, task, edge):
         make(here, update=True, **job)
         after = standing(folder)
         assert_equals_rebuild(folder)
-        assert_kept(before, after)
+        assert_kept(before, after, may_move=edge == "shift")
         assert len(after) > len(before) + 5
         assert edge == "shift" or before.keys() <= after.keys()
         assert manifest(folder)["patchmill"]["sources"] == stretch
@@ -257,14 +264,17 @@ def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
     blocks = {
         ((x - TRANSFORM.c) // 32, (TRANSFORM.f - y) // 32, part)
         for (x, y), (_, part) in after.items()
+        if part
     }
     assert len(blocks) == len({block[:2] for block in blocks})
-    parts = [part for _, part in after.values()]
+    parts = [part for _, part in after.values() if part]
     assert parts.count("test.txt") / len(parts) == pytest.approx(0.2, abs=0.06)
     in_folds = [
         n for path in folder.glob("splits/fold_*/val.txt") for n in path.read_text().split()
     ]
-    assert sorted(in_folds) == sorted(name for name, part in after.values() if part != "test.txt")
+    assert sorted(in_folds) == sorted(
+        name for name, part in after.values() if part in ("train.txt", "val.txt")
+    )
 
 
 def test_ids_are_never_used_twice_and_mapcv_will_not_continue(here):

@@ -29,7 +29,7 @@ def save_recipe(job: Job, path: Path, copies: Path) -> None:
     given = job.algorithm.given(values, job.context)
     recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
     try:
-        write_whole(path, recipe.to_yaml(path.parent.resolve()))
+        write_whole(path, recipe.to_yaml(path.parent.resolve(), in_full=True))
     except OSError as error:
         raise DatasetError(disk_problem(error, path.parent)) from error
 

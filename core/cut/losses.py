@@ -1,0 +1,55 @@
+"""Refusing a run that would replace a dataset, or remove most of its patches, unasked."""
+
+from __future__ import annotations
+
+from ..dataset.decisions import Decisions
+from ..dataset.manifest import Manifest
+from ..dataset.split_lists import SUMMARY_PATH
+from ..errors import DatasetError, counted
+from ..recipe import FORCED_UPDATE, OVERWRITE
+
+TO_UPDATE = "update it with --update (in QGIS: IF_EXISTS=update)"
+WAYS = {
+    OVERWRITE: f"replace it with --overwrite (in QGIS: IF_EXISTS={OVERWRITE})",
+    FORCED_UPDATE: f"accept that with --update --overwrite (in QGIS: IF_EXISTS={FORCED_UPDATE})",
+}
+
+
+class LossError(DatasetError):
+    """The run needs consent. Running it with `if_exists` gives that."""
+
+    def __init__(self, cause: str, loss: str, if_exists: str, other_way: str = "") -> None:
+        ways = ", ".join(filter(None, ["Choose a new folder", other_way, f"or {WAYS[if_exists]}"]))
+        super().__init__(f"{cause} {loss} {ways}.")
+        self.cause, self.loss, self.if_exists = cause, loss, if_exists
+
+
+def replacement_loss(old: Manifest) -> str:
+    """Say what is lost if another dataset takes this one's place."""
+    patches = counted(len(old.entries), "patch")
+    if not old.complete:
+        return f"Replacing it discards the {patches} cut so far."
+    lost = ["names", *["splits"] * old.path(SUMMARY_PATH).exists()]
+    lost += ["class IDs"] * bool(old.class_map)
+    held = " and ".join(filter(None, [", ".join(lost[:-1]), lost[-1]]))
+    text = f"Replacing it discards its {patches}, with their {held}."
+    if count := len(Decisions.load(old).verdicts):
+        text += (
+            f" Of its {counted(count, 'review decision')}, only those apply again whose patch is "
+            "cut in the very same place."
+        )
+    return text
+
+
+def require_most_kept(old: Manifest, removed: set[str]) -> None:
+    """Refuse an update that removes the patches of these names, if they are over half of all."""
+    if 2 * len(removed) <= len(old.entries):
+        return
+    decided = len(removed & Decisions.load(old).verdicts.keys())
+    raise LossError(
+        f"This update would remove {len(removed):,} of the {counted(len(old.entries), 'patch')} "
+        f"in {old.folder}.",
+        "Their files, names and splits would be lost."
+        + f" You have reviewed {decided:,} of them." * bool(decided),
+        FORCED_UPDATE,
+    )
