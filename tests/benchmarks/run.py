@@ -34,6 +34,8 @@ def commands(name, recipe):
         "STRIDE": recipe["sampler"]["stride"],
         "EDGE_STRATEGY": recipe["sampler"]["edge_strategy"],
         "MIN_LABEL_RATIO": recipe["sampler"].get("min_label_ratio", 0),
+        "MIN_VISIBLE": recipe.get(recipe.get("task"), {}).get("min_visible"),
+        "PAD_MODE": None if "task" in recipe else recipe["sampler"]["pad_mode"],
         "IMAGE_FORMAT": recipe["writer"]["image_format"],
         "MASK_FORMAT": recipe["writer"].get("mask_format"),
         "SPLIT_STRATEGY": recipe["split"]["strategy"],
