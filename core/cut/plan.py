@@ -20,6 +20,7 @@ from ..imagery.identity import identity
 from ..labels.label_set import Reading
 from ..labels.polygons import Polygons
 from ..labels.reading import LabelSets, read_label_sets
+from ..labels.routes import Routes
 from ..recipe import Recipe
 from ..report import Reason, Report
 from ..settings.blocks import mapcv_values, our_values
@@ -32,6 +33,7 @@ from .anchors import regions_of, sample_anchors
 from .basis import basis_of, digest
 from .dealing import read_split_polygons
 from .job import Job, Known
+from .kept_transform import transform_record
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Plan:
             "patch positions": [self.anchors_digest, self.imagery[0].covered, self._known_area()],
             "file formats": layout.writer_block(self.writer, task),
         }
+        if transform := transform_record(self.recipe.transform):
+            parts["labels"] = [parts["labels"], transform]
         return {key: digest(part) for key, part in parts.items()}
 
     @cached_property
@@ -174,10 +178,11 @@ class Plan:
 def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) -> Plan:
     """Read a recipe's inputs and place its patches. `imagery` stands in for the recipe's own."""
     recipe, report = replace(recipe, sampler=recipe.options.completed(recipe.sampler)), Report()
+    routes = Routes(recipe.transform, host)
     with concerning("region"):
-        area = read_area(recipe.region, host, report) if recipe.region else None
+        area = read_area(recipe.region, host, report, routes) if recipe.region else None
     with concerning("imagery"):
-        frame = Frame(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe))
+        frame = Frame(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), routes)
         imagery = imagery or open_imagery(recipe.imagery, frame, recipe.folder, host, report)
         writer = layout.resolved_writer(recipe, imagery)
         _check_pair(recipe, imagery, report)
@@ -186,7 +191,7 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     grid, size = imagery[0].own_grid, recipe.sampler.patch_size
 
     task_class, known = recipe.options.task_class(), area.known_ground(grid) if area else None
-    reading = Reading(grid, task_class.label_use(recipe.options), host, report, known)
+    reading = Reading(grid, task_class.label_use(recipe.options), host, report, known, routes)
     with concerning("labels"):
         labels = read_label_sets(recipe.label_blocks, reading, allow_empty=recipe.allow_empty)
         task = task_class(labels, recipe.options, recipe.sampler, report)
@@ -210,6 +215,8 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     rows = recipe.imagery[0].chunk_rows
     chunks = grouping.chunks(anchors, size, rows, stored_bytes, has_polygons=regions is not None)
     drawn = read_split_polygons(recipe.split, host, report)
+    drawn = drawn and drawn.along(routes)
+    recipe = replace(recipe, transform=routes.recorded(grid))
     return Plan(
         recipe, writer, area, imagery, labels, task, files, anchors, regions, chunks, drawn, report
     )

@@ -11,6 +11,7 @@ from ..dataset.settings import Sampler
 from ..errors import concerning
 from ..grid import Array, Bools, Grid
 from ..host import Host
+from ..labels.routes import Routes
 from ..recipe import Recipe
 from ..report import Report
 from ..sources.aligned import Frame, open_imagery
@@ -30,14 +31,13 @@ class Ground:
 
 
 def survey(recipe: Recipe, host: Host) -> Ground:
-    report = Report()
+    report, routes = Report(), Routes(recipe.transform, host)
     with concerning("region"):
-        area = read_area(recipe.region, host, report) if recipe.region else None
+        area = read_area(recipe.region, host, report, routes) if recipe.region else None
     unstretched = [replace(block, stretch=None) for block in recipe.imagery]
     with concerning("imagery"):
-        imagery = open_imagery(
-            unstretched, Frame(area, recipe.grid, recipe.sampler), recipe.folder, host, report
-        )
+        frame = Frame(area, recipe.grid, recipe.sampler, routes=routes)
+        imagery = open_imagery(unstretched, frame, recipe.folder, host, report)
     grid, pixel_bytes = imagery[0].own_grid, sum(i.source.profile.pixel_bytes for i in imagery)
     return Ground(grid, area.in_pixels(grid) if area else None, pixel_bytes, tiles_of(imagery))
 

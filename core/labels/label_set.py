@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -26,6 +26,7 @@ from .changes import Difference, matched
 from .classes import ClassTable
 from .painters import AnnotatedPainter, Painter, ShapePainter
 from .polygons import Polygons, read_polygons
+from .routes import Routes
 from .settings import ContinuousLabels, RasterLabels, VectorLabels
 
 Settings = TypeVar("Settings", VectorLabels, RasterLabels, ContinuousLabels)
@@ -53,6 +54,7 @@ class Reading:
     host: Host
     report: Report
     area: Array | None = None  # polygons in the grid's CRS, outside which the ground is unknown
+    routes: Routes = field(default_factory=Routes)
 
 
 class Earlier(NamedTuple):
@@ -79,7 +81,7 @@ class LabelSet(ABC, Generic[Settings]):
         if isinstance(settings.annotated_area, VectorRef):
             self.annotated = read_polygons(
                 settings.annotated_area, reading.host, reading.report, key=None
-            )
+            ).along(reading.routes)
 
     @abstractmethod
     def classify(self, peers: Sequence[LabelSet[Any]]) -> None:
@@ -131,7 +133,7 @@ class LabelSet(ABC, Generic[Settings]):
 
     def known_ground(self, *, beyond_area: bool = False) -> list[Array]:
         """Return sets of polygons in the grid's CRS. The labels are complete inside all of them."""
-        found = [self.annotated.in_crs(self.reading.grid.crs)] if self.annotated else []
+        found = [self.annotated.on(self.reading.grid)] if self.annotated else []
         return found if beyond_area or self._area is None else [*found, self._area]
 
     @property
@@ -153,7 +155,7 @@ class LabelSet(ABC, Generic[Settings]):
             return
         if not len(area.shapes):
             raise EmptyError(f"The annotated area {area.name} holds no polygon.")
-        polygons = area.in_crs(grid.crs)
+        polygons = area.on(grid)
         if not Shapes.of(grid, polygons, np.ones(len(polygons))).touching(grid.window).any():
             bounds = tuple(shapely.total_bounds(area.shapes).tolist())
             raise EmptyError(
@@ -185,7 +187,7 @@ class LabelSet(ABC, Generic[Settings]):
             return None
         _, gone, come = matched([geometry.objects(wkb)], [geometry.objects(plain_wkb(area.shapes))])
         shapes = np.append(geometry.from_wkb(wkb)[gone], area.shapes[come])
-        return Difference(replace(area, shapes=shapes).in_crs(self.reading.grid.crs))
+        return Difference(replace(area, shapes=shapes).on(self.reading.grid))
 
     def is_saved_in(self, folder: Path) -> bool:
         """Say whether a snapshot holds just what `save` would put there."""

@@ -17,12 +17,13 @@ from ..report import Reason
 from ..vectors import Features
 from ..workers import in_order
 from . import shapes as geometry
-from .buffers import buffered, squares
+from .buffers import buffered_on, squares
 from .classes import normalise
 from .label_set import Reading
 from .parts import separated
+from .route import Route
 from .settings import Buffer, LabelLayer
-from .single_rings import place, single_rings
+from .single_rings import place_rings, single_rings
 
 # A metre on the ground is up to this many map metres, even near the poles in Mercator.
 MOST_SCALE_FACTOR = 12
@@ -102,11 +103,15 @@ class PlacedLayer:
     def _crs(self) -> str:
         return geometry.stated_crs(self.features, self._stated_crs, "labels")
 
+    @cached_property
+    def _route(self) -> Route:
+        return self._reading.routes.of_labels(self._crs, self._reading.grid)
+
     def _place(self) -> None:
-        wkb, grid = geometry.objects(self.features.wkb), self._reading.grid
+        wkb = geometry.objects(self.features.wkb)
         held, bounds = np.full(len(wkb), None, object), np.zeros((len(wkb), 4))
         is_on, is_left = np.zeros(len(wkb), bool), np.ones(len(wkb), bool)
-        jobs = (partial(place, rings, self._crs, grid) for rings in single_rings(wkb))
+        jobs = (partial(place_rings, rings, self._route) for rings in single_rings(wkb))
         for far, on, placed, boxes in in_order(lambda job, _: job(), jobs, self._reading.host):
             held[on], bounds[on] = geometry.objects(placed), boxes
             is_on[on], is_left[on], is_left[far] = True, False, False
@@ -132,7 +137,7 @@ class PlacedLayer:
         kinds = shapely.get_type_id(own)
         is_polygon = np.isin(kinds, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
         polygons = np.flatnonzero(self.usable & is_polygon)
-        shapes, fits = geometry.reprojected(own[polygons], self._crs, grid.crs)
+        shapes, fits = self._route.place(own[polygons])
         placed[polygons[fits]] = shapes[fits]
         if len(others := np.flatnonzero(self.usable & is_left & ~is_polygon)):
             self._place_others(own, others, placed)
@@ -172,7 +177,7 @@ class PlacedLayer:
         self.usable[without_area] = False
 
         # Buffering is slow, and most of a road network is far from the image.
-        shapes, wanted = geometry.reprojected(parts, self._crs, grid.crs)
+        shapes, wanted = self._route.place(parts)
         is_lacking = wanted & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
         self.without_width, self.without_width_index = shapes[is_lacking], owner[is_lacking]
         reach = widths * MOST_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
@@ -183,7 +188,7 @@ class PlacedLayer:
         if box and (wanted & is_boxed).any():
             shapes[wanted & is_boxed] = squares(shapes[wanted & is_boxed], box, grid)
         wide = wanted & ~is_boxed & (widths > 0)
-        shapes[wide] = buffered(parts[wide], widths[wide], self._crs, grid.crs)
+        shapes[wide] = buffered_on(grid, shapes[wide], widths[wide])
 
         shapes, owner = shapes[wanted], owner[wanted]
         owners, firsts, counts = np.unique(owner, return_index=True, return_counts=True)

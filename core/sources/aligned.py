@@ -20,6 +20,7 @@ from ..imagery.longitudes import wrapped_over
 from ..imagery.source import Source, View
 from ..imagery.stretch import Stretched, percentile_limits
 from ..imagery.warp import Warped, footprint, onto
+from ..labels.routes import Routes
 from ..report import Report
 from .area import Area
 from .settings import Imagery, Opening, Stretch, TargetGrid
@@ -50,6 +51,7 @@ class Frame(NamedTuple):
     wanted: TargetGrid | None
     sampler: Sampler
     shows_surroundings: bool = False
+    routes: Routes | None = None
 
 
 def open_imagery(
@@ -61,6 +63,8 @@ def open_imagery(
 ) -> list[Aligned]:
     """Return the sources in order. The first one sets the grid."""
     first, *others = (block.open(Opening(frame.area, output, host, report)) for block in blocks)
+    if frame.routes:
+        frame.routes.lead_to(first.profile.grid.crs)
     source, area = _first(first, blocks[0], frame), frame.area
     aligned = [_from_origin(blocks[0].name or "image", source, frame.sampler)]
     grid = aligned[0].own_grid
@@ -95,7 +99,7 @@ def _surroundings(whole: Source | View, item: Aligned, block: Imagery, margin: i
 
 
 def _first(source: Source | View, block: Imagery, frame: Frame) -> Source:
-    (area, wanted, sampler, _), grid = frame, source.profile.grid
+    (area, wanted, sampler, *_), grid = frame, source.profile.grid
     if source.profile.fits_area and not wanted:
         area = None
     if not (source.profile.has_pixels or (wanted and (wanted.resolution or wanted.pixel_size))):

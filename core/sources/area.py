@@ -13,8 +13,10 @@ from ..host import Host
 from ..imagery.source import Profile
 from ..labels.classes import normalise
 from ..labels.polygons import Polygons, read_polygons
+from ..labels.routes import Routes
 from ..labels.shapes import reprojected
 from ..report import Report
+from .area_window import around_polygons, under_box
 from .settings import Region
 
 FAR_METRES = 1e6  # a box reaching further past the image than this may not project sensibly
@@ -24,6 +26,7 @@ SAVED_NAME = "area.gpkg"
 @dataclass(frozen=True)
 class Area:
     settings: Region
+    routes: Routes
     box: Bounds
     box_crs: str
     polygons: Polygons | None = None
@@ -37,6 +40,10 @@ class Area:
         if bounds and bounds[0] > bounds[2]:  # across 180 degrees
             bounds = (grid.bounds[0], bounds[1], grid.bounds[2], bounds[3])
         window = bounds and grid.window_over(bounds).intersection(grid.window)
+        if self.polygons:
+            window = around_polygons(window, self.polygons, grid)
+        else:
+            window = under_box(window, self.box, self.box_crs, self.routes, grid)
         if not window or not window.area:
             shown = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
             image = (shown, self.box_crs) if shown else (grid.bounds, grid.crs)
@@ -52,11 +59,11 @@ class Area:
         """Return the polygons in the grid's pixel coordinates; None for a plain box."""
         if self.polygons is None:
             return None
-        return np.asarray(shapely.transform(self.polygons.in_crs(grid.crs), grid.to_pixels))
+        return np.asarray(shapely.transform(self.polygons.on(grid), grid.to_pixels))
 
     def known_ground(self, grid: Grid) -> Array | None:
         """Return the polygons outside which labels are unknown, in the grid's CRS, if any are."""
-        return self.polygons.in_crs(grid.crs) if self.polygons and self.settings.clip else None
+        return self.polygons.on(grid) if self.polygons and self.settings.clip else None
 
     def is_saved_in(self, folder: Path) -> bool:
         return self.polygons is None or self.polygons.is_saved_as(folder / SAVED_NAME)
@@ -85,11 +92,12 @@ class Area:
         return (left, bottom, right, top) if left < right and bottom < top else None
 
 
-def read_area(settings: Region, host: Host, report: Report) -> Area:
+def read_area(settings: Region, host: Host, report: Report, routes: Routes) -> Area:
     ref, field = settings.polygons, settings.name_field
     if ref is None:
-        return Area(settings, settings.box, crs.canonical(settings.crs or crs.WGS84))
+        return Area(settings, routes, settings.box, crs.canonical(settings.crs or crs.WGS84))
     polygons = read_polygons(ref, host, report, field=field, crs_override=settings.crs)
+    polygons = polygons.along(routes)
     if not len(polygons.shapes):
         raise InputError(f"The area {polygons.name} holds no polygon.")
     names = [normalise(value) for value in polygons.values or range(1, len(polygons.shapes) + 1)]
@@ -98,7 +106,7 @@ def read_area(settings: Region, host: Host, report: Report) -> Area:
             f"{names.count(None)} polygons of {polygons.name} have no value in '{field}'. "
             "Give each region a name."
         )
-    return Area(settings, *_box_around(polygons), polygons, tuple(map(str, names)))
+    return Area(settings, routes, *_box_around(polygons), polygons, tuple(map(str, names)))
 
 
 def _box_around(polygons: Polygons) -> tuple[Bounds, str]:
