@@ -14,19 +14,19 @@ from ..core.recipe import OVERWRITE
 from .features import crs_text
 from .layers import chosen_features, extent_of
 from .parameters import Given
-from .project import FOLLOW, project_of
+from .project import DIRECT, FOLLOW, project_of
 
 
-def stated_transform(given: Given) -> dict[str, Any]:
-    """Return the `transform` block that stands in for the project; empty if none is needed."""
+def stated_transform(given: Given) -> dict[str, Any] | None:
+    """Return the `transform` block that stands in for the project; None if none is needed."""
     folder = Path(given.text("OUTPUT") or "")
     is_kept = (folder / MANIFEST_NAME).is_file() and given.text("IF_EXISTS") != OVERWRITE
-    if is_kept and recorded_transform(Manifest.load(folder)):
-        return {}
+    if is_kept and (recorded := recorded_transform(Manifest.load(folder))):
+        return transform_record(recorded)
     project, used = project_of(given.context, given.text("TRANSFORM") or FOLLOW), crs_names(given)
     used |= {project.crs} if project.crs else set()
-    if len(used) < 2:
-        return {}
+    if len(used) < 2 or not (project.crs or project.chosen or given.text("TRANSFORM") == DIRECT):
+        return None
     telling = (
         (source, target, pipeline)
         for source, target, pipeline in project.usual

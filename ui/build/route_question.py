@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -13,11 +14,20 @@ from ...core.errors import PatchmillError
 from ...core.labels.routes import RoutesDifferError
 from ...processing_provider.features import crs_text
 from ...processing_provider.project import ASK, DIRECT, FOLLOW
+from ...processing_provider.stated_transform import stated_transform
 from ..controls import Control
 from ..desk import Desk
 from ..form import Form, Group
 from ..running import Job
 from ..widgets import WARNING, Text, column, tr
+
+
+def without_project(job: Job) -> Job:
+    """Return a job whose settings state what it takes from the project's transformations."""
+    parameters = {name: value for name, value in job.parameters.items() if name != "TRANSFORM"}
+    keys = stated_transform(job.algorithm.given(job.values(), job.context))
+    settings = ({"transform": keys} if keys is not None else {}) | job.settings
+    return replace(job, parameters=parameters, settings=settings)
 
 
 class RouteQuestion(Group):
@@ -73,6 +83,7 @@ class RouteQuestion(Group):
 
     def choose(self, answer: str) -> None:
         self._asked["answer"] = answer
+        self.message.say()
         self._show()
         self._changed.emit()
 

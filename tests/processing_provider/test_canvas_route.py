@@ -1,0 +1,249 @@
+"""A label lies where the map shows it. QGIS's own rendering is the judge."""
+
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import rasterio.features
+import shapely
+import yaml
+from qgis.core import (
+    QgsFillSymbol,
+    QgsPalettedRasterRenderer,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProject,
+    QgsRasterLayer,
+    QgsSingleSymbolRenderer,
+)
+from qgis.PyQt.QtGui import QColor
+from rasterio import Affine
+
+from patchmill import core
+from patchmill.processing_provider.footprints import show_footprints
+from support import canvas
+from support.canvas import SHAPE, SIDE, crs_of, lay_polygons, misplaced, shape_in, shown_over
+from support.inputs import on_map, write_raster
+from support.running import all_bytes, manifest, patchmill, qgis_command, run
+
+
+class Case(NamedTuple):
+    labels: int
+    imagery: int
+    project: int
+    lon_lat: tuple[float, float]
+    pixel: float
+    chosen: tuple | None = None
+
+
+OSGB = "OSGB36 to WGS 84 (1)"
+CASES = {
+    "NAD27 over UTM": Case(4267, 32614, 32614, (-99, 35), 0.5),
+    "UTM over NAD27": Case(32614, 26714, 32614, (-99, 35), 0.5),
+    "GDA94 over GDA2020 on Mercator": Case(28355, 7855, 3857, (145, -37.8), 0.25),
+    "a chosen operation": Case(27700, 32630, 32630, (-1.5, 52.5), 0.5, (27700, 32630, OSGB)),
+    "one chosen the other way": Case(27700, 32630, 3857, (-1.5, 52.5), 0.5, (3857, 27700, OSGB)),
+    "one chosen for the imagery": Case(4326, 27700, 3857, (-1.5, 52.5), 0.5, (27700, 3857, OSGB)),
+}
+GDA = CASES["GDA94 over GDA2020 on Mercator"]
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+class Map:
+    def __init__(self, folder, algorithm, case):
+        self.folder, self._algorithm, self.case = folder, algorithm, case
+        QgsProject.instance().setCrs(crs_of(case.project))
+        if case.chosen:
+            canvas.choose_operation(*case.chosen)
+        self.imagery, self.transform = canvas.lay_imagery(
+            folder, case.imagery, case.lon_lat, case.pixel
+        )
+        self.shape = shape_in(case.labels, case.imagery, self.transform)
+        self.layer = lay_polygons(folder / "shape.gpkg", [self.shape], case.labels, split=["test"])
+
+    def mask(self, **parameters):
+        parameters = {
+            "IMAGERY": self.imagery,
+            "PATCH_SIZE": SIDE,
+            "SPLIT_STRATEGY": "none",
+        } | parameters
+        self._algorithm("segmentation", **parameters)
+        return core.open_dataset(self.folder / "out")[0]["target"]
+
+    def check_recipe(self):
+        """The dataset's recipe makes the same masks from nothing, without QGIS."""
+        keys = yaml.safe_load((self.folder / "out/recipe.yaml").read_text())
+        keys["writer"]["staging_dir"] = "../again"
+        (path := self.folder / "out/again.yaml").write_text(yaml.safe_dump(keys))
+        core.generate(core.load_recipe(path))
+        assert all_bytes(self.folder / "again/Masks") == all_bytes(self.folder / "out/Masks")
+
+
+@pytest.fixture
+def shown(here, algorithm, case):
+    return Map(here, algorithm, case)
+
+
+@every_case
+def test_vector_labels_lie_where_the_map_shows_them(shown):
+    shares = shown_over(shown.imagery, shown.layer)
+    assert misplaced(rasterio.features.rasterize([SHAPE], (SIDE, SIDE)) == 1, shares) > 100
+    assert misplaced(shown.mask(LABELS=shown.layer) == 1, shares) == 0
+    shown.check_recipe()
+
+
+@every_case
+def test_a_label_raster_lies_where_the_map_shows_it(shown, case, here):
+    left, bottom, right, top = shown.shape.bounds
+    size = (right - left) / 150
+    grid = Affine(size, 0, left - 200 * size, 0, -size, top + 200 * size)
+    values = rasterio.features.rasterize([shown.shape], (600, 550), transform=grid, dtype="uint8")
+    layer = QgsRasterLayer(str(write_raster(here / "c.tif", values, grid, f"EPSG:{case.labels}")))
+    black = QgsPalettedRasterRenderer.Class(1, QColor("black"), "roof")
+    layer.setRenderer(QgsPalettedRasterRenderer(layer.dataProvider(), 1, [black]))
+    QgsProject.instance().addMapLayer(layer)
+    assert misplaced(shown.mask(LABEL_RASTER=layer) == 1, shown_over(shown.imagery, layer)) == 0
+    shown.check_recipe()
+
+
+@every_case
+@pytest.mark.parametrize("parameter", ["AOI", "ANNOTATED_AREA"])
+def test_areas_lie_where_the_map_shows_them(shown, case, here, parameter):
+    everywhere = on_map(shapely.box(-9, -9, 200, 200), shown.transform)
+    labels = lay_polygons(here / "all.gpkg", [everywhere], case.imagery)
+    known = shown.mask(LABELS=labels, **{parameter: shown.layer}) == 1
+    corner = manifest(here / "out")["sources"][0]["transform"][2::3]
+    col, row = np.rint(~shown.transform * corner).astype(int)
+    known = np.roll(known, (row, col), (0, 1))
+    assert misplaced(known, shown_over(shown.imagery, shown.layer)) == 0
+    shown.check_recipe()
+
+
+@pytest.mark.parametrize("case", [GDA])
+def test_an_extent_and_split_polygons_take_the_route(shown, here):
+    """This map shows the two datums as one, so a GDA94 coordinate is the imagery's own."""
+    left, bottom, right, top = on_map(shapely.box(32.5, 32.5, 95.5, 95.5), shown.transform).bounds
+    shown.mask(EXTENT=f"{left},{right},{bottom},{top} [EPSG:28355]")
+    source = manifest(here / "out")["sources"][0]
+    assert tuple(source["transform"][2::3]) == shown.transform * (32, 32)
+    assert (source["height"], source["width"]) == (64, 64)
+
+    shutil.rmtree(here / "out")
+    centres = on_map(shapely.buffer(shapely.points([(32, 32), (96, 96)]), 2), shown.transform)
+    drawn = lay_polygons(here / "split.gpkg", centres, 28355, split=["test", "train"])
+    shown.mask(PATCH_SIZE=64, SPLIT_STRATEGY="balanced", SPLIT_POLYGONS=drawn, SPLIT_FIELD="split")
+    assert (here / "out/splits/test.txt").read_text().split() == ["patch_0000000.png"]
+
+
+@pytest.mark.parametrize("case", [GDA])
+def test_labels_follow_imagery_that_is_warped_to_another_crs(shown, here):
+    """A direct conversion to GDA94 would move the imagery by 1.5 m, and leave the labels."""
+    shares = shown_over(shown.imagery, shown.layer)
+    settings = "{imagery: {resampling: nearest}}"
+    mask = shown.mask(LABELS=shown.layer, TARGET_CRS="EPSG:28355", SETTINGS=settings)
+    col, row, blue = np.moveaxis(core.open_dataset(here / "out")[0]["image"], 0, 0)
+    under = shares[row, col][blue == 200]
+    assert (under[mask[blue == 200] == 1] > 0).mean() > 0.99
+    assert (under[mask[blue == 200] == 0] < 1).mean() > 0.99
+    shown.check_recipe()
+
+
+@pytest.mark.parametrize("case", [GDA])
+@pytest.mark.parametrize("target_crs", [None, "EPSG:28355"])
+def test_a_recipe_that_reads_the_snapshot_does_not_move_it_again(shown, here, target_crs):
+    shown.layer.setSubsetString("split = 'test'")
+    shown.mask(LABELS=shown.layer, TARGET_CRS=target_crs)
+    assert "snapshot/labels.gpkg" in (here / "out/recipe.yaml").read_text()
+    shown.check_recipe()
+
+
+@pytest.mark.parametrize("case", [GDA])
+def test_an_update_keeps_the_first_runs_operations(shown, here):
+    first = shown.mask(LABELS=shown.layer)
+    QgsProject.instance().setCrs(crs_of(7855))
+    assert np.array_equal(shown.mask(LABELS=shown.layer), first)
+    added = on_map(shapely.box(4, 4, 14, 14), shown.transform)
+    more = lay_polygons(here / "more.gpkg", [shown.shape, added], 28355)
+    first[4:14, 4:14] = 1
+    assert np.array_equal(shown.mask(LABELS=more, IF_EXISTS="update"), first)
+    assert "already complete" in patchmill("generate", here / "out/recipe.yaml", "-y")
+    anew = shown.mask(LABELS=shown.layer, IF_EXISTS="overwrite") == 1
+    assert misplaced(anew, shown_over(shown.imagery, shown.layer)) == 0
+
+
+@pytest.mark.parametrize("case", [GDA])
+def test_the_direct_way_can_be_chosen_or_asked_about(shown):
+    with pytest.raises(QgsProcessingException, match=r"EPSG:28355 1\.[56] m \(6\.\d pixels\)"):
+        shown.mask(LABELS=shown.layer, TRANSFORM="ask")
+    mask = shown.mask(LABELS=shown.layer, TRANSFORM="direct")
+    assert np.array_equal(mask, rasterio.features.rasterize([SHAPE], (SIDE, SIDE)))
+    assert np.array_equal(shown.mask(LABELS=shown.layer, IF_EXISTS="update"), mask)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(4326, 32631, 3857, (3, 52), 0.3),
+        Case(28355, 28355, 3857, (145, -37.8), 0.1),
+        Case(4326, 32631, 3031, (3, 52), 0.3),
+        Case(4326, 32760, 32631, (177, -38), 0.3),
+    ],
+)
+def test_nothing_moves_and_nothing_is_asked_where_the_ways_agree(shown):
+    mask = shown.mask(LABELS=shown.layer, TRANSFORM="ask")
+    assert np.array_equal(mask, rasterio.features.rasterize([SHAPE], (SIDE, SIDE)))
+
+
+@pytest.mark.parametrize("case", [CASES["a chosen operation"]])
+def test_a_script_follows_its_project(shown, here):
+    assert QgsProject.instance().write(str(here / "map.qgz"))
+    command = qgis_command(
+        "segmentation", IMAGERY="image.tif", LABELS="shape.gpkg", PATCH_SIZE=SIDE, OUTPUT="out"
+    )
+    command.insert(command.index("--"), f"--PROJECT_PATH={here / 'map.qgz'}")
+    run(*command, cwd=here)
+    mask = core.open_dataset(here / "out")[0]["target"]
+    assert misplaced(mask == 1, shown_over(shown.imagery, shown.layer)) == 0
+
+
+@pytest.mark.parametrize("case", [CASES["NAD27 over UTM"]])
+def test_files_that_are_not_on_the_map_and_recipes_follow_the_project(shown, here, algorithm):
+    shares = shown_over(shown.imagery, shown.layer)
+    QgsProject.instance().removeAllMapLayers()
+    keys = {"imagery": {"path": "image.tif"}, "labels": {"path": "shape.gpkg"}}
+    keys |= {"sampler": {"patch_size": SIDE}, "writer": {"staging_dir": "out"}}
+    (here / "job.yaml").write_text(yaml.safe_dump(keys))
+    algorithm("generate", RECIPE="job.yaml")
+    assert misplaced(core.open_dataset(here / "out")[0]["target"] == 1, shares) == 0
+
+
+@pytest.mark.parametrize("labels", [4326, 32631, 3857])
+@pytest.mark.parametrize("project", [4326, 32631, 3857])
+def test_a_long_edge_is_straight_in_the_projects_crs(here, algorithm, labels, project):
+    shown = Map(here, algorithm, Case(labels, 32631, project, (3, 55), 1.0))
+    field = shapely.Polygon([(-10_000, 900), (10_000, -800), (0, 9000)])
+    layer = lay_polygons(here / "f.gpkg", [shape_in(labels, 32631, shown.transform, field)], labels)
+    assert misplaced(shown.mask(LABELS=layer) == 1, shown_over(shown.imagery, layer)) == 0
+    shown.check_recipe()
+
+
+@pytest.mark.parametrize("case", [*CASES.values(), Case(4326, 32631, 3857, (3, 52), 0.3)])
+def test_footprints_lie_on_their_imagery(shown, here):
+    shown.mask(PATCH_SIZE=64, EXTENT=_extent(shown, 32.5, 95.5))
+    (context := QgsProcessingContext()).setProject(QgsProject.instance())
+    show_footprints(here / "out/patches.geojson", context)
+    (key,) = context.layersToLoadOnCompletion()
+    layer = QgsProject.instance().addMapLayer(context.takeResultLayer(key))
+    symbol = QgsFillSymbol.createSimple({"color": "0,0,0", "outline_style": "no"})
+    layer.setRenderer(QgsSingleSymbolRenderer(symbol))
+    assert misplaced(np.pad(np.ones((64, 64), bool), 32), shown_over(shown.imagery, layer)) == 0
+
+    shown.mask(PATCH_SIZE=32, EXTENT=_extent(shown, 32.5, 95.5), IF_EXISTS="overwrite")
+    assert len(list(layer.getFeatures())) == 4
+    assert len(QgsProject.instance().mapLayers()) == 3
+
+
+def _extent(shown, low, high):
+    left, bottom, right, top = on_map(shapely.box(low, low, high, high), shown.transform).bounds
+    return f"{left},{right},{bottom},{top} [EPSG:{shown.case.imagery}]"
