@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import shapely
 
 from ..grid import Array, Window
 from .burn import Shapes, burn
@@ -36,8 +37,15 @@ class ShapePainter(Painter):
     def paint(self, windows: Sequence[Window]) -> list[Array]:
         return burn(self.shapes, windows, self.background, all_touched=self.all_touched)
 
-    def near(self, window: Window) -> Painter:
+    def near(self, window: Window) -> ShapePainter:
         return replace(self, shapes=self.shapes.near(window))
+
+    def covers(self, window: Window) -> bool:
+        """Say whether one of these valid shapes holds all of a window."""
+        box = shapely.box(*self.shapes.grid.crop(window.grown(1)).bounds)
+        pieces = shapely.clip_by_rect(self.shapes.geometries, *box.bounds)
+        is_box = shapely.get_num_coordinates(pieces) == shapely.get_num_coordinates(box)
+        return bool(shapely.equals(pieces[is_box], box).any())
 
     @property
     def is_blank(self) -> bool:
@@ -49,7 +57,7 @@ class AnnotatedPainter(Painter):
     """Gives `unknown` to the pixels whose centres lie outside the annotated area."""
 
     labels: Painter
-    area: Painter
+    area: ShapePainter
     unknown: float
 
     def paint(self, windows: Sequence[Window]) -> list[Array]:
@@ -57,7 +65,8 @@ class AnnotatedPainter(Painter):
         return [np.where(inside, mask, mask.dtype.type(self.unknown)) for mask, inside in pairs]
 
     def near(self, window: Window) -> Painter:
-        return replace(self, labels=self.labels.near(window), area=self.area.near(window))
+        labels, area = self.labels.near(window), self.area.near(window)
+        return labels if area.covers(window) else replace(self, labels=labels, area=area)
 
     @property
     def is_blank(self) -> bool:
@@ -68,7 +77,7 @@ class AnnotatedPainter(Painter):
 class UnknownPainter(ShapePainter):
     """Paints 0 but under features without a class. Where none is near, it has nothing to fill."""
 
-    def near(self, window: Window) -> Painter:
+    def near(self, window: Window) -> ShapePainter:
         shapes = self.shapes.near(window)
         return replace(
             self, shapes=shapes if shapes.values.any() else shapes.take(np.zeros(0, int))

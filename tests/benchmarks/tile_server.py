@@ -49,7 +49,7 @@ def write_inputs(folder, name, side, port):
         "region": region(1, 1, side * 256 - 1, side * 256 - 1),
         "imagery": {"type": "xyz", "zoom": ZOOM, "url_template": template},
         "labels": {"path": f"{name}.geojson", "label_field": "kind"},
-        "sampler": {"patch_size": 256},
+        "sampler": {"patch_size": 256, "pad_mode": "zero"},
         "writer": {"staging_dir": f"out/{name}"},
         "split": {},
     }

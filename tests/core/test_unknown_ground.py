@@ -23,6 +23,7 @@ from support.running import all_bytes, make, manifest, read_json
 from support.tiles import TileServer, assert_in_place, region, write_tile_labels
 
 SHAPE, SIZE, IGNORED = (150, 200), 32, 255
+pytestmark = pytest.mark.filterwarnings("ignore:__array__")  # from pycocotools
 TASKS = ("segmentation", "detection", "instance", "classification", "change", "regression")
 
 
@@ -174,6 +175,19 @@ def test_an_update_follows_a_change_of_what_is_known(tmp_path, task):
         }
 
     assert by_place(updated.folder) == by_place(fresh.folder)
+
+
+@pytest.mark.parametrize("hole", [None, box(101, 101, 104, 104)])
+def test_an_area_around_everything_changes_nothing_but_its_hole(here, hole):
+    around = box(-50, -50, 300, 300)
+    area = write_vectors(here / "area.gpkg", [around.difference(hole) if hole else around])
+    keys = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}}
+    whole, within = make(here, "whole", **keys), make(here, region={"path": area}, **keys)
+    masks = [
+        np.array([pixels(path) for path in sorted(outcome.folder.glob("Masks/*"))])
+        for outcome in (whole, within)
+    ]
+    assert masks[1][masks[0] != masks[1]].tolist() == [IGNORED] * (9 if hole else 0)
 
 
 def test_a_block_smaller_than_a_patch_gives_its_boxes(here):
