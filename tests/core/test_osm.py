@@ -25,6 +25,7 @@ from support.running import (
     mapcv,
     patchmill,
     read_json,
+    with_mapcv_defaults,
     write_recipe,
 )
 from support.server import Answer, free_port
@@ -102,7 +103,7 @@ def test_a_dataset_equals_mapcvs(overpass, here, task, labels):
     osm = overpass.osm(CLASSES, bbox=list(area.values()), timeout=30)
     keys = {"task": task, "region": area, "labels": labels | {"osm": osm}, "split": {}}
     keys["imagery"] = PAIR if task == "change" else "rgb.tif"
-    make(here, **keys)
+    make(here, **with_mapcv_defaults(keys))
     own_cache = os.environ | {"MAPCV_CACHE_DIR": str(here / "cache")}
     mapcv("-q", "generate", write_recipe(here, keys, "theirs"), "-y", env=own_cache)
     assert len(overpass.log) == 2
@@ -125,8 +126,51 @@ def test_features_become_the_right_pixels(cut, overpass):
     assert mask[110, 160] == 5
     assert mask[20, [135, 170]].tolist() == [0, 3]  # a loop of road, and a square
     assert [(mask[:60, col] == 3).sum() for col in (5, 80, 135)] == [3 + 8, 8, 2 + 2 + 8]
-    assert outcome.skipped == {"features_without_width": 1, "features_not_areas": 1}
+    assert mask[20, [58, 62, 70, 78, 82]].tolist() == [0, 255, 255, 255, 0]  # a building as a point
+    assert outcome.skipped == {"features_without_class": 1, "features_not_areas": 1}
     assert "OpenStreetMap node/13" in "\n".join(outcome.lines)
+
+
+def test_roads_have_their_usual_widths_and_lie_over_land_in_any_order(cut, overpass):
+    overpass.way(square(-9, -9, 210, 160), landuse="residential")
+    overpass.node((100, 50.3), highway="crossing")
+    overpass.node((70, 140), highway="bus_stop")
+    classes = {**BUILDINGS, "road": {"highway": "*"}, "grass": {"landuse": "grass"}}
+    outcome = cut(classes | {"town": {"landuse": "residential"}})
+    mask = mask_of(outcome)
+    assert mask[[15, 50, 130, 5], [15, 5, 150, 60]].tolist() == [1, 2, 3, 4]
+    assert (mask[:, 5] == 2).sum() == 8
+    assert outcome.skipped["features_without_outline"] == 1  # the crossing
+    stated = mask_of(cut(classes, labels={"buffer": {"line": 2}}, output="stated"))
+    assert ((stated[:, 5] == 2).sum(), stated[140, 70]) == (2, 255)
+
+
+@pytest.mark.parametrize(
+    ("tags", "way"), [({"natural": "tree"}, "buffer.point"), ({"railway": "rail"}, "buffer.line")]
+)
+def test_a_class_of_points_or_of_lines_without_a_usual_width_needs_one(cut, overpass, tags, way):
+    overpass.node((60, 60), natural="tree")
+    overpass.way([(0, 130), (200, 130)], railway="rail")
+    with pytest.raises(core.InputError, match=way):
+        cut(BUILDINGS | {"other": tags})
+
+
+@pytest.mark.parametrize("metres", [300, 40_000])
+@pytest.mark.parametrize("kind", ["way", "relation"])
+def test_a_polygon_around_the_whole_box_is_found(cut, overpass, kind, metres):
+    ring = square(-metres, -metres, metres, metres)
+    overpass.way(ring, landuse="forest") if kind == "way" else overpass.relation(
+        [ring[:3], ring[2:]], landuse="forest"
+    )
+    # These cross the line on which the outline is looked for, and are not near the imagery.
+    overpass.way(square(0, 500, 200, 600), landuse="meadow")
+    overpass.relation([square(0, 700, 200, 800)[:4]], landuse="meadow")
+    overpass.relation(
+        [square(-900, -900, 900, 900)], [square(-99, -99, 299, 249)], landuse="meadow"
+    )
+    outcome = cut({"forest": {"landuse": "forest"}, "meadow": {"landuse": "meadow"}})
+    assert (mask_of(outcome)[:150] == 1).all()
+    assert outcome.skipped == {}
 
 
 def test_tags_stay_text(cut, overpass):
@@ -149,11 +193,11 @@ def test_regression_takes_a_tags_numbers(cut):
 
 
 def test_change_compares_two_days(cut, overpass, here):
-    overpass.way(square(60, 5, 80, 15), building="yes", since="2021-06-01")
+    overpass.way(square(60, 135, 80, 145), building="yes", since="2021-06-01")
     days = {"before": "2020-01-01", "after": "2022-01-01"}
     change = {key: {"osm": overpass.osm(BUILDINGS, date=day)} for key, day in days.items()}
     outcome = make(here, task="change", imagery=PAIR, change=change, sampler={"patch_size": 200})
-    assert (mask_of(outcome) == 1).sum() == mask_of(outcome)[5:15, 60:80].sum() == 200
+    assert (mask_of(outcome) == 1).sum() == mask_of(outcome)[135:145, 60:80].sum() == 200
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "regression"])

@@ -8,7 +8,7 @@ import shapely
 from ...grid import Bounds
 from ...host import Host
 from ...report import Reason, Report
-from .overpass import Element, fetch_elements
+from .overpass import Element, fetch_elements, halves
 from .rings import Way, assembled
 from .settings import Osm, OsmClass
 
@@ -33,11 +33,13 @@ def fetch_features(settings: Osm, box: Bounds, host: Host, report: Report) -> li
     """Return them by class, type and ID, whatever the server's order."""
     elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, box, host)}
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
+    area = shapely.union_all([shapely.box(*half) for half in halves(box)])
+    shapely.prepare(area)
     for (kind, number), element in sorted(elements.items()):
         host.stop_if_cancelled()
         tags = element.get("tags") or {}
         fitting = next((item for item in settings.classes if item.takes(tags)), None)
-        if fitting is None:
+        if fitting is None or (kind == "relation" and _lies_beside(element, area)):
             continue
         if kind == "node":
             shape = shapely.Point(element["lon"], element["lat"])
@@ -45,8 +47,15 @@ def fetch_features(settings: Osm, box: Bounds, host: Host, report: Report) -> li
             shape = _way_shape(_points(element), tags, fitting)
         elif (shape := _relation_shape(element, report)) is None:
             continue
-        by_class[fitting.name].append(OsmFeature(fitting.name, kind, number, tags, shape))
+        if shape is None or area.intersects(shape):
+            by_class[fitting.name].append(OsmFeature(fitting.name, kind, number, tags, shape))
     return [feature for features in by_class.values() for feature in features]
+
+
+def _lies_beside(relation: Element, area: Any) -> bool:
+    """Such a relation is neither assembled nor counted."""
+    points = [point for member in relation.get("members", ()) for point in _points(member)]
+    return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
 
 
 def _points(way: Element) -> Way:

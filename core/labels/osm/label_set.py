@@ -1,6 +1,7 @@
 """A recipe's labels from OpenStreetMap."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,15 +12,16 @@ from ... import crs
 from ...errors import InputError, RecipeError
 from ...grid import Bounds
 from ...vectors import Features
-from ..classes import ClassTable
+from ..classes import ClassTable, chosen
 from ..label_set import LabelSet, Reading
 from ..placing import PlacedLayer
-from ..settings import VectorLabels
+from ..settings import Buffer, VectorLabels
 from ..vector import VectorLabelSet
-from .features import fetch_features
+from .features import OsmFeature, fetch_features
 from .measures import number_in, width_of
 from .overpass import widened
 from .settings import CLASS_FIELD, ID_FIELD, NAME, WIDTH_FIELD, Osm, is_keyless
+from .usual import UNKNOWN_WIDTH, in_drawing_order, without_outline
 
 WIDE_ROAD = 50  # metres
 
@@ -50,14 +52,46 @@ class OsmLabelSet(VectorLabelSet):
     def _read_layers(self) -> list[PlacedLayer]:
         reading, tag = self.reading, self._osm.value_tag
         found = fetch_features(self._osm, self._box, reading.host, reading.report)
+        layer, unknown = self.settings.layers[0], set[str]()
+        if not (reading.use.objects or tag):
+            found = in_drawing_order(found, self._osm)
+        if self.settings.without_width != "skip":
+            stated = layer.buffer or Buffer(field=WIDTH_FIELD)
+            layer = replace(layer, buffer=replace(stated, field=WIDTH_FIELD))
+            is_sized = [self._has_size(feature) for feature in found]
+            unknown, covered = without_outline(found, is_sized, self._wanted(), reading.report)
+            found = [feature for feature in found if feature.name not in covered]
+        values = (number_in(x.tags.get(tag)) if tag else x.class_name for x in found)
         columns: dict[str, Sequence[Any]] = {
-            CLASS_FIELD: [number_in(x.tags.get(tag)) if tag else x.class_name for x in found],
-            WIDTH_FIELD: [width_of(x.tags) if x.type == "way" else None for x in found],
+            CLASS_FIELD: [
+                None if x.name in unknown else v for x, v in zip(found, values, strict=True)
+            ],
+            WIDTH_FIELD: [UNKNOWN_WIDTH if x.name in unknown else self._width(x) for x in found],
             ID_FIELD: [x.name for x in found],
         }
         wkb = shapely.to_wkb(np.array([x.shape for x in found], object)).tolist()
         features = _Fetched(NAME, crs.WGS84, wkb, [x.id for x in found], columns, False, [*columns])
-        return [PlacedLayer(self.settings.layers[0], reading, features)]
+        return [PlacedLayer(layer, reading, features)]
+
+    def _width(self, feature: OsmFeature) -> float | None:
+        """Return a way's width by its tags, unless the recipe gives all lines one."""
+        buffer = self.settings.buffer
+        is_stated = buffer and buffer.line and not buffer.field
+        return None if is_stated or feature.type != "way" else width_of(feature.tags)
+
+    def _has_size(self, feature: OsmFeature) -> bool:
+        buffer = self.settings.buffer
+        if feature.type == "node":
+            return bool(self.reading.use.point_box or (buffer and buffer.point))
+        return bool(self._width(feature) or (buffer and buffer.line))
+
+    def _wanted(self) -> list[str]:
+        """Return the classes that are not background."""
+        if self.reading.use.numbers:
+            return []
+        choices = self.settings.classes
+        ids = chosen(choices, is_raster=False).ids if choices else dict.fromkeys(self._osm.names, 1)
+        return [name for name, number in ids.items() if number]
 
     def _numbered(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> ClassTable:
         lists = [peer._osm.names for peer in peers if isinstance(peer, OsmLabelSet)]
@@ -91,6 +125,7 @@ def _box_for(osm: Osm, settings: VectorLabels, reading: Reading) -> Bounds:
         raise InputError(f"The imagery has no place on Earth, so {NAME} has no labels for it.")
     if osm.bbox is None:
         sizes = [buffer.line, buffer.point, buffer.field and WIDE_ROAD] if buffer else []
+        sizes += [WIDE_ROAD] * (settings.without_width != "skip")
         return widened(cut, max([0, *(float(size) for size in sizes if size)]) / 2)
     west, south, east, north = osm.bbox
     if shapely.box(*cut).difference(shapely.box(*osm.bbox)).area > 0.1 * shapely.box(*cut).area:

@@ -22,6 +22,10 @@ Element = dict[str, Any]  # as Overpass writes it, but with a pair for each poin
 
 QUEUE_SECONDS = 30  # the server may hold a query back before its own clock starts
 REGEX_MARKS = re.compile(r"[\\.^$*+?()[{|]")
+# How far to look for the outline of a polygon around the box, in degrees, by its tags' keys.
+REACHES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
+REACHES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
+USUAL_REACH, LINE_WIDTH = 0.5, 1e-6
 ASK_FOR_LESS = "Choose a smaller area or fewer classes"
 BUSY = "The server is busy. Try again later, or use another."
 ADVICE = {
@@ -35,7 +39,10 @@ ADVICE = {
 
 
 def fetch_elements(settings: Osm, box: Bounds, host: Host) -> list[Element]:
-    """`box` is in degrees. Its west exceeds its east if it crosses 180 degrees."""
+    """`box` is in degrees. Its west exceeds its east if it crosses 180 degrees.
+
+    The answer also has elements that lie north or south of it.
+    """
     _refuse_too_large(box, settings.max_area_km2)
     address, question = settings.address, _question(settings, box)
     shelf, key = Shelf("answers", OSM), hashlib.sha256(f"{address} {question}".encode()).hexdigest()
@@ -66,6 +73,12 @@ def fetch_elements(settings: Osm, box: Bounds, host: Host) -> list[Element]:
     return found
 
 
+def halves(box: Bounds) -> list[Bounds]:
+    """Return the box, or its two parts if it crosses 180 degrees."""
+    west, south, east, north = box
+    return [box] if west <= east else [(west, south, 180, north), (-180, south, east, north)]
+
+
 def widened(box: Bounds, metres: float) -> Bounds:
     west, south, east, north = box
     along_x, along_y = crs.metres_per_unit(crs.WGS84, (south + north) / 2)
@@ -87,17 +100,30 @@ def _refuse_too_large(box: Bounds, most_km2: float) -> None:
 
 
 def _question(settings: Osm, box: Bounds) -> str:
-    """Return the part of the query that decides its answer."""
-    west, south, east, north = box
-    spans = [(west, east)] if west <= east else [(west, 180), (-180, east)]
-    filters = ("".join(map(_filter, item.tags, item.tags.values())) for item in settings.classes)
+    """Return the part of the query that decides its answer.
+
+    Overpass finds a polygon by its outline. That of one around the whole box crosses a line
+    that runs north and south from it. (`is_in` knows no unnamed relation, and no earlier date.)
+    """
+    reaches = {
+        "".join(map(_filter, item.tags, item.tags.values())): min(
+            (REACHES[key] for key in item.tags if key in REACHES), default=USUAL_REACH
+        )
+        for item in settings.classes
+    }
     statements = "".join(
-        f"  nwr{tags}({south:.7f},{left:.7f},{north:.7f},{right:.7f});\n"
-        for tags in dict.fromkeys(filters)
-        for left, right in spans
+        f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
+        for tags, reach in reaches.items()
+        for west, south, east, north in (*halves(box), _line_through(box, reach))
     )
     date = f'[date:"{settings.date}T00:00:00Z"]' if settings.date else ""
     return f"{date};\n(\n{statements});\nout geom;\n"
+
+
+def _line_through(box: Bounds, reach: float) -> Bounds:
+    west, south, east, north = halves(box)[0]
+    middle = (west + east) / 2
+    return middle - LINE_WIDTH, max(south - reach, -90), middle, min(north + reach, 90)
 
 
 def _filter(key: str, wanted: Wanted) -> str:
