@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import shapely
@@ -46,7 +47,8 @@ def _covering(shapes: Shapes, index: int) -> int | None:
     if not len(near):
         return None
     found = shapes.take(np.append(index, near)).geometries
-    found[1:] = shapely.clip_by_rect(found[1:], *found[0].bounds)
+    with suppress(shapely.errors.GEOSException):  # then the exact cut below does it all
+        found[1:] = shapely.clip_by_rect(found[1:], *found[0].bounds)
     own, *others = repaired(found, shapely.is_valid(found))
     covered = shapely.intersection(own, others)
     areas, least = shapely.area(covered), (1 - SLIVER_SHARE) * own.area

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,9 +44,11 @@ class ShapePainter(Painter):
     def covers(self, window: Window) -> bool:
         """Say whether one of these valid shapes holds all of a window."""
         box = shapely.box(*self.shapes.grid.crop(window.grown(1)).bounds)
-        pieces = shapely.clip_by_rect(self.shapes.geometries, *box.bounds)
-        is_box = shapely.get_num_coordinates(pieces) == shapely.get_num_coordinates(box)
-        return bool(shapely.equals(pieces[is_box], box).any())
+        with suppress(shapely.errors.GEOSException):  # this quick cut can fail on a thin spike
+            pieces = shapely.clip_by_rect(self.shapes.geometries, *box.bounds)
+            is_box = shapely.get_num_coordinates(pieces) == shapely.get_num_coordinates(box)
+            return bool(shapely.equals(pieces[is_box], box).any())
+        return False
 
     @property
     def is_blank(self) -> bool:

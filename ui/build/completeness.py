@@ -114,7 +114,7 @@ class CompletenessGroup(Group):
 
     def _has_one_class(self) -> bool:
         form = self._form
-        if self._task == "regression" or form.shown("more_labels"):
+        if form.shown("more_labels"):
             return False
         if self._task == "change" and not form.shown("labels_after"):
             return True  # every feature is a change
