@@ -78,12 +78,11 @@ class Routes:
             from_map = (*self._step(project, imagery), *warp)
         else:
             to_map, from_map = (), (*self._step(source, imagery, or_first=False), *warp)
-        steps, direct = _shortened([*to_map, *from_map]), Route.direct(source, grid).steps
-        if crs.same(source, imagery):
-            steps = direct
-        elif steps != direct and all(step.keeps_datum for step in (*steps, *direct)):
-            steps = direct  # the same place, in one conversion
-        return Route(source, grid, steps, to_map, _shortened(from_map))
+        route = Route(source, grid, _shortened([*to_map, *from_map]), to_map, _shortened(from_map))
+        direct = Route.direct(source, grid)
+        if crs.same(source, imagery) or _are_alike(route, direct):
+            return replace(route, steps=direct.steps)
+        return route
 
     def recorded(self, grid: Grid) -> Transform:
         """Return the settings that give the same routes again, with or without a project."""
@@ -158,6 +157,15 @@ def _find(
             if crs.same(operation[0], first) and crs.same(operation[1], second):
                 return operation
     return None
+
+
+def _are_alike(route: Route, direct: Route) -> bool:
+    """Within one datum, one conversion does what several do, and is quicker."""
+    if not all(step.keeps_datum for step in (*route.steps, *direct.steps)):
+        return False
+    points = _samples(route.grid)
+    apart = _pixels_apart(route.grid, route.forward(direct.backward(points)), points)
+    return bool((apart < 0.01).all())
 
 
 def _inverse(steps: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -60,13 +60,13 @@ def test_single_rings_are_placed_as_geos_places_them(
     write_raster(tmp_path / "a.tif", noise(), transform)
     keys = {"task": task, "imagery": "a.tif", "labels": {"path": "a.gpkg", "label_field": "kind"}}
     keys["sampler"] = {"patch_size": 64}
-    settled, place = [], placing.place
+    settled, place = [], placing.place_rings
 
     def counting(*arguments):
         settled.extend((placed := place(*arguments)).on)
         return placed
 
-    monkeypatch.setattr(placing, "place", counting)
+    monkeypatch.setattr(placing, "place_rings", counting)
     quick = make(tmp_path, **keys)
     written = all_bytes(quick.folder)
     monkeypatch.setattr(placing, "single_rings", lambda wkb: [])

@@ -95,7 +95,7 @@ def test_vector_labels_lie_where_the_map_shows_them(shown):
 
 @every_case
 def test_a_label_raster_lies_where_the_map_shows_it(shown, case, here):
-    left, bottom, right, top = shown.shape.bounds
+    left, _, right, top = shown.shape.bounds
     size = (right - left) / 150
     grid = Affine(size, 0, left - 200 * size, 0, -size, top + 200 * size)
     values = rasterio.features.rasterize([shown.shape], (600, 550), transform=grid, dtype="uint8")
