@@ -80,7 +80,8 @@ class SiteShapes:
         if self._snapshot and not _has_edited_mask(member):
             return self._features(member, self._snapshot)
         mask, shapes = read_mask(member.manifest, member.entry), []
-        for outline, value in features.shapes(mask, member.shown() & (mask != BACKGROUND)):
+        is_object = member.shown() & (mask != BACKGROUND)
+        for outline, value in features.shapes(mask, is_object, connectivity=8):
             polygon = _valid(np.array([shapely.geometry.shape(outline)]))[0]
             is_cut = min(polygon.bounds) == 0 or max(polygon.bounds) == len(mask)
             shapes.append(Shape(self._site.class_id(int(value)), polygon, is_cut))

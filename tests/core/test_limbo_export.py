@@ -26,6 +26,7 @@ from support.inputs import (
 from support.limbo import LABELS, pixel_areas
 from support.running import all_bytes, make, mapcv, patchmill, read_json, write_recipe
 
+SPLIT = {"strategy": "spatial"}  # which leaves no patch out
 TIF = {"image_format": "tif"}
 PAIR = [
     {"type": "geotiff", "name": name, "path": path}
@@ -89,7 +90,7 @@ def test_ids_follow_the_specification_and_never_clash():
     ids=lambda job: job.get("task", "segmentation" if "labels" in job else "images"),
 )
 def test_every_task_comes_back(here, job):
-    folder = make(here, split={}, sampler={"patch_size": 64}, **job).folder
+    folder = make(here, split=SPLIT, sampler={"patch_size": 64}, **job).folder
     before, (samples, _) = all_bytes(folder), exported(folder)
     classes, task = core.open_dataset(folder).classes, job.get("task")
     for patch, sample in pairs(folder, samples):
@@ -182,7 +183,7 @@ def test_bands_keep_their_names_and_losses_are_stated(here):
 
 def test_the_command_takes_a_collection_and_honours_review(here):
     sites = [
-        make(here, name, imagery="rgb.tif", labels=LABELS, task="instance", split={}).folder
+        make(here, name, imagery="rgb.tif", labels=LABELS, task="instance", split=SPLIT).folder
         for name in ("east", "west")
     ]
     patchmill("review", sites[0], "--reject", "patch_0000003")
