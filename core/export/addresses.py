@@ -2,7 +2,7 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qs
 
 from ..settings.addresses import split_address
 
@@ -29,11 +29,13 @@ def shortened(text: str, *, is_path: bool = False) -> str:
 
     A login, a query and any folder can hold a key, or the name of a person or a client.
     """
-    if found := URL.search(unquote(text) if text.startswith("/vsicurl?") else text):
+    if text.startswith("/vsicurl?"):
+        text = parse_qs(text.partition("?")[2]).get("url", [""])[0]
+    if found := URL.search(text):
         scheme, _, place, _ = split_address(found[0])
         host, _, rest = place.partition("/")
         name = _file_name(rest).partition(";")[0]
-        return f"{scheme}{host.rpartition('&')[2]}/{name}".removesuffix("/")
+        return f"{scheme}{host}/{name}".removesuffix("/")
     return _file_name(text) if is_path or PATH_START.match(text) else text
 
 

@@ -54,7 +54,7 @@ def items(folder, split="all"):
     return {item["name"].rpartition(".")[0]: item for item in core.open_dataset(folder, split)}
 
 
-def true_objects(folder, least_share=0.3):
+def true_objects(folder, *, together=False):
     """Return each patch's class names and visible shapes, by stem."""
     found = {}
     for entry in manifest(folder)["patches"]:
@@ -63,8 +63,9 @@ def true_objects(folder, least_share=0.3):
         stem = entry["files"]["image"].rpartition("/")[2].rpartition(".")[0]
         found[stem] = [
             (kind, shapely.affinity.translate(part, -col, -row))
-            for kind, whole in zip(KINDS, FEATURES, strict=True)
-            if (part := whole & frame).area and part.area >= least_share * whole.area
+            for kind, feature in zip(KINDS, FEATURES, strict=True)
+            for whole in ([feature] if together else shapely.get_parts(feature))
+            if (part := whole & frame).area
         ]
     return found
 

@@ -62,7 +62,8 @@ def test_mattes_values_and_depth_come_back(tmp_path, overlaps):
 
 @pytest.mark.parametrize("task", ["segmentation", "instance", "classification"])
 def test_its_tools_accept_an_export_and_delete_nothing(here, task):
-    make(here, imagery="holed.tif", labels=LABELS, task=task, split={}, sampler={"patch_size": 64})
+    keys = {"split": {"strategy": "spatial"}, "sampler": {"patch_size": 64}}
+    make(here, imagery="holed.tif", labels=LABELS, task=task, **keys)
     samples, before = export(here), all_bytes(here / "limbo")
     run("limbo-lint", *(f"--delete-{what}" for what in LINT), here / "limbo")
     run("limbo-stats", here / "limbo")

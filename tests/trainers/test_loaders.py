@@ -146,7 +146,7 @@ def test_change_is_laid_out_as_levir_cd(here):
         np.testing.assert_array_equal(row["mask"], (item["target"] == 1) * 255)
         ignoring += 255 in item["target"]
     assert ignoring
-    assert result.warnings[-1].endswith(f"count as unchanged: {ignoring}")
+    assert result.warnings[-1].endswith(f"unknown or has no imagery: {ignoring}")
 
 
 def test_coco_polygons_are_the_features(here):

@@ -57,9 +57,35 @@ def test_a_detection_dataset_loads_after_it_has_been_moved(here, monkeypatch):
         np.testing.assert_allclose(boxes, bounds, atol=1e-3)
 
 
+@pytest.mark.parametrize("bands", [[1], [1, 2, 3]])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_a_dataset_yaml_is_offered_only_for_images_that_arrive_unchanged(here, suffix, bands):
+    imagery, writer = {"path": "rgb.tif", "bands": bands}, {"image_format": suffix}
+    source = dataset(here, "detection", imagery=imagery, writer=writer)
+    found, stored = list(loaded(source, "detect")), items(source)
+    assert len(found) == len(stored)
+    for _, stem, _, item, _ in found:
+        expected = np.broadcast_to(stored[stem]["image"], (3, SIZE, SIZE))
+        np.testing.assert_array_equal(item["img"].numpy(), expected, strict=True)
+
+
+def test_the_export_that_a_run_names_gives_its_boxes(here):
+    source = dataset(here, "detection", imagery="six.tif", **EVERY_BOX)
+    assert not (source / "dataset.yaml").exists()
+    found, truth = list(loaded(export(source, "yolo-seg").path, "detect")), true_objects(source)
+    assert len(found) == len(truth)
+    for _, stem, label, _, _ in found:
+        centres, sizes = np.hsplit(label["bboxes"] * SIZE, 2)
+        bounds = np.reshape([shape.bounds for _, shape in truth[stem]], (-1, 4))
+        np.testing.assert_allclose(
+            np.hstack([centres - sizes / 2, centres + sizes / 2]), bounds, atol=1e-3
+        )
+
+
 def test_polygons_are_the_features_as_drawn(here):
-    source = dataset(here, "detection", **EVERY_BOX)
-    result, truth = export(source, "yolo-seg"), true_objects(source)
+    labels = {"path": "detection.gpkg", "label_field": "kind", "multipart": "together"}
+    source = dataset(here, "detection", labels=labels, **EVERY_BOX)
+    result, truth = export(source, "yolo-seg"), true_objects(source, together=True)
     found = list(loaded(result.path.rename(here / "moved"), "segment"))
     check_images(source, found)
     for _, stem, label, _, names in found:
