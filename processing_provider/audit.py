@@ -37,7 +37,8 @@ class AuditDataset(DatasetTool):
     title = "Audit"
     about = (
         "Looks for leaks between the splits, and for faulty patches and labels.\n"
-        "Splits that share pixels or images are errors. All else is a warning."
+        "Splits that share pixels or images are errors, and so are masks that all hold one value. "
+        "All else is a warning."
     )
     _audit: Findings
 
@@ -66,7 +67,7 @@ class AuditDataset(DatasetTool):
         if report:
             write_report(audit, report, host)
         if fails and audit.errors:
-            raise DatasetError("The splits share pixels or images.")
+            raise DatasetError(audit.failure())
         counts = {kind.key: count for kind, count in audit.counts.items()}
         results = {"ERROR_COUNT": audit.errors, "WARNING_COUNT": audit.warnings, "COUNTS": counts}
         return results | {"REPORT": report and str(report), "NOTES": audit.notes()}

@@ -1,6 +1,7 @@
 """The algorithms that take a finished dataset."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -86,14 +87,22 @@ class LoadDataset(DatasetTool):
 class Split(DatasetTool):
     key = "split"
     title = "Split again"
-    about = "Deals the patches into train, val and test again, and renews the files that list them."
+    about = (
+        "Deals the patches into train, val and test again, and renews the files that list them.\n"
+        "A setting that is left empty stays as the dataset's split has it."
+    )
 
     def tool_inputs(self) -> Inputs:
-        return [
+        inputs: Inputs = [
             *task_inputs.split(as_part=False),
             Knob("LABELED_RATIOS", "Labelled shares of train", SplitSettings, "labeled_ratios"),
             Knob("BLOCK_SIZE", "Block size (pixels)", SplitSettings, "block_size"),
             Knob("SAMPLE_LIMIT", "Split at most", SplitSettings, "sample_limit"),
+        ]
+        reset = QgsProcessingParameterBoolean("RESET", "Take the defaults for all the rest", False)
+        return [
+            *(replace(i, default=None, is_kept=True) if isinstance(i, Knob) else i for i in inputs),
+            explained(reset, "Also drops the dataset's gap, folds and polygons.", advanced=True),
         ]
 
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
@@ -102,13 +111,17 @@ class Split(DatasetTool):
     def gather(self, given: Given, host: QgisHost) -> Work:
         from .task_recipe import split_keys
 
-        settings = Block(SplitSettings).parse(split_keys(given, host), Place("", Path.cwd()))
-        return partial(self._split, given.path("DATASET"), settings, host)
+        keys = split_keys(given, host)
+        settings = Block(SplitSettings).parse(keys, Place("", Path.cwd()))
+        stated = None if given.flag("RESET") else list(keys)
+        return partial(self._split, given.path("DATASET"), settings, stated, host)
 
-    def _split(self, folder: Path, settings: SplitSettings, host: QgisHost) -> Results:
+    def _split(
+        self, folder: Path, settings: SplitSettings, stated: list[str] | None, host: QgisHost
+    ) -> Results:
         from ..core.cut.publish import resplit
 
-        split, report = resplit(folder, settings, host)
+        split, report = resplit(folder, settings, host, stated)
         host.show([f"Splits: {split.counts_text()}"], report.warnings)
         counts = _count_results(split.counts())
         return dataset_results(folder, sum(counts.values())) | counts

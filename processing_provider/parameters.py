@@ -58,6 +58,7 @@ class Knob:
     advanced: bool = True
     default: Any = None  # where it is not the recipe's
     extra_choice: str | None = None
+    is_kept: bool = False  # it has no default, since a dataset's own value stands if none is given
 
     @property
     def setting(self) -> Setting:
@@ -66,12 +67,13 @@ class Knob:
     @property
     def choices(self) -> list[str]:
         options = getattr(self.setting.kind, "options", ())
-        extra = AUTO if options and self.setting.default is None else self.extra_choice
+        has_auto = options and (self.is_kept or self.setting.default is None)
+        extra = AUTO if has_auto else self.extra_choice
         return [*options, extra] if extra else list(options)
 
     def parameter(self) -> Parameter:
         kind = self.setting.kind
-        usual = None if self.setting.required else self.setting.default
+        usual = None if self.setting.required or self.is_kept else self.setting.default
         default = usual if self.default is None else self.default
         parameter: Parameter
         if isinstance(kind, Choice):

@@ -48,15 +48,20 @@ def info(terminal: Terminal, folder: Path) -> None:
 @click.command()
 @folder_argument
 @split_options
+@click.option("--reset", is_flag=True, help="Take the default for each setting that is not given.")
 @click.pass_obj
-def split(terminal: Terminal, /, folder: Path, **flags: Any) -> None:
-    """Deal the patches into train, val and test again."""
+def split(terminal: Terminal, /, folder: Path, reset: bool, **flags: Any) -> None:
+    """Deal the patches into train, val and test again.
+
+    A setting that is not given stays as the dataset's split has it. The defaults are for a dataset
+    without a split.
+    """
     from ..cut.publish import resplit
 
     keys = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items() if v}
     settings = Block(SplitSettings).parse(keys, Place("", Path.cwd()))
     with terminal.working():
-        result, report = resplit(folder, settings, terminal)
+        result, report = resplit(folder, settings, terminal, None if reset else keys)
     terminal.show([f"Splits: {result.counts_text()}"], report.warnings)
 
 
@@ -161,7 +166,8 @@ def audit(
 ) -> None:
     """Look for leaks between the splits, and for faulty patches and labels.
 
-    The exit code is 1 if splits share pixels or images. All else is a warning.
+    The exit code is 1 if splits share pixels or images, or if all masks hold one value. All else
+    is a warning.
     """
     from ..review.audit.across import audit_of
     from ..review.audit.report import write_report
@@ -178,7 +184,7 @@ def audit(
     written = [f"Wrote {path}." for path in (report, layer) if path]
     terminal.show([json.dumps(result.to_json(), indent=2)] if as_json else result.lines() + written)
     if result.errors:
-        raise PatchmillError("The splits share pixels or images.")
+        raise PatchmillError(result.failure())
 
 
 COMMANDS = (info, split, review, stats, card, verify, audit)

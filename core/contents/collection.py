@@ -9,13 +9,17 @@ from typing import Any
 
 from ..dataset.manifest import COLLECTION_NAME, Manifest, is_collection
 from ..dataset.members import entries_in
-from ..dataset.roster import Listed, Roster
-from ..dataset.split_lists import EVERY_PATCH, SPLITS, list_names
+from ..dataset.roster import ROSTER_FORMAT, Listed, Roster
+from ..dataset.split_lists import EVERY_PATCH, FOLD_LISTS, SPLITS, list_names, parts_behind
 from ..errors import DatasetError, counted, listing, suggestion
 from ..host import Host
 from ..labels.classes import BACKGROUND, MOST_CLASSES
+from ..labels.spellings import id_of
 from ..tasks.registry import task_class
+from .contacts import Contacts
 from .fitting import MOST_NAMED, numbered, own_classes, require_fit, shared_ignore_index
+from .joint_splits import JointSplits
+from .pixel_values import require_same_values
 from .sites import Member, Site
 
 __all__ = ["Collection", "Member", "Quiet", "Site"]
@@ -32,6 +36,8 @@ class Collection:
     sites: Sequence[Site]
     classes: dict[int, str]  # the name of each ID that a target can hold, in order
     ignore_index: int | None
+    contacts: Contacts
+    joint_splits: JointSplits | None = None
 
     @classmethod
     def open(cls, folder: Path, host: Host | None = None) -> Collection:
@@ -47,12 +53,16 @@ class Collection:
     def plain(cls, manifest: Manifest) -> Collection:
         classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
         site = Site("", manifest, {number: number for number in classes}, manifest.target)
-        return cls(manifest.folder, [site], classes, manifest.ignore_index)
+        return cls(manifest.folder, [site], classes, manifest.ignore_index, Contacts([manifest]))
 
     @classmethod
     def of(cls, folder: Path, roster: Roster, manifests: Sequence[Manifest]) -> Collection:
         """Classes that the roster does not know yet are numbered after those that it does."""
-        require_fit({site.name: m for site, m in zip(roster.sites, manifests, strict=True)})
+        is_current = roster.format == ROSTER_FORMAT
+        by_name = {site.name: m for site, m in zip(roster.sites, manifests, strict=True)}
+        require_fit(by_name)
+        if is_current:
+            require_same_values(by_name)
         ignore_index = roster.ignore_index or shared_ignore_index(roster.classes, manifests)
         tables = list(map(own_classes, manifests))
         ids = numbered(roster.classes, tables, ignore_index)
@@ -63,7 +73,7 @@ class Collection:
             )
         sites = []
         for listed, manifest, table in zip(roster.sites, manifests, tables, strict=True):
-            class_ids = {own: own and ids[name] for own, name in table.items()}
+            class_ids = {own: (own and id_of(name, ids)) or 0 for own, name in table.items()}
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
             shared = {"class_map": ids, "ignore_index": ignore_index} if manifest.target else {}
@@ -71,7 +81,11 @@ class Collection:
             sites.append(Site(listed.name, manifest, class_ids, target, listed.split))
         background = [(BACKGROUND, table[BACKGROUND]) for table in tables if BACKGROUND in table]
         classes = dict(background[:1]) | {number: name for name, number in ids.items()}
-        return cls(folder, sites, classes, ignore_index)
+        contacts = Contacts(manifests)
+        joint = JointSplits(sites, contacts) if is_current else None
+        for site in sites:
+            site.joint_splits = joint.of_site if joint else None
+        return cls(folder, sites, classes, ignore_index, contacts, joint)
 
     @property
     def task(self) -> str:
@@ -91,7 +105,7 @@ class Collection:
 
     @property
     def is_split(self) -> bool:
-        return any(site.whole_split or site.splits for site in self.sites)
+        return any(site.whole_split or site.own_splits for site in self.sites)
 
     def members(self, split: str = EVERY_PATCH) -> list[Member]:
         """Return the patches of a list, or all of them, site by site. None is a rejected one."""
@@ -106,7 +120,29 @@ class Collection:
                 f"It has: {listing(known)}."
             )
         having = [site for site, its in lists if split in its] if lists else self.sites
-        return [member for site in having for member in _members(site, split)]
+        return [member for site in having for member in self._members(site, split)]
+
+    def _members(self, site: Site, split: str) -> list[Member]:
+        manifest, (folder, _, kind) = site.manifest, split.partition("/")
+        with site.naming():
+            listed = entries_in(manifest, EVERY_PATCH if site.whole_split else split)
+        parts = parts_behind(split)
+        if parts == SPLITS:  # all patches, or a list that a person added
+            return list(map(site.member, listed))
+        if parts == FOLD_LISTS and self.joint_splits:
+            part_of, parts = self.joint_splits.fold(site, folder), (kind,)
+        elif site.whole_split or site.changed_splits:
+            part_of = site.splits
+        else:
+            return list(map(site.member, listed))
+        # Patches that come from another split follow the site's own, and count as unlabelled.
+        entries = {manifest.name(entry): entry for entry in listed}
+        if kind == "unlabeled":
+            new = site.changed_splits
+            entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in new}
+        elif kind != "labeled":
+            entries |= dict(zip(manifest.names(), manifest.entries, strict=True))
+        return [site.member(e) for name, e in entries.items() if part_of.get(name) in parts]
 
     def balance(self, members: Sequence[Member]) -> dict[str, dict[str, Any]]:
         """Return the task's tables by class name. The first holds the counts."""
@@ -152,11 +188,3 @@ def load_sites(folder: Path, sites: Sequence[Listed], host: Host) -> list[Manife
 
 def _list_names(site: Site) -> Sequence[str]:
     return SPLITS if site.whole_split else list_names(site.manifest.folder)
-
-
-def _members(site: Site, split: str) -> list[Member]:
-    with site.naming():
-        if not site.whole_split or split == EVERY_PATCH:
-            return list(map(site.member, entries_in(site.manifest, split)))
-        everything = map(site.member, entries_in(site.manifest, EVERY_PATCH))
-        return [member for member in everything if member.split == split]

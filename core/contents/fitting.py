@@ -10,6 +10,7 @@ from ..dataset.footprints import can_have_footprints
 from ..dataset.manifest import Manifest
 from ..errors import DatasetError, listing
 from ..labels.classes import BACKGROUND, MOST_CLASSES
+from ..labels.spellings import case_key, id_of
 from ..tasks.registry import task_class
 from .sites import BY_CLASS, Site
 
@@ -102,13 +103,18 @@ def own_classes(manifest: Manifest) -> dict[int, str]:
 def numbered(
     known: Mapping[str, int], sites: Sequence[Mapping[int, str]], ignore_index: int | None
 ) -> dict[str, int]:
-    """Give IDs to the names that have none. A class keeps its site's ID where that is free."""
+    """Give IDs to the names that have none. A class keeps its site's ID where that is free.
+
+    Names that differ only in letter case are one class, unless a site has them as two.
+    """
     ids = dict(known)
     taken = {BACKGROUND, ignore_index, *ids.values()}
-    for classes in sites:
+    # Twice, since a later site that has two spellings can leave an earlier site's in doubt.
+    for classes in (*sites, *sites):
         new = [(own, name) for own, name in classes.items() if own != BACKGROUND]
+        spellings = Counter(map(case_key, classes.values()))
         for own, name in sorted(new, key=lambda item: item[0] in taken):
-            if name not in ids:
+            if name not in ids and (spellings[case_key(name)] > 1 or id_of(name, ids) is None):
                 ids[name] = next(n for n in count(1) if n not in taken) if own in taken else own
                 taken.add(ids[name])
     return dict(sorted(ids.items(), key=lambda item: item[1]))

@@ -11,6 +11,7 @@ from .. import crs
 from ..dataset.footprints import can_have_footprints
 from ..dataset.manifest import Manifest
 from ..grid import Array, Floats, Grid
+from ..splits.features import MOST_PATCHES_ACROSS, shows_beyond_area
 
 # With the middle of each side, which another CRS may bend.
 OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
@@ -29,7 +30,8 @@ class Ground:
         starts = np.array([(entry["col"], entry["row"]) for entry in manifest.entries], float)
         ends = starts + (manifest.patch_size or 0)
         if grid.window.area:
-            ends = np.minimum(ends, (grid.width, grid.height))
+            is_cut = [not shows_beyond_area(manifest, entry) for entry in manifest.entries]
+            ends[is_cut] = np.minimum(ends[is_cut], (grid.width, grid.height))
         pixels = (starts + INSET)[:, None] + OUTLINE * (ends - starts - 2 * INSET)[:, None]
         self._rings = grid.to_world(pixels.reshape(-1, 2)).reshape(pixels.shape)
         points = _on_sphere(self.rings(slice(None), crs.WGS84))
@@ -39,6 +41,7 @@ class Ground:
         self.centre = self._centres[known].sum(axis=0) / max(known.sum(), 1)
         reaches = np.linalg.norm(self._centres - self.centre, axis=1) + self._radii
         self.radius = reaches[known].max(initial=0)
+        self.feature_reach = 2 * MOST_PATCHES_ACROSS * self._radii[known].max(initial=0)
 
     @classmethod
     def of(cls, manifest: Manifest) -> Ground | None:
@@ -67,13 +70,13 @@ class Ground:
 
 
 def neighbours(grounds: Sequence[Ground | None]) -> Iterator[tuple[int, int, Ground, Ground]]:
-    """Yield the pairs of sites that lie near enough to overlap, with their positions."""
+    """Yield the pairs of sites that lie near enough to share a feature, with their positions."""
     placed = [(number, ground) for number, ground in enumerate(grounds) if ground]
     centres = np.array([ground.centre for _, ground in placed])
-    radii = np.array([ground.radius for _, ground in placed])
+    radii = np.array([ground.radius + ground.feature_reach for _, ground in placed])
     for index, (number, ground) in enumerate(placed):
         apart = np.linalg.norm(centres[:index] - ground.centre, axis=1)
-        for earlier in np.flatnonzero(apart <= radii[:index] + ground.radius).tolist():
+        for earlier in np.flatnonzero(apart <= radii[:index] + radii[index]).tolist():
             yield placed[earlier][0], number, placed[earlier][1], ground
 
 

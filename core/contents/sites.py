@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,6 +32,7 @@ class Site:
     class_ids: Mapping[int, int]  # the collection's ID for each of its own, the ignore index too
     target: Mapping[str, Any]  # the manifest's target block, with the collection's classes
     whole_split: str | None = None  # where the site was dealt as a whole
+    joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # the collection's say
 
     @property
     def task(self) -> type[Task]:
@@ -55,9 +56,20 @@ class Site:
         with self.naming():
             return Decisions.load(self.manifest)
 
+    @property
+    def splits(self) -> Mapping[str, str]:
+        """The split in the collection, by the site's own patch names."""
+        return self.joint_splits(self) if self.joint_splits else self.own_splits
+
     @cached_property
-    def splits(self) -> dict[str, str]:
-        """The split after review, by the site's own patch names. A rejected patch has none."""
+    def changed_splits(self) -> dict[str, str | None]:
+        """The patches to which the collection gives another split, or none, for another site."""
+        splits = self.splits
+        return {n: splits.get(n) for n, own in self.own_splits.items() if splits.get(n) != own}
+
+    @cached_property
+    def own_splits(self) -> dict[str, str]:
+        """The split after review, whatever other sites show. A rejected patch has none."""
         if self.whole_split:
             dealt = dict.fromkeys(self.manifest.names(), self.whole_split) | self.decisions.verdicts
         else:

@@ -15,7 +15,7 @@ from .manifest import COLLECTION_NAME, check_version, read_json
 from .rules import BLOCK, TEXT, WHOLE, Rule, check_block, list_of, optional, within
 from .split_lists import SPLITS
 
-ROSTER_FORMAT = 1
+ROSTER_FORMAT = 2  # in 1, the sites' splits and values were not compared
 DEALING_KEYS = ("test_ratio", "val_ratio", "seed")
 SEPARATOR = "__"  # between a site's name, which never holds it, and the name of a patch
 SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
@@ -57,6 +57,7 @@ class Listed:
 
 @dataclass
 class Roster:
+    format: int = ROSTER_FORMAT
     classes: dict[str, int] = field(default_factory=dict)
     ignore_index: int | None = None
     dealing: dict[str, Any] | None = None  # how whole sites are dealt; None if splits are kept
@@ -81,8 +82,8 @@ class Roster:
             raise DatasetError(f"{path} is damaged: two sites have the same name.")
         if values["ignore_index"] in values["classes"].values():
             raise DatasetError(f"{path} is damaged: its ignore_index is the ID of a class.")
-        return cls(**values, sites=sites)
+        return cls(document["format"], **values, sites=sites)
 
     def save(self, folder: Path) -> None:
-        text = json.dumps({"format": ROSTER_FORMAT} | asdict(self), indent=2, ensure_ascii=False)
+        text = json.dumps(asdict(self), indent=2, ensure_ascii=False)
         files.write_whole(folder / COLLECTION_NAME, text + "\n", durable=True)

@@ -19,7 +19,7 @@ from . import classic
 from .balanced import GOOD_ENOUGH, OPEN, Balancer, Blocks, Deal, block_sides
 from .settings import BALANCED, BY_HAND, SplitSettings
 from .spacing import Spacing
-from .stock import NOWHERE, Stock
+from .stock import NOWHERE, Stock, hands_of
 
 TRAIN, VAL, TEST = range(len(SPLITS))
 
@@ -243,8 +243,7 @@ class Dealer:
         return Split(split.lists, split.record, split.shares | shares)
 
     def _hands(self, part_of: Mapping[str, str]) -> Array:
-        numbers = {part: hand for hand, part in enumerate(SPLITS)}
-        return np.array([numbers.get(part_of.get(name, ""), NOWHERE) for name in self._names], int)
+        return hands_of(self._names, part_of)
 
     def _record(self, side: int) -> dict[str, Any]:
         ours = {key: v for key, v in our_values(self._settings).items() if key in ("gap", "folds")}

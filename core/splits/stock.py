@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from .. import crs
 from ..dataset.manifest import Manifest
+from ..dataset.split_lists import SPLITS
 from ..errors import RecipeError
 from ..grid import Array
 from .features import Features
@@ -58,3 +60,9 @@ class Stock:
 
 def anchors_of(manifest: Manifest) -> Array:
     return np.array([(e["row"], e["col"]) for e in manifest.entries], int).reshape(-1, 2)
+
+
+def hands_of(names: Sequence[str], part_of: Mapping[str, str]) -> Array:
+    """Return each patch's split as its position in SPLITS, or NOWHERE."""
+    numbers = {part: hand for hand, part in enumerate(SPLITS)}
+    return np.array([numbers.get(part_of.get(name, ""), NOWHERE) for name in names], int)

@@ -9,8 +9,9 @@ from typing import Any
 from .. import files
 from ..contents.collection import Collection, load_sites
 from ..contents.fitting import doubts
-from ..dataset.manifest import MANIFEST_NAME, STATS_NAME, is_collection
-from ..dataset.roster import DEALING_KEYS, Roster
+from ..contents.renewal import renew_collection
+from ..dataset.manifest import MANIFEST_NAME, is_collection
+from ..dataset.roster import DEALING_KEYS, ROSTER_FORMAT, Roster
 from ..dataset.split_lists import SPLITS
 from ..errors import DatasetError, RecipeError, counted, listing
 from ..host import Host
@@ -58,7 +59,7 @@ def merge(
             warnings.append(
                 "The splits have changed. A model trained earlier may know the new test."
             )
-    roster = replace(old, dealing=rules, sites=sites)
+    roster = replace(old, format=ROSTER_FORMAT, dealing=rules, sites=sites)
     manifests = load_sites(out, sites, host)
     collection = Collection.of(out, roster, manifests)
     if rules:
@@ -76,12 +77,19 @@ def merge(
         if _stored(out) != old:
             raise DatasetError(f"Another run has changed {out} meanwhile. Merge again.")
         roster.save(out)
-    if roster != old and (out / STATS_NAME).exists():
-        warnings.append(f"{STATS_NAME} is from before this merge. `patchmill stats` renews it.")
+    warnings += renew_collection(out)
     size = f"{counted(len(sites), 'site')} ({new:,} new)"
     lines = [f"{out}: {size}, {counted(counts.total(), 'patch')}."]
     if collection.is_split:
         lines.append(f"Splits: {listing(f'{part} {counts[part]:,}' for part in SPLITS)}")
+    changes = [part for site in collection.sites for part in site.changed_splits.values()]
+    if moved := len(changes) - changes.count(None):
+        lines.append(f"Patches that take the split of an earlier site on their ground: {moved:,}")
+    if lost := changes.count(None):
+        warnings.append(
+            "Patches in no split, for sharing ground or a feature with another split in another "
+            f"site: {lost:,}"
+        )
     return Merged(collection, counts, lines, warnings)
 
 
@@ -104,8 +112,11 @@ def _split_doubts(
     if rules:
         shares = zip(SPLITS, SplitSettings(**rules).shares, strict=True)
         if empty := [part for part, share in shares if share and not counts[part]]:
-            yield f"There are too few separate sites to give {' and '.join(empty)} one."
-    elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.splits]:
+            yield (
+                f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
+                "show one place count as one; `--splits keep` divides that place instead."
+            )
+    elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.own_splits]:
         yield (
             f"These sites have no splits, so their patches are in none: {listing(unsplit, 5)}. "
             "Split them, or deal whole sites with `--splits sites` (in QGIS: SPLITS)."

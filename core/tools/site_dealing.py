@@ -1,49 +1,67 @@
 """Dealing whole sites, so that each split gets its share of the patches and of every class."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
 from ..contents.collection import Collection, Site
-from ..contents.overlaps import Ground, neighbours
 from ..dataset.manifest import COLLECTION_NAME
 from ..dataset.objects import Objects
 from ..dataset.split_lists import SPLITS
 from ..errors import listing
 from ..grid import Array, Floats
 from ..host import Host
-from ..splits.balanced import EMPTY_HAND, LACKING_CLASS, LACKING_IN_TRAIN
+from ..splits.balanced import DROP_COST, EMPTY_HAND, LACKING_CLASS, LACKING_IN_TRAIN
 from ..splits.search import MOST_EXACT_BLOCKS, Puzzle, good_deals
 from ..splits.settings import SplitSettings
 
 TRIES = 8
+SAME_PLACE = 0.5  # where more of a site's patches than this lie on another, they show one place
+
+
+class SiteContact(NamedTuple):
+    first: int
+    second: int
+    loss: (
+        float  # about the share of all patches that is in no split if the two are in different ones
+    )
+    is_same_place: bool
 
 
 def deal_sites(
     collection: Collection, settings: SplitSettings, host: Host, warnings: list[str]
 ) -> list[str]:
-    """Return each site's split. A site that has one keeps it, and overlapping sites share one."""
+    """Return each site's split. A site that has one keeps it.
+
+    Sites that overlap or share a feature go together. Where they would leave too little for the
+    other splits, only those that show the same place do.
+    """
     sites, shares = collection.sites, np.array(settings.shares)
     hands = np.array([SPLITS.index(s.whole_split) if s.whole_split else -1 for s in sites])
     if (hands < 0).any():
         numbers = [number for number in collection.classes if number]
         amounts = np.array([_amounts(site, numbers) for site in sites])
         amounts /= np.where(amounts.any(axis=0), amounts.sum(axis=0), 1)
-        groups = _overlapping(collection, host)
+        contacts = _contacts(collection, host)
+        groups = _groups(len(sites), contacts)
+        is_too_large = np.bincount(groups, amounts[:, 0])[groups] > (1 + shares.max()) / 2 + 1e-9
+        same_places = [contact for contact in contacts if contact.is_same_place]
+        groups = np.where(is_too_large, _groups(len(sites), same_places), groups)
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)
-            if len(members) > 1 and amounts[members, 0].sum() > (1 + shares.max()) / 2 + 1e-9:
-                groups[members] = members
-                warnings.append(
-                    f"{listing((sites[n].name for n in members), 5)} overlap, and are too large "
-                    "together for one split. `patchmill audit` shows the patches that leak."
-                )
-            elif len(placed := members[hands[members] >= 0]):
+            if len(placed := members[hands[members] >= 0]):
                 hands[members[hands[members] < 0]] = hands[placed[0]]
         if (is_open := hands < 0).any():
             blocks = np.unique(groups[is_open], return_inverse=True)[1]
-            hands[is_open] = _best_deal(amounts, hands, blocks, shares, settings.seed)[blocks]
+            puzzle = _puzzle(amounts, hands, blocks, shares)
+            block_of = dict(zip(np.flatnonzero(is_open).tolist(), blocks.tolist(), strict=True))
+            puzzle = _with_borders(puzzle, contacts, block_of)
+            hands[is_open] = np.flatnonzero(shares)[_best_deal(puzzle, settings.seed)][blocks]
         is_untrained = amounts[:, 1:].any(axis=0) & ~amounts[hands == 0, 1:].any(axis=0)
         if names := [collection.classes[numbers[n]] for n in np.flatnonzero(is_untrained)]:
             warnings.append(
@@ -64,18 +82,29 @@ def _amounts(site: Site, numbers: list[int]) -> list[float]:
     return [float(len(kept)), *(totals[number] for number in numbers)]
 
 
-def _overlapping(collection: Collection, host: Host) -> Array:
-    """Return for each site the position of one site that stands for its group."""
-    groups = np.arange(len(collection.sites))
-    for first, second, one, other in neighbours(list(map(Ground.of, collection.manifests))):
+def _contacts(collection: Collection, host: Host) -> list[SiteContact]:
+    sizes, found = [len(manifest.entries) for manifest in collection.manifests], []
+    for pair in collection.contacts.near:
         host.stop_if_cancelled()
-        if groups[first] != groups[second] and len(one.overlaps(other)):
-            groups[groups == groups[second]] = groups[first]
+        contact = collection.contacts.between(*pair)
+        if len(contact.pairs):
+            loss = np.mean([len(np.unique(side)) for side in contact.pairs.T]) / sum(sizes)
+            sides = zip(pair, contact.ground.T, strict=True)
+            covered = max(len(np.unique(side)) / sizes[site] for site, side in sides)
+            found.append(SiteContact(*pair, float(loss), covered > SAME_PLACE))
+    return found
+
+
+def _groups(count: int, contacts: Sequence[SiteContact]) -> Array:
+    """Return for each site the position of one site that stands for its group."""
+    groups = np.arange(count)
+    for first, second, *_ in contacts:
+        groups[groups == groups[second]] = groups[first]
     return groups
 
 
-def _best_deal(amounts: Floats, hands: Array, blocks: Array, shares: Floats, seed: int) -> Array:
-    """`blocks` numbers the groups of the sites that have no hand yet. Return a hand for each."""
+def _puzzle(amounts: Floats, hands: Array, blocks: Array, shares: Floats) -> Puzzle:
+    """`blocks` numbers the groups of the sites that have no hand yet."""
     taking, count = np.flatnonzero(shares), blocks.max() + 1
     by_block = (blocks == np.arange(count)[:, None]) @ amounts[hands < 0]
     held = (hands == taking[:, None]) @ amounts
@@ -85,11 +114,35 @@ def _best_deal(amounts: Floats, hands: Array, blocks: Array, shares: Floats, see
     penalties[:, holders >= len(taking)] = LACKING_CLASS
     penalties[0] += (LACKING_CLASS + LACKING_IN_TRAIN) * (holders > 0)
     penalties[:, 0] += EMPTY_HAND
-    puzzle = Puzzle(by_block, held, shares[taking], weights, penalties, np.full((count, 4), -1), 0)
-    order = np.arange(len(taking))
+    return Puzzle(by_block, held, shares[taking], weights, penalties, np.full((count, 4), -1), 0)
+
+
+def _with_borders(
+    puzzle: Puzzle, contacts: Sequence[SiteContact], block_of: Mapping[int, int]
+) -> Puzzle:
+    """Make it cost something to part each block from the four with which it shares most."""
+    losses = defaultdict[int, defaultdict[int, float]](lambda: defaultdict(float))
+    between = [c for c in contacts if c.first in block_of and c.second in block_of]
+    between = [c for c in between if block_of[c.first] != block_of[c.second]]
+    for contact in between:
+        one, other = block_of[contact.first], block_of[contact.second]
+        losses[one][other] += contact.loss
+        losses[other][one] += contact.loss
+    neighbours = puzzle.neighbours.copy()
+    for block, its in losses.items():
+        nearest = sorted(its, key=its.__getitem__, reverse=True)[: neighbours.shape[1]]
+        neighbours[block, : len(nearest)] = nearest
+    loss = sum(contact.loss for contact in between) / max(len(between), 1)
+    return replace(puzzle, neighbours=neighbours, border_cost=DROP_COST * loss)
+
+
+def _best_deal(puzzle: Puzzle, seed: int) -> Array:
+    order, around = np.arange(len(puzzle.shares)), puzzle.neighbours
 
     def cost(deal: Array) -> float:
-        return float(puzzle.cost(held + (deal == order[:, None]) @ by_block, order).sum())
+        held = puzzle.held + (deal == order[:, None]) @ puzzle.blocks
+        borders = ((deal[around] != deal[:, None]) & (around >= 0)).sum() / 2
+        return float(puzzle.cost(held, order).sum() + borders * puzzle.border_cost)
 
-    deals = islice(good_deals(puzzle, Random(seed)), TRIES if count > MOST_EXACT_BLOCKS else 1)  # nosec B311
-    return np.asarray(taking[min(deals, key=cost)])
+    tries = TRIES if len(puzzle.blocks) > MOST_EXACT_BLOCKS else 1
+    return min(islice(good_deals(puzzle, Random(seed)), tries), key=cost)  # nosec B311

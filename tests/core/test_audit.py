@@ -126,12 +126,12 @@ def test_copies_across_splits_fail_and_blank_patches_warn(here):
 
 def test_classes_that_are_missing_lopsided_or_misspelt_are_named(here):
     ponds = [(box(2, 16, 30, 30), "pond"), (box(34, 16, 38, 20), "pond")]
-    deal(folder := build(here, *ponds, (box(70, 16, 80, 26), "Tree")), test=[0, 5])
+    deal(folder := build(here, *ponds, (box(70, 16, 80, 26), "tr ee")), test=[0, 5])
     findings, in_test = found(folder), "test has 96% of it and 8% of the patches"
     assert {kind: [f["message"] for f in its] for kind, its in findings.items()} == {
-        "missing_class": ["'Tree' is missing from test."],
+        "missing_class": ["'tr ee' is missing from test."],
         "unbalanced_class": [f"'pond': train has 4% of it and 92% of the patches, {in_test}."],
-        "similar_classes": ["'Tree' and 'tree' are separate classes."],
+        "similar_classes": ["'tr ee' and 'tree' are separate classes."],
     }
 
 
@@ -150,7 +150,7 @@ def test_features_that_reach_no_patch_are_found_with_the_cause(here, task):
 
 
 def test_an_object_cut_in_four_is_lost_and_shows_unlabelled_in_two_splits(here):
-    folder = build(here, (box(26, 26, 38, 38), "house"), task="instance")
+    folder = build(here, (box(26, 26, 38, 38), "house"), task="instance", instance={"min_visible": 0.3})
     deal(folder, test=[0, 5, 23])
     findings = found(folder)
     assert findings.keys() == {"lost_feature", "unlabelled_object", "shared_object"}

@@ -79,12 +79,13 @@ def test_classes_are_matched_by_name(tmp_path, keys):
     assert [class_at_square(dataset, item) for item in dataset] == FIRST + SECOND
     assert dataset.classes.items() >= core.open_dataset("a").classes.items()
     assert (dataset[4]["name"], dataset[4]["crs"]) == ("b__patch_0000000.png", "EPSG:32733")
+    assert all_bytes(tmp_path / "b") == before
     say("stats", "all")
     counts = next(iter(read_json(tmp_path / "all/stats.json")["classes"].values()))
     assert counts["house"] == counts["tree"] == 3 * counts["barn"]
     say("audit", "all", "--report")
     assert (tmp_path / "all/audit.html").read_text().count("<figure>") == 8
-    assert all_bytes(tmp_path / "b") == before
+    assert all_bytes(tmp_path / "b") == before | {".collections.json": b'["../all"]\n'}
 
 
 @pytest.mark.parametrize("task", ["regression", "change", "images"])
@@ -315,6 +316,9 @@ def test_sites_that_overlap_in_two_crss(tmp_path, crs, other, corner):
     assert dealt["a"] == dealt["over"] not in (dealt["beside"], dealt["far"])
     assert audit_of(tmp_path / "all", Host()).errors == 0
     deal_by_hand(tmp_path / "all", "train", "test", "val", "test")
+    assert audit_of(tmp_path / "all", Host()).errors == 0
+    assert (len(splits_of()), "a__patch_0000003.png" in splits_of()) == (15, False)
+    say("review", "a", "--move", "patch_0000003", "--to", "train")
     with pytest.raises(core.PatchmillError, match="share pixels"):
         say("audit", "all", "--layer", "found.gpkg")
     meta, _, shapes, (kinds, _, _, patches) = raw.read("found.gpkg")
@@ -332,8 +336,8 @@ def test_sites_that_overlap_in_two_crss(tmp_path, crs, other, corner):
 
 def test_images_that_two_sites_share(tmp_path):
     make_site(tmp_path / "a", FIRST, 0)
-    make_site(tmp_path / "b", ["House", "tree"], 1, seed=0)
-    assert "'House' and 'house' are separate" in say("merge", "all", "a", "b", "--splits", "sites")
+    make_site(tmp_path / "b", ["ho use", "tree"], 1, seed=0)
+    assert "'ho use' and 'house' are separate" in say("merge", "all", "a", "b", "--splits", "sites")
     deal_by_hand(tmp_path / "all", "train", "test")
     counts = audit_of(tmp_path / "all", Host()).to_json()["counts"]
     assert counts == {

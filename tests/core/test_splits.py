@@ -203,7 +203,7 @@ def test_folds_cover_train_and_val_once_and_follow_the_review(here):
 
 
 def test_polygons_split_by_hand_and_the_rest_goes_to_the_other_splits(here):
-    folder = make(here, imagery="rgb.tif", labels=BUILDINGS).folder
+    folder = make(here, imagery="rgb.tif").folder
     cols = np.array([entry["col"] for entry in manifest(folder)["patches"]])
     shapes = [box(0, 0, 64, 160), box(64, 0, 90, 160), box(96, 0, 190, 160)]
     write_vectors(here / "one.gpkg", shapes[:1], part=[" Test"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -12,11 +13,10 @@ import shapely
 
 from ... import crs
 from ...contents.collection import Collection, Quiet, Site
-from ...contents.overlaps import Ground, neighbours
 from ...dataset.footprints import can_have_footprints, footprint_rings
 from ...dataset.manifest import is_collection
 from ...dataset.roster import Roster
-from ...dataset.split_lists import SPLITS
+from ...dataset.split_lists import FOLD_FOLDER, SPLITS, Split, in_step, read_split
 from ...errors import listing
 from ...grid import Array
 from ...host import Host
@@ -25,6 +25,7 @@ from .classes import share_findings, similar_names
 from .findings import Finding, Kind, Subject, with_split
 from .images import Alike, copy_findings, image_findings
 from .leaks import leaks
+from .one_value import one_value
 from .run import Audit, Results, label_findings
 
 
@@ -75,12 +76,14 @@ class CollectionAudit(Results):
             if is_spread and len({*self._hands[copies].tolist()} - {NOWHERE}) < 2:
                 message = f"These are the same image: {listing(map(self._named, copies), 4)}."
                 yield Finding(Kind.REPEATED_IMAGE, message, copies)
+        yield from one_value(self.collection, self._in_use)
         yield from self._whole_findings()
 
     def _check_site(
         self, site: Site, first: int, alike: Alike, notes: list[str], host: Host
     ) -> Iterator[Finding]:
-        subject = Subject(site.manifest.folder, site.splits if site.whole_split else None)
+        subject = Subject(site.manifest.folder, self._split_of(site))
+        self.count_features(subject)
         own, grid = slice(first, first + len(site.manifest.entries)), site.manifest.grid
         self._hands[own], self._in_use[own] = subject.hands, subject.in_use
         for column, number in enumerate(self._columns):
@@ -112,24 +115,45 @@ class CollectionAudit(Results):
         for digest, patches in found.items():
             alike.setdefault(digest, []).extend(first + patch for patch in patches)
 
+    def _split_of(self, site: Site) -> Split | None:
+        """Return a site's lists as the collection gives them, if they differ from its own."""
+        joint = self.collection.joint_splits
+        if not (site.whole_split or site.changed_splits):
+            return None
+        lists = {part: [n for n, its in site.splits.items() if its == part] for part in SPLITS}
+        own = None if site.whole_split else read_split(site.manifest.folder)
+        if not (own and joint):
+            return Split(lists)
+        split = in_step(replace(own, lists=lists))
+        for title in filter(FOLD_FOLDER.match, own.shares):
+            folder, _, kind = title.partition("/")
+            split.shares[title] = [n for n, its in joint.fold(site, folder).items() if its == kind]
+        return split
+
     def _shared_ground(self, host: Host) -> Iterator[Finding]:
         """As within a dataset, the patch of the later split is named once for each other split."""
-        hands, firsts, seen = self._hands, self._firsts, set()
+        hands, firsts = self._hands, self._firsts
+        seen = defaultdict[tuple[int, int], set[Kind]](set)
         parts = [{*its.tolist()} - {NOWHERE} for its in np.split(hands, firsts[1:-1])]
-        for a, b, one, other in neighbours(list(map(Ground.of, self.collection.manifests))):
+        for a, b in self.collection.contacts.near:
             host.stop_if_cancelled()
             if len(parts[a] | parts[b]) < 2:
                 continue
-            pairs = one.overlaps(other) + np.array([firsts[a], firsts[b]])
-            sides = hands[pairs]
-            for pair in pairs[
-                (sides != NOWHERE).all(axis=1) & (sides[:, 0] != sides[:, 1])
-            ].tolist():
-                earlier, later = sorted(pair, key=hands.__getitem__)
-                if (later, hands[earlier]) not in seen:
-                    seen.add((later, hands[earlier]))
-                    message = f"{self._named(later)} shares ground with {self._named(earlier)}."
-                    yield Finding(Kind.SHARED_PIXELS, message, [later, earlier])
+            contact = self.collection.contacts.between(a, b)
+            for kind, what, own in (
+                (Kind.SHARED_PIXELS, "ground", contact.ground),
+                (Kind.SHARED_OBJECT, "a feature", contact.features),
+            ):
+                pairs = own + np.array([firsts[a], firsts[b]])
+                sides = hands[pairs]
+                is_leak = (sides != NOWHERE).all(axis=1) & (sides[:, 0] != sides[:, 1])
+                for pair in pairs[is_leak].tolist():
+                    earlier, later = sorted(pair, key=hands.__getitem__)
+                    named = seen[later, hands[earlier]]
+                    if not named & {Kind.SHARED_PIXELS, kind}:
+                        named.add(kind)
+                        message = f"{self._named(later)} shares {what} with {self._named(earlier)}."
+                        yield Finding(kind, message, [later, earlier])
 
     def _whole_findings(self) -> Iterator[Finding]:
         dealing = Roster.load(self.folder).dealing or {}

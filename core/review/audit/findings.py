@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -13,7 +13,7 @@ import shapely
 from ...cut.dealing import stock_of
 from ...dataset.split_lists import SPLITS, Split, read_split
 from ...grid import Array
-from ...splits.stock import NOWHERE
+from ...splits.stock import NOWHERE, hands_of
 from ..table import PatchTable
 
 
@@ -22,7 +22,8 @@ class Kind(Enum):
 
     SHARED_PIXELS = "Splits share pixels"
     DUPLICATE_IMAGE = "One image in two splits"
-    SHARED_OBJECT = "Splits share an object"
+    ONE_VALUE = "All masks hold one value"
+    SHARED_OBJECT = "Splits share a feature"
     INSIDE_GAP = "Splits nearer than their gap"
     EMPTY_SPLIT = "Empty split"
     UNKNOWN_PATCH = "Listed patch that does not exist"
@@ -44,7 +45,7 @@ class Kind(Enum):
 
     @property
     def is_error(self) -> bool:
-        return self in (Kind.SHARED_PIXELS, Kind.DUPLICATE_IMAGE)
+        return self in (Kind.SHARED_PIXELS, Kind.DUPLICATE_IMAGE, Kind.ONE_VALUE)
 
     @property
     def severity(self) -> str:
@@ -66,16 +67,14 @@ def with_split(name: str, hand: int) -> str:
 class Subject:
     """The splits are those of the lists on disk, which are what a trainer reads."""
 
-    def __init__(self, folder: Path, dealt: Mapping[str, str] | None = None) -> None:
-        """`dealt` gives the splits by patch name, where a collection overrules the lists."""
+    def __init__(self, folder: Path, split: Split | None = None) -> None:
+        """`split` stands in for the lists, where a collection overrules them."""
         self.table = PatchTable(folder, trust_lists=True)
         self.manifest, self.names = self.table.manifest, self.table.names
-        self.split, self.stock = read_split(folder), stock_of(self.manifest, self.table.objects)
-        if dealt is not None:
-            self.split = Split({part: [n for n in dealt if dealt[n] == part] for part in SPLITS})
+        self.split = split or read_split(folder)
+        self.stock = stock_of(self.manifest, self.table.objects)
         part_of = self.split.by_name() if self.split else {}
-        hands = (SPLITS.index(part_of[n]) if n in part_of else NOWHERE for n in self.names)
-        self.hands: Array = np.fromiter(hands, int)
+        self.hands = hands_of(self.names, part_of)
         self.in_use: Array = ~self.table.is_rejected | (self.hands != NOWHERE)
 
     def named(self, patch: int) -> str:

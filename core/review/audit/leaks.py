@@ -1,7 +1,7 @@
 """What one split can learn of another, by where their patches lie."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -43,7 +43,11 @@ def leaks(subject: Subject) -> Iterator[Finding]:
         if subject.manifest.patch_size:
             sides = {second: np.setdiff1d(members[second], members[first]), first: members[first]}
             yield from _too_near(subject, sides, split.record.get(OURS, {}).get("gap", 0))
-    yield from _shared_objects(subject)
+    yield from _shared_objects(subject, subject.hands, SPLITS)
+    for fold in (pair for pair in pairs if pair[1] not in SPLITS):
+        hands = np.full(len(subject.names), NOWHERE)
+        hands[members[fold[0]]], hands[members[fold[1]]] = 0, 1
+        yield from _shared_objects(subject, hands, fold)
 
 
 def distances_to_train(subject: Subject) -> dict[int, float]:
@@ -92,13 +96,20 @@ def _with_nearest(spacing: Spacing, patches: Array, others: Array) -> list[tuple
     return list(zip(patches.tolist(), nearest.tolist(), distances.tolist(), strict=True))
 
 
-def _shared_objects(subject: Subject) -> Iterator[Finding]:
+def _shared_objects(subject: Subject, hands: Array, titles: Sequence[str]) -> Iterator[Finding]:
+    """`hands` gives each patch's position among `titles`, or NOWHERE."""
+    features, sightings = subject.stock.features, subject.stock.sightings
+    patches, numbers = sightings[hands[sightings[:, 0]] != NOWHERE].T
+    is_in = np.zeros((numbers.max(initial=0) + 1, len(titles)), bool)
+    is_in[numbers, hands[patches]] = True
+    is_shared = is_in.sum(axis=1)[numbers] > 1
     seen = defaultdict(list)
-    for patch, number in subject.stock.sightings.tolist():
-        if subject.hands[patch] != NOWHERE:
-            seen[number].append(patch)
-    what = "An object" if subject.manifest.ours else "An object, judged by its cut-off boxes,"
-    for patches in seen.values():
-        if len(set(subject.hands[patches].tolist())) > 1:
-            where = listing(map(subject.named, patches), 4)
-            yield Finding(Kind.SHARED_OBJECT, f"{what} shows in {where}.", patches)
+    for patch, number in np.column_stack([patches, numbers])[is_shared].tolist():
+        seen[number].append(patch)
+    shapes = features.shapes(np.array(list(seen), int)) if features else [None] * len(seen)
+    what = "A feature" if features else "An object, judged by its cut-off boxes,"
+    for its, shape in zip(map(sorted, seen.values()), shapes, strict=True):
+        one_of_each = {hands[patch]: patch for patch in reversed(its)}.values()
+        shown = dict.fromkeys([*sorted(one_of_each), *its])  # a long list is cut short
+        where = listing((f"{subject.names[n]} ({titles[hands[n]]})" for n in shown), 4)
+        yield Finding(Kind.SHARED_OBJECT, f"{what} shows in {where}.", its, shape)

@@ -7,9 +7,11 @@ import numpy as np
 import shapely
 
 from ...dataset.patch_files import with_imagery
-from ...grid import Bools
+from ...grid import Bools, Window
 from ...host import Host
 from ...labels.burn import Shapes, burn
+from ...labels.shapes import polygonal
+from ...tasks.objects import SNAP_PIXELS, over_imagery, snapped_pixels
 from .findings import Finding, Kind, Subject
 from .snapshot import Snapshot
 
@@ -17,7 +19,6 @@ TINY = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
 BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the least size"
 UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
-LEAST_SHOWN_PIXELS = 4  # of an unlabelled object, for a model to notice it
 
 
 def lost_features(
@@ -47,23 +48,54 @@ def lost_features(
             )
 
 
-def unlabelled_objects(subject: Subject, labels: Snapshot) -> Iterator[Finding]:
-    pairs = [
-        (patch, link[0] - 1)
-        for patch in np.flatnonzero(subject.in_use).tolist()
-        for link in subject.table.objects[subject.names[patch]].left_out
-    ]
-    patches, rows = np.array(pairs, int).reshape(-1, 2).T
-    shown = shapely.intersection(labels.valid[rows], subject.squares(patches))
-    areas = shapely.area(shown)
-    for pair in np.argsort(-areas, kind="stable").tolist():
-        if areas[pair] >= LEAST_SHOWN_PIXELS * labels.grid.pixel_area:
-            patch, row = pairs[pair]
-            share = areas[pair] / labels.valid[row].area
-            message = (
-                f"{subject.named(patch)} shows {share:.0%} of {labels.describe(row)} as background."
-            )
-            yield Finding(Kind.UNLABELLED_OBJECT, message, [patch], shown[pair])
+def unlabelled_objects(subject: Subject, labels: Snapshot, host: Host) -> Iterator[Finding]:
+    """Find the pieces that show and have no label, but for the slivers that cutting leaves out."""
+    in_use = np.flatnonzero(subject.in_use)
+    squares = subject.squares(in_use)
+    position, rows = shapely.STRtree(labels.valid).query(squares, "intersects")
+    linked = [{link[0] - 1 for link in subject.table.objects[n].links} for n in subject.names]
+    pieces = []
+    for at, row in zip(position.tolist(), rows.tolist(), strict=True):
+        if labels.is_label[row] and row not in linked[patch := int(in_use[at])]:
+            host.stop_if_cancelled()
+            if piece := _piece_to_label(subject, labels, row, patch):
+                pieces.append((piece, patch, row))
+    for piece, patch, row in sorted(pieces, key=lambda found: (-round(found[0].area, 3), found[1])):
+        shown = shapely.transform(piece, labels.grid.to_world)
+        share = shown.area / labels.valid[row].area
+        message = (
+            f"{subject.named(patch)} shows {share:.0%} of {labels.describe(row)} as background."
+        )
+        yield Finding(Kind.UNLABELLED_OBJECT, message, [patch], shown)
+
+
+def _piece_to_label(
+    subject: Subject, labels: Snapshot, row: int, patch: int
+) -> shapely.Geometry | None:
+    """Return what a patch shows of a feature, in pixels, unless that is under the least size."""
+    manifest, entry = subject.manifest, subject.manifest.entries[patch]
+    window, options = manifest.window(entry), manifest.options
+    shown = with_imagery(manifest, entry, window.shape)
+    whole = shapely.transform(labels.valid[row], lambda xy: snapped_pixels(xy, labels.grid))
+    frame = shapely.box(window.col, window.row, window.right, window.bottom)
+    cut = polygonal(np.array([shapely.make_valid(whole).intersection(frame)]))[0]
+    piece = over_imagery(cut, window, shown)
+    if not piece.area:
+        return None
+    left, top, right, bottom = piece.bounds
+    if min(right - left, bottom - top) < options.get("min_box_pixels", 0) - SNAP_PIXELS:
+        return None
+    if "min_area" in options:
+        pixels = np.count_nonzero(_marks(subject, labels, row, window) & shown)
+        return piece if pixels >= options["min_area"] else None
+    return piece
+
+
+def _marks(subject: Subject, labels: Snapshot, row: int, window: Window) -> Bools:
+    """Return the pixels of a window that a feature is burnt into."""
+    shape = Shapes.of(labels.grid, labels.shapes[[row]], np.ones(1, np.uint8))
+    touched = any(block.get("all_touched") for block in _label_blocks(subject))
+    return np.asarray(burn(shape, [window], 0, all_touched=touched)[0] > 0)
 
 
 def _surely_marked(subject: Subject, labels: Snapshot, near: dict[int, list[int]]) -> Bools:
@@ -86,12 +118,10 @@ def _surely_marked(subject: Subject, labels: Snapshot, near: dict[int, list[int]
 
 
 def _why_unmarked(subject: Subject, labels: Snapshot, row: int, patches: list[int]) -> str | None:
-    manifest, grid, cause = subject.manifest, labels.grid, UNCOVERED
-    shape = Shapes.of(grid, labels.shapes[[row]], np.ones(1, np.uint8))
-    touched = any(block.get("all_touched") for block in _label_blocks(subject))
+    manifest, cause = subject.manifest, UNCOVERED
     for entry in map(manifest.entries.__getitem__, patches):
         window = manifest.window(entry)
-        marks = burn(shape, [window], 0, all_touched=touched)[0] > 0
+        marks = _marks(subject, labels, row, window)
         if (marks & with_imagery(manifest, entry, window.shape)).any():
             return None
         cause = OVER_NO_DATA if marks.any() else cause

@@ -77,7 +77,9 @@ def _findings(audit: Results) -> Iterator[str]:
             f'<details class="{kind.severity}"{" open" * (count <= FEW)}><summary>{kind.value} '
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
-    yield from (f"<p>{escape(line)}</p>" for line in audit.unchecked)
+    yield from (
+        f"<p>{escape(line)}</p>" for line in [audit.exempt_text(), *audit.unchecked] if line
+    )
 
 
 def _splits(audit: Audit) -> Iterator[str]:

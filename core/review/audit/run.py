@@ -12,18 +12,21 @@ from typing import Any
 import numpy as np
 import shapely
 
+from ...contents.collection import Collection
 from ...encode.geopackage import Column, Geometries, write_geopackage
 from ...errors import DatasetError, counted
 from ...files import disk_problem
 from ...grid import Array
 from ...host import Host
 from ...labels.shapes import polygonal
+from ...splits.features import MOST_PATCHES_ACROSS, vector_keys
 from ...tasks.registry import task_class
 from .classes import class_findings
 from .features import feature_findings
 from .findings import Finding, Kind, Subject
 from .images import Alike, copy_findings, image_findings
 from .leaks import distances_to_train, leaks
+from .one_value import one_value
 from .reach import lost_features, unlabelled_objects
 from .snapshot import Snapshot
 
@@ -38,6 +41,7 @@ class Results(ABC):
         self.folder, self.names, self.crs = folder, names, crs
         self.unchecked: list[str] = []
         self.distances: dict[int, float] = {}
+        self.features = self.exempt_features = 0  # in datasets with a split
 
     @abstractmethod
     def squares(self, patches: Sequence[int]) -> Array:
@@ -64,6 +68,26 @@ class Results(ABC):
         found = [counted(n, word) for word, n in counts.items() if n]
         return f"{' and '.join(found)}." if found else "Nothing was found."
 
+    def failure(self) -> str:
+        """Say which errors were found."""
+        is_leak = any(kind.is_error and kind is not Kind.ONE_VALUE for kind in self.counts)
+        texts = ["The splits share pixels or images."] * is_leak
+        return " ".join(texts + [f"{Kind.ONE_VALUE.value}."] * (Kind.ONE_VALUE in self.counts))
+
+    def count_features(self, subject: Subject) -> None:
+        if subject.split and (features := subject.stock.features):
+            self.features += features.total
+            self.exempt_features += features.exempt
+
+    def exempt_text(self) -> str | None:
+        if not self.exempt_features:
+            return None
+        share = self.exempt_features / self.features
+        return (
+            f"Features over {MOST_PATCHES_ACROSS} patches across, which may lie in two splits: "
+            f"{self.exempt_features:,} of {self.features:,} ({share * 100:.3g}%)."
+        )
+
     def distance_text(self) -> str | None:
         if not (metres := sorted(self.distances.values())):
             return None
@@ -82,7 +106,8 @@ class Results(ABC):
         return [*lines, *self.notes()[1:]]
 
     def notes(self) -> list[str]:
-        return [self.verdict(), *filter(None, [self.distance_text()]), *self.unchecked]
+        figures = filter(None, [self.distance_text(), self.exempt_text()])
+        return [self.verdict(), *figures, *self.unchecked]
 
     def to_json(self) -> dict[str, Any]:
         names = self.names
@@ -98,6 +123,8 @@ class Results(ABC):
             "crs": self.crs,
             "findings": list(findings),
             "metres_to_train": {names[patch]: round(m, 3) for patch, m in self.distances.items()},
+            "exempt_features": self.exempt_features,
+            "exempt_share": self.exempt_features / max(self.features, 1),
             "unchecked": self.unchecked,
         }
 
@@ -149,7 +176,9 @@ class Audit(Results):
             self.unchecked.append(
                 "The manifest records no patch size, so overlaps are not checked."
             )
+        self.count_features(subject)
         yield from leaks(subject)
+        yield from one_value(Collection.plain(manifest), subject.in_use)
         yield from class_findings(subject)
         yield from label_findings(subject, host, self.unchecked)
         alike: Alike = {}
@@ -164,7 +193,7 @@ def label_findings(subject: Subject, host: Host, unchecked: list[str]) -> Iterat
         unchecked += [why] * bool(manifest.target)
         return
     are_objects = bool(task_class(manifest.task).object_row_length)
-    for key in (k for k, its in manifest.ours["basis"]["labels"].items() if "features" in its):
+    for key in vector_keys(manifest):
         try:
             labels = Snapshot(manifest, manifest.grid, key)
         except DatasetError as error:
@@ -172,4 +201,4 @@ def label_findings(subject: Subject, host: Host, unchecked: list[str]) -> Iterat
             continue
         yield from feature_findings(labels, are_objects=are_objects)
         yield from lost_features(subject, labels, host, are_objects=are_objects)
-        yield from unlabelled_objects(subject, labels) if are_objects else ()
+        yield from unlabelled_objects(subject, labels, host) if are_objects else ()

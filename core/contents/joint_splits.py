@@ -1,0 +1,97 @@
+"""The splits of a collection's sites, changed so that no ground or feature is in two of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..dataset.manifest import OURS
+from ..dataset.split_lists import FOLD_LISTS, SPLITS, read_list, read_record
+from ..grid import Array
+from ..splits.settings import BY_HAND
+from ..splits.spacing import Spacing
+from ..splits.stock import NOWHERE, hands_of
+from .contacts import Contacts
+from .sites import Site
+
+Parts = Mapping[str, str]  # the split by a site's own patch names
+TEST_FIRST = (2, 1, 0)
+
+
+class JointSplits:
+    """A patch takes the split that earlier sites have on its ground, or none if they have two.
+
+    So adding a site changes no other, and another date of a place loses few patches. Sites that
+    are in one split as a whole come first, test before val and train. They only lose patches, as
+    does a site that was split by hand. A patch that was moved in review stays.
+    """
+
+    def __init__(self, sites: Sequence[Site], contacts: Contacts) -> None:
+        self._sites, self._contacts = sites, contacts
+        self._folds: dict[str, dict[str, Parts]] = {}
+
+    def of_site(self, site: Site) -> Parts:
+        return self._splits[site.name]
+
+    def fold(self, site: Site, folder: str) -> Parts:
+        """Return which of a site's patches are in a fold's train, and which in its val."""
+        if folder not in self._folds:
+            own = [self._own_fold(its, folder) for its in self._sites]
+            self._folds[folder] = self._joined(own, [()] * len(own))
+        return self._folds[folder][site.name]
+
+    @cached_property
+    def _splits(self) -> dict[str, Parts]:
+        sites = self._sites
+        return self._joined([s.own_splits for s in sites], [s.decisions.verdicts for s in sites])
+
+    def _own_fold(self, site: Site, folder: str) -> Parts:
+        splits, path = self.of_site(site), site.manifest.folder
+        with site.naming():
+            lists = {kind: read_list(path, f"{folder}/{kind}") or [] for kind in FOLD_LISTS}
+        return {n: kind for kind, names in lists.items() for n in names if splits.get(n) in lists}
+
+    def _joined(self, own: list[Parts], fixed: Sequence[Collection[str]]) -> dict[str, Parts]:
+        sites, near = self._sites, defaultdict[int, list[int]](list)
+        for first, second in self._contacts.near if any(own) else ():
+            near[first].append(second)
+            near[second].append(first)
+        result = {site.name: parts for site, parts in zip(sites, own, strict=True)}
+        settled: dict[int, Array] = {}
+        rank = [*reversed(SPLITS), None].index
+        for number in sorted(near, key=lambda n: (rank(sites[n].whole_split), n)):
+            names = sites[number].manifest.names()
+            hands = hands_of(names, own[number])
+            earlier = {other: settled[other] for other in near[number] if other in settled}
+            is_fixed = np.array([name in fixed[number] for name in names], bool)
+            wanted = np.where(is_fixed, hands, self._following(number, hands, earlier))
+            settled[number] = hands
+            if (wanted != hands).any():
+                settled[number] = kept = self._thinned(number, hands, wanted)
+                parts = zip(names, kept.tolist(), strict=True)
+                result[sites[number].name] = {n: SPLITS[h] for n, h in parts if h != NOWHERE}
+        return result
+
+    def _following(self, number: int, hands: Array, earlier: Mapping[int, Array]) -> Array:
+        """Return the split that the earlier sites leave to each of a site's patches."""
+        meets = np.zeros((len(hands), len(SPLITS)), bool)
+        for other, theirs in earlier.items():
+            if (hands != NOWHERE).any() and (theirs != NOWHERE).any():
+                pairs = self._contacts.between(number, other).pairs
+                pairs = pairs[theirs[pairs[:, 1]] != NOWHERE]
+                meets[pairs[:, 0], theirs[pairs[:, 1]]] = True
+        count = meets.sum(axis=1) * (hands != NOWHERE)
+        return np.select([count == 0, count == 1], [hands, meets.argmax(axis=1)], NOWHERE)
+
+    def _thinned(self, number: int, hands: Array, wanted: Array) -> Array:
+        """Leave out the patches that cannot change their split, as their own site has it."""
+        site = self._sites[number]
+        with site.naming():
+            record = {} if site.whole_split else read_record(site.manifest.folder)
+        if site.whole_split or record.get("strategy_used") == BY_HAND:
+            return np.where(wanted == hands, hands, NOWHERE)
+        spacing = Spacing(self._contacts.stock(number), record.get(OURS, {}).get("gap", 0))
+        return spacing.thinned(wanted, TEST_FIRST, fixed=wanted == hands)
