@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
 from ..dataset.patch_files import with_imagery
 from ..encode.geopackage import plain_wkb, read_geopackage
 from ..errors import DatasetError
@@ -17,7 +17,6 @@ from ..labels import shapes as geometry
 from ..labels.scanline import ranges
 from ..labels.single_rings import POINT_BYTES, single_rings
 
-SNAPSHOT_FOLDER = "snapshot"
 MOST_PATCHES_ACROSS = 4  # a wider feature, such as a forest or a road, may lie in two splits
 INSET = 1e-4  # pixels, so that a feature which ends on a patch's edge does not show beyond it
 LEAST_EMPTY_RATIO = 0.05  # a patch with less missing counts as whole, which saves decoding it

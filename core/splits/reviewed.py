@@ -1,13 +1,20 @@
 """Between a split as it was dealt and the lists on disk, which follow the review's decisions."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
 
 from ..dataset.decisions import REJECTED, Decisions, Seats
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import Split, in_step
-from ..errors import listing
+from ..errors import DatasetError, listing
+from .features import Features
 from .overlap import Squares
+from .settings import BALANCED, BY_HAND
+from .stock import anchors_of
 
 
 def seats_of(split: Split | None, names: Collection[str]) -> dict[str, Seats]:
@@ -55,7 +62,7 @@ def as_dealt(stored: Split, decisions: Decisions) -> Split:
 def overlap_warning(
     manifest: Manifest, split: Split, decisions: Decisions, changed: Collection[str]
 ) -> str | None:
-    """Name the pairs in two splits that share pixels, where a move and `changed` have a part."""
+    """Name what two splits share because of a move, where one of `changed` has a part in it."""
     moved = decisions.verdicts.keys() - decisions.rejected
     if not (moved and manifest.patch_size):
         return None
@@ -63,16 +70,38 @@ def overlap_warning(
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     for name in part_of:
         squares.add(entries[name], name)
+    near = [(name, other) for name in moved for other in squares.overlapping(entries[name])]
+    overlapping = {tuple(sorted(pair)) for pair in near}
+    if split.record.get("strategy_used") in (BALANCED, BY_HAND):
+        near += _sharing_features(manifest, moved)
     pairs = {
         tuple(sorted((name, other)))
-        for name in moved
-        for other in squares.overlapping(entries[name])
-        if part_of[other] != part_of[name] and (name in changed or other in changed)
+        for name, other in near
+        if part_of.get(other, part_of[name]) != part_of[name]
+        and (name in changed or other in changed)
     }
     if not pairs:
         return None
+    what = "pixels" if pairs & overlapping else "a feature"
     shown = (" and ".join(f"{name} ({part_of[name]})" for name in pair) for pair in sorted(pairs))
     return (
-        f"Moved patches share pixels with another split: {listing(shown, 3)}. Move or reject "
-        "their neighbours too."
+        f"Moved patches share {what} with another split: {listing(shown, 3)}. Move or "
+        "reject their neighbours too."
     )
+
+
+def _sharing_features(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
+    """Return each moved patch with each patch that shows one of its features."""
+    try:
+        features = Features.of(manifest)
+    except DatasetError:  # `verify` and the audit name a snapshot that is missing
+        return []
+    if features is None:
+        return []
+    names, seen_in = manifest.names(), defaultdict[int, list[str]](list)
+    sightings = features.sightings(manifest, anchors_of(manifest))
+    is_moved = np.array([name in moved for name in names], bool)
+    patches, numbers = sightings.T
+    for patch, number in sightings[np.isin(numbers, numbers[is_moved[patches]])].tolist():
+        seen_in[number].append(names[patch])
+    return [pair for its in seen_in.values() for pair in permutations(its, 2) if pair[0] in moved]

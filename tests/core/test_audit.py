@@ -150,7 +150,9 @@ def test_features_that_reach_no_patch_are_found_with_the_cause(here, task):
 
 
 def test_an_object_cut_in_four_is_lost_and_shows_unlabelled_in_two_splits(here):
-    folder = build(here, (box(26, 26, 38, 38), "house"), task="instance", instance={"min_visible": 0.3})
+    folder = build(
+        here, (box(26, 26, 38, 38), "house"), task="instance", instance={"min_visible": 0.3}
+    )
     deal(folder, test=[0, 5, 23])
     findings = found(folder)
     assert findings.keys() == {"lost_feature", "unlabelled_object", "shared_object"}

@@ -198,7 +198,7 @@ def test_folds_cover_train_and_val_once_and_follow_the_review(here):
     assert all_bytes(folder) == before
     mapcv("verify", folder, "--deep")
     mapcv("card", folder)
-    patchmill("split", folder)
+    patchmill("split", folder, "--reset")
     assert not list(folder.glob("splits/fold*"))
 
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ...cut.folder import SNAPSHOT_FOLDER
 from ...cut.kept_transform import recorded_transform
-from ...dataset.manifest import Manifest
+from ...dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ...encode.geopackage import read_geopackage
 from ...errors import DatasetError
 from ...grid import Bools, Grid
