@@ -43,12 +43,6 @@ class Polygons:
         shapes = np.where(fits, shapes, shapely.Polygon())
         return geometry.repaired(shapes, shapely.is_valid(shapes))
 
-    def in_crs(self, target: str) -> Array:
-        """Return the polygons in another CRS; those with no place there are empty."""
-        shapes, fits = geometry.reprojected(self.shapes, self.crs, target)
-        shapes = np.where(fits, shapes, shapely.Polygon())
-        return geometry.repaired(shapes, shapely.is_valid(shapes))
-
     @property
     def digest(self) -> str:
         return geometry.digest(plain_wkb(self.shapes))

@@ -53,10 +53,6 @@ def single_rings(wkb: Array) -> Iterator[Rings]:
                 yield Rings(index[is_ring], rows[is_ring], (length - len(head)) // POINT_BYTES)
 
 
-def place(rings: Rings, own_crs: str, grid: Grid) -> Placed:
-    return place_rings(rings, Route.direct(own_crs, grid))
-
-
 def place_rings(rings: Rings, route: Route) -> Placed:
     (index, rows, points), grid = rings, route.grid
     coordinates = rows[:, -points * POINT_BYTES :]

@@ -69,7 +69,7 @@ class Map:
             "SPLIT_STRATEGY": "none",
         } | parameters
         self._algorithm("segmentation", **parameters)
-        return core.open_dataset(self.folder / "out")[0]["target"]
+        return core.open_dataset(self.folder / "out")[0].get("target")
 
     def check_recipe(self):
         """The dataset's recipe makes the same masks from nothing, without QGIS."""

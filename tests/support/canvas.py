@@ -53,6 +53,7 @@ def shape_in(code, imagery_code, transform, shape=SHAPE):
 def lay_polygons(path, shapes, code, **columns):
     layer = QgsVectorLayer(str(write_vectors(path, shapes, f"EPSG:{code}", **columns)), path.stem)
     symbol = QgsFillSymbol.createSimple({"color": "0,0,0", "outline_style": "no"})
+    symbol.setClipFeaturesToExtent(False)  # as when a feature is wholly in view
     layer.setRenderer(QgsSingleSymbolRenderer(symbol))
     return QgsProject.instance().addMapLayer(layer)
 
