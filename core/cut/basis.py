@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 INTERPOLATION_REACH = 3  # source pixels
 # How imagery is reached has no say in its pixels.
-ACCESS_KEYS = ("path", "max_connections", "auth_id", "headers", "chunk_rows")
+ACCESS_KEYS = ("path", "max_connections", "auth_id", "headers", "cache", "chunk_rows")
 
 
 def digest(value: Any) -> str:

@@ -12,7 +12,7 @@ from .dealing import as_asked
 from .folder import SNAPSHOT_FOLDER
 from .plan import Plan
 
-NEW_RULES = "the rules of Patchmill 0.2"
+NEW_RULES = "the new rules of Patchmill 0.2"
 IS_LEFT = (
     "Patchmill 0.1 made this dataset, and it is left as it is. An update would bring it to the "
     "new rules, and keep its names, splits, class IDs and decisions: run the job with --update "

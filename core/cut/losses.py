@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import product
+from pathlib import Path
+from typing import Any
+
 from ..dataset.decisions import Decisions
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SUMMARY_PATH
 from ..errors import DatasetError, counted
-from ..recipe import FORCED_UPDATE, OVERWRITE
+from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
 
+SOURCE_KEYS = ("path", "url_template", "source", "layer")  # those that say what imagery it is
 TO_UPDATE = "update it with --update (in QGIS: IF_EXISTS=update)"
 WAYS = {
     OVERWRITE: f"replace it with --overwrite (in QGIS: IF_EXISTS={OVERWRITE})",
@@ -39,6 +44,42 @@ def replacement_loss(old: Manifest) -> str:
             "cut in the very same place."
         )
     return text
+
+
+def other_sources(saved: Recipe, recipe: Recipe) -> list[str]:
+    """Name which of imagery and labels a job takes from elsewhere than a dataset's recipe does.
+
+    A file that is gone counts as moved, if the job has one of its name.
+    """
+
+    def is_same(before: str, now: str) -> bool:
+        is_moved = (
+            Path(before).name == Path(now).name and not Path(before.partition("|")[0]).exists()
+        )
+        return before == now or is_moved
+
+    return [
+        part
+        for (part, before), now in zip(
+            _sources(saved).items(), _sources(recipe).values(), strict=True
+        )
+        if before and not any(is_same(*pair) for pair in product(before, now))
+    ]
+
+
+def _sources(recipe: Recipe) -> dict[str, list[str]]:
+    def places(block: Any) -> list[str]:
+        if hasattr(block, "layers"):
+            return [
+                f"{layer.ref.path}|{layer.ref.layer or layer.ref.path.stem}"
+                for layer in block.layers
+            ]
+        found = next(filter(None, (getattr(block, key, None) for key in SOURCE_KEYS)), "")
+        return list(map(str, found if isinstance(found, tuple) else [found]))
+
+    imagery = [place for block in recipe.imagery for place in places(block.without_secrets())]
+    labels = [place for block in recipe.label_blocks.values() for place in places(block)]
+    return {"imagery": imagery, "labels": labels}
 
 
 def require_most_kept(old: Manifest, removed: set[str]) -> None:

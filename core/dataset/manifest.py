@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -189,6 +189,14 @@ def is_marked_unfinished(folder: Path) -> bool:
     """Look at the start of a manifest alone, which takes no time however long it is."""
     with suppress(OSError), (folder / MANIFEST_NAME).open("rb") as file:
         return b'"complete": false' in file.read(200)
+    return False
+
+
+def is_marked_earlier(folder: Path) -> bool:
+    """Say whether Patchmill 0.1 made a dataset, from the lines before its patches alone."""
+    with suppress(OSError), (folder / MANIFEST_NAME).open("rb") as file:
+        head = takewhile(lambda line: not line.startswith(b'  "patches"'), file)
+        return any(line.rstrip() == b'    "format": 1,' for line in head)
     return False
 
 

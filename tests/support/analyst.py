@@ -116,10 +116,19 @@ class Analyst:
         self.click(self.build.completeness.answers[where])
         self.settle()
 
-    def run(self, seconds=60):
+    def run(self, seconds=60, *, reply=None):
+        """Click Run, and the button `reply` if that is to bring a question. Return its text."""
         self.settle()
         self.click(self.build.footer.run_button)
         self.settle(seconds)
+        assert reply or not self.build.consent.box, self.build.consent.box.text()
+        return reply and self.reply(self.build.consent, reply)
+
+    def reply(self, consent, title):
+        text = consent.box.text()
+        self.click(next(b for b in consent.box.buttons() if b.text().replace("&", "") == title))
+        self.settle()
+        return text
 
     def press(self, key, modifier=PLAIN, on=None):
         widget = on or QApplication.focusWidget()

@@ -17,7 +17,6 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
-from qgis.PyQt.QtWidgets import QMessageBox
 
 from patchmill import core
 from patchmill.core.settings.blocks import settings_of
@@ -25,7 +24,6 @@ from patchmill.ui.build.new_layers import NewLabelsDialog
 from patchmill.ui.build.settings import BLOCKS
 from support.analyst import CONTROL, RIGHT
 from support.inputs import NORTH, WEST, box, write_vectors
-from support.running import manifest
 
 # Settings with a control of their own, rather than one made from their declaration.
 OWN_CONTROLS = {
@@ -319,24 +317,6 @@ def test_change_between_two_label_sets_counts_the_chosen_transition(ready, here)
     assert [(t.from_, t.to) for t in recipe.options.transitions] == [(("tree",), ("background",))]
 
 
-def test_it_replaces_its_own_dataset_but_asks_about_another(ready, here, monkeypatch):
-    asked = []
-    monkeypatch.setattr(
-        QMessageBox, "question", lambda *a: asked.append(a) or QMessageBox.StandardButton.No
-    )
-    for size in (32, 64):
-        ready.go_to(ready.build)
-        ready.set(ready.build.form, sampler__patch_size=size)
-        ready.run()
-    assert (made(ready).patch_size, asked) == (64, [])
-
-    (here / "rgb_segmentation").rename(here / "other")
-    ready.go_to(ready.build)
-    ready.set(ready.build.form, output=str(here / "other"), sampler__patch_size=16)
-    ready.run()
-    assert (len(asked), manifest(here / "other")["sampler"]["patch_size"]) == (1, 64)
-
-
 def test_adding_a_layer_leaves_the_form_as_it_is(ready, here):
     ready.set(ready.build.form, field="code", format="jpg")
     ready.build.labels.table.view.item(0, 2).setText("home")
@@ -346,20 +326,18 @@ def test_adding_a_layer_leaves_the_form_as_it_is(ready, here):
     assert ready.build.state() == before
 
 
-def test_a_removed_layer_is_not_replaced_and_images_alone_need_consent(ready, here, monkeypatch):
-    asked = []
-    monkeypatch.setattr(QMessageBox, "question", lambda *a: asked.append(a[2]))
+def test_a_removed_layer_is_not_replaced_and_images_alone_need_consent(ready, here):
     ready.add(here / "areas.geojson")
     ready.run()
     ready.go_to(ready.build)
     ready.image.setName("Drone 2020")
     ready.project.removeMapLayer(ready.buildings)
-    ready.run()
+    asked = ready.run(reply="Cancel")
     assert (ready.build.form["labels"], ready.build.output.folder.name) == (
         None,
         "rgb_segmentation",
     )
-    assert asked == ["The folder holds a dataset with labels. Replace it by images alone?"]
+    assert "discards its 35 patches, with their names, splits and class IDs" in asked
 
     ready.add(here / "later.geojson")
     ready.settle()

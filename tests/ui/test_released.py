@@ -1,20 +1,59 @@
 """A project that an earlier release saved."""
 
+from patchmill import core
+from patchmill.ui.build.earlier_state import without_old_defaults
 from support.analyst import until
-from support.running import all_bytes
+from support.comparing import pixels
+from support.running import all_bytes, manifest
 
 
-def test_its_form_and_review_come_back_and_the_job_runs_again(analyst, released):
-    masks = all_bytes(released / "dataset/Masks")
+def opened(analyst, released):
     assert analyst.project.read(str(released / "project.qgs"))
     until(lambda: analyst.review.table is not None)
     analyst.settle()
-    form = analyst.build.form
-    assert (form["sampler.patch_size"], form["field"]) == (16, "kind")
-    assert analyst.build.output.folder == released / "dataset"
-    assert list(analyst.review.table.standings).count("rejected") == 1
+    return analyst.build.form
 
-    (released / "dataset/Masks/patch_0000000.png").unlink()
+
+def masks(folder):
+    return {path.name: pixels(path).tobytes() for path in folder.glob("Masks/*")}
+
+
+def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, released):
+    folder = released / "dataset"
+    before, had = all_bytes(folder), masks(folder)
+    form = opened(analyst, released)
+    assert (form["sampler.patch_size"], form["field"]) == (16, "kind")
+    assert analyst.build.output.folder == folder
+    standings = list(analyst.review.table.standings)
+    assert standings.count("rejected") == 1
+
+    analyst.go_to(analyst.review)
+    assert "new rules" in analyst.review.freshness.note.message
+    analyst.go_to(analyst.build)
+    assert "Patchmill 0.1 made dataset" in analyst.run(reply="Cancel")
+    assert all_bytes(folder) == before
+
+    (folder / "Masks/patch_0000000.png").unlink()
+    analyst.run(reply="Update")
+    assert (masks(folder), manifest(folder)["patchmill"]["format"]) == (had, 2)
+    # The first house lies in a train patch, and in a val or test patch below it.
+    assert (standings[0], standings[4] in ("val", "test")) == ("train", True)
+    assert list(analyst.review.table.standings) == ["", *standings[1:]]
+    assert core.load_recipe(folder / "recipe.yaml").sampler.pad_mode == "imagery"
     analyst.go_to(analyst.build)
     analyst.run()
-    assert all_bytes(released / "dataset/Masks") == masks
+
+
+def test_the_old_defaults_in_its_form_give_way_to_the_new(analyst, released):
+    form = opened(analyst, released)
+    for name in ("detection.min_visible", "sampler.max_empty_ratio", "continuous.scale"):
+        assert form[name] == analyst.build.settings.defaults[name]
+    assert (form["detection.min_visible"], form["sampler.pad_mode"]) == (0, "imagery")
+    chosen = {"task": "segmentation", "detection.min_visible": 0.5, "vector.unmapped": "background"}
+    assert without_old_defaults(chosen) == chosen
+
+
+def test_an_old_default_that_is_chosen_today_stays(ready):
+    ready.set(ready.build.form, sampler__pad_mode="zero")
+    ready.build.restore(ready.build.state())
+    assert ready.build.form["sampler.pad_mode"] == "zero"

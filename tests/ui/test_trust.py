@@ -54,7 +54,7 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
 
     ready.buildings.rollBack()
     ready.go_to(ready.build)
-    ready.click(ready.build.footer.update_button)
+    ready.click(ready.build.footer.run_button)
     ready.settle()
     assert review.message.message.startswith("Updated for 1 feature removed")
 

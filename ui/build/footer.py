@@ -10,7 +10,7 @@ from qgis.PyQt.QtWidgets import QMenu, QPushButton, QToolButton, QWidget
 from ...core.files import size_text
 from ..desk import Desk
 from ..running import Runner
-from ..widgets import Note, Text, column, fill, icon, patches_text, row, tool_button, tr
+from ..widgets import Note, Text, fill, icon, patches_text, row, tool_button, tr
 from .preview import Outlook
 
 
@@ -19,15 +19,11 @@ class Footer(QWidget):
         super().__init__()
         self.summary, self.message, self.runner = Text(), Note(), Runner(desk)
         self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
-        self.update_button = QPushButton(tr("Update"))
-        self.update_button.setToolTip(
-            tr("Redo only the patches whose labels or imagery have changed")
-        )
         self.menu = QMenu(self)
         more = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
         more.setMenu(self.menu)
         more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self._ready = row(self.summary, more, column(self.update_button, self.run_button))
+        self._ready = row(self.summary, more, self.run_button)
         self._ready.layout().setStretch(0, 1)  # type: ignore[union-attr]
         fill(self, self.message, self._ready, self.runner)
         self.runner.busy_changed.connect(lambda: self._ready.setVisible(not self.runner.is_busy))

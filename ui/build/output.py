@@ -6,25 +6,30 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qgis.PyQt.QtWidgets import QMessageBox
-
-from ...core.dataset.manifest import MANIFEST_NAME, is_marked_unfinished
+from ...core.cut.folder import RECIPE_NAME
+from ...core.cut.losses import other_sources
+from ...core.dataset.manifest import MANIFEST_NAME, is_marked_earlier, is_marked_unfinished
+from ...core.errors import RecipeError
+from ...core.recipe import UPDATE, read_recipe
+from ...processing_provider.host import DockFeedback, QgisHost
+from ..consent import Question
 from ..desk import Desk
 from ..folder_row import FolderRow
 from ..form import Form, Rows
+from ..running import Job
 from ..widgets import HINT, tr
 
 
 class Purpose(NamedTuple):
     imagery: str  # a layer's ID, or a folder
     task: str
-    has_labels: bool
+    labels: str  # a layer's ID
 
 
 class OutputRows(Rows):
     def __init__(self, desk: Desk, form: Form) -> None:
         super().__init__()
-        self._desk, self._purpose = desk, Purpose("", "", False)
+        self._desk, self.purpose = desk, Purpose("", "", "")
         self._row = FolderRow(desk, form, self, "output", tr("Dataset folder"))
         self.choose = self._row.choose
         # Each run's purpose, by its folder as projects store it.
@@ -45,27 +50,61 @@ class OutputRows(Rows):
 
     def adapt(self, imagery_name: str, purpose: Purpose) -> None:
         """A folder that has been used stays the suggestion, whatever the layer is now called."""
-        self._purpose = purpose
+        self.purpose = purpose
         used = (path for path, its in reversed(self.made.items()) if its[:2] == [*purpose[:2]])
         name = "_".join([*re.findall(r"[\w-]+", imagery_name), purpose.task])
         self._row.suggest(self._desk.home / (self._desk.full_path(next(used, "")) or name))
         ways = tr(
-            "This folder holds a dataset. Update redoes only what has changed; Run makes it anew. "
-            "Both keep its review decisions."
+            "This folder holds a dataset. Run updates it: names, splits, class IDs and review "
+            "decisions stay."
         )
         self._standing.say(ways if self.can_update else "", HINT)
 
-    def may_replace(self) -> bool:
-        """Ask first, unless the dock itself made the dataset that is there, and of this kind."""
-        made = self.made.get(self._desk.stored_path(str(self.folder)))
-        if not self.holds_dataset or (made and made[1:] == [*self._purpose[1:]]):
-            return True
-        question = tr("The folder already holds a dataset. Replace it?")
-        if made and made[2] and not self._purpose.has_labels:
-            question = tr("The folder holds a dataset with labels. Replace it by images alone?")
-        answers: Any = QMessageBox.StandardButton
-        return bool(QMessageBox.question(self, tr("Replace Dataset"), question) == answers.Yes)
+    def question_for(self, job: Job) -> Question | None:
+        """Return what to ask before a job updates a dataset that may not be its own."""
+        if not self.can_update:
+            return None
+        if others := self._other_sources(job):
+            causes = {
+                ("imagery",): tr("{} holds a dataset made from other imagery."),
+                ("labels",): tr("{} holds a dataset made from other labels."),
+                ("imagery", "labels"): tr("{} holds a dataset made from other imagery and labels."),
+            }
+            loss = tr(
+                "An update puts this job's in their place, in every patch. Only names, splits, "
+                "class IDs and review decisions stay."
+            )
+            return Question(causes[tuple(others)].format(self.folder), loss, UPDATE)
+        if is_marked_earlier(self.folder):
+            loss = tr(
+                "An update cuts every patch again by the new rules. Names, class IDs and review "
+                "decisions stay. So do the splits, but for patches that leak into another."
+            )
+            return Question(tr("Patchmill 0.1 made {}.").format(self.folder), loss, UPDATE)
+        return None
 
-    def note_run(self) -> None:
-        self.made.pop(path := self._desk.stored_path(str(self.folder)), None)
-        self.made[path] = list(self._purpose)
+    def note_run(self, folder: Path, purpose: Purpose) -> None:
+        self.made.pop(path := self._desk.stored_path(str(folder)), None)
+        self.made[path] = list(purpose)
+
+    def _other_sources(self, job: Job) -> list[str]:
+        """Where an update is impossible anyway, the run itself says what would be lost."""
+        made = self.made.get(self._desk.stored_path(str(self.folder)))
+        if made == list(self.purpose) and self.purpose.imagery:
+            return []
+        try:
+            saved = read_recipe(self.folder / RECIPE_NAME)
+        except RecipeError:  # another tool's dataset, or a recipe that needs variables
+            return ["imagery"] if made and made[0] != self.purpose.imagery else []
+        given = job.algorithm.given(job.values(), job.context)
+        recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
+        is_alike = (saved.task, bool(saved.label_blocks)) == (
+            recipe.task,
+            bool(recipe.label_blocks),
+        )
+        others = other_sources(saved, recipe) if is_alike else []
+        return [
+            part
+            for part in others
+            if not (part == "labels" and made and made[2:] == [self.purpose.labels])
+        ]

@@ -10,10 +10,13 @@ from typing import Any
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QWidget
 
+from ...core.cut.losses import LossError, replacement_loss
+from ...core.dataset.manifest import OUR_FORMAT, Manifest
 from ...core.errors import InputError, PatchmillError, concerning
-from ...core.recipe import OVERWRITE, UPDATE
+from ...core.recipe import OVERWRITE, RESUME, UPDATE
 from .. import controls
 from ..area import AreaBox
+from ..consent import Consent, Question
 from ..desk import Desk
 from ..form import Form, Group, Rows
 from ..layer_box import LayerWatch
@@ -21,6 +24,7 @@ from ..running import Job, NextStepError, Outcome, algorithm_named
 from ..widgets import ERROR, HINT, WARNING, Note, delayed, fill, icon, patches_text, scrolling, tr
 from . import sharing
 from .completeness import CompletenessGroup
+from .earlier_state import without_old_defaults
 from .extras import Extras
 from .footer import Footer
 from .imagery import ImageryGroup
@@ -48,6 +52,7 @@ class BuildTab(QWidget):
         self._is_active, self._layer_changes = False, 0
         self._lay_out()
         self.preview, self.grid = Preview(desk, self), PatchGrid(desk, self)
+        self.consent = Consent(desk, self)
         self._watch = LayerWatch(desk, self._layer_changed)
         self._soon = delayed(self, TYPING_PAUSE, self._look)
         self._after_layers = delayed(self, 0, self._suggest)
@@ -58,12 +63,12 @@ class BuildTab(QWidget):
         self.preview.changed.connect(self._show_preview)
         self.grid.redrawn.connect(self._describe)
         self.footer.run_button.clicked.connect(lambda: self._guarded(self._run))
-        self.footer.update_button.clicked.connect(lambda: self._guarded(self._update))
         self.footer.runner.busy_changed.connect(self._adapt)
         for icon_name, title, action in (
             ("mActionFileSave", tr("Save Recipe…"), self._ask_to_save),
             ("mActionFileOpen", tr("Load Recipe…"), self._ask_to_load),
             ("mActionEditCopy", tr("Copy as qgis_process Command"), self._copy_command),
+            ("mActionRefresh", tr("Make the Dataset Anew…"), self._ask_to_replace),
         ):
             self.footer.menu.addAction(icon(icon_name), title, lambda a=action: self._guarded(a))
         for signal in (
@@ -99,15 +104,17 @@ class BuildTab(QWidget):
                 self.grid.show(None)
 
     def state(self) -> dict[str, Any]:
-        return {"form": self.form.state(), "made": dict(self.output.made)}
+        return {"form": self.form.state(), "made": dict(self.output.made), "defaults": OUR_FORMAT}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.output.made = dict(state.get("made") or {})
+        form = state.get("form") or {}
+        form = form if "defaults" in state else without_old_defaults(form)
         with self.form.at_once():
-            self.form.restore(state.get("form") or {})
+            self.form.restore(form)
             self.settings.follow(self.algorithm, keep_values=True)
             for name, value in self.settings.defaults.items():
-                self.form[name] = (state.get("form") or {}).get(name, value)
+                self.form[name] = form.get(name, value)
         self._after_layers.start()
 
     def job(self) -> Job:
@@ -127,7 +134,7 @@ class BuildTab(QWidget):
         job.set_yaml(text)
         job.give(
             OUTPUT=str(self.output.folder),
-            IF_EXISTS=OVERWRITE if self.output.holds_dataset else None,
+            IF_EXISTS=UPDATE if self.output.holds_dataset else None,
         )
         return job
 
@@ -188,8 +195,9 @@ class BuildTab(QWidget):
             )
             self.by_hand.adapt(changed)
             source = imagery.box.folder or str(form["imagery"])
-            self.output.adapt(imagery.name, Purpose(source, form["task"], bool(labels.kind)))
-        self.footer.update_button.setVisible(self.output.can_update)
+            self.output.adapt(
+                imagery.name, Purpose(source, form["task"], str(form["labels"] or ""))
+            )
         layers = [*imagery.layers, *labels.layers, self.completeness.layer, self.by_hand.layer]
         layers += self.extras.layers
         self._watch.watch(layers, labels.layers if form.shown("only_selected") else [])
@@ -254,28 +262,48 @@ class BuildTab(QWidget):
 
     def _run(self) -> None:
         job = self._finished_job()
-        if self.output.may_replace():
-            self.output.note_run()
+        if question := self.output.question_for(job):
+            self._ask(question, job)
+        else:
             self._start(job)
 
-    def _update(self) -> None:
-        (job := self._finished_job()).give(IF_EXISTS=UPDATE)
-        self._start(job)
+    def _ask_to_replace(self) -> None:
+        job, folder = self._finished_job(), self.output.folder
+        if not self.output.holds_dataset:
+            self._start(job)
+            return
+        loss = replacement_loss(Manifest.load(folder))
+        self._ask(Question(tr("{} holds a dataset.").format(folder), loss, OVERWRITE), job)
+
+    def _ask(self, question: Question, job: Job) -> None:
+        def go_ahead(folder: Path, if_exists: str) -> None:
+            if if_exists == RESUME:
+                self.output.choose(folder)
+            job.give(OUTPUT=str(folder), IF_EXISTS=if_exists)
+            self._start(job)
+
+        self.consent.ask(question, Path(job.parameters["OUTPUT"]), go_ahead)
 
     def _start(self, job: Job) -> None:
         self.starting.emit()
         self.footer.message.say()
         look = self.labels.colours_by_name(), self.imagery.bands_to_show()
-        self.footer.runner.start(job, lambda outcome: self._ended(outcome, *look))
+        folder, purpose = Path(job.parameters["OUTPUT"]), self.output.purpose
+        if not folder.exists():  # so that it stays the suggestion, also if the run is cancelled
+            self.output.note_run(folder, purpose)
+        self.footer.runner.start(job, lambda outcome: self._ended(outcome, purpose, *look))
 
-    def _ended(self, outcome: Outcome, *look: Any) -> None:
+    def _ended(self, outcome: Outcome, purpose: Purpose, *look: Any) -> None:
         if outcome.error:
             self._soon.stop()  # the preview would wipe the message
             if outcome.is_cancelled:
                 self.footer.message.say(tr("Cancelled. Run goes on from where it was."), HINT)
+            elif isinstance(outcome.error, LossError):
+                self._ask(Question.of(outcome.error), outcome.job)
             else:
                 self._point_at(outcome.error)
             return
+        self.output.note_run(Path(outcome.job.parameters["OUTPUT"]), purpose)
         count = patches_text(outcome.results["PATCH_COUNT"])
         self.desk.tell(tr("The dataset is ready: {}.").format(count))
         self.built.emit((Path(outcome.results["OUTPUT"]), *look, outcome))

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from qgis.core import QgsProcessingUtils
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QWidget
 
 from ...core.cut.folder import RECIPE_NAME
 from ...core.cut.generate import pending_changes
+from ...core.cut.losses import LossError
 from ...core.errors import PatchmillError
+from ...core.files import write_whole
 from ...core.host import Host
-from ...core.recipe import UPDATE, Recipe
+from ...core.recipe import RESUME, UPDATE, Recipe, read_recipe
 from ...processing_provider.host import DockFeedback, QgisHost
+from ..consent import Consent, Question
 from ..desk import Desk
 from ..layer_box import LayerWatch
 from ..running import Job, Outcome, Runner
@@ -37,7 +42,7 @@ class Freshness(QWidget):
         self._folder: Path | None = None
         self._feedback = DockFeedback()
         self._chosen = ""  # the name of the job that found the changes
-        self.note, self.runner = Note(), Runner(desk)
+        self.note, self.runner, self.consent = Note(), Runner(desk), Consent(desk, self)
         self.update_button = button(tr("Update"), self._update, "mActionRefresh")
         self._offer = row(self.note, self.update_button)
         self._offer.layout().setStretch(0, 1)  # type: ignore[union-attr]
@@ -101,6 +106,21 @@ class Freshness(QWidget):
         *others, own = self._jobs()  # the form's may have come or gone since the check
         job = next((job for job in others if job.name == self._chosen), own)
         job.give(IF_EXISTS=UPDATE)
+        self._start(job)
+
+    def _go_ahead(self, job: Job, folder: Path, if_exists: str) -> None:
+        job.give(IF_EXISTS=if_exists)
+        if if_exists == RESUME and "RECIPE" in job.parameters:
+            recipe = read_recipe(Path(job.parameters["RECIPE"]))
+            recipe = replace(recipe, writer=replace(recipe.writer, staging_dir=folder))
+            path = Path(QgsProcessingUtils.generateTempFilename(RECIPE_NAME))
+            write_whole(path, recipe.to_yaml(path.parent.resolve(), in_full=True))
+            job.give(RECIPE=str(path))
+        elif if_exists == RESUME:
+            job.give(OUTPUT=str(folder))
+        self._start(job)
+
+    def _start(self, job: Job) -> None:
         self._stop()
         self._offer.hide()
         self.starting.emit()
@@ -108,7 +128,11 @@ class Freshness(QWidget):
 
     def _end(self, outcome: Outcome) -> None:
         self._soon.start()
-        self.ended.emit(outcome)
+        if isinstance(outcome.error, LossError) and self._folder:
+            go_ahead = partial(self._go_ahead, outcome.job)
+            self.consent.ask(Question.of(outcome.error), self._folder, go_ahead)
+        else:
+            self.ended.emit(outcome)
 
 
 def _first_answer(

@@ -1,0 +1,172 @@
+"""Run on a folder that holds a dataset updates it, and asks before anything is lost."""
+
+import os
+import shutil
+
+from qgis.core import QgsFeature, QgsGeometry
+
+from support.inputs import box, in_crs, write_vectors
+from support.running import all_bytes, make, manifest, patchmill
+
+FOLDER = "rgb_segmentation"
+
+
+def standing(analyst):
+    table = analyst.review.table
+    return dict(zip(table.manifest.names(), table.standings, strict=True))
+
+
+def shrink_area(analyst):
+    analyst.area.set_shape(QgsGeometry.fromWkt(box(0, 0, 64, 64).wkt), analyst.image.crs())
+
+
+def test_run_keeps_names_splits_class_ids_and_decisions(ready, here):
+    ready.run()
+    patchmill("review", here / FOLDER, "--reject", "patch_0000003")
+    ready.go_to(ready.build)
+    ready.run()
+    before, classes = standing(ready), ready.review.table.manifest.class_map
+    assert before["patch_0000003.png"] == "rejected"
+
+    ready.buildings.startEditing()
+    (feature := QgsFeature(ready.buildings.fields()))["kind"] = "barn"
+    shape = QgsGeometry.fromWkt(in_crs(box(5, 5, 20, 20), "EPSG:4326").wkt)
+    feature.setGeometry(shape)
+    assert ready.buildings.addFeature(feature)
+    for _ in range(2):  # the second time, the dataset's recipe reads its snapshot
+        ready.go_to(ready.build)
+        ready.run()
+        assert standing(ready) == before
+        assert ready.review.table.manifest.class_map == classes | {"barn": 4}
+    assert not (here / FOLDER / "backup").exists()
+    ready.buildings.rollBack()
+
+
+def test_what_an_update_cannot_do_says_what_is_lost_and_offers_a_new_folder(ready, here):
+    ready.run()
+    patchmill("review", here / FOLDER, "--reject", "patch_0000003")
+    before = all_bytes(here / FOLDER)
+    ready.go_to(ready.build)
+    ready.set(ready.build.form, sampler__patch_size=64)
+    text = ready.run(reply="Cancel")
+    for words in ("patch size", "35 patches", "splits", "1 review decision", f"{FOLDER}_2"):
+        assert words in text
+
+    ready.run(reply="New Folder")
+    assert all_bytes(here / FOLDER) == before
+    assert ready.review.table.manifest.folder == ready.build.output.folder == here / f"{FOLDER}_2"
+    ready.go_to(ready.build)
+    ready.set(ready.build.form, sampler__patch_size=16)
+    ready.run(reply="Replace")
+    assert manifest(here / f"{FOLDER}_2")["sampler"]["patch_size"] == 16
+
+
+def test_removing_most_patches_needs_consent(ready, here):
+    ready.run()
+    before = all_bytes(here / FOLDER)
+    ready.go_to(ready.build)
+    shrink_area(ready)
+    assert "of the 35 patches" in ready.run(reply="Cancel")
+    assert all_bytes(here / FOLDER) == before
+    ready.run(reply="Remove Them")
+    assert {"patch_0000007.png", "patch_0000008.png"} < standing(ready).keys()
+    assert len(standing(ready)) < 10
+
+
+def test_other_imagery_or_labels_in_the_same_folder_are_asked_about(ready, here):
+    ready.set(ready.build.form, output=str(here / "mine"))
+    ready.run()
+    before = all_bytes(here / "mine")
+    later, others = ready.add(here / "later.tif", here / "later.geojson")
+    ready.go_to(ready.build)
+    ready.set(ready.build.form, imagery=later)
+    assert "made from other imagery." in ready.run(reply="Cancel")
+    ready.set(ready.build.form, imagery=ready.image, labels=others)
+    ready.answer("everywhere")
+    assert "made from other labels." in ready.run(reply="Cancel")
+    assert all_bytes(here / "mine") == before
+    ready.run(reply="Update")
+    assert ready.review.message.message.startswith("Updated for")
+    ready.go_to(ready.build)
+    ready.run()
+
+
+def test_the_same_job_from_a_script_is_updated_without_a_question(ready, here):
+    labels = {"path": "buildings.geojson", "label_field": "kind"}
+    make(here, FOLDER, imagery="rgb.tif", labels=labels, split={"seed": 3})
+    test = (here / FOLDER / "splits/test.txt").read_text()
+    ready.run()
+    assert (here / FOLDER / "splits/test.txt").read_text() == test
+
+
+def test_a_copied_project_is_the_same_job(analyst, here):
+    (first := here / "first").mkdir()
+    for name in ("rgb.tif", "buildings.geojson"):
+        shutil.copy(here / name, first)
+    analyst.project.setPresetHomePath("")
+    assert analyst.project.write(str(first / "map.qgs"))
+    analyst.add(first / "rgb.tif", first / "buildings.geojson")
+    analyst.settle()
+    analyst.set(analyst.build.form, sampler__patch_size=32)
+    analyst.answer("everywhere")
+    analyst.run()
+    assert analyst.project.write()
+    analyst.project.clear()
+
+    moved = first.rename(here / "moved")
+    os.utime(moved / "rgb.tif", (1e9, 1e9))
+    before = all_bytes(moved / FOLDER)
+    assert analyst.project.read(str(moved / "map.qgs"))
+    analyst.settle()
+    analyst.go_to(analyst.build)
+    analyst.run()
+    assert analyst.tabs.currentWidget() is analyst.review
+    assert all_bytes(moved / FOLDER) == before
+
+
+def test_a_dataset_can_be_made_anew_from_the_menu(ready, here):
+    ready.run()
+    patchmill("split", here / FOLDER, "--seed", 5)
+    dealt = (here / FOLDER / "splits/split.json").read_text()
+    ready.go_to(ready.build)
+    ready.build.footer.menu.actions()[3].trigger()
+    assert "discards its 35 patches" in ready.reply(ready.build.consent, "Replace")
+    assert (here / FOLDER / "splits/split.json").read_text() != dealt
+
+
+def test_closing_the_project_withdraws_the_question(ready):
+    ready.run()
+    ready.go_to(ready.build)
+    ready.build.footer.menu.actions()[3].trigger()
+    ready.project.clear()
+    assert (ready.build.consent.box, ready.build.footer.runner.is_busy) == (None, False)
+
+
+def open_in_review(analyst, folder):
+    analyst.go_to(analyst.review)
+    analyst.review.picker.set(str(folder))
+    analyst.settle()
+    analyst.click(analyst.review.freshness.update_button)
+    analyst.settle()
+
+
+def test_reviews_update_asks_too(analyst, here):
+    write_vectors(here / "own.gpkg", [box(0, 0, 200, 60)])
+    job = {"imagery": "rgb.tif", "labels": {"path": "own.gpkg"}}
+    folder = make(here, **job, sampler={"min_label_ratio": 0.01}).folder
+    before = all_bytes(folder)
+    write_vectors(here / "own.gpkg", [box(0, 0, 20, 20)])
+    open_in_review(analyst, folder)
+    assert "remove 13 of the 14" in analyst.reply(analyst.review.freshness.consent, "New Folder")
+    assert all_bytes(folder) == before
+    assert (analyst.review.table.manifest.folder.name, len(analyst.review.table)) == ("out_2", 1)
+
+
+def test_review_updates_the_labels_without_the_imagery(analyst, here):
+    write_vectors(here / "own.gpkg", [box(5, 5, 20, 20)], kind=["hut"])
+    labels = {"path": "own.gpkg", "label_field": "kind"}
+    folder = make(here, imagery="rgb.tif", labels=labels).folder
+    (here / "rgb.tif").unlink()
+    write_vectors(here / "own.gpkg", [box(5, 5, 20, 20), box(40, 5, 50, 20)], kind=["hut", "barn"])
+    open_in_review(analyst, folder)
+    assert manifest(folder)["target"]["class_map"] == {"hut": 1, "barn": 2}
