@@ -139,6 +139,7 @@ class Generate(Making):
 
     def recipe(self, given: Given, host: QgisHost) -> Callable[[], Recipe]:
         recipe = read_recipe(given.path("RECIPE"))
+        host.hold_project(given.context)
         with concerning("imagery"):
             host.hold_imagery(map(values_of, recipe.imagery), given.context)
         return lambda: recipe

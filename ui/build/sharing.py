@@ -17,6 +17,7 @@ from ...processing_provider.portable import (
 )
 from ..running import Job
 from ..widgets import tr
+from .route_question import without_project
 
 
 def inputs_folder(beside: Path) -> Path:
@@ -25,6 +26,7 @@ def inputs_folder(beside: Path) -> Path:
 
 
 def save_recipe(job: Job, path: Path, copies: Path) -> None:
+    job = without_project(job)
     values = with_files(job.algorithm.given(job.values(), job.context), copies)
     given = job.algorithm.given(values, job.context)
     recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
@@ -35,6 +37,7 @@ def save_recipe(job: Job, path: Path, copies: Path) -> None:
 
 
 def command(job: Job) -> str:
+    job = without_project(job)
     copies = inputs_folder(Path(job.parameters["OUTPUT"]))
     values = with_files(job.algorithm.given(job.values(), job.context), copies)
     if _reads_the_map(job):

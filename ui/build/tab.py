@@ -33,6 +33,7 @@ from .loading import load_recipe
 from .output import OutputRows, Purpose
 from .patch_grid import PatchGrid
 from .preview import Preview
+from .route_question import RouteQuestion
 from .settings import SettingFields
 from .splitting import SplitByHand
 from .titles import folded_titles, patch_titles, task_titles
@@ -126,6 +127,7 @@ class BuildTab(QWidget):
             self.area,
             self.labels,
             self.completeness,
+            self.route,
             self.extras,
             self.by_hand,
             self.settings,
@@ -160,8 +162,9 @@ class BuildTab(QWidget):
             self.settings.add(group.rows, titles)
         self.by_hand = SplitByHand(desk, form, folded[1].rows)
         page, self.footer = QWidget(), Footer(desk)
-        parts = top, self.imagery, self.labels, self.completeness, patches, self.output, *folded
-        self._page, self.scroller = fill(page, *parts, None), scrolling(page)
+        self.route = RouteQuestion(desk, form)
+        parts = top, self.imagery, self.labels, self.route, self.completeness, patches, self.output
+        self._page, self.scroller = fill(page, *parts, *folded, None), scrolling(page)
         fill(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
 
     def _suggest(self) -> None:
@@ -200,6 +203,7 @@ class BuildTab(QWidget):
             )
         layers = [*imagery.layers, *labels.layers, self.completeness.layer, self.by_hand.layer]
         layers += self.extras.layers
+        self.route.adapt([*layers, self.area.layer])
         self._watch.watch(layers, labels.layers if form.shown("only_selected") else [])
         self.preview.stop()
         if self._is_active and not self.footer.runner.is_busy:
@@ -231,7 +235,7 @@ class BuildTab(QWidget):
             self.imagery.web.show_zoom(outlook.zoom)
             if outlook.image_format:
                 self.imagery.show_format(outlook.image_format)
-        if problem:
+        if problem and not self.route.takes(problem):
             level = HINT if isinstance(problem, NextStepError) else ERROR
             said[notes.get(problem.subject, self.footer.message)] = str(problem), level
         for note, (text, level) in said.items():
@@ -249,6 +253,8 @@ class BuildTab(QWidget):
 
     def _point_at(self, error: PatchmillError) -> None:
         note = self._notes().get(error.subject, self.footer.message)
+        if self.route.takes(error):
+            note, error = self.route.message, InputError(tr("Choose one, and run again."))
         note.say(str(error))
         self._page.activate()
         delayed(self, 0, lambda: self.scroller.ensureWidgetVisible(note, 0, 120)).start()
