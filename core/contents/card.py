@@ -57,8 +57,8 @@ def renew_card(dataset: Collection) -> Iterator[str]:
     earlier = generated.read_text("utf-8", "replace") if generated.is_file() else None
     if earlier is None and not OUR_CARD.search(card):
         return
-    now = _text(dataset)
-    text, outdated = renewed(card.replace("\r\n", "\n"), earlier, now)
+    now, notes = _text(dataset), "".join(f"- {k}: {note}\n" for k, note in FILE_NOTES.items())
+    text, outdated = renewed(card.replace("\r\n", "\n"), earlier, now, notes)
     if text.rstrip("\n") != card.replace("\r\n", "\n").rstrip("\n"):
         text = text.replace("\n", "\r\n") if "\r\n" in card else text
         if dataset.is_plain:

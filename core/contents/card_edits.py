@@ -19,10 +19,16 @@ class Renewed(NamedTuple):
     outdated: list[str]  # the labels of lines that a person changed, and whose facts now differ
 
 
-def renewed(card: str, earlier: str | None, now: str) -> Renewed:
-    """Carry the change from the generated text `earlier` to `now` into `card`."""
+def renewed(card: str, earlier: str | None, now: str, optional: str = "") -> Renewed:
+    """Carry the change from the generated text `earlier` to `now` into `card`.
+
+    `optional` has further lines that can have been generated, for want of `earlier`.
+    """
     card, new = card.removesuffix("\n") + "\n", dict(_keyed(now))
     old = _recognised(card, new) if earlier is None else dict(_keyed(earlier))
+    if earlier is None:
+        current = set(map(_bare, new.values()))
+        old |= {key: line for key, line in _keyed(optional) if _bare(line) not in current}
     unseen = {_bare(line): key for key, line in old.items()}
     lines: Lines = []
     for line in LINE.findall(card):

@@ -11,6 +11,7 @@ from ..dataset.checksums import release_checksums, renew_checksums
 from ..dataset.manifest import (
     CARD_NAME,
     CHECKSUMS_NAME,
+    COLLECTION_NAME,
     REPORT_NAME,
     STATS_NAME,
     Manifest,
@@ -29,7 +30,8 @@ from .collection import Collection
 from .patch_sums import PatchSums
 from .stats import save_stats, split_to_measure
 
-COLLECTIONS_NAME = ".collections.json"  # in a site: the collections that have statistics or a card
+COLLECTIONS_NAME = ".collections.json"  # in a site: its collections that do not lie near it
+LEVELS_SEARCHED = 2
 NOT_RENEWED = {REPORT_NAME: "audit --report", "terratorch.yaml": "export --format terratorch"}
 
 
@@ -111,12 +113,17 @@ def _renew_stats(dataset: Collection) -> Iterator[str]:
 
 
 def _note_in_sites(collection: Collection) -> None:
-    """A site that cannot be written to does not change either, so it needs no note."""
+    """Let the sites that would not find their collection know of it.
+
+    A site that cannot be written to does not change either, so it needs no note.
+    """
+    folder = collection.folder.resolve()
     for manifest in collection.manifests:
-        with suppress(OSError, ValueError):
-            path = os.path.relpath(collection.folder.resolve(), manifest.folder.resolve())
-            paths = sorted({*_noted(manifest.folder), Path(path).as_posix()})
-            files.write_whole(manifest.path(COLLECTIONS_NAME), json.dumps(paths) + "\n")
+        site = manifest.folder.resolve()
+        if not {folder, folder.parent} & {*site.parents[:LEVELS_SEARCHED]}:
+            with suppress(OSError, ValueError):
+                paths = sorted({*_noted(site), Path(os.path.relpath(folder, site)).as_posix()})
+                files.write_whole(manifest.path(COLLECTIONS_NAME), json.dumps(paths) + "\n")
 
 
 def _noted(site: Path) -> list[str]:
@@ -127,11 +134,15 @@ def _noted(site: Path) -> list[str]:
 
 
 def _collections_of(site: Path) -> Iterator[Path]:
-    """A note counts only while its collection lists the site, since the site may be a copy."""
+    """Yield the collections that list a site: above it, beside it, or named in its note."""
     site = site.resolve()
-    for path in _noted(site):
+    folders = {Path(os.path.normpath(site / path)) for path in _noted(site)}
+    for above in site.parents[:LEVELS_SEARCHED]:
+        with suppress(OSError):
+            folders |= {above, *(path.parent for path in above.glob(f"*/{COLLECTION_NAME}"))}
+    for folder in sorted(folders):
         with suppress(DatasetError, OSError, ValueError):
-            folder = (site / path).resolve()
-            listed = Roster.load(folder).sites if is_collection(folder) else ()
+            is_described = is_collection(folder) and _has_summaries(folder)
+            listed = Roster.load(folder).sites if is_described else ()
             if any(its.folder(folder).resolve() == site for its in listed):
                 yield folder

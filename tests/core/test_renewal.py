@@ -102,17 +102,19 @@ def test_a_dataset_follows(tmp_path, change, task):
     assert_current(folder)
 
 
+@pytest.mark.parametrize("where", ["all", "in/another/place"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_collection_follows_its_sites_also_after_a_move(tmp_path, change):
+def test_a_collection_follows_its_sites_also_after_a_move(tmp_path, change, where):
     home = tmp_path / "first"
     home.mkdir()
-    merge(home / "all", [build(home).folder, build(home, "far", west=2).folder], Host())
-    summarised(home / "all")
+    merge(home / where, [build(home).folder, build(home, "far", west=2).folder], Host())
+    summarised(home / where)
+    assert (home / "out/.collections.json").exists() == (where != "all")
     home = home.rename(tmp_path / "second")
-    before = (home / "all/README.md").read_text()
+    before = (home / where / "README.md").read_text()
     change(home / "out")
-    assert (home / "all/README.md").read_text() != before
-    assert_current(home / "all")
+    assert (home / where / "README.md").read_text() != before
+    assert_current(home / where)
 
 
 def test_a_collection_follows_a_merge_but_not_a_copy_of_a_site(tmp_path):
@@ -195,6 +197,14 @@ def test_the_card_keeps_what_a_person_wrote(tmp_path, newline, has_generated_cop
         change(card.parent)
     left = card.read_bytes().decode()
     assert left == edited(write_card(card.parent, force=True).read_text())
+
+
+def test_the_card_of_an_earlier_release_loses_a_file_that_is_gone(tmp_path):
+    card = summarised(build(tmp_path).folder) / "README.md"
+    for name in (".card.md", "patches.geojson"):
+        (card.parent / name).unlink()
+    decide(card.parent)
+    assert card.read_text() == write_card(card.parent, force=True).read_text()
 
 
 def test_an_edited_row_of_the_card_stays_and_is_named(tmp_path):
