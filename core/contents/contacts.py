@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,8 @@ from ..errors import DatasetError
 from ..grid import Array
 from ..labels.scanline import ranges
 from ..splits.features import Features
-from ..splits.stock import Stock, anchors_of
+from ..splits.stock import NO_PAIRS, Shown, Stock, anchors_of
 from .overlaps import Ground, neighbours
-
-NO_PAIRS = np.zeros((0, 2), int)
 
 
 class Contact(NamedTuple):
@@ -58,28 +56,34 @@ class Contacts:
     def stock(self, site: int) -> Stock:
         """Return where a site's patches lie and which features they show, without its classes."""
         if site not in self._stocks:
-            manifest, features = self._manifests[site], None
-            with suppress(DatasetError):  # the audit names a snapshot that is missing
-                features = Features.of(manifest)
+            manifest = self._manifests[site]
             anchors = anchors_of(manifest)
-            seen = features.sightings(manifest, anchors, exact=True) if features else NO_PAIRS
             amounts = np.zeros((len(anchors), 0), np.float32)
-            self._stocks[site] = Stock(manifest, anchors, [], amounts, seen, features)
+            look = partial(_shown, manifest, anchors)
+            self._stocks[site] = Stock(manifest, anchors, [], amounts, look)
         return self._stocks[site]
 
     def _sharing(self, owner: int, other: int) -> Array:
         """Return the pairs of patches that show one of the features of `owner`."""
         stock, manifest = self.stock(owner), self._manifests[other]
-        if stock.features is None or manifest.grid is None:
+        sightings, features = stock.shown
+        if features is None or manifest.grid is None:
             return NO_PAIRS
         # Whatever shows a feature that lies within one patch shares ground with that patch.
-        patches, numbers = stock.sightings.T
-        corners = stock.features.bounds[numbers] - stock.anchors[patches][:, [1, 0, 1, 0]]
+        patches, numbers = sightings.T
+        corners = features.bounds[numbers] - stock.anchors[patches][:, [1, 0, 1, 0]]
         crossing = np.unique(numbers[((corners < 0) | (corners > stock.size)).any(axis=1)])
-        moved = stock.features.moved_to(manifest.grid, crossing)
+        moved = features.moved_to(manifest.grid, crossing)
         theirs, position = moved.sightings(manifest, self.stock(other).anchors, exact=True).T
 
         order = np.argsort(numbers)
         first = np.searchsorted(numbers[order], crossing[position])
         counts = np.searchsorted(numbers[order], crossing[position], "right") - first
         return np.column_stack([patches[order[ranges(first, counts)]], np.repeat(theirs, counts)])
+
+
+def _shown(manifest: Manifest, anchors: Array) -> Shown:
+    with suppress(DatasetError):  # the audit names a snapshot that is missing
+        if features := Features.of(manifest):
+            return Shown(features.sightings(manifest, anchors, exact=True), features)
+    return Shown(NO_PAIRS)

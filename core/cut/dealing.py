@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,9 @@ from ..settings.blocks import Block, mapcv_values, our_values
 from ..settings.kinds import Place
 from ..splits import classic
 from ..splits.dealer import Dealer
-from ..splits.features import Features
+from ..splits.features import Features, vector_keys
 from ..splits.settings import BALANCED, BY_HAND, SplitSettings
-from ..splits.stock import NOWHERE, Stock, anchors_of
+from ..splits.stock import NOWHERE, Shown, Stock, anchors_of
 from ..tasks.registry import task_class
 from ..vectors import VectorRef
 
@@ -146,25 +147,26 @@ def stock_of(
     amounts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
     classes = [names.get(number, f"class_{number}") for number in present.tolist()]
-    features = _features(manifest, report or Report())
-    if features is None:
-        objects = [store[name] for name in manifest.names()] if store else []
-        return Stock(manifest, anchors, classes, amounts, _cut_in_two(objects, anchors))
-    sightings = features.sightings(manifest, anchors)
-    if not names:  # measurements have no classes, but each split needs some of them
-        classes = [MEASURED]
-        amounts = np.bincount(sightings[:, 0], minlength=len(anchors)).astype(np.float32)[:, None]
-    return Stock(manifest, anchors, classes, amounts, sightings, features)
+    look = cache(partial(_shown, manifest, store, anchors, report or Report()))
+    if not names and vector_keys(
+        manifest
+    ):  # measurements have no classes, but each split needs some
+        counts = np.bincount(look().sightings[:, 0], minlength=len(anchors))
+        classes, amounts = [MEASURED], counts.astype(np.float32)[:, None]
+    return Stock(manifest, anchors, classes, amounts, look)
 
 
-def _features(manifest: Manifest, report: Report) -> Features | None:
+def _shown(
+    manifest: Manifest, store: Mapping[str, Objects], anchors: Array, report: Report
+) -> Shown:
     try:
-        return Features.of(manifest)
+        if features := Features.of(manifest):
+            return Shown(features.sightings(manifest, anchors), features)
     except DatasetError as error:
         report.warn(
             f"A feature may lie in two splits, since {error}. An update restores that file."
         )
-        return None
+    return Shown(_cut_in_two([store[name] for name in manifest.names()] if store else [], anchors))
 
 
 def _recorded_polygons(pairs: Any, manifest: Manifest) -> Polygons | None:

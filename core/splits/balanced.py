@@ -85,7 +85,7 @@ class Balancer:
     def deal(self, spacing: Spacing, random: Random, *, has_train: bool = True) -> Deal:
         puzzle, is_open = self._puzzle(spacing, has_train=has_train), self._hands == OPEN
         block = np.unique(self._blocks.of_patch[is_open], return_inverse=True)[1]
-        tries = min(max(PATCHES_TRIED // max(len(is_open), 1), 1), MOST_TRIES)
+        tries = min(max(PATCHES_TRIED // max(len(is_open) + spacing.link_count, 1), 1), MOST_TRIES)
         best, least = self._hands, np.inf
         # What polygons gave to a split stays before all that is dealt, and test before the rest.
         given = np.setdiff1d(self._hands[self._hands >= 0], self._taking)[::-1].tolist()

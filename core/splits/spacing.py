@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from ..grid import Array, Bools
-from .stock import NOWHERE, Stock
+from .stock import NO_PAIRS, NOWHERE, Stock
 
 GAP_TOLERANCE = 1e-9  # relative; a distance of just the gap is enough
 
@@ -24,9 +24,9 @@ class Spacing:
         self._metres = stock.pixel_metres() if gap and len(stock) else np.ones(2)
         # Anchors that differ by less than this, down and across, may be too near.
         self._reach = stock.size + np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(int)
-        links = stock.links if by_objects else stock.sightings[:0]
+        links = stock.links if by_objects else NO_PAIRS
         self._seen_in, self._objects = links.T.copy()
-        self.has_objects = bool(len(links))
+        self.link_count, self.has_objects = len(links), bool(len(links))
 
     @property
     def margin(self) -> int:

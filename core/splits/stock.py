@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from ..grid import Array
 from .features import Features
 
 NOWHERE = -1  # in place of a split's position in SPLITS
+NO_PAIRS = np.zeros((0, 2), int)
+
+
+class Shown(NamedTuple):
+    sightings: Array  # (n, 2): a patch, and the number of an object that shows in it
+    features: Features | None = None  # what those numbers stand for, where the dataset keeps it
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,11 @@ class Stock:
     anchors: Array  # (patches, 2), row first
     classes: list[str]
     amounts: Array  # (patches, classes), in pixels, objects or patches
-    sightings: Array  # (n, 2): a patch, and the number of an object that shows in it
-    features: Features | None = None  # what those numbers stand for, where the dataset keeps it
+    look: Callable[[], Shown]  # called late, since only some strategies need the features
+
+    @cached_property
+    def shown(self) -> Shown:
+        return self.look()
 
     def __len__(self) -> int:
         return len(self.anchors)
@@ -39,14 +49,14 @@ class Stock:
     @cached_property
     def links(self) -> Array:
         """The sightings of objects in several patches, and of only one for each set of patches."""
-        patches, objects = self.sightings.T
+        patches, objects = self.shown.sightings.T
         marks = np.random.default_rng(0).integers(1 << 63, size=len(self), dtype=np.uint64)
         counts = np.bincount(objects)
         digests = np.zeros(len(counts), np.uint64)
         np.add.at(digests, objects, marks[patches])
         is_first = np.zeros(len(counts), bool)
         is_first[np.unique(digests, return_index=True)[1]] = True
-        return np.asarray(self.sightings[(is_first & (counts > 1))[objects]])
+        return np.asarray(self.shown.sightings[(is_first & (counts > 1))[objects]])
 
     def pixel_metres(self) -> Array:
         """Return a pixel's height and width on the ground, where they are least."""

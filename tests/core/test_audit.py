@@ -263,3 +263,32 @@ def test_classes_that_another_is_painted_over_are_lost(here):
     assert [f["message"] for f in findings["missing_class"]] == [
         f"'{name}' is in no patch." for name in ("house", "tree")
     ]
+
+
+@pytest.mark.parametrize("task", ["detection", "instance"])
+def test_slivers_and_blanked_ground_are_no_unlabelled_objects(here, task):
+    sliver = box(20, 14, 33.5, 30) if task == "detection" else box(20, 14, 33, 17)
+    write_vectors(here / "done.gpkg", [box(0, 0, 150, 128)])
+    across_the_edge = (box(140, 14, 170, 30), "tree")
+    keys = {"task": task, "labels": {"annotated_area": "done.gpkg"}}
+    folder = build(here, (sliver, "house"), across_the_edge, **keys)
+    assert "unlabelled_object" not in found(folder)
+
+    def lower(document):
+        options = document["target"]["options"]
+        options.update({key: 1 for key in ("min_box_pixels", "min_area") if key in options})
+
+    edit_json(folder / "manifest.json", lower)
+    assert [f["patches"] for f in found(folder)["unlabelled_object"]] == [["patch_0000001.png"]]
+
+
+@pytest.mark.parametrize("task", ["segmentation", "regression"])
+def test_masks_that_all_hold_one_value_are_an_error(here, task):
+    for name, values, code in (("one", [7, 7], 1), ("two", [7, 8], 0)):
+        write_vectors(here / f"{name}.gpkg", [box(2, 2, 9, 9), box(40, 2, 49, 9)], kind=values)
+        labels = {"path": f"{name}.gpkg", "label_field": "kind", "annotated_area": "features"}
+        folder = make(here, name, task=task, imagery="rgb.tif", labels=labels).folder
+        said = patchmill("audit", folder, code=code)
+        assert ("masks has the value 7" in said) == bool(code)
+    patchmill("review", folder, "--reject", "patch_0000001")
+    assert "one_value" in found(folder)

@@ -1,21 +1,24 @@
 """Many datasets as one."""
 
 import pickle
+import re
 import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 import shapely
+import yaml
 from click.testing import CliRunner
 from pyogrio import raw
+from rasterio import Affine
 from rasterio.warp import transform as project
 
 from patchmill import core
 from patchmill.core.cli.main import cli
 from patchmill.core.host import Host
 from patchmill.core.review.audit.across import audit_of
-from support.inputs import CRS, NORTH, WEST, in_crs, write_vectors
+from support.inputs import CRS, NORTH, TRANSFORM, WEST, in_crs, noise, write_raster, write_vectors
 from support.running import all_bytes, edit_json, make, mapcv, read_json, write_recipe
 from support.sites import make_site, site_recipe
 
@@ -79,13 +82,12 @@ def test_classes_are_matched_by_name(tmp_path, keys):
     assert [class_at_square(dataset, item) for item in dataset] == FIRST + SECOND
     assert dataset.classes.items() >= core.open_dataset("a").classes.items()
     assert (dataset[4]["name"], dataset[4]["crs"]) == ("b__patch_0000000.png", "EPSG:32733")
-    assert all_bytes(tmp_path / "b") == before
     say("stats", "all")
     counts = next(iter(read_json(tmp_path / "all/stats.json")["classes"].values()))
     assert counts["house"] == counts["tree"] == 3 * counts["barn"]
     say("audit", "all", "--report")
     assert (tmp_path / "all/audit.html").read_text().count("<figure>") == 8
-    assert all_bytes(tmp_path / "b") == before | {".collections.json": b'["../all"]\n'}
+    assert all_bytes(tmp_path / "b") == before
 
 
 @pytest.mark.parametrize("task", ["regression", "change", "images"])
@@ -258,6 +260,74 @@ def test_sites_that_do_not_fit_are_named(pair, tmp_path):
     assert "1 site (1 new)" in say("merge", "new", "five", "boxes", "--remove", "five")
 
 
+def deep_site(tmp_path, name, number, top, *, edit=None, **imagery):
+    keys = site_recipe(tmp_path / name, FIRST, number, writer={"image_format": "tif"})
+    values = (noise(3, "uint16", (64, 64), number) % top).astype("uint16")
+    write_raster(
+        keys["imagery"], values, TRANSFORM * Affine.translation(1000 * number, 0), edit=edit
+    )
+    make(tmp_path, name, overwrite=True, **keys | {"imagery": {"path": keys["imagery"]} | imagery})
+
+
+def test_sites_with_other_stretches_are_refused_until_made_as_the_message_says(tmp_path):
+    for number, top in enumerate((2000, 9000)):
+        deep_site(tmp_path, f"s{number}", number, top, stretch={})
+    with pytest.raises(
+        core.DatasetError, match=r"(?s)stretched to 8 bits.*s0: min.*s1: min"
+    ) as caught:
+        say("merge", "all", "s0", "s1")
+    assert not (tmp_path / "all").exists()
+    stretch = yaml.safe_load(re.search(r"imagery.stretch: ({.*})", str(caught.value))[1])
+    for number, top in enumerate((2000, 9000)):
+        deep_site(tmp_path, f"s{number}", number, top, stretch=stretch)
+    assert "2 sites" in say("merge", "all", "s0", "s1")
+    make_site(tmp_path / "plain", FIRST, 2)
+    with pytest.raises(core.DatasetError, match="plain: no stretch"):
+        say("merge", "all", "plain")
+
+    deep_site(tmp_path, "s1", 1, 9000, stretch={})
+    with pytest.raises(core.DatasetError, match="stretched to 8 bits"):
+        core.open_dataset("all")
+    edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))
+    assert len(core.open_dataset("all")) == 8
+
+
+def test_sites_with_other_scales_or_offsets_are_refused(tmp_path):
+    for number, offset in enumerate((0, 0, -0.1)):
+
+        def declare(file, offset=offset):
+            file.scales, file.offsets = [1e-4] * 3, [offset] * 3
+
+        deep_site(tmp_path, f"s{number}", number, 9000, edit=declare)
+    assert "2 sites" in say("merge", "all", "s0", "s1")
+    with pytest.raises(core.DatasetError, match=r"s2: scale \[0.0001\], offset \[-0.1\]"):
+        say("merge", "all", "s2")
+
+
+def test_a_class_in_two_letter_cases_is_one_but_a_short_code_is_two(tmp_path):
+    make_site(tmp_path / "a", ["wheat", "Qa"], 0)
+    make_site(tmp_path / "b", ["Wheat", "QA"], 1)
+    say("merge", "all", "a", "b")
+    dataset = core.open_dataset("all")
+    assert [class_at_square(dataset, dataset[n]) for n in (0, 1, 4, 5)] == [
+        "wheat",
+        "Qa",
+        "wheat",
+        "QA",
+    ]
+
+
+def test_masks_of_one_value_are_an_error_only_if_all_sites_have_the_same(tmp_path):
+    for number, kind in enumerate(("house", "house", "tree")):
+        labels = {"annotated_area": "features"}
+        make_site(tmp_path / f"s{number}", [kind] * 4, number, labels=labels)
+    say("merge", "all", "s0", "s1")
+    with pytest.raises(core.PatchmillError, match="All masks hold one value"):
+        say("audit", "all")
+    say("merge", "all", "s2")
+    assert audit_of(tmp_path / "all", Host()).errors == 0
+
+
 def test_bad_input_is_explained(pair):
     for words, message in (
         (["a", "b"], "is a dataset itself"),
@@ -307,7 +377,7 @@ def deal_by_hand(folder, *parts):
 def test_sites_that_overlap_in_two_crss(tmp_path, crs, other, corner):
     west, north = corner
     (x,), (y,) = project(crs, other, [west + 48], [north - 48])
-    make_site(tmp_path / "a", FIRST, 0, crs=crs, corner=corner)
+    make_site(tmp_path / "a", FIRST, 0, crs=crs, corner=corner, split=SPLIT)
     make_site(tmp_path / "over", FIRST, 1, crs=other, corner=(x, y))
     make_site(tmp_path / "beside", FIRST, 2, crs=crs, corner=(west - 64, north))
     make_site(tmp_path / "far", FIRST, 3, crs="EPSG:32733", corner=corner)

@@ -98,7 +98,7 @@ def _with_nearest(spacing: Spacing, patches: Array, others: Array) -> list[tuple
 
 def _shared_objects(subject: Subject, hands: Array, titles: Sequence[str]) -> Iterator[Finding]:
     """`hands` gives each patch's position among `titles`, or NOWHERE."""
-    features, sightings = subject.stock.features, subject.stock.sightings
+    sightings, features = subject.stock.shown
     patches, numbers = sightings[hands[sightings[:, 0]] != NOWHERE].T
     is_in = np.zeros((numbers.max(initial=0) + 1, len(titles)), bool)
     is_in[numbers, hands[patches]] = True

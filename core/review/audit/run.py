@@ -75,7 +75,7 @@ class Results(ABC):
         return " ".join(texts + [f"{Kind.ONE_VALUE.value}."] * (Kind.ONE_VALUE in self.counts))
 
     def count_features(self, subject: Subject) -> None:
-        if subject.split and (features := subject.stock.features):
+        if subject.split and (features := subject.stock.shown.features):
             self.features += features.total
             self.exempt_features += features.exempt
 
