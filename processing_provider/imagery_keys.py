@@ -9,7 +9,6 @@ from typing import Any
 
 from ..core.encode.formats import PICTURE_FORMATS
 from ..core.errors import RecipeError
-from ..core.imagery.raster_file import bands_without_alpha
 from ..core.imagery.remote.downloads import Downloads
 from ..core.report import Report
 from ..core.scenes.store import MANIFEST_NAME, is_archive
@@ -149,7 +148,7 @@ def _source_names(titles: Sequence[str]) -> tuple[str, ...]:
 def fit_to_file(
     source: Keys, folder: Path, image_format: Any, host: QgisHost, *, is_further: bool
 ) -> str | None:
-    """Leave alpha out, and stretch what a picture cannot hold. Return the source's CRS."""
+    """Stretch what a picture cannot hold. Return the source's CRS."""
     plain = {key: value for key, value in source.items() if key != "type"}
     if source.get("type") == "archive":
         archive = Block(ArchiveImagery).parse(plain, Place("imagery", Path.cwd()))
@@ -160,19 +159,11 @@ def fit_to_file(
     if source.get("type", "geotiff") != "geotiff":
         return None  # such as tiles, whose areas people give in degrees
     settings = Block(RasterImagery).parse(plain, Place("imagery", Path.cwd()))
-    downloads = Downloads(host)
-    files = [downloads.storage_of(path) for path in raster_paths(settings.path, folder)]
-    with files[0].opened() as dataset:
-        dtypes, own_crs = dataset.dtypes, dataset.crs and dataset.crs.to_wkt()
+    with Downloads(host).storage_of(raster_paths(settings.path, folder)[0]).opened() as dataset:
+        dtypes, stated = dataset.dtypes, dataset.crs or dataset.gcps[1]
+        own_crs = stated and stated.to_wkt()
     if is_further and len(dtypes) < max(settings.bands or [0]):
         del source["bands"]  # such as heights beside chosen colours
-    if "bands" not in source and (
-        bands := next(filter(None, map(bands_without_alpha, files)), None)
-    ):
-        source["bands"] = list(bands)
-        host.show(
-            ["The alpha band only marks what is missing. If it holds data, list it in BANDS."]
-        )
     if set(dtypes) != {"uint8"}:
         _stretch_for(image_format, source, host)
     return str(settings.crs or own_crs or "") or None

@@ -75,7 +75,7 @@ def extent_of(given: Given, name: str) -> tuple[tuple[float, float, float, float
 def layer_title(layer: QgsVectorLayer) -> str:
     """Processing names a layer that it loads after its file, whichever table that is."""
     path, _, rest = layer.source().partition(LAYER_MARK)
-    return rest.partition("|")[0] if rest and layer.name() == Path(path).stem else layer.name()
+    return rest.partition("|")[0] if rest and layer.name() == Path(path).stem else safe_name(layer)
 
 
 def layer_path(given: Given, layer: Any, host: QgisHost, **part: Any) -> str:
@@ -93,7 +93,7 @@ def layer_path(given: Given, layer: Any, host: QgisHost, **part: Any) -> str:
             return text  # of several tables, QGIS would take the first without a word
     provider = layer.dataProvider()
     own_fields = provider.fields().names() if ref and provider else []
-    held = HeldLayer(str(ref or layer.name()), Snapshot(layer, **part), ref, own_fields)
+    held = HeldLayer(str(ref or safe_name(layer)), Snapshot(layer, **part), ref, own_fields)
     host.layers[VectorLocation().parse(text, Place("", Path.cwd()))] = held
     return text
 
@@ -143,7 +143,7 @@ def is_always_drawn(layer: QgsRasterLayer) -> bool:
 
 
 def raster_of(layer: QgsRasterLayer) -> Raster:
-    return Raster(layer.name(), _raster_keys(layer), _legend_names(layer))
+    return Raster(safe_name(layer), _raster_keys(layer), _legend_names(layer))
 
 
 def _raster_keys(layer: QgsRasterLayer) -> Keys:

@@ -13,18 +13,13 @@ from .source import Pixels, Source, none_if_all
 TURN = 360.0
 
 
-def in_degrees(grid: Grid) -> bool:
-    parsed = crs.parse(grid.crs)
-    return parsed.is_geographic and parsed.axis_info[0].unit_name.lower() == "degree"
-
-
 def wrapped_over(source: Source, box: Bounds, box_crs: str) -> Source:
     """Return the source with its longitudes counted so that it lies under as much of a box as can.
 
     Its pixels stay as they are. Nearly all sources are returned themselves.
     """
     grid = source.profile.grid
-    if grid.is_rotated or grid.transform[0] < 0 or not in_degrees(grid):
+    if grid.is_rotated or grid.transform[0] < 0 or not crs.is_in_degrees(grid.crs):
         return source
     # PROJ would bring the longitudes of another geographic CRS back to within 180 degrees.
     is_geographic = crs.parse(box_crs).is_geographic

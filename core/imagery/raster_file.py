@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,17 @@ from ..errors import InputError, listing
 from ..grid import Array, Bools, Grid, Window
 from ..report import Report
 from ..workers import worker_count
+from .control_points import ControlPoints
+from .nodata import snap_to_nodata
 from .source import Pixels, Profile, Source, both, none_if_all
-from .storage import GDAL_ERRORS, Needed, Storage, overview_option
+from .storage import GDAL_ERRORS, Needed, Storage, open_raster
+from .truncation import check_is_whole
 
 QUALITY_WORD = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
 READING_KEYS = ("overview", "bands", "nodata")  # of a fingerprint; the rest identify the file
+PICTURE_BANDS = 4  # at most: colours, with alpha or near infrared
+LOSSY_DRIVERS = ("JPEG", "JP2", "ECW", "MrSID", "WEBP")
+TIME_DIMENSION = re.compile(r"NETCDF_DIM_(\w*time|t|day|month|year)", re.IGNORECASE)
 # Without these GDAL fills the rest of a cut-off JPEG or PNG and carries on.
 STRICT_READING = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 
@@ -40,32 +47,58 @@ class RasterFile(Source):
         nodata: float | None = None,
         ignore_values: Sequence[float] = (),
         crs_override: str | None = None,
+        masks_by_alpha: bool | None = None,
+        needs_every_band: bool = False,
+        needs_position: bool = True,
     ) -> None:
-        """Open `path`; `key` names its block of the recipe, and `title` the source."""
+        """Open `path`; `key` names its block of the recipe, and `title` the source.
+
+        By default a band that is tagged as alpha marks what is missing unless it is in `bands`.
+        """
         self.storage = storage = Storage(path) if isinstance(path, str) else path
         self.path, self.name, self._overview = storage.path, storage.name, overview
         if storage.caveat:
             report.warn(storage.caveat)
         with storage.opened() as dataset:
+            check_is_one_raster(dataset, self.name, key)
             self._check_overview(dataset, key)
+            check_is_whole(dataset, storage)
             owner = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
+            points, full_shape = dataset.gcps, dataset.shape
         with storage.opened(overview) as dataset:
             self._bands = self._checked_bands(dataset, bands, key)
             dtype = self._checked_dtype(dataset)
+            self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
             declared = [
                 dataset.nodatavals[b - 1] if nodata is None else nodata for b in self._bands
             ]
-            self._nodata = [self._storable(value, dtype, report) for value in declared]
+            self._nodata = [
+                self._storable(value, own if own == "float32" else dtype, report)
+                for value, own in zip(declared, self._dtypes, strict=True)
+            ]
             self._ignored = [self._storable(value, dtype, report) for value in ignore_values]
-            self._alpha = _alpha_band(dataset, bands or ())
+            alpha = tagged_alpha(dataset)
+            masks = alpha not in (bands or ()) if masks_by_alpha is None else masks_by_alpha
+            self._alpha = alpha if masks else None
             self._masked_bands = _masked_bands(dataset, self._bands)
+            self.is_picture = dtype == "uint8" and dataset.count <= PICTURE_BANDS
+            self._needs_every_band = needs_every_band and not (
+                self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
+            )
+            self.is_lossy = _is_lossy(dataset)
             self._reading = _fast_reading(dataset)
             self.palette = _palette(dataset, self._bands)
             titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
             named = _named_bands(dataset, self._bands)
             paths = storage.local_files(dataset, with_overviews=overview > 0)
+            self.control_points: ControlPoints | None = None
+            if points[0] and dataset.transform.is_identity and needs_position:
+                shrinking = dataset.width / full_shape[1], dataset.height / full_shape[0]
+                self.control_points = ControlPoints(points[0], self.name, shrinking)
             self.profile = Profile(
-                self._checked_grid(dataset, crs_override, key),
+                self._checked_grid(dataset, crs_override, points[1], key)
+                if needs_position
+                else Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape),
                 named,
                 dtype,
                 self._nodata[0] if len(set(map(repr, self._nodata))) == 1 else None,
@@ -83,12 +116,25 @@ class RasterFile(Source):
                 credit=owner,
                 is_remote=storage.is_remote,
             )
+        self.declares_missing = bool(
+            self._alpha or self._masked_bands or self._ignored or set(declared) != {None}
+        )
         own = self.profile.fingerprint, self.profile.grid
         self.profile = replace(self.profile, parts=(own,))
+
+    @property
+    def can_lack_a_band(self) -> bool:
+        """Whether one band can be empty while the others show something."""
+        has_nodata = np.dtype(self.profile.dtype).kind == "f" or set(self._nodata) != {None}
+        return self._needs_every_band and has_nodata
 
     def forget_nodata(self) -> None:
         """Treat the NoData value as data from now on."""
         self._nodata = [None] * len(self._bands)
+
+    def holding(self, values: Array) -> Bools:
+        """Return where each band of values that were read is not NoData."""
+        return np.stack(list(map(holds_value, values, self._nodata)))
 
     def read(self, window: Window) -> Pixels:
         # Closing the file after each read frees its share of GDAL's block cache, which is
@@ -102,13 +148,15 @@ class RasterFile(Source):
             with (
                 self.storage.located(needed) as name,
                 rasterio.Env(**STRICT_READING, **self._reading),
-                rasterio.open(name, **overview_option(self._overview)) as dataset,
+                open_raster(name, self._overview) as dataset,
             ):
                 if len(set(dataset.dtypes)) == 1:
                     dataset.read(self._bands, window=ranges, out=values)
                 else:
                     for band, out in zip(self._bands, values, strict=True):
                         dataset.read([band], window=ranges, out=out[None])
+                for out, nodata, dtype in zip(values, self._nodata, self._dtypes, strict=True):
+                    snap_to_nodata(out, nodata, dtype)
                 valid = self._has_data(values)
                 for value in self._ignored:
                     valid = both(valid, (values != value).any(axis=0))
@@ -116,7 +164,7 @@ class RasterFile(Source):
                     valid = both(valid, dataset.read([self._alpha], window=ranges)[0] != 0)
                 if self._masked_bands:
                     masks = dataset.read_masks(self._masked_bands, window=ranges)
-                    valid = both(valid, masks.any(axis=0))
+                    valid = both(valid, (np.all if self._needs_every_band else np.any)(masks, 0))
         except GDAL_ERRORS as error:
             raise InputError(
                 f"{self.path} cannot be read in rows {window.row} to {window.bottom}: it is cut "
@@ -125,9 +173,21 @@ class RasterFile(Source):
             ) from error
         return Pixels(values, none_if_all(valid))
 
+    def _essential_bands(self) -> list[int]:
+        """Return the bands, from 0, without any one of which a pixel is missing.
+
+        In integers 0 is also the darkest value, so there it counts only if all bands have it.
+        """
+        return [
+            index
+            for index, (nodata, dtype) in enumerate(zip(self._nodata, self._dtypes, strict=True))
+            if self._needs_every_band and (nodata or np.dtype(dtype).kind == "f")
+        ]
+
     def _has_data(self, values: Array) -> Bools | None:
-        is_float = values.dtype.kind == "f"
-        if not is_float and None in self._nodata:
+        if essential := self._essential_bands():
+            return reduce(both, (holds_value(values[n], self._nodata[n]) for n in essential), None)
+        if values.dtype.kind != "f" and None in self._nodata:
             return None
         found = np.zeros(values.shape[1:], bool)
         for band, nodata in zip(values, self._nodata, strict=True):
@@ -137,11 +197,6 @@ class RasterFile(Source):
         return found
 
     def _check_overview(self, dataset: Any, key: str) -> None:
-        if not dataset.count:
-            raise InputError(
-                f"{self.name} holds several rasters. Give one as {key}.path: "
-                f"{listing(dataset.subdatasets, 10)}."
-            )
         available = len(dataset.overviews(1)) if self._overview else 0
         if self._overview > available:
             raise InputError(
@@ -164,20 +219,25 @@ class RasterFile(Source):
         common = np.result_type(*dtypes).name
         return "float32" if common == "float16" else common
 
-    def _checked_grid(self, dataset: Any, crs_override: str | None, key: str) -> Grid:
-        if dataset.transform.is_identity or dataset.transform.is_degenerate:
-            remedy = "Warp it onto a grid" if dataset.gcps[0] or dataset.rpcs else "Georeference it"
+    def _checked_grid(
+        self, dataset: Any, crs_override: str | None, points_crs: Any, key: str
+    ) -> Grid:
+        points, transform = self.control_points, dataset.transform
+        if not points and (transform.is_identity or transform.is_degenerate):
+            remedy = "Orthorectify it" if dataset.rpcs else "Georeference it"
             raise InputError(f"{self.name} has no position on the map. {remedy} first.")
-        stated = crs_override or (dataset.crs.to_wkt() if dataset.crs else None)
+        own = (points and points_crs) or dataset.crs
+        stated = crs_override or (own.to_wkt() if own else None)
         if not stated:
             raise InputError(
                 f"{self.name} has no CRS. Set the layer's CRS in QGIS, or {key}.crs in the recipe."
             )
         a, b, c, d, e, f = (value + 0.0 for value in tuple(dataset.transform)[:6])  # no -0.0
-        return Grid(crs.canonical(stated), (a, b, c, d, e, f), dataset.height, dataset.width)
+        placed = points.transform if points else (a, b, c, d, e, f)
+        return Grid(crs.canonical(stated), placed, dataset.height, dataset.width)
 
     def _storable(self, nodata: float | None, dtype: str, report: Report) -> float | None:
-        if nodata is None:
+        if nodata is None or (math.isnan(nodata) and np.dtype(dtype).kind != "f"):
             return None
         if np.dtype(dtype).kind == "f":
             with np.errstate(over="ignore"):
@@ -193,6 +253,11 @@ class RasterFile(Source):
         notes: dict[str, Any] = {"ignore_values": self._ignored} if self._ignored else {}
         if self._alpha or self._masked_bands:
             notes["missing_from"] = "alpha" if self._alpha else "mask"
+        if self._essential_bands():
+            notes["missing_if"] = "any_band"
+        if self.control_points:
+            pairs = self.control_points.pairs.astype("<f8").tobytes()
+            notes["control_points_sha256"] = hashlib.sha256(pairs).hexdigest()
         parts = [(path.name, path.stat().st_size) for path in side_files]
         if parts:  # the tiles of a VRT, a world file, an external mask
             notes["parts_sha256"] = hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
@@ -205,11 +270,29 @@ def holds_value(band: Array, nodata: float | None) -> Bools:
     return differs & np.isfinite(band) if band.dtype.kind == "f" else differs
 
 
-def bands_without_alpha(storage: Storage) -> tuple[int, ...] | None:
-    """Return the bands that are not alpha, or None if the file has no alpha band."""
-    with storage.opened() as dataset:
-        alpha = _alpha_band(dataset, ())
-        return tuple(band for band in dataset.indexes if band != alpha) if alpha else None
+def check_is_one_raster(dataset: Any, name: str, key: str) -> None:
+    if not dataset.count:
+        names = (text for tag, text in dataset.tags(ns="SUBDATASETS").items() if "NAME" in tag)
+        raise InputError(
+            f"{name} holds several rasters. Give one as {key}.path: {listing(names, 10)}"
+        )
+
+
+def tagged_alpha(dataset: Any) -> int | None:
+    """Return the band that the file calls alpha. It may still hold data."""
+    tagged = (n for n, meaning in enumerate(dataset.colorinterp, 1) if meaning == ColorInterp.alpha)
+    return next(tagged, None) if dataset.count > 1 else None
+
+
+def _is_time_stack(dataset: Any) -> bool:
+    return any(TIME_DIMENSION.fullmatch(tag) for tag in dataset.tags(1))
+
+
+def _is_lossy(dataset: Any) -> bool:
+    structure = dataset.tags(ns="IMAGE_STRUCTURE")
+    is_packed = any(word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL"))
+    is_exact = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")
+    return (is_packed or dataset.driver.startswith(LOSSY_DRIVERS)) and not is_exact
 
 
 def _fast_reading(dataset: Any) -> dict[str, Any]:
@@ -222,19 +305,12 @@ def _fast_reading(dataset: Any) -> dict[str, Any]:
     return {"GDAL_NUM_THREADS": str(worker_count()), "GTIFF_DIRECT_IO": True}
 
 
-def _alpha_band(dataset: Any, chosen_as_data: Sequence[int]) -> int | None:
-    for band, meaning in enumerate(dataset.colorinterp, 1):
-        if meaning == ColorInterp.alpha and band not in chosen_as_data and dataset.count > 1:
-            return band
-    return None
-
-
 def _masked_bands(dataset: Any, bands: list[int]) -> list[int]:
     """Return the bands whose mask says more than NoData and alpha do."""
     flags = [set(dataset.mask_flag_enums[band - 1]) for band in bands]
     if MaskFlags.per_dataset in flags[0] and MaskFlags.alpha not in flags[0]:
         return bands[:1]
-    return [] if any(flags) else bands
+    return [band for band, own in zip(bands, flags, strict=True) if not own]
 
 
 def _palette(dataset: Any, bands: list[int]) -> Array | None:

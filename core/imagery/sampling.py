@@ -1,5 +1,6 @@
 """Looking at a large area through squares that are scattered over it."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,6 +32,20 @@ def scattered_cells(window: Window, area: Array | None) -> Iterator[tuple[Window
             yield cell, np.ones(cell.shape, bool)
         else:
             yield cell, _inside(outline, cell)
+
+
+def spread_cells(window: Window, side: int = CELL) -> Iterator[Window]:
+    """Yield every square of a window, from its middle, so that the first few are spread evenly."""
+    if not window.area:
+        return
+    top, left = window.row // side, window.col // side
+    rows, cols = -(-window.bottom // side) - top, -(-window.right // side) - left
+    count, step = rows * cols, round(rows * cols * 0.618)
+    while math.gcd(step, count) != 1:
+        step += 1
+    for number in range(count):
+        row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
+        yield Window((top + row) * side, (left + col) * side, side, side).intersection(window)
 
 
 def _inside(outline: shapely.Geometry, cell: Window) -> Bools:

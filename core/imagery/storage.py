@@ -45,7 +45,7 @@ class Storage:
     def opened(self, overview: int = 0) -> Iterator[Any]:
         with self.located() as name:
             try:
-                dataset = rasterio.open(name, **overview_option(overview))
+                dataset = open_raster(name, overview)
             except GDAL_ERRORS as error:
                 raise self._unopened(error) from error
             with dataset:
@@ -83,8 +83,8 @@ class Storage:
         )
 
 
-def overview_option(overview: int) -> dict[str, int]:
-    return {"overview_level": overview - 1} if overview else {}
+def open_raster(name: str, overview: int = 0) -> Any:
+    return rasterio.open(name, **({"overview_level": overview - 1} if overview else {}))
 
 
 def _file_that_holds(name: str) -> Path | None:

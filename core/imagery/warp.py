@@ -1,6 +1,7 @@
 """Putting a source on any other grid."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from rasterio.warp import Resampling, reproject
 from .. import crs
 from ..grid import Array, Bools, Floats, Grid, Window
 from . import lattice
-from .raster_file import holds_value
+from .control_points import ControlPoints
+from .raster_file import RasterFile, holds_value
 from .source import Pixels, Source, none_if_all
 
 LARGEST_CELL, SMALLEST_CELL = 512, 8
@@ -18,13 +20,60 @@ SOURCE_PIXELS_PER_CELL_SIDE = 2048  # bounds the memory when many source pixels 
 KERNEL_RADIUS = 3
 ON_THE_EDGE = 1e-10  # a centre on a pixel's edge belongs to the pixel that starts there
 
+Conversion = Callable[[Floats], Floats]
+
 
 def footprint(source: Grid, grid: Grid) -> Window:
     """Return the window of `grid` that `source` can touch."""
     bounds = crs.project_bounds(source.bounds, source.crs, grid.crs)
-    if bounds is None or bounds[0] > bounds[2]:
+    if bounds is None or bounds[0] > bounds[2] or _lies_around(source, grid):
         return grid.window  # over the horizon or across 180 degrees: no box describes it
-    return grid.window_over(bounds).grown(1).intersection(grid.window)
+    left, bottom, right, top = bounds
+    wraps = crs.is_in_degrees(grid.crs) and not crs.is_in_degrees(source.crs)
+    boxes = (
+        (left + turn, bottom, right + turn, top) for turn in (0, -360, 360)[: 3 if wraps else 1]
+    )
+    windows = [grid.window_over(box).grown(1).intersection(grid.window) for box in boxes]
+    return Window.around([window for window in windows if window.area] or windows[:1])
+
+
+def _lies_around(source: Grid, grid: Grid) -> bool:
+    """The box of a worldwide source means nothing in a local CRS, so ask the other way round."""
+    if not crs.is_in_degrees(source.crs) or crs.is_in_degrees(grid.crs):
+        return False
+    left, bottom, right, top = source.bounds
+    box = crs.project_bounds(grid.bounds, grid.crs, source.crs)
+    if box is None or box[1] > top or box[3] < bottom:
+        return False
+    return right - left > 90 and any(
+        box[0] + n < right and box[2] + n > left for n in (0, 360, -360)
+    )
+
+
+def _offset(source: Grid, grid: Grid, backward: Conversion) -> list[float]:
+    """Return how far PROJ's choice puts the grid's middle from where `backward` does."""
+    middle = grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
+    with np.errstate(invalid="ignore"):
+        offset = (crs.project(middle, grid.crs, source.crs) - backward(middle))[0]
+    return [value if math.isfinite(value) else 0.0 for value in offset.tolist()]
+
+
+def slack_of(source: Grid, grid: Grid, backward: Conversion | None) -> int:
+    """Return by how many of the source's pixels `backward` can differ from PROJ's choice."""
+    if backward is None:
+        return 0
+    return 2 + math.ceil(2 * math.hypot(*_offset(source, grid, backward)) / min(source.pixel_size))
+
+
+def placed(file: RasterFile, source: Source | None = None) -> Source:
+    """Return a file, or a `source` made from it, on a grid that follows its control points."""
+    source = source or file
+    grid = file.control_points and file.control_points.warped_grid(file.profile.grid)
+    if not (file.control_points and grid):
+        return source
+    warped = _Rectified(source, grid, file.control_points)
+    warped.profile = replace(warped.profile, parts=((file.profile.fingerprint, grid),))
+    return warped
 
 
 def onto(source: Source, grid: Grid, resampling: str) -> Source:
@@ -42,12 +91,20 @@ class Warped(Source):
     one fixed lattice, and a pixel is the same however the work is divided.
     """
 
-    def __init__(self, source: Source, grid: Grid, resampling: str) -> None:
-        self._source, self._resampling = source, resampling
+    def __init__(
+        self, source: Source, grid: Grid, resampling: str, backward: Conversion | None = None
+    ) -> None:
+        """`backward` converts from the grid's CRS to the source's, in place of PROJ's choice."""
+        self._source, self._resampling, self._backward = source, resampling, backward
         own = source.profile
         bands = range(len(own.bands))
         self._smooth = [b for b in bands if resampling != "nearest" and b not in own.categorical]
-        self._reach = footprint(own.grid, grid)
+        slack = slack_of(own.grid, grid, backward)
+        self._reach = footprint(own.grid.crop(own.grid.window.grown(slack)), grid)
+        # PROJ gives longitudes within 180 degrees, where such a source does not have them.
+        left, _, right, _ = own.grid.bounds
+        wraps = crs.is_in_degrees(own.grid.crs) and not crs.same(own.grid.crs, grid.crs)
+        self._west = left if wraps and max(-left, right) > 180 else None
         self.profile = replace(
             own,
             grid=grid,
@@ -68,13 +125,20 @@ class Warped(Source):
             if len(self._smooth) < len(values):
                 self._sample(part, values[:, rows, cols], valid[rows, cols])
             if self._smooth:
-                self._interpolate(cell, part, values[:, rows, cols], valid[rows, cols])
+                filled = np.zeros(part.shape, bool)
+                self._interpolate(cell, part, values[:, rows, cols], filled)
+                has_all = len(self._smooth) == len(values)
+                valid[rows, cols] = filled if has_all else filled & valid[rows, cols]
         return Pixels(values, none_if_all(valid))
 
     def _to_source(self, col_row: Array) -> Floats:
         own, grid = self._source.profile.grid, self.profile.grid
         with np.errstate(invalid="ignore"):
-            return own.to_pixels(crs.project(grid.to_world(col_row), grid.crs, own.crs))
+            xy = grid.to_world(col_row)
+            points = self._backward(xy) if self._backward else crs.project(xy, grid.crs, own.crs)
+            if self._west is not None:
+                points[:, 0] = (points[:, 0] - self._west) % 360 + self._west
+            return own.to_pixels(points)
 
     def _source_pixels_per_pixel(self) -> float:
         row, col, height, width = self._reach
@@ -105,6 +169,9 @@ class Warped(Source):
             return
         read = self._source.read(needed)
         own, target = self._source.profile.grid.crop(needed), self.profile.grid.crop(cell)
+        placing = rasterio.Affine(*own.transform)
+        if self._backward:  # GDAL takes PROJ's choice, which is off by much the same in one cell
+            placing = rasterio.Affine.translation(*_offset(own, target, self._backward)) * placing
         working = np.result_type(values.dtype, np.float32)
         for band in self._smooth:
             known = holds_value(read.values[band], self.profile.nodata)
@@ -114,7 +181,7 @@ class Warped(Source):
             reproject(
                 np.ascontiguousarray(np.where(known, read.values[band], np.nan), working),
                 result,
-                src_transform=rasterio.Affine(*own.transform),
+                src_transform=placing,
                 src_crs=own.crs,
                 src_nodata=np.nan,
                 dst_transform=rasterio.Affine(*target.transform),
@@ -150,3 +217,15 @@ class Warped(Source):
         # Cubic overshoot must neither wrap round nor land on a NoData at the type's limit.
         low, high, nodata = np.iinfo(dtype).min, np.iinfo(dtype).max, self.profile.nodata
         return np.clip(np.rint(numbers), low + (nodata == low), high - (nodata == high))
+
+
+class _Rectified(Warped):
+    """Each pixel takes the nearest one, so values stay as they were measured."""
+
+    def __init__(self, source: Source, grid: Grid, points: ControlPoints) -> None:
+        self._points = points
+        super().__init__(source, grid, "nearest")
+        self._reach = grid.window
+
+    def _to_source(self, col_row: Array) -> Floats:
+        return self._points.to_pixels(self.profile.grid.to_world(col_row))

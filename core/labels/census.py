@@ -9,11 +9,13 @@ import numpy as np
 from ..errors import InputError
 from ..grid import Array
 from ..host import Host
-from ..imagery.raster_file import RasterFile
+from ..imagery.raster_file import RasterFile, check_is_one_raster
 from ..imagery.remote.downloads import Downloads
 from ..imagery.sampling import CELL, scattered_cells
 from ..imagery.storage import Storage
+from ..imagery.truncation import check_is_whole
 from ..report import Report
+from . import colours
 from .category_names import category_names
 from .classes import MOST_CLASSES, normalise
 
@@ -27,34 +29,49 @@ class Census(NamedTuple):
     is_sample: bool = False
 
 
-def raster_census(path: str, band: int, host: Host) -> Census:
+def raster_census(path: str, band: int | None, host: Host) -> Census:
+    """Without a `band`, a raster that is painted in colours gives those, as #rrggbb."""
     storage = Downloads(host).storage_of(path)
     with storage.opened() as dataset:
-        if band > dataset.count:
+        check_is_one_raster(dataset, storage.name, "labels")
+        if (band or 1) > dataset.count:
             raise InputError(f"{storage.path} has no band {band}.")
-        pixels, weight = _scattered(storage, band) if storage.is_remote else _thinned(dataset, band)
+        bands = [1, 2, 3] if band is None and colours.is_rgb(dataset) else [band or 1]
+        check_is_whole(dataset, storage)
+        pixels, weight = (
+            _scattered(storage, bands) if storage.is_remote else _thinned(dataset, bands)
+        )
     host.stop_if_cancelled()
-    values, counts = np.unique(pixels[np.isfinite(pixels)], return_counts=True)
+    if len(bands) > 1:
+        values, counts = np.unique(colours.packed(pixels), return_counts=True)
+        if len(values) > MOST_CLASSES + 1:
+            return Census(Counter(), {})
+        if colours.are_paint(values.tolist()):
+            keys = [colours.colour_text(value) if value else "0" for value in values.tolist()]
+            found = Counter[str | None](dict(zip(keys, (counts * weight).tolist(), strict=True)))
+            return Census(found, {key: key for key in keys if key != "0"}, weight > 1)
+    values, counts = np.unique(pixels[0][np.isfinite(pixels[0])], return_counts=True)
     if len(values) > MOST_CLASSES + 1:
         return Census(Counter(), {})
-    found = dict(zip(map(normalise, values.tolist()), (counts * weight).tolist(), strict=True))
+    numbers = zip(map(normalise, values.tolist()), (counts * weight).tolist(), strict=True)
     with storage.located() as name:
-        return Census(Counter(found), category_names(name, band), weight > 1)
+        return Census(Counter(dict(numbers)), category_names(name, bands[0]), weight > 1)
 
 
-def _thinned(dataset: Any, band: int) -> tuple[Array, int]:
-    """Return valid pixels, and for how many each stands."""
+def _thinned(dataset: Any, bands: list[int]) -> tuple[Array, int]:
+    """Return valid pixels by band, and for how many each stands."""
     step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MOST_PIXELS)))
-    shape = -(-dataset.height // step), -(-dataset.width // step)
-    return dataset.read(band, out_shape=shape, masked=True).compressed(), step**2
+    shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
+    values = dataset.read(bands, out_shape=shape, masked=True)
+    return values.data[:, ~np.ma.getmaskarray(values).all(axis=0)], step**2
 
 
-def _scattered(storage: Storage, band: int) -> tuple[Array, int]:
+def _scattered(storage: Storage, bands: list[int]) -> tuple[Array, int]:
     """Thinning would fetch every block."""
-    file = RasterFile(storage, Report(), key="labels", bands=[band])
+    file = RasterFile(storage, Report(), key="labels", bands=bands)
     whole = file.profile.grid.window
     weight = -(-len(whole.cells(CELL)) // MOST_REMOTE_CELLS)
     cells = islice(scattered_cells(whole, None), len(whole.cells(CELL)) // weight)
     reads = (file.read(cell) for cell, _ in cells)
-    found = [values.ravel() if valid is None else values[0][valid] for values, valid in reads]
-    return np.concatenate(found), weight
+    found = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
+    return np.hstack(found), weight

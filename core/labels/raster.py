@@ -1,9 +1,10 @@
-"""Labels from rasters: classes, or measurements. Each pixel takes the value at its centre."""
+"""Labels from rasters: classes, or measurements."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,25 @@ from .. import crs
 from ..errors import InputError
 from ..grid import Array, Bools, Window
 from ..imagery import lattice
+from ..imagery.band_contents import alpha_is_mask
 from ..imagery.identity import file_identity
+from ..imagery.longitudes import wrapped_over
 from ..imagery.raster_file import READING_KEYS, RasterFile
 from ..imagery.remote.downloads import Downloads
-from ..imagery.source import Source
-from ..imagery.warp import Warped, footprint
+from ..imagery.sampling import CELL, spread_cells
+from ..imagery.source import Pixels, Source
+from ..imagery.storage import Storage
+from ..imagery.warp import Warped, footprint, placed, slack_of
 from ..settings.blocks import mapcv_values, our_values
-from . import classes
+from . import classes, colours
 from .category_names import category_names
+from .colours import Painted
 from .label_set import OFF_IMAGERY, LabelSet, Reading
 from .painters import Painter
 from .settings import ContinuousLabels, RasterLabels
 
-SCAN_CELL = 2048
+SCAN_CELL, SAMPLED_CELLS = 2048, 32
+FINER_FROM = 1.2  # pixels in one of the imagery
 
 
 @dataclass(frozen=True)
@@ -61,54 +68,98 @@ class _ClassPainter(_RasterPainter):
 
 @dataclass(frozen=True)
 class _NumberPainter(_RasterPainter):
-    settings: ContinuousLabels
-
     def _convert(self, values: Array, valid: Bools) -> Array:
-        settings, numbers = self.settings, values.astype(np.float64)
-        if settings.valid_min is not None:
-            valid = valid & (numbers >= settings.valid_min)
-        if settings.valid_max is not None:
-            valid = valid & (numbers <= settings.valid_max)
+        return np.where(valid, values, np.float32(np.nan))
+
+
+class _Measurements(Source):
+    """A band as targets, before any averaging. What is no label is NaN."""
+
+    def __init__(self, source: Source, settings: ContinuousLabels) -> None:
+        self._source, self._settings = source, settings
+        self.profile = replace(
+            source.profile, dtype="float32", nodata=np.nan, categorical=frozenset()
+        )
+
+    def read(self, window: Window) -> Pixels:
+        values, known = self._source.read(window)
+        settings, numbers = self._settings, values.astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            targets = (numbers * settings.scale + settings.offset).astype(np.float32)
-        targets[~(valid & np.isfinite(targets))] = np.nan
-        return targets
+            targets = (numbers * (settings.scale or 1) + (settings.offset or 0)).astype(np.float32)
+        valid = np.isfinite(targets[0]) & (True if known is None else known)
+        if settings.valid_min is not None:
+            valid &= numbers[0] >= settings.valid_min
+        if settings.valid_max is not None:
+            valid &= numbers[0] <= settings.valid_max
+        targets[:, ~valid] = np.nan
+        return Pixels(targets, valid)
 
 
 class _LabelRaster:
-    """One band of a file, on the imagery's grid."""
+    """One band of a file, or its colours."""
 
     def __init__(
-        self, settings: RasterLabels | ContinuousLabels, nodata: float | None, reading: Reading
+        self,
+        storage: Storage,
+        bands: Sequence[int],
+        settings: RasterLabels | ContinuousLabels,
+        reading: Reading,
     ) -> None:
-        self._grid = reading.grid
-        self.file = RasterFile(
-            Downloads(reading.host).storage_of(settings.path),
+        self._grid = grid = reading.grid
+        self.file = file = RasterFile(
+            storage,
             reading.report,
             key="labels",
-            bands=[settings.band or 1],
-            nodata=nodata,
+            bands=bands,
+            nodata=settings.nodata,
             crs_override=settings.crs,
+            masks_by_alpha=None if alpha_is_mask(storage) is not False else False,
         )
-        fit = lattice.fit(self.file.profile.grid, self._grid)
-        self.on_grid: Source = (
-            lattice.Repeated(self.file, self._grid, fit)
-            if fit
-            else Warped(self.file, self._grid, "nearest")
-        )
+        source = placed(file, Painted(file) if len(bands) > 1 else file)
+        self.source = wrapped_over(source, grid.bounds, grid.crs)
+        self._route = reading.routes.of(file.profile.grid.crs, grid, is_raster=True)
+        self._backward = None if self._route.is_direct else self._route.backward
         self.fingerprint = {
-            k: v for k, v in self.file.profile.fingerprint.items() if k not in READING_KEYS
+            k: v for k, v in file.profile.fingerprint.items() if k not in READING_KEYS
         }
 
+    def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
+        """`source` is this raster's own, or one with other values."""
+        fit = None if self._backward else lattice.fit(source.profile.grid, self._grid)
+        if fit:
+            return lattice.Repeated(source, self._grid, fit)
+        return Warped(source, self._grid, resampling, self._backward)
+
+    @property
+    def is_finer(self) -> bool:
+        """Whether a pixel of the imagery covers clearly more than one of this raster."""
+        grid = self._grid
+        middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
+        own = self.source.profile.grid
+        with np.errstate(invalid="ignore"):
+            corner, *ends = own.to_pixels(crs.project(grid.to_world(middle), grid.crs, own.crs))
+            return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_FROM)
+
+    @cached_property
+    def under_imagery(self) -> Window:
+        own = self.source.profile.grid
+        slack = slack_of(own, self._grid, self._backward)
+        window = footprint(self._grid, own.crop(own.window.grown(slack)))
+        if not window.area:
+            return window
+        return window.moved(-slack, -slack).grown(slack).intersection(own.window)
+
     def why_empty(self) -> str | None:
-        own = self.file.profile.grid
-        if footprint(own, self._grid).area:
+        own = self.source.profile.grid
+        slack = slack_of(own, self._grid, self._backward)
+        if footprint(own.crop(own.window.grown(slack)), self._grid).area:
             return None
         extents = crs.extents_text(self.file.name, own.bounds, own.crs, self._grid)
         return f"{OFF_IMAGERY}\n{extents}"
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
         values = mapcv_values(settings) | {"crs": our_values(settings).get("crs")}
+        values |= {"route": repr(self._route.steps)} if self._backward else {}
         return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
 
     @cached_property
@@ -117,28 +168,45 @@ class _LabelRaster:
 
 
 class ClassRaster(LabelSet[RasterLabels]):
+    """Values are numbers as text. Only the table and the settings write a colour as #rrggbb."""
+
     def __init__(self, key: str, settings: RasterLabels, reading: Reading) -> None:
         super().__init__(key, settings, reading)
-        self._raster = _LabelRaster(settings, settings.nodata, reading)
+        storage = Downloads(reading.host).storage_of(settings.path)
+        self._band, self._zero_is_background = settings.band or 1, False
+        self._is_painted = _may_be_painted(storage, settings)
+        bands = [1, 2, 3] if self._is_painted else [self._band]
+        self._raster = _LabelRaster(storage, bands, settings, reading)
+        found = set() if settings.classes else self._values_under_imagery()
+        if self._is_painted and not settings.classes and not colours.are_paint(found):
+            self._is_painted, found = False, {colours.red_of(value) for value in found}
+            self._raster = _LabelRaster(storage, [1], settings, reading)
         file = self._raster.file
+        self.local_files = file.profile.part_files[0]
         if settings.classes is None:
-            self.values = self._values_under_imagery()
-            with file.storage.located() as name:
-                self.names = category_names(name, settings.band or 1) | (settings.names or {})
+            self.values = set(map(str, found))
+            self.names = self._names(storage, found)
         elif classes.normalise(file.profile.nodata) in settings.classes:
             reading.report.warn(
                 f"{file.name} declares {file.profile.nodata} as NoData, but labels.classes maps "
                 "that value, so it counts as a class."
             )
             file.forget_nodata()
+            return
+        if self._is_burnt(found):
+            self._zero_is_background = True
+            file.forget_nodata()
 
     def classify(self, peers: Sequence[LabelSet[Any]]) -> None:
         if self.settings.classes:
-            self.table = classes.chosen(self.settings.classes, is_raster=True)
+            table = classes.chosen(_by_number(self.settings.classes), is_raster=True)
         else:
             values = {value for peer in peers for value in peer.values}
             names = {value: name for peer in peers for value, name in peer.names.items()}
-            self.table = classes.numbered_raster(values, names, self.ignore_index)
+            table = classes.numbered_raster(values, names, self.ignore_index)
+        keys = {str(colours.number_of(key)): key for key in self.settings.classes or ()}
+        ids = {keys.get(value) or self._key_of(int(value)): n for value, n in table.ids.items()}
+        self.table = classes.ClassTable(ids, table.class_map)
         self.keep_ids(
             self.settings.class_ids, classes.stated_ids(self.table, self.settings.classes)
         )
@@ -149,31 +217,74 @@ class ClassRaster(LabelSet[RasterLabels]):
         blank = f"{self._raster.file.name} holds only 0 and NoData under the imagery."
         return self._raster.why_empty() or (blank if is_blank else None)
 
-    def _values_under_imagery(self) -> set[str]:
-        file = self._raster.file
-        window = footprint(self.reading.grid, file.profile.grid)
+    def _key_of(self, value: int) -> str:
+        return colours.colour_text(value) if self._is_painted and value > 255 else str(value)
+
+    def _names(self, storage: Storage, values: set[int]) -> dict[str, str]:
+        if self._is_painted:
+            names = {str(value): colours.colour_text(value) for value in values if value}
+        else:
+            with storage.located() as name:
+                names = category_names(name, self._band)
+        stated = self.settings.names or {}
+        return names | {str(colours.number_of(key)): name for key, name in stated.items()}
+
+    def _is_burnt(self, found: set[int]) -> bool:
+        """Say whether the file has one value and a NoData of 0, as QGIS's Rasterize writes it.
+
+        Masks that held that value alone could teach nothing.
+        """
+        file, settings = self._raster.file, self.settings
+        named = {choice for choice in (settings.classes or {}).values() if choice.id != 0}
+        if file.profile.nodata != 0 or settings.nodata is not None or len(named) > 1:
+            return False
+        found, source = set(found), self._raster.source
+        side = CELL if file.storage.is_remote else SCAN_CELL
+        for cell in islice(spread_cells(source.profile.grid.window, side), SAMPLED_CELLS):
+            if len(found) > 1:
+                return False
+            found |= self._values_in(cell)
+        return len(found) == 1 or (not found and bool(named))
+
+    def _values_in(self, window: Window) -> set[Any]:
+        self.reading.host.stop_if_cancelled()
+        values, valid = self._raster.source.read(window)
+        found = np.unique(values[0] if valid is None else values[0][valid]).tolist()
+        return set(found) - set(self.settings.ignore_values)
+
+    def _values_under_imagery(self) -> set[int]:
+        name, window = self._raster.file.name, self._raster.under_imagery
         found: set[float] = set()
         for cell in window.cells(SCAN_CELL) if window.area else ():
-            self.reading.host.stop_if_cancelled()
-            values, valid = file.read(cell.intersection(window))
-            found.update(np.unique(values[0] if valid is None else values[0][valid]).tolist())
-            found.difference_update(self.settings.ignore_values)
+            found |= self._values_in(cell.intersection(window))
+            if self._is_painted and not colours.are_paint(found):
+                continue
+            if self._is_painted and len(found) > classes.MOST_CLASSES:
+                raise InputError(
+                    f"{name} holds more than {classes.MOST_CLASSES} colours, as after JPEG "
+                    "compression or smoothing. List the colours of the classes in labels.classes, "
+                    "with unmapped: ignore, or choose one band with labels.band."
+                )
             if len(found) > classes.MOST_CLASSES or any(value % 1 for value in found):
                 raise InputError(
-                    f"{file.name} holds fractions or more than {classes.MOST_CLASSES} different "
+                    f"{name} holds fractions or more than {classes.MOST_CLASSES} different "
                     "values, so it is no class raster. For measurements use the regression task; "
                     "to pick some values, list them in labels.classes."
                 )
-        return {str(int(value)) for value in found}
+        return set(map(int, found))
 
     def _painter(self) -> Painter:
-        ids: dict[int, float] = {int(value): number for value, number in self.table.ids.items()}
+        ids: dict[int, float] = {0: 0} if self._zero_is_background else {}
+        ids |= {colours.number_of(key): number for key, number in self.table.ids.items()}
         ids |= dict.fromkeys(self.settings.ignore_values, self.unknown)
         unmapped = self.unknown if self.settings.unmapped == "ignore" else 0
-        return _ClassPainter(self._raster.on_grid, self.unknown, ids, unmapped)
+        source = self._raster.on_grid(self._raster.source)
+        return _ClassPainter(source, self.unknown, ids, unmapped)
 
     def _content(self) -> dict[str, Any]:
-        return self._raster.content(self.settings) | {"classes": self._classes_block()}
+        how = {"band": "colours" if self._is_painted else self._band}
+        how |= {"nodata": "background"} if self._zero_is_background else {}
+        return self._raster.content(self.settings) | how | {"classes": self._classes_block()}
 
     def _classes_block(self) -> dict[str, Any]:
         names = self.table.names
@@ -182,21 +293,44 @@ class ClassRaster(LabelSet[RasterLabels]):
     def _manifest_block(self) -> dict[str, Any]:
         block = {"type": "raster", **mapcv_values(self.settings), "classes": self._classes_block()}
         del block["path"], block["ignore_index"]
-        return block | {"fingerprint": self._raster.fingerprint}
+        return block | {"band": self._band, "fingerprint": self._raster.fingerprint}
+
+
+def _may_be_painted(storage: Storage, settings: RasterLabels) -> bool:
+    """Classes that are all given as numbers are values of a band."""
+    has_colours = any(key.startswith("#") for key in settings.classes or ())
+    with storage.opened() as dataset:
+        is_rgb = settings.band is None and colours.is_rgb(dataset)
+    if has_colours and not is_rgb:
+        raise InputError(
+            f"labels.classes lists colours, but {storage.name} is not read as an 8-bit RGB "
+            "picture. Give the classes by their numbers, or leave labels.band out."
+        )
+    return is_rgb and (has_colours or not settings.classes)
+
+
+def _by_number(choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
+    """A class without a name is called after the first of its colours."""
+    names = {c.id: key for key, c in reversed(choices.items()) if key.startswith("#") and c.id}
+    names |= {choice.id: choice.name for choice in choices.values() if choice.name}
+    return {
+        str(colours.number_of(key)): choice._replace(name=choice.name or names.get(choice.id))
+        for key, choice in choices.items()
+    }
 
 
 class ContinuousRaster(LabelSet[ContinuousLabels]):
     def __init__(self, key: str, settings: ContinuousLabels, reading: Reading) -> None:
         super().__init__(key, settings, reading)
-        self._raster = _LabelRaster(settings, settings.nodata, reading)
-        self._scaled = replace(settings, scale=settings.scale or 1.0, offset=settings.offset or 0.0)
+        storage = Downloads(reading.host).storage_of(settings.path)
+        self._raster = _LabelRaster(storage, [settings.band], settings, reading)
+        self.local_files = self._raster.file.profile.part_files[0]
         _, scale, offset = self._raster.file.profile.bands[0]
-        if (scale, offset) != (1, 0) and (settings.scale, settings.offset) == (1, 0):
-            reading.report.warn(
-                f"{self._raster.file.name} states a scale of {scale:g} and an offset of "
-                f"{offset:g}. The targets are the stored values; labels.scale and labels.offset "
-                "convert them."
-            )
+        if (settings.scale, settings.offset) != (None, None):
+            scale, offset = settings.scale or 1.0, settings.offset or 0.0
+        is_averaged = settings.resampling == "average" and self._raster.is_finer
+        resampling = "average" if is_averaged else "nearest"
+        self._used = replace(settings, scale=scale or 1.0, offset=offset, resampling=resampling)
 
     def classify(self, peers: Sequence[LabelSet[Any]]) -> None:
         """Measurements have no classes."""
@@ -205,13 +339,15 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.why_empty()
 
     def _painter(self) -> Painter:
-        return _NumberPainter(self._raster.on_grid, self.unknown, self._scaled)
+        targets = _Measurements(self._raster.source, self._used)
+        return _NumberPainter(self._raster.on_grid(targets, self._used.resampling), self.unknown)
 
     def _content(self) -> dict[str, Any]:
-        return self._raster.content(self.settings) | {"nodata": repr(self.settings.nodata)}
+        how = {"nodata": repr(self.settings.nodata), "resampling": self._used.resampling}
+        return self._raster.content(self._used) | how
 
     def _manifest_block(self) -> dict[str, Any]:
-        block = {"type": "continuous", **mapcv_values(self.settings)}
+        block = {"type": "continuous", **mapcv_values(self._used)}
         del block["path"]
         if self.settings.nodata is not None and np.isnan(self.settings.nodata):
             block["nodata"] = "nan"

@@ -1,20 +1,32 @@
 """From a recipe's paths or addresses to a source: one file, or a mosaic of many."""
 
 import glob
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, chain
 from pathlib import Path
 
 from ..errors import InputError
+from ..grid import Bools, Grid
 from ..host import Host
+from ..imagery.band_contents import bands_with_data, class_bands, require_every_band
+from ..imagery.collar import WithoutCollar
 from ..imagery.convert import PaletteExpanded
+from ..imagery.longitudes import wrapped_over
 from ..imagery.raster_file import RasterFile
 from ..imagery.remote.downloads import Downloads
 from ..imagery.source import Source
+from ..imagery.storage import Storage
+from ..imagery.warp import footprint, placed
 from ..report import Report
 from ..scenes.store import is_archive
 from ..settings.addresses import is_address, last_name
+from .area import Area
+from .band_choice import BandChooser
 from .mosaic import Mosaic
-from .settings import RasterImagery
+from .settings import Opening, RasterImagery
 
+SAMPLED_FILES = 3
 # A VRT in a folder of tiles usually repeats them, so it counts only when a glob matches it.
 TILE_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".png", ".jpg", ".jpeg", ".asc", ".ecw", ".sid")
 SIDE_FILE_SUFFIXES = (
@@ -23,28 +35,103 @@ SIDE_FILE_SUFFIXES = (
 )
 
 
-def open_local(settings: RasterImagery, output: Path, host: Host, report: Report) -> Source:
-    paths, downloads = raster_paths(settings.path, output), Downloads(host)
-    tiles: list[Source] = []
-    for path in paths:
+def open_local(
+    settings: RasterImagery, output: Path, host: Host, report: Report, area: Area | None = None
+) -> Source:
+    opening = Opening(area, output, host, report)
+    groups = [_expand(pattern, output) for pattern in settings.path]
+    downloads, storages = Downloads(host), []
+    for path in chain.from_iterable(groups):
         host.stop_if_cancelled()
+        storages.append(downloads.storage_of(path))
+    files = _opened(storages, settings, opening)
+    _mark_classes(files, settings)
+    _require_every_band(files, opening)
+    tiles = [placed(file, _converted(file, settings, len(files), report)) for file in files]
+    source = tiles[0]
+    if len(tiles) > 1:
+        first = settings.path[0]
+        name = last_name(first) if is_address(first) else Path(first).name
+        source = mosaic = Mosaic(tiles, name, settings, report)
+        for group, end in zip(groups, accumulate(map(len, groups)), strict=True):
+            mosaic.require_none_hidden(range(end - len(group), end), host)
+    return wrapped_over(source, area.box, area.box_crs) if area else source
+
+
+def _opened(storages: list[Storage], settings: RasterImagery, opening: Opening) -> list[RasterFile]:
+    files, chooser = [], BandChooser(storages, settings)
+    for storage in storages:
+        opening.host.stop_if_cancelled()
+        choice = chooser.choose(storage)
         file = RasterFile(
-            downloads.storage_of(path),
-            report,
+            storage,
+            opening.report,
             title=settings.name or "",
-            bands=settings.bands,
+            bands=choice.bands,
             overview=settings.overview,
             nodata=settings.nodata,
             ignore_values=settings.ignore_values,
             crs_override=settings.crs,
+            masks_by_alpha=choice.masks_by_alpha,
+            needs_every_band=settings.missing_if == "any_band",
         )
-        palette = file.palette if settings.expand_palette else None
-        tiles.append(file if palette is None else PaletteExpanded(file, palette))
-    if len(tiles) == 1:
-        return tiles[0]
-    first = settings.path[0]
-    name = last_name(first) if is_address(first) else Path(first).name
-    return Mosaic(tiles, name, settings.resampling, report)
+        file.profile = replace(file.profile, notes=file.profile.notes | choice.notes)
+        files.append(file)
+    return files
+
+
+def _mark_classes(files: list[RasterFile], settings: RasterImagery) -> None:
+    first = files[0]
+    count = len(first.profile.bands)
+    found = frozenset(range(count) if settings.categorical else ())
+    # A sample costs a download, so a remote file is looked at only beside other sources.
+    is_likely = bool(settings.name) or (count == 1 and not first.storage.is_remote)
+    if settings.categorical is None and is_likely and not (first.is_picture and count > 1):
+        found = frozenset().union(*map(class_bands, files[:: -(-len(files) // SAMPLED_FILES)]))
+    for file in files:
+        file.profile = replace(file.profile, categorical=file.profile.categorical | found)
+
+
+def _require_every_band(files: list[RasterFile], opening: Opening) -> None:
+    first, area = files[0], opening.area
+    if not all(
+        f.can_lack_a_band and len(f.profile.bands) == len(first.profile.bands) for f in files
+    ):
+        return
+
+    def samples() -> Iterator[Bools]:
+        for file in files:
+            grid = file.profile.grid
+            window = (
+                footprint(Grid.of_extent(area.box_crs, area.box), grid) if area else grid.window
+            )
+            for found in bands_with_data(file, window):
+                opening.host.stop_if_cancelled()
+                yield found
+
+    numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
+    names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]
+    require_every_band(samples(), names, first.name + " and the other files" * (len(files) > 1))
+
+
+def _converted(file: RasterFile, settings: RasterImagery, count: int, report: Report) -> Source:
+    """Return the file in colours, if it has a palette, or without its collar."""
+    if file.palette is not None:
+        return PaletteExpanded(file, file.palette) if settings.expand_palette else file
+    own = file.profile
+    # One band beside other imagery is seldom a photograph, and there 0 is a value like any.
+    is_photo = len(own.bands) > 2 or settings.name in (None, "before", "after")
+    if file.declares_missing or own.categorical or not (file.is_picture and is_photo):
+        return file
+    source = WithoutCollar(file, is_lossy=file.is_lossy, may_be_blank=count > 1)
+    # The files of a mosaic, and those on a server, are looked at only when they are read.
+    if count == 1 and not own.is_remote and (colours := " and ".join(source.colours)):
+        source.profile = replace(own, notes=own.notes | {"missing_from": f"{colours} collar"})
+        report.warn(
+            f"The {colours} collar of {file.name} counts as missing imagery. "
+            "If it is ground, set imagery.nodata to nan."
+        )
+    return source
 
 
 def raster_paths(patterns: tuple[str, ...], output: Path) -> list[str]:

@@ -1,47 +1,60 @@
 """Many rasters as one. Where they overlap, the first with a valid pixel wins."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import shapely
 
 from .. import crs
 from ..errors import InputError, listing
 from ..grid import Grid, Window
+from ..host import Host
 from ..imagery import lattice
 from ..imagery.raster_file import READING_KEYS
+from ..imagery.sampling import CELL, spread_cells
 from ..imagery.source import Pixels, Profile, Source, none_if_all
 from ..imagery.warp import Warped
 from ..report import Report
+from .settings import RasterImagery
+
+SAME_SIZE = 0.02  # pixel sizes, or amounts of ground, this close count as equal
+NEARLY_ALL, SAMPLED_CELLS = 0.9, 48
 
 
 class Mosaic(Source):
-    """The grid is the first tile's, grown to hold the rest. Tiles off it are warped."""
+    """The grid is one tile's, grown to hold the rest. Tiles off it are warped."""
 
-    def __init__(self, tiles: Sequence[Source], name: str, resampling: str, report: Report) -> None:
-        first = tiles[0].profile
+    def __init__(
+        self, tiles: Sequence[Source], name: str, settings: RasterImagery, report: Report
+    ) -> None:
+        first, commonest = tiles[0].profile, _of_commonest_size(tiles).profile
+        model = first if settings.mosaic_grid == "first" else commonest
         self._tiles: list[Source] = []
         places, warped = [], []
         for tile in tiles:
             _check_alike(first, tile.profile)
             own = tile.profile.grid
-            fit = lattice.fit(own, first.grid)
-            place = fit.window(own) if fit else _window_over(tile.profile, first.grid)
+            fit = lattice.fit(own, model.grid)
+            place = fit.window(own) if fit else _window_over(tile.profile, model.grid)
             if fit:
-                grid = first.grid.crop(place)
+                grid = model.grid.crop(place)
                 self._tiles.append(lattice.Repeated(tile, grid, fit._replace(row=0, col=0)))
             else:
-                self._tiles.append(Warped(tile, first.grid.crop(place), resampling))
+                self._tiles.append(Warped(tile, model.grid.crop(place), settings.resampling))
                 warped.append(tile.profile.product_id)
             places.append(place)
         whole = Window.around(places)
         self._places = np.array([place.moved(-whole.row, -whole.col) for place in places])
 
         notes = {key: value for tile in self._tiles for key, value in tile.profile.notes.items()}
+        notes |= {} if model is commonest else {"mosaic_grid": "first"}
         self.profile = replace(
             first,
-            grid=first.grid.crop(whole),
+            grid=model.grid.crop(whole),
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
             notes=notes,
@@ -53,13 +66,47 @@ class Mosaic(Source):
         if warped:
             report.warn(
                 f"{len(warped):,} of the {len(tiles):,} files of {name} are warped onto the grid "
-                f"of the first: {listing(dict.fromkeys(warped), 5)}."
+                f"of {model.product_id}: {listing(dict.fromkeys(warped), 5)}."
             )
-        if len(set(places)) < len(places):
-            report.warn(
-                f"Some files of {name} cover exactly the same ground, and only the first shows. "
-                "If they are bands or dates, give them as separate sources instead of a mosaic."
-            )
+
+    def require_none_hidden(self, numbers: range, host: Host) -> None:
+        """Refuse files, found in one folder or by one glob, of which one hides another."""
+        tops, lefts, heights, widths = self._places[numbers].T
+        boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)
+        upper, lower = shapely.STRtree(boxes).query(boxes)
+        upper, lower = upper[upper < lower], lower[upper < lower]
+        shared = shapely.area(shapely.intersection(boxes[upper], boxes[lower]))
+        is_covered = shared >= NEARLY_ALL * shapely.area(boxes[lower])
+        for pair in sorted(
+            zip(upper[is_covered].tolist(), lower[is_covered].tolist(), strict=True)
+        ):
+            host.stop_if_cancelled()
+            if self._hides(*(numbers[n] for n in pair)):
+                top, hidden = (self._tiles[numbers[n]].profile.product_id for n in pair)
+                raise InputError(
+                    f"{top} hides nearly all of {hidden}, so they are no tiles of one mosaic. If "
+                    "they are dates or bands, give one of them, or each as a source of its own. "
+                    "To lay one over the other, list the files in imagery.path, the top one first."
+                )
+
+    def _hides(self, upper: int, lower: int) -> bool:
+        """Where the upper file has no imagery, as in its collar, the lower one shows."""
+        above, below = (Window(*self._places[n].tolist()) for n in (upper, lower))
+        shown, hidden, is_same = 0, 0, True
+        side = min(max(min(below.shape) // 4, 64), CELL)
+        for cell in islice(spread_cells(below, side), SAMPLED_CELLS):
+            values, valid = self._tiles[lower].read(cell.moved(-below.row, -below.col))
+            valid = np.ones(cell.shape, bool) if valid is None else valid
+            shown += int(valid.sum())
+            if (part := cell.intersection(above)).area:
+                top = self._tiles[upper].read(part.moved(-above.row, -above.col))
+                rows, cols = part.slices_in(cell)
+                covered = valid[rows, cols] & (True if top.valid is None else top.valid)
+                hidden += int(covered.sum())
+                is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])
+        # Tiling with an overlap leaves narrow last tiles that only repeat their neighbours.
+        is_offcut = is_same and below.area <= above.area / 2
+        return hidden >= NEARLY_ALL * shown > 0 and not is_offcut
 
     def read(self, window: Window) -> Pixels:
         fill = self.profile.nodata or 0
@@ -80,6 +127,24 @@ class Mosaic(Source):
             np.copyto(values[:, rows, cols], read.values, where=True if wanted.all() else wanted)
             valid[rows, cols] |= wanted
         return Pixels(values, none_if_all(valid))
+
+
+def _of_commonest_size(tiles: Sequence[Source]) -> Source:
+    """Return the first tile with the pixel size that covers most ground; on a tie, the finest."""
+    grids = [tile.profile.grid for tile in tiles]
+    if len({(grid.crs, grid.pixel_size) for grid in grids}) == 1:
+        return tiles[0]
+    middles = ((grid, (grid.width / 2, grid.height / 2)) for grid in grids)
+    sizes = np.sqrt([math.prod(crs.pixel_metres(*middle)) for middle in middles])
+    ground = sizes**2 * [grid.window.area for grid in grids]
+    groups: list[list[int]] = []  # from fine to coarse
+    for index in np.argsort(sizes).tolist():
+        if groups and sizes[index] <= sizes[groups[-1][-1]] * (1 + SAME_SIZE):
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+    most = max(ground[group].sum() for group in groups)
+    return tiles[min(next(g for g in groups if ground[g].sum() >= most * (1 - SAME_SIZE)))]
 
 
 def _check_alike(first: Profile, other: Profile) -> None:

@@ -215,7 +215,7 @@ class RasterImagery(Imagery):
     def open(self, opening: Opening) -> Source:
         from .local import open_local
 
-        return open_local(self, opening.output, opening.host, opening.report)
+        return open_local(self, opening.output, opening.host, opening.report, opening.area)
 
     def without_secrets(self) -> RasterImagery:
         numbers = [None] if len(self.path) == 1 else map(str, range(1, len(self.path) + 1))
