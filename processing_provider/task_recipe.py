@@ -10,7 +10,7 @@ from pathlib import Path
 from ..core.dataset.settings import Sampler, Writer
 from ..core.errors import RecipeError, concerning, listing
 from ..core.recipe import Recipe, parse_recipe
-from ..core.sources.settings import TargetGrid
+from ..core.sources.settings import Region, TargetGrid
 from ..core.splits.settings import SplitSettings
 from ..core.tasks.registry import TASKS
 from .features import crs_text
@@ -124,7 +124,7 @@ def _target_crs(given: Given) -> Keys:
 def _region(given: Given, host: QgisHost) -> Keys | None:
     chosen = given.at_most_one("AOI", "EXTENT")
     if chosen == "AOI":
-        return {
+        return given.keys(Region) | {
             "path": vector_path(given, chosen, host),
             "name_field": given.text("AOI_NAME_FIELD"),
         }

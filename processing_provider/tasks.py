@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from qgis.core import QgsProcessingParameterFolderDestination
 
 from ..core.dataset.settings import Writer
+from ..core.sources.settings import Region
 from ..core.tasks import registry
 from . import task_inputs as inputs
 from .host import QgisHost
@@ -57,6 +58,7 @@ class TaskAlgorithm(Making):
             *inputs.patches(),
             *inputs.split(as_part=True),
             *self.run_inputs(),
+            Knob("CLIP_TO_AOI", "Ground outside the area is unknown", Region, "clip"),
             _transform(),
             *inputs.other_settings(),
             explained(folder, "A new or empty folder, or one that holds this dataset."),
@@ -100,8 +102,8 @@ class _ObjectAlgorithm(TaskAlgorithm):
             *inputs.more_labels(),
             *inputs.class_table(),
             *inputs.widths(),
-            *inputs.annotated_area("Only patches wholly inside them are kept."),
-            inputs.unmapped("background"),
+            *inputs.annotated_area("Outside them the image is blanked."),
+            inputs.unmapped("auto"),
             Knob(
                 "MIN_VISIBLE",
                 "Smallest visible share of an object",

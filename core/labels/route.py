@@ -17,6 +17,7 @@ from . import shapes as geometry
 from .operations import Step
 
 LEAST_RADIUS = 50_000  # metres: of the curve that an edge becomes, half a degree from a pole
+FAR_METRES = 2e6  # further from the imagery, its projection may make no sense
 LONGEST_SPAN = 300  # degrees: an edge that spans more is meant to cross 180 degrees
 
 
@@ -57,6 +58,10 @@ class Route:
         placed, fits = shapes, np.ones(len(shapes), bool)
         if self.steps and len(shapes):
             placed, fits = geometry.converted(shapes, self.forward)
+            if len(vast := self._vast(shapes, placed, fits)):
+                shapes = shapes.copy()
+                shapes[vast] = self._near_parts(shapes[vast])
+                placed[vast], fits[vast] = geometry.converted(shapes[vast], self.forward)
         is_long = fits & self.may_bend(shapely.bounds(placed).T)
         for dimension in (geometry.LINE, geometry.POLYGON) if is_long.any() else ():
             index = np.flatnonzero(is_long & (shapely.get_dimensions(shapes) == dimension))
@@ -88,6 +93,30 @@ class Route:
             elif self._is_cut_at_180:
                 stay &= np.abs(own[..., 0]).max(axis=1) <= 180
         return stay
+
+    def _vast(self, own: Array, placed: Array, fits: Bools) -> Array:
+        """Return the index of polygons, such as an ocean, that a projection cannot take whole."""
+        if self._is_in_degrees:
+            return np.zeros(0, int)
+        is_vast = ~fits | _is_vast(placed, self.grid.crs)
+        index = np.flatnonzero(is_vast & (shapely.get_dimensions(own) == geometry.POLYGON))
+        return index[_is_vast(own[index], self.source)]
+
+    def _near_parts(self, own: Array) -> Array:
+        """Cut polygons to the imagery's wider surroundings, if they reach those."""
+        seen = crs.project_bounds(self.grid.bounds, self.grid.crs, self.source)
+        if seen is None or seen[2] - seen[0] > _far(self.source) * 4:
+            return own
+        left, bottom, right, top = np.add(seen, np.multiply((-1, -1, 1, 1), _far(self.source)))
+        near = own
+        if crs.is_in_degrees(self.source):
+            right += 360 * (seen[0] > seen[2])
+            near = longitudes.wrapped(own, left, right)
+        near = geometry.repaired(near, shapely.is_valid(near))
+        near = geometry.polygonal(shapely.intersection(near, shapely.box(left, bottom, right, top)))
+        if self._is_cut_at_180:
+            near = longitudes.wrapped(near, -180, 180)
+        return np.where(shapely.is_empty(near), own, near)
 
     def _with_long_edges(self, own: Array, placed: Array) -> Array:
         paths = edges.Paths(own)
@@ -185,6 +214,17 @@ class _Edges:
                 away = np.linalg.norm(middle - on_map.mean(axis=1), axis=1)
                 are_whole &= away < 0.4 * np.linalg.norm(on_map[:, 1] - on_map[:, 0], axis=1)
         return are_whole
+
+
+def _far(name: str) -> float:
+    return FAR_METRES / crs.metres_per_unit(name, 0)[1]
+
+
+def _is_vast(shapes: Array, name: str) -> Bools:
+    bounds = shapely.bounds(shapes)
+    with np.errstate(invalid="ignore"):
+        size = (bounds[:, 2:] - bounds[:, :2]).max(axis=1)
+        return np.asarray((size > 2 * _far(name)) & (size < 1000 * FAR_METRES))
 
 
 def _between(ends: Floats, shares: Floats) -> Floats:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import crs
-from ..grid import Array, Bools, Floats, Grid, batches
+from ..grid import Array, Bools, Floats, batches
 from .route import Route
 
 POINT_BYTES = 16

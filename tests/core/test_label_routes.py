@@ -107,6 +107,16 @@ def test_a_long_road_keeps_its_place_and_width(tmp_path, own, imagery, project):
     assert_covers(mask == 1, true.buffer(5), points, 0.2)
 
 
+@pytest.mark.parametrize("own", [DEGREES, MERCATOR])
+@pytest.mark.parametrize("imagery", [CRS, MERCATOR, "EPSG:3035"])
+@pytest.mark.parametrize("reach", [(-180, -85, 180), (-80, 0, 95)])
+def test_a_polygon_of_half_the_world_reaches_a_projected_grid(tmp_path, own, imagery, reach):
+    points = converted(image(tmp_path, around(3, 49, imagery, 10), imagery), imagery, DEGREES)
+    shape = shapely.box(*reach, 49)
+    mask = mask_of(tmp_path, [converted(shape, DEGREES, own)], own)
+    assert_covers(mask == 1, shape, points, 1e-5)
+
+
 def test_short_edges_stay_exactly_as_they_are():
     grid = Grid(CRS, tuple(TRANSFORM)[:6], 150, 200)
     own = converted(on_map([*buildings(200, 1), shapely.box(-200, -200, 400, 400)]), CRS, DEGREES)
