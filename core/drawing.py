@@ -17,7 +17,7 @@ class Sight:
     has_pixels: bool
     credit: str | None
     servers: tuple[str, ...]  # the names of its layers that come from one
-    needs_margin: bool  # for resampling and symbols; a server would only be asked for more
+    needs_margin: bool  # for resampling, symbols and collars; else a server is just asked for more
     warnings: tuple[str, ...]
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,9 +13,7 @@ from qgis.core import (
     QgsMapRendererCustomPainterJob,
     QgsMapSettings,
     QgsProcessingContext,
-    QgsRasterBlockFeedback,
     QgsRasterLayer,
-    QgsRasterProjector,
     QgsRectangle,
 )
 from qgis.PyQt.QtCore import QSize, QThread
@@ -25,18 +22,13 @@ from qgis.PyQt.QtGui import QColor, QImage, QPainter
 from ..core.drawing import Drawing, Sight
 from ..core.errors import ServiceError
 from ..core.grid import Array, Grid
-from ..core.workers import POLL_SECONDS
 from .features import crs_named
-from .listening import failed_requests, logged_warnings
+from .listening import logged_warnings
 from .qt_threads import QtThreads
+from .raster_drawing import DPI, FAILED, IsGivenUp, RasterDrawer, cancelling, pixels_of
 from .shown import find_layers, sight_of
-from .versions import SMOOTH_EDGES, WIDENS_TILES
-from .web_layers import WMTS, is_online, parsed_source, safe_name, service_of
-
-DPI = 96
-FINER_FOR_TILES = 3  # a tile that is widened by one such pixel keeps every centre in place
-FAILED = "could not be drawn"  # QGIS's own text would repeat the address, with any key in it
-IsGivenUp = Callable[[], bool]
+from .versions import SMOOTH_EDGES
+from .web_layers import is_online, safe_name
 
 _in_use: WeakValueDictionary[str, QgisDrawing] = WeakValueDictionary()
 
@@ -70,14 +62,14 @@ class QgisDrawing(Drawing):
                 part = f"part of {sheet.name} at {middle.x():.8g}, {middle.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
-                        drawn = sheet.draw(settings, is_given_up, warnings)
+                        drawn = sheet.draw(grid, settings, is_given_up, warnings)
                 except ServiceError as error:
                     raise ServiceError(f"{part} {error}") from None
                 if warnings and sheet.is_online:
                     flaw = f"{part} came incomplete"
                 painter.setCompositionMode(sheet.blend_mode)
                 painter.drawImage(0, 0, drawn)
-        return _pixels(image.convertToFormat(QImage.Format.Format_RGBA8888)), flaw
+        return pixels_of(image), flaw
 
     def _settings(self, grid: Grid) -> QgsMapSettings:
         settings = QgsMapSettings()
@@ -107,41 +99,18 @@ class _Sheet:
         nearest, furthest = self._scales
         return bool(nearest <= scale < (furthest or np.inf))
 
-    def draw(self, settings: QgsMapSettings, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
+    def draw(self, grid: Grid, settings: Any, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
         raise NotImplementedError
 
 
 class _RasterSheet(_Sheet):
-    """QGIS's map renderer can stretch a raster by a pixel, so its pipe is asked directly."""
-
     def __init__(self, layer: Any) -> None:
         super().__init__(layer)
-        self._crs, self._finer = layer.crs(), 1
-        self._is_tiled = bool(layer.dataProvider().nativeResolutions())
-        if service_of(layer) == WMTS and WIDENS_TILES:
-            layer, self._finer = _with_levels_by_scale(layer), FINER_FOR_TILES
-        steps = map(layer.pipe().at, range(layer.pipe().size()))
-        self._steps = [s.clone() for s in steps if s.on() and not isinstance(s, QgsRasterProjector)]
-        self._steps[0].moveToThread(None)
+        self._drawer = RasterDrawer(layer)
 
-    def draw(self, settings: QgsMapSettings, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
-        with self._lock:
-            steps, projector = [step.clone() for step in self._steps], QgsRasterProjector()
-        for before, step in pairwise([*steps, projector]):
-            step.setInput(before)
-        steps[0].setDpi(DPI * self._finer)
-        projector.setCrs(self._crs, settings.destinationCrs(), settings.transformContext())
-        projector.setPrecision(QgsRasterProjector.Precision.Exact)
-        size, feedback = settings.outputSize() * self._finer, QgsRasterBlockFeedback()
-        with _cancelling(feedback.cancel, is_given_up), failed_requests() as failures:
-            block = projector.block(1, settings.extent(), size.width(), size.height(), feedback)
-        # A service of tiles answers 404 where it has none, and the other tiles are good.
-        if problems := [p for p in failures.values() if not (self._is_tiled and p.status == 404)]:
-            raise problems[0]
-        flaws.extend(map(str, failures.values()))  # QGIS 3.22 does not log them
-        if feedback.errors() or block is None:
-            raise ServiceError(FAILED)
-        return QImage() if block.isEmpty() else block.image().scaled(settings.outputSize()).copy()
+    def draw(self, grid: Grid, settings: Any, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
+        rgba = self._drawer.draw(grid, settings, is_given_up, flaws).tobytes()
+        return QImage(rgba, grid.width, grid.height, QImage.Format.Format_RGBA8888).copy()
 
 
 class _LayerSheet(_Sheet):
@@ -151,13 +120,13 @@ class _LayerSheet(_Sheet):
         self._layer.setBlendMode(QPainter.CompositionMode.CompositionMode_SourceOver)
         self._layer.moveToThread(None)
 
-    def draw(self, settings: QgsMapSettings, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
+    def draw(self, grid: Grid, settings: Any, is_given_up: IsGivenUp, flaws: list[str]) -> QImage:
         with self._lock, _painting(settings) as (image, painter):
             self._layer.moveToThread(QThread.currentThread())  # only its own thread may use it
             try:
                 settings.setLayers([self._layer])
                 job = QgsMapRendererCustomPainterJob(settings, painter)
-                with _cancelling(job.cancelWithoutBlocking, is_given_up):
+                with cancelling(job.cancelWithoutBlocking, is_given_up):
                     job.renderSynchronously()
             finally:
                 self._layer.moveToThread(None)
@@ -175,35 +144,3 @@ def _painting(settings: QgsMapSettings) -> Iterator[tuple[QImage, QPainter]]:
         yield image, painter
     finally:
         painter.end()
-
-
-@contextmanager
-def _cancelling(cancel: Callable[[], None], is_given_up: IsGivenUp) -> Iterator[None]:
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(POLL_SECONDS):
-            if is_given_up():
-                cancel()
-
-    (watcher := threading.Thread(target=watch, name="patchmill-watch")).start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
-
-
-def _pixels(image: QImage) -> Array:
-    bits: Any = image.constBits()
-    values = np.frombuffer(bits.asstring(image.sizeInBytes()), np.uint8)
-    return values.reshape(image.height(), image.width(), 4)
-
-
-def _with_levels_by_scale(layer: Any) -> Any:
-    """Once it knows the tiles' DPI, QGIS does not take a deeper level for a finer picture."""
-    copy, uri = layer.clone(), parsed_source(layer)
-    uri.removeParam("tilePixelRatio")
-    uri.setParam("tilePixelRatio", "1")
-    copy.setDataSource(bytes(uri.encodedUri()).decode(), copy.name(), copy.providerType())
-    return copy

@@ -24,19 +24,14 @@ from ..core.errors import InputError, listing, suggestion
 from ..core.grid import Grid
 from ..core.sources.tiles.service import refuse_osm, slow_hash
 from .features import crs_text
-from .versions import WIDENS_TILES, CsError
+from .raster_drawing import own_grid
+from .versions import CsError
 from .web_layers import (
-    MBTILES,
-    XYZ,
     credit_of,
+    is_jpeg_service,
     is_online,
     parsed_source,
     safe_name,
-    service_of,
-)
-
-SHIFTED = (
-    "QGIS can draw {} a pixel or two out of place. Chosen by itself, and not as shown, it is exact."
 )
 
 
@@ -100,18 +95,15 @@ def sight_of(name: str, layers: Sequence[Any], context: QgsProcessingContext) ->
     identity = json.dumps([[*_data(layer), _style(layer)] for layer in layers])
     served = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
     limited = [layer for layer in layers if layer.hasScaleBasedVisibility()]
-    widened = (XYZ, MBTILES) if WIDENS_TILES else ()
-    inexact = [x for x in rasters if service_of(x) in widened or x.crs() != base.crs()]
     return Sight(
         name,
         {"layers_pbkdf2": slow_hash(identity)},
-        _own_grid(base, crs) if has_pixels else grid,
+        own_grid(base, crs) if has_pixels else grid,
         has_pixels,
         "; ".join(dict.fromkeys(filter(None, map(credit_of, layers)))) or None,
         tuple(map(safe_name, served)),
-        len(served) < len(layers),
+        len(served) < len(layers) or any(map(is_jpeg_service, served)),
         (
-            *(SHIFTED.format(safe_name(x)) for x in inexact),
             *(
                 f"{safe_name(x)} is drawn only if the pixel size suits its scale limits."
                 for x in limited
@@ -141,12 +133,6 @@ def _extent(layers: Sequence[Any], crs: Any, context: QgsProcessingContext) -> Q
     if whole.isEmpty():
         raise InputError("The layers to draw cover no ground.")
     return whole
-
-
-def _own_grid(layer: Any, crs: str) -> Grid:
-    box, width, height = layer.extent(), layer.width(), layer.height()
-    across, down = box.width() / width, -box.height() / height
-    return Grid(crs, (across, 0.0, box.xMinimum(), 0.0, down, box.yMaximum()), height, width)
 
 
 def _data(layer: Any) -> list[Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from qgis.core import QgsDataSourceUri
 from qgis.PyQt.QtCore import QUrl
@@ -13,6 +14,7 @@ from ..core.passwords import has_password, without_passwords
 from ..core.sources.tiles.settings import DEEPEST_ZOOM, USUAL_SIDE
 
 XYZ, MBTILES, WMTS, WMS = "xyz", "mbtiles", "wmts", "wms"
+JPEG_FORMAT = re.compile(r"\bformat='?(image/)?jpe?g([&' ]|$)", re.IGNORECASE)
 
 
 def service_of(layer: Any) -> str | None:
@@ -30,6 +32,11 @@ def parsed_source(layer: Any) -> Any:
 
 def is_online(layer: Any) -> bool:
     return any(scheme in layer.source() for scheme in ("http:", "https:", "http%3A", "https%3A"))
+
+
+def is_jpeg_service(layer: Any) -> bool:
+    """Say whether a WMS, WMTS or ArcGIS layer is asked for pictures without transparency."""
+    return is_online(layer) and bool(JPEG_FORMAT.search(unquote(layer.source())))
 
 
 def safe_name(layer: Any) -> str:

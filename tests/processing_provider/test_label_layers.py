@@ -7,7 +7,7 @@ from qgis.core import QgsEditorWidgetSetup, QgsProcessingException, QgsProject, 
 from patchmill import core
 from patchmill.processing_provider.host import DockFeedback
 from patchmill.processing_provider.value_maps import NULL_CODE
-from support.inputs import CRS, box, write_vectors
+from support.inputs import box, write_vectors
 from support.running import all_bytes, manifest
 
 CROPS = [{"(none)": NULL_CODE}, {"Wheat": "3"}, {"Oats": 7}, {"Rye": "9"}]
@@ -46,7 +46,7 @@ def test_a_code_that_means_two_things_is_refused(algorithm, here):
 def connection(here):
     """SpatiaLite takes the same text as PostGIS does, and passes over the login."""
     options = {"format": "SQLite", "datasetCreationOptions": ["SPATIALITE=YES"]}
-    options |= {"dstSRS": CRS}
+    options |= {"geometryType": "MULTIPOLYGON"}
     gdal.VectorTranslate(str(here / "a.db"), str(here / "buildings.geojson"), **options)
     login = "user='ann' password='hunter2/hunter2'"
     return f"""dbname='{here / "a.db"}' {login} table="buildings" (geometry)"""

@@ -1,5 +1,6 @@
 """Inside QGIS a vector file gives the features that it gives outside."""
 
+import gc
 import json
 import shutil
 
@@ -24,6 +25,13 @@ from support.vector_files import (
     write_damaged,
     write_many,
 )
+
+
+@pytest.fixture(autouse=True)
+def collected():
+    """A layer that a traceback holds would crash QGIS if it outlasted the application."""
+    yield
+    gc.collect()
 
 
 def from_layer(path, fields=()):

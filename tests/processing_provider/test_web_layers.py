@@ -25,6 +25,7 @@ from rasterio import Affine
 from rasterio.warp import transform
 
 from support.comparing import pixels
+from support.inputs import write_raster
 from support.map_services import (
     HEIGHT,
     HOLE,
@@ -62,7 +63,8 @@ def extent(*pixel_edges):
 
 
 JOB = {"EXTENT": extent(30.5, 40.5, 999.5, 699.5), "PATCH_SIZE": 200}
-DRAWN = JOB | {"RESOLUTION": PIXEL}
+ON_TILES = f"grid: {{pixel_size: {PIXEL!r}}}"  # a resolution would be in metres of ground
+DRAWN = JOB | {"SETTINGS": ON_TILES}
 
 
 @pytest.fixture
@@ -190,13 +192,76 @@ def test_other_services_are_in_place(algorithm, here, service):
     assert len({asked.path for asked in server.asked("png$")}) <= 12  # none beside the area
 
 
-def test_mbtiles_are_read_exactly_or_drawn_within_a_pixel(algorithm, here):
+def test_mbtiles_are_read_exactly_and_drawn_exactly(algorithm, here):
     layer = mbtiles_layer(here / "my tiles.mbtiles")
     algorithm("segmentation", IMAGERY=layer, **JOB)
     assert (whole(here / "out") == TRUTH[40:700, 30:1000]).all()
     algorithm("segmentation", IMAGERY=layer, AS_SHOWN=True, IF_EXISTS="overwrite", **DRAWN)
-    off = (whole(here / "out")[..., :2] - TRUTH[40:700, 30:1000, :2]).astype("int8")
-    assert np.abs(off).max() <= 1
+    assert (whole(here / "out") == TRUTH[40:700, 30:1000]).all()
+
+
+@pytest.mark.parametrize("kind", ["xyz", "large xyz", "mbtiles"])
+def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm, here, kind):
+    with TileServer(side=512 if kind == "large xyz" else 256) as server:
+        layer = xyz_layer(server, tilePixelRatio=2 * (kind == "large xyz"))
+        layer = mbtiles_layer(here / "a.mbtiles", deeper=1) if kind == "mbtiles" else layer
+        size = PIXEL / 2 if kind == "large xyz" else PIXEL
+        algorithm(
+            "segmentation",
+            IMAGERY=layer,
+            AS_SHOWN=True,
+            **JOB,
+            SETTINGS={"grid": {"pixel_size": size}},
+        )
+    assert whole(here / "out").any(axis=2).all()
+    assert_in_place(here / "out")
+
+
+@pytest.mark.parametrize("kind", ["file", "xyz", "mbtiles"])
+@pytest.mark.parametrize(("crs", "size"), [("EPSG:32631", 0.3), ("EPSG:28992", 0.4)])
+def test_a_groups_raster_in_another_crs_is_in_place(algorithm, here, tiles, kind, crs, size):
+    group = QgsProject.instance().layerTreeRoot().addGroup("Base")
+    if kind == "file":
+        on_map(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"), group)
+    else:
+        on_map(xyz_layer(tiles) if kind == "xyz" else mbtiles_layer(here / "a.mbtiles"), group)
+    (left,), (top,) = transform("EPSG:3857", crs, *([n] for n in TILE_TRANSFORM * (50, 250)))
+    clear = np.zeros((1, 8, 8), "uint8")  # the top raster sets the CRS, and hides nothing
+    write_raster(here / "top.tif", clear, Affine(9, 0, left, 0, -9, top), crs, nodata=0)
+    on_map(QgsRasterLayer(str(here / "top.tif"), "Top"), group)
+    keys = {"RESOLUTION": size, "EXTENT": extent(50, 250, 950, 700), "PATCH_SIZE": 200}
+    algorithm("segmentation", IMAGERY_GROUP="Base", **keys)
+
+    drawn, grid = whole(here / "out"), Affine(*manifest(here / "out")["sources"][0]["transform"])
+    rows, cols = np.indices(drawn.shape[:2]).reshape(2, -1) + 0.5
+    col, row = ~TILE_TRANSFORM * tuple(
+        np.array(transform(crs, "EPSG:3857", *(grid * (cols, rows))))
+    )
+    is_right = (drawn.reshape(-1, 3) == TRUTH[row.astype(int), col.astype(int)]).all(axis=1)
+    assert is_right.mean() > 0.999  # a centre can lie on a pixel's edge
+
+
+@pytest.mark.parametrize("fill", ["by the server", 255, 0])
+def test_what_a_jpeg_wms_lacks_is_missing_and_a_white_roof_is_not(algorithm, here, wms, fill):
+    """A file that is served can have a collar of its own, of which the server knows nothing."""
+    rows, cols = np.indices((HEIGHT, WIDTH))
+    lacking = (cols + rows < 530) | (cols > 900)
+    rgba = np.dstack([60 + TRUTH // 2, np.full((HEIGHT, WIDTH), 255, "uint8")])
+    rgba[400:520, 450:600, :3], rgba[600:660, 100:200, :3] = 255, 0  # a roof, and a shadow
+    if fill == "by the server":
+        lacking[600:640, 600:700] = True
+    rgba[lacking] = 0 if fill == "by the server" else (fill, fill, fill, 255)
+    with rasterio.open(here / "served.tif", "r+") as file:
+        file.write(rgba.transpose(2, 0, 1))
+    if fill == 0:
+        wms.fail("image(/|%2F)png", Answer(400))
+    labels = write_tile_labels(here / "all.geojson", [shapely.box(0, 0, WIDTH, HEIGHT)])
+    algorithm("segmentation", IMAGERY=wms.layer("jpeg"), LABELS=str(labels), **DRAWN)
+
+    is_labelled = whole(here / "out", "mask")[..., 0] == 1
+    assert not is_labelled[lacking[40:700, 30:1000]].any()
+    well_inside = (cols + rows > 550) & (cols < 890) & ~lacking
+    assert is_labelled[well_inside[40:700, 30:1000]].all()
 
 
 def test_a_styled_raster_keeps_its_own_pixels(algorithm, here):
@@ -276,7 +341,7 @@ def test_a_group_is_drawn_as_ticked_and_made_again_headless(algorithm, here):
     ],
 )
 def test_a_failed_part_is_missing_until_a_later_run_fills_it(algorithm, here, wms, fault):
-    keys = DRAWN | {"IMAGERY": wms.layer(), "SETTINGS": "imagery: {policy: ignore}"}
+    keys = DRAWN | {"IMAGERY": wms.layer(), "SETTINGS": ON_TILES + "\nimagery: {policy: ignore}"}
     wms.fail(rf"BBOX={CORNER[0] + 30 * PIXEL:.0f}"[:-1], fault)
     algorithm("segmentation", **keys)
     assert len(manifest(here / "out")["patchmill"]["gaps"]) == 2

@@ -94,8 +94,8 @@ class MapServer(Server):
         (folder / "map.map").write_text(text)
         (folder / "map.conf").write_text(f'CONFIG ENV MS_MAPFILE "{folder}/map.map" END END')
 
-    def layer(self):
-        keys = {"layers": "ortho", "styles": "", "format": "image/png", "crs": "EPSG:3857"}
+    def layer(self, kind="png"):
+        keys = {"layers": "ortho", "styles": "", "format": f"image/{kind}", "crs": "EPSG:3857"}
         return web_layer(url=self.address, **keys)
 
     def _run(self, asked):
@@ -147,13 +147,15 @@ class ArcGis(Server):
         return Answer(200, encoded(positions(row, col, height, width)))
 
 
-def mbtiles_layer(path):
-    about = {"name": "a", "format": "png", "minzoom": ZOOM, "maxzoom": ZOOM}
+def mbtiles_layer(path, deeper=0):
+    """`deeper` adds so many levels below the usual one."""
+    about = {"name": "a", "format": "png", "minzoom": ZOOM, "maxzoom": ZOOM + deeper}
     about["bounds"] = ",".join(map(repr, region(0, 0, WIDTH, HEIGHT).values()))
     tiles = [
-        (ZOOM, x, 2**ZOOM - 1 - y, encoded(positions(y * 256, x * 256, 256, 256)))
-        for x in range(X, X + 4)
-        for y in range(Y, Y + 3)
+        (ZOOM + n, x, 2 ** (ZOOM + n) - 1 - y, encoded(positions(y * 256, x * 256, 256, 256)))
+        for n in range(deeper + 1)
+        for x in range(X << n, X + 4 << n)
+        for y in range(Y << n, Y + 3 << n)
     ]
     with closing(sqlite3.connect(path)) as file, file:
         file.execute("create table metadata (name text, value text)")
