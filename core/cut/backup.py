@@ -1,4 +1,4 @@
-"""Copies of the masks and snapshots that the user edited, made before a run discards them."""
+"""Copies of the user's work in masks and snapshots, made before a run discards them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from .. import files
 from ..dataset.manifest import OURS, Entry, Manifest
 from ..dataset.objects import Objects
 from ..encode.geopackage import is_untouched
-from ..errors import DatasetError, counted, listing
+from ..errors import DatasetError, RecipeError, counted, listing
+from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
-from .folder import SNAPSHOT_FOLDER, SNAPSHOT_NAMES
+from .basis import labels_from_snapshot
+from .folder import RECIPE_NAME, SNAPSHOT_FOLDER, SNAPSHOT_NAMES
 
 BACKUP_FOLDER = "backup"
 
@@ -49,6 +51,22 @@ def back_up(
             f"This run replaces {counted(len(names), 'file')} that had been edited: "
             f"{listing(names, 5)}. A copy is in {folder}. To make an edit last, make it in the "
             "labels or the area."
+        )
+
+
+def back_up_only_labels(old: Manifest, report: Report, successor: Path) -> None:
+    """Copy a snapshot of labels that no file holds, such as those of a scratch layer."""
+    try:
+        saved = read_recipe(old.path(RECIPE_NAME))
+    except RecipeError:
+        return
+    names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in labels_from_snapshot(saved, old)]
+    if names := [
+        n for n in names if _has_content(old, n) and not _equal(old.path(n), successor / n)
+    ]:
+        report.warn(
+            f"{listing(names)} may be the only copy of the earlier labels, so it is kept in "
+            f"{_copy(old, names)}."
         )
 
 

@@ -115,13 +115,22 @@ def unheeded(recipe: Recipe, old: Manifest) -> Iterator[str]:
             and [*block.stretch.percentiles] != before
         ):
             yield "An update keeps the dataset's stretch. Other percentiles need --overwrite."
-    layers = (layer for b in recipe.label_blocks.values() for layer in getattr(b, "layers", ()))
-    if any(layer.path.path.parent == old.folder / SNAPSHOT_FOLDER for layer in layers):
+    if labels_from_snapshot(recipe, old):
         yield (
             "This recipe reads the dataset's own copy of its labels, because the last run used "
             "unsaved edits, a selection, a filter or OpenStreetMap. To follow the source, update "
             "with the job that names it."
         )
+
+
+def labels_from_snapshot(recipe: Recipe, old: Manifest) -> list[str]:
+    """Return the keys of the label blocks that read a dataset's own copy."""
+    own = old.folder / SNAPSHOT_FOLDER
+    return [
+        key
+        for key, block in recipe.label_blocks.items()
+        if any(layer.path.path.parent == own for layer in getattr(block, "layers", ()))
+    ]
 
 
 def _imagery_basis(source: Source, block: Imagery, plan: Plan) -> dict[str, Any]:

@@ -107,6 +107,11 @@ class Changes:
     def has_lost_patch_files(self) -> bool:
         return bool(self._lost(None).any())
 
+    @property
+    def removes_most_features(self) -> bool:
+        rows = [d.new_rows for d in self.labels.values() if d and d.new_rows is not None]
+        return any(2 * (its < 0).sum() > len(its) for its in rows)
+
     def known(self, numbers: Iterable[int]) -> Known:
         """Return what is recorded of the images that stay as they are."""
         entries = ((n, self.entries[n]) for n in numbers if not self.recut[n])

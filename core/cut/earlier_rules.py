@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from .. import files
 from ..dataset.manifest import OURS, Manifest
 from ..recipe import Recipe
 from ..settings.blocks import values_of
+from .basis import labels_from_snapshot
 from .dealing import as_asked
 from .folder import SNAPSHOT_FOLDER
+from .input_files import InputFiles
 from .plan import Plan
 
+HEAD_AND_TAIL = "sha256_head_tail"
 NEW_RULES = "the new rules of Patchmill 0.2"
 IS_LEFT = (
     "Patchmill 0.1 made this dataset, and it is left as it is. An update would bring it to the "
@@ -42,6 +47,30 @@ def differences(old: Manifest, plan: Plan) -> list[str]:
         "split": not (old.complete and plan.recipe.split) or has_same_split(old, plan),
     }
     return [part for part, same in is_same.items() if not same]
+
+
+def has_same_files(old: Manifest, recipe: Recipe) -> bool:
+    """Say, without a plan, whether a job cuts the dataset's kind of patches from its very files."""
+    blocks = [
+        b for key, b in recipe.label_blocks.items() if key not in labels_from_snapshot(recipe, old)
+    ]
+    vectors = [layer.path.path for block in blocks for layer in getattr(block, "layers", ())]
+    rasters = InputFiles.of(recipe)
+    try:
+        hashes = [files.vector_sha256(path) for path in vectors]
+        hashes += [
+            files.fingerprint(Path(path))[HEAD_AND_TAIL]
+            for path in rasters.imagery | rasters.label_rasters
+        ]
+    except OSError:
+        return False
+    known = {
+        value
+        for key in ("sha256", HEAD_AND_TAIL)
+        for value in _values([old.sources, old.target], key)
+    }
+    is_alike = (old.task, old.patch_size) == (recipe.task, recipe.sampler.patch_size)
+    return is_alike and bool(hashes) and known.issuperset(map(repr, hashes))
 
 
 def has_same_split(old: Manifest, plan: Plan) -> bool:
@@ -79,7 +108,7 @@ def _sampler(manifest: Manifest) -> dict[str, Any]:
 
 def _imagery(source: dict[str, Any]) -> list[Any]:
     described = [source[key] for key in ("name", "source_type", "bands", "dtype")]
-    keys = "size", "sha256_head_tail"
+    keys = "size", HEAD_AND_TAIL
     return [described, *(sorted(_values(source.get("fingerprint"), key)) for key in keys)]
 
 
@@ -102,15 +131,11 @@ def _same_labels(old: Manifest, new: Manifest, plan: Plan) -> bool:
 
     if any(before[key]["annotated"] != now[key]["annotated"] for key in now):
         return False
-    blocks = plan.recipe.label_blocks.values()
-    layers = [layer for block in blocks for layer in getattr(block, "layers", ())]
-    if any(layer.path.path.parent == old.path(SNAPSHOT_FOLDER) for layer in layers):
+    if labels_from_snapshot(plan.recipe, old):
         return True
     has_same_features = all(before[k].get("features") == now[k].get("features") for k in now)
     has_same_files = all(map(same, ("sha256", "label_field", "line", "point")))
-    return (
-        (has_same_features or has_same_files) and same("sha256_head_tail") and same("all_touched")
-    )
+    return (has_same_features or has_same_files) and same(HEAD_AND_TAIL) and same("all_touched")
 
 
 def _values(block: Any, key: str) -> Iterator[str]:

@@ -10,16 +10,16 @@ from pathlib import Path
 from .. import files
 from ..contents.renewal import renew_summaries
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import MANIFEST_NAME, OURS, Manifest
+from ..dataset.manifest import MANIFEST_NAME, OURS, Manifest, is_marked_earlier
 from ..dataset.split_lists import Split, read_split
-from ..errors import DatasetError, EmptyError, counted, listing
+from ..errors import DatasetError, EmptyError, InputError, RecipeError, counted, listing
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..report import Report
 from . import earlier_rules, gaps, staging
 from . import folder as output
 from .background import capped
-from .backup import back_up
+from .backup import back_up, back_up_only_labels
 from .basis import new_manifest
 from .changes import Changes
 from .commit import Committer
@@ -57,10 +57,20 @@ class Run:
     inputs: InputFiles
 
 
-def prepare(recipe: Recipe, host: Host, if_exists: str) -> Run:
-    """Read a job's inputs, without writing anything."""
+def prepare(recipe: Recipe, host: Host, if_exists: str) -> Run | Outcome:
+    """Read a job's inputs, without writing anything.
+
+    If today's rules refuse the inputs of a dataset of 0.1, which is to stay, that is the outcome.
+    """
     inputs = InputFiles.of(recipe)
-    plan = plan_for(recipe, host, if_exists)
+    try:
+        plan = plan_for(recipe, host, if_exists)
+    except (InputError, RecipeError, EmptyError) as error:
+        is_left = if_exists == RESUME and is_marked_earlier(recipe.folder)
+        old = Manifest.load(recipe.folder) if is_left else None
+        if not (old and old.complete and earlier_rules.has_same_files(old, recipe)):
+            raise
+        return _left_as_it_is(old, f"The update would first need this to be settled. {error}")
     return Run(plan, host, if_exists, inputs.with_files_of(plan))
 
 
@@ -76,7 +86,9 @@ def pending_changes(recipe: Recipe, host: Host) -> list[str]:
     return causes
 
 
-def make_dataset(run: Run) -> Outcome:
+def make_dataset(run: Run | Outcome) -> Outcome:
+    if isinstance(run, Outcome):
+        return run
     folder = run.plan.recipe.folder
     existed = folder.exists()
     output.require_usable(folder)
@@ -137,8 +149,14 @@ def _of_earlier_rules(run: Run, old: Manifest, begun: Manifest | None, new: Mani
         return _build_in_place_of(run, old, begun, new)
     if Changes(old, plan, new.head).has_lost_patch_files:
         raise DatasetError(f"{old.folder} has lost files. {earlier_rules.IS_LEFT}")
-    (report := Report()).warn(earlier_rules.IS_LEFT)
-    return _outcome(plan, old, read_split(old.folder), report, ", already complete")
+    return _left_as_it_is(old)
+
+
+def _left_as_it_is(old: Manifest, *warnings: str) -> Outcome:
+    report = Report()
+    for warning in (earlier_rules.IS_LEFT, *warnings):
+        report.warn(warning)
+    return _outcome(old.folder, old, read_split(old.folder), report, ", already complete")
 
 
 def _refusal(old: Manifest, differences: str | None) -> LossError:
@@ -166,6 +184,7 @@ def _replace(folder: Path, old: Manifest | None, report: Report) -> None:
         staged = old.path(output.UPDATE_FOLDER)  # the masks of a stopped update are not the user's
         entries = [e for e in old.entries if not (staged / e["files"].get("mask", "-")).exists()]
         back_up(old, report, entries, folder / output.NEXT_FOLDER)
+        back_up_only_labels(old, report, folder / output.NEXT_FOLDER)
     output.replace_with_next(folder)
     renew_summaries(Manifest.load(folder), report)
 
@@ -193,7 +212,9 @@ def _update(run: Run, old: Manifest, new: Manifest, *, is_due: bool) -> Outcome:
             _save_inputs(plan, old, update.report, renew_recipe=True)
         return _publish(run, old, update.report, ", already complete", has_new_recipe=is_moved)
     lines, manifest = update.run(run.inputs)
-    outcome = _outcome(plan, manifest, staging.finish(manifest, update.report), update.report, "")
+    outcome = _outcome(
+        old.folder, manifest, staging.finish(manifest, update.report), update.report, ""
+    )
     return replace(outcome, lines=(*lines, *outcome.lines))
 
 
@@ -282,7 +303,7 @@ def _publish(
     )
     if decisions.rejected:
         how += f"; {len(decisions.rejected):,} rejected in review"
-    return _outcome(plan, manifest, split, report, how)
+    return _outcome(plan.recipe.folder, manifest, split, report, how)
 
 
 def _free_entries(manifest: Manifest) -> None:
@@ -292,10 +313,10 @@ def _free_entries(manifest: Manifest) -> None:
 
 
 def _outcome(
-    plan: Plan, manifest: Manifest, split: Split | None, report: Report, how: str
+    folder: Path, manifest: Manifest, split: Split | None, report: Report, how: str
 ) -> Outcome:
     """This is the manifest's last use."""
-    folder, count = plan.recipe.folder, len(manifest.entries)
+    count = len(manifest.entries)
     _free_entries(manifest)
     splits = split.counts() if split else {}
     lines = [f"{counted(count, 'patch')} in {folder}{how}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,12 @@ import shapely
 
 from ..dataset.manifest import OURS, Manifest
 from ..dataset.settings import Sampler
+from ..dataset.split_lists import Split
 from ..grid import Array, Grid
 from ..report import Report
+from ..splits.classic import BY_SINGLE_PATCHES
+from ..splits.spacing import Spacing
+from ..splits.stock import Stock
 from .anchors import sample_anchors
 
 
@@ -49,6 +54,22 @@ def with_kept_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler:
     spare = [corner for corner in corners(drawn[~is_new], grid) if corner not in wanted]
     positions = (*wanted, *spare[: max(sampler.random_count - len(wanted), 0)])
     return replace(sampler, positions=positions or None)
+
+
+def too_near(stock: Stock, dealt: Split, moved: Set[str], verdicts: Mapping[str, str]) -> set[str]:
+    """Name the val and train patches that a move has brought too near a stronger split."""
+    gap = dealt.record.get(OURS, {}).get("gap", 0)
+    if not moved or (dealt.record.get("strategy_used") in BY_SINGLE_PATCHES and not gap):
+        return set()
+    names, spacing = stock.manifest.names(), Spacing(stock, gap, by_objects=False)
+    part_of = dealt.by_name() | dict(verdicts)
+    parts, has_moved = np.array([part_of.get(n, "") for n in names]), np.isin(names, [*moved])
+    is_leaving, is_free = np.zeros(len(names), bool), ~np.isin(names, [*verdicts])
+    for part, stronger in (("val", ["test"]), ("train", ["val", "test"])):
+        own, others = (parts == part) & is_free, np.isin(parts, stronger) & ~is_leaving
+        for some, near in ((own & has_moved, others), (own, others & has_moved)):
+            is_leaving[some] |= spacing.within_gap(np.flatnonzero(some), np.flatnonzero(near))
+    return {names[number] for number in np.flatnonzero(is_leaving)}
 
 
 def nearest_pairs(gone: Array, come: Array, size: int) -> list[tuple[int, int]]:

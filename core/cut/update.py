@@ -18,7 +18,7 @@ from ..dataset.decisions import Decisions
 from ..dataset.manifest import OURS, PATCH_NAME, Entry, Manifest
 from ..dataset.objects import Link, Objects, annotation_ids, write_chunk
 from ..dataset.split_lists import Split
-from ..errors import EmptyError
+from ..errors import EmptyError, counted, listing
 from ..grid import Array
 from ..host import Host
 from ..report import Reason, Report
@@ -26,7 +26,7 @@ from ..splits.classic import default_block
 from ..splits.settings import BALANCED
 from . import gaps, staging
 from .background import surplus_background
-from .backup import back_up
+from .backup import back_up, back_up_only_labels
 from .changes import Changes
 from .commit import entry_of
 from .crew import results_of
@@ -37,7 +37,7 @@ from .input_files import InputFiles
 from .job import Cut, Result, waiting_path
 from .losses import require_most_kept
 from .plan import Plan
-from .positions import nearest_pairs
+from .positions import nearest_pairs, too_near
 from .publish import adopted_split
 from .recorded_imagery import is_recorded
 from .snapshot import save_inputs, snapshot_of
@@ -105,6 +105,8 @@ class Update:
             dealt = self._split(dealt)
             self._host.stop_if_cancelled()
             back_up(old, self.report, self._discarded_masks(), new.folder)
+            if self._changes.removes_most_features:
+                back_up_only_labels(old, self.report, new.folder)
         manifest = replace(new, folder=old.folder)
         staging.commit(manifest, dealt, self._plan.writer.footprints)
         tally = ", ".join(f"{self._tally[how]:,} {how}" for how in ("changed", "added", "removed"))
@@ -307,8 +309,16 @@ class Update:
         strategy = plan.recipe.split.strategy if plan.recipe.split else BALANCED
         if old.follows_earlier_rules and strategy == BALANCED:
             dealt = as_balanced(dealt)
-        dealer = dealer_for(dealt, stock_of(new, self._objects), plan.split_polygons, self.report)
-        return dealer.add_to(dealt, is_new, gone, self._decisions.verdicts)
+        stock, verdicts = stock_of(new, self._objects), self._decisions.verdicts
+        if leaving := too_near(stock, dealt, self._moved.keys(), verdicts):
+            self.report.warn(
+                f"{counted(len(leaving), 'patch')} went to no split, for now lying too near val or "
+                f"test: {listing(sorted(leaving), 5)}."
+            )
+            dropped = {"dropped": dealt.record.get("dropped", 0) + len(leaving)}
+            dealt = replace(dealt.without(leaving), record=dealt.record | dropped)
+        dealer = dealer_for(dealt, stock, plan.split_polygons, self.report)
+        return dealer.add_to(dealt, is_new, gone, verdicts)
 
     def _with_lattice(self, record: dict[str, Any]) -> dict[str, Any]:
         """The blocks stay where they lie on the ground, also when the grid grows around them."""

@@ -1,8 +1,14 @@
 """Recipes as people save them."""
 
+from dataclasses import is_dataclass, replace
+from pathlib import Path
+
 import pytest
+import yaml
 
 from patchmill import core
+from patchmill.core.settings.blocks import values_of
+from support.running import make
 
 CLEAN = """\
 imagery: {type: geotiff, path: data/forêt.tif}
@@ -66,3 +72,54 @@ def test_a_written_recipe_reads_back_and_expands_no_variable(tmp_path):
     recipe = load(tmp_path, CLEAN.replace("data/forêt.tif", "'${HOME}/a.tif'").encode())
     assert recipe.imagery[0].path == (str(tmp_path / "${HOME}" / "a.tif"),)
     assert load(tmp_path, recipe.to_yaml(tmp_path).encode()) == recipe
+
+
+EXAMPLES = {
+    path.stem: path.read_text("utf-8")
+    for path in (Path(__file__).parents[2] / "resources/recipes").glob("*.yaml")
+}
+BARE = "sampler: {patch_size: 32}\nwriter: {staging_dir: out}\nregion: {path: a.gpkg}\n"
+EXAMPLES |= {
+    "tiles": BARE + "imagery: {type: xyz, url_template: 'http://localhost/{z}/{x}/{y}', zoom: 3}",
+    "archive": BARE + "imagery: {type: archive, path: a, stretch: {}}\ngrid: {resolution: 20}",
+    "stack": BARE + "imagery: {type: archive, path: a, step: month}",
+    "stac": BARE + "imagery: {type: stac_cog, search: {datetime: 2025-05-01/2025-05-09}}",
+    "zarr": BARE + "imagery: {type: eopf_zarr, path: a.zarr}",
+    "drawn": BARE + "imagery: {type: rendered, layer: Base}\ngrid: {resolution: 1}",
+    "files": BARE + "imagery: {path: a}\nlabels: {files: [{path: b.shp, class: road}]}",
+    "osm": BARE + "imagery: {path: a}\nlabels: {osm: {classes: [{name: a, tags: {b: c}}]}}",
+    "raster": BARE + "imagery: {path: a}\nlabels: {type: raster, path: b.tif}",
+}
+
+
+def assert_states_all(block, keys):
+    for key, value in values_of(block).items():
+        assert key in keys or value in (None, ()), key
+        values = value if isinstance(value, tuple) else (value,)
+        stated = keys.get(key) if isinstance(keys.get(key), list) else [keys.get(key)]
+        for item, its in zip(values, stated, strict=False):
+            if is_dataclass(item) and values_of(item):
+                assert_states_all(item, its)
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES))
+def test_a_recipe_in_full_states_every_setting_and_reads_back(tmp_path, name):
+    recipe = load(tmp_path, EXAMPLES[name].encode())
+    keys = yaml.safe_load(text := recipe.to_yaml(tmp_path, in_full=True))
+    recipe = load(tmp_path, recipe.to_yaml(tmp_path).encode())  # an address may be hidden
+    recipe = replace(recipe, sampler=recipe.options.completed(recipe.sampler))
+    assert load(tmp_path, text.encode()) == recipe
+    assert_states_all(recipe, keys)
+    assert_states_all(recipe.options, keys.get(recipe.task, {}))
+
+
+def test_a_dataset_states_the_defaults_that_it_was_made_with(here):
+    job = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}, "split": {}}
+    keys = yaml.safe_load((make(here, task="detection", **job).folder / "recipe.yaml").read_text())
+    stated = (
+        keys["detection"]["min_visible"],
+        keys["split"]["strategy"],
+        keys["labels"]["multipart"],
+    )
+    assert (*stated, keys["sampler"]["max_empty_ratio"]) == (0, "balanced", "separate", 1)
+    assert "transform" in keys

@@ -14,7 +14,7 @@ from rasterio import Affine
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.inputs import TRANSFORM, box, noise, write_raster, write_vectors
+from support.inputs import TRANSFORM, box, noise, on_map, write_raster, write_vectors
 from support.running import run, write_recipe
 
 SHAPE = 64, 96
@@ -32,6 +32,7 @@ JOBS = {
         "change": {"before": LABELS | {"path": "earlier.geojson"}, "after": LABELS},
     },
     "regression": {"task": "regression", "labels": {"type": "continuous", "path": "height.tif"}},
+    "lines": {"labels": {"path": "mixed.geojson"}},
     "alpha": {"imagery": "rgba.tif"},
     "mosaic": {"imagery": "tiles", "sampler": {"patch_size": 8}},
     "mercator": {"grid": {"crs": "EPSG:3857", "resolution": 2}},
@@ -58,6 +59,9 @@ def write_inputs(folder):
     kinds = [("shed", "house", "barn")[number % 3] for number in range(len(roofs))]
     write_vectors(folder / "roofs.geojson", roofs, kind=kinds)
     write_vectors(folder / "earlier.geojson", roofs[::2], kind=kinds[::2])
+    write_vectors(
+        folder / "mixed.geojson", [*roofs, on_map(shapely.LineString([(1, 15), (90, 17)]))]
+    )
     write_vectors(folder / "area.geojson", [box(0, 0, 90, 60) - box(70, 40, 90, 60)])
 
 

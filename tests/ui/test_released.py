@@ -36,9 +36,13 @@ def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, releas
     (folder / "Masks/patch_0000000.png").unlink()
     analyst.run(reply="Update")
     assert (masks(folder), manifest(folder)["patchmill"]["format"]) == (had, 2)
-    # The first house lies in a train patch, and in a val or test patch below it.
-    assert (standings[0], standings[4] in ("val", "test")) == ("train", True)
-    assert list(analyst.review.table.standings) == ["", *standings[1:]]
+    # Each house lies in a patch of the top row, and in the one below it.
+    leaks = [
+        own == "train" and below in ("val", "test")
+        for own, below in zip(standings, standings[4:] + standings[:4], strict=True)
+    ]
+    kept = ["" if leak else own for own, leak in zip(standings, leaks, strict=True)]
+    assert list(analyst.review.table.standings) == kept != standings
     assert core.load_recipe(folder / "recipe.yaml").sampler.pad_mode == "imagery"
     analyst.go_to(analyst.build)
     analyst.run()

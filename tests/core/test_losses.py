@@ -1,0 +1,370 @@
+"""No run loses the user's work unasked."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+import shapely
+import yaml
+from PIL import Image
+from rasterio import Affine
+
+from patchmill import core
+from patchmill.core.cut.generate import make_dataset, prepare
+from patchmill.core.host import Host
+from support.comparing import pixels
+from support.inputs import (
+    CRS,
+    TRANSFORM,
+    box,
+    edit_with_sql,
+    noise,
+    write_raster,
+    write_vectors,
+)
+from support.running import all_bytes, make, manifest, mapcv, patchmill, write_recipe
+
+ROOFS = [box(x, y, x + 12, y + 10) for y in (10, 74) for x in (10, 74, 138)]
+JOB = {"imagery": "rgb.tif", "labels": {"path": "own.gpkg", "label_field": "kind"}, "split": {}}
+PAIR = [{"name": "before", "path": "holed.tif"}, {"name": "after", "path": "coarse.tif"}]
+
+
+def save_labels(folder, shapes=ROOFS):
+    (folder / "own.gpkg").unlink(missing_ok=True)
+    write_vectors(folder / "own.gpkg", shapes, kind=["house"] * len(shapes), n=[2.5] * len(shapes))
+
+
+def area(*edges):
+    bounds = box(*edges).bounds
+    return dict(zip(("west", "south", "east", "north"), bounds, strict=True), crs=CRS)
+
+
+def places(folder):
+    """Return each patch's corner on the ground and its split, by name."""
+    document = manifest(folder)
+    to_ground = Affine(*document["sources"][0]["transform"])
+    return {
+        entry["files"]["image"].rpartition("/")[2]: (
+            to_ground * (entry["col"], entry["row"]),
+            entry["patchmill"]["split"],
+        )
+        for entry in document["patches"]
+    }
+
+
+def names(folder, split="all"):
+    return [item["name"] for item in core.open_dataset(folder, split)]
+
+
+def flip(path):
+    """Edit a mask, but not its count of each class."""
+    Image.fromarray(np.asarray(Image.open(path))[::-1]).save(path)
+    return path.read_bytes()
+
+
+@pytest.fixture
+def dataset(here):
+    save_labels(here)
+    return make(here, **JOB).folder
+
+
+def test_an_update_that_removes_most_patches_is_refused_until_it_may_overwrite(here, dataset):
+    patchmill("review", dataset, "--reject", "patch_0000001", "--reject", "patch_0000020")
+    before, had = all_bytes(dataset), places(dataset)
+    for change in ({"region": area(0, 0, 96, 64)}, {"sampler": {"min_label_ratio": 0.01}}):
+        recipe = write_recipe(here, JOB | change)
+        said = " ".join(patchmill("generate", recipe, "--update", code=1).split())
+        assert "remove 29 of the 35 patches" in said
+        assert "new folder, or accept that with --update --overwrite" in said
+        assert all_bytes(dataset) == before
+
+    patchmill("generate", recipe, "--update", "--overwrite")
+    assert len(places(dataset)) == 6
+    assert places(dataset).items() < had.items()
+
+
+def test_an_update_may_remove_fewer(here, dataset):
+    assert make(here, update=True, region=area(0, 0, 128, 150), **JOB).patches == 20
+
+
+def test_a_refusal_says_what_replacing_would_lose(here, dataset):
+    patchmill("review", dataset, "--reject", "patch_0000001")
+    lost = (
+        "35 patches, with their names, splits and class IDs. Of its 1 review decision.*new folder"
+    )
+    for options in ({}, {"update": True}, {"update": True, "overwrite": True}):
+        with pytest.raises(core.DatasetError, match=lost):
+            make(here, sampler={"patch_size": 16}, **JOB, **options)
+
+
+@pytest.mark.parametrize("how", ["update", "overwrite", "removal"])
+def test_an_edited_mask_is_copied_before_it_is_discarded(here, dataset, how):
+    edited = flip(dataset / "Masks/patch_0000004.png")
+    save_labels(here, [*ROOFS, box(130, 22, 150, 30)])
+    options = {"region": area(0, 0, 128, 150)} if how == "removal" else {}
+    outcome = make(here, overwrite=how == "overwrite", update=how != "overwrite", **JOB, **options)
+    assert all_bytes(dataset / "backup") == {"1/Masks/patch_0000004.png": edited}
+    assert any(str(dataset / "backup/1") in warning for warning in outcome.warnings)
+    assert "Warning" not in patchmill("verify", dataset, "--deep")
+
+
+def test_each_edit_gets_its_own_copy_and_a_dataset_without_edits_none(here, dataset):
+    edits = []
+    for step in range(3):
+        save_labels(here, [*ROOFS, box(1, 1, 4 + step, 5)])
+        make(here, update=True, **JOB)
+        assert len(all_bytes(dataset / "backup")) == step
+        edits.append(flip(dataset / "Masks/patch_0000000.png"))
+    make(here, overwrite=True, **JOB)
+    make(here, overwrite=True, sampler={"patch_size": 16}, **JOB)
+    kept = all_bytes(dataset / "backup")
+    assert kept == {f"{n}/Masks/patch_0000000.png": edit for n, edit in enumerate(edits, 1)}
+
+
+def test_an_edited_mask_stays_where_nothing_needs_its_place(here, dataset):
+    edited = flip(mask := dataset / "Masks/patch_0000000.png")
+    (dataset / "Images/patch_0000000.png").unlink()
+    assert "1 restored" in make(here, **JOB).lines[0]
+    save_labels(here, ROOFS[:-1])
+    make(here, update=True, **JOB)
+    assert (mask.read_bytes(), (dataset / "backup").exists()) == (edited, False)
+
+    (dataset / "Images/patch_0000000.png").unlink()
+    make(here, **JOB)
+    assert (dataset / "backup/1/Masks/patch_0000000.png").read_bytes() == edited
+
+
+def test_an_edited_mask_of_mapcvs_is_copied_too(here):
+    region = {"path": "done.geojson"}
+    job = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}, "region": region}
+    mapcv("generate", write_recipe(here, job | {"writer": {"image_format": "png"}}), "-y")
+    Image.fromarray(np.ones((32, 32), "uint8")).save(mask := here / "out/Masks/patch_0000003.png")
+    edited = mask.read_bytes()
+    make(here, overwrite=True, **job)
+    assert all_bytes(here / "out/backup") == {"1/Masks/patch_0000003.png": edited}
+
+
+@pytest.mark.parametrize("how", ["update", "changed labels", "overwrite", "lost recipe"])
+def test_an_edited_snapshot_is_copied_before_it_is_discarded(here, dataset, how):
+    edit_with_sql(snapshot := dataset / "snapshot/labels.gpkg", "UPDATE labels SET class = 'hut'")
+    edited = snapshot.read_bytes()
+    if how == "changed labels":
+        save_labels(here, ROOFS[1:])
+    elif how == "lost recipe":
+        (dataset / "recipe.yaml").unlink()
+    is_update = how in ("update", "changed labels")
+    outcome = make(here, overwrite=how == "overwrite", update=is_update, **JOB)
+    assert all_bytes(dataset / "backup") == {"1/snapshot/labels.gpkg": edited}
+    assert snapshot.read_bytes() != edited
+    assert any("snapshot/labels.gpkg" in warning for warning in outcome.warnings)
+
+
+@pytest.mark.parametrize("how", ["update", "overwrite"])
+def test_labels_that_only_the_snapshot_holds_are_copied_before_most_are_discarded(
+    here, dataset, how
+):
+    own_copy = {"path": dataset / "snapshot/labels.gpkg", "label_field": "class"}
+    make(here, overwrite=True, **JOB | {"labels": own_copy})
+    only = (dataset / "snapshot/labels.gpkg").read_bytes()
+    save_labels(here, ROOFS[:1])
+    make(here, **JOB, **{how: True})
+    assert all_bytes(dataset / "backup") == {"1/snapshot/labels.gpkg": only}
+
+
+class Meddling(Host):
+    """Does something once, when the first patches are cut."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def progress(self, done, total, seconds_left, unit="patches"):
+        if done and unit == "patches" and self.action:
+            action, self.action = self.action, None
+            action()
+
+
+def run_while(action, folder, job, if_exists="resume"):
+    recipe = core.load_recipe(write_recipe(folder, job))
+    return make_dataset(prepare(recipe, Meddling(action), if_exists))
+
+
+def edit_in_the_middle(path):
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(50))
+
+
+@pytest.mark.parametrize("if_exists", ["resume", "update", "overwrite"])
+@pytest.mark.parametrize("name", ["image.tif", "classes.tif"])
+def test_a_raster_that_changes_during_a_run_fails_it(tmp_path, name, if_exists):
+    write_raster(tmp_path / "image.tif", noise(shape=(400, 400)))
+    write_raster(tmp_path / "classes.tif", noise(1, shape=(400, 400)) % 3)
+    job = {"imagery": "image.tif", "labels": {"type": "raster", "path": "classes.tif"}}
+    job["sampler"] = {"patch_size": 100}
+    if if_exists != "resume":
+        make(tmp_path, region=area(0, 0, 300, 300), **job)
+    before = all_bytes(tmp_path / "out")
+    with pytest.raises(core.InputError, match=f"{name} changed during the run"):
+        run_while(lambda: edit_in_the_middle(tmp_path / name), tmp_path, job, if_exists)
+    assert all_bytes(tmp_path / "out") == before
+    assert make(tmp_path, update=True, **job).patches == 16
+
+
+def test_labels_that_change_during_a_run_fail_it_but_its_patches_stay(here):
+    save_labels(here)
+    with pytest.raises(core.InputError, match=r"own.gpkg changed during the run.*--update"):
+        run_while(lambda: save_labels(here, ROOFS[1:]), here, JOB)
+    assert make(here, update=True, **JOB).lines[1] == "Patches: 1 changed, 0 added, 0 removed."
+
+
+def test_a_new_time_alone_is_no_change(here):
+    save_labels(here)
+    write_raster(here / "image.tif", noise())
+
+    def touch():
+        for name in ("image.tif", "own.gpkg"):
+            os.utime(here / name, (1e9, 1e9))
+
+    assert run_while(touch, here, JOB | {"imagery": "image.tif"}).patches == 35
+
+
+def test_a_copied_project_is_the_same_job_but_an_edit_is_noticed(tmp_path):
+    write_raster(tmp_path / "a/image.tif", noise(shape=(400, 400)))
+    save_labels(tmp_path / "a")
+    job = JOB | {"imagery": "image.tif", "sampler": {"patch_size": 100}}
+    before = all_bytes(make(tmp_path / "a", **job).folder)
+    copy = shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
+    for update in (False, True):
+        assert "already complete" in make(copy, update=update, **job).lines[0]
+        assert all_bytes(copy / "out") == before
+    edit_in_the_middle(copy / "image.tif")
+    with pytest.raises(core.DatasetError, match="differs in its imagery"):
+        make(copy, **job)
+    assert "Images rewritten: 1" in make(copy, update=True, **job).lines[1]
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_the_recipe_follows_a_file_that_was_moved(here, dataset, update):
+    (here / "labels").mkdir()
+    (here / "own.gpkg").rename(here / "labels/own.gpkg")
+    make(here, update=update, **JOB | {"labels": JOB["labels"] | {"path": "labels/own.gpkg"}})
+    assert "already complete" in patchmill("generate", dataset / "recipe.yaml")
+
+
+WITHOUT_IMAGERY = {
+    "segmentation": {"imagery": "holed.tif", "region": area(5, 3, 190, 120)},
+    "stretched": {"imagery": {"path": "six.tif", "bands": [3, 2, 1], "stretch": {}}},
+    "warped mosaic": {"imagery": "tiles", "grid": {"crs": "EPSG:3857", "resolution": 1.5}},
+    "detection": {"task": "detection", "imagery": "grey.tif"},
+    "instance": {"task": "instance", "region": {"path": "done.geojson"}},
+    "classification": {"task": "classification", "classification": {"empty": "background"}},
+    "change": {"task": "change", "imagery": PAIR},
+    "regression": {"task": "regression", "labels": {"path": "own.gpkg", "label_field": "n"}},
+    "random": {"sampler": {"mode": "random", "random_count": 30}},
+}
+
+
+def hide_imagery(folder):
+    (folder / "away").mkdir()
+    for path in [*folder.glob("*.tif"), folder / "tiles"]:
+        path.rename(folder / "away" / path.name)
+
+
+@pytest.mark.parametrize("name", WITHOUT_IMAGERY)
+def test_labels_are_updated_without_the_imagery(here, name):
+    job = JOB | WITHOUT_IMAGERY[name]
+    save_labels(here)
+    folder = make(here, **job).folder
+    shutil.copytree(folder, here / "start")
+    save_labels(here, [*ROOFS, box(108, 76, 120, 88)])
+    expected = all_bytes(make(here, update=True, **job).folder)
+    shutil.rmtree(folder)
+    (here / "start").rename(folder)
+
+    hide_imagery(here)
+    outcome = make(here, update=True, **job)
+    assert outcome.lines[0] == "Updated for 1 feature added."
+    assert any("imagery was not read" in warning for warning in outcome.warnings)
+    assert all_bytes(folder) == expected
+    assert "already complete" in patchmill("generate", folder / "recipe.yaml", "--update")
+    assert all_bytes(folder) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"imagery": "misspelt.tif"}, "misspelt.tif does not exist"),
+        ({"imagery": {"path": "rgb.tif", "bands": [3, 2, 1]}}, "rgb.tif does not exist"),
+        ({"region": area(0, 0, 160, 150)}, "rgb.tif does not exist"),
+        ({"sampler": {}}, "needs the imagery.*rgb.tif does not exist"),
+    ],
+)
+def test_an_update_that_needs_pixels_names_the_missing_imagery(here, change, message):
+    save_labels(here)
+    job = JOB | {"sampler": {"min_label_ratio": 0.01}}
+    before = all_bytes(folder := make(here, **job).folder)
+    hide_imagery(here)
+    with pytest.raises(core.InputError, match=message):
+        make(here, update=True, **job | change)
+    assert all_bytes(folder) == before
+
+
+def test_damaged_imagery_is_not_passed_over(here):
+    save_labels(here)
+    write_raster(here / "image.tif", noise())
+    make(here, **(job := JOB | {"imagery": "image.tif"}))
+    (here / "image.tif").write_text("no picture")
+    with pytest.raises(core.InputError, match="cannot be opened"):
+        make(here, update=True, **job)
+
+
+def test_a_patch_that_moves_with_its_feature_keeps_its_name_split_and_decision(here):
+    shapes = [box(x, y, x + 8, y + 8) for y in (20, 70, 120) for x in (20, 70, 120, 170)]
+    save_labels(here, shapes)
+    folder = make(here, **(job := JOB | {"sampler": {"mode": "features"}})).folder
+    moved = names(folder, "train")[-1]
+    patchmill("review", folder, "--reject", "patch_0000000", "--move", moved, "--to", "test")
+    before, lists = places(folder), [names(folder, part) for part in ("train", "val", "test")]
+
+    save_labels(here, [shapely.affinity.translate(shape, 3, -2) for shape in shapes])
+    assert "12 changed, 0 added, 0 removed" in make(here, update=True, **job).lines[1]
+    assert places(folder) == {n: ((x + 3, y - 2), part) for n, ((x, y), part) in before.items()}
+    assert [names(folder, part) for part in ("train", "val", "test")] == lists
+    assert pixels(folder / "Masks/patch_0000005.png").squeeze()[12:20, 12:20].all()
+    patchmill("verify", folder, "--deep")
+
+
+def test_a_patch_that_moves_onto_a_test_patch_leaves_its_split(here):
+    save_labels(here, [box(x, 60, x + 8, 68) for x in (20, 56, 150)])
+    job = JOB | {"sampler": {"mode": "features"}}
+    folder = make(here, **job).folder
+    for part, numbers in (("test", [0]), ("train", [1, 2]), ("val", [])):
+        listed = "".join(f"patch_000000{number}.png\n" for number in numbers)
+        (folder / f"splits/{part}.txt").write_text(listed)
+    save_labels(here, [box(x, 60, x + 8, 68) for x in (20, 46, 150)])
+    make(here, update=True, **job)
+    assert [part for _, part in places(folder).values()] == ["test", None, "train"]
+
+
+def test_random_patches_stay_when_the_area_or_their_number_grows(here):
+    save_labels(here)
+    job = JOB | {"sampler": {"mode": "random", "random_count": 12, "patch_size": 16}}
+    folder = make(here, region=area(60, 40, 150, 120), **job).folder
+    patchmill("review", folder, "--reject", "patch_0000003")
+    for count in (12, 40):
+        before, job["sampler"]["random_count"] = places(folder), count
+        assert "0 removed" in make(here, update=True, **job).lines[1]
+        after = places(folder)
+        assert all(after[name][0] == corner for name, (corner, _) in before.items())
+        assert len(after) > max(len(before), count - 1)
+        assert "patch_0000003.png" not in names(folder)
+        for update in (False, True):
+            assert "already complete" in make(here, update=update, **job).lines[0]
+    assert min(x for (x, _), _ in after.values()) < TRANSFORM.c + 50
+
+    keys = yaml.safe_load((folder / "recipe.yaml").read_text())
+    keys["writer"]["staging_dir"] = "../fresh"
+    (folder / "again.yaml").write_text(yaml.safe_dump(keys))
+    fresh = core.generate(core.load_recipe(folder / "again.yaml")).folder
+    assert {c for c, _ in places(fresh).values()} == {c for c, _ in after.values()}
