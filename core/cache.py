@@ -14,7 +14,7 @@ from .errors import RecipeError, counted
 from .files import size_text, write_one_of_many
 
 DEFAULT_MEGABYTES, USUAL_SECONDS = 2000, 7 * 86_400
-TILES, OSM = "tiles", "osm"
+TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"
 SLACK = 0.1  # the share of the limit that is written between two trims
 
 
@@ -58,7 +58,7 @@ def usage_lines() -> list[str]:
 
 
 def clear_cache(*, only_expired: bool) -> None:
-    folders = (TILES, OSM) if only_expired else ("",)
+    folders = (TILES, OSM, CHECKSUMS) if only_expired else ("",)
     for file in [file for name in folders for file in _stored_files(cache_folder() / name)]:
         if not only_expired or file.expires < time.time():
             _delete(file)

@@ -7,11 +7,11 @@ import hashlib
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..cache import USUAL_SECONDS, Shelf
+from ..cache import CHECKSUMS, Shelf, cache_folder
 from ..encode.deflate import codec
 from ..errors import InputError
 from ..grid import Grid
@@ -22,7 +22,7 @@ from .warp import footprint
 MOST_BYTES = 4_000_000_000  # a larger raster takes too long to read, and is known by its time
 SECTION, BLOCK = 1 << 25, 1 << 20
 SETTLED_SECONDS = 2  # some disks give two writes within this span the same time
-CHECKSUMS = "checksums"
+KEPT_SECONDS = 90 * 86_400
 
 
 def identity(profile: Profile, margin: int = 0) -> Any:
@@ -47,7 +47,7 @@ def identified_parts(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]
     ]
 
 
-def file_identity(fingerprint: dict[str, Any], paths: Sequence[Path]) -> Any:
+def file_identity(fingerprint: Any, paths: Sequence[Path]) -> Any:
     """Return one raster's identity. `paths` are the local files that it consists of."""
     try:
         is_read = _size(paths) <= MOST_BYTES
@@ -57,7 +57,9 @@ def file_identity(fingerprint: dict[str, Any], paths: Sequence[Path]) -> Any:
     return [without_times(fingerprint), states]
 
 
-def without_times(fingerprint: dict[str, Any]) -> dict[str, Any]:
+def without_times(fingerprint: Any) -> Any:
+    if not isinstance(fingerprint, dict):
+        return fingerprint
     kept = {key: value for key, value in fingerprint.items() if key != "mtime_ns"}
     return kept | ({"files": list(map(without_times, kept["files"]))} if "files" in kept else {})
 
@@ -72,13 +74,19 @@ def _checksum(path: Path) -> str:
     if status.st_size <= BLOCK:
         return _read_checksum(path, status.st_size)
     state = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    key, shelf = hashlib.sha256(repr(state).encode()).hexdigest(), Shelf("rasters", CHECKSUMS)
+    key, shelf = hashlib.sha256(repr(state).encode()).hexdigest(), _shelf(cache_folder())
     if known := shelf.get(key):
         return known.decode()
     is_settled = abs(time.time() - status.st_mtime) > SETTLED_SECONDS
     checksum = _read_checksum(path, status.st_size)
-    shelf.put(key, checksum.encode(), USUAL_SECONDS * is_settled)
+    shelf.put(key, checksum.encode(), KEPT_SECONDS * is_settled)
     return checksum
+
+
+@lru_cache(maxsize=1)
+def _shelf(_folder: Path) -> Shelf:
+    """A new shelf lists all its files before it stores one."""
+    return Shelf("rasters", CHECKSUMS)
 
 
 def _read_checksum(path: Path, size: int) -> str:

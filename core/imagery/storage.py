@@ -34,7 +34,7 @@ class Storage:
     caveat: str | None = None
 
     def __init__(self, path: str) -> None:
-        self.path, self.name = path, Path(path).name
+        self.path, self.name = path, Path(path).name.replace('"', "")
 
     @contextmanager
     def located(self, needed: Needed | None = None) -> Iterator[str]:

@@ -17,10 +17,9 @@ from ..errors import RecipeError, listing, suggestion
 from ..passwords import has_password
 from ..vectors import VectorRef
 from .addresses import REMOTE, address_in, is_address
+from .gdal_names import GDAL_NAME, as_gdal_writes, with_file
 
 LAYER_MARK = "|layername="  # as QGIS writes a layer's source
-GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")  # /vsizip/..., NETCDF:file.nc:rain
-RELATIVE_INSIDE = re.compile(r'(/vsi\w+/\{?|[A-Z][A-Z0-9_]+:"?)([^/\\:"{}]+)')
 NO_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these
 DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
 FROM_DATABASE = (
@@ -206,20 +205,20 @@ class RasterLocation(AnyLocation):
     """It can also be one of GDAL's own dataset names."""
 
     def parse(self, value: Any, place: Place) -> str:
+        value = as_gdal_writes(value) if isinstance(value, str) else value
         if isinstance(value, str) and GDAL_NAME.match(value) and not REMOTE.search(value):
             if has_password(value):
                 raise place.error(
                     "the connection holds a password, which would be saved with the dataset. "
                     "Leave it out; for PostgreSQL, put it in the .pgpass file or in PGPASSWORD."
                 )
-            inner = RELATIVE_INSIDE.match(value)
-            if inner and (place.folder / inner[2]).exists():
-                return f"{inner[1]}{place.folder.as_posix()}/{value[inner.end(1) :]}"
-            return value
+            return with_file(value, lambda file: Location().parse(file, place).as_posix())
         return super().parse(value, place)
 
     def dump(self, value: Any, folder: Path) -> Any:
-        return value if GDAL_NAME.match(value) else super().dump(value, folder)
+        if GDAL_NAME.match(value):
+            return with_file(value, lambda file: Location().dump(file, folder))
+        return super().dump(value, folder)
 
 
 class VectorLocation(Location):

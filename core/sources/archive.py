@@ -11,6 +11,7 @@ from .. import crs
 from ..errors import InputError, RecipeError, counted, listing
 from ..grid import Array, Bools, Grid, Window
 from ..host import Host
+from ..imagery.band_contents import require_every_band
 from ..imagery.sampling import scattered_cells
 from ..imagery.source import Source
 from ..imagery.time_stack import TimeStack
@@ -44,6 +45,7 @@ class ArchiveView:
         }
         when = max(shares, key=lambda when: shares[when] * self._chosen.unmasked_clear_share(when))
         if not shares[when]:
+            self._require_every_band(list(shares), grid)
             raise InputError(
                 f"{self._name} has no clear pixel in the area on {listing(shares, 5)}. Choose "
                 "another date, or set imagery.mask_clouds to false."
@@ -77,6 +79,8 @@ class ArchiveView:
             }
             for name, step in steps.items()
         ]
+        if not any(record["valid_share"] for record in records):
+            self._require_every_band(list(self._chosen.dates), grid)
         if empty := [record["step"] for record in records if not record["valid_share"]]:
             self._report.warn(
                 f"These steps show nothing of the area (fill: {settings.fill}): "
@@ -94,21 +98,24 @@ class ArchiveView:
             steps, settings.fill, settings.min_valid_steps, marks_gaps=settings.mark_gaps
         )
 
+    def _require_every_band(self, dates: list[str], grid: Grid) -> None:
+        scenes = (scene for when in dates for scene in self._scenes(when))
+        samples = (found for scene in scenes for found in scene.bands_with_data(grid))
+        require_every_band(samples, self._chosen.bands, self._name)
+
+    def _scenes(self, when: str) -> list[Observation]:
+        self._host.stop_if_cancelled()
+        settings, chosen = self._settings, self._chosen
+        return [
+            Observation(
+                settings.path, row, chosen.bands, chosen.sensor, masks_cloud=settings.mask_clouds
+            )
+            for row in chosen.dates[when]
+        ]
+
     def _step(self, dates: list[str], grid: Grid) -> Step:
         self._host.stop_if_cancelled()
-        scenes = [
-            [
-                Observation(
-                    self._settings.path,
-                    row,
-                    self._chosen.bands,
-                    self._chosen.sensor,
-                    masks_cloud=self._settings.mask_clouds,
-                )
-                for row in self._chosen.dates[when]
-            ]
-            for when in dates
-        ]
+        scenes = [self._scenes(when) for when in dates]
         for day in scenes:  # pixels that need no warping come first
             day.sort(key=lambda scene: not crs.same(scene.profile.grid.crs, grid.crs))
         return Step(scenes, replace(self.profile, grid=grid), self._settings.resampling)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..encode.tiff import Band
 from ..errors import InputError
-from ..grid import Array, Window
+from ..grid import Array, Bools, Grid, Window
 from ..imagery.raster_file import RasterFile
 from ..imagery.reduce import median
+from ..imagery.sampling import spread_cells
 from ..imagery.source import Pixels, Profile, Source, none_if_all
 from ..imagery.warp import footprint, onto
 from ..report import Report
@@ -47,7 +48,13 @@ class Observation(Source):
         grid = self._files[0].profile.grid
         self.profile = Profile(grid, tuple(map(Band, names)), "float32", np.nan, row["key"], {})
 
-    def read(self, window: Window) -> Pixels:
+    def bands_with_data(self, grid: Grid) -> Iterator[Bools]:
+        """Yield, for places under a grid, which bands have a value there."""
+        for cell in spread_cells(footprint(grid, self.profile.grid)):
+            yield np.asarray(np.isfinite(self._reflectance(cell)[0]).any(axis=(1, 2)))
+
+    def _reflectance(self, window: Window) -> tuple[Array, list[Array]]:
+        """Also return each file's values as they are stored."""
         stored = [file.read(window).values for file in self._files]
         values = self.profile.blank(window.shape)
         for band, out in zip(self.profile.bands, values, strict=True):
@@ -55,6 +62,10 @@ class Observation(Source):
             numbers = stored[file][index]
             is_reflectance = numbers.dtype.kind == "f"
             out[:] = numbers if is_reflectance else self._scalings[band.name].reflectance(numbers)
+        return values, stored
+
+    def read(self, window: Window) -> Pixels:
+        values, stored = self._reflectance(window)
         valid = np.asarray(~np.isnan(values).any(axis=0))
         if place := self._places.get(self._sensor.qa):
             qa = np.nan_to_num(stored[place[0]][place[1]]).astype(np.uint16)

@@ -212,3 +212,10 @@ def test_an_update_keeps_the_date_that_was_the_clearest(sky, scene_of):
     keys = {"labels": {"path": sky.folder / "all.gpkg"}, "sampler": {"patch_size": SIDE}}
     outcome = make(sky.folder, imagery=block, update=True, **keys)
     assert (outcome.folder, notes(outcome)["date"]) == (folder, "2023-08-01")
+
+
+@pytest.mark.parametrize("keys", [{}, {"step": "month"}])
+def test_an_empty_band_is_refused_by_name(sky, scene_of, keys):
+    scene_of("2023-08-11", empty_band="nir")
+    with pytest.raises(core.InputError, match=r"Band nir of .* is empty"):
+        cut(sky, archive(sky) | keys)

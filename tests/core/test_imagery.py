@@ -73,7 +73,7 @@ def test_the_default_format_keeps_every_value(tmp_path, dtype):
 
 def write_rgba(path):
     values = noise(4)
-    values[3, :10] = 0
+    values[3, :10], values[3, 10:] = 0, 255
     return write_raster(path, values, photometric="RGB", alpha="YES")
 
 
@@ -85,13 +85,13 @@ def write_masked(path):
 
 def write_nodata(path):
     values = noise(2, "int16")
-    values[:, :10] = values[0, 10:20] = -1  # in one band alone it is not missing
+    values[:, :5] = values[0, 5:10] = -1
     return write_raster(path, values, nodata=-1)
 
 
 def write_nan(path):
     values = noise(2, "float32")
-    values[:, :10] = values[0, 10:20] = np.nan
+    values[:, :5] = values[0, 5:10] = np.nan
     return write_raster(path, values)
 
 
@@ -105,7 +105,7 @@ def test_missing_pixels_are_ignored_in_the_mask(here, write):
 
 
 @pytest.mark.parametrize(
-    ("bands", "count", "ignored"), [(None, 4, 320), ([1, 2, 3], 3, 320), ([4, 1, 2], 3, 0)]
+    ("bands", "count", "ignored"), [(None, 3, 320), ([1, 2, 3], 3, 320), ([4, 1, 2], 3, 0)]
 )
 def test_alpha_is_data_only_when_chosen(here, bands, count, ignored):
     item = first(
@@ -149,7 +149,7 @@ def test_an_off_grid_tile_is_warped_into_its_place(tmp_path):
     off_grid = TRANSFORM * Affine.translation(90.3, 0.2) * Affine.scale(0.7)
     write_raster(tmp_path / "parts/a.tif", coordinates(TRANSFORM, (HEIGHT, 100)))
     write_raster(tmp_path / "parts/b.tif", coordinates(off_grid, (200, 150)), off_grid)
-    image = whole_image(tmp_path, "parts")
+    image = whole_image(tmp_path, source("parts", mosaic_grid="first"))
     np.testing.assert_allclose(
         image[:, 3:135, :190], coordinates(TRANSFORM, (135, 190))[:, 3:], atol=0.06
     )
@@ -180,7 +180,7 @@ def test_quality_bands_are_never_interpolated(here):
 
     values = noise(2, "uint16") % 2 * 100 + 4
     write_raster(here / "s2.tif", values, TRANSFORM * Affine.translation(-0.4, -0.3), edit=describe)
-    sources = [source("rgb.tif", name="a"), source("s2.tif", name="b")]
+    sources = [source("rgb.tif", name="a"), source("s2.tif", name="b", categorical=False)]
     red, quality = first(make(here, imagery=sources))["images"]["b"]
     assert set(np.unique(quality)) == {4, 104}
     assert len(np.unique(red)) > 2

@@ -19,7 +19,16 @@ from patchmill.core.labels.census import raster_census
 from support.comparing import assert_same_dataset
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
 from support.remote import FAULTS, KEY, FileServer, after, moto, spans
-from support.running import PATCHMILL, all_bytes, make, manifest, mapcv, patchmill, write_recipe
+from support.running import (
+    PATCHMILL,
+    all_bytes,
+    make,
+    manifest,
+    mapcv,
+    patchmill,
+    with_mapcv_defaults,
+    write_recipe,
+)
 from support.server import Answer
 from support.stand_ins import NAME, SECRET, RequesterPays
 
@@ -110,7 +119,7 @@ def test_a_file_gives_the_same_patches_from_a_server(server, here, monkeypatch, 
 def test_a_dataset_equals_mapcvs(server, here, keys):
     keys = keys | {"imagery": f"{server.url}/holed.tif", "region": lon_lat_box(9, 9, 180, 140)}
     keys |= {"labels": keys["labels"] | {"path": f"{server.url}/{keys['labels']['path']}"}}
-    make(here, **keys, split={})
+    make(here, **with_mapcv_defaults(keys | {"split": {}}))
     mapcv("-q", "generate", write_recipe(here, keys | {"split": {}}, "theirs"), "-y")
     assert_same_dataset(here / "out", here / "theirs")
 

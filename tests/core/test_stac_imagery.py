@@ -9,7 +9,15 @@ from support import scenes
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import noise, write_raster, write_vectors
 from support.remote import FAULTS, KEY, spans
-from support.running import all_bytes, make, manifest, mapcv, patchmill, write_recipe
+from support.running import (
+    all_bytes,
+    make,
+    manifest,
+    mapcv,
+    patchmill,
+    with_mapcv_defaults,
+    write_recipe,
+)
 from support.scenes import COG, degree_box, degrees, sentinel
 from support.server import Answer
 
@@ -50,7 +58,7 @@ def test_a_dataset_equals_mapcvs(sky, tmp_path, imagery, nodata, image_format):
     keys = job(sky, {"catalog": sky.catalogue}, **imagery) | {"split": {}}
     keys["labels"] = {"path": write_vectors(tmp_path / "a.geojson", [shape], "EPSG:4326")}
     keys["writer"] = {"image_format": image_format}
-    make(tmp_path, **keys)
+    make(tmp_path, **with_mapcv_defaults(keys))
     mapcv("-q", "generate", write_recipe(tmp_path, keys, "theirs"), "-y")
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
     owed = manifest(tmp_path / "out")["patchmill"]["credits"]
@@ -62,7 +70,7 @@ def test_an_area_past_the_rasters_edge_gives_mapcvs_grid(sky, tmp_path):
     cloudy(sky, "2023-06-05", 1).item.update(geometry=outline.__geo_interface__)
     keys = job(sky, bands=["red"]) | {"region": degree_box(-9, -9, 200, 200)}
     keys["writer"] = {"image_format": "npy"}
-    make(tmp_path, **keys)
+    make(tmp_path, **with_mapcv_defaults(keys))
     mapcv("-q", "generate", write_recipe(tmp_path, keys, "theirs"), "-y")
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
 
@@ -190,3 +198,9 @@ def test_bad_settings_are_named(sky, tmp_path, search, imagery, keys, text):
     cloudy(sky, "2023-06-05", 12).item["assets"]["local"] = {"href": (tmp_path / "a").as_uri()}
     with pytest.raises(core.PatchmillError, match=text):
         make(tmp_path, **job(sky, search, **imagery) | keys)
+
+
+def test_an_empty_band_is_refused_by_name(sky, tmp_path):
+    made = sentinel(sky, "2023-06-05", bands=["red", "nir"], empty_band="nir")
+    with pytest.raises(core.InputError, match=f"Band nir of {made.item['id']} is empty"):
+        make(tmp_path, **job(sky, bands=["red", "nir"]))

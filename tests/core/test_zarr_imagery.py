@@ -204,3 +204,18 @@ def test_bad_settings_are_named(server, tmp_path, path, imagery, text):
     (tmp_path / "new.zarr/zarr.json").write_text('{"zarr_format": 3}')
     with pytest.raises(core.PatchmillError, match=text):
         cut(tmp_path, path and path.format(server.url), **imagery)
+
+
+def test_an_empty_band_is_refused_by_name(store, tmp_path):
+    zarr.open_group(store)[f"{REFLECTANCE}/r20m/b11"][:] = 0
+    with pytest.raises(core.InputError, match=r"Band b11 of .* is empty"):
+        cut(tmp_path, store)
+
+
+def test_a_copied_store_is_the_same_job_and_an_edited_one_is_not(store, tmp_path):
+    cut(tmp_path, store)
+    copy = shutil.copytree(store, tmp_path / "copy" / NAME, copy_function=shutil.copy)
+    assert "already complete" in cut(tmp_path, copy).lines[0]
+    zarr.open_group(copy)[f"{REFLECTANCE}/r10m/b04"][200, 200] = 7
+    with pytest.raises(core.DatasetError, match="differs in its imagery"):
+        cut(tmp_path, copy)

@@ -80,6 +80,7 @@ def sentinel(
     clouds=(),
     empty=None,
     lowest=200,
+    empty_band=None,
     bands=("blue", "green", "red", "nir"),
     properties=(),
     **storage,
@@ -96,7 +97,7 @@ def sentinel(
     for key in bands:
         size = SENTINEL_SIZES[key]
         own = rng.integers(lowest, 4000, (side // size,) * 2, "uint16")
-        numbers[key] = own.repeat(size, 0).repeat(size, 1) * (scl > 0)
+        numbers[key] = own.repeat(size, 0).repeat(size, 1) * (scl > 0) * (key != empty_band)
     properties = {
         "platform": "sentinel-2a",
         "grid:code": f"MGRS-{tile}",

@@ -10,6 +10,9 @@ from qgis.PyQt.QtWidgets import QFileDialog
 
 from ...core.encode.formats import PICTURE_FORMATS
 from ...core.errors import PatchmillError, concerning
+from ...core.imagery.band_contents import alpha_is_mask
+from ...core.imagery.raster_file import tagged_alpha
+from ...core.imagery.storage import Storage
 from ...core.report import Report
 from ...core.scenes.store import ITEMS_NAME, is_archive
 from ...core.sources.archive_selection import Selection
@@ -192,7 +195,7 @@ class ImageryGroup(Group):
         if self.shelf:
             return self.shelf.bands
         layer = self.box.layer
-        alpha = layer.renderer().alphaBand() if layer and layer.renderer() else None
+        alpha = _transparency_band(layer) if layer else None
         return [n for n in range(1, layer.bandCount() + 1) if n != alpha] if layer else []
 
     def _map_stretch(self) -> dict[str, list[float]] | None:
@@ -244,6 +247,21 @@ def _late_choice() -> controls.Control:
         control.set(value)
 
     return control._replace(set=choose)
+
+
+def _transparency_band(layer: Any) -> int | None:
+    """Of a remote file the map's word is taken, since sampling it would hold up the interface."""
+    try:
+        return _read_transparency_band(layer.source(), Path(layer.source()).stat().st_mtime_ns)
+    except (OSError, ValueError, PatchmillError):
+        return layer.renderer().alphaBand() if layer.renderer() else None
+
+
+@lru_cache(maxsize=16)
+def _read_transparency_band(path: str, _changed_at: int) -> int | None:
+    with (storage := Storage(path)).opened() as dataset:
+        band = tagged_alpha(dataset)
+    return None if alpha_is_mask(storage) is False else band
 
 
 def _shelf_of(source: str) -> Shelf | None:

@@ -77,6 +77,13 @@ class Store:
         except OSError as error:
             raise InputError(f"Cannot read {self.title}/{key}: {error.strerror}.") from error
 
+    def local_files(self, path: str) -> list[Path]:
+        """Return the files under a path of the store; none, if that is on a server."""
+        if isinstance(self._place, Link):
+            return []
+        found = (file for file in (self._place / path).rglob("*") if file.is_file())
+        return sorted(file for file in found if not file.name.startswith(("._", ".DS_")))
+
     def _version_now(self) -> object:
         if isinstance(self._place, Link):
             reply = self._place.get(self._marker, span=(0, 1), accept=[ABSENT])
@@ -103,6 +110,9 @@ class ZarrArray:
             is_sound = False
         if not is_sound:
             raise InputError(f"{store.title}/{path} is missing, or is no array of numbers.")
+
+    def local_files(self) -> list[Path]:
+        return self._store.local_files(self._path)
 
     def read(self, *wanted: slice) -> Array:
         """Return scaled values in float64, with NaN for the fill value and for absent chunks."""

@@ -21,7 +21,10 @@ def open_cogs(settings: CogImagery, opening: Opening) -> Source:
     links = {asset: item.link(asset, key, downloads.client) for asset, key in keys.items()}
     files = {
         asset: _named(
-            RasterFile(RemoteStorage(link, downloads), opening.report, title=asset), asset
+            RasterFile(
+                RemoteStorage(link, downloads), opening.report, title=asset, needs_every_band=True
+            ),
+            asset,
         )
         for asset, link in links.items()
     }
@@ -30,7 +33,7 @@ def open_cogs(settings: CogImagery, opening: Opening) -> Source:
     mask = SceneMask(on_grid[settings.scl_asset], settings.scl_mask) if settings.scl_mask else None
     versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
     identity = Identity("stac_cog", item.id, found, item.credit, versions)
-    return BandStack([on_grid[band] for band in settings.bands], mask, identity)
+    return BandStack([on_grid[band] for band in settings.bands], mask, identity, opening.area)
 
 
 def _named(file: RasterFile, asset: str) -> RasterFile:

@@ -52,8 +52,11 @@ def open_eopf(settings: ZarrImagery, opening: Opening) -> Source:
         raise InputError(f"The bands of {store.title} do not cover the same ground.")
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
     credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
-    identity = Identity("eopf_zarr", store.name, found, credit, store.version)
-    stack = BandStack(layers, mask, identity, math.nan)
+    files = tuple(path for band in bands.values() for path in band.array.local_files())
+    identity = Identity(
+        "eopf_zarr", store.name, found, credit, None if files else store.version, files
+    )
+    stack = BandStack(layers, mask, identity, opening.area, math.nan)
     return _grown_to(opening.area, stack) if opening.area else stack
 
 

@@ -3,12 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...grid import Window
+from ...grid import Bools, Window
+from ...imagery.band_contents import require_every_band
+from ...imagery.sampling import spread_cells
 from ...imagery.source import Pixels, Source, both, none_if_all
+from ..area import Area
 from .settings import LAST_CLASS
 
 
@@ -23,6 +28,7 @@ class Identity(NamedTuple):
     fingerprint: dict[str, Any]
     credit: str | None
     versions: object  # of its files, which can be replaced under the same name
+    local_files: tuple[Path, ...] = ()
 
 
 class BandStack(Source):
@@ -33,6 +39,7 @@ class BandStack(Source):
         layers: Sequence[Source],
         mask: SceneMask | None,
         identity: Identity,
+        area: Area | None,
         nodata: float | None = None,
     ) -> None:
         self._layers, self._mask = layers, mask
@@ -52,15 +59,31 @@ class BandStack(Source):
             nodata=nodata,
             categorical=frozenset(np.flatnonzero(is_class).tolist()),
             notes=notes,
+            part_files=(identity.local_files,),
             parts=(([identity.product_id, fingerprint], profiles[0].grid),),
         )
+        self._area = area.window(self.profile) if area else self.profile.grid.window
+        self._has_every_band = False
+
+    def _require_every_band(self) -> None:
+        """Refuse a band that is empty in the area, where it makes every pixel missing."""
+        names = [layer.profile.bands[0].name for layer in self._layers]
+        cells = spread_cells(self._area)
+        samples = (_have_data([layer.read(cell).valid for layer in self._layers]) for cell in cells)
+        require_every_band(samples, names, self.profile.product_id)
+        self._has_every_band = True
 
     def read(self, window: Window) -> Pixels:
-        values, valid, first = self.profile.blank(window.shape), None, 0
+        values, masks, first = self.profile.blank(window.shape), [], 0
         for layer in self._layers:
             read = layer.read(window)
             values[first : first + len(read.values)] = read.values
-            valid, first = both(valid, read.valid), first + len(read.values)
+            masks.append(read.valid)
+            first += len(read.values)
+        # Sampling costs downloads, so it waits until a band is seen to be empty somewhere.
+        if not self._has_every_band and len(set(_have_data(masks).tolist())) > 1:
+            self._require_every_band()
+        valid = reduce(both, masks)
         if self._mask:
             classes, known = self._mask.classes.read(window)
             is_clear = (classes[0] <= LAST_CLASS) & ~np.isin(classes[0], self._mask.masked)
@@ -69,3 +92,7 @@ class BandStack(Source):
                 values[:, ~is_clear] = self.profile.nodata
             valid = both(valid, is_clear)
         return Pixels(values, none_if_all(valid))
+
+
+def _have_data(masks: Sequence[Bools | None]) -> Bools:
+    return np.array([valid is None or valid.any() for valid in masks])

@@ -1,0 +1,32 @@
+"""GDAL's names for a raster inside a file, such as NETCDF:"rain.nc":pr or /vsizip/a.zip/b.tif."""
+
+import re
+from collections.abc import Callable
+
+GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")
+# rasterio writes these in lower case, and without quotes.
+LOOSE = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+)', re.IGNORECASE)
+FILES_INSIDE = (
+    re.compile(r'[A-Z][^"]*:"(?P<file>(?!/vsi)[^"]+)"'),
+    re.compile(r"(?:GPKG|NETCDF):(?P<file>(?!/vsi)(?:[A-Za-z]:[\\/])?[^:]+)"),
+    re.compile(r"/vsi(?:zip|tar|7z|rar)/\{(?P<file>(?!/vsi)[^{}]+)\}"),
+    re.compile(
+        r"/vsi(?:zip|tar|7z|rar)/(?P<file>(?!/vsi).+?\.(?i:zip|tar|tgz|tar\.gz|7z|rar))(/|$)"
+    ),
+    re.compile(r"/vsigzip/(?P<file>(?!/vsi).+)"),
+)
+
+
+def as_gdal_writes(name: str) -> str:
+    loose = LOOSE.fullmatch(name.strip())
+    if loose is None or loose[2].endswith(("http", "https", "s3")):
+        return name
+    return f'{loose[1].upper()}:"{loose[2]}"{loose[3]}'
+
+
+def with_file(name: str, change: Callable[[str], str]) -> str:
+    """Return a name with the path of its file changed. Other names stay as they are."""
+    found = next(filter(None, (pattern.match(name) for pattern in FILES_INSIDE)), None)
+    if found is None:
+        return name
+    return name[: found.start("file")] + change(found["file"]) + name[found.end("file") :]
