@@ -201,6 +201,8 @@ def test_bad_settings_are_named(sky, tmp_path, search, imagery, keys, text):
 
 
 def test_an_empty_band_is_refused_by_name(sky, tmp_path):
-    made = sentinel(sky, "2023-06-05", bands=["red", "nir"], empty_band="nir")
+    made = sentinel(
+        sky, "2023-06-05", bands=["red", "nir"], empty_band="nir", form=COG | {"nodata": 0}
+    )
     with pytest.raises(core.InputError, match=f"Band nir of {made.item['id']} is empty"):
         make(tmp_path, **job(sky, bands=["red", "nir"]))
