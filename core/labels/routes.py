@@ -30,8 +30,8 @@ class RoutesDifferError(InputError):
         self.crs_title = crs.title(source)
         self.distance = f"{metres:,.{1 if metres >= 1 else 2}f} m ({pixels:,.1f} pixels)"
         super().__init__(
-            f"The map shows layers in {self.crs_title} {self.distance} from where the direct "
-            "transformation puts them. Set TRANSFORM to project or direct."
+            f"For layers in {self.crs_title}, the map and the direct transformation are "
+            f"{self.distance} apart. Set TRANSFORM to project or direct."
         )
 
 

@@ -174,7 +174,7 @@ def test_an_update_keeps_the_first_runs_operations(shown, here):
 
 @pytest.mark.parametrize("case", [GDA])
 def test_the_direct_way_can_be_chosen_or_asked_about(shown):
-    with pytest.raises(QgsProcessingException, match=r"EPSG:28355 1\.[56] m \(6\.\d pixels\)"):
+    with pytest.raises(QgsProcessingException, match=r"EPSG:28355.* 1\.6 m \(6\.\d pixels\)"):
         shown.mask(LABELS=shown.layer, TRANSFORM="ask")
     mask = shown.mask(LABELS=shown.layer, TRANSFORM="direct")
     assert np.array_equal(mask, rasterio.features.rasterize([SHAPE], (SIDE, SIDE)))

@@ -40,7 +40,7 @@ def choose(analyst, answer):
 def test_nothing_runs_until_the_question_is_answered(shown):
     question, folder = shown.build.route, shown.build.output.folder
     assert question.isVisible()
-    assert "EPSG:28355 1.6 m (6.2 pixels)" in question.distance.message
+    assert "1.6 m (6.2 pixels) apart" in question.distance.message
     shown.run()
     assert not (folder / "manifest.json").exists()
     assert question.message.message == "Choose one, and run again."

@@ -41,7 +41,7 @@ class RouteQuestion(Group):
         self._asked = {"setting": "", "text": "", "answer": ""}
         self.answers = {
             FOLLOW: QRadioButton(tr("Where the map shows them")),
-            DIRECT: QRadioButton(tr("Where the direct transformation puts them")),
+            DIRECT: QRadioButton(tr("Where the direct way puts them")),
         }
         self._buttons = QButtonGroup(self)
         for key, answer in self.answers.items():
@@ -74,9 +74,8 @@ class RouteQuestion(Group):
         """Put the question, if that is what a problem calls for."""
         if not isinstance(problem, RoutesDifferError):
             return False
-        text = tr(
-            "The map shows layers in {} {} from where the direct transformation puts them."
-        ).format(problem.crs_title, problem.distance)
+        words = tr("For layers in {}, the map and the direct transformation are {} apart.")
+        text = words.format(problem.crs_title, problem.distance)
         self._asked = {"setting": self._setting, "text": text, "answer": ""}
         self._show()
         return True
