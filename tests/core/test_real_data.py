@@ -68,7 +68,8 @@ def test_awkward_rasters_keep_their_pixels(cut, data, name):
     outcome = cut(imagery=f"awkward/{name}.tif")
     entry, item = manifest(outcome.folder)["patches"][0], core.open_dataset(outcome.folder)[0]
     with rasterio.open(data / f"awkward/{name}.tif") as dataset:
-        expected = dataset.read()[:, entry["row"] :, entry["col"] :][:, :128, :128]
+        colours = dataset.read()[:3]  # without a transparency mask
+    expected = colours[:, entry["row"] :, entry["col"] :][:, :128, :128]
     np.testing.assert_array_equal(
         item["image"][:, : expected.shape[1], : expected.shape[2]], expected
     )
