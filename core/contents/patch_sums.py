@@ -143,7 +143,7 @@ def _rules(manifest: Manifest) -> str:
 
 def _key(member: Member, rules: str) -> str:
     entry, folder = member.entry, member.manifest.folder
-    facts = [member.name, rules, entry.get(OURS, {}).get("missing")]
+    facts = [member.name, rules, entry.get("patchmill", {}).get("missing")]
     facts.append(entry["summary"].get("empty_ratio"))
     for relative in entry["files"].values():
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """COCO documents, written as the patches come."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ Annotations = list[dict[str, Any]]
 def write_documents(
     export: Export,
     folder: Path,
+    parts: Mapping[str, Sequence[Patch]],
     file_name: Callable[[Patch], str],
     annotate: Callable[[Patch], Annotations],
 ) -> None:
@@ -28,10 +29,11 @@ def write_documents(
         for number, name in object_classes(export).items()
     ]
     size, count = {"width": export.size, "height": export.size}, 0
-    for part, results in groupby(export.map(annotate), lambda result: export.part_of(result[0])):
+    part_of = {member: part for part, members in parts.items() for member in members}
+    for part, results in groupby(export.map(annotate, [*part_of]), lambda r: part_of[r[0]]):
         images = [
             {"id": export.coco_ids(member)[0], "file_name": file_name(member), **size}
-            for member in export.parts[part]
+            for member in parts[part]
         ]
         info = {"description": f"Patchmill {export.data.task} dataset, {part} patches"}
         head = {"info": info, "licenses": [], "categories": categories, "images": images}

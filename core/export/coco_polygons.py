@@ -35,4 +35,4 @@ def write(export: Export, folder: Path) -> None:
             annotations.append(annotation)
         return annotations
 
-    write_documents(export, folder, pictures.name, write_patch)
+    write_documents(export, folder, export.parts, pictures.name, write_patch)

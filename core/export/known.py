@@ -16,7 +16,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.patch_files import read_mask, with_imagery
 from ..encode.geopackage import read_geopackage
 from ..errors import DatasetError, RecipeError
-from ..grid import Bools
+from ..grid import Array, Bools
 from ..labels import shapes as geometry
 from ..labels.classes import BACKGROUND
 from ..labels.settings import UNDER_FEATURES
@@ -95,7 +95,7 @@ class KnownGround:
         if self.stated("region", "clip") is False:
             return None
         name = f"{SNAPSHOT_FOLDER}/{SAVED_NAME}"
-        polygons = np.zeros(0, object)
+        polygons: Array = np.zeros(0, object)
         with suppress(shapely.errors.GEOSException):
             polygons = geometry.from_wkb(read_geopackage(manifest.path(name))[0])
         if not len(polygons):

@@ -59,9 +59,9 @@ class SiteShapes:
         self._min_visible = stated if isinstance(stated, int | float) else 0
         if self._snapshot:
             grid, whole = self._snapshot.grid, self._snapshot.valid
-            whole, self._rows = (
-                separated(whole) if self._is_first_format else (whole, np.arange(len(whole)))
-            )
+            self._rows: Array = np.arange(len(whole))  # of each piece, in the snapshot
+            if self._is_first_format:
+                whole, self._rows = separated(whole)
             self._whole = _valid(shapely.transform(whole, lambda xy: snapped_pixels(xy, grid)))
             is_searched = self._has_masks or self._is_first_format
             self._tree = shapely.STRtree(self._whole if is_searched else [])

@@ -26,10 +26,12 @@ SPLIT_CODES, NO_SPLIT = {name: code for code, name in enumerate(SPLITS)}, 255
 
 def write(export: Export, folder: Path) -> None:
     data, roles = export.data, export.data.manifests[0].image_roles
-    if data.sites[0].task.object_row_length:
-        write_documents(export, folder, lambda member: member.name, partial(annotations, export))
     export.take_every_patch()
     members = export.members
+    if data.sites[0].task.object_row_length:
+        # Without their objects, the patches in no split would pass for background.
+        parts = export.parts | {"none": [m for m in members if export.is_split and not m.split]}
+        write_documents(export, folder, parts, lambda m: m.name, partial(annotations, export))
     has_masks = all(MASK in member.entry["files"] for member in members)
     if not has_masks and any(MASK in member.entry["files"] for member in members):
         export.note("The masks are left out, since not every site has them.")

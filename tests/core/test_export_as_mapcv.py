@@ -96,7 +96,7 @@ def test_zarr_holds_what_open_dataset_gives(here, kind):
     if kind != "objects":
         np.testing.assert_array_equal(store["masks"][:], [item["target"] for item in stored])
         return
-    documents = [read_json(out / f"annotations/instances_{split}.json") for split in SPLITS]
+    documents = [read_json(out / f"annotations/instances_{s}.json") for s in (*SPLITS, "none")]
     names = {image["id"]: image["file_name"] for its in documents for image in its["images"]}
     found = {a["id"]: a for its in documents for a in its["annotations"]}.values()
     for item in stored:

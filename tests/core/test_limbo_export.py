@@ -190,9 +190,12 @@ def test_the_command_takes_a_collection_and_honours_review(here):
     patchmill("merge", here / "both", *sites)
     flags = ("--copyright", 'A "B"', "--license", "CC0", "--source-uri", "https://example.org/a")
     patchmill("export", here / "both", "--format", "limbo", "--out", here / "limbo", *flags)
-    for split in ("all", "train", "val", "test"):
+    left = len(core.open_dataset(here / "limbo"))
+    for split in ("train", "val", "test"):
         ours, theirs = (core.open_dataset(here / name, split) for name in ("limbo", "both"))
         assert (len(ours), ours.classes) == (len(theirs), theirs.classes)
+        left -= len(theirs)
+    assert left == 0
     assert not list((here / "limbo").glob("*/*east*0000003*"))
     assert ours[0]["provenance"] == {
         "copyright": 'A "B"',

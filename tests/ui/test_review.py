@@ -30,7 +30,7 @@ from support.running import all_bytes, make, manifest, mapcv, read_json, write_r
 JOB = {
     "imagery": "holed.tif",
     "labels": {"path": "buildings.geojson", "label_field": "kind"},
-    "split": {},
+    "split": {"strategy": "spatial"},
 }
 
 
@@ -284,7 +284,8 @@ def test_decisions_outlast_a_run_from_the_dock(ready):
     ready.build.form["field"] = "code"
     ready.click(ready.build.footer.run_button)
     ready.settle()
-    assert list(ready.review.table.classes) == [3, 7, 20]
+    classes = {1: "house", 2: "shed", 3: "tree", 4: "3", 7: "7", 20: "20"}  # it is an update
+    assert ready.review.table.classes == classes
     assert ready.review.table.standing(3) == "rejected"
 
 
