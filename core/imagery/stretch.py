@@ -21,12 +21,15 @@ class Stretched(Source):
 
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
+        about, bands = {"min": list(low), "max": list(high)}, source.profile.bands
+        if any((band.scale, band.offset) != (1, 0) for band in bands):  # the limits' own unit
+            about |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
         self.profile = replace(
             source.profile,
             bands=tuple(Band(band.name) for band in source.profile.bands),
             dtype="uint8",
             nodata=None,
-            notes=source.profile.notes | {"stretch": {"min": list(low), "max": list(high)}},
+            notes=source.profile.notes | {"stretch": about},
         )
 
     def read(self, window: Window) -> Pixels:

@@ -181,3 +181,12 @@ def test_classes_are_not_interpolated(tmp_path, values, keys, is_interpolated):
     sources = [{"name": "a", "path": "a.tif"}, {"name": "b", "path": "b.tif", **keys}]
     found = cut(tmp_path, sources)[0]["b"][:, :150]
     assert np.isin(found, values).all() != is_interpolated
+
+
+def test_a_stretch_records_the_unit_of_its_limits(tmp_path):
+    path = write_raster(
+        tmp_path / "a.tif", noise(1, "uint16"), edit=lambda d: setattr(d, "scales", (0.1,))
+    )
+    outcome = make(tmp_path, imagery={"path": path, "stretch": {"min": 0, "max": 9000}})
+    about = manifest(outcome.folder)["patchmill"]["sources"]["image"]["stretch"]
+    assert about == {"min": [0], "max": [9000], "scales": [0.1], "offsets": [0]}
