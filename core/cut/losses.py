@@ -40,8 +40,8 @@ def replacement_loss(old: Manifest) -> str:
     text = f"Replacing it discards its {patches}, with their {held}."
     if count := len(Decisions.load(old).verdicts):
         text += (
-            f" Of its {counted(count, 'review decision')}, only those apply again whose patch is "
-            "cut in the very same place."
+            f" Its {counted(count, 'review decision')} will apply again only where a patch is cut "
+            "in the very same place."
         )
     return text
 

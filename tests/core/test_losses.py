@@ -90,9 +90,7 @@ def test_an_update_may_remove_fewer(here, dataset):
 
 def test_a_refusal_says_what_replacing_would_lose(here, dataset):
     patchmill("review", dataset, "--reject", "patch_0000001")
-    lost = (
-        "35 patches, with their names, splits and class IDs. Of its 1 review decision.*new folder"
-    )
+    lost = "35 patches, with their names, splits and class IDs. Its 1 review decision.*new folder"
     for options in ({}, {"update": True}, {"update": True, "overwrite": True}):
         with pytest.raises(core.DatasetError, match=lost):
             make(here, sampler={"patch_size": 16}, **JOB, **options)

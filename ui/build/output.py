@@ -71,8 +71,8 @@ class OutputRows(Rows):
                 ("imagery", "labels"): tr("{} holds a dataset made from other imagery and labels."),
             }
             loss = tr(
-                "An update puts this job's in their place, in every patch. Only names, splits, "
-                "class IDs and review decisions stay."
+                "An update redoes the patches from this job's inputs. Only their names and splits, "
+                "the class IDs and the review decisions stay."
             )
             return Question(causes[tuple(others)].format(self.folder), loss, UPDATE)
         if is_marked_earlier(self.folder):
