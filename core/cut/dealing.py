@@ -143,7 +143,7 @@ def stock_of(
     ]
     patches, numbers, counts = np.array(held, int).reshape(-1, 3).T
     present, column = np.unique(numbers, return_inverse=True)
-    amounts = np.zeros((len(anchors), len(present)), np.float32)
+    amounts: Array = np.zeros((len(anchors), len(present)), np.float32)
     amounts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
     classes = [names.get(number, f"class_{number}") for number in present.tolist()]

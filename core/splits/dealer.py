@@ -146,7 +146,7 @@ class Dealer:
             if self._rank(tried[-1]) < (0, GOOD_ENOUGH):
                 break
         blocks, deal = min(tried, key=self._rank)
-        is_labelled = self._stock.amounts.any(axis=1)
+        is_labelled = self._stock.is_labelled
         if (
             self._rank((blocks, deal))[0]
             and is_labelled.sum() > 1
@@ -158,12 +158,16 @@ class Dealer:
                 finer = blocks.with_groups(groups, is_labelled)
                 tried.append((finer, self._balanced(finer, hands, self._nothing)))
             blocks, deal = min(tried, key=self._rank)
+        in_val, in_test = (is_labelled[deal.hands == hand].any() for hand in (VAL, TEST))
+        if in_val and not in_test and self._settings.test_ratio and not self._by_hand:
+            # Labels that suffice for only two splits are needed in test more than in val.
+            return blocks, np.where(deal.hands > TRAIN, VAL + TEST - deal.hands, deal.hands)
         return blocks, deal.hands
 
     def _rank(self, attempt: tuple[Blocks, Deal]) -> tuple[int, float]:
         """Return first how many splits have no label or no patch, counting train twice."""
         hands, cost = attempt[1]
-        is_labelled = self._stock.amounts.any(axis=1)
+        is_labelled = self._stock.is_labelled
         is_useful = is_labelled if is_labelled.any() else True
         wanted = np.flatnonzero(self._settings.shares).tolist()
         lacking = [hand for hand in wanted if not ((hands == hand) & is_useful).any()]

@@ -13,7 +13,7 @@ from .. import crs
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS
 from ..errors import RecipeError
-from ..grid import Array
+from ..grid import Array, Bools
 from .features import Features
 
 NOWHERE = -1  # in place of a split's position in SPLITS
@@ -45,6 +45,10 @@ class Stock:
     @property
     def size(self) -> int:
         return self.manifest.patch_size or 1
+
+    @cached_property
+    def is_labelled(self) -> Bools:
+        return np.asarray(self.amounts.any(axis=1))
 
     @cached_property
     def links(self) -> Array:

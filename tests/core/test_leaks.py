@@ -171,6 +171,14 @@ def test_where_three_splits_cannot_be_had_train_has_the_labels_and_the_run_says_
     assert "The test split is empty: the patches could not be divided" in " ".join(outcome.warnings)
 
 
+def test_labels_that_suffice_for_two_splits_go_to_train_and_test(tmp_path):
+    shapes = np.array([box(4, 4, 44, 28), box(84, 4, 88, 8)])
+    folder = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes, shape=(32, 96))).folder
+    squares, part_of = outlines(folder), splits(folder)
+    seen_in = [{p for n, p in part_of.items() if squares[n].intersects(shape)} for shape in shapes]
+    assert seen_in == [{"train"}, {"test"}]
+
+
 @pytest.mark.parametrize("task", ["segmentation", "instance"])
 def test_a_road_is_exempt_and_costs_no_patch_and_the_audit_gives_its_share(tmp_path, task):
     roofs = [box(x + 2, y + 2, x + 8, y + 8) for x in range(0, 176, 48) for y in (0, 48, 96)]
