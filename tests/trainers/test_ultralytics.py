@@ -182,7 +182,10 @@ def test_a_collection_shares_its_class_names(here):
     check_images(source, found)
     names = {stem: its for _, stem, _, _, its in found}
     assert any("house" in its for its in names.values())
-    for stem in items(here / "ash"):
+    # The sites lie on the same ground, so the merge leaves some patches of the second in no split.
+    in_both = [stem for stem in items(here / "ash") if f"nash__{stem}" in names]
+    assert any("well" in names[f"nash__{stem}"] for stem in in_both)
+    for stem in in_both:
         assert names[f"nash__{stem}"] == [n.replace("house", "well") for n in names[f"ash__{stem}"]]
 
 
