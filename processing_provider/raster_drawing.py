@@ -110,9 +110,21 @@ class _Pipe:
         steps = map(layer.pipe().at, range(layer.pipe().size()))
         self._steps = [s.clone() for s in steps if s.on() and not isinstance(s, QgsRasterProjector)]
         self._steps[0].moveToThread(None)
-        self._lock = threading.Lock()
+        self._lock, box = threading.Lock(), layer.extent()
+        self._bounds = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
+        self._is_bounded = not (box.isEmpty() or layer.ignoreExtents())
 
     def draw(self, grid: Grid, is_given_up: IsGivenUp, flaws: list[str]) -> Array:
+        """Like the map, this asks for nothing past the extent, where a server would stretch it."""
+        picture, part = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
+        if self._is_bounded:
+            part = grid.window_over(self._bounds).intersection(part)
+        if part.area and not (block := self._block(grid.crop(part), is_given_up, flaws)).isEmpty():
+            image = block.image().scaled(part.width, part.height)
+            picture[part.slices_in(grid.window)] = pixels_of(image)
+        return picture
+
+    def _block(self, grid: Grid, is_given_up: IsGivenUp, flaws: list[str]) -> Any:
         with self._lock:
             steps = [step.clone() for step in self._steps]
         for before, step in pairwise(steps):
@@ -128,9 +140,7 @@ class _Pipe:
         flaws.extend(map(str, failures.values()))  # QGIS 3.22 does not log them
         if feedback.errors() or block is None:
             raise ServiceError(FAILED)
-        if block.isEmpty():
-            return np.zeros((grid.height, grid.width, 4), np.uint8)
-        return pixels_of(block.image().scaled(grid.width, grid.height)).copy()
+        return block
 
 
 def own_grid(layer: Any, crs: str) -> Grid:

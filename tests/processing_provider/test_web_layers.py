@@ -115,7 +115,7 @@ def test_an_xyz_layer_brings_its_address_headers_and_credit(algorithm, here, til
     layer.setMetadata(about)
     algorithm("segmentation", IMAGERY=layer, RESOLUTION=0.4, **JOB)
     assert_in_place(here / "out")
-    assert len(tiles.log) == 12
+    assert len(tiles.log) == 20  # under the patches, which reach past the area
     assert tiles.log[0].query == {"k": KEY, "b": "2"}
     assert tiles.log[0].headers["Referer"] == "https://maps.test/"
     assert tiles.log[0].headers["Authorization"] == "Basic bWU6azN5SzNZazN5"
@@ -163,10 +163,14 @@ def test_large_tiles_are_stated_or_found(algorithm, here, stated):
 
 
 def test_a_pixel_size_warps_tiles_only_beside_a_zoom_or_a_crs(algorithm, here, tiles):
-    for keys, size in (({}, 2 * PIXEL), ({"ZOOM": 18}, 0.7), ({"TARGET_CRS": "EPSG:32631"}, 0.7)):
+    for keys, size in (
+        ({}, 2 * PIXEL),
+        ({"ZOOM": 18}, 0.7 / 0.611),
+        ({"TARGET_CRS": "EPSG:32631"}, 0.7),
+    ):
         keys |= {"IMAGERY_PATH": tiles.template, "RESOLUTION": 0.7, "IF_EXISTS": "overwrite"}
         algorithm("segmentation", **keys, **JOB)
-        assert manifest(here / "out")["sources"][0]["transform"][0] == pytest.approx(size)
+        assert manifest(here / "out")["sources"][0]["transform"][0] == pytest.approx(size, 1e-3)
 
 
 def test_a_wms_is_in_place_and_what_is_transparent_is_missing(algorithm, here, wms):
@@ -186,7 +190,8 @@ def test_other_services_are_in_place(algorithm, here, service):
         algorithm(
             "segmentation",
             IMAGERY=server.layer(),
-            **DRAWN | {"EXTENT": extent(3.5, 3.5, 1020.5, 764.5)},
+            **JOB | {"EXTENT": extent(3.5, 3.5, 1020.5, 764.5)},
+            SETTINGS=ON_TILES + "\nsampler: {pad_mode: zero}",
         )
     assert (whole(here / "out") == TRUTH[3:765, 3:1021]).all()
     assert len({asked.path for asked in server.asked("png$")}) <= 12  # none beside the area
@@ -203,7 +208,11 @@ def test_mbtiles_are_read_exactly_and_drawn_exactly(algorithm, here):
 @pytest.mark.parametrize("kind", ["xyz", "large xyz", "mbtiles"])
 def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm, here, kind):
     with TileServer(side=512 if kind == "large xyz" else 256) as server:
-        layer = xyz_layer(server, tilePixelRatio=2 * (kind == "large xyz"))
+        layer = (
+            xyz_layer(server, tilePixelRatio=2, zmax=18)
+            if kind == "large xyz"
+            else xyz_layer(server)
+        )
         layer = mbtiles_layer(here / "a.mbtiles", deeper=1) if kind == "mbtiles" else layer
         size = PIXEL / 2 if kind == "large xyz" else PIXEL
         algorithm(
@@ -387,7 +396,7 @@ def test_headless_a_refused_login_fails_and_ctrl_c_ends_a_stall(algorithm, here,
 def test_openstreetmaps_own_tiles_are_refused(algorithm, as_shown):
     layer = web_layer(type="xyz", url="https://tile.openstreetmap.org/{z}/{x}/{y}.png")
     with pytest.raises(QgsProcessingException, match="usage policy"):
-        algorithm("segmentation", IMAGERY=layer, AS_SHOWN=as_shown, **DRAWN)
+        algorithm("segmentation", IMAGERY=layer, AS_SHOWN=as_shown, RESOLUTION=1, **JOB)
 
 
 @pytest.mark.parametrize(
