@@ -8,7 +8,7 @@ from patchmill import core
 from patchmill.processing_provider.host import DockFeedback
 from patchmill.processing_provider.value_maps import NULL_CODE
 from support.inputs import box, write_vectors
-from support.running import all_bytes, manifest
+from support.running import all_bytes, manifest, qgis_command, run
 
 CROPS = [{"(none)": NULL_CODE}, {"Wheat": "3"}, {"Oats": 7}, {"Rye": "9"}]
 
@@ -66,10 +66,16 @@ def test_a_databases_password_is_in_no_file_log_or_result(algorithm, here, conne
     assert manifest(here / "out")["patches"]
     assert "hunter2" not in repr((results, feedback.lines, feedback.warnings))
     assert not [name for name, held in all_bytes(here / "out").items() if b"hunter2" in held]
-    for wrong in (
-        {"LABELS": layer, "CLASS_FIELD": "nothing"},
-        {"LABELS": f"spatialite://{connection}".replace("buildings", "gone")},
-    ):
-        with pytest.raises(QgsProcessingException) as caught:
-            algorithm("segmentation", IMAGERY="rgb.tif", OUTPUT="other", **wrong)
-        assert "hunter2" not in str(caught.value)
+
+
+def test_nor_is_it_in_a_refusal(algorithm, here, connection):
+    layer = f"spatialite://{connection}"
+    command = qgis_command(
+        "segmentation", IMAGERY="rgb.tif", LABELS=layer, CLASS_FIELD="no", OUTPUT="out"
+    )
+    printed = run(*command, code=1, cwd=here)
+    assert "has no field 'no'" in printed
+    assert "hunter2" not in printed
+    with pytest.raises(QgsProcessingException, match="LABELS") as caught:
+        algorithm("segmentation", IMAGERY="rgb.tif", LABELS=layer.replace("buildings", "gone"))
+    assert "hunter2" not in str(caught.value)

@@ -223,7 +223,13 @@ def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm,
             SETTINGS={"grid": {"pixel_size": size}},
         )
     assert whole(here / "out").any(axis=2).all()
-    assert_in_place(here / "out")
+    drawn = whole(here / "out")
+    col, row = ~TILE_TRANSFORM * manifest(here / "out")["sources"][0]["transform"][2::3]
+    corner = (round(n * PIXEL / size) for n in (Y * 256 + row, X * 256 + col))
+    truth = positions(*corner, *drawn.shape[:2])
+    # QGIS smooths a tile a little, which shows where a count in it starts anew.
+    is_step = np.isin(truth[..., :2], (0, 255)).any(axis=2) & (kind == "large xyz")
+    assert (drawn == truth)[~is_step].all()
 
 
 @pytest.mark.parametrize("kind", ["file", "xyz", "mbtiles"])
