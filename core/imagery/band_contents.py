@@ -58,7 +58,7 @@ def class_bands(file: RasterFile) -> frozenset[int]:
 
 
 def _distinct(cells: Sequence[Array]) -> Array:
-    return np.unique(np.concatenate([cell[np.isfinite(cell)] for cell in cells]))
+    return np.asarray(np.unique(np.concatenate([cell[np.isfinite(cell)] for cell in cells])))
 
 
 def _could_be_classes(cells: Sequence[Array]) -> bool:
@@ -101,4 +101,5 @@ def require_every_band(samples: Iterable[Bools], names: Sequence[Any], title: st
 
 def bands_with_data(file: RasterFile, window: Window) -> Iterable[Bools]:
     """Yield samples for `require_every_band`."""
-    return (file.holding(file.read(cell).values).any(axis=(1, 2)) for cell in spread_cells(window))
+    for cell in spread_cells(window):
+        yield np.asarray(file.holding(file.read(cell).values).any(axis=(1, 2)))

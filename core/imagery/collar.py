@@ -7,9 +7,11 @@ in that colour. That is a fact about the file, so it is the same whichever windo
 from __future__ import annotations
 
 import heapq
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ CELL = 512
 LONG = {BLACK: (1 / 4, 32), WHITE: (1 / 2, 48)}
 LONG_AT_CORNER = {BLACK: (1 / 8, 24), WHITE: (1 / 2, 48)}
 FURTHER_SHARE = 1 / 8  # once a collar is certain, its other stretches may be this short
-PROBES = 8  # along each side; closer together than a long stretch
+STRAY_PIXELS = 10  # so few around a probe are no reason to read the whole border
 # A collar ends abruptly. Shadow and snow fade into what lies around them.
 LEAST_STEP = {BLACK: 10, WHITE: 24}
 EDGE_SAMPLES, EDGE_WIDTH = 9, 3
@@ -101,9 +103,11 @@ class _Border:
         ring, found = self._ring() if colours else np.zeros(0), {}
         for colour in colours:
             stretches = _stretches(_is_flat(ring, colour, self._flat))
-            long = (stretch for stretch in stretches if self._is_long(stretch, colour))
-            if any(self._ends_abruptly(stretch, colour, may_be_blank) for stretch in long):
-                kept = [s for s in stretches if self._is_further(s, colour, may_be_blank)]
+            if not any(self._is_long(stretch, colour) for stretch in stretches):
+                continue
+            likely = filter(self._is_likely, stretches)
+            kept = [its for its in likely if self._ends_abruptly(its, colour, may_be_blank)]
+            if any(self._is_long(stretch, colour) for stretch in kept):
                 found[colour] = self._places(np.concatenate([np.arange(a, a + n) for a, n in kept]))
         return found
 
@@ -114,23 +118,24 @@ class _Border:
         return self._values[:, rows, cols]
 
     def _probed(self) -> list[int]:
-        """Return the colours that could be a collar. Reading whole sides takes long."""
-        height, width = self._whole.shape
-        count = max(round(PROBES * height / self._side), 1)
-        rows = [(2 * n + 1) * height // (2 * count) for n in range(count)]
-        lines = [self._read(Window(row, 0, 1, width))[:, 0] for row in (0, height - 1)]
-        found = {
-            colour
-            for colour in LONG
-            for flat in (_is_flat(line, colour, self._flat) for line in lines)
-            if flat[0] or flat[-1] or flat.sum() >= self._side / PROBES
-        }
-        is_striped = self._source.profile.block_shape[1] >= width
-        ends = [(0, width)] if is_striped else [(0, 1), (width - 1, 1)]
-        for row in rows:
-            for col, length in ends:
-                pixels = self._read(Window(row, col, 1, length))[:, 0, [0, -1]]
-                found |= {colour for colour in LONG if _is_flat(pixels, colour, self._flat).any()}
+        """Return the colours that could be a collar, from a few pixels that a long stretch meets.
+
+        Reading the whole border would decode much of the file.
+        """
+        gap = min(share for share, _ in LONG.values()) * self._side
+        rows, cols = (
+            np.linspace(0, side - 1, math.ceil(side / gap) + 1).round().astype(int).tolist()
+            for side in self._whole.shape
+        )
+        places = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
+        found: set[int] = set()
+        for place in places:
+            pixel = self._read(probe := Window(*place, 1, 1))
+            for colour in LONG.keys() - found:
+                if _is_flat(pixel, colour, self._flat).all():
+                    around = self._read(probe.grown(STRAY_PIXELS).intersection(self._whole))
+                    if _is_flat(_rim(around), colour, self._flat).sum() > STRAY_PIXELS:
+                        found.add(colour)
         return sorted(found)
 
     def _ring(self) -> Array:
@@ -165,17 +170,16 @@ class _Border:
         share, pixels = (LONG_AT_CORNER if self._has_corner(stretch) else LONG)[colour]
         return stretch.length >= max(share * self._side, pixels)
 
-    def _is_further(self, stretch: Stretch, colour: int, may_be_blank: bool) -> bool:
-        is_likely = stretch.length >= FURTHER_SHARE * self._side or (
-            stretch.length > 1 and self._has_corner(stretch)
-        )
-        return is_likely and self._ends_abruptly(stretch, colour, may_be_blank)
+    def _is_likely(self, stretch: Stretch) -> bool:
+        is_corner = stretch.length > 2 and self._has_corner(stretch)
+        return is_corner or stretch.length >= FURTHER_SHARE * self._side
 
     def _ends_abruptly(self, stretch: Stretch, colour: int, may_be_blank: bool) -> bool:
         """Walk inwards from the stretch, and look at what follows the flat colour."""
         shares = (np.arange(EDGE_SAMPLES) + 0.5) / EDGE_SAMPLES
         places = self._places(stretch.start + (shares * stretch.length).astype(int)).tolist()
-        steps = [step for place in places if (step := self._step(*place, colour)) is not None]
+        found = (self._step(row, col, side, colour) for row, col, side in places)
+        steps = [step for step in found if step is not None]
         if not steps:
             return may_be_blank or stretch.length < self._length
         return bool(np.median(steps) >= LEAST_STEP[colour] + self._fill)
@@ -231,7 +235,9 @@ class _Region:
             areas = self._areas(window, flat)
             cell = self._cells[window]
             numbers = np.unique(np.concatenate(cell.edges)).tolist()
-            mask = np.isin(areas, [n for n in numbers if n and self._is_collar(window, n)])
+            is_collar = np.zeros(areas.max() + 1, bool)
+            is_collar[[n for n in numbers if n and self._is_collar(window, n)]] = True
+            mask = is_collar.take(areas)
             cell.mask = bool(mask[0, 0]) if mask.all() or not mask.any() else np.packbits(mask)
         if isinstance(cell.mask, bool):
             return np.full(window.shape, cell.mask)
@@ -309,7 +315,7 @@ def _connected_areas(flat: Bools) -> Array:
     runs = np.cumsum(starts, dtype=np.int32).reshape(flat.shape) * flat
     meeting = flat[:-1] & flat[1:] & (starts[:-1] | starts[1:])
     upper, lower = runs[:-1][meeting], runs[1:][meeting]
-    roots = np.arange(runs.max() + 1, dtype=np.int32)
+    roots: Array = np.arange(runs.max() + 1, dtype=np.int32)
     while (apart := roots[upper] != roots[lower]).any():
         first, second = roots[upper[apart]], roots[lower[apart]]
         np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))

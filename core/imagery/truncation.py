@@ -14,6 +14,7 @@ from ..errors import InputError
 from .storage import Storage
 
 TAIL_BYTES = 65_536  # other programs append to pictures
+ASCII_HEADER_WORDS = 10  # at least
 RAW_DRIVERS = ("ENVI", "EHdr", "ERS")
 TIFF_LISTS = (
     (tags.TILE_OFFSETS, tags.TILE_BYTE_COUNTS),
@@ -41,7 +42,7 @@ def _is_cut_short(dataset: Any) -> bool:
         return not is_packed and data.is_file() and data.stat().st_size < needed
     if dataset.driver == "AAIGrid":  # GDAL can search such a file for hours
         with path.open("rb") as file:
-            return sum(len(line.split()) for line in file if not line[:2].isalpha()) < count
+            return bool(sum(len(line.split()) for line in file) < count + ASCII_HEADER_WORDS)
     if dataset.driver == "PNG":
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
@@ -54,7 +55,10 @@ def _is_cut_short(dataset: Any) -> bool:
 
 
 def _tiff_end(path: Path) -> int:
-    """Return where the pixels of the first image end."""
+    """Return where the last block but one ends, masks and overviews included.
+
+    Some programs overstate the last strip. If that one is really cut, reading it fails.
+    """
     with path.open("rb") as file:
 
         def read(start: int, size: int) -> bytes:
@@ -63,9 +67,15 @@ def _tiff_end(path: Path) -> int:
                 raise EOFError
             return data
 
-        image = next(tags.directories(read, any_order=True))
-    lists = ((image[a].numbers, image[b].numbers) for a, b in TIFF_LISTS if {a, b} <= image.keys())
-    return max((int((a + b).max()) for a, b in lists), default=0)
+        ends = [
+            image[starts].numbers + image[sizes].numbers
+            for image in tags.directories(read, any_order=True)
+            for starts, sizes in TIFF_LISTS
+            if starts in image
+            and sizes in image
+            and len(image[starts].numbers) == len(image[sizes].numbers)
+        ]
+    return int(np.sort(np.concatenate([[0, 0], *ends]))[-2])
 
 
 def _netcdf_end(path: Path) -> int:

@@ -63,7 +63,7 @@ def _thinned(dataset: Any, bands: list[int]) -> tuple[Array, int]:
     step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MOST_PIXELS)))
     shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
     values = dataset.read(bands, out_shape=shape, masked=True)
-    return values.data[:, ~np.ma.getmaskarray(values).all(axis=0)], step**2
+    return values.data[:, ~np.broadcast_to(values.mask, shape).all(axis=0)], step**2
 
 
 def _scattered(storage: Storage, bands: list[int]) -> tuple[Array, int]:

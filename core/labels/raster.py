@@ -311,7 +311,8 @@ def _may_be_painted(storage: Storage, settings: RasterLabels) -> bool:
 
 def _by_number(choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
     """A class without a name is called after the first of its colours."""
-    names = {c.id: key for key, c in reversed(choices.items()) if key.startswith("#") and c.id}
+    names: dict[int | None, str] = {}
+    names |= {c.id: key for key, c in reversed(choices.items()) if key.startswith("#") and c.id}
     names |= {choice.id: choice.name for choice in choices.values() if choice.name}
     return {
         str(colours.number_of(key)): choice._replace(name=choice.name or names.get(choice.id))

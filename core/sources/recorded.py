@@ -32,7 +32,7 @@ def _block_as_recorded(block: Imagery, old: Manifest) -> Imagery:
     notes = old.ours.get("sources", {}).get(name, {})
     is_first_format = old.ours.get("format") == 1
     had_alpha = "alpha" in notes or (is_first_format and notes.get("missing_from") == "alpha")
-    bands = fingerprint.get("bands")
+    bands: Any = fingerprint.get("bands")
     if had_alpha and _is_band_list(bands) and block.bands is None:
         is_channel = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
         block = replace(block, bands=tuple(bands), keep_alpha=block.keep_alpha or is_channel)

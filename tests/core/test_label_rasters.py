@@ -8,7 +8,7 @@ from patchmill import core
 from patchmill.core.host import Host
 from patchmill.core.labels.census import raster_census
 from support.inputs import TRANSFORM, noise, write_raster
-from support.running import make, manifest
+from support.running import make, manifest, mapcv
 
 PAINTS = np.array([(0, 0, 0), (255, 255, 255), (0, 0, 255), (0, 255, 255), (255, 0, 0)], "uint8")
 STRIPES = np.indices((40, 40))[0] // 8
@@ -56,6 +56,7 @@ def test_each_colour_is_a_class_and_black_is_background(tmp_path):
     assert sorted(ids) == ["#0000ff", "#00ffff", "#ff0000", "#ffffff"]
     expected = [0, ids["#ffffff"], ids["#0000ff"], ids["#00ffff"], ids["#ff0000"]]
     np.testing.assert_array_equal(mask, np.array(expected)[STRIPES])
+    mapcv("verify", "--deep", tmp_path / "out")
     counts = raster_census(str(tmp_path / "labels.tif"), None, Host()).counts
     assert counts == dict.fromkeys(["0", *ids], 320)
 

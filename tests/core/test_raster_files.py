@@ -129,6 +129,16 @@ def test_a_half_copied_raster_is_refused(tmp_path, name, options, role):
         make(tmp_path, **keys)
 
 
+def test_a_tiff_that_lost_only_its_mask_is_refused(tmp_path):
+    path = write_raster(tmp_path / "a.tif", noise())
+    size = path.stat().st_size
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as file:
+        file.write_mask(noise(1)[0] > 99)
+    os.truncate(path, size)
+    with pytest.raises(core.PatchmillError, match="cut short"):
+        make(tmp_path, imagery=path)
+
+
 @pytest.fixture
 def netcdf(tmp_path):
     values = noise(2, "float32")
