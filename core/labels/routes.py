@@ -18,6 +18,7 @@ from .operations import Step, first_available
 from .route import Route
 from .transform_settings import Operation, Transform, names_a_path
 
+UNNOTICED_PIXELS = 0.1
 SAMPLES = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # as shares of a grid
 
 
@@ -84,6 +85,12 @@ class Routes:
             return replace(route, steps=direct.steps)
         return route
 
+    def of_imagery(self, source: str, grid: Grid) -> Route | None:
+        """Return the route of further imagery, unless it ends where a direct warp does."""
+        route = self.of(source, grid, is_raster=True)
+        apart = _pixels_between(route, Route.direct(source, grid))
+        return route if (apart[np.isfinite(apart)] > UNNOTICED_PIXELS).any() else None
+
     def recorded(self, grid: Grid) -> Transform:
         """Return the settings that give the same routes again, with or without a project."""
         if self._asks:
@@ -110,10 +117,10 @@ class Routes:
         """Return, for each CRS in use, how far apart these routes and `other` put a point."""
         if self._imagery_crs:
             other.lead_to(self._imagery_crs)
-        points, found = _samples(grid), dict[str, float]()
+        found: dict[str, float] = {}
         for source, is_raster in list(self._sources):
             ours, theirs = (its.of(source, grid, is_raster=is_raster) for its in (self, other))
-            apart = _pixels_apart(grid, theirs.forward(ours.backward(points)), points)
+            apart = _pixels_between(ours, theirs)
             found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
         return found
 
@@ -163,9 +170,13 @@ def _are_alike(route: Route, direct: Route) -> bool:
     """Within one datum, one conversion does what several do, and is quicker."""
     if not all(step.keeps_datum for step in (*route.steps, *direct.steps)):
         return False
-    points = _samples(route.grid)
-    apart = _pixels_apart(route.grid, route.forward(direct.backward(points)), points)
-    return bool((apart < 0.01).all())
+    return bool((_pixels_between(direct, route) < 0.01).all())
+
+
+def _pixels_between(first: Route, second: Route) -> Floats:
+    """Return how far apart two routes put the same points, at a grid's centre and corners."""
+    points = _samples(first.grid)
+    return _pixels_apart(first.grid, second.forward(first.backward(points)), points)
 
 
 def _inverse(steps: tuple[Step, ...]) -> tuple[Step, ...]:

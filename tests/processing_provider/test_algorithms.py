@@ -217,7 +217,7 @@ def test_it_gives_the_dataset_of_its_recipe(algorithm, here, name):
         ),
         ({"TARGET_CRS": "EPSG:326366"}, "is no known CRS"),
         ({"SETTINGS": {"sampler": {"strid": 3}}}, "Did you mean 'stride'"),
-        ({"LABELS": "roads.geojson"}, "Give lines a LINE_WIDTH"),
+        ({"LABELS": "roads.geojson"}, "in QGIS: LINE_WIDTH"),
         ({"CLASSES": "house"}, "CLASSES takes pairs"),
     ],
 )
@@ -246,8 +246,8 @@ def test_the_dataset_tools(algorithm, here):
 
 
 def test_tables_of_one_geopackage_are_classes_of_their_own(algorithm, here):
-    for table in ("roads", "roofs"):
-        write_vectors(here / "osm.gpkg", [box(0, 0, 9, 9)], layer=table)
+    for table, left in (("roads", 0), ("roofs", 20)):
+        write_vectors(here / "osm.gpkg", [box(left, 0, left + 9, 9)], layer=table)
     layers = {"LABELS": "osm.gpkg|layername=roads", "MORE_LABELS": ["osm.gpkg|layername=roofs"]}
     algorithm("segmentation", IMAGERY="rgb.tif", **layers)
     assert manifest(here / "out")["target"]["class_map"] == {"roads": 1, "roofs": 2}

@@ -150,6 +150,24 @@ def test_labels_follow_imagery_that_is_warped_to_another_crs(shown, here):
 
 
 @pytest.mark.parametrize("case", [GDA])
+@pytest.mark.parametrize("has_area", [False, True])
+def test_a_later_date_in_another_datum_lies_as_on_the_map(shown, here, algorithm, has_area):
+    """This map shows the two datums as one, so equal coordinates are one place."""
+    with rasterio.open(here / "image.tif") as file:
+        write_raster(here / "after.tif", file.read(), shown.transform, "EPSG:28355")
+    layers = {"IMAGERY": shown.imagery, "IMAGERY_AFTER": "after.tif", "LABELS": shown.layer}
+    area = {"EXTENT": _extent(shown, 30.5, 80.5)} if has_area else {}
+    algorithm("change", **layers, **area, PATCH_SIZE=64)
+    before, after = (all_bytes(here / "out" / name) for name in ("A", "B"))
+    assert before
+    assert before == after
+    keys = yaml.safe_load((here / "out/recipe.yaml").read_text()) | {"transform": {}}
+    (here / "out/direct.yaml").write_text(yaml.safe_dump(keys))
+    core.generate(core.load_recipe(here / "out/direct.yaml"), update=True)
+    assert all_bytes(here / "out/A") == before != all_bytes(here / "out/B")
+
+
+@pytest.mark.parametrize("case", [GDA])
 @pytest.mark.parametrize("target_crs", [None, "EPSG:28355"])
 def test_a_recipe_that_reads_the_snapshot_does_not_move_it_again(shown, here, target_crs):
     shown.layer.setSubsetString("split = 'test'")

@@ -102,8 +102,8 @@ def test_unsaved_edits_with_the_newest_on_top(saved, classes_along_row):
     saved.startEditing()
     saved.deleteFeature(1)
     saved.changeAttributeValue(2, saved.fields().indexOf("kind"), "renamed")
-    add(saved, box(16, 0, 32, 8).wkt, "new")
-    add(saved, box(24, 0, 32, 8).wkt, "newest")
+    add(saved, box(19, 0, 32, 8).wkt, "new")
+    add(saved, box(26, 0, 32, 8).wkt, "newest")
     assert classes_along_row(saved) == ["background", "renamed", "new", "newest"]
     saved.rollBack()
 
@@ -155,7 +155,7 @@ def test_class_names_come_from_the_legend(algorithm, here):
 
 def test_alpha_is_left_out_and_marks_what_is_missing(saved, algorithm, here):
     values = noise(4)
-    values[3, :3] = 0
+    values[3], values[3, :3] = 255, 0
     write_raster(here / "a.tif", values, photometric="RGB", alpha="YES")
     algorithm("segmentation", IMAGERY="a.tif", LABELS=saved)
     np.testing.assert_array_equal(

@@ -110,9 +110,7 @@ class _Loading:
         else:
             for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
                 form[name] = self._raster(path).id()
-        layer = self._tab.imagery.box.layer
-        has_alpha = layer is not None and layer.renderer().alphaBand() > 0  # which a recipe keeps
-        bands = source.bands or (range(1, layer.bandCount() + 1) if has_alpha else ())
+        bands = source.bands or ()
         form["bands"], form["band_list"] = LISTED if bands else ALL, ", ".join(map(str, bands))
         form["stretch"] = PERCENTILES if first.stretch else UNSTRETCHED
         self._blocks += [first, first.stretch]
