@@ -40,7 +40,12 @@ class Consent:
         """Call `then` with a folder and a value for IF_EXISTS, unless the user cancels."""
         self.withdraw()
         new, roles = unused_folder(folder), QMessageBox.ButtonRole
-        titles = {OVERWRITE: tr("Replace"), FORCED_UPDATE: tr("Remove Them"), UPDATE: tr("Update")}
+        titles = {
+            OVERWRITE: tr("Replace"),
+            FORCED_UPDATE: tr("Remove Them"),
+            UPDATE: tr("Update"),
+            RESUME: tr("Split Again"),
+        }
         offer = tr("New Folder leaves it as it is, and makes a dataset in {}.").format(new.name)
         text = "\n\n".join([question.cause.replace(str(folder), folder.name), question.loss, offer])
         self.box = box = QMessageBox(self._parent)

@@ -204,13 +204,19 @@ def _asks_for_another_split(plan: Plan, old: Manifest) -> bool:
     return bool(as_asked(plan.recipe.split, plan.split_polygons) != old.ours.get("split"))
 
 
+def _has_another_recipe(run: Run, old: Manifest) -> bool:
+    """Say whether a run that changes no patch still outdates the dataset's recipe."""
+    deals_again = run.if_exists not in UPDATES and _asks_for_another_split(run.plan, old)
+    return deals_again or has_moved_inputs(run.plan, old)
+
+
 def _update(run: Run, old: Manifest, new: Manifest, *, is_due: bool) -> Outcome:
     plan = run.plan
     update = Update(old, new, plan, run.host, may_remove_most=run.if_exists == FORCED_UPDATE)
     if not (is_due or update.can_mend):
-        if is_moved := has_moved_inputs(plan, old):
+        if renew := _has_another_recipe(run, old):
             _save_inputs(plan, old, update.report, renew_recipe=True)
-        return _publish(run, old, update.report, ", already complete", has_new_recipe=is_moved)
+        return _publish(run, old, update.report, ", already complete", has_new_recipe=renew)
     lines, manifest = update.run(run.inputs)
     outcome = _outcome(
         old.folder, manifest, staging.finish(manifest, update.report), update.report, ""
@@ -229,8 +235,7 @@ def _save_inputs(plan: Plan, manifest: Manifest, report: Report, *, renew_recipe
 
 def _build(run: Run, manifest: Manifest) -> Outcome:
     was_complete, had, plan = manifest.complete, len(manifest.entries), capped(run.plan, run.host)
-    renew = _asks_for_another_split(plan, manifest) and run.if_exists not in UPDATES
-    renew = renew or not was_complete or has_moved_inputs(plan, manifest)
+    renew = not was_complete or _has_another_recipe(run, manifest)
     if not was_complete:
         manifest.save()
     committer, report = Committer(plan, manifest, run.host), Report()

@@ -366,3 +366,13 @@ def test_random_patches_stay_when_the_area_or_their_number_grows(here):
     (folder / "again.yaml").write_text(yaml.safe_dump(keys))
     fresh = core.generate(core.load_recipe(folder / "again.yaml")).folder
     assert {c for c, _ in places(fresh).values()} == {c for c, _ in after.values()}
+
+
+def test_an_updated_dataset_that_is_split_again_says_so_in_its_recipe(here, dataset):
+    save_labels(here, ROOFS[1:])
+    make(here, update=True, **JOB)
+    make(here, **JOB | {"split": {"test_ratio": 0.5}})
+    dealt = places(dataset)
+    patchmill("generate", dataset / "recipe.yaml")
+    assert places(dataset) == dealt
+    assert len(names(dataset, "test")) > 12

@@ -18,11 +18,12 @@ def test_removing_most_patches_is_refused_until_asked_and_needs_no_imagery(here)
     write_vectors(here / "own.gpkg", [box(0, 0, 20, 20)])
     (here / "rgb.tif").unlink()
 
-    said = run(*qgis_command("segmentation", **job, IF_EXISTS="update"), code=1, cwd=here)
+    job = {"RECIPE": "out/recipe.yaml"}
+    said = run(*qgis_command("generate", **job, IF_EXISTS="update"), code=1, cwd=here)
     assert "remove 13 of the 14 patches" in said
     assert "IF_EXISTS=update_overwrite" in said
     assert all_bytes(here / "out") == before
-    results = qgis_process(here, "segmentation", **job, IF_EXISTS="update_overwrite")
+    results = qgis_process(here, "generate", **job, IF_EXISTS="update_overwrite")
     assert results["PATCH_COUNT"] == 1
 
 

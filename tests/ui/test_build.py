@@ -27,14 +27,17 @@ from support.inputs import NORTH, WEST, box, write_vectors
 
 # Settings with a control of their own, rather than one made from their declaration.
 OWN_CONTROLS = {
-    "recipe": "task region imagery grid labels sampler writer split",
+    "recipe": "task region imagery grid labels transform sampler writer split",
+    "sampler": "positions",
     "split": "path field",
+    "grid": "pixel_size",
     "region": "west south east north crs path layer",
     "imagery": "name stretch",
-    "file": "name chunk_rows resampling stretch path bands",
+    "file": "name chunk_rows resampling stretch path bands categorical",
     "archive": "name chunk_rows resampling stretch path bands date",
     "web": "name chunk_rows resampling stretch max_connections",
-    "vector": "path layer label_field files osm classes class_ids priority buffer annotated_area",
+    "vector": "path layer label_field files osm classes class_ids names priority buffer "
+    "annotated_area",
     "raster": "path classes class_ids names resampling annotated_area",
     "continuous": "path annotated_area",
     "writer": "staging_dir image_format stack_sources",

@@ -91,10 +91,13 @@ def test_other_imagery_or_labels_in_the_same_folder_are_asked_about(ready, here)
     ready.run()
 
 
-def test_the_same_job_from_a_script_is_updated_without_a_question(ready, here):
+def test_the_same_job_from_a_script_keeps_its_split(ready, here):
     labels = {"path": "buildings.geojson", "label_field": "kind"}
     make(here, FOLDER, imagery="rgb.tif", labels=labels, split={"seed": 3})
     test = (here / FOLDER / "splits/test.txt").read_text()
+    assert "split's settings have changed" in ready.run(reply="Cancel")
+    ready.go_to(ready.build)
+    ready.set(ready.build.form, split__seed=3)
     ready.run()
     assert (here / FOLDER / "splits/test.txt").read_text() == test
 

@@ -26,7 +26,11 @@ def test_the_split_is_balanced_unless_polygons_set_it(ready, here):
     write_vectors(here / "held.gpkg", [box(0, 0, 64, 160)], note=["west"], use=["Test"])
     ready.go_to(ready.build)
     ready.set(ready.build.form, split_layer=ready.add(here / "held.gpkg")[0], split__gap=1)
-    ready.run()
+    dealt = record.read_text()
+    assert "split's settings have changed" in ready.run(reply="Cancel")
+    assert record.read_text() == dealt
+    ready.go_to(ready.build)
+    ready.run(reply="Split Again")
     table = ready.review.table
     assert set(table.anchors[table.standings == "test", 0]) <= {0, 32}
     assert (

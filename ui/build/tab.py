@@ -11,6 +11,7 @@ from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog, QWidget
 
 from ...core.cut.losses import LossError, replacement_loss
+from ...core.cut.update import SPLIT_IS_KEPT
 from ...core.dataset.manifest import OUR_FORMAT, Manifest
 from ...core.errors import InputError, PatchmillError, concerning
 from ...core.recipe import OVERWRITE, RESUME, UPDATE
@@ -283,7 +284,7 @@ class BuildTab(QWidget):
 
     def _ask(self, question: Question, job: Job) -> None:
         def go_ahead(folder: Path, if_exists: str) -> None:
-            if if_exists == RESUME:
+            if str(folder) != job.parameters["OUTPUT"]:
                 self.output.choose(folder)
             job.give(OUTPUT=str(folder), IF_EXISTS=if_exists)
             self._start(job)
@@ -313,6 +314,13 @@ class BuildTab(QWidget):
         count = patches_text(outcome.results["PATCH_COUNT"])
         self.desk.tell(tr("The dataset is ready: {}.").format(count))
         self.built.emit((Path(outcome.results["OUTPUT"]), *look, outcome))
+        if SPLIT_IS_KEPT in outcome.warnings:
+            cause = tr("The split's settings have changed, but the update kept the old splits.")
+            loss = tr(
+                "Splitting again deals all patches anew, so test patches may go to train. Names "
+                "and review decisions stay."
+            )
+            self._ask(Question(cause, loss, RESUME), outcome.job)
 
     def _ask_to_save(self) -> None:
         job, start = self._finished_job(), f"{self.output.folder}.yaml"
