@@ -18,20 +18,24 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
     notes_of = {name: manifest.ours.get("sources", {}) for name, manifest in manifests.items()}
     for source in (block["name"] for block in next(iter(manifests.values())).sources):
         notes = {name: its.get(source, {}) for name, its in notes_of.items()}
+        scaled = {name: its for name, its in notes.items() if _records_scale(manifests[name], its)}
+        if lines := _differing(scaled, _scale_text):
+            raise DatasetError(
+                f"These sites store '{source}' with different scales or offsets, so a value means "
+                f"different things in them:{lines}\nConvert their imagery to one unit, as with "
+                "gdal_translate -unscale -ot Float32, and make them again."
+            )
         if lines := _differing(notes, _stretch_text):
             raise DatasetError(
                 f"These sites are stretched to 8 bits in different ways, so a value of '{source}' "
                 f"means different things in them:{lines}\nMake them again with the same limits in "
                 f"each recipe, such as imagery.stretch: {_widest(notes)}, or all without a stretch."
             )
-        # Another tool records no scale.
-        notes = {name: its for name, its in notes.items() if manifests[name].ours}
-        if lines := _differing(notes, _scale_text):
-            raise DatasetError(
-                f"These sites store '{source}' with different scales or offsets, so a value means "
-                f"different things in them:{lines}\nConvert their imagery to one unit, as with "
-                "gdal_translate -unscale -ot Float32, and make them again."
-            )
+
+
+def _records_scale(manifest: Manifest, notes: Mapping[str, Any]) -> bool:
+    """Another tool records none, and Patchmill 0.1 none for imagery that it stretched."""
+    return bool(manifest.ours) and not (manifest.follows_earlier_rules and "stretch" in notes)
 
 
 def _differing(notes: Mapping[str, Any], describe: Callable[[Any], str]) -> str:
@@ -48,6 +52,7 @@ def _stretch_text(notes: Mapping[str, Any]) -> str:
 
 
 def _scale_text(notes: Mapping[str, Any]) -> str:
+    notes = notes.get("stretch", notes)  # equal limits mean the same only over equal scales
     return f"scale {_listed(notes.get('scales', [1]))}, offset {_listed(notes.get('offsets', [0]))}"
 
 

@@ -292,13 +292,14 @@ def test_sites_with_other_stretches_are_refused_until_made_as_the_message_says(t
     assert len(core.open_dataset("all")) == 8
 
 
-def test_sites_with_other_scales_or_offsets_are_refused(tmp_path):
+@pytest.mark.parametrize("stretch", [None, {"min": 0, "max": 9000}])
+def test_sites_with_other_scales_or_offsets_are_refused(tmp_path, stretch):
     for number, offset in enumerate((0, 0, -0.1)):
 
         def declare(file, offset=offset):
             file.scales, file.offsets = [1e-4] * 3, [offset] * 3
 
-        deep_site(tmp_path, f"s{number}", number, 9000, edit=declare)
+        deep_site(tmp_path, f"s{number}", number, 9000, edit=declare, stretch=stretch)
     assert "2 sites" in say("merge", "all", "s0", "s1")
     with pytest.raises(core.DatasetError, match=r"s2: scale \[0.0001\], offset \[-0.1\]"):
         say("merge", "all", "s2")
