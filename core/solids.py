@@ -15,14 +15,22 @@ from .grid import Array, Floats, batches
 HEIGHT_FLAG, ISO_HEIGHTS = 0x80000000, 1000  # WKB's two ways to mark them
 POINT, LINE, POLYGON, MULTIPOLYGON, POLYHEDRON, TIN, TRIANGLE = 1, 2, 3, 6, 15, 16, 17
 LIKE_POLYGONS = {POLYHEDRON: MULTIPOLYGON, TIN: MULTIPOLYGON, TRIANGLE: POLYGON}
+ONE_RING_STARTS = {  # with heights, and without
+    b"".join(struct.pack("<BII", 1, kind + mark, 1) for kind in kinds): b"".join(
+        struct.pack("<BII", 1, kind, 1) for kind in kinds
+    )
+    for kinds in ((POLYGON,), (MULTIPOLYGON, POLYGON))
+    for mark in (HEIGHT_FLAG, ISO_HEIGHTS)
+}
 PLANE_TOLERANCE = 0.05  # in units of height
 WALL_THINNESS = 1e-6  # a ring's area on the ground, as a share of its squared length
 
 
 def flattened(wkb: Sequence[bytes | None]) -> list[bytes | None]:
     """Return little-endian WKB without heights. What GEOS cannot read stays as it is."""
-    result = list(wkb)
-    for index in batches(np.flatnonzero([item is not None for item in wkb])):
+    result = [item and _flat_ring(item) for item in wkb]
+    is_left = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
+    for index in batches(np.flatnonzero(is_left)):
         plain = np.array([_with_polygons(wkb[place] or b"") for place in index.tolist()], object)
         with np.errstate(invalid="ignore"):
             shapes = shapely.from_wkb(plain, on_invalid="ignore")
@@ -37,6 +45,15 @@ def flattened(wkb: Sequence[bytes | None]) -> list[bytes | None]:
         for place, item in zip(index.tolist(), shapely.to_wkb(flat, byte_order=1), strict=True):
             result[place] = item or wkb[place]
     return result
+
+
+def _flat_ring(wkb: bytes) -> bytes | None:
+    """Flatten a polygon of one ring, as most are, without making an object of it."""
+    flat = ONE_RING_STARTS.get(wkb[:9]) or ONE_RING_STARTS.get(wkb[:18])
+    if flat is None or (len(wkb) - len(flat) - 4) % 24:
+        return None
+    points = np.frombuffer(wkb, "<f8", offset=len(flat) + 4).reshape(-1, 3)
+    return flat + wkb[len(flat) : len(flat) + 4] + points[:, :2].tobytes()
 
 
 def _with_polygons(wkb: bytes) -> bytes:

@@ -39,6 +39,10 @@ def require_whole(path: Path) -> None:
             _check_zip(path)
         elif suffix in DATABASES and not _is_whole_database(path):
             raise damaged(path.name)
+        elif suffix == ".gdb":
+            for table in path.glob("*.gdbtable"):
+                own = {ending: table.with_suffix(ending) for ending in (".gdbtable", ".gdbtablx")}
+                _check_parts(f"In {path.name}, {table.stem}", _openers(own))
         else:
             paths = {suffix: path} | {
                 ending: other
@@ -46,8 +50,7 @@ def require_whole(path: Path) -> None:
                 for other in (path.with_suffix(ending.upper()), path.with_suffix(ending))
                 if other.is_file()
             }
-            parts: Parts = {ending: partial(own.open, "rb") for ending, own in paths.items()}
-            _check_parts(path.stem, parts)
+            _check_parts(path.stem, _openers(paths))
         if suffix in GEOJSON:
             _require_features(path)
 
@@ -57,6 +60,13 @@ def damaged(name: str) -> InputError:
         f"{name} cannot be read: it is cut short or damaged, as by a copy or download that did "
         "not finish. Copy it again."
     )
+
+
+def _openers(paths: dict[str, Path]) -> Parts:
+    def opened(path: Path) -> IO[bytes]:
+        return path.open("rb")
+
+    return {suffix: partial(opened, path) for suffix, path in paths.items()}
 
 
 def _check_parts(stem: str, parts: Parts) -> None:
@@ -126,6 +136,16 @@ def _is_whole_mapinfo_shapes(file: IO[bytes], size: int, parts: Parts) -> bool:
     return size % 512 == 0 and (not last or any(_bytes_at(file, last, 1)))
 
 
+def _is_whole_geodatabase_table(file: IO[bytes], _size: int, parts: Parts) -> bool:
+    """The row that lies last must begin with its length."""
+    with parts[".gdbtablx"]() as index:
+        _, blocks, _, width = struct.unpack("<4I", index.read(16))
+        places = index.read(blocks * 1024 * width) if width in (4, 5, 6) else b""
+    rows = range(0, len(places), width or 1)
+    last = max((int.from_bytes(places[at : at + width], "little") for at in rows), default=0)
+    return not last or any(_bytes_at(file, last, 4))
+
+
 def _is_whole_text(file: IO[bytes], size: int, _: Parts) -> bool:
     return _bytes_at(file, size - 4) != bytes(4)
 
@@ -156,6 +176,7 @@ CHECKS: dict[str, Check] = {
     ".dbf": _is_whole_table,
     ".map": _is_whole_mapinfo_shapes,
     ".dat": _is_whole_table,
+    ".gdbtable": _is_whole_geodatabase_table,
     ".csv": _is_whole_csv,
     **dict.fromkeys((".geojsonl", ".geojsons"), _is_whole_json_lines),
     **dict.fromkeys((*GEOJSON, ".gml", ".kml", ".gpx", ".mif", ".mid"), _is_whole_text),

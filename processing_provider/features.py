@@ -125,8 +125,8 @@ def _stored_in(layer: QgsVectorLayer) -> VectorRef | None:
     registry: Any = QgsProviderRegistry.instance()
     parts = registry.decodeUri("ogr", layer.source()) if layer.providerType() == "ogr" else {}
     path = parts.get("path") or ""
-    is_file = os.path.isfile(path)  # noqa: PTH113 (never raises)
-    return VectorRef(Path(path), parts.get("layerName") or None) if is_file else None
+    is_stored = os.path.exists(path)  # noqa: PTH110 (never raises)
+    return VectorRef(Path(path), parts.get("layerName") or None) if is_stored else None
 
 
 def source_of(ref: VectorRef) -> str:

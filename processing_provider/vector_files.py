@@ -30,7 +30,7 @@ from ..core.vectors import (
 )
 
 FEATURES_BETWEEN_CHECKS = 2000
-CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip")
+CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip", ".gdb")
 
 
 def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:

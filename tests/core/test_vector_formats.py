@@ -84,7 +84,12 @@ def test_a_3d_building_is_its_footprint(here, name, task):
 def test_polygons_that_only_follow_the_terrain_stay_as_drawn(tmp_path):
     hole = [(2, 2), (2, 4), (4, 4), (4, 2)]
     crossed = shapely.Polygon([(0, 0), (9, 0), (9, 9), (11, 8), (0, 9)], [hole])
-    flat = [shapely.Polygon([(0, 0), (9, 0), (9, 9), (0, 9)], [hole]), crossed]
+    flat = [
+        shapely.Polygon([(0, 0), (9, 0), (9, 9), (0, 9)], [hole]),
+        crossed,
+        shapely.box(0, 0, 5, 5),
+    ]
+    flat += [shapely.MultiPolygon(flat[-1:])]
     rng = np.random.default_rng(0)
     heights = {xy: rng.uniform(0, 9) for xy in map(tuple, shapely.get_coordinates(flat))}
     draped = shapely.transform(

@@ -112,8 +112,9 @@ SPREADSHEETS = {
 DAMAGE = [(".shp", part) for part in (".shp", ".shx", ".dbf")]
 DAMAGE += [(".tab", ".map"), (".tab", ".dat"), (".mif", ".mif"), (".mif", ".mid")]
 DAMAGE += [(x, x) for x in (".gpkg", ".sqlite", ".geojson", ".geojsonl", ".fgb", ".gml", ".kml")]
-DAMAGE += [(".csv", ".csv"), (".zip", ".zip")]
+DAMAGE += [(".csv", ".csv"), (".zip", ".zip"), (".gdb", "a00000009.gdbtable")]
 DRIVERS = {".tab": "MapInfo File", ".mif": "MapInfo File", ".kml": "KML", ".sqlite": "SQLite"}
+DRIVERS |= {".gdb": "OpenFileGDB"}
 
 
 def write_many(path):
@@ -139,7 +140,7 @@ def write_many(path):
 
 def write_damaged(path, part, *, zeros):
     """Write them, and lose the second half of one of the files."""
-    damaged = write_many(path).with_suffix(part)
+    damaged = path / part if write_many(path).is_dir() else path.with_suffix(part)
     content = damaged.read_bytes()
     half = content[: len(content) // 2 + 3]
     if part == ".csv":  # cut in its last cell or after it, a row looks whole

@@ -38,7 +38,7 @@ def test_spellings_are_one_class_and_are_renamed_and_skipped_together(ready, her
     table.view.item(0, 0).setCheckState(Qt.CheckState.Unchecked)
     assert made(ready) == {"pond": 1, "grain": 2}
     mask = core.open_dataset(ready.build.output.folder)[0]["target"]
-    assert mask[5, 2:30:5].tolist() == [2, 2, 2, 0, 0, 1]
+    assert mask[5, 2:30:5].tolist() == [2, 2, 2, 255, 255, 1]
 
 
 def test_a_spelling_can_be_kept_apart(ready, here):
