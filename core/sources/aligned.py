@@ -20,6 +20,7 @@ from ..imagery.longitudes import wrapped_over
 from ..imagery.source import Source, View
 from ..imagery.stretch import Stretched, percentile_limits
 from ..imagery.warp import Warped, footprint, onto
+from ..labels.route import Route
 from ..labels.routes import Routes
 from ..report import Report
 from .area import Area
@@ -37,6 +38,7 @@ class Aligned:
     fit: lattice.Fit = lattice.Fit(1, 0, 0)
     covered: Window | None = None  # the part with imagery, if the grid was grown to an origin
     surroundings: Source | None = None  # like `source`, but also readable beyond the area
+    route: Route | None = None  # if it is warped as a map shows it, not directly
 
     def converted(self, convert: Callable[[Source], Source]) -> Aligned:
         """Return this with other values, beyond the area as within it."""
@@ -72,7 +74,7 @@ def open_imagery(
         wrapped_over(o, grid.bounds, grid.crs) if isinstance(o, Source) else o for o in others
     ]
     for block, other in zip(blocks[1:], others, strict=True):
-        aligned.append(_further(block, other, aligned[0], area, report))
+        aligned.append(_further(block, other, aligned[0], frame, report))
     if area and frame.shows_surroundings:
         margin = frame.sampler.patch_size
         aligned = [
@@ -92,7 +94,10 @@ def _surroundings(whole: Source | View, item: Aligned, block: Imagery, margin: i
         needed = own.window_over(box) if box else own.window
         overhangs = -needed.row, -needed.col, needed.bottom - own.height, needed.right - own.width
         source, is_warped = whole.grown(max(0, *overhangs)), "warped" in item.source.profile.notes
-        source = onto(source, larger, block.resampling if is_warped else "nearest")
+        if item.route:
+            source = Warped(source, larger, block.resampling, item.route.backward)
+        else:
+            source = onto(source, larger, block.resampling if is_warped else "nearest")
     else:
         source = whole.beside(larger)
     return lattice.Repeated(source, grid, lattice.Fit(1, -margin, -margin))
@@ -133,9 +138,9 @@ def _from_origin(name: str, source: Source, sampler: Sampler) -> Aligned:
 
 
 def _further(
-    block: Imagery, source: Source | View, first: Aligned, area: Area | None, report: Report
+    block: Imagery, source: Source | View, first: Aligned, frame: Frame, report: Report
 ) -> Aligned:
-    name, grid = block.name or "image", first.own_grid
+    name, grid, area = block.name or "image", first.own_grid, frame.area
     if not footprint(source.profile.grid, grid).area:
         own = source.profile.grid
         raise InputError(
@@ -144,17 +149,26 @@ def _further(
         )
     if not isinstance(source, Source):
         return Aligned(name, source.on(grid, area.in_pixels(grid) if area else None), grid)
-    if lattice.fit(source.profile.grid, grid) and area and not source.profile.fits_area:
+    route = frame.routes and frame.routes.of_imagery(source.profile.grid.crs, grid)
+    if (
+        not route
+        and lattice.fit(source.profile.grid, grid)
+        and area
+        and not source.profile.fits_area
+    ):
         source = lattice.Cropped(source, area.window(source.profile))
     fit = lattice.fit(source.profile.grid, grid)
-    if fit:
+    if fit and not route:
         return Aligned(name, lattice.Repeated(source, grid, fit), source.profile.grid, fit)
-    warped = Warped(source, grid, block.resampling)
+    warped = Warped(source, grid, block.resampling, route.backward if route else None)
+    if route:  # so that an update with other operations reads these pixels again
+        steps = [step.pipeline for step in route.steps]
+        warped.profile = replace(warped.profile, notes=warped.profile.notes | {"route": steps})
     report.warn(
         f"Source '{name}' is not on the grid of '{first.name}', so it is warped onto it "
         f"({warped.profile.notes['warped']})."
     )
-    return Aligned(name, warped, grid)
+    return Aligned(name, warped, grid, route=route)
 
 
 def _stretched(
