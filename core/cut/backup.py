@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from .. import files
-from ..dataset.manifest import OURS, Entry, Manifest
+from ..dataset.manifest import Entry, Manifest
 from ..dataset.objects import Objects
 from ..encode.geopackage import is_untouched
 from ..errors import DatasetError, RecipeError, counted, listing
@@ -77,7 +77,7 @@ def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
         return
     for entry in masked:
         name = entry["files"]["mask"]
-        if zlib.crc32(old.path(name).read_bytes()) != entry.get(OURS, {}).get("mask_crc32"):
+        if zlib.crc32(old.path(name).read_bytes()) != entry.get("patchmill", {}).get("mask_crc32"):
             yield name
 
 

@@ -87,13 +87,8 @@ def continuing(recipe: Recipe, old: Manifest) -> Recipe:
     if sampler.mode == "grid":
         sampler = replace(sampler, origin=sampler.origin or origin_of(old))
     blocks = {key: _numbered(block, earlier.get(key)) for key, block in recipe.label_blocks.items()}
-    prints = {source["name"]: source.get("fingerprint", {}) for source in old.sources}
     imagery, grid = as_recorded(recipe.imagery, recipe.grid, old)
-    named = ((block, block.name or "image") for block in imagery)
-    imagery = tuple(
-        _as_used(block, prints.get(name, {}), old.ours["sources"].get(name, {}))
-        for block, name in named
-    )
+    imagery = tuple(_dated(_stretched(block, old), old) for block in imagery)
     return replace(recipe.with_label_blocks(blocks), sampler=sampler, imagery=imagery, grid=grid)
 
 
@@ -106,15 +101,6 @@ def origin_of(old: Manifest) -> tuple[float, ...] | None:
 
 def unheeded(recipe: Recipe, old: Manifest) -> Iterator[str]:
     """Warn of what an update with this recipe does not follow."""
-    for block in recipe.imagery:
-        before = old.ours["basis"]["imagery"].get(block.name or "image", {}).get("percentiles")
-        if (
-            before
-            and block.stretch
-            and not block.stretch.min
-            and [*block.stretch.percentiles] != before
-        ):
-            yield "An update keeps the dataset's stretch. Other percentiles need --overwrite."
     if labels_from_snapshot(recipe, old):
         yield (
             "This recipe reads the dataset's own copy of its labels, because the last run used "
@@ -157,14 +143,23 @@ def _padding(plan: Plan) -> list[Any]:
     return [plan.recipe.sampler.pad_mode, all(getattr(b, "ignore_index", True) for b in blocks)]
 
 
-def _as_used(block: Imagery, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
-    """Return a block with the stretch and the date that its source was given."""
-    limits, bands = notes.get("stretch"), getattr(block, "bands", None)
-    stretch = block.stretch
-    if limits and stretch and not stretch.min and len(bands or ()) in (0, len(limits["min"])):
-        fixed = replace(stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
-        block = replace(block, stretch=fixed)
-    return block.dated_as(fingerprint, notes)
+def _stretched(block: Imagery, old: Manifest) -> Imagery:
+    """Give a block the dataset's limits, unless it asks for others or for other percentiles."""
+    name, stretch = block.name or "image", block.stretch
+    limits = old.ours["sources"].get(name, {}).get("stretch")
+    percentiles = old.ours["basis"]["imagery"].get(name, {}).get("percentiles")
+    if not (limits and stretch) or stretch.min or list(stretch.percentiles) != percentiles:
+        return block
+    if len(getattr(block, "bands", None) or ()) not in (0, len(limits["min"])):
+        return block
+    fixed = replace(stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
+    return replace(block, stretch=fixed)
+
+
+def _dated(block: Imagery, old: Manifest) -> Imagery:
+    name = block.name or "image"
+    prints = {source["name"]: source.get("fingerprint", {}) for source in old.head["sources"]}
+    return block.dated_as(prints.get(name, {}), old.ours["sources"].get(name, {}))
 
 
 def _numbered(block: LabelSettings, earlier: dict[str, Any] | None) -> LabelSettings:

@@ -6,9 +6,9 @@ import shapely
 from rasterio import Affine
 
 from patchmill import core
-from support.comparing import pixels
 from support.inputs import TRANSFORM, box, noise, write_raster, write_vectors
-from support.running import make, manifest, read_json
+from support.patches import contents
+from support.running import make
 
 LABELS = {"path": "own.gpkg", "label_field": "kind"}
 AREA = {"region": {"path": "area.gpkg"}}
@@ -52,6 +52,7 @@ CHANGES = {
     "nodata": (imagery("collar.tif"), imagery("collar.tif", nodata="nan")),
     "missing_if": (imagery("gap.tif"), imagery("gap.tif", missing_if="all_bands")),
     "match_bands": (imagery("orders"), imagery("orders", match_bands="position")),
+    "stretch": (imagery("a.tif", stretch={}), imagery("a.tif", stretch={"percentiles": [9, 80]})),
     "categorical": (sources(), sources(categorical=True)),
     "a file beyond the area": (
         AREA | imagery(["west.tif", "east.tif"]),
@@ -94,21 +95,6 @@ def inputs(tmp_path):
     write_vectors(tmp_path / "area.gpkg", [area := box(0, 0, 74, 60) - box(0, 0, 30, 12)])
     write_vectors(tmp_path / "holed.gpkg", [area - box(34, 8, 40, 30)])
     return tmp_path
-
-
-def contents(folder):
-    objects = {}
-    for path in folder.glob("annotations/objects/*.json"):
-        objects |= read_json(path)["patches"]
-    return {
-        (entry["row"], entry["col"]): (
-            [pixels(folder / path).tobytes() for path in entry["files"].values()],
-            entry["summary"],
-            entry["patchmill"],
-            objects.get(next(iter(entry["files"].values())).rpartition("/")[2]),
-        )
-        for entry in manifest(folder)["patches"]
-    }
 
 
 @pytest.mark.parametrize("name", CHANGES)

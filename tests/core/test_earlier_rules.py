@@ -14,6 +14,7 @@ from rasterio import Affine
 from patchmill import core
 from support.comparing import pixels
 from support.inputs import box, write_vectors
+from support.patches import contents
 from support.running import all_bytes, edit_json, manifest, patchmill, read_json
 
 ARCHIVE = Path(__file__).parents[1] / "released/0.1.0/jobs.zip"
@@ -54,21 +55,6 @@ def outlines(folder):
             *to_ground * (e["col"], e["row"] + size), *to_ground * (e["col"] + size, e["row"])
         )
         for e in document["patches"]
-    }
-
-
-def contents(folder):
-    """Return each patch's pixels, summary and objects, by its place in the grid."""
-    objects = {}
-    for path in folder.glob("annotations/objects/*.json"):
-        objects |= read_json(path)["patches"]
-    return {
-        (entry["row"], entry["col"]): (
-            [pixels(folder / path).tobytes() for path in entry["files"].values()],
-            entry["summary"],
-            objects.get(Path(next(iter(entry["files"].values()))).name),
-        )
-        for entry in manifest(folder)["patches"]
     }
 
 

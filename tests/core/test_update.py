@@ -250,7 +250,9 @@ def test_only_touched_patches_are_redone_and_no_imagery_is_read(here, monkeypatc
 
 
 def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
-    Layer(here)
+    """Each feature lies in one patch, since a shared one would draw patches out of their block."""
+    shapes = [box(x, y, x + 5, y + 5) for x in range(1, 200, 24) for y in range(1, 150, 24)]
+    write_vectors(here / "own.gpkg", shapes, kind=[CLASSES[n % 3] for n in range(len(shapes))])
     job = BASE | {"labels": LABELS | {"annotated_area": "done.gpkg"}, "imagery": "rgb.tif"}
     job |= {"sampler": {"patch_size": 8, "drop_unannotated": True}}
     job["split"] = {"strategy": "balanced", "block_size": 32, "folds": 3}
@@ -264,17 +266,14 @@ def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
     blocks = {
         ((x - TRANSFORM.c) // 32, (TRANSFORM.f - y) // 32, part)
         for (x, y), (_, part) in after.items()
-        if part
     }
     assert len(blocks) == len({block[:2] for block in blocks})
-    parts = [part for _, part in after.values() if part]
+    parts = [part for _, part in after.values()]
     assert parts.count("test.txt") / len(parts) == pytest.approx(0.2, abs=0.06)
     in_folds = [
         n for path in folder.glob("splits/fold_*/val.txt") for n in path.read_text().split()
     ]
-    assert sorted(in_folds) == sorted(
-        name for name, part in after.values() if part in ("train.txt", "val.txt")
-    )
+    assert sorted(in_folds) == sorted(name for name, part in after.values() if part != "test.txt")
 
 
 def test_ids_are_never_used_twice_and_mapcv_will_not_continue(here):
@@ -433,8 +432,6 @@ def test_what_an_update_does_not_follow_brings_a_warning(here):
     Layer(here)
     job = BASE | {"imagery": {"path": "six.tif", "stretch": {}}}
     folder = make(here, **job).folder
-    other = {"imagery": {"path": "six.tif", "stretch": {"percentiles": [10, 90]}}}
-    assert "keeps the dataset's stretch" in make(here, update=True, **job | other).warnings[0]
     own_copy = {"labels": {"path": folder / "snapshot/labels.gpkg", "label_field": "class"}}
     assert "own copy of its labels" in make(here, update=True, **job | own_copy).warnings[0]
 
