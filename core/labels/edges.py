@@ -64,7 +64,7 @@ def bends(along: Along, edges: Array, low: Floats, high: Floats, ends: Floats) -
 def divided(along: Along, edges: Array, ends: Floats, pixel: float) -> tuple[Array, Floats]:
     """Return the points that make edges follow their curves, in order, with each one's edge."""
     low, high = np.zeros(len(edges)), np.ones(len(edges))
-    found = [(edges[:0], low[:0], np.zeros((0, 2)))]
+    found: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
     for _ in range(ROUNDS):
         excess = bends(along, edges, low, high, ends) / (FINE_PIXELS * pixel)
         counts = np.where(excess > 1, np.ceil(1.2 * np.sqrt(excess)).clip(max=MOST_PIECES), 0)

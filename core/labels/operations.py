@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyproj
+from pyproj import datadir, network
 from pyproj.transformer import TransformerGroup
 
 from .. import crs
@@ -78,13 +79,14 @@ def _transformer(pipeline: str, grid_folders: tuple[str, ...]) -> pyproj.Transfo
 
 def _grid_path(name: str, grid_folders: Sequence[str]) -> str:
     """Return a datum grid's path, or its name if PROJ may fetch it or do without it."""
-    own = [*pyproj.datadir.get_data_dir().split(os.pathsep), pyproj.datadir.get_user_data_dir()]
-    for folder in (*grid_folders, *own):
+    users = datadir.get_user_data_dir()  # type: ignore[attr-defined]
+    for folder in (*grid_folders, *datadir.get_data_dir().split(os.pathsep), users):
         if (path := Path(folder, name.lstrip("@"))).is_file():
             return path.as_posix()
-    if name.startswith("@") or name == "null" or pyproj.network.is_network_enabled():
+    may_fetch = network.is_network_enabled()  # type: ignore[attr-defined]
+    if name.startswith("@") or name == "null" or may_fetch:
         return name
     raise InputError(
         f"The coordinate operation needs the datum grid {name}, which is not installed. Copy it "
-        f"from QGIS's proj folder or from cdn.proj.org into {own[-1]}."
+        f"from QGIS's proj folder or from cdn.proj.org into {users}."
     )

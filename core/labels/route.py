@@ -55,7 +55,8 @@ class Route:
         """Convert polygons, single lines and points. Also return which have a place."""
         if self._is_cut_at_180 and len(shapes):
             shapes = longitudes.wrapped(shapes, -180, 180)
-        placed, fits = shapes, np.ones(len(shapes), bool)
+        fits: Bools = np.ones(len(shapes), bool)
+        placed = shapes
         if self.steps and len(shapes):
             placed, fits = geometry.converted(shapes, self.forward)
             if len(vast := self._vast(shapes, placed, fits)):
