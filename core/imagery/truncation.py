@@ -26,7 +26,9 @@ NETCDF_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8}  # of the classic format's t
 def check_is_whole(dataset: Any, storage: Storage) -> None:
     """Refuse a local file that ends before its header says that it does."""
     if not storage.is_remote and _is_cut_short(dataset):
-        raise InputError(f"{storage.path} is cut short. Copy or download it again.")
+        raise InputError(
+            f"{storage.path} cannot be read: it is cut short. Copy or download it again."
+        )
 
 
 def _is_cut_short(dataset: Any) -> bool:

@@ -24,6 +24,7 @@ from support.running import (
     manifest,
     mapcv,
     patchmill,
+    with_mapcv_defaults,
     write_recipe,
 )
 from support.server import Answer, free_port
@@ -106,7 +107,7 @@ def test_a_dataset_equals_mapcvs(server, tmp_path, imagery, keys):
     labels = write_tile_labels(tmp_path / "a.geojson", buildings(300, 1, (768, 1024)))
     keys |= {"region": AREA, "labels": {"path": labels}, "split": {}}
     keys["imagery"] = server.imagery(cache=False, **imagery)
-    make(tmp_path, **keys)
+    make(tmp_path, **with_mapcv_defaults(keys))
     mapcv("-q", "generate", write_recipe(tmp_path, keys, "theirs"), "-y")
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
     mapcv("verify", "--deep", tmp_path / "out")
@@ -122,7 +123,8 @@ def test_every_pixel_is_in_its_place(tmp_path, side, is_tms):
     assert (source["width"], source["height"]) == (4 * side, 3 * side)
     assert source["transform"][0] == pytest.approx(TILE_METRES / side, rel=1e-14)
     assert_in_place(tmp_path / "out")
-    assert len(server.log) == 12
+    last = manifest(tmp_path / "out")["patches"][-1]  # it shows the tiles beyond the area
+    assert len(server.log) == -(-(last["row"] + 300) // side) * -(-(last["col"] + 300) // side)
 
 
 def test_a_quadkey_is_the_one_that_bing_documents():
@@ -205,7 +207,9 @@ def test_a_failed_tile_is_missing_until_a_later_run_fills_it(
     assert_in_place(out)
     for entry in (before := manifest(out))["patches"]:
         image, mask = (pixels(out / path) for path in entry["files"].values())
-        assert ((mask == 255) == ~image.any(axis=2)).all()
+        rows, cols = np.indices(mask.shape)
+        is_beyond = (rows + entry["row"] >= 768) | (cols + entry["col"] >= 1024)
+        assert ((mask == 255) == is_beyond | ~image.any(axis=2)).all()
 
     server.faults.clear()
     server.log.clear()
@@ -217,6 +221,15 @@ def test_a_failed_tile_is_missing_until_a_later_run_fills_it(
     assert by_place(out) == by_place(tmp_path / "whole")
     names = [entry["files"] for entry in manifest(out)["patches"]]
     assert names[:-4] == [entry["files"] for entry in before["patches"]]
+
+
+def test_a_tile_that_fails_beyond_the_area_changes_no_mask(server, job, tmp_path):
+    server.fail(tile_at(4, 1), Answer(500))
+    make(tmp_path, **job())
+    assert server.asked(tile_at(4, 1))
+    server.faults.clear()
+    make(tmp_path, "whole", **job())
+    assert all_bytes(tmp_path / "out/Masks") == all_bytes(tmp_path / "whole/Masks")
 
 
 @pytest.mark.parametrize("fault", ["429", "500", "html", "cut off", "half a picture"])
@@ -291,14 +304,15 @@ def test_the_cache_spares_the_server_and_keeps_to_its_rules(server, job, tmp_pat
 
     server.fail(tile_at(0, 0), rule("no-store"))
     server.fail(tile_at(1, 0), rule("public, max-age=60"))
-    make(tmp_path, **job())
+    keys = job() | {"sampler": {"patch_size": 128}}  # no patch reaches past the area's tiles
+    make(tmp_path, **keys)
     stored = sorted((p for p in cache.rglob("*") if p.is_file()), key=lambda p: p.stat().st_mtime)
     assert len(stored) == 11
     assert stored[0].stat().st_mtime == pytest.approx(time.time() + 60, abs=30)
     os.utime(stored[0], (0, 0))
     stored[1].write_bytes(stored[1].read_bytes()[:200])
     server.log.clear()
-    make(tmp_path, "again", **job())
+    make(tmp_path, "again", **keys)
     assert len(server.log) == 3
     assert by_place(tmp_path / "again") == by_place(tmp_path / "out")
 
@@ -319,6 +333,8 @@ def test_the_cache_keeps_to_its_size(server, job, tmp_path, cache, monkeypatch):
 def test_a_key_reaches_the_server_and_nothing_else(server, job, tmp_path, cache, monkeypatch):
     template = server.url.replace("//", f"//me:{KEY}@") + f"/{KEY}/{{z}}/{{x}}/{{y}}.png?k={KEY}"
     keys = job(url_template=template, headers={"X-Key": KEY}, credit="© Tile <b>Works</b>")
+    half = write_tile_labels(tmp_path / "half.geojson", [shapely.box(-9, -9, 600, 800)])
+    keys["labels"] = {"path": half}  # masks of one value would fail the audit
     server.fail(tile_at(1, 1), Answer(403, f"Wrong key {KEY}".encode()))
     server.fail(tile_at(2, 1), Answer(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
     server.fail("/loop", Answer(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
