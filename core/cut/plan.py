@@ -255,7 +255,7 @@ def _why_no_anchors(recipe: Recipe, grid: Grid, report: Report) -> str:
 
 def _sampler_block(sampler: Sampler) -> dict[str, Any]:
     """A key that mapcv does not know keeps it from continuing what it would get wrong."""
-    block = mapcv_values(sampler) | {"stride": sampler.step, OURS: our_values(sampler)}
+    block, ours = mapcv_values(sampler) | {"stride": sampler.step}, our_values(sampler)
     if sampler.pad_mode == PAD_WITH_IMAGERY:  # a value that mapcv's reader would refuse
-        block |= {"pad_mode": "zero", OURS: block[OURS] | {"pad_mode": PAD_WITH_IMAGERY}}
-    return block
+        block["pad_mode"], ours["pad_mode"] = "zero", PAD_WITH_IMAGERY
+    return block | {OURS: ours}

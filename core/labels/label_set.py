@@ -133,7 +133,7 @@ class LabelSet(ABC, Generic[Settings]):
 
     def known_ground(self, *, beyond_area: bool = False) -> list[Array]:
         """Return sets of polygons in the grid's CRS. The labels are complete inside all of them."""
-        found = [self.annotated.on(self.reading.grid)] if self.annotated else []
+        found: list[Array] = [self.annotated.on(self.reading.grid)] if self.annotated else []
         return found if beyond_area or self._area is None else [*found, self._area]
 
     @property

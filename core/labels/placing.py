@@ -37,6 +37,11 @@ class PlacedLayer:
     The shapes are repaired where the task measures their areas.
     """
 
+    index: Array
+    held: Array
+    bounds: Floats
+    is_valid: Bools
+
     def __init__(
         self, layer: LabelLayer, reading: Reading, fetched: Features | None = None
     ) -> None:

@@ -149,13 +149,9 @@ def _further(
         )
     if not isinstance(source, Source):
         return Aligned(name, source.on(grid, area.in_pixels(grid) if area else None), grid)
-    route = frame.routes and frame.routes.of_imagery(source.profile.grid.crs, grid)
-    if (
-        not route
-        and lattice.fit(source.profile.grid, grid)
-        and area
-        and not source.profile.fits_area
-    ):
+    route = frame.routes.of_imagery(source.profile.grid.crs, grid) if frame.routes else None
+    is_on_lattice = not route and lattice.fit(source.profile.grid, grid)
+    if is_on_lattice and area and not source.profile.fits_area:
         source = lattice.Cropped(source, area.window(source.profile))
     fit = lattice.fit(source.profile.grid, grid)
     if fit and not route:
