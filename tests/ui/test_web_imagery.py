@@ -1,6 +1,7 @@
 """Tiles, web layers and groups in the Build tab."""
 
 import shlex
+import shutil
 
 import pytest
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRasterLayer, QgsRectangle
@@ -61,6 +62,7 @@ def test_the_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst,
         command = QApplication.clipboard().text()
         assert KEY not in command
         server.log.clear()
+        shutil.rmtree(analyst.build.output.folder)  # or the command would find nothing to update
         run(*qgis_command("")[:2], *shlex.split(command))
         assert server.asked("GetMap")
     assert all_bytes(analyst.build.output.folder) == made
