@@ -11,6 +11,7 @@ from patchmill import core
 from patchmill.core.grid import Window
 from patchmill.core.host import Host
 from patchmill.core.imagery import collar
+from patchmill.core.parcels import Parcel, unpacked
 from patchmill.core.report import Report
 from patchmill.core.sources.local import open_local
 from patchmill.core.sources.settings import RasterImagery
@@ -170,3 +171,10 @@ def test_real_pictures(data, tmp_path):
             path = write_raster(tmp_path / "plain.tif", file.read([1, 2, 3]))
         assert not missing(path).any()
     assert not any(missing(tile).any() for tile in data.glob("banepa/tiles/*.tif"))
+
+
+def test_another_process_finds_the_same_collar(tmp_path):
+    values, outside = photo(), outside_a_turned_square((150, 200))
+    values[:, outside] = 0
+    source = unpacked(Parcel.of(opened(write_raster(tmp_path / "a.tif", values)), 2))
+    np.testing.assert_array_equal(source.read(source.profile.grid.window).valid, ~outside)
