@@ -57,21 +57,31 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             classes.check_not_ignored(self.table, self.ignore_index)
 
         # One row per feature on the imagery; a value of NaN means that it has no class.
-        layers = self._layers
+        layers, use = self._layers, self.reading.use
         values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
         order = np.argsort(self._ranks(values), kind="stable")
         order = order[(~np.isnan(values) | self._unknown_features(values))[order]]
         self._order, self._values = order, values[order]
         self._has_class = ~np.isnan(self._values)
         burned = np.where(self._has_class, self._values, self.unknown)
-        burned = burned.astype(np.float32 if self.reading.use.numbers else np.uint8)
+        burned = burned.astype(np.float32 if use.numbers else np.uint8)
         self._bounds = self._column(layer.bounds for layer in layers)
         held = self._column(layer.held for layer in layers)
         self._all = Shapes.of(self.reading.grid, held, burned, self._bounds)
-        is_labelled = self._has_class & (self.reading.use.numbers | (self._values != 0))
+        is_labelled = self._has_class & (use.numbers | (self._values != 0))
         self.shapes = self._all.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
         self._refuse_lines_and_points()
         self._refuse_hidden_class()
+        if self.settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
+            self._warn_of_one_value()
+
+    def _warn_of_one_value(self) -> None:
+        values = self._values[self._has_class]
+        if len(np.unique(values != 0 if self.reading.use.merges_classes else values)) == 1:
+            self.reading.report.warn(
+                "Only the ground under the features is known, and they all give one value, so a "
+                "model has nothing to tell apart. Add a class, or give an annotated area."
+            )
 
     def why_empty(self) -> str | None:
         if self.shapes:

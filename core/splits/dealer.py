@@ -22,6 +22,7 @@ from .spacing import Spacing
 from .stock import NOWHERE, Stock, hands_of
 
 TRAIN, VAL, TEST = range(len(SPLITS))
+SPLIT_AGAIN = "`patchmill split` (in QGIS: Split again) divides all patches anew."
 
 
 class Dealer:
@@ -96,7 +97,8 @@ class Dealer:
             placed = self._balanced(blocks, standing, ~is_new | may_overlap).hands
             dealt = np.where(is_new, placed, hands)
             split = self._with_new(split, dealt, hands)
-        self._warn(dealt, blocks)
+        is_decided = np.array([name in (verdicts or {}) for name in self._names], bool)
+        self._warn(np.where(is_decided, self._hands(verdicts or {}), dealt), blocks, SPLIT_AGAIN)
         if not (is_new.any() or self._spacing.has_objects):
             return split
         squares = Blocks.square(self._stock.anchors - ours["origin"], ours["block_size"])
@@ -258,7 +260,7 @@ class Dealer:
             head | dict.fromkeys((*SPLITS, "dropped"), 0) | record if self._is_balanced else record
         )
 
-    def _warn(self, dealt: Array, blocks: Blocks) -> None:
+    def _warn(self, dealt: Array, blocks: Blocks, remedy: str | None = None) -> None:
         if not (self._is_balanced and len(dealt)):
             return
         named = self._by_hand[1] if self._by_hand else set()
@@ -268,17 +270,15 @@ class Dealer:
         filled = [hand for hand in wanted if (dealt == hand).any()]
         for hand in sorted({*wanted} - {*filled}):
             why = ": the patches could not be divided further without sharing pixels or a feature"
-            is_joined = self._spacing.margin > 0 and not self._by_hand
-            self._report.warn(
-                f"The {SPLITS[hand]} split is empty{why * is_joined}. Cut more or smaller patches, "
-                "or change the split."
-            )
+            is_joined = self._spacing.margin > 0 and not (self._by_hand or remedy)
+            advice = remedy or "Cut more or smaller patches, or change the split."
+            self._report.warn(f"The {SPLITS[hand]} split is empty{why * is_joined}. {advice}")
         for hand in () if self._by_hand else filled:
             share, due = (dealt == hand).sum() / (dealt >= 0).sum(), self._settings.shares[hand]
             if not due / 2 <= share <= due * 2 and abs(share - due) * len(dealt) > 2:
                 self._report.warn(
                     f"The {SPLITS[hand]} split has {share:.0%} of the patches, not {due:.0%}. "
-                    "Smaller blocks, or a smaller gap, come closer."
+                    + (remedy or "Smaller blocks, or a smaller gap, come closer.")
                 )
         lacks = []
         for name, has in zip(self._stock.classes, self._stock.amounts.T > 0, strict=True):

@@ -19,6 +19,7 @@ from ..errors import DatasetError, RecipeError
 from ..grid import Array
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, class_names
 from ..labels.reading import LabelSets
+from ..labels.settings import UNDER_FEATURES
 from ..report import Reason, Report
 from .base import Drawing, Patch, Target, Task, by_name, count_values
 from .registry import ClassificationOptions
@@ -46,6 +47,12 @@ class Classification(Task):
         super().__init__(labels, options, sampler, report)
         self._options = options
         self.class_map = _fit_for_tables(self.class_map, options, report)
+        has_one_class = len({*self.class_map.values()}) < 2 and options.empty == "skip"
+        if has_one_class and labels["labels"].settings.annotated_area != UNDER_FEATURES:
+            report.warn(
+                "Every sample gets the same class, so a model has nothing to tell apart. Choose a "
+                "class field, or set classification.empty to background."
+            )
         if labels["labels"].area_digest:
             self.painters.append(labels["labels"].painter(beyond_area=True))
 

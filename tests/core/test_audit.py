@@ -292,3 +292,10 @@ def test_masks_that_all_hold_one_value_are_an_error(here, task):
         assert ("masks has the value 7" in said) == bool(code)
     patchmill("review", folder, "--reject", "patch_0000001")
     assert "one_value" in found(folder)
+
+
+def test_an_invalid_feature_in_many_parts_is_one_finding(here):
+    parts = [box(2, 2, 9, 9), box(5, 5, 12, 12), box(40, 40, 50, 50), box(80, 80, 90, 90)]
+    labels = {"path": write_vectors(here / "dissolved.gpkg", [shapely.MultiPolygon(parts)])}
+    folder = make(here, task="detection", imagery="rgb.tif", labels=labels).folder
+    assert json.loads(patchmill("audit", folder, "--json"))["counts"] == {"repaired_feature": 1}

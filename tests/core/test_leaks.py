@@ -262,6 +262,13 @@ def test_decisions_stay_in_such_an_update_and_undoing_them_brings_no_leak(joined
     assert splits(folder) == {other: part for other, part in before.items() if other != name}
 
 
+def test_an_update_judges_the_shares_as_reviewed_and_names_the_cure(joined):
+    folder, train, _, update = joined
+    others = [name for name, part in splits(folder).items() if part == "train" and name != train]
+    patchmill("review", folder, *(word for name in others for word in ("--reject", name)))
+    assert any("train split is empty. `patchmill split`" in line for line in update().warnings)
+
+
 def test_a_move_that_parts_a_feature_is_warned_of(tmp_path):
     shapes = np.array([box(10, 4, 22, 10)])
     folder = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes)).folder

@@ -310,6 +310,20 @@ class TestClassification:
             make(here, sampler={"patch_size": 256}, **keys)
 
 
+@pytest.mark.parametrize(
+    ("keys", "labels", "is_warned"),
+    [
+        ({}, {"annotated_area": "features"}, True),
+        ({}, {"annotated_area": "features", "label_field": "kind"}, False),
+        ({"task": "classification"}, {}, True),
+        ({"task": "classification", "classification": {"empty": "background"}}, {}, False),
+    ],
+)
+def test_a_run_says_if_all_targets_are_alike(here, keys, labels, is_warned):
+    outcome = make(here, imagery="rgb.tif", labels={"path": "buildings.geojson"} | labels, **keys)
+    assert any("nothing to tell apart" in line for line in outcome.warnings) == is_warned
+
+
 ROOF, ROAD = box(5, 5, 25, 25), on_map(shapely.LineString([(0, 55), (64, 55)]))
 WELL = on_map(shapely.Point(40, 40))
 

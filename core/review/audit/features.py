@@ -1,5 +1,6 @@
 """Faults in the labels themselves."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,9 +15,12 @@ LEAST_CONFLICT, NESTED, HIDDEN = 0.1, 0.9, 0.999  # of the smaller feature that 
 
 def feature_findings(labels: Snapshot, *, are_objects: bool) -> Iterator[Finding]:
     how = "repaired" if are_objects else "filled as drawn"
+    parts = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
-        message = f"{labels.describe(row)} crosses itself or is otherwise invalid. It was {how}."
-        yield Finding(Kind.REPAIRED_FEATURE, message, shape=labels.valid[row])
+        parts[labels.describe(row), None if labels.is_saved(row) else row].append(row)
+    for (name, _), rows in parts.items():
+        message = f"{name} crosses itself or is otherwise invalid. It was {how}."
+        yield Finding(Kind.REPAIRED_FEATURE, message, shape=shapely.union_all(labels.valid[rows]))
 
     shapes = labels.valid.copy()
     shapes[~labels.is_label] = None

@@ -38,6 +38,10 @@ class Snapshot:
         self.is_wanted = self._reaching("area", basis["area_crs"])
         self.is_wanted &= self._reaching(f"{key}_annotated", annotated and annotated[1])
 
+    def is_saved(self, row: int) -> bool:
+        """Say whether a row's feature has an ID, which the rows of its other parts share."""
+        return self._ids[row] is not None
+
     def describe(self, row: int) -> str:
         feature = "unsaved feature" if self._ids[row] is None else f"feature {self._ids[row]}"
         title = self.titles[row]
