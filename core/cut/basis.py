@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .plan import Plan
 
 INTERPOLATION_REACH = 3  # source pixels
+EARLIER_CLASSES = "earlier_classes"  # a key of ours in the manifest
 # How imagery is reached has no say in its pixels.
 ACCESS_KEYS = ("path", "max_connections", "auth_id", "headers", "cache", "chunk_rows")
 
@@ -83,13 +84,22 @@ def imagery_settings(plan: Plan, manifest: Manifest) -> str:
 def continuing(recipe: Recipe, old: Manifest) -> Recipe:
     """Return the recipe with a dataset's grid, lattice, bands, stretch, date and class IDs."""
     recipe = with_kept_transform(recipe, old)
-    sampler, earlier = recipe.sampler, old.ours["basis"]["labels"]
+    sampler, earlier = recipe.sampler, class_tables(old)
     if sampler.mode == "grid":
         sampler = replace(sampler, origin=sampler.origin or origin_of(old))
     blocks = {key: _numbered(block, earlier.get(key)) for key, block in recipe.label_blocks.items()}
     imagery, grid = as_recorded(recipe.imagery, recipe.grid, old)
     imagery = tuple(_dated(_stretched(block, old), old) for block in imagery)
     return replace(recipe.with_label_blocks(blocks), sampler=sampler, imagery=imagery, grid=grid)
+
+
+def class_tables(old: Manifest) -> dict[str, Any]:
+    """Return the last class table of each label set, also if a run has since had no class field."""
+    bases = old.ours["basis"]["labels"].items()
+    tables = {
+        key: {k: its[k] for k in ("ids", "class_map")} for key, its in bases if its["class_map"]
+    }
+    return {**old.ours.get(EARLIER_CLASSES, {}), **tables}
 
 
 def origin_of(old: Manifest) -> tuple[float, ...] | None:

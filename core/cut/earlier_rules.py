@@ -20,8 +20,9 @@ HEAD_AND_TAIL = "sha256_head_tail"
 NEW_RULES = "the new rules of Patchmill 0.2"
 IS_LEFT = (
     "Patchmill 0.1 made this dataset, and it is left as it is. An update would bring it to the "
-    "new rules, and keep its names, splits, class IDs and decisions: run the job with --update "
-    "(in QGIS: Run, or IF_EXISTS=update)."
+    "new rules, and keep its names, class IDs and decisions. It keeps the splits too, but train "
+    "and val patches that share a feature with a stronger split go to none, and those can be many. "
+    "To update, run the job with --update (in QGIS: Run, or IF_EXISTS=update)."
 )
 IS_RESTARTED = "Patchmill 0.1 had begun this dataset by other rules, so all of it was cut again."
 # By key: the default of 0.1, and that of today.

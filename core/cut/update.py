@@ -27,6 +27,7 @@ from ..splits.settings import BALANCED
 from . import gaps, staging
 from .background import surplus_background
 from .backup import back_up, back_up_only_labels
+from .basis import EARLIER_CLASSES, class_tables
 from .changes import Changes
 from .commit import entry_of
 from .crew import results_of
@@ -42,7 +43,8 @@ from .publish import adopted_split
 from .recorded_imagery import is_recorded
 from .snapshot import save_inputs, snapshot_of
 
-DAMAGE, SNAPSHOT_ALONE = "lost or changed files", "a snapshot/ that differed from the inputs"
+DAMAGE = "lost or changed files"
+SNAPSHOT_ALONE = "the features' IDs, which saving can change, or their copy in snapshot/"
 SPLIT_IS_KEPT = (
     "The split's settings have changed, but an update keeps every patch in its split. "
     "`patchmill split`, or Split again in QGIS, deals them all anew."
@@ -142,10 +144,13 @@ class Update:
         return [entry for entry, name in pairs if name not in names or name in written]
 
     def _carry_over(self) -> None:
-        """Pass on what only the imagery could tell, and the decisions on moved patches."""
+        """Pass on what only the imagery could tell, unused class IDs, and moved decisions."""
         old, new = self._old, self._new
         kept = [gaps.GAPS, "credits"] if is_recorded(self._plan.imagery) else []
         new.head[OURS] |= {key: old.ours[key] for key in kept if key in old.ours}
+        in_use = class_tables(new)
+        if unused := {key: its for key, its in class_tables(old).items() if key not in in_use}:
+            new.head[OURS][EARLIER_CLASSES] = unused
         decisions = self._decisions
         if self._moved.keys() & decisions.dealt.keys():
             entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]

@@ -59,6 +59,7 @@ OURS: dict[str, Rule] = {
     **OF_A_RUN,
     "basis": lambda value: _complete(BASIS)(value) and holding(LATER_BASIS, sparse=True)(value),
     "skipped": SKIPPED,
+    "earlier_classes": map_of(_complete(dict.fromkeys(("ids", "class_map"), CLASS_IDS))),
     "gaps": list_of(_is_gap),
     "credits": list_of(TEXT),
     **dict.fromkeys(("next_patch", "next_annotation"), COUNT),

@@ -376,3 +376,18 @@ def test_an_updated_dataset_that_is_split_again_says_so_in_its_recipe(here, data
     patchmill("generate", dataset / "recipe.yaml")
     assert places(dataset) == dealt
     assert len(names(dataset, "test")) > 12
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_class_ids_outlast_runs_without_a_class_field(here, task):
+    def update(kinds, **labels):
+        write_vectors(here / "own.gpkg", ROOFS[: len(kinds)], kind=kinds)
+        job = JOB | {"task": task, "labels": {"path": "own.gpkg", **labels}}
+        return manifest(make(here, update=True, **job).folder)["target"]["class_map"]
+
+    update(["house", "shed"], label_field="kind")
+    expected = {"house": 1, "shed": 2, "annex": 3}
+    assert update(["house", "shed", "annex"], label_field="kind") == expected
+    for kinds in (["house", "shed", "annex"], ["house", "shed", "annex", "shed"]):
+        assert "house" not in update(kinds)
+    assert update(kinds, label_field="kind") == expected
