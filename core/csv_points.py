@@ -1,7 +1,9 @@
 """Spreadsheets of points: which columns hold the coordinates, as options for GDAL's CSV driver."""
 
+import codecs
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .errors import InputError, listing
@@ -19,11 +21,33 @@ AXES = (
      "y|y_?coord|y[ _-]coordinate|northing|north|hochwert", None),
 )  # fmt: skip
 UNSAFE_REST = re.compile(r"[^ -+\--~].*", re.DOTALL)  # an option is a list, in unknown encoding
+NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.ASCII | re.IGNORECASE)
+BLANK = re.compile(r"\s*(|-|n/?a|nan|null|none)\s*", re.IGNORECASE)
 
 
 class Points(NamedTuple):
     options: dict[str, str]  # GDAL's open options
     crs: str | None
+    columns: tuple[str, ...] = ()
+
+
+def require_plain_csv(path: Path) -> None:
+    """Name the two forms that Excel knows and GDAL does not."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(8)
+    except OSError:
+        return  # the reader says what is wrong
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(
+            f'{path.name} is in UTF-16 (Excel\'s "Unicode Text"), which GDAL cannot read. '
+            'Save it as "CSV UTF-8".'
+        )
+    if start.removeprefix(codecs.BOM_UTF8).lower().startswith((b"sep=", b'"sep=')):
+        raise InputError(
+            f"{path.name} begins with a line sep=..., which only Excel knows. Delete that line, "
+            "so that the first row names the columns. The separator is found without it."
+        )
 
 
 def point_columns(name: str, fields: Sequence[str]) -> Points:
@@ -32,16 +56,34 @@ def point_columns(name: str, fields: Sequence[str]) -> Points:
         xs, ys = _named(east, fields), _named(north, fields)
         if len(xs) == len(ys) == 1:
             x, y = (UNSAFE_REST.sub("*", column) for column in (*xs, *ys))
-            return Points({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs)
+            return Points({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs, (*xs, *ys))
         if xs and ys:
             raise InputError(
                 f"{name} has several columns that may hold its coordinates: {listing(xs + ys)}. "
                 "Call the right ones longitude and latitude, or x and y."
             )
     raise InputError(
-        f"{name} has no columns of coordinates. Save it as UTF-8. Its very first row must name the "
-        f"columns: longitude and latitude, x and y, or WKT. That row has: {listing(fields, 12)}."
+        f"{name} has no columns of coordinates. Its very first row must name the columns: "
+        f"longitude and latitude, x and y, or WKT. That row has: {listing(fields, 12)}."
     )
+
+
+def located_rows(
+    name: str, coordinates: Mapping[str, Sequence[Any]], wkb: Sequence[bytes | None]
+) -> list[bytes | None]:
+    """Return the points, with None where a coordinate is blank. A faulty one is refused."""
+    result = list(wkb)
+    for column, cells in coordinates.items():
+        for row, cell in enumerate("" if cell is None else str(cell) for cell in cells):
+            if BLANK.fullmatch(cell):
+                result[row] = None  # GDAL takes a dash for 0
+            elif not NUMBER.fullmatch(cell):
+                raise InputError(
+                    f"{name} has '{cell}' in '{column}', in row {row + 1:,} below the header. "
+                    "That is not a number. Write a coordinate as a plain decimal number, without "
+                    "a unit, and with a minus for west or south."
+                )
+    return result
 
 
 def with_decimal_points(

@@ -7,11 +7,19 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .csv_points import TYPED, Points, point_columns, with_decimal_points
+from .csv_points import (
+    TYPED,
+    Points,
+    located_rows,
+    point_columns,
+    require_plain_csv,
+    with_decimal_points,
+)
 from .errors import InputError, listing, suggestion
 from .geopackage_layer import plain_table
 from .vector_damage import damaged, require_whole
@@ -136,6 +144,22 @@ def without_heights(wkb: list[bytes | None]) -> list[bytes | None]:
     return flattened(wkb)
 
 
+def from_spreadsheet(
+    read: Callable[..., Features], fields: Sequence[str], points: Points, numeric: Sequence[str]
+) -> Features:
+    """Read a CSV file with `read`, which takes fields and GDAL's open options."""
+    found = read(fields, **points.options)
+    # With the options, GDAL gives a faulty coordinate as a blank one.
+    as_typed = read(points.columns).columns if points.columns else {}
+    coordinates = {column: as_typed[column] for column in points.columns}
+    return replace(
+        found,
+        crs=found.crs or points.crs,
+        wkb=located_rows(found.name, coordinates, found.wkb),
+        columns=with_decimal_points(found.columns, numeric),
+    )
+
+
 def shapefile_encoding(layer: Any) -> str:
     """Return the encoding that a Shapefile declares, given its layer in osgeo's OGR."""
     stated = layer.GetMetadata("SHAPEFILE")
@@ -173,14 +197,13 @@ def chosen_layers(ref: VectorRef, layer_names: Callable[[], list[str]]) -> Seque
 def _read_csv(ref: VectorRef, layer: str | None, fields: Sequence[str]) -> Features:
     from pyogrio import raw
 
+    require_plain_csv(ref.path)
     ref = replace(ref, encoding=ref.encoding or "utf-8")  # pyogrio would take the machine's
     meta = raw.read(_for_pyogrio(ref.path), encoding=ref.encoding, max_features=1, **TYPED)[0]
     names = meta["fields"].tolist()
     points = Points({}, None) if meta["geometry_type"] else point_columns(str(ref), names)
-    found = _read_layer(ref, layer, fields, **points.options)
     numeric = [name for name, kind in zip(names, meta["dtypes"], strict=True) if kind == "float64"]
-    columns = with_decimal_points(found.columns, numeric)
-    return replace(found, crs=found.crs or points.crs, columns=columns)
+    return from_spreadsheet(partial(_read_layer, ref, layer), fields, points, numeric)
 
 
 def _encoding(ref: VectorRef, layer: str | None) -> str | None:

@@ -8,12 +8,11 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from osgeo import gdal, ogr
 
-from ..core.csv_points import TYPED, Points, point_columns, with_decimal_points
+from ..core.csv_points import TYPED, Points, point_columns, require_plain_csv
 from ..core.host import Host
 from ..core.vector_damage import damaged, require_whole
 from ..core.vectors import (
@@ -23,6 +22,7 @@ from ..core.vectors import (
     Features,
     VectorRef,
     chosen_layers,
+    from_spreadsheet,
     joined,
     not_a_vector_file,
     shapefile_encoding,
@@ -98,16 +98,18 @@ def _layer_names(dataset: Any) -> list[str]:
 
 
 def _read_csv(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
+    def read(wanted: Sequence[str], **options: str) -> Features:
+        dataset = _opened(ref, **options)
+        return _read(ref, dataset.GetLayer(0), wanted, host)
+
+    require_plain_csv(ref.path)
     typed = _opened(ref, **TYPED)
     layer = typed.GetLayer(0)
     kinds = {name: kind for name, (_, kind) in _fields(layer, _encoding(ref, layer)).items()}
     has_wkt = layer.GetGeomType() != ogr.wkbNone
     points = Points({}, None) if has_wkt else point_columns(str(ref), list(kinds))
-    dataset = _opened(ref, **points.options)
-    found = _read(ref, dataset.GetLayer(0), fields, host)
     numeric = [name for name, kind in kinds.items() if kind == ogr.OFTReal]
-    columns = with_decimal_points(found.columns, numeric)
-    return replace(found, crs=found.crs or points.crs, columns=columns)
+    return from_spreadsheet(read, fields, points, numeric)
 
 
 def _read(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Features:

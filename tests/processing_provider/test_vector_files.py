@@ -184,3 +184,27 @@ def test_a_geojson_layer_with_repeated_ids_keeps_every_feature(qgis_app, tmp_pat
     assert layer.getFeature(2).isValid()  # as identifying one does, which loads them all
     assert len(HeldLayer("a", Snapshot(layer), file_of(layer), []).read([], Host()).wkb) == 7
     assert len(read_vector_file(VectorRef(path), [], Host()).wkb) == 7
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"lon,lat\n3,52\n3.0O12,52\n", "'3.0O12' in 'lon', in row 2 below"),
+        ("lon;lat\n3;52,5°\n".encode(), "'52,5°' in 'lat', in row 1 below"),
+        (b"lon,lat\n3.5E,52\n", "'3.5E' in 'lon'"),
+        (b"sep=;\r\nlon;lat\r\n3;52\r\n", "Delete that line"),
+        ("lon\tlat\r\n3\t52\r\n".encode("utf-16"), "is in UTF-16"),
+    ],
+)
+def test_both_readers_name_what_is_wrong_with_a_spreadsheet(tmp_path, content, message):
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(core.InputError, match=message):
+        read_file(VectorRef(path), [])
+    with pytest.raises(core.InputError, match=message):
+        read_vector_file(VectorRef(path), [], Host())
+
+
+def test_rows_without_coordinates_have_no_geometry(tmp_path):
+    (path := tmp_path / "a.csv").write_text("lon,lat,crop\n-3.5,5.2e1,a\nNA,NA,b\n-,-,c\n,,\n")
+    assert_same(VectorRef(path), ["crop"])
+    assert read_file(VectorRef(path), []).wkb == [shapely.Point(-3.5, 52).wkb, None, None, None]
