@@ -85,7 +85,7 @@ class RasterFile(Source):
             self._needs_every_band = needs_every_band and not (
                 self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
             )
-            self.is_lossy = _is_lossy(dataset)
+            self.is_lossy = is_lossy(dataset)
             self._reading = _fast_reading(dataset)
             self.palette = _palette(dataset, self._bands)
             titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
@@ -288,7 +288,8 @@ def _is_time_stack(dataset: Any) -> bool:
     return any(TIME_DIMENSION.fullmatch(tag) for tag in dataset.tags(1))
 
 
-def _is_lossy(dataset: Any) -> bool:
+def is_lossy(dataset: Any) -> bool:
+    """Say whether the file's compression changes values, as JPEG does."""
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
     is_packed = any(word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL"))
     is_exact = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")

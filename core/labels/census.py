@@ -5,19 +5,22 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from rasterio.enums import ColorInterp
 
 from ..errors import InputError
 from ..grid import Array
 from ..host import Host
-from ..imagery.raster_file import RasterFile, check_is_one_raster
+from ..imagery.raster_file import RasterFile, check_is_one_raster, is_lossy
 from ..imagery.remote.downloads import Downloads
 from ..imagery.sampling import CELL, scattered_cells
+from ..imagery.source import Pixels
 from ..imagery.storage import Storage
 from ..imagery.truncation import check_is_whole
 from ..report import Report
 from . import colours
 from .category_names import category_names
 from .classes import MOST_CLASSES, normalise
+from .soft_edges import main_colours, snap
 
 MOST_PIXELS = 1 << 25  # a larger raster is sampled
 MOST_REMOTE_CELLS = 64
@@ -63,7 +66,13 @@ def _thinned(dataset: Any, bands: list[int]) -> tuple[Array, int]:
     step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MOST_PIXELS)))
     shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
     values = dataset.read(bands, out_shape=shape, masked=True)
-    return values.data[:, ~np.broadcast_to(values.mask, shape).all(axis=0)], step**2
+    valid = ~np.broadcast_to(values.mask, shape).all(axis=0)
+    if values.dtype == "uint8" and dataset.colorinterp[bands[0] - 1] != ColorInterp.palette:
+        packed = colours.packed(values.data) if len(bands) > 1 else values.data[0]
+        if main := main_colours([Pixels(packed[None], valid)], is_lossy=is_lossy(dataset)):
+            snapped, is_near = snap(packed[valid], main)
+            return colours.unpacked(snapped[is_near]).T[: len(bands)], step**2
+    return values.data[:, valid], step**2
 
 
 def _scattered(storage: Storage, bands: list[int]) -> tuple[Array, int]:

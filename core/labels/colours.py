@@ -3,7 +3,7 @@
 A grey keeps its number, so that a mask saved as RGB equals the same mask saved as one band.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,13 @@ def is_rgb(dataset: Any) -> bool:
 def packed(rgb: Array) -> Array:
     red, green, blue = rgb.astype(np.int32)
     return np.where((red == green) & (red == blue), red, COLOURED | red << 16 | green << 8 | blue)
+
+
+def unpacked(numbers: Array | Sequence[int]) -> Array:
+    """Return a row of red, green and blue for each packed value."""
+    values = np.asarray(numbers, np.int32)
+    values = np.where(values < COLOURED, values * 0x010101, values)
+    return np.column_stack([values >> 16 & 255, values >> 8 & 255, values & 255])
 
 
 def are_paint(values: Iterable[float]) -> bool:

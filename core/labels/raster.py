@@ -1,7 +1,7 @@
 """Labels from rasters: classes, or measurements."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -29,6 +29,7 @@ from .colours import Painted
 from .label_set import OFF_IMAGERY, LabelSet, Reading
 from .painters import Painter
 from .settings import ContinuousLabels, RasterLabels
+from .soft_edges import Snapped, main_colours
 
 SCAN_CELL, SAMPLED_CELLS = 2048, 32
 FINER_FROM = 1.2  # pixels in one of the imagery
@@ -177,8 +178,10 @@ class ClassRaster(LabelSet[RasterLabels]):
         self._is_painted = _may_be_painted(storage, settings)
         bands = [1, 2, 3] if self._is_painted else [self._band]
         self._raster = _LabelRaster(storage, bands, settings, reading)
+        self._main_colours = self._without_blends()
         found = set() if settings.classes else self._values_under_imagery()
-        if self._is_painted and not settings.classes and not colours.are_paint(found):
+        is_paint = settings.classes or self._main_colours or colours.are_paint(found)
+        if self._is_painted and not is_paint:
             self._is_painted, found = False, {colours.red_of(value) for value in found}
             self._raster = _LabelRaster(storage, [1], settings, reading)
         file = self._raster.file
@@ -216,6 +219,30 @@ class ClassRaster(LabelSet[RasterLabels]):
         is_blank = not self.settings.classes and not self.table.class_map
         blank = f"{self._raster.file.name} holds only 0 and NoData under the imagery."
         return self._raster.why_empty() or (blank if is_blank else None)
+
+    def _without_blends(self) -> list[int] | None:
+        """Make soft edges unknown, and return the painted colours if there are such edges."""
+        raster, settings = self._raster, self.settings
+        file, window = raster.file, raster.under_imagery
+        is_grey = file.profile.dtype == "uint8" and file.palette is None and not settings.classes
+        if not (self._is_painted or (is_grey and not file.storage.is_remote)):
+            return None
+
+        def cells() -> Iterator[Pixels]:
+            # One band is seldom a painted mask, so it gets no full scan.
+            side, most = (SCAN_CELL, None) if self._is_painted else (2 * CELL, SAMPLED_CELLS)
+            for cell in islice(spread_cells(window, side), most):
+                self.reading.host.stop_if_cancelled()
+                yield raster.source.read(cell)
+
+        listed = [*dict.fromkeys(map(colours.number_of, settings.classes or ()))]
+        if main := main_colours(cells(), is_lossy=file.is_lossy, listed=listed):
+            raster.source = Snapped(raster.source, main)
+            self.reading.report.warn(
+                f"{file.name} has soft edges or JPEG ripples. Pixels near one of its {len(main)} "
+                "main colours take that one, and those between two are ignored."
+            )
+        return main
 
     def _key_of(self, value: int) -> str:
         return colours.colour_text(value) if self._is_painted and value > 255 else str(value)
@@ -261,9 +288,9 @@ class ClassRaster(LabelSet[RasterLabels]):
                 continue
             if self._is_painted and len(found) > classes.MOST_CLASSES:
                 raise InputError(
-                    f"{name} holds more than {classes.MOST_CLASSES} colours, as after JPEG "
-                    "compression or smoothing. List the colours of the classes in labels.classes, "
-                    "with unmapped: ignore, or choose one band with labels.band."
+                    f"{name} holds more than {classes.MOST_CLASSES} colours, as a photograph does. "
+                    "List the colours of the classes in labels.classes, with unmapped: ignore, or "
+                    "choose one band with labels.band."
                 )
             if len(found) > classes.MOST_CLASSES or any(value % 1 for value in found):
                 raise InputError(
@@ -283,6 +310,7 @@ class ClassRaster(LabelSet[RasterLabels]):
 
     def _content(self) -> dict[str, Any]:
         how = {"band": "colours" if self._is_painted else self._band}
+        how |= {"colours": str(sorted(self._main_colours))} if self._main_colours else {}
         how |= {"nodata": "background"} if self._zero_is_background else {}
         return self._raster.content(self.settings) | how | {"classes": self._classes_block()}
 

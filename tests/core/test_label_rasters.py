@@ -98,6 +98,55 @@ def test_greys_and_layers_of_numbers_are_no_colours(tmp_path, bands, keys):
     np.testing.assert_array_equal(target(tmp_path, np.array(bands, "uint8"), **keys), STRIPES)
 
 
+def painting(paints, supersampling):
+    """Return two discs on a ground, as RGB and as numbers. Supersampling softens the edges."""
+    rows, cols = (np.indices((160 * supersampling,) * 2) + 0.5) / supersampling
+    fine = (np.hypot(rows - 50, cols - 55) < 38) + 2 * (np.hypot(rows - 120, cols - 115) < 31)
+    blocks = np.array(paints)[fine].reshape(160, supersampling, 160, supersampling, -1)
+    middle = np.s_[supersampling // 2 :: supersampling]
+    return blocks.mean(axis=(1, 3)).round().astype("uint8").transpose(2, 0, 1), fine[middle, middle]
+
+
+RED_AND_BLUE = (0, 0, 0), (255, 0, 0), (0, 0, 255)
+JPEG = {"compress": "jpeg", "photometric": "YCBCR"}
+
+
+@pytest.mark.parametrize(
+    ("paints", "supersampling", "options", "keys"),
+    [
+        (RED_AND_BLUE, 5, {}, {}),
+        (RED_AND_BLUE, 1, JPEG, {}),
+        (RED_AND_BLUE, 5, {"compress": "jpeg"}, {}),
+        (RED_AND_BLUE, 5, JPEG, {"classes": {"#ff0000": "roof", "#0000ff": "pond"}}),
+        (((0, 0, 0), (255, 255, 255), (255, 255, 255)), 5, {}, {}),
+        (((0,), (255,), (255,)), 5, {}, {}),
+        (((0,), (255,), (255,)), 1, {"compress": "jpeg"}, {}),
+    ],
+)
+def test_blended_colours_are_no_classes(tmp_path, paints, supersampling, options, keys):
+    values, truth = painting(paints, supersampling)
+    write_raster(tmp_path / "a.tif", noise(shape=(160, 160)))
+    path = write_raster(tmp_path / "labels.tif", values, **options)
+    labels = {"type": "raster", "path": path, **keys}
+    make(tmp_path, imagery="a.tif", labels=labels, sampler={"patch_size": 160})
+    mask = core.open_dataset(tmp_path / "out")[0]["target"]
+    assert len(class_map(tmp_path)) == len(set(paints)) - 1
+    expected = np.array([0, mask[50, 55], mask[120, 115]])[truth]
+    assert {0, 255}.isdisjoint([mask[50, 55], mask[120, 115]])
+    assert ((mask == expected) | (mask == 255)).all()
+    assert (mask == 255).mean() < 0.08
+    assert len(raster_census(str(path), None, Host()).counts) == len(set(paints))
+
+
+def test_thin_lines_and_close_colours_of_a_clean_painting_are_classes(tmp_path):
+    paints = np.array([(0, 0, 0), (0, 0, 142), (0, 0, 130), (0, 0, 70), (9, 200, 9)], "uint8")
+    numbers = STRIPES % 3
+    numbers[:, 5], numbers[:, 20] = 3, 4
+    mask = target(tmp_path, paints[numbers].transpose(2, 0, 1))
+    assert len(class_map(tmp_path)) == 4
+    assert (mask != 255).all()
+
+
 def test_a_photograph_is_no_label_raster(tmp_path):
     with pytest.raises(core.PatchmillError, match="more than 255 colours"):
         target(tmp_path, noise(shape=(40, 40)))
