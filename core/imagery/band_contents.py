@@ -15,7 +15,7 @@ from .storage import Storage
 
 MOST_CELLS, CELLS_WITH_DATA = 64, 3
 OPAQUE_SHARE = 0.6  # of the pixels that are not transparent; the rest can be a soft edge
-FEW_CLASSES, MOST_CLASSES = 16, 255
+FEW_CLASSES, MOST_CLASSES = 16, 5000  # soil and vegetation maps have thousands of codes
 MOST_CELLS_WITHOUT_BAND = 1024
 
 

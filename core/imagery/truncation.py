@@ -14,6 +14,7 @@ from ..errors import InputError
 from .storage import Storage
 
 TAIL_BYTES = 65_536  # other programs append to pictures
+JPEG_END, LEAST_ZEROS = b"\xff\xd9", 256
 ASCII_HEADER_WORDS = 10  # at least
 RAW_DRIVERS = ("ENVI", "EHdr", "ERS")
 TIFF_LISTS = (
@@ -46,14 +47,21 @@ def _is_cut_short(dataset: Any) -> bool:
         with path.open("rb") as file:
             return bool(sum(len(line.split()) for line in file) < count + ASCII_HEADER_WORDS)
     if dataset.driver == "PNG":
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
-            return b"IEND" not in file.read()
+        return b"IEND" not in _tail(path)
+    if dataset.driver.startswith(("JPEG", "JP2")):  # a copy can leave the rest as zeros
+        tail = _tail(path)
+        return tail.endswith(bytes(LEAST_ZEROS)) and not tail.rstrip(b"\0").endswith(JPEG_END)
     ends = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
     try:
         return dataset.driver in ends and ends[dataset.driver](path) > path.stat().st_size
     except (EOFError, struct.error):
         return True
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
+        return file.read()
 
 
 def _tiff_end(path: Path) -> int:

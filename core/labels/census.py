@@ -66,7 +66,7 @@ def _thinned(dataset: Any, bands: list[int]) -> tuple[Array, int]:
     step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MOST_PIXELS)))
     shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
     values = dataset.read(bands, out_shape=shape, masked=True)
-    valid = ~np.broadcast_to(values.mask, shape).all(axis=0)
+    valid = np.asarray(~np.broadcast_to(values.mask, shape).all(axis=0))
     if values.dtype == "uint8" and dataset.colorinterp[bands[0] - 1] != ColorInterp.palette:
         packed = colours.packed(values.data) if len(bands) > 1 else values.data[0]
         if main := main_colours([Pixels(packed[None], valid)], is_lossy=is_lossy(dataset)):

@@ -257,7 +257,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         return names | {str(colours.number_of(key)): name for key, name in stated.items()}
 
     def _is_burnt(self, found: set[int]) -> bool:
-        """Say whether the file has one value and a NoData of 0, as QGIS's Rasterize writes it.
+        """Say whether the file has at most one value and NoData 0, as QGIS's Rasterize writes it.
 
         Masks that held that value alone could teach nothing.
         """
@@ -271,7 +271,7 @@ class ClassRaster(LabelSet[RasterLabels]):
             if len(found) > 1:
                 return False
             found |= self._values_in(cell)
-        return len(found) == 1 or (not found and bool(named))
+        return len(found) <= 1
 
     def _values_in(self, window: Window) -> set[Any]:
         self.reading.host.stop_if_cancelled()

@@ -169,6 +169,7 @@ def in_blocks(values):
         (in_blocks([10, 20, 80]).astype("uint8"), {}, False),
         (in_blocks([1, 2, 7]).astype("float32"), {}, False),
         (in_blocks(np.arange(7000, 7500, 10)).astype("int16"), {}, False),
+        (in_blocks(np.arange(7000, 15000, 10)).astype("int16"), {}, False),
         (in_blocks([10, 20, 80]).astype("uint8"), {"categorical": False}, True),
         (noise(1, "uint16", (80, 100)) * 4, {}, True),
         (noise(1, "uint16", (80, 100)) * 4, {"categorical": True}, False),

@@ -44,6 +44,17 @@ def test_one_value_with_nodata_0_has_a_background(tmp_path, keys, elsewhere):
     assert (mask[:, 30:] == 255).all()
 
 
+def test_change_from_a_raster_in_which_nothing_was_burnt(tmp_path):
+    image, burnt = write_raster(tmp_path / "a.tif", noise(shape=(40, 40))), STRIPES == 1
+    change = {
+        when: {"type": "raster", "path": write_raster(tmp_path / f"{when}.tif", values, nodata=0)}
+        for when, values in (("before", np.uint8(0 * burnt)), ("after", np.uint8(burnt)))
+    }
+    imagery = [{"name": when, "path": image} for when in change]
+    make(tmp_path, task="change", imagery=imagery, change=change, sampler={"patch_size": 40})
+    np.testing.assert_array_equal(core.open_dataset(tmp_path / "out")[0]["target"], burnt)
+
+
 def test_nodata_0_stays_unknown_if_the_file_has_other_values_elsewhere(tmp_path):
     values = np.zeros((40, 300), "uint8")
     values[:8, :40], values[:8, 250:] = 1, 2

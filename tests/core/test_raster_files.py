@@ -129,6 +129,18 @@ def test_a_half_copied_raster_is_refused(tmp_path, name, options, role):
         make(tmp_path, **keys)
 
 
+@pytest.mark.parametrize(("name", "driver"), [("b.jpg", "JPEG"), ("b.jp2", "JP2OpenJPEG")])
+def test_a_picture_whose_rest_is_zeros_is_refused(tmp_path, name, driver):
+    whole = write_raster(tmp_path / "a.tif", noise())
+    rasterio.shutil.copy(whole, path := tmp_path / name, driver=driver)
+    data = path.read_bytes()
+    path.write_bytes(data + bytes(500))
+    assert make(tmp_path, "padded", imagery=path).patches
+    path.write_bytes(data[: len(data) * 7 // 10].ljust(len(data), b"\0"))
+    with pytest.raises(core.PatchmillError, match="cut short"):
+        make(tmp_path, imagery=path)
+
+
 def test_a_tiff_that_lost_only_its_mask_is_refused(tmp_path):
     path = write_raster(tmp_path / "a.tif", noise())
     size = path.stat().st_size
