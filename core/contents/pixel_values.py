@@ -26,10 +26,15 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
                 "gdal_translate -unscale -ot Float32, and make them again."
             )
         if lines := _differing(notes, _stretch_text):
+            remedy = "Merge only sites whose imagery has one range of values."
+            if all(its.get("stretch") for its in notes.values()):
+                remedy = (
+                    "Make them again with the same limits in each recipe, such as "
+                    f"imagery.stretch: {_widest(notes)}, or all without a stretch."
+                )
             raise DatasetError(
                 f"These sites are stretched to 8 bits in different ways, so a value of '{source}' "
-                f"means different things in them:{lines}\nMake them again with the same limits in "
-                f"each recipe, such as imagery.stretch: {_widest(notes)}, or all without a stretch."
+                f"means different things in them:{lines}\n{remedy}"
             )
 
 

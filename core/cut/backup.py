@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from .. import files
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
 from ..dataset.objects import Objects
 from ..encode.geopackage import is_untouched
 from ..errors import DatasetError, RecipeError, counted, listing
@@ -18,7 +18,7 @@ from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
 from .basis import labels_from_snapshot
-from .folder import RECIPE_NAME, SNAPSHOT_FOLDER, SNAPSHOT_NAMES
+from .folder import RECIPE_NAME, SNAPSHOT_NAMES
 
 BACKUP_FOLDER = "backup"
 

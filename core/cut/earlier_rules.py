@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..dataset.manifest import OURS, Manifest
+from ..dataset.manifest import OURS, SNAPSHOT_FOLDER, Manifest
 from ..recipe import Recipe
 from ..settings.blocks import values_of
 from .basis import labels_from_snapshot
 from .dealing import as_asked
-from .folder import SNAPSHOT_FOLDER
 from .input_files import InputFiles
 from .plan import Plan
 

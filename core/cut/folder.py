@@ -14,11 +14,11 @@ from ..dataset.manifest import (
     CHECKSUMS_NAME,
     MANIFEST_NAME,
     PATCH_NAME,
+    SNAPSHOT_FOLDER,
     STATS_NAME,
     Manifest,
     inside,
 )
-from ..dataset.manifest import SNAPSHOT_FOLDER as SNAPSHOT_FOLDER  # noqa: PLC0414
 from ..errors import DatasetError, listing
 from .publish import derived_paths
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..dataset.manifest import SNAPSHOT_FOLDER
 from ..errors import InputError, PatchmillError, listing
 from ..files import SHAPEFILE_PARTS
 from ..host import Host
@@ -17,7 +18,6 @@ from ..settings.addresses import is_address
 from ..sources.local import raster_paths
 from ..sources.settings import Imagery, RasterImagery
 from ..vectors import VectorRef
-from .folder import SNAPSHOT_FOLDER
 from .plan import Plan, make_plan
 
 Stamps = dict[str, tuple[int, int, int] | None]  # by path: size, time and inode; None if absent

@@ -191,7 +191,8 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     grid, size = imagery[0].own_grid, recipe.sampler.patch_size
 
     task_class, known = recipe.options.task_class(), area.known_ground(grid) if area else None
-    reading = Reading(grid, task_class.label_use(recipe.options), host, report, known, routes)
+    use, sources = task_class.label_use(recipe.options), [item.source for item in imagery]
+    reading = Reading(grid, use, host, report, known, routes, sources)
     with concerning("labels"):
         labels = read_label_sets(recipe.label_blocks, reading, allow_empty=recipe.allow_empty)
         task = task_class(labels, recipe.options, recipe.sampler, report)

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .. import files
-from ..dataset.manifest import Manifest
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..errors import RecipeError
 from ..labels.label_set import Earlier
 from ..recipe import read_recipe
 from ..vectors import VectorRef
-from .folder import RECIPE_NAME, SNAPSHOT_FOLDER
+from .folder import RECIPE_NAME
 from .input_files import names_lost_files
 from .plan import Plan
 

@@ -11,8 +11,8 @@ import shapely
 from rasterio import Affine, features
 
 from ..contents.collection import Member, Site
-from ..cut.folder import RECIPE_NAME, SNAPSHOT_FOLDER
-from ..dataset.manifest import Manifest
+from ..cut.folder import RECIPE_NAME
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.patch_files import read_mask, with_imagery
 from ..encode.geopackage import read_geopackage
 from ..errors import DatasetError, RecipeError

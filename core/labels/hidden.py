@@ -1,7 +1,7 @@
 """Finding a class that other classes are drawn over."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -15,13 +15,21 @@ FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features of one class
 SLIVER_SHARE = 1e-3  # of a feature; as much may stick out of a neighbour drawn along the same edge
 
 
-def hidden_class(shapes: Shapes, candidates: Collection[int]) -> tuple[int, int] | None:
+def hidden_class(
+    shapes: Shapes, candidates: Collection[int], known_ground: Sequence[Array]
+) -> tuple[int, int] | None:
     """Return a class most of whose features lie wholly under later ones of other classes.
 
-    The class that hides most of them comes with it. A large class is judged from a sample.
+    The class that hides most of them comes with it. A large class is judged from a sample, and
+    only features whose middle lies in each set of `known_ground` count.
     """
+    is_known = np.ones(len(shapes), bool)
+    for polygons in known_ground:
+        middles = shapes.grid.to_world((shapes.extents[:2] + shapes.extents[2:]).T / 2)
+        inside = shapely.STRtree(shapely.points(middles)).query(polygons, "intersects")[1]
+        is_known &= np.isin(np.arange(len(shapes)), inside)
     for number in candidates:
-        members = np.flatnonzero(shapes.values == number)
+        members = np.flatnonzero(is_known & (shapes.values == number))
         if not any(_covering(shapes, i) is not None for i in _spread(members, FIRST_SAMPLE)):
             continue
         sample = _spread(members, MAX_SAMPLE)

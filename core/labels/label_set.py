@@ -18,6 +18,7 @@ from ..encode.geopackage import plain_wkb, read_geopackage
 from ..errors import EmptyError, listing
 from ..grid import Array, Grid
 from ..host import Host
+from ..imagery.source import Source
 from ..report import Report
 from ..vectors import VectorRef
 from . import shapes as geometry
@@ -55,6 +56,7 @@ class Reading:
     report: Report
     area: Array | None = None  # polygons in the grid's CRS, outside which the ground is unknown
     routes: Routes = field(default_factory=Routes)
+    imagery: Sequence[Source] = ()
 
 
 class Earlier(NamedTuple):

@@ -41,6 +41,7 @@ class PlacedLayer:
     held: Array
     bounds: Floats
     is_valid: Bools
+    tiny_count = 0  # of the features that are smaller than a pixel
 
     def __init__(
         self, layer: LabelLayer, reading: Reading, fetched: Features | None = None
@@ -165,6 +166,7 @@ class PlacedLayer:
         self.count(reason, index[~is_valid])
         is_tiny = is_valid & (shapely.area(shapes) < 0.999 * self._reading.grid.pixel_area)
         self.count(Reason.FEATURES_UNDER_A_PIXEL, index[is_tiny])
+        self.tiny_count = int(is_tiny.sum())
         return geometry.repaired(shapes, is_valid) if repairs else shapes, is_valid
 
     def _place_others(self, own: Array, index: Array, placed: Array) -> None:

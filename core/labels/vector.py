@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from .. import files
 from ..encode.geopackage import Geometries
@@ -31,6 +30,7 @@ from .placing import PlacedLayer
 from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
 from .spellings import id_of
 from .stored import StoredFeatures
+from .widths import require_widths
 
 SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
 
@@ -72,6 +72,12 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self.shapes = self._all.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
         self._refuse_lines_and_points()
         self._refuse_hidden_class()
+        tiny = sum(layer.tiny_count for layer in layers)
+        if 2 * tiny > len(values) and not self.settings.all_touched:
+            self.reading.report.warn(
+                "Most features are smaller than a pixel, so many leave no mark. Use finer imagery "
+                "or a wider buffer or, for masks, labels.all_touched."
+            )
         if self.settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
             self._warn_of_one_value()
 
@@ -210,20 +216,15 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _refuse_lines_and_points(self) -> None:
         """What they mark would be learned as background, unless its ground is unknown."""
-        settings, use, grid = self.settings, self.reading.use, self.reading.grid
+        settings, use = self.settings, self.reading.use
         has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(use.background)
         if settings.without_width == "skip" or not has_background:
             return
         for layer in self._layers:
             cells = (layer.values[i] for i in layer.without_width_index.tolist())
-            is_wanted = np.array([self._is_label(cell) for cell in cells], bool)
-            if not is_wanted.any():
-                continue
-            for polygons in (np.array([geometry.outline(grid, grid.window)]), *self.known_ground()):
-                on_known = shapely.STRtree(layer.without_width).query(polygons, "intersects")[1]
-                is_wanted &= np.isin(np.arange(len(is_wanted)), on_known)
-            if is_wanted.any():
-                raise InputError(_without_width_text(layer, is_wanted, has_boxes=use.has_boxes))
+            is_label = np.array([self._is_label(cell) for cell in cells], bool)
+            if is_label.any():
+                require_widths(layer, is_label, self.known_ground(), self.reading)
 
     def _is_label(self, value: str | None) -> bool:
         """Say whether a feature with this value is meant to leave a mark."""
@@ -234,15 +235,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _refuse_hidden_class(self) -> None:
         """A class that `priority` ranks, or that lies under a ranked one, is hidden on purpose."""
         use, names = self.reading.use, {0: classes.BACKGROUND_NAME} | self.table.names
-        if (
-            use.objects
-            or use.numbers
-            or use.merges_classes
-            or len(set(self.table.ids.values())) < 2
-        ):
+        has_several = len(set(self.table.ids.values())) > 1 and not use.merges_classes
+        if use.objects or not has_several:
             return
         unranked = self._all.take(self._has_class & (self._ranks(self._values) == 0))
-        if found := hidden_class(unranked, self.table.names):
+        if found := hidden_class(unranked, self.table.names, self.known_ground()):
             hidden, covering = (names[number] for number in found)
             raise InputError(
                 f"Most features of the class '{hidden}' lie wholly under later ones of "
@@ -340,20 +337,6 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if not self.settings.files:
             return hashes[0]
         return hashlib.sha256("".join(f"{digest}\n" for digest in hashes).encode()).hexdigest()
-
-
-def _without_width_text(layer: PlacedLayer, which: Bools, *, has_boxes: bool) -> str:
-    index = np.unique(layer.without_width_index[which]).tolist()
-    are_lines = shapely.get_dimensions(layer.without_width[which]) == geometry.LINE
-    ways = ["lines a width with labels.buffer.line (in QGIS: LINE_WIDTH)"] * bool(are_lines.any())
-    if not are_lines.all():
-        box = "detection.point_box_size (in QGIS: POINT_BOX_SIZE) or " * has_boxes
-        ways.append(f"points a size with {box}labels.buffer.point (in QGIS: POINT_DIAMETER)")
-    return (
-        f"Lines or points have no width, so what they mark would be learned as background: "
-        f"{listing(map(layer.features.describe, index), 3)}. Give {', and '.join(ways)}. To leave "
-        "them out, filter the layer, omit their class, or set labels.without_width to skip."
-    )
 
 
 def _layer_block(layer: LabelLayer) -> dict[str, Any]:

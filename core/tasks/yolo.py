@@ -38,8 +38,9 @@ def files(
         yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
     if not suits_ultralytics(manifest):
         report.warn(
-            f"Ultralytics misreads all but 8-bit pictures, so there is no {YAML_NAME}. `patchmill "
-            "export --format yolo-seg` (in QGIS: Export) writes images that it can detect in."
+            "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
+            f"{YAML_NAME}. `patchmill export --format yolo-seg` (in QGIS: Export) writes images "
+            "that it can detect in."
         )
     elif split is None:
         report.warn(f"Ultralytics needs a split: there is no {YAML_NAME} until you make one.")

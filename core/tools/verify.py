@@ -8,12 +8,11 @@ from pathlib import Path
 
 from .. import files
 from ..contents.collection import Collection, Quiet
-from ..cut.folder import SNAPSHOT_FOLDER
 from ..cut.publish import derived_paths
 from ..dataset import split_lists
 from ..dataset.checksums import checksum_problems, write_checksums
 from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
-from ..dataset.manifest import Entry, Manifest, is_collection
+from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest, is_collection
 from ..dataset.objects import Objects
 from ..dataset.patch_files import check_whole, read_images, read_mask
 from ..dataset.roster import Roster

@@ -1,5 +1,7 @@
 """Whatever a patch shows is labelled, or marked unknown. GDAL and shapely say what is right."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import shapely
@@ -366,6 +368,21 @@ def test_a_line_that_teaches_nothing_false_is_only_counted(here, case):
     )
 
 
+@pytest.mark.parametrize(("right", "is_refused"), [(64, False), (75, True)])
+def test_a_line_over_missing_imagery_needs_no_width(here, right, is_refused):
+    road = on_map(shapely.LineString([(0, 55), (right, 55)]))
+    labels = {"path": write_vectors(here / "mixed.gpkg", [box(80, 5, 99, 25), road])}
+    with pytest.raises(InputError, match="no width") if is_refused else nullcontext():
+        assert make(here, imagery="holed.tif", labels=labels).patches
+
+
+def test_a_run_says_if_most_features_are_smaller_than_a_pixel(here):
+    for diameter, is_warned in ((0.6, True), (3, False)):
+        labels = {"path": "points.geojson", "buffer": {"point": diameter}}
+        outcome = make(here, str(is_warned), imagery="rgb.tif", labels=labels)
+        assert any("smaller than a pixel" in line for line in outcome.warnings) == is_warned
+
+
 class TestHiddenClass:
     def labels(self, folder, hidden):
         """Ten houses, then two lots that together cover some of them."""
@@ -379,6 +396,11 @@ class TestHiddenClass:
     def test_it_is_refused(self, here, task):
         with pytest.raises(InputError, match=r"'house'.*'lot'.*priority: \[house\]"):
             make(here, task=task, imagery="rgb.tif", labels=self.labels(here, 6))
+
+    def test_features_on_unknown_ground_do_not_count(self, here):
+        done = write_vectors(here / "done.gpkg", [box(72, 0, 120, 30)])
+        labels = self.labels(here, 8) | {"annotated_area": done}
+        assert make(here, imagery="rgb.tif", labels=labels).patches
 
     @pytest.mark.parametrize(("priority", "value"), [("house", 1), ("lot", 2)])
     def test_a_priority_settles_it_either_way(self, here, priority, value):
