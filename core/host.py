@@ -37,6 +37,7 @@ class Project:
     usual: tuple[tuple[str, str, str], ...] = ()  # what it takes for the other layers
     grid_folders: tuple[str, ...] = ()  # where its datum grids are
     asks: bool = False  # whether to stop where the map and the direct transformation disagree
+    is_direct: bool = False  # whether the user chose the direct transformation
 
 
 class Host:

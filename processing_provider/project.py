@@ -34,7 +34,7 @@ def project_of(context: QgsProcessingContext, way: str = FOLLOW) -> Project:
     chosen = tuple((a, b, GRID_PATH.sub(by_name, text)) for a, b, text in _chosen(context))
     name = crs_text(project.crs()) if project and way != DIRECT else None
     if name is None or names_a_path(name):
-        return Project(None, chosen, (), tuple(folders))
+        return Project(None, chosen, (), tuple(folders), is_direct=way == DIRECT)
     usual = tuple(dict.fromkeys(_usual(project, context.transformContext())))
     return Project(name, chosen, usual, tuple(folders), asks=way == ASK)
 

@@ -45,8 +45,14 @@ class JointSplits:
 
     @cached_property
     def _splits(self) -> dict[str, Parts]:
-        sites = self._sites
-        return self._joined([s.own_splits for s in sites], [s.decisions.verdicts for s in sites])
+        """A rejected patch keeps its ground's split, so rejecting one date moves no other."""
+        own = [site.own_splits | site.rejected_splits for site in self._sites]
+        rejected = {site.name: site.decisions.rejected for site in self._sites}
+        moved = [site.decisions.verdicts.keys() - rejected[site.name] for site in self._sites]
+        return {
+            site: {name: part for name, part in parts.items() if name not in rejected[site]}
+            for site, parts in self._joined(own, moved).items()
+        }
 
     def _own_fold(self, site: Site, folder: str) -> Parts:
         splits, path = self.of_site(site), site.manifest.folder

@@ -15,7 +15,7 @@ from ..dataset.manifest import Entry, Manifest
 from ..dataset.objects import Objects
 from ..dataset.patch_files import read_images, read_mask
 from ..dataset.roster import SEPARATOR
-from ..dataset.split_lists import read_split
+from ..dataset.split_lists import SPLITS, read_split
 from ..errors import DatasetError
 from ..grid import Array, Grid
 from ..tasks.base import Task
@@ -78,6 +78,13 @@ class Site:
             dealt = split.by_name() if split else {}
         rejected = self.decisions.rejected
         return {name: part for name, part in dealt.items() if name not in rejected}
+
+    @cached_property
+    def rejected_splits(self) -> dict[str, str]:
+        """The split that each rejected patch would have."""
+        decisions, whole = self.decisions, self.whole_split
+        seats = {name: [whole] if whole else decisions.dealt[name] for name in decisions.rejected}
+        return {name: part for name, its in seats.items() for part in SPLITS if part in its}
 
     @cached_property
     def objects(self) -> dict[str, Objects]:

@@ -217,6 +217,8 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     chunks = grouping.chunks(anchors, size, rows, stored_bytes, has_polygons=regions is not None)
     drawn = read_split_polygons(recipe.split, host, report)
     drawn = drawn and drawn.along(routes)
+    for warning in routes.warnings(grid):
+        report.warn(warning)
     recipe = replace(recipe, transform=routes.recorded(grid))
     return Plan(
         recipe, writer, area, imagery, labels, task, files, anchors, regions, chunks, drawn, report

@@ -107,7 +107,7 @@ def found_in_features(
     """Make classes of a field's values, given with their numbers of features.
 
     `names` replaces codes. Names that differ only in letter case are one class, unless they are
-    among a dataset's `existing` ones.
+    among a dataset's `existing` ones. What is called background is no class of its own.
     """
     name_of = feature_class_names(counts, names, existing)
     ordered = sorted(counts, key=sort_key)
@@ -115,12 +115,15 @@ def found_in_features(
     numbered_as: dict[str, str] = {}
     for value in ordered:
         numbered_as.setdefault(name_of[value], value if value in names else name_of[value])
+    as_background = {n for n in numbered_as if n.casefold() == BACKGROUND_NAME} - {*existing}
+    numbered_as = {name: value for name, value in numbered_as.items() if name not in as_background}
     numbers = numbered(numbered_as.values(), report).ids
     class_map = {name: numbers[value] for name, value in numbered_as.items()}
+    id_of_name = class_map | dict.fromkeys(as_background, BACKGROUND)
     joined = {value: name_of[value] for value in ordered if value not in names}
     _report_spellings(joined, report)
-    ids = {value: class_map[name_of[value]] for value in ordered}
-    ids |= {name: class_map[name] for name in joined.values()}
+    ids = {value: id_of_name[name_of[value]] for value in ordered}
+    ids |= {name: id_of_name[name] for name in joined.values()}
     return ClassTable(ids, dict(sorted(class_map.items(), key=lambda item: item[1])))
 
 

@@ -29,6 +29,7 @@ from .single_rings import place_rings, single_rings
 MOST_SCALE_FACTOR = 12
 # Bytes that were not UTF-8, and UTF-8 that was read as Latin-1.
 GARBLED = re.compile(r"\ufffd|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+ROUTE_NOTE = "\n  The map's transformation puts them elsewhere. TRANSFORM=direct takes this one."
 
 
 class PlacedLayer:
@@ -62,11 +63,20 @@ class PlacedLayer:
         self.usable: Bools = np.ones(len(self.values), bool)
         # Lines and points that are features in their own right, but have been given no area.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
+        self._around_points: dict[int, Array] = {}  # by feature, if it is several points
         self._place()
 
     def separate_parts(self) -> None:
         """Make a shape of each part of a feature that lies apart from the others."""
-        pieces, owner = separated(self.held)
+        whole = np.flatnonzero(~np.isin(self.index, list(self._around_points)))
+        pieces, owner = separated(self.held[whole])
+        owner = whole[owner]
+        if len(whole) < len(self.index):  # points lie apart, even where the areas around them touch
+            rows = np.setdiff1d(np.arange(len(self.index)), whole)
+            areas = [self._around_points[feature] for feature in self.index[rows].tolist()]
+            owner = np.append(owner, np.repeat(rows, list(map(len, areas))))
+            order = np.argsort(owner, kind="stable")
+            pieces, owner = np.concatenate([pieces, *areas])[order], owner[order]
         is_split = np.bincount(owner, minlength=len(self.held))[owner] > 1
         if not is_split.any():
             return
@@ -88,7 +98,8 @@ class PlacedLayer:
             return None
         shapes = geometry.readable(geometry.objects(self.features.wkb)[self.usable])
         bounds = tuple(shapely.total_bounds(shapes).tolist())
-        return crs.extents_text(self.features.name, bounds, self._crs, self._reading.grid)
+        text = crs.extents_text(self.features.name, bounds, self._crs, self._reading.grid)
+        return text if self._route.is_direct else text + ROUTE_NOTE
 
     def _values(self, layer: LabelLayer) -> list[str | None]:
         if layer.label_field is None:
@@ -197,11 +208,13 @@ class PlacedLayer:
         wide = wanted & ~is_boxed & (widths > 0)
         shapes[wide] = buffered_on(grid, shapes[wide], widths[wide])
 
-        shapes, owner = shapes[wanted], owner[wanted]
+        shapes, owner, dimension = shapes[wanted], owner[wanted], dimension[wanted]
         owners, firsts, counts = np.unique(owner, return_index=True, return_counts=True)
         placed[owners] = shapes[firsts]
         for feature, first, count in np.column_stack([owners, firsts, counts])[counts > 1]:
             pieces = shapes[first : first + count]
+            if (dimension[first : first + count] == geometry.POINT).all():
+                self._around_points[int(feature)] = pieces
             placed[feature] = shapely.union_all(geometry.repaired(pieces, shapely.is_valid(pieces)))
 
     def _widths(self, owner: Array, dimension: Array) -> Floats:

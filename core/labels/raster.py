@@ -160,7 +160,8 @@ class _LabelRaster:
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
         values = mapcv_values(settings) | {"crs": our_values(settings).get("crs")}
-        values |= {"route": repr(self._route.steps)} if self._backward else {}
+        steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._route.steps]
+        values |= {"route": steps} if self._backward else {}
         return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,7 +49,7 @@ class Routes:
         follows = not stated or stated.project_crs
         self._offered = (*self._project.chosen, *self._project.usual) if follows else ()
         self._asks = self._project.asks and not stated
-        self._host = host
+        self._host, self._is_stated = host, stated is not None
         self._imagery_crs = self._stated.imagery_crs
         self._sources: dict[tuple[str, bool], None] = {}
         self._used: dict[tuple[str, str], str] = {}
@@ -123,6 +123,20 @@ class Routes:
             apart = _pixels_between(ours, theirs)
             found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
         return found
+
+    def warnings(self, grid: Grid) -> Iterator[str]:
+        """Say if the stated or recorded routes put labels elsewhere than the project would now."""
+        if self._is_stated and (self._project.crs or self._project.is_direct):
+            pixels = max(self.pixels_from(Routes(None, self._host), grid).values(), default=0)
+            if pixels > 1:
+                now = (
+                    "the direct transformation puts" if self._project.is_direct else "the map shows"
+                )
+                yield (
+                    f"The labels keep the transformation that this job or its dataset records, and "
+                    f"lie {pixels:,.1f} pixels from where {now} them now. To change that, make the "
+                    "dataset anew."
+                )
 
     def _require_agreement(self, grid: Grid) -> None:
         chosen = (Operation(source=a, target=b, pipeline=c) for a, b, c in self._project.chosen)

@@ -33,18 +33,19 @@ class Mosaic(Source):
     ) -> None:
         first, commonest = tiles[0].profile, _of_commonest_size(tiles).profile
         model = first if settings.mosaic_grid == "first" else commonest
+        base = _kept_lattice(model.grid, settings.mosaic_transform)
         self._tiles: list[Source] = []
         places, warped = [], []
         for tile in tiles:
             _check_alike(first, tile.profile)
             own = tile.profile.grid
-            fit = lattice.fit(own, model.grid)
-            place = fit.window(own) if fit else _window_over(tile.profile, model.grid)
+            fit = lattice.fit(own, base)
+            place = fit.window(own) if fit else _window_over(tile.profile, base)
             if fit:
-                grid = model.grid.crop(place)
+                grid = base.crop(place)
                 self._tiles.append(lattice.Repeated(tile, grid, fit._replace(row=0, col=0)))
             else:
-                self._tiles.append(Warped(tile, model.grid.crop(place), settings.resampling))
+                self._tiles.append(Warped(tile, base.crop(place), settings.resampling))
                 warped.append(tile.profile.product_id)
             places.append(place)
         whole = Window.around(places)
@@ -54,7 +55,7 @@ class Mosaic(Source):
         notes |= {} if model is commonest else {"mosaic_grid": "first"}
         self.profile = replace(
             first,
-            grid=model.grid.crop(whole),
+            grid=base.crop(whole),
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
             notes=notes,
@@ -127,6 +128,16 @@ class Mosaic(Source):
             np.copyto(values[:, rows, cols], read.values, where=True if wanted.all() else wanted)
             valid[rows, cols] |= wanted
         return Pixels(values, none_if_all(valid))
+
+
+def _kept_lattice(own: Grid, transform: Sequence[float] | None) -> Grid:
+    """Return a grid with a dataset's pixels, so that tiles can come and go in an update."""
+    if transform is None:
+        return own
+    a, b, c, d, e, f = transform
+    kept = replace(own, transform=(a, b, c, d, e, f))
+    is_near = kept.pixel_area and np.allclose(kept.pixel_size, own.pixel_size, SAME_SIZE, 0)
+    return kept if is_near and not lattice.fit(own, kept) else own
 
 
 def _of_commonest_size(tiles: Sequence[Source]) -> Source:

@@ -20,6 +20,10 @@ def as_recorded(
     It opens no imagery. What the recipe asks to be different stays as it asks.
     """
     blocks = tuple(_block_as_recorded(block, old) for block in imagery)
+    first, fingerprint = blocks[0], old.sources[0].get("fingerprint") or {}
+    is_mosaic = fingerprint.get("kind") == "mosaic" and wanted is None
+    if is_mosaic and old.grid and isinstance(first, RasterImagery):
+        blocks = replace(first, mosaic_transform=old.grid.transform), *blocks[1:]
     return blocks, _grid_as_recorded(wanted, old.grid) if wanted and old.grid else wanted
 
 

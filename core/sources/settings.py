@@ -211,6 +211,17 @@ class RasterImagery(Imagery):
         "commonest",
         ours=True,
     )
+    mosaic_transform: tuple[float, ...] | None = setting(
+        ListOf(Number(), unique=False),
+        "The affine transform of a mosaic's pixels, kept while its files have nearly that pixel "
+        "size. An update sets it.",
+        ours=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mosaic_transform and len(self.mosaic_transform) != 6:
+            raise RecipeError("mosaic_transform takes six numbers.")
 
     def open(self, opening: Opening) -> Source:
         from .local import open_local

@@ -137,9 +137,10 @@ def test_ctrl_c_stops_the_workers_too(cluster, tmp_path):
 
 def test_an_error_on_a_worker_and_a_wrong_address_are_named(cluster, here):
     (here / "cut.tif").write_bytes((here / "rgb.tif").read_bytes()[:-9000])
+    imagery = {"path": "cut.tif", "nodata": 0}  # or the search for a collar would fail first
     with pytest.raises(core.InputError) as local:
-        make(here, "near", imagery="cut.tif")
-    recipe = write_recipe(here, {"imagery": "cut.tif"})
+        make(here, "near", imagery=imagery)
+    recipe = write_recipe(here, {"imagery": imagery})
     printed = patchmill("generate", recipe, "--scheduler", cluster.address, code=1)
     assert str(local.value)[:40] in printed
     for address in ("pigeon://127.0.0.1", f"tcp://127.0.0.1:{free_port()}"):

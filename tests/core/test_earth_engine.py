@@ -98,7 +98,7 @@ def test_cloud_score_plus_makes_pixels_missing(job, days, tmp_path):
     ],
 )
 def test_a_dataset_equals_mapcvs(engine, job, tmp_path, block):
-    keys = job(block | {"project": PROJECT}, cache=False) | {"split": {}}
+    keys = job(block | {"project": PROJECT}, cache=False) | {"split": {"strategy": "spatial"}}
     make(tmp_path, **keys)
     del keys["imagery"]["earth_engine"]["url"]
     engine.tokens.append("mapcv")

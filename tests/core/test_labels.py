@@ -80,6 +80,11 @@ def test_odd_features_are_counted_and_do_not_stop_the_run(here):
     assert any("polygons" in line and "a.gpkg feature 1" in line for line in outcome.lines)
 
 
+def test_a_value_called_background_is_the_background(here):
+    mask, outcome = mask_of(here, three_boxes(here, "roof", "Background", "yard"))
+    assert (class_map(outcome), mask[5, 5:40:10].tolist()) == ({"roof": 1, "yard": 2}, [1, 0, 2, 2])
+
+
 def test_values_as_people_type_them_are_one_class(here):
     mask, outcome = mask_of(here, three_boxes(here, "3", " 3.0 ", "7"))
     assert (class_map(outcome), mask[5, 5:40:10].tolist()) == ({"3": 3, "7": 7}, [3, 3, 7, 7])

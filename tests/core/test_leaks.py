@@ -301,6 +301,13 @@ def test_another_date_follows_the_splits_of_the_first_and_loses_no_patch(tmp_pat
     found = lists(tmp_path / "all", ("10/labeled", "10/unlabeled", "train"))
     assert sorted(found["10/labeled"] + found["10/unlabeled"]) == sorted(found["train"])
 
+    differing = [name for name, part in splits(sites[0]).items() if splits(sites[1])[name] != part]
+    patchmill("review", sites[0], "--reject", differing[0])
+    assert splits(tmp_path / "all") == {
+        n: p for n, p in expected.items() if n != f"y0__{differing[0]}"
+    }
+    patchmill("review", sites[0], "--restore", differing[0])
+
     assert merge(tmp_path / "whole", sites, Host(), by_site=True).counts == {"train": 264}
 
     edit_json(tmp_path / "all/collection.json", lambda document: document.update(format=1))

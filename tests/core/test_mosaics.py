@@ -7,7 +7,7 @@ from rasterio.enums import ColorInterp
 
 from patchmill import core
 from support.inputs import TRANSFORM, noise, write_raster
-from support.running import make, manifest
+from support.running import all_bytes, make, manifest
 
 COLOUR = {"red": 200, "green": 100, "blue": 20, "nir": 150}
 
@@ -104,3 +104,14 @@ def test_files_that_each_show_or_repeat_another_are_a_mosaic(tmp_path, kind):
         write_raster(tmp_path / f"parts/{number}.tif", part, at(col), nodata=0)
     outcome = make(tmp_path, imagery="parts", sampler={"patch_size": 200})
     np.testing.assert_array_equal(core.open_dataset(outcome.folder)[0]["image"][:, :150], values)
+
+
+def test_an_update_keeps_the_grid_when_a_slightly_other_tile_comes_first(tmp_path):
+    for name, col in (("b", 64), ("c", 128)):
+        write_raster(tmp_path / f"parts/{name}.tif", noise(shape=(64, 64), seed=col), at(col))
+    before = all_bytes(make(tmp_path, imagery="parts").folder / "Images")
+    write_raster(tmp_path / "parts/a.tif", noise(shape=(63, 63)), at(0.3, 1.001))
+    for _ in range(2):
+        folder = make(tmp_path, imagery="parts", update=True).folder
+        assert before.items() < all_bytes(folder / "Images").items()
+    assert "already complete" in core.generate(core.load_recipe(folder / "recipe.yaml")).lines[0]

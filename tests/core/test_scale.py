@@ -46,7 +46,8 @@ def test_the_work_in_a_vast_mosaic_follows_the_labels(here, monkeypatch):
     painted, burn = [], painters.burn
     monkeypatch.setattr(painters, "burn", lambda *a, **k: painted.extend(a[1]) or burn(*a, **k))
     sampler = {"patch_size": 256, "min_label_ratio": 0.01, "edge_strategy": "drop"}
-    outcome = make(here, imagery="vast.vrt", labels={"path": "few.geojson"}, sampler=sampler)
+    imagery = {"path": "vast.vrt", "nodata": "nan"}  # its empty part is no collar
+    outcome = make(here, imagery=imagery, labels={"path": "few.geojson"}, sampler=sampler)
     assert (outcome.patches, sum(outcome.skipped.values())) == (2, 781**2 - 2)
     assert len(painted) < 781**2 / 100
 

@@ -239,6 +239,15 @@ def test_parts_that_lie_apart_are_separate_objects(here, task, multipart, count)
     assert sum(item["area"] for item in found) == dissolved.area
 
 
+@pytest.mark.parametrize(("multipart", "count"), [("separate", 4), ("together", 2)])
+def test_the_trees_of_a_multipoint_are_separate_though_their_boxes_touch(here, multipart, count):
+    trees = on_map(shapely.MultiPoint([(10, 10), (16, 10), (22, 10), (900, 10)]))
+    path = write_vectors(here / "trees.gpkg", [trees, box(2, 20, 9, 29)])
+    keys = {"labels": {"path": path, "multipart": multipart}, "detection": {"point_box_size": 8}}
+    out = make(here, task="detection", imagery="rgb.tif", **keys).folder
+    assert len(annotations(out)["patch_0000000.png"]) == count
+
+
 def test_a_large_object_has_a_box_in_every_patch(here):
     labels = {"path": write_vectors(here / "lake.gpkg", [box(20, 20, 130, 130)])}
     out = make(here, task="detection", imagery="rgb.tif", labels=labels).folder

@@ -15,7 +15,8 @@ def outlines(path):
 
 
 def test_an_export_lies_where_its_dataset_does(algorithm, here):
-    dataset, out = make(here, imagery="rotated.tif", labels=LABELS, split={}).folder, here / "limbo"
+    keys = {"labels": LABELS, "split": {"strategy": "spatial"}}  # which lists every patch
+    dataset, out = make(here, imagery="rotated.tif", **keys).folder, here / "limbo"
     options = {"FORMAT": "limbo", "ELEVATION": "height.tif", "LICENSE": "CC0, mostly"}
     count = algorithm("export", DATASET=str(dataset), OUTPUT=str(out), **options)["PATCH_COUNT"]
     samples = list(core.open_dataset(out))

@@ -33,7 +33,7 @@ OWN_CONTROLS = {
     "grid": "pixel_size",
     "region": "west south east north crs path layer",
     "imagery": "name stretch",
-    "file": "name chunk_rows resampling stretch path bands categorical",
+    "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform",
     "archive": "name chunk_rows resampling stretch path bands date",
     "web": "name chunk_rows resampling stretch max_connections",
     "vector": "path layer label_field files osm classes class_ids names priority buffer "

@@ -61,6 +61,17 @@ def test_the_direct_answer_is_followed_and_kept_with_the_project(shown):
     assert np.array_equal(mask_in(shown.build.output.folder), direct)
 
 
+def test_another_answer_for_an_existing_dataset_is_not_passed_over_in_silence(shown):
+    choose(shown, "project")
+    shown.run()
+    shown.go_to(shown.build)
+    choose(shown, "direct")
+    shown.run()
+    assert (
+        "6.2 pixels from where the direct transformation puts them" in shown.review.message.text()
+    )
+
+
 def test_the_question_goes_when_the_ways_agree(shown):
     choose(shown, "direct")
     QgsProject.instance().setCrs(crs_of(7855))

@@ -1,5 +1,6 @@
 """Real catalogue records."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -59,8 +60,10 @@ def scene(data, name, sensor):
     return read_scene(found.get("features", [found])[0], SENSORS[sensor], {}, "")
 
 
-def test_no_record_is_left_out(data):
-    assert {p.stem for p in data.glob("stac-items/*.json")} == {*SENTINEL, *LANDSAT, ARD, EMPTY}
+def test_no_record_of_our_sensors_is_left_out(data):
+    names = {path.stem for path in data.glob("stac-items/*.json")}
+    ours = {name for name in names if re.search("sentinel-2|landsat|search", name)}
+    assert ours == {*SENTINEL, *LANDSAT, ARD, EMPTY}
 
 
 @pytest.mark.parametrize("name", SENTINEL)
