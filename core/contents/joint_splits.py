@@ -60,7 +60,7 @@ class JointSplits:
             lists = {kind: read_list(path, f"{folder}/{kind}") or [] for kind in FOLD_LISTS}
         return {n: kind for kind, names in lists.items() for n in names if splits.get(n) in lists}
 
-    def _joined(self, own: list[Parts], fixed: Sequence[Collection[str]]) -> dict[str, Parts]:
+    def _joined(self, own: Sequence[Parts], fixed: Sequence[Collection[str]]) -> dict[str, Parts]:
         sites, near = self._sites, defaultdict[int, list[int]](list)
         for first, second in self._contacts.near if any(own) else ():
             near[first].append(second)

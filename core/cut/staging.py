@@ -12,7 +12,7 @@ from .. import files
 from ..contents.renewal import renew_summaries, warn_of_outdated
 from ..dataset.checksums import CARRIED_OVER, release_checksums
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import OURS, Manifest, read_json
+from ..dataset.manifest import OURS, SNAPSHOT_FOLDER, Manifest, read_json
 from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
@@ -20,7 +20,6 @@ from ..host import Host
 from ..report import Report
 from .folder import (
     RECIPE_NAME,
-    SNAPSHOT_FOLDER,
     SNAPSHOT_NAMES,
     SNAPSHOT_SIDE_FILES,
     UPDATE_FOLDER,
