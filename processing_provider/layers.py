@@ -115,7 +115,9 @@ def is_bare_path(value: Any, context: QgsProcessingContext, *, is_raster: bool =
     is_remote = is_raster and path.startswith("/vsicurl/")
     if "|" in table or not (is_remote or os.path.exists(path)):  # noqa: PTH110 (never raises)
         return False
-    return QgsProcessingUtils.mapLayerFromString(value, context, False) is None
+    # Without --json, qgis_process has loaded the file by now, though not into the project.
+    layer, project = QgsProcessingUtils.mapLayerFromString(value, context, False), context.project()
+    return layer is None or project is None or project.mapLayer(layer.id()) is None
 
 
 def chosen_raster(given: Given, name: str, *, is_imagery: bool = False) -> Raster:

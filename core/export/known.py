@@ -101,7 +101,7 @@ class KnownGround:
         if not len(polygons):
             raise DatasetError(
                 f"{name} is missing or damaged, so the ground outside the area cannot be blanked. "
-                "Update the dataset to restore it."
+                "An update restores it."
             )
         polygons, _ = geometry.reprojected(polygons, own_crs, manifest.grid.crs)
         return shapely.STRtree(shapely.transform(polygons, manifest.grid.to_pixels))

@@ -121,3 +121,15 @@ def test_review_decides_and_warns_of_overlaps(here):
     )
     assert (results["REJECTED_COUNT"], results["VAL_COUNT"]) == (2, val + 1)
     assert "share pixels with another split" in patchmill("review", folder, "--move", "test", third)
+
+
+def test_without_json_a_file_is_still_read_as_a_recipe_reads_it(here):
+    def plain(labels, **options):
+        command = qgis_command("segmentation", IMAGERY="rgb.tif", LABELS=labels, OUTPUT="out")
+        return run(*(word for word in command if word != "--json"), cwd=here, **options)
+
+    for layer in ("roofs", "roads"):
+        write_vectors(here / "two.gpkg", [box(5, 5, 25, 25)], layer=layer)
+    assert "several layers" in plain("two.gpkg", code=1)
+    write_vectors(here / "one.gpkg", [box(5, 5, 25, 25)])
+    assert "PATCH_COUNT:\t1" in plain("one.gpkg")

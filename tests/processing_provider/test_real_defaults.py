@@ -1,5 +1,7 @@
 """Real imagery and labels with default settings, through the real qgis_process."""
 
+import shutil
+
 import pytest
 import rasterio
 import shapely
@@ -25,13 +27,14 @@ def assert_sound(folder):
 @pytest.mark.parametrize("case", JOBS)
 def test_nothing_leaks_and_no_object_is_unlabelled(data, tmp_path, case):
     task, parameter, imagery, labels = JOBS[case]
-    inputs = {parameter: data / case / imagery, "LABELS": data / case / labels}
+    folder = shutil.copytree(data / case, tmp_path / case)  # QGIS writes statistics beside a raster
+    inputs = {parameter: folder / imagery, "LABELS": folder / labels}
     qgis_process(tmp_path, task, **inputs, OUTPUT="out")
     assert_sound(tmp_path / "out")
 
 
 def test_no_change_of_a_real_pair_is_in_two_splits(data, tmp_path):
-    before, after = sorted(data.glob("naip-pair/*.tif"))
+    before, after = sorted(shutil.copytree(data / "naip-pair", tmp_path / "pair").glob("*.tif"))
     with rasterio.open(before) as file:
         changes = shapely.buffer(
             shapely.points([(250, 250), (520, 100), (700, 500), (90, 600)]), 40
