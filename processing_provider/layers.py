@@ -109,11 +109,11 @@ def is_bare_path(value: Any, context: QgsProcessingContext, *, is_raster: bool =
 
     We open those ourselves. QGIS would read all of a raster for its statistics and save them
     beside it, and of several tables it would take the first without a word. QGIS 3.22 does not
-    find a signed /vsicurl/ raster at all.
+    find a signed /vsicurl/ raster or a NetCDF variable at all.
     """
     path, _, table = value.partition(LAYER_MARK) if isinstance(value, str) else ("", "", "")
-    is_remote = is_raster and path.startswith("/vsicurl/")
-    if "|" in table or not (is_remote or os.path.exists(path)):  # noqa: PTH110 (never raises)
+    is_gdals = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
+    if "|" in table or not (is_gdals or os.path.exists(path)):  # noqa: PTH110 (never raises)
         return False
     # Without --json, qgis_process has loaded the file by now, though not into the project.
     layer, project = QgsProcessingUtils.mapLayerFromString(value, context, False), context.project()
