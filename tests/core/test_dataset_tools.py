@@ -111,9 +111,10 @@ def test_every_list_opens_and_an_unknown_one_names_the_others(dataset):
 @pytest.mark.parametrize("labels", [None, KINDS, KINDS | {"ignore_index": None}])
 def test_statistics_leave_out_padding_masked_pixels_and_each_bands_nodata(here, labels):
     values = noise(4, "uint16")
-    values[3, :20], values[0, 50:60] = 0, 9999
+    values[3, :20], values[3, 20:], values[0, 50:60] = 0, 65_535, 9999
     path = write_raster(here / "a.tif", values, nodata=9999, photometric="RGB", alpha="YES")
-    folder = make(here, imagery={"path": path, "bands": [1, 2]}, labels=labels).folder
+    imagery = {"path": path, "bands": [1, 2], "missing_if": "all_bands"}
+    folder = make(here, imagery=imagery, labels=labels).folder
 
     patchmill("stats", folder)
 

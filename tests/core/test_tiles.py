@@ -118,13 +118,18 @@ def test_every_pixel_is_in_its_place(tmp_path, side, is_tms):
     with TileServer(side=side, is_tms=is_tms) as server:
         template = server.template.replace("{y}", "{-y}" if is_tms else "{y}")
         imagery = server.imagery(url_template=template, tile_size=side, cache=False)
-        make(tmp_path, region=AREA, imagery=imagery, sampler={"patch_size": 300, "stride": 211})
+        keys, sampler = {"region": AREA, "imagery": imagery}, {"patch_size": 300, "stride": 211}
+        make(tmp_path, "padded", sampler=sampler | {"pad_mode": "zero"}, **keys)
+        assert len(server.log) == 12
+        make(tmp_path, sampler=sampler, **keys)
+    assert_in_place(tmp_path / "padded")
     source = manifest(tmp_path / "out")["sources"][0]
     assert (source["width"], source["height"]) == (4 * side, 3 * side)
     assert source["transform"][0] == pytest.approx(TILE_METRES / side, rel=1e-14)
     assert_in_place(tmp_path / "out")
     last = manifest(tmp_path / "out")["patches"][-1]  # it shows the tiles beyond the area
-    assert len(server.log) == -(-(last["row"] + 300) // side) * -(-(last["col"] + 300) // side)
+    tiles = {asked.target for asked in server.log}
+    assert len(tiles) == -(-(last["row"] + 300) // side) * -(-(last["col"] + 300) // side)
 
 
 def test_a_quadkey_is_the_one_that_bing_documents():
