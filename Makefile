@@ -18,7 +18,7 @@ test-trainers: ## Load the exports in Ultralytics, datasets and the like; ARGS="
 
 test-faults: ## Kill the commands 100 times, fill their disk as often, and damage more files
 	PATCHMILL_TEST_KILLS=100 PATCHMILL_TEST_DAMAGE=10 $(MAKE) test \
-		ARGS="--timeout 3600 tests/core/test_campaign.py tests/core/test_damage.py"
+		ARGS="--timeout 3600 tests/core/cli/test_campaign.py tests/core/cli/test_damage.py"
 
 test-live: ## Fetch one small scene from each real service; needs the internet
 	$(RUN) python tests/live.py

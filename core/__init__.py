@@ -23,14 +23,14 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from .archive.fetch import Fetched
+    from .archive.reader import Archive
+    from .archive.settings import Request
+    from .collection.reader import Dataset
     from .cut.estimate import Estimate
     from .cut.generate import Outcome
-    from .limbo.reader import LimboDataset
+    from .inspect.limbo_reader import LimboDataset
     from .recipe import Recipe
-    from .scenes.archive import Archive
-    from .scenes.fetch import Fetched
-    from .scenes.settings import Request
-    from .tools.reader import Dataset
 
 __all__ = [
     "CancelledError",
@@ -87,16 +87,16 @@ def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -
 
 def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:
     """Open a dataset, a collection or a Limbo folder. `split` is `all` or a list, like `train`."""
-    from .limbo.folder import is_limbo
-    from .limbo.reader import LimboDataset
-    from .tools.reader import Dataset
+    from .collection.reader import Dataset
+    from .inspect.limbo_folder import is_limbo
+    from .inspect.limbo_reader import LimboDataset
 
     return (LimboDataset if is_limbo(Path(folder)) else Dataset)(Path(folder), split)
 
 
 def load_request(path: str | os.PathLike[str]) -> Request:
     """Read a scene request, ours or DataLoader's. Relative paths in it start from its folder."""
-    from .scenes.request import read_request
+    from .archive.request import read_request
 
     return read_request(Path(path))
 
@@ -108,14 +108,14 @@ def fetch_scenes(
 
     A scene that fails raises nothing: it is counted, and `complete` is false.
     """
+    from .archive.fetch import fetch
     from .host import Host
-    from .scenes.fetch import fetch
 
     return fetch(request, Host(), retry_failed=retry_failed, allow_empty=allow_empty)
 
 
 def open_archive(folder: str | os.PathLike[str]) -> Archive:
     """Open a scene archive, for its `manifest`, `items()`, `files()`, `status()` and `verify()`."""
-    from .scenes.archive import Archive
+    from .archive.reader import Archive
 
     return Archive(Path(folder))

@@ -10,7 +10,7 @@ import pyproj
 from .errors import InputError
 from .grid import Bounds, Floats, Grid
 
-TRUE_TO_SCALE = 0.002
+SCALE_TOLERANCE = 0.002
 WGS84 = "EPSG:4326"
 METRES_PER_DEGREE = 111_320.0
 
@@ -49,18 +49,18 @@ def wkt(crs: str) -> str:
         return str(parse(crs).to_wkt())
 
 
-def title(crs: str) -> str:
+def display_name(crs: str) -> str:
     """Return a short name for messages."""
     name = canonical(crs)
     return name if name.startswith("EPSG:") else f"custom CRS '{parse(crs).name}'"
 
 
 @lru_cache(maxsize=64)
-def same(first: str, second: str) -> bool:
+def is_same(first: str, second: str) -> bool:
     return first == second or parse(first).equals(parse(second), ignore_axis_order=True)
 
 
-def agree(grid: Grid, other: str) -> bool:
+def is_equivalent_at(grid: Grid, other: str) -> bool:
     """Say whether `other` gives the grid's centre the coordinates that its own CRS does.
 
     One CRS can be worded in many ways; this compares their effect.
@@ -93,27 +93,29 @@ def is_on_earth(crs: str) -> bool:
 
 def project(xy: Floats, source: str, target: str) -> Floats:
     """Convert (n, 2) coordinates. Those with no place in `target` become infinite."""
-    if same(source, target):
+    if is_same(source, target):
         return xy
-    converted = transformed(_transformer(source, target), xy)
+    converted = apply_transformer(_transformer(source, target), xy)
     if not np.isfinite(converted).all():
-        _refuse_failed_download(xy[~np.isfinite(converted).all(axis=1)][0], source, target)
+        _check_grid_download(xy[~np.isfinite(converted).all(axis=1)][0], source, target)
     return converted
 
 
-def transformed(transformer: pyproj.Transformer, xy: Floats, direction: str = "FORWARD") -> Floats:
+def apply_transformer(
+    transformer: pyproj.Transformer, xy: Floats, direction: str = "FORWARD"
+) -> Floats:
     x, y = xy[:, 0].copy(), xy[:, 1].copy()
     if len(xy) == 1:  # pyproj takes a one-item array for a scalar
         return np.array([transformer.transform(x[0], y[0], direction=direction)])
     return np.column_stack(transformer.transform(x, y, direction=direction, inplace=True))
 
 
-def definition(source: str, target: str) -> str:
+def operation_definition(source: str, target: str) -> str:
     """Return the PROJ string that `project` uses, or "unavailable..." if it varies by place."""
     return str(_transformer(source, target).definition)
 
 
-def _refuse_failed_download(point: Iterable[float], source: str, target: str) -> None:
+def _check_grid_download(point: Iterable[float], source: str, target: str) -> None:
     """PROJ answers a datum grid that it cannot fetch as it does a point off the Earth."""
     if not _transformer(source, target).is_network_enabled:
         return
@@ -123,7 +125,7 @@ def _refuse_failed_download(point: Iterable[float], source: str, target: str) ->
     except pyproj.exceptions.ProjError as error:
         if "network" in str(error).lower():
             raise InputError(
-                f"PROJ cannot download the datum grid between {title(source)} and {title(target)}. "
+                f"PROJ cannot download the datum grid between {display_name(source)} and {display_name(target)}. "
                 "Go online, or set the environment variable PROJ_NETWORK=OFF to do without it."
             ) from error
 
@@ -133,7 +135,7 @@ def project_bounds(bounds: Bounds, source: str, target: str) -> Bounds | None:
 
     In a geographic target, x min exceeds x max when the box crosses 180 degrees.
     """
-    if same(source, target):
+    if is_same(source, target):
         return bounds
     try:
         converted = _transformer(source, target).transform_bounds(*bounds, densify_pts=21)
@@ -141,7 +143,7 @@ def project_bounds(bounds: Bounds, source: str, target: str) -> Bounds | None:
         converted = (math.inf,) * 4
     if all(map(math.isfinite, converted)):
         return converted
-    _refuse_failed_download(bounds[:2], source, target)
+    _check_grid_download(bounds[:2], source, target)
     return None
 
 
@@ -163,7 +165,7 @@ def pixel_metres(grid: Grid, col_row: tuple[float, float]) -> tuple[float, float
         start, *ends = project(corners, grid.crs, WGS84)
         true = [pyproj.Geod(ellps="WGS84").inv(*start, *end)[2] for end in ends]
         # Where the map's own metres are nearly true, as in UTM, people mean those.
-        if np.isfinite(true).all() and not np.allclose(true, (width, height), TRUE_TO_SCALE):
+        if np.isfinite(true).all() and not np.allclose(true, (width, height), SCALE_TOLERANCE):
             return true[0], true[1]
     return width, height
 
@@ -173,18 +175,18 @@ def utm_zone(longitude: float, latitude: float) -> str:
     return f"EPSG:{(32600 if latitude >= 0 else 32700) + zone}"
 
 
-def extent_text(bounds: Bounds, crs: str) -> str:
+def format_extent(bounds: Bounds, crs: str) -> str:
     left, bottom, right, top = (f"{value:.9g}" for value in bounds)
-    return f"x {left} to {right}, y {bottom} to {top} in {title(crs)}"
+    return f"x {left} to {right}, y {bottom} to {top} in {display_name(crs)}"
 
 
-def extents_text(name: str, bounds: Bounds, crs: str, grid: Grid) -> str:
+def compare_extents(name: str, bounds: Bounds, crs: str, grid: Grid) -> str:
     """Show an extent beside the imagery's, in both CRSs, for a message that they do not meet."""
-    lines = [f"  {name}: {extent_text(bounds, crs)}"]
-    converted = None if same(crs, grid.crs) else project_bounds(bounds, crs, grid.crs)
+    lines = [f"  {name}: {format_extent(bounds, crs)}"]
+    converted = None if is_same(crs, grid.crs) else project_bounds(bounds, crs, grid.crs)
     if converted:
-        lines.append(f"    that is {extent_text(converted, grid.crs)}")
-    return "\n".join([*lines, f"  Imagery: {extent_text(grid.bounds, grid.crs)}"])
+        lines.append(f"    that is {format_extent(converted, grid.crs)}")
+    return "\n".join([*lines, f"  Imagery: {format_extent(grid.bounds, grid.crs)}"])
 
 
 @lru_cache(maxsize=64)
@@ -193,6 +195,6 @@ def _transformer(source: str, target: str) -> pyproj.Transformer:
         return pyproj.Transformer.from_crs(parse(source), parse(target), always_xy=True)
     except pyproj.exceptions.ProjError as error:
         raise InputError(
-            f"There is no conversion from {title(source)} to {title(target)}. "
+            f"There is no conversion from {display_name(source)} to {display_name(target)}. "
             "Check the CRS of both layers."
         ) from error

@@ -1,10 +1,32 @@
-"""The error family. Every message names the cause and, where there is one, the remedy."""
+"""The error family. Every message names the cause and, where there is one, the remedy.
+
+Passwords in database connections and addresses, which no message or file may repeat.
+"""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from .passwords import without_passwords
+PASSWORD_MASK = "***"
+QUOTED_VALUE = r"""'(?:\\.|[^'])*'\S*|"(?:\\.|[^"])*"\S*|\{[^}]*\}\S*"""
+# In each, the first group is what comes before the password.
+PASSWORD_PATTERNS = (
+    re.compile(rf"((?:password|passwd|pwd)(?:\s*=\s*|%3D))(?:{QUOTED_VALUE}|\S+)", re.IGNORECASE),
+    re.compile(r"(\b[a-z][a-z0-9+]+://[^\s/:@]*:)[^\s/]+(?=@)", re.IGNORECASE),
+    re.compile(r"(\b(?:OCI|ODBC):[^\s/@]+/|\bgeor(?:aster)?:\w+[/,])[^\s@,]+", re.IGNORECASE),
+)
+
+
+def mask_passwords(text: str) -> str:
+    """Mask the passwords in a text."""
+    for pattern in PASSWORD_PATTERNS:
+        text = pattern.sub(rf"\1{PASSWORD_MASK}", text)
+    return text
+
+
+def has_password(text: str) -> bool:
+    return any(pattern.search(text) for pattern in PASSWORD_PATTERNS)
 
 
 class PatchmillError(Exception):
@@ -14,7 +36,7 @@ class PatchmillError(Exception):
 
     def __str__(self) -> str:
         """GDAL's messages, and the names of layers, can repeat a database connection."""
-        return without_passwords(super().__str__())
+        return mask_passwords(super().__str__())
 
 
 class RecipeError(PatchmillError):
@@ -50,7 +72,7 @@ class CancelledError(PatchmillError):
 
 
 @contextmanager
-def concerning(subject: str) -> Iterator[None]:
+def error_subject(subject: str) -> Iterator[None]:
     """Give a subject to the errors that have none yet."""
     try:
         yield
@@ -59,20 +81,20 @@ def concerning(subject: str) -> Iterator[None]:
         raise
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """Return ' Did you mean ...?' for the choice nearest to `name`, or '' if none is near."""
     by_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(name.lower(), by_case, n=1)
     return f" Did you mean '{by_case[nearest[0]]}'?" if nearest else ""
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """Return '1 scene' or '2 scenes'."""
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
-def listing(names: Iterable[object], most: int = 40) -> str:
+def join_names(names: Iterable[object], limit: int = 40) -> str:
     """Join names for a message, cutting a long list short."""
     texts = [str(name) for name in names]
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest or "none"
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest or "none"

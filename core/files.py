@@ -14,10 +14,10 @@ from .errors import DatasetError
 LOCK_NAME = ".mapcv.lock"  # shared with mapcv, so that the two tools also exclude each other
 FINGERPRINT_BYTES = 65_536
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
-WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
 
-def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
+def write_atomic(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     """Replace a file in one step. One that already holds `content` is left untouched.
 
     A `durable` one also survives a power cut.
@@ -26,16 +26,16 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_path(path) as draft, draft.open("wb") as file:
         file.write(data)
         if durable:
             file.flush()
             os.fsync(file.fileno())
 
 
-def write_one_of_many(path: str, data: bytes) -> None:
+def write_unbuffered(path: str, data: bytes) -> None:
     """`open` makes twice the system calls, and each of them hands the interpreter lock over."""
-    number, left = os.open(path, WRITING, 0o666), memoryview(data)
+    number, left = os.open(path, WRITE_FLAGS, 0o666), memoryview(data)
     try:
         while left:
             left = left[os.write(number, left) :]
@@ -44,7 +44,7 @@ def write_one_of_many(path: str, data: bytes) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write, which then takes the place of `path`."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,21 +64,21 @@ def remove_if_empty(folder: Path) -> None:
 
 
 @contextmanager
-def writing(folder: Path, lock_name: str = LOCK_NAME) -> Iterator[None]:
+def lock_folder(folder: Path, lock_name: str = LOCK_NAME) -> Iterator[None]:
     """Hold the folder's lock, and turn what the disk refuses into a clear error."""
     try:
         (folder / lock_name).parent.mkdir(parents=True, exist_ok=True)
-        with lock(folder / lock_name) as is_held:
+        with try_lock(folder / lock_name) as is_held:
             if not is_held:
                 raise DatasetError(
                     f"Another run is writing to {folder}. Wait for it, or choose another folder."
                 )
             yield
     except OSError as error:
-        raise DatasetError(disk_problem(error, folder)) from error
+        raise DatasetError(describe_disk_error(error, folder)) from error
 
 
-def disk_problem(error: OSError, folder: Path) -> str:
+def describe_disk_error(error: OSError, folder: Path) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (
             f"The disk that holds {folder} is full. Free some space and run the same job "
@@ -91,7 +91,7 @@ def disk_problem(error: OSError, folder: Path) -> str:
 
 
 @contextmanager
-def lock(path: Path) -> Iterator[bool]:
+def try_lock(path: Path) -> Iterator[bool]:
     """Try to take a lock against other processes and threads, and yield whether it is held."""
     try:
         with path.open("ab") as handle:
@@ -162,7 +162,7 @@ def vector_sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def size_text(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("kB", "MB", "GB"):
         size /= 1000
         if size < 1000:

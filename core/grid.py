@@ -33,7 +33,7 @@ class Window(NamedTuple):
     width: int
 
     @classmethod
-    def around(cls, windows: Iterable[Window]) -> Window:
+    def union(cls, windows: Iterable[Window]) -> Window:
         edges = [(w.row, w.col, w.bottom, w.right) for w in windows]
         tops, lefts, bottoms, rights = zip(*edges, strict=True)
         top, left = min(tops), min(lefts)
@@ -61,10 +61,10 @@ class Window(NamedTuple):
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Window(top, left, max(bottom - top, 0), max(right - left, 0))
 
-    def moved(self, rows: int, cols: int) -> Window:
+    def shifted(self, rows: int, cols: int) -> Window:
         return Window(self.row + rows, self.col + cols, self.height, self.width)
 
-    def grown(self, margin: int) -> Window:
+    def padded(self, margin: int) -> Window:
         top, left = self.row - margin, self.col - margin
         return Window(top, left, self.height + 2 * margin, self.width + 2 * margin)
 
@@ -90,7 +90,7 @@ class Grid:
     width: int
 
     @classmethod
-    def of_extent(cls, crs: str, bounds: Bounds) -> Grid:
+    def from_bounds(cls, crs: str, bounds: Bounds) -> Grid:
         """Return one pixel that fills a box."""
         left, bottom, right, top = bounds
         return cls(crs, (right - left, 0.0, left, 0.0, bottom - top, top), 1, 1)
@@ -141,7 +141,7 @@ class Grid:
         determinant = a * e - b * d
         return np.column_stack([(e * x - b * y) / determinant, (a * y - d * x) / determinant])
 
-    def window_over(self, bounds: Bounds) -> Window:
+    def window_covering(self, bounds: Bounds) -> Window:
         """Return the smallest window that covers `bounds`, unclipped."""
         left, bottom, right, top = bounds
         corners = np.array([(left, bottom), (left, top), (right, bottom), (right, top)])

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from .dataset.settings import Sampler, Writer
-from .errors import RecipeError, suggestion
+from .errors import RecipeError, did_you_mean
 from .labels.settings import LABELS, LabelSettings, VectorLabels
-from .labels.transform_settings import Transform
 from .settings.blocks import Block, required, setting, settings_of, with_defaults
-from .settings.kinds import Boolean, Choice, Place
-from .settings.secrets import hidden_address
+from .settings.kinds import Boolean, Choice, KeyPath
+from .settings.secrets import url_without_secrets
 from .settings.yaml_text import parse_yaml, read_settings_file, to_yaml
-from .sources.kinds import IMAGERY
+from .sources.registry import IMAGERY
 from .sources.settings import Imagery, Region, TargetGrid
 from .splits.settings import SplitSettings
 from .tasks.registry import TASKS, TaskOptions
+from .vector.settings import Transform
 
 TASK = Choice(*TASKS)
 DEFAULT_TASK = "segmentation"
@@ -37,13 +37,15 @@ class Recipe:
     )
     region: Region | None = setting(Block(Region), "The area. Default: the whole image.")
     imagery: tuple[Imagery, ...] = required(IMAGERY, "The imagery to cut.")
-    grid: TargetGrid | None = setting(Block(TargetGrid), "Another CRS or resolution.", ours=True)
+    grid: TargetGrid | None = setting(
+        Block(TargetGrid), "Another CRS or resolution.", extension=True
+    )
     labels: LabelSettings | None = setting(LABELS, "The labels. Without them, images only.")
     transform: Transform | None = setting(
         Block(Transform),
         "How labels and areas reach the imagery's CRS. Default: as the dataset records, else as "
         "the QGIS project draws them.",
-        ours=True,
+        extension=True,
     )
     sampler: Sampler = required(Block(Sampler), "Where patches are cut; it needs a patch_size.")
     writer: Writer = required(Block(Writer), "The files; it needs a staging_dir.")
@@ -52,7 +54,7 @@ class Recipe:
         Boolean(),
         "Accept labels that miss the imagery, and a run with no patches.",
         False,
-        ours=True,
+        extension=True,
     )
     options: TaskOptions  # from the block named after the task
 
@@ -90,7 +92,7 @@ class Recipe:
         options = self.options.with_label_blocks(blocks)
         return replace(self, labels=blocks.get("labels"), options=options)
 
-    def to_yaml(self, folder: Path, *, in_full: bool = False) -> str:
+    def to_yaml(self, folder: Path, *, include_defaults: bool = False) -> str:
         """Return the settings that differ from their defaults, for a file in `folder`.
 
         `in_full` states the defaults too, so that the file gives the same result if those change.
@@ -98,15 +100,15 @@ class Recipe:
         labels = {
             key: block
             if isinstance(block, VectorLabels)
-            else replace(block, path=hidden_address(block.path, key))
+            else replace(block, path=url_without_secrets(block.path, key))
             for key, block in self.label_blocks.items()
         }
         imagery = tuple(block.without_secrets() for block in self.imagery)
         shown = replace(self.with_label_blocks(labels), imagery=imagery)
         keys = {"task": self.task} | Block(Recipe).dump(shown, folder)
         options = Block(type(self.options)).dump(shown.options, folder)
-        if in_full:
-            shown = replace(shown, sampler=self.options.completed(self.sampler))
+        if include_defaults:
+            shown = replace(shown, sampler=self.options.with_sampler_defaults(self.sampler))
             keys = with_defaults(keys, shown, folder)
             options = with_defaults(options, shown.options, folder)
         return to_yaml(keys | ({self.task: options} if options else {}))
@@ -130,13 +132,13 @@ def read_recipe(path: Path) -> Recipe:
 def parse_recipe(keys: Any, folder: Path) -> Recipe:
     if not isinstance(keys, dict):
         raise RecipeError("this is not a recipe. `patchmill init` writes one to start from.")
-    place = Place("", folder)
+    place = KeyPath("", folder)
     task = TASK.parse(keys.get("task", DEFAULT_TASK), place.child("task"))
     for key in keys:
         if key in TASKS and key != task and keys[key] is not None:
             raise RecipeError(f"there is a {key} block, but the task is {task}. Set task: {key}.")
-        near = suggestion(str(key), TASKS)
-        if near and key not in TASKS and not suggestion(str(key), settings_of(Recipe)):
+        near = did_you_mean(str(key), TASKS)
+        if near and key not in TASKS and not did_you_mean(str(key), settings_of(Recipe)):
             raise RecipeError(f"unknown key '{key}'.{near}")
     block = keys.get(task)
     options = Block(TASKS[task]).parse({} if block is None else block, place.child(task))

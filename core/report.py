@@ -8,7 +8,7 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
-EXAMPLES_KEPT = 5
+MAX_EXAMPLES = 5
 
 
 class Reason(Enum):
@@ -46,7 +46,7 @@ class Reason(Enum):
 
 
 # These are noted, but stay in the dataset.
-KEPT = (
+KEPT_IN_DATASET = (
     Reason.FEATURES_SELF_CROSSING,
     Reason.FEATURES_REPAIRED,
     Reason.FEATURES_UNDER_A_PIXEL,
@@ -54,9 +54,9 @@ KEPT = (
 )
 
 
-def left_out(counts: Mapping[str, int], subject: str) -> int:
+def count_left_out(counts: Mapping[str, int], subject: str) -> int:
     """Sum the counts, by reason key, of the features, objects or patches that were left out."""
-    reasons = (r for r in Reason if r.key.startswith(subject) and r not in KEPT)
+    reasons = (r for r in Reason if r.key.startswith(subject) and r not in KEPT_IN_DATASET)
     return sum(counts.get(reason.key, 0) for reason in reasons)
 
 
@@ -70,13 +70,13 @@ class Report:
         if count:
             self.counts[reason] = self.counts.get(reason, 0) + count
             kept = self.examples.setdefault(reason, [])
-            kept.extend(islice(examples, EXAMPLES_KEPT - len(kept)))
+            kept.extend(islice(examples, MAX_EXAMPLES - len(kept)))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def absorb(self, other: Report) -> None:
+    def merge(self, other: Report) -> None:
         for reason, count in other.counts.items():
             self.add(reason, count, other.examples[reason])
         for message in other.warnings:

@@ -9,20 +9,20 @@ from qgis.core import QgsApplication, QgsProject, QgsSettings
 from qgis.PyQt.QtCore import QCoreApplication, QLocale, Qt, QTranslator
 from qgis.PyQt.QtWidgets import QMenu
 
-from ..core.tools.doctor import lacking_packages
+from ..core.install.doctor import missing_packages
 from ..processing_provider.provider import ICON, NAME, Provider
 from ..ui.dock import PROJECT_KEY, Dock
-from ..ui.widgets import delayed, tr
+from ..ui.widgets.basic import single_shot_timer, tr
 
 if TYPE_CHECKING:
     from qgis.gui import QgisInterface
 
 TRANSLATIONS = ICON.parents[1] / "i18n"
-WAS_OPEN = "patchmill/dock_is_open"
+DOCK_OPEN_KEY = "patchmill/dock_is_open"
 DOCK_WIDTH = 380
 
 
-class Desktop:
+class DesktopIntegration:
     def __init__(self, iface: QgisInterface, provider: Provider) -> None:
         self._iface = cast("Any", iface)
         self._project = cast("Any", QgsProject.instance())
@@ -46,10 +46,12 @@ class Desktop:
                     action.triggered.connect(partial(self._open, algorithm.id()))
         self._iface.rasterMenu().addMenu(menu)
         self._iface.addToolBarIcon(self.action)
-        after_reading = delayed(menu, 0, self._follow_project)  # layers can be removed only then
+        after_reading = single_shot_timer(
+            menu, 0, self._follow_project
+        )  # layers can be removed only then
         self._on_reading = lambda _: after_reading.start()
         self._project.readProject.connect(self._on_reading)
-        if QgsSettings().value(WAS_OPEN, False, bool):
+        if QgsSettings().value(DOCK_OPEN_KEY, False, bool):
             self.show_dock()
 
     def show_dock(self, is_shown: bool = True) -> None:
@@ -64,7 +66,7 @@ class Desktop:
         self.action.setChecked(is_shown)
 
     def remove(self) -> None:
-        QgsSettings().setValue(WAS_OPEN, self.action.isChecked())
+        QgsSettings().setValue(DOCK_OPEN_KEY, self.action.isChecked())
         self._project.readProject.disconnect(self._on_reading)
         if self.dock is not None:
             self.dock.openedStateChanged.disconnect(self.action.setChecked)
@@ -84,7 +86,7 @@ class Desktop:
     def _open(self, algorithm_id: str, _checked: bool = False) -> None:
         from qgis import processing
 
-        if lacking_packages():
+        if missing_packages():
             self.show_dock()
         else:
             processing.execAlgorithmDialog(algorithm_id)

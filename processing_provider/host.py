@@ -10,17 +10,23 @@ from typing import Any
 from qgis.core import QgsGeometry, QgsProcessingContext, QgsProcessingFeedback, QgsRectangle
 from qgis.PyQt.QtCore import QCoreApplication, QEventLoop
 
-from ..core.drawing import Drawing
 from ..core.errors import PatchmillError
-from ..core.host import Host, NetworkSettings, Project, progress_text
-from ..core.settings.secrets import expanded
-from ..core.vectors import Features, VectorRef
-from .features import HeldLayer
-from .network import network_settings, stored_headers, stored_login
-from .project import FOLLOW, project_of
-from .vector_files import read_vector_file
+from ..core.host import (
+    Features,
+    Host,
+    LayerRenderer,
+    NetworkSettings,
+    ProjectTransforms,
+    VectorRef,
+    format_progress,
+)
+from ..core.settings.secrets import expand_variables
+from .bridge.features import CapturedLayer
+from .bridge.network import network_settings, stored_headers, stored_login
+from .bridge.project import FOLLOW_PROJECT, read_project_transforms
+from .bridge.vector_files import read_vector_file
 
-BOX_NAME = "qgis-extent"
+EXTENT_FILE_NAME = "qgis-extent"
 SECONDS_BETWEEN_TEXTS = 3.0  # each one is also a line in the log
 
 
@@ -48,15 +54,15 @@ class QgisHost(Host):
     def __init__(self, feedback: QgsProcessingFeedback) -> None:
         self._feedback = feedback
         self._shown_at = -math.inf
-        self.layers: dict[VectorRef, HeldLayer] = {}
-        self._project = Project()
-        self._box: Features | None = None
+        self.layers: dict[VectorRef, CapturedLayer] = {}
+        self._project = ProjectTransforms()
+        self._extent: Features | None = None
         self._network: NetworkSettings | PatchmillError = NetworkSettings()
         self._logins: dict[str, tuple[str, str]] = {}
         self._headers: dict[str, dict[str, str]] = {}
-        self._drawings: dict[str, Drawing] = {}
+        self._renderers: dict[str, LayerRenderer] = {}
 
-    def go_online(self, auth_id: str | None) -> None:
+    def capture_network(self, auth_id: str | None) -> None:
         """Call this on the main thread: QGIS may have to ask for the master password."""
         try:
             self._network = network_settings()
@@ -65,29 +71,29 @@ class QgisHost(Host):
         if auth_id:
             self._logins[auth_id] = stored_login(auth_id)
 
-    def hold_imagery(self, blocks: Iterable[Any], context: QgsProcessingContext) -> None:
+    def capture_imagery(self, blocks: Iterable[Any], context: QgsProcessingContext) -> None:
         """On the main thread, take from QGIS what the keys of these blocks refer to."""
-        self.go_online(None)
+        self.capture_network(None)
         for keys in blocks:
             if isinstance(keys, dict) and (auth_id := keys.get("auth_id")):
                 self._headers[str(auth_id)] = stored_headers(str(auth_id))
             if isinstance(keys, dict) and (layer := str(keys.get("layer") or "").strip()):
-                from .drawing import drawing_of
+                from .rendering.renderer import renderer_for
 
-                self._drawings[layer] = drawing_of(expanded(layer), context)
+                self._renderers[layer] = renderer_for(expand_variables(layer), context)
 
-    def hold_project(self, context: QgsProcessingContext, way: str = FOLLOW) -> None:
+    def capture_project(self, context: QgsProcessingContext, mode: str = FOLLOW_PROJECT) -> None:
         """On the main thread, take the coordinate operations of the canvas."""
-        self._project = project_of(context, way)
+        self._project = read_project_transforms(context, mode)
 
-    def project(self) -> Project:
+    def project_transforms(self) -> ProjectTransforms:
         return self._project
 
-    def hold_box(self, edges: tuple[float, float, float, float], crs: str | None) -> str:
+    def register_extent(self, edges: tuple[float, float, float, float], crs: str | None) -> str:
         """Return a path that will be answered with a rectangle."""
         wkb = bytes(QgsGeometry.fromRect(QgsRectangle(*edges)).asWkb())
-        self._box = Features("EXTENT", crs, [wkb], [None], {}, from_file=False)
-        return f"/qgis/{BOX_NAME}"
+        self._extent = Features("EXTENT", crs, [wkb], [None], {}, from_file=False)
+        return f"/qgis/{EXTENT_FILE_NAME}"
 
     def network(self) -> NetworkSettings:
         if isinstance(self._network, PatchmillError):
@@ -97,15 +103,15 @@ class QgisHost(Host):
     def stored_headers(self, auth_id: str) -> dict[str, str]:
         return self._headers[auth_id]
 
-    def drawing(self, layer: str) -> Drawing:
-        return self._drawings[layer]
+    def layer_renderer(self, layer: str) -> LayerRenderer:
+        return self._renderers[layer]
 
     def stored_login(self, auth_id: str) -> tuple[str, str] | None:
         return self._logins.get(auth_id)
 
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features:
-        if self._box and ref.path.name == BOX_NAME:
-            return self._box
+        if self._extent and ref.path.name == EXTENT_FILE_NAME:
+            return self._extent
         held = self.layers.get(replace(ref, encoding=None))
         if held is None or (ref.encoding and held.file):
             return read_vector_file(ref, fields, self)
@@ -117,10 +123,10 @@ class QgisHost(Host):
         self._feedback.setProgress(100 * done / max(total, 1))
         if seconds_left and time.monotonic() - self._shown_at > SECONDS_BETWEEN_TEXTS:
             self._shown_at = time.monotonic()
-            self._feedback.setProgressText(progress_text(done, total, seconds_left, unit))
+            self._feedback.setProgressText(format_progress(done, total, seconds_left, unit))
 
     def is_cancelled(self) -> bool:
-        if self._drawings and threading.current_thread() is threading.main_thread():
+        if self._renderers and threading.current_thread() is threading.main_thread():
             # A layer that is refused a login waits for the main thread's answer.
             QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
         return self._feedback.isCanceled()

@@ -6,11 +6,11 @@ from qgis.core import QgsProcessingAlgorithm, QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
 from ..core.version import version
-from . import dataset_tools, scenes, tasks
-from .audit import AuditDataset
-from .export import ExportDataset
-from .making import Generate
-from .osm_labels import OsmLabels
+from .algorithms import dataset_tools, scenes, tasks
+from .algorithms.audit import AuditDataset
+from .algorithms.export import ExportDataset
+from .algorithms.generate import Generate
+from .algorithms.osm_labels import OsmLabels
 
 NAME = "Patchmill"
 ICON = Path(__file__).parents[1] / "resources" / "icons" / "patchmill.svg"

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from patchmill.core.archive.settings import Request
 from patchmill.core.labels.settings import LABELS
 from patchmill.core.recipe import Recipe
-from patchmill.core.scenes.settings import Request
 from patchmill.core.settings.blocks import Block, Setting, Variants, settings_of
 from patchmill.core.settings.kinds import ListOf
 from patchmill.core.tasks.registry import TASKS
@@ -53,7 +53,7 @@ def table(block: type[Any]) -> Iterator[str]:
     yield "| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |"
     for key, about in settings_of(block).items():
         cells = (
-            f"`{key}`" + " +" * about.ours,
+            f"`{key}`" + " +" * about.is_extension,
             about.kind.describe(),
             default_text(about),
             about.help,

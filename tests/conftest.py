@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from patchmill.core import network
-from patchmill.core.scenes import attempts
+from patchmill.core.archive import attempts
+from patchmill.core.net import client
 
 pytest.register_assert_rewrite("support")
 
@@ -51,13 +51,13 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def quick_retries(monkeypatch):
     """In this process, the waits between tries are short."""
-    monkeypatch.setattr(network, "RETRY_WAITS", (0.01,) * len(network.RETRY_WAITS))
+    monkeypatch.setattr(client, "RETRY_WAITS", (0.01,) * len(client.RETRY_WAITS))
 
 
 @pytest.fixture
 def sky(tmp_path, monkeypatch, quick_retries):
     """Scene services on loopback."""
-    monkeypatch.setattr(attempts, "PASS_SECONDS", 0.01)
+    monkeypatch.setattr(attempts, "RETRY_PASS_SECONDS", 0.01)
     with Sky(tmp_path) as sky:
         yield sky
 

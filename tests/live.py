@@ -10,7 +10,7 @@ import numpy as np
 import rasterio
 
 from patchmill import core
-from patchmill.core.scenes.providers import PROVIDERS
+from patchmill.core.catalog.providers import PROVIDERS
 
 EARTH_SEARCH = PROVIDERS["aws_earth_search"].stac_url
 # The provider, the sensor, its options, and whether it needs a login.

@@ -15,37 +15,41 @@ from qgis.core import (
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtGui import QColor
 
-from ..core.errors import concerning
-from ..processing_provider.features import crs_named, crs_text
-from . import controls
-from .controls import Control
-from .desk import Desk
-from .drawing import DrawTool
-from .form import Form, Rows
-from .layer_box import LayerBox, LayerWatch
-from .running import Job, NextStepError
-from .versions import FEATURE_LAYERS, POLYGON, RASTER_LAYERS
-from .widgets import tool_button, tr
+from ..core.errors import error_subject
+from ..processing_provider.bridge.features import crs_from_string, crs_to_string
+from ..processing_provider.versions import FEATURE_LAYERS, POLYGON, RASTER_LAYERS
+from .context import PluginContext
+from .jobs import AlgorithmJob, IncompleteFormError
+from .widgets import controls
+from .widgets.basic import tool_button, tr
+from .widgets.controls import Control
+from .widgets.draw_tool import DrawTool
+from .widgets.form import Form, Rows
+from .widgets.layer_box import LayerBox, LayerWatcher
 
 WHOLE, DRAWN, LAYER, SELECTION = "whole", "drawn", "layer", "selection"
 
 
 class AreaBox(Rows):
     changed = pyqtSignal()
-    _redrawn = pyqtSignal()
+    _shape_changed = pyqtSignal()
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: PluginContext) -> None:
         super().__init__()
         self._desk, self.form = desk, Form(self)
         self._shape, self._crs = QgsGeometry(), QgsCoordinateReferenceSystem()
         self._outline = desk.rubber_band(QColor(255, 60, 0))
-        self._watch = LayerWatch(desk, self._refresh)
+        self._watcher = LayerWatcher(desk, self._refresh)
         self._is_active = False
         self.revision = 0  # counts the changes, for those who keep what follows from the area
-        self.rectangle = DrawTool(desk, tr("Draw a rectangle"), self._take, is_rectangle=True)
-        self.polygon = DrawTool(desk, tr("Draw a polygon"), self._take, is_rectangle=False)
+        self.rectangle = DrawTool(
+            desk, tr("Draw a rectangle"), self._set_canvas_shape, is_rectangle=True
+        )
+        self.polygon = DrawTool(
+            desk, tr("Draw a polygon"), self._set_canvas_shape, is_rectangle=False
+        )
         self.view_button = tool_button(
-            "mActionMapIdentification", tr("Use the current view"), self._take_view
+            "mActionMapIdentification", tr("Use the current view"), self._use_current_view
         )
         kinds = {
             WHOLE: tr("Whole image"),
@@ -53,15 +57,17 @@ class AreaBox(Rows):
             LAYER: tr("A layer"),
             SELECTION: tr("Selected features"),
         }
-        buttons = self.rectangle.switch, self.polygon.switch, self.view_button
+        buttons = self.rectangle.toggle_button, self.polygon.toggle_button, self.view_button
         self.form.add(self, "kind", tr("Area"), controls.choice(kinds), *buttons)
         self.layer_box = LayerBox(desk, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
         tip = tr("Polygons count by their shape, other layers by their extent.")
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
-        self.form.keep("shape", Control(self, self._stored, self._restore, self._redrawn))
-        self.message = self.note()
+        self.form.register(
+            "shape", Control(self, self._shape_state, self._restore_shape, self._shape_changed)
+        )
+        self.message = self.add_message()
         self.form.changed.connect(self._refresh)
-        desk.listen(desk.canvas.destinationCrsChanged, self._draw)
+        desk.connect(desk.canvas.destinationCrsChanged, self._draw_outline)
         self._refresh()
 
     @property
@@ -81,35 +87,35 @@ class AreaBox(Rows):
         is_used = self.form["kind"] == SELECTION and isinstance(self.layer, QgsVectorLayer)
         return set(self.layer.selectedFeatureIds()) if is_used else set()
 
-    def name_whole(self, title: str) -> None:
+    def set_no_area_title(self, title: str) -> None:
         """Having no area means something else in each tab."""
         self.form.widget("kind").setItemText(0, title)
 
     def set_shape(self, shape: QgsGeometry, crs: Any) -> None:
         self._shape, self._crs = shape, crs
-        with self.form.at_once():
+        with self.form.batch():
             self.form["kind"] = DRAWN
 
-    def fill(self, job: Job) -> None:
-        with concerning("region"):
+    def fill_job(self, job: AlgorithmJob) -> None:
+        with error_subject("region"):
             layer, is_selection = self.layer, self.form["kind"] == SELECTION
             if self.form["kind"] == DRAWN:
                 self._fill_drawn(job)
             elif layer is None and not self.is_whole:
-                raise NextStepError(tr("Choose the layer that holds the area."))
+                raise IncompleteFormError(tr("Choose the layer that holds the area."))
             elif is_selection and not self.selection:
-                raise NextStepError(
+                raise IncompleteFormError(
                     tr("Select some features of {} on the map.").format(layer.name())
                 )
             elif self.has_polygons:
-                job.give(
+                job.set_parameters(
                     AOI=QgsProcessingFeatureSourceDefinition(layer.id(), True)
                     if is_selection
                     else layer.id()
                 )
             elif layer is not None:
                 box = layer.boundingBoxOfSelected() if is_selection else layer.extent()
-                job.give(EXTENT=extent_text(box, layer.crs()))
+                job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
 
     def shape_in(self, crs: Any) -> QgsGeometry:
         """Return an empty shape for the whole image."""
@@ -121,22 +127,22 @@ class AreaBox(Rows):
             shape, own = QgsGeometry.collectGeometry([f.geometry() for f in features]), layer.crs()
         else:
             shape, own = QgsGeometry.fromRect(layer.extent()), layer.crs()
-        return self._desk.projected(shape, own, crs)
+        return self._desk.transformed(shape, own, crs)
 
     def set_active(self, is_active: bool) -> None:
         """The outline and the tools go when the dock does."""
         self._is_active = is_active
-        self._draw()
+        self._draw_outline()
         if not is_active:
             self.rectangle.stop()
             self.polygon.stop()
 
-    def _fill_drawn(self, job: Job) -> None:
+    def _fill_drawn(self, job: AlgorithmJob) -> None:
         if self._shape.isEmpty():
-            raise NextStepError(tr("Draw the area with one of the buttons above."))
+            raise IncompleteFormError(tr("Draw the area with one of the buttons above."))
         box = self._shape.boundingBox()
         if self._shape.isGeosEqual(QgsGeometry.fromRect(box)):
-            job.give(EXTENT=extent_text(box, self._crs))
+            job.set_parameters(EXTENT=extent_parameter(box, self._crs))
             return
         layer: Any = QgsVectorLayer("Polygon", tr("drawn area"), "memory")
         layer.setCrs(self._crs)
@@ -144,42 +150,42 @@ class AreaBox(Rows):
         feature.setGeometry(self._shape)
         layer.dataProvider().addFeature(feature)
         store: Any = job.context.temporaryLayerStore()
-        job.give(AOI=store.addMapLayer(layer).id())
+        job.set_parameters(AOI=store.addMapLayer(layer).id())
 
-    def _take(self, shape: QgsGeometry) -> None:
+    def _set_canvas_shape(self, shape: QgsGeometry) -> None:
         self.set_shape(shape, self._desk.crs)
 
-    def _take_view(self) -> None:
-        self._take(
+    def _use_current_view(self) -> None:
+        self._set_canvas_shape(
             QgsGeometry.fromQPolygonF(self._desk.canvas.mapSettings().visiblePolygon()).convexHull()
         )
 
-    def _stored(self) -> list[Any] | None:
-        return None if self._shape.isEmpty() else [self._shape.asWkt(), crs_text(self._crs)]
+    def _shape_state(self) -> list[Any] | None:
+        return None if self._shape.isEmpty() else [self._shape.asWkt(), crs_to_string(self._crs)]
 
-    def _restore(self, stored: list[Any] | None) -> None:
+    def _restore_shape(self, stored: list[Any] | None) -> None:
         wkt, crs = stored or ("", "")
-        self._shape, self._crs = QgsGeometry.fromWkt(wkt), crs_named(crs)
+        self._shape, self._crs = QgsGeometry.fromWkt(wkt), crs_from_string(crs)
 
     def _refresh(self) -> None:
         kind = self.form["kind"]
         self.form.show("layer", kind in (LAYER, SELECTION))
         has_selection = kind == SELECTION and isinstance(self.layer, QgsVectorLayer)
-        self._watch.watch([self.layer], [self.layer] if has_selection else [])
+        self._watcher.watch([self.layer], [self.layer] if has_selection else [])
         self.revision += 1
-        self._draw()
+        self._draw_outline()
         self.changed.emit()
 
-    def _draw(self) -> None:
+    def _draw_outline(self) -> None:
         self._outline.reset(POLYGON)
         if self._is_active and self.form["kind"] == DRAWN:
             shape = self._shape if self._crs == self._desk.crs else self._shape.densifyByCount(16)
             self._outline.setToGeometry(
-                self._desk.projected(shape, self._crs, self._desk.crs), None
+                self._desk.transformed(shape, self._crs, self._desk.crs), None
             )
 
 
-def extent_text(box: QgsRectangle, crs: Any) -> str:
+def extent_parameter(box: QgsRectangle, crs: Any) -> str:
     edges = ",".join(map(repr, (box.xMinimum(), box.xMaximum(), box.yMinimum(), box.yMaximum())))
-    name = crs_text(crs) or ""
+    name = crs_to_string(crs) or ""
     return f"{edges} [{name if name.startswith('EPSG') else f'WKT:{name}'}]" if name else edges

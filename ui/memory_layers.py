@@ -9,10 +9,10 @@ from typing import Any
 from qgis.core import QgsFeature, QgsGeometry, QgsVectorLayer
 
 from ..core.host import Host
-from .desk import ROLE
-from .versions import FAST_INSERT
+from ..processing_provider.versions import FAST_INSERT
+from .context import ROLE_PROPERTY
 
-BATCH = 2000
+BATCH_SIZE = 2000
 
 
 def memory_layer(
@@ -22,22 +22,22 @@ def memory_layer(
     # No spatial index: building one takes longer than a hundred drawings without it.
     layer = QgsVectorLayer(f"{shape}?field={'&field='.join(fields)}", title, "memory")
     layer.setCrs(crs)
-    return for_showing(layer, role)
+    return mark_display_only(layer, role)
 
 
-def for_showing(layer: Any, role: str) -> Any:
-    layer.setCustomProperty(ROLE, role)
+def mark_display_only(layer: Any, role: str) -> Any:
+    layer.setCustomProperty(ROLE_PROPERTY, role)
     layer.setCustomProperty("skipMemoryLayersCheck", 1)  # no warning on closing the project
     if isinstance(layer, QgsVectorLayer):
         layer.setReadOnly(True)
     return layer
 
 
-def add_rows(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:
+def add_features(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:
     """Add features, given as WKB and cells. Any thread may, until the layer is on the map."""
     waiting, geometry = iter(rows), QgsGeometry()
-    features = [QgsFeature() for _ in range(BATCH)]  # the provider copies them
-    while batch := list(islice(waiting, BATCH)):
+    features = [QgsFeature() for _ in range(BATCH_SIZE)]  # the provider copies them
+    while batch := list(islice(waiting, BATCH_SIZE)):
         host.stop_if_cancelled()
         for feature, (wkb, cells) in zip(features, batch, strict=False):
             geometry.fromWkb(wkb)

@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from ..dataset.manifest import REPORT_NAME
+from ..dataset.manifest import AUDIT_REPORT_NAME
 from ..dataset.split_lists import SPLITS
-from ..errors import PatchmillError, listing
+from ..errors import PatchmillError, join_names
 from ..settings.blocks import Block, settings_of
-from ..settings.kinds import ListOf, Place
+from ..settings.kinds import KeyPath, ListOf
 from ..splits.settings import SplitSettings
-from .terminal import Terminal
+from .terminal import TerminalHost
 
-IN_THE_DATASET = "<dataset>"
+DEFAULT_REPORT_PATH = "<dataset>"
 
 folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 
@@ -36,9 +36,9 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @folder_argument
 @click.pass_obj
-def info(terminal: Terminal, folder: Path) -> None:
+def info(terminal: TerminalHost, folder: Path) -> None:
     """Show what a dataset holds."""
-    from ..tools.info import info_lines
+    from ..inspect.describe import info_lines
 
     with terminal.working():
         lines = info_lines(folder, terminal)
@@ -50,7 +50,7 @@ def info(terminal: Terminal, folder: Path) -> None:
 @split_options
 @click.option("--reset", is_flag=True, help="Take the default for each setting that is not given.")
 @click.pass_obj
-def split(terminal: Terminal, /, folder: Path, reset: bool, **flags: Any) -> None:
+def split(terminal: TerminalHost, /, folder: Path, reset: bool, **flags: Any) -> None:
     """Deal the patches into train, val and test again.
 
     A setting that is not given stays as the dataset's split has it. The defaults are for a dataset
@@ -59,7 +59,7 @@ def split(terminal: Terminal, /, folder: Path, reset: bool, **flags: Any) -> Non
     from ..cut.publish import resplit
 
     keys = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items() if v}
-    settings = Block(SplitSettings).parse(keys, Place("", Path.cwd()))
+    settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
     with terminal.working():
         result, report = resplit(folder, settings, terminal, None if reset else keys)
     terminal.show([f"Splits: {result.counts_text()}"], report.warnings)
@@ -70,7 +70,7 @@ def split(terminal: Terminal, /, folder: Path, reset: bool, **flags: Any) -> Non
 @click.argument("words", nargs=-1, metavar="[--reject|--restore|--move NAME...]")
 @click.option("--to", type=click.Choice(SPLITS), help="The split that --move moves to.")
 @click.pass_obj
-def review(terminal: Terminal, folder: Path, words: tuple[str, ...], to: str | None) -> None:
+def review(terminal: TerminalHost, folder: Path, words: tuple[str, ...], to: str | None) -> None:
     """Reject patches, move them to another split, or restore them.
 
     \b
@@ -80,15 +80,15 @@ def review(terminal: Terminal, folder: Path, words: tuple[str, ...], to: str | N
 
     The decisions go in review.json. No patch is deleted.
     """  # noqa: D301 (click's mark for lines to keep)
+    from ..review.decide import parse_verdicts
     from ..review.decide import review as review_dataset
-    from ..review.decide import verdicts_from
 
     reject, restore, move = _names_by_flag(words, ("--reject", "--restore", "--move"))
     targets = {word for word in move if word in SPLITS} | ({to} if to else set())
     if len(targets) > 1:
         raise click.UsageError("Move to one split at a time.")
     move = [word for word in move if word not in SPLITS]
-    verdicts = verdicts_from(reject, restore, move, next(iter(targets), None))
+    verdicts = parse_verdicts(reject, restore, move, next(iter(targets), None))
     with terminal.working():
         result = review_dataset(folder, verdicts, terminal)
     terminal.show(result.lines, result.warnings)
@@ -103,7 +103,7 @@ def _names_by_flag(words: Sequence[str], flags: Sequence[str]) -> list[list[str]
         if flag in names:
             current, word = names[flag], rest  # noqa: PLW2901
         if current is None or word.startswith("-"):
-            raise click.UsageError(f"Expected one of {listing(flags)}, but got '{word}'.")
+            raise click.UsageError(f"Expected one of {join_names(flags)}, but got '{word}'.")
         current += filter(None, word.split(","))
     return list(names.values())
 
@@ -112,9 +112,9 @@ def _names_by_flag(words: Sequence[str], flags: Sequence[str]) -> list[list[str]
 @folder_argument
 @click.option("--split", "name", help="train (the default), val, test, all or another list.")
 @click.pass_obj
-def stats(terminal: Terminal, folder: Path, name: str | None) -> None:
+def stats(terminal: TerminalHost, folder: Path, name: str | None) -> None:
     """Write stats.json: band statistics and class balance."""
-    from ..tools.stats import stats_lines, write_stats
+    from ..inspect.describe import stats_lines, write_stats
 
     with terminal.working():
         figures = write_stats(folder, name, terminal)
@@ -126,7 +126,7 @@ def stats(terminal: Terminal, folder: Path, name: str | None) -> None:
 @click.option("-f", "--force", is_flag=True, help="Replace an existing README.md.")
 def card(folder: Path, force: bool) -> None:
     """Write README.md: a dataset card."""
-    from ..tools.card import write_card
+    from ..inspect.describe import write_card
 
     click.echo(f"Wrote {write_card(folder, force=force)}. Add the licence before sharing it.")
 
@@ -136,9 +136,9 @@ def card(folder: Path, force: bool) -> None:
 @click.option("--deep", is_flag=True, help="Also decode every patch and target.")
 @click.option("--write-checksums", is_flag=True, help="If all is well, write SHA256SUMS anew.")
 @click.pass_obj
-def verify(terminal: Terminal, folder: Path, deep: bool, write_checksums: bool) -> None:
+def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bool) -> None:
     """Check that a dataset is whole and consistent."""
-    from ..tools.verify import verify as verify_dataset
+    from ..inspect.verify import verify as verify_dataset
 
     with terminal.working():
         verdict = verify_dataset(folder, terminal, deep=deep, checksums=write_checksums)
@@ -152,8 +152,8 @@ def verify(terminal: Terminal, folder: Path, deep: bool, write_checksums: bool) 
     "--report",
     type=click.Path(dir_okay=False, path_type=Path),
     is_flag=False,
-    flag_value=IN_THE_DATASET,
-    help=f"Write one HTML page. Without a name, {REPORT_NAME} in the dataset.",
+    flag_value=DEFAULT_REPORT_PATH,
+    help=f"Write one HTML page. Without a name, {AUDIT_REPORT_NAME} in the dataset.",
 )
 @click.option(
     "--layer",
@@ -162,21 +162,21 @@ def verify(terminal: Terminal, folder: Path, deep: bool, write_checksums: bool) 
 )
 @click.pass_obj
 def audit(
-    terminal: Terminal, folder: Path, as_json: bool, report: Path | None, layer: Path | None
+    terminal: TerminalHost, folder: Path, as_json: bool, report: Path | None, layer: Path | None
 ) -> None:
     """Look for leaks between the splits, and for faulty patches and labels.
 
     The exit code is 1 if splits share pixels or images, or if all masks hold one value. All else
     is a warning.
     """
-    from ..review.audit.across import audit_of
-    from ..review.audit.report import write_report
+    from ..audit.collection import run_audit
+    from ..audit.report import write_report
 
     if layer and (layer.suffix.lower() != ".gpkg" or layer.exists()):
         raise click.UsageError("--layer takes the name of a .gpkg file that does not exist yet.")
-    report = folder / REPORT_NAME if report == Path(IN_THE_DATASET) else report
+    report = folder / AUDIT_REPORT_NAME if report == Path(DEFAULT_REPORT_PATH) else report
     with terminal.working():
-        result = audit_of(folder, terminal)
+        result = run_audit(folder, terminal)
         if report:
             write_report(result, report, terminal)
         if layer:
@@ -184,7 +184,7 @@ def audit(
     written = [f"Wrote {path}." for path in (report, layer) if path]
     terminal.show([json.dumps(result.to_json(), indent=2)] if as_json else result.lines() + written)
     if result.errors:
-        raise PatchmillError(result.failure())
+        raise PatchmillError(result.failure_message())
 
 
 COMMANDS = (info, split, review, stats, card, verify, audit)

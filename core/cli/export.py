@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from ..export.registry import FORMATS, option_owners
+from ..export.registry import FORMATS, formats_by_option
 from ..settings.blocks import settings_of
 from ..settings.kinds import Kind, ListOf, Number
 from .datasets import folder_argument
-from .terminal import Terminal
+from .terminal import TerminalHost
 
 METAVARS: dict[type[Kind], str] = {Number: "NUMBER", ListOf: "LIST"}
 FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.values())
@@ -18,7 +18,7 @@ FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.v
 
 def format_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each option of any format."""
-    for key, owners in reversed(option_owners().items()):
+    for key, owners in reversed(formats_by_option().items()):
         about = settings_of(owners[0].options)[key]
         text = f"{', '.join(entry.name for entry in owners)}: {about.help}"
         text += f" Default: {about.default}." * bool(about.default)
@@ -39,7 +39,9 @@ def format_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 @format_options
 @click.pass_obj
-def export(terminal: Terminal, /, folder: Path, name: str, out: Path | None, **flags: Any) -> None:
+def export(
+    terminal: TerminalHost, /, folder: Path, name: str, out: Path | None, **flags: Any
+) -> None:
     """Write a dataset or a collection in the form that a trainer loads."""
     from ..export.run import export_dataset
 

@@ -5,19 +5,19 @@ import json
 import click
 
 from ..errors import PatchmillError
-from .terminal import Terminal
+from .terminal import TerminalHost
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--offline", is_flag=True, expose_value=False, help="Use no network; none is used.")
 @click.pass_obj
-def doctor(terminal: Terminal, as_json: bool) -> None:
+def doctor(terminal: TerminalHost, as_json: bool) -> None:
     """Check the installation, and show what a bug report needs."""
-    from ..tools.doctor import diagnosis, diagnosis_lines
+    from ..install.doctor import diagnose, format_diagnosis
 
-    found = diagnosis()
-    terminal.show([json.dumps(found, indent=2)] if as_json else diagnosis_lines(found))
+    found = diagnose()
+    terminal.show([json.dumps(found, indent=2)] if as_json else format_diagnosis(found))
     if found["problems"]:
         raise PatchmillError(" ".join(found["problems"]))
 
@@ -26,9 +26,9 @@ def doctor(terminal: Terminal, as_json: bool) -> None:
 @click.option("--clear", is_flag=True, help="Delete the cached tiles and OpenStreetMap answers.")
 @click.option("--expired", is_flag=True, help="With --clear: only those that have expired.")
 @click.pass_obj
-def cache(terminal: Terminal, clear: bool, expired: bool) -> None:
+def cache(terminal: TerminalHost, clear: bool, expired: bool) -> None:
     """Show or clear the cache of downloads."""
-    from ..cache import clear_cache, usage_lines
+    from ..net.cache import clear_cache, usage_lines
 
     if expired and not clear:
         raise click.UsageError("--expired goes with --clear.")

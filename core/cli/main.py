@@ -12,11 +12,11 @@ import click
 
 from ..errors import CancelledError, EmptyError, PatchmillError
 from ..version import version
-from . import build, datasets, installation
+from . import datasets, installation, recipes
 from .export import export
-from .merging import merge
+from .merge import merge
 from .scenes import scenes
-from .terminal import Terminal
+from .terminal import TerminalHost
 
 EXIT_FAILED, EXIT_CANCELLED = 1, 130
 
@@ -32,12 +32,19 @@ def cli(context: click.Context, quiet: bool, no_color: bool) -> None:
     Start with `patchmill init`, check the cost with `patchmill plan`, then run
     `patchmill generate`.
     """
-    context.obj = Terminal(quiet=quiet)
+    context.obj = TerminalHost(quiet=quiet)
     if no_color or os.environ.get("NO_COLOR"):
         context.color = False
 
 
-for command in (*build.COMMANDS, *datasets.COMMANDS, *installation.COMMANDS, merge, export, scenes):
+for command in (
+    *recipes.COMMANDS,
+    *datasets.COMMANDS,
+    *installation.COMMANDS,
+    merge,
+    export,
+    scenes,
+):
     cli.add_command(command)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from ..errors import CancelledError, EmptyError, PatchmillError, ServiceError, StoppedError
-from ..signals import die_on_signals
-from .build import TEMPLATES, write_example
-from .terminal import Terminal, scheduler_option
+from ..parallel.signals import exit_on_signals
+from .recipes import TEMPLATES_FOLDER, write_example
+from .terminal import TerminalHost, scheduler_option
 
 EXIT_BAD_REQUEST, EXIT_INCOMPLETE, EXIT_DAMAGED = 2, 3, 4
 EXIT_CODES = {ServiceError: 1, StoppedError: 5}
@@ -24,7 +24,7 @@ output_option = click.option(
 archive_argument = click.argument("folder", metavar="ARCHIVE", type=click.Path(path_type=Path))
 
 
-class Scenes(click.Group):
+class ScenesGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -41,7 +41,7 @@ class Scenes(click.Group):
             )
 
 
-@click.group(cls=Scenes)
+@click.group(cls=ScenesGroup)
 def scenes() -> None:
     """Fetch Landsat and Sentinel-2 scenes into an archive."""
 
@@ -51,7 +51,9 @@ def scenes() -> None:
 @click.option("-f", "--force", is_flag=True, help="Replace an existing file.")
 def init(output: Path, force: bool) -> None:
     """Write a request to start from."""
-    write_example(output, (TEMPLATES.parent / "request.yaml").read_text("utf-8"), force=force)
+    write_example(
+        output, (TEMPLATES_FOLDER.parent / "request.yaml").read_text("utf-8"), force=force
+    )
     click.echo(f"Wrote {output}. Put in your area and dates, then: patchmill scenes plan {output}")
 
 
@@ -59,10 +61,10 @@ def init(output: Path, force: bool) -> None:
 @request_argument
 @output_option
 @click.pass_obj
-def validate(terminal: Terminal, request_path: Path, output_dir: Path | None) -> None:
+def validate(terminal: TerminalHost, request_path: Path, output_dir: Path | None) -> None:
     """Check a request, without asking any service."""
-    from ..scenes.planning import check_request
-    from ..scenes.request import read_request
+    from ..archive.plan import check_request
+    from ..archive.request import read_request
 
     warnings = check_request(read_request(request_path, output_dir), terminal)
     terminal.show(
@@ -74,11 +76,11 @@ def validate(terminal: Terminal, request_path: Path, output_dir: Path | None) ->
 @request_argument
 @output_option
 @click.pass_obj
-def plan(terminal: Terminal, request_path: Path, output_dir: Path | None) -> None:
+def plan(terminal: TerminalHost, request_path: Path, output_dir: Path | None) -> None:
     """Show the scenes, grids and disk of a request, without fetching."""
-    with die_on_signals():
-        from ..scenes.planning import plan_fetch
-        from ..scenes.request import read_request
+    with exit_on_signals():
+        from ..archive.plan import plan_fetch
+        from ..archive.request import read_request
 
         terminal.show(*plan_fetch(read_request(request_path, output_dir), terminal))
 
@@ -92,7 +94,7 @@ def plan(terminal: Terminal, request_path: Path, output_dir: Path | None) -> Non
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.pass_obj
 def run(
-    terminal: Terminal,
+    terminal: TerminalHost,
     request_path: Path,
     output_dir: Path | None,
     retry_failed: bool,
@@ -101,9 +103,9 @@ def run(
 ) -> None:
     """Fetch a request. The same command resumes, and adds new scenes."""
     terminal.quiet |= quiet
-    with die_on_signals():
-        from ..scenes.fetch import fetch
-        from ..scenes.request import read_request
+    with exit_on_signals():
+        from ..archive.fetch import fetch
+        from ..archive.request import read_request
 
         request = read_request(request_path, output_dir)
     with terminal.working():
@@ -119,7 +121,7 @@ def run(
 @click.option("--json", "as_json", is_flag=True, help="Print the counts as JSON.")
 def status(folder: Path, as_json: bool) -> None:
     """Count an archive's scenes by status, grid and year."""
-    from ..scenes.archive import Archive, status_lines
+    from ..archive.reader import Archive, status_lines
 
     archive = Archive(folder)
     click.echo(
@@ -131,12 +133,12 @@ def status(folder: Path, as_json: bool) -> None:
 @archive_argument
 @click.option("--no-checksums", is_flag=True, help="Compare only the sizes.")
 @click.pass_obj
-def verify(terminal: Terminal, folder: Path, no_checksums: bool) -> None:
+def verify(terminal: TerminalHost, folder: Path, no_checksums: bool) -> None:
     """Check the size and checksum of every file."""
-    from ..scenes.archive import Archive, problems
+    from ..archive.reader import Archive, find_problems
 
     with terminal.working():
-        found = problems(Archive(folder), terminal, checksums=not no_checksums)
+        found = find_problems(Archive(folder), terminal, checksums=not no_checksums)
     terminal.show(found or [f"Every file of {folder} is as recorded."])
     if found:
         sys.exit(EXIT_DAMAGED)
@@ -157,9 +159,9 @@ def verify(terminal: Terminal, folder: Path, no_checksums: bool) -> None:
 )
 @click.pass_obj
 def upgrade(
-    terminal: Terminal, folder: Path, dry_run: bool, runs: tuple[str, ...], check_files: int
+    terminal: TerminalHost, folder: Path, dry_run: bool, runs: tuple[str, ...], check_files: int
 ) -> None:
     """Fill in what a 1.0 archive's records lack."""
-    from ..scenes import upgrade as upgrading
+    from ..archive import upgrade as upgrading
 
     terminal.show(upgrading.upgrade(folder, runs, check_files, dry_run=dry_run))

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import click
 
-from ..host import Host, progress_text
-from ..signals import cancel_on_signals
+from ..host import Host, format_progress
+from ..parallel.signals import cancel_on_signals
 
 BAR_WIDTH = 24
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 5.0
@@ -22,7 +22,7 @@ scheduler_option = click.option(
 )
 
 
-class Terminal(Host):
+class TerminalHost(Host):
     def __init__(self, *, quiet: bool) -> None:
         self.quiet = quiet
         self._cancelled = False
@@ -52,7 +52,7 @@ class Terminal(Host):
         if self.quiet or not total or time.monotonic() - self._shown_at < pause:
             return
         self._shown_at = time.monotonic()
-        text = progress_text(done, total, seconds_left, unit)
+        text = format_progress(done, total, seconds_left, unit)
         if is_live:
             line = f"[{'#' * (BAR_WIDTH * done // total):<{BAR_WIDTH}}] {text}"
             click.echo(f"\r{line:<{self._bar_length}}", err=True, nl=False)

@@ -10,17 +10,17 @@ from ..dataset.settings import Sampler
 from ..errors import RecipeError
 from ..grid import Array, Grid
 from ..host import Host
-from ..labels.burn import Shapes
+from ..labels.rasterize import LabelShapes
 from ..report import Report
 
-MOST_ANCHORS = 3_000_000
+MAX_ANCHORS = 3_000_000
 SLIVER_PIXELS = 1e-6  # per pixel of edge: an overlap that only rounding made
 AREA_BATCH = 5_000
 WORD = (1 << 64) - 1
 
 
 def sample_anchors(
-    grid: Grid, sampler: Sampler, features: Sequence[Shapes], report: Report
+    grid: Grid, sampler: Sampler, features: Sequence[LabelShapes], report: Report
 ) -> Array:
     """Return (n, 2) anchors, row first."""
     if sampler.mode == "grid":
@@ -52,12 +52,12 @@ def sample_anchors(
 
 def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
     """Return the rows and the columns of a regular grid's anchors."""
-    if max(grid.window.shape) // sampler.step > MOST_ANCHORS:  # too many even to list one side
+    if max(grid.window.shape) // sampler.step > MAX_ANCHORS:  # too many even to list one side
         _check_count(math.prod(-(-length // sampler.step) for length in grid.window.shape))
     return [_grid_positions(length, sampler) for length in grid.window.shape]
 
 
-def regions_of(
+def assign_regions(
     anchors: Array, size: int, polygons: Array, names: Sequence[str], host: Host
 ) -> Array:
     """Return the name of the region that covers most of each patch, or None outside them all."""
@@ -89,9 +89,9 @@ def regions_of(
 
 
 def _check_count(count: int) -> None:
-    if count > MOST_ANCHORS:
+    if count > MAX_ANCHORS:
         raise RecipeError(
-            f"This would be {count:,} patches, and the limit is {MOST_ANCHORS:,}. Use a larger "
+            f"This would be {count:,} patches, and the limit is {MAX_ANCHORS:,}. Use a larger "
             "patch size or stride, a smaller area, or a coarser grid.resolution (in metres)."
         )
 
@@ -110,7 +110,7 @@ def _free_positions(length: int, sampler: Sampler) -> int:
     return max(length - sampler.patch_size + 1, 0 if sampler.edge_strategy == "drop" else 1)
 
 
-def _centres(shapes: Shapes, size: int) -> Array:
+def _centres(shapes: LabelShapes, size: int) -> Array:
     """Return the middle of each shape that fits in a patch, and a point on each larger one."""
     left, top, right, bottom = shapes.extents
     centres: Array = np.column_stack([left + right, top + bottom]) / 2

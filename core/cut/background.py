@@ -12,17 +12,19 @@ import numpy as np
 
 from ..grid import Array
 from ..host import Host
+from ..parallel.threads import parallel_map
 from ..report import Reason
-from ..workers import in_order
-from .job import Job, Known
-from .plan import Plan
+from .job import Known, PatchJob
+from .plan import DatasetPlan
 
 # The R2 sequence: however many of its smallest values are taken, they lie evenly over a lattice.
 SPREADING = (0.7548776662466927, 0.5698402909980532)
 LEAST_BATCH = 8
 
 
-def surplus_background(plan: Plan, host: Host, judged: Mapping[int, bool], known: Known) -> Array:
+def surplus_background(
+    plan: DatasetPlan, host: Host, judged: Mapping[int, bool], known: Known
+) -> Array:
     """Return the anchors that the cap leaves out. It comes after all other filters.
 
     `judged` has the anchors that are known to pass those, with whether each holds a label.
@@ -47,7 +49,7 @@ def surplus_background(plan: Plan, host: Host, judged: Mapping[int, bool], known
     return waiting
 
 
-def capped(plan: Plan, host: Host) -> Plan:
+def capped(plan: DatasetPlan, host: Host) -> DatasetPlan:
     surplus = surplus_background(plan, host, {}, {})
     if not len(surplus):
         return plan
@@ -57,19 +59,19 @@ def capped(plan: Plan, host: Host) -> Plan:
     return replace(plan, chunks=[chunk for chunk in chunks if len(chunk)])
 
 
-def _passing(plan: Plan, numbers: Array, host: Host, known: Known | None) -> dict[int, bool]:
+def _passing(plan: DatasetPlan, numbers: Array, host: Host, known: Known | None) -> dict[int, bool]:
     """Return whether each anchor that passes holds a label. Without `known`, by labels alone."""
 
-    def judge(job: Job, stop: threading.Event) -> dict[int, bool]:
+    def judge(job: PatchJob, stop: threading.Event) -> dict[int, bool]:
         if known is None:
-            return job.hopes()
+            return job.prefilter()
         return {cut.anchor: cut.is_labelled for cut in replace(job, layout=None).run(stop).cuts}
 
-    results = in_order(judge, plan.jobs_for(numbers, None, known or {}), host)
+    results = parallel_map(judge, plan.jobs_for(numbers, None, known or {}), host)
     return {number: is_labelled for result in results for number, is_labelled in result.items()}
 
 
-def _ranks(plan: Plan, numbers: Array) -> Array:
+def _ranks(plan: DatasetPlan, numbers: Array) -> Array:
     """A rank belongs to a place on the ground, so that an update keeps most of its choice."""
     sampler, (x, y) = plan.recipe.sampler, plan.grid.to_pixels(np.zeros((1, 2)))[0]
     cells = (plan.anchors[numbers] - np.floor([y + 0.25, x + 0.25])) // sampler.step

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from .. import files
 from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
-from ..dataset.objects import Objects
-from ..encode.geopackage import is_untouched
-from ..errors import DatasetError, RecipeError, counted, listing
+from ..dataset.objects import PatchObjects
+from ..errors import DatasetError, RecipeError, join_names, pluralize
+from ..formats.geopackage import is_unmodified
 from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
-from .basis import labels_from_snapshot
+from .fingerprints import labels_from_snapshot
 from .folder import RECIPE_NAME, SNAPSHOT_NAMES
 
 BACKUP_FOLDER = "backup"
@@ -35,12 +35,12 @@ def back_up(
     A file that the folder `successor` holds unchanged is not discarded, and needs no copy.
     """
     masks = list(_edited_masks(old, entries))
-    copies = list(_edited_snapshots(old, snapshots)) if "inputs" in old.ours else []
+    copies = list(_edited_snapshots(old, snapshots)) if "inputs" in old.extension else []
     names = [n for n in masks + copies if not (successor and _equal(old.path(n), successor / n))]
     if not names:
         return
     folder = _copy(old, names)
-    if old.follows_earlier_rules and (replaced := set(masks) & set(names)):
+    if old.is_legacy and (replaced := set(masks) & set(names)):
         names = [name for name in names if name not in replaced]
         report.warn(
             f"Patchmill 0.1 did not record whether a mask was edited, so {folder} has a copy of "
@@ -48,8 +48,8 @@ def back_up(
         )
     if names:
         report.warn(
-            f"This run replaces {counted(len(names), 'file')} that had been edited: "
-            f"{listing(names, 5)}. A copy is in {folder}. To make an edit last, make it in the "
+            f"This run replaces {pluralize(len(names), 'file')} that had been edited: "
+            f"{join_names(names, 5)}. A copy is in {folder}. To make an edit last, make it in the "
             "labels or the area."
         )
 
@@ -65,14 +65,14 @@ def back_up_only_labels(old: Manifest, report: Report, successor: Path) -> None:
         n for n in names if _has_content(old, n) and not _equal(old.path(n), successor / n)
     ]:
         report.warn(
-            f"{listing(names)} may be the only copy of the earlier labels, so it is kept in "
+            f"{join_names(names)} may be the only copy of the earlier labels, so it is kept in "
             f"{_copy(old, names)}."
         )
 
 
 def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
     masked = [entry for entry in entries if _has_content(old, entry["files"].get("mask"))]
-    if "inputs" not in old.ours:  # another tool's, or a merge
+    if "inputs" not in old.extension:  # another tool's, or a merge
         yield from (entry["files"]["mask"] for entry in _unlike_their_summaries(old, masked))
         return
     for entry in masked:
@@ -84,12 +84,12 @@ def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
 def _unlike_their_summaries(old: Manifest, entries: list[Entry]) -> Iterator[Entry]:
     task = task_class(old.task)
     try:
-        store = task.stored_objects(old) if entries else {}
+        store = task.load_objects(old) if entries else {}
     except DatasetError:
         store = {}
     for entry in entries:
         try:
-            if task.disagreement(old, entry, store.get(old.name(entry), Objects())):
+            if task.verify_target(old, entry, store.get(old.name(entry), PatchObjects())):
                 yield entry
         except DatasetError:  # saved in a form that we cannot read
             yield entry
@@ -99,7 +99,7 @@ def _edited_snapshots(old: Manifest, stems: Iterable[str]) -> Iterator[str]:
     """A GIS that still has the file open keeps its edits in a log beside it."""
     for name in (f"{SNAPSHOT_FOLDER}/{stem}.gpkg" for stem in stems):
         logs = [log for log in (f"{name}-wal", f"{name}-journal") if _has_content(old, log)]
-        if _has_content(old, name) and (logs or not is_untouched(old.path(name))):
+        if _has_content(old, name) and (logs or not is_unmodified(old.path(name))):
             yield from (name, *logs)
 
 
@@ -112,7 +112,7 @@ def _copy(old: Manifest, names: list[str]) -> Path:
 
     home = next(f"{BACKUP_FOLDER}/{n}" for n in count(1) if suits(old.path(f"{BACKUP_FOLDER}/{n}")))
     for name in names:
-        with files.replacing(old.path(f"{home}/{name}")) as draft:
+        with files.atomic_path(old.path(f"{home}/{name}")) as draft:
             shutil.copyfile(old.path(name), draft)
     return old.path(home)
 

@@ -11,18 +11,18 @@ import numpy as np
 import shapely
 
 from .. import crs
-from ..dataset.manifest import OURS, Entry, Manifest
-from ..dataset.objects import Objects, stored_objects
-from ..errors import counted, listing
+from ..dataset.manifest import EXTENSION_KEY, Entry, Manifest
+from ..dataset.objects import PatchObjects, read_available_objects
+from ..errors import join_names, pluralize
 from ..grid import Array, Bools, Window
-from ..imagery import lattice
-from ..labels.changes import Difference
+from ..labels.snapshot import LabelDifference
+from ..raster import lattice
 from ..recipe import OVERWRITE
 from . import gaps
-from .earlier_rules import NEW_RULES
 from .job import Known, StoredImage
-from .losses import LossError, replacement_loss
-from .plan import Plan
+from .legacy import NEW_RULES
+from .losses import DataLossError, describe_overwrite_loss
+from .plan import DatasetPlan
 from .recorded_imagery import is_recorded
 from .snapshot import snapshot_of
 
@@ -30,9 +30,9 @@ from .snapshot import snapshot_of
 class Changes:
     """Arrays go by the plan's anchors. Positions are those of the plan's grid."""
 
-    def __init__(self, old: Manifest, plan: Plan, head: Mapping[str, Any]) -> None:
+    def __init__(self, old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> None:
         self._old, self._plan = old, plan
-        self._before, self._now = old.ours["basis"], head[OURS]["basis"]
+        self._before, self._now = old.extension["basis"], head[EXTENSION_KEY]["basis"]
         self.shift = _shift(old, plan, head)
         self.gaps = [] if is_recorded(plan.imagery) else gaps.recorded(old, self.shift)
         by_place = {self.place(entry): entry for entry in old.entries}
@@ -40,7 +40,7 @@ class Changes:
             by_place.get((row, col)) for row, col in plan.anchors.tolist()
         ]
         self.has_entry = np.array([entry is not None for entry in self.entries], bool)
-        self.labels: dict[str, Difference | None] = {
+        self.labels: dict[str, LabelDifference | None] = {
             key: labels.difference(snapshot_of(old)) for key, labels in plan.labels.items()
         }
 
@@ -48,14 +48,14 @@ class Changes:
         return entry["row"] + self.shift[0], entry["col"] + self.shift[1]
 
     @cached_property
-    def objects(self) -> dict[str, Objects]:
-        return stored_objects(self._old, self._plan.task.object_row_length)
+    def objects(self) -> dict[str, PatchObjects]:
+        return read_available_objects(self._old, self._plan.task.object_row_length)
 
     @cached_property
     def recut(self) -> Bools:
         """Where the imagery must be read, because it may differ, had failed or is lost."""
         plan = self._plan
-        if self._old.follows_earlier_rules:
+        if self._old.is_legacy:
             return np.ones(len(self.entries), bool)
         found = self._lost([r for r in plan.layout.paths(0) if r not in ("mask", "mask_world")])
         found |= self._touched(_boxes(self.gaps), -0.25)
@@ -68,14 +68,14 @@ class Changes:
             if now["rules"] != before["rules"] or kept[0] != kept[1]:
                 return np.ones(len(found), bool)
             gone = (
-                Window(*w).moved(*self.shift)
+                Window(*w).shifted(*self.shift)
                 for k, w in before["parts"].items()
                 if k not in kept[0]
             )
             come = (Window(*w) for key, w in now["parts"].items() if key not in kept[0])
             found |= self._touched(_boxes([*gone, *come]), -0.25)
         old_grid = Window(*self.shift, *(self._old.sources[0][key] for key in ("height", "width")))
-        old_cover = Window(*self._before["covered"]).moved(*self.shift)
+        old_cover = Window(*self._before["covered"]).shifted(*self.shift)
         for was, is_now in (
             (old_grid, plan.grid.window),
             (old_cover, Window(*self._now["covered"])),
@@ -119,7 +119,7 @@ class Changes:
 
     def causes(self) -> list[str]:
         """Say what differs in the inputs."""
-        if self._old.follows_earlier_rules:
+        if self._old.is_legacy:
             return [NEW_RULES]
         found = [d for d in self.labels.values() if d]
         removed, added = sum(d.removed for d in found), sum(d.added for d in found)
@@ -128,8 +128,8 @@ class Changes:
             "added": added - removed,
             "removed": removed - added,
         }
-        causes = [f"{counted(n, 'feature')} {how}" for how, n in counts.items() if n > 0]
-        inputs, before = self._plan.inputs, self._old.ours["inputs"]
+        causes = [f"{pluralize(n, 'feature')} {how}" for how, n in counts.items() if n > 0]
+        inputs, before = self._plan.inputs, self._old.extension["inputs"]
         others = {key for key, value in inputs.items() if before.get(key) != value}
         annotated = [
             [its["annotated"] for its in b["labels"].values()] for b in (self._now, self._before)
@@ -145,8 +145,8 @@ class Changes:
         }
         names = [name for name, differs in parts.items() if differs]
         if parts["area"] and causes:  # features come and go with the ground that they lie on
-            return [f"other {listing(names)}, and in it {listing(causes)}"]
-        return causes + [f"other {listing(names)}"] * bool(names)
+            return [f"other {join_names(names)}, and in it {join_names(causes)}"]
+        return causes + [f"other {join_names(names)}"] * bool(names)
 
     def _files_differ(self) -> bool:
         now, before = self._now["imagery"], self._before["imagery"]
@@ -171,7 +171,7 @@ class Changes:
 
     @cached_property
     def _whole_files(self) -> set[str]:
-        folders = filter(lambda name: self._old.path(name).is_dir(), self._old.ours["folders"])
+        folders = filter(lambda name: self._old.path(name).is_dir(), self._old.extension["folders"])
         return {
             f"{name}/{file.name}"
             for name in folders
@@ -200,7 +200,7 @@ def _boxes(windows: list[Window]) -> Array:
     )
 
 
-def _shift(old: Manifest, plan: Plan, head: Mapping[str, Any]) -> tuple[int, int]:
+def _shift(old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> tuple[int, int]:
     """Return where the dataset's first pixel lies in the plan's grid, if an update is possible."""
     new = Manifest(old.folder, dict(head), [])
 
@@ -210,15 +210,17 @@ def _shift(old: Manifest, plan: Plan, head: Mapping[str, Any]) -> tuple[int, int
             "patch size": manifest.patch_size,
             "stride or placement": [manifest.sampler.get(key) for key in ("stride", "mode")],
             "bands": [[s["name"], s["bands"], s["dtype"]] for s in manifest.sources],
-            "file formats": [manifest.writer, manifest.ours["folders"]],
+            "file formats": [manifest.writer, manifest.extension["folders"]],
         }
 
     differing = [name for name, value in fixed(new).items() if fixed(old)[name] != value]
     grid = old.grid
-    fit = lattice.fit(grid, plan.grid) if grid and crs.same(grid.crs, plan.grid.crs) else None
+    fit = (
+        lattice.alignment(grid, plan.grid)
+        if grid and crs.is_same(grid.crs, plan.grid.crs)
+        else None
+    )
     if differing or fit is None or fit.factor != 1:
-        cause = (
-            f"An update cannot change the {listing(differing or ['pixel grid'])} of {old.folder}."  # nosec B608
-        )
-        raise LossError(cause, replacement_loss(old), OVERWRITE)
+        cause = f"An update cannot change the {join_names(differing or ['pixel grid'])} of {old.folder}."  # nosec B608
+        raise DataLossError(cause, describe_overwrite_loss(old), OVERWRITE)
     return fit.row, fit.col

@@ -9,17 +9,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ..dataset import objects
-from ..dataset.manifest import OURS, Entry, Manifest
+from ..dataset.manifest import EXTENSION_KEY, Entry, Manifest
 from ..host import Host
+from ..parallel.threads import parallel_map
 from ..report import Report
-from ..workers import in_order
 from . import gaps
-from .crew import results_of
+from .execution import run_jobs
 from .folder import WAITING_FOLDER, remove_unlisted
-from .job import Cut, Job, Result, waiting_path
-from .plan import Plan
+from .job import CutPatch, JobResult, PatchJob, waiting_path
+from .plan import DatasetPlan
 
-LEAST_SECONDS_BETWEEN_SAVES = 2.0
+MIN_SECONDS_BETWEEN_SAVES = 2.0
 SAVE_TIME_SHARE = 0.05  # of the run, however long the manifest grows
 QUICK_SAVE_SECONDS = 0.5
 
@@ -27,10 +27,10 @@ QUICK_SAVE_SECONDS = 0.5
 class Committer:
     """Cuts the chunks that the manifest does not have yet."""
 
-    def __init__(self, plan: Plan, manifest: Manifest, host: Host) -> None:
+    def __init__(self, plan: DatasetPlan, manifest: Manifest, host: Host) -> None:
         self._plan, self._manifest, self._host = plan, manifest, host
         self._waiting = manifest.path(WAITING_FOLDER)
-        self._progress = manifest.head[OURS]["progress"]
+        self._progress = manifest.header[EXTENSION_KEY]["progress"]
         self.report = Report.from_json(self._progress["skipped"])
         self._started = self._saved_at = time.monotonic()
         self._save_seconds = 0.0
@@ -49,10 +49,10 @@ class Committer:
         try:
             self._restore_lost_files()
             jobs = self._plan.jobs(first, self._waiting)
-            with closing(results_of(jobs, self._plan, self._host, self._waiting)) as results:
+            with closing(run_jobs(jobs, self._plan, self._host, self._waiting)) as results:
                 for number in range(first, len(self._plan.chunks)):
                     self._commit(number, self._collect(len(self._plan.chunks[number]), results))
-                    pause = max(LEAST_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
+                    pause = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
                     if time.monotonic() - self._saved_at > pause:
                         self._save()
         except Exception:
@@ -83,7 +83,7 @@ class Committer:
             places = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
             tiles = plan.tiles(plan.chunks[chunk][[place in lost for place in places]])
             jobs = (plan.job(tile, self._waiting) for tile in tiles)
-            results = list(in_order(Job.run, jobs, self._host))
+            results = list(parallel_map(PatchJob.run, jobs, self._host))
             failed = gaps.newly_failed(results, plan, gaps.recorded(manifest))
             gaps.require_none_under(failed, list(lost), plan)
             cuts = [cut for result in results for cut in result.cuts]
@@ -96,7 +96,7 @@ class Committer:
         paths = ((role, self._manifest.folder / name) for role, name in entry["files"].items())
         return [role for role, path in paths if not (path.is_file() and path.stat().st_size)]
 
-    def _for_lost(self, cut: Cut, entry: Entry) -> tuple[Cut, Entry, list[str]]:
+    def _for_lost(self, cut: CutPatch, entry: Entry) -> tuple[CutPatch, Entry, list[str]]:
         """Keep only the new files whose old ones are lost. The user may have edited the rest."""
         lost = self._lost_roles(entry)
         for role in entry["files"].keys() - lost:
@@ -105,7 +105,7 @@ class Committer:
             entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
         return cut, entry, lost
 
-    def _collect(self, count: int, results: Iterator[Result]) -> list[Result]:
+    def _collect(self, count: int, results: Iterator[JobResult]) -> list[JobResult]:
         collected = []
         while count:
             collected.append(next(results))
@@ -115,7 +115,7 @@ class Committer:
             self._host.progress(self._done, self._total, pace * (self._total - self._done))
         return collected
 
-    def _commit(self, chunk: int, results: Sequence[Result]) -> None:
+    def _commit(self, chunk: int, results: Sequence[JobResult]) -> None:
         failed = gaps.newly_failed(results, self._plan)
         gaps.require_few(failed, self._plan, self._plan.chunks[chunk])
         by_anchor = {cut.anchor: cut for result in results for cut in result.cuts}
@@ -129,14 +129,14 @@ class Committer:
         self._manifest.entries += entries
         gaps.record(self._manifest, failed)
         for result in results:
-            self.report.absorb(result.report)
+            self.report.merge(result.report)
         self._progress["chunks"] = chunk + 1
         self._progress["labelled"] += sum(cut.is_labelled for cut in cuts)
         self._progress["skipped"] = self.report.to_json()
 
     def _put_in_place(
-        self, cuts: Iterable[tuple[Cut, Entry, Iterable[str]]]
-    ) -> dict[str, objects.Objects]:
+        self, cuts: Iterable[tuple[CutPatch, Entry, Iterable[str]]]
+    ) -> dict[str, objects.PatchObjects]:
         """Give these roles' waiting files their names, and return the objects by patch name."""
         found = {}
         for cut, entry, roles in cuts:
@@ -154,7 +154,7 @@ class Committer:
         self._save_seconds = self._saved_at - started
 
 
-def entry_of(plan: Plan, cut: Cut, chunk: int, paths: dict[str, str]) -> Entry:
+def entry_of(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]) -> Entry:
     window, inside, _ = cut.patch
     region = {} if plan.regions is None else {"region": plan.regions[cut.anchor]}
     entry = Entry(

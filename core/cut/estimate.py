@@ -11,14 +11,14 @@ import numpy as np
 
 from .. import crs
 from ..dataset.settings import Sampler
-from ..errors import counted
-from ..files import size_text
+from ..errors import pluralize
+from ..files import format_size
 from ..grid import Array, Grid
 from ..host import Host
+from ..parallel.threads import worker_count
 from ..recipe import Recipe
-from ..sources.aligned import Aligned
-from ..workers import worker_count
-from .plan import Plan, make_plan
+from ..sources.aligned import AlignedSource
+from .plan import DatasetPlan, make_plan
 
 TRIAL_PATCHES, TRIAL_PATCHES_ONLINE = 32, 6
 TRIAL_BYTES = 256 << 20
@@ -41,32 +41,32 @@ class Estimate:
 def estimate(recipe: Recipe, host: Host) -> Estimate:
     """Plan a job and cut a few of its patches in memory. Nothing is written."""
     plan = make_plan(recipe, host)
-    (kept, disk), features = yield_of(plan, host), _feature_count(plan)
+    (kept, disk), features = estimate_output(plan, host), _feature_count(plan)
     windows = [plan.window_of(tile) for chunk in plan.chunks[:3] for tile in plan.tiles(chunk)]
     # A job holds its imagery twice, once in GDAL's cache, and its masks.
     job_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
     memory = LIBRARY_BYTES + features * BYTES_PER_FEATURE + kept * BYTES_PER_ENTRY
     memory += worker_count() * job_bytes
 
-    warnings = [*plan.report.warnings, *room_warnings(recipe.folder, disk)]
+    warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)]
     after_filters = (
         f", of which about {kept:,} pass the filters" if kept < len(plan.anchors) else ""
     )
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
-    tiles = tiles_text(tiles_of(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
+    tiles = describe_tiles(tiles_of(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
     rows = [
         *describe(plan),
         ("Patches", f"{len(plan.anchors):,} of {_patch_text(plan)}{after_filters}"),
         *(("Tiles", text) for text in tiles),
         ("Output", f"{recipe.folder} ({formats})"),
-        ("Disk", f"about {size_text(disk)}"),
-        ("Memory", f"about {size_text(memory)}"),
+        ("Disk", f"about {format_size(disk)}"),
+        ("Memory", f"about {format_size(memory)}"),
     ]
     lines = (*(f"{name:<9}{text}" for name, text in rows), *plan.report.lines())
     return Estimate(len(plan.anchors), disk, round(memory), lines, tuple(warnings))
 
 
-def yield_of(plan: Plan, host: Host) -> tuple[int, int]:
+def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
     """Return about how many patches will pass the filters, and the bytes of the dataset."""
     kept_share, labelled_share, patch_bytes = _trial(plan, host)
     if (ratio := plan.recipe.sampler.background_ratio) < 1:
@@ -75,10 +75,10 @@ def yield_of(plan: Plan, host: Host) -> tuple[int, int]:
     return kept, round(kept * patch_bytes + _feature_count(plan) * SNAPSHOT_BYTES_PER_FEATURE)
 
 
-def room_warnings(folder: Path, needed: int) -> list[str]:
+def disk_space_warnings(folder: Path, needed: int) -> list[str]:
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     free = shutil.disk_usage(existing).free
-    return [f"Only {size_text(free)} is free in {existing}."] if needed > free else []
+    return [f"Only {format_size(free)} is free in {existing}."] if needed > free else []
 
 
 def patch_metres(grid: Grid, size: int) -> tuple[float, float]:
@@ -87,11 +87,11 @@ def patch_metres(grid: Grid, size: int) -> tuple[float, float]:
     return width * size, height * size
 
 
-def tiles_of(imagery: Sequence[Aligned]) -> tuple[tuple[int, int], ...]:
+def tiles_of(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]:
     return tuple(filter(None, (item.source.profile.tiles for item in imagery)))
 
 
-def tiles_text(
+def describe_tiles(
     tiles: Sequence[tuple[int, int]], grid: Grid, sampler: Sampler, anchors: Array | None
 ) -> list[str]:
     """Say how many tiles each web source may be asked for."""
@@ -100,22 +100,24 @@ def tiles_text(
         side = min(sampler.step, sampler.patch_size) if sampler.mode == "grid" else None
         share = min(len(anchors) * (side or sampler.patch_size) ** 2 / grid.window.area, 1)
     return [
-        "about " * (share < 1) + f"{counted(math.ceil(count * share), 'tile')} at zoom {zoom}"
+        "about " * (share < 1) + f"{pluralize(math.ceil(count * share), 'tile')} at zoom {zoom}"
         for zoom, count in tiles
     ]
 
 
-def _feature_count(plan: Plan) -> int:
+def _feature_count(plan: DatasetPlan) -> int:
     return sum(len(item.shapes or ()) for item in plan.labels.values())
 
 
-def describe(plan: Plan) -> list[tuple[str, str]]:
+def describe(plan: DatasetPlan) -> list[tuple[str, str]]:
     grid = plan.grid
     rows = [("Task", plan.recipe.task if plan.labels else "images only")]
     for item in plan.imagery:
         profile = item.source.profile
         rows.append(("Imagery", f"{profile.product_id}, {len(profile.bands)} x {profile.dtype}"))
-    rows.append(("Area", f"{grid.width:,} x {grid.height:,} pixels in {crs.title(grid.crs)}"))
+    rows.append(
+        ("Area", f"{grid.width:,} x {grid.height:,} pixels in {crs.display_name(grid.crs)}")
+    )
     for labels in plan.labels.values():
         parts = ["a raster" if labels.shapes is None else f"{len(labels.shapes):,} features"]
         parts += [f"{name} = {number}" for name, number in labels.table.class_map.items()]
@@ -123,17 +125,17 @@ def describe(plan: Plan) -> list[tuple[str, str]]:
     return rows
 
 
-def _patch_text(plan: Plan) -> str:
+def _patch_text(plan: DatasetPlan) -> str:
     size = plan.recipe.sampler.patch_size
     width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
     return f"{size} x {size} pixels ({width:,g} x {height:,g} m)"
 
 
-def _trial(plan: Plan, host: Host) -> tuple[float, float, float]:
+def _trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     """Return, from a scattered sample, the shares kept and labelled, and a patch's bytes."""
     raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
     profiles = [item.source.profile for item in plan.imagery]
-    is_online = any(profile.is_remote or profile.kind != "geotiff" for profile in profiles)
+    is_online = any(profile.is_remote or profile.source_type != "geotiff" for profile in profiles)
     most = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
     count = min(len(plan.anchors), most, max(TRIAL_BYTES // raw_bytes, 1))
     order = np.argsort(np.arange(len(plan.anchors)) * 0.6180339887498949 % 1)

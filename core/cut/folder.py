@@ -6,7 +6,6 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 
 from .. import files
-from ..contents.patch_sums import SUMS_NAME
 from ..dataset import objects, split_lists
 from ..dataset.decisions import REVIEW_NAME
 from ..dataset.footprints import FOOTPRINTS_NAME
@@ -17,9 +16,10 @@ from ..dataset.manifest import (
     SNAPSHOT_FOLDER,
     STATS_NAME,
     Manifest,
-    inside,
+    safe_path,
 )
-from ..errors import DatasetError, listing
+from ..errors import DatasetError, join_names
+from ..summaries.patch_stats import PATCH_STATS_NAME
 from .publish import derived_paths
 
 RECIPE_NAME = "recipe.yaml"
@@ -39,9 +39,9 @@ SNAPSHOT_SIDE_FILES = tuple(
 )
 DESCRIBING_FILES = (
     FOOTPRINTS_NAME,
-    split_lists.SUMMARY_PATH,
+    split_lists.SPLIT_RECORD_PATH,
     STATS_NAME,
-    SUMS_NAME,
+    PATCH_STATS_NAME,
     CHECKSUMS_NAME,
 )
 HARMLESS_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
@@ -62,7 +62,7 @@ def require_usable(folder: Path) -> None:
     )
     if others:
         raise DatasetError(
-            f"{folder} is not a dataset, and holds other things: {listing(others, 5)}. "
+            f"{folder} is not a dataset, and holds other things: {join_names(others, 5)}. "
             "Choose a new or empty folder."
         )
 
@@ -74,8 +74,8 @@ def remove_dataset(manifest: Manifest, spared: frozenset[Path] = frozenset()) ->
     for path in own:
         path.unlink(missing_ok=True)
     parents = {p for path in own for p in path.parents if folder in p.parents}
-    for name in manifest.ours.get("folders", ()):  # which may never have held a patch
-        parents |= {p for p in inside(folder, f"{name}/patch").parents if folder in p.parents}
+    for name in manifest.extension.get("folders", ()):  # which may never have held a patch
+        parents |= {p for p in safe_path(folder, f"{name}/patch").parents if folder in p.parents}
     for parent in sorted(parents, reverse=True):
         files.remove_if_empty(parent)
     for name in (WAITING_FOLDER, UPDATE_FOLDER):
@@ -89,8 +89,8 @@ def replace_with_next(folder: Path) -> None:
     moving = frozenset(path.relative_to(source) for path in source.rglob("*") if path.is_file())
     if (folder / MANIFEST_NAME).exists():
         old = Manifest.load(folder)
-        if old.ours:  # so that a stop part-way cannot leave it looking whole
-            old.head["complete"] = False
+        if old.extension:  # so that a stop part-way cannot leave it looking whole
+            old.header["complete"] = False
             old.save()
         remove_dataset(old, spared=moving)
     move_up(source, folder, spared=MANIFEST_NAME)
@@ -100,7 +100,7 @@ def replace_with_next(folder: Path) -> None:
 
 def move_up(source: Path, folder: Path, *, spared: str) -> None:
     for path in [path for path in source.rglob("*") if path.is_file() and path != source / spared]:
-        target = inside(folder, path.relative_to(source).as_posix())
+        target = safe_path(folder, path.relative_to(source).as_posix())
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
 
@@ -121,21 +121,21 @@ def _own_files(manifest: Manifest) -> Iterator[Path]:
     folder = manifest.folder
     listed = [path for entry in manifest.entries for path in entry["files"].values()]
     patch_folders = {path.rpartition("/")[0] for path in listed}
-    for name in patch_folders | set(manifest.ours.get("folders", ())):
+    for name in patch_folders | set(manifest.extension.get("folders", ())):
         yield from _patch_files(folder, name)
     yield from derived_paths(manifest)
     yield from objects.chunk_files(folder)
     yield from split_lists.list_files(folder)
     names = list(DESCRIBING_FILES)
-    if manifest.ours:
+    if manifest.extension:
         names += [RECIPE_NAME, *(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)]
         names += SNAPSHOT_SIDE_FILES
-    yield from (inside(folder, name) for name in names)
+    yield from (safe_path(folder, name) for name in names)
 
 
 def _patch_files(folder: Path, name: str, spared: Container[str] = ()) -> list[Path]:
     """Only numbered patch files count, whatever else a manifest may list."""
-    parent = inside(folder, name)
+    parent = safe_path(folder, name)
     found = os.listdir(parent) if parent.is_dir() else []  # noqa: PTH208 (there may be very many)
     others = (file for file in found if f"{name}/{file}" not in spared)
     return [parent / file for file in others if PATCH_NAME.fullmatch(file.removesuffix(".aux.xml"))]

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from .. import crs
-from ..dataset.manifest import OURS, Manifest
-from ..errors import ServiceError, counted
+from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..errors import ServiceError, pluralize
 from ..grid import Array, Grid, Window
-from ..imagery.gaps import GO_ON, Gap
-from ..imagery.warp import footprint
-from .job import Result
-from .plan import Plan
+from ..raster.gaps import RESUME_HINT, Gap
+from ..raster.warp import footprint
+from .job import JobResult
+from .plan import DatasetPlan
 
 GAPS = "gaps"  # a key of ours in the manifest: a row, column, height, width and problem for each
 DENIED = re.compile("HTTP 40[13]")
@@ -25,22 +25,24 @@ IF_NOT_DENIED = (
 Gaps = dict[Window, Gap]
 
 
-def newly_failed(results: Iterable[Result], plan: Plan, known: Iterable[Window] = ()) -> Gaps:
+def newly_failed(
+    results: Iterable[JobResult], plan: DatasetPlan, known: Iterable[Window] = ()
+) -> Gaps:
     found = {_window(gap.grid, plan.grid): gap for result in results for gap in result.gaps}
     return {window: found[window] for window in sorted(found.keys() - known)}
 
 
 def recorded(manifest: Manifest, shift: tuple[int, int] = (0, 0)) -> list[Window]:
-    return [Window(*row[:4]).moved(*shift) for row in manifest.ours.get(GAPS, ())]
+    return [Window(*row[:4]).shifted(*shift) for row in manifest.extension.get(GAPS, ())]
 
 
 def record(manifest: Manifest, gaps: Gaps) -> None:
-    rows = {Window(*row[:4]): row[4] for row in manifest.ours.get(GAPS, ())} if gaps else {}
+    rows = {Window(*row[:4]): row[4] for row in manifest.extension.get(GAPS, ())} if gaps else {}
     if rows := rows | {window: gap.problem for window, gap in gaps.items()}:
-        manifest.head[OURS][GAPS] = [[*window, rows[window]] for window in sorted(rows)]
+        manifest.header[EXTENSION_KEY][GAPS] = [[*window, rows[window]] for window in sorted(rows)]
 
 
-def require_few(gaps: Gaps, plan: Plan, chunk: Array) -> None:
+def require_few(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
     if not gaps:
         return
     whole = plan.window_of(chunk).intersection(plan.grid.window)
@@ -50,28 +52,30 @@ def require_few(gaps: Gaps, plan: Plan, chunk: Array) -> None:
         advice = "Check the login or key." if DENIED.search(failed.problem) else IF_NOT_DENIED
         raise ServiceError(
             f"Too many tiles failed: {share:.1%} of a chunk, where {failed.tolerance:.1%} may. "
-            f"For one, {failed.problem}. {advice} {GO_ON}"
+            f"For one, {failed.problem}. {advice} {RESUME_HINT}"
         )
 
 
-def require_none_under(gaps: Gaps, places: Sequence[tuple[int, int]], plan: Plan) -> None:
+def require_none_under(gaps: Gaps, places: Sequence[tuple[int, int]], plan: DatasetPlan) -> None:
     """A patch that is cut again must not lose the pixels that it had."""
     anchors, size = np.reshape(places if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
     for window, gap in gaps.items():
         corners = np.array([window[:2], (window.bottom, window.right)])
         if ((anchors + size > corners[0]) & (anchors < corners[1])).all(axis=1).any():
             raise ServiceError(
-                f"The {gap.problem}, and a patch of the dataset needs it again. {GO_ON}"
+                f"The {gap.problem}, and a patch of the dataset needs it again. {RESUME_HINT}"
             )
 
 
 def warnings(manifest: Manifest) -> Iterator[str]:
-    if rows := manifest.ours.get(GAPS):
+    if rows := manifest.extension.get(GAPS):
         yield (
-            f"{counted(len(rows), 'tile')} failed; for one, {rows[0][4]}. Those pixels count as "
+            f"{pluralize(len(rows), 'tile')} failed; for one, {rows[0][4]}. Those pixels count as "
             "missing. Run the same job again to fill them in."
         )
 
 
 def _window(own: Grid, grid: Grid) -> Window:
-    return grid.window_over(own.bounds) if crs.same(own.crs, grid.crs) else footprint(own, grid)
+    return (
+        grid.window_covering(own.bounds) if crs.is_same(own.crs, grid.crs) else footprint(own, grid)
+    )

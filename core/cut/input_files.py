@@ -9,16 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..dataset.manifest import SNAPSHOT_FOLDER
-from ..errors import InputError, PatchmillError, listing
+from ..errors import InputError, PatchmillError, join_names
 from ..files import SHAPEFILE_PARTS
-from ..host import Host
+from ..host import Host, VectorRef
 from ..labels.settings import VectorLabels
 from ..recipe import Recipe
-from ..settings.addresses import is_address
-from ..sources.local import raster_paths
+from ..settings.urls import is_url
+from ..sources.geotiff.source import raster_paths
 from ..sources.settings import Imagery, RasterImagery
-from ..vectors import VectorRef
-from .plan import Plan, make_plan
+from .plan import DatasetPlan, make_plan
 
 Stamps = dict[str, tuple[int, int, int] | None]  # by path: size, time and inode; None if absent
 
@@ -44,7 +43,7 @@ class InputFiles:
         vectors = (path for ref in _vectors(recipe) for path in _with_side_files(ref.path))
         return cls(_stamps(imagery), _stamps(_label_rasters(recipe)), _stamps(vectors))
 
-    def with_files_of(self, plan: Plan) -> InputFiles:
+    def with_files_of(self, plan: DatasetPlan) -> InputFiles:
         """Add the files that only opening a raster shows, such as the parts of a VRT."""
         parts = (paths for item in plan.imagery for paths in item.source.profile.part_files)
         imagery = {str(path) for paths in parts for path in paths} - self.imagery.keys()
@@ -52,7 +51,7 @@ class InputFiles:
         labels = _stamps(str(path) for paths in rasters for path in paths) | self.label_rasters
         return InputFiles(self.imagery | _stamps(imagery), labels, self.vectors)
 
-    def require_same_rasters(self, plan: Plan, host: Host) -> None:
+    def require_same_rasters(self, plan: DatasetPlan, host: Host) -> None:
         """Call this after the last pixel is read, and before the patches count as finished."""
         imagery, labels = _touched(self.imagery), _touched(self.label_rasters)
         parts = ["imagery"] * bool(imagery) + ["labels"] * bool(labels)
@@ -62,7 +61,7 @@ class InputFiles:
                 "Run the job again once its inputs stay as they are."
             )
 
-    def require_same_vectors(self, plan: Plan, host: Host) -> None:
+    def require_same_vectors(self, plan: DatasetPlan, host: Host) -> None:
         """Vectors are read at the start, so the dataset is sound, but it is not current."""
         touched = _touched(self.vectors)
         if touched and _differs(plan, host, plan.inputs.keys() - {"imagery"}, reopen=False):
@@ -84,7 +83,7 @@ def names_lost_files(recipe: Recipe) -> bool:
     return any(path.is_absolute() and not path.exists() for path in paths)
 
 
-def _differs(plan: Plan, host: Host, parts: Iterable[str], *, reopen: bool) -> bool:
+def _differs(plan: DatasetPlan, host: Host, parts: Iterable[str], *, reopen: bool) -> bool:
     try:
         now = make_plan(plan.recipe, host, None if reopen else plan.imagery).inputs
     except PatchmillError:  # half-written or gone
@@ -95,7 +94,7 @@ def _differs(plan: Plan, host: Host, parts: Iterable[str], *, reopen: bool) -> b
 def _paths(block: Imagery) -> list[str]:
     paths = getattr(block, "path", None) or ()
     listed = paths if isinstance(paths, tuple) else (paths,)
-    return [str(path) for path in listed if not is_address(str(path))]
+    return [str(path) for path in listed if not is_url(str(path))]
 
 
 def _imagery_files(block: Imagery, recipe: Recipe) -> Iterator[str]:
@@ -109,7 +108,7 @@ def _imagery_files(block: Imagery, recipe: Recipe) -> Iterator[str]:
 
 def _label_rasters(recipe: Recipe) -> list[str]:
     blocks = recipe.label_blocks.values()
-    return [b.path for b in blocks if not isinstance(b, VectorLabels) and not is_address(b.path)]
+    return [b.path for b in blocks if not isinstance(b, VectorLabels) and not is_url(b.path)]
 
 
 def _vectors(recipe: Recipe) -> list[VectorRef]:
@@ -140,4 +139,4 @@ def _touched(before: Stamps) -> list[str]:
 
 
 def _names(paths: list[str]) -> str:
-    return listing(dict.fromkeys(Path(path).name.removesuffix("-wal") for path in paths), 5)
+    return join_names(dict.fromkeys(Path(path).name.removesuffix("-wal") for path in paths), 5)

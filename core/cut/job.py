@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dataset.manifest import Entry
-from ..dataset.objects import Objects
-from ..encode.deflate import Piece
-from ..encode.png import Overlap
-from ..encode.rle import decode_mask, encode_mask
-from ..files import write_one_of_many
+from ..dataset.objects import PatchObjects
+from ..files import write_unbuffered
+from ..formats.deflate import Segment
+from ..formats.png import RowCache
+from ..formats.rle import decode_mask, encode_mask
 from ..grid import Array, Bools, Window
-from ..imagery.gaps import Gap, noting
-from ..imagery.source import Pixels, both
+from ..raster.gaps import Gap, recording
+from ..raster.source import Pixels, combine_masks
 from ..report import Reason, Report
-from ..sources.aligned import Aligned
+from ..sources.aligned import AlignedSource
 from ..tasks.base import Patch, Target, Task
 from .grouping import clusters
 from .layout import Layout
@@ -46,47 +46,47 @@ class StoredImage(NamedTuple):
 Known = Mapping[int, StoredImage]
 
 
-class Cut(NamedTuple):
+class CutPatch(NamedTuple):
     """A kept patch, whose files wait in the job's folder until it gets its number."""
 
     anchor: int
     patch: Patch
     summary: dict[str, Any]
     is_labelled: bool
-    objects: Objects | None
+    objects: PatchObjects | None
     image: StoredImage
     mask_crc32: int | None  # by which a later run tells a mask that the user edited
     size: int  # of its files, in bytes
 
 
 @dataclass
-class Result:
+class JobResult:
     handled: int
-    cuts: list[Cut] = field(default_factory=list)
+    cuts: list[CutPatch] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     gaps: list[Gap] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Job:
+class PatchJob:
     numbers: Array  # of the anchors in the plan
     anchors: Array
-    imagery: Sequence[Aligned]
+    imagery: Sequence[AlignedSource]
     task: Task
     layout: Layout | None  # None to judge the patches without encoding them
     folder: Path | None  # None to measure the files without writing them
     known: Known
-    _pieces: dict[tuple[int, int], dict[int, Piece]] = field(default_factory=dict, init=False)
+    _pieces: dict[tuple[int, int], dict[int, Segment]] = field(default_factory=dict, init=False)
     _blanked: dict[int, Bools | None] = field(default_factory=dict, init=False)  # by anchor
 
-    def run(self, stop: threading.Event) -> Result:
+    def run(self, stop: threading.Event) -> JobResult:
         """Targets come first, so that imagery is read only for patches that can stay."""
-        result = Result(len(self.anchors))
+        result = JobResult(len(self.anchors))
         patches, targets = self._targets(result)
         stored = {n for n in targets if self._keeps_image(n, patches[n])}
         for group in self._clusters({n: patches[n] for n in targets if n not in stored}):
             if not stop.is_set():
-                with noting(result.gaps):
+                with recording(result.gaps):
                     pixels = self._read(group)
                 self._cut(group, pixels, targets, result, stop)
                 del pixels  # before the next are read
@@ -94,23 +94,23 @@ class Job:
             self._cut(known, {number: [] for number in known}, targets, result, stop)
         return result
 
-    def hopes(self) -> dict[int, bool]:
+    def prefilter(self) -> dict[int, bool]:
         """Return the anchors that their labels do not rule out, with whether each holds one."""
-        targets = self._targets(Result(0))[1]
-        return {number: target.labelled > 0 for number, target in targets.items()}
+        targets = self._targets(JobResult(0))[1]
+        return {number: target.labelled_pixels > 0 for number, target in targets.items()}
 
     @cached_property
     def blank_reason(self) -> Reason | None:
         """Why each whole patch is dropped, where no label is near. Asking one is then enough."""
-        if not self.task.is_blank:
+        if not self.task.has_no_labels:
             return None
-        size, trial = self.task.sampler.patch_size, Result(0)
+        size, trial = self.task.sampler.patch_size, JobResult(0)
         row, col = self.anchors[0].tolist()
         window = Window(row, col, size, size)
         self._judge({-1: Patch(window, window)}, trial)
         return next(iter(trial.report.counts), None)
 
-    def _targets(self, result: Result) -> tuple[dict[int, Patch], dict[int, Target]]:
+    def _targets(self, result: JobResult) -> tuple[dict[int, Patch], dict[int, Target]]:
         size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
         numbers, anchors = self.numbers, self.anchors
         if self.blank_reason:
@@ -129,9 +129,9 @@ class Job:
             patches |= group
         return patches, targets
 
-    def _judge(self, patches: dict[int, Patch], result: Result) -> dict[int, Target]:
+    def _judge(self, patches: dict[int, Patch], result: JobResult) -> dict[int, Target]:
         """Return the targets that pass the filters, and note in `patches` what is blanked."""
-        unknown = self.task.unknown_ground(list(patches.values()))
+        unknown = self.task.pixels_to_blank(list(patches.values()))
         for number, blanked in zip(list(patches), unknown, strict=True):
             self._blanked[number] = blanked
             if blanked is not None and blanked.all():
@@ -165,10 +165,10 @@ class Job:
     def _read(self, patches: dict[int, Patch]) -> dict[int, list[Pixels]]:
         """Return each patch's pixels by source, and note in `patches` which are valid."""
         insides = [patch.inside for patch in patches.values()]
-        by_patch = zip(*(item.source.read_each(insides) for item in self.imagery), strict=True)
+        by_patch = zip(*(item.source.read_many(insides) for item in self.imagery), strict=True)
         pixels = dict(zip(patches, map(list, by_patch), strict=True))
         for number, patch in patches.items():
-            valid = reduce(both, (p.valid for p in pixels[number]), patch.valid)
+            valid = reduce(combine_masks, (p.valid for p in pixels[number]), patch.valid)
             patches[number] = patch._replace(valid=valid)
         return pixels
 
@@ -177,7 +177,7 @@ class Job:
         patches: dict[int, Patch],
         pixels: dict[int, list[Pixels]],
         targets: dict[int, Target],
-        result: Result,
+        result: JobResult,
         stop: threading.Event,
     ) -> None:
         holed = {n: p for n, p in patches.items() if p.valid is not None and not self._too_empty(p)}
@@ -190,7 +190,7 @@ class Job:
             if not self._drops(patch, target, result, is_final=True):
                 result.cuts.append(self._write(number, patch, pixels[number], target))
                 if target.skipped:
-                    result.report.absorb(target.skipped)
+                    result.report.merge(target.skipped)
 
     def _too_empty(self, patch: Patch) -> Reason | None:
         ratio = _empty_ratio(patch)
@@ -199,21 +199,21 @@ class Job:
         limit = self.task.sampler.max_empty_ratio
         return Reason.PATCHES_TOO_EMPTY if limit is not None and ratio > limit else None
 
-    def _drops(self, patch: Patch, target: Target, result: Result, *, is_final: bool) -> bool:
+    def _drops(self, patch: Patch, target: Target, result: JobResult, *, is_final: bool) -> bool:
         """Apply the filters. Before the imagery is read, only those that it cannot undo."""
         reason = self._too_empty(patch)
-        if not reason and target.drop and target.drop_is_final:
-            reason = target.drop
-        share = target.labelled / patch.window.area
-        if not reason and self.task.painters and share < self.task.sampler.min_label_ratio:
+        if not reason and target.drop_reason and target.drop_is_final:
+            reason = target.drop_reason
+        share = target.labelled_pixels / patch.window.area
+        if not reason and self.task.rasterizers and share < self.task.sampler.min_label_ratio:
             reason = Reason.PATCHES_TOO_FEW_LABELS
         if not reason and is_final:
-            reason = target.drop
+            reason = target.drop_reason
         if reason:
             result.report.add(reason, 1, [_place_text(*patch.window[:2])])
         return reason is not None
 
-    def _overlaps(self, patch: Patch) -> list[Overlap]:
+    def _overlaps(self, patch: Patch) -> list[RowCache]:
         """Return, for each source, the rows that a patch shares with the one below it."""
         sampler, (row, col, size, _) = self.task.sampler, patch.window
         is_regular = sampler.mode == "grid" and size % sampler.step == 0
@@ -224,11 +224,13 @@ class Job:
         ):
             return []
         columns = (self._pieces.setdefault((n, col), {}) for n in range(len(self.imagery)))
-        return [Overlap(sampler.step, row, pieces) for pieces in columns]
+        return [RowCache(sampler.step, row, pieces) for pieces in columns]
 
-    def _write(self, number: int, patch: Patch, pixels: Sequence[Pixels], target: Target) -> Cut:
+    def _write(
+        self, number: int, patch: Patch, pixels: Sequence[Pixels], target: Target
+    ) -> CutPatch:
         """Without `pixels` the stored image stays, and only the target is written."""
-        if not self.task.shows_unknown and patch.valid is not None:
+        if not self.task.can_ignore_pixels and patch.valid is not None:
             pixels = [_blank(p, patch.valid, i) for p, i in zip(pixels, self.imagery, strict=False)]
         images, shown_beyond = self._images(patch, pixels)
         transform = self.imagery[0].source.profile.grid.crop(patch.window).transform
@@ -241,7 +243,7 @@ class Job:
             size += len(content)
             crc32 = zlib.crc32(content) if role == "mask" else crc32
             if self.folder:
-                write_one_of_many(waiting_path(self.folder, number, role), content)
+                write_unbuffered(waiting_path(self.folder, number, role), content)
         if pixels:
             missing = None if patch.valid is None else encode_mask(patch.pad(~patch.valid, True))
             empty_ratio = _empty_ratio(patch, shown_beyond)
@@ -250,7 +252,9 @@ class Job:
             image = self.known[number]
         summary = target.summary | {"empty_ratio": image.empty_ratio}
         light = patch._replace(valid=None)
-        return Cut(number, light, summary, target.labelled > 0, target.objects, image, crc32, size)
+        return CutPatch(
+            number, light, summary, target.labelled_pixels > 0, target.objects, image, crc32, size
+        )
 
     def _in_area(self, patch: Patch) -> Window:
         return patch.inside.intersection(self.imagery[0].covered or patch.inside)
@@ -258,7 +262,7 @@ class Job:
     def _images(self, patch: Patch, pixels: Sequence[Pixels]) -> tuple[list[Array], int]:
         """Return each source's whole patch, and how many pixels beyond the area they all show."""
         images = [
-            patch.pad(read.values, item.source.profile.padding, self.task.sampler.pad_mode)
+            patch.pad(read.values, item.source.profile.pad_value, self.task.sampler.pad_mode)
             for read, item in zip(pixels, self.imagery, strict=False)
         ]
         surroundings = [item.surroundings for item in self.imagery if item.surroundings]
@@ -268,7 +272,9 @@ class Job:
         is_beyond[self._in_area(patch).slices_in(patch.window)] = False
         in_all = is_beyond.copy()
         for index, source in enumerate(surroundings):
-            with noting([]):  # no target covers these pixels, so a tile that fails may stay black
+            with recording(
+                []
+            ):  # no target covers these pixels, so a tile that fails may stay black
                 values, valid = source.read(patch.window)
             shown = is_beyond if valid is None else is_beyond & valid
             images[index] = np.where(shown, values, images[index])
@@ -276,7 +282,7 @@ class Job:
         return images, int(np.count_nonzero(in_all))
 
 
-def _blank(pixels: Pixels, shown: Bools, item: Aligned) -> Pixels:
+def _blank(pixels: Pixels, shown: Bools, item: AlignedSource) -> Pixels:
     """Return the pixels with NoData, or else 0, wherever they are not to be shown."""
     values, blank = pixels.values, pixels.values.dtype.type(item.source.profile.nodata or 0)
     return Pixels(np.where(shown | np.isnan(values), values, blank), shown)

@@ -11,16 +11,16 @@ import numpy as np
 
 from ..dataset.manifest import patch_stem
 from ..dataset.settings import Writer
-from ..encode import formats
-from ..encode.png import Overlap
-from ..encode.tiff import Band
 from ..errors import RecipeError
+from ..formats import encoders
+from ..formats.png import RowCache
+from ..formats.tiff import Band
 from ..grid import Array, Grid, Transform, Window
-from ..imagery.convert import NanForNoData, Widened
-from ..imagery.source import Profile, Source
+from ..raster.convert import NanForNoData, Upcast
+from ..raster.source import Profile, Source
 from ..recipe import Recipe
 from ..report import Report
-from ..sources.aligned import Aligned
+from ..sources.aligned import AlignedSource
 from ..tasks.base import Task
 
 MOST_PATCH_BYTES = 2 << 30
@@ -32,11 +32,11 @@ class Output:
 
     role: str
     folder: str
-    encoder: formats.Encoder
+    encoder: encoders.Encoder
     has_world_file: bool
 
     def path(self, stem: str, *, world: bool = False) -> str:
-        suffix = formats.WORLD_SUFFIXES[self.encoder.suffix] if world else self.encoder.suffix
+        suffix = encoders.WORLD_SUFFIXES[self.encoder.suffix] if world else self.encoder.suffix
         return f"{self.folder}/{stem}.{suffix}"
 
 
@@ -62,7 +62,7 @@ class Layout:
         images: Sequence[Array],
         mask: Array | None,
         transform: Transform,
-        overlaps: Sequence[Overlap],
+        overlaps: Sequence[RowCache],
         pngs: Sequence[bytes | None],
     ) -> Iterator[tuple[str, bytes]]:
         """Yield the role and bytes of each of a patch's files; without images, of its mask.
@@ -78,16 +78,16 @@ class Layout:
         for output, values, overlap, png in zip_longest(outputs, arrays, overlaps, pngs):
             yield output.role, png or output.encoder.encode(values, transform, overlap)
             if output.has_world_file:
-                yield f"{output.role}_world", formats.world_file(transform)
+                yield f"{output.role}_world", encoders.world_file(transform)
 
 
-def resolved_writer(recipe: Recipe, imagery: Sequence[Aligned]) -> Writer:
+def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     """Return the writer settings with both formats chosen."""
     writer = recipe.writer
     profiles = [item.source.profile for item in imagery]
     unfit = next((p for p in profiles if p.dtype != "uint8" or len(p.bands) not in (1, 3)), None)
     image_format = writer.image_format or ("tif" if unfit or writer.stack_sources else "png")
-    if unfit and image_format in formats.PICTURE_FORMATS:
+    if unfit and image_format in encoders.PICTURE_FORMATS:
         remedies = [] if len(unfit.bands) in (1, 3) else ["choose 1 or 3 bands"]
         remedies += [] if unfit.dtype == "uint8" else ["set imagery.stretch"]
         raise RecipeError(
@@ -100,7 +100,7 @@ def resolved_writer(recipe: Recipe, imagery: Sequence[Aligned]) -> Writer:
     return replace(writer, image_format=image_format, mask_format=mask_format)
 
 
-def stackable(imagery: Sequence[Aligned], writer: Writer) -> list[Aligned]:
+def stackable(imagery: Sequence[AlignedSource], writer: Writer) -> list[AlignedSource]:
     """Return the sources in one data type that holds them all."""
     profiles = [item.source.profile for item in imagery]
     if writer.image_format == "npy" and len({len(p.bands) for p in profiles}) > 1:
@@ -111,9 +111,9 @@ def stackable(imagery: Sequence[Aligned], writer: Writer) -> list[Aligned]:
         is_float = np.dtype(source.profile.dtype).kind == "f"
         if is_float and source.profile.nodata is not None and not _share_nodata(profiles):
             source = NanForNoData(source)
-        return source if source.profile.dtype == dtype else Widened(source, dtype)
+        return source if source.profile.dtype == dtype else Upcast(source, dtype)
 
-    return [item.converted(converted) for item in imagery]
+    return [item.wrap(converted) for item in imagery]
 
 
 def _share_nodata(profiles: Sequence[Profile]) -> bool:
@@ -121,7 +121,7 @@ def _share_nodata(profiles: Sequence[Profile]) -> bool:
 
 
 def make_layout(
-    recipe: Recipe, writer: Writer, imagery: Sequence[Aligned], task: Task, report: Report
+    recipe: Recipe, writer: Writer, imagery: Sequence[AlignedSource], task: Task, report: Report
 ) -> Layout:
     size = recipe.sampler.patch_size
     profiles = [item.source.profile for item in imagery]
@@ -130,11 +130,11 @@ def make_layout(
         raise RecipeError("One patch would hold over 2 GiB. Use a smaller size, or fewer bands.")
     grid = profiles[0].grid.crop(Window(0, 0, size, size))
 
-    def output(role: str, folder: str, encoder: formats.Encoder) -> Output:
-        if isinstance(encoder, formats.GeoTiffEncoder) and not encoder.holds_crs:
+    def output(role: str, folder: str, encoder: encoders.Encoder) -> Output:
+        if isinstance(encoder, encoders.GeoTiffEncoder) and not encoder.preserves_crs:
             report.warn("GeoTIFF cannot hold this CRS. Take it from the manifest.")
         return Output(
-            role, folder, encoder, writer.world_files and encoder.suffix in formats.PICTURE_FORMATS
+            role, folder, encoder, writer.world_files and encoder.suffix in encoders.PICTURE_FORMATS
         )
 
     if writer.stack_sources:
@@ -170,24 +170,24 @@ def writer_block(writer: Writer, task: Task) -> dict[str, Any]:
     return {key: value for key, value in block.items() if value}
 
 
-def source_block(item: Aligned, writer: Writer, size: int) -> dict[str, Any]:
-    profile, (factor, *offset) = item.source.profile, item.fit
+def source_block(item: AlignedSource, writer: Writer, size: int) -> dict[str, Any]:
+    profile, (factor, *offset) = item.source.profile, item.alignment
     bands = [band.name for band in profile.bands]
-    is_picture = writer.image_format in formats.PICTURE_FORMATS
+    is_picture = writer.image_format in encoders.PICTURE_FORMATS
     block = {
         "name": item.name,
-        "source_type": profile.kind,
+        "source_type": profile.source_type,
         "product_id": profile.product_id,
         "bands": bands * 3 if is_picture and len(bands) == 1 else bands,
         "dtype": profile.dtype,
-        "crs": item.own_grid.crs,
-        "transform": list(item.own_grid.transform),
+        "crs": item.native_grid.crs,
+        "transform": list(item.native_grid.transform),
         "patch_shape": [size, size, 3] if is_picture else [len(bands), size, size],
-        "width": item.own_grid.width,
-        "height": item.own_grid.height,
+        "width": item.native_grid.width,
+        "height": item.native_grid.height,
     }
     block |= {"fingerprint": profile.fingerprint} if profile.fingerprint else {}
-    return block if item.fit == (1, 0, 0) else block | {"factor": factor, "offset": offset}
+    return block if item.alignment == (1, 0, 0) else block | {"factor": factor, "offset": offset}
 
 
 def source_notes(profile: Profile) -> dict[str, Any]:
@@ -199,7 +199,7 @@ def source_notes(profile: Profile) -> dict[str, Any]:
     return notes
 
 
-def _stack(imagery: Sequence[Aligned]) -> Profile:
+def _stack(imagery: Sequence[AlignedSource]) -> Profile:
     profiles = [item.source.profile for item in imagery]
     bands = tuple(
         band._replace(name=f"{item.name}_{band.name}")
@@ -210,19 +210,21 @@ def _stack(imagery: Sequence[Aligned]) -> Profile:
     return replace(profiles[0], bands=bands, nodata=profiles[0].nodata if is_shared else None)
 
 
-def _encoder(writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]) -> formats.Encoder:
+def _encoder(
+    writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]
+) -> encoders.Encoder:
     if writer.image_format == "png":
-        return formats.PngEncoder(is_mask=False)
+        return encoders.PngEncoder(is_mask=False)
     if writer.image_format == "jpg":
-        return formats.JpegEncoder(writer.jpg_quality, writer.jpg_subsampling)
+        return encoders.JpegEncoder(writer.jpg_quality, writer.jpg_subsampling)
     if writer.image_format == "npy":
-        return formats.NpyEncoder(shape)
-    return formats.GeoTiffEncoder(grid, profile.bands, profile.dtype, profile.nodata)
+        return encoders.NpyEncoder(shape)
+    return encoders.GeoTiffEncoder(grid, profile.bands, profile.dtype, profile.nodata)
 
 
-def _mask_encoder(writer: Writer, task: Task, dtype: str, grid: Grid) -> formats.Encoder:
+def _mask_encoder(writer: Writer, task: Task, dtype: str, grid: Grid) -> encoders.Encoder:
     if writer.mask_format == "png":
-        return formats.PngEncoder(is_mask=True)
+        return encoders.PngEncoder(is_mask=True)
     if writer.mask_format == "npy":
-        return formats.NpyEncoder(grid.window.shape)
-    return formats.GeoTiffEncoder(grid, [Band("")], dtype, task.mask_nodata)
+        return encoders.NpyEncoder(grid.window.shape)
+    return encoders.GeoTiffEncoder(grid, [Band("")], dtype, task.mask_nodata)

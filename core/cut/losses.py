@@ -8,8 +8,8 @@ from typing import Any
 
 from ..dataset.decisions import Decisions
 from ..dataset.manifest import Manifest
-from ..dataset.split_lists import SUMMARY_PATH
-from ..errors import DatasetError, counted
+from ..dataset.split_lists import SPLIT_RECORD_PATH
+from ..errors import DatasetError, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
 
 SOURCE_KEYS = ("path", "url_template", "source", "layer")  # those that say what imagery it is
@@ -20,7 +20,7 @@ WAYS = {
 }
 
 
-class LossError(DatasetError):
+class DataLossError(DatasetError):
     """The run needs consent. Running it with `if_exists` gives that."""
 
     def __init__(self, cause: str, loss: str, if_exists: str, other_way: str = "") -> None:
@@ -29,24 +29,24 @@ class LossError(DatasetError):
         self.cause, self.loss, self.if_exists = cause, loss, if_exists
 
 
-def replacement_loss(old: Manifest) -> str:
+def describe_overwrite_loss(old: Manifest) -> str:
     """Say what is lost if another dataset takes this one's place."""
-    patches = counted(len(old.entries), "patch")
+    patches = pluralize(len(old.entries), "patch")
     if not old.complete:
         return f"Replacing it discards the {patches} cut so far."
-    lost = ["names", *["splits"] * old.path(SUMMARY_PATH).exists()]
+    lost = ["names", *["splits"] * old.path(SPLIT_RECORD_PATH).exists()]
     lost += ["class IDs"] * bool(old.class_map)
     held = " and ".join(filter(None, [", ".join(lost[:-1]), lost[-1]]))
     text = f"Replacing it discards its {patches}, with their {held}."
     if count := len(Decisions.load(old).verdicts):
         text += (
-            f" Its {counted(count, 'review decision')} will apply again only where a patch is cut "
+            f" Its {pluralize(count, 'review decision')} will apply again only where a patch is cut "
             "in the very same place."
         )
     return text
 
 
-def other_sources(saved: Recipe, recipe: Recipe) -> list[str]:
+def changed_sources(saved: Recipe, recipe: Recipe) -> list[str]:
     """Name which of imagery and labels a job takes from elsewhere than a dataset's recipe does.
 
     A file that is gone counts as moved, if the job has one of its name.
@@ -87,8 +87,8 @@ def require_most_kept(old: Manifest, removed: set[str]) -> None:
     if 2 * len(removed) <= len(old.entries):
         return
     decided = len(removed & Decisions.load(old).verdicts.keys())
-    raise LossError(
-        f"This update would remove {len(removed):,} of the {counted(len(old.entries), 'patch')} "
+    raise DataLossError(
+        f"This update would remove {len(removed):,} of the {pluralize(len(old.entries), 'patch')} "
         f"in {old.folder}.",
         "Their files, names and splits would be lost."
         + f" You have reviewed {decided:,} of them." * bool(decided),

@@ -11,49 +11,49 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import MANIFEST_VERSION, OUR_FORMAT, OURS
+from ..dataset.manifest import EXTENSION_FORMAT, EXTENSION_KEY, MANIFEST_VERSION
 from ..dataset.settings import PAD_WITH_IMAGERY, Sampler, Writer
-from ..errors import EmptyError, RecipeError, concerning
+from ..errors import EmptyError, RecipeError, error_subject
 from ..grid import Array, Grid, Window
 from ..host import Host
-from ..imagery.identity import identity
-from ..labels.label_set import Reading
-from ..labels.polygons import Polygons
+from ..labels.label_set import LabelContext
 from ..labels.reading import LabelSets, read_label_sets
-from ..labels.routes import Routes
+from ..raster.identity import identity
 from ..recipe import Recipe
 from ..report import Reason, Report
-from ..settings.blocks import mapcv_values, our_values
-from ..sources.aligned import Aligned, Frame, open_imagery
+from ..settings.blocks import extension_values, mapcv_values
+from ..sources.aligned import AlignedSource, GridSpec, open_imagery
 from ..sources.area import Area, read_area
 from ..tasks.base import Task
+from ..vector.polygons import PolygonLayer
+from ..vector.transform_context import TransformContext
 from ..version import version
 from . import grouping, layout
-from .anchors import regions_of, sample_anchors
-from .basis import basis_of, digest
-from .dealing import read_split_polygons
-from .job import Job, Known
-from .kept_transform import transform_record
+from .anchors import assign_regions, sample_anchors
+from .fingerprints import basis_of, digest
+from .job import Known, PatchJob
+from .recorded_transform import dump_transform
+from .splitting import read_split_polygons
 
 
 @dataclass(frozen=True)
-class Plan:
+class DatasetPlan:
     recipe: Recipe
     writer: Writer  # with its formats chosen
     area: Area | None
-    imagery: list[Aligned]
+    imagery: list[AlignedSource]
     labels: LabelSets
     task: Task
     layout: layout.Layout
     anchors: Array
     regions: Array | None  # per anchor, when the area is polygons
     chunks: list[Array]  # anchor numbers
-    split_polygons: Polygons | None
+    split_polygons: PolygonLayer | None
     report: Report
 
     @property
     def grid(self) -> Grid:
-        return self.imagery[0].own_grid
+        return self.imagery[0].native_grid
 
     @property
     def pixel_bytes(self) -> int:
@@ -69,13 +69,13 @@ class Plan:
         tiles = grouping.tiles(self.anchors[chunk], shape, size * size * self.pixel_bytes)
         return [chunk[tile] for tile in tiles]
 
-    def job(self, numbers: Array, folder: Path | None, known: Known | None = None) -> Job:
+    def job(self, numbers: Array, folder: Path | None, known: Known | None = None) -> PatchJob:
         anchors = self.anchors[numbers]
-        task = self.task.near(self.window_of(numbers))
+        task = self.task.restricted_to(self.window_of(numbers))
         own = {n: known[n] for n in numbers.tolist() if n in known} if known else {}
-        return Job(numbers, anchors, self.imagery, task, self.layout, folder, own)
+        return PatchJob(numbers, anchors, self.imagery, task, self.layout, folder, own)
 
-    def jobs_for(self, numbers: Array, folder: Path | None, known: Known) -> Iterator[Job]:
+    def jobs_for(self, numbers: Array, folder: Path | None, known: Known) -> Iterator[PatchJob]:
         if not len(numbers):
             return
         if (whole := self.job(numbers, folder, known)).blank_reason:
@@ -84,7 +84,7 @@ class Plan:
         for tile in self.tiles(numbers):
             yield self.job(tile, folder, known)
 
-    def jobs(self, first_chunk: int, folder: Path) -> Iterator[Job]:
+    def jobs(self, first_chunk: int, folder: Path) -> Iterator[PatchJob]:
         for chunk in self.chunks[first_chunk:]:
             yield from self.jobs_for(chunk, folder, {})
 
@@ -96,7 +96,7 @@ class Plan:
     def inputs(self) -> dict[str, str]:
         """Digests of what decides the patches, by content and in parts that a message can name."""
         sampler, task = self.recipe.sampler, self.task
-        extras, sources = our_values(self.recipe.options), self._source_blocks()
+        extras, sources = extension_values(self.recipe.options), self._source_blocks()
         sources = [
             block | {"fingerprint": identity(item.source.profile, sampler.patch_size)}
             for block, item in zip(sources, self.imagery, strict=True)
@@ -109,7 +109,7 @@ class Plan:
             "patch positions": [self.anchors_digest, self.imagery[0].covered, self._known_area()],
             "file formats": layout.writer_block(self.writer, task),
         }
-        if transform := transform_record(self.recipe.transform):
+        if transform := dump_transform(self.recipe.transform):
             parts["labels"] = [parts["labels"], transform]
         return {key: digest(part) for key, part in parts.items()}
 
@@ -138,8 +138,8 @@ class Plan:
                 "layer": self.area.polygons.ref.layer,
             }
             head["region"] = {key: value for key, value in region.items() if value}
-        head[OURS] = {
-            "format": OUR_FORMAT,
+        head[EXTENSION_KEY] = {
+            "format": EXTENSION_FORMAT,
             "version": version(),
             "sources": {name: its for name, its in self._notes().items() if its},
             "inputs": self.inputs,
@@ -151,7 +151,7 @@ class Plan:
         owed = [item.source.profile.credit for item in self.imagery]
         owed += [labels.credit for labels in self.labels.values()]
         if lines := [*dict.fromkeys(filter(None, owed))]:
-            head[OURS]["credits"] = lines
+            head[EXTENSION_KEY]["credits"] = lines
         return head
 
     def mapcv_could_continue(self) -> bool:
@@ -160,9 +160,9 @@ class Plan:
         blocks = [recipe.sampler, recipe.options, *recipe.imagery, *recipe.label_blocks.values()]
         has_notes = any(item.source.profile.notes for item in self.imagery)
         has_surroundings = any(item.surroundings for item in self.imagery)
-        has_unknown = any(self._known_area()) or not recipe.options.shows_unknown
+        has_unknown = any(self._known_area()) or not recipe.options.can_ignore_pixels
         is_ours = has_notes or has_surroundings or has_unknown or recipe.grid
-        return not (is_ours or any(map(our_values, blocks)))
+        return not (is_ours or any(map(extension_values, blocks)))
 
     def _known_area(self) -> list[str | None]:
         return [labels.area_digest for labels in self.labels.values()]
@@ -175,25 +175,30 @@ class Plan:
         return {item.name: layout.source_notes(item.source.profile) for item in self.imagery}
 
 
-def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) -> Plan:
+def make_plan(
+    recipe: Recipe, host: Host, imagery: list[AlignedSource] | None = None
+) -> DatasetPlan:
     """Read a recipe's inputs and place its patches. `imagery` stands in for the recipe's own."""
-    recipe, report = replace(recipe, sampler=recipe.options.completed(recipe.sampler)), Report()
-    routes = Routes(recipe.transform, host)
-    with concerning("region"):
+    recipe, report = (
+        replace(recipe, sampler=recipe.options.with_sampler_defaults(recipe.sampler)),
+        Report(),
+    )
+    routes = TransformContext(recipe.transform, host)
+    with error_subject("region"):
         area = read_area(recipe.region, host, report, routes) if recipe.region else None
-    with concerning("imagery"):
-        frame = Frame(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), routes)
+    with error_subject("imagery"):
+        frame = GridSpec(area, recipe.grid, recipe.sampler, _shows_surroundings(recipe), routes)
         imagery = imagery or open_imagery(recipe.imagery, frame, recipe.folder, host, report)
         writer = layout.resolved_writer(recipe, imagery)
         _check_pair(recipe, imagery, report)
         if writer.stack_sources:
             imagery = layout.stackable(imagery, writer)
-    grid, size = imagery[0].own_grid, recipe.sampler.patch_size
+    grid, size = imagery[0].native_grid, recipe.sampler.patch_size
 
-    task_class, known = recipe.options.task_class(), area.known_ground(grid) if area else None
+    task_class, known = recipe.options.task_class(), area.clip_polygons(grid) if area else None
     use, sources = task_class.label_use(recipe.options), [item.source for item in imagery]
-    reading = Reading(grid, use, host, report, known, routes, sources)
-    with concerning("labels"):
+    reading = LabelContext(grid, use, host, report, known, routes, sources)
+    with error_subject("labels"):
         labels = read_label_sets(recipe.label_blocks, reading, allow_empty=recipe.allow_empty)
         task = task_class(labels, recipe.options, recipe.sampler, report)
     files = layout.make_layout(recipe, writer, imagery, task, report)
@@ -202,7 +207,7 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     features = [item.shapes for item in labels.values() if item.shapes is not None]
     anchors, regions = sample_anchors(grid, recipe.sampler, features, report), None
     if area and (polygons := area.in_pixels(grid)) is not None:
-        regions = regions_of(anchors, size, polygons, area.names, host)
+        regions = assign_regions(anchors, size, polygons, area.names, host)
         inside = regions.astype(bool)
         report.add(Reason.PATCHES_OUTSIDE_AREA, int((~inside).sum()))
         anchors, regions = anchors[inside], regions[inside]
@@ -216,11 +221,11 @@ def make_plan(recipe: Recipe, host: Host, imagery: list[Aligned] | None = None) 
     rows = recipe.imagery[0].chunk_rows
     chunks = grouping.chunks(anchors, size, rows, stored_bytes, has_polygons=regions is not None)
     drawn = read_split_polygons(recipe.split, host, report)
-    drawn = drawn and drawn.along(routes)
+    drawn = drawn and drawn.with_transforms(routes)
     for warning in routes.warnings(grid):
         report.warn(warning)
-    recipe = replace(recipe, transform=routes.recorded(grid))
-    return Plan(
+    recipe = replace(recipe, transform=routes.to_settings(grid))
+    return DatasetPlan(
         recipe, writer, area, imagery, labels, task, files, anchors, regions, chunks, drawn, report
     )
 
@@ -229,13 +234,13 @@ def _shows_surroundings(recipe: Recipe) -> bool:
     """Say whether patches show the imagery beyond the area, which their targets must ignore."""
     can_ignore = all(getattr(b, "ignore_index", True) for b in recipe.label_blocks.values())
     is_asked = recipe.sampler.pad_mode == PAD_WITH_IMAGERY
-    return is_asked and recipe.options.shows_unknown and can_ignore
+    return is_asked and recipe.options.can_ignore_pixels and can_ignore
 
 
-def _check_pair(recipe: Recipe, imagery: list[Aligned], report: Report) -> None:
+def _check_pair(recipe: Recipe, imagery: list[AlignedSource], report: Report) -> None:
     """Files get only a warning, because mapcv takes them."""
     profiles = (item.source.profile for item in imagery)
-    prints = [(p.fingerprint, p.kind == "eopf_zarr" and p.product_id) for p in profiles]
+    prints = [(p.fingerprint, p.source_type == "eopf_zarr" and p.product_id) for p in profiles]
     if recipe.options.source_names and prints[0] == prints[1]:
         if "archive" in imagery[0].source.profile.notes:
             raise RecipeError(
@@ -258,7 +263,7 @@ def _why_no_anchors(recipe: Recipe, grid: Grid, report: Report) -> str:
 
 def _sampler_block(sampler: Sampler) -> dict[str, Any]:
     """A key that mapcv does not know keeps it from continuing what it would get wrong."""
-    block, ours = mapcv_values(sampler) | {"stride": sampler.step}, our_values(sampler)
+    block, ours = mapcv_values(sampler) | {"stride": sampler.step}, extension_values(sampler)
     if sampler.pad_mode == PAD_WITH_IMAGERY:  # a value that mapcv's reader would refuse
         block["pad_mode"], ours["pad_mode"] = "zero", PAD_WITH_IMAGERY
-    return block | {OURS: ours}
+    return block | {EXTENSION_KEY: ours}

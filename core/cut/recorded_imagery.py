@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..dataset.manifest import Manifest
-from ..encode.tiff import Band
 from ..errors import InputError
+from ..formats.tiff import Band
 from ..grid import Grid, Window
-from ..imagery.lattice import Fit
-from ..imagery.source import Pixels, Profile, Source
-from ..sources.aligned import Aligned
+from ..raster.lattice import Alignment
+from ..raster.source import Pixels, Profile, Source
+from ..sources.aligned import AlignedSource
 
 
 class RecordedSource(Source):
@@ -27,28 +27,28 @@ class RecordedSource(Source):
         raise error
 
 
-def recorded_imagery(old: Manifest, problem: str) -> list[Aligned]:
+def recorded_imagery(old: Manifest, problem: str) -> list[AlignedSource]:
     """Return sources with which a plan describes the imagery just as the manifest does."""
-    basis, found = old.ours["basis"], list[Aligned]()
+    basis, found = old.extension["basis"], list[AlignedSource]()
     for block in old.sources:
         name, is_first = block["name"], not found
         own = Grid(block["crs"], tuple(block["transform"]), block["height"], block["width"])
         profile = Profile(
-            own if is_first else found[0].own_grid,
+            own if is_first else found[0].native_grid,
             tuple(map(Band, block["bands"])),
             block["dtype"],
             None,
             block["product_id"],
             block.get("fingerprint", {}),
-            notes=old.ours["sources"].get(name, {}),
-            kind=block["source_type"],
+            notes=old.extension["sources"].get(name, {}),
+            source_type=block["source_type"],
         )
         source = RecordedSource(profile, basis["imagery"][name], problem)
-        fit = Fit(block.get("factor", 1), *block.get("offset", (0, 0)))
+        fit = Alignment(block.get("factor", 1), *block.get("offset", (0, 0)))
         covered = Window(*basis["covered"]) if is_first and basis.get("is_grown") else None
-        found.append(Aligned(name, source, own, fit, covered))
+        found.append(AlignedSource(name, source, own, fit, covered))
     return found
 
 
-def is_recorded(imagery: list[Aligned]) -> bool:
+def is_recorded(imagery: list[AlignedSource]) -> bool:
     return isinstance(imagery[0].source, RecordedSource)

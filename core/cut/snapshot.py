@@ -6,24 +6,24 @@ from dataclasses import replace
 from .. import files
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..errors import RecipeError
-from ..labels.label_set import Earlier
+from ..host import VectorRef
+from ..labels.label_set import PreviousSnapshot
 from ..recipe import read_recipe
-from ..vectors import VectorRef
 from .folder import RECIPE_NAME
 from .input_files import names_lost_files
-from .plan import Plan
+from .plan import DatasetPlan
 
 
-def snapshot_of(manifest: Manifest) -> Earlier:
-    return Earlier(manifest.path(SNAPSHOT_FOLDER), manifest.ours["basis"]["labels"])
+def snapshot_of(manifest: Manifest) -> PreviousSnapshot:
+    return PreviousSnapshot(manifest.path(SNAPSHOT_FOLDER), manifest.extension["basis"]["labels"])
 
 
-def are_inputs_saved(plan: Plan, manifest: Manifest) -> bool:
+def are_inputs_saved(plan: DatasetPlan, manifest: Manifest) -> bool:
     vectors = (plan.area, *plan.labels.values())
     return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)
 
 
-def has_moved_inputs(plan: Plan, manifest: Manifest) -> bool:
+def has_moved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
     """Say whether the dataset's recipe names files that the plan found elsewhere."""
     if names_lost_files(plan.recipe):
         return False
@@ -33,7 +33,11 @@ def has_moved_inputs(plan: Plan, manifest: Manifest) -> bool:
 
 
 def save_inputs(
-    plan: Plan, manifest: Manifest, earlier: Earlier | None = None, *, renew_recipe: bool
+    plan: DatasetPlan,
+    manifest: Manifest,
+    earlier: PreviousSnapshot | None = None,
+    *,
+    renew_recipe: bool,
 ) -> None:
     """Keep the vectors as used, and a recipe that makes the dataset again."""
     recipe, home = plan.recipe, plan.recipe.folder / SNAPSHOT_FOLDER
@@ -46,19 +50,19 @@ def save_inputs(
     elif not renew_recipe:
         return
     split, drawn = recipe.split, plan.split_polygons
-    if split and drawn and not drawn.is_in_a_file_outside(home):
+    if split and drawn and not drawn.has_file_outside(home):
         drawn.save(manifest.path(f"{SNAPSHOT_FOLDER}/split.gpkg"), drawn.values)
         split = replace(split, path=VectorRef(home / "split.gpkg"), field="name")
     from_snapshot = any(labels.needs_snapshot(home) for labels in plan.labels.values())
     blocks = {
-        key: labels.repeatable_settings(home, from_snapshot=from_snapshot)
+        key: labels.reproducible_settings(home, from_snapshot=from_snapshot)
         for key, labels in plan.labels.items()
     }
     repeatable = replace(
         recipe.with_label_blocks(blocks),
-        region=plan.area.repeatable_settings(home) if plan.area else None,
+        region=plan.area.reproducible_settings(home) if plan.area else None,
         split=split,
         transform=recipe.transform and replace(recipe.transform, labels_placed=from_snapshot),
         writer=replace(plan.writer, staging_dir=recipe.folder),
     )
-    files.write_whole(recipe_path, repeatable.to_yaml(recipe.folder, in_full=True))
+    files.write_atomic(recipe_path, repeatable.to_yaml(recipe.folder, include_defaults=True))

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import files
-from ..contents.renewal import renew_summaries, warn_of_outdated
-from ..dataset.checksums import CARRIED_OVER, release_checksums
+from ..dataset.checksums import EDITED_IN_PLACE, invalidate_checksums
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import OURS, SNAPSHOT_FOLDER, Manifest, read_json
+from ..dataset.manifest import EXTENSION_KEY, SNAPSHOT_FOLDER, Manifest, read_json
 from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
 from ..host import Host
 from ..report import Report
+from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from .folder import (
     RECIPE_NAME,
     SNAPSHOT_NAMES,
@@ -47,14 +47,14 @@ def commit(manifest: Manifest, dealt: Split | None, footprints: bool) -> None:
     """From the moment that this manifest is saved, there is only the way forward."""
     staging = manifest.path(UPDATE_FOLDER)
     journal = {
-        "split": dealt and [dealt.lists, dealt.record, dealt.shares],
+        "split": dealt and [dealt.lists, dealt.record, dealt.subsets],
         "snapshots": [path.stem for path in (staging / SNAPSHOT_FOLDER).glob("*.gpkg")],
         "files": [path.relative_to(staging).as_posix() for path in staging.rglob("patch_*")],
         "footprints": footprints,
     }
-    files.write_whole(staging / JOURNAL_NAME, json.dumps(journal))
-    release_checksums(manifest, carried_over=(*CARRIED_OVER, OBJECTS_FOLDER))
-    manifest.head[OURS] |= {UPDATING: True, UPDATED: True}
+    files.write_atomic(staging / JOURNAL_NAME, json.dumps(journal))
+    invalidate_checksums(manifest, if_intact=(*EDITED_IN_PLACE, OBJECTS_FOLDER))
+    manifest.header[EXTENSION_KEY] |= {UPDATING: True, UPDATED: True}
     manifest.save()
 
 
@@ -66,21 +66,23 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     except DatasetError as error:
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
     snapshots = (f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
-    release_checksums(manifest, [*journal["files"], RECIPE_NAME, *snapshots, *SNAPSHOT_SIDE_FILES])
+    invalidate_checksums(
+        manifest, [*journal["files"], RECIPE_NAME, *snapshots, *SNAPSHOT_SIDE_FILES]
+    )
     for name in SNAPSHOT_SIDE_FILES:
         manifest.path(name).unlink(missing_ok=True)
     move_up(staging, folder, spared=JOURNAL_NAME)
-    remove_unlisted(manifest, set(manifest.ours["folders"]))
+    remove_unlisted(manifest, set(manifest.extension["folders"]))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):
         manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg").unlink(missing_ok=True)
     dealt = journal["split"] and Split(*journal["split"])
     split = publish(
         manifest, dealt, Decisions.load(manifest), Host(), report, footprints=journal["footprints"]
     )
-    del manifest.head[OURS][UPDATING]
-    manifest.head["complete"] = True
+    del manifest.header[EXTENSION_KEY][UPDATING]
+    manifest.header["complete"] = True
     manifest.save()
     shutil.rmtree(staging)
-    renew_summaries(manifest, report)
+    refresh_summaries(manifest, report)
     warn_of_outdated(folder, report)
     return split

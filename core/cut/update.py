@@ -15,37 +15,37 @@ from typing import Any
 import numpy as np
 
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import OURS, PATCH_NAME, Entry, Manifest
-from ..dataset.objects import Link, Objects, annotation_ids, write_chunk
+from ..dataset.manifest import EXTENSION_KEY, PATCH_NAME, Entry, Manifest
+from ..dataset.objects import FeatureLink, PatchObjects, annotation_ids, write_chunk
 from ..dataset.split_lists import Split
-from ..errors import EmptyError, counted, listing
+from ..errors import EmptyError, join_names, pluralize
 from ..grid import Array
 from ..host import Host
 from ..report import Reason, Report
-from ..splits.classic import default_block
+from ..splits.classic import default_block_size
 from ..splits.settings import BALANCED
 from . import gaps, staging
 from .background import surplus_background
 from .backup import back_up, back_up_only_labels
-from .basis import EARLIER_CLASSES, class_tables
 from .changes import Changes
 from .commit import entry_of
-from .crew import results_of
-from .dealing import as_asked, as_balanced, deal, dealer_for, stock_of
-from .earlier_rules import has_same_split
+from .execution import run_jobs
+from .fingerprints import EARLIER_CLASSES, class_tables
 from .folder import UPDATE_FOLDER
 from .input_files import InputFiles
-from .job import Cut, Result, waiting_path
+from .job import CutPatch, JobResult, waiting_path
+from .legacy import has_same_split
 from .losses import require_most_kept
-from .plan import Plan
-from .positions import nearest_pairs, too_near
-from .publish import adopted_split
+from .pinning import nearest_pairs, too_near
+from .plan import DatasetPlan
+from .publish import read_unreviewed_split
 from .recorded_imagery import is_recorded
 from .snapshot import save_inputs, snapshot_of
+from .splitting import as_asked, as_balanced, build_split_inputs, dealer_for, split_dataset
 
 DAMAGE = "lost or changed files"
-SNAPSHOT_ALONE = "the features' IDs, which saving can change, or their copy in snapshot/"
-SPLIT_IS_KEPT = (
+ONLY_SNAPSHOT_CHANGED = "the features' IDs, which saving can change, or their copy in snapshot/"
+SPLIT_KEPT_WARNING = (
     "The split's settings have changed, but an update keeps every patch in its split. "
     "`patchmill split`, or Split again in QGIS, deals them all anew."
 )
@@ -55,22 +55,22 @@ class Update:
     """All is made ready in a folder aside. Until `staging.commit`, the dataset is as it was."""
 
     def __init__(
-        self, old: Manifest, new: Manifest, plan: Plan, host: Host, *, may_remove_most: bool
+        self, old: Manifest, new: Manifest, plan: DatasetPlan, host: Host, *, may_remove_most: bool
     ) -> None:
         self._old, self._plan, self._host = old, plan, host
         self._may_remove_most = may_remove_most
         self._moved: dict[str, Entry] = {}  # by name, as they are now
         self._new = replace(new, folder=old.path(UPDATE_FOLDER))
-        self._objects: dict[str, Objects] = {}
+        self._objects: dict[str, PatchObjects] = {}
         self._rewritten_masks: set[str] = set()  # by the patch's name
         self._tally: Counter[str] = Counter()
         self.report = Report()
-        self.report.absorb(plan.report)
+        self.report.merge(plan.report)
 
     @cached_property
     def _changes(self) -> Changes:
         """Found late, so that the new snapshot is written meanwhile."""
-        return Changes(self._old, self._plan, self._new.head)
+        return Changes(self._old, self._plan, self._new.header)
 
     @cached_property
     def _decisions(self) -> Decisions:
@@ -83,12 +83,12 @@ class Update:
     def run(self, inputs: InputFiles) -> tuple[list[str], Manifest]:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
         old, new = self._old, self._new
-        dealt = adopted_split(old, self._decisions)
+        dealt = read_unreviewed_split(old, self._decisions)
         earlier = snapshot_of(old)
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
             saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
             wanted, surplus = self._wanted()
-            other_cause = DAMAGE if self._changes.redo.any() else SNAPSHOT_ALONE
+            other_cause = DAMAGE if self._changes.redo.any() else ONLY_SNAPSHOT_CHANGED
             if self._plan.recipe.sampler.mode == "grid":  # so that the refusal comes early
                 self._check_removals(self._left_without_place())
             try:
@@ -147,12 +147,14 @@ class Update:
         """Pass on what only the imagery could tell, unused class IDs, and moved decisions."""
         old, new = self._old, self._new
         kept = [gaps.GAPS, "credits"] if is_recorded(self._plan.imagery) else []
-        new.head[OURS] |= {key: old.ours[key] for key in kept if key in old.ours}
+        new.header[EXTENSION_KEY] |= {
+            key: old.extension[key] for key in kept if key in old.extension
+        }
         in_use = class_tables(new)
         if unused := {key: its for key, its in class_tables(old).items() if key not in in_use}:
-            new.head[OURS][EARLIER_CLASSES] = unused
+            new.header[EXTENSION_KEY][EARLIER_CLASSES] = unused
         decisions = self._decisions
-        if self._moved.keys() & decisions.dealt.keys():
+        if self._moved.keys() & decisions.original_positions.keys():
             entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]
             decisions.save(replace(new, entries=entries))
 
@@ -177,22 +179,22 @@ class Update:
         return np.setdiff1d(np.flatnonzero(changes.redo | ~changes.has_entry), surplus), surplus
 
     def _is_labelled(self, entry: Entry) -> bool:
-        objects = self._changes.objects.get(self._old.name(entry), Objects())
-        return self._plan.task.contents(self._old, entry, objects, 1)[1] > 0
+        objects = self._changes.objects.get(self._old.name(entry), PatchObjects())
+        return self._plan.task.class_amounts(self._old, entry, objects, 1)[1] > 0
 
-    def _cut(self, numbers: Array) -> dict[int, Cut]:
+    def _cut(self, numbers: Array) -> dict[int, CutPatch]:
         jobs = self._plan.jobs_for(numbers, self._new.folder, self._changes.known(numbers.tolist()))
-        results, done, started = list[Result](), 0, time.monotonic()
-        for result in results_of(jobs, self._plan, self._host, self._new.folder):
+        results, done, started = list[JobResult](), 0, time.monotonic()
+        for result in run_jobs(jobs, self._plan, self._host, self._new.folder):
             results.append(result)
-            self.report.absorb(result.report)
+            self.report.merge(result.report)
             done += result.handled
             pace = (time.monotonic() - started) / done
             self._host.progress(done, len(numbers), pace * (len(numbers) - done))
         self._weigh_gaps(results)
         return {cut.anchor: cut for result in results for cut in result.cuts}
 
-    def _weigh_gaps(self, results: list[Result]) -> None:
+    def _weigh_gaps(self, results: list[JobResult]) -> None:
         plan, changes = self._plan, self._changes
         if fresh := gaps.newly_failed(results, plan, changes.gaps):
             gaps.require_none_under(fresh, plan.anchors[changes.has_entry].tolist(), plan)
@@ -200,14 +202,14 @@ class Update:
                 gaps.require_few(fresh, plan, chunk)
         gaps.record(self._new, gaps.newly_failed(results, plan))
 
-    def _gather_entries(self, cuts: dict[int, Cut], staying: set[int]) -> None:
+    def _gather_entries(self, cuts: dict[int, CutPatch], staying: set[int]) -> None:
         """Patches keep their order and names, also those that move a little with their feature.
 
         New ones follow, with numbers never used before.
         """
-        old, changes, ours = self._old, self._changes, self._new.head[OURS]
+        old, changes, ours = self._old, self._changes, self._new.header[EXTENSION_KEY]
         used = (int(found[1]) + 1 for name in old.names() if (found := PATCH_NAME.fullmatch(name)))
-        free = count(max([old.ours.get("next_patch", 0), *used]))
+        free = count(max([old.extension.get("next_patch", 0), *used]))
         chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
         anchor_of = {id(entry): number for number, entry in enumerate(changes.entries) if entry}
         fresh = sorted(number for number in cuts if not changes.has_entry[number])
@@ -232,9 +234,9 @@ class Update:
         self._new.entries.append(kept)
         if (objects := self._changes.objects.get(name := self._old.name(entry))) is not None:
             links, left_out = map(self._relinked, (objects.links, objects.left_out))
-            self._objects[name] = Objects(objects.rows, links, left_out)
+            self._objects[name] = PatchObjects(objects.rows, links, left_out)
 
-    def _add(self, cut: Cut, chunk: int, paths: dict[str, str], was: Entry | None) -> None:
+    def _add(self, cut: CutPatch, chunk: int, paths: dict[str, str], was: Entry | None) -> None:
         """A file that comes out as it is stays untouched."""
         old, entry, written = self._old, entry_of(self._plan, cut, chunk, paths), set()
         for role, relative in paths.items():
@@ -255,19 +257,19 @@ class Update:
         if was is None:
             self._tally["added"] += 1
             return
-        before = self._changes.objects.get(old.name(was), Objects())
-        rows = [list(map(list, (its or Objects()).rows)) for its in (before, cut.objects)]
+        before = self._changes.objects.get(old.name(was), PatchObjects())
+        rows = [list(map(list, (its or PatchObjects()).rows)) for its in (before, cut.objects)]
         self._tally["changed"] += (
             bool(written) or rows[0] != rows[1] or entry["summary"] != was["summary"]
         )
         self._tally["images"] += bool(written & {*old.image_roles})
 
-    def _relinked(self, links: Any) -> list[Link]:
+    def _relinked(self, links: Any) -> list[FeatureLink]:
         """A feature's row in the snapshot moves when others before it come or go."""
         return [self._links[row - 1] for row, _ in links]
 
     @cached_property
-    def _links(self) -> list[Link]:
+    def _links(self) -> list[FeatureLink]:
         labels: Any = self._plan.labels["labels"]
         difference: Any = self._changes.labels["labels"]
         ids = labels.source_ids
@@ -277,30 +279,34 @@ class Update:
         """An annotation that is as it was keeps its ID. No other ever gets one that was used."""
         if not self._plan.task.object_row_length:
             return
-        store, chunks = self._changes.objects, defaultdict[int, dict[str, Objects]](dict)
+        store, chunks = self._changes.objects, defaultdict[int, dict[str, PatchObjects]](dict)
         earlier = annotation_ids(store)
         used = (max(ids) + 1 for ids in earlier.values() if ids)
-        free = count(max([self._old.ours.get("next_annotation", 1), *used]))
+        free = count(max([self._old.extension.get("next_annotation", 1), *used]))
         for entry, name in zip(self._new.entries, self._new.names(), strict=True):
-            objects, before = self._objects[name], store.get(name, Objects())
+            objects, before = self._objects[name], store.get(name, PatchObjects())
             ids = earlier.get(name, ())
             if objects.rows is not before.rows:
                 ids = list(_continued_ids(objects, before, ids, free))
             chunks[entry["chunk"]][name] = objects._replace(ids=list(ids))
         for chunk, patches in chunks.items():
             write_chunk(self._new.folder, chunk, patches)
-        self._new.head[OURS]["next_annotation"] = next(free)
+        self._new.header[EXTENSION_KEY]["next_annotation"] = next(free)
 
     def _split(self, dealt: Split | None) -> Split | None:
         old, new, plan = self._old, self._new, self._plan
-        asked = new.head[OURS]["split"] = as_asked(plan.recipe.split, plan.split_polygons)
+        asked = new.header[EXTENSION_KEY]["split"] = as_asked(
+            plan.recipe.split, plan.split_polygons
+        )
         if dealt is None:
             settings = plan.recipe.split
-            return deal(new, settings, plan.split_polygons, self.report) if settings else None
-        is_same = old.follows_earlier_rules and has_same_split(old, plan)
-        if asked and asked != old.ours.get("split") and not is_same:
-            new.head[OURS]["split"] = old.ours.get("split")
-            self.report.warn(SPLIT_IS_KEPT)
+            return (
+                split_dataset(new, settings, plan.split_polygons, self.report) if settings else None
+            )
+        is_same = old.is_legacy and has_same_split(old, plan)
+        if asked and asked != old.extension.get("split") and not is_same:
+            new.header[EXTENSION_KEY]["split"] = old.extension.get("split")
+            self.report.warn(SPLIT_KEPT_WARNING)
         names, part_of = new.names(), dealt.by_name()
         removed = set(old.names()) - set(names)
         gone = {
@@ -312,13 +318,13 @@ class Update:
         before = set(old.names())
         is_new = np.array([name not in before for name in names], bool)
         strategy = plan.recipe.split.strategy if plan.recipe.split else BALANCED
-        if old.follows_earlier_rules and strategy == BALANCED:
+        if old.is_legacy and strategy == BALANCED:
             dealt = as_balanced(dealt)
-        stock, verdicts = stock_of(new, self._objects), self._decisions.verdicts
+        stock, verdicts = build_split_inputs(new, self._objects), self._decisions.verdicts
         if leaving := too_near(stock, dealt, self._moved.keys(), verdicts):
             self.report.warn(
-                f"{counted(len(leaving), 'patch')} went to no split, for now lying too near val or "
-                f"test: {listing(sorted(leaving), 5)}."
+                f"{pluralize(len(leaving), 'patch')} went to no split, for now lying too near val or "
+                f"test: {join_names(sorted(leaving), 5)}."
             )
             dropped = {"dropped": dealt.record.get("dropped", 0) + len(leaving)}
             dealt = replace(dealt.without(leaving), record=dealt.record | dropped)
@@ -327,15 +333,15 @@ class Update:
 
     def _with_lattice(self, record: dict[str, Any]) -> dict[str, Any]:
         """The blocks stay where they lie on the ground, also when the grid grows around them."""
-        ours = record.get(OURS, {})
+        ours = record.get(EXTENSION_KEY, {})
         side = ours.get("block_size") or record.get("settings", {}).get("block_size")
-        side = side or default_block(self._old.entries, self._old.patch_size or 1)
+        side = side or default_block_size(self._old.entries, self._old.patch_size or 1)
         origin = np.add(ours.get("origin", (0, 0)), self._changes.shift).tolist()
-        return record | {OURS: ours | {"block_size": side, "origin": origin}}
+        return record | {EXTENSION_KEY: ours | {"block_size": side, "origin": origin}}
 
 
 def _continued_ids(
-    objects: Objects, before: Objects, ids: Any, free: Iterator[int]
+    objects: PatchObjects, before: PatchObjects, ids: Any, free: Iterator[int]
 ) -> Iterator[int]:
     by_row = defaultdict(list)
     for row, number in reversed(list(zip(before.rows, ids, strict=True))):

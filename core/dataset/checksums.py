@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .. import files
+from ..formats.json_schema import SAFE_PATH
 from ..host import Host
-from ..workers import map_patches
+from ..parallel.threads import map_with_progress
 from .decisions import REVIEW_NAME
 from .manifest import CARD_NAME, CHECKSUMS_NAME, MANIFEST_NAME, PATCH_NAME, Manifest
-from .rules import SAFE_PATH
 
 LINE = re.compile(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 # Files that a run reads and writes back, so that damage to one would pass into its successor.
-CARRIED_OVER = (MANIFEST_NAME, REVIEW_NAME, "splits/")
+EDITED_IN_PLACE = (MANIFEST_NAME, REVIEW_NAME, "splits/")
 
 
 def write_checksums(manifest: Manifest, host: Host, known: Mapping[str, str]) -> int:
@@ -31,14 +31,14 @@ def write_checksums(manifest: Manifest, host: Host, known: Mapping[str, str]) ->
     present = {*_file_names(manifest.folder), *known}
     names = [name for name in dict.fromkeys([*listed, *sorted(present)]) if name in present]
     new = [name for name in names if name not in known]
-    hashes = map_patches(lambda name: files.sha256(manifest.path(name)), new, host, "files")
+    hashes = map_with_progress(lambda name: files.sha256(manifest.path(name)), new, host, "files")
     sums = {**known, **dict(zip(new, hashes, strict=True))}
     _save(manifest, {name: sums[name] for name in names})
     return len(names)
 
 
-def release_checksums(
-    manifest: Manifest, rebuilt: Iterable[str] = (), carried_over: tuple[str, ...] = CARRIED_OVER
+def invalidate_checksums(
+    manifest: Manifest, rebuilt: Iterable[str] = (), if_intact: tuple[str, ...] = EDITED_IN_PLACE
 ) -> None:
     """Take out the sums of files that are about to be written or removed.
 
@@ -46,28 +46,28 @@ def release_checksums(
     of `carried_over` is released only if it still matches its sum.
     """
     rebuilt = set(rebuilt)
-    if (rebuilt or carried_over) and (sums := stored_checksums(manifest)):
-        checked = {name: sums[name] for name in sums if name.startswith(carried_over)}
+    if (rebuilt or if_intact) and (sums := read_checksums(manifest)):
+        checked = {name: sums[name] for name in sums if name.startswith(if_intact)}
         released = {*rebuilt, *(checked.keys() - _changed(manifest, checked))}
         _save(manifest, {name: sums[name] for name in sums if name not in released})
 
 
-def renew_checksums(manifest: Manifest) -> list[str]:
+def refresh_checksums(manifest: Manifest) -> list[str]:
     """Add the sums that are lacking. Return the carried-over files that do not match theirs."""
     if not manifest.path(CHECKSUMS_NAME).is_file():
         return []
-    sums = stored_checksums(manifest)
+    sums = read_checksums(manifest)
     listed = {name for entry in manifest.entries for name in entry["files"].values()}
     for name in sums.keys() - listed:
         is_patch = PATCH_NAME.fullmatch(name.rpartition("/")[2].removesuffix(".aux.xml"))
         if is_patch and not manifest.path(name).exists():  # an update removed its patch
             del sums[name]
     write_checksums(manifest, Host(), sums)
-    starts = (*CARRIED_OVER, CARD_NAME)
+    starts = (*EDITED_IN_PLACE, CARD_NAME)
     return _changed(manifest, {name: sums[name] for name in sums if name.startswith(starts)})
 
 
-def stored_checksums(manifest: Manifest) -> dict[str, str]:
+def read_checksums(manifest: Manifest) -> dict[str, str]:
     """Return the sums by file. A line that is itself damaged gives a sum that no file has."""
     if not manifest.path(CHECKSUMS_NAME).is_file():
         return {}
@@ -93,7 +93,7 @@ def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
         return f"{match[2]} has changed. If that was meant, `verify --write-checksums` accepts it."
 
     if manifest.path(CHECKSUMS_NAME).is_file():
-        yield from filter(None, map_patches(problem, _lines(manifest), host, "files"))
+        yield from filter(None, map_with_progress(problem, _lines(manifest), host, "files"))
 
 
 def _changed(manifest: Manifest, sums: Mapping[str, str]) -> list[str]:
@@ -111,7 +111,7 @@ def _file_names(folder: Path) -> Iterator[str]:
 
 def _save(manifest: Manifest, sums: Mapping[str, str]) -> None:
     lines = (f"{digest}  {name}\n" for name, digest in sums.items())
-    files.write_whole(manifest.path(CHECKSUMS_NAME), "".join(lines))
+    files.write_atomic(manifest.path(CHECKSUMS_NAME), "".join(lines))
 
 
 def _lines(manifest: Manifest) -> list[str]:

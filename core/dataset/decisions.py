@@ -13,9 +13,9 @@ import numpy as np
 
 from .. import files
 from ..errors import DatasetError
+from ..formats import json_schema
 from ..grid import Grid
-from . import rules
-from .manifest import Manifest, check_version, compact_json, inside, read_json
+from .manifest import Manifest, check_version, compact_json, read_json, safe_path
 from .split_lists import SPLITS
 
 REVIEW_NAME = "review.json"
@@ -23,21 +23,23 @@ REVIEW_FORMAT = 1
 REJECTED = "rejected"
 PIXEL_TOLERANCE = 0.01
 NO_GRID = Grid("", (1, 0, 0, 0, 1, 0), 0, 0)
-RECORD: dict[str, rules.Rule] = {
+RECORD: dict[str, json_schema.Rule] = {
     "decision": lambda value: value in (None, REJECTED, *SPLITS),
-    "crs": rules.TEXT,
-    "corners": rules.list_of(rules.list_of(rules.NUMBER, 2), 2),
-    "dealt": rules.map_of(rules.WHOLE),
+    "crs": json_schema.TEXT,
+    "corners": json_schema.list_of(json_schema.list_of(json_schema.NUMBER, 2), 2),
+    "dealt": json_schema.map_of(json_schema.INTEGER),
 }
 
-Seats = dict[str, int]  # a patch's position in each list that names it
+ListPositions = dict[str, int]  # a patch's position in each list that names it
 
 
 @dataclass
 class Decisions:
     verdicts: dict[str, str] = field(default_factory=dict)  # by patch name: REJECTED or a split
-    dealt: dict[str, Seats] = field(default_factory=dict)  # where each stood before review
-    dormant: list[dict[str, Any]] = field(default_factory=list)  # about places without a patch
+    original_positions: dict[str, ListPositions] = field(
+        default_factory=dict
+    )  # where each stood before review
+    unmatched: list[dict[str, Any]] = field(default_factory=list)  # about places without a patch
     is_pending: bool = False  # the lists may not have followed yet
 
     @property
@@ -47,7 +49,7 @@ class Decisions:
     @classmethod
     def load(cls, manifest: Manifest, folder: Path | None = None) -> Decisions:
         """`folder` holds the file, if that is not the manifest's own."""
-        path = inside(folder or manifest.folder, REVIEW_NAME)
+        path = safe_path(folder or manifest.folder, REVIEW_NAME)
         if not path.exists():
             return cls()
         document = _checked(read_json(path), path)
@@ -56,9 +58,9 @@ class Decisions:
         for record in document["patches"]:
             entry = by_anchor.get(_anchor(record, manifest))
             if entry is None:
-                decisions.dormant += [record] if record["decision"] else []
+                decisions.unmatched += [record] if record["decision"] else []
                 continue
-            decisions.dealt[manifest.name(entry)] = record["dealt"]
+            decisions.original_positions[manifest.name(entry)] = record["dealt"]
             if record["decision"]:
                 decisions.verdicts[manifest.name(entry)] = record["decision"]
         return decisions
@@ -66,19 +68,22 @@ class Decisions:
     def save(self, manifest: Manifest) -> None:
         grid, size = manifest.grid or NO_GRID, manifest.patch_size or 0
         records = []
-        for entry in manifest.entries if self.dealt else ():
-            if (name := manifest.name(entry)) in self.dealt:
+        for entry in manifest.entries if self.original_positions else ():
+            if (name := manifest.name(entry)) in self.original_positions:
                 corners = np.add([entry["col"], entry["row"]], [[0], [size]])
                 record = {"name": name, "decision": self.verdicts.get(name), "crs": grid.crs}
-                place = {"corners": grid.to_world(corners).tolist(), "dealt": self.dealt[name]}
+                place = {
+                    "corners": grid.to_world(corners).tolist(),
+                    "dealt": self.original_positions[name],
+                }
                 records.append(record | place)
         path = manifest.path(REVIEW_NAME)
-        if not (records or self.dormant):
+        if not (records or self.unmatched):
             path.unlink(missing_ok=True)
             return
-        lines = ",\n".join(map(compact_json, [*records, *self.dormant]))
+        lines = ",\n".join(map(compact_json, [*records, *self.unmatched]))
         head = f'"format":{REVIEW_FORMAT},' + '"pending":true,' * self.is_pending
-        files.write_whole(path, f'{{{head}"patches":[\n{lines}\n]}}\n', durable=True)
+        files.write_atomic(path, f'{{{head}"patches":[\n{lines}\n]}}\n', durable=True)
 
 
 def _checked(document: Any, path: Path) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def can_have_footprints(manifest: Manifest) -> bool:
         return False
 
 
-def footprints_text(
+def footprints_geojson(
     manifest: Manifest, split_by_name: Mapping[str, str], rejected: Set[str]
 ) -> str:
     return feature_collection(footprint_features(manifest, split_by_name, rejected))
@@ -66,10 +66,10 @@ def footprint_rings(manifest: Manifest) -> Floats:
         return np.zeros((0, 5, 2))
     origins = np.array([(entry["col"], entry["row"]) for entry in manifest.entries])
     pixels = (origins[:, None] + CORNERS * size).reshape(-1, 2)
-    return rings_on_earth(grid.to_world(pixels), grid.crs)
+    return lonlat_rings(grid.to_world(pixels), grid.crs)
 
 
-def rings_on_earth(corners: Floats, own_crs: str) -> Floats:
+def lonlat_rings(corners: Floats, own_crs: str) -> Floats:
     rings = crs.project(corners, own_crs, crs.WGS84).reshape(-1, 5, 2)
     with np.errstate(invalid="ignore"):
         if not crs.parse(own_crs).is_geographic:

@@ -8,7 +8,7 @@ from ..errors import DatasetError
 SOURCE_KEYS = ("product_id", "bands", "dtype", "crs", "transform", "patch_shape")
 
 
-def upgraded(old: dict[str, Any], path: Path) -> dict[str, Any]:
+def upgrade_manifest(old: dict[str, Any], path: Path) -> dict[str, Any]:
     try:
         entries = [_entry(patch) for patch in old["patches"]]
         labels = dict(old.get("labels") or {})

@@ -15,18 +15,20 @@ from typing import Any, TypedDict
 from .. import files
 from ..errors import DatasetError
 from ..grid import Grid, Window
-from .legacy import upgraded
-from .schema import check_manifest
+from .entries import check_manifest
+from .legacy import upgrade_manifest
 
 MANIFEST_NAME = "manifest.json"
 COLLECTION_NAME = "collection.json"
 STATS_NAME, CHECKSUMS_NAME, CARD_NAME = "stats.json", "SHA256SUMS", "README.md"
 SNAPSHOT_FOLDER = "snapshot"
-REPORT_NAME = "audit.html"
-RECEIPT_NAME = ".patchmill-export"  # marks an export, which can hold a manifest too
+AUDIT_REPORT_NAME = "audit.html"
+EXPORT_MARKER_NAME = ".patchmill-export"  # marks an export, which can hold a manifest too
 MANIFEST_VERSION = 3
-OURS = "patchmill"  # the key, at the top level and per entry, under which our additions live
-OUR_FORMAT = 2  # 1 is a dataset made by the rules of Patchmill 0.1
+EXTENSION_KEY = (
+    "patchmill"  # the key, at the top level and per entry, under which our additions live
+)
+EXTENSION_FORMAT = 2  # 1 is a dataset made by the rules of Patchmill 0.1
 PATCH_NAME = re.compile(r"patch_(\d+)\.\w+")
 
 compact_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
@@ -50,28 +52,28 @@ class Manifest:
     """The JSON is kept as it was read, so that keys we do not know survive."""
 
     folder: Path
-    head: dict[str, Any]  # everything but the patches
+    header: dict[str, Any]  # everything but the patches
     entries: list[Entry]
     stored_version: int = MANIFEST_VERSION
 
     @classmethod
     def load(cls, folder: Path) -> Manifest:
         """Read any version, upgrading it in memory only."""
-        path = cls.require_in(folder)
+        path = cls.require_exists(folder)
         document = read_json(path)
         if not isinstance(document, dict) or not isinstance(document.get("patches"), list):
             raise DatasetError(f"{path} is not the manifest of a patch dataset.")
         version = document.get("version", 1)
         check_version(path, version, MANIFEST_VERSION)
         if version < MANIFEST_VERSION:
-            document = upgraded(document, path)
+            document = upgrade_manifest(document, path)
         check_manifest(document, path)
-        check_version(path, document.get(OURS, {}).get("format", 1), OUR_FORMAT)
+        check_version(path, document.get(EXTENSION_KEY, {}).get("format", 1), EXTENSION_FORMAT)
         entries = document.pop("patches")
         return cls(folder, document, entries, version)
 
     @staticmethod
-    def require_in(folder: Path) -> Path:
+    def require_exists(folder: Path) -> Path:
         path = folder / MANIFEST_NAME
         if is_collection(folder):
             raise DatasetError(
@@ -80,33 +82,33 @@ class Manifest:
                 "algorithms that export, audit and show a dataset take it whole, and `merge` "
                 "deals whole sites into splits."
             )
-        if (folder / RECEIPT_NAME).exists():
+        if (folder / EXPORT_MARKER_NAME).exists():
             raise DatasetError(f"{folder} is an export. Choose the dataset that it was made from.")
         if not path.is_file():
             raise DatasetError(f"{folder} is not a dataset: it has no {MANIFEST_NAME}.")
         return path
 
     def save(self) -> None:
-        files.write_whole(self.folder / MANIFEST_NAME, self.text())
+        files.write_atomic(self.folder / MANIFEST_NAME, self.to_json())
 
-    def text(self) -> str:
-        head = json.dumps(self.head, indent=2, ensure_ascii=False).removesuffix("\n}")
+    def to_json(self) -> str:
+        head = json.dumps(self.header, indent=2, ensure_ascii=False).removesuffix("\n}")
         lines = ",".join(f"\n    {compact_json(entry)}" for entry in self.entries)
         return f'{head},\n  "patches": [{lines}\n  ]\n}}\n'
 
     @property
-    def ours(self) -> dict[str, Any]:
+    def extension(self) -> dict[str, Any]:
         """Our additions; empty in a dataset that another tool made."""
-        return dict(self.head.get(OURS, {}))
+        return dict(self.header.get(EXTENSION_KEY, {}))
 
     @property
-    def follows_earlier_rules(self) -> bool:
+    def is_legacy(self) -> bool:
         """Whether Patchmill 0.1 made the patches, and no update has redone them since."""
-        return "inputs" in self.ours and self.ours.get("format", 1) < OUR_FORMAT
+        return "inputs" in self.extension and self.extension.get("format", 1) < EXTENSION_FORMAT
 
     @property
     def complete(self) -> bool:
-        return self.head.get("complete") is not False
+        return self.header.get("complete") is not False
 
     def require_complete(self) -> None:
         if not self.complete:
@@ -114,16 +116,16 @@ class Manifest:
 
     @property
     def task(self) -> str:
-        return str(self.head.get("task", "segmentation"))
+        return str(self.header.get("task", "segmentation"))
 
     @property
     def sources(self) -> list[dict[str, Any]]:
-        return list(self.head["sources"])
+        return list(self.header["sources"])
 
     @property
     def target(self) -> dict[str, Any]:
         """The target block; empty in a dataset of images only."""
-        return self.head.get("target") or {}
+        return self.header.get("target") or {}
 
     @property
     def class_map(self) -> dict[str, int]:
@@ -139,11 +141,11 @@ class Manifest:
 
     @property
     def writer(self) -> dict[str, Any]:
-        return self.head.get("writer") or {}
+        return self.header.get("writer") or {}
 
     @property
     def sampler(self) -> dict[str, Any]:
-        return self.head.get("sampler") or {}
+        return self.header.get("sampler") or {}
 
     @property
     def patch_size(self) -> int | None:
@@ -178,7 +180,7 @@ class Manifest:
         return [entry["files"][role].rpartition("/")[2] for entry in self.entries]
 
     def path(self, relative: str) -> Path:
-        return inside(self.folder, relative)
+        return safe_path(self.folder, relative)
 
 
 def is_collection(folder: Path) -> bool:
@@ -192,7 +194,7 @@ def is_marked_unfinished(folder: Path) -> bool:
     return False
 
 
-def is_marked_earlier(folder: Path) -> bool:
+def is_marked_legacy(folder: Path) -> bool:
     """Say whether Patchmill 0.1 made a dataset, from the lines before its patches alone."""
     with suppress(OSError), (folder / MANIFEST_NAME).open("rb") as file:
         head = takewhile(lambda line: not line.startswith(b'  "patches"'), file)
@@ -204,7 +206,7 @@ def patch_stem(number: int) -> str:
     return f"patch_{number:07d}"
 
 
-def inside(folder: Path, relative: str) -> Path:
+def safe_path(folder: Path, relative: str) -> Path:
     """Return a path in a dataset, refusing one that a link leads out of the folder."""
     path = folder / relative
     steps = accumulate(relative.split("/"), lambda start, part: f"{start}/{part}")

@@ -2,38 +2,38 @@
 
 from collections import Counter
 
-from ..errors import DatasetError, listing, suggestion
+from ..errors import DatasetError, did_you_mean, join_names
 from .decisions import Decisions
 from .manifest import Entry, Manifest
-from .split_lists import EVERY_PATCH, SPLITS, list_names, parts_behind, read_list
+from .split_lists import ALL_PATCHES, SPLITS, allowed_splits, list_names, read_list
 
 
-def entries_in(manifest: Manifest, name: str) -> list[Entry]:
+def split_entries(manifest: Manifest, name: str) -> list[Entry]:
     """Return the entries of a list, in its order, or all of them. None is a rejected one."""
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
-    names = list(entries) if name == EVERY_PATCH else read_list(manifest.folder, name)
+    names = list(entries) if name == ALL_PATCHES else read_list(manifest.folder, name)
     if names is None:
-        known = [EVERY_PATCH, *list_names(manifest.folder)]
+        known = [ALL_PATCHES, *list_names(manifest.folder)]
         raise DatasetError(
-            f"{manifest.folder} has no split '{name}'.{suggestion(name, known)} "
-            f"It has: {listing(known)}."
+            f"{manifest.folder} has no split '{name}'.{did_you_mean(name, known)} "
+            f"It has: {join_names(known)}."
         )
     unknown = [patch for patch in names if patch not in entries]
     if unknown:
         raise DatasetError(
-            f"splits/{name}.txt names patches that the dataset lacks: {listing(unknown, 5)}. "
+            f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 5)}. "
             "Correct the list, or split again."
         )
-    if name != EVERY_PATCH and (astray := _astray(manifest, name, names)):
+    if name != ALL_PATCHES and (astray := _astray(manifest, name, names)):
         raise DatasetError(
             f"splits/{name}.txt names patches that are repeated or belong to another split: "
-            f"{listing(astray, 5)}. Correct the lists, or split again."
+            f"{join_names(astray, 5)}. Correct the lists, or split again."
         )
     rejected = Decisions.load(manifest).rejected
     return [entries[patch] for patch in names if patch not in rejected]
 
 
 def _astray(manifest: Manifest, name: str, names: list[str]) -> list[str]:
-    others = (part for part in SPLITS if part not in parts_behind(name))
+    others = (part for part in SPLITS if part not in allowed_splits(name))
     foreign = {patch for part in others for patch in read_list(manifest.folder, part) or ()}
     return [patch for patch, uses in Counter(names).items() if uses > 1 or patch in foreign]

@@ -9,15 +9,15 @@ import numpy as np
 
 from ..grid import Array
 
-FIGURES = ("mean", "std", "min", "max", "pixels")
+STATISTICS = ("mean", "std", "min", "max", "pixels")
 
 
 class Moments(NamedTuple):
     pixels: int = 0
     mean: float = 0.0
     squares: float = 0.0  # summed about the mean, which keeps precision where values are large
-    least: float = math.inf
-    most: float = -math.inf
+    minimum: float = math.inf
+    maximum: float = -math.inf
 
     @classmethod
     def of(cls, values: Array) -> Moments:
@@ -47,12 +47,14 @@ class Moments(NamedTuple):
             pixels,
             self.mean + gap * (other.pixels / pixels),
             self.squares + other.squares + gap * gap * (self.pixels * other.pixels / pixels),
-            min(self.least, other.least),
-            max(self.most, other.most),
+            min(self.minimum, other.minimum),
+            max(self.maximum, other.maximum),
         )
 
-    def figures(self) -> dict[str, float | None]:
+    def statistics(self) -> dict[str, float | None]:
         if not self.pixels:
-            return {**dict.fromkeys(FIGURES), "pixels": 0}
+            return {**dict.fromkeys(STATISTICS), "pixels": 0}
         std = math.sqrt(self.squares / self.pixels)
-        return dict(zip(FIGURES, (self.mean, std, self.least, self.most, self.pixels), strict=True))
+        return dict(
+            zip(STATISTICS, (self.mean, std, self.minimum, self.maximum, self.pixels), strict=True)
+        )

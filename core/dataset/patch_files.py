@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..encode.rle import decode_mask
 from ..errors import DatasetError
+from ..formats.rle import decode_mask
 from ..grid import Array, Bools
 from .manifest import Entry, Manifest
 
@@ -42,7 +42,7 @@ def read_images(manifest: Manifest, entry: Entry) -> dict[str, Array]:
     return dict(zip(names, stored, strict=True))
 
 
-def with_imagery(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bools:
+def valid_mask(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bools:
     """Return which of a patch's pixels are neither padding nor recorded as missing."""
     missing, grid = entry.get("patchmill", {}).get("missing"), manifest.grid
     try:
@@ -73,7 +73,7 @@ def read_patch(path: Path) -> Array:
         return np.asarray(dataset.read())
 
 
-def check_whole(path: Path) -> None:
+def check_not_truncated(path: Path) -> None:
     """Raise if a file is missing or visibly cut short, without decoding it."""
     with _reading(path):
         size = path.stat().st_size

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..errors import RecipeError
 from ..settings.blocks import required, setting
-from ..settings.kinds import SHARE, Boolean, Choice, ListOf, Location, Number, whole
+from ..settings.kinds import FRACTION, Boolean, Choice, ListOf, LocalPath, Number, integer
 
-LARGEST_PATCH = 16_384
+MAX_PATCH_SIZE = 16_384
 PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 
@@ -16,8 +16,8 @@ FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 class Sampler:
     """Where patches are cut, and which are kept."""
 
-    patch_size: int = required(whole(1, LARGEST_PATCH), "The side of a patch, in pixels.")
-    stride: int = setting(whole(0), "The step between patches; 0 means the patch size.", 0)
+    patch_size: int = required(integer(1, MAX_PATCH_SIZE), "The side of a patch, in pixels.")
+    stride: int = setting(integer(0), "The step between patches; 0 means the patch size.", 0)
     mode: str = setting(
         Choice("grid", "random", "features"),
         "A regular grid, random positions, or one patch around each feature.",
@@ -35,32 +35,32 @@ class Sampler:
         PAD_WITH_IMAGERY,
     )
     max_empty_ratio: float | None = setting(
-        SHARE,
+        FRACTION,
         "Drop a patch if a larger share of it has no imagery, padding included. Default: 0.5 for "
         "classification, else 1.",
     )
-    min_label_ratio: float = setting(SHARE, "Drop a patch if a smaller share is labelled.", 0.0)
-    random_seed: int = setting(whole(0), "The seed of random mode and of background_ratio.", 42)
-    random_count: int = setting(whole(0), "How many positions random mode draws.", 100)
+    min_label_ratio: float = setting(FRACTION, "Drop a patch if a smaller share is labelled.", 0.0)
+    random_seed: int = setting(integer(0), "The seed of random mode and of background_ratio.", 42)
+    random_count: int = setting(integer(0), "How many positions random mode draws.", 100)
     drop_unannotated: bool = setting(
-        Boolean(), "Drop a patch whose mask would be ignored everywhere.", False, ours=True
+        Boolean(), "Drop a patch whose mask would be ignored everywhere.", False, extension=True
     )
     background_ratio: float = setting(
-        SHARE,
+        FRACTION,
         "The largest share of the kept patches that may hold no label. Those are spread evenly.",
         1.0,
-        ours=True,
+        extension=True,
     )
     origin: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "In grid mode, the x and y of a patch's corner, in the dataset's CRS. An update sets it.",
-        ours=True,
+        extension=True,
     )
     positions: tuple[tuple[float, ...], ...] | None = setting(
         ListOf(ListOf(Number(), unique=False)),
         "In random mode, the x and y of each patch's corner, in place of drawing them. An update "
         "sets it.",
-        ours=True,
+        extension=True,
     )
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class Sampler:
 class Writer:
     """Where and how the files are written."""
 
-    staging_dir: Path = required(Location(), "The dataset's folder.")
+    staging_dir: Path = required(LocalPath(), "The dataset's folder.")
     image_format: str | None = setting(
         Choice("png", "jpg", "npy", "tif", aliases=FORMAT_ALIASES),
         "Default: png for 8-bit imagery of 1 or 3 bands, else tif.",
@@ -86,7 +86,7 @@ class Writer:
     mask_format: str | None = setting(
         Choice("png", "npy", "tif", aliases=FORMAT_ALIASES), "Default: png; for regression, tif."
     )
-    jpg_quality: int = setting(whole(1, 100), "The JPEG quality.", 95)
+    jpg_quality: int = setting(integer(1, 100), "The JPEG quality.", 95)
     jpg_subsampling: str = setting(
         Choice("4:2:0", "4:4:4"), "JPEG colour at half or at full resolution.", "4:2:0"
     )

@@ -9,13 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..errors import DatasetError, listing
-from .manifest import OURS, Manifest, inside, read_json
-from .rules import COUNT, SIZE, TEXT, WHOLE, holding, list_of, optional, within
+from ..errors import DatasetError, join_names
+from ..formats.json_schema import (
+    COUNT,
+    INTEGER,
+    SIZE,
+    TEXT,
+    in_range,
+    list_of,
+    object_with,
+    optional,
+)
+from .manifest import EXTENSION_KEY, Manifest, read_json, safe_path
 
 SPLITS = ("train", "val", "test")
-EVERY_PATCH = "all"
-SUMMARY_PATH = "splits/split.json"
+ALL_PATCHES = "all"
+SPLIT_RECORD_PATH = "splits/split.json"
 RATIO_FOLDER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 RATIO_LISTS = ("labeled", "unlabeled")
 FOLD_FOLDER = re.compile(r"fold_\d+")
@@ -23,12 +32,16 @@ FOLD_LISTS = ("train", "val")
 # One entry ends with its line or its file's ending, since a folder's name can hold spaces.
 BETWEEN_PATHS = re.compile(r"\n|(?<=\.\w{3})\s")
 COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-OUR_RECORD = {"gap": within(0, 1e9, int, float), "block_size": SIZE, "origin": list_of(WHOLE, 2)}
+OUR_RECORD = {
+    "gap": in_range(0, 1e9, int, float),
+    "block_size": SIZE,
+    "origin": list_of(INTEGER, 2),
+}
 RECORD = {
-    "settings": holding({"block_size": optional(SIZE)}),
+    "settings": object_with({"block_size": optional(SIZE)}),
     "strategy_used": TEXT,
     "dropped": COUNT,
-    OURS: holding(OUR_RECORD, sparse=True),
+    EXTENSION_KEY: object_with(OUR_RECORD, sparse=True),
 }
 
 
@@ -36,17 +49,17 @@ RECORD = {
 class Split:
     lists: dict[str, list[str]]  # patch names by split, in the order dealt
     record: dict[str, Any] = field(default_factory=dict)  # split.json
-    shares: dict[str, list[str]] = field(default_factory=dict)  # such as 10/labeled, fold_1/val
+    subsets: dict[str, list[str]] = field(default_factory=dict)  # such as 10/labeled, fold_1/val
 
     @property
-    def every_list(self) -> dict[str, list[str]]:
-        return self.lists | self.shares
+    def all_lists(self) -> dict[str, list[str]]:
+        return self.lists | self.subsets
 
     def counts(self) -> dict[str, int]:
         return {split: len(names) for split, names in self.lists.items()}
 
     def counts_text(self) -> str:
-        return listing(f"{split} {count:,}" for split, count in self.counts().items())
+        return join_names(f"{split} {count:,}" for split, count in self.counts().items())
 
     def by_name(self) -> dict[str, str]:
         return {name: split for split, names in self.lists.items() for name in names}
@@ -54,7 +67,7 @@ class Split:
     def without(self, names: Set[str]) -> "Split":
         lists, shares = (
             {title: [name for name in its if name not in names] for title, its in group.items()}
-            for group in (self.lists, self.shares)
+            for group in (self.lists, self.subsets)
         )
         return Split(lists, self.record, shares)
 
@@ -67,7 +80,7 @@ def ratio_folder(ratio: float) -> str:
     return f"{round(ratio * 100, 4):g}"
 
 
-def parts_behind(name: str) -> tuple[str, ...]:
+def allowed_splits(name: str) -> tuple[str, ...]:
     """Return the splits whose patches a list may name. One that a person added may name any."""
     folder, _, kind = name.partition("/")
     if FOLD_FOLDER.fullmatch(folder) and kind in FOLD_LISTS:
@@ -77,7 +90,7 @@ def parts_behind(name: str) -> tuple[str, ...]:
     return (name,) if name in SPLITS else SPLITS
 
 
-def labeled_shares(shuffled_train: list[str], ratios: Iterable[float]) -> dict[str, list[str]]:
+def labeled_subsets(shuffled_train: list[str], ratios: Iterable[float]) -> dict[str, list[str]]:
     """Each labeled list starts with the smaller ones."""
     shares = {}
     for ratio in ratios:
@@ -87,50 +100,50 @@ def labeled_shares(shuffled_train: list[str], ratios: Iterable[float]) -> dict[s
     return shares
 
 
-def in_step(split: Split) -> Split:
+def sync_subsets(split: Split) -> Split:
     """Bring the labeled lists and the folds in step with lists that have changed."""
     train = split.lists["train"]
     kept, pool = set(train), {*train, *split.lists["val"]}
-    folds = {title: its for title, its in split.shares.items() if FOLD_FOLDER.match(title)}
+    folds = {title: its for title, its in split.subsets.items() if FOLD_FOLDER.match(title)}
     shares = {title: [name for name in its if name in pool] for title, its in folds.items()}
-    for ratio in dict.fromkeys(t.partition("/")[0] for t in split.shares if t not in folds):
-        labeled, unlabeled = (split.shares.get(f"{ratio}/{kind}", []) for kind in RATIO_LISTS)
+    for ratio in dict.fromkeys(t.partition("/")[0] for t in split.subsets if t not in folds):
+        labeled, unlabeled = (split.subsets.get(f"{ratio}/{kind}", []) for kind in RATIO_LISTS)
         listed = {*labeled, *unlabeled}
         unlabeled = [*unlabeled, *(name for name in train if name not in listed)]
         for kind, names in zip(RATIO_LISTS, (labeled, unlabeled), strict=True):
             shares[f"{ratio}/{kind}"] = [name for name in names if name in kept]
-    return replace(split, shares=shares)
+    return replace(split, subsets=shares)
 
 
 def write_split(folder: Path, split: Split) -> None:
-    paths = {inside(folder, f"splits/{name}.txt"): its for name, its in split.every_list.items()}
+    paths = {safe_path(folder, f"splits/{name}.txt"): its for name, its in split.all_lists.items()}
     # Lists of another ratio would name what are now test patches.
     for stale in set(list_files(folder)) - set(paths):
         stale.unlink()
         files.remove_if_empty(stale.parent)
     for path, names in paths.items():
-        files.write_whole(path, "".join(f"{name}\n" for name in names))
+        files.write_atomic(path, "".join(f"{name}\n" for name in names))
     record = split.record | split.counts()
-    files.write_whole(inside(folder, SUMMARY_PATH), json.dumps(record, indent=2) + "\n")
+    files.write_atomic(safe_path(folder, SPLIT_RECORD_PATH), json.dumps(record, indent=2) + "\n")
 
 
-def read_split(folder: Path, *, shares: bool = True) -> Split | None:
+def read_split(folder: Path, *, subsets: bool = True) -> Split | None:
     """Return the lists as they now stand on disk, or None if there are none."""
     lists = {name: read_list(folder, name) for name in SPLITS}
     if all(names is None for names in lists.values()):
         return None
-    summary, record = inside(folder, SUMMARY_PATH), read_record(folder)
-    deeper = (path for path in list_files(folder) if shares and path.parent != summary.parent)
+    summary, record = safe_path(folder, SPLIT_RECORD_PATH), read_split_record(folder)
+    deeper = (path for path in list_files(folder) if subsets and path.parent != summary.parent)
     titles = sorted(f"{path.parent.name}/{path.stem}" for path in deeper)
     others = {title: read_list(folder, title) or [] for title in titles}
     return Split({split: names or [] for split, names in lists.items()}, record, others)
 
 
-def read_record(folder: Path) -> dict[str, Any]:
+def read_split_record(folder: Path) -> dict[str, Any]:
     """Return how the split was made; nothing if the dataset does not say."""
-    summary = inside(folder, SUMMARY_PATH)
+    summary = safe_path(folder, SPLIT_RECORD_PATH)
     record = read_json(summary) if summary.is_file() else {}
-    if not holding(RECORD, sparse=True)(record):
+    if not object_with(RECORD, sparse=True)(record):
         raise DatasetError(f"{summary} is damaged: it is not the record of a split. Split again.")
     return dict(record)
 
@@ -139,7 +152,7 @@ def read_list(folder: Path, name: str) -> list[str] | None:
     """Return the patch names in `splits/<name>.txt`, or None if there is no such list."""
     if ".." in name or "\\" in name or ":" in name:
         return None
-    path = inside(folder, f"splits/{name}.txt")
+    path = safe_path(folder, f"splits/{name}.txt")
     if not path.is_file():
         return None
     try:
@@ -156,18 +169,18 @@ def read_list(folder: Path, name: str) -> list[str] | None:
 
 def list_names(folder: Path) -> list[str]:
     """Return the name of every list, as `read_list` takes it."""
-    root = inside(folder, "splits")
+    root = safe_path(folder, "splits")
     return sorted(path.relative_to(root).with_suffix("").as_posix() for path in root.rglob("*.txt"))
 
 
 def list_files(folder: Path) -> Iterator[Path]:
     """Yield the lists that a split writes, leaving out any that a person added."""
-    root = inside(folder, "splits")
+    root = safe_path(folder, "splits")
     names = [f"{split}.txt" for split in SPLITS]
     for pattern, kinds in ((RATIO_FOLDER, RATIO_LISTS), (FOLD_FOLDER, FOLD_LISTS)):
         folders = [path.name for path in root.glob("*") if pattern.fullmatch(path.name)]
         names += [f"{name}/{kind}.txt" for name in folders for kind in kinds]
-    return (path for name in names if (path := inside(folder, f"splits/{name}")).is_file())
+    return (path for name in names if (path := safe_path(folder, f"splits/{name}")).is_file())
 
 
 def _spelt_out(folder: Path, typed: list[str]) -> list[str]:

@@ -7,38 +7,40 @@ from ..errors import DatasetError
 from ..grid import Floats
 from ..labels.classes import BACKGROUND
 from .job import Export
-from .patches import BLANKED, Patch
-from .shapes import BOXES, Shape
+from .patches import BLANKED, ExportPatch
+from .shapes import ONLY_BOXES, Shape
 
 
 def object_classes(export: Export) -> dict[int, str]:
     return {number: name for number, name in export.classes.items() if number != BACKGROUND}
 
 
-def true_shapes(export: Export, member: Patch) -> list[Shape]:
+def polygon_shapes(export: Export, member: ExportPatch) -> list[Shape]:
     shapes = export.shapes(member)
-    with member.site.naming():
+    with member.site.named_errors():
         if any(shape.is_box for shape in shapes):
             raise DatasetError(
-                f"{BOXES} Make it again with `patchmill generate`, or export the boxes as voc."
+                f"{ONLY_BOXES} Make it again with `patchmill generate`, or export the boxes as voc."
             )
-    ignored = member.summary.get("class_pixels", {}).get(str(export.data.ignore_index))
-    export.count(BLANKED, bool(ignored))
+    ignored = member.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
+    export.count_loss(BLANKED, bool(ignored))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     shown = [shape for shape in shapes if shape.polygon.area > 0]
-    export.count("Objects left out for having no area in their patch", len(shapes) - len(shown))
+    export.count_loss(
+        "Objects left out for having no area in their patch", len(shapes) - len(shown)
+    )
     return shown
 
 
-def rings(export: Export, shape: Shape) -> list[Floats]:
+def rings_without_holes(export: Export, shape: Shape) -> list[Floats]:
     """Return a closed ring for each part, in which bridges without width lead to the holes."""
     parts = list(map(shapely.geometry.polygon.orient, shapely.get_parts(shape.polygon)))
     has_holes = any(part.interiors for part in parts)
-    export.count("Objects whose holes are joined to the outline by a slit", has_holes)
-    return [joined([np.array(r.coords) for r in (p.exterior, *p.interiors)]) for p in parts]
+    export.count_loss("Objects whose holes are joined to the outline by a slit", has_holes)
+    return [join_rings([np.array(r.coords) for r in (p.exterior, *p.interiors)]) for p in parts]
 
 
-def joined(closed_rings: list[Floats]) -> Floats:
+def join_rings(closed_rings: list[Floats]) -> Floats:
     """Join rings into one by the shortest bridges, each of which is walked there and back."""
     whole, *others = closed_rings
     if len(others) > 1:
@@ -61,7 +63,7 @@ def oriented_box(shape: Shape) -> Floats:
     return np.roll(corners, -int(corners.sum(axis=1).argmin()), axis=0)
 
 
-def numbers_text(points: Floats, decimals: int) -> str:
+def format_coordinates(points: Floats, decimals: int) -> str:
     return " ".join(f"{number:.{decimals}f}" for number in (points.round(decimals) + 0.0).flat)
 
 

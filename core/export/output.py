@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .. import files
-from ..dataset.manifest import RECEIPT_NAME
-from ..errors import DatasetError, listing
+from ..dataset.manifest import EXPORT_MARKER_NAME
+from ..errors import DatasetError, join_names
 from ..host import Host
-from ..workers import map_patches
+from ..parallel.threads import map_with_progress
 
 HEADING = "# Patchmill export: "  # of the receipt; the lines after it are for `sha256sum -c`
 DRAFT, OLD, LOCK = ".patchmill-draft", ".patchmill-old", ".patchmill-lock"
@@ -24,7 +24,7 @@ CLOCK_SLACK_SECONDS = 2  # FAT keeps times no finer
 
 
 @contextmanager
-def new_folder(out: Path, kind: str, host: Host) -> Iterator[Path]:
+def atomic_folder(out: Path, kind: str, host: Host) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of `out` if all goes well."""
     # Renaming is impossible for a mounted volume, and would strand a shell that stands in `out`.
     is_fixed = out.is_dir() and (
@@ -34,7 +34,7 @@ def new_folder(out: Path, kind: str, host: Host) -> Iterator[Path]:
     draft, old = home / f"{prefix}{DRAFT}", home / f"{prefix}{OLD}"
     with _disk_errors(out):
         home.mkdir(parents=True, exist_ok=True)
-        with files.lock(home / f"{prefix}{LOCK}") as is_held:
+        with files.try_lock(home / f"{prefix}{LOCK}") as is_held:
             if not is_held:
                 raise DatasetError(f"Another export is writing to {out}. Wait for it.")
             if old.exists() and not out.exists():
@@ -49,13 +49,13 @@ def new_folder(out: Path, kind: str, host: Host) -> Iterator[Path]:
                 _write_receipt(draft, kind, host)
                 _require_replaceable(out, kind, host, since=started)
                 host.stop_if_cancelled()
-                (_refill if is_fixed else _swap)(out, draft, old)
+                (_replace_contents if is_fixed else _swap)(out, draft, old)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_file(out: Path, text: str) -> None:
+def write_signed_yaml(out: Path, text: str) -> None:
     """Write a YAML file, whose first line lets a later export tell that nobody has edited it."""
     with _disk_errors(out):
         earlier = out.read_bytes() if out.exists() else b""
@@ -63,10 +63,10 @@ def write_file(out: Path, text: str) -> None:
             raise DatasetError(
                 f"{out} has been edited, or is not Patchmill's. Move it, or choose another name."
             )
-        files.write_whole(out, _signed(text.encode()))
+        files.write_atomic(out, _signed(text.encode()))
 
 
-def put(path: Path, content: bytes | str) -> None:
+def write_draft_file(path: Path, content: bytes | str) -> None:
     """Write a file of a draft, making its folder if need be."""
     data = content.encode() if isinstance(content, str) else content
     try:
@@ -89,7 +89,7 @@ def _disk_errors(out: Path) -> Iterator[None]:
             raise DatasetError(
                 f"The disk that holds {out} is full, so nothing was exported. Free some space."
             ) from error
-        raise DatasetError(files.disk_problem(error, out)) from error
+        raise DatasetError(files.describe_disk_error(error, out)) from error
 
 
 def _file_names(folder: Path) -> list[str]:
@@ -100,24 +100,26 @@ def _file_names(folder: Path) -> list[str]:
         links = [name for name in folders if Path(root, name).is_symlink()]
         start = Path(root).relative_to(folder).as_posix()
         names += [f"{start}/{name}".removeprefix("./") for name in (*plain, *links)]
-    return sorted(name for name in names if name not in (RECEIPT_NAME, LOCK))
+    return sorted(name for name in names if name not in (EXPORT_MARKER_NAME, LOCK))
 
 
 def _digests(folder: Path, names: list[str], host: Host) -> Iterator[tuple[str, str]]:
-    digests = map_patches(lambda name: files.sha256(folder / name), names, host, "files checked")
+    digests = map_with_progress(
+        lambda name: files.sha256(folder / name), names, host, "files checked"
+    )
     return zip(names, digests, strict=True)
 
 
 def _write_receipt(draft: Path, kind: str, host: Host) -> None:
     lines = (f"{digest}  {name}\n" for name, digest in _digests(draft, _file_names(draft), host))
-    put(draft / RECEIPT_NAME, f"{HEADING}{kind}\n{''.join(lines)}")
+    write_draft_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{kind}\n{''.join(lines)}")
 
 
 def _require_replaceable(out: Path, kind: str, host: Host, since: float | None = None) -> None:
     """With `since`, files that are older are known to be as they were exported."""
     if out.exists() and not out.is_dir():
         raise DatasetError(f"{out} is a file, but this export is a folder. Choose another name.")
-    names, receipt = _file_names(out), out / RECEIPT_NAME
+    names, receipt = _file_names(out), out / EXPORT_MARKER_NAME
     text = receipt.read_bytes().decode(errors="replace") if receipt.is_file() else ""
     heading, *lines = text.split("\n")
     if heading == HEADING + kind:
@@ -136,7 +138,7 @@ def _require_replaceable(out: Path, kind: str, host: Host, since: float | None =
     if foreign:
         raise DatasetError(
             f"{out} holds files that were added or changed after it was exported: "
-            f"{listing(foreign, 5)}. Move them away, or choose a new folder."
+            f"{join_names(foreign, 5)}. Move them away, or choose a new folder."
         )
 
 
@@ -151,12 +153,12 @@ def _swap(out: Path, draft: Path, old: Path) -> None:
         raise
 
 
-def _refill(out: Path, draft: Path, old: Path) -> None:
+def _replace_contents(out: Path, draft: Path, old: Path) -> None:
     """At every step the receipt covers what is there, so a run after a kill can replace it."""
     old.mkdir()
     for path in list(out.iterdir()):
-        if path.name not in (DRAFT, OLD, LOCK, RECEIPT_NAME):
+        if path.name not in (DRAFT, OLD, LOCK, EXPORT_MARKER_NAME):
             path.rename(old / path.name)
-    (draft / RECEIPT_NAME).replace(out / RECEIPT_NAME)
+    (draft / EXPORT_MARKER_NAME).replace(out / EXPORT_MARKER_NAME)
     for path in list(draft.iterdir()):
         path.rename(out / path.name)

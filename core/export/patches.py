@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..contents.collection import Member, Site
-from ..contents.patch_sums import nodata_of
-from ..dataset.manifest import OURS, Manifest
-from ..dataset.patch_files import read_images, with_imagery
+from ..collection.sites import Site, SitePatch
+from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..dataset.patch_files import read_images, valid_mask
 from ..errors import DatasetError
 from ..grid import Array, Bools
-from .known import KnownGround
+from ..summaries.patch_stats import source_nodata
+from .known_ground import KnownGround
 
 BLANKED = "Patches that are partly blank, where the ground is unknown or has no imagery"
 SAMPLED_PATCHES = 64
-LEAST_OPAQUE = 0.9  # of a patch's pixels, since an alpha band can fade out at an edge
+MIN_OPAQUE_SHARE = 0.9  # of a patch's pixels, since an alpha band can fade out at an edge
 OPAQUE = {"uint8": (255,), "uint16": (255, 65_535)}
 
 
@@ -27,18 +27,20 @@ class SiteView:
 
     def __init__(self, site: Site, size: int, with_alpha: Set[str], *, blanks: bool) -> None:
         """`with_alpha` names the sources whose last band is left out."""
-        self.site, self.size, self.with_alpha = site, size, with_alpha
+        self.site, self.size, self.alpha_sources = site, size, with_alpha
         self.manifest = without_alpha(site.manifest, with_alpha)
-        with site.naming():
-            self.ground = KnownGround(site) if blanks else None
-        self.blanks = self.ground is not None and not self.ground.is_blanked_already
+        with site.named_errors():
+            self.known_ground = KnownGround(site) if blanks else None
+        self.blanks_unknown = (
+            self.known_ground is not None and not self.known_ground.is_blanked_already
+        )
 
-    def patch(self, member: Member) -> Patch:
-        return Patch(member.name, member.split, member.site, member.entry, self)
+    def patch(self, member: SitePatch) -> ExportPatch:
+        return ExportPatch(member.name, member.split, member.site, member.entry, self)
 
 
 @dataclass(frozen=True, eq=False)
-class Patch(Member):
+class ExportPatch(SitePatch):
     view: SiteView
 
     @property
@@ -48,21 +50,23 @@ class Patch(Member):
     @property
     def is_altered(self) -> bool:
         """Whether the images may differ from the stored ones."""
-        return bool(self.view.with_alpha) or (self.view.blanks and not self.shown().all())
+        return bool(self.view.alpha_sources) or (
+            self.view.blanks_unknown and not self.valid_mask().all()
+        )
 
-    def shown(self) -> Bools:
+    def valid_mask(self) -> Bools:
         """Return the pixels that hold imagery in the export."""
         view = self.view
-        if view.ground:
-            return view.ground.of(self, view.size)
-        return with_imagery(self.manifest, self.entry, (view.size, view.size))
+        if view.known_ground:
+            return view.known_ground.mask(self, view.size)
+        return valid_mask(self.manifest, self.entry, (view.size, view.size))
 
     def images(self) -> dict[str, Array]:
-        with self.site.naming():
+        with self.site.named_errors():
             images = read_images(self.site.manifest, self.entry)
-        for name in self.view.with_alpha:
+        for name in self.view.alpha_sources:
             images[name] = images[name][:-1]
-        if not self.view.blanks or (shown := self.shown()).all():
+        if not self.view.blanks_unknown or (shown := self.valid_mask()).all():
             return images
         if any(values.shape[1:] != shown.shape for values in images.values()):
             raise DatasetError(f"An image of {self.name} is not {len(shown)} pixels a side.")
@@ -73,7 +77,7 @@ class Patch(Member):
         return images
 
 
-def sources_with_alpha(members: Sequence[Member]) -> set[str]:
+def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
     """Name the sources whose last band only says where there is imagery.
 
     A manifest does not tell, and near infrared is often tagged as alpha, so the values decide.
@@ -88,11 +92,11 @@ def sources_with_alpha(members: Sequence[Member]) -> set[str]:
     for member in members[:: -(-len(members) // SAMPLED_PATCHES)]:
         for name, values in member.images().items() if found else ():
             if name in found:
-                shown = with_imagery(member.manifest, member.entry, values.shape[1:])
+                shown = valid_mask(member.manifest, member.entry, values.shape[1:])
                 is_full = np.isin(values[:, shown & values.any(axis=0)], OPAQUE[values.dtype.name])
-                if is_full[-1].sum() < LEAST_OPAQUE * is_full.shape[1]:
+                if is_full[-1].sum() < MIN_OPAQUE_SHARE * is_full.shape[1]:
                     found.discard(name)
-                elif is_full[0].sum() < LEAST_OPAQUE * is_full.shape[1]:
+                elif is_full[0].sum() < MIN_OPAQUE_SHARE * is_full.shape[1]:
                     has_varied.add(name)
     found &= has_varied
     is_npy_stack = members[0].manifest.writer.get("stack_sources") and ".npy" in members[0].name
@@ -103,7 +107,7 @@ def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
     """Return a manifest that does not name the last band of these sources."""
     if not with_alpha:
         return manifest
-    sources, notes = [], dict(manifest.ours.get("sources", {}))
+    sources, notes = [], dict(manifest.extension.get("sources", {}))
     for source in manifest.sources:
         sources.append(dict(source))
         if (name := source["name"]) in with_alpha:
@@ -112,16 +116,16 @@ def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
                 sources[-1]["patch_shape"] = [len(source["bands"]) - 1, *shape[1:]]
             if "scales" in (its := notes.get(name, {})):
                 notes[name] = its | {key: its[key][:-1] for key in ("scales", "offsets")}
-    ours = {OURS: manifest.ours | {"sources": notes}} if manifest.ours else {}
-    return replace(manifest, head=manifest.head | {"sources": sources} | ours)
+    ours = {EXTENSION_KEY: manifest.extension | {"sources": notes}} if manifest.extension else {}
+    return replace(manifest, header=manifest.header | {"sources": sources} | ours)
 
 
 def _blank_value(manifest: Manifest, source: dict[str, Any], dtype: np.dtype[Any]) -> Any:
     """Return what missing imagery holds: NoData, or else 0."""
-    nodata = nodata_of(manifest, source) or 0
+    nodata = source_nodata(manifest, source) or 0
     if dtype.kind != "f":
         is_storable = np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
         return dtype.type(nodata if is_storable else 0)
-    notes = manifest.ours.get("sources", {}).get(source["name"], {})
+    notes = manifest.extension.get("sources", {}).get(source["name"], {})
     is_nan = "nan" in (notes.get("nodata"), (source.get("fingerprint") or {}).get("nodata"))
     return dtype.type(np.nan if is_nan else nodata)

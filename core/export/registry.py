@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..settings.blocks import setting, settings_of
-from ..settings.kinds import Choice, ListOf, RasterLocation, Text, whole
+from ..settings.kinds import Choice, ListOf, RasterPath, Text, integer
 from ..tasks.registry import TASKS
 
 if TYPE_CHECKING:
@@ -32,19 +32,19 @@ class NoOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ShardOptions:
-    shard_mb: int = setting(whole(1), "The largest size of one file, in MB.", 1000)
+    shard_mb: int = setting(integer(1), "The largest size of one file, in MB.", 1000)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BandOptions:
     bands: tuple[int, ...] | None = setting(
-        ListOf(whole(1), unique=False), "Make 8-bit images of these bands, such as 4,3,2."
+        ListOf(integer(1), unique=False), "Make 8-bit images of these bands, such as 4,3,2."
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class LimboOptions:
-    elevation: str | None = setting(RasterLocation(), "A raster of heights, to become channel Z.")
+    elevation: str | None = setting(RasterPath(), "A raster of heights, to become channel Z.")
     overlaps: str = setting(
         Choice("hide", "keep"),
         "Where objects overlap: hide the earlier one's matte, or keep both whole.",
@@ -57,7 +57,7 @@ class LimboOptions:
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
     """Its module is named after it, and has `write(export, folder)`."""
 
     name: str
@@ -70,17 +70,17 @@ class Format:
 
     @property
     def module(self) -> ModuleType:
-        return import_module(f".{self.name.replace('-', '_')}", __package__)
+        return import_module(f".writers.{self.name.replace('-', '_')}", __package__)
 
 
-def _of_shapes(name: str, title: str, tasks: tuple[str, ...] = SHAPE_TASKS) -> Format:
-    return Format(name, title, tasks, BandOptions, blanked_tasks=tasks)
+def _of_shapes(name: str, title: str, tasks: tuple[str, ...] = SHAPE_TASKS) -> ExportFormat:
+    return ExportFormat(name, title, tasks, BandOptions, blanked_tasks=tasks)
 
 
 FORMATS = {
     entry.name: entry
     for entry in (
-        Format(
+        ExportFormat(
             "folders",
             "Train, val and test folders",
             EVERY_TASK,
@@ -92,9 +92,9 @@ FORMATS = {
         _of_shapes("dota", "DOTA oriented boxes"),
         _of_shapes("coco-polygons", "COCO polygons"),
         _of_shapes("voc", "Pascal VOC boxes", (*OBJECT_TASKS, BOXES_ONLY)),
-        Format("hf-parquet", "Hugging Face Parquet", EVERY_TASK, ShardOptions, ("pyarrow",)),
-        Format("webdataset", "WebDataset shards", EVERY_TASK, ShardOptions),
-        Format(
+        ExportFormat("hf-parquet", "Hugging Face Parquet", EVERY_TASK, ShardOptions, ("pyarrow",)),
+        ExportFormat("webdataset", "WebDataset shards", EVERY_TASK, ShardOptions),
+        ExportFormat(
             "limbo",
             "Limbo, with exact mattes",
             EVERY_TASK,
@@ -102,8 +102,8 @@ FORMATS = {
             ("OpenEXR", "mmh3"),
             blanked_tasks=(*SHAPE_TASKS, "change"),
         ),
-        Format("zarr", "Zarr store", EVERY_TASK),
-        Format(
+        ExportFormat("zarr", "Zarr store", EVERY_TASK),
+        ExportFormat(
             "terratorch", "TerraTorch", ("segmentation", "regression"), file_name="terratorch.yaml"
         ),
     )
@@ -113,17 +113,19 @@ FORMATS = {
 def task_of(manifests: Sequence[Manifest]) -> str:
     if not any(manifest.target for manifest in manifests):
         return IMAGES_ONLY
-    is_boxes = any(manifest.task == "detection" and not manifest.ours for manifest in manifests)
+    is_boxes = any(
+        manifest.task == "detection" and not manifest.extension for manifest in manifests
+    )
     return BOXES_ONLY if is_boxes else manifests[0].task
 
 
-def formats_for(task: str) -> list[Format]:
+def formats_for(task: str) -> list[ExportFormat]:
     return [entry for entry in FORMATS.values() if task in entry.tasks]
 
 
-def option_owners() -> dict[str, list[Format]]:
+def formats_by_option() -> dict[str, list[ExportFormat]]:
     """Return the formats that take each option. An option means the same in all of them."""
-    owners: dict[str, list[Format]] = {}
+    owners: dict[str, list[ExportFormat]] = {}
     for entry in FORMATS.values():
         for key in settings_of(entry.options):
             owners.setdefault(key, []).append(entry)

@@ -10,24 +10,24 @@ import numpy as np
 import shapely
 from rasterio import features
 
-from ..dataset.objects import Objects
+from ..audit.label_snapshot import LabelSnapshot
+from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
 from ..grid import Array
-from ..labels import shapes as geometry
 from ..labels.classes import BACKGROUND
-from ..labels.parts import separated
-from ..review.audit.snapshot import Snapshot
-from ..tasks.objects import SHARE_TOLERANCE, SNAP_PIXELS, over_imagery, snapped_pixels
-from .known import is_first_format
-from .patches import Patch, SiteView
+from ..tasks.objects import SHARE_TOLERANCE, SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
+from ..vector import geometry
+from ..vector.geometry import split_disjoint_parts
+from .known_ground import made_by_0_1
+from .patches import ExportPatch, SiteView
 
 TRACED = (
     "The shapes are traced from the masks, so they follow the pixels' edges: the dataset has no "
     "usable snapshot of vector labels."
 )
 TRACED_REGIONS = TRACED + " Objects of one class that touch have become one."
-BOXES = "The dataset has no usable snapshot of its labels and no masks, only upright boxes."
+ONLY_BOXES = "The dataset has no usable snapshot of its labels and no masks, only upright boxes."
 
 
 class Shape(NamedTuple):
@@ -47,30 +47,30 @@ class SiteShapes:
         site, manifest = view.site, view.site.manifest
         self._site, self._has_objects = site, bool(site.task.object_row_length)
         self._has_masks = bool(manifest.target) and site.task.has_class_masks
-        self._snapshot: Snapshot | None = None
+        self._snapshot: LabelSnapshot | None = None
         # A change mask is not what any one set of features shows.
         is_drawn = self._has_objects or (self._has_masks and manifest.task == "segmentation")
         if is_drawn and (grid := manifest.grid):
             with suppress(KeyError, DatasetError):
-                self._snapshot = Snapshot(manifest, grid, "labels")
+                self._snapshot = LabelSnapshot(manifest, grid, "labels")
         self.caveat: str | None = None
-        self._is_first_format = is_first_format(manifest)
-        stated = view.ground and view.ground.stated(manifest.task, "min_visible")
+        self._is_first_format = made_by_0_1(manifest)
+        stated = view.known_ground and view.known_ground.recipe_value(manifest.task, "min_visible")
         self._min_visible = stated if isinstance(stated, int | float) else 0
         if self._snapshot:
-            grid, whole = self._snapshot.grid, self._snapshot.valid
+            grid, whole = self._snapshot.grid, self._snapshot.repaired
             self._rows: Array = np.arange(len(whole))  # of each piece, in the snapshot
             if self._is_first_format:
-                whole, self._rows = separated(whole)
-            self._whole = _valid(shapely.transform(whole, lambda xy: snapped_pixels(xy, grid)))
+                whole, self._rows = split_disjoint_parts(whole)
+            self._whole = _valid(shapely.transform(whole, lambda xy: to_snapped_pixels(xy, grid)))
             is_searched = self._has_masks or self._is_first_format
             self._tree = shapely.STRtree(self._whole if is_searched else [])
         elif self._has_objects:
-            self.caveat = TRACED if manifest.task == "instance" else BOXES
+            self.caveat = TRACED if manifest.task == "instance" else ONLY_BOXES
         elif self._has_masks:
             self.caveat = TRACED_REGIONS
 
-    def of(self, member: Patch) -> list[Shape]:
+    def in_patch(self, member: ExportPatch) -> list[Shape]:
         if self._has_objects and self._snapshot and self._is_first_format:
             return list(filter(self._is_no_sliver, self._features(member, self._snapshot)))
         if self._has_objects:
@@ -80,28 +80,28 @@ class SiteShapes:
         if self._snapshot and not _has_edited_mask(member):
             return self._features(member, self._snapshot)
         mask, shapes = read_mask(member.manifest, member.entry), []
-        is_object = member.shown() & (mask != BACKGROUND)
+        is_object = member.valid_mask() & (mask != BACKGROUND)
         for outline, value in features.shapes(mask, is_object, connectivity=8):
             polygon = _valid(np.array([shapely.geometry.shape(outline)]))[0]
             is_cut = min(polygon.bounds) == 0 or max(polygon.bounds) == len(mask)
             shapes.append(Shape(self._site.class_id(int(value)), polygon, is_cut))
         return shapes
 
-    def _objects(self, member: Patch, objects: Objects) -> list[Shape]:
+    def _objects(self, member: ExportPatch, objects: PatchObjects) -> list[Shape]:
         if self._snapshot:
             rows = [link[0] - 1 for link in objects.links]
             if len(rows) != len(objects.rows) or not all(0 <= n < len(self._whole) for n in rows):
                 raise DatasetError(f"The objects of {member.name} do not match the label snapshot.")
             polygons = self._visible(member, self._whole[rows])
         else:
-            drawing = self._site.task.drawing(member.manifest, member.entry, objects)
+            drawing = self._site.task.overlay(member.manifest, member.entry, objects)
             polygons = _valid(np.array([polygon for _, polygon in drawing.shapes], object))
         return [
-            Shape(row[0], polygon, bool(row[6]), self.caveat == BOXES)
+            Shape(row[0], polygon, bool(row[6]), self.caveat == ONLY_BOXES)
             for row, polygon in zip(objects.rows, polygons, strict=True)
         ]
 
-    def _features(self, member: Patch, snapshot: Snapshot) -> list[Shape]:
+    def _features(self, member: ExportPatch, snapshot: LabelSnapshot) -> list[Shape]:
         """As in a class mask, a later feature hides what it covers of another class."""
         window = member.manifest.window(member.entry)
         frame = shapely.box(window.col, window.row, window.right, window.bottom)
@@ -128,18 +128,18 @@ class SiteShapes:
         is_wide = min(right - left, bottom - top) >= options.get("min_box_pixels", 0) - SNAP_PIXELS
         return bool(is_wide and shape.polygon.area >= options.get("min_area", 0))
 
-    def _visible(self, member: Patch, whole: Array) -> Array:
+    def _visible(self, member: ExportPatch, whole: Array) -> Array:
         window = member.manifest.window(member.entry)
         frame = shapely.box(window.col, window.row, window.right, window.bottom)
-        visible = geometry.polygonal(shapely.intersection(whole, frame))
-        if len(visible) and not (known := member.shown()).all():
+        visible = geometry.keep_polygons(shapely.intersection(whole, frame))
+        if len(visible) and not (known := member.valid_mask()).all():
             for index, shape in enumerate(visible):
-                visible[index] = over_imagery(shape, window, known)
+                visible[index] = clip_to_valid_pixels(shape, window, known)
         corner = (window.col, window.row)
-        return _valid(shapely.transform(geometry.polygonal(visible), lambda xy: xy - corner))
+        return _valid(shapely.transform(geometry.keep_polygons(visible), lambda xy: xy - corner))
 
 
-def _has_edited_mask(member: Patch) -> bool:
+def _has_edited_mask(member: ExportPatch) -> bool:
     """Say whether a person has painted in the mask, which then knows better than the features."""
     written = member.entry.get("patchmill", {}).get("mask_crc32")
     path = member.manifest.path(member.entry["files"]["mask"])
@@ -147,4 +147,4 @@ def _has_edited_mask(member: Patch) -> bool:
 
 
 def _valid(shapes: Array) -> Array:
-    return geometry.repaired(shapes, shapely.is_valid(shapes))
+    return geometry.repair(shapes, shapely.is_valid(shapes))

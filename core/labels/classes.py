@@ -1,22 +1,60 @@
-"""Class tables: from the values in a layer to class IDs and names."""
+"""Class tables: from the values in a layer to class IDs and names.
+
+Class names that differ only in letter case.
+"""
 
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..errors import InputError, RecipeError, listing, suggestion
+from ..errors import InputError, RecipeError, did_you_mean, join_names
 from ..report import Report
-from .spellings import case_key, id_of, main_spellings
+
+MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
+
+
+def case_key(name: str) -> str:
+    """Return what the spellings of one class have in common. A short code keeps its case."""
+    return name.casefold() if sum(map(str.isalpha, name)) > MAX_CODE_LETTERS else name
+
+
+def canonical_spellings(
+    counts: Mapping[str, int], existing: Collection[str] = ()
+) -> dict[str, str]:
+    """Map each name to the spelling that stands for it: an existing one, or the commonest.
+
+    Existing names all stand for themselves.
+    """
+    groups = defaultdict[str, list[str]](list)
+    for name in sorted({*counts, *existing}, reverse=True):  # lower case wins a tie
+        groups[case_key(name)].append(name)
+    main = {
+        key: max(names, key=lambda name: (name in existing, counts.get(name, 0)))
+        for key, names in groups.items()
+    }
+    return {name: name if name in existing else main[case_key(name)] for name in counts}
+
+
+def find_id(name: str, ids: Mapping[str, int]) -> int | None:
+    """Look a name up as it is, or else in another letter case if that leaves no doubt."""
+    if name in ids:
+        return ids[name]
+    key = case_key(name)
+    found = {number for other, number in ids.items() if case_key(other) == key}
+    return found.pop() if len(found) == 1 else None
+
 
 BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
-MOST_CLASSES = 255
-WHOLE_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
-UNSEEN = re.compile("[\\u200b\\u2060\\ufeff]")  # spaces without width, which pasting brings along
+MAX_CLASSES = 255
+INTEGER_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
+ZERO_WIDTH = re.compile(
+    "[\\u200b\\u2060\\ufeff]"
+)  # spaces without width, which pasting brings along
 NO_CLASS_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?", re.IGNORECASE)
 
 
@@ -36,7 +74,7 @@ class ClassTable:
     def names(self) -> dict[int, str]:
         return class_names(self.class_map)
 
-    def keeping(
+    def with_previous_ids(
         self, earlier: Mapping[str, int] | None, ignore_index: int | None, *, in_order: bool
     ) -> "ClassTable":
         """Give classes their earlier IDs. One that is gone stays listed, and keeps its ID.
@@ -51,10 +89,10 @@ class ClassTable:
                 moved.setdefault(number, earlier[name])
         taken = {*earlier.values(), ignore_index, *range(max(earlier.values()) * in_order)}
         moved = {n: n for n in self.class_map.values() if n not in taken} | moved
-        free = (n for n in range(1, MOST_CLASSES + 1) if n not in {*taken, *moved.values()})
+        free = (n for n in range(1, MAX_CLASSES + 1) if n not in {*taken, *moved.values()})
         for number in sorted(set(self.class_map.values()) - set(moved)):
             if (found := next(free, None)) is None:
-                raise RecipeError(f"classes: at most {MOST_CLASSES} classes are possible.")
+                raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
             moved[number] = found
         gone = {name: n for name, n in earlier.items() if n not in moved.values()}
         class_map = gone | {name: moved[number] for name, number in self.class_map.items()}
@@ -75,33 +113,37 @@ def normalise(value: Any) -> str | None:
         return str(value).lower()
     if isinstance(value, float):
         return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
-    text = "" if value is None else unicodedata.normalize("NFC", UNSEEN.sub("", str(value)).strip())
-    whole = WHOLE_WITH_POINT.fullmatch(text)
+    text = (
+        ""
+        if value is None
+        else unicodedata.normalize("NFC", ZERO_WIDTH.sub("", str(value)).strip())
+    )
+    whole = INTEGER_WITH_POINT.fullmatch(text)
     return str(int(whole[1])) if whole else text or None
 
 
-def numbered(values: Collection[str], report: Report) -> ClassTable:
+def number_values(values: Collection[str], report: Report) -> ClassTable:
     """Number the values of a layer. Whole numbers from 1 to 255 keep their own value."""
     ordered = sorted(values, key=sort_key)
-    if all(v.isascii() and v.isdigit() and 1 <= int(v) <= MOST_CLASSES for v in ordered):
+    if all(v.isascii() and v.isdigit() and 1 <= int(v) <= MAX_CLASSES for v in ordered):
         ids = {value: int(value) for value in ordered}
         return ClassTable(ids, ids)
-    if len(ordered) > MOST_CLASSES:
+    if len(ordered) > MAX_CLASSES:
         raise InputError(
-            f"The class field has {len(ordered):,} different values ({listing(ordered, 4)}), and "
-            f"at most {MOST_CLASSES} can be classes. Choose another field, none for a single "
+            f"The class field has {len(ordered):,} different values ({join_names(ordered, 4)}), and "
+            f"at most {MAX_CLASSES} can be classes. Choose another field, none for a single "
             "class, or merge values with labels.classes."
         )
     ids = {value: number for number, value in enumerate(ordered, 1)}
     if ordered and all(sort_key(value)[0] == 0 for value in ordered):
         report.warn(
             "The class values are not all from 1 to 255, so they are renumbered: "
-            f"{listing((f'{v} -> {n}' for v, n in ids.items()), 8)}. labels.classes sets the IDs."
+            f"{join_names((f'{v} -> {n}' for v, n in ids.items()), 8)}. labels.classes sets the IDs."
         )
     return ClassTable(ids, ids)
 
 
-def found_in_features(
+def table_from_features(
     counts: Mapping[str, int], names: Mapping[str, str], existing: Collection[str], report: Report
 ) -> ClassTable:
     """Make classes of a field's values, given with their numbers of features.
@@ -117,7 +159,7 @@ def found_in_features(
         numbered_as.setdefault(name_of[value], value if value in names else name_of[value])
     as_background = {n for n in numbered_as if n.casefold() == BACKGROUND_NAME} - {*existing}
     numbered_as = {name: value for name, value in numbered_as.items() if name not in as_background}
-    numbers = numbered(numbered_as.values(), report).ids
+    numbers = number_values(numbered_as.values(), report).ids
     class_map = {name: numbers[value] for name, value in numbered_as.items()}
     id_of_name = class_map | dict.fromkeys(as_background, BACKGROUND)
     joined = {value: name_of[value] for value in ordered if value not in names}
@@ -134,29 +176,29 @@ def feature_class_names(
     by_name: Counter[str] = Counter()
     for value, count in counts.items():
         by_name[names.get(value, value)] += count
-    main = main_spellings(by_name, existing)
+    main = canonical_spellings(by_name, existing)
     return {value: main[names.get(value, value)] for value in counts}
 
 
-def chosen_for_features(
+def table_from_feature_choices(
     choices: Mapping[str, ClassChoice],
     values: Collection[str],
     existing: Collection[str],
     report: Report,
 ) -> ClassTable:
     """Complete a recipe's `classes`. A listed value also takes its other letter cases."""
-    table, joined = chosen(choices, is_raster=False), {}
+    table, joined = table_from_choices(choices, is_raster=False), {}
     listed = {case_key(value): value for value in choices}
     for value in sorted(set(values) - set(choices)):
         twin = listed.get(case_key(value))
         is_apart = value in existing and twin in existing
-        if twin and not is_apart and id_of(value, table.ids) is not None:
+        if twin and not is_apart and find_id(value, table.ids) is not None:
             joined[value] = twin
     _report_spellings(joined, report)
     others = set(values) - {*choices, *joined}
     for value in choices:
         is_found = value in values or value in joined.values()
-        if not is_found and (near := suggestion(value, others)):
+        if not is_found and (near := did_you_mean(value, others)):
             report.warn(f"No feature has the class '{value}'.{near}")
     ids = table.ids | {value: table.ids[twin] for value, twin in joined.items()}
     return ClassTable(ids, table.class_map)
@@ -165,18 +207,18 @@ def chosen_for_features(
 def _report_spellings(joined: Mapping[str, str], report: Report) -> None:
     if pairs := [f"'{value}' as '{name}'" for value, name in joined.items() if value != name]:
         report.warn(
-            f"Letter case makes no new class, so this reads {listing(pairs, 8)}. "
+            f"Letter case makes no new class, so this reads {join_names(pairs, 8)}. "
             "To keep them apart, list both in labels.classes."
         )
 
 
-def numbered_raster(
+def table_from_raster(
     values: Collection[str], names: Mapping[str, str], ignore_index: int | None
 ) -> ClassTable:
     """Number the values of a raster. 0 is background unless it is named as a class."""
     zero_is_class = not NO_CLASS_NAMES.fullmatch(names.get("0", ""))
     classes = sorted((v for v in values if v != "0" or zero_is_class), key=int)
-    keeps = all(1 <= int(v) <= MOST_CLASSES and int(v) != ignore_index for v in classes)
+    keeps = all(1 <= int(v) <= MAX_CLASSES and int(v) != ignore_index for v in classes)
     choices = {} if zero_is_class else {"0": ClassChoice(BACKGROUND, None)}
     by_name: dict[str, int] = {}
     for position, value in enumerate(classes, 1):
@@ -184,10 +226,10 @@ def numbered_raster(
         choices[value] = ClassChoice(
             by_name.setdefault(name, int(value) if keeps else position), name
         )
-    return chosen(choices, is_raster=True)
+    return table_from_choices(choices, is_raster=True)
 
 
-def chosen(choices: Mapping[str, ClassChoice], *, is_raster: bool) -> ClassTable:
+def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -> ClassTable:
     """Complete a recipe's `classes`. Values with one name, or one ID, are one class."""
     by_name = {BACKGROUND_NAME: BACKGROUND}
     by_name |= {c.name: c.id for c in choices.values() if c.name and c.id is not None}
@@ -201,8 +243,8 @@ def chosen(choices: Mapping[str, ClassChoice], *, is_raster: bool) -> ClassTable
         ids[value] = by_name[str(name)] if number is None else number
         if name and (names.setdefault(ids[value], name) != name or by_name[name] != ids[value]):
             raise RecipeError(f"classes: '{name}' and its ID must belong to each other only.")
-    if max(ids.values(), default=0) > MOST_CLASSES:
-        raise RecipeError(f"classes: at most {MOST_CLASSES} classes are possible.")
+    if max(ids.values(), default=0) > MAX_CLASSES:
+        raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
 
     classes = {value: number for value, number in ids.items() if number != BACKGROUND}
     if not is_raster:
@@ -213,17 +255,17 @@ def chosen(choices: Mapping[str, ClassChoice], *, is_raster: bool) -> ClassTable
     return ClassTable(ids, {names[number]: number for number in sorted(set(classes.values()))})
 
 
-def numbered_alike(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]]:
+def share_ids(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]]:
     """Fill in the IDs that several `classes` blocks leave to us, with one ID for each name."""
     pooled = {f"{n} {v}": choice for n, block in enumerate(blocks) for v, choice in block.items()}
-    ids = chosen(pooled, is_raster=False).ids
+    ids = table_from_choices(pooled, is_raster=False).ids
     return [
         {value: choice._replace(id=ids[f"{n} {value}"]) for value, choice in block.items()}
         for n, block in enumerate(blocks)
     ]
 
 
-def stated_ids(table: ClassTable, choices: Mapping[str, ClassChoice] | None) -> set[int | None]:
+def explicit_ids(table: ClassTable, choices: Mapping[str, ClassChoice] | None) -> set[int | None]:
     """Return the IDs that a recipe gives, or that values are by themselves."""
     own = {number for value, number in table.ids.items() if value == str(number)}
     return {choice.id for choice in choices.values()} if choices else {*own}

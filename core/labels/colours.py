@@ -1,31 +1,36 @@
 """Label rasters that are painted in RGB colours, as one band of class values.
 
 A grey keeps its number, so that a mask saved as RGB equals the same mask saved as one band.
+
+Painted labels with smoothed edges or JPEG ripples, whose blended colours are no classes.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp
 
-from ..encode.tiff import Band
-from ..grid import Array, Window
-from ..imagery.source import Pixels, Source
+from ..formats.tiff import Band
+from ..grid import Array, Bools, Window
+from ..raster.source import Pixels, Source, combine_masks, none_if_all_valid
+from .classes import MAX_CLASSES
 
-COLOURED = 1 << 24  # added to a colour's number, to tell it from a grey
-DARKEST_PAINT = 64  # bands that all stay below this are layers of class numbers
+COLOUR_FLAG = 1 << 24  # added to a colour's number, to tell it from a grey
+MIN_COLOUR_LEVEL = 64  # bands that all stay below this are layers of class numbers
 
 
-class Painted(Source):
+class PackedColourSource(Source):
     def __init__(self, source: Source) -> None:
         self._source = source
         self.profile = replace(source.profile, bands=(Band("colour"),), dtype="int32", nodata=None)
 
     def read(self, window: Window) -> Pixels:
         values, valid = self._source.read(window)
-        return Pixels(packed(values)[None], valid)
+        return Pixels(pack(values)[None], valid)
 
 
 def is_rgb(dataset: Any) -> bool:
@@ -34,34 +39,123 @@ def is_rgb(dataset: Any) -> bool:
     return has_three and set(dataset.dtypes) == {"uint8"}
 
 
-def packed(rgb: Array) -> Array:
+def pack(rgb: Array) -> Array:
     red, green, blue = rgb.astype(np.int32)
-    return np.where((red == green) & (red == blue), red, COLOURED | red << 16 | green << 8 | blue)
+    return np.where(
+        (red == green) & (red == blue), red, COLOUR_FLAG | red << 16 | green << 8 | blue
+    )
 
 
-def unpacked(numbers: Array | Sequence[int]) -> Array:
+def unpack(numbers: Array | Sequence[int]) -> Array:
     """Return a row of red, green and blue for each packed value."""
     values = np.asarray(numbers, np.int32)
-    values = np.where(values < COLOURED, values * 0x010101, values)
+    values = np.where(values < COLOUR_FLAG, values * 0x010101, values)
     return np.column_stack([values >> 16 & 255, values >> 8 & 255, values & 255])
 
 
-def are_paint(values: Iterable[float]) -> bool:
+def has_real_colour(values: Iterable[float]) -> bool:
     """Say whether these packed values include a real colour."""
-    colours = (int(value) for value in values if value >= COLOURED)
-    return any(max(colour.to_bytes(4, "big")[1:]) >= DARKEST_PAINT for colour in colours)
+    colours = (int(value) for value in values if value >= COLOUR_FLAG)
+    return any(max(colour.to_bytes(4, "big")[1:]) >= MIN_COLOUR_LEVEL for colour in colours)
 
 
 def red_of(value: int) -> int:
-    return value >> 16 & 255 if value >= COLOURED else value
+    return value >> 16 & 255 if value >= COLOUR_FLAG else value
 
 
-def colour_text(value: int) -> str:
-    return f"#{value - COLOURED if value >= COLOURED else value * 0x010101:06x}"
+def to_hex(value: int) -> str:
+    return f"#{value - COLOUR_FLAG if value >= COLOUR_FLAG else value * 0x010101:06x}"
 
 
-def number_of(key: str) -> int:
+def parse_key(key: str) -> int:
     """Return the packed value for a key of `classes`: a number, or a colour such as #00ff00."""
     if not key.startswith("#"):
         return int(key)
-    return int(packed(np.frombuffer(bytes.fromhex(key[1:]), np.uint8)))
+    return int(pack(np.frombuffer(bytes.fromhex(key[1:]), np.uint8)))
+
+
+SNAP_DISTANCE = 32  # in every band: a colour this near a class's is that class
+BLEND_DISTANCE = 8  # a blend lies this near the line between two colours
+MIN_BLENDS, MIN_GREY_BLENDS = 3, 8
+SOLID_SHARE = 0.25  # of a colour's pixels, those amid eight like them
+MAX_COLOURS, MAX_PAIRED = 100_000, 32
+
+
+class SnappedColourSource(Source):
+    """Packed colours near one of `main` become that one, and the rest are unknown."""
+
+    def __init__(self, source: Source, main: Sequence[int]) -> None:
+        self._source, self._main, self.profile = source, main, source.profile
+
+    def read(self, window: Window) -> Pixels:
+        values, valid = self._source.read(window)
+        snapped, is_near = snap(values[0], self._main)
+        return Pixels(snapped[None], none_if_all_valid(combine_masks(valid, is_near)))
+
+
+def snap(values: Array, main: Sequence[int]) -> tuple[Array, Bools]:
+    """Return the nearest of the `main` colours for each packed value, and whether it is near."""
+    found, index = np.unique(values, return_inverse=True)
+    distances = np.array([np.abs(unpack(found) - colour).max(axis=1) for colour in unpack(main)])
+    nearest = np.array(main, values.dtype)[distances.argmin(axis=0)]
+    index = index.reshape(values.shape)
+    return nearest[index], (distances.min(axis=0) <= SNAP_DISTANCE)[index]
+
+
+def main_colours(
+    cells: Iterable[Pixels], *, is_lossy: bool, listed: Sequence[int] = ()
+) -> list[int] | None:
+    """Return the colours that were painted, if the others are blends; None for a clean raster.
+
+    `cells` hold one band of packed colours. Those that are `listed` count in any case.
+    """
+    counts, amid = Counter[int](), Counter[int]()
+    for values, valid in cells:
+        known = np.ones(values[0].shape, bool) if valid is None else valid
+        counts.update(_count_values(values[0][known]))
+        amid.update(_count_values(values[0, 1:-1, 1:-1][_is_solid(values[0]) & known[1:-1, 1:-1]]))
+        if len(counts) > MAX_COLOURS:
+            return None
+    solid = [colour for colour, n in counts.most_common() if amid[colour] >= SOLID_SHARE * n]
+    if (
+        2 * sum(counts[colour] for colour in solid) <= counts.total()
+        or len(solid) > 4 * MAX_CLASSES
+    ):
+        return None
+    main = list(listed)
+    for colour in solid:
+        # JPEG shifts the colour of whole blocks a little.
+        if colour not in main and not (is_lossy and main and snap(np.array([colour]), main)[1][0]):
+            main.append(colour)
+    others = sorted(counts.keys() - set(main))
+    if max(main) < COLOUR_FLAG:  # greys can be class numbers, unless they are just black and white
+        is_mask = (
+            len(main) == 2 and min(main) <= BLEND_DISTANCE and max(main) >= 255 - BLEND_DISTANCE
+        )
+        return main if is_mask and len(others) >= MIN_GREY_BLENDS else None
+    return main if others and (is_lossy or _count_blends(others, main) >= MIN_BLENDS) else None
+
+
+def _count_values(values: Array) -> dict[int, int]:
+    found, counts = np.unique(values, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+def _is_solid(values: Array) -> Bools:
+    """Return, for the pixels off the edge, whether their eight neighbours equal them."""
+    middle = values[1:-1, 1:-1]
+    height, width = middle.shape
+    solid = np.ones(middle.shape, bool)
+    for row, col in np.ndindex(3, 3):
+        solid &= values[row : row + height, col : col + width] == middle
+    return solid
+
+
+def _count_blends(colours: Sequence[int], main: Sequence[int]) -> int:
+    """Count the colours that lie between two of the main ones."""
+    points, is_blend = unpack(colours).astype(float), np.zeros(len(colours), bool)
+    for start, end in combinations(unpack(main[:MAX_PAIRED]).astype(float), 2):
+        way = end - start
+        share = ((points - start) @ way / (way @ way)).clip(0, 1)
+        is_blend |= np.abs(points - start - share[:, None] * way).max(axis=1) <= BLEND_DISTANCE
+    return int(is_blend.sum())

@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import EmptyError
-from .label_set import LabelSet, Reading
+from .label_set import LabelContext, LabelSet
 from .settings import LabelSettings, RasterLabels, VectorLabels
-from .vector import VectorLabelSet
+from .vector_labels import VectorLabelSet
 
 LabelSets = dict[str, LabelSet[Any]]
 
 
 def read_label_sets(
-    blocks: Mapping[str, LabelSettings], reading: Reading, *, allow_empty: bool
+    blocks: Mapping[str, LabelSettings], reading: LabelContext, *, allow_empty: bool
 ) -> LabelSets:
     sets = {key: _read(key, settings, reading) for key, settings in blocks.items()}
     for labels in sets.values():
         reading.host.stop_if_cancelled()
-        labels.classify(list(sets.values()))
+        labels.assign_classes(list(sets.values()))
     # One empty set of two is fine: nothing was built yet, or nothing is left.
-    problems = [problem for labels in sets.values() if (problem := labels.why_empty())]
+    problems = [problem for labels in sets.values() if (problem := labels.explain_empty())]
     if not allow_empty:
         if problems and len(problems) == len(sets):
             raise EmptyError("\n".join(problems))
@@ -30,7 +30,7 @@ def read_label_sets(
     return sets
 
 
-def _read(key: str, settings: LabelSettings, reading: Reading) -> LabelSet[Any]:
+def _read(key: str, settings: LabelSettings, reading: LabelContext) -> LabelSet[Any]:
     """Each kind is imported when it is needed, which a short run notices."""
     if isinstance(settings, VectorLabels):
         if settings.osm:
@@ -38,7 +38,7 @@ def _read(key: str, settings: LabelSettings, reading: Reading) -> LabelSet[Any]:
 
             return OsmLabelSet(key, settings, settings.osm, reading)
         return VectorLabelSet(key, settings, reading)
-    from .raster import ClassRaster, ContinuousRaster
+    from .raster_labels import ClassRaster, ContinuousRaster
 
     if isinstance(settings, RasterLabels):
         return ClassRaster(key, settings, reading)

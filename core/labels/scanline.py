@@ -11,9 +11,9 @@ import numpy as np
 import shapely
 
 from ..grid import Array, Bools, Floats, Grid, Window
-from .shapes import simple_parts
+from ..vector.geometry import explode
 
-LEAST_TIE_PIXELS = 1e-9
+MIN_TIE_PIXELS = 1e-9
 ROUNDINGS = 8  # GDAL and we each round a coordinate a few times
 
 
@@ -55,7 +55,7 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
     )
     slope = (x1 - x0) / np.where(y0 == y1, 1, y1 - y0)
     edge = np.repeat(np.arange(len(edges)), stop - first)
-    line = ranges(first, stop - first)
+    line = concat_ranges(first, stop - first)
     crossing = x0[edge] + (line + 0.5 - y0[edge]) * slope[edge] + 0.5
     pixel = _clipped(np.floor(crossing), window)
 
@@ -69,7 +69,7 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
     start += window.col
     runs = Runs(owner_of_part[run_part], run_line + window.row, start, start + lengths[lengths > 0])
 
-    margin = max(ROUNDINGS * grid.rounding_error, LEAST_TIE_PIXELS)
+    margin = max(ROUNDINGS * grid.rounding_error, MIN_TIE_PIXELS)
     close = np.abs(crossing - np.rint(crossing)) < (margin * (1 + np.abs(slope)))[edge]
     ties = [(edge[close], line[close], pixel[close], pixel[close])]
     for y in (y0, y1):  # an edge that ends on a line may lie along it
@@ -84,7 +84,7 @@ def transposed(window: Window) -> Window:
     return Window(window.col, window.row, window.width, window.height)
 
 
-def ranges(starts: Array, lengths: Array) -> Array:
+def concat_ranges(starts: Array, lengths: Array) -> Array:
     """Return the numbers of many ranges, one range after another."""
     ends = np.cumsum(lengths)
     numbers: Array = np.repeat(starts - (ends - lengths), lengths)
@@ -101,7 +101,7 @@ def _rings(shapes: Array) -> tuple[Floats, Array, Bools, Array]:
 
     Parts are filled one by one, so overlapping parts of a multipolygon do not cancel.
     """
-    parts, owner_of_part = simple_parts(shapes)
+    parts, owner_of_part = explode(shapes)
     xy, part = shapely.get_coordinates(parts, return_index=True)
     is_edge = part[1:] == part[:-1]
     holed = np.flatnonzero(shapely.get_num_interior_rings(parts))

@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import RecipeError
+from ..host import VectorRef
 from ..settings.blocks import Block, Variants, required, setting
 from ..settings.kinds import (
     POSITIVE,
     Boolean,
     Choice,
+    KeyPath,
     Kind,
     ListOf,
     MapOf,
     Number,
-    Place,
-    RasterLocation,
+    RasterPath,
     Text,
-    VectorLocation,
-    whole,
+    VectorPath,
+    integer,
 )
-from ..vectors import VectorRef
-from .classes import MOST_CLASSES, ClassChoice, chosen, normalise
-from .osm.settings import CLASS_FIELD, NAME, Osm
+from .classes import MAX_CLASSES, ClassChoice, normalise, table_from_choices
+from .osm.settings import CLASS_FIELD, NAME, OsmSettings
 
 UNDER_FEATURES = "features"
 PER_FILE_KEYS = ("layer", "label_field", "buffer", "id_field", "crs", "encoding")
@@ -31,14 +31,14 @@ RASTER_VALUE = (
     "a value of the raster. Write its number, as in 4: forest, or its colour, as '#00ff00'"
 )
 COLOUR = re.compile("#[0-9a-fA-F]{6}")
-CLASS_ID = whole(0, MOST_CLASSES)
+CLASS_ID = integer(0, MAX_CLASSES)
 
 
 class ClassKind(Kind):
-    def parse(self, value: Any, place: Place) -> ClassChoice:
+    def parse(self, value: Any, place: KeyPath) -> ClassChoice:
         if isinstance(value, dict):
             if not value or set(value) - {"id", "name"}:
-                raise self.refuse(value, place)
+                raise self.invalid(value, place)
             number, name = value.get("id"), value.get("name")
         elif isinstance(value, str) and not str(normalise(value)).isdecimal():
             number, name = None, value
@@ -58,8 +58,8 @@ class ClassKind(Kind):
         return "an ID (0 is background), a name, or {id, name}"
 
 
-class AnnotatedKind(VectorLocation):
-    def parse(self, value: Any, place: Place) -> Any:
+class AnnotatedKind(VectorPath):
+    def parse(self, value: Any, place: KeyPath) -> Any:
         return value if value == UNDER_FEATURES else super().parse(value, place)
 
     def dump(self, value: Any, folder: Path) -> Any:
@@ -78,37 +78,37 @@ def _raster_value(key: Any) -> str | None:
 
 def _class_ids() -> Any:
     return setting(
-        MapOf(whole(1, MOST_CLASSES), normalise, "a class name"),
+        MapOf(integer(1, MAX_CLASSES), normalise, "a class name"),
         "IDs that classes keep, by name. Further classes get free ones. An update sets it.",
-        ours=True,
+        extension=True,
     )
 
 
 def _ignore_index() -> Any:
     text = "The mask value where imagery or labels are missing. With null they are not marked."
-    return setting(whole(1, MOST_CLASSES), text, 255, nullable=True)
+    return setting(integer(1, MAX_CLASSES), text, 255, nullable=True)
 
 
 def _annotated_area() -> Any:
     text = "Polygons inside which the labels are complete. Outside them a mask is ignored."
-    return setting(VectorLocation(), text, ours=True)
+    return setting(VectorPath(), text, extension=True)
 
 
 def _crs() -> Any:
-    return setting(Text(), "Replaces the CRS that the file states, or lacks.", ours=True)
+    return setting(Text(), "Replaces the CRS that the file states, or lacks.", extension=True)
 
 
 def _encoding() -> Any:
     return setting(
         Text(),
         "The text encoding of a Shapefile that does not state it, or of a CSV file.",
-        ours=True,
+        extension=True,
     )
 
 
 def _id_field() -> Any:
     text = "A field of whole numbers that annotations give as `source_id`. Default: the feature ID."
-    return setting(Text(), text, ours=True)
+    return setting(Text(), text, extension=True)
 
 
 def _check_ignorable(labels: "VectorLabels | RasterLabels") -> None:
@@ -123,7 +123,9 @@ class Buffer:
     line: float | None = setting(POSITIVE, "The full width of a line, in metres.")
     point: float | None = setting(POSITIVE, "The diameter of a point, in metres.")
     field: str | None = setting(
-        Text(), "A field with each feature's own width; `line` and `point` fill gaps.", ours=True
+        Text(),
+        "A field with each feature's own width; `line` and `point` fill gaps.",
+        extension=True,
     )
 
     def __post_init__(self) -> None:
@@ -135,7 +137,7 @@ class Buffer:
 class LabelLayer:
     """One of several label files. Later ones are drawn over earlier ones."""
 
-    path: VectorRef = required(VectorLocation(), "The file.")
+    path: VectorRef = required(VectorPath(), "The file.")
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     label_field: str | None = setting(Text(), "The field that holds the class.")
     class_: str | None = setting(Text(), "One class for all its features, instead of a field.")
@@ -153,7 +155,7 @@ class LabelLayer:
 class VectorLabels:
     """Features from any vector file, in any CRS. This is the default type."""
 
-    path: VectorRef | None = setting(VectorLocation(), "The file. Give this, `files` or `osm`.")
+    path: VectorRef | None = setting(VectorPath(), "The file. Give this, `files` or `osm`.")
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     label_field: str | None = setting(
         Text(), "The field with the class, or the value for regression. Default: all are class 1."
@@ -161,7 +163,9 @@ class VectorLabels:
     files: tuple[LabelLayer, ...] | None = setting(
         ListOf(Block(LabelLayer), unique=False), "Several files at once."
     )
-    osm: Osm | None = setting(Block(Osm), "Features from OpenStreetMap, by their tags.")
+    osm: OsmSettings | None = setting(
+        Block(OsmSettings), "Features from OpenStreetMap, by their tags."
+    )
     classes: dict[str, ClassChoice] | None = setting(
         MapOf(ClassKind(), normalise), "Picks, merges and numbers the classes. Default: all values."
     )
@@ -169,32 +173,32 @@ class VectorLabels:
     names: dict[str, str] | None = setting(
         MapOf(Text(), normalise),
         "Class names for the field's codes, when `classes` is left out. In QGIS: its value map.",
-        ours=True,
+        extension=True,
     )
     priority: tuple[str, ...] = setting(
-        ListOf(Text(), may_be_empty=True),
+        ListOf(Text(), allow_empty=True),
         "Classes that win where features overlap, strongest first. Otherwise the later one wins.",
         (),
-        ours=True,
+        extension=True,
     )
     unmapped: str = setting(
         Choice("background", "ignore", "auto"),
         "What a feature without a class, or of a class not in `classes`, counts as. With auto the "
         "first is ignored and the second is background.",
         "auto",
-        ours=True,
+        extension=True,
     )
     multipart: str = setting(
         Choice("separate", "together"),
         "Whether the parts of a feature that lie apart are separate objects, or one.",
         "separate",
-        ours=True,
+        extension=True,
     )
     without_width: str = setting(
         Choice("refuse", "skip"),
         "What a line or point without a buffer does: stop the run, or count as background.",
         "refuse",
-        ours=True,
+        extension=True,
     )
     all_touched: bool = setting(
         Boolean(), "Fill every pixel that a shape touches, not only centres inside it.", False
@@ -209,7 +213,9 @@ class VectorLabels:
     id_field: str | None = _id_field()
     crs: str | None = _crs()
     encoding: str | None = _encoding()
-    credit: str | None = setting(Text(), "The labels' credit, for the dataset card.", ours=True)
+    credit: str | None = setting(
+        Text(), "The labels' credit, for the dataset card.", extension=True
+    )
 
     def __post_init__(self) -> None:
         if [self.path, self.files, self.osm].count(None) != 2:
@@ -217,7 +223,9 @@ class VectorLabels:
         if self.osm:
             if stray := [key for key in PER_FILE_KEYS if key != "buffer" and getattr(self, key)]:
                 raise RecipeError(f"{stray[0]} is for a file, and has no use with osm.")
-            self.osm.check_beside(self.classes or (), self.buffer.field if self.buffer else None)
+            self.osm.check_compatible(
+                self.classes or (), self.buffer.field if self.buffer else None
+            )
         misplaced = [key for key in PER_FILE_KEYS if self.files and getattr(self, key)]
         if misplaced:
             raise RecipeError(f"with files, {misplaced[0]} goes inside each of them.")
@@ -226,7 +234,7 @@ class VectorLabels:
         if (self.classes or self.priority) and not self.has_classes:
             raise RecipeError("classes and priority need a label_field.")
         if self.classes:
-            chosen(self.classes, is_raster=False)
+            table_from_choices(self.classes, is_raster=False)
         _check_ignorable(self)
 
     @property
@@ -247,9 +255,9 @@ class VectorLabels:
 class RasterLabels:
     """A raster of class values, on any grid and in any CRS."""
 
-    path: str = required(RasterLocation(), "The raster.")
+    path: str = required(RasterPath(), "The raster.")
     band: int | None = setting(
-        whole(1), "The band that holds the classes. Default: the first, or an RGB file's colours."
+        integer(1), "The band that holds the classes. Default: the first, or an RGB file's colours."
     )
     classes: dict[str, ClassChoice] | None = setting(
         MapOf(ClassKind(), _raster_value, RASTER_VALUE),
@@ -259,11 +267,11 @@ class RasterLabels:
     names: dict[str, str] | None = setting(
         MapOf(Text(), _raster_value, RASTER_VALUE),
         "Class names, when `classes` is left out. Default: those in the file.",
-        ours=True,
+        extension=True,
     )
-    nodata: int | None = setting(whole(), "Replaces the file's NoData value.")
+    nodata: int | None = setting(integer(), "Replaces the file's NoData value.")
     ignore_values: tuple[int, ...] = setting(
-        ListOf(whole(), may_be_empty=True), "Further values that mean no label.", ()
+        ListOf(integer(), allow_empty=True), "Further values that mean no label.", ()
     )
     unmapped: str = setting(
         Choice("background", "ignore"), "What a value not in `classes` counts as.", "background"
@@ -275,7 +283,9 @@ class RasterLabels:
 
     def __post_init__(self) -> None:
         if self.classes:
-            chosen(self.classes, is_raster=False)  # this only checks them; a key can be a colour
+            table_from_choices(
+                self.classes, is_raster=False
+            )  # this only checks them; a key can be a colour
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")
@@ -286,8 +296,8 @@ class RasterLabels:
 class ContinuousLabels:
     """A raster of measurements, for regression."""
 
-    path: str = required(RasterLocation(), "The raster.")
-    band: int = setting(whole(1), "The band that holds the values.", 1)
+    path: str = required(RasterPath(), "The raster.")
+    band: int = setting(integer(1), "The band that holds the values.", 1)
     nodata: float | None = setting(Number(nan=True), "Replaces the file's NoData value.")
     scale: float | None = setting(
         Number(), "A target is the stored value times this. Without it and `offset`: the file's."
@@ -297,7 +307,7 @@ class ContinuousLabels:
         Choice("average", "nearest"),
         "A raster finer than the imagery is averaged, or read at each pixel's centre.",
         "average",
-        ours=True,
+        extension=True,
     )
     valid_min: float | None = setting(Number(), "Lower stored values are no label.")
     valid_max: float | None = setting(Number(), "Higher stored values are no label.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import crs
 from ..grid import Array, Bools, Floats, batches
-from .route import Route
+from ..vector.transformer import GridTransformer
 
 POINT_BYTES = 16
 POINT_COUNTS = range(4, 65)  # with more, the object is the least of the cost
@@ -53,7 +53,7 @@ def single_rings(wkb: Array) -> Iterator[Rings]:
                 yield Rings(index[is_ring], rows[is_ring], (length - len(head)) // POINT_BYTES)
 
 
-def place_rings(rings: Rings, route: Route) -> Placed:
+def place_rings(rings: Rings, route: GridTransformer) -> Placed:
     (index, rows, points), grid = rings, route.grid
     coordinates = rows[:, -points * POINT_BYTES :]
     own = coordinates.copy().view("<f8").reshape(-1, points, 2)

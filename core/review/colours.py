@@ -9,7 +9,7 @@ from ..grid import Array
 Colour = tuple[int, int, int]
 
 # Bright, to stand out on imagery.
-FIRST_COLOURS = (
+CLASS_PALETTE = (
     *((255, 64, 129), (0, 200, 255), (255, 214, 0), (0, 230, 118)),
     *((255, 125, 0), (170, 100, 255), (50, 110, 255), (200, 160, 110)),
 )
@@ -20,14 +20,14 @@ SPLIT_COLOURS: dict[str, Colour] = {
     "test": (204, 121, 167),
     "": (130, 130, 130),
 }
-STANDING_COLOURS = SPLIT_COLOURS | {"rejected": (230, 40, 40)}
-IGNORED = (90, 90, 90)
+STATUS_COLOURS = SPLIT_COLOURS | {"rejected": (230, 40, 40)}
+IGNORED_COLOUR = (90, 90, 90)
 VALUE_RAMP = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))  # viridis
 
 
 def class_colour(position: int) -> Colour:
-    if position < len(FIRST_COLOURS):
-        return FIRST_COLOURS[position]
+    if position < len(CLASS_PALETTE):
+        return CLASS_PALETTE[position]
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(position * 0.618, 0.7, 1))
     return red, green, blue
 

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
-from ..contents.renewal import renew_summaries
-from ..cut.publish import adopted_split, republish
+from ..cut.publish import read_unreviewed_split, republish
 from ..dataset.decisions import REJECTED, Decisions
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS, Split
-from ..errors import DatasetError, RecipeError, listing
+from ..errors import DatasetError, RecipeError, join_names
 from ..host import Host
 from ..report import Report
-from ..splits.reviewed import overlap_warning
+from ..splits.review import overlap_warning
+from ..summaries.refresh import refresh_summaries
 
 Verdicts = Mapping[str, str | None]  # by patch name: REJECTED, a split, or None to restore
 
 
-class Reviewed(NamedTuple):
+class ReviewResult(NamedTuple):
     patches: int
     rejected: int
     split: Split | None
@@ -26,12 +26,14 @@ class Reviewed(NamedTuple):
     warnings: list[str]
 
 
-def verdicts_from(
+def parse_verdicts(
     reject: Iterable[str], restore: Iterable[str], move: Iterable[str], to: str | None
 ) -> Verdicts:
     move = list(move)
     if bool(move) != bool(to):
-        raise RecipeError(f"A move needs both the patches and their new split: {listing(SPLITS)}.")
+        raise RecipeError(
+            f"A move needs both the patches and their new split: {join_names(SPLITS)}."
+        )
     verdicts: dict[str, str | None] = {}
     for names, verdict in ((reject, REJECTED), (restore, None), (move, to)):
         for name in names:
@@ -40,28 +42,28 @@ def verdicts_from(
     return verdicts
 
 
-def review(folder: Path, verdicts: Verdicts, host: Host) -> Reviewed:
+def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
     """Record decisions, and renew every file that follows from them. No patch is deleted."""
     report = Report()
-    Manifest.require_in(folder)  # before the lock, which would create the folder
-    with files.writing(folder):
+    Manifest.require_exists(folder)  # before the lock, which would create the folder
+    with files.lock_folder(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
         decisions, changed = Decisions.load(manifest), _by_full_name(manifest, verdicts)
-        dealt = adopted_split(manifest, decisions)
+        dealt = read_unreviewed_split(manifest, decisions)
         if dealt is None and set(changed.values()) - {None, REJECTED}:
             raise DatasetError(f"{folder} has no splits to move patches between. Split it first.")
         merged = {**decisions.verdicts, **changed}
         decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
         split = republish(manifest, dealt, decisions, host, Report())
-        renew_summaries(manifest, report)
+        refresh_summaries(manifest, report)
     if split and (warning := overlap_warning(manifest, split, decisions, changed)):
         report.warn(warning)
 
     rejected = len(decisions.rejected)
     lines = [f"Rejected: {rejected:,}. Moved: {len(decisions.verdicts) - rejected:,}."]
     lines += [f"Splits: {split.counts_text()}"] if split else []
-    return Reviewed(len(manifest.entries), rejected, split, lines, report.warnings)
+    return ReviewResult(len(manifest.entries), rejected, split, lines, report.warnings)
 
 
 def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | None]:
@@ -70,5 +72,5 @@ def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | Non
     stems = {n: n.strip().replace("\\", "/").rpartition("/")[2].partition(".")[0] for n in verdicts}
     if unknown := [name for name, stem in stems.items() if stem not in by_stem]:
         example = f" Its names are like {next(iter(by_stem))}." if by_stem else ""
-        raise DatasetError(f"{manifest.folder} has no patch {listing(unknown, 5)}.{example}")
+        raise DatasetError(f"{manifest.folder} has no patch {join_names(unknown, 5)}.{example}")
     return {by_stem[stems[name]]: verdict for name, verdict in verdicts.items()}

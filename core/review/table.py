@@ -9,22 +9,22 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from ..cut.publish import adopted_split
+from ..cut.publish import read_unreviewed_split
 from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
 from ..dataset.footprints import CORNERS
 from ..dataset.manifest import MANIFEST_NAME, Manifest
-from ..dataset.objects import Objects
+from ..dataset.objects import PatchObjects
 from ..dataset.split_lists import SPLITS, read_split
 from ..grid import Array, Bools, Floats
-from ..tasks.base import Drawing
+from ..tasks.base import Overlay
 from ..tasks.registry import task_class
 
 NO_SPLIT = ""
-STANDINGS = (*SPLITS, NO_SPLIT, REJECTED)
+STATUSES = (*SPLITS, NO_SPLIT, REJECTED)
 NO_CLASS = -1
 
 
-def stamp_of(folder: Path) -> list[tuple[int, ...] | None]:
+def dataset_stamp(folder: Path) -> list[tuple[int, ...] | None]:
     """Return what changes whenever a dataset is made, split or reviewed again."""
     paths = (
         folder / name for name in (MANIFEST_NAME, REVIEW_NAME, *(f"splits/{s}.txt" for s in SPLITS))
@@ -45,26 +45,28 @@ class PatchTable:
 
     def __init__(self, folder: Path, *, trust_lists: bool = False) -> None:
         """With `trust_lists`, split lists that are faulty are taken as they stand."""
-        self.stamp = stamp_of(folder)
+        self.stamp = dataset_stamp(folder)
         self.manifest = manifest = Manifest.load(folder)
         manifest.require_complete()
         self._task, self.names = task_class(manifest.task), manifest.names()
-        self.objects = self._task.stored_objects(manifest)
+        self.objects = self._task.load_objects(manifest)
         decisions = Decisions.load(manifest)
         dealt = (
-            read_split(folder) if trust_lists else adopted_split(manifest, decisions, shares=False)
+            read_split(folder)
+            if trust_lists
+            else read_unreviewed_split(manifest, decisions, subsets=False)
         )
         self.has_split = dealt is not None
         self._dealt = self._column(dealt.by_name() if dealt else {})
         self.verdicts = self._column(decisions.verdicts)
 
         entries = manifest.entries
-        self.anchors = np.array([[e[axis] for e in entries] for axis in ("col", "row")], int).T
+        self.offsets = np.array([[e[axis] for e in entries] for axis in ("col", "row")], int).T
         self.missing_shares = np.array([e["summary"].get("empty_ratio", 0) for e in entries], float)
         self.label_shares = np.zeros(len(entries))
         self.main_classes = np.full(len(entries), NO_CLASS)
         self.classes = self._task.classes(manifest) if manifest.target else {}
-        self.unit = next(iter(self._task.balance(manifest, [])), "patches")
+        self.unit = next(iter(self._task.class_balance(manifest, [])), "patches")
         # One row for each class in each patch: the patch, the class ID and its amount.
         self._holdings = self._read_contents()
         present = set(np.unique(self._holdings[:, 1]).astype(int).tolist())
@@ -77,7 +79,7 @@ class PatchTable:
         return len(self.names)
 
     @property
-    def standings(self) -> Array:
+    def statuses(self) -> Array:
         """Each patch's split after review, or NO_SPLIT, or REJECTED."""
         return np.where(self.verdicts == "", self._dealt, self.verdicts)
 
@@ -90,23 +92,23 @@ class PatchTable:
     def is_rejected(self) -> Bools:
         return np.asarray(self.verdicts == REJECTED)
 
-    def standing(self, patch: int) -> str:
+    def status(self, patch: int) -> str:
         return str(self.verdicts[patch] or self._dealt[patch])
 
-    def decide(self, verdicts: Mapping[int, str | None]) -> dict[int, str | None]:
+    def apply_verdicts(self, verdicts: Mapping[int, str | None]) -> dict[int, str | None]:
         """Return the verdicts that undo these, for the patches that they change."""
         before = {patch: str(self.verdicts[patch]) or None for patch in verdicts}
         self.verdicts[list(verdicts)] = [verdict or "" for verdict in verdicts.values()]
         return {patch: old for patch, old in before.items() if old != verdicts[patch]}
 
-    def holding(self, class_id: int) -> Bools:
+    def has_class(self, class_id: int) -> Bools:
         if class_id == NO_CLASS:
             return np.asarray(self.main_classes == NO_CLASS)
         found = np.zeros(len(self), bool)
         found[self._holdings[self._holdings[:, 1] == class_id, 0].astype(int)] = True
         return found
 
-    def amounts(self, class_id: int) -> Floats:
+    def class_amounts(self, class_id: int) -> Floats:
         patches, _, amounts = self._holdings[self._holdings[:, 1] == class_id].T
         return np.bincount(patches.astype(int), amounts, len(self)).astype(float)
 
@@ -114,45 +116,45 @@ class PatchTable:
         first, last = np.searchsorted(self._holdings[:, 0], (patch, patch + 1))
         return [self.classes[int(number)] for number in self._holdings[first:last, 1]]
 
-    def touching(self, area: shapely.Geometry) -> Bools:
+    def intersects(self, area: shapely.Geometry) -> Bools:
         """`area` is in the dataset's CRS."""
         shapely.prepare(area)
-        return np.asarray(shapely.intersects(area, shapely.polygons(self.rings())))
+        return np.asarray(shapely.intersects(area, shapely.polygons(self.footprints())))
 
-    def balance(self) -> dict[str, dict[int, float]]:
+    def class_balance(self) -> dict[str, dict[int, float]]:
         """Return the amount of each class in each standing."""
         patches, classes = self._holdings[:, :2].astype(int).T
-        standings, result = self.standings, {}
-        for standing in STANDINGS:
+        standings, result = self.statuses, {}
+        for standing in STATUSES:
             amounts = self._holdings[:, 2] * (standings == standing)[patches]
             sums = np.bincount(classes, amounts, max(self.classes, default=0) + 1)
             result[standing] = {number: float(sums[number]) for number in self.classes}
         return result
 
-    def rings(self, patches: Iterable[int] | None = None) -> Floats:
+    def footprints(self, patches: Iterable[int] | None = None) -> Floats:
         """Return (n, 5, 2) outlines in the dataset's CRS; none if it has no grid."""
         grid, size = self.manifest.grid, self.manifest.patch_size
         if not (grid and size):
             return np.zeros((0, 5, 2))
-        anchors = self.anchors if patches is None else self.anchors[list(patches)]
+        anchors = self.offsets if patches is None else self.offsets[list(patches)]
         return grid.to_world((anchors[:, None] + CORNERS * size).reshape(-1, 2)).reshape(-1, 5, 2)
 
-    def drawing(self, patch: int) -> Drawing:
+    def overlay(self, patch: int) -> Overlay:
         if not self.manifest.target:
-            return Drawing()
-        objects = self.objects.get(self.names[patch], Objects())
-        return self._task.drawing(self.manifest, self.manifest.entries[patch], objects)
+            return Overlay()
+        objects = self.objects.get(self.names[patch], PatchObjects())
+        return self._task.overlay(self.manifest, self.manifest.entries[patch], objects)
 
     def _column(self, by_name: Mapping[str, str]) -> Array:
         cells = [by_name.get(name, "") for name in self.names] if by_name else [""] * len(self)
         return np.array(cells, f"U{len(REJECTED)}")
 
     def _read_contents(self) -> Floats:
-        manifest, cells, none = self.manifest, array("d"), Objects()
+        manifest, cells, none = self.manifest, array("d"), PatchObjects()
         area = (manifest.patch_size or 1) ** 2
         for patch, entry in enumerate(manifest.entries if manifest.target else ()):
             objects = self.objects.get(self.names[patch], none)
-            amounts, share = self._task.contents(manifest, entry, objects, area)
+            amounts, share = self._task.class_amounts(manifest, entry, objects, area)
             self.label_shares[patch] = min(share, 1)
             if amounts:
                 self.main_classes[patch] = max(amounts, key=amounts.__getitem__)

@@ -8,8 +8,8 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import RecipeError, listing, suggestion
-from .kinds import Choice, Kind, Place
+from ..errors import RecipeError, did_you_mean, join_names
+from .kinds import Choice, KeyPath, Kind
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Setting:
     help: str
     default: Any
     nullable: bool
-    ours: bool  # mapcv has no such key
+    is_extension: bool  # mapcv has no such key
 
     @property
     def required(self) -> bool:
@@ -26,10 +26,15 @@ class Setting:
 
 
 def setting(
-    kind: Kind, help_text: str, default: Any = None, *, nullable: bool = False, ours: bool = False
+    kind: Kind,
+    help_text: str,
+    default: Any = None,
+    *,
+    nullable: bool = False,
+    extension: bool = False,
 ) -> Any:
     """Declare a field. Its YAML key is its name without a trailing underscore."""
-    declared = Setting(kind, help_text, default, nullable or default is None, ours)
+    declared = Setting(kind, help_text, default, nullable or default is None, extension)
     return dataclasses.field(default=default, metadata={"setting": declared})
 
 
@@ -56,17 +61,17 @@ def mapcv_values(block: Any) -> dict[str, Any]:
     return {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in values_of(block).items()
-        if not declared[key].ours
+        if not declared[key].is_extension
     }
 
 
-def our_values(block: Any) -> dict[str, Any]:
+def extension_values(block: Any) -> dict[str, Any]:
     """Return the settings of a block that mapcv lacks and that are not at their default."""
     declared = settings_of(block)
     return {
         key: declared[key].kind.dump(value, Path())
         for key, value in values_of(block).items()
-        if declared[key].ours and value != declared[key].default
+        if declared[key].is_extension and value != declared[key].default
     }
 
 
@@ -95,14 +100,16 @@ class Block(Kind):
 
     cls: type[Any]
 
-    def parse(self, value: Any, place: Place, **arguments: Any) -> Any:
+    def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
         """`arguments` fills fields that are not settings."""
         declared = settings_of(self.cls)
         if not isinstance(value, dict):
-            raise self.refuse(value, place, f" The keys here: {listing(declared)}.")
+            raise self.invalid(value, place, f" The keys here: {join_names(declared)}.")
         for key in value:
             if key not in declared:
-                hint = suggestion(str(key), declared) or f" The keys here: {listing(declared)}."
+                hint = (
+                    did_you_mean(str(key), declared) or f" The keys here: {join_names(declared)}."
+                )
                 raise place.error(f"unknown key '{key}'.{hint}")
         for key, field in _fields(self.cls).items():
             about = declared[key]
@@ -136,9 +143,9 @@ class Variants(Kind):
 
     types: Mapping[str, type[Any]]
 
-    def parse(self, value: Any, place: Place) -> Any:
+    def parse(self, value: Any, place: KeyPath) -> Any:
         if not isinstance(value, dict):
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         keys = dict(value)
         name = keys.pop("type", next(iter(self.types)))
         cls = self.types[Choice(*self.types).parse(name, place.child("type"))]

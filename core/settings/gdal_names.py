@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")
 # rasterio writes these in lower case, and without quotes.
-LOOSE = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+)', re.IGNORECASE)
-FILES_INSIDE = (
+RASTERIO_NAME = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+)', re.IGNORECASE)
+FILE_PATTERNS = (
     re.compile(r'[A-Z][^"]*:"(?P<file>(?!/vsi)[^"]+)"'),
     re.compile(r"(?:GPKG|NETCDF):(?P<file>(?!/vsi)(?:[A-Za-z]:[\\/])?[^:]+)"),
     re.compile(r"/vsi(?:zip|tar|7z|rar)/\{(?P<file>(?!/vsi)[^{}]+)\}"),
@@ -17,16 +17,16 @@ FILES_INSIDE = (
 )
 
 
-def as_gdal_writes(name: str) -> str:
-    loose = LOOSE.fullmatch(name.strip())
+def to_gdal_name(name: str) -> str:
+    loose = RASTERIO_NAME.fullmatch(name.strip())
     if loose is None or loose[2].endswith(("http", "https", "s3")):
         return name
     return f'{loose[1].upper()}:"{loose[2]}"{loose[3]}'
 
 
-def with_file(name: str, change: Callable[[str], str]) -> str:
+def replace_file_path(name: str, change: Callable[[str], str]) -> str:
     """Return a name with the path of its file changed. Other names stay as they are."""
-    found = next(filter(None, (pattern.match(name) for pattern in FILES_INSIDE)), None)
+    found = next(filter(None, (pattern.match(name) for pattern in FILE_PATTERNS)), None)
     if found is None:
         return name
     return name[: found.start("file")] + change(found["file"]) + name[found.end("file") :]

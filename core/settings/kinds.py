@@ -13,36 +13,35 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..errors import RecipeError, listing, suggestion
-from ..passwords import has_password
-from ..vectors import VectorRef
-from .addresses import REMOTE, address_in, is_address
-from .gdal_names import GDAL_NAME, as_gdal_writes, with_file
+from ..errors import RecipeError, did_you_mean, has_password, join_names
+from ..host import VectorRef
+from .gdal_names import GDAL_NAME, replace_file_path, to_gdal_name
+from .urls import REMOTE, is_url, parse_url
 
-LAYER_MARK = "|layername="  # as QGIS writes a layer's source
-NO_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these
+LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
+INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these
 DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
-FROM_DATABASE = (
+DATABASE_MESSAGE = (
     "a database connection cannot stand for a file, and its password would be saved with the "
     "recipe. Export the table to a file, or choose its layer in QGIS."
 )
 WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forward slashes."
-CONTROL = re.compile(r"[\a-\r\x1b]")
-NO_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")  # the rest stand for bytes
+CONTROL_CHARACTER = re.compile(r"[\a-\r\x1b]")
+INVALID_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")  # the rest stand for bytes
 
 
 @dataclass(frozen=True)
-class Place:
+class KeyPath:
     """Where a value stands: its dotted key, and the folder that its paths start from."""
 
     key: str
     folder: Path
 
-    def child(self, key: str) -> Place:
-        return Place(f"{self.key}.{key}" if self.key else key, self.folder)
+    def child(self, key: str) -> KeyPath:
+        return KeyPath(f"{self.key}.{key}" if self.key else key, self.folder)
 
-    def item(self, index: int) -> Place:
-        return Place(f"{self.key}[{index}]", self.folder)
+    def item(self, index: int) -> KeyPath:
+        return KeyPath(f"{self.key}[{index}]", self.folder)
 
     def error(self, problem: str) -> RecipeError:
         error = RecipeError(f"{self.key}: {problem}" if self.key else problem)
@@ -52,7 +51,7 @@ class Place:
 
 class Kind(ABC):
     @abstractmethod
-    def parse(self, value: Any, place: Place) -> Any:
+    def parse(self, value: Any, place: KeyPath) -> Any:
         """Turn a YAML value into the setting's value."""
 
     @abstractmethod
@@ -63,7 +62,7 @@ class Kind(ABC):
         """Turn the setting's value into YAML for a file in `folder`."""
         return value
 
-    def refuse(self, value: Any, place: Place, hint: str = "") -> RecipeError:
+    def invalid(self, value: Any, place: KeyPath, hint: str = "") -> RecipeError:
         shown = "nothing" if value is None else reprlib.repr(value)
         if has_password(str(value)):  # once it is shortened, it could not be masked
             shown = "a connection with a password"
@@ -72,65 +71,65 @@ class Kind(ABC):
 
 @dataclass(frozen=True)
 class Number(Kind):
-    least: float = -math.inf
-    most: float = math.inf
-    whole: bool = False
-    above: bool = False  # `least` itself is excluded
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    is_integer: bool = False
+    exclusive_minimum: bool = False  # `least` itself is excluded
     nan: bool = False
 
-    def parse(self, value: Any, place: Place) -> float:
+    def parse(self, value: Any, place: KeyPath) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float | str):
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         try:
             number = float(value)
         except (ValueError, OverflowError):
             hint = " Write decimals with a point." if "," in str(value) else ""
-            raise self.refuse(value, place, hint) from None
+            raise self.invalid(value, place, hint) from None
         if self.nan and math.isnan(number):
             return math.nan
-        high_enough = number > self.least if self.above else number >= self.least
-        if not (math.isfinite(number) and high_enough and number <= self.most):
-            raise self.refuse(value, place)
-        if not self.whole:
+        high_enough = number > self.minimum if self.exclusive_minimum else number >= self.minimum
+        if not (math.isfinite(number) and high_enough and number <= self.maximum):
+            raise self.invalid(value, place)
+        if not self.is_integer:
             return number
         if not number.is_integer():
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         return value if isinstance(value, int) else int(number)
 
     def describe(self) -> str:
-        text = "a whole number" if self.whole else "a number"
-        if self.least > -math.inf:
-            text += f" {'above' if self.above else 'from'} {self.least:.15g}"
-        if self.most < math.inf:
-            text += f" {'up to' if self.above else 'to'} {self.most:.15g}"
+        text = "a whole number" if self.is_integer else "a number"
+        if self.minimum > -math.inf:
+            text += f" {'above' if self.exclusive_minimum else 'from'} {self.minimum:.15g}"
+        if self.maximum < math.inf:
+            text += f" {'up to' if self.exclusive_minimum else 'to'} {self.maximum:.15g}"
         return text + (" or .nan" if self.nan else "")
 
 
-def whole(least: float = -math.inf, most: float = math.inf) -> Number:
-    return Number(least, most, whole=True)
+def integer(least: float = -math.inf, most: float = math.inf) -> Number:
+    return Number(least, most, is_integer=True)
 
 
-SHARE = Number(0, 1)
-POSITIVE = Number(0, above=True)
+FRACTION = Number(0, 1)
+POSITIVE = Number(0, exclusive_minimum=True)
 
 
 class Boolean(Kind):
-    def parse(self, value: Any, place: Place) -> bool:
+    def parse(self, value: Any, place: KeyPath) -> bool:
         word = str(value).lower() if isinstance(value, int | str) else ""
         if word in ("true", "yes", "on", "1", "false", "no", "off", "0"):
             return word in ("true", "yes", "on", "1")
-        raise self.refuse(value, place)
+        raise self.invalid(value, place)
 
     def describe(self) -> str:
         return "true or false"
 
 
 class Text(Kind):
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         if not isinstance(value, str | int | float) or not str(value).strip():
-            raise self.refuse(value, place)
-        if NO_CHARACTER.search(str(value)):
-            raise self.refuse(value, place, " One of its escapes is not a character.")
+            raise self.invalid(value, place)
+        if INVALID_CHARACTER.search(str(value)):
+            raise self.invalid(value, place, " One of its escapes is not a character.")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     def describe(self) -> str:
@@ -141,34 +140,34 @@ class Choice(Kind):
     def __init__(self, *options: str, aliases: dict[str, str] | None = None) -> None:
         self.options, self.aliases = options, aliases or {}
 
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         word = value.strip().lower() if isinstance(value, str) else ""
         word = self.aliases.get(word, word)
         if word not in self.options:
-            raise self.refuse(value, place, suggestion(word, self.options))
+            raise self.invalid(value, place, did_you_mean(word, self.options))
         return word
 
     def describe(self) -> str:
-        return f"one of {listing(self.options)}"
+        return f"one of {join_names(self.options)}"
 
 
-class Location(Kind):
+class LocalPath(Kind):
     """A local path, made absolute. Backslashes count as separators on every system."""
 
-    def parse(self, value: Any, place: Place) -> Any:
+    def parse(self, value: Any, place: KeyPath) -> Any:
         if not isinstance(value, str | int) or not str(value).strip():
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         text = str(value).strip()
         if text.startswith("file://"):
             text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
         if DATABASE.match(text) or (has_password(text) and not REMOTE.search(text)):
-            raise place.error(FROM_DATABASE)
+            raise place.error(DATABASE_MESSAGE)
         if REMOTE.search(text):
             raise place.error("only local files can be read. Download this one first.")
-        if CONTROL.search(text):  # as YAML reads "data\tiles"
-            raise self.refuse(value, place, WINDOWS_PATH_HINT)
-        if NO_PATH.search(text):
-            raise self.refuse(value, place, " No file can have this name.")
+        if CONTROL_CHARACTER.search(text):  # as YAML reads "data\tiles"
+            raise self.invalid(value, place, WINDOWS_PATH_HINT)
+        if INVALID_PATH.search(text):
+            raise self.invalid(value, place, " No file can have this name.")
         if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", text):
             raise place.error(f"{text} is a Windows path. Give the file's path on this machine.")
         path = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (never raises)
@@ -184,52 +183,56 @@ class Location(Kind):
         return "a path"
 
 
-class AnyLocation(Location):
+class PathOrUrl(LocalPath):
     """A local path or the address of a file on a server, kept as text."""
 
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         try:
-            address = address_in(value) if isinstance(value, str) else None
+            address = parse_url(value) if isinstance(value, str) else None
         except RecipeError as error:
             raise place.error(str(error)) from None
         return address or str(super().parse(value, place))
 
     def dump(self, value: Any, folder: Path) -> Any:
-        return value if is_address(value) else super().dump(value, folder)
+        return value if is_url(value) else super().dump(value, folder)
 
     def describe(self) -> str:
         return "a path or an address"
 
 
-class RasterLocation(AnyLocation):
+class RasterPath(PathOrUrl):
     """It can also be one of GDAL's own dataset names."""
 
-    def parse(self, value: Any, place: Place) -> str:
-        value = as_gdal_writes(value) if isinstance(value, str) else value
+    def parse(self, value: Any, place: KeyPath) -> str:
+        value = to_gdal_name(value) if isinstance(value, str) else value
         if isinstance(value, str) and GDAL_NAME.match(value) and not REMOTE.search(value):
             if has_password(value):
                 raise place.error(
                     "the connection holds a password, which would be saved with the dataset. "
                     "Leave it out; for PostgreSQL, put it in the .pgpass file or in PGPASSWORD."
                 )
-            return with_file(value, lambda file: Location().parse(file, place).as_posix())
+            return replace_file_path(value, lambda file: LocalPath().parse(file, place).as_posix())
         return super().parse(value, place)
 
     def dump(self, value: Any, folder: Path) -> Any:
         if GDAL_NAME.match(value):
-            return with_file(value, lambda file: Location().dump(file, folder))
+            return replace_file_path(value, lambda file: LocalPath().dump(file, folder))
         return super().dump(value, folder)
 
 
-class VectorLocation(Location):
+class VectorPath(LocalPath):
     """A vector file, optionally followed by `|layername=NAME`."""
 
-    def parse(self, value: Any, place: Place) -> VectorRef:
-        path, _, layer = value.partition(LAYER_MARK) if isinstance(value, str) else (value, "", "")
+    def parse(self, value: Any, place: KeyPath) -> VectorRef:
+        path, _, layer = (
+            value.partition(LAYER_SEPARATOR) if isinstance(value, str) else (value, "", "")
+        )
         return VectorRef(super().parse(path, place), layer or None)
 
     def dump(self, value: Any, folder: Path) -> Any:
-        return super().dump(value.path, folder) + (LAYER_MARK + value.layer if value.layer else "")
+        return super().dump(value.path, folder) + (
+            LAYER_SEPARATOR + value.layer if value.layer else ""
+        )
 
     def describe(self) -> str:
         return "a vector file"
@@ -240,15 +243,15 @@ class ListOf(Kind):
     """A list, parsed to a tuple. A lone value counts as a list of one."""
 
     item: Kind
-    may_be_empty: bool = False
+    allow_empty: bool = False
     unique: bool = True
 
-    def parse(self, value: Any, place: Place) -> tuple[Any, ...]:
+    def parse(self, value: Any, place: KeyPath) -> tuple[Any, ...]:
         if isinstance(value, str) and "," in value and isinstance(self.item, Choice | Number):
             raise place.error(f"put a list in brackets: [{value[:200]}].")
         if not isinstance(value, list):
             return (self.item.parse(value, place),)
-        if not value and not self.may_be_empty:
+        if not value and not self.allow_empty:
             raise place.error("the list is empty.")
         items = tuple(self.item.parse(item, place.item(i)) for i, item in enumerate(value))
         if self.unique and len(set(items)) < len(items):
@@ -270,9 +273,9 @@ class MapOf(Kind):
     normalise: Callable[[Any], str | None]
     key_meaning: str = "a value of the field"
 
-    def parse(self, value: Any, place: Place) -> dict[str, Any]:
+    def parse(self, value: Any, place: KeyPath) -> dict[str, Any]:
         if not isinstance(value, dict) or not value:
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         parsed: dict[str, Any] = {}
         for raw_key, item in value.items():
             key = self.normalise(raw_key)

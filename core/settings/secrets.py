@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from ..errors import RecipeError
-from .addresses import is_address, split_address
-from .kinds import Kind, Place
+from .kinds import KeyPath, Kind
+from .urls import is_url, split_url
 
 # A recipe may come from a stranger, so it cannot ask for any other variable.
 VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
@@ -15,7 +15,7 @@ VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
 class Secret(Kind):
     """Text that no message repeats."""
 
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         if not isinstance(value, str | int) or not str(value).strip():
             raise place.error("expected text. Put it in quotes.")
         return str(value).strip()
@@ -24,7 +24,7 @@ class Secret(Kind):
         return "text, which may hold `${PATCHMILL_...}` variables"
 
 
-def expanded(text: str) -> str:
+def expand_variables(text: str) -> str:
     def value(found: re.Match[str]) -> str:
         if not (its := os.environ.get(found[1], "").strip()):
             raise RecipeError(
@@ -36,16 +36,16 @@ def expanded(text: str) -> str:
     return VARIABLE.sub(value, text)
 
 
-def hidden(text: str, *names: str | None) -> str:
+def secret_as_variable(text: str, *names: str | None) -> str:
     """Return a variable called after `names`, unless the text keeps its secret in one already."""
     name = re.sub("[^A-Z0-9]+", "_", "_".join(filter(None, names)).upper())
     return text if VARIABLE.search(text) else f"${{PATCHMILL_{name}}}"
 
 
-def hidden_address(path: str, *names: str | None) -> str:
+def url_without_secrets(path: str, *names: str | None) -> str:
     """Return an address with variables for its login and its query. A local path stays as it is."""
-    if not is_address(path):
+    if not is_url(path):
         return path
-    scheme, login, place, query = split_address(path)
-    login = login and f"{hidden(login, *names, 'login')}@"
-    return scheme + login + place + (query and f"?{hidden(query, *names, 'query')}")
+    scheme, login, place, query = split_url(path)
+    login = login and f"{secret_as_variable(login, *names, 'login')}@"
+    return scheme + login + place + (query and f"?{secret_as_variable(query, *names, 'query')}")

@@ -9,20 +9,20 @@ import yaml
 from ..errors import RecipeError
 from .kinds import WINDOWS_PATH_HINT
 
-MOST_BYTES = 2_000_000
-MOST_NODES = 200_000  # counted with aliases expanded
-MOST_DEPTH = 50
+MAX_BYTES = 2_000_000
+MAX_NODES = 200_000  # counted with aliases expanded
+MAX_DEPTH = 50
 MERGE_TAG = "tag:yaml.org,2002:merge"
 # YAML 1.1 reads these as booleans, octal or base-60 numbers; people mean the text.
-MEANT_AS_TEXT = re.compile(r"yes|no|on|off|=|0\d+|\d+(:\d+)+|\d{4}-\d\d?-\d\d?.*", re.IGNORECASE)
-PASTED_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML needs a plain one
+AMBIGUOUS_SCALAR = re.compile(r"yes|no|on|off|=|0\d+|\d+(:\d+)+|\d{4}-\d\d?-\d\d?.*", re.IGNORECASE)
+NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML needs a plain one
 
 
 class _Loader(yaml.SafeLoader):
     def __init__(self, text: bytes | str, name: str) -> None:
         super().__init__(text)
         self._title, self._depth, self._nodes = name, 0, 0
-        if pasted := PASTED_SPACE.search(self.buffer):
+        if pasted := NO_BREAK_SPACE.search(self.buffer):
             line = self.buffer.count("\n", 0, pasted.end()) + 1
             raise RecipeError(
                 f"{name}, line {line}: a no-break space, as text from a web page has. "
@@ -32,15 +32,15 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Stop at a limit, without reading the rest."""
         self._depth, self._nodes = self._depth + 1, self._nodes + 1
-        if self._depth > MOST_DEPTH:
-            raise RecipeError(f"{self._title} is nested too deeply: over {MOST_DEPTH} levels.")
+        if self._depth > MAX_DEPTH:
+            raise RecipeError(f"{self._title} is nested too deeply: over {MAX_DEPTH} levels.")
         _check_size(self._title, nodes=self._nodes)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and MEANT_AS_TEXT.fullmatch(value):
+        if kind is yaml.ScalarNode and AMBIGUOUS_SCALAR.fullmatch(value):
             return self.DEFAULT_SCALAR_TAG
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
@@ -48,7 +48,7 @@ class _Loader(yaml.SafeLoader):
 def read_settings_file(path: Path, kind: str) -> bytes:
     try:
         with path.open("rb") as handle:
-            text = handle.read(MOST_BYTES + 1)
+            text = handle.read(MAX_BYTES + 1)
     except OSError as error:
         raise RecipeError(f"The {kind} {path} cannot be read: {error.strerror}.") from error
     _check_size(path.name, length=len(text))
@@ -85,10 +85,10 @@ def to_yaml(value: Any) -> str:
 
 
 def _check_size(name: str, *, length: int = 0, nodes: int = 0) -> None:
-    if length > MOST_BYTES:
-        raise RecipeError(f"{name} holds more than {MOST_BYTES:,} bytes. Is it the right file?")
-    if nodes > MOST_NODES:
-        raise RecipeError(f"{name} holds more than {MOST_NODES:,} values, aliases included.")
+    if length > MAX_BYTES:
+        raise RecipeError(f"{name} holds more than {MAX_BYTES:,} bytes. Is it the right file?")
+    if nodes > MAX_NODES:
+        raise RecipeError(f"{name} holds more than {MAX_NODES:,} values, aliases included.")
 
 
 def _check_nodes(root: yaml.Node, name: str) -> None:

@@ -1,4 +1,7 @@
-"""The area to cut, and the pixel window that it gives on a raster."""
+"""The area to cut, and the pixel window that it gives on a raster.
+
+The window of an area whose place on a grid is not that of its plain box.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,29 +10,68 @@ import numpy as np
 import shapely
 
 from .. import crs
-from ..errors import InputError, concerning
+from ..errors import InputError, error_subject
 from ..grid import Array, Bounds, Grid, Window
 from ..host import Host
-from ..imagery.source import Profile
 from ..labels.classes import normalise
-from ..labels.polygons import Polygons, read_polygons
-from ..labels.routes import Routes
-from ..labels.shapes import reprojected
+from ..raster.source import Profile
 from ..report import Report
-from .area_window import around_polygons, under_box
+from ..vector.densify import BEND_THRESHOLD_PIXELS
+from ..vector.geometry import reproject
+from ..vector.polygons import PolygonLayer, read_polygons
+from ..vector.transform_context import TransformContext
+from ..vector.transformer import GridTransformer
 from .settings import Region
 
-FAR_METRES = 1e6  # a box reaching further past the image than this may not project sensibly
-SAVED_NAME = "area.gpkg"
+
+def _polygons_window(window: Window | None, polygons: PolygonLayer, grid: Grid) -> Window | None:
+    """Grow the window of the polygons' box, so that it holds them as they are placed."""
+    placed = _window_of(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
+    found = [part for part in (window, placed) if part and part.area]
+    return Window.union(found) if found else None
+
+
+def _box_window(
+    window: Window | None, box: Bounds, box_crs: str, routes: TransformContext, grid: Grid
+) -> Window | None:
+    """Replace the window of a box that takes another route, or has other longitudes."""
+    route = routes.transformer(box_crs, grid)
+    may_wrap = any(
+        crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
+        for name, bounds in ((box_crs, box), (grid.crs, grid.bounds))
+    )
+    if route.is_direct and not may_wrap:
+        return window
+    own_edges = GridTransformer(box_crs, grid, route.steps, (), route.steps)
+    shapes, fits = own_edges.transform_shapes(np.array([shapely.box(*box)]))
+    placed = _window_of(shapes[fits], grid, 0)
+    return placed if placed and placed.area else window
+
+
+def _window_of(shapes: Array, grid: Grid, slack: float) -> Window | None:
+    """`slack` is in pixels: a shape that reaches no further into a pixel does not add it."""
+    shapes = shapes[~shapely.is_empty(shapes)]
+    if not len(shapes):
+        return None
+    left, bottom, right, top = shapely.total_bounds(shapes).tolist()
+    margin = slack * min(grid.pixel_size)
+    inner = left + margin, bottom + margin, right - margin, top - margin
+    return grid.window_covering(inner).intersection(grid.window)
+
+
+MAX_OVERHANG_METRES = (
+    1e6  # a box reaching further past the image than this may not project sensibly
+)
+AREA_FILE = "area.gpkg"
 
 
 @dataclass(frozen=True)
 class Area:
     settings: Region
-    routes: Routes
+    routes: TransformContext
     box: Bounds
     box_crs: str
-    polygons: Polygons | None = None
+    polygons: PolygonLayer | None = None
     names: tuple[str, ...] = ()  # one per polygon
 
     def window(self, profile: Profile) -> Window:
@@ -39,19 +81,19 @@ class Area:
         bounds = box and crs.project_bounds(box, self.box_crs, grid.crs)
         if bounds and bounds[0] > bounds[2]:  # across 180 degrees
             bounds = (grid.bounds[0], bounds[1], grid.bounds[2], bounds[3])
-        window = bounds and grid.window_over(bounds).intersection(grid.window)
+        window = bounds and grid.window_covering(bounds).intersection(grid.window)
         if self.polygons:
-            window = around_polygons(window, self.polygons, grid)
+            window = _polygons_window(window, self.polygons, grid)
         else:
-            window = under_box(window, self.box, self.box_crs, self.routes, grid)
+            window = _box_window(window, self.box, self.box_crs, self.routes, grid)
         if not window or not window.area:
             shown = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
             image = (shown, self.box_crs) if shown else (grid.bounds, grid.crs)
-            with concerning("region"):
+            with error_subject("region"):
                 raise InputError(
                     f"The area misses {profile.product_id}. Move it, or check both CRSs.\n"
-                    f"  Area:    {crs.extent_text(self.box, self.box_crs)}\n"
-                    f"  Imagery: {crs.extent_text(*image)}"
+                    f"  Area:    {crs.format_extent(self.box, self.box_crs)}\n"
+                    f"  Imagery: {crs.format_extent(*image)}"
                 )
         return window
 
@@ -59,25 +101,25 @@ class Area:
         """Return the polygons in the grid's pixel coordinates; None for a plain box."""
         if self.polygons is None:
             return None
-        return np.asarray(shapely.transform(self.polygons.on(grid), grid.to_pixels))
+        return np.asarray(shapely.transform(self.polygons.to_grid(grid), grid.to_pixels))
 
-    def known_ground(self, grid: Grid) -> Array | None:
+    def clip_polygons(self, grid: Grid) -> Array | None:
         """Return the polygons outside which labels are unknown, in the grid's CRS, if any are."""
-        return self.polygons.on(grid) if self.polygons and self.settings.clip else None
+        return self.polygons.to_grid(grid) if self.polygons and self.settings.clip else None
 
     def is_saved_in(self, folder: Path) -> bool:
-        return self.polygons is None or self.polygons.is_saved_as(folder / SAVED_NAME)
+        return self.polygons is None or self.polygons.is_saved_as(folder / AREA_FILE)
 
     def save(self, folder: Path) -> None:
         if self.polygons:
-            self.polygons.save(folder / SAVED_NAME, self.names)
+            self.polygons.save(folder / AREA_FILE, self.names)
 
-    def repeatable_settings(self, folder: Path) -> Region:
+    def reproducible_settings(self, folder: Path) -> Region:
         """Return settings that give this area again, from its copy in `folder` if need be."""
-        if self.polygons is None or self.polygons.is_in_a_file_outside(folder):
+        if self.polygons is None or self.polygons.has_file_outside(folder):
             return self.settings
         return Region(
-            path=replace(self.polygons.ref, path=folder / SAVED_NAME, layer=None),
+            path=replace(self.polygons.ref, path=folder / AREA_FILE, layer=None),
             name_field="name",
             clip=self.settings.clip,
         )
@@ -86,18 +128,18 @@ class Area:
         image = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
         if image is None or image[0] > image[2]:
             return self.box
-        margin = FAR_METRES / crs.metres_per_unit(self.box_crs, 0)[1]
+        margin = MAX_OVERHANG_METRES / crs.metres_per_unit(self.box_crs, 0)[1]
         left, bottom = (max(self.box[i], image[i] - margin) for i in (0, 1))
         right, top = (min(self.box[i], image[i] + margin) for i in (2, 3))
         return (left, bottom, right, top) if left < right and bottom < top else None
 
 
-def read_area(settings: Region, host: Host, report: Report, routes: Routes) -> Area:
+def read_area(settings: Region, host: Host, report: Report, routes: TransformContext) -> Area:
     ref, field = settings.polygons, settings.name_field
     if ref is None:
         return Area(settings, routes, settings.box, crs.canonical(settings.crs or crs.WGS84))
     polygons = read_polygons(ref, host, report, field=field, crs_override=settings.crs)
-    polygons = polygons.along(routes)
+    polygons = polygons.with_transforms(routes)
     if not len(polygons.shapes):
         raise InputError(f"The area {polygons.name} holds no polygon.")
     names = [normalise(value) for value in polygons.values or range(1, len(polygons.shapes) + 1)]
@@ -109,10 +151,10 @@ def read_area(settings: Region, host: Host, report: Report, routes: Routes) -> A
     return Area(settings, routes, *_box_around(polygons), polygons, tuple(map(str, names)))
 
 
-def _box_around(polygons: Polygons) -> tuple[Bounds, str]:
+def _box_around(polygons: PolygonLayer) -> tuple[Bounds, str]:
     """Return the box in degrees, as mapcv takes it, so that both tools cut the same patches."""
     if crs.is_on_earth(polygons.crs):
-        shapes, fits = reprojected(polygons.shapes, polygons.crs, crs.WGS84)
+        shapes, fits = reproject(polygons.shapes, polygons.crs, crs.WGS84)
         west, south, east, north = shapely.total_bounds(shapes).tolist()
         if fits.all() and east - west < 180:
             return (west, south, east, north), crs.WGS84

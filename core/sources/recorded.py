@@ -7,12 +7,12 @@ from .. import crs
 from ..dataset.manifest import Manifest
 from ..grid import Grid
 from .settings import Imagery, RasterImagery, TargetGrid
-from .target_grid import ground_per_map_metre, has_resolution
+from .target_grid import ground_scale, has_resolution
 
 UTM_PREFIXES = ("EPSG:326", "EPSG:327")
 
 
-def as_recorded(
+def with_recorded_settings(
     imagery: tuple[Imagery, ...], wanted: TargetGrid | None, old: Manifest
 ) -> tuple[tuple[Imagery, ...], TargetGrid | None]:
     """Return a recipe's `imagery` and `grid`, with the keys that give the dataset's bands and grid.
@@ -33,8 +33,8 @@ def _block_as_recorded(block: Imagery, old: Manifest) -> Imagery:
     name = block.name or "image"
     prints = {source["name"]: source.get("fingerprint") for source in old.sources}
     fingerprint: dict[str, Any] = prints.get(name) or {}
-    notes = old.ours.get("sources", {}).get(name, {})
-    is_first_format = old.ours.get("format") == 1
+    notes = old.extension.get("sources", {}).get(name, {})
+    is_first_format = old.extension.get("format") == 1
     had_alpha = "alpha" in notes or (is_first_format and notes.get("missing_from") == "alpha")
     bands: Any = fingerprint.get("bands")
     if had_alpha and _is_band_list(bands) and block.bands is None:
@@ -55,7 +55,7 @@ def _grid_as_recorded(wanted: TargetGrid, grid: Grid) -> TargetGrid:
         return wanted
     if wanted.crs is None and grid.crs.startswith(UTM_PREFIXES):
         return replace(wanted, crs=grid.crs, pixel_size=_unless_plain(grid, wanted.resolution))
-    is_same_crs = wanted.crs is None or crs.same(wanted.crs, grid.crs)
+    is_same_crs = wanted.crs is None or crs.is_same(wanted.crs, grid.crs)
     return replace(
         wanted, pixel_size=_unless_plain(grid, wanted.resolution) if is_same_crs else None
     )
@@ -65,4 +65,4 @@ def _unless_plain(grid: Grid, resolution: float) -> tuple[float, float] | None:
     """Return the pixel size, unless the resolution alone gives it."""
     unit = crs.metres_per_unit(grid.crs, 0)[1]
     is_plain = grid.pixel_size == (resolution / unit,) * 2 and not crs.parse(grid.crs).is_geographic
-    return None if is_plain and ground_per_map_metre(grid) == 1 else grid.pixel_size
+    return None if is_plain and ground_scale(grid) == 1 else grid.pixel_size

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import RecipeError
+from ..host import VectorRef
 from ..settings.blocks import Block, required, setting
 from ..settings.kinds import (
     POSITIVE,
@@ -15,17 +16,16 @@ from ..settings.kinds import (
     Choice,
     ListOf,
     Number,
-    RasterLocation,
+    RasterPath,
     Text,
-    VectorLocation,
-    whole,
+    VectorPath,
+    integer,
 )
-from ..settings.secrets import hidden_address
-from ..vectors import VectorRef
+from ..settings.secrets import url_without_secrets
 
 if TYPE_CHECKING:
     from ..host import Host
-    from ..imagery.source import Source, View
+    from ..raster.source import Source, VirtualSource
     from ..report import Report
     from .area import Area
 
@@ -33,7 +33,7 @@ SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 RESAMPLINGS = ("bilinear", "nearest", "cubic", "average")
 
 
-class Opening(NamedTuple):
+class OpenContext(NamedTuple):
     """What opening a source may depend on and report to."""
 
     area: Area | None
@@ -61,17 +61,15 @@ class Region:
     south: float | None = setting(Number(), "The box's south edge.")
     east: float | None = setting(Number(), "The box's east edge.")
     north: float | None = setting(Number(), "The box's north edge.")
-    crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", ours=True)
-    path: VectorRef | None = setting(
-        VectorLocation(), "Polygons. A patch is kept if it overlaps one."
-    )
+    crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", extension=True)
+    path: VectorRef | None = setting(VectorPath(), "Polygons. A patch is kept if it overlaps one.")
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     name_field: str | None = setting(Text(), "Names the regions, for `split.strategy: region`.")
     clip: bool = setting(
         Boolean(),
         "Ground outside the polygons is unknown. If false, it counts as labelled.",
         True,
-        ours=True,
+        extension=True,
     )
 
     def __post_init__(self) -> None:
@@ -126,15 +124,15 @@ class Imagery:
 
     name: str | None = setting(Text(), "The source's name and folder; only, and always, in a list.")
     chunk_rows: int = setting(
-        whole(1), "Rows per chunk, the unit of resuming. It also orders the patches.", 1024
+        integer(1), "Rows per chunk, the unit of resuming. It also orders the patches.", 1024
     )
     resampling: str = setting(
         Choice(*RESAMPLINGS),
         "Used if the source must be warped. Bands of classes always use nearest.",
         "bilinear",
-        ours=True,
+        extension=True,
     )
-    stretch: Stretch | None = setting(Block(Stretch), "Scale to 8 bits.", ours=True)
+    stretch: Stretch | None = setting(Block(Stretch), "Scale to 8 bits.", extension=True)
 
     def __post_init__(self) -> None:
         name = self.name or "image"
@@ -144,11 +142,11 @@ class Imagery:
                 "but not 'mask' or an ending of '_world'."
             )
 
-    def open(self, opening: Opening) -> Source | View:
+    def open(self, opening: OpenContext) -> Source | VirtualSource:
         """Each kind imports its source here, so that settings load without the raster packages."""
         raise NotImplementedError
 
-    def dated_as(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
+    def with_recorded_date(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
         """Keep the date that a dataset records. Over a larger area, another might be clearer."""
         return self
 
@@ -162,60 +160,60 @@ class RasterImagery(Imagery):
     """Any raster that GDAL opens. A list of such blocks puts several sources on one grid."""
 
     path: tuple[str, ...] = required(
-        OneOrMore(RasterLocation()),
+        OneOrMore(RasterPath()),
         "A raster, local or remote. A folder, a glob or a list is one mosaic.",
     )
     bands: tuple[int, ...] | None = setting(
-        ListOf(whole(1)),
+        ListOf(integer(1)),
         "The bands to keep, from 1, in output order. Default: all but a transparency mask.",
     )
-    overview: int = setting(whole(0), "Read this overview; 0 is full resolution.", 0)
+    overview: int = setting(integer(0), "Read this overview; 0 is full resolution.", 0)
     nodata: float | None = setting(
         Number(nan=True),
         "Replaces the file's NoData value. With any value, even `nan`, no collar is looked for.",
     )
     ignore_values: tuple[float, ...] = setting(
-        ListOf(Number(), may_be_empty=True),
+        ListOf(Number(), allow_empty=True),
         "A pixel is also missing when all its bands hold one of these.",
         (),
-        ours=True,
+        extension=True,
     )
-    crs: str | None = setting(Text(), "Replaces the file's CRS, without warping.", ours=True)
+    crs: str | None = setting(Text(), "Replaces the file's CRS, without warping.", extension=True)
     expand_palette: bool = setting(
-        Boolean(), "Write a paletted band as RGB, not as indices.", True, ours=True
+        Boolean(), "Write a paletted band as RGB, not as indices.", True, extension=True
     )
     keep_alpha: bool = setting(
-        Boolean(), "A transparency mask is also written as a band.", False, ours=True
+        Boolean(), "A transparency mask is also written as a band.", False, extension=True
     )
     missing_if: str = setting(
         Choice("any_band", "all_bands"),
         "A pixel is missing if it lacks any chosen band, or only if it lacks all. "
         "8-bit pictures and integers with a NoData of 0 always need all.",
         "any_band",
-        ours=True,
+        extension=True,
     )
     categorical: bool | None = setting(
         Boolean(),
         "The bands hold classes, so they are never interpolated. Default: judged from the file.",
-        ours=True,
+        extension=True,
     )
     match_bands: str = setting(
         Choice("name", "position"),
         "How the bands of a mosaic's files are matched to those of its first.",
         "name",
-        ours=True,
+        extension=True,
     )
     mosaic_grid: str = setting(
         Choice("commonest", "first"),
         "A mosaic keeps the pixel size that covers most ground, or that of its first file.",
         "commonest",
-        ours=True,
+        extension=True,
     )
     mosaic_transform: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "The affine transform of a mosaic's pixels, kept while its files have nearly that pixel "
         "size. An update sets it.",
-        ours=True,
+        extension=True,
     )
 
     def __post_init__(self) -> None:
@@ -223,15 +221,15 @@ class RasterImagery(Imagery):
         if self.mosaic_transform and len(self.mosaic_transform) != 6:
             raise RecipeError("mosaic_transform takes six numbers.")
 
-    def open(self, opening: Opening) -> Source:
-        from .local import open_local
+    def open(self, opening: OpenContext) -> Source:
+        from .geotiff.source import open_rasters
 
-        return open_local(self, opening.output, opening.host, opening.report, opening.area)
+        return open_rasters(self, opening.output, opening.host, opening.report, opening.area)
 
     def without_secrets(self) -> RasterImagery:
         numbers = [None] if len(self.path) == 1 else map(str, range(1, len(self.path) + 1))
         numbered = zip(self.path, numbers, strict=True)
-        paths = (hidden_address(path, self.name or "imagery", n) for path, n in numbered)
+        paths = (url_without_secrets(path, self.name or "imagery", n) for path, n in numbered)
         return replace(self, path=tuple(paths))
 
 

@@ -11,20 +11,20 @@ from random import Random
 from typing import Any
 
 from ..dataset.manifest import Entry, Manifest
-from ..dataset.split_lists import SPLITS, Split, labeled_shares
+from ..dataset.split_lists import SPLITS, Split, labeled_subsets
 from ..errors import RecipeError
 from ..report import Report
 from ..settings.blocks import mapcv_values
-from .overlap import Squares
 from .settings import SplitSettings
+from .spacing import PatchIndex
 
-Hands = dict[str, list[int]]  # entry numbers by split
-BY_SINGLE_PATCHES = ("stratified", "random")
-BLOCKS_WANTED = 10
-MOST_PATCHES_PER_BLOCK_SIDE = 4
+PatchesBySplit = dict[str, list[int]]  # entry numbers by split
+PER_PATCH_STRATEGIES = ("stratified", "random")
+MIN_BLOCKS = 10
+MAX_PATCHES_PER_BLOCK_SIDE = 4
 
 
-def deal(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
+def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
     entries, size = manifest.entries, manifest.patch_size
     strategy = settings.strategy
     if strategy == "spatial" and not (size or settings.block_size):
@@ -36,13 +36,13 @@ def deal(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
     random = Random(settings.seed)  # nosec B311
     patches = sample(manifest, settings, random)
     if strategy == "stratified":
-        hands = _deal_strata(_grouped(patches, partial(_stratum, manifest)), settings, random)
+        hands = _split_strata(_grouped(patches, partial(_stratum, manifest)), settings, random)
     else:
         groups = _grouped(patches, _group_key(entries, patches, size, settings))
         if strategy == "region" and len(groups) < len(SPLITS):
             report.warn(f"There are only {len(groups)} regions for {len(SPLITS)} splits.")
         random.shuffle(groups)
-        hands = _deal_groups(groups, settings)
+        hands = _split_groups(groups, settings)
     if strategy in ("spatial", "region") and size:
         _remove_overlaps(hands, entries, size)
 
@@ -54,7 +54,7 @@ def deal(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
     dropped = len(patches) - sum(counts.values())
     record = {"settings": mapcv_values(settings), "strategy_used": strategy}
     _warn(counts, dropped, strategy, manifest, settings, report)
-    shares = labeled_shares(shuffled_train, settings.labeled_ratios)
+    shares = labeled_subsets(shuffled_train, settings.labeled_ratios)
     return Split(lists, record | counts | {"dropped": dropped}, shares)
 
 
@@ -104,36 +104,40 @@ def _group_key(
         return {patch: position for position, patch in enumerate(patches)}.__getitem__
     if settings.strategy == "region":
         return lambda patch: entries[patch]["summary"]["region"]
-    block = settings.block_size or default_block([entries[p] for p in patches], size or 1)
+    block = settings.block_size or default_block_size([entries[p] for p in patches], size or 1)
     return lambda patch: (entries[patch]["row"] // block, entries[patch]["col"] // block)
 
 
-def default_block(entries: list[Entry], size: int) -> int:
+def default_block_size(entries: list[Entry], size: int) -> int:
     height = max((entry["row"] for entry in entries), default=0) + size
     width = max((entry["col"] for entry in entries), default=0) + size
-    patches = int(math.sqrt(height * width / BLOCKS_WANTED)) // size
-    return size * min(max(patches, 1), MOST_PATCHES_PER_BLOCK_SIDE)
+    patches = int(math.sqrt(height * width / MIN_BLOCKS)) // size
+    return size * min(max(patches, 1), MAX_PATCHES_PER_BLOCK_SIDE)
 
 
-def _targets(count: int, settings: SplitSettings) -> tuple[int, int]:
+def _target_counts(count: int, settings: SplitSettings) -> tuple[int, int]:
     test = math.ceil(count * settings.test_ratio)
     return test, math.ceil((count - test) * settings.val_ratio)
 
 
-def _deal_strata(strata: list[list[int]], settings: SplitSettings, random: Random) -> Hands:
-    hands: Hands = {split: [] for split in SPLITS}
+def _split_strata(
+    strata: list[list[int]], settings: SplitSettings, random: Random
+) -> PatchesBySplit:
+    hands: PatchesBySplit = {split: [] for split in SPLITS}
     for patches in strata:
         random.shuffle(patches)
-        test, val = _targets(len(patches), settings)
+        test, val = _target_counts(len(patches), settings)
         hands["test"] += patches[:test]
         hands["val"] += patches[test : test + val]
         hands["train"] += patches[test + val :]
     return hands
 
 
-def _deal_groups(groups: list[list[int]], settings: SplitSettings) -> Hands:
-    hands: Hands = {split: [] for split in SPLITS}
-    targets = dict(zip(("test", "val"), _targets(sum(map(len, groups)), settings), strict=True))
+def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBySplit:
+    hands: PatchesBySplit = {split: [] for split in SPLITS}
+    targets = dict(
+        zip(("test", "val"), _target_counts(sum(map(len, groups)), settings), strict=True)
+    )
     for group in groups:
         for split, target in targets.items():
             short = target - len(hands[split])
@@ -145,9 +149,9 @@ def _deal_groups(groups: list[list[int]], settings: SplitSettings) -> Hands:
     return hands
 
 
-def _remove_overlaps(hands: Hands, entries: list[Entry], size: int) -> None:
+def _remove_overlaps(hands: PatchesBySplit, entries: list[Entry], size: int) -> None:
     """Drop val patches that share pixels with test, then train patches that do with either."""
-    held_out = Squares[bool](size)
+    held_out = PatchIndex[bool](size)
     for kept, cleared in (("test", "val"), ("val", "train")):
         for patch in hands[kept]:
             held_out.add(entries[patch], True)

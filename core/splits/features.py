@@ -9,17 +9,17 @@ import numpy as np
 import shapely
 
 from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
-from ..dataset.patch_files import with_imagery
-from ..encode.geopackage import plain_wkb, read_geopackage
+from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
+from ..formats.geopackage import read_geopackage, to_wkb
 from ..grid import Array, Bools, Floats, Grid
-from ..labels import shapes as geometry
-from ..labels.scanline import ranges
+from ..labels.scanline import concat_ranges
 from ..labels.single_rings import POINT_BYTES, single_rings
+from ..vector import geometry
 
-MOST_PATCHES_ACROSS = 4  # a wider feature, such as a forest or a road, may lie in two splits
+MAX_PATCHES_ACROSS = 4  # a wider feature, such as a forest or a road, may lie in two splits
 INSET = 1e-4  # pixels, so that a feature which ends on a patch's edge does not show beyond it
-LEAST_EMPTY_RATIO = 0.05  # a patch with less missing counts as whole, which saves decoding it
+MIN_EMPTY_RATIO = 0.05  # a patch with less missing counts as whole, which saves decoding it
 
 
 class SnapshotRows(NamedTuple):
@@ -27,24 +27,24 @@ class SnapshotRows(NamedTuple):
     values: Floats  # the class IDs or measurements; NaN for a feature without one
 
 
-def vector_keys(manifest: Manifest) -> list[str]:
+def vector_label_keys(manifest: Manifest) -> list[str]:
     """Return the keys of the label sets whose features the dataset keeps."""
-    bases = manifest.ours.get("basis", {}).get("labels", {}) if manifest.grid else {}
+    bases = manifest.extension.get("basis", {}).get("labels", {}) if manifest.grid else {}
     return [key for key, basis in bases.items() if "features" in basis]
 
 
-def snapshot_rows(manifest: Manifest, key: str) -> SnapshotRows:
+def read_snapshot(manifest: Manifest, key: str) -> SnapshotRows:
     """Read one label set, and raise unless it is what the patches were cut from."""
     column = "value" if manifest.target.get("dtype") == "float32" else "class_id"
     relative = f"{SNAPSHOT_FOLDER}/{key}.gpkg"
     wkb, (cells,) = read_geopackage(manifest.path(relative), column)
-    if geometry.digest(wkb, cells) != manifest.ours["basis"]["labels"][key]["features"]:
+    if geometry.digest(wkb, cells) != manifest.extension["basis"]["labels"][key]["features"]:
         raise DatasetError(f"{relative} is missing or has been changed")
     return SnapshotRows(wkb, np.array(cells, float))
 
 
 @dataclass(frozen=True)
-class Features:
+class SnapshotFeatures:
     """The labelled features that are narrow enough to be kept in one split."""
 
     grid: Grid
@@ -52,46 +52,51 @@ class Features:
     bounds: Floats  # (n, 4), in the grid's pixels
     origins: Array  # (n, 2): each one's position among the `vector_keys`, and its row from 0
     total: int  # of the labelled features
-    exempt: int  # of those, the ones that are too wide
+    too_wide: int  # of those, the ones that are too wide
 
     @classmethod
-    def of(cls, manifest: Manifest) -> Features | None:
+    def from_manifest(cls, manifest: Manifest) -> SnapshotFeatures | None:
         """Return None for a dataset without vector labels, or one that another tool made."""
-        grid, sets = manifest.grid, [snapshot_rows(manifest, key) for key in vector_keys(manifest)]
+        grid, sets = (
+            manifest.grid,
+            [read_snapshot(manifest, key) for key in vector_label_keys(manifest)],
+        )
         if not (grid and sets):
             return None
         rows = [np.flatnonzero(~np.isnan(its.values)) for its in sets]
-        wkb = np.concatenate([geometry.objects(s.wkb)[r] for s, r in zip(sets, rows, strict=True)])
+        wkb = np.concatenate(
+            [geometry.object_array(s.wkb)[r] for s, r in zip(sets, rows, strict=True)]
+        )
         origins = np.vstack([np.c_[np.full(len(its), n), its] for n, its in enumerate(rows)])
-        limit = MOST_PATCHES_ACROSS * (manifest.patch_size or 1) + INSET
+        limit = MAX_PATCHES_ACROSS * (manifest.patch_size or 1) + INSET
         bounds = _pixel_bounds(wkb, grid)
         is_wide = _widths(bounds) > limit
 
         # A wide multipolygon, such as a dissolved layer, can consist of small objects.
-        parts, owner = geometry.simple_parts(geometry.from_wkb(wkb[is_wide].tolist()))
+        parts, owner = geometry.explode(geometry.from_wkb(wkb[is_wide].tolist()))
         part_bounds = shapely.bounds(shapely.transform(parts, grid.to_pixels))
         is_small, is_kept = _widths(part_bounds) <= limit, _widths(bounds) <= limit
         return cls(
             grid,
-            np.append(wkb[is_kept], geometry.objects(plain_wkb(parts[is_small]))),
+            np.append(wkb[is_kept], geometry.object_array(to_wkb(parts[is_small]))),
             np.vstack([bounds[is_kept], part_bounds[is_small]]),
             np.vstack([origins[is_kept], origins[is_wide][owner[is_small]]]),
             total=len(wkb),
-            exempt=len(np.unique(owner[~is_small])),
+            too_wide=len(np.unique(owner[~is_small])),
         )
 
     def shapes(self, numbers: Array) -> Array:
         return geometry.from_wkb(self.wkb[numbers].tolist())
 
-    def moved_to(self, grid: Grid, numbers: Array) -> Features:
+    def to_grid(self, grid: Grid, numbers: Array) -> SnapshotFeatures:
         """Return some of the features, numbered anew, on another grid."""
-        shapes, fits = geometry.reprojected(self.shapes(numbers), self.grid.crs, grid.crs)
+        shapes, fits = geometry.reproject(self.shapes(numbers), self.grid.crs, grid.crs)
         bounds = shapely.bounds(shapely.transform(shapes, grid.to_pixels))
         bounds[~fits] = np.nan
-        wkb = geometry.objects(plain_wkb(shapes))
+        wkb = geometry.object_array(to_wkb(shapes))
         return replace(self, grid=grid, wkb=wkb, bounds=bounds, origins=self.origins[numbers])
 
-    def sightings(self, manifest: Manifest, anchors: Array, *, exact: bool = False) -> Array:
+    def patch_pairs(self, manifest: Manifest, anchors: Array, *, exact: bool = False) -> Array:
         """Return (n, 2): a patch, and a feature that shows in it.
 
         Unless `exact`, a feature whose box reaches only one patch is taken to show there.
@@ -112,11 +117,11 @@ class Features:
         return np.column_stack([patch[shows], feature[shows]])
 
 
-def shows_beyond_area(manifest: Manifest, entry: Entry) -> bool:
+def has_imagery_beyond_area(manifest: Manifest, entry: Entry) -> bool:
     """Say whether a patch that reaches past the area has imagery there, rather than padding."""
-    if not (manifest.ours and entry.get("padded")):
+    if not (manifest.extension and entry.get("padded")):
         return False
-    within = with_imagery(manifest, entry, manifest.window(entry).shape)
+    within = valid_mask(manifest, entry, manifest.window(entry).shape)
     return bool((1 - entry["summary"].get("empty_ratio", 1)) * within.size > within.sum() + 0.5)
 
 
@@ -155,10 +160,10 @@ def _boxes_in_patches(bounds: Floats, anchors: Array, size: int) -> tuple[Array,
     span = cols.max() + 1
     order = np.argsort(keys := rows // size * span + cols)
     bands = bottom // size - top // size + 1
-    box, band = np.repeat(np.arange(len(boxes)), bands), ranges(top // size, bands)
+    box, band = np.repeat(np.arange(len(boxes)), bands), concat_ranges(top // size, bands)
     first = np.searchsorted(keys[order], band * span + left[box])
     counts = np.searchsorted(keys[order], band * span + right[box], "right") - first
-    patch, box = order[ranges(first, counts)], np.repeat(box, counts)
+    patch, box = order[concat_ranges(first, counts)], np.repeat(box, counts)
     meets = (top[box] <= rows[patch]) & (rows[patch] <= bottom[box])
     return patch[meets], boxes[box[meets]]
 
@@ -171,9 +176,9 @@ def _over_imagery(manifest: Manifest, patches: Array, bounds: Floats) -> Bools:
     for patch, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
         entry = manifest.entries[patch]
         is_blanked = "blanked" in entry.get("patchmill", ())
-        is_partial = is_blanked or entry["summary"].get("empty_ratio", 0) >= LEAST_EMPTY_RATIO
-        if is_partial and not shows_beyond_area(manifest, entry):
-            shown, pairs = with_imagery(manifest, entry, (size, size)), order[start : start + count]
+        is_partial = is_blanked or entry["summary"].get("empty_ratio", 0) >= MIN_EMPTY_RATIO
+        if is_partial and not has_imagery_beyond_area(manifest, entry):
+            shown, pairs = valid_mask(manifest, entry, (size, size)), order[start : start + count]
             boxes = (bounds[pairs] - (entry["col"], entry["row"]) * 2).clip(0, size)
             edges = np.c_[np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])].astype(int).tolist()
             shows[pairs] = [shown[y0:y1, x0:x1].any() for x0, y0, x1, y1 in edges]

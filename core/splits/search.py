@@ -10,18 +10,18 @@ import numpy as np
 
 from ..grid import Array, Floats
 
-MOST_EXACT_BLOCKS = 12
-MOST_EXACT_DEALS = 3**MOST_EXACT_BLOCKS
+MAX_EXACT_BLOCKS = 12
+MAX_EXACT_ASSIGNMENTS = 3**MAX_EXACT_BLOCKS
 SEED_NOISE = 0.003  # lets the seed choose among deals that are about as good
-SAMPLE, MOST_ROUNDS, PATIENCE = 48, 200, 5
+SAMPLE_SIZE, MAX_ROUNDS, PATIENCE = 48, 200, 5
 
 
 @dataclass(frozen=True)
-class Puzzle:
+class BalanceProblem:
     """A column is the patches, or one class. Amounts are shares of a column's total."""
 
     blocks: Floats  # (blocks, columns)
-    held: Floats  # (hands, columns): what each hand has already
+    initial: Floats  # (hands, columns): what each hand has already
     shares: Floats  # (hands,)
     weights: Floats  # (columns,)
     penalties: Floats  # (hands, columns): for having nothing of a column
@@ -36,17 +36,17 @@ class Puzzle:
         return np.asarray((off + self.penalties[hands] * (amounts < 1e-12)).sum(axis=-1))
 
 
-def good_deals(puzzle: Puzzle, random: Random) -> Iterator[Array]:
+def candidate_assignments(puzzle: BalanceProblem, random: Random) -> Iterator[Array]:
     """Yield a hand for each block, again and again: of few blocks every deal, the best first."""
     count, hands = len(puzzle.blocks), len(puzzle.shares)
-    if count <= MOST_EXACT_BLOCKS and hands**count <= MOST_EXACT_DEALS:
-        yield from _every_deal(puzzle, random)
+    if count <= MAX_EXACT_BLOCKS and hands**count <= MAX_EXACT_ASSIGNMENTS:
+        yield from _all_assignments(puzzle, random)
         return
     while True:
-        yield _improved(puzzle, _greedy(puzzle, random), random)
+        yield _improve_by_swaps(puzzle, _greedy(puzzle, random), random)
 
 
-def _every_deal(puzzle: Puzzle, random: Random) -> Iterator[Array]:
+def _all_assignments(puzzle: BalanceProblem, random: Random) -> Iterator[Array]:
     """A hand's cost hangs only on its own set of blocks, so each set is costed once."""
     count, hands = len(puzzle.blocks), len(puzzle.shares)
     members = np.arange(1 << count)[:, None] >> np.arange(count) & 1
@@ -58,13 +58,13 @@ def _every_deal(puzzle: Puzzle, random: Random) -> Iterator[Array]:
         for block in range(count):  # a deal's number has one digit for each block
             sets = np.concatenate([sets | (digit == hand) << block for digit in range(hands)])
         noise = members @ np.array([random.random() * SEED_NOISE for _ in range(count)])  # nosec B311
-        own = puzzle.cost(members @ puzzle.blocks + puzzle.held[hand], hand)
+        own = puzzle.cost(members @ puzzle.blocks + puzzle.initial[hand], hand)
         costs += (own + borders + noise)[sets]
     for number in np.argsort(costs, kind="stable"):
         yield number // hands ** np.arange(count) % hands
 
 
-def _greedy(puzzle: Puzzle, random: Random) -> Array:
+def _greedy(puzzle: BalanceProblem, random: Random) -> Array:
     """Blocks with rare classes go first, each to the hand that is furthest short of them."""
     order = list(range(len(puzzle.blocks)))
     random.shuffle(order)
@@ -72,8 +72,8 @@ def _greedy(puzzle: Puzzle, random: Random) -> Array:
     rarity = np.where(has, has.sum(axis=0), len(order)).min(axis=1).tolist()
     order.sort(key=rarity.__getitem__)
     wants = puzzle.blocks * puzzle.weights
-    filled = puzzle.held / puzzle.shares[:, None]
-    lacking, deal = puzzle.penalties * (puzzle.held == 0), np.zeros(len(order), int)
+    filled = puzzle.initial / puzzle.shares[:, None]
+    lacking, deal = puzzle.penalties * (puzzle.initial == 0), np.zeros(len(order), int)
     is_lacking = lacking.any()
     for block in order:
         costs = filled @ wants[block] - (lacking @ has[block] if is_lacking else 0)
@@ -85,21 +85,21 @@ def _greedy(puzzle: Puzzle, random: Random) -> Array:
     return deal
 
 
-def _improved(puzzle: Puzzle, deal: Array, random: Random) -> Array:
+def _improve_by_swaps(puzzle: BalanceProblem, deal: Array, random: Random) -> Array:
     """Make the best swap among a sample of blocks, until none helps.
 
     Each hand also has an empty block, and a swap with that is a plain move.
     """
     count, hands = len(deal), np.arange(len(puzzle.shares))
-    blocks = np.vstack([puzzle.blocks, np.zeros_like(puzzle.held)])
+    blocks = np.vstack([puzzle.blocks, np.zeros_like(puzzle.initial)])
     neighbours = np.vstack([puzzle.neighbours, np.full((len(hands), 4), -1)])
     deal, failures = np.append(deal, hands), 0
-    held = puzzle.held + (deal == hands[:, None]) @ blocks
-    for _ in range(MOST_ROUNDS):
+    held = puzzle.initial + (deal == hands[:, None]) @ blocks
+    for _ in range(MAX_ROUNDS):
         lacked = ((held < 1e-12) * puzzle.penalties).any(axis=0)
         needed = np.flatnonzero(puzzle.blocks[:, lacked].any(axis=1)).tolist()
         pools = needed, range(count)
-        picked = {n for pool in pools for n in random.sample(pool, min(SAMPLE, len(pool)))}  # nosec B311
+        picked = {n for pool in pools for n in random.sample(pool, min(SAMPLE_SIZE, len(pool)))}  # nosec B311
         some = np.array([*sorted(picked), *(count + hands)])
         own, amounts = deal[some], blocks[some]
 
@@ -117,6 +117,6 @@ def _improved(puzzle: Puzzle, deal: Array, random: Random) -> Array:
             held[own[first]], held[own[second]] = after[first, second], after[second, first]
             deal[some[[first, second]]] = own[[second, first]]
             deal[count:], failures = hands, 0
-        elif count <= SAMPLE or (failures := failures + 1) == PATIENCE:
+        elif count <= SAMPLE_SIZE or (failures := failures + 1) == PATIENCE:
             break
     return deal[:count]

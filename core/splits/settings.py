@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from ..errors import RecipeError
+from ..host import VectorRef
 from ..settings.blocks import setting
-from ..settings.kinds import SHARE, Choice, ListOf, Number, Text, VectorLocation, whole
-from ..vectors import VectorRef
+from ..settings.kinds import FRACTION, Choice, ListOf, Number, Text, VectorPath, integer
 
 BALANCED = "balanced"
-BY_HAND = "by hand"  # in place of a strategy, in the record of a split
+MANUAL = "by hand"  # in place of a strategy, in the record of a split
 STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 
 
@@ -16,14 +16,14 @@ STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 class SplitSettings:
     """Train, validation and test lists. Without this block there are none; `{}` takes defaults."""
 
-    test_ratio: float = setting(SHARE, "The share of patches for testing.", 0.2)
-    val_ratio: float = setting(SHARE, "The share of the rest for validation.", 0.1)
+    test_ratio: float = setting(FRACTION, "The share of patches for testing.", 0.2)
+    val_ratio: float = setting(FRACTION, "The share of the rest for validation.", 0.1)
     labeled_ratios: tuple[float, ...] = setting(
-        ListOf(Number(0, 1, above=True), may_be_empty=True),
+        ListOf(Number(0, 1, exclusive_minimum=True), allow_empty=True),
         "Shares of train to list as labelled, for semi-supervised training.",
         (0.1, 0.2, 0.3),
     )
-    seed: int = setting(whole(), "The same seed gives the same lists.", 42)
+    seed: int = setting(integer(), "The same seed gives the same lists.", 42)
     strategy: str = setting(
         Choice(*STRATEGIES),
         "Deal whole blocks with every class in every split, whole blocks at random, single patches "
@@ -31,26 +31,26 @@ class SplitSettings:
         BALANCED,
     )
     block_size: int | None = setting(
-        whole(1, 10**9),
+        integer(1, 10**9),
         "The side of a spatial block in pixels. Default: to suit the area and the gap.",
     )
-    sample_limit: int | None = setting(whole(1), "Split only a sample of this many patches.")
+    sample_limit: int | None = setting(integer(1), "Split only a sample of this many patches.")
     gap: float = setting(
         Number(0, 10**9),
         "The least distance between patches of two splits, in metres.",
         0.0,
-        ours=True,
+        extension=True,
     )
     folds: int | None = setting(
-        whole(2, 50), "Also deal train and val into this many spatial folds.", ours=True
+        integer(2, 50), "Also deal train and val into this many spatial folds.", extension=True
     )
     path: VectorRef | None = setting(
-        VectorLocation(),
+        VectorPath(),
         "Polygons that set the split by hand. Other patches go to the splits that none names.",
-        ours=True,
+        extension=True,
     )
     field: str = setting(
-        Text(), "The polygons' field that says train, val or test.", "split", ours=True
+        Text(), "The polygons' field that says train, val or test.", "split", extension=True
     )
 
     @property

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..dataset.manifest import Entry, Manifest
-from ..dataset.objects import Objects, read_objects
+from ..dataset.objects import PatchObjects, read_objects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import Split
 from ..grid import Array, Bools, Window
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, class_names
-from ..labels.label_set import LabelUse
-from ..labels.painters import Painter
+from ..labels.label_set import LabelRequirements
+from ..labels.rasterize import Rasterizer
 from ..labels.reading import LabelSets
 from ..report import Reason, Report
 from ..settings.blocks import mapcv_values
@@ -50,15 +50,15 @@ class Patch(NamedTuple):
 @dataclass
 class Target:
     summary: dict[str, Any] = field(default_factory=dict)
-    labelled: float = 0  # in pixels; missing imagery can only lower it
+    labelled_pixels: float = 0  # in pixels; missing imagery can only lower it
     mask: Array | None = None
-    objects: Objects | None = None
-    drop: Reason | None = None
+    objects: PatchObjects | None = None
+    drop_reason: Reason | None = None
     drop_is_final: bool = True  # False if missing imagery could undo it
     skipped: Report | None = None
 
 
-class Drawing(NamedTuple):
+class Overlay(NamedTuple):
     """A stored target, for people to look at."""
 
     mask: Array | None = None  # of class IDs or of values
@@ -82,8 +82,10 @@ class Task(ABC):
 
     def __init__(self, labels: LabelSets, options: Any, sampler: Sampler, report: Report) -> None:
         self.name: str = options.name
-        self.sampler, self.shows_unknown = sampler, options.shows_unknown
-        self.painters: list[Painter] = [label_set.painter() for label_set in labels.values()]
+        self.sampler, self.can_ignore_pixels = sampler, options.can_ignore_pixels
+        self.rasterizers: list[Rasterizer] = [
+            label_set.rasterizer() for label_set in labels.values()
+        ]
         self.class_map: dict[str, int] = {}
         self.ignore_index: int | None = None
         self.labels_block: dict[str, Any] = {}
@@ -94,8 +96,8 @@ class Task(ABC):
             self.labels_block = only.manifest_block()
 
     @classmethod
-    def label_use(cls, options: Any) -> LabelUse:
-        return LabelUse()
+    def label_use(cls, options: Any) -> LabelRequirements:
+        return LabelRequirements()
 
     @classmethod
     def source_folders(cls, names: Sequence[str | None]) -> list[str]:
@@ -106,22 +108,22 @@ class Task(ABC):
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
         """Return the targets of patches that lie close together."""
 
-    def unknown_ground(self, patches: Sequence[Patch]) -> list[Bools | None]:
+    def pixels_to_blank(self, patches: Sequence[Patch]) -> list[Bools | None]:
         """Return the pixels to blank over each patch's `inside`, or None where there are none."""
         return [None] * len(patches)
 
-    def near(self, window: Window) -> Task:
+    def restricted_to(self, window: Window) -> Task:
         narrowed = copy.copy(self)
-        narrowed.painters = [painter.near(window) for painter in self.painters]
+        narrowed.rasterizers = [painter.near(window) for painter in self.rasterizers]
         return narrowed
 
     @property
-    def is_blank(self) -> bool:
+    def has_no_labels(self) -> bool:
         """Whether all whole patches are known to have one and the same target."""
-        return all(painter.is_blank for painter in self.painters)
+        return all(painter.is_uniform for painter in self.rasterizers)
 
     def manifest_block(self) -> dict[str, Any] | None:
-        if not self.painters:
+        if not self.rasterizers:
             return None
         return {
             "type": self.name,
@@ -140,32 +142,32 @@ class Task(ABC):
         return iter(())
 
     @classmethod
-    def meaning(cls, relative: str, text: str) -> Any:
+    def parse_derived_file(cls, relative: str, text: str) -> Any:
         """Return what a derived file says, without what two writers may word differently."""
         return text.splitlines()
 
     @classmethod
-    def stored_objects(cls, manifest: Manifest) -> dict[str, Objects]:
+    def load_objects(cls, manifest: Manifest) -> dict[str, PatchObjects]:
         return read_objects(manifest, cls.object_row_length) if cls.object_row_length else {}
 
     @classmethod
-    def stored_target(cls, manifest: Manifest, entry: Entry, objects: Objects) -> Any:
+    def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Any:
         """Return a patch's target as arrays for training."""
         return read_mask(manifest, entry)
 
     @classmethod
-    def drawing(cls, manifest: Manifest, entry: Entry, objects: Objects) -> Drawing:
-        return Drawing(read_mask(manifest, entry) if "mask" in entry["files"] else None)
+    def overlay(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Overlay:
+        return Overlay(read_mask(manifest, entry) if "mask" in entry["files"] else None)
 
     @classmethod
     @abstractmethod
-    def contents(
-        cls, manifest: Manifest, entry: Entry, objects: Objects, area: int
+    def class_amounts(
+        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
     ) -> tuple[dict[int, float], float]:
         """Return a patch's amount of each class, as `balance` counts, and its labelled share."""
 
     @classmethod
-    def disagreement(cls, manifest: Manifest, entry: Entry, objects: Objects) -> str | None:
+    def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
         """Decode a stored target, and say how it differs from its summary, if it does."""
         return None
 
@@ -175,13 +177,15 @@ class Task(ABC):
         return {BACKGROUND: BACKGROUND_NAME} | (class_names(manifest.class_map) or {1: "class_1"})
 
     @classmethod
-    def balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+    def class_balance(
+        cls, manifest: Manifest, entries: Sequence[Entry]
+    ) -> dict[str, dict[str, Any]]:
         """Return tables by class name, from the summaries alone. The first holds the counts."""
         return {}
 
-    def paint(self, patches: Sequence[Patch], painter: int = 0) -> list[Array]:
+    def rasterize(self, patches: Sequence[Patch], rasterizer: int = 0) -> list[Array]:
         """Return the labels over each patch's `inside`."""
-        masks = self.painters[painter].paint([patch.window for patch in patches])
+        masks = self.rasterizers[rasterizer].rasterize([patch.window for patch in patches])
         return [patch.crop(mask) for patch, mask in zip(patches, masks, strict=True)]
 
 
@@ -195,5 +199,5 @@ def count_values(mask: Array) -> dict[int, int]:
     return {value: int(count) for value, count in enumerate(counts) if count}
 
 
-def by_name(figures: Mapping[int, Any], names: Mapping[int, str]) -> dict[str, Any]:
+def by_class_name(figures: Mapping[int, Any], names: Mapping[int, str]) -> dict[str, Any]:
     return {names.get(number, f"class_{number}"): figures[number] for number in sorted(figures)}

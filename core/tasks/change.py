@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..dataset.settings import Sampler
-from ..errors import RecipeError, listing, suggestion
+from ..errors import RecipeError, did_you_mean, join_names
 from ..grid import Array, Bools
-from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, normalise
-from ..labels.label_set import LabelSet, LabelUse
+from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, find_id, normalise
+from ..labels.label_set import LabelRequirements, LabelSet
 from ..labels.reading import LabelSets
 from ..labels.settings import VectorLabels
-from ..labels.spellings import id_of
 from ..report import Report
 from .base import Patch
 from .registry import ChangeOptions, Transition
 from .segmentation import Segmentation
 
-VALUES = 256
+MASK_VALUES = 256
 
 
 class Change(Segmentation):
@@ -33,12 +32,12 @@ class Change(Segmentation):
         self.class_map = {"change": options.change_value}
         self.options_block = {"change_value": options.change_value}
         if "labels" in labels:
-            changed = np.arange(VALUES) != BACKGROUND
+            changed = np.arange(MASK_VALUES) != BACKGROUND
         else:
             before, after = labels["before"], labels["after"]
             self.ignore_index = self.mask_nodata = before.ignore_index
             self.labels_block = _labels_block(before, after)
-            changed = _changed(before, after, options.transitions)
+            changed = _change_matrix(before, after, options.transitions)
         # Indexed by the label, or by the labels before and after.
         self._outcomes = np.where(changed, options.change_value, 0).astype(np.uint8)
         if self.ignore_index is not None:
@@ -46,15 +45,15 @@ class Change(Segmentation):
             self._outcomes[..., self.ignore_index] = self.ignore_index
 
     @classmethod
-    def label_use(cls, options: ChangeOptions) -> LabelUse:
-        return LabelUse(merges_classes=options.before is None)
+    def label_use(cls, options: ChangeOptions) -> LabelRequirements:
+        return LabelRequirements(merges_classes=options.before is None)
 
     @classmethod
     def source_folders(cls, names: Sequence[str | None]) -> list[str]:
         return ["A", "B"]
 
     def masks(self, patches: Sequence[Patch]) -> list[Array]:
-        painted = [self.paint(patches, painter) for painter in range(len(self.painters))]
+        painted = [self.rasterize(patches, painter) for painter in range(len(self.rasterizers))]
         return [self._outcomes[masks] for masks in zip(*painted, strict=True)]
 
 
@@ -66,7 +65,7 @@ def _labels_block(before: LabelSet[Any], after: LabelSet[Any]) -> dict[str, Any]
     return block
 
 
-def _changed(
+def _change_matrix(
     before: LabelSet[Any], after: LabelSet[Any], transitions: Sequence[Transition] | None
 ) -> Bools:
     """Return which pairs of class IDs count as a change."""
@@ -76,26 +75,28 @@ def _changed(
                 f"The class '{name}' has the ID {number} in change.before and "
                 f"{after.table.class_map[name]} in change.after. Give it one ID in both."
             )
-    differs = ~np.eye(VALUES, dtype=bool)
+    differs = ~np.eye(MASK_VALUES, dtype=bool)
     if transitions is None:
         return differs
     wanted = np.zeros_like(differs)
     for transition in transitions:
-        wanted |= _picked(transition.from_, before)[:, None] & _picked(transition.to, after)
+        wanted |= _selected_ids(transition.from_, before)[:, None] & _selected_ids(
+            transition.to, after
+        )
     return np.asarray(differs & wanted)
 
 
-def _picked(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
+def _selected_ids(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
     """Return which IDs are meant by class names or by values of the layer."""
     classes = {BACKGROUND_NAME: BACKGROUND} | (labels.table.class_map or {UNNAMED_CLASS: 1})
     known = labels.table.ids | classes
-    picked = np.full(VALUES, names is None)
+    picked = np.full(MASK_VALUES, names is None)
     for name in names or ():
-        number = id_of(normalise(name) or "", known)
+        number = find_id(normalise(name) or "", known)
         if number is None:
             raise RecipeError(
-                f"change.transitions names '{name}', which is no class.{suggestion(name, known)} "
-                f"The classes are: {listing(classes)}."
+                f"change.transitions names '{name}', which is no class.{did_you_mean(name, known)} "
+                f"The classes are: {join_names(classes)}."
             )
         picked[number] = True
     return picked

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from ..dataset.manifest import Entry, Manifest
-from ..dataset.objects import Objects
+from ..dataset.objects import PatchObjects
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError, RecipeError
@@ -21,10 +21,10 @@ from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, class_n
 from ..labels.reading import LabelSets
 from ..labels.settings import UNDER_FEATURES
 from ..report import Reason, Report
-from .base import Drawing, Patch, Target, Task, by_name, count_values
+from .base import Overlay, Patch, Target, Task, by_class_name, count_values
 from .registry import ClassificationOptions
 
-FRAME_SHARE = 0.03  # of a patch's side, between the frames that show its classes
+FRAME_SPACING = 0.03  # of a patch's side, between the frames that show its classes
 CONTROL_CHARACTER = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet would run these as a formula. A plain signed number is harmless.
 FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
@@ -46,7 +46,7 @@ class Classification(Task):
     ) -> None:
         super().__init__(labels, options, sampler, report)
         self._options = options
-        self.class_map = _fit_for_tables(self.class_map, options, report)
+        self.class_map = _table_safe_names(self.class_map, options, report)
         has_one_class = len({*self.class_map.values()}) < 2 and options.empty == "skip"
         if has_one_class and labels["labels"].settings.annotated_area != UNDER_FEATURES:
             report.warn(
@@ -54,27 +54,27 @@ class Classification(Task):
                 "class field, or set classification.empty to background."
             )
         if labels["labels"].area_digest:
-            self.painters.append(labels["labels"].painter(beyond_area=True))
+            self.rasterizers.append(labels["labels"].rasterizer(beyond_area=True))
 
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
-        masks = self.paint(patches)
+        masks = self.rasterize(patches)
         targets = list(map(self._target, patches, masks))
-        if len(self.painters) == 1:
+        if len(self.rasterizers) == 1:
             return targets
         # A sample is never blanked, so a corner in the area must not name what the rest shows.
-        wholes = self.paint(patches, 1)
+        wholes = self.rasterize(patches, 1)
         for patch, mask, whole, target in zip(patches, masks, wholes, targets, strict=True):
-            if not target.drop and 2 * np.count_nonzero(mask != whole) > mask.size:
+            if not target.drop_reason and 2 * np.count_nonzero(mask != whole) > mask.size:
                 shown = self._target(patch, whole).summary["labels"]
                 if shown and shown != target.summary["labels"]:
-                    target.drop, target.drop_is_final = Reason.PATCHES_MOSTLY_OUTSIDE, False
+                    target.drop_reason, target.drop_is_final = Reason.PATCHES_MOSTLY_OUTSIDE, False
         return targets
 
     def _target(self, patch: Patch, mask: Array) -> Target:
         counts = count_values(mask if patch.valid is None else mask[patch.valid])
         known = sum(n for value, n in counts.items() if value != self.ignore_index)
         if not known:
-            return Target(drop=Reason.PATCHES_UNANNOTATED)
+            return Target(drop_reason=Reason.PATCHES_UNANNOTATED)
         classes = {c: n for c, n in counts.items() if c not in (BACKGROUND, self.ignore_index)}
         labels = [c for c, n in classes.items() if n / known >= self._options.min_fraction]
         if len(labels) > 1 and self._options.mode == "single" and self.sampler.mode == "features":
@@ -86,7 +86,7 @@ class Classification(Task):
         return Target(
             {"class_coverage": {str(c): n / known for c, n in classes.items()}, "labels": labels},
             sum(classes.values()),
-            drop=None if labels else Reason.PATCHES_WITHOUT_CLASS,
+            drop_reason=None if labels else Reason.PATCHES_WITHOUT_CLASS,
             drop_is_final=not classes,  # fewer valid pixels can raise a class's share
         )
 
@@ -110,7 +110,7 @@ class Classification(Task):
         classes = _json(list(names.values()))
         yield "labels.json", f'{{\n  "classes": {classes},\n  "images": {{{images}\n  }}\n}}\n'
 
-        rows = [(image, _as_text(" ".join(its))) for image, its in labels.items()]
+        rows = [(image, _escape_formula(" ".join(its))) for image, its in labels.items()]
         if split is None:
             yield "labels.csv", _csv(("image", "labels"), rows)
             return
@@ -122,29 +122,29 @@ class Classification(Task):
             yield f"labels_{name}.csv", _csv(("image", "labels"), own)
 
     @classmethod
-    def meaning(cls, relative: str, text: str) -> Any:
+    def parse_derived_file(cls, relative: str, text: str) -> Any:
         if relative.endswith(".csv"):
             rows = csv.reader(io.StringIO(text))
             return [[cell.removeprefix("'") for cell in row] for row in rows if row]
         return json.loads(text) if relative.endswith(".json") else text.splitlines()
 
     @classmethod
-    def stored_target(cls, manifest: Manifest, entry: Entry, objects: Objects) -> Array:
+    def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Array:
         labels = entry["summary"].get("labels") or [BACKGROUND]
         if manifest.options.get("mode") != "multi":
             return np.array(labels[0], np.int64)
         return np.isin(np.arange(max(cls.classes(manifest)) + 1), labels).astype(np.float32)
 
     @classmethod
-    def drawing(cls, manifest: Manifest, entry: Entry, objects: Objects) -> Drawing:
+    def overlay(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Overlay:
         size = manifest.patch_size or 0
         insets = enumerate(entry["summary"].get("labels", ()))
-        frames = ((number, min((n + 0.5) * FRAME_SHARE, 0.5) * size) for n, number in insets)
-        return Drawing(shapes=[(n, shapely.box(d, d, size - d, size - d)) for n, d in frames])
+        frames = ((number, min((n + 0.5) * FRAME_SPACING, 0.5) * size) for n, number in insets)
+        return Overlay(shapes=[(n, shapely.box(d, d, size - d, size - d)) for n, d in frames])
 
     @classmethod
-    def contents(
-        cls, manifest: Manifest, entry: Entry, objects: Objects, area: int
+    def class_amounts(
+        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
     ) -> tuple[dict[int, float], float]:
         coverage, labels = (
             entry["summary"].get("class_coverage", {}),
@@ -160,9 +160,11 @@ class Classification(Task):
         return {BACKGROUND: BACKGROUND_NAME} | names if has_background else names
 
     @classmethod
-    def balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+    def class_balance(
+        cls, manifest: Manifest, entries: Sequence[Entry]
+    ) -> dict[str, dict[str, Any]]:
         totals = Counter(n for entry in entries for n in entry["summary"].get("labels", ()))
-        return {"patches": by_name(totals, cls.classes(manifest))}
+        return {"patches": by_class_name(totals, cls.classes(manifest))}
 
 
 def _most_central(mask: Array, labels: Sequence[int], patch: Patch) -> int:
@@ -173,7 +175,7 @@ def _most_central(mask: Array, labels: Sequence[int], patch: Patch) -> int:
     return int(mask[rows[nearest], cols[nearest]])
 
 
-def _fit_for_tables(
+def _table_safe_names(
     class_map: dict[str, int], options: ClassificationOptions, report: Report
 ) -> dict[str, int]:
     fitted: dict[str, int] = {}
@@ -191,7 +193,7 @@ def _fit_for_tables(
     return fitted
 
 
-def _as_text(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     return f"'{cell}" if FORMULA.match(cell) else cell
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import zip_longest
 from typing import Any
 
-from ..dataset.manifest import OURS, PATCH_NAME, Manifest
-from ..dataset.objects import Objects, annotation_ids
+from ..dataset.manifest import EXTENSION_KEY, PATCH_NAME, Manifest
+from ..dataset.objects import PatchObjects, annotation_ids
 from ..dataset.split_lists import SPLITS, Split
 from ..labels.classes import UNNAMED_CLASS, class_names
 
@@ -25,7 +25,7 @@ def image_ids(names: Iterable[str]) -> list[int]:
 
 
 def documents(
-    manifest: Manifest, store: Mapping[str, Objects], split: Split | None, rejected: Set[str]
+    manifest: Manifest, store: Mapping[str, PatchObjects], split: Split | None, rejected: Set[str]
 ) -> Iterator[tuple[str, str]]:
     """IDs follow patch numbers and the object store, so removing a patch shifts none."""
     names, size = manifest.names(), manifest.patch_size or 0
@@ -59,7 +59,7 @@ def documents(
         yield f"annotations/instances_{part}.json", text
 
 
-def meaning(text: str) -> Any:
+def parse(text: str) -> Any:
     """Return the classes and each image's annotations. How they are numbered is left out."""
     document = json.loads(text)
     images = {image["id"]: image for image in document["images"]}
@@ -74,7 +74,9 @@ def meaning(text: str) -> Any:
     )
 
 
-def _annotations(objects: Objects, ids: Sequence[int], image_id: int, size: int) -> Iterator[str]:
+def _annotations(
+    objects: PatchObjects, ids: Sequence[int], image_id: int, size: int
+) -> Iterator[str]:
     """Formatted by hand, which is several times faster than a dictionary per object."""
     for number, row, link in zip_longest(ids, objects.rows, objects.links):
         category, x, y, width, height, area, truncated, *counts = row
@@ -83,7 +85,7 @@ def _annotations(objects: Objects, ids: Sequence[int], image_id: int, size: int)
             mask = f'"segmentation": {{"size": [{size}, {size}], "counts": {_json(counts[0])}}}, '
         if link:
             source_id = "null" if link[1] is None else link[1]
-            feature = f', "{OURS}": {{"feature": {link[0]}, "source_id": {source_id}}}'
+            feature = f', "{EXTENSION_KEY}": {{"feature": {link[0]}, "source_id": {source_id}}}'
         yield (
             f'{{"id": {number}, "image_id": {image_id}, "category_id": {category}, {mask}'
             f'"bbox": [{x}, {y}, {width}, {height}], "area": {area}, "iscrowd": 0, '

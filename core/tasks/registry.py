@@ -11,8 +11,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..dataset.settings import Sampler, Writer
-from ..errors import DatasetError, RecipeError, listing
-from ..labels.classes import numbered_alike
+from ..errors import DatasetError, RecipeError, join_names
+from ..labels.classes import share_ids
 from ..labels.settings import (
     LABELS,
     UNDER_FEATURES,
@@ -22,7 +22,7 @@ from ..labels.settings import (
     VectorLabels,
 )
 from ..settings.blocks import Block, setting, settings_of
-from ..settings.kinds import POSITIVE, SHARE, Boolean, Choice, ListOf, Number, Text, whole
+from ..settings.kinds import FRACTION, POSITIVE, Boolean, Choice, ListOf, Number, Text, integer
 
 if TYPE_CHECKING:
     from .base import Task
@@ -38,7 +38,7 @@ class TaskOptions:
     separate_sources: ClassVar[bool] = True  # whether its files can name several images per patch
     mask_formats: ClassVar[tuple[str, ...]] = ("png", "npy", "tif")  # the default first
     max_empty_ratio: ClassVar[float] = 1.0  # unless the sampler states one
-    shows_unknown: ClassVar[bool] = True  # if not, ground without known labels is blanked
+    can_ignore_pixels: ClassVar[bool] = True  # if not, ground without known labels is blanked
 
     @classmethod
     def task_class(cls) -> type[Task]:
@@ -56,7 +56,7 @@ class TaskOptions:
             raise RecipeError(f"{self.name} needs labels.")
         return {"labels": labels}
 
-    def completed(self, sampler: Sampler) -> Sampler:
+    def with_sampler_defaults(self, sampler: Sampler) -> Sampler:
         """Return the sampler with this task's default for what it leaves out."""
         if sampler.max_empty_ratio is not None:
             return sampler
@@ -80,7 +80,9 @@ class TaskOptions:
         if writer.mask_format and not self.has_masks:
             raise RecipeError(f"writer.mask_format is set, but this {self.name} has no masks.")
         if writer.mask_format and writer.mask_format not in self.mask_formats:
-            raise RecipeError(f"{self.name} needs a mask_format of {listing(self.mask_formats)}.")
+            raise RecipeError(
+                f"{self.name} needs a mask_format of {join_names(self.mask_formats)}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +95,7 @@ class SegmentationOptions(TaskOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _MasklessOptions(TaskOptions):
+class MasklessOptions(TaskOptions):
     """Tasks whose targets cannot mark a pixel as ignored."""
 
     separate_sources = False
@@ -111,16 +113,16 @@ class _MasklessOptions(TaskOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ObjectOptions(_MasklessOptions):
+class ObjectOptions(MasklessOptions):
     label_types = ("vector",)
-    shows_unknown = False
-    min_visible: float = setting(SHARE, MIN_VISIBLE_HELP, 0.0)
+    can_ignore_pixels = False
+    min_visible: float = setting(FRACTION, MIN_VISIBLE_HELP, 0.0)
 
     def check(
         self, labels: Sequence[LabelSettings], sources: int, sampler: Sampler, writer: Writer
     ) -> None:
         super().check(labels, sources, sampler, writer)
-        for block in _vectors(labels):
+        for block in vector_blocks(labels):
             if block.ignore_index != settings_of(block)["ignore_index"].default:
                 raise RecipeError(f"{self.name} has no use for labels.ignore_index.")
             if block.annotated_area == UNDER_FEATURES:
@@ -147,7 +149,7 @@ class DetectionOptions(ObjectOptions):
         self, labels: Sequence[LabelSettings], sources: int, sampler: Sampler, writer: Writer
     ) -> None:
         super().check(labels, sources, sampler, writer)
-        for block in _vectors(labels):
+        for block in vector_blocks(labels):
             if block.all_touched:
                 raise RecipeError("detection has no use for labels.all_touched.")
             if self.point_box_size and any(x.buffer and x.buffer.point for x in block.layers):
@@ -160,7 +162,7 @@ class InstanceOptions(ObjectOptions):
 
     name = "instance"
     mask_formats = TaskOptions.mask_formats
-    min_area: int = setting(whole(1), "Leave out an instance with fewer pixels.", 4)
+    min_area: int = setting(integer(1), "Leave out an instance with fewer pixels.", 4)
     id_mask: bool = setting(
         Boolean(), "Also write a 16-bit mask that numbers the instances.", False
     )
@@ -171,7 +173,7 @@ class InstanceOptions(ObjectOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassificationOptions(_MasklessOptions):
+class ClassificationOptions(MasklessOptions):
     """One or more classes for each patch, from what covers it."""
 
     name = "classification"
@@ -180,7 +182,7 @@ class ClassificationOptions(_MasklessOptions):
     mode: str = setting(
         Choice("single", "multi"), "The class that covers most, or all that qualify.", "single"
     )
-    min_fraction: float = setting(SHARE, "The share of a patch that a class must cover.", 0.0)
+    min_fraction: float = setting(FRACTION, "The share of a patch that a class must cover.", 0.0)
     empty: str = setting(
         Choice("skip", "background"), "What becomes of a patch where no class qualifies.", "skip"
     )
@@ -208,16 +210,22 @@ class ChangeOptions(TaskOptions):
     name = "change"
     source_names = ("before", "after")
     label_types = ("vector", "raster")
-    change_value: int = setting(whole(1, 255), "The mask value of a changed pixel.", 1)
+    change_value: int = setting(integer(1, 255), "The mask value of a changed pixel.", 1)
     before: LabelSettings | None = setting(LABELS, "The labels before: a block like `labels`.")
     after: LabelSettings | None = setting(LABELS, "The labels after: a block like `labels`.")
     transitions: tuple[Transition, ...] | None = setting(
-        ListOf(Block(Transition)), "The changes that count. Default: all.", ours=True
+        ListOf(Block(Transition)), "The changes that count. Default: all.", extension=True
     )
 
     def label_blocks(self, labels: LabelSettings | None) -> dict[str, LabelSettings]:
         if self.before and self.after and labels is None:
-            return dict(zip(("before", "after"), _comparable(self.before, self.after), strict=True))
+            return dict(
+                zip(
+                    ("before", "after"),
+                    _with_shared_class_ids(self.before, self.after),
+                    strict=True,
+                )
+            )
         if self.before or self.after or labels is None:
             raise RecipeError("change needs either labels, or both change.before and change.after.")
         if self.transitions:
@@ -242,7 +250,7 @@ class ChangeOptions(TaskOptions):
             return
         if first.ignore_index is None and any(isinstance(b, RasterLabels) for b in blocks):
             raise RecipeError("comparing label rasters needs an ignore_index for their gaps.")
-        if len({block.has_classes for block in _vectors(blocks)}) > 1:
+        if len({block.has_classes for block in vector_blocks(blocks)}) > 1:
             raise RecipeError("give a class field for the labels before and after, or for neither.")
         if bool(first.classes) != bool(last.classes) or (
             type(first) is not type(last) and not first.classes
@@ -261,16 +269,16 @@ class RegressionOptions(TaskOptions):
     label_types = ("continuous", "vector")
     mask_formats = ("tif", "npy")
     background: float | None = setting(
-        Number(), "The value between polygons. Default: none, that is NaN.", ours=True
+        Number(), "The value between polygons. Default: none, that is NaN.", extension=True
     )
 
     def check(
         self, labels: Sequence[LabelSettings], sources: int, sampler: Sampler, writer: Writer
     ) -> None:
         super().check(labels, sources, sampler, writer)
-        if self.background is not None and not _vectors(labels):
+        if self.background is not None and not vector_blocks(labels):
             raise RecipeError("regression.background is for features. A raster has its own values.")
-        for block in _vectors(labels):
+        for block in vector_blocks(labels):
             if not all(layer.label_field for layer in block.layers):
                 raise RecipeError("regression from features needs a label_field with numbers.")
             if block.classes or block.priority:
@@ -293,16 +301,16 @@ TASKS: dict[str, type[TaskOptions]] = {
 def task_class(name: str) -> type[Task]:
     """Return the task of a stored dataset."""
     if name not in TASKS:
-        raise DatasetError(f"The dataset's task '{name}' is unknown. Known: {listing(TASKS)}.")
+        raise DatasetError(f"The dataset's task '{name}' is unknown. Known: {join_names(TASKS)}.")
     return TASKS[name].task_class()
 
 
-def _comparable(*blocks: Any) -> Sequence[LabelSettings]:
+def _with_shared_class_ids(*blocks: Any) -> Sequence[LabelSettings]:
     tables = [getattr(block, "classes", None) or {} for block in blocks]
     if not all(tables):
         return blocks
-    return [replace(b, classes=t) for b, t in zip(blocks, numbered_alike(*tables), strict=True)]
+    return [replace(b, classes=t) for b, t in zip(blocks, share_ids(*tables), strict=True)]
 
 
-def _vectors(labels: Sequence[Any]) -> list[VectorLabels]:
+def vector_blocks(labels: Sequence[Any]) -> list[VectorLabels]:
     return [block for block in labels if isinstance(block, VectorLabels)]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..dataset.manifest import Entry, Manifest
-from ..dataset.objects import Objects
+from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..grid import Array
 from ..labels.reading import LabelSets
 from ..report import Reason, Report
-from .base import Patch, Target, Task, by_name, count_values
+from .base import Patch, Target, Task, by_class_name, count_values
 
 
 class Segmentation(Task):
@@ -26,12 +26,12 @@ class Segmentation(Task):
             self.mask_dtype = None
 
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
-        if not self.painters:
+        if not self.rasterizers:
             return [Target() for _ in patches]
         return list(map(self._target, patches, self.masks(patches)))
 
     def masks(self, patches: Sequence[Patch]) -> list[Array]:
-        return self.paint(patches)
+        return self.rasterize(patches)
 
     def _target(self, patch: Patch, mask: Array) -> Target:
         ignore = self.ignore_index
@@ -48,19 +48,19 @@ class Segmentation(Task):
             {"class_pixels": {str(value): count for value, count in counts.items()}},
             sum(count for value, count in counts.items() if value not in (0, ignore)),
             mask,
-            drop=Reason.PATCHES_UNANNOTATED if is_unannotated else None,
+            drop_reason=Reason.PATCHES_UNANNOTATED if is_unannotated else None,
         )
 
     @classmethod
-    def contents(
-        cls, manifest: Manifest, entry: Entry, objects: Objects, area: int
+    def class_amounts(
+        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
     ) -> tuple[dict[int, float], float]:
         counts, ignored = entry["summary"].get("class_pixels", {}), manifest.ignore_index
         pixels = {c: n for key, n in counts.items() if n and (c := int(key)) and c != ignored}
         return pixels, sum(pixels.values()) / (sum(counts.values()) or area)
 
     @classmethod
-    def disagreement(cls, manifest: Manifest, entry: Entry, objects: Objects) -> str | None:
+    def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
         stated = entry["summary"].get("class_pixels")
         if "mask" not in entry["files"] or stated is None:
             return None
@@ -71,7 +71,9 @@ class Segmentation(Task):
         return None if found == stated else f"its mask has the pixel counts {found}, not {stated}"
 
     @classmethod
-    def balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+    def class_balance(
+        cls, manifest: Manifest, entries: Sequence[Entry]
+    ) -> dict[str, dict[str, Any]]:
         pixels: Counter[int] = Counter()
         around: Counter[int] = Counter()  # all counted pixels of the patches that hold a class
         for entry in entries:
@@ -87,4 +89,4 @@ class Segmentation(Task):
             "frequency": {number: count / pixels.total() for number, count in pixels.items()},
             "median_frequency_weights": {number: median / q for number, q in shares.items()},
         }
-        return {key: by_name(table, cls.classes(manifest)) for key, table in tables.items()}
+        return {key: by_class_name(table, cls.classes(manifest)) for key, table in tables.items()}

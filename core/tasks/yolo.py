@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.manifest import Manifest
-from ..dataset.objects import Objects, Row
+from ..dataset.objects import ObjectRow, PatchObjects
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError
 from ..report import Report
@@ -22,7 +22,7 @@ HEADER = "# Without a `path` key Ultralytics starts from this folder, so the dat
 
 
 def files(
-    manifest: Manifest, store: Mapping[str, Objects], split: Split | None, report: Report
+    manifest: Manifest, store: Mapping[str, PatchObjects], split: Split | None, report: Report
 ) -> Iterator[tuple[str, str]]:
     """A rejected patch keeps its label file. Without one its image would count as background."""
     classes, size = categories(manifest), manifest.patch_size or 1
@@ -36,7 +36,7 @@ def files(
 
     for part, names in split.lists.items() if split else ():
         yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
-    if not suits_ultralytics(manifest):
+    if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
             f"{YAML_NAME}. `patchmill export --format yolo-seg` (in QGIS: Export) writes images "
@@ -48,7 +48,7 @@ def files(
         yield YAML_NAME, yaml_text(manifest, split)
 
 
-def suits_ultralytics(manifest: Manifest) -> bool:
+def ultralytics_can_read(manifest: Manifest) -> bool:
     """It cuts 16 bits to their top 8, takes a fourth band for alpha, and refuses other images."""
     suffix = manifest.writer.get("image_format")
     types = [source.get("dtype") for source in manifest.sources for _ in source.get("bands") or ()]
@@ -60,14 +60,14 @@ def yaml_text(manifest: Manifest, split: Split) -> str:
     return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
 
-def meaning(relative: str, text: str) -> Any:
+def parse(relative: str, text: str) -> Any:
     if relative.endswith(".yaml"):  # people add `path`, `channels` and the like
         keys = parse_yaml(text, relative)
         return [keys.get(part) for part in SPLITS], {n: str(v) for n, v in keys["names"].items()}
     return text.split()
 
 
-def _lines(rows: Sequence[Row], indices: Mapping[int, int], size: int) -> str:
+def _lines(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> str:
     classes, *columns = list(zip(*rows, strict=True))[:5]
     if unknown := set(classes) - set(indices):
         raise DatasetError(f"An object has the class ID {min(unknown)}, which the manifest lacks.")

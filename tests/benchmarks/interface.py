@@ -87,7 +87,7 @@ def measure(analyst, folder, inputs, rounds):
         review.open(dataset)
         until(lambda: review.table is not None and review.browser.gallery.picture(0) is not None)
         opening.append(time.perf_counter() - started)
-        until(lambda: review.on_map.footprints is not None)
+        until(lambda: review.map_layers.footprints is not None)
         on_map.append(time.perf_counter() - started)
         analyst.settle()
         with longest_block(scrolling):
@@ -108,9 +108,9 @@ def measure(analyst, folder, inputs, rounds):
             analyst.set(build.form, sampler__patch_size=512)
             size, started = 220 + number, time.perf_counter()
             build.form["sampler.patch_size"] = size
-            until(lambda size=size: build.preview.outlook.size == size)
+            until(lambda size=size: build.preview.estimate.size == size)
             results.append(time.perf_counter() - started)
-            assert build.preview.outlook.patches > 1_000_000
+            assert build.preview.estimate.patches > 1_000_000
         circle = QgsGeometry.fromPointXY(layer.extent().center()).buffer(64_000, 8)
         analyst.area.set_shape(circle, layer.crs())
     return found

@@ -6,8 +6,8 @@ from mapcv.data import MapcvDataset
 
 from patchmill import core
 from patchmill.core.host import Host
-from patchmill.core.tools.stats import write_stats
-from patchmill.core.tools.verify import verify
+from patchmill.core.inspect.describe import write_stats
+from patchmill.core.inspect.verify import verify
 from support.comparing import assert_close, assert_same_dataset
 from support.inputs import lon_lat_box
 from support.running import make, mapcv, patchmill, read_json, with_mapcv_defaults, write_recipe

@@ -13,7 +13,7 @@ from rasterio.features import rasterize
 
 from patchmill import core
 from patchmill.core.host import Host
-from patchmill.core.tools.verify import verify
+from patchmill.core.inspect.verify import verify
 from support.inputs import in_crs
 from support.running import make, manifest
 

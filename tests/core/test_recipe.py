@@ -105,9 +105,9 @@ def assert_states_all(block, keys):
 @pytest.mark.parametrize("name", sorted(EXAMPLES))
 def test_a_recipe_in_full_states_every_setting_and_reads_back(tmp_path, name):
     recipe = load(tmp_path, EXAMPLES[name].encode())
-    keys = yaml.safe_load(text := recipe.to_yaml(tmp_path, in_full=True))
+    keys = yaml.safe_load(text := recipe.to_yaml(tmp_path, include_defaults=True))
     recipe = load(tmp_path, recipe.to_yaml(tmp_path).encode())  # an address may be hidden
-    recipe = replace(recipe, sampler=recipe.options.completed(recipe.sampler))
+    recipe = replace(recipe, sampler=recipe.options.with_sampler_defaults(recipe.sampler))
     assert load(tmp_path, text.encode()) == recipe
     assert_states_all(recipe, keys)
     assert_states_all(recipe.options, keys.get(recipe.task, {}))

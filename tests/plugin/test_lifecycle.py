@@ -73,8 +73,8 @@ def label_run_and_reload(analyst, folder):
     table = analyst.review.table
     return {
         "strays": strays,
-        "rejected": list(table.standings).count("rejected"),
-        "pond": table.balance(),
+        "rejected": list(table.statuses).count("rejected"),
+        "pond": table.class_balance(),
     }
 
 

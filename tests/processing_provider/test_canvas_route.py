@@ -21,7 +21,7 @@ from qgis.PyQt.QtGui import QColor
 from rasterio import Affine
 
 from patchmill import core
-from patchmill.processing_provider.footprints import show_footprints
+from patchmill.processing_provider.styling.footprints import show_footprints
 from support import canvas
 from support.canvas import SHAPE, SIDE, crs_of, lay_polygons, misplaced, shape_in, shown_over
 from support.inputs import on_map, write_raster

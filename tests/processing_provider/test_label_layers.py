@@ -5,8 +5,8 @@ from osgeo import gdal
 from qgis.core import QgsEditorWidgetSetup, QgsProcessingException, QgsProject, QgsVectorLayer
 
 from patchmill import core
+from patchmill.processing_provider.bridge.value_maps import NULL_CODE
 from patchmill.processing_provider.host import DockFeedback
-from patchmill.processing_provider.value_maps import NULL_CODE
 from support.inputs import box, write_vectors
 from support.running import all_bytes, manifest, qgis_command, run
 

@@ -11,11 +11,14 @@ from qgis.core import QgsProcessingException, QgsProject, QgsVectorLayer
 
 from patchmill import core
 from patchmill.core import crs
-from patchmill.core.host import Host
+from patchmill.core.host import Host, VectorRef, read_file
 from patchmill.core.labels.classes import normalise
-from patchmill.core.vectors import VectorRef, read_file
-from patchmill.processing_provider.features import HeldLayer, Snapshot, file_of
-from patchmill.processing_provider.vector_files import read_vector_file
+from patchmill.processing_provider.bridge.features import (
+    CapturedLayer,
+    FeatureSource,
+    equivalent_file,
+)
+from patchmill.processing_provider.bridge.vector_files import read_vector_file
 from support.inputs import box, write_vectors
 from support.vector_files import (
     BUILDINGS,
@@ -36,13 +39,15 @@ def collected():
 
 def from_layer(path, fields=()):
     layer = QgsVectorLayer(str(path), "layer")
-    return HeldLayer("layer", Snapshot(layer), file_of(layer), fields).read(fields, Host())
+    return CapturedLayer("layer", FeatureSource(layer), equivalent_file(layer), fields).read(
+        fields, Host()
+    )
 
 
 def assert_same(ref, fields):
     inside, outside = read_vector_file(ref, fields, Host()), read_file(ref, fields)
     assert inside.ids == outside.ids != []
-    assert crs.same(inside.crs, outside.crs)
+    assert crs.is_same(inside.crs, outside.crs)
     assert list(shapely.from_wkb(inside.wkb)) == list(shapely.from_wkb(outside.wkb))
     for field in fields:
         assert list(map(normalise, inside.columns[field])) == list(
@@ -182,7 +187,14 @@ def test_a_geojson_layer_with_repeated_ids_keeps_every_feature(qgis_app, tmp_pat
     path.write_text(json.dumps({"type": "FeatureCollection", "features": members}))
     layer = QgsVectorLayer(str(path), "a")
     assert layer.getFeature(2).isValid()  # as identifying one does, which loads them all
-    assert len(HeldLayer("a", Snapshot(layer), file_of(layer), []).read([], Host()).wkb) == 7
+    assert (
+        len(
+            CapturedLayer("a", FeatureSource(layer), equivalent_file(layer), [])
+            .read([], Host())
+            .wkb
+        )
+        == 7
+    )
     assert len(read_vector_file(VectorRef(path), [], Host()).wkb) == 7
 
 

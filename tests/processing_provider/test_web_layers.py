@@ -432,16 +432,16 @@ import os, sys, time
 from concurrent.futures import ThreadPoolExecutor
 from qgis.core import *
 from patchmill.core.grid import Grid
-from patchmill.processing_provider.drawing import drawing_of
-from patchmill.processing_provider.features import crs_named
+from patchmill.processing_provider.rendering.renderer import renderer_for
+from patchmill.processing_provider.bridge.features import crs_from_string
 
 (app := QgsApplication([], False)).initQgis()
 (context := QgsProcessingContext()).setProject(QgsProject.instance())
 context.project().addMapLayer(QgsRasterLayer(sys.argv[1], "Ortho", "wms"))
-drawing = drawing_of("Ortho", context)
+drawing = renderer_for("Ortho", context)
 with ThreadPoolExecutor(1) as pool:
     pool.submit(drawing.draw, Grid("EPSG:3857", (1, 0, 0, 0, -1, 0), 64, 64), bool).result()
-    named = crs_named("EPSG:3857")
+    named = crs_from_string("EPSG:3857")
 time.sleep(0.3)  # for the thread's own storage to be freed
 print(named.toWkt(), flush=True)
 os._exit(0)

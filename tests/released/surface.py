@@ -7,18 +7,18 @@ from pathlib import Path
 import click
 
 from patchmill import core
+from patchmill.core.archive.fetch import Fetched
+from patchmill.core.archive.reader import Archive
+from patchmill.core.archive.settings import Request
 from patchmill.core.cli.main import cli
+from patchmill.core.collection.reader import Dataset
 from patchmill.core.cut.estimate import Estimate
 from patchmill.core.cut.generate import Outcome
 from patchmill.core.export.registry import FORMATS
 from patchmill.core.recipe import Recipe
-from patchmill.core.scenes.archive import Archive
-from patchmill.core.scenes.fetch import Fetched
-from patchmill.core.scenes.settings import Request
 from patchmill.core.settings.blocks import Block, Variants, settings_of
 from patchmill.core.settings.kinds import Kind
 from patchmill.core.tasks.registry import TASKS
-from patchmill.core.tools.reader import Dataset
 from patchmill.processing_provider.provider import GROUPS
 
 PINNED = Path(__file__).with_name("surface.txt")

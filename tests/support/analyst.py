@@ -63,7 +63,7 @@ class Analyst:
     def settle(self, seconds=60):
         def is_quiet():
             tabs = self.build, self.scenes, self.review
-            return all(tab.is_settled for tab in tabs) and not self.build.footer.runner.is_busy
+            return all(tab.is_idle for tab in tabs) and not self.build.footer.runner.is_busy
 
         while True:
             until(is_quiet, seconds)
@@ -121,8 +121,8 @@ class Analyst:
         self.settle()
         self.click(self.build.footer.run_button)
         self.settle(seconds)
-        assert reply or not self.build.consent.box, self.build.consent.box.text()
-        return reply and self.reply(self.build.consent, reply)
+        assert reply or not self.build.confirmation.box, self.build.confirmation.box.text()
+        return reply and self.reply(self.build.confirmation, reply)
 
     def reply(self, consent, title):
         text = consent.box.text()

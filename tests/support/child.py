@@ -75,7 +75,7 @@ def _run(words, output, writes, kill_at, delay, limits):
     sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115 (the old one takes itself for a file)
     for name, most in limits.items():
         resource.setrlimit(getattr(resource, name), (most, most))
-    commit.LEAST_SECONDS_BETWEEN_SAVES, commit.SAVE_TIME_SHARE = 0, 1e9  # as in a long run
+    commit.MIN_SECONDS_BETWEEN_SAVES, commit.SAVE_TIME_SHARE = 0, 1e9  # as in a long run
     numbers, sys.argv, sys.dont_write_bytecode = itertools.count(1), ["patchmill", *words], True
     sys.addaudithook(count)
     main()

@@ -7,7 +7,7 @@ import shapely.affinity
 from patchmill import core
 from patchmill.core.export.run import export_dataset
 from patchmill.core.host import Host
-from patchmill.core.tools.merge import merge
+from patchmill.core.merge.run import merge
 
 from .inputs import CLASSES, buildings, on_map, write_vectors
 from .running import make, manifest

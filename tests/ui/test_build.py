@@ -20,8 +20,8 @@ from qgis.PyQt.QtTest import QTest
 
 from patchmill import core
 from patchmill.core.settings.blocks import settings_of
-from patchmill.ui.build.new_layers import NewLabelsDialog
-from patchmill.ui.build.settings import BLOCKS
+from patchmill.ui.build_tab.new_layers import NewLabelsDialog
+from patchmill.ui.build_tab.settings import BLOCKS
 from support.analyst import CONTROL, RIGHT
 from support.inputs import NORTH, WEST, box, write_vectors
 
@@ -91,13 +91,13 @@ def test_every_setting_has_a_control(analyst):
 
 
 def test_a_dragged_rectangle_is_the_area_and_the_grid_shows_the_patches(ready):
-    ready.click(ready.area.rectangle.switch)
+    ready.click(ready.area.rectangle.toggle_button)
     ready.drag(at(20.5, 10.5), at(110.5, 70.5))
     ready.settle()
     assert ready.canvas.mapTool() is None
     assert drawn_patches(ready) == [(r, c) for r in (10, 42) for c in (20, 52, 84)]
     assert ready.build.footer.summary.text().startswith("6 patches, ")
-    promised = ready.build.preview.outlook.disk_bytes
+    promised = ready.build.preview.estimate.disk_bytes
 
     ready.run()
     assert made(ready).grid.transform[2::3] == at(20, 10)
@@ -107,13 +107,13 @@ def test_a_dragged_rectangle_is_the_area_and_the_grid_shows_the_patches(ready):
 
 
 def test_a_polygon_is_drawn_with_backspace_and_cancelled_with_escape(ready):
-    ready.click(ready.area.polygon.switch)
+    ready.click(ready.area.polygon.toggle_button)
     for corner in (at(0.5, 0.5), at(150, 0.5), at(190, 140)):
         ready.click_map(*corner)
     ready.press(Qt.Key.Key_Escape, on=ready.canvas)
     assert (ready.area.is_whole, ready.canvas.mapTool()) == (True, None)
 
-    ready.click(ready.area.polygon.switch)
+    ready.click(ready.area.polygon.toggle_button)
     for corner in (at(0.5, 0.5), at(120, 0.5), at(190, 140)):
         ready.click_map(*corner)
     ready.press(Qt.Key.Key_Backspace, on=ready.canvas)
@@ -221,7 +221,7 @@ def test_a_new_label_layer_is_labelled_inside_drawn_blocks(analyst, here):
     assert analyst.build.labels.table.values == ["road"]
     analyst.answer("blocks")
     assert analyst.build.completeness.message.message.startswith("Draw a block")
-    analyst.click(analyst.build.completeness.rectangle.switch)
+    analyst.click(analyst.build.completeness.rectangle.toggle_button)
     analyst.drag(at(-3, -3), at(20, 20))
     analyst.drag(at(100, 100), at(120, 120))
     analyst.press(Qt.Key.Key_Escape, on=analyst.canvas)

@@ -5,7 +5,7 @@ from qgis.PyQt.QtCore import Qt
 
 from patchmill import core
 from patchmill.core.labels.classes import ClassChoice
-from patchmill.ui.build import sharing
+from patchmill.ui.build_tab import sharing
 from support.inputs import box, write_vectors
 from support.running import make, manifest
 

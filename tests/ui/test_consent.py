@@ -13,7 +13,7 @@ FOLDER = "rgb_segmentation"
 
 def standing(analyst):
     table = analyst.review.table
-    return dict(zip(table.manifest.names(), table.standings, strict=True))
+    return dict(zip(table.manifest.names(), table.statuses, strict=True))
 
 
 def shrink_area(analyst):
@@ -133,7 +133,7 @@ def test_a_dataset_can_be_made_anew_from_the_menu(ready, here):
     dealt = (here / FOLDER / "splits/split.json").read_text()
     ready.go_to(ready.build)
     ready.build.footer.menu.actions()[3].trigger()
-    assert "discards its 35 patches" in ready.reply(ready.build.consent, "Replace")
+    assert "discards its 35 patches" in ready.reply(ready.build.confirmation, "Replace")
     assert (here / FOLDER / "splits/split.json").read_text() != dealt
 
 
@@ -142,14 +142,14 @@ def test_closing_the_project_withdraws_the_question(ready):
     ready.go_to(ready.build)
     ready.build.footer.menu.actions()[3].trigger()
     ready.project.clear()
-    assert (ready.build.consent.box, ready.build.footer.runner.is_busy) == (None, False)
+    assert (ready.build.confirmation.box, ready.build.footer.runner.is_busy) == (None, False)
 
 
 def open_in_review(analyst, folder):
     analyst.go_to(analyst.review)
     analyst.review.picker.set(str(folder))
     analyst.settle()
-    analyst.click(analyst.review.freshness.update_button)
+    analyst.click(analyst.review.update_banner.update_button)
     analyst.settle()
 
 
@@ -160,7 +160,9 @@ def test_reviews_update_asks_too(analyst, here):
     before = all_bytes(folder)
     write_vectors(here / "own.gpkg", [box(0, 0, 20, 20)])
     open_in_review(analyst, folder)
-    assert "remove 13 of the 14" in analyst.reply(analyst.review.freshness.consent, "New Folder")
+    assert "remove 13 of the 14" in analyst.reply(
+        analyst.review.update_banner.confirmation, "New Folder"
+    )
     assert all_bytes(folder) == before
     assert (analyst.review.table.manifest.folder.name, len(analyst.review.table)) == ("out_2", 1)
 

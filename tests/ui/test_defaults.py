@@ -7,7 +7,7 @@ import pytest
 from patchmill.core.recipe import parse_recipe
 from patchmill.core.settings.blocks import values_of
 from patchmill.processing_provider.host import DockFeedback, QgisHost
-from patchmill.ui.running import Job
+from patchmill.ui.jobs import AlgorithmJob
 
 TASKS = "segmentation", "detection", "instance", "classification", "change", "regression"
 MASKS = {"labels.unmapped": "ignore", "sampler.drop_unannotated": True}
@@ -31,7 +31,7 @@ def settings_in(recipe):
 def differences(job, values):
     """Compare with a recipe that names only the inputs."""
     recipe = job.algorithm.recipe(
-        job.algorithm.given(values, job.context), QgisHost(DockFeedback())
+        job.algorithm.parameter_values(values, job.context), QgisHost(DockFeedback())
     )
     sources = [{"name": name, "path": "a.tif"} for name in ("before", "after")]
     keys = {"task": job.name, "imagery": sources if job.name == "change" else {"path": "a.tif"}}
@@ -47,7 +47,7 @@ def test_an_algorithm_has_the_recipes_defaults(analyst, here, task):
     values = {"IMAGERY": "rgb.tif", "LABELS": "buildings.geojson", "AOI": "areas.geojson"}
     values |= {"OUTPUT": "out"} | ({"IMAGERY_AFTER": "later.tif"} if task == "change" else {})
     values = {name: str(here / path) for name, path in values.items()} | {"CLASS_FIELD": "code"}
-    job = Job(task, analyst.build.desk.context())
+    job = AlgorithmJob(task, analyst.build.desk.context())
     assert differences(job, values) == OWN[task]
     # The Toolbox's dialog sends every parameter's own default.
     shown = {item.name(): item.defaultValue() for item in job.algorithm.parameterDefinitions()}

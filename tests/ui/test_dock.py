@@ -55,7 +55,7 @@ def test_closing_the_project_ends_the_run(running):
 
 
 def test_unloading_ends_the_run_and_reloading_brings_the_form_back(running):
-    running.click(running.area.polygon.switch)
+    running.click(running.area.polygon.toggle_button)
     running.plugin.unload()
     assert running.canvas.mapTool() is None
     assert QgsApplication.taskManager().countActiveTasks() == 0
@@ -94,7 +94,7 @@ def test_the_tab_key_goes_down_the_form(ready):
         stops.append(ready.iface.focusWidget())
         assert len(stops) < 60
     expected = [
-        ready.area.rectangle.switch,
+        ready.area.rectangle.toggle_button,
         *map(form.widget, ("imagery", "labels", "field", "sampler.patch_size")),
     ]
     assert [stop for stop in stops if stop in expected] == expected

@@ -10,7 +10,7 @@ def test_a_decision_and_then_an_export(analyst, here):
     review.picker.set(str(source))
     analyst.settle()
     analyst.click_row(review.browser.gallery, 0)
-    analyst.click(review.browser.deciding.buttons["rejected"])
+    analyst.click(review.browser.decision_bar.buttons["rejected"])
     page = review.export
     review.pages.setCurrentIndex(review.pages.count() - 1)
     assert page.form.widget("format").findData("terratorch") == -1

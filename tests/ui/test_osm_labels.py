@@ -1,8 +1,8 @@
 """Labels from OpenStreetMap in the dock."""
 
 from patchmill.core.labels.osm.settings import CREDIT
-from patchmill.ui.build import sharing
-from patchmill.ui.build.loading import load_recipe
+from patchmill.ui.build_tab import sharing
+from patchmill.ui.build_tab.load_recipe import load_recipe
 from support.analyst import until
 from support.running import make, manifest, patchmill, write_recipe
 from support.server import Answer

@@ -1,7 +1,7 @@
 """A project that an earlier release saved."""
 
 from patchmill import core
-from patchmill.ui.build.earlier_state import without_old_defaults
+from patchmill.ui.build_tab.migration import without_old_defaults
 from support.analyst import until
 from support.comparing import pixels
 from support.running import all_bytes, manifest
@@ -24,11 +24,11 @@ def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, releas
     form = opened(analyst, released)
     assert (form["sampler.patch_size"], form["field"]) == (16, "kind")
     assert analyst.build.output.folder == folder
-    standings = list(analyst.review.table.standings)
+    standings = list(analyst.review.table.statuses)
     assert standings.count("rejected") == 1
 
     analyst.go_to(analyst.review)
-    assert "new rules" in analyst.review.freshness.note.message
+    assert "new rules" in analyst.review.update_banner.note.message
     analyst.go_to(analyst.build)
     assert "Patchmill 0.1 made dataset" in analyst.run(reply="Cancel")
     assert all_bytes(folder) == before
@@ -42,7 +42,7 @@ def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, releas
         for own, below in zip(standings, standings[4:] + standings[:4], strict=True)
     ]
     kept = ["" if leak else own for own, leak in zip(standings, leaks, strict=True)]
-    assert list(analyst.review.table.standings) == kept != standings
+    assert list(analyst.review.table.statuses) == kept != standings
     assert core.load_recipe(folder / "recipe.yaml").sampler.pad_mode == "imagery"
     analyst.go_to(analyst.build)
     analyst.run()

@@ -22,7 +22,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import Qt
 
 from patchmill import core
-from patchmill.core.review import in_place
+from patchmill.core.review import map_overlay
 from support.analyst import CONTROL, until
 from support.inputs import box, lon_lat_box
 from support.running import all_bytes, make, manifest, mapcv, read_json, write_recipe
@@ -81,7 +81,7 @@ def test_keys_reject_and_move_patches_and_undo_gives_the_same_bytes(analyst, rev
     assert verdicts(folder) == {names[2]: "rejected", names[3]: "rejected", names[4]: "val"}
     assert names[4] in listed(folder, "val")
     assert (
-        legend_counts(review.on_map.footprints)["rejected"]
+        legend_counts(review.map_layers.footprints)["rejected"]
         == review.chart.bars[0].amounts["rejected"]
         == 2
     )
@@ -90,13 +90,13 @@ def test_keys_reject_and_move_patches_and_undo_gives_the_same_bytes(analyst, rev
         analyst.press(Qt.Key.Key_Z, CONTROL, on=review.browser.gallery)
     analyst.settle()
     assert all_bytes(folder) == before
-    analyst.click(review.browser.deciding.redo_button)
+    analyst.click(review.browser.decision_bar.redo_button)
     analyst.settle()
     assert verdicts(folder) == {names[2]: "rejected"}
 
 
 def test_each_footprint_is_the_outline_of_its_patch(review, here):
-    features = list(review.on_map.footprints.getFeatures())
+    features = list(review.map_layers.footprints.getFeatures())
     assert len(features) == len(review.table) > 1
     for feature in features:
         with rasterio.open(here / "holed.tif") as image:
@@ -119,7 +119,7 @@ def test_the_interface_is_put_first_only_while_a_small_dataset_opens(analyst, he
 
 
 def test_the_selection_is_linked_both_ways_and_the_map_takes_the_keys(analyst, review, here):
-    layer = review.on_map.footprints
+    layer = review.map_layers.footprints
     analyst.click_row(review.browser.gallery, 1)
     analyst.click_row(review.browser.gallery, 4, CONTROL)
     assert sorted(f["name"] for f in layer.selectedFeatures()) == [
@@ -167,7 +167,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
     analyst.set(form, status="area")
     assert len(shown()) == 2
 
-    layer = review.on_map.footprints
+    layer = review.map_layers.footprints
     assert legend_counts(layer) == {
         s: len(listed(here / "out", s)) for s in ("train", "val", "test")
     }
@@ -179,7 +179,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
 
 
 def test_a_map_tip_shows_its_patch(review):
-    layer = review.on_map.footprints
+    layer = review.map_layers.footprints
     context = layer.createExpressionContext()
     context.setFeature(layer.getFeature(4))
     tip = QgsExpression.replaceExpressionText(layer.mapTipTemplate(), context)
@@ -195,7 +195,7 @@ def test_a_map_tip_shows_its_patch(review):
 def test_masks_are_shown_from_the_files_where_they_lie(analyst, review, here):
     Image.new("L", (32, 32), 3).save(here / "out/Masks/patch_0000005.png")
     analyst.set(review.form, targets=True)
-    dataset, source = core.open_dataset(here / "out"), review.on_map.targets.source()
+    dataset, source = core.open_dataset(here / "out"), review.map_layers.targets.source()
     with rasterio.open(source) as mosaic:
         for item in map(dataset.__getitem__, range(len(dataset))):
             row, col = mosaic.index(item["transform"][2] + 0.5, item["transform"][5] - 0.5)
@@ -203,7 +203,7 @@ def test_masks_are_shown_from_the_files_where_they_lie(analyst, review, here):
                 mosaic.read(1)[row : row + 32, col : col + 32], item["target"]
             )
     analyst.set(review.form, targets=False)
-    assert review.on_map.targets is None
+    assert review.map_layers.targets is None
     with pytest.raises(rasterio.RasterioIOError):
         rasterio.open(source)
 
@@ -225,7 +225,9 @@ def test_objects_are_shown_as_the_coco_file_has_them(analyst, here, task):
     folder = make(here, **JOB | {"task": task, "split": None}).folder
     review = look_at(analyst, folder)
     analyst.set(review.form, targets=True)
-    shapes = [shapely.from_wkt(f.geometry().asWkt()) for f in review.on_map.targets.getFeatures()]
+    shapes = [
+        shapely.from_wkt(f.geometry().asWkt()) for f in review.map_layers.targets.getFeatures()
+    ]
     annotations = read_json(folder / "annotations/instances_all.json")["annotations"]
     areas = [a["area"] if task == "instance" else a["bbox"][2] * a["bbox"][3] for a in annotations]
     assert shapely.area(shapes) == pytest.approx(areas, abs=1e-3)
@@ -233,16 +235,16 @@ def test_objects_are_shown_as_the_coco_file_has_them(analyst, here, task):
     entry = manifest(folder)["patches"][annotations[0]["image_id"] - 1]
     x, y = x + entry["col"], y + entry["row"]
     assert shapes[0].bounds == pytest.approx(box(x, y, x + width, y + height).bounds, abs=1e-3)
-    assert not review.browser.deciding.buttons["val"].isEnabled()
+    assert not review.browser.decision_bar.buttons["val"].isEnabled()
 
 
 def test_the_targets_of_a_large_dataset_follow_the_view(analyst, review, monkeypatch):
-    monkeypatch.setattr(in_place, "MOST_PATCHES", 4)
+    monkeypatch.setattr(map_overlay, "MAX_PATCHES", 4)
     analyst.set(review.form, targets=True)
     for place in (box(150, 10, 170, 30), box(10, 110, 30, 130)):
         analyst.canvas.setExtent(QgsRectangle(*place.bounds))
         analyst.settle()
-        extent = review.on_map.targets.extent()
+        extent = review.map_layers.targets.extent()
         assert extent.contains(QgsRectangle(*place.bounds))
         assert extent.width() <= 96
 
@@ -252,8 +254,8 @@ def test_a_dataset_of_mapcv_opens_and_a_damaged_patch_is_named(analyst, here):
     (here / "out/Images/patch_0000001.png").write_bytes(b"no picture")
     before = all_bytes(here / "out")
     review = look_at(analyst, here / "out")
-    assert review.on_map.footprints.featureCount() == len(manifest(here / "out")["patches"])
-    assert "patch_0000001.png is damaged" in review.browser.gallery.tip(1)
+    assert review.map_layers.footprints.featureCount() == len(manifest(here / "out")["patches"])
+    assert "patch_0000001.png is damaged" in review.browser.gallery.tooltip_for(1)
     assert all_bytes(here / "out") == before
 
     look_at(analyst, here / "tiles")
@@ -265,13 +267,13 @@ def test_a_move_that_overlaps_warns_and_a_failed_save_is_told(analyst, here):
     review = look_at(analyst, make(here, **JOB, sampler={"stride": 16}).folder)
     analyst.set(review.browser.filters.form, split="train")
     analyst.click_row(review.browser.gallery, 5)
-    analyst.click(review.browser.deciding.buttons["test"])
+    analyst.click(review.browser.decision_bar.buttons["test"])
     analyst.settle()
     assert review.message.message.startswith("Moved patches share pixels with another split")
 
     (here / "out/splits/train.txt").write_text("patch_9999999.png\n")
     analyst.click_row(review.browser.gallery, 0)
-    analyst.click(review.browser.deciding.buttons["rejected"])
+    analyst.click(review.browser.decision_bar.buttons["rejected"])
     analyst.settle()
     assert analyst.iface.messages()[0].startswith("The last decisions were not saved")
 
@@ -286,7 +288,7 @@ def test_decisions_outlast_a_run_from_the_dock(ready):
     ready.settle()
     classes = {1: "house", 2: "shed", 3: "tree", 4: "3", 7: "7", 20: "20"}  # it is an update
     assert ready.review.table.classes == classes
-    assert ready.review.table.standing(3) == "rejected"
+    assert ready.review.table.status(3) == "rejected"
 
 
 def test_patches_that_a_decision_hides_are_no_longer_selected(analyst, review):
@@ -295,12 +297,12 @@ def test_patches_that_a_decision_hides_are_no_longer_selected(analyst, review):
     analyst.click_row(review.browser.gallery, 4, CONTROL)
     for key in (Qt.Key.Key_X, Qt.Key.Key_1):
         analyst.press(key, on=review.browser.gallery)
-    assert list(review.table.standings).count("rejected") == 2
+    assert list(review.table.statuses).count("rejected") == 2
 
 
 def test_a_layer_put_in_the_review_group_stays_when_the_group_goes(analyst, review, here):
     layer = analyst.project.addMapLayer(QgsVectorLayer(str(here / "areas.geojson")), False)
-    review.on_map.group.addLayer(layer)
+    review.map_layers.group.addLayer(layer)
     review.close_dataset()
     analyst.settle()
     root = analyst.project.layerTreeRoot()

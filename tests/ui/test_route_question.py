@@ -8,8 +8,8 @@ import rasterio.features
 from qgis.core import QgsProject
 
 from patchmill import core
-from patchmill.ui.build import sharing
-from patchmill.ui.build.loading import load_recipe
+from patchmill.ui.build_tab import sharing
+from patchmill.ui.build_tab.load_recipe import load_recipe
 from support import canvas
 from support.canvas import SHAPE, SIDE, crs_of, misplaced, shown_over
 from support.running import qgis_command, run

@@ -28,7 +28,7 @@ def tab(analyst, sky):
 
 
 def search(analyst):
-    analyst.click(analyst.area.rectangle.switch)
+    analyst.click(analyst.area.rectangle.toggle_button)
     analyst.drag(AREA.bounds[:2], AREA.bounds[2:])
     analyst.click(analyst.scenes.search_button)
     analyst.settle()

@@ -177,7 +177,7 @@ def test_the_project_keeps_the_form_and_the_review(ready, here):
         [part.state() for part in (ready.build, ready.area.form, ready.scenes)],
         len(ready.review.table),
     ) == before
-    assert ready.review.on_map.footprints.featureCount() == before[1]
+    assert ready.review.map_layers.footprints.featureCount() == before[1]
     assert len(ready.project.mapLayers()) == 3
     assert len(ready.project.layerTreeRoot().findGroups()) == 1
 

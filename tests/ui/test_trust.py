@@ -32,17 +32,17 @@ def test_the_split_is_balanced_unless_polygons_set_it(ready, here):
     ready.go_to(ready.build)
     ready.run(reply="Split Again")
     table = ready.review.table
-    assert set(table.anchors[table.standings == "test", 0]) <= {0, 32}
+    assert set(table.anchors[table.statuses == "test", 0]) <= {0, 32}
     assert (
-        table.anchors[table.standings == "train", 0].min()
-        >= table.anchors[table.standings == "test", 0].max() + 64
+        table.anchors[table.statuses == "train", 0].min()
+        >= table.anchors[table.statuses == "test", 0].max() + 64
     )
 
 
 def test_review_notices_an_edit_and_updates_the_dataset(ready):
     ready.run()
-    review, offer = ready.review, ready.review.freshness
-    standings = list(review.table.standings)
+    review, offer = ready.review, ready.review.update_banner
+    standings = list(review.table.statuses)
     assert not offer.update_button.isVisible()
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     ready.settle()
@@ -53,7 +53,7 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
     ready.settle()
     assert ready.iface.activeLayer() is ready.buildings
     assert review.message.message.startswith("Updated for 1 feature added. Patches: 1 changed")
-    assert (review.table.classes[4], list(review.table.standings)) == ("barn", standings)
+    assert (review.table.classes[4], list(review.table.statuses)) == ("barn", standings)
     assert not offer.update_button.isVisible()
 
     ready.buildings.rollBack()
@@ -75,7 +75,7 @@ def test_a_dataset_made_elsewhere_is_updated_by_its_own_recipe(analyst, here):
     draw_label(layer, box(100, 100, 110, 110), "barn")
     layer.commitChanges()
     analyst.settle()
-    analyst.click(analyst.review.freshness.update_button)
+    analyst.click(analyst.review.update_banner.update_button)
     analyst.settle()
     assert manifest(folder)["target"]["class_map"] == {"hut": 1, "barn": 2}
 
@@ -90,7 +90,7 @@ def test_an_offered_update_outlasts_the_form_losing_its_imagery(ready, here):
     ready.settle()
     ready.project.removeMapLayer(ready.image.id())
     ready.settle()
-    ready.click(ready.review.freshness.update_button)
+    ready.click(ready.review.update_banner.update_button)
     ready.settle()
     assert "barn" in manifest(here / "rgb_segmentation")["target"]["class_map"]
 
@@ -119,12 +119,12 @@ def test_review_follows_what_other_tools_do_and_never_decides_on_a_stale_view(re
     ready.run()
     review, folder = ready.review, ready.review.table.manifest.folder
     patchmill("review", folder, "--reject", "patch_0000003")
-    until(lambda: review.table is not None and review.table.standing(3) == "rejected", 10)
+    until(lambda: review.table is not None and review.table.status(3) == "rejected", 10)
     ready.settle()
 
     ready.click_row(review.browser.gallery, 5)
     patchmill("split", folder, "--seed", "5")
-    ready.click(review.browser.deciding.buttons["rejected"])
+    ready.click(review.browser.decision_bar.buttons["rejected"])
     ready.settle()
     assert "had changed on disk" in ready.iface.messages()[0]
     assert len(read_json(folder / "review.json")["patches"]) == 1

@@ -7,7 +7,7 @@ import pytest
 from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry, QgsRasterLayer, QgsRectangle
 from qgis.PyQt.QtWidgets import QApplication
 
-from patchmill.ui.build.loading import load_recipe
+from patchmill.ui.build_tab.load_recipe import load_recipe
 from support.map_services import PIXEL, MapServer, write_positions, xyz_layer
 from support.running import all_bytes, make, manifest, qgis_command, run
 from support.tiles import TileServer, assert_in_place, region

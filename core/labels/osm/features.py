@@ -1,16 +1,70 @@
-"""OpenStreetMap's elements as features with a class."""
+"""OpenStreetMap's elements as features with a class.
 
-from collections.abc import Mapping
+The area of a multipolygon relation, from the ways that bound it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import shapely
 
-from ...grid import Bounds
+from ...grid import Array, Bounds
 from ...host import Host
 from ...report import Reason, Report
-from .overpass import Element, fetch_elements, halves
-from .rings import Way, assembled
-from .settings import Osm, OsmClass
+from ...vector import geometry
+from .overpass import Element, fetch_elements, split_at_antimeridian
+from .settings import OsmClass, OsmSettings
+
+Point = tuple[float, float]
+Way = Sequence[Point]
+
+
+def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[Any, bool]:
+    """Return the area, or None, and whether every way is part of a closed ring.
+
+    Roles are often wrong, so a place is inside if an odd number of rings surround it.
+    """
+    rings, is_whole = _build_rings([*outer, *inner])
+    if not is_whole:  # the holes of a ring that is lost must not become areas
+        shells, holes = _build_rings(outer)[0], _build_rings(inner)[0]
+        is_inside = shapely.covers(shapely.union_all(shells), holes)
+        rings = np.append(shells, holes[is_inside])
+    while len(rings) > 1:  # in pairs, since a lake can have thousands of islands
+        half = len(rings) // 2
+        pairs = shapely.symmetric_difference(rings[:half], rings[half : 2 * half])
+        rings = np.append(geometry.keep_polygons(pairs), rings[2 * half :])
+    return (rings[0] if len(rings) and not rings[0].is_empty else None), is_whole
+
+
+def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
+    """Walk from way to way. A walk that meets itself gives a ring; one that ends steps back."""
+    unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # by the end that they start from
+    for number, way in enumerate(ways):
+        unused[way[-1]][number], unused[way[0]][number] = way[::-1], way
+    rings, is_whole = [], True
+    for start in list(unused):
+        walk: list[Way] = []
+        reached = {start: 0}  # how many ways of the walk lead to each point
+        while walk or unused[start]:
+            end = walk[-1][-1] if walk else start
+            if not unused[end]:
+                del walk[-1], reached[end]
+                is_whole = False
+                continue
+            number, way = unused[end].popitem()
+            unused[way[-1]].pop(number, None)
+            walk.append(way)
+            first = reached.setdefault(way[-1], len(walk))
+            if first < len(walk):
+                rings.append([way[-1], *(point for part in walk[first:] for point in part[1:])])
+                for part in walk[first:-1]:
+                    del reached[part[-1]]
+                del walk[first:]
+    filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
+    return geometry.repair(filled, shapely.is_valid(filled)), is_whole
+
 
 LINE_KEYS = {"highway", "barrier", "railway", "waterway"}
 AREA_KEYS = {"building", "landuse", "natural", "leisure", "amenity"}
@@ -29,17 +83,19 @@ class OsmFeature(NamedTuple):
         return f"{self.type}/{self.id}"
 
 
-def fetch_features(settings: Osm, box: Bounds, host: Host, report: Report) -> list[OsmFeature]:
+def fetch_features(
+    settings: OsmSettings, box: Bounds, host: Host, report: Report
+) -> list[OsmFeature]:
     """Return them by class, type and ID, whatever the server's order."""
     elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, box, host)}
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
-    area = shapely.union_all([shapely.box(*half) for half in halves(box)])
+    area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
     shapely.prepare(area)
     for (kind, number), element in sorted(elements.items()):
         host.stop_if_cancelled()
         tags = element.get("tags") or {}
-        fitting = next((item for item in settings.classes if item.takes(tags)), None)
-        if fitting is None or (kind == "relation" and _lies_beside(element, area)):
+        fitting = next((item for item in settings.classes if item.matches(tags)), None)
+        if fitting is None or (kind == "relation" and _lies_outside(element, area)):
             continue
         if kind == "node":
             shape = shapely.Point(element["lon"], element["lat"])
@@ -52,7 +108,7 @@ def fetch_features(settings: Osm, box: Bounds, host: Host, report: Report) -> li
     return [feature for features in by_class.values() for feature in features]
 
 
-def _lies_beside(relation: Element, area: Any) -> bool:
+def _lies_outside(relation: Element, area: Any) -> bool:
     """Such a relation is neither assembled nor counted."""
     points = [point for member in relation.get("members", ()) for point in _points(member)]
     return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
@@ -83,7 +139,7 @@ def _relation_shape(relation: Element, report: Report) -> Any:
         [_points(way) for way in ways.values() if way.get("role", "") in roles]
         for roles in (("outer", ""), ("inner",))
     )
-    shape, is_whole = assembled([*filter(None, outer)], [*filter(None, inner)])
+    shape, is_whole = assemble_multipolygon([*filter(None, outer)], [*filter(None, inner)])
     if shape is None:
         report.add(Reason.FEATURES_WITHOUT_RING, 1, [name])
     elif not (is_whole and all(outer) and all(inner)):

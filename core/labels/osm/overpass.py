@@ -10,22 +10,22 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ... import crs
-from ...cache import OSM, USUAL_SECONDS, Shelf
 from ...errors import InputError, ServiceError
 from ...grid import Bounds
 from ...host import Host
-from ...network import Call, Client, PassingError, Reply, is_web_page
-from ...settings.addresses import login_in
-from .settings import Osm, Wanted, is_keyless, values_in
+from ...net.cache import DEFAULT_LIFETIME, OSM, DiskCache
+from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
+from ...settings.urls import basic_auth_header
+from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 
 Element = dict[str, Any]  # as Overpass writes it, but with a pair for each point of a geometry
 
 QUEUE_SECONDS = 30  # the server may hold a query back before its own clock starts
 REGEX_MARKS = re.compile(r"[\\.^$*+?()[{|]")
 # How far to look for the outline of a polygon around the box, in degrees, by its tags' keys.
-REACHES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
-REACHES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
-USUAL_REACH, LINE_WIDTH = 0.5, 1e-6
+SEARCH_DEGREES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
+SEARCH_DEGREES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
+DEFAULT_SEARCH_DEGREES, LINE_WIDTH = 0.5, 1e-6
 ASK_FOR_LESS = "Choose a smaller area or fewer classes"
 BUSY = "The server is busy. Try again later, or use another."
 ADVICE = {
@@ -38,29 +38,32 @@ ADVICE = {
 }
 
 
-def fetch_elements(settings: Osm, box: Bounds, host: Host) -> list[Element]:
+def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Element]:
     """`box` is in degrees. Its west exceeds its east if it crosses 180 degrees.
 
     The answer also has elements that lie north or south of it.
     """
     _refuse_too_large(box, settings.max_area_km2)
-    address, question = settings.address, _question(settings, box)
-    shelf, key = Shelf("answers", OSM), hashlib.sha256(f"{address} {question}".encode()).hexdigest()
+    address, question = settings.url, _query(settings, box)
+    shelf, key = (
+        DiskCache("answers", OSM),
+        hashlib.sha256(f"{address} {question}".encode()).hexdigest(),
+    )
     if stored := not settings.refresh and shelf.get(key):
         with suppress(zlib.error, ServiceError):  # damaged on the disk
-            return _elements(zlib.decompress(stored), address)
-    call = Call(
+            return _parse_elements(zlib.decompress(stored), address)
+    call = HttpRequest(
         address,
         "POST",
-        login_in(address),
+        basic_auth_header(address),
         form={"data": f"[out:json][timeout:{settings.timeout}]{question}"},
-        title=_title(address),
-        patience=settings.timeout + QUEUE_SECONDS,
+        display_name=_server_name(address),
+        read_timeout=settings.timeout + QUEUE_SECONDS,
     )
     found: list[Element] = []
 
-    def take(reply: Reply) -> None:
-        found.extend(_elements(reply.body, address))
+    def take(reply: HttpResponse) -> None:
+        found.extend(_parse_elements(reply.body, address))
 
     try:
         with closing(Client(host, 1)) as client:
@@ -69,17 +72,17 @@ def fetch_elements(settings: Osm, box: Bounds, host: Host) -> list[Element]:
         advice = f"{ASK_FOR_LESS}." if "sent over" in str(error) else ADVICE.get(error.status or 0)
         message = f"No labels came from OpenStreetMap: {error}. {advice or ''}"
         raise ServiceError(message.strip(), error.status) from None
-    shelf.put(key, zlib.compress(body, 1), USUAL_SECONDS)
+    shelf.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)
     return found
 
 
-def halves(box: Bounds) -> list[Bounds]:
+def split_at_antimeridian(box: Bounds) -> list[Bounds]:
     """Return the box, or its two parts if it crosses 180 degrees."""
     west, south, east, north = box
     return [box] if west <= east else [(west, south, 180, north), (-180, south, east, north)]
 
 
-def widened(box: Bounds, metres: float) -> Bounds:
+def pad_bounds(box: Bounds, metres: float) -> Bounds:
     west, south, east, north = box
     along_x, along_y = crs.metres_per_unit(crs.WGS84, (south + north) / 2)
     x, y = metres / along_x, metres / along_y
@@ -99,35 +102,39 @@ def _refuse_too_large(box: Bounds, most_km2: float) -> None:
         )
 
 
-def _question(settings: Osm, box: Bounds) -> str:
+def _query(settings: OsmSettings, box: Bounds) -> str:
     """Return the part of the query that decides its answer.
 
     Overpass finds a polygon by its outline. That of one around the whole box crosses a line
     that runs north and south from it. (`is_in` knows no unnamed relation, and no earlier date.)
     """
     reaches = {
-        "".join(map(_filter, item.tags, item.tags.values())): min(
-            (REACHES[key] for key in item.tags if key in REACHES), default=USUAL_REACH
+        "".join(map(_tag_filter, item.tags, item.tags.values())): min(
+            (SEARCH_DEGREES[key] for key in item.tags if key in SEARCH_DEGREES),
+            default=DEFAULT_SEARCH_DEGREES,
         )
         for item in settings.classes
     }
     statements = "".join(
         f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
         for tags, reach in reaches.items()
-        for west, south, east, north in (*halves(box), _line_through(box, reach))
+        for west, south, east, north in (
+            *split_at_antimeridian(box),
+            _north_south_strip(box, reach),
+        )
     )
     date = f'[date:"{settings.date}T00:00:00Z"]' if settings.date else ""
     return f"{date};\n(\n{statements});\nout geom;\n"
 
 
-def _line_through(box: Bounds, reach: float) -> Bounds:
-    west, south, east, north = halves(box)[0]
+def _north_south_strip(box: Bounds, reach: float) -> Bounds:
+    west, south, east, north = split_at_antimeridian(box)[0]
     middle = (west + east) / 2
     return middle - LINE_WIDTH, max(south - reach, -90), middle, min(north + reach, 90)
 
 
-def _filter(key: str, wanted: Wanted) -> str:
-    values = values_in(wanted)
+def _tag_filter(key: str, wanted: TagValues) -> str:
+    values = allowed_values(wanted)
     if len(values) < 2:
         return f"[{'='.join(map(_quoted, [key, *values]))}]"
     choices = "|".join(REGEX_MARKS.sub(r"\\\g<0>", value) for value in values)
@@ -138,22 +145,22 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _title(address: str) -> str:
+def _server_name(address: str) -> str:
     return f"the Overpass server at {urlsplit(address).hostname}"
 
 
-def _elements(body: bytes, address: str) -> list[Element]:
-    name = _title(address)
+def _parse_elements(body: bytes, address: str) -> list[Element]:
+    name = _server_name(address)
     if is_web_page(body):  # also how Overpass says that it is overloaded
-        raise PassingError(f"{name} sent a web page in place of data")
+        raise TransientError(f"{name} sent a web page in place of data")
     try:
         answer = json.loads(body, object_hook=_compact)
     except (ValueError, RecursionError):
-        raise PassingError(f"the reply of {name} was cut short, or is not JSON") from None
+        raise TransientError(f"the reply of {name} was cut short, or is not JSON") from None
     if isinstance(answer, dict) and (remark := str(answer.get("remark") or "")):
-        raise ServiceError(f"{name} {_why_partial(remark, address)}")
+        raise ServiceError(f"{name} {_explain_remark(remark, address)}")
     elements = answer.get("elements") if isinstance(answer, dict) else None
-    if not (isinstance(elements, list) and all(map(_is_whole, elements))):
+    if not (isinstance(elements, list) and all(map(_is_complete, elements))):
         raise ServiceError(f"{name} sent something other than features with their geometry")
     return elements
 
@@ -163,14 +170,14 @@ def _compact(item: dict[str, Any]) -> Any:
     return (item["lon"], item["lat"]) if item.keys() == {"lon", "lat"} else item
 
 
-def _is_whole(element: Any) -> bool:
+def _is_complete(element: Any) -> bool:
     if not (isinstance(element, dict) and isinstance(element.get("id"), int)):
         return False
     needed = {"node": {"lon", "lat"}, "way": {"geometry"}, "relation": set()}
     return element.keys() >= needed.get(str(element.get("type")), {None})
 
 
-def _why_partial(remark: str, address: str) -> str:
+def _explain_remark(remark: str, address: str) -> str:
     if "timed out" in remark:
         return f"ran out of time part-way. {ASK_FOR_LESS}, or raise the timeout"
     if "memory" in remark:

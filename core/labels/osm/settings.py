@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...errors import RecipeError, suggestion
+from ...errors import RecipeError, did_you_mean
+from ...host import Features
 from ...settings.blocks import Block, required, setting
-from ...settings.kinds import POSITIVE, Boolean, Kind, ListOf, Number, Place, Text, whole
-from ...settings.secrets import VARIABLE, Secret, expanded, hidden
-from ...vectors import Features
-from ..classes import MOST_CLASSES, normalise
+from ...settings.kinds import POSITIVE, Boolean, KeyPath, Kind, ListOf, Number, Text, integer
+from ...settings.secrets import VARIABLE, Secret, expand_variables, secret_as_variable
+from ..classes import MAX_CLASSES, normalise
 
 NAME, CREDIT = "OpenStreetMap", "© OpenStreetMap contributors (ODbL)"
 PUBLIC_SERVER, SERVER_VARIABLE = "https://overpass-api.de/api/interpreter", "PATCHMILL_OVERPASS_URL"
@@ -23,13 +23,13 @@ CLASS_FIELD, ID_FIELD, WIDTH_FIELD = "class", "osm_id", "width"
 ANY = "*"
 FIRST_DAY = dt.date(2012, 9, 13)  # of Overpass's history
 
-Wanted = str | list[str]
+TagValues = str | list[str]
 
 
 class Tags(Kind):
-    def parse(self, value: Any, place: Place) -> dict[str, Wanted]:
+    def parse(self, value: Any, place: KeyPath) -> dict[str, TagValues]:
         if not isinstance(value, dict) or not value:
-            raise self.refuse(value, place)
+            raise self.invalid(value, place)
         return {
             self._text(key, place): self._wanted(wanted, place.child(str(key)))
             for key, wanted in value.items()
@@ -38,14 +38,14 @@ class Tags(Kind):
     def describe(self) -> str:
         return 'a mapping from key to "*", a value or a list of values'
 
-    def _wanted(self, value: Any, place: Place) -> Wanted:
+    def _wanted(self, value: Any, place: KeyPath) -> TagValues:
         if not isinstance(value, list):
             return self._text(value, place)
         if not value:
             raise place.error("the list is empty.")
         return [self._text(item, place) for item in value]
 
-    def _text(self, value: Any, place: Place) -> str:
+    def _text(self, value: Any, place: KeyPath) -> str:
         text = ("no", "yes")[value] if isinstance(value, bool) else Text().parse(value, place)
         if min(text) < " ":
             raise place.error("a tag cannot hold a line break or another control character.")
@@ -53,16 +53,16 @@ class Tags(Kind):
 
 
 class ClassName(Text):
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         return str(normalise(super().parse(value, place)))
 
 
 class Day(Kind):
-    def parse(self, value: Any, place: Place) -> str:
+    def parse(self, value: Any, place: KeyPath) -> str:
         try:
             day = dt.date.fromisoformat(str(value))
         except ValueError:
-            raise self.refuse(value, place) from None
+            raise self.invalid(value, place) from None
         if day < FIRST_DAY:
             raise place.error(f"Overpass knows the map only from {FIRST_DAY} on.")
         return day.isoformat()
@@ -73,7 +73,7 @@ class Day(Kind):
 
 class Address(Secret):
     def dump(self, value: Any, folder: Path) -> Any:
-        return value if is_keyless(value) else hidden(value, "overpass_url")
+        return value if is_keyless(value) else secret_as_variable(value, "overpass_url")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,19 +81,19 @@ class OsmClass:
     """The features that have all of these tags."""
 
     name: str = required(ClassName(), "The class's name.")
-    tags: dict[str, Wanted] = required(Tags(), 'Such as `{building: "*"}`.')
-    without: dict[str, Wanted] | None = setting(
-        Tags(), "Any one of these tags rules a feature out.", ours=True
+    tags: dict[str, TagValues] = required(Tags(), 'Such as `{building: "*"}`.')
+    without: dict[str, TagValues] | None = setting(
+        Tags(), "Any one of these tags rules a feature out.", extension=True
     )
 
-    def takes(self, tags: Mapping[str, str]) -> bool:
-        return all(_has(tags, *pair) for pair in self.tags.items()) and not any(
-            _has(tags, *pair) for pair in (self.without or {}).items()
+    def matches(self, tags: Mapping[str, str]) -> bool:
+        return all(_has_tag(tags, *pair) for pair in self.tags.items()) and not any(
+            _has_tag(tags, *pair) for pair in (self.without or {}).items()
         )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # its address can hold a key
-class Osm:
+class OsmSettings:
     """Features from [OpenStreetMap](osm.md)."""
 
     classes: tuple[OsmClass, ...] = required(
@@ -103,35 +103,40 @@ class Osm:
     overpass_url: str | None = setting(
         Address(), f"The Overpass server. Default: `{SERVER_VARIABLE}`, or else {PUBLIC_SERVER}."
     )
-    timeout: int = setting(whole(1, 3600), "The seconds that the server may take.", 180)
+    timeout: int = setting(integer(1, 3600), "The seconds that the server may take.", 180)
     bbox: tuple[float, ...] | None = setting(
         ListOf(Number(-180, 180), unique=False),
         "West, south, east and north, in degrees. Default: all that is cut.",
     )
-    date: str | None = setting(Day(), "Take the map as it was when this day began.", ours=True)
-    value_tag: str | None = setting(Text(), "For regression: the tag with the number.", ours=True)
-    refresh: bool = setting(
-        Boolean(), "Ask again, even if the last week's answer is in the cache.", False, ours=True
+    date: str | None = setting(Day(), "Take the map as it was when this day began.", extension=True)
+    value_tag: str | None = setting(
+        Text(), "For regression: the tag with the number.", extension=True
     )
-    max_area_km2: float = setting(POSITIVE, "A larger box is refused.", 100_000, ours=True)
+    refresh: bool = setting(
+        Boolean(),
+        "Ask again, even if the last week's answer is in the cache.",
+        False,
+        extension=True,
+    )
+    max_area_km2: float = setting(POSITIVE, "A larger box is refused.", 100_000, extension=True)
 
     def __post_init__(self) -> None:
-        if len(self.names) > MOST_CLASSES:
-            raise RecipeError(f"at most {MOST_CLASSES} classes are possible.")
+        if len(self.names) > MAX_CLASSES:
+            raise RecipeError(f"at most {MAX_CLASSES} classes are possible.")
         if self.overpass_url and not VARIABLE.search(self.overpass_url):
-            _checked(self.overpass_url)
+            _check_url(self.overpass_url)
         if (box := self.bbox) and not (
             len(box) == 4 and box[0] < box[2] and -90 <= box[1] < box[3] <= 90
         ):
             raise RecipeError("bbox takes [west, south, east, north], in degrees.")
 
-    def check_beside(self, mapped: Iterable[str], width_field: str | None) -> None:
+    def check_compatible(self, mapped: Iterable[str], width_field: str | None) -> None:
         """Refuse what does not go with the other keys of a recipe's labels."""
         if len(self.names) < len(self.classes):
             raise RecipeError("osm.classes has a name twice. labels.classes can merge classes.")
         if name := next((name for name in mapped if name not in self.names), None):
             raise RecipeError(
-                f"classes has '{name}', which osm.classes lacks.{suggestion(name, self.names)}"
+                f"classes has '{name}', which osm.classes lacks.{did_you_mean(name, self.names)}"
             )
         if width_field not in (None, WIDTH_FIELD):
             raise RecipeError(f"with osm, the only buffer.field is {WIDTH_FIELD}.")
@@ -141,9 +146,9 @@ class Osm:
         return list(dict.fromkeys(item.name for item in self.classes))
 
     @property
-    def address(self) -> str:
+    def url(self) -> str:
         chosen = self.overpass_url or os.environ.get(SERVER_VARIABLE, "").strip()
-        return _checked(expanded(chosen or PUBLIC_SERVER))
+        return _check_url(expand_variables(chosen or PUBLIC_SERVER))
 
 
 def credit_for(layers: Iterable[Features], stated: str | None) -> str | None:
@@ -152,7 +157,7 @@ def credit_for(layers: Iterable[Features], stated: str | None) -> str | None:
     return "; ".join(filter(None, [stated, CREDIT * is_owed])) or None
 
 
-def values_in(wanted: Wanted) -> list[str]:
+def allowed_values(wanted: TagValues) -> list[str]:
     """Return the values that a tag may have; none if any will do."""
     values = [wanted] if isinstance(wanted, str) else wanted
     return [] if ANY in values else values
@@ -165,11 +170,11 @@ def is_keyless(address: str) -> bool:
     return path in ("", "api/interpreter") and not {*place} & {*"@?#"}
 
 
-def _has(tags: Mapping[str, str], key: str, wanted: Wanted) -> bool:
-    return key in tags and (not (values := values_in(wanted)) or tags[key] in values)
+def _has_tag(tags: Mapping[str, str], key: str, wanted: TagValues) -> bool:
+    return key in tags and (not (values := allowed_values(wanted)) or tags[key] in values)
 
 
-def _checked(address: str) -> str:
+def _check_url(address: str) -> str:
     try:
         parts = urlsplit(address)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -8,43 +8,43 @@ from typing import Any
 import numpy as np
 
 from ... import crs
-from ...encode.tiff import Band
-from ...errors import InputError, listing
+from ...errors import InputError, join_names
+from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
-from ...imagery.remote.downloads import Downloads
-from ...imagery.remote.link import Link
-from ...imagery.remote.zarr import Store, ZarrArray
-from ...imagery.source import Pixels, Profile, Source, none_if_all
-from ...imagery.warp import onto
-from ...settings.addresses import is_address
+from ...net.link import RemoteAddress
+from ...raster.remote.downloads import Downloads
+from ...raster.remote.zarr import ZarrArray, ZarrStore
+from ...raster.source import Pixels, Profile, Source, none_if_all_valid
+from ...raster.warp import to_grid
+from ...settings.urls import is_url
 from ..area import Area
-from ..settings import Opening
-from .search import COPERNICUS, chosen_item
+from ..settings import OpenContext
+from .search import COPERNICUS, choose_item
 from .settings import EOPF_BANDS, ZarrImagery
-from .stack import BandStack, Identity, SceneMask
+from .stack import BandStack, ProductInfo, SceneMask
 
 SCENE_CLASSES = "scl"
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
 # Where a band is looked for, by the resolution that is wanted.
-RESOLUTIONS_TRIED = {10: (10, 20, 60), 20: (20, 10, 60), 60: (60, 20, 10)}
-KEPT_CHUNKS = 4  # of each band, since one read can lie on a corner
-MOST_KEPT_BYTES = 1 << 30
+RESOLUTION_ORDER = {10: (10, 20, 60), 20: (20, 10, 60), 60: (60, 20, 10)}
+CACHED_CHUNKS = 4  # of each band, since one read can lie on a corner
+MAX_CACHE_BYTES = 1 << 30
 
 
-def open_eopf(settings: ZarrImagery, opening: Opening) -> Source:
+def open_eopf(settings: ZarrImagery, opening: OpenContext) -> Source:
     downloads, path = Downloads(opening.host), settings.path or ""
     found: dict[str, Any] = {}
-    place: Link | Path
+    place: RemoteAddress | Path
     if search := settings.search:
-        item, found = chosen_item(search, settings.usual_catalogue, opening, downloads.client)
+        item, found = choose_item(search, settings.default_catalog, opening, downloads.client)
         place = item.link(search.asset, "search.asset", downloads.client)
     else:
-        place = Link(path, downloads.client) if is_address(path) else Path(path)
-    store = Store(place, downloads)
+        place = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
+    store = ZarrStore(place, downloads)
     names = {*settings.bands, *([SCENE_CLASSES] if settings.scl_mask else [])}
     bands = {name: _Band(store, name, settings.resolution) for name in sorted(names)}
-    needed = KEPT_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
-    downloads.room += min(needed, MOST_KEPT_BYTES)
+    needed = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
+    downloads.room += min(needed, MAX_CACHE_BYTES)
     mask = SceneMask(bands[SCENE_CLASSES], settings.scl_mask) if settings.scl_mask else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
@@ -53,38 +53,38 @@ def open_eopf(settings: ZarrImagery, opening: Opening) -> Source:
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
     credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
     files = tuple(path for band in bands.values() for path in band.array.local_files())
-    identity = Identity(
+    identity = ProductInfo(
         "eopf_zarr", store.name, found, credit, None if files else store.version, files
     )
     stack = BandStack(layers, mask, identity, opening.area, math.nan)
-    return _grown_to(opening.area, stack) if opening.area else stack
+    return _extend_to_area(opening.area, stack) if opening.area else stack
 
 
-def _grown_to(area: Area, source: Source) -> Source:
+def _extend_to_area(area: Area, source: Source) -> Source:
     """As in mapcv, the grid follows an area that reaches some way past the product's edge."""
     grid = source.profile.grid
     area.window(source.profile)  # which refuses one that misses it
     bounds = crs.project_bounds(area.box, area.box_crs, grid.crs)
-    window = grid.window_over(bounds) if bounds else grid.window
-    if window.intersection(grid.window.grown(grid.width)) != window:
+    window = grid.window_covering(bounds) if bounds else grid.window
+    if window.intersection(grid.window.padded(grid.width)) != window:
         return source
-    return onto(source, grid.crop(Window.around([window, grid.window])), "nearest")
+    return to_grid(source, grid.crop(Window.union([window, grid.window])), "nearest")
 
 
 class _Band(Source):
     """One band at a chosen resolution. Finer pixels are averaged, and coarser ones interpolated."""
 
-    def __init__(self, store: Store, name: str, metres: int) -> None:
-        group, own_metres = _group_of(store, name, metres)
+    def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
+        group, own_metres = _find_group(store, name, metres)
         self.array, self._is_class = ZarrArray(store, f"{group}/{name}"), name == SCENE_CLASSES
-        self._finer, self._coarser = own_metres // metres, metres // own_metres
+        self._upsampling, self._downsampling = own_metres // metres, metres // own_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
         if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == own_metres:
             raise InputError(f"{store.title}/{group} is not on a grid of {own_metres} metres.")
         left, top = float(x[0]) - own_metres / 2, float(y[0]) + own_metres / 2
         transform = (float(metres), 0.0, left, 0.0, -float(metres), top)
         height, width = (side * own_metres // metres for side in self.array.shape)
-        grid = Grid(_crs_of(store, self.array), transform, height, width)
+        grid = Grid(_read_crs(store, self.array), transform, height, width)
         categorical = frozenset([0] if self._is_class else [])
         self.profile = Profile(
             grid, (Band(name),), "float32", math.nan, store.name, {}, categorical=categorical
@@ -92,21 +92,23 @@ class _Band(Source):
 
     def read(self, window: Window) -> Pixels:
         rows, cols = window.slices_in(self.profile.grid.window)
-        if self._finer > 1:
-            values = self._enlarged(rows, cols)
-        elif (k := self._coarser) > 1:
+        if self._upsampling > 1:
+            values = self._upsample(rows, cols)
+        elif (k := self._downsampling) > 1:
             own = self.array.read(*(slice(s.start * k, s.stop * k) for s in (rows, cols)))
             blocks = own.reshape(window.height, k, window.width, k)
             values = blocks[:, k // 2, :, k // 2] if self._is_class else blocks.mean(axis=(1, 3))
         else:
             values = self.array.read(rows, cols)
-        return Pixels(values.astype(np.float32)[None], none_if_all(np.isfinite(values)))
+        return Pixels(values.astype(np.float32)[None], none_if_all_valid(np.isfinite(values)))
 
-    def _enlarged(self, rows: slice, cols: slice) -> Array:
+    def _upsample(self, rows: slice, cols: slice) -> Array:
         """Bilinear between pixel centres, so that a missing pixel spoils its neighbours."""
         places = []
         for part, side in zip((rows, cols), self.array.shape, strict=True):
-            place = (2 * np.arange(part.start, part.stop) + 1 - self._finer) / (2 * self._finer)
+            place = (2 * np.arange(part.start, part.stop) + 1 - self._upsampling) / (
+                2 * self._upsampling
+            )
             places.append((place.round() if self._is_class else place).clip(0, side - 1))
         under = [slice(math.floor(place[0]), math.ceil(place[-1]) + 1) for place in places]
         values = self.array.read(*under)
@@ -117,19 +119,19 @@ class _Band(Source):
         return values
 
 
-def _group_of(store: Store, band: str, metres: int) -> tuple[str, int]:
+def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
     for parent in GROUPS:
-        for own in RESOLUTIONS_TRIED[metres]:
-            if store.document(f"{parent}/r{own}m/{band}/.zarray"):
+        for own in RESOLUTION_ORDER[metres]:
+            if store.read_json(f"{parent}/r{own}m/{band}/.zarray"):
                 return f"{parent}/r{own}m", own
     raise InputError(
         f"{store.title} has no band '{band}'. A Sentinel-2 L2A product has "
-        f"{listing([*EOPF_BANDS, SCENE_CLASSES])}."
+        f"{join_names([*EOPF_BANDS, SCENE_CLASSES])}."
     )
 
 
-def _crs_of(store: Store, array: ZarrArray) -> str:
-    root, code = store.document(".zattrs") or {}, array.attributes.get("proj:epsg")
+def _read_crs(store: ZarrStore, array: ZarrArray) -> str:
+    root, code = store.read_json(".zattrs") or {}, array.attributes.get("proj:epsg")
     stated = (
         root.get("other_metadata", {}).get("horizontal_CRS_code")
         or (code and f"EPSG:{code}")

@@ -7,15 +7,15 @@ from urllib.parse import urljoin
 import shapely
 from shapely import Geometry
 
-from ...errors import InputError, RecipeError, ServiceError, concerning, listing, suggestion
-from ...imagery.remote.link import Link
-from ...network import Client
-from ...scenes import catalogue, globe
-from ...scenes.scene import MALFORMED, cloud_of, footprint_of, links_base
-from ...settings.addresses import check_address, public_part
-from ...settings.secrets import expanded
-from ..settings import Opening
-from .settings import OPEN_END, Search, interval_of, moment_of
+from ...catalog import lonlat, stac
+from ...catalog.scene import PARSE_ERRORS, cloud_of, footprint_of, links_base
+from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
+from ...net.client import Client
+from ...net.link import RemoteAddress
+from ...settings.secrets import expand_variables
+from ...settings.urls import check_url, public_url
+from ..settings import OpenContext
+from .settings import OPEN_END, Search, parse_datetime, parse_interval
 
 PAGE_SIZE = 100
 COPERNICUS = "Contains modified Copernicus Sentinel data"
@@ -29,38 +29,38 @@ class Item(NamedTuple):
     hrefs: dict[str, str]  # by asset
     credit: str | None
 
-    def link(self, asset: str, key: str, client: Client) -> Link:
+    def link(self, asset: str, key: str, client: Client) -> RemoteAddress:
         """`key` is the setting that names the asset."""
         if asset not in self.hrefs:
-            hint = suggestion(asset, self.hrefs) or f" It has {listing(self.hrefs)}."
+            hint = did_you_mean(asset, self.hrefs) or f" It has {join_names(self.hrefs)}."
             raise InputError(f"imagery.{key}: the item {self.id} has no asset '{asset}'.{hint}")
         try:
-            return Link(self.hrefs[asset], client, is_users=False)
+            return RemoteAddress(self.hrefs[asset], client, expand_variables=False)
         except RecipeError as error:
             raise InputError(f"The asset '{asset}' of {self.id}: {error}") from None
 
 
-def chosen_item(
-    search: Search, usual_catalogue: str, opening: Opening, client: Client
+def choose_item(
+    search: Search, usual_catalogue: str, opening: OpenContext, client: Client
 ) -> tuple[Item, dict[str, Any]]:
     """Return the item, and what a fingerprint says of it."""
     if opening.area is None:
-        with concerning("region"):
+        with error_subject("region"):
             raise InputError("A search needs an area (in a recipe: region).")
-    box = globe.box_on_globe(opening.area.box, opening.area.box_crs)
+    box = lonlat.from_bounds(opening.area.box, opening.area.box_crs)
     if box.is_empty:
         raise InputError("The area has no place on the Earth. Check its CRS.")
     address = search.catalog or usual_catalogue
-    title = public_part(address).rstrip("/")
+    title = public_url(address).rstrip("/")
     items, malformed = _items(search, address, box, client)
     if malformed:
-        opening.report.warn(f"Malformed items of {title} are left out: {listing(malformed, 5)}.")
+        opening.report.warn(f"Malformed items of {title} are left out: {join_names(malformed, 5)}.")
     covering = [item for item in items if item.outline.covers(box)]
     clear = [item for item in covering if _cloud(item) <= search.max_cloud]
     if not clear:
         raise InputError(
             f"{title} has no fitting item of {search.collection} in {search.datetime}. "
-            + _why_none(items, covering)
+            + _no_item_reason(items, covering)
         )
     best = min(clear, key=lambda i: (i.id != search.prefer, _cloud(i), i.moment, i.id))
     return best, {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
@@ -70,30 +70,32 @@ def _items(
     search: Search, address: str, box: Geometry, client: Client
 ) -> tuple[list[Item], list[Any]]:
     """Return the items that touch the box, and the IDs of those that cannot be read."""
-    check_address(root := expanded(address))
-    ends = (end.isoformat()[:-6] + "Z" if end else OPEN_END for end in interval_of(search.datetime))
+    check_url(root := expand_variables(address))
+    ends = (
+        end.isoformat()[:-6] + "Z" if end else OPEN_END for end in parse_interval(search.datetime)
+    )
     query = {"collections": [search.collection], "datetime": "/".join(ends), "limit": PAGE_SIZE}
     try:
         records = [
             record
-            for bounds in globe.search_boxes(box)
-            for record in catalogue.search(client, root, query | {"bbox": list(bounds)})
+            for bounds in lonlat.search_boxes(box)
+            for record in stac.search(client, root, query | {"bbox": list(bounds)})
         ]
     except ServiceError as error:
-        problem = str(error).replace(public_part(root), public_part(address))
+        problem = str(error).replace(public_url(root), public_url(address))
         raise ServiceError(f"The search failed: {problem}.", error.status) from None
     items, malformed = [], []
     for record, page_url in records:
         try:
             items.append(_item(record, page_url))
-        except MALFORMED:
+        except PARSE_ERRORS:
             malformed.append(record.get("id"))
     return items, malformed
 
 
 def _item(record: Any, page_url: str) -> Item:
     properties, base = record["properties"], links_base(record, page_url)
-    moment = moment_of(properties.get("datetime") or properties["start_datetime"])
+    moment = parse_datetime(properties.get("datetime") or properties["start_datetime"])
     makers = ", ".join(maker["name"] for maker in properties.get("providers") or ())
     is_sentinel = "sentinel" in f"{properties.get('platform')} {record.get('collection')}".lower()
     return Item(
@@ -110,7 +112,7 @@ def _cloud(item: Item) -> float:
     return 100 if item.cloud is None else item.cloud
 
 
-def _why_none(items: list[Item], covering: list[Item]) -> str:
+def _no_item_reason(items: list[Item], covering: list[Item]) -> str:
     if not items:
         return "None touches the area. Widen search.datetime, or check search.collection."
     if not covering:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...grid import Bools, Window
-from ...imagery.band_contents import require_every_band
-from ...imagery.sampling import spread_cells
-from ...imagery.source import Pixels, Source, both, none_if_all
+from ...raster.band_contents import require_data_in_every_band
+from ...raster.sampling import sample_cells
+from ...raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..area import Area
-from .settings import LAST_CLASS
+from .settings import MAX_SCL_CLASS
 
 
 class SceneMask(NamedTuple):
@@ -22,7 +22,7 @@ class SceneMask(NamedTuple):
     masked: Sequence[int]
 
 
-class Identity(NamedTuple):
+class ProductInfo(NamedTuple):
     kind: str
     product_id: str
     fingerprint: dict[str, Any]
@@ -38,7 +38,7 @@ class BandStack(Source):
         self,
         layers: Sequence[Source],
         mask: SceneMask | None,
-        identity: Identity,
+        identity: ProductInfo,
         area: Area | None,
         nodata: float | None = None,
     ) -> None:
@@ -50,7 +50,7 @@ class BandStack(Source):
         notes["parts_sha256"] = hashlib.sha256(repr(identity.versions).encode()).hexdigest()
         self.profile = replace(
             profiles[0],
-            kind=identity.kind,
+            source_type=identity.kind,
             product_id=identity.product_id,
             fingerprint=fingerprint,
             credit=identity.credit,
@@ -68,13 +68,13 @@ class BandStack(Source):
     def _require_every_band(self) -> None:
         """Refuse a band that is empty in the area, where it makes every pixel missing."""
         names = [layer.profile.bands[0].name for layer in self._layers]
-        cells = spread_cells(self._area)
+        cells = sample_cells(self._area)
         samples = (_have_data([layer.read(cell).valid for layer in self._layers]) for cell in cells)
-        require_every_band(samples, names, self.profile.product_id)
+        require_data_in_every_band(samples, names, self.profile.product_id)
         self._has_every_band = True
 
     def read(self, window: Window) -> Pixels:
-        values, masks, first = self.profile.blank(window.shape), [], 0
+        values, masks, first = self.profile.new_array(window.shape), [], 0
         for layer in self._layers:
             read = layer.read(window)
             values[first : first + len(read.values)] = read.values
@@ -83,15 +83,15 @@ class BandStack(Source):
         # Sampling costs downloads, so it waits until a band is seen to be empty somewhere.
         if not self._has_every_band and len(set(_have_data(masks).tolist())) > 1:
             self._require_every_band()
-        valid = reduce(both, masks)
+        valid = reduce(combine_masks, masks)
         if self._mask:
             classes, known = self._mask.classes.read(window)
-            is_clear = (classes[0] <= LAST_CLASS) & ~np.isin(classes[0], self._mask.masked)
+            is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.masked)
             is_clear &= True if known is None else known
             if self.profile.nodata is not None:
                 values[:, ~is_clear] = self.profile.nodata
-            valid = both(valid, is_clear)
-        return Pixels(values, none_if_all(valid))
+            valid = combine_masks(valid, is_clear)
+        return Pixels(values, none_if_all_valid(valid))
 
 
 def _have_data(masks: Sequence[Bools | None]) -> Bools:

@@ -1,0 +1,1 @@
+"""The scene archive: request, discovery, download, composites and reader."""

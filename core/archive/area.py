@@ -1,0 +1,48 @@
+"""The area of a request."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from ..catalog import ard_tiles, lonlat
+from ..errors import InputError
+from ..host import Host
+from ..report import Report
+from ..vector.polygons import read_polygons
+from .settings import AoiSettings
+
+PRECISION = 1e-7  # degrees; about a centimetre
+
+
+@dataclass(frozen=True)
+class SceneArea:
+    shape: Geometry  # in longitude and latitude
+    is_polygons: bool
+
+    @property
+    def digest(self) -> str:
+        points = np.unique(shapely.get_coordinates(self.shape).round(6), axis=0)
+        return hashlib.sha256((points + 0.0).astype("<f8").tobytes()).hexdigest()[:16]
+
+    def geojson(self) -> str:
+        feature = {"type": "Feature", "properties": {}, "geometry": self.shape.__geo_interface__}
+        return json.dumps({"type": "FeatureCollection", "features": [feature]})
+
+
+def read_scene_area(choice: AoiSettings, host: Host, report: Report) -> SceneArea:
+    if choice.upper_left and choice.lower_right:
+        (west, north), (east, south) = choice.upper_left, choice.lower_right
+        box = shapely.box(west, south, east + 360 * (east < west), north)
+        return SceneArea(lonlat.clip(box, (-180, -90, 180, 90)), is_polygons=False)
+    if choice.path is None:
+        outlines = [ard_tiles.from_name(name).outline for name in choice.tiles]
+        return SceneArea(shapely.union_all(outlines), is_polygons=False)
+    polygons = read_polygons(choice.path, host, report, crs_override=choice.crs, key="aoi")
+    shape = shapely.set_precision(lonlat.from_polygons(polygons.shapes, polygons.crs), PRECISION)
+    if shape.is_empty:
+        raise InputError(f"The area {polygons.name} holds no polygon that lies on the Earth.")
+    return SceneArea(shapely.set_precision(shape, 0), is_polygons=True)

@@ -1,0 +1,92 @@
+"""Judging cloud over the area, from the quality band alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+import rasterio
+import shapely
+from rasterio.features import geometry_mask
+
+from ..catalog import lonlat
+from ..grid import Bools, Window
+from ..vector.geometry import window_polygon
+from .area import SceneArea
+from .discovery import MatchedScene
+from .grids import ArchiveGrid
+from .remote_bands import FetchContext, open_bands
+
+EQUAL_AREA = "EPSG:6933"
+
+
+class CloudCover(NamedTuple):
+    """A scene within the area."""
+
+    observed_km2: float
+    cloud_percent: float  # of what is observed; shadow counts
+
+    @property
+    def clear_km2(self) -> float:
+        return self.observed_km2 * (1 - self.cloud_percent / 100)
+
+
+def measure(sighting: MatchedScene, shop: FetchContext) -> CloudCover:
+    sensor, grid = sighting.scene.sensor, sighting.grid
+    observed = cloudy = 0
+    with open_bands(sighting, [sensor.qa], shop) as bands:
+        for tiles in grid.strips(bands[sensor.qa].extent):
+            shop.provider.client.stop_if_cancelled()
+            window = Window.union(tiles)
+            inside = _area_mask(grid, window)
+            if inside.any():
+                qa = bands[sensor.qa].read(window)
+                inside &= sensor.valid_mask(qa)
+                observed += int(np.count_nonzero(inside))
+                cloudy += int(np.count_nonzero(inside & sensor.cloud_mask(qa)))
+    pixel_km2 = (grid.record["resolutionM"] / 1000) ** 2
+    return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))
+
+
+def estimate(sighting: MatchedScene, area: SceneArea) -> CloudCover:
+    """Return what the catalogue alone suggests."""
+    cloud = sighting.scene.cloud
+    return CloudCover(_covered_km2([sighting], area), 100 if cloud is None else cloud)
+
+
+def outside_clearest(
+    sightings: Iterable[MatchedScene], surveys: Mapping[str, CloudCover], area: SceneArea, keep: int
+) -> list[MatchedScene]:
+    """Return the scenes outside the `keep` clearest dates of their sensor and time window."""
+    windows: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for sighting in sightings:
+        scene = sighting.scene
+        windows[scene.sensor.name, sighting.window.label][scene.date].append(sighting)
+
+    def clear_km2(day: Sequence[MatchedScene]) -> float:
+        observed = sum(surveys[sighting.key].observed_km2 for sighting in day)
+        clear = sum(surveys[sighting.key].clear_km2 for sighting in day)
+        once = min(observed, _covered_km2(day, area))  # neighbouring scenes overlap
+        return once * clear / observed if observed else 0
+
+    ranked = (sorted(days.values(), key=clear_km2, reverse=True) for days in windows.values())
+    return [sighting for days in ranked for day in days[keep:] for sighting in day]
+
+
+def _covered_km2(sightings: Sequence[MatchedScene], area: SceneArea) -> float:
+    covered = shapely.union_all([s.scene.footprint or area.shape for s in sightings])
+    return float(lonlat.to_crs(covered.intersection(area.shape), EQUAL_AREA).area / 1e6)
+
+
+def _area_mask(grid: ArchiveGrid, window: Window) -> Bools:
+    part = grid.area.intersection(window_polygon(grid.grid, window))
+    if not part.area:
+        return np.zeros(window.shape, bool)
+    transform = rasterio.Affine(*grid.grid.crop(window).transform)
+    is_tiny = grid.area.area < 4 * grid.grid.pixel_area
+    return np.asarray(
+        geometry_mask([part], window.shape, transform, all_touched=is_tiny, invert=True)
+    )

@@ -1,0 +1,249 @@
+"""One run of a request: search, fetch, and a report of what came of it."""
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..catalog.providers import PROVIDERS
+from ..catalog.providers.base import Provider
+from ..catalog.scaling import ESA_OFFSET
+from ..errors import CancelledError, DatasetError, EmptyError, StoppedError, join_names, pluralize
+from ..host import Host
+from ..net.client import Client
+from ..report import Report
+from . import store
+from .area import SceneArea, read_scene_area
+from .composite import CompositeDownloader
+from .discovery import Discovery, discover
+from .downloader import SceneDownloader
+from .execution import open_scene_executor
+from .journal import Journal
+from .records import build_manifest, cloud_scope
+from .remote_bands import FetchContext
+from .request import request_differences, request_record, request_yaml
+from .settings import Request
+from .store import Row
+from .upgrade import upgrade_row
+
+THREADS = 32
+MAX_EXAMPLES = 5
+IGNORED_FILES = ("thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class Fetched:
+    folder: Path
+    counts: dict[str, int]  # of the archive's rows, by status
+    new: int  # rows that this run acquired
+    lines: list[str]
+    warnings: list[str]
+    failed: int  # rows, and scenes that a composite lacks
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failed or self.counts["pending"])
+
+
+@contextmanager
+def open_provider(request: Request, host: Host) -> Iterator[Provider]:
+    kind = PROVIDERS[request.provider]
+    with closing(Client(host, kind.connections)) as client:
+        yield kind(request, client, host)
+
+
+def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
+    """Return the manifest that the request would add to: empty for a new archive.
+
+    One of another request counts as new if it holds no imagery.
+    """
+    folder = request.folder
+    if not (folder / store.MANIFEST_NAME).exists():
+        names = (path.name for path in folder.iterdir()) if folder.is_dir() else ()
+        if others := [n for n in names if not n.startswith(".") and n.lower() not in IGNORED_FILES]:
+            raise DatasetError(
+                f"{folder} is not a scene archive, and holds {join_names(sorted(others), 3)}. "
+                "Choose a new or empty folder."
+            )
+        return {}
+    manifest = store.read_manifest(folder)
+    if changed := request_differences(
+        manifest.get("request", {}), request_record(request, area.digest)
+    ):
+        if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
+            return {}
+        head = f"{folder} holds an archive of another request. Choose a new folder, or match it:"
+        raise DatasetError("\n  ".join([head, *changed]))
+    return manifest
+
+
+def with_earlier_scenes(request: Request, old: dict[str, Any]) -> Request:
+    """A choice of scenes adds to those that the archive has."""
+    if not (request.filters.scenes and old):
+        return request
+    rows = (
+        r for r in store.read_rows(request.folder, old)[0].values() if r["status"] == "acquired"
+    )
+    had = {scene["itemId"] for row in rows for scene in store.row_scenes(row)}
+    scenes = tuple(sorted({*request.filters.scenes, *had}))
+    return replace(request, filters=replace(request.filters, scenes=scenes))
+
+
+def fetch(
+    request: Request, host: Host, *, retry_failed: bool = False, allow_empty: bool = False
+) -> Fetched:
+    folder, report = request.folder, Report()
+    area = read_scene_area(request.aoi, host, report)
+    with _lock_folder(folder), ExitStack() as stack:
+        old = existing_manifest(request, area)
+        request = with_earlier_scenes(request, old)
+        provider = stack.enter_context(open_provider(request, host))
+        provider.check_login()
+        found = discover(provider, area, old.get("grids", {}), report)
+        if not (found.matches or old or allow_empty):
+            raise found.no_match_error(provider)
+        if not old:
+            _clear_state(folder)
+        rows, damaged = store.read_rows(folder, old) if old else ({}, [])
+        for problem in damaged:
+            report.warn(f"{problem} It is listed anew if the catalogue still has it.")
+        for row in rows.values() if old.get("schemaVersion") == "1.0" else ():
+            upgrade_row(row, old)
+        ledger = Journal(folder, build_manifest(provider, found, old), rows)
+        with _fetch_context(provider, report) as shop, open_scene_executor(shop, host) as hands:
+            filling = (CompositeDownloader if request.is_composite else SceneDownloader)(
+                hands, found, ledger, host
+            )
+            filling.add_pending_rows(retry_failed=retry_failed)
+            with _recorded_run(filling):
+                filling.run(cloud_scope(provider, old))
+    result = _summarize(filling, found, report)
+    if result.complete and not (result.counts["acquired"] or allow_empty):
+        raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
+    return result
+
+
+def _clear_state(folder: Path) -> None:
+    notes = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
+    for path in [folder / store.ITEMS_NAME, folder / store.AREA_NAME, *notes]:
+        if path != folder / store.LOCK_PATH:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _lock_folder(folder: Path) -> Iterator[None]:
+    """A run that ends before it has written anything leaves no folder behind."""
+    is_new = not folder.exists()
+    try:
+        with files.lock_folder(folder, store.LOCK_PATH):
+            yield
+    finally:
+        files.remove_if_empty(folder / store.STATE_FOLDER)
+        if is_new:
+            files.remove_if_empty(folder)
+
+
+@contextmanager
+def _fetch_context(provider: Provider, report: Report) -> Iterator[FetchContext]:
+    folder = provider.request.folder
+    scratch = folder / store.STATE_FOLDER / "downloads"
+    for draft in folder.rglob("*.tif.tmp"):  # of a run that was killed
+        draft.unlink()
+    scratch.mkdir(exist_ok=True)
+    try:
+        with ThreadPoolExecutor(THREADS, thread_name_prefix="patchmill") as pool:
+            yield FetchContext(provider, pool, scratch, report)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _recorded_run(filling: SceneDownloader) -> Iterator[None]:
+    ledger, request = filling.journal, filling.request
+    run = ledger.manifest["dataset"]["runs"][-1]
+
+    def finish(**how: Any) -> None:
+        failed = sum(row["status"] == "failed" for row in ledger.rows.values())
+        run.update(finished=store.now(), acquired=len(filling.new_rows), failed=failed, **how)
+        ledger.checkpoint()
+
+    try:
+        ledger.checkpoint()
+        if request.aoi.path:
+            files.write_atomic(ledger.folder / store.AREA_NAME, filling.discovery.area.geojson())
+        files.write_atomic(ledger.folder / store.REQUEST_NAME, request_yaml(request))
+        yield
+        finish()
+    except (CancelledError, KeyboardInterrupt):
+        finish(interrupted=True)
+        raise
+    except (StoppedError, OSError) as error:
+        reason = (
+            files.describe_disk_error(error, ledger.folder)
+            if isinstance(error, OSError)
+            else str(error)
+        )
+        with suppress(OSError):  # the journal has every row
+            finish(stopped=reason)
+        raise StoppedError(reason) from None
+
+
+def _summarize(filling: SceneDownloader, found: Discovery, report: Report) -> Fetched:
+    ledger = filling.journal
+    coverage, rows = ledger.manifest["coverage"], list(ledger.rows.values())
+    counts, kind = coverage["counts"], "composite" if filling.request.is_composite else "scene"
+    held, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
+    lines = [
+        f"{held} ({len(filling.new_rows):,} new, {size}) in {ledger.folder}",
+        *_filter_lines([row for row in rows if row["status"] == "filtered"]),
+        *found.skipped_lines(),
+    ]
+    warnings = [
+        *report.lines(),
+        *report.warnings,
+        *_offset_lines(filling.new_rows),
+        *_failure_lines(rows, filling.attempts.errors),
+    ]
+    failed = counts["failed"] + len(store.failed_sources(rows))
+    return Fetched(ledger.folder, counts, len(filling.new_rows), lines, warnings, failed)
+
+
+def _filter_lines(rows: list[Row]) -> list[str]:
+    reasons = Counter(
+        re.sub(r" is [\d.]+%,| of [\d-]+$", "", str(row.get("reason"))) for row in rows
+    )
+    return [f"Scenes left out ({reason}): {count:,}" for reason, count in reasons.items()]
+
+
+def _offset_lines(rows: list[Row]) -> Iterator[str]:
+    scenes = (scene for row in rows for scene in store.row_scenes(row))
+    decided = {s["itemId"]: s["provenance"]["extra"].get("sr_offset_decision") for s in scenes}
+    findings = {
+        0.0: "have dark pixels, so ESA's offset is already taken out and none is applied",
+        ESA_OFFSET: "have no dark pixels, so ESA's offset of -0.1 is applied; over bare desert, "
+        "snow or cloud that may be wrong",
+    }
+    for offset, finding in findings.items():
+        if ids := [name for name, its in decided.items() if its and its["offset"] == offset]:
+            names = join_names(ids, MAX_EXAMPLES)
+            yield f"The records of {names} do not settle the offset. The scenes {finding}."
+
+
+def _failure_lines(rows: list[Row], tried: Collection[str]) -> Iterator[str]:
+    failed = [row for row in rows if row["status"] == "failed"]
+    for row in failed[:MAX_EXAMPLES]:
+        is_old = "itemId" in row and row["key"] not in tried
+        spent = f" That was in an earlier run, which used its {row.get('attempts')} attempts."
+        yield f"{row.get('itemId') or row['key']} failed: {row.get('error')}.{spent * is_old}"
+    if len(failed) > MAX_EXAMPLES:
+        yield f"{len(failed) - MAX_EXAMPLES:,} more failed; {store.ITEMS_NAME} says why."
+    for row in rows:
+        if row["status"] == "acquired" and (missing := row.get("failedSources")):
+            ids = join_names((source["itemId"] for source in missing), MAX_EXAMPLES)
+            yield f"{row['key']} lacks {ids} ({missing[0].get('error')}). The next run tries again."

@@ -1,0 +1,132 @@
+"""What an archive stores of one sensor, and how it is made from the provider's integers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..catalog.sensors import INDEX_BANDS, TASSELED_CAP, Sensor
+from ..formats.tiff import Band
+from ..grid import Array
+from .settings import Output, Request
+
+BandSets = dict[str, list[Array]]  # the bands of each file, by band set
+
+
+class Scaling(NamedTuple):
+    scale: float
+    offset: float
+
+    def reflectance(self, numbers: Array) -> Array:
+        values = numbers.astype(np.float32)
+        values *= np.float32(self.scale)
+        values += np.float32(self.offset)
+        values[numbers == 0] = np.nan
+        return values
+
+
+UNSCALED = Scaling(1.0, 0.0)
+
+
+def bands_to_read(output: Output | Product) -> tuple[str, ...]:
+    for_indices = (band for index in output.indices for band in INDEX_BANDS[index])
+    return tuple(dict.fromkeys((*output.bands, *for_indices)))
+
+
+@dataclass(frozen=True)
+class Product:
+    sensor: Sensor
+    bands: tuple[str, ...]
+    indices: tuple[str, ...]
+    has_qa: bool
+    is_native: bool
+    masks_cloud: bool
+
+    @classmethod
+    def of(cls, request: Request, sensor: Sensor) -> Product:
+        output, masks_cloud = request.output, request.filters.pixel_cloud_mask
+        is_native = output.encoding == "native"
+        return cls(sensor, output.bands, output.indices, output.qa_band, is_native, masks_cloud)
+
+    @property
+    def composite_input(self) -> Product:
+        """What is kept of each scene until its composite is made."""
+        return replace(self, bands=bands_to_read(self), indices=(), is_native=True)
+
+    @property
+    def assets(self) -> tuple[str, ...]:
+        return bands_to_read(self) + (self.sensor.qa,) * (self.has_qa or self.masks_cloud)
+
+    def file_bands(self, scaling: Scaling) -> dict[str, list[Band]]:
+        """Return the bands of each file, by band set."""
+        bands = [Band(name, *(scaling if self.is_native else UNSCALED)) for name in self.bands]
+        bands += [Band(self.sensor.qa)] * self.has_qa
+        found = {"bands": bands, "indices": [Band(name) for name in self.indices]}
+        return {band_set: its for band_set, its in found.items() if its}
+
+    def fill_values(self, band_set: str) -> Array:
+        """Return a pixel beyond the scene."""
+        if band_set == "indices":
+            return np.full(len(self.indices), np.nan, np.float32)
+        values = [0 if self.is_native else np.nan] * len(self.bands)
+        values += [self.sensor.qa_fill] * self.has_qa
+        return np.array(values, np.uint16 if self.is_native else np.float32)
+
+    def from_raw(self, numbers: Mapping[str, Array], scaling: Scaling) -> BandSets:
+        """`numbers` holds the provider's values for each of `assets`."""
+        values = {band: numbers[band] for band in bands_to_read(self)}
+        if self.masks_cloud:
+            quality = numbers[self.sensor.qa]
+            is_clear = self.sensor.valid_mask(quality) & ~self.sensor.cloud_mask(quality)
+            values = {band: its * is_clear for band, its in values.items()}
+        if not self.is_native:
+            values = {band: scaling.reflectance(its) for band, its in values.items()}
+        layers = self.from_bands(values)
+        if self.has_qa:
+            layers["bands"].append(numbers[self.sensor.qa])
+        return layers
+
+    def from_bands(self, values: Mapping[str, Array]) -> BandSets:
+        layers = {
+            "bands": [values[band] for band in self.bands],
+            "indices": [_compute_index(name, values) for name in self.indices],
+        }
+        return {band_set: its for band_set, its in layers.items() if its}
+
+    def record(self) -> dict[str, Any]:
+        """Return the manifest's band sets."""
+        sensor = self.sensor
+        stored = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
+        usual = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
+        unit = "surface reflectance" + " = value * scale + offset" * self.is_native
+        about = {"role": "reflectance", **stored, **usual._asdict(), "unit": unit}
+        if self.is_native and sensor.name == "sentinel2":
+            about["scaleOffsetVaries"] = "use each file's bandScaleOffset"
+        bands = [{"name": name, **about} for name in self.bands]
+        if self.has_qa:
+            quality = {"role": "qa", **stored, **UNSCALED._asdict(), "qa": sensor.qa_record()}
+            bands.append({"name": sensor.qa, **quality})
+        indices = [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices]
+        return {
+            band_set: [{"index": number, **band} for number, band in enumerate(its, 1)]
+            for band_set, its in (("bands", bands), ("indices", indices))
+        }
+
+
+FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
+
+
+def _compute_index(name: str, reflectance: Mapping[str, Array]) -> Array:
+    bands = [reflectance[band] for band in INDEX_BANDS[name]]
+    if name in TASSELED_CAP:
+        return np.asarray(
+            sum(np.float32(w) * b for w, b in zip(TASSELED_CAP[name], bands, strict=True))
+        )
+    first, second = bands
+    total = first + second
+    return np.asarray(
+        np.divide(first - second, total, out=np.full_like(total, np.nan), where=total != 0)
+    )

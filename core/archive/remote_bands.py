@@ -1,0 +1,165 @@
+"""The bands of a remote scene, on a grid of the archive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import crs
+from ..catalog.providers.base import Provider
+from ..errors import InputError, ServiceError
+from ..grid import Array, Window
+from ..raster import lattice
+from ..raster.raster_file import RasterFile
+from ..raster.source import Source
+from ..raster.storage import GDAL_ERRORS, Storage
+from ..raster.tiled_reader import SAMPLE_SIDE, TiledReader
+from ..raster.warp import Warped, footprint
+from ..report import Report
+from .band_file import BandFile
+from .discovery import MatchedScene
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+FULL_DOWNLOAD_FRACTION = 0.5  # from here on, checking the checksum is worth the rest of the file
+MIN_AVERAGING_RATIO = 1.5  # source pixels to one of the grid's
+
+
+@dataclass(frozen=True)
+class FetchContext:
+    """What the scenes of one run share."""
+
+    provider: Provider
+    pool: Executor  # for bands and tiles; its tasks never wait for one another
+    scratch: Path
+    report: Report
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Work on all items at once. None is still running when an error is raised."""
+        self.provider.client.stop_if_cancelled()
+        futures = [self.pool.submit(work, item) for item in items]
+        wait(futures)
+        return [future.result() for future in futures]
+
+
+class RemoteBand:
+    def __init__(self, sighting: MatchedScene, name: str, shop: FetchContext) -> None:
+        self.name, self._match, self._report = name, sighting, shop.report
+        self._provider = shop.provider
+        self.file = BandFile(shop.provider, sighting.scene, name, shop.scratch)
+        self._is_qa = name == sighting.scene.sensor.qa
+        self.fill = sighting.scene.sensor.qa_fill if self._is_qa else 0
+
+    def open(self) -> None:
+        grid = self._match.grid.grid
+        with self._named_errors():
+            computed = self._provider.computed_band(self._match.scene, self.name, self.fill)
+            self._native = computed or self._from_file()
+            self._check()
+        if self._is_qa:
+            self._native.profile = replace(self._native.profile, categorical=frozenset([0]))
+        self.extent = footprint(self._native.profile.grid, grid)
+        self._source = self._on_grid()
+
+    def read(self, window: Window) -> Array:
+        with self._named_errors():
+            values, valid = self._source.read(window)
+        if valid is not None:
+            values[0][~valid] = self.fill
+        return np.asarray(values[0], np.uint16)
+
+    def sample(self) -> Array:
+        """Return values from all over the scene, whatever the area."""
+        with self._named_errors():
+            if isinstance(self._native, TiledReader):
+                return self._native.sample()
+            shape = [min(side, SAMPLE_SIDE) for side in self._native.profile.grid.window.shape]
+            with Storage(str(self.file.path)).open() as dataset:
+                return np.asarray(dataset.read([1], out_shape=(1, *shape)))
+
+    def _from_file(self) -> Source:
+        grid = self._match.grid.grid
+        self.file.open()
+        tiled = TiledReader.open(self.file.read, self.name, self.fill)
+        share = tiled.share_under(footprint(grid, tiled.profile.grid)) if tiled else 1
+        if not tiled or (self.file.can_be_checked and share >= FULL_DOWNLOAD_FRACTION):
+            self.file.download()
+        return tiled or RasterFile(str(self.file.path), Report(), nodata=self.fill)
+
+    def _on_grid(self) -> Source:
+        own, target = self._native.profile.grid, self._match.grid
+        if fit := lattice.alignment(own, target.grid):
+            return lattice.Regridded(self._native, target.grid, fit)
+        own_size, size = (
+            g.pixel_size[1] * crs.metres_per_unit(g.crs, 0)[1] for g in (own, target.grid)
+        )
+        is_kept = target.is_source_aligned and crs.is_same(own.crs, target.grid.crs)
+        resampling = "nearest" if is_kept else "bilinear"
+        return Warped(
+            self._native,
+            target.grid,
+            "average" if size >= MIN_AVERAGING_RATIO * own_size else resampling,
+        )
+
+    def _check(self) -> None:
+        profile, scene = self._native.profile, self._match.scene
+        if len(profile.bands) > 1 or profile.dtype not in ("uint8", "uint16"):
+            raise InputError(
+                f"the file holds {len(profile.bands)} bands of {profile.dtype}, not one of uint16"
+            )
+        size = profile.grid.pixel_size[0]
+        if scene.crs and not (
+            crs.is_same(profile.grid.crs, scene.crs)
+            or crs.is_equivalent_at(profile.grid, scene.crs)
+        ):
+            self._report.warn(
+                f"Some files are in {crs.display_name(profile.grid.crs)}, though the catalogue says "
+                f"{crs.display_name(scene.crs)}. The files are believed."
+            )
+        elif self.name == "red" and scene.transform and abs(size - scene.transform[0]) > size / 100:
+            self._report.warn(
+                f"Some files have pixels of {size:.0f} m, though the catalogue says "
+                f"{scene.transform[0]:g} m. The files are believed."
+            )
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ServiceError, InputError, *GDAL_ERRORS) as error:
+            is_local = self.file.path.name in str(error)
+            problem = (
+                "the file is damaged, or is no raster that this GDAL reads" if is_local else error
+            )
+            raise ServiceError(f"band {self.name}: {problem}") from None
+
+
+@contextmanager
+def open_bands(
+    sighting: MatchedScene, names: Sequence[str], shop: FetchContext
+) -> Iterator[dict[str, RemoteBand]]:
+    bands = {name: RemoteBand(sighting, name, shop) for name in names}
+    try:
+        shop.map(RemoteBand.open, list(bands.values()))
+        yield bands
+    finally:
+        for band in bands.values():
+            band.file.discard()
+
+
+def integrity_record(bands: Sequence[RemoteBand]) -> dict[str, Any]:
+    """Return a row's record of the files that were checked against the catalogue."""
+    hashes = [band.file.checked_by for band in bands if band.file.checked_by]
+    record = {
+        "method": f"file:checksum {', '.join(sorted(set(hashes)))}",
+        "files": len(hashes),
+        "of": len(bands),
+    }
+    return {"sourceIntegrity": record} if hashes else {}

@@ -1,0 +1,135 @@
+"""Reading a request, and the forms in which an archive records it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..catalog.providers import PROVIDERS
+from ..errors import RecipeError
+from ..host import VectorRef
+from ..settings.blocks import Block, settings_of, values_of
+from ..settings.kinds import KeyPath, ListOf
+from ..settings.yaml_text import parse_yaml, read_settings_file, to_yaml
+from .settings import AoiSettings, Request
+from .store import AREA_NAME, EXTENSION_KEY, REQUEST_NAME, is_archive
+
+# These may differ between the runs that fill one archive.
+CHANGEABLE_KEYS = (
+    *("time.start_year", "time.start_date", "time.end_year", "time.end_date", "time.years"),
+    *("output.dir", "filters.scenes"),
+    *("workers", "max_attempts", "max_consecutive_failures", "provider_options", EXTENSION_KEY),
+)
+
+
+def read_request(path: Path, output: Path | None = None) -> Request:
+    keys = read_request_keys(path.absolute())
+    try:
+        return parse_request(keys, path.absolute().parent.resolve(), output)
+    except RecipeError as error:
+        raise RecipeError(f"{path.name}: {error}") from None
+
+
+def read_request_keys(file: Path) -> Any:
+    text = read_settings_file(file, "request")
+    try:
+        keys = json.loads(text) if file.suffix.lower() == ".json" else parse_yaml(text, file.name)
+    except (ValueError, RecursionError) as error:
+        raise RecipeError(f"{file.name} is not valid JSON: {error}.") from error
+    if file.name == REQUEST_NAME and is_archive(file.parent):
+        with suppress(KeyError, TypeError):
+            keys["output"]["dir"] = "."  # wherever the archive has been moved
+    return keys
+
+
+def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Request:
+    if not isinstance(keys, dict):
+        raise RecipeError(
+            "this is not a request. `patchmill scenes init` writes one to start from."
+        )
+    if "version" not in keys:
+        raise RecipeError("add `version: 1`. A request from before DataLoader 1.0 needs rewriting.")
+    keys = _without_nulls(keys)
+    if isinstance(keys.get("provider_options"), list):  # a manifest records only their names
+        del keys["provider_options"]
+    if output and isinstance(keys.get("output"), dict):
+        keys["output"]["dir"] = str(output.absolute())
+    request: Request = Block(Request).parse(keys, KeyPath("", folder))
+    PROVIDERS[request.provider].check(request)
+    return request
+
+
+def request_yaml(request: Request) -> str:
+    """Return the file that the archive keeps, from which a later run can go on."""
+    if request.aoi.path:
+        request = replace(request, aoi=AoiSettings(path=VectorRef(request.folder / AREA_NAME)))
+    keys = _with_defaults(request)
+    keys["provider_options"] = _without_nulls(keys["provider_options"])
+    return to_yaml(keys | {"output": keys["output"] | {"dir": "."}})
+
+
+def request_record(request: Request, area_digest: str) -> dict[str, Any]:
+    """Return the request as a manifest holds it, in the form that DataLoader compares."""
+    keys = _with_defaults(request)
+    if request.aoi.path:
+        keys["aoi"] |= {"path": AREA_NAME, "crs": None, "digest": area_digest}
+    keys["output"]["dir"] = str(request.folder)
+    return keys | {"provider_options": sorted(_without_nulls(keys["provider_options"]))}
+
+
+def request_differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Return a line for each setting in which two resolved requests cannot share an archive."""
+    old, new = dict(_flatten(recorded)), dict(_flatten(wanted))
+    return [
+        f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
+        for key in old | new
+        if old.get(key) != new.get(key) and not key.startswith(CHANGEABLE_KEYS)
+    ]
+
+
+def _with_defaults(request: Request) -> dict[str, Any]:
+    keys = _dump_block(request, request.folder)
+    for sensor in keys["sensors"]:
+        sensor["product_family"] = PROVIDERS[request.provider].product_family(sensor["name"])
+    keys["grid"]["crs"] = request.grid_crs
+    return keys
+
+
+def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
+    """Return all of DataLoader's keys, and those of ours that are in use."""
+    keys: dict[str, Any] = {}
+    for key, value in values_of(block).items():
+        about = settings_of(block)[key]
+        kind = about.kind
+        if about.is_extension and value == about.default:
+            continue
+        if value is None:
+            keys[key] = None
+        elif isinstance(kind, Block):
+            keys[key] = _dump_block(value, folder)
+        elif isinstance(kind, ListOf) and isinstance(kind.item, Block):
+            keys[key] = [_dump_block(item, folder) for item in value]
+        else:
+            keys[key] = kind.dump(value, folder)
+    return keys
+
+
+def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
+    """A key with nothing after it counts as left out, at the top and one level down."""
+    return {
+        key: {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        for key, value in keys.items()
+        if value is not None
+    }
+
+
+def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(item, f"{prefix}.{key}" if prefix else key)
+    elif value is not None:
+        yield prefix, value

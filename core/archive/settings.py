@@ -1,0 +1,313 @@
+"""The settings of a scene request."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from ..catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS, SENSORS
+from ..errors import RecipeError, join_names
+from ..host import VectorRef
+from ..settings.blocks import Block, required, setting
+from ..settings.kinds import (
+    POSITIVE,
+    Boolean,
+    Choice,
+    KeyPath,
+    ListOf,
+    LocalPath,
+    MapOf,
+    Number,
+    Text,
+    VectorPath,
+    integer,
+)
+from ..settings.text_kinds import Address, Corner, Day, MonthDay, Pattern, ProviderName
+
+PROVIDER_NAMES = ("planetary_computer", "aws_earth_search", "usgs_ard", "cdse", "gee", "stac")
+PERIODS = ("year", "season", "month")
+YEAR = integer(1972, 2200)
+BAND = Choice(*BANDS, aliases=BAND_ALIASES)
+SENSOR = Choice(*SENSORS, aliases={"sentinel-2": "sentinel2"})
+PLATFORMS = [platform for sensor in SENSORS.values() for platform in sensor.platforms]
+PLATFORM = Choice(*PLATFORMS, aliases={name.replace("-", "_"): name for name in PLATFORMS})
+POLICY = Pattern(
+    r"any|latest|allow_mixed|pinned:\d\d\.\d\d", "any, latest, allow_mixed or like pinned:05.00"
+)
+GRID_CRS = Pattern(
+    r"auto|native|EPSG:\d+",
+    "auto, native or a code like EPSG:3035",
+    lambda t: f"EPSG:{t}" if t.isdecimal() else t.lower().replace("epsg", "EPSG"),
+)
+
+
+def _tile_id(text: str) -> str:
+    region, _, position = text.rpartition("_")
+    return f"{region.upper()}_{position.lower()}".removeprefix("CU").removeprefix("_")
+
+
+def _band_key(name: Any) -> str | None:
+    band = BAND_ALIASES.get(name, name)
+    return band if any(band in sensor.assets for sensor in SENSORS.values()) else None
+
+
+TILE_ID = Pattern(r"(AK_|HI_)?h\d{3}v\d{3}", "a tile like h003v004 or AK_h021v008", _tile_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensorSettings:
+    """One sensor. Its name alone will do."""
+
+    name: str = required(SENSOR, "The sensor.")
+    product_family: str | None = setting(Text(), "If given, it must be the provider's.")
+    processing_version_policy: str = setting(
+        POLICY, "Which of several processings of one acquisition are kept.", "any"
+    )
+    platforms: tuple[str, ...] | None = setting(
+        ListOf(PLATFORM), "The satellites to use. Default: all.", extension=True
+    )
+
+    def __post_init__(self) -> None:
+        own = SENSORS[self.name].platforms
+        if not set(self.platforms or ()) <= set(own):
+            raise RecipeError(f"the platforms of {self.name} are {join_names(own)}.")
+        if self.name == "landsat" and self.processing_version_policy.startswith("pinned"):
+            raise RecipeError("Landsat has no processing baseline to pin.")
+
+
+class NameOrBlock(Block):
+    def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
+        return super().parse({"name": value} if isinstance(value, str) else value, place)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AoiSettings:
+    """The area: a box, polygons or tiles."""
+
+    upper_left: tuple[float, float] | None = setting(Corner(), "The box's north-west corner.")
+    lower_right: tuple[float, float] | None = setting(
+        Corner(), "Its south-east corner, which may lie across 180 degrees."
+    )
+    tiles: tuple[str, ...] = setting(
+        ListOf(TILE_ID, allow_empty=True), "Landsat ARD tiles, for `usgs_ard`.", ()
+    )
+    path: VectorRef | None = setting(VectorPath(), "Polygons, in any CRS.", extension=True)
+    crs: str | None = setting(Text(), "Replaces the CRS of the polygons.", extension=True)
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.upper_left or self.lower_right, self.tiles, self.path))) != 1:
+            raise RecipeError("give one of these: upper_left with lower_right, a path, or tiles.")
+        if self.crs and not self.path:
+            raise RecipeError("crs needs a path. Corners are in degrees.")
+        if self.tiles or self.path:
+            return
+        if not (self.upper_left and self.lower_right):
+            raise RecipeError("a box needs both upper_left and lower_right.")
+        (west, north), (east, south) = self.upper_left, self.lower_right
+        if south >= north or 0 <= west - east <= 180:
+            raise RecipeError(
+                "upper_left must lie north and west of lower_right. Each is [longitude, latitude]."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Season:
+    """The part of each year to use. One that ends before it starts runs into the next year."""
+
+    start: str = required(MonthDay(), "Its first day.")
+    end: str = required(MonthDay(), "Its last day.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Time:
+    """Dates, a range of years, or a list of years. Without an end, up to today."""
+
+    start_date: date | None = setting(Day(), "The first day.")
+    end_date: date | None = setting(Day(), "The last day.")
+    start_year: int | None = setting(YEAR, "The first year.")
+    end_year: int | None = setting(YEAR, "The last year.")
+    years: tuple[int, ...] | None = setting(ListOf(YEAR), "Only these years.", extension=True)
+    season: Season | None = setting(Block(Season), "Only this part of each year.")
+    window: str = setting(
+        Choice(*PERIODS),
+        "The time window of a composite, and of `clearest`. Seasons start in March, June, "
+        "September and December.",
+        "year",
+        extension=True,
+    )
+
+    def __post_init__(self) -> None:
+        forms = (self.start_date or self.end_date, self.start_year or self.end_year, self.years)
+        if sum(map(bool, forms)) != 1:
+            raise RecipeError("give one of these: start_date, start_year, or years.")
+        ranges: list[tuple[Any, Any]] = [
+            (self.start_date, self.end_date),
+            (self.start_year, self.end_year),
+        ]
+        if any(end and not (start and start <= end) for start, end in ranges):
+            raise RecipeError("an end needs a start that is no later.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    """Which scenes, and which of their pixels, are kept."""
+
+    max_cloud_percent: float = setting(
+        Number(0, 100), "Leave out scenes with more cloud and shadow than this.", 100.0
+    )
+    cloud_over: str | None = setting(
+        Choice("area", "scene"),
+        "Judge cloud over the area, from the quality band, or take the catalogue's figure for the "
+        "whole scene. Default: area, but scene in an archive of DataLoader's.",
+        extension=True,
+    )
+    clearest: int | None = setting(
+        integer(1),
+        "Keep only this many dates of each time window: those that show most of the area.",
+        extension=True,
+    )
+    pixel_cloud_mask: bool = setting(Boolean(), "Store cloud and its shadow as NoData.", False)
+    scenes: tuple[str, ...] | None = setting(
+        ListOf(Text(), unique=False), "Only the scenes with these ids.", extension=True
+    )
+
+    @property
+    def filters_by_cloud(self) -> bool:
+        return self.max_cloud_percent < 100 or bool(self.clearest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchiveGridSettings:
+    """The pixels of the archive's files."""
+
+    crs: str | None = setting(
+        GRID_CRS,
+        "`auto` keeps the scenes' own CRS and pixel lattice. `native` gives whole ARD tiles, and "
+        "is the default with `aoi.tiles`. A code warps the scenes.",
+    )
+    resolution_m: float | None = setting(
+        POSITIVE, "The pixel size in metres. Default: 30 for Landsat, 10 for Sentinel-2."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """What is stored, and where."""
+
+    dir: Path = required(LocalPath(), "The archive's folder.")
+    encoding: str = setting(
+        Choice("float32", "native"),
+        "Reflectance, or the provider's integers with a scale and offset for each file.",
+        "float32",
+    )
+    bands: tuple[str, ...] = setting(ListOf(BAND, allow_empty=True), "The bands, in order.", ())
+    indices: tuple[str, ...] = setting(
+        ListOf(Choice(*INDEX_BANDS), allow_empty=True), "Indices, in a file of their own.", ()
+    )
+    qa_band: bool = setting(Boolean(), "Add the quality band, as the last one.", False)
+
+    def __post_init__(self) -> None:
+        if not (self.bands or self.indices):
+            raise RecipeError("list some bands or indices, such as bands: [red, green, blue].")
+        if self.indices and self.encoding == "native":
+            raise RecipeError("indices need the encoding float32.")
+        if self.qa_band and not self.bands:
+            raise RecipeError("qa_band needs bands.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderOptions:
+    """Each provider takes those that it has a use for."""
+
+    stac_url: str | None = setting(
+        Address(), "The catalogue; for `gee`, the whole service. `stac` needs it.", extension=True
+    )
+    collection: str | None = setting(
+        Text(), "Another collection, such as sentinel-2-c1-l2a. `stac` needs it.", extension=True
+    )
+    bands: dict[str, str] | None = setting(
+        MapOf(Text(), _band_key, "a band's name"),
+        "The asset of each band, and of `scl` or `qa_pixel`, where it has an unusual key.",
+        extension=True,
+    )
+    scale: float | None = setting(POSITIVE, "Replaces the scale to reflectance.", extension=True)
+    offset: float | None = setting(Number(), "Replaces the offset to reflectance.", extension=True)
+    auth_id: str | None = setting(
+        Pattern(r"[A-Za-z0-9]{7}", "the 7 characters of a QGIS authentication id", str),
+        "A Basic login stored in QGIS. Default: the environment's.",
+        extension=True,
+    )
+    gee_project: str | None = setting(
+        Text(), "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's."
+    )
+    token_url: str | None = setting(
+        Address(), "Where `planetary_computer` and `cdse` get tokens.", extension=True
+    )
+    m2m_url: str | None = setting(Address(), "The M2M API of `usgs_ard`.", extension=True)
+    files_url: str | None = setting(
+        Address(),
+        "Replaces the host of every file; for `s3://` links, the endpoint.",
+        extension=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One archive. Make it with `load_request`; its fields are not part of the public surface."""
+
+    version: int = required(integer(1, 1), "The format of this file.")
+    provider: str = setting(ProviderName(*PROVIDER_NAMES), "The service.", PROVIDER_NAMES[0])
+    sensors: tuple[SensorSettings, ...] = required(
+        ListOf(NameOrBlock(SensorSettings)), "landsat, sentinel2 or both."
+    )
+    aoi: AoiSettings = required(Block(AoiSettings), "The area.")
+    time: Time = required(Block(Time), "The dates.")
+    temporal_mode: str = setting(
+        Choice("scene", "annual_composite", aliases={"composite": "annual_composite"}),
+        "A file per scene, or one per `time.window`.",
+        "scene",
+    )
+    reduce: str = setting(Choice("median", "mean"), "How a composite joins its scenes.", "median")
+    filters: Filters = setting(Block(Filters), "Cloud and other filters.", Filters())
+    grid: ArchiveGridSettings = setting(
+        Block(ArchiveGridSettings), "Another CRS or resolution.", ArchiveGridSettings()
+    )
+    output: Output = required(Block(Output), "The files; it needs a dir and bands.")
+    workers: int | None = setting(
+        integer(1, 64),
+        "Scenes fetched at once. Default: 8 for a small area, down to 2 for a large one.",
+    )
+    max_attempts: int = setting(integer(1), "Tries for each scene, over all runs.", 3)
+    max_consecutive_failures: int = setting(
+        integer(0), "Stop when this many scenes fail in a row; 0 never stops.", 20
+    )
+    provider_options: ProviderOptions = setting(
+        Block(ProviderOptions), "Addresses, assets and the login.", ProviderOptions()
+    )
+
+    def __post_init__(self) -> None:
+        if len({sensor.name for sensor in self.sensors}) < len(self.sensors):
+            raise RecipeError("sensors: the list names one sensor twice.")
+        for sensor in (SENSORS[choice.name] for choice in self.sensors):
+            if lacking := [band for band in self.output.bands if band not in sensor.assets]:
+                raise RecipeError(f"output.bands: {sensor.name} has no {join_names(lacking)}.")
+        if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
+            raise RecipeError("a composite has the encoding float32 and no qa_band.")
+        if (self.aoi.tiles or self.grid_crs == "native") and self.provider != "usgs_ard":
+            raise RecipeError("aoi.tiles and grid.crs: native need the provider usgs_ard.")
+        if self.aoi.tiles and self.grid_crs != "native":
+            raise RecipeError("aoi.tiles keeps the tiles' own grids. Leave grid.crs out.")
+        if self.provider_options.collection and len(self.sensors) > 1:
+            raise RecipeError("provider_options.collection is for a request of one sensor.")
+
+    @property
+    def folder(self) -> Path:
+        return self.output.dir
+
+    @property
+    def is_composite(self) -> bool:
+        return self.temporal_mode == "annual_composite"
+
+    @property
+    def grid_crs(self) -> str:
+        return self.grid.crs or ("native" if self.aoi.tiles else "auto")

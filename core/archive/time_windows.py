@@ -1,0 +1,95 @@
+"""The stretches of time that a request covers."""
+
+import calendar
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+from ..errors import RecipeError
+from .settings import Season, Time
+
+WHOLE_YEAR = Season(start="01-01", end="12-31")
+DAY = timedelta(days=1)
+FIRST_YEAR = 1972
+
+
+class TimeWindow(NamedTuple):
+    season_year: int  # the year in which its season starts
+    start: date
+    end: date
+    label: str
+
+    def record(self) -> dict[str, Any]:
+        dates = {"start": self.start.isoformat(), "end": self.end.isoformat()}
+        is_part = self.label != str(self.season_year)
+        return {
+            "seasonYear": self.season_year,
+            **dates,
+            **({"label": self.label} if is_part else {}),
+        }
+
+
+def time_windows(time: Time) -> list[TimeWindow]:
+    windows = list(_yearly_windows(time, date.today()))  # noqa: DTZ011 (the user's own day)
+    if not windows:
+        raise RecipeError("time: no day up to today lies within these dates and this season.")
+    if time.window == "year":
+        return windows
+    parts: list[TimeWindow] = []
+    for window in windows:
+        for start, end in split_by_period(window.start, window.end, time.window):
+            goes_on = parts and parts[-1].end + DAY == start
+            if goes_on and period_start(start, time.window) < start:  # a winter, over new year
+                parts[-1] = parts[-1]._replace(end=end)
+            else:
+                label = f"{window.season_year}-{start.month:02}"
+                is_taken = any(part.label == label for part in parts[-13:])  # a 12-month season
+                label += f"-{start.year}" * is_taken
+                parts.append(TimeWindow(window.season_year, start, end, label))
+    return parts
+
+
+def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:
+    """Join windows that follow each other."""
+    joined: list[tuple[date, date]] = []
+    for window in windows:
+        follows = joined and joined[-1][1] + DAY >= window.start
+        joined.append((joined.pop()[0] if follows else window.start, window.end))
+    return joined
+
+
+def period_start(day: date, period: str) -> date:
+    """Return the first day of the year, season or month that holds `day`."""
+    months_back = {"year": day.month - 1, "season": day.month % 3, "month": 0}[period]
+    return _add_months(day, -months_back)
+
+
+def split_by_period(start: date, end: date, period: str) -> Iterator[tuple[date, date]]:
+    """Cut a range of days at each new year, season or month."""
+    months = {"year": 12, "season": 3, "month": 1}[period]
+    while start <= end:
+        following = _add_months(period_start(start, period), months)
+        yield start, min(following - DAY, end)
+        start = following
+
+
+def _add_months(day: date, months: int) -> date:
+    year, month = divmod(day.year * 12 + day.month - 1 + months, 12)
+    return date(year, month + 1, 1)
+
+
+def _yearly_windows(time: Time, today: date) -> Iterator[TimeWindow]:
+    season = time.season or WHOLE_YEAR
+    first = max(time.start_date.year - 1, FIRST_YEAR) if time.start_date else time.start_year
+    for year in sorted(time.years or range(first or FIRST_YEAR, (time.end_year or today.year) + 1)):
+        start = max(_day(year, season.start), time.start_date or date.min)
+        end = min(
+            _day(year + (season.start > season.end), season.end), time.end_date or today, today
+        )
+        if start <= end:
+            yield TimeWindow(year, start, end, str(year))
+
+
+def _day(year: int, month_day: str) -> date:
+    month, day = map(int, month_day.split("-"))
+    return date(year, month, min(day, calendar.monthrange(year, month)[1]))

@@ -1,0 +1,138 @@
+"""Bringing the records of a 1.0 archive up to 1.1. No imagery is rewritten."""
+
+import copy
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..errors import DatasetError, RecipeError
+from ..formats.times import parse_time
+from ..raster.storage import Storage
+from . import store
+from .store import Row
+
+UPGRADED_BY = "patchmill scenes upgrade"
+PastRun = tuple[datetime, str]  # when it began, and its commit
+
+
+def upgrade(
+    folder: Path, runs: Sequence[str] = (), check_files: int = 0, *, dry_run: bool = False
+) -> list[str]:
+    """Return lines that say what changed. `runs` gives the history, each as START=COMMIT."""
+    history = sorted(map(_parse_run, runs))
+    store.read_manifest(folder)  # before the lock leaves a trace in a folder that is no archive
+    with files.lock_folder(folder, store.LOCK_PATH):
+        manifest = store.read_manifest(folder)
+        rows, damaged = store.read_rows(folder, manifest)
+        if damaged:
+            raise DatasetError(f"{damaged[0]} Mend or remove it before upgrading.")
+        old_manifest, old_rows = copy.deepcopy((manifest, rows))
+        _upgrade_manifest(manifest, history)
+        for row in rows.values():
+            upgrade_row(row, manifest, history)
+        changed = sum(row != old_rows[key] for key, row in rows.items())
+        _check_files(folder, manifest, list(rows.values()), check_files)
+        version = old_manifest["schemaVersion"]
+        if manifest == old_manifest and not changed:
+            return [f"{folder} is at version {version}, with nothing to fill in."]
+        if not dry_run:
+            entry = {"at": store.now(), "from": version, "to": manifest["schemaVersion"]}
+            manifest["dataset"].setdefault("upgrades", []).append(entry | store.software_record())
+            store.write_rows(folder, manifest, rows)
+            store.write_manifest(folder, manifest)
+    verb = "Would upgrade" if dry_run else "Upgraded"
+    versions = f"from {version} to {manifest['schemaVersion']}"
+    return [f"{verb} {folder} {versions}: {changed:,} rows filled in."]
+
+
+def _parse_run(text: str) -> PastRun:
+    start, _, commit = text.partition("=")
+    if not (moment := _parse_aware_time(start)) or not commit:
+        raise RecipeError(
+            f"--run takes a time and a commit, like 2026-10-07T09:00+00:00=1a2b3c4, not '{text}'."
+        )
+    return moment, commit
+
+
+def _parse_aware_time(text: str) -> datetime | None:
+    try:
+        moment = parse_time(text)
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else None
+
+
+def _software(commit: str | None) -> dict[str, Any]:
+    return {"dataloaderVersion": None, "gitCommit": commit, "gitDirty": None}
+
+
+def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> None:
+    dataset = manifest.setdefault("dataset", {})
+    if manifest["schemaVersion"] == "1.0":
+        manifest["schemaVersion"] = store.SCHEMA_VERSION
+    dataset.setdefault("gitDirty", None)
+    if history or not dataset.get("runs"):
+        starts = [(start.isoformat(), commit) for start, commit in history]
+        guessed = [
+            {"started": start, **_software(commit), "reconstructedBy": UPGRADED_BY}
+            for start, commit in starts or [(dataset.get("created"), dataset.get("gitCommit"))]
+        ]
+        dataset["runs"] = guessed + [
+            r for r in dataset.get("runs") or () if "reconstructedBy" not in r
+        ]
+    for band_set in manifest.get("bandSets", {}).values():
+        for band in band_set.get("bands") or ():
+            if band.get("role") == "qa" and band.get("nodata") is None:
+                band["nodata"] = band_set["bands"][0].get("nodata")
+
+
+def upgrade_row(row: Row, manifest: dict[str, Any], history: Sequence[PastRun] = ()) -> None:
+    is_native = manifest.get("processing", {}).get("encoding") == "native"
+    usual = {
+        band["name"]: [band.get("scale", 1.0), band.get("offset", 0.0)] if is_native else [1.0, 0.0]
+        for band in _bands(manifest, row)
+    }
+    for file in row.get("files") or ():
+        if file.get("bandSet") == "bands":
+            file["bandScaleOffset"] = usual | (file.get("bandScaleOffset") or {})
+    family = manifest.get("products", {}).get(row.get("sensor"), {}).get("productFamily")
+    for part in (row, *(row.get("sources") or ()), *(row.get("failedSources") or ())):
+        if isinstance(part.get("provenance"), dict) and not part["provenance"].get(
+            "product_family"
+        ):
+            part["provenance"]["product_family"] = family
+        if isinstance(part.get("error"), str):
+            part["error"] = re.sub(r"(\??<redacted>)(\??<redacted>)+", r"\1", part["error"])
+    updated = _parse_aware_time(row.get("updated") or "")
+    commits = [commit for start, commit in history if updated and start <= updated]
+    if commits and row["status"] in ("acquired", "failed") and not row.get("software"):
+        row["software"] = _software(commits[-1]) | {"attributedBy": UPGRADED_BY}
+
+
+def _bands(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:
+    return manifest.get("bandSets", {}).get(row.get("sensor"), {}).get("bands") or []
+
+
+def _check_files(folder: Path, manifest: dict[str, Any], rows: Sequence[Row], count: int) -> None:
+    listed = [(r, f) for r in rows for f in r.get("files") or () if f.get("bandSet") == "bands"]
+    for row, file in listed[:: max(len(listed) // max(count, 1), 1)][:count]:
+        bands = _bands(manifest, row)
+        with Storage(str(folder / file["path"])).open() as dataset:
+            stored = zip(dataset.scales, dataset.offsets, strict=True)
+            recorded = file["bandScaleOffset"].values()
+            agrees = (
+                list(dataset.descriptions) == [band["name"] for band in bands]
+                and all(
+                    all(map(math.isclose, a, b)) for a, b in zip(stored, recorded, strict=False)
+                )
+                and str(dataset.nodata) == str(float(bands[0].get("nodata", "NaN")))
+            )
+        if not agrees:
+            raise DatasetError(
+                f"The band names, scale, offset or NoData of {file['path']} differ from its "
+                "record. Nothing was changed."
+            )

@@ -1,0 +1,78 @@
+"""Writing the files of one row: its bands, and its indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from .. import files
+from ..formats.tiled_tiff import TiledTiffWriter
+from ..grid import Grid, Window
+from ..raster.raster_file import has_data
+from .product import BandSets, Product, Scaling
+
+
+class EncodedTile(NamedTuple):
+    tile: Window
+    data: dict[str, bytes]  # by band set
+    valid_pixels: int  # pixels
+
+
+class RowWriter:
+    def __init__(self, writers: dict[str, TiledTiffWriter]) -> None:
+        self._writers = writers
+        self.valid_pixels = 0
+        self.record: dict[str, Any] = {}  # the row's keys, once the files are in place
+
+    def encode(self, tile: Window, layers: BandSets) -> EncodedTile:
+        """Any thread may call this."""
+        data = {name: self._writers[name].compress(bands) for name, bands in layers.items()}
+        first = next(iter(layers.values()))[0]
+        valid = has_data(first, None if first.dtype.kind == "f" else 0)
+        return EncodedTile(tile, data, int(np.count_nonzero(valid)))
+
+    def write(self, packed: EncodedTile) -> None:
+        self.valid_pixels += packed.valid_pixels
+        for name, data in packed.data.items():
+            self._writers[name].write_tile(packed.tile, data)
+
+
+@contextmanager
+def open_row_writer(
+    folder: Path, stem: str, grid: Grid, product: Product, scaling: Scaling, tags: dict[str, str]
+) -> Iterator[RowWriter]:
+    """The files appear, whole, when the block ends without an error."""
+    bands = product.file_bands(scaling)
+    paths = {band_set: f"{stem}_{band_set}.tif" for band_set in bands}
+    metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
+    with ExitStack() as stack:
+
+        def draft(band_set: str) -> IO[bytes]:
+            path = stack.enter_context(files.atomic_path(folder / paths[band_set]))
+            return stack.enter_context(path.open("wb"))
+
+        writers = {
+            name: TiledTiffWriter(draft(name), grid, its, product.fill_values(name), metadata)
+            for name, its in bands.items()
+        }
+        written = RowWriter(writers)
+        yield written
+        for writer in writers.values():
+            writer.finish()
+    records: dict[str, dict[str, Any]] = {
+        name: {
+            "path": path,
+            "bandSet": name,
+            "bytes": (folder / path).stat().st_size,
+            "sha256": files.sha256(folder / path),
+        }
+        for name, path in paths.items()
+    }
+    if "bands" in records:
+        records["bands"]["bandScaleOffset"] = {b.name: [b.scale, b.offset] for b in bands["bands"]}
+    share = round(written.valid_pixels / grid.window.area, 6)
+    written.record = {"validFraction": share, "files": list(records.values())}

@@ -1,0 +1,1 @@
+"""Checks of a finished dataset for problems that would spoil training or evaluation."""

@@ -1,0 +1,88 @@
+"""What an audit finds, and the dataset as its checks see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from ..cut.splitting import build_split_inputs
+from ..dataset.split_lists import SPLITS, Split, read_split
+from ..grid import Array
+from ..review.table import PatchTable
+from ..splits.inputs import NO_SPLIT, split_indices
+
+
+class FindingKind(Enum):
+    """A member's lower-case name is its key in JSON and in the layer."""
+
+    SHARED_PIXELS = "Splits share pixels"
+    DUPLICATE_IMAGE = "One image in two splits"
+    ONE_VALUE = "All masks hold one value"
+    SHARED_OBJECT = "Splits share a feature"
+    INSIDE_GAP = "Splits nearer than their gap"
+    EMPTY_SPLIT = "Empty split"
+    UNKNOWN_PATCH = "Listed patch that does not exist"
+    UNREADABLE_PATCH = "Unreadable patch"
+    REPEATED_IMAGE = "One image in two sites"
+    BLANK_PATCH = "Blank or constant patch"
+    MISSING_CLASS = "Class missing from a split"
+    UNBALANCED_CLASS = "Class far from its share"
+    SIMILAR_CLASSES = "Class names nearly equal"
+    LOST_FEATURE = "Feature in no patch"
+    UNLABELLED_OBJECT = "Object visible but unlabelled"
+    DUPLICATE_FEATURE = "Duplicate features"
+    CONFLICTING_FEATURES = "Conflicting features"
+    REPAIRED_FEATURE = "Invalid feature"
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+    @property
+    def is_error(self) -> bool:
+        return self in (
+            FindingKind.SHARED_PIXELS,
+            FindingKind.DUPLICATE_IMAGE,
+            FindingKind.ONE_VALUE,
+        )
+
+    @property
+    def severity(self) -> str:
+        return "error" if self.is_error else "warning"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    message: str
+    patches: Sequence[int] = ()
+    shape: shapely.Geometry | None = None  # in the dataset's CRS; by default that of the patches
+
+
+def name_with_split(name: str, hand: int) -> str:
+    return name if hand == NO_SPLIT else f"{name} ({SPLITS[hand]})"
+
+
+class AuditedDataset:
+    """The splits are those of the lists on disk, which are what a trainer reads."""
+
+    def __init__(self, folder: Path, split: Split | None = None) -> None:
+        """`split` stands in for the lists, where a collection overrules them."""
+        self.table = PatchTable(folder, trust_lists=True)
+        self.manifest, self.names = self.table.manifest, self.table.names
+        self.split = split or read_split(folder)
+        self.split_inputs = build_split_inputs(self.manifest, self.table.objects)
+        part_of = self.split.by_name() if self.split else {}
+        self.split_codes = split_indices(self.names, part_of)
+        self.in_use: Array = ~self.table.is_rejected | (self.split_codes != NO_SPLIT)
+
+    def describe(self, patch: int) -> str:
+        return name_with_split(self.names[patch], self.split_codes[patch])
+
+    def footprints(self, patches: Sequence[int] | Array) -> Array:
+        return np.asarray(shapely.polygons(self.table.footprints(patches)))

@@ -1,0 +1,66 @@
+"""The features that a dataset was made from, as it keeps them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from ..cut.recorded_transform import read_transform
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
+from ..errors import DatasetError
+from ..formats.geopackage import read_geopackage
+from ..grid import Bools, Grid
+from ..vector import geometry
+from ..vector.transform_context import TransformContext
+
+
+class LabelSnapshot:
+    """Features go by their row, from 0, which is the order in which they are drawn."""
+
+    def __init__(self, manifest: Manifest, grid: Grid, key: str) -> None:
+        self._manifest, self.grid = manifest, grid
+        basis = manifest.extension["basis"]
+        self.fingerprints: dict[str, Any] = basis["labels"][key]
+        is_measured = manifest.target.get("dtype") == "float32"
+        columns = ("value", "value") if is_measured else ("class_id", "class")
+        wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
+        self.values, (self.titles, self._layers, self._ids) = np.array(cells[0], float), cells[1:4]
+        if geometry.digest(wkb, cells[0]) != self.fingerprints["features"]:
+            raise DatasetError(f"{SNAPSHOT_FOLDER}/{key}.gpkg is missing or has been changed")
+        self.shapes = geometry.from_wkb(wkb)
+        self.was_invalid = np.array(cells[4], bool)
+        self.repaired = geometry.repair(self.shapes, shapely.is_valid(self.shapes))
+        self.is_label: Bools = ~np.isnan(self.values) & (is_measured | (self.values != 0))
+        # What lies outside these was left out on purpose.
+        annotated = self.fingerprints["annotated"]
+        self.is_in_area = self._reaching("area", basis["area_crs"])
+        self.is_in_area &= self._reaching(f"{key}_annotated", annotated and annotated[1])
+
+    def is_saved(self, row: int) -> bool:
+        """Say whether a row's feature has an ID, which the rows of its other parts share."""
+        return self._ids[row] is not None
+
+    def describe(self, row: int) -> str:
+        feature = "unsaved feature" if self._ids[row] is None else f"feature {self._ids[row]}"
+        title = self.titles[row]
+        return f"{self._layers[row]} {feature} ({f'{title:g}' if type(title) is float else title})"
+
+    def _read(self, name: str, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
+        return read_geopackage(self._manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"), *columns)
+
+    def _reaching(self, name: str, own_crs: str | None) -> Bools:
+        if own_crs is None:
+            return np.ones(len(self.shapes), bool)
+        try:
+            polygons = geometry.from_wkb(self._read(name)[0])
+        except shapely.errors.GEOSException:
+            polygons = self.shapes[:0]
+        if not len(polygons):
+            raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
+        route = TransformContext(read_transform(self._manifest)).transformer(own_crs, self.grid)
+        polygons, _ = route.transform_shapes(polygons)
+        polygons = geometry.repair(polygons, shapely.is_valid(polygons))
+        _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")
+        return np.isin(np.arange(len(self.shapes)), rows)

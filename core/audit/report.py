@@ -1,0 +1,210 @@
+"""An audit as one HTML page.
+
+The sections of a collection's report.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+
+import numpy as np
+
+from .. import files
+from ..collection.collection import Collection
+from ..collection.sites import SitePatch
+from ..errors import DatasetError
+from ..host import Host
+from ..review.colours import SPLIT_COLOURS, STATUS_COLOURS, Colour, class_colour
+from ..review.table import STATUSES, PatchTable
+from ..review.thumbnails import Thumbnails
+from ..summaries.stats import compute_stats
+from ..summaries.tables import band_table, collection_facts, dataset_facts
+from . import figures
+from .collection import CollectionAudit
+from .findings import FindingKind
+from .run import Audit, AuditResult
+
+
+def _site_bars(collection: Collection, members: Sequence[SitePatch]) -> Iterator[str]:
+    counts = Counter((member.site.name, member.split or "") for member in members)
+    totals = Counter(member.split or "" for member in members)
+    keys = (
+        figures.legend_entry(colour, f"{figures.status_title(part)}: {totals[part]:,}")
+        for part, colour in SPLIT_COLOURS.items()
+        if totals[part]
+    )
+    yield f"<p>{''.join(keys)}</p>"
+    rows = []
+    for site in collection.sites:
+        own = {part: counts[site.name, part] for part in SPLIT_COLOURS}
+        rows.append([escape(site.name), f"{sum(own.values()):,} patches", figures.share_bar(own)])
+    yield figures.html_table(rows, "bars")
+
+
+def _collection_classes(collection: Collection, members: Sequence[SitePatch]) -> Iterator[str]:
+    tables = {
+        part: collection.class_balance([m for m in members if (m.split or "") == part])
+        for part in SPLIT_COLOURS
+    }
+    unit, rows = next(iter(tables["train"]), ""), []
+    for name, colour in _colours(collection).items():
+        amounts = {part: table[unit].get(name, 0) for part, table in tables.items()}
+        total = f"{sum(amounts.values()):,} {unit}"
+        rows.append([figures.legend_entry(colour, name), total, figures.share_bar(amounts)])
+    if rows:
+        yield figures.html_table(rows, "bars")
+
+
+def _collection_samples(collection: Collection, count: int, side: int, host: Host) -> Iterator[str]:
+    """The most labelled patches of sites from all through the list."""
+    sites, shown = [site for site in collection.sites if site.manifest.entries], []
+    sites = sites[:: -(-len(sites) // count) or 1]
+    for site in sites:
+        host.stop_if_cancelled()
+        table = PatchTable(site.manifest.folder, trust_lists=True)
+        pictures, kept = Thumbnails(table, _colours(collection)), np.flatnonzero(~table.is_rejected)
+        best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
+        for patch in best[: count // len(sites)].tolist():
+            member = site.patch(site.manifest.entries[patch])
+            caption = ", ".join(filter(None, [site.name, member.split]))
+            with suppress(DatasetError):  # it is among the findings
+                shown.append(figures.html_figure(pictures.draw(patch, side), caption))
+    if shown:
+        yield f'<div class="samples">{"".join(shown)}</div>'
+
+
+def _colours(collection: Collection) -> dict[str, Colour]:
+    names = (name for number, name in collection.classes.items() if number)
+    return {name: class_colour(position) for position, name in enumerate(names)}
+
+
+STYLE = Path(__file__).parents[2] / "resources" / "report.css"
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+SAMPLES, SAMPLE_SIDE, MAX_LISTED, MAX_EXPANDED = 18, 144, 100, 5
+CLASS_WIDE_KINDS = (
+    FindingKind.MISSING_CLASS,
+    FindingKind.UNBALANCED_CLASS,
+    FindingKind.SIMILAR_CLASSES,
+)
+
+
+def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
+    if isinstance(audit, Audit):
+        table = audit.dataset.table
+        dataset, pictures = Collection.from_manifest(table.manifest), Thumbnails(table, {})
+        known = dataset_facts(table.manifest)
+        middle = {
+            "Splits": _splits(audit),
+            "Classes": _classes(table, pictures),
+            "Sample patches": _samples(table, pictures),
+        }
+    else:
+        dataset, members = audit.collection, audit.collection.patches()
+        known = collection_facts(dataset, members)
+        middle = {
+            "Sites": _site_bars(dataset, members),
+            "Classes": _collection_classes(dataset, members),
+            "Sample patches": _collection_samples(dataset, SAMPLES, SAMPLE_SIDE, host),
+        }
+    title = escape(audit.folder.resolve().name)
+    level = "error" if audit.errors else "warning" if audit.warnings else "fine"
+    about = [list(map(escape, fact)) for fact in known]
+    sections = {"Findings": _findings(audit), **middle, "Bands": _bands(dataset, host)}
+    bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
+    page = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>Audit of {title}</title><style>{STYLE.read_text('utf-8')}</style>",
+        f'<h1>Audit of {title}</h1><p class="verdict {level}">{audit.summary()}</p>',
+        figures.html_table(about, "facts"),
+        *(f"<h2>{heading}</h2>\n{body}" for heading, body in bodies.items() if body),
+    ]
+    try:
+        files.write_atomic(path, "\n".join(page) + "\n</html>\n")
+    except OSError as error:
+        raise DatasetError(files.describe_disk_error(error, path.parent)) from error
+
+
+def _findings(audit: AuditResult) -> Iterator[str]:
+    for kind, count in audit.counts.items():
+        listed = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
+        listed += [f"… and {count - len(listed):,} more."] * (count > len(listed))
+        items = "".join(f"<li>{escape(message)}</li>" for message in listed)
+        yield (
+            f'<details class="{kind.severity}"{" open" * (count <= MAX_EXPANDED)}><summary>{kind.value} '
+            f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
+        )
+    yield from (
+        f"<p>{escape(line)}</p>" for line in [audit.exempt_text(), *audit.skipped_checks] if line
+    )
+
+
+def _splits(audit: Audit) -> Iterator[str]:
+    table = audit.dataset.table
+    counts = {its: int((table.statuses == its).sum()) for its in STATUSES}
+    keys = [
+        figures.legend_entry(STATUS_COLOURS[its], f"{figures.status_title(its)}: {count:,}")
+        for its, count in counts.items()
+        if count
+    ]
+    marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
+    keys += ['<span class="key"><i class="ring"></i>a finding</span>'] * bool(len(marks))
+    yield f"<p>{''.join(keys)}</p>"
+    yield figures.split_map(table, marks)
+    if text := audit.distance_text():
+        stock = audit.dataset.split_inputs
+        rows = figures.histogram(
+            list(audit.distances.values()), stock.patch_size * stock.pixel_metres().max()
+        )
+        yield f"<p>{text}</p>"
+        yield figures.html_table(rows, "bars", ["To train", "Test patches", ""])
+
+
+def _classes(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
+    balance = table.class_balance()
+    patches = {its: float((table.statuses == its).sum()) for its in STATUSES}
+    rows = [["All patches", f"{len(table):,}", figures.share_bar(patches)]]
+    for number, name in table.classes.items():
+        amounts = {its: balance[its][number] for its in STATUSES}
+        total = f"{sum(amounts.values()):,.0f} {table.unit}"
+        rows.append(
+            [
+                figures.legend_entry(pictures.colours[number], name),
+                total,
+                figures.share_bar(amounts),
+            ]
+        )
+    if table.classes:
+        yield figures.html_table(rows, "bars")
+
+
+def _samples(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
+    """The best patch of each class, and then some from all over."""
+    kept = np.flatnonzero(~table.is_rejected)
+    holders = (kept[table.has_class(number)[kept]] for number in table.classes)
+    chosen = [int(its[table.label_shares[its].argmax()]) for its in holders if len(its)]
+    spread = kept[np.argsort(np.arange(len(kept)) * 0.6180339887498949 % 1)[:SAMPLES]]
+    shown = []
+    for patch in list(dict.fromkeys([*chosen, *spread.tolist()]))[:SAMPLES]:
+        about = [table.names[patch].partition(".")[0], table.status(patch)]
+        about += table.class_names(patch) if table.unit == "patches" else []
+        caption = ", ".join(filter(None, about))
+        with suppress(DatasetError):  # it is among the findings
+            shown.append(figures.html_figure(pictures.draw(patch, SAMPLE_SIDE), caption))
+    if shown:
+        yield f'<div class="samples">{"".join(shown)}</div>'
+
+
+def _bands(dataset: Collection, host: Host) -> Iterator[str]:
+    try:
+        stats = compute_stats(dataset, None, host)
+    except DatasetError as error:
+        yield f"<p>{escape(str(error))}</p>"
+        return
+    header, *rows = ([escape(cell) for cell in row] for row in band_table(stats))
+    which = "all" if stats["split"] == "all" else f"the {stats['split']}"
+    yield f"<p>Over {which} patches, without padding and missing or ignored pixels.</p>"
+    yield figures.html_table(rows, "numbers", header)

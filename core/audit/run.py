@@ -1,0 +1,206 @@
+"""Running every check, and giving the result as text, JSON and a layer."""
+
+from __future__ import annotations
+
+import statistics
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from ..collection.collection import Collection
+from ..errors import DatasetError, pluralize
+from ..files import describe_disk_error
+from ..formats.geopackage import Column, Geometries, write_geopackage
+from ..grid import Array
+from ..host import Host
+from ..splits.features import MAX_PATCHES_ACROSS, vector_label_keys
+from ..tasks.registry import task_class
+from ..vector.geometry import keep_polygons
+from .classes import class_findings, constant_target_findings
+from .features import feature_findings, lost_features, unlabelled_objects
+from .findings import AuditedDataset, Finding, FindingKind
+from .images import PatchesByDigest, duplicate_findings, image_findings
+from .label_snapshot import LabelSnapshot
+from .leaks import distances_to_train, leak_findings
+
+MAX_PER_KIND, EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
+FIELDS = ("kind", "severity", "message", "patches")
+
+
+class AuditResult(ABC):
+    """All findings are counted, and the first MOST_OF_A_KIND of each kind are kept."""
+
+    def __init__(self, folder: Path, names: Sequence[str], crs: str | None) -> None:
+        self.folder, self.names, self.crs = folder, names, crs
+        self.skipped_checks: list[str] = []
+        self.distances: dict[int, float] = {}
+        self.features = self.exempt_features = 0  # in datasets with a split
+
+    @abstractmethod
+    def footprints(self, patches: Sequence[int]) -> Array:
+        """Return the outlines of patches, in `crs`."""
+
+    def record(self, findings: Iterable[Finding]) -> None:
+        counts, kept = Counter[FindingKind](), []
+        for finding in findings:
+            counts[finding.kind] += 1
+            kept += [finding] * (counts[finding.kind] <= MAX_PER_KIND)
+        self.counts = {kind: counts[kind] for kind in FindingKind if counts[kind]}
+        self.findings = sorted(kept, key=lambda finding: list(FindingKind).index(finding.kind))
+
+    @property
+    def errors(self) -> int:
+        return sum(count for kind, count in self.counts.items() if kind.is_error)
+
+    @property
+    def warnings(self) -> int:
+        return sum(self.counts.values()) - self.errors
+
+    def summary(self) -> str:
+        counts = {"error": self.errors, "warning": self.warnings}
+        found = [pluralize(n, word) for word, n in counts.items() if n]
+        return f"{' and '.join(found)}." if found else "Nothing was found."
+
+    def failure_message(self) -> str:
+        """Say which errors were found."""
+        is_leak = any(kind.is_error and kind is not FindingKind.ONE_VALUE for kind in self.counts)
+        texts = ["The splits share pixels or images."] * is_leak
+        return " ".join(
+            texts + [f"{FindingKind.ONE_VALUE.value}."] * (FindingKind.ONE_VALUE in self.counts)
+        )
+
+    def count_features(self, subject: AuditedDataset) -> None:
+        if subject.split and (features := subject.split_inputs.objects.features):
+            self.features += features.total
+            self.exempt_features += features.too_wide
+
+    def exempt_text(self) -> str | None:
+        if not self.exempt_features:
+            return None
+        share = self.exempt_features / self.features
+        return (
+            f"Features over {MAX_PATCHES_ACROSS} patches across, which may lie in two splits: "
+            f"{self.exempt_features:,} of {self.features:,} ({share * 100:.3g}%)."
+        )
+
+    def distance_text(self) -> str | None:
+        if not (metres := sorted(self.distances.values())):
+            return None
+        return (
+            f"{metres.count(0):,} of {len(metres):,} test patches touch a train patch. The least "
+            f"distance to train is {metres[0]:,.1f} m, and the median "
+            f"{statistics.median(metres):,.1f} m."
+        )
+
+    def lines(self) -> list[str]:
+        lines = [f"{self.folder}: {self.summary()}"]
+        for kind, count in self.counts.items():
+            lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
+            own = [finding.message for finding in self.findings if finding.kind is kind]
+            lines += [f"  {message}" for message in own[:EXAMPLES]] + ["  ..."] * (count > EXAMPLES)
+        return [*lines, *self.notes()[1:]]
+
+    def notes(self) -> list[str]:
+        figures = filter(None, [self.distance_text(), self.exempt_text()])
+        return [self.summary(), *figures, *self.skipped_checks]
+
+    def to_json(self) -> dict[str, Any]:
+        names = self.names
+        findings = (
+            dict(zip(FIELDS, self.field_values(finding), strict=True))
+            | {"bounds": None if shape.is_empty else list(shape.bounds)}
+            for finding, shape in zip(self.findings, self.shapes(), strict=True)
+        )
+        return {
+            "errors": self.errors,
+            "warnings": self.warnings,
+            "counts": {kind.key: count for kind, count in self.counts.items()},
+            "crs": self.crs,
+            "findings": list(findings),
+            "metres_to_train": {names[patch]: round(m, 3) for patch, m in self.distances.items()},
+            "exempt_features": self.exempt_features,
+            "exempt_share": self.exempt_features / max(self.features, 1),
+            "unchecked": self.skipped_checks,
+        }
+
+    def field_values(self, finding: Finding) -> tuple[str, str, str, list[str]]:
+        patches = [self.names[patch] for patch in finding.patches[:MAX_PATCHES_NAMED]]
+        return finding.kind.key, finding.kind.severity, finding.message, patches
+
+    def shapes(self) -> Array:
+        """Return a multipolygon for each finding; an empty one if the dataset has no grid."""
+        own = [
+            shapely.union_all(self.footprints(f.patches[:MAX_PATCHES_NAMED]))
+            if f.shape is None
+            else f.shape
+            for f in self.findings
+        ]
+        parts = (shapely.get_parts(shape) for shape in keep_polygons(np.array(own, object)))
+        return np.array([shapely.MultiPolygon(list(its)) for its in parts], object)
+
+    def write_layer(self, path: Path) -> None:
+        if self.crs is None:
+            raise DatasetError("The manifest does not say where its patches lie.")
+        rows = [
+            (*head, " ".join(patches)) for *head, patches in map(self.field_values, self.findings)
+        ]
+        columns: dict[str, Column] = {
+            name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
+        }
+        try:
+            shapes = Geometries.of(self.shapes())
+            write_geopackage(path, shapes, self.crs, columns, table="findings")
+        except OSError as error:
+            raise DatasetError(describe_disk_error(error, path.parent)) from error
+
+
+class Audit(AuditResult):
+    def __init__(self, folder: Path, host: Host) -> None:
+        self.dataset = subject = AuditedDataset(folder)
+        grid = subject.manifest.grid
+        super().__init__(folder, subject.names, grid.crs if grid else None)
+        self.record(self._check(host))
+        self.distances = distances_to_train(subject)
+
+    def footprints(self, patches: Sequence[int]) -> Array:
+        return self.dataset.footprints(patches)
+
+    def _check(self, host: Host) -> Iterator[Finding]:
+        subject, manifest = self.dataset, self.dataset.manifest
+        if subject.split is None:
+            self.skipped_checks.append("The dataset has no splits to compare.")
+        elif not manifest.patch_size:
+            self.skipped_checks.append(
+                "The manifest records no patch size, so overlaps are not checked."
+            )
+        self.count_features(subject)
+        yield from leak_findings(subject)
+        yield from constant_target_findings(Collection.from_manifest(manifest), subject.in_use)
+        yield from class_findings(subject)
+        yield from label_findings(subject, host, self.skipped_checks)
+        alike: PatchesByDigest = {}
+        yield from image_findings(subject, host, alike)
+        yield from duplicate_findings(alike, subject.split_codes, subject.describe)
+
+
+def label_findings(subject: AuditedDataset, host: Host, unchecked: list[str]) -> Iterator[Finding]:
+    manifest = subject.manifest
+    if not (manifest.grid and "basis" in manifest.extension):
+        why = "The features are not checked, since only Patchmill's datasets keep them."
+        unchecked += [why] * bool(manifest.target)
+        return
+    are_objects = bool(task_class(manifest.task).object_row_length)
+    for key in vector_label_keys(manifest):
+        try:
+            labels = LabelSnapshot(manifest, manifest.grid, key)
+        except DatasetError as error:
+            unchecked.append(f"The features are not checked: {error}.")
+            continue
+        yield from feature_findings(labels, are_objects=are_objects)
+        yield from lost_features(subject, labels, host, are_objects=are_objects)
+        yield from unlabelled_objects(subject, labels, host) if are_objects else ()

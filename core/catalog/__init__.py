@@ -1,0 +1,1 @@
+"""STAC items and search, sensors, and the providers of scenes."""

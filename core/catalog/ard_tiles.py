@@ -1,0 +1,129 @@
+"""The three tile grids of Landsat Collection 2 U.S. Analysis Ready Data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import shapely
+from shapely import Geometry
+
+from .. import crs
+from ..errors import RecipeError
+from ..grid import Bounds, Grid
+from . import lonlat
+
+TILE_PIXELS, TILE_METRES = 5000, 150_000
+
+
+@dataclass(frozen=True)
+class Region:
+    code: str
+    system: str
+    parallels: tuple[float, float]
+    origin: tuple[float, float]  # longitude and latitude
+    corner: tuple[int, int]
+    columns: int
+    rows: int
+    lonlat_bounds: Bounds  # in degrees; the projection is not tried beyond them
+
+    @cached_property
+    def crs(self) -> str:
+        """Albers on WGS 84, which has no EPSG code: EPSG:5070 is on another datum."""
+        (first, second), (longitude, latitude) = self.parallels, self.origin
+        shape = f"+lat_1={first} +lat_2={second} +lat_0={latitude} +lon_0={longitude}"
+        return crs.wkt(f"+proj=aea {shape} +datum=WGS84 +units=m")
+
+
+REGIONS = {
+    "CU": Region(
+        "CU",
+        "usgs_ard_conus",
+        (29.5, 45.5),
+        (-96, 23),
+        (-2565585, 3314805),
+        33,
+        22,
+        (-135, 18, -60, 55),
+    ),
+    "AK": Region(
+        "AK",
+        "usgs_ard_alaska",
+        (55, 65),
+        (-154, 50),
+        (-2201715, 2474325),
+        26,
+        14,
+        (-205, 45, -105, 75),
+    ),
+    "HI": Region(
+        "HI", "usgs_ard_hawaii", (8, 18), (-157, 3), (-444345, 2168895), 5, 3, (-163, 17, -152, 24)
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    region: Region
+    h: int
+    v: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.region.code}_h{self.h:03}v{self.v:03}".removeprefix("CU_")
+
+    @property
+    def grid(self) -> Grid:
+        x, y = self.region.corner
+        transform = (
+            30.0,
+            0.0,
+            float(x + TILE_METRES * self.h),
+            0.0,
+            -30.0,
+            float(y - TILE_METRES * self.v),
+        )
+        return Grid(self.region.crs, transform, TILE_PIXELS, TILE_PIXELS)
+
+    @cached_property
+    def outline(self) -> Geometry:
+        return lonlat.from_bounds(self.grid.bounds, self.region.crs)
+
+    def record(self) -> dict[str, Any]:
+        bounds = self.grid.bounds
+        return {
+            "system": self.region.system,
+            "id": self.name,
+            "h": self.h,
+            "v": self.v,
+            "region": self.region.code,
+            "boundsAlbers": list(bounds),
+            "bboxLonLat": list(crs.project_bounds(bounds, self.region.crs, crs.WGS84) or ()),
+        }
+
+
+def from_name(name: str) -> Tile:
+    code, _, position = name.rpartition("_")
+    tile = Tile(REGIONS[code or "CU"], int(position[1:4]), int(position[5:]))
+    if tile.h >= tile.region.columns or tile.v >= tile.region.rows:
+        last = Tile(tile.region, tile.region.columns - 1, tile.region.rows - 1)
+        raise RecipeError(f"aoi.tiles: there is no tile {name}. That grid ends at {last.name}.")
+    return tile
+
+
+def from_properties(properties: dict[str, Any]) -> Tile | None:
+    region = REGIONS.get(str(properties.get("landsat:grid_region")))
+    if region is None:
+        return None
+    h, v = (int(properties[f"landsat:grid_{axis}"]) for axis in ("horizontal", "vertical"))
+    return Tile(region, h, v)
+
+
+def intersecting(shape: Geometry) -> list[Tile]:
+    found = []
+    for region in REGIONS.values():
+        part = lonlat.to_crs(lonlat.clip(shape, region.lonlat_bounds), region.crs)
+        tiles = (Tile(region, h, v) for h in range(region.columns) for v in range(region.rows))
+        found += [tile for tile in tiles if shapely.box(*tile.grid.bounds).intersects(part)]
+    return found

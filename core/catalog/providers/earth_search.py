@@ -1,0 +1,38 @@
+"""Earth Search on AWS: Sentinel-2 is public; reading Landsat is billed to the reader's account."""
+
+import os
+from typing import ClassVar
+
+from ...net import s3
+from ...net.client import HttpRequest
+from ..scene import Scene
+from .base import Provider
+
+REGION = "us-west-2"
+REQUESTER_PAYS_BUCKET = "s3://usgs-landsat/"
+
+
+class EarthSearch(Provider):
+    name, title = "aws_earth_search", "Earth Search"
+    stac_url = "https://earth-search.aws.element84.com/v1"
+    collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
+    extra_options = ("auth_id",)
+    login_variables = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+
+    @classmethod
+    def takes_login(cls, sensor: str) -> bool:
+        return sensor == "landsat"
+
+    def check_login(self) -> None:
+        super().check_login()
+        if self.needs_login():
+            self.require_trust("files_url")
+
+    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
+        href = scene.assets[band].href
+        url = self.file_url(href, REGION)
+        if not (href.startswith(REQUESTER_PAYS_BUCKET) and self.needs_login()):
+            return HttpRequest(url)
+        session = None if self._stored_login else os.environ.get("AWS_SESSION_TOKEN")
+        keys = s3.Credentials(*self.login(), session)
+        return HttpRequest(url, headers=s3.signed_headers(url, keys, REGION, s3.REQUESTER_PAYS))

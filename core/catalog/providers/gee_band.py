@@ -1,0 +1,63 @@
+"""One band of an image in Earth Engine, on its own pixels."""
+
+import io
+
+import numpy as np
+
+from ... import crs
+from ...formats.tiff import Band
+from ...grid import Array, Grid, Window
+from ...net.client import HttpResponse, TransientError
+from ...net.earth_engine.session import EarthEngineSession
+from ...raster.source import Pixels, Profile, Source
+from ..scene import Scene
+from .gee_items import SCHEME
+
+# The service allows 48 MiB and 32,768 pixels a side, and counts a byte of mask for each pixel.
+MAX_BYTES, MAX_SIDE, PIXEL_BYTES = 24 << 20, 16_384, 3
+AFFINE = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
+
+
+class ComputedBand(Source):
+    def __init__(self, session: EarthEngineSession, scene: Scene, band: str, fill: int) -> None:
+        href = scene.assets[band].href
+        asset = next(its for its in scene.record["assets"].values() if its["href"] == href)
+        image_id, _, self._name = href.removeprefix(SCHEME).partition("#")
+        self._session, self._crs_code = session, asset["proj:code"]
+        # What a masked pixel would hold is not documented, so none is left masked.
+        self._image = session.ee.Image(image_id).select(self._name).unmask(fill, False).toUint16()
+        a, b, c, d, e, f = map(float, asset["proj:transform"])
+        grid = Grid(crs.canonical(self._crs_code), (a, b, c, d, e, f), *asset["proj:shape"])
+        self.profile = Profile(grid, (Band(band),), "uint16", fill, scene.id, {})
+
+    def read(self, window: Window) -> Pixels:
+        values = self.profile.new_array(window.shape)
+        width = min(window.width, MAX_SIDE)
+        height = min(MAX_BYTES // (width * PIXEL_BYTES), MAX_SIDE)
+        for row in range(window.row, window.bottom, height):
+            for col in range(window.col, window.right, width):
+                piece = Window(row, col, height, width).intersection(window)
+                values[0][piece.slices_in(window)] = self._compute(piece)
+        return Pixels(values, None)
+
+    def _compute(self, piece: Window) -> Array:
+        found: list[Array] = []
+
+        def take(reply: HttpResponse) -> None:
+            try:
+                values = np.load(io.BytesIO(reply.body))[self._name]
+            except (ValueError, IndexError, EOFError):
+                raise TransientError("the pixels that Earth Engine sent are damaged") from None
+            if values.shape != piece.shape:
+                raise TransientError("Earth Engine sent other pixels than those asked for")
+            found.append(values)
+
+        grid = {
+            "crsCode": self._crs_code,
+            "affineTransform": dict(
+                zip(AFFINE, self.profile.grid.crop(piece).transform, strict=True)
+            ),
+            "dimensions": {"width": int(piece.width), "height": int(piece.height)},
+        }
+        self._session.post("image:computePixels", self._image, take, fileFormat="NPY", grid=grid)
+        return found[0]

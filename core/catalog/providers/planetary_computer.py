@@ -1,0 +1,68 @@
+"""Microsoft Planetary Computer: no account, but a short-lived token for each storage container."""
+
+import os
+import re
+from datetime import datetime, timedelta, timezone
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+from urllib.parse import urlsplit
+
+from ...errors import ServiceError
+from ...formats.times import parse_utc
+from ...net.client import HttpRequest
+from ..scene import Scene
+from .base import Provider
+
+TOKEN_URL = "https://planetarycomputer.microsoft.com/api/sas/v1"  # nosec B105
+KEY_VARIABLE = "PC_SDK_SUBSCRIPTION_KEY"
+BLOB_DOMAIN = ".blob.core.windows.net"
+EXPIRY_MARGIN = timedelta(seconds=60)
+
+
+class Token(NamedTuple):
+    query: str
+    renew_at: datetime
+
+
+class PlanetaryComputer(Provider):
+    name, title = "planetary_computer", "Planetary Computer"
+    stac_url = "https://planetarycomputer.microsoft.com/api/stac/v1"
+    collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
+    extra_options = ("token_url",)
+    page_size = 250
+
+    @cached_property
+    def _tokens(self) -> dict[str, Token]:
+        return {}
+
+    def check_login(self) -> None:
+        if os.environ.get(KEY_VARIABLE):
+            self.require_trust("token_url")
+
+    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
+        href = scene.assets[band].href
+        parts, url = urlsplit(href), self.file_url(href)
+        host = parts.hostname or ""
+        if not host.endswith(BLOB_DOMAIN) or re.search(r"(^|&)s[tep]=", parts.query):
+            return HttpRequest(url)
+        container = f"{host.partition('.')[0]}/{parts.path[1:].partition('/')[0]}"
+        with self._lock:
+            token = self._tokens.get(container)
+            is_refused = token and refused and refused.url.endswith(token.query)
+            if not token or is_refused or token.renew_at <= datetime.now(timezone.utc):
+                token = self._tokens[container] = self._new_token(container)
+        return HttpRequest(f"{url}{'&' if parts.query else '?'}{token.query}")
+
+    def _new_token(self, container: str) -> Token:
+        key = os.environ.get(KEY_VARIABLE)
+        url = f"{self.options.token_url or TOKEN_URL}/token/{container}"
+        headers = {"Ocp-Apim-Subscription-Key": key} if key else {}
+        reply = self.client.send(HttpRequest(url, headers=headers)).json()
+        try:
+            expiry = parse_utc(str(reply["msft:expiry"]))
+            now = datetime.now(timezone.utc)
+            # By a clock that runs ahead every token has expired; then it serves until refused.
+            life = expiry - now if expiry > now else EXPIRY_MARGIN * 10
+            return Token(str(reply["token"]), now + max(life - EXPIRY_MARGIN, life / 2))
+        except (KeyError, TypeError, ValueError):
+            raise ServiceError(f"{url} sent no token") from None

@@ -1,0 +1,56 @@
+"""`patchmill init` as questions."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..dataset.settings import MAX_PATCH_SIZE
+from ..host import RASTER_SUFFIXES
+from ..recipe import parse_recipe
+from ..settings.yaml_text import to_yaml
+from ..tasks.registry import TASKS
+
+
+def prompt_for_recipe(default_task: str, folder: Path) -> str:
+    """Return the text of a recipe that will be saved in `folder`."""
+
+    def path(question: str, default: str | None = None) -> str:
+        # A file dragged into a terminal arrives in quotes.
+        answer = click.prompt(question, default, show_default=bool(default)).strip(" '\"")
+        is_relative = answer and not Path(answer).expanduser().is_absolute()
+        return Path(os.path.relpath(answer, folder)).as_posix() if is_relative else answer
+
+    task = click.prompt("Task", default_task, type=click.Choice(list(TASKS)))
+    options = TASKS[task]
+    keys: dict[str, Any] = {"task": task}
+    sources = [
+        {
+            "type": "geotiff",
+            "name": name,
+            "path": path(f"Imagery {name} (a raster, folder or glob)"),
+        }
+        for name in options.source_names
+    ]
+    keys["imagery"] = sources or {
+        "type": "geotiff",
+        "path": path("Imagery (a raster, folder or glob)"),
+    }
+    labels: dict[str, Any] = {"path": path("Labels (a vector file or a raster)", "")}
+    if labels["path"].lower().endswith(RASTER_SUFFIXES):
+        keys["labels"] = {
+            "type": "continuous" if "continuous" in options.label_types else "raster",
+            **labels,
+        }
+    elif labels["path"]:
+        field = click.prompt(
+            "Field with the class or value (Enter for none)", "", show_default=False
+        )
+        keys["labels"] = labels | ({"label_field": field} if field else {})
+    size = click.prompt("Patch size in pixels", 256, type=click.IntRange(1, MAX_PATCH_SIZE))
+    keys["sampler"] = {"patch_size": size}
+    keys["writer"] = {"staging_dir": path("Folder for the dataset", "dataset")}
+    keys["split"] = {"strategy": "balanced"}
+    parse_recipe(keys, folder)
+    return to_yaml(keys)

@@ -1,0 +1,149 @@
+"""The commands that take a recipe.
+
+Each imports its work when run, which keeps `--help` and the light commands quick.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import RecipeError
+from ..files import write_atomic
+from ..parallel.signals import exit_on_signals
+from .terminal import TerminalHost, scheduler_option
+
+if TYPE_CHECKING:
+    from ..recipe import Recipe
+
+TEMPLATES_FOLDER = Path(__file__).parents[2] / "resources" / "recipes"
+TEMPLATE_ALIASES = {"geotiff": "segmentation"}  # mapcv's name for it
+TEMPLATE_NAMES = (*sorted(path.stem for path in TEMPLATES_FOLDER.glob("*.yaml")), *TEMPLATE_ALIASES)
+
+recipe_argument = click.argument("recipe_path", metavar="RECIPE", type=click.Path(path_type=Path))
+
+
+@click.command()
+@click.argument("output", type=click.Path(dir_okay=False, path_type=Path), default="recipe.yaml")
+@click.option("-t", "--template", type=click.Choice(TEMPLATE_NAMES), help="The example to write.")
+@click.option(
+    "--interactive/--no-interactive",
+    default=None,
+    help="Ask questions. The default in a terminal, without --template.",
+)
+@click.option("-f", "--force", is_flag=True, help="Replace an existing file.")
+@click.option("--stdout", is_flag=True, help="Print the recipe instead of writing it.")
+def init(
+    output: Path, template: str | None, interactive: bool | None, force: bool, stdout: bool
+) -> None:
+    """Write a recipe to start from."""
+    _refuse_to_replace(output, force=force or stdout)
+    name = TEMPLATE_ALIASES.get(template or "geotiff", template)
+    if interactive is None:
+        interactive = sys.stdin.isatty() and not (template or stdout)
+    if interactive:
+        from .prompts import prompt_for_recipe
+
+        text = prompt_for_recipe(str(name), output.absolute().parent)
+    else:
+        text = (TEMPLATES_FOLDER / f"{name}.yaml").read_text("utf-8")
+    if stdout:
+        click.echo(text, nl=False)
+        return
+    write_example(output, text, force=force)
+    first = "Next" if interactive else "Put in your own paths, then"
+    click.echo(f"Wrote {output}. {first}: patchmill plan {output}")
+
+
+def write_example(output: Path, text: str, *, force: bool) -> None:
+    _refuse_to_replace(output, force=force)
+    try:
+        write_atomic(output, text)
+    except OSError as error:
+        raise RecipeError(f"Cannot write {output}: {error.strerror}.") from error
+
+
+def _refuse_to_replace(output: Path, *, force: bool) -> None:
+    if output.exists() and not force:
+        raise RecipeError(f"{output} exists. Choose another name, or replace it with --force.")
+
+
+@click.command()
+@recipe_argument
+def validate(recipe_path: Path) -> None:
+    """Check a recipe's settings, without reading imagery or labels."""
+    from ..recipe import read_recipe
+
+    recipe = read_recipe(recipe_path)
+    click.echo(
+        f"{recipe_path} is a valid {recipe.task} recipe. `patchmill plan` checks its inputs."
+    )
+
+
+@click.command()
+@recipe_argument
+@click.pass_obj
+def plan(terminal: TerminalHost, recipe_path: Path) -> None:
+    """Show the patches, disk and memory of a job, without writing."""
+    _show_plan(terminal, recipe_path, allow_empty=False)
+
+
+def _show_plan(terminal: TerminalHost, recipe_path: Path, *, allow_empty: bool) -> None:
+    with exit_on_signals():
+        from ..cut.estimate import estimate
+
+        result = estimate(_read_recipe(recipe_path, allow_empty=allow_empty), terminal)
+    terminal.show(result.lines, result.warnings)
+
+
+def _read_recipe(recipe_path: Path, *, allow_empty: bool) -> Recipe:
+    from ..recipe import read_recipe
+
+    recipe = read_recipe(recipe_path)
+    return replace(recipe, allow_empty=allow_empty or recipe.allow_empty)
+
+
+@click.command()
+@recipe_argument
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace the dataset in the folder. With --update: let that remove most patches.",
+)
+@click.option("--update", is_flag=True, help="Redo only the patches whose inputs have changed.")
+@click.option("--allow-empty", is_flag=True, help="Accept no labels on the image, or no patches.")
+@scheduler_option
+@click.option("--dry-run", is_flag=True, help="Only show the plan of a fresh build.")
+@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Never ask; none is asked.")
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@click.pass_obj
+def generate(
+    terminal: TerminalHost,
+    recipe_path: Path,
+    overwrite: bool,
+    update: bool,
+    allow_empty: bool,
+    dry_run: bool,
+    quiet: bool,
+) -> None:
+    """Make a dataset. After any stop, the same command resumes."""
+    if dry_run:
+        _show_plan(terminal, recipe_path, allow_empty=allow_empty)
+        return
+    terminal.quiet |= quiet
+    with exit_on_signals():
+        from ..cut.generate import make_dataset, prepare
+        from ..recipe import if_exists_from
+
+        if_exists = if_exists_from(overwrite=overwrite, update=update)
+        run = prepare(_read_recipe(recipe_path, allow_empty=allow_empty), terminal, if_exists)
+    with terminal.working():
+        outcome = make_dataset(run)
+    terminal.show(outcome.lines, outcome.warnings)
+
+
+COMMANDS = (init, validate, plan, generate)

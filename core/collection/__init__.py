@@ -1,0 +1,1 @@
+"""A dataset, or a collection of many, read as one sequence of patches."""

@@ -1,0 +1,201 @@
+"""A dataset, or many datasets merged, as one sequence of patches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest, SiteEntry
+from ..dataset.manifest import COLLECTION_NAME, Manifest, is_collection
+from ..dataset.members import split_entries
+from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, SPLITS, allowed_splits, list_names
+from ..errors import DatasetError, did_you_mean, join_names, pluralize
+from ..host import Host
+from ..labels.classes import BACKGROUND, MAX_CLASSES, find_id
+from ..tasks.registry import task_class
+from .compatibility import (
+    MAX_LISTED,
+    assign_class_ids,
+    require_compatible,
+    require_same_values,
+    shared_ignore_index,
+    site_classes,
+)
+from .joint_splits import JointSplits
+from .overlaps import SiteOverlaps
+from .sites import Site, SitePatch
+
+__all__ = ["Collection", "SilentHost", "Site", "SitePatch"]
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Sites share their task, patch size, source names, band count and data type.
+
+    They may differ in CRS, pixel size and file format. A plain dataset is one nameless site.
+    """
+
+    folder: Path
+    sites: Sequence[Site]
+    classes: dict[int, str]  # the name of each ID that a target can hold, in order
+    ignore_index: int | None
+    overlaps: SiteOverlaps
+    joint_splits: JointSplits | None = None
+
+    @classmethod
+    def open(cls, folder: Path, host: Host | None = None) -> Collection:
+        """Open a finished dataset or a collection, as its sites now stand."""
+        if is_collection(folder):
+            roster = CollectionManifest.load(folder)
+            return cls.from_sites(
+                folder, roster, load_manifests(folder, roster.sites, host or Host())
+            )
+        manifest = Manifest.load(folder)
+        manifest.require_complete()
+        return cls.from_manifest(manifest)
+
+    @classmethod
+    def from_manifest(cls, manifest: Manifest) -> Collection:
+        classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
+        site = Site("", manifest, {number: number for number in classes}, manifest.target)
+        return cls(
+            manifest.folder, [site], classes, manifest.ignore_index, SiteOverlaps([manifest])
+        )
+
+    @classmethod
+    def from_sites(
+        cls, folder: Path, roster: CollectionManifest, manifests: Sequence[Manifest]
+    ) -> Collection:
+        """Classes that the roster does not know yet are numbered after those that it does."""
+        is_current = roster.format == COLLECTION_FORMAT
+        by_name = {site.name: m for site, m in zip(roster.sites, manifests, strict=True)}
+        require_compatible(by_name)
+        if is_current:
+            require_same_values(by_name)
+        ignore_index = roster.ignore_index or shared_ignore_index(roster.classes, manifests)
+        tables = list(map(site_classes, manifests))
+        ids = assign_class_ids(roster.classes, tables, ignore_index)
+        is_too_many = max(ignore_index or 0, *ids.values(), 0) > MAX_CLASSES
+        if is_too_many and task_class(manifests[0].task).has_class_masks:
+            raise DatasetError(
+                f"The sites have {len(ids)} classes between them, more than a mask can number."
+            )
+        sites = []
+        for listed, manifest, table in zip(roster.sites, manifests, tables, strict=True):
+            class_ids = {own: (own and find_id(name, ids)) or 0 for own, name in table.items()}
+            if manifest.ignore_index is not None and ignore_index is not None:
+                class_ids[manifest.ignore_index] = ignore_index
+            shared = {"class_map": ids, "ignore_index": ignore_index} if manifest.target else {}
+            target = manifest.target | shared
+            sites.append(Site(listed.name, manifest, class_ids, target, listed.split))
+        background = [(BACKGROUND, table[BACKGROUND]) for table in tables if BACKGROUND in table]
+        classes = dict(background[:1]) | {number: name for name, number in ids.items()}
+        contacts = SiteOverlaps(manifests)
+        joint = JointSplits(sites, contacts) if is_current else None
+        for site in sites:
+            site.joint_splits = joint.of_site if joint else None
+        return cls(folder, sites, classes, ignore_index, contacts, joint)
+
+    @property
+    def task(self) -> str:
+        return self.sites[0].manifest.task
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.sites[0].manifest.target)
+
+    @property
+    def is_single(self) -> bool:
+        return not self.sites[0].name
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [site.manifest for site in self.sites]
+
+    @property
+    def is_split(self) -> bool:
+        return any(site.site_split or site.own_splits for site in self.sites)
+
+    def patches(self, split: str = ALL_PATCHES) -> list[SitePatch]:
+        """Return the patches of a list, or all of them, site by site. None is a rejected one."""
+        if self.is_single:
+            site = self.sites[0]
+            return list(map(site.patch, split_entries(site.manifest, split)))
+        lists = [(site, _list_names(site)) for site in self.sites] if split != ALL_PATCHES else []
+        known = list(dict.fromkeys([ALL_PATCHES, *(name for _, its in lists for name in its)]))
+        if split not in known:
+            raise DatasetError(
+                f"{self.folder} has no split '{split}'.{did_you_mean(split, known)} "
+                f"It has: {join_names(known)}."
+            )
+        having = [site for site, its in lists if split in its] if lists else self.sites
+        return [member for site in having for member in self._site_patches(site, split)]
+
+    def _site_patches(self, site: Site, split: str) -> list[SitePatch]:
+        manifest, (folder, _, kind) = site.manifest, split.partition("/")
+        with site.named_errors():
+            listed = split_entries(manifest, ALL_PATCHES if site.site_split else split)
+        parts = allowed_splits(split)
+        if parts == SPLITS:  # all patches, or a list that a person added
+            return list(map(site.patch, listed))
+        if parts == FOLD_LISTS and self.joint_splits:
+            part_of, parts = self.joint_splits.fold(site, folder), (kind,)
+        elif site.site_split or site.changed_splits:
+            part_of = site.splits
+        else:
+            return list(map(site.patch, listed))
+        # Patches that come from another split follow the site's own, and count as unlabelled.
+        entries = {manifest.name(entry): entry for entry in listed}
+        if kind == "unlabeled":
+            new = site.changed_splits
+            entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in new}
+        elif kind != "labeled":
+            entries |= dict(zip(manifest.names(), manifest.entries, strict=True))
+        return [site.patch(e) for name, e in entries.items() if part_of.get(name) in parts]
+
+    def class_balance(self, members: Sequence[SitePatch]) -> dict[str, dict[str, Any]]:
+        """Return the task's tables by class name. The first holds the counts."""
+        if not self.has_targets:
+            return {}
+        # Only some sites may have a class for the background.
+        site = max(self.sites, key=lambda site: BACKGROUND in site.class_ids)
+        entries = [member.site.renumbered_entry(member.entry) for member in members]
+        return site.task.class_balance(site.renumbered, entries)
+
+
+class SilentHost(Host):
+    """For the work on one site, while the progress counts sites. It can still be cancelled."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def is_cancelled(self) -> bool:
+        return self._host.is_cancelled()
+
+
+def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list[Manifest]:
+    if gone := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
+        raise DatasetError(
+            f"{folder} refers to sites that are not there: {join_names(gone, 10)}. Move them with "
+            f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
+            "`patchmill merge --remove`."
+        )
+    manifests, problems = [], []
+    for done, site in enumerate(sites, 1):
+        host.stop_if_cancelled()
+        try:
+            manifests.append(Manifest.load(site.folder(folder)))
+            manifests[-1].require_complete()
+        except DatasetError as error:
+            problems.append(f"{site.name}: {error}")
+        host.progress(done, len(sites), None, "sites")
+    if problems:
+        heading = f"{pluralize(len(problems), 'site')} cannot be used:"
+        raise DatasetError("\n  ".join([heading, *problems[:MAX_LISTED]]))
+    return manifests
+
+
+def _list_names(site: Site) -> Sequence[str]:
+    return SPLITS if site.site_split else list_names(site.manifest.folder)

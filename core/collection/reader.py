@@ -1,0 +1,62 @@
+"""A dataset's patches as NumPy arrays."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .collection import Collection
+
+
+class Dataset:
+    """Indexable and picklable, which is all that PyTorch's DataLoader asks.
+
+    An item is a dict. A key is left out where the dataset has no such thing.
+
+    - `image`: (bands, height, width), of the first source or of a stack; an npy stack has the
+      sources as a further, first axis
+    - `images`: the same by source name, when there are several
+    - `target`: a mask; a class ID or a multi-hot vector; or `boxes`, `labels` and `masks`
+    - `transform`: a, b, c, d, e, f, in rasterio's order
+    - `crs`, `name`, and in a collection `site`
+    """
+
+    def __init__(self, folder: Path, split: str) -> None:
+        self._collection = Collection.open(folder.absolute())
+        self._patches = self._collection.patches(split)
+        # Read now, and not again in each of a loader's processes.
+        self._objects = [site.objects for site in self._collection.sites]
+
+    @property
+    def task(self) -> str:
+        return self._collection.task
+
+    @property
+    def classes(self) -> dict[int, str]:
+        """The name of each class ID."""
+        return dict(self._collection.classes)
+
+    @property
+    def ignore_index(self) -> int | None:
+        """The mask value that a loss should skip."""
+        return self._collection.ignore_index
+
+    def __len__(self) -> int:
+        return len(self._patches)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        member = self._patches[index]
+        name, images = member.name, member.images()
+        item: dict[str, Any] = {"name": name, "image": next(iter(images.values()))}
+        if member.manifest.writer.get("stack_sources"):
+            is_npy = name.endswith(".npy")
+            item["image"] = (np.stack if is_npy else np.concatenate)(list(images.values()))
+        if len(images) > 1:
+            item["images"] = images
+        if self._collection.has_targets:
+            item["target"] = member.target()
+        if grid := member.grid:
+            item["transform"], item["crs"] = np.array(grid.transform), grid.crs
+        if member.site.name:
+            item["site"] = member.site.name
+        return item

@@ -1,0 +1,36 @@
+"""The coordinate operations that a dataset records, and keeps in every later run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..dataset.manifest import Manifest
+from ..errors import DatasetError, RecipeError
+from ..recipe import Recipe
+from ..settings.blocks import Block
+from ..settings.kinds import KeyPath
+from ..vector.settings import Transform
+
+
+def dump_transform(transform: Transform | None) -> dict[str, Any]:
+    """Return the block as a manifest's basis holds it: the same for labels and their snapshot."""
+    return Block(Transform).dump(replace(transform or Transform(), labels_placed=False), Path())
+
+
+def read_transform(manifest: Manifest) -> Transform | None:
+    """Return the block that a dataset was made with; None if it records none."""
+    keys = manifest.extension.get("basis", {}).get("transform")
+    if keys is None:
+        return None
+    try:
+        transform: Transform = Block(Transform).parse(keys, KeyPath("transform", manifest.folder))
+    except RecipeError as error:
+        raise DatasetError(f"The manifest in {manifest.folder} is damaged: {error}") from None
+    return transform
+
+
+def with_kept_transform(recipe: Recipe, old: Manifest | None) -> Recipe:
+    """Give a recipe that states no transform that of the dataset in its folder."""
+    if recipe.transform or old is None:
+        return recipe
+    return replace(recipe, transform=read_transform(old))

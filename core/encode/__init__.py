@@ -1,1 +1,0 @@
-"""Arrays and tables to bytes."""

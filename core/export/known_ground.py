@@ -1,0 +1,133 @@
+"""Which ground of a site is known: it shows imagery, and whatever lies on it is labelled."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+from rasterio import Affine, features
+
+from ..collection.sites import Site, SitePatch
+from ..cut.folder import RECIPE_NAME
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
+from ..dataset.patch_files import read_mask, valid_mask
+from ..errors import DatasetError, RecipeError
+from ..formats.geopackage import read_geopackage
+from ..grid import Array, Bools
+from ..labels.classes import BACKGROUND
+from ..labels.settings import UNDER_FEATURES
+from ..settings.yaml_text import parse_yaml, read_settings_file
+from ..sources.area import AREA_FILE
+from ..vector import geometry
+
+
+class KnownGround:
+    def __init__(self, site: Site) -> None:
+        self._site, manifest = site, site.manifest
+        self._has_masks = bool(manifest.target) and site.task.has_class_masks
+        self._basis = manifest.extension.get("basis", {})
+        self._area = self._unmarked_area()
+
+    @property
+    def is_blanked_already(self) -> bool:
+        """Whether the site's own images show no unknown ground."""
+        return not (self._has_masks or made_by_0_1(self._site.manifest))
+
+    @property
+    def is_only_under_features(self) -> bool:
+        """Whether the labels are samples, so that nothing is known to be background."""
+        bases = self._basis.get("labels", {}).values()
+        if bases and not any("features" in basis for basis in bases):
+            has_outline = self._basis["area_crs"] or any(basis["annotated"] for basis in bases)
+            return not has_outline and _are_scattered_samples(self._site.manifest)
+        if not made_by_0_1(self._site.manifest):
+            return any(basis.get("under_features") for basis in bases)
+        blocks = (("labels",), ("change", "before"), ("change", "after"))
+        return any(
+            self.recipe_value(*block, "annotated_area") == UNDER_FEATURES for block in blocks
+        )
+
+    def recipe_value(self, *keys: str) -> Any:
+        """Return a setting of the site's saved recipe, or None."""
+        value: Any = self._recipe
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def mask(self, member: SitePatch, size: int) -> Bools:
+        manifest, entry = self._site.manifest, member.entry
+        with self._site.named_errors():
+            known = valid_mask(manifest, entry, (size, size))
+            if self._has_masks and manifest.ignore_index is not None:
+                mask = read_mask(manifest, entry)
+                if mask.shape != known.shape:
+                    raise DatasetError(f"The mask of {member.name} is not {size} x {size} pixels.")
+                known &= mask != manifest.ignore_index
+        if self._area is not None:
+            col, row = entry["col"], entry["row"]
+            near = self._area.query(shapely.box(col, row, col + size, row + size), "intersects")
+            polygons, corner = self._area.geometries[near], Affine.translation(col, row)
+            known &= bool(len(near)) and features.geometry_mask(
+                polygons, known.shape, corner, invert=True
+            )
+        return known
+
+    def may_be_all_unknown(self, member: SitePatch) -> bool:
+        """Say, without reading a file, whether a patch could have no known pixel."""
+        ignored = str(self._site.manifest.ignore_index)
+        counts = member.entry["summary"].get("class_pixels")
+        is_ignored = self._has_masks and not any(
+            n for k, n in (counts or {}).items() if k != ignored
+        )
+        return is_ignored or self._area is not None
+
+    @cached_property
+    def _recipe(self) -> Any:
+        return saved_recipe(self._site.manifest)
+
+    def _unmarked_area(self) -> shapely.STRtree | None:
+        """Return the area's polygons in pixels, if the patches do not mark what lies outside."""
+        manifest, own_crs = self._site.manifest, self._basis.get("area_crs")
+        lacks_ignore_index = self._has_masks and manifest.ignore_index is None
+        if not (own_crs and manifest.grid and (made_by_0_1(manifest) or lacks_ignore_index)):
+            return None
+        if self.recipe_value("region", "clip") is False:
+            return None
+        name = f"{SNAPSHOT_FOLDER}/{AREA_FILE}"
+        polygons: Array = np.zeros(0, object)
+        with suppress(shapely.errors.GEOSException):
+            polygons = geometry.from_wkb(read_geopackage(manifest.path(name))[0])
+        if not len(polygons):
+            raise DatasetError(
+                f"{name} is missing or damaged, so the ground outside the area cannot be blanked. "
+                "An update restores it."
+            )
+        polygons, _ = geometry.reproject(polygons, own_crs, manifest.grid.crs)
+        return shapely.STRtree(shapely.transform(polygons, manifest.grid.to_pixels))
+
+
+def _are_scattered_samples(manifest: Manifest) -> bool:
+    """Say whether a label raster has no background, and NoData amid the labels of every patch."""
+    size, ignored = manifest.patch_size or 0, str(manifest.ignore_index)
+    for entry in manifest.entries:
+        counts = entry["summary"].get("class_pixels", {})
+        known = sum(count for value, count in counts.items() if value != ignored)
+        if counts.get(str(BACKGROUND)):
+            return False
+        if known and known >= valid_mask(manifest, entry, (size, size)).sum():
+            return False
+    return True
+
+
+def made_by_0_1(manifest: Manifest) -> bool:
+    """Say whether Patchmill 0.1 made a dataset. It left unknown ground and parts as they were."""
+    return bool(manifest.extension) and manifest.extension.get("format", 1) == 1
+
+
+def saved_recipe(manifest: Manifest) -> Any:
+    with suppress(RecipeError):  # mapcv keeps none
+        return parse_yaml(read_settings_file(manifest.path(RECIPE_NAME), "recipe"), RECIPE_NAME)
+    return {}

@@ -1,0 +1,1 @@
+"""One module per export format. `export/registry.py` lists them."""

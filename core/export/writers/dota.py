@@ -1,0 +1,30 @@
+"""DOTA: oriented boxes in pixels, with the class by name."""
+
+from pathlib import Path
+
+from ..images import ImageEncoder
+from ..job import Export
+from ..names import safe_class_names
+from ..outlines import format_coordinates, object_classes, oriented_box, polygon_shapes
+from ..output import write_draft_file
+from ..patches import ExportPatch
+
+SEPARATORS = r"[\s\x00-\x1f]+"
+DECIMALS = 3
+
+
+def write(export: Export, folder: Path) -> None:
+    pictures = ImageEncoder(export, folder, must_be_8_bits=True)
+    names = safe_class_names(export, object_classes(export), SEPARATORS, "-")
+
+    def write_patch(member: ExportPatch) -> None:
+        lines = (
+            f"{format_coordinates(oriented_box(shape), DECIMALS)} {names[shape.class_id]} 0\n"
+            for shape in polygon_shapes(export, member)
+        )
+        home = folder / export.split_of(member)
+        write_draft_file(home / "labelTxt" / f"{member.stem}.txt", "".join(lines))
+        write_draft_file(home / "images" / pictures.file_name(member), pictures.encode(member))
+
+    export.for_each(write_patch)
+    write_draft_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))

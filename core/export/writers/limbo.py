@@ -1,0 +1,181 @@
+"""Limbo: for each patch a JSON file, a PNG, an OpenEXR image and a Cryptomatte.
+
+Where a site's samples come from, and the settings that they were made with.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from ...collection.sites import Site
+from ...dataset.manifest import EXTENSION_KEY, Manifest
+from ...formats.limbo import cryptomatte
+from ...formats.limbo.coverage import Coverage, coverage, rings_of
+from ...formats.limbo.exr import CONTENT_TYPE, DEPTH, Exr, write_exr
+from ...formats.png import encode_png
+from ...inspect.limbo_sample import BOX_MODE, CONTOUR_MODE, EXTENSION_FORMAT, FROM_CORNER
+from ...labels.classes import BACKGROUND
+from ...settings.urls import public_url
+from ..job import Export
+from ..known_ground import saved_recipe
+from ..output import write_draft_file
+from ..patch_files import georeference
+from ..patches import ExportPatch
+from ..redact import redact_location, redact_locations
+from ..shapes import Shape
+from .limbo_channels import Channels
+from .limbo_elevation import Elevation
+
+
+def _provenance(export: Export, site: Site) -> dict[str, str]:
+    options, manifest = export.options, site.manifest
+    owners = [options.copyright, *manifest.extension.get("credits", ())]
+    sources = (source.get("product_id") or source["name"] for source in manifest.sources)
+    if not options.license:
+        export.warn("The samples name no licence. Give one with the license option before sharing.")
+    found = {
+        "copyright": "; ".join(dict.fromkeys(filter(None, owners))),
+        "license": options.license,
+        "license-uri": options.license_uri,
+        "source": ", ".join(dict.fromkeys(redact_location(str(source)) for source in sources)),
+        "uri": options.source_uri and public_url(options.source_uri),
+    }
+    return {key: text for key, text in found.items() if text}
+
+
+def _parameters(manifest: Manifest) -> dict[str, Any]:
+    """Return settings by path, like /sampler/patch_size."""
+    stated = {
+        "task": manifest.task,
+        manifest.task: manifest.options,
+        "labels": manifest.target.get("labels"),
+        "sampler": {key: value for key, value in manifest.sampler.items() if key != EXTENSION_KEY},
+        "writer": manifest.writer,
+    }
+    settings = dict(_flatten(redact_locations(stated)))
+    settings |= _flatten(redact_locations(saved_recipe(manifest)))
+    # JSON has no dates and no NaN.
+    return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
+
+
+def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(item, f"{path}/{key}")
+    elif path and value is not None:
+        yield path, value
+
+
+DECIMALS = 9
+MIN_OVERLAP_AREA = 1e-6  # in pixels; neighbours that share an edge overlap by rounding
+OVERLAPS = {
+    "hide": "Mattes that lose what a later object covers (the overlaps option can keep it)",
+    "keep": "Mattes kept whole under a later object (their pixels are counted twice)",
+}
+
+
+def write(export: Export, folder: Path) -> None:
+    channels, sites = Channels(export), export.collection.sites
+    elevation = Elevation(export) if export.options.elevation else None
+    origins = {site: (_provenance(export, site), _parameters(site.manifest)) for site in sites}
+    for part in export.splits:
+        (folder / part).mkdir()
+
+    def write_sample(member: ExportPatch) -> None:
+        # limbo-lint deletes a sample whose files are named in any other way.
+        stem = "image_" + member.stem.removeprefix("patch_").replace(".", "_")
+        matte_name = f"{stem.replace('image', 'cryptomatte')}.cryptomatte.exr"
+        home, size = folder / export.split_of(member), export.patch_size
+        picture, planes, about = channels.read(member)
+        if elevation:
+            planes[DEPTH], about["z"] = elevation.read(member), elevation.metadata
+        annotations, mattes = _annotations_and_mattes(export, member)
+        write_draft_file(home / f"{stem}.png", encode_png(picture))
+        write_exr(home / f"{stem}.exr", Exr(planes, {}))
+        write_exr(home / matte_name, cryptomatte.encode(mattes, size, size))
+
+        def reference(name: str, content_type: str = CONTENT_TYPE) -> dict[str, Any]:
+            return {"content-type": content_type, "filename": name, "res": [size, size]}
+
+        document = {
+            "image": reference(f"{stem}.png", "image/png"),
+            "provenance": origins[member.site][0],
+            EXTENSION_KEY: _extension(export, member) | about,
+            "synthetic": {
+                "image": reference(f"{stem}.exr"),
+                "cryptomatte": reference(matte_name) | {"manifest": list(mattes)},
+                "parameters": origins[member.site][1],
+            },
+            "annotations": annotations,
+        }
+        write_draft_file(
+            home / f"{stem}.json", json.dumps(document) + "\n"
+        )  # ASCII suits every locale
+
+    # Neighbours come together, since they share what is read of the elevation.
+    position = {site: number for number, site in enumerate(sites)}
+    in_rows = sorted(export.patches, key=lambda m: (position[m.site], m.entry["row"]))
+    for _ in export.map(write_sample, in_rows):
+        pass
+    if elevation:
+        elevation.require_used()
+
+
+def _extension(export: Export, member: ExportPatch) -> dict[str, Any]:
+    data = export.collection
+    facts = {
+        "format": EXTENSION_FORMAT,
+        "name": member.name,
+        "site": member.site.name or None,
+        "task": data.task if data.has_targets else None,
+        "split": member.split,
+        "classes": {name: number for number, name in data.classes.items()},
+        "ignore_index": data.ignore_index,
+        **georeference(member),
+    }
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _annotations_and_mattes(
+    export: Export, member: ExportPatch
+) -> tuple[list[dict[str, Any]], dict[str, Coverage]]:
+    def category(number: int) -> str:
+        return export.collection.classes.get(number) or f"class_{number}"
+
+    shapes = [shape for shape in export.shapes(member) if shape.polygon.area]
+    present = sorted({shape.class_id for shape in shapes} - {BACKGROUND})
+    annotations = [{"category": category(n)} for n in member.summary.get("labels", present)]
+    names = cryptomatte.instance_names([category(shape.class_id) for shape in shapes])
+    for name, shape in zip(names, shapes, strict=True):
+        annotations += _outline_and_box(shape, category(shape.class_id), name)
+    outlined = {name: s.polygon for name, s in zip(names, shapes, strict=True) if not s.is_box}
+    shown = _resolve_overlaps(export, list(outlined.values()))
+    mattes = (coverage(polygon, export.patch_size, export.patch_size) for polygon in shown)
+    return annotations, dict(zip(outlined, mattes, strict=True))
+
+
+def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, Any]]:
+    common = {"category": category, "instance": name, "truncated": shape.is_truncated}
+    left, top, right, bottom = shape.polygon.bounds
+    box = np.round([left, top, right - left, bottom - top], DECIMALS).tolist()
+    rings = [ring.round(DECIMALS).tolist() for ring in rings_of(shape.polygon)]
+    outline = [] if shape.is_box else [{"contour_mode": CONTOUR_MODE, "contours": rings}]
+    return [common | FROM_CORNER | own for own in (*outline, {"bbox_mode": BOX_MODE, "bbox": box})]
+
+
+def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
+    """In a Cryptomatte a pixel's shares add up to 1 at most, so later objects hide earlier ones."""
+    whole = np.array(polygons, object)
+    shown = whole.copy()
+    for lower, upper in shapely.STRtree(whole).query(whole, "intersects").T:
+        if lower < upper:
+            shown[lower] = shown[lower].difference(whole[upper])
+    hidden = shapely.area(whole) - shapely.area(shown) > MIN_OVERLAP_AREA
+    export.count_loss(OVERLAPS[export.options.overlaps], int(hidden.sum()))
+    return polygons if export.options.overlaps == "keep" else list(shown)

@@ -1,0 +1,95 @@
+"""WebDataset: tar files in which the files of a patch lie side by side."""
+
+import json
+import tarfile
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from ...dataset.manifest import MANIFEST_VERSION
+from ...errors import join_names
+from ..job import Export
+from ..output import write_draft_file
+from ..patch_files import MASK, PatchFiles, coco_annotations, georeference, read_bands, require_mask
+from ..patches import ExportPatch
+
+END_BYTES = 2 * tarfile.BLOCKSIZE
+
+
+def write(export: Export, folder: Path) -> None:
+    files = PatchFiles(export)
+    _warn_if_not_8_bit(export, files)
+
+    def sample(member: ExportPatch) -> bytes:
+        stem = member.stem.replace(".", "_")  # the key ends at the first dot
+        parts = []
+        for role, content in files.contents(member).items():
+            infix = "" if role == files.image_roles[0] else f".{role}"
+            parts.append(_tar_member(f"{stem}{infix}.{files.suffixes[role]}", content))
+        return b"".join([*parts, _tar_member(f"{stem}.json", _record(export, member))])
+
+    index: dict[str, list[dict[str, object]]] = {}
+    for (part, number), samples in groupby(_sharded(export, export.map(sample)), lambda s: s[0]):
+        name = f"{part}-{number:06d}.tar"
+        with (folder / name).open("wb") as shard:
+            sizes = [shard.write(content) for _, content in samples]
+            shard.write(bytes(END_BYTES))
+        index.setdefault(part, []).append({"file": name, "samples": len(sizes)})
+    document = {
+        "splits": index,
+        "manifest_version": MANIFEST_VERSION,
+        "task": export.collection.task,
+    }
+    document["classes"] = export.classes
+    write_draft_file(
+        folder / "shards.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    )
+
+
+def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
+    first = export.patches[0]
+    arrays = {role: read_bands(first, role) for role in files.image_roles}
+    arrays |= {MASK: require_mask(first)[None]} if MASK in files.suffixes else {}
+    if deep := [
+        role
+        for role, values in arrays.items()
+        if files.suffixes[role] != "npy" and (values.dtype != "uint8" or len(values) not in (1, 3))
+    ]:
+        export.warn(
+            f"WebDataset's own image decoders cut the {join_names(deep)} files to 8-bit RGB, or "
+            "refuse them. Decode them with rasterio, as the manual's page on exports shows."
+        )
+
+
+def _sharded(
+    export: Export, samples: Iterator[tuple[ExportPatch, bytes]]
+) -> Iterator[tuple[tuple[str, int], bytes]]:
+    """Give each sample its split and the number of its shard."""
+    room = export.options.shard_mb * 1_000_000 - END_BYTES
+    for part, its in groupby(samples, lambda sample: export.split_of(sample[0])):
+        number = used = 0
+        for _, content in its:
+            if used and used + len(content) > room:
+                number, used = number + 1, 0
+            used += len(content)
+            yield (part, number), content
+
+
+def _record(export: Export, member: ExportPatch) -> bytes:
+    record = georeference(member) | {
+        "name": member.name,
+        "padded": member.entry.get("padded", False),
+    }
+    record |= {"split": export.split_of(member), "summary": member.summary}
+    if member.site.task.object_row_length:
+        record["annotations"] = coco_annotations(export, member)
+    if member.site.name:
+        record["site"] = member.site.name
+    return json.dumps(record, sort_keys=True).encode()
+
+
+def _tar_member(name: str, content: bytes) -> bytes:
+    """PAX is plain USTAR until a name is too long for that, or is not ASCII."""
+    header = tarfile.TarInfo(name)
+    header.size = len(content)
+    return header.tobuf(tarfile.PAX_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)

@@ -1,0 +1,85 @@
+"""One way to encode a patch, whatever its file format."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..grid import Array, Grid, Transform
+from .png import RowCache, encode_png
+from .tiff import Band, TiffEncoder
+
+PICTURE_FORMATS = ("png", "jpg")
+WORLD_SUFFIXES = {"png": "pgw", "jpg": "jgw"}
+
+
+class Encoder:
+    """Encodes (bands, height, width) values. The file's suffix is `suffix`."""
+
+    suffix: str
+
+    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+        raise NotImplementedError
+
+
+class PngEncoder(Encoder):
+    suffix = "png"
+
+    def __init__(self, *, is_mask: bool) -> None:
+        self._is_mask = is_mask
+
+    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+        pixels = values.transpose(1, 2, 0) if self._is_mask else _rgb(values)
+        return encode_png(pixels, overlap)
+
+
+class JpegEncoder(Encoder):
+    suffix = "jpg"
+
+    def __init__(self, quality: int, subsampling: str) -> None:
+        self._quality, self._subsampling = quality, subsampling
+
+    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+        from PIL import Image  # slow to import, and most runs do without
+
+        buffer = io.BytesIO()
+        picture = Image.fromarray(np.ascontiguousarray(_rgb(values)))
+        picture.save(buffer, "JPEG", quality=self._quality, subsampling=self._subsampling)
+        return buffer.getvalue()
+
+
+class NpyEncoder(Encoder):
+    suffix = "npy"
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self._shape = tuple(shape)
+
+    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+        buffer = io.BytesIO()
+        np.save(buffer, np.ascontiguousarray(values).reshape(self._shape))
+        return buffer.getvalue()
+
+
+class GeoTiffEncoder(Encoder):
+    suffix = "tif"
+
+    def __init__(self, grid: Grid, bands: Sequence[Band], dtype: str, nodata: float | None) -> None:
+        if nodata is None and np.dtype(dtype).kind == "f":
+            nodata = np.nan
+        self._tiff = TiffEncoder(grid, bands, dtype, nodata)
+        self.preserves_crs = self._tiff.preserves_crs
+
+    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+        return self._tiff.encode(values.transpose(1, 2, 0), transform)
+
+
+def world_file(transform: Transform) -> bytes:
+    """Return a world file, which places the centre of the top-left pixel."""
+    a, b, c, d, e, f = transform
+    numbers = (a, d, b, e, c + a / 2 + b / 2, f + d / 2 + e / 2)
+    return "".join(f"{float(number)!r}\n" for number in numbers).encode()
+
+
+def _rgb(values: Array) -> Array:
+    pixels = values.transpose(1, 2, 0)
+    return pixels.repeat(3, axis=2) if len(values) == 1 else pixels

@@ -1,0 +1,70 @@
+"""The exact share of each pixel that a polygon covers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from ...grid import Array, Floats
+
+ROUNDING = 1e-9  # running sums leave a residue in pixels that the polygon does not touch
+
+
+class Coverage(NamedTuple):
+    """Only the pixels that are touched, since most objects are small."""
+
+    pixels: Array  # row * width + column
+    shares: Floats
+
+
+def rings_of(shape: Any) -> list[Floats]:
+    """Return closed rings: outlines counter-clockwise on the screen, and holes the other way."""
+    rings = []
+    for part in shapely.get_parts(shape):
+        for position, ring in enumerate(shapely.get_rings(part)):
+            points = shapely.get_coordinates(ring)
+            rings.append(points if ring.is_ccw == (position > 0) else points[::-1])
+    return rings
+
+
+def coverage(shape: Any, height: int, width: int) -> Coverage:
+    """Measure a valid polygon, given in the pixel coordinates of an image that it lies within.
+
+    Each piece of an edge adds its height to all that lies to its right, so a running sum along
+    each row gives the area.
+    """
+    rings = rings_of(shape)
+    if not rings:
+        return Coverage(np.zeros(0, np.intp), np.zeros(0))
+    starts = np.concatenate([ring[:-1] for ring in rings]).clip(0, (width, height))
+    ends = np.concatenate([ring[1:] for ring in rings]).clip(0, (width, height))
+    corner = np.floor(starts.min(axis=0)).astype(np.intp)
+    starts, ends = starts - corner, ends - corner
+    cols, rows = np.floor(starts.max(axis=0)).astype(np.intp) + 2
+    starts, ends = _split_at_pixel_edges(starts, ends)
+
+    middles, heights = (starts + ends) / 2, (ends - starts)[:, 1]
+    col, row = middles.astype(np.intp).T
+    cell, beyond = row * cols + col, heights * (middles[:, 0] - col)
+    steps = np.bincount(np.append(cell, cell + 1), np.append(heights - beyond, beyond), rows * cols)
+    shares = steps.reshape(rows, cols).cumsum(axis=1)
+    row, col = np.nonzero(shares > ROUNDING)
+    return Coverage((row + corner[1]) * width + col + corner[0], shares[row, col].clip(0, 1))
+
+
+def _split_at_pixel_edges(starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
+    """Cut edges wherever they cross from one pixel into the next."""
+    every, spans = np.arange(len(starts)), ends - starts
+    edges, places = [every, every], [np.zeros(len(every)), np.ones(len(every))]
+    for start, end in zip(starts.T, ends.T, strict=True):
+        first = np.floor(np.minimum(start, end)) + 1
+        counts = (np.ceil(np.maximum(start, end)) - first).clip(0).astype(np.intp)
+        edge = np.repeat(every, counts)
+        line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
+        edges.append(edge)
+        places.append((line - start[edge]) / (end - start)[edge])
+    edge, place = np.concatenate(edges), np.concatenate(places)
+    order = np.lexsort((place, edge))
+    edge, place = edge[order], place[order]
+    points, is_piece = starts[edge] + spans[edge] * place[:, None], edge[:-1] == edge[1:]
+    return points[:-1][is_piece], points[1:][is_piece]

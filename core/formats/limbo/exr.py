@@ -1,0 +1,95 @@
+"""OpenEXR files as named channels."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import DatasetError, PatchmillError
+from ...grid import Array, Window
+
+CONTENT_TYPE = "image/x-exr"
+COLOURS, ALPHA, DEPTH = ("R", "G", "B"), "A", "Z"
+SIGNATURE = b"v/1\x01"
+MAX_PIXELS = 1 << 28  # a damaged header can claim any size
+
+
+class Exr(NamedTuple):
+    channels: dict[str, Array]  # (height, width) each
+    attributes: dict[str, str]  # the header's string attributes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return next(iter(self.channels.values())).shape
+
+
+def import_optional(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise PatchmillError(
+            "Limbo's images and mattes need the Python packages OpenEXR and mmh3. Run `pip install "
+            '"OpenEXR>=3.3" mmh3`; for QGIS, with the Python that QGIS uses.'
+        ) from None
+
+
+def import_openexr() -> Any:
+    module = import_optional("OpenEXR")
+    if not hasattr(module, "File"):
+        raise PatchmillError("Limbo needs OpenEXR 3.3 or newer. Run `pip install -U OpenEXR`.")
+    return module
+
+
+def write_exr(path: Path, image: Exr) -> None:
+    """The channels are float16 or float32, and are kept bit for bit."""
+    exr = import_openexr()
+    header = {"type": exr.scanlineimage, "compression": exr.ZIP_COMPRESSION, **image.attributes}
+    channels = {name: np.ascontiguousarray(values) for name, values in image.channels.items()}
+    try:
+        exr.File(header, channels).write(str(path))
+    except RuntimeError as error:
+        raise DatasetError(f"Cannot write {path}: {error}") from error
+
+
+def read_exr(path: Path) -> Exr:
+    """Return the channels of all parts, each over the whole picture."""
+    exr, image = import_openexr(), Exr({}, {})
+    with path.open("rb") as file:
+        if file.read(len(SIGNATURE)) != SIGNATURE:
+            raise ValueError("it is not an OpenEXR file")
+    try:
+        heads = exr.File(str(path), header_only=True).parts
+        windows = [_window(p.header[key]) for p in heads for key in ("dataWindow", "displayWindow")]
+        if max(window.area for window in windows) > MAX_PIXELS:
+            raise ValueError("its header gives an impossible size")
+        parts = exr.File(str(path), separate_channels=True).parts
+    except RuntimeError as error:
+        raise ValueError("its header or its pixels cannot be decoded") from error
+    if len(parts) < len(heads) or not all(part.channels for part in parts):
+        raise ValueError("it is cut short, or its pixels cannot be decoded")
+    for part in parts:
+        image.attributes.update(
+            {key: text for key, text in part.header.items() if type(text) is str}
+        )
+        stored = _window(part.header["dataWindow"])
+        for name, channel in part.channels.items():
+            image.channels.setdefault(name, _to_display_window(channel.pixels, stored, windows[1]))
+    return image
+
+
+def _window(corners: Any) -> Window:
+    (left, top), (right, bottom) = np.array(corners).tolist()
+    return Window(top, left, bottom - top + 1, right - left + 1)
+
+
+def _to_display_window(values: Array, stored: Window, picture: Window) -> Array:
+    """A file may store less than the picture, or more."""
+    if values.shape != stored.shape or values.dtype == object:
+        raise ValueError("it has deep or subsampled channels, which Limbo does not use")
+    if stored == picture:
+        return values
+    whole, common = np.zeros(picture.shape, values.dtype), stored.intersection(picture)
+    if common.area:
+        whole[common.slices_in(picture)] = values[common.slices_in(stored)]
+    return whole

@@ -1,0 +1,75 @@
+"""PNG files, written directly: Pillow's adaptive filtering takes several times as long."""
+
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..grid import Array
+from .deflate import Segment, codec, deflate_segment, zlib_stream
+
+SIGNATURE, END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+COLOUR_TYPES = {1: 0, 3: 2}  # by band count: grey, RGB
+SUB_FILTER, UP_FILTER = 1, 2
+
+
+class RowCache(NamedTuple):
+    """Lets patches that lie `step` rows above each other compress their common rows once."""
+
+    step: int
+    row: int  # of this patch in its raster
+    segments: dict[int, Segment]  # by row, for one column of patches
+
+
+def encode_png(pixels: Array, overlap: RowCache | None = None) -> bytes:
+    """Encode (height, width, 1 or 3) pixels of uint8 or uint16."""
+    height, width, bands = pixels.shape
+    step, row, known = overlap or RowCache(height, 0, {})
+    tops = range(row, row + height, step)
+    for top in tops:
+        if top not in known:
+            known[top] = deflate_segment(_filtered(pixels[top - row : top - row + step]))
+    data = zlib_stream([known[top] for top in tops])
+    del known[row]  # the patches still to come start lower
+    header = _header(width, height, 8 * pixels.itemsize, bands)
+    return b"".join([SIGNATURE, *header, *_chunk(b"IDAT", data), END])
+
+
+def _filtered(pixels: Array) -> Array:
+    """The first row is taken from its left, so that nothing depends on the rows above."""
+    height, width, bands = pixels.shape
+    big_endian = pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)
+    rows = big_endian.reshape(height, width * bands).view(np.uint8)
+    filtered, left = np.empty((height, 1 + rows.shape[1]), np.uint8), bands * pixels.itemsize
+    filtered[:, 0] = UP_FILTER
+    filtered[0, 0], filtered[0, 1:] = SUB_FILTER, rows[0]
+    filtered[0, 1 + left :] -= rows[0, :-left]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    return filtered
+
+
+def _chunk(name: bytes, parts: Sequence[bytes]) -> tuple[bytes, ...]:
+    body = b"".join([name, *parts])
+    return struct.pack(">I", len(body) - len(name)), body, struct.pack(">I", codec.crc32(body))
+
+
+def is_plain_rgb(data: bytes, side: int) -> bool:
+    """Say whether a file is a sound square PNG of 8-bit RGB, with nothing else in it."""
+    start = SIGNATURE + b"".join(_header(side, side, 8, 3))
+    if not (data.startswith(start) and data.endswith(END)):
+        return False
+    rest = memoryview(data)[len(start) : -len(END)]
+    while bytes(rest[4:8]) == b"IDAT":
+        end = 8 + int.from_bytes(rest[:4], "big")
+        if rest[end : end + 4] != struct.pack(">I", codec.crc32(rest[4:end])):
+            return False
+        rest = rest[end + 4 :]
+    return not rest
+
+
+@cache
+def _header(width: int, height: int, depth: int, bands: int) -> tuple[bytes, ...]:
+    fields = struct.pack(">IIBBBBB", width, height, depth, COLOUR_TYPES[bands], 0, 0, 0)
+    return _chunk(b"IHDR", [fields])

@@ -1,0 +1,78 @@
+"""COCO's compressed run-length encoding. Pixels are numbered down each column in turn."""
+
+import numpy as np
+
+from ..grid import Array, Bools
+
+CHARACTER_BASE = 48
+CONTINUE_BIT, SIGN_BIT, DIGIT_MASK = 0x20, 0x10, 0x1F
+
+
+def encode_runs(owner: Array, start: Array, stop: Array, pixels: int) -> list[str]:
+    """Encode many masks of `pixels` pixels at once, one string per distinct owner.
+
+    Run i covers start[i] up to stop[i]. Runs come sorted by owner, then start, and may touch.
+    """
+    if not len(owner):
+        return []
+    begins = np.append(True, (owner[1:] != owner[:-1]) | (start[1:] > stop[:-1]))
+    owner, start, stop = owner[begins], start[begins], stop[np.append(begins[1:], True)]
+    is_first = np.append(True, owner[1:] != owner[:-1])
+    is_last = np.append(is_first[1:], True)
+
+    # Per run: the gap before it, its length and, after a mask's last run, the pixels left.
+    counts = np.column_stack([start - np.append(0, stop[:-1]), stop - start, pixels - stop])
+    counts[is_first, 0] = start[is_first]
+    present = np.ones(counts.shape, bool)
+    present[:, 2] = is_last & (stop < pixels)
+    counts = counts[present].astype(np.int64)
+    per_run = present.sum(axis=1)
+    firsts = (np.cumsum(per_run) - per_run)[is_first]
+
+    # From the fourth on, a count is stored as its difference from the last but one.
+    rank = np.arange(len(counts)) - np.repeat(firsts, np.diff(firsts, append=len(counts)))
+    later = np.flatnonzero(rank > 2)
+    counts[later] -= counts[later - 2]
+
+    text, lengths = _characters(counts)
+    cuts = [*(np.cumsum(lengths) - lengths)[firsts].tolist(), len(text)]
+    return [text[cuts[i] : cuts[i + 1]] for i in range(len(firsts))]
+
+
+def encode_mask(mask: Bools) -> str:
+    """Encode one mask that has at least one pixel set."""
+    edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False, append=False))
+    start, stop = edges[::2], edges[1::2]
+    return encode_runs(np.zeros(len(start), int), start, stop, mask.size)[0]
+
+
+def decode_mask(text: str, height: int, width: int) -> Bools:
+    """Decode one mask. Raises ValueError if its runs do not fill the shape."""
+    counts: list[int] = []
+    value = shift = 0
+    for character in text:
+        code = ord(character) - CHARACTER_BASE
+        value |= (code & DIGIT_MASK) << shift
+        shift += 5
+        if not code & CONTINUE_BIT:
+            if code & SIGN_BIT:
+                value -= 1 << shift
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    if sum(counts) != height * width or min(counts) < 0:
+        raise ValueError(f"the run lengths do not fill {height} x {width} pixels")
+    return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(width, height).T
+
+
+def _characters(counts: Array) -> tuple[str, Array]:
+    """Write signed numbers five bits at a time; also return each one's length."""
+    magnitude = np.where(counts < 0, ~counts, counts)
+    lengths = np.frexp(magnitude)[1] // 5 + 1
+    position = np.cumsum(lengths) - lengths
+    codes = np.empty(lengths.sum(), np.uint8)
+    left = lengths
+    while len(counts):  # most are done after the first character
+        goes_on = left > 1
+        codes[position] = (counts & DIGIT_MASK) + CONTINUE_BIT * goes_on + CHARACTER_BASE
+        counts, position, left = counts[goes_on] >> 5, position[goes_on] + 1, left[goes_on] - 1
+    return codes.tobytes().decode("ascii"), lengths

@@ -1,0 +1,133 @@
+"""GeoTIFF files, written directly.
+
+The patches of a dataset differ only in origin and pixels. So GDAL writes one empty file, for
+any CRS, and its tags are reused: many times faster than a GDAL dataset per patch.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import rasterio
+from rasterio.io import MemoryFile
+
+from .. import crs
+from ..grid import Array, Grid, Transform
+from .deflate import deflate
+from .tiff_tags import (
+    DOUBLE,
+    PIXEL_SCALE,
+    STRIP_BYTE_COUNTS,
+    STRIP_OFFSETS,
+    TIE_POINT,
+    TRANSFORMATION,
+    Tag,
+    encode_file,
+    read_directories,
+)
+
+STRIP_BYTES = 1 << 20
+NO_PREDICTOR, INTEGER_PREDICTOR, FLOAT_PREDICTOR = 1, 2, 3
+
+
+class Band(NamedTuple):
+    name: str
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+class TiffEncoder:
+    """Encodes (height, width, bands) pixels of one shape, data type and CRS."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        bands: Sequence[Band],
+        dtype: str,
+        nodata: float | None,
+        *,
+        allow_rgb: bool = True,
+    ) -> None:
+        self._is_rgb = allow_rgb and len(bands) == 3 and dtype in ("uint8", "uint16")
+        kind = np.dtype(dtype)
+        self._predictor = FLOAT_PREDICTOR if kind.kind == "f" else INTEGER_PREDICTOR
+        if kind.kind != "f" and kind.itemsize == 8:
+            self._predictor = NO_PREDICTOR  # older readers have none for 64 bits
+        row_bytes = grid.width * len(bands) * kind.itemsize
+        self._strip_rows = min(max(STRIP_BYTES // row_bytes, 1), grid.height)
+        # Some projections, such as the geostationary one, fit in the keys only as ESRI text.
+        for flavour in ("STANDARD", "ESRI_PE"):
+            template, self.preserves_crs = self._template(grid, bands, dtype, nodata, flavour)
+            if self.preserves_crs:
+                break
+        self.tags = next(read_directories(lambda start, size: template[start : start + size]))
+        for number in (PIXEL_SCALE, TIE_POINT, TRANSFORMATION):
+            self.tags.pop(number, None)
+
+    def encode(self, pixels: Array, transform: Transform) -> bytes:
+        rows, step = self.apply_predictor(pixels), self._strip_rows
+        strips = [deflate(rows[i : i + step]) for i in range(0, len(rows), step)]
+        tags = self.tags | georeference_tags(transform)
+        return encode_file(tags, strips, STRIP_OFFSETS, STRIP_BYTE_COUNTS)
+
+    def apply_predictor(self, pixels: Array) -> Array:
+        height, _, bands = pixels.shape
+        if self._predictor == FLOAT_PREDICTOR:
+            # Each row becomes planes of bytes, most significant first.
+            big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
+            planes = big_endian.view(np.uint8).reshape(height, -1, pixels.itemsize)
+            rows = planes.transpose(0, 2, 1).reshape(height, -1)
+        else:
+            rows = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).reshape(height, -1)
+        if self._predictor == NO_PREDICTOR:
+            return rows
+        differences = np.empty(rows.shape, rows.dtype)
+        differences[:, :bands] = rows[:, :bands]
+        np.subtract(rows[:, bands:], rows[:, :-bands], out=differences[:, bands:])
+        return differences
+
+    def _template(
+        self, grid: Grid, bands: Sequence[Band], dtype: str, nodata: float | None, flavour: str
+    ) -> tuple[bytes, bool]:
+        """Return an empty file made by GDAL, and whether the CRS survived in it."""
+        with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile(ext=".tif") as memory:
+            with memory.open(
+                driver="GTiff",
+                height=grid.height,
+                width=grid.width,
+                count=len(bands),
+                dtype=dtype,
+                nodata=nodata,
+                crs=grid.crs,
+                transform=rasterio.Affine(2, 0, 0, 0, -2, 0),
+                photometric="RGB" if self._is_rgb else "MINISBLACK",
+                interleave="pixel",
+                compress="deflate",
+                predictor=self._predictor,
+                blockysize=self._strip_rows,
+                sparse_ok=True,
+                bigtiff="NO",
+                endianness="LITTLE",
+                geotiff_keys_flavor=flavour,
+            ) as dataset:
+                dataset.descriptions = [band.name for band in bands]
+                if any((band.scale, band.offset) != (1, 0) for band in bands):
+                    dataset.scales = [band.scale for band in bands]
+                    dataset.offsets = [band.offset for band in bands]
+            with memory.open() as dataset:
+                stored = dataset.crs.to_wkt() if dataset.crs else None
+            return bytes(memory.getbuffer()), stored is not None and crs.is_equivalent_at(
+                grid, stored
+            )
+
+
+def georeference_tags(transform: Transform) -> dict[int, Tag]:
+    a, b, c, d, e, f = transform
+    if b == d == 0 and a > 0 > e:
+        return {
+            PIXEL_SCALE: Tag(DOUBLE, struct.pack("<3d", a, -e, 0)),
+            TIE_POINT: Tag(DOUBLE, struct.pack("<6d", 0, 0, 0, c, f, 0)),
+        }
+    matrix = (a, b, 0, c, d, e, 0, f, 0, 0, 0, 0, 0, 0, 0, 1)
+    return {TRANSFORMATION: Tag(DOUBLE, struct.pack("<16d", *matrix))}

@@ -1,0 +1,94 @@
+"""A large GeoTIFF, written tile by tile.
+
+Tiles that are never written share one blank tile, so they cost neither time nor disk. GDAL's own
+writer is not used because rasterio hides the errors, such as a full disk, that it meets on closing.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from html import escape
+from typing import IO
+
+import numpy as np
+
+from ..grid import Array, Grid, Window
+from . import tiff_tags as tags
+from .deflate import deflate
+from .tiff import Band, TiffEncoder, georeference_tags
+from .tiff_tags import Tag
+
+TILE_SIZE = 256
+MAX_CLASSIC_BYTES = 4_000_000_000
+
+
+class TiledTiffWriter:
+    def __init__(
+        self,
+        file: IO[bytes],
+        grid: Grid,
+        bands: Sequence[Band],
+        blank: Array,
+        metadata: Mapping[str, str],
+    ) -> None:
+        """`blank` is a pixel that was never written. Its first band holds the NoData value."""
+        self._file, self._grid, self._metadata = file, grid, metadata
+        self._encoder, self._blank, blank_bytes = _encoder_and_blank_tile(
+            grid, tuple(bands), blank.dtype.name, blank.tobytes()
+        )
+        file.write(tags.encode_header(0, is_big=True))
+        shape = (-(-grid.height // TILE_SIZE), -(-grid.width // TILE_SIZE))
+        self._offsets = np.full(shape, file.tell())
+        self._sizes = np.full(shape, file.write(blank_bytes))
+
+    def compress(self, values: Sequence[Array]) -> bytes:
+        """Return the bytes of a tile, given band by band. Any thread may call this."""
+        pixels, (height, width) = self._blank.copy(), values[0].shape
+        for index, band in enumerate(values):
+            pixels[:height, :width, index] = band
+        return deflate(self._encoder.apply_predictor(pixels))
+
+    def write_tile(self, tile: Window, compressed: bytes) -> None:
+        index = tile.row // TILE_SIZE, tile.col // TILE_SIZE
+        self._offsets[index], self._sizes[index] = self._file.tell(), len(compressed)
+        self._file.write(compressed)
+
+    def finish(self) -> None:
+        file = self._file
+        file.write(bytes(file.tell() % 2))
+        start = file.tell()
+        is_big = start > MAX_CLASSIC_BYTES
+        strips = (tags.STRIP_OFFSETS, tags.STRIP_ROWS, tags.STRIP_BYTE_COUNTS)
+        found = {n: tag for n, tag in self._encoder.tags.items() if n not in strips}
+        found |= georeference_tags(self._grid.transform) | {
+            tags.WIDTH: Tag.from_number(self._grid.width),
+            tags.HEIGHT: Tag.from_number(self._grid.height),
+            tags.TILE_WIDTH: Tag.from_number(TILE_SIZE),
+            tags.TILE_HEIGHT: Tag.from_number(TILE_SIZE),
+            tags.TILE_OFFSETS: Tag.from_numbers(self._offsets, tags.LONG8 if is_big else tags.LONG),
+            tags.TILE_BYTE_COUNTS: Tag.from_numbers(self._sizes),
+            tags.GDAL_METADATA: _add_metadata(found[tags.GDAL_METADATA], self._metadata),
+        }
+        file.write(tags.encode_directory(found, start, is_big=is_big))
+        file.seek(0)
+        file.write(tags.encode_header(start, is_big=is_big))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@lru_cache(maxsize=32)
+def _encoder_and_blank_tile(
+    grid: Grid, bands: tuple[Band, ...], dtype: str, blank_pixel: bytes
+) -> tuple[TiffEncoder, Array, bytes]:
+    """Return what many scenes have in common: the encoder, a blank tile and its bytes."""
+    blank = np.tile(np.frombuffer(blank_pixel, dtype), (TILE_SIZE, TILE_SIZE, 1))
+    tile = grid.crop(Window(0, 0, TILE_SIZE, TILE_SIZE))
+    encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)
+    return encoder, blank, deflate(encoder.apply_predictor(blank))
+
+
+def _add_metadata(xml: Tag, metadata: Mapping[str, str]) -> Tag:
+    # GDAL unescapes a value twice.
+    items = (f'<Item name="{key}">{escape(escape(text))}</Item>' for key, text in metadata.items())
+    start = b"<GDALMetadata>"
+    return xml._replace(data=xml.data.replace(start, start + "".join(items).encode()))

@@ -1,1 +1,0 @@
-"""The source interface, and the reading, aligning and stretching of rasters."""

@@ -1,1 +1,0 @@
-"""Rasters that are read from a server, part by part."""

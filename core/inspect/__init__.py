@@ -1,0 +1,1 @@
+"""The info, stats, card and verify commands, for a dataset made by any tool."""

@@ -1,0 +1,90 @@
+"""The `card` command.
+
+A summary of a dataset, from its manifest and split lists alone.
+
+The `stats` command.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ..collection.collection import Collection
+from ..dataset.decisions import REJECTED, Decisions
+from ..dataset.manifest import CARD_NAME, Manifest, is_collection, safe_path
+from ..dataset.split_lists import read_split
+from ..errors import DatasetError
+from ..host import Host
+from ..summaries.card import refresh_card, save_card
+from ..summaries.patch_stats import PatchStats
+from ..summaries.refresh import open_for_summaries
+from ..summaries.stats import patches_with_rejected, require_patches, save_stats, split_to_measure
+from ..summaries.tables import (
+    balance_by_split,
+    band_table,
+    class_table,
+    classes_by_split,
+    collection_facts,
+    dataset_facts,
+    site_table,
+    table_lines,
+)
+from .limbo import LimboFolder
+from .limbo_folder import is_limbo
+
+
+def write_card(folder: Path, *, force: bool) -> Path:
+    Collection.open(folder)  # before the lock, which would create the folder
+    path = safe_path(folder, CARD_NAME)
+    if path.exists() and not force:
+        raise DatasetError(f"{path} exists. Replace it with --force (in QGIS: FORCE).")
+    with open_for_summaries(folder) as dataset:
+        save_card(dataset)
+    return path
+
+
+def info_lines(folder: Path, host: Host | None = None) -> list[str]:
+    if is_limbo(folder):
+        return LimboFolder(folder, host or Host()).info_lines()
+    if is_collection(folder):
+        return _collection_lines(Collection.open(folder, host))
+    manifest, split = Manifest.load(folder), read_split(folder)
+    rows = [*dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]
+    if verdicts := list(Decisions.load(manifest).verdicts.values()):
+        rejected = verdicts.count(REJECTED)
+        rows.append(("Review", f"{rejected:,} rejected, {len(verdicts) - rejected:,} moved"))
+    lines = [f"{name:<9}{text}" for name, text in rows]
+    balance = balance_by_split(manifest, split)
+    return [*lines, "", *table_lines(balance)] if balance else lines
+
+
+def _collection_lines(collection: Collection) -> list[str]:
+    members = collection.patches()
+    lines = [f"{name:<9}{text}" for name, text in collection_facts(collection, members)]
+    for table in site_table(collection, members), classes_by_split(collection, members):
+        lines += ["", *table_lines(table)] if table else []
+    return lines
+
+
+def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
+    """Measure every patch anew, and write the figures of one split."""
+    dataset, sums = (
+        Collection.open(folder, host),
+        PatchStats(follows_train=split in (None, "train")),
+    )
+    members = require_patches(dataset, split_to_measure(dataset, split))
+    sums.totals(
+        members, host, patches_with_rejected(dataset)
+    )  # without the lock, so that review can go on
+    with open_for_summaries(folder) as dataset:
+        stats = save_stats(dataset, split_to_measure(dataset, split), sums, host)
+        if (folder / CARD_NAME).is_file():
+            list(refresh_card(dataset))
+    return stats
+
+
+def stats_lines(stats: dict[str, Any]) -> list[str]:
+    lines = [f"{stats['patches']:,} patches of the split '{stats['split']}'", ""]
+    lines += table_lines(band_table(stats))
+    if stats.get("classes"):
+        lines += ["", *table_lines(class_table(stats["classes"]))]
+    return lines

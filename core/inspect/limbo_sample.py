@@ -1,0 +1,186 @@
+"""One sample: its JSON, checked before anything relies on it, and the files that it names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..dataset.manifest import EXTENSION_KEY, check_version, read_json, safe_path
+from ..errors import DatasetError
+from ..formats.json_schema import INTEGER, NUMBER, OBJECT, TEXT, Rule, list_of, optional
+from ..formats.limbo.cryptomatte import Mattes
+from ..formats.limbo.exr import Exr, read_exr
+from ..grid import Array, Floats, Grid
+
+EXTENSION_FORMAT = 1
+BOX_MODE, CONTOUR_MODE = "XYWH_ABS", "XY_ABS"
+FROM_CORNER = {"origin": "corner"}  # in an annotation whose numbers need no shift
+PICTURE, HDR, CRYPTOMATTE = "image", "synthetic.image", "synthetic.cryptomatte"
+
+
+def _is_file_name(value: Any) -> bool:
+    name = value.removeprefix("./") if TEXT(value) else ""
+    return bool(name.strip(".")) and not set(name) & set("/\\\0")
+
+
+def _is_name(value: Any) -> bool:
+    return TEXT(value) and bool(value)
+
+
+SAMPLE: dict[str, Rule] = {
+    "annotations": optional(list_of(OBJECT)),
+    **dict.fromkeys(("image", "synthetic", "provenance", EXTENSION_KEY), optional(OBJECT)),
+}
+SYNTHETIC: dict[str, Rule] = dict.fromkeys(("image", "cryptomatte", "parameters"), optional(OBJECT))
+FILE: dict[str, Rule] = {
+    "filename": _is_file_name,
+    "res": optional(list_of(lambda side: NUMBER(side) and side >= 1, 2)),
+}
+ANNOTATION: dict[str, Rule] = {
+    "category": _is_name,
+    "bbox": optional(lambda box: list_of(NUMBER, 0, 4)(box) and min([0, *box[2:]]) == 0),
+    "bbox_mode": lambda mode: mode in (None, BOX_MODE),
+    "contours": optional(list_of(list_of(list_of(NUMBER, 2)))),
+    **dict.fromkeys(("contour_mode", "contours_mode"), lambda mode: mode in (None, CONTOUR_MODE)),
+}
+EXTENSION_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("task", "split", "crs"), optional(TEXT)),
+    "transform": optional(list_of(NUMBER, 6)),
+    "classes": optional(lambda value: OBJECT(value) and all(map(INTEGER, value.values()))),
+    "bands": optional(
+        list_of(lambda b: OBJECT(b) and TEXT(b.get("name")) and TEXT(b.get("channel")))
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    folder: Path
+    name: str  # the JSON's path in the folder
+    document: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Sample | None:
+        """Return None for JSON of another kind, such as a COCO file."""
+        document = read_json(safe_path(folder, name))
+        if not OBJECT(document) or not document.keys() & SAMPLE.keys():
+            return None
+        if "images" in document and not document.keys() & {"image", "synthetic"}:
+            return None
+        sample = cls(folder, name, document)
+        sample._check()
+        return sample
+
+    def _check(self) -> None:
+        def check(block: dict[str, Any], rules: dict[str, Rule], where: str) -> None:
+            for key, rule in rules.items():
+                if not rule(block.get(key)):
+                    state = f"cannot be {block[key]!r:.60}" if key in block else "is missing"
+                    raise DatasetError(
+                        f"{self.folder / self.name} is damaged: {where}{key} {state}."
+                    )
+
+        check(self.document, SAMPLE, "")
+        check(self.synthetic, SYNTHETIC, "synthetic.")
+        check_version(self.folder / self.name, self.extension.get("format", 1), EXTENSION_FORMAT)
+        check(self.extension, EXTENSION_RULES, f"{EXTENSION_KEY}.")
+        for role, file in self.files.items():
+            check(
+                file,
+                FILE | ({"manifest": list_of(TEXT)} if role == CRYPTOMATTE else {}),
+                f"{role}.",
+            )
+        for index, annotation in enumerate(self.document.get("annotations") or ()):
+            check(annotation, ANNOTATION, f"annotations[{index}].")
+
+    @property
+    def extension(self) -> dict[str, Any]:
+        return self.document.get(EXTENSION_KEY) or {}
+
+    @property
+    def synthetic(self) -> dict[str, Any]:
+        return self.document.get("synthetic") or {}
+
+    @property
+    def files(self) -> dict[str, dict[str, Any]]:
+        """The references to images, by role."""
+        found = {
+            PICTURE: self.document.get("image"),
+            HDR: self.synthetic.get("image"),
+            CRYPTOMATTE: self.synthetic.get("cryptomatte"),
+        }
+        return {role: file for role, file in found.items() if file is not None}
+
+    @property
+    def instances(self) -> list[str]:
+        return list(self.files.get(CRYPTOMATTE, {}).get("manifest", ()))
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """Width and height, where the JSON gives them."""
+        sizes = (file["res"] for file in self.files.values() if file.get("res"))
+        return next(((int(width), int(height)) for width, height in sizes), None)
+
+    @property
+    def grid(self) -> Grid | None:
+        if not (self.extension.get("crs") and self.extension.get("transform") and self.size):
+            return None
+        return Grid(self.extension["crs"], tuple(self.extension["transform"]), *self.size[::-1])
+
+    def annotations(self) -> list[dict[str, Any]]:
+        """Published samples repeat some contours. Two objects can well have the same box."""
+        distinct = {
+            json.dumps(item, sort_keys=True) if item.get("contours") else position: item
+            for position, item in enumerate(self.document.get("annotations") or ())
+        }
+        return list(distinct.values())
+
+    def to_corner_origin(self, annotation: dict[str, Any], points: Any) -> Floats:
+        """Limbo's own software, tracing a matte, measures from the first pixel's centre."""
+        is_traced = CRYPTOMATTE in self.files and not FROM_CORNER.items() <= annotation.items()
+        return np.array(points, np.float64).reshape(-1, 2) + is_traced / 2
+
+    def relative_path(self, role: str) -> str:
+        name = self.files[role]["filename"].removeprefix("./")
+        return "".join([*self.name.rpartition("/")[:2], name])
+
+    @contextmanager
+    def reading(self, role: str) -> Iterator[Path]:
+        """Yield a file's path, and name the file in what goes wrong."""
+        from PIL.Image import DecompressionBombError
+
+        relative = self.relative_path(role)
+        try:
+            yield safe_path(self.folder, relative)
+        except FileNotFoundError as error:
+            raise DatasetError(f"{relative} is missing, but {self.name} names it.") from error
+        except (OSError, ValueError, SyntaxError, EOFError, DecompressionBombError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise DatasetError(f"{relative} cannot be read: {cause}.") from error
+
+    def read_picture(self) -> Array:
+        """Return (bands, height, width) values."""
+        from PIL import Image
+
+        with self.reading(PICTURE) as path, Image.open(path) as picture:
+            is_plain = picture.mode not in ("P", "PA", "CMYK", "YCbCr", "1")
+            values = np.array(picture if is_plain else picture.convert("RGB"))
+        return np.ascontiguousarray(np.atleast_3d(values).transpose(2, 0, 1))
+
+    def exr(self, role: str) -> Exr:
+        with self.reading(role) as path:
+            return read_exr(path)
+
+    def mattes(self, image: Exr) -> Mattes:
+        with self.reading(CRYPTOMATTE):
+            return Mattes(image, self.instances)
+
+
+def is_tag(annotation: dict[str, Any]) -> bool:
+    return "bbox" not in annotation and "contours" not in annotation

@@ -1,0 +1,31 @@
+"""What a verification found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import DatasetError, pluralize
+
+MAX_PROBLEMS_SHOWN = 20
+
+
+@dataclass
+class VerifyResult:
+    problems: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def collect(self, problems: Iterable[str]) -> None:
+        """Record problems. A file that cannot be read ends its own check, not the others."""
+        try:
+            for problem in problems:
+                self.problems += [problem]
+        except DatasetError as error:
+            self.problems.append(str(error))
+
+    def raise_for_problems(self, folder: Path, remedy: str) -> None:
+        if problems := list(dict.fromkeys(self.problems)):
+            more = len(problems) - MAX_PROBLEMS_SHOWN
+            shown = [*problems[:MAX_PROBLEMS_SHOWN], *[f"and {more:,} more"] * (more > 0)]
+            heading = f"{folder} has {pluralize(len(problems), 'problem')}:"
+            raise DatasetError("\n  ".join([heading, *shown]) + f"\n{remedy}")

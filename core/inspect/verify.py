@@ -1,0 +1,225 @@
+"""Checking that a dataset is whole, and that its files agree with each other."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from .. import files
+from ..collection.collection import Collection, SilentHost
+from ..cut.publish import derived_paths
+from ..dataset import split_lists
+from ..dataset.checksums import checksum_problems, write_checksums
+from ..dataset.collection_manifest import CollectionManifest
+from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
+from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest, is_collection
+from ..dataset.objects import PatchObjects
+from ..dataset.patch_files import check_not_truncated, read_images, read_mask
+from ..errors import DatasetError, PatchmillError, RecipeError, join_names, pluralize
+from ..host import Host
+from ..parallel.threads import map_with_progress
+from ..report import Report
+from ..tasks import yolo
+from ..tasks.registry import task_class
+from .georeferencing import footprint_problems, georeferencing_problem
+from .limbo import verify_limbo
+from .limbo_folder import is_limbo
+from .result import MAX_PROBLEMS_SHOWN, VerifyResult
+
+REMEDY = (
+    "Running the job again restores missing files and renews those that follow from the "
+    "manifest and the split lists. Delete a damaged patch file first."
+)
+
+
+def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
+    """Raise a DatasetError that lists the problems, if there are any."""
+    if is_limbo(folder):
+        return verify_limbo(folder, host, deep=deep, checksums=checksums)
+    if is_collection(folder):
+        return _verify_sites(folder, host, deep=deep, checksums=checksums)
+    manifest, verdict = Manifest.load(folder), VerifyResult()
+    manifest.require_complete()
+    verdict.collect(_duplicate_files(manifest))
+    verdict.collect(_patch_problems(manifest, host, deep=deep))
+    verdict.collect(_list_problems(manifest))
+    verdict.collect(_derived_problems(manifest, host))
+    if not checksums:
+        verdict.collect(checksum_problems(manifest, host))
+    verdict.raise_for_problems(folder, REMEDY)
+
+    how = "decoded" if deep else "checked"
+    verdict.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
+    if strays := _unlisted_files(manifest):
+        verdict.warnings.append(f"Not in the manifest, and so not used: {join_names(strays, 5)}.")
+    has_vectors = "sha256" in (manifest.target.get("labels") or {})
+    if manifest.extension and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
+        verdict.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
+    has_yaml = manifest.path(yolo.YAML_NAME).is_file() and manifest.options.get("formats")
+    if has_yaml and not yolo.ultralytics_can_read(manifest):
+        verdict.warnings.append(
+            f"Do not train with {yolo.YAML_NAME}: Ultralytics misreads these images. "
+            "`patchmill export --format yolo-seg` writes images that it reads."
+        )
+    if checksums:
+        with files.lock_folder(folder):
+            count = write_checksums(manifest, host, {})
+        verdict.lines.append(f"Wrote the checksums of {count:,} files.")
+    return verdict
+
+
+def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
+    collection, verdict = Collection.open(folder, host), VerifyResult()
+    for done, site in enumerate(collection.sites, 1):
+        try:
+            own = verify(site.manifest.folder, SilentHost(host), deep=deep, checksums=checksums)
+            verdict.warnings += [f"{site.name}: {warning}" for warning in own.warnings]
+        except DatasetError as error:
+            verdict.problems.append(f"{site.name}: {error}".removesuffix(f"\n{REMEDY}"))
+        host.progress(done, len(collection.sites), None, "sites")
+    if problems := verdict.problems:
+        heading = f"{folder} has problems in {pluralize(len(problems), 'site')}:"
+        raise DatasetError("\n".join([heading, *problems[:MAX_PROBLEMS_SHOWN], REMEDY]))
+    count = pluralize(sum(len(manifest.entries) for manifest in collection.manifests), "patch")
+    how = "decoded" if deep else "checked"
+    verdict.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {how}.")
+    verdict.lines += ["Wrote the checksums of each site."] * checksums
+    known = CollectionManifest.load(folder).classes
+    if new := [name for number, name in collection.classes.items() if number and name not in known]:
+        verdict.warnings.append(
+            f"Classes are new since the merge: {join_names(new, 5)}. Merge again to fix their IDs."
+        )
+    return verdict
+
+
+def _duplicate_files(manifest: Manifest) -> Iterator[str]:
+    uses = Counter(path for entry in manifest.entries for path in entry["files"].values())
+    yield from (f"{path} is listed {n} times in the manifest." for path, n in uses.items() if n > 1)
+
+
+def _unlisted_files(manifest: Manifest) -> list[str]:
+    listed = {path for entry in manifest.entries for path in entry["files"].values()}
+    folders = {path.rpartition("/")[0] for path in listed} - {""}
+    present = (f"{name}/{p.name}" for name in folders for p in manifest.path(name).glob("[!.]*.*"))
+    return sorted(path for path in present if path not in listed and not path.endswith(".aux.xml"))
+
+
+def _patch_problems(manifest: Manifest, host: Host, *, deep: bool) -> Iterator[str]:
+    store = None
+    try:
+        store = task_class(manifest.task).load_objects(manifest) if deep else None
+    except DatasetError as error:
+        yield str(error)
+    for problems in map_with_progress(
+        partial(_check_patch, manifest, store), manifest.entries, host
+    ):
+        yield from problems
+
+
+def _check_patch(
+    manifest: Manifest, store: Mapping[str, PatchObjects] | None, entry: Entry
+) -> list[str]:
+    """With a store, which is empty for tasks without objects, the files are also decoded."""
+    grid, found = manifest.grid, VerifyResult()
+    patch = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
+    for relative in entry["files"].values():
+        try:
+            path = manifest.path(relative)
+            check_not_truncated(path)
+            if problem := georeferencing_problem(path, patch):
+                found.problems.append(f"{relative} {problem}.")
+        except PatchmillError as error:
+            found.problems.append(str(error))
+    if store is not None and not found.problems:
+        found.collect(
+            _decoded_problems(manifest, entry, store.get(manifest.name(entry), PatchObjects()))
+        )
+    return found.problems
+
+
+def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -> Iterator[str]:
+    name, images = manifest.name(entry), read_images(manifest, entry)
+    size = manifest.patch_size or next(iter(images.values())).shape[-1]
+    shape = size, size
+    for source in manifest.sources:
+        values = images[source["name"]]
+        bands, dtype = len(source.get("bands") or values), source.get("dtype") or values.dtype.name
+        if (values.shape, values.dtype.name) != ((bands, *shape), dtype):
+            yield (
+                f"{name}: its {source['name']} is {values.shape} of {values.dtype}, not "
+                f"{(bands, *shape)} of {dtype}."
+            )
+    if "mask" in entry["files"] and (found := read_mask(manifest, entry).shape) != shape:
+        yield f"{name}: its mask is {found}, not {shape}."
+    elif manifest.target and (
+        problem := task_class(manifest.task).verify_target(manifest, entry, objects)
+    ):
+        yield f"{name}: {problem}."
+
+
+def _list_problems(manifest: Manifest) -> Iterator[str]:
+    folder, known = manifest.folder, set(manifest.names())
+    split = split_lists.read_split(folder)
+    if split is None:
+        return
+    uses = Counter(name for names in split.lists.values() for name in names)
+    if twice := [name for name, count in uses.items() if count > 1]:
+        yield f"The split lists name {join_names(twice, 3)} more than once."
+    part_of, verdicts = split.by_name(), Decisions.load(manifest).verdicts
+    if astray := [name for name, to in verdicts.items() if part_of.get(name, REJECTED) != to]:
+        yield f"The split lists do not follow {REVIEW_NAME} for {join_names(astray, 3)}."
+    if not split.record:
+        yield f"{split_lists.SPLIT_RECORD_PATH} is missing."
+    for part, names in split.lists.items():
+        if split.record and split.record.get(part) != len(names):
+            stated = split.record.get(part)
+            yield f"splits/{part}.txt has {len(names):,} patches, but split.json says {stated}."
+    yield from _unexpected_names(folder, split, known)
+
+
+def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -> Iterator[str]:
+    part_of = split.by_name()
+    for path in split_lists.list_files(folder):
+        name = path.relative_to(folder / "splits").with_suffix("").as_posix()
+        names = split_lists.read_list(folder, name) or []
+        if unknown := [patch for patch in names if patch not in known]:
+            yield f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 3)}."
+        elif name not in split.lists:
+            parts = split_lists.allowed_splits(name)
+            if leaked := sorted(patch for patch in names if part_of.get(patch) not in parts):
+                where = " and ".join(parts)
+                yield f"splits/{name}.txt names patches outside {where}: {join_names(leaked, 3)}."
+
+
+def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
+    task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
+    yield from footprint_problems(manifest, split.by_name() if split else {})
+    left, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
+    for relative, expected in task.derived_files(manifest, split, rejected, Report()):
+        host.stop_if_cancelled()
+        path = manifest.path(relative)
+        left.discard(path)
+        try:
+            text = path.read_text("utf-8-sig")
+            if text != expected and task.parse_derived_file(
+                relative, text
+            ) != task.parse_derived_file(relative, expected):
+                yield f"{relative} is stale: it does not match the manifest and the split lists."
+        except FileNotFoundError:
+            yield f"{relative} is missing."
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            csv.Error,
+            RecipeError,
+        ):
+            yield f"{relative} is damaged."
+    if not yolo.ultralytics_can_read(manifest):  # `verify` warns of it
+        left.discard(manifest.path(yolo.YAML_NAME))
+    for path in sorted(left):
+        if path.stat().st_size:
+            yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."

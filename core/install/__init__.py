@@ -1,0 +1,1 @@
+"""Checking the required packages, and installing those that are missing."""

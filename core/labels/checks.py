@@ -1,0 +1,141 @@
+"""Finding a class that other classes are drawn over.
+
+Refusing lines and points that have no width, since what they mark would be background.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from itertools import islice
+
+import numpy as np
+import shapely
+
+from ..errors import InputError
+from ..grid import Array, Bools, Window
+from ..raster.source import combine_masks
+from ..vector import geometry
+from ..vector.geometry import repair
+from .label_set import LabelContext
+from .layer import ProjectedLayer
+from .rasterize import LabelShapes
+
+FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features of one class
+SLIVER_SHARE = 1e-3  # of a feature; as much may stick out of a neighbour drawn along the same edge
+
+
+def find_hidden_class(
+    shapes: LabelShapes, candidates: Collection[int], known_ground: Sequence[Array]
+) -> tuple[int, int] | None:
+    """Return a class most of whose features lie wholly under later ones of other classes.
+
+    The class that hides most of them comes with it. A large class is judged from a sample, and
+    only features whose middle lies in each set of `known_ground` count.
+    """
+    is_known = np.ones(len(shapes), bool)
+    for polygons in known_ground:
+        middles = shapes.grid.to_world((shapes.extents[:2] + shapes.extents[2:]).T / 2)
+        inside = shapely.STRtree(shapely.points(middles)).query(polygons, "intersects")[1]
+        is_known &= np.isin(np.arange(len(shapes)), inside)
+    for number in candidates:
+        members = np.flatnonzero(is_known & (shapes.values == number))
+        if not any(_covering_class(shapes, i) is not None for i in _sample(members, FIRST_SAMPLE)):
+            continue
+        sample = _sample(members, MAX_SAMPLE)
+        covering = Counter(c for i in sample if (c := _covering_class(shapes, i)) is not None)
+        if 2 * covering.total() > len(sample):
+            return number, covering.most_common(1)[0][0]
+    return None
+
+
+def _sample(members: Array, count: int) -> list[int]:
+    """Pick members without a regular step, which could follow the layer's own pattern."""
+    picked = np.random.default_rng(0).choice(members, min(count, len(members)), replace=False)
+    return list(picked.tolist())
+
+
+def _covering_class(shapes: LabelShapes, index: int) -> int | None:
+    """Return the class drawn over all of a feature; of several, the one that covers most."""
+    left, top, right, bottom = shapes.extents[:, index]
+    later = shapes.extents[:, index + 1 :]
+    near = index + 1 + np.flatnonzero((later[0] < right) & (later[2] > left))
+    near = near[(shapes.extents[1, near] < bottom) & (shapes.extents[3, near] > top)]
+    near = near[shapes.values[near] != shapes.values[index]]
+    if not len(near):
+        return None
+    found = shapes.take(np.append(index, near)).geometries
+    with suppress(shapely.errors.GEOSException):  # then the exact cut below does it all
+        found[1:] = shapely.clip_by_rect(found[1:], *found[0].bounds)
+    own, *others = repair(found, shapely.is_valid(found))
+    covered = shapely.intersection(own, others)
+    areas, least = shapely.area(covered), (1 - SLIVER_SHARE) * own.area
+    if not own.area or areas.sum() < least or shapely.union_all(covered).area < least:
+        return None
+    return int(shapes.values[near[areas.argmax()]])
+
+
+MAX_NAMED_FEATURES = 3
+CELL = 256  # pixels a side, of what is read at once
+
+
+def require_widths(
+    layer: ProjectedLayer, is_label: Bools, known_ground: Sequence[Array], reading: LabelContext
+) -> None:
+    """Raise if one of the layer's parts without a width is a label, and lies on known ground."""
+    shapes, index = layer.without_width[is_label], layer.without_width_index[is_label]
+    outline = np.array([geometry.window_polygon(reading.grid, reading.grid.window)])
+    for polygons in (outline, *known_ground):
+        polygon, part = shapely.STRtree(shapes).query(polygons, "intersects")
+        order = np.argsort(part, kind="stable")
+        shapes = shapely.intersection(shapes[part[order]], polygons[polygon[order]])
+        index = index[part[order]]
+    found = list(islice(_features_on_imagery(shapes, index, reading), MAX_NAMED_FEATURES + 1))
+    if not found:
+        return
+    names = "; ".join(map(layer.features.describe, found[:MAX_NAMED_FEATURES]))
+    kinds = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
+    ways = ["lines a width with labels.buffer.line (in QGIS: LINE_WIDTH)"] * (
+        geometry.LINE in kinds
+    )
+    if geometry.POINT in kinds:
+        box = (
+            "detection.point_box_size (in QGIS: POINT_BOX_SIZE) or "
+            * reading.requirements.has_boxes
+        )
+        ways.append(f"points a size with {box}labels.buffer.point (in QGIS: POINT_DIAMETER)")
+    raise InputError(
+        f"Lines or points have no width, so what they mark would be learned as background: {names}"
+        f"{' and more' * (len(found) > MAX_NAMED_FEATURES)}. Give {', and '.join(ways)}. To leave "
+        "them out, filter the layer, omit their class, or set labels.without_width to skip."
+    )
+
+
+def _features_on_imagery(shapes: Array, index: Array, reading: LabelContext) -> Iterator[int]:
+    """Yield each feature of which a part lies on a pixel that has imagery."""
+    found = set()
+    for shape, feature in zip(shapes, index.tolist(), strict=True):
+        reading.host.stop_if_cancelled()
+        if feature not in found and _touches_imagery(shape, reading):
+            found.add(feature)
+            yield feature
+
+
+def _touches_imagery(shape: shapely.Geometry, reading: LabelContext) -> bool:
+    grid = reading.grid
+    in_pixels = shapely.segmentize(shapely.transform(shape, grid.to_pixels), 0.5)
+    pixels = (
+        shapely.get_coordinates(in_pixels).astype(int).clip(0, (grid.width - 1, grid.height - 1))
+    )
+    cells = pixels // CELL
+    with suppress(InputError):  # imagery that is out of reach may well be there
+        for col, row in np.unique(cells, axis=0).tolist():
+            cell = Window(row * CELL, col * CELL, CELL, CELL).intersection(grid.window)
+            valid = reduce(
+                combine_masks, (source.read(cell).valid for source in reading.imagery), None
+            )
+            cols, rows = (pixels[(cells == (col, row)).all(axis=1)] % CELL).T
+            if valid is None or valid[rows, cols].any():
+                return True
+        return False
+    return True

@@ -1,0 +1,68 @@
+"""Classes that are ready to pick, and classes typed on one line."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ...errors import RecipeError
+from ...settings.blocks import Block
+from ...settings.kinds import KeyPath
+from .settings import ANY, OsmClass, TagValues
+from .widths import ROADS, WATERWAYS
+
+UNDERGROUND: dict[str, TagValues] = {
+    "tunnel": ["yes", "culvert", "building_passage", "flooded"],
+    "location": "underground",
+}
+LAND_USES = {
+    "residential": ["residential"],
+    "commercial": ["commercial", "retail"],
+    "industrial": ["industrial"],
+    "farmland": ["farmland", "orchard", "vineyard"],
+    "forest": ["forest"],
+    "grass": ["grass", "meadow"],
+}
+
+
+def _visible(name: str, **tags: TagValues) -> OsmClass:
+    return OsmClass(name=name, tags=tags, without=UNDERGROUND | dict.fromkeys(tags, "no"))
+
+
+# A feature takes the first class that fits, and the earlier kinds are drawn over the later.
+PRESETS = {
+    "buildings": (_visible("building", building=ANY),),
+    "roads": (_visible("road", highway=[*ROADS]),),
+    "water": (
+        _visible("water", natural="water"),
+        _visible("water", landuse="reservoir"),
+        _visible("water", waterway=[*WATERWAYS]),
+    ),
+    "landuse": (
+        *(_visible(name, landuse=values) for name, values in LAND_USES.items()),
+        _visible("forest", natural="wood"),
+        _visible("grass", natural="grassland"),
+    ),
+}
+
+
+def preset_classes(kinds: Collection[str]) -> list[OsmClass]:
+    return [item for kind, classes in PRESETS.items() if kind in kinds for item in classes]
+
+
+def parse_classes(text: str) -> list[OsmClass]:
+    """Read 'pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel'."""
+    classes = []
+    for line in filter(None, map(str.strip, text.replace("\n", ";").split(";"))):
+        name, _, rule = line.partition(": ") if ": " in line.partition("=")[0] else ("", "", line)
+        tags = {}
+        for part in rule.split("&"):
+            key, _, values = map(str.strip, part.partition("="))
+            if not (key and values):
+                raise RecipeError(
+                    f"'{line}' is not a tag. Write key=value or key=*, with a class name in "
+                    "front if you like, as in pool: leisure=swimming_pool."
+                )
+            tags[key] = [value.strip() for value in values.split(",")]
+        key, (value, *others) = next(iter(tags.items()))
+        name = name or (key if others or value in (ANY, "yes") else value)
+        classes.append(Block(OsmClass).parse({"name": name, "tags": tags}, KeyPath(line, Path())))
+    return classes

@@ -1,0 +1,34 @@
+"""Numbers from tags, and the width of a way that states none."""
+
+import re
+from collections.abc import Mapping
+
+NUMBER = re.compile(r"\s*(-?\d+(?:\.\d+|,\d\d?)?)\s*(m|ft|'|)\s*", re.ASCII)
+FOOT, LANE, MAX_WIDTH = 0.3048, 3.25, 500  # metres
+# In metres. A motorway or a trunk road is mapped as one way for each direction.
+MAIN_ROADS = {"motorway": 11, "trunk": 9, "primary": 8, "secondary": 7, "tertiary": 6.5}
+ROADS = (
+    MAIN_ROADS
+    | {f"{kind}_link": 5 for kind in MAIN_ROADS}
+    | dict.fromkeys(("residential", "unclassified", "road", "busway"), 5.5)
+    | {"living_street": 5, "pedestrian": 5, "service": 4, "track": 3}
+)
+PATHS = dict.fromkeys(("footway", "cycleway", "bridleway", "path", "steps"), 2)
+WATERWAYS = {"river": 10, "canal": 8, "stream": 2, "drain": 1.5, "ditch": 1.5}
+DEFAULT_WIDTHS: dict[str, Mapping[str, float]] = {"highway": ROADS | PATHS, "waterway": WATERWAYS}
+
+
+def parse_number(text: str | None) -> float | None:
+    """Read '12', '3,5 m' or '40 ft', with lengths in metres. Mappers also write 'narrow'."""
+    found = NUMBER.fullmatch(text or "")
+    if found is None:
+        return None
+    return float(found[1].replace(",", ".")) * (FOOT if found[2] in ("ft", "'") else 1)
+
+
+def width_of(tags: Mapping[str, str]) -> float | None:
+    """Return the width that is stated; else that of the lanes; else the usual one."""
+    stated, lanes = parse_number(tags.get("width")), parse_number(tags.get("lanes"))
+    usual = (widths.get(tags.get(key, "")) for key, widths in DEFAULT_WIDTHS.items())
+    guesses = stated, lanes and lanes * LANE, *usual
+    return next((width for width in guesses if width and 0 < width <= MAX_WIDTH), None)

@@ -1,0 +1,391 @@
+"""Labels from rasters: classes, or measurements."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .. import crs
+from ..errors import InputError
+from ..grid import Array, Bools, Window
+from ..raster import lattice
+from ..raster.band_contents import alpha_is_mask
+from ..raster.identity import file_identity
+from ..raster.longitudes import wrap_longitudes
+from ..raster.raster_file import READ_OPTION_KEYS, RasterFile
+from ..raster.remote.downloads import Downloads
+from ..raster.sampling import CELL_SIZE, sample_cells
+from ..raster.source import Pixels, Source
+from ..raster.storage import Storage
+from ..raster.warp import Warped, footprint, rectify, transform_margin
+from ..settings.blocks import extension_values, mapcv_values
+from . import classes, colours
+from .category_names import category_names
+from .colours import PackedColourSource, SnappedColourSource, main_colours
+from .label_set import OFF_IMAGERY, LabelContext, LabelSet
+from .rasterize import Rasterizer
+from .settings import ContinuousLabels, RasterLabels
+
+SCAN_CELL, SAMPLED_CELLS = 2048, 32
+FINER_THRESHOLD = 1.2  # pixels in one of the imagery
+
+
+@dataclass(frozen=True)
+class _RasterSampler(Rasterizer):
+    source: Source
+    unknown: float
+
+    def rasterize(self, windows: Sequence[Window]) -> list[Array]:
+        whole = Window.union(windows)
+        inside = whole.intersection(self.source.profile.grid.window)
+        values, valid = self.source.read(inside)
+        labels = self._convert(values[0], np.ones(inside.shape, bool) if valid is None else valid)
+        canvas = np.full(whole.shape, self.unknown, labels.dtype)
+        canvas[inside.slices_in(whole)] = labels
+        return [canvas[window.slices_in(whole)] for window in windows]
+
+    @abstractmethod
+    def _convert(self, values: Array, valid: Bools) -> Array: ...
+
+
+@dataclass(frozen=True)
+class _ClassSampler(_RasterSampler):
+    ids: dict[int, float]  # by raster value
+    unmapped: float
+
+    def _convert(self, values: Array, valid: Bools) -> Array:
+        keys = np.array(sorted(self.ids))
+        ids = np.array([self.ids[key] for key in keys], np.uint8)
+        index = np.searchsorted(keys, values).clip(max=len(keys) - 1)
+        labels = np.where(keys[index] == values, ids[index], np.uint8(self.unmapped))
+        labels[~valid] = self.unknown
+        return labels
+
+
+@dataclass(frozen=True)
+class _ValueSampler(_RasterSampler):
+    def _convert(self, values: Array, valid: Bools) -> Array:
+        return np.where(valid, values, np.float32(np.nan))
+
+
+class _ScaledSource(Source):
+    """A band as targets, before any averaging. What is no label is NaN."""
+
+    def __init__(self, source: Source, settings: ContinuousLabels) -> None:
+        self._source, self._settings = source, settings
+        self.profile = replace(
+            source.profile, dtype="float32", nodata=np.nan, categorical=frozenset()
+        )
+
+    def read(self, window: Window) -> Pixels:
+        values, known = self._source.read(window)
+        settings, numbers = self._settings, values.astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            targets = (numbers * (settings.scale or 1) + (settings.offset or 0)).astype(np.float32)
+        valid = np.isfinite(targets[0]) & (True if known is None else known)
+        if settings.valid_min is not None:
+            valid &= numbers[0] >= settings.valid_min
+        if settings.valid_max is not None:
+            valid &= numbers[0] <= settings.valid_max
+        targets[:, ~valid] = np.nan
+        return Pixels(targets, valid)
+
+
+class _LabelRaster:
+    """One band of a file, or its colours."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        bands: Sequence[int],
+        settings: RasterLabels | ContinuousLabels,
+        reading: LabelContext,
+    ) -> None:
+        self._grid = grid = reading.grid
+        self.file = file = RasterFile(
+            storage,
+            reading.report,
+            key="labels",
+            bands=bands,
+            nodata=settings.nodata,
+            crs_override=settings.crs,
+            masks_by_alpha=None if alpha_is_mask(storage) is not False else False,
+        )
+        source = rectify(file, PackedColourSource(file) if len(bands) > 1 else file)
+        self.source = wrap_longitudes(source, grid.bounds, grid.crs)
+        self._transformer = reading.transforms.transformer(
+            file.profile.grid.crs, grid, is_raster=True
+        )
+        self._backward = None if self._transformer.is_direct else self._transformer.backward
+        self.fingerprint = {
+            k: v for k, v in file.profile.fingerprint.items() if k not in READ_OPTION_KEYS
+        }
+
+    def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
+        """`source` is this raster's own, or one with other values."""
+        fit = None if self._backward else lattice.alignment(source.profile.grid, self._grid)
+        if fit:
+            return lattice.Regridded(source, self._grid, fit)
+        return Warped(source, self._grid, resampling, self._backward)
+
+    @property
+    def is_finer(self) -> bool:
+        """Whether a pixel of the imagery covers clearly more than one of this raster."""
+        grid = self._grid
+        middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
+        own = self.source.profile.grid
+        with np.errstate(invalid="ignore"):
+            corner, *ends = own.to_pixels(crs.project(grid.to_world(middle), grid.crs, own.crs))
+            return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_THRESHOLD)
+
+    @cached_property
+    def imagery_window(self) -> Window:
+        own = self.source.profile.grid
+        slack = transform_margin(own, self._grid, self._backward)
+        window = footprint(self._grid, own.crop(own.window.padded(slack)))
+        if not window.area:
+            return window
+        return window.shifted(-slack, -slack).padded(slack).intersection(own.window)
+
+    def explain_empty(self) -> str | None:
+        own = self.source.profile.grid
+        slack = transform_margin(own, self._grid, self._backward)
+        if footprint(own.crop(own.window.padded(slack)), self._grid).area:
+            return None
+        extents = crs.compare_extents(self.file.name, own.bounds, own.crs, self._grid)
+        return f"{OFF_IMAGERY}\n{extents}"
+
+    def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
+        values = mapcv_values(settings) | {"crs": extension_values(settings).get("crs")}
+        steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._transformer.steps]
+        values |= {"route": steps} if self._backward else {}
+        return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
+
+    @cached_property
+    def _identity(self) -> Any:
+        return file_identity(self.fingerprint, self.file.profile.part_files[0])
+
+
+class ClassRaster(LabelSet[RasterLabels]):
+    """Values are numbers as text. Only the table and the settings write a colour as #rrggbb."""
+
+    def __init__(self, key: str, settings: RasterLabels, reading: LabelContext) -> None:
+        super().__init__(key, settings, reading)
+        storage = Downloads(reading.host).open_storage(settings.path)
+        self._band, self._zero_is_background = settings.band or 1, False
+        self._is_rgb_mask = _may_be_rgb_mask(storage, settings)
+        bands = [1, 2, 3] if self._is_rgb_mask else [self._band]
+        self._raster = _LabelRaster(storage, bands, settings, reading)
+        self._main_colours = self._snap_soft_edges()
+        found = set() if settings.classes else self._values_under_imagery()
+        is_paint = settings.classes or self._main_colours or colours.has_real_colour(found)
+        if self._is_rgb_mask and not is_paint:
+            self._is_rgb_mask, found = False, {colours.red_of(value) for value in found}
+            self._raster = _LabelRaster(storage, [1], settings, reading)
+        file = self._raster.file
+        self.local_files = file.profile.part_files[0]
+        if settings.classes is None:
+            self.values = set(map(str, found))
+            self.names = self._names(storage, found)
+        elif classes.normalise(file.profile.nodata) in settings.classes:
+            reading.report.warn(
+                f"{file.name} declares {file.profile.nodata} as NoData, but labels.classes maps "
+                "that value, so it counts as a class."
+            )
+            file.ignore_nodata()
+            return
+        if self._is_binary_with_nodata_zero(found):
+            self._zero_is_background = True
+            file.ignore_nodata()
+
+    def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
+        if self.settings.classes:
+            table = classes.table_from_choices(
+                _by_packed_value(self.settings.classes), is_raster=True
+            )
+        else:
+            values = {value for peer in peers for value in peer.values}
+            names = {value: name for peer in peers for value, name in peer.names.items()}
+            table = classes.table_from_raster(values, names, self.ignore_index)
+        keys = {str(colours.parse_key(key)): key for key in self.settings.classes or ()}
+        ids = {keys.get(value) or self._key_of(int(value)): n for value, n in table.ids.items()}
+        self.table = classes.ClassTable(ids, table.class_map)
+        self.keep_ids(
+            self.settings.class_ids, classes.explicit_ids(self.table, self.settings.classes)
+        )
+        classes.check_not_ignored(self.table, self.ignore_index)
+
+    def explain_empty(self) -> str | None:
+        is_blank = not self.settings.classes and not self.table.class_map
+        blank = f"{self._raster.file.name} holds only 0 and NoData under the imagery."
+        return self._raster.explain_empty() or (blank if is_blank else None)
+
+    def _snap_soft_edges(self) -> list[int] | None:
+        """Make soft edges unknown, and return the painted colours if there are such edges."""
+        raster, settings = self._raster, self.settings
+        file, window = raster.file, raster.imagery_window
+        is_grey = file.profile.dtype == "uint8" and file.palette is None and not settings.classes
+        if not (self._is_rgb_mask or (is_grey and not file.storage.is_remote)):
+            return None
+
+        def cells() -> Iterator[Pixels]:
+            # One band is seldom a painted mask, so it gets no full scan.
+            side, most = (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
+            for cell in islice(sample_cells(window, side), most):
+                self.context.host.stop_if_cancelled()
+                yield raster.source.read(cell)
+
+        listed = [*dict.fromkeys(map(colours.parse_key, settings.classes or ()))]
+        if main := main_colours(cells(), is_lossy=file.is_lossy, listed=listed):
+            raster.source = SnappedColourSource(raster.source, main)
+            self.context.report.warn(
+                f"{file.name} has soft edges or JPEG ripples. Pixels near one of its {len(main)} "
+                "main colours take that one, and those between two are ignored."
+            )
+        return main
+
+    def _key_of(self, value: int) -> str:
+        return colours.to_hex(value) if self._is_rgb_mask and value > 255 else str(value)
+
+    def _names(self, storage: Storage, values: set[int]) -> dict[str, str]:
+        if self._is_rgb_mask:
+            names = {str(value): colours.to_hex(value) for value in values if value}
+        else:
+            with storage.gdal_path() as name:
+                names = category_names(name, self._band)
+        stated = self.settings.names or {}
+        return names | {str(colours.parse_key(key)): name for key, name in stated.items()}
+
+    def _is_binary_with_nodata_zero(self, found: set[int]) -> bool:
+        """Say whether the file has at most one value and NoData 0, as QGIS's Rasterize writes it.
+
+        Masks that held that value alone could teach nothing.
+        """
+        file, settings = self._raster.file, self.settings
+        named = {choice for choice in (settings.classes or {}).values() if choice.id != 0}
+        if file.profile.nodata != 0 or settings.nodata is not None or len(named) > 1:
+            return False
+        found, source = set(found), self._raster.source
+        side = CELL_SIZE if file.storage.is_remote else SCAN_CELL
+        for cell in islice(sample_cells(source.profile.grid.window, side), SAMPLED_CELLS):
+            if len(found) > 1:
+                return False
+            found |= self._values_in(cell)
+        return len(found) <= 1
+
+    def _values_in(self, window: Window) -> set[Any]:
+        self.context.host.stop_if_cancelled()
+        values, valid = self._raster.source.read(window)
+        found = np.unique(values[0] if valid is None else values[0][valid]).tolist()
+        return set(found) - set(self.settings.ignore_values)
+
+    def _values_under_imagery(self) -> set[int]:
+        name, window = self._raster.file.name, self._raster.imagery_window
+        found: set[float] = set()
+        for cell in window.cells(SCAN_CELL) if window.area else ():
+            found |= self._values_in(cell.intersection(window))
+            if self._is_rgb_mask and not colours.has_real_colour(found):
+                continue
+            if self._is_rgb_mask and len(found) > classes.MAX_CLASSES:
+                raise InputError(
+                    f"{name} holds more than {classes.MAX_CLASSES} colours, as a photograph does. "
+                    "List the colours of the classes in labels.classes, with unmapped: ignore, or "
+                    "choose one band with labels.band."
+                )
+            if len(found) > classes.MAX_CLASSES or any(value % 1 for value in found):
+                raise InputError(
+                    f"{name} holds fractions or more than {classes.MAX_CLASSES} different "
+                    "values, so it is no class raster. For measurements use the regression task; "
+                    "to pick some values, list them in labels.classes."
+                )
+        return set(map(int, found))
+
+    def _rasterizer(self) -> Rasterizer:
+        ids: dict[int, float] = {0: 0} if self._zero_is_background else {}
+        ids |= {colours.parse_key(key): number for key, number in self.table.ids.items()}
+        ids |= dict.fromkeys(self.settings.ignore_values, self.unknown_value)
+        unmapped = self.unknown_value if self.settings.unmapped == "ignore" else 0
+        source = self._raster.on_grid(self._raster.source)
+        return _ClassSampler(source, self.unknown_value, ids, unmapped)
+
+    def _content(self) -> dict[str, Any]:
+        how = {"band": "colours" if self._is_rgb_mask else self._band}
+        how |= {"colours": str(sorted(self._main_colours))} if self._main_colours else {}
+        how |= {"nodata": "background"} if self._zero_is_background else {}
+        return self._raster.content(self.settings) | how | {"classes": self._classes_block()}
+
+    def _classes_block(self) -> dict[str, Any]:
+        names = self.table.names
+        return {value: {"id": n, "name": names.get(n)} for value, n in self.table.ids.items()}
+
+    def _manifest_block(self) -> dict[str, Any]:
+        block = {"type": "raster", **mapcv_values(self.settings), "classes": self._classes_block()}
+        del block["path"], block["ignore_index"]
+        return block | {"band": self._band, "fingerprint": self._raster.fingerprint}
+
+
+def _may_be_rgb_mask(storage: Storage, settings: RasterLabels) -> bool:
+    """Classes that are all given as numbers are values of a band."""
+    has_colours = any(key.startswith("#") for key in settings.classes or ())
+    with storage.open() as dataset:
+        is_rgb = settings.band is None and colours.is_rgb(dataset)
+    if has_colours and not is_rgb:
+        raise InputError(
+            f"labels.classes lists colours, but {storage.name} is not read as an 8-bit RGB "
+            "picture. Give the classes by their numbers, or leave labels.band out."
+        )
+    return is_rgb and (has_colours or not settings.classes)
+
+
+def _by_packed_value(choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
+    """A class without a name is called after the first of its colours."""
+    names: dict[int | None, str] = {}
+    names |= {c.id: key for key, c in reversed(choices.items()) if key.startswith("#") and c.id}
+    names |= {choice.id: choice.name for choice in choices.values() if choice.name}
+    return {
+        str(colours.parse_key(key)): choice._replace(name=choice.name or names.get(choice.id))
+        for key, choice in choices.items()
+    }
+
+
+class ContinuousRaster(LabelSet[ContinuousLabels]):
+    def __init__(self, key: str, settings: ContinuousLabels, reading: LabelContext) -> None:
+        super().__init__(key, settings, reading)
+        storage = Downloads(reading.host).open_storage(settings.path)
+        self._raster = _LabelRaster(storage, [settings.band], settings, reading)
+        self.local_files = self._raster.file.profile.part_files[0]
+        _, scale, offset = self._raster.file.profile.bands[0]
+        if (settings.scale, settings.offset) != (None, None):
+            scale, offset = settings.scale or 1.0, settings.offset or 0.0
+        is_averaged = settings.resampling == "average" and self._raster.is_finer
+        resampling = "average" if is_averaged else "nearest"
+        self._effective = replace(
+            settings, scale=scale or 1.0, offset=offset, resampling=resampling
+        )
+
+    def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
+        """Measurements have no classes."""
+
+    def explain_empty(self) -> str | None:
+        return self._raster.explain_empty()
+
+    def _rasterizer(self) -> Rasterizer:
+        targets = _ScaledSource(self._raster.source, self._effective)
+        return _ValueSampler(
+            self._raster.on_grid(targets, self._effective.resampling), self.unknown_value
+        )
+
+    def _content(self) -> dict[str, Any]:
+        how = {"nodata": repr(self.settings.nodata), "resampling": self._effective.resampling}
+        return self._raster.content(self._effective) | how
+
+    def _manifest_block(self) -> dict[str, Any]:
+        block = {"type": "continuous", **mapcv_values(self._effective)}
+        del block["path"]
+        if self.settings.nodata is not None and np.isnan(self.settings.nodata):
+            block["nodata"] = "nan"
+        return block | {"fingerprint": self._raster.fingerprint}

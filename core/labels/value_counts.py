@@ -1,0 +1,88 @@
+"""The values that labels hold, and how often, for a table of classes."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from rasterio.enums import ColorInterp
+
+from ..errors import InputError
+from ..grid import Array
+from ..host import Host
+from ..raster.raster_file import RasterFile, is_lossy, require_single_raster
+from ..raster.remote.downloads import Downloads
+from ..raster.sampling import CELL_SIZE, sample_cells_in_area
+from ..raster.source import Pixels
+from ..raster.storage import Storage
+from ..raster.truncation import require_not_truncated
+from ..report import Report
+from . import colours
+from .category_names import category_names
+from .classes import MAX_CLASSES, normalise
+from .colours import main_colours, snap
+
+MAX_PIXELS = 1 << 25  # a larger raster is sampled
+MAX_REMOTE_CELLS = 64
+
+
+class ValueCounts(NamedTuple):
+    counts: Counter[str | None]  # of features or pixels; None for those without a value
+    names: dict[str, str]  # those that the file gives its values
+    is_sample: bool = False
+
+
+def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
+    """Without a `band`, a raster that is painted in colours gives those, as #rrggbb."""
+    storage = Downloads(host).open_storage(path)
+    with storage.open() as dataset:
+        require_single_raster(dataset, storage.name, "labels")
+        if (band or 1) > dataset.count:
+            raise InputError(f"{storage.path} has no band {band}.")
+        bands = [1, 2, 3] if band is None and colours.is_rgb(dataset) else [band or 1]
+        require_not_truncated(dataset, storage)
+        pixels, weight = (
+            _read_sampled_cells(storage, bands)
+            if storage.is_remote
+            else _read_decimated(dataset, bands)
+        )
+    host.stop_if_cancelled()
+    if len(bands) > 1:
+        values, counts = np.unique(colours.pack(pixels), return_counts=True)
+        if len(values) > MAX_CLASSES + 1:
+            return ValueCounts(Counter(), {})
+        if colours.has_real_colour(values.tolist()):
+            keys = [colours.to_hex(value) if value else "0" for value in values.tolist()]
+            found = Counter[str | None](dict(zip(keys, (counts * weight).tolist(), strict=True)))
+            return ValueCounts(found, {key: key for key in keys if key != "0"}, weight > 1)
+    values, counts = np.unique(pixels[0][np.isfinite(pixels[0])], return_counts=True)
+    if len(values) > MAX_CLASSES + 1:
+        return ValueCounts(Counter(), {})
+    numbers = zip(map(normalise, values.tolist()), (counts * weight).tolist(), strict=True)
+    with storage.gdal_path() as name:
+        return ValueCounts(Counter(dict(numbers)), category_names(name, bands[0]), weight > 1)
+
+
+def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
+    """Return valid pixels by band, and for how many each stands."""
+    step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MAX_PIXELS)))
+    shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
+    values = dataset.read(bands, out_shape=shape, masked=True)
+    valid = np.asarray(~np.broadcast_to(values.mask, shape).all(axis=0))
+    if values.dtype == "uint8" and dataset.colorinterp[bands[0] - 1] != ColorInterp.palette:
+        packed = colours.pack(values.data) if len(bands) > 1 else values.data[0]
+        if main := main_colours([Pixels(packed[None], valid)], is_lossy=is_lossy(dataset)):
+            snapped, is_near = snap(packed[valid], main)
+            return colours.unpack(snapped[is_near]).T[: len(bands)], step**2
+    return values.data[:, valid], step**2
+
+
+def _read_sampled_cells(storage: Storage, bands: list[int]) -> tuple[Array, int]:
+    """Thinning would fetch every block."""
+    file = RasterFile(storage, Report(), key="labels", bands=bands)
+    whole = file.profile.grid.window
+    weight = -(-len(whole.cells(CELL_SIZE)) // MAX_REMOTE_CELLS)
+    cells = islice(sample_cells_in_area(whole, None), len(whole.cells(CELL_SIZE)) // weight)
+    reads = (file.read(cell) for cell, _ in cells)
+    found = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
+    return np.hstack(found), weight

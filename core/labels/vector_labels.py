@@ -1,0 +1,367 @@
+"""Labels from features."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import files
+from ..errors import InputError, RecipeError, did_you_mean, join_names
+from ..formats.geopackage import Geometries
+from ..grid import Array, Bools, Floats
+from ..host import VectorRef
+from ..parallel.threads import run_in_background
+from ..report import Reason
+from ..vector import geometry
+from . import classes
+from .checks import find_hidden_class, require_widths
+from .classes import find_id
+from .label_set import OFF_IMAGERY, LabelContext, LabelSet, PreviousSnapshot
+from .layer import ProjectedLayer
+from .osm.settings import credit_for
+from .rasterize import LabelShapes, Rasterizer, ShapeRasterizer, UnknownAreaRasterizer
+from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
+from .snapshot import LabelDifference, LabelSnapshot, match_rows
+
+SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
+
+
+class VectorLabelSet(LabelSet[VectorLabels]):
+    def __init__(self, key: str, settings: VectorLabels, reading: LabelContext) -> None:
+        super().__init__(key, settings, reading)
+        self._layers = self._read_layers()
+        if settings.multipart == "separate":
+            for layer in self._layers:
+                layer.separate_parts()
+        self._file_hashes = run_in_background(self._hash_files)
+        self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
+        found = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
+        self.counts = Counter(filter(None, chain(*found)))
+        self.values, self.names = set(self.counts), settings.names or {}
+
+    def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
+        self.table = self._class_table(peers)
+        self.keep_ids(
+            self.settings.class_ids, classes.explicit_ids(self.table, self.settings.classes)
+        )
+        if not self.context.requirements.needs_objects:
+            classes.check_not_ignored(self.table, self.ignore_index)
+
+        # One row per feature on the imagery; a value of NaN means that it has no class.
+        layers, use = self._layers, self.context.requirements
+        values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
+        order = np.argsort(self._drawing_ranks(values), kind="stable")
+        order = order[(~np.isnan(values) | self._unknown_features(values))[order]]
+        self._order, self._values = order, values[order]
+        self._has_class = ~np.isnan(self._values)
+        burned = np.where(self._has_class, self._values, self.unknown_value)
+        burned = burned.astype(np.float32 if use.is_continuous else np.uint8)
+        self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
+        held = self._in_snapshot_order(layer.geometries for layer in layers)
+        self._all_shapes = LabelShapes.on_grid(self.context.grid, held, burned, self._bounds)
+        is_labelled = self._has_class & (use.is_continuous | (self._values != 0))
+        self.shapes = self._all_shapes.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
+        self._refuse_lines_and_points()
+        self._refuse_hidden_class()
+        tiny = sum(layer.tiny_count for layer in layers)
+        if 2 * tiny > len(values) and not self.settings.all_touched:
+            self.context.report.warn(
+                "Most features are smaller than a pixel, so many leave no mark. Use finer imagery "
+                "or a wider buffer or, for masks, labels.all_touched."
+            )
+        if self.settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
+            self._warn_if_single_value()
+
+    def _warn_if_single_value(self) -> None:
+        values = self._values[self._has_class]
+        if len(np.unique(values != 0 if self.context.requirements.merges_classes else values)) == 1:
+            self.context.report.warn(
+                "Only the ground under the features is known, and they all give one value, so a "
+                "model has nothing to tell apart. Add a class, or give an annotated area."
+            )
+
+    def explain_empty(self) -> str | None:
+        if self.shapes:
+            return None
+        names = join_names(layer.features.name for layer in self._layers)
+        extents = [text for layer in self._layers if (text := layer.extents_text())]
+        if extents and not any(len(layer.index) for layer in self._layers):
+            return "\n".join([OFF_IMAGERY, *extents])
+        if not any(len(layer.usable) for layer in self._layers):
+            return f"{names} holds no features."
+        lines = [f"No feature of {names} on the imagery can be used as a label."]
+        lines += [f"  {line}" for line in self.context.report.lines("features")]
+        if self.settings.classes:
+            lines.append(f"  The values in the labels are: {join_names(sorted(self.values))}.")
+        return "\n".join(lines)
+
+    @cached_property
+    def source_ids(self) -> list[int | None]:
+        """By snapshot row, each feature's ID in its own layer."""
+        ids = (geometry.object_array(layer.features.ids)[layer.index] for layer in self._layers)
+        return list(self._in_snapshot_order(ids).tolist())
+
+    def rules(self) -> Any:
+        content, is_everywhere = super().rules()
+        return (
+            content | {"features": None, "class_map": None},
+            is_everywhere,
+            repr(self.unknown_value),
+        )
+
+    def fingerprint(self) -> dict[str, Any]:
+        stored, is_ranked = self._snapshot, bool(self.settings.priority)
+        own: dict[str, Any] = {
+            "features": stored.digest,
+            "pages": stored.page_list,
+            "ranked": is_ranked,
+        }
+        own["under_features"] = self.settings.annotated_area == UNDER_FEATURES
+        return super().fingerprint() | own | {"together": self.settings.multipart == "together"}
+
+    def difference(self, earlier: PreviousSnapshot) -> LabelDifference | None:
+        of_area, before = super().difference(earlier), self._snapshot.earlier(*self._own(earlier))
+        if of_area is None or before is None:
+            return None
+        wkb, values, likely = before
+        now = geometry.object_array(self._snapshot.shapes.wkb), geometry.nan_to_inf(self._values)
+        rows, gone, come = match_rows((geometry.object_array(wkb), values), now, likely)
+        old = geometry.from_wkb([wkb[row] for row in gone])
+        shapes = np.concatenate([of_area.shapes, old, self._all_shapes.take(come).geometries])
+        return LabelDifference(
+            shapes, len(gone), len(self._all_shapes) - int((rows >= 0).sum()), rows
+        )
+
+    def is_saved_in(self, folder: Path) -> bool:
+        is_saved = self._is_read_from(folder) or self._snapshot.is_in(self._snapshot_path(folder))
+        return is_saved and super().is_saved_in(folder)
+
+    def save(self, folder: Path, earlier: PreviousSnapshot | None = None) -> None:
+        super().save(folder)
+        if earlier:
+            self._snapshot.save_after(self._snapshot_path(folder), *self._own(earlier))
+        else:
+            self._snapshot.save(self._snapshot_path(folder))
+
+    def needs_snapshot(self, folder: Path) -> bool:
+        return self._is_read_from(folder) or not all(
+            layer.features.from_file for layer in self._layers
+        )
+
+    def reproducible_settings(self, folder: Path, *, from_snapshot: bool) -> VectorLabels:
+        settings = super().reproducible_settings(folder, from_snapshot=from_snapshot)
+        if not from_snapshot:
+            return settings
+        choices = {name: classes.ClassChoice(n, None) for name, n in self.table.class_map.items()}
+        if choices and 0 in self.table.ids.values():
+            choices[SAVED_BACKGROUND] = classes.ClassChoice(0, None)
+        field = "value" if self.context.requirements.is_continuous else "class"
+        return VectorLabels(
+            path=VectorRef(self._snapshot_path(folder)),
+            label_field=field if settings.has_classes else None,
+            classes=choices or None,
+            id_field="source_id",
+            unmapped=settings.unmapped,
+            multipart=settings.multipart,
+            all_touched=settings.all_touched,
+            ignore_index=settings.ignore_index,
+            annotated_area=settings.annotated_area,
+            credit=self.credit,
+        )
+
+    def _is_read_from(self, folder: Path) -> bool:
+        return any(layer.path.path.parent == folder for layer in self.settings.layers)
+
+    def _own(self, earlier: PreviousSnapshot) -> tuple[Path, dict[str, Any]]:
+        return self._snapshot_path(earlier.folder), earlier.fingerprints.get(self.key, {})
+
+    def _snapshot_path(self, folder: Path) -> Path:
+        return folder / f"{self.key}.gpkg"
+
+    @cached_property
+    def _snapshot(self) -> LabelSnapshot:
+        layers = self._layers
+        return LabelSnapshot(
+            Geometries(self._all_shapes.wkb(), self._bounds),
+            self.context.grid.crs,
+            self._values,
+            None
+            if self.context.requirements.is_continuous
+            else {0: SAVED_BACKGROUND} | self.table.names,
+            [layer.features.name for layer in layers],
+            self._in_snapshot_order(np.full(len(layer.index), n) for n, layer in enumerate(layers)),
+            self.source_ids,
+            self._in_snapshot_order(~layer.is_valid for layer in layers),
+        )
+
+    def _rasterizer(self) -> Rasterizer:
+        """For objects, which need no mask, this paints only what is unknown."""
+        use, settings = self.context.requirements, self.settings
+        if use.needs_objects:  # labelled features are drawn last, so no unknown one hides them
+            values = np.where(self._has_class, 0, self.unknown_value).astype(np.uint8)
+            return UnknownAreaRasterizer(
+                replace(self._all_shapes, values=values), 0, settings.all_touched
+            )
+        background = (
+            self.unknown_value if settings.annotated_area == UNDER_FEATURES else use.background
+        )
+        return ShapeRasterizer(self._all_shapes, background, settings.all_touched)
+
+    def _unknown_features(self, values: Floats) -> Bools:
+        """Return which of the shapes that have no value make their ground unknown."""
+        has_none, unmapped = np.isnan(values), self.settings.unmapped
+        if unmapped == "background" or not (self.marks_unknown and has_none.any()):
+            return np.zeros(len(values), bool)
+        if unmapped == "ignore" or self.context.requirements.is_continuous:
+            return has_none
+        cells = (layer.values[i] for layer in self._layers for i in layer.index.tolist())
+        return np.array([cell is None for cell in cells], bool)
+
+    def _refuse_lines_and_points(self) -> None:
+        """What they mark would be learned as background, unless its ground is unknown."""
+        settings, use = self.settings, self.context.requirements
+        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(use.background)
+        if settings.without_width == "skip" or not has_background:
+            return
+        for layer in self._layers:
+            cells = (layer.values[i] for i in layer.without_width_index.tolist())
+            is_label = np.array([self._is_label(cell) for cell in cells], bool)
+            if is_label.any():
+                require_widths(layer, is_label, self.known_areas(), self.context)
+
+    def _is_label(self, value: str | None) -> bool:
+        """Say whether a feature with this value is meant to leave a mark."""
+        if (
+            value is None
+            or self.context.requirements.is_continuous
+            or self.settings.classes is None
+        ):
+            return value is not None
+        return self.table.ids.get(value, 0) != 0
+
+    def _refuse_hidden_class(self) -> None:
+        """A class that `priority` ranks, or that lies under a ranked one, is hidden on purpose."""
+        use, names = self.context.requirements, {0: classes.BACKGROUND_NAME} | self.table.names
+        has_several = len(set(self.table.ids.values())) > 1 and not use.merges_classes
+        if use.needs_objects or not has_several:
+            return
+        unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
+        if found := find_hidden_class(unranked, self.table.names, self.known_areas()):
+            hidden, covering = (names[number] for number in found)
+            raise InputError(
+                f"Most features of the class '{hidden}' lie wholly under later ones of "
+                f"'{covering}', so the dataset would hardly show them. Say which class wins, as "
+                f"in labels.priority: [{hidden}] (in QGIS: PRIORITY, or the order of the classes)."
+            )
+
+    def _read_layers(self) -> list[ProjectedLayer]:
+        return [ProjectedLayer(layer, self.context) for layer in self.settings.layers]
+
+    def _number_classes(
+        self, values: set[str], peers: Sequence[LabelSet[Any]]
+    ) -> classes.ClassTable:
+        counts, names = Counter(dict.fromkeys(values, 0)), dict[str, str]()
+        for peer in (peer for peer in peers if isinstance(peer, VectorLabelSet)):
+            counts.update(peer.counts)
+            names |= peer.names
+        existing = self.settings.class_ids or ()
+        return classes.table_from_features(counts, names, existing, self.context.report)
+
+    def _class_table(self, peers: Sequence[LabelSet[Any]]) -> classes.ClassTable:
+        values = {value for peer in peers for value in peer.values}
+        if self.context.requirements.is_continuous or not self.settings.has_classes:
+            return classes.ClassTable({"1": 1}, {})
+        if self.settings.classes is None:
+            return self._number_classes(values, peers)
+        existing, report = self.settings.class_ids or (), self.context.report
+        return classes.table_from_feature_choices(self.settings.classes, values, existing, report)
+
+    def _targets(self, layer: ProjectedLayer) -> Floats:
+        """Return each feature's class ID or number, and report those that have none."""
+        if self.context.requirements.is_continuous:
+            field = layer.label_field
+            targets = np.array(
+                [layer.parse_number(i, v, field) for i, v in enumerate(layer.values)]
+            )
+            is_blank = np.isnan(targets)
+        else:
+            ids = {value: self.table.ids.get(value or "", np.nan) for value in set(layer.values)}
+            targets = np.fromiter(map(ids.__getitem__, layer.values), float)
+            is_blank = np.isnan(targets)
+            is_blank[is_blank] = [
+                layer.values[i] is None for i in np.flatnonzero(is_blank).tolist()
+            ]
+        is_other = ~is_blank & np.isnan(targets)
+        layer.report_features(Reason.FEATURES_WITHOUT_CLASS, layer.index[is_blank[layer.index]])
+        layer.report_features(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[is_other[layer.index]])
+        return targets
+
+    def _in_snapshot_order(self, by_layer: Iterable[Array]) -> Array:
+        """Put what each layer has for its features on the imagery in the snapshot's order."""
+        return np.asarray(np.concatenate(list(by_layer))[self._order])
+
+    def _drawing_ranks(self, values: Floats) -> Array:
+        """Return the drawing order: unknown features first, the strongest class last."""
+        ranks = np.where(np.isnan(values), -1, 0)
+        known = self.table.ids | self.table.class_map
+        for rank, name in enumerate(reversed(self.settings.priority), 1):
+            number = find_id(classes.normalise(name) or "", known)
+            if number is None:
+                raise RecipeError(
+                    f"labels.priority names '{name}', which is no class.{did_you_mean(name, known)} "
+                    f"The classes are: {join_names(self.table.class_map)}."
+                )
+            ranks[values == number] = rank
+        return ranks
+
+    def _content(self) -> dict[str, Any]:
+        return {
+            "features": self._snapshot.digest,
+            "class_map": self.table.class_map,
+            "all_touched": self.settings.all_touched,
+            "under_features": self.settings.annotated_area == UNDER_FEATURES,
+        }
+
+    def _manifest_block(self) -> dict[str, Any]:
+        settings = self.settings
+        block: dict[str, Any] = {
+            "label_field": settings.label_field,
+            "classes": self.table.ids if settings.classes else None,
+            "all_touched": settings.all_touched,
+        }
+        if settings.files:
+            block["files"] = [_layer_block(layer) for layer in settings.files]
+        else:
+            block |= _layer_block(replace(settings.layers[0], label_field=None))
+        return block | {"sha256": self._sha256()}
+
+    def _hash_files(self) -> list[str]:
+        paths = [layer.path.path for layer in self.settings.layers]
+        if not all(map(Path.is_file, paths)) or not all(x.features.from_file for x in self._layers):
+            return []
+        return [files.vector_sha256(path) for path in paths]
+
+    def _sha256(self) -> str:
+        """Return the files' hash, as the format asks, or the content's where no file holds it."""
+        if not (hashes := self._file_hashes.result()):
+            return self._snapshot.digest
+        if not self.settings.files:
+            return hashes[0]
+        return hashlib.sha256("".join(f"{digest}\n" for digest in hashes).encode()).hexdigest()
+
+
+def _layer_block(layer: LabelLayer) -> dict[str, Any]:
+    buffer: Buffer | None = layer.buffer
+    block = {
+        "layer": layer.ref.layer,
+        "label_field": layer.label_field,
+        "class": classes.normalise(layer.class_),
+        "buffer": buffer and {"line": buffer.line, "point": buffer.point},
+    }
+    return {key: value for key, value in block.items() if value is not None}

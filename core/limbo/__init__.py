@@ -1,1 +1,0 @@
-"""The Limbo format: samples of JSON, with OpenEXR images and Cryptomattes beside them."""

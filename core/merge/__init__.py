@@ -1,0 +1,1 @@
+"""Making a collection from datasets, and splitting it by site."""

@@ -1,0 +1,130 @@
+"""Making a collection, or changing which sites it has and how they are split."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..collection.collection import Collection, load_manifests
+from ..collection.compatibility import compatibility_warnings
+from ..dataset.collection_manifest import COLLECTION_FORMAT, SITE_SPLIT_KEYS, CollectionManifest
+from ..dataset.manifest import MANIFEST_NAME, is_collection
+from ..dataset.split_lists import SPLITS
+from ..errors import DatasetError, RecipeError, join_names, pluralize
+from ..host import Host
+from ..settings.blocks import Block
+from ..settings.kinds import KeyPath
+from ..splits.settings import SplitSettings
+from ..summaries.refresh import refresh_collection
+from .site_list import add_sites, find_datasets, remove_sites
+from .site_splits import assign_sites
+
+
+@dataclass(frozen=True)
+class MergeResult:
+    collection: Collection
+    counts: Counter[str | None]  # of the patches, by split
+    lines: list[str]
+    warnings: list[str]
+
+
+def merge(
+    out: Path,
+    folders: Sequence[Path],
+    host: Host,
+    *,
+    by_site: bool | None = None,
+    split_options: Mapping[str, Any] | None = None,
+    remove: Sequence[str] = (),
+) -> MergeResult:
+    """`dealing` has some of DEALING_KEYS. What is left out stays as the collection has it."""
+    if out.is_file() or (out / MANIFEST_NAME).exists():
+        what = "a file" if out.is_file() else "a dataset itself"
+        raise DatasetError(
+            f"{out} is {what}. Name a new folder for the collection, then the sites."
+        )
+    warnings: list[str] = []
+    old = _load_existing(out)
+    rules = _site_split_options(old, split_options or {}, by_site=by_site)
+    sites = remove_sites(
+        out, add_sites(out, old.sites, find_datasets(out, folders, warnings)), remove
+    )
+    new = len(set(sites) - set(old.sites))
+    if not sites:
+        raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
+
+    if rules != old.dealing:
+        sites = [replace(site, split=None) for site in sites]
+        if new < len(sites):
+            warnings.append(
+                "The splits have changed. A model trained earlier may know the new test."
+            )
+    roster = replace(old, format=COLLECTION_FORMAT, dealing=rules, sites=sites)
+    manifests = load_manifests(out, sites, host)
+    collection = Collection.from_sites(out, roster, manifests)
+    if rules:
+        dealt = zip(
+            sites, assign_sites(collection, SplitSettings(**rules), host, warnings), strict=True
+        )
+        roster.sites = [replace(site, split=split) for site, split in dealt]
+        collection = Collection.from_sites(out, roster, manifests)
+    roster.classes = {name: number for number, name in collection.classes.items() if number}
+    roster.ignore_index = collection.ignore_index
+    counts = Counter(member.split for member in collection.patches())
+    warnings += [
+        *compatibility_warnings(collection.sites),
+        *_split_warnings(collection, counts, rules),
+    ]
+
+    with files.lock_folder(out):
+        if _load_existing(out) != old:
+            raise DatasetError(f"Another run has changed {out} meanwhile. Merge again.")
+        roster.save(out)
+    warnings += refresh_collection(out)
+    size = f"{pluralize(len(sites), 'site')} ({new:,} new)"
+    lines = [f"{out}: {size}, {pluralize(counts.total(), 'patch')}."]
+    if collection.is_split:
+        lines.append(f"Splits: {join_names(f'{part} {counts[part]:,}' for part in SPLITS)}")
+    changes = [part for site in collection.sites for part in site.changed_splits.values()]
+    if moved := len(changes) - changes.count(None):
+        lines.append(f"Patches that take the split of an earlier site on their ground: {moved:,}")
+    if lost := changes.count(None):
+        warnings.append(
+            "Patches in no split, for sharing ground or a feature with another split in another "
+            f"site: {lost:,}"
+        )
+    return MergeResult(collection, counts, lines, warnings)
+
+
+def _load_existing(out: Path) -> CollectionManifest:
+    return CollectionManifest.load(out) if is_collection(out) else CollectionManifest()
+
+
+def _site_split_options(
+    old: CollectionManifest, given: Mapping[str, Any], *, by_site: bool | None
+) -> dict[str, Any] | None:
+    if given and by_site is False:
+        raise RecipeError("The ratios and the seed are for dealing whole sites, not for keeping.")
+    if not (by_site or given or (by_site is None and old.dealing)):
+        return None
+    settings = Block(SplitSettings).parse({**(old.dealing or {}), **given}, KeyPath("", Path()))
+    return {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
+
+
+def _split_warnings(
+    collection: Collection, counts: Counter[str | None], rules: Mapping[str, Any] | None
+) -> Iterator[str]:
+    if rules:
+        shares = zip(SPLITS, SplitSettings(**rules).shares, strict=True)
+        if empty := [part for part, share in shares if share and not counts[part]]:
+            yield (
+                f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
+                "show one place count as one; `--splits keep` divides that place instead."
+            )
+    elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.own_splits]:
+        yield (
+            f"These sites have no splits, so their patches are in none: {join_names(unsplit, 5)}. "
+            "Split them, or deal whole sites with `--splits sites` (in QGIS: SPLITS)."
+        )

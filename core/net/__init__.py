@@ -1,0 +1,1 @@
+"""One HTTP client, with logins, the download cache and remote files."""

@@ -1,0 +1,125 @@
+"""Downloads that are kept between runs, within a limit. Any of them may vanish at any time."""
+
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import RecipeError, pluralize
+from ..files import format_size, write_unbuffered
+
+DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400
+TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"
+TRIM_SHARE = 0.1  # the share of the limit that is written between two trims
+
+
+class CachedFile(NamedTuple):
+    expires: float  # kept as the file's time of change
+    size: int
+    path: str
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PATCHMILL_CACHE"):
+        return Path(chosen).expanduser() / "downloads"
+    usual = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(sys.platform, "~/.cache")
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(base or usual).expanduser() / "patchmill" / "downloads"
+
+
+def cache_limit() -> int:
+    chosen = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
+    if not chosen.isdecimal():
+        raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{chosen}'.")
+    return int(chosen) * 1_000_000
+
+
+def cache_lifetime(headers: Mapping[str, str]) -> float:
+    """Return for how many seconds a reply may be kept."""
+    rules = headers.get("Cache-Control", "").lower()
+    stated = re.search(r"max-age=(\d{1,9})", rules)
+    return (
+        0
+        if re.search("no-(store|cache)", rules)
+        else int(stated[1])
+        if stated
+        else DEFAULT_LIFETIME
+    )
+
+
+def usage_lines() -> list[str]:
+    found = list(_cached_files(cache_folder()))
+    size = format_size(sum(file.size for file in found))
+    return [
+        f"{pluralize(len(found), 'file')}, {size}, in {cache_folder()}",
+        f"Tiles may take {format_size(cache_limit())}. PATCHMILL_CACHE_MB changes that.",
+    ]
+
+
+def clear_cache(*, only_expired: bool) -> None:
+    folders = (TILES, OSM, CHECKSUMS) if only_expired else ("",)
+    for file in [file for name in folders for file in _cached_files(cache_folder() / name)]:
+        if not only_expired or file.expires < time.time():
+            _delete(file)
+
+
+def _delete(file: CachedFile) -> None:
+    with suppress(OSError):
+        Path(file.path).unlink()
+        Path(file.path).parent.rmdir()
+
+
+def _cached_files(folder: Path) -> Iterator[CachedFile]:
+    for parent, _, names in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            with suppress(OSError):
+                status = os.stat(path)  # noqa: PTH116 (there may be very many)
+                yield CachedFile(status.st_mtime, status.st_size, path)
+
+
+def _write(path: str, data: bytes, seconds: float) -> None:
+    """Until its time is set, a file counts as expired, so none is read half written."""
+    write_unbuffered(path, data)
+    os.utime(path, (time.time(), time.time() + seconds))
+
+
+class DiskCache:
+    """One service's replies. A cache that cannot be read or written is no reason to fail."""
+
+    def __init__(self, name: str, kind: str = TILES) -> None:
+        self._root, self._limit = cache_folder() / kind, cache_limit()
+        self._folder, self._lock = f"{self._root}/{name}", threading.Lock()
+        self._room = 0.0  # until the next trim
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError), open(f"{self._folder}/{key}", "rb") as file:  # noqa: PTH123
+            return file.read() if os.fstat(file.fileno()).st_mtime > time.time() else None
+        return None
+
+    def put(self, key: str, data: bytes, seconds: float) -> None:
+        if not seconds or len(data) > self._limit * TRIM_SHARE:
+            return
+        with self._lock:
+            if self._room < len(data):
+                self._trim(self._limit * (1 - TRIM_SHARE))
+                self._room = self._limit * TRIM_SHARE
+            self._room -= len(data)
+        path = f"{self._folder}/{key}"
+        with suppress(OSError):
+            try:
+                _write(path, data, seconds)
+            except FileNotFoundError:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                _write(path, data, seconds)
+
+    def _trim(self, room: float) -> None:
+        """Keep the files that expire last."""
+        for file in sorted(_cached_files(self._root), reverse=True):
+            room -= file.size
+            if room < 0:
+                _delete(file)

@@ -1,0 +1,1 @@
+"""Google Earth Engine, for map tiles and scenes. Its client is imported only when used."""

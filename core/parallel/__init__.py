@@ -1,0 +1,1 @@
+"""Running work on threads or on a Dask cluster, and cancelling it."""

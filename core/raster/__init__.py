@@ -1,0 +1,1 @@
+"""The source interface, and reading, warping and stretching rasters."""

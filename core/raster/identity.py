@@ -1,0 +1,111 @@
+"""Identifying rasters by their content, so that a copy is the same and an edit is not.
+
+A fingerprint has a file's time, as the dataset format asks. Here a checksum takes its place.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..formats.deflate import codec
+from ..grid import Grid
+from ..net.cache import CHECKSUMS, DiskCache, cache_folder
+from ..parallel.threads import worker_count
+from .source import Profile
+from .warp import footprint
+
+MAX_CHECKSUM_BYTES = (
+    4_000_000_000  # a larger raster takes too long to read, and is known by its time
+)
+SECTION_BYTES, BLOCK_BYTES = 1 << 25, 1 << 20
+MTIME_RESOLUTION_SECONDS = 2  # some disks give two writes within this span the same time
+CACHE_SECONDS = 90 * 86_400
+
+
+def identity(profile: Profile, margin: int = 0) -> Any:
+    """Return what stands for a source's fingerprint when two jobs are compared."""
+    if not any(profile.part_files):
+        return profile.fingerprint
+    return [without_mtimes(profile.fingerprint), [i for i, _ in part_identities(profile, margin)]]
+
+
+def part_identities(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]]:
+    """Return the identity and the own grid of each of a source's rasters.
+
+    Of a large mosaic, only those within `margin` pixels of the source's grid are read.
+    """
+    if not (profile.parts and any(profile.part_files)):
+        return list(profile.parts or [(profile.fingerprint, profile.grid)])
+    is_small = sum(map(_size, profile.part_files)) <= MAX_CHECKSUM_BYTES
+    reach = profile.grid.crop(profile.grid.window.padded(margin))
+    return [
+        (file_identity(fingerprint, paths if is_small or footprint(own, reach).area else ()), own)
+        for (fingerprint, own), paths in zip(profile.parts, profile.part_files, strict=True)
+    ]
+
+
+def file_identity(fingerprint: Any, paths: Sequence[Path]) -> Any:
+    """Return one raster's identity. `paths` are the local files that it consists of."""
+    try:
+        is_read = _size(paths) <= MAX_CHECKSUM_BYTES
+        states = [_checksum(path) if is_read else path.stat().st_mtime_ns for path in paths]
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+    return [without_mtimes(fingerprint), states]
+
+
+def without_mtimes(fingerprint: Any) -> Any:
+    if not isinstance(fingerprint, dict):
+        return fingerprint
+    kept = {key: value for key, value in fingerprint.items() if key != "mtime_ns"}
+    return kept | ({"files": list(map(without_mtimes, kept["files"]))} if "files" in kept else {})
+
+
+def _size(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.exists())
+
+
+def _checksum(path: Path) -> str:
+    """The cache spares reading a file again while its size and times stay the same."""
+    status = path.stat()
+    if status.st_size <= BLOCK_BYTES:
+        return _read_checksum(path, status.st_size)
+    state = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    key, shelf = hashlib.sha256(repr(state).encode()).hexdigest(), _checksum_cache(cache_folder())
+    if known := shelf.get(key):
+        return known.decode()
+    is_settled = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
+    checksum = _read_checksum(path, status.st_size)
+    shelf.put(key, checksum.encode(), CACHE_SECONDS * is_settled)
+    return checksum
+
+
+@lru_cache(maxsize=1)
+def _checksum_cache(_folder: Path) -> DiskCache:
+    """A new shelf lists all its files before it stores one."""
+    return DiskCache("rasters", CHECKSUMS)
+
+
+def _read_checksum(path: Path, size: int) -> str:
+    """CRC-32 is many times faster than SHA-256, and edits are not made to collide."""
+    starts, of_section = range(0, size, SECTION_BYTES), partial(_section_crc, path)
+    if len(starts) > 1:
+        with ThreadPoolExecutor(worker_count()) as pool:
+            sums = list(pool.map(of_section, starts))
+    else:
+        sums = list(map(of_section, starts))
+    return hashlib.sha256(repr((size, sums)).encode()).hexdigest()
+
+
+def _section_crc(path: Path, start: int) -> int:
+    crc = 0
+    with path.open("rb", buffering=0) as file:
+        file.seek(start)
+        while block := file.read(min(BLOCK_BYTES, start + SECTION_BYTES - file.tell())):
+            crc = codec.crc32(block, crc)
+    return crc

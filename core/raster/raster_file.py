@@ -1,0 +1,345 @@
+"""Any raster that GDAL opens, as a source."""
+
+import hashlib
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+
+from .. import crs
+from ..errors import InputError, join_names
+from ..formats.tiff import Band
+from ..grid import Array, Bools, Grid, Window
+from ..parallel.threads import worker_count
+from ..report import Report
+from .control_points import ControlPoints
+from .nodata import snap_to_nodata
+from .source import Pixels, Profile, Source, combine_masks, none_if_all_valid
+from .storage import GDAL_ERRORS, ReadRequest, Storage, open_raster
+from .truncation import require_not_truncated
+
+QUALITY_BAND_NAME = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
+READ_OPTION_KEYS = ("overview", "bands", "nodata")  # of a fingerprint; the rest identify the file
+MAX_PICTURE_BANDS = 4  # at most: colours, with alpha or near infrared
+LOSSY_DRIVERS = ("JPEG", "JP2", "ECW", "MrSID", "WEBP")
+TIME_DIMENSION = re.compile(r"NETCDF_DIM_(\w*time|t|day|month|year)", re.IGNORECASE)
+# Without these GDAL fills the rest of a cut-off JPEG or PNG and carries on.
+STRICT_READ_OPTIONS = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+
+
+class RasterFile(Source):
+    def __init__(
+        self,
+        path: str | Storage,
+        report: Report,
+        *,
+        key: str = "imagery",
+        title: str = "",
+        bands: Sequence[int] | None = None,
+        overview: int = 0,
+        nodata: float | None = None,
+        ignore_values: Sequence[float] = (),
+        crs_override: str | None = None,
+        masks_by_alpha: bool | None = None,
+        needs_every_band: bool = False,
+        needs_position: bool = True,
+    ) -> None:
+        """Open `path`; `key` names its block of the recipe, and `title` the source.
+
+        By default a band that is tagged as alpha marks what is missing unless it is in `bands`.
+        """
+        self.storage = storage = Storage(path) if isinstance(path, str) else path
+        self.path, self.name, self._overview = storage.path, storage.name, overview
+        if storage.warning:
+            report.warn(storage.warning)
+        with storage.open() as dataset:
+            require_single_raster(dataset, self.name, key)
+            self._check_overview(dataset, key)
+            require_not_truncated(dataset, storage)
+            owner = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
+            points, full_shape = dataset.gcps, dataset.shape
+        with storage.open(overview) as dataset:
+            self._bands = self._checked_bands(dataset, bands, key)
+            dtype = self._checked_dtype(dataset)
+            self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
+            declared = [
+                dataset.nodatavals[b - 1] if nodata is None else nodata for b in self._bands
+            ]
+            self._nodata = [
+                self._storable(value, own if own == "float32" else dtype, report)
+                for value, own in zip(declared, self._dtypes, strict=True)
+            ]
+            self._ignored = [self._storable(value, dtype, report) for value in ignore_values]
+            alpha = alpha_band_index(dataset)
+            masks = alpha not in (bands or ()) if masks_by_alpha is None else masks_by_alpha
+            self._alpha = alpha if masks else None
+            self._masked_bands = _masked_bands(dataset, self._bands)
+            self.is_picture = dtype == "uint8" and dataset.count <= MAX_PICTURE_BANDS
+            self._needs_every_band = needs_every_band and not (
+                self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
+            )
+            self.is_lossy = is_lossy(dataset)
+            self._reading = _fast_read_options(dataset)
+            self.palette = _palette(dataset, self._bands)
+            titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
+            named = _named_bands(dataset, self._bands)
+            paths = storage.local_files(dataset, with_overviews=overview > 0)
+            self.control_points: ControlPoints | None = None
+            if points[0] and dataset.transform.is_identity and needs_position:
+                shrinking = dataset.width / full_shape[1], dataset.height / full_shape[0]
+                self.control_points = ControlPoints(points[0], self.name, shrinking)
+            self.profile = Profile(
+                self._checked_grid(dataset, crs_override, points[1], key)
+                if needs_position
+                else Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape),
+                named,
+                dtype,
+                self._nodata[0] if len(set(map(repr, self._nodata))) == 1 else None,
+                self.name,
+                storage.fingerprint(dataset)
+                | {"overview": overview, "bands": self._bands, "nodata": _json_nodata(declared[0])},
+                dataset.block_shapes[0],
+                frozenset(
+                    index
+                    for index, band in enumerate(named)
+                    if self.palette is not None or QUALITY_BAND_NAME.search(f"{band.name} {titles}")
+                ),
+                self._notes(paths[1:]),
+                part_files=(paths,),
+                credit=owner,
+                is_remote=storage.is_remote,
+            )
+        self.has_nodata_or_mask = bool(
+            self._alpha or self._masked_bands or self._ignored or set(declared) != {None}
+        )
+        own = self.profile.fingerprint, self.profile.grid
+        self.profile = replace(self.profile, parts=(own,))
+
+    @property
+    def may_have_empty_band(self) -> bool:
+        """Whether one band can be empty while the others show something."""
+        has_nodata = np.dtype(self.profile.dtype).kind == "f" or set(self._nodata) != {None}
+        return self._needs_every_band and has_nodata
+
+    def ignore_nodata(self) -> None:
+        """Treat the NoData value as data from now on."""
+        self._nodata = [None] * len(self._bands)
+
+    def band_validity(self, values: Array) -> Bools:
+        """Return where each band of values that were read is not NoData."""
+        return np.stack(list(map(has_data, values, self._nodata)))
+
+    def read(self, window: Window) -> Pixels:
+        # Closing the file after each read frees its share of GDAL's block cache, which is
+        # global and so not ours to shrink.
+        ranges = ((window.row, window.bottom), (window.col, window.right))
+        values = self.profile.new_array(window.shape)
+        bands = [*self._bands, self._alpha] if self._alpha else self._bands
+        # A mask can be made from all of the bands.
+        needed = ReadRequest(
+            self.profile.grid.window.shape, window, () if self._masked_bands else bands
+        )
+        try:
+            with (
+                self.storage.gdal_path(needed) as name,
+                rasterio.Env(**STRICT_READ_OPTIONS, **self._reading),
+                open_raster(name, self._overview) as dataset,
+            ):
+                if len(set(dataset.dtypes)) == 1:
+                    dataset.read(self._bands, window=ranges, out=values)
+                else:
+                    for band, out in zip(self._bands, values, strict=True):
+                        dataset.read([band], window=ranges, out=out[None])
+                for out, nodata, dtype in zip(values, self._nodata, self._dtypes, strict=True):
+                    snap_to_nodata(out, nodata, dtype)
+                valid = self._has_data(values)
+                for value in self._ignored:
+                    valid = combine_masks(valid, (values != value).any(axis=0))
+                if self._alpha:
+                    valid = combine_masks(valid, dataset.read([self._alpha], window=ranges)[0] != 0)
+                if self._masked_bands:
+                    masks = dataset.read_masks(self._masked_bands, window=ranges)
+                    valid = combine_masks(
+                        valid, (np.all if self._needs_every_band else np.any)(masks, 0)
+                    )
+        except GDAL_ERRORS as error:
+            raise InputError(
+                f"{self.path} cannot be read in rows {window.row} to {window.bottom}: it is cut "
+                f"short, damaged or refers to a missing file. Copy or download it again. "
+                f"GDAL says: {error.__cause__ or error}"
+            ) from error
+        return Pixels(values, none_if_all_valid(valid))
+
+    def _essential_bands(self) -> list[int]:
+        """Return the bands, from 0, without any one of which a pixel is missing.
+
+        In integers 0 is also the darkest value, so there it counts only if all bands have it.
+        """
+        return [
+            index
+            for index, (nodata, dtype) in enumerate(zip(self._nodata, self._dtypes, strict=True))
+            if self._needs_every_band and (nodata or np.dtype(dtype).kind == "f")
+        ]
+
+    def _has_data(self, values: Array) -> Bools | None:
+        if essential := self._essential_bands():
+            return reduce(
+                combine_masks, (has_data(values[n], self._nodata[n]) for n in essential), None
+            )
+        if values.dtype.kind != "f" and None in self._nodata:
+            return None
+        found = np.zeros(values.shape[1:], bool)
+        for band, nodata in zip(values, self._nodata, strict=True):
+            found |= has_data(band, nodata)
+            if found.all():
+                return None
+        return found
+
+    def _check_overview(self, dataset: Any, key: str) -> None:
+        available = len(dataset.overviews(1)) if self._overview else 0
+        if self._overview > available:
+            raise InputError(
+                f"{key}.overview is {self._overview}, but {self.name} has {available} overviews."
+            )
+
+    def _checked_bands(self, dataset: Any, bands: Sequence[int] | None, key: str) -> list[int]:
+        if bands and max(bands) > dataset.count:
+            raise InputError(
+                f"{key} asks for band {max(bands)}, but {self.name} has only {dataset.count}."
+            )
+        return list(bands or dataset.indexes)
+
+    def _checked_dtype(self, dataset: Any) -> str:
+        dtypes = {dataset.dtypes[band - 1] for band in self._bands}
+        if any("complex" in dtype for dtype in dtypes):
+            raise InputError(
+                f"{self.name} holds complex numbers. Convert it to amplitude or intensity first."
+            )
+        common = np.result_type(*dtypes).name
+        return "float32" if common == "float16" else common
+
+    def _checked_grid(
+        self, dataset: Any, crs_override: str | None, points_crs: Any, key: str
+    ) -> Grid:
+        points, transform = self.control_points, dataset.transform
+        if not points and (transform.is_identity or transform.is_degenerate):
+            remedy = "Orthorectify it" if dataset.rpcs else "Georeference it"
+            raise InputError(f"{self.name} has no position on the map. {remedy} first.")
+        own = (points and points_crs) or dataset.crs
+        stated = crs_override or (own.to_wkt() if own else None)
+        if not stated:
+            raise InputError(
+                f"{self.name} has no CRS. Set the layer's CRS in QGIS, or {key}.crs in the recipe."
+            )
+        a, b, c, d, e, f = (value + 0.0 for value in tuple(dataset.transform)[:6])  # no -0.0
+        placed = points.transform if points else (a, b, c, d, e, f)
+        return Grid(crs.canonical(stated), placed, dataset.height, dataset.width)
+
+    def _storable(self, nodata: float | None, dtype: str, report: Report) -> float | None:
+        if nodata is None or (math.isnan(nodata) and np.dtype(dtype).kind != "f"):
+            return None
+        if np.dtype(dtype).kind == "f":
+            with np.errstate(over="ignore"):
+                stored = float(np.array(nodata).astype(dtype))
+            if math.isfinite(stored) == math.isfinite(nodata):
+                return stored
+        elif float(nodata).is_integer() and np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max:
+            return int(nodata)
+        report.warn(f"{self.name} is {dtype}, so no pixel can have the NoData value {nodata:g}.")
+        return None
+
+    def _notes(self, side_files: Sequence[Path]) -> dict[str, Any]:
+        notes: dict[str, Any] = {"ignore_values": self._ignored} if self._ignored else {}
+        if self._alpha or self._masked_bands:
+            notes["missing_from"] = "alpha" if self._alpha else "mask"
+        if self._essential_bands():
+            notes["missing_if"] = "any_band"
+        if self.control_points:
+            pairs = self.control_points.pairs.astype("<f8").tobytes()
+            notes["control_points_sha256"] = hashlib.sha256(pairs).hexdigest()
+        parts = [(path.name, path.stat().st_size) for path in side_files]
+        if parts:  # the tiles of a VRT, a world file, an external mask
+            notes["parts_sha256"] = hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
+        return notes
+
+
+def has_data(band: Array, nodata: float | None) -> Bools:
+    """Return where one band is neither NoData nor, for floats, NaN or infinite."""
+    differs: Bools = np.ones(band.shape, bool) if nodata is None else band != nodata
+    return differs & np.isfinite(band) if band.dtype.kind == "f" else differs
+
+
+def require_single_raster(dataset: Any, name: str, key: str) -> None:
+    if not dataset.count:
+        names = (text for tag, text in dataset.tags(ns="SUBDATASETS").items() if "NAME" in tag)
+        raise InputError(
+            f"{name} holds several rasters. Give one as {key}.path: {join_names(names, 10)}"
+        )
+
+
+def alpha_band_index(dataset: Any) -> int | None:
+    """Return the band that the file calls alpha. It may still hold data."""
+    tagged = (n for n, meaning in enumerate(dataset.colorinterp, 1) if meaning == ColorInterp.alpha)
+    return next(tagged, None) if dataset.count > 1 else None
+
+
+def _is_time_stack(dataset: Any) -> bool:
+    return any(TIME_DIMENSION.fullmatch(tag) for tag in dataset.tags(1))
+
+
+def is_lossy(dataset: Any) -> bool:
+    """Say whether the file's compression changes values, as JPEG does."""
+    structure = dataset.tags(ns="IMAGE_STRUCTURE")
+    is_packed = any(word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL"))
+    is_exact = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")
+    return (is_packed or dataset.driver.startswith(LOSSY_DRIVERS)) and not is_exact
+
+
+def _fast_read_options(dataset: Any) -> dict[str, Any]:
+    """With both options GDAL decodes blocks straight into our array, past its block cache."""
+    compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION")
+    if dataset.driver != "GTiff" or compression not in ("DEFLATE", "LZW", "ZSTD"):
+        return {}
+    if not rasterio.env.GDALVersion.runtime().at_least("3.10"):
+        return {}  # 3.6 reads a cut-off file this way without an error
+    return {"GDAL_NUM_THREADS": str(worker_count()), "GTIFF_DIRECT_IO": True}
+
+
+def _masked_bands(dataset: Any, bands: list[int]) -> list[int]:
+    """Return the bands whose mask says more than NoData and alpha do."""
+    flags = [set(dataset.mask_flag_enums[band - 1]) for band in bands]
+    if MaskFlags.per_dataset in flags[0] and MaskFlags.alpha not in flags[0]:
+        return bands[:1]
+    return [band for band, own in zip(bands, flags, strict=True) if not own]
+
+
+def _palette(dataset: Any, bands: list[int]) -> Array | None:
+    """Return the RGBA colour of each value, for a single paletted band."""
+    if len(bands) > 1 or dataset.colorinterp[bands[0] - 1] != ColorInterp.palette:
+        return None
+    try:
+        colours = dataset.colormap(bands[0])
+    except ValueError:  # tagged as paletted, but the table is gone
+        return None
+    return np.array([colours[value] for value in range(len(colours))], np.uint8)
+
+
+def _named_bands(dataset: Any, bands: list[int]) -> tuple[Band, ...]:
+    names = [(dataset.descriptions[band - 1] or "").strip() or f"b{band}" for band in bands]
+    if len(set(names)) < len(names):
+        names = [f"b{band}" for band in bands]
+    return tuple(
+        Band(name, dataset.scales[band - 1], dataset.offsets[band - 1])
+        for name, band in zip(names, bands, strict=True)
+    )
+
+
+def _json_nodata(nodata: float | None) -> float | str | None:
+    return nodata if nodata is None or math.isfinite(nodata) else str(nodata)

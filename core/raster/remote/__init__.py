@@ -1,0 +1,1 @@
+"""Rasters that are read from a server by byte ranges or chunks."""

@@ -1,0 +1,55 @@
+"""Looking at a large area through squares that are scattered over it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+
+from ..grid import Array, Bools, Window
+
+CELL_SIZE = 256
+
+
+def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
+    """Yield every square that touches the area, with its pixels that lie inside.
+
+    `area` holds polygons in pixel coordinates. However few are taken, they are spread evenly.
+    """
+    cells = [cell.intersection(window) for cell in window.cells(CELL_SIZE)]
+    outline = None if area is None else shapely.union_all(area)
+    if outline is not None:
+        shapely.prepare(outline)
+        rows, cols, heights, widths = np.array(cells).T
+        touched = shapely.intersects(
+            outline, shapely.box(cols, rows, cols + widths, rows + heights)
+        )
+        cells = [cell for cell, touches in zip(cells, touched, strict=True) if touches]
+    # Golden-ratio order does not fall in step with the rows.
+    for index in np.argsort(np.arange(len(cells)) * 0.6180339887498949 % 1):
+        cell = cells[index]
+        if outline is None:
+            yield cell, np.ones(cell.shape, bool)
+        else:
+            yield cell, _inside(outline, cell)
+
+
+def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
+    """Yield every square of a window, from its middle, so that the first few are spread evenly."""
+    if not window.area:
+        return
+    top, left = window.row // side, window.col // side
+    rows, cols = -(-window.bottom // side) - top, -(-window.right // side) - left
+    count, step = rows * cols, round(rows * cols * 0.618)
+    while math.gcd(step, count) != 1:
+        step += 1
+    for number in range(count):
+        row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
+        yield Window((top + row) * side, (left + col) * side, side, side).intersection(window)
+
+
+def _inside(outline: shapely.Geometry, cell: Window) -> Bools:
+    from rasterio import Affine, features  # slow to import, and most runs do without
+
+    corner = Affine.translation(cell.col, cell.row)
+    return np.asarray(features.geometry_mask([outline], cell.shape, corner, invert=True))

@@ -1,0 +1,93 @@
+"""Where a raster's bytes are, and opening them with GDAL."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import rasterio
+from rasterio.errors import RasterioError, RasterioIOError
+
+from .. import files
+from ..errors import InputError
+from ..grid import Window
+
+GDAL_ERRORS = (RasterioError, RasterioIOError)  # unrelated classes before rasterio 1.4
+# QGIS writes these beside a raster that it merely shows.
+DISPLAY_SIDECARS = (".aux.xml", ".ovr")
+INSIDE_ARCHIVE = re.compile(r"(?:/vsi(?:zip|tar|gzip|7z|rar)/)+\{?([^}]+)")
+
+
+class ReadRequest(NamedTuple):
+    """The pixels that are about to be read."""
+
+    shape: tuple[int, int]  # of the image or overview that they are in
+    window: Window
+    bands: Sequence[int]  # from 1; empty for all
+
+
+class Storage:
+    """A file, or anything else that GDAL reads by itself."""
+
+    is_remote = False
+    warning: str | None = None
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, Path(path).name.replace('"', "")
+
+    @contextmanager
+    def gdal_path(self, needed: ReadRequest | None = None) -> Iterator[str]:
+        """Yield a name for GDAL, under which it finds the metadata and the `needed` pixels."""
+        yield self.path
+
+    @contextmanager
+    def open(self, overview: int = 0) -> Iterator[Any]:
+        with self.gdal_path() as name:
+            try:
+                dataset = open_raster(name, overview)
+            except GDAL_ERRORS as error:
+                raise self._unopened(error) from error
+            with dataset:
+                yield dataset
+
+    def fingerprint(self, dataset: Any) -> dict[str, Any]:
+        if dataset.files and Path(dataset.files[0]).is_file():
+            return files.fingerprint(Path(dataset.files[0]))
+        return {"kind": "gdal", "name": Path(dataset.name).name}  # inside an archive
+
+    def local_files(self, dataset: Any, *, with_overviews: bool) -> tuple[Path, ...]:
+        """Return the raster's own file, its side files and, for a VRT, those that it refers to."""
+        found: dict[Path, None] = {}
+        names = list(dataset.files)
+        for name in names:
+            path = _containing_file(name)
+            is_viewers = name.lower().endswith(DISPLAY_SIDECARS[: 1 if with_overviews else 2])
+            if path is None or path in found or is_viewers:
+                continue
+            found[path] = None
+            if path.suffix.lower() == ".vrt" and len(found) > 1:
+                with Storage(name).open() as inner:
+                    names += inner.files
+        return tuple(found)
+
+    def _unopened(self, error: Exception) -> InputError:
+        path = self.path
+        if Path(path).is_absolute() and not path.startswith("/vsi") and not Path(path).exists():
+            return InputError(
+                f"{path} does not exist. In a recipe, a relative path starts from its folder."
+            )
+        return InputError(
+            f"{path} cannot be opened as a raster: it is another kind of file, or cut short. "
+            f"GDAL says: {error}"
+        )
+
+
+def open_raster(name: str, overview: int = 0) -> Any:
+    return rasterio.open(name, **({"overview_level": overview - 1} if overview else {}))
+
+
+def _containing_file(name: str) -> Path | None:
+    inside = INSIDE_ARCHIVE.match(name)
+    paths = [Path(inside[1]), *Path(inside[1]).parents] if inside else [Path(name)]
+    return next((path for path in paths if path.is_file()), None)

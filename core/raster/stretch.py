@@ -1,0 +1,94 @@
+"""Scaling imagery to 8 bits, with one pair of limits per band for the whole dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import EmptyError
+from ..formats.tiff import Band
+from ..grid import Array, Bools, Window
+from ..host import Host
+from .raster_file import has_data
+from .sampling import sample_cells_in_area
+from .source import Pixels, Source
+
+MAX_SAMPLED_CELLS = 256
+
+
+class Stretched(Source):
+    """`low` becomes 0 and `high` 255. What is missing becomes 0."""
+
+    def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
+        self._source, self._limits = source, list(zip(low, high, strict=True))
+        about, bands = {"min": list(low), "max": list(high)}, source.profile.bands
+        if any((band.scale, band.offset) != (1, 0) for band in bands):  # the limits' own unit
+            about |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
+        self.profile = replace(
+            source.profile,
+            bands=tuple(Band(band.name) for band in source.profile.bands),
+            dtype="uint8",
+            nodata=None,
+            notes=source.profile.notes | {"stretch": about},
+        )
+
+    def read(self, window: Window) -> Pixels:
+        values, valid = self._source.read(window)
+        stretched = self.profile.new_array(window.shape)
+        for band, out, (low, high) in zip(values, stretched, self._limits, strict=True):
+            out[:] = to_uint8(band, has_data(band, self._source.profile.nodata), low, high)
+        if valid is not None:
+            stretched[:, ~valid] = 0
+        return Pixels(stretched, valid)
+
+
+def to_uint8(band: Array, known: Bools, low: float, high: float) -> Array:
+    numbers = np.clip(np.where(known, band, low).astype(np.float64), low, high)
+    return np.asarray(np.rint((numbers - low) * 255 / (high - low)), np.uint8)
+
+
+def percentile_limits(
+    sources: Sequence[Source], percentiles: Sequence[float], area: Array | None, host: Host
+) -> tuple[list[float], list[float]]:
+    """Return each band's limits over the valid pixels of sources that share a grid.
+
+    `area` holds polygons in pixel coordinates. A large area is sampled in scattered cells.
+    """
+    samples: list[list[Array]] = [[] for _ in sources[0].profile.bands]
+    sampled = 0
+    for cell, inside in sample_cells_in_area(sources[0].profile.grid.window, area):
+        host.stop_if_cancelled()
+        sampled += _add_samples(samples, sources, cell, inside)
+        if sampled == MAX_SAMPLED_CELLS:
+            break
+    if not sampled:
+        raise EmptyError("The area holds no imagery to work out a stretch from.")
+    return limits_from_samples(samples, percentiles)
+
+
+def limits_from_samples(
+    samples: Sequence[Sequence[Array]], percentiles: Sequence[float]
+) -> tuple[list[float], list[float]]:
+    """Return the low and the high limits, from some arrays of values for each band."""
+    limits = [
+        np.percentile(np.concatenate(band) if any(map(len, band)) else [0], percentiles)
+        for band in samples
+    ]
+    low = [float(limit[0]) for limit in limits]
+    return low, [float(high if high > least else least + 1) for least, high in limits]
+
+
+def _add_samples(
+    samples: list[list[Array]], sources: Sequence[Source], cell: Window, inside: Bools
+) -> bool:
+    """Add the cell's usable values to each band's samples, and say whether it had any."""
+    found = False
+    for source in sources:
+        values, valid = source.read(cell)
+        usable = inside if valid is None else inside & valid
+        for band, collected in zip(values, samples, strict=True):
+            numbers = band[usable & has_data(band, source.profile.nodata)]
+            if len(numbers):
+                collected.append(numbers)
+                found = True
+    return found

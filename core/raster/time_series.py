@@ -1,0 +1,92 @@
+"""Joining several observations of each pixel into one. NaN is no observation.
+
+Several dates as one source: the bands of the first step, then those of the next.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..formats.tiff import Band
+from ..grid import Array, Bools, Window
+from .source import Pixels, Source, none_if_all_valid
+
+
+def median(layers: Sequence[Array]) -> Array:
+    """Equals NumPy's `nanmedian`, which is several times slower."""
+    if len(layers) == 1:
+        return layers[0]
+    stack = np.stack(layers).reshape(len(layers), -1)
+    count = len(layers) - np.isnan(stack).sum(axis=0)
+    ordered = np.ascontiguousarray(stack.T)
+    ordered.sort()  # NaN goes last
+    starts, flat = np.arange(len(ordered)) * len(layers), ordered.ravel()
+    low, high = flat[starts + np.maximum(count - 1, 0) // 2], flat[starts + count // 2]
+    return np.asarray((low + high) / 2).reshape(layers[0].shape)
+
+
+def mean(layers: Sequence[Array]) -> Array:
+    stack = np.stack(layers)
+    count = np.count_nonzero(~np.isnan(stack), axis=0)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(stack, axis=0, dtype=np.float64) / count, stack.dtype)
+
+
+REDUCERS = {"median": median, "mean": mean}
+
+
+class TimeStack(Source):
+    """The steps share a grid and float bands, in which NaN is missing."""
+
+    def __init__(
+        self, steps: dict[str, Source], fill: str, min_valid_steps: int, *, mark_gaps: bool
+    ) -> None:
+        self._steps, self._fill = list(steps.values()), fill
+        self._least_steps, self._marks_gaps = min_valid_steps, mark_gaps
+        first = self._steps[0].profile
+        names = [band.name for band in first.bands] + ["observed"] * mark_gaps
+        about = {
+            "order": "by step, then band",
+            "bands": names,
+            "fill": fill,
+            "min_valid_steps": min_valid_steps,
+        }
+        self.profile = replace(
+            first,
+            bands=tuple(Band(f"{step}_{name}") for step in steps for name in names),
+            notes=first.notes | {"time_stack": about},
+        )
+
+    def read(self, window: Window) -> Pixels:
+        values = self.profile.new_array(window.shape)
+        by_step = np.split(values, len(self._steps))
+        seen = np.ones((len(self._steps), *window.shape), bool)
+        for step, out, known in zip(self._steps, by_step, seen, strict=True):
+            read = step.read(window)
+            out[: len(read.values)] = read.values
+            known[:] = True if read.valid is None else read.valid
+            if self._marks_gaps:
+                out[-1] = known
+        if self._fill != "none":
+            bands = len(self._steps[0].profile.bands)
+            for band in range(bands):
+                _fill_gaps(values[band :: len(by_step[0])], seen, is_linear=self._fill == "linear")
+        valid = seen.sum(axis=0) >= self._least_steps
+        values[:, ~valid] = np.nan
+        return Pixels(values, none_if_all_valid(valid))
+
+
+def _fill_gaps(series: Array, seen: Bools, *, is_linear: bool) -> None:
+    """Before a pixel's first observation and after its last, that observation is repeated."""
+    count = len(series)
+    steps = np.arange(count, dtype=np.int16)[:, None, None]
+    before = np.maximum.accumulate(np.where(seen, steps, -1), axis=0)
+    after = np.minimum.accumulate(np.where(seen, steps, count)[::-1], axis=0)[::-1]
+    step, row, col = gaps = np.nonzero(~seen & seen.any(axis=0))
+    first, last = before[gaps], after[gaps]
+    first = np.where(first < 0, last, first)
+    last = np.where(last == count, first, last) if is_linear else first
+    weight = (step - first) / np.maximum(last - first, 1)
+    start = series[first, row, col]
+    series[gaps] = start + weight * (series[last, row, col] - start)

@@ -1,0 +1,131 @@
+"""Noticing a raster file that is cut short, before any of it is used.
+
+GDAL reads the missing part of some formats as zeros, and of others fails only when it gets there.
+"""
+
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..formats import tiff_tags as tags
+from .storage import Storage
+
+TAIL_BYTES = 65_536  # other programs append to pictures
+JPEG_END, MIN_TRAILING_ZEROS = b"\xff\xd9", 256
+MIN_ASCII_HEADER_WORDS = 10  # at least
+RAW_DRIVERS = ("ENVI", "EHdr", "ERS")
+TIFF_BLOCK_TAGS = (
+    (tags.TILE_OFFSETS, tags.TILE_BYTE_COUNTS),
+    (tags.STRIP_OFFSETS, tags.STRIP_BYTE_COUNTS),
+)
+NETCDF_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8}  # of the classic format's types
+
+
+def require_not_truncated(dataset: Any, storage: Storage) -> None:
+    """Refuse a local file that ends before its header says that it does."""
+    if not storage.is_remote and _is_truncated(dataset):
+        raise InputError(
+            f"{storage.path} cannot be read: it is cut short. Copy or download it again."
+        )
+
+
+def _is_truncated(dataset: Any) -> bool:
+    paths = [path for path in map(Path, dataset.files) if path.is_file()]
+    if not paths or paths[0] != Path(dataset.files[0]):
+        return False
+    path, count = paths[0], dataset.count * dataset.height * dataset.width
+    if dataset.driver in RAW_DRIVERS:
+        bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
+        needed = count * (bits or 8 * np.dtype(dataset.dtypes[0]).itemsize) // 8
+        is_packed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
+        data = path.with_suffix("") if dataset.driver == "ERS" else path
+        return not is_packed and data.is_file() and data.stat().st_size < needed
+    if dataset.driver == "AAIGrid":  # GDAL can search such a file for hours
+        with path.open("rb") as file:
+            return bool(sum(len(line.split()) for line in file) < count + MIN_ASCII_HEADER_WORDS)
+    if dataset.driver == "PNG":
+        return b"IEND" not in _tail(path)
+    if dataset.driver.startswith(("JPEG", "JP2")):  # a copy can leave the rest as zeros
+        tail = _tail(path)
+        return tail.endswith(bytes(MIN_TRAILING_ZEROS)) and not tail.rstrip(b"\0").endswith(
+            JPEG_END
+        )
+    ends = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
+    try:
+        return dataset.driver in ends and ends[dataset.driver](path) > path.stat().st_size
+    except (EOFError, struct.error):
+        return True
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
+        return file.read()
+
+
+def _tiff_end(path: Path) -> int:
+    """Return where the last block but one ends, masks and overviews included.
+
+    Some programs overstate the last strip. If that one is really cut, reading it fails.
+    """
+    with path.open("rb") as file:
+
+        def read(start: int, size: int) -> bytes:
+            file.seek(start)
+            if len(data := file.read(size)) < size:
+                raise EOFError
+            return data
+
+        ends = [
+            image[starts].numbers + image[sizes].numbers
+            for image in tags.read_directories(read, any_order=True)
+            for starts, sizes in TIFF_BLOCK_TAGS
+            if starts in image
+            and sizes in image
+            and len(image[starts].numbers) == len(image[sizes].numbers)
+        ]
+    return int(np.sort(np.concatenate([[0, 0], *ends]))[-2])
+
+
+def _netcdf_end(path: Path) -> int:
+    """Return the least size of a classic file. The library itself checks those of version 4."""
+    with path.open("rb") as file:
+
+        def number(code: str = ">I") -> int:
+            return int(struct.unpack(code, file.read(struct.calcsize(code)))[0])
+
+        def skip(size: int) -> None:
+            file.seek(size + -size % 4, 1)
+
+        def items() -> range:
+            number()  # the kind of list
+            return range(number())
+
+        def skip_attributes() -> None:
+            for _ in items():
+                skip(number())
+                skip(NETCDF_SIZES.get(number(), 1) * number())
+
+        if (magic := file.read(4)) not in (b"CDF\x01", b"CDF\x02"):
+            return 0
+        records, lengths = max(number(">i"), 0), []
+        for _ in items():
+            skip(number())
+            lengths.append(number())
+        skip_attributes()
+        end, first_record, record_size = 0, [], 0
+        for _ in items():
+            skip(number())
+            shape = [lengths[number()] for _ in range(number())]
+            skip_attributes()
+            size = NETCDF_SIZES.get(number(), 1) * int(np.prod([n for n in shape if n], dtype=int))
+            _, start = number(), number(">I" if magic[3] == 1 else ">Q")
+            if shape[:1] == [0]:  # along the unlimited dimension
+                first_record.append(start)
+                record_size += size
+            else:
+                end = max(end, start + size)
+    return max(end, min(first_record, default=0) + records * record_size)

@@ -1,1 +1,0 @@
-"""Checks of a finished dataset for what would spoil training or its evaluation."""

@@ -1,1 +1,0 @@
-"""Catalogues, providers and the scene archive."""

@@ -1,0 +1,96 @@
+"""The kinds of value of a scene request. Some blocks of imagery take them too."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from .kinds import Choice, KeyPath, Kind, Number
+
+# Providers of DataLoader that we lack, and the nearest that we have.
+UNSUPPORTED_PROVIDERS = {"glad_ard": "usgs_ard", "usgs_m2m": "planetary_computer"}
+LEAP_YEAR = 2000
+
+
+class Day(Kind):
+    def parse(self, value: Any, place: KeyPath) -> date:
+        if found := re.fullmatch(
+            r"(\d{4})[-/](\d\d?)[-/](\d\d?)([T ]00:00.*)?", str(value).strip()
+        ):
+            with suppress(ValueError):
+                return date(*map(int, found.groups()[:3]))
+        raise self.invalid(value, place)
+
+    def dump(self, value: Any, folder: Path) -> Any:
+        return value.isoformat()
+
+    def describe(self) -> str:
+        return "a date like 2023-08-31"
+
+
+class MonthDay(Kind):
+    def parse(self, value: Any, place: KeyPath) -> str:
+        if found := re.fullmatch(r"(\d\d?)-(\d\d?)", str(value).strip()):
+            with suppress(ValueError):
+                return f"{date(LEAP_YEAR, *map(int, found.groups())):%m-%d}"
+        raise self.invalid(value, place)
+
+    def describe(self) -> str:
+        return "a month and day like 06-15"
+
+
+class Corner(Kind):
+    def parse(self, value: Any, place: KeyPath) -> tuple[float, float]:
+        if not isinstance(value, list) or len(value) != 2:
+            raise self.invalid(value, place)
+        longitude = Number(-180, 180).parse(value[0], place.child("longitude"))
+        return longitude, Number(-90, 90).parse(value[1], place.child("latitude"))
+
+    def dump(self, value: Any, folder: Path) -> Any:
+        return list(value)
+
+    def describe(self) -> str:
+        return "[longitude, latitude]"
+
+
+class Address(Kind):
+    def parse(self, value: Any, place: KeyPath) -> str:
+        text = str(value).strip()
+        if "?" in text or "@" in text:  # not shown, and not stored: it may be a secret
+            raise place.error("an address cannot hold a query or a login.")
+        with suppress(ValueError):
+            if urlsplit(text).scheme in ("http", "https") and urlsplit(text).hostname:
+                return text.rstrip("/")
+        raise self.invalid(value, place)
+
+    def describe(self) -> str:
+        return "an http or https address"
+
+
+@dataclass(frozen=True)
+class Pattern(Kind):
+    """Text of one form. `tidy` brings the spellings that people use into it."""
+
+    regex: str
+    description: str
+    normalize: Callable[[str], str] = str.lower
+
+    def parse(self, value: Any, place: KeyPath) -> str:
+        text = self.normalize(str(value).strip())
+        if not isinstance(value, str | int) or not re.fullmatch(self.regex, text):
+            raise self.invalid(value, place)
+        return text
+
+    def describe(self) -> str:
+        return self.description
+
+
+class ProviderName(Choice):
+    def parse(self, value: Any, place: KeyPath) -> str:
+        if instead := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
+            raise place.error(f"Patchmill lacks DataLoader's provider {value}. Try {instead}.")
+        return super().parse(value, place)

@@ -1,0 +1,1 @@
+"""A scene archive as imagery: one date, a composite or a time stack."""

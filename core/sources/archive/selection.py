@@ -1,0 +1,206 @@
+"""What a block of the recipe chooses from an archive: a sensor, bands and dates."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+
+from ... import crs
+from ...archive.grids import grid_from_record
+from ...archive.reader import Archive
+from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date
+from ...archive.time_windows import period_start, split_by_period
+from ...catalog import lonlat
+from ...catalog.scene import PARSE_ERRORS
+from ...catalog.sensors import SENSORS, Sensor
+from ...errors import InputError, RecipeError, join_names
+from ...formats.tiff import Band
+from ...grid import Array, Grid, Window
+from ...raster.source import Profile
+from ...report import Report
+from .settings import CLEAREST, ArchiveImagery
+
+MAX_STEPS = 1000
+MIN_AREA_PIXELS = 4
+
+
+class ArchiveSelection:
+    def __init__(self, settings: ArchiveImagery, report: Report) -> None:
+        self._settings, self._report = settings, report
+        self._archive, self._name = Archive(settings.path), settings.path.name
+        self.sensor = self._chosen_sensor()
+        self.bands = self._chosen_bands()
+        self.dates = self._rows_by_date()
+        self._warn_of_clouds()
+
+    @cached_property
+    def profile(self) -> Profile:
+        """On the grid with the most imagery, grown to hold the others."""
+        records = self._archive.manifest.get("grids", {}).get(self.sensor.name, {})
+        seen: dict[str, float] = defaultdict(float)
+        for row in self._archive.items(sensor=self.sensor.name):
+            if record := records.get(row.get("grid")):
+                seen[row["grid"]] += _valid_fraction(row) * record["width"] * record["height"]
+        if not seen:
+            raise InputError(f"The manifest of {self._name} does not describe its grids.")
+        grids = [
+            grid_from_record(records[name]) for name in sorted(seen, key=lambda n: (-seen[n], n))
+        ]
+        boxes = (crs.project_bounds(grid.bounds, grid.crs, grids[0].crs) for grid in grids)
+        windows = [grids[0].window_covering(box) for box in boxes if box]
+        grid = grids[0].crop(Window.union(windows))
+        return Profile(grid, tuple(map(Band, self.bands)), "float32", np.nan, self._name, {})
+
+    def candidate_dates(self) -> list[str]:
+        wanted = self._settings.date_ or CLEAREST
+        if wanted in self.dates:
+            return [wanted]
+        found = [when for when in self.dates if wanted == CLEAREST or when.startswith(wanted)]
+        if not found:
+            raise InputError(
+                f"{self._name} has nothing for {wanted}. It has: {join_names(self.dates)}."
+            )
+        return found
+
+    def steps(self) -> dict[str, list[str]]:
+        """Return the dates in each step. Steps that the archive never asked for are left out."""
+        settings = self._settings
+        days = {when: date.fromisoformat(row_date(rows[0])) for when, rows in self.dates.items()}
+        asked = _time_windows(self._archive.manifest) or [(min(days.values()), max(days.values()))]
+        start, end = (
+            max(settings.start or date.min, asked[0][0]),
+            min(settings.end or date.max, asked[-1][1]),
+        )
+        step = settings.step or ""
+        if step == "week":
+            firsts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
+            ranges = {str(first): (first, first + timedelta(6)) for first in firsts}
+        else:
+            width = len("2000" if step == "year" else "2000-01")
+            ranges = {
+                str(period_start(a, step))[:width]: (a, b)
+                for a, b in split_by_period(start, end, step)
+            }
+        members = {
+            name: [when for when, day in days.items() if first <= day <= last]
+            for name, (first, last) in ranges.items()
+            if any(a <= last and first <= b for a, b in asked)
+        }
+        for when, (row, *_) in self.dates.items():
+            last = date.fromisoformat(row.get("windowEnd") or row_date(row))
+            if any(a <= days[when] <= b < min(last, end) for a, b in ranges.values()):
+                raise RecipeError(
+                    f"The composite {when} of {self._name} spans more than one {step}. Choose a "
+                    "longer imagery.step, or fetch scenes."
+                )
+        if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
+            while len(members) > 1 and not members[latest := next(reversed(members))]:
+                del members[latest]  # nothing has been published for it yet
+        if len(members) > MAX_STEPS:
+            raise RecipeError(
+                f"A time stack has at most {MAX_STEPS:,} steps. Set imagery.start and end."
+            )
+        return members
+
+    def polygons(self, grid: Grid) -> Array | None:
+        """Return the archive's own polygons, in pixels, if it has some that reach the grid."""
+        try:
+            (feature,) = json.loads((self._archive.folder / AREA_NAME).read_bytes())["features"]
+            shape = lonlat.to_crs(shapely.geometry.shape(feature["geometry"]), grid.crs)
+        except (OSError, *PARSE_ERRORS):
+            return None
+        inside = shapely.transform(shape, grid.to_pixels) & shapely.box(
+            0, 0, grid.width, grid.height
+        )
+        return np.array([inside]) if inside.area > MIN_AREA_PIXELS else None
+
+    def unmasked_clear_fraction(self, when: str) -> float:
+        """Where cloud counts as imagery, the records must say how much there is."""
+        if self.is_masked:
+            return 1.0
+        figures = [
+            (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
+            for row in self.dates[when]
+        ]
+        # 101, so that wholly cloudy dates are still ranked by how much of the area they cover.
+        return 1 - float(np.mean([f for f in figures if isinstance(f, int | float)] or [0])) / 101
+
+    def _chosen_sensor(self) -> Sensor:
+        present = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
+        name = self._settings.sensor or (present[0] if len(present) == 1 else None)
+        if name is None or name not in present:
+            raise InputError(
+                f"{self._name} holds {join_names(present)}. Choose one as imagery.sensor."
+            )
+        return SENSORS[name]
+
+    @property
+    def _stored_bands(self) -> list[str]:
+        sets = self._archive.manifest["bandSets"][self.sensor.name]
+        return [band["name"] for key in ("bands", "indices") for band in sets.get(key) or ()]
+
+    def _chosen_bands(self) -> list[str]:
+        present = [name for name in self._stored_bands if name != self.sensor.qa]
+        if lacking := [name for name in self._settings.bands or () if name not in present]:
+            raise InputError(
+                f"{self._name} has no {join_names(lacking)}. It has {join_names(present)}."
+            )
+        return list(self._settings.bands or present)
+
+    def _rows_by_date(self) -> dict[str, list[Row]]:
+        """A composite's date is its name, such as 2023 or 2023-08."""
+        settings, dates = self._settings, defaultdict(list)
+        rows = list(self._archive.items(sensor=self.sensor.name, end=settings.end))
+        ids = {row.get("itemId") for row in rows}
+        for row in rows:
+            is_in_time = (row.get("windowEnd") or row_date(row)) >= str(settings.start or "0")
+            if row.get("files") and is_in_time and str(row.get("supersededBy")) not in ids:
+                dates[row.get("date") or row["key"].rpartition("/")[2]].append(row)
+        if not dates:
+            limits = " within imagery.start and end" * bool(settings.start or settings.end)
+            raise InputError(f"{self._name} has no acquired scene{limits}.")
+        counts = self._archive.status()["byStatus"]
+        if unfinished := counts.get("failed", 0) + counts.get("pending", 0):
+            self._report.warn(
+                f"Scenes of {self._name} that are failed or pending, and not used: {unfinished:,}"
+            )
+        if lacking := failed_sources(row for its in dates.values() for row in its):
+            self._report.warn(
+                f"Composites of {self._name} lack scenes that failed: {join_names(lacking, 5)}. Run "
+                "its request again."
+            )
+        return dates
+
+    @cached_property
+    def is_masked(self) -> bool:
+        rule = self._archive.manifest.get("processing", {}).get("pixelCloudMask")
+        can_mask = self._settings.mask_clouds and self.sensor.qa in self._stored_bands
+        return can_mask or (isinstance(rule, dict) and bool(rule.get("applied")))
+
+    def _warn_of_clouds(self) -> None:
+        if self._settings.mask_clouds and not self.is_masked:
+            self._report.warn(
+                f"{self._name} has neither a cloud mask nor a quality band, so its clouds pass for "
+                "ground. Fetch it with filters.pixel_cloud_mask, or scenes with output.qa_band."
+            )
+
+
+def _valid_fraction(row: Row) -> float:
+    share = row.get("validFraction")
+    return share if isinstance(share, int | float) else 1.0
+
+
+def _time_windows(manifest: dict[str, Any]) -> list[tuple[date, date]]:
+    try:
+        windows = manifest["coverage"]["timeWindows"]
+        return sorted(
+            (date.fromisoformat(w["start"]), date.fromisoformat(w["end"])) for w in windows
+        )
+    except (KeyError, TypeError, ValueError):
+        return []

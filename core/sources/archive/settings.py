@@ -1,0 +1,77 @@
+"""The recipe's `imagery` block with `type: archive`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...archive.settings import PERIODS, SENSOR
+from ...catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS
+from ...errors import RecipeError
+from ...settings.blocks import required, setting
+from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer
+from ...settings.text_kinds import Day, Pattern
+from ..settings import Imagery, OpenContext
+
+if TYPE_CHECKING:
+    from .view import ArchiveView
+
+CLEAREST = "clearest"
+DATE_CHOICE = Pattern(
+    rf"{CLEAREST}|\d{{4}}(-\d\d){{0,2}}", "clearest, or like 2023, 2023-08 or 2023-08-15"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchiveImagery(Imagery):
+    """A scene archive, as float32 reflectance with NaN for what is missing."""
+
+    path: Path = required(LocalPath(), "The archive's folder.")
+    sensor: str | None = setting(SENSOR, "Which of the archive's sensors, if it has both.")
+    bands: tuple[str, ...] | None = setting(
+        ListOf(Choice(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
+        "The bands and indices, in output order. Default: all.",
+    )
+    date_: str | None = setting(
+        DATE_CHOICE,
+        "A day, or the name of a composite. A month or year stands for its clearest date. "
+        "Default: the clearest of all.",
+    )
+    start: date | None = setting(Day(), "Use nothing before this day.")
+    end: date | None = setting(Day(), "Use nothing after this day.")
+    mask_clouds: bool = setting(Boolean(), "Cloud and its shadow are missing pixels.", True)
+    step: str | None = setting(
+        Choice(*PERIODS, "week"), "Make a time stack, each step the median of its clear pixels."
+    )
+    min_valid_steps: int = setting(
+        integer(1), "A pixel of a stack is missing if it is clear in fewer steps.", 1
+    )
+    fill: str = setting(
+        Choice("linear", "previous", "none"),
+        "Fills a stack's gaps: between the steps around, from the one before, or with NaN.",
+        "linear",
+    )
+    mark_gaps: bool = setting(
+        Boolean(), "Add to each step a band that is 1 where observed and 0 where filled.", False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.step and self.date_:
+            raise RecipeError("give a date or a step, not both. start and end limit a time stack.")
+        if self.start and self.end and self.start > self.end:
+            raise RecipeError("start is later than end.")
+
+    def with_recorded_date(
+        self, fingerprint: dict[str, Any], notes: dict[str, Any]
+    ) -> ArchiveImagery:
+        used = notes.get("archive", {}).get("date")
+        is_open = used and (self.date_ in (None, CLEAREST) or used.startswith(self.date_))
+        return replace(self, date_=used) if is_open and not self.step else self
+
+    def open(self, opening: OpenContext) -> ArchiveView:
+        from .view import ArchiveView
+
+        return ArchiveView(self, opening.host, opening.report)

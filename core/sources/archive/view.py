@@ -1,0 +1,155 @@
+"""A scene archive as imagery: one date, a composite or a time stack."""
+
+import hashlib
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ... import crs
+from ...errors import InputError, RecipeError, join_names, pluralize
+from ...grid import Array, Bools, Grid, Window
+from ...host import Host
+from ...raster.band_contents import require_data_in_every_band
+from ...raster.sampling import sample_cells_in_area
+from ...raster.source import Source
+from ...raster.time_series import TimeStack
+from ...report import Report
+from .layers import RowSource, TimeStep
+from .selection import ArchiveSelection
+from .settings import ArchiveImagery
+
+MAX_SAMPLE_CELLS = 36  # a larger area's clear share is judged from this many squares
+LOW_VALID_FRACTION = 0.5
+
+
+class ArchiveView:
+    """It becomes a source on any grid, with each file warped at most once."""
+
+    def __init__(self, settings: ArchiveImagery, host: Host, report: Report) -> None:
+        self._settings, self._host, self._report = settings, host, report
+        self._selection, self._name = ArchiveSelection(settings, report), settings.path.name
+        self.profile = self._selection.profile
+        self._dates: list[str] = []  # these two are settled by `on`
+        self._notes: dict[str, Any] = {}
+
+    def on_grid(self, grid: Grid, area: Array | None) -> Source:
+        """`area` holds the polygons over which dates are judged, in pixels of `grid`."""
+        area = self._selection.polygons(grid) if area is None else area
+        cells = list(islice(sample_cells_in_area(grid.window, area), MAX_SAMPLE_CELLS))
+        if self._settings.step:
+            return self._choose_stack(grid, cells)
+        shares = {
+            when: self._valid_fraction(self._step([when], grid), cells)
+            for when in self._selection.candidate_dates()
+        }
+        when = max(
+            shares, key=lambda when: shares[when] * self._selection.unmasked_clear_fraction(when)
+        )
+        if not shares[when]:
+            self._require_every_band(list(shares), grid)
+            raise InputError(
+                f"{self._name} has no clear pixel in the area on {join_names(shares, 5)}. Choose "
+                "another date, or set imagery.mask_clouds to false."
+            )
+        if len(shares) > 1 or shares[when] < LOW_VALID_FRACTION:
+            among = f", the clearest of {len(shares):,}," * (len(shares) > 1)
+            shown = f"it shows {shares[when]:.0%} of the area"
+            self._report.warn(f"From {self._name}, {when}{among} is used: {shown}.")
+        self._dates, self._notes = [when], {"date": when, "valid_share": round(shares[when], 4)}
+        return self.on_other_grid(grid)
+
+    def on_other_grid(self, grid: Grid) -> Source:
+        """Return the date or the stack that `on` chose, on another grid."""
+        if self._settings.step:
+            return self._with_provenance(self._time_stack(self._steps(grid)))
+        return self._with_provenance(self._step(self._dates, grid))
+
+    def _choose_stack(self, grid: Grid, cells: list[tuple[Window, Bools]]) -> Source:
+        settings, members = self._settings, self._selection.steps()
+        if (with_imagery := sum(map(bool, members.values()))) < settings.min_valid_steps:
+            raise RecipeError(
+                f"imagery.min_valid_steps is {settings.min_valid_steps}, but {self._name} has "
+                f"imagery for only {pluralize(with_imagery, 'step')}."
+            )
+        steps = self._steps(grid)
+        records = [
+            {
+                "step": name,
+                "dates": members[name],
+                "valid_share": round(self._valid_fraction(step, cells), 4),
+            }
+            for name, step in steps.items()
+        ]
+        if not any(record["valid_share"] for record in records):
+            self._require_every_band(list(self._selection.dates), grid)
+        if empty := [record["step"] for record in records if not record["valid_share"]]:
+            self._report.warn(
+                f"These steps show nothing of the area (fill: {settings.fill}): "
+                f"{join_names(empty, 12)}."
+            )
+        self._dates, self._notes = list(self._selection.dates), {"steps": records}
+        return self._with_provenance(self._time_stack(steps))
+
+    def _steps(self, grid: Grid) -> dict[str, Source]:
+        return {name: self._step(dates, grid) for name, dates in self._selection.steps().items()}
+
+    def _time_stack(self, steps: dict[str, Source]) -> Source:
+        settings = self._settings
+        return TimeStack(
+            steps, settings.fill, settings.min_valid_steps, mark_gaps=settings.mark_gaps
+        )
+
+    def _require_every_band(self, dates: list[str], grid: Grid) -> None:
+        scenes = (scene for when in dates for scene in self._scenes(when))
+        samples = (found for scene in scenes for found in scene.bands_with_data(grid))
+        require_data_in_every_band(samples, self._selection.bands, self._name)
+
+    def _scenes(self, when: str) -> list[RowSource]:
+        self._host.stop_if_cancelled()
+        settings, chosen = self._settings, self._selection
+        return [
+            RowSource(
+                settings.path, row, chosen.bands, chosen.sensor, masks_cloud=settings.mask_clouds
+            )
+            for row in chosen.dates[when]
+        ]
+
+    def _step(self, dates: list[str], grid: Grid) -> TimeStep:
+        self._host.stop_if_cancelled()
+        scenes = [self._scenes(when) for when in dates]
+        for day in scenes:  # pixels that need no warping come first
+            day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
+        return TimeStep(scenes, replace(self.profile, grid=grid), self._settings.resampling)
+
+    def _valid_fraction(self, source: Source, cells: list[tuple[Window, Bools]]) -> float:
+        valid = 0
+        for cell, inside in cells:
+            self._host.stop_if_cancelled()
+            found = source.read(cell).valid
+            valid += int(np.count_nonzero(inside if found is None else inside & found))
+        return valid / max(sum(int(inside.sum()) for _, inside in cells), 1)
+
+    def _with_provenance(self, source: Source) -> Source:
+        rows = [row for when in self._dates for row in self._selection.dates[when]]
+        content = [(row["key"], [file.get("sha256") for file in row["files"]]) for row in rows]
+        fingerprint = {
+            "kind": "archive",
+            "sha256": hashlib.sha256(repr(content).encode()).hexdigest(),
+            "nodata": "nan",
+        }
+        notes = {
+            "unit": "surface reflectance",
+            "clouds_masked": self._selection.is_masked,
+            "resampling": self._settings.resampling,
+            "items": [row["key"] for row in rows],
+        }
+        source.profile = replace(
+            source.profile,
+            fingerprint=fingerprint,
+            parts=(),
+            part_files=(),
+            notes=source.profile.notes | {"archive": self._notes | notes},
+        )
+        return source

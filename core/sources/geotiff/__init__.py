@@ -1,0 +1,1 @@
+"""Imagery from raster files: one file, or a mosaic of many."""

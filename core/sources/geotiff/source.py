@@ -1,0 +1,188 @@
+"""From a recipe's paths or addresses to a source: one file, or a mosaic of many."""
+
+import glob
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, chain
+from pathlib import Path
+
+from ...archive.store import is_archive
+from ...errors import InputError
+from ...grid import Bools, Grid
+from ...host import Host
+from ...raster.band_contents import (
+    categorical_bands,
+    require_data_in_every_band,
+    sample_bands_with_data,
+)
+from ...raster.collar import CollarMasked
+from ...raster.convert import PaletteExpanded
+from ...raster.longitudes import wrap_longitudes
+from ...raster.raster_file import RasterFile
+from ...raster.remote.downloads import Downloads
+from ...raster.source import Source
+from ...raster.storage import Storage
+from ...raster.warp import footprint, rectify
+from ...report import Report
+from ...settings.urls import is_url, url_basename
+from ..area import Area
+from ..settings import OpenContext, RasterImagery
+from .band_selection import BandSelector
+from .mosaic import Mosaic
+
+SAMPLED_FILES = 3
+# A VRT in a folder of tiles usually repeats them, so it counts only when a glob matches it.
+RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".png", ".jpg", ".jpeg", ".asc", ".ecw", ".sid")
+SIDECAR_SUFFIXES = (
+    *(".xml", ".aux", ".ovr", ".msk", ".prj", ".hdr", ".qml", ".dbf", ".cpg", ".txt", ".json"),
+    *(".tfw", ".tifw", ".pgw", ".pngw", ".jgw", ".jpgw", ".j2w", ".wld", ".db"),
+)
+
+
+def open_rasters(
+    settings: RasterImagery, output: Path, host: Host, report: Report, area: Area | None = None
+) -> Source:
+    opening = OpenContext(area, output, host, report)
+    groups = [_expand(pattern, output) for pattern in settings.path]
+    downloads, storages = Downloads(host), []
+    for path in chain.from_iterable(groups):
+        host.stop_if_cancelled()
+        storages.append(downloads.open_storage(path))
+    files = _open_files(storages, settings, opening)
+    _mark_categorical_bands(files, settings)
+    _require_every_band(files, opening)
+    tiles = [
+        rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
+        for file in files
+    ]
+    source = tiles[0]
+    if len(tiles) > 1:
+        first = settings.path[0]
+        name = url_basename(first) if is_url(first) else Path(first).name
+        source = mosaic = Mosaic(tiles, name, settings, report)
+        for group, end in zip(groups, accumulate(map(len, groups)), strict=True):
+            mosaic.require_none_hidden(range(end - len(group), end), host)
+    return wrap_longitudes(source, area.box, area.box_crs) if area else source
+
+
+def _open_files(
+    storages: list[Storage], settings: RasterImagery, opening: OpenContext
+) -> list[RasterFile]:
+    files, chooser = [], BandSelector(storages, settings)
+    for storage in storages:
+        opening.host.stop_if_cancelled()
+        choice = chooser.select(storage)
+        file = RasterFile(
+            storage,
+            opening.report,
+            title=settings.name or "",
+            bands=choice.bands,
+            overview=settings.overview,
+            nodata=settings.nodata,
+            ignore_values=settings.ignore_values,
+            crs_override=settings.crs,
+            masks_by_alpha=choice.masks_by_alpha,
+            needs_every_band=settings.missing_if == "any_band",
+        )
+        file.profile = replace(file.profile, notes=file.profile.notes | choice.notes)
+        files.append(file)
+    return files
+
+
+def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) -> None:
+    first = files[0]
+    count = len(first.profile.bands)
+    found = frozenset(range(count) if settings.categorical else ())
+    # A sample costs a download, so a remote file is looked at only beside other sources.
+    is_likely = bool(settings.name) or (count == 1 and not first.storage.is_remote)
+    if settings.categorical is None and is_likely and not (first.is_picture and count > 1):
+        found = frozenset().union(
+            *map(categorical_bands, files[:: -(-len(files) // SAMPLED_FILES)])
+        )
+    for file in files:
+        file.profile = replace(file.profile, categorical=file.profile.categorical | found)
+
+
+def _require_every_band(files: list[RasterFile], opening: OpenContext) -> None:
+    first, area = files[0], opening.area
+    if not all(
+        f.may_have_empty_band and len(f.profile.bands) == len(first.profile.bands) for f in files
+    ):
+        return
+
+    def samples() -> Iterator[Bools]:
+        for file in files:
+            grid = file.profile.grid
+            window = (
+                footprint(Grid.from_bounds(area.box_crs, area.box), grid) if area else grid.window
+            )
+            for found in sample_bands_with_data(file, window):
+                opening.host.stop_if_cancelled()
+                yield found
+
+    numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
+    names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]
+    require_data_in_every_band(
+        samples(), names, first.name + " and the other files" * (len(files) > 1)
+    )
+
+
+def _apply_palette_or_collar(
+    file: RasterFile, settings: RasterImagery, count: int, report: Report
+) -> Source:
+    """Return the file in colours, if it has a palette, or without its collar."""
+    if file.palette is not None:
+        return PaletteExpanded(file, file.palette) if settings.expand_palette else file
+    own = file.profile
+    # One band beside other imagery is seldom a photograph, and there 0 is a value like any.
+    is_photo = len(own.bands) > 2 or settings.name in (None, "before", "after")
+    if file.has_nodata_or_mask or own.categorical or not (file.is_picture and is_photo):
+        return file
+    source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=count > 1)
+    # The files of a mosaic, and those on a server, are looked at only when they are read.
+    if count == 1 and not own.is_remote and (colours := " and ".join(source.colours)):
+        source.profile = replace(own, notes=own.notes | {"missing_from": f"{colours} collar"})
+        report.warn(
+            f"The {colours} collar of {file.name} counts as missing imagery. "
+            "If it is ground, set imagery.nodata to nan."
+        )
+    return source
+
+
+def raster_paths(patterns: tuple[str, ...], output: Path) -> list[str]:
+    """Expand folders and globs, leaving out the files of the dataset being written."""
+    return [path for pattern in patterns for path in _expand(pattern, output)]
+
+
+def _expand(pattern: str, output: Path) -> list[str]:
+    if is_url(pattern):
+        if "*" in url_basename(pattern):
+            raise InputError("A glob cannot search a server. List the addresses in imagery.path.")
+        return [pattern]
+    path = Path(pattern)
+    if is_archive(path):
+        raise InputError(f"{path} is a scene archive. Set imagery.type to archive.")
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.suffix.lower() in RASTER_SUFFIXES]
+        if not found and (path / "hdr.adf").exists():
+            return [pattern]  # an ArcInfo grid is a folder
+        problem = f"The folder {path} holds no rasters. For its subfolders write {path}/**/*.tif."
+    elif not path.exists() and glob.has_magic(pattern) and path.is_absolute():
+        # Brackets in the name of a folder that exists are no pattern.
+        root = next(parent for parent in path.parents if parent.is_dir())
+        rest = str(path.relative_to(root))
+        matches = (root / name for name in glob.glob(rest, root_dir=root, recursive=True))  # noqa: PTH207
+        found = [file for file in matches if file.suffix.lower() not in SIDECAR_SUFFIXES]
+        problem = f"No raster matches {pattern}."
+    else:
+        return [pattern]
+    usable = [
+        str(file)
+        for file in found
+        if file.is_file() and not file.name.startswith(".") and output not in file.parents
+    ]
+    if not usable and any(output in file.parents for file in found):
+        raise InputError(f"The rasters lie in the dataset's folder, {output}. Choose a new folder.")
+    if not usable:
+        raise InputError(problem)
+    return sorted(usable)

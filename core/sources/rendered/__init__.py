@@ -1,0 +1,1 @@
+"""Imagery that QGIS renders from a layer or a group."""

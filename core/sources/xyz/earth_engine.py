@@ -1,0 +1,69 @@
+"""A map that Earth Engine renders, as a service of tiles."""
+
+import re
+from contextlib import closing
+from datetime import date
+from typing import Any
+
+from ...errors import InputError, ServiceError
+from ...grid import Bounds
+from ...host import Host
+from ...net.client import Client
+from ...net.earth_engine.session import EarthEngineSession
+from .service import TileService
+from .settings import LANDSAT, EarthEngineMap
+
+SETTING_KEYS = ("imagery.earth_engine.url", "imagery.earth_engine.project")
+CLOUD_SCORES, SCORE = "GOOGLE/CLOUD_SCORE_PLUS/V1/S2_HARMONIZED", "cs_cdf"
+EARLIEST, LATEST = date(1800, 1, 1), date(2200, 1, 1)  # without an end, a range is one instant
+CREDITS = {
+    "COPERNICUS/S": "Contains modified Copernicus Sentinel data. ",
+    LANDSAT: "Landsat imagery courtesy of the U.S. Geological Survey. ",
+}
+
+
+def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileService:
+    """`degrees` spans whole tiles, so that a cached tile is the same whatever the area.
+
+    The map's address is new on each run and lets anyone see it, so only the template holds it.
+    """
+    asset = settings.asset
+    with closing(Client(host, 1)) as client:
+        session = EarthEngineSession(client, settings.url, settings.project, SETTING_KEYS)
+        try:
+            image = (
+                session.ee.Image(asset)
+                if settings.image
+                else _composite(settings, degrees, session)
+            )
+            picture = image.visualize(**settings.vis.to_manifest())
+            made = session.post("maps?fields=name", picture, fileFormat="AUTO_JPEG_PNG").json()
+            if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(made.get("name"))):
+                raise ServiceError("the reply names no map")
+        except ServiceError as error:
+            raise ServiceError(f"No map of {asset} could be made: {error}.", error.status) from None
+    owed = "".join(text for start, text in CREDITS.items() if asset.startswith(start))
+    return TileService(
+        f"{session.url}/v1/{made['name']}/tiles/{{z}}/{{x}}/{{y}}",
+        f"earth-engine:{asset}",
+        {"earth_engine": settings.to_manifest()},
+        f"{owed}{asset}, rendered by Google Earth Engine",
+    )
+
+
+def _composite(settings: EarthEngineMap, degrees: Bounds, session: EarthEngineSession) -> Any:
+    ee, images = session.ee, session.images(settings.asset, degrees)
+    if settings.start or settings.end:
+        images = images.filterDate(str(settings.start or EARLIEST), str(settings.end or LATEST))
+    if settings.max_cloud is not None:
+        images = images.filter(ee.Filter.lte(settings.cloud_field, settings.max_cloud))
+    if (
+        session.compute_value(images.limit(1).size()) == 0
+    ):  # the service would only say that bands lack
+        raise InputError(
+            f"{settings.asset} has no image of this area that passes start, end and max_cloud."
+        )
+    if least := settings.cloud_score_plus:
+        images = images.linkCollection(ee.ImageCollection(CLOUD_SCORES), [SCORE])
+        images = images.map(lambda image: image.updateMask(image.select(SCORE).gte(least)))
+    return getattr(images, settings.reducer)()

@@ -1,0 +1,104 @@
+"""Where tiles come from: a named service, or a template of addresses."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from ...errors import RecipeError
+from ...settings.urls import basic_auth_header
+
+ESRI = "https://server.arcgisonline.com/arcgis/rest/services/%s/MapServer/tile/{z}/{y}/{x}"
+CARTO = "https://basemaps.cartocdn.com/%s/{z}/{x}/{y}.png"
+ESRI_CREDIT, CARTO_CREDIT = "Esri and its data providers", "© OpenStreetMap contributors, © CARTO"
+NAMED_SERVICES = {
+    "esri_satellite": (ESRI % "World_Imagery", f"World Imagery: {ESRI_CREDIT}"),
+    "esri_topo": (ESRI % "World_Topo_Map", f"World Topographic Map: {ESRI_CREDIT}"),
+    "esri_street": (ESRI % "World_Street_Map", f"World Street Map: {ESRI_CREDIT}"),
+    "cartodb_positron": (CARTO % "light_all", CARTO_CREDIT),
+    "cartodb_dark_matter": (CARTO % "dark_all", CARTO_CREDIT),
+}
+PLACEHOLDER = re.compile(r"\{[^{}]*\}|[{}]")
+PLACEHOLDER_SETS = ({"{z}", "{x}", "{y}"}, {"{z}", "{x}", "{-y}"}, {"{q}"}, {"{q}", "{z}"})
+OSM_HOST = re.compile(r"(.+\.)?(tile|vector)\.(openstreetmap|osm)\.org\.?")
+SALT, ROUNDS = b"mapcv url_template", 100_000  # as the dataset format asks
+
+
+class Tile(NamedTuple):
+    zoom: int
+    x: int
+    y: int  # from the north
+
+    def __str__(self) -> str:
+        return f"{self.zoom}/{self.x}/{self.y}"
+
+
+@dataclass(frozen=True, repr=False)  # its template and headers can hold a key
+class TileService:
+    template: str
+    product_id: str
+    fingerprint: dict[str, Any]  # with `product_id`, it tells these tiles from all others
+    credit: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def named(cls, name: str) -> TileService:
+        template, credit = NAMED_SERVICES[name]
+        return cls(template, name, {}, credit)
+
+    @classmethod
+    def custom(cls, template: str) -> TileService:
+        check_template(template)
+        fingerprint = {"url_template_pbkdf2": slow_hash(template)}
+        product_id = f"custom-xyz:{urlsplit(template).hostname}"
+        return cls(template, product_id, fingerprint, headers=basic_auth_header(template))
+
+    def url(self, tile: Tile) -> str:
+        zoom, x, y = tile
+        values = {"{z}": zoom, "{x}": x, "{y}": y, "{-y}": 2**zoom - 1 - y}
+        return PLACEHOLDER.sub(
+            lambda found: _quadkey(tile) if found[0] == "{q}" else str(values[found[0]]),
+            self.template,
+        )
+
+
+def check_template(template: str) -> None:
+    """No message repeats the template, since any part of it can be a key."""
+    try:
+        scheme, place, *_ = parts = urlsplit(template)
+    except ValueError:
+        raise RecipeError("url_template is not an address.") from None
+    if scheme not in ("http", "https") or not parts.hostname:
+        raise RecipeError("url_template must start with https:// or http://.")
+    reject_osm_tiles(template)
+    if PLACEHOLDER.search(place):
+        raise RecipeError("url_template has braces in its host. Name one server, as a for {s}.")
+    if set(PLACEHOLDER.findall(template)) not in PLACEHOLDER_SETS:
+        raise RecipeError(
+            "url_template needs {z}, {x} and {y}, and no other braces. Write {-y} for rows "
+            "counted from the south (TMS), or {q} alone for quadkeys."
+        )
+
+
+def reject_osm_tiles(url: str) -> None:
+    if OSM_HOST.fullmatch(urlsplit(url).hostname or ""):
+        raise RecipeError(
+            "OpenStreetMap's tile usage policy forbids saving its tiles, so Patchmill does not "
+            "fetch them. Use another provider, or a server of your own."
+        )
+
+
+@lru_cache(maxsize=16)
+def slow_hash(secret: str) -> str:
+    """Identify a text that holds a key, in a way that makes guessing the key slow."""
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(), SALT, ROUNDS).hex()
+
+
+def _quadkey(tile: Tile) -> str:
+    bits = reversed(range(tile.zoom))
+    return "".join(str((tile.x >> bit & 1) + 2 * (tile.y >> bit & 1)) for bit in bits)

@@ -1,0 +1,123 @@
+"""The tiles under an area, as a source."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ... import crs
+from ...errors import InputError, RecipeError, error_subject
+from ...grid import Bounds, Grid, Window
+from ...raster.convert import RGB
+from ...raster.source import Profile, Source
+from ...settings.secrets import expand_variables
+from ..area import Area
+from ..settings import OpenContext
+from ..tiled import TERMS_WARNING, TiledSource
+from .earth_engine import map_service
+from .fetch import TileFetcher, XyzTileLoader
+from .service import Tile, TileService
+from .settings import DEFAULT_TILE_SIZE, XyzImagery
+
+MERCATOR, HALF_WORLD, MAX_LATITUDE = "EPSG:3857", math.pi * 6_378_137, 85.05112878
+MAX_TILES = 12_000_000
+
+
+def open_xyz(settings: XyzImagery, opening: OpenContext) -> Source:
+    with error_subject("region"):
+        box = _mercator_bounds(opening.area)
+    service = _tile_service(settings, opening, box)
+    opening.report.warn(TERMS_WARNING.format(service.product_id.rpartition(":")[2]))
+    fetcher = TileFetcher(service, settings, opening.host)
+    side = (
+        settings.tile_size
+        or fetcher.detect_tile_size(_middle_tile(settings, box))
+        or DEFAULT_TILE_SIZE
+    )
+    zoom = _zoom_for(settings, box, side)
+    world = _world_grid(zoom, side)
+    under = world.window_covering(box).intersection(world.window)
+    corners = Window(*under[:2], 1, 1), Window(under.bottom - 1, under.right - 1, 1, 1)
+    window = Window.union(corner.cells(side)[0] for corner in corners)
+    if (count := window.area // side**2) > MAX_TILES:
+        raise RecipeError(
+            f"The area has {count:,} tiles at zoom {zoom}, and the limit is {MAX_TILES:,}. "
+            "Use a smaller area or a lower zoom."
+        )
+    profile = Profile(
+        world.crop(window),
+        RGB,
+        "uint8",
+        None,
+        service.product_id,
+        service.fingerprint,
+        (side, side),
+        notes={} if settings.black_is_missing else {"black": "valid"},
+        parts=(([service.product_id, service.fingerprint], world),),
+        source_type="xyz",
+        credit=service.credit,
+        fits_area=True,
+        tiles=(zoom, count),
+    )
+    return TiledSource(profile, XyzTileLoader(fetcher, settings, zoom, side), world, window)
+
+
+def _tile_service(settings: XyzImagery, opening: OpenContext, box: Bounds) -> TileService:
+    if settings.source:
+        service = TileService.named(settings.source)
+    elif settings.earth_engine:
+        service = map_service(
+            settings.earth_engine, _tile_bounds_in_degrees(settings, box), opening.host
+        )
+    else:
+        service = TileService.custom(expand_variables(settings.url_template or ""))
+    headers = {name: expand_variables(value) for name, value in (settings.headers or {}).items()}
+    if unfit := [k for k, text in headers.items() if not (text.isascii() and text.isprintable())]:
+        raise RecipeError(f"The header {unfit[0]} can hold only one line of plain ASCII text.")
+    if settings.auth_id:
+        headers |= opening.host.stored_headers(settings.auth_id)
+    return replace(
+        service, headers={**service.headers, **headers}, credit=settings.credit or service.credit
+    )
+
+
+def _mercator_bounds(area: Area | None) -> Bounds:
+    """Return the area's box in Mercator."""
+    if area is None:
+        raise InputError("Tiles cover the whole world, so choose an area (in a recipe: region).")
+    degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
+    box = crs.project_bounds(area.box, area.box_crs, MERCATOR)
+    if not (degrees and box) or max(-degrees[1], degrees[3]) > MAX_LATITUDE:
+        raise InputError("The area reaches past 85.05 degrees north or south, where no tiles are.")
+    if degrees[0] > degrees[2]:
+        raise InputError("The area crosses 180 degrees. Cut each side as a dataset of its own.")
+    return box
+
+
+def _world_grid(zoom: int, side: int) -> Grid:
+    pixel = 2 * HALF_WORLD / (side << zoom)
+    transform = (pixel, 0.0, -HALF_WORLD, 0.0, -pixel, HALF_WORLD)
+    return Grid(MERCATOR, transform, side << zoom, side << zoom)
+
+
+def _middle_tile(settings: XyzImagery, box: Bounds) -> Tile:
+    zoom = _zoom_for(settings, box, DEFAULT_TILE_SIZE)
+    tiles = _world_grid(zoom, 1).window_covering(box)
+    return Tile(zoom, tiles.col + tiles.width // 2, tiles.row + tiles.height // 2)
+
+
+def _tile_bounds_in_degrees(settings: XyzImagery, box: Bounds) -> Bounds:
+    """Return the box of the tiles under a box of Mercator, in degrees."""
+    across = 2 ** _zoom_for(settings, box, DEFAULT_TILE_SIZE)
+    edges = np.array(box) / (2 * HALF_WORLD) * across
+    (west, south), (east, north) = np.floor(edges[:2]) / across, np.ceil(edges[2:]) / across
+    south, north = np.degrees(np.arctan(np.sinh(2 * np.pi * np.array([south, north]))))
+    return 360 * west, south, 360 * east, north
+
+
+def _zoom_for(settings: XyzImagery, box: Bounds, side: int) -> int:
+    shrinking = math.cosh((box[1] + box[3]) / 2 / HALF_WORLD * math.pi)
+    nearest = round(math.log2(2 * HALF_WORLD / side / shrinking / (settings.resolution or 1)))
+    return settings.zoom or min(max(nearest, 1), settings.max_zoom)

@@ -1,0 +1,170 @@
+"""README.md: a dataset card with Hugging Face's front matter."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..collection.collection import Collection
+from ..collection.sites import SitePatch
+from ..dataset.checksums import invalidate_checksums
+from ..dataset.manifest import (
+    CARD_NAME,
+    COLLECTION_NAME,
+    STATS_NAME,
+    Manifest,
+    read_json,
+    safe_path,
+)
+from ..dataset.split_lists import read_split
+from ..errors import DatasetError, join_names
+from ..settings.yaml_text import to_yaml
+from ..tasks.registry import task_class
+from .card_edits import merge_card
+from .tables import (
+    Table,
+    balance_by_split,
+    band_table,
+    classes_by_split,
+    collection_facts,
+    dataset_facts,
+    site_table,
+)
+
+GENERATED_NAME = ".card.md"  # the card as last generated, by which a person's edits are told
+GENERATED_CARD = re.compile(r"^- (\*\*Made by:\*\*|\*\*Sites:\*\*|patchmill\s*$)", re.MULTILINE)
+SIZE_CATEGORIES = {1e3: "n<1K", 1e4: "1K<n<10K", 1e5: "10K<n<100K", 1e6: "100K<n<1M"}
+# An underscore between letters is plain text.
+MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+FILE_NOTES = {
+    COLLECTION_NAME: "the class IDs, and the path of each site, which holds its own patches",
+    "manifest.json": "every patch, with its place on the grid and a summary of its labels",
+    "patches.geojson": "the outline and split of every patch",
+    "splits": "the patch names of each split",
+    "annotations": "COCO annotations",
+    "dataset.yaml": "the entry point for Ultralytics",
+    "labels.csv": "the classes of each patch",
+    "recipe.yaml": "the settings that make this dataset again",
+    "snapshot": "the vector labels and area as they were used",
+    STATS_NAME: "band statistics and class balance",
+}
+LICENCE = (
+    "The patches inherit the terms of the imagery and of the labels. Before sharing them, state "
+    "those terms and the credit that they ask for here, and set `license` in the header."
+)
+
+
+def save_card(dataset: Collection) -> None:
+    """Write the card anew. The caller holds the folder's lock."""
+    text = _card_text(dataset)
+    if dataset.is_single:
+        invalidate_checksums(dataset.manifests[0], [CARD_NAME], if_intact=())
+    for name in (CARD_NAME, GENERATED_NAME):
+        files.write_atomic(safe_path(dataset.folder, name), text)
+
+
+def refresh_card(dataset: Collection) -> Iterator[str]:
+    """Renew the generated lines of the card, and yield warnings. Any other README is left alone."""
+    path, generated = (safe_path(dataset.folder, name) for name in (CARD_NAME, GENERATED_NAME))
+    card = path.read_bytes().decode(errors="surrogateescape")
+    earlier = generated.read_text("utf-8", "replace") if generated.is_file() else None
+    if earlier is None and not GENERATED_CARD.search(card):
+        return
+    now, notes = _card_text(dataset), "".join(f"- {k}: {note}\n" for k, note in FILE_NOTES.items())
+    text, outdated = merge_card(card.replace("\r\n", "\n"), earlier, now, notes)
+    if text.rstrip("\n") != card.replace("\r\n", "\n").rstrip("\n"):
+        text = text.replace("\n", "\r\n") if "\r\n" in card else text
+        if dataset.is_single:
+            invalidate_checksums(dataset.manifests[0], if_intact=(CARD_NAME,))
+        files.write_atomic(path, text.encode(errors="surrogateescape"))
+    files.write_atomic(generated, now)
+    if outdated:
+        yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated, 5)}."
+
+
+def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:
+    return {
+        "license": "other",
+        "pretty_name": name,
+        "task_categories": [task_class(manifest.task).hub_category if manifest.target else "other"],
+        "tags": ["remote-sensing", "earth-observation", "geospatial", "patchmill"],
+        "size_categories": [next((t for n, t in SIZE_CATEGORIES.items() if count < n), "n>1M")],
+    }
+
+
+def attribution(dataset: Collection) -> list[str]:
+    """Return the heading and text of the credits, if there are any."""
+    lines = dict.fromkeys(
+        str(x) for its in dataset.manifests for x in its.extension.get("credits") or ()
+    )
+    return (
+        ["## Attribution", "\n".join(f"- {escape_markdown(line)}" for line in lines)]
+        if lines
+        else []
+    )
+
+
+def _card_text(dataset: Collection) -> str:
+    return "\n\n".join(_card_blocks(dataset)) + "\n"
+
+
+def _card_blocks(dataset: Collection) -> Iterator[str]:
+    manifest, members = dataset.manifests[0], [] if dataset.is_single else dataset.patches()
+    name = dataset.folder.resolve().name
+    count = len(manifest.entries if dataset.is_single else members)
+    yield f"---\n{to_yaml(front_matter(manifest, name, count))}---"
+    yield f"# {escape_markdown(name)}"
+    about = dataset_facts(manifest) if dataset.is_single else collection_facts(dataset, members)
+    yield "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in about)
+    for heading, table in _tables(dataset, members).items():
+        yield from (f"## {heading}", markdown_table(table)) if table else ()
+    yield from _normalisation(dataset.folder)
+    yield from ("## Files", "\n".join(_file_lines(dataset)))
+    yield from attribution(dataset)
+    yield from ("## Licence", LICENCE)
+
+
+def _tables(dataset: Collection, members: list[SitePatch]) -> dict[str, Table | None]:
+    if not dataset.is_single:
+        return {
+            "Sites": site_table(dataset, members),
+            "Classes": classes_by_split(dataset, members),
+        }
+    split = read_split(dataset.folder)
+    rows = [[part, f"{len(names):,}"] for part, names in split.lists.items()] if split else []
+    return {
+        "Splits": [["split", "patches"], *rows] if rows else None,
+        "Classes": balance_by_split(dataset.manifests[0], split),
+    }
+
+
+def _normalisation(folder: Path) -> list[str]:
+    path = safe_path(folder, STATS_NAME)
+    if not path.is_file():
+        return []
+    stats = read_json(path)
+    try:
+        method = f"Over the pixels with imagery in the split '{escape_markdown(stats['split'])}'."
+        return ["## Normalisation", method, markdown_table(band_table(stats))]
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise DatasetError(f"{path} is damaged. `patchmill stats` writes it again.") from error
+
+
+def _file_lines(dataset: Collection) -> Iterator[str]:
+    for entry in dataset.manifests[0].entries[:1] if dataset.is_single else ():
+        for role, relative in entry["files"].items():
+            yield f"- {escape_markdown(relative)}, ...: {escape_markdown(role.replace('_world', ' world'))} files"
+    for name, note in FILE_NOTES.items():
+        if (dataset.folder / name).exists():
+            yield f"- {name}: {note}"
+
+
+def markdown_table(table: Table) -> str:
+    header, *rows = [[escape_markdown(cell) for cell in row] for row in table]
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def escape_markdown(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

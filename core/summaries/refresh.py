@@ -1,0 +1,153 @@
+"""Keeping stats.json, the card and the checksums current, where they exist."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .. import files
+from ..collection.collection import Collection
+from ..dataset.checksums import invalidate_checksums, refresh_checksums
+from ..dataset.collection_manifest import CollectionManifest
+from ..dataset.manifest import (
+    AUDIT_REPORT_NAME,
+    CARD_NAME,
+    CHECKSUMS_NAME,
+    COLLECTION_NAME,
+    STATS_NAME,
+    Manifest,
+    is_collection,
+    read_json,
+    safe_path,
+)
+from ..dataset.split_lists import ALL_PATCHES, SPLITS, list_names
+from ..errors import DatasetError, join_names
+from ..formats.json_schema import TEXT, list_of
+from ..host import Host
+from ..report import Report
+from .card import refresh_card
+from .patch_stats import PatchStats
+from .stats import save_stats, split_to_measure
+
+COLLECTIONS_NAME = ".collections.json"  # in a site: its collections that do not lie near it
+LEVELS_SEARCHED = 2
+NOT_REFRESHED = {
+    AUDIT_REPORT_NAME: "audit --report",
+    "terratorch.yaml": "export --format terratorch",
+}
+
+
+def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable[str] = ()) -> None:
+    """Renew the summaries of a dataset whose manifest is saved, and those of its collections.
+
+    The caller holds the folder's lock. `rewritten` names files that it wrote apart from `publish`.
+    This is not cancelled, since it would leave figures that are wrong.
+    """
+    folder = manifest.folder
+    invalidate_checksums(manifest, rewritten, if_intact=())
+    warnings = list(_refresh(Collection.from_manifest(manifest))) if _has_summaries(folder) else []
+    if changed := refresh_checksums(manifest):
+        warnings.append(
+            f"{CHECKSUMS_NAME} keeps the old sums of files that were edited or damaged: "
+            f"{join_names(changed, 5)}. `patchmill verify --write-checksums` accepts them."
+        )
+    for collection in _find_collections(folder):
+        warnings += [f"In {collection}: {text}" for text in refresh_collection(collection)]
+    for warning in warnings:
+        report.warn(warning)
+
+
+def refresh_collection(folder: Path) -> list[str]:
+    """Renew the statistics and the card of a collection. Return warnings."""
+    if not _has_summaries(folder):
+        return []
+    try:
+        with files.lock_folder(folder):
+            collection = Collection.open(folder)
+            _write_backlinks(collection)
+            return list(_refresh(collection))
+    except DatasetError as error:
+        return [f"{STATS_NAME} and the card are not renewed; `patchmill stats` does that. {error}"]
+
+
+@contextmanager
+def open_for_summaries(folder: Path) -> Iterator[Collection]:
+    """Lock and open a dataset or collection, so that its statistics or its card can be written."""
+    with files.lock_folder(folder):
+        dataset = Collection.open(folder)
+        if not dataset.is_single:
+            _write_backlinks(dataset)
+        yield dataset
+        if dataset.is_single:
+            refresh_checksums(dataset.manifests[0])
+
+
+def warn_of_outdated(folder: Path, report: Report) -> None:
+    """Name the files that record one moment, and that only their own command writes."""
+    for name, command in NOT_REFRESHED.items():
+        if (folder / name).exists():
+            report.warn(f"{name} is from before this change. `patchmill {command}` renews it.")
+
+
+def _has_summaries(folder: Path) -> bool:
+    return (folder / STATS_NAME).is_file() or (folder / CARD_NAME).is_file()
+
+
+def _refresh(dataset: Collection) -> Iterator[str]:
+    for name, renew in ((STATS_NAME, _refresh_stats), (CARD_NAME, refresh_card)):
+        try:
+            yield from renew(dataset) if (dataset.folder / name).is_file() else ()
+        except DatasetError as error:
+            yield f"{name} is not renewed. {error}"
+
+
+def _refresh_stats(dataset: Collection) -> Iterator[str]:
+    sums, asked = PatchStats.load(dataset.folder), None
+    with suppress(DatasetError, TypeError, KeyError):  # a damaged file is simply written again
+        asked = str(read_json(safe_path(dataset.folder, STATS_NAME))["split"])
+    if asked == ALL_PATCHES and sums.follows_train:
+        asked = None
+    lists = {name for manifest in dataset.manifests for name in list_names(manifest.folder)}
+    if asked not in (None, ALL_PATCHES, *SPLITS, *lists):
+        yield f"The list '{asked}' is gone, so {STATS_NAME} now describes train."
+        asked = None
+    save_stats(dataset, split_to_measure(dataset, asked), sums, Host())
+
+
+def _write_backlinks(collection: Collection) -> None:
+    """Let the sites that would not find their collection know of it.
+
+    A site that cannot be written to does not change either, so it needs no note.
+    """
+    folder = collection.folder.resolve()
+    for manifest in collection.manifests:
+        site = manifest.folder.resolve()
+        if not {folder, folder.parent} & {*site.parents[:LEVELS_SEARCHED]}:
+            with suppress(OSError, ValueError):
+                paths = sorted(
+                    {*_read_backlinks(site), Path(os.path.relpath(folder, site)).as_posix()}
+                )
+                files.write_atomic(manifest.path(COLLECTIONS_NAME), json.dumps(paths) + "\n")
+
+
+def _read_backlinks(site: Path) -> list[str]:
+    with suppress(DatasetError):
+        if list_of(TEXT)(paths := read_json(safe_path(site, COLLECTIONS_NAME))):
+            return list(paths)
+    return []
+
+
+def _find_collections(site: Path) -> Iterator[Path]:
+    """Yield the collections that list a site: above it, beside it, or named in its note."""
+    site = site.resolve()
+    folders = {Path(os.path.normpath(site / path)) for path in _read_backlinks(site)}
+    for above in site.parents[:LEVELS_SEARCHED]:
+        with suppress(OSError):
+            folders |= {above, *(path.parent for path in above.glob(f"*/{COLLECTION_NAME}"))}
+    for folder in sorted(folders):
+        with suppress(DatasetError, OSError, ValueError):
+            is_described = is_collection(folder) and _has_summaries(folder)
+            listed = CollectionManifest.load(folder).sites if is_described else ()
+            if any(its.folder(folder).resolve() == site for its in listed):
+                yield folder

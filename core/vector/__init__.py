@@ -1,0 +1,1 @@
+"""Reading vector files, and projecting their features onto a raster grid."""

@@ -1,0 +1,43 @@
+"""Longitudes repeat every 360 degrees: moving shapes to the range that a grid uses."""
+
+import numpy as np
+import shapely
+
+from ..grid import Array, Floats
+from . import geometry
+
+TURN = 360.0
+
+
+def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
+    """Return the same meridians, written within 180 degrees of `reference`."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(
+            longitudes + TURN * np.nan_to_num(np.rint((reference - longitudes) / TURN))
+        )
+
+
+def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
+    """Move shapes to a grid's longitudes. A polygon across its seam gets a part on each side."""
+    left, _, right, _ = shapely.bounds(shapes).T
+    middle = (west + east) / 2
+    with np.errstate(invalid="ignore"):
+        first, last = np.floor((west - right) / TURN) + 1, np.ceil((east - left) / TURN) - 1
+        is_cut = (last > first) & (last - first < 3) & (shapely.get_dimensions(shapes) == 2)
+        turns = np.nan_to_num(np.rint((middle - (left + right) / 2) / TURN))
+    result = shapes.copy()
+    for count in set(turns[~is_cut].tolist()) - {0}:
+        members = (turns == count) & ~is_cut
+        result[members] = _shift(shapes[members], count)
+    span = shapely.box(min(west, middle - 180), -TURN, max(east, middle + 180), TURN)
+    for index in np.flatnonzero(is_cut):
+        whole = shapes[index : index + 1]
+        whole = geometry.repair(whole, shapely.is_valid(whole))
+        copies = [_shift(whole, n)[0] for n in range(int(first[index]), int(last[index]) + 1)]
+        pieces = geometry.keep_polygons(shapely.intersection(shapely.make_valid(copies), span))
+        result[index] = shapely.union_all(pieces)
+    return result
+
+
+def _shift(shapes: Array, turns: float) -> Array:
+    return np.asarray(shapely.transform(shapes, lambda xy: np.add(xy, (TURN * turns, 0))))

@@ -1,0 +1,106 @@
+"""Spreadsheets of points: which columns hold the coordinates, as options for GDAL's CSV driver."""
+
+import codecs
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import InputError, join_names
+
+# With these, the driver takes a column of decimal commas for numbers.
+DETECT_TYPES = {"AUTODETECT_TYPE": "YES", "AUTODETECT_SIZE_LIMIT": "0"}
+DEGREES = "EPSG:4326"
+NAME_PREFIX = r"(?:decimal|gps|dd|geo|point|wgs84|.*\W|.*_)?"
+NAME_SUFFIX = r"(?:[\W_]*(?:dd|deg|degrees?|dec|decimal|wgs ?84|[enxym])\b)*[\W_]*"
+# The names of the east and the north column, and the CRS that they imply.
+AXES = (
+    ("lon|lng|long|longitude|longitud|longitudine|länge|längengrad|laenge",
+     "lat|latitude|latitud|latitudine|breite|breitengrad", DEGREES),
+    ("x|x_?coord|x[ _-]coordinate|easting|east|rechtswert",
+     "y|y_?coord|y[ _-]coordinate|northing|north|hochwert", None),
+)  # fmt: skip
+UNSAFE_TAIL = re.compile(r"[^ -+\--~].*", re.DOTALL)  # an option is a list, in unknown encoding
+NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.ASCII | re.IGNORECASE)
+BLANK = re.compile(r"\s*(|-|n/?a|nan|null|none)\s*", re.IGNORECASE)
+
+
+class PointColumns(NamedTuple):
+    options: dict[str, str]  # GDAL's open options
+    crs: str | None
+    columns: tuple[str, ...] = ()
+
+
+def require_plain_csv(path: Path) -> None:
+    """Name the two forms that Excel knows and GDAL does not."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(8)
+    except OSError:
+        return  # the reader says what is wrong
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(
+            f'{path.name} is in UTF-16 (Excel\'s "Unicode Text"), which GDAL cannot read. '
+            'Save it as "CSV UTF-8".'
+        )
+    if start.removeprefix(codecs.BOM_UTF8).lower().startswith((b"sep=", b'"sep=')):
+        raise InputError(
+            f"{path.name} begins with a line sep=..., which only Excel knows. Delete that line, "
+            "so that the first row names the columns. The separator is found without it."
+        )
+
+
+def find_point_columns(name: str, fields: Sequence[str]) -> PointColumns:
+    """Pick the coordinates among the columns of a file that has no WKT."""
+    for east, north, crs in AXES:
+        xs, ys = _matching_fields(east, fields), _matching_fields(north, fields)
+        if len(xs) == len(ys) == 1:
+            x, y = (UNSAFE_TAIL.sub("*", column) for column in (*xs, *ys))
+            return PointColumns({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs, (*xs, *ys))
+        if xs and ys:
+            raise InputError(
+                f"{name} has several columns that may hold its coordinates: {join_names(xs + ys)}. "
+                "Call the right ones longitude and latitude, or x and y."
+            )
+    raise InputError(
+        f"{name} has no columns of coordinates. Its very first row must name the columns: "
+        f"longitude and latitude, x and y, or WKT. That row has: {join_names(fields, 12)}."
+    )
+
+
+def validate_points(
+    name: str, coordinates: Mapping[str, Sequence[Any]], wkb: Sequence[bytes | None]
+) -> list[bytes | None]:
+    """Return the points, with None where a coordinate is blank. A faulty one is refused."""
+    result = list(wkb)
+    for column, cells in coordinates.items():
+        for row, cell in enumerate("" if cell is None else str(cell) for cell in cells):
+            if BLANK.fullmatch(cell):
+                result[row] = None  # GDAL takes a dash for 0
+            elif not NUMBER.fullmatch(cell):
+                raise InputError(
+                    f"{name} has '{cell}' in '{column}', in row {row + 1:,} below the header. "
+                    "That is not a number. Write a coordinate as a plain decimal number, without "
+                    "a unit, and with a minus for west or south."
+                )
+    return result
+
+
+def with_decimal_points(
+    columns: Mapping[str, Sequence[Any]], numeric: Collection[str]
+) -> dict[str, Sequence[Any]]:
+    """Cells stay text, or a code like 01 would lose its zero."""
+    return {
+        field: [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+        if field in numeric
+        else cells
+        for field, cells in columns.items()
+    }
+
+
+def _matching_fields(names: str, fields: Sequence[str]) -> list[str]:
+    """A bare name goes before one with a prefix or a unit."""
+    for pattern in (f"(?:{names})", f"{NAME_PREFIX}(?:{names}){NAME_SUFFIX}"):
+        if found := [f for f in fields if re.fullmatch(pattern, f.strip(), re.IGNORECASE)]:
+            return found
+    return []

@@ -1,0 +1,89 @@
+"""Adding vertices to long edges, which bend when they are converted to another CRS."""
+
+from collections.abc import Callable
+
+import numpy as np
+import shapely
+from shapely import GeometryType
+
+from ..grid import Array, Floats
+
+BEND_THRESHOLD_PIXELS = 0.1  # an edge that bends less stays as it is, as in GDAL
+TOLERANCE_PIXELS = 0.005  # how closely the others are followed
+THIRDS = np.array([1 / 3, 2 / 3])  # an S-shaped edge is on its chord at the middle
+MAX_PIECES, MAX_ROUNDS = 64, 3  # an edge that bends unevenly is divided again
+
+# Given edges by number and a share of the way along each, return the points there.
+Interpolator = Callable[[Array, Floats], Floats]
+
+
+class Paths:
+    """The rings of polygons, or single lines, as one run of coordinates."""
+
+    def __init__(self, shapes: Array) -> None:
+        self._shapes = shapes
+        self._are_lines = bool((shapely.get_dimensions(shapes) == 1).all())
+        if self._are_lines:
+            paths, shape_of_path = shapes, np.arange(len(shapes))
+        else:
+            parts, self._shape_of_part = shapely.get_parts(shapes, return_index=True)
+            paths, self._part_of_path = shapely.get_rings(parts, return_index=True)
+            shape_of_path = self._shape_of_part[self._part_of_path]
+        self.xy, self.path = shapely.get_coordinates(paths, return_index=True)
+        self.shape = shape_of_path[self.path]
+        self.starts = np.flatnonzero(self.path[:-1] == self.path[1:])  # each edge's first vertex
+
+    def with_vertices(self, xy: Floats, after: Array, added: Floats) -> Array:
+        """Return the shapes with vertices `xy`, and each of `added` after the vertex given."""
+        xy = np.insert(xy, after + 1, added, axis=0)
+        path = np.insert(self.path, after + 1, self.path[after])
+        if self._are_lines:
+            return np.asarray(shapely.linestrings(xy, indices=path))
+        kept, part = np.unique(self._part_of_path, return_inverse=True)  # without empty parts
+        parts = shapely.polygons(shapely.linearrings(xy, indices=path), indices=part)
+        shapes: Array = shapely.multipolygons(parts, indices=self._shape_of_part[kept])
+        is_single = shapely.get_type_id(self._shapes) == GeometryType.POLYGON
+        shapes[is_single] = shapely.get_geometry(shapes[is_single], 0)
+        return shapes
+
+
+def deviations(
+    along: Interpolator, edges: Array, low: Floats, high: Floats, ends: Floats
+) -> Floats:
+    """Return how far pieces of edges stray from their chords; 0 where that cannot be told.
+
+    A piece runs from the share `low` to `high`, and `ends` (n, 2, 2) has its end points.
+    """
+    shares = low[:, None] + (high - low)[:, None] * THIRDS
+    with np.errstate(all="ignore"):
+        inner = along(edges.repeat(2), shares.ravel()).reshape(-1, 2, 2) - ends[:, :1]
+        chord = (ends[:, 1] - ends[:, 0])[:, None]
+        nearest = np.nan_to_num((inner * chord).sum(axis=2) / (chord**2).sum(axis=2)).clip(0, 1)
+        away = np.linalg.norm(inner - nearest[..., None] * chord, axis=2).max(axis=1)
+    return np.where(np.isfinite(away), away, 0.0)
+
+
+def subdivide(
+    along: Interpolator, edges: Array, ends: Floats, pixel: float
+) -> tuple[Array, Floats]:
+    """Return the points that make edges follow their curves, in order, with each one's edge."""
+    low, high = np.zeros(len(edges)), np.ones(len(edges))
+    found: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
+    for _ in range(MAX_ROUNDS):
+        excess = deviations(along, edges, low, high, ends) / (TOLERANCE_PIXELS * pixel)
+        counts = np.where(excess > 1, np.ceil(1.2 * np.sqrt(excess)).clip(max=MAX_PIECES), 0)
+        counts = counts.astype(int)
+        if not counts.any():
+            break
+        parent = np.arange(len(edges)).repeat(counts)
+        number = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
+        span = ((high - low) / counts.clip(1))[parent]
+        edges, low = edges[parent], low[parent] + number * span
+        high, ends, is_new = low + span, ends[parent], number > 0
+        points = along(edges[is_new], low[is_new])
+        ends[is_new, 0] = ends[np.flatnonzero(is_new) - 1, 1] = points
+        found.append((edges[is_new], low[is_new], points))
+    edges, shares, points = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((shares, edges))
+    order = order[np.isfinite(points[order]).all(axis=1)]
+    return edges[order], points[order]

@@ -1,0 +1,96 @@
+"""Coordinate operations that are stated as PROJ strings."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyproj
+from pyproj import datadir, network
+from pyproj.transformer import TransformerGroup
+
+from .. import crs
+from ..errors import InputError
+from ..grid import Floats
+
+GRID_FILES = re.compile(r"((?:grids|file)=)(\S+)")
+DATUM_SHIFT = re.compile(r"grids=|file=|towgs84|helmert|molo|geogoffset|affine|horner|unavailable")
+
+
+@dataclass(frozen=True)
+class OperationStep:
+    """One conversion between two CRSs. Without a pipeline, PROJ chooses for each point."""
+
+    source: str
+    target: str
+    pipeline: str | None = None
+    is_inverse: bool = False  # the pipeline goes from `target` to `source`
+    grid_folders: tuple[str, ...] = ()  # beside PROJ's own
+
+    @property
+    def inverse(self) -> "OperationStep":
+        is_inverse = bool(self.pipeline) and not self.is_inverse
+        return OperationStep(self.target, self.source, self.pipeline, is_inverse, self.grid_folders)
+
+    @property
+    def keeps_datum(self) -> bool:
+        """Whether longitudes and latitudes stay the same, wherever a point lies."""
+        return not DATUM_SHIFT.search(
+            self.pipeline or crs.operation_definition(self.source, self.target)
+        )
+
+    def __call__(self, xy: Floats) -> Floats:
+        """Convert (n, 2) coordinates. Those with no place in the target become infinite."""
+        if self.pipeline is None:
+            return crs.project(xy, self.source, self.target)
+        transformer = _transformer(self.pipeline, self.grid_folders)
+        converted = crs.apply_transformer(
+            transformer, xy, "INVERSE" if self.is_inverse else "FORWARD"
+        )
+        if GRID_FILES.search(self.pipeline):
+            # Beyond a datum grid's edge, QGIS lets PROJ choose another operation.
+            beyond = ~np.isfinite(converted).all(axis=1)
+            converted[beyond] = crs.project(xy[beyond], self.source, self.target)
+        return converted
+
+
+@lru_cache(maxsize=64)
+def default_operation(source: str, target: str) -> str | None:
+    """Return the operation that QGIS takes unless told otherwise: PROJ's first, for any place."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a better one needs a grid
+        found = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
+    return found[0].to_proj4() if found else None
+
+
+@lru_cache(maxsize=64)
+def _transformer(pipeline: str, grid_folders: tuple[str, ...]) -> pyproj.Transformer:
+    def located(match: re.Match[str]) -> str:
+        paths = ",".join(_grid_path(name, grid_folders) for name in match[2].split(","))
+        return f'{match[1]}"{paths}"' if " " in paths else match[1] + paths
+
+    try:
+        return pyproj.Transformer.from_pipeline(GRID_FILES.sub(located, pipeline))
+    except pyproj.exceptions.ProjError as error:
+        raise InputError(
+            f"PROJ cannot use the coordinate operation '{pipeline}'. Check transform.operations."
+        ) from error
+
+
+def _grid_path(name: str, grid_folders: Sequence[str]) -> str:
+    """Return a datum grid's path, or its name if PROJ may fetch it or do without it."""
+    users = datadir.get_user_data_dir()  # type: ignore[attr-defined]
+    for folder in (*grid_folders, *datadir.get_data_dir().split(os.pathsep), users):
+        if (path := Path(folder, name.lstrip("@"))).is_file():
+            return path.as_posix()
+    may_fetch = network.is_network_enabled()  # type: ignore[attr-defined]
+    if name.startswith("@") or name == "null" or may_fetch:
+        return name
+    raise InputError(
+        f"The coordinate operation needs the datum grid {name}, which is not installed. Copy it "
+        f"from QGIS's proj folder or from cdn.proj.org into {users}."
+    )

@@ -1,0 +1,97 @@
+"""Polygon layers that mark an area: the region to cut, or the part that is annotated."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from .. import crs, files
+from ..formats.geopackage import Column, Geometries, read_geopackage, to_wkb, write_geopackage
+from ..grid import Array, Grid
+from ..host import Host, VectorRef
+from ..report import Reason, Report
+from . import geometry
+from .transform_context import TransformContext
+
+
+@dataclass(frozen=True)
+class PolygonLayer:
+    ref: VectorRef
+    name: str
+    crs: str
+    shapes: Array  # valid polygons, in `crs`
+    values: list[Any]  # of the field that was asked for, if any
+    from_file: bool
+    transforms: TransformContext = dataclasses.field(
+        default_factory=TransformContext, compare=False
+    )
+
+    def with_transforms(self, routes: TransformContext) -> "PolygonLayer":
+        """Return these polygons with the routes of a job, which then records theirs."""
+        if len(self.shapes):
+            routes.register(self.crs)
+        return dataclasses.replace(self, transforms=routes)
+
+    def to_grid(self, grid: Grid) -> Array:
+        """Return the polygons where they lie in a grid's CRS; those with no place are empty."""
+        if not len(self.shapes):
+            return self.shapes
+        shapes, fits = self.transforms.transformer(self.crs, grid).transform_shapes(self.shapes)
+        shapes = np.where(fits, shapes, shapely.Polygon())
+        return geometry.repair(shapes, shapely.is_valid(shapes))
+
+    @property
+    def digest(self) -> str:
+        return geometry.digest(to_wkb(self.shapes))
+
+    @property
+    def sha256(self) -> str:
+        """The hash that a manifest records: the file's own, where a file is all there is."""
+        is_file = self.from_file and self.ref.path.is_file()
+        return files.vector_sha256(self.ref.path) if is_file else self.digest
+
+    def has_file_outside(self, folder: Path) -> bool:
+        return self.from_file and self.ref.path.parent != folder
+
+    def is_saved_as(self, path: Path) -> bool:
+        return read_geopackage(path)[0] == to_wkb(self.shapes)
+
+    def save(self, path: Path, names: Sequence[str] = ()) -> None:
+        columns: dict[str, Column] = {"name": ("TEXT", names)} if names else {}
+        write_geopackage(path, Geometries.of(self.shapes), self.crs, columns)
+
+
+def read_polygons(
+    ref: VectorRef,
+    host: Host,
+    report: Report,
+    *,
+    field: str | None = None,
+    crs_override: str | None = None,
+    key: str | None = "region",
+) -> PolygonLayer:
+    """Read a layer's polygons. They follow the host's project."""
+    features = host.read_features(ref, [field] if field else [])
+    shapes = geometry.parse_wkb(geometry.object_array(features.wkb))
+    present = np.flatnonzero(~shapely.is_missing(shapes))
+    if not len(present):
+        return PolygonLayer(ref, features.name, crs.WGS84, shapes[present], [], features.from_file)
+    own_crs = geometry.layer_crs(features, crs_override, key)
+    if not geometry.has_valid_coordinates(shapes[present], own_crs).all():
+        raise geometry.wrong_crs_error(features.name, shapes, own_crs, key)
+
+    shapes = geometry.keep_polygons(shapes[present])
+    is_valid = shapely.is_valid(shapes)
+    shapes = geometry.repair(shapes, is_valid)
+    usable = ~shapely.is_empty(shapes)
+    for reason, where in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
+        report.add(reason, int(where.sum()), map(features.describe, present[where]))
+    values = [features.columns[field][index] for index in present[usable]] if field else []
+    routes = TransformContext(None, host)
+    return PolygonLayer(
+        ref, features.name, own_crs, shapes[usable], values, features.from_file, routes
+    )

@@ -1,0 +1,83 @@
+"""The recipe's `transform` block: how labels and areas get into the imagery's CRS."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ..settings.blocks import Block, required, setting
+from ..settings.kinds import Boolean, KeyPath, ListOf, Text
+
+# With no slash, colon or quote, a value is no path and no address.
+PARAMETER = re.compile(r"\+?(?!init\b|model\b)\w+(=(?!.*\.\.)[\w.,@+-]+)?", re.ASCII)
+CODE_OR_WKT = re.compile(r"\w+:[\w.+]+|[A-Z_]+\s*\[.*\]", re.DOTALL)
+FILE_PARAMETER = re.compile(r"(grids|init|file|model)\s*=|PARAMETERFILE|PROJ4_GRIDS", re.IGNORECASE)
+PATH_SEPARATOR = re.compile(r"\\|/\S|\S/")  # names of CRSs have " / "
+
+
+def refers_to_path(crs: str) -> bool:
+    """Say whether the definition of a CRS refers to a file by its path or address."""
+    return bool(FILE_PARAMETER.search(crs) and PATH_SEPARATOR.search(crs))
+
+
+class Pipeline(Text):
+    """A PROJ string that can open no file but a datum grid in PROJ's own folders."""
+
+    def parse(self, value: Any, place: KeyPath) -> str:
+        words = super().parse(value, place).split()
+        for word in words:
+            if not PARAMETER.fullmatch(word):
+                raise place.error(
+                    f"'{word[:80]}' is not allowed in a coordinate operation. Name a datum grid "
+                    "by its file name alone, and put the file in PROJ's data folder."
+                )
+        return " ".join(words)
+
+    def describe(self) -> str:
+        return "a PROJ string"
+
+
+class CrsName(Text):
+    """A CRS whose definition refers to no path or address."""
+
+    def parse(self, value: Any, place: KeyPath) -> str:
+        text = super().parse(value, place).strip()
+        if not CODE_OR_WKT.fullmatch(text):
+            raise self.invalid(value, place)
+        if refers_to_path(text):
+            raise place.error(
+                "this CRS refers to a file by its path. Name a datum grid by its file name alone, "
+                "and put the file in PROJ's data folder."
+            )
+        return text
+
+    def describe(self) -> str:
+        return "a code such as EPSG:3857, or WKT"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """One coordinate operation. It also serves, inverted, for the opposite direction."""
+
+    source: str = required(CrsName(), "The CRS that it converts from.")
+    target: str = required(CrsName(), "The CRS that it converts to.")
+    pipeline: str = required(Pipeline(), "The operation, with x (east) before y (north).")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform:
+    """How labels and areas get into the imagery's CRS. `{}` takes PROJ's best direct operation."""
+
+    project_crs: str | None = setting(
+        CrsName(), "The map's CRS. Coordinates go through it, and long edges are straight in it."
+    )
+    operations: tuple[Operation, ...] = setting(
+        ListOf(Block(Operation), allow_empty=True), "The operations between pairs of CRSs.", ()
+    )
+    imagery_crs: str | None = setting(
+        CrsName(), "The imagery's own CRS, as a run records it where `grid.crs` is another."
+    )
+    labels_placed: bool = setting(
+        Boolean(), "Vector labels are a dataset's snapshot, and stay exactly as they are.", False
+    )

@@ -1,0 +1,239 @@
+"""Choosing the coordinate operations of a job, and recording them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import crs
+from ..errors import InputError
+from ..grid import Floats, Grid
+from ..host import Host
+from ..settings.blocks import Block
+from ..settings.kinds import KeyPath
+from .operations import OperationStep, default_operation
+from .settings import Operation, Transform, refers_to_path
+from .transformer import GridTransformer
+
+TOLERANCE_PIXELS = 0.1
+SAMPLE_POSITIONS = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # as shares of a grid
+
+
+class TransformMismatchError(InputError):
+    """The map and the direct transformation disagree, and the user wants to be asked."""
+
+    subject = "transform"
+
+    def __init__(self, source: str, pixels: float, metres: float) -> None:
+        self.crs_title = crs.display_name(source)
+        self.distance = f"{metres:,.{1 if metres >= 1 else 2}f} m ({pixels:,.1f} pixels)"
+        super().__init__(
+            f"For layers in {self.crs_title}, the map and the direct transformation are "
+            f"{self.distance} apart. Set TRANSFORM to project or direct."
+        )
+
+
+class TransformContext:
+    """Gives each CRS its route: as the recipe states, or else as the host's project draws it.
+
+    A route leads to the imagery's own CRS, and from there to the grid as the imagery is warped.
+    """
+
+    def __init__(self, settings: Transform | None = None, host: Host | None = None) -> None:
+        self._project = (host or Host()).project_transforms()
+        self._settings = settings or Transform(project_crs=self._project.crs)
+        # A dataset that went the direct way keeps to it, whatever project is open.
+        follows = not settings or settings.project_crs
+        self._project_operations = (
+            (*self._project.user_operations, *self._project.default_operations) if follows else ()
+        )
+        self._stops_on_mismatch = self._project.ask_on_conflict and not settings
+        self._host, self._has_settings = host, settings is not None
+        self._imagery_crs = self._settings.imagery_crs
+        self._sources: dict[tuple[str, bool], None] = {}
+        self._used: dict[tuple[str, str], str] = {}
+
+    def set_imagery_crs(self, imagery_crs: str) -> None:
+        """Name the imagery's own CRS, once it is opened."""
+        self._imagery_crs = imagery_crs
+
+    def register(self, source: str) -> None:
+        """Have the operations of a vector layer recorded, even if it is placed only later."""
+        self._sources[source, False] = None
+
+    def label_transformer(self, source: str, grid: Grid) -> GridTransformer:
+        """Return the route of a layer of vector labels."""
+        if self._settings.labels_placed and crs.is_same(source, grid.crs):
+            return GridTransformer.direct(source, grid)
+        return self.transformer(source, grid)
+
+    def transformer(self, source: str, grid: Grid, *, is_raster: bool = False) -> GridTransformer:
+        self._sources[source, is_raster] = None
+        imagery, project = self._imagery_crs or grid.crs, self._settings.project_crs
+        warp = GridTransformer.direct(imagery, grid).steps
+        if project and self._can_show(project, imagery, grid) and crs.is_on_earth(source):
+            # QGIS converts a vector layer to the map, but the map to a raster.
+            to_map = _inverse(self._step(project, source)) if is_raster else ()
+            to_map = to_map or self._step(source, project)
+            from_map = (*self._step(project, imagery), *warp)
+        else:
+            to_map, from_map = (), (*self._step(source, imagery, or_first=False), *warp)
+        route = GridTransformer(
+            source, grid, _simplify([*to_map, *from_map]), to_map, _simplify(from_map)
+        )
+        direct = GridTransformer.direct(source, grid)
+        if crs.is_same(source, imagery) or _are_equivalent(route, direct):
+            return replace(route, steps=direct.steps)
+        return route
+
+    def imagery_transformer(self, source: str, grid: Grid) -> GridTransformer | None:
+        """Return the route of further imagery, unless it ends where a direct warp does."""
+        route = self.transformer(source, grid, is_raster=True)
+        apart = _pixel_offsets(route, GridTransformer.direct(source, grid))
+        return route if (apart[np.isfinite(apart)] > TOLERANCE_PIXELS).any() else None
+
+    def to_settings(self, grid: Grid) -> Transform:
+        """Return the settings that give the same routes again, with or without a project."""
+        if self._stops_on_mismatch:
+            self._require_agreement(grid)
+        self._used.clear()
+        for source, is_raster in list(self._sources):
+            self.transformer(source, grid, is_raster=is_raster)
+        pipelines = {
+            (o.source, o.target): o.pipeline for o in self._settings.operations
+        } | self._used
+        imagery = self._imagery_crs
+        is_warped = imagery and not (crs.is_same(imagery, grid.crs) or refers_to_path(imagery))
+        chosen = replace(
+            self._settings,
+            operations=tuple(
+                Operation(source=source, target=target, pipeline=pipeline)
+                for (source, target), pipeline in sorted(pipelines.items())
+            ),
+            imagery_crs=imagery if is_warped else None,
+        )
+        kind = Block(Transform)  # what a recipe could not state must not be recorded
+        checked: Transform = kind.parse(kind.dump(chosen, Path()), KeyPath("transform", Path()))
+        return checked
+
+    def pixel_offsets_from(self, other: TransformContext, grid: Grid) -> dict[str, float]:
+        """Return, for each CRS in use, how far apart these routes and `other` put a point."""
+        if self._imagery_crs:
+            other.set_imagery_crs(self._imagery_crs)
+        found: dict[str, float] = {}
+        for source, is_raster in list(self._sources):
+            ours, theirs = (
+                its.transformer(source, grid, is_raster=is_raster) for its in (self, other)
+            )
+            apart = _pixel_offsets(ours, theirs)
+            found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
+        return found
+
+    def warnings(self, grid: Grid) -> Iterator[str]:
+        """Say if the stated or recorded routes put labels elsewhere than the project would now."""
+        if self._has_settings and (self._project.crs or self._project.is_direct):
+            pixels = max(
+                self.pixel_offsets_from(TransformContext(None, self._host), grid).values(),
+                default=0,
+            )
+            if pixels > 1:
+                now = (
+                    "the direct transformation puts" if self._project.is_direct else "the map shows"
+                )
+                yield (
+                    f"The labels keep the transformation that this job or its dataset records, and "
+                    f"lie {pixels:,.1f} pixels from where {now} them now. To change that, make the "
+                    "dataset anew."
+                )
+
+    def _require_agreement(self, grid: Grid) -> None:
+        chosen = (
+            Operation(source=a, target=b, pipeline=c) for a, b, c in self._project.user_operations
+        )
+        apart = self.pixel_offsets_from(
+            TransformContext(Transform(operations=tuple(chosen)), self._host), grid
+        )
+        source = max(apart, key=apart.__getitem__, default=None)
+        if source and apart[source] > 1:
+            side = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
+            raise TransformMismatchError(source, apart[source], apart[source] * float(side))
+
+    def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
+        """A map of another part of the world, or of none, does not show the imagery."""
+        if not (crs.is_on_earth(project) and crs.is_on_earth(imagery)):
+            return False
+        centre = _sample_points(grid)[:1]
+        there = crs.project(centre, grid.crs, project)
+        return bool(_pixel_distances(grid, crs.project(there, project, grid.crs), centre)[0] < 1)
+
+    def _step(
+        self, source: str, target: str, *, or_first: bool = True
+    ) -> tuple[OperationStep, ...]:
+        if crs.is_same(source, target):
+            return ()
+        if refers_to_path(source) or refers_to_path(target):  # such a CRS holds its own operation
+            return (OperationStep(source, target),)
+        stated = [(o.source, o.target, o.pipeline) for o in self._settings.operations]
+        found = _find_operation(stated, source, target) or _find_operation(
+            self._project_operations, source, target
+        )
+        if not found and or_first and (pipeline := default_operation(source, target)):
+            found = source, target, pipeline
+        if not found:
+            return (OperationStep(source, target),)
+        self._used[found[:2]] = found[2]
+        is_inverse = not crs.is_same(found[0], source)
+        return (OperationStep(source, target, found[2], is_inverse, self._project.grid_folders),)
+
+
+def _find_operation(
+    operations: Sequence[tuple[str, str, str]], source: str, target: str
+) -> tuple[str, str, str] | None:
+    for first, second in ((source, target), (target, source)):
+        for operation in operations:
+            if crs.is_same(operation[0], first) and crs.is_same(operation[1], second):
+                return operation
+    return None
+
+
+def _are_equivalent(route: GridTransformer, direct: GridTransformer) -> bool:
+    """Within one datum, one conversion does what several do, and is quicker."""
+    if not all(step.keeps_datum for step in (*route.steps, *direct.steps)):
+        return False
+    return bool((_pixel_offsets(direct, route) < 0.01).all())
+
+
+def _pixel_offsets(first: GridTransformer, second: GridTransformer) -> Floats:
+    """Return how far apart two routes put the same points, at a grid's centre and corners."""
+    points = _sample_points(first.grid)
+    return _pixel_distances(first.grid, second.forward(first.backward(points)), points)
+
+
+def _inverse(steps: tuple[OperationStep, ...]) -> tuple[OperationStep, ...]:
+    return tuple(step.inverse for step in reversed(steps))
+
+
+def _simplify(steps: Iterable[OperationStep]) -> tuple[OperationStep, ...]:
+    """Leave out steps that undo each other."""
+    kept: list[OperationStep] = []
+    for step in steps:
+        if kept and kept[-1] == step.inverse:
+            kept.pop()
+        else:
+            kept.append(step)
+    return tuple(kept)
+
+
+def _sample_points(grid: Grid) -> Floats:
+    return grid.to_world(SAMPLE_POSITIONS * (grid.width, grid.height))
+
+
+def _pixel_distances(grid: Grid, first: Floats, second: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        apart = first - second
+        if crs.is_in_degrees(grid.crs):
+            apart[:, 0] = (apart[:, 0] + 180) % 360 - 180
+        return np.asarray(np.hypot(*(apart / grid.pixel_size).T))

@@ -1,0 +1,204 @@
+"""What all our algorithms share: checked parameters, errors as messages, Ctrl-C, footprints."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, ClassVar
+
+from qgis.core import (
+    QgsApplication,
+    QgsProcessingAlgorithm,
+    QgsProcessingContext,
+    QgsProcessingFeedback,
+    QgsProcessingOutputDefinition,
+    QgsRasterLayer,
+)
+from qgis.PyQt.QtGui import QIcon
+
+from ...core.errors import (
+    EmptyError,
+    PatchmillError,
+    RecipeError,
+    did_you_mean,
+    join_names,
+    mask_passwords,
+)
+from ...core.install.doctor import require_packages
+from ...core.parallel.signals import cancel_on_signals, exit_on_signals
+from ..host import DockFeedback, QgisHost
+from ..parameters.base import Parameter, ParameterValues, SettingParameter
+from ..parameters.layers import is_unloaded_path
+from ..styling.footprints import show_footprints
+from ..versions import ProcessingError
+from .examples import example_command
+
+RECIPE_KEY = re.compile(
+    r"\b(imagery|labels|region)\.(crs|encoding|classes|stretch|ignore_index|sensor|mask_clouds|start)\b"
+)
+Results = dict[str, Any]
+Work = Callable[[], Results]
+
+
+class Algorithm(QgsProcessingAlgorithm):
+    key: ClassVar[str]
+    title: ClassVar[str]
+    help_text: ClassVar[str]
+    toolbox_group: ClassVar[tuple[str, str]] = ("tools", "Work with a dataset")
+
+    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+        raise NotImplementedError
+
+    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
+        raise NotImplementedError
+
+    @property
+    def setting_parameters(self) -> Sequence[SettingParameter]:
+        return self._setting_parameters
+
+    def parameter_values(
+        self, parameters: dict[str, Any], context: QgsProcessingContext
+    ) -> ParameterValues:
+        self._check_parameters(parameters)
+        return ParameterValues(self, self._setting_parameters, parameters, context)
+
+    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+        """Read the layers' state on the main thread, and return what is to run behind it."""
+        raise NotImplementedError
+
+    def write_outputs(
+        self, results: Results, parameters: Any, context: QgsProcessingContext
+    ) -> Results:
+        """Turn results into QGIS's objects, which must be made on the algorithm's own thread."""
+        return results
+
+    def name(self) -> str:
+        return self.key
+
+    def displayName(self) -> str:
+        return self.title
+
+    def groupId(self) -> str:
+        return self.toolbox_group[0]
+
+    def group(self) -> str:
+        return self.toolbox_group[1]
+
+    def shortDescription(self) -> str:
+        return self.help_text.partition("\n")[0]
+
+    def shortHelpString(self) -> str:
+        return f"{self.help_text}\nExample: {example_command(self.key)}"
+
+    def icon(self) -> QIcon:
+        provider = self.provider()
+        return provider.icon() if provider else QIcon()
+
+    def createInstance(self) -> Algorithm:
+        return type(self)()
+
+    def initAlgorithm(self, configuration: Any = None) -> None:
+        inputs = self.inputs()
+        self._setting_parameters = [item for item in inputs if isinstance(item, SettingParameter)]
+        for item in inputs:
+            self.addParameter(item.definition() if isinstance(item, SettingParameter) else item)
+        for output in self.outputs():
+            self.addOutput(output)
+
+    def checkParameterValues(
+        self, parameters: Any, context: QgsProcessingContext
+    ) -> tuple[bool, str]:
+        with _interruptible():
+            try:
+                self._check_parameters(parameters)
+            except PatchmillError as error:
+                return False, str(error)
+            unloaded = {
+                item.name(): QgsRasterLayer() if item.type() == "raster" else None
+                for item in self.parameterDefinitions()
+                if item.type() in ("raster", "source")
+                and is_unloaded_path(
+                    parameters.get(item.name()), context, is_raster=item.type() == "raster"
+                )
+            }
+            is_fine, message = super().checkParameterValues(parameters | unloaded, context)
+        return is_fine, mask_passwords(message or "")
+
+    def prepareAlgorithm(
+        self, parameters: Any, context: QgsProcessingContext, feedback: Any
+    ) -> bool:
+        self._footprints: str | None = None
+        self._work: Work | PatchmillError
+        try:
+            with _interruptible():
+                given = self.parameter_values(parameters, context)
+                require_packages()
+                host = QgisHost(feedback or QgsProcessingFeedback())
+                host.scheduler = given.text("SCHEDULER")
+                self._work = self.prepare_work(given, host)
+        except PatchmillError as error:
+            self._work = error  # raised here, it would reach a script as "There were errors"
+        return True
+
+    def processAlgorithm(
+        self, parameters: Any, context: QgsProcessingContext, feedback: Any
+    ) -> Any:
+        try:
+            if isinstance(self._work, PatchmillError):
+                raise self._work
+            with cancel_on_signals(feedback.cancel) if is_headless() else nullcontext():
+                results = self.write_outputs(_run_on_python_thread(self._work), parameters, context)
+        except PatchmillError as error:
+            if isinstance(feedback, DockFeedback):
+                feedback.error = error
+            raise ProcessingError(self._with_hint(error)) from None
+        except MemoryError:
+            raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
+        self._footprints = results.get("FOOTPRINTS")
+        return results
+
+    def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
+        if self._footprints and not (is_headless() or isinstance(feedback, DockFeedback)):
+            show_footprints(Path(self._footprints), context)
+        return {}
+
+    def _with_hint(self, error: PatchmillError) -> str:
+        """The core's messages speak of recipe keys."""
+        message = str(error)
+        if "no buffer" in message:
+            message += "\nGive lines a LINE_WIDTH, and points a POINT_DIAMETER or a POINT_BOX_SIZE."
+        elif key := RECIPE_KEY.search(message):
+            message += f"\nSETTINGS takes recipe keys: {{{key[1]}: {{{key[2]}: ...}}}}."
+        can_accept = isinstance(error, EmptyError) and self.parameterDefinition("ALLOW_EMPTY")
+        return message + "\nALLOW_EMPTY accepts this." * bool(can_accept)
+
+    def _check_parameters(self, parameters: dict[str, Any]) -> None:
+        """QGIS passes over a misspelt name, and does not say what is wrong with a value."""
+        names = [definition.name() for definition in self.parameterDefinitions()]
+        for name in parameters:
+            if name not in names:
+                hint = did_you_mean(name, names) or f" It takes: {join_names(names, 99)}."
+                raise RecipeError(f"{self.id()} has no parameter '{name}'.{hint}")
+        for knob in self._setting_parameters:
+            knob.check(parameters.get(knob.name))
+
+
+def is_headless() -> bool:
+    return QgsApplication.platform() == "qgis_process"
+
+
+def _run_on_python_thread(work: Work) -> Results:
+    """Python forgets a pooled Qt thread between two tasks, and pyproj then crashes QGIS on it."""
+    if threading.current_thread() is threading.main_thread():
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def _interruptible() -> AbstractContextManager[None]:
+    """qgis_process hands Ctrl-C to an event loop that does not turn while we run."""
+    return exit_on_signals() if is_headless() else nullcontext()

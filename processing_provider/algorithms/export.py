@@ -1,0 +1,79 @@
+"""The export algorithm. Its options come from the formats."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from qgis.core import (
+    QgsProcessingOutputDefinition,
+    QgsProcessingOutputNumber,
+    QgsProcessingOutputString,
+    QgsProcessingParameterFolderDestination,
+)
+
+from ...core.export.registry import FORMATS, formats_by_option
+from ...core.settings.blocks import settings_of
+from ..host import QgisHost
+from ..parameters.base import ParameterValues, SettingParameter, enum_parameter, with_help
+from ..parameters.task_inputs import Inputs
+from .base import Results
+from .dataset_tools import DatasetTool
+
+
+def option_parameters() -> list[SettingParameter]:
+    return [
+        SettingParameter(key.upper(), option_title(key), owners[0].options, key)
+        for key, owners in formats_by_option().items()
+    ]
+
+
+def option_title(key: str) -> str:
+    return (
+        key.replace("_", " ").capitalize().replace(" mb", " size (MB)").replace(" uri", " address")
+    )
+
+
+class ExportDataset(DatasetTool):
+    key = "export"
+    title = "Export"
+    help_text = (
+        "Writes a dataset or a collection in the form that a trainer loads.\n"
+        "Splits and review decisions are honoured, and what a format cannot hold is stated."
+    )
+
+    def tool_inputs(self) -> Inputs:
+        titles = ". ".join(f"{entry.name}: {entry.title}" for entry in FORMATS.values())
+        out = QgsProcessingParameterFolderDestination("OUTPUT", "Folder", optional=True)
+        return [
+            with_help(
+                enum_parameter("FORMAT", "Format", list(FORMATS), next(iter(FORMATS))), f"{titles}."
+            ),
+            *option_parameters(),
+            with_help(
+                out,
+                "A new folder, or an earlier export. For terratorch also a YAML file, by default "
+                "terratorch.yaml in the dataset.",
+            ),
+        ]
+
+    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
+        return [
+            QgsProcessingOutputNumber("PATCH_COUNT", "Patches exported"),
+            QgsProcessingOutputString("WARNINGS", "What the format could not hold"),
+        ]
+
+    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+        from ...core.export.run import export_dataset
+
+        # QGIS's dialog fills in every default, which is no wish for that option.
+        keys = {
+            key: value
+            for block in {knob.block for knob in self.setting_parameters}
+            for key, value in given.recipe_keys(block).items()
+            if str(value) != str(settings_of(block)[key].default)
+        }
+        name = str(given.raw["FORMAT"]) if given.has("FORMAT") else next(iter(FORMATS))
+        out = Path(given.read("FileOutput", "OUTPUT")) if given.has("OUTPUT") else None
+        result = export_dataset(folder, name, out, keys, host)
+        host.show(result.lines, result.warnings)
+        warnings = "\n".join(result.warnings)
+        return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}

@@ -1,0 +1,255 @@
+"""The algorithms that search for scenes, fetch them and show them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsFeature,
+    QgsProcessingContext,
+    QgsProcessingOutputDefinition,
+    QgsProcessingOutputFolder,
+    QgsProcessingOutputNumber,
+    QgsProcessingOutputVectorLayer,
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterFeatureSink,
+    QgsProcessingParameterFile,
+    QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterNumber,
+    QgsVectorLayer,
+)
+from qgis.PyQt.QtCore import QDate
+
+from ...core.errors import DatasetError, PatchmillError, RecipeError
+from ...core.host import VectorRef
+from ..bridge.features import to_qgs_geometry
+from ..bridge.profile import profile_folder
+from ..host import DockFeedback, QgisHost
+from ..parameters import scene_request as inputs
+from ..parameters.base import (
+    Parameter,
+    ParameterValues,
+    SettingParameter,
+    scheduler_parameter,
+    with_help,
+)
+from ..styling.footprints import outline_renderer, show_scene_footprints, style_on_loading
+from ..styling.scenes import SceneLayer, scene_layers, show_scenes
+from ..versions import POLYGONS
+from .base import Algorithm, Results, Work, is_headless
+
+if TYPE_CHECKING:
+    from ...core.archive.settings import Request
+
+TOOLBOX_GROUP = ("scenes", "Get scenes")
+SEARCH_FIELDS = (
+    *("id:string", "date:date", "platform:string", "cloud:double", "sensor:string"),
+    "mb_per_band:double",
+)
+STATUSES = ("acquired", "failed", "pending", "filtered")
+
+
+class SearchScenes(Algorithm):
+    key, title, toolbox_group = "searchscenes", "Search for scenes", TOOLBOX_GROUP
+    help_text = (
+        "Finds Landsat or Sentinel-2 scenes, and returns their footprints. Nothing is downloaded.\n"
+        "The cloud is the catalogue's figure for the whole scene. To fetch only some, select them "
+        "and give the layer to Fetch scenes."
+    )
+
+    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+        sink = QgsProcessingParameterFeatureSink("OUTPUT", "Scenes", POLYGONS)
+        return [*inputs.search_inputs(), *inputs.request_file_inputs(), sink]
+
+    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
+        return [QgsProcessingOutputNumber("SCENE_COUNT", "Scenes")]
+
+    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+        return partial(self._search, inputs.scene_request(given, host, Path.cwd()), host)
+
+    def _search(self, request: Request, host: QgisHost) -> Results:
+        from ...core.archive.plan import search
+
+        self._scenes, summary = search(request, host)
+        host.show(*summary)
+        return {"SCENE_COUNT": len(self._scenes)}
+
+    def write_outputs(
+        self, results: Results, parameters: Any, context: QgsProcessingContext
+    ) -> Results:
+        # The types of fields are spelt differently in each QGIS, but not in a layer's address.
+        model = QgsVectorLayer(f"MultiPolygon?field={'&field='.join(SEARCH_FIELDS)}", "", "memory")
+        degrees = QgsCoordinateReferenceSystem("EPSG:4326")
+        sink, name = self.parameterAsSink(
+            parameters, "OUTPUT", context, model.fields(), model.wkbType(), degrees
+        )
+        if sink is None:
+            raise DatasetError("OUTPUT cannot be written.")
+        for scene, size in self._scenes:
+            feature, day = QgsFeature(model.fields()), QDate(*scene.date.timetuple()[:3])
+            feature.setAttributes(
+                [
+                    scene.id,
+                    day,
+                    scene.platform_key,
+                    scene.cloud,
+                    scene.sensor.name,
+                    round(size / 1e6, 2),
+                ]
+            )
+            if scene.footprint:
+                geometry = to_qgs_geometry(scene.footprint)
+                geometry.convertToMultiType()
+                feature.setGeometry(geometry)
+            sink.addFeature(feature)
+        style_on_loading(name, outline_renderer(), context)
+        return results | {"OUTPUT": name}
+
+
+class ArchiveAlgorithm(Algorithm):
+    toolbox_group = TOOLBOX_GROUP
+    _layers: Sequence[SceneLayer] = ()
+    _footprints_layer: tuple[Path, str] | None = None
+
+    def max_layers_parameter(self) -> Parameter:
+        whole = QgsProcessingParameterNumber.Type.Integer
+        parameter = QgsProcessingParameterNumber(
+            "MOST_LAYERS", "Most scenes to show", whole, 24, minValue=0
+        )
+        return with_help(parameter, "The latest are added to the map.", advanced=True)
+
+    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
+        counts = (QgsProcessingOutputNumber(f"{n.upper()}_COUNT", n.capitalize()) for n in STATUSES)
+        return [QgsProcessingOutputVectorLayer("FOOTPRINTS", "Scene footprints"), *counts]
+
+    def archive_results(self, folder: Path, most: int, host: QgisHost) -> Results:
+        """Looking at an archive does not change it, so its footprints go to the QGIS profile."""
+        from ...core.archive.reader import Archive, footprints_geojson
+        from ...core.archive.store import failed_sources
+        from ...core.files import write_atomic
+
+        archive = Archive(folder)
+        name = f"scenes-{hashlib.sha256(bytes(archive.folder)).hexdigest()[:8]}.geojson"
+        path = profile_folder() / "footprints" / name
+        if not is_headless():
+            write_atomic(path, footprints_geojson(archive))
+        self._footprints_layer, (self._layers, total) = (
+            (path, folder.name),
+            scene_layers(archive, most),
+        )
+        if total > most and not is_headless():
+            host.show([f"The latest {most:,} of {total:,} are shown; MOST_LAYERS sets how many."])
+        counts = archive.status()["byStatus"]
+        results = {f"{name.upper()}_COUNT": counts.get(name, 0) for name in STATUSES}
+        results["FAILED_COUNT"] += len(failed_sources(archive.items()))
+        return results | {"OUTPUT": str(folder), "FOOTPRINTS": None if is_headless() else str(path)}
+
+    def postProcessAlgorithm(self, context: QgsProcessingContext, feedback: Any) -> Any:
+        if self._footprints_layer and not is_headless():
+            show_scenes(self._layers, context)
+        if self._footprints_layer and not (is_headless() or isinstance(feedback, DockFeedback)):
+            show_scene_footprints(*self._footprints_layer, context)
+        return {}
+
+
+class FetchScenes(ArchiveAlgorithm):
+    key, title = "fetchscenes", "Fetch scenes"
+    help_text = (
+        "Fetches Landsat or Sentinel-2 imagery of an area into an archive, and shows it.\n"
+        "Cloud is judged over the area. The same run resumes, and may add other dates or scenes. "
+        "To cut patches, give the folder to a dataset algorithm in place of its imagery."
+    )
+
+    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+        retry = QgsProcessingParameterBoolean("RETRY_FAILED", "Try failed scenes again", True)
+        empty = QgsProcessingParameterBoolean("ALLOW_EMPTY", "Accept that no scene matches", False)
+        folder = QgsProcessingParameterFolderDestination("OUTPUT", "Archive folder", optional=True)
+        return [
+            *inputs.search_inputs(),
+            *inputs.fetch_inputs(),
+            with_help(retry, "Also those that have used up their attempts.", advanced=True),
+            with_help(empty, "For scripts.", advanced=True),
+            scheduler_parameter(),
+            self.max_layers_parameter(),
+            *inputs.request_file_inputs(),
+            with_help(
+                folder, "A new or empty folder, or this archive. Default: the request file's."
+            ),
+        ]
+
+    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+        chosen = given.read("FileOutput", "OUTPUT") if given.has("OUTPUT") else None
+        is_temporary = "TEMPORARY_OUTPUT" in str(given.raw.get("OUTPUT"))
+        if given.has("REQUEST") and is_temporary:
+            chosen = None
+        elif not (chosen or given.has("REQUEST")):
+            raise RecipeError("Choose a folder for the archive, as OUTPUT.")
+        elif is_temporary:
+            host.show(
+                [], ["The archive is in a temporary folder, which QGIS deletes as it closes."]
+            )
+        request = inputs.scene_request(given, host, Path(chosen).expanduser() if chosen else None)
+        flags = {
+            "retry_failed": given.flag("RETRY_FAILED"),
+            "allow_empty": given.flag("ALLOW_EMPTY"),
+        }
+        scenes, most = inputs.scenes_parameter(given, host), given.read("Int", "MOST_LAYERS")
+        return partial(self._fetch, request, scenes, flags, most, host)
+
+    def _fetch(
+        self,
+        request: Request,
+        scenes: VectorRef | None,
+        flags: dict[str, bool],
+        most: int,
+        host: QgisHost,
+    ) -> Results:
+        from ...core.archive.fetch import fetch
+
+        fetched = fetch(
+            inputs.limit_to_scenes(request, scenes, host) if scenes else request, host, **flags
+        )
+        host.show(fetched.lines, fetched.warnings)
+        # On the desktop the scenes that came are shown; a script must not go on as if all had.
+        if not fetched.complete and (is_headless() or not fetched.counts["acquired"]):
+            lines = (line for line in fetched.warnings if " failed: " in line or " lacks " in line)
+            raise PatchmillError(
+                f"{fetched.failed:,} failed. Run again to retry. {next(lines, '')}"
+            )
+        return self.archive_results(fetched.folder, most, host)
+
+
+class LoadScenes(ArchiveAlgorithm):
+    key, title = "loadscenes", "Show a scene archive on the map"
+    help_text = (
+        "Adds an archive's footprints, coloured by status, and its scenes in true colour.\n"
+        "The scenes have dates for the temporal controller."
+    )
+
+    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+        is_folder = QgsProcessingParameterFile.Behavior.Folder
+        folder = QgsProcessingParameterFile("ARCHIVE", "Archive folder", is_folder)
+        return [
+            with_help(folder, "Made by Patchmill or by DataLoader."),
+            self.max_layers_parameter(),
+        ]
+
+    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
+        return [QgsProcessingOutputFolder("OUTPUT", "Archive folder"), *super().outputs()]
+
+    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+        return partial(self._load, given.path("ARCHIVE"), given.read("Int", "MOST_LAYERS"), host)
+
+    def _load(self, folder: Path, most: int, host: QgisHost) -> Results:
+        from ...core.archive.reader import Archive, status_lines
+
+        host.show(status_lines(Archive(folder)))
+        return self.archive_results(folder, most, host)
+
+
+ALGORITHMS = (SearchScenes, FetchScenes, LoadScenes)

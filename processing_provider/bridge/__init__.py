@@ -1,0 +1,1 @@
+"""Converts QGIS layers, projects and settings into the core's plain values."""

@@ -1,0 +1,174 @@
+"""QGIS's features as the core's plain values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsFeature,
+    QgsFeatureRequest,
+    QgsGeometry,
+    QgsProviderRegistry,
+    QgsVectorLayer,
+    QgsVectorLayerFeatureSource,
+)
+from qgis.PyQt.QtCore import QDate, QDateTime, Qt, QTime
+
+from ...core.host import Features, Host, VectorRef, force_2d, require_fields
+from ...core.settings.kinds import LAYER_SEPARATOR
+from ..versions import FULL_WKT, NO_GEOMETRY
+from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable
+
+PYTHON_TYPES = (str, int, float, bool)
+
+
+class FeatureSource:
+    """A layer's features as they are now. Any thread can read them, also once the layer is gone."""
+
+    def __init__(
+        self, layer: QgsVectorLayer, *, selected: bool = False, where: str = "", limit: int = -1
+    ) -> None:
+        self.fields, self.crs = layer.fields(), layer.crs()
+        self.is_spatial, self.backing_file = layer.isSpatial(), _backing_file(layer)
+        self._source, self._limit = QgsVectorLayerFeatureSource(layer), limit
+        self._ids = set(layer.selectedFeatureIds()) if selected else None
+        self._request = QgsFeatureRequest()
+        if where:
+            self._request.setFilterExpression(where)
+            self._request.setExpressionContext(layer.createExpressionContext())
+        elif self._ids is not None:
+            self._request.setFilterFids(list(self._ids))
+
+    def features(
+        self, fields: Sequence[str], *, with_geometry: bool = True
+    ) -> Iterator[QgsFeature]:
+        request = QgsFeatureRequest(self._request).setSubsetOfAttributes(fields, self.fields)
+        if not with_geometry:
+            request.setFlags(request.flags() | NO_GEOMETRY)
+        found: Any = self._source.getFeatures(request)
+        try:
+            chosen = found if self._ids is None else (f for f in found if f.id() in self._ids)
+            yield from islice(chosen, None if self._limit < 0 else self._limit)
+        finally:
+            found.close()  # it holds one of the file's few connections
+
+    def values(self, field: str, host: Host) -> Iterator[Any]:
+        for count, feature in enumerate(self.features([field], with_geometry=False)):
+            if count % FEATURES_BETWEEN_CHECKS == 0:
+                host.stop_if_cancelled()
+            yield to_python_value(feature[field])
+
+
+def drawing_order(feature_id: int) -> tuple[bool, int]:
+    """A selection comes in no fixed order. New features count down from -1, and go last."""
+    return feature_id < 0, abs(feature_id)
+
+
+@dataclass(frozen=True)
+class CapturedLayer:
+    """A layer as QGIS holds it: with its selection, filter and unsaved edits."""
+
+    name: str
+    source: FeatureSource
+    file: VectorRef | None  # if it alone gives the same features
+    file_fields: Sequence[str]  # not the joined or virtual ones
+
+    def read(self, fields: Sequence[str], host: Host) -> Features:
+        if self.file and not self.source.is_spatial:  # a CSV file that was dropped on the map
+            return read_vector_file(self.file, fields, host)
+        if self.source.backing_file:
+            require_readable(self.source.backing_file, host)
+        require_fields(self.name, fields, self.source.fields.names())
+        rows = _read_rows(self.source.features(fields), fields, host)
+        if self.file is None:
+            rows.sort(key=lambda row: drawing_order(row[0]))
+        from_file = self.file is not None and set(fields) <= set(self.file_fields)
+        if self.file and self.file.path.suffix.lower() == ".shp":
+            # Outside QGIS, a Shapefile's accents may be decoded differently.
+            from_file &= all(str(cell).isascii() for row in rows for cell in row[2:])
+        from_file &= all(row[1] for row in rows)  # QGIS drops some collections that OGR reads
+        columns: dict[str, Sequence[Any]] = {
+            field: [to_python_value(row[index]) for row in rows]
+            for index, field in enumerate(fields, 2)
+        }
+        ids = [None if row[0] < 0 else row[0] for row in rows]
+        wkb = force_2d([row[1] for row in rows])
+        crs, present = crs_to_string(self.source.crs), self.source.fields.names()
+        return Features(self.name, crs, wkb, ids, columns, from_file, present)
+
+
+def equivalent_file(layer: QgsVectorLayer) -> VectorRef | None:
+    """Return the file and table behind a layer, unless QGIS shows them otherwise than they are."""
+    provider, registry = layer.dataProvider(), QgsProviderRegistry.instance()
+    if not provider or not registry or layer.providerType() != "ogr":
+        return None
+    parts = {key: part for key, part in registry.decodeUri("ogr", layer.source()).items() if part}
+    path = Path(parts.pop("path", ""))
+    table = parts.pop("layerName", None)
+    is_changed = layer.isModified() or layer.subsetString() or layer.crs() != provider.crs()
+    if parts or is_changed or not path.is_file():
+        return None
+    return VectorRef(path.absolute(), table)
+
+
+def _backing_file(layer: QgsVectorLayer) -> VectorRef | None:
+    """Return the file and table behind a layer, whatever its filter and edits."""
+    registry: Any = QgsProviderRegistry.instance()
+    parts = registry.decodeUri("ogr", layer.source()) if layer.providerType() == "ogr" else {}
+    path = parts.get("path") or ""
+    is_stored = os.path.exists(path)  # noqa: PTH110 (never raises)
+    return VectorRef(Path(path), parts.get("layerName") or None) if is_stored else None
+
+
+def layer_uri(ref: VectorRef) -> str:
+    """Return a file and its table as QGIS writes a layer's source."""
+    return f"{ref.path}{LAYER_SEPARATOR}{ref.layer}" if ref.layer else str(ref.path)
+
+
+def to_qgs_geometry(shape: Any) -> QgsGeometry:
+    """Turn a geometry of shapely's into one of QGIS's."""
+    from ...core.formats.geopackage import to_wkb
+
+    (geometry := QgsGeometry()).fromWkb(to_wkb([shape])[0])
+    return geometry
+
+
+def crs_to_string(crs: QgsCoordinateReferenceSystem) -> str | None:
+    if crs.authid().startswith("EPSG:"):
+        return crs.authid()
+    return crs.toWkt(FULL_WKT) or None
+
+
+def crs_from_string(name: str | None) -> QgsCoordinateReferenceSystem:
+    """Not for our own threads: QGIS shares a CRS, and empties it when its maker thread ends."""
+    named = QgsCoordinateReferenceSystem()
+    if name:
+        named.createFromUserInput(name)
+    return named
+
+
+def _read_rows(features: Any, fields: Sequence[str], host: Host) -> list[tuple[Any, ...]]:
+    """Return each feature's ID, WKB and cells."""
+    rows = []
+    for feature in features:
+        stored = bytes(feature.geometry().asWkb())
+        wkb = linear_wkb(stored) if stored else None
+        rows.append((feature.id(), wkb, *[feature[field] for field in fields]))
+        if len(rows) % FEATURES_BETWEEN_CHECKS == 0:
+            host.stop_if_cancelled()
+    return rows
+
+
+def to_python_value(value: Any) -> Any:
+    if type(value) in PYTHON_TYPES:
+        return value
+    if value is None or (hasattr(value, "isNull") and value.isNull()):
+        return None
+    is_time = isinstance(value, QDate | QDateTime | QTime)
+    return str(value.toString(Qt.DateFormat.ISODate) if is_time else value)

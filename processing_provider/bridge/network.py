@@ -1,0 +1,84 @@
+"""QGIS's proxy, certificates and stored logins, as the core's plain values."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from qgis.core import (
+    QgsApplication,
+    QgsAuthMethodConfig,
+    QgsProcessingUtils,
+    QgsSettings,
+)
+from qgis.PyQt.QtNetwork import QNetworkRequest
+
+from ...core.errors import RecipeError
+from ...core.host import NetworkSettings
+
+PROXY_SCHEMES = {"Socks5Proxy": "socks5h", "HttpProxy": "http", "HttpCachingProxy": "http"}
+
+
+def network_settings() -> NetworkSettings:
+    settings = QgsSettings()
+    settings.beginGroup("proxy")
+    skipped = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
+    skipped = skipped.split("|") if isinstance(skipped, str) else skipped
+    return NetworkSettings(_proxy_url(settings), tuple(filter(None, skipped)), _ca_file())
+
+
+def stored_login(auth_id: str) -> tuple[str, str]:
+    config = _load_auth_config(auth_id)
+    if not (config.config("username") and config.config("password")):
+        raise RecipeError(
+            f"The authentication {auth_id} must be Basic, with a name and a password."
+        )
+    return config.config("username"), config.config("password")
+
+
+def stored_headers(auth_id: str) -> dict[str, str]:
+    manager: Any = QgsApplication.authManager()
+    method = _load_auth_config(auth_id).method()
+    _, request = manager.updateNetworkRequest(QNetworkRequest(), auth_id)
+    if not (names := request.rawHeaderList()):
+        raise RecipeError(
+            f"The authentication {auth_id} ({method}) adds no header, so tiles cannot be fetched "
+            "with it. Use the layer as shown on the map."
+        )
+    return {bytes(n).decode(): bytes(request.rawHeader(n)).decode("latin-1") for n in names}
+
+
+def _load_auth_config(auth_id: str) -> QgsAuthMethodConfig:
+    manager: Any = QgsApplication.authManager()
+    if auth_id not in manager.configIds():
+        raise RecipeError(f"QGIS has no authentication with the id {auth_id}.")
+    config = QgsAuthMethodConfig()
+    loaded = manager.loadAuthenticationConfig(auth_id, config, True)
+    if not (loaded[0] if isinstance(loaded, tuple) else loaded):
+        raise RecipeError(
+            f"The authentication {auth_id} cannot be read without the master password. For "
+            "qgis_process, put that in a file and name it in QGIS_AUTH_PASSWORD_FILE."
+        )
+    return config
+
+
+def _proxy_url(settings: QgsSettings) -> str | None:
+    """For QGIS's "default proxy", which is the system's, requests asks the system itself."""
+    scheme = PROXY_SCHEMES.get(settings.value("proxyType", "HttpProxy"))
+    host, port = settings.value("proxyHost", ""), settings.value("proxyPort", "")
+    if not (settings.value("proxyEnabled", False, bool) and scheme and host):
+        return None
+    login = settings.value("proxyUser", ""), settings.value("proxyPassword", "")
+    if auth_id := settings.value("authcfg"):
+        login = stored_login(auth_id)
+    user = ":".join(quote(part or "", safe="") for part in login) + "@" if login[0] else ""
+    return f"{scheme}://{user}{host.rpartition('://')[2]}" + f":{port}" * bool(port)
+
+
+def _ca_file() -> str | None:
+    """Return a file of the authorities that QGIS trusts, if the user has added any."""
+    manager: Any = QgsApplication.authManager()
+    if manager.isDisabled() or not (manager.databaseCAs() or manager.extraFileCAs()):
+        return None
+    path = Path(QgsProcessingUtils.generateTempFilename("authorities.pem"))
+    path.write_bytes(bytes(manager.trustedCaCertsPemText()))
+    return str(path)

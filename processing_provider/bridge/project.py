@@ -1,0 +1,64 @@
+"""The project's CRS and coordinate operations, as the core's plain values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from qgis.core import (
+    QgsCoordinateTransform,
+    QgsProcessingContext,
+    QgsProjUtils,
+    QgsRasterLayer,
+)
+
+from ...core.host import ProjectTransforms
+from ...core.vector.settings import refers_to_path
+from .features import crs_from_string, crs_to_string
+
+FOLLOW_PROJECT, DIRECT, ASK = TRANSFORM_MODES = "project", "direct", "ask"
+GRID_PATH = re.compile(r'(?<=grids=)(?:"([^",]*[/\\][^",]*)"|([^\s,"@]*[/\\][^\s,]*)(?!\S))')
+
+
+def read_project_transforms(
+    context: QgsProcessingContext, mode: str = FOLLOW_PROJECT
+) -> ProjectTransforms:
+    """Return how the canvas converts coordinates. Call this on the main thread."""
+    project, folders = context.project(), list(QgsProjUtils.searchPaths())
+
+    def by_name(match: re.Match[str]) -> str:
+        path = PurePath(match[1] or match[2])
+        folders.append(str(path.parent))
+        return path.name
+
+    chosen = tuple((a, b, GRID_PATH.sub(by_name, text)) for a, b, text in _user_operations(context))
+    name = crs_to_string(project.crs()) if project and mode != DIRECT else None
+    if name is None or refers_to_path(name):
+        return ProjectTransforms(None, chosen, (), tuple(folders), is_direct=mode == DIRECT)
+    usual = tuple(dict.fromkeys(_default_operations(project, context.transformContext())))
+    return ProjectTransforms(name, chosen, usual, tuple(folders), ask_on_conflict=mode == ASK)
+
+
+def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, str]]:
+    for pair, pipeline in context.transformContext().coordinateOperations().items():
+        source, target = (crs_to_string(crs_from_string(name)) for name in pair)
+        if source and target and pipeline:
+            yield source, target, pipeline
+
+
+def _default_operations(project: Any, transforms: Any) -> Iterator[tuple[str, str, str]]:
+    """QGIS converts a vector layer to the map's CRS, but the map to a raster's."""
+    seen = set()
+    for layer in project.mapLayers().values():
+        pair = layer.crs(), project.crs()
+        pair = pair[::-1] if isinstance(layer, QgsRasterLayer) else pair
+        source, target = map(crs_to_string, pair)
+        if not (source and target) or source == target or (source, target) in seen:
+            continue
+        seen.add((source, target))
+        if not transforms.calculateCoordinateOperation(*pair):
+            transform = QgsCoordinateTransform(*pair, transforms)
+            if pipeline := transform.instantiatedCoordinateOperationDetails().proj:
+                yield source, target, pipeline

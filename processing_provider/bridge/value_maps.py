@@ -1,0 +1,39 @@
+"""Class names from a field's value map, which QGIS shows in place of the stored codes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...core.errors import InputError
+from ...core.labels.classes import case_key, normalise
+from .features import to_python_value
+
+NULL_CODE = "{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"  # QGIS's, in a value map
+
+
+def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
+    """Return the name of each code; nothing for a field without a value map."""
+    index = layer.fields().indexOf(field or "")
+    if index < 0 or (setup := layer.editorWidgetSetup(index)).type() != "ValueMap":
+        return {}
+    stated = setup.config().get("map") or []
+    entries = [stated] if isinstance(stated, dict) else stated  # a list keeps their order
+    pairs = (
+        (normalise(to_python_value(code)), normalise(name))
+        for entry in entries
+        for name, code in entry.items()
+    )
+    return {code: name for code, name in pairs if code and name and code not in (name, NULL_CODE)}
+
+
+def merge_value_maps(fields: Iterable[tuple[Any, str | None]]) -> dict[str, str]:
+    """Join the value maps of several layers' class fields, in which a code is one class."""
+    names: dict[str, str] = {}
+    for layer, field in fields:
+        for code, name in value_map_names(layer, field).items():
+            if case_key(names.setdefault(code, name)) != case_key(name):
+                raise InputError(
+                    f"The code {code} means '{names[code]}' in one label layer and '{name}' in "
+                    "another. Give the layers the same codes or, if these are one class, the same "
+                    "value map."
+                )
+    return names

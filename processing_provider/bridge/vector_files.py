@@ -1,0 +1,183 @@
+"""Vector files that are not on the map, read through the OGR that QGIS ships.
+
+This gives what pyogrio, which QGIS does not ship, gives outside it.
+"""
+
+import codecs
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from osgeo import gdal, ogr
+
+from ...core.host import (
+    FEATURE_COUNT_SUFFIXES,
+    SHAPEFILE_SUFFIXES,
+    WKB_2D_HEADERS,
+    Features,
+    Host,
+    VectorRef,
+    encoding_error,
+    merge_layers,
+    not_vector_error,
+    read_csv_features,
+    select_layers,
+    shapefile_encoding,
+)
+from ...core.vector.csv_points import (
+    DETECT_TYPES,
+    PointColumns,
+    find_point_columns,
+    require_plain_csv,
+)
+from ...core.vector.integrity import damaged_file_error, require_intact
+
+FEATURES_BETWEEN_CHECKS = 2000
+CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip", ".gdb")
+
+
+def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
+    """Return a file's features, with the cells of `fields`."""
+    require_intact(ref.path)
+    with _gdal_errors_as_input_errors(ref):
+        names = select_layers(ref, lambda: _layer_names(_open_dataset(ref)))
+        if ref.path.suffix.lower() == ".csv":
+            return merge_layers(ref, [_read_csv(ref, fields, host)], fields)
+        dataset = _open_dataset(ref)
+        layers = [_read_layer(ref, dataset.GetLayer(name or 0), fields, host) for name in names]
+    return merge_layers(ref, layers, fields)
+
+
+def require_readable(ref: VectorRef, host: Host) -> None:
+    """Refuse the damaged file behind a layer, of which QGIS shows what it can without a word."""
+    require_intact(ref.path)
+    if ref.path.suffix.lower() not in CHECKED_WITHOUT_READING:
+        with _gdal_errors_as_input_errors(ref):
+            dataset = _open_dataset(ref)
+            if (layer := dataset.GetLayer(ref.layer or 0)) is not None:
+                deque(_iter_features(ref, layer, host), maxlen=0)
+
+
+@contextmanager
+def _gdal_errors_as_input_errors(ref: VectorRef) -> Iterator[None]:
+    """Whether OGR raises its errors or only records them is a global choice, and not ours."""
+    gdal.PushErrorHandler("CPLQuietErrorHandler")
+    try:
+        yield
+    except RuntimeError as error:
+        raise not_vector_error(ref, f" GDAL says: {error}") from error
+    finally:
+        gdal.PopErrorHandler()
+
+
+def linear_wkb(wkb: bytes) -> bytes | None:
+    """Drop M, and turn curves into lines as OGR does outside QGIS."""
+    if wkb[:5] in WKB_2D_HEADERS:
+        return wkb
+    geometry = ogr.CreateGeometryFromWkb(wkb)
+    if geometry is None:
+        return None
+    geometry.SetMeasured(False)
+    return bytes(geometry.GetLinearGeometry().ExportToIsoWkb(ogr.wkbNDR))
+
+
+def _open_dataset(ref: VectorRef, **stated: str) -> Any:
+    is_zip = ref.path.suffix.lower() == ".zip"
+    options = [f"{key}={value}" for key, value in stated.items()]
+    options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # about that global choice
+        dataset = gdal.OpenEx(
+            "/vsizip/" * is_zip + str(ref.path), gdal.OF_VECTOR, open_options=options
+        )
+    if dataset is None:
+        raise RuntimeError(gdal.GetLastErrorMsg() or "it is in no known format")
+    return dataset
+
+
+def _layer_names(dataset: Any) -> list[str]:
+    layers = map(dataset.GetLayer, range(dataset.GetLayerCount()))
+    return [layer.GetName() for layer in layers if layer.GetGeomType() != ogr.wkbNone]
+
+
+def _read_csv(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
+    def read(wanted: Sequence[str], **options: str) -> Features:
+        dataset = _open_dataset(ref, **options)
+        return _read_layer(ref, dataset.GetLayer(0), wanted, host)
+
+    require_plain_csv(ref.path)
+    typed = _open_dataset(ref, **DETECT_TYPES)
+    layer = typed.GetLayer(0)
+    kinds = {name: kind for name, (_, kind) in _fields(layer, _encoding(ref, layer)).items()}
+    has_wkt = layer.GetGeomType() != ogr.wkbNone
+    points = PointColumns({}, None) if has_wkt else find_point_columns(str(ref), list(kinds))
+    numeric = [name for name, kind in kinds.items() if kind == ogr.OFTReal]
+    return read_csv_features(read, fields, points, numeric)
+
+
+def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Features:
+    encoding = _encoding(ref, layer)
+    present = _fields(layer, encoding)
+    columns: dict[str, Any] = {name: [] for name in present}
+    wanted = [(columns[name], *present[name]) for name in fields if name in present]
+    wkb: list[bytes | None] = []
+    ids = []
+    for feature in _iter_features(ref, layer, host):
+        geometry = feature.GetGeometryRef()
+        stored = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
+        wkb.append(stored and linear_wkb(stored))
+        ids.append(feature.GetFID())
+        for cells, index, kind in wanted:
+            cells.append(_field_value(feature, index, kind, encoding))
+    crs = layer.GetSpatialRef()
+    crs_text = crs.ExportToWkt(["FORMAT=WKT2_2019"]) if crs else None
+    return Features(str(ref), crs_text, wkb, ids, columns, from_file=True)
+
+
+def _iter_features(ref: VectorRef, layer: Any, host: Host) -> Iterator[Any]:
+    gdal.ErrorReset()
+    count = 0
+    while (feature := layer.GetNextFeature()) is not None:
+        if (count := count + 1) % FEATURES_BETWEEN_CHECKS == 0:
+            host.stop_if_cancelled()
+        yield feature
+    if gdal.GetLastErrorType() >= gdal.CE_Failure:
+        raise RuntimeError(gdal.GetLastErrorMsg())
+    if ref.path.suffix.lower() in FEATURE_COUNT_SUFFIXES and layer.GetFeatureCount() > count:
+        raise damaged_file_error(ref.path.name)
+
+
+def _encoding(ref: VectorRef, layer: Any) -> str:
+    """Return that of the bytes that OGR gives. QGIS switches its decoding of Shapefiles off."""
+    suffix = ref.path.suffix.lower()
+    if suffix != ".csv" and layer.TestCapability(ogr.OLCStringsAsUTF8):
+        return "utf-8"
+    encoding = ref.encoding or (
+        shapefile_encoding(layer) if suffix in SHAPEFILE_SUFFIXES else "utf-8"
+    )
+    try:
+        return codecs.lookup(encoding).name
+    except LookupError as error:
+        raise encoding_error(ref, error) from error
+
+
+def _fields(layer: Any, encoding: str) -> dict[str, tuple[int, int]]:
+    """Return each field's index and type, by its name."""
+    found = {}
+    for index, field in enumerate(layer.schema):
+        name = field.GetName()  # bytes, or text with escapes, if it is not UTF-8
+        stored = name if isinstance(name, bytes) else name.encode("utf-8", "surrogateescape")
+        found[stored.decode(encoding, "replace")] = index, field.GetType()
+    return found
+
+
+def _field_value(feature: Any, index: int, kind: int, encoding: str) -> Any:
+    if not feature.IsFieldSetAndNotNull(index):
+        return None
+    if kind == ogr.OFTString:
+        return bytes(feature.GetFieldAsBinary(index) or b"").decode(encoding, "replace")
+    if kind in (ogr.OFTDate, ogr.OFTDateTime):
+        return feature.GetFieldAsString(index).replace("/", "-").replace(" ", "T")
+    return feature.GetField(index)

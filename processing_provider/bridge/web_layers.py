@@ -1,0 +1,89 @@
+"""What the source of a web layer says."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64encode
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from qgis.core import QgsDataSourceUri
+from qgis.PyQt.QtCore import QUrl
+
+from ...core.errors import has_password, mask_passwords
+from ...core.sources.xyz.settings import DEFAULT_TILE_SIZE, MAX_ZOOM
+
+XYZ, MBTILES, WMTS, WMS = "xyz", "mbtiles", "wmts", "wms"
+JPEG_FORMAT = re.compile(r"\bformat='?(image/)?jpe?g([&' ]|$)", re.IGNORECASE)
+
+
+def service_type(layer: Any) -> str | None:
+    """QGIS has one provider for all four."""
+    if layer.providerType() != WMS:
+        return None
+    uri = source_uri(layer)
+    return uri.param("type") or (WMTS if uri.param("tileMatrixSet") else WMS)
+
+
+def source_uri(layer: Any) -> Any:
+    (uri := QgsDataSourceUri()).setEncodedUri(layer.source())
+    return uri
+
+
+def is_online(layer: Any) -> bool:
+    return any(scheme in layer.source() for scheme in ("http:", "https:", "http%3A", "https%3A"))
+
+
+def is_jpeg_service(layer: Any) -> bool:
+    """Say whether a WMS, WMTS or ArcGIS layer is asked for pictures without transparency."""
+    return is_online(layer) and bool(JPEG_FORMAT.search(unquote(layer.source())))
+
+
+def safe_name(layer: Any) -> str:
+    """Processing can name a layer after its source, or a piece of it, key and all."""
+    name, source = str(layer.name()), layer.source()
+    if "://" in name or (is_online(layer) and "=" in name):
+        return urlsplit(source_uri(layer).param("url")).hostname or str(layer.providerType())
+    if has_password(name) or (name in source and name not in mask_passwords(source)):
+        return QgsDataSourceUri(source).table() or str(layer.providerType())
+    return name
+
+
+def attribution(layer: Any) -> str | None:
+    server = layer.serverProperties()  # where it is kept since QGIS 3.38
+    stated = (server if hasattr(server, "attribution") else layer).attribution()
+    return stated.strip() or "; ".join(layer.metadata().rights()) or None
+
+
+def mbtiles_path(layer: Any) -> str:
+    address = str(source_uri(layer).param("url"))
+    return QUrl(address).toLocalFile() or address
+
+
+def tile_keys(layer: Any) -> dict[str, Any]:
+    """Return an XYZ layer as keys of a recipe."""
+    uri = source_uri(layer)
+    keys = {
+        "type": XYZ,
+        "url_template": uri.param("url").replace("{usage}", "export"),
+        "max_zoom": max_zoom(layer),
+        "headers": _headers(uri),
+        "auth_id": uri.authConfigId(),
+        "credit": attribution(layer),
+    }
+    side = round(float(uri.param("tilePixelRatio") or 0) * DEFAULT_TILE_SIZE)
+    return {key: value for key, value in keys.items() if value} | {"tile_size": side or None}
+
+
+def max_zoom(layer: Any) -> int:
+    stated = source_uri(layer).param("zmax")
+    return min(int(stated), MAX_ZOOM) if stated.isdecimal() else MAX_ZOOM
+
+
+def _headers(uri: Any) -> dict[str, str]:
+    headers = dict(uri.httpHeaders().headers()) if hasattr(uri, "httpHeaders") else {}  # 3.26
+    headers["referer"] = headers.get("referer") or uri.param("referer")
+    if uri.username():
+        login = b64encode(f"{uri.username()}:{uri.password()}".encode()).decode()
+        headers["Authorization"] = f"Basic {login}"
+    return {name: value for name, value in sorted(headers.items()) if value}

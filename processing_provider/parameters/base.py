@@ -1,0 +1,208 @@
+"""Parameters made from the core's settings, and the values given for them.
+
+The SETTINGS parameter: any keys of a recipe or request, laid over those of the others.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from qgis.core import (
+    QgsProcessingAlgorithm,
+    QgsProcessingContext,
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterDefinition,
+    QgsProcessingParameterEnum,
+    QgsProcessingParameterNumber,
+    QgsProcessingParameterString,
+)
+
+from ...core.errors import RecipeError, did_you_mean, join_names
+from ...core.settings.blocks import Setting, settings_of
+from ...core.settings.kinds import Boolean, Choice, KeyPath, Kind, ListOf, Number
+from ...core.settings.yaml_text import parse_yaml
+from ..versions import ADVANCED
+
+Parameter = QgsProcessingParameterDefinition
+AnyParameter = TypeVar("AnyParameter", bound=Parameter)
+AUTO = "auto"  # the choice that leaves a setting to us
+MAX_INT32 = 2**31 - 1
+
+
+def with_help(parameter: AnyParameter, text: str, *, advanced: bool = False) -> AnyParameter:
+    parameter.setHelp(text)
+    if advanced:
+        parameter.setFlags(parameter.flags() | ADVANCED)
+    return parameter
+
+
+def enum_parameter(name: str, label: str, options: Sequence[str], default: str) -> Parameter:
+    return QgsProcessingParameterEnum(
+        name, label, list(options), defaultValue=default, usesStaticStrings=True
+    )
+
+
+def scheduler_parameter() -> Parameter:
+    parameter = QgsProcessingParameterString("SCHEDULER", "Dask scheduler", optional=True)
+    text = "Work on this cluster, as in tcp://host:8786. Its workers must share the folders."
+    return with_help(parameter, text, advanced=True)
+
+
+@dataclass(frozen=True)
+class SettingParameter:
+    """A parameter that sets one key of a recipe. Its type, limits and help are the setting's."""
+
+    name: str
+    label: str
+    block: type[Any]
+    key: str
+    advanced: bool = True
+    default: Any = None  # where it is not the recipe's
+    extra_choice: str | None = None
+    keeps_dataset_value: bool = (
+        False  # it has no default, since a dataset's own value stands if none is given
+    )
+
+    @property
+    def setting(self) -> Setting:
+        return settings_of(self.block)[self.key]
+
+    @property
+    def choices(self) -> list[str]:
+        options = getattr(self.setting.kind, "options", ())
+        has_auto = options and (self.keeps_dataset_value or self.setting.default is None)
+        extra = AUTO if has_auto else self.extra_choice
+        return [*options, extra] if extra else list(options)
+
+    def definition(self) -> Parameter:
+        kind = self.setting.kind
+        usual = None if self.setting.required or self.keeps_dataset_value else self.setting.default
+        default = usual if self.default is None else self.default
+        parameter: Parameter
+        if isinstance(kind, Choice):
+            parameter = enum_parameter(self.name, self.label, self.choices, default or AUTO)
+        elif isinstance(kind, Boolean):
+            parameter = QgsProcessingParameterBoolean(self.name, self.label, default)
+        elif isinstance(kind, Number):
+            types = QgsProcessingParameterNumber.Type
+            parameter = QgsProcessingParameterNumber(
+                self.name,
+                self.label,
+                types.Integer if kind.is_integer else types.Double,
+                default,
+                optional=default is None,
+                minValue=max(kind.minimum, -MAX_INT32),
+                maxValue=min(kind.maximum, MAX_INT32),
+            )
+        else:
+            text = ", ".join(map(str, default or ())) or None
+            parameter = QgsProcessingParameterString(self.name, self.label, text, optional=True)
+        hint = " Separate several with commas." if isinstance(kind, ListOf) else ""
+        return with_help(parameter, self.setting.help + hint, advanced=self.advanced)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, str | int | float) or value == "":
+            return
+        if self.choices and value not in self.choices:
+            hint = did_you_mean(str(value), self.choices)
+            raise RecipeError(
+                f"{self.name} is one of {join_names(self.choices)}, not '{value}'.{hint}"
+            )
+        if not self.choices:
+            kind = self.setting.kind
+            kind.parse(_split_if_list(kind, value), KeyPath(self.name, Path()))
+
+
+class ParameterValues:
+    """The values of one run."""
+
+    def __init__(
+        self,
+        algorithm: QgsProcessingAlgorithm,
+        knobs: Sequence[SettingParameter],
+        values: dict[str, Any],
+        context: QgsProcessingContext,
+    ) -> None:
+        self.algorithm, self.raw, self.context = algorithm, values, context
+        self._setting_parameters = knobs
+
+    def has(self, name: str) -> bool:
+        value = self.raw.get(name)
+        is_null = hasattr(value, "isNull") and value.isNull()  # type: ignore[union-attr]
+        return not (value is None or is_null or (isinstance(value, str | list) and not value))
+
+    def read(self, kind: str, name: str) -> Any:
+        """Call the algorithm's `parameterAs<kind>`."""
+        return getattr(self.algorithm, f"parameterAs{kind}")(self.raw, name, self.context)
+
+    def text(self, name: str) -> str | None:
+        return self.read("String", name) if self.has(name) else None
+
+    def as_list(self, name: str) -> list[Any]:
+        """Return the items of a list that is typed with commas."""
+        value = self.raw.get(name)
+        return value if isinstance(value, list) else _split_commas(self.text(name) or "")
+
+    def flag(self, name: str) -> bool:
+        value = self.raw.get(name)
+        if isinstance(value, str) and value:  # QGIS would take "no" for true
+            return Boolean().parse(value, KeyPath(name, Path()))
+        return bool(self.algorithm.parameterDefinition(name) and self.read("Boolean", name))
+
+    def path(self, name: str) -> Path:
+        return Path(self.read("File", name)).expanduser().absolute()
+
+    def at_most_one(self, *names: str) -> str | None:
+        present = [name for name in names if self.has(name)]
+        if len(present) > 1:
+            raise RecipeError(f"Give either {' or '.join(present)}, not both.")
+        return present[0] if present else None
+
+    def recipe_keys(self, block: type[Any]) -> dict[str, Any]:
+        """Return what the knobs of one block say, as keys of a recipe."""
+        values = {
+            knob.key: self._value(knob) for knob in self._setting_parameters if knob.block is block
+        }
+        return {key: value for key, value in values.items() if value not in (None, AUTO)}
+
+    def _value(self, knob: SettingParameter) -> Any:
+        kind = knob.setting.kind
+        if isinstance(kind, Boolean):
+            return self.flag(knob.name)
+        if not self.has(knob.name):
+            is_cleared = isinstance(kind, ListOf) and self.raw.get(knob.name) == ""
+            if is_cleared and getattr(kind, "may_be_empty", False):
+                return []
+            return knob.default
+        value = self.raw[knob.name]
+        is_plain = isinstance(value, str | int | float | list)
+        return _split_if_list(kind, value if is_plain else self.read("String", knob.name))
+
+
+def _split_if_list(kind: Kind, value: Any) -> Any:
+    if isinstance(kind, ListOf) and isinstance(value, str):
+        return [] if kind.allow_empty and value.strip().lower() == "none" else _split_commas(value)
+    return value
+
+
+def _split_commas(text: str) -> list[str]:
+    return [part.strip() for part in text.strip("[]").split(",") if part.strip()]
+
+
+def settings_overrides(given: ParameterValues) -> Any:
+    value = given.raw.get("SETTINGS")
+    text = json.dumps(value) if isinstance(value, dict | list) else given.text("SETTINGS")
+    return parse_yaml(text or "", "SETTINGS") or {}
+
+
+def deep_merge(keys: Any, extra: Any) -> Any:
+    if not isinstance(keys, dict) or not isinstance(extra, dict):
+        return extra
+    result = keys | {key: deep_merge(keys.get(key), value) for key, value in extra.items()}
+    if extra.get("ignore_index", True) is None and "unmapped" not in extra:
+        result.pop("unmapped", None)  # our default needs an ignore value
+    return result

@@ -1,0 +1,181 @@
+"""From the parameters of a task algorithm to the blocks of a recipe's `imagery`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...core.archive.store import MANIFEST_NAME, is_archive
+from ...core.errors import RecipeError
+from ...core.formats.encoders import PICTURE_FORMATS
+from ...core.raster.remote.downloads import Downloads
+from ...core.report import Report
+from ...core.settings.blocks import Block
+from ...core.settings.kinds import KeyPath
+from ...core.settings.urls import REMOTE
+from ...core.sources.archive.selection import ArchiveSelection
+from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.geotiff.source import raster_paths
+from ...core.sources.settings import RasterImagery, TargetGrid
+from ...core.sources.xyz.settings import XyzImagery
+from ...core.tasks.registry import TASKS
+from ..bridge.features import equivalent_file
+from ..bridge.web_layers import XYZ
+from ..host import QgisHost
+from ..rendering.layers import checked_layers, layer_groups
+from .base import AUTO, ParameterValues
+from .layers import RENDERED, Keys, RasterInput, imagery_input, raster_parameter, vector_parameter
+
+MAX_NAME_LENGTH = 24
+VECTOR_PARAMETERS = ("LABELS", "LABELS_AFTER", "ANNOTATED_AREA", "AOI", "SPLIT_POLYGONS")
+LABEL_RASTER_PARAMETERS = ("LABEL_RASTER", "LABEL_RASTER_AFTER")
+TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
+
+
+def imagery_keys(given: ParameterValues, task: str) -> list[Keys]:
+    first = given.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
+    if first is None:
+        return []
+    rasters = [_first_imagery(given, first)]
+    from_archive = rasters[0].keys.get("type") == "archive"
+    for name in ("DATE", "DATE_AFTER", "TIME_STEP"):
+        if given.text(name) not in (None, AUTO) and not from_archive:
+            raise RecipeError(f"{name} needs a scene archive, as IMAGERY_PATH.")
+    if names := TASKS[task].source_names:
+        rasters.append(_imagery_after(given, rasters[0]))
+    if given.has("MORE_IMAGERY"):
+        rasters += (
+            imagery_input(layer, given) for layer in given.read("LayerList", "MORE_IMAGERY")
+        )
+    sources = [raster.keys for raster in rasters]
+    if bands := given.as_list("BANDS"):
+        sources = _with_bands(sources, bands)
+    if len(sources) == 1:
+        return sources
+    if not names and given.text("COMBINE") in (None, "mosaic"):
+        if any("type" in source for source in sources):
+            raise RecipeError(
+                "Only raster files can be a mosaic. Choose another COMBINE, or a group of layers."
+            )
+        return [sources[0] | {"path": [source["path"] for source in sources]}]
+    names = names or _source_names([raster.name for raster in rasters])
+    return [{"name": name, **source} for name, source in zip(names, sources, strict=True)]
+
+
+def choose_zooms(sources: list[Keys], grid: Keys, given: ParameterValues) -> None:
+    """For tiles, a pixel size picks the zoom. It warps them only beside a zoom or a CRS."""
+    chosen = given.recipe_keys(XyzImagery) or given.recipe_keys(TargetGrid)
+    tiled = [source for source in sources if source.get("type") == XYZ]
+    if given.has("ZOOM") and not tiled:
+        raise RecipeError("ZOOM is only for XYZ tiles. For other imagery, use RESOLUTION.")
+    for source in tiled:
+        if not source.keys() & {"zoom", "resolution"}:
+            if not chosen:
+                raise RecipeError("For XYZ tiles, choose a ZOOM or a pixel size (RESOLUTION).")
+            source.update(chosen)
+            if source is sources[0] and grid == chosen:
+                grid.clear()
+
+
+def _with_bands(sources: list[Keys], bands: list[Any]) -> list[Keys]:
+    """An archive's bands are names, which no raster beside it has."""
+    if (kind := sources[0].get("type")) in (XYZ, RENDERED):
+        raise RecipeError("Tiles and drawn layers are red, green and blue, so leave BANDS empty.")
+    return [s | {"bands": bands} if s.get("type") == kind else s for s in sources]
+
+
+def _first_imagery(given: ParameterValues, name: str) -> RasterInput:
+    if name == "IMAGERY_GROUP":
+        _refuse_labels_in_group(given)
+        return RasterInput("image", {"type": RENDERED, "layer": given.text(name)}, {})
+    if name == "IMAGERY_PATH" and given.flag("AS_SHOWN"):
+        raise RecipeError("AS_SHOWN needs a layer, as IMAGERY.")
+    return (
+        raster_parameter(given, name, is_imagery=True)
+        if name == "IMAGERY"
+        else _imagery_from_path(given)
+    )
+
+
+def _refuse_labels_in_group(given: ParameterValues) -> None:
+    group = layer_groups(given.context.project()).get(given.text("IMAGERY_GROUP") or "")
+    used = [vector_parameter(given, name)[0] for name in VECTOR_PARAMETERS if given.has(name)]
+    used += [given.read("RasterLayer", name) for name in LABEL_RASTER_PARAMETERS if given.has(name)]
+    used += given.read("LayerList", "MORE_LABELS") if given.has("MORE_LABELS") else []
+    sources = {_data_source(layer) for layer in used if layer is not None}
+    for layer in () if group is None else checked_layers(group):
+        if _data_source(layer) in sources:
+            raise RecipeError(
+                f"{layer.name()} is in the group, so it would be painted into the images that it "
+                "describes. Untick it, or move it out of the group."
+            )
+
+
+def _data_source(layer: Any) -> Any:
+    return (hasattr(layer, "fields") and equivalent_file(layer)) or layer.source()
+
+
+def _imagery_after(given: ParameterValues, before: RasterInput) -> RasterInput:
+    chosen = given.at_most_one("IMAGERY_AFTER", "DATE_AFTER")
+    if chosen is None:
+        raise RecipeError("Choose the imagery after: IMAGERY_AFTER, or DATE_AFTER in an archive.")
+    if chosen == "IMAGERY_AFTER":
+        return raster_parameter(given, chosen, is_imagery=True)
+    if not given.has("DATE"):
+        raise RecipeError("DATE_AFTER needs the date before, as DATE.")
+    return RasterInput("after", before.keys | {"date": given.text(chosen)}, {})
+
+
+def _imagery_from_path(given: ParameterValues) -> RasterInput:
+    text = given.text("IMAGERY_PATH") or ""
+    if TILE_PLACEHOLDER.search(text):
+        return RasterInput("image", {"type": XYZ, "url_template": text, "tile_size": None}, {})
+    path = Path(text.strip()).expanduser()
+    folder = path.parent if path.name == MANIFEST_NAME else path
+    if REMOTE.search(text) or not is_archive(folder):
+        return RasterInput("image", {"path": text}, {})
+    return RasterInput(
+        "image", {"type": "archive", "path": str(folder)} | given.recipe_keys(ArchiveImagery), {}
+    )
+
+
+def _source_names(titles: Sequence[str]) -> tuple[str, ...]:
+    """Turn layer names into folder names."""
+    names: list[str] = []
+    for number, title in enumerate(titles, 1):
+        name = "_".join(re.findall("[a-z0-9]+", title.lower()))[:MAX_NAME_LENGTH] or "image"
+        is_taken = name in (*names, "mask") or name.endswith("_world")
+        names.append(f"{name}-{number}" if is_taken else name)
+    return tuple(names)
+
+
+def adapt_to_source(
+    source: Keys, folder: Path, image_format: Any, host: QgisHost, *, is_secondary: bool
+) -> str | None:
+    """Stretch what a picture cannot hold. Return the source's CRS."""
+    plain = {key: value for key, value in source.items() if key != "type"}
+    if source.get("type") == "archive":
+        archive = Block(ArchiveImagery).parse(plain, KeyPath("imagery", Path.cwd()))
+        _add_stretch_if_needed(image_format, source, host)
+        return ArchiveSelection(archive, Report()).profile.grid.crs
+    if source.get("type") == RENDERED:
+        return host.layer_renderer(str(source["layer"]).strip()).info.grid.crs
+    if source.get("type", "geotiff") != "geotiff":
+        return None  # such as tiles, whose areas people give in degrees
+    settings = Block(RasterImagery).parse(plain, KeyPath("imagery", Path.cwd()))
+    with Downloads(host).open_storage(raster_paths(settings.path, folder)[0]).open() as dataset:
+        dtypes, stated = dataset.dtypes, dataset.crs or dataset.gcps[1]
+        own_crs = stated and stated.to_wkt()
+    if is_secondary and len(dtypes) < max(settings.bands or [0]):
+        del source["bands"]  # such as heights beside chosen colours
+    if set(dtypes) != {"uint8"}:
+        _add_stretch_if_needed(image_format, source, host)
+    return str(settings.crs or own_crs or "") or None
+
+
+def _add_stretch_if_needed(image_format: Any, source: Keys, host: QgisHost) -> None:
+    if image_format in PICTURE_FORMATS and "stretch" not in source:
+        source["stretch"] = {}
+        host.show(["The imagery is stretched to 8 bits, from its 2nd to its 98th percentile."])

@@ -1,0 +1,193 @@
+"""From the layers that a run is given to the paths and keys of a recipe."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qgis.core import (
+    QgsPalettedRasterRenderer,
+    QgsProcessingContext,
+    QgsProcessingFeatureSourceDefinition,
+    QgsProcessingUtils,
+    QgsRasterLayer,
+    QgsVectorLayer,
+)
+
+from ...core.errors import InputError
+from ...core.host import SINGLE_LAYER_SUFFIXES
+from ...core.labels.classes import normalise
+from ...core.settings.kinds import LAYER_SEPARATOR, KeyPath, VectorPath
+from ..bridge.features import (
+    CapturedLayer,
+    FeatureSource,
+    crs_to_string,
+    equivalent_file,
+    layer_uri,
+)
+from ..bridge.web_layers import MBTILES, XYZ, mbtiles_path, safe_name, service_type, tile_keys
+from ..host import QgisHost
+from ..rendering.layers import layer_reference
+from .base import ParameterValues
+
+Keys = dict[str, Any]
+RENDERED = "rendered"
+
+
+def vector_path(given: ParameterValues, name: str, host: QgisHost) -> str:
+    """Return a path that the host will answer with the features of a parameter."""
+    value = given.raw[name]
+    if is_unloaded_path(value, given.context):
+        return str(value)
+    layer, part = vector_parameter(given, name)
+    if part.get("selected") and not layer.selectedFeatureCount():
+        raise InputError(
+            f"No feature of {layer.name()} is selected. Select some, or untick "
+            "'Selected features only'."
+        )
+    return layer_path(given, layer, host, **part)
+
+
+def vector_parameter(given: ParameterValues, name: str) -> tuple[QgsVectorLayer, Keys]:
+    """Return a parameter's layer and, if only a part of it is meant, a Snapshot's keywords."""
+    value, part = given.raw[name], {}
+    if isinstance(value, QgsProcessingFeatureSourceDefinition):
+        text, _ = value.source.valueAsString(given.context.expressionContext())
+        layer = QgsProcessingUtils.mapLayerFromString(text, given.context)
+        part = {
+            "selected": value.selectedFeaturesOnly,
+            "where": getattr(value, "filterExpression", ""),
+        }
+        part = {key: its for key, its in part.items() if its}
+        part |= {"limit": value.featureLimit} if value.featureLimit >= 0 else {}
+    else:
+        layer = given.read("VectorLayer", name)
+    if not isinstance(layer, QgsVectorLayer):
+        raise InputError(f"{name} cannot be opened as a vector layer.")
+    return layer, part
+
+
+def extent_parameter(
+    given: ParameterValues, name: str
+) -> tuple[tuple[float, float, float, float], str | None]:
+    """Return an extent's edges and, if it states one, its CRS."""
+    box, value = given.read("Extent", name), given.raw[name]
+    # For an extent without a CRS, QGIS would answer with the project's.
+    is_bare = isinstance(value, str) and re.fullmatch(r"[-+\d.eE\s,]+", value)
+    crs = None if is_bare else crs_to_string(given.read("ExtentCrs", name))
+    return (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()), crs
+
+
+def layer_title(layer: QgsVectorLayer) -> str:
+    """Processing names a layer that it loads after its file, whichever table that is."""
+    path, _, rest = layer.source().partition(LAYER_SEPARATOR)
+    return rest.partition("|")[0] if rest and layer.name() == Path(path).stem else safe_name(layer)
+
+
+def layer_path(given: ParameterValues, layer: Any, host: QgisHost, **part: Any) -> str:
+    if not isinstance(layer, QgsVectorLayer) or not layer.isValid():
+        raise InputError(f"{layer.name()} cannot be opened as a vector layer.")
+    if layer.providerType() == "memory" and not layer.featureCount():
+        host.show([], [f"{layer.name()} is an empty scratch layer. A project file keeps none."])
+    ref = None if part else equivalent_file(layer)
+    text = f"/qgis/layer-{len(host.layers)}"
+    if ref:
+        text = layer_uri(ref)
+        project = given.context.project()
+        is_on_map = project and project.mapLayer(layer.id())
+        if not (is_on_map or ref.layer or ref.path.suffix.lower() in SINGLE_LAYER_SUFFIXES):
+            return text  # of several tables, QGIS would take the first without a word
+    provider = layer.dataProvider()
+    own_fields = provider.fields().names() if ref and provider else []
+    held = CapturedLayer(
+        str(ref or safe_name(layer)), FeatureSource(layer, **part), ref, own_fields
+    )
+    host.layers[VectorPath().parse(text, KeyPath("", Path.cwd()))] = held
+    return text
+
+
+class RasterInput(NamedTuple):
+    name: str
+    keys: Keys
+    class_names: dict[str, str]
+
+
+def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
+    """Say whether a value is a file or folder that is not on the map.
+
+    We open those ourselves. QGIS would read all of a raster for its statistics and save them
+    beside it, and of several tables it would take the first without a word. QGIS 3.22 does not
+    find a signed /vsicurl/ raster or a NetCDF variable at all.
+    """
+    path, _, table = value.partition(LAYER_SEPARATOR) if isinstance(value, str) else ("", "", "")
+    is_gdals = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
+    if "|" in table or not (is_gdals or os.path.exists(path)):  # noqa: PTH110 (never raises)
+        return False
+    # Without --json, qgis_process has loaded the file by now, though not into the project.
+    layer, project = QgsProcessingUtils.mapLayerFromString(value, context, False), context.project()
+    return layer is None or project is None or project.mapLayer(layer.id()) is None
+
+
+def raster_parameter(given: ParameterValues, name: str, *, is_imagery: bool = False) -> RasterInput:
+    value = given.raw[name]
+    is_drawn = is_imagery and given.flag("AS_SHOWN")
+    if is_unloaded_path(value, given.context, is_raster=True) and not is_drawn:
+        return RasterInput(Path(value.partition("?")[0]).stem, {"path": value}, {})
+    layer = given.read("RasterLayer", name)
+    if layer is None:
+        raise InputError(f"{name} cannot be opened as a raster.")
+    return imagery_input(layer, given) if is_imagery else raster_input(layer)
+
+
+def imagery_input(layer: QgsRasterLayer, given: ParameterValues) -> RasterInput:
+    """Only what cannot be read exactly is drawn, unless the user asks for it as shown."""
+    name, service = safe_name(layer), service_type(layer)
+    if given.flag("AS_SHOWN") or needs_rendering(layer):
+        reference = layer_reference(layer, given.context.project())
+        return RasterInput(name, {"type": RENDERED, "layer": reference}, {})
+    return RasterInput(name, tile_keys(layer), {}) if service == XYZ else raster_input(layer)
+
+
+def needs_rendering(layer: QgsRasterLayer) -> bool:
+    return layer.providerType() != "gdal" and service_type(layer) not in (XYZ, MBTILES)
+
+
+def raster_input(layer: QgsRasterLayer) -> RasterInput:
+    return RasterInput(safe_name(layer), _raster_keys(layer), _legend_names(layer))
+
+
+def _raster_keys(layer: QgsRasterLayer) -> Keys:
+    """Return a layer's path, with the CRS and NoData value that the user gave it in QGIS."""
+    provider = layer.dataProvider()
+    if service_type(layer) == MBTILES:
+        return {"path": mbtiles_path(layer)}
+    if not provider or layer.providerType() != "gdal":
+        raise InputError(
+            f"{safe_name(layer)} is not a raster file. Export it first (Export > Save As), and "
+            "choose that."
+        )
+    keys: Keys = {"path": layer.source().partition("|option:")[0]}
+    if layer.crs().isValid() and layer.crs() != provider.crs():
+        keys["crs"] = crs_to_string(layer.crs())
+    ranges = provider.userNoDataValues(1)
+    if any(item.min() != item.max() for item in ranges):
+        raise InputError(f"{layer.name()} has a range as NoData. Only single values can be used.")
+    extra = [item.min() for item in ranges]
+    if extra and not (provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1)):
+        keys["nodata"] = extra.pop(0)
+    return keys | {"ignore_values": extra} if extra else keys
+
+
+def _legend_names(layer: QgsRasterLayer) -> dict[str, str]:
+    """Return the class names that a paletted layer's legend shows."""
+    renderer = layer.renderer()
+    if not isinstance(renderer, QgsPalettedRasterRenderer):
+        return {}
+    named = ((normalise(item.value), normalise(item.label)) for item in renderer.classes())
+    return {
+        value: label
+        for value, label in named
+        if value and label and label != value and value.lstrip("-").isdecimal()
+    }

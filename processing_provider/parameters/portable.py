@@ -1,0 +1,217 @@
+"""A job's parameters as files alone, so that it runs without the project.
+
+A job's coordinate operations as keys of a recipe, so that it runs without the project.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess  # nosec B404
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCoordinateTransformContext,
+    QgsFeature,
+    QgsFields,
+    QgsVectorFileWriter,
+    QgsWkbTypes,
+)
+
+from ...core import crs
+from ...core.cut.recorded_transform import dump_transform, read_transform
+from ...core.dataset.manifest import MANIFEST_NAME, Manifest
+from ...core.errors import InputError, has_password
+from ...core.labels.osm.settings import ID_FIELD
+from ...core.recipe import OVERWRITE
+from ...core.settings.kinds import LAYER_SEPARATOR
+from ...core.vector.operations import OperationStep, default_operation
+from ...core.vector.settings import Operation, Transform, refers_to_path
+from ..bridge.features import (
+    FeatureSource,
+    crs_to_string,
+    drawing_order,
+    equivalent_file,
+    layer_uri,
+)
+from ..bridge.project import DIRECT, FOLLOW_PROJECT, read_project_transforms
+from ..bridge.web_layers import is_online, safe_name
+from .base import ParameterValues, deep_merge, settings_overrides
+from .label_keys import class_names
+from .layers import extent_parameter, needs_rendering, raster_input, vector_parameter
+
+
+def portable_parameters(given: ParameterValues, folder: Path) -> dict[str, Any]:
+    """Return the parameters with paths for layers. Features that no file holds go in `folder`.
+
+    A raster stays a layer if QGIS knows more of it than its file does.
+    """
+    values = dict(given.raw)
+    for definition in given.algorithm.parameterDefinitions():
+        name, kind = definition.name(), definition.type()
+        if not given.has(name):
+            continue
+        if kind == "source":
+            values[name] = _portable_features(
+                *vector_parameter(given, name), folder / name.lower(), given
+            )
+        elif kind == "raster":
+            values[name] = _portable_raster(given.read("RasterLayer", name), given)
+        elif kind == "multilayer":
+            values[name] = [
+                _portable_features(layer, {}, folder / f"{name.lower()}_{number}", given)
+                if hasattr(layer, "fields")
+                else _portable_raster(layer, given)
+                for number, layer in enumerate(given.read("LayerList", name), 1)
+            ]
+    if given.has("CLASS_FIELD") and (names := class_names(given)):  # which no file holds
+        values["SETTINGS"] = json.dumps(
+            deep_merge({"labels": {"names": names}}, settings_overrides(given)), ensure_ascii=False
+        )
+    return values
+
+
+def needs_project(values: dict[str, Any], project: Any) -> bool:
+    items = (item for value in values.values() for item in _as_list(value))
+    return any(isinstance(item, str) and project.mapLayer(item) for item in items)
+
+
+def stays_in_project(layer: Any, given: ParameterValues) -> bool:
+    """Only the project holds a layer's style, and the key in its address."""
+    return given.flag("AS_SHOWN") or needs_rendering(layer) or is_online(layer)
+
+
+def command_line(algorithm_id: str, values: dict[str, Any], project_file: str = "") -> str:
+    pairs = [
+        f"{name}={str(item).lower() if isinstance(item, bool) else item}"
+        for name, value in values.items()
+        for item in _as_list(value)
+    ]
+    options = [f"--PROJECT_PATH={project_file}"] if project_file else []
+    words = ["qgis_process", "run", algorithm_id, *options, "--", *pairs]
+    return _quote_for_cmd(words) if os.name == "nt" else shlex.join(words)
+
+
+def write_features(
+    path: Path, table: str, fields: QgsFields, kind: Any, crs: Any, features: Iterable[QgsFeature]
+) -> None:
+    options = QgsVectorFileWriter.SaveVectorOptions()
+    options.driverName, options.layerName = "GPKG", table
+    if fields.lookupField("fid") >= 0:
+        options.layerOptions = ["FID=row_id"]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    context = QgsCoordinateTransformContext()
+    writer: Any = QgsVectorFileWriter.create(str(path), fields, kind, crs, context, options)
+    if writer.hasError() or not writer.addFeatures(list(features)):
+        raise InputError(f"Cannot write {path}: {writer.errorMessage()}")
+    del writer  # which closes the file
+
+
+def _quote_for_cmd(words: list[str]) -> str:
+    """A caret keeps cmd.exe from acting on a character, quotes included."""
+    return "".join(f"^{c}" if c in '()%!^"<>&|' else c for c in subprocess.list2cmdline(words))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _portable_raster(layer: Any, given: ParameterValues) -> str:
+    if stays_in_project(layer, given):
+        return str(layer.id())
+    raster = raster_input(layer)
+    is_plain = list(raster.keys) == ["path"] and not raster.class_names
+    is_plain &= not has_password(raster.keys["path"])
+    return str(raster.keys["path"] if is_plain else layer.id())
+
+
+def _portable_features(layer: Any, part: dict[str, Any], stem: Path, given: ParameterValues) -> str:
+    wanted = [
+        f
+        for f in layer.fields().names()
+        if f in (ID_FIELD, *given.raw.values()) or f in str(given.text("SETTINGS"))
+    ]
+    ref = None if part else equivalent_file(layer)
+    # Among several layers, one without the class field is a class of its name.
+    is_renamed = ref and given.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
+    if ref and not is_renamed and set(wanted) <= set(layer.dataProvider().fields().names()):
+        return layer_uri(ref)
+    fields = QgsFields()
+    for name in wanted:
+        fields.append(layer.fields().field(name))
+    copies = []
+    for feature in sorted(
+        FeatureSource(layer, **part).features(wanted), key=lambda f: drawing_order(f.id())
+    ):
+        copies.append(copy := QgsFeature(fields))
+        copy.setGeometry(feature.geometry())
+        copy.setAttributes([feature[name] for name in wanted])
+    # Named by content, so that a later copy does not change what an earlier command does.
+    content = [(c.geometry().asWkt(), list(map(str, c.attributes()))) for c in copies]
+    mark = hashlib.sha256(repr((content, wanted, layer.name(), layer.crs().toWkt())).encode())
+    path = stem.with_name(f"{stem.name}_{mark.hexdigest()[:8]}.gpkg")
+    is_multi = any(copy.geometry().isMultipart() for copy in copies)  # whatever the layer claims
+    kind = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
+    write_features(path, safe_name(layer), fields, kind, layer.crs(), copies)
+    return f"{path}{LAYER_SEPARATOR}{safe_name(layer)}"
+
+
+def transform_keys(given: ParameterValues) -> dict[str, Any] | None:
+    """Return the `transform` block that stands in for the project; None if none is needed."""
+    folder = Path(given.text("OUTPUT") or "")
+    is_kept = (folder / MANIFEST_NAME).is_file() and given.text("IF_EXISTS") != OVERWRITE
+    if is_kept and (recorded := read_transform(Manifest.load(folder))):
+        return dump_transform(recorded)
+    project, used = (
+        read_project_transforms(given.context, given.text("TRANSFORM") or FOLLOW_PROJECT),
+        crs_names(given),
+    )
+    used |= {project.crs} if project.crs else set()
+    if len(used) < 2 or not (
+        project.crs or project.user_operations or given.text("TRANSFORM") == DIRECT
+    ):
+        return None
+    telling = (
+        (source, target, pipeline)
+        for source, target, pipeline in project.default_operations
+        if not _is_unambiguous(source, target, pipeline)
+    )
+    operations = tuple(
+        Operation(source=source, target=target, pipeline=pipeline)
+        for source, target, pipeline in (*project.user_operations, *telling)
+        if all(
+            not refers_to_path(n) and any(crs.is_same(n, x) for x in used) for n in (source, target)
+        )
+    )
+    return dump_transform(Transform(project_crs=project.crs, operations=operations))
+
+
+def crs_names(given: ParameterValues) -> set[str]:
+    """Return the CRSs of a job's layers and extent."""
+    layers, names = [], set[str | None]()
+    for definition in given.algorithm.parameterDefinitions():
+        name, kind = definition.name(), definition.type()
+        if not given.has(name):
+            continue
+        if kind == "source":
+            layers.append(vector_parameter(given, name)[0])
+        elif kind == "raster":
+            layers.append(given.read("RasterLayer", name))
+        elif kind == "multilayer":
+            layers += given.read("LayerList", name)
+        elif kind == "extent":
+            names.add(extent_parameter(given, name)[1])
+    return {name for name in names | {crs_to_string(x.crs()) for x in layers if x} if name}
+
+
+def _is_unambiguous(source: str, target: str, pipeline: str) -> bool:
+    """Within one datum, every installation of PROJ finds the same operation."""
+    found = pipeline, default_operation(source, target)
+    return all(OperationStep(source, target, text).keeps_datum for text in found)

@@ -1,0 +1,238 @@
+"""The parameters of the scene algorithms, and the request that they make."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qgis.core import (
+    QgsProcessingParameterAuthConfig,
+    QgsProcessingParameterExtent,
+    QgsProcessingParameterFile,
+)
+
+from ...core.archive.settings import (
+    AoiSettings,
+    ArchiveGridSettings,
+    Filters,
+    Output,
+    ProviderOptions,
+    Request,
+    Season,
+    SensorSettings,
+    Time,
+)
+from ...core.catalog.sensors import DEFAULT_BANDS, SENSORS
+from ...core.errors import InputError, RecipeError
+from ...core.host import VectorRef
+from ...core.settings.kinds import Choice, KeyPath, VectorPath
+from ..host import QgisHost
+from ..versions import POLYGONS
+from . import task_inputs
+from .base import (
+    AUTO,
+    ParameterValues,
+    SettingParameter,
+    deep_merge,
+    enum_parameter,
+    settings_overrides,
+    with_help,
+)
+from .task_inputs import Inputs, features
+
+if TYPE_CHECKING:
+    from .layers import Keys
+
+ID_FIELD = "id"
+MODES = ("scene", "composite")
+YES_OR_NO = (AUTO, "yes", "no")
+ALLOWED_WITH_REQUEST = (
+    "REQUEST",
+    "OUTPUT",
+    "SCENES",
+    "SCHEDULER",
+    "AUTH",
+    "SETTINGS",
+    "RETRY_FAILED",
+    "ALLOW_EMPTY",
+    "MOST_LAYERS",
+)
+
+
+def search_inputs() -> Inputs:
+    extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
+    return [
+        SettingParameter("PROVIDER", "Provider", Request, "provider", advanced=False),
+        with_help(
+            enum_parameter("SENSOR", "Sensor", (AUTO, *SENSORS), AUTO),
+            "Auto is Sentinel-2, but Landsat for usgs_ard and for Landsat platforms.",
+        ),
+        features("AOI", "Area", "Polygons in any CRS.", POLYGONS),
+        with_help(extent, "Without a CRS of its own it is in degrees."),
+        SettingParameter("TILES", "Or Landsat ARD tiles", AoiSettings, "tiles"),
+        SettingParameter("START", "First day (YYYY-MM-DD)", Time, "start_date", advanced=False),
+        SettingParameter("END", "Last day (default: today)", Time, "end_date", advanced=False),
+        SettingParameter("YEARS", "Or a list of years", Time, "years"),
+        SettingParameter("SEASON_START", "Each year from (MM-DD)", Season, "start"),
+        SettingParameter("SEASON_END", "Each year until (MM-DD)", Season, "end"),
+        SettingParameter("PLATFORMS", "Platforms", SensorSettings, "platforms"),
+        SettingParameter(
+            "MAX_CLOUD", "Most cloud (%)", Filters, "max_cloud_percent", advanced=False
+        ),
+        SettingParameter("STAC_URL", "Another catalogue", ProviderOptions, "stac_url"),
+        SettingParameter("COLLECTION", "Another collection", ProviderOptions, "collection"),
+        SettingParameter("GEE_PROJECT", "Earth Engine project", ProviderOptions, "gee_project"),
+    ]
+
+
+def fetch_inputs() -> Inputs:
+    login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
+    return [
+        SettingParameter(
+            "CLEAREST", "Keep only the clearest dates", Filters, "clearest", advanced=False
+        ),
+        with_help(
+            enum_parameter("MODE", "Store", MODES, MODES[0]),
+            "Each scene, or one composite per time window.",
+        ),
+        SettingParameter("WINDOW", "Time window", Time, "window", advanced=False),
+        SettingParameter("BANDS", "Bands", Output, "bands", advanced=False, default=DEFAULT_BANDS),
+        features(
+            "SCENES",
+            "Only these scenes",
+            "Footprints from a search; select those you want.",
+            POLYGONS,
+        ),
+        SettingParameter("INDICES", "Indices", Output, "indices"),
+        with_help(
+            enum_parameter("MASK_CLOUDS", "Store cloud as NoData", YES_OR_NO, AUTO),
+            "Auto masks composites. Scenes keep their cloud and get the quality band, by which "
+            "it is masked when patches are cut.",
+            advanced=True,
+        ),
+        SettingParameter("REDUCE", "Join a composite's scenes by", Request, "reduce"),
+        SettingParameter("RESOLUTION", "Pixel size (metres)", ArchiveGridSettings, "resolution_m"),
+        with_help(
+            login, "Basic authentication, for usgs_ard, cdse and Landsat on AWS.", advanced=True
+        ),
+    ]
+
+
+def request_file_inputs() -> Inputs:
+    files = "Requests (*.yaml *.yml *.json *.YAML *.YML *.JSON);;All files (*.*)"
+    request = QgsProcessingParameterFile(
+        "REQUEST", "Or a request file", optional=True, fileFilter=files
+    )
+    return [
+        with_help(
+            request, "In place of the parameters above. Each archive holds its own.", advanced=True
+        ),
+        *task_inputs.settings_overrides_input("a request, such as {grid: {crs: EPSG:3035}}"),
+    ]
+
+
+def scene_request(given: ParameterValues, host: QgisHost, folder: Path | None) -> Request:
+    """Without `folder`, a request file's own is used."""
+    from ...core.archive.request import parse_request, read_request_keys
+
+    extra = settings_overrides(given)
+    if not isinstance(extra, dict):
+        raise RecipeError("SETTINGS takes blocks of a request, such as {filters: {clearest: 2}}.")
+    if auth_id := given.text("AUTH"):
+        extra = deep_merge({"provider_options": {"auth_id": auth_id}}, extra)
+    if given.has("REQUEST"):
+        _refuse_conflicting_parameters(given)
+        keys, start = read_request_keys(given.path("REQUEST")), given.path("REQUEST").parent
+    else:
+        keys, start = _request_keys(given, host), Path.cwd()
+    request = parse_request(deep_merge(keys, extra), start, folder)
+    host.capture_network(request.provider_options.auth_id)
+    return request
+
+
+def scenes_parameter(given: ParameterValues, host: QgisHost) -> VectorRef | None:
+    return _vector_ref(given, "SCENES", host) if given.has("SCENES") else None
+
+
+def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Request:
+    ids = tuple(map(str, host.read_features(scenes, [ID_FIELD]).columns[ID_FIELD]))
+    if not ids:
+        raise InputError("SCENES holds no scene.")
+    return replace(request, filters=replace(request.filters, scenes=ids))
+
+
+def _vector_ref(given: ParameterValues, name: str, host: QgisHost) -> VectorRef:
+    from .layers import vector_path
+
+    return VectorPath().parse(vector_path(given, name, host), KeyPath(name, Path.cwd()))
+
+
+def _refuse_conflicting_parameters(given: ParameterValues) -> None:
+    for definition in given.algorithm.parameterDefinitions():
+        name = definition.name()
+        is_set = given.has(name) and given.raw[name] != definition.defaultValue()
+        if is_set and name not in ALLOWED_WITH_REQUEST:
+            raise RecipeError(
+                f"Give either REQUEST or {name}, not both. SETTINGS can change a request."
+            )
+
+
+def _request_keys(given: ParameterValues, host: QgisHost) -> Keys:
+    keys, sensor = given.recipe_keys(Request), given.recipe_keys(SensorSettings)
+    is_landsat = (
+        keys.get("provider") == "usgs_ard" or "landsat" in str(sensor.get("platforms")).lower()
+    )
+    name = given.text("SENSOR") or AUTO
+    sensor["name"] = name if name != AUTO else "landsat" if is_landsat else "sentinel2"
+    if not (given.has("START") or given.has("YEARS") or given.has("SETTINGS")):
+        raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
+    is_composite = _one_of(given, "MODE", MODES) == "composite"
+    mask = _one_of(given, "MASK_CLOUDS", YES_OR_NO)
+    output = {"bands": DEFAULT_BANDS} | given.recipe_keys(Output)
+    output["bands"] = list(output["bands"])
+    if not (is_composite or output.get("indices")):
+        output["encoding"] = "native"
+    return keys | {
+        "version": 1,
+        "sensors": [sensor],
+        "aoi": _area_keys(given, host),
+        "time": given.recipe_keys(Time) | {"season": given.recipe_keys(Season) or None},
+        "temporal_mode": "annual_composite" if is_composite else "scene",
+        "filters": given.recipe_keys(Filters)
+        | {"pixel_cloud_mask": is_composite if mask == AUTO else mask},
+        "grid": given.recipe_keys(ArchiveGridSettings),
+        "output": output | {"qa_band": bool(output["bands"]) and not is_composite},
+        "provider_options": given.recipe_keys(ProviderOptions),
+    }
+
+
+def _one_of(given: ParameterValues, name: str, options: tuple[str, ...]) -> str:
+    return Choice(*options, aliases={"true": "yes", "false": "no"}).parse(
+        given.text(name) or options[0], KeyPath(name, Path())
+    )
+
+
+def _area_keys(given: ParameterValues, host: QgisHost) -> Keys:
+    from .layers import extent_parameter, vector_path
+
+    chosen = given.at_most_one("AOI", "EXTENT", "TILES")
+    if chosen is None:
+        raise RecipeError("Choose the area: AOI, EXTENT or TILES.")
+    if chosen != "EXTENT":
+        return (
+            {"path": vector_path(given, chosen, host)}
+            if chosen == "AOI"
+            else given.recipe_keys(AoiSettings)
+        )
+    (west, south, east, north), crs = extent_parameter(given, chosen)
+    if crs not in (None, "EPSG:4326"):
+        return {"path": host.register_extent((west, south, east, north), crs)}
+    if max(-south, north) > 90:
+        raise RecipeError(
+            "EXTENT is not in degrees. Add its CRS, as in 500000,510000,0,9000 [EPSG:32633]."
+        )
+    return {
+        "upper_left": [west + 360 * (west < -180), north],
+        "lower_right": [east - 360 * (east > 180), south],
+    }

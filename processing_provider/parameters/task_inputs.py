@@ -1,0 +1,280 @@
+"""The parameters of the task algorithms, in groups."""
+
+from typing import Any
+
+from qgis.core import (
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterCrs,
+    QgsProcessingParameterExtent,
+    QgsProcessingParameterFeatureSource,
+    QgsProcessingParameterField,
+    QgsProcessingParameterMatrix,
+    QgsProcessingParameterMultipleLayers,
+    QgsProcessingParameterRasterLayer,
+    QgsProcessingParameterString,
+)
+
+from ...core.dataset.settings import Sampler, Writer
+from ...core.labels.settings import Buffer, VectorLabels
+from ...core.settings.blocks import settings_of
+from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.settings import TargetGrid
+from ...core.sources.xyz.settings import XyzImagery
+from ...core.splits.settings import BALANCED, SplitSettings
+from ..versions import ANY_GEOMETRY, POLYGONS, RASTERS
+from .base import Parameter, SettingParameter, enum_parameter, with_help
+
+Inputs = list[Parameter | SettingParameter]
+COMBINATIONS = ("mosaic", "separate", "stacked")
+NO_SPLIT = "none"
+
+
+def raster(name: str, label: str, text: str) -> Parameter:
+    return with_help(QgsProcessingParameterRasterLayer(name, label, optional=True), text)
+
+
+def features(name: str, label: str, text: str, kind: Any = ANY_GEOMETRY) -> Parameter:
+    return with_help(QgsProcessingParameterFeatureSource(name, label, [kind], optional=True), text)
+
+
+def field(name: str, label: str, layer: str, text: str, *, advanced: bool = False) -> Parameter:
+    parameter = QgsProcessingParameterField(name, label, None, layer, optional=True)
+    return with_help(parameter, text, advanced=advanced)
+
+
+def imagery(label: str) -> Inputs:
+    path = QgsProcessingParameterString(
+        "IMAGERY_PATH", "Or a scene archive, a folder or glob of tiles, or a URL", optional=True
+    )
+    group = QgsProcessingParameterString("IMAGERY_GROUP", "Or a group of layers", optional=True)
+    as_shown = QgsProcessingParameterBoolean("AS_SHOWN", "As shown on the map", False)
+    bands = QgsProcessingParameterString("BANDS", "Bands (default: all but alpha)", optional=True)
+    return [
+        raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
+        with_help(
+            path,
+            "In place of the imagery layer. Tiles are read as one mosaic. A URL is that of a "
+            "raster, or has {z}, {x} and {y}.",
+        ),
+        with_help(group, "Its name in the project. Its ticked layers are drawn.", advanced=True),
+        with_help(
+            as_shown,
+            "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are.",
+            advanced=True,
+        ),
+        SettingParameter(
+            "ZOOM", "Zoom of XYZ tiles (default: by the pixel size)", XyzImagery, "zoom"
+        ),
+        with_help(
+            bands,
+            "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue.",
+            advanced=True,
+        ),
+        SettingParameter("DATE", "Date in the archive", ArchiveImagery, "date"),
+    ]
+
+
+def date_after() -> Parameter:
+    parameter = QgsProcessingParameterString(
+        "DATE_AFTER", "Or a later date in the archive", optional=True
+    )
+    return with_help(
+        parameter, "Such as 2023-08-20, or 2023 for that year's clearest.", advanced=True
+    )
+
+
+def time_stack() -> Inputs:
+    return [
+        SettingParameter("TIME_STEP", "Stack the archive's dates by", ArchiveImagery, "step"),
+        SettingParameter(
+            "MIN_VALID_STEPS", "Fewest clear steps", ArchiveImagery, "min_valid_steps"
+        ),
+    ]
+
+
+def more_imagery(combinations: tuple[str, ...]) -> Inputs:
+    layers = QgsProcessingParameterMultipleLayers(
+        "MORE_IMAGERY", "More imagery", RASTERS, optional=True
+    )
+    return [
+        *time_stack(),
+        with_help(
+            layers, "Put on the grid of the first imagery, warped if need be.", advanced=True
+        ),
+        with_help(
+            enum_parameter("COMBINE", "Combine the imagery as", combinations, combinations[0]),
+            "One mosaic, where earlier layers win; a file per layer; or all bands in one file.",
+            advanced=True,
+        ),
+    ]
+
+
+def more_labels() -> Inputs:
+    layers = QgsProcessingParameterMultipleLayers(
+        "MORE_LABELS", "More label layers", ANY_GEOMETRY, optional=True
+    )
+    text = "Drawn over the labels. A layer without the class field is one class, named after it."
+    return [with_help(layers, text, advanced=True)]
+
+
+def class_table() -> Inputs:
+    table = QgsProcessingParameterMatrix(
+        "CLASSES", "Classes to keep", 1, False, ["Value", "Class name or ID"], optional=True
+    )
+    text = "Pairs of a value and its class. Values with one name are merged. Default: all values."
+    return [with_help(table, text, advanced=True)]
+
+
+def priority() -> Inputs:
+    return [SettingParameter("PRIORITY", "Classes that win overlaps", VectorLabels, "priority")]
+
+
+def widths() -> Inputs:
+    return [
+        SettingParameter("LINE_WIDTH", "Width of lines (metres)", Buffer, "line"),
+        SettingParameter("POINT_DIAMETER", "Diameter of points (metres)", Buffer, "point"),
+        SettingParameter(
+            "WITHOUT_WIDTH", "Lines and points without a width", VectorLabels, "without_width"
+        ),
+        SettingParameter(
+            "MULTIPART", "Parts of a feature that lie apart", VectorLabels, "multipart"
+        ),
+        field(
+            "WIDTH_FIELD",
+            "Field with widths",
+            "LABELS",
+            "Each feature's own width in metres.",
+            advanced=True,
+        ),
+    ]
+
+
+def annotated_area(outside: str) -> Inputs:
+    text = f"Polygons inside which nothing is left unlabelled. {outside} Default: everywhere."
+    return [features("ANNOTATED_AREA", "Where the labels are complete", text, POLYGONS)]
+
+
+def ignore_options() -> Inputs:
+    """For targets that can mark a pixel as unknown."""
+    label = "Labels are samples: ignore all around them"
+    samples = QgsProcessingParameterBoolean("ONLY_UNDER_FEATURES", label, False)
+    return [
+        *annotated_area("Outside them pixels are ignored, not background."),
+        with_help(samples, "Only the pixels under a feature are known."),
+        unmapped("ignore"),
+        SettingParameter("ALL_TOUCHED", "Fill every pixel touched", VectorLabels, "all_touched"),
+    ]
+
+
+def unmapped(default: str) -> SettingParameter:
+    return SettingParameter(
+        "UNMAPPED", "Features without a class", VectorLabels, "unmapped", default=default
+    )
+
+
+def mask_files() -> Inputs:
+    label = "Drop patches with nothing annotated"
+    return [
+        SettingParameter("DROP_UNANNOTATED", label, Sampler, "drop_unannotated", default=True),
+        SettingParameter("PAD_MODE", "Padding", Sampler, "pad_mode"),
+        SettingParameter("MASK_FORMAT", "Mask format", Writer, "mask_format"),
+    ]
+
+
+def area() -> Inputs:
+    extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
+    return [
+        features(
+            "AOI", "Area", "Ground outside it is unknown. Default: the whole image.", POLYGONS
+        ),
+        with_help(
+            extent, "Without a CRS of its own it is in the imagery's; for tiles, in degrees."
+        ),
+        field(
+            "AOI_NAME_FIELD",
+            "Field that names the areas",
+            "AOI",
+            "For the region split.",
+            advanced=True,
+        ),
+    ]
+
+
+def patches() -> Inputs:
+    crs = QgsProcessingParameterCrs("TARGET_CRS", "Warp to this CRS", optional=True)
+    return [
+        SettingParameter(
+            "PATCH_SIZE", "Patch size (pixels)", Sampler, "patch_size", advanced=False, default=256
+        ),
+        SettingParameter("STRIDE", "Stride (0: the patch size)", Sampler, "stride", advanced=False),
+        SettingParameter("SAMPLING", "Patch placement", Sampler, "mode"),
+        SettingParameter("RANDOM_COUNT", "Number of random patches", Sampler, "random_count"),
+        SettingParameter("EDGE_STRATEGY", "Patches at the edge", Sampler, "edge_strategy"),
+        SettingParameter(
+            "MAX_EMPTY_RATIO", "Largest share without imagery", Sampler, "max_empty_ratio"
+        ),
+        SettingParameter("MIN_LABEL_RATIO", "Smallest labelled share", Sampler, "min_label_ratio"),
+        SettingParameter(
+            "BACKGROUND_RATIO", "Largest share without labels", Sampler, "background_ratio"
+        ),
+        SettingParameter(
+            "RESOLUTION",
+            "Pixel size (metres; default: the imagery's)",
+            TargetGrid,
+            "resolution",
+            advanced=False,
+        ),
+        with_help(crs, "Default: the patches keep the imagery's own pixels.", advanced=True),
+        SettingParameter("IMAGE_FORMAT", "Image format", Writer, "image_format", advanced=False),
+        SettingParameter("WORLD_FILES", "World files", Writer, "world_files"),
+    ]
+
+
+def split(*, as_part: bool) -> Inputs:
+    """`as_part` of making a dataset, where the details are folded away and none may be wanted."""
+    name, none = ("SPLIT_STRATEGY", NO_SPLIT) if as_part else ("STRATEGY", None)
+    drawn = QgsProcessingParameterFeatureSource(
+        "SPLIT_POLYGONS", "Split by hand, with polygons", [POLYGONS], optional=True
+    )
+    return [
+        SettingParameter(
+            name,
+            "Split",
+            SplitSettings,
+            "strategy",
+            advanced=False,
+            default=BALANCED,
+            extra_choice=none,
+        ),
+        SettingParameter(
+            "TEST_RATIO", "Share for testing", SplitSettings, "test_ratio", advanced=as_part
+        ),
+        SettingParameter(
+            "VAL_RATIO",
+            "Share of the rest for validation",
+            SplitSettings,
+            "val_ratio",
+            advanced=as_part,
+        ),
+        SettingParameter(
+            "GAP", "Gap between splits (metres)", SplitSettings, "gap", advanced=as_part
+        ),
+        SettingParameter("FOLDS", "Folds", SplitSettings, "folds"),
+        with_help(drawn, settings_of(SplitSettings)["path"].help, advanced=as_part),
+        field(
+            "SPLIT_FIELD",
+            "Their field",
+            "SPLIT_POLYGONS",
+            "It says train, val or test. Default: split.",
+            advanced=as_part,
+        ),
+        SettingParameter("SEED", "Seed", SplitSettings, "seed"),
+    ]
+
+
+def settings_overrides_input(
+    example: str = "a recipe, such as {sampler: {pad_mode: reflect}}",
+) -> Inputs:
+    text = f"Any keys of {example}. They win over the above."
+    settings = QgsProcessingParameterString("SETTINGS", "Other settings (YAML)", None, True, True)
+    return [with_help(settings, text, advanced=True)]

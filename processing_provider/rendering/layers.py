@@ -1,0 +1,166 @@
+"""Finding the layers that a recipe wants drawn, and describing them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCoordinateTransform,
+    QgsLayerTree,
+    QgsMapLayer,
+    QgsProcessingContext,
+    QgsProcessingUtils,
+    QgsProviderRegistry,
+    QgsReadWriteContext,
+    QgsRectangle,
+)
+from qgis.PyQt.QtXml import QDomDocument
+
+from ...core.errors import InputError, did_you_mean, join_names
+from ...core.grid import Grid
+from ...core.host import LayerInfo
+from ...core.sources.xyz.service import reject_osm_tiles, slow_hash
+from ..bridge.features import crs_to_string
+from ..bridge.web_layers import attribution, is_jpeg_service, is_online, safe_name, source_uri
+from ..versions import CsError
+from .raster import native_grid
+
+
+def layer_groups(project: Any) -> dict[str, Any]:
+    """Return the groups by their paths, as in Imagery/2024."""
+
+    def walk(parent: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for group in filter(QgsLayerTree.isGroup, parent.children()):
+            yield prefix + group.name(), group
+            yield from walk(group, f"{prefix}{group.name()}/")
+
+    return dict(reversed(list(walk(project.layerTreeRoot(), "")))) if project else {}
+
+
+def layer_reference(layer: Any, project: Any) -> str:
+    """Return a text by which `find_layers` finds a layer."""
+    if project and project.mapLayer(layer.id()):
+        name = layer.name()
+        is_unique = len(project.mapLayersByName(name)) == 1 and name not in layer_groups(project)
+        return str(name if is_unique and name == safe_name(layer).strip() else layer.id())
+    is_file = layer.providerType() == "gdal"
+    return str(layer.source() if is_file else f"{layer.providerType()}://{layer.source()}")
+
+
+def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, list[Any]]:
+    """Return a name and the layers to draw, the top one first."""
+    project: Any = context.project()
+    groups, named = layer_groups(project), project.mapLayersByName(reference) if project else []
+    if reference in groups:
+        if not (layers := list(checked_layers(groups[reference]))):
+            raise InputError(f"The group {reference} shows no layer. Tick one.")
+        return reference, layers
+    if len(named) > 1:
+        raise InputError(f"{len(named)} layers are called {reference}. Rename all but one.")
+    layer = named[0] if named else QgsProcessingUtils.mapLayerFromString(reference, context)
+    if layer is not None:
+        return safe_name(layer), [layer]
+    if "://" in reference:
+        raise InputError("The layer to draw cannot be opened. Check its address and login.")
+    names = [*groups, *map(safe_name, project.mapLayers().values())] if project else []
+    hint = did_you_mean(reference, names) or f" It has: {join_names(names)}."
+    raise InputError(
+        f"The project has no layer or group called {reference}.{hint}"
+        if names
+        else f"{reference} is in no open project. For qgis_process, add --PROJECT_PATH."
+    )
+
+
+def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingContext) -> LayerInfo:
+    """The top raster sets the CRS and, if it is a file and the only raster, the pixels."""
+    for layer in layers:
+        if not (layer.isValid() and layer.crs().isValid()):
+            problem = "has no CRS" if layer.isValid() else "cannot be opened"
+            raise InputError(f"{safe_name(layer)} {problem}, so it cannot be drawn.")
+        reject_osm_tiles(source_uri(layer).param("url") if is_online(layer) else "")
+    rasters = [layer for layer in layers if hasattr(layer, "bandCount")]
+    base = (rasters or layers)[0]
+    box, crs = _combined_extent(layers, base.crs(), context), crs_to_string(base.crs()) or ""
+    grid = Grid.from_bounds(crs, (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()))
+    has_pixels = rasters == [base] and base.providerType() == "gdal"
+    identity = json.dumps(
+        [[*_data_fingerprint(layer), _style_fingerprint(layer)] for layer in layers]
+    )
+    served = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
+    limited = [layer for layer in layers if layer.hasScaleBasedVisibility()]
+    return LayerInfo(
+        name,
+        {"layers_pbkdf2": slow_hash(identity)},
+        native_grid(base, crs) if has_pixels else grid,
+        has_pixels,
+        "; ".join(dict.fromkeys(filter(None, map(attribution, layers)))) or None,
+        tuple(map(safe_name, served)),
+        len(served) < len(layers) or any(map(is_jpeg_service, served)),
+        (
+            *(
+                f"{safe_name(x)} is drawn only if the pixel size suits its scale limits."
+                for x in limited
+            ),
+            *(f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()),
+        ),
+    )
+
+
+def checked_layers(group: Any) -> Iterator[Any]:
+    for node in group.children():
+        if node.itemVisibilityChecked() and QgsLayerTree.isGroup(node):
+            yield from checked_layers(node)
+        elif node.itemVisibilityChecked() and node.layer() and node.layer().isSpatial():
+            yield node.layer()
+
+
+def _combined_extent(
+    layers: Sequence[Any], crs: Any, context: QgsProcessingContext
+) -> QgsRectangle:
+    """A layer that reaches where the CRS does not, as a world map may, adds nothing."""
+    whole = QgsRectangle(next(layer for layer in layers if layer.crs() == crs).extent())
+    for layer in layers:
+        try:
+            to_base = QgsCoordinateTransform(layer.crs(), crs, context.transformContext())
+            whole.combineExtentWith(to_base.transformBoundingBox(layer.extent()))
+        except CsError:
+            continue
+    if whole.isEmpty():
+        raise InputError("The layers to draw cover no ground.")
+    return whole
+
+
+def _data_fingerprint(layer: Any) -> list[Any]:
+    """A file is known by its size and time of change, so that it may be moved."""
+    registry: Any = QgsProviderRegistry.instance()
+    path = registry.decodeUri(layer.providerType(), layer.source()).get("path")
+    if path and Path(path).is_file():
+        status, part = Path(path).stat(), layer.source().rpartition(Path(path).name)[2]
+        return [
+            Path(path).name,
+            part,
+            status.st_size,
+            status.st_mtime_ns,
+            crs_to_string(layer.crs()),
+        ]
+    if layer.providerType() == "memory":
+        return [f.geometry().asWkt() + str(f.attributes()) for f in layer.getFeatures()]
+    return [sorted(layer.source().split("&")), crs_to_string(layer.crs())]
+
+
+def _style_fingerprint(layer: Any) -> Any:
+    document, kinds = QDomDocument(), QgsMapLayer.StyleCategory
+    document.appendChild(root := document.createElement("style"))
+    layer.writeStyle(root, document, "", QgsReadWriteContext(), kinds.Symbology | kinds.Rendering)
+    return _canonical_xml(root)
+
+
+def _canonical_xml(node: Any) -> Any:
+    """Qt writes attributes in an order that differs from run to run, and QGIS invents ids."""
+    found, children = node.attributes(), node.childNodes()
+    pairs = ((found.item(n).nodeName(), found.item(n).nodeValue()) for n in range(found.count()))
+    inner = [_canonical_xml(children.item(n)) for n in range(children.count())]
+    return [node.nodeName(), node.nodeValue(), sorted(p for p in pairs if p[0] != "id"), inner]

@@ -1,0 +1,1 @@
+"""Adds footprints and scenes to the map, and styles them."""

@@ -1,0 +1,158 @@
+"""Footprints on the map: a dataset's coloured by split, an archive's by status."""
+
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCategorizedSymbolRenderer,
+    QgsFillSymbol,
+    QgsMapLayer,
+    QgsProcessingContext,
+    QgsProcessingFeedback,
+    QgsProcessingLayerPostProcessorInterface,
+    QgsRendererCategory,
+    QgsSingleSymbolRenderer,
+    QgsVectorLayer,
+)
+
+from ...core.review.colours import SPLIT_COLOURS
+from ..host import QgisHost
+
+ON_TOP = 1_000_000
+WARPED_VRT = (
+    '<OGRVRTDataSource><OGRVRTWarpedLayer><OGRVRTLayer name="{layer}">'
+    "<SrcDataSource>{path}</SrcDataSource></OGRVRTLayer>"
+    "<TargetSRS>{crs}</TargetSRS></OGRVRTWarpedLayer></OGRVRTDataSource>"
+)
+SEVERITY_COLOURS = {"error": (230, 40, 40), "warning": (255, 214, 0)}
+STATUS_COLOURS = {
+    "acquired": (0, 158, 115),
+    "pending": (86, 180, 233),
+    "failed": (213, 94, 0),
+    "filtered": (130, 130, 130),
+}
+
+
+def show_footprints(path: Path, context: QgsProcessingContext) -> None:
+    categories = [
+        fill_category(split, colour, 70, split or "in no split")
+        for split, colour in SPLIT_COLOURS.items()
+    ]
+    name, source = f"{path.parent.name} patches", _warped_source(path, context)
+    _add_or_reload(path, name, "split", categories, context, source)
+
+
+def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
+    """Return the footprints in the imagery's CRS, if the map would draw degrees beside it."""
+    from ...core import crs
+    from ...core.cut.recorded_transform import read_transform
+    from ...core.dataset.manifest import MANIFEST_NAME, Manifest
+    from ...core.vector.settings import Transform
+    from ...core.vector.transform_context import TransformContext
+
+    (host := QgisHost(QgsProcessingFeedback())).capture_project(context)
+    if not (host.project_transforms().crs and (path.parent / MANIFEST_NAME).is_file()):
+        return None
+    manifest = Manifest.load(path.parent)
+    if (grid := manifest.grid) is None:
+        return None
+    imagery_crs = (read_transform(manifest) or Transform()).imagery_crs or grid.crs
+    routes = TransformContext(None, host)
+    routes.set_imagery_crs(imagery_crs)
+    routes.register(crs.WGS84)
+    if routes.pixel_offsets_from(TransformContext(), grid)[crs.WGS84] < 0.5:
+        return None
+    return WARPED_VRT.format(path=escape(str(path)), layer=path.stem, crs=escape(imagery_crs))
+
+
+def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) -> None:
+    """Only outlines, since dozens of them can lie on top of one another."""
+    categories = [
+        fill_category(status, colour, 0, status) for status, colour in STATUS_COLOURS.items()
+    ]
+    _add_or_reload(path, f"{name} footprints", "status", categories, context)
+
+
+def outline_renderer() -> QgsSingleSymbolRenderer:
+    """For the scenes of a search, which would hide the map and each other."""
+    outline: Any = fill_category("", STATUS_COLOURS["pending"], 0, "")
+    return QgsSingleSymbolRenderer(outline.symbol().clone())
+
+
+def findings_renderer() -> QgsCategorizedSymbolRenderer:
+    categories = [fill_category(key, colour, 60, key) for key, colour in SEVERITY_COLOURS.items()]
+    return QgsCategorizedSymbolRenderer("severity", categories)
+
+
+class _Styler(QgsProcessingLayerPostProcessorInterface):
+    def __init__(self, renderer: Any) -> None:
+        super().__init__()
+        self._renderer = renderer
+
+    def postProcessLayer(self, layer: Any, context: QgsProcessingContext, feedback: Any) -> None:
+        layer.setRenderer(self._renderer.clone())
+
+
+def style_on_loading(name: str | None, renderer: Any, context: QgsProcessingContext) -> None:
+    """Style a sink's layer, if it is to be added to the project."""
+    if context.willLoadLayerOnCompletion(name):
+        context.layerToLoadOnCompletionDetails(name).setPostProcessor(_Styler(renderer))
+
+
+def load_on_completion(layer: QgsMapLayer, context: QgsProcessingContext, order: int = 0) -> None:
+    """A layer of a higher `order` lies above, in the versions of QGIS that can sort them."""
+    store = context.temporaryLayerStore()
+    if store is None or not layer.isValid():
+        return
+    store.addMapLayer(layer)
+    details = QgsProcessingContext.LayerDetails(layer.name(), context.project(), layer.name())
+    details.forceName = True
+    details.layerSortKey = order
+    context.addLayerToLoadOnCompletion(layer.id(), details)
+
+
+def find_project_layer(path: Path, context: QgsProcessingContext) -> QgsMapLayer | None:
+    project = context.project()
+    layers = project.mapLayers().values() if project else ()
+    return next((layer for layer in layers if _source_reads(layer.source(), path)), None)
+
+
+def _source_reads(source: str, path: Path) -> bool:
+    return Path(source.partition("|")[0]) == path or f">{escape(str(path))}<" in source
+
+
+def _add_or_reload(
+    path: Path,
+    name: str,
+    field: str,
+    categories: list[QgsRendererCategory],
+    context: QgsProcessingContext,
+    source: str | None = None,
+) -> None:
+    """Have the layer added to the project or, if it is there already, read again."""
+    shown = find_project_layer(path, context)
+    if isinstance(shown, QgsVectorLayer):
+        if source and shown.source() != source:
+            shown.setDataSource(source, shown.name(), "ogr")
+        shown.reload()
+        shown.updateExtents()
+        shown.triggerRepaint()
+        return
+    layer = QgsVectorLayer(source or str(path), name)
+    layer.setRenderer(QgsCategorizedSymbolRenderer(field, categories))
+    load_on_completion(layer, context, ON_TOP)
+
+
+def fill_category(
+    value: str, colour: Sequence[int], opacity: int, label: str, style: str = "solid"
+) -> QgsRendererCategory:
+    rgb = ",".join(map(str, colour))
+    look = {
+        "color": f"{rgb},{opacity}",
+        "style": style,
+        "outline_color": f"{rgb},255",
+        "outline_width": "0.5",
+    }
+    return QgsRendererCategory(value, QgsFillSymbol.createSimple(look), label)

@@ -1,0 +1,114 @@
+"""An archive's scenes on the map: in true colour, and dated for the temporal controller."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from qgis.core import (
+    QgsContrastEnhancement,
+    QgsDateTimeRange,
+    QgsMultiBandColorRenderer,
+    QgsProcessingContext,
+    QgsRasterLayer,
+    QgsSingleBandGrayRenderer,
+)
+from qgis.PyQt.QtCore import QDateTime, Qt
+
+from .footprints import find_project_layer, load_on_completion
+
+if TYPE_CHECKING:
+    from ...core.archive.reader import Archive
+
+TRUE_COLOUR = ("red", "green", "blue")
+# One stretch of reflectance for all scenes, so that dates can be compared and cloud darkens none.
+VISIBLE_RANGE, INFRARED_RANGE, INDEX_RANGE = (0.0, 0.3), (0.0, 0.5), (-1.0, 1.0)
+GAMMA = 1.6
+
+
+class SceneLayer(NamedTuple):
+    path: Path
+    title: str
+    bands: list[str]
+    is_indices: bool
+    first_day: str
+    last_day: str
+
+
+def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
+    """Return the latest scenes, oldest first, and how many there are in all."""
+    layers = []
+    for row in archive.items():
+        for file in (row.get("files") or ())[:1]:
+            stored = archive.manifest.get("bandSets", {}).get(row.get("sensor"), {})
+            bands = [
+                b["name"] for b in stored.get(file.get("bandSet")) or () if b.get("role") != "qa"
+            ]
+            first, last = (
+                row.get("date") or row.get(key, "") for key in ("windowStart", "windowEnd")
+            )
+            name = row["key"].rpartition("/")[2]
+            title = (
+                f"{first} {name}"
+                if row.get("date")
+                else f"{name} {row.get('sensor')} {row.get('grid')}"
+            )
+            is_indices = file.get("bandSet") == "indices"
+            layers.append(
+                SceneLayer(archive.folder / file["path"], title, bands, is_indices, first, last)
+            )
+    return layers[max(len(layers) - limit, 0) :], len(layers)
+
+
+def show_scenes(scenes: Sequence[SceneLayer], context: QgsProcessingContext) -> None:
+    for order, scene in enumerate(scenes):
+        if shown := find_project_layer(scene.path, context):
+            shown.reload()
+            continue
+        layer = QgsRasterLayer(str(scene.path), scene.title)
+        if layer.isValid() and scene.bands:
+            _set_renderer(layer, scene)
+            _set_temporal_range(layer, scene)
+            load_on_completion(layer, context, order)
+
+
+def _set_renderer(layer: Any, scene: SceneLayer) -> None:
+    provider, names = layer.dataProvider(), scene.bands
+
+    def stretch(name: str) -> QgsContrastEnhancement:
+        low, high = (
+            INDEX_RANGE
+            if scene.is_indices
+            else VISIBLE_RANGE
+            if name in TRUE_COLOUR
+            else INFRARED_RANGE
+        )
+        enhancement = QgsContrastEnhancement(provider.dataType(names.index(name) + 1))
+        enhancement.setMinimumValue(low)
+        enhancement.setMaximumValue(high)
+        algorithms = QgsContrastEnhancement.ContrastEnhancementAlgorithm
+        enhancement.setContrastEnhancementAlgorithm(algorithms.StretchToMinimumMaximum)
+        return enhancement
+
+    if len(names) < 3 or scene.is_indices:
+        grey = QgsSingleBandGrayRenderer(provider, 1)
+        grey.setContrastEnhancement(stretch(names[0]))
+        layer.setRenderer(grey)
+    else:
+        red, green, blue = TRUE_COLOUR if set(TRUE_COLOUR) <= set(names) else names[:3]
+        first, second, third = (names.index(name) + 1 for name in (red, green, blue))
+        colour = QgsMultiBandColorRenderer(provider, first, second, third)
+        colour.setRedContrastEnhancement(stretch(red))
+        colour.setGreenContrastEnhancement(stretch(green))
+        colour.setBlueContrastEnhancement(stretch(blue))
+        layer.setRenderer(colour)
+    layer.brightnessFilter().setGamma(1.0 if scene.is_indices else GAMMA)
+
+
+def _set_temporal_range(layer: Any, scene: SceneLayer) -> None:
+    moments = (f"{scene.first_day}T00:00:00Z", f"{scene.last_day}T23:59:59Z")
+    start, end = (QDateTime.fromString(moment, Qt.DateFormat.ISODate) for moment in moments)
+    properties = layer.temporalProperties()  # whose default mode is a fixed range
+    properties.setFixedTemporalRange(QgsDateTimeRange(start, end))
+    properties.setIsActive(True)

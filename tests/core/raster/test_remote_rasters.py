@@ -1,0 +1,342 @@
+"""Rasters over real HTTP and a real S3 API."""
+
+import gc
+import signal
+import subprocess
+import tempfile
+import time
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.enums import ColorInterp
+
+from patchmill import core
+from patchmill.core.host import Host
+from patchmill.core.labels.value_counts import count_raster_values
+from patchmill.core.net import client, s3
+from patchmill.core.raster.remote import downloads, storage
+from support.comparing import assert_same_dataset
+from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
+from support.remote import FAULTS, KEY, FileServer, after, moto, spans
+from support.running import (
+    PATCHMILL,
+    all_bytes,
+    make,
+    manifest,
+    mapcv,
+    patchmill,
+    with_mapcv_defaults,
+    write_recipe,
+)
+from support.server import Answer
+from support.stand_ins import NAME, SECRET, RequesterPays
+
+SHAPE = (500, 620)
+TILED = {"tiled": True, "blockxsize": 64, "blockysize": 64}
+SAMPLER = {"patch_size": 100, "stride": 90}
+
+
+def with_mask(dataset):
+    dataset.write_mask(noise(1, shape=SHAPE, seed=4)[0] > 60)
+    dataset.build_overviews([2, 4])
+
+
+def with_alpha(dataset):
+    dataset.colorinterp = [*dataset.colorinterp[:3], ColorInterp.alpha]
+    dataset.write((noise(1, shape=SHAPE, seed=4)[0] > 60) * np.uint8(255), 4)
+
+
+def with_palette(dataset):
+    dataset.write_colormap(1, {value: (value, 255 - value, 7, 255) for value in range(256)})
+
+
+# The bands, their type, how they are stored and how they are read.
+FORMS = {
+    "strips": (3, "uint8", {}, {}),
+    "one strip": (1, "uint8", {"compress": "lzw", "blockysize": SHAPE[0]}, {}),
+    "planes": (5, "uint16", TILED | {"interleave": "band"}, {"bands": [5, 2]}),
+    "big-endian": (2, "float32", TILED | {"endianness": "big", "compress": "deflate"}, {}),
+    "BigTIFF": (2, "int16", {"bigtiff": "yes", "endianness": "big", "compress": "zstd"}, {}),
+    "JPEG with a mask": (3, "uint8", {"driver": "COG", "compress": "jpeg", "edit": with_mask}, {}),
+    "overview": (3, "uint8", {"driver": "COG", "blocksize": 128}, {"overview": 2}),
+    "overview's mask": (3, "uint8", TILED | {"edit": with_mask}, {"overview": 1}),
+    "alpha": (4, "uint8", {"interleave": "band", "edit": with_alpha}, {"bands": [1, 2, 3]}),
+    "palette": (1, "uint8", TILED | {"edit": with_palette}, {}),
+    "sparse": (1, "uint8", TILED | {"sparse_ok": True, "nodata": 0}, {}),
+    "JPEG 2000": (3, "uint8", {"driver": "JP2OpenJPEG", "codec": "JP2"}, {}),
+}
+
+
+@pytest.fixture
+def server(here, quick_retries):
+    write_raster(here / "wide.tif", noise(shape=SHAPE), **TILED)
+    with FileServer(here) as server:
+        yield server
+
+
+@pytest.fixture
+def job(server):
+    """Several chunks of a raster that is many times its first request."""
+    return {"imagery": {"path": f"{server.url}/wide.tif", "chunk_rows": 100}, "sampler": SAMPLER}
+
+
+def assert_same_patches(first, second):
+    assert manifest(first)["patches"] == manifest(second)["patches"]
+    assert all_bytes(first / "Images") == all_bytes(second / "Images")
+    assert all_bytes(first / "Masks") == all_bytes(second / "Masks")
+
+
+def assert_like_the_local_file(here, output="out"):
+    make(here, "local", imagery={"path": "wide.tif", "chunk_rows": 100}, sampler=SAMPLER)
+    assert_same_patches(here / output, here / "local")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_gives_the_same_patches_from_a_server(server, here, monkeypatch, form):
+    monkeypatch.setattr(storage, "PAGE", 4096)  # so that directories span pages
+    monkeypatch.setattr(downloads, "KEPT_BYTES", 100_000)
+    bands, dtype, options, reading = FORMS[form]
+    values = noise(bands, dtype, SHAPE)
+    values[:, :130, :200] = 0
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+        write_raster(here / "a b.img", values, **options)
+    make(here, "local", imagery={"path": "a b.img"} | reading, sampler=SAMPLER)
+    outcome = make(here, imagery={"path": f"{server.url}/a%20b.img"} | reading, sampler=SAMPLER)
+    assert_same_patches(here / "out", here / "local")
+    assert bool(outcome.warnings) == (form == "JPEG 2000")
+    if "mask" in form or form == "alpha":
+        assert all(entry["summary"]["empty_ratio"] for entry in manifest(here / "out")["patches"])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"labels": {"type": "raster", "path": "cover.tif", "classes": {10: 1, 20: 2}}},
+        {"task": "regression", "labels": {"type": "continuous", "path": "height.tif"}},
+    ],
+)
+def test_a_dataset_equals_mapcvs(server, here, keys):
+    keys = keys | {"imagery": f"{server.url}/holed.tif", "region": lon_lat_box(9, 9, 180, 140)}
+    keys |= {"labels": keys["labels"] | {"path": f"{server.url}/{keys['labels']['path']}"}}
+    make(here, **with_mapcv_defaults(keys | {"split": {}}))
+    mapcv("-q", "generate", write_recipe(here, keys | {"split": {}}, "theirs"), "-y")
+    assert_same_dataset(here / "out", here / "theirs")
+
+
+def test_a_list_mixes_addresses_gdals_names_and_files(server, here):
+    names = ["tiles/a.tif", "tiles/b.tif", "later.tif"]
+    paths = [f"/vsicurl/{server.url}/{names[0]}", f"/vsicurl?url={server.url}/{names[1]}", names[2]]
+    labels = {"type": "raster", "path": f"{server.url}/cover.tif"}
+    make(here, imagery={"path": paths}, labels=labels)
+    make(here, "local", imagery={"path": names}, labels=labels | {"path": "cover.tif"})
+    assert_same_patches(here / "out", here / "local")
+    files = manifest(here / "out")["sources"][0]["fingerprint"]["files"]
+    assert [file["kind"] for file in files] == ["url", "url", "file"]
+
+
+def test_the_classes_of_a_remote_raster_are_counted(server, here):
+    remote = count_raster_values(f"/vsicurl/{server.url}/cover.tif", 1, Host())
+    assert remote == count_raster_values(str(here / "cover.tif"), 1, Host())
+
+
+def test_only_the_blocks_under_kept_patches_are_fetched_and_each_once(server, job, here):
+    labels = write_vectors(here / "one.gpkg", [box(330, 330, 350, 350)])
+    sampler = {"patch_size": 64, "min_label_ratio": 0.01}
+    assert make(here, **job | {"labels": {"path": labels}, "sampler": sampler}).patches == 1
+    assert [last - first + 1 for first, last in spans(server)] == [65_536, 64 * 64 * 3]
+    server.log.clear()
+    make(here, "all", **job)
+    assert sum(last - first + 1 for first, last in spans(server)[1:]) == 8 * 10 * 64 * 64 * 3
+
+
+def test_a_server_without_ranges_gives_the_file_whole(server, job, here, monkeypatch):
+    (scratch := here / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    server.ranges = False
+    assert "downloaded whole" in make(here, **job).warnings[0]
+    assert_like_the_local_file(here)
+    gc.collect()
+    assert list(scratch.iterdir()) == []
+    monkeypatch.setattr(storage, "LARGEST_DOWNLOAD", 100_000)
+    with pytest.raises(core.InputError, match=r"does not send parts.*Download it first"):
+        make(here, "other", **job)
+
+
+@pytest.mark.parametrize("good_replies", [0, 3])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_retried_then_named_and_the_next_run_goes_on(
+    server, job, here, monkeypatch, fault, good_replies
+):
+    monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
+    answer, text = FAULTS[fault]
+    server.fail("", after(good_replies, answer))
+    with pytest.raises(core.ServiceError, match=f"wide.tif.*{text}"):
+        make(here, **job)
+    server.faults.clear()
+    server.fail("", after(good_replies, answer), times=good_replies + 3)
+    make(here, **job)
+    assert_like_the_local_file(here)
+
+
+@pytest.mark.parametrize("mark", ["ETag", "Last-Modified"])
+def test_a_file_that_is_replaced_is_never_mixed_with_the_old_one(server, job, here, mark):
+    def marked(right):
+        if len(server.log) == 4:
+            write_raster(here / "new.tif", noise(shape=SHAPE, seed=9), **TILED)
+            (here / "new.tif").replace(here / "wide.tif")
+        headers = dict(right.headers)
+        stamp = headers.pop("ETag")
+        return right._replace(headers=headers | {mark: stamp})
+
+    server.fail("", marked)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATCHMILL_WORKERS", "1")
+        patch.setattr(downloads, "CONNECTIONS", 1)
+        with pytest.raises(core.ServiceError, match=r"wide\.tif was replaced"):
+            make(here, **job)
+    with pytest.raises(core.DatasetError, match="differs in its imagery"):
+        make(here, **job)
+    make(here, overwrite=True, **job)
+    assert_like_the_local_file(here)
+
+
+def test_a_server_that_cannot_show_a_change_is_warned_of(server, job, here):
+    server.fail("", lambda r: r._replace(headers={"Content-Range": r.headers["Content-Range"]}))
+    assert "can go unnoticed" in make(here, **job).warnings[0]
+
+
+def test_a_key_reaches_the_server_and_nothing_else(server, here, monkeypatch):
+    signed = server.url.replace("//", f"//me:{KEY}@") + "/{}?sig=" + KEY
+    covers = {"type": "raster", "path": signed.format("cover.tif")}
+    pair = [signed.format(f"tiles/{name}.tif") for name in "ab"]
+    keys = {"task": "change", "change": {"before": covers, "after": covers}}
+    keys["imagery"] = [{"name": "old", "path": pair}, {"name": "new", "path": pair[0]}]
+    recipe = write_recipe(here, keys)
+    server.fail("cover", Answer(403, KEY.encode()), times=1)
+    printed = patchmill("generate", recipe, code=1)
+    assert "cover.tif is refused (HTTP 403)" in printed
+    printed += patchmill("plan", recipe) + patchmill("generate", recipe)
+    printed += patchmill("card", here / "out") + patchmill("info", here / "out")
+    logins = {(asked.query["sig"], asked.headers["Authorization"]) for asked in server.log}
+    assert logins == {(KEY, "Basic bWU6azN5SzNZazN5")}
+    assert KEY not in printed + str(all_bytes(here / "out"))
+
+    again = core.load_recipe(here / "out/recipe.yaml")
+    with pytest.raises(core.RecipeError, match="PATCHMILL_OLD_1_LOGIN"):
+        core.generate(again)
+    for name in ("OLD_1", "OLD_2", "NEW", "BEFORE", "AFTER"):
+        monkeypatch.setenv(f"PATCHMILL_{name}_LOGIN", f"me:{KEY}")
+        monkeypatch.setenv(f"PATCHMILL_{name}_QUERY", "sig=renewed")
+    assert "already complete" in core.generate(again).lines[0]
+    assert server.log[-1].query == {"sig": "renewed"}
+
+
+def test_a_variable_keeps_a_key_in_the_path_secret_and_the_copyright_is_credited(
+    server, here, monkeypatch
+):
+    owner = "Town of Mill"
+    write_raster(
+        here / KEY / "a.tif", noise(), edit=lambda d: d.update_tags(TIFFTAG_COPYRIGHT=owner)
+    )
+    monkeypatch.setenv("PATCHMILL_KEY", KEY)
+    make(here, imagery=server.url + "/${PATCHMILL_KEY}/a.tif")
+    assert KEY not in str(all_bytes(here / "out"))
+    assert manifest(here / "out")["patchmill"]["credits"] == [owner]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("{}/none.tif?sig={}", "none.tif answered HTTP 404. Check the address"),
+        ("{}/buildings.geojson?sig={}", "neither a GeoTIFF nor JPEG 2000"),
+        ("{}/empty.tif?sig={}", "neither a GeoTIFF nor JPEG 2000"),
+        ("{}/stump.tif?sig={}", "damaged TIFF"),
+        ("{}/half.tif?sig={}", "cut short on its server"),
+        ("{}/tiles/*.tif?sig={}", "glob cannot search a server"),
+        ("/vsizip//vsicurl/{}/a.zip/a.tif?sig={}", "no file inside an archive"),
+        ("/vsicurl/{}/a.tif?sig={} authcfg='abc1234'", "stored authentication"),
+        ("/vsis3/b/a.tif|credential:AWS_SECRET_ACCESS_KEY={1}", "own AWS_SECRET_ACCESS_KEY"),
+        ("http://me:{1}/x@127.0.0.1/a.tif", "write / as %2F"),
+        ("s3://me:{1}@bucket/a.tif", "AWS_* variables"),
+    ],
+)
+def test_a_bad_address_or_file_is_named_without_its_key(server, here, monkeypatch, path, text):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    for name, size in (("empty", 0), ("stump", 40), ("half", 400_000)):
+        (here / f"{name}.tif").write_bytes((here / "wide.tif").read_bytes()[:size])
+    with pytest.raises(core.PatchmillError) as caught:
+        make(here, imagery=path.format(server.url, KEY))
+    assert text in str(caught.value)
+    assert KEY not in str(caught.value)
+
+
+def test_ctrl_c_ends_a_run_that_waits_for_a_block(server, job, here):
+    server.fail("", after(1, FAULTS["stall"][0]))
+    with subprocess.Popen([*PATCHMILL, "generate", write_recipe(here, job)]) as process:
+        while len(server.log) < 2:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    def use(**variables):
+        for name, value in (variables | {"EC2_METADATA_DISABLED": "true"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+
+    use()
+    return use
+
+
+def test_s3_is_read_with_and_without_keys(server, job, here, aws):
+    def cut(output, path):
+        make(here, output, **job | {"imagery": job["imagery"] | {"path": path}})
+        assert_like_the_local_file(here, output)
+
+    with moto() as (url, client):
+        client.create_bucket(Bucket="town.maps")
+        for key, rights in (("open/a b+c.tif", "public-read"), ("shut.tif", "private")):
+            body = (here / "wide.tif").read_bytes()
+            client.put_object(Bucket="town.maps", Key=key, Body=body, ACL=rights)
+        aws(S3_ENDPOINT=url.removeprefix("http://"), HTTPS="NO")
+        cut("public", "s3://town.maps/open/a b+c.tif")
+        with pytest.raises(core.ServiceError, match=r"HTTP 403.*AWS_ACCESS_KEY_ID"):
+            cut("private", "/vsis3/town.maps/shut.tif")
+        aws(ENDPOINT_URL=url, ACCESS_KEY_ID="testing", SECRET_ACCESS_KEY=KEY)
+        cut("private", "/vsis3/town.maps/shut.tif")
+        with pytest.raises(core.ServiceError, match="HTTP 404"):
+            cut("none", "s3://town.maps/none.tif")
+        aws(NO_SIGN_REQUEST="YES")
+        with pytest.raises(core.ServiceError, match="HTTP 403"):
+            cut("unsigned", "s3://town.maps/shut.tif")
+    assert manifest(here / "private")["sources"][0]["fingerprint"]["url"].startswith("s3://town.")
+    assert KEY not in str(all_bytes(here / "private"))
+
+
+def test_a_profiles_signature_is_botocores_in_the_region_that_s3_names(sky, here, aws):
+    """The moto server checks no signature."""
+    RequesterPays(sky, "ticket")
+    write_raster(sky.files / "a%3D1/b%2Bc.tif", noise())
+    lines = zip(s3.KEY_NAMES, (NAME, SECRET, "ticket"), strict=True)
+    (here / "keys").write_text("[work]\n" + "".join(f"{k.lower()} = {v}\n" for k, v in lines))
+    aws(ENDPOINT_URL=sky.url, PROFILE="work", REQUEST_PAYER="requester")
+    aws(SHARED_CREDENTIALS_FILE=str(here / "keys"))
+    sky.fail("", Answer(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
+    assert make(here, imagery="s3://usgs-landsat/a=1/b+c.tif").patches
+
+
+def test_keys_that_are_refused_do_not_shut_a_public_bucket(server, here, aws):
+    def public(asked):
+        return Answer(403) if asked.headers["Authorization"] else server.routes["/"](asked)
+
+    server.routes = {"/tiles/": public} | server.routes
+    aws(ENDPOINT_URL=server.url, ACCESS_KEY_ID="stale", SECRET_ACCESS_KEY="stale")
+    assert make(here, imagery="s3://tiles/a.tif").patches
+
+
+def test_amazons_own_addresses():
+    assert s3.object_url("s3://b/a b", "eu-west-1") == "https://b.s3.eu-west-1.amazonaws.com/a%20b"
+    assert s3.object_url("s3://b.c/a", "eu-west-1") == "https://s3.eu-west-1.amazonaws.com/b.c/a"

@@ -1,0 +1,236 @@
+"""Review decisions: what they reach, and what they outlast."""
+
+import csv
+import itertools
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools.coco import COCO
+
+from patchmill import core
+from patchmill.core import files
+from patchmill.core.cut.anchors import assign_regions, sample_anchors
+from patchmill.core.cut.preview import PreviewGrid, preview_anchors
+from patchmill.core.dataset.settings import Sampler
+from patchmill.core.grid import Grid
+from patchmill.core.host import Host
+from patchmill.core.report import Report
+from patchmill.core.review.decide import review
+from support.inputs import NORTH, WEST, lon_lat_box
+from support.running import (
+    all_bytes,
+    make,
+    manifest,
+    mapcv,
+    patchmill,
+    read_json,
+    write_recipe,
+)
+
+LABELS = {"path": "buildings.geojson", "label_field": "kind"}
+JOB = {"imagery": "rgb.tif", "labels": LABELS, "split": {}}
+
+
+def listed(folder, split):
+    return (folder / f"splits/{split}.txt").read_text().split()
+
+
+def decided(folder):
+    """Reject one patch of train, and move another to test."""
+    gone, moved = listed(folder, "10/labeled")[:2]
+    patchmill(
+        "review",
+        folder,
+        "--reject",
+        gone.partition(".")[0],
+        "--move",
+        f"Masks/{moved}",
+        "--to",
+        "test",
+    )
+    return gone, moved
+
+
+def mentions(folder, name):
+    return {path for path, data in all_bytes(folder).items() if name.encode() in data}
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "classification"])
+def test_decisions_reach_every_derived_file_and_restoring_gives_the_same_bytes(here, task):
+    folder = make(here, **JOB, task=task).folder
+    patchmill("stats", folder)
+    before, train = all_bytes(folder), len(listed(folder, "train"))
+    gone, moved = decided(folder)
+
+    truth = {
+        "manifest.json",
+        "review.json",
+        "patches.geojson",
+        "annotations/objects/chunk_000000.json",
+    }
+    assert mentions(folder, gone) <= truth
+    assert not [path for path in mentions(folder, moved) if "train" in path or "labeled" in path]
+    assert set(before) < set(all_bytes(folder))
+    assert (
+        read_json(folder / "stats.json")["patches"]
+        == read_json(folder / "splits/split.json")["train"]
+        == train - 2
+    )
+    footprints = {
+        f["properties"]["filename"]: f["properties"]
+        for f in read_json(folder / "patches.geojson")["features"]
+    }
+    assert (
+        footprints[gone]["rejected"],
+        footprints[gone]["split"],
+        footprints[moved]["split"],
+    ) == (True, None, "test")
+    assert gone not in [item["name"] for item in core.open_dataset(folder)]
+    if task == "classification":
+        assert moved in [
+            row["image"] for row in csv.DictReader((folder / "labels_test.csv").open())
+        ]
+    elif task != "segmentation":
+        assert moved in [
+            i["file_name"] for i in COCO(folder / "annotations/instances_test.json").imgs.values()
+        ]
+    patchmill("verify", folder, "--deep")
+    mapcv("verify", folder)
+
+    patchmill("review", folder, f"--restore={gone},{moved}")
+    assert all_bytes(folder) == before
+
+
+def test_without_a_split_a_patch_can_be_rejected_but_not_moved(here):
+    folder = make(here, imagery="rgb.tif", labels=LABELS, task="detection").folder
+    before = read_json(folder / "annotations/instances_all.json")["annotations"]
+    patchmill("review", folder, "--reject", "patch_0000000.png")
+    after = read_json(folder / "annotations/instances_all.json")["annotations"]
+    assert after == [item for item in before if item["image_id"] != 1] != before
+    assert "Split it first" in patchmill("review", folder, "--move", "val", "patch_0000001", code=1)
+
+
+def test_decisions_outlast_a_new_split_by_either_tool(here):
+    folder, fresh = (make(here, name, **JOB).folder for name in ("out", "fresh"))
+    gone, moved = decided(folder)
+    for target in (folder, fresh):
+        patchmill("split", target, "--seed", 5, "--strategy", "random")
+    assert moved in listed(folder, "test")
+    assert not mentions(folder / "splits", gone)
+
+    for target in (folder, fresh):
+        mapcv("split", target, "--seed", 6)
+    assert "do not follow review.json" in patchmill("verify", folder, code=1)
+    patchmill("review", folder)
+    assert not mentions(folder / "splits", gone)
+    patchmill("review", folder, "--restore", gone, moved)
+    assert [listed(folder, s) for s in ("train", "test", "10/labeled")] == [
+        listed(fresh, s) for s in ("train", "test", "10/labeled")
+    ]
+
+
+def test_a_decision_stays_with_its_place_when_a_new_run_numbers_the_patches_anew(here):
+    folder = make(here, **JOB).folder
+    patchmill("review", folder, "--reject", "patch_0000009", "patch_0000000")  # row 32, column 64
+    box = {"west": WEST + 32, "east": WEST + 200, "south": NORTH - 150, "north": NORTH - 32}
+
+    outcome = make(here, **JOB, region=box | {"crs": "EPSG:32631"}, overwrite=True)
+    rejected = [
+        f["properties"]
+        for f in read_json(folder / "patches.geojson")["features"]
+        if "rejected" in f["properties"]
+    ]
+    assert [(p["filename"], p["row"], p["col"]) for p in rejected] == [("patch_0000001.png", 0, 32)]
+    assert any("where this dataset has no patch" in warning for warning in outcome.warnings)
+    make(here, **JOB, sampler={"patch_size": 64}, overwrite=True)
+    assert len(core.open_dataset(folder)) == len(manifest(folder)["patches"])
+    make(here, **JOB, overwrite=True)
+    assert len(core.open_dataset(folder)) == len(manifest(folder)["patches"]) - 2
+    patchmill("verify", folder)
+
+
+def test_a_dataset_of_mapcv_keeps_its_manifest(here):
+    mapcv(
+        "generate",
+        write_recipe(here, JOB | {"task": "detection", "region": lon_lat_box(1, 1, 190, 140)}),
+        "-y",
+    )
+    before = (here / "out/manifest.json").read_bytes()
+    gone, _ = decided(here / "out")
+    assert gone not in (here / "out/train.txt").read_text()
+    assert (here / "out/manifest.json").read_bytes() == before
+
+
+def test_a_stop_at_any_write_loses_neither_a_decision_nor_the_way_back(here, monkeypatch):
+    folder = make(here, **JOB).folder
+    before, (gone, moved), write = all_bytes(folder), decided(folder), files.write_atomic
+    for allowed in itertools.count():
+        review(folder, {gone: "rejected", moved: "test"}, Host())
+        writes = itertools.count()
+
+        def failing(*arguments, writes=writes, allowed=allowed, **options):
+            if next(writes) == allowed:
+                raise OSError(28, "No space left on device")
+            write(*arguments, **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(files, "write_atomic", failing)
+            try:
+                review(folder, {gone: None, moved: "val"}, Host())
+                break
+            except core.DatasetError:
+                pass
+        review(folder, {gone: None, moved: None}, Host())
+        assert all_bytes(folder) == before
+    assert allowed > 10
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        ("--reject patch_0000001 patch_77", 1, "has no patch patch_77"),
+        ("--move patch_0000001", 1, "needs both the patches and their new split"),
+        ("--reject patch_0000001 --restore patch_0000001", 1, "two different decisions"),
+        ("--rejcet patch_0000001", 2, "Expected one of --reject"),
+    ],
+)
+def test_a_wrong_command_changes_nothing(here, words, code, message):
+    before = all_bytes(folder := make(here, **JOB).folder)
+    assert message in patchmill("review", folder, *words.split(), code=code)
+    assert all_bytes(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "not valid JSON"),
+        ('{"format": 2, "patches": []}', "Upgrade Patchmill"),
+        ('{"format": 1, "patches": [{"decision": "maybe"}]}', r"patches\[0\].decision"),
+    ],
+)
+def test_a_damaged_file_of_decisions_is_never_overwritten(here, text, message):
+    (make(here, **JOB).folder / "review.json").write_text(text)
+    with pytest.raises(core.DatasetError, match=message):
+        make(here, **JOB, overwrite=True)
+    assert (here / "out/review.json").read_text() == text
+
+
+@given(
+    seed=st.integers(0, 999),
+    size=st.integers(4, 40),
+    stride=st.integers(3, 50),
+    edge=st.sampled_from(["pad", "drop", "shift"]),
+)
+def test_the_preview_has_the_patches_of_the_plan(seed, size, stride, edge):
+    rng, grid = np.random.default_rng(seed), Grid("EPSG:32631", (1, 0, 0, 0, -1, 0), 90, 120)
+    rings = rng.integers(-10, 130, (3, 5, 2)) + rng.choice([0, 0.37])
+    polygons = shapely.get_parts(shapely.buffer(shapely.make_valid(shapely.polygons(rings)), 0))
+    sampler = Sampler(patch_size=size, stride=stride, edge_strategy=edge)
+    anchors = sample_anchors(grid, sampler, [], Report())
+    inside = assign_regions(anchors, size, polygons, ["area"] * len(polygons), Host()).astype(bool)
+    np.testing.assert_array_equal(
+        preview_anchors(PreviewGrid(grid, polygons, 3, ()), sampler, Host()), anchors[inside]
+    )

@@ -1,0 +1,221 @@
+"""`type: eopf_zarr`. The zarr package writes the store, and GDAL's resampling is the oracle."""
+
+import shutil
+import sys
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from rasterio import Affine
+from rasterio.warp import Resampling, reproject
+
+from patchmill import core
+from patchmill.core.net import client
+from support.eopf import NAME, product_item, write_product
+from support.inputs import write_vectors
+from support.remote import FAULTS, KEY, FileServer, after
+from support.running import all_bytes, edit_json, make, manifest, mapcv
+from support.scenes import CRS, SIDE, degree_box, pixels
+
+REFLECTANCE, CLASSES = "measurements/reflectance", "conditions/mask/l2a_classification"
+CHUNK = r"b\d\d/\d"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return write_product(tmp_path)
+
+
+@pytest.fixture
+def server(store, quick_retries):
+    with FileServer(store.parent) as server:
+        yield server
+
+
+def cut(folder, path, output="out", *, keys=(), **imagery):
+    imagery = {"type": "eopf_zarr", "path": path, "bands": ["B04", "b11"]} | imagery
+    usual = {"sampler": {"patch_size": 50}, "writer": {"image_format": "npy"}}
+    return make(folder, output, imagery=imagery, **usual | dict(keys))
+
+
+def joined(folder):
+    """Return the whole raster from its patches."""
+    source, entries = manifest(folder)["sources"][0], manifest(folder)["patches"]
+    whole = np.full((len(source["bands"]), source["height"], source["width"]), np.nan, "float32")
+    for entry in entries:
+        patch = np.load(folder / entry["files"]["image"])
+        whole[:, entry["row"] :, entry["col"] :][:, :50, :50] = patch
+        assert entry["summary"]["empty_ratio"] == np.isnan(patch).any(axis=0).mean()
+    return whole
+
+
+def expected(store, band, own, wanted):
+    stored = zarr.open(store)[f"{REFLECTANCE}/r{own}m/{band}"][:]
+    result = np.zeros((SIDE * 10 // wanted,) * 2)
+    reproject(
+        np.where(stored == 0, np.nan, stored * 0.0001 - 0.1),
+        result,
+        src_transform=Affine.scale(own, -own),
+        dst_transform=Affine.scale(wanted, -wanted),
+        src_crs=CRS,
+        dst_crs=CRS,
+        resampling=Resampling.bilinear if own > wanted else Resampling.average,
+    )
+    return result
+
+
+@pytest.mark.parametrize(
+    ("metres", "stored_at"),
+    [
+        (10, {"b04": 10, "b11": 20, "b09": 60}),
+        (20, {"b04": 20, "b08": 10, "b09": 60}),
+        (60, {"b08": 10, "b01": 60}),
+    ],
+)
+def test_bands_are_reflectance_at_the_chosen_resolution(store, tmp_path, metres, stored_at):
+    cut(tmp_path, store, resolution=metres, bands=list(stored_at), scl_mask=[9])
+    classes = zarr.open(store)[f"{CLASSES}/r{max(metres, 20)}m/scl"][:]
+    classes = classes.repeat(2, 0).repeat(2, 1) if metres == 10 else classes
+    wanted = np.stack([expected(store, band, own, metres) for band, own in stored_at.items()])
+    wanted[:, (classes == 9) | (classes == 12)] = np.nan
+    found = joined(tmp_path / "out")
+    is_valid = np.isfinite(wanted).all(axis=0)
+    # For GDAL a missing neighbour spoils a pixel even when it has no weight.
+    assert (np.isfinite(found).all(axis=0) != is_valid).sum() <= len(classes)
+    assert np.isnan(found[:, (classes == 9) | (classes == 12)]).all()
+    np.testing.assert_allclose(found[:, is_valid], wanted[:, is_valid], atol=1e-7)
+    source = manifest(tmp_path / "out")["sources"][0]
+    assert source["transform"] == [metres, 0, 499_980, 0, -metres, 5_200_020]
+    assert (source["crs"], source["fingerprint"]) == (CRS, {"scl_mask": [9]})
+    mapcv("verify", "--deep", tmp_path / "out")
+
+
+def test_an_address_a_search_and_other_storage_give_the_same(store, server, sky, tmp_path):
+    keys = {"region": degree_box(101, 101, 420, 480)}
+    cut(tmp_path, store, keys=keys)
+    cut(tmp_path, f"{server.url}/{NAME}/?sig={KEY}", "address", keys=keys)
+    assert {asked.query["sig"] for asked in server.log} == {KEY}
+    assert KEY not in str(all_bytes(tmp_path / "address"))
+    sky.items.append(product_item(f"{server.url}/{NAME}"))
+    search = {"catalog": sky.catalogue, "datetime": "2023-06-01"}
+    cut(tmp_path, None, "search", keys=keys, search=search)
+    storage = {"compressor": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(1)], "order": "F"}
+    other = write_product(tmp_path / "other", chunks=(70, 44), dimension_separator="/", **storage)
+    (other / ".zmetadata").unlink()
+    cut(tmp_path, f"{server.url}/other/{NAME}", "stored", keys=keys)
+    for output in ("address", "search", "stored"):
+        assert all_bytes(tmp_path / output / "Images") == all_bytes(tmp_path / "out/Images")
+    head = manifest(tmp_path / "search")
+    assert head["sources"][0]["product_id"] == NAME
+    assert head["sources"][0]["fingerprint"]["stac"]["item"] == sky.items[0]["id"]
+    assert head["patchmill"]["credits"] == ["Contains modified Copernicus Sentinel data 2023"]
+
+
+def test_the_grid_follows_an_area_past_the_products_edge(store, tmp_path):
+    cut(tmp_path, store)
+    edges = dict(zip(degree_box(0, 0, 1, 1), pixels(-10, -20, 90, 80).bounds, strict=True))
+    cut(tmp_path, store, "over", keys={"region": edges | {"crs": CRS}})
+    found = joined(tmp_path / "over")
+    np.testing.assert_array_equal(found[:, 20:, 10:], joined(tmp_path / "out")[:, :80, :90])
+    assert np.isnan(found[:, :20]).all()
+    with pytest.raises(core.InputError, match="area misses"):
+        cut(tmp_path, store, "beside", keys={"region": degree_box(650, 0, 700, 50)})
+
+
+def test_only_the_chunks_under_kept_patches_are_fetched_and_each_once(server, tmp_path):
+    labels = write_vectors(tmp_path / "a.gpkg", [pixels(260, 260, 290, 290)], CRS)
+    keys = {"labels": {"path": labels}, "sampler": {"patch_size": 50, "min_label_ratio": 0.1}}
+    assert cut(tmp_path, f"{server.url}/{NAME}", keys=keys).patches == 1
+    assert [asked.path[-7:] for asked in server.asked(CHUNK)] == ["b04/2.2", "b11/2.2"]
+    server.log.clear()
+    cut(tmp_path, f"{server.url}/{NAME}", "all", chunk_rows=50)
+    assert len(server.asked(CHUNK)) == 2 * 25
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_retried_then_named_and_never_taken_for_no_data(
+    store, server, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
+    answer, text = FAULTS[fault]
+    server.fail("b04/2.2", answer, times=7)
+    with pytest.raises(core.ServiceError, match=f"b04/2.2.*{text}"):
+        cut(tmp_path, f"{server.url}/{NAME}")
+    cut(tmp_path, f"{server.url}/{NAME}")
+    cut(tmp_path, store, "local")
+    assert all_bytes(tmp_path / "out/Images") == all_bytes(tmp_path / "local/Images")
+
+
+def test_a_store_that_vanishes_is_not_taken_for_no_data(store, server, tmp_path):
+    server.fail(CHUNK, after(3, lambda right: shutil.rmtree(store, ignore_errors=True) or right))
+    with pytest.raises(core.ServiceError, match="was replaced"):
+        cut(tmp_path, f"{server.url}/{NAME}")
+
+
+def test_a_store_that_is_written_again_is_not_resumed(server, tmp_path):
+    cut(tmp_path, f"{server.url}/{NAME}")
+    write_product(tmp_path)
+    with pytest.raises(core.DatasetError, match="differs in its imagery"):
+        cut(tmp_path, f"{server.url}/{NAME}")
+
+
+def test_two_products_are_not_called_the_same_image(store, tmp_path):
+    later = shutil.copytree(store, tmp_path / NAME.replace("202306", "202406"))
+    sources = [
+        {"name": name, "type": "eopf_zarr", "path": path, "resolution": 60}
+        for name, path in (("before", store), ("after", later))
+    ]
+    labels = write_vectors(tmp_path / "a.gpkg", [pixels(260, 260, 290, 290)], CRS)
+    assert make(tmp_path, task="change", imagery=sources, labels={"path": labels}).warnings == ()
+
+
+def test_a_damaged_or_dangerous_store_is_refused(store, tmp_path):
+    chunk = store / REFLECTANCE / "r10m/b04/1.1"
+    chunk.write_bytes(chunk.read_bytes()[:500])
+    with pytest.raises(core.InputError, match=r"b04/1\.1 is damaged or cut short"):
+        cut(tmp_path, store)
+    key, codec = f"{REFLECTANCE}/r10m/b04/.zarray", {"id": "pickle"}
+    edit_json(store / ".zmetadata", lambda listed: listed["metadata"][key].update(compressor=codec))
+    with pytest.raises(core.InputError, match="needs the codec pickle"):
+        cut(tmp_path, store)
+
+
+def test_a_missing_package_is_named(store, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numcodecs", None)
+    with pytest.raises(core.InputError, match="pip install numcodecs"):
+        cut(tmp_path, store)
+
+
+@pytest.mark.parametrize(
+    ("path", "imagery", "text"),
+    [
+        (None, {}, "either path or search"),
+        (NAME, {"resolution": 30}, "10, 20 or 60"),
+        (NAME, {"bands": ["b04", "B04"]}, "one band twice"),
+        (NAME, {"bands": ["red"]}, "no band 'red'"),
+        ("none.zarr", {}, "no Zarr store at"),
+        ("{}/none.zarr", {}, "no Zarr store at http"),
+        ("new.zarr", {}, "version 3"),
+    ],
+)
+def test_bad_settings_are_named(server, tmp_path, path, imagery, text):
+    (tmp_path / "new.zarr").mkdir()
+    (tmp_path / "new.zarr/zarr.json").write_text('{"zarr_format": 3}')
+    with pytest.raises(core.PatchmillError, match=text):
+        cut(tmp_path, path and path.format(server.url), **imagery)
+
+
+def test_an_empty_band_is_refused_by_name(store, tmp_path):
+    zarr.open_group(store)[f"{REFLECTANCE}/r20m/b11"][:] = 0
+    with pytest.raises(core.InputError, match=r"Band b11 of .* is empty"):
+        cut(tmp_path, store)
+
+
+def test_a_copied_store_is_the_same_job_and_an_edited_one_is_not(store, tmp_path):
+    cut(tmp_path, store)
+    copy = shutil.copytree(store, tmp_path / "copy" / NAME, copy_function=shutil.copy)
+    assert "already complete" in cut(tmp_path, copy).lines[0]
+    zarr.open_group(copy)[f"{REFLECTANCE}/r10m/b04"][200, 200] = 7
+    with pytest.raises(core.DatasetError, match="differs in its imagery"):
+        cut(tmp_path, copy)

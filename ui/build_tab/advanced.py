@@ -1,0 +1,123 @@
+"""The folded controls that are not plain settings: further layers, and YAML for the rest.
+
+The layer of polygons that set the split by hand.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qgis.core import QgsRasterLayer, QgsVectorLayer
+
+from ...core.dataset.split_lists import SPLITS
+from ...core.errors import error_subject
+from ...processing_provider.parameters.task_inputs import NO_SPLIT
+from ...processing_provider.versions import POLYGON_LAYERS
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, IncompleteFormError
+from ..widgets import controls
+from ..widgets.basic import tr
+from ..widgets.form import Form, Rows
+from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
+from .titles import choice_titles
+
+YAML_EXAMPLE = "change:\n  transitions: [{from: forest}, {to: water}]"
+
+
+class AdvancedInputs:
+    def __init__(
+        self, desk: PluginContext, form: Form, imagery: Rows, labels: Rows, last: Rows
+    ) -> None:
+        self._desk, self._form = desk, form
+        tip = tr("Put on the grid of the first image.")
+        form.add(
+            imagery,
+            "more_imagery",
+            tr("More imagery"),
+            controls.multi_choice({}, tr("None")),
+            tip=tip,
+        )
+        ways = {way: choice_titles()[way] for way in ("mosaic", "separate", "stacked")}
+        form.add(imagery, "combine", tr("Combined as"), controls.choice(ways))
+        tip = tr("Drawn over the labels. One without the class field is a class of its name.")
+        form.add(
+            labels, "more_labels", tr("More layers"), controls.multi_choice({}, tr("None")), tip=tip
+        )
+        form.add(
+            labels, "only_selected", None, controls.checkbox(tr("Use only the selected features"))
+        )
+        tip = tr("Any keys of a recipe, as YAML. They win over the form.")
+        form.add(
+            last, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip
+        ).setAccessibleName(tip)
+
+    @property
+    def layers(self) -> list[Any]:
+        ids = [
+            *(self._form.value_if_shown("more_imagery") or ()),
+            *(self._form.value_if_shown("more_labels") or ()),
+        ]
+        return [self._desk.project.mapLayer(key) for key in ids]
+
+    def refresh(self, algorithm: Any, imagery: Any, labels: Any) -> None:
+        form, layers = self._form, self._desk.input_layers()
+        has_features = isinstance(labels, QgsVectorLayer)
+        for name, kind, first in (
+            ("more_imagery", QgsRasterLayer, imagery),
+            ("more_labels", QgsVectorLayer, labels),
+        ):
+            others = {x.id(): x.name() for x in layers if isinstance(x, kind) and x is not first}
+            controls.set_checkable_items(form.widget(name), others)
+            is_taken = algorithm.parameterDefinition(name.upper()) is not None
+            form.show(name, is_taken and (has_features or kind is QgsRasterLayer))
+        form.show("combine", form.value_if_shown("more_imagery"))
+        form.show("only_selected", has_features)
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        form = self._form
+        job.set_parameters(
+            MORE_IMAGERY=form.value_if_shown("more_imagery"), COMBINE=form.value_if_shown("combine")
+        )
+        job.set_parameters(MORE_LABELS=form.value_if_shown("more_labels"))
+
+
+MAX_SAMPLED_VALUES = 10
+
+
+class ManualSplitRows:
+    def __init__(self, desk: PluginContext, form: Form, rows: Rows) -> None:
+        self._form, self.box = form, LayerBox(desk, POLYGON_LAYERS, tr("None"))
+        field = FieldBox(self.box)
+        tip = tr("Polygons whose field says train, val or test. The rest goes to the other splits.")
+        form.add(rows, "split_layer", tr("By hand, from"), self.box.control, tip=tip)
+        form.add(rows, "split_field", tr("Its field"), field.control)
+
+    @property
+    def layer(self) -> Any:
+        return self.box.layer if self._form.is_shown("split_layer") else None
+
+    def refresh(self, changed: str) -> None:
+        self._form.show("split_layer", self._form["split.strategy"] != NO_SPLIT)
+        self._form.show("split_field", self.layer is not None)
+        if changed == "split_layer" and self.layer is not None:
+            self._form["split_field"] = _guess_split_field(self.layer)
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        if self.layer is not None:
+            with error_subject("split"):
+                if not self._form["split_field"]:
+                    raise IncompleteFormError(
+                        tr("Under Splitting, choose the field that names the splits.")
+                    )
+                job.set_parameters(
+                    SPLIT_POLYGONS=valid_layer_id(self.layer), SPLIT_FIELD=self._form["split_field"]
+                )
+
+
+def _guess_split_field(layer: Any) -> str | None:
+    for index, name in enumerate(layer.fields().names()):
+        if {str(value).lower() for value in layer.uniqueValues(index, MAX_SAMPLED_VALUES)} & {
+            *SPLITS
+        }:
+            return str(name)
+    return None

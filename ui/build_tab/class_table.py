@@ -1,0 +1,281 @@
+"""The table of the values found in the labels: rename, merge, skip and order them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from qgis.PyQt.QtCore import Qt, pyqtSignal
+from qgis.PyQt.QtGui import QColor
+from qgis.PyQt.QtWidgets import (
+    QAbstractItemView,
+    QHeaderView,
+    QTableWidget,
+    QTableWidgetItem,
+    QWidget,
+)
+
+from ...core.labels import classes
+from ...core.labels.classes import BACKGROUND, BACKGROUND_NAME, ClassChoice, case_key, find_id
+from ...core.labels.value_counts import ValueCounts
+from ...core.review.colours import Colour, class_colour
+from ..widgets.basic import column, row, set_column_layout, tool_button, tr
+from ..widgets.controls import Control, check_state
+
+VALUE, COUNT, NAME = range(3)
+MAX_VISIBLE_ROWS = 7
+
+
+class ClassTable(QWidget):
+    """It keeps only what the user changed, so new values in the layer simply appear."""
+
+    edited = pyqtSignal()
+    populated = pyqtSignal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._names: dict[str, str] = {}
+        self._skipped: set[str] = set()
+        self._order: list[str] = []  # strongest first; empty until the user orders them
+        self._ids: dict[str, int] = {}  # as a loaded recipe gave them
+        self._default_names: dict[
+            str, str
+        ] = {}  # the values found, with their names when not renamed
+        self._value_counts: ValueCounts | None = None
+        self._colours: Mapping[str, Colour] = {}
+        self._is_raster = False
+
+        self.view = cast("Any", QTableWidget(0, 3))
+        self.view.setAccessibleName(tr("Classes"))
+        self.view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        self.view.setTabKeyNavigation(False)
+        self.view.setWordWrap(False)
+        self.view.setMinimumWidth(1)
+        self.view.verticalHeader().hide()
+        self.view.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
+        self.view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.view.horizontalHeader().setSectionResizeMode(
+            COUNT, QHeaderView.ResizeMode.ResizeToContents
+        )
+        self.view.horizontalHeader().setHighlightSections(False)
+        self.view.setToolTip(tr("Untick a value to skip it. Double-click a class to rename it."))
+        self.view.itemChanged.connect(self._on_item_changed)
+        self.view.itemSelectionChanged.connect(self._enable_buttons)
+        self.up = tool_button(
+            "mActionArrowUp", tr("Move up: higher classes win overlaps"), lambda: self._move(-1)
+        )
+        self.down = tool_button("mActionArrowDown", tr("Move down"), lambda: self._move(1))
+        self.merge = tool_button(
+            "mActionMergeFeatureAttributes",
+            tr("Merge the selected values into one class"),
+            self._merge,
+        )
+        set_column_layout(
+            self, row(self.view, column(self.merge, self.up, self.down, None)), margin=0
+        )
+
+    @property
+    def control(self) -> Control:
+        return Control(self, self._state, self._restore, self.edited)
+
+    @property
+    def values(self) -> list[str]:
+        return sorted(
+            self._default_names,
+            key=lambda v: self._order.index(v) if v in self._order else len(self._order),
+        )
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(dict.fromkeys(self._name(v) for v in self.values if v not in self._skipped))
+
+    def colours_by_name(self) -> dict[str, Colour]:
+        return {self._name(value): self._colour(value) for value in reversed(self.values)}
+
+    def set_orderable(self, can_order: bool) -> None:
+        self.up.setVisible(can_order)
+        self.down.setVisible(can_order)
+
+    def set_value_counts(
+        self, census: ValueCounts, colours: Mapping[str, Colour], *, is_raster: bool
+    ) -> bool:
+        """Return whether the job changes with it."""
+        before = self.choices(), self.priority()
+        found = [value for value in {*census.counts, *self._ids} if value is not None]
+        if self._ids and self._value_counts is None:
+            self._resolve_unlisted({*found} - {*self._ids, *self._default_names})
+        if is_raster:
+            named = {"0": BACKGROUND_NAME} | census.names
+            usual = {v: named.get(v, f"value_{v}") for v in sorted(found, key=classes.sort_key)}
+        else:
+            named = {v: census.names.get(v, v) for v in found}
+            # The spellings of one class lie together.
+            places = {
+                v: classes.sort_key(n if case_key(n) == case_key(v) else v)
+                for v, n in named.items()
+            }
+            usual = {v: named[v] for v in sorted(found, key=lambda v: (places[v], v))}
+        if (census, colours, usual) != (self._value_counts, self._colours, self._default_names):
+            self._value_counts, self._colours, self._default_names = census, colours, usual
+            self._is_raster = is_raster
+            self._populate()
+        return before != (self.choices(), self.priority())
+
+    def choices(self) -> dict[str, Any] | None:
+        """Return a recipe's `classes`, or None while every value is a class of its own."""
+        if not (
+            self._ids
+            or self._skipped & {*self._default_names}
+            or self._names.keys() & self._default_names
+        ):
+            return None
+        kept = [value for value in self._default_names if value not in self._skipped]
+        own_numbers = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in kept)
+        own_numbers &= all(self._name(v) == BACKGROUND_NAME for v in kept if v == "0")
+        ids = {BACKGROUND_NAME: BACKGROUND}
+        for value in kept:
+            wanted = self._ids.get(value, int(value) if own_numbers else None)
+            if wanted and wanted not in ids.values():
+                ids.setdefault(self._name(value), wanted)
+        choices = {
+            value: ClassChoice(ids.get(self._name(value)), self._name(value)) for value in kept
+        }
+        table = classes.table_from_choices(choices, is_raster=self._is_raster)
+        # A listed value takes its other letter cases along, unless they are listed too.
+        keys = set(map(case_key, kept))
+        twins = [v for v in self._default_names if v in self._skipped and case_key(v) in keys]
+        return {
+            **{value: {"id": table.ids[value], "name": self._name(value)} for value in kept},
+            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in twins},
+        }
+
+    def priority(self) -> list[str]:
+        ranked = (v for v in self.values if v in self._order and v not in self._skipped)
+        return [name for name in dict.fromkeys(map(self._name, ranked)) if name != BACKGROUND_NAME]
+
+    def load_classes(
+        self, choices: Mapping[str, ClassChoice], priority: Sequence[str], *, is_raster: bool
+    ) -> None:
+        """Show a recipe's classes. Values that it leaves out are skipped."""
+        table = classes.table_from_choices(choices, is_raster=is_raster)
+        names = {BACKGROUND: BACKGROUND_NAME} | table.names
+        named = {value: names[number] for value, number in table.ids.items()}
+        order = [v for name in priority for v in [v for v in named if named[v] == name] or [name]]
+        found = {value: value for value in (*table.ids, *order)}
+        self._restore({"ids": table.ids, "names": named, "order": order, "found": found})
+
+    def _resolve_unlisted(self, unlisted: set[str]) -> None:
+        """A value that a loaded recipe leaves out is skipped, unless only its case differs."""
+        listed = {case_key(value): value for value in self._ids}
+        for value in sorted(unlisted):
+            if (number := find_id(value, self._ids)) is None:
+                self._skipped.add(value)
+            else:
+                self._ids[value] = number
+                self._names[value] = self._name(listed[case_key(value)])
+
+    def _name(self, value: str) -> str:
+        return self._names.get(value) or self._default_names[value]
+
+    def _colour(self, value: str) -> Colour:
+        if not self._is_raster and self._default_names[value] in self._default_names:
+            value = self._default_names[value]  # another spelling of it
+        classes_only = [v for v, name in self._default_names.items() if name != BACKGROUND_NAME]
+        position = classes_only.index(value) if value in classes_only else len(classes_only)
+        return self._colours.get(value) or class_colour(position)
+
+    def _state(self) -> dict[str, Any]:
+        edits = {
+            "names": dict(self._names),
+            "skipped": sorted(self._skipped),
+            "order": list(self._order),
+        }
+        return edits | {"ids": dict(self._ids), "found": dict(self._default_names)}
+
+    def _restore(self, state: Mapping[str, Any] | None) -> None:
+        state = state or {}
+        self._names, self._skipped = dict(state.get("names", {})), set(state.get("skipped", ()))
+        self._order, self._ids = list(state.get("order", ())), dict(state.get("ids", {}))
+        self._default_names, self._value_counts = (
+            dict(state.get("found", {v: v for v in self._ids})),
+            None,
+        )
+        self._populate()
+
+    def _populate(self) -> None:
+        view, counts = self.view, self._value_counts.counts if self._value_counts else {}
+        was_blocked = view.blockSignals(True)
+        view.setHorizontalHeaderLabels(
+            [tr("Value"), tr("Pixels") if self._is_raster else tr("Count"), tr("Class")]
+        )
+        view.setRowCount(len(self._default_names))
+        about = "≈ " if self._value_counts and self._value_counts.is_sample else ""
+        for line, value in enumerate(self.values):
+            texts = value, f"{about}{counts.get(value, 0):,}", self._name(value)
+            items = [QTableWidgetItem(text) for text in texts]
+            items[VALUE].setCheckState(check_state(value not in self._skipped))
+            items[VALUE].setData(Qt.ItemDataRole.DecorationRole, QColor(*self._colour(value)))
+            items[COUNT].setTextAlignment(
+                Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+            )
+            for index, item in enumerate(items):
+                if index != NAME:
+                    item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
+                view.setItem(line, index, item)
+        lines = min(max(len(self._default_names), 2), MAX_VISIBLE_ROWS)
+        view.setFixedHeight(
+            lines * view.verticalHeader().defaultSectionSize()
+            + view.horizontalHeader().sizeHint().height()
+            + 2 * view.frameWidth()
+        )
+        view.blockSignals(was_blocked)
+        self._enable_buttons()
+        self.populated.emit()
+
+    def _selected_rows(self) -> list[int]:
+        return sorted({index.row() for index in self.view.selectedIndexes()})
+
+    def _enable_buttons(self) -> None:
+        lines = self._selected_rows()
+        self.merge.setEnabled(len(lines) > 1)
+        self.up.setEnabled(len(lines) == 1 and lines[0] > 0)
+        self.down.setEnabled(len(lines) == 1 and lines[0] < len(self._default_names) - 1)
+
+    def _on_item_changed(self, item: QTableWidgetItem) -> None:
+        """The other spellings of a class follow, unless one is given its own spelling as a name."""
+        values, name = self.values, item.text().strip()
+        value = values[item.row()]
+        own = case_key(value), self._name(value)
+        alike = {v for v in values if (case_key(v), self._name(v)) == own}
+        if item.column() == VALUE:
+            is_kept = item.checkState() == Qt.CheckState.Checked
+            self._skipped = self._skipped - alike if is_kept else self._skipped | alike
+        else:
+            for each in {value} if name == value else alike:
+                self._rename(each, name)
+        was_blocked = self.view.blockSignals(True)
+        for line, each in enumerate(values):
+            self.view.item(line, VALUE).setCheckState(check_state(each not in self._skipped))
+            self.view.item(line, NAME).setText(self._name(each))
+        self.view.blockSignals(was_blocked)
+        self.edited.emit()
+
+    def _rename(self, value: str, name: str) -> None:
+        self._names.pop(value, None)
+        if name and name != self._default_names[value]:
+            self._names[value] = name
+
+    def _merge(self) -> None:
+        first, *others = (self.values[line] for line in self._selected_rows())
+        for value in others:
+            self._rename(value, self._name(first))
+        self._populate()
+        self.edited.emit()
+
+    def _move(self, step: int) -> None:
+        (line,), order = self._selected_rows(), self.values
+        order.insert(line + step, order.pop(line))
+        self._order = order
+        self._populate()
+        self.view.selectRow(line + step)
+        self.edited.emit()

@@ -1,0 +1,144 @@
+"""The question of where the labels are complete."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qgis.core import QgsGeometry
+from qgis.PyQt.QtWidgets import QButtonGroup, QRadioButton
+
+from ...core.errors import InputError, error_subject
+from ...core.labels.settings import UNDER_FEATURES
+from ...core.tasks.registry import TASKS
+from ...processing_provider.versions import POLYGON_LAYERS
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, IncompleteFormError
+from ..widgets.basic import PlainLabel, column, tr
+from ..widgets.controls import Control
+from ..widgets.draw_tool import DrawTool
+from ..widgets.form import Form, Group
+from ..widgets.layer_box import LayerBox, valid_layer_id
+from .new_layers import add_block, new_blocks_layer
+
+EVERYWHERE, BLOCKS, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
+
+
+class CompletenessGroup(Group):
+    """It has no default for features: a wrong one spoils a model without any error."""
+
+    def __init__(self, desk: PluginContext, form: Form) -> None:
+        super().__init__(tr("Where are the labels complete?"))
+        self._desk, self._form, self._needs_answer = desk, form, False
+        self._task, self._supports_samples = "", False
+        self.answers = {
+            EVERYWHERE: QRadioButton(tr("Everywhere in the area")),
+            BLOCKS: QRadioButton(tr("Only inside blocks that I draw")),
+            SAMPLES: QRadioButton(tr("Only under the features (samples)")),
+        }
+        self._buttons = QButtonGroup(self)
+        for answer in self.answers.values():
+            self._buttons.addButton(answer)
+        choice = Control(
+            column(*self.answers.values()), self._answer, self._choose, self._buttons.buttonToggled
+        )
+        form.add(self.rows, "complete", None, choice)
+        self.box = LayerBox(desk, POLYGON_LAYERS, tr("Draw one"))
+        self.rectangle = DrawTool(
+            desk, tr("Draw rectangular blocks"), self._add_block, is_rectangle=True
+        )
+        self.polygon = DrawTool(
+            desk, tr("Draw blocks of any shape"), self._add_block, is_rectangle=False
+        )
+        form.add(
+            self.rows,
+            "blocks",
+            tr("Blocks"),
+            self.box.control,
+            self.rectangle.toggle_button,
+            self.polygon.toggle_button,
+        )
+        self.rows.add(None, meaning := PlainLabel())
+        self._explanation, self.message = meaning, self.rows.add_message()
+        form.widget("classes").redrawn.connect(self._update_samples_option)
+
+    @property
+    def layer(self) -> Any:
+        return self.box.layer if self._form.is_shown("blocks") else None
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self._needs_answer and self._answer() is None
+
+    def refresh(
+        self, algorithm: Any, changed: str, *, has_labels: bool, has_features: bool
+    ) -> None:
+        has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
+        self._task, self._supports_samples = algorithm.name(), has_features and has_parameter
+        is_masked = TASKS[self._task].can_ignore_pixels
+        self._needs_answer = has_features and self._task != "regression"
+        if changed == "labels":  # the answer was about other labels
+            self._choose(None)
+        self.setVisible(has_labels)
+        self._update_samples_option()
+        self._form.show("blocks", has_labels and self._answer() == BLOCKS)
+        if not self._form.is_shown("blocks"):
+            self.rectangle.stop()
+            self.polygon.stop()
+        meanings = {
+            EVERYWHERE: tr("Whatever has no label is learned as background."),
+            BLOCKS: tr("Inside them, whatever has no label is background. The rest is ignored.")
+            if is_masked
+            else tr("Inside them, whatever has no label is background. The rest is blanked."),
+            SAMPLES: tr("Everything between the features is ignored."),
+        }
+        unanswered = tr("An object that you have not labelled would be learned as background.")
+        unanswered = unanswered if self._needs_answer else tr("Everywhere, unless you choose.")
+        self._explanation.setText(meanings.get(self._answer() or "", unanswered))
+        self._explanation.setVisible(self._needs_answer or self._answer() != EVERYWHERE)
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        if self.isHidden():
+            return
+        if self._answer() == SAMPLES:
+            job.set_parameters(ONLY_UNDER_FEATURES=True)
+        elif self._answer() == BLOCKS:
+            with error_subject("complete"):
+                if self.layer is None or not self.layer.featureCount():
+                    raise IncompleteFormError(
+                        tr("Draw a block around each part that is fully labelled.")
+                    )
+                job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
+
+    def _update_samples_option(self) -> None:
+        """With nothing known between the features, one class would be all that a model sees."""
+        is_offered = self._supports_samples and not self._has_one_class()
+        self.answers[SAMPLES].setVisible(is_offered)
+        if self._answer() == SAMPLES and not (is_offered or self.isHidden()):
+            self._choose(None)
+
+    def _has_one_class(self) -> bool:
+        form = self._form
+        if form.value_if_shown("more_labels"):
+            return False
+        if self._task == "change" and not form.value_if_shown("labels_after"):
+            return True  # every feature is a change
+        return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
+
+    def _answer(self) -> str | None:
+        return next((key for key, answer in self.answers.items() if answer.isChecked()), None)
+
+    def _choose(self, chosen: str | None) -> None:
+        self._buttons.setExclusive(False)
+        for key, answer in self.answers.items():
+            answer.setChecked(key == chosen)
+        self._buttons.setExclusive(True)
+
+    def _add_block(self, shape: QgsGeometry) -> bool:
+        try:
+            if self.layer is None:
+                self.box.set_layer(new_blocks_layer(self._desk))
+            add_block(self._desk, self.layer, shape)
+        except InputError as error:
+            self._desk.warn(str(error))
+            return False
+        return True

@@ -1,0 +1,59 @@
+"""The foot of the Build tab, always in sight: what the job will give, and the Run button."""
+
+from __future__ import annotations
+
+from math import isclose
+from statistics import fmean
+
+from qgis.PyQt.QtWidgets import QMenu, QPushButton, QToolButton, QWidget
+
+from ...core.files import format_size
+from ..context import PluginContext
+from ..jobs import JobRunner
+from ..widgets.basic import (
+    MessageLabel,
+    PlainLabel,
+    icon,
+    patches_text,
+    row,
+    set_column_layout,
+    tool_button,
+    tr,
+)
+from .preview import JobEstimate
+
+
+class Footer(QWidget):
+    def __init__(self, desk: PluginContext) -> None:
+        super().__init__()
+        self.summary, self.message, self.runner = PlainLabel(), MessageLabel(), JobRunner(desk)
+        self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
+        self.menu = QMenu(self)
+        more = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
+        more.setMenu(self.menu)
+        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self._idle_row = row(self.summary, more, self.run_button)
+        self._idle_row.layout().setStretch(0, 1)  # type: ignore[union-attr]
+        set_column_layout(self, self.message, self._idle_row, self.runner)
+        self.runner.busy_changed.connect(lambda: self._idle_row.setVisible(not self.runner.is_busy))
+
+    def show_summary(self, outlook: JobEstimate | None, *, is_aggregated: bool) -> None:
+        if outlook is None:
+            self.summary.setText("")
+            return
+        is_square = isclose(*outlook.metres, rel_tol=0.02)
+        sides = [fmean(outlook.metres)] * 2 if is_square else outlook.metres
+        width, height = map(_length_text, sides)
+        lines = [tr("Each patch covers {} × {}").format(width, height)]  # noqa: RUF001
+        if outlook.patches is not None and outlook.anchors is not None:
+            count = patches_text(len(outlook.anchors))
+            if outlook.patches < len(outlook.anchors):
+                count = tr("About {} of {}").format(f"{outlook.patches:,}", count)
+            lines.insert(0, f"{count}, ≈\u00a0{format_size(outlook.disk_bytes or 0)}")
+        lines += outlook.tiles
+        self.summary.setText("\n".join(lines + [tr("Zoom in to see each one")] * is_aggregated))
+
+
+def _length_text(metres: float) -> str:
+    amount, unit = (metres, "m") if metres < 999.5 else (metres / 1000, "km")
+    return f"{float(f'{amount:.3g}'):,g}\u00a0{unit}"

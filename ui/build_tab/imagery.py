@@ -1,0 +1,299 @@
+"""The imagery: a layer, a group, a folder of tiles or an archive, with bands and format."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qgis.PyQt.QtWidgets import QFileDialog
+
+from ...core.archive.store import ITEMS_NAME, is_archive
+from ...core.errors import PatchmillError, error_subject
+from ...core.formats.encoders import PICTURE_FORMATS
+from ...core.raster.band_contents import alpha_is_mask
+from ...core.raster.raster_file import alpha_band_index
+from ...core.raster.storage import Storage
+from ...core.report import Report
+from ...core.sources.archive.selection import ArchiveSelection
+from ...core.sources.archive.settings import ArchiveImagery
+from ...core.tasks.registry import TASKS
+from ...processing_provider.bridge.web_layers import safe_name
+from ...processing_provider.rendering.layers import checked_layers, layer_groups
+from ...processing_provider.styling.scenes import TRUE_COLOUR
+from ...processing_provider.versions import BYTE, RASTER_LAYERS
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, IncompleteFormError
+from ..widgets import controls
+from ..widgets.basic import tool_button, tr
+from ..widgets.form import Form, Group
+from ..widgets.layer_box import LayerBox, valid_layer_id
+from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
+from .web_imagery import WebImageryRows
+
+ALL, AS_ON_MAP, LISTED = "all", "shown", "listed"
+UNSTRETCHED, PERCENTILES = "none", "percentiles"
+MAX_ARCHIVE_DEPTH = 5  # of the folders between an archive and its scenes
+
+
+class ArchiveInfo(NamedTuple):
+    """What an archive has to offer."""
+
+    folder: str
+    bands: list[str]
+    dates: dict[Path, str]  # by file
+
+
+class ImageryGroup(Group):
+    def __init__(self, desk: PluginContext, form: Form) -> None:
+        super().__init__(tr("Imagery"))
+        self._desk, self._form, rows = desk, form, self.rows
+        self.box = LayerBox(desk, RASTER_LAYERS, tr("Choose a raster"))
+        self.after_box = LayerBox(desk, RASTER_LAYERS, tr("Choose a raster"))
+        browse = tool_button(
+            "mActionFileOpen", tr("Use a folder of tiles, or a scene archive"), self._browse
+        )
+        form.add(rows, "imagery", tr("Image"), self.box.control, browse)
+        form.add(rows, "date", tr("Date"), _dynamic_choice())
+        form.add(rows, "imagery_after", tr("After"), self.after_box.control)
+        form.add(rows, "date_after", tr("Date after"), _dynamic_choice())
+        self.web = WebImageryRows(form, rows)
+        form.add(rows, "bands", tr("Bands"), _dynamic_choice())
+        form.add(rows, "band_list", tr("In this order"), controls.text("4, 3, 2"))
+        formats = {
+            "auto": tr("Automatic"),
+            "png": "PNG",
+            "jpg": tr("JPEG (lossy)"),
+            "tif": "GeoTIFF",
+            "npy": "NumPy",
+        }
+        self._formats = formats
+        form.add(rows, "format", tr("Save as"), controls.choice(formats))
+        form.add(rows, "stretch", tr("Values"), _dynamic_choice())
+        self.message = rows.add_message()
+        self.archive: ArchiveInfo | None = None
+
+    @property
+    def layers(self) -> list[Any]:
+        group = layer_groups(self._desk.project).get(self.box.group or "")
+        first = list(checked_layers(group)) if group is not None else [self.box.layer]
+        after = self.after_box.layer if self._form.is_shown("imagery_after") else None
+        return [layer for layer in (*first, after) if layer is not None]
+
+    @property
+    def is_chosen(self) -> bool:
+        return bool(self.box.layer or self.box.folder or self.box.group)
+
+    @property
+    def block(self) -> str:
+        """The form's name for the block of settings that this imagery has."""
+        return "web" if self.web.is_rendered else "archive" if self.archive else "file"
+
+    @property
+    def name(self) -> str:
+        path = self.archive.folder if self.archive else self.box.folder or self.box.group
+        return Path(path).name if path else safe_name(self.box.layer) if self.box.layer else ""
+
+    @property
+    def is_stretched_by_percentiles(self) -> bool:
+        return bool(self._form.value_if_shown("stretch") == PERCENTILES)
+
+    def use_archive(self, folder: str, date: str | None) -> None:
+        self.box.choose_folder(folder)
+        self.box.is_users_choice = True
+        with self._form.batch():
+            self._form["date"] = date
+
+    def bands_to_show(self) -> list[int]:
+        """Return the map's bands by their numbers in the dataset, if it has them all."""
+        layer = self.box.layer
+        has_all = layer and not self.archive and self._form.value_if_shown("bands") == ALL
+        return rendered_bands(layer) if has_all else []
+
+    def suggest(self) -> None:
+        if not (self.box.is_users_choice or self.is_chosen):
+            self.box.set_layer(guess_imagery_layer(self.box.candidates()))
+
+    def refresh(self, task: str, changed: str) -> None:
+        form, layer, is_pair = self._form, self.box.layer, bool(TASKS[task].source_names)
+        self.box.set_groups(layer_groups(self._desk.project))
+        is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
+        self.archive = shelf = _find_archive(self.box.folder or (layer.source() if is_file else ""))
+        form.show("imagery", True, tr("Before") if is_pair else tr("Image"))
+        form.show("date", shelf, tr("Date before") if is_pair else tr("Date"))
+        form.show("imagery_after", is_pair and not shelf)
+        form.show("date_after", is_pair and shelf)
+        if shelf:
+            self._list_dates(shelf, is_pair=is_pair, is_new=changed in ("imagery", "task"))
+        self.web.refresh(self.layers, is_group=bool(self.box.group))
+        has_values = not self.web.is_rendered and (is_file or layer is None)
+        for name in ("bands", "band_list", "stretch"):
+            form.show(name, has_values)
+        if has_values:
+            self._refresh_bands_and_stretch(changed)
+
+    def _refresh_bands_and_stretch(self, changed: str) -> None:
+        form, layer, shelf = self._form, self.box.layer, self.archive
+        self._list_bands()
+        if changed in ("imagery", "format"):
+            self._fit_bands_to_format()
+        form.show("band_list", form["bands"] == LISTED)
+
+        is_bytes = layer is not None and not shelf and layer.dataProvider().dataType(1) == BYTE
+        stretches = (
+            {}
+            if form["format"] in PICTURE_FORMATS and not is_bytes
+            else {UNSTRETCHED: tr("As they are")}
+        )
+        stretches |= (
+            {AS_ON_MAP: tr("8 bits, stretched as on the map")} if self._map_stretch() else {}
+        )
+        stretches |= {PERCENTILES: tr("8 bits, stretched by percentiles")}
+        controls.set_items(form.widget("stretch"), stretches)
+        if changed in ("imagery", "format"):
+            form["stretch"] = next(iter(stretches))
+        form.show("stretch", not is_bytes or form["stretch"] != UNSTRETCHED)
+
+    def show_format(self, resolved: str) -> None:
+        title = tr("Automatic: {}").format(self._formats[resolved])
+        self._form.widget("format").setItemText(
+            0, title if self._form["format"] == "auto" else tr("Automatic")
+        )
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        form, layer = self._form, self.box.layer
+        with error_subject("imagery"):
+            if self.archive or self.box.folder:
+                job.set_parameters(
+                    IMAGERY_PATH=self.archive.folder if self.archive else self.box.folder
+                )
+            elif self.box.group:
+                job.set_parameters(IMAGERY_GROUP=self.box.group)
+            elif layer is not None:
+                job.set_parameters(IMAGERY=valid_layer_id(layer))
+            elif "imagery" not in job.settings:
+                raise IncompleteFormError(
+                    tr("Add imagery to the map, or fetch some in the Scenes tab.")
+                )
+            if form.is_shown("imagery_after") and self.is_chosen:
+                if self.after_box.layer is None:
+                    raise IncompleteFormError(tr("Choose the image after the change."))
+                job.set_parameters(IMAGERY_AFTER=valid_layer_id(self.after_box.layer))
+        job.set_parameters(
+            DATE=form.value_if_shown("date"), DATE_AFTER=form.value_if_shown("date_after")
+        )
+        self.web.fill_job(job)
+        job.set_parameters(
+            BANDS=",".join(map(str, self._chosen_bands())) if form.is_shown("bands") else None
+        )
+        job.set_parameters(IMAGE_FORMAT=None if form["format"] == "auto" else form["format"])
+        if form.value_if_shown("stretch") in (AS_ON_MAP, PERCENTILES):
+            job.set("imagery.stretch", self._map_stretch() if form["stretch"] == AS_ON_MAP else {})
+
+    def _map_bands(self) -> list[Any]:
+        if self.archive:
+            return list(TRUE_COLOUR) if set(TRUE_COLOUR) <= set(self.archive.bands) else []
+        return rendered_bands(self.box.layer) if self.box.layer else []
+
+    def _chosen_bands(self) -> list[Any]:
+        """Return none for all."""
+        if self._form["bands"] == LISTED:
+            return str(self._form["band_list"] or "").replace(",", " ").split()
+        return self._map_bands() if self._form["bands"] == AS_ON_MAP else []
+
+    def _all_bands(self) -> list[Any]:
+        if self.archive:
+            return self.archive.bands
+        layer = self.box.layer
+        alpha = _alpha_band(layer) if layer else None
+        return [n for n in range(1, layer.bandCount() + 1) if n != alpha] if layer else []
+
+    def _map_stretch(self) -> dict[str, list[float]] | None:
+        bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
+        return (
+            rendered_stretch(self.box.layer, bands) if self.box.layer and not self.archive else None
+        )
+
+    def _list_bands(self) -> None:
+        every, shown = self._all_bands(), self._map_bands()
+        titles = {ALL: tr("All {}").format(len(every)) if len(every) > 1 else tr("All")}
+        if shown and shown != every:
+            as_shown = tr("As on the map: {}").format(", ".join(map(str, shown)))
+            titles[AS_ON_MAP] = tr("True colour") if self.archive else as_shown
+        controls.set_items(self._form.widget("bands"), titles | {LISTED: tr("Other…")})
+        self._form.widget("band_list").setPlaceholderText(", ".join(map(str, every)))
+
+    def _fit_bands_to_format(self) -> None:
+        """A picture holds one band or three."""
+        count = len(self._chosen_bands() or self._all_bands())
+        if self._form["format"] in PICTURE_FORMATS and count not in (0, 1, 3):
+            self._form["bands"] = AS_ON_MAP
+
+    def _list_dates(self, shelf: ArchiveInfo, *, is_pair: bool, is_new: bool) -> None:
+        form, dates = self._form, sorted(set(shelf.dates.values()))
+        titles: dict[str | None, str] = {date: date for date in dates}
+        controls.set_items(
+            form.widget("date"), titles if is_pair else {None: tr("The clearest")} | titles
+        )
+        controls.set_items(form.widget("date_after"), titles)
+        if is_new and dates:
+            form["date_after"] = dates[-1]
+            if self.box.layer is not None:
+                form["date"] = shelf.dates.get(Path(self.box.layer.source()))
+            if is_pair and form["date"] == dates[-1]:
+                form["date"] = dates[0]
+
+    def _browse(self) -> None:
+        title = tr("A folder of tiles, or a scene archive")
+        if folder := QFileDialog.getExistingDirectory(self, title, str(self._desk.home)):
+            self.box.choose_folder(folder)
+
+
+def _dynamic_choice() -> controls.Control:
+    """A choice whose items hang on a layer, and which a project may set before they are there."""
+    control = controls.choice({})
+
+    def choose(value: Any) -> None:
+        if control.widget.findData(value) < 0:
+            control.widget.addItem(str(value or ""), value)
+        control.set(value)
+
+    return control._replace(set=choose)
+
+
+def _alpha_band(layer: Any) -> int | None:
+    """Of a remote file the map's word is taken, since sampling it would hold up the interface."""
+    try:
+        return _read_alpha_band(layer.source(), Path(layer.source()).stat().st_mtime_ns)
+    except (OSError, ValueError, PatchmillError):
+        return layer.renderer().alphaBand() if layer.renderer() else None
+
+
+@lru_cache(maxsize=16)
+def _read_alpha_band(path: str, _changed_at: int) -> int | None:
+    with (storage := Storage(path)).open() as dataset:
+        band = alpha_band_index(dataset)
+    return None if alpha_is_mask(storage) is False else band
+
+
+def _find_archive(source: str) -> ArchiveInfo | None:
+    """A scene's layer stands for its archive, which knows its scale and its clouds."""
+    folders = [Path(source), *Path(source).parents][:MAX_ARCHIVE_DEPTH] if source else []
+    try:
+        folder = next((f for f in folders if (f / ITEMS_NAME).is_file() and is_archive(f)), None)
+        return (
+            _read_archive_info(folder, (folder / ITEMS_NAME).stat().st_mtime_ns) if folder else None
+        )
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=4)
+def _read_archive_info(folder: Path, _changed_at: int) -> ArchiveInfo:
+    try:
+        found = ArchiveSelection(ArchiveImagery(path=folder), Report())
+    except PatchmillError:
+        return ArchiveInfo(str(folder), [], {})  # the preview says why
+    rows = ((date, row) for date, its in found.dates.items() for row in its)
+    dates = {folder / file["path"]: date for date, row in rows for file in row["files"]}
+    return ArchiveInfo(str(folder), found.bands, dates)

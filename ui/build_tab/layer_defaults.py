@@ -1,0 +1,106 @@
+"""What the layers on the map suggest for the form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from qgis.core import (
+    QgsCategorizedSymbolRenderer,
+    QgsMultiBandColorRenderer,
+    QgsPalettedRasterRenderer,
+    QgsRasterLayer,
+    QgsSingleBandGrayRenderer,
+    QgsVectorLayer,
+)
+
+from ...core.labels.classes import normalise
+from ...core.review.colours import Colour
+from ...processing_provider.bridge.features import to_python_value
+from ...processing_provider.versions import POLYGON
+from ..context import ROLE_PROPERTY
+
+CLASS_WORDS = ("class", "label", "category", "landcover", "landuse", "species", "type", "kind")
+BLOCKS_ROLE = "blocks"
+
+
+def guess_imagery_layer(layers: Sequence[Any]) -> Any:
+    """The top raster with colour; else the top one that is no map of classes.
+
+    A web layer is often only a backdrop, and choosing it sends requests, so that is the user's.
+    """
+    files = [x for x in layers if isinstance(x, QgsRasterLayer) and x.providerType() == "gdal"]
+    return min(files, key=lambda x: (x.bandCount() < 3, _is_paletted(x)), default=None)
+
+
+def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> Any:
+    """The top layer of polygons; else of other features; else a map of classes."""
+    found = [x for x in layers if isinstance(x, QgsVectorLayer) and x.isSpatial()]
+    found = [
+        x for x in found if x.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE and not _is_footprints(x)
+    ]
+    found.sort(key=lambda layer: layer.geometryType() != POLYGON)
+    found += [x for x in layers if rasters and _is_paletted(x) and x is not imagery]
+    return next(iter(found), None)
+
+
+def guess_label_field(layer: Any, *, numbers: bool) -> str | None:
+    """The field that the layer is styled by; else one whose name or type fits."""
+    fields = [field for field in layer.fields() if field.isNumeric() or not numbers]
+    names = [field.name() for field in fields]
+    styled_by = getattr(layer.renderer(), "classAttribute", str)().strip('"')
+    if styled_by in names:
+        return str(styled_by)
+    if numbers:
+        return next((name for name in names if not name.lower().endswith("id")), None)
+    texts_first = [field.name() for field in sorted(fields, key=lambda field: field.isNumeric())]
+    return next((n for word in CLASS_WORDS for n in texts_first if word in n.lower()), None)
+
+
+def rendered_bands(layer: Any) -> list[int]:
+    renderer = layer.renderer()
+    if isinstance(renderer, QgsMultiBandColorRenderer):
+        bands = [renderer.redBand(), renderer.greenBand(), renderer.blueBand()]
+    else:
+        bands = list(renderer.usesBands())[:1] if renderer else []
+    return list(dict.fromkeys(band for band in bands if band > 0))
+
+
+def rendered_stretch(layer: Any, bands: Sequence[int]) -> dict[str, list[float]] | None:
+    """Return the limits with which the map shows these bands, if it shows them all."""
+    renderer, stretches = layer.renderer(), {}
+    if isinstance(renderer, QgsMultiBandColorRenderer):
+        for colour in ("red", "green", "blue"):
+            band = getattr(renderer, f"{colour}Band")()
+            stretches[band] = getattr(renderer, f"{colour}ContrastEnhancement")()
+    elif isinstance(renderer, QgsSingleBandGrayRenderer):
+        stretches[renderer.usesBands()[0]] = renderer.contrastEnhancement()
+    with suppress(KeyError, AttributeError):
+        low = [stretches[band].minimumValue() for band in bands]
+        high = [stretches[band].maximumValue() for band in bands]
+        if bands and all(a < b for a, b in zip(low, high, strict=True)):
+            return {"min": low, "max": high}
+    return None
+
+
+def legend_colours(layer: Any, field: str | None) -> dict[str, Colour]:
+    """Return the colour of each value, where the layer is styled by the classes."""
+    renderer, pairs = layer.renderer(), list[tuple[Any, Any]]()
+    if isinstance(renderer, QgsPalettedRasterRenderer):
+        pairs = [(item.value, item.color) for item in renderer.classes()]
+    elif isinstance(renderer, QgsCategorizedSymbolRenderer):
+        categories: list[Any] = renderer.categories()
+        for category in categories if renderer.classAttribute().strip('"') == field else ():
+            values = category.value() if isinstance(category.value(), list) else [category.value()]
+            pairs += [(to_python_value(value), category.symbol().color()) for value in values]
+    return {normalise(value) or "": (c.red(), c.green(), c.blue()) for value, c in pairs}
+
+
+def _is_paletted(layer: Any) -> bool:
+    return isinstance(layer.renderer(), QgsPalettedRasterRenderer)
+
+
+def _is_footprints(layer: Any) -> bool:
+    names = set(layer.fields().names())
+    return {"filename", "empty_ratio"} <= names or {"platform", "cloud"} <= names

@@ -1,0 +1,276 @@
+"""A recipe's tiles or rendered layer into the form.
+
+A recipe file into the form. What no control can show goes into Other settings, as YAML.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from qgis.core import QgsDataSourceUri, QgsGeometry, QgsRasterLayer, QgsRectangle, QgsVectorLayer
+
+from ...core.errors import InputError
+from ...core.host import VectorRef
+from ...core.labels.settings import RasterLabels, VectorLabels
+from ...core.recipe import Recipe, read_recipe
+from ...core.settings.secrets import VARIABLE
+from ...core.settings.urls import is_url
+from ...core.settings.yaml_text import parse_yaml, to_yaml
+from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.rendered.settings import RenderedImagery
+from ...core.sources.settings import Imagery, RasterImagery, TargetGrid
+from ...core.sources.xyz.settings import DEFAULT_TILE_SIZE, XyzImagery
+from ...processing_provider.bridge.features import crs_from_string, equivalent_file, layer_uri
+from ...processing_provider.bridge.project import read_project_transforms
+from ...processing_provider.bridge.web_layers import WMS, XYZ
+from ...processing_provider.parameters.layers import raster_input
+from ...processing_provider.parameters.task_inputs import NO_SPLIT
+from ...processing_provider.rendering.layers import layer_groups
+from ..area import LAYER, WHOLE
+from ..context import PluginContext
+from ..widgets.basic import tr
+from ..widgets.form import Form
+from ..widgets.layer_box import GROUP
+from .completeness import BLOCKS, EVERYWHERE, SAMPLES
+from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
+from .settings import BLOCKS as SETTING_BLOCKS
+
+if TYPE_CHECKING:
+    from .tab import BuildTab
+
+
+def _load_web_imagery(
+    block: Imagery, grid: TargetGrid | None, form: Form, desk: PluginContext
+) -> bool:
+    """Say whether the form can show the block."""
+    if isinstance(block, XyzImagery) and _fits_xyz_layer(block):
+        form["imagery"], form["zoom"] = _tile_layer(block, desk).id(), block.zoom
+        form["pixel_size"] = block.resolution or form["pixel_size"]
+        return True
+    if not isinstance(block, RenderedImagery):
+        return False
+    layers = desk.project.mapLayersByName(block.layer) or [desk.project.mapLayer(block.layer)]
+    if block.layer in layer_groups(desk.project):
+        form["imagery"] = {GROUP: block.layer}
+    elif len(layers) == 1 and isinstance(layers[0], QgsRasterLayer):
+        form["imagery"], form["as_shown"] = layers[0].id(), True
+    else:
+        return False
+    form["pixel_size"] = (grid and grid.resolution) or form["pixel_size"]
+    return True
+
+
+def _fits_xyz_layer(block: XyzImagery) -> bool:
+    has_more = block.headers or block.stretch or not (block.cache and block.black_is_missing)
+    return bool(block.url_template) and not (has_more or VARIABLE.search(block.url_template or ""))
+
+
+def _tile_layer(block: XyzImagery, desk: PluginContext) -> Any:
+    uri, template = QgsDataSourceUri(), block.url_template or ""
+    ratio = (block.tile_size or 0) / DEFAULT_TILE_SIZE
+    keys = {"type": XYZ, "url": template, "zmax": block.max_zoom, "tilePixelRatio": f"{ratio:g}"}
+    for key, value in keys.items():
+        uri.setParam(key, str(value))
+    uri.setAuthConfigId(block.auth_id or "")
+    source = bytes(uri.encodedUri()).decode()
+    layer = next((shown for shown in desk.input_layers() if shown.source() == source), None)
+    if layer is None:
+        desk.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
+    return layer
+
+
+def load_recipe(tab: BuildTab, path: Path) -> None:
+    """The form is left as it was if the recipe, or one of its layers, cannot be read."""
+    recipe, before = read_recipe(path), (tab.state(), tab.area.form.state())
+    try:
+        with tab.form.batch():
+            _RecipeLoader(tab, recipe).run()
+    except InputError:
+        tab.restore(before[0])
+        tab.area.form.restore(before[1])
+        raise
+
+
+class _RecipeLoader:
+    def __init__(self, tab: BuildTab, recipe: Recipe) -> None:
+        self._tab, self._form, self._recipe = tab, tab.form, recipe
+        self._blocks: list[Any] = [recipe, recipe.grid, recipe.sampler, recipe.writer]
+        self._blocks += [recipe.split, recipe.options, recipe.region]
+        # Relative paths in Other settings start from the working folder, which may change.
+        self._keys = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
+        self._other_settings: dict[str, Any] = {}
+
+    def run(self) -> None:
+        form, recipe = self._form, self._recipe
+        form.restore({"task": recipe.task, "imagery": "", "labels": ""})
+        self._tab.settings.set_algorithm(self._tab.algorithm)
+        self._load_imagery()
+        self._load_labels()
+        self._load_area()
+        self._tab.settings.load_blocks(
+            {
+                name: block
+                for name, (_, kind) in SETTING_BLOCKS.items()
+                for block in self._blocks
+                if isinstance(block, kind)
+            }
+        )
+        form["split.strategy"] = recipe.split.strategy if recipe.split else NO_SPLIT
+        if recipe.split and recipe.split.path:
+            form["split_layer"] = self._vector_layer(recipe.split.path).id()
+            form["split_field"] = recipe.split.field
+        form["format"] = recipe.writer.image_format or "auto"
+        self._tab.output.choose(recipe.folder)
+        if recipe.writer.stack_sources:
+            self._other_settings["writer"] = {"stack_sources": True}
+        self._load_transform()
+        form["yaml"] = to_yaml(self._other_settings) if self._other_settings else ""
+
+    def _load_imagery(self) -> None:
+        form, (first, *others) = self._form, self._recipe.imagery
+        if not isinstance(first, RasterImagery | ArchiveImagery):
+            if not first.name and _load_web_imagery(
+                first, self._recipe.grid, form, self._tab.plugin
+            ):
+                self._blocks += [first, first.stretch]
+            else:  # with variables for its secrets, since the project saves the form
+                self._other_settings["imagery"] = self._keys["imagery"]
+            return
+        source: Any = first
+        is_archive = isinstance(first, ArchiveImagery)
+        is_pair = [block.name for block in self._recipe.imagery] == ["before", "after"]
+        after: Any = others[0] if is_pair and self._recipe.task == "change" else None
+        differing = ("date_",) if is_archive else ("path",)
+        is_alike = type(after) is type(first) and first == replace(
+            after, name=first.name, **{key: getattr(first, key) for key in differing}
+        )
+        paths = [] if is_archive else [*source.path, *(after.path[:1] if is_alike else ())]
+        is_folder = len(paths) == 1 and Path(paths[0]).is_dir()
+        is_plain = is_archive or is_folder
+        is_plain = is_plain or (len(source.path) == 1 and all(Path(p).is_file() for p in paths))
+        if (first.name and not is_alike) or not is_plain:
+            self._other_settings["imagery"] = self._keys["imagery"]
+            return
+        if is_archive:
+            form["imagery"] = {"folder": str(source.path)}
+            form["date"], form["date_after"] = source.date_, after and after.date_
+        elif is_folder:
+            form["imagery"] = {"folder": str(paths[0])}
+        else:
+            for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
+                form[name] = self._raster_layer(path).id()
+        bands = source.bands or ()
+        form["bands"], form["band_list"] = LISTED if bands else ALL, ", ".join(map(str, bands))
+        form["stretch"] = PERCENTILES if first.stretch else UNSTRETCHED
+        self._blocks += [first, first.stretch]
+
+    def _load_labels(self) -> None:
+        form, recipe = self._form, self._recipe
+        blocks: list[Any] = list(recipe.label_blocks.values())
+        transitions = getattr(recipe.options, "transitions", None) or ()
+        if not blocks:
+            return
+        first, own_keys = blocks[0], ("path", "layer", "label_field")
+        is_alike = type(blocks[-1]) is type(first) and first == replace(
+            blocks[-1], **{key: getattr(first, key) for key in own_keys if hasattr(first, key)}
+        )
+        is_remote = any(is_url(str(block.path)) for block in blocks)
+        if not is_alike or is_remote or first.path is None or len(transitions) > 1:
+            self._other_settings |= {
+                k: self._keys[k] for k in ("labels", recipe.task) if k in self._keys
+            }
+            return
+        for block, suffix in zip(blocks, ("", "_after"), strict=False):
+            is_vector = isinstance(block, VectorLabels)
+            layer = (
+                self._vector_layer(block.layers[0].ref)
+                if is_vector
+                else self._raster_layer(block.path)
+            )
+            form[f"labels{suffix}"] = layer.id()
+            form[f"field{suffix}"] = getattr(block, "label_field", None)
+        self._load_label_details(first)
+        for transition in transitions:
+            form["from_classes"], form["to_classes"] = transition.from_, transition.to
+
+    def _load_label_details(self, block: Any) -> None:
+        form, is_raster = self._form, isinstance(block, RasterLabels)
+        if buffer := getattr(block, "buffer", None):
+            form["line_width"], form["point_diameter"] = buffer.line, buffer.point
+            form["width_field"] = buffer.field
+        form["point_box"] = getattr(self._recipe.options, "point_box_size", None)
+        priority = getattr(block, "priority", ())
+        self._tab.labels.table.load_classes(
+            getattr(block, "classes", None) or {}, priority, is_raster=is_raster
+        )
+        extras = {key: getattr(block, key, None) for key in ("names", "class_ids")}
+        if is_raster and block.names == raster_input(self._tab.labels.box.layer).class_names:
+            del extras["names"]
+        if extras := {key: value for key, value in extras.items() if value}:
+            self._other_settings["labels"] = extras
+        if isinstance(block.annotated_area, VectorRef):
+            form["complete"], form["blocks"] = BLOCKS, self._vector_layer(block.annotated_area).id()
+        else:
+            form["complete"] = SAMPLES if block.annotated_area else EVERYWHERE
+        self._blocks.append(block)
+
+    def _load_transform(self) -> None:
+        """The form has no need to state what this project does anyway."""
+        stated, project = (
+            self._recipe.transform,
+            read_project_transforms(self._tab.plugin.processing_context()),
+        )
+        if stated is None:
+            return
+        own = {*project.user_operations, *project.default_operations}
+        is_same = stated.project_crs == project.crs and not stated.labels_placed
+        if not (is_same and {astuple(operation) for operation in stated.operations} <= own):
+            self._other_settings["transform"] = self._keys["transform"]
+
+    def _load_area(self) -> None:
+        area, region = self._tab.area, self._recipe.region
+        if region is None:
+            area.form["kind"] = WHOLE
+        elif region.polygons:
+            area.form.restore({"kind": LAYER, "layer": self._vector_layer(region.polygons).id()})
+            self._other_settings |= {"region": {"crs": region.crs}} if region.crs else {}
+        else:
+            box = QgsGeometry.fromRect(QgsRectangle(*region.box))
+            area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))
+
+    def _raster_layer(self, path: str) -> Any:
+        rasters = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsRasterLayer))
+        shown = next((layer for layer in rasters if Path(layer.source()) == Path(path)), None)
+        return self._add_layer(QgsRasterLayer(path, Path(path).stem)) if shown is None else shown
+
+    def _vector_layer(self, ref: VectorRef) -> Any:
+        wanted = VectorRef(ref.path, ref.layer)
+        vectors = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsVectorLayer))
+        shown = next((layer for layer in vectors if equivalent_file(layer) == wanted), None)
+        source = layer_uri(ref)
+        return (
+            self._add_layer(QgsVectorLayer(source, ref.layer or ref.path.stem))
+            if shown is None
+            else shown
+        )
+
+    def _add_layer(self, layer: Any) -> Any:
+        if not layer.isValid():
+            raise InputError(
+                tr("The recipe names {}, which cannot be opened.").format(layer.source())
+            )
+        self._tab.plugin.add_on_top(layer)
+        return layer
+
+
+def _with_absolute_paths(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_absolute_paths(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_absolute_paths(item, key) for item in value]
+    is_path = key in ("path", "annotated_area") and isinstance(value, str) and value != SAMPLES
+    return os.path.normpath(Path.cwd() / value) if is_path and ":" not in value else value

@@ -1,0 +1,155 @@
+"""New GeoPackage layers: one to draw labels in, and one for the blocks that are fully labelled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCategorizedSymbolRenderer,
+    QgsDefaultValue,
+    QgsEditorWidgetSetup,
+    QgsExpression,
+    QgsFeature,
+    QgsFillSymbol,
+    QgsGeometry,
+    QgsRendererCategory,
+    QgsSingleSymbolRenderer,
+    QgsSymbol,
+    QgsVectorLayer,
+)
+from qgis.gui import QgsFileWidget
+from qgis.PyQt.QtGui import QColor
+from qgis.PyQt.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
+
+from ...core.errors import InputError
+from ...core.labels.classes import MAX_CLASSES, normalise
+from ...core.review.colours import class_colour
+from ...processing_provider.parameters.portable import write_features
+from ...processing_provider.versions import POLYGON
+from ..context import ROLE_PROPERTY, PluginContext
+from ..widgets import controls
+from ..widgets.basic import MessageLabel, set_column_layout, tr
+from ..widgets.form import Rows
+from .layer_defaults import BLOCKS_ROLE
+
+CLASS_FIELD = "class"
+
+
+class NewLabelsDialog(QDialog):
+    """Once accepted, `layer` is on the map and ready to be drawn in."""
+
+    def __init__(self, desk: PluginContext, crs: Any, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._desk, self._crs = desk, crs
+        self.layer: Any = None
+        self.setWindowTitle(tr("New Label Layer"))
+        self.names = QPlainTextEdit()
+        self.names.setPlaceholderText(tr("One on each line, such as\nbuilding\nroad"))
+        self.names.setTabChangesFocus(True)
+        shapes = {
+            "MultiPolygon": tr("Polygons"),
+            "MultiLineString": tr("Lines"),
+            "Point": tr("Points"),
+        }
+        self.shape = controls.choice(shapes)
+        self.file = QgsFileWidget()
+        self.file.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
+        self.file.setFilter("GeoPackage (*.gpkg)")
+        self.file.setConfirmOverwrite(False)
+        self.file.setFilePath(str(desk.unused_path("labels", ".gpkg")))
+        rows, self.problem = Rows(), MessageLabel()
+        rows.add(tr("Classes"), self.names)
+        rows.add(tr("Drawn as"), self.shape.widget)
+        rows.add(tr("Saved in"), self.file)
+        kinds = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        set_column_layout(self, rows, self.problem, buttons, margin=10)
+        metrics = self.fontMetrics()
+        self.resize(60 * metrics.horizontalAdvance("x"), 18 * metrics.height())
+
+    def accept(self) -> None:
+        typed = self.names.toPlainText().replace(",", "\n").splitlines()
+        names = list(dict.fromkeys(filter(None, map(normalise, typed))))
+        path = self._desk.home / Path(self.file.filePath().strip() or "labels").expanduser()
+        try:
+            if not 0 < len(names) < MAX_CLASSES:
+                raise InputError(tr("Name at least one class, and at most 254."))
+            path = path if path.suffix.lower() == ".gpkg" else Path(f"{path}.gpkg")
+            self.layer = _new_layer(
+                path, f"{self.shape.get()}?field={CLASS_FIELD}:string", self._crs
+            )
+        except InputError as error:
+            self.problem.set_message(str(error))
+            return
+        configure_class_field(self.layer, names)
+        add_styled_layer(self._desk, self.layer)
+        self.layer.startEditing()
+        self._desk.iface.setActiveLayer(self.layer)
+        self._desk.iface.actionAddFeature().trigger()
+        super().accept()
+
+
+def new_blocks_layer(desk: PluginContext) -> Any:
+    layer = _new_layer(desk.unused_path("labelled_blocks", ".gpkg"), "MultiPolygon", desk.crs)
+    look = {
+        "style": "no",
+        "outline_color": "0,230,118",
+        "outline_width": "0.8",
+        "outline_style": "dash",
+    }
+    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(look)))
+    layer.setCustomProperty(ROLE_PROPERTY, BLOCKS_ROLE)
+    add_styled_layer(desk, layer)
+    return layer
+
+
+def add_block(desk: PluginContext, layer: Any, shape: QgsGeometry) -> None:
+    """The block is saved at once, unless the user is editing the layer."""
+    feature, was_editing = QgsFeature(layer.fields()), layer.isEditable()
+    projected = desk.transformed(shape, desk.crs, layer.crs())
+    feature.setGeometry(next(iter(projected.coerceToType(layer.wkbType())), projected))
+    is_added = (was_editing or layer.startEditing()) and layer.addFeature(feature)
+    if not (is_added and (was_editing or layer.commitChanges())):
+        raise InputError(tr("The block cannot be added to {}.").format(layer.name()))
+    layer.triggerRepaint()
+
+
+def _new_layer(path: Path, definition: str, crs: Any) -> Any:
+    if path.exists():
+        raise InputError(tr("{} exists. Choose another name.").format(path))
+    model = QgsVectorLayer(definition, "", "memory")
+    write_features(path, path.stem, model.fields(), model.wkbType(), crs, [])
+    return QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
+
+
+def add_styled_layer(desk: PluginContext, layer: Any) -> None:
+    layer.saveStyleToDatabase(layer.name(), "", True, "")  # so that any project shows it alike
+    desk.add_on_top(layer)
+
+
+def configure_class_field(layer: Any, names: Sequence[str]) -> None:
+    categories = []
+    for position, name in enumerate(names):
+        symbol: Any = QgsSymbol.defaultSymbol(layer.geometryType())
+        colour = QColor(*class_colour(position))
+        if layer.geometryType() == POLYGON:  # the imagery must show through
+            symbol.symbolLayer(0).setStrokeColor(colour)
+            symbol.symbolLayer(0).setStrokeWidth(0.5)
+            colour.setAlpha(70)
+        symbol.setColor(colour)
+        categories.append(QgsRendererCategory(name, symbol, name))
+    layer.setRenderer(QgsCategorizedSymbolRenderer(CLASS_FIELD, categories))
+
+    index = layer.fields().indexOf(CLASS_FIELD)
+    layer.setEditorWidgetSetup(
+        index, QgsEditorWidgetSetup("ValueMap", {"map": [{n: n} for n in names]})
+    )
+    layer.setEditorWidgetSetup(layer.fields().indexOf("fid"), QgsEditorWidgetSetup("Hidden", {}))
+    layer.setDefaultValueDefinition(index, QgsDefaultValue(QgsExpression.quotedString(names[0])))
+    config = layer.editFormConfig()
+    config.setReuseLastValue(index, True)
+    layer.setEditFormConfig(config)

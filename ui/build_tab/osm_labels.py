@@ -1,0 +1,143 @@
+"""Getting a label layer from OpenStreetMap: the dialog, and the fetch behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from qgis.core import QgsVectorLayer
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QDialog, QDialogButtonBox, QWidget
+
+from ...core.errors import InputError, PatchmillError
+from ...core.labels.osm.presets import parse_classes
+from ...core.labels.osm.settings import CREDIT
+from ...processing_provider.algorithms.osm_labels import TAGS_HELP
+from ..area import AreaBox, extent_parameter
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, JobResult, JobRunner
+from ..widgets import controls
+from ..widgets.basic import (
+    HINT,
+    MessageLabel,
+    PlainLabel,
+    column,
+    set_column_layout,
+    tool_button,
+    tr,
+)
+from ..widgets.form import Form, Group, Rows
+from .new_layers import add_styled_layer, configure_class_field
+
+
+class OsmDialog(QDialog):
+    """Its values are not saved with the project, since a server's address can hold a key."""
+
+    def __init__(self, start: Callable[[dict[str, Any]], None], parent: QWidget) -> None:
+        super().__init__(parent)
+        self._start, self.form = start, Form(self)
+        self.setWindowTitle(tr("Labels from OpenStreetMap"))
+        self.kinds = {
+            "buildings": controls.checkbox(tr("Buildings"), True).widget,
+            "roads": controls.checkbox(tr("Roads")).widget,
+            "water": controls.checkbox(tr("Water")).widget,
+            "landuse": controls.checkbox(tr("Land use")).widget,
+        }
+        rows, more, add = Rows(), Group(tr("More"), collapsed=True), self.form.add
+        rows.add(None, column(*self.kinds.values()))
+        width = controls.number(0.1, 500, None, decimals=1, unit="m", unset=tr("By type of road"))
+        add(rows, "ROAD_WIDTH", tr("Road width"), width).setEnabled(False)
+        self.kinds["roads"].toggled.connect(width.widget.setEnabled)
+        example = controls.text("pool: leisure=swimming_pool")
+        add(rows, "TAGS", tr("Other tags"), example, tip=tr(TAGS_HELP))
+        add(more.rows, "DATE", tr("The map as of"), controls.text(tr("Now, or YYYY-MM-DD")))
+        add(more.rows, "OVERPASS_URL", tr("Overpass server"), controls.text(tr("The usual one")))
+        add(
+            more.rows,
+            "REFRESH",
+            None,
+            controls.checkbox(tr("Ask again, even if fetched this week")),
+        )
+        self.problem, roles = MessageLabel(), QDialogButtonBox.ButtonRole
+        buttons = QDialogButtonBox()
+        buttons.addButton(tr("Cancel"), roles.RejectRole)
+        self.fetch_button = buttons.addButton(tr("Fetch"), roles.AcceptRole)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        terms = PlainLabel(tr("The data is {}. Datasets cut from it credit them.").format(CREDIT))
+        set_column_layout(self, rows, more, None, terms, self.problem, buttons, margin=10)
+        self.resize(60 * self.fontMetrics().horizontalAdvance("x"), self.sizeHint().height())
+
+    def accept(self) -> None:
+        kinds = [kind for kind, box in self.kinds.items() if box.isChecked()]
+        values = self.form.state() | {"KINDS": kinds}
+        if "roads" not in kinds:
+            del values["ROAD_WIDTH"]
+        try:
+            if not (parse_classes(self.form["TAGS"] or "") or kinds):
+                raise InputError(tr("Tick what to fetch, or type some tags."))
+            self._start(values)
+        except PatchmillError as error:
+            self.problem.set_message(str(error))
+            return
+        self.problem.set_message()
+        super().accept()
+
+
+class OsmFetcher(QWidget):
+    """A row that shows while a fetch runs, or has something to say. `button` goes elsewhere."""
+
+    fetched = pyqtSignal(object)  # the layer
+
+    def __init__(self, desk: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
+        super().__init__()
+        self._desk, self._area, self._imagery = desk, area, imagery
+        self.dialog = OsmDialog(self._start, self)
+        title = tr("Labels from OpenStreetMap…")
+        self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
+        self.runner, self.note = JobRunner(desk), MessageLabel()
+        set_column_layout(self, self.note, self.runner, margin=0)
+        self.runner.busy_changed.connect(self._on_busy_changed)
+        self.hide()
+
+    def clear_message(self) -> None:
+        """What it said was about other labels."""
+        if not self.runner.is_busy:
+            self._set_message()
+
+    def _set_message(self, *message: Any) -> None:
+        self.note.set_message(*message)
+        self.setVisible(bool(self.note.message))
+
+    def _on_busy_changed(self) -> None:
+        self.button.setEnabled(not self.runner.is_busy)
+        self._set_message(tr("Asking OpenStreetMap…") * self.runner.is_busy, HINT)
+
+    def _start(self, values: dict[str, Any]) -> None:
+        job, imagery = AlgorithmJob("osmlabels", self._desk.processing_context()), self._imagery()
+        self._area.fill_job(job)
+        if self._area.is_whole:
+            if imagery is None or not imagery.crs().isValid() or not imagery.width():
+                raise InputError(tr("Choose an area first, or an image file that has a CRS."))
+            job.set_parameters(EXTENT=extent_parameter(imagery.extent(), imagery.crs()), MARGIN=25)
+        path = self._desk.unused_path("osm_labels", ".gpkg")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(tr("Cannot write {}: {}.").format(path, error.strerror)) from error
+        job.set_parameters(OUTPUT=str(path), **values)
+        job.algorithm.parameter_values(job.values(), job.context)  # which checks the values
+        self.runner.start(job, self._on_finished)
+
+    def _on_finished(self, outcome: JobResult) -> None:
+        if outcome.error:
+            self._set_message("" if outcome.is_cancelled else str(outcome.error))
+            return
+        path = Path(outcome.job.parameters["OUTPUT"])
+        layer = QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
+        configure_class_field(layer, outcome.results["CLASSES"])
+        add_styled_layer(self._desk, layer)
+        self._desk.iface.setActiveLayer(layer)
+        self.fetched.emit(layer)
+        self._set_message([*outcome.lines, *outcome.warnings], HINT)

@@ -1,0 +1,167 @@
+"""What a job will give, kept up to date while the form changes.
+
+Where the patches lie is known at once. Reading the labels and trying some patches comes second.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from ...core.cut.estimate import describe_tiles, disk_space_warnings, estimate_output, patch_metres
+from ...core.cut.folder import require_usable
+from ...core.cut.plan import make_plan
+from ...core.cut.preview import PreviewGrid, preview_anchors, preview_grid
+from ...core.dataset.manifest import MANIFEST_NAME
+from ...core.errors import PatchmillError, error_subject
+from ...core.grid import Array, Grid
+from ...core.host import Host
+from ...core.recipe import Recipe
+from ...core.vector.settings import Transform
+from ...processing_provider.host import DockFeedback, QgisHost
+from ..context import PluginContext
+from ..jobs import AlgorithmJob
+from ..widgets.basic import single_shot_timer
+
+TRIAL_DELAY_MS = 350  # milliseconds without a change
+DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
+
+
+@dataclass(frozen=True)
+class JobEstimate:
+    grid: Grid
+    size: int
+    metres: tuple[float, float]
+    anchors: Array | None  # None until the labels are read, if they hang on those
+    patches: int | None
+    disk_bytes: float | None
+    zoom: int | None = None
+    tiles: list[str] = field(default_factory=list)
+    image_format: str | None = None  # known after the trial, like all below
+    label_notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Preview(QObject):
+    changed = pyqtSignal()
+
+    def __init__(self, desk: PluginContext, parent: QObject) -> None:
+        super().__init__(parent)
+        self.estimate: JobEstimate | None = None
+        self.error: PatchmillError | None = None
+        self._layout_worker, self._trial_worker = desk.create_worker(), desk.create_worker()
+        self._trial_timer = single_shot_timer(self, TRIAL_DELAY_MS, self._start_trial)
+        self._feedback = DockFeedback()
+        self._trial_inputs: tuple[Recipe, Host] | None = None
+        self._cached_grid: tuple[Any, PreviewGrid] | None = None
+        self._measured_size: tuple[Any, float] = None, 0  # a kind of job, and its bytes per pixel
+        desk.on_close(self.stop)
+
+    @property
+    def is_busy(self) -> bool:
+        return (
+            self._layout_worker.is_busy
+            or self._trial_worker.is_busy
+            or self._trial_timer.isActive()
+        )
+
+    def stop(self) -> None:
+        self._feedback.cancel()
+        self._trial_timer.stop()
+        self._layout_worker.cancel()
+        self._trial_worker.cancel()
+
+    def start(self, make_job: Callable[[], AlgorithmJob], revision: Any) -> None:
+        """`revision` changes when the area or the imagery does so in a way that a recipe hides."""
+        self.stop()
+        self._feedback = DockFeedback()
+        host = QgisHost(self._feedback)
+        try:
+            job = make_job()
+            read = job.algorithm.recipe(
+                job.algorithm.parameter_values(job.values(), job.context), host
+            )
+        except PatchmillError as error:
+            self._on_error(error, keep_estimate=False)
+            return
+        work = partial(self._lay_out_patches, read, host, revision)
+        self._layout_worker.submit(
+            work, self._on_layout, partial(self._on_error, keep_estimate=False)
+        )
+
+    def _lay_out_patches(
+        self, read: Callable[[], Recipe], host: Host, revision: Any, _: Host
+    ) -> Any:
+        recipe = read()
+        key: Any = revision, recipe.imagery, recipe.grid, recipe.region
+        key = key, recipe.transform, host.project_transforms()
+        key = key, recipe.sampler.origin and recipe.sampler
+        if self._cached_grid is None or self._cached_grid[0] != key:
+            self._cached_grid = key, preview_grid(recipe, host)
+        ground, size = self._cached_grid[1], recipe.sampler.patch_size
+        anchors = preview_anchors(ground, recipe.sampler, host)
+        kind, measured = self._measured_size
+        per_pixel = (
+            measured
+            if kind == _compression_key(recipe)
+            else ground.pixel_bytes * DEFAULT_COMPRESSION_RATIO
+        )
+        count, disk = (
+            (None, None) if anchors is None else (len(anchors), len(anchors) * size**2 * per_pixel)
+        )
+        zoom, metres = ground.tiles[0][0] if ground.tiles else None, patch_metres(ground.grid, size)
+        tiles = describe_tiles(ground.tiles, ground.grid, recipe.sampler, anchors)
+        return (
+            recipe,
+            host,
+            JobEstimate(ground.grid, size, metres, anchors, count, disk, zoom, tiles),
+        )
+
+    def _on_layout(self, sketched: tuple[Recipe, Host, JobEstimate]) -> None:
+        recipe, host, self.estimate = sketched
+        self._trial_inputs, self.error = (recipe, host), None
+        self._trial_timer.start()
+        self.changed.emit()
+
+    def _start_trial(self) -> None:
+        if self._trial_inputs and self.estimate:
+            work = partial(self._run_trial, *self._trial_inputs, self.estimate)
+            self._trial_worker.submit(
+                work, self._on_trial, partial(self._on_error, keep_estimate=True)
+            )
+
+    def _run_trial(self, recipe: Recipe, host: Host, outlook: JobEstimate, _: Host) -> JobEstimate:
+        with error_subject("writer"):
+            require_usable(recipe.folder)
+        if recipe.transform is None and (recipe.folder / MANIFEST_NAME).exists():
+            # Nothing is asked about a dataset that keeps its operations.
+            recipe = replace(recipe, transform=Transform(project_crs=host.project_transforms().crs))
+        plan = make_plan(recipe, host)
+        kept, disk = estimate_output(plan, host)
+        if kept:
+            self._measured_size = _compression_key(recipe), disk / kept / outlook.size**2
+        return replace(
+            outlook,
+            anchors=plan.anchors,
+            patches=kept,
+            disk_bytes=disk,
+            image_format=plan.writer.image_format,
+            label_notes=plan.report.lines("features", examples=False),
+            warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)],
+        )
+
+    def _on_trial(self, outlook: JobEstimate) -> None:
+        self.estimate = outlook
+        self.changed.emit()
+
+    def _on_error(self, error: PatchmillError, *, keep_estimate: bool) -> None:
+        self.error, self.estimate = error, self.estimate if keep_estimate else None
+        self.changed.emit()
+
+
+def _compression_key(recipe: Recipe) -> Any:
+    return recipe.task, recipe.imagery, recipe.writer.image_format

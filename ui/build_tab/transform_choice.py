@@ -1,0 +1,110 @@
+"""The question of where labels lie, when the map and a direct transformation disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any
+
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QButtonGroup, QRadioButton
+
+from ...core.errors import PatchmillError
+from ...core.vector.transform_context import TransformMismatchError
+from ...processing_provider.bridge.features import crs_to_string
+from ...processing_provider.bridge.project import ASK, DIRECT, FOLLOW_PROJECT
+from ...processing_provider.parameters.portable import transform_keys
+from ..context import PluginContext
+from ..jobs import AlgorithmJob
+from ..widgets.basic import WARNING, PlainLabel, column, tr
+from ..widgets.controls import Control
+from ..widgets.form import Form, Group
+
+
+def with_explicit_transform(job: AlgorithmJob) -> AlgorithmJob:
+    """Return a job whose settings state what it takes from the project's transformations."""
+    parameters = {name: value for name, value in job.parameters.items() if name != "TRANSFORM"}
+    keys = transform_keys(job.algorithm.parameter_values(job.values(), job.context))
+    settings = ({"transform": keys} if keys is not None else {}) | job.settings
+    return replace(job, parameters=parameters, settings=settings)
+
+
+class TransformChoice(Group):
+    """Hidden until a preview or a run finds a difference. An answer holds for the same CRSs."""
+
+    _changed = pyqtSignal()
+
+    def __init__(self, desk: PluginContext, form: Form) -> None:
+        super().__init__(tr("Where do the labels belong?"))
+        self._desk, self._crs_digest = desk, ""
+        self._question = {"setting": "", "text": "", "answer": ""}
+        self.answers = {
+            FOLLOW_PROJECT: QRadioButton(tr("Where the map shows them")),
+            DIRECT: QRadioButton(tr("Where the direct way puts them")),
+        }
+        self._buttons = QButtonGroup(self)
+        for key, answer in self.answers.items():
+            self._buttons.addButton(answer)
+            answer.clicked.connect(lambda _checked, key=key: self.choose(key))
+        self.distance, self.message = self.rows.add_message(), self.rows.add_message()
+        choice = Control(column(*self.answers.values()), self._state, self._restore, self._changed)
+        form.add(self.rows, "route", None, choice)
+        advice = tr(
+            "Choose the map if the labels were drawn or checked on it. Choose direct for surveyed "
+            "coordinates that look shifted on it."
+        )
+        self.rows.add(None, PlainLabel(advice))
+        for signal in (desk.project.crsChanged, desk.project.transformContextChanged):
+            desk.connect(signal, lambda: form.changed.emit(""))
+        self.hide()
+
+    def refresh(self, layers: Sequence[Any]) -> None:
+        project = self._desk.project
+        names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
+        chosen = sorted(project.transformContext().coordinateOperations().items())
+        self._crs_digest = sha256(
+            repr((crs_to_string(project.crs()), names, chosen)).encode()
+        ).hexdigest()
+        self._update_widgets()
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        answer = self._question["answer"] if self._is_current else ""
+        job.set_parameters(TRANSFORM=answer or ASK)
+
+    def ask_if_needed(self, problem: PatchmillError | None) -> bool:
+        """Put the question, if that is what a problem calls for."""
+        if not isinstance(problem, TransformMismatchError):
+            return False
+        words = tr("For layers in {}, the map and the direct transformation are {} apart.")
+        text = words.format(problem.crs_title, problem.distance)
+        self._question = {"setting": self._crs_digest, "text": text, "answer": ""}
+        self._update_widgets()
+        return True
+
+    def choose(self, answer: str) -> None:
+        self._question["answer"] = answer
+        self.message.set_message()
+        self._update_widgets()
+        self._changed.emit()
+
+    @property
+    def _is_current(self) -> bool:
+        return bool(self._question["text"]) and self._question["setting"] == self._crs_digest
+
+    def _update_widgets(self) -> None:
+        self.setVisible(self._is_current)
+        self.distance.set_message(self._question["text"], WARNING)
+        self._buttons.setExclusive(False)
+        for key, answer in self.answers.items():
+            answer.setChecked(key == self._question["answer"])
+        self._buttons.setExclusive(True)
+
+    def _state(self) -> dict[str, str]:
+        return dict(self._question)
+
+    def _restore(self, state: dict[str, str]) -> None:
+        self._question = {key: str(state[key]) for key in self._question}
+        if self._question["answer"] not in self.answers:
+            self._question["answer"] = ""
+        self._update_widgets()

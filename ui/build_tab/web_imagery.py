@@ -1,0 +1,61 @@
+"""The rows for imagery that has no pixels of its own: tiles, and what QGIS draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.sources.xyz.settings import MAX_ZOOM
+from ...processing_provider.bridge.web_layers import XYZ, max_zoom, service_type
+from ...processing_provider.parameters.layers import needs_rendering
+from ..jobs import AlgorithmJob
+from ..widgets import controls
+from ..widgets.basic import tr
+from ..widgets.form import Form, Rows
+
+DEFAULT_PIXEL_METRES = 0.5
+
+
+class WebImageryRows:
+    def __init__(self, form: Form, rows: Rows) -> None:
+        self._form = form
+        self.is_rendered = False
+        tip = tr("Cut the colours that QGIS draws, with the layer's style, and not its values.")
+        form.add(rows, "as_shown", None, controls.checkbox(tr("As shown on the map")), tip=tip)
+        size = controls.number(0.001, 1e5, DEFAULT_PIXEL_METRES, decimals=3, unit="m")
+        size.widget.setSingleStep(0.1)
+        tip = tr("Tiles come at the zoom that is nearest to this.")
+        form.add(rows, "pixel_size", tr("Pixel size"), size, tip=tip)
+        form.add(rows, "zoom", tr("Zoom"), controls.choice(_zoom_titles(MAX_ZOOM)))
+
+    def refresh(self, layers: Sequence[Any], *, is_group: bool) -> None:
+        """`layers` are those of a group, or the chosen ones with the first in front."""
+        form, first = self._form, None if is_group else next(iter(layers), None)
+        is_forced = is_group or (first is not None and needs_rendering(first))
+        form.show("as_shown", first is not None and not is_forced)
+        is_drawn = is_forced or bool(form.value_if_shown("as_shown"))
+        tiled = [] if is_drawn else [layer for layer in layers if service_type(layer) == XYZ]
+        form.show("zoom", tiled)
+        if tiled:
+            controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, tiled))))
+        rasters = [x for x in (layers if is_group else layers[:1]) if hasattr(x, "bandCount")]
+        has_pixels = [layer.providerType() for layer in rasters] == ["gdal"]
+        needs_size = (is_drawn and not has_pixels) or (first in tiled and not form["zoom"])
+        form.show("pixel_size", needs_size)
+        self.is_rendered = is_drawn or first in tiled
+
+    def show_zoom(self, zoom: int | None) -> None:
+        is_found = zoom and not self._form["zoom"]
+        title = tr("Automatic: {}").format(zoom) if is_found else tr("Automatic")
+        self._form.widget("zoom").setItemText(0, title)
+
+    def fill_job(self, job: AlgorithmJob) -> None:
+        form = self._form
+        job.set_parameters(
+            AS_SHOWN=form.value_if_shown("as_shown") or None, ZOOM=form.value_if_shown("zoom")
+        )
+        job.set_parameters(RESOLUTION=form.value_if_shown("pixel_size"))
+
+
+def _zoom_titles(deepest: int) -> dict[int | None, str]:
+    return {None: tr("Automatic")} | {zoom: str(zoom) for zoom in range(deepest, 0, -1)}

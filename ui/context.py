@@ -1,0 +1,156 @@
+"""The running QGIS as the tabs see it, and all that they leave in it until the dock closes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from html import escape
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    Qgis,
+    QgsCoordinateTransform,
+    QgsGeometry,
+    QgsProcessingContext,
+    QgsProject,
+    QgsRasterLayer,
+)
+from qgis.gui import QgsRubberBand
+from qgis.PyQt import sip
+from qgis.PyQt.QtCore import QCoreApplication, QStandardPaths
+from qgis.PyQt.QtGui import QColor
+
+from ..processing_provider.provider import NAME
+from ..processing_provider.versions import POLYGON, CsError
+from .worker import SerialWorker
+
+ROLE_PROPERTY = "patchmill/role"  # a property of the layers and groups that the dock makes
+DISPLAY_ONLY_ROLES = ("review", "search")  # roles of layers that are no input
+
+
+class PluginContext:
+    def __init__(self, iface: Any) -> None:
+        self.iface, self.canvas = iface, iface.mapCanvas()
+        self.project: Any = QgsProject.instance()
+        self._cleanup = ExitStack()
+
+    def on_close(self, action: Callable[[], Any]) -> None:
+        self._cleanup.callback(action)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def connect(self, signal: Any, action: Callable[[], Any]) -> None:
+        """Call `action`, without the signal's arguments, until the dock closes."""
+        self.connect_with_args(signal, lambda *_: action())
+
+    def connect_with_args(self, signal: Any, action: Callable[..., Any]) -> None:
+        signal.connect(action)
+        self.on_close(lambda: signal.disconnect(action))
+
+    def create_worker(self) -> SerialWorker:
+        self.on_close((lane := SerialWorker()).close)
+        return lane
+
+    def rubber_band(self, colour: QColor, *, fill: int = 0, width: int = 2) -> Any:
+        band = QgsRubberBand(self.canvas, POLYGON)
+        band.setStrokeColor(colour)
+        band.setFillColor(QColor(colour.red(), colour.green(), colour.blue(), fill))
+        band.setWidth(width)
+        self.on_close(lambda: None if sip.isdeleted(band) else sip.delete(band))
+        return band
+
+    def notify(self, message: str, level: Any = Qgis.MessageLevel.Success) -> None:
+        self.iface.messageBar().pushMessage(NAME, escape(message, quote=False), level)
+
+    def warn(self, message: str) -> None:
+        self.notify(message, Qgis.MessageLevel.Warning)
+
+    def processing_context(self) -> QgsProcessingContext:
+        context = QgsProcessingContext()
+        context.setProject(self.project)
+        return context
+
+    def input_layers(self) -> list[Any]:
+        """Return the layers that can be inputs, from the top of the legend."""
+        found = (node.layer() for node in self.project.layerTreeRoot().findLayers())
+        return [
+            x
+            for x in found
+            if x and x.isValid() and x.customProperty(ROLE_PROPERTY) not in DISPLAY_ONLY_ROLES
+        ]
+
+    def add_on_top(self, layer: Any, group: Any = None) -> Any:
+        self.project.addMapLayer(layer, False)
+        return (self.project.layerTreeRoot() if group is None else group).insertLayer(0, layer)
+
+    def imagery_insert_index(self) -> int:
+        """Return the position in the legend below the features, and above other imagery."""
+        nodes = self.project.layerTreeRoot().children()
+        is_raster = (isinstance(getattr(node, "layer", bool)(), QgsRasterLayer) for node in nodes)
+        return next((index for index, found in enumerate(is_raster) if found), len(nodes))
+
+    def remove_layers(self, role: str) -> None:
+        """Also removes what a saved project holds of an earlier visit."""
+        layers, root = self.project.mapLayers(), self.project.layerTreeRoot()
+        if ids := [
+            key for key, layer in layers.items() if layer.customProperty(ROLE_PROPERTY) == role
+        ]:
+            self.project.removeMapLayers(ids)
+            self.canvas.refresh()
+        for group in _nested_groups(root):
+            if group.customProperty(ROLE_PROPERTY) == role:  # what the user added to it moves up
+                parent, others = group.parent(), [node.clone() for node in group.children()]
+                parent.insertChildNodes(parent.children().index(group), others)
+                parent.removeChildNode(group)
+
+    @contextmanager
+    def keeping_dirty_state(self) -> Iterator[None]:
+        """What is done inside is no reason to save the project."""
+        was_dirty = self.project.isDirty()
+        yield
+        QCoreApplication.sendPostedEvents(self.iface.layerTreeCanvasBridge())  # it would tell later
+        self.project.setDirty(was_dirty)
+
+    @property
+    def crs(self) -> Any:
+        return self.canvas.mapSettings().destinationCrs()
+
+    def transformed(self, geometry: QgsGeometry, source: Any, target: Any) -> QgsGeometry:
+        """Return a copy in another CRS: an empty one if it has no place there."""
+        copy = QgsGeometry(geometry)
+        with suppress(CsError):
+            copy.transform(QgsCoordinateTransform(source, target, self.project))
+            return copy
+        return QgsGeometry()
+
+    def view_extent(self, crs: Any) -> Any:
+        view = QgsGeometry.fromRect(self.canvas.extent()).densifyByCount(8)
+        return self.transformed(view, self.crs, crs).boundingBox()
+
+    @property
+    def home(self) -> Path:
+        """Where new files go unless the user says otherwise."""
+        documents = QStandardPaths.writableLocation(
+            QStandardPaths.StandardLocation.DocumentsLocation
+        )
+        return Path(self.project.homePath() or Path(documents) / NAME)
+
+    def unused_path(self, stem: str, suffix: str = "") -> Path:
+        names = (f"{stem}_{n}{suffix}" if n > 1 else stem + suffix for n in count(1))
+        return next(path for name in names if not (path := self.home / name).exists())
+
+    def stored_path(self, path: str) -> str:
+        """Return a path as the project keeps it, so that the two can move together."""
+        return str(self.project.writePath(path)) if path else ""
+
+    def full_path(self, stored: str) -> str:
+        return str(self.project.readPath(stored)) if stored else ""
+
+
+def _nested_groups(node: Any) -> Iterator[Any]:
+    for group in node.findGroups():
+        yield from _nested_groups(group)
+        yield group

@@ -1,0 +1,59 @@
+"""What the dock shows while packages are missing: the steps to take, and an offer to install."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from qgis.PyQt.QtWidgets import QProgressBar, QWidget
+
+from ..core.errors import PatchmillError, join_names
+from ..core.install import private_packages
+from ..core.install.doctor import missing_message, missing_packages
+from ..processing_provider.bridge.network import network_settings
+from ..processing_provider.bridge.profile import packages_folder
+from .context import PluginContext
+from .widgets.basic import WARNING, MessageLabel, PlainLabel, button, set_column_layout, tr
+
+
+class MissingPackagesPanel(QWidget):
+    def __init__(self, desk: PluginContext, installed: Callable[[], Any]) -> None:
+        super().__init__()
+        self._worker, self._on_installed = desk.create_worker(), installed
+        self.steps, self.problem, self._bar = MessageLabel(), MessageLabel(), QProgressBar()
+        self.steps.set_message(missing_message(missing_packages()), WARNING)
+        self._requirements = private_packages.requirements()
+        offer = PlainLabel(
+            tr(
+                "Or let Patchmill download {} with pip. They go into your QGIS profile, which "
+                "needs no administrator, and replace nothing that QGIS has."
+            ).format(join_names(self._requirements))
+        )
+        self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
+        set_column_layout(
+            self, self.steps, offer, self.install_button, self._bar, self.problem, None
+        )
+        self._bar.setRange(0, 0)
+        self._bar.hide()
+        offer.setVisible(bool(self._requirements))
+        self.install_button.setVisible(bool(self._requirements))
+
+    def _install(self) -> None:
+        try:
+            network = network_settings()
+        except PatchmillError as error:
+            self._show_error(error)
+            return
+        self._set_busy(True)
+        self.problem.set_message()
+        work = partial(private_packages.install, self._requirements, packages_folder(), network)
+        self._worker.submit(work, lambda _: self._on_installed(), self._show_error)
+
+    def _show_error(self, error: PatchmillError) -> None:
+        self._set_busy(False)
+        self.problem.set_message(str(error))
+
+    def _set_busy(self, is_busy: bool) -> None:
+        self._bar.setVisible(is_busy)
+        self.install_button.setEnabled(not is_busy)

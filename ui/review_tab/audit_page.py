@@ -1,0 +1,121 @@
+"""The audit's page: its findings in a list, and on the map."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, cast
+
+from qgis.core import QgsProcessingUtils
+from qgis.PyQt.QtCore import Qt, QUrl, pyqtSignal
+from qgis.PyQt.QtGui import QColor, QDesktopServices
+from qgis.PyQt.QtWidgets import QTreeWidget, QTreeWidgetItem, QWidget
+
+from ...core.audit.findings import FindingKind
+from ...processing_provider.styling.footprints import findings_renderer
+from ...processing_provider.versions import set_selection_colour
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, JobResult, JobRunner
+from ..memory_layers import mark_display_only
+from ..widgets.basic import (
+    HINT,
+    MessageLabel,
+    PlainLabel,
+    button,
+    icon,
+    plain_tooltip,
+    row,
+    set_column_layout,
+    tr,
+)
+from .footprints import REVIEW_ROLE
+from .map_layers import DatasetLayers
+
+FEATURE_ROLE = Qt.ItemDataRole.UserRole
+
+
+class AuditPage(QWidget):
+    starting = pyqtSignal()
+    finding_selected = pyqtSignal(list)  # the names of a finding's patches
+
+    def __init__(self, desk: PluginContext, on_map: DatasetLayers) -> None:
+        super().__init__()
+        self._desk, self._map_layers = desk, on_map
+        self._folder: Path | None = None
+        self._layer_id = self.report = ""
+        self.runner, self.summary, self.detail = JobRunner(desk), PlainLabel(), MessageLabel()
+        self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
+        self.report_button = button(tr("Open Report"), self._open_report, "mIconHtml")
+        self.tree = cast("Any", QTreeWidget())
+        self.tree.setHeaderHidden(True)
+        self.tree.setUniformRowHeights(True)
+        self.tree.setIndentation(12)
+        self.tree.setAccessibleName(tr("Findings"))
+        self.tree.currentItemChanged.connect(lambda item, _: self._show_finding(item))
+        self.tree.itemClicked.connect(lambda item, _: self._show_finding(item))
+        buttons = row(self.run_button, self.report_button, None)
+        self.runner.busy_changed.connect(lambda: buttons.setVisible(not self.runner.is_busy))
+        set_column_layout(
+            self, buttons, self.runner, self.summary, self.tree, self.detail, margin=4
+        )
+
+    @property
+    def layer(self) -> Any:
+        return self._desk.project.mapLayer(self._layer_id)
+
+    def set_dataset(self, folder: Path | None) -> None:
+        self._folder, self.report = folder, ""
+        self.runner.abandon()
+        self.tree.clear()
+        self.detail.set_message()
+        self.report_button.setEnabled(False)
+        self.summary.setText(
+            tr("Looks for leaks between the splits, and for faulty patches and labels.")
+        )
+        if self.layer is not None:
+            self._desk.project.removeMapLayer(self._layer_id)
+
+    def _run(self) -> None:
+        job = AlgorithmJob("audit", self._desk.processing_context())
+        report = QgsProcessingUtils.generateTempFilename("audit.html")
+        job.set_parameters(DATASET=str(self._folder), OUTPUT="memory:", REPORT=report)
+        self.set_dataset(self._folder)
+        self.starting.emit()
+        self.runner.start(job, self._on_finished)
+
+    def _on_finished(self, outcome: JobResult) -> None:
+        if outcome.error:
+            self.detail.set_message("" if outcome.is_cancelled else str(outcome.error))
+            return
+        results, groups = outcome.results, {}
+        self.report = results["REPORT"]
+        self.report_button.setEnabled(True)
+        self.summary.setText(" ".join(results["NOTES"]))
+        for key, count in results["COUNTS"].items():
+            kind = FindingKind[key.upper()]
+            groups[key] = group = QTreeWidgetItem(self.tree, [f"{tr(kind.value)} ({count:,})"])
+            group.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
+            group.setExpanded(count <= 3)
+        layer: Any = outcome.job.context.takeResultLayer(results["OUTPUT"])
+        for feature in layer.getFeatures():
+            item = QTreeWidgetItem(groups[feature["kind"]], [feature["message"]])
+            item.setToolTip(0, plain_tooltip(feature["message"]))
+            item.setData(0, FEATURE_ROLE, [feature.id(), feature["patches"] or ""])
+        if groups and self._map_layers.footprints is not None:
+            layer.setName(tr("Findings"))
+            layer.setRenderer(findings_renderer())
+            set_selection_colour(layer, QColor(0, 255, 255, 110))
+            layer.setDisplayExpression('"message"')
+            self._layer_id = layer.id()
+            self._desk.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
+
+    def _show_finding(self, item: Any) -> None:
+        found = None if item is None else item.data(0, FEATURE_ROLE)
+        self.detail.set_message(item.text(0) if found else "", HINT)
+        if found:
+            self.finding_selected.emit(found[1].split())
+        if found and (layer := self.layer) is not None:
+            self._map_layers.zoom_around(layer.getFeature(found[0]).geometry().boundingBox())
+            layer.selectByIds([found[0]])
+
+    def _open_report(self) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(self.report))

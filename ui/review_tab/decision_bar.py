@@ -1,0 +1,170 @@
+"""The decision buttons and their keys. A decision shows at once, and is saved behind it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from qgis.PyQt.QtCore import QEvent, QObject, Qt, pyqtSignal
+from qgis.PyQt.QtGui import QColor, QIcon, QKeySequence, QPixmap
+from qgis.PyQt.QtWidgets import QToolButton, QWidget
+
+from ...core.dataset.decisions import REJECTED
+from ...core.dataset.split_lists import SPLITS
+from ...core.errors import DatasetError, PatchmillError
+from ...core.host import Host
+from ...core.review.colours import STATUS_COLOURS
+from ...core.review.decide import ReviewResult, review
+from ...core.review.table import PatchTable, dataset_stamp
+from ..context import PluginContext
+from ..widgets.basic import row, set_column_layout, tool_button, tr
+
+Change = dict[int, str | None]  # verdicts by patch
+SHORTCUTS = {
+    Qt.Key.Key_X: REJECTED,
+    Qt.Key.Key_Delete: REJECTED,
+    Qt.Key.Key_R: None,
+    **dict(zip((Qt.Key.Key_1, Qt.Key.Key_2, Qt.Key.Key_3), SPLITS, strict=True)),
+}
+
+
+class DecisionBar(QWidget):
+    decided = pyqtSignal(list, bool)  # the patches, and whether by undo or redo
+    saved = pyqtSignal(list)  # warnings
+    failed = pyqtSignal(str)
+
+    def __init__(self, desk: PluginContext, tab: QWidget) -> None:
+        """The keys work while `tab` is in sight."""
+        super().__init__()
+        self._worker, self._tab = desk.create_worker(), tab
+        self._table: PatchTable | None = None
+        self._selected: list[int] = []
+        self._undo: list[Change] = []
+        self._redo: list[Change] = []
+        self._unsaved: dict[str, str | None] = {}
+        self.buttons: dict[str | None, QToolButton] = {
+            REJECTED: self._button(
+                "mActionDeleteSelected", tr("Reject"), tr("Leave out of the dataset (X)"), REJECTED
+            ),
+            None: self._button(
+                "mActionRefresh", "", tr("Restore: take back the decision (R)"), None
+            ),
+        }
+        for key, split in enumerate(SPLITS, 1):
+            self.buttons[split] = self._button(
+                "", split, tr("Move to {} ({})").format(split, key), split
+            )
+            swatch = QPixmap(5, 12)
+            swatch.fill(QColor(*STATUS_COLOURS[split]))
+            self.buttons[split].setIcon(QIcon(swatch))
+            self.buttons[split].setIconSize(swatch.size())
+        self.undo_button = tool_button(
+            "mActionUndo", tr("Undo (Ctrl+Z)"), partial(self._undo_or_redo, self._undo, self._redo)
+        )
+        self.redo_button = tool_button(
+            "mActionRedo", tr("Redo"), partial(self._undo_or_redo, self._redo, self._undo)
+        )
+        set_column_layout(
+            self, row(*self.buttons.values(), None, self.undo_button, self.redo_button), margin=0
+        )
+        self.set_selected([])
+        desk.on_close(self.finish_saving)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._worker.is_busy
+
+    def set_table(self, table: PatchTable | None) -> None:
+        self.finish_saving()
+        self._table = table
+        self._undo.clear()
+        self._redo.clear()
+        self.set_selected([])
+
+    def set_selected(self, patches: list[int]) -> None:
+        self._selected = patches
+        for verdict, button in self.buttons.items():
+            can_move = self._table is not None and self._table.has_split
+            button.setEnabled(bool(patches) and (can_move or verdict not in SPLITS))
+        self.undo_button.setEnabled(bool(self._undo))
+        self.redo_button.setEnabled(bool(self._redo))
+
+    def finish_saving(self) -> None:
+        """Nothing that was decided is lost to closing, or to a run that needs the folder."""
+        if self._unsaved:
+            self._submit()
+        if self._worker.is_busy:
+            self._worker.wait()
+
+    def eventFilter(self, watched: QObject | None, event: Any) -> bool:
+        """Keys are taken before QGIS's own shortcuts can have them."""
+        if event.type() not in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress):
+            return False
+        button = self._button_for(event) if self._tab.isVisible() else None
+        if button is None:
+            return False
+        event.accept()
+        if event.type() == QEvent.Type.KeyPress:
+            button.click()
+        return True
+
+    def _button_for(self, event: Any) -> QToolButton | None:
+        if event.matches(QKeySequence.StandardKey.Undo):
+            return self.undo_button
+        if event.matches(QKeySequence.StandardKey.Redo):
+            return self.redo_button
+        others = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+        is_ours = event.key() in SHORTCUTS and not event.modifiers() & others
+        return self.buttons[SHORTCUTS[event.key()]] if is_ours else None
+
+    def _button(self, icon_name: str, text: str, tip: str, verdict: str | None) -> QToolButton:
+        button = tool_button(icon_name or "mActionRefresh", tip, partial(self._decide, verdict))
+        if text:
+            button.setText(text)
+            button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        return button
+
+    def _decide(self, verdict: str | None) -> None:
+        chosen = self._selected
+        if back := self._apply(dict.fromkeys(chosen, verdict)):
+            self._undo.append(back)
+            self._redo.clear()
+        self.decided.emit(chosen, False)
+
+    def _undo_or_redo(self, source: list[Change], target: list[Change]) -> None:
+        change = source.pop()
+        target.append(self._apply(change))
+        self.decided.emit(list(change), True)
+
+    def _apply(self, change: Change) -> Change:
+        back = self._table.apply_verdicts(change) if self._table else {}
+        self._unsaved |= {self._table.names[n]: change[n] for n in back} if self._table else {}
+        if self._unsaved and not self._worker.is_busy:
+            self._submit()
+        return back
+
+    def _submit(self) -> None:
+        if self._table:
+            verdicts, self._unsaved = self._unsaved, {}
+            work = partial(_save, self._table, verdicts)
+            self._worker.submit(work, self._on_saved, self._on_save_failed)
+
+    def _on_saved(self, result: ReviewResult) -> None:
+        if self._unsaved:  # what was decided meanwhile goes in one piece
+            self._submit()
+        if result.warnings or not self._worker.is_busy:
+            self.saved.emit(result.warnings)
+
+    def _on_save_failed(self, error: PatchmillError) -> None:
+        self._unsaved = {}
+        self.failed.emit(tr("The last decisions were not saved. {}").format(error))
+
+
+def _save(table: PatchTable, verdicts: dict[str, str | None], _: Host) -> ReviewResult:
+    """In a dataset that was made again, the same names may stand for other places."""
+    folder = table.manifest.folder
+    if dataset_stamp(folder) != table.stamp:
+        raise DatasetError(tr("The dataset had changed on disk, and is now shown as it is."))
+    result = review(folder, verdicts, Host())
+    table.stamp = dataset_stamp(folder)
+    return result

@@ -1,0 +1,109 @@
+"""The layer of a reviewed dataset's footprints. A patch's feature ID is its position plus one.
+
+The expression function with which a map tip shows its patch.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+from qgis.core import QgsExpression, QgsExpressionFunction
+from qgis.PyQt.QtGui import QColor
+
+from ...core.dataset.decisions import REJECTED
+from ...core.errors import PatchmillError
+from ...core.grid import Array
+from ...core.host import Host
+from ...core.review.table import PatchTable
+from ...core.review.thumbnails import data_uri
+from ...processing_provider.bridge.features import crs_from_string
+from ...processing_provider.versions import set_selection_colour
+from ..context import PluginContext
+from ..memory_layers import add_features, memory_layer
+from ..widgets.basic import tr
+
+MAP_TIP_FUNCTION = "patchmill_tip"
+MAP_TIP_TEMPLATE = f"[% {MAP_TIP_FUNCTION}($id - 1) %]"
+
+
+class MapTip(QgsExpressionFunction):
+    def __init__(
+        self, desk: PluginContext, look_up: Callable[[int], tuple[Array, str] | None]
+    ) -> None:
+        """`look_up` returns a patch's picture and caption."""
+        super().__init__(
+            MAP_TIP_FUNCTION, 1, "Custom", "The picture of a patch in Patchmill's review."
+        )
+        self._look_up = look_up
+        QgsExpression.registerFunction(self)
+        desk.on_close(lambda: QgsExpression.unregisterFunction(self.name()))
+
+    def func(self, values: Any, context: Any, parent: Any, node: Any) -> str:
+        try:
+            found = self._look_up(values[0]) if isinstance(values[0], int) else None
+        except PatchmillError as error:
+            return escape(str(error))
+        if found is None:
+            return ""
+        (height, width, _), source = found[0].shape, data_uri(found[0])
+        caption = escape(found[1]).replace("\n", "<br>")
+        return f'<img src="{source}" width="{width}" height="{height}"><br>{caption}'
+
+
+REVIEW_ROLE = "review"
+WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
+FIELDS = (
+    *("split:string", "status:string", "name:string", "class:string", "class_id:integer"),
+    *("label_share:double", "missing_share:double"),
+)
+
+
+def empty_footprints(table: PatchTable) -> Any:
+    grid = table.manifest.grid
+    layer = memory_layer(
+        tr("Patches"), REVIEW_ROLE, crs_from_string(grid.crs if grid else None), FIELDS, "Polygon"
+    )
+    layer.setDisplayExpression('"name"')
+    layer.setMapTipTemplate(MAP_TIP_TEMPLATE)
+    set_selection_colour(layer, QColor(255, 255, 0, 110))
+    return layer
+
+
+def fill_footprints(provider: Any, table: PatchTable, host: Host) -> None:
+    classes = table.main_classes.tolist()
+    columns = (
+        *_decision_columns(table, slice(None)),
+        table.names,
+        [table.classes.get(number) for number in classes],
+        classes,
+        table.label_shares.tolist(),
+        table.missing_shares.tolist(),
+    )
+    add_features(
+        provider,
+        zip(_outlines(table), map(list, zip(*columns, strict=True)), strict=False),
+        host,
+    )
+
+
+def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> None:
+    rows = zip(patches, *_decision_columns(table, list(patches)), strict=True)
+    layer.dataProvider().changeAttributeValues(
+        {n + 1: {0: split, 1: status} for n, split, status in rows}
+    )
+    layer.triggerRepaint()
+
+
+def _outlines(table: PatchTable) -> list[bytes]:
+    """As WKB. Going through shapely would add a tenth to the wait for a large dataset."""
+    return [WKB_HEADER + ring.tobytes() for ring in table.footprints().astype("<f8")]
+
+
+def _decision_columns(table: PatchTable, which: Any) -> tuple[list[str], list[str]]:
+    verdicts = table.verdicts[which]
+    statuses = np.select([verdicts == "", verdicts == REJECTED], ["kept", REJECTED], "moved")
+    return table.splits[which].tolist(), statuses.tolist()

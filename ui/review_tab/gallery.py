@@ -1,0 +1,256 @@
+"""The patches as pictures. Only those in sight are read, on another thread."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from qgis.PyQt.QtCore import (
+    QItemSelection,
+    QItemSelectionModel,
+    QModelIndex,
+    QRect,
+    QSize,
+    QStringListModel,
+    Qt,
+    pyqtSignal,
+)
+from qgis.PyQt.QtGui import QColor, QImage, QPen, QPixmap
+from qgis.PyQt.QtWidgets import QAbstractItemView, QListView, QStyle, QStyledItemDelegate, QToolTip
+
+from ...core.dataset.decisions import REJECTED
+from ...core.grid import Array
+from ...core.host import Host
+from ...core.review.colours import STATUS_COLOURS
+from ...core.review.table import PatchTable
+from ...core.review.thumbnails import GAP, Thumbnails
+from ..context import PluginContext
+from ..widgets.basic import plain_tooltip, single_shot_timer, tr
+from .renderers import status_titles
+
+MIN_THUMBNAIL_SIZE, MARGIN, MAX_CACHED_THUMBNAILS = 100, 3, 600
+
+
+class Gallery(QListView):
+    """Qt's own model holds the rows, since a Python one would be asked about each of them."""
+
+    selection_edited = pyqtSignal(list)  # patches, whenever the user changes the selection
+
+    def __init__(self, desk: PluginContext, describe: Callable[[int], str]) -> None:
+        super().__init__()
+        self._worker, self._describe = desk.create_worker(), describe
+        self.table: PatchTable | None = None
+        self.patches: Array = np.zeros(0, int)  # by row
+        self._pictures: Thumbnails | None = None
+        self.with_targets, self._is_syncing, self.thumbnail_size = True, False, MIN_THUMBNAIL_SIZE
+        self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # or why there is none
+        self._load_timer = single_shot_timer(self, 10, self._load_visible)
+        self._names = QStringListModel(self)
+        self.setModel(self._names)
+        self.setItemDelegate(_TileDelegate(self))
+        self.setAccessibleName(tr("Patches"))
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setUniformItemSizes(True)
+        self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
+        self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
+        self._selection = cast("Any", self.selectionModel())
+        self._selection.selectionChanged.connect(self._emit_selection)
+        self._viewport: Any = self.viewport()
+        desk.on_close(self._load_timer.stop)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._worker.is_busy or self._load_timer.isActive()
+
+    @property
+    def tile_size(self) -> QSize:
+        panels = self._pictures.panels if self._pictures else 1
+        width = panels * (self.thumbnail_size + GAP) - GAP
+        return QSize(
+            width + 2 * MARGIN, self.thumbnail_size + 2 * MARGIN + self.fontMetrics().height() + 2
+        )
+
+    def set_pictures(
+        self, table: PatchTable | None, pictures: Thumbnails | None, *, with_targets: bool
+    ) -> None:
+        self.table, self._pictures, self.with_targets = table, pictures, with_targets
+        self._fit_tiles()
+        self._clear_cache()
+
+    def set_patches(self, patches: Array) -> None:
+        if self.table is None or not np.array_equal(patches, self.patches):
+            self._is_syncing, self.patches = True, patches
+            names = self.table.names if self.table else []
+            self._names.setStringList([names[patch] for patch in patches.tolist()])
+            self._is_syncing = False
+        self._viewport.update()
+
+    def select_patches(self, patches: Sequence[int]) -> None:
+        """Select what was selected elsewhere, and bring it into view."""
+        rows = np.flatnonzero(np.isin(self.patches, patches))
+        selection, index = QItemSelection(), self._names.index
+        for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else ():
+            selection.select(index(int(run[0])), index(int(run[-1])))
+        self._is_syncing = True
+        self._selection.select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        if len(rows):
+            self._selection.setCurrentIndex(
+                index(int(rows[0])), QItemSelectionModel.SelectionFlag.NoUpdate
+            )
+            self.scrollTo(index(int(rows[0])))
+        self._is_syncing = False
+
+    def thumbnail(self, patch: int) -> QPixmap | str | None:
+        if patch in self._cache:
+            self._cache.move_to_end(patch)
+            return self._cache[patch]
+        if not self._load_timer.isActive():
+            self._load_timer.start()
+        return None
+
+    def tooltip_for(self, patch: int) -> str:
+        problem = self._cache.get(patch)
+        return self._describe(patch) + (f"\n{problem}" if isinstance(problem, str) else "")
+
+    def resizeEvent(self, event: Any) -> None:
+        self._fit_tiles()
+        super().resizeEvent(event)
+
+    def _fit_tiles(self) -> None:
+        """The tiles grow to fill the width."""
+        panels, room = self._pictures.panels if self._pictures else 1, self._viewport.width() - 1
+        frame = 2 * MARGIN + (panels - 1) * GAP
+        columns = max(
+            room
+            // (
+                (MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4) * panels
+                + frame
+            ),
+            1,
+        )
+        side = max((room // columns - frame) // panels, 16)
+        if side != self.thumbnail_size:
+            self.thumbnail_size = side
+            self._clear_cache()
+        self.setGridSize(self.tile_size)
+        if bar := self.verticalScrollBar():
+            bar.setSingleStep(self.thumbnail_size // 3)
+
+    def _clear_cache(self) -> None:
+        self._worker.cancel()
+        self._cache.clear()
+        self._viewport.update()
+
+    def _load_visible(self) -> None:
+        """What has scrolled out of sight meanwhile is not read."""
+        self._worker.cancel()
+        top, size = self.verticalOffset(), self.tile_size
+        columns = max((self._viewport.width() - 1) // size.width(), 1)
+        first, last = top // size.height(), (top + self._viewport.height()) // size.height()
+        in_sight = self.patches[first * columns : (last + 1) * columns].tolist()
+        side = round(self.thumbnail_size * self.devicePixelRatioF())
+        for patch in (p for p in in_sight if self._pictures and p not in self._cache):
+            work = partial(_render_thumbnail, self._pictures, patch, side, self.with_targets)
+            self._worker.submit(
+                work, partial(self._on_loaded, patch), partial(self._on_loaded, patch)
+            )
+
+    def _on_loaded(self, patch: int, result: Any) -> None:
+        self._cache[patch] = (
+            QPixmap.fromImage(result) if isinstance(result, QImage) else str(result)
+        )
+        if len(self._cache) > MAX_CACHED_THUMBNAILS:
+            self._cache.popitem(last=False)
+        for row in np.flatnonzero(self.patches == patch).tolist():
+            self._viewport.update(self.visualRect(self._names.index(row)))
+
+    def _emit_selection(self) -> None:
+        if not self._is_syncing:
+            runs = [
+                self.patches[part.top() : part.bottom() + 1] for part in self._selection.selection()
+            ]
+            self.selection_edited.emit(np.concatenate(runs).tolist() if runs else [])
+
+
+class _TileDelegate(QStyledItemDelegate):
+    def __init__(self, gallery: Gallery) -> None:
+        super().__init__(gallery)
+        self._gallery, self._titles = gallery, status_titles()
+
+    def sizeHint(self, option: Any, index: QModelIndex) -> QSize:
+        return self._gallery.tile_size
+
+    def helpEvent(self, event: Any, view: Any, option: Any, index: QModelIndex) -> bool:
+        if index.isValid():
+            text = self._gallery.tooltip_for(int(self._gallery.patches[index.row()]))
+            QToolTip.showText(event.globalPos(), plain_tooltip(text), view)
+        return index.isValid()
+
+    def paint(self, painter: Any, option: Any, index: QModelIndex) -> None:
+        gallery, table = self._gallery, self._gallery.table
+        if table is None or index.row() >= len(gallery.patches):
+            return
+        patch, palette = int(gallery.patches[index.row()]), option.palette
+        is_selected = bool(option.state & QStyle.StateFlag.State_Selected)
+        inner = option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
+        frame = QRect(inner.left(), inner.top(), inner.width(), gallery.thumbnail_size)
+        standing = table.status(patch)
+        painter.save()
+        if is_selected:
+            painter.fillRect(option.rect, palette.highlight())
+        painter.setPen((palette.highlightedText() if is_selected else palette.text()).color())
+        picture = gallery.thumbnail(patch)
+        if isinstance(picture, QPixmap):
+            painter.drawPixmap(frame, picture)
+        else:
+            painter.fillRect(frame, QColor(128, 128, 128, 50))
+            painter.drawText(frame, Qt.AlignmentFlag.AlignCenter, picture and tr("Unreadable"))
+
+        if table.unit == "patches" and gallery.with_targets:
+            _draw_class_names(painter, frame, table.class_names(patch))
+
+        caption = inner.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
+        colour = QColor(*STATUS_COLOURS[standing])
+        painter.fillRect(QRect(caption.left(), caption.top() + 2, 5, caption.height() - 4), colour)
+        caption.adjust(8, 0, 0, 0)
+        is_moved = table.verdicts[patch] not in ("", REJECTED)
+        painter.drawText(
+            caption, Qt.AlignmentFlag.AlignLeft, "→ " * is_moved + self._titles[standing]
+        )
+        number = index.data().partition(".")[0].rpartition("_")[2].lstrip("0") or "0"
+        painter.drawText(caption, Qt.AlignmentFlag.AlignRight, number)
+        if standing == REJECTED:
+            painter.fillRect(frame, QColor(0, 0, 0, 130))
+            painter.setPen(QPen(colour, 2))
+            painter.drawLine(frame.topLeft(), frame.bottomRight())
+            painter.drawLine(frame.topRight(), frame.bottomLeft())
+        painter.restore()
+
+
+def _draw_class_names(painter: Any, frame: QRect, names: list[str]) -> None:
+    metrics = painter.fontMetrics()
+    strip = frame.adjusted(2, frame.height() - metrics.height() - 2, -2, -2)
+    text = metrics.elidedText(", ".join(names), Qt.TextElideMode.ElideRight, strip.width())
+    painter.save()
+    painter.fillRect(strip, QColor(0, 0, 0, 150 if names else 0))
+    painter.setPen(QColor("white"))
+    painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, text)
+    painter.restore()
+
+
+def _to_qimage(pixels: Array) -> QImage:
+    height, width, _ = pixels.shape
+    data = pixels.tobytes()  # the image only points at it until it is copied
+    return QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+
+
+def _render_thumbnail(pictures: Any, patch: int, side: int, with_targets: bool, _: Host) -> QImage:
+    return _to_qimage(pictures.draw(patch, side, with_targets=with_targets))

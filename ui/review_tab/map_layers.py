@@ -1,0 +1,257 @@
+"""A reviewed dataset as a layer group: its footprints, and its targets where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from qgis.core import QgsProcessingUtils, QgsRasterLayer, QgsRectangle
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from ...core.errors import PatchmillError
+from ...core.host import Host
+from ...core.review.map_overlay import (
+    MapOverlay,
+    build_map_overlay,
+    max_overlay_patches,
+    patches_near,
+)
+from ...core.review.table import PatchTable
+from ...core.review.thumbnails import Thumbnails
+from ..context import ROLE_PROPERTY, PluginContext
+from ..memory_layers import add_features, mark_display_only, memory_layer
+from ..widgets.basic import single_shot_timer, tr
+from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions
+from .renderers import footprints_renderer, mask_renderer, shapes_renderer
+
+SHAPE_FIELDS = ("class_id:integer", "class:string", "patch:string")
+BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
+MASK_OPACITY, PAN_DELAY_MS = 0.6, 400
+
+
+class DatasetLayers(QObject):
+    selected = pyqtSignal(list)  # patches
+    loaded = pyqtSignal()
+    removed = pyqtSignal()  # by the user
+    failed = pyqtSignal(str)
+
+    def __init__(self, desk: PluginContext, parent: QObject) -> None:
+        super().__init__(parent)
+        self._desk, self._targets_worker, self._footprints_worker = (
+            desk,
+            desk.create_worker(),
+            desk.create_worker(),
+        )
+        self._pending_decisions: set[int] = set()  # while the footprints were loading
+        self._dataset: tuple[PatchTable, Thumbnails] | None = None
+        self._footprints_id = self._targets_id = ""
+        self._target_patches: list[int] | None = None  # None while no targets are wanted
+        self._is_selecting = False
+        self._pan_timer = single_shot_timer(self, PAN_DELAY_MS, self._load_targets)
+        desk.connect(desk.canvas.extentsChanged, self._pan_timer.start)
+        desk.connect(desk.project.layersRemoved, self._on_layers_removed)
+        desk.connect_with_args(desk.project.writeMapLayer, _save_without_mosaic)
+        desk.on_close(self.clear)
+
+    @property
+    def footprints(self) -> Any:
+        return self._desk.project.mapLayer(self._footprints_id)
+
+    @property
+    def targets(self) -> Any:
+        return self._desk.project.mapLayer(self._targets_id)
+
+    @property
+    def group(self) -> Any:
+        return self._desk.project.layerTreeRoot().findLayer(self._footprints_id).parent()
+
+    @property
+    def is_busy(self) -> bool:
+        return (
+            self._targets_worker.is_busy
+            or self._footprints_worker.is_busy
+            or self._pan_timer.isActive()
+        )
+
+    def load(self, table: PatchTable, pictures: Thumbnails) -> None:
+        """The footprints are filled in the background, and the gallery does not wait for them."""
+        self.clear()
+        if table.manifest.grid is not None:
+            layer, self._pending_decisions = empty_footprints(table), set()
+            work = partial(fill_footprints, layer.dataProvider(), table)
+            then = partial(self._on_footprints_loaded, table, pictures, layer)
+            self._footprints_worker.submit(lambda host: (layer, work(host)), then, self._on_error)
+
+    def show_decisions(self, patches: Sequence[int]) -> None:
+        if self._dataset and self.footprints is not None:
+            show_decisions(self.footprints, self._dataset[0], patches)
+        else:
+            self._pending_decisions.update(patches)
+
+    def clear(self) -> None:
+        self._footprints_worker.cancel()
+        self._targets_worker.cancel()
+        self._pan_timer.stop()
+        self._dataset, self._target_patches = None, None
+        layers = self._desk.project.mapLayers().values()
+        files = [x.source() for x in layers if x.customProperty(ROLE_PROPERTY) == REVIEW_ROLE]
+        self._footprints_id = self._targets_id = ""
+        self._desk.remove_layers(REVIEW_ROLE)
+        for source in files:
+            _delete_mosaic(source)
+
+    def colour_by(self, field: str) -> None:
+        if self._dataset and (layer := self.footprints) is not None:
+            layer.setRenderer(footprints_renderer(field, *self._dataset))
+            layer.triggerRepaint()
+
+    def select(self, patches: list[int]) -> None:
+        if (layer := self.footprints) is not None:
+            self._is_selecting = True
+            layer.selectByIds([patch + 1 for patch in patches])
+            self._is_selecting = False
+
+    def zoom_to_selection(self) -> None:
+        if (layer := self.footprints) is not None:
+            self._zoom(
+                layer.boundingBoxOfSelected() if layer.selectedFeatureCount() else layer.extent()
+            )
+
+    def zoom_around(self, box: QgsRectangle) -> None:
+        """Show at least a patch's worth of ground."""
+        if (layer := self.footprints) is not None and not box.isNull():
+            patch = layer.getFeature(1).geometry().boundingBox()
+            self._zoom(box.buffered(max(patch.width() - max(box.width(), box.height()), 0) / 2))
+
+    def activate(self) -> None:
+        """QGIS selects in the active layer, and shows map tips for it."""
+        if self.footprints is not None:
+            self._desk.iface.setActiveLayer(self.footprints)
+
+    def show_targets(self, is_wanted: bool) -> None:
+        self._target_patches = [] if is_wanted else None
+        self._targets_worker.cancel()
+        self._remove_targets()
+        self._load_targets()
+
+    def _on_footprints_loaded(
+        self, table: PatchTable, pictures: Thumbnails, layer: Any, _: Any
+    ) -> None:
+        active = self._desk.iface.activeLayer()
+        with self._desk.keeping_dirty_state():
+            self._add_group(table, pictures, layer)
+            self.show_decisions(sorted(self._pending_decisions))
+            is_editing = active is not None and active.isEditable()  # Save Edits needs it active
+            self._desk.iface.setActiveLayer(active if is_editing else layer)
+            self.loaded.emit()
+
+    def _add_group(self, table: PatchTable, pictures: Thumbnails, footprints: Any) -> None:
+        group = self._desk.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
+        group.setCustomProperty(ROLE_PROPERTY, REVIEW_ROLE)
+        footprints.updateExtents()
+        self._dataset, self._footprints_id = (table, pictures), footprints.id()
+        self._desk.add_on_top(footprints, group)
+        footprints.selectionChanged.connect(self._emit_selection)
+        if not self._desk.view_extent(footprints.crs()).intersects(footprints.extent()):
+            self._zoom(footprints.extent())
+
+    def _zoom(self, box: QgsRectangle) -> None:
+        canvas = self._desk.canvas
+        canvas.setExtent(canvas.mapSettings().layerExtentToOutputExtent(self.footprints, box))
+        canvas.zoomByFactor(1.4)
+
+    def _emit_selection(self) -> None:
+        if not self._is_selecting:
+            self.selected.emit(sorted(key - 1 for key in self.footprints.selectedFeatureIds()))
+
+    def _on_layers_removed(self) -> None:
+        if self._dataset and self.footprints is None:
+            self._dataset = None
+            self.removed.emit()
+
+    def _load_targets(self) -> None:
+        """Of a large dataset, only the targets around the middle of the view are read."""
+        if (
+            self._dataset is None
+            or self._target_patches is None
+            or not self._dataset[0].manifest.target
+        ):
+            return
+        table, crs = self._dataset[0], self.footprints.crs()
+        if self._target_patches and len(table) <= max_overlay_patches(table):
+            return
+        view = self._desk.view_extent(crs)
+        edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
+        shapes = memory_layer(tr("Targets"), REVIEW_ROLE, crs, SHAPE_FIELDS)
+        work = partial(_read_targets, table, edges, self._target_patches, shapes)
+        self._targets_worker.replace(work, partial(self._on_targets_loaded, shapes), self._on_error)
+
+    def _on_targets_loaded(self, shapes: Any, found: tuple[list[int], MapOverlay] | None) -> None:
+        if found is None or self._dataset is None:
+            return
+        (self._target_patches, placed), (table, pictures), layer = found, self._dataset, shapes
+        if placed.raster:
+            options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
+            layer = mark_display_only(
+                QgsRasterLayer(str(placed.raster), shapes.name(), "gdal", options), REVIEW_ROLE
+            )
+            layer.setCrs(shapes.crs())
+            layer.setRenderer(mask_renderer(layer.dataProvider(), table, pictures))
+            layer.setOpacity(MASK_OPACITY)
+        else:
+            layer.updateExtents()
+            layer.setRenderer(shapes_renderer(table, pictures, is_filled=placed.is_filled))
+        if len(self._target_patches) < len(table):
+            layer.setName(tr("Targets near the middle of the view"))
+        with self._desk.keeping_dirty_state():
+            self._remove_targets()
+            self._targets_id = self._desk.project.addMapLayer(layer, False).id()
+            self.group.addLayer(layer)
+
+    def _remove_targets(self) -> None:
+        if (layer := self.targets) is not None:
+            source = layer.source()
+            self._desk.project.removeMapLayer(self._targets_id)
+            self._desk.canvas.refresh()
+            _delete_mosaic(source)
+
+    def _on_error(self, error: PatchmillError) -> None:
+        self.failed.emit(str(error))
+
+
+def _mosaic_folder() -> Path:
+    return Path(QgsProcessingUtils.tempFolder()) / "targets"
+
+
+def _save_without_mosaic(layer: Any, element: Any, _: Any) -> None:
+    """A project that named the file would ask for it on opening. The dock makes it anew."""
+    if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE and isinstance(layer, QgsRasterLayer):
+        element.firstChildElement("datasource").firstChild().setNodeValue(BLANK_RASTER)
+
+
+def _delete_mosaic(source: str) -> None:
+    if source.endswith(".tif") and Path(source).parent == _mosaic_folder():
+        with suppress(OSError):  # on Windows, while a render job still reads it
+            Path(source).unlink()
+            Path(f"{source}.aux.xml").unlink()
+
+
+def _read_targets(
+    table: PatchTable, view: Any, before: list[int], shapes: Any, host: Host
+) -> tuple[list[int], MapOverlay] | None:
+    patches, path = patches_near(table, view), _mosaic_folder() / f"{uuid4().hex}.tif"
+    if patches == before:
+        return None
+    try:
+        placed = build_map_overlay(table, patches, path, host)
+        rows = ((wkb, [n, table.classes.get(n), name]) for n, name, wkb in placed.shapes)
+        add_features(shapes.dataProvider(), rows, host)
+        host.stop_if_cancelled()
+    except PatchmillError:
+        path.unlink(missing_ok=True)
+        raise
+    return patches, placed

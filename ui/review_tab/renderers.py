@@ -1,0 +1,114 @@
+"""The colours and legends of the review."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from qgis.core import (
+    QgsCategorizedSymbolRenderer,
+    QgsColorRampShader,
+    QgsGradientColorRamp,
+    QgsGradientStop,
+    QgsPalettedRasterRenderer,
+    QgsRasterShader,
+    QgsSingleBandPseudoColorRenderer,
+)
+from qgis.PyQt.QtGui import QColor
+
+from ...core.dataset.decisions import REJECTED
+from ...core.dataset.split_lists import SPLITS
+from ...core.review.colours import IGNORED_COLOUR, STATUS_COLOURS, VALUE_RAMP, Colour, value_colours
+from ...core.review.table import NO_CLASS, NO_SPLIT, PatchTable
+from ...core.review.thumbnails import Thumbnails
+from ...processing_provider.styling.footprints import fill_category
+from ..widgets.basic import tr
+
+SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # per cent
+Legend = dict[str, tuple[Colour, str]]  # by value
+
+
+def status_titles() -> dict[str, str]:
+    return {
+        "train": "train",
+        "val": "val",
+        "test": "test",
+        NO_SPLIT: tr("no split"),
+        REJECTED: tr("rejected"),
+    }
+
+
+def colouring_titles() -> dict[str, str]:
+    return {
+        "split": tr("Map by split"),
+        "class_id": tr("Map by main class"),
+        "label_share": tr("Map by label share"),
+        "missing_share": tr("Map by missing share"),
+    }
+
+
+def footprints_renderer(field: str, table: PatchTable, pictures: Thumbnails) -> Any:
+    legend: Legend
+    if field == "split":
+        titles, value = status_titles(), '"split"'
+        keys = [*SPLITS] * table.has_split + [NO_SPLIT] * bool((table.splits == NO_SPLIT).any())
+        legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}
+    elif field == "class_id":
+        value = 'to_string("class_id")'
+        legend = _class_legend(table, pictures) | {str(NO_CLASS): (IGNORED_COLOUR, tr("no class"))}
+    else:
+        cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
+        value, legend = f"CASE {' '.join(cases)} END", _share_legend()
+    opacity = 80 if field == "split" else 130
+    categories = [
+        fill_category(key, colour, opacity, title) for key, (colour, title) in legend.items()
+    ]
+    rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
+    expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {value})"
+    return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
+
+
+def shapes_renderer(table: PatchTable, pictures: Thumbnails, *, is_filled: bool) -> Any:
+    legend = _class_legend(table, pictures).items()
+    categories = [
+        fill_category(key, colour, 90 * is_filled, title) for key, (colour, title) in legend
+    ]
+    return QgsCategorizedSymbolRenderer('to_string("class_id")', categories)
+
+
+def mask_renderer(provider: Any, table: PatchTable, pictures: Thumbnails) -> Any:
+    if table.manifest.target.get("dtype") == "float32":
+        return _value_renderer(provider, *pictures.value_range)
+    legend = _class_legend(table, pictures)
+    if table.manifest.ignore_index is not None:
+        legend[str(table.manifest.ignore_index)] = IGNORED_COLOUR, tr("ignored")
+    entry = QgsPalettedRasterRenderer.Class
+    classes = [entry(int(key), QColor(*colour), title) for key, (colour, title) in legend.items()]
+    return QgsPalettedRasterRenderer(provider, 1, classes)
+
+
+def _value_renderer(provider: Any, low: float, high: float) -> Any:
+    first, *between, last = colours = [QColor(*colour) for colour in VALUE_RAMP]
+    stops = [QgsGradientStop(n / (len(colours) - 1), c) for n, c in enumerate(between, 1)]
+    function = QgsColorRampShader(low, high, QgsGradientColorRamp(first, last, False, stops))
+    values = np.linspace(low, high, len(colours)).tolist()
+    item = QgsColorRampShader.ColorRampItem
+    function.setColorRampItemList(
+        [item(v, c, f"{v:.4g}") for v, c in zip(values, colours, strict=True)]
+    )
+    shader = QgsRasterShader(low, high)
+    shader.setRasterShaderFunction(function)
+    renderer = QgsSingleBandPseudoColorRenderer(provider, 1, shader)
+    renderer.setClassificationMin(low)
+    renderer.setClassificationMax(high)
+    return renderer
+
+
+def _class_legend(table: PatchTable, pictures: Thumbnails) -> Legend:
+    return {str(number): (pictures.colours[number], name) for number, name in table.classes.items()}
+
+
+def _share_legend() -> Legend:
+    colours = value_colours(np.linspace(0, 1, len(SHARE_STEPS))).astype(int).tolist()
+    titles = [tr("none"), *(tr("up to {} %").format(step) for step in SHARE_STEPS[1:])]
+    return {str(s): (tuple(c), t) for s, c, t in zip(SHARE_STEPS, colours, titles, strict=True)}

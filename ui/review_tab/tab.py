@@ -1,0 +1,322 @@
+"""The Review tab: it opens a dataset, and keeps its map layers and pages in step with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qgis.PyQt.QtCore import QTimer
+from qgis.PyQt.QtWidgets import QTabWidget, QToolButton, QWidget
+
+from ...core.errors import PatchmillError
+from ...core.grid import Array
+from ...core.host import Host
+from ...core.review.colours import Colour
+from ...core.review.table import PatchTable, dataset_stamp
+from ...core.review.thumbnails import Thumbnails
+from .. import priority
+from ..area import AreaBox
+from ..build_tab.tab import BuildTab
+from ..context import PluginContext
+from ..jobs import JobResult
+from ..widgets import controls
+from ..widgets.basic import (
+    HINT,
+    WARNING,
+    MessageLabel,
+    PlainLabel,
+    column,
+    row,
+    scroll_area,
+    set_column_layout,
+    single_shot_timer,
+    tool_button,
+    tr,
+)
+from ..widgets.form import Form, Rows
+from . import texts
+from .audit_page import AuditPage
+from .browser import PatchBrowser
+from .chart import SplitChart
+from .export_page import ExportPage
+from .footprints import MapTip
+from .map_layers import DatasetLayers
+from .renderers import colouring_titles
+from .update_banner import UpdateBanner
+
+MAP_TIP_SIZE = 200
+MANY_PATCHES = 10_000
+SETTLING_PAUSE = 500  # milliseconds
+POLL_INTERVAL_MS = 1000  # milliseconds between looks at the files
+
+
+class ReviewTab(QWidget):
+    def __init__(self, desk: PluginContext, area: AreaBox, build: BuildTab) -> None:
+        super().__init__()
+        self._build, self._run_message = build, (list[str](), HINT)
+        self._failed_stamp: Any = None  # the stamp of a dataset that could not be opened
+        self._desk, self._worker = desk, desk.create_worker()
+        self.table: PatchTable | None = None
+        self._pictures: Thumbnails | None = None
+        self._folder, self._colours, self._bands = "", dict[str, Colour](), list[int]()
+        self.form, self.map_layers = Form(self), DatasetLayers(desk, self)
+        self._map_tip = MapTip(desk, self._map_tip_content)
+        self._create_widgets(area)
+
+        self._open_timer = single_shot_timer(self, 300, self._open_picked)
+        # The collection that was put off would otherwise add to the wait for the dataset.
+        self._after_opening = single_shot_timer(self, SETTLING_PAUSE, self._favour_if_large)
+        self.picker.changed.connect(lambda *_: self._open_timer.start())
+        self.form.changed.connect(self._apply_view)
+        self.map_layers.removed.connect(single_shot_timer(self, 0, self._close_if_removed).start)
+        self.map_layers.loaded.connect(self._apply_to_map)
+        self.map_layers.failed.connect(self.message.set_message)
+        self.browser.decision_bar.decided.connect(self._draw_chart)
+        self.browser.decision_bar.saved.connect(self._show_warnings)
+        self.update_banner.starting.connect(self.finish_saving)
+        self.update_banner.finished.connect(self._on_updated)
+        self.audit.starting.connect(self.finish_saving)
+        self.export.starting.connect(self.finish_saving)
+        self.audit.finding_selected.connect(self.browser.select_by_name)
+        looking = QTimer(self)
+        looking.timeout.connect(self._reopen_if_changed)
+        looking.start(POLL_INTERVAL_MS)
+        desk.on_close(looking.stop)
+        desk.on_close(lambda: priority.favour_interface(self, False))
+        self.browser.decision_bar.failed.connect(self._reopen_after_error)
+        desk.on_close(self._open_timer.stop)
+        desk.on_close(self._after_opening.stop)
+
+    @property
+    def is_idle(self) -> bool:
+        parts = (
+            self._worker,
+            self.map_layers,
+            self.browser.gallery,
+            self.browser.decision_bar,
+            self.update_banner,
+            self.audit.runner,
+            self.export.runner,
+        )
+        return not (self._open_timer.isActive() or any(part.is_busy for part in parts))
+
+    def open(
+        self,
+        folder: Path,
+        colours: Mapping[str, Colour] | None = None,
+        bands: Sequence[int] = (),
+        outcome: JobResult | None = None,
+    ) -> None:
+        """`colours` and `bands` are those of the layers that it was made from."""
+        self.close_dataset()
+        self._folder, self._colours, self._bands = str(folder), dict(colours or {}), list(bands)
+        priority.favour_interface(self, True)
+        self.picker.set(self._folder)
+        self.message.set_message(tr("Opening…"), HINT)
+        work = partial(_read_dataset, folder, self._colours, self._bands)
+        self._worker.replace(work, partial(self._on_opened, outcome), self._on_open_failed)
+
+    def close_dataset(self) -> None:
+        self._worker.cancel()
+        self._after_opening.stop()
+        priority.favour_interface(self, False)
+        self.browser.clear()
+        self.table, self._pictures, self._folder = None, None, ""
+        self.update_banner.set_dataset(None)
+        self.audit.set_dataset(None)
+        self.map_layers.clear()
+        self.picker.set("")
+        self._body.hide()
+        self._welcome.show()
+        self.message.set_message()
+
+    def finish_saving(self) -> None:
+        self.browser.decision_bar.finish_saving()
+
+    def state(self) -> dict[str, Any]:
+        folder = self._desk.stored_path(self._folder)
+        return {
+            "folder": folder,
+            "colours": self._colours,
+            "bands": self._bands,
+            "view": self.form.state(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.close_dataset()
+        self.form.restore(state.get("view") or {})
+        if folder := state.get("folder"):
+            colours = {name: tuple(rgb) for name, rgb in state.get("colours", {}).items()}
+            self.open(Path(self._desk.full_path(folder)), colours, state.get("bands", ()))
+
+    def _create_widgets(self, area: AreaBox) -> None:
+        desk, form, top = self._desk, self.form, Rows()
+        self.picker, self.message = controls.folder(tr("A dataset's folder")), MessageLabel()
+        self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
+        self.picker.widget.setAccessibleName(tr("Dataset"))
+        self._welcome = column(
+            PlainLabel(tr("Run a job in Build, or choose a dataset made by Patchmill or mapcv.")),
+            None,
+        )
+        tips = QToolButton()
+        tips.setDefaultAction(desk.iface.actionMapTips())
+        tips.setAutoRaise(True)
+        tips.clicked.connect(self.map_layers.activate)
+        self.select_button = tool_button(
+            "mActionSelectRectangle", tr("Select patches on the map"), self._select_on_map
+        )
+        zoom = tool_button(
+            "mActionZoomToSelected",
+            tr("Zoom to the selected patches"),
+            self.map_layers.zoom_to_selection,
+        )
+        colouring = form.register("colouring", controls.choice(colouring_titles()))
+        colouring.setAccessibleName(tr("Colour the footprints by"))
+        targets = form.register("targets", controls.checkbox(tr("Targets")))
+        targets.setToolTip(tr("Show the masks or objects of the dataset's own files on the map"))
+        top.add(None, row(colouring, targets, self.select_button, zoom, tips))
+
+        self.chart, self.summary = SplitChart(), PlainLabel()
+        overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
+        self._band_list = form.register("bands", controls.text())
+        self._band_list.setToolTip(tr("The bands to show: one, or three as red, green and blue"))
+        self._band_list.setAccessibleName(tr("Bands to show"))
+        self._band_list.setMaximumWidth(10 * self.fontMetrics().horizontalAdvance("0"))
+        self.browser = PatchBrowser(desk, area, self.map_layers, self, self._band_list, overlay)
+        self.pages, figures = QTabWidget(), QWidget()
+        set_column_layout(figures, self.chart, self.summary, None)
+        self.pages.addTab(self.browser, tr("Patches"))
+        self.pages.addTab(scroll_area(figures), tr("Summary"))
+        self.update_banner = UpdateBanner(desk, self._build.job_for)
+        self.audit = AuditPage(desk, self.map_layers)
+        self.pages.addTab(self.audit, tr("Audit"))
+        self.export = ExportPage(desk)
+        self.pages.addTab(scroll_area(self.export), tr("Export"))
+        self._body = column(self.update_banner, top, self.pages)
+        layout = set_column_layout(
+            self, self.picker.widget, self.message, self._welcome, self._body
+        )
+        layout.setStretch(2, 1)
+        layout.setStretch(3, 1)
+
+    def _open_picked(self) -> None:
+        picked = self.picker.get()
+        if picked != self._folder and Path(picked).is_dir() and picked:
+            self.open(Path(picked))
+        elif self._folder and not picked:
+            self.close_dataset()
+
+    def _reopen_after_error(self, problem: str) -> None:
+        self._desk.warn(problem)
+        if self._folder:
+            self.open(Path(self._folder), self._colours, self._bands)
+
+    def _reopen_if_changed(self) -> None:
+        """Another tool may make, split or review the dataset while it is shown."""
+        writers = (
+            self._worker,
+            self.browser.decision_bar,
+            self.update_banner.runner,
+            self._build.footer.runner,
+        )
+        if self._folder and self.isVisible() and not any(part.is_busy for part in writers):
+            seen = self.table.stamp if self.table is not None else self._failed_stamp
+            if seen != dataset_stamp(Path(self._folder)):
+                self.open(Path(self._folder), self._colours, self._bands)
+
+    def _on_updated(self, outcome: JobResult) -> None:
+        if outcome.error is None:
+            self.open(Path(outcome.results["OUTPUT"]), self._colours, self._bands, outcome)
+        elif not outcome.is_cancelled:
+            self.message.set_message(str(outcome.error))
+
+    def _show_warnings(self, warnings: list[str]) -> None:
+        self.message.set_message(*((warnings, WARNING) if warnings else self._run_message))
+
+    def _close_if_removed(self) -> None:
+        is_gone = self.map_layers.footprints is None and not self.map_layers.is_busy
+        if self.table and self.table.manifest.grid and is_gone:
+            self.close_dataset()
+
+    def _on_open_failed(self, error: PatchmillError) -> None:
+        self._failed_stamp = dataset_stamp(Path(self._folder))
+        priority.favour_interface(self, False)
+        self.message.set_message(str(error))
+
+    def _on_opened(self, outcome: JobResult | None, read: tuple[PatchTable, Thumbnails]) -> None:
+        table, pictures = self.table, self._pictures = read
+        self.map_layers.load(table, pictures)
+        with self.form.batch(notify=False):
+            self.form["bands"] = ", ".join(map(str, pictures.bands))
+        self._band_list.setVisible(len(pictures.band_names) not in (1, 3))
+        self.summary.setText(texts.dataset_summary(table, outcome))
+        self._run_message = texts.run_summary(outcome) if outcome else ([], HINT)
+        self.message.set_message(*self._run_message)
+        self.audit.set_dataset(table.manifest.folder)
+        self.export.set_dataset(table.manifest)
+        self._welcome.hide()
+        self._body.show()
+        self._apply_view("")
+        self.browser.set_table(table)
+        self._draw_chart()
+        if outcome:
+            self.pages.setCurrentIndex(0)
+            self.browser.gallery.setFocus()
+        self._after_opening.start()
+
+    def _favour_if_large(self) -> None:
+        priority.favour_interface(self, len(self.table or ()) > MANY_PATCHES)
+
+    def _apply_view(self, changed: str) -> None:
+        table, form = self.table, self.form
+        if table is None:
+            return
+        if changed == "colouring":
+            self.map_layers.colour_by(form["colouring"])
+        if changed == "targets":
+            self.map_layers.show_targets(form["targets"])
+        if changed in ("", "overlay"):
+            self.browser.gallery.set_pictures(table, self._pictures, with_targets=form["overlay"])
+        if changed == "bands":
+            words = str(form["bands"] or "").replace(",", " ").split()
+            self._bands = [int(word) for word in words if word.isdecimal()]
+            self._worker.replace(
+                lambda _: Thumbnails(table, self._colours, self._bands),
+                self._on_bands_changed,
+                self._on_open_failed,
+            )
+
+    def _apply_to_map(self) -> None:
+        for name in ("colouring", "targets"):
+            self._apply_view(name)
+        self.map_layers.select(self.browser.selected)
+        if self.table and self.table.manifest.extension:  # only now, or it would slow the opening
+            self.update_banner.set_dataset(self.table.manifest.folder)
+
+    def _on_bands_changed(self, pictures: Thumbnails) -> None:
+        self._pictures, count = pictures, len(pictures.band_names)
+        hint = tr("Give one band or three, each from 1 to {}.").format(count)
+        self._show_warnings([hint] if self._bands and self._bands != pictures.bands else [])
+        self._apply_view("overlay")
+
+    def _draw_chart(self) -> None:
+        if self.table is not None and self._pictures is not None:
+            self.chart.set_table(self.table, self._pictures)
+
+    def _select_on_map(self) -> None:
+        self.map_layers.activate()
+        self._desk.iface.actionSelectRectangle().trigger()
+
+    def _map_tip_content(self, patch: int) -> tuple[Array, str] | None:
+        if self._pictures is None or not 0 <= patch < len(self.table or ()):
+            return None
+        return self._pictures.draw(patch, MAP_TIP_SIZE), self.browser.describe(patch)
+
+
+def _read_dataset(
+    folder: Path, colours: dict[str, Colour], bands: list[int], _: Host
+) -> tuple[PatchTable, Thumbnails]:
+    table = PatchTable(folder.absolute())
+    return table, Thumbnails(table, colours, bands)

@@ -1,0 +1,174 @@
+"""The form of the Scenes tab, and the parameters that it gives."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from qgis.gui import QgsAuthConfigSelect
+from qgis.PyQt.QtCore import QDate
+from qgis.PyQt.QtWidgets import QComboBox
+
+from ...core.catalog.providers import PROVIDERS
+from ...core.catalog.sensors import BANDS, DEFAULT_BANDS, INDEX_BANDS, SENSORS
+from ...core.errors import InputError, error_subject
+from ..jobs import AlgorithmJob
+from ..widgets import controls
+from ..widgets.basic import PlainLabel, allow_shrinking, tr
+from ..widgets.controls import Control
+from ..widgets.form import Form, Group, Rows
+
+SENSOR_TITLES = {"sentinel2": "Sentinel-2", "landsat": "Landsat"}
+ANY_CATALOGUE = "stac"
+LEAP_YEAR = 2024  # so that a season can end on 29 February
+
+
+class QueryForm:
+    def __init__(self, form: Form) -> None:
+        self._form, self.rows, self.more = form, Rows(), Group(tr("More"), collapsed=True)
+        add, today = partial(form.add, self.rows), QDate.currentDate()
+        providers = {name: provider.title for name, provider in PROVIDERS.items()}
+        add(
+            "provider",
+            tr("Provider"),
+            controls.choice(providers | {ANY_CATALOGUE: tr("Another STAC catalogue")}),
+        )
+        add(
+            "login",
+            tr("Login"),
+            _login_control(),
+            tip=tr("A Basic authentication: a name, and a password, token or key."),
+        )
+        add(
+            "project",
+            tr("Cloud project"),
+            controls.text(tr("The login's own")),
+            tip=tr("A project that is registered for Earth Engine. Log in with Google's client."),
+        )
+        add("sensor", tr("Sensor"), controls.choice(SENSOR_TITLES))
+        end = form.register("end", controls.date(today))
+        end.setAccessibleName(tr("Last day"))
+        add("start", tr("Dates"), controls.date(today.addMonths(-3)), _inline_label(tr("to")), end)
+        add("has_season", None, controls.checkbox(tr("Only in one season of each year")))
+        last = form.register("season_end", controls.date(QDate(LEAP_YEAR, 8, 31), "d MMM"))
+        last.setAccessibleName(tr("End of the season"))
+        add(
+            "season_start",
+            tr("Season"),
+            controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM"),
+            _inline_label(tr("to")),
+            last,
+        )
+        add(
+            "cloud",
+            tr("Most cloud"),
+            controls.number(0, 100, 30, unit="%"),
+            tip=tr("The catalogue's figure, for the whole scene."),
+        )
+        bands = controls.multi_choice({}, tr("Choose some"))
+        bands.set(DEFAULT_BANDS)
+        add("bands", tr("Bands"), bands)
+
+        add = partial(form.add, self.more.rows)
+        stores = {
+            "scene": tr("Each scene"),
+            "year": tr("A composite per year"),
+            "season": tr("A composite per season"),
+            "month": tr("A composite per month"),
+        }
+        add("store", tr("Store"), controls.choice(stores))
+        add(
+            "indices",
+            tr("Indices"),
+            controls.multi_choice({name: name for name in INDEX_BANDS}, tr("None")),
+        )
+        add("platforms", tr("Satellites"), controls.multi_choice({}, tr("All")))
+        add(
+            "resolution",
+            tr("Pixel size"),
+            controls.number(1, 1e4, None, unit="m", unset=tr("The sensor's")),
+        )
+        add("catalogue", tr("Catalogue"), controls.text(tr("The provider's own")))
+        add("collection", tr("Collection"), controls.text(tr("The provider's own")))
+        add(
+            "yaml",
+            None,
+            controls.multiline_text("grid: {crs: EPSG:3035}"),
+            tip=tr("Any keys of a request, as YAML."),
+        )
+
+    @property
+    def band_count(self) -> int:
+        """Of the bands to download, the quality band included."""
+        needed = {band for index in self._form["indices"] for band in INDEX_BANDS[index]}
+        return len(needed | {*self._form["bands"]}) + 1
+
+    def refresh(self, changed: str) -> None:
+        form = self._form
+        provider, is_any = PROVIDERS[form["provider"]], form["provider"] == ANY_CATALOGUE
+        controls.set_items(
+            form.widget("sensor"),
+            {n: t for n, t in SENSOR_TITLES.items() if n in provider.collections},
+        )
+        sensor = SENSORS[form["sensor"]]
+        controls.set_checkable_items(
+            form.widget("bands"), {band: band for band in BANDS if band in sensor.assets}
+        )
+        controls.set_checkable_items(
+            form.widget("platforms"), {name: name.title() for name in sensor.platforms}
+        )
+        form.show("login", provider.takes_login(sensor.name))
+        form.show("project", "gee_project" in provider.extra_options)
+        form.show("season_start", form["has_season"])
+        if changed == "provider" and is_any:
+            self.more.setCollapsed(False)
+
+    def fill_search(self, job: AlgorithmJob) -> None:
+        form = self._form
+        if form["start"] > form["end"]:
+            raise InputError(tr("The first day is later than the last."))
+        job.set_parameters(
+            PROVIDER=form["provider"], SENSOR=form["sensor"], START=form["start"], END=form["end"]
+        )
+        job.set_parameters(
+            PLATFORMS=",".join(form["platforms"]),
+            STAC_URL=form["catalogue"],
+            COLLECTION=form["collection"],
+            GEE_PROJECT=form.value_if_shown("project"),
+        )
+        if form["has_season"]:
+            job.set_parameters(
+                SEASON_START=form["season_start"][5:], SEASON_END=form["season_end"][5:]
+            )
+        with error_subject("yaml"):
+            job.merge_yaml(form["yaml"])
+
+    def fill_fetch(self, job: AlgorithmJob) -> None:
+        form = self._form
+        if not (form["bands"] or form["indices"]):
+            raise InputError(tr("Choose some bands."))
+        self.fill_search(job)
+        job.parameters["BANDS"] = ",".join(form["bands"])
+        job.set_parameters(
+            INDICES=",".join(form["indices"]),
+            RESOLUTION=form["resolution"],
+            AUTH=form.value_if_shown("login"),
+        )
+        if form["store"] != "scene":
+            job.set_parameters(MODE="composite", WINDOW=form["store"])
+
+
+def _inline_label(word: str) -> PlainLabel:
+    text = PlainLabel(word)
+    text.setWordWrap(False)
+    text.setFixedWidth(text.sizeHint().width())
+    return text
+
+
+def _login_control() -> Control:
+    """The project keeps only the id under which QGIS stores the login."""
+    selector = QgsAuthConfigSelect()
+    allow_shrinking(selector.findChild(QComboBox))
+    selector.setMinimumWidth(1)
+    return Control(
+        selector, selector.configId, selector.setConfigId, selector.selectedConfigIdChanged
+    )

@@ -1,0 +1,150 @@
+"""The scenes that a search found: a list with ticks, linked to their footprints on the map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from qgis.PyQt.QtCore import QItemSelection, QItemSelectionModel, Qt, pyqtSignal
+from qgis.PyQt.QtGui import QColor
+from qgis.PyQt.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWidgetItem
+
+from ...processing_provider.bridge.features import to_python_value
+from ...processing_provider.styling.footprints import outline_renderer
+from ...processing_provider.versions import set_selection_colour
+from ..context import PluginContext
+from ..memory_layers import mark_display_only
+from ..widgets.basic import icon, plain_tooltip, tr
+from ..widgets.controls import check_state
+
+SEARCH_ROLE = "search"
+DATE, PLATFORM, CLOUD, STATUS = range(4)
+SCENE_ID_ROLE = Qt.ItemDataRole.UserRole
+ICONS = {"acquired": "mIconSuccess", "failed": "mIconCritical"}
+
+
+class SceneList(QTreeWidget):
+    ticks_changed = pyqtSignal()
+
+    def __init__(self, desk: PluginContext) -> None:
+        super().__init__()
+        self._desk, self._layer_id, self._is_syncing = desk, "", False
+        self.scenes: dict[str, dict[str, Any]] = {}  # the search's fields, by id
+        self.statuses: Mapping[str, tuple[str, str]] = {}  # the status and its reason, by id
+        self.setAccessibleName(tr("Scenes"))
+        self.setHeaderLabels([tr("Date"), tr("Satellite"), tr("Cloud %"), tr("Status")])
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
+        header: Any = self.header()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setResizeContentsPrecision(20)
+        self.setSortingEnabled(True)
+        self.sortByColumn(DATE, Qt.SortOrder.AscendingOrder)
+        self.itemChanged.connect(lambda *_: self.ticks_changed.emit())
+        self.itemSelectionChanged.connect(self._select_on_map)
+        desk.on_close(self.clear_scenes)
+
+    @property
+    def layer(self) -> Any:
+        return self._desk.project.mapLayer(self._layer_id)
+
+    @property
+    def rows(self) -> list[Any]:
+        return [self.topLevelItem(index) for index in range(self.topLevelItemCount())]
+
+    @property
+    def ticked(self) -> list[str]:
+        return [
+            row.data(DATE, SCENE_ID_ROLE)
+            for row in self.rows
+            if row.checkState(DATE) == check_state(True)
+        ]
+
+    @property
+    def selected(self) -> list[str]:
+        return [row.data(DATE, SCENE_ID_ROLE) for row in self.selectedItems()]
+
+    def with_status(self, status: str) -> list[str]:
+        return [
+            key for key, (its, _) in self.statuses.items() if its == status and key in self.scenes
+        ]
+
+    def clear_scenes(self) -> None:
+        self.scenes, self.statuses, self._layer_id = {}, {}, ""
+        self.clear()
+        self._desk.remove_layers(SEARCH_ROLE)
+
+    def show_scenes(self, layer: Any) -> None:
+        self.clear_scenes()
+        names, rows = layer.fields().names(), []
+        for feature in layer.getFeatures():
+            scene = dict(zip(names, map(to_python_value, feature.attributes()), strict=True))
+            self.scenes[scene["id"]] = scene | {"feature": feature.id()}
+            rows.append(row := QTreeWidgetItem([scene["date"], str(scene["platform"]).title()]))
+            row.setData(DATE, SCENE_ID_ROLE, scene["id"])
+            row.setData(
+                CLOUD, Qt.ItemDataRole.DisplayRole, scene["cloud"] and round(scene["cloud"])
+            )
+            row.setCheckState(DATE, check_state(False))
+            for column in (DATE, PLATFORM, CLOUD):
+                row.setToolTip(column, plain_tooltip(scene["id"]))
+        self.addTopLevelItems(rows)
+        layer.setRenderer(outline_renderer())
+        layer.setName(tr("Scenes found"))
+        set_selection_colour(layer, QColor(255, 255, 0, 70))
+        self._desk.add_on_top(mark_display_only(layer, SEARCH_ROLE))
+        self._layer_id = layer.id()
+        layer.selectionChanged.connect(self._select_in_list)
+
+    def show_statuses(self, fates: Mapping[str, tuple[str, str]]) -> None:
+        titles = {
+            "acquired": tr("Fetched"),
+            "failed": tr("Failed"),
+            "pending": tr("Waiting"),
+            "filtered": tr("Left out"),
+        }
+        self.statuses, was_blocked = fates, self.blockSignals(True)
+        for row in self.rows:
+            status, why = fates.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
+            row.setText(STATUS, titles.get(status, ""))
+            row.setData(
+                STATUS,
+                Qt.ItemDataRole.DecorationRole,
+                icon(ICONS[status]) if status in ICONS else None,
+            )
+            row.setToolTip(STATUS, plain_tooltip(why))
+        self.blockSignals(was_blocked)
+
+    def tick(self, is_ticked: bool, rows: list[Any] | None = None) -> None:
+        was_blocked = self.blockSignals(True)
+        for row in self.rows if rows is None else rows:
+            row.setCheckState(DATE, check_state(is_ticked))
+        self.blockSignals(was_blocked)
+        self.ticks_changed.emit()
+
+    def keyPressEvent(self, event: Any) -> None:
+        """Space ticks all the selected rows, whichever column the cursor is in."""
+        if event.key() == Qt.Key.Key_Space and self.selected:
+            self.tick(not set(self.selected) <= set(self.ticked), self.selectedItems())
+        else:
+            super().keyPressEvent(event)
+
+    def _select_on_map(self) -> None:
+        if self.layer is not None and not self._is_syncing:
+            self._is_syncing = True
+            self.layer.selectByIds([self.scenes[key]["feature"] for key in self.selected])
+            self._is_syncing = False
+
+    def _select_in_list(self) -> None:
+        if self._is_syncing or self.layer is None:
+            return
+        chosen, selection = set(self.layer.selectedFeatureIds()), QItemSelection()
+        for row in reversed(self.rows):
+            if self.scenes[row.data(DATE, SCENE_ID_ROLE)]["feature"] in chosen:
+                selection.select(self.indexFromItem(row), self.indexFromItem(row, STATUS))
+                self.scrollToItem(row)
+        self._is_syncing = True
+        model: Any = self.selectionModel()
+        model.select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        self._is_syncing = False

@@ -1,0 +1,278 @@
+"""The Scenes tab: search, tick, fetch, and hand the archive to Build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtWidgets import QWidget
+
+from ...core.archive.reader import Archive, scene_statuses
+from ...core.archive.store import is_archive
+from ...core.errors import InputError, PatchmillError
+from ...core.files import format_size
+from ...core.host import Host
+from ..area import AreaBox
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, JobResult, JobRunner
+from ..widgets.basic import (
+    ERROR,
+    HINT,
+    WARNING,
+    MessageLabel,
+    PlainLabel,
+    button,
+    row,
+    scroll_area,
+    set_column_layout,
+    tool_button,
+    tr,
+)
+from ..widgets.folder_row import FolderRow
+from ..widgets.form import Form, Rows
+from .query import QueryForm
+from .scene_list import SceneList
+
+MAX_LAYERS = 12
+SEARCH_KEYS = (
+    "provider",
+    "sensor",
+    "start",
+    "end",
+    "has_season",
+    "season_start",
+    "season_end",
+    "cloud",
+    "platforms",
+    "catalogue",
+    "collection",
+    "yaml",
+)
+
+
+class ScenesTab(QWidget):
+    archive_chosen = pyqtSignal(str, str)  # an archive, and a date in it or none
+
+    def __init__(self, desk: PluginContext, area: AreaBox) -> None:
+        super().__init__()
+        self._desk, self._area, self._worker, self.form = (
+            desk,
+            area,
+            desk.create_worker(),
+            Form(self),
+        )
+        self._last_search_key: Any = None  # what the list answers
+        self._archive: tuple[Path, Any] | None = None  # the last one, and what it was made for
+        self._create_widgets()
+        self.form.changed.connect(self._refresh)
+        area.changed.connect(self._refresh)
+        self.list.ticks_changed.connect(self._refresh)
+        self.list.itemSelectionChanged.connect(self._show_status_reason)
+        self.runner.busy_changed.connect(self._refresh)
+        desk.connect(desk.project.homePathChanged, self._refresh)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.runner.is_busy or self._worker.is_busy)
+
+    def attach_area(self) -> None:
+        self._page.insertWidget(0, self._area)
+        self._area.set_no_area_title(tr("Choose one…"))
+
+    def state(self) -> dict[str, Any]:
+        archive = self._desk.stored_path(str(self._archive[0])) if self._archive else ""
+        return {"form": self.form.state(), "archive": archive}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._worker.cancel()
+        self.list.clear_scenes()
+        self.message.set_message()
+        self._last_search_key = self._archive = None
+        self.form.restore(state.get("form") or {})
+        stored = state.get("archive")
+        if stored and is_archive(folder := Path(self._desk.full_path(stored))):
+            self._archive = folder, self._archive_key()
+            self._refresh()
+
+    def _create_widgets(self) -> None:
+        self.query, self.list, folder_rows = QueryForm(self.form), SceneList(self._desk), Rows()
+        self._folder = FolderRow(self._desk, self.form, folder_rows, "folder", tr("Archive folder"))
+        self.runner, self.message, self.total = JobRunner(self._desk), MessageLabel(), PlainLabel()
+        self.search_button = button(
+            tr("Search"), partial(self._catching_errors, self._search), "search"
+        )
+        self.tick_all = tool_button(
+            "mActionSelectAll", tr("Tick all"), partial(self.list.tick, True)
+        )
+        self.tick_none = tool_button(
+            "mActionDeselectAll", tr("Tick none"), partial(self.list.tick, False)
+        )
+        self.fetch_button = button(
+            tr("Fetch"),
+            lambda: self._catching_errors(partial(self._fetch, self.list.ticked)),
+            "downloading_svg",
+        )
+        self.retry_button = button(
+            tr("Retry Failed"),
+            lambda: self._catching_errors(partial(self._fetch, self.list.with_status("failed"))),
+            "mActionRefresh",
+        )
+        self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
+        self.list.setMinimumHeight(7 * self.fontMetrics().height())
+        page, foot = QWidget(), QWidget()
+        search = row(self.tick_all, self.tick_none, None, self.search_button)
+        self._page = set_column_layout(
+            page, self.query.rows, self.query.more, search, self.list, folder_rows
+        )
+        self._page.setStretchFactor(self.list, 1)
+        self._buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
+        set_column_layout(foot, self.message, self.total, self._buttons, self.runner)
+        self.scroller = scroll_area(page)
+        set_column_layout(self, self.scroller, foot, margin=0).setStretch(0, 1)
+
+    def _search_key(self) -> Any:
+        return (
+            self._area.form.state(),
+            self._area.selection,
+            [self.form[key] for key in SEARCH_KEYS],
+        )
+
+    def _archive_key(self) -> Any:
+        """An archive takes other dates and other scenes, but nothing else may differ."""
+        fixed = {
+            k: v
+            for k, v in self.form.state().items()
+            if k not in ("start", "end", "cloud", "folder", "login", "project")
+        }
+        return self._area.form.state(), self._area.selection, fixed
+
+    def _refresh(self, changed: str = "") -> None:
+        with self.form.batch(notify=False):
+            self.query.refresh(changed)
+            is_same = self._archive is not None and self._archive[1] == self._archive_key()
+            self._folder.suggest(
+                self._archive[0]
+                if self._archive and is_same
+                else self._desk.unused_path(self.form["sensor"])
+            )
+        ticked, is_current = self.list.ticked, self._last_search_key == self._search_key()
+        lacking = set(ticked) - set(self.list.with_status("acquired") if is_same else ())
+        megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in lacking)
+        megabytes *= self.query.band_count
+        if self.list.scenes and not is_current:
+            self.total.setText(tr("The settings have changed. Search again."))
+        elif ticked:
+            counts = f"{len(ticked):,}", f"{len(self.list.scenes):,}", format_size(megabytes * 1e6)
+            self.total.setText(tr("{} of {} ticked: about {} to download.").format(*counts))
+        else:
+            self.total.setText(
+                tr("{} found. Tick those to fetch.").format(f"{len(self.list.scenes):,}")
+            )
+        self.total.setVisible(bool(self.list.scenes))
+        self._buttons.setVisible(not self.runner.is_busy)
+        self.search_button.setEnabled(not self.runner.is_busy)
+        self.fetch_button.setEnabled(bool(ticked) and is_current)
+        self.retry_button.setVisible(bool(self.list.with_status("failed")) and is_current)
+        self.build_button.setVisible(self._archive is not None)
+        for tick in (self.tick_all, self.tick_none):
+            tick.setEnabled(bool(self.list.scenes))
+
+    def _catching_errors(self, action: Callable[[], None]) -> None:
+        self.message.set_message()
+        self._area.message.set_message()
+        try:
+            action()
+        except PatchmillError as error:
+            self._show_error(error)
+
+    def _show_error(self, error: PatchmillError) -> None:
+        (self._area.message if error.subject == "region" else self.message).set_message(str(error))
+
+    def _job(self, name: str) -> AlgorithmJob:
+        if self._area.is_whole:
+            raise InputError(tr("Choose an area first: draw one, or use the current view."))
+        self._area.fill_job(job := AlgorithmJob(name, self._desk.processing_context()))
+        return job
+
+    def _search(self) -> None:
+        job = self._job("searchscenes")
+        self.query.fill_search(job)
+        job.set_parameters(MAX_CLOUD=self.form["cloud"], OUTPUT="memory:")
+        self.runner.start(job, partial(self._on_searched, self._search_key()))
+
+    def _on_searched(self, question: Any, outcome: JobResult) -> None:
+        self.list.clear_scenes()
+        if outcome.error is None:
+            self._last_search_key = question
+            self.list.show_scenes(outcome.job.context.takeResultLayer(outcome.results["OUTPUT"]))
+            self.message.set_message(outcome.warnings, WARNING)
+            self.scroller.ensureWidgetVisible(self.list)
+            if is_archive(self._folder.folder):
+                self._load_statuses(self._folder.folder)
+        elif not outcome.is_cancelled:
+            self._show_error(outcome.error)
+        self._refresh()
+
+    def _fetch(self, scenes: list[str]) -> None:
+        job, folder = self._job("fetchscenes"), self._folder.folder
+        self.query.fill_fetch(job)
+        job.set("filters.scenes", scenes)
+        job.set_parameters(OUTPUT=str(folder), MOST_LAYERS=MAX_LAYERS)
+        self.runner.start(job, partial(self._on_fetched, folder, self._archive_key()))
+
+    def _on_fetched(self, folder: Path, purpose: Any, outcome: JobResult) -> None:
+        context = outcome.job.context
+        layers = [context.takeResultLayer(key) for key in context.layersToLoadOnCompletion()]
+        root = self._desk.project.layerTreeRoot()
+        for layer in sorted(filter(None, layers), key=lambda layer: layer.name()):
+            group = root.findGroup(folder.name)
+            group = (
+                root.insertGroup(self._desk.imagery_insert_index(), folder.name)
+                if group is None
+                else group
+            )
+            self._desk.add_on_top(layer, group).setExpanded(False)
+        if is_archive(folder):
+            self._archive = folder, purpose
+            self._load_statuses(folder)
+        if outcome.is_cancelled:
+            self.message.set_message(tr("Cancelled. Fetch goes on from where it was."), HINT)
+        elif outcome.error:
+            self._show_error(outcome.error)
+        elif outcome.warnings:
+            self.message.set_message(outcome.warnings[:2], WARNING)
+        else:
+            self._desk.notify(outcome.lines[0])
+        self._refresh()
+
+    def _load_statuses(self, folder: Path) -> None:
+        self._worker.replace(partial(_read_statuses, folder), self._on_statuses, self._show_error)
+
+    def _on_statuses(self, fates: dict[str, tuple[str, str]]) -> None:
+        self.list.show_statuses(fates)
+        self._refresh()
+
+    def _show_status_reason(self) -> None:
+        reasons = [
+            self.list.statuses[key] for key in self.list.selected if key in self.list.statuses
+        ]
+        if status_and_why := next((pair for pair in reasons if pair[1]), None):
+            self.message.set_message(
+                status_and_why[1], ERROR if status_and_why[0] == "failed" else HINT
+            )
+
+    def _use_in_build(self) -> None:
+        fetched = [key for key in self.list.selected if key in self.list.with_status("acquired")]
+        is_one_day = len(fetched) == 1 and self.form["store"] == "scene"
+        if self._archive:
+            self.archive_chosen.emit(
+                str(self._archive[0]), self.list.scenes[fetched[0]]["date"] if is_one_day else ""
+            )
+            self.list.clearSelection()  # its tint would cover the imagery
+
+
+def _read_statuses(folder: Path, _: Host) -> dict[str, tuple[str, str]]:
+    return scene_statuses(Archive(folder))

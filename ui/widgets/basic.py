@@ -1,0 +1,176 @@
+"""Small parts that every tab uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from html import escape
+from typing import Any
+
+from qgis.core import QgsApplication
+from qgis.gui import QgsScrollArea
+from qgis.PyQt.QtCore import QCoreApplication, Qt, QTimer
+from qgis.PyQt.QtGui import QIcon
+from qgis.PyQt.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QSizePolicy,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+SPACING = 4
+# See-through, so that the theme's own text colour reads well on them, light or dark.
+ERROR, WARNING, HINT = "220,50,47", "240,160,0", "60,140,220"
+ZERO_WIDTH_SPACE = "\u200b"
+
+
+def tr(text: str) -> str:
+    return QCoreApplication.translate("@default", text)
+
+
+def patches_text(count: int) -> str:
+    return tr("1 patch") if count == 1 else tr("{} patches").format(f"{count:,}")
+
+
+def icon(name: str) -> QIcon:
+    return QgsApplication.getThemeIcon(f"/{name}.svg")
+
+
+def plain_tooltip(text: str) -> str:
+    """Return a tool tip that wraps, and in which nothing is read as HTML."""
+    return f"<p style='white-space:pre-wrap'>{escape(text)}</p>" if text else ""
+
+
+def tool_button(icon_name: str, title: str, action: Callable[[], Any] | None = None) -> QToolButton:
+    made = QToolButton()
+    made.setIcon(icon(icon_name))
+    made.setToolTip(title)
+    made.setAccessibleName(title)
+    made.setAutoRaise(True)
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    if action:
+        made.clicked.connect(lambda _checked: action())
+    return made
+
+
+def button(title: str, action: Callable[[], Any], icon_name: str | None = None) -> QPushButton:
+    made = QPushButton(icon(icon_name) if icon_name else QIcon(), title)
+    made.clicked.connect(lambda _checked: action())
+    return made
+
+
+def allow_shrinking(combo: Any) -> None:
+    """Keep a long item from widening the dock."""
+    combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.setMinimumContentsLength(4)
+    combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+
+def row(*parts: QWidget | None) -> QWidget:
+    """None stands for a stretch."""
+    return _with_layout(QHBoxLayout(), parts)
+
+
+def column(*parts: QWidget | None) -> QWidget:
+    return _with_layout(QVBoxLayout(), parts)
+
+
+def set_column_layout(widget: QWidget, *parts: QWidget | None, margin: int = 6) -> QVBoxLayout:
+    layout = QVBoxLayout()
+    _with_layout(layout, parts, widget)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    return layout
+
+
+def scroll_area(content: QWidget) -> QgsScrollArea:
+    area = QgsScrollArea()
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setWidget(content)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return area
+
+
+def single_shot_timer(parent: Any, milliseconds: int, action: Callable[[], Any]) -> QTimer:
+    """Return a timer that turns a burst of `start` calls into one call of `action`."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(milliseconds)
+    timer.timeout.connect(action)
+    return timer
+
+
+def set_tab_order(top: QWidget) -> None:
+    """Qt would go by the order in which the widgets were made."""
+    stops = [w for w in _in_layout_order(top) if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
+    for first, second in zip(stops, stops[1:], strict=False):  # noqa: RUF007
+        QWidget.setTabOrder(first, second)
+
+
+class PlainLabel(QLabel):
+    """Wrapped, and never read as HTML: it often holds names from a user's files."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text)
+        self.setWordWrap(True)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setMinimumWidth(1)
+
+
+class MessageLabel(PlainLabel):
+    """A message beside what it is about. It takes no room while it is empty."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.message, self.level = "", HINT
+        self.hide()
+
+    def set_message(self, lines: str | Iterable[str] = "", level: str = ERROR) -> None:
+        message = lines if isinstance(lines, str) else "\n".join(lines)
+        if (message, level) == (self.message, self.level):
+            return
+        self.message, self.level = message, level
+        self.setText(
+            message.replace("/", f"/{ZERO_WIDTH_SPACE}").replace("\\", f"\\{ZERO_WIDTH_SPACE}")
+        )
+        self.setStyleSheet(
+            f"QLabel {{ background: rgba({level},45); border-left: 3px solid rgb({level}); "
+            "padding: 3px }"
+        )
+        self.setVisible(bool(message))
+
+
+def _with_layout(
+    layout: QBoxLayout, parts: Iterable[QWidget | None], widget: QWidget | None = None
+) -> QWidget:
+    widget = QWidget() if widget is None else widget
+    widget.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(SPACING)
+    for part in parts:
+        if part is None:
+            layout.addStretch(1)
+        else:
+            layout.addWidget(part)
+    return widget
+
+
+def _in_layout_order(item: Any) -> Iterable[QWidget]:
+    if isinstance(item, QgsScrollArea):
+        yield from _in_layout_order(item.widget())
+    elif isinstance(item, QLayout):
+        children: list[Any] = [item.itemAt(index) for index in range(item.count())]
+        for child in children:
+            yield from _in_layout_order(
+                child.layout() if child.widget() is None else child.widget()
+            )
+    elif isinstance(item, QWidget):
+        yield item
+        yield from _in_layout_order(item.layout())

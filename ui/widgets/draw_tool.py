@@ -1,0 +1,145 @@
+"""The map tool that draws a rectangle or a polygon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from qgis.core import QgsGeometry, QgsPointXY
+from qgis.gui import QgsMapTool
+from qgis.PyQt.QtCore import QEvent, QObject, QPoint, Qt
+from qgis.PyQt.QtGui import QColor
+
+from ...processing_provider.versions import POLYGON
+from ..context import PluginContext
+from .basic import tool_button, tr
+
+MIN_DRAG_PIXELS = 4  # pixels; less is a click
+UNDO_KEYS = (Qt.Key.Key_Backspace, Qt.Key.Key_Delete)
+FINISH_KEYS = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+
+
+class DrawTool(QgsMapTool):
+    """A rectangle takes a drag or two clicks. A polygon ends with a right click or Enter."""
+
+    def __init__(
+        self,
+        desk: PluginContext,
+        title: str,
+        drawn: Callable[[QgsGeometry], Any],
+        *,
+        is_rectangle: bool,
+    ) -> None:
+        """`drawn` gets the shape in the map's CRS, and returns true to go on drawing."""
+        super().__init__(desk.canvas)
+        self._desk, self._on_drawn, self._is_rectangle = desk, drawn, is_rectangle
+        self._band = desk.rubber_band(QColor(255, 60, 0), fill=40)
+        self._points: list[QgsPointXY] = []
+        self._previous_tool: Any = None
+        self._hint = (
+            tr("Drag a rectangle on the map. Esc cancels.")
+            if is_rectangle
+            else tr("Click the corners. Right-click ends, Backspace takes one back, Esc cancels.")
+        )
+        icon_name = "mActionRectangleExtent" if is_rectangle else "mActionCapturePolygon"
+        self.toggle_button = tool_button(icon_name, f"{title}\n{self._hint}", self._toggle)
+        self.toggle_button.setCheckable(True)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+        desk.connect(desk.project.cleared, self.stop)
+        desk.on_close(self._remove)
+
+    def stop(self) -> None:
+        canvas, before = self._desk.canvas, self._previous_tool
+        if canvas.mapTool() is self:
+            canvas.unsetMapTool(self)
+            if before is not None and not isinstance(before, DrawTool):
+                canvas.setMapTool(before)
+
+    def activate(self) -> None:
+        super().activate()
+        self.toggle_button.setChecked(True)
+        self._desk.canvas.installEventFilter(self)
+        self._desk.canvas.setFocus()
+        self._desk.iface.statusBarIface().showMessage(self._hint)
+
+    def deactivate(self) -> None:
+        self._set_points([])
+        self.toggle_button.setChecked(False)
+        self._desk.canvas.removeEventFilter(self)
+        self._desk.iface.statusBarIface().clearMessage()
+        super().deactivate()
+
+    def canvasPressEvent(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.RightButton:
+            self._finish([] if self._is_rectangle else self._points)
+        elif event.button() == Qt.MouseButton.LeftButton and not (
+            self._is_rectangle and self._points
+        ):
+            self._set_points([*self._points, event.mapPoint()])
+
+    def canvasMoveEvent(self, event: Any) -> None:
+        self._set_points(self._points, event.mapPoint())
+
+    def canvasReleaseEvent(self, event: Any) -> None:
+        if self._is_rectangle and self._points and event.button() == Qt.MouseButton.LeftButton:
+            drag = event.pixelPoint() - self.toCanvasCoordinates(self._points[0])
+            if min(abs(drag.x()), abs(drag.y())) >= MIN_DRAG_PIXELS:
+                self._finish(self._corners(event.mapPoint()))
+
+    def canvasDoubleClickEvent(self, event: Any) -> None:
+        if not self._is_rectangle and len(self._points) > 2:
+            self._finish(self._points)
+        else:
+            self.canvasPressEvent(event)
+
+    def eventFilter(self, watched: QObject | None, event: Any) -> bool:
+        """QGIS itself would take Backspace and Delete for the selected features of a layer."""
+        is_key = event.type() in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress)
+        if not is_key or event.key() not in (Qt.Key.Key_Escape, *UNDO_KEYS, *FINISH_KEYS):
+            return False
+        event.accept()
+        if event.type() == QEvent.Type.ShortcutOverride:
+            return True
+        if event.key() in UNDO_KEYS:
+            self._set_points(self._points[:-1])
+        elif event.key() in FINISH_KEYS:
+            self._finish(self._points)
+        else:
+            self.stop()
+        return True
+
+    def _toggle(self) -> None:
+        if self._desk.canvas.mapTool() is self:
+            self.stop()
+        else:
+            self._previous_tool = self._desk.canvas.mapTool()
+            self._desk.canvas.setMapTool(self)
+
+    def _corners(self, far: QgsPointXY) -> list[QgsPointXY]:
+        """The rectangle is upright on the screen, also where the map is turned."""
+        first = self._points[0]
+        if not self._desk.canvas.rotation():
+            return [first, QgsPointXY(far.x(), first.y()), far, QgsPointXY(first.x(), far.y())]
+        a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(far)
+        second, last = (
+            self.toMapCoordinates(p) for p in (QPoint(b.x(), a.y()), QPoint(a.x(), b.y()))
+        )
+        return [first, second, far, last]
+
+    def _set_points(self, points: list[QgsPointXY], cursor: QgsPointXY | None = None) -> None:
+        self._points = shown = points
+        if points and cursor is not None:
+            shown = self._corners(cursor) if self._is_rectangle else [*points, cursor]
+        self._band.reset(POLYGON)
+        for point in shown:
+            self._band.addPoint(point)
+
+    def _finish(self, points: list[QgsPointXY]) -> None:
+        shape = QgsGeometry.fromPolygonXY([points]) if len(points) > 2 else QgsGeometry()
+        self._set_points([])
+        if shape.isEmpty() or not shape.makeValid().area() > 0 or not self._on_drawn(shape):
+            self.stop()
+
+    def _remove(self) -> None:
+        self.stop()
+        self.deleteLater()  # the canvas owns it

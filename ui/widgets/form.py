@@ -1,0 +1,142 @@
+"""Named controls in rows, whose values are saved with the project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from qgis.gui import QgsCollapsibleGroupBoxBasic
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+from qgis.PyQt.QtWidgets import QGridLayout, QLabel, QWidget
+
+from .basic import SPACING, MessageLabel, plain_tooltip, row, set_column_layout
+from .controls import Control
+
+TITLE_WIDTH_CHARS = 15
+
+
+class Rows(QWidget):
+    """Unlike a QFormLayout, this leaves no gap for a hidden row."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setSpacing(SPACING)
+        self._grid.setColumnStretch(1, 1)
+
+    def add(
+        self, title: str | None, widget: QWidget, buddy: QWidget | None = None
+    ) -> list[QWidget]:
+        """Return the row's widgets. One without a title takes the whole width."""
+        line = self._grid.rowCount()
+        if title is None:
+            self._grid.addWidget(widget, line, 0, 1, 2)
+            return [widget]
+        label = QLabel(title)
+        label.setWordWrap(True)
+        label.setFixedWidth(TITLE_WIDTH_CHARS * label.fontMetrics().horizontalAdvance("x"))
+        label.setBuddy(widget if buddy is None else buddy)
+        self._grid.addWidget(label, line, 0)
+        self._grid.addWidget(widget, line, 1)
+        return [label, widget]
+
+    def add_message(self) -> MessageLabel:
+        self.add(None, note := MessageLabel())
+        return note
+
+
+class Group(QgsCollapsibleGroupBoxBasic):
+    def __init__(self, title: str, *, collapsed: bool = False) -> None:
+        super().__init__(title)
+        self.rows = Rows()
+        set_column_layout(self, self.rows)
+        self.setCollapsed(collapsed)
+
+
+class Form(QObject):
+    changed = pyqtSignal(str)  # the control's name; empty after many have changed at once
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._controls: dict[str, Control] = {}
+        self._rows: dict[str, list[QWidget]] = {}
+        self._initial_values: dict[str, Any] = {}
+        self._hidden: set[str] = set()
+        self._is_batching = False
+
+    def add(
+        self,
+        rows: Rows,
+        name: str,
+        title: str | None,
+        control: Control,
+        *beside: QWidget,
+        tip: str = "",
+    ) -> Any:
+        """Return the control's widget."""
+        whole = row(control.widget, *beside) if beside else control.widget
+        self._rows[name] = rows.add(title, whole, control.widget)
+        if title:
+            control.widget.setAccessibleName(title)
+        for widget in self._rows[name] if tip else ():
+            widget.setToolTip(plain_tooltip(tip))
+        return self.register(name, control)
+
+    def register(self, name: str, control: Control) -> Any:
+        """Take in a control that is laid out elsewhere."""
+        self._controls[name], self._initial_values[name] = control, control.get()
+        control.changed.connect(lambda *_: self._emit_changed(name))
+        return control.widget
+
+    def __getitem__(self, name: str) -> Any:
+        return self._controls[name].get()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._controls[name].set(value)
+
+    def widget(self, name: str) -> Any:
+        return self._controls[name].widget
+
+    def show(self, name: str, is_shown: object, title: str | None = None) -> None:
+        if title:
+            label: Any = self._rows[name][0]
+            label.setText(title)
+        if bool(is_shown) == (name in self._hidden):
+            self._hidden ^= {name}
+            for widget in self._rows[name]:
+                widget.setVisible(bool(is_shown))
+
+    def is_shown(self, name: str) -> bool:
+        return name not in self._hidden
+
+    def value_if_shown(self, name: str) -> Any:
+        """What the user cannot see has no say."""
+        return self[name] if self.is_shown(name) else None
+
+    def state(self) -> dict[str, Any]:
+        return {name: control.get() for name, control in self._controls.items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """A control that `state` does not name, or names wrongly, gets its first value."""
+        with self.batch():
+            for name, first in self._initial_values.items():
+                self[name] = first
+                if name in state:
+                    with suppress(TypeError, ValueError, LookupError, AttributeError):
+                        self[name] = state[name]
+
+    @contextmanager
+    def batch(self, *, notify: bool = True) -> Iterator[None]:
+        was_quiet, self._is_batching = self._is_batching, True
+        try:
+            yield
+        finally:
+            self._is_batching = was_quiet
+        if notify:
+            self._emit_changed("")
+
+    def _emit_changed(self, name: str) -> None:
+        if not self._is_batching:
+            self.changed.emit(name)

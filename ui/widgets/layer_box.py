@@ -1,0 +1,238 @@
+"""QGIS's layer box, with folders and groups too. It never changes its choice by itself.
+
+QGIS's field box, whose choice outlasts a rename and is never dropped in silence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, cast
+
+from qgis.core import QgsVectorLayer
+from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
+from qgis.PyQt.QtCore import pyqtSignal
+
+from ...core.errors import InputError
+from ..context import DISPLAY_ONLY_ROLES, ROLE_PROPERTY, PluginContext
+from .basic import allow_shrinking, tr
+from .controls import Control
+
+FOLDER, GROUP = "folder", "group"
+
+
+class LayerBox(QgsMapLayerComboBox):
+    changed = pyqtSignal()  # Qt's own signal also comes when a new layer moves the chosen one down
+
+    def __init__(self, desk: PluginContext, filters: Any, placeholder: str) -> None:
+        super().__init__()
+        self._desk = desk
+        self._extras: dict[str, tuple[str, str]] = {}  # by title: FOLDER or GROUP, and its path
+        self._last_emitted: Any = None
+        self._excluded_ids: set[str] = set()
+        self.is_users_choice = False
+        allow_shrinking(self)
+        self.setFilters(filters)
+        self.setAllowEmptyLayer(True, placeholder)
+        self.setLayer(None)
+        self._hide_display_layers()
+        self.currentIndexChanged.connect(self._emit_if_changed)
+        self.activated.connect(lambda: setattr(self, "is_users_choice", True))
+        desk.connect(desk.project.layersAdded, self._hide_display_layers)
+        desk.connect_with_args(
+            desk.project.layersWillBeRemoved["QStringList"], self._drop_excepted_layers
+        )
+        desk.connect_with_args(
+            cast("Any", self.model()).rowsAboutToBeRemoved, self._clear_if_removed
+        )
+
+    @property
+    def control(self) -> Control:
+        return Control(self, self._value, self._choose, self.changed)
+
+    @property
+    def layer(self) -> Any:
+        return self.currentLayer()
+
+    @property
+    def folder(self) -> str | None:
+        return self._extra(FOLDER)
+
+    @property
+    def group(self) -> str | None:
+        return self._extra(GROUP)
+
+    def candidates(self) -> list[Any]:
+        """Once its layer is removed, only one that is added later may take its place."""
+        return [
+            layer for layer in self._desk.input_layers() if layer.id() not in self._excluded_ids
+        ]
+
+    def choose_folder(self, folder: str) -> None:
+        name, extra = Path(folder).name, (FOLDER, folder)
+        self._choose_extra(name if self._extras.get(name, extra) == extra else folder, extra)
+
+    def choose_group(self, path: str) -> None:
+        self._choose_extra(_group_title(path), (GROUP, path))
+
+    def set_groups(self, paths: Iterable[str]) -> None:
+        """A chosen group that is gone stays chosen, so that the job says what it misses."""
+        chosen = self.currentText() if self.folder or self.group else None
+        kept = {k: its for k, its in self._extras.items() if its[0] == FOLDER or k == chosen}
+        extras = kept | {_group_title(path): (GROUP, path) for path in sorted(paths)}
+        if extras != self._extras:
+            was_blocked, self._extras = self.blockSignals(True), extras
+            self.setAdditionalItems(list(extras))
+            if chosen:
+                self._choose_extra(chosen, extras[chosen])
+            self.blockSignals(was_blocked)
+
+    def set_layer(self, layer: Any) -> None:
+        self.setLayer(layer)
+        if layer is None:
+            self.setCurrentIndex(0)
+
+    def _extra(self, kind: str) -> str | None:
+        is_extra = self.currentLayer() is None and self.currentIndex() > 0
+        found = self._extras.get(self.currentText()) if is_extra else None
+        return found[1] if found and found[0] == kind else None
+
+    def _choose_extra(self, title: str, extra: tuple[str, str]) -> None:
+        if title not in self._extras:
+            self._extras[title] = extra
+            self.setAdditionalItems(list(self._extras))
+        indices = range(self.count() - len(self._extras), self.count())
+        self.setCurrentIndex(next(index for index in indices if self.itemText(index) == title))
+
+    def _value(self) -> Any:
+        if self.group:
+            return {GROUP: self.group}
+        if self.folder:
+            return {FOLDER: self._desk.stored_path(self.folder)}
+        return self.layer.id() if self.layer is not None else "" if self.is_users_choice else None
+
+    def _choose(self, value: Any) -> None:
+        self.is_users_choice, self._excluded_ids = value is not None, set()
+        if isinstance(value, dict) and GROUP in value:
+            self.choose_group(value[GROUP])
+        elif isinstance(value, dict):
+            self.choose_folder(self._desk.full_path(value[FOLDER]))
+        else:
+            self.set_layer(self._desk.project.mapLayer(value or ""))
+
+    def _emit_if_changed(self) -> None:
+        if (chosen := self._value() or None) != self._last_emitted:
+            self._last_emitted = chosen
+            self.changed.emit()
+
+    def _hide_display_layers(self) -> None:
+        layers = self._desk.project.mapLayers().values()
+        ours = [
+            layer for layer in layers if layer.customProperty(ROLE_PROPERTY) in DISPLAY_ONLY_ROLES
+        ]
+        if ours != self.exceptedLayerList():
+            self.setExceptedLayerList(ours)
+
+    def _drop_excepted_layers(self, ids: list[str]) -> None:
+        """The list holds bare pointers, which must not outlive their layers."""
+        self.setExceptedLayerList([x for x in self.exceptedLayerList() if x.id() not in ids])
+
+    def _clear_if_removed(self, _parent: Any, first: int, last: int) -> None:
+        """QGIS would move on to the next layer, and the form would then mean another job."""
+        if self.layer is not None and first <= self.currentIndex() <= last:
+            self.is_users_choice, self._excluded_ids = False, set(self._desk.project.mapLayers())
+            self.set_layer(None)
+
+
+def valid_layer_id(layer: Any) -> str:
+    if not layer.isValid():
+        raise InputError(tr("{} cannot be found. Repair its data source.").format(layer.name()))
+    if not layer.crs().isValid():
+        how = tr("{} has no CRS. Right-click it in the Layers panel and choose Layer CRS.")
+        raise InputError(how.format(layer.name()))
+    return str(layer.id())
+
+
+def _group_title(path: str) -> str:
+    return tr("Group: {}").format(path)
+
+
+class LayerWatcher:
+    """Calls back when a chosen layer is changed in a way that matters to a job."""
+
+    LAYER_SIGNALS = (
+        "crsChanged",
+        "dataSourceChanged",
+        "rendererChanged",
+        "styleChanged",
+        "dataChanged",
+    )
+    VECTOR_SIGNALS = (
+        "layerModified",
+        "updatedFields",
+        "afterRollBack",
+        "afterCommitChanges",
+        "subsetStringChanged",
+    )
+
+    def __init__(self, desk: PluginContext, changed: Any) -> None:
+        self._project, self._changed = desk.project, lambda *_: changed()
+        self._connections: set[tuple[str, str]] = set()
+        desk.on_close(lambda: self.watch([]))
+
+    def watch(self, layers: list[Any], selections: list[Any] | None = None) -> None:
+        names = (*self.LAYER_SIGNALS, *self.VECTOR_SIGNALS)
+        wanted = {
+            (x.id(), name) for x in layers if x is not None for name in names if hasattr(x, name)
+        }
+        wanted |= {(x.id(), "selectionChanged") for x in selections or () if x is not None}
+        for key, name in wanted ^ self._connections:
+            if (layer := self._project.mapLayer(key)) is None:
+                continue
+            if (key, name) in wanted:
+                getattr(layer, name).connect(self._changed)
+            else:
+                getattr(layer, name).disconnect(self._changed)
+        self._connections = wanted
+
+
+class FieldBox(QgsFieldComboBox):
+    """Make it before its layer box joins a form, so that it has followed when the form hears."""
+
+    changed = pyqtSignal()
+
+    def __init__(self, box: LayerBox) -> None:
+        super().__init__()
+        self._box, self._chosen, self._names = box, "", list[str]()
+        allow_shrinking(self)
+        self.setAllowEmptyFieldName(True)
+        box.changed.connect(self._on_layer_changed)
+        self.activated.connect(lambda _: self._choose(self.currentField()))
+        model: Any = self.model()
+        for signal in (model.modelReset, model.rowsInserted, model.rowsRemoved):
+            signal.connect(lambda *_: self._on_fields_changed())
+
+    @property
+    def control(self) -> Control:
+        return Control(self, lambda: self._chosen or None, self._choose, self.changed)
+
+    def _choose(self, name: str | None) -> None:
+        is_new, self._chosen = (name or "") != self._chosen, name or ""
+        self.setField(self._chosen)
+        if is_new:
+            self.changed.emit()
+
+    def _on_layer_changed(self) -> None:
+        layer = self._box.layer if isinstance(self._box.layer, QgsVectorLayer) else None
+        if layer is not self.layer():
+            self._chosen = ""
+            self.setLayer(layer)
+            self._on_fields_changed()
+
+    def _on_fields_changed(self) -> None:
+        """A deleted field stays chosen, so that the job names it as missing."""
+        before, self._names = self._names, self.fields().names()
+        is_gone = self._chosen in before and self._chosen not in self._names
+        if is_gone and len(before) == len(self._names):
+            self._chosen = self._names[before.index(self._chosen)]
+        self.setField(self._chosen)
