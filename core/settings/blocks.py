@@ -19,6 +19,8 @@ class Setting:
     default: Any
     nullable: bool
     is_extension: bool  # mapcv has no such key
+    title: str = ""  # its label in the algorithms and the dock
+    advanced: bool = True  # forms fold it away
 
     @property
     def required(self) -> bool:
@@ -32,14 +34,18 @@ def setting(
     *,
     nullable: bool = False,
     extension: bool = False,
+    title: str = "",
+    advanced: bool = True,
 ) -> Any:
     """Declare a field. Its YAML key is its name without a trailing underscore."""
-    declared = Setting(kind, help_text, default, nullable or default is None, extension)
+    is_nullable = nullable or default is None
+    declared = Setting(kind, help_text, default, is_nullable, extension, title, advanced)
     return dataclasses.field(default=default, metadata={"setting": declared})
 
 
-def required(kind: Kind, help_text: str) -> Any:
-    return setting(kind, help_text, MISSING)
+def required(kind: Kind, help_text: str, *, title: str = "", advanced: bool = True) -> Any:
+    """Declare a field that has no default."""
+    return setting(kind, help_text, MISSING, title=title, advanced=advanced)
 
 
 def settings_of(block: Any) -> dict[str, Setting]:
