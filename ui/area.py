@@ -1,4 +1,4 @@
-"""The one area that the tabs share."""
+"""The Area rows: the area of interest that the tabs share."""
 
 from __future__ import annotations
 
@@ -31,22 +31,24 @@ WHOLE, DRAWN, LAYER, SELECTION = "whole", "drawn", "layer", "selection"
 
 
 class AreaBox(Rows):
+    """Lets the user choose the whole image, a drawn shape, a layer or its selected features."""
+
     changed = pyqtSignal()
     _shape_changed = pyqtSignal()
 
-    def __init__(self, desk: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self._desk, self.form = desk, Form(self)
+        self._plugin, self.form = plugin, Form(self)
         self._shape, self._crs = QgsGeometry(), QgsCoordinateReferenceSystem()
-        self._outline = desk.rubber_band(QColor(255, 60, 0))
-        self._watcher = LayerWatcher(desk, self._refresh)
+        self._outline = plugin.rubber_band(QColor(255, 60, 0))
+        self._watcher = LayerWatcher(plugin, self._refresh)
         self._is_active = False
-        self.revision = 0  # counts the changes, for those who keep what follows from the area
+        self.revision = 0  # incremented on each change, for use in cache keys
         self.rectangle = DrawTool(
-            desk, tr("Draw a rectangle"), self._set_canvas_shape, is_rectangle=True
+            plugin, tr("Draw a rectangle"), self._set_canvas_shape, is_rectangle=True
         )
         self.polygon = DrawTool(
-            desk, tr("Draw a polygon"), self._set_canvas_shape, is_rectangle=False
+            plugin, tr("Draw a polygon"), self._set_canvas_shape, is_rectangle=False
         )
         self.view_button = tool_button(
             "mActionMapIdentification", tr("Use the current view"), self._use_current_view
@@ -59,7 +61,7 @@ class AreaBox(Rows):
         }
         buttons = self.rectangle.toggle_button, self.polygon.toggle_button, self.view_button
         self.form.add(self, "kind", tr("Area"), controls.choice(kinds), *buttons)
-        self.layer_box = LayerBox(desk, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
+        self.layer_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
         tip = tr("Polygons count by their shape, other layers by their extent.")
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
         self.form.register(
@@ -67,7 +69,7 @@ class AreaBox(Rows):
         )
         self.message = self.add_message()
         self.form.changed.connect(self._refresh)
-        desk.connect(desk.canvas.destinationCrsChanged, self._draw_outline)
+        plugin.connect(plugin.canvas.destinationCrsChanged, self._draw_outline)
         self._refresh()
 
     @property
@@ -88,7 +90,7 @@ class AreaBox(Rows):
         return set(self.layer.selectedFeatureIds()) if is_used else set()
 
     def set_no_area_title(self, title: str) -> None:
-        """Having no area means something else in each tab."""
+        """Set the title of the first choice, since no area means something else in each tab."""
         self.form.widget("kind").setItemText(0, title)
 
     def set_shape(self, shape: QgsGeometry, crs: Any) -> None:
@@ -97,6 +99,7 @@ class AreaBox(Rows):
             self.form["kind"] = DRAWN
 
     def fill_job(self, job: AlgorithmJob) -> None:
+        """Set the job's AOI or EXTENT parameter."""
         with error_subject("region"):
             layer, is_selection = self.layer, self.form["kind"] == SELECTION
             if self.form["kind"] == DRAWN:
@@ -118,19 +121,25 @@ class AreaBox(Rows):
                 job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
 
     def shape_in(self, crs: Any) -> QgsGeometry:
-        """Return an empty shape for the whole image."""
+        """Return the area in `crs`, or an empty geometry for the whole image."""
         layer, is_selection = self.layer, self.form["kind"] == SELECTION
         if layer is None:
-            shape, own = self._shape if self.form["kind"] == DRAWN else QgsGeometry(), self._crs
+            shape, source_crs = (
+                self._shape if self.form["kind"] == DRAWN else QgsGeometry(),
+                self._crs,
+            )
         elif isinstance(layer, QgsVectorLayer) and (is_selection or self.has_polygons):
             features: Any = layer.getSelectedFeatures() if is_selection else layer.getFeatures()
-            shape, own = QgsGeometry.collectGeometry([f.geometry() for f in features]), layer.crs()
+            shape, source_crs = (
+                QgsGeometry.collectGeometry([f.geometry() for f in features]),
+                layer.crs(),
+            )
         else:
-            shape, own = QgsGeometry.fromRect(layer.extent()), layer.crs()
-        return self._desk.transformed(shape, own, crs)
+            shape, source_crs = QgsGeometry.fromRect(layer.extent()), layer.crs()
+        return self._plugin.transformed(shape, source_crs, crs)
 
     def set_active(self, is_active: bool) -> None:
-        """The outline and the tools go when the dock does."""
+        """Show the outline, or hide it and stop the map tools when the dock is hidden."""
         self._is_active = is_active
         self._draw_outline()
         if not is_active:
@@ -153,11 +162,13 @@ class AreaBox(Rows):
         job.set_parameters(AOI=store.addMapLayer(layer).id())
 
     def _set_canvas_shape(self, shape: QgsGeometry) -> None:
-        self.set_shape(shape, self._desk.crs)
+        self.set_shape(shape, self._plugin.crs)
 
     def _use_current_view(self) -> None:
         self._set_canvas_shape(
-            QgsGeometry.fromQPolygonF(self._desk.canvas.mapSettings().visiblePolygon()).convexHull()
+            QgsGeometry.fromQPolygonF(
+                self._plugin.canvas.mapSettings().visiblePolygon()
+            ).convexHull()
         )
 
     def _shape_state(self) -> list[Any] | None:
@@ -179,13 +190,14 @@ class AreaBox(Rows):
     def _draw_outline(self) -> None:
         self._outline.reset(POLYGON)
         if self._is_active and self.form["kind"] == DRAWN:
-            shape = self._shape if self._crs == self._desk.crs else self._shape.densifyByCount(16)
+            shape = self._shape if self._crs == self._plugin.crs else self._shape.densifyByCount(16)
             self._outline.setToGeometry(
-                self._desk.transformed(shape, self._crs, self._desk.crs), None
+                self._plugin.transformed(shape, self._crs, self._plugin.crs), None
             )
 
 
 def extent_parameter(box: QgsRectangle, crs: Any) -> str:
+    """Format a rectangle as the value of a Processing extent parameter."""
     edges = ",".join(map(repr, (box.xMinimum(), box.xMaximum(), box.yMinimum(), box.yMaximum())))
     name = crs_to_string(crs) or ""
     return f"{edges} [{name if name.startswith('EPSG') else f'WKT:{name}'}]" if name else edges

@@ -1,4 +1,4 @@
-"""The question before a run that would replace a dataset, or much of it."""
+"""The confirmation dialog for a run that would replace a dataset, or much of it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from .widgets.basic import tr
 
 
 class Confirmation(NamedTuple):
+    """Why a run needs confirming, and what it would discard."""
+
     cause: str
     loss: str
-    if_exists: str  # what goes ahead in the same folder
+    if_exists: str  # the IF_EXISTS value that lets the run proceed in the same folder
 
     @classmethod
     def from_error(cls, error: DataLossError) -> Confirmation:
@@ -28,45 +30,51 @@ class Confirmation(NamedTuple):
 
 
 class ConfirmationDialog:
-    """Asks without blocking. Closing the project withdraws the question."""
+    """A non-blocking message box. Closing the project dismisses it."""
 
-    def __init__(self, desk: PluginContext, parent: QWidget) -> None:
+    def __init__(self, plugin: PluginContext, parent: QWidget) -> None:
         self._parent = parent
         self.box: QMessageBox | None = None
-        desk.connect(desk.project.cleared, self.dismiss)
-        desk.on_close(self.dismiss)
+        plugin.connect(plugin.project.cleared, self.dismiss)
+        plugin.on_close(self.dismiss)
 
-    def ask(self, question: Confirmation, folder: Path, then: Callable[[Path, str], Any]) -> None:
-        """Call `then` with a folder and a value for IF_EXISTS, unless the user cancels."""
+    def ask(
+        self, confirmation: Confirmation, folder: Path, on_confirmed: Callable[[Path, str], Any]
+    ) -> None:
+        """Call `on_confirmed` with a folder and a value for IF_EXISTS, unless the user cancels."""
         self.dismiss()
-        new, roles = unused_folder(folder), QMessageBox.ButtonRole
+        new_folder, roles = unused_folder(folder), QMessageBox.ButtonRole
         titles = {
             OVERWRITE: tr("Replace"),
             FORCED_UPDATE: tr("Remove Them"),
             UPDATE: tr("Update"),
             RESUME: tr("Split Again"),
         }
-        offer = tr("New Folder leaves it as it is, and makes a dataset in {}.").format(new.name)
-        text = "\n\n".join([question.cause.replace(str(folder), folder.name), question.loss, offer])
+        alternative = tr("New Folder leaves it as it is, and makes a dataset in {}.").format(
+            new_folder.name
+        )
+        text = "\n\n".join(
+            [confirmation.cause.replace(str(folder), folder.name), confirmation.loss, alternative]
+        )
         self.box = box = QMessageBox(self._parent)
         box.setWindowTitle(tr("Dataset in the Folder"))
         box.setIcon(QMessageBox.Icon.Warning)
         box.setTextFormat(Qt.TextFormat.PlainText)
         box.setText(text)
-        safe = box.addButton(tr("New Folder"), roles.AcceptRole)
-        ahead = box.addButton(titles[question.if_exists], roles.DestructiveRole)
+        new_folder_button = box.addButton(tr("New Folder"), roles.AcceptRole)
+        proceed_button = box.addButton(titles[confirmation.if_exists], roles.DestructiveRole)
         box.addButton(QMessageBox.StandardButton.Cancel)
-        box.setDefaultButton(safe)
+        box.setDefaultButton(new_folder_button)
 
-        def answer(_: int) -> None:
+        def on_finished(_: int) -> None:
             clicked, self.box = box.clickedButton(), None
             box.deleteLater()
-            if clicked is safe:
-                then(new, RESUME)
-            elif clicked is ahead:
-                then(folder, question.if_exists)
+            if clicked is new_folder_button:
+                on_confirmed(new_folder, RESUME)
+            elif clicked is proceed_button:
+                on_confirmed(folder, confirmation.if_exists)
 
-        box.finished.connect(answer)
+        box.finished.connect(on_finished)
         box.open()
 
     def dismiss(self) -> None:
@@ -75,7 +83,7 @@ class ConfirmationDialog:
 
 
 def unused_folder(folder: Path) -> Path:
-    """Return the first of name_2, name_3 and so on that names no folder and no recipe."""
+    """Return the first of name_2, name_3 and so on that no folder or recipe file has."""
     stem = sub(r"_[2-9]$", "", folder.name)
     names = (folder.with_name(f"{stem}_{number}") for number in count(2))
     return next(path for path in names if not (path.exists() or Path(f"{path}.yaml").exists()))

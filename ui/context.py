@@ -1,4 +1,4 @@
-"""The running QGIS as the tabs see it, and all that they leave in it until the dock closes."""
+"""Access to the running QGIS, and cleanup of everything that the dock adds to it."""
 
 from __future__ import annotations
 
@@ -26,11 +26,16 @@ from ..processing_provider.provider import NAME
 from ..processing_provider.versions import POLYGON, CsError
 from .worker import SerialWorker
 
-ROLE_PROPERTY = "patchmill/role"  # a property of the layers and groups that the dock makes
-DISPLAY_ONLY_ROLES = ("review", "search")  # roles of layers that are no input
+ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
+DISPLAY_ONLY_ROLES = ("review", "search")  # such layers are never offered as inputs
 
 
 class PluginContext:
+    """Wraps `iface` and the project.
+
+    Signal connections, threads and canvas items that are made through it are released by `close`.
+    """
+
     def __init__(self, iface: Any) -> None:
         self.iface, self.canvas = iface, iface.mapCanvas()
         self.project: Any = QgsProject.instance()
@@ -43,7 +48,7 @@ class PluginContext:
         self._cleanup.close()
 
     def connect(self, signal: Any, action: Callable[[], Any]) -> None:
-        """Call `action`, without the signal's arguments, until the dock closes."""
+        """Connect `action`, without the signal's arguments, until the dock closes."""
         self.connect_with_args(signal, lambda *_: action())
 
     def connect_with_args(self, signal: Any, action: Callable[..., Any]) -> None:
@@ -87,13 +92,13 @@ class PluginContext:
         return (self.project.layerTreeRoot() if group is None else group).insertLayer(0, layer)
 
     def imagery_insert_index(self) -> int:
-        """Return the position in the legend below the features, and above other imagery."""
+        """Return the layer tree index just above the topmost raster, so vectors stay on top."""
         nodes = self.project.layerTreeRoot().children()
         is_raster = (isinstance(getattr(node, "layer", bool)(), QgsRasterLayer) for node in nodes)
         return next((index for index, found in enumerate(is_raster) if found), len(nodes))
 
     def remove_layers(self, role: str) -> None:
-        """Also removes what a saved project holds of an earlier visit."""
+        """Remove the layers and groups of a role, including those loaded from a saved project."""
         layers, root = self.project.mapLayers(), self.project.layerTreeRoot()
         if ids := [
             key for key, layer in layers.items() if layer.customProperty(ROLE_PROPERTY) == role
@@ -101,17 +106,18 @@ class PluginContext:
             self.project.removeMapLayers(ids)
             self.canvas.refresh()
         for group in _nested_groups(root):
-            if group.customProperty(ROLE_PROPERTY) == role:  # what the user added to it moves up
-                parent, others = group.parent(), [node.clone() for node in group.children()]
-                parent.insertChildNodes(parent.children().index(group), others)
+            if group.customProperty(ROLE_PROPERTY) == role:  # keep the user's layers in it
+                parent, children = group.parent(), [node.clone() for node in group.children()]
+                parent.insertChildNodes(parent.children().index(group), children)
                 parent.removeChildNode(group)
 
     @contextmanager
     def keeping_dirty_state(self) -> Iterator[None]:
-        """What is done inside is no reason to save the project."""
+        """Keep changes made inside the block from marking the project as modified."""
         was_dirty = self.project.isDirty()
         yield
-        QCoreApplication.sendPostedEvents(self.iface.layerTreeCanvasBridge())  # it would tell later
+        # Flush the bridge's queued events, which would set the dirty flag later.
+        QCoreApplication.sendPostedEvents(self.iface.layerTreeCanvasBridge())
         self.project.setDirty(was_dirty)
 
     @property
@@ -119,7 +125,7 @@ class PluginContext:
         return self.canvas.mapSettings().destinationCrs()
 
     def transformed(self, geometry: QgsGeometry, source: Any, target: Any) -> QgsGeometry:
-        """Return a copy in another CRS: an empty one if it has no place there."""
+        """Return a copy in the `target` CRS, or an empty geometry if the transform fails."""
         copy = QgsGeometry(geometry)
         with suppress(CsError):
             copy.transform(QgsCoordinateTransform(source, target, self.project))
@@ -132,7 +138,7 @@ class PluginContext:
 
     @property
     def home(self) -> Path:
-        """Where new files go unless the user says otherwise."""
+        """The default folder for new files."""
         documents = QStandardPaths.writableLocation(
             QStandardPaths.StandardLocation.DocumentsLocation
         )
@@ -143,7 +149,7 @@ class PluginContext:
         return next(path for name in names if not (path := self.home / name).exists())
 
     def stored_path(self, path: str) -> str:
-        """Return a path as the project keeps it, so that the two can move together."""
+        """Return a path as the project stores it: usually relative to the project file."""
         return str(self.project.writePath(path)) if path else ""
 
     def full_path(self, stored: str) -> str:
@@ -151,6 +157,7 @@ class PluginContext:
 
 
 def _nested_groups(node: Any) -> Iterator[Any]:
+    """Yield all groups below a layer tree node, children first."""
     for group in node.findGroups():
         yield from _nested_groups(group)
         yield group

@@ -1,4 +1,4 @@
-"""The dock: three tabs around one area, saved with the project."""
+"""The dock widget: three tabs that share one area. Their state is saved in the project."""
 
 from __future__ import annotations
 
@@ -20,36 +20,38 @@ STATE_FORMAT = 1
 
 
 class Dock(QgsDockWidget):
+    """Shows the tabs, or an offer to install missing packages."""
+
     def __init__(self, iface: Any) -> None:
         super().__init__(NAME, iface.mainWindow())
         self.setObjectName("PatchmillDock")
-        self.desk = PluginContext(iface)
+        self.plugin = PluginContext(iface)
         if missing_packages():
-            self.setWidget(MissingPackagesPanel(self.desk, self._show_tabs))
+            self.setWidget(MissingPackagesPanel(self.plugin, self._show_tabs))
         else:
             self._show_tabs()
 
     def shut_down(self) -> None:
-        """Stop all work, and take everything off the map."""
-        self.desk.close()
+        """Stop all background work, and remove the dock's layers and items from the map."""
+        self.plugin.close()
 
     def _show_tabs(self) -> None:
-        self.tabs = Tabs(self.desk)
+        self.tabs = Tabs(self.plugin)
         self.setWidget(self.tabs)
 
 
 class Tabs(QTabWidget):
-    def __init__(self, desk: PluginContext) -> None:
-        # These need the packages that may have been missing.
+    def __init__(self, plugin: PluginContext) -> None:
+        # Imported here because they need rasterio and shapely, which may just have been installed.
         from .area import AreaBox
         from .build_tab.tab import BuildTab
         from .review_tab.tab import ReviewTab
         from .scenes_tab.tab import ScenesTab
 
         super().__init__()
-        self._desk, self.area = desk, AreaBox(desk)
-        self.build, self.scenes = BuildTab(desk, self.area), ScenesTab(desk, self.area)
-        self.review = ReviewTab(desk, self.area, self.build)
+        self._plugin, self.area = plugin, AreaBox(plugin)
+        self.build, self.scenes = BuildTab(plugin, self.area), ScenesTab(plugin, self.area)
+        self.review = ReviewTab(plugin, self.area, self.build)
         self._parts: dict[str, Any] = {
             "area": self.area.form,
             "build": self.build,
@@ -64,15 +66,15 @@ class Tabs(QTabWidget):
         self.build.built.connect(self._open_in_review)
         self.scenes.archive_chosen.connect(self._use_archive)
         self.currentChanged.connect(self._on_tab_changed)
-        desk.connect(desk.project.writeProject, self._save)
-        # Removing a layer while the project is being read leaves QGIS with a dead pointer.
+        plugin.connect(plugin.project.writeProject, self._save)
+        # Removing a layer while the project is being read leaves QGIS a dangling pointer.
         self._restore_timer = single_shot_timer(self, 0, self._restore)
-        desk.connect(desk.project.readProject, self._restore_timer.start)
-        desk.on_close(self._restore_timer.stop)
-        desk.connect(desk.project.cleared, lambda: self._set_state({}))
+        plugin.connect(plugin.project.readProject, self._restore_timer.start)
+        plugin.on_close(self._restore_timer.stop)
+        plugin.connect(plugin.project.cleared, lambda: self._set_state({}))
         for form in (self.area.form, self.build.form, self.scenes.form):
             form.changed.connect(self._mark_project_dirty)
-        desk.on_close(self._save)
+        plugin.on_close(self._save)
         self._restore()
         self._on_tab_changed()
 
@@ -92,9 +94,9 @@ class Tabs(QTabWidget):
         self.build.set_active(self.isVisible() and current is self.build)
         set_tab_order(current)
 
-    def _open_in_review(self, built: Any) -> None:
-        self.review.open(*built)
-        self._desk.project.setDirty(True)
+    def _open_in_review(self, arguments: Any) -> None:
+        self.review.open(*arguments)
+        self._plugin.project.setDirty(True)
         self.setCurrentWidget(self.review)
 
     def _use_archive(self, archive: str, date: str) -> None:
@@ -102,10 +104,12 @@ class Tabs(QTabWidget):
         self.setCurrentWidget(self.build)
 
     def _mark_project_dirty(self) -> None:
-        """QGIS then asks to save the project. What the form does by itself is no reason to."""
+        """Mark the project as modified if the user, not the form itself, changed a value."""
         focused = self.window().focusWidget() if self.window() else None  # type: ignore[union-attr]
-        if not self._is_restoring and (self.isAncestorOf(focused) or self._desk.canvas.hasFocus()):
-            self._desk.project.setDirty(True)
+        if not self._is_restoring and (
+            self.isAncestorOf(focused) or self._plugin.canvas.hasFocus()
+        ):
+            self._plugin.project.setDirty(True)
 
     def _save(self) -> None:
         if self._restore_timer.isActive():
@@ -113,18 +117,18 @@ class Tabs(QTabWidget):
         state = {"format": STATE_FORMAT} | {
             name: part.state() for name, part in self._parts.items()
         }
-        with self._desk.keeping_dirty_state():
-            self._desk.project.writeEntry(*PROJECT_KEY, json.dumps(state))
+        with self._plugin.keeping_dirty_state():
+            self._plugin.project.writeEntry(*PROJECT_KEY, json.dumps(state))
 
     def _restore(self) -> None:
         state: Any = {}
         with suppress(ValueError):
-            state = json.loads(self._desk.project.readEntry(*PROJECT_KEY)[0])
-        with self._desk.keeping_dirty_state():
+            state = json.loads(self._plugin.project.readEntry(*PROJECT_KEY)[0])
+        with self._plugin.keeping_dirty_state():
             self._set_state(state if isinstance(state, dict) else {})
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self._is_restoring = True
         for name, part in self._parts.items():
-            part.restore(own if isinstance(own := state.get(name), dict) else {})
+            part.restore(saved if isinstance(saved := state.get(name), dict) else {})
         self._is_restoring = False

@@ -1,4 +1,4 @@
-"""An algorithm as one of QGIS's tasks, with a progress bar and a button to cancel it."""
+"""Running a Processing algorithm as a QGIS task, with a progress bar and a Cancel button."""
 
 from __future__ import annotations
 
@@ -15,18 +15,20 @@ from ..core.errors import InputError, PatchmillError
 from ..core.settings.yaml_text import parse_yaml
 from ..processing_provider.host import DockFeedback
 from ..processing_provider.parameters.base import deep_merge
-from . import priority
 from .context import PluginContext
 from .widgets.basic import button, row, set_column_layout, tr
 
 
 class IncompleteFormError(InputError):
-    """The form is unfinished rather than wrong, so it shows as a hint until Run is clicked."""
+    """The form lacks an input. Shown as a hint, and as an error only once Run is clicked."""
 
 
 @dataclass
 class AlgorithmJob:
-    """What the form asks of one algorithm. Layers go by ID, since they may be removed meanwhile."""
+    """The parameters and recipe settings for one run of an algorithm.
+
+    Layers are given by ID, since the user may remove them during the run.
+    """
 
     name: str
     context: QgsProcessingContext
@@ -38,9 +40,11 @@ class AlgorithmJob:
         return find_algorithm(self.name)
 
     def set_parameters(self, **parameters: Any) -> None:
+        """Set parameters, skipping empty values."""
         self.parameters |= {k: v for k, v in parameters.items() if v not in (None, "", [])}
 
     def set(self, dotted_key: str, value: Any) -> None:
+        """Set a recipe key, such as `sampler.stride`."""
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
         self.settings = deep_merge(self.settings, value)
@@ -52,8 +56,13 @@ class AlgorithmJob:
         self.settings = deep_merge(self.settings, keys)
 
     def values(self) -> dict[str, Any]:
+        """Return the algorithm's parameters, with the recipe settings under SETTINGS."""
         text = dumps(self.settings, ensure_ascii=False, default=str)
         return self.parameters | ({"SETTINGS": text} if self.settings else {})
+
+    def checked_values(self) -> Any:
+        """Return the values as the algorithm reads them. Raise PatchmillError for a bad one."""
+        return self.algorithm.parameter_values(self.values(), self.context)
 
 
 class JobResult(NamedTuple):
@@ -71,11 +80,11 @@ def find_algorithm(name: str) -> Any:
 
 
 class JobRunner(QWidget):
-    """Shows only while it runs. Closing the project cancels it."""
+    """Runs one job at a time, and is visible only meanwhile. Closing the project cancels it."""
 
     busy_changed = pyqtSignal()
 
-    def __init__(self, desk: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
         self._bar, self.cancel_button = QProgressBar(), button(tr("Cancel"), self.cancel)
         set_column_layout(self, row(self._bar, self.cancel_button), margin=0)
@@ -84,18 +93,17 @@ class JobRunner(QWidget):
             None  # kept alive for the task
         )
         self._on_finished: Callable[[JobResult], Any] | None = None
-        self.busy_changed.connect(lambda: priority.favour_interface(self, self.is_busy))
-        desk.connect(desk.project.cleared, self.abandon)
-        desk.on_close(self._cancel_and_wait)
+        plugin.connect(plugin.project.cleared, self.abandon)
+        plugin.on_close(self._cancel_and_wait)
 
     @property
     def is_busy(self) -> bool:
         return self._running is not None
 
-    def start(self, job: AlgorithmJob, then: Callable[[JobResult], Any]) -> None:
+    def start(self, job: AlgorithmJob, on_finished: Callable[[JobResult], Any]) -> None:
         feedback, manager = DockFeedback(), QgsApplication.taskManager()
         task = QgsProcessingAlgRunnerTask(job.algorithm, job.values(), job.context, feedback)
-        self._running, self._on_finished = (task, job, feedback), then
+        self._running, self._on_finished = (task, job, feedback), on_finished
         task.executed.connect(self._on_executed)
         task.progressChanged.connect(self._show_progress)
         self._bar.setRange(0, 0)
@@ -111,7 +119,7 @@ class JobRunner(QWidget):
             self._running[0].cancel()
 
     def abandon(self) -> None:
-        """Cancel, and never call back."""
+        """Cancel the job without calling its callback."""
         self._on_finished = None
         self.cancel()
 
@@ -121,7 +129,7 @@ class JobRunner(QWidget):
             self._bar.setValue(round(percent))
             self._bar.setFormat(self._running[2].status or "%p%")
 
-    def _on_executed(self, is_done: bool, results: dict[str, Any]) -> None:
+    def _on_executed(self, succeeded: bool, results: dict[str, Any]) -> None:
         if self._running is None:
             return
         _, job, feedback = self._running
@@ -129,15 +137,15 @@ class JobRunner(QWidget):
         self.hide()
         self.busy_changed.emit()
         unexpected = PatchmillError(feedback.textLog().strip() or tr("The run failed."))
-        error = None if is_done else feedback.error or unexpected
-        is_cancelled = feedback.isCanceled() and not is_done
+        error = None if succeeded else feedback.error or unexpected
+        is_cancelled = feedback.isCanceled() and not succeeded
         if self._on_finished:
             self._on_finished(
                 JobResult(job, results, feedback.lines, feedback.warnings, error, is_cancelled)
             )
 
     def _cancel_and_wait(self) -> None:
-        """The task must not outlive the plugin's code."""
+        """Cancel the task and wait for it, since it must not outlive the plugin's code."""
         self.abandon()
         while self._running:
             QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)

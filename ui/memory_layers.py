@@ -1,4 +1,4 @@
-"""Layers that the dock fills for showing, and that a project saves empty."""
+"""Display-only memory layers. A project saves them without their features."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ BATCH_SIZE = 2000
 
 
 def memory_layer(
-    title: str, role: str, crs: Any, fields: Sequence[str], shape: str = "MultiPolygon"
+    title: str, role: str, crs: Any, fields: Sequence[str], geometry_type: str = "MultiPolygon"
 ) -> Any:
-    """A field is written like name:string."""
-    # No spatial index: building one takes longer than a hundred drawings without it.
-    layer = QgsVectorLayer(f"{shape}?field={'&field='.join(fields)}", title, "memory")
+    """Return an empty display-only layer. Fields are written like `name:string`."""
+    # No spatial index: building one takes longer than a hundred redraws without it.
+    layer = QgsVectorLayer(f"{geometry_type}?field={'&field='.join(fields)}", title, "memory")
     layer.setCrs(crs)
     return mark_display_only(layer, role)
 
 
 def mark_display_only(layer: Any, role: str) -> Any:
+    """Mark a layer as the dock's own and read-only, and return it."""
     layer.setCustomProperty(ROLE_PROPERTY, role)
     layer.setCustomProperty("skipMemoryLayersCheck", 1)  # no warning on closing the project
     if isinstance(layer, QgsVectorLayer):
@@ -34,13 +35,13 @@ def mark_display_only(layer: Any, role: str) -> Any:
 
 
 def add_features(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:
-    """Add features, given as WKB and cells. Any thread may, until the layer is on the map."""
-    waiting, geometry = iter(rows), QgsGeometry()
+    """Add (WKB, attributes) rows. Safe on any thread until the layer is added to the project."""
+    remaining, geometry = iter(rows), QgsGeometry()
     features = [QgsFeature() for _ in range(BATCH_SIZE)]  # the provider copies them
-    while batch := list(islice(waiting, BATCH_SIZE)):
+    while batch := list(islice(remaining, BATCH_SIZE)):
         host.stop_if_cancelled()
-        for feature, (wkb, cells) in zip(features, batch, strict=False):
+        for feature, (wkb, attributes) in zip(features, batch, strict=False):
             geometry.fromWkb(wkb)
             feature.setGeometry(geometry)
-            feature.setAttributes(cells)
+            feature.setAttributes(attributes)
         provider.addFeatures(features[: len(batch)], FAST_INSERT)

@@ -1,4 +1,4 @@
-"""What the dock shows while packages are missing: the steps to take, and an offer to install."""
+"""The panel that replaces the tabs while packages are missing, with a button to install them."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from .widgets.basic import WARNING, MessageLabel, PlainLabel, button, set_column
 
 
 class MissingPackagesPanel(QWidget):
-    def __init__(self, desk: PluginContext, installed: Callable[[], Any]) -> None:
+    def __init__(self, plugin: PluginContext, on_installed: Callable[[], Any]) -> None:
         super().__init__()
-        self._worker, self._on_installed = desk.create_worker(), installed
-        self.steps, self.problem, self._bar = MessageLabel(), MessageLabel(), QProgressBar()
+        self._worker, self._on_installed = plugin.create_worker(), on_installed
+        self.steps, self.error_label, self._bar = MessageLabel(), MessageLabel(), QProgressBar()
         self.steps.set_message(missing_message(missing_packages()), WARNING)
         self._requirements = private_packages.requirements()
         offer = PlainLabel(
@@ -32,7 +32,7 @@ class MissingPackagesPanel(QWidget):
         )
         self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
         set_column_layout(
-            self, self.steps, offer, self.install_button, self._bar, self.problem, None
+            self, self.steps, offer, self.install_button, self._bar, self.error_label, None
         )
         self._bar.setRange(0, 0)
         self._bar.hide()
@@ -46,13 +46,13 @@ class MissingPackagesPanel(QWidget):
             self._show_error(error)
             return
         self._set_busy(True)
-        self.problem.set_message()
+        self.error_label.set_message()
         work = partial(private_packages.install, self._requirements, packages_folder(), network)
         self._worker.submit(work, lambda _: self._on_installed(), self._show_error)
 
     def _show_error(self, error: PatchmillError) -> None:
         self._set_busy(False)
-        self.problem.set_message(str(error))
+        self.error_label.set_message(str(error))
 
     def _set_busy(self, is_busy: bool) -> None:
         self._bar.setVisible(is_busy)

@@ -1,4 +1,4 @@
-"""Work behind the interface, whose results come back on the main thread."""
+"""A worker thread whose results are delivered on the main thread."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..core.host import Host
 
 
 class _CancellableHost(Host):
-    """The host of one piece of work."""
+    """The host that a task is given, so that it can check for cancellation."""
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -31,7 +31,7 @@ class _Task:
 
 
 class SerialWorker(QObject):
-    """One thread, which works in the order asked. Cancelled work never calls back."""
+    """Runs tasks in order on one thread. A cancelled task never calls its callbacks."""
 
     _finished = pyqtSignal(object, object)
 
@@ -48,45 +48,47 @@ class SerialWorker(QObject):
     def submit(
         self,
         work: Callable[[Host], Any],
-        then: Callable[[Any], Any],
-        failed: Callable[[PatchmillError], Any],
+        on_result: Callable[[Any], Any],
+        on_error: Callable[[PatchmillError], Any],
     ) -> None:
-        order = _Task(_CancellableHost(), then, failed)
-        self._pending.add(order)
-        future = self._pool.submit(lambda: order.host.cancelled or work(order.host))
-        future.add_done_callback(lambda done: self._finished.emit(order, done))
+        """Queue `work`. Its result goes to `on_result`, or its error to `on_error`."""
+        task = _Task(_CancellableHost(), on_result, on_error)
+        self._pending.add(task)
+        future = self._pool.submit(lambda: task.host.cancelled or work(task.host))
+        future.add_done_callback(lambda done: self._finished.emit(task, done))
 
     def replace(
         self,
         work: Callable[[Host], Any],
-        then: Callable[[Any], Any],
-        failed: Callable[[PatchmillError], Any],
+        on_result: Callable[[Any], Any],
+        on_error: Callable[[PatchmillError], Any],
     ) -> None:
+        """Cancel the pending tasks, and queue this one."""
         self.cancel()
-        self.submit(work, then, failed)
+        self.submit(work, on_result, on_error)
 
     def cancel(self) -> None:
-        for order in self._pending:
-            order.host.cancelled = True
+        for task in self._pending:
+            task.host.cancelled = True
         self._pending.clear()
 
     def wait(self) -> None:
-        """Return when all that was asked for is done. It may not have called back yet."""
+        """Block until the queued tasks have run. Their callbacks may still be pending."""
         self._pool.submit(bool).result()
 
     def close(self) -> None:
         self.cancel()
         self._pool.shutdown()
 
-    def _deliver(self, order: _Task, future: Future[Any]) -> None:
-        if order not in self._pending:
+    def _deliver(self, task: _Task, future: Future[Any]) -> None:
+        if task not in self._pending:
             return
-        self._pending.remove(order)
+        self._pending.remove(task)
         try:
             result = future.result()
         except PatchmillError as error:
-            order.on_error(error)
+            task.on_error(error)
         except OSError as error:
-            order.on_error(PatchmillError(str(error)))
+            task.on_error(PatchmillError(str(error)))
         else:
-            order.on_result(result)
+            task.on_result(result)

@@ -85,7 +85,7 @@ def measure(analyst, folder, inputs, rounds):
         analyst.canvas.waitWhileRendering()
         started = time.perf_counter()
         review.open(dataset)
-        until(lambda: review.table is not None and review.browser.gallery.picture(0) is not None)
+        until(lambda: review.table is not None and review.browser.gallery.thumbnail(0) is not None)
         opening.append(time.perf_counter() - started)
         until(lambda: review.map_layers.footprints is not None)
         on_map.append(time.perf_counter() - started)

@@ -49,7 +49,7 @@ def label_run_and_reload(analyst, folder):
 
     analyst.click(analyst.review.select_button)
     analyst.drag((WEST + 70, NORTH - 70), (WEST + 140, NORTH - 80))
-    until(lambda: analyst.review.browser.chosen, 20)
+    until(lambda: analyst.review.browser.selected, 20)
     analyst.canvas.setFocus()
     analyst.press(Qt.Key.Key_Delete, on=analyst.canvas)
     utils.unloadPlugin("patchmill")  # at once: the decision must still be saved
@@ -89,8 +89,8 @@ def install_and_run(analyst, folder):
     panel, variable = analyst.dock.widget(), os.environ.get("PROJ_DATA")
     told = panel.steps.message
     analyst.click(panel.install_button)
-    until(lambda: analyst.dock.widget() is not panel or panel.problem.message, 120)
-    assert analyst.dock.widget() is not panel, panel.problem.message
+    until(lambda: analyst.dock.widget() is not panel or panel.error_label.message, 120)
+    assert analyst.dock.widget() is not panel, panel.error_label.message
     analyst.settle()
     analyst.answer("everywhere")
     analyst.run()

@@ -31,20 +31,20 @@ def running(ready, here):
     return ready
 
 
-def test_a_run_goes_on_when_its_layers_are_removed(running):
+def test_run_continues_when_its_layers_are_removed(running):
     running.project.removeAllMapLayers()
     running.settle()
     assert len(running.review.table) == 94 * 94
     assert running.build.form["imagery"] is None
 
 
-def test_a_cancelled_run_resumes(running):
+def test_cancelled_run_resumes(running):
     running.click(running.build.footer.runner.cancel_button)
     running.settle()
     assert running.build.footer.message.message.startswith("Cancelled")
     assert manifest(running.folder)["complete"] is False
     running.run()
-    assert "resumed after" in running.review.about.text()
+    assert "resumed after" in running.review.summary.text()
 
 
 def test_closing_the_project_ends_the_run(running):
@@ -54,7 +54,7 @@ def test_closing_the_project_ends_the_run(running):
     assert manifest(running.folder)["complete"] is False
 
 
-def test_unloading_ends_the_run_and_reloading_brings_the_form_back(running):
+def test_unloading_stops_the_run_and_reloading_restores_the_form(running):
     running.click(running.area.polygon.toggle_button)
     running.plugin.unload()
     assert running.canvas.mapTool() is None
@@ -66,7 +66,7 @@ def test_unloading_ends_the_run_and_reloading_brings_the_form_back(running):
     assert running.build.form["sampler.patch_size"] == 16
 
 
-def test_closing_the_dock_takes_the_grid_off_the_map(ready):
+def test_closing_dock_removes_patch_grid(ready):
     assert ready.build.grid.band.size() == 35
     ready.dock.close()
     pause(50)
@@ -86,7 +86,7 @@ def test_every_tab_fits_380_pixels_with_all_groups_open(ready):
         assert tab is ready.review or tab.scroller.horizontalScrollBar().maximum() == 0
 
 
-def test_the_tab_key_goes_down_the_form(ready):
+def test_tab_key_follows_layout_order(ready):
     form, stops = ready.build.form, []
     form.widget("task").setFocus()
     while ready.build.footer.run_button not in stops:
@@ -100,7 +100,7 @@ def test_the_tab_key_goes_down_the_form(ready):
     assert [stop for stop in stops if stop in expected] == expected
 
 
-def test_every_word_goes_through_the_translator(analyst):
+def test_all_labels_and_buttons_are_translatable(analyst):
     analyst.plugin.unload()
     QCoreApplication.installTranslator(marking := Marking())
     analyst.plugin.initGui()

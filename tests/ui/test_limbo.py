@@ -7,7 +7,7 @@ from support.limbo import LABELS
 from support.running import make
 
 
-def test_its_options_reach_the_export(analyst, here):
+def test_limbo_options_are_passed_to_the_export(analyst, here):
     folder = make(here, imagery="rgb.tif", labels=LABELS, task="instance").folder
     analyst.go_to(analyst.review)
     analyst.review.picker.set(str(folder))

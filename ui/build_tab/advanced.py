@@ -1,7 +1,4 @@
-"""The folded controls that are not plain settings: further layers, and YAML for the rest.
-
-The layer of polygons that set the split by hand.
-"""
+"""The custom controls in the collapsed groups: extra layers, the manual split, and free YAML."""
 
 from __future__ import annotations
 
@@ -25,10 +22,12 @@ YAML_EXAMPLE = "change:\n  transitions: [{from: forest}, {to: water}]"
 
 
 class AdvancedInputs:
+    """The rows for more imagery, more label layers, and Other settings."""
+
     def __init__(
-        self, desk: PluginContext, form: Form, imagery: Rows, labels: Rows, last: Rows
+        self, plugin: PluginContext, form: Form, imagery: Rows, labels: Rows, last: Rows
     ) -> None:
-        self._desk, self._form = desk, form
+        self._plugin, self._form = plugin, form
         tip = tr("Put on the grid of the first image.")
         form.add(
             imagery,
@@ -37,8 +36,8 @@ class AdvancedInputs:
             controls.multi_choice({}, tr("None")),
             tip=tip,
         )
-        ways = {way: choice_titles()[way] for way in ("mosaic", "separate", "stacked")}
-        form.add(imagery, "combine", tr("Combined as"), controls.choice(ways))
+        modes = {mode: choice_titles()[mode] for mode in ("mosaic", "separate", "stacked")}
+        form.add(imagery, "combine", tr("Combined as"), controls.choice(modes))
         tip = tr("Drawn over the labels. One without the class field is a class of its name.")
         form.add(
             labels, "more_labels", tr("More layers"), controls.multi_choice({}, tr("None")), tip=tip
@@ -57,10 +56,10 @@ class AdvancedInputs:
             *(self._form.value_if_shown("more_imagery") or ()),
             *(self._form.value_if_shown("more_labels") or ()),
         ]
-        return [self._desk.project.mapLayer(key) for key in ids]
+        return [self._plugin.project.mapLayer(key) for key in ids]
 
     def refresh(self, algorithm: Any, imagery: Any, labels: Any) -> None:
-        form, layers = self._form, self._desk.input_layers()
+        form, layers = self._form, self._plugin.input_layers()
         has_features = isinstance(labels, QgsVectorLayer)
         for name, kind, first in (
             ("more_imagery", QgsRasterLayer, imagery),
@@ -68,8 +67,8 @@ class AdvancedInputs:
         ):
             others = {x.id(): x.name() for x in layers if isinstance(x, kind) and x is not first}
             controls.set_checkable_items(form.widget(name), others)
-            is_taken = algorithm.parameterDefinition(name.upper()) is not None
-            form.show(name, is_taken and (has_features or kind is QgsRasterLayer))
+            is_supported = algorithm.parameterDefinition(name.upper()) is not None
+            form.show(name, is_supported and (has_features or kind is QgsRasterLayer))
         form.show("combine", form.value_if_shown("more_imagery"))
         form.show("only_selected", has_features)
 
@@ -85,8 +84,10 @@ MAX_SAMPLED_VALUES = 10
 
 
 class ManualSplitRows:
-    def __init__(self, desk: PluginContext, form: Form, rows: Rows) -> None:
-        self._form, self.box = form, LayerBox(desk, POLYGON_LAYERS, tr("None"))
+    """The rows for a polygon layer that assigns the splits by hand."""
+
+    def __init__(self, plugin: PluginContext, form: Form, rows: Rows) -> None:
+        self._form, self.box = form, LayerBox(plugin, POLYGON_LAYERS, tr("None"))
         field = FieldBox(self.box)
         tip = tr("Polygons whose field says train, val or test. The rest goes to the other splits.")
         form.add(rows, "split_layer", tr("By hand, from"), self.box.control, tip=tip)
@@ -115,6 +116,7 @@ class ManualSplitRows:
 
 
 def _guess_split_field(layer: Any) -> str | None:
+    """Return the first field that holds train, val or test."""
     for index, name in enumerate(layer.fields().names()):
         if {str(value).lower() for value in layer.uniqueValues(index, MAX_SAMPLED_VALUES)} & {
             *SPLITS

@@ -1,4 +1,4 @@
-"""The table of the values found in the labels: rename, merge, skip and order them."""
+"""The table of label values, in which the user renames, merges, skips and orders classes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MAX_VISIBLE_ROWS = 7
 
 
 class ClassTable(QWidget):
-    """It keeps only what the user changed, so new values in the layer simply appear."""
+    """Stores only the user's edits, so that new values in the layer appear with defaults."""
 
     edited = pyqtSignal()
     populated = pyqtSignal()
@@ -36,11 +36,9 @@ class ClassTable(QWidget):
         super().__init__()
         self._names: dict[str, str] = {}
         self._skipped: set[str] = set()
-        self._order: list[str] = []  # strongest first; empty until the user orders them
-        self._ids: dict[str, int] = {}  # as a loaded recipe gave them
-        self._default_names: dict[
-            str, str
-        ] = {}  # the values found, with their names when not renamed
+        self._order: list[str] = []  # highest priority first; empty until the user reorders
+        self._ids: dict[str, int] = {}  # class IDs from a loaded recipe
+        self._default_names: dict[str, str] = {}  # for every value found
         self._value_counts: ValueCounts | None = None
         self._colours: Mapping[str, Colour] = {}
         self._is_raster = False
@@ -97,32 +95,38 @@ class ClassTable(QWidget):
         self.down.setVisible(can_order)
 
     def set_value_counts(
-        self, census: ValueCounts, colours: Mapping[str, Colour], *, is_raster: bool
+        self, counts: ValueCounts, colours: Mapping[str, Colour], *, is_raster: bool
     ) -> bool:
-        """Return whether the job changes with it."""
+        """Show the values found in the labels. Return whether that changes the job."""
         before = self.choices(), self.priority()
-        found = [value for value in {*census.counts, *self._ids} if value is not None]
+        found = [value for value in {*counts.counts, *self._ids} if value is not None]
         if self._ids and self._value_counts is None:
             self._resolve_unlisted({*found} - {*self._ids, *self._default_names})
         if is_raster:
-            named = {"0": BACKGROUND_NAME} | census.names
-            usual = {v: named.get(v, f"value_{v}") for v in sorted(found, key=classes.sort_key)}
+            named = {"0": BACKGROUND_NAME} | counts.names
+            default_names = {
+                v: named.get(v, f"value_{v}") for v in sorted(found, key=classes.sort_key)
+            }
         else:
-            named = {v: census.names.get(v, v) for v in found}
-            # The spellings of one class lie together.
-            places = {
+            named = {v: counts.names.get(v, v) for v in found}
+            # Sort the case variants of one class next to each other.
+            sort_keys = {
                 v: classes.sort_key(n if case_key(n) == case_key(v) else v)
                 for v, n in named.items()
             }
-            usual = {v: named[v] for v in sorted(found, key=lambda v: (places[v], v))}
-        if (census, colours, usual) != (self._value_counts, self._colours, self._default_names):
-            self._value_counts, self._colours, self._default_names = census, colours, usual
+            default_names = {v: named[v] for v in sorted(found, key=lambda v: (sort_keys[v], v))}
+        if (counts, colours, default_names) != (
+            self._value_counts,
+            self._colours,
+            self._default_names,
+        ):
+            self._value_counts, self._colours, self._default_names = counts, colours, default_names
             self._is_raster = is_raster
             self._populate()
         return before != (self.choices(), self.priority())
 
     def choices(self) -> dict[str, Any] | None:
-        """Return a recipe's `classes`, or None while every value is a class of its own."""
+        """Return the recipe's `classes`, or None if no value is renamed, merged or skipped."""
         if not (
             self._ids
             or self._skipped & {*self._default_names}
@@ -130,33 +134,36 @@ class ClassTable(QWidget):
         ):
             return None
         kept = [value for value in self._default_names if value not in self._skipped]
-        own_numbers = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in kept)
-        own_numbers &= all(self._name(v) == BACKGROUND_NAME for v in kept if v == "0")
+        values_are_ids = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in kept)
+        values_are_ids &= all(self._name(v) == BACKGROUND_NAME for v in kept if v == "0")
         ids = {BACKGROUND_NAME: BACKGROUND}
         for value in kept:
-            wanted = self._ids.get(value, int(value) if own_numbers else None)
-            if wanted and wanted not in ids.values():
-                ids.setdefault(self._name(value), wanted)
+            class_id = self._ids.get(value, int(value) if values_are_ids else None)
+            if class_id and class_id not in ids.values():
+                ids.setdefault(self._name(value), class_id)
         choices = {
             value: ClassChoice(ids.get(self._name(value)), self._name(value)) for value in kept
         }
         table = classes.table_from_choices(choices, is_raster=self._is_raster)
-        # A listed value takes its other letter cases along, unless they are listed too.
+        # A recipe's value also matches its case variants, so skipped ones must be listed.
         keys = set(map(case_key, kept))
-        twins = [v for v in self._default_names if v in self._skipped and case_key(v) in keys]
+        skipped_variants = [
+            v for v in self._default_names if v in self._skipped and case_key(v) in keys
+        ]
         return {
             **{value: {"id": table.ids[value], "name": self._name(value)} for value in kept},
-            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in twins},
+            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in skipped_variants},
         }
 
     def priority(self) -> list[str]:
+        """Return the class names as the user ordered them, highest priority first."""
         ranked = (v for v in self.values if v in self._order and v not in self._skipped)
         return [name for name in dict.fromkeys(map(self._name, ranked)) if name != BACKGROUND_NAME]
 
     def load_classes(
         self, choices: Mapping[str, ClassChoice], priority: Sequence[str], *, is_raster: bool
     ) -> None:
-        """Show a recipe's classes. Values that it leaves out are skipped."""
+        """Show a recipe's classes. Values that it does not list are skipped."""
         table = classes.table_from_choices(choices, is_raster=is_raster)
         names = {BACKGROUND: BACKGROUND_NAME} | table.names
         named = {value: names[number] for value, number in table.ids.items()}
@@ -165,7 +172,7 @@ class ClassTable(QWidget):
         self._restore({"ids": table.ids, "names": named, "order": order, "found": found})
 
     def _resolve_unlisted(self, unlisted: set[str]) -> None:
-        """A value that a loaded recipe leaves out is skipped, unless only its case differs."""
+        """Skip the values that a loaded recipe does not list, except its case variants."""
         listed = {case_key(value): value for value in self._ids}
         for value in sorted(unlisted):
             if (number := find_id(value, self._ids)) is None:
@@ -179,7 +186,7 @@ class ClassTable(QWidget):
 
     def _colour(self, value: str) -> Colour:
         if not self._is_raster and self._default_names[value] in self._default_names:
-            value = self._default_names[value]  # another spelling of it
+            value = self._default_names[value]  # a case variant takes its class's colour
         classes_only = [v for v, name in self._default_names.items() if name != BACKGROUND_NAME]
         position = classes_only.index(value) if value in classes_only else len(classes_only)
         return self._colours.get(value) or class_colour(position)
@@ -209,22 +216,22 @@ class ClassTable(QWidget):
             [tr("Value"), tr("Pixels") if self._is_raster else tr("Count"), tr("Class")]
         )
         view.setRowCount(len(self._default_names))
-        about = "≈ " if self._value_counts and self._value_counts.is_sample else ""
-        for line, value in enumerate(self.values):
-            texts = value, f"{about}{counts.get(value, 0):,}", self._name(value)
+        prefix = "≈ " if self._value_counts and self._value_counts.is_sample else ""
+        for index, value in enumerate(self.values):
+            texts = value, f"{prefix}{counts.get(value, 0):,}", self._name(value)
             items = [QTableWidgetItem(text) for text in texts]
             items[VALUE].setCheckState(check_state(value not in self._skipped))
             items[VALUE].setData(Qt.ItemDataRole.DecorationRole, QColor(*self._colour(value)))
             items[COUNT].setTextAlignment(
                 Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
             )
-            for index, item in enumerate(items):
-                if index != NAME:
+            for column_index, item in enumerate(items):
+                if column_index != NAME:
                     item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
-                view.setItem(line, index, item)
-        lines = min(max(len(self._default_names), 2), MAX_VISIBLE_ROWS)
+                view.setItem(index, column_index, item)
+        rows = min(max(len(self._default_names), 2), MAX_VISIBLE_ROWS)
         view.setFixedHeight(
-            lines * view.verticalHeader().defaultSectionSize()
+            rows * view.verticalHeader().defaultSectionSize()
             + view.horizontalHeader().sizeHint().height()
             + 2 * view.frameWidth()
         )
@@ -236,27 +243,30 @@ class ClassTable(QWidget):
         return sorted({index.row() for index in self.view.selectedIndexes()})
 
     def _enable_buttons(self) -> None:
-        lines = self._selected_rows()
-        self.merge.setEnabled(len(lines) > 1)
-        self.up.setEnabled(len(lines) == 1 and lines[0] > 0)
-        self.down.setEnabled(len(lines) == 1 and lines[0] < len(self._default_names) - 1)
+        rows = self._selected_rows()
+        self.merge.setEnabled(len(rows) > 1)
+        self.up.setEnabled(len(rows) == 1 and rows[0] > 0)
+        self.down.setEnabled(len(rows) == 1 and rows[0] < len(self._default_names) - 1)
 
     def _on_item_changed(self, item: QTableWidgetItem) -> None:
-        """The other spellings of a class follow, unless one is given its own spelling as a name."""
+        """Apply an edit to a value and its case variants.
+
+        Renaming a variant to its own spelling makes it a separate class.
+        """
         values, name = self.values, item.text().strip()
         value = values[item.row()]
-        own = case_key(value), self._name(value)
-        alike = {v for v in values if (case_key(v), self._name(v)) == own}
+        key = case_key(value), self._name(value)
+        variants = {v for v in values if (case_key(v), self._name(v)) == key}
         if item.column() == VALUE:
             is_kept = item.checkState() == Qt.CheckState.Checked
-            self._skipped = self._skipped - alike if is_kept else self._skipped | alike
+            self._skipped = self._skipped - variants if is_kept else self._skipped | variants
         else:
-            for each in {value} if name == value else alike:
-                self._rename(each, name)
+            for item_value in {value} if name == value else variants:
+                self._rename(item_value, name)
         was_blocked = self.view.blockSignals(True)
-        for line, each in enumerate(values):
-            self.view.item(line, VALUE).setCheckState(check_state(each not in self._skipped))
-            self.view.item(line, NAME).setText(self._name(each))
+        for index, item_value in enumerate(values):
+            self.view.item(index, VALUE).setCheckState(check_state(item_value not in self._skipped))
+            self.view.item(index, NAME).setText(self._name(item_value))
         self.view.blockSignals(was_blocked)
         self.edited.emit()
 
@@ -266,16 +276,16 @@ class ClassTable(QWidget):
             self._names[value] = name
 
     def _merge(self) -> None:
-        first, *others = (self.values[line] for line in self._selected_rows())
+        first, *others = (self.values[index] for index in self._selected_rows())
         for value in others:
             self._rename(value, self._name(first))
         self._populate()
         self.edited.emit()
 
     def _move(self, step: int) -> None:
-        (line,), order = self._selected_rows(), self.values
-        order.insert(line + step, order.pop(line))
+        (index,), order = self._selected_rows(), self.values
+        order.insert(index + step, order.pop(index))
         self._order = order
         self._populate()
-        self.view.selectRow(line + step)
+        self.view.selectRow(index + step)
         self.edited.emit()

@@ -1,4 +1,4 @@
-"""The question of where the labels are complete."""
+"""The group that asks where the labels are complete."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ EVERYWHERE, BLOCKS, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
 
 
 class CompletenessGroup(Group):
-    """It has no default for features: a wrong one spoils a model without any error."""
+    """Vector labels get no default answer, since a wrong one silently spoils the model."""
 
-    def __init__(self, desk: PluginContext, form: Form) -> None:
+    def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where are the labels complete?"))
-        self._desk, self._form, self._needs_answer = desk, form, False
+        self._plugin, self._form, self._needs_answer = plugin, form, False
         self._task, self._supports_samples = "", False
         self.answers = {
             EVERYWHERE: QRadioButton(tr("Everywhere in the area")),
@@ -42,12 +42,12 @@ class CompletenessGroup(Group):
             column(*self.answers.values()), self._answer, self._choose, self._buttons.buttonToggled
         )
         form.add(self.rows, "complete", None, choice)
-        self.box = LayerBox(desk, POLYGON_LAYERS, tr("Draw one"))
+        self.box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
         self.rectangle = DrawTool(
-            desk, tr("Draw rectangular blocks"), self._add_block, is_rectangle=True
+            plugin, tr("Draw rectangular blocks"), self._add_block, is_rectangle=True
         )
         self.polygon = DrawTool(
-            desk, tr("Draw blocks of any shape"), self._add_block, is_rectangle=False
+            plugin, tr("Draw blocks of any shape"), self._add_block, is_rectangle=False
         )
         form.add(
             self.rows,
@@ -57,9 +57,9 @@ class CompletenessGroup(Group):
             self.rectangle.toggle_button,
             self.polygon.toggle_button,
         )
-        self.rows.add(None, meaning := PlainLabel())
-        self._explanation, self.message = meaning, self.rows.add_message()
-        form.widget("classes").redrawn.connect(self._update_samples_option)
+        self.rows.add(None, explanation := PlainLabel())
+        self._explanation, self.message = explanation, self.rows.add_message()
+        form.widget("classes").populated.connect(self._update_samples_option)
 
     @property
     def layer(self) -> Any:
@@ -76,7 +76,7 @@ class CompletenessGroup(Group):
         self._task, self._supports_samples = algorithm.name(), has_features and has_parameter
         is_masked = TASKS[self._task].can_ignore_pixels
         self._needs_answer = has_features and self._task != "regression"
-        if changed == "labels":  # the answer was about other labels
+        if changed == "labels":  # the answer applied to the previous layer
             self._choose(None)
         self.setVisible(has_labels)
         self._update_samples_option()
@@ -84,7 +84,7 @@ class CompletenessGroup(Group):
         if not self._form.is_shown("blocks"):
             self.rectangle.stop()
             self.polygon.stop()
-        meanings = {
+        explanations = {
             EVERYWHERE: tr("Whatever has no label is learned as background."),
             BLOCKS: tr("Inside them, whatever has no label is background. The rest is ignored.")
             if is_masked
@@ -93,7 +93,7 @@ class CompletenessGroup(Group):
         }
         unanswered = tr("An object that you have not labelled would be learned as background.")
         unanswered = unanswered if self._needs_answer else tr("Everywhere, unless you choose.")
-        self._explanation.setText(meanings.get(self._answer() or "", unanswered))
+        self._explanation.setText(explanations.get(self._answer() or "", unanswered))
         self._explanation.setVisible(self._needs_answer or self._answer() != EVERYWHERE)
 
     def fill_job(self, job: AlgorithmJob) -> None:
@@ -110,7 +110,7 @@ class CompletenessGroup(Group):
                 job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
 
     def _update_samples_option(self) -> None:
-        """With nothing known between the features, one class would be all that a model sees."""
+        """Offer "samples" only for several classes: with one, a model would see nothing else."""
         is_offered = self._supports_samples and not self._has_one_class()
         self.answers[SAMPLES].setVisible(is_offered)
         if self._answer() == SAMPLES and not (is_offered or self.isHidden()):
@@ -136,9 +136,9 @@ class CompletenessGroup(Group):
     def _add_block(self, shape: QgsGeometry) -> bool:
         try:
             if self.layer is None:
-                self.box.set_layer(new_blocks_layer(self._desk))
-            add_block(self._desk, self.layer, shape)
+                self.box.set_layer(new_blocks_layer(self._plugin))
+            add_block(self._plugin, self.layer, shape)
         except InputError as error:
-            self._desk.warn(str(error))
+            self._plugin.warn(str(error))
             return False
         return True

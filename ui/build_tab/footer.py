@@ -1,4 +1,4 @@
-"""The foot of the Build tab, always in sight: what the job will give, and the Run button."""
+"""The footer of the Build tab: the job's estimate, the recipe menu and the Run button."""
 
 from __future__ import annotations
 
@@ -24,33 +24,33 @@ from .preview import JobEstimate
 
 
 class Footer(QWidget):
-    def __init__(self, desk: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self.summary, self.message, self.runner = PlainLabel(), MessageLabel(), JobRunner(desk)
+        self.summary, self.message, self.runner = PlainLabel(), MessageLabel(), JobRunner(plugin)
         self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
         self.menu = QMenu(self)
-        more = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
-        more.setMenu(self.menu)
-        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self._idle_row = row(self.summary, more, self.run_button)
+        menu_button = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
+        menu_button.setMenu(self.menu)
+        menu_button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self._idle_row = row(self.summary, menu_button, self.run_button)
         self._idle_row.layout().setStretch(0, 1)  # type: ignore[union-attr]
         set_column_layout(self, self.message, self._idle_row, self.runner)
         self.runner.busy_changed.connect(lambda: self._idle_row.setVisible(not self.runner.is_busy))
 
-    def show_summary(self, outlook: JobEstimate | None, *, is_aggregated: bool) -> None:
-        if outlook is None:
+    def show_summary(self, estimate: JobEstimate | None, *, is_aggregated: bool) -> None:
+        if estimate is None:
             self.summary.setText("")
             return
-        is_square = isclose(*outlook.metres, rel_tol=0.02)
-        sides = [fmean(outlook.metres)] * 2 if is_square else outlook.metres
+        is_square = isclose(*estimate.metres, rel_tol=0.02)
+        sides = [fmean(estimate.metres)] * 2 if is_square else estimate.metres
         width, height = map(_length_text, sides)
         lines = [tr("Each patch covers {} × {}").format(width, height)]  # noqa: RUF001
-        if outlook.patches is not None and outlook.anchors is not None:
-            count = patches_text(len(outlook.anchors))
-            if outlook.patches < len(outlook.anchors):
-                count = tr("About {} of {}").format(f"{outlook.patches:,}", count)
-            lines.insert(0, f"{count}, ≈\u00a0{format_size(outlook.disk_bytes or 0)}")
-        lines += outlook.tiles
+        if estimate.patches is not None and estimate.anchors is not None:
+            count = patches_text(len(estimate.anchors))
+            if estimate.patches < len(estimate.anchors):
+                count = tr("About {} of {}").format(f"{estimate.patches:,}", count)
+            lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
+        lines += estimate.tiles
         self.summary.setText("\n".join(lines + [tr("Zoom in to see each one")] * is_aggregated))
 
 

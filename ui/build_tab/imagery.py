@@ -1,4 +1,4 @@
-"""The imagery: a layer, a group, a folder of tiles or an archive, with bands and format."""
+"""The Imagery group: a layer, layer group, folder of tiles or archive, with bands and format."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from .web_imagery import WebImageryRows
 
 ALL, AS_ON_MAP, LISTED = "all", "shown", "listed"
 UNSTRETCHED, PERCENTILES = "none", "percentiles"
-MAX_ARCHIVE_DEPTH = 5  # of the folders between an archive and its scenes
+MAX_ARCHIVE_DEPTH = 5  # folder levels from an archive down to its scene files
 
 
 class ArchiveInfo(NamedTuple):
-    """What an archive has to offer."""
+    """The bands and dates in a scene archive."""
 
     folder: str
     bands: list[str]
@@ -45,11 +45,11 @@ class ArchiveInfo(NamedTuple):
 
 
 class ImageryGroup(Group):
-    def __init__(self, desk: PluginContext, form: Form) -> None:
+    def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Imagery"))
-        self._desk, self._form, rows = desk, form, self.rows
-        self.box = LayerBox(desk, RASTER_LAYERS, tr("Choose a raster"))
-        self.after_box = LayerBox(desk, RASTER_LAYERS, tr("Choose a raster"))
+        self._plugin, self._form, rows = plugin, form, self.rows
+        self.box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
+        self.after_box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
         browse = tool_button(
             "mActionFileOpen", tr("Use a folder of tiles, or a scene archive"), self._browse
         )
@@ -75,7 +75,7 @@ class ImageryGroup(Group):
 
     @property
     def layers(self) -> list[Any]:
-        group = layer_groups(self._desk.project).get(self.box.group or "")
+        group = layer_groups(self._plugin.project).get(self.box.group or "")
         first = list(checked_layers(group)) if group is not None else [self.box.layer]
         after = self.after_box.layer if self._form.is_shown("imagery_after") else None
         return [layer for layer in (*first, after) if layer is not None]
@@ -105,7 +105,7 @@ class ImageryGroup(Group):
             self._form["date"] = date
 
     def bands_to_show(self) -> list[int]:
-        """Return the map's bands by their numbers in the dataset, if it has them all."""
+        """Return the bands displayed on the map, if the dataset keeps their band numbers."""
         layer = self.box.layer
         has_all = layer and not self.archive and self._form.value_if_shown("bands") == ALL
         return rendered_bands(layer) if has_all else []
@@ -116,15 +116,17 @@ class ImageryGroup(Group):
 
     def refresh(self, task: str, changed: str) -> None:
         form, layer, is_pair = self._form, self.box.layer, bool(TASKS[task].source_names)
-        self.box.set_groups(layer_groups(self._desk.project))
+        self.box.set_groups(layer_groups(self._plugin.project))
         is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
-        self.archive = shelf = _find_archive(self.box.folder or (layer.source() if is_file else ""))
+        self.archive = archive = _find_archive(
+            self.box.folder or (layer.source() if is_file else "")
+        )
         form.show("imagery", True, tr("Before") if is_pair else tr("Image"))
-        form.show("date", shelf, tr("Date before") if is_pair else tr("Date"))
-        form.show("imagery_after", is_pair and not shelf)
-        form.show("date_after", is_pair and shelf)
-        if shelf:
-            self._list_dates(shelf, is_pair=is_pair, is_new=changed in ("imagery", "task"))
+        form.show("date", archive, tr("Date before") if is_pair else tr("Date"))
+        form.show("imagery_after", is_pair and not archive)
+        form.show("date_after", is_pair and archive)
+        if archive:
+            self._list_dates(archive, is_pair=is_pair, is_new=changed in ("imagery", "task"))
         self.web.refresh(self.layers, is_group=bool(self.box.group))
         has_values = not self.web.is_rendered and (is_file or layer is None)
         for name in ("bands", "band_list", "stretch"):
@@ -133,16 +135,16 @@ class ImageryGroup(Group):
             self._refresh_bands_and_stretch(changed)
 
     def _refresh_bands_and_stretch(self, changed: str) -> None:
-        form, layer, shelf = self._form, self.box.layer, self.archive
+        form, layer, archive = self._form, self.box.layer, self.archive
         self._list_bands()
         if changed in ("imagery", "format"):
             self._fit_bands_to_format()
         form.show("band_list", form["bands"] == LISTED)
 
-        is_bytes = layer is not None and not shelf and layer.dataProvider().dataType(1) == BYTE
+        is_8_bit = layer is not None and not archive and layer.dataProvider().dataType(1) == BYTE
         stretches = (
             {}
-            if form["format"] in PICTURE_FORMATS and not is_bytes
+            if form["format"] in PICTURE_FORMATS and not is_8_bit
             else {UNSTRETCHED: tr("As they are")}
         )
         stretches |= (
@@ -152,7 +154,7 @@ class ImageryGroup(Group):
         controls.set_items(form.widget("stretch"), stretches)
         if changed in ("imagery", "format"):
             form["stretch"] = next(iter(stretches))
-        form.show("stretch", not is_bytes or form["stretch"] != UNSTRETCHED)
+        form.show("stretch", not is_8_bit or form["stretch"] != UNSTRETCHED)
 
     def show_format(self, resolved: str) -> None:
         title = tr("Automatic: {}").format(self._formats[resolved])
@@ -196,7 +198,7 @@ class ImageryGroup(Group):
         return rendered_bands(self.box.layer) if self.box.layer else []
 
     def _chosen_bands(self) -> list[Any]:
-        """Return none for all."""
+        """Return the chosen bands. An empty list means all."""
         if self._form["bands"] == LISTED:
             return str(self._form["band_list"] or "").replace(",", " ").split()
         return self._map_bands() if self._form["bands"] == AS_ON_MAP else []
@@ -215,22 +217,22 @@ class ImageryGroup(Group):
         )
 
     def _list_bands(self) -> None:
-        every, shown = self._all_bands(), self._map_bands()
-        titles = {ALL: tr("All {}").format(len(every)) if len(every) > 1 else tr("All")}
-        if shown and shown != every:
-            as_shown = tr("As on the map: {}").format(", ".join(map(str, shown)))
+        all_bands, map_bands = self._all_bands(), self._map_bands()
+        titles = {ALL: tr("All {}").format(len(all_bands)) if len(all_bands) > 1 else tr("All")}
+        if map_bands and map_bands != all_bands:
+            as_shown = tr("As on the map: {}").format(", ".join(map(str, map_bands)))
             titles[AS_ON_MAP] = tr("True colour") if self.archive else as_shown
         controls.set_items(self._form.widget("bands"), titles | {LISTED: tr("Other…")})
-        self._form.widget("band_list").setPlaceholderText(", ".join(map(str, every)))
+        self._form.widget("band_list").setPlaceholderText(", ".join(map(str, all_bands)))
 
     def _fit_bands_to_format(self) -> None:
-        """A picture holds one band or three."""
+        """Switch to the map's bands if PNG or JPEG, with one band or three, cannot hold all."""
         count = len(self._chosen_bands() or self._all_bands())
         if self._form["format"] in PICTURE_FORMATS and count not in (0, 1, 3):
             self._form["bands"] = AS_ON_MAP
 
-    def _list_dates(self, shelf: ArchiveInfo, *, is_pair: bool, is_new: bool) -> None:
-        form, dates = self._form, sorted(set(shelf.dates.values()))
+    def _list_dates(self, archive: ArchiveInfo, *, is_pair: bool, is_new: bool) -> None:
+        form, dates = self._form, sorted(set(archive.dates.values()))
         titles: dict[str | None, str] = {date: date for date in dates}
         controls.set_items(
             form.widget("date"), titles if is_pair else {None: tr("The clearest")} | titles
@@ -239,18 +241,18 @@ class ImageryGroup(Group):
         if is_new and dates:
             form["date_after"] = dates[-1]
             if self.box.layer is not None:
-                form["date"] = shelf.dates.get(Path(self.box.layer.source()))
+                form["date"] = archive.dates.get(Path(self.box.layer.source()))
             if is_pair and form["date"] == dates[-1]:
                 form["date"] = dates[0]
 
     def _browse(self) -> None:
         title = tr("A folder of tiles, or a scene archive")
-        if folder := QFileDialog.getExistingDirectory(self, title, str(self._desk.home)):
+        if folder := QFileDialog.getExistingDirectory(self, title, str(self._plugin.home)):
             self.box.choose_folder(folder)
 
 
 def _dynamic_choice() -> controls.Control:
-    """A choice whose items hang on a layer, and which a project may set before they are there."""
+    """Return a combo box whose value a saved project may set before its items are listed."""
     control = controls.choice({})
 
     def choose(value: Any) -> None:
@@ -262,7 +264,7 @@ def _dynamic_choice() -> controls.Control:
 
 
 def _alpha_band(layer: Any) -> int | None:
-    """Of a remote file the map's word is taken, since sampling it would hold up the interface."""
+    """Return the alpha band. For a remote file, ask the renderer: reading it would block."""
     try:
         return _read_alpha_band(layer.source(), Path(layer.source()).stat().st_mtime_ns)
     except (OSError, ValueError, PatchmillError):
@@ -270,14 +272,17 @@ def _alpha_band(layer: Any) -> int | None:
 
 
 @lru_cache(maxsize=16)
-def _read_alpha_band(path: str, _changed_at: int) -> int | None:
+def _read_alpha_band(path: str, _mtime_ns: int) -> int | None:
     with (storage := Storage(path)).open() as dataset:
         band = alpha_band_index(dataset)
     return None if alpha_is_mask(storage) is False else band
 
 
 def _find_archive(source: str) -> ArchiveInfo | None:
-    """A scene's layer stands for its archive, which knows its scale and its clouds."""
+    """Return the archive that contains a folder or scene file, if any.
+
+    A scene is read through its archive, which has its scale factors and cloud mask.
+    """
     folders = [Path(source), *Path(source).parents][:MAX_ARCHIVE_DEPTH] if source else []
     try:
         folder = next((f for f in folders if (f / ITEMS_NAME).is_file() and is_archive(f)), None)
@@ -289,11 +294,11 @@ def _find_archive(source: str) -> ArchiveInfo | None:
 
 
 @lru_cache(maxsize=4)
-def _read_archive_info(folder: Path, _changed_at: int) -> ArchiveInfo:
+def _read_archive_info(folder: Path, _mtime_ns: int) -> ArchiveInfo:
     try:
         found = ArchiveSelection(ArchiveImagery(path=folder), Report())
     except PatchmillError:
-        return ArchiveInfo(str(folder), [], {})  # the preview says why
-    rows = ((date, row) for date, its in found.dates.items() for row in its)
+        return ArchiveInfo(str(folder), [], {})  # the preview reports the error
+    rows = ((date, row) for date, scenes in found.dates.items() for row in scenes)
     dates = {folder / file["path"]: date for date, row in rows for file in row["files"]}
     return ArchiveInfo(str(folder), found.bands, dates)

@@ -1,4 +1,4 @@
-"""The labels: their layer and field, the classes found in them, and sizes for lines and points."""
+"""The Labels group: the layer and field, the class table, and sizes for lines and points."""
 
 from __future__ import annotations
 
@@ -43,26 +43,26 @@ from .osm_labels import OsmFetcher
 
 class LabelsGroup(Group):
     def __init__(
-        self, desk: PluginContext, form: Form, area: AreaBox, imagery: Callable[[], Any]
+        self, plugin: PluginContext, form: Form, area: AreaBox, imagery: Callable[[], Any]
     ) -> None:
         super().__init__(tr("Labels"))
-        self._desk, self._form, self._imagery, self._worker = (
-            desk,
+        self._plugin, self._form, self._imagery, self._worker = (
+            plugin,
             form,
             imagery,
-            desk.create_worker(),
+            plugin.create_worker(),
         )
         self._algorithm: Any = None
-        self._table_key: Any = None  # the layer and field that the table is about
-        self._table_edits: dict[Any, Any] = {}  # the edits of those before
+        self._table_key: Any = None  # the layer and field that the class table shows
+        self._table_edits: dict[Any, Any] = {}  # saved edits, by earlier table key
         self._colours: dict[str, Colour] = {}
-        self.box = LayerBox(desk, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
-        self.after_box = LayerBox(desk, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
+        self.box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
+        self.after_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
         self.table = ClassTable()
         self.new_button = tool_button(
             "mActionNewGeoPackageLayer", tr("New label layer…"), self._open_new_layer_dialog
         )
-        self.osm = OsmFetcher(desk, area, imagery)
+        self.osm = OsmFetcher(plugin, area, imagery)
         self.osm.fetched.connect(self.box.set_layer)
         self.box.changed.connect(self.osm.clear_message)
         boxes = self.box, self.after_box, self.box
@@ -71,8 +71,8 @@ class LabelsGroup(Group):
         add("labels", tr("Layer"), self.box.control, self.new_button, self.osm.button)
         self.rows.add(None, self.osm)
         add("field", tr("Class field"), field)
-        self.rows.add(None, remark := PlainLabel())
-        self._hint = remark
+        self.rows.add(None, hint := PlainLabel())
+        self._hint = hint
         tip = tr("Compared with the first layer. Without it, the first outlines the changes.")
         add("labels_after", tr("Labels after"), self.after_box.control, tip=tip)
         add("field_after", tr("Class field after"), field_after)
@@ -115,55 +115,56 @@ class LabelsGroup(Group):
         return self.table.colours_by_name() if self._form.is_shown("classes") else {}
 
     def suggest(self, in_use: Sequence[Any]) -> None:
-        """A layer that is `in_use` for something else holds no labels."""
+        """Pick a label layer that is not `in_use`, unless the user has chosen one."""
         if not self.box.is_users_choice and (self.box.layer is None or self.box.layer in in_use):
             layers = [layer for layer in self.box.candidates() if layer not in in_use]
             rasters = self._algorithm is None or self._has_parameter("LABEL_RASTER")
             self.box.set_layer(guess_label_layer(layers, self._imagery(), rasters=rasters))
 
     def refresh(self, algorithm: Any, changed: str) -> None:
-        form, took_classes = self._form, self._algorithm is None or self._has_parameter("CLASSES")
+        form, had_classes = self._form, self._algorithm is None or self._has_parameter("CLASSES")
         self._algorithm, layer = algorithm, self.box.layer
         has_classes, is_pair = self._has_parameter("CLASSES"), self._has_parameter("LABELS_AFTER")
         form.show("labels_after", is_pair and layer is not None)
-        is_new_use = changed == "task" and has_classes != took_classes
+        field_type_changed = changed == "task" and has_classes != had_classes
         for name, box, source in (
             ("field", self.box, "labels"),
             ("field_after", self.after_box, "labels_after"),
         ):
             is_vector = isinstance(box.layer, QgsVectorLayer) and form.is_shown(source)
             form.show(name, is_vector)
-            if is_vector and (changed == source or is_new_use):
+            if is_vector and (changed == source or field_type_changed):
                 form[name] = guess_label_field(box.layer, numbers=not has_classes)
         form.show("labels", True, tr("Labels before") if len(self.layers) > 1 else tr("Layer"))
         form.show(
             "field", self.kind == "vector", tr("Class field") if has_classes else tr("Value field")
         )
-        about = form["labels"], form.value_if_shown("field")
+        table_key = form["labels"], form.value_if_shown("field")
         if changed in ("labels", "field"):
             self._table_edits[self._table_key] = form["classes"]
-            form["classes"] = self._table_edits.get(about)
-        self._table_key = about
+            form["classes"] = self._table_edits.get(table_key)
+        self._table_key = table_key
 
-        shapes = self._geometry_types()
+        geometry_types = self._geometry_types()
         has_more = bool(self._has_parameter("MORE_LABELS") and form["more_labels"])
-        form.show("line_width", LINE in shapes or has_more or form["line_width"])
-        form.show("point_box", POINT in shapes and self._has_parameter("POINT_BOX_SIZE"))
+        form.show("line_width", LINE in geometry_types or has_more or form["line_width"])
+        form.show("point_box", POINT in geometry_types and self._has_parameter("POINT_BOX_SIZE"))
         form.show(
-            "point_diameter", (POINT in shapes or has_more) and not form.is_shown("point_box")
+            "point_diameter",
+            (POINT in geometry_types or has_more) and not form.is_shown("point_box"),
         )
-        form.show("width_field", LINE in shapes or form.is_shown("point_diameter"))
+        form.show("width_field", LINE in geometry_types or form.is_shown("point_diameter"))
         form.show(
             "classes", has_classes and (self.kind == "raster" or form.value_if_shown("field"))
         )
-        self._hint.setText(remark := self._hint_text(algorithm.name()))
-        self._hint.setVisible(bool(remark))
+        self._hint.setText(hint := self._hint_text(algorithm.name()))
+        self._hint.setVisible(bool(hint))
         self.table.set_orderable(self._has_parameter("PRIORITY") and self.kind == "vector")
         self._list_transitions()
 
     def count_values(self) -> None:
-        """Find the values for the class table, in the background."""
-        output = self._desk.home / Path(self._form.widget("output").filePath()).expanduser()
+        """Count the label values for the class table, in the background."""
+        output = self._plugin.home / Path(self._form.widget("output").filePath()).expanduser()
         self._worker.cancel()
         fields = [self._form.value_if_shown("field"), self._form.value_if_shown("field_after")]
         pairs = list(zip(self.layers, fields, strict=False))
@@ -220,7 +221,7 @@ class LabelsGroup(Group):
         ):
             job.set("labels.priority", order)
         if transition := {
-            end: its for end in ("from", "to") if (its := form.value_if_shown(f"{end}_classes"))
+            end: names for end in ("from", "to") if (names := form.value_if_shown(f"{end}_classes"))
         }:
             job.set("change.transitions", [transition])
 
@@ -233,10 +234,10 @@ class LabelsGroup(Group):
                 if self._form.is_shown("classes")
                 else ""
             )
-        is_one = (
+        is_single_class = (
             self.kind == "vector" and self._has_parameter("CLASSES") and not self._form["field"]
         )
-        return tr("Without a field, all features are one class.") if is_one else ""
+        return tr("Without a field, all features are one class.") if is_single_class else ""
 
     def _has_parameter(self, parameter: str) -> bool:
         return self._algorithm.parameterDefinition(parameter) is not None
@@ -248,8 +249,8 @@ class LabelsGroup(Group):
         chosen: Any = valid_layer_id(layer)
         if isinstance(layer, QgsVectorLayer):
             if layer.isEditable() and not layer.featureCount():
-                how = tr("Draw the labels on the map: click the corners, then right-click.")
-                raise IncompleteFormError(how)
+                message = tr("Draw the labels on the map: click the corners, then right-click.")
+                raise IncompleteFormError(message)
             if self._form["only_selected"]:
                 chosen = QgsProcessingFeatureSourceDefinition(chosen, True)
             job.parameters[f"LABELS{suffix}"] = chosen
@@ -261,14 +262,14 @@ class LabelsGroup(Group):
             )
 
     def _require_sizes(self) -> None:
-        form, shapes = self._form, self._geometry_types()
+        form, geometry_types = self._form, self._geometry_types()
         if self.kind == "vector" and not (self._has_parameter("CLASSES") or form["field"]):
             raise IncompleteFormError(tr("Choose the field that holds the values."))
         if form.value_if_shown("width_field"):
             return
-        if LINE in shapes and not form["line_width"]:
+        if LINE in geometry_types and not form["line_width"]:
             raise InputError(tr("Lines cover no pixels until you give them a width."))
-        if POINT in shapes and not (
+        if POINT in geometry_types and not (
             form.value_if_shown("point_diameter") or form.value_if_shown("point_box")
         ):
             raise InputError(tr("Points cover no pixels until you give them a size."))
@@ -291,19 +292,19 @@ class LabelsGroup(Group):
         self._list_transitions()
 
     def _list_transitions(self) -> None:
-        is_compared = len(self.layers) > 1
+        has_two_layers = len(self.layers) > 1
         names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
         for name in ("from_classes", "to_classes"):
-            self._form.show(name, is_compared)
-            if is_compared and names:
+            self._form.show(name, has_two_layers)
+            if has_two_layers and names:
                 controls.set_checkable_items(
                     self._form.widget(name), {n: n for n in (BACKGROUND_NAME, *names)}
                 )
 
     def _open_new_layer_dialog(self) -> None:
         imagery = self._imagery()
-        crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._desk.crs
-        dialog = NewLabelsDialog(self._desk, crs, self)
+        crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._plugin.crs
+        dialog = NewLabelsDialog(self._plugin, crs, self)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.accepted.connect(lambda: self.box.set_layer(dialog.layer))
         dialog.open()

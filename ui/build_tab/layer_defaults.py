@@ -1,4 +1,4 @@
-"""What the layers on the map suggest for the form."""
+"""Defaults for the form, guessed from the layers on the map and their styles."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ BLOCKS_ROLE = "blocks"
 
 
 def guess_imagery_layer(layers: Sequence[Any]) -> Any:
-    """The top raster with colour; else the top one that is no map of classes.
+    """Return the topmost raster file, preferring three or more bands, then no palette.
 
-    A web layer is often only a backdrop, and choosing it sends requests, so that is the user's.
+    Web layers are left to the user: they are often only a basemap, and choosing one sends requests.
     """
     files = [x for x in layers if isinstance(x, QgsRasterLayer) and x.providerType() == "gdal"]
     return min(files, key=lambda x: (x.bandCount() < 3, _is_paletted(x)), default=None)
 
 
 def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> Any:
-    """The top layer of polygons; else of other features; else a map of classes."""
+    """Return the topmost polygon layer, else any vector layer, else a paletted raster."""
     found = [x for x in layers if isinstance(x, QgsVectorLayer) and x.isSpatial()]
     found = [
         x for x in found if x.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE and not _is_footprints(x)
@@ -46,7 +46,7 @@ def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> 
 
 
 def guess_label_field(layer: Any, *, numbers: bool) -> str | None:
-    """The field that the layer is styled by; else one whose name or type fits."""
+    """Return the field that the layer is styled by, else one with a fitting name or type."""
     fields = [field for field in layer.fields() if field.isNumeric() or not numbers]
     names = [field.name() for field in fields]
     styled_by = getattr(layer.renderer(), "classAttribute", str)().strip('"')
@@ -59,6 +59,7 @@ def guess_label_field(layer: Any, *, numbers: bool) -> str | None:
 
 
 def rendered_bands(layer: Any) -> list[int]:
+    """Return the bands that the layer's renderer displays."""
     renderer = layer.renderer()
     if isinstance(renderer, QgsMultiBandColorRenderer):
         bands = [renderer.redBand(), renderer.greenBand(), renderer.blueBand()]
@@ -68,7 +69,7 @@ def rendered_bands(layer: Any) -> list[int]:
 
 
 def rendered_stretch(layer: Any, bands: Sequence[int]) -> dict[str, list[float]] | None:
-    """Return the limits with which the map shows these bands, if it shows them all."""
+    """Return the renderer's min and max for these bands, or None unless it stretches them all."""
     renderer, stretches = layer.renderer(), {}
     if isinstance(renderer, QgsMultiBandColorRenderer):
         for colour in ("red", "green", "blue"):
@@ -85,7 +86,7 @@ def rendered_stretch(layer: Any, bands: Sequence[int]) -> dict[str, list[float]]
 
 
 def legend_colours(layer: Any, field: str | None) -> dict[str, Colour]:
-    """Return the colour of each value, where the layer is styled by the classes."""
+    """Return the legend's colour for each value, if the layer is styled by class."""
     renderer, pairs = layer.renderer(), list[tuple[Any, Any]]()
     if isinstance(renderer, QgsPalettedRasterRenderer):
         pairs = [(item.value, item.color) for item in renderer.classes()]
@@ -102,5 +103,6 @@ def _is_paletted(layer: Any) -> bool:
 
 
 def _is_footprints(layer: Any) -> bool:
+    """Return whether a layer holds the footprints of patches or of scenes."""
     names = set(layer.fields().names())
     return {"filename", "empty_ratio"} <= names or {"platform", "cloud"} <= names

@@ -1,7 +1,4 @@
-"""A recipe's tiles or rendered layer into the form.
-
-A recipe file into the form. What no control can show goes into Other settings, as YAML.
-"""
+"""Loading a recipe file into the form. Keys that have no control go into Other settings."""
 
 from __future__ import annotations
 
@@ -44,17 +41,17 @@ if TYPE_CHECKING:
 
 
 def _load_web_imagery(
-    block: Imagery, grid: TargetGrid | None, form: Form, desk: PluginContext
+    block: Imagery, grid: TargetGrid | None, form: Form, plugin: PluginContext
 ) -> bool:
-    """Say whether the form can show the block."""
+    """Show tiles or a rendered layer in the form. Return False if the form cannot."""
     if isinstance(block, XyzImagery) and _fits_xyz_layer(block):
-        form["imagery"], form["zoom"] = _tile_layer(block, desk).id(), block.zoom
+        form["imagery"], form["zoom"] = _tile_layer(block, plugin).id(), block.zoom
         form["pixel_size"] = block.resolution or form["pixel_size"]
         return True
     if not isinstance(block, RenderedImagery):
         return False
-    layers = desk.project.mapLayersByName(block.layer) or [desk.project.mapLayer(block.layer)]
-    if block.layer in layer_groups(desk.project):
+    layers = plugin.project.mapLayersByName(block.layer) or [plugin.project.mapLayer(block.layer)]
+    if block.layer in layer_groups(plugin.project):
         form["imagery"] = {GROUP: block.layer}
     elif len(layers) == 1 and isinstance(layers[0], QgsRasterLayer):
         form["imagery"], form["as_shown"] = layers[0].id(), True
@@ -65,11 +62,16 @@ def _load_web_imagery(
 
 
 def _fits_xyz_layer(block: XyzImagery) -> bool:
-    has_more = block.headers or block.stretch or not (block.cache and block.black_is_missing)
-    return bool(block.url_template) and not (has_more or VARIABLE.search(block.url_template or ""))
+    """Return whether a QGIS XYZ layer can express all of the block's settings."""
+    has_other_options = (
+        block.headers or block.stretch or not (block.cache and block.black_is_missing)
+    )
+    return bool(block.url_template) and not (
+        has_other_options or VARIABLE.search(block.url_template or "")
+    )
 
 
-def _tile_layer(block: XyzImagery, desk: PluginContext) -> Any:
+def _tile_layer(block: XyzImagery, plugin: PluginContext) -> Any:
     uri, template = QgsDataSourceUri(), block.url_template or ""
     ratio = (block.tile_size or 0) / DEFAULT_TILE_SIZE
     keys = {"type": XYZ, "url": template, "zmax": block.max_zoom, "tilePixelRatio": f"{ratio:g}"}
@@ -77,14 +79,16 @@ def _tile_layer(block: XyzImagery, desk: PluginContext) -> Any:
         uri.setParam(key, str(value))
     uri.setAuthConfigId(block.auth_id or "")
     source = bytes(uri.encodedUri()).decode()
-    layer = next((shown for shown in desk.input_layers() if shown.source() == source), None)
+    layer = next(
+        (existing for existing in plugin.input_layers() if existing.source() == source), None
+    )
     if layer is None:
-        desk.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
+        plugin.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
     return layer
 
 
 def load_recipe(tab: BuildTab, path: Path) -> None:
-    """The form is left as it was if the recipe, or one of its layers, cannot be read."""
+    """Load a recipe. If it or one of its layers cannot be read, leave the form unchanged."""
     recipe, before = read_recipe(path), (tab.state(), tab.area.form.state())
     try:
         with tab.form.batch():
@@ -137,7 +141,7 @@ class _RecipeLoader:
                 first, self._recipe.grid, form, self._tab.plugin
             ):
                 self._blocks += [first, first.stretch]
-            else:  # with variables for its secrets, since the project saves the form
+            else:  # secrets are written as variables, since the project saves the form
                 self._other_settings["imagery"] = self._keys["imagery"]
             return
         source: Any = first
@@ -219,16 +223,19 @@ class _RecipeLoader:
         self._blocks.append(block)
 
     def _load_transform(self) -> None:
-        """The form has no need to state what this project does anyway."""
-        stated, project = (
+        """Copy the recipe's `transform` to Other settings, unless the project does the same."""
+        transform, project = (
             self._recipe.transform,
             read_project_transforms(self._tab.plugin.processing_context()),
         )
-        if stated is None:
+        if transform is None:
             return
-        own = {*project.user_operations, *project.default_operations}
-        is_same = stated.project_crs == project.crs and not stated.labels_placed
-        if not (is_same and {astuple(operation) for operation in stated.operations} <= own):
+        project_operations = {*project.user_operations, *project.default_operations}
+        has_same_crs = transform.project_crs == project.crs and not transform.labels_placed
+        if not (
+            has_same_crs
+            and {astuple(operation) for operation in transform.operations} <= project_operations
+        ):
             self._other_settings["transform"] = self._keys["transform"]
 
     def _load_area(self) -> None:
@@ -244,18 +251,20 @@ class _RecipeLoader:
 
     def _raster_layer(self, path: str) -> Any:
         rasters = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsRasterLayer))
-        shown = next((layer for layer in rasters if Path(layer.source()) == Path(path)), None)
-        return self._add_layer(QgsRasterLayer(path, Path(path).stem)) if shown is None else shown
+        existing = next((layer for layer in rasters if Path(layer.source()) == Path(path)), None)
+        return (
+            self._add_layer(QgsRasterLayer(path, Path(path).stem)) if existing is None else existing
+        )
 
     def _vector_layer(self, ref: VectorRef) -> Any:
         wanted = VectorRef(ref.path, ref.layer)
         vectors = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsVectorLayer))
-        shown = next((layer for layer in vectors if equivalent_file(layer) == wanted), None)
+        existing = next((layer for layer in vectors if equivalent_file(layer) == wanted), None)
         source = layer_uri(ref)
         return (
             self._add_layer(QgsVectorLayer(source, ref.layer or ref.path.stem))
-            if shown is None
-            else shown
+            if existing is None
+            else existing
         )
 
     def _add_layer(self, layer: Any) -> Any:

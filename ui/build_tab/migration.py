@@ -1,4 +1,4 @@
-"""The form as Patchmill 0.1 saved it in a project, with every default spelt out."""
+"""Migration of the form state that Patchmill 0.1 saved, in which every default is explicit."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ V0_1_DEFAULTS = {
 
 
 def without_old_defaults(form: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep only what the user chose, so that the rest takes today's defaults."""
+    """Drop the values that equal the defaults of 0.1, so that the current defaults apply."""
     has_masks = form.get("task") in ("segmentation", "change")
     defaults = V0_1_DEFAULTS | {"vector.unmapped": "ignore" if has_masks else "background"}
     return {name: value for name, value in form.items() if (name, value) not in defaults.items()}

@@ -1,4 +1,4 @@
-"""New GeoPackage layers: one to draw labels in, and one for the blocks that are fully labelled."""
+"""Creating GeoPackage layers: one for drawing labels, and one for the fully labelled blocks."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ CLASS_FIELD = "class"
 
 
 class NewLabelsDialog(QDialog):
-    """Once accepted, `layer` is on the map and ready to be drawn in."""
+    """Creates a label layer. Once accepted, `layer` is on the map and in edit mode."""
 
-    def __init__(self, desk: PluginContext, crs: Any, parent: QWidget) -> None:
+    def __init__(self, plugin: PluginContext, crs: Any, parent: QWidget) -> None:
         super().__init__(parent)
-        self._desk, self._crs = desk, crs
+        self._plugin, self._crs = plugin, crs
         self.layer: Any = None
         self.setWindowTitle(tr("New Label Layer"))
         self.names = QPlainTextEdit()
@@ -58,8 +58,8 @@ class NewLabelsDialog(QDialog):
         self.file.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
         self.file.setFilter("GeoPackage (*.gpkg)")
         self.file.setConfirmOverwrite(False)
-        self.file.setFilePath(str(desk.unused_path("labels", ".gpkg")))
-        rows, self.problem = Rows(), MessageLabel()
+        self.file.setFilePath(str(plugin.unused_path("labels", ".gpkg")))
+        rows, self.error_label = Rows(), MessageLabel()
         rows.add(tr("Classes"), self.names)
         rows.add(tr("Drawn as"), self.shape.widget)
         rows.add(tr("Saved in"), self.file)
@@ -67,14 +67,14 @@ class NewLabelsDialog(QDialog):
         buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
-        set_column_layout(self, rows, self.problem, buttons, margin=10)
+        set_column_layout(self, rows, self.error_label, buttons, margin=10)
         metrics = self.fontMetrics()
         self.resize(60 * metrics.horizontalAdvance("x"), 18 * metrics.height())
 
     def accept(self) -> None:
         typed = self.names.toPlainText().replace(",", "\n").splitlines()
         names = list(dict.fromkeys(filter(None, map(normalise, typed))))
-        path = self._desk.home / Path(self.file.filePath().strip() or "labels").expanduser()
+        path = self._plugin.home / Path(self.file.filePath().strip() or "labels").expanduser()
         try:
             if not 0 < len(names) < MAX_CLASSES:
                 raise InputError(tr("Name at least one class, and at most 254."))
@@ -83,34 +83,34 @@ class NewLabelsDialog(QDialog):
                 path, f"{self.shape.get()}?field={CLASS_FIELD}:string", self._crs
             )
         except InputError as error:
-            self.problem.set_message(str(error))
+            self.error_label.set_message(str(error))
             return
         configure_class_field(self.layer, names)
-        add_styled_layer(self._desk, self.layer)
+        add_styled_layer(self._plugin, self.layer)
         self.layer.startEditing()
-        self._desk.iface.setActiveLayer(self.layer)
-        self._desk.iface.actionAddFeature().trigger()
+        self._plugin.iface.setActiveLayer(self.layer)
+        self._plugin.iface.actionAddFeature().trigger()
         super().accept()
 
 
-def new_blocks_layer(desk: PluginContext) -> Any:
-    layer = _new_layer(desk.unused_path("labelled_blocks", ".gpkg"), "MultiPolygon", desk.crs)
-    look = {
+def new_blocks_layer(plugin: PluginContext) -> Any:
+    layer = _new_layer(plugin.unused_path("labelled_blocks", ".gpkg"), "MultiPolygon", plugin.crs)
+    style = {
         "style": "no",
         "outline_color": "0,230,118",
         "outline_width": "0.8",
         "outline_style": "dash",
     }
-    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(look)))
+    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(style)))
     layer.setCustomProperty(ROLE_PROPERTY, BLOCKS_ROLE)
-    add_styled_layer(desk, layer)
+    add_styled_layer(plugin, layer)
     return layer
 
 
-def add_block(desk: PluginContext, layer: Any, shape: QgsGeometry) -> None:
-    """The block is saved at once, unless the user is editing the layer."""
+def add_block(plugin: PluginContext, layer: Any, shape: QgsGeometry) -> None:
+    """Add a polygon to the blocks layer, and commit it unless the user is editing the layer."""
     feature, was_editing = QgsFeature(layer.fields()), layer.isEditable()
-    projected = desk.transformed(shape, desk.crs, layer.crs())
+    projected = plugin.transformed(shape, plugin.crs, layer.crs())
     feature.setGeometry(next(iter(projected.coerceToType(layer.wkbType())), projected))
     is_added = (was_editing or layer.startEditing()) and layer.addFeature(feature)
     if not (is_added and (was_editing or layer.commitChanges())):
@@ -121,17 +121,18 @@ def add_block(desk: PluginContext, layer: Any, shape: QgsGeometry) -> None:
 def _new_layer(path: Path, definition: str, crs: Any) -> Any:
     if path.exists():
         raise InputError(tr("{} exists. Choose another name.").format(path))
-    model = QgsVectorLayer(definition, "", "memory")
-    write_features(path, path.stem, model.fields(), model.wkbType(), crs, [])
+    template = QgsVectorLayer(definition, "", "memory")
+    write_features(path, path.stem, template.fields(), template.wkbType(), crs, [])
     return QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
 
 
-def add_styled_layer(desk: PluginContext, layer: Any) -> None:
-    layer.saveStyleToDatabase(layer.name(), "", True, "")  # so that any project shows it alike
-    desk.add_on_top(layer)
+def add_styled_layer(plugin: PluginContext, layer: Any) -> None:
+    layer.saveStyleToDatabase(layer.name(), "", True, "")  # for use in other projects
+    plugin.add_on_top(layer)
 
 
 def configure_class_field(layer: Any, names: Sequence[str]) -> None:
+    """Style a layer by class, and give its class field a drop-down list of the names."""
     categories = []
     for position, name in enumerate(names):
         symbol: Any = QgsSymbol.defaultSymbol(layer.geometryType())

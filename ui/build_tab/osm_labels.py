@@ -1,4 +1,4 @@
-"""Getting a label layer from OpenStreetMap: the dialog, and the fetch behind it."""
+"""Fetching a label layer from OpenStreetMap: the dialog and the background job."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from .new_layers import add_styled_layer, configure_class_field
 
 
 class OsmDialog(QDialog):
-    """Its values are not saved with the project, since a server's address can hold a key."""
+    """Asks what to fetch. Its values are not saved, since a server URL can contain a key."""
 
     def __init__(self, start: Callable[[dict[str, Any]], None], parent: QWidget) -> None:
         super().__init__(parent)
@@ -59,14 +59,14 @@ class OsmDialog(QDialog):
             None,
             controls.checkbox(tr("Ask again, even if fetched this week")),
         )
-        self.problem, roles = MessageLabel(), QDialogButtonBox.ButtonRole
+        self.error_label, roles = MessageLabel(), QDialogButtonBox.ButtonRole
         buttons = QDialogButtonBox()
         buttons.addButton(tr("Cancel"), roles.RejectRole)
         self.fetch_button = buttons.addButton(tr("Fetch"), roles.AcceptRole)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         terms = PlainLabel(tr("The data is {}. Datasets cut from it credit them.").format(CREDIT))
-        set_column_layout(self, rows, more, None, terms, self.problem, buttons, margin=10)
+        set_column_layout(self, rows, more, None, terms, self.error_label, buttons, margin=10)
         self.resize(60 * self.fontMetrics().horizontalAdvance("x"), self.sizeHint().height())
 
     def accept(self) -> None:
@@ -79,65 +79,65 @@ class OsmDialog(QDialog):
                 raise InputError(tr("Tick what to fetch, or type some tags."))
             self._start(values)
         except PatchmillError as error:
-            self.problem.set_message(str(error))
+            self.error_label.set_message(str(error))
             return
-        self.problem.set_message()
+        self.error_label.set_message()
         super().accept()
 
 
 class OsmFetcher(QWidget):
-    """A row that shows while a fetch runs, or has something to say. `button` goes elsewhere."""
+    """A row for the fetch's progress and result. The caller places `button`."""
 
     fetched = pyqtSignal(object)  # the layer
 
-    def __init__(self, desk: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
+    def __init__(self, plugin: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
         super().__init__()
-        self._desk, self._area, self._imagery = desk, area, imagery
+        self._plugin, self._area, self._imagery = plugin, area, imagery
         self.dialog = OsmDialog(self._start, self)
         title = tr("Labels from OpenStreetMap…")
         self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
-        self.runner, self.note = JobRunner(desk), MessageLabel()
-        set_column_layout(self, self.note, self.runner, margin=0)
+        self.runner, self.message = JobRunner(plugin), MessageLabel()
+        set_column_layout(self, self.message, self.runner, margin=0)
         self.runner.busy_changed.connect(self._on_busy_changed)
         self.hide()
 
     def clear_message(self) -> None:
-        """What it said was about other labels."""
+        """Clear the last fetch's message, which does not apply to another label layer."""
         if not self.runner.is_busy:
             self._set_message()
 
     def _set_message(self, *message: Any) -> None:
-        self.note.set_message(*message)
-        self.setVisible(bool(self.note.message))
+        self.message.set_message(*message)
+        self.setVisible(bool(self.message.message))
 
     def _on_busy_changed(self) -> None:
         self.button.setEnabled(not self.runner.is_busy)
         self._set_message(tr("Asking OpenStreetMap…") * self.runner.is_busy, HINT)
 
     def _start(self, values: dict[str, Any]) -> None:
-        job, imagery = AlgorithmJob("osmlabels", self._desk.processing_context()), self._imagery()
+        job, imagery = AlgorithmJob("osmlabels", self._plugin.processing_context()), self._imagery()
         self._area.fill_job(job)
         if self._area.is_whole:
             if imagery is None or not imagery.crs().isValid() or not imagery.width():
                 raise InputError(tr("Choose an area first, or an image file that has a CRS."))
             job.set_parameters(EXTENT=extent_parameter(imagery.extent(), imagery.crs()), MARGIN=25)
-        path = self._desk.unused_path("osm_labels", ".gpkg")
+        path = self._plugin.unused_path("osm_labels", ".gpkg")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(tr("Cannot write {}: {}.").format(path, error.strerror)) from error
         job.set_parameters(OUTPUT=str(path), **values)
-        job.algorithm.parameter_values(job.values(), job.context)  # which checks the values
+        job.checked_values()  # validates the values
         self.runner.start(job, self._on_finished)
 
-    def _on_finished(self, outcome: JobResult) -> None:
-        if outcome.error:
-            self._set_message("" if outcome.is_cancelled else str(outcome.error))
+    def _on_finished(self, result: JobResult) -> None:
+        if result.error:
+            self._set_message("" if result.is_cancelled else str(result.error))
             return
-        path = Path(outcome.job.parameters["OUTPUT"])
+        path = Path(result.job.parameters["OUTPUT"])
         layer = QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
-        configure_class_field(layer, outcome.results["CLASSES"])
-        add_styled_layer(self._desk, layer)
-        self._desk.iface.setActiveLayer(layer)
+        configure_class_field(layer, result.results["CLASSES"])
+        add_styled_layer(self._plugin, layer)
+        self._plugin.iface.setActiveLayer(layer)
         self.fetched.emit(layer)
-        self._set_message([*outcome.lines, *outcome.warnings], HINT)
+        self._set_message([*result.lines, *result.warnings], HINT)

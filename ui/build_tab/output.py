@@ -1,4 +1,4 @@
-"""The dataset's folder, which is chosen for the user until they choose one."""
+"""The output folder row, which suggests a folder until the user chooses one."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ from ..widgets.form import Form, Rows
 
 
 class RunInputs(NamedTuple):
+    """Identifies what a dataset was made from."""
+
     imagery: str  # a layer's ID, or a folder
     task: str
     labels: str  # a layer's ID
 
 
 class OutputRows(Rows):
-    def __init__(self, desk: PluginContext, form: Form) -> None:
+    def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__()
-        self._desk, self.inputs = desk, RunInputs("", "", "")
-        self._row = FolderRow(desk, form, self, "output", tr("Dataset folder"))
+        self._plugin, self.inputs = plugin, RunInputs("", "", "")
+        self._row = FolderRow(plugin, form, self, "output", tr("Dataset folder"))
         self.choose = self._row.choose
-        # Each run's purpose, by its folder as projects store it.
+        # The RunInputs of earlier runs, by output folder as the project stores it.
         self.past_runs: dict[str, list[Any]] = {}
         self._update_hint, self.message = self.add_message(), self.add_message()
 
@@ -48,23 +50,25 @@ class OutputRows(Rows):
     def can_update(self) -> bool:
         return self.has_dataset and not is_marked_unfinished(self.folder)
 
-    def refresh(self, imagery_name: str, purpose: RunInputs) -> None:
-        """A folder that has been used stays the suggestion, whatever the layer is now called."""
-        self.inputs = purpose
-        used = (path for path, its in reversed(self.past_runs.items()) if its[:2] == [*purpose[:2]])
-        name = "_".join([*re.findall(r"[\w-]+", imagery_name), purpose.task])
-        self._row.suggest(self._desk.home / (self._desk.full_path(next(used, "")) or name))
-        ways = tr(
+    def refresh(self, imagery_name: str, inputs: RunInputs) -> None:
+        """Suggest a folder: the last one used for this imagery and task, or one named so."""
+        self.inputs = inputs
+        used = (
+            path for path, past in reversed(self.past_runs.items()) if past[:2] == [*inputs[:2]]
+        )
+        name = "_".join([*re.findall(r"[\w-]+", imagery_name), inputs.task])
+        self._row.suggest(self._plugin.home / (self._plugin.full_path(next(used, "")) or name))
+        hint = tr(
             "This folder holds a dataset. Run updates it: names, splits, class IDs and review "
             "decisions stay."
         )
-        self._update_hint.set_message(ways if self.can_update else "", HINT)
+        self._update_hint.set_message(hint if self.can_update else "", HINT)
 
     def confirmation_for(self, job: AlgorithmJob) -> Confirmation | None:
-        """Return what to ask before a job updates a dataset that may not be its own."""
+        """Return what to confirm before updating a dataset made from other inputs, or by 0.1."""
         if not self.can_update:
             return None
-        if others := self._changed_sources(job):
+        if changed := self._changed_sources(job):
             causes = {
                 ("imagery",): tr("{} holds a dataset made from other imagery."),
                 ("labels",): tr("{} holds a dataset made from other labels."),
@@ -74,7 +78,7 @@ class OutputRows(Rows):
                 "An update redoes the patches from this job's inputs. Only their names and splits, "
                 "the class IDs and the review decisions stay."
             )
-            return Confirmation(causes[tuple(others)].format(self.folder), loss, UPDATE)
+            return Confirmation(causes[tuple(changed)].format(self.folder), loss, UPDATE)
         if is_marked_legacy(self.folder):
             loss = tr(
                 "An update cuts every patch again by the new rules. Names, class IDs and review "
@@ -83,28 +87,31 @@ class OutputRows(Rows):
             return Confirmation(tr("Patchmill 0.1 made {}.").format(self.folder), loss, UPDATE)
         return None
 
-    def record_run(self, folder: Path, purpose: RunInputs) -> None:
-        self.past_runs.pop(path := self._desk.stored_path(str(folder)), None)
-        self.past_runs[path] = list(purpose)
+    def record_run(self, folder: Path, inputs: RunInputs) -> None:
+        self.past_runs.pop(path := self._plugin.stored_path(str(folder)), None)
+        self.past_runs[path] = list(inputs)
 
     def _changed_sources(self, job: AlgorithmJob) -> list[str]:
-        """Where an update is impossible anyway, the run itself says what would be lost."""
-        made = self.past_runs.get(self._desk.stored_path(str(self.folder)))
-        if made == list(self.inputs) and self.inputs.imagery:
+        """Return which of "imagery" and "labels" differ from the dataset in the folder.
+
+        Return neither if an update is impossible anyway: the run then reports what would be lost.
+        """
+        past_inputs = self.past_runs.get(self._plugin.stored_path(str(self.folder)))
+        if past_inputs == list(self.inputs) and self.inputs.imagery:
             return []
         try:
             saved = read_recipe(self.folder / RECIPE_NAME)
         except RecipeError:  # another tool's dataset, or a recipe that needs variables
-            return ["imagery"] if made and made[0] != self.inputs.imagery else []
-        given = job.algorithm.parameter_values(job.values(), job.context)
+            return ["imagery"] if past_inputs and past_inputs[0] != self.inputs.imagery else []
+        given = job.checked_values()
         recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
-        is_alike = (saved.task, bool(saved.label_blocks)) == (
+        is_updatable = (saved.task, bool(saved.label_blocks)) == (
             recipe.task,
             bool(recipe.label_blocks),
         )
-        others = changed_sources(saved, recipe) if is_alike else []
+        changed = changed_sources(saved, recipe) if is_updatable else []
         return [
             part
-            for part in others
-            if not (part == "labels" and made and made[2:] == [self.inputs.labels])
+            for part in changed
+            if not (part == "labels" and past_inputs and past_inputs[2:] == [self.inputs.labels])
         ]

@@ -1,6 +1,7 @@
-"""What a job will give, kept up to date while the form changes.
+"""A live estimate of what the form's job will produce.
 
-Where the patches lie is known at once. Reading the labels and trying some patches comes second.
+It has two stages: the patch positions, which are quick, and then a trial that reads the labels and
+cuts a few patches.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from ..context import PluginContext
 from ..jobs import AlgorithmJob
 from ..widgets.basic import single_shot_timer
 
-TRIAL_DELAY_MS = 350  # milliseconds without a change
+TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
 
 
@@ -36,12 +37,12 @@ class JobEstimate:
     grid: Grid
     size: int
     metres: tuple[float, float]
-    anchors: Array | None  # None until the labels are read, if they hang on those
+    anchors: Array | None  # None until the trial, if the positions depend on the labels
     patches: int | None
     disk_bytes: float | None
     zoom: int | None = None
     tiles: list[str] = field(default_factory=list)
-    image_format: str | None = None  # known after the trial, like all below
+    image_format: str | None = None  # this and the fields below are set by the trial
     label_notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -49,17 +50,17 @@ class JobEstimate:
 class Preview(QObject):
     changed = pyqtSignal()
 
-    def __init__(self, desk: PluginContext, parent: QObject) -> None:
+    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
         super().__init__(parent)
         self.estimate: JobEstimate | None = None
         self.error: PatchmillError | None = None
-        self._layout_worker, self._trial_worker = desk.create_worker(), desk.create_worker()
+        self._layout_worker, self._trial_worker = plugin.create_worker(), plugin.create_worker()
         self._trial_timer = single_shot_timer(self, TRIAL_DELAY_MS, self._start_trial)
         self._feedback = DockFeedback()
         self._trial_inputs: tuple[Recipe, Host] | None = None
         self._cached_grid: tuple[Any, PreviewGrid] | None = None
-        self._measured_size: tuple[Any, float] = None, 0  # a kind of job, and its bytes per pixel
-        desk.on_close(self.stop)
+        self._measured_size: tuple[Any, float] = None, 0  # a compression key, and bytes per pixel
+        plugin.on_close(self.stop)
 
     @property
     def is_busy(self) -> bool:
@@ -76,15 +77,17 @@ class Preview(QObject):
         self._trial_worker.cancel()
 
     def start(self, make_job: Callable[[], AlgorithmJob], revision: Any) -> None:
-        """`revision` changes when the area or the imagery does so in a way that a recipe hides."""
+        """Estimate a new job.
+
+        `revision` must change whenever the area or imagery changes in a way that the recipe does
+        not show.
+        """
         self.stop()
         self._feedback = DockFeedback()
         host = QgisHost(self._feedback)
         try:
             job = make_job()
-            read = job.algorithm.recipe(
-                job.algorithm.parameter_values(job.values(), job.context), host
-            )
+            read = job.algorithm.recipe(job.checked_values(), host)
         except PatchmillError as error:
             self._on_error(error, keep_estimate=False)
             return
@@ -102,27 +105,30 @@ class Preview(QObject):
         key = key, recipe.sampler.origin and recipe.sampler
         if self._cached_grid is None or self._cached_grid[0] != key:
             self._cached_grid = key, preview_grid(recipe, host)
-        ground, size = self._cached_grid[1], recipe.sampler.patch_size
-        anchors = preview_anchors(ground, recipe.sampler, host)
-        kind, measured = self._measured_size
+        area, size = self._cached_grid[1], recipe.sampler.patch_size
+        anchors = preview_anchors(area, recipe.sampler, host)
+        measured_key, measured = self._measured_size
         per_pixel = (
             measured
-            if kind == _compression_key(recipe)
-            else ground.pixel_bytes * DEFAULT_COMPRESSION_RATIO
+            if measured_key == _compression_key(recipe)
+            else area.pixel_bytes * DEFAULT_COMPRESSION_RATIO
         )
         count, disk = (
             (None, None) if anchors is None else (len(anchors), len(anchors) * size**2 * per_pixel)
         )
-        zoom, metres = ground.tiles[0][0] if ground.tiles else None, patch_metres(ground.grid, size)
-        tiles = describe_tiles(ground.tiles, ground.grid, recipe.sampler, anchors)
+        zoom, metres = (
+            area.tiles[0][0] if area.tiles else None,
+            patch_metres(area.grid, size),
+        )
+        tiles = describe_tiles(area.tiles, area.grid, recipe.sampler, anchors)
         return (
             recipe,
             host,
-            JobEstimate(ground.grid, size, metres, anchors, count, disk, zoom, tiles),
+            JobEstimate(area.grid, size, metres, anchors, count, disk, zoom, tiles),
         )
 
-    def _on_layout(self, sketched: tuple[Recipe, Host, JobEstimate]) -> None:
-        recipe, host, self.estimate = sketched
+    def _on_layout(self, layout: tuple[Recipe, Host, JobEstimate]) -> None:
+        recipe, host, self.estimate = layout
         self._trial_inputs, self.error = (recipe, host), None
         self._trial_timer.start()
         self.changed.emit()
@@ -134,18 +140,18 @@ class Preview(QObject):
                 work, self._on_trial, partial(self._on_error, keep_estimate=True)
             )
 
-    def _run_trial(self, recipe: Recipe, host: Host, outlook: JobEstimate, _: Host) -> JobEstimate:
+    def _run_trial(self, recipe: Recipe, host: Host, estimate: JobEstimate, _: Host) -> JobEstimate:
         with error_subject("writer"):
             require_usable(recipe.folder)
         if recipe.transform is None and (recipe.folder / MANIFEST_NAME).exists():
-            # Nothing is asked about a dataset that keeps its operations.
+            # An existing dataset keeps its coordinate operations, so do not ask about them.
             recipe = replace(recipe, transform=Transform(project_crs=host.project_transforms().crs))
         plan = make_plan(recipe, host)
         kept, disk = estimate_output(plan, host)
         if kept:
-            self._measured_size = _compression_key(recipe), disk / kept / outlook.size**2
+            self._measured_size = _compression_key(recipe), disk / kept / estimate.size**2
         return replace(
-            outlook,
+            estimate,
             anchors=plan.anchors,
             patches=kept,
             disk_bytes=disk,
@@ -154,8 +160,8 @@ class Preview(QObject):
             warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)],
         )
 
-    def _on_trial(self, outlook: JobEstimate) -> None:
-        self.estimate = outlook
+    def _on_trial(self, estimate: JobEstimate) -> None:
+        self.estimate = estimate
         self.changed.emit()
 
     def _on_error(self, error: PatchmillError, *, keep_estimate: bool) -> None:
@@ -164,4 +170,5 @@ class Preview(QObject):
 
 
 def _compression_key(recipe: Recipe) -> Any:
+    """Return the settings that a measured size per pixel is valid for."""
     return recipe.task, recipe.imagery, recipe.writer.image_format

@@ -1,4 +1,4 @@
-"""The form's job outside the dock: as a recipe file, and as a command."""
+"""Exporting the form's job as a recipe file or as a qgis_process command."""
 
 from __future__ import annotations
 
@@ -20,16 +20,17 @@ from ..widgets.basic import tr
 from .transform_choice import with_explicit_transform
 
 
-def inputs_folder(beside: Path) -> Path:
-    """Return the folder for copies of what only QGIS holds, such as unsaved edits."""
-    return beside.with_name(f"{beside.name}_inputs")
+def inputs_folder(output: Path) -> Path:
+    """Return the folder for copies of data that exists only in QGIS, such as unsaved edits."""
+    return output.with_name(f"{output.name}_inputs")
 
 
 def save_recipe(job: AlgorithmJob, path: Path, copies: Path) -> None:
+    """Write the job as a recipe. Layers without a file are copied into the folder `copies`."""
     job = with_explicit_transform(job)
-    values = portable_parameters(job.algorithm.parameter_values(job.values(), job.context), copies)
-    given = job.algorithm.parameter_values(values, job.context)
-    recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
+    values = portable_parameters(job.checked_values(), copies)
+    parameters = job.algorithm.parameter_values(values, job.context)
+    recipe = job.algorithm.recipe(parameters, QgisHost(DockFeedback()))()
     try:
         write_atomic(path, recipe.to_yaml(path.parent.resolve(), include_defaults=True))
     except OSError as error:
@@ -37,28 +38,31 @@ def save_recipe(job: AlgorithmJob, path: Path, copies: Path) -> None:
 
 
 def command(job: AlgorithmJob) -> str:
+    """Return a qgis_process command line that runs the job."""
     job = with_explicit_transform(job)
     copies = inputs_folder(Path(job.parameters["OUTPUT"]))
-    values = portable_parameters(job.algorithm.parameter_values(job.values(), job.context), copies)
+    values = portable_parameters(job.checked_values(), copies)
     if _uses_project_layers(job):
         return command_line(job.algorithm.id(), values, _saved_project_path(job.context.project()))
     if not needs_project(values, job.context.project()):
         return command_line(job.algorithm.id(), values)
-    mark = hashlib.sha256(repr(values).encode()).hexdigest()[:8]
-    save_recipe(job, path := copies / f"recipe_{mark}.yaml", copies)
+    digest = hashlib.sha256(repr(values).encode()).hexdigest()[:8]
+    save_recipe(job, path := copies / f"recipe_{digest}.yaml", copies)
     if_exists = {key: value for key, value in values.items() if key == "IF_EXISTS"}
     return command_line("patchmill:generate", {"RECIPE": path} | if_exists)
 
 
 def _uses_project_layers(job: AlgorithmJob) -> bool:
-    given = job.algorithm.parameter_values(job.values(), job.context)
+    parameters = job.checked_values()
     layers = [
-        given.read("RasterLayer", name)
+        parameters.read("RasterLayer", name)
         for name in ("IMAGERY", "IMAGERY_AFTER", "LABEL_RASTER", "LABEL_RASTER_AFTER")
-        if given.has(name)
+        if parameters.has(name)
     ]
-    layers += given.read("LayerList", "MORE_IMAGERY") if given.has("MORE_IMAGERY") else []
-    return given.has("IMAGERY_GROUP") or any(stays_in_project(layer, given) for layer in layers)
+    layers += parameters.read("LayerList", "MORE_IMAGERY") if parameters.has("MORE_IMAGERY") else []
+    return parameters.has("IMAGERY_GROUP") or any(
+        stays_in_project(layer, parameters) for layer in layers
+    )
 
 
 def _saved_project_path(project: Any) -> str:

@@ -58,14 +58,14 @@ class BuildTab(QWidget):
     starting = pyqtSignal()
     built = pyqtSignal(object)  # the arguments of ReviewTab.open
 
-    def __init__(self, desk: PluginContext, area: AreaBox) -> None:
+    def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
         super().__init__()
-        self.plugin, self.area, self.form = desk, area, Form(self)
+        self.plugin, self.area, self.form = plugin, area, Form(self)
         self._is_active, self._layer_changes = False, 0
         self._create_widgets()
-        self.preview, self.grid = Preview(desk, self), PatchGrid(desk, self)
-        self.confirmation = ConfirmationDialog(desk, self)
-        self._watcher = LayerWatcher(desk, self._on_layer_changed)
+        self.preview, self.grid = Preview(plugin, self), PatchGrid(plugin, self)
+        self.confirmation = ConfirmationDialog(plugin, self)
+        self._watcher = LayerWatcher(plugin, self._on_layer_changed)
         self._preview_timer = single_shot_timer(self, PREVIEW_DELAY_MS, self._start_preview)
         self._layers_timer = single_shot_timer(self, 0, self._suggest_layers)
 
@@ -86,14 +86,14 @@ class BuildTab(QWidget):
                 icon(icon_name), title, lambda a=action: self._catching_errors(a)
             )
         for signal in (
-            desk.project.layersAdded,
-            desk.project.layersRemoved,
-            desk.project.homePathChanged,
-            *(getattr(desk.project.layerTreeRoot(), name) for name in TREE_SIGNALS),
+            plugin.project.layersAdded,
+            plugin.project.layersRemoved,
+            plugin.project.homePathChanged,
+            *(getattr(plugin.project.layerTreeRoot(), name) for name in TREE_SIGNALS),
         ):
-            desk.connect(signal, self._layers_timer.start)
-        desk.on_close(self._preview_timer.stop)
-        desk.on_close(self._layers_timer.stop)
+            plugin.connect(signal, self._layers_timer.start)
+        plugin.on_close(self._preview_timer.stop)
+        plugin.on_close(self._layers_timer.stop)
 
     @property
     def algorithm(self) -> Any:
@@ -168,23 +168,25 @@ class BuildTab(QWidget):
         return None
 
     def _create_widgets(self) -> None:
-        desk, form, top = self.plugin, self.form, Rows()
+        plugin, form, top = self.plugin, self.form, Rows()
         form.add(top, "task", tr("Task"), controls.choice(task_titles()))
-        self.imagery = ImageryGroup(desk, form)
-        self.labels = LabelsGroup(desk, form, self.area, lambda: self.imagery.box.layer)
-        self.completeness, patches = CompletenessGroup(desk, form), Group(tr("Patches"))
-        self.settings, self.output = SettingControls(form), OutputRows(desk, form)
+        self.imagery = ImageryGroup(plugin, form)
+        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.box.layer)
+        self.completeness, patches = CompletenessGroup(plugin, form), Group(tr("Patches"))
+        self.settings, self.output = SettingControls(form), OutputRows(plugin, form)
         self.settings.add(patches.rows, patch_titles())
         self._patches_message = patches.rows.add_message()
-        folded = [
+        collapsed = [
             Group(title, collapsed=True) for title in (*folded_titles(), tr("Other settings"))
         ]
-        self.advanced = AdvancedInputs(desk, form, folded[2].rows, folded[3].rows, folded[-1].rows)
-        for group, titles in zip(folded, folded_titles().values(), strict=False):
+        self.advanced = AdvancedInputs(
+            plugin, form, collapsed[2].rows, collapsed[3].rows, collapsed[-1].rows
+        )
+        for group, titles in zip(collapsed, folded_titles().values(), strict=False):
             self.settings.add(group.rows, titles)
-        self.manual_split = ManualSplitRows(desk, form, folded[1].rows)
-        page, self.footer = QWidget(), Footer(desk)
-        self.transform_choice = TransformChoice(desk, form)
+        self.manual_split = ManualSplitRows(plugin, form, collapsed[1].rows)
+        page, self.footer = QWidget(), Footer(plugin)
+        self.transform_choice = TransformChoice(plugin, form)
         parts = (
             top,
             self.imagery,
@@ -195,7 +197,7 @@ class BuildTab(QWidget):
             self.output,
         )
         self._page, self.scroller = (
-            set_column_layout(page, *parts, *folded, None),
+            set_column_layout(page, *parts, *collapsed, None),
             scroll_area(page),
         )
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
@@ -260,20 +262,26 @@ class BuildTab(QWidget):
         }
 
     def _show_preview(self) -> None:
-        outlook, problem, notes = self.preview.estimate, self.preview.error, self._message_labels()
-        said: dict[MessageLabel, tuple[Any, str]] = dict.fromkeys(notes.values(), ("", HINT))
-        if outlook:
-            said[self.labels.message] = outlook.label_notes, HINT
-            said[self._patches_message] = outlook.warnings, WARNING
-            self.imagery.web.show_zoom(outlook.zoom)
-            if outlook.image_format:
-                self.imagery.show_format(outlook.image_format)
-        if problem and not self.transform_choice.ask_if_needed(problem):
-            level = HINT if isinstance(problem, IncompleteFormError) else ERROR
-            said[notes.get(problem.subject, self.footer.message)] = str(problem), level
-        for note, (text, level) in said.items():
-            note.set_message(text, level)
-        self.grid.show(outlook if self._is_active else None)
+        estimate, error, labels_by_subject = (
+            self.preview.estimate,
+            self.preview.error,
+            self._message_labels(),
+        )
+        messages: dict[MessageLabel, tuple[Any, str]] = dict.fromkeys(
+            labels_by_subject.values(), ("", HINT)
+        )
+        if estimate:
+            messages[self.labels.message] = estimate.label_notes, HINT
+            messages[self._patches_message] = estimate.warnings, WARNING
+            self.imagery.web.show_zoom(estimate.zoom)
+            if estimate.image_format:
+                self.imagery.show_format(estimate.image_format)
+        if error and not self.transform_choice.ask_if_needed(error):
+            level = HINT if isinstance(error, IncompleteFormError) else ERROR
+            messages[labels_by_subject.get(error.subject, self.footer.message)] = str(error), level
+        for label, (text, level) in messages.items():
+            label.set_message(text, level)
+        self.grid.show(estimate if self._is_active else None)
 
     def _show_summary(self) -> None:
         self.footer.show_summary(self.preview.estimate, is_aggregated=self.grid.is_aggregated)
@@ -285,15 +293,15 @@ class BuildTab(QWidget):
             self._show_error(error)
 
     def _show_error(self, error: PatchmillError) -> None:
-        note = self._message_labels().get(error.subject, self.footer.message)
+        label = self._message_labels().get(error.subject, self.footer.message)
         if self.transform_choice.ask_if_needed(error):
-            note, error = (
+            label, error = (
                 self.transform_choice.message,
                 InputError(tr("Choose one, and run again.")),
             )
-        note.set_message(str(error))
+        label.set_message(str(error))
         self._page.activate()
-        single_shot_timer(self, 0, lambda: self.scroller.ensureWidgetVisible(note, 0, 120)).start()
+        single_shot_timer(self, 0, lambda: self.scroller.ensureWidgetVisible(label, 0, 120)).start()
 
     def _complete_job(self) -> AlgorithmJob:
         job = self.job()
@@ -304,8 +312,8 @@ class BuildTab(QWidget):
 
     def _run(self) -> None:
         job = self._complete_job()
-        if question := self.output.confirmation_for(job):
-            self._confirm(question, job)
+        if confirmation := self.output.confirmation_for(job):
+            self._confirm(confirmation, job)
         else:
             self._start(job)
 
@@ -317,47 +325,47 @@ class BuildTab(QWidget):
         loss = describe_overwrite_loss(Manifest.load(folder))
         self._confirm(Confirmation(tr("{} holds a dataset.").format(folder), loss, OVERWRITE), job)
 
-    def _confirm(self, question: Confirmation, job: AlgorithmJob) -> None:
-        def go_ahead(folder: Path, if_exists: str) -> None:
+    def _confirm(self, confirmation: Confirmation, job: AlgorithmJob) -> None:
+        def on_confirmed(folder: Path, if_exists: str) -> None:
             if str(folder) != job.parameters["OUTPUT"]:
                 self.output.choose(folder)
             job.set_parameters(OUTPUT=str(folder), IF_EXISTS=if_exists)
             self._start(job)
 
-        self.confirmation.ask(question, Path(job.parameters["OUTPUT"]), go_ahead)
+        self.confirmation.ask(confirmation, Path(job.parameters["OUTPUT"]), on_confirmed)
 
     def _start(self, job: AlgorithmJob) -> None:
         self.starting.emit()
         self.footer.message.set_message()
-        look = self.labels.colours_by_name(), self.imagery.bands_to_show()
-        folder, purpose = Path(job.parameters["OUTPUT"]), self.output.inputs
+        style = self.labels.colours_by_name(), self.imagery.bands_to_show()
+        folder, inputs = Path(job.parameters["OUTPUT"]), self.output.inputs
         if not folder.exists():  # so that it stays the suggestion, also if the run is cancelled
-            self.output.record_run(folder, purpose)
-        self.footer.runner.start(job, lambda outcome: self._on_finished(outcome, purpose, *look))
+            self.output.record_run(folder, inputs)
+        self.footer.runner.start(job, lambda result: self._on_finished(result, inputs, *style))
 
-    def _on_finished(self, outcome: JobResult, purpose: RunInputs, *look: Any) -> None:
-        if outcome.error:
+    def _on_finished(self, result: JobResult, inputs: RunInputs, *style: Any) -> None:
+        if result.error:
             self._preview_timer.stop()  # the preview would wipe the message
-            if outcome.is_cancelled:
+            if result.is_cancelled:
                 self.footer.message.set_message(
                     tr("Cancelled. Run goes on from where it was."), HINT
                 )
-            elif isinstance(outcome.error, DataLossError):
-                self._confirm(Confirmation.from_error(outcome.error), outcome.job)
+            elif isinstance(result.error, DataLossError):
+                self._confirm(Confirmation.from_error(result.error), result.job)
             else:
-                self._show_error(outcome.error)
+                self._show_error(result.error)
             return
-        self.output.record_run(Path(outcome.job.parameters["OUTPUT"]), purpose)
-        count = patches_text(outcome.results["PATCH_COUNT"])
+        self.output.record_run(Path(result.job.parameters["OUTPUT"]), inputs)
+        count = patches_text(result.results["PATCH_COUNT"])
         self.plugin.notify(tr("The dataset is ready: {}.").format(count))
-        self.built.emit((Path(outcome.results["OUTPUT"]), *look, outcome))
-        if SPLIT_KEPT_WARNING in outcome.warnings:
+        self.built.emit((Path(result.results["OUTPUT"]), *style, result))
+        if SPLIT_KEPT_WARNING in result.warnings:
             cause = tr("The split's settings have changed, but the update kept the old splits.")
             loss = tr(
                 "Splitting again deals all patches anew, so test patches may go to train. Names "
                 "and review decisions stay."
             )
-            self._confirm(Confirmation(cause, loss, RESUME), outcome.job)
+            self._confirm(Confirmation(cause, loss, RESUME), result.job)
 
     def _save_recipe(self) -> None:
         job, start = self._complete_job(), f"{self.output.folder}.yaml"

@@ -1,4 +1,4 @@
-"""The question of where labels lie, when the map and a direct transformation disagree."""
+"""The question of which transformation to use, when the map's and the direct one differ."""
 
 from __future__ import annotations
 
@@ -23,21 +23,21 @@ from ..widgets.form import Form, Group
 
 
 def with_explicit_transform(job: AlgorithmJob) -> AlgorithmJob:
-    """Return a job whose settings state what it takes from the project's transformations."""
+    """Return a copy of the job that has the project's coordinate operations in its settings."""
     parameters = {name: value for name, value in job.parameters.items() if name != "TRANSFORM"}
-    keys = transform_keys(job.algorithm.parameter_values(job.values(), job.context))
+    keys = transform_keys(job.checked_values())
     settings = ({"transform": keys} if keys is not None else {}) | job.settings
     return replace(job, parameters=parameters, settings=settings)
 
 
 class TransformChoice(Group):
-    """Hidden until a preview or a run finds a difference. An answer holds for the same CRSs."""
+    """Hidden until a preview or run finds a difference. An answer holds until a CRS changes."""
 
     _changed = pyqtSignal()
 
-    def __init__(self, desk: PluginContext, form: Form) -> None:
+    def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where do the labels belong?"))
-        self._desk, self._crs_digest = desk, ""
+        self._plugin, self._crs_digest = plugin, ""
         self._question = {"setting": "", "text": "", "answer": ""}
         self.answers = {
             FOLLOW_PROJECT: QRadioButton(tr("Where the map shows them")),
@@ -55,16 +55,16 @@ class TransformChoice(Group):
             "coordinates that look shifted on it."
         )
         self.rows.add(None, PlainLabel(advice))
-        for signal in (desk.project.crsChanged, desk.project.transformContextChanged):
-            desk.connect(signal, lambda: form.changed.emit(""))
+        for signal in (plugin.project.crsChanged, plugin.project.transformContextChanged):
+            plugin.connect(signal, lambda: form.changed.emit(""))
         self.hide()
 
     def refresh(self, layers: Sequence[Any]) -> None:
-        project = self._desk.project
+        project = self._plugin.project
         names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
-        chosen = sorted(project.transformContext().coordinateOperations().items())
+        operations = sorted(project.transformContext().coordinateOperations().items())
         self._crs_digest = sha256(
-            repr((crs_to_string(project.crs()), names, chosen)).encode()
+            repr((crs_to_string(project.crs()), names, operations)).encode()
         ).hexdigest()
         self._update_widgets()
 
@@ -72,12 +72,12 @@ class TransformChoice(Group):
         answer = self._question["answer"] if self._is_current else ""
         job.set_parameters(TRANSFORM=answer or ASK)
 
-    def ask_if_needed(self, problem: PatchmillError | None) -> bool:
-        """Put the question, if that is what a problem calls for."""
-        if not isinstance(problem, TransformMismatchError):
+    def ask_if_needed(self, error: PatchmillError | None) -> bool:
+        """Show the question if it is the remedy for `error`, and return whether it is."""
+        if not isinstance(error, TransformMismatchError):
             return False
-        words = tr("For layers in {}, the map and the direct transformation are {} apart.")
-        text = words.format(problem.crs_title, problem.distance)
+        template = tr("For layers in {}, the map and the direct transformation are {} apart.")
+        text = template.format(error.crs_title, error.distance)
         self._question = {"setting": self._crs_digest, "text": text, "answer": ""}
         self._update_widgets()
         return True

@@ -1,4 +1,4 @@
-"""The rows for imagery that has no pixels of its own: tiles, and what QGIS draws."""
+"""The rows for imagery without a pixel grid of its own: XYZ tiles and rendered layers."""
 
 from __future__ import annotations
 
@@ -29,24 +29,24 @@ class WebImageryRows:
         form.add(rows, "zoom", tr("Zoom"), controls.choice(_zoom_titles(MAX_ZOOM)))
 
     def refresh(self, layers: Sequence[Any], *, is_group: bool) -> None:
-        """`layers` are those of a group, or the chosen ones with the first in front."""
+        """Show the rows that apply to `layers`: a group's members, or the chosen layers."""
         form, first = self._form, None if is_group else next(iter(layers), None)
-        is_forced = is_group or (first is not None and needs_rendering(first))
-        form.show("as_shown", first is not None and not is_forced)
-        is_drawn = is_forced or bool(form.value_if_shown("as_shown"))
-        tiled = [] if is_drawn else [layer for layer in layers if service_type(layer) == XYZ]
+        must_render = is_group or (first is not None and needs_rendering(first))
+        form.show("as_shown", first is not None and not must_render)
+        is_rendered = must_render or bool(form.value_if_shown("as_shown"))
+        tiled = [] if is_rendered else [layer for layer in layers if service_type(layer) == XYZ]
         form.show("zoom", tiled)
         if tiled:
             controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, tiled))))
         rasters = [x for x in (layers if is_group else layers[:1]) if hasattr(x, "bandCount")]
-        has_pixels = [layer.providerType() for layer in rasters] == ["gdal"]
-        needs_size = (is_drawn and not has_pixels) or (first in tiled and not form["zoom"])
+        is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
+        needs_size = (is_rendered and not is_one_file) or (first in tiled and not form["zoom"])
         form.show("pixel_size", needs_size)
-        self.is_rendered = is_drawn or first in tiled
+        self.is_rendered = is_rendered or first in tiled
 
     def show_zoom(self, zoom: int | None) -> None:
-        is_found = zoom and not self._form["zoom"]
-        title = tr("Automatic: {}").format(zoom) if is_found else tr("Automatic")
+        is_automatic = zoom and not self._form["zoom"]
+        title = tr("Automatic: {}").format(zoom) if is_automatic else tr("Automatic")
         self._form.widget("zoom").setItemText(0, title)
 
     def fill_job(self, job: AlgorithmJob) -> None:
@@ -57,5 +57,5 @@ class WebImageryRows:
         job.set_parameters(RESOLUTION=form.value_if_shown("pixel_size"))
 
 
-def _zoom_titles(deepest: int) -> dict[int | None, str]:
-    return {None: tr("Automatic")} | {zoom: str(zoom) for zoom in range(deepest, 0, -1)}
+def _zoom_titles(max_zoom: int) -> dict[int | None, str]:
+    return {None: tr("Automatic")} | {zoom: str(zoom) for zoom in range(max_zoom, 0, -1)}

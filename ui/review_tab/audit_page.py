@@ -1,4 +1,4 @@
-"""The audit's page: its findings in a list, and on the map."""
+"""The Audit page: runs the audit, and shows its findings in a list and on the map."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ class AuditPage(QWidget):
     starting = pyqtSignal()
     finding_selected = pyqtSignal(list)  # the names of a finding's patches
 
-    def __init__(self, desk: PluginContext, on_map: DatasetLayers) -> None:
+    def __init__(self, plugin: PluginContext, map_layers: DatasetLayers) -> None:
         super().__init__()
-        self._desk, self._map_layers = desk, on_map
+        self._plugin, self._map_layers = plugin, map_layers
         self._folder: Path | None = None
         self._layer_id = self.report = ""
-        self.runner, self.summary, self.detail = JobRunner(desk), PlainLabel(), MessageLabel()
+        self.runner, self.summary, self.detail = JobRunner(plugin), PlainLabel(), MessageLabel()
         self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
         self.report_button = button(tr("Open Report"), self._open_report, "mIconHtml")
         self.tree = cast("Any", QTreeWidget())
@@ -60,7 +60,7 @@ class AuditPage(QWidget):
 
     @property
     def layer(self) -> Any:
-        return self._desk.project.mapLayer(self._layer_id)
+        return self._plugin.project.mapLayer(self._layer_id)
 
     def set_dataset(self, folder: Path | None) -> None:
         self._folder, self.report = folder, ""
@@ -72,21 +72,21 @@ class AuditPage(QWidget):
             tr("Looks for leaks between the splits, and for faulty patches and labels.")
         )
         if self.layer is not None:
-            self._desk.project.removeMapLayer(self._layer_id)
+            self._plugin.project.removeMapLayer(self._layer_id)
 
     def _run(self) -> None:
-        job = AlgorithmJob("audit", self._desk.processing_context())
+        job = AlgorithmJob("audit", self._plugin.processing_context())
         report = QgsProcessingUtils.generateTempFilename("audit.html")
         job.set_parameters(DATASET=str(self._folder), OUTPUT="memory:", REPORT=report)
         self.set_dataset(self._folder)
         self.starting.emit()
         self.runner.start(job, self._on_finished)
 
-    def _on_finished(self, outcome: JobResult) -> None:
-        if outcome.error:
-            self.detail.set_message("" if outcome.is_cancelled else str(outcome.error))
+    def _on_finished(self, result: JobResult) -> None:
+        if result.error:
+            self.detail.set_message("" if result.is_cancelled else str(result.error))
             return
-        results, groups = outcome.results, {}
+        results, groups = result.results, {}
         self.report = results["REPORT"]
         self.report_button.setEnabled(True)
         self.summary.setText(" ".join(results["NOTES"]))
@@ -95,7 +95,7 @@ class AuditPage(QWidget):
             groups[key] = group = QTreeWidgetItem(self.tree, [f"{tr(kind.value)} ({count:,})"])
             group.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
             group.setExpanded(count <= 3)
-        layer: Any = outcome.job.context.takeResultLayer(results["OUTPUT"])
+        layer: Any = result.job.context.takeResultLayer(results["OUTPUT"])
         for feature in layer.getFeatures():
             item = QTreeWidgetItem(groups[feature["kind"]], [feature["message"]])
             item.setToolTip(0, plain_tooltip(feature["message"]))
@@ -106,7 +106,7 @@ class AuditPage(QWidget):
             set_selection_colour(layer, QColor(0, 255, 255, 110))
             layer.setDisplayExpression('"message"')
             self._layer_id = layer.id()
-            self._desk.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
+            self._plugin.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
 
     def _show_finding(self, item: Any) -> None:
         found = None if item is None else item.data(0, FEATURE_ROLE)

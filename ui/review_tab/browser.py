@@ -1,4 +1,4 @@
-"""The Patches page: which patches are listed and chosen, in step with the map, and deciding."""
+"""The Patches page: the filters, gallery and decision buttons, with a map-linked selection."""
 
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ from .map_layers import DatasetLayers
 class PatchBrowser(QWidget):
     def __init__(
         self,
-        desk: PluginContext,
+        plugin: PluginContext,
         area: AreaBox,
-        on_map: DatasetLayers,
+        map_layers: DatasetLayers,
         tab: QWidget,
         *options: QWidget,
     ) -> None:
-        """The keys work while `tab` is in sight. `options` stand beside the count."""
+        """The shortcut keys work while `tab` is visible. `options` go beside the patch count."""
         super().__init__()
-        self._desk, self._area, self._map_layers = desk, area, on_map
+        self._plugin, self._area, self._map_layers = plugin, area, map_layers
         self._table: PatchTable | None = None
         self.selected: list[int] = []
-        self.filters, self.gallery = Filters(self._in_area), Gallery(desk, self.describe)
-        self.decision_bar, self.count = DecisionBar(desk, tab), PlainLabel()
+        self.filters, self.gallery = Filters(self._in_area), Gallery(plugin, self.describe)
+        self.decision_bar, self.count = DecisionBar(plugin, tab), PlainLabel()
         self.count.setWordWrap(False)
         status = row(self.count, None, *options)
         set_column_layout(self, self.filters, self.gallery, status, self.decision_bar, margin=4)
@@ -44,15 +44,15 @@ class PatchBrowser(QWidget):
         self.filters.form.changed.connect(self._apply_filters)
         area.changed.connect(self._apply_filters)
         self.gallery.selection_edited.connect(self._on_gallery_selection)
-        self.gallery.activated.connect(on_map.zoom_to_selection)
+        self.gallery.activated.connect(map_layers.zoom_to_selection)
         self.gallery.installEventFilter(self.decision_bar)
-        on_map.selected.connect(self._on_map_selection)
+        map_layers.selected.connect(self._on_map_selection)
         self.decision_bar.decided.connect(self._on_decided)
-        desk.connect_with_args(desk.iface.currentLayerChanged, self._route_map_keys)
-        desk.on_close(lambda: self._route_map_keys(None))
+        plugin.connect_with_args(plugin.iface.currentLayerChanged, self._route_map_keys)
+        plugin.on_close(lambda: self._route_map_keys(None))
 
     def set_table(self, table: PatchTable) -> None:
-        """List all of a dataset's patches. The gallery must have its pictures already."""
+        """List all patches of a dataset. Call the gallery's `set_pictures` first."""
         self._table = table
         self.decision_bar.set_table(table)
         with self.filters.form.batch(notify=False):
@@ -89,7 +89,7 @@ class PatchBrowser(QWidget):
         if shape is None or shape.isEmpty():
             return np.full(len(table), self._area.is_whole)
         shape.convertToStraightSegment()
-        return np.asarray(table.touching(shapely.from_wkb(bytes(shape.asWkb()))))
+        return np.asarray(table.intersects(shapely.from_wkb(bytes(shape.asWkb()))))
 
     def _on_map_selection(self, patches: list[int]) -> None:
         self.gallery.select_patches(patches)
@@ -109,25 +109,25 @@ class PatchBrowser(QWidget):
             tr("{}, {} selected").format(listed, f"{len(patches):,}") if patches else listed
         )
 
-    def _on_decided(self, patches: list[int], is_turned_back: bool) -> None:
-        """After a decision on one patch in the gallery, the next is up."""
+    def _on_decided(self, patches: list[int], is_undo_or_redo: bool) -> None:
+        """Show a decision. After one on a single patch in the gallery, select the next patch."""
         if self._table is None:
             return
         self._map_layers.show_decisions(patches)
         rows = np.flatnonzero(self.gallery.patches == patches[0])
         is_in_gallery = cast("Any", self.window()).focusWidget() is self.gallery
-        if len(patches) == len(rows) == 1 and is_in_gallery and not is_turned_back:
+        if len(patches) == len(rows) == 1 and is_in_gallery and not is_undo_or_redo:
             patches = self.gallery.patches[rows[0] + 1 : rows[0] + 2].tolist() or patches
         before = self.gallery.patches
         self._apply_filters()
         hidden = (
-            set() if is_turned_back else set(np.setdiff1d(before, self.gallery.patches).tolist())
+            set() if is_undo_or_redo else set(np.setdiff1d(before, self.gallery.patches).tolist())
         )
         self._on_gallery_selection([patch for patch in patches if patch not in hidden])
         self.gallery.select_patches(self.selected)
 
     def _route_map_keys(self, layer: Any) -> None:
-        """The map's keys decide only while the footprints are the active layer."""
-        self._desk.canvas.removeEventFilter(self.decision_bar)
+        """Enable the decision keys on the canvas only while the footprints layer is active."""
+        self._plugin.canvas.removeEventFilter(self.decision_bar)
         if layer is not None and layer is self._map_layers.footprints:
-            self._desk.canvas.installEventFilter(self.decision_bar)
+            self._plugin.canvas.installEventFilter(self.decision_bar)

@@ -1,4 +1,4 @@
-"""How each class is shared out between the splits."""
+"""A bar chart of each class's distribution over the splits."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ LINES_PER_BAR = 2.5
 class Bar(NamedTuple):
     title: str
     colour: Colour | None
-    amounts: dict[str, float]  # by standing
+    amounts: dict[str, float]  # by status: a split, none or rejected
     caption: str
 
 
 class SplitChart(QWidget):
-    """Each bar is one whole class, so a rare class reads as well as a common one."""
+    """Each bar spans 100% of its class, so rare classes are as readable as common ones."""
 
     def __init__(self) -> None:
         super().__init__()
         self.bars: list[Bar] = []
 
     def set_table(self, table: PatchTable, pictures: Thumbnails) -> None:
-        standings, balance = table.statuses, table.class_balance()
-        counts = {standing: float((standings == standing).sum()) for standing in STATUSES}
+        statuses, balance = table.statuses, table.class_balance()
+        counts = {status: float((statuses == status).sum()) for status in STATUSES}
         units = {
             "pixels": tr("{} pixels"),
             "objects": tr("{} objects"),
@@ -44,11 +44,11 @@ class SplitChart(QWidget):
         }
         self.bars = [Bar(tr("All patches"), None, counts, f"{len(table):,}")]
         for number, name in table.classes.items():
-            amounts = {standing: balance[standing][number] for standing in STATUSES}
-            remark = units[table.unit].format(f"{sum(amounts.values()):,.0f}")
-            if lacking := [split for split in SPLITS if counts[split] and not amounts[split]]:
-                remark = tr("{}; none in {}").format(remark, ", ".join(lacking))
-            self.bars.append(Bar(name, pictures.colours[number], amounts, remark))
+            amounts = {status: balance[status][number] for status in STATUSES}
+            caption = units[table.unit].format(f"{sum(amounts.values()):,.0f}")
+            if absent_from := [split for split in SPLITS if counts[split] and not amounts[split]]:
+                caption = tr("{}; none in {}").format(caption, ", ".join(absent_from))
+            self.bars.append(Bar(name, pictures.colours[number], amounts, caption))
         self.setAccessibleName(tr("Classes per split"))
         self.setAccessibleDescription("\n".join(f"{bar.title}: {bar.caption}" for bar in self.bars))
         self.setFixedHeight(
@@ -57,23 +57,25 @@ class SplitChart(QWidget):
         self.update()
 
     def paintEvent(self, event: Any) -> None:
-        painter, line = QPainter(self), self.fontMetrics().height()
+        painter, line_height = QPainter(self), self.fontMetrics().height()
         left = 0.0
-        for standing, title in status_titles().items():
-            if self.bars and self.bars[0].amounts[standing]:
+        for status, title in status_titles().items():
+            if self.bars and self.bars[0].amounts[status]:
                 left = (
                     self._draw_legend_item(
-                        painter, left, 0, STATUS_COLOURS[standing], title, self.width()
+                        painter, left, 0, STATUS_COLOURS[status], title, self.width()
                     )
-                    + line
+                    + line_height
                 )
         for index, bar in enumerate(self.bars):
-            top = (1.5 + index * LINES_PER_BAR) * line
+            top = (1.5 + index * LINES_PER_BAR) * line_height
             painter.setPen(self.palette().text().color())
-            painter.drawText(QRectF(0, top, self.width(), line), RIGHT, bar.caption)
-            room = self.width() - self.fontMetrics().horizontalAdvance(bar.caption) - 2 * line
-            self._draw_legend_item(painter, 0, top, bar.colour, bar.title, room)
-            self._draw_bar(painter, top + line, bar.amounts)
+            painter.drawText(QRectF(0, top, self.width(), line_height), RIGHT, bar.caption)
+            max_width = (
+                self.width() - self.fontMetrics().horizontalAdvance(bar.caption) - 2 * line_height
+            )
+            self._draw_legend_item(painter, 0, top, bar.colour, bar.title, max_width)
+            self._draw_bar(painter, top + line_height, bar.amounts)
 
     def _draw_legend_item(
         self,
@@ -82,24 +84,27 @@ class SplitChart(QWidget):
         top: float,
         colour: Colour | None,
         title: str,
-        room: int,
+        max_width: int,
     ) -> float:
-        """Draw a colour with its name, and return where they end."""
-        metrics, line = self.fontMetrics(), self.fontMetrics().height()
+        """Draw a colour swatch and its title, and return the x at which they end."""
+        metrics, line_height = self.fontMetrics(), self.fontMetrics().height()
         if colour:
-            painter.fillRect(QRectF(left, top + line / 5, line * 0.6, line * 0.6), QColor(*colour))
-            left += line * 0.8
-        title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, room)
-        painter.drawText(QRectF(left, top, self.width(), line), LEFT, title)
+            painter.fillRect(
+                QRectF(left, top + line_height / 5, line_height * 0.6, line_height * 0.6),
+                QColor(*colour),
+            )
+            left += line_height * 0.8
+        title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, max_width)
+        painter.drawText(QRectF(left, top, self.width(), line_height), LEFT, title)
         return left + metrics.horizontalAdvance(title)
 
     def _draw_bar(self, painter: QPainter, top: float, amounts: dict[str, float]) -> None:
-        total, left, line = sum(amounts.values()) or 1, 0.0, self.fontMetrics().height()
-        painter.fillRect(QRectF(0, top, self.width(), line), QColor(128, 128, 128, 50))
-        for standing, amount in amounts.items():
+        total, left, line_height = sum(amounts.values()) or 1, 0.0, self.fontMetrics().height()
+        painter.fillRect(QRectF(0, top, self.width(), line_height), QColor(128, 128, 128, 50))
+        for status, amount in amounts.items():
             part, colour = (
-                QRectF(left, top, self.width() * amount / total, line),
-                STATUS_COLOURS[standing],
+                QRectF(left, top, self.width() * amount / total, line_height),
+                STATUS_COLOURS[status],
             )
             painter.fillRect(part, QColor(*colour))
             if (

@@ -1,4 +1,4 @@
-"""The decision buttons and their keys. A decision shows at once, and is saved behind it."""
+"""The buttons and keys for review decisions, which show at once and are saved in the background."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ...core.review.table import PatchTable, dataset_stamp
 from ..context import PluginContext
 from ..widgets.basic import row, set_column_layout, tool_button, tr
 
-Change = dict[int, str | None]  # verdicts by patch
+Change = dict[int, str | None]  # decision by patch index; None clears it
 SHORTCUTS = {
     Qt.Key.Key_X: REJECTED,
     Qt.Key.Key_Delete: REJECTED,
@@ -33,10 +33,10 @@ class DecisionBar(QWidget):
     saved = pyqtSignal(list)  # warnings
     failed = pyqtSignal(str)
 
-    def __init__(self, desk: PluginContext, tab: QWidget) -> None:
-        """The keys work while `tab` is in sight."""
+    def __init__(self, plugin: PluginContext, tab: QWidget) -> None:
+        """The shortcut keys work while `tab` is visible."""
         super().__init__()
-        self._worker, self._tab = desk.create_worker(), tab
+        self._worker, self._tab = plugin.create_worker(), tab
         self._table: PatchTable | None = None
         self._selected: list[int] = []
         self._undo: list[Change] = []
@@ -68,7 +68,7 @@ class DecisionBar(QWidget):
             self, row(*self.buttons.values(), None, self.undo_button, self.redo_button), margin=0
         )
         self.set_selected([])
-        desk.on_close(self.finish_saving)
+        plugin.on_close(self.finish_saving)
 
     @property
     def is_busy(self) -> bool:
@@ -90,14 +90,14 @@ class DecisionBar(QWidget):
         self.redo_button.setEnabled(bool(self._redo))
 
     def finish_saving(self) -> None:
-        """Nothing that was decided is lost to closing, or to a run that needs the folder."""
+        """Block until all decisions are saved. Call before closing, or a run in the folder."""
         if self._unsaved:
             self._submit()
         if self._worker.is_busy:
             self._worker.wait()
 
     def eventFilter(self, watched: QObject | None, event: Any) -> bool:
-        """Keys are taken before QGIS's own shortcuts can have them."""
+        """Handle the decision keys before QGIS's own shortcuts see them."""
         if event.type() not in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress):
             return False
         button = self._button_for(event) if self._tab.isVisible() else None
@@ -113,9 +113,9 @@ class DecisionBar(QWidget):
             return self.undo_button
         if event.matches(QKeySequence.StandardKey.Redo):
             return self.redo_button
-        others = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
-        is_ours = event.key() in SHORTCUTS and not event.modifiers() & others
-        return self.buttons[SHORTCUTS[event.key()]] if is_ours else None
+        modifiers = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+        is_shortcut = event.key() in SHORTCUTS and not event.modifiers() & modifiers
+        return self.buttons[SHORTCUTS[event.key()]] if is_shortcut else None
 
     def _button(self, icon_name: str, text: str, tip: str, verdict: str | None) -> QToolButton:
         button = tool_button(icon_name or "mActionRefresh", tip, partial(self._decide, verdict))
@@ -125,11 +125,11 @@ class DecisionBar(QWidget):
         return button
 
     def _decide(self, verdict: str | None) -> None:
-        chosen = self._selected
-        if back := self._apply(dict.fromkeys(chosen, verdict)):
-            self._undo.append(back)
+        selected = self._selected
+        if inverse := self._apply(dict.fromkeys(selected, verdict)):
+            self._undo.append(inverse)
             self._redo.clear()
-        self.decided.emit(chosen, False)
+        self.decided.emit(selected, False)
 
     def _undo_or_redo(self, source: list[Change], target: list[Change]) -> None:
         change = source.pop()
@@ -137,11 +137,12 @@ class DecisionBar(QWidget):
         self.decided.emit(list(change), True)
 
     def _apply(self, change: Change) -> Change:
-        back = self._table.apply_verdicts(change) if self._table else {}
-        self._unsaved |= {self._table.names[n]: change[n] for n in back} if self._table else {}
+        """Apply decisions to the table, queue them for saving, and return the inverse change."""
+        inverse = self._table.apply_verdicts(change) if self._table else {}
+        self._unsaved |= {self._table.names[n]: change[n] for n in inverse} if self._table else {}
         if self._unsaved and not self._worker.is_busy:
             self._submit()
-        return back
+        return inverse
 
     def _submit(self) -> None:
         if self._table:
@@ -150,7 +151,7 @@ class DecisionBar(QWidget):
             self._worker.submit(work, self._on_saved, self._on_save_failed)
 
     def _on_saved(self, result: ReviewResult) -> None:
-        if self._unsaved:  # what was decided meanwhile goes in one piece
+        if self._unsaved:  # decisions made during the save go in one batch
             self._submit()
         if result.warnings or not self._worker.is_busy:
             self.saved.emit(result.warnings)
@@ -161,7 +162,7 @@ class DecisionBar(QWidget):
 
 
 def _save(table: PatchTable, verdicts: dict[str, str | None], _: Host) -> ReviewResult:
-    """In a dataset that was made again, the same names may stand for other places."""
+    """Save decisions, unless the dataset changed on disk: its names may mean other patches."""
     folder = table.manifest.folder
     if dataset_stamp(folder) != table.stamp:
         raise DatasetError(tr("The dataset had changed on disk, and is now shown as it is."))

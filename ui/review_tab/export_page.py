@@ -1,4 +1,4 @@
-"""The export's page: the formats that fit the dataset, their options, and what was lost."""
+"""The Export page: the formats that suit the dataset, their options, and the export's warnings."""
 
 from __future__ import annotations
 
@@ -24,24 +24,24 @@ from ..widgets.form import Form, Rows
 class ExportPage(QWidget):
     starting = pyqtSignal()
 
-    def __init__(self, desk: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self._desk, self._options = desk, option_parameters()
+        self._plugin, self._options = plugin, option_parameters()
         self._dataset: Path | None = None
         self._export_path = ""
         self.form, rows = Form(self), Rows()
         self.form.add(rows, "format", tr("Format"), controls.choice({}))
-        for knob in self._options:
-            about = knob.setting
-            if isinstance(about.kind, LocalPath):
-                control = controls.file(tr(knob.label))
-            elif knob.choices:
-                control = controls.choice({word: tr(word) for word in knob.choices})
+        for option in self._options:
+            setting = option.setting
+            if isinstance(setting.kind, LocalPath):
+                control = controls.file(tr(option.label))
+            elif option.choices:
+                control = controls.choice({word: tr(word) for word in option.choices})
             else:
-                control = controls.text(str(about.default or ""))
-            self.form.add(rows, knob.key, tr(knob.label), control, tip=tr(about.help))
-        self.output = FolderRow(desk, self.form, rows, "folder", tr("The export's folder"))
-        self.runner, self.message, self.losses = JobRunner(desk), MessageLabel(), MessageLabel()
+                control = controls.text(str(setting.default or ""))
+            self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))
+        self.output = FolderRow(plugin, self.form, rows, "folder", tr("The export's folder"))
+        self.runner, self.message, self.losses = JobRunner(plugin), MessageLabel(), MessageLabel()
         self.run_button = button(tr("Export"), self._run, "mActionSharingExport")
         self.open_button = button(tr("Open Folder"), self._open_folder, "mIconFolderOpen")
         buttons = row(self.run_button, self.open_button, None)
@@ -52,7 +52,7 @@ class ExportPage(QWidget):
         )
 
     def set_dataset(self, manifest: Manifest) -> None:
-        """An export that is running goes on: its result names its own folder."""
+        """Offer the formats for a dataset. An export that is already running continues."""
         formats = formats_for(task_of([manifest]))
         controls.set_items(self.form.widget("format"), {f.name: tr(f.title) for f in formats})
         if manifest.folder != self._dataset:
@@ -65,11 +65,11 @@ class ExportPage(QWidget):
             self._on_format_changed()
 
     def _on_format_changed(self) -> None:
-        chosen = FORMATS[self.form["format"]]
-        for knob in self._options:
-            self.form.show(knob.key, knob.key in settings_of(chosen.options))
+        export_format = FORMATS[self.form["format"]]
+        for option in self._options:
+            self.form.show(option.key, option.key in settings_of(export_format.options))
         if self._dataset:
-            self.output.suggest(self._dataset.parent / f"{self._dataset.name}-{chosen.name}")
+            self.output.suggest(self._dataset.parent / f"{self._dataset.name}-{export_format.name}")
 
     def _clear_result(self) -> None:
         self.message.set_message()
@@ -77,26 +77,26 @@ class ExportPage(QWidget):
         self.open_button.setEnabled(False)
 
     def _run(self) -> None:
-        job = AlgorithmJob("export", self._desk.processing_context())
+        job = AlgorithmJob("export", self._plugin.processing_context())
         job.set_parameters(DATASET=str(self._dataset), FORMAT=self.form["format"])
         job.set_parameters(OUTPUT=str(self.output.folder))
         job.set_parameters(
-            **{knob.name: self.form.value_if_shown(knob.key) for knob in self._options}
+            **{option.name: self.form.value_if_shown(option.key) for option in self._options}
         )
         self._clear_result()
         self.starting.emit()
         self.runner.start(job, self._on_finished)
 
-    def _on_finished(self, outcome: JobResult) -> None:
-        if outcome.is_cancelled:
+    def _on_finished(self, result: JobResult) -> None:
+        if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Nothing was exported."), HINT)
-        elif outcome.error:
-            self.message.set_message(str(outcome.error))
+        elif result.error:
+            self.message.set_message(str(result.error))
         else:
-            self._export_path = outcome.results["OUTPUT"]
+            self._export_path = result.results["OUTPUT"]
             self.open_button.setEnabled(True)
-            self.message.set_message(outcome.lines, HINT)
-            self.losses.set_message(outcome.warnings, WARNING)
+            self.message.set_message(result.lines, HINT)
+            self.losses.set_message(result.warnings, WARNING)
 
     def _open_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self._export_path))

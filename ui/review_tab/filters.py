@@ -1,4 +1,4 @@
-"""Which patches the gallery lists, and in which order."""
+"""The combo boxes that filter and sort the gallery."""
 
 from __future__ import annotations
 
@@ -45,31 +45,32 @@ class Filters(QWidget):
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(SPACING)
-        for place, (name, (title, items)) in enumerate(choices.items()):
+        for index, (name, (title, items)) in enumerate(choices.items()):
             combo = self.form.register(name, controls.choice(items))
             combo.setAccessibleName(title)
             combo.setToolTip(title)
-            grid.addWidget(combo, *divmod(place, 2))
+            grid.addWidget(combo, *divmod(index, 2))
 
     def set_classes(self, table: PatchTable) -> None:
-        none = {NO_CLASS: tr("Without any class")} if table.classes else {}
+        no_class = {NO_CLASS: tr("Without any class")} if table.classes else {}
         controls.set_items(
-            self.form.widget("class"), {None: tr("All classes"), **table.classes, **none}
+            self.form.widget("class"), {None: tr("All classes"), **table.classes, **no_class}
         )
 
     def patches(self, table: PatchTable) -> Array:
-        form, listed = self.form, np.ones(len(table), bool)
+        """Return the indices of the patches that pass the filters, in the chosen order."""
+        form, mask = self.form, np.ones(len(table), bool)
         if form["split"] is not None:
-            listed &= table.splits == form["split"]
+            mask &= table.splits == form["split"]
         if form["class"] is not None:
-            listed &= table.has_class(form["class"])
+            mask &= table.has_class(form["class"])
         if form["status"] == "area":
-            listed &= self._in_area()
+            mask &= self._in_area()
         elif form["status"] == "moved":
-            listed &= np.isin(table.verdicts, SPLITS)
+            mask &= np.isin(table.verdicts, SPLITS)
         elif form["status"]:
-            listed &= (table.verdicts == REJECTED) == (form["status"] == REJECTED)
-        patches, order = np.flatnonzero(listed), form["order"]
+            mask &= (table.verdicts == REJECTED) == (form["status"] == REJECTED)
+        patches, order = np.flatnonzero(mask), form["order"]
         if order == "number":
             return patches
         shares = (table.label_shares if "label" in order else table.missing_shares)[patches]

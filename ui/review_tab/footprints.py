@@ -1,7 +1,4 @@
-"""The layer of a reviewed dataset's footprints. A patch's feature ID is its position plus one.
-
-The expression function with which a map tip shows its patch.
-"""
+"""The layer of patch footprints, and its map tip. A feature's ID is its patch index plus one."""
 
 from __future__ import annotations
 
@@ -31,8 +28,10 @@ MAP_TIP_TEMPLATE = f"[% {MAP_TIP_FUNCTION}($id - 1) %]"
 
 
 class MapTip(QgsExpressionFunction):
+    """The expression function that returns the HTML of a patch's map tip."""
+
     def __init__(
-        self, desk: PluginContext, look_up: Callable[[int], tuple[Array, str] | None]
+        self, plugin: PluginContext, look_up: Callable[[int], tuple[Array, str] | None]
     ) -> None:
         """`look_up` returns a patch's picture and caption."""
         super().__init__(
@@ -40,7 +39,7 @@ class MapTip(QgsExpressionFunction):
         )
         self._look_up = look_up
         QgsExpression.registerFunction(self)
-        desk.on_close(lambda: QgsExpression.unregisterFunction(self.name()))
+        plugin.on_close(lambda: QgsExpression.unregisterFunction(self.name()))
 
     def func(self, values: Any, context: Any, parent: Any, node: Any) -> str:
         try:
@@ -99,11 +98,11 @@ def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> Non
 
 
 def _outlines(table: PatchTable) -> list[bytes]:
-    """As WKB. Going through shapely would add a tenth to the wait for a large dataset."""
+    """Return the footprints as WKB. Using shapely would make a large dataset open 10% slower."""
     return [WKB_HEADER + ring.tobytes() for ring in table.footprints().astype("<f8")]
 
 
-def _decision_columns(table: PatchTable, which: Any) -> tuple[list[str], list[str]]:
-    verdicts = table.verdicts[which]
+def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:
+    verdicts = table.verdicts[patches]
     statuses = np.select([verdicts == "", verdicts == REJECTED], ["kept", REJECTED], "moved")
-    return table.splits[which].tolist(), statuses.tolist()
+    return table.splits[patches].tolist(), statuses.tolist()

@@ -1,4 +1,4 @@
-"""The patches as pictures. Only those in sight are read, on another thread."""
+"""The gallery of patch thumbnails. Only the visible ones are read, on a worker thread."""
 
 from __future__ import annotations
 
@@ -35,18 +35,18 @@ MIN_THUMBNAIL_SIZE, MARGIN, MAX_CACHED_THUMBNAILS = 100, 3, 600
 
 
 class Gallery(QListView):
-    """Qt's own model holds the rows, since a Python one would be asked about each of them."""
+    """A list view on a QStringListModel. A Python model would be called for every row."""
 
-    selection_edited = pyqtSignal(list)  # patches, whenever the user changes the selection
+    selection_edited = pyqtSignal(list)  # patch indices, when the user changes the selection
 
-    def __init__(self, desk: PluginContext, describe: Callable[[int], str]) -> None:
+    def __init__(self, plugin: PluginContext, describe: Callable[[int], str]) -> None:
         super().__init__()
-        self._worker, self._describe = desk.create_worker(), describe
+        self._worker, self._describe = plugin.create_worker(), describe
         self.table: PatchTable | None = None
-        self.patches: Array = np.zeros(0, int)  # by row
+        self.patches: Array = np.zeros(0, int)  # patch index by row
         self._pictures: Thumbnails | None = None
         self.with_targets, self._is_syncing, self.thumbnail_size = True, False, MIN_THUMBNAIL_SIZE
-        self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # or why there is none
+        self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # a string is an error
         self._load_timer = single_shot_timer(self, 10, self._load_visible)
         self._names = QStringListModel(self)
         self.setModel(self._names)
@@ -64,7 +64,7 @@ class Gallery(QListView):
         self._selection = cast("Any", self.selectionModel())
         self._selection.selectionChanged.connect(self._emit_selection)
         self._viewport: Any = self.viewport()
-        desk.on_close(self._load_timer.stop)
+        plugin.on_close(self._load_timer.stop)
 
     @property
     def is_busy(self) -> bool:
@@ -94,7 +94,7 @@ class Gallery(QListView):
         self._viewport.update()
 
     def select_patches(self, patches: Sequence[int]) -> None:
-        """Select what was selected elsewhere, and bring it into view."""
+        """Select patches and scroll to the first, without emitting `selection_edited`."""
         rows = np.flatnonzero(np.isin(self.patches, patches))
         selection, index = QItemSelection(), self._names.index
         for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else ():
@@ -109,6 +109,7 @@ class Gallery(QListView):
         self._is_syncing = False
 
     def thumbnail(self, patch: int) -> QPixmap | str | None:
+        """Return a cached thumbnail or its error. If there is neither, schedule loading."""
         if patch in self._cache:
             self._cache.move_to_end(patch)
             return self._cache[patch]
@@ -117,26 +118,29 @@ class Gallery(QListView):
         return None
 
     def tooltip_for(self, patch: int) -> str:
-        problem = self._cache.get(patch)
-        return self._describe(patch) + (f"\n{problem}" if isinstance(problem, str) else "")
+        error = self._cache.get(patch)
+        return self._describe(patch) + (f"\n{error}" if isinstance(error, str) else "")
 
     def resizeEvent(self, event: Any) -> None:
         self._fit_tiles()
         super().resizeEvent(event)
 
     def _fit_tiles(self) -> None:
-        """The tiles grow to fill the width."""
-        panels, room = self._pictures.panels if self._pictures else 1, self._viewport.width() - 1
+        """Resize the tiles so that the columns fill the width."""
+        panels, available = (
+            self._pictures.panels if self._pictures else 1,
+            self._viewport.width() - 1,
+        )
         frame = 2 * MARGIN + (panels - 1) * GAP
         columns = max(
-            room
+            available
             // (
                 (MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4) * panels
                 + frame
             ),
             1,
         )
-        side = max((room // columns - frame) // panels, 16)
+        side = max((available // columns - frame) // panels, 16)
         if side != self.thumbnail_size:
             self.thumbnail_size = side
             self._clear_cache()
@@ -150,14 +154,14 @@ class Gallery(QListView):
         self._viewport.update()
 
     def _load_visible(self) -> None:
-        """What has scrolled out of sight meanwhile is not read."""
+        """Load the visible thumbnails, and cancel those that were scrolled out of view."""
         self._worker.cancel()
         top, size = self.verticalOffset(), self.tile_size
         columns = max((self._viewport.width() - 1) // size.width(), 1)
         first, last = top // size.height(), (top + self._viewport.height()) // size.height()
-        in_sight = self.patches[first * columns : (last + 1) * columns].tolist()
+        visible = self.patches[first * columns : (last + 1) * columns].tolist()
         side = round(self.thumbnail_size * self.devicePixelRatioF())
-        for patch in (p for p in in_sight if self._pictures and p not in self._cache):
+        for patch in (p for p in visible if self._pictures and p not in self._cache):
             work = partial(_render_thumbnail, self._pictures, patch, side, self.with_targets)
             self._worker.submit(
                 work, partial(self._on_loaded, patch), partial(self._on_loaded, patch)
@@ -202,7 +206,7 @@ class _TileDelegate(QStyledItemDelegate):
         is_selected = bool(option.state & QStyle.StateFlag.State_Selected)
         inner = option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
         frame = QRect(inner.left(), inner.top(), inner.width(), gallery.thumbnail_size)
-        standing = table.status(patch)
+        status = table.status(patch)
         painter.save()
         if is_selected:
             painter.fillRect(option.rect, palette.highlight())
@@ -218,16 +222,16 @@ class _TileDelegate(QStyledItemDelegate):
             _draw_class_names(painter, frame, table.class_names(patch))
 
         caption = inner.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
-        colour = QColor(*STATUS_COLOURS[standing])
+        colour = QColor(*STATUS_COLOURS[status])
         painter.fillRect(QRect(caption.left(), caption.top() + 2, 5, caption.height() - 4), colour)
         caption.adjust(8, 0, 0, 0)
         is_moved = table.verdicts[patch] not in ("", REJECTED)
         painter.drawText(
-            caption, Qt.AlignmentFlag.AlignLeft, "→ " * is_moved + self._titles[standing]
+            caption, Qt.AlignmentFlag.AlignLeft, "→ " * is_moved + self._titles[status]
         )
         number = index.data().partition(".")[0].rpartition("_")[2].lstrip("0") or "0"
         painter.drawText(caption, Qt.AlignmentFlag.AlignRight, number)
-        if standing == REJECTED:
+        if status == REJECTED:
             painter.fillRect(frame, QColor(0, 0, 0, 130))
             painter.setPen(QPen(colour, 2))
             painter.drawLine(frame.topLeft(), frame.bottomRight())
@@ -248,7 +252,7 @@ def _draw_class_names(painter: Any, frame: QRect, names: list[str]) -> None:
 
 def _to_qimage(pixels: Array) -> QImage:
     height, width, _ = pixels.shape
-    data = pixels.tobytes()  # the image only points at it until it is copied
+    data = pixels.tobytes()  # QImage does not own this buffer, hence the copy
     return QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 

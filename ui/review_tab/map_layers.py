@@ -1,4 +1,4 @@
-"""A reviewed dataset as a layer group: its footprints, and its targets where they lie."""
+"""The layer group of the dataset under review: its footprints and, optionally, its targets."""
 
 from __future__ import annotations
 
@@ -39,35 +39,35 @@ class DatasetLayers(QObject):
     removed = pyqtSignal()  # by the user
     failed = pyqtSignal(str)
 
-    def __init__(self, desk: PluginContext, parent: QObject) -> None:
+    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
         super().__init__(parent)
-        self._desk, self._targets_worker, self._footprints_worker = (
-            desk,
-            desk.create_worker(),
-            desk.create_worker(),
+        self._plugin, self._targets_worker, self._footprints_worker = (
+            plugin,
+            plugin.create_worker(),
+            plugin.create_worker(),
         )
-        self._pending_decisions: set[int] = set()  # while the footprints were loading
+        self._pending_decisions: set[int] = set()  # made while the footprints load
         self._dataset: tuple[PatchTable, Thumbnails] | None = None
         self._footprints_id = self._targets_id = ""
-        self._target_patches: list[int] | None = None  # None while no targets are wanted
+        self._target_patches: list[int] | None = None  # None while targets are hidden
         self._is_selecting = False
         self._pan_timer = single_shot_timer(self, PAN_DELAY_MS, self._load_targets)
-        desk.connect(desk.canvas.extentsChanged, self._pan_timer.start)
-        desk.connect(desk.project.layersRemoved, self._on_layers_removed)
-        desk.connect_with_args(desk.project.writeMapLayer, _save_without_mosaic)
-        desk.on_close(self.clear)
+        plugin.connect(plugin.canvas.extentsChanged, self._pan_timer.start)
+        plugin.connect(plugin.project.layersRemoved, self._on_layers_removed)
+        plugin.connect_with_args(plugin.project.writeMapLayer, _save_without_mosaic)
+        plugin.on_close(self.clear)
 
     @property
     def footprints(self) -> Any:
-        return self._desk.project.mapLayer(self._footprints_id)
+        return self._plugin.project.mapLayer(self._footprints_id)
 
     @property
     def targets(self) -> Any:
-        return self._desk.project.mapLayer(self._targets_id)
+        return self._plugin.project.mapLayer(self._targets_id)
 
     @property
     def group(self) -> Any:
-        return self._desk.project.layerTreeRoot().findLayer(self._footprints_id).parent()
+        return self._plugin.project.layerTreeRoot().findLayer(self._footprints_id).parent()
 
     @property
     def is_busy(self) -> bool:
@@ -78,13 +78,15 @@ class DatasetLayers(QObject):
         )
 
     def load(self, table: PatchTable, pictures: Thumbnails) -> None:
-        """The footprints are filled in the background, and the gallery does not wait for them."""
+        """Build the footprints layer in the background, so that the gallery need not wait."""
         self.clear()
         if table.manifest.grid is not None:
             layer, self._pending_decisions = empty_footprints(table), set()
             work = partial(fill_footprints, layer.dataProvider(), table)
-            then = partial(self._on_footprints_loaded, table, pictures, layer)
-            self._footprints_worker.submit(lambda host: (layer, work(host)), then, self._on_error)
+            on_result = partial(self._on_footprints_loaded, table, pictures, layer)
+            self._footprints_worker.submit(
+                lambda host: (layer, work(host)), on_result, self._on_error
+            )
 
     def show_decisions(self, patches: Sequence[int]) -> None:
         if self._dataset and self.footprints is not None:
@@ -97,10 +99,10 @@ class DatasetLayers(QObject):
         self._targets_worker.cancel()
         self._pan_timer.stop()
         self._dataset, self._target_patches = None, None
-        layers = self._desk.project.mapLayers().values()
+        layers = self._plugin.project.mapLayers().values()
         files = [x.source() for x in layers if x.customProperty(ROLE_PROPERTY) == REVIEW_ROLE]
         self._footprints_id = self._targets_id = ""
-        self._desk.remove_layers(REVIEW_ROLE)
+        self._plugin.remove_layers(REVIEW_ROLE)
         for source in files:
             _delete_mosaic(source)
 
@@ -122,18 +124,18 @@ class DatasetLayers(QObject):
             )
 
     def zoom_around(self, box: QgsRectangle) -> None:
-        """Show at least a patch's worth of ground."""
+        """Zoom to a box, enlarged to at least the size of a patch."""
         if (layer := self.footprints) is not None and not box.isNull():
             patch = layer.getFeature(1).geometry().boundingBox()
             self._zoom(box.buffered(max(patch.width() - max(box.width(), box.height()), 0) / 2))
 
     def activate(self) -> None:
-        """QGIS selects in the active layer, and shows map tips for it."""
+        """Make the footprints the active layer, which QGIS needs for selecting and map tips."""
         if self.footprints is not None:
-            self._desk.iface.setActiveLayer(self.footprints)
+            self._plugin.iface.setActiveLayer(self.footprints)
 
-    def show_targets(self, is_wanted: bool) -> None:
-        self._target_patches = [] if is_wanted else None
+    def show_targets(self, is_visible: bool) -> None:
+        self._target_patches = [] if is_visible else None
         self._targets_worker.cancel()
         self._remove_targets()
         self._load_targets()
@@ -141,26 +143,26 @@ class DatasetLayers(QObject):
     def _on_footprints_loaded(
         self, table: PatchTable, pictures: Thumbnails, layer: Any, _: Any
     ) -> None:
-        active = self._desk.iface.activeLayer()
-        with self._desk.keeping_dirty_state():
+        active = self._plugin.iface.activeLayer()
+        with self._plugin.keeping_dirty_state():
             self._add_group(table, pictures, layer)
             self.show_decisions(sorted(self._pending_decisions))
             is_editing = active is not None and active.isEditable()  # Save Edits needs it active
-            self._desk.iface.setActiveLayer(active if is_editing else layer)
+            self._plugin.iface.setActiveLayer(active if is_editing else layer)
             self.loaded.emit()
 
     def _add_group(self, table: PatchTable, pictures: Thumbnails, footprints: Any) -> None:
-        group = self._desk.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
+        group = self._plugin.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
         group.setCustomProperty(ROLE_PROPERTY, REVIEW_ROLE)
         footprints.updateExtents()
         self._dataset, self._footprints_id = (table, pictures), footprints.id()
-        self._desk.add_on_top(footprints, group)
+        self._plugin.add_on_top(footprints, group)
         footprints.selectionChanged.connect(self._emit_selection)
-        if not self._desk.view_extent(footprints.crs()).intersects(footprints.extent()):
+        if not self._plugin.view_extent(footprints.crs()).intersects(footprints.extent()):
             self._zoom(footprints.extent())
 
     def _zoom(self, box: QgsRectangle) -> None:
-        canvas = self._desk.canvas
+        canvas = self._plugin.canvas
         canvas.setExtent(canvas.mapSettings().layerExtentToOutputExtent(self.footprints, box))
         canvas.zoomByFactor(1.4)
 
@@ -174,7 +176,7 @@ class DatasetLayers(QObject):
             self.removed.emit()
 
     def _load_targets(self) -> None:
-        """Of a large dataset, only the targets around the middle of the view are read."""
+        """Load the targets. For a large dataset, load only those near the centre of the view."""
         if (
             self._dataset is None
             or self._target_patches is None
@@ -184,7 +186,7 @@ class DatasetLayers(QObject):
         table, crs = self._dataset[0], self.footprints.crs()
         if self._target_patches and len(table) <= max_overlay_patches(table):
             return
-        view = self._desk.view_extent(crs)
+        view = self._plugin.view_extent(crs)
         edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
         shapes = memory_layer(tr("Targets"), REVIEW_ROLE, crs, SHAPE_FIELDS)
         work = partial(_read_targets, table, edges, self._target_patches, shapes)
@@ -193,30 +195,30 @@ class DatasetLayers(QObject):
     def _on_targets_loaded(self, shapes: Any, found: tuple[list[int], MapOverlay] | None) -> None:
         if found is None or self._dataset is None:
             return
-        (self._target_patches, placed), (table, pictures), layer = found, self._dataset, shapes
-        if placed.raster:
+        (self._target_patches, targets), (table, pictures), layer = found, self._dataset, shapes
+        if targets.raster:
             options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
             layer = mark_display_only(
-                QgsRasterLayer(str(placed.raster), shapes.name(), "gdal", options), REVIEW_ROLE
+                QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options), REVIEW_ROLE
             )
             layer.setCrs(shapes.crs())
             layer.setRenderer(mask_renderer(layer.dataProvider(), table, pictures))
             layer.setOpacity(MASK_OPACITY)
         else:
             layer.updateExtents()
-            layer.setRenderer(shapes_renderer(table, pictures, is_filled=placed.is_filled))
+            layer.setRenderer(shapes_renderer(table, pictures, is_filled=targets.is_filled))
         if len(self._target_patches) < len(table):
             layer.setName(tr("Targets near the middle of the view"))
-        with self._desk.keeping_dirty_state():
+        with self._plugin.keeping_dirty_state():
             self._remove_targets()
-            self._targets_id = self._desk.project.addMapLayer(layer, False).id()
+            self._targets_id = self._plugin.project.addMapLayer(layer, False).id()
             self.group.addLayer(layer)
 
     def _remove_targets(self) -> None:
         if (layer := self.targets) is not None:
             source = layer.source()
-            self._desk.project.removeMapLayer(self._targets_id)
-            self._desk.canvas.refresh()
+            self._plugin.project.removeMapLayer(self._targets_id)
+            self._plugin.canvas.refresh()
             _delete_mosaic(source)
 
     def _on_error(self, error: PatchmillError) -> None:
@@ -228,7 +230,7 @@ def _mosaic_folder() -> Path:
 
 
 def _save_without_mosaic(layer: Any, element: Any, _: Any) -> None:
-    """A project that named the file would ask for it on opening. The dock makes it anew."""
+    """Save a blank source for the temporary mosaic, so the project opens without the file."""
     if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE and isinstance(layer, QgsRasterLayer):
         element.firstChildElement("datasource").firstChild().setNodeValue(BLANK_RASTER)
 
@@ -241,17 +243,18 @@ def _delete_mosaic(source: str) -> None:
 
 
 def _read_targets(
-    table: PatchTable, view: Any, before: list[int], shapes: Any, host: Host
+    table: PatchTable, view: Any, previous: list[int], shapes: Any, host: Host
 ) -> tuple[list[int], MapOverlay] | None:
+    """Read the targets near the view, or return None if those patches are already shown."""
     patches, path = patches_near(table, view), _mosaic_folder() / f"{uuid4().hex}.tif"
-    if patches == before:
+    if patches == previous:
         return None
     try:
-        placed = build_map_overlay(table, patches, path, host)
-        rows = ((wkb, [n, table.classes.get(n), name]) for n, name, wkb in placed.shapes)
+        targets = build_map_overlay(table, patches, path, host)
+        rows = ((wkb, [n, table.classes.get(n), name]) for n, name, wkb in targets.shapes)
         add_features(shapes.dataProvider(), rows, host)
         host.stop_if_cancelled()
     except PatchmillError:
         path.unlink(missing_ok=True)
         raise
-    return patches, placed
+    return patches, targets

@@ -1,4 +1,4 @@
-"""The colours and legends of the review."""
+"""Renderers and legends for the Review tab's layers."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def colouring_titles() -> dict[str, str]:
 
 
 def footprints_renderer(field: str, table: PatchTable, pictures: Thumbnails) -> Any:
+    """Return a renderer that colours footprints by a field, and hatches the rejected ones."""
     legend: Legend
     if field == "split":
         titles, value = status_titles(), '"split"'

@@ -1,4 +1,4 @@
-"""The Review tab: it opens a dataset, and keeps its map layers and pages in step with it."""
+"""The Review tab: opens a dataset, and keeps its map layers and pages up to date."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from ...core.host import Host
 from ...core.review.colours import Colour
 from ...core.review.table import PatchTable, dataset_stamp
 from ...core.review.thumbnails import Thumbnails
-from .. import priority
 from ..area import AreaBox
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
@@ -47,27 +46,23 @@ from .renderers import colouring_titles
 from .update_banner import UpdateBanner
 
 MAP_TIP_SIZE = 200
-MANY_PATCHES = 10_000
-SETTLING_PAUSE = 500  # milliseconds
-POLL_INTERVAL_MS = 1000  # milliseconds between looks at the files
+POLL_INTERVAL_MS = 1000  # between checks for changes on disk
 
 
 class ReviewTab(QWidget):
-    def __init__(self, desk: PluginContext, area: AreaBox, build: BuildTab) -> None:
+    def __init__(self, plugin: PluginContext, area: AreaBox, build: BuildTab) -> None:
         super().__init__()
         self._build, self._run_message = build, (list[str](), HINT)
-        self._failed_stamp: Any = None  # the stamp of a dataset that could not be opened
-        self._desk, self._worker = desk, desk.create_worker()
+        self._failed_stamp: Any = None  # of a dataset that could not be opened
+        self._plugin, self._worker = plugin, plugin.create_worker()
         self.table: PatchTable | None = None
         self._pictures: Thumbnails | None = None
         self._folder, self._colours, self._bands = "", dict[str, Colour](), list[int]()
-        self.form, self.map_layers = Form(self), DatasetLayers(desk, self)
-        self._map_tip = MapTip(desk, self._map_tip_content)
+        self.form, self.map_layers = Form(self), DatasetLayers(plugin, self)
+        self._map_tip = MapTip(plugin, self._map_tip_content)
         self._create_widgets(area)
 
         self._open_timer = single_shot_timer(self, 300, self._open_picked)
-        # The collection that was put off would otherwise add to the wait for the dataset.
-        self._after_opening = single_shot_timer(self, SETTLING_PAUSE, self._favour_if_large)
         self.picker.changed.connect(lambda *_: self._open_timer.start())
         self.form.changed.connect(self._apply_view)
         self.map_layers.removed.connect(single_shot_timer(self, 0, self._close_if_removed).start)
@@ -80,14 +75,12 @@ class ReviewTab(QWidget):
         self.audit.starting.connect(self.finish_saving)
         self.export.starting.connect(self.finish_saving)
         self.audit.finding_selected.connect(self.browser.select_by_name)
-        looking = QTimer(self)
-        looking.timeout.connect(self._reopen_if_changed)
-        looking.start(POLL_INTERVAL_MS)
-        desk.on_close(looking.stop)
-        desk.on_close(lambda: priority.favour_interface(self, False))
+        poll_timer = QTimer(self)
+        poll_timer.timeout.connect(self._reopen_if_changed)
+        poll_timer.start(POLL_INTERVAL_MS)
+        plugin.on_close(poll_timer.stop)
         self.browser.decision_bar.failed.connect(self._reopen_after_error)
-        desk.on_close(self._open_timer.stop)
-        desk.on_close(self._after_opening.stop)
+        plugin.on_close(self._open_timer.stop)
 
     @property
     def is_idle(self) -> bool:
@@ -107,21 +100,18 @@ class ReviewTab(QWidget):
         folder: Path,
         colours: Mapping[str, Colour] | None = None,
         bands: Sequence[int] = (),
-        outcome: JobResult | None = None,
+        result: JobResult | None = None,
     ) -> None:
-        """`colours` and `bands` are those of the layers that it was made from."""
+        """Open a dataset in the background. `colours` and `bands` come from its source layers."""
         self.close_dataset()
         self._folder, self._colours, self._bands = str(folder), dict(colours or {}), list(bands)
-        priority.favour_interface(self, True)
         self.picker.set(self._folder)
         self.message.set_message(tr("Opening…"), HINT)
         work = partial(_read_dataset, folder, self._colours, self._bands)
-        self._worker.replace(work, partial(self._on_opened, outcome), self._on_open_failed)
+        self._worker.replace(work, partial(self._on_opened, result), self._on_open_failed)
 
     def close_dataset(self) -> None:
         self._worker.cancel()
-        self._after_opening.stop()
-        priority.favour_interface(self, False)
         self.browser.clear()
         self.table, self._pictures, self._folder = None, None, ""
         self.update_banner.set_dataset(None)
@@ -136,7 +126,7 @@ class ReviewTab(QWidget):
         self.browser.decision_bar.finish_saving()
 
     def state(self) -> dict[str, Any]:
-        folder = self._desk.stored_path(self._folder)
+        folder = self._plugin.stored_path(self._folder)
         return {
             "folder": folder,
             "colours": self._colours,
@@ -149,10 +139,10 @@ class ReviewTab(QWidget):
         self.form.restore(state.get("view") or {})
         if folder := state.get("folder"):
             colours = {name: tuple(rgb) for name, rgb in state.get("colours", {}).items()}
-            self.open(Path(self._desk.full_path(folder)), colours, state.get("bands", ()))
+            self.open(Path(self._plugin.full_path(folder)), colours, state.get("bands", ()))
 
     def _create_widgets(self, area: AreaBox) -> None:
-        desk, form, top = self._desk, self.form, Rows()
+        plugin, form, top = self._plugin, self.form, Rows()
         self.picker, self.message = controls.folder(tr("A dataset's folder")), MessageLabel()
         self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
         self.picker.widget.setAccessibleName(tr("Dataset"))
@@ -161,7 +151,7 @@ class ReviewTab(QWidget):
             None,
         )
         tips = QToolButton()
-        tips.setDefaultAction(desk.iface.actionMapTips())
+        tips.setDefaultAction(plugin.iface.actionMapTips())
         tips.setAutoRaise(True)
         tips.clicked.connect(self.map_layers.activate)
         self.select_button = tool_button(
@@ -184,15 +174,15 @@ class ReviewTab(QWidget):
         self._band_list.setToolTip(tr("The bands to show: one, or three as red, green and blue"))
         self._band_list.setAccessibleName(tr("Bands to show"))
         self._band_list.setMaximumWidth(10 * self.fontMetrics().horizontalAdvance("0"))
-        self.browser = PatchBrowser(desk, area, self.map_layers, self, self._band_list, overlay)
-        self.pages, figures = QTabWidget(), QWidget()
-        set_column_layout(figures, self.chart, self.summary, None)
+        self.browser = PatchBrowser(plugin, area, self.map_layers, self, self._band_list, overlay)
+        self.pages, summary_page = QTabWidget(), QWidget()
+        set_column_layout(summary_page, self.chart, self.summary, None)
         self.pages.addTab(self.browser, tr("Patches"))
-        self.pages.addTab(scroll_area(figures), tr("Summary"))
-        self.update_banner = UpdateBanner(desk, self._build.job_for)
-        self.audit = AuditPage(desk, self.map_layers)
+        self.pages.addTab(scroll_area(summary_page), tr("Summary"))
+        self.update_banner = UpdateBanner(plugin, self._build.job_for)
+        self.audit = AuditPage(plugin, self.map_layers)
         self.pages.addTab(self.audit, tr("Audit"))
-        self.export = ExportPage(desk)
+        self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
         self._body = column(self.update_banner, top, self.pages)
         layout = set_column_layout(
@@ -208,13 +198,13 @@ class ReviewTab(QWidget):
         elif self._folder and not picked:
             self.close_dataset()
 
-    def _reopen_after_error(self, problem: str) -> None:
-        self._desk.warn(problem)
+    def _reopen_after_error(self, message: str) -> None:
+        self._plugin.warn(message)
         if self._folder:
             self.open(Path(self._folder), self._colours, self._bands)
 
     def _reopen_if_changed(self) -> None:
-        """Another tool may make, split or review the dataset while it is shown."""
+        """Reopen the dataset if another tool has regenerated, split or reviewed it."""
         writers = (
             self._worker,
             self.browser.decision_bar,
@@ -222,15 +212,15 @@ class ReviewTab(QWidget):
             self._build.footer.runner,
         )
         if self._folder and self.isVisible() and not any(part.is_busy for part in writers):
-            seen = self.table.stamp if self.table is not None else self._failed_stamp
-            if seen != dataset_stamp(Path(self._folder)):
+            stamp = self.table.stamp if self.table is not None else self._failed_stamp
+            if stamp != dataset_stamp(Path(self._folder)):
                 self.open(Path(self._folder), self._colours, self._bands)
 
-    def _on_updated(self, outcome: JobResult) -> None:
-        if outcome.error is None:
-            self.open(Path(outcome.results["OUTPUT"]), self._colours, self._bands, outcome)
-        elif not outcome.is_cancelled:
-            self.message.set_message(str(outcome.error))
+    def _on_updated(self, result: JobResult) -> None:
+        if result.error is None:
+            self.open(Path(result.results["OUTPUT"]), self._colours, self._bands, result)
+        elif not result.is_cancelled:
+            self.message.set_message(str(result.error))
 
     def _show_warnings(self, warnings: list[str]) -> None:
         self.message.set_message(*((warnings, WARNING) if warnings else self._run_message))
@@ -242,17 +232,16 @@ class ReviewTab(QWidget):
 
     def _on_open_failed(self, error: PatchmillError) -> None:
         self._failed_stamp = dataset_stamp(Path(self._folder))
-        priority.favour_interface(self, False)
         self.message.set_message(str(error))
 
-    def _on_opened(self, outcome: JobResult | None, read: tuple[PatchTable, Thumbnails]) -> None:
-        table, pictures = self.table, self._pictures = read
+    def _on_opened(self, result: JobResult | None, dataset: tuple[PatchTable, Thumbnails]) -> None:
+        table, pictures = self.table, self._pictures = dataset
         self.map_layers.load(table, pictures)
         with self.form.batch(notify=False):
             self.form["bands"] = ", ".join(map(str, pictures.bands))
         self._band_list.setVisible(len(pictures.band_names) not in (1, 3))
-        self.summary.setText(texts.dataset_summary(table, outcome))
-        self._run_message = texts.run_summary(outcome) if outcome else ([], HINT)
+        self.summary.setText(texts.dataset_summary(table, result))
+        self._run_message = texts.run_summary(result) if result else ([], HINT)
         self.message.set_message(*self._run_message)
         self.audit.set_dataset(table.manifest.folder)
         self.export.set_dataset(table.manifest)
@@ -261,13 +250,9 @@ class ReviewTab(QWidget):
         self._apply_view("")
         self.browser.set_table(table)
         self._draw_chart()
-        if outcome:
+        if result:
             self.pages.setCurrentIndex(0)
             self.browser.gallery.setFocus()
-        self._after_opening.start()
-
-    def _favour_if_large(self) -> None:
-        priority.favour_interface(self, len(self.table or ()) > MANY_PATCHES)
 
     def _apply_view(self, changed: str) -> None:
         table, form = self.table, self.form
@@ -292,7 +277,7 @@ class ReviewTab(QWidget):
         for name in ("colouring", "targets"):
             self._apply_view(name)
         self.map_layers.select(self.browser.selected)
-        if self.table and self.table.manifest.extension:  # only now, or it would slow the opening
+        if self.table and self.table.manifest.extension:  # last, to open faster
             self.update_banner.set_dataset(self.table.manifest.folder)
 
     def _on_bands_changed(self, pictures: Thumbnails) -> None:
@@ -307,7 +292,7 @@ class ReviewTab(QWidget):
 
     def _select_on_map(self) -> None:
         self.map_layers.activate()
-        self._desk.iface.actionSelectRectangle().trigger()
+        self._plugin.iface.actionSelectRectangle().trigger()
 
     def _map_tip_content(self, patch: int) -> tuple[Array, str] | None:
         if self._pictures is None or not 0 <= patch < len(self.table or ()):

@@ -1,4 +1,4 @@
-"""What Review says of a dataset, of a run and of one patch."""
+"""The summaries that the Review tab shows for a dataset, a run and a patch."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from .renderers import status_titles
 MAX_SUMMARY_LINES = 3
 
 
-def dataset_summary(table: PatchTable, outcome: JobResult | None) -> str:
-    told = [*outcome.lines, *outcome.warnings] if outcome else []
-    told = [line for line in told if not line.startswith("Splits: ")]  # the chart keeps up
+def dataset_summary(table: PatchTable, result: JobResult | None) -> str:
+    lines = [*result.lines, *result.warnings] if result else []
+    lines = [line for line in lines if not line.startswith("Splits: ")]  # see the chart
     return "\n".join(
-        [*(f"{name}: {text}" for name, text in dataset_facts(table.manifest)), "", *told]
+        [*(f"{name}: {text}" for name, text in dataset_facts(table.manifest)), "", *lines]
     )
 
 
-def run_summary(outcome: JobResult) -> tuple[list[str], str]:
-    """Return a run's result in a few lines, with the level to show them at."""
-    update = [line for line in outcome.lines if line.startswith(("Updated for ", "Patches: "))]
-    first = " ".join(update) or f"{patches_text(outcome.results['PATCH_COUNT'])}."
+def run_summary(result: JobResult) -> tuple[list[str], str]:
+    """Return a few lines on a run's result, and the message level for them."""
+    update = [line for line in result.lines if line.startswith(("Updated for ", "Patches: "))]
+    first = " ".join(update) or f"{patches_text(result.results['PATCH_COUNT'])}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
-        for key, count in outcome.results["SKIPPED"].items()
-        if key.startswith("features") or not update  # an update counts only what it redid
+        for key, count in result.results["SKIPPED"].items()
+        if key.startswith("features") or not update  # an update's patch counts are partial
     ]
-    notes = [*outcome.warnings, *skipped]
+    notes = [*result.warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []
-    return [first, *notes[:MAX_SUMMARY_LINES], *more], WARNING if outcome.warnings else HINT
+    return [first, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.warnings else HINT
 
 
 def patch_summary(table: PatchTable, patch: int) -> str:

@@ -1,4 +1,4 @@
-"""Noticing that a dataset's inputs have changed, and offering to update it."""
+"""The banner that offers an update when a dataset's inputs have changed."""
 
 from __future__ import annotations
 
@@ -39,32 +39,32 @@ CHECK_DELAY_MS = 400  # milliseconds
 
 
 class UpdateBanner(QWidget):
-    """It goes by the Build tab's job if that is for this folder, else by the dataset's recipe."""
+    """Compares the dataset with the Build tab's job for its folder, or else its own recipe."""
 
     starting = pyqtSignal()
     finished = pyqtSignal(object)  # an Outcome
 
     def __init__(
-        self, desk: PluginContext, form_job: Callable[[Path], AlgorithmJob | None]
+        self, plugin: PluginContext, form_job: Callable[[Path], AlgorithmJob | None]
     ) -> None:
         super().__init__()
-        self._desk, self._form_job, self._worker = desk, form_job, desk.create_worker()
+        self._plugin, self._form_job, self._worker = plugin, form_job, plugin.create_worker()
         self._folder: Path | None = None
         self._feedback = DockFeedback()
         self._job_name = ""  # the name of the job that found the changes
-        self.note, self.runner, self.confirmation = (
+        self.message, self.runner, self.confirmation = (
             MessageLabel(),
-            JobRunner(desk),
-            ConfirmationDialog(desk, self),
+            JobRunner(plugin),
+            ConfirmationDialog(plugin, self),
         )
         self.update_button = button(tr("Update"), self._update, "mActionRefresh")
-        self._banner = row(self.note, self.update_button)
+        self._banner = row(self.message, self.update_button)
         self._banner.layout().setStretch(0, 1)  # type: ignore[union-attr]
         self._banner.hide()
         set_column_layout(self, self._banner, self.runner, margin=0)
         self._check_timer = single_shot_timer(self, CHECK_DELAY_MS, self._check)
-        self._watcher = LayerWatcher(desk, self._check_timer.start)
-        desk.on_close(lambda: self.set_dataset(None))
+        self._watcher = LayerWatcher(plugin, self._check_timer.start)
+        plugin.on_close(lambda: self.set_dataset(None))
 
     @property
     def is_busy(self) -> bool:
@@ -89,40 +89,41 @@ class UpdateBanner(QWidget):
         self._worker.cancel()
 
     def _jobs(self) -> list[AlgorithmJob]:
+        """Return the candidate jobs: the Build tab's, if any, then the dataset's own recipe."""
         if self._folder is None:
             return []
-        own = AlgorithmJob(
-            "generate", self._desk.processing_context(), {"RECIPE": str(self._folder / RECIPE_NAME)}
+        recipe_job = AlgorithmJob(
+            "generate",
+            self._plugin.processing_context(),
+            {"RECIPE": str(self._folder / RECIPE_NAME)},
         )
-        return [job for job in (self._form_job(self._folder), own) if job]
+        return [job for job in (self._form_job(self._folder), recipe_job) if job]
 
     def _check(self) -> None:
         self._stop()
         if self._folder is None or self.runner.is_busy or not self.isVisible():
             return
-        self._watcher.watch(self._desk.input_layers())
+        self._watcher.watch(self._plugin.input_layers())
         self._feedback = DockFeedback()
         host, readers = QgisHost(self._feedback), {}
         for job in self._jobs():
             with suppress(PatchmillError):
-                readers[job.name] = job.algorithm.recipe(
-                    job.algorithm.parameter_values(job.values(), job.context), host
-                )
+                readers[job.name] = job.algorithm.recipe(job.checked_values(), host)
         work = partial(_find_changes, readers, self._folder, host)
         self._worker.submit(
             work, lambda found: self._show_changes(*found), lambda _: self._show_changes("", [])
         )
 
-    def _show_changes(self, chosen: str, causes: Sequence[str]) -> None:
-        self._job_name = chosen
-        self.note.set_message(
-            tr("Since it was made: {}.").format("; ".join(causes)) if causes else "", WARNING
+    def _show_changes(self, job_name: str, changes: Sequence[str]) -> None:
+        self._job_name = job_name
+        self.message.set_message(
+            tr("Since it was made: {}.").format("; ".join(changes)) if changes else "", WARNING
         )
-        self._banner.setVisible(bool(causes))
+        self._banner.setVisible(bool(changes))
 
     def _update(self) -> None:
-        *others, own = self._jobs()  # the form's may have come or gone since the check
-        job = next((job for job in others if job.name == self._job_name), own)
+        *form_jobs, recipe_job = self._jobs()  # the form may have changed since the check
+        job = next((job for job in form_jobs if job.name == self._job_name), recipe_job)
         job.set_parameters(IF_EXISTS=UPDATE)
         self._start(job)
 
@@ -144,19 +145,19 @@ class UpdateBanner(QWidget):
         self.starting.emit()
         self.runner.start(job, self._on_finished)
 
-    def _on_finished(self, outcome: JobResult) -> None:
+    def _on_finished(self, result: JobResult) -> None:
         self._check_timer.start()
-        if isinstance(outcome.error, DataLossError) and self._folder:
-            go_ahead = partial(self._on_confirmed, outcome.job)
-            self.confirmation.ask(Confirmation.from_error(outcome.error), self._folder, go_ahead)
+        if isinstance(result.error, DataLossError) and self._folder:
+            on_confirmed = partial(self._on_confirmed, result.job)
+            self.confirmation.ask(Confirmation.from_error(result.error), self._folder, on_confirmed)
         else:
-            self.finished.emit(outcome)
+            self.finished.emit(result)
 
 
 def _find_changes(
     readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host, _: Host
 ) -> tuple[str, list[str]]:
-    """A job that cannot be planned, or that an update could not follow, has no say."""
+    """Return the first job that can update the dataset, by name, and the changes it found."""
     for name, read in readers.items():
         with suppress(PatchmillError):
             if (recipe := read()).folder == folder.resolve():

@@ -1,4 +1,4 @@
-"""The form of the Scenes tab, and the parameters that it gives."""
+"""The form of the Scenes tab, and the algorithm parameters made from it."""
 
 from __future__ import annotations
 
@@ -98,13 +98,16 @@ class QueryForm:
 
     @property
     def band_count(self) -> int:
-        """Of the bands to download, the quality band included."""
+        """The number of bands to download, including the quality band."""
         needed = {band for index in self._form["indices"] for band in INDEX_BANDS[index]}
         return len(needed | {*self._form["bands"]}) + 1
 
     def refresh(self, changed: str) -> None:
         form = self._form
-        provider, is_any = PROVIDERS[form["provider"]], form["provider"] == ANY_CATALOGUE
+        provider, is_custom_catalogue = (
+            PROVIDERS[form["provider"]],
+            form["provider"] == ANY_CATALOGUE,
+        )
         controls.set_items(
             form.widget("sensor"),
             {n: t for n, t in SENSOR_TITLES.items() if n in provider.collections},
@@ -119,7 +122,7 @@ class QueryForm:
         form.show("login", provider.takes_login(sensor.name))
         form.show("project", "gee_project" in provider.extra_options)
         form.show("season_start", form["has_season"])
-        if changed == "provider" and is_any:
+        if changed == "provider" and is_custom_catalogue:
             self.more.setCollapsed(False)
 
     def fill_search(self, job: AlgorithmJob) -> None:
@@ -165,7 +168,7 @@ def _inline_label(word: str) -> PlainLabel:
 
 
 def _login_control() -> Control:
-    """The project keeps only the id under which QGIS stores the login."""
+    """Return a selector of QGIS authentications. The project stores only the chosen ID."""
     selector = QgsAuthConfigSelect()
     allow_shrinking(selector.findChild(QComboBox))
     selector.setMinimumWidth(1)

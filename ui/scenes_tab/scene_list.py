@@ -1,4 +1,4 @@
-"""The scenes that a search found: a list with ticks, linked to their footprints on the map."""
+"""The search results: a checkable list of scenes, linked to their footprints on the map."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ ICONS = {"acquired": "mIconSuccess", "failed": "mIconCritical"}
 class SceneList(QTreeWidget):
     ticks_changed = pyqtSignal()
 
-    def __init__(self, desk: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self._desk, self._layer_id, self._is_syncing = desk, "", False
-        self.scenes: dict[str, dict[str, Any]] = {}  # the search's fields, by id
-        self.statuses: Mapping[str, tuple[str, str]] = {}  # the status and its reason, by id
+        self._plugin, self._layer_id, self._is_syncing = plugin, "", False
+        self.scenes: dict[str, dict[str, Any]] = {}  # attributes by scene ID
+        self.statuses: Mapping[str, tuple[str, str]] = {}  # (status, reason) by scene ID
         self.setAccessibleName(tr("Scenes"))
         self.setHeaderLabels([tr("Date"), tr("Satellite"), tr("Cloud %"), tr("Status")])
         self.setRootIsDecorated(False)
@@ -43,11 +43,11 @@ class SceneList(QTreeWidget):
         self.sortByColumn(DATE, Qt.SortOrder.AscendingOrder)
         self.itemChanged.connect(lambda *_: self.ticks_changed.emit())
         self.itemSelectionChanged.connect(self._select_on_map)
-        desk.on_close(self.clear_scenes)
+        plugin.on_close(self.clear_scenes)
 
     @property
     def layer(self) -> Any:
-        return self._desk.project.mapLayer(self._layer_id)
+        return self._plugin.project.mapLayer(self._layer_id)
 
     @property
     def rows(self) -> list[Any]:
@@ -67,15 +67,18 @@ class SceneList(QTreeWidget):
 
     def with_status(self, status: str) -> list[str]:
         return [
-            key for key, (its, _) in self.statuses.items() if its == status and key in self.scenes
+            key
+            for key, (found, _) in self.statuses.items()
+            if found == status and key in self.scenes
         ]
 
     def clear_scenes(self) -> None:
         self.scenes, self.statuses, self._layer_id = {}, {}, ""
         self.clear()
-        self._desk.remove_layers(SEARCH_ROLE)
+        self._plugin.remove_layers(SEARCH_ROLE)
 
     def show_scenes(self, layer: Any) -> None:
+        """List the features of a search's result layer, and add the layer to the map."""
         self.clear_scenes()
         names, rows = layer.fields().names(), []
         for feature in layer.getFeatures():
@@ -93,27 +96,27 @@ class SceneList(QTreeWidget):
         layer.setRenderer(outline_renderer())
         layer.setName(tr("Scenes found"))
         set_selection_colour(layer, QColor(255, 255, 0, 70))
-        self._desk.add_on_top(mark_display_only(layer, SEARCH_ROLE))
+        self._plugin.add_on_top(mark_display_only(layer, SEARCH_ROLE))
         self._layer_id = layer.id()
         layer.selectionChanged.connect(self._select_in_list)
 
-    def show_statuses(self, fates: Mapping[str, tuple[str, str]]) -> None:
+    def show_statuses(self, statuses: Mapping[str, tuple[str, str]]) -> None:
         titles = {
             "acquired": tr("Fetched"),
             "failed": tr("Failed"),
             "pending": tr("Waiting"),
             "filtered": tr("Left out"),
         }
-        self.statuses, was_blocked = fates, self.blockSignals(True)
+        self.statuses, was_blocked = statuses, self.blockSignals(True)
         for row in self.rows:
-            status, why = fates.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
+            status, reason = statuses.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
             row.setText(STATUS, titles.get(status, ""))
             row.setData(
                 STATUS,
                 Qt.ItemDataRole.DecorationRole,
                 icon(ICONS[status]) if status in ICONS else None,
             )
-            row.setToolTip(STATUS, plain_tooltip(why))
+            row.setToolTip(STATUS, plain_tooltip(reason))
         self.blockSignals(was_blocked)
 
     def tick(self, is_ticked: bool, rows: list[Any] | None = None) -> None:
@@ -124,7 +127,7 @@ class SceneList(QTreeWidget):
         self.ticks_changed.emit()
 
     def keyPressEvent(self, event: Any) -> None:
-        """Space ticks all the selected rows, whichever column the cursor is in."""
+        """Toggle all selected rows on Space, whichever column the cursor is in."""
         if event.key() == Qt.Key.Key_Space and self.selected:
             self.tick(not set(self.selected) <= set(self.ticked), self.selectedItems())
         else:
@@ -139,9 +142,9 @@ class SceneList(QTreeWidget):
     def _select_in_list(self) -> None:
         if self._is_syncing or self.layer is None:
             return
-        chosen, selection = set(self.layer.selectedFeatureIds()), QItemSelection()
+        feature_ids, selection = set(self.layer.selectedFeatureIds()), QItemSelection()
         for row in reversed(self.rows):
-            if self.scenes[row.data(DATE, SCENE_ID_ROLE)]["feature"] in chosen:
+            if self.scenes[row.data(DATE, SCENE_ID_ROLE)]["feature"] in feature_ids:
                 selection.select(self.indexFromItem(row), self.indexFromItem(row, STATUS))
                 self.scrollToItem(row)
         self._is_syncing = True

@@ -1,4 +1,4 @@
-"""The Scenes tab: search, tick, fetch, and hand the archive to Build."""
+"""The Scenes tab: search a catalogue, fetch the checked scenes, and pass the archive to Build."""
 
 from __future__ import annotations
 
@@ -54,25 +54,25 @@ SEARCH_KEYS = (
 
 
 class ScenesTab(QWidget):
-    archive_chosen = pyqtSignal(str, str)  # an archive, and a date in it or none
+    archive_chosen = pyqtSignal(str, str)  # the archive's folder, and a date or ""
 
-    def __init__(self, desk: PluginContext, area: AreaBox) -> None:
+    def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
         super().__init__()
-        self._desk, self._area, self._worker, self.form = (
-            desk,
+        self._plugin, self._area, self._worker, self.form = (
+            plugin,
             area,
-            desk.create_worker(),
+            plugin.create_worker(),
             Form(self),
         )
-        self._last_search_key: Any = None  # what the list answers
-        self._archive: tuple[Path, Any] | None = None  # the last one, and what it was made for
+        self._last_search_key: Any = None  # of the search that the list shows
+        self._archive: tuple[Path, Any] | None = None  # the last archive's folder and key
         self._create_widgets()
         self.form.changed.connect(self._refresh)
         area.changed.connect(self._refresh)
         self.list.ticks_changed.connect(self._refresh)
         self.list.itemSelectionChanged.connect(self._show_status_reason)
         self.runner.busy_changed.connect(self._refresh)
-        desk.connect(desk.project.homePathChanged, self._refresh)
+        plugin.connect(plugin.project.homePathChanged, self._refresh)
 
     @property
     def is_idle(self) -> bool:
@@ -83,7 +83,7 @@ class ScenesTab(QWidget):
         self._area.set_no_area_title(tr("Choose one…"))
 
     def state(self) -> dict[str, Any]:
-        archive = self._desk.stored_path(str(self._archive[0])) if self._archive else ""
+        archive = self._plugin.stored_path(str(self._archive[0])) if self._archive else ""
         return {"form": self.form.state(), "archive": archive}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -93,14 +93,20 @@ class ScenesTab(QWidget):
         self._last_search_key = self._archive = None
         self.form.restore(state.get("form") or {})
         stored = state.get("archive")
-        if stored and is_archive(folder := Path(self._desk.full_path(stored))):
+        if stored and is_archive(folder := Path(self._plugin.full_path(stored))):
             self._archive = folder, self._archive_key()
             self._refresh()
 
     def _create_widgets(self) -> None:
-        self.query, self.list, folder_rows = QueryForm(self.form), SceneList(self._desk), Rows()
-        self._folder = FolderRow(self._desk, self.form, folder_rows, "folder", tr("Archive folder"))
-        self.runner, self.message, self.total = JobRunner(self._desk), MessageLabel(), PlainLabel()
+        self.query, self.list, folder_rows = QueryForm(self.form), SceneList(self._plugin), Rows()
+        self._folder = FolderRow(
+            self._plugin, self.form, folder_rows, "folder", tr("Archive folder")
+        )
+        self.runner, self.message, self.total = (
+            JobRunner(self._plugin),
+            MessageLabel(),
+            PlainLabel(),
+        )
         self.search_button = button(
             tr("Search"), partial(self._catching_errors, self._search), "search"
         )
@@ -122,18 +128,19 @@ class ScenesTab(QWidget):
         )
         self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
         self.list.setMinimumHeight(7 * self.fontMetrics().height())
-        page, foot = QWidget(), QWidget()
+        page, footer = QWidget(), QWidget()
         search = row(self.tick_all, self.tick_none, None, self.search_button)
         self._page = set_column_layout(
             page, self.query.rows, self.query.more, search, self.list, folder_rows
         )
         self._page.setStretchFactor(self.list, 1)
         self._buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
-        set_column_layout(foot, self.message, self.total, self._buttons, self.runner)
+        set_column_layout(footer, self.message, self.total, self._buttons, self.runner)
         self.scroller = scroll_area(page)
-        set_column_layout(self, self.scroller, foot, margin=0).setStretch(0, 1)
+        set_column_layout(self, self.scroller, footer, margin=0).setStretch(0, 1)
 
     def _search_key(self) -> Any:
+        """Return the inputs of a search. When they change, the list is out of date."""
         return (
             self._area.form.state(),
             self._area.selection,
@@ -141,7 +148,7 @@ class ScenesTab(QWidget):
         )
 
     def _archive_key(self) -> Any:
-        """An archive takes other dates and other scenes, but nothing else may differ."""
+        """Return the settings that are fixed for an archive. Only dates and scenes may vary."""
         fixed = {
             k: v
             for k, v in self.form.state().items()
@@ -152,15 +159,17 @@ class ScenesTab(QWidget):
     def _refresh(self, changed: str = "") -> None:
         with self.form.batch(notify=False):
             self.query.refresh(changed)
-            is_same = self._archive is not None and self._archive[1] == self._archive_key()
+            is_same_archive = self._archive is not None and self._archive[1] == self._archive_key()
             self._folder.suggest(
                 self._archive[0]
-                if self._archive and is_same
-                else self._desk.unused_path(self.form["sensor"])
+                if self._archive and is_same_archive
+                else self._plugin.unused_path(self.form["sensor"])
             )
         ticked, is_current = self.list.ticked, self._last_search_key == self._search_key()
-        lacking = set(ticked) - set(self.list.with_status("acquired") if is_same else ())
-        megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in lacking)
+        to_download = set(ticked) - set(
+            self.list.with_status("acquired") if is_same_archive else ()
+        )
+        megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
         if self.list.scenes and not is_current:
             self.total.setText(tr("The settings have changed. Search again."))
@@ -194,7 +203,7 @@ class ScenesTab(QWidget):
     def _job(self, name: str) -> AlgorithmJob:
         if self._area.is_whole:
             raise InputError(tr("Choose an area first: draw one, or use the current view."))
-        self._area.fill_job(job := AlgorithmJob(name, self._desk.processing_context()))
+        self._area.fill_job(job := AlgorithmJob(name, self._plugin.processing_context()))
         return job
 
     def _search(self) -> None:
@@ -203,17 +212,17 @@ class ScenesTab(QWidget):
         job.set_parameters(MAX_CLOUD=self.form["cloud"], OUTPUT="memory:")
         self.runner.start(job, partial(self._on_searched, self._search_key()))
 
-    def _on_searched(self, question: Any, outcome: JobResult) -> None:
+    def _on_searched(self, search_key: Any, result: JobResult) -> None:
         self.list.clear_scenes()
-        if outcome.error is None:
-            self._last_search_key = question
-            self.list.show_scenes(outcome.job.context.takeResultLayer(outcome.results["OUTPUT"]))
-            self.message.set_message(outcome.warnings, WARNING)
+        if result.error is None:
+            self._last_search_key = search_key
+            self.list.show_scenes(result.job.context.takeResultLayer(result.results["OUTPUT"]))
+            self.message.set_message(result.warnings, WARNING)
             self.scroller.ensureWidgetVisible(self.list)
             if is_archive(self._folder.folder):
                 self._load_statuses(self._folder.folder)
-        elif not outcome.is_cancelled:
-            self._show_error(outcome.error)
+        elif not result.is_cancelled:
+            self._show_error(result.error)
         self._refresh()
 
     def _fetch(self, scenes: list[str]) -> None:
@@ -223,46 +232,44 @@ class ScenesTab(QWidget):
         job.set_parameters(OUTPUT=str(folder), MOST_LAYERS=MAX_LAYERS)
         self.runner.start(job, partial(self._on_fetched, folder, self._archive_key()))
 
-    def _on_fetched(self, folder: Path, purpose: Any, outcome: JobResult) -> None:
-        context = outcome.job.context
+    def _on_fetched(self, folder: Path, archive_key: Any, result: JobResult) -> None:
+        context = result.job.context
         layers = [context.takeResultLayer(key) for key in context.layersToLoadOnCompletion()]
-        root = self._desk.project.layerTreeRoot()
+        root = self._plugin.project.layerTreeRoot()
         for layer in sorted(filter(None, layers), key=lambda layer: layer.name()):
             group = root.findGroup(folder.name)
             group = (
-                root.insertGroup(self._desk.imagery_insert_index(), folder.name)
+                root.insertGroup(self._plugin.imagery_insert_index(), folder.name)
                 if group is None
                 else group
             )
-            self._desk.add_on_top(layer, group).setExpanded(False)
+            self._plugin.add_on_top(layer, group).setExpanded(False)
         if is_archive(folder):
-            self._archive = folder, purpose
+            self._archive = folder, archive_key
             self._load_statuses(folder)
-        if outcome.is_cancelled:
+        if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Fetch goes on from where it was."), HINT)
-        elif outcome.error:
-            self._show_error(outcome.error)
-        elif outcome.warnings:
-            self.message.set_message(outcome.warnings[:2], WARNING)
+        elif result.error:
+            self._show_error(result.error)
+        elif result.warnings:
+            self.message.set_message(result.warnings[:2], WARNING)
         else:
-            self._desk.notify(outcome.lines[0])
+            self._plugin.notify(result.lines[0])
         self._refresh()
 
     def _load_statuses(self, folder: Path) -> None:
         self._worker.replace(partial(_read_statuses, folder), self._on_statuses, self._show_error)
 
-    def _on_statuses(self, fates: dict[str, tuple[str, str]]) -> None:
-        self.list.show_statuses(fates)
+    def _on_statuses(self, statuses: dict[str, tuple[str, str]]) -> None:
+        self.list.show_statuses(statuses)
         self._refresh()
 
     def _show_status_reason(self) -> None:
         reasons = [
             self.list.statuses[key] for key in self.list.selected if key in self.list.statuses
         ]
-        if status_and_why := next((pair for pair in reasons if pair[1]), None):
-            self.message.set_message(
-                status_and_why[1], ERROR if status_and_why[0] == "failed" else HINT
-            )
+        if entry := next((pair for pair in reasons if pair[1]), None):
+            self.message.set_message(entry[1], ERROR if entry[0] == "failed" else HINT)
 
     def _use_in_build(self) -> None:
         fetched = [key for key in self.list.selected if key in self.list.with_status("acquired")]
@@ -271,7 +278,7 @@ class ScenesTab(QWidget):
             self.archive_chosen.emit(
                 str(self._archive[0]), self.list.scenes[fetched[0]]["date"] if is_one_day else ""
             )
-            self.list.clearSelection()  # its tint would cover the imagery
+            self.list.clearSelection()  # the selection colour would cover the imagery
 
 
 def _read_statuses(folder: Path, _: Host) -> dict[str, tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Small parts that every tab uses."""
+"""Small widgets and layout helpers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from qgis.PyQt.QtWidgets import (
 )
 
 SPACING = 4
-# See-through, so that the theme's own text colour reads well on them, light or dark.
+# Message levels, as RGB. They are drawn translucent, to suit both light and dark themes.
 ERROR, WARNING, HINT = "220,50,47", "240,160,0", "60,140,220"
 ZERO_WIDTH_SPACE = "\u200b"
 
@@ -43,37 +43,37 @@ def icon(name: str) -> QIcon:
 
 
 def plain_tooltip(text: str) -> str:
-    """Return a tool tip that wraps, and in which nothing is read as HTML."""
+    """Return a word-wrapped tooltip with HTML escaped."""
     return f"<p style='white-space:pre-wrap'>{escape(text)}</p>" if text else ""
 
 
 def tool_button(icon_name: str, title: str, action: Callable[[], Any] | None = None) -> QToolButton:
-    made = QToolButton()
-    made.setIcon(icon(icon_name))
-    made.setToolTip(title)
-    made.setAccessibleName(title)
-    made.setAutoRaise(True)
-    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    widget = QToolButton()
+    widget.setIcon(icon(icon_name))
+    widget.setToolTip(title)
+    widget.setAccessibleName(title)
+    widget.setAutoRaise(True)
+    widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     if action:
-        made.clicked.connect(lambda _checked: action())
-    return made
+        widget.clicked.connect(lambda _checked: action())
+    return widget
 
 
 def button(title: str, action: Callable[[], Any], icon_name: str | None = None) -> QPushButton:
-    made = QPushButton(icon(icon_name) if icon_name else QIcon(), title)
-    made.clicked.connect(lambda _checked: action())
-    return made
+    widget = QPushButton(icon(icon_name) if icon_name else QIcon(), title)
+    widget.clicked.connect(lambda _checked: action())
+    return widget
 
 
 def allow_shrinking(combo: Any) -> None:
-    """Keep a long item from widening the dock."""
+    """Keep a combo box's long items from widening the dock."""
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setMinimumContentsLength(4)
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
 
 def row(*parts: QWidget | None) -> QWidget:
-    """None stands for a stretch."""
+    """Return a widget with the parts side by side. None adds a stretch."""
     return _with_layout(QHBoxLayout(), parts)
 
 
@@ -82,6 +82,7 @@ def column(*parts: QWidget | None) -> QWidget:
 
 
 def set_column_layout(widget: QWidget, *parts: QWidget | None, margin: int = 6) -> QVBoxLayout:
+    """Lay the parts out vertically in `widget`. None adds a stretch."""
     layout = QVBoxLayout()
     _with_layout(layout, parts, widget)
     layout.setContentsMargins(margin, margin, margin, margin)
@@ -107,14 +108,14 @@ def single_shot_timer(parent: Any, milliseconds: int, action: Callable[[], Any])
 
 
 def set_tab_order(top: QWidget) -> None:
-    """Qt would go by the order in which the widgets were made."""
+    """Make the Tab key follow the layout. By default it follows the order of creation."""
     stops = [w for w in _in_layout_order(top) if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
     for first, second in zip(stops, stops[1:], strict=False):  # noqa: RUF007
         QWidget.setTabOrder(first, second)
 
 
 class PlainLabel(QLabel):
-    """Wrapped, and never read as HTML: it often holds names from a user's files."""
+    """A word-wrapped label that never renders HTML, since it often shows names from user files."""
 
     def __init__(self, text: str = "") -> None:
         super().__init__(text)
@@ -124,7 +125,7 @@ class PlainLabel(QLabel):
 
 
 class MessageLabel(PlainLabel):
-    """A message beside what it is about. It takes no room while it is empty."""
+    """A hint, warning or error beside a control. It is hidden while empty."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -133,6 +134,7 @@ class MessageLabel(PlainLabel):
         self.hide()
 
     def set_message(self, lines: str | Iterable[str] = "", level: str = ERROR) -> None:
+        """Show a message at a level. Without arguments, clear it."""
         message = lines if isinstance(lines, str) else "\n".join(lines)
         if (message, level) == (self.message, self.level):
             return

@@ -1,4 +1,4 @@
-"""Input widgets behind one small interface, with values that JSON can hold."""
+"""Input widgets with a common interface and JSON-serialisable values."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ from .basic import allow_shrinking
 
 
 class Control(NamedTuple):
+    """A widget, with its getter, setter and change signal."""
+
     widget: Any
     get: Callable[[], Any]
     set: Callable[[Any], Any]
-    changed: Any  # a signal
+    changed: Any  # pyqtBoundSignal
 
 
 def choice(titles: Mapping[Any, str]) -> Control:
@@ -35,14 +37,14 @@ def choice(titles: Mapping[Any, str]) -> Control:
     allow_shrinking(combo)
     set_items(combo, titles)
 
-    def choose(value: Any) -> None:
+    def set_value(value: Any) -> None:
         combo.setCurrentIndex(max(combo.findData(value), 0))
 
-    return Control(combo, combo.currentData, choose, combo.currentIndexChanged)
+    return Control(combo, combo.currentData, set_value, combo.currentIndexChanged)
 
 
 def set_items(combo: QComboBox, titles: Mapping[Any, str]) -> None:
-    """Replace a combo's items without a signal, keeping its value if that is still on offer."""
+    """Replace a combo box's items without emitting signals. Keep its value if still listed."""
     if _has_items(combo, titles):
         return
     current, was_blocked = combo.currentData(), combo.blockSignals(True)
@@ -59,24 +61,27 @@ def multi_choice(titles: Mapping[str, str], placeholder: str) -> Control:
     combo.setDefaultText(placeholder)
     set_checkable_items(combo, titles)
 
-    def tick(values: Any) -> None:
-        for value in values or ():  # a project may tick what is not on offer yet
+    def set_value(values: Any) -> None:
+        for value in values or ():  # a saved project may check items that are not listed yet
             if combo.findData(value) < 0:
                 combo.addItemWithCheckState(value, check_state(True), value)
         for index in range(combo.count()):
             combo.setItemCheckState(index, check_state(combo.itemData(index) in (values or ())))
-        combo.setDefaultText(placeholder)  # renews the text that it shows
+        combo.setDefaultText(placeholder)  # refreshes the displayed text
 
-    return Control(combo, lambda: list(combo.checkedItemsData()), tick, combo.checkedItemsChanged)
+    return Control(
+        combo, lambda: list(combo.checkedItemsData()), set_value, combo.checkedItemsChanged
+    )
 
 
 def set_checkable_items(combo: Any, titles: Mapping[str, str]) -> None:
+    """Replace a checkable combo box's items without emitting signals, keeping the checks."""
     if _has_items(combo, titles):
         return
-    ticked, was_blocked = combo.checkedItemsData(), combo.blockSignals(True)
+    checked, was_blocked = combo.checkedItemsData(), combo.blockSignals(True)
     combo.clear()
     for value, title in titles.items():
-        combo.addItemWithCheckState(title, check_state(value in ticked), value)
+        combo.addItemWithCheckState(title, check_state(value in checked), value)
     combo.setDefaultText(combo.defaultText())
     combo.blockSignals(was_blocked)
 
@@ -86,8 +91,8 @@ def _has_items(combo: QComboBox, titles: Mapping[Any, str]) -> bool:
     return items == list(titles.items())
 
 
-def check_state(is_ticked: bool) -> Qt.CheckState:
-    return Qt.CheckState.Checked if is_ticked else Qt.CheckState.Unchecked
+def check_state(is_checked: bool) -> Qt.CheckState:
+    return Qt.CheckState.Checked if is_checked else Qt.CheckState.Unchecked
 
 
 def checkbox(title: str, default: bool = False) -> Control:
@@ -105,40 +110,40 @@ def number(
     unit: str = "",
     unset: str | None = None,
 ) -> Control:
-    """With `unset`, the step below `least` shows that text and stands for None."""
+    """Return a spin box. With `unset`, one step below `minimum` shows that text and means None."""
     spin: Any = QgsDoubleSpinBox() if decimals else QgsSpinBox()
-    kind, step = (float, 10.0**-decimals) if decimals else (int, 1)
-    lowest = kind(max(minimum, -MAX_INT32 + 1) - (step if unset else 0))
+    number_type, step = (float, 10.0**-decimals) if decimals else (int, 1)
+    lowest = number_type(max(minimum, -MAX_INT32 + 1) - (step if unset else 0))
     if decimals:
         spin.setDecimals(decimals)
         spin.setSingleStep(0.05 if maximum <= 1 else 1)
-    spin.setRange(lowest, kind(min(maximum, MAX_INT32)))
+    spin.setRange(lowest, number_type(min(maximum, MAX_INT32)))
     spin.setSuffix(f" {unit}" if unit else "")
     if unset:
         spin.setSpecialValueText(unset)
-    spin.setClearValue(lowest if default is None else kind(default))
+    spin.setClearValue(lowest if default is None else number_type(default))
     spin.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
-    def put(value: float | None) -> None:
-        if decimals and value is not None:  # a recipe's number is not rounded
+    def set_value(value: float | None) -> None:
+        if decimals and value is not None:  # do not round a recipe's value
             spin.setDecimals(max(decimals, -int(Decimal(str(value)).as_tuple().exponent)))
-        spin.setValue(lowest if value is None else kind(value))
+        spin.setValue(lowest if value is None else number_type(value))
 
-    def get() -> float | None:
-        return None if unset and spin.value() == spin.minimum() else kind(spin.value())
+    def get_value() -> float | None:
+        return None if unset and spin.value() == spin.minimum() else number_type(spin.value())
 
-    put(default)
-    return Control(spin, get, put, spin.valueChanged)
+    set_value(default)
+    return Control(spin, get_value, set_value, spin.valueChanged)
 
 
 def text(placeholder: str = "") -> Control:
     edit = QgsFilterLineEdit()
     edit.setPlaceholderText(placeholder)
 
-    def put(value: Any) -> None:
+    def set_value(value: Any) -> None:
         edit.setText("" if value is None else str(value))
 
-    return Control(edit, lambda: edit.text().strip() or None, put, edit.textChanged)
+    return Control(edit, lambda: edit.text().strip() or None, set_value, edit.textChanged)
 
 
 def multiline_text(placeholder: str) -> Control:
@@ -155,10 +160,12 @@ def date(default: QDate, display_format: str = "yyyy-MM-dd") -> Control:
     edit.setDisplayFormat(display_format)
     edit.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
-    def put(value: str) -> None:
+    def set_value(value: str) -> None:
         edit.setDate(QDate.fromString(value, Qt.DateFormat.ISODate))
 
-    return Control(edit, lambda: edit.date().toString(Qt.DateFormat.ISODate), put, edit.dateChanged)
+    return Control(
+        edit, lambda: edit.date().toString(Qt.DateFormat.ISODate), set_value, edit.dateChanged
+    )
 
 
 def folder(title: str) -> Control:
@@ -175,14 +182,14 @@ def file(title: str) -> Control:
     )
 
 
-def crs(when_unset: str) -> Control:
+def crs(unset_text: str) -> Control:
     picker = QgsProjectionSelectionWidget()
     picker.setOptionVisible(QgsProjectionSelectionWidget.CrsOption.CrsNotSet, True)
-    picker.setNotSetText(when_unset)
+    picker.setNotSetText(unset_text)
     picker.setCrs(QgsCoordinateReferenceSystem())
     allow_shrinking(picker.findChild(QComboBox))
 
-    def put(value: str | None) -> None:
+    def set_value(value: str | None) -> None:
         picker.setCrs(crs_from_string(value))
 
-    return Control(picker, lambda: crs_to_string(picker.crs()), put, picker.crsChanged)
+    return Control(picker, lambda: crs_to_string(picker.crs()), set_value, picker.crsChanged)

@@ -14,26 +14,26 @@ from ...processing_provider.versions import POLYGON
 from ..context import PluginContext
 from .basic import tool_button, tr
 
-MIN_DRAG_PIXELS = 4  # pixels; less is a click
+MIN_DRAG_PIXELS = 4  # a shorter drag is a click
 UNDO_KEYS = (Qt.Key.Key_Backspace, Qt.Key.Key_Delete)
 FINISH_KEYS = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
 
 
 class DrawTool(QgsMapTool):
-    """A rectangle takes a drag or two clicks. A polygon ends with a right click or Enter."""
+    """Draws a rectangle (drag, or click twice) or a polygon (end with a right click or Enter)."""
 
     def __init__(
         self,
-        desk: PluginContext,
+        plugin: PluginContext,
         title: str,
-        drawn: Callable[[QgsGeometry], Any],
+        on_drawn: Callable[[QgsGeometry], Any],
         *,
         is_rectangle: bool,
     ) -> None:
-        """`drawn` gets the shape in the map's CRS, and returns true to go on drawing."""
-        super().__init__(desk.canvas)
-        self._desk, self._on_drawn, self._is_rectangle = desk, drawn, is_rectangle
-        self._band = desk.rubber_band(QColor(255, 60, 0), fill=40)
+        """`on_drawn` receives the shape in the canvas CRS, and returns true to keep drawing."""
+        super().__init__(plugin.canvas)
+        self._plugin, self._on_drawn, self._is_rectangle = plugin, on_drawn, is_rectangle
+        self._band = plugin.rubber_band(QColor(255, 60, 0), fill=40)
         self._points: list[QgsPointXY] = []
         self._previous_tool: Any = None
         self._hint = (
@@ -45,28 +45,29 @@ class DrawTool(QgsMapTool):
         self.toggle_button = tool_button(icon_name, f"{title}\n{self._hint}", self._toggle)
         self.toggle_button.setCheckable(True)
         self.setCursor(Qt.CursorShape.CrossCursor)
-        desk.connect(desk.project.cleared, self.stop)
-        desk.on_close(self._remove)
+        plugin.connect(plugin.project.cleared, self.stop)
+        plugin.on_close(self._remove)
 
     def stop(self) -> None:
-        canvas, before = self._desk.canvas, self._previous_tool
+        """Deactivate this tool, and restore the previous one."""
+        canvas, previous = self._plugin.canvas, self._previous_tool
         if canvas.mapTool() is self:
             canvas.unsetMapTool(self)
-            if before is not None and not isinstance(before, DrawTool):
-                canvas.setMapTool(before)
+            if previous is not None and not isinstance(previous, DrawTool):
+                canvas.setMapTool(previous)
 
     def activate(self) -> None:
         super().activate()
         self.toggle_button.setChecked(True)
-        self._desk.canvas.installEventFilter(self)
-        self._desk.canvas.setFocus()
-        self._desk.iface.statusBarIface().showMessage(self._hint)
+        self._plugin.canvas.installEventFilter(self)
+        self._plugin.canvas.setFocus()
+        self._plugin.iface.statusBarIface().showMessage(self._hint)
 
     def deactivate(self) -> None:
         self._set_points([])
         self.toggle_button.setChecked(False)
-        self._desk.canvas.removeEventFilter(self)
-        self._desk.iface.statusBarIface().clearMessage()
+        self._plugin.canvas.removeEventFilter(self)
+        self._plugin.iface.statusBarIface().clearMessage()
         super().deactivate()
 
     def canvasPressEvent(self, event: Any) -> None:
@@ -93,7 +94,7 @@ class DrawTool(QgsMapTool):
             self.canvasPressEvent(event)
 
     def eventFilter(self, watched: QObject | None, event: Any) -> bool:
-        """QGIS itself would take Backspace and Delete for the selected features of a layer."""
+        """Handle the tool's keys first: QGIS would delete selected features on Backspace."""
         is_key = event.type() in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress)
         if not is_key or event.key() not in (Qt.Key.Key_Escape, *UNDO_KEYS, *FINISH_KEYS):
             return False
@@ -109,29 +110,34 @@ class DrawTool(QgsMapTool):
         return True
 
     def _toggle(self) -> None:
-        if self._desk.canvas.mapTool() is self:
+        if self._plugin.canvas.mapTool() is self:
             self.stop()
         else:
-            self._previous_tool = self._desk.canvas.mapTool()
-            self._desk.canvas.setMapTool(self)
+            self._previous_tool = self._plugin.canvas.mapTool()
+            self._plugin.canvas.setMapTool(self)
 
-    def _corners(self, far: QgsPointXY) -> list[QgsPointXY]:
-        """The rectangle is upright on the screen, also where the map is turned."""
+    def _corners(self, opposite: QgsPointXY) -> list[QgsPointXY]:
+        """Return the corners of a rectangle that is upright on screen, even on a rotated map."""
         first = self._points[0]
-        if not self._desk.canvas.rotation():
-            return [first, QgsPointXY(far.x(), first.y()), far, QgsPointXY(first.x(), far.y())]
-        a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(far)
+        if not self._plugin.canvas.rotation():
+            return [
+                first,
+                QgsPointXY(opposite.x(), first.y()),
+                opposite,
+                QgsPointXY(first.x(), opposite.y()),
+            ]
+        a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(opposite)
         second, last = (
             self.toMapCoordinates(p) for p in (QPoint(b.x(), a.y()), QPoint(a.x(), b.y()))
         )
-        return [first, second, far, last]
+        return [first, second, opposite, last]
 
     def _set_points(self, points: list[QgsPointXY], cursor: QgsPointXY | None = None) -> None:
-        self._points = shown = points
+        self._points = outline = points
         if points and cursor is not None:
-            shown = self._corners(cursor) if self._is_rectangle else [*points, cursor]
+            outline = self._corners(cursor) if self._is_rectangle else [*points, cursor]
         self._band.reset(POLYGON)
-        for point in shown:
+        for point in outline:
             self._band.addPoint(point)
 
     def _finish(self, points: list[QgsPointXY]) -> None:

@@ -12,15 +12,15 @@ from .form import Form, Rows
 
 class FolderRow:
     def __init__(
-        self, desk: PluginContext, form: Form, rows: Rows, name: str, dialog_title: str
+        self, plugin: PluginContext, form: Form, rows: Rows, name: str, dialog_title: str
     ) -> None:
-        self._desk, self._picker = desk, controls.folder(dialog_title)
+        self._plugin, self._picker = plugin, controls.folder(dialog_title)
         self._suggested = ""
         form.add(rows, name, tr("Folder"), self._picker._replace(get=self._get, set=self._set))
 
     @property
     def folder(self) -> Path:
-        return self._desk.home / Path(self._picker.get() or self._suggested).expanduser()
+        return self._plugin.home / Path(self._picker.get() or self._suggested).expanduser()
 
     @property
     def is_suggested(self) -> bool:
@@ -30,13 +30,14 @@ class FolderRow:
         self._picker.set(str(folder))
 
     def suggest(self, folder: Path) -> None:
-        is_free = self.is_suggested and not self._picker.widget.lineEdit().hasFocus()
-        if is_free and self._picker.get() != str(folder):
+        """Show a default folder, unless the user has chosen one or is typing."""
+        can_replace = self.is_suggested and not self._picker.widget.lineEdit().hasFocus()
+        if can_replace and self._picker.get() != str(folder):
             self._suggested = str(folder)
             self.choose(folder)
 
     def _get(self) -> str:
-        return "" if self.is_suggested else self._desk.stored_path(str(self.folder))
+        return "" if self.is_suggested else self._plugin.stored_path(str(self.folder))
 
     def _set(self, stored: str) -> None:
-        self._picker.set(self._desk.full_path(stored))
+        self._picker.set(self._plugin.full_path(stored))

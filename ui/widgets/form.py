@@ -1,4 +1,4 @@
-"""Named controls in rows, whose values are saved with the project."""
+"""Forms: named controls in labelled rows, with a state that can be saved and restored."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TITLE_WIDTH_CHARS = 15
 
 
 class Rows(QWidget):
-    """Unlike a QFormLayout, this leaves no gap for a hidden row."""
+    """Labelled rows in a grid. Unlike a QFormLayout, it leaves no gap for a hidden row."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class Rows(QWidget):
     def add(
         self, title: str | None, widget: QWidget, buddy: QWidget | None = None
     ) -> list[QWidget]:
-        """Return the row's widgets. One without a title takes the whole width."""
+        """Add a row and return its widgets. A row without a title takes the whole width."""
         line = self._grid.rowCount()
         if title is None:
             self._grid.addWidget(widget, line, 0, 1, 2)
@@ -43,8 +43,8 @@ class Rows(QWidget):
         return [label, widget]
 
     def add_message(self) -> MessageLabel:
-        self.add(None, note := MessageLabel())
-        return note
+        self.add(None, label := MessageLabel())
+        return label
 
 
 class Group(QgsCollapsibleGroupBoxBasic):
@@ -56,7 +56,9 @@ class Group(QgsCollapsibleGroupBoxBasic):
 
 
 class Form(QObject):
-    changed = pyqtSignal(str)  # the control's name; empty after many have changed at once
+    """A set of controls, whose values are read and written by name."""
+
+    changed = pyqtSignal(str)  # the control's name; empty after a batch of changes
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -75,9 +77,9 @@ class Form(QObject):
         *beside: QWidget,
         tip: str = "",
     ) -> Any:
-        """Return the control's widget."""
-        whole = row(control.widget, *beside) if beside else control.widget
-        self._rows[name] = rows.add(title, whole, control.widget)
+        """Add a control as a row, and return its widget."""
+        content = row(control.widget, *beside) if beside else control.widget
+        self._rows[name] = rows.add(title, content, control.widget)
         if title:
             control.widget.setAccessibleName(title)
         for widget in self._rows[name] if tip else ():
@@ -85,7 +87,7 @@ class Form(QObject):
         return self.register(name, control)
 
     def register(self, name: str, control: Control) -> Any:
-        """Take in a control that is laid out elsewhere."""
+        """Add a control that is laid out elsewhere, and return its widget."""
         self._controls[name], self._initial_values[name] = control, control.get()
         control.changed.connect(lambda *_: self._emit_changed(name))
         return control.widget
@@ -100,6 +102,7 @@ class Form(QObject):
         return self._controls[name].widget
 
     def show(self, name: str, is_shown: object, title: str | None = None) -> None:
+        """Show or hide a row, and optionally change its title."""
         if title:
             label: Any = self._rows[name][0]
             label.setText(title)
@@ -112,28 +115,29 @@ class Form(QObject):
         return name not in self._hidden
 
     def value_if_shown(self, name: str) -> Any:
-        """What the user cannot see has no say."""
+        """Return a control's value, or None if it is hidden and so must not affect the job."""
         return self[name] if self.is_shown(name) else None
 
     def state(self) -> dict[str, Any]:
         return {name: control.get() for name, control in self._controls.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """A control that `state` does not name, or names wrongly, gets its first value."""
+        """Set all values. A control with a missing or invalid value gets its initial one."""
         with self.batch():
-            for name, first in self._initial_values.items():
-                self[name] = first
+            for name, initial in self._initial_values.items():
+                self[name] = initial
                 if name in state:
                     with suppress(TypeError, ValueError, LookupError, AttributeError):
                         self[name] = state[name]
 
     @contextmanager
     def batch(self, *, notify: bool = True) -> Iterator[None]:
-        was_quiet, self._is_batching = self._is_batching, True
+        """Hold back `changed` inside the block. With `notify`, emit it once at the end."""
+        was_batching, self._is_batching = self._is_batching, True
         try:
             yield
         finally:
-            self._is_batching = was_quiet
+            self._is_batching = was_batching
         if notify:
             self._emit_changed("")
 

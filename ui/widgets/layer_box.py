@@ -1,7 +1,4 @@
-"""QGIS's layer box, with folders and groups too. It never changes its choice by itself.
-
-QGIS's field box, whose choice outlasts a rename and is never dropped in silence.
-"""
+"""Combo boxes for layers and fields, and a watcher for changes to the chosen layers."""
 
 from __future__ import annotations
 
@@ -22,11 +19,14 @@ FOLDER, GROUP = "folder", "group"
 
 
 class LayerBox(QgsMapLayerComboBox):
-    changed = pyqtSignal()  # Qt's own signal also comes when a new layer moves the chosen one down
+    """A layer combo box that also lists folders and groups, and never switches layer by itself."""
 
-    def __init__(self, desk: PluginContext, filters: Any, placeholder: str) -> None:
+    # Unlike currentIndexChanged, this is not emitted when a new layer only shifts the index.
+    changed = pyqtSignal()
+
+    def __init__(self, plugin: PluginContext, filters: Any, placeholder: str) -> None:
         super().__init__()
-        self._desk = desk
+        self._plugin = plugin
         self._extras: dict[str, tuple[str, str]] = {}  # by title: FOLDER or GROUP, and its path
         self._last_emitted: Any = None
         self._excluded_ids: set[str] = set()
@@ -38,11 +38,11 @@ class LayerBox(QgsMapLayerComboBox):
         self._hide_display_layers()
         self.currentIndexChanged.connect(self._emit_if_changed)
         self.activated.connect(lambda: setattr(self, "is_users_choice", True))
-        desk.connect(desk.project.layersAdded, self._hide_display_layers)
-        desk.connect_with_args(
-            desk.project.layersWillBeRemoved["QStringList"], self._drop_excepted_layers
+        plugin.connect(plugin.project.layersAdded, self._hide_display_layers)
+        plugin.connect_with_args(
+            plugin.project.layersWillBeRemoved["QStringList"], self._drop_excepted_layers
         )
-        desk.connect_with_args(
+        plugin.connect_with_args(
             cast("Any", self.model()).rowsAboutToBeRemoved, self._clear_if_removed
         )
 
@@ -63,9 +63,12 @@ class LayerBox(QgsMapLayerComboBox):
         return self._extra(GROUP)
 
     def candidates(self) -> list[Any]:
-        """Once its layer is removed, only one that is added later may take its place."""
+        """Return the layers that may be chosen automatically.
+
+        After the chosen layer is removed, these are only the layers added since.
+        """
         return [
-            layer for layer in self._desk.input_layers() if layer.id() not in self._excluded_ids
+            layer for layer in self._plugin.input_layers() if layer.id() not in self._excluded_ids
         ]
 
     def choose_folder(self, folder: str) -> None:
@@ -76,9 +79,9 @@ class LayerBox(QgsMapLayerComboBox):
         self._choose_extra(_group_title(path), (GROUP, path))
 
     def set_groups(self, paths: Iterable[str]) -> None:
-        """A chosen group that is gone stays chosen, so that the job says what it misses."""
+        """List these layer groups. A chosen group that is gone stays, so the job can report it."""
         chosen = self.currentText() if self.folder or self.group else None
-        kept = {k: its for k, its in self._extras.items() if its[0] == FOLDER or k == chosen}
+        kept = {k: extra for k, extra in self._extras.items() if extra[0] == FOLDER or k == chosen}
         extras = kept | {_group_title(path): (GROUP, path) for path in sorted(paths)}
         if extras != self._extras:
             was_blocked, self._extras = self.blockSignals(True), extras
@@ -108,7 +111,7 @@ class LayerBox(QgsMapLayerComboBox):
         if self.group:
             return {GROUP: self.group}
         if self.folder:
-            return {FOLDER: self._desk.stored_path(self.folder)}
+            return {FOLDER: self._plugin.stored_path(self.folder)}
         return self.layer.id() if self.layer is not None else "" if self.is_users_choice else None
 
     def _choose(self, value: Any) -> None:
@@ -116,9 +119,9 @@ class LayerBox(QgsMapLayerComboBox):
         if isinstance(value, dict) and GROUP in value:
             self.choose_group(value[GROUP])
         elif isinstance(value, dict):
-            self.choose_folder(self._desk.full_path(value[FOLDER]))
+            self.choose_folder(self._plugin.full_path(value[FOLDER]))
         else:
-            self.set_layer(self._desk.project.mapLayer(value or ""))
+            self.set_layer(self._plugin.project.mapLayer(value or ""))
 
     def _emit_if_changed(self) -> None:
         if (chosen := self._value() or None) != self._last_emitted:
@@ -126,30 +129,31 @@ class LayerBox(QgsMapLayerComboBox):
             self.changed.emit()
 
     def _hide_display_layers(self) -> None:
-        layers = self._desk.project.mapLayers().values()
-        ours = [
+        layers = self._plugin.project.mapLayers().values()
+        display_only = [
             layer for layer in layers if layer.customProperty(ROLE_PROPERTY) in DISPLAY_ONLY_ROLES
         ]
-        if ours != self.exceptedLayerList():
-            self.setExceptedLayerList(ours)
+        if display_only != self.exceptedLayerList():
+            self.setExceptedLayerList(display_only)
 
     def _drop_excepted_layers(self, ids: list[str]) -> None:
-        """The list holds bare pointers, which must not outlive their layers."""
+        """Drop removed layers from the excepted list, which holds raw pointers."""
         self.setExceptedLayerList([x for x in self.exceptedLayerList() if x.id() not in ids])
 
     def _clear_if_removed(self, _parent: Any, first: int, last: int) -> None:
-        """QGIS would move on to the next layer, and the form would then mean another job."""
+        """Clear the choice when its layer is removed. QGIS would silently select the next one."""
         if self.layer is not None and first <= self.currentIndex() <= last:
-            self.is_users_choice, self._excluded_ids = False, set(self._desk.project.mapLayers())
+            self.is_users_choice, self._excluded_ids = False, set(self._plugin.project.mapLayers())
             self.set_layer(None)
 
 
 def valid_layer_id(layer: Any) -> str:
+    """Return a layer's ID. Raise InputError if the layer is broken or has no CRS."""
     if not layer.isValid():
         raise InputError(tr("{} cannot be found. Repair its data source.").format(layer.name()))
     if not layer.crs().isValid():
-        how = tr("{} has no CRS. Right-click it in the Layers panel and choose Layer CRS.")
-        raise InputError(how.format(layer.name()))
+        message = tr("{} has no CRS. Right-click it in the Layers panel and choose Layer CRS.")
+        raise InputError(message.format(layer.name()))
     return str(layer.id())
 
 
@@ -158,7 +162,7 @@ def _group_title(path: str) -> str:
 
 
 class LayerWatcher:
-    """Calls back when a chosen layer is changed in a way that matters to a job."""
+    """Calls a function when a watched layer's data, CRS or style changes."""
 
     LAYER_SIGNALS = (
         "crsChanged",
@@ -175,12 +179,13 @@ class LayerWatcher:
         "subsetStringChanged",
     )
 
-    def __init__(self, desk: PluginContext, changed: Any) -> None:
-        self._project, self._changed = desk.project, lambda *_: changed()
+    def __init__(self, plugin: PluginContext, changed: Any) -> None:
+        self._project, self._changed = plugin.project, lambda *_: changed()
         self._connections: set[tuple[str, str]] = set()
-        desk.on_close(lambda: self.watch([]))
+        plugin.on_close(lambda: self.watch([]))
 
     def watch(self, layers: list[Any], selections: list[Any] | None = None) -> None:
+        """Watch these layers only, and the selected features of those in `selections`."""
         names = (*self.LAYER_SIGNALS, *self.VECTOR_SIGNALS)
         wanted = {
             (x.id(), name) for x in layers if x is not None for name in names if hasattr(x, name)
@@ -197,7 +202,11 @@ class LayerWatcher:
 
 
 class FieldBox(QgsFieldComboBox):
-    """Make it before its layer box joins a form, so that it has followed when the form hears."""
+    """A field combo box that follows a renamed field, and never drops its choice silently.
+
+    Create it before its layer box is added to a form, so that it is updated before the form emits
+    `changed`.
+    """
 
     changed = pyqtSignal()
 
@@ -230,7 +239,7 @@ class FieldBox(QgsFieldComboBox):
             self._on_fields_changed()
 
     def _on_fields_changed(self) -> None:
-        """A deleted field stays chosen, so that the job names it as missing."""
+        """Follow a rename. A deleted field stays chosen, so that the job reports it as missing."""
         before, self._names = self._names, self.fields().names()
         is_gone = self._chosen in before and self._chosen not in self._names
         if is_gone and len(before) == len(self._names):

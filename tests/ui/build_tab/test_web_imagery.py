@@ -32,7 +32,7 @@ def choose(analyst, layer):
     return analyst.build.form
 
 
-def test_a_pixel_size_suggests_a_zoom_and_the_tiles_are_counted_first(analyst, tiles):
+def test_pixel_size_sets_zoom_and_preview_counts_tiles(analyst, tiles):
     keys = {"url": f"{tiles.template}?k={KEY}", "username": "me", "password": KEY}
     form = choose(analyst, xyz_layer(tiles, tilePixelRatio=1, **keys))
     assert [form.is_shown(name) for name in ("zoom", "bands", "stretch")] == [True, False, False]
@@ -47,7 +47,7 @@ def test_a_pixel_size_suggests_a_zoom_and_the_tiles_are_counted_first(analyst, t
     assert KEY not in str(analyst.build.state()) + str(all_bytes(analyst.build.output.folder))
 
 
-def test_the_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst, here):
+def test_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst, here):
     with MapServer(here, KEY) as server:
         form = choose(analyst, server.layer())
         assert not form.is_shown("as_shown")
@@ -68,7 +68,7 @@ def test_the_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst,
     assert all_bytes(analyst.build.output.folder) == made
 
 
-def test_a_group_is_offered_followed_and_loaded_again(analyst, here):
+def test_layer_group_can_be_chosen_watched_and_loaded_from_recipe(analyst, here):
     group, form = analyst.project.layerTreeRoot().addGroup("Base"), analyst.build.form
     layer = QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho")
     group.addLayer(analyst.project.addMapLayer(layer, False))
@@ -89,7 +89,7 @@ def test_a_group_is_offered_followed_and_loaded_again(analyst, here):
     assert (form["imagery"], form["yaml"]) == ({"group": "Base"}, "")
 
 
-def test_a_recipe_of_tiles_loads_as_a_layer_and_gives_its_dataset(analyst, here, tiles):
+def test_xyz_recipe_loads_as_layer_and_gives_same_dataset(analyst, here, tiles):
     keys = {"region": AREA, "imagery": tiles.imagery(), "sampler": {"patch_size": 300}}
     made = all_bytes(make(here, **keys).folder)
     analyst.canvas.freeze()

@@ -18,7 +18,7 @@ def masks(folder):
     return {path.name: pixels(path).tobytes() for path in folder.glob("Masks/*")}
 
 
-def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, released):
+def test_old_project_restores_form_and_review_and_offers_update(analyst, released):
     folder = released / "dataset"
     before, had = all_bytes(folder), masks(folder)
     form = opened(analyst, released)
@@ -28,7 +28,7 @@ def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, releas
     assert standings.count("rejected") == 1
 
     analyst.go_to(analyst.review)
-    assert "new rules" in analyst.review.update_banner.note.message
+    assert "new rules" in analyst.review.update_banner.message.message
     analyst.go_to(analyst.build)
     assert "Patchmill 0.1 made dataset" in analyst.run(reply="Cancel")
     assert all_bytes(folder) == before
@@ -48,7 +48,7 @@ def test_its_form_and_review_come_back_and_run_offers_the_update(analyst, releas
     analyst.run()
 
 
-def test_the_old_defaults_in_its_form_give_way_to_the_new(analyst, released):
+def test_old_defaults_are_replaced_by_current_ones(analyst, released):
     form = opened(analyst, released)
     for name in ("detection.min_visible", "sampler.max_empty_ratio", "continuous.scale"):
         assert form[name] == analyst.build.settings.defaults[name]
@@ -57,7 +57,7 @@ def test_the_old_defaults_in_its_form_give_way_to_the_new(analyst, released):
     assert without_old_defaults(chosen) == chosen
 
 
-def test_an_old_default_that_is_chosen_today_stays(ready):
+def test_old_default_chosen_explicitly_is_kept(ready):
     ready.set(ready.build.form, sampler__pad_mode="zero")
     ready.build.restore(ready.build.state())
     assert ready.build.form["sampler.pad_mode"] == "zero"

@@ -76,7 +76,7 @@ def test_search_tick_fetch_and_build(analyst, tab, sky, here):
     assert analyst.review.table.manifest.sources[0]["bands"] == ["blue", "green", "red", "nir"]
 
 
-def test_a_failed_scene_says_why_and_is_retried(analyst, tab, sky):
+def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, sky):
     search(analyst)
     sky.fail("20230701", Answer(404, b""))
     analyst.click(tab.tick_all)
@@ -90,7 +90,7 @@ def test_a_failed_scene_says_why_and_is_retried(analyst, tab, sky):
     assert (column(tab, 3), tab.retry_button.isVisible()) == (["Fetched"] * 4, False)
 
 
-def test_other_settings_need_a_new_search_and_get_a_new_folder(analyst, tab, here):
+def test_changed_settings_need_new_search_or_new_folder(analyst, tab, here):
     search(analyst)
     analyst.click(tab.tick_all)
     fetch(analyst)
@@ -106,7 +106,7 @@ def test_other_settings_need_a_new_search_and_get_a_new_folder(analyst, tab, her
     assert tab.list.layer is None
 
 
-def test_a_login_is_asked_for_only_where_one_is_needed(analyst, tab):
+def test_login_row_is_shown_only_for_providers_that_need_it(analyst, tab):
     assert not tab.form.is_shown("login")
     analyst.set(tab.form, provider="usgs_ard")
     assert (tab.form.is_shown("login"), tab.form["sensor"]) == (True, "landsat")

@@ -63,7 +63,7 @@ def drawn_patches(analyst):
     )
 
 
-def test_with_layers_on_the_map_only_one_question_is_left(analyst, here):
+def test_map_layers_fill_the_form_except_completeness(analyst, here):
     analyst.add(here / "rgb.tif", here / "buildings.geojson")
     analyst.settle()
     build = analyst.build
@@ -90,7 +90,7 @@ def test_every_setting_has_a_control(analyst):
         assert set(settings_of(block)) - made_for == set(OWN_CONTROLS.get(name, "").split()), name
 
 
-def test_a_dragged_rectangle_is_the_area_and_the_grid_shows_the_patches(ready):
+def test_dragged_rectangle_sets_area_and_previews_patches(ready):
     ready.click(ready.area.rectangle.toggle_button)
     ready.drag(at(20.5, 10.5), at(110.5, 70.5))
     ready.settle()
@@ -106,7 +106,7 @@ def test_a_dragged_rectangle_is_the_area_and_the_grid_shows_the_patches(ready):
     assert drawn_patches(ready) == []
 
 
-def test_a_polygon_is_drawn_with_backspace_and_cancelled_with_escape(ready):
+def test_polygon_tool_undoes_on_backspace_and_cancels_on_escape(ready):
     ready.click(ready.area.polygon.toggle_button)
     for corner in (at(0.5, 0.5), at(150, 0.5), at(190, 140)):
         ready.click_map(*corner)
@@ -129,7 +129,7 @@ def test_a_polygon_is_drawn_with_backspace_and_cancelled_with_escape(ready):
     assert len(shown) == 10
 
 
-def test_the_view_a_layer_or_its_selection_is_the_area(ready, here):
+def test_area_from_view_layer_or_selection(ready, here):
     (areas,) = ready.add(here / "areas.geojson")
     whole = len(drawn_patches(ready))
     ready.set(ready.area.form, kind="selection")
@@ -148,7 +148,7 @@ def test_the_view_a_layer_or_its_selection_is_the_area(ready, here):
     )
 
 
-def test_the_class_table_renames_merges_skips_and_orders(ready, here):
+def test_class_table_renames_merges_skips_and_orders(ready, here):
     shapes = [
         box(0, 0, 20, 20),
         box(10, 0, 30, 20),
@@ -188,13 +188,13 @@ def test_the_class_table_renames_merges_skips_and_orders(ready, here):
     assert ready.review.chart.bars[2][:2] == ("pond", (200, 1, 2))
 
 
-def test_a_new_label_layer_is_labelled_inside_drawn_blocks(analyst, here):
+def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here):
     analyst.add(here / "rgb.tif")
     analyst.settle()
     analyst.click(analyst.build.labels.new_button)
     dialog = analyst.build.findChild(NewLabelsDialog)
     dialog.accept()
-    assert dialog.problem.message.startswith("Name at least one class")
+    assert dialog.error_label.message.startswith("Name at least one class")
     dialog.names.setPlainText("toit d'été\n road \n")
     dialog.accept()
     layer = analyst.build.labels.box.layer
@@ -239,7 +239,7 @@ def test_a_new_label_layer_is_labelled_inside_drawn_blocks(analyst, here):
         np.testing.assert_array_equal(item["target"], expected)
 
 
-def test_problems_stand_beside_their_field_before_the_run(ready, here):
+def test_errors_appear_beside_their_control_before_running(ready, here):
     build = ready.build
     write_vectors(here / "far.gpkg", [box(9000, 9000, 9010, 9010)])
     far, roads, points = ready.add(
@@ -272,7 +272,7 @@ def test_problems_stand_beside_their_field_before_the_run(ready, here):
     ]
 
 
-def test_a_picture_of_deep_imagery_takes_its_bands_and_stretch_from_the_map(ready, here):
+def test_png_of_16_bit_imagery_uses_map_bands_and_stretch(ready, here):
     (six,) = ready.add(here / "six.tif")
     six.renderer().setRedBand(5)
     ready.set(ready.build.form, imagery=six)
@@ -280,7 +280,7 @@ def test_a_picture_of_deep_imagery_takes_its_bands_and_stretch_from_the_map(read
     ready.set(ready.build.form, format="png")
     ready.run()
     assert made(ready).sources[0]["bands"] == ["b5", "b2", "b3"]
-    stretch = made(ready).ours["sources"]["image"]["stretch"]
+    stretch = made(ready).extension["sources"]["image"]["stretch"]
     assert stretch["max"][1] == six.renderer().greenContrastEnhancement().maximumValue()
 
 
@@ -294,7 +294,7 @@ def test_a_picture_of_deep_imagery_takes_its_bands_and_stretch_from_the_map(read
         ("regression", "height.tif", "continuous.scale", "classes"),
     ],
 )
-def test_each_task_shows_what_it_needs_and_runs(ready, here, task, layer, shown, hidden):
+def test_each_task_shows_its_controls_and_runs(ready, here, task, layer, shown, hidden):
     form, (later, labels) = ready.build.form, ready.add(here / "later.tif", here / layer)
     ready.set(form, task=task, labels=labels)
     ready.answer("everywhere")
@@ -304,7 +304,7 @@ def test_each_task_shows_what_it_needs_and_runs(ready, here, task, layer, shown,
     )
     ready.run()
     assert made(ready).task == task
-    pictures = [ready.review.browser.gallery.picture(patch) for patch in range(2)]
+    pictures = [ready.review.browser.gallery.thumbnail(patch) for patch in range(2)]
     assert [picture.width() // picture.height() for picture in pictures] == [
         1 + (task == "change")
     ] * 2
@@ -320,7 +320,7 @@ def test_change_between_two_label_sets_counts_the_chosen_transition(ready, here)
     assert [(t.from_, t.to) for t in recipe.options.transitions] == [(("tree",), ("background",))]
 
 
-def test_adding_a_layer_leaves_the_form_as_it_is(ready, here):
+def test_adding_a_layer_leaves_form_unchanged(ready, here):
     ready.set(ready.build.form, field="code", format="jpg")
     ready.build.labels.table.view.item(0, 2).setText("home")
     before = ready.build.state()
@@ -329,7 +329,7 @@ def test_adding_a_layer_leaves_the_form_as_it_is(ready, here):
     assert ready.build.state() == before
 
 
-def test_a_removed_layer_is_not_replaced_and_images_alone_need_consent(ready, here):
+def test_removed_label_layer_is_not_replaced_and_run_asks_first(ready, here):
     ready.add(here / "areas.geojson")
     ready.run()
     ready.go_to(ready.build)
@@ -350,7 +350,7 @@ def test_a_removed_layer_is_not_replaced_and_images_alone_need_consent(ready, he
     )
 
 
-def test_the_area_layer_is_not_taken_for_the_labels(analyst, here):
+def test_area_layer_is_not_suggested_as_labels(analyst, here):
     _, areas = analyst.add(here / "rgb.tif", here / "areas.geojson")
     analyst.set(analyst.area.form, kind="layer")
     analyst.set(analyst.area.form, layer=areas)
@@ -359,7 +359,7 @@ def test_the_area_layer_is_not_taken_for_the_labels(analyst, here):
     assert analyst.build.labels.box.layer is buildings
 
 
-def test_class_edits_outlast_another_field_and_a_rename_and_a_lost_field_is_named(ready):
+def test_class_edits_survive_field_changes_and_deleted_field_is_reported(ready):
     form, table, layer = ready.build.form, ready.build.labels.table, ready.buildings
     table.view.item(0, 2).setText("home")
     ready.set(form, field="code")
@@ -377,6 +377,6 @@ def test_class_edits_outlast_another_field_and_a_rename_and_a_lost_field_is_name
     assert "has no field 'cover'" in ready.build.labels.message.message
 
 
-def test_a_folder_that_holds_other_things_is_refused_before_the_run(ready, here):
+def test_folder_with_unrelated_files_is_refused_before_running(ready, here):
     ready.set(ready.build.form, output=str(here / "tiles"))
     assert "holds other things" in ready.build.output.message.message

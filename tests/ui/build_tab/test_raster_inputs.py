@@ -16,7 +16,7 @@ def run(analyst):
 
 
 @pytest.mark.parametrize(("fourth", "count"), [(255, 3), (noise(1, seed=1)[0], 4)])
-def test_all_bands_are_those_that_hold_data(analyst, here, fourth, count):
+def test_all_bands_excludes_alpha_unless_it_holds_data(analyst, here, fourth, count):
     values = noise(4)
     values[3] = fourth
     path = write_raster(here / "a.tif", values, photometric="RGB", alpha="YES")
@@ -26,7 +26,7 @@ def test_all_bands_are_those_that_hold_data(analyst, here, fourth, count):
     np.testing.assert_array_equal(run(analyst)[0]["image"], values[:count, :32, :32])
 
 
-def test_a_label_raster_in_colours(analyst, here):
+def test_rgb_label_raster_gives_a_class_per_colour(analyst, here):
     stripes = np.indices((150, 200))[0] // 11 % 3
     paints = np.array([(0, 0, 0), (255, 0, 0), (255, 255, 255)], "uint8")
     analyst.add(here / "rgb.tif")

@@ -33,12 +33,12 @@ def mask_in(folder):
 
 
 def choose(analyst, answer):
-    analyst.click(analyst.build.route.answers[answer])
+    analyst.click(analyst.build.transform_choice.answers[answer])
     analyst.settle()
 
 
 def test_nothing_runs_until_the_question_is_answered(shown):
-    question, folder = shown.build.route, shown.build.output.folder
+    question, folder = shown.build.transform_choice, shown.build.output.folder
     assert question.isVisible()
     assert "1.6 m (6.2 pixels) apart" in question.distance.message
     shown.run()
@@ -51,17 +51,17 @@ def test_nothing_runs_until_the_question_is_answered(shown):
     assert misplaced(mask_in(folder), shown_over(shown.image, shown.labels)) == 0
 
 
-def test_the_direct_answer_is_followed_and_kept_with_the_project(shown):
+def test_direct_transform_is_used_and_saved_in_the_project(shown):
     choose(shown, "direct")
     shown.build.restore(shown.build.state())
     shown.settle()
-    assert shown.build.route.answers["direct"].isChecked()
+    assert shown.build.transform_choice.answers["direct"].isChecked()
     shown.run()
     direct = rasterio.features.rasterize([SHAPE], (SIDE, SIDE)) == 1
     assert np.array_equal(mask_in(shown.build.output.folder), direct)
 
 
-def test_another_answer_for_an_existing_dataset_is_not_passed_over_in_silence(shown):
+def test_changed_answer_for_existing_dataset_gives_a_warning(shown):
     choose(shown, "project")
     shown.run()
     shown.go_to(shown.build)
@@ -72,20 +72,20 @@ def test_another_answer_for_an_existing_dataset_is_not_passed_over_in_silence(sh
     )
 
 
-def test_the_question_goes_when_the_ways_agree(shown):
+def test_question_is_hidden_when_transforms_agree(shown):
     choose(shown, "direct")
     QgsProject.instance().setCrs(crs_of(7855))
     shown.settle()
-    assert not shown.build.route.isVisible()
-    assert shown.build.preview.problem is None
+    assert not shown.build.transform_choice.isVisible()
+    assert shown.build.preview.error is None
 
 
-def test_a_saved_recipe_and_a_command_need_no_project(shown, here):
+def test_saved_recipe_and_a_command_need_no_project(shown, here):
     canvas.choose_operation(28355, 3857, "GDA94 to WGS 84 (2)")
     canvas.choose_operation(7855, 3857, "GDA2020 to WGS 84 (2)")
     QgsProject.instance().setCrs(crs_of(3857))
     shown.settle()
-    if shown.build.route.isVisible():
+    if shown.build.transform_choice.isVisible():
         choose(shown, "project")
     shares, folder = shown_over(shown.image, shown.labels), shown.build.output.folder
     words = shlex.split(sharing.command(shown.build.job()))
@@ -97,7 +97,7 @@ def test_a_saved_recipe_and_a_command_need_no_project(shown, here):
     assert misplaced(mask_in(folder), shares) == 0
 
 
-def test_a_loaded_recipe_keeps_its_route_on_another_map(shown, here):
+def test_loaded_recipe_keeps_its_transform_in_another_project_crs(shown, here):
     choose(shown, "project")
     shares = shown_over(shown.image, shown.labels)
     sharing.save_recipe(shown.build.job(), here / "job.yaml", here / "copies")

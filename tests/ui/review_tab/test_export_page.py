@@ -4,7 +4,7 @@ from support.exports import dataset, export, items
 from support.running import all_bytes, qgis_process
 
 
-def test_a_decision_and_then_an_export(analyst, here):
+def test_export_leaves_out_rejected_patch_and_reports_dropped_bands(analyst, here):
     source, review = dataset(here, "instance", imagery="six.tif"), analyst.review
     analyst.go_to(review)
     review.picker.set(str(source))
@@ -32,7 +32,7 @@ def test_a_decision_and_then_an_export(analyst, here):
     assert written == set(items(source))
 
 
-def test_qgis_process_writes_what_the_command_does(here):
+def test_qgis_process_export_matches_cli_export(here):
     source = dataset(here, "segmentation")
     given = {"DATASET": source.name, "FORMAT": "hf-parquet", "SHARD_MB": 2, "OUTPUT": "hub"}
     results = qgis_process(here, "export", **given)

@@ -18,7 +18,7 @@ def test_samples_are_offered_only_for_several_classes(ready):
     assert ready.build.completeness.is_unanswered
 
 
-def test_a_class_field_with_one_value_is_one_class(ready, here):
+def test_class_field_with_one_value_is_one_class(ready, here):
     path = write_vectors(here / "ponds.gpkg", [box(5, 5, 25, 25)], kind=["pond"])
     (ponds,) = ready.add(path)
     ready.set(ready.build.form, labels=ponds.id())

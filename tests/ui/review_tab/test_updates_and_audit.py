@@ -18,7 +18,7 @@ def draw_label(layer, shape, kind):
     assert layer.addFeature(feature)
 
 
-def test_the_split_is_balanced_unless_polygons_set_it(ready, here):
+def test_split_is_balanced_unless_polygons_set_it(ready, here):
     ready.run()
     record = here / "rgb_segmentation/splits/split.json"
     assert read_json(record)["strategy_used"] == "balanced"
@@ -32,10 +32,10 @@ def test_the_split_is_balanced_unless_polygons_set_it(ready, here):
     ready.go_to(ready.build)
     ready.run(reply="Split Again")
     table = ready.review.table
-    assert set(table.anchors[table.statuses == "test", 0]) <= {0, 32}
+    assert set(table.offsets[table.statuses == "test", 0]) <= {0, 32}
     assert (
-        table.anchors[table.statuses == "train", 0].min()
-        >= table.anchors[table.statuses == "test", 0].max() + 64
+        table.offsets[table.statuses == "train", 0].min()
+        >= table.offsets[table.statuses == "test", 0].max() + 64
     )
 
 
@@ -46,7 +46,7 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
     assert not offer.update_button.isVisible()
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     ready.settle()
-    assert offer.note.message == "Since it was made: 1 feature added."
+    assert offer.message.message == "Since it was made: 1 feature added."
 
     ready.iface.setActiveLayer(ready.buildings)
     ready.click(offer.update_button)
@@ -63,7 +63,7 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
     assert review.message.message.startswith("Updated for 1 feature removed")
 
 
-def test_a_dataset_made_elsewhere_is_updated_by_its_own_recipe(analyst, here):
+def test_dataset_made_outside_the_dock_is_updated_from_its_recipe(analyst, here):
     write_vectors(here / "own.gpkg", [box(5, 5, 20, 20)], kind=["hut"])
     folder = make(
         here, imagery="rgb.tif", labels={"path": "own.gpkg", "label_field": "kind"}
@@ -80,7 +80,7 @@ def test_a_dataset_made_elsewhere_is_updated_by_its_own_recipe(analyst, here):
     assert manifest(folder)["target"]["class_map"] == {"hut": 1, "barn": 2}
 
 
-def test_an_offered_update_outlasts_the_form_losing_its_imagery(ready, here):
+def test_update_still_works_after_imagery_layer_is_removed(ready, here):
     ready.run()
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     assert ready.buildings.commitChanges()
@@ -95,7 +95,7 @@ def test_an_offered_update_outlasts_the_form_losing_its_imagery(ready, here):
     assert "barn" in manifest(here / "rgb_segmentation")["target"]["class_map"]
 
 
-def test_a_click_on_a_finding_zooms_to_it(ready):
+def test_click_on_a_finding_zooms_to_it(ready):
     draw_label(ready.buildings, box(100.1, 100.1, 100.4, 100.4), "house")
     ready.run()
     page = ready.review.audit
@@ -115,7 +115,7 @@ def test_a_click_on_a_finding_zooms_to_it(ready):
     assert isinstance(page.layer, QgsVectorLayer)
 
 
-def test_review_follows_what_other_tools_do_and_never_decides_on_a_stale_view(ready):
+def test_review_reloads_external_changes_and_refuses_stale_decisions(ready):
     ready.run()
     review, folder = ready.review, ready.review.table.manifest.folder
     patchmill("review", folder, "--reject", "patch_0000003")

@@ -43,18 +43,18 @@ def differences(job, values):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_an_algorithm_has_the_recipes_defaults(analyst, here, task):
+def test_algorithm_defaults_match_recipe_defaults(analyst, here, task):
     values = {"IMAGERY": "rgb.tif", "LABELS": "buildings.geojson", "AOI": "areas.geojson"}
     values |= {"OUTPUT": "out"} | ({"IMAGERY_AFTER": "later.tif"} if task == "change" else {})
     values = {name: str(here / path) for name, path in values.items()} | {"CLASS_FIELD": "code"}
-    job = AlgorithmJob(task, analyst.build.desk.context())
+    job = AlgorithmJob(task, analyst.build.plugin.processing_context())
     assert differences(job, values) == OWN[task]
     # The Toolbox's dialog sends every parameter's own default.
     shown = {item.name(): item.defaultValue() for item in job.algorithm.parameterDefinitions()}
     assert differences(job, shown | values) == OWN[task]
 
 
-def test_the_dock_has_the_recipes_defaults_whatever_task_came_before(analyst, here):
+def test_dock_defaults_match_recipe_defaults_after_switching_task(analyst, here):
     names = "rgb.tif", "later.tif", "areas.geojson", "buildings.geojson"
     image, later, areas, buildings = analyst.add(*(here / name for name in names))
     analyst.settle()

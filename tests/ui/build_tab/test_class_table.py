@@ -30,7 +30,7 @@ def made(analyst):
     return manifest(analyst.build.output.folder)["target"]["class_map"]
 
 
-def test_spellings_are_one_class_and_are_renamed_and_skipped_together(ready, here):
+def test_case_variants_are_renamed_and_skipped_together(ready, here):
     table = choose(ready, here, ["Wheat", "wheat", "wheat", "Oats", "oats", "pond"])
     assert table.class_names == ["oats", "pond", "wheat"]
     assert [value for value, _ in rows(table)] == ["Oats", "oats", "pond", "Wheat", "wheat"]
@@ -41,28 +41,28 @@ def test_spellings_are_one_class_and_are_renamed_and_skipped_together(ready, her
     assert mask[5, 2:30:5].tolist() == [2, 2, 2, 255, 255, 1]
 
 
-def test_a_spelling_can_be_kept_apart(ready, here):
+def test_case_variant_can_be_made_a_separate_class(ready, here):
     table = choose(ready, here, ["Wheat", "wheat", "wheat"])
     table.view.item(0, 2).setText("Wheat")
     assert made(ready) == {"Wheat": 1, "wheat": 2}
 
 
-def test_the_classes_of_the_dataset_in_the_folder_stay_apart(ready, here):
+def test_case_variants_stay_separate_if_existing_dataset_has_both(ready, here):
     table = choose(ready, here, ["Wheat", "wheat"])
     labels = {"path": "own.gpkg", "label_field": "kind", "classes": {"Wheat": 1, "wheat": 2}}
     ready.set(ready.build.form, output=str(make(here, imagery="rgb.tif", labels=labels).folder))
     assert table.class_names == ["Wheat", "wheat"]
 
 
-def test_a_loaded_recipes_class_takes_its_other_spellings(ready, here):
+def test_loaded_recipe_class_includes_its_case_variants(ready, here):
     table = choose(ready, here, ["Wheat", "wheat", "pond"])
-    table.adopt({"wheat": ClassChoice(4, "grain")}, (), is_raster=False)
-    ready.build.labels.count()
+    table.load_classes({"wheat": ClassChoice(4, "grain")}, (), is_raster=False)
+    ready.build.labels.count_values()
     ready.settle()
     assert table.choices() == {kind: {"id": 4, "name": "grain"} for kind in ("Wheat", "wheat")}
 
 
-def test_a_value_map_names_the_classes_in_the_run_and_in_the_saved_recipe(ready, here):
+def test_value_map_names_the_classes_in_the_run_and_in_the_saved_recipe(ready, here):
     table = choose(ready, here, [7, 3], [{"Wheat": "3"}, {"Oats": "7"}])
     assert rows(table) == [("3", "Wheat"), ("7", "Oats")]
     sharing.save_recipe(ready.build.job(), here / "saved.yaml", here / "copies")

@@ -20,7 +20,7 @@ def shrink_area(analyst):
     analyst.area.set_shape(QgsGeometry.fromWkt(box(0, 0, 64, 64).wkt), analyst.image.crs())
 
 
-def test_run_keeps_names_splits_class_ids_and_decisions(ready, here):
+def test_rerun_keeps_names_splits_class_ids_and_decisions(ready, here):
     ready.run()
     patchmill("review", here / FOLDER, "--reject", "patch_0000003")
     ready.go_to(ready.build)
@@ -42,7 +42,7 @@ def test_run_keeps_names_splits_class_ids_and_decisions(ready, here):
     ready.buildings.rollBack()
 
 
-def test_what_an_update_cannot_do_says_what_is_lost_and_offers_a_new_folder(ready, here):
+def test_incompatible_job_lists_losses_and_offers_new_folder(ready, here):
     ready.run()
     patchmill("review", here / FOLDER, "--reject", "patch_0000003")
     before = all_bytes(here / FOLDER)
@@ -61,7 +61,7 @@ def test_what_an_update_cannot_do_says_what_is_lost_and_offers_a_new_folder(read
     assert manifest(here / f"{FOLDER}_2")["sampler"]["patch_size"] == 16
 
 
-def test_removing_most_patches_needs_consent(ready, here):
+def test_removing_most_patches_needs_confirmation(ready, here):
     ready.run()
     before = all_bytes(here / FOLDER)
     ready.go_to(ready.build)
@@ -73,7 +73,7 @@ def test_removing_most_patches_needs_consent(ready, here):
     assert len(standing(ready)) < 10
 
 
-def test_other_imagery_or_labels_in_the_same_folder_are_asked_about(ready, here):
+def test_changed_imagery_or_labels_need_confirmation(ready, here):
     ready.set(ready.build.form, output=str(here / "mine"))
     ready.run()
     before = all_bytes(here / "mine")
@@ -91,7 +91,7 @@ def test_other_imagery_or_labels_in_the_same_folder_are_asked_about(ready, here)
     ready.run()
 
 
-def test_the_same_job_from_a_script_keeps_its_split(ready, here):
+def test_dataset_made_by_script_keeps_its_split(ready, here):
     labels = {"path": "buildings.geojson", "label_field": "kind"}
     make(here, FOLDER, imagery="rgb.tif", labels=labels, split={"seed": 3})
     test = (here / FOLDER / "splits/test.txt").read_text()
@@ -102,7 +102,7 @@ def test_the_same_job_from_a_script_keeps_its_split(ready, here):
     assert (here / FOLDER / "splits/test.txt").read_text() == test
 
 
-def test_a_copied_project_is_the_same_job(analyst, here):
+def test_moved_project_reruns_without_confirmation(analyst, here):
     (first := here / "first").mkdir()
     for name in ("rgb.tif", "buildings.geojson"):
         shutil.copy(here / name, first)
@@ -127,7 +127,7 @@ def test_a_copied_project_is_the_same_job(analyst, here):
     assert all_bytes(moved / FOLDER) == before
 
 
-def test_a_dataset_can_be_made_anew_from_the_menu(ready, here):
+def test_menu_action_replaces_the_dataset(ready, here):
     ready.run()
     patchmill("split", here / FOLDER, "--seed", 5)
     dealt = (here / FOLDER / "splits/split.json").read_text()
@@ -137,7 +137,7 @@ def test_a_dataset_can_be_made_anew_from_the_menu(ready, here):
     assert (here / FOLDER / "splits/split.json").read_text() != dealt
 
 
-def test_closing_the_project_withdraws_the_question(ready):
+def test_closing_project_dismisses_the_dialog(ready):
     ready.run()
     ready.go_to(ready.build)
     ready.build.footer.menu.actions()[3].trigger()
@@ -153,7 +153,7 @@ def open_in_review(analyst, folder):
     analyst.settle()
 
 
-def test_reviews_update_asks_too(analyst, here):
+def test_update_from_review_tab_also_asks(analyst, here):
     write_vectors(here / "own.gpkg", [box(0, 0, 200, 60)])
     job = {"imagery": "rgb.tif", "labels": {"path": "own.gpkg"}}
     folder = make(here, **job, sampler={"min_label_ratio": 0.01}).folder
@@ -167,7 +167,7 @@ def test_reviews_update_asks_too(analyst, here):
     assert (analyst.review.table.manifest.folder.name, len(analyst.review.table)) == ("out_2", 1)
 
 
-def test_review_updates_the_labels_without_the_imagery(analyst, here):
+def test_review_tab_updates_labels_when_imagery_is_missing(analyst, here):
     write_vectors(here / "own.gpkg", [box(5, 5, 20, 20)], kind=["hut"])
     labels = {"path": "own.gpkg", "label_field": "kind"}
     folder = make(here, imagery="rgb.tif", labels=labels).folder

@@ -23,12 +23,12 @@ def wait_for(analyst, osm):
     analyst.settle()
 
 
-def test_a_fetched_layer_is_corrected_and_cut(ready, overpass, here):
+def test_fetched_layer_can_be_edited_and_used_as_labels(ready, overpass, here):
     wait_for(ready, osm := ask(ready, "roads"))
     build, layer = ready.build, ready.build.labels.box.layer
     assert (layer.name(), build.form["field"]) == ("osm_labels", "class")
     assert build.labels.table.class_names == ["building", "road"]
-    assert "building 4, road 3" in osm.note.message
+    assert "building 4, road 3" in osm.message.message
 
     assert layer.startEditing()
     assert layer.deleteFeature(1)
@@ -41,12 +41,12 @@ def test_a_fetched_layer_is_corrected_and_cut(ready, overpass, here):
     assert layer.commitChanges()
 
 
-def test_a_fetch_can_fail_or_be_cancelled(ready, overpass, here):
+def test_fetch_can_fail_or_be_cancelled(ready, overpass, here):
     overpass.fail("", Answer(404), 1)
     wait_for(ready, osm := ask(ready, OVERPASS_URL=f"{overpass.url}/s3cret/api/interpreter"))
-    assert "HTTP 404" in osm.note.message
-    assert osm.note.isVisible()
-    assert "s3cret" not in osm.note.message + repr(ready.build.state())
+    assert "HTTP 404" in osm.message.message
+    assert osm.message.isVisible()
+    assert "s3cret" not in osm.message.message + repr(ready.build.state())
 
     overpass.fail("", Answer(200, b"{}", sent=1, stalls=True))
     ask(ready)
@@ -58,19 +58,19 @@ def test_a_fetch_can_fail_or_be_cancelled(ready, overpass, here):
     assert not list(here.glob("osm_labels*"))
 
 
-def test_the_dialog_says_what_is_missing(analyst, overpass, here):
+def test_dialog_reports_missing_or_invalid_input(analyst, overpass, here):
     dialog = ask(analyst).dialog
-    assert "Choose an area" in dialog.problem.message
+    assert "Choose an area" in dialog.error_label.message
     analyst.add(here / "rgb.tif")
     for values, message in (({"TAGS": "pools"}, "is not a tag"), ({"DATE": "May"}, "YYYY-MM-DD")):
         analyst.set(dialog.form, **{"TAGS": None} | values)
         analyst.click(dialog.fetch_button)
-        assert message in dialog.problem.message
+        assert message in dialog.error_label.message
     assert dialog.isVisible()
     assert overpass.log == []
 
 
-def test_a_recipe_with_osm_is_loaded_and_run(ready, overpass, here):
+def test_recipe_with_osm_is_loaded_and_run(ready, overpass, here):
     osm = overpass.osm({"road": {"highway": "*"}, "building": {"building": "*"}})
     keys = {"imagery": "rgb.tif", "labels": {"osm": osm, "buffer": {"line": 3}}}
     load_recipe(ready.build, write_recipe(here, keys))

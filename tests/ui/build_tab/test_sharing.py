@@ -95,17 +95,17 @@ def unsaved(ready):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_loaded_recipe_gives_the_dataset_that_the_recipe_gives(analyst, here, monkeypatch, name):
+def test_loaded_recipe_gives_same_dataset_as_running_it_directly(analyst, here, monkeypatch, name):
     expected = contents(make(here, **RECIPES[name]).folder)
     shutil.rmtree(here / "out")
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(here / "out.yaml"), ""))
     choose(analyst, "Load Recipe")
     analyst.run()
-    assert analyst.build.preview.problem is None
+    assert analyst.build.preview.error is None
     assert contents(here / "out") == expected
 
 
-def test_a_loaded_recipe_keeps_its_remote_rasters(analyst, here, monkeypatch):
+def test_loaded_recipe_keeps_its_remote_rasters(analyst, here, monkeypatch):
     with FileServer(here) as server:
         labels = {"type": "raster", "path": f"{server.url}/cover.tif"}
         expected = contents(make(here, imagery=f"{server.url}/rgb.tif", labels=labels).folder)
@@ -116,7 +116,7 @@ def test_a_loaded_recipe_keeps_its_remote_rasters(analyst, here, monkeypatch):
     assert contents(here / "out") == expected
 
 
-def test_a_recipe_that_cannot_be_loaded_leaves_the_form_as_it_was(ready, here, monkeypatch):
+def test_failed_recipe_load_leaves_form_unchanged(ready, here, monkeypatch):
     before, path = (
         ready.build.state(),
         write_recipe(here, {"imagery": "rgb.tif", "labels": {"path": "gone.shp"}}),
@@ -127,7 +127,7 @@ def test_a_recipe_that_cannot_be_loaded_leaves_the_form_as_it_was(ready, here, m
     assert ready.build.state() == before
 
 
-def test_a_saved_recipe_makes_the_same_dataset_without_qgis(unsaved, here, monkeypatch):
+def test_saved_recipe_makes_the_same_dataset_without_qgis(unsaved, here, monkeypatch):
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(here / "my job"), ""))
     choose(unsaved, "Save Recipe")
     unsaved.run()
@@ -138,7 +138,7 @@ def test_a_saved_recipe_makes_the_same_dataset_without_qgis(unsaved, here, monke
 
 
 @pytest.mark.parametrize("algorithm", ["segmentation", "generate"])
-def test_the_copied_command_runs_in_a_shell(unsaved, here, algorithm):
+def test_copied_command_runs_in_a_shell(unsaved, here, algorithm):
     if algorithm == "generate":  # what only QGIS knows of a raster needs a recipe
         unsaved.image.dataProvider().setUserNoDataValue(1, [QgsRasterRange(7, 7)])
     choose(unsaved, "Copy as")
@@ -151,7 +151,7 @@ def test_the_copied_command_runs_in_a_shell(unsaved, here, algorithm):
     assert contents(here / "rgb_segmentation") == contents(folder)
 
 
-def test_the_project_keeps_the_form_and_the_review(ready, here):
+def test_project_saves_and_restores_form_and_review(ready, here):
     ready.area.set_shape(
         QgsGeometry.fromWkt(box(30, 30, 120, 90).buffer(25).wkt), ready.image.crs()
     )
@@ -182,7 +182,7 @@ def test_the_project_keeps_the_form_and_the_review(ready, here):
     assert len(ready.project.layerTreeRoot().findGroups()) == 1
 
 
-def test_a_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, monkeypatch):
+def test_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, monkeypatch):
     path = write_recipe(here, {"imagery": "rgb.tif", "labels": BUILDINGS | {"priority": ["tree"]}})
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
     choose(analyst, "Load Recipe")
@@ -193,7 +193,7 @@ def test_a_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, 
     assert analyst.build.job().settings["labels"]["priority"] == ["house", "tree", "shed"]
 
 
-def test_a_second_copied_command_leaves_the_inputs_of_the_first_alone(unsaved, here):
+def test_second_copied_command_keeps_input_files_of_the_first(unsaved, here):
     choose(unsaved, "Copy as")
     first = all_bytes(here / "rgb_segmentation_inputs")
     unsaved.area.set_shape(

@@ -1,10 +1,8 @@
 """The Review tab, worked with the mouse and keyboard."""
 
 import base64
-import gc
 import io
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -23,7 +21,7 @@ from qgis.PyQt.QtCore import Qt
 
 from patchmill import core
 from patchmill.core.review import map_overlay
-from support.analyst import CONTROL, until
+from support.analyst import CONTROL
 from support.inputs import box, lon_lat_box
 from support.running import all_bytes, make, manifest, mapcv, read_json, write_recipe
 
@@ -71,7 +69,7 @@ def legend_counts(layer):
     return counts
 
 
-def test_keys_reject_and_move_patches_and_undo_gives_the_same_bytes(analyst, review, here):
+def test_keys_reject_and_move_patches_and_undo_restores_files(analyst, review, here):
     folder, names = here / "out", review.table.names
     before = all_bytes(folder)
     analyst.click_row(review.browser.gallery, 2)
@@ -106,19 +104,7 @@ def test_each_footprint_is_the_outline_of_its_patch(review, here):
         assert shapely.from_wkb(bytes(feature.geometry().asWkb())).equals(shapely.box(*bounds))
 
 
-def test_the_interface_is_put_first_only_while_a_small_dataset_opens(analyst, here):
-    def settings():
-        return gc.get_threshold(), sys.getswitchinterval()
-
-    folder, usual = make(here, **JOB).folder, settings()
-    analyst.review.open(folder)
-    assert gc.get_threshold()[2] > usual[0][2]
-    assert sys.getswitchinterval() < usual[1]
-    until(lambda: settings() == usual, 10)
-    assert analyst.review.table is not None
-
-
-def test_the_selection_is_linked_both_ways_and_the_map_takes_the_keys(analyst, review, here):
+def test_map_and_gallery_share_selection_and_shortcut_keys(analyst, review, here):
     layer = review.map_layers.footprints
     analyst.click_row(review.browser.gallery, 1)
     analyst.click_row(review.browser.gallery, 4, CONTROL)
@@ -178,7 +164,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
     assert sum(review.chart.bars[1].amounts.values()) == sum(p.get("1", 0) for p in pixels)
 
 
-def test_a_map_tip_shows_its_patch(review):
+def test_map_tip_shows_its_patch(review):
     layer = review.map_layers.footprints
     context = layer.createExpressionContext()
     context.setFeature(layer.getFeature(4))
@@ -192,7 +178,7 @@ def test_a_map_tip_shows_its_patch(review):
     assert item["name"] in tip
 
 
-def test_masks_are_shown_from_the_files_where_they_lie(analyst, review, here):
+def test_targets_layer_shows_mask_files_georeferenced(analyst, review, here):
     Image.new("L", (32, 32), 3).save(here / "out/Masks/patch_0000005.png")
     analyst.set(review.form, targets=True)
     dataset, source = core.open_dataset(here / "out"), review.map_layers.targets.source()
@@ -208,7 +194,7 @@ def test_masks_are_shown_from_the_files_where_they_lie(analyst, review, here):
         rasterio.open(source)
 
 
-def test_a_project_saved_with_masks_needs_no_file_of_ours(analyst, review, here):
+def test_project_saved_with_targets_opens_without_temporary_mosaic(analyst, review, here):
     analyst.set(review.form, targets=True)
     assert analyst.project.write(str(here / "work.qgz"))
     analyst.set(review.form, targets=False)
@@ -221,7 +207,7 @@ def test_a_project_saved_with_masks_needs_no_file_of_ours(analyst, review, here)
 
 
 @pytest.mark.parametrize("task", ["detection", "instance"])
-def test_objects_are_shown_as_the_coco_file_has_them(analyst, here, task):
+def test_targets_layer_matches_coco_annotations(analyst, here, task):
     folder = make(here, **JOB | {"task": task, "split": None}).folder
     review = look_at(analyst, folder)
     analyst.set(review.form, targets=True)
@@ -238,7 +224,7 @@ def test_objects_are_shown_as_the_coco_file_has_them(analyst, here, task):
     assert not review.browser.decision_bar.buttons["val"].isEnabled()
 
 
-def test_the_targets_of_a_large_dataset_follow_the_view(analyst, review, monkeypatch):
+def test_targets_of_a_large_dataset_follow_the_view(analyst, review, monkeypatch):
     monkeypatch.setattr(map_overlay, "MAX_PATCHES", 4)
     analyst.set(review.form, targets=True)
     for place in (box(150, 10, 170, 30), box(10, 110, 30, 130)):
@@ -249,7 +235,7 @@ def test_the_targets_of_a_large_dataset_follow_the_view(analyst, review, monkeyp
         assert extent.width() <= 96
 
 
-def test_a_dataset_of_mapcv_opens_and_a_damaged_patch_is_named(analyst, here):
+def test_mapcv_dataset_opens_and_damaged_patch_is_reported(analyst, here):
     mapcv("generate", write_recipe(here, JOB | {"region": lon_lat_box(1, 1, 190, 140)}), "-y")
     (here / "out/Images/patch_0000001.png").write_bytes(b"no picture")
     before = all_bytes(here / "out")
@@ -263,7 +249,7 @@ def test_a_dataset_of_mapcv_opens_and_a_damaged_patch_is_named(analyst, here):
     assert analyst.project.mapLayers() == {}
 
 
-def test_a_move_that_overlaps_warns_and_a_failed_save_is_told(analyst, here):
+def test_overlapping_move_and_failed_save_are_reported(analyst, here):
     review = look_at(analyst, make(here, **JOB, sampler={"stride": 16}).folder)
     analyst.set(review.browser.filters.form, split="train")
     analyst.click_row(review.browser.gallery, 5)
@@ -278,7 +264,7 @@ def test_a_move_that_overlaps_warns_and_a_failed_save_is_told(analyst, here):
     assert analyst.iface.messages()[0].startswith("The last decisions were not saved")
 
 
-def test_decisions_outlast_a_run_from_the_dock(ready):
+def test_decisions_survive_a_run_from_the_dock(ready):
     ready.run()
     ready.click_row(ready.review.browser.gallery, 3)
     ready.press(Qt.Key.Key_X, on=ready.review.browser.gallery)
@@ -291,7 +277,7 @@ def test_decisions_outlast_a_run_from_the_dock(ready):
     assert ready.review.table.status(3) == "rejected"
 
 
-def test_patches_that_a_decision_hides_are_no_longer_selected(analyst, review):
+def test_patches_filtered_out_by_a_decision_are_deselected(analyst, review):
     analyst.set(review.browser.filters.form, status="kept")
     analyst.click_row(review.browser.gallery, 1)
     analyst.click_row(review.browser.gallery, 4, CONTROL)
@@ -300,7 +286,7 @@ def test_patches_that_a_decision_hides_are_no_longer_selected(analyst, review):
     assert list(review.table.statuses).count("rejected") == 2
 
 
-def test_a_layer_put_in_the_review_group_stays_when_the_group_goes(analyst, review, here):
+def test_user_layer_in_review_group_survives_closing_the_dataset(analyst, review, here):
     layer = analyst.project.addMapLayer(QgsVectorLayer(str(here / "areas.geojson")), False)
     review.map_layers.group.addLayer(layer)
     review.close_dataset()
