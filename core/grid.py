@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,24 +20,48 @@ SNAP_PIXELS = 1e-9
 
 
 def batches(items: Any, size: int = 4000) -> list[Any]:
-    """Slice a sequence for a call that would hold up every other thread, QGIS's own included."""
+    """Split a sequence into slices, for calls that hold the GIL and would freeze QGIS."""
     return [items[start : start + size] for start in range(0, max(len(items), 1), size)]
 
 
-class Window(NamedTuple):
-    """A rectangle of whole pixels. It may reach past the edges of its grid."""
-
+class _WindowFields(NamedTuple):
     row: int
     col: int
     height: int
     width: int
+
+
+class Window(_WindowFields):
+    """A rectangle of whole pixels, which may extend past the edges of its grid.
+
+    Its arguments are keyword-only, because rasterio's Window takes the column first.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, *, row: int, col: int, height: int, width: int) -> Window:
+        return tuple.__new__(cls, (row, col, height, width))
+
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, int]]:
+        return (), self._asdict()
+
+    @classmethod
+    def from_list(cls, values: Iterable[int]) -> Window:
+        """Return the window for `[row, col, height, width]`, as manifests store it."""
+        return cls._make(values)
+
+    @classmethod
+    def from_shape(cls, shape: Sequence[int]) -> Window:
+        """Return the window that covers an array of `(height, width)`."""
+        height, width = shape
+        return cls(row=0, col=0, height=height, width=width)
 
     @classmethod
     def union(cls, windows: Iterable[Window]) -> Window:
         edges = [(w.row, w.col, w.bottom, w.right) for w in windows]
         tops, lefts, bottoms, rights = zip(*edges, strict=True)
         top, left = min(tops), min(lefts)
-        return cls(top, left, max(bottoms) - top, max(rights) - left)
+        return cls(row=top, col=left, height=max(bottoms) - top, width=max(rights) - left)
 
     @property
     def bottom(self) -> int:
@@ -56,27 +80,31 @@ class Window(NamedTuple):
         return self.height * self.width
 
     def intersection(self, other: Window) -> Window:
-        """Return the shared pixels: a window of area 0 when there are none."""
+        """Return the overlap, which has an area of 0 if there is none."""
         top, left = max(self.row, other.row), max(self.col, other.col)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
-        return Window(top, left, max(bottom - top, 0), max(right - left, 0))
+        return Window(row=top, col=left, height=max(bottom - top, 0), width=max(right - left, 0))
 
     def shifted(self, rows: int, cols: int) -> Window:
-        return Window(self.row + rows, self.col + cols, self.height, self.width)
+        return Window(
+            row=self.row + rows, col=self.col + cols, height=self.height, width=self.width
+        )
 
     def padded(self, margin: int) -> Window:
         top, left = self.row - margin, self.col - margin
-        return Window(top, left, self.height + 2 * margin, self.width + 2 * margin)
+        return Window(
+            row=top, col=left, height=self.height + 2 * margin, width=self.width + 2 * margin
+        )
 
     def slices_in(self, outer: Window) -> tuple[slice, slice]:
-        """Return the index of this window in an array that holds `outer`."""
+        """Return the slices that select this window from an array that covers `outer`."""
         top, left = self.row - outer.row, self.col - outer.col
         return slice(top, top + self.height), slice(left, left + self.width)
 
     def cells(self, side: int) -> list[Window]:
-        """Return the squares of a fixed lattice that this window touches."""
+        """Return the `side` x `side` cells, aligned to the origin, that this window touches."""
         return [
-            Window(row, col, side, side)
+            Window(row=row, col=col, height=side, width=side)
             for row in range(self.row // side * side, self.bottom, side)
             for col in range(self.col // side * side, self.right, side)
         ]
@@ -91,13 +119,13 @@ class Grid:
 
     @classmethod
     def from_bounds(cls, crs: str, bounds: Bounds) -> Grid:
-        """Return one pixel that fills a box."""
+        """Return a grid of one pixel that fills `bounds`."""
         left, bottom, right, top = bounds
         return cls(crs, (right - left, 0.0, left, 0.0, bottom - top, top), 1, 1)
 
     @property
     def window(self) -> Window:
-        return Window(0, 0, self.height, self.width)
+        return Window(row=0, col=0, height=self.height, width=self.width)
 
     @property
     def pixel_size(self) -> tuple[float, float]:
@@ -148,10 +176,10 @@ class Grid:
         pixels, snap = self.to_pixels(corners), max(SNAP_PIXELS, self.rounding_error)
         col, row = (math.floor(low + snap) for low in pixels.min(axis=0))
         col_stop, row_stop = (math.ceil(high - snap) for high in pixels.max(axis=0))
-        return Window(row, col, row_stop - row, col_stop - col)
+        return Window(row=row, col=col, height=row_stop - row, width=col_stop - col)
 
     @property
     def rounding_error(self) -> float:
-        """How far, in pixels, the rounding of one coordinate can move a point."""
+        """The distance in pixels by which floating-point rounding can move a point."""
         x, y = abs(self.transform[2]), abs(self.transform[5])
         return 2 * math.ulp(max(x, y) / min(self.pixel_size) + max(self.height, self.width))

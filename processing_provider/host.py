@@ -20,7 +20,7 @@ from ..core.host import (
     VectorRef,
     format_progress,
 )
-from ..core.settings.secrets import expand_variables
+from ..core.net.urls import expand_variables
 from .bridge.features import CapturedLayer
 from .bridge.network import network_settings, stored_headers, stored_login
 from .bridge.project import FOLLOW_PROJECT, read_project_transforms

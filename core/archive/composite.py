@@ -42,7 +42,7 @@ def build_composite(
         RasterFile(str(request.folder / row["files"][0]["path"]), Report())
         for row in sources.values()
     ]
-    reaches = [Window(*row[EXTENSION_KEY]["reach"]) for row in sources.values()]
+    reaches = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
     names = product.composite_input.bands
     tags = {
         "SEASON_YEAR": str(window.season_year),

@@ -44,7 +44,9 @@ class ArchiveGrid:
         """Yield the tiles that touch `reach` from the top down, in groups for one read each."""
         whole = self.grid.window
         for top in range(reach.row // STRIP_ROWS * STRIP_ROWS, reach.bottom, STRIP_ROWS):
-            strip = Window(top, reach.col, STRIP_ROWS, reach.width).intersection(reach)
+            strip = Window(
+                row=top, col=reach.col, height=STRIP_ROWS, width=reach.width
+            ).intersection(reach)
             tiles = (
                 [cell.intersection(whole) for cell in strip.cells(TILE_SIZE)] if strip.area else []
             )

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 
 from ..errors import ServiceError
 from ..net.client import Client, HttpRequest, HttpResponse, redact_urls, same_host
-from ..settings.urls import basic_auth_header, split_url
+from ..net.urls import basic_auth_header, split_url
 
 MAX_ITEMS = 500_000
 MAX_IDLE_PAGES = 5  # in a row, without a new item

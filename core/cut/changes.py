@@ -68,17 +68,19 @@ class Changes:
             if now["rules"] != before["rules"] or kept[0] != kept[1]:
                 return np.ones(len(found), bool)
             gone = (
-                Window(*w).shifted(*self.shift)
+                Window.from_list(w).shifted(*self.shift)
                 for k, w in before["parts"].items()
                 if k not in kept[0]
             )
-            come = (Window(*w) for key, w in now["parts"].items() if key not in kept[0])
+            come = (Window.from_list(w) for key, w in now["parts"].items() if key not in kept[0])
             found |= self._touched(_boxes([*gone, *come]), -0.25)
-        old_grid = Window(*self.shift, *(self._old.sources[0][key] for key in ("height", "width")))
-        old_cover = Window(*self._before["covered"]).shifted(*self.shift)
+        old_grid = Window.from_shape(
+            [self._old.sources[0][key] for key in ("height", "width")]
+        ).shifted(*self.shift)
+        old_cover = Window.from_list(self._before["covered"]).shifted(*self.shift)
         for was, is_now in (
             (old_grid, plan.grid.window),
-            (old_cover, Window(*self._now["covered"])),
+            (old_cover, Window.from_list(self._now["covered"])),
         ):
             found |= (self._clipped(was) != self._clipped(is_now)).any(axis=1)
         return found
@@ -221,6 +223,7 @@ def _shift(old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> tuple[i
         else None
     )
     if differing or fit is None or fit.factor != 1:
-        cause = f"An update cannot change the {join_names(differing or ['pixel grid'])} of {old.folder}."  # nosec B608
+        changed = join_names(differing or ["pixel grid"])
+        cause = f"An update cannot change the {changed} of {old.folder}."  # nosec B608
         raise DataLossError(cause, describe_overwrite_loss(old), OVERWRITE)
     return fit.row, fit.col

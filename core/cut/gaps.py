@@ -33,11 +33,15 @@ def newly_failed(
 
 
 def recorded(manifest: Manifest, shift: tuple[int, int] = (0, 0)) -> list[Window]:
-    return [Window(*row[:4]).shifted(*shift) for row in manifest.extension.get(GAPS, ())]
+    return [Window.from_list(row[:4]).shifted(*shift) for row in manifest.extension.get(GAPS, ())]
 
 
 def record(manifest: Manifest, gaps: Gaps) -> None:
-    rows = {Window(*row[:4]): row[4] for row in manifest.extension.get(GAPS, ())} if gaps else {}
+    rows = (
+        {Window.from_list(row[:4]): row[4] for row in manifest.extension.get(GAPS, ())}
+        if gaps
+        else {}
+    )
     if rows := rows | {window: gap.problem for window, gap in gaps.items()}:
         manifest.header[EXTENSION_KEY][GAPS] = [[*window, rows[window]] for window in sorted(rows)]
 

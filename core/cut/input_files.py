@@ -13,8 +13,8 @@ from ..errors import InputError, PatchmillError, join_names
 from ..files import SHAPEFILE_PARTS
 from ..host import Host, VectorRef
 from ..labels.settings import VectorLabels
+from ..net.urls import is_url
 from ..recipe import Recipe
-from ..settings.urls import is_url
 from ..sources.geotiff.source import raster_paths
 from ..sources.settings import Imagery, RasterImagery
 from .plan import DatasetPlan, make_plan

@@ -106,7 +106,7 @@ class PatchJob:
             return None
         size, trial = self.task.sampler.patch_size, JobResult(0)
         row, col = self.anchors[0].tolist()
-        window = Window(row, col, size, size)
+        window = Window(row=row, col=col, height=size, width=size)
         self._judge({-1: Patch(window, window)}, trial)
         return next(iter(trial.report.counts), None)
 
@@ -118,7 +118,9 @@ class PatchJob:
             places = (_place_text(*anchor) for anchor in anchors[is_whole])
             result.report.add(self.blank_reason, int(is_whole.sum()), places)
             numbers, anchors = numbers[~is_whole], anchors[~is_whole]
-        windows = [Window(row, col, size, size) for row, col in anchors.tolist()]
+        windows = [
+            Window(row=row, col=col, height=size, width=size) for row, col in anchors.tolist()
+        ]
         patches = {
             n: Patch(w, w.intersection(raster))
             for n, w in zip(numbers.tolist(), windows, strict=True)

@@ -128,7 +128,7 @@ def make_layout(
     patch_bytes = size * size * sum(profile.pixel_bytes for profile in profiles)
     if patch_bytes > MOST_PATCH_BYTES:
         raise RecipeError("One patch would hold over 2 GiB. Use a smaller size, or fewer bands.")
-    grid = profiles[0].grid.crop(Window(0, 0, size, size))
+    grid = profiles[0].grid.crop(Window(row=0, col=0, height=size, width=size))
 
     def output(role: str, folder: str, encoder: encoders.Encoder) -> Output:
         if isinstance(encoder, encoders.GeoTiffEncoder) and not encoder.preserves_crs:

@@ -90,7 +90,9 @@ class DatasetPlan:
 
     def window_of(self, numbers: Array) -> Window:
         anchors, size = self.anchors[numbers], self.recipe.sampler.patch_size
-        return Window(*anchors.min(axis=0).tolist(), *(np.ptp(anchors, axis=0) + size).tolist())
+        return Window.from_shape((np.ptp(anchors, axis=0) + size).tolist()).shifted(
+            *anchors.min(axis=0).tolist()
+        )
 
     @cached_property
     def inputs(self) -> dict[str, str]:

@@ -45,7 +45,7 @@ def recorded_imagery(old: Manifest, problem: str) -> list[AlignedSource]:
         )
         source = RecordedSource(profile, basis["imagery"][name], problem)
         fit = Alignment(block.get("factor", 1), *block.get("offset", (0, 0)))
-        covered = Window(*basis["covered"]) if is_first and basis.get("is_grown") else None
+        covered = Window.from_list(basis["covered"]) if is_first and basis.get("is_grown") else None
         found.append(AlignedSource(name, source, own, fit, covered))
     return found
 

@@ -169,7 +169,7 @@ class Manifest:
 
     def window(self, entry: Entry) -> Window:
         size = self.patch_size or 0
-        return Window(entry["row"], entry["col"], size, size)
+        return Window(row=entry["row"], col=entry["col"], height=size, width=size)
 
     def name(self, entry: Entry) -> str:
         """Return the name that split lists use: that of the entry's first image."""

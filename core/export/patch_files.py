@@ -150,7 +150,7 @@ def encode_array(
     if whole is None or own is None:
         raise DatasetError(f"The manifest does not say where {member.name} lies.")
     names = tuple(bands) if len(bands) == len(values) else ("",) * len(values)
-    first = whole.crop(Window(0, 0, *values.shape[1:]))
+    first = whole.crop(Window.from_shape(values.shape[1:]))
     return _tiff_encoder(first, names, values.dtype.name, nodata).encode(values, own.transform)
 
 

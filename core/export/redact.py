@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import parse_qs
 
-from ..settings.urls import split_url
+from ..net.urls import split_url
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.*", re.DOTALL)
 PATH_START = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|\w+:\"")

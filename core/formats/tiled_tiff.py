@@ -82,7 +82,7 @@ def _encoder_and_blank_tile(
 ) -> tuple[TiffEncoder, Array, bytes]:
     """Return what many scenes have in common: the encoder, a blank tile and its bytes."""
     blank = np.tile(np.frombuffer(blank_pixel, dtype), (TILE_SIZE, TILE_SIZE, 1))
-    tile = grid.crop(Window(0, 0, TILE_SIZE, TILE_SIZE))
+    tile = grid.crop(Window(row=0, col=0, height=TILE_SIZE, width=TILE_SIZE))
     encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)
     return encoder, blank, deflate(encoder.apply_predictor(blank))
 

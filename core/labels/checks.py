@@ -130,7 +130,9 @@ def _touches_imagery(shape: shapely.Geometry, reading: LabelContext) -> bool:
     cells = pixels // CELL
     with suppress(InputError):  # imagery that is out of reach may well be there
         for col, row in np.unique(cells, axis=0).tolist():
-            cell = Window(row * CELL, col * CELL, CELL, CELL).intersection(grid.window)
+            cell = Window(row=row * CELL, col=col * CELL, height=CELL, width=CELL).intersection(
+                grid.window
+            )
             valid = reduce(
                 combine_masks, (source.read(cell).valid for source in reading.imagery), None
             )

@@ -81,7 +81,7 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
 
 
 def transposed(window: Window) -> Window:
-    return Window(window.col, window.row, window.width, window.height)
+    return Window(row=window.col, col=window.row, height=window.width, width=window.height)
 
 
 def concat_ranges(starts: Array, lengths: Array) -> Array:

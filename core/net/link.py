@@ -6,8 +6,8 @@ from typing import IO
 
 from ..errors import ServiceError
 from ..raster.gaps import RESUME_HINT
-from ..settings.secrets import expand_variables as expanded
-from ..settings.urls import basic_auth_header, check_url, public_url, split_url, url_basename
+from .urls import expand_variables as expanded
+from .urls import basic_auth_header, check_url, public_url, split_url, url_basename
 from . import s3
 from .client import Client, HttpRequest, HttpResponse
 

@@ -130,7 +130,7 @@ class _Border:
         places = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
         found: set[int] = set()
         for place in places:
-            pixel = self._read(probe := Window(*place, 1, 1))
+            pixel = self._read(probe := Window(row=place[0], col=place[1], height=1, width=1))
             for colour in MIN_RUN.keys() - found:
                 if _is_flat(pixel, colour, self._flat).all():
                     around = self._read(probe.padded(STRAY_PIXELS).intersection(self._whole))
@@ -141,11 +141,16 @@ class _Border:
     def _ring(self) -> Array:
         """Return the border's values. Each corner is in it twice."""
         height, width = self._whole.shape
-        top, bottom = (self._read(Window(row, 0, 1, width))[:, 0] for row in (0, height - 1))
+        top, bottom = (
+            self._read(Window(row=row, col=0, height=1, width=width))[:, 0]
+            for row in (0, height - 1)
+        )
         left, right = (
             np.hstack(
                 [
-                    self._read(Window(row, col, min(CELL_SIZE, height - row), 1))[:, :, 0]
+                    self._read(
+                        Window(row=row, col=col, height=min(CELL_SIZE, height - row), width=1)
+                    )[:, :, 0]
                     for row in range(0, height, CELL_SIZE)
                 ]
             )
@@ -191,7 +196,11 @@ class _Border:
         for start in range(0, depth, CELL_SIZE):
             length = min(CELL_SIZE + EDGE_WIDTH, depth - start)
             first = depth - start - length if side in (1, 2) else start
-            window = Window(row, first, 1, length) if side % 2 else Window(first, col, length, 1)
+            window = (
+                Window(row=row, col=first, height=1, width=length)
+                if side % 2
+                else Window(row=first, col=col, height=length, width=1)
+            )
             line = self._read(window).reshape(-1, length)[:, :: -1 if side in (1, 2) else 1]
             distance = np.abs(line.astype(int) - colour).max(axis=0)
             if len(ends := np.flatnonzero(distance[:CELL_SIZE] > self._fill)):
@@ -277,7 +286,10 @@ class _Region:
         for side, (down, across) in enumerate(((-1, 0), (0, 1), (1, 0), (0, -1))):
             touching = self._cells[cell].edges[side] == area
             square = Window(
-                cell.row + down * CELL_SIZE, cell.col + across * CELL_SIZE, CELL_SIZE, CELL_SIZE
+                row=cell.row + down * CELL_SIZE,
+                col=cell.col + across * CELL_SIZE,
+                height=CELL_SIZE,
+                width=CELL_SIZE,
             )
             if touching.any() and (other := square.intersection(self._whole)).area:
                 if other not in self._cells:

@@ -54,7 +54,9 @@ class ControlPoints:
         size = math.sqrt(plane.pixel_area)
         (left, bottom), (right, top) = world.min(axis=0).tolist(), world.max(axis=0).tolist()
         corner = Grid(plane.crs, (size, 0.0, left, 0.0, -size, top), 1, 1)
-        return corner.crop(Window(0, 0, *corner.window_covering((left, bottom, right, top)).shape))
+        return corner.crop(
+            Window.from_shape(corner.window_covering((left, bottom, right, top)).shape)
+        )
 
 
 class _Polynomial:

@@ -21,7 +21,12 @@ class Alignment(NamedTuple):
     col: int
 
     def window(self, source: Grid) -> Window:
-        return Window(self.row, self.col, source.height * self.factor, source.width * self.factor)
+        return Window(
+            row=self.row,
+            col=self.col,
+            height=source.height * self.factor,
+            width=source.width * self.factor,
+        )
 
 
 def alignment(source: Grid, grid: Grid) -> Alignment | None:
@@ -74,7 +79,9 @@ class Regridded(Source):
         rows = (np.arange(window.row, window.bottom) - top) // factor
         cols = (np.arange(window.col, window.right) - left) // factor
         row, col = int(rows[0]), int(cols[0])
-        own = Window(row, col, int(rows[-1]) - row + 1, int(cols[-1]) - col + 1)
+        own = Window(
+            row=row, col=col, height=int(rows[-1]) - row + 1, width=int(cols[-1]) - col + 1
+        )
         values, valid = self._source.read(own)
         index = np.ix_(rows - row, cols - col)
         repeated = values.transpose(1, 2, 0)[index].transpose(2, 0, 1)

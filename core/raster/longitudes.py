@@ -70,7 +70,7 @@ class _Rolled(Source):
     def __init__(self, source: Source, start: int, columns: int) -> None:
         self._source, self._start, self._columns = source, start, columns
         own = source.profile
-        grid = own.grid.crop(Window(0, start, own.grid.height, columns))
+        grid = own.grid.crop(Window(row=0, col=start, height=own.grid.height, width=columns))
         # A file can show on both sides, so each stands for the whole grid.
         parts = tuple((identity, grid) for identity, _ in own.parts)
         self.profile = replace(own, grid=grid, parts=parts)

@@ -45,7 +45,9 @@ def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
         step += 1
     for number in range(count):
         row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
-        yield Window((top + row) * side, (left + col) * side, side, side).intersection(window)
+        yield Window(
+            row=(top + row) * side, col=(left + col) * side, height=side, width=side
+        ).intersection(window)
 
 
 def _inside(outline: shapely.Geometry, cell: Window) -> Bools:

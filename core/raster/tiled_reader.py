@@ -83,7 +83,9 @@ class TiledReader(Source):
         placing = {n: first[n] for n in PLACING_TAGS if n in first}
         small = TiledReader(self._read, placing | [first, *overviews][-1], self._name, self._nodata)
         whole = small.profile.grid.window
-        middle = Window(whole.height // 2, whole.width // 2, 0, 0).padded(SAMPLE_SIDE // 2)
+        middle = Window(row=whole.height // 2, col=whole.width // 2, height=0, width=0).padded(
+            SAMPLE_SIDE // 2
+        )
         return small.read(middle.intersection(whole)).values
 
     def read(self, window: Window) -> Pixels:
@@ -97,7 +99,7 @@ class TiledReader(Source):
             self._kept.update(zip(group, self._decoded(group), strict=True))
         values = np.full((1, *window.shape), self._nodata, self.profile.dtype)
         for row, col in wanted:
-            tile = Window(row * height, col * width, height, width)
+            tile = Window(row=row * height, col=col * width, height=height, width=width)
             part = tile.intersection(window)
             values[0][part.slices_in(window)] = self._kept[row, col][part.slices_in(tile)]
         return Pixels(values, None)

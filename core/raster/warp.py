@@ -158,7 +158,9 @@ class Warped(Source):
             return
         row, col = row[inside].astype(np.intp), col[inside].astype(np.intp)
         top, left = int(row.min()), int(col.min())
-        needed = Window(top, left, int(row.max()) - top + 1, int(col.max()) - left + 1)
+        needed = Window(
+            row=top, col=left, height=int(row.max()) - top + 1, width=int(col.max()) - left + 1
+        )
         read = self._source.read(needed)
         values[:, inside] = read.values[:, row - top, col - left]
         valid[inside] = True if read.valid is None else read.valid[row - top, col - left]
@@ -203,11 +205,11 @@ class Warped(Source):
         points = self._to_source(np.column_stack([cols.ravel(), rows.ravel()]))
         points = points[np.isfinite(points).all(axis=1)]
         if not len(points):
-            return Window(0, 0, 0, 0)
+            return Window(row=0, col=0, height=0, width=0)
         left, top = map(math.floor, points.min(axis=0))
         right, bottom = map(math.ceil, points.max(axis=0))
         margin = math.ceil(KERNEL_RADIUS * self._scale)
-        around = Window(top, left, bottom - top, right - left).padded(margin)
+        around = Window(row=top, col=left, height=bottom - top, width=right - left).padded(margin)
         return around.intersection(self._source.profile.grid.window)
 
     def _stored(self, numbers: Array) -> Array:

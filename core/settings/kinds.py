@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from ..errors import RecipeError, did_you_mean, has_password, join_names
 from ..host import VectorRef
+from ..net.urls import REMOTE, is_url, parse_url
 from .gdal_names import GDAL_NAME, replace_file_path, to_gdal_name
-from .urls import REMOTE, is_url, parse_url
 
 LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
 INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these

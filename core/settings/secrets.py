@@ -1,15 +1,10 @@
 """Settings that can hold a key, and the `${PATCHMILL_...}` variables that stand in for them."""
 
-import os
 import re
 from typing import Any
 
-from ..errors import RecipeError
+from ..net.urls import VARIABLE, is_url, split_url
 from .kinds import KeyPath, Kind
-from .urls import is_url, split_url
-
-# A recipe may come from a stranger, so it cannot ask for any other variable.
-VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
 
 
 class Secret(Kind):
@@ -22,18 +17,6 @@ class Secret(Kind):
 
     def describe(self) -> str:
         return "text, which may hold `${PATCHMILL_...}` variables"
-
-
-def expand_variables(text: str) -> str:
-    def value(found: re.Match[str]) -> str:
-        if not (its := os.environ.get(found[1], "").strip()):
-            raise RecipeError(
-                f"The recipe has {found[0]} in place of something secret. Set that environment "
-                "variable, or write the value in."
-            )
-        return its
-
-    return VARIABLE.sub(value, text)
 
 
 def secret_as_variable(text: str, *names: str | None) -> str:

@@ -138,7 +138,9 @@ def _snap_to_origin(name: str, source: Source, sampler: Sampler) -> AlignedSourc
     row, col = (-(-place % sampler.step) if is_padded else place % sampler.step).tolist()
     if row == col == 0:
         return AlignedSource(name, source, grid)
-    moved = grid.crop(Window(row, col, max(grid.height - row, 1), max(grid.width - col, 1)))
+    moved = grid.crop(
+        Window(row=row, col=col, height=max(grid.height - row, 1), width=max(grid.width - col, 1))
+    )
     fit = lattice.Alignment(1, -row, -col)
     covered = fit.window(grid).intersection(moved.window)
     return AlignedSource(name, lattice.Regridded(source, moved, fit), moved, covered=covered)

@@ -236,7 +236,9 @@ def clip_to_valid_pixels(shape: shapely.Geometry, inside: Window, valid: Bools) 
         return shape
     left, top, right, bottom = shape.bounds
     row, col = int(top), int(left)
-    box = Window(row, col, int(bottom) + 1 - row, int(right) + 1 - col).intersection(inside)
+    box = Window(
+        row=row, col=col, height=int(bottom) + 1 - row, width=int(right) + 1 - col
+    ).intersection(inside)
     missing = ~valid[box.slices_in(inside)]
     if not missing.any():
         return shape

@@ -10,11 +10,11 @@ from typing import Any
 from ...core.archive.store import MANIFEST_NAME, is_archive
 from ...core.errors import RecipeError
 from ...core.formats.encoders import PICTURE_FORMATS
+from ...core.net.urls import REMOTE
 from ...core.raster.remote.downloads import Downloads
 from ...core.report import Report
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import KeyPath
-from ...core.settings.urls import REMOTE
 from ...core.sources.archive.selection import ArchiveSelection
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.geotiff.source import raster_paths

@@ -13,9 +13,8 @@ from qgis.core import QgsDataSourceUri, QgsGeometry, QgsRasterLayer, QgsRectangl
 from ...core.errors import InputError
 from ...core.host import VectorRef
 from ...core.labels.settings import RasterLabels, VectorLabels
+from ...core.net.urls import VARIABLE, is_url
 from ...core.recipe import Recipe, read_recipe
-from ...core.settings.secrets import VARIABLE
-from ...core.settings.urls import is_url
 from ...core.settings.yaml_text import parse_yaml, to_yaml
 from ...core.sources.archive.settings import ArchiveImagery
 from ...core.sources.rendered.settings import RenderedImagery

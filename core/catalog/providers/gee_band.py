@@ -36,7 +36,7 @@ class ComputedBand(Source):
         height = min(MAX_BYTES // (width * PIXEL_BYTES), MAX_SIDE)
         for row in range(window.row, window.bottom, height):
             for col in range(window.col, window.right, width):
-                piece = Window(row, col, height, width).intersection(window)
+                piece = Window(row=row, col=col, height=height, width=width).intersection(window)
                 values[0][piece.slices_in(window)] = self._compute(piece)
         return Pixels(values, None)
 

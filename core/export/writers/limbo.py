@@ -19,7 +19,7 @@ from ...formats.limbo.exr import CONTENT_TYPE, DEPTH, Exr, write_exr
 from ...formats.png import encode_png
 from ...inspect.limbo_sample import BOX_MODE, CONTOUR_MODE, EXTENSION_FORMAT, FROM_CORNER
 from ...labels.classes import BACKGROUND
-from ...settings.urls import public_url
+from ...net.urls import public_url
 from ..job import Export
 from ..known_ground import saved_recipe
 from ..output import write_draft_file

@@ -55,7 +55,9 @@ class Elevation:
 
     def read(self, member: ExportPatch) -> Array:
         """Return float32 heights, with NaN where there are none and on unknown ground."""
-        window = Window(member.entry["row"], member.entry["col"], *[self._export.patch_size] * 2)
+        window = Window.from_shape([self._export.patch_size] * 2).shifted(
+            member.entry["row"], member.entry["col"]
+        )
         heights = np.empty(window.shape, np.float32)
         for cell in window.cells(MAX_CELL_SIZE):
             part = cell.intersection(window)

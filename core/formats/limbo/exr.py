@@ -80,7 +80,7 @@ def read_exr(path: Path) -> Exr:
 
 def _window(corners: Any) -> Window:
     (left, top), (right, bottom) = np.array(corners).tolist()
-    return Window(top, left, bottom - top + 1, right - left + 1)
+    return Window(row=top, col=left, height=bottom - top + 1, width=right - left + 1)
 
 
 def _to_display_window(values: Array, stored: Window, picture: Window) -> Array:

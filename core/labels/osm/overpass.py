@@ -15,7 +15,7 @@ from ...grid import Bounds
 from ...host import Host
 from ...net.cache import DEFAULT_LIFETIME, OSM, DiskCache
 from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
-from ...settings.urls import basic_auth_header
+from ...net.urls import basic_auth_header
 from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 
 Element = dict[str, Any]  # as Overpass writes it, but with a pair for each point of a geometry

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from ...errors import RecipeError, did_you_mean
 from ...host import Features
+from ...net.urls import VARIABLE, expand_variables
 from ...settings.blocks import Block, required, setting
 from ...settings.kinds import POSITIVE, Boolean, KeyPath, Kind, ListOf, Number, Text, integer
-from ...settings.secrets import VARIABLE, Secret, expand_variables, secret_as_variable
+from ...settings.secrets import Secret, secret_as_variable
 from ..classes import MAX_CLASSES, normalise
 
 NAME, CREDIT = "OpenStreetMap", "© OpenStreetMap contributors (ODbL)"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...errors import CancelledError, PatchmillError
 from ...host import Host
+from ...net.urls import parse_url
 from ...parallel.threads import DaemonPool
-from ...settings.urls import parse_url
 from ..storage import Storage
 
 if TYPE_CHECKING:

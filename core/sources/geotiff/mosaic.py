@@ -92,7 +92,7 @@ class Mosaic(Source):
 
     def _hides(self, upper: int, lower: int) -> bool:
         """Where the upper file has no imagery, as in its collar, the lower one shows."""
-        above, below = (Window(*self._places[n].tolist()) for n in (upper, lower))
+        above, below = (Window.from_list(self._places[n].tolist()) for n in (upper, lower))
         shown, hidden, is_same = 0, 0, True
         side = min(max(min(below.shape) // 4, 64), CELL_SIZE)
         for cell in islice(sample_cells(below, side), SAMPLED_CELLS):
@@ -116,7 +116,7 @@ class Mosaic(Source):
         touching = (tops < window.bottom) & (tops + heights > window.row)
         touching &= (lefts < window.right) & (lefts + widths > window.col)
         for index in np.flatnonzero(touching):
-            place = Window(*self._places[index].tolist())
+            place = Window.from_list(self._places[index].tolist())
             part = place.intersection(window)
             rows, cols = part.slices_in(window)
             wanted = ~valid[rows, cols]

@@ -10,6 +10,7 @@ from ...archive.store import is_archive
 from ...errors import InputError
 from ...grid import Bools, Grid
 from ...host import Host
+from ...net.urls import is_url, url_basename
 from ...raster.band_contents import (
     categorical_bands,
     require_data_in_every_band,
@@ -24,7 +25,6 @@ from ...raster.source import Source
 from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
 from ...report import Report
-from ...settings.urls import is_url, url_basename
 from ..area import Area
 from ..settings import OpenContext, RasterImagery
 from .band_selection import BandSelector

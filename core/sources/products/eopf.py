@@ -12,11 +12,11 @@ from ...errors import InputError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
 from ...net.link import RemoteAddress
+from ...net.urls import is_url
 from ...raster.remote.downloads import Downloads
 from ...raster.remote.zarr import ZarrArray, ZarrStore
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import to_grid
-from ...settings.urls import is_url
 from ..area import Area
 from ..settings import OpenContext
 from .search import COPERNICUS, choose_item

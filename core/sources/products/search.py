@@ -12,8 +12,7 @@ from ...catalog.scene import PARSE_ERRORS, cloud_of, footprint_of, links_base
 from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
 from ...net.client import Client
 from ...net.link import RemoteAddress
-from ...settings.secrets import expand_variables
-from ...settings.urls import check_url, public_url
+from ...net.urls import check_url, expand_variables, public_url
 from ..settings import OpenContext
 from .settings import OPEN_END, Search, parse_datetime, parse_interval
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...errors import RecipeError
 from ...formats.times import parse_utc
+from ...net.urls import is_url
 from ...settings.blocks import Block, required, setting
 from ...settings.kinds import KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
 from ...settings.secrets import url_without_secrets
-from ...settings.urls import is_url
 from ..settings import Imagery, OpenContext
 
 if TYPE_CHECKING:

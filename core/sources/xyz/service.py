@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ...errors import RecipeError
-from ...settings.urls import basic_auth_header
+from ...net.urls import basic_auth_header
 
 ESRI = "https://server.arcgisonline.com/arcgis/rest/services/%s/MapServer/tile/{z}/{y}/{x}"
 CARTO = "https://basemaps.cartocdn.com/%s/{z}/{x}/{y}.png"

@@ -11,6 +11,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from ...errors import RecipeError, join_names
+from ...net.urls import VARIABLE
 from ...settings.blocks import Block, mapcv_values, required, setting
 from ...settings.kinds import (
     POSITIVE,
@@ -23,7 +24,7 @@ from ...settings.kinds import (
     Text,
     integer,
 )
-from ...settings.secrets import VARIABLE, Secret, secret_as_variable
+from ...settings.secrets import Secret, secret_as_variable
 from ...settings.text_kinds import Address, Day
 from ..rendered.settings import WebImagery
 from ..settings import OneOrMore, OpenContext

@@ -10,9 +10,9 @@ import numpy as np
 from ... import crs
 from ...errors import InputError, RecipeError, error_subject
 from ...grid import Bounds, Grid, Window
+from ...net.urls import expand_variables
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
-from ...settings.secrets import expand_variables
 from ..area import Area
 from ..settings import OpenContext
 from ..tiled import TERMS_WARNING, TiledSource
@@ -39,7 +39,10 @@ def open_xyz(settings: XyzImagery, opening: OpenContext) -> Source:
     zoom = _zoom_for(settings, box, side)
     world = _world_grid(zoom, side)
     under = world.window_covering(box).intersection(world.window)
-    corners = Window(*under[:2], 1, 1), Window(under.bottom - 1, under.right - 1, 1, 1)
+    corners = (
+        Window(row=under.row, col=under.col, height=1, width=1),
+        Window(row=under.bottom - 1, col=under.right - 1, height=1, width=1),
+    )
     window = Window.union(corner.cells(side)[0] for corner in corners)
     if (count := window.area // side**2) > MAX_TILES:
         raise RecipeError(

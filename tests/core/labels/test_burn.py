@@ -13,7 +13,9 @@ from patchmill.core.labels.rasterize import LabelShapes, rasterize_windows
 from support.inputs import CRS, TRANSFORM, on_map
 
 SIZE = 12
-WINDOWS = [Window(row, col, SIZE, SIZE) for row in (0, 7, 12) for col in (0, 12)]
+WINDOWS = [
+    Window(row=row, col=col, height=SIZE, width=SIZE) for row in (0, 7, 12) for col in (0, 12)
+]
 TRANSFORMS = {
     "north up": TRANSFORM,
     "inexact pixels": Affine(0.3, 0, 443_210.1, 0, -0.3, 4_321_098.7),

@@ -122,7 +122,9 @@ def test_any_window_sees_what_is_connected_to_the_collar(tmp_path, monkeypatch, 
 
     source = opened(write_raster(tmp_path / "a.tif", values))
     for _ in range(25):
-        window = Window(*map(int, rng.integers(0, 80, 2)), *map(int, rng.integers(1, 60, 2)))
+        window = Window.from_list(
+            [*map(int, rng.integers(0, 80, 2)), *map(int, rng.integers(1, 60, 2))]
+        )
         window = window.intersection(whole := source.profile.grid.window)
         valid = source.read(window).valid
         found = np.zeros(window.shape, bool) if valid is None else ~valid

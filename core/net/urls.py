@@ -1,5 +1,6 @@
 """Addresses of files on servers. No message repeats one, since its login or query can be a key."""
 
+import os
 import re
 from base64 import b64encode
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -7,11 +8,27 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from ..errors import RecipeError, join_names
 
 VARIABLE_PREFIX = "${PATCHMILL_"
+# A recipe may come from a stranger, so it cannot ask for any other environment variable.
+VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
 REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+]+://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
 SUPPORTED_SCHEME = re.compile(r"(https?|s3)://", re.IGNORECASE)
 URL_PARTS = re.compile(r"(\w+://)?(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?")
 CREDENTIAL = re.compile(r"\|credential:(\w+)=[^|]*")  # as QGIS adds it to a layer's source
 IGNORED_CREDENTIALS = {"AWS_NO_SIGN_REQUEST", "AWS_REGION", "AWS_DEFAULT_REGION"}
+
+
+def expand_variables(text: str) -> str:
+    """Replace each `${PATCHMILL_...}` with the value of that environment variable."""
+
+    def lookup(match: re.Match[str]) -> str:
+        if not (value := os.environ.get(match[1], "").strip()):
+            raise RecipeError(
+                f"The recipe has {match[0]} in place of something secret. Set that environment "
+                "variable, or write the value in."
+            )
+        return value
+
+    return VARIABLE.sub(lookup, text)
 
 
 def is_url(path: str) -> bool:
