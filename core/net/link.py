@@ -6,10 +6,10 @@ from typing import IO
 
 from ..errors import ServiceError
 from ..raster.gaps import RESUME_HINT
-from .urls import expand_variables as expanded
-from .urls import basic_auth_header, check_url, public_url, split_url, url_basename
 from . import s3
 from .client import Client, HttpRequest, HttpResponse
+from .urls import basic_auth_header, check_url, public_url, split_url, url_basename
+from .urls import expand_variables as expanded
 
 DENIED, MISDIRECTED = (401, 403, 409), (301, 400)
 SIGN_IN = "Check its login or signature, which may have run out."
