@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .remedies import map_message
+
 PASSWORD_MASK = "***"
 QUOTED_VALUE = r"""'(?:\\.|[^'])*'\S*|"(?:\\.|[^"])*"\S*|\{[^}]*\}\S*"""
 # In each, the first group is what comes before the password.
@@ -36,7 +38,7 @@ class PatchmillError(Exception):
 
     def __str__(self) -> str:
         """GDAL's messages, and the names of layers, can repeat a database connection."""
-        return mask_passwords(super().__str__())
+        return map_message(mask_passwords, super().__str__())
 
 
 class RecipeError(PatchmillError):

@@ -23,6 +23,7 @@ from urllib.parse import urlsplit
 from .errors import CancelledError, InputError, RecipeError, did_you_mean, join_names
 from .formats.geopackage_layer import plain_table
 from .grid import Array, Grid
+from .remedies import setting_name
 from .vector.csv_points import (
     DETECT_TYPES,
     PointColumns,
@@ -147,7 +148,8 @@ def _pyogrio_path(path: Path) -> str:
 def encoding_error(ref: VectorRef, error: Exception) -> InputError:
     return InputError(
         f"The text in {ref} cannot be decoded ({error}). Save it as UTF-8, or set "
-        "labels.encoding, for example to cp1252."
+        + setting_name("labels.encoding", dock="'Text encoding'")
+        + ", for example to cp1252."
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from .dataset.settings import Sampler, Writer
 from .errors import RecipeError, did_you_mean
 from .labels.settings import LABELS, LabelSettings, VectorLabels
+from .remedies import remedy
 from .settings.blocks import Block, required, setting, settings_of, with_defaults
 from .settings.kinds import Boolean, Choice, KeyPath
 from .settings.secrets import url_without_secrets
@@ -126,12 +127,18 @@ def read_recipe(path: Path) -> Recipe:
     try:
         return parse_recipe(keys, file.parent.resolve())
     except RecipeError as error:
-        raise RecipeError(f"{file.name}: {error}") from None
+        raise RecipeError(f"{file.name}: " + str(error)) from None
 
 
 def parse_recipe(keys: Any, folder: Path) -> Recipe:
     if not isinstance(keys, dict):
-        raise RecipeError("this is not a recipe. `patchmill init` writes one to start from.")
+        raise RecipeError(
+            "this is not a recipe. "
+            + remedy(
+                cli="`patchmill init` writes one to start from.",
+                algorithm="Each dataset holds one, as recipe.yaml.",
+            )
+        )
     place = KeyPath("", folder)
     task = TASK.parse(keys.get("task", DEFAULT_TASK), place.child("task"))
     for key in keys:

@@ -8,6 +8,8 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
+from .remedies import LINE_WIDTH, POINT_BOX_SIZE, POINT_DIAMETER
+
 MAX_EXAMPLES = 5
 
 
@@ -96,6 +98,15 @@ class Report:
                 detail = f" ({'; '.join(some)}{more})" if some and examples else ""
                 lines.append(f"{reason.value[0].upper()}{reason.value[1:]}: {count:,}{detail}")
         return lines
+
+    def remedies(self) -> list[str]:
+        """Return advice for a run that is empty because of what was skipped."""
+        if Reason.FEATURES_WITHOUT_WIDTH not in self.counts:
+            return []
+        for_points = POINT_DIAMETER + " or, for boxes, " + POINT_BOX_SIZE
+        return [
+            "Give lines a width with " + LINE_WIDTH + ", and points a size with " + for_points + "."
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -21,6 +21,7 @@ from ..core.host import (
     format_progress,
 )
 from ..core.net.urls import expand_variables
+from ..core.remedies import FrontEnd, worded
 from .bridge.features import CapturedLayer
 from .bridge.network import network_settings, stored_headers, stored_login
 from .bridge.project import FOLLOW_PROJECT, read_project_transforms
@@ -51,8 +52,11 @@ class DockFeedback(QgsProcessingFeedback):
 
 
 class QgisHost(Host):
-    def __init__(self, feedback: QgsProcessingFeedback) -> None:
+    def __init__(
+        self, feedback: QgsProcessingFeedback, front_end: FrontEnd = FrontEnd.ALGORITHM
+    ) -> None:
         self._feedback = feedback
+        self.front_end = FrontEnd.DOCK if isinstance(feedback, DockFeedback) else front_end
         self._shown_at = -math.inf
         self.layers: dict[VectorRef, CapturedLayer] = {}
         self._project = ProjectTransforms()
@@ -133,6 +137,6 @@ class QgisHost(Host):
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
-            self._feedback.pushInfo(line)
+            self._feedback.pushInfo(worded(line, self.front_end))
         for warning in warnings:
-            self._feedback.pushWarning(warning)
+            self._feedback.pushWarning(worded(warning, self.front_end))

@@ -22,6 +22,7 @@ from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QCoreApplication, QStandardPaths
 from qgis.PyQt.QtGui import QColor
 
+from ..core.remedies import FrontEnd, worded
 from ..processing_provider.provider import NAME
 from ..processing_provider.versions import POLYGON, CsError
 from .worker import SerialWorker
@@ -68,7 +69,8 @@ class PluginContext:
         return band
 
     def notify(self, message: str, level: Any = Qgis.MessageLevel.Success) -> None:
-        self.iface.messageBar().pushMessage(NAME, escape(message, quote=False), level)
+        text = escape(worded(message, FrontEnd.DOCK), quote=False)
+        self.iface.messageBar().pushMessage(NAME, text, level)
 
     def warn(self, message: str) -> None:
         self.notify(message, Qgis.MessageLevel.Warning)

@@ -45,6 +45,7 @@ class Fetched:
     lines: list[str]
     warnings: list[str]
     failed: int  # rows, and scenes that a composite lacks
+    failures: list[str]  # the warnings that describe these
 
     @property
     def complete(self) -> bool:
@@ -208,10 +209,10 @@ def _summarize(filling: SceneDownloader, found: Discovery, report: Report) -> Fe
         *report.lines(),
         *report.warnings,
         *_offset_lines(filling.new_rows),
-        *_failure_lines(rows, filling.attempts.errors),
+        *(failures := list(_failure_lines(rows, filling.attempts.errors))),
     ]
     failed = counts["failed"] + len(store.failed_sources(rows))
-    return Fetched(ledger.folder, counts, len(filling.new_rows), lines, warnings, failed)
+    return Fetched(ledger.folder, counts, len(filling.new_rows), lines, warnings, failed, failures)
 
 
 def _filter_lines(rows: list[Row]) -> list[str]:

@@ -13,6 +13,7 @@ from ..catalog.providers.base import Provider
 from ..catalog.scene import Scene
 from ..errors import RecipeError, pluralize
 from ..host import Host
+from ..remedies import remedy
 from ..report import Report
 from . import store
 from .area import read_scene_area
@@ -54,7 +55,8 @@ def search(request: Request, host: Host) -> tuple[list[tuple[Scene, float]], Fet
 
 def _count_line(scenes: Sequence[Scene]) -> str:
     days = sorted({scene.date for scene in scenes})
-    return f"{pluralize(len(scenes), 'scene')} on {pluralize(len(days), 'date')}, {days[0]} to {days[-1]}"
+    counts = f"{pluralize(len(scenes), 'scene')} on {pluralize(len(days), 'date')}"
+    return f"{counts}, {days[0]} to {days[-1]}"
 
 
 def _login_warnings(provider: Provider) -> list[str]:
@@ -107,7 +109,14 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
         f"To fetch{caveat}: {len(due):,} of "
         f"{len(sizes):,} {kind}, about {files.format_size(sum(due))} on disk"
     )
-    lines += [f"Failed, and tried again only with --retry-failed: {len(spent):,}"] * bool(spent)
+    if spent:
+        retry = remedy(
+            cli="--retry-failed",
+            python="retry_failed=True",
+            algorithm="RETRY_FAILED",
+            dock="Retry Failed",
+        )
+        lines.append("Failed, and tried again only with " + retry + f": {len(spent):,}")
     warnings = [*_login_warnings(provider), *report.lines(), *report.warnings]
     return FetchPlan([*lines, *found.skipped_lines()], warnings)
 

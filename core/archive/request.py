@@ -10,6 +10,7 @@ from typing import Any
 from ..catalog.providers import PROVIDERS
 from ..errors import RecipeError
 from ..host import VectorRef
+from ..remedies import remedy
 from ..settings.blocks import Block, settings_of, values_of
 from ..settings.kinds import KeyPath, ListOf
 from ..settings.yaml_text import parse_yaml, read_settings_file, to_yaml
@@ -29,7 +30,7 @@ def read_request(path: Path, output: Path | None = None) -> Request:
     try:
         return parse_request(keys, path.absolute().parent.resolve(), output)
     except RecipeError as error:
-        raise RecipeError(f"{path.name}: {error}") from None
+        raise RecipeError(f"{path.name}: " + str(error)) from None
 
 
 def read_request_keys(file: Path) -> Any:
@@ -47,7 +48,11 @@ def read_request_keys(file: Path) -> Any:
 def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Request:
     if not isinstance(keys, dict):
         raise RecipeError(
-            "this is not a request. `patchmill scenes init` writes one to start from."
+            "this is not a request. "
+            + remedy(
+                cli="`patchmill scenes init` writes one to start from.",
+                algorithm="Each scene archive holds one.",
+            )
         )
     if "version" not in keys:
         raise RecipeError("add `version: 1`. A request from before DataLoader 1.0 needs rewriting.")

@@ -4,13 +4,13 @@ import io
 import os
 import sys
 
-from . import process
-
-process.prepare()
+# Set before NumPy loads. OpenBLAS's idle threads would compete with our workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import click
 
 from ..errors import CancelledError, EmptyError, PatchmillError
+from ..remedies import FrontEnd, worded
 from ..version import version
 from . import datasets, installation, recipes
 from .export import export
@@ -48,9 +48,7 @@ for command in (
     cli.add_command(command)
 
 
-@process.quick_exit()
 def main() -> None:
-    process.spare_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -60,7 +58,7 @@ def main() -> None:
         sys.exit(EXIT_CANCELLED)
     except PatchmillError as error:
         hint = "\n`generate --allow-empty` accepts this." * isinstance(error, EmptyError)
-        click.echo(f"Error: {error}{hint}", err=True)
+        click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}{hint}", err=True)
         sys.exit(EXIT_FAILED)
     except OSError as error:  # such as a folder that may not be entered
         click.echo(f"Error: {error}", err=True)

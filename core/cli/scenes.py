@@ -9,6 +9,7 @@ import click
 
 from ..errors import CancelledError, EmptyError, PatchmillError, ServiceError, StoppedError
 from ..parallel.signals import exit_on_signals
+from ..remedies import FrontEnd, worded
 from .recipes import TEMPLATES_FOLDER, write_example
 from .terminal import TerminalHost, scheduler_option
 
@@ -32,7 +33,7 @@ class ScenesGroup(click.Group):
             raise
         except PatchmillError as error:
             hint = "\n`run --allow-empty` accepts this." * isinstance(error, EmptyError)
-            click.echo(f"Error: {error}{hint}", err=True)
+            click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}{hint}", err=True)
             sys.exit(
                 next(
                     (n for kind, n in EXIT_CODES.items() if isinstance(error, kind)),

@@ -9,6 +9,7 @@ import click
 
 from ..host import Host, format_progress
 from ..parallel.signals import cancel_on_signals
+from ..remedies import FrontEnd, worded
 
 BAR_WIDTH = 24
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 5.0
@@ -67,6 +68,7 @@ class TerminalHost(Host):
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
-            click.echo(line)
+            click.echo(worded(line, FrontEnd.COMMAND_LINE))
         for warning in warnings:
-            click.echo(f"{click.style('Warning:', fg='yellow')} {warning}", err=True)
+            text = worded(warning, FrontEnd.COMMAND_LINE)
+            click.echo(f"{click.style('Warning:', fg='yellow')} {text}", err=True)

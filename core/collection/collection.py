@@ -14,6 +14,7 @@ from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, SPLITS, allowed_split
 from ..errors import DatasetError, did_you_mean, join_names, pluralize
 from ..host import Host
 from ..labels.classes import BACKGROUND, MAX_CLASSES, find_id
+from ..remedies import join_messages, remedy
 from ..tasks.registry import task_class
 from .compatibility import (
     MAX_LISTED,
@@ -180,7 +181,10 @@ def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list
         raise DatasetError(
             f"{folder} refers to sites that are not there: {join_names(gone, 10)}. Move them with "
             f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
-            "`patchmill merge --remove`."
+            + remedy(
+                cli="`patchmill merge --remove`.",
+                algorithm="REMOVE in the algorithm 'Merge sites'.",
+            )
         )
     manifests, problems = [], []
     for done, site in enumerate(sites, 1):
@@ -189,11 +193,11 @@ def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list
             manifests.append(Manifest.load(site.folder(folder)))
             manifests[-1].require_complete()
         except DatasetError as error:
-            problems.append(f"{site.name}: {error}")
+            problems.append(f"{site.name}: " + str(error))
         host.progress(done, len(sites), None, "sites")
     if problems:
         heading = f"{pluralize(len(problems), 'site')} cannot be used:"
-        raise DatasetError("\n  ".join([heading, *problems[:MAX_LISTED]]))
+        raise DatasetError(join_messages("\n  ", [heading, *problems[:MAX_LISTED]]))
     return manifests
 
 

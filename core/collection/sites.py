@@ -113,7 +113,7 @@ class Site:
             prefix = f"In the site {self.name}: "
             if not self.name or str(error).startswith(prefix):
                 raise
-            raise DatasetError(f"{prefix}{error}") from error
+            raise DatasetError(prefix + str(error)) from error
 
     def class_id(self, own: int) -> int:
         return self.class_ids.get(own, own)

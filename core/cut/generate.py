@@ -14,6 +14,7 @@ from ..dataset.split_lists import Split, read_split
 from ..errors import DatasetError, EmptyError, InputError, RecipeError, join_names, pluralize
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
+from ..remedies import join_messages
 from ..report import Report
 from ..summaries.refresh import refresh_summaries
 from . import folder as output
@@ -165,7 +166,7 @@ def _refusal(old: Manifest, differences: str | None) -> DataLossError:
     kind = "a" if old.complete else "an unfinished"
     cause = f"{old.folder} holds {kind} dataset that {differences}."
     return DataLossError(
-        cause, describe_overwrite_loss(old), OVERWRITE, TO_UPDATE * takes_update(old)
+        cause, describe_overwrite_loss(old), OVERWRITE, TO_UPDATE if takes_update(old) else ""
     )
 
 
@@ -262,7 +263,7 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
     if not manifest.entries and not plan.recipe.allow_empty:
         output.remove_dataset(manifest)
         why = *report.lines("patches"), *report.lines("features"), *gaps.warnings(manifest)
-        raise EmptyError("\n  ".join(["No patch is left.", *why]))
+        raise EmptyError(join_messages("\n  ", ["No patch is left.", *why, *report.remedies()]))
     if plan.labels and manifest.entries and not manifest.extension["progress"]["labelled"]:
         report.warn(
             "No patch holds a label. The labels were left out, lie between the patches or over "

@@ -15,6 +15,7 @@ from ..host import Host, VectorRef
 from ..labels.settings import VectorLabels
 from ..net.urls import is_url
 from ..recipe import Recipe
+from ..remedies import RUN_UPDATE
 from ..sources.geotiff.source import raster_paths
 from ..sources.settings import Imagery, RasterImagery
 from .plan import DatasetPlan, make_plan
@@ -67,7 +68,7 @@ class InputFiles:
         if touched and _differs(plan, host, plan.inputs.keys() - {"imagery"}, reopen=False):
             raise InputError(
                 f"{_names(touched)} changed during the run. {plan.recipe.folder} follows what was "
-                "there at the start. Update it with --update (in QGIS: Run, or IF_EXISTS=update)."
+                "there at the start. To update it, " + RUN_UPDATE
             )
 
 

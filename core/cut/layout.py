@@ -19,6 +19,7 @@ from ..grid import Array, Grid, Transform, Window
 from ..raster.convert import NanForNoData, Upcast
 from ..raster.source import Profile, Source
 from ..recipe import Recipe
+from ..remedies import join_messages, setting_name
 from ..report import Report
 from ..sources.aligned import AlignedSource
 from ..tasks.base import Task
@@ -89,11 +90,16 @@ def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     image_format = writer.image_format or ("tif" if unfit or writer.stack_sources else "png")
     if unfit and image_format in encoders.PICTURE_FORMATS:
         remedies = [] if len(unfit.bands) in (1, 3) else ["choose 1 or 3 bands"]
-        remedies += [] if unfit.dtype == "uint8" else ["set imagery.stretch"]
+        remedies += (
+            []
+            if unfit.dtype == "uint8"
+            else ["set " + setting_name("imagery.stretch", dock="'Values' to 8 bits")]
+        )
         raise RecipeError(
             f"{image_format} holds 1 or 3 bands of 8 bits, but {unfit.product_id} gives "
             f"{len(unfit.bands)} of {unfit.dtype}. Use the format tif or npy, or "
-            f"{' and '.join(remedies)}."
+            + join_messages(" and ", remedies)
+            + "."
         )
     options = recipe.options
     mask_format = writer.mask_format or (options.mask_formats[0] if options.has_masks else None)

@@ -9,6 +9,7 @@ from typing import Any
 from .. import files
 from ..dataset.manifest import EXTENSION_KEY, SNAPSHOT_FOLDER, Manifest
 from ..recipe import Recipe
+from ..remedies import RUN_UPDATE
 from ..settings.blocks import values_of
 from .fingerprints import labels_from_snapshot
 from .input_files import InputFiles
@@ -21,7 +22,7 @@ IS_LEFT = (
     "Patchmill 0.1 made this dataset, and it is left as it is. An update would bring it to the "
     "new rules, and keep its names, class IDs and decisions. It keeps the splits too, but train "
     "and val patches that share a feature with a stronger split go to none, and those can be many. "
-    "To update, run the job with --update (in QGIS: Run, or IF_EXISTS=update)."
+    "To update, " + RUN_UPDATE
 )
 IS_RESTARTED = "Patchmill 0.1 had begun this dataset by other rules, so all of it was cut again."
 # By key: the default of 0.1, and that of today.

@@ -11,12 +11,13 @@ from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLIT_RECORD_PATH
 from ..errors import DatasetError, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
+from ..remedies import FORCED_UPDATE_OPTION, OVERWRITE_OPTION, UPDATE_OPTION, join_messages
 
 SOURCE_KEYS = ("path", "url_template", "source", "layer")  # those that say what imagery it is
-TO_UPDATE = "update it with --update (in QGIS: IF_EXISTS=update)"
+TO_UPDATE = "update it with " + UPDATE_OPTION
 WAYS = {
-    OVERWRITE: f"replace it with --overwrite (in QGIS: IF_EXISTS={OVERWRITE})",
-    FORCED_UPDATE: f"accept that with --update --overwrite (in QGIS: IF_EXISTS={FORCED_UPDATE})",
+    OVERWRITE: "replace it with " + OVERWRITE_OPTION,
+    FORCED_UPDATE: "accept that with " + FORCED_UPDATE_OPTION,
 }
 
 
@@ -24,8 +25,8 @@ class DataLossError(DatasetError):
     """The run needs consent. Running it with `if_exists` gives that."""
 
     def __init__(self, cause: str, loss: str, if_exists: str, other_way: str = "") -> None:
-        ways = ", ".join(filter(None, ["Choose a new folder", other_way, f"or {WAYS[if_exists]}"]))
-        super().__init__(f"{cause} {loss} {ways}.")
+        ways = filter(None, ["Choose a new folder", other_way, "or " + WAYS[if_exists]])
+        super().__init__(f"{cause} {loss} " + join_messages(", ", ways) + ".")
         self.cause, self.loss, self.if_exists = cause, loss, if_exists
 
 
@@ -40,7 +41,8 @@ def describe_overwrite_loss(old: Manifest) -> str:
     text = f"Replacing it discards its {patches}, with their {held}."
     if count := len(Decisions.load(old).verdicts):
         text += (
-            f" Its {pluralize(count, 'review decision')} will apply again only where a patch is cut "
+            f" Its {pluralize(count, 'review decision')} will apply again only where a "
+            "patch is cut "
             "in the very same place."
         )
     return text

@@ -21,6 +21,7 @@ from ..dataset.split_lists import Split
 from ..errors import EmptyError, join_names, pluralize
 from ..grid import Array
 from ..host import Host
+from ..remedies import tool_name
 from ..report import Reason, Report
 from ..splits.classic import default_block_size
 from ..splits.settings import BALANCED
@@ -47,7 +48,7 @@ DAMAGE = "lost or changed files"
 ONLY_SNAPSHOT_CHANGED = "the features' IDs, which saving can change, or their copy in snapshot/"
 SPLIT_KEPT_WARNING = (
     "The split's settings have changed, but an update keeps every patch in its split. "
-    "`patchmill split`, or Split again in QGIS, deals them all anew."
+    "To assign them all again, run " + tool_name("split", "Split again") + "."
 )
 
 
@@ -323,7 +324,8 @@ class Update:
         stock, verdicts = build_split_inputs(new, self._objects), self._decisions.verdicts
         if leaving := too_near(stock, dealt, self._moved.keys(), verdicts):
             self.report.warn(
-                f"{pluralize(len(leaving), 'patch')} went to no split, for now lying too near val or "
+                f"{pluralize(len(leaving), 'patch')} went to no split, for now lying too "
+                "near val or "
                 f"test: {join_names(sorted(leaving), 5)}."
             )
             dropped = {"dropped": dealt.record.get("dropped", 0) + len(leaving)}

@@ -14,6 +14,7 @@ from .. import files
 from ..formats.json_schema import SAFE_PATH
 from ..host import Host
 from ..parallel.threads import map_with_progress
+from ..remedies import WRITE_CHECKSUMS
 from .decisions import REVIEW_NAME
 from .manifest import CARD_NAME, CHECKSUMS_NAME, MANIFEST_NAME, PATCH_NAME, Manifest
 
@@ -90,7 +91,7 @@ def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
             return f"{match[2]} is in {CHECKSUMS_NAME}, but is missing."
         if files.sha256(file) == match[1].lower():
             return None
-        return f"{match[2]} has changed. If that was meant, `verify --write-checksums` accepts it."
+        return f"{match[2]} has changed. If that was meant, accept it with " + WRITE_CHECKSUMS
 
     if manifest.path(CHECKSUMS_NAME).is_file():
         yield from filter(None, map_with_progress(problem, _lines(manifest), host, "files"))

@@ -15,6 +15,7 @@ from typing import Any, TypedDict
 from .. import files
 from ..errors import DatasetError
 from ..grid import Grid, Window
+from ..remedies import tool_name
 from .entries import check_manifest
 from .legacy import upgrade_manifest
 
@@ -78,9 +79,10 @@ class Manifest:
         if is_collection(folder):
             raise DatasetError(
                 f"{folder} is a collection of datasets. Review or split its sites, which "
-                f"{COLLECTION_NAME} lists: the collection follows them. The commands and "
-                "algorithms that export, audit and show a dataset take it whole, and `merge` "
-                "deals whole sites into splits."
+                f"{COLLECTION_NAME} lists: the collection follows them. It can be "
+                "exported, audited and shown as a whole. To assign whole sites to splits, run "
+                + tool_name("merge", "Merge sites")
+                + "."
             )
         if (folder / EXPORT_MARKER_NAME).exists():
             raise DatasetError(f"{folder} is an export. Choose the dataset that it was made from.")

@@ -14,6 +14,7 @@ from ..formats.png import encode_png
 from ..grid import Array, Bools
 from ..raster.raster_file import has_data
 from ..raster.stretch import limits_from_samples, to_uint8
+from ..remedies import remedy
 from ..summaries.patch_stats import source_nodata
 from .job import Export
 from .output import write_draft_file
@@ -57,7 +58,7 @@ class ImageEncoder:
             export.warn(
                 f"The {self.band_count} bands are the pages of a TIFF. Ultralytics reads them all, "
                 "other tools only the first. For ordinary pictures, "
-                "choose three with --bands (in QGIS: BANDS)."
+                "choose three with " + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
             )
         if not is_picture:
             export.warn("The images are not georeferenced. The dataset's manifest places them.")

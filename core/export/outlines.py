@@ -6,6 +6,7 @@ import shapely
 from ..errors import DatasetError
 from ..grid import Floats
 from ..labels.classes import BACKGROUND
+from ..remedies import tool_name
 from .job import Export
 from .patches import BLANKED, ExportPatch
 from .shapes import ONLY_BOXES, Shape
@@ -20,7 +21,9 @@ def polygon_shapes(export: Export, member: ExportPatch) -> list[Shape]:
     with member.site.named_errors():
         if any(shape.is_box for shape in shapes):
             raise DatasetError(
-                f"{ONLY_BOXES} Make it again with `patchmill generate`, or export the boxes as voc."
+                f"{ONLY_BOXES} Make it again with "
+                + tool_name("generate", "Dataset from a recipe")
+                + ", or export the boxes as voc."
             )
     ignored = member.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
     export.count_loss(BLANKED, bool(ignored))

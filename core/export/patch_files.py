@@ -15,6 +15,7 @@ from ..formats.png import encode_png
 from ..formats.tiff import Band
 from ..grid import Array, Grid, Window
 from ..raster.raster_file import has_data
+from ..remedies import remedy
 from ..summaries.patch_stats import source_nodata
 from .job import Export
 from .patches import ExportPatch
@@ -72,7 +73,8 @@ def warn_if_not_plain_images(export: Export) -> None:
     ):
         export.warn(
             "The images are GeoTIFFs that a loader of ordinary pictures refuses or cuts to 8 "
-            "bits. For such a loader, choose three with --bands (in QGIS: BANDS)."
+            "bits. For such a loader, choose three with "
+            + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
         )
 
 

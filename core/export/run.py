@@ -23,6 +23,7 @@ from ..errors import (
     pluralize,
 )
 from ..host import Host
+from ..remedies import pip_remedy, remedy
 from ..settings.blocks import Block, settings_of
 from ..settings.kinds import Choice, KeyPath, Kind, ListOf
 from . import output
@@ -153,8 +154,8 @@ def _require_packages(chosen: ExportFormat) -> None:
             import_module(package)
         except ImportError as error:
             raise RecipeError(
-                f"{chosen.name} needs the Python package {package} ({error}). Run `pip install "
-                f"{' '.join(chosen.packages)}`; for QGIS, with the Python that QGIS uses."
+                f"{chosen.name} needs the Python package {package} ({error}). "
+                + pip_remedy(" ".join(chosen.packages))
             ) from None
 
 
@@ -174,7 +175,8 @@ def _destination(
     if out is None:
         if not chosen.file_name:
             raise RecipeError(
-                f"{chosen.name} needs a folder to write to: --out, or OUTPUT in QGIS."
+                f"{chosen.name} needs a folder to write to"
+                + remedy(cli=": --out.", algorithm=": OUTPUT.", dock=".")
             )
         return data.folder.resolve() / chosen.file_name
     out = out.expanduser().resolve()

@@ -14,6 +14,7 @@ from ..dataset.manifest import CARD_NAME, Manifest, is_collection, safe_path
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError
 from ..host import Host
+from ..remedies import remedy
 from ..summaries.card import refresh_card, save_card
 from ..summaries.patch_stats import PatchStats
 from ..summaries.refresh import open_for_summaries
@@ -36,7 +37,9 @@ def write_card(folder: Path, *, force: bool) -> Path:
     Collection.open(folder)  # before the lock, which would create the folder
     path = safe_path(folder, CARD_NAME)
     if path.exists() and not force:
-        raise DatasetError(f"{path} exists. Replace it with --force (in QGIS: FORCE).")
+        raise DatasetError(
+            f"{path} exists. Replace it with " + remedy(cli="--force.", algorithm="FORCE.")
+        )
     with open_for_summaries(folder) as dataset:
         save_card(dataset)
     return path

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import DatasetError, pluralize
+from ..remedies import join_messages
 
 MAX_PROBLEMS_SHOWN = 20
 
@@ -28,4 +29,4 @@ class VerifyResult:
             more = len(problems) - MAX_PROBLEMS_SHOWN
             shown = [*problems[:MAX_PROBLEMS_SHOWN], *[f"and {more:,} more"] * (more > 0)]
             heading = f"{folder} has {pluralize(len(problems), 'problem')}:"
-            raise DatasetError("\n  ".join([heading, *shown]) + f"\n{remedy}")
+            raise DatasetError(join_messages("\n  ", [heading, *shown]) + f"\n{remedy}")

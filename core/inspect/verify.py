@@ -19,6 +19,7 @@ from ..dataset.patch_files import check_not_truncated, read_images, read_mask
 from ..errors import DatasetError, PatchmillError, RecipeError, join_names, pluralize
 from ..host import Host
 from ..parallel.threads import map_with_progress
+from ..remedies import YOLO_EXPORT, join_messages, map_message
 from ..report import Report
 from ..tasks import yolo
 from ..tasks.registry import task_class
@@ -60,7 +61,8 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyRe
     if has_yaml and not yolo.ultralytics_can_read(manifest):
         verdict.warnings.append(
             f"Do not train with {yolo.YAML_NAME}: Ultralytics misreads these images. "
-            "`patchmill export --format yolo-seg` writes images that it reads."
+            + YOLO_EXPORT
+            + " writes images that it reads."
         )
     if checksums:
         with files.lock_folder(folder):
@@ -74,13 +76,14 @@ def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> V
     for done, site in enumerate(collection.sites, 1):
         try:
             own = verify(site.manifest.folder, SilentHost(host), deep=deep, checksums=checksums)
-            verdict.warnings += [f"{site.name}: {warning}" for warning in own.warnings]
+            verdict.warnings += [f"{site.name}: " + warning for warning in own.warnings]
         except DatasetError as error:
-            verdict.problems.append(f"{site.name}: {error}".removesuffix(f"\n{REMEDY}"))
+            problem = map_message(lambda text: text.removesuffix(f"\n{REMEDY}"), str(error))
+            verdict.problems.append(f"{site.name}: " + problem)
         host.progress(done, len(collection.sites), None, "sites")
     if problems := verdict.problems:
         heading = f"{folder} has problems in {pluralize(len(problems), 'site')}:"
-        raise DatasetError("\n".join([heading, *problems[:MAX_PROBLEMS_SHOWN], REMEDY]))
+        raise DatasetError(join_messages("\n", [heading, *problems[:MAX_PROBLEMS_SHOWN], REMEDY]))
     count = pluralize(sum(len(manifest.entries) for manifest in collection.manifests), "patch")
     how = "decoded" if deep else "checked"
     verdict.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {how}.")
@@ -184,7 +187,8 @@ def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -
         name = path.relative_to(folder / "splits").with_suffix("").as_posix()
         names = split_lists.read_list(folder, name) or []
         if unknown := [patch for patch in names if patch not in known]:
-            yield f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 3)}."
+            examples = join_names(unknown, 3)
+            yield f"splits/{name}.txt names patches that the dataset lacks: {examples}."
         elif name not in split.lists:
             parts = split_lists.allowed_splits(name)
             if leaked := sorted(patch for patch in names if part_of.get(patch) not in parts):

@@ -15,6 +15,7 @@ import shapely
 from ..errors import InputError
 from ..grid import Array, Bools, Window
 from ..raster.source import combine_masks
+from ..remedies import LINE_WIDTH, POINT_BOX_SIZE, POINT_DIAMETER, WITHOUT_WIDTH, join_messages
 from ..vector import geometry
 from ..vector.geometry import repair
 from .label_set import LabelContext
@@ -95,19 +96,17 @@ def require_widths(
         return
     names = "; ".join(map(layer.features.describe, found[:MAX_NAMED_FEATURES]))
     kinds = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
-    ways = ["lines a width with labels.buffer.line (in QGIS: LINE_WIDTH)"] * (
-        geometry.LINE in kinds
-    )
+    ways = ["lines a width with " + LINE_WIDTH] * (geometry.LINE in kinds)
     if geometry.POINT in kinds:
-        box = (
-            "detection.point_box_size (in QGIS: POINT_BOX_SIZE) or "
-            * reading.requirements.has_boxes
-        )
-        ways.append(f"points a size with {box}labels.buffer.point (in QGIS: POINT_DIAMETER)")
+        box = POINT_BOX_SIZE + " or " if reading.requirements.has_boxes else ""
+        ways.append("points a size with " + box + POINT_DIAMETER)
     raise InputError(
         f"Lines or points have no width, so what they mark would be learned as background: {names}"
-        f"{' and more' * (len(found) > MAX_NAMED_FEATURES)}. Give {', and '.join(ways)}. To leave "
-        "them out, filter the layer, omit their class, or set labels.without_width to skip."
+        f"{' and more' * (len(found) > MAX_NAMED_FEATURES)}. Give "
+        + join_messages(", and ", ways)
+        + ". To leave them out, filter the layer, omit their class, or set "
+        + WITHOUT_WIDTH
+        + " to skip."
     )
 
 

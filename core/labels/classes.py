@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..errors import InputError, RecipeError, did_you_mean, join_names
+from ..remedies import CLASSES_SETTING, setting_name
 from ..report import Report
 
 MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
@@ -130,15 +131,17 @@ def number_values(values: Collection[str], report: Report) -> ClassTable:
         return ClassTable(ids, ids)
     if len(ordered) > MAX_CLASSES:
         raise InputError(
-            f"The class field has {len(ordered):,} different values ({join_names(ordered, 4)}), and "
+            f"The class field has {len(ordered):,} different values "
+            f"({join_names(ordered, 4)}), and "
             f"at most {MAX_CLASSES} can be classes. Choose another field, none for a single "
-            "class, or merge values with labels.classes."
+            "class, or merge values with " + CLASSES_SETTING + "."
         )
     ids = {value: number for number, value in enumerate(ordered, 1)}
     if ordered and all(sort_key(value)[0] == 0 for value in ordered):
         report.warn(
             "The class values are not all from 1 to 255, so they are renumbered: "
-            f"{join_names((f'{v} -> {n}' for v, n in ids.items()), 8)}. labels.classes sets the IDs."
+            f"{join_names((f'{v} -> {n}' for v, n in ids.items()), 8)}. "
+            "Set the IDs in " + CLASSES_SETTING + "."
         )
     return ClassTable(ids, ids)
 
@@ -208,7 +211,7 @@ def _report_spellings(joined: Mapping[str, str], report: Report) -> None:
     if pairs := [f"'{value}' as '{name}'" for value, name in joined.items() if value != name]:
         report.warn(
             f"Letter case makes no new class, so this reads {join_names(pairs, 8)}. "
-            "To keep them apart, list both in labels.classes."
+            "To keep them apart, list both in " + CLASSES_SETTING + "."
         )
 
 
@@ -275,8 +278,12 @@ def check_not_ignored(table: ClassTable, ignore_index: int | None) -> None:
     for name, number in table.class_map.items():
         if number == ignore_index:
             raise RecipeError(
-                f"Class '{name}' has the ID {number}, which labels.ignore_index keeps for pixels "
-                "without a label. Choose another ignore_index, or other IDs in labels.classes."
+                f"Class '{name}' has the ID {number}, which is kept for pixels without a label. "
+                "Choose another "
+                + setting_name("labels.ignore_index", dock="'Ignore value'")
+                + ", or other IDs in "
+                + CLASSES_SETTING
+                + "."
             )
 
 

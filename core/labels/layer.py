@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..grid import Array, Bools, Floats
 from ..host import Features
 from ..parallel.threads import parallel_map
+from ..remedies import remedy
 from ..report import Reason
 from ..vector import geometry
 from ..vector.buffers import buffer_on_grid, point_boxes
@@ -29,8 +30,8 @@ from .single_rings import place_rings, single_rings
 MAX_SCALE_FACTOR = 12
 # Bytes that were not UTF-8, and UTF-8 that was read as Latin-1.
 GARBLED = re.compile(r"\ufffd|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-TRANSFORM_HINT = (
-    "\n  The map's transformation puts them elsewhere. TRANSFORM=direct takes this one."
+TRANSFORM_HINT = "\n  The map's transformation puts them elsewhere." + remedy(
+    cli="", algorithm=" TRANSFORM=direct takes this one.", recipe_algorithm="", dock=""
 )
 
 
@@ -115,8 +116,15 @@ class ProjectedLayer:
             if value and GARBLED.search(value):
                 raise InputError(
                     f"The class '{value}' in {self.features.name} is read with the wrong text "
-                    "encoding. Set the layer's data source encoding in QGIS, or labels.encoding "
-                    "in the recipe (often cp1252 or utf-8)."
+                    "encoding. Set "
+                    + remedy(
+                        cli="labels.encoding in the recipe",
+                        recipe_algorithm="labels.encoding in the recipe",
+                        algorithm="the layer's data source encoding, or {labels: "
+                        "{encoding: ...}} in SETTINGS",
+                        dock="the layer's data source encoding",
+                    )
+                    + " (often cp1252 or utf-8)."
                 )
         return values
 

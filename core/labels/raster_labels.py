@@ -22,6 +22,7 @@ from ..raster.sampling import CELL_SIZE, sample_cells
 from ..raster.source import Pixels, Source
 from ..raster.storage import Storage
 from ..raster.warp import Warped, footprint, rectify, transform_margin
+from ..remedies import CLASSES_SETTING, setting_name
 from ..settings.blocks import extension_values, mapcv_values
 from . import classes, colours
 from .category_names import category_names
@@ -193,8 +194,9 @@ class ClassRaster(LabelSet[RasterLabels]):
             self.names = self._names(storage, found)
         elif classes.normalise(file.profile.nodata) in settings.classes:
             reading.report.warn(
-                f"{file.name} declares {file.profile.nodata} as NoData, but labels.classes maps "
-                "that value, so it counts as a class."
+                f"{file.name} declares {file.profile.nodata} as NoData, but "
+                + CLASSES_SETTING
+                + " maps that value, so it counts as a class."
             )
             file.ignore_nodata()
             return
@@ -293,14 +295,21 @@ class ClassRaster(LabelSet[RasterLabels]):
             if self._is_rgb_mask and len(found) > classes.MAX_CLASSES:
                 raise InputError(
                     f"{name} holds more than {classes.MAX_CLASSES} colours, as a photograph does. "
-                    "List the colours of the classes in labels.classes, with unmapped: ignore, or "
-                    "choose one band with labels.band."
+                    "List the colours of the classes in "
+                    + CLASSES_SETTING
+                    + " and ignore the rest, with "
+                    + setting_name(
+                        "labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'"
+                    )
+                    + ", or choose one band with "
+                    + setting_name("labels.band", dock="'Band'")
+                    + "."
                 )
             if len(found) > classes.MAX_CLASSES or any(value % 1 for value in found):
                 raise InputError(
                     f"{name} holds fractions or more than {classes.MAX_CLASSES} different "
                     "values, so it is no class raster. For measurements use the regression task; "
-                    "to pick some values, list them in labels.classes."
+                    "to pick some values, list them in " + CLASSES_SETTING + "."
                 )
         return set(map(int, found))
 

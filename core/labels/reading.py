@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import EmptyError
+from ..remedies import join_messages
 from .label_set import LabelContext, LabelSet
 from .settings import LabelSettings, RasterLabels, VectorLabels
 from .vector_labels import VectorLabelSet
@@ -22,7 +23,7 @@ def read_label_sets(
     problems = [problem for labels in sets.values() if (problem := labels.explain_empty())]
     if not allow_empty:
         if problems and len(problems) == len(sets):
-            raise EmptyError("\n".join(problems))
+            raise EmptyError(join_messages("\n", problems))
         for labels in sets.values():
             labels.check_annotated_area()
     for problem in problems:

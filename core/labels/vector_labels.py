@@ -17,6 +17,7 @@ from ..formats.geopackage import Geometries
 from ..grid import Array, Bools, Floats
 from ..host import VectorRef
 from ..parallel.threads import run_in_background
+from ..remedies import join_messages, remedy
 from ..report import Reason
 from ..vector import geometry
 from . import classes
@@ -92,14 +93,14 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         names = join_names(layer.features.name for layer in self._layers)
         extents = [text for layer in self._layers if (text := layer.extents_text())]
         if extents and not any(len(layer.index) for layer in self._layers):
-            return "\n".join([OFF_IMAGERY, *extents])
+            return join_messages("\n", [OFF_IMAGERY, *extents])
         if not any(len(layer.usable) for layer in self._layers):
             return f"{names} holds no features."
         lines = [f"No feature of {names} on the imagery can be used as a label."]
         lines += [f"  {line}" for line in self.context.report.lines("features")]
         if self.settings.classes:
             lines.append(f"  The values in the labels are: {join_names(sorted(self.values))}.")
-        return "\n".join(lines)
+        return join_messages("\n", [*lines, *self.context.report.remedies()])
 
     @cached_property
     def source_ids(self) -> list[int | None]:
@@ -256,8 +257,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             hidden, covering = (names[number] for number in found)
             raise InputError(
                 f"Most features of the class '{hidden}' lie wholly under later ones of "
-                f"'{covering}', so the dataset would hardly show them. Say which class wins, as "
-                f"in labels.priority: [{hidden}] (in QGIS: PRIORITY, or the order of the classes)."
+                f"'{covering}', so the dataset would hardly show them. Say which class wins, "
+                + remedy(
+                    cli=f"as in labels.priority: [{hidden}].",
+                    recipe_algorithm=f"as in labels.priority: [{hidden}].",
+                    algorithm=f"as in PRIORITY={hidden}.",
+                    dock="by the order of the classes.",
+                )
             )
 
     def _read_layers(self) -> list[ProjectedLayer]:
@@ -314,7 +320,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             number = find_id(classes.normalise(name) or "", known)
             if number is None:
                 raise RecipeError(
-                    f"labels.priority names '{name}', which is no class.{did_you_mean(name, known)} "
+                    f"labels.priority names '{name}', which is no "
+                    f"class.{did_you_mean(name, known)} "
                     f"The classes are: {join_names(self.table.class_map)}."
                 )
             ranks[values == number] = rank

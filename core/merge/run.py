@@ -14,6 +14,7 @@ from ..dataset.manifest import MANIFEST_NAME, is_collection
 from ..dataset.split_lists import SPLITS
 from ..errors import DatasetError, RecipeError, join_names, pluralize
 from ..host import Host
+from ..remedies import remedy
 from ..settings.blocks import Block
 from ..settings.kinds import KeyPath
 from ..splits.settings import SplitSettings
@@ -121,10 +122,13 @@ def _split_warnings(
         if empty := [part for part, share in shares if share and not counts[part]]:
             yield (
                 f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
-                "show one place count as one; `--splits keep` divides that place instead."
+                "show one place count as one; "
+                + remedy(cli="`--splits keep`", algorithm="SPLITS=keep")
+                + " divides that place instead."
             )
     elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.own_splits]:
         yield (
             f"These sites have no splits, so their patches are in none: {join_names(unsplit, 5)}. "
-            "Split them, or deal whole sites with `--splits sites` (in QGIS: SPLITS)."
+            "Split them, or assign whole sites with "
+            + remedy(cli="`--splits sites`.", algorithm="SPLITS=sites.")
         )

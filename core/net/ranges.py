@@ -3,6 +3,7 @@
 import re
 
 from ..errors import ServiceError
+from ..remedies import OVERWRITE_OPTION
 from .client import HttpResponse, TransientError, is_web_page
 
 CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -37,5 +38,5 @@ def reject_web_page(start: bytes, title: str) -> None:
 def replaced_error(title: str) -> ServiceError:
     return ServiceError(
         f"{title} was replaced while it was being read. No patch holds its new pixels. "
-        "Make the dataset again with --overwrite (in QGIS: IF_EXISTS)."
+        "Make the dataset again with " + OVERWRITE_OPTION + "."
     )

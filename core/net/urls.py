@@ -6,6 +6,7 @@ from base64 import b64encode
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from ..errors import RecipeError, join_names
+from ..remedies import remedy
 
 VARIABLE_PREFIX = "${PATCHMILL_"
 # A recipe may come from a stranger, so it cannot ask for any other environment variable.
@@ -47,8 +48,9 @@ def parse_url(text: str) -> str | None:
         )
     if unused := sorted(set(CREDENTIAL.findall(text)) - IGNORED_CREDENTIALS):
         raise RecipeError(
-            f"a layer's own {join_names(unused)} cannot be used. Set it as an environment variable "
-            "(in QGIS: Options > System), and add the layer without it."
+            f"a layer's own {join_names(unused)} cannot be used. Set it as an environment variable"
+            + remedy(cli="", algorithm=" (Options > System)")
+            + ", and add the layer without it."
         )
     text = CREDENTIAL.sub("", text)
     if text.startswith("/vsicurl?"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import InputError, join_names
 from ..grid import Array, Bools, Window
+from ..remedies import setting_name
 from ..report import Report
 from .raster_file import RasterFile, alpha_band_index
 from .sampling import sample_cells
@@ -94,8 +95,11 @@ def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], t
         empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]
         subject = f"Band {empty[0]} of {title} is" if len(empty) == 1 else None
         raise InputError(
-            f"{subject or f'Bands {join_names(empty, 8)} of {title} are'} empty in the area: there is "
-            "only NoData. Choose the other bands, as imagery.bands (in QGIS: Bands)."
+            f"{subject or f'Bands {join_names(empty, 8)} of {title} are'} empty in the "
+            "area: there is "
+            "only NoData. Choose the other bands, in "
+            + setting_name("imagery.bands", parameter="BANDS", dock="'Bands'")
+            + "."
         )
 
 

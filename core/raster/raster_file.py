@@ -18,6 +18,7 @@ from ..errors import InputError, join_names
 from ..formats.tiff import Band
 from ..grid import Array, Bools, Grid, Window
 from ..parallel.threads import worker_count
+from ..remedies import crs_remedy
 from ..report import Report
 from .control_points import ControlPoints
 from .nodata import snap_to_nodata
@@ -235,9 +236,7 @@ class RasterFile(Source):
         own = (points and points_crs) or dataset.crs
         stated = crs_override or (own.to_wkt() if own else None)
         if not stated:
-            raise InputError(
-                f"{self.name} has no CRS. Set the layer's CRS in QGIS, or {key}.crs in the recipe."
-            )
+            raise InputError(f"{self.name} has no CRS. " + crs_remedy(key))
         a, b, c, d, e, f = (value + 0.0 for value in tuple(dataset.transform)[:6])  # no -0.0
         placed = points.transform if points else (a, b, c, d, e, f)
         return Grid(crs.canonical(stated), placed, dataset.height, dataset.width)

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from ..errors import RecipeError, did_you_mean, has_password, join_names
 from ..host import VectorRef
 from ..net.urls import REMOTE, is_url, parse_url
+from ..remedies import remedy
 from .gdal_names import GDAL_NAME, replace_file_path, to_gdal_name
 
 LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
@@ -23,7 +24,8 @@ INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape giv
 DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
 DATABASE_MESSAGE = (
     "a database connection cannot stand for a file, and its password would be saved with the "
-    "recipe. Export the table to a file, or choose its layer in QGIS."
+    "recipe. Export the table to a file"
+    + remedy(cli=".", recipe_algorithm=".", algorithm=", or choose its layer.")
 )
 WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forward slashes."
 CONTROL_CHARACTER = re.compile(r"[\a-\r\x1b]")
@@ -44,7 +46,7 @@ class KeyPath:
         return KeyPath(f"{self.key}[{index}]", self.folder)
 
     def error(self, problem: str) -> RecipeError:
-        error = RecipeError(f"{self.key}: {problem}" if self.key else problem)
+        error = RecipeError(f"{self.key}: " + problem if self.key else problem)
         error.subject = re.split(r"[.\[]", self.key)[0] or None
         return error
 

@@ -20,6 +20,7 @@ from ..raster.longitudes import wrap_longitudes
 from ..raster.source import Source, VirtualSource
 from ..raster.stretch import Stretched, percentile_limits
 from ..raster.warp import Warped, footprint, to_grid
+from ..remedies import setting_name
 from ..report import Report
 from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
@@ -115,7 +116,8 @@ def _align_first(source: Source | VirtualSource, block: Imagery, frame: GridSpec
     if not (source.profile.has_resolution or (wanted and (wanted.resolution or wanted.pixel_size))):
         raise RecipeError(
             f"{source.profile.product_id} has no pixel size of its own. Choose one, as "
-            "grid.resolution (in QGIS: RESOLUTION)."
+            + setting_name("grid.resolution", parameter="RESOLUTION", dock="'Pixel size'")
+            + "."
         )
     corner = sampler.origin or (None if source.profile.has_resolution else (0, 0))
     grid = target_grid(grid, wanted, corner, area) if wanted else grid

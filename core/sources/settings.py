@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import RecipeError
 from ..host import VectorRef
+from ..remedies import remedy
 from ..settings.blocks import Block, required, setting
 from ..settings.kinds import (
     POSITIVE,
@@ -84,7 +85,15 @@ class Region:
         if west >= east or south >= north:
             raise RecipeError("west must be less than east, and south less than north.")
         if self.crs is None and (max(-west, east) > 180 or max(-south, north) > 90):
-            raise RecipeError("the box is not in degrees. Name its CRS with region.crs.")
+            raise RecipeError(
+                "the box is not in degrees. Name its CRS "
+                + remedy(
+                    cli="with region.crs.",
+                    recipe_algorithm="with region.crs.",
+                    algorithm="after EXTENT, as in [EPSG:32633].",
+                    dock="with {region: {crs: ...}} in 'Other settings'.",
+                )
+            )
 
     @property
     def box(self) -> tuple[float, float, float, float]:

@@ -13,6 +13,7 @@ from ..dataset.manifest import EXTENSION_KEY
 from ..dataset.split_lists import FOLD_LISTS, SPLITS, Split, fold_folder, labeled_subsets
 from ..errors import RecipeError, join_names, pluralize
 from ..grid import Array, Bools
+from ..remedies import tool_name
 from ..report import Report
 from ..settings.blocks import extension_values, mapcv_values
 from . import classic
@@ -22,7 +23,7 @@ from .settings import BALANCED, MANUAL, SplitSettings
 from .spacing import Spacing
 
 TRAIN, VAL, TEST = range(len(SPLITS))
-SPLIT_AGAIN = "`patchmill split` (in QGIS: Split again) divides all patches anew."
+SPLIT_AGAIN = "To assign all patches again, run " + tool_name("split", "Split again") + "."
 
 
 class Splitter:
@@ -284,7 +285,7 @@ class Splitter:
             why = ": the patches could not be divided further without sharing pixels or a feature"
             is_joined = self._spacing.margin > 0 and not (self._manual or remedy)
             advice = remedy or "Cut more or smaller patches, or change the split."
-            self._report.warn(f"The {SPLITS[hand]} split is empty{why * is_joined}. {advice}")
+            self._report.warn(f"The {SPLITS[hand]} split is empty{why * is_joined}. " + advice)
         for hand in () if self._manual else filled:
             share, due = (dealt == hand).sum() / (dealt >= 0).sum(), self._settings.shares[hand]
             if not due / 2 <= share <= due * 2 and abs(share - due) * len(dealt) > 2:
@@ -299,7 +300,8 @@ class Splitter:
                 lacks.append(f"'{name}' (in {where}) from {' and '.join(parts)}")
         if lacks:
             self._report.warn(
-                f"Classes missing from a split: {join_names(lacks, 255)}. Label them in more places, "
+                f"Classes missing from a split: {join_names(lacks, 255)}. Label them in "
+                "more places, "
                 "or use a smaller block size."
             )
 

@@ -19,6 +19,7 @@ from ..dataset.manifest import (
 )
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError, join_names
+from ..remedies import tool_name
 from ..settings.yaml_text import to_yaml
 from ..tasks.registry import task_class
 from .card_edits import merge_card
@@ -148,13 +149,16 @@ def _normalisation(folder: Path) -> list[str]:
         method = f"Over the pixels with imagery in the split '{escape_markdown(stats['split'])}'."
         return ["## Normalisation", method, markdown_table(band_table(stats))]
     except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise DatasetError(f"{path} is damaged. `patchmill stats` writes it again.") from error
+        raise DatasetError(
+            f"{path} is damaged. Write it again with " + tool_name("stats", "Statistics") + "."
+        ) from error
 
 
 def _file_lines(dataset: Collection) -> Iterator[str]:
     for entry in dataset.manifests[0].entries[:1] if dataset.is_single else ():
         for role, relative in entry["files"].items():
-            yield f"- {escape_markdown(relative)}, ...: {escape_markdown(role.replace('_world', ' world'))} files"
+            kind = escape_markdown(role.replace("_world", " world"))
+            yield f"- {escape_markdown(relative)}, ...: {kind} files"
     for name, note in FILE_NOTES.items():
         if (dataset.folder / name).exists():
             yield f"- {name}: {note}"

@@ -25,6 +25,7 @@ from ..dataset.split_lists import ALL_PATCHES, SPLITS, list_names
 from ..errors import DatasetError, join_names
 from ..formats.json_schema import TEXT, list_of
 from ..host import Host
+from ..remedies import WRITE_CHECKSUMS, tool_name
 from ..report import Report
 from .card import refresh_card
 from .patch_stats import PatchStats
@@ -33,8 +34,8 @@ from .stats import save_stats, split_to_measure
 COLLECTIONS_NAME = ".collections.json"  # in a site: its collections that do not lie near it
 LEVELS_SEARCHED = 2
 NOT_REFRESHED = {
-    AUDIT_REPORT_NAME: "audit --report",
-    "terratorch.yaml": "export --format terratorch",
+    AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
+    "terratorch.yaml": tool_name("export --format terratorch", "Export"),
 }
 
 
@@ -50,10 +51,10 @@ def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable
     if changed := refresh_checksums(manifest):
         warnings.append(
             f"{CHECKSUMS_NAME} keeps the old sums of files that were edited or damaged: "
-            f"{join_names(changed, 5)}. `patchmill verify --write-checksums` accepts them."
+            f"{join_names(changed, 5)}. Accept them with " + WRITE_CHECKSUMS
         )
     for collection in _find_collections(folder):
-        warnings += [f"In {collection}: {text}" for text in refresh_collection(collection)]
+        warnings += [f"In {collection}: " + text for text in refresh_collection(collection)]
     for warning in warnings:
         report.warn(warning)
 
@@ -68,7 +69,10 @@ def refresh_collection(folder: Path) -> list[str]:
             _write_backlinks(collection)
             return list(_refresh(collection))
     except DatasetError as error:
-        return [f"{STATS_NAME} and the card are not renewed; `patchmill stats` does that. {error}"]
+        stats = tool_name("stats", "Statistics")
+        return [
+            f"{STATS_NAME} and the card are not renewed; " + stats + " does that. " + str(error)
+        ]
 
 
 @contextmanager
@@ -87,7 +91,7 @@ def warn_of_outdated(folder: Path, report: Report) -> None:
     """Name the files that record one moment, and that only their own command writes."""
     for name, command in NOT_REFRESHED.items():
         if (folder / name).exists():
-            report.warn(f"{name} is from before this change. `patchmill {command}` renews it.")
+            report.warn(f"{name} is from before this change. Renew it with " + command + ".")
 
 
 def _has_summaries(folder: Path) -> bool:
@@ -99,7 +103,7 @@ def _refresh(dataset: Collection) -> Iterator[str]:
         try:
             yield from renew(dataset) if (dataset.folder / name).is_file() else ()
         except DatasetError as error:
-            yield f"{name} is not renewed. {error}"
+            yield f"{name} is not renewed. " + str(error)
 
 
 def _refresh_stats(dataset: Collection) -> Iterator[str]:

@@ -20,6 +20,7 @@ from ..grid import Array
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, class_names
 from ..labels.reading import LabelSets
 from ..labels.settings import UNDER_FEATURES
+from ..remedies import CLASSES_SETTING
 from ..report import Reason, Report
 from .base import Overlay, Patch, Target, Task, by_class_name, count_values
 from .registry import ClassificationOptions
@@ -185,7 +186,9 @@ def _table_safe_names(
         is_taken = written == BACKGROUND_NAME and options.empty == "background"
         if CONTROL_CHARACTER.search(written) or is_taken or written in fitted:
             raise RecipeError(
-                f"{name!r} cannot name a class in the label tables. Rename it in labels.classes."
+                f"{name!r} cannot name a class in the label tables. Rename it in "
+                + CLASSES_SETTING
+                + "."
             )
         if written != name:
             report.warn(f"Spaces separate a patch's labels, so '{name}' is written '{written}'.")

@@ -10,6 +10,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.objects import ObjectRow, PatchObjects
 from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError
+from ..remedies import YOLO_EXPORT
 from ..report import Report
 from ..settings.yaml_text import parse_yaml, to_yaml
 from .coco import categories
@@ -39,8 +40,7 @@ def files(
     if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
-            f"{YAML_NAME}. `patchmill export --format yolo-seg` (in QGIS: Export) writes images "
-            "that it can detect in."
+            f"{YAML_NAME}. " + YOLO_EXPORT + " writes images that it can detect in."
         )
     elif split is None:
         report.warn(f"Ultralytics needs a split: there is no {YAML_NAME} until you make one.")

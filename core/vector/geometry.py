@@ -15,6 +15,7 @@ from .. import crs
 from ..errors import InputError
 from ..grid import Array, Bools, Floats, Grid, Window, batches
 from ..host import Features
+from ..remedies import crs_remedy
 
 # Closing an open ring, as OGR and QGIS do when they draw it, needs shapely 2.1.
 ON_INVALID = "fix" if hasattr(shapely, "orient_polygons") else "ignore"
@@ -24,9 +25,7 @@ POINT, LINE, POLYGON = 0, 1, 2  # shapely's dimensions
 def layer_crs(features: Features, override: str | None, key: str | None) -> str:
     stated = override or features.crs
     if not stated or crs.parse(stated).name.lower().startswith("undefined"):
-        raise InputError(
-            f"{features.name} has no CRS. Set the layer's CRS in QGIS, or {_crs_remedy(key)}."
-        )
+        raise InputError(f"{features.name} has no CRS. " + crs_remedy(key))
     return crs.canonical(stated)
 
 
@@ -59,13 +58,8 @@ def wrong_crs_error(name: str, shapes: Array, own_crs: str, key: str | None) -> 
     return InputError(
         f"The coordinates of {name} do not fit its CRS: "
         f"{crs.format_extent((left, bottom, right, top), own_crs)}. They are probably in another "
-        f"one. Set the layer's true CRS in QGIS, or {_crs_remedy(key)}."
+        "one. " + crs_remedy(key)
     )
-
-
-def _crs_remedy(key: str | None) -> str:
-    """`key` is the block whose `crs` replaces the file's, if there is such a setting."""
-    return f"{key}.crs in the recipe" if key else "save the file with it"
 
 
 def reproject(shapes: Array, source: str, target: str) -> tuple[Array, Bools]:

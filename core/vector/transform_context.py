@@ -12,6 +12,7 @@ from .. import crs
 from ..errors import InputError
 from ..grid import Floats, Grid
 from ..host import Host
+from ..remedies import remedy
 from ..settings.blocks import Block
 from ..settings.kinds import KeyPath
 from .operations import OperationStep, default_operation
@@ -32,7 +33,8 @@ class TransformMismatchError(InputError):
         self.distance = f"{metres:,.{1 if metres >= 1 else 2}f} m ({pixels:,.1f} pixels)"
         super().__init__(
             f"For layers in {self.crs_title}, the map and the direct transformation are "
-            f"{self.distance} apart. Set TRANSFORM to project or direct."
+            f"{self.distance} apart. "
+            + remedy(cli="", algorithm="Set TRANSFORM to project or direct.", dock="Choose one.")
         )
 
 

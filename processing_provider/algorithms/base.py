@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +29,7 @@ from ...core.errors import (
 )
 from ...core.install.doctor import require_packages
 from ...core.parallel.signals import cancel_on_signals, exit_on_signals
+from ...core.remedies import FrontEnd, worded
 from ..host import DockFeedback, QgisHost
 from ..parameters.base import Parameter, ParameterValues, SettingParameter
 from ..parameters.layers import is_unloaded_path
@@ -37,9 +37,6 @@ from ..styling.footprints import show_footprints
 from ..versions import ProcessingError
 from .examples import example_command
 
-RECIPE_KEY = re.compile(
-    r"\b(imagery|labels|region)\.(crs|encoding|classes|stretch|ignore_index|sensor|mask_clouds|start)\b"
-)
 Results = dict[str, Any]
 Work = Callable[[], Results]
 
@@ -49,6 +46,7 @@ class Algorithm(QgsProcessingAlgorithm):
     title: ClassVar[str]
     help_text: ClassVar[str]
     toolbox_group: ClassVar[tuple[str, str]] = ("tools", "Work with a dataset")
+    front_end: ClassVar[FrontEnd] = FrontEnd.ALGORITHM
 
     def inputs(self) -> Sequence[Parameter | SettingParameter]:
         raise NotImplementedError
@@ -116,7 +114,7 @@ class Algorithm(QgsProcessingAlgorithm):
             try:
                 self._check_parameters(parameters)
             except PatchmillError as error:
-                return False, str(error)
+                return False, worded(error, self.front_end)
             unloaded = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
                 for item in self.parameterDefinitions()
@@ -137,7 +135,7 @@ class Algorithm(QgsProcessingAlgorithm):
             with _interruptible():
                 given = self.parameter_values(parameters, context)
                 require_packages()
-                host = QgisHost(feedback or QgsProcessingFeedback())
+                host = QgisHost(feedback or QgsProcessingFeedback(), self.front_end)
                 host.scheduler = given.text("SCHEDULER")
                 self._work = self.prepare_work(given, host)
         except PatchmillError as error:
@@ -153,9 +151,10 @@ class Algorithm(QgsProcessingAlgorithm):
             with cancel_on_signals(feedback.cancel) if is_headless() else nullcontext():
                 results = self.write_outputs(_run_on_python_thread(self._work), parameters, context)
         except PatchmillError as error:
+            front_end = self.front_end
             if isinstance(feedback, DockFeedback):
-                feedback.error = error
-            raise ProcessingError(self._with_hint(error)) from None
+                feedback.error, front_end = error, FrontEnd.DOCK
+            raise ProcessingError(self._error_text(error, front_end)) from None
         except MemoryError:
             raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
         self._footprints = results.get("FOOTPRINTS")
@@ -166,15 +165,12 @@ class Algorithm(QgsProcessingAlgorithm):
             show_footprints(Path(self._footprints), context)
         return {}
 
-    def _with_hint(self, error: PatchmillError) -> str:
-        """The core's messages speak of recipe keys."""
-        message = str(error)
-        if "no buffer" in message:
-            message += "\nGive lines a LINE_WIDTH, and points a POINT_DIAMETER or a POINT_BOX_SIZE."
-        elif key := RECIPE_KEY.search(message):
-            message += f"\nSETTINGS takes recipe keys: {{{key[1]}: {{{key[2]}: ...}}}}."
+    def _error_text(self, error: PatchmillError, front_end: FrontEnd) -> str:
+        text = worded(error, front_end)
         can_accept = isinstance(error, EmptyError) and self.parameterDefinition("ALLOW_EMPTY")
-        return message + "\nALLOW_EMPTY accepts this." * bool(can_accept)
+        if can_accept and front_end is not FrontEnd.DOCK:
+            return f"{text}\nALLOW_EMPTY accepts this."
+        return text
 
     def _check_parameters(self, parameters: dict[str, Any]) -> None:
         """QGIS passes over a misspelt name, and does not say what is wrong with a value."""

@@ -11,6 +11,7 @@ from qgis.core import (
 )
 
 from ...core.export.registry import FORMATS, formats_by_option
+from ...core.remedies import worded
 from ...core.settings.blocks import settings_of
 from ..host import QgisHost
 from ..parameters.base import ParameterValues, SettingParameter, enum_parameter, with_help
@@ -75,5 +76,5 @@ class ExportDataset(DatasetTool):
         out = Path(given.read("FileOutput", "OUTPUT")) if given.has("OUTPUT") else None
         result = export_dataset(folder, name, out, keys, host)
         host.show(result.lines, result.warnings)
-        warnings = "\n".join(result.warnings)
+        warnings = "\n".join(worded(text, host.front_end) for text in result.warnings)
         return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}

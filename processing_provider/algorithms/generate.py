@@ -22,6 +22,7 @@ from qgis.core import (
 from ...core.dataset.split_lists import SPLITS
 from ...core.errors import RecipeError, error_subject, join_names
 from ...core.recipe import IF_EXISTS, Recipe, read_recipe
+from ...core.remedies import FrontEnd
 from ...core.settings.blocks import values_of
 from ..host import QgisHost
 from ..parameters.base import (
@@ -130,6 +131,7 @@ class DatasetAlgorithm(Algorithm):
 
 class Generate(DatasetAlgorithm):
     key = "generate"
+    front_end = FrontEnd.RECIPE_ALGORITHM
     title = "Dataset from a recipe"
     help_text = (
         "Runs a recipe file, or a mapcv.yaml.\n"

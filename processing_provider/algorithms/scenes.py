@@ -217,10 +217,8 @@ class FetchScenes(ArchiveAlgorithm):
         host.show(fetched.lines, fetched.warnings)
         # On the desktop the scenes that came are shown; a script must not go on as if all had.
         if not fetched.complete and (is_headless() or not fetched.counts["acquired"]):
-            lines = (line for line in fetched.warnings if " failed: " in line or " lacks " in line)
-            raise PatchmillError(
-                f"{fetched.failed:,} failed. Run again to retry. {next(lines, '')}"
-            )
+            first = next(iter(fetched.failures), "")
+            raise PatchmillError(f"{fetched.failed:,} failed. Run again to retry. {first}")
         return self.archive_results(fetched.folder, most, host)
 
 

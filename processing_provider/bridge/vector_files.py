@@ -4,10 +4,9 @@ This gives what pyogrio, which QGIS does not ship, gives outside it.
 """
 
 import codecs
-import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from osgeo import gdal, ogr
@@ -87,14 +86,21 @@ def _open_dataset(ref: VectorRef, **stated: str) -> Any:
     is_zip = ref.path.suffix.lower() == ".zip"
     options = [f"{key}={value}" for key, value in stated.items()]
     options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # about that global choice
+    with _without_gdal_exceptions():
         dataset = gdal.OpenEx(
             "/vsizip/" * is_zip + str(ref.path), gdal.OF_VECTOR, open_options=options
         )
     if dataset is None:
         raise RuntimeError(gdal.GetLastErrorMsg() or "it is in no known format")
     return dataset
+
+
+def _without_gdal_exceptions() -> AbstractContextManager[Any]:
+    """Choose an error mode for this thread alone. GDAL 3.7 and later warn if none is chosen."""
+    if hasattr(gdal, "ExceptionMgr"):
+        manager: AbstractContextManager[Any] = gdal.ExceptionMgr(useExceptions=False)
+        return manager
+    return nullcontext()
 
 
 def _layer_names(dataset: Any) -> list[str]:

@@ -22,6 +22,7 @@ from qgis.PyQt.QtXml import QDomDocument
 from ...core.errors import InputError, did_you_mean, join_names
 from ...core.grid import Grid
 from ...core.host import LayerInfo
+from ...core.remedies import remedy
 from ...core.sources.xyz.service import reject_osm_tiles, slow_hash
 from ..bridge.features import crs_to_string
 from ..bridge.web_layers import attribution, is_jpeg_service, is_online, safe_name, source_uri
@@ -70,7 +71,8 @@ def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, lis
     raise InputError(
         f"The project has no layer or group called {reference}.{hint}"
         if names
-        else f"{reference} is in no open project. For qgis_process, add --PROJECT_PATH."
+        else f"{reference} is in no open project."
+        + remedy(cli="", algorithm=" For qgis_process, add --PROJECT_PATH.", dock="")
     )
 
 

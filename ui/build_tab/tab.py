@@ -15,6 +15,7 @@ from ...core.cut.update import SPLIT_KEPT_WARNING
 from ...core.dataset.manifest import EXTENSION_FORMAT, Manifest
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.recipe import OVERWRITE, RESUME, UPDATE
+from ...core.remedies import FrontEnd, worded
 from ..area import AreaBox
 from ..confirmation import Confirmation, ConfirmationDialog
 from ..context import PluginContext
@@ -359,7 +360,7 @@ class BuildTab(QWidget):
         count = patches_text(result.results["PATCH_COUNT"])
         self.plugin.notify(tr("The dataset is ready: {}.").format(count))
         self.built.emit((Path(result.results["OUTPUT"]), *style, result))
-        if SPLIT_KEPT_WARNING in result.warnings:
+        if worded(SPLIT_KEPT_WARNING, FrontEnd.DOCK) in result.warnings:
             cause = tr("The split's settings have changed, but the update kept the old splits.")
             loss = tr(
                 "Splitting again deals all patches anew, so test patches may go to train. Names "

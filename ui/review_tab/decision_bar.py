@@ -13,6 +13,7 @@ from ...core.dataset.decisions import REJECTED
 from ...core.dataset.split_lists import SPLITS
 from ...core.errors import DatasetError, PatchmillError
 from ...core.host import Host
+from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import STATUS_COLOURS
 from ...core.review.decide import ReviewResult, review
 from ...core.review.table import PatchTable, dataset_stamp
@@ -158,7 +159,9 @@ class DecisionBar(QWidget):
 
     def _on_save_failed(self, error: PatchmillError) -> None:
         self._unsaved = {}
-        self.failed.emit(tr("The last decisions were not saved. {}").format(error))
+        self.failed.emit(
+            tr("The last decisions were not saved. {}").format(worded(error, FrontEnd.DOCK))
+        )
 
 
 def _save(table: PatchTable, verdicts: dict[str, str | None], _: Host) -> ReviewResult:

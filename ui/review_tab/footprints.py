@@ -15,6 +15,7 @@ from ...core.dataset.decisions import REJECTED
 from ...core.errors import PatchmillError
 from ...core.grid import Array
 from ...core.host import Host
+from ...core.remedies import FrontEnd, worded
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import data_uri
 from ...processing_provider.bridge.features import crs_from_string
@@ -45,7 +46,7 @@ class MapTip(QgsExpressionFunction):
         try:
             found = self._look_up(values[0]) if isinstance(values[0], int) else None
         except PatchmillError as error:
-            return escape(str(error))
+            return escape(worded(error, FrontEnd.DOCK))
         if found is None:
             return ""
         (height, width, _), source = found[0].shape, data_uri(found[0])

@@ -14,6 +14,7 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...core.errors import PatchmillError
 from ...core.host import Host
+from ...core.remedies import FrontEnd, worded
 from ...core.review.map_overlay import (
     MapOverlay,
     build_map_overlay,
@@ -222,7 +223,7 @@ class DatasetLayers(QObject):
             _delete_mosaic(source)
 
     def _on_error(self, error: PatchmillError) -> None:
-        self.failed.emit(str(error))
+        self.failed.emit(worded(error, FrontEnd.DOCK))
 
 
 def _mosaic_folder() -> Path:

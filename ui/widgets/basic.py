@@ -24,6 +24,8 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
+from ...core.remedies import FrontEnd, worded
+
 SPACING = 4
 # Message levels, as RGB. They are drawn translucent, to suit both light and dark themes.
 ERROR, WARNING, HINT = "220,50,47", "240,160,0", "60,140,220"
@@ -135,7 +137,8 @@ class MessageLabel(PlainLabel):
 
     def set_message(self, lines: str | Iterable[str] = "", level: str = ERROR) -> None:
         """Show a message at a level. Without arguments, clear it."""
-        message = lines if isinstance(lines, str) else "\n".join(lines)
+        texts = [lines] if isinstance(lines, str) else lines
+        message = "\n".join(worded(text, FrontEnd.DOCK) for text in texts)
         if (message, level) == (self.message, self.level):
             return
         self.message, self.level = message, level

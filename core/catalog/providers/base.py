@@ -15,6 +15,7 @@ from ...errors import RecipeError, StoppedError, join_names
 from ...host import Host
 from ...net.client import Client, HttpRequest
 from ...net.trust import require_trusted
+from ...remedies import remedy
 from ...settings.blocks import values_of
 from .. import lonlat, stac
 from ..scene import Scene
@@ -127,8 +128,14 @@ class Provider:
         found = self._stored_login or (os.environ.get(name, ""), os.environ.get(secret, ""))
         if not all(found):
             raise RecipeError(
-                f"{self.title} needs a login. Set the environment variables {name} and {secret}, "
-                "or in QGIS choose a stored Basic authentication."
+                f"{self.title} needs a login. "
+                + remedy(
+                    cli=f"Set the environment variables {name} and {secret}.",
+                    algorithm="Choose a stored Basic authentication as AUTH, or set the "
+                    "environment "
+                    f"variables {name} and {secret}.",
+                    dock="Choose a stored Basic authentication as the login.",
+                )
             )
         return Login(*found)
 

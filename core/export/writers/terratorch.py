@@ -8,6 +8,7 @@ from typing import Any
 from ...dataset.moments import Moments
 from ...dataset.split_lists import ALL_PATCHES, SPLITS
 from ...errors import RecipeError
+from ...remedies import remedy
 from ...settings.yaml_text import to_yaml
 from ...summaries.patch_stats import measure_patch
 from ..job import Export
@@ -35,8 +36,13 @@ def text(export: Export) -> str:
     }
     for obstacle in filter(obstacles.get, obstacles):
         raise RecipeError(
-            f"TerraTorch cannot read this dataset where it lies, since it {obstacle}. Give a "
-            "folder as --out (in QGIS: OUTPUT), for a copy that it can read."
+            f"TerraTorch cannot read this dataset where it lies, since it {obstacle}. "
+            + remedy(
+                cli="Give a folder as --out",
+                algorithm="Give a folder as OUTPUT",
+                dock="Choose a folder",
+            )
+            + ", for a copy that it can read."
         )
     stored = export.patches[0].entry["files"]
     homes = [(manifest.folder / stored[r]).parent.resolve() for r in (files.image_roles[0], MASK)]

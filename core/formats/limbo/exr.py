@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import DatasetError, PatchmillError
 from ...grid import Array, Window
+from ...remedies import pip_remedy
 
 CONTENT_TYPE = "image/x-exr"
 COLOURS, ALPHA, DEPTH = ("R", "G", "B"), "A", "Z"
@@ -29,8 +30,8 @@ def import_optional(name: str) -> Any:
         return import_module(name)
     except ImportError:
         raise PatchmillError(
-            "Limbo's images and mattes need the Python packages OpenEXR and mmh3. Run `pip install "
-            '"OpenEXR>=3.3" mmh3`; for QGIS, with the Python that QGIS uses.'
+            "Limbo's images and mattes need the Python packages OpenEXR and mmh3. "
+            + pip_remedy('"OpenEXR>=3.3" mmh3')
         ) from None
 
 

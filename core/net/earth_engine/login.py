@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from ...errors import RecipeError, ServiceError, StoppedError
+from ...remedies import pip_remedy
 from ..client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
 
 TITLE, LOGIN_SERVICE = "Earth Engine", "Google's login service"
@@ -23,8 +24,7 @@ def import_ee() -> Any:
         return import_module("ee")
     except ImportError:
         raise RecipeError(
-            f"{TITLE} needs the Python package earthengine-api. Run `pip install earthengine-api`; "
-            "for QGIS, with the Python that QGIS uses."
+            f"{TITLE} needs the Python package earthengine-api. " + pip_remedy("earthengine-api")
         ) from None
 
 

@@ -17,6 +17,7 @@ from ...grid import Array
 from ...net import ranges
 from ...net.client import HttpResponse, TransientError
 from ...net.link import RemoteAddress
+from ...remedies import pip_remedy
 from .downloads import Downloads
 
 CONSOLIDATED, GROUP, ABSENT = ".zmetadata", ".zgroup", 404
@@ -164,7 +165,6 @@ def _codec(step: dict[str, Any], title: str) -> Any:
         import numcodecs
     except ImportError:
         raise InputError(
-            "Reading Zarr needs the Python package numcodecs. Install it with `pip install "
-            "numcodecs`, in QGIS's own Python if you use the plugin."
+            "Reading Zarr needs the Python package numcodecs. " + pip_remedy("numcodecs")
         ) from None
     return numcodecs.get_codec(dict(step))

@@ -23,6 +23,7 @@ from ...errors import InputError, RecipeError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
 from ...raster.source import Profile
+from ...remedies import remedy, setting_name
 from ...report import Report
 from .settings import CLEAREST, ArchiveImagery
 
@@ -104,7 +105,13 @@ class ArchiveSelection:
                 del members[latest]  # nothing has been published for it yet
         if len(members) > MAX_STEPS:
             raise RecipeError(
-                f"A time stack has at most {MAX_STEPS:,} steps. Set imagery.start and end."
+                f"A time stack has at most {MAX_STEPS:,} steps. Set "
+                + remedy(
+                    cli="imagery.start and end.",
+                    recipe_algorithm="imagery.start and end.",
+                    algorithm="{imagery: {start: ..., end: ...}} in SETTINGS.",
+                    dock="'Not before' and 'Not after'.",
+                )
             )
         return members
 
@@ -136,7 +143,9 @@ class ArchiveSelection:
         name = self._settings.sensor or (present[0] if len(present) == 1 else None)
         if name is None or name not in present:
             raise InputError(
-                f"{self._name} holds {join_names(present)}. Choose one as imagery.sensor."
+                f"{self._name} holds {join_names(present)}. Choose one as "
+                + setting_name("imagery.sensor", dock="'Sensor'")
+                + "."
             )
         return SENSORS[name]
 
@@ -172,7 +181,8 @@ class ArchiveSelection:
             )
         if lacking := failed_sources(row for its in dates.values() for row in its):
             self._report.warn(
-                f"Composites of {self._name} lack scenes that failed: {join_names(lacking, 5)}. Run "
+                f"Composites of {self._name} lack scenes that failed: "
+                f"{join_names(lacking, 5)}. Run "
                 "its request again."
             )
         return dates

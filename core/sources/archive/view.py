@@ -15,6 +15,7 @@ from ...raster.band_contents import require_data_in_every_band
 from ...raster.sampling import sample_cells_in_area
 from ...raster.source import Source
 from ...raster.time_series import TimeStack
+from ...remedies import setting_name
 from ...report import Report
 from .layers import RowSource, TimeStep
 from .selection import ArchiveSelection
@@ -51,7 +52,9 @@ class ArchiveView:
             self._require_every_band(list(shares), grid)
             raise InputError(
                 f"{self._name} has no clear pixel in the area on {join_names(shares, 5)}. Choose "
-                "another date, or set imagery.mask_clouds to false."
+                "another date, or turn off "
+                + setting_name("imagery.mask_clouds", dock="'Treat cloud as missing'")
+                + "."
             )
         if len(shares) > 1 or shares[when] < LOW_VALID_FRACTION:
             among = f", the clearest of {len(shares):,}," * (len(shares) > 1)

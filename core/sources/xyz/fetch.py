@@ -25,6 +25,7 @@ from ...host import Host
 from ...net.cache import DiskCache, cache_lifetime
 from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
 from ...raster.source import none_if_all_valid
+from ...remedies import remedy
 from ..tiled import TileImage, TileLoader
 from .service import Tile, TileService
 from .settings import XyzImagery
@@ -45,8 +46,13 @@ def _decode_image(data: bytes, name: str, side: int) -> TileImage:
         raise InputError(f"The {name} holds more than 8 bits. Only pictures can be tiles.")
     if width == height != side and width % TILE_SIZE_STEP == 0:
         raise InputError(
-            f"The {name} has {width} pixels a side, not {side}. Set imagery.tile_size "
-            f"to {width} (in QGIS: the Tile Resolution of the XYZ connection)."
+            f"The {name} has {width} pixels a side, not {side}. Set "
+            + remedy(
+                cli="imagery.tile_size",
+                recipe_algorithm="imagery.tile_size",
+                algorithm="the Tile Resolution of the XYZ connection",
+            )
+            + f" to {width}."
         )
     if image.size != (side, side):
         raise TransientError(f"{name} is a stand-in of {width} x {height} pixels")
