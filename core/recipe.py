@@ -56,6 +56,7 @@ class Recipe:
         "Accept labels that miss the imagery, and a run with no patches.",
         False,
         extension=True,
+        title="Accept an empty result",
     )
     options: TaskOptions  # from the block named after the task
 

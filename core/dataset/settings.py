@@ -16,45 +16,99 @@ FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 class Sampler:
     """Where patches are cut, and which are kept."""
 
-    patch_size: int = required(integer(1, MAX_PATCH_SIZE), "The side of a patch, in pixels.")
-    stride: int = setting(integer(0), "The step between patches; 0 means the patch size.", 0)
+    patch_size: int = required(
+        integer(1, MAX_PATCH_SIZE),
+        "The side of a patch, in pixels.",
+        title="Size in pixels",
+        advanced=False,
+    )
+    stride: int = setting(
+        integer(0),
+        "The step between patches; 0 means the patch size.",
+        0,
+        title="Stride",
+        advanced=False,
+    )
     mode: str = setting(
-        Choice("grid", "random", "features"),
+        Choice(
+            "grid",
+            "random",
+            "features",
+            titles={
+                "grid": "A regular grid",
+                "random": "At random",
+                "features": "Around each feature",
+            },
+        ),
         "A regular grid, random positions, or one patch around each feature.",
         "grid",
+        title="Placement",
     )
     edge_strategy: str = setting(
-        Choice("pad", "drop", "shift"),
+        Choice(
+            "pad",
+            "drop",
+            "shift",
+            titles={
+                "pad": "Pad the patch",
+                "drop": "Drop the patch",
+                "shift": "Shift the patch inside",
+            },
+        ),
         "What happens to a patch that overhangs the edge: filled up, left out, or moved inside.",
         "pad",
+        title="At the edge",
     )
     pad_mode: str = setting(
-        Choice("zero", "reflect", PAD_WITH_IMAGERY),
+        Choice(
+            "zero",
+            "reflect",
+            PAD_WITH_IMAGERY,
+            titles={
+                "zero": "Blank",
+                "reflect": "Mirrored",
+                PAD_WITH_IMAGERY: "The imagery that is there",
+            },
+        ),
         "What a patch shows beyond the area: black, its mirror image, or the imagery that is "
         "there. Boxes, instances and masks without an ignore value get black instead of imagery.",
         PAD_WITH_IMAGERY,
+        title="Padding",
     )
     max_empty_ratio: float | None = setting(
         FRACTION,
         "Drop a patch if a larger share of it has no imagery, padding included. Default: 0.5 for "
         "classification, else 1.",
+        title="Most missing share",
     )
-    min_label_ratio: float = setting(FRACTION, "Drop a patch if a smaller share is labelled.", 0.0)
-    random_seed: int = setting(integer(0), "The seed of random mode and of background_ratio.", 42)
-    random_count: int = setting(integer(0), "How many positions random mode draws.", 100)
+    min_label_ratio: float = setting(
+        FRACTION, "Drop a patch if a smaller share is labelled.", 0.0, title="Least label share"
+    )
+    random_seed: int = setting(
+        integer(0), "The seed of random mode and of background_ratio.", 42, title="Random seed"
+    )
+    random_count: int = setting(
+        integer(0), "How many positions random mode draws.", 100, title="Random patches"
+    )
     drop_unannotated: bool = setting(
-        Boolean(), "Drop a patch whose mask would be ignored everywhere.", False, extension=True
+        Boolean(),
+        "Drop a patch whose mask would be ignored everywhere.",
+        False,
+        extension=True,
+        title="Drop patches that are all ignored",
     )
     background_ratio: float = setting(
         FRACTION,
         "The largest share of the kept patches that may hold no label. Those are spread evenly.",
         1.0,
         extension=True,
+        title="Most without labels",
     )
     origin: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "In grid mode, the x and y of a patch's corner, in the dataset's CRS. An update sets it.",
         extension=True,
+        title="A patch's corner (x, y)",
     )
     positions: tuple[tuple[float, ...], ...] | None = setting(
         ListOf(ListOf(Number(), unique=False)),
@@ -84,14 +138,23 @@ class Writer:
         "Default: png for 8-bit imagery of 1 or 3 bands, else tif.",
     )
     mask_format: str | None = setting(
-        Choice("png", "npy", "tif", aliases=FORMAT_ALIASES), "Default: png; for regression, tif."
+        Choice("png", "npy", "tif", aliases=FORMAT_ALIASES),
+        "Default: png; for regression, tif.",
+        title="Mask format",
     )
-    jpg_quality: int = setting(integer(1, 100), "The JPEG quality.", 95)
+    jpg_quality: int = setting(integer(1, 100), "The JPEG quality.", 95, title="JPEG quality")
     jpg_subsampling: str = setting(
-        Choice("4:2:0", "4:4:4"), "JPEG colour at half or at full resolution.", "4:2:0"
+        Choice("4:2:0", "4:4:4"),
+        "JPEG colour at half or at full resolution.",
+        "4:2:0",
+        title="JPEG colour",
     )
-    world_files: bool = setting(Boolean(), "Write a world file beside each png and jpg.", False)
-    footprints: bool = setting(Boolean(), "Write patches.geojson.", True)
+    world_files: bool = setting(
+        Boolean(), "Write a world file beside each png and jpg.", False, title="Write world files"
+    )
+    footprints: bool = setting(
+        Boolean(), "Write patches.geojson.", True, title="Write patches.geojson"
+    )
     stack_sources: bool = setting(
         Boolean(), "Put all sources of a patch in one npy or tif file.", False
     )

@@ -86,7 +86,7 @@ def _class_ids() -> Any:
 
 def _ignore_index() -> Any:
     text = "The mask value where imagery or labels are missing. With null they are not marked."
-    return setting(integer(1, MAX_CLASSES), text, 255, nullable=True)
+    return setting(integer(1, MAX_CLASSES), text, 255, nullable=True, title="Ignore value")
 
 
 def _annotated_area() -> Any:
@@ -95,7 +95,12 @@ def _annotated_area() -> Any:
 
 
 def _crs() -> Any:
-    return setting(Text(), "Replaces the CRS that the file states, or lacks.", extension=True)
+    return setting(
+        Text(),
+        "Replaces the CRS that the file states, or lacks.",
+        extension=True,
+        title="Assume CRS",
+    )
 
 
 def _encoding() -> Any:
@@ -103,12 +108,13 @@ def _encoding() -> Any:
         Text(),
         "The text encoding of a Shapefile that does not state it, or of a CSV file.",
         extension=True,
+        title="Text encoding",
     )
 
 
 def _id_field() -> Any:
     text = "A field of whole numbers that annotations give as `source_id`. Default: the feature ID."
-    return setting(Text(), text, extension=True)
+    return setting(Text(), text, extension=True, title="ID field")
 
 
 def _check_ignorable(labels: "VectorLabels | RasterLabels") -> None:
@@ -182,26 +188,45 @@ class VectorLabels:
         extension=True,
     )
     unmapped: str = setting(
-        Choice("background", "ignore", "auto"),
+        Choice(
+            "background",
+            "ignore",
+            "auto",
+            titles={
+                "background": "Background",
+                "ignore": "Ignored",
+                "auto": "Background; no class is ignored",
+            },
+        ),
         "What a feature without a class, or of a class not in `classes`, counts as. With auto the "
         "first is ignored and the second is background.",
         "auto",
         extension=True,
+        title="Skipped classes count as",
     )
     multipart: str = setting(
-        Choice("separate", "together"),
+        Choice(
+            "separate",
+            "together",
+            titles={"separate": "Separate objects", "together": "One object"},
+        ),
         "Whether the parts of a feature that lie apart are separate objects, or one.",
         "separate",
         extension=True,
+        title="Parts that lie apart are",
     )
     without_width: str = setting(
-        Choice("refuse", "skip"),
+        Choice("refuse", "skip", titles={"refuse": "Stop the run", "skip": "Skip"}),
         "What a line or point without a buffer does: stop the run, or count as background.",
         "refuse",
         extension=True,
+        title="Lines and points without a width",
     )
     all_touched: bool = setting(
-        Boolean(), "Fill every pixel that a shape touches, not only centres inside it.", False
+        Boolean(),
+        "Fill every pixel that a shape touches, not only centres inside it.",
+        False,
+        title="Fill every pixel that is touched",
     )
     ignore_index: int | None = _ignore_index()
     buffer: Buffer | None = setting(Block(Buffer), "The size of lines and points.")
@@ -214,7 +239,7 @@ class VectorLabels:
     crs: str | None = _crs()
     encoding: str | None = _encoding()
     credit: str | None = setting(
-        Text(), "The labels' credit, for the dataset card.", extension=True
+        Text(), "The labels' credit, for the dataset card.", extension=True, title="Credit"
     )
 
     def __post_init__(self) -> None:
@@ -257,7 +282,9 @@ class RasterLabels:
 
     path: str = required(RasterPath(), "The raster.")
     band: int | None = setting(
-        integer(1), "The band that holds the classes. Default: the first, or an RGB file's colours."
+        integer(1),
+        "The band that holds the classes. Default: the first, or an RGB file's colours.",
+        title="Band",
     )
     classes: dict[str, ClassChoice] | None = setting(
         MapOf(ClassKind(), _raster_value, RASTER_VALUE),
@@ -269,12 +296,18 @@ class RasterLabels:
         "Class names, when `classes` is left out. Default: those in the file.",
         extension=True,
     )
-    nodata: int | None = setting(integer(), "Replaces the file's NoData value.")
+    nodata: int | None = setting(integer(), "Replaces the file's NoData value.", title="NoData")
     ignore_values: tuple[int, ...] = setting(
-        ListOf(integer(), allow_empty=True), "Further values that mean no label.", ()
+        ListOf(integer(), allow_empty=True),
+        "Further values that mean no label.",
+        (),
+        title="Also ignored",
     )
     unmapped: str = setting(
-        Choice("background", "ignore"), "What a value not in `classes` counts as.", "background"
+        Choice("background", "ignore", titles={"background": "Background", "ignore": "Ignored"}),
+        "What a value not in `classes` counts as.",
+        "background",
+        title="Skipped classes count as",
     )
     resampling: str = setting(Choice("nearest"), "Classes are never interpolated.", "nearest")
     ignore_index: int | None = _ignore_index()
@@ -297,20 +330,33 @@ class ContinuousLabels:
     """A raster of measurements, for regression."""
 
     path: str = required(RasterPath(), "The raster.")
-    band: int = setting(integer(1), "The band that holds the values.", 1)
-    nodata: float | None = setting(Number(nan=True), "Replaces the file's NoData value.")
-    scale: float | None = setting(
-        Number(), "A target is the stored value times this. Without it and `offset`: the file's."
+    band: int = setting(integer(1), "The band that holds the values.", 1, title="Band")
+    nodata: float | None = setting(
+        Number(nan=True), "Replaces the file's NoData value.", title="NoData"
     )
-    offset: float | None = setting(Number(), "Added after scaling.")
+    scale: float | None = setting(
+        Number(),
+        "A target is the stored value times this. Without it and `offset`: the file's.",
+        title="Scale",
+    )
+    offset: float | None = setting(Number(), "Added after scaling.", title="Offset")
     resampling: str = setting(
-        Choice("average", "nearest"),
+        Choice(
+            "average",
+            "nearest",
+            titles={"average": "Averaged", "nearest": "Read at each pixel's centre"},
+        ),
         "A raster finer than the imagery is averaged, or read at each pixel's centre.",
         "average",
         extension=True,
+        title="A finer raster is",
     )
-    valid_min: float | None = setting(Number(), "Lower stored values are no label.")
-    valid_max: float | None = setting(Number(), "Higher stored values are no label.")
+    valid_min: float | None = setting(
+        Number(), "Lower stored values are no label.", title="Lowest valid"
+    )
+    valid_max: float | None = setting(
+        Number(), "Higher stored values are no label.", title="Highest valid"
+    )
     annotated_area: VectorRef | None = _annotated_area()
     crs: str | None = _crs()
 

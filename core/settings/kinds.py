@@ -139,8 +139,15 @@ class Text(Kind):
 
 
 class Choice(Kind):
-    def __init__(self, *options: str, aliases: dict[str, str] | None = None) -> None:
-        self.options, self.aliases = options, aliases or {}
+    """One of several words. The dock shows an option by its entry in `titles`, if it has one."""
+
+    def __init__(
+        self,
+        *options: str,
+        aliases: dict[str, str] | None = None,
+        titles: dict[str, str] | None = None,
+    ) -> None:
+        self.options, self.aliases, self.titles = options, aliases or {}, titles or {}
 
     def parse(self, value: Any, place: KeyPath) -> str:
         word = value.strip().lower() if isinstance(value, str) else ""

@@ -65,12 +65,15 @@ class Region:
     crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", extension=True)
     path: VectorRef | None = setting(VectorPath(), "Polygons. A patch is kept if it overlaps one.")
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
-    name_field: str | None = setting(Text(), "Names the regions, for `split.strategy: region`.")
+    name_field: str | None = setting(
+        Text(), "Names the regions, for `split.strategy: region`.", title="Field naming the regions"
+    )
     clip: bool = setting(
         Boolean(),
         "Ground outside the polygons is unknown. If false, it counts as labelled.",
         True,
         extension=True,
+        title="Ground outside the area is unknown",
     )
 
     def __post_init__(self) -> None:
@@ -111,13 +114,20 @@ class Stretch:
     """Scales the bands to 8 bits. `{}` takes the 2nd and 98th percentiles of the area."""
 
     percentiles: tuple[float, ...] = setting(
-        ListOf(Number(0, 100)), "The percentiles that become 0 and 255.", (2.0, 98.0)
+        ListOf(Number(0, 100)),
+        "The percentiles that become 0 and 255.",
+        (2.0, 98.0),
+        title="Stretch percentiles",
     )
     min: tuple[float, ...] | None = setting(
-        OneOrMore(Number(), unique=False), "A fixed value that becomes 0, or one per band."
+        OneOrMore(Number(), unique=False),
+        "A fixed value that becomes 0, or one per band.",
+        title="Or stretch from",
     )
     max: tuple[float, ...] | None = setting(
-        OneOrMore(Number(), unique=False), "A fixed value that becomes 255, or one per band."
+        OneOrMore(Number(), unique=False),
+        "A fixed value that becomes 255, or one per band.",
+        title="Stretch to",
     )
 
     def __post_init__(self) -> None:
@@ -133,13 +143,17 @@ class Imagery:
 
     name: str | None = setting(Text(), "The source's name and folder; only, and always, in a list.")
     chunk_rows: int = setting(
-        integer(1), "Rows per chunk, the unit of resuming. It also orders the patches.", 1024
+        integer(1),
+        "Rows per chunk, the unit of resuming. It also orders the patches.",
+        1024,
+        title="Rows per chunk",
     )
     resampling: str = setting(
         Choice(*RESAMPLINGS),
         "Used if the source must be warped. Bands of classes always use nearest.",
         "bilinear",
         extension=True,
+        title="Resampling",
     )
     stretch: Stretch | None = setting(Block(Stretch), "Scale to 8 bits.", extension=True)
 
@@ -176,30 +190,45 @@ class RasterImagery(Imagery):
         ListOf(integer(1)),
         "The bands to keep, from 1, in output order. Default: all but a transparency mask.",
     )
-    overview: int = setting(integer(0), "Read this overview; 0 is full resolution.", 0)
+    overview: int = setting(
+        integer(0), "Read this overview; 0 is full resolution.", 0, title="Overview"
+    )
     nodata: float | None = setting(
         Number(nan=True),
         "Replaces the file's NoData value. With any value, even `nan`, no collar is looked for.",
+        title="NoData",
     )
     ignore_values: tuple[float, ...] = setting(
         ListOf(Number(), allow_empty=True),
         "A pixel is also missing when all its bands hold one of these.",
         (),
         extension=True,
+        title="Also missing",
     )
-    crs: str | None = setting(Text(), "Replaces the file's CRS, without warping.", extension=True)
+    crs: str | None = setting(
+        Text(), "Replaces the file's CRS, without warping.", extension=True, title="Assume CRS"
+    )
     expand_palette: bool = setting(
-        Boolean(), "Write a paletted band as RGB, not as indices.", True, extension=True
+        Boolean(),
+        "Write a paletted band as RGB, not as indices.",
+        True,
+        extension=True,
+        title="Write a palette as RGB",
     )
     keep_alpha: bool = setting(
-        Boolean(), "A transparency mask is also written as a band.", False, extension=True
+        Boolean(),
+        "A transparency mask is also written as a band.",
+        False,
+        extension=True,
+        title="Keep transparency as a band",
     )
     missing_if: str = setting(
-        Choice("any_band", "all_bands"),
+        Choice("any_band", "all_bands", titles={"any_band": "Any band", "all_bands": "All bands"}),
         "A pixel is missing if it lacks any chosen band, or only if it lacks all. "
         "8-bit pictures and integers with a NoData of 0 always need all.",
         "any_band",
         extension=True,
+        title="A pixel is missing if it lacks",
     )
     categorical: bool | None = setting(
         Boolean(),
@@ -207,16 +236,22 @@ class RasterImagery(Imagery):
         extension=True,
     )
     match_bands: str = setting(
-        Choice("name", "position"),
+        Choice("name", "position", titles={"name": "Name", "position": "Position"}),
         "How the bands of a mosaic's files are matched to those of its first.",
         "name",
         extension=True,
+        title="Match a mosaic's bands by",
     )
     mosaic_grid: str = setting(
-        Choice("commonest", "first"),
+        Choice(
+            "commonest",
+            "first",
+            titles={"commonest": "The one that covers most", "first": "The first file's"},
+        ),
         "A mosaic keeps the pixel size that covers most ground, or that of its first file.",
         "commonest",
         extension=True,
+        title="A mosaic's pixel size",
     )
     mosaic_transform: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
@@ -247,12 +282,15 @@ class TargetGrid:
     """Warps the imagery. Without this block, patches keep the first source's own pixels."""
 
     crs: str | None = setting(
-        Text(), "Default: the first source's or, if that is in degrees, the UTM zone."
+        Text(),
+        "Default: the first source's or, if that is in degrees, the UTM zone.",
+        title="Warp to CRS",
     )
     resolution: float | None = setting(
         POSITIVE,
         "The pixel size in metres of ground, in the middle of the area. "
         "Default: the first source's.",
+        title="Warp to pixels of (m)",
     )
     pixel_size: tuple[float, ...] | None = setting(
         OneOrMore(POSITIVE, unique=False),

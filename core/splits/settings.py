@@ -16,33 +16,56 @@ STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 class SplitSettings:
     """Train, validation and test lists. Without this block there are none; `{}` takes defaults."""
 
-    test_ratio: float = setting(FRACTION, "The share of patches for testing.", 0.2)
-    val_ratio: float = setting(FRACTION, "The share of the rest for validation.", 0.1)
+    test_ratio: float = setting(
+        FRACTION, "The share of patches for testing.", 0.2, title="Share for test"
+    )
+    val_ratio: float = setting(
+        FRACTION, "The share of the rest for validation.", 0.1, title="Share of the rest for val"
+    )
     labeled_ratios: tuple[float, ...] = setting(
         ListOf(Number(0, 1, exclusive_minimum=True), allow_empty=True),
         "Shares of train to list as labelled, for semi-supervised training.",
         (0.1, 0.2, 0.3),
+        title="Labelled shares",
     )
-    seed: int = setting(integer(), "The same seed gives the same lists.", 42)
+    seed: int = setting(integer(), "The same seed gives the same lists.", 42, title="Seed")
     strategy: str = setting(
-        Choice(*STRATEGIES),
+        Choice(
+            *STRATEGIES,
+            titles={
+                BALANCED: "Blocks, balanced by class",
+                "spatial": "Blocks, at random",
+                "stratified": "Single patches, by class",
+                "random": "At random",
+                "region": "By the area's polygons",
+            },
+        ),
         "Deal whole blocks with every class in every split, whole blocks at random, single patches "
         "by class or at random, or whole regions.",
         BALANCED,
+        title="Split",
+        advanced=False,
     )
     block_size: int | None = setting(
         integer(1, 10**9),
         "The side of a spatial block in pixels. Default: to suit the area and the gap.",
+        title="Block size in pixels",
     )
-    sample_limit: int | None = setting(integer(1), "Split only a sample of this many patches.")
+    sample_limit: int | None = setting(
+        integer(1), "Split only a sample of this many patches.", title="Split at most"
+    )
     gap: float = setting(
         Number(0, 10**9),
         "The least distance between patches of two splits, in metres.",
         0.0,
         extension=True,
+        title="Gap in metres",
     )
     folds: int | None = setting(
-        integer(2, 50), "Also deal train and val into this many spatial folds.", extension=True
+        integer(2, 50),
+        "Also deal train and val into this many spatial folds.",
+        extension=True,
+        title="Folds",
     )
     path: VectorRef | None = setting(
         VectorPath(),

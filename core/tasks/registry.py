@@ -116,7 +116,7 @@ class MasklessOptions(TaskOptions):
 class ObjectOptions(MasklessOptions):
     label_types = ("vector",)
     can_ignore_pixels = False
-    min_visible: float = setting(FRACTION, MIN_VISIBLE_HELP, 0.0)
+    min_visible: float = setting(FRACTION, MIN_VISIBLE_HELP, 0.0, title="Least visible share")
 
     def check(
         self, labels: Sequence[LabelSettings], sources: int, sampler: Sampler, writer: Writer
@@ -137,9 +137,14 @@ class DetectionOptions(ObjectOptions):
     """A box around each feature, as COCO and YOLO."""
 
     name = "detection"
-    min_box_pixels: float = setting(Number(0), "Leave out a box with a shorter side.", 2.0)
+    min_box_pixels: float = setting(
+        Number(0), "Leave out a box with a shorter side.", 2.0, title="Shortest box side"
+    )
     formats: tuple[str, ...] = setting(
-        ListOf(Choice("coco", "yolo")), "The annotation files to write.", ("coco", "yolo")
+        ListOf(Choice("coco", "yolo")),
+        "The annotation files to write.",
+        ("coco", "yolo"),
+        title="Formats",
     )
     point_box_size: float | None = setting(
         POSITIVE, "The side, in pixels, of the box that a point becomes."
@@ -162,9 +167,14 @@ class InstanceOptions(ObjectOptions):
 
     name = "instance"
     mask_formats = TaskOptions.mask_formats
-    min_area: int = setting(integer(1), "Leave out an instance with fewer pixels.", 4)
+    min_area: int = setting(
+        integer(1), "Leave out an instance with fewer pixels.", 4, title="Fewest pixels"
+    )
     id_mask: bool = setting(
-        Boolean(), "Also write a 16-bit mask that numbers the instances.", False
+        Boolean(),
+        "Also write a 16-bit mask that numbers the instances.",
+        False,
+        title="Also write ID masks",
     )
 
     @property
@@ -180,11 +190,24 @@ class ClassificationOptions(MasklessOptions):
     max_empty_ratio = 0.5
     label_types = ("vector", "raster")
     mode: str = setting(
-        Choice("single", "multi"), "The class that covers most, or all that qualify.", "single"
+        Choice("single", "multi", titles={"single": "One", "multi": "Several"}),
+        "The class that covers most, or all that qualify.",
+        "single",
+        title="Classes per patch",
+        advanced=False,
     )
-    min_fraction: float = setting(FRACTION, "The share of a patch that a class must cover.", 0.0)
+    min_fraction: float = setting(
+        FRACTION,
+        "The share of a patch that a class must cover.",
+        0.0,
+        title="Least share of a class",
+        advanced=False,
+    )
     empty: str = setting(
-        Choice("skip", "background"), "What becomes of a patch where no class qualifies.", "skip"
+        Choice("skip", "background", titles={"skip": "Skip", "background": "Background"}),
+        "What becomes of a patch where no class qualifies.",
+        "skip",
+        title="Patches without a class",
     )
 
     def check(
@@ -210,7 +233,9 @@ class ChangeOptions(TaskOptions):
     name = "change"
     source_names = ("before", "after")
     label_types = ("vector", "raster")
-    change_value: int = setting(integer(1, 255), "The mask value of a changed pixel.", 1)
+    change_value: int = setting(
+        integer(1, 255), "The mask value of a changed pixel.", 1, title="Mask value of a change"
+    )
     before: LabelSettings | None = setting(LABELS, "The labels before: a block like `labels`.")
     after: LabelSettings | None = setting(LABELS, "The labels after: a block like `labels`.")
     transitions: tuple[Transition, ...] | None = setting(
@@ -269,7 +294,10 @@ class RegressionOptions(TaskOptions):
     label_types = ("continuous", "vector")
     mask_formats = ("tif", "npy")
     background: float | None = setting(
-        Number(), "The value between polygons. Default: none, that is NaN.", extension=True
+        Number(),
+        "The value between polygons. Default: none, that is NaN.",
+        extension=True,
+        title="Value between features",
     )
 
     def check(

@@ -16,7 +16,6 @@ from ..widgets import controls
 from ..widgets.basic import tr
 from ..widgets.form import Form, Rows
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
-from .titles import choice_titles
 
 YAML_EXAMPLE = "change:\n  transitions: [{from: forest}, {to: water}]"
 
@@ -36,7 +35,11 @@ class AdvancedInputs:
             controls.multi_choice({}, tr("None")),
             tip=tip,
         )
-        modes = {mode: choice_titles()[mode] for mode in ("mosaic", "separate", "stacked")}
+        modes = {
+            "mosaic": tr("One mosaic"),
+            "separate": tr("A file for each"),
+            "stacked": tr("All bands in one file"),
+        }
         form.add(imagery, "combine", tr("Combined as"), controls.choice(modes))
         tip = tr("Drawn over the labels. One without the class field is a class of its name.")
         form.add(

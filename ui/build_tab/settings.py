@@ -1,9 +1,12 @@
-"""Controls made from the recipe's own declarations, for all settings that need no more."""
+"""Controls generated from the settings' declarations.
+
+A setting with a title gets a row without any code here. The tables below hold only the exceptions.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,29 +26,53 @@ from ..jobs import AlgorithmJob
 from ..widgets import controls
 from ..widgets.basic import tr
 from ..widgets.form import Form, Rows
-from .titles import choice_titles
 
-# By the name that the form gives a block: where it stands in a recipe, and its class.
+# The recipe path and the class of each block, in the order of the rows. A control is named
+# "block.key". Projects store these names, so they must not change.
 BLOCKS: dict[str, tuple[str, type[Any]]] = {
+    **{name: (name, options) for name, options in TASKS.items()},
+    "sampler": ("sampler", Sampler),
     "recipe": ("", Recipe),
-    "region": ("region", Region),
-    "imagery": ("imagery", Imagery),
-    "file": ("imagery", RasterImagery),
-    "archive": ("imagery", ArchiveImagery),
-    "web": ("imagery", WebImagery),
-    "stretch": ("imagery.stretch", Stretch),
+    "split": ("split", SplitSettings),
     "grid": ("grid", TargetGrid),
+    "stretch": ("imagery.stretch", Stretch),
+    "file": ("imagery", RasterImagery),
+    "web": ("imagery", WebImagery),
+    "archive": ("imagery", ArchiveImagery),
+    "imagery": ("imagery", Imagery),
     "vector": ("labels", VectorLabels),
+    "region": ("region", Region),
     "raster": ("labels", RasterLabels),
     "continuous": ("labels", ContinuousLabels),
-    "sampler": ("sampler", Sampler),
     "writer": ("writer", Writer),
-    "split": ("split", SplitSettings),
-    **{name: (name, options) for name, options in TASKS.items()},
 }
-# Where the form starts from another value than a recipe, whatever the algorithm.
+# The group of an advanced setting, by its full recipe path or else by its first key. The rest,
+# such as a task's own settings, go with the labels.
+GROUPS = {
+    "sampler": "placing",
+    "allow_empty": "placing",
+    "split": "splitting",
+    "region.name_field": "splitting",
+    "grid": "imagery",
+    "imagery": "imagery",
+    "writer": "files",
+}
+# The Imagery group has its own Pixel size row, so this one stays collapsed.
+ALWAYS_ADVANCED = {"grid.resolution"}
+# Settings that other modules give a hand-made control.
+CUSTOM_CONTROLS = {
+    "file.bands",
+    "archive.bands",
+    "archive.date",
+    "vector.priority",
+    "detection.point_box_size",
+    "split.path",
+    "split.field",
+    "writer.image_format",
+}
+# Initial values that differ from the recipe's defaults for every task.
 INITIAL_VALUES = {"sampler.patch_size": 256, "raster.unmapped": "ignore"}
-# A setting that has a use only beside certain values of another control.
+# Settings that are shown only while another control has one of certain values.
 SHOWN_WHEN: dict[str, tuple[str, Collection[Any]]] = {
     "sampler.stride": ("sampler.mode", ["grid"]),
     "sampler.random_count": ("sampler.mode", ["random"]),
@@ -59,7 +86,7 @@ SHOWN_WHEN: dict[str, tuple[str, Collection[Any]]] = {
         ("archive.step", ["year", "season", "month", "week"]),
     ),
 }
-# These have a use only for the tasks whose algorithm has the parameter.
+# Settings that are shown only if the task's algorithm has a certain parameter.
 REQUIRED_PARAMETER = {
     "sampler.pad_mode": "PAD_MODE",
     "sampler.drop_unannotated": "DROP_UNANNOTATED",
@@ -76,44 +103,51 @@ class SettingField(NamedTuple):
 
     @property
     def path(self) -> str:
+        """The dotted key in a recipe."""
         return f"{BLOCKS[self.block][0]}.{self.key}".lstrip(".")
+
+    @property
+    def group(self) -> str:
+        if not self.setting.advanced and self.path not in ALWAYS_ADVANCED:
+            return "patches"
+        return GROUPS.get(self.path) or GROUPS.get(self.path.partition(".")[0], "labels")
 
 
 class SettingControls:
-    """A value reaches the job only where it differs from what the algorithm would take anyway."""
+    """The generated rows. Only values that differ from the algorithm's defaults go into a job."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, groups: Mapping[str, Rows]) -> None:
+        """`groups` has the rows of "patches", "labels" and each group named in GROUPS."""
         self._form = form
-        self.fields: dict[str, SettingField] = {}
+        self.fields = dict(_declared_fields())
         self.defaults: dict[str, Any] = {}
         self._parameters: dict[str, SettingParameter] = {}
-
-    def add(self, rows: Rows, titles: Mapping[str, str]) -> None:
-        for name, title in titles.items():
-            block, key = name.split(".")
-            field = self.fields[name] = SettingField(block, key, settings_of(BLOCKS[block][1])[key])
-            default = INITIAL_VALUES.get(name, field.setting.default)
-            control = _control(name, field.setting, title, default)
-            control.set(_control_value(default, field.setting))
+        for name, field in self.fields.items():
+            setting = field.setting
+            default = INITIAL_VALUES.get(name, setting.default)
+            control = _control(name, setting, default)
+            control.set(_control_value(default, setting))
             self.defaults[name] = control.get()
-            is_flag = isinstance(field.setting.kind, Boolean)
-            self._form.add(
-                rows, name, None if is_flag else title, control, tip=tr(field.setting.help)
-            )
+            title = None if isinstance(setting.kind, Boolean) else tr(setting.title)
+            form.add(groups[field.group], name, title, control, tip=tr(setting.help))
 
     def set_algorithm(self, algorithm: Any, *, keep_values: bool = False) -> None:
-        """Take another algorithm's defaults, where the user has left those of the last."""
-        knobs = {(knob.block, knob.key): knob for knob in algorithm.setting_parameters}
-        found = ((name, knobs.get((BLOCKS[f.block][1], f.key))) for name, f in self.fields.items())
-        earlier, self._parameters = self._parameters, {name: knob for name, knob in found if knob}
-        for name, knob in (earlier | self._parameters).items():
-            if knob.default is not None:
-                default = knob.default if name in self._parameters else knob.setting.default
-                if self._form[name] == self.defaults[name] and not keep_values:
-                    self._form[name] = default
-                self.defaults[name] = default
+        """Switch to an algorithm's defaults, in the controls that the user has not changed."""
+        by_setting = {(item.block, item.key): item for item in algorithm.setting_parameters}
+        previous, self._parameters = self._parameters, {}
+        for name, field in self.fields.items():
+            if parameter := by_setting.get((BLOCKS[field.block][1], field.key)):
+                self._parameters[name] = parameter
+        for name, parameter in (previous | self._parameters).items():
+            if parameter.default is None:
+                continue
+            default = parameter.default if name in self._parameters else parameter.setting.default
+            if self._form[name] == self.defaults[name] and not keep_values:
+                self._form[name] = default
+            self.defaults[name] = default
 
     def refresh(self, algorithm: Any, blocks: Collection[str | None]) -> None:
+        """Show the settings that apply to the algorithm and to the blocks that are in use."""
         form = self._form
         for name, field in self.fields.items():
             other, values = SHOWN_WHEN.get(name, (name, [form[name]]))
@@ -150,23 +184,35 @@ class SettingControls:
             job.parameters.pop("DATE", None)
 
     def load_blocks(self, blocks: Mapping[str, Any]) -> None:
-        """Show the values of a recipe's blocks, given by the form's names for them."""
+        """Show the values of a recipe's blocks, which are keyed as in BLOCKS."""
         for name, field in self.fields.items():
             if (block := blocks.get(field.block)) is not None:
                 self._form[name] = _control_value(values_of(block)[field.key], field.setting)
 
 
-def _control(name: str, setting: Setting, title: str, default: Any) -> controls.Control:
-    kind, unset = setting.kind, tr("Not set") if setting.nullable else None
+def _declared_fields() -> Iterator[tuple[str, SettingField]]:
+    """Yield the settings that get a generated control, with the control's name."""
+    for block, (_, cls) in BLOCKS.items():
+        # What all sources share has one control, in the "imagery" block.
+        is_source = cls is not Imagery and issubclass(cls, Imagery)
+        shared = settings_of(Imagery) if is_source else {}
+        for key, setting in settings_of(cls).items():
+            name = f"{block}.{key}"
+            if setting.title and key not in shared and name not in CUSTOM_CONTROLS:
+                yield name, SettingField(block, key, setting)
+
+
+def _control(name: str, setting: Setting, default: Any) -> controls.Control:
+    kind = setting.kind
+    unset = tr("Not set") if setting.nullable else None
     if isinstance(kind, Boolean):
-        return controls.checkbox(title)
+        return controls.checkbox(tr(setting.title))
     if isinstance(kind, Choice):
-        options = [*kind.options, NO_SPLIT] if name == "split.strategy" else kind.options
-        known = choice_titles()
         titles: dict[str | None, str] = {None: tr("Default")} if default is None else {}
-        return controls.choice(
-            titles | {key: known.get(f"{name}.{key}", known.get(key, key)) for key in options}
-        )
+        titles |= {option: tr(kind.titles.get(option, option)) for option in kind.options}
+        if name == "split.strategy":
+            titles[NO_SPLIT] = tr("None")
+        return controls.choice(titles)
     if name == "sampler.stride":
         control = controls.number(0, math.inf, 0)
         control.widget.setSpecialValueText(tr("The patch size"))

@@ -47,7 +47,7 @@ from .output import OutputRows, RunInputs
 from .patch_grid import PatchGrid
 from .preview import Preview
 from .settings import SettingControls
-from .titles import folded_titles, patch_titles, task_titles
+from .titles import task_titles
 from .transform_choice import TransformChoice
 
 RECIPE_FILES = "YAML (*.yaml *.yml *.YAML *.YML)"
@@ -174,18 +174,21 @@ class BuildTab(QWidget):
         self.imagery = ImageryGroup(plugin, form)
         self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.box.layer)
         self.completeness, patches = CompletenessGroup(plugin, form), Group(tr("Patches"))
-        self.settings, self.output = SettingControls(form), OutputRows(plugin, form)
-        self.settings.add(patches.rows, patch_titles())
+        self.output = OutputRows(plugin, form)
+        titles = {
+            "placing": tr("Placing and filtering"),
+            "splitting": tr("Splitting"),
+            "imagery": tr("More about imagery"),
+            "labels": tr("More about labels"),
+            "files": tr("Files"),
+            "other": tr("Other settings"),
+        }
+        collapsed = {name: Group(title, collapsed=True) for name, title in titles.items()}
+        rows = {name: group.rows for name, group in collapsed.items()}
+        self.advanced = AdvancedInputs(plugin, form, rows["imagery"], rows["labels"], rows["other"])
+        self.settings = SettingControls(form, rows | {"patches": patches.rows})
         self._patches_message = patches.rows.add_message()
-        collapsed = [
-            Group(title, collapsed=True) for title in (*folded_titles(), tr("Other settings"))
-        ]
-        self.advanced = AdvancedInputs(
-            plugin, form, collapsed[2].rows, collapsed[3].rows, collapsed[-1].rows
-        )
-        for group, titles in zip(collapsed, folded_titles().values(), strict=False):
-            self.settings.add(group.rows, titles)
-        self.manual_split = ManualSplitRows(plugin, form, collapsed[1].rows)
+        self.manual_split = ManualSplitRows(plugin, form, rows["splitting"])
         page, self.footer = QWidget(), Footer(plugin)
         self.transform_choice = TransformChoice(plugin, form)
         parts = (
@@ -198,7 +201,7 @@ class BuildTab(QWidget):
             self.output,
         )
         self._page, self.scroller = (
-            set_column_layout(page, *parts, *collapsed, None),
+            set_column_layout(page, *parts, *collapsed.values(), None),
             scroll_area(page),
         )
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)

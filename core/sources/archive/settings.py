@@ -29,7 +29,9 @@ class ArchiveImagery(Imagery):
     """A scene archive, as float32 reflectance with NaN for what is missing."""
 
     path: Path = required(LocalPath(), "The archive's folder.")
-    sensor: str | None = setting(SENSOR, "Which of the archive's sensors, if it has both.")
+    sensor: str | None = setting(
+        SENSOR, "Which of the archive's sensors, if it has both.", title="Sensor"
+    )
     bands: tuple[str, ...] | None = setting(
         ListOf(Choice(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
         "The bands and indices, in output order. Default: all.",
@@ -39,22 +41,33 @@ class ArchiveImagery(Imagery):
         "A day, or the name of a composite. A month or year stands for its clearest date. "
         "Default: the clearest of all.",
     )
-    start: date | None = setting(Day(), "Use nothing before this day.")
-    end: date | None = setting(Day(), "Use nothing after this day.")
-    mask_clouds: bool = setting(Boolean(), "Cloud and its shadow are missing pixels.", True)
+    start: date | None = setting(Day(), "Use nothing before this day.", title="Not before")
+    end: date | None = setting(Day(), "Use nothing after this day.", title="Not after")
+    mask_clouds: bool = setting(
+        Boolean(), "Cloud and its shadow are missing pixels.", True, title="Treat cloud as missing"
+    )
     step: str | None = setting(
-        Choice(*PERIODS, "week"), "Make a time stack, each step the median of its clear pixels."
+        Choice(*PERIODS, "week"),
+        "Make a time stack, each step the median of its clear pixels.",
+        title="Time stack by",
     )
     min_valid_steps: int = setting(
-        integer(1), "A pixel of a stack is missing if it is clear in fewer steps.", 1
+        integer(1),
+        "A pixel of a stack is missing if it is clear in fewer steps.",
+        1,
+        title="Fewest clear steps",
     )
     fill: str = setting(
-        Choice("linear", "previous", "none"),
+        Choice("linear", "previous", "none", titles={"none": "None"}),
         "Fills a stack's gaps: between the steps around, from the one before, or with NaN.",
         "linear",
+        title="Fill gaps",
     )
     mark_gaps: bool = setting(
-        Boolean(), "Add to each step a band that is 1 where observed and 0 where filled.", False
+        Boolean(),
+        "Add to each step a band that is 1 where observed and 0 where filled.",
+        False,
+        title="Add bands that mark the gaps",
     )
 
     def __post_init__(self) -> None:

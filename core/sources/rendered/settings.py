@@ -20,15 +20,23 @@ class WebImagery(Imagery):
     """Imagery of which a part can fail."""
 
     credit: str | None = setting(
-        Text(), "The provider's credit, for the dataset card.", extension=True
+        Text(), "The provider's credit, for the dataset card.", extension=True, title="Credit"
     )
     max_connections: int = setting(integer(1, 64), "Requests at once.", 16)
     policy: str = setting(
-        Choice("lenient", "strict", "ignore"),
+        Choice(
+            "lenient",
+            "strict",
+            "ignore",
+            titles={"lenient": "Go on, if they are few", "strict": "Stop", "ignore": "Go on"},
+        ),
         "Stop if a chunk's failed tiles exceed `max_failed_ratio`; at the first; or never.",
         "lenient",
+        title="If tiles fail",
     )
-    max_failed_ratio: float = setting(FRACTION, "The share of a chunk that may fail.", 0.05)
+    max_failed_ratio: float = setting(
+        FRACTION, "The share of a chunk that may fail.", 0.05, title="Most failed share"
+    )
 
     @property
     def tolerance(self) -> float:
