@@ -1,1 +1,1 @@
-"""The plugin inside QGIS: what it adds on loading, and removes on unloading."""
+"""The QGIS plugin, which registers the provider, the menu and the dock."""

@@ -1,4 +1,4 @@
-"""The toolbar button and the Raster > Patchmill menu. The dock is made when first wanted."""
+"""The toolbar button and the Raster > Patchmill menu. The dock is created on first use."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class DesktopIntegration:
         self._iface.addToolBarIcon(self.action)
         after_reading = single_shot_timer(
             menu, 0, self._follow_project
-        )  # layers can be removed only then
+        )  # layers cannot be removed sooner
         self._on_reading = lambda _: after_reading.start()
         self._project.readProject.connect(self._on_reading)
         if QgsSettings().value(DOCK_OPEN_KEY, False, bool):
@@ -79,7 +79,7 @@ class DesktopIntegration:
         QCoreApplication.removeTranslator(self._translator)
 
     def _follow_project(self) -> None:
-        """A project's review layers are empty until the dock fills them."""
+        """Open the dock for a project that used it, since only the dock fills the review layers."""
         if self.dock is None and self._project.readEntry(*PROJECT_KEY)[0]:
             self.show_dock()
 

@@ -32,7 +32,7 @@ SECONDS_BETWEEN_TEXTS = 3.0  # each one is also a line in the log
 
 
 class DockFeedback(QgsProcessingFeedback):
-    """Keeps what a run says, for the dock to show in its own way."""
+    """Collects a run's messages for the dock to show."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,16 +67,19 @@ class QgisHost(Host):
         self._renderers: dict[str, LayerRenderer] = {}
 
     def capture_network(self, auth_id: str | None) -> None:
-        """Call this on the main thread: QGIS may have to ask for the master password."""
+        """Read QGIS's network settings and a stored login.
+
+        Call this on the main thread, since QGIS may ask for the master password.
+        """
         try:
             self._network = network_settings()
         except PatchmillError as error:
-            self._network = error  # which is none for a job that stays on this machine
+            self._network = error  # raised only if the job uses the network
         if auth_id:
             self._logins[auth_id] = stored_login(auth_id)
 
     def capture_imagery(self, blocks: Iterable[Any], context: QgsProcessingContext) -> None:
-        """On the main thread, take from QGIS what the keys of these blocks refer to."""
+        """Read the logins and layers that imagery blocks refer to. Call this on the main thread."""
         self.capture_network(None)
         for keys in blocks:
             if isinstance(keys, dict) and (auth_id := keys.get("auth_id")):
@@ -87,14 +90,14 @@ class QgisHost(Host):
                 self._renderers[layer] = renderer_for(expand_variables(layer), context)
 
     def capture_project(self, context: QgsProcessingContext, mode: str = FOLLOW_PROJECT) -> None:
-        """On the main thread, take the coordinate operations of the canvas."""
+        """Read the project's coordinate operations. Call this on the main thread."""
         self._project = read_project_transforms(context, mode)
 
     def project_transforms(self) -> ProjectTransforms:
         return self._project
 
     def register_extent(self, edges: tuple[float, float, float, float], crs: str | None) -> str:
-        """Return a path that will be answered with a rectangle."""
+        """Return a placeholder path for which `read_features` gives this rectangle."""
         wkb = bytes(QgsGeometry.fromRect(QgsRectangle(*edges)).asWkb())
         self._extent = Features("EXTENT", crs, [wkb], [None], {}, from_file=False)
         return f"/qgis/{EXTENT_FILE_NAME}"

@@ -1,4 +1,4 @@
-"""The list of algorithms."""
+"""The Processing provider, which lists the algorithms."""
 
 from pathlib import Path
 

@@ -22,13 +22,17 @@ folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 
 def split_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each key of a recipe's `split` block."""
-    for key, about in reversed(settings_of(SplitSettings).items()):
-        is_list = isinstance(about.kind, ListOf)
-        shown = ", ".join(map(str, about.default)) if is_list else about.default
-        text = about.help + " Repeat it for each." * is_list + f" Default: {shown}." * bool(shown)
+    for key, setting in reversed(settings_of(SplitSettings).items()):
+        is_list = isinstance(setting.kind, ListOf)
+        default = ", ".join(map(str, setting.default)) if is_list else setting.default
+        text = (
+            setting.help
+            + " Repeat it for each." * is_list
+            + f" Default: {default}." * bool(default)
+        )
         flag = f"--{key.replace('_', '-')}"
         word = {"path": "FILE", "field": "NAME"}.get(key, "NUMBER")
-        metavar = "|".join(getattr(about.kind, "options", [word]))
+        metavar = "|".join(getattr(setting.kind, "options", [word]))
         command = click.option(flag, multiple=is_list, metavar=metavar, help=text)(command)
     return command
 
@@ -51,7 +55,7 @@ def info(terminal: TerminalHost, folder: Path) -> None:
 @click.option("--reset", is_flag=True, help="Take the default for each setting that is not given.")
 @click.pass_obj
 def split(terminal: TerminalHost, /, folder: Path, reset: bool, **flags: Any) -> None:
-    """Deal the patches into train, val and test again.
+    """Assign the patches to train, val and test again.
 
     A setting that is not given stays as the dataset's split has it. The defaults are for a dataset
     without a split.
@@ -95,7 +99,7 @@ def review(terminal: TerminalHost, folder: Path, words: tuple[str, ...], to: str
 
 
 def _names_by_flag(words: Sequence[str], flags: Sequence[str]) -> list[list[str]]:
-    """An option of click cannot take any number of values."""
+    """Group the names by the flag before them. A click option cannot take a variable number."""
     names: dict[str, list[str]] = {flag: [] for flag in flags}
     current = None
     for word in words:
@@ -137,7 +141,7 @@ def card(folder: Path, force: bool) -> None:
 @click.option("--write-checksums", is_flag=True, help="If all is well, write SHA256SUMS anew.")
 @click.pass_obj
 def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bool) -> None:
-    """Check that a dataset is whole and consistent."""
+    """Check that a dataset is complete and consistent."""
     from ..inspect.verify import verify as verify_dataset
 
     with terminal.working():

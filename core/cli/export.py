@@ -19,10 +19,10 @@ FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.v
 def format_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each option of any format."""
     for key, owners in reversed(formats_by_option().items()):
-        about = settings_of(owners[0].options)[key]
-        text = f"{', '.join(entry.name for entry in owners)}: {about.help}"
-        text += f" Default: {about.default}." * bool(about.default)
-        metavar = METAVARS.get(type(about.kind))
+        setting = settings_of(owners[0].options)[key]
+        text = f"{', '.join(entry.name for entry in owners)}: {setting.help}"
+        text += f" Default: {setting.default}." * bool(setting.default)
+        metavar = METAVARS.get(type(setting.kind))
         command = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
     return command
 

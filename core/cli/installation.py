@@ -1,4 +1,4 @@
-"""The commands about the installation itself."""
+"""The `doctor` and `cache` commands."""
 
 import json
 
@@ -10,7 +10,7 @@ from .terminal import TerminalHost
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--offline", is_flag=True, expose_value=False, help="Use no network; none is used.")
+@click.option("--offline", is_flag=True, expose_value=False, help="Ignored: no network is used.")
 @click.pass_obj
 def doctor(terminal: TerminalHost, as_json: bool) -> None:
     """Check the installation, and show what a bug report needs."""

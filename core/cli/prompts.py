@@ -1,4 +1,4 @@
-"""`patchmill init` as questions."""
+"""The prompts of an interactive `patchmill init`."""
 
 import os
 from pathlib import Path

@@ -118,7 +118,7 @@ def _read_recipe(recipe_path: Path, *, allow_empty: bool) -> Recipe:
 @click.option("--allow-empty", is_flag=True, help="Accept no labels on the image, or no patches.")
 @scheduler_option
 @click.option("--dry-run", is_flag=True, help="Only show the plan of a fresh build.")
-@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Never ask; none is asked.")
+@click.option("-y", "--yes", is_flag=True, expose_value=False, help="Ignored: nothing is asked.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.pass_obj
 def generate(

@@ -32,7 +32,7 @@ class TerminalHost(Host):
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Let Ctrl-C cancel the work, and take the progress bar away after it."""
+        """Let Ctrl-C cancel the work, and remove the progress bar afterwards."""
         with cancel_on_signals(self._cancel):
             try:
                 yield

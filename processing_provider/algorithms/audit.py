@@ -1,4 +1,4 @@
-"""The audit as an algorithm: a layer of findings, and a report."""
+"""The audit algorithm, which writes a layer of findings and a report."""
 
 from __future__ import annotations
 
@@ -54,9 +54,9 @@ class AuditDataset(DatasetTool):
         titles = {"ERROR_COUNT": "Errors", "WARNING_COUNT": "Warnings"}
         return [QgsProcessingOutputNumber(*pair) for pair in titles.items()]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        fails = given.flag("FAIL_ON_ERRORS")
-        return partial(self._run, given.path("DATASET"), report_path(given), host, fails=fails)
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        fails = params.flag("FAIL_ON_ERRORS")
+        return partial(self._run, params.path("DATASET"), report_path(params), host, fails=fails)
 
     def _run(self, folder: Path, report: Path | None, host: QgisHost, *, fails: bool) -> Results:
         from ...core.audit.collection import run_audit
@@ -79,19 +79,19 @@ class AuditDataset(DatasetTool):
 
         audit = self._audit
         fields = "&".join(f"field={name}:string(0)" for name in FIELDS)
-        model = QgsVectorLayer(f"MultiPolygon?{fields}", "", "memory")
+        template = QgsVectorLayer(f"MultiPolygon?{fields}", "", "memory")
         sink, name = self.parameterAsSink(
             parameters,
             "OUTPUT",
             context,
-            model.fields(),
-            model.wkbType(),
+            template.fields(),
+            template.wkbType(),
             crs_from_string(audit.crs),
         )
         if sink is None:
             return results
         for finding, shape in zip(audit.findings, audit.shapes(), strict=True):
-            feature, (*cells, patches) = QgsFeature(model.fields()), audit.field_values(finding)
+            feature, (*cells, patches) = QgsFeature(template.fields()), audit.field_values(finding)
             feature.setAttributes([*cells, " ".join(patches)])
             feature.setGeometry(to_qgs_geometry(shape))
             sink.addFeature(feature)

@@ -1,4 +1,4 @@
-"""What all our algorithms share: checked parameters, errors as messages, Ctrl-C, footprints."""
+"""The base class of all algorithms: parameter checks, error messages, Ctrl-C and footprints."""
 
 from __future__ import annotations
 
@@ -64,14 +64,14 @@ class Algorithm(QgsProcessingAlgorithm):
         self._check_parameters(parameters)
         return ParameterValues(self, self._setting_parameters, parameters, context)
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        """Read the layers' state on the main thread, and return what is to run behind it."""
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        """Read the layers on the main thread, and return the work to run in the background."""
         raise NotImplementedError
 
     def write_outputs(
         self, results: Results, parameters: Any, context: QgsProcessingContext
     ) -> Results:
-        """Turn results into QGIS's objects, which must be made on the algorithm's own thread."""
+        """Write feature sinks and the like. QGIS objects must be made on the algorithm's thread."""
         return results
 
     def name(self) -> str:
@@ -123,8 +123,8 @@ class Algorithm(QgsProcessingAlgorithm):
                     parameters.get(item.name()), context, is_raster=item.type() == "raster"
                 )
             }
-            is_fine, message = super().checkParameterValues(parameters | unloaded, context)
-        return is_fine, mask_passwords(message or "")
+            is_valid, message = super().checkParameterValues(parameters | unloaded, context)
+        return is_valid, mask_passwords(message or "")
 
     def prepareAlgorithm(
         self, parameters: Any, context: QgsProcessingContext, feedback: Any
@@ -133,13 +133,13 @@ class Algorithm(QgsProcessingAlgorithm):
         self._work: Work | PatchmillError
         try:
             with _interruptible():
-                given = self.parameter_values(parameters, context)
+                params = self.parameter_values(parameters, context)
                 require_packages()
                 host = QgisHost(feedback or QgsProcessingFeedback(), self.front_end)
-                host.scheduler = given.text("SCHEDULER")
-                self._work = self.prepare_work(given, host)
+                host.scheduler = params.text("SCHEDULER")
+                self._work = self.prepare_work(params, host)
         except PatchmillError as error:
-            self._work = error  # raised here, it would reach a script as "There were errors"
+            self._work = error  # raised later: from here a script sees only "There were errors"
         return True
 
     def processAlgorithm(
@@ -173,14 +173,17 @@ class Algorithm(QgsProcessingAlgorithm):
         return text
 
     def _check_parameters(self, parameters: dict[str, Any]) -> None:
-        """QGIS passes over a misspelt name, and does not say what is wrong with a value."""
+        """Refuse unknown names and bad values.
+
+        QGIS ignores a misspelt name, and does not say what is wrong with a value.
+        """
         names = [definition.name() for definition in self.parameterDefinitions()]
         for name in parameters:
             if name not in names:
                 hint = did_you_mean(name, names) or f" It takes: {join_names(names, 99)}."
                 raise RecipeError(f"{self.id()} has no parameter '{name}'.{hint}")
-        for knob in self._setting_parameters:
-            knob.check(parameters.get(knob.name))
+        for parameter in self._setting_parameters:
+            parameter.check(parameters.get(parameter.name))
 
 
 def is_headless() -> bool:
@@ -188,7 +191,10 @@ def is_headless() -> bool:
 
 
 def _run_on_python_thread(work: Work) -> Results:
-    """Python forgets a pooled Qt thread between two tasks, and pyproj then crashes QGIS on it."""
+    """Run `work` on a thread that Python owns.
+
+    Python drops a pooled Qt thread's state between two tasks, and pyproj then crashes QGIS on it.
+    """
     if threading.current_thread() is threading.main_thread():
         return work()
     with ThreadPoolExecutor(1) as pool:
@@ -196,5 +202,5 @@ def _run_on_python_thread(work: Work) -> Results:
 
 
 def _interruptible() -> AbstractContextManager[None]:
-    """qgis_process hands Ctrl-C to an event loop that does not turn while we run."""
+    """Let Ctrl-C end qgis_process, whose event loop cannot handle it while we run."""
     return exit_on_signals() if is_headless() else nullcontext()

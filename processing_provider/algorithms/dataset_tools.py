@@ -34,8 +34,8 @@ class DatasetTool(Algorithm):
     def tool_inputs(self) -> Inputs:
         return []
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
-        """Runs in the background, which is safe for parameters that are not layers."""
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
+        """Run the tool. This is on a background thread, so it must not read layer parameters."""
         raise NotImplementedError
 
     def inputs(self) -> Sequence[Parameter | SettingParameter]:
@@ -46,19 +46,21 @@ class DatasetTool(Algorithm):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [QgsProcessingOutputFolder("OUTPUT", "Dataset folder")]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        return partial(self.run_tool, given.path("DATASET"), given, host)
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        return partial(self.run_tool, params.path("DATASET"), params, host)
 
 
 class LoadDataset(DatasetTool):
     key = "loaddataset"
     title = "Show a dataset on the map"
-    help_text = "Adds the footprints of a dataset's patches, coloured by split, and sums it up."
+    help_text = (
+        "Adds the footprints of a dataset's patches, coloured by split, and prints a summary."
+    )
 
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [*super().outputs(), *dataset_outputs()]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.collection.collection import Collection
         from ...core.dataset.decisions import Decisions
         from ...core.dataset.footprints import can_have_footprints, footprints_geojson
@@ -75,7 +77,7 @@ class LoadDataset(DatasetTool):
         manifest = Manifest.load(folder)
         host.show(info_lines(folder))
         results = dataset_results(folder, len(manifest.entries))
-        if results["FOOTPRINTS"] is None:  # looking at a dataset does not change it
+        if results["FOOTPRINTS"] is None:  # viewing must not write to the dataset
             if not can_have_footprints(manifest):
                 raise DatasetError(f"The manifest in {folder} does not say where its patches lie.")
             split, rejected = read_split(folder), Decisions.load(manifest).rejected
@@ -88,7 +90,7 @@ class Split(DatasetTool):
     key = "split"
     title = "Split again"
     help_text = (
-        "Deals the patches into train, val and test again, and renews the files that list them.\n"
+        "Assigns the patches to train, val and test again, and renews the files that list them.\n"
         "A setting that is left empty stays as the dataset's split has it."
     )
 
@@ -115,20 +117,20 @@ class Split(DatasetTool):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [*super().outputs(), *dataset_outputs(), *split_outputs()]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         from ..parameters.task_recipe import split_keys
 
-        keys = split_keys(given, host)
+        keys = split_keys(params, host)
         settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
-        stated = None if given.flag("RESET") else list(keys)
-        return partial(self._split, given.path("DATASET"), settings, stated, host)
+        given_keys = None if params.flag("RESET") else list(keys)
+        return partial(self._split, params.path("DATASET"), settings, given_keys, host)
 
     def _split(
-        self, folder: Path, settings: SplitSettings, stated: list[str] | None, host: QgisHost
+        self, folder: Path, settings: SplitSettings, given_keys: list[str] | None, host: QgisHost
     ) -> Results:
         from ...core.cut.publish import resplit
 
-        split, report = resplit(folder, settings, host, stated)
+        split, report = resplit(folder, settings, host, given_keys)
         host.show([f"Splits: {split.counts_text()}"], report.warnings)
         counts = _count_results(split.counts())
         return dataset_results(folder, sum(counts.values())) | counts
@@ -154,13 +156,13 @@ class Review(DatasetTool):
         rejected = QgsProcessingOutputNumber("REJECTED_COUNT", "Rejected patches")
         return [*super().outputs(), *dataset_outputs(), *split_outputs(), rejected]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.review.decide import parse_verdicts, review
 
-        reject, restore, move = (" ".join(given.as_list(name)).split() for name, _ in self.lists)
+        reject, restore, move = (" ".join(params.as_list(name)).split() for name, _ in self.lists)
         to = (
-            Choice(*SPLITS).parse(given.text("TO"), KeyPath("TO", folder))
-            if given.has("TO")
+            Choice(*SPLITS).parse(params.text("TO"), KeyPath("TO", folder))
+            if params.has("TO")
             else None
         )
         result = review(folder, parse_verdicts(reject, restore, move, to), host)
@@ -184,11 +186,11 @@ class Stats(DatasetTool):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [*super().outputs(), QgsProcessingOutputFile("STATS", "Statistics")]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.dataset.manifest import STATS_NAME
         from ...core.inspect.describe import stats_lines, write_stats
 
-        host.show(stats_lines(write_stats(folder, given.text("SPLIT"), host)))
+        host.show(stats_lines(write_stats(folder, params.text("SPLIT"), host)))
         return {"OUTPUT": str(folder), "STATS": str(folder / STATS_NAME)}
 
 
@@ -203,18 +205,16 @@ class Card(DatasetTool):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [*super().outputs(), QgsProcessingOutputFile("CARD", "Dataset card")]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.inspect.describe import write_card
 
-        return {"OUTPUT": str(folder), "CARD": str(write_card(folder, force=given.flag("FORCE")))}
+        return {"OUTPUT": str(folder), "CARD": str(write_card(folder, force=params.flag("FORCE")))}
 
 
 class Verify(DatasetTool):
     key = "verify"
     title = "Verify"
-    help_text = (
-        "Checks that a dataset is whole and that its files agree. Fails, with a list, if not."
-    )
+    help_text = "Checks that a dataset is complete and consistent. If not, fails and lists why."
 
     def tool_inputs(self) -> Inputs:
         return [
@@ -224,12 +224,12 @@ class Verify(DatasetTool):
             ),
         ]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.inspect.verify import verify
 
-        deep, checksums = given.flag("DEEP"), given.flag("WRITE_CHECKSUMS")
-        verdict = verify(folder, host, deep=deep, checksums=checksums)
-        host.show(verdict.lines, verdict.warnings)
+        deep, checksums = params.flag("DEEP"), params.flag("WRITE_CHECKSUMS")
+        result = verify(folder, host, deep=deep, checksums=checksums)
+        host.show(result.lines, result.warnings)
         return {"OUTPUT": str(folder)}
 
 

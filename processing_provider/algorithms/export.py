@@ -62,18 +62,18 @@ class ExportDataset(DatasetTool):
             QgsProcessingOutputString("WARNINGS", "What the format could not hold"),
         ]
 
-    def run_tool(self, folder: Path, given: ParameterValues, host: QgisHost) -> Results:
+    def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.export.run import export_dataset
 
-        # QGIS's dialog fills in every default, which is no wish for that option.
+        # QGIS's dialog fills in every default, so a default counts as not given.
         keys = {
             key: value
-            for block in {knob.block for knob in self.setting_parameters}
-            for key, value in given.recipe_keys(block).items()
+            for block in {parameter.block for parameter in self.setting_parameters}
+            for key, value in params.recipe_keys(block).items()
             if str(value) != str(settings_of(block)[key].default)
         }
-        name = str(given.raw["FORMAT"]) if given.has("FORMAT") else next(iter(FORMATS))
-        out = Path(given.read("FileOutput", "OUTPUT")) if given.has("OUTPUT") else None
+        name = str(params.raw["FORMAT"]) if params.has("FORMAT") else next(iter(FORMATS))
+        out = Path(params.read("FileOutput", "OUTPUT")) if params.has("OUTPUT") else None
         result = export_dataset(folder, name, out, keys, host)
         host.show(result.lines, result.warnings)
         warnings = "\n".join(worded(text, host.front_end) for text in result.warnings)

@@ -1,4 +1,4 @@
-"""Algorithms that make a dataset: what they share, and the one that runs a recipe file."""
+"""The base class of the algorithms that make a dataset, and the one that runs a recipe file."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def dataset_results(folder: Path, patches: int) -> Results:
 
 
 def temporary_footprints(folder: Path, text: str) -> str:
-    """Write footprints outside the folder that they are of, and return their path."""
+    """Write a dataset's footprints to a temporary file, and return its path."""
     from ...core.dataset.footprints import FOOTPRINTS_NAME
     from ...core.files import write_atomic
 
@@ -77,16 +77,16 @@ def report_input(*, by_default: bool) -> Parameter:
     return with_help(parameter, "One page with the splits, classes, samples, bands and findings.")
 
 
-def report_path(given: ParameterValues) -> Path | None:
-    name = given.read("FileOutput", "REPORT") if given.has("REPORT") else None
+def report_path(params: ParameterValues) -> Path | None:
+    name = params.read("FileOutput", "REPORT") if params.has("REPORT") else None
     return Path(name).expanduser().absolute() if name else None
 
 
 class DatasetAlgorithm(Algorithm):
     toolbox_group = ("make", "Make a dataset")
 
-    def recipe(self, given: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
-        """Read the layers' state, and return what makes the recipe on any thread."""
+    def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
+        """Read the layers, and return a function that builds the recipe on any thread."""
         raise NotImplementedError
 
     def run_inputs(self) -> list[Parameter]:
@@ -115,8 +115,8 @@ class DatasetAlgorithm(Algorithm):
         )
         return [*dataset_outputs(), *counts]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        recipe, if_exists = self.recipe(given, host), given.text("IF_EXISTS") or IF_EXISTS[0]
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        recipe, if_exists = self.recipe(params, host), params.text("IF_EXISTS") or IF_EXISTS[0]
         if if_exists not in IF_EXISTS:
             raise RecipeError(f"IF_EXISTS is one of {join_names(IF_EXISTS)}, not '{if_exists}'.")
         return partial(
@@ -124,8 +124,8 @@ class DatasetAlgorithm(Algorithm):
             recipe,
             host,
             if_exists,
-            report_path(given),
-            allow_empty=given.flag("ALLOW_EMPTY"),
+            report_path(params),
+            allow_empty=params.flag("ALLOW_EMPTY"),
         )
 
 
@@ -148,11 +148,11 @@ class Generate(DatasetAlgorithm):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [QgsProcessingOutputFolder("OUTPUT", "Dataset folder"), *super().outputs()]
 
-    def recipe(self, given: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
-        recipe = read_recipe(given.path("RECIPE"))
-        host.capture_project(given.context)
+    def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
+        recipe = read_recipe(params.path("RECIPE"))
+        host.capture_project(params.context)
         with error_subject("imagery"):
-            host.capture_imagery(map(values_of, recipe.imagery), given.context)
+            host.capture_imagery(map(values_of, recipe.imagery), params.context)
         return lambda: recipe
 
 

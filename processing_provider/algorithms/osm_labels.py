@@ -48,7 +48,7 @@ TAGS_HELP = (
     "Such as: pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel. "
     "A * stands for any value."
 )
-# The label, default and help of each length.
+# The title, default and help of each length.
 LENGTH_PARAMETERS = {
     "ROAD_WIDTH": ("Road width (m)", None, "Default: by each road's width, lanes or type."),
     "LINE_WIDTH": ("Line width (m)", 3, "For lines of TAGS whose own tags give no width."),
@@ -91,27 +91,27 @@ class OsmLabels(Algorithm):
             QgsProcessingOutputNumber("SKIPPED_FEATURES", "Skipped features"),
         ]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         from ...core.labels.osm.polygons import BufferSizes
 
-        own = parse_classes(given.text("TAGS") or "")
-        if not (classes := [*own, *preset_classes(_kinds(given))]):
+        custom = parse_classes(params.text("TAGS") or "")
+        if not (classes := [*custom, *preset_classes(_kinds_value(params))]):
             raise RecipeError(f"Choose KINDS ({join_names(PRESETS)}), or give TAGS.")
-        keys = given.recipe_keys(OsmSettings) | {
+        keys = params.recipe_keys(OsmSettings) | {
             "classes": [Block(type(x)).dump(x, Path()) for x in classes]
         }
         settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
-        road, line, point, margin = (_length_value(given, name) for name in LENGTH_PARAMETERS)
+        road, line, point, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
-        names, sizes = {item.name for item in own}, BufferSizes(road, line, point)
-        return partial(self._fetch, settings, _area(given, host), margin, names, sizes, host)
+        names, sizes = {item.name for item in custom}, BufferSizes(road, line, point)
+        return partial(self._fetch, settings, _area(params, host), margin, names, sizes, host)
 
     def _fetch(
         self,
         osm: OsmSettings,
         area: VectorRef,
         margin: float,
-        own: set[str],
+        custom: set[str],
         sizes: BufferSizes,
         host: QgisHost,
     ) -> Results:
@@ -120,10 +120,10 @@ class OsmLabels(Algorithm):
         from ...core.labels.osm.polygons import as_polygons
 
         report = Report()
-        found = fetch_features(
+        features_found = fetch_features(
             osm, pad_bounds(_wgs84_bounds(area, host, report), margin), host, report
         )
-        self._labels = as_polygons(found, own, sizes, host, report)
+        self._labels = as_polygons(features_found, custom, sizes, host, report)
         if not self._labels:
             problem = f"OpenStreetMap has no {' or '.join(osm.names)} in the area."
             raise EmptyError("\n  ".join([problem, *report.lines()]))
@@ -137,20 +137,20 @@ class OsmLabels(Algorithm):
     def write_outputs(
         self, results: Results, parameters: Any, context: QgsProcessingContext
     ) -> Results:
-        model = QgsVectorLayer(MEMORY_LAYER_URI, "", "memory")
+        template = QgsVectorLayer(MEMORY_LAYER_URI, "", "memory")
         sink, name = self.parameterAsSink(
-            parameters, "OUTPUT", context, model.fields(), model.wkbType(), model.crs()
+            parameters, "OUTPUT", context, template.fields(), template.wkbType(), template.crs()
         )
         rows = []
         for label in self._labels:
-            rows.append(row := QgsFeature(model.fields()))
+            rows.append(row := QgsFeature(template.fields()))
             row.setAttributes([label.class_name, label.name])
             (shape := to_qgs_geometry(label.shape)).convertToMultiType()
             row.setGeometry(shape)
         if sink is None or not sink.addFeatures(rows):
             raise DatasetError("OUTPUT cannot be written.")
-        looks = [fill_category(n, class_colour(i), 70, n) for i, n in enumerate(self._names)]
-        style_on_loading(name, QgsCategorizedSymbolRenderer(CLASS_FIELD, looks), context)
+        categories = [fill_category(n, class_colour(i), 70, n) for i, n in enumerate(self._names)]
+        style_on_loading(name, QgsCategorizedSymbolRenderer(CLASS_FIELD, categories), context)
         return results | {"OUTPUT": name, "CLASSES": self._names}
 
 
@@ -161,27 +161,27 @@ def _length_parameter(name: str) -> Parameter:
     return with_help(parameter, text, advanced=default is not None)
 
 
-def _length_value(given: ParameterValues, name: str) -> Any:
-    if not given.has(name):
+def _length_value(params: ParameterValues, name: str) -> Any:
+    if not params.has(name):
         return LENGTH_PARAMETERS[name][1]
     kind = Number(0) if name == "MARGIN" else POSITIVE
-    return kind.parse(given.read("Double", name), KeyPath(name, Path()))
+    return kind.parse(params.read("Double", name), KeyPath(name, Path()))
 
 
-def _kinds(given: ParameterValues) -> tuple[str, ...]:
-    value = given.raw.get("KINDS") if given.has("KINDS") else []
+def _kinds_value(params: ParameterValues) -> tuple[str, ...]:
+    value = params.raw.get("KINDS") if params.has("KINDS") else []
     names = value.split(",") if isinstance(value, str) else value
     return ListOf(Choice(*PRESETS), True, unique=False).parse(names, KeyPath("KINDS", Path()))
 
 
-def _area(given: ParameterValues, host: QgisHost) -> VectorRef:
-    chosen = given.at_most_one("AOI", "EXTENT")
+def _area(params: ParameterValues, host: QgisHost) -> VectorRef:
+    chosen = params.at_most_one("AOI", "EXTENT")
     if chosen is None:
         raise RecipeError("Choose the area: AOI or EXTENT.")
     if chosen == "AOI":
-        path = vector_path(given, chosen, host)
+        path = vector_path(params, chosen, host)
     else:
-        edges, crs = extent_parameter(given, chosen)
+        edges, crs = extent_parameter(params, chosen)
         if crs is None and max(-edges[1], edges[3]) > 90:
             raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
         path = host.register_extent(edges, crs or "EPSG:4326")
@@ -195,7 +195,7 @@ def _wgs84_bounds(area: VectorRef, host: QgisHost, report: Report) -> Bounds:
     from ...core.vector.polygons import read_polygons
 
     polygons = read_polygons(area, host, report, key=None)
-    own = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
-    if box := own and crs.project_bounds(own, polygons.crs, crs.WGS84):
+    custom = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
+    if box := custom and crs.project_bounds(custom, polygons.crs, crs.WGS84):
         return box
     raise InputError(f"The area {polygons.name} holds no polygon that has a place on Earth.")

@@ -69,8 +69,8 @@ class SearchScenes(Algorithm):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [QgsProcessingOutputNumber("SCENE_COUNT", "Scenes")]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        return partial(self._search, inputs.scene_request(given, host, Path.cwd()), host)
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        return partial(self._search, inputs.scene_request(params, host, Path.cwd()), host)
 
     def _search(self, request: Request, host: QgisHost) -> Results:
         from ...core.archive.plan import search
@@ -82,16 +82,18 @@ class SearchScenes(Algorithm):
     def write_outputs(
         self, results: Results, parameters: Any, context: QgsProcessingContext
     ) -> Results:
-        # The types of fields are spelt differently in each QGIS, but not in a layer's address.
-        model = QgsVectorLayer(f"MultiPolygon?field={'&field='.join(SEARCH_FIELDS)}", "", "memory")
-        degrees = QgsCoordinateReferenceSystem("EPSG:4326")
+        # A memory layer's URI defines fields in the same way in every version of QGIS.
+        template = QgsVectorLayer(
+            f"MultiPolygon?field={'&field='.join(SEARCH_FIELDS)}", "", "memory"
+        )
+        wgs84 = QgsCoordinateReferenceSystem("EPSG:4326")
         sink, name = self.parameterAsSink(
-            parameters, "OUTPUT", context, model.fields(), model.wkbType(), degrees
+            parameters, "OUTPUT", context, template.fields(), template.wkbType(), wgs84
         )
         if sink is None:
             raise DatasetError("OUTPUT cannot be written.")
         for scene, size in self._scenes:
-            feature, day = QgsFeature(model.fields()), QDate(*scene.date.timetuple()[:3])
+            feature, day = QgsFeature(template.fields()), QDate(*scene.date.timetuple()[:3])
             feature.setAttributes(
                 [
                     scene.id,
@@ -117,9 +119,9 @@ class ArchiveAlgorithm(Algorithm):
     _footprints_layer: tuple[Path, str] | None = None
 
     def max_layers_parameter(self) -> Parameter:
-        whole = QgsProcessingParameterNumber.Type.Integer
+        integer = QgsProcessingParameterNumber.Type.Integer
         parameter = QgsProcessingParameterNumber(
-            "MOST_LAYERS", "Most scenes to show", whole, 24, minValue=0
+            "MOST_LAYERS", "Most scenes to show", integer, 24, minValue=0
         )
         return with_help(parameter, "The latest are added to the map.", advanced=True)
 
@@ -127,8 +129,11 @@ class ArchiveAlgorithm(Algorithm):
         counts = (QgsProcessingOutputNumber(f"{n.upper()}_COUNT", n.capitalize()) for n in STATUSES)
         return [QgsProcessingOutputVectorLayer("FOOTPRINTS", "Scene footprints"), *counts]
 
-    def archive_results(self, folder: Path, most: int, host: QgisHost) -> Results:
-        """Looking at an archive does not change it, so its footprints go to the QGIS profile."""
+    def archive_results(self, folder: Path, max_layers: int, host: QgisHost) -> Results:
+        """Return an archive's counts, and choose the layers to show.
+
+        The footprints go in the QGIS profile, so that viewing an archive does not change it.
+        """
         from ...core.archive.reader import Archive, footprints_geojson
         from ...core.archive.store import failed_sources
         from ...core.files import write_atomic
@@ -140,10 +145,12 @@ class ArchiveAlgorithm(Algorithm):
             write_atomic(path, footprints_geojson(archive))
         self._footprints_layer, (self._layers, total) = (
             (path, folder.name),
-            scene_layers(archive, most),
+            scene_layers(archive, max_layers),
         )
-        if total > most and not is_headless():
-            host.show([f"The latest {most:,} of {total:,} are shown; MOST_LAYERS sets how many."])
+        if total > max_layers and not is_headless():
+            host.show(
+                [f"The latest {max_layers:,} of {total:,} are shown; MOST_LAYERS sets how many."]
+            )
         counts = archive.status()["byStatus"]
         results = {f"{name.upper()}_COUNT": counts.get(name, 0) for name in STATUSES}
         results["FAILED_COUNT"] += len(failed_sources(archive.items()))
@@ -182,31 +189,34 @@ class FetchScenes(ArchiveAlgorithm):
             ),
         ]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        chosen = given.read("FileOutput", "OUTPUT") if given.has("OUTPUT") else None
-        is_temporary = "TEMPORARY_OUTPUT" in str(given.raw.get("OUTPUT"))
-        if given.has("REQUEST") and is_temporary:
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        chosen = params.read("FileOutput", "OUTPUT") if params.has("OUTPUT") else None
+        is_temporary = "TEMPORARY_OUTPUT" in str(params.raw.get("OUTPUT"))
+        if params.has("REQUEST") and is_temporary:
             chosen = None
-        elif not (chosen or given.has("REQUEST")):
+        elif not (chosen or params.has("REQUEST")):
             raise RecipeError("Choose a folder for the archive, as OUTPUT.")
         elif is_temporary:
             host.show(
                 [], ["The archive is in a temporary folder, which QGIS deletes as it closes."]
             )
-        request = inputs.scene_request(given, host, Path(chosen).expanduser() if chosen else None)
+        request = inputs.scene_request(params, host, Path(chosen).expanduser() if chosen else None)
         flags = {
-            "retry_failed": given.flag("RETRY_FAILED"),
-            "allow_empty": given.flag("ALLOW_EMPTY"),
+            "retry_failed": params.flag("RETRY_FAILED"),
+            "allow_empty": params.flag("ALLOW_EMPTY"),
         }
-        scenes, most = inputs.scenes_parameter(given, host), given.read("Int", "MOST_LAYERS")
-        return partial(self._fetch, request, scenes, flags, most, host)
+        scenes, max_layers = (
+            inputs.scenes_parameter(params, host),
+            params.read("Int", "MOST_LAYERS"),
+        )
+        return partial(self._fetch, request, scenes, flags, max_layers, host)
 
     def _fetch(
         self,
         request: Request,
         scenes: VectorRef | None,
         flags: dict[str, bool],
-        most: int,
+        max_layers: int,
         host: QgisHost,
     ) -> Results:
         from ...core.archive.fetch import fetch
@@ -215,11 +225,11 @@ class FetchScenes(ArchiveAlgorithm):
             inputs.limit_to_scenes(request, scenes, host) if scenes else request, host, **flags
         )
         host.show(fetched.lines, fetched.warnings)
-        # On the desktop the scenes that came are shown; a script must not go on as if all had.
+        # The desktop shows a partial result, but a script must not go on with one.
         if not fetched.complete and (is_headless() or not fetched.counts["acquired"]):
             first = next(iter(fetched.failures), "")
             raise PatchmillError(f"{fetched.failed:,} failed. Run again to retry. {first}")
-        return self.archive_results(fetched.folder, most, host)
+        return self.archive_results(fetched.folder, max_layers, host)
 
 
 class LoadScenes(ArchiveAlgorithm):
@@ -240,14 +250,14 @@ class LoadScenes(ArchiveAlgorithm):
     def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
         return [QgsProcessingOutputFolder("OUTPUT", "Archive folder"), *super().outputs()]
 
-    def prepare_work(self, given: ParameterValues, host: QgisHost) -> Work:
-        return partial(self._load, given.path("ARCHIVE"), given.read("Int", "MOST_LAYERS"), host)
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        return partial(self._load, params.path("ARCHIVE"), params.read("Int", "MOST_LAYERS"), host)
 
-    def _load(self, folder: Path, most: int, host: QgisHost) -> Results:
+    def _load(self, folder: Path, max_layers: int, host: QgisHost) -> Results:
         from ...core.archive.reader import Archive, status_lines
 
         host.show(status_lines(Archive(folder)))
-        return self.archive_results(folder, most, host)
+        return self.archive_results(folder, max_layers, host)
 
 
 ALGORITHMS = (SearchScenes, FetchScenes, LoadScenes)

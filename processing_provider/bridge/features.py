@@ -1,4 +1,4 @@
-"""QGIS's features as the core's plain values."""
+"""Converts QGIS features, geometries and CRSs to and from the core's plain values."""
 
 from __future__ import annotations
 
@@ -51,12 +51,12 @@ class FeatureSource:
         request = QgsFeatureRequest(self._request).setSubsetOfAttributes(fields, self.fields)
         if not with_geometry:
             request.setFlags(request.flags() | NO_GEOMETRY)
-        found: Any = self._source.getFeatures(request)
+        iterator: Any = self._source.getFeatures(request)
         try:
-            chosen = found if self._ids is None else (f for f in found if f.id() in self._ids)
+            chosen = iterator if self._ids is None else (f for f in iterator if f.id() in self._ids)
             yield from islice(chosen, None if self._limit < 0 else self._limit)
         finally:
-            found.close()  # it holds one of the file's few connections
+            iterator.close()  # an open iterator holds one of the file's pooled connections
 
     def values(self, field: str, host: Host) -> Iterator[Any]:
         for count, feature in enumerate(self.features([field], with_geometry=False)):
@@ -66,17 +66,20 @@ class FeatureSource:
 
 
 def drawing_order(feature_id: int) -> tuple[bool, int]:
-    """A selection comes in no fixed order. New features count down from -1, and go last."""
+    """Return a sort key that puts unsaved features last.
+
+    A selection comes in no fixed order, and the IDs of new features count down from -1.
+    """
     return feature_id < 0, abs(feature_id)
 
 
 @dataclass(frozen=True)
 class CapturedLayer:
-    """A layer as QGIS holds it: with its selection, filter and unsaved edits."""
+    """A layer with its selection, filter and unsaved edits."""
 
     name: str
     source: FeatureSource
-    file: VectorRef | None  # if it alone gives the same features
+    file: VectorRef | None  # set if reading the file gives the same features
     file_fields: Sequence[str]  # not the joined or virtual ones
 
     def read(self, fields: Sequence[str], host: Host) -> Features:
@@ -104,7 +107,7 @@ class CapturedLayer:
 
 
 def equivalent_file(layer: QgsVectorLayer) -> VectorRef | None:
-    """Return the file and table behind a layer, unless QGIS shows them otherwise than they are."""
+    """Return a layer's file and table, or None if edits, a filter or a CRS make them differ."""
     provider, registry = layer.dataProvider(), QgsProviderRegistry.instance()
     if not provider or not registry or layer.providerType() != "ogr":
         return None
@@ -127,12 +130,12 @@ def _backing_file(layer: QgsVectorLayer) -> VectorRef | None:
 
 
 def layer_uri(ref: VectorRef) -> str:
-    """Return a file and its table as QGIS writes a layer's source."""
+    """Return the QGIS source URI of a file and its table."""
     return f"{ref.path}{LAYER_SEPARATOR}{ref.layer}" if ref.layer else str(ref.path)
 
 
 def to_qgs_geometry(shape: Any) -> QgsGeometry:
-    """Turn a geometry of shapely's into one of QGIS's."""
+    """Convert a shapely geometry to a QgsGeometry."""
     from ...core.formats.geopackage import to_wkb
 
     (geometry := QgsGeometry()).fromWkb(to_wkb([shape])[0])
@@ -146,15 +149,18 @@ def crs_to_string(crs: QgsCoordinateReferenceSystem) -> str | None:
 
 
 def crs_from_string(name: str | None) -> QgsCoordinateReferenceSystem:
-    """Not for our own threads: QGIS shares a CRS, and empties it when its maker thread ends."""
-    named = QgsCoordinateReferenceSystem()
+    """Return a QGIS CRS. Do not call this on our own threads.
+
+    QGIS caches each CRS, and empties it when the thread that made it ends.
+    """
+    crs = QgsCoordinateReferenceSystem()
     if name:
-        named.createFromUserInput(name)
-    return named
+        crs.createFromUserInput(name)
+    return crs
 
 
 def _read_rows(features: Any, fields: Sequence[str], host: Host) -> list[tuple[Any, ...]]:
-    """Return each feature's ID, WKB and cells."""
+    """Return each feature's ID, WKB and field values."""
     rows = []
     for feature in features:
         stored = bytes(feature.geometry().asWkb())

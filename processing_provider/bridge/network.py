@@ -1,4 +1,4 @@
-"""QGIS's proxy, certificates and stored logins, as the core's plain values."""
+"""Reads QGIS's proxy, certificates and stored logins as the core's plain values."""
 
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ def _load_auth_config(auth_id: str) -> QgsAuthMethodConfig:
 
 
 def _proxy_url(settings: QgsSettings) -> str | None:
-    """For QGIS's "default proxy", which is the system's, requests asks the system itself."""
+    """Return the proxy's URL, or None for the system's proxy, which requests finds itself."""
     scheme = PROXY_SCHEMES.get(settings.value("proxyType", "HttpProxy"))
     host, port = settings.value("proxyHost", ""), settings.value("proxyPort", "")
     if not (settings.value("proxyEnabled", False, bool) and scheme and host):

@@ -1,4 +1,4 @@
-"""Where a QGIS profile keeps the packages that Patchmill installed."""
+"""Patchmill's folders in the QGIS profile."""
 
 import sys
 import sysconfig
@@ -12,7 +12,10 @@ def profile_folder() -> Path:
 
 
 def packages_folder() -> Path:
-    """A profile outlives upgrades of QGIS, and compiled packages suit one Python only."""
+    """Return the folder for the packages that Patchmill installs.
+
+    There is one per Python version: a profile outlives QGIS upgrades, but compiled packages do not.
+    """
     return (
         profile_folder() / "packages" / f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
     )

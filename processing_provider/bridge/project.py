@@ -1,4 +1,4 @@
-"""The project's CRS and coordinate operations, as the core's plain values."""
+"""Reads the project's CRS and coordinate operations as the core's plain values."""
 
 from __future__ import annotations
 
@@ -33,12 +33,18 @@ def read_project_transforms(
         folders.append(str(path.parent))
         return path.name
 
-    chosen = tuple((a, b, GRID_PATH.sub(by_name, text)) for a, b, text in _user_operations(context))
+    user_operations = tuple(
+        (a, b, GRID_PATH.sub(by_name, text)) for a, b, text in _user_operations(context)
+    )
     name = crs_to_string(project.crs()) if project and mode != DIRECT else None
     if name is None or refers_to_path(name):
-        return ProjectTransforms(None, chosen, (), tuple(folders), is_direct=mode == DIRECT)
-    usual = tuple(dict.fromkeys(_default_operations(project, context.transformContext())))
-    return ProjectTransforms(name, chosen, usual, tuple(folders), ask_on_conflict=mode == ASK)
+        return ProjectTransforms(
+            None, user_operations, (), tuple(folders), is_direct=mode == DIRECT
+        )
+    defaults = tuple(dict.fromkeys(_default_operations(project, context.transformContext())))
+    return ProjectTransforms(
+        name, user_operations, defaults, tuple(folders), ask_on_conflict=mode == ASK
+    )
 
 
 def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, str]]:
@@ -49,7 +55,10 @@ def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, 
 
 
 def _default_operations(project: Any, transforms: Any) -> Iterator[tuple[str, str, str]]:
-    """QGIS converts a vector layer to the map's CRS, but the map to a raster's."""
+    """Yield the operation that QGIS picks for each layer.
+
+    QGIS converts a vector layer to the map's CRS, but the map to a raster's CRS.
+    """
     seen = set()
     for layer in project.mapLayers().values():
         pair = layer.crs(), project.crs()

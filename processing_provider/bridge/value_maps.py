@@ -7,16 +7,16 @@ from ...core.errors import InputError
 from ...core.labels.classes import case_key, normalise
 from .features import to_python_value
 
-NULL_CODE = "{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"  # QGIS's, in a value map
+NULL_CODE = "{2839923C-8B7D-419E-B84B-CA2FE9B80EC7}"  # how a QGIS value map stores NULL
 
 
 def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
-    """Return the name of each code; nothing for a field without a value map."""
+    """Return the name of each code, or an empty dict for a field without a value map."""
     index = layer.fields().indexOf(field or "")
     if index < 0 or (setup := layer.editorWidgetSetup(index)).type() != "ValueMap":
         return {}
-    stated = setup.config().get("map") or []
-    entries = [stated] if isinstance(stated, dict) else stated  # a list keeps their order
+    value_map = setup.config().get("map") or []
+    entries = [value_map] if isinstance(value_map, dict) else value_map  # a list keeps their order
     pairs = (
         (normalise(to_python_value(code)), normalise(name))
         for entry in entries

@@ -1,6 +1,6 @@
-"""Vector files that are not on the map, read through the OGR that QGIS ships.
+"""Reads vector files that are not on the map, through the OGR that QGIS ships.
 
-This gives what pyogrio, which QGIS does not ship, gives outside it.
+The result equals what pyogrio gives outside QGIS. QGIS does not ship pyogrio.
 """
 
 import codecs
@@ -38,7 +38,7 @@ CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip",
 
 
 def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
-    """Return a file's features, with the cells of `fields`."""
+    """Return a file's features, with the values of `fields`."""
     require_intact(ref.path)
     with _gdal_errors_as_input_errors(ref):
         names = select_layers(ref, lambda: _layer_names(_open_dataset(ref)))
@@ -50,7 +50,7 @@ def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Featu
 
 
 def require_readable(ref: VectorRef, host: Host) -> None:
-    """Refuse the damaged file behind a layer, of which QGIS shows what it can without a word."""
+    """Refuse a layer's file if it is damaged. QGIS would silently show the readable part."""
     require_intact(ref.path)
     if ref.path.suffix.lower() not in CHECKED_WITHOUT_READING:
         with _gdal_errors_as_input_errors(ref):
@@ -61,7 +61,10 @@ def require_readable(ref: VectorRef, host: Host) -> None:
 
 @contextmanager
 def _gdal_errors_as_input_errors(ref: VectorRef) -> Iterator[None]:
-    """Whether OGR raises its errors or only records them is a global choice, and not ours."""
+    """Turn GDAL's errors into InputErrors, and keep them out of the log.
+
+    The error handler is pushed for this thread alone.
+    """
     gdal.PushErrorHandler("CPLQuietErrorHandler")
     try:
         yield
@@ -82,9 +85,9 @@ def linear_wkb(wkb: bytes) -> bytes | None:
     return bytes(geometry.GetLinearGeometry().ExportToIsoWkb(ogr.wkbNDR))
 
 
-def _open_dataset(ref: VectorRef, **stated: str) -> Any:
+def _open_dataset(ref: VectorRef, **open_options: str) -> Any:
     is_zip = ref.path.suffix.lower() == ".zip"
-    options = [f"{key}={value}" for key, value in stated.items()]
+    options = [f"{key}={value}" for key, value in open_options.items()]
     options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
     with _without_gdal_exceptions():
         dataset = gdal.OpenEx(
@@ -135,8 +138,8 @@ def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -
         stored = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
         wkb.append(stored and linear_wkb(stored))
         ids.append(feature.GetFID())
-        for cells, index, kind in wanted:
-            cells.append(_field_value(feature, index, kind, encoding))
+        for column, index, kind in wanted:
+            column.append(_field_value(feature, index, kind, encoding))
     crs = layer.GetSpatialRef()
     crs_text = crs.ExportToWkt(["FORMAT=WKT2_2019"]) if crs else None
     return Features(str(ref), crs_text, wkb, ids, columns, from_file=True)
@@ -156,7 +159,7 @@ def _iter_features(ref: VectorRef, layer: Any, host: Host) -> Iterator[Any]:
 
 
 def _encoding(ref: VectorRef, layer: Any) -> str:
-    """Return that of the bytes that OGR gives. QGIS switches its decoding of Shapefiles off."""
+    """Return the encoding of the bytes that OGR gives. QGIS turns Shapefile decoding off."""
     suffix = ref.path.suffix.lower()
     if suffix != ".csv" and layer.TestCapability(ogr.OLCStringsAsUTF8):
         return "utf-8"

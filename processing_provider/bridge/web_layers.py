@@ -1,4 +1,4 @@
-"""What the source of a web layer says."""
+"""Reads the source URI of a web layer."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ JPEG_FORMAT = re.compile(r"\bformat='?(image/)?jpe?g([&' ]|$)", re.IGNORECASE)
 
 
 def service_type(layer: Any) -> str | None:
-    """QGIS has one provider for all four."""
+    """Return xyz, mbtiles, wmts or wms for a layer of QGIS's wms provider, or else None."""
     if layer.providerType() != WMS:
         return None
     uri = source_uri(layer)
@@ -35,12 +35,12 @@ def is_online(layer: Any) -> bool:
 
 
 def is_jpeg_service(layer: Any) -> bool:
-    """Say whether a WMS, WMTS or ArcGIS layer is asked for pictures without transparency."""
+    """Say whether a WMS, WMTS or ArcGIS layer requests JPEG, which has no transparency."""
     return is_online(layer) and bool(JPEG_FORMAT.search(unquote(layer.source())))
 
 
 def safe_name(layer: Any) -> str:
-    """Processing can name a layer after its source, or a piece of it, key and all."""
+    """Return a layer's name without secrets. Processing may name a layer after its source."""
     name, source = str(layer.name()), layer.source()
     if "://" in name or (is_online(layer) and "=" in name):
         return urlsplit(source_uri(layer).param("url")).hostname or str(layer.providerType())
@@ -50,9 +50,9 @@ def safe_name(layer: Any) -> str:
 
 
 def attribution(layer: Any) -> str | None:
-    server = layer.serverProperties()  # where it is kept since QGIS 3.38
-    stated = (server if hasattr(server, "attribution") else layer).attribution()
-    return stated.strip() or "; ".join(layer.metadata().rights()) or None
+    server = layer.serverProperties()  # holds the attribution since QGIS 3.38
+    text = (server if hasattr(server, "attribution") else layer).attribution()
+    return text.strip() or "; ".join(layer.metadata().rights()) or None
 
 
 def mbtiles_path(layer: Any) -> str:
@@ -76,8 +76,8 @@ def tile_keys(layer: Any) -> dict[str, Any]:
 
 
 def max_zoom(layer: Any) -> int:
-    stated = source_uri(layer).param("zmax")
-    return min(int(stated), MAX_ZOOM) if stated.isdecimal() else MAX_ZOOM
+    text = source_uri(layer).param("zmax")
+    return min(int(text), MAX_ZOOM) if text.isdecimal() else MAX_ZOOM
 
 
 def _headers(uri: Any) -> dict[str, str]:

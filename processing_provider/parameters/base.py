@@ -29,7 +29,7 @@ from ..versions import ADVANCED
 
 Parameter = QgsProcessingParameterDefinition
 AnyParameter = TypeVar("AnyParameter", bound=Parameter)
-AUTO = "auto"  # the choice that leaves a setting to us
+AUTO = "auto"  # the choice that lets Patchmill decide
 MAX_INT32 = 2**31 - 1
 
 
@@ -61,11 +61,9 @@ class SettingParameter:
     block: type[Any]
     key: str
     advanced: bool = True
-    default: Any = None  # where it is not the recipe's
+    default: Any = None  # set if it differs from the recipe's default
     extra_choice: str | None = None
-    keeps_dataset_value: bool = (
-        False  # it has no default, since a dataset's own value stands if none is given
-    )
+    keeps_dataset_value: bool = False  # if so it has no default: the dataset's value applies
 
     @property
     def setting(self) -> Setting:
@@ -80,8 +78,10 @@ class SettingParameter:
 
     def definition(self) -> Parameter:
         kind = self.setting.kind
-        usual = None if self.setting.required or self.keeps_dataset_value else self.setting.default
-        default = usual if self.default is None else self.default
+        recipe_default = (
+            None if self.setting.required or self.keeps_dataset_value else self.setting.default
+        )
+        default = recipe_default if self.default is None else self.default
         parameter: Parameter
         if isinstance(kind, Choice):
             parameter = enum_parameter(self.name, self.label, self.choices, default or AUTO)
@@ -118,17 +118,17 @@ class SettingParameter:
 
 
 class ParameterValues:
-    """The values of one run."""
+    """The parameter values of one run."""
 
     def __init__(
         self,
         algorithm: QgsProcessingAlgorithm,
-        knobs: Sequence[SettingParameter],
+        setting_parameters: Sequence[SettingParameter],
         values: dict[str, Any],
         context: QgsProcessingContext,
     ) -> None:
         self.algorithm, self.raw, self.context = algorithm, values, context
-        self._setting_parameters = knobs
+        self._setting_parameters = setting_parameters
 
     def has(self, name: str) -> bool:
         value = self.raw.get(name)
@@ -143,7 +143,7 @@ class ParameterValues:
         return self.read("String", name) if self.has(name) else None
 
     def as_list(self, name: str) -> list[Any]:
-        """Return the items of a list that is typed with commas."""
+        """Return the items of a comma-separated list."""
         value = self.raw.get(name)
         return value if isinstance(value, list) else _split_commas(self.text(name) or "")
 
@@ -163,24 +163,26 @@ class ParameterValues:
         return present[0] if present else None
 
     def recipe_keys(self, block: type[Any]) -> dict[str, Any]:
-        """Return what the knobs of one block say, as keys of a recipe."""
+        """Return the values of one settings block's parameters, as recipe keys."""
         values = {
-            knob.key: self._value(knob) for knob in self._setting_parameters if knob.block is block
+            parameter.key: self._value(parameter)
+            for parameter in self._setting_parameters
+            if parameter.block is block
         }
         return {key: value for key, value in values.items() if value not in (None, AUTO)}
 
-    def _value(self, knob: SettingParameter) -> Any:
-        kind = knob.setting.kind
+    def _value(self, parameter: SettingParameter) -> Any:
+        kind = parameter.setting.kind
         if isinstance(kind, Boolean):
-            return self.flag(knob.name)
-        if not self.has(knob.name):
-            is_cleared = isinstance(kind, ListOf) and self.raw.get(knob.name) == ""
+            return self.flag(parameter.name)
+        if not self.has(parameter.name):
+            is_cleared = isinstance(kind, ListOf) and self.raw.get(parameter.name) == ""
             if is_cleared and getattr(kind, "may_be_empty", False):
                 return []
-            return knob.default
-        value = self.raw[knob.name]
+            return parameter.default
+        value = self.raw[parameter.name]
         is_plain = isinstance(value, str | int | float | list)
-        return _split_if_list(kind, value if is_plain else self.read("String", knob.name))
+        return _split_if_list(kind, value if is_plain else self.read("String", parameter.name))
 
 
 def _split_if_list(kind: Kind, value: Any) -> Any:
@@ -193,9 +195,9 @@ def _split_commas(text: str) -> list[str]:
     return [part.strip() for part in text.strip("[]").split(",") if part.strip()]
 
 
-def settings_overrides(given: ParameterValues) -> Any:
-    value = given.raw.get("SETTINGS")
-    text = json.dumps(value) if isinstance(value, dict | list) else given.text("SETTINGS")
+def settings_overrides(params: ParameterValues) -> Any:
+    value = params.raw.get("SETTINGS")
+    text = json.dumps(value) if isinstance(value, dict | list) else params.text("SETTINGS")
     return parse_yaml(text or "", "SETTINGS") or {}
 
 

@@ -1,4 +1,4 @@
-"""From the parameters of a task algorithm to the blocks of a recipe's `imagery`."""
+"""Builds a recipe's `imagery` blocks from the parameters of a task algorithm."""
 
 from __future__ import annotations
 
@@ -34,27 +34,27 @@ LABEL_RASTER_PARAMETERS = ("LABEL_RASTER", "LABEL_RASTER_AFTER")
 TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
 
 
-def imagery_keys(given: ParameterValues, task: str) -> list[Keys]:
-    first = given.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
+def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
+    first = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
     if first is None:
         return []
-    rasters = [_first_imagery(given, first)]
+    rasters = [_first_imagery(params, first)]
     from_archive = rasters[0].keys.get("type") == "archive"
     for name in ("DATE", "DATE_AFTER", "TIME_STEP"):
-        if given.text(name) not in (None, AUTO) and not from_archive:
+        if params.text(name) not in (None, AUTO) and not from_archive:
             raise RecipeError(f"{name} needs a scene archive, as IMAGERY_PATH.")
     if names := TASKS[task].source_names:
-        rasters.append(_imagery_after(given, rasters[0]))
-    if given.has("MORE_IMAGERY"):
+        rasters.append(_imagery_after(params, rasters[0]))
+    if params.has("MORE_IMAGERY"):
         rasters += (
-            imagery_input(layer, given) for layer in given.read("LayerList", "MORE_IMAGERY")
+            imagery_input(layer, params) for layer in params.read("LayerList", "MORE_IMAGERY")
         )
     sources = [raster.keys for raster in rasters]
-    if bands := given.as_list("BANDS"):
+    if bands := params.as_list("BANDS"):
         sources = _with_bands(sources, bands)
     if len(sources) == 1:
         return sources
-    if not names and given.text("COMBINE") in (None, "mosaic"):
+    if not names and params.text("COMBINE") in (None, "mosaic"):
         if any("type" in source for source in sources):
             raise RecipeError(
                 "Only raster files can be a mosaic. Choose another COMBINE, or a group of layers."
@@ -64,11 +64,14 @@ def imagery_keys(given: ParameterValues, task: str) -> list[Keys]:
     return [{"name": name, **source} for name, source in zip(names, sources, strict=True)]
 
 
-def choose_zooms(sources: list[Keys], grid: Keys, given: ParameterValues) -> None:
-    """For tiles, a pixel size picks the zoom. It warps them only beside a zoom or a CRS."""
-    chosen = given.recipe_keys(XyzImagery) or given.recipe_keys(TargetGrid)
+def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> None:
+    """Give each XYZ source a zoom or a resolution.
+
+    A pixel size alone picks the zoom. With a zoom or a target CRS, it warps the tiles instead.
+    """
+    chosen = params.recipe_keys(XyzImagery) or params.recipe_keys(TargetGrid)
     tiled = [source for source in sources if source.get("type") == XYZ]
-    if given.has("ZOOM") and not tiled:
+    if params.has("ZOOM") and not tiled:
         raise RecipeError("ZOOM is only for XYZ tiles. For other imagery, use RESOLUTION.")
     for source in tiled:
         if not source.keys() & {"zoom", "resolution"}:
@@ -80,30 +83,32 @@ def choose_zooms(sources: list[Keys], grid: Keys, given: ParameterValues) -> Non
 
 
 def _with_bands(sources: list[Keys], bands: list[Any]) -> list[Keys]:
-    """An archive's bands are names, which no raster beside it has."""
+    """Set BANDS on the sources of the first one's type: an archive's band names suit no raster."""
     if (kind := sources[0].get("type")) in (XYZ, RENDERED):
         raise RecipeError("Tiles and drawn layers are red, green and blue, so leave BANDS empty.")
     return [s | {"bands": bands} if s.get("type") == kind else s for s in sources]
 
 
-def _first_imagery(given: ParameterValues, name: str) -> RasterInput:
+def _first_imagery(params: ParameterValues, name: str) -> RasterInput:
     if name == "IMAGERY_GROUP":
-        _refuse_labels_in_group(given)
-        return RasterInput("image", {"type": RENDERED, "layer": given.text(name)}, {})
-    if name == "IMAGERY_PATH" and given.flag("AS_SHOWN"):
+        _refuse_labels_in_group(params)
+        return RasterInput("image", {"type": RENDERED, "layer": params.text(name)}, {})
+    if name == "IMAGERY_PATH" and params.flag("AS_SHOWN"):
         raise RecipeError("AS_SHOWN needs a layer, as IMAGERY.")
     return (
-        raster_parameter(given, name, is_imagery=True)
+        raster_parameter(params, name, is_imagery=True)
         if name == "IMAGERY"
-        else _imagery_from_path(given)
+        else _imagery_from_path(params)
     )
 
 
-def _refuse_labels_in_group(given: ParameterValues) -> None:
-    group = layer_groups(given.context.project()).get(given.text("IMAGERY_GROUP") or "")
-    used = [vector_parameter(given, name)[0] for name in VECTOR_PARAMETERS if given.has(name)]
-    used += [given.read("RasterLayer", name) for name in LABEL_RASTER_PARAMETERS if given.has(name)]
-    used += given.read("LayerList", "MORE_LABELS") if given.has("MORE_LABELS") else []
+def _refuse_labels_in_group(params: ParameterValues) -> None:
+    group = layer_groups(params.context.project()).get(params.text("IMAGERY_GROUP") or "")
+    used = [vector_parameter(params, name)[0] for name in VECTOR_PARAMETERS if params.has(name)]
+    used += [
+        params.read("RasterLayer", name) for name in LABEL_RASTER_PARAMETERS if params.has(name)
+    ]
+    used += params.read("LayerList", "MORE_LABELS") if params.has("MORE_LABELS") else []
     sources = {_data_source(layer) for layer in used if layer is not None}
     for layer in () if group is None else checked_layers(group):
         if _data_source(layer) in sources:
@@ -117,19 +122,19 @@ def _data_source(layer: Any) -> Any:
     return (hasattr(layer, "fields") and equivalent_file(layer)) or layer.source()
 
 
-def _imagery_after(given: ParameterValues, before: RasterInput) -> RasterInput:
-    chosen = given.at_most_one("IMAGERY_AFTER", "DATE_AFTER")
+def _imagery_after(params: ParameterValues, before: RasterInput) -> RasterInput:
+    chosen = params.at_most_one("IMAGERY_AFTER", "DATE_AFTER")
     if chosen is None:
         raise RecipeError("Choose the imagery after: IMAGERY_AFTER, or DATE_AFTER in an archive.")
     if chosen == "IMAGERY_AFTER":
-        return raster_parameter(given, chosen, is_imagery=True)
-    if not given.has("DATE"):
+        return raster_parameter(params, chosen, is_imagery=True)
+    if not params.has("DATE"):
         raise RecipeError("DATE_AFTER needs the date before, as DATE.")
-    return RasterInput("after", before.keys | {"date": given.text(chosen)}, {})
+    return RasterInput("after", before.keys | {"date": params.text(chosen)}, {})
 
 
-def _imagery_from_path(given: ParameterValues) -> RasterInput:
-    text = given.text("IMAGERY_PATH") or ""
+def _imagery_from_path(params: ParameterValues) -> RasterInput:
+    text = params.text("IMAGERY_PATH") or ""
     if TILE_PLACEHOLDER.search(text):
         return RasterInput("image", {"type": XYZ, "url_template": text, "tile_size": None}, {})
     path = Path(text.strip()).expanduser()
@@ -137,7 +142,7 @@ def _imagery_from_path(given: ParameterValues) -> RasterInput:
     if REMOTE.search(text) or not is_archive(folder):
         return RasterInput("image", {"path": text}, {})
     return RasterInput(
-        "image", {"type": "archive", "path": str(folder)} | given.recipe_keys(ArchiveImagery), {}
+        "image", {"type": "archive", "path": str(folder)} | params.recipe_keys(ArchiveImagery), {}
     )
 
 
@@ -154,7 +159,10 @@ def _source_names(titles: Sequence[str]) -> tuple[str, ...]:
 def adapt_to_source(
     source: Keys, folder: Path, image_format: Any, host: QgisHost, *, is_secondary: bool
 ) -> str | None:
-    """Stretch what a picture cannot hold. Return the source's CRS."""
+    """Adapt a source's keys to its data, and return its CRS.
+
+    This adds a stretch if a PNG or JPEG cannot hold the values.
+    """
     plain = {key: value for key, value in source.items() if key != "type"}
     if source.get("type") == "archive":
         archive = Block(ArchiveImagery).parse(plain, KeyPath("imagery", Path.cwd()))
@@ -163,16 +171,16 @@ def adapt_to_source(
     if source.get("type") == RENDERED:
         return host.layer_renderer(str(source["layer"]).strip()).info.grid.crs
     if source.get("type", "geotiff") != "geotiff":
-        return None  # such as tiles, whose areas people give in degrees
+        return None  # for tiles and the like, an area is in degrees
     settings = Block(RasterImagery).parse(plain, KeyPath("imagery", Path.cwd()))
     with Downloads(host).open_storage(raster_paths(settings.path, folder)[0]).open() as dataset:
-        dtypes, stated = dataset.dtypes, dataset.crs or dataset.gcps[1]
-        own_crs = stated and stated.to_wkt()
+        dtypes, file_crs = dataset.dtypes, dataset.crs or dataset.gcps[1]
+        file_wkt = file_crs and file_crs.to_wkt()
     if is_secondary and len(dtypes) < max(settings.bands or [0]):
-        del source["bands"]  # such as heights beside chosen colours
+        del source["bands"]  # as with a one-band DEM added to RGB imagery
     if set(dtypes) != {"uint8"}:
         _add_stretch_if_needed(image_format, source, host)
-    return str(settings.crs or own_crs or "") or None
+    return str(settings.crs or file_wkt or "") or None
 
 
 def _add_stretch_if_needed(image_format: Any, source: Keys, host: QgisHost) -> None:

@@ -1,4 +1,4 @@
-"""From the parameters about labels to a recipe's label block."""
+"""Builds a recipe's label block from the label parameters."""
 
 from __future__ import annotations
 
@@ -29,48 +29,51 @@ VECTOR_ONLY_PARAMETERS = (
 )
 
 
-def label_keys(given: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
-    """Return one label block; `suffix` is that of its parameters' names."""
-    chosen = given.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
+def label_keys(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
+    """Return one label block. `suffix` ends its parameters' names, as in LABELS_AFTER."""
+    chosen = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
     if chosen is None:
-        needing = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
-        if not suffix and (stray := next(filter(given.has, needing), None)):
-            raise RecipeError(f"{stray} is given, but LABELS is not.")
+        dependent = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
+        if not suffix and (conflicting := next(filter(params.has, dependent), None)):
+            raise RecipeError(f"{conflicting} is given, but LABELS is not.")
         return None
-    names = class_names(given) if chosen.startswith("LABELS") else {}
-    keys: Keys = {"classes": _class_table(given, names)} if given.has("CLASSES") else {}
+    names = class_names(params) if chosen.startswith("LABELS") else {}
+    keys: Keys = {"classes": _class_table(params, names)} if params.has("CLASSES") else {}
     if names and not keys.get("classes"):
         keys["names"] = names
-    if given.has("ANNOTATED_AREA"):
-        keys["annotated_area"] = vector_path(given, "ANNOTATED_AREA", host)
+    if params.has("ANNOTATED_AREA"):
+        keys["annotated_area"] = vector_path(params, "ANNOTATED_AREA", host)
     if chosen.startswith("LABELS"):
-        return keys | _vector_labels(given, host, chosen, suffix)
-    return _raster_labels(given, host, chosen, task, keys)
+        return keys | _vector_labels(params, host, chosen, suffix)
+    return _raster_labels(params, host, chosen, task, keys)
 
 
-def class_names(given: ParameterValues) -> dict[str, str]:
-    """Return the names that the value maps of the label layers give their codes."""
-    if not given.algorithm.parameterDefinition("CLASSES"):
+def class_names(params: ParameterValues) -> dict[str, str]:
+    """Return class names by code, from the value maps of the label layers."""
+    if not params.algorithm.parameterDefinition("CLASSES"):
         return {}
-    field = given.text("CLASS_FIELD")
+    field = params.text("CLASS_FIELD")
     fields = [
-        (vector_parameter(given, f"LABELS{suffix}")[0], given.text(f"CLASS_FIELD{suffix}") or field)
+        (
+            vector_parameter(params, f"LABELS{suffix}")[0],
+            params.text(f"CLASS_FIELD{suffix}") or field,
+        )
         for suffix in ("", "_AFTER")
-        if given.has(f"LABELS{suffix}")
-        and not is_unloaded_path(given.raw[f"LABELS{suffix}"], given.context)
+        if params.has(f"LABELS{suffix}")
+        and not is_unloaded_path(params.raw[f"LABELS{suffix}"], params.context)
     ]
-    more = given.read("LayerList", "MORE_LABELS") if given.has("MORE_LABELS") else []
+    more = params.read("LayerList", "MORE_LABELS") if params.has("MORE_LABELS") else []
     return merge_value_maps([*fields, *((x, field) for x in more if hasattr(x, "fields"))])
 
 
 def _raster_labels(
-    given: ParameterValues, host: QgisHost, chosen: str, task: str, keys: Keys
+    params: ParameterValues, host: QgisHost, chosen: str, task: str, keys: Keys
 ) -> Keys:
-    stray = [name for name in VECTOR_ONLY_PARAMETERS if given.has(name)]
-    stray += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if given.flag(name)]
-    if stray and not (given.has("LABELS") or given.has("LABELS_AFTER")):
-        raise RecipeError(f"{stray[0]} is for features, but the labels are a raster.")
-    raster = raster_parameter(given, chosen)
+    conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
+    conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
+    if conflicting and not (params.has("LABELS") or params.has("LABELS_AFTER")):
+        raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
+    raster = raster_parameter(params, chosen)
     if "continuous" in TASKS[task].label_types:
         if "ignore_values" in raster.keys:
             raise RecipeError(
@@ -85,39 +88,43 @@ def _raster_labels(
     return {
         "type": "raster",
         **raster.keys,
-        "unmapped": given.recipe_keys(VectorLabels).get("unmapped", "background"),
+        "unmapped": params.recipe_keys(VectorLabels).get("unmapped", "background"),
         **keys,
     }
 
 
-def _vector_labels(given: ParameterValues, host: QgisHost, name: str, suffix: str) -> Keys:
-    keys = given.recipe_keys(VectorLabels)
-    if given.flag("ONLY_UNDER_FEATURES"):
-        if given.has("ANNOTATED_AREA"):
+def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: str) -> Keys:
+    keys = params.recipe_keys(VectorLabels)
+    if params.flag("ONLY_UNDER_FEATURES"):
+        if params.has("ANNOTATED_AREA"):
             raise RecipeError("Give either ANNOTATED_AREA or ONLY_UNDER_FEATURES, not both.")
         keys["annotated_area"] = UNDER_FEATURES
-    field = given.text(f"CLASS_FIELD{suffix}") or given.text("CLASS_FIELD")
-    widths, width_field = given.recipe_keys(Buffer), given.text("WIDTH_FIELD")
+    field = params.text(f"CLASS_FIELD{suffix}") or params.text("CLASS_FIELD")
+    widths, width_field = params.recipe_keys(Buffer), params.text("WIDTH_FIELD")
     buffer = widths | {"field": width_field} if width_field else widths
-    first = {"path": vector_path(given, name, host), "label_field": field, "buffer": buffer or None}
-    if not given.has("MORE_LABELS"):
+    first = {
+        "path": vector_path(params, name, host),
+        "label_field": field,
+        "buffer": buffer or None,
+    }
+    if not params.has("MORE_LABELS"):
         return keys | first
-    title = layer_title(vector_parameter(given, name)[0])
+    title = layer_title(vector_parameter(params, name)[0])
     files = [first if field else first | {"class": title}]
-    for layer in given.read("LayerList", "MORE_LABELS"):
-        own = layer.fields().names()
+    for layer in params.read("LayerList", "MORE_LABELS"):
+        field_names = layer.fields().names()
         files.append(
             {
-                "path": layer_path(given, layer, host),
-                "buffer": (buffer if width_field in own else widths) or None,
+                "path": layer_path(params, layer, host),
+                "buffer": (buffer if width_field in field_names else widths) or None,
             }
-            | ({"label_field": field} if field in own else {"class": layer_title(layer)})
+            | ({"label_field": field} if field in field_names else {"class": layer_title(layer)})
         )
     return keys | {"files": files}
 
 
-def _class_table(given: ParameterValues, names: dict[str, str]) -> Keys | None:
-    cells = [str(cell).strip() for cell in given.read("Matrix", "CLASSES")]
+def _class_table(params: ParameterValues, names: dict[str, str]) -> Keys | None:
+    cells = [str(cell).strip() for cell in params.read("Matrix", "CLASSES")]
     cells = ["" if cell in ("None", "NULL") else cell for cell in cells]
     if len(cells) % 2 and any(cells):
         raise RecipeError(

@@ -1,4 +1,4 @@
-"""From the layers that a run is given to the paths and keys of a recipe."""
+"""Converts layer parameters into the paths and keys of a recipe."""
 
 from __future__ import annotations
 
@@ -36,75 +36,75 @@ Keys = dict[str, Any]
 RENDERED = "rendered"
 
 
-def vector_path(given: ParameterValues, name: str, host: QgisHost) -> str:
-    """Return a path that the host will answer with the features of a parameter."""
-    value = given.raw[name]
-    if is_unloaded_path(value, given.context):
+def vector_path(params: ParameterValues, name: str, host: QgisHost) -> str:
+    """Return a path for which the host gives the features of a parameter."""
+    value = params.raw[name]
+    if is_unloaded_path(value, params.context):
         return str(value)
-    layer, part = vector_parameter(given, name)
-    if part.get("selected") and not layer.selectedFeatureCount():
+    layer, subset = vector_parameter(params, name)
+    if subset.get("selected") and not layer.selectedFeatureCount():
         raise InputError(
             f"No feature of {layer.name()} is selected. Select some, or untick "
             "'Selected features only'."
         )
-    return layer_path(given, layer, host, **part)
+    return layer_path(params, layer, host, **subset)
 
 
-def vector_parameter(given: ParameterValues, name: str) -> tuple[QgsVectorLayer, Keys]:
-    """Return a parameter's layer and, if only a part of it is meant, a Snapshot's keywords."""
-    value, part = given.raw[name], {}
+def vector_parameter(params: ParameterValues, name: str) -> tuple[QgsVectorLayer, Keys]:
+    """Return a parameter's layer, and FeatureSource keywords for its selection, filter or limit."""
+    value, subset = params.raw[name], {}
     if isinstance(value, QgsProcessingFeatureSourceDefinition):
-        text, _ = value.source.valueAsString(given.context.expressionContext())
-        layer = QgsProcessingUtils.mapLayerFromString(text, given.context)
-        part = {
+        text, _ = value.source.valueAsString(params.context.expressionContext())
+        layer = QgsProcessingUtils.mapLayerFromString(text, params.context)
+        subset = {
             "selected": value.selectedFeaturesOnly,
             "where": getattr(value, "filterExpression", ""),
         }
-        part = {key: its for key, its in part.items() if its}
-        part |= {"limit": value.featureLimit} if value.featureLimit >= 0 else {}
+        subset = {key: item for key, item in subset.items() if item}
+        subset |= {"limit": value.featureLimit} if value.featureLimit >= 0 else {}
     else:
-        layer = given.read("VectorLayer", name)
+        layer = params.read("VectorLayer", name)
     if not isinstance(layer, QgsVectorLayer):
         raise InputError(f"{name} cannot be opened as a vector layer.")
-    return layer, part
+    return layer, subset
 
 
 def extent_parameter(
-    given: ParameterValues, name: str
+    params: ParameterValues, name: str
 ) -> tuple[tuple[float, float, float, float], str | None]:
-    """Return an extent's edges and, if it states one, its CRS."""
-    box, value = given.read("Extent", name), given.raw[name]
+    """Return an extent's edges, and its CRS if it has one."""
+    box, value = params.read("Extent", name), params.raw[name]
     # For an extent without a CRS, QGIS would answer with the project's.
     is_bare = isinstance(value, str) and re.fullmatch(r"[-+\d.eE\s,]+", value)
-    crs = None if is_bare else crs_to_string(given.read("ExtentCrs", name))
+    crs = None if is_bare else crs_to_string(params.read("ExtentCrs", name))
     return (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()), crs
 
 
 def layer_title(layer: QgsVectorLayer) -> str:
-    """Processing names a layer that it loads after its file, whichever table that is."""
+    """Return a layer's name, or its table's if Processing has named it after the file."""
     path, _, rest = layer.source().partition(LAYER_SEPARATOR)
     return rest.partition("|")[0] if rest and layer.name() == Path(path).stem else safe_name(layer)
 
 
-def layer_path(given: ParameterValues, layer: Any, host: QgisHost, **part: Any) -> str:
+def layer_path(params: ParameterValues, layer: Any, host: QgisHost, **subset: Any) -> str:
     if not isinstance(layer, QgsVectorLayer) or not layer.isValid():
         raise InputError(f"{layer.name()} cannot be opened as a vector layer.")
     if layer.providerType() == "memory" and not layer.featureCount():
         host.show([], [f"{layer.name()} is an empty scratch layer. A project file keeps none."])
-    ref = None if part else equivalent_file(layer)
+    ref = None if subset else equivalent_file(layer)
     text = f"/qgis/layer-{len(host.layers)}"
     if ref:
         text = layer_uri(ref)
-        project = given.context.project()
+        project = params.context.project()
         is_on_map = project and project.mapLayer(layer.id())
         if not (is_on_map or ref.layer or ref.path.suffix.lower() in SINGLE_LAYER_SUFFIXES):
-            return text  # of several tables, QGIS would take the first without a word
+            return text  # QGIS would silently take the first of several tables
     provider = layer.dataProvider()
-    own_fields = provider.fields().names() if ref and provider else []
-    held = CapturedLayer(
-        str(ref or safe_name(layer)), FeatureSource(layer, **part), ref, own_fields
+    file_fields = provider.fields().names() if ref and provider else []
+    captured = CapturedLayer(
+        str(ref or safe_name(layer)), FeatureSource(layer, **subset), ref, file_fields
     )
-    host.layers[VectorPath().parse(text, KeyPath("", Path.cwd()))] = held
+    host.layers[VectorPath().parse(text, KeyPath("", Path.cwd()))] = captured
     return text
 
 
@@ -118,34 +118,36 @@ def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bo
     """Say whether a value is a file or folder that is not on the map.
 
     We open those ourselves. QGIS would read all of a raster for its statistics and save them
-    beside it, and of several tables it would take the first without a word. QGIS 3.22 does not
+    beside it, and of several tables it would silently take the first. QGIS 3.22 does not
     find a signed /vsicurl/ raster or a NetCDF variable at all.
     """
     path, _, table = value.partition(LAYER_SEPARATOR) if isinstance(value, str) else ("", "", "")
-    is_gdals = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
-    if "|" in table or not (is_gdals or os.path.exists(path)):  # noqa: PTH110 (never raises)
+    is_gdal_name = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
+    if "|" in table or not (is_gdal_name or os.path.exists(path)):  # noqa: PTH110 (never raises)
         return False
     # Without --json, qgis_process has loaded the file by now, though not into the project.
     layer, project = QgsProcessingUtils.mapLayerFromString(value, context, False), context.project()
     return layer is None or project is None or project.mapLayer(layer.id()) is None
 
 
-def raster_parameter(given: ParameterValues, name: str, *, is_imagery: bool = False) -> RasterInput:
-    value = given.raw[name]
-    is_drawn = is_imagery and given.flag("AS_SHOWN")
-    if is_unloaded_path(value, given.context, is_raster=True) and not is_drawn:
+def raster_parameter(
+    params: ParameterValues, name: str, *, is_imagery: bool = False
+) -> RasterInput:
+    value = params.raw[name]
+    is_rendered = is_imagery and params.flag("AS_SHOWN")
+    if is_unloaded_path(value, params.context, is_raster=True) and not is_rendered:
         return RasterInput(Path(value.partition("?")[0]).stem, {"path": value}, {})
-    layer = given.read("RasterLayer", name)
+    layer = params.read("RasterLayer", name)
     if layer is None:
         raise InputError(f"{name} cannot be opened as a raster.")
-    return imagery_input(layer, given) if is_imagery else raster_input(layer)
+    return imagery_input(layer, params) if is_imagery else raster_input(layer)
 
 
-def imagery_input(layer: QgsRasterLayer, given: ParameterValues) -> RasterInput:
-    """Only what cannot be read exactly is drawn, unless the user asks for it as shown."""
+def imagery_input(layer: QgsRasterLayer, params: ParameterValues) -> RasterInput:
+    """Return a layer as imagery. It is rendered only with AS_SHOWN, or if it cannot be read."""
     name, service = safe_name(layer), service_type(layer)
-    if given.flag("AS_SHOWN") or needs_rendering(layer):
-        reference = layer_reference(layer, given.context.project())
+    if params.flag("AS_SHOWN") or needs_rendering(layer):
+        reference = layer_reference(layer, params.context.project())
         return RasterInput(name, {"type": RENDERED, "layer": reference}, {})
     return RasterInput(name, tile_keys(layer), {}) if service == XYZ else raster_input(layer)
 

@@ -45,32 +45,32 @@ from .label_keys import class_names
 from .layers import extent_parameter, needs_rendering, raster_input, vector_parameter
 
 
-def portable_parameters(given: ParameterValues, folder: Path) -> dict[str, Any]:
+def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]:
     """Return the parameters with paths for layers. Features that no file holds go in `folder`.
 
     A raster stays a layer if QGIS knows more of it than its file does.
     """
-    values = dict(given.raw)
-    for definition in given.algorithm.parameterDefinitions():
+    values = dict(params.raw)
+    for definition in params.algorithm.parameterDefinitions():
         name, kind = definition.name(), definition.type()
-        if not given.has(name):
+        if not params.has(name):
             continue
         if kind == "source":
             values[name] = _portable_features(
-                *vector_parameter(given, name), folder / name.lower(), given
+                *vector_parameter(params, name), folder / name.lower(), params
             )
         elif kind == "raster":
-            values[name] = _portable_raster(given.read("RasterLayer", name), given)
+            values[name] = _portable_raster(params.read("RasterLayer", name), params)
         elif kind == "multilayer":
             values[name] = [
-                _portable_features(layer, {}, folder / f"{name.lower()}_{number}", given)
+                _portable_features(layer, {}, folder / f"{name.lower()}_{number}", params)
                 if hasattr(layer, "fields")
-                else _portable_raster(layer, given)
-                for number, layer in enumerate(given.read("LayerList", name), 1)
+                else _portable_raster(layer, params)
+                for number, layer in enumerate(params.read("LayerList", name), 1)
             ]
-    if given.has("CLASS_FIELD") and (names := class_names(given)):  # which no file holds
+    if params.has("CLASS_FIELD") and (names := class_names(params)):  # a file has no value map
         values["SETTINGS"] = json.dumps(
-            deep_merge({"labels": {"names": names}}, settings_overrides(given)), ensure_ascii=False
+            deep_merge({"labels": {"names": names}}, settings_overrides(params)), ensure_ascii=False
         )
     return values
 
@@ -80,9 +80,9 @@ def needs_project(values: dict[str, Any], project: Any) -> bool:
     return any(isinstance(item, str) and project.mapLayer(item) for item in items)
 
 
-def stays_in_project(layer: Any, given: ParameterValues) -> bool:
-    """Only the project holds a layer's style, and the key in its address."""
-    return given.flag("AS_SHOWN") or needs_rendering(layer) or is_online(layer)
+def stays_in_project(layer: Any, params: ParameterValues) -> bool:
+    """Say whether a layer needs the project, which alone holds its style and its URL's key."""
+    return params.flag("AS_SHOWN") or needs_rendering(layer) or is_online(layer)
 
 
 def command_line(algorithm_id: str, values: dict[str, Any], project_file: str = "") -> str:
@@ -111,11 +111,11 @@ def write_features(
     writer: Any = QgsVectorFileWriter.create(str(path), fields, kind, crs, context, options)
     if writer.hasError() or not writer.addFeatures(list(features)):
         raise InputError(f"Cannot write {path}: {writer.errorMessage()}")
-    del writer  # which closes the file
+    del writer  # closes the file
 
 
 def _quote_for_cmd(words: list[str]) -> str:
-    """A caret keeps cmd.exe from acting on a character, quotes included."""
+    """Quote a command for cmd.exe, where a caret escapes any character, even a quote."""
     return "".join(f"^{c}" if c in '()%!^"<>&|' else c for c in subprocess.list2cmdline(words))
 
 
@@ -123,8 +123,8 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _portable_raster(layer: Any, given: ParameterValues) -> str:
-    if stays_in_project(layer, given):
+def _portable_raster(layer: Any, params: ParameterValues) -> str:
+    if stays_in_project(layer, params):
         return str(layer.id())
     raster = raster_input(layer)
     is_plain = list(raster.keys) == ["path"] and not raster.class_names
@@ -132,15 +132,17 @@ def _portable_raster(layer: Any, given: ParameterValues) -> str:
     return str(raster.keys["path"] if is_plain else layer.id())
 
 
-def _portable_features(layer: Any, part: dict[str, Any], stem: Path, given: ParameterValues) -> str:
+def _portable_features(
+    layer: Any, subset: dict[str, Any], stem: Path, params: ParameterValues
+) -> str:
     wanted = [
         f
         for f in layer.fields().names()
-        if f in (ID_FIELD, *given.raw.values()) or f in str(given.text("SETTINGS"))
+        if f in (ID_FIELD, *params.raw.values()) or f in str(params.text("SETTINGS"))
     ]
-    ref = None if part else equivalent_file(layer)
-    # Among several layers, one without the class field is a class of its name.
-    is_renamed = ref and given.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
+    ref = None if subset else equivalent_file(layer)
+    # With MORE_LABELS, a layer without the class field is a class named after the layer.
+    is_renamed = ref and params.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
     if ref and not is_renamed and set(wanted) <= set(layer.dataProvider().fields().names()):
         return layer_uri(ref)
     fields = QgsFields()
@@ -148,44 +150,46 @@ def _portable_features(layer: Any, part: dict[str, Any], stem: Path, given: Para
         fields.append(layer.fields().field(name))
     copies = []
     for feature in sorted(
-        FeatureSource(layer, **part).features(wanted), key=lambda f: drawing_order(f.id())
+        FeatureSource(layer, **subset).features(wanted), key=lambda f: drawing_order(f.id())
     ):
         copies.append(copy := QgsFeature(fields))
         copy.setGeometry(feature.geometry())
         copy.setAttributes([feature[name] for name in wanted])
     # Named by content, so that a later copy does not change what an earlier command does.
     content = [(c.geometry().asWkt(), list(map(str, c.attributes()))) for c in copies]
-    mark = hashlib.sha256(repr((content, wanted, layer.name(), layer.crs().toWkt())).encode())
-    path = stem.with_name(f"{stem.name}_{mark.hexdigest()[:8]}.gpkg")
-    is_multi = any(copy.geometry().isMultipart() for copy in copies)  # whatever the layer claims
+    digest = hashlib.sha256(repr((content, wanted, layer.name(), layer.crs().toWkt())).encode())
+    path = stem.with_name(f"{stem.name}_{digest.hexdigest()[:8]}.gpkg")
+    is_multi = any(
+        copy.geometry().isMultipart() for copy in copies
+    )  # the layer's type may say otherwise
     kind = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
     write_features(path, safe_name(layer), fields, kind, layer.crs(), copies)
     return f"{path}{LAYER_SEPARATOR}{safe_name(layer)}"
 
 
-def transform_keys(given: ParameterValues) -> dict[str, Any] | None:
-    """Return the `transform` block that stands in for the project; None if none is needed."""
-    folder = Path(given.text("OUTPUT") or "")
-    is_kept = (folder / MANIFEST_NAME).is_file() and given.text("IF_EXISTS") != OVERWRITE
-    if is_kept and (recorded := read_transform(Manifest.load(folder))):
+def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
+    """Return the `transform` block that replaces the project, or None if none is needed."""
+    folder = Path(params.text("OUTPUT") or "")
+    keeps_dataset = (folder / MANIFEST_NAME).is_file() and params.text("IF_EXISTS") != OVERWRITE
+    if keeps_dataset and (recorded := read_transform(Manifest.load(folder))):
         return dump_transform(recorded)
     project, used = (
-        read_project_transforms(given.context, given.text("TRANSFORM") or FOLLOW_PROJECT),
-        crs_names(given),
+        read_project_transforms(params.context, params.text("TRANSFORM") or FOLLOW_PROJECT),
+        crs_names(params),
     )
     used |= {project.crs} if project.crs else set()
     if len(used) < 2 or not (
-        project.crs or project.user_operations or given.text("TRANSFORM") == DIRECT
+        project.crs or project.user_operations or params.text("TRANSFORM") == DIRECT
     ):
         return None
-    telling = (
+    ambiguous = (
         (source, target, pipeline)
         for source, target, pipeline in project.default_operations
         if not _is_unambiguous(source, target, pipeline)
     )
     operations = tuple(
         Operation(source=source, target=target, pipeline=pipeline)
-        for source, target, pipeline in (*project.user_operations, *telling)
+        for source, target, pipeline in (*project.user_operations, *ambiguous)
         if all(
             not refers_to_path(n) and any(crs.is_same(n, x) for x in used) for n in (source, target)
         )
@@ -193,25 +197,25 @@ def transform_keys(given: ParameterValues) -> dict[str, Any] | None:
     return dump_transform(Transform(project_crs=project.crs, operations=operations))
 
 
-def crs_names(given: ParameterValues) -> set[str]:
+def crs_names(params: ParameterValues) -> set[str]:
     """Return the CRSs of a job's layers and extent."""
     layers, names = [], set[str | None]()
-    for definition in given.algorithm.parameterDefinitions():
+    for definition in params.algorithm.parameterDefinitions():
         name, kind = definition.name(), definition.type()
-        if not given.has(name):
+        if not params.has(name):
             continue
         if kind == "source":
-            layers.append(vector_parameter(given, name)[0])
+            layers.append(vector_parameter(params, name)[0])
         elif kind == "raster":
-            layers.append(given.read("RasterLayer", name))
+            layers.append(params.read("RasterLayer", name))
         elif kind == "multilayer":
-            layers += given.read("LayerList", name)
+            layers += params.read("LayerList", name)
         elif kind == "extent":
-            names.add(extent_parameter(given, name)[1])
+            names.add(extent_parameter(params, name)[1])
     return {name for name in names | {crs_to_string(x.crs()) for x in layers if x} if name}
 
 
 def _is_unambiguous(source: str, target: str, pipeline: str) -> bool:
-    """Within one datum, every installation of PROJ finds the same operation."""
+    """Say whether an operation stays within one datum, so that any PROJ finds the same one."""
     found = pipeline, default_operation(source, target)
     return all(OperationStep(source, target, text).keeps_datum for text in found)

@@ -132,27 +132,27 @@ def request_file_inputs() -> Inputs:
     ]
 
 
-def scene_request(given: ParameterValues, host: QgisHost, folder: Path | None) -> Request:
-    """Without `folder`, a request file's own is used."""
+def scene_request(params: ParameterValues, host: QgisHost, folder: Path | None) -> Request:
+    """Build the request. Without `folder`, the request file's output folder is used."""
     from ...core.archive.request import parse_request, read_request_keys
 
-    extra = settings_overrides(given)
-    if not isinstance(extra, dict):
+    overrides = settings_overrides(params)
+    if not isinstance(overrides, dict):
         raise RecipeError("SETTINGS takes blocks of a request, such as {filters: {clearest: 2}}.")
-    if auth_id := given.text("AUTH"):
-        extra = deep_merge({"provider_options": {"auth_id": auth_id}}, extra)
-    if given.has("REQUEST"):
-        _refuse_conflicting_parameters(given)
-        keys, start = read_request_keys(given.path("REQUEST")), given.path("REQUEST").parent
+    if auth_id := params.text("AUTH"):
+        overrides = deep_merge({"provider_options": {"auth_id": auth_id}}, overrides)
+    if params.has("REQUEST"):
+        _refuse_conflicting_parameters(params)
+        keys, start = read_request_keys(params.path("REQUEST")), params.path("REQUEST").parent
     else:
-        keys, start = _request_keys(given, host), Path.cwd()
-    request = parse_request(deep_merge(keys, extra), start, folder)
+        keys, start = _request_keys(params, host), Path.cwd()
+    request = parse_request(deep_merge(keys, overrides), start, folder)
     host.capture_network(request.provider_options.auth_id)
     return request
 
 
-def scenes_parameter(given: ParameterValues, host: QgisHost) -> VectorRef | None:
-    return _vector_ref(given, "SCENES", host) if given.has("SCENES") else None
+def scenes_parameter(params: ParameterValues, host: QgisHost) -> VectorRef | None:
+    return _vector_ref(params, "SCENES", host) if params.has("SCENES") else None
 
 
 def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Request:
@@ -162,70 +162,70 @@ def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Requ
     return replace(request, filters=replace(request.filters, scenes=ids))
 
 
-def _vector_ref(given: ParameterValues, name: str, host: QgisHost) -> VectorRef:
+def _vector_ref(params: ParameterValues, name: str, host: QgisHost) -> VectorRef:
     from .layers import vector_path
 
-    return VectorPath().parse(vector_path(given, name, host), KeyPath(name, Path.cwd()))
+    return VectorPath().parse(vector_path(params, name, host), KeyPath(name, Path.cwd()))
 
 
-def _refuse_conflicting_parameters(given: ParameterValues) -> None:
-    for definition in given.algorithm.parameterDefinitions():
+def _refuse_conflicting_parameters(params: ParameterValues) -> None:
+    for definition in params.algorithm.parameterDefinitions():
         name = definition.name()
-        is_set = given.has(name) and given.raw[name] != definition.defaultValue()
+        is_set = params.has(name) and params.raw[name] != definition.defaultValue()
         if is_set and name not in ALLOWED_WITH_REQUEST:
             raise RecipeError(
                 f"Give either REQUEST or {name}, not both. SETTINGS can change a request."
             )
 
 
-def _request_keys(given: ParameterValues, host: QgisHost) -> Keys:
-    keys, sensor = given.recipe_keys(Request), given.recipe_keys(SensorSettings)
+def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
+    keys, sensor = params.recipe_keys(Request), params.recipe_keys(SensorSettings)
     is_landsat = (
         keys.get("provider") == "usgs_ard" or "landsat" in str(sensor.get("platforms")).lower()
     )
-    name = given.text("SENSOR") or AUTO
+    name = params.text("SENSOR") or AUTO
     sensor["name"] = name if name != AUTO else "landsat" if is_landsat else "sentinel2"
-    if not (given.has("START") or given.has("YEARS") or given.has("SETTINGS")):
+    if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
         raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
-    is_composite = _one_of(given, "MODE", MODES) == "composite"
-    mask = _one_of(given, "MASK_CLOUDS", YES_OR_NO)
-    output = {"bands": DEFAULT_BANDS} | given.recipe_keys(Output)
+    is_composite = _one_of(params, "MODE", MODES) == "composite"
+    mask = _one_of(params, "MASK_CLOUDS", YES_OR_NO)
+    output = {"bands": DEFAULT_BANDS} | params.recipe_keys(Output)
     output["bands"] = list(output["bands"])
     if not (is_composite or output.get("indices")):
         output["encoding"] = "native"
     return keys | {
         "version": 1,
         "sensors": [sensor],
-        "aoi": _area_keys(given, host),
-        "time": given.recipe_keys(Time) | {"season": given.recipe_keys(Season) or None},
+        "aoi": _area_keys(params, host),
+        "time": params.recipe_keys(Time) | {"season": params.recipe_keys(Season) or None},
         "temporal_mode": "annual_composite" if is_composite else "scene",
-        "filters": given.recipe_keys(Filters)
+        "filters": params.recipe_keys(Filters)
         | {"pixel_cloud_mask": is_composite if mask == AUTO else mask},
-        "grid": given.recipe_keys(ArchiveGridSettings),
+        "grid": params.recipe_keys(ArchiveGridSettings),
         "output": output | {"qa_band": bool(output["bands"]) and not is_composite},
-        "provider_options": given.recipe_keys(ProviderOptions),
+        "provider_options": params.recipe_keys(ProviderOptions),
     }
 
 
-def _one_of(given: ParameterValues, name: str, options: tuple[str, ...]) -> str:
+def _one_of(params: ParameterValues, name: str, options: tuple[str, ...]) -> str:
     return Choice(*options, aliases={"true": "yes", "false": "no"}).parse(
-        given.text(name) or options[0], KeyPath(name, Path())
+        params.text(name) or options[0], KeyPath(name, Path())
     )
 
 
-def _area_keys(given: ParameterValues, host: QgisHost) -> Keys:
+def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:
     from .layers import extent_parameter, vector_path
 
-    chosen = given.at_most_one("AOI", "EXTENT", "TILES")
+    chosen = params.at_most_one("AOI", "EXTENT", "TILES")
     if chosen is None:
         raise RecipeError("Choose the area: AOI, EXTENT or TILES.")
     if chosen != "EXTENT":
         return (
-            {"path": vector_path(given, chosen, host)}
+            {"path": vector_path(params, chosen, host)}
             if chosen == "AOI"
-            else given.recipe_keys(AoiSettings)
+            else params.recipe_keys(AoiSettings)
         )
-    (west, south, east, north), crs = extent_parameter(given, chosen)
+    (west, south, east, north), crs = extent_parameter(params, chosen)
     if crs not in (None, "EPSG:4326"):
         return {"path": host.register_extent((west, south, east, north), crs)}
     if max(-south, north) > 90:

@@ -155,7 +155,7 @@ def annotated_area(outside: str) -> Inputs:
 
 
 def ignore_options() -> Inputs:
-    """For targets that can mark a pixel as unknown."""
+    """Return the parameters for targets that can mark a pixel as unknown."""
     label = "Labels are samples: ignore all around them"
     samples = QgsProcessingParameterBoolean("ONLY_UNDER_FEATURES", label, False)
     return [
@@ -231,9 +231,12 @@ def patches() -> Inputs:
 
 
 def split(*, as_part: bool) -> Inputs:
-    """`as_part` of making a dataset, where the details are folded away and none may be wanted."""
+    """Return the split's parameters.
+
+    With `as_part`, for a task algorithm, the details are advanced and "none" is a strategy.
+    """
     name, none = ("SPLIT_STRATEGY", NO_SPLIT) if as_part else ("STRATEGY", None)
-    drawn = QgsProcessingParameterFeatureSource(
+    polygons = QgsProcessingParameterFeatureSource(
         "SPLIT_POLYGONS", "Split by hand, with polygons", [POLYGONS], optional=True
     )
     return [
@@ -260,7 +263,7 @@ def split(*, as_part: bool) -> Inputs:
             "GAP", "Gap between splits (metres)", SplitSettings, "gap", advanced=as_part
         ),
         SettingParameter("FOLDS", "Folds", SplitSettings, "folds"),
-        with_help(drawn, settings_of(SplitSettings)["path"].help, advanced=as_part),
+        with_help(polygons, settings_of(SplitSettings)["path"].help, advanced=as_part),
         field(
             "SPLIT_FIELD",
             "Their field",

@@ -1,4 +1,4 @@
-"""From the parameters of a task algorithm to a recipe."""
+"""Builds a recipe from the parameters of a task algorithm."""
 
 from __future__ import annotations
 
@@ -22,54 +22,59 @@ from .label_keys import label_keys
 from .layers import Keys, extent_parameter, vector_path
 from .task_inputs import NO_SPLIT
 
-SOURCE_KEYS = {"path", "type"}  # a block with one of these keys is imagery by itself
+SOURCE_KEYS = {"path", "type"}  # a block with one of these keys defines its own source
 
 
 def task_recipe(
-    task: str, given: ParameterValues, host: QgisHost, own_keys: Keys
+    task: str, params: ParameterValues, host: QgisHost, own_keys: Keys
 ) -> Callable[[], Recipe]:
-    """Read the layers now, and return the rest, which opens files and may run on any thread.
+    """Read the layers, and return a function that finishes the recipe on any thread.
 
     `own_keys` go into the task's block. Relative paths start from the working folder.
     """
-    extra = _checked_overrides(given, task)
-    folder = Path(given.read("FileOutput", "OUTPUT")).expanduser().absolute()
-    split = split_keys(given, host)
-    host.capture_project(given.context, _transform_mode(given))
+    overrides = _checked_overrides(params, task)
+    folder = Path(params.read("FileOutput", "OUTPUT")).expanduser().absolute()
+    split = split_keys(params, host)
+    host.capture_project(params.context, _transform_mode(params))
     keys: Keys = {
         "task": task,
-        "sampler": given.recipe_keys(Sampler)
+        "sampler": params.recipe_keys(Sampler)
         | ({"random_seed": split["seed"]} if "seed" in split else {}),
-        "writer": given.recipe_keys(Writer) | {"staging_dir": str(folder)},
+        "writer": params.recipe_keys(Writer) | {"staging_dir": str(folder)},
         "split": None if split.get("strategy") == NO_SPLIT else split,
-        task: given.recipe_keys(TASKS[task]) | own_keys,
+        task: params.recipe_keys(TASKS[task]) | own_keys,
     }
-    if given.text("COMBINE") == "stacked" and given.has("MORE_IMAGERY"):
+    if params.text("COMBINE") == "stacked" and params.has("MORE_IMAGERY"):
         keys["writer"]["stack_sources"] = True
 
     # One block in SETTINGS applies to every source, and to the labels both before and after.
     with error_subject("imagery"):
-        sources = imagery_keys(given, task)
-    if isinstance(block := extra.get("imagery"), dict) and (
+        sources = imagery_keys(params, task)
+    if isinstance(block := overrides.get("imagery"), dict) and (
         sources or not block.keys() & SOURCE_KEYS
     ):
         sources = [deep_merge(source, block) for source in sources]
-        del extra["imagery"]
-    if "imagery" not in extra and not sources:
+        del overrides["imagery"]
+    if "imagery" not in overrides and not sources:
         raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder of tiles.")
-    grid, typed = given.recipe_keys(TargetGrid) | _target_crs(given), extra.get("imagery") or []
+    grid, imagery_overrides = (
+        params.recipe_keys(TargetGrid) | _target_crs(params),
+        overrides.get("imagery") or [],
+    )
     with error_subject("imagery"):
-        choose_zooms(sources, grid, given)
+        choose_zooms(sources, grid, params)
         host.capture_imagery(
-            sources + (typed if isinstance(typed, list) else [typed]), given.context
+            sources
+            + (imagery_overrides if isinstance(imagery_overrides, list) else [imagery_overrides]),
+            params.context,
         )
     keys["grid"] = grid or None
     with error_subject("region"):
-        keys["region"] = _region(given, host)
+        keys["region"] = _region(params, host)
     with error_subject("labels"):
-        before, after = (label_keys(given, host, task, suffix) for suffix in ("", "_AFTER"))
+        before, after = (label_keys(params, host, task, suffix) for suffix in ("", "_AFTER"))
     if before and after:
-        for_labels = extra.pop("labels", None) or {}
+        for_labels = overrides.pop("labels", None) or {}
         keys[task] |= {
             "before": deep_merge(before, for_labels),
             "after": deep_merge(after, for_labels),
@@ -78,23 +83,26 @@ def task_recipe(
         raise RecipeError("Labels after need labels before: LABELS or LABEL_RASTER.")
     else:
         keys["labels"] = before
-    return partial(_finish_recipe, keys, sources, extra, folder, host)
+    return partial(_finish_recipe, keys, sources, overrides, folder, host)
 
 
-def split_keys(given: ParameterValues, host: QgisHost) -> Keys:
-    keys = given.recipe_keys(SplitSettings)
-    if given.has("SPLIT_POLYGONS"):
-        host.capture_project(given.context)
+def split_keys(params: ParameterValues, host: QgisHost) -> Keys:
+    keys = params.recipe_keys(SplitSettings)
+    if params.has("SPLIT_POLYGONS"):
+        host.capture_project(params.context)
         with error_subject("split"):
-            keys["path"] = vector_path(given, "SPLIT_POLYGONS", host)
-        keys |= {"field": given.text("SPLIT_FIELD")} if given.has("SPLIT_FIELD") else {}
+            keys["path"] = vector_path(params, "SPLIT_POLYGONS", host)
+        keys |= {"field": params.text("SPLIT_FIELD")} if params.has("SPLIT_FIELD") else {}
     return keys
 
 
 def _finish_recipe(
-    keys: Keys, sources: list[Keys], extra: Keys, folder: Path, host: QgisHost
+    keys: Keys, sources: list[Keys], overrides: Keys, folder: Path, host: QgisHost
 ) -> Recipe:
-    image_format, sources = deep_merge(keys, extra)["writer"].get("image_format"), deepcopy(sources)
+    image_format, sources = (
+        deep_merge(keys, overrides)["writer"].get("image_format"),
+        deepcopy(sources),
+    )
     with error_subject("imagery"):
         crs_names = [
             adapt_to_source(source, folder, image_format, host, is_secondary=n > 0)
@@ -103,43 +111,43 @@ def _finish_recipe(
     keys = keys | {"imagery": sources[0] if len(sources) == 1 else sources}
     if sources and (keys["region"] or {}).get("crs", "") is None:
         keys["region"] = keys["region"] | {"crs": crs_names[0]}
-    return parse_recipe(deep_merge(keys, extra), Path.cwd())
+    return parse_recipe(deep_merge(keys, overrides), Path.cwd())
 
 
-def _transform_mode(given: ParameterValues) -> str:
-    way = str(given.raw["TRANSFORM"]) if given.has("TRANSFORM") else FOLLOW_PROJECT
-    if way not in TRANSFORM_MODES:
-        raise RecipeError(f"TRANSFORM is one of {join_names(TRANSFORM_MODES)}, not '{way}'.")
-    return way
+def _transform_mode(params: ParameterValues) -> str:
+    mode = str(params.raw["TRANSFORM"]) if params.has("TRANSFORM") else FOLLOW_PROJECT
+    if mode not in TRANSFORM_MODES:
+        raise RecipeError(f"TRANSFORM is one of {join_names(TRANSFORM_MODES)}, not '{mode}'.")
+    return mode
 
 
-def _checked_overrides(given: ParameterValues, task: str) -> Keys:
-    extra = settings_overrides(given)
-    if not isinstance(extra, dict) or not isinstance(extra.get("writer", {}), dict):
+def _checked_overrides(params: ParameterValues, task: str) -> Keys:
+    overrides = settings_overrides(params)
+    if not isinstance(overrides, dict) or not isinstance(overrides.get("writer", {}), dict):
         raise RecipeError("SETTINGS takes blocks of a recipe, such as {sampler: {stride: 128}}.")
-    if extra.get("task", task) != task:
-        raise RecipeError(f"SETTINGS cannot change the task. Run patchmill:{extra['task']}.")
-    return extra
+    if overrides.get("task", task) != task:
+        raise RecipeError(f"SETTINGS cannot change the task. Run patchmill:{overrides['task']}.")
+    return overrides
 
 
-def _target_crs(given: ParameterValues) -> Keys:
-    if not given.has("TARGET_CRS"):
+def _target_crs(params: ParameterValues) -> Keys:
+    if not params.has("TARGET_CRS"):
         return {}
-    crs, value = crs_to_string(given.read("Crs", "TARGET_CRS")), given.raw["TARGET_CRS"]
+    crs, value = crs_to_string(params.read("Crs", "TARGET_CRS")), params.raw["TARGET_CRS"]
     if crs is None and isinstance(value, str | int):
         raise RecipeError(f"TARGET_CRS: '{value}' is no known CRS. Write it like EPSG:32631.")
     return {"crs": crs} if crs else {}
 
 
-def _region(given: ParameterValues, host: QgisHost) -> Keys | None:
-    chosen = given.at_most_one("AOI", "EXTENT")
+def _region(params: ParameterValues, host: QgisHost) -> Keys | None:
+    chosen = params.at_most_one("AOI", "EXTENT")
     if chosen == "AOI":
-        return given.recipe_keys(Region) | {
-            "path": vector_path(given, chosen, host),
-            "name_field": given.text("AOI_NAME_FIELD"),
+        return params.recipe_keys(Region) | {
+            "path": vector_path(params, chosen, host),
+            "name_field": params.text("AOI_NAME_FIELD"),
         }
     if chosen is None:
         return None
-    edges, crs = extent_parameter(given, chosen)
+    edges, crs = extent_parameter(params, chosen)
     keys = dict(zip(("west", "south", "east", "north"), edges, strict=True))
     return keys | {"crs": crs}

@@ -1,4 +1,4 @@
-"""Noticing that a web layer has failed. It draws nothing then, and mostly raises nothing."""
+"""Detects failed requests of a web layer, which draws nothing and mostly raises no error."""
 
 import re
 import threading
@@ -15,38 +15,41 @@ from ...core.errors import ServiceError
 
 @contextmanager
 def failed_requests() -> Iterator[dict[str, ServiceError]]:
-    """Collect the requests for pictures that fail on this thread."""
+    """Collect the image requests that fail on this thread."""
     failures: dict[str, ServiceError] = {}
 
-    def note(reply: Any) -> None:
+    def record(reply: Any) -> None:
         address = reply.request().url().toString()
         status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute) or 0
         headers = {bytes(name).lower(): reply.rawHeader(name) for name in reply.rawHeaderList()}
-        failures.pop(address, None)  # QGIS tries tiles again
+        failures.pop(address, None)  # QGIS retries tiles
         if status >= 400:
             failures[address] = ServiceError(f"got HTTP {status}", status)
         elif reply.error() != QNetworkReply.NetworkError.NoError:
-            failures[address] = ServiceError("got no whole answer")
+            failures[address] = ServiceError("got an incomplete response")
         elif status == 200 and re.search(b"html|xml", bytes(headers.get(b"content-type", b""))):
-            failures[address] = ServiceError("got a message in place of a picture")
+            failures[address] = ServiceError("got a message instead of an image")
 
     manager: Any = QgsNetworkAccessManager.instance()
-    with _connected(manager.finished[QgsNetworkReplyContent], note):
+    with _connected(manager.finished[QgsNetworkReplyContent], record):
         yield failures
 
 
 @contextmanager
 def logged_warnings() -> Iterator[list[str]]:
-    """Newer versions of QGIS fetch tiles on a thread of their own, and only log what fails."""
-    found, own_thread = list[str](), threading.get_ident()
+    """Collect the warnings that QGIS logs on this thread.
 
-    def note(text: str, _tag: str, level: Any) -> None:
+    Newer versions of QGIS fetch tiles on a thread of their own, and only log the failures.
+    """
+    warnings, own_thread = list[str](), threading.get_ident()
+
+    def record(text: str, _tag: str, level: Any) -> None:
         if threading.get_ident() == own_thread and level == Qgis.MessageLevel.Warning:
-            found.append(text)
+            warnings.append(text)
 
     log: Any = QgsApplication.messageLog()
-    with _connected(log.messageReceived, note):
-        yield found
+    with _connected(log.messageReceived, record):
+        yield warnings
 
 
 @contextmanager

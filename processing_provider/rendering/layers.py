@@ -1,4 +1,4 @@
-"""Finding the layers that a recipe wants drawn, and describing them."""
+"""Finds and describes the layers that a recipe renders."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def layer_groups(project: Any) -> dict[str, Any]:
 
 
 def layer_reference(layer: Any, project: Any) -> str:
-    """Return a text by which `find_layers` finds a layer."""
+    """Return a name, ID or source by which `find_layers` finds a layer."""
     if project and project.mapLayer(layer.id()):
         name = layer.name()
         is_unique = len(project.mapLayersByName(name)) == 1 and name not in layer_groups(project)
@@ -77,7 +77,10 @@ def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, lis
 
 
 def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingContext) -> LayerInfo:
-    """The top raster sets the CRS and, if it is a file and the only raster, the pixels."""
+    """Describe the layers to render.
+
+    The top raster sets the CRS. If it is a file and the only raster, it sets the pixel grid too.
+    """
     for layer in layers:
         if not (layer.isValid() and layer.crs().isValid()):
             problem = "has no CRS" if layer.isValid() else "cannot be opened"
@@ -91,20 +94,20 @@ def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingCont
     identity = json.dumps(
         [[*_data_fingerprint(layer), _style_fingerprint(layer)] for layer in layers]
     )
-    served = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
-    limited = [layer for layer in layers if layer.hasScaleBasedVisibility()]
+    remote = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
+    scale_limited = [layer for layer in layers if layer.hasScaleBasedVisibility()]
     return LayerInfo(
         name,
         {"layers_pbkdf2": slow_hash(identity)},
         native_grid(base, crs) if has_pixels else grid,
         has_pixels,
         "; ".join(dict.fromkeys(filter(None, map(attribution, layers)))) or None,
-        tuple(map(safe_name, served)),
-        len(served) < len(layers) or any(map(is_jpeg_service, served)),
+        tuple(map(safe_name, remote)),
+        len(remote) < len(layers) or any(map(is_jpeg_service, remote)),
         (
             *(
                 f"{safe_name(x)} is drawn only if the pixel size suits its scale limits."
-                for x in limited
+                for x in scale_limited
             ),
             *(f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()),
         ),
@@ -122,21 +125,21 @@ def checked_layers(group: Any) -> Iterator[Any]:
 def _combined_extent(
     layers: Sequence[Any], crs: Any, context: QgsProcessingContext
 ) -> QgsRectangle:
-    """A layer that reaches where the CRS does not, as a world map may, adds nothing."""
-    whole = QgsRectangle(next(layer for layer in layers if layer.crs() == crs).extent())
+    """Return the layers' extent, ignoring any that `crs` cannot hold, such as a world map."""
+    extent = QgsRectangle(next(layer for layer in layers if layer.crs() == crs).extent())
     for layer in layers:
         try:
             to_base = QgsCoordinateTransform(layer.crs(), crs, context.transformContext())
-            whole.combineExtentWith(to_base.transformBoundingBox(layer.extent()))
+            extent.combineExtentWith(to_base.transformBoundingBox(layer.extent()))
         except CsError:
             continue
-    if whole.isEmpty():
-        raise InputError("The layers to draw cover no ground.")
-    return whole
+    if extent.isEmpty():
+        raise InputError("The layers to draw have an empty extent.")
+    return extent
 
 
 def _data_fingerprint(layer: Any) -> list[Any]:
-    """A file is known by its size and time of change, so that it may be moved."""
+    """Identify a layer's data. A file counts by name, size and time, so that it may be moved."""
     registry: Any = QgsProviderRegistry.instance()
     path = registry.decodeUri(layer.providerType(), layer.source()).get("path")
     if path and Path(path).is_file():
@@ -161,8 +164,11 @@ def _style_fingerprint(layer: Any) -> Any:
 
 
 def _canonical_xml(node: Any) -> Any:
-    """Qt writes attributes in an order that differs from run to run, and QGIS invents ids."""
-    found, children = node.attributes(), node.childNodes()
-    pairs = ((found.item(n).nodeName(), found.item(n).nodeValue()) for n in range(found.count()))
+    """Return XML as lists, without Qt's varying attribute order and QGIS's random IDs."""
+    attributes, children = node.attributes(), node.childNodes()
+    pairs = (
+        (attributes.item(n).nodeName(), attributes.item(n).nodeValue())
+        for n in range(attributes.count())
+    )
     inner = [_canonical_xml(children.item(n)) for n in range(children.count())]
     return [node.nodeName(), node.nodeValue(), sorted(p for p in pairs if p[0] != "id"), inner]

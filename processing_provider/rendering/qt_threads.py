@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 class QtThreads:
-    """Calls that overlap share threads, and so connections. No thread outlives the last call."""
+    """A thread pool that overlapping calls share. No thread outlives the last call."""
 
     def __init__(self) -> None:
         self._pool, self._calls, self._lock = QThreadPool(), 0, threading.Lock()

@@ -1,7 +1,7 @@
-"""Drawing a raster layer in place to the pixel, on any thread.
+"""Renders a raster layer with pixel-exact placement, on any thread.
 
 QGIS's map renderer stretches a raster to whole pixels, and its reprojection can be two pixels off.
-So the layer's pipe is asked directly, in the layer's own CRS. Pictures are RGBA, bands last.
+So this reads the layer's pipe directly, in the layer's own CRS. Images are RGBA, bands last.
 """
 
 from __future__ import annotations
@@ -32,50 +32,52 @@ from ..versions import PADS_TILES, CsError
 from .failures import failed_requests
 
 DPI = 96
-TILE_OVERSAMPLING = 3  # a tile that is widened by one such pixel keeps every centre in place
-MESH_STEP = 16  # pixels between the points that are transformed; those between are interpolated
-MAX_SIDE = 4096  # of a picture in the layer's own CRS, which a pole could stretch without end
+TILE_OVERSAMPLING = 3  # so that QGIS's padding of tiles moves no pixel centre
+MESH_STEP = 16  # pixels between transformed points; the rest are interpolated
+MAX_SIDE = 4096  # pixels in the layer's own CRS, which are unbounded near a pole
 RENDER_FAILED = "could not be drawn"  # QGIS's own text would repeat the address, with any key in it
 CancelCheck = Callable[[], bool]
 
 
 class RasterRenderer:
-    """Make it on the main thread."""
+    """Renders one raster layer. Create it on the main thread."""
 
     def __init__(self, layer: Any) -> None:
         self._crs, self._pipe = layer.crs(), _Pipe(layer)
         self._levels = sorted(layer.dataProvider().nativeResolutions())
-        self._own = native_grid(layer, "") if layer.providerType() == "gdal" else None
+        self._native_grid = native_grid(layer, "") if layer.providerType() == "gdal" else None
         self._is_jpeg = is_jpeg_service(layer)
         has_png = self._is_jpeg and service_type(layer) == WMS and not self._levels
         self._as_png = _Pipe(_with_parameter(layer, "format", "image/png")) if has_png else None
 
-    def draw(self, grid: Grid, settings: Any, is_given_up: CancelCheck, flaws: list[str]) -> Array:
-        """`settings` are QGIS's for a map on this grid."""
+    def draw(
+        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
+    ) -> Array:
+        """Render the layer on `grid`. `settings` is a QgsMapSettings for that grid."""
         if self._crs == settings.destinationCrs():
-            return self._picture(grid, is_given_up, flaws)
-        route = QgsCoordinateTransform(
+            return self._render_native(grid, is_cancelled, warnings)
+        to_layer_crs = QgsCoordinateTransform(
             settings.destinationCrs(), self._crs, settings.transformContext()
         )
         centres, result = (
-            _transformed_centres(grid, route),
+            _transformed_centres(grid, to_layer_crs),
             np.zeros((grid.height, grid.width, 4), np.uint8),
         )
-        is_placed = np.isfinite(centres).all(axis=2)
-        if (own := self._grid_under(centres, centres[is_placed])) is not None:
-            cols, rows = np.floor(own.to_pixels(centres[is_placed])).astype(int).T
-            result[is_placed] = self._picture(own, is_given_up, flaws)[rows, cols]
+        is_finite = np.isfinite(centres).all(axis=2)
+        if (layer_grid := self._covering_grid(centres, centres[is_finite])) is not None:
+            cols, rows = np.floor(layer_grid.to_pixels(centres[is_finite])).astype(int).T
+            result[is_finite] = self._render_native(layer_grid, is_cancelled, warnings)[rows, cols]
         return result
 
-    def _grid_under(self, centres: Floats, placed: Floats) -> Grid | None:
-        """Return a grid that holds the points, on the layer's own pixels where it has any."""
+    def _covering_grid(self, centres: Floats, finite_centres: Floats) -> Grid | None:
+        """Return a grid that covers the points, aligned with the layer's pixels if it has any."""
         steps = np.concatenate([np.diff(centres, axis=n).reshape(-1, 2) for n in (0, 1)])
         if not len(steps := steps[np.isfinite(steps).all(axis=1)]):
             return None
-        low, high = placed.min(axis=0), placed.max(axis=0)
+        low, high = finite_centres.min(axis=0), finite_centres.max(axis=0)
         side = max(float(np.hypot(*steps.T).min()), float((high - low).max()) / MAX_SIDE)
-        if self._own:
-            across, _, left, _, down, top = self._own.transform
+        if self._native_grid:
+            across, _, left, _, down, top = self._native_grid.transform
             factor = max(1, int(side / max(across, -down) / 2))
             transform = across * factor, 0.0, left, 0.0, down * factor, top
         else:
@@ -85,29 +87,29 @@ class RasterRenderer:
         origin = Grid("", transform, 1, 1)
         return origin.crop(origin.window_covering((low[0], low[1], high[0], high[1])).padded(1))
 
-    def _picture(self, grid: Grid, is_given_up: CancelCheck, flaws: list[str]) -> Array:
-        """JPEG has no transparency, so the ground that its service lacks comes white or black."""
-        picture = self._pipe.draw(grid, is_given_up, flaws)
-        if self._as_png and web_collar.flat_colours(picture):
+    def _render_native(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Array:
+        """Render in the layer's CRS, and clear the white or black that a JPEG has for NoData."""
+        rgba = self._pipe.draw(grid, is_cancelled, warnings)
+        if self._as_png and web_collar.flat_colours(rgba):
             with suppress(ServiceError):  # not every server has PNG
-                transparency = self._as_png.draw(grid, is_given_up, [])[..., 3]
-                if transparency.any() or not picture[..., :3].std():
-                    picture[transparency == 0] = 0
-        if self._is_jpeg and (colours := web_collar.flat_colours(picture)):
-            wider = self._pipe.draw(_wider_grid(grid), is_given_up, flaws)
+                transparency = self._as_png.draw(grid, is_cancelled, [])[..., 3]
+                if transparency.any() or not rgba[..., :3].std():
+                    rgba[transparency == 0] = 0
+        if self._is_jpeg and (colours := web_collar.flat_colours(rgba)):
+            wider = self._pipe.draw(_wider_grid(grid), is_cancelled, warnings)
             for colour in colours:
-                picture[web_collar.collar_mask(picture, wider, colour)] = 0
-        return picture
+                rgba[web_collar.collar_mask(rgba, wider, colour)] = 0
+        return rgba
 
 
 class _Pipe:
-    """A copy of the steps that turn a layer's data into colours."""
+    """A copy of a layer's QgsRasterPipe, without its projector."""
 
     def __init__(self, layer: Any) -> None:
-        self._is_tiled, self._finer = bool(layer.dataProvider().nativeResolutions()), 1
+        self._is_tiled, self._oversampling = bool(layer.dataProvider().nativeResolutions()), 1
         if service_type(layer) in (WMTS, XYZ, MBTILES) and PADS_TILES:
-            self._finer = TILE_OVERSAMPLING
-            # Once it knows the tiles' DPI, QGIS does not take a deeper level for a finer picture.
+            self._oversampling = TILE_OVERSAMPLING
+            # With the tiles' DPI set, QGIS keeps the zoom level when we oversample.
             if not float(source_uri(layer).param("tilePixelRatio") or 0):
                 layer = _with_parameter(layer, "tilePixelRatio", "1")
         steps = map(layer.pipe().at, range(layer.pipe().size()))
@@ -117,37 +119,43 @@ class _Pipe:
         self._bounds = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
         self._is_bounded = not (box.isEmpty() or layer.ignoreExtents())
 
-    def draw(self, grid: Grid, is_given_up: CancelCheck, flaws: list[str]) -> Array:
-        """Like the map, this asks for nothing past the extent, where a server would stretch it."""
-        picture, part = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
+    def draw(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Array:
+        """Render the part of `grid` inside the layer's extent.
+
+        Like the map, this requests nothing outside it, since a server would stretch the image.
+        """
+        rgba, part = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
         if self._is_bounded:
             part = grid.window_covering(self._bounds).intersection(part)
-        if part.area and not (block := self._block(grid.crop(part), is_given_up, flaws)).isEmpty():
+        if (
+            part.area
+            and not (block := self._block(grid.crop(part), is_cancelled, warnings)).isEmpty()
+        ):
             image = block.image().scaled(part.width, part.height)
-            picture[part.slices_in(grid.window)] = image_to_array(image)
-        return picture
+            rgba[part.slices_in(grid.window)] = image_to_array(image)
+        return rgba
 
-    def _block(self, grid: Grid, is_given_up: CancelCheck, flaws: list[str]) -> Any:
+    def _block(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Any:
         with self._lock:
             steps = [step.clone() for step in self._steps]
         for before, step in pairwise(steps):
             step.setInput(before)
-        finer, feedback = self._finer, QgsRasterBlockFeedback()
-        steps[0].setDpi(DPI * finer)
-        with forward_cancellation(feedback.cancel, is_given_up), failed_requests() as failures:
-            size = grid.width * finer, grid.height * finer
+        oversampling, feedback = self._oversampling, QgsRasterBlockFeedback()
+        steps[0].setDpi(DPI * oversampling)
+        with forward_cancellation(feedback.cancel, is_cancelled), failed_requests() as failures:
+            size = grid.width * oversampling, grid.height * oversampling
             block = steps[-1].block(1, QgsRectangle(*grid.bounds), *size, feedback)
-        # A service of tiles answers 404 where it has none, and the other tiles are good.
+        # A tile service answers 404 for a missing tile. The other tiles are still valid.
         if problems := [p for p in failures.values() if not (self._is_tiled and p.status == 404)]:
             raise problems[0]
-        flaws.extend(map(str, failures.values()))  # QGIS 3.22 does not log them
+        warnings.extend(map(str, failures.values()))  # QGIS 3.22 does not log them
         if feedback.errors() or block is None:
             raise ServiceError(RENDER_FAILED)
         return block
 
 
 def native_grid(layer: Any, crs: str) -> Grid:
-    """Return the pixels of a raster file's layer."""
+    """Return the pixel grid of a layer that reads a raster file."""
     box, width, height = layer.extent(), layer.width(), layer.height()
     across, down = box.width() / width, -box.height() / height
     return Grid(crs, (across, 0.0, box.xMinimum(), 0.0, down, box.yMaximum()), height, width)
@@ -161,13 +169,13 @@ def image_to_array(image: QImage) -> Array:
 
 
 @contextmanager
-def forward_cancellation(cancel: Callable[[], None], is_given_up: CancelCheck) -> Iterator[None]:
-    """Call `cancel` from another thread if the work inside is given up."""
+def forward_cancellation(cancel: Callable[[], None], is_cancelled: CancelCheck) -> Iterator[None]:
+    """Call `cancel` from another thread if the job is cancelled during the block."""
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(POLL_SECONDS):
-            if is_given_up():
+            if is_cancelled():
                 cancel()
 
     (watcher := threading.Thread(target=watch, name="patchmill-watch")).start()
@@ -178,29 +186,31 @@ def forward_cancellation(cancel: Callable[[], None], is_given_up: CancelCheck) -
         watcher.join()
 
 
-def _transformed_centres(grid: Grid, route: QgsCoordinateTransform) -> Floats:
-    """Return where each pixel's centre lies in the other CRS; NaN if it has no place there."""
+def _transformed_centres(grid: Grid, to_layer_crs: QgsCoordinateTransform) -> Floats:
+    """Return each pixel's centre in the other CRS, or NaN where it cannot be transformed."""
     rows, cols = (np.arange(0, side + MESH_STEP, MESH_STEP) for side in (grid.height, grid.width))
     mesh = grid.to_world(np.stack(np.meshgrid(cols, rows), -1).reshape(-1, 2) + 0.5)
-    moved = np.full(mesh.shape, np.nan)
+    transformed = np.full(mesh.shape, np.nan)
     for number, (x, y) in enumerate(mesh.tolist()):
         with suppress(CsError):
-            point = route.transform(QgsPointXY(x, y))
-            moved[number] = point.x(), point.y()
-    moved = moved.reshape(len(rows), len(cols), 2)
+            point = to_layer_crs.transform(QgsPointXY(x, y))
+            transformed[number] = point.x(), point.y()
+    transformed = transformed.reshape(len(rows), len(cols), 2)
     for side in (grid.height, grid.width):  # along one axis, and then the other
         before, rest = np.divmod(np.arange(side), MESH_STEP)
-        share = (rest / MESH_STEP)[:, None, None]
-        moved = (moved[before] * (1 - share) + moved[before + 1] * share).swapaxes(0, 1)
-    return moved
+        weight = (rest / MESH_STEP)[:, None, None]
+        transformed = (
+            transformed[before] * (1 - weight) + transformed[before + 1] * weight
+        ).swapaxes(0, 1)
+    return transformed
 
 
 def _wider_grid(grid: Grid) -> Grid:
     across, _, left, _, down, top = grid.transform
-    times = web_collar.CONTEXT_SCALE
-    left -= across * grid.width * (times - 1) / 2
-    top -= down * grid.height * (times - 1) / 2
-    transform = across * times, 0.0, left, 0.0, down * times, top
+    factor = web_collar.CONTEXT_SCALE
+    left -= across * grid.width * (factor - 1) / 2
+    top -= down * grid.height * (factor - 1) / 2
+    transform = across * factor, 0.0, left, 0.0, down * factor, top
     return Grid(grid.crs, transform, grid.height, grid.width)
 
 

@@ -1,4 +1,4 @@
-"""Drawing copies of layers, on any thread."""
+"""Renders copies of layers, on any thread."""
 
 from __future__ import annotations
 
@@ -41,21 +41,24 @@ _renderers_in_use: WeakValueDictionary[str, QgisRenderer] = WeakValueDictionary(
 
 
 def renderer_for(reference: str, context: QgsProcessingContext) -> QgisRenderer:
-    """Call this on the main thread. Copying can be slow, so previews share the copies."""
+    """Return a renderer for a layer or group. Call this on the main thread.
+
+    Copying layers can be slow, so previews share one renderer.
+    """
     name, layers = find_layers(reference, context)
-    sight = describe_layers(name, layers, context)
-    drawing = _renderers_in_use.get(repr(sight)) or QgisRenderer(sight, layers, context)
-    _renderers_in_use[repr(sight)] = drawing
-    return drawing
+    info = describe_layers(name, layers, context)
+    renderer = _renderers_in_use.get(repr(info)) or QgisRenderer(info, layers, context)
+    _renderers_in_use[repr(info)] = renderer
+    return renderer
 
 
 class QgisRenderer(LayerRenderer):
     def __init__(
-        self, sight: LayerInfo, layers: Sequence[Any], context: QgsProcessingContext
+        self, info: LayerInfo, layers: Sequence[Any], context: QgsProcessingContext
     ) -> None:
-        self.info, self._transforms = sight, context.transformContext()
-        self._crs, self._threads = crs_from_string(sight.grid.crs), QtThreads()
-        self._sheets = [
+        self.info, self._transforms = info, context.transformContext()
+        self._crs, self._threads = crs_from_string(info.grid.crs), QtThreads()
+        self._layer_copies = [
             (_RasterLayerCopy if isinstance(layer, QgsRasterLayer) else _MapLayerCopy)(layer)
             for layer in reversed(layers)
         ]
@@ -63,22 +66,22 @@ class QgisRenderer(LayerRenderer):
     def draw(self, grid: Grid, is_cancelled: CancelCheck) -> tuple[Array, str | None]:
         return self._threads.call(lambda: self._draw(grid, is_cancelled))
 
-    def _draw(self, grid: Grid, is_given_up: CancelCheck) -> tuple[Array, str | None]:
-        settings, flaw = self._settings(grid), None
-        middle = settings.extent().center()
+    def _draw(self, grid: Grid, is_cancelled: CancelCheck) -> tuple[Array, str | None]:
+        settings, warning = self._settings(grid), None
+        centre = settings.extent().center()
         with _painting(settings) as (image, painter):
-            for sheet in (s for s in self._sheets if s.is_visible_at(settings.scale())):
-                part = f"part of {sheet.name} at {middle.x():.8g}, {middle.y():.8g}"
+            for layer_copy in (s for s in self._layer_copies if s.is_visible_at(settings.scale())):
+                part = f"part of {layer_copy.name} at {centre.x():.8g}, {centre.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
-                        drawn = sheet.draw(grid, settings, is_given_up, warnings)
+                        drawn = layer_copy.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
                     raise ServiceError(f"{part} {error}") from None
-                if warnings and sheet.is_online:
-                    flaw = f"{part} came incomplete"
-                painter.setCompositionMode(sheet.blend_mode)
+                if warnings and layer_copy.is_online:
+                    warning = f"{part} came incomplete"
+                painter.setCompositionMode(layer_copy.blend_mode)
                 painter.drawImage(0, 0, drawn)
-        return image_to_array(image), flaw
+        return image_to_array(image), warning
 
     def _settings(self, grid: Grid) -> QgsMapSettings:
         settings = QgsMapSettings()
@@ -88,14 +91,14 @@ class QgisRenderer(LayerRenderer):
         settings.setOutputDpi(DPI)
         settings.setExtent(QgsRectangle(*grid.bounds))
         settings.setBackgroundColor(QColor(0, 0, 0, 0))
-        settings.setFlags(type(settings.flags())())  # no text labels, which each part would repeat
+        settings.setFlags(type(settings.flags())())  # no text labels: each part would repeat them
         for flag in ANTIALIASING_FLAGS:
             settings.setFlag(flag)
         return settings
 
 
 class _LayerCopy:
-    """One layer, as it was when the job began."""
+    """A copy of one layer, taken when the job began."""
 
     def __init__(self, layer: Any) -> None:
         self.name, self.blend_mode = safe_name(layer), layer.blendMode()
@@ -108,17 +111,21 @@ class _LayerCopy:
         nearest, furthest = self._scales
         return bool(nearest <= scale < (furthest or np.inf))
 
-    def draw(self, grid: Grid, settings: Any, is_given_up: CancelCheck, flaws: list[str]) -> QImage:
+    def draw(
+        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
+    ) -> QImage:
         raise NotImplementedError
 
 
 class _RasterLayerCopy(_LayerCopy):
     def __init__(self, layer: Any) -> None:
         super().__init__(layer)
-        self._drawer = RasterRenderer(layer)
+        self._renderer = RasterRenderer(layer)
 
-    def draw(self, grid: Grid, settings: Any, is_given_up: CancelCheck, flaws: list[str]) -> QImage:
-        rgba = self._drawer.draw(grid, settings, is_given_up, flaws).tobytes()
+    def draw(
+        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
+    ) -> QImage:
+        rgba = self._renderer.draw(grid, settings, is_cancelled, warnings).tobytes()
         return QImage(rgba, grid.width, grid.height, QImage.Format.Format_RGBA8888).copy()
 
 
@@ -129,13 +136,15 @@ class _MapLayerCopy(_LayerCopy):
         self._layer.setBlendMode(QPainter.CompositionMode.CompositionMode_SourceOver)
         self._layer.moveToThread(None)
 
-    def draw(self, grid: Grid, settings: Any, is_given_up: CancelCheck, flaws: list[str]) -> QImage:
+    def draw(
+        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
+    ) -> QImage:
         with self._lock, _painting(settings) as (image, painter):
             self._layer.moveToThread(QThread.currentThread())  # only its own thread may use it
             try:
                 settings.setLayers([self._layer])
                 job = QgsMapRendererCustomPainterJob(settings, painter)
-                with forward_cancellation(job.cancelWithoutBlocking, is_given_up):
+                with forward_cancellation(job.cancelWithoutBlocking, is_cancelled):
                     job.renderSynchronously()
             finally:
                 self._layer.moveToThread(None)

@@ -1,4 +1,4 @@
-"""Footprints on the map: a dataset's coloured by split, an archive's by status."""
+"""Footprint layers: a dataset's are coloured by split, and an archive's by status."""
 
 from collections.abc import Sequence
 from html import escape
@@ -45,7 +45,10 @@ def show_footprints(path: Path, context: QgsProcessingContext) -> None:
 
 
 def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
-    """Return the footprints in the imagery's CRS, if the map would draw degrees beside it."""
+    """Return a VRT of the footprints in the imagery's CRS, or None if none is needed.
+
+    Footprints are stored in WGS 84, which the map may shift against the imagery.
+    """
     from ...core import crs
     from ...core.cut.recorded_transform import read_transform
     from ...core.dataset.manifest import MANIFEST_NAME, Manifest
@@ -68,7 +71,7 @@ def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
 
 
 def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) -> None:
-    """Only outlines, since dozens of them can lie on top of one another."""
+    """Add scene footprints as outlines, since dozens of them can overlap."""
     categories = [
         fill_category(status, colour, 0, status) for status, colour in STATUS_COLOURS.items()
     ]
@@ -76,7 +79,7 @@ def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) 
 
 
 def outline_renderer() -> QgsSingleSymbolRenderer:
-    """For the scenes of a search, which would hide the map and each other."""
+    """Return a renderer for search results, whose fills would hide the map and each other."""
     outline: Any = fill_category("", STATUS_COLOURS["pending"], 0, "")
     return QgsSingleSymbolRenderer(outline.symbol().clone())
 
@@ -102,7 +105,10 @@ def style_on_loading(name: str | None, renderer: Any, context: QgsProcessingCont
 
 
 def load_on_completion(layer: QgsMapLayer, context: QgsProcessingContext, order: int = 0) -> None:
-    """A layer of a higher `order` lies above, in the versions of QGIS that can sort them."""
+    """Add a layer to the project when the algorithm ends.
+
+    A higher `order` puts it higher in the layer tree, if this version of QGIS can sort layers.
+    """
     store = context.temporaryLayerStore()
     if store is None or not layer.isValid():
         return
@@ -131,14 +137,14 @@ def _add_or_reload(
     context: QgsProcessingContext,
     source: str | None = None,
 ) -> None:
-    """Have the layer added to the project or, if it is there already, read again."""
-    shown = find_project_layer(path, context)
-    if isinstance(shown, QgsVectorLayer):
-        if source and shown.source() != source:
-            shown.setDataSource(source, shown.name(), "ogr")
-        shown.reload()
-        shown.updateExtents()
-        shown.triggerRepaint()
+    """Add the layer to the project, or reload it if it is already there."""
+    existing = find_project_layer(path, context)
+    if isinstance(existing, QgsVectorLayer):
+        if source and existing.source() != source:
+            existing.setDataSource(source, existing.name(), "ogr")
+        existing.reload()
+        existing.updateExtents()
+        existing.triggerRepaint()
         return
     layer = QgsVectorLayer(source or str(path), name)
     layer.setRenderer(QgsCategorizedSymbolRenderer(field, categories))
@@ -149,10 +155,10 @@ def fill_category(
     value: str, colour: Sequence[int], opacity: int, label: str, style: str = "solid"
 ) -> QgsRendererCategory:
     rgb = ",".join(map(str, colour))
-    look = {
+    properties = {
         "color": f"{rgb},{opacity}",
         "style": style,
         "outline_color": f"{rgb},255",
         "outline_width": "0.5",
     }
-    return QgsRendererCategory(value, QgsFillSymbol.createSimple(look), label)
+    return QgsRendererCategory(value, QgsFillSymbol.createSimple(properties), label)

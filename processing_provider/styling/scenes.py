@@ -1,4 +1,4 @@
-"""An archive's scenes on the map: in true colour, and dated for the temporal controller."""
+"""Adds an archive's scenes to the map, in true colour and dated for the temporal controller."""
 
 from __future__ import annotations
 
@@ -63,8 +63,8 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
 
 def show_scenes(scenes: Sequence[SceneLayer], context: QgsProcessingContext) -> None:
     for order, scene in enumerate(scenes):
-        if shown := find_project_layer(scene.path, context):
-            shown.reload()
+        if existing := find_project_layer(scene.path, context):
+            existing.reload()
             continue
         layer = QgsRasterLayer(str(scene.path), scene.title)
         if layer.isValid() and scene.bands:
@@ -109,6 +109,6 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
 def _set_temporal_range(layer: Any, scene: SceneLayer) -> None:
     moments = (f"{scene.first_day}T00:00:00Z", f"{scene.last_day}T23:59:59Z")
     start, end = (QDateTime.fromString(moment, Qt.DateFormat.ISODate) for moment in moments)
-    properties = layer.temporalProperties()  # whose default mode is a fixed range
+    properties = layer.temporalProperties()  # the default mode is a fixed range
     properties.setFixedTemporalRange(QgsDateTimeRange(start, end))
     properties.setIsActive(True)

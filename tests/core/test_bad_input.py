@@ -28,11 +28,11 @@ CASES = {
     ),
     "annotated area without crs": (
         {"labels": KINDS | {"annotated_area": "no_crs.shp"}},
-        r"no_crs.shp has no CRS. Set the layer's CRS in QGIS, or save the file with it\.$",
+        r"no_crs.shp has no CRS. Save the file with its true CRS\.$",
     ),
     "split polygons in another crs": (
         {"split": {"path": "metres.geojson"}},
-        r"do not fit its CRS.*true CRS in QGIS, or save the file with it\.$",
+        r"do not fit its CRS.*Save the file with its true CRS\.$",
     ),
     "words as measurements": (
         {"task": "regression", "labels": {"files": [KINDS]}},

@@ -16,7 +16,7 @@ from support.analyst import RIGHT, pause, until
 from support.desktop import in_desktop
 
 WEST, NORTH = 500_000, 5_800_000
-LACKING = ("rasterio", "shapely", "affine")
+MISSING = ("rasterio", "shapely", "affine")
 
 
 def label_run_and_reload(analyst, folder):
@@ -87,7 +87,7 @@ def install_and_run(analyst, folder):
     analyst.add(folder / "rgb.tif", folder / "buildings.geojson")
     analyst.open_dock()
     panel, variable = analyst.dock.widget(), os.environ.get("PROJ_DATA")
-    told = panel.steps.message
+    advice = panel.steps.message
     analyst.click(panel.install_button)
     until(lambda: analyst.dock.widget() is not panel or panel.error_label.message, 120)
     assert analyst.dock.widget() is not panel, panel.error_label.message
@@ -96,7 +96,7 @@ def install_and_run(analyst, folder):
     analyst.run()
     assert (os.environ.get("PROJ_DATA"), round(reprojected(), 9)) == (variable, 3)
     return [
-        told,
+        advice,
         len(analyst.review.table),
         sys.modules["rasterio"].__file__,
         sys.modules["numpy"].__file__,
@@ -104,12 +104,12 @@ def install_and_run(analyst, folder):
 
 
 def without_packages(folder):
-    """Return the variables of a Python that has all of this one's packages but the LACKING."""
+    """Return the environment of a Python with all of this one's packages except MISSING."""
 
     def mirror(source, target):
         target.mkdir(parents=True)
         for path in source.iterdir():
-            if not path.name.lower().startswith((*LACKING, "site-packages")):
+            if not path.name.lower().startswith((*MISSING, "site-packages")):
                 (target / path.name).symlink_to(path)
         return str(target)
 
@@ -143,7 +143,7 @@ def test_labels_are_drawn_cut_and_reviewed_and_the_plugin_reloads(here):
     assert result["strays"] == 0
 
 
-def test_missing_packages_are_named_and_the_offered_install_ends_in_a_dataset(here):
+def test_missing_packages_are_named_and_can_be_installed_from_the_dock(here):
     from support.running import qgis_command, run
 
     environment = without_packages(here)
@@ -151,8 +151,10 @@ def test_missing_packages_are_named_and_the_offered_install_ends_in_a_dataset(he
     needs = "Patchmill needs rasterio 1.3 or newer, shapely 2 or newer. Install python3-rasterio"
     assert needs in run(*command, code=1, cwd=here, env=environment)
 
-    told, patches, rasterio, numpy = in_desktop(__file__, "install_and_run", here, env=environment)
-    assert (told.startswith(needs), patches) == (True, 1)
+    advice, patches, rasterio, numpy = in_desktop(
+        __file__, "install_and_run", here, env=environment
+    )
+    assert (advice.startswith(needs), patches) == (True, 1)
     assert Path(rasterio).is_relative_to(here / "profiles")
     assert not Path(numpy).is_relative_to(here / "profiles")
     command[1] = f"QGIS_CUSTOM_CONFIG_PATH={here}"

@@ -33,9 +33,11 @@ def test_the_zip_installs_and_makes_a_dataset_in_the_dock_and_in_a_script(here):
 
     run(sys.executable, ROOT / "scripts/package.py", here / "dist")
     checkout = os.environ["QGIS_PLUGINPATH"]
-    usual = Path(checkout).parent / "profiles/default/QGIS/QGIS3.ini"
+    default_settings = Path(checkout).parent / "profiles/default/QGIS/QGIS3.ini"
     (settings := here / "profiles/default/QGIS").mkdir(parents=True)
-    (settings / usual.name).write_text(usual.read_text().replace("patchmill=true\n", ""))
+    (settings / default_settings.name).write_text(
+        default_settings.read_text().replace("patchmill=true\n", "")
+    )
     paths = [path for path in os.environ["PYTHONPATH"].split(os.pathsep) if path != checkout]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     del environment["QGIS_PLUGINPATH"]

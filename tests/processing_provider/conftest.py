@@ -1,4 +1,4 @@
-"""Our algorithms inside a running QGIS."""
+"""Fixtures that run the algorithms inside QGIS."""
 
 import gc
 

@@ -1,4 +1,4 @@
-"""Each algorithm's parameters reach the recipe that they stand for."""
+"""Each algorithm makes the same dataset as the equivalent recipe."""
 
 import pytest
 from qgis.core import QgsProcessingException
@@ -176,13 +176,17 @@ CASES = {
 
 
 def without_inputs(folder):
-    """These name a layer where the command line names a file."""
+    """Return a dataset's files, except those that name a layer where a recipe names a file."""
     files = all_bytes(folder).items()
-    return {name: its for name, its in files if not name.startswith(("snapshot/", "manifest.json"))}
+    return {
+        name: content
+        for name, content in files
+        if not name.startswith(("snapshot/", "manifest.json"))
+    }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_gives_the_dataset_of_its_recipe(algorithm, here, name):
+def test_algorithm_matches_equivalent_recipe(algorithm, here, name):
     task, parameters, keys = CASES[name]
     results = algorithm(task, **LAYERS | parameters)
     shared = {
@@ -194,10 +198,10 @@ def test_it_gives_the_dataset_of_its_recipe(algorithm, here, name):
     }
     expected = make(here, "by_recipe", **shared | keys)
 
-    ours, theirs = without_inputs(here / "out"), without_inputs(expected.folder)
+    actual_files, expected_files = without_inputs(here / "out"), without_inputs(expected.folder)
     if "EXTENT" in parameters:  # the CRS is worded differently
-        del ours["recipe.yaml"], theirs["recipe.yaml"]
-    assert ours == theirs
+        del actual_files["recipe.yaml"], expected_files["recipe.yaml"]
+    assert actual_files == expected_files
     assert manifest(here / "out")["patches"] == manifest(expected.folder)["patches"]
     assert (results["PATCH_COUNT"], results["SKIPPED"]) == (expected.patches, expected.skipped)
 
@@ -217,21 +221,21 @@ def test_it_gives_the_dataset_of_its_recipe(algorithm, here, name):
         ),
         ({"TARGET_CRS": "EPSG:326366"}, "is no known CRS"),
         ({"SETTINGS": {"sampler": {"strid": 3}}}, "Did you mean 'stride'"),
-        ({"LABELS": "roads.geojson"}, "in QGIS: LINE_WIDTH"),
+        ({"LABELS": "roads.geojson"}, "a width with LINE_WIDTH"),
         ({"CLASSES": "house"}, "CLASSES takes pairs"),
     ],
 )
-def test_a_script_gets_the_message(algorithm, parameters, message):
+def test_bad_parameters_raise_a_message(algorithm, parameters, message):
     with pytest.raises(QgsProcessingException, match=message):
         algorithm("segmentation", **LAYERS | parameters)
 
 
-def test_allow_empty_and_the_counts_of_what_was_skipped(algorithm):
+def test_allow_empty_returns_skipped_counts(algorithm):
     results = algorithm("segmentation", **LAYERS, MIN_LABEL_RATIO=1, ALLOW_EMPTY=True)
     assert (results["PATCH_COUNT"], results["SKIPPED_PATCHES"]) == (0, 35)
 
 
-def test_the_dataset_tools(algorithm, here):
+def test_dataset_tools_run_on_a_dataset(algorithm, here):
     folder = make(here, imagery="rgb.tif", labels=KINDS, writer={"footprints": False}).folder
     dataset, before = {"DATASET": str(folder)}, all_bytes(folder)
     assert len(read_json(algorithm("loaddataset", **dataset)["FOOTPRINTS"])["features"]) == 35
@@ -245,7 +249,7 @@ def test_the_dataset_tools(algorithm, here):
         algorithm("verify", **dataset)
 
 
-def test_tables_of_one_geopackage_are_classes_of_their_own(algorithm, here):
+def test_each_geopackage_table_is_its_own_class(algorithm, here):
     for table, left in (("roads", 0), ("roofs", 20)):
         write_vectors(here / "osm.gpkg", [box(left, 0, left + 9, 9)], layer=table)
     layers = {"LABELS": "osm.gpkg|layername=roads", "MORE_LABELS": ["osm.gpkg|layername=roofs"]}

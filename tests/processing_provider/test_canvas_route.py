@@ -1,4 +1,4 @@
-"""A label lies where the map shows it. QGIS's own rendering is the judge."""
+"""A label lies where the map shows it, as compared with QGIS's own rendering."""
 
 import shutil
 from typing import NamedTuple
@@ -72,7 +72,7 @@ class Map:
         return core.open_dataset(self.folder / "out")[0].get("target")
 
     def check_recipe(self):
-        """The dataset's recipe makes the same masks from nothing, without QGIS."""
+        """Check that the dataset's recipe makes the same masks from scratch, without QGIS."""
         keys = yaml.safe_load((self.folder / "out/recipe.yaml").read_text())
         keys["writer"]["staging_dir"] = "../again"
         (path := self.folder / "out/again.yaml").write_text(yaml.safe_dump(keys))
@@ -121,7 +121,7 @@ def test_areas_lie_where_the_map_shows_them(shown, case, here, parameter):
 
 
 @pytest.mark.parametrize("case", [GDA])
-def test_an_extent_and_split_polygons_take_the_route(shown, here):
+def test_extent_and_split_polygons_use_the_projects_transformation(shown, here):
     """This map shows the two datums as one, so a GDA94 coordinate is the imagery's own."""
     left, bottom, right, top = on_map(shapely.box(32.5, 32.5, 95.5, 95.5), shown.transform).bounds
     shown.mask(EXTENT=f"{left},{right},{bottom},{top} [EPSG:28355]")
@@ -169,7 +169,7 @@ def test_a_later_date_in_another_datum_lies_as_on_the_map(shown, here, algorithm
 
 @pytest.mark.parametrize("case", [GDA])
 @pytest.mark.parametrize("target_crs", [None, "EPSG:28355"])
-def test_a_recipe_that_reads_the_snapshot_does_not_move_it_again(shown, here, target_crs):
+def test_snapshot_labels_are_not_transformed_twice(shown, here, target_crs):
     shown.layer.setSubsetString("split = 'test'")
     shown.mask(LABELS=shown.layer, TARGET_CRS=target_crs)
     assert "snapshot/labels.gpkg" in (here / "out/recipe.yaml").read_text()
@@ -191,7 +191,7 @@ def test_an_update_keeps_the_first_runs_operations(shown, here):
 
 
 @pytest.mark.parametrize("case", [GDA])
-def test_the_direct_way_can_be_chosen_or_asked_about(shown):
+def test_transform_can_be_direct_or_ask(shown):
     with pytest.raises(QgsProcessingException, match=r"EPSG:28355.* 1\.6 m \(6\.\d pixels\)"):
         shown.mask(LABELS=shown.layer, TRANSFORM="ask")
     mask = shown.mask(LABELS=shown.layer, TRANSFORM="direct")
@@ -208,13 +208,13 @@ def test_the_direct_way_can_be_chosen_or_asked_about(shown):
         Case(4326, 32760, 32631, (177, -38), 0.3),
     ],
 )
-def test_nothing_moves_and_nothing_is_asked_where_the_ways_agree(shown):
+def test_ask_does_not_stop_when_transformations_agree(shown):
     mask = shown.mask(LABELS=shown.layer, TRANSFORM="ask")
     assert np.array_equal(mask, rasterio.features.rasterize([SHAPE], (SIDE, SIDE)))
 
 
 @pytest.mark.parametrize("case", [CASES["a chosen operation"]])
-def test_a_script_follows_its_project(shown, here):
+def test_qgis_process_uses_the_projects_transformation(shown, here):
     assert QgsProject.instance().write(str(here / "map.qgz"))
     command = qgis_command(
         "segmentation", IMAGERY="image.tif", LABELS="shape.gpkg", PATCH_SIZE=SIDE, OUTPUT="out"

@@ -58,8 +58,8 @@ def example(key, algorithm, qgis_iface, here, sky, overpass):
     return values | ({"STAC_URL": sky.own_catalogue} if "PROVIDER" in values else {})
 
 
-def as_chosen(definition, text):
-    """Widgets give whole paths, and lists where several may be chosen."""
+def widget_value(definition, text):
+    """Return a value as a widget gives it: an absolute path, or a list for a multiple choice."""
     if definition.isDestination() or definition.type() in ("file", "raster", "source"):
         return str(Path(text).absolute())
     return [text] if definition.type() == "enum" and definition.allowMultiple() else text
@@ -108,12 +108,12 @@ def test_the_example_runs_as_a_row_of_the_batch_dialog(key, example):
     for name, text in example.items():
         definition, column = algorithm.parameterDefinition(name), panel.parameter_to_column[name]
         if definition.isDestination():
-            panel.tblParameters.cellWidget(1, column).setValue(as_chosen(definition, text))
+            panel.tblParameters.cellWidget(1, column).setValue(widget_value(definition, text))
         else:
-            panel.wrappers[0][column].setParameterValue(as_chosen(definition, text), context)
+            panel.wrappers[0][column].setParameterValue(widget_value(definition, text), context)
     takes_context = "context" in inspect.signature(panel.parametersForRow).parameters
-    row, is_whole = panel.parametersForRow(0, *[context] * takes_context)
-    assert is_whole, dialog.messageBar().currentItem().text()
+    row, is_complete = panel.parametersForRow(0, *[context] * takes_context)
+    assert is_complete, dialog.messageBar().currentItem().text()
     sip.delete(dialog)
     processing.run(algorithm, row)
     assert "OUTPUT" not in example or Path(example["OUTPUT"]).exists()
@@ -124,11 +124,11 @@ def test_the_example_runs_in_a_model_and_gives_each_result_that_it_declares(key,
     model, child = QgsProcessingModelAlgorithm(), QgsProcessingModelChildAlgorithm()
     child.setAlgorithmId(f"patchmill:{key}")
     child.setChildId("step")
-    algorithm, outputs, places = registered(key), {}, {}
+    algorithm, outputs, destinations = registered(key), {}, {}
     for name, text in example.items():
-        value = as_chosen(definition := algorithm.parameterDefinition(name), text)
+        value = widget_value(definition := algorithm.parameterDefinition(name), text)
         if definition.isDestination():
-            outputs[name], places[name] = QgsProcessingModelOutput(name, name), value
+            outputs[name], destinations[name] = QgsProcessingModelOutput(name, name), value
             outputs[name].setChildId("step")
             outputs[name].setChildOutputName(name)
         else:
@@ -136,9 +136,9 @@ def test_the_example_runs_in_a_model_and_gives_each_result_that_it_declares(key,
     child.setModelOutputs(outputs)
     model.addChildAlgorithm(child)
     confirm_each_dialog(model)
-    results = run_model(model, places)["CHILD_RESULTS"]["step"]
+    results = run_model(model, destinations)["CHILD_RESULTS"]["step"]
     assert {item.name() for item in algorithm.outputDefinitions()} <= results.keys()
-    assert all(Path(place).exists() for place in places.values())
+    assert all(Path(place).exists() for place in destinations.values())
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
@@ -152,10 +152,10 @@ def test_the_example_model_goes_from_an_area_to_an_audit(algorithm, here, sky, i
     assert model.fromFile(str(MODEL))
     if is_edited:
         confirm_each_dialog(model)
-    places = {name: here / name for name in ("archive", "dataset")}
-    places |= {"findings": here / "findings.gpkg", "report": here / "report.html"}
+    destinations = {name: here / name for name in ("archive", "dataset")}
+    destinations |= {"findings": here / "findings.gpkg", "report": here / "report.html"}
     values = {"AOI": area, "LABELS": labels, "CLASS_FIELD": "crop", "STAC_URL": sky.catalogue}
-    values |= {"START": "2023-08-01", "END": "2023-08-31", "PATCH_SIZE": 64} | places
+    values |= {"START": "2023-08-01", "END": "2023-08-31", "PATCH_SIZE": 64} | destinations
     results = run_model(model, {name: str(value) for name, value in values.items()})
 
     assert [row["itemId"] for row in core.open_archive(here / "archive").items()] == [clear.id]
@@ -163,5 +163,5 @@ def test_the_example_model_goes_from_an_area_to_an_audit(algorithm, here, sky, i
     assert {"maize", "rye"} <= {*dataset.classes.values()}
     assert (len(dataset) >= 9, dataset[0]["image"].shape) == (True, (4, 64, 64))
     assert results["CHILD_RESULTS"]["audit"]["ERROR_COUNT"] == 0
-    assert "maize" in places["report"].read_text("utf-8")
-    assert places["findings"].exists()
+    assert "maize" in destinations["report"].read_text("utf-8")
+    assert destinations["findings"].exists()

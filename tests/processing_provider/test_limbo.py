@@ -1,4 +1,4 @@
-"""Limbo from QGIS: exporting, and back onto the map."""
+"""Exporting to Limbo from QGIS, and showing the export on the map."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ def outlines(path):
     return sorted((f["geometry"]["coordinates"], f["properties"]["split"]) for f in features)
 
 
-def test_an_export_lies_where_its_dataset_does(algorithm, here):
+def test_limbo_export_has_the_footprints_of_its_dataset(algorithm, here):
     keys = {"labels": LABELS, "split": {"strategy": "spatial"}}  # which lists every patch
     dataset, out = make(here, imagery="rotated.tif", **keys).folder, here / "limbo"
     options = {"FORMAT": "limbo", "ELEVATION": "height.tif", "LICENSE": "CC0, mostly"}

@@ -1,4 +1,4 @@
-"""The layers on the map count as QGIS holds them, not as their files are."""
+"""Algorithms read map layers with their selections, filters, edits and styles."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ from support.inputs import CRS, NORTH, WEST, box, noise, on_map, write_raster, w
 from support.running import all_bytes, manifest
 
 
-def on_the_map(layer):
+def add_to_project(layer):
     assert layer.isValid()
     return QgsProject.instance().addMapLayer(layer)
 
@@ -47,7 +47,7 @@ def saved(algorithm, here):
     path = write_vectors(
         here / "a.gpkg", [box(x, 0, x + 8, 8) for x in (0, 8, 16)], kind=list("abc")
     )
-    return on_the_map(QgsVectorLayer(str(path), "saved"))
+    return add_to_project(QgsVectorLayer(str(path), "saved"))
 
 
 @pytest.fixture
@@ -65,8 +65,8 @@ def classes_along_row(algorithm, here):
     return run
 
 
-def test_a_scratch_layer_with_curves_heights_and_a_crossed_ring(classes_along_row):
-    layer = on_the_map(
+def test_scratch_layer_with_curves_z_and_self_intersection(classes_along_row):
+    layer = add_to_project(
         QgsVectorLayer(f"CurvePolygonZ?crs={CRS}&field=kind:string", "scratch", "memory")
     )
     layer.startEditing()
@@ -82,7 +82,7 @@ def test_a_scratch_layer_with_curves_heights_and_a_crossed_ring(classes_along_ro
     assert classes_along_row(layer) == ["round", "crossed", "crossed", "ignored"]
 
 
-def test_a_selection(saved, classes_along_row):
+def test_only_selected_features_are_used(saved, classes_along_row):
     saved.selectByExpression("kind != 'b'")
     selected = QgsProcessingFeatureSourceDefinition(saved.id(), True)
     assert classes_along_row(selected) == ["a", "background", "c", "background"]
@@ -93,12 +93,12 @@ def test_an_empty_selection_is_refused(saved, classes_along_row):
         classes_along_row(QgsProcessingFeatureSourceDefinition(saved.id(), True))
 
 
-def test_a_filter(saved, classes_along_row):
+def test_layer_filter_applies(saved, classes_along_row):
     saved.setSubsetString("kind = 'b'")
     assert classes_along_row(saved) == ["background", "b", "background", "background"]
 
 
-def test_unsaved_edits_with_the_newest_on_top(saved, classes_along_row):
+def test_unsaved_edits_apply_with_newest_on_top(saved, classes_along_row):
     saved.startEditing()
     saved.deleteFeature(1)
     saved.changeAttributeValue(2, saved.fields().indexOf("kind"), "renamed")
@@ -109,7 +109,7 @@ def test_unsaved_edits_with_the_newest_on_top(saved, classes_along_row):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_virtual_field(saved, classes_along_row):
+def test_virtual_field_can_be_the_class_field(saved, classes_along_row):
     saved.addExpressionField("upper(kind)", QgsField("big", QVariant.String))
     assert classes_along_row(saved, "big") == ["A", "B", "C", "background"]
 
@@ -125,10 +125,10 @@ def test_saving_the_edits_changes_nothing_so_the_run_is_already_complete(saved, 
 
 
 @pytest.mark.parametrize("nodata", [None, 255])
-def test_a_crs_and_a_nodata_value_set_in_qgis(saved, algorithm, here, nodata):
+def test_crs_and_nodata_set_on_the_layer_apply(saved, algorithm, here, nodata):
     values = noise()
     values[:, :3] = 0
-    raster = on_the_map(
+    raster = add_to_project(
         QgsRasterLayer(str(write_raster(here / "a.tif", values, crs=None, nodata=nodata)), "a")
     )
     raster.setCrs(QgsCoordinateReferenceSystem(CRS))
@@ -139,7 +139,7 @@ def test_a_crs_and_a_nodata_value_set_in_qgis(saved, algorithm, here, nodata):
 
 
 def test_class_names_come_from_the_legend(algorithm, here):
-    raster = on_the_map(QgsRasterLayer(str(here / "cover.tif"), "cover"))
+    raster = add_to_project(QgsRasterLayer(str(here / "cover.tif"), "cover"))
     legend = [
         QgsPalettedRasterRenderer.Class(v, QColor("red"), name)
         for v, name in ((10, "water"), (20, "20"))
@@ -170,7 +170,7 @@ def test_the_footprints_are_added_once_and_coloured_by_split(algorithm):
         context.setProject(QgsProject.instance())
         algorithm("segmentation", IMAGERY="rgb.tif", context=context, **parameters)
         for name in context.layersToLoadOnCompletion():
-            on_the_map(context.takeResultLayer(name))
+            add_to_project(context.takeResultLayer(name))
 
     run_and_load()
     (layer,) = QgsProject.instance().mapLayers().values()
@@ -190,11 +190,11 @@ def test_the_footprints_are_added_once_and_coloured_by_split(algorithm):
     assert len(list(layer.getFeatures())) == 12
 
 
-def test_a_shapefile_in_another_encoding(algorithm, classes_along_row, here):
+def test_shapefile_encoding_comes_from_layer_or_settings(algorithm, classes_along_row, here):
     write_vectors(here / "a.shp", [box(0, 0, 8, 8)], kind=["for?t"])
     (here / "a.dbf").write_bytes((here / "a.dbf").read_bytes().replace(b"?", "ê".encode("cp1252")))
     (here / "a.cpg").unlink()
-    layer = on_the_map(QgsVectorLayer(str(here / "a.shp"), "a"))
+    layer = add_to_project(QgsVectorLayer(str(here / "a.shp"), "a"))
     with pytest.raises(QgsProcessingException, match="wrong text encoding"):
         classes_along_row(layer)
     job = {"IMAGERY": "rgb.tif", "LABELS": layer, "CLASS_FIELD": "kind", "OUTPUT": "other"}
@@ -204,8 +204,8 @@ def test_a_shapefile_in_another_encoding(algorithm, classes_along_row, here):
     assert classes_along_row(layer)[0] == "forêt"
 
 
-def test_one_background_run_after_another(algorithm, here):
-    """The dialog runs them so. Qt gives each the same thread."""
+def test_consecutive_background_runs_do_not_crash(algorithm, here):
+    """The Processing dialog runs algorithms as tasks, and Qt reuses one thread for them."""
     for number in range(3):
         job = {
             "IMAGERY": "rgb.tif",

@@ -14,15 +14,15 @@ def test_a_collection_is_merged_shown_and_audited(algorithm, here):
     merged = qgis_process(here, "merge", DATASETS=["sites/s0", "sites/s1"], SEED=1, OUTPUT="all")
     assert (merged["SITE_COUNT"], merged["TRAIN_COUNT"], merged["TEST_COUNT"]) == (2, 4, 4)
     folder = str(here / "all")
-    given = {"DATASETS": "sites/s1\nsites/s0\n", "FOLDER": str(here / "sites"), "OUTPUT": folder}
-    merged = processing.run("patchmill:merge", given)
+    params = {"DATASETS": "sites/s1\nsites/s0\n", "FOLDER": str(here / "sites"), "OUTPUT": folder}
+    merged = processing.run("patchmill:merge", params)
     assert (merged["PATCH_COUNT"], merged["VAL_COUNT"]) == (12, 4)
 
     layer = QgsVectorLayer(algorithm("loaddataset", DATASET=folder)["FOOTPRINTS"])
-    dealt = {
+    splits = {
         site["name"]: site["split"] for site in read_json(here / "all/collection.json")["sites"]
     }
-    assert {feature["site"]: feature["split"] for feature in layer.getFeatures()} == dealt
+    assert {feature["site"]: feature["split"] for feature in layer.getFeatures()} == splits
     assert len({feature["filename"] for feature in layer.getFeatures()}) == 12
     found = algorithm("audit", DATASET=folder, OUTPUT="memory:")
     assert found["COUNTS"] == {"duplicate_image": 4}

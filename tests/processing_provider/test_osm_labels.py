@@ -17,8 +17,8 @@ EXTENT = "500000,500200,5799850,5800000 [EPSG:32631]"
 @pytest.fixture
 def fetch(algorithm, overpass, here):
     def run(**parameters):
-        usual = {"EXTENT": EXTENT, "OUTPUT": str(here / "osm.gpkg")}
-        return processing.run("patchmill:osmlabels", usual | parameters)
+        defaults = {"EXTENT": EXTENT, "OUTPUT": str(here / "osm.gpkg")}
+        return processing.run("patchmill:osmlabels", defaults | parameters)
 
     return run
 
@@ -49,7 +49,7 @@ def test_a_script_fetches_labels_and_cuts_a_credited_dataset(overpass, here):
     assert manifest(here / "out")["patchmill"]["credits"] == [CREDIT]
 
 
-def test_own_tags_and_sizes(fetch, overpass, here):
+def test_custom_tags_and_sizes(fetch, overpass, here):
     tree = overpass.node((50, 50), natural="tree")
     wall = overpass.way([(0, 5), (100, 5)], barrier="wall")
     tags = "natural=tree; edge: barrier=wall,fence; home: building=* & height=7,5,12 m"
@@ -84,7 +84,7 @@ def test_the_area_decides_what_is_fetched(fetch, here):
         ({"KINDS": None, "TAGS": "leisure=pitch"}, "has no pitch in the area"),
     ],
 )
-def test_a_refusal_names_its_cause_and_writes_nothing(fetch, here, parameters, message):
+def test_bad_input_names_the_cause_and_writes_nothing(fetch, here, parameters, message):
     with pytest.raises(QgsProcessingException, match=message):
         fetch(**{"KINDS": ["roads"]} | parameters)
     assert not (here / "osm.gpkg").exists()

@@ -29,7 +29,7 @@ JOB = {
 }
 
 
-def test_the_main_job_gives_the_bytes_of_its_recipe_and_the_tools_take_it(here):
+def test_segmentation_matches_its_recipe_and_can_be_split_again(here):
     results = qgis_process(
         here, "segmentation", **JOB, STRIDE=24, IMAGE_FORMAT="tif", WORLD_FILES="no"
     )
@@ -111,7 +111,7 @@ def test_a_dataset_is_split_by_hand_updated_and_audited(here):
     assert (here / "out/splits/fold_2/val.txt").read_text()
 
 
-def test_review_decides_and_warns_of_overlaps(here):
+def test_review_rejects_moves_and_warns_of_overlaps(here):
     labels = {"path": "buildings.geojson", "label_field": "kind"}
     folder = make(here, imagery="rgb.tif", labels=labels, split={}, sampler={"stride": 16}).folder
     first, second, third = (folder / "splits/train.txt").read_text().split()[:3]

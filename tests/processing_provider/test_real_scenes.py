@@ -16,8 +16,8 @@ SENTINEL_MASKED = (0, 3, 8, 9, 10)
 
 
 def fetch(sky, **parameters):
-    usual = {"PROVIDER": "aws_earth_search", "STAC_URL": sky.catalogue, "OUTPUT": "scenes"}
-    results = qgis_process(sky.folder, "fetchscenes", **usual | parameters)
+    defaults = {"PROVIDER": "aws_earth_search", "STAC_URL": sky.catalogue, "OUTPUT": "scenes"}
+    results = qgis_process(sky.folder, "fetchscenes", **defaults | parameters)
     return results, [path for path, _, _ in core.open_archive(sky.folder / "scenes").files()]
 
 

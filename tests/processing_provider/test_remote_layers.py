@@ -16,14 +16,14 @@ def assert_like_local_files(algorithm, here, **parameters):
     assert KEY not in str(all_bytes(here / "out"))
 
 
-def test_an_address_is_an_imagery_path(algorithm, here):
+def test_imagery_path_takes_a_url(algorithm, here):
     with FileServer(here) as server:
         address = f"{server.url}/holed.tif?sig={KEY * 500}"
         algorithm("segmentation", IMAGERY_PATH=address, LABELS="buildings.geojson")
     assert_like_local_files(algorithm, here, LABELS="buildings.geojson")
 
 
-def test_a_search_goes_in_the_other_settings(algorithm, here, sky):
+def test_settings_parameter_takes_a_stac_search(algorithm, here, sky):
     made, search = (
         sentinel(sky, "2023-06-05"),
         {"catalog": sky.own_catalogue, "datetime": "2023-06-05"},
@@ -34,7 +34,7 @@ def test_a_search_goes_in_the_other_settings(algorithm, here, sky):
     assert manifest(here / "out")["sources"][0]["product_id"] == made.id
 
 
-def test_qgis_process_takes_gdals_names_as_layers(algorithm, here):
+def test_qgis_process_takes_vsicurl_paths_as_layers(algorithm, here):
     with FileServer(here) as server:
         imagery, labels = (f"/vsicurl/{server.url}/{n}.tif?sig={KEY}" for n in ("holed", "cover"))
         keys = {"PATCH_SIZE": 32, "CLASSES": "10,low,20,high", "OUTPUT": here / "out"}

@@ -1,4 +1,4 @@
-"""Scripts in QGIS lose no work unasked."""
+"""Running an algorithm again loses no work without consent."""
 
 import shutil
 from pathlib import Path
@@ -9,7 +9,7 @@ from support.running import all_bytes, manifest, qgis_command, qgis_process, run
 ARCHIVE = Path(__file__).parents[1] / "released/0.1.0/jobs.zip"
 
 
-def test_removing_most_patches_is_refused_until_asked_and_needs_no_imagery(here):
+def test_removing_most_patches_needs_consent_but_no_imagery(here):
     write_vectors(here / "own.gpkg", [box(0, 0, 200, 60)])
     job = {"LABELS": "own.gpkg", "PATCH_SIZE": 32, "MIN_LABEL_RATIO": 0.01, "OUTPUT": "out"}
     job["IMAGERY_PATH"] = "rgb.tif"
@@ -19,15 +19,15 @@ def test_removing_most_patches_is_refused_until_asked_and_needs_no_imagery(here)
     (here / "rgb.tif").unlink()
 
     job = {"RECIPE": "out/recipe.yaml"}
-    said = run(*qgis_command("generate", **job, IF_EXISTS="update"), code=1, cwd=here)
-    assert "remove 13 of the 14 patches" in said
-    assert "IF_EXISTS=update_overwrite" in said
+    printed = run(*qgis_command("generate", **job, IF_EXISTS="update"), code=1, cwd=here)
+    assert "remove 13 of the 14 patches" in printed
+    assert "IF_EXISTS=update_overwrite" in printed
     assert all_bytes(here / "out") == before
     results = qgis_process(here, "generate", **job, IF_EXISTS="update_overwrite")
     assert results["PATCH_COUNT"] == 1
 
 
-def test_the_algorithm_leaves_a_dataset_of_0_1_until_it_is_to_update_it(tmp_path):
+def test_version_0_1_dataset_changes_only_on_update(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     before, job = all_bytes(tmp_path / "instance"), {"RECIPE": "instance/recipe.yaml"}
     assert "An update would bring it" in run(*qgis_command("generate", **job), cwd=tmp_path)

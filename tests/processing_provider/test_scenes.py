@@ -39,12 +39,12 @@ def scenes(algorithm, sky):
     from qgis import processing
 
     def run(name, **parameters):
-        usual = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "START": "2023-01-01"}
+        defaults = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "START": "2023-01-01"}
         if name == "fetchscenes":
-            usual |= {"OUTPUT": str(sky.folder / "scenes"), "BANDS": "blue,green,red"}
+            defaults |= {"OUTPUT": str(sky.folder / "scenes"), "BANDS": "blue,green,red"}
         if not {"ARCHIVE", "REQUEST"} & parameters.keys():
             parameters = (
-                usual | {"STAC_URL": parameters.get("STAC_URL") or sky.catalogue} | parameters
+                defaults | {"STAC_URL": parameters.get("STAC_URL") or sky.catalogue} | parameters
             )
         context, project = QgsProcessingContext(), QgsProject.instance()
         context.setProject(project)
@@ -59,16 +59,16 @@ def scenes(algorithm, sky):
 def fetch(sky, **parameters):
     from qgis import processing
 
-    usual = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "YEARS": "2023", "BANDS": "red"}
-    usual |= {"OUTPUT": str(sky.folder / "scenes"), "STAC_URL": sky.own_catalogue}
-    return processing.run("patchmill:fetchscenes", usual | parameters)
+    defaults = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "YEARS": "2023", "BANDS": "red"}
+    defaults |= {"OUTPUT": str(sky.folder / "scenes"), "STAC_URL": sky.own_catalogue}
+    return processing.run("patchmill:fetchscenes", defaults | parameters)
 
 
 def layers():
     return {layer.name(): layer for layer in QgsProject.instance().mapLayers().values()}
 
 
-def drawn(layer):
+def centre_colour(layer):
     settings = QgsMapSettings()
     settings.setLayers([layer])
     settings.setDestinationCrs(layer.crs())
@@ -96,7 +96,7 @@ def test_search_downloads_nothing_and_a_fetch_takes_only_the_selected(scenes, sk
     assert [row["date"] for row in archive.items(None)] == ["2023-08-02"]
 
 
-def test_an_archive_is_shown_by_status_in_colour_with_dates_and_stays_as_it_is(scenes, sky):
+def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes, sky):
     sentinel(sky, "2023-08-01", clouds=[np.s_[:, :]])
     broken, made = sentinel(sky, "2023-08-02"), sentinel(sky, "2023-08-03")
     sky.fail(f"{broken.id}/red", Answer(404))
@@ -118,7 +118,7 @@ def test_an_archive_is_shown_by_status_in_colour_with_dates_and_stays_as_it_is(s
         True,
         date(2023, 8, 3),
     )
-    assert drawn(scene) not in ((0, 0, 0), (255, 255, 255))
+    assert centre_colour(scene) not in ((0, 0, 0), (255, 255, 255))
     QgsProject.instance().clear()
     assert all_bytes(folder).items() >= before.items()  # QGIS keeps statistics in a side file
 
@@ -131,7 +131,7 @@ def test_native_and_float_scenes_look_the_same(scenes, sky):
             encoding, provider="planetary_computer", sensors=["landsat"], output=output
         )
         scenes("loadscenes", ARCHIVE=str(fetched.folder))
-        colours.append(drawn(layers()[f"2023-05-02 {made.id}"]))
+        colours.append(centre_colour(layers()[f"2023-05-02 {made.id}"]))
         QgsProject.instance().clear()
     np.testing.assert_allclose(*colours, atol=1)
 
@@ -168,8 +168,8 @@ def test_a_change_pair_from_two_dates_of_an_archive(algorithm, sky):
 def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, sky):
     sentinel(sky, "2023-08-01")
 
-    def forward(asked):
-        return sky.answer(asked._replace(target=urlsplit(asked.target).path))
+    def forward(request):
+        return sky.answer(request._replace(target=urlsplit(request.target).path))
 
     settings = QgsSettings()
     with Server({"/": forward}) as proxy:
@@ -184,7 +184,7 @@ def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, sky):
         try:
             fetch(sky)
             assert len(proxy.log) == len(sky.log) > len(sky.asked("search")) > 0
-            assert all(asked.headers["Proxy-Authorization"] for asked in proxy.log)
+            assert all(request.headers["Proxy-Authorization"] for request in proxy.log)
             proxy.log.clear()
             settings.setValue("proxy/noProxyUrls", [f"{sky.url}/files"])
             fetch(sky, OUTPUT=str(sky.folder / "direct"))
@@ -257,6 +257,6 @@ def test_in_a_script_a_failed_scene_fails_the_command(sky):
 
 def test_earth_engine_from_qgis_process(sky, engine):
     engine.add_scene(landsat(sky, "2023-08-15"))
-    usual = {"PROVIDER": "gee", "STAC_URL": engine.url, "GEE_PROJECT": PROJECT, "YEARS": 2023}
-    usual |= {"SENSOR": "landsat", "EXTENT": EXTENT}
-    assert qgis_process(sky.folder, "fetchscenes", OUTPUT="out", **usual)["ACQUIRED_COUNT"] == 1
+    defaults = {"PROVIDER": "gee", "STAC_URL": engine.url, "GEE_PROJECT": PROJECT, "YEARS": 2023}
+    defaults |= {"SENSOR": "landsat", "EXTENT": EXTENT}
+    assert qgis_process(sky.folder, "fetchscenes", OUTPUT="out", **defaults)["ACQUIRED_COUNT"] == 1

@@ -1,11 +1,17 @@
-"""The split algorithm keeps what it is not given."""
+"""The split algorithm keeps the settings that it is not given."""
 
 from support.running import make, qgis_process, read_json
 
 
 def test_a_new_seed_keeps_the_other_settings_unless_they_are_reset(here):
-    asked = {"strategy": "spatial", "test_ratio": 0.4, "gap": 3, "folds": 2, "labeled_ratios": []}
-    folder = make(here, imagery="rgb.tif", split=asked).folder
+    settings = {
+        "strategy": "spatial",
+        "test_ratio": 0.4,
+        "gap": 3,
+        "folds": 2,
+        "labeled_ratios": [],
+    }
+    folder = make(here, imagery="rgb.tif", split=settings).folder
     before = read_json(folder / "splits/split.json")
     qgis_process(here, "split", DATASET=folder, SEED=7)
     after = read_json(folder / "splits/split.json")

@@ -32,7 +32,7 @@ from support.vector_files import (
 
 @pytest.fixture(autouse=True)
 def collected():
-    """A layer that a traceback holds would crash QGIS if it outlasted the application."""
+    """Collect garbage, since a layer that a traceback holds would crash QGIS at exit."""
     yield
     gc.collect()
 
@@ -55,7 +55,7 @@ def assert_same(ref, fields):
         )
 
 
-def test_heights_collections_gaps_and_every_kind_of_cell(tmp_path):
+def test_z_values_collections_nulls_and_all_field_types(tmp_path):
     raised = shapely.force_3d(
         shapely.GeometryCollection([shapely.box(0, 0, 1, 1), shapely.Point(2, 2)]), 9
     )
@@ -70,7 +70,7 @@ def test_heights_collections_gaps_and_every_kind_of_cell(tmp_path):
     assert_same(VectorRef(tmp_path / "a.geojson"), list(cells))
 
 
-def test_a_zipped_shapefile_and_one_that_is_cut_short(tmp_path):
+def test_zipped_shapefile_is_read_and_truncated_one_is_refused(tmp_path):
     (tmp_path / "parts").mkdir()
     path = write_vectors(
         tmp_path / "parts/a.shp", [box(n, 0, n + 1, 1) for n in range(9)], kind=["é"] * 9
@@ -146,7 +146,7 @@ def test_spreadsheets(qgis_app, tmp_path, form):
     assert shapely.get_coordinates(points).tolist() == [[3.25, 52.5], [3.5, 52.75]]
 
 
-def test_a_spreadsheet_in_a_stated_encoding(tmp_path):
+def test_spreadsheet_with_explicit_encoding(tmp_path):
     (path := tmp_path / "a.csv").write_bytes("Länge;Breite;Größe\n3,5;52;groß\n".encode("cp1252"))
     assert_same(ref := VectorRef(path, encoding="cp1252"), ["Größe"])
     assert read_file(ref, ["Größe"]).columns == {"Größe": ["groß"]}
@@ -172,7 +172,7 @@ def test_a_half_copied_file_is_refused_on_the_map_too(qgis_app, tmp_path, suffix
             from_layer(path)
 
 
-def test_a_filter_does_not_hide_that_a_file_is_cut_short(algorithm, here):
+def test_filter_does_not_hide_a_truncated_file(algorithm, here):
     layer = QgsVectorLayer(str(write_damaged(here / "a.shp", ".dbf", zeros=False)), "a")
     QgsProject.instance().addMapLayer(layer).setSubsetString("kind = 'house'")
     with pytest.raises(QgsProcessingException, match=r"a\.dbf cannot be read: it is cut short"):

@@ -79,14 +79,14 @@ def wms(here, quick_retries):
         yield server
 
 
-def on_map(layer, group=None):
+def add_to_project(layer, group=None):
     project = QgsProject.instance()
     project.addMapLayer(layer, False)
     (project.layerTreeRoot() if group is None else group).insertLayer(0, layer)
     return layer
 
 
-def whole(folder, role="image"):
+def stitch_patches(folder, role="image"):
     """Put a dataset's patches together again."""
     document = manifest(folder)
     size, source = document["sampler"]["patch_size"], document["sources"][0]
@@ -108,7 +108,7 @@ def in_project(option, algorithm, **parameters):
     return command
 
 
-def test_an_xyz_layer_brings_its_address_headers_and_credit(algorithm, here, tiles):
+def test_xyz_layer_supplies_url_headers_and_attribution(algorithm, here, tiles):
     keys = {"url": f"{tiles.template}?k={KEY}&b=2", "referer": "https://maps.test/"}
     layer = xyz_layer(tiles, username="me", password=KEY, **keys)
     (about := layer.metadata()).setRights(["© Tile Works"])
@@ -125,7 +125,7 @@ def test_an_xyz_layer_brings_its_address_headers_and_credit(algorithm, here, til
 
 
 def test_no_thread_keeps_its_connections_after_a_layer_is_drawn(algorithm, wms):
-    """One that ends while qgis_process does can crash it."""
+    """A thread that closes its connections while qgis_process exits can crash it."""
     layer, made, gone = wms.layer(), [], []
 
     def watch(_request):
@@ -148,13 +148,13 @@ def test_an_xyz_layer_uses_its_stored_authentication(algorithm, here, tiles):
     config.setConfigMap({"username": "me", "password": KEY})
     manager.storeAuthenticationConfig(config)
     algorithm("segmentation", IMAGERY=xyz_layer(tiles, authcfg=config.id()), ZOOM=18, **JOB)
-    assert {asked.headers["Authorization"] for asked in tiles.log} == {"Basic bWU6azN5SzNZazN5"}
+    assert {request.headers["Authorization"] for request in tiles.log} == {"Basic bWU6azN5SzNZazN5"}
     written = str(all_bytes(here / "out"))
     assert (config.id() in written, KEY in written, "bWU6azN5" in written) == (True, False, False)
 
 
 @pytest.mark.parametrize("stated", [0, 2])
-def test_large_tiles_are_stated_or_found(algorithm, here, stated):
+def test_tile_size_512_is_declared_or_detected(algorithm, here, stated):
     with TileServer(side=512) as server:
         layer = xyz_layer(server, tilePixelRatio=stated)
         algorithm("segmentation", IMAGERY=layer, RESOLUTION=0.4, **JOB)
@@ -162,7 +162,7 @@ def test_large_tiles_are_stated_or_found(algorithm, here, stated):
     assert_in_place(here / "out")
 
 
-def test_a_pixel_size_warps_tiles_only_beside_a_zoom_or_a_crs(algorithm, here, tiles):
+def test_pixel_size_warps_tiles_only_with_a_zoom_or_a_crs(algorithm, here, tiles):
     for keys, size in (
         ({}, 2 * PIXEL),
         ({"ZOOM": 18}, 0.7 / 0.611),
@@ -173,19 +173,22 @@ def test_a_pixel_size_warps_tiles_only_beside_a_zoom_or_a_crs(algorithm, here, t
         assert manifest(here / "out")["sources"][0]["transform"][0] == pytest.approx(size, 1e-3)
 
 
-def test_a_wms_is_in_place_and_what_is_transparent_is_missing(algorithm, here, wms):
+def test_wms_is_aligned_and_transparent_pixels_are_missing(algorithm, here, wms):
     labels = write_tile_labels(here / "all.geojson", [shapely.box(0, 0, WIDTH, HEIGHT)])
     algorithm("segmentation", IMAGERY=wms.layer(), LABELS=str(labels), **DRAWN)
     expected = TRUTH.copy()
     expected[HOLE] = 0
     assert_in_place(here / "out")
-    assert (whole(here / "out") == expected[40:700, 30:1000]).all()
-    assert ((whole(here / "out", "mask")[..., 0] == 255) == ~whole(here / "out").any(2)).all()
+    assert (stitch_patches(here / "out") == expected[40:700, 30:1000]).all()
+    assert (
+        (stitch_patches(here / "out", "mask")[..., 0] == 255)
+        == ~stitch_patches(here / "out").any(2)
+    ).all()
     assert KEY not in str(all_bytes(here / "out"))
 
 
 @pytest.mark.parametrize("service", [Wmts, ArcGis])
-def test_other_services_are_in_place(algorithm, here, service):
+def test_wmts_and_arcgis_are_aligned(algorithm, here, service):
     with service() as server:
         algorithm(
             "segmentation",
@@ -193,20 +196,20 @@ def test_other_services_are_in_place(algorithm, here, service):
             **JOB | {"EXTENT": extent(3.5, 3.5, 1020.5, 764.5)},
             SETTINGS=ON_TILES + "\nsampler: {pad_mode: zero}",
         )
-    assert (whole(here / "out") == TRUTH[3:765, 3:1021]).all()
-    assert len({asked.path for asked in server.asked("png$")}) <= 12  # none beside the area
+    assert (stitch_patches(here / "out") == TRUTH[3:765, 3:1021]).all()
+    assert len({request.path for request in server.asked("png$")}) <= 12  # none beside the area
 
 
 def test_mbtiles_are_read_exactly_and_drawn_exactly(algorithm, here):
     layer = mbtiles_layer(here / "my tiles.mbtiles")
     algorithm("segmentation", IMAGERY=layer, **JOB)
-    assert (whole(here / "out") == TRUTH[40:700, 30:1000]).all()
+    assert (stitch_patches(here / "out") == TRUTH[40:700, 30:1000]).all()
     algorithm("segmentation", IMAGERY=layer, AS_SHOWN=True, IF_EXISTS="overwrite", **DRAWN)
-    assert (whole(here / "out") == TRUTH[40:700, 30:1000]).all()
+    assert (stitch_patches(here / "out") == TRUTH[40:700, 30:1000]).all()
 
 
 @pytest.mark.parametrize("kind", ["xyz", "large xyz", "mbtiles"])
-def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm, here, kind):
+def test_rendered_tiles_are_aligned_and_at_the_maps_zoom(algorithm, here, kind):
     with TileServer(side=512 if kind == "large xyz" else 256) as server:
         layer = (
             xyz_layer(server, tilePixelRatio=2, zmax=18)
@@ -222,8 +225,8 @@ def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm,
             **JOB,
             SETTINGS={"grid": {"pixel_size": size}},
         )
-    assert whole(here / "out").any(axis=2).all()
-    drawn = whole(here / "out")
+    assert stitch_patches(here / "out").any(axis=2).all()
+    drawn = stitch_patches(here / "out")
     col, row = ~TILE_TRANSFORM * manifest(here / "out")["sources"][0]["transform"][2::3]
     corner = (round(n * PIXEL / size) for n in (Y * 256 + row, X * 256 + col))
     truth = positions(*corner, *drawn.shape[:2])
@@ -234,20 +237,25 @@ def test_drawn_tiles_are_in_place_and_of_the_level_that_the_map_shows(algorithm,
 
 @pytest.mark.parametrize("kind", ["file", "xyz", "mbtiles"])
 @pytest.mark.parametrize(("crs", "size"), [("EPSG:32631", 0.3), ("EPSG:28992", 0.4)])
-def test_a_groups_raster_in_another_crs_is_in_place(algorithm, here, tiles, kind, crs, size):
+def test_group_raster_in_another_crs_is_aligned(algorithm, here, tiles, kind, crs, size):
     group = QgsProject.instance().layerTreeRoot().addGroup("Base")
     if kind == "file":
-        on_map(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"), group)
+        add_to_project(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"), group)
     else:
-        on_map(xyz_layer(tiles) if kind == "xyz" else mbtiles_layer(here / "a.mbtiles"), group)
+        add_to_project(
+            xyz_layer(tiles) if kind == "xyz" else mbtiles_layer(here / "a.mbtiles"), group
+        )
     (left,), (top,) = transform("EPSG:3857", crs, *([n] for n in TILE_TRANSFORM * (50, 250)))
     clear = np.zeros((1, 8, 8), "uint8")  # the top raster sets the CRS, and hides nothing
     write_raster(here / "top.tif", clear, Affine(9, 0, left, 0, -9, top), crs, nodata=0)
-    on_map(QgsRasterLayer(str(here / "top.tif"), "Top"), group)
+    add_to_project(QgsRasterLayer(str(here / "top.tif"), "Top"), group)
     keys = {"RESOLUTION": size, "EXTENT": extent(50, 250, 950, 700), "PATCH_SIZE": 200}
     algorithm("segmentation", IMAGERY_GROUP="Base", **keys)
 
-    drawn, grid = whole(here / "out"), Affine(*manifest(here / "out")["sources"][0]["transform"])
+    drawn, grid = (
+        stitch_patches(here / "out"),
+        Affine(*manifest(here / "out")["sources"][0]["transform"]),
+    )
     rows, cols = np.indices(drawn.shape[:2]).reshape(2, -1) + 0.5
     col, row = ~TILE_TRANSFORM * tuple(
         np.array(transform(crs, "EPSG:3857", *(grid * (cols, rows))))
@@ -257,15 +265,15 @@ def test_a_groups_raster_in_another_crs_is_in_place(algorithm, here, tiles, kind
 
 
 @pytest.mark.parametrize("fill", ["by the server", 255, 0])
-def test_what_a_jpeg_wms_lacks_is_missing_and_a_white_roof_is_not(algorithm, here, wms, fill):
-    """A file that is served can have a collar of its own, of which the server knows nothing."""
+def test_jpeg_wms_collar_is_missing_but_a_white_roof_is_not(algorithm, here, wms, fill):
+    """The served file can have its own NoData collar, which the server does not know of."""
     rows, cols = np.indices((HEIGHT, WIDTH))
-    lacking = (cols + rows < 530) | (cols > 900)
+    missing = (cols + rows < 530) | (cols > 900)
     rgba = np.dstack([60 + TRUTH // 2, np.full((HEIGHT, WIDTH), 255, "uint8")])
     rgba[400:520, 450:600, :3], rgba[600:660, 100:200, :3] = 255, 0  # a roof, and a shadow
     if fill == "by the server":
-        lacking[600:640, 600:700] = True
-    rgba[lacking] = 0 if fill == "by the server" else (fill, fill, fill, 255)
+        missing[600:640, 600:700] = True
+    rgba[missing] = 0 if fill == "by the server" else (fill, fill, fill, 255)
     with rasterio.open(here / "served.tif", "r+") as file:
         file.write(rgba.transpose(2, 0, 1))
     if fill == 0:
@@ -273,20 +281,20 @@ def test_what_a_jpeg_wms_lacks_is_missing_and_a_white_roof_is_not(algorithm, her
     labels = write_tile_labels(here / "all.geojson", [shapely.box(0, 0, WIDTH, HEIGHT)])
     algorithm("segmentation", IMAGERY=wms.layer("jpeg"), LABELS=str(labels), **DRAWN)
 
-    is_labelled = whole(here / "out", "mask")[..., 0] == 1
-    assert not is_labelled[lacking[40:700, 30:1000]].any()
-    well_inside = (cols + rows > 550) & (cols < 890) & ~lacking
+    is_labelled = stitch_patches(here / "out", "mask")[..., 0] == 1
+    assert not is_labelled[missing[40:700, 30:1000]].any()
+    well_inside = (cols + rows > 550) & (cols < 890) & ~missing
     assert is_labelled[well_inside[40:700, 30:1000]].all()
 
 
 def test_a_styled_raster_keeps_its_own_pixels(algorithm, here):
-    layer = on_map(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"))
+    layer = add_to_project(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"))
     layer.renderer().setRedBand(3)
     layer.renderer().setBlueBand(1)
     algorithm("segmentation", IMAGERY=layer, AS_SHOWN=True, PATCH_SIZE=200)
     expected = TRUTH[..., ::-1].copy()
     expected[HOLE] = 0
-    assert (whole(here / "out") == expected).all()
+    assert (stitch_patches(here / "out") == expected).all()
 
     layer.renderer().setRedBand(2)
     with pytest.raises(QgsProcessingException, match="differs in its imagery"):
@@ -301,7 +309,10 @@ def test_in_another_crs_each_pixel_is_the_one_under_its_centre(
     keys["IMAGERY"] = str(write_positions(here / "p.tif")) if is_file else wms.layer()
     keys["SETTINGS"] = "imagery: {resampling: nearest}"
     algorithm("segmentation", AS_SHOWN=True, PATCH_SIZE=200, **keys)
-    drawn, grid = whole(here / "out"), Affine(*manifest(here / "out")["sources"][0]["transform"])
+    drawn, grid = (
+        stitch_patches(here / "out"),
+        Affine(*manifest(here / "out")["sources"][0]["transform"]),
+    )
     rows, cols = np.indices(drawn.shape[:2]).reshape(2, -1) + 0.5
     there = transform("EPSG:32631", "EPSG:3857", *(grid * (cols, rows)))
     col, row = ~TILE_TRANSFORM * tuple(np.array(there))
@@ -310,7 +321,7 @@ def test_in_another_crs_each_pixel_is_the_one_under_its_centre(
     assert np.abs(off.mean(axis=0)).max() < 0.5
 
 
-def test_beside_a_rotated_file_a_drawn_layer_takes_its_grid(algorithm, here, wms):
+def test_rendered_layer_takes_the_grid_of_a_rotated_first_source(algorithm, here, wms):
     turned = TILE_TRANSFORM * Affine.translation(900, 200) * Affine.rotation(90)
     with rasterio.open(
         here / "t.tif", "w", "GTiff", 200, 200, 3, "EPSG:3857", turned, "uint8"
@@ -318,15 +329,15 @@ def test_beside_a_rotated_file_a_drawn_layer_takes_its_grid(algorithm, here, wms
         f.write(np.ones((3, 200, 200), "uint8"))
     more = {"MORE_IMAGERY": [wms.layer()], "COMBINE": "separate", "EXTENT": extent(0, 0, 999, 700)}
     algorithm("segmentation", IMAGERY="t.tif", PATCH_SIZE=200, **more)
-    assert (whole(here / "out", "ortho") == np.rot90(TRUTH[200:400, 700:900])).all()
+    assert (stitch_patches(here / "out", "ortho") == np.rot90(TRUTH[200:400, 700:900])).all()
 
 
-def test_a_group_is_drawn_as_ticked_and_made_again_headless(algorithm, here):
+def test_group_renders_checked_layers_also_in_qgis_process(algorithm, here):
     group = QgsProject.instance().layerTreeRoot().addGroup("Maps").addGroup("Base")
-    on_map(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"), group)
+    add_to_project(QgsRasterLayer(str(write_positions(here / "p.tif")), "Ortho"), group)
     for name, box in (("shown", (500, 400, 530, 600)), ("hidden", (0, 0, 900, 700))):
         path = write_tile_labels(here / f"{name}.geojson", [shapely.box(*box)])
-        layer = on_map(QgsVectorLayer(str(path), name), group)
+        layer = add_to_project(QgsVectorLayer(str(path), name), group)
         style = {"color": "1,2,3", "outline_style": "no"}
         layer.renderer().setSymbol(QgsFillSymbol.createSimple(style))
     group.children()[0].setItemVisibilityChecked(False)
@@ -336,7 +347,9 @@ def test_a_group_is_drawn_as_ticked_and_made_again_headless(algorithm, here):
     algorithm("segmentation", IMAGERY_GROUP="Maps/Base", PATCH_SIZE=200)
     expected = TRUTH.copy()
     expected[HOLE], expected[400:600, 500:530] = 0, (1, 2, 3)
-    assert np.abs(whole(here / "out").astype(int) - expected).max() <= 4  # on smoothed edges
+    assert (
+        np.abs(stitch_patches(here / "out").astype(int) - expected).max() <= 4
+    )  # on smoothed edges
 
     before, recipe = all_bytes(here / "out"), here / "out/recipe.yaml"
     assert "--PROJECT_PATH" in patchmill("generate", recipe, code=1)
@@ -360,11 +373,11 @@ def test_a_failed_part_is_missing_until_a_later_run_fills_it(algorithm, here, wm
     wms.fail(rf"BBOX={CORNER[0] + 30 * PIXEL:.0f}"[:-1], fault)
     algorithm("segmentation", **keys)
     assert len(manifest(here / "out")["patchmill"]["gaps"]) == 2
-    assert not whole(here / "out")[:, :512].any()
+    assert not stitch_patches(here / "out")[:, :512].any()
     assert KEY not in str(all_bytes(here / "out"))
     wms.faults.clear()
     algorithm("segmentation", **keys)
-    assert (whole(here / "out")[200:] == TRUTH[240:700, 30:1000]).all()
+    assert (stitch_patches(here / "out")[200:] == TRUTH[240:700, 30:1000]).all()
 
 
 def test_a_tile_that_a_wmts_lacks_is_missing_until_a_later_run(algorithm, here, quick_retries):
@@ -373,14 +386,14 @@ def test_a_tile_that_a_wmts_lacks_is_missing_until_a_later_run(algorithm, here, 
     with Wmts() as server:
         server.fail(tile_at(1, 1), Answer(404))
         algorithm("segmentation", IMAGERY=server.layer(), **DRAWN)
-        assert (whole(here / "out") == expected[40:700, 30:1000]).all()
+        assert (stitch_patches(here / "out") == expected[40:700, 30:1000]).all()
         server.faults.clear()
         algorithm("segmentation", IMAGERY=server.layer(), **DRAWN)
-    assert (whole(here / "out") == TRUTH[40:700, 30:1000]).all()
+    assert (stitch_patches(here / "out") == TRUTH[40:700, 30:1000]).all()
 
 
 def test_headless_a_refused_login_fails_and_ctrl_c_ends_a_stall(algorithm, here, wms):
-    on_map(wms.layer())
+    add_to_project(wms.layer())
     keys = DRAWN | {"IMAGERY": "Ortho", "OUTPUT": here / "out"}
     command = in_project(saved_project(here), "segmentation", **keys)
     wms.fail("GetMap", Answer(401, b"", {"WWW-Authenticate": 'Basic realm="maps"'}))
@@ -422,12 +435,12 @@ def test_openstreetmaps_own_tiles_are_refused(algorithm, as_shown):
     ],
 )
 def test_bad_input_gets_a_message(algorithm, tiles, wms, kind, keys, message):
-    layer = on_map(xyz_layer(tiles) if kind == "xyz" else wms.layer())
+    layer = add_to_project(xyz_layer(tiles) if kind == "xyz" else wms.layer())
     with pytest.raises(QgsProcessingException, match=message):
         algorithm("segmentation", **JOB | {"IMAGERY": layer} | keys)
 
 
-DRAWING_ON_A_PASSING_THREAD = """
+RENDER_ON_SHORT_LIVED_THREAD = """
 import os, sys, time
 from concurrent.futures import ThreadPoolExecutor
 from qgis.core import *
@@ -448,8 +461,8 @@ os._exit(0)
 """
 
 
-def test_a_crs_outlasts_the_thread_that_drew_with_it(wms):
-    """In a process of its own, since only the first use of a CRS counts."""
+def test_crs_stays_valid_after_the_rendering_thread_ends(wms):
+    """Runs in a new process, since only the first use of a CRS shows the fault."""
     assert "Pseudo-Mercator" in run(
-        sys.executable, "-c", DRAWING_ON_A_PASSING_THREAD, wms.layer().source()
+        sys.executable, "-c", RENDER_ON_SHORT_LIVED_THREAD, wms.layer().source()
     )

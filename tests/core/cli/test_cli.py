@@ -1,4 +1,4 @@
-"""The commands that come before a dataset."""
+"""The `init`, `validate`, `plan` and `doctor` commands."""
 
 import json
 import sys
@@ -23,14 +23,14 @@ EXAMPLE_FILES = {
 def test_each_template_runs_once_its_paths_are_filled_in(here, task):
     patchmill("init", "--template", task, cwd=here)
     text = (here / "recipe.yaml").read_text()
-    for example, ours in EXAMPLE_FILES.items():
-        text = text.replace(example, ours)
+    for example, replacement in EXAMPLE_FILES.items():
+        text = text.replace(example, replacement)
     (here / "recipe.yaml").write_text(text)
     outcome = core.generate(core.load_recipe(here / "recipe.yaml"))
     assert core.open_dataset(outcome.folder).task == task
 
 
-def test_from_the_questions_to_a_dataset(here):
+def test_interactive_init_leads_to_a_dataset(here):
     answers = "detection\n'rgb.tif'\nbuildings.geojson\nkind\n50\n\n"
     patchmill("init", "jobs/a.yaml", "--interactive", input=answers, cwd=here)
     assert "--force" in patchmill("init", "jobs/a.yaml", code=1, cwd=here)

@@ -152,7 +152,7 @@ def test_other_settings_are_refused_until_overwrite_which_spares_other_files(her
         (folder / name).write_text("mine")
     before, other = all_bytes(folder), SMALL | {"sampler": {"patch_size": 64}}
 
-    with pytest.raises(core.DatasetError, match=r"differs in its task.*--overwrite"):
+    with pytest.raises(core.DatasetError, match=r"differs in its task.*overwrite=True"):
         make(here, **other)
     assert all_bytes(folder) == before
     run_until(1, write_recipe(here, other), overwrite=True)

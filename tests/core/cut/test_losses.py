@@ -211,7 +211,7 @@ def test_a_raster_that_changes_during_a_run_fails_it(tmp_path, name, if_exists):
 
 def test_labels_that_change_during_a_run_fail_it_but_its_patches_stay(here):
     save_labels(here)
-    with pytest.raises(core.InputError, match=r"own.gpkg changed during the run.*--update"):
+    with pytest.raises(core.InputError, match=r"own.gpkg changed during the run.*update=True"):
         run_while(lambda: save_labels(here, ROOFS[1:]), here, JOB)
     assert make(here, update=True, **JOB).lines[1] == "Patches: 1 changed, 0 added, 0 removed."
 

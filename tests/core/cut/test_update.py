@@ -236,7 +236,7 @@ def test_only_touched_patches_are_redone_and_no_imagery_is_read(here, monkeypatc
     masks, decided = stamps(folder, "Masks/*"), standing(folder)
     layer.rows.append((box(90, 100, 110, 120), "pond", 1))
     layer.save()
-    with pytest.raises(core.DatasetError, match=r"differs in its labels.*--update"):
+    with pytest.raises(core.DatasetError, match=r"differs in its labels.*update=True"):
         make(here, **BASE)
 
     monkeypatch.setattr(RasterFile, "read", None)

@@ -266,7 +266,8 @@ def test_an_update_judges_the_shares_as_reviewed_and_names_the_cure(joined):
     folder, train, _, update = joined
     others = [name for name, part in splits(folder).items() if part == "train" and name != train]
     patchmill("review", folder, *(word for name in others for word in ("--reject", name)))
-    assert any("train split is empty. `patchmill split`" in line for line in update().warnings)
+    warning = "train split is empty. To assign all patches again, run `patchmill split`"
+    assert any(warning in line for line in update().warnings)
 
 
 def test_a_move_that_parts_a_feature_is_warned_of(tmp_path):
