@@ -47,7 +47,7 @@ def feature_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
         least = np.maximum(
             np.minimum(areas[under], areas[over]) * MIN_CONFLICT, labels.grid.pixel_area
         )
-        is_conflict |= (common >= least) & ~is_nested & (not labels.fingerprints["ranked"])
+        is_conflict |= (common >= least) & ~is_nested & (not labels.fingerprints.ranked)
         is_hidden = ~is_one_class & ~is_conflict & (common >= HIDDEN * areas[under])
     for kind, where, verb in (
         (FindingKind.LOST_FEATURE, is_hidden, "wholly hides"),
@@ -186,5 +186,5 @@ def _why_not_burned(
 
 
 def _label_blocks(subject: AuditedDataset) -> list[dict[str, object]]:
-    block = subject.manifest.target.get("labels") or {}
+    block = subject.manifest.target.labels
     return [block, *(block[key] for key in ("before", "after") if key in block)]

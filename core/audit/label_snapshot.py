@@ -21,22 +21,22 @@ class LabelSnapshot:
 
     def __init__(self, manifest: Manifest, grid: Grid, key: str) -> None:
         self._manifest, self.grid = manifest, grid
-        basis = manifest.extension["basis"]
-        self.fingerprints: dict[str, Any] = basis["labels"][key]
-        is_measured = manifest.target.get("dtype") == "float32"
+        basis = manifest.extension.fingerprints
+        self.fingerprints = basis.labels[key]
+        is_measured = manifest.target.dtype == "float32"
         columns = ("value", "value") if is_measured else ("class_id", "class")
         wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
         self.values, (self.titles, self._layers, self._ids) = np.array(cells[0], float), cells[1:4]
-        if geometry.digest(wkb, cells[0]) != self.fingerprints["features"]:
+        if geometry.digest(wkb, cells[0]) != self.fingerprints.features:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{key}.gpkg is missing or has been changed")
         self.shapes = geometry.from_wkb(wkb)
         self.was_invalid = np.array(cells[4], bool)
         self.repaired = geometry.repair(self.shapes, shapely.is_valid(self.shapes))
         self.is_label: Bools = ~np.isnan(self.values) & (is_measured | (self.values != 0))
         # What lies outside these was left out on purpose.
-        annotated = self.fingerprints["annotated"]
-        self.is_in_area = self._reaching("area", basis["area_crs"])
-        self.is_in_area &= self._reaching(f"{key}_annotated", annotated and annotated[1])
+        annotated = self.fingerprints.annotated
+        self.is_in_area = self._reaching("area", basis.area_crs)
+        self.is_in_area &= self._reaching(f"{key}_annotated", annotated[1] if annotated else None)
 
     def is_saved(self, row: int) -> bool:
         """Say whether a row's feature has an ID, which the rows of its other parts share."""

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from ..dataset.manifest import EXTENSION_KEY
 from ..dataset.split_lists import SPLITS, Split, allowed_splits
 from ..errors import InputError, RecipeError, join_names
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..splits.inputs import NO_SPLIT
 from ..splits.spacing import Spacing

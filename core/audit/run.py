@@ -190,7 +190,7 @@ class Audit(AuditResult):
 
 def label_findings(subject: AuditedDataset, host: Host, unchecked: list[str]) -> Iterator[Finding]:
     manifest = subject.manifest
-    if not (manifest.grid and "basis" in manifest.extension):
+    if not (manifest.grid and manifest.extension.fingerprints):
         why = "The features are not checked, since only Patchmill's datasets keep them."
         unchecked += [why] * bool(manifest.target)
         return

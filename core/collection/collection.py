@@ -88,8 +88,9 @@ class Collection:
             class_ids = {own: (own and find_id(name, ids)) or 0 for own, name in table.items()}
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
-            shared = {"class_map": ids, "ignore_index": ignore_index} if manifest.target else {}
-            target = manifest.target | shared
+            target = manifest.target.copy()
+            if target:
+                target.class_map, target.ignore_index = ids, ignore_index
             sites.append(Site(listed.name, manifest, class_ids, target, listed.split))
         background = [(BACKGROUND, table[BACKGROUND]) for table in tables if BACKGROUND in table]
         classes = dict(background[:1]) | {number: name for name, number in ids.items()}

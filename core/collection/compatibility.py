@@ -29,14 +29,14 @@ def shared_properties(manifest: Manifest) -> dict[str, str]:
         task += " with several labels"
     sources, size = manifest.sources, manifest.patch_size
     stack = ""
-    if manifest.writer.get("stack_sources"):  # an npy stack has a further axis
-        stack = " in an npy stack" if manifest.writer.get("image_format") == "npy" else " stacked"
+    if manifest.writer.stack_sources:  # an npy stack has a further axis
+        stack = " in an npy stack" if manifest.writer.image_format == "npy" else " stacked"
     return {
         "task": task,
         "patch size": str(size or "unknown"),
-        "sources": join_names(source["name"] for source in sources) + stack,
-        "number of bands": join_names(len(source.get("bands") or ()) or "?" for source in sources),
-        "data type": join_names(source.get("dtype") or "?" for source in sources),
+        "sources": join_names(source.name for source in sources) + stack,
+        "number of bands": join_names(len(source.bands) or "?" for source in sources),
+        "data type": join_names(source.dtype or "?" for source in sources),
     }
 
 
@@ -85,7 +85,7 @@ def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
 
 
 def _band_names(manifest: Manifest) -> list[str]:
-    return [band.lower() for source in manifest.sources for band in source.get("bands") or ()]
+    return [band.lower() for source in manifest.sources for band in source.bands]
 
 
 def normalize_class_name(class_name: str) -> str:
@@ -138,8 +138,8 @@ DIGITS = 7  # of a float32, as which a file may hold its scale
 
 def require_same_values(manifests: Mapping[str, Manifest]) -> None:
     """Refuse sites whose stretch, scale or offset differ."""
-    notes_of = {name: manifest.extension.get("sources", {}) for name, manifest in manifests.items()}
-    for source in (block["name"] for block in next(iter(manifests.values())).sources):
+    notes_of = {name: manifest.extension.source_notes for name, manifest in manifests.items()}
+    for source in (source.name for source in next(iter(manifests.values())).sources):
         notes = {name: its.get(source, {}) for name, its in notes_of.items()}
         scaled = {name: its for name, its in notes.items() if _records_scale(manifests[name], its)}
         if lines := _difference_lines(scaled, _scale_text):
@@ -187,7 +187,8 @@ def _stretch_text(notes: Mapping[str, Any]) -> str:
 
 def _scale_text(notes: Mapping[str, Any]) -> str:
     notes = notes.get("stretch", notes)  # equal limits mean the same only over equal scales
-    return f"scale {_format_numbers(notes.get('scales', [1]))}, offset {_format_numbers(notes.get('offsets', [0]))}"
+    scales, offsets = notes.get("scales", [1]), notes.get("offsets", [0])
+    return f"scale {_format_numbers(scales)}, offset {_format_numbers(offsets)}"
 
 
 def _widest_stretch(notes: Mapping[str, Any]) -> str:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..dataset.manifest import EXTENSION_KEY
 from ..dataset.split_lists import FOLD_LISTS, SPLITS, read_list, read_split_record
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..splits.inputs import NO_SPLIT, split_indices
 from ..splits.settings import MANUAL

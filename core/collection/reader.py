@@ -48,7 +48,7 @@ class Dataset:
         member = self._patches[index]
         name, images = member.name, member.images()
         item: dict[str, Any] = {"name": name, "image": next(iter(images.values()))}
-        if member.manifest.writer.get("stack_sources"):
+        if member.manifest.writer.stack_sources:
             is_npy = name.endswith(".npy")
             item["image"] = (np.stack if is_npy else np.concatenate)(list(images.values()))
         if len(images) > 1:

@@ -12,7 +12,9 @@ import numpy as np
 
 from ..dataset.collection_manifest import SITE_SEPARATOR
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.header import TargetRecord
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_images, read_mask
 from ..dataset.split_lists import SPLITS, read_split
@@ -30,7 +32,7 @@ class Site:
     name: str  # empty for a plain dataset
     manifest: Manifest  # as stored, with the site's own class IDs
     class_ids: Mapping[int, int]  # the collection's ID for each of its own, the ignore index too
-    target: Mapping[str, Any]  # the manifest's target block, with the collection's classes
+    target: TargetRecord  # the manifest's target block, with the collection's classes
     site_split: str | None = None  # where the site was dealt as a whole
     joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # the collection's say
 
@@ -48,8 +50,9 @@ class Site:
         entries = self.manifest.entries
         if self.is_renumbered:
             entries = list(map(self.renumbered_entry, entries))
-        head = self.manifest.header | {"target": dict(self.target) or None}
-        return replace(self.manifest, header=head, entries=entries)
+        header = self.manifest.header.copy()
+        header.target = self.target
+        return replace(self.manifest, header=header, entries=entries)
 
     @cached_property
     def decisions(self) -> Decisions:

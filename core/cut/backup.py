@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from .. import files
-from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.objects import PatchObjects
 from ..errors import DatasetError, RecipeError, join_names, pluralize
 from ..formats.geopackage import is_unmodified

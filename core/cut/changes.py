@@ -11,9 +11,12 @@ import numpy as np
 import shapely
 
 from .. import crs
-from ..dataset.manifest import EXTENSION_KEY, Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.header import Header
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects, read_available_objects
 from ..errors import join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Bools, Window
 from ..labels.snapshot import LabelDifference
 from ..raster import lattice
@@ -204,7 +207,7 @@ def _boxes(windows: list[Window]) -> Array:
 
 def _shift(old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> tuple[int, int]:
     """Return where the dataset's first pixel lies in the plan's grid, if an update is possible."""
-    new = Manifest(old.folder, dict(head), [])
+    new = Manifest(old.folder, Header(dict(head)), [])
 
     def fixed(manifest: Manifest) -> dict[str, Any]:
         return {

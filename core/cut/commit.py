@@ -7,9 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import cast
 
 from ..dataset import objects
-from ..dataset.manifest import EXTENSION_KEY, Entry, Manifest
+from ..dataset.entries import Entry, EntryExtension
+from ..dataset.manifest import Manifest
+from ..formats.json_schema import EXTENSION_KEY
 from ..host import Host
 from ..parallel.threads import parallel_map
 from ..report import Report
@@ -171,5 +174,5 @@ def entry_of(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]
         "mask_crc32": cut.mask_crc32,
     }
     if ours := {key: note for key, note in notes.items() if note is not None}:
-        entry["patchmill"] = ours
+        entry["patchmill"] = cast("EntryExtension", ours)
     return entry

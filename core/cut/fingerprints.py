@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..dataset.manifest import EXTENSION_KEY, SNAPSHOT_FOLDER, Manifest
+from ..dataset.header import Header
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
+from ..formats.json_schema import EXTENSION_KEY
 from ..labels.classes import ClassTable
 from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
 from ..raster.identity import part_identities
@@ -65,7 +67,7 @@ def basis_of(plan: DatasetPlan) -> dict[str, Any]:
 
 def new_manifest(plan: DatasetPlan, folder: Path) -> Manifest:
     """Return the manifest of a plan, as yet without patches."""
-    manifest = Manifest(folder, plan.manifest_head(), [])
+    manifest = Manifest(folder, Header(plan.manifest_head()), [])
     manifest.header[EXTENSION_KEY]["basis"]["imagery_settings"] = imagery_settings(plan, manifest)
     return manifest
 

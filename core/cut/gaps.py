@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from .. import crs
-from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..dataset.manifest import Manifest
 from ..errors import ServiceError, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Grid, Window
 from ..raster.gaps import RESUME_HINT, Gap
 from ..raster.warp import footprint

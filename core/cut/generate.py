@@ -9,9 +9,10 @@ from pathlib import Path
 
 from .. import files
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import EXTENSION_KEY, MANIFEST_NAME, Manifest, is_marked_legacy
+from ..dataset.manifest import MANIFEST_NAME, Manifest, is_marked_legacy
 from ..dataset.split_lists import Split, read_split
 from ..errors import DatasetError, EmptyError, InputError, RecipeError, join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..host import Host
 from ..recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATES, Recipe
 from ..remedies import join_messages

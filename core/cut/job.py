@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dataset.manifest import Entry
+from ..dataset.entries import Entry
 from ..dataset.objects import PatchObjects
 from ..files import write_unbuffered
 from ..formats.deflate import Segment

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..dataset.manifest import EXTENSION_KEY, SNAPSHOT_FOLDER, Manifest
+from ..dataset.header import Header
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
+from ..formats.json_schema import EXTENSION_KEY
 from ..recipe import Recipe
 from ..remedies import RUN_UPDATE
 from ..settings.blocks import values_of
@@ -36,7 +38,7 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, Any]] = {
 
 def differences(old: Manifest, plan: DatasetPlan) -> list[str]:
     """Name the parts in which a plan is another job than the one that made a dataset."""
-    new = Manifest(old.folder, plan.manifest_head(), [])
+    new = Manifest(old.folder, Header(plan.manifest_head()), [])
     ignore_indexes = old.ignore_index, new.ignore_index
     is_same = {
         "task": old.task == new.task and _same_settings(old.options, new.options),
@@ -141,6 +143,7 @@ def _same_labels(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
 
 def _values(block: Any, key: str) -> Iterator[str]:
     """Yield the values of a key, at any depth of a JSON value."""
+    block = getattr(block, "data", block)
     if isinstance(block, dict):
         yield from [repr(block[key])] if key in block else ()
         block = list(block.values())

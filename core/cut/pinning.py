@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..dataset.manifest import Manifest
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import Split
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Grid
 from ..report import Report
 from ..splits.classic import PER_PATCH_STRATEGIES

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import EXTENSION_FORMAT, EXTENSION_KEY, MANIFEST_VERSION
+from ..dataset.manifest import EXTENSION_FORMAT, MANIFEST_VERSION
 from ..dataset.settings import PAD_WITH_IMAGERY, Sampler, Writer
 from ..errors import EmptyError, RecipeError, error_subject
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Grid, Window
 from ..host import Host
 from ..labels.label_set import LabelContext

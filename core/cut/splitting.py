@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.split_lists import SPLIT_RECORD_PATH, SPLITS, Split, read_split_record
 from ..errors import DatasetError, InputError, RecipeError, error_subject, join_names
 from ..formats.geopackage import to_wkb
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..host import Host, VectorRef
 from ..labels.classes import normalise

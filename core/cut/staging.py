@@ -11,10 +11,11 @@ from pathlib import Path
 from .. import files
 from ..dataset.checksums import EDITED_IN_PLACE, invalidate_checksums
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import EXTENSION_KEY, SNAPSHOT_FOLDER, Manifest, read_json
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
+from ..formats.json_schema import EXTENSION_KEY, read_json
 from ..host import Host
 from ..report import Report
 from ..summaries.refresh import refresh_summaries, warn_of_outdated

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from ..dataset.decisions import Decisions
-from ..dataset.manifest import EXTENSION_KEY, PATCH_NAME, Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import PATCH_NAME, Manifest
 from ..dataset.objects import FeatureLink, PatchObjects, annotation_ids, write_chunk
 from ..dataset.split_lists import Split
 from ..errors import EmptyError, join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..host import Host
 from ..remedies import tool_name

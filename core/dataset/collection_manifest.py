@@ -1,4 +1,4 @@
-"""collection.json: which datasets a collection refers to, and what must stay as sites are added."""
+"""collection.json: the sites of a collection, and the classes and splits that they share."""
 
 from __future__ import annotations
 
@@ -14,37 +14,31 @@ from ..errors import DatasetError
 from ..formats.json_schema import (
     INTEGER,
     OBJECT,
+    SIZE,
     TEXT,
     Rule,
     check_object,
+    check_version,
     in_range,
     list_of,
+    map_of,
+    object_with,
     optional,
+    read_json,
 )
-from .manifest import COLLECTION_NAME, check_version, read_json
+from .manifest import COLLECTION_NAME
 from .split_lists import SPLITS
 
-COLLECTION_FORMAT = 2  # in 1, the sites' splits and values were not compared
+COLLECTION_FORMAT = 2  # in 1, the sites' splits and pixel values were not compared
 SITE_SPLIT_KEYS = ("test_ratio", "val_ratio", "seed")
-SITE_SEPARATOR = "__"  # between a site's name, which never holds it, and the name of a patch
+SITE_SEPARATOR = "__"  # between a site's name, which never contains it, and a patch's name
 SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
-SHARE = in_range(0, 1, int, float)
+RATIO = in_range(0, 1, int, float)
+SITE_SPLIT = object_with({"test_ratio": RATIO, "val_ratio": RATIO, "seed": INTEGER})
 RULES: dict[str, Rule] = {
-    "classes": lambda value: (
-        OBJECT(value)
-        and all(INTEGER(number) and number > 0 for number in value.values())
-        and len(set(value.values())) == len(value)
-    ),
+    "classes": lambda value: map_of(SIZE)(value) and len(set(value.values())) == len(value),
     "ignore_index": optional(in_range(1, 255, int)),
-    "dealing": optional(
-        lambda value: (
-            OBJECT(value)
-            and set(value) == set(SITE_SPLIT_KEYS)
-            and SHARE(value["test_ratio"])
-            and SHARE(value["val_ratio"])
-            and INTEGER(value["seed"])
-        )
-    ),
+    "dealing": optional(lambda value: SITE_SPLIT(value) and len(value) == len(SITE_SPLIT_KEYS)),
     "sites": lambda value: list_of(OBJECT)(value) and len(value) > 0,
 }
 SITE_RULES: dict[str, Rule] = {
@@ -57,8 +51,8 @@ SITE_RULES: dict[str, Rule] = {
 @dataclass(frozen=True)
 class SiteEntry:
     name: str
-    path: str  # from the collection's folder
-    split: str | None = None  # of the whole site; None leaves it to the site's own lists
+    path: str  # relative to the collection's folder
+    split: str | None = None  # of the whole site; None if the site's own split lists apply
 
     def folder(self, collection: Path) -> Path:
         return Path(os.path.normpath(collection.resolve() / self.path))
@@ -66,10 +60,12 @@ class SiteEntry:
 
 @dataclass
 class CollectionManifest:
+    """The content of collection.json. The fields are named as its keys are."""
+
     format: int = COLLECTION_FORMAT
     classes: dict[str, int] = field(default_factory=dict)
     ignore_index: int | None = None
-    dealing: dict[str, Any] | None = None  # how whole sites are dealt; None if splits are kept
+    dealing: dict[str, Any] | None = None  # the settings that assign whole sites to splits, if any
     sites: list[SiteEntry] = field(default_factory=list)
 
     @classmethod
@@ -80,13 +76,15 @@ class CollectionManifest:
             raise DatasetError(f"{path} does not describe a collection of datasets.")
         check_version(path, document.get("format"), COLLECTION_FORMAT)
 
-        def checked(block: Any, rules: dict[str, Rule], where: str = "") -> dict[str, Any]:
-            check_object(path, block, rules, where)
-            return {key: block.get(key) for key in rules}
+        def checked(value: Any, rules: dict[str, Rule], prefix: str = "") -> dict[str, Any]:
+            check_object(path, value, rules, prefix)
+            return {key: value.get(key) for key in rules}
 
         values = checked(document, RULES)
-        blocks = enumerate(values.pop("sites"))
-        sites = [SiteEntry(**checked(block, SITE_RULES, f"sites[{n}].")) for n, block in blocks]
+        sites = [
+            SiteEntry(**checked(site, SITE_RULES, f"sites[{index}]."))
+            for index, site in enumerate(values.pop("sites"))
+        ]
         if len({site.name.casefold() for site in sites}) < len(sites):
             raise DatasetError(f"{path} is damaged: two sites have the same name.")
         if values["ignore_index"] in values["classes"].values():

@@ -1,144 +1,114 @@
-"""The shape that a manifest must have before anything relies on it."""
+"""The entries of manifest.json, one for each patch, and the checks of them on loading.
 
-from collections.abc import Callable, Iterable
-from functools import partial
+A manifest may have millions of entries. So they stay plain dicts, and a rule checks one key of many
+entries in one call.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict, get_type_hints
 
 from ..errors import DatasetError
-from ..formats.json_schema import (
-    COUNT,
-    INTEGER,
-    MAX_INTEGER,
-    NUMBER,
-    OBJECT,
-    SAFE_PATH,
-    TEXT,
-    check_object,
-    in_range,
-    is_transform,
-    list_of,
-    object_with,
-    optional,
-)
-from .header import CLASS_IDS, OF_A_RUN, OURS
+from ..formats.json_schema import MAX_INTEGER, SAFE_PATH, malformed
 
-flat = chain.from_iterable
+ColumnRule = Callable[[Iterable[Any]], bool]
+BATCH_SIZE = 250  # entries; this many stay in the processor's cache from one rule to the next
 
-SIDE, LENGTH = in_range(1, 1 << 16, int), in_range(0, 1 << 40, int)
-HEAD = {
-    "task": optional(TEXT),
-    "sources": lambda value: list_of(OBJECT)(value) and len(value) > 0,
-    **dict.fromkeys(("target", "writer", "sampler"), optional(OBJECT)),
-}
-SOURCE = {
-    "name": TEXT,
-    "bands": optional(list_of(TEXT)),
-    "transform": optional(is_transform),
-    "patch_shape": optional(list_of(SIDE, 0, 3, 4)),
-    "fingerprint": optional(OBJECT),
-    **dict.fromkeys(("crs", "dtype"), optional(TEXT)),
-    **dict.fromkeys(("width", "height"), optional(LENGTH)),
-}
-OWN_SOURCE = {"bands": list_of(TEXT), "dtype": TEXT, "width": LENGTH, "height": LENGTH}
-TARGET = {
-    "class_map": optional(CLASS_IDS),
-    "ignore_index": optional(INTEGER),
-    "options": optional(object_with({"formats": list_of(TEXT)}, sparse=True)),
-    "labels": optional(object_with({"before": OBJECT, "after": OBJECT}, sparse=True)),
-}
-SAMPLER = {
-    "patch_size": optional(SIDE),
-    "stride": optional(COUNT),
-}
-OUR_SAMPLER = {"origin": optional(list_of(NUMBER, 2))}
-
-# A manifest may have millions of entries, so these rules judge one key of many at once: as many as
-# stay in the processor's cache from one rule to the next.
-ENTRIES_AT_ONCE = 250
-Column = Callable[[Iterable[Any]], bool]
+flatten = chain.from_iterable
 
 
-def each(*types: type) -> Column:
+def _types(*types: type) -> ColumnRule:
     return lambda values: set(map(type, values)) <= set(types)
 
 
-def each_bounded(*types: type) -> Column:
-    return lambda values: each(*types)(values) and max(map(abs, values), default=0) <= MAX_INTEGER
+def _numbers(*types: type) -> ColumnRule:
+    has_type = _types(*types)
+    return lambda values: has_type(values) and max(map(abs, values), default=0) <= MAX_INTEGER
 
 
-def each_holding(kind: type, rule: Column) -> Column:
-    """Lists or objects, whose items keep to a rule."""
-    items_of: Any = dict.values if kind is dict else iter
-    return lambda values: each(kind)(values) and rule(list(flat(map(items_of, values))))
+def _containers(kind: type, item_rule: ColumnRule) -> ColumnRule:
+    """Return a rule for lists or dicts whose items meet `item_rule`."""
+    items: Any = dict.values if kind is dict else iter
+    return lambda values: _types(kind)(values) and item_rule(list(flatten(map(items, values))))
 
 
-def each_by_class(*types: type) -> Column:
-    are_numbers = each_holding(dict, each_bounded(*types))
-    return lambda values: are_numbers(values) and all(map(str.isdecimal, set(flat(values))))
+def _numbers_by_class(*types: type) -> ColumnRule:
+    are_numbers = _containers(dict, _numbers(*types))
+    return lambda values: are_numbers(values) and all(map(str.isdecimal, set(flatten(values))))
 
 
-ENTRY = {
-    **dict.fromkeys(("row", "col", "chunk"), each_bounded(int)),
-    **dict.fromkeys(("files", "summary"), each(dict)),
+class EntryExtension(TypedDict, total=False):
+    """Patchmill's additions to an entry."""
+
+    missing: str  # RLE of the pixels that show no imagery of the area
+    blanked: str  # RLE of those missing pixels that were blanked for being unannotated
+    mask_crc32: int | None  # tells a later run whether the user edited the mask
+    split: str | None  # before review
+
+
+class _RequiredKeys(TypedDict):
+    row: Annotated[int, _numbers(int)]
+    col: Annotated[int, _numbers(int)]
+    chunk: Annotated[int, _numbers(int)]
+    files: Annotated[dict[str, str], _types(dict)]  # by role: a source's name, "mask" and so on
+    summary: Annotated[dict[str, Any], _types(dict)]  # its keys depend on the task
+
+
+class Entry(_RequiredKeys, total=False):
+    """One patch: its top-left pixel, its files and a summary of its labels."""
+
+    padded: Annotated[bool, _types(bool)]
+    patchmill: Annotated[EntryExtension, _types(dict)]
+
+
+def _column_rules(keys: Iterable[str]) -> dict[str, ColumnRule]:
+    hints = get_type_hints(Entry, include_extras=True).items()
+    return {k: hint.__metadata__[0] for k, hint in hints if k in keys}
+
+
+REQUIRED_RULES = _column_rules(Entry.__required_keys__)
+OPTIONAL_RULES = _column_rules(Entry.__optional_keys__)
+SUMMARY_RULES = {
+    "empty_ratio": _numbers(int, float),
+    "region": _types(str, type(None)),
+    "labels": _containers(list, _numbers(int)),
+    "values": _containers(dict, _types(int, float)),
+    "class_coverage": _numbers_by_class(int, float),
+    "class_pixels": _numbers_by_class(int),
+    "class_objects": _numbers_by_class(int),
 }
-SUMMARY = {
-    "empty_ratio": each_bounded(int, float),
-    "region": each(str, type(None)),
-    "labels": each_holding(list, each_bounded(int)),
-    "values": each_holding(dict, each(int, float)),
-    "class_coverage": each_by_class(int, float),
-    **dict.fromkeys(("class_pixels", "class_objects"), each_by_class(int)),
-}
 
 
-def check_manifest(document: dict[str, Any], path: Path) -> None:
-    check = partial(check_object, path)
-    check(document, HEAD, "")
-    check(ours := document.get("patchmill", {}), OURS, "patchmill.", sparse=True)
-    for index, source in enumerate(document["sources"]):
-        check(source, SOURCE, f"sources[{index}].")
-    check(document.get("target") or {}, TARGET, "target.")
-    check(document.get("sampler") or {}, SAMPLER, "sampler.")
-    check((document.get("sampler") or {}).get("patchmill", {}), OUR_SAMPLER, "sampler.patchmill.")
-    if "inputs" in ours or "basis" in ours:  # a run of ours wrote it, and left nothing out
-        check(ours, OF_A_RUN, "patchmill.")
-        for index, source in enumerate(document["sources"]):
-            check(source, OWN_SOURCE, f"sources[{index}].")
-            if "basis" in ours:
-                check(
-                    ours["basis"]["imagery"], {source["name"]: OBJECT}, "patchmill.basis.imagery."
-                )
-    is_stacked = (document.get("writer") or {}).get("stack_sources")
-    images = ["image"] if is_stacked else [source["name"] for source in document["sources"]]
-    for first in range(0, len(document["patches"]), ENTRIES_AT_ONCE):
-        _check_entries(document["patches"][first : first + ENTRIES_AT_ONCE], first, images, path)
+def check_entries(entries: list[Any], image_roles: list[str], path: Path) -> None:
+    """Raise a DatasetError that names a malformed entry, if there is one."""
+    for start in range(0, len(entries), BATCH_SIZE):
+        _check_batch(entries[start : start + BATCH_SIZE], start, image_roles, path)
 
 
-def _check_entries(entries: list[Any], first: int, images: list[str], path: Path) -> None:
-    def check(blocks: list[Any], rules: dict[str, Column], where: str, *, sparse: bool) -> None:
+def _check_batch(entries: list[Any], start: int, image_roles: list[str], path: Path) -> None:
+    def check(
+        objects: list[Any], rules: Mapping[str, ColumnRule], prefix: str, *, required: bool
+    ) -> None:
         for key, rule in rules.items():
+            if not rule(_column(objects, key, required)):
+                is_valid = [rule(_column([item], key, required)) for item in objects]
+                raise malformed(path, f"patches[{start + is_valid.index(False)}].{prefix}{key}")
 
-            def holds(some: list[Any], key: str = key, rule: Column = rule) -> bool:
-                return rule([block.get(key) for block in some if not sparse or key in block])
-
-            if not holds(blocks):
-                index = next(n for n, block in enumerate(blocks, first) if not holds([block]))
-                raise DatasetError(
-                    f"{path} is damaged: patches[{index}].{where}{key} is missing or malformed."
-                )
-
-    if not each(dict)(entries):
-        index = next(n for n, entry in enumerate(entries, first) if not OBJECT(entry))
+    if not _types(dict)(entries):
+        index = next(n for n, entry in enumerate(entries, start) if type(entry) is not dict)
         raise DatasetError(f"{path} is damaged: patches[{index}] is not an object.")
-    check(entries, ENTRY, "", sparse=False)
-    check(entries, {"patchmill": each(dict)}, "", sparse=True)
-    check([entry["summary"] for entry in entries], SUMMARY, "summary.", sparse=True)
+    check(entries, REQUIRED_RULES, "", required=True)
+    check(entries, OPTIONAL_RULES, "", required=False)
+    check([entry["summary"] for entry in entries], SUMMARY_RULES, "summary.", required=False)
     files = [entry["files"] for entry in entries]
-    check(files, dict.fromkeys(images, each(str)), "files.", sparse=False)
-    for relative in flat(map(dict.values, files)):
+    check(files, dict.fromkeys(image_roles, _types(str)), "files.", required=True)
+    for relative in flatten(map(dict.values, files)):
         if type(relative) is not str or not SAFE_PATH.fullmatch(relative):
             raise DatasetError(
                 f"{path} names the file {relative!r}, which is not a plain path inside the dataset."
             )
+
+
+def _column(objects: list[dict[str, Any]], key: str, required: bool) -> list[Any]:
+    return [item.get(key) for item in objects if required or key in item]

@@ -7,8 +7,9 @@ import numpy as np
 
 from .. import crs
 from ..errors import InputError
+from ..formats.json_schema import compact_json
 from ..grid import Floats
-from .manifest import Manifest, compact_json
+from .manifest import Manifest
 
 FOOTPRINTS_NAME = "patches.geojson"
 CORNERS = np.array([(0, 1), (1, 1), (1, 0), (0, 0), (0, 1)])  # column and row
@@ -16,6 +17,7 @@ DECIMALS = 9
 
 
 def can_have_footprints(manifest: Manifest) -> bool:
+    """Return whether the patches can be placed in longitude and latitude."""
     grid = manifest.grid
     try:
         return bool(grid and manifest.patch_size and crs.is_on_earth(grid.crs))
@@ -69,10 +71,11 @@ def footprint_rings(manifest: Manifest) -> Floats:
     return lonlat_rings(grid.to_world(pixels), grid.crs)
 
 
-def lonlat_rings(corners: Floats, own_crs: str) -> Floats:
-    rings = crs.project(corners, own_crs, crs.WGS84).reshape(-1, 5, 2)
+def lonlat_rings(corners: Floats, source_crs: str) -> Floats:
+    """Project rings of five corners each to WGS 84, and orient them counter-clockwise."""
+    rings = crs.project(corners, source_crs, crs.WGS84).reshape(-1, 5, 2)
     with np.errstate(invalid="ignore"):
-        if not crs.parse(own_crs).is_geographic:
+        if not crs.parse(source_crs).is_geographic:
             # A patch across 180 degrees runs a little past it, rather than round the world.
             rings[..., 0] -= 360 * np.rint((rings[..., 0] - rings[:, :1, 0]) / 360)
         (x1, x2), (y1, y2) = (rings[:, 1:3] - rings[:, :1]).T

@@ -1,66 +1,241 @@
-"""The shape of our own additions to a manifest, on which a resume, an update and an audit rely."""
+"""The header of manifest.json: everything but the list of patches.
 
+Each key is declared here once, with its type and the rule that a loaded value must meet. The keys
+are mapcv's, except for those under `patchmill`.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
 from typing import Any
 
 from ..formats.json_schema import (
+    BOOLEAN,
     COUNT,
+    EXTENSION_KEY,
     INTEGER,
     NUMBER,
     OBJECT,
     TEXT,
-    Rule,
+    Field,
+    JsonObject,
+    Nested,
+    NestedList,
+    NestedMap,
+    anything,
     in_range,
     is_safe_path,
+    is_transform,
     list_of,
+    malformed,
     map_of,
     object_with,
     of_type,
     optional,
 )
+from ..grid import Grid
 
-CLASS_IDS, WINDOW = map_of(in_range(0, 65_535, int)), list_of(INTEGER, 4)
+PATCH_SIDE, RASTER_SIDE = in_range(1, 1 << 16, int), in_range(0, 1 << 40, int)
+CLASS_IDS = map_of(in_range(0, 65_535, int))
+WINDOW = list_of(INTEGER, 4)  # row, column, height, width
+POINT = list_of(NUMBER, 2)
+SKIPPED = map_of(object_with({"count": COUNT, "examples": list_of(TEXT)}))  # a Report as JSON
 LIMITS = list_of(of_type(int, float))
-SKIPPED = map_of(object_with({"count": COUNT, "examples": list_of(TEXT)}))
-NOTES = {
-    "stretch": object_with({"min": LIMITS, "max": LIMITS}),
-    "archive": object_with({"date": optional(TEXT)}),
-}
-
-
-def _complete(rules: dict[str, Rule]) -> Rule:
-    """An object in which even a null is written out."""
-    return lambda value: object_with(rules)(value) and rules.keys() <= value.keys()
+SOURCE_NOTES = object_with(
+    {
+        "stretch": object_with({"min": LIMITS, "max": LIMITS}),
+        "archive": object_with({"date": optional(TEXT)}),
+    },
+    sparse=True,
+)
 
 
 def _is_gap(row: Any) -> bool:
     return type(row) is list and WINDOW(row[:4]) and list_of(TEXT, 1)(row[4:])
 
 
-IMAGERY = {"rules": TEXT, "parts": map_of(WINDOW), "percentiles": optional(list_of(NUMBER))}
-LABELS = {
-    **dict.fromkeys(("ids", "class_map"), CLASS_IDS),
-    "annotated": optional(list_of(optional(TEXT), 2)),
-}
-BASIS = {
-    **dict.fromkeys(("rules", "anchors"), TEXT),
-    "area_crs": optional(TEXT),
-    "covered": WINDOW,
-    "imagery": map_of(_complete(IMAGERY)),
-    "labels": map_of(_complete(LABELS)),
-}
-LATER_BASIS = {"imagery_settings": TEXT, "is_grown": of_type(bool)}  # since format 2
-OF_A_RUN: dict[str, Rule] = {
-    "inputs": OBJECT,
-    "folders": list_of(is_safe_path),
-    "sources": map_of(object_with(NOTES, sparse=True)),
-    "progress": object_with({"chunks": COUNT, "labelled": COUNT, "skipped": SKIPPED}),
-}
-OURS: dict[str, Rule] = {
-    **OF_A_RUN,
-    "basis": lambda value: _complete(BASIS)(value) and object_with(LATER_BASIS, sparse=True)(value),
-    "skipped": SKIPPED,
-    "earlier_classes": map_of(_complete(dict.fromkeys(("ids", "class_map"), CLASS_IDS))),
-    "gaps": list_of(_is_gap),
-    "credits": list_of(TEXT),
-    **dict.fromkeys(("next_patch", "next_annotation"), COUNT),
-}
+class SourceRecord(JsonObject):
+    """One source of imagery."""
+
+    name = Field[str](TEXT, required=True)
+    source_type = Field[str](optional(TEXT), "")
+    product_id = Field[str](optional(TEXT), "")
+    bands = Field[list[str]](optional(list_of(TEXT)), [])
+    dtype = Field[str](optional(TEXT), "")
+    crs = Field[str](optional(TEXT), "")
+    transform = Field[list[float]](optional(is_transform), [])
+    patch_shape = Field[list[int]](optional(list_of(PATCH_SIDE, 0, 3, 4)), [])
+    width = Field[int](optional(RASTER_SIDE), 0)
+    height = Field[int](optional(RASTER_SIDE), 0)
+    fingerprint = Field[dict[str, Any]](optional(OBJECT), {})  # its keys depend on source_type
+    # How this source's pixels lie on the first source's grid.
+    factor = Field[int](optional(NUMBER), 1)
+    offset = Field[list[int]](optional(POINT), [0, 0])
+
+    @property
+    def grid(self) -> Grid | None:
+        """The source's pixel grid. Its size is 0 where it was not recorded."""
+        if not (self.transform and self.crs):
+            return None
+        a, b, c, d, e, f = self.transform
+        return Grid(self.crs, (a, b, c, d, e, f), self.height, self.width)
+
+
+class TargetRecord(JsonObject):
+    """What the patches are labelled with. Empty in a dataset of images only."""
+
+    class_map = Field[dict[str, int]](optional(CLASS_IDS), {})
+    ignore_index = Field[int | None](optional(INTEGER))
+    dtype = Field[str | None](optional(TEXT))  # of the masks
+    labels = Field[dict[str, Any]](  # its keys depend on the kind of labels
+        optional(object_with({"before": OBJECT, "after": OBJECT}, sparse=True)), {}
+    )
+    options = Field[dict[str, Any]](  # its keys depend on the task
+        optional(object_with({"formats": list_of(TEXT)}, sparse=True)), {}
+    )
+
+
+class WriterRecord(JsonObject):
+    """The file formats of the patches."""
+
+    layout = Field[str | None](optional(TEXT))
+    image_format = Field[str | None](optional(TEXT))
+    jpg_quality = Field[int | None](optional(INTEGER))
+    jpg_subsampling = Field[str | None](optional(TEXT))
+    mask_format = Field[str | None](optional(TEXT))
+    world_files = Field[bool](optional(BOOLEAN), False)
+    stack_sources = Field[bool](optional(BOOLEAN), False)
+
+
+class SamplerExtension(JsonObject):
+    """The sampler's settings that mapcv lacks."""
+
+    origin = Field[list[float] | None](optional(POINT))
+    positions = Field[list[list[float]]](optional(list_of(POINT)), [])
+
+
+class SamplerRecord(JsonObject):
+    """The recipe's `sampler` block. Empty in a manifest of version 1."""
+
+    patch_size = Field[int | None](optional(PATCH_SIDE))
+    stride = Field[int | None](optional(COUNT))
+    mode = Field[str](optional(TEXT), "grid")
+    edge_strategy = Field[str | None](optional(TEXT))
+    random_seed = Field[int | None](optional(of_type(int)))
+    random_count = Field[int](optional(of_type(int)), 0)
+    extension = Nested(SamplerExtension, key=EXTENSION_KEY)
+
+
+class RegionRecord(JsonObject):
+    """The file of the area's polygons. Empty if the area is a rectangle."""
+
+    aoi_sha256 = Field[str | None](optional(TEXT))
+    name_field = Field[str | None](optional(TEXT))
+    layer = Field[str | None](anything)
+
+
+class ImageryFingerprint(JsonObject):
+    """What one source's pixels were made from."""
+
+    rules = Field[str](TEXT, required=True)  # a digest of the settings that affect every pixel
+    # By the digest of each input file: the window of the dataset that it can affect.
+    parts = Field[dict[str, list[int]]](map_of(WINDOW), required=True)
+    percentiles = Field[list[float] | None](optional(list_of(NUMBER)), required=True)
+
+
+class ClassRecord(JsonObject):
+    """The class IDs of a label set."""
+
+    ids = Field[dict[str, int]](CLASS_IDS, required=True)  # by the value in the labels
+    class_map = Field[dict[str, int]](CLASS_IDS, required=True)  # by class name
+
+
+class LabelFingerprint(ClassRecord):
+    """What one label set was made from."""
+
+    # The digest and the CRS of the annotated area's polygons.
+    annotated = Field[list[str] | None](optional(list_of(optional(TEXT), 2)), required=True)
+    # The rest are for vector labels only.
+    features = Field[str | None](TEXT)  # a digest of the snapshot's rows
+    ranked = Field[bool](BOOLEAN, False)  # `priority` decides which class is drawn on top
+    under_features = Field[bool](BOOLEAN, False)  # only the pixels under features are annotated
+    together = Field[bool](BOOLEAN, False)  # the parts of a multipart feature are one object
+
+
+class Fingerprints(JsonObject):
+    """What an update compares with its own inputs, to find the patches that it must redo."""
+
+    rules = Field[str](TEXT, required=True)  # a digest of the settings that affect every target
+    transform = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's `transform` block
+    anchors = Field[str](TEXT, required=True)  # a digest of the positions and their selection
+    area_crs = Field[str | None](optional(TEXT), required=True)  # None without area polygons
+    covered = Field[list[int]](WINDOW, required=True)  # the area's part of the grid
+    is_grown = Field[bool](BOOLEAN, False)  # the grid was extended beyond the area
+    imagery = NestedMap(ImageryFingerprint, required=True)  # by source name
+    labels = NestedMap(LabelFingerprint, required=True)  # by recipe key
+    imagery_settings = Field[str | None](TEXT)  # a digest that needs no access to the imagery
+
+
+class Progress(JsonObject):
+    """How far the run got."""
+
+    chunks = Field[int](COUNT, 0, required=True)
+    labelled = Field[int](COUNT, 0, required=True)  # patches that hold a label
+    skipped = Field[dict[str, Any]](SKIPPED, {}, required=True)  # while cutting
+
+
+class Extension(JsonObject):
+    """Patchmill's additions. Empty in a dataset that another tool made."""
+
+    format = Field[int](anything, 1)  # `Manifest.load` checks it before all else
+    version = Field[str](TEXT, "")  # of Patchmill
+    # By source name: its stretch, warp, scales and so on, for which mapcv has no keys.
+    source_notes = Field[dict[str, dict[str, Any]]](map_of(SOURCE_NOTES), {}, key="sources")
+    input_digests = Field[dict[str, str]](OBJECT, {}, key="inputs")  # a resume needs them equal
+    fingerprints = Nested(Fingerprints, key="basis")
+    folders = Field[list[str]](list_of(is_safe_path), [])  # that hold patch files
+    skipped = Field[dict[str, Any]](SKIPPED, {})  # while planning
+    progress = Nested(Progress)
+    credits = Field[list[str]](list_of(TEXT), [])
+    split = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's split settings
+    gaps = Field[list[list[Any]]](list_of(_is_gap), [])  # each failed tile's window and problem
+    # Updates add the rest.
+    next_patch = Field[int](COUNT, 0)
+    next_annotation = Field[int](COUNT, 1)
+    earlier_classes = NestedMap(ClassRecord)  # of label sets that have no classes at present
+    updating = Field[bool](BOOLEAN, False)  # an update is committed, but not finished
+    updated = Field[bool](BOOLEAN, False)
+
+    @property
+    def is_from_run(self) -> bool:
+        """Whether a Patchmill run cut the patches, and not another tool or a merge."""
+        return Extension.input_digests.is_in(self)
+
+
+class Header(JsonObject):
+    version = Field[int](anything, 1)  # `Manifest.load` checks it before all else
+    mapcv_version = Field[str | None](anything)
+    complete = Field[bool](optional(BOOLEAN), True)
+    task = Field[str](optional(TEXT), "segmentation")
+    sources = NestedList(SourceRecord)
+    target = Nested(TargetRecord, nullable=True)
+    writer = Nested(WriterRecord, nullable=True)
+    sampler = Nested(SamplerRecord, nullable=True)
+    region = Nested(RegionRecord, nullable=True)
+    extension = Nested(Extension, key=EXTENSION_KEY)
+
+    def check(self, path: Path, prefix: str = "") -> None:
+        super().check(path, prefix)
+        if self.extension.is_from_run or self.extension.fingerprints:
+            self._check_run(path)
+
+    def _check_run(self, path: Path) -> None:
+        """Require the keys that a run always writes, and that a resume or an update relies on."""
+        fingerprints = self.extension.fingerprints
+        of_run = Extension.input_digests, Extension.folders, Extension.source_notes
+        of_source = SourceRecord.bands, SourceRecord.dtype, SourceRecord.width, SourceRecord.height
+        self.extension.require(path, f"{EXTENSION_KEY}.", *of_run, Extension.progress)
+        for index, source in enumerate(self.sources):
+            source.require(path, f"sources[{index}].", *of_source)
+            if fingerprints and source.name not in fingerprints.imagery:
+                raise malformed(path, f"{EXTENSION_KEY}.basis.imagery.{source.name}")

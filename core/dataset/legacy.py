@@ -1,4 +1,4 @@
-"""Manifests of versions 1 and 2, as version 3."""
+"""Upgrading mapcv's manifests of versions 1 and 2 to version 3."""
 
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ SOURCE_KEYS = ("product_id", "bands", "dtype", "crs", "transform", "patch_shape"
 
 def upgrade_manifest(old: dict[str, Any], path: Path) -> dict[str, Any]:
     try:
-        entries = [_entry(patch) for patch in old["patches"]]
+        entries = [_upgrade_entry(patch) for patch in old["patches"]]
         labels = dict(old.get("labels") or {})
-        writer = old.get("writer") and _writer(old["writer"])
+        writer = old.get("writer") and _upgrade_writer(old["writer"])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DatasetError(
             f"{path} is damaged: it is not a manifest of version {old.get('version', 1)} "
@@ -41,12 +41,12 @@ def upgrade_manifest(old: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
-def _writer(old: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_writer(old: dict[str, Any]) -> dict[str, Any]:
     subsampling = "4:4:4" if old.get("image_format") == "jpg" else "4:2:0"
     return {"layout": "files", "mask_format": "png", "jpg_subsampling": subsampling, **old}
 
 
-def _entry(old: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
     files = {"image": "Images/" + old["filename"]}
     if old.get("mask_filename"):
         files["mask"] = "Masks/" + old["mask_filename"]

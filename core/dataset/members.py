@@ -1,15 +1,16 @@
-"""The patches that a list's name stands for."""
+"""Finding the patches of a split, by the name of its list."""
 
 from collections import Counter
 
 from ..errors import DatasetError, did_you_mean, join_names
 from .decisions import Decisions
-from .manifest import Entry, Manifest
+from .entries import Entry
+from .manifest import Manifest
 from .split_lists import ALL_PATCHES, SPLITS, allowed_splits, list_names, read_list
 
 
 def split_entries(manifest: Manifest, name: str) -> list[Entry]:
-    """Return the entries of a list, in its order, or all of them. None is a rejected one."""
+    """Return the entries of a split list in its order, or all entries, without rejected ones."""
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     names = list(entries) if name == ALL_PATCHES else read_list(manifest.folder, name)
     if names is None:
@@ -24,16 +25,17 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
             f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 5)}. "
             "Correct the list, or split again."
         )
-    if name != ALL_PATCHES and (astray := _astray(manifest, name, names)):
+    if name != ALL_PATCHES and (misplaced := _misplaced(manifest, name, names)):
         raise DatasetError(
             f"splits/{name}.txt names patches that are repeated or belong to another split: "
-            f"{join_names(astray, 5)}. Correct the lists, or split again."
+            f"{join_names(misplaced, 5)}. Correct the lists, or split again."
         )
     rejected = Decisions.load(manifest).rejected
     return [entries[patch] for patch in names if patch not in rejected]
 
 
-def _astray(manifest: Manifest, name: str, names: list[str]) -> list[str]:
-    others = (part for part in SPLITS if part not in allowed_splits(name))
-    foreign = {patch for part in others for patch in read_list(manifest.folder, part) or ()}
+def _misplaced(manifest: Manifest, name: str, names: list[str]) -> list[str]:
+    """Return the patches that a list repeats, or that belong to another split."""
+    others = (split for split in SPLITS if split not in allowed_splits(name))
+    foreign = {patch for split in others for patch in read_list(manifest.folder, split) or ()}
     return [patch for patch, uses in Counter(names).items() if uses > 1 or patch in foreign]

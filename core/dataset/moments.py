@@ -15,7 +15,7 @@ STATISTICS = ("mean", "std", "min", "max", "pixels")
 class Moments(NamedTuple):
     pixels: int = 0
     mean: float = 0.0
-    squares: float = 0.0  # summed about the mean, which keeps precision where values are large
+    squares: float = 0.0  # the sum of squared deviations, which stays precise for large values
     minimum: float = math.inf
     maximum: float = -math.inf
 
@@ -31,22 +31,22 @@ class Moments(NamedTuple):
 
     @classmethod
     def pooled(cls, rows: Array) -> Moments:
-        """Merge many at once. Each row has the fields of one."""
-        counts, means, squares, least, most = rows.T
+        """Merge many batches at once. Each row holds the fields of one `Moments`."""
+        counts, means, squares, lows, highs = rows.T
         if not (pixels := counts.sum()):
             return cls()
         mean = (counts * means).sum() / pixels
         total = squares.sum() + (counts * np.square(means - mean)).sum()
-        return cls(int(pixels), float(mean), float(total), float(least.min()), float(most.max()))
+        return cls(int(pixels), float(mean), float(total), float(lows.min()), float(highs.max()))
 
     def merged(self, other: Moments) -> Moments:
         if not other.pixels:
             return self
-        pixels, gap = self.pixels + other.pixels, other.mean - self.mean
+        pixels, delta = self.pixels + other.pixels, other.mean - self.mean
         return Moments(
             pixels,
-            self.mean + gap * (other.pixels / pixels),
-            self.squares + other.squares + gap * gap * (self.pixels * other.pixels / pixels),
+            self.mean + delta * (other.pixels / pixels),
+            self.squares + other.squares + delta * delta * (self.pixels * other.pixels / pixels),
             min(self.minimum, other.minimum),
             max(self.maximum, other.maximum),
         )
@@ -55,6 +55,5 @@ class Moments(NamedTuple):
         if not self.pixels:
             return {**dict.fromkeys(STATISTICS), "pixels": 0}
         std = math.sqrt(self.squares / self.pixels)
-        return dict(
-            zip(STATISTICS, (self.mean, std, self.minimum, self.maximum, self.pixels), strict=True)
-        )
+        values = self.mean, std, self.minimum, self.maximum, self.pixels
+        return dict(zip(STATISTICS, values, strict=True))

@@ -7,36 +7,33 @@ from typing import Any, NamedTuple
 
 from .. import files
 from ..errors import DatasetError
-from .manifest import EXTENSION_KEY, Manifest, compact_json, read_json, safe_path
+from ..formats.json_schema import EXTENSION_KEY, compact_json, read_json
+from .manifest import Manifest, safe_path
 
 OBJECTS_FOLDER = "annotations/objects"
 NUMBERS_PER_ROW, NUMBER_TYPES = 7, frozenset((int, float, bool))
-ObjectRow = Sequence[
-    Any
-]  # class ID, x, y, width, height, area, truncated; for an instance also its RLE
+# Class ID, x, y, width, height, area and truncated; for an instance also its RLE.
+ObjectRow = Sequence[Any]
 FeatureLink = Sequence[Any]  # the feature's row in the label snapshot, and its ID in its own layer
 
 
 class PatchObjects(NamedTuple):
     rows: Sequence[ObjectRow] = ()
     links: Sequence[FeatureLink] = ()  # empty in a dataset that another tool made
-    left_out: Sequence[
-        FeatureLink
-    ] = ()  # features that show in the patch, but too little to be labelled
-    ids: Sequence[int] = ()  # of the annotations; until an update, they follow from the order
+    left_out: Sequence[FeatureLink] = ()  # features of which too little is visible to be labelled
+    ids: Sequence[int] = ()  # of the annotations; empty until an update, see `annotation_ids`
 
 
 def write_chunk(folder: Path, chunk: int, patches: Mapping[str, PatchObjects]) -> None:
-    ours = {"features": {name: objects.links for name, objects in patches.items()}}
+    extension = {"features": {name: objects.links for name, objects in patches.items()}}
     for key in ("left_out", "ids"):
-        if found := {
-            name: its for name, objects in patches.items() if (its := getattr(objects, key))
-        }:
-            ours[key] = found
+        by_name = {name: getattr(objects, key) for name, objects in patches.items()}
+        if non_empty := {name: values for name, values in by_name.items() if values}:
+            extension[key] = non_empty
     document = {
         "chunk": chunk,
         "patches": {name: objects.rows for name, objects in patches.items()},
-        EXTENSION_KEY: ours,
+        EXTENSION_KEY: extension,
     }
     files.write_atomic(chunk_path(folder, chunk), compact_json(document) + "\n")
 
@@ -51,6 +48,7 @@ def chunk_files(folder: Path) -> list[Path]:
 
 
 def annotation_ids(store: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]]:
+    """Return each patch's annotation IDs: the stored ones, or else a running count from 1."""
     firsts = accumulate((len(objects.rows) for objects in store.values()), initial=1)
     return {
         name: objects.ids or range(first, first + len(objects.rows))
@@ -59,26 +57,24 @@ def annotation_ids(store: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]
 
 
 def read_available_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]:
-    """Return the objects by patch name, in order, with those of entries since removed."""
+    """Return the stored objects by patch name, even of patches that the manifest does not list."""
     store: dict[str, PatchObjects] = {}
     for path in chunk_files(manifest.folder) if row_length else ():
         document = read_json(path)
         try:
-            ours = [
-                document.get(EXTENSION_KEY, {}).get(key, {})
-                for key in ("features", "left_out", "ids")
-            ]
+            extension = document.get(EXTENSION_KEY, {})
+            tables = [extension.get(key, {}) for key in ("features", "left_out", "ids")]
             for name, rows in document["patches"].items():
-                if rows and not _are_rows(rows, row_length):
+                if rows and not _are_valid_rows(rows, row_length):
                     raise DatasetError(f"{path} is damaged: an object of {name} is malformed.")
-                store[name] = PatchObjects(rows, *(table.get(name, ()) for table in ours))
+                store[name] = PatchObjects(rows, *(table.get(name, ()) for table in tables))
         except (KeyError, TypeError, AttributeError) as error:
             raise DatasetError(f"{path} is damaged: it is not a table of objects.") from error
     return store
 
 
 def read_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]:
-    """Like `stored_objects`, but none may be missing."""
+    """Return the stored objects by patch name. Raise if those of a patch are missing."""
     store = read_available_objects(manifest, row_length)
     missing = next((name for name in manifest.names() if name not in store), None)
     if missing:
@@ -89,7 +85,7 @@ def read_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]
     return store
 
 
-def _are_rows(rows: Sequence[ObjectRow], length: int) -> bool:
+def _are_valid_rows(rows: Sequence[ObjectRow], length: int) -> bool:
     if set(map(len, rows)) != {length}:
         return False
     kinds = [set(map(type, column)) for column in zip(*rows, strict=True)]

@@ -1,4 +1,4 @@
-"""Reading a dataset's patch files back."""
+"""Reading a dataset's images and masks."""
 
 import io
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ import numpy as np
 from ..errors import DatasetError
 from ..formats.rle import decode_mask
 from ..grid import Array, Bools
-from .manifest import Entry, Manifest
+from .entries import Entry
+from .manifest import Manifest
 
-# How a whole file of each kind starts and ends.
+# The first and last bytes of a complete file.
 MARKERS = {
     ".png": (b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"),
     ".jpg": (b"\xff\xd8", b"\xff\xd9"),
@@ -21,7 +22,7 @@ MARKERS = {
 
 
 def read_mask(manifest: Manifest, entry: Entry) -> Array:
-    """Return (height, width) values."""
+    """Return a patch's mask, as (height, width)."""
     relative = entry["files"].get("mask")
     if relative is None:
         raise DatasetError(f"The manifest lists no mask for {manifest.name(entry)}.")
@@ -32,31 +33,31 @@ def read_mask(manifest: Manifest, entry: Entry) -> Array:
 
 
 def read_images(manifest: Manifest, entry: Entry) -> dict[str, Array]:
-    """Return (bands, height, width) values by source name, also out of a stack."""
-    names = [source["name"] for source in manifest.sources]
+    """Return a (bands, height, width) array by source name. A stack is split up."""
+    names = [source.name for source in manifest.sources]
     stored = [read_patch(manifest.path(entry["files"][role])) for role in manifest.image_roles]
     stored = [values.reshape(-1, *values.shape[-2:]) for values in stored]
     if len(stored) < len(names):
-        counts = [len(source.get("bands") or ()) for source in manifest.sources]
+        counts = [len(source.bands) for source in manifest.sources]
         stored = np.split(stored[0], np.cumsum(counts)[:-1])
     return dict(zip(names, stored, strict=True))
 
 
 def valid_mask(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bools:
-    """Return which of a patch's pixels are neither padding nor recorded as missing."""
+    """Return True for the pixels that are neither padding nor recorded as missing."""
     missing, grid = entry.get("patchmill", {}).get("missing"), manifest.grid
     try:
-        counted = ~decode_mask(missing, *shape) if missing else np.ones(shape, bool)
+        valid = ~decode_mask(missing, *shape) if missing else np.ones(shape, bool)
     except (ValueError, TypeError) as error:
         raise DatasetError(f"The entry of {manifest.name(entry)} is damaged: {error}.") from error
     if grid and grid.window.area:
-        counted[max(grid.height - entry["row"], 0) :] = False
-        counted[:, max(grid.width - entry["col"], 0) :] = False
-    return counted
+        valid[max(grid.height - entry["row"], 0) :] = False
+        valid[:, max(grid.width - entry["col"], 0) :] = False
+    return valid
 
 
 def read_patch(path: Path) -> Array:
-    """Return the values with the bands first; an npy file's in the shape that it has."""
+    """Read a patch file, with the bands first. An npy file keeps its own shape."""
     with _reading(path):
         if path.suffix == ".npy":
             return np.asarray(np.load(path))
@@ -66,8 +67,8 @@ def read_patch(path: Path) -> Array:
             # Image.open would refuse the largest patches as suspiciously large.
             is_png = path.suffix == ".png"
             opener = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
-            with opener(path) as picture:
-                values = np.array(picture, np.uint16 if picture.mode == "I" else None)
+            with opener(path) as image:
+                values = np.array(image, np.uint16 if image.mode == "I" else None)
             return np.ascontiguousarray(np.atleast_3d(values).transpose(2, 0, 1))
     with open_tiff(path) as dataset:
         return np.asarray(dataset.read())
@@ -78,7 +79,7 @@ def check_not_truncated(path: Path) -> None:
     with _reading(path):
         size = path.stat().st_size
         if not size:
-            raise DatasetError(f"{_shown(path)} is empty.")
+            raise DatasetError(f"{_short_name(path)} is empty.")
         if path.suffix == ".npy":
             np.load(path, mmap_mode="r")
         elif path.suffix in MARKERS:
@@ -87,7 +88,9 @@ def check_not_truncated(path: Path) -> None:
                 head = handle.read(len(start))
                 handle.seek(-min(len(end), size), io.SEEK_END)
                 if (head, handle.read()) != (start, end):
-                    raise DatasetError(f"{_shown(path)} is cut short, or is another kind of file.")
+                    raise DatasetError(
+                        f"{_short_name(path)} is cut short, or is another kind of file."
+                    )
 
 
 @contextmanager
@@ -105,13 +108,14 @@ def open_tiff(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn any failure to read a file into a DatasetError."""
     try:
         yield
     except FileNotFoundError as error:
-        raise DatasetError(f"{_shown(path)} is missing.") from error
+        raise DatasetError(f"{_short_name(path)} is missing.") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow raises SyntaxError
-        raise DatasetError(f"{_shown(path)} is damaged: {error.__cause__ or error}") from error
+        raise DatasetError(f"{_short_name(path)} is damaged: {error.__cause__ or error}") from error
 
 
-def _shown(path: Path) -> str:
+def _short_name(path: Path) -> str:
     return f"{path.parent.name}/{path.name}"

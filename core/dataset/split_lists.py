@@ -1,4 +1,4 @@
-"""The `splits/` folder."""
+"""The `splits/` folder: lists of patch names, and split.json, which records how they were made."""
 
 import json
 import math
@@ -12,6 +12,7 @@ from .. import files
 from ..errors import DatasetError, join_names
 from ..formats.json_schema import (
     COUNT,
+    EXTENSION_KEY,
     INTEGER,
     SIZE,
     TEXT,
@@ -19,8 +20,9 @@ from ..formats.json_schema import (
     list_of,
     object_with,
     optional,
+    read_json,
 )
-from .manifest import EXTENSION_KEY, Manifest, read_json, safe_path
+from .manifest import Manifest, safe_path
 
 SPLITS = ("train", "val", "test")
 ALL_PATCHES = "all"
@@ -29,25 +31,25 @@ RATIO_FOLDER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 RATIO_LISTS = ("labeled", "unlabeled")
 FOLD_FOLDER = re.compile(r"fold_\d+")
 FOLD_LISTS = ("train", "val")
-# One entry ends with its line or its file's ending, since a folder's name can hold spaces.
-BETWEEN_PATHS = re.compile(r"\n|(?<=\.\w{3})\s")
+# A path ends at a line break or after its file extension, since folder names can hold spaces.
+PATH_SEPARATOR = re.compile(r"\n|(?<=\.\w{3})\s")
 COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-OUR_RECORD = {
+EXTENSION_RULES = {
     "gap": in_range(0, 1e9, int, float),
     "block_size": SIZE,
     "origin": list_of(INTEGER, 2),
 }
-RECORD = {
+RECORD_RULES = {
     "settings": object_with({"block_size": optional(SIZE)}),
     "strategy_used": TEXT,
     "dropped": COUNT,
-    EXTENSION_KEY: object_with(OUR_RECORD, sparse=True),
+    EXTENSION_KEY: object_with(EXTENSION_RULES, sparse=True),
 }
 
 
 @dataclass(frozen=True)
 class Split:
-    lists: dict[str, list[str]]  # patch names by split, in the order dealt
+    lists: dict[str, list[str]]  # patch names by split, in the order of assignment
     record: dict[str, Any] = field(default_factory=dict)  # split.json
     subsets: dict[str, list[str]] = field(default_factory=dict)  # such as 10/labeled, fold_1/val
 
@@ -65,11 +67,11 @@ class Split:
         return {name: split for split, names in self.lists.items() for name in names}
 
     def without(self, names: Set[str]) -> "Split":
-        lists, shares = (
-            {title: [name for name in its if name not in names] for title, its in group.items()}
+        lists, subsets = (
+            {key: [name for name in group[key] if name not in names] for key in group}
             for group in (self.lists, self.subsets)
         )
-        return Split(lists, self.record, shares)
+        return Split(lists, self.record, subsets)
 
 
 def fold_folder(index: int) -> str:
@@ -81,7 +83,7 @@ def ratio_folder(ratio: float) -> str:
 
 
 def allowed_splits(name: str) -> tuple[str, ...]:
-    """Return the splits whose patches a list may name. One that a person added may name any."""
+    """Return the splits whose patches a list may name. A user's own list may name any."""
     folder, _, kind = name.partition("/")
     if FOLD_FOLDER.fullmatch(folder) and kind in FOLD_LISTS:
         return FOLD_LISTS
@@ -91,33 +93,35 @@ def allowed_splits(name: str) -> tuple[str, ...]:
 
 
 def labeled_subsets(shuffled_train: list[str], ratios: Iterable[float]) -> dict[str, list[str]]:
-    """Each labeled list starts with the smaller ones."""
-    shares = {}
+    """Return the labeled and unlabeled list of each ratio. The labeled lists are nested."""
+    subsets = {}
     for ratio in ratios:
         count = math.ceil(ratio * len(shuffled_train))
-        shares[f"{ratio_folder(ratio)}/labeled"] = shuffled_train[:count]
-        shares[f"{ratio_folder(ratio)}/unlabeled"] = shuffled_train[count:]
-    return shares
+        subsets[f"{ratio_folder(ratio)}/labeled"] = shuffled_train[:count]
+        subsets[f"{ratio_folder(ratio)}/unlabeled"] = shuffled_train[count:]
+    return subsets
 
 
 def sync_subsets(split: Split) -> Split:
-    """Bring the labeled lists and the folds in step with lists that have changed."""
+    """Update the labeled lists and the folds after a change to train or val."""
     train = split.lists["train"]
     kept, pool = set(train), {*train, *split.lists["val"]}
-    folds = {title: its for title, its in split.subsets.items() if FOLD_FOLDER.match(title)}
-    shares = {title: [name for name in its if name in pool] for title, its in folds.items()}
-    for ratio in dict.fromkeys(t.partition("/")[0] for t in split.subsets if t not in folds):
+    folds = {key: names for key, names in split.subsets.items() if FOLD_FOLDER.match(key)}
+    subsets = {key: [name for name in names if name in pool] for key, names in folds.items()}
+    for ratio in dict.fromkeys(key.partition("/")[0] for key in split.subsets if key not in folds):
         labeled, unlabeled = (split.subsets.get(f"{ratio}/{kind}", []) for kind in RATIO_LISTS)
         listed = {*labeled, *unlabeled}
         unlabeled = [*unlabeled, *(name for name in train if name not in listed)]
         for kind, names in zip(RATIO_LISTS, (labeled, unlabeled), strict=True):
-            shares[f"{ratio}/{kind}"] = [name for name in names if name in kept]
-    return replace(split, subsets=shares)
+            subsets[f"{ratio}/{kind}"] = [name for name in names if name in kept]
+    return replace(split, subsets=subsets)
 
 
 def write_split(folder: Path, split: Split) -> None:
-    paths = {safe_path(folder, f"splits/{name}.txt"): its for name, its in split.all_lists.items()}
-    # Lists of another ratio would name what are now test patches.
+    paths = {
+        safe_path(folder, f"splits/{key}.txt"): names for key, names in split.all_lists.items()
+    }
+    # The lists of an earlier split could name patches that are in test now.
     for stale in set(list_files(folder)) - set(paths):
         stale.unlink()
         files.remove_if_empty(stale.parent)
@@ -128,23 +132,23 @@ def write_split(folder: Path, split: Split) -> None:
 
 
 def read_split(folder: Path, *, subsets: bool = True) -> Split | None:
-    """Return the lists as they now stand on disk, or None if there are none."""
+    """Read the split lists. Return None if there are none."""
     lists = {name: read_list(folder, name) for name in SPLITS}
     if all(names is None for names in lists.values()):
         return None
-    summary, record = safe_path(folder, SPLIT_RECORD_PATH), read_split_record(folder)
-    deeper = (path for path in list_files(folder) if subsets and path.parent != summary.parent)
-    titles = sorted(f"{path.parent.name}/{path.stem}" for path in deeper)
-    others = {title: read_list(folder, title) or [] for title in titles}
+    record = read_split_record(folder)
+    nested = (path for path in list_files(folder) if subsets and path.parent != folder / "splits")
+    keys = sorted(f"{path.parent.name}/{path.stem}" for path in nested)
+    others = {key: read_list(folder, key) or [] for key in keys}
     return Split({split: names or [] for split, names in lists.items()}, record, others)
 
 
 def read_split_record(folder: Path) -> dict[str, Any]:
-    """Return how the split was made; nothing if the dataset does not say."""
-    summary = safe_path(folder, SPLIT_RECORD_PATH)
-    record = read_json(summary) if summary.is_file() else {}
-    if not object_with(RECORD, sparse=True)(record):
-        raise DatasetError(f"{summary} is damaged: it is not the record of a split. Split again.")
+    """Return the content of split.json, or an empty dict if there is none."""
+    path = safe_path(folder, SPLIT_RECORD_PATH)
+    record = read_json(path) if path.is_file() else {}
+    if not object_with(RECORD_RULES, sparse=True)(record):
+        raise DatasetError(f"{path} is damaged: it is not the record of a split. Split again.")
     return dict(record)
 
 
@@ -161,10 +165,10 @@ def read_list(folder: Path, name: str) -> list[str] | None:
         raise DatasetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     text = COMMENT.sub("", text) if "#" in text else text
     if "/" in text:
-        text = " ".join(entry.rpartition("/")[2] for entry in BETWEEN_PATHS.split(text))
+        text = " ".join(entry.rpartition("/")[2] for entry in PATH_SEPARATOR.split(text))
     names = text.split()
-    is_as_written = text == text.lower() and text.count(".") == len(names)
-    return names if is_as_written else _spelt_out(folder, names)
+    are_full_names = text == text.lower() and text.count(".") == len(names)
+    return names if are_full_names else _full_names(folder, names)
 
 
 def list_names(folder: Path) -> list[str]:
@@ -174,7 +178,7 @@ def list_names(folder: Path) -> list[str]:
 
 
 def list_files(folder: Path) -> Iterator[Path]:
-    """Yield the lists that a split writes, leaving out any that a person added."""
+    """Yield the lists that a split writes, but not a user's own lists."""
     root = safe_path(folder, "splits")
     names = [f"{split}.txt" for split in SPLITS]
     for pattern, kinds in ((RATIO_FOLDER, RATIO_LISTS), (FOLD_FOLDER, FOLD_LISTS)):
@@ -183,8 +187,8 @@ def list_files(folder: Path) -> Iterator[Path]:
     return (path for name in names if (path := safe_path(folder, f"splits/{name}")).is_file())
 
 
-def _spelt_out(folder: Path, typed: list[str]) -> list[str]:
-    """A name can be typed in capitals, or without its ending."""
+def _full_names(folder: Path, typed: list[str]) -> list[str]:
+    """Resolve names that were typed in capitals, or without their file extension."""
     names = Manifest.load(folder).names()
     known = {key.lower(): name for name in names for key in (name, name.rpartition(".")[0])}
     return [known.get(name.lower(), name) for name in typed]

@@ -109,7 +109,7 @@ class ImageEncoder:
 
     def _known(self, member: ExportPatch, role: str | None, values: Array) -> list[Bools]:
         manifest, sources = member.manifest, sources_in(member, role)
-        nodata = [source_nodata(manifest, s) for s in sources for _ in s.get("bands") or ()]
+        nodata = [source_nodata(manifest, s) for s in sources for _ in s.bands]
         nodata = nodata or [None] * (max(self._picked) + 1)
         shown = member.valid_mask()
         bands = zip(self._picked, values, strict=True)

@@ -28,7 +28,7 @@ class KnownGround:
     def __init__(self, site: Site) -> None:
         self._site, manifest = site, site.manifest
         self._has_masks = bool(manifest.target) and site.task.has_class_masks
-        self._basis = manifest.extension.get("basis", {})
+        self._basis = manifest.extension.fingerprints
         self._area = self._unmarked_area()
 
     @property
@@ -39,12 +39,12 @@ class KnownGround:
     @property
     def is_only_under_features(self) -> bool:
         """Whether the labels are samples, so that nothing is known to be background."""
-        bases = self._basis.get("labels", {}).values()
-        if bases and not any("features" in basis for basis in bases):
-            has_outline = self._basis["area_crs"] or any(basis["annotated"] for basis in bases)
+        bases = self._basis.labels.values()
+        if bases and not any(basis.features for basis in bases):
+            has_outline = self._basis.area_crs or any(basis.annotated for basis in bases)
             return not has_outline and _are_scattered_samples(self._site.manifest)
         if not made_by_0_1(self._site.manifest):
-            return any(basis.get("under_features") for basis in bases)
+            return any(basis.under_features for basis in bases)
         blocks = (("labels",), ("change", "before"), ("change", "after"))
         return any(
             self.recipe_value(*block, "annotated_area") == UNDER_FEATURES for block in blocks
@@ -90,7 +90,7 @@ class KnownGround:
 
     def _unmarked_area(self) -> shapely.STRtree | None:
         """Return the area's polygons in pixels, if the patches do not mark what lies outside."""
-        manifest, own_crs = self._site.manifest, self._basis.get("area_crs")
+        manifest, own_crs = self._site.manifest, self._basis.area_crs
         lacks_ignore_index = self._has_masks and manifest.ignore_index is None
         if not (own_crs and manifest.grid and (made_by_0_1(manifest) or lacks_ignore_index)):
             return None
@@ -124,7 +124,7 @@ def _are_scattered_samples(manifest: Manifest) -> bool:
 
 def made_by_0_1(manifest: Manifest) -> bool:
     """Say whether Patchmill 0.1 made a dataset. It left unknown ground and parts as they were."""
-    return bool(manifest.extension) and manifest.extension.get("format", 1) == 1
+    return bool(manifest.extension) and manifest.extension.format == 1
 
 
 def saved_recipe(manifest: Manifest) -> Any:

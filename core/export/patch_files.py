@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dataset.header import SourceRecord
 from ..dataset.patch_files import check_not_truncated
 from ..dataset.settings import Writer
 from ..errors import DatasetError
@@ -53,7 +54,7 @@ class PatchFiles:
             return stored_bytes(member, role)
         if role == MASK:
             mask = require_mask(member)
-            ignored = site.target.get("ignore_index") if site.task.has_class_masks else None
+            ignored = site.target.ignore_index if site.task.has_class_masks else None
             values = mask if suffix == "npy" else mask[None]
             return encode_array(member, values, suffix, (), ignored)
         return encode_image(member, role, suffix)
@@ -78,24 +79,24 @@ def warn_if_not_plain_images(export: Export) -> None:
         )
 
 
-def sources_in(member: ExportPatch, role: str | None) -> list[dict[str, Any]]:
+def sources_in(member: ExportPatch, role: str | None) -> list[SourceRecord]:
     """Return the sources whose bands are in a role's file; for None, all of them."""
     manifest = member.manifest
-    is_all = role is None or manifest.writer.get("stack_sources")
-    return [source for source in manifest.sources if is_all or source["name"] == role]
+    is_all = role is None or manifest.writer.stack_sources
+    return [source for source in manifest.sources if is_all or source.name == role]
 
 
 def read_bands(member: ExportPatch, role: str | None = None) -> Array:
     images = member.images()
-    return np.concatenate([images[source["name"]] for source in sources_in(member, role)])
+    return np.concatenate([images[source.name] for source in sources_in(member, role)])
 
 
 def band_names(member: ExportPatch, role: str | None = None) -> list[str]:
     sources = sources_in(member, role)
     return [
-        f"{source['name']}_{band}" if len(sources) > 1 else band
+        f"{source.name}_{band}" if len(sources) > 1 else band
         for source in sources
-        for band in source.get("bands") or ()
+        for band in source.bands
     ]
 
 
@@ -104,11 +105,11 @@ def encode_image(member: ExportPatch, role: str | None, suffix: str) -> bytes:
     sources = sources_in(member, role)
     values, nodata = read_bands(member, role), [source_nodata(member.manifest, s) for s in sources]
     if len(set(nodata)) > 1:
-        by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.get("bands") or ())
+        by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.bands)
         for band, own in zip(values, by_band, strict=False):
             band[~has_data(band, own)] = np.nan if values.dtype.kind == "f" else 0
     shared = nodata[0] if len(set(nodata)) == 1 else None
-    stored = member.manifest.writer.get("stack_sources") and suffix == "npy"
+    stored = member.manifest.writer.stack_sources and suffix == "npy"
     values = np.stack(list(member.images().values())) if stored else values
     return encode_array(member, values, suffix, band_names(member, role), shared)
 
@@ -139,10 +140,8 @@ def encode_array(
     """Encode (bands, height, width) values. Only JPEG loses some, and as the dataset's did."""
     if suffix == "jpg":
         writer = member.manifest.writer
-        quality = writer.get("jpg_quality", Writer.jpg_quality)
-        encoder = encoders.JpegEncoder(
-            quality, writer.get("jpg_subsampling", Writer.jpg_subsampling)
-        )
+        quality = writer.jpg_quality or Writer.jpg_quality
+        encoder = encoders.JpegEncoder(quality, writer.jpg_subsampling or Writer.jpg_subsampling)
         return encoder.encode(values, NO_TRANSFORM)
     if suffix == "png":
         return encode_png(values.transpose(1, 2, 0))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..collection.sites import Site, SitePatch
-from ..dataset.manifest import EXTENSION_KEY, Manifest
+from ..dataset.header import Header, SourceRecord
+from ..dataset.manifest import Manifest
 from ..dataset.patch_files import read_images, valid_mask
 from ..errors import DatasetError
 from ..grid import Array, Bools
@@ -71,9 +73,9 @@ class ExportPatch(SitePatch):
         if any(values.shape[1:] != shown.shape for values in images.values()):
             raise DatasetError(f"An image of {self.name} is not {len(shown)} pixels a side.")
         for source in self.manifest.sources:
-            values = images[source["name"]]
+            values = images[source.name]
             blank = _blank_value(self.manifest, source, values.dtype)
-            images[source["name"]] = np.where(shown | np.isnan(values), values, blank)
+            images[source.name] = np.where(shown | np.isnan(values), values, blank)
         return images
 
 
@@ -84,9 +86,7 @@ def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
     """
     sources = members[0].manifest.sources
     found = {
-        source["name"]
-        for source in sources
-        if len(source.get("bands") or ()) in (2, 4) and source.get("dtype") in OPAQUE
+        source.name for source in sources if len(source.bands) in (2, 4) and source.dtype in OPAQUE
     }
     has_varied = set()
     for member in members[:: -(-len(members) // SAMPLED_PATCHES)]:
@@ -99,7 +99,7 @@ def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
                 elif is_full[0].sum() < MIN_OPAQUE_SHARE * is_full.shape[1]:
                     has_varied.add(name)
     found &= has_varied
-    is_npy_stack = members[0].manifest.writer.get("stack_sources") and ".npy" in members[0].name
+    is_npy_stack = members[0].manifest.writer.stack_sources and ".npy" in members[0].name
     return set() if is_npy_stack and len(found) < len(sources) else found  # one shape for all
 
 
@@ -107,25 +107,23 @@ def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
     """Return a manifest that does not name the last band of these sources."""
     if not with_alpha:
         return manifest
-    sources, notes = [], dict(manifest.extension.get("sources", {}))
-    for source in manifest.sources:
-        sources.append(dict(source))
-        if (name := source["name"]) in with_alpha:
-            sources[-1]["bands"] = source["bands"][:-1]
-            if shape := source.get("patch_shape"):
-                sources[-1]["patch_shape"] = [len(source["bands"]) - 1, *shape[1:]]
-            if "scales" in (its := notes.get(name, {})):
-                notes[name] = its | {key: its[key][:-1] for key in ("scales", "offsets")}
-    ours = {EXTENSION_KEY: manifest.extension | {"sources": notes}} if manifest.extension else {}
-    return replace(manifest, header=manifest.header | {"sources": sources} | ours)
+    header = Header(deepcopy(manifest.header.data))
+    for source in header.sources:
+        if source.name in with_alpha:
+            source.bands = source.bands[:-1]
+            if source.patch_shape:
+                source.patch_shape = [len(source.bands), *source.patch_shape[1:]]
+            if "scales" in (notes := header.extension.source_notes.get(source.name, {})):
+                notes |= {key: notes[key][:-1] for key in ("scales", "offsets")}
+    return replace(manifest, header=header)
 
 
-def _blank_value(manifest: Manifest, source: dict[str, Any], dtype: np.dtype[Any]) -> Any:
+def _blank_value(manifest: Manifest, source: SourceRecord, dtype: np.dtype[Any]) -> Any:
     """Return what missing imagery holds: NoData, or else 0."""
     nodata = source_nodata(manifest, source) or 0
     if dtype.kind != "f":
         is_storable = np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
         return dtype.type(nodata if is_storable else 0)
-    notes = manifest.extension.get("sources", {}).get(source["name"], {})
-    is_nan = "nan" in (notes.get("nodata"), (source.get("fingerprint") or {}).get("nodata"))
+    notes = manifest.source_notes(source.name)
+    is_nan = "nan" in (notes.get("nodata"), source.fingerprint.get("nodata"))
     return dtype.type(np.nan if is_nan else nodata)

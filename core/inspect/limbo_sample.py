@@ -11,9 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import EXTENSION_KEY, check_version, read_json, safe_path
+from ..dataset.manifest import safe_path
 from ..errors import DatasetError
-from ..formats.json_schema import INTEGER, NUMBER, OBJECT, TEXT, Rule, list_of, optional
+from ..formats.json_schema import (
+    EXTENSION_KEY,
+    INTEGER,
+    NUMBER,
+    OBJECT,
+    TEXT,
+    Rule,
+    check_version,
+    list_of,
+    optional,
+    read_json,
+)
 from ..formats.limbo.cryptomatte import Mattes
 from ..formats.limbo.exr import Exr, read_exr
 from ..grid import Array, Floats, Grid

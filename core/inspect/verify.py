@@ -13,7 +13,8 @@ from ..dataset import split_lists
 from ..dataset.checksums import checksum_problems, write_checksums
 from ..dataset.collection_manifest import CollectionManifest
 from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
-from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest, is_collection
+from ..dataset.entries import Entry
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest, is_collection
 from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import check_not_truncated, read_images, read_mask
 from ..errors import DatasetError, PatchmillError, RecipeError, join_names, pluralize
@@ -54,7 +55,7 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyRe
     verdict.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
     if strays := _unlisted_files(manifest):
         verdict.warnings.append(f"Not in the manifest, and so not used: {join_names(strays, 5)}.")
-    has_vectors = "sha256" in (manifest.target.get("labels") or {})
+    has_vectors = "sha256" in manifest.target.labels
     if manifest.extension and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
         verdict.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
     has_yaml = manifest.path(yolo.YAML_NAME).is_file() and manifest.options.get("formats")
@@ -146,11 +147,11 @@ def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -
     size = manifest.patch_size or next(iter(images.values())).shape[-1]
     shape = size, size
     for source in manifest.sources:
-        values = images[source["name"]]
-        bands, dtype = len(source.get("bands") or values), source.get("dtype") or values.dtype.name
+        values = images[source.name]
+        bands, dtype = len(source.bands or values), source.dtype or values.dtype.name
         if (values.shape, values.dtype.name) != ((bands, *shape), dtype):
             yield (
-                f"{name}: its {source['name']} is {values.shape} of {values.dtype}, not "
+                f"{name}: its {source.name} is {values.shape} of {values.dtype}, not "
                 f"{(bands, *shape)} of {dtype}."
             )
     if "mask" in entry["files"] and (found := read_mask(manifest, entry).shape) != shape:

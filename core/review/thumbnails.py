@@ -39,10 +39,10 @@ class Thumbnails:
             for position, (number, name) in enumerate(table.classes.items())
         }
         self.panels = max(len(TASKS[manifest.task].source_names), 1)
-        self.band_names: list[str] = manifest.sources[0].get("bands") or list(TRUE_COLOUR)
+        self.band_names: list[str] = manifest.sources[0].bands or list(TRUE_COLOUR)
         fits = len(bands) in (1, 3) and all(1 <= n <= len(self.band_names) for n in bands)
         self.bands = list(bands) if fits else default_bands(self.band_names)
-        is_photo = manifest.sources[0].get("dtype") in (None, "uint8") and len(self.band_names) == 3
+        is_photo = manifest.sources[0].dtype in ("", "uint8") and len(self.band_names) == 3
         self._limits = None if is_photo else self._sampled_limits()
         figures = [entry["summary"].get("values", {}) for entry in manifest.entries]
         self.value_range: tuple[float, float] = (
@@ -77,13 +77,9 @@ class Thumbnails:
                 samples.append([_sample_values(values) for values in self._read(patch)])
         limits, sources = np.tile([0.0, 1.0], (self.panels, 3, 1)), self._table.manifest.sources
         for panel, band in np.ndindex(limits.shape[:2]):
-            like = [
-                n
-                for n in range(self.panels)
-                if sources[n].get("dtype") == sources[panel].get("dtype")
-            ]
+            like = [n for n in range(self.panels) if sources[n].dtype == sources[panel].dtype]
             values = np.concatenate([[], *(sample[n][band] for sample in samples for n in like)])
-            nodata = (sources[panel].get("fingerprint") or {}).get("nodata")
+            nodata = sources[panel].fingerprint.get("nodata")
             if len(
                 values := values[values != nodata] if isinstance(nodata, int | float) else values
             ):

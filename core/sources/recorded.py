@@ -20,7 +20,7 @@ def with_recorded_settings(
     It opens no imagery. What the recipe asks to be different stays as it asks.
     """
     blocks = tuple(_block_as_recorded(block, old) for block in imagery)
-    first, fingerprint = blocks[0], old.sources[0].get("fingerprint") or {}
+    first, fingerprint = blocks[0], old.sources[0].fingerprint
     is_mosaic = fingerprint.get("kind") == "mosaic" and wanted is None
     if is_mosaic and old.grid and isinstance(first, RasterImagery):
         blocks = replace(first, mosaic_transform=old.grid.transform), *blocks[1:]
@@ -31,10 +31,9 @@ def _block_as_recorded(block: Imagery, old: Manifest) -> Imagery:
     if not isinstance(block, RasterImagery):
         return block
     name = block.name or "image"
-    prints = {source["name"]: source.get("fingerprint") for source in old.sources}
-    fingerprint: dict[str, Any] = prints.get(name) or {}
-    notes = old.extension.get("sources", {}).get(name, {})
-    is_first_format = old.extension.get("format") == 1
+    fingerprint = old.source_fingerprint(name)
+    notes = old.source_notes(name)
+    is_first_format = old.is_legacy
     had_alpha = "alpha" in notes or (is_first_format and notes.get("missing_from") == "alpha")
     bands: Any = fingerprint.get("bands")
     if had_alpha and _is_band_list(bands) and block.bands is None:

@@ -10,7 +10,8 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS, Split, labeled_subsets
 from ..errors import RecipeError
 from ..report import Report
@@ -181,9 +182,9 @@ def _warn(
                 f"{settings.test_ratio:.0%}. Smaller ones come closer."
             )
     elif (
-        manifest.sampler.get("mode", "grid") != "grid"
-        or manifest.sampler.get("stride") in range(1, manifest.patch_size or 0)
-        or manifest.sampler.get("edge_strategy") == "shift"
+        manifest.sampler.mode != "grid"
+        or manifest.sampler.stride in range(1, manifest.patch_size or 0)
+        or manifest.sampler.edge_strategy == "shift"
     ):
         report.warn(
             f"Patches can overlap, so a {strategy} split may put the same pixels in train and "

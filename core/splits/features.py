@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from ..dataset.manifest import SNAPSHOT_FOLDER, Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.patch_files import valid_mask
 from ..errors import DatasetError
 from ..formats.geopackage import read_geopackage, to_wkb
@@ -29,16 +30,16 @@ class SnapshotRows(NamedTuple):
 
 def vector_label_keys(manifest: Manifest) -> list[str]:
     """Return the keys of the label sets whose features the dataset keeps."""
-    bases = manifest.extension.get("basis", {}).get("labels", {}) if manifest.grid else {}
-    return [key for key, basis in bases.items() if "features" in basis]
+    bases = manifest.extension.fingerprints.labels if manifest.grid else {}
+    return [key for key, basis in bases.items() if basis.features]
 
 
 def read_snapshot(manifest: Manifest, key: str) -> SnapshotRows:
     """Read one label set, and raise unless it is what the patches were cut from."""
-    column = "value" if manifest.target.get("dtype") == "float32" else "class_id"
+    column = "value" if manifest.target.dtype == "float32" else "class_id"
     relative = f"{SNAPSHOT_FOLDER}/{key}.gpkg"
     wkb, (cells,) = read_geopackage(manifest.path(relative), column)
-    if geometry.digest(wkb, cells) != manifest.extension["basis"]["labels"][key]["features"]:
+    if geometry.digest(wkb, cells) != manifest.extension.fingerprints.labels[key].features:
         raise DatasetError(f"{relative} is missing or has been changed")
     return SnapshotRows(wkb, np.array(cells, float))
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import shapely
 
-from ..dataset.manifest import Entry
+from ..dataset.entries import Entry
 from ..grid import Array, Bools
 from .inputs import NO_PAIRS, NO_SPLIT, SplitInputs
 
@@ -59,8 +59,8 @@ class Spacing:
     def margin(self) -> int:
         """About how many pixels of anchors are lost along a border between two splits."""
         manifest = self._inputs.manifest
-        is_regular = manifest.sampler.get("mode", "grid") == "grid"
-        step = (manifest.sampler.get("stride") or self._inputs.patch_size) if is_regular else 1
+        is_regular = manifest.sampler.mode == "grid"
+        step = (manifest.sampler.stride or self._inputs.patch_size) if is_regular else 1
         reach = int(self._reach.max()) + self.has_objects
         return int((reach - 1) // step * step)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import EXTENSION_KEY
 from ..dataset.split_lists import FOLD_LISTS, SPLITS, Split, fold_folder, labeled_subsets
 from ..errors import RecipeError, join_names, pluralize
+from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Bools
 from ..remedies import tool_name
 from ..report import Report

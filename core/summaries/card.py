@@ -9,16 +9,10 @@ from .. import files
 from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
-from ..dataset.manifest import (
-    CARD_NAME,
-    COLLECTION_NAME,
-    STATS_NAME,
-    Manifest,
-    read_json,
-    safe_path,
-)
+from ..dataset.manifest import CARD_NAME, COLLECTION_NAME, STATS_NAME, Manifest, safe_path
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError, join_names
+from ..formats.json_schema import read_json
 from ..remedies import tool_name
 from ..settings.yaml_text import to_yaml
 from ..tasks.registry import task_class
@@ -96,9 +90,7 @@ def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:
 
 def attribution(dataset: Collection) -> list[str]:
     """Return the heading and text of the credits, if there are any."""
-    lines = dict.fromkeys(
-        str(x) for its in dataset.manifests for x in its.extension.get("credits") or ()
-    )
+    lines = dict.fromkeys(str(x) for its in dataset.manifests for x in its.extension.credits)
     return (
         ["## Attribution", "\n".join(f"- {escape_markdown(line)}" for line in lines)]
         if lines

@@ -16,10 +16,12 @@ import numpy as np
 
 from .. import files
 from ..collection.sites import SitePatch
-from ..dataset.manifest import EXTENSION_KEY, Manifest, compact_json, safe_path
+from ..dataset.header import SourceRecord
+from ..dataset.manifest import Manifest, safe_path
 from ..dataset.moments import Moments
 from ..dataset.patch_files import read_mask, valid_mask
 from ..errors import DatasetError
+from ..formats.json_schema import compact_json
 from ..grid import Array, Bools, Floats
 from ..host import Host
 from ..parallel.threads import map_with_progress
@@ -113,19 +115,17 @@ def measure_patch(member: SitePatch) -> dict[BandKey, Moments]:
     elif mask is not None and mask.dtype.kind == "f":
         measured[TARGET, 0] = Moments.of(mask[np.isfinite(mask)])
     for source in manifest.sources:
-        values, nodata = images[source["name"]], source_nodata(manifest, source)
-        is_tiled = source.get("source_type") == "xyz" and not manifest.extension  # black is missing
+        values, nodata = images[source.name], source_nodata(manifest, source)
+        is_tiled = source.source_type == "xyz" and not manifest.extension  # black is missing
         own = counted & values.any(axis=0) if is_tiled else counted
         for index, band in enumerate(values):
-            measured[source["name"], index] = Moments.of(
-                _select(band, own & has_data(band, nodata))
-            )
+            measured[source.name, index] = Moments.of(_select(band, own & has_data(band, nodata)))
     return measured
 
 
-def source_nodata(manifest: Manifest, source: dict[str, Any]) -> float | None:
-    notes = manifest.header.get(EXTENSION_KEY, {}).get("sources", {}).get(source["name"], {})
-    nodata = (source.get("fingerprint") or {}).get("nodata")
+def source_nodata(manifest: Manifest, source: SourceRecord) -> float | None:
+    notes = manifest.source_notes(source.name)
+    nodata = source.fingerprint.get("nodata")
     if "stretch" in notes or "palette" in notes or not isinstance(nodata, int | float):
         return None  # after a conversion the file's NoData value is an ordinary one
     return nodata
@@ -137,13 +137,13 @@ def _select(band: Array, counted: Bools) -> Array:
 
 def _validity_settings(manifest: Manifest) -> str:
     """Return what in a manifest's head decides which pixels count."""
-    sources = [(s["name"], s.get("bands"), source_nodata(manifest, s)) for s in manifest.sources]
+    sources = [(s.name, s.data.get("bands"), source_nodata(manifest, s)) for s in manifest.sources]
     return compact_json([sources, manifest.ignore_index])
 
 
 def _cache_key(member: SitePatch, rules: str) -> str:
     entry, folder = member.entry, member.manifest.folder
-    facts = [member.name, rules, entry.get("patchmill", {}).get("missing")]
+    facts: list[Any] = [member.name, rules, entry.get("patchmill", {}).get("missing")]
     facts.append(entry["summary"].get("empty_ratio"))
     for relative in entry["files"].values():
         with suppress(OSError):

@@ -18,12 +18,11 @@ from ..dataset.manifest import (
     STATS_NAME,
     Manifest,
     is_collection,
-    read_json,
     safe_path,
 )
 from ..dataset.split_lists import ALL_PATCHES, SPLITS, list_names
 from ..errors import DatasetError, join_names
-from ..formats.json_schema import TEXT, list_of
+from ..formats.json_schema import TEXT, list_of, read_json
 from ..host import Host
 from ..remedies import WRITE_CHECKSUMS, tool_name
 from ..report import Report

@@ -7,6 +7,7 @@ from .. import files
 from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
+from ..dataset.header import SourceRecord
 from ..dataset.manifest import STATS_NAME, safe_path
 from ..dataset.moments import STATISTICS, Moments
 from ..dataset.split_lists import ALL_PATCHES
@@ -51,9 +52,9 @@ def patches_with_rejected(dataset: Collection) -> list[SitePatch]:
     return [site.patch(entry) for site in dataset.sites for entry in site.manifest.entries]
 
 
-def band_names_or_default(source: dict[str, Any], count: int) -> list[str]:
+def band_names_or_default(source: SourceRecord, count: int) -> list[str]:
     """Return the manifest's names, or b1, b2 and so on if it has not one for each band."""
-    names = source.get("bands") or ()
+    names = source.bands
     return list(names) if len(names) == count else [f"b{n + 1}" for n in range(count)]
 
 
@@ -66,7 +67,7 @@ def _stats_document(
         "task": manifest.task,
         "split": split,
         "patches": len(members),
-        "sources": {source["name"]: _source_block(source, totals) for source in manifest.sources},
+        "sources": {source.name: _source_block(source, totals) for source in manifest.sources},
     }
     if (TARGET, 0) in totals:
         stats["targets"] = totals[TARGET, 0].statistics()
@@ -75,9 +76,7 @@ def _stats_document(
     return stats
 
 
-def _source_block(source: dict[str, Any], totals: dict[BandKey, Moments]) -> dict[str, Any]:
-    bands = [
-        moments.statistics() for (name, _), moments in totals.items() if name == source["name"]
-    ]
+def _source_block(source: SourceRecord, totals: dict[BandKey, Moments]) -> dict[str, Any]:
+    bands = [moments.statistics() for (name, _), moments in totals.items() if name == source.name]
     names = band_names_or_default(source, len(bands))
     return {"bands": names, **{key: [band[key] for band in bands] for key in STATISTICS}}

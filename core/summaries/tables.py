@@ -14,6 +14,7 @@ from ..collection.collection import Collection
 from ..collection.compatibility import shared_properties
 from ..collection.sites import Site, SitePatch
 from ..dataset.footprints import can_have_footprints, feature_collection, footprint_features
+from ..dataset.header import SourceRecord
 from ..dataset.manifest import Manifest
 from ..dataset.members import split_entries
 from ..dataset.moments import STATISTICS
@@ -74,10 +75,10 @@ def balance_by_split(manifest: Manifest, split: Split | None) -> Table | None:
     return class_table(columns)
 
 
-def source_text(source: Mapping[str, Any]) -> str:
-    bands: Sequence[str] = source.get("bands") or ()
-    name = source.get("product_id") or source.get("source_type") or source["name"]
-    return f"{name}: {source.get('dtype')}, bands {', '.join(bands)}" if bands else str(name)
+def source_text(source: SourceRecord) -> str:
+    bands: Sequence[str] = source.bands
+    name = source.product_id or source.source_type or source.name
+    return f"{name}: {source.dtype}, bands {', '.join(bands)}" if bands else str(name)
 
 
 def grid_text(manifest: Manifest) -> str | None:
@@ -102,7 +103,7 @@ def dataset_facts(manifest: Manifest) -> list[tuple[str, str]]:
     size, count = manifest.patch_size, f"{len(manifest.entries):,}"
     patches = f"{count} of {size} x {size} pixels" if size else count
     classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
-    if manifest.ignore_index is not None and manifest.target.get("dtype"):
+    if manifest.ignore_index is not None and manifest.target.dtype:
         classes[manifest.ignore_index] = "(ignored)"
     rows = [
         ("Task", manifest.task if manifest.target else "images only"),
@@ -117,16 +118,16 @@ def dataset_facts(manifest: Manifest) -> list[tuple[str, str]]:
 
 
 def _stretches(manifest: Manifest) -> Iterator[str]:
-    for name, notes in manifest.extension.get("sources", {}).items():
+    for name, notes in manifest.extension.source_notes.items():
         if isinstance(limits := notes.get("stretch"), dict):
             yield f"{name} to 8 bits, with 0 at {limits.get('min')} and 255 at {limits.get('max')}"
 
 
 def _made_by(manifest: Manifest) -> str:
     if manifest.extension:
-        maker = f"Patchmill {manifest.extension.get('version', '')}"
+        maker = f"Patchmill {manifest.extension.version}"
     else:
-        maker = f"mapcv {manifest.header.get('mapcv_version') or ''}"
+        maker = f"mapcv {manifest.header.mapcv_version or ''}"
     return f"{maker.strip()}, manifest version {manifest.stored_version}"
 
 
@@ -134,7 +135,7 @@ def collection_facts(collection: Collection, members: Sequence[SitePatch]) -> li
     first, counts = collection.manifests[0], Counter(member.split for member in members)
     shared, size = shared_properties(first), first.patch_size
     names = {**collection.classes}
-    if collection.ignore_index is not None and first.target.get("dtype"):
+    if collection.ignore_index is not None and first.target.dtype:
         names[collection.ignore_index] = "(ignored)"
     how = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
     splits = [f"{part or 'in none'} {counts[part]:,}" for part in (*SPLITS, None) if counts[part]]

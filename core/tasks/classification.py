@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.settings import Sampler
 from ..dataset.split_lists import SPLITS, Split

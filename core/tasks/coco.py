@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import zip_longest
 from typing import Any
 
-from ..dataset.manifest import EXTENSION_KEY, PATCH_NAME, Manifest
+from ..dataset.manifest import PATCH_NAME, Manifest
 from ..dataset.objects import PatchObjects, annotation_ids
 from ..dataset.split_lists import SPLITS, Split
+from ..formats.json_schema import EXTENSION_KEY
 from ..labels.classes import UNNAMED_CLASS, class_names
 
 PATTERNS = tuple(f"annotations/instances_{name}.json" for name in (*SPLITS, "all"))

@@ -7,7 +7,8 @@ import numpy as np
 import shapely
 from rasterio import Affine, features
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.objects import ObjectRow, PatchObjects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler

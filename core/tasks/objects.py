@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import shapely
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.objects import FeatureLink, ObjectRow, PatchObjects
 from ..dataset.settings import Sampler
 from ..grid import Array, Bools, Floats, Grid, Window

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..grid import Array

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import Entry, Manifest
+from ..dataset.entries import Entry
+from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler

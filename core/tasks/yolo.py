@@ -50,8 +50,8 @@ def files(
 
 def ultralytics_can_read(manifest: Manifest) -> bool:
     """It cuts 16 bits to their top 8, takes a fourth band for alpha, and refuses other images."""
-    suffix = manifest.writer.get("image_format")
-    types = [source.get("dtype") for source in manifest.sources for _ in source.get("bands") or ()]
+    suffix = manifest.writer.image_format
+    types = [source.dtype for source in manifest.sources for _ in source.bands]
     return suffix in ("png", "jpg") or (suffix == "tif" and types in (["uint8"], ["uint8"] * 3))
 
 

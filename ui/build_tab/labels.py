@@ -330,8 +330,8 @@ def _with_class_names(
     names = feature_class_names(counts, census.names)
     if any(name != census.names.get(value, value) for value, name in names.items()):
         with suppress(PatchmillError):  # there is no dataset yet
-            bases = Manifest.load(output).extension.get("basis", {}).get("labels", {})
-            existing = {name for basis in bases.values() for name in basis["class_map"]}
+            bases = Manifest.load(output).extension.fingerprints.labels
+            existing = {name for basis in bases.values() for name in basis.class_map}
             names = feature_class_names(counts, census.names, existing)
     return census._replace(names=names)
 

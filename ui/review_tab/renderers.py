@@ -78,7 +78,7 @@ def shapes_renderer(table: PatchTable, pictures: Thumbnails, *, is_filled: bool)
 
 
 def mask_renderer(provider: Any, table: PatchTable, pictures: Thumbnails) -> Any:
-    if table.manifest.target.get("dtype") == "float32":
+    if table.manifest.target.dtype == "float32":
         return _value_renderer(provider, *pictures.value_range)
     legend = _class_legend(table, pictures)
     if table.manifest.ignore_index is not None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ...dataset.manifest import compact_json
+from ...formats.json_schema import compact_json
 from ...labels.classes import UNNAMED_CLASS
 from ..job import Export
 from ..outlines import object_classes

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ...dataset.header import SourceRecord
 from ...dataset.manifest import CARD_NAME
 from ...dataset.split_lists import ALL_PATCHES
 from ...settings.yaml_text import to_yaml
@@ -27,7 +28,9 @@ def write_card(export: Export, folder: Path, pattern: str, **loading: bool) -> N
     header["configs"] = [{"config_name": "default", "data_files": splits, **loading}]
     counts = [[part, f"{len(members):,}"] for part, members in export.splits.items()]
     sources = dict.fromkeys(
-        source_text(redact_locations(s)) for manifest in manifests for s in manifest.sources
+        source_text(SourceRecord(redact_locations(s.data)))
+        for manifest in manifests
+        for s in manifest.sources
     )
     parts = [f"---\n{to_yaml(header)}---", f"# {escape_markdown(name)}"]
     parts += [

@@ -12,7 +12,8 @@ import numpy as np
 import shapely
 
 from ...collection.sites import Site
-from ...dataset.manifest import EXTENSION_KEY, Manifest
+from ...dataset.manifest import Manifest
+from ...formats.json_schema import EXTENSION_KEY
 from ...formats.limbo import cryptomatte
 from ...formats.limbo.coverage import Coverage, coverage, rings_of
 from ...formats.limbo.exr import CONTENT_TYPE, DEPTH, Exr, write_exr
@@ -33,8 +34,8 @@ from .limbo_elevation import Elevation
 
 def _provenance(export: Export, site: Site) -> dict[str, str]:
     options, manifest = export.options, site.manifest
-    owners = [options.copyright, *manifest.extension.get("credits", ())]
-    sources = (source.get("product_id") or source["name"] for source in manifest.sources)
+    owners = [options.copyright, *manifest.extension.credits]
+    sources = (source.product_id or source.name for source in manifest.sources)
     if not options.license:
         export.warn("The samples name no licence. Give one with the license option before sharing.")
     found = {
@@ -52,9 +53,11 @@ def _parameters(manifest: Manifest) -> dict[str, Any]:
     stated = {
         "task": manifest.task,
         manifest.task: manifest.options,
-        "labels": manifest.target.get("labels"),
-        "sampler": {key: value for key, value in manifest.sampler.items() if key != EXTENSION_KEY},
-        "writer": manifest.writer,
+        "labels": manifest.target.labels or None,
+        "sampler": {
+            key: value for key, value in manifest.sampler.data.items() if key != EXTENSION_KEY
+        },
+        "writer": manifest.writer.data,
     }
     settings = dict(_flatten(redact_locations(stated)))
     settings |= _flatten(redact_locations(saved_recipe(manifest)))

@@ -31,7 +31,7 @@ class Channels:
                 "OpenEXR images."
             )
         for manifest in export.collection.manifests:
-            if any("stretch" in notes for notes in manifest.extension.get("sources", {}).values()):
+            if any("stretch" in notes for notes in manifest.extension.source_notes.values()):
                 export.warn(
                     "The patches were stretched to 8 bits when they were cut, so the OpenEXR "
                     "images hold no more. For unquantised values, cut them as tif with no stretch."
@@ -103,8 +103,8 @@ def _valid_values(member: ExportPatch, values: Array, valid: Bools) -> Bools:
 
 def _bands(member: ExportPatch, images: dict[str, Array]) -> Iterator[tuple[dict[str, Any], Array]]:
     for source in member.manifest.sources:
-        name, values = source["name"], images[source["name"]]
-        notes = member.manifest.extension.get("sources", {}).get(name, {})
+        name, values = source.name, images[source.name]
+        notes = member.manifest.source_notes(name)
         nodata = source_nodata(member.manifest, source)
         for number, band in enumerate(band_names_or_default(source, len(values))):
             about = {"name": f"{name}.{band}" if len(images) > 1 else band}

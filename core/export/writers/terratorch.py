@@ -50,7 +50,7 @@ def text(export: Export) -> str:
     for part in SPLITS if export.is_split else ("train",):
         places |= _roots(part, *homes) | ({f"{part}_split": str(lists[part])} if is_listed else {})
     if with_alpha:
-        count = len(manifest.sources[0]["bands"])
+        count = len(manifest.sources[0].bands)
         places |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
     return _config(export, places, files.suffixes[files.image_roles[0]], files.suffixes[MASK])
 
@@ -120,11 +120,11 @@ def _config(export: Export, places: Mapping[str, Any], suffix: str, mask_suffix:
 def _bands_per_date(member: ExportPatch) -> list[str]:
     """A time stack has steps, and so have sources with the same bands. Else there are none."""
     first, *others = member.manifest.sources
-    names: list[str] = first.get("bands") or []
+    names: list[str] = first.bands
     if not others:
-        notes = member.manifest.extension.get("sources", {}).get(first["name"], {})
+        notes = member.manifest.source_notes(first.name)
         names = notes.get("time_stack", {}).get("bands", [])
-    elif any(source.get("bands") != names for source in others):
+    elif any(source.bands != names for source in others):
         return []
     # TerraTorch refuses a name that comes twice.
     return names if len(set(names)) == len(names) else [f"b{n + 1}" for n in range(len(names))]

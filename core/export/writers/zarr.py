@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...collection.sites import Site
-from ...dataset.manifest import EXTENSION_KEY, MANIFEST_NAME, Entry
+from ...dataset.entries import Entry
+from ...dataset.header import Header
+from ...dataset.manifest import MANIFEST_NAME
 from ...dataset.split_lists import SPLITS, Split, read_split, write_split
 from ...errors import DatasetError
 from ...formats.deflate import deflate
+from ...formats.json_schema import EXTENSION_KEY
 from ...grid import Array
 from ..job import Export
 from ..output import write_draft_file
@@ -69,7 +72,7 @@ def write(export: Export, folder: Path) -> None:
 
 def _image(member: ExportPatch, role: str) -> Array:
     """As `open_dataset` gives it: the sources of an npy stack are a further axis."""
-    if member.manifest.writer.get("stack_sources") and member.name.endswith(".npy"):
+    if member.manifest.writer.stack_sources and member.name.endswith(".npy"):
         return np.stack(list(member.images().values()))
     return read_bands(member, role)
 
@@ -95,7 +98,7 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
     for site, its in entries.items():
         home = folder / "sites" / site.name if site.name else folder
         shown = without_alpha(site.renumbered, export.views[site].alpha_sources)
-        head = redact_locations(shown.header)
+        head = Header(redact_locations(shown.header.data))
         write_draft_file(home / MANIFEST_NAME, replace(shown, header=head, entries=its).to_json())
     if export.is_split:
         lists = {part: [m.name for m in export.splits.get(part, ())] for part in SPLITS}
