@@ -15,8 +15,9 @@ from .settings.blocks import Block, required, setting, settings_of, with_default
 from .settings.kinds import Boolean, Choice, KeyPath
 from .settings.secrets import url_without_secrets
 from .settings.yaml_text import parse_yaml, read_settings_file, to_yaml
+from .sources.base import Imagery
 from .sources.registry import IMAGERY
-from .sources.settings import Imagery, Region, TargetGrid
+from .sources.settings import Region, TargetGrid
 from .splits.settings import SplitSettings
 from .tasks.registry import TASKS, TaskOptions
 from .vector.settings import Transform

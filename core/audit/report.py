@@ -16,6 +16,7 @@ from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..errors import DatasetError
 from ..host import Host
+from ..raster.sampling import spread_order
 from ..review.colours import SPLIT_COLOURS, STATUS_COLOURS, Colour, class_colour
 from ..review.table import STATUSES, PatchTable
 from ..review.thumbnails import Thumbnails
@@ -134,7 +135,8 @@ def _findings(audit: AuditResult) -> Iterator[str]:
         listed += [f"… and {count - len(listed):,} more."] * (count > len(listed))
         items = "".join(f"<li>{escape(message)}</li>" for message in listed)
         yield (
-            f'<details class="{kind.severity}"{" open" * (count <= MAX_EXPANDED)}><summary>{kind.value} '
+            f'<details class="{kind.severity}"{" open" * (count <= MAX_EXPANDED)}>'
+            f"<summary>{kind.value} "
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
     yield from (
@@ -186,7 +188,7 @@ def _samples(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
     kept = np.flatnonzero(~table.is_rejected)
     holders = (kept[table.has_class(number)[kept]] for number in table.classes)
     chosen = [int(its[table.label_shares[its].argmax()]) for its in holders if len(its)]
-    spread = kept[np.argsort(np.arange(len(kept)) * 0.6180339887498949 % 1)[:SAMPLES]]
+    spread = kept[spread_order(len(kept))[:SAMPLES]]
     shown = []
     for patch in list(dict.fromkeys([*chosen, *spread.tolist()]))[:SAMPLES]:
         about = [table.names[patch].partition(".")[0], table.status(patch)]

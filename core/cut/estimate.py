@@ -16,6 +16,7 @@ from ..files import format_size
 from ..grid import Array, Grid
 from ..host import Host
 from ..parallel.threads import worker_count
+from ..raster.sampling import spread_order
 from ..recipe import Recipe
 from ..sources.aligned import AlignedSource
 from .plan import DatasetPlan, make_plan
@@ -134,11 +135,11 @@ def _patch_text(plan: DatasetPlan) -> str:
 def _trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     """Return, from a scattered sample, the shares kept and labelled, and a patch's bytes."""
     raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
-    profiles = [item.source.profile for item in plan.imagery]
-    is_online = any(profile.is_remote or profile.source_type != "geotiff" for profile in profiles)
+    is_online = any(item.source.profile.is_remote for item in plan.imagery)
+    is_online |= any(block.is_slow_to_read for block in plan.recipe.imagery)
     most = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
     count = min(len(plan.anchors), most, max(TRIAL_BYTES // raw_bytes, 1))
-    order = np.argsort(np.arange(len(plan.anchors)) * 0.6180339887498949 % 1)
+    order = spread_order(len(plan.anchors))
     sizes, tried, labelled = list[int](), 0, 0
     # Dropped patches are cheap to try, so go on until enough are kept.
     for number in order[: 16 * count]:

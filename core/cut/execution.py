@@ -16,8 +16,9 @@ from .plan import DatasetPlan
 
 
 def check_cluster_support(plan: DatasetPlan, host: Host) -> None:
-    for profile in (item.source.profile for item in plan.imagery):
-        if host.scheduler and profile.source_type == "rendered":
+    for block, item in zip(plan.recipe.imagery, plan.imagery, strict=True):
+        if host.scheduler and block.needs_qgis:
+            profile = item.source.profile
             raise RecipeError(
                 f"{profile.product_id} is drawn by QGIS, which the workers of a cluster do not "
                 "run. Leave the scheduler out, or export the layer to a file."

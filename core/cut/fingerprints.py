@@ -19,8 +19,8 @@ from ..raster.source import Source
 from ..raster.warp import footprint
 from ..recipe import Recipe
 from ..settings.blocks import Block, extension_values
+from ..sources.base import Imagery
 from ..sources.recorded import with_recorded_settings
-from ..sources.settings import Imagery
 from .recorded_imagery import RecordedSource
 from .recorded_transform import dump_transform, with_kept_transform
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +16,7 @@ from ..labels.settings import VectorLabels
 from ..net.urls import is_url
 from ..recipe import Recipe
 from ..remedies import RUN_UPDATE
-from ..sources.geotiff.source import raster_paths
-from ..sources.settings import Imagery, RasterImagery
+from ..sources.base import Imagery
 from .plan import DatasetPlan, make_plan
 
 Stamps = dict[str, tuple[int, int, int] | None]  # by path: size, time and inode; None if absent
@@ -40,7 +39,7 @@ class InputFiles:
 
     @classmethod
     def of(cls, recipe: Recipe) -> InputFiles:
-        imagery = (path for block in recipe.imagery for path in _imagery_files(block, recipe))
+        imagery = (path for block in recipe.imagery for path in block.local_files(recipe.folder))
         vectors = (path for ref in _vectors(recipe) for path in _with_side_files(ref.path))
         return cls(_stamps(imagery), _stamps(_label_rasters(recipe)), _stamps(vectors))
 
@@ -74,12 +73,15 @@ class InputFiles:
 
 def is_absent(block: Imagery, recipe: Recipe) -> bool:
     """Say whether none of a source's files is on this machine."""
-    return not any(_stamps(_imagery_files(block, recipe)).values())
+    return not any(_stamps(block.local_files(recipe.folder)).values())
 
 
 def names_lost_files(recipe: Recipe) -> bool:
     """Say whether a recipe names a local file or folder that does not exist."""
-    rasters = [*_label_rasters(recipe), *(p for block in recipe.imagery for p in _paths(block))]
+    rasters = [
+        *_label_rasters(recipe),
+        *(p for block in recipe.imagery for p in block.local_paths()),
+    ]
     paths = [*map(Path, rasters), *(ref.path for ref in _vectors(recipe))]
     return any(path.is_absolute() and not path.exists() for path in paths)
 
@@ -90,21 +92,6 @@ def _differs(plan: DatasetPlan, host: Host, parts: Iterable[str], *, reopen: boo
     except PatchmillError:  # half-written or gone
         return True
     return any(now[part] != plan.inputs[part] for part in parts)
-
-
-def _paths(block: Imagery) -> list[str]:
-    paths = getattr(block, "path", None) or ()
-    listed = paths if isinstance(paths, tuple) else (paths,)
-    return [str(path) for path in listed if not is_url(str(path))]
-
-
-def _imagery_files(block: Imagery, recipe: Recipe) -> Iterator[str]:
-    for pattern in _paths(block):
-        if not isinstance(block, RasterImagery):  # an archive or a store
-            yield from map(str, Path(pattern).rglob("*.tif"))
-            continue
-        with suppress(InputError):  # the plan will say what is wrong
-            yield from raster_paths((pattern,), recipe.folder)
 
 
 def _label_rasters(recipe: Recipe) -> list[str]:

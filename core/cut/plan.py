@@ -242,13 +242,13 @@ def _shows_surroundings(recipe: Recipe) -> bool:
 
 def _check_pair(recipe: Recipe, imagery: list[AlignedSource], report: Report) -> None:
     """Files get only a warning, because mapcv takes them."""
-    profiles = (item.source.profile for item in imagery)
-    prints = [(p.fingerprint, p.source_type == "eopf_zarr" and p.product_id) for p in profiles]
-    if recipe.options.source_names and prints[0] == prints[1]:
-        if "archive" in imagery[0].source.profile.notes:
-            raise RecipeError(
-                "Before and after are the same date of the archive. Give each its own."
-            )
+    if not recipe.options.source_names:
+        return
+    sources = zip(recipe.imagery, imagery, strict=True)
+    before, after = (block.image_identity(item.source.profile) for block, item in sources)
+    if before == after:
+        if error := recipe.imagery[0].identical_pair_error:
+            raise RecipeError(error)
         report.warn("Before and after are the same image.")
 
 

@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import rasterio
-from rasterio.io import MemoryFile
 
-from .. import crs
 from ..grid import Array, Grid, Transform
 from .deflate import deflate
 from .tiff_tags import (
@@ -91,6 +88,12 @@ class TiffEncoder:
         self, grid: Grid, bands: Sequence[Band], dtype: str, nodata: float | None, flavour: str
     ) -> tuple[bytes, bool]:
         """Return an empty file made by GDAL, and whether the CRS survived in it."""
+        # Imported here so that `Band`, and with it the source interface, loads without them.
+        import rasterio
+        from rasterio.io import MemoryFile
+
+        from .. import crs
+
         with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile(ext=".tif") as memory:
             with memory.open(
                 driver="GTiff",

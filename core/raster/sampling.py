@@ -9,6 +9,15 @@ import shapely
 from ..grid import Array, Bools, Window
 
 CELL_SIZE = 256
+GOLDEN_RATIO = 0.6180339887498949
+
+
+def spread_order(count: int) -> Array:
+    """Return the indexes below `count` in an order whose first few are spread evenly.
+
+    Steps of the golden ratio never fall into a pattern with the rows of a grid.
+    """
+    return np.argsort(np.arange(count) * GOLDEN_RATIO % 1)
 
 
 def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
@@ -25,8 +34,7 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
             outline, shapely.box(cols, rows, cols + widths, rows + heights)
         )
         cells = [cell for cell, touches in zip(cells, touched, strict=True) if touches]
-    # Golden-ratio order does not fall in step with the rows.
-    for index in np.argsort(np.arange(len(cells)) * 0.6180339887498949 % 1):
+    for index in spread_order(len(cells)):
         cell = cells[index]
         if outline is None:
             yield cell, np.ones(cell.shape, bool)
@@ -40,7 +48,7 @@ def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
         return
     top, left = window.row // side, window.col // side
     rows, cols = -(-window.bottom // side) - top, -(-window.right // side) - left
-    count, step = rows * cols, round(rows * cols * 0.618)
+    count, step = rows * cols, round(rows * cols * round(GOLDEN_RATIO, 3))
     while math.gcd(step, count) != 1:
         step += 1
     for number in range(count):

@@ -143,11 +143,15 @@ class Block(Kind):
         return "a block of keys"
 
 
-@dataclass(frozen=True)
 class Variants(Kind):
     """One of several blocks, chosen by its `type` key. The first is the default."""
 
-    types: Mapping[str, type[Any]]
+    def __init__(self, types: Mapping[str, type[Any]]) -> None:
+        self._types = types
+
+    @property
+    def types(self) -> Mapping[str, type[Any]]:
+        return self._types
 
     def parse(self, value: Any, place: KeyPath) -> Any:
         if not isinstance(value, dict):

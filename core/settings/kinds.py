@@ -274,6 +274,17 @@ class ListOf(Kind):
         return f"a list, each {self.item.describe()}"
 
 
+class OneOrMore(ListOf):
+    """A list that is written as a plain value when it has one item."""
+
+    def dump(self, value: Any, folder: Path) -> Any:
+        items = super().dump(value, folder)
+        return items[0] if len(items) == 1 else items
+
+    def describe(self) -> str:
+        return f"{self.item.describe()}, or a list of them"
+
+
 @dataclass(frozen=True)
 class MapOf(Kind):
     """A mapping whose keys pass through `normalise`."""

@@ -25,7 +25,9 @@ from ..report import Report
 from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
 from .area import Area
-from .settings import Imagery, OpenContext, Stretch, TargetGrid
+from .base import Imagery, OpenContext
+from .registry import open_source
+from .settings import Stretch, TargetGrid
 from .target_grid import target_grid
 
 
@@ -65,7 +67,8 @@ def open_imagery(
     report: Report,
 ) -> list[AlignedSource]:
     """Return the sources in order. The first one sets the grid."""
-    first, *others = (block.open(OpenContext(frame.area, output, host, report)) for block in blocks)
+    context = OpenContext(frame.area, output, host, report)
+    first, *others = (open_source(block, context) for block in blocks)
     if frame.routes:
         frame.routes.set_imagery_crs(first.profile.grid.crs)
     source, area = _align_first(first, blocks[0], frame), frame.area

@@ -1,12 +1,12 @@
 """Stating the bands and the pixel grid of an existing dataset, which its updates keep."""
 
 from dataclasses import replace
-from typing import Any
 
 from .. import crs
 from ..dataset.manifest import Manifest
 from ..grid import Grid
-from .settings import Imagery, RasterImagery, TargetGrid
+from .base import Imagery
+from .settings import TargetGrid
 from .target_grid import ground_scale, has_resolution
 
 UTM_PREFIXES = ("EPSG:326", "EPSG:327")
@@ -21,31 +21,18 @@ def with_recorded_settings(
     """
     blocks = tuple(_block_as_recorded(block, old) for block in imagery)
     first, fingerprint = blocks[0], old.sources[0].fingerprint
-    is_mosaic = fingerprint.get("kind") == "mosaic" and wanted is None
-    if is_mosaic and old.grid and isinstance(first, RasterImagery):
-        blocks = replace(first, mosaic_transform=old.grid.transform), *blocks[1:]
+    if old.grid and wanted is None:
+        blocks = first.with_recorded_grid(fingerprint, old.grid), *blocks[1:]
     return blocks, _grid_as_recorded(wanted, old.grid) if wanted and old.grid else wanted
 
 
 def _block_as_recorded(block: Imagery, old: Manifest) -> Imagery:
-    if not isinstance(block, RasterImagery):
-        return block
     name = block.name or "image"
-    fingerprint = old.source_fingerprint(name)
-    notes = old.source_notes(name)
-    is_first_format = old.is_legacy
-    had_alpha = "alpha" in notes or (is_first_format and notes.get("missing_from") == "alpha")
-    bands: Any = fingerprint.get("bands")
-    if had_alpha and _is_band_list(bands) and block.bands is None:
-        is_channel = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
-        block = replace(block, bands=tuple(bands), keep_alpha=block.keep_alpha or is_channel)
-    if "mosaic_grid" in notes or (is_first_format and fingerprint.get("kind") == "mosaic"):
-        block = replace(block, mosaic_grid="first")
-    return block
-
-
-def _is_band_list(bands: Any) -> Any:
-    return isinstance(bands, list) and bands and all(type(n) is int and n > 0 for n in bands)
+    return block.with_recorded_bands(
+        old.source_fingerprint(name),
+        old.source_notes(name),
+        is_legacy=old.is_legacy,
+    )
 
 
 def _grid_as_recorded(wanted: TargetGrid, grid: Grid) -> TargetGrid:

@@ -1,26 +1,127 @@
-"""The kinds of block that a recipe's `imagery` can hold."""
+"""The types of imagery that a recipe can name.
 
-from collections.abc import Iterator, Mapping
-from importlib import import_module
+To add one, write a module with a subclass of `Imagery` and a function that opens it, and add a
+line to `SOURCE_TYPES`. The recipe, its reference, the task algorithms and the dock take it from
+there. The plugin must load without rasterio, shapely and pyproj, so import those only when the
+source is opened.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..host import Host
+from ..raster.source import Source, VirtualSource
+from ..report import Report
 from ..settings.blocks import Variants
 from ..settings.kinds import KeyPath, ListOf
-from .settings import Imagery
+from .archive.settings import ArchiveImagery
+from .base import Imagery, OpenContext, Probe
+from .geotiff.settings import RasterImagery
+from .products.settings import CogImagery, ZarrImagery
+from .rendered.settings import RenderedImagery
+from .xyz.settings import XyzImagery
+
+
+class SourceType(NamedTuple):
+    title: str
+    settings: type[Imagery]
+    open: Callable[[Any, OpenContext], Source | VirtualSource]  # takes an instance of `settings`
+    # In QGIS, a layer or a path selects this type. The others are offered by title.
+    is_inferred: bool = False
+
+
+# These import their readers on first use, because those need the raster libraries.
+
+
+def _open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
+    from .geotiff.source import open_rasters
+
+    return open_rasters(settings, context)
+
+
+def _open_archive(settings: ArchiveImagery, context: OpenContext) -> VirtualSource:
+    from .archive.view import ArchiveView
+
+    return ArchiveView(settings, context.host, context.report)
+
+
+def _open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
+    from .xyz.source import open_xyz
+
+    return open_xyz(settings, context)
+
+
+def _open_cogs(settings: CogImagery, context: OpenContext) -> Source:
+    from .products.cogs import open_cogs
+
+    return open_cogs(settings, context)
+
+
+def _open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
+    from .products.eopf import open_eopf
+
+    return open_eopf(settings, context)
+
+
+def _open_rendered(settings: RenderedImagery, context: OpenContext) -> VirtualSource:
+    from .rendered.source import RenderedLayer
+
+    return RenderedLayer(settings, context)
+
+
+# By the block's `type` key. The first is the default.
+SOURCE_TYPES = {
+    "geotiff": SourceType("Raster files", RasterImagery, _open_rasters, is_inferred=True),
+    "archive": SourceType("Scene archive", ArchiveImagery, _open_archive, is_inferred=True),
+    "xyz": SourceType("XYZ tiles", XyzImagery, _open_xyz, is_inferred=True),
+    "stac_cog": SourceType("COGs from a STAC catalogue", CogImagery, _open_cogs),
+    "eopf_zarr": SourceType("Sentinel-2 as EOPF Zarr", ZarrImagery, _open_eopf),
+    "rendered": SourceType("Rendered layer", RenderedImagery, _open_rendered, is_inferred=True),
+}
+
+
+def listed_source_types() -> dict[str, SourceType]:
+    """Return the types that the algorithms and the dock offer by title."""
+    return {name: entry for name, entry in SOURCE_TYPES.items() if not entry.is_inferred}
+
+
+def open_source(block: Imagery, context: OpenContext) -> Source | VirtualSource:
+    source_type = next(entry for entry in SOURCE_TYPES.values() if entry.settings is type(block))
+    return source_type.open(block, context)
+
+
+def probe_source(block: Imagery, host: Host, output: Path) -> Probe:
+    """Return a source's probe, opening the source if the block alone cannot tell."""
+    if (probe := block.probe(host, output)) is not None:
+        return probe
+    profile = open_source(block, OpenContext(None, output, host, Report())).profile
+    return Probe(profile.grid.crs, needs_stretch=profile.dtype != "uint8")
 
 
 class ImageryBlocks(Variants):
-    """One unnamed source, or a list of named ones; parsed to a tuple either way."""
+    """One unnamed source, or a list of named ones. Either is parsed to a tuple."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+
+    @property
+    def types(self) -> dict[str, type[Imagery]]:
+        return {name: entry.settings for name, entry in SOURCE_TYPES.items()}
+
+    def parse_one(self, value: Any, place: KeyPath) -> Imagery:
+        block: Imagery = super().parse(value, place)
+        return block
 
     def parse(self, value: Any, place: KeyPath) -> tuple[Imagery, ...]:
-        one = Variants(self.types)
         if not isinstance(value, list):
-            source = one.parse(value, place)
+            source = Variants(self.types).parse(value, place)
             if source.name:
                 raise place.error("name is only for the sources of a list.")
             return (source,)
-        sources = ListOf(one, unique=False).parse(value, place)
+        sources = ListOf(Variants(self.types), unique=False).parse(value, place)
         names = {source.name for source in sources}
         if None in names or len(names) < len(sources):
             raise place.error("each source in the list needs a name of its own.")
@@ -34,31 +135,4 @@ class ImageryBlocks(Variants):
         return "a block of keys, or a list of blocks"
 
 
-class Imported(Mapping[str, type[Imagery]]):
-    """Declaring all the blocks takes as long as cutting a few patches, so each waits its turn."""
-
-    def __init__(self, **places: str) -> None:
-        self._places = places
-
-    def __getitem__(self, name: str) -> type[Imagery]:
-        module, _, block = self._places[name].rpartition(".")
-        found: type[Imagery] = getattr(import_module(f".{module}", __package__), block)
-        return found
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-
-IMAGERY = ImageryBlocks(
-    Imported(
-        geotiff="settings.RasterImagery",
-        archive="archive.settings.ArchiveImagery",
-        xyz="xyz.settings.XyzImagery",
-        stac_cog="products.settings.CogImagery",
-        eopf_zarr="products.settings.ZarrImagery",
-        rendered="rendered.settings.RenderedImagery",
-    )
-)
+IMAGERY = ImageryBlocks()

@@ -21,7 +21,7 @@ from ..grid import Array, Bools, Grid, Window
 from ..parallel.threads import POLL_SECONDS, DaemonPool, Waiter, run_into_future, worker_count
 from ..raster import gaps
 from ..raster.source import Pixels, PixelsWithFile, Profile, Source, none_if_all_valid
-from .rendered.settings import WebImagery
+from .base import WebImagery
 
 CACHE_PIXELS = 4 << 20  # neighbouring reads share the cells along their edges
 MAX_INITIAL_FAILURES = 16

@@ -11,14 +11,10 @@ from ...core.archive.store import MANIFEST_NAME, is_archive
 from ...core.errors import RecipeError
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.net.urls import REMOTE
-from ...core.raster.remote.downloads import Downloads
-from ...core.report import Report
-from ...core.settings.blocks import Block
 from ...core.settings.kinds import KeyPath
-from ...core.sources.archive.selection import ArchiveSelection
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.geotiff.source import raster_paths
-from ...core.sources.settings import RasterImagery, TargetGrid
+from ...core.sources.registry import IMAGERY, probe_source
+from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
 from ...core.tasks.registry import TASKS
 from ..bridge.features import equivalent_file
@@ -159,31 +155,12 @@ def _source_names(titles: Sequence[str]) -> tuple[str, ...]:
 def adapt_to_source(
     source: Keys, folder: Path, image_format: Any, host: QgisHost, *, is_secondary: bool
 ) -> str | None:
-    """Adapt a source's keys to its data, and return its CRS.
-
-    This adds a stretch if a PNG or JPEG cannot hold the values.
-    """
-    plain = {key: value for key, value in source.items() if key != "type"}
-    if source.get("type") == "archive":
-        archive = Block(ArchiveImagery).parse(plain, KeyPath("imagery", Path.cwd()))
-        _add_stretch_if_needed(image_format, source, host)
-        return ArchiveSelection(archive, Report()).profile.grid.crs
-    if source.get("type") == RENDERED:
-        return host.layer_renderer(str(source["layer"]).strip()).info.grid.crs
-    if source.get("type", "geotiff") != "geotiff":
-        return None  # for tiles and the like, an area is in degrees
-    settings = Block(RasterImagery).parse(plain, KeyPath("imagery", Path.cwd()))
-    with Downloads(host).open_storage(raster_paths(settings.path, folder)[0]).open() as dataset:
-        dtypes, file_crs = dataset.dtypes, dataset.crs or dataset.gcps[1]
-        file_wkt = file_crs and file_crs.to_wkt()
-    if is_secondary and len(dtypes) < max(settings.bands or [0]):
-        del source["bands"]  # as with a one-band DEM added to RGB imagery
-    if set(dtypes) != {"uint8"}:
-        _add_stretch_if_needed(image_format, source, host)
-    return str(settings.crs or file_wkt or "") or None
-
-
-def _add_stretch_if_needed(image_format: Any, source: Keys, host: QgisHost) -> None:
-    if image_format in PICTURE_FORMATS and "stretch" not in source:
+    """Add a stretch to a source's keys if the image format needs one. Return the source's CRS."""
+    block = IMAGERY.parse_one(source, KeyPath("imagery", Path.cwd()))
+    probe = probe_source(block, host, folder)
+    if is_secondary and not probe.has_bands:
+        del source["bands"]  # such as an elevation raster beside selected colour bands
+    if probe.needs_stretch and image_format in PICTURE_FORMATS and "stretch" not in source:
         source["stretch"] = {}
         host.show(["The imagery is stretched to 8 bits, from its 2nd to its 98th percentile."])
+    return probe.crs

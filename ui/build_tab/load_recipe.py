@@ -17,8 +17,10 @@ from ...core.net.urls import VARIABLE, is_url
 from ...core.recipe import Recipe, read_recipe
 from ...core.settings.yaml_text import parse_yaml, to_yaml
 from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.base import Imagery
+from ...core.sources.geotiff.settings import RasterImagery
 from ...core.sources.rendered.settings import RenderedImagery
-from ...core.sources.settings import Imagery, RasterImagery, TargetGrid
+from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import DEFAULT_TILE_SIZE, XyzImagery
 from ...processing_provider.bridge.features import crs_from_string, equivalent_file, layer_uri
 from ...processing_provider.bridge.project import read_project_transforms

@@ -16,8 +16,9 @@ from ...core.recipe import Recipe
 from ...core.settings.blocks import Setting, settings_of, values_of
 from ...core.settings.kinds import Boolean, Choice, ListOf, Number
 from ...core.sources.archive.settings import ArchiveImagery
-from ...core.sources.rendered.settings import WebImagery
-from ...core.sources.settings import Imagery, RasterImagery, Region, Stretch, TargetGrid
+from ...core.sources.base import Imagery, WebImagery
+from ...core.sources.geotiff.settings import RasterImagery
+from ...core.sources.settings import Region, Stretch, TargetGrid
 from ...core.splits.settings import SplitSettings
 from ...core.tasks.registry import TASKS
 from ...processing_provider.parameters.base import SettingParameter

@@ -12,8 +12,9 @@ from ...raster.raster_file import has_data
 from ...raster.source import Pixels, Source, combine_masks
 from ...raster.warp import MAX_CELL_SIZE, to_grid
 from ...report import Report
+from ...sources.base import OpenContext
+from ...sources.geotiff.settings import RasterImagery
 from ...sources.geotiff.source import open_rasters
-from ...sources.settings import RasterImagery
 from ..job import Export
 from ..patches import ExportPatch
 from ..redact import redact_location
@@ -40,7 +41,7 @@ class Elevation:
     def __init__(self, export: Export) -> None:
         self._export, self._is_used, report = export, False, Report()
         settings = RasterImagery(path=(export.options.elevation,), resampling=RESAMPLING)
-        source = open_rasters(settings, export.out, export.host, report)
+        source = open_rasters(settings, OpenContext(None, export.out, export.host, report))
         self._name = source.profile.product_id
         if (bands := len(source.profile.bands)) != 1:
             raise InputError(f"{self._name} has {bands} bands, but an elevation raster has one.")

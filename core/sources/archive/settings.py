@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...archive.settings import PERIODS, SENSOR
 from ...catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS
@@ -13,10 +13,7 @@ from ...errors import RecipeError
 from ...settings.blocks import required, setting
 from ...settings.kinds import Boolean, Choice, ListOf, LocalPath, integer
 from ...settings.text_kinds import Day, Pattern
-from ..settings import Imagery, OpenContext
-
-if TYPE_CHECKING:
-    from .view import ArchiveView
+from ..base import Imagery
 
 CLEAREST = "clearest"
 DATE_CHOICE = Pattern(
@@ -27,6 +24,8 @@ DATE_CHOICE = Pattern(
 @dataclass(frozen=True, kw_only=True)
 class ArchiveImagery(Imagery):
     """A scene archive, as float32 reflectance with NaN for what is missing."""
+
+    identical_pair_error = "Before and after are the same date of the archive. Give each its own."
 
     path: Path = required(LocalPath(), "The archive's folder.")
     sensor: str | None = setting(
@@ -83,8 +82,3 @@ class ArchiveImagery(Imagery):
         used = notes.get("archive", {}).get("date")
         is_open = used and (self.date_ in (None, CLEAREST) or used.startswith(self.date_))
         return replace(self, date_=used) if is_open and not self.step else self
-
-    def open(self, opening: OpenContext) -> ArchiveView:
-        from .view import ArchiveView
-
-        return ArchiveView(self, opening.host, opening.report)

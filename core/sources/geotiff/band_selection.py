@@ -10,7 +10,7 @@ from ...errors import InputError, join_names
 from ...raster.band_contents import alpha_is_mask
 from ...raster.raster_file import alpha_band_index
 from ...raster.storage import Storage
-from ..settings import RasterImagery
+from .settings import RasterImagery
 
 COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 

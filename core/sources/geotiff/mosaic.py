@@ -19,7 +19,7 @@ from ...raster.sampling import CELL_SIZE, sample_cells
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import Warped
 from ...report import Report
-from ..settings import RasterImagery
+from .settings import RasterImagery
 
 SIZE_TOLERANCE = 0.02  # pixel sizes, or amounts of ground, this close count as equal
 HIDDEN_FRACTION, SAMPLED_CELLS = 0.9, 48

@@ -1,15 +1,11 @@
 """From a recipe's paths or addresses to a source: one file, or a mosaic of many."""
 
-import glob
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
 
-from ...archive.store import is_archive
-from ...errors import InputError
 from ...grid import Bools, Grid
-from ...host import Host
 from ...net.urls import is_url, url_basename
 from ...raster.band_contents import (
     categorical_bands,
@@ -25,25 +21,18 @@ from ...raster.source import Source
 from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
 from ...report import Report
-from ..area import Area
-from ..settings import OpenContext, RasterImagery
+from ..base import OpenContext
 from .band_selection import BandSelector
 from .mosaic import Mosaic
+from .paths import expand_path
+from .settings import RasterImagery
 
 SAMPLED_FILES = 3
-# A VRT in a folder of tiles usually repeats them, so it counts only when a glob matches it.
-RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".png", ".jpg", ".jpeg", ".asc", ".ecw", ".sid")
-SIDECAR_SUFFIXES = (
-    *(".xml", ".aux", ".ovr", ".msk", ".prj", ".hdr", ".qml", ".dbf", ".cpg", ".txt", ".json"),
-    *(".tfw", ".tifw", ".pgw", ".pngw", ".jgw", ".jpgw", ".j2w", ".wld", ".db"),
-)
 
 
-def open_rasters(
-    settings: RasterImagery, output: Path, host: Host, report: Report, area: Area | None = None
-) -> Source:
-    opening = OpenContext(area, output, host, report)
-    groups = [_expand(pattern, output) for pattern in settings.path]
+def open_rasters(settings: RasterImagery, opening: OpenContext) -> Source:
+    area, output, host, report = opening
+    groups = [expand_path(pattern, output) for pattern in settings.path]
     downloads, storages = Downloads(host), []
     for path in chain.from_iterable(groups):
         host.stop_if_cancelled()
@@ -147,42 +136,3 @@ def _apply_palette_or_collar(
             "If it is ground, set imagery.nodata to nan."
         )
     return source
-
-
-def raster_paths(patterns: tuple[str, ...], output: Path) -> list[str]:
-    """Expand folders and globs, leaving out the files of the dataset being written."""
-    return [path for pattern in patterns for path in _expand(pattern, output)]
-
-
-def _expand(pattern: str, output: Path) -> list[str]:
-    if is_url(pattern):
-        if "*" in url_basename(pattern):
-            raise InputError("A glob cannot search a server. List the addresses in imagery.path.")
-        return [pattern]
-    path = Path(pattern)
-    if is_archive(path):
-        raise InputError(f"{path} is a scene archive. Set imagery.type to archive.")
-    if path.is_dir():
-        found = [file for file in path.iterdir() if file.suffix.lower() in RASTER_SUFFIXES]
-        if not found and (path / "hdr.adf").exists():
-            return [pattern]  # an ArcInfo grid is a folder
-        problem = f"The folder {path} holds no rasters. For its subfolders write {path}/**/*.tif."
-    elif not path.exists() and glob.has_magic(pattern) and path.is_absolute():
-        # Brackets in the name of a folder that exists are no pattern.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        rest = str(path.relative_to(root))
-        matches = (root / name for name in glob.glob(rest, root_dir=root, recursive=True))  # noqa: PTH207
-        found = [file for file in matches if file.suffix.lower() not in SIDECAR_SUFFIXES]
-        problem = f"No raster matches {pattern}."
-    else:
-        return [pattern]
-    usable = [
-        str(file)
-        for file in found
-        if file.is_file() and not file.name.startswith(".") and output not in file.parents
-    ]
-    if not usable and any(output in file.parents for file in found):
-        raise InputError(f"The rasters lie in the dataset's folder, {output}. Choose a new folder.")
-    if not usable:
-        raise InputError(problem)
-    return sorted(usable)

@@ -7,7 +7,7 @@ from ...raster.remote.downloads import Downloads
 from ...raster.remote.storage import RemoteStorage
 from ...raster.source import Source
 from ...raster.warp import to_grid
-from ..settings import OpenContext
+from ..base import OpenContext
 from .search import choose_item
 from .settings import CogImagery
 from .stack import BandStack, ProductInfo, SceneMask

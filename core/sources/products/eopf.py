@@ -18,7 +18,7 @@ from ...raster.remote.zarr import ZarrArray, ZarrStore
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import to_grid
 from ..area import Area
-from ..settings import OpenContext
+from ..base import OpenContext
 from .search import COPERNICUS, choose_item
 from .settings import EOPF_BANDS, ZarrImagery
 from .stack import BandStack, ProductInfo, SceneMask

@@ -13,7 +13,7 @@ from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error
 from ...net.client import Client
 from ...net.link import RemoteAddress
 from ...net.urls import check_url, expand_variables, public_url
-from ..settings import OpenContext
+from ..base import OpenContext
 from .settings import OPEN_END, Search, parse_datetime, parse_interval
 
 PAGE_SIZE = 100

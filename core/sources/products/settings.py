@@ -13,10 +13,13 @@ from ...net.urls import is_url
 from ...settings.blocks import Block, required, setting
 from ...settings.kinds import KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
 from ...settings.secrets import url_without_secrets
-from ..settings import Imagery, OpenContext
+from ..base import Imagery, Probe
 
 if TYPE_CHECKING:
-    from ...raster.source import Source
+    from pathlib import Path
+
+    from ...host import Host
+    from ...raster.source import Profile
 
 MAX_SCL_CLASS = 11
 RESOLUTIONS = (10, 20, 60)
@@ -89,6 +92,7 @@ class Search:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ProductImagery(Imagery):
     default_catalog: ClassVar[str]
+    is_slow_to_read = True
 
     search: Search | None = setting(Block(Search), "Finds the product in a catalogue.")
     scl_mask: tuple[int, ...] | None = setting(
@@ -99,6 +103,9 @@ class ProductImagery(Imagery):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "scl_mask", self.scl_mask and tuple(sorted({*self.scl_mask})))
+
+    def probe(self, host: Host, output: Path) -> Probe:
+        return Probe()  # a search needs the area
 
     def with_recorded_date(
         self, fingerprint: dict[str, Any], notes: dict[str, Any]
@@ -127,11 +134,6 @@ class CogImagery(ProductImagery):
     )
     scl_asset: str = setting(Text(), "The asset that holds the scene classes.", "scl")
 
-    def open(self, opening: OpenContext) -> Source:
-        from .cogs import open_cogs
-
-        return open_cogs(self, opening)
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ZarrImagery(ProductImagery):
@@ -153,10 +155,8 @@ class ZarrImagery(ProductImagery):
         if len(set(self.bands)) < len(self.bands):
             raise RecipeError("bands names one band twice.")
 
-    def open(self, opening: OpenContext) -> Source:
-        from .eopf import open_eopf
-
-        return open_eopf(self, opening)
+    def image_identity(self, profile: Profile) -> object:
+        return profile.product_id, profile.fingerprint  # the fingerprint does not name the store
 
     def without_secrets(self) -> ProductImagery:
         if self.path:

@@ -17,7 +17,8 @@ from ...parallel.threads import Waiter
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
 from ...raster.warp import to_grid
-from ..settings import OpenContext, TargetGrid
+from ..base import OpenContext
+from ..settings import TargetGrid
 from ..target_grid import target_grid
 from ..tiled import TERMS_WARNING, TiledSource, TileImage, TileLoader
 from .settings import RenderedImagery

@@ -21,17 +21,20 @@ from ...settings.kinds import (
     Kind,
     ListOf,
     Number,
+    OneOrMore,
     Text,
     integer,
 )
 from ...settings.secrets import Secret, secret_as_variable
 from ...settings.text_kinds import Address, Day
-from ..rendered.settings import WebImagery
-from ..settings import OneOrMore, OpenContext
+from ..base import Probe, WebImagery
 from .service import NAMED_SERVICES, check_template
 
 if TYPE_CHECKING:
-    from ...raster.source import Source
+    from pathlib import Path
+
+    from ...host import Host
+    from ...raster.source import Profile
 
 
 SENTINEL_2, LANDSAT = "COPERNICUS/S2", "LANDSAT/"
@@ -200,10 +203,11 @@ class XyzImagery(WebImagery):
         if self.strip_rows:
             object.__setattr__(self, "chunk_rows", self.strip_rows * ROWS_PER_STRIP)
 
-    def open(self, opening: OpenContext) -> Source:
-        from .source import open_xyz
+    def probe(self, host: Host, output: Path) -> Probe:
+        return Probe()  # for tiles, people give an extent in degrees
 
-        return open_xyz(self, opening)
+    def image_identity(self, profile: Profile) -> object:
+        return profile.product_id, profile.fingerprint  # a named service has an empty fingerprint
 
     def without_secrets(self) -> XyzImagery:
         template = self.url_template and secret_as_variable(

@@ -14,7 +14,7 @@ from ...net.urls import expand_variables
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
 from ..area import Area
-from ..settings import OpenContext
+from ..base import OpenContext
 from ..tiled import TERMS_WARNING, TiledSource
 from .earth_engine import map_service
 from .fetch import TileFetcher, XyzTileLoader

@@ -13,15 +13,16 @@ from patchmill.core.host import Host
 from patchmill.core.parallel.pickling import PickledState, unpacked
 from patchmill.core.raster import collar
 from patchmill.core.report import Report
+from patchmill.core.sources.base import OpenContext
+from patchmill.core.sources.geotiff.settings import RasterImagery
 from patchmill.core.sources.geotiff.source import open_rasters
-from patchmill.core.sources.settings import RasterImagery
 from support.inputs import TRANSFORM, box, noise, write_raster, write_vectors
 from support.running import all_bytes, make
 
 
 def opened(path, **keys):
     settings = RasterImagery(path=(str(path),), **keys)
-    return open_rasters(settings, path.parent / "out", Host(), Report())
+    return open_rasters(settings, OpenContext(None, path.parent / "out", Host(), Report()))
 
 
 def missing(path, **keys):

@@ -1,0 +1,163 @@
+"""What a type of imagery is made of: a settings block, and a function that opens it.
+
+`registry.py` says how to add one. This module imports no raster library, so neither need a
+module that builds on it until its source is opened.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ..errors import RecipeError
+from ..net.urls import is_url
+from ..settings.blocks import Block, setting
+from ..settings.kinds import (
+    FRACTION,
+    Choice,
+    Text,
+    integer,
+)
+from .settings import Stretch
+
+if TYPE_CHECKING:
+    from ..grid import Grid
+    from ..host import Host
+    from ..raster.source import Profile
+    from ..report import Report
+    from .area import Area
+
+SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
+RESAMPLINGS = ("bilinear", "nearest", "cubic", "average")
+
+
+class OpenContext(NamedTuple):
+    """What a source is given when it is opened."""
+
+    area: Area | None
+    output: Path  # the dataset's folder
+    host: Host
+    report: Report
+
+
+class Probe(NamedTuple):
+    """What is known of a source before the area is. The defaults change nothing in a recipe."""
+
+    crs: str | None = None  # of an extent that names none; with None, that is in degrees
+    needs_stretch: bool = False  # to be saved as PNG or JPEG
+    has_bands: bool = True  # all those that the block asks for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imagery:
+    """The settings that every type of imagery has.
+
+    Code outside a source never tests its type. It uses these attributes and methods, which a
+    subclass overrides where the default does not fit.
+    """
+
+    needs_qgis: ClassVar[bool] = False  # so it cannot be read by the workers of a cluster
+    is_slow_to_read: ClassVar[bool] = False  # so an estimate samples few patches
+    # Without this message, a change dataset of two identical images only gets a warning.
+    identical_pair_error: ClassVar[str | None] = None
+
+    name: str | None = setting(Text(), "The source's name and folder; only, and always, in a list.")
+    chunk_rows: int = setting(
+        integer(1),
+        "Rows per chunk, the unit of resuming. It also orders the patches.",
+        1024,
+        title="Rows per chunk",
+    )
+    resampling: str = setting(
+        Choice(*RESAMPLINGS),
+        "Used if the source must be warped. Bands of classes always use nearest.",
+        "bilinear",
+        extension=True,
+        title="Resampling",
+    )
+    stretch: Stretch | None = setting(Block(Stretch), "Scale to 8 bits.", extension=True)
+
+    def __post_init__(self) -> None:
+        name = self.name or "image"
+        if not SOURCE_NAME.fullmatch(name) or name == "mask" or name.endswith("_world"):
+            raise RecipeError(
+                f"'{name}' cannot name a source. Use up to 32 lower-case letters, digits, _ or -, "
+                "but not 'mask' or an ending of '_world'."
+            )
+
+    def probe(self, host: Host, output: Path) -> Probe | None:
+        """Return what the algorithms need to complete a recipe, without opening the whole source.
+
+        With None, the source is opened without an area to find out.
+        """
+        return None
+
+    def local_paths(self) -> list[str]:
+        """Return the local files, folders and globs that the `path` setting names, if any."""
+        paths = getattr(self, "path", None) or ()
+        listed = paths if isinstance(paths, tuple) else (paths,)
+        return [str(path) for path in listed if not is_url(str(path))]
+
+    def local_files(self, output: Path) -> Iterator[str]:
+        """Yield the local files that must not change during a run that writes to `output`."""
+        for path in map(Path, self.local_paths()):
+            yield from map(str, [path] if path.is_file() else path.rglob("*.tif"))
+
+    def image_identity(self, profile: Profile) -> object:
+        """Return a value that is equal for two sources only if they show the same image."""
+        return profile.fingerprint
+
+    def with_recorded_date(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
+        """Return the block with the date that an existing dataset used.
+
+        An update must keep that date, although another might be clearer over a larger area.
+        """
+        return self
+
+    def with_recorded_bands(
+        self, fingerprint: dict[str, Any], notes: dict[str, Any], *, is_legacy: bool
+    ) -> Imagery:
+        """Return the block with the settings that give the bands of an existing dataset."""
+        return self
+
+    def with_recorded_grid(self, fingerprint: dict[str, Any], grid: Grid) -> Imagery:
+        """Return the block with the settings that give the pixel grid of an existing dataset."""
+        return self
+
+    def without_secrets(self) -> Imagery:
+        """Return the block with variables in place of its secrets, so that it can be saved."""
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebImagery(Imagery):
+    """Imagery that is loaded in tiles, any of which can fail."""
+
+    is_slow_to_read = True
+
+    credit: str | None = setting(
+        Text(), "The provider's credit, for the dataset card.", extension=True, title="Credit"
+    )
+    max_connections: int = setting(integer(1, 64), "Requests at once.", 16)
+    policy: str = setting(
+        Choice(
+            "lenient",
+            "strict",
+            "ignore",
+            titles={"lenient": "Go on, if they are few", "strict": "Stop", "ignore": "Go on"},
+        ),
+        "Stop if a chunk's failed tiles exceed `max_failed_ratio`; at the first; or never.",
+        "lenient",
+        title="If tiles fail",
+    )
+    max_failed_ratio: float = setting(
+        FRACTION, "The share of a chunk that may fail.", 0.05, title="Most failed share"
+    )
+
+    @property
+    def tolerance(self) -> float:
+        """The fraction of a chunk that may fail under the policy."""
+        return {"strict": 0, "lenient": self.max_failed_ratio, "ignore": 1}[self.policy]
