@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote
 
 from .errors import DatasetError
 
@@ -56,6 +57,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+
+
+def sqlite_read_only_uri(path: Path) -> str:
+    # SQLite rejects `Path.as_uri()` for a Windows share, because that URI names a host.
+    return f"file:{quote(bytes(path), safe='')}?mode=ro"
 
 
 def remove_if_empty(folder: Path) -> None:

@@ -153,7 +153,7 @@ class AuditResult(ABC):
             name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
         }
         try:
-            shapes = Geometries.of(self.shapes())
+            shapes = Geometries.from_shapes(self.shapes())
             write_geopackage(path, shapes, self.crs, columns, table="findings")
         except OSError as error:
             raise DatasetError(describe_disk_error(error, path.parent)) from error

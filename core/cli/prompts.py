@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from ..dataset.settings import MAX_PATCH_SIZE
-from ..host import RASTER_SUFFIXES
 from ..recipe import parse_recipe
 from ..settings.yaml_text import to_yaml
 from ..tasks.registry import TASKS
+from ..vector.files import RASTER_SUFFIXES
 
 
 def prompt_for_recipe(default_task: str, folder: Path) -> str:

@@ -32,13 +32,7 @@ def has_moved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
     return False
 
 
-def save_inputs(
-    plan: DatasetPlan,
-    manifest: Manifest,
-    earlier: PreviousSnapshot | None = None,
-    *,
-    renew_recipe: bool,
-) -> None:
+def save_inputs(plan: DatasetPlan, manifest: Manifest, *, renew_recipe: bool) -> None:
     """Keep the vectors as used, and a recipe that makes the dataset again."""
     recipe, home = plan.recipe, plan.recipe.folder / SNAPSHOT_FOLDER
     recipe_path = manifest.path(RECIPE_NAME)
@@ -46,7 +40,7 @@ def save_inputs(
         if plan.area:
             plan.area.save(manifest.path(SNAPSHOT_FOLDER))
         for labels in plan.labels.values():
-            labels.save(manifest.path(SNAPSHOT_FOLDER), earlier)
+            labels.save(manifest.path(SNAPSHOT_FOLDER))
     elif not renew_recipe:
         return
     split, drawn = recipe.split, plan.split_polygons

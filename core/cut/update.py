@@ -43,7 +43,7 @@ from .pinning import nearest_pairs, too_near
 from .plan import DatasetPlan
 from .publish import read_unreviewed_split
 from .recorded_imagery import is_recorded
-from .snapshot import save_inputs, snapshot_of
+from .snapshot import save_inputs
 from .splitting import as_asked, as_balanced, build_split_inputs, dealer_for, split_dataset
 
 DAMAGE = "lost or changed files"
@@ -87,9 +87,8 @@ class Update:
         """Return what changed, for people, and the manifest that `staging.finish` must get."""
         old, new = self._old, self._new
         dealt = read_unreviewed_split(old, self._decisions)
-        earlier = snapshot_of(old)
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
-            saving = aside.submit(save_inputs, self._plan, new, earlier, renew_recipe=True)
+            saving = aside.submit(save_inputs, self._plan, new, renew_recipe=True)
             wanted, surplus = self._wanted()
             other_cause = DAMAGE if self._changes.redo.any() else ONLY_SNAPSHOT_CHANGED
             if self._plan.recipe.sampler.mode == "grid":  # so that the refusal comes early

@@ -1,1 +1,1 @@
-"""Features and label rasters, their class tables, and how they become pixels."""
+"""Vector and raster labels: their class tables, and how they are rasterized."""

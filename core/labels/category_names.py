@@ -1,4 +1,4 @@
-"""The class names that a raster file carries."""
+"""Reading the class names that are stored in a raster file."""
 
 from xml.etree import ElementTree as ET  # nosec B405
 
@@ -13,7 +13,7 @@ STRING_TYPE, NAME_USAGE, VALUE_USAGES = "2", "2", ("3", "5")
 
 def category_names(path: str, band: int) -> dict[str, str]:
     """Return names by raster value, from the band's categories or its attribute table."""
-    # rasterio offers neither, but GDAL writes both into a VRT of the file.
+    # rasterio exposes neither, but GDAL writes both into a VRT copy of the file.
     with MemoryFile(ext=".vrt") as memory:
         rasterio.shutil.copy(path, memory.name, driver="VRT")
         # GDAL's own output, which declares no entities.

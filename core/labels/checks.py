@@ -1,7 +1,4 @@
-"""Finding a class that other classes are drawn over.
-
-Refusing lines and points that have no width, since what they mark would be background.
-"""
+"""Checks for labels that the targets would lack: hidden classes, and unbuffered lines."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -23,21 +20,21 @@ from .layer import ProjectedLayer
 from .rasterize import LabelShapes
 
 FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features of one class
-SLIVER_SHARE = 1e-3  # of a feature; as much may stick out of a neighbour drawn along the same edge
+SLIVER_SHARE = 1e-3  # the share of a feature that may stick out along a shared edge
 
 
 def find_hidden_class(
-    shapes: LabelShapes, candidates: Collection[int], known_ground: Sequence[Array]
+    shapes: LabelShapes, candidates: Collection[int], known_areas: Sequence[Array]
 ) -> tuple[int, int] | None:
-    """Return a class most of whose features lie wholly under later ones of other classes.
+    """Return the IDs of a hidden class and of the class that covers most of it, or None.
 
-    The class that hides most of them comes with it. A large class is judged from a sample, and
-    only features whose middle lies in each set of `known_ground` count.
+    A class is hidden if most of its features lie entirely under later features of other classes. A
+    large class is sampled. Only features whose centre lies in all `known_areas` count.
     """
     is_known = np.ones(len(shapes), bool)
-    for polygons in known_ground:
-        middles = shapes.grid.to_world((shapes.extents[:2] + shapes.extents[2:]).T / 2)
-        inside = shapely.STRtree(shapely.points(middles)).query(polygons, "intersects")[1]
+    for polygons in known_areas:
+        centres = shapes.grid.to_world((shapes.extents[:2] + shapes.extents[2:]).T / 2)
+        inside = shapely.STRtree(shapely.points(centres)).query(polygons, "intersects")[1]
         is_known &= np.isin(np.arange(len(shapes)), inside)
     for number in candidates:
         members = np.flatnonzero(is_known & (shapes.values == number))
@@ -51,13 +48,13 @@ def find_hidden_class(
 
 
 def _sample(members: Array, count: int) -> list[int]:
-    """Pick members without a regular step, which could follow the layer's own pattern."""
+    """Pick members at random, since a regular step could follow a pattern in the layer."""
     picked = np.random.default_rng(0).choice(members, min(count, len(members)), replace=False)
     return list(picked.tolist())
 
 
 def _covering_class(shapes: LabelShapes, index: int) -> int | None:
-    """Return the class drawn over all of a feature; of several, the one that covers most."""
+    """Return the class that covers a feature entirely; of several, the one that covers most."""
     left, top, right, bottom = shapes.extents[:, index]
     later = shapes.extents[:, index + 1 :]
     near = index + 1 + np.flatnonzero((later[0] < right) & (later[2] > left))
@@ -65,75 +62,75 @@ def _covering_class(shapes: LabelShapes, index: int) -> int | None:
     near = near[shapes.values[near] != shapes.values[index]]
     if not len(near):
         return None
-    found = shapes.take(np.append(index, near)).geometries
-    with suppress(shapely.errors.GEOSException):  # then the exact cut below does it all
-        found[1:] = shapely.clip_by_rect(found[1:], *found[0].bounds)
-    own, *others = repair(found, shapely.is_valid(found))
-    covered = shapely.intersection(own, others)
-    areas, least = shapely.area(covered), (1 - SLIVER_SHARE) * own.area
-    if not own.area or areas.sum() < least or shapely.union_all(covered).area < least:
+    geometries = shapes.take(np.append(index, near)).geometries
+    with suppress(shapely.errors.GEOSException):  # the exact intersection below still works
+        geometries[1:] = shapely.clip_by_rect(geometries[1:], *geometries[0].bounds)
+    feature, *others = repair(geometries, shapely.is_valid(geometries))
+    covered = shapely.intersection(feature, others)
+    areas, min_area = shapely.area(covered), (1 - SLIVER_SHARE) * feature.area
+    if not feature.area or areas.sum() < min_area or shapely.union_all(covered).area < min_area:
         return None
     return int(shapes.values[near[areas.argmax()]])
 
 
 MAX_NAMED_FEATURES = 3
-CELL = 256  # pixels a side, of what is read at once
+CELL = 256  # the side, in pixels, of each imagery read
 
 
 def require_widths(
-    layer: ProjectedLayer, is_label: Bools, known_ground: Sequence[Array], reading: LabelContext
+    layer: ProjectedLayer, is_label: Bools, known_areas: Sequence[Array], context: LabelContext
 ) -> None:
-    """Raise if one of the layer's parts without a width is a label, and lies on known ground."""
+    """Raise if a line or point without a width is a label and lies in a known area."""
     shapes, index = layer.without_width[is_label], layer.without_width_index[is_label]
-    outline = np.array([geometry.window_polygon(reading.grid, reading.grid.window)])
-    for polygons in (outline, *known_ground):
+    outline = np.array([geometry.window_polygon(context.grid, context.grid.window)])
+    for polygons in (outline, *known_areas):
         polygon, part = shapely.STRtree(shapes).query(polygons, "intersects")
         order = np.argsort(part, kind="stable")
         shapes = shapely.intersection(shapes[part[order]], polygons[polygon[order]])
         index = index[part[order]]
-    found = list(islice(_features_on_imagery(shapes, index, reading), MAX_NAMED_FEATURES + 1))
+    found = list(islice(_features_on_imagery(shapes, index, context), MAX_NAMED_FEATURES + 1))
     if not found:
         return
     names = "; ".join(map(layer.features.describe, found[:MAX_NAMED_FEATURES]))
     kinds = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
-    ways = ["lines a width with " + LINE_WIDTH] * (geometry.LINE in kinds)
+    remedies = ["lines a width with " + LINE_WIDTH] * (geometry.LINE in kinds)
     if geometry.POINT in kinds:
-        box = POINT_BOX_SIZE + " or " if reading.requirements.has_boxes else ""
-        ways.append("points a size with " + box + POINT_DIAMETER)
+        box = POINT_BOX_SIZE + " or " if context.requirements.has_boxes else ""
+        remedies.append("points a size with " + box + POINT_DIAMETER)
     raise InputError(
         f"Lines or points have no width, so what they mark would be learned as background: {names}"
         f"{' and more' * (len(found) > MAX_NAMED_FEATURES)}. Give "
-        + join_messages(", and ", ways)
+        + join_messages(", and ", remedies)
         + ". To leave them out, filter the layer, omit their class, or set "
         + WITHOUT_WIDTH
         + " to skip."
     )
 
 
-def _features_on_imagery(shapes: Array, index: Array, reading: LabelContext) -> Iterator[int]:
-    """Yield each feature of which a part lies on a pixel that has imagery."""
+def _features_on_imagery(shapes: Array, index: Array, context: LabelContext) -> Iterator[int]:
+    """Yield each feature that has a part on a valid imagery pixel."""
     found = set()
     for shape, feature in zip(shapes, index.tolist(), strict=True):
-        reading.host.stop_if_cancelled()
-        if feature not in found and _touches_imagery(shape, reading):
+        context.host.stop_if_cancelled()
+        if feature not in found and _touches_imagery(shape, context):
             found.add(feature)
             yield feature
 
 
-def _touches_imagery(shape: shapely.Geometry, reading: LabelContext) -> bool:
-    grid = reading.grid
+def _touches_imagery(shape: shapely.Geometry, context: LabelContext) -> bool:
+    grid = context.grid
     in_pixels = shapely.segmentize(shapely.transform(shape, grid.to_pixels), 0.5)
     pixels = (
         shapely.get_coordinates(in_pixels).astype(int).clip(0, (grid.width - 1, grid.height - 1))
     )
     cells = pixels // CELL
-    with suppress(InputError):  # imagery that is out of reach may well be there
+    with suppress(InputError):  # assume that unreachable imagery is valid
         for col, row in np.unique(cells, axis=0).tolist():
             cell = Window(row=row * CELL, col=col * CELL, height=CELL, width=CELL).intersection(
                 grid.window
             )
             valid = reduce(
-                combine_masks, (source.read(cell).valid for source in reading.imagery), None
+                combine_masks, (source.read(cell).valid for source in context.imagery), None
             )
             cols, rows = (pixels[(cells == (col, row)).all(axis=1)] % CELL).T
             if valid is None or valid[rows, cols].any():

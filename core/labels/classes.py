@@ -1,7 +1,4 @@
-"""Class tables: from the values in a layer to class IDs and names.
-
-Class names that differ only in letter case.
-"""
+"""Class tables, which map the values in a layer to class IDs and names."""
 
 import math
 import re
@@ -19,29 +16,29 @@ MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
 
 
 def case_key(name: str) -> str:
-    """Return what the spellings of one class have in common. A short code keeps its case."""
+    """Return the key that all spellings of a class share. Short codes are case-sensitive."""
     return name.casefold() if sum(map(str.isalpha, name)) > MAX_CODE_LETTERS else name
 
 
 def canonical_spellings(
     counts: Mapping[str, int], existing: Collection[str] = ()
 ) -> dict[str, str]:
-    """Map each name to the spelling that stands for it: an existing one, or the commonest.
+    """Map each name to its canonical spelling: an existing one, or else the most common.
 
-    Existing names all stand for themselves.
+    Existing names always map to themselves.
     """
     groups = defaultdict[str, list[str]](list)
     for name in sorted({*counts, *existing}, reverse=True):  # lower case wins a tie
         groups[case_key(name)].append(name)
-    main = {
+    canonical = {
         key: max(names, key=lambda name: (name in existing, counts.get(name, 0)))
         for key, names in groups.items()
     }
-    return {name: name if name in existing else main[case_key(name)] for name in counts}
+    return {name: name if name in existing else canonical[case_key(name)] for name in counts}
 
 
 def find_id(name: str, ids: Mapping[str, int]) -> int | None:
-    """Look a name up as it is, or else in another letter case if that leaves no doubt."""
+    """Return the ID of a name, ignoring letter case if there is no exact match and no ambiguity."""
     if name in ids:
         return ids[name]
     key = case_key(name)
@@ -53,14 +50,12 @@ BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
 MAX_CLASSES = 255
 INTEGER_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
-ZERO_WIDTH = re.compile(
-    "[\\u200b\\u2060\\ufeff]"
-)  # spaces without width, which pasting brings along
+ZERO_WIDTH = re.compile("[\\u200b\\u2060\\ufeff]")  # often pasted in by accident
 NO_CLASS_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?", re.IGNORECASE)
 
 
 class ClassChoice(NamedTuple):
-    """What a recipe says about one value. Either part may be left to us."""
+    """The ID and name that a recipe gives one value. A part that is None is filled in."""
 
     id: int | None
     name: str | None
@@ -76,35 +71,35 @@ class ClassTable:
         return class_names(self.class_map)
 
     def with_previous_ids(
-        self, earlier: Mapping[str, int] | None, ignore_index: int | None, *, in_order: bool
+        self, previous: Mapping[str, int] | None, ignore_index: int | None, *, in_order: bool
     ) -> "ClassTable":
-        """Give classes their earlier IDs. One that is gone stays listed, and keeps its ID.
+        """Return a table in which classes keep their previous IDs, even those no longer present.
 
-        With `in_order`, new IDs follow all earlier ones, since YOLO numbers classes by their order.
+        With `in_order`, new IDs come after all previous ones, since YOLO numbers classes by order.
         """
-        if not earlier:
+        if not previous:
             return self
-        moved: dict[int, int] = {BACKGROUND: BACKGROUND}
+        new_ids: dict[int, int] = {BACKGROUND: BACKGROUND}
         for name, number in self.class_map.items():
-            if name in earlier and earlier[name] not in moved.values():
-                moved.setdefault(number, earlier[name])
-        taken = {*earlier.values(), ignore_index, *range(max(earlier.values()) * in_order)}
-        moved = {n: n for n in self.class_map.values() if n not in taken} | moved
-        free = (n for n in range(1, MAX_CLASSES + 1) if n not in {*taken, *moved.values()})
-        for number in sorted(set(self.class_map.values()) - set(moved)):
-            if (found := next(free, None)) is None:
+            if name in previous and previous[name] not in new_ids.values():
+                new_ids.setdefault(number, previous[name])
+        taken = {*previous.values(), ignore_index, *range(max(previous.values()) * in_order)}
+        new_ids = {n: n for n in self.class_map.values() if n not in taken} | new_ids
+        free = (n for n in range(1, MAX_CLASSES + 1) if n not in {*taken, *new_ids.values()})
+        for number in sorted(set(self.class_map.values()) - set(new_ids)):
+            if (next_id := next(free, None)) is None:
                 raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
-            moved[number] = found
-        gone = {name: n for name, n in earlier.items() if n not in moved.values()}
-        class_map = gone | {name: moved[number] for name, number in self.class_map.items()}
-        place = {name: position for position, name in enumerate(earlier)}
-        ordered = sorted(class_map, key=lambda name: place.get(name, len(place)))
-        ids = {value: moved.get(number, number) for value, number in self.ids.items()}
+            new_ids[number] = next_id
+        absent = {name: n for name, n in previous.items() if n not in new_ids.values()}
+        class_map = absent | {name: new_ids[number] for name, number in self.class_map.items()}
+        positions = {name: position for position, name in enumerate(previous)}
+        ordered = sorted(class_map, key=lambda name: positions.get(name, len(positions)))
+        ids = {value: new_ids.get(number, number) for value, number in self.ids.items()}
         return ClassTable(ids, {name: class_map[name] for name in ordered})
 
 
 def class_names(class_map: Mapping[str, int]) -> dict[int, str]:
-    """Return one name per ID, ascending. Of several names for one ID, the last counts."""
+    """Return one name per ID, in ID order. If an ID has several names, the last one wins."""
     return dict(sorted({number: name for name, number in class_map.items()}.items()))
 
 
@@ -119,12 +114,12 @@ def normalise(value: Any) -> str | None:
         if value is None
         else unicodedata.normalize("NFC", ZERO_WIDTH.sub("", str(value)).strip())
     )
-    whole = INTEGER_WITH_POINT.fullmatch(text)
-    return str(int(whole[1])) if whole else text or None
+    integer = INTEGER_WITH_POINT.fullmatch(text)
+    return str(int(integer[1])) if integer else text or None
 
 
 def number_values(values: Collection[str], report: Report) -> ClassTable:
-    """Number the values of a layer. Whole numbers from 1 to 255 keep their own value."""
+    """Number the values of a layer. If all are integers from 1 to 255, they become the IDs."""
     ordered = sorted(values, key=sort_key)
     if all(v.isascii() and v.isdigit() and 1 <= int(v) <= MAX_CLASSES for v in ordered):
         ids = {value: int(value) for value in ordered}
@@ -149,10 +144,10 @@ def number_values(values: Collection[str], report: Report) -> ClassTable:
 def table_from_features(
     counts: Mapping[str, int], names: Mapping[str, str], existing: Collection[str], report: Report
 ) -> ClassTable:
-    """Make classes of a field's values, given with their numbers of features.
+    """Build a class table from the number of features with each field value.
 
-    `names` replaces codes. Names that differ only in letter case are one class, unless they are
-    among a dataset's `existing` ones. What is called background is no class of its own.
+    `names` maps codes to class names. Names that differ only in letter case become one class,
+    unless the dataset's `existing` classes have both. A class named "background" gets ID 0.
     """
     name_of = feature_class_names(counts, names, existing)
     ordered = sorted(counts, key=sort_key)
@@ -165,10 +160,10 @@ def table_from_features(
     numbers = number_values(numbered_as.values(), report).ids
     class_map = {name: numbers[value] for name, value in numbered_as.items()}
     id_of_name = class_map | dict.fromkeys(as_background, BACKGROUND)
-    joined = {value: name_of[value] for value in ordered if value not in names}
-    _report_spellings(joined, report)
+    spellings = {value: name_of[value] for value in ordered if value not in names}
+    _report_spellings(spellings, report)
     ids = {value: id_of_name[name_of[value]] for value in ordered}
-    ids |= {name: id_of_name[name] for name in joined.values()}
+    ids |= {name: id_of_name[name] for name in spellings.values()}
     return ClassTable(ids, dict(sorted(class_map.items(), key=lambda item: item[1])))
 
 
@@ -179,8 +174,8 @@ def feature_class_names(
     by_name: Counter[str] = Counter()
     for value, count in counts.items():
         by_name[names.get(value, value)] += count
-    main = canonical_spellings(by_name, existing)
-    return {value: main[names.get(value, value)] for value in counts}
+    canonical = canonical_spellings(by_name, existing)
+    return {value: canonical[names.get(value, value)] for value in counts}
 
 
 def table_from_feature_choices(
@@ -189,26 +184,26 @@ def table_from_feature_choices(
     existing: Collection[str],
     report: Report,
 ) -> ClassTable:
-    """Complete a recipe's `classes`. A listed value also takes its other letter cases."""
-    table, joined = table_from_choices(choices, is_raster=False), {}
+    """Build a class table from a recipe's `classes`, matching other letter cases too."""
+    table, spellings = table_from_choices(choices, is_raster=False), {}
     listed = {case_key(value): value for value in choices}
     for value in sorted(set(values) - set(choices)):
-        twin = listed.get(case_key(value))
-        is_apart = value in existing and twin in existing
-        if twin and not is_apart and find_id(value, table.ids) is not None:
-            joined[value] = twin
-    _report_spellings(joined, report)
-    others = set(values) - {*choices, *joined}
+        listed_value = listed.get(case_key(value))
+        are_distinct = value in existing and listed_value in existing
+        if listed_value and not are_distinct and find_id(value, table.ids) is not None:
+            spellings[value] = listed_value
+    _report_spellings(spellings, report)
+    unlisted = set(values) - {*choices, *spellings}
     for value in choices:
-        is_found = value in values or value in joined.values()
-        if not is_found and (near := did_you_mean(value, others)):
-            report.warn(f"No feature has the class '{value}'.{near}")
-    ids = table.ids | {value: table.ids[twin] for value, twin in joined.items()}
+        is_found = value in values or value in spellings.values()
+        if not is_found and (hint := did_you_mean(value, unlisted)):
+            report.warn(f"No feature has the class '{value}'.{hint}")
+    ids = table.ids | {value: table.ids[listed_value] for value, listed_value in spellings.items()}
     return ClassTable(ids, table.class_map)
 
 
-def _report_spellings(joined: Mapping[str, str], report: Report) -> None:
-    if pairs := [f"'{value}' as '{name}'" for value, name in joined.items() if value != name]:
+def _report_spellings(spellings: Mapping[str, str], report: Report) -> None:
+    if pairs := [f"'{value}' as '{name}'" for value, name in spellings.items() if value != name]:
         report.warn(
             f"Letter case makes no new class, so this reads {join_names(pairs, 8)}. "
             "To keep them apart, list both in " + CLASSES_SETTING + "."
@@ -218,22 +213,22 @@ def _report_spellings(joined: Mapping[str, str], report: Report) -> None:
 def table_from_raster(
     values: Collection[str], names: Mapping[str, str], ignore_index: int | None
 ) -> ClassTable:
-    """Number the values of a raster. 0 is background unless it is named as a class."""
+    """Build a class table from raster values. 0 is background unless it has a class name."""
     zero_is_class = not NO_CLASS_NAMES.fullmatch(names.get("0", ""))
     classes = sorted((v for v in values if v != "0" or zero_is_class), key=int)
-    keeps = all(1 <= int(v) <= MAX_CLASSES and int(v) != ignore_index for v in classes)
+    values_are_ids = all(1 <= int(v) <= MAX_CLASSES and int(v) != ignore_index for v in classes)
     choices = {} if zero_is_class else {"0": ClassChoice(BACKGROUND, None)}
     by_name: dict[str, int] = {}
     for position, value in enumerate(classes, 1):
         name = names.get(value) or f"value_{value}"
         choices[value] = ClassChoice(
-            by_name.setdefault(name, int(value) if keeps else position), name
+            by_name.setdefault(name, int(value) if values_are_ids else position), name
         )
     return table_from_choices(choices, is_raster=True)
 
 
 def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -> ClassTable:
-    """Complete a recipe's `classes`. Values with one name, or one ID, are one class."""
+    """Build a class table from a recipe's `classes`. Values that share a name or ID are merged."""
     by_name = {BACKGROUND_NAME: BACKGROUND}
     by_name |= {c.name: c.id for c in choices.values() if c.name and c.id is not None}
     taken = {choice.id for choice in choices.values()}
@@ -259,7 +254,7 @@ def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -
 
 
 def share_ids(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]]:
-    """Fill in the IDs that several `classes` blocks leave to us, with one ID for each name."""
+    """Fill in the missing IDs of several `classes` blocks, so that each name has one ID."""
     pooled = {f"{n} {v}": choice for n, block in enumerate(blocks) for v, choice in block.items()}
     ids = table_from_choices(pooled, is_raster=False).ids
     return [
@@ -269,9 +264,9 @@ def share_ids(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]
 
 
 def explicit_ids(table: ClassTable, choices: Mapping[str, ClassChoice] | None) -> set[int | None]:
-    """Return the IDs that a recipe gives, or that values are by themselves."""
-    own = {number for value, number in table.ids.items() if value == str(number)}
-    return {choice.id for choice in choices.values()} if choices else {*own}
+    """Return the IDs that the recipe sets or, without `classes`, that equal their value."""
+    from_values = {number for value, number in table.ids.items() if value == str(number)}
+    return {choice.id for choice in choices.values()} if choices else {*from_values}
 
 
 def check_not_ignored(table: ClassTable, ignore_index: int | None) -> None:

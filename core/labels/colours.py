@@ -1,8 +1,7 @@
-"""Label rasters that are painted in RGB colours, as one band of class values.
+"""RGB label masks: packing colours into one band, and cleaning up blended edges.
 
-A grey keeps its number, so that a mask saved as RGB equals the same mask saved as one band.
-
-Painted labels with smoothed edges or JPEG ripples, whose blended colours are no classes.
+A grey keeps its value, so a mask saved as RGB equals the same mask saved as one band. Anti-aliasing
+and JPEG compression add blended colours, which are not classes.
 """
 
 from collections import Counter
@@ -19,8 +18,8 @@ from ..grid import Array, Bools, Window
 from ..raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from .classes import MAX_CLASSES
 
-COLOUR_FLAG = 1 << 24  # added to a colour's number, to tell it from a grey
-MIN_COLOUR_LEVEL = 64  # bands that all stay below this are layers of class numbers
+COLOUR_FLAG = 1 << 24  # set in a packed colour, to distinguish it from a grey
+MIN_COLOUR_LEVEL = 64  # if all bands stay below this, they hold class numbers
 
 
 class PackedColourSource(Source):
@@ -34,7 +33,7 @@ class PackedColourSource(Source):
 
 
 def is_rgb(dataset: Any) -> bool:
-    """Say whether a file could be painted: three bands of 8 bits, perhaps with alpha."""
+    """Return whether a dataset has three 8-bit bands, with or without alpha."""
     has_three = dataset.count == 3 or dataset.colorinterp[3:] == (ColorInterp.alpha,)
     return has_three and set(dataset.dtypes) == {"uint8"}
 
@@ -54,7 +53,7 @@ def unpack(numbers: Array | Sequence[int]) -> Array:
 
 
 def has_real_colour(values: Iterable[float]) -> bool:
-    """Say whether these packed values include a real colour."""
+    """Return whether any packed value is a colour, rather than a grey or small class numbers."""
     colours = (int(value) for value in values if value >= COLOUR_FLAG)
     return any(max(colour.to_bytes(4, "big")[1:]) >= MIN_COLOUR_LEVEL for colour in colours)
 
@@ -74,15 +73,15 @@ def parse_key(key: str) -> int:
     return int(pack(np.frombuffer(bytes.fromhex(key[1:]), np.uint8)))
 
 
-SNAP_DISTANCE = 32  # in every band: a colour this near a class's is that class
-BLEND_DISTANCE = 8  # a blend lies this near the line between two colours
+SNAP_DISTANCE = 32  # a colour this close to a main colour, in every band, is snapped to it
+BLEND_DISTANCE = 8  # a blend lies this close to the line between two colours
 MIN_BLENDS, MIN_GREY_BLENDS = 3, 8
-SOLID_SHARE = 0.25  # of a colour's pixels, those amid eight like them
+SOLID_SHARE = 0.25  # the share of a main colour's pixels that have eight equal neighbours
 MAX_COLOURS, MAX_PAIRED = 100_000, 32
 
 
 class SnappedColourSource(Source):
-    """Packed colours near one of `main` become that one, and the rest are unknown."""
+    """Snaps packed colours to the nearest of `main`, and masks those that are near none."""
 
     def __init__(self, source: Source, main: Sequence[int]) -> None:
         self._source, self._main, self.profile = source, main, source.profile
@@ -105,18 +104,22 @@ def snap(values: Array, main: Sequence[int]) -> tuple[Array, Bools]:
 def main_colours(
     cells: Iterable[Pixels], *, is_lossy: bool, listed: Sequence[int] = ()
 ) -> list[int] | None:
-    """Return the colours that were painted, if the others are blends; None for a clean raster.
+    """Return the main colours if the other colours are blends, or None for a clean raster.
 
-    `cells` hold one band of packed colours. Those that are `listed` count in any case.
+    `cells` hold one band of packed colours. The `listed` colours are always included.
     """
-    counts, amid = Counter[int](), Counter[int]()
+    counts, solid_counts = Counter[int](), Counter[int]()
     for values, valid in cells:
         known = np.ones(values[0].shape, bool) if valid is None else valid
         counts.update(_count_values(values[0][known]))
-        amid.update(_count_values(values[0, 1:-1, 1:-1][_is_solid(values[0]) & known[1:-1, 1:-1]]))
+        solid_counts.update(
+            _count_values(values[0, 1:-1, 1:-1][_is_solid(values[0]) & known[1:-1, 1:-1]])
+        )
         if len(counts) > MAX_COLOURS:
             return None
-    solid = [colour for colour, n in counts.most_common() if amid[colour] >= SOLID_SHARE * n]
+    solid = [
+        colour for colour, n in counts.most_common() if solid_counts[colour] >= SOLID_SHARE * n
+    ]
     if (
         2 * sum(counts[colour] for colour in solid) <= counts.total()
         or len(solid) > 4 * MAX_CLASSES
@@ -142,7 +145,7 @@ def _count_values(values: Array) -> dict[int, int]:
 
 
 def _is_solid(values: Array) -> Bools:
-    """Return, for the pixels off the edge, whether their eight neighbours equal them."""
+    """Return, for each interior pixel, whether its eight neighbours equal it."""
     middle = values[1:-1, 1:-1]
     height, width = middle.shape
     solid = np.ones(middle.shape, bool)
@@ -155,7 +158,9 @@ def _count_blends(colours: Sequence[int], main: Sequence[int]) -> int:
     """Count the colours that lie between two of the main ones."""
     points, is_blend = unpack(colours).astype(float), np.zeros(len(colours), bool)
     for start, end in combinations(unpack(main[:MAX_PAIRED]).astype(float), 2):
-        way = end - start
-        share = ((points - start) @ way / (way @ way)).clip(0, 1)
-        is_blend |= np.abs(points - start - share[:, None] * way).max(axis=1) <= BLEND_DISTANCE
+        direction = end - start
+        fraction = ((points - start) @ direction / (direction @ direction)).clip(0, 1)
+        is_blend |= (
+            np.abs(points - start - fraction[:, None] * direction).max(axis=1) <= BLEND_DISTANCE
+        )
     return int(is_blend.sum())

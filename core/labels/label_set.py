@@ -1,4 +1,4 @@
-"""One `labels` block, read and placed on the imagery's grid."""
+"""The base class for one `labels` block, read and projected to the imagery's grid."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ OFF_IMAGERY = "The labels miss the imagery or the area. If far apart, check both
 
 @dataclass(frozen=True)
 class LabelRequirements:
-    """What a task needs of its labels."""
+    """What a task needs from its labels."""
 
     needs_objects: bool = False  # separate valid shapes rather than a mask
     has_boxes: bool = False  # whether a point could be given a box
-    is_continuous: bool = False  # measurements rather than classes
+    is_continuous: bool = False  # continuous values rather than classes
     point_box: float | None = None  # the side, in pixels, of the square that a point becomes
     background: float = 0  # the value between features
     merges_classes: bool = False  # all classes give the same target
@@ -46,13 +46,13 @@ class LabelRequirements:
 
 @dataclass(frozen=True)
 class LabelContext:
-    """What reading labels depends on and reports to."""
+    """Everything that reading labels needs besides their settings."""
 
     grid: Grid
     requirements: LabelRequirements
     host: Host
     report: Report
-    area: Array | None = None  # polygons in the grid's CRS, outside which the ground is unknown
+    area: Array | None = None  # polygons in the grid's CRS; labels are unknown outside them
     transforms: TransformContext = field(default_factory=TransformContext)
     imagery: Sequence[Source] = ()
 
@@ -61,35 +61,39 @@ class PreviousSnapshot(NamedTuple):
     """The snapshot that an update replaces."""
 
     folder: Path
-    fingerprints: dict[str, dict[str, Any]]  # by the key of each set
+    fingerprints: dict[str, dict[str, Any]]  # by label set key
 
 
 class LabelSet(ABC, Generic[Settings]):
-    """Built in two steps, so that a before and an after set can share one class table."""
+    """The labels of one recipe block.
+
+    A set is built in two steps, the constructor and then `assign_classes`, so that the before and
+    after labels of a change task can share one class table.
+    """
 
     settings: Settings
     values: set[str]  # the class values found, before numbering
-    names: dict[str, str]  # the names that the file gives them
+    names: dict[str, str]  # class names from the file, by value
     table = ClassTable({}, {})
     shapes: LabelShapes | None = None  # the features that have a class; None for a raster
-    credit: str | None = None  # what their provider asks to have said
+    credit: str | None = None  # the attribution that the provider requires
 
-    def __init__(self, key: str, settings: Settings, reading: LabelContext) -> None:
-        self.key, self.settings, self.context = key, settings, reading
+    def __init__(self, key: str, settings: Settings, context: LabelContext) -> None:
+        self.key, self.settings, self.context = key, settings, context
         self.values, self.names = set(), {}
         self.annotated_area: PolygonLayer | None = None
         if isinstance(settings.annotated_area, VectorRef):
             self.annotated_area = read_polygons(
-                settings.annotated_area, reading.host, reading.report, key=None
-            ).with_transforms(reading.transforms)
+                settings.annotated_area, context.host, context.report, key=None
+            ).with_transforms(context.transforms)
 
     @abstractmethod
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
-        """Settle the class table, from the values of all `peers`, this set among them."""
+        """Build the class table from the values of all `peers`, which include this set."""
 
     @abstractmethod
     def explain_empty(self) -> str | None:
-        """Explain why no label meets the imagery, if none does."""
+        """Return why there are no labels on the imagery, or None if there are some."""
 
     @abstractmethod
     def _rasterizer(self) -> Rasterizer: ...
@@ -111,40 +115,42 @@ class LabelSet(ABC, Generic[Settings]):
         """The value of a pixel that has no label."""
         return math.nan if self.context.requirements.is_continuous else self.ignore_index or 0
 
-    def keep_ids(self, earlier: dict[str, int] | None, stated: Collection[int | None]) -> None:
-        """`stated` has the IDs that the recipe or the values themselves ask for."""
-        own = self.table.class_map
+    def keep_ids(self, previous: dict[str, int] | None, explicit: Collection[int | None]) -> None:
+        """Reuse earlier class IDs, and warn if that changes one of the `explicit` IDs."""
+        before = self.table.class_map
         self.table = self.table.with_previous_ids(
-            earlier, self.ignore_index, in_order=self.context.requirements.needs_objects
+            previous, self.ignore_index, in_order=self.context.requirements.needs_objects
         )
-        now = self.table.class_map
+        after = self.table.class_map
         if moved := [
-            f"'{k}' is {now[k]}, not {n}" for k, n in own.items() if n in stated and n != now[k]
+            f"'{name}' is {after[name]}, not {number}"
+            for name, number in before.items()
+            if number in explicit and number != after[name]
         ]:
             self.context.report.warn(
                 f"So that no class ID changes its meaning, {join_names(moved)}."
             )
 
     def rasterizer(self, *, beyond_area: bool = False) -> Rasterizer:
-        """Return what paints the labels, with `unknown` where they are not complete."""
-        painter, grid = self._rasterizer(), self.context.grid
+        """Return the rasterizer for these labels. It writes `unknown_value` outside known areas."""
+        rasterizer, grid = self._rasterizer(), self.context.grid
         for polygons in self.known_areas(beyond_area=beyond_area):
             inside = LabelShapes.on_grid(grid, polygons, np.ones(len(polygons), np.uint8))
-            painter = AnnotatedAreaRasterizer(
-                painter, ShapeRasterizer(inside, 0), self.unknown_value
+            rasterizer = AnnotatedAreaRasterizer(
+                rasterizer, ShapeRasterizer(inside, 0), self.unknown_value
             )
-        return painter
+        return rasterizer
 
     def known_areas(self, *, beyond_area: bool = False) -> list[Array]:
-        """Return sets of polygons in the grid's CRS. The labels are complete inside all of them."""
-        found: list[Array] = (
+        """Return polygon arrays in the grid's CRS. Labels are complete in their intersection."""
+        areas: list[Array] = (
             [self.annotated_area.to_grid(self.context.grid)] if self.annotated_area else []
         )
-        return found if beyond_area or self._area is None else [*found, self._area]
+        return areas if beyond_area or self._area is None else [*areas, self._area]
 
     @property
     def marks_unknown(self) -> bool:
-        """Whether a pixel without a label can be told from background."""
+        """Whether a pixel without a label can be distinguished from background."""
         return self.unknown_value != 0
 
     @property
@@ -174,35 +180,35 @@ class LabelSet(ABC, Generic[Settings]):
             )
 
     def content(self) -> dict[str, Any]:
-        """Return all that decides the pixels. A run resumes only while this stays the same."""
+        """Return everything that determines the pixels. A run resumes only if this is unchanged."""
         return self._content() | {"annotated": self.annotated_area and self.annotated_area.digest}
 
     def rules(self) -> Any:
-        """Return the part of the content that `difference` does not look into."""
+        """Return the part of `content` that `difference` does not compare."""
         return self._content(), [self.annotated_area is None, self.area_digest]
 
     def fingerprint(self) -> dict[str, Any]:
-        """Return what an update needs to know of these labels, beside their snapshot."""
+        """Return what the manifest records about these labels for a later update."""
         annotated = self.annotated_area and [self.annotated_area.digest, self.annotated_area.crs]
         return {"ids": self.table.ids, "class_map": self.table.class_map, "annotated": annotated}
 
-    def difference(self, earlier: PreviousSnapshot) -> LabelDifference | None:
-        """Compare with a snapshot. Return None if that cannot tell what differs."""
-        area, basis = self.annotated_area, earlier.fingerprints.get(self.key, {})
-        digest, own_crs = basis.get("annotated") or (None, None)
+    def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
+        """Compare with a previous snapshot. Return None if it is missing or has been changed."""
+        area, fingerprint = self.annotated_area, previous.fingerprints.get(self.key, {})
+        digest, previous_crs = fingerprint.get("annotated") or (None, None)
         if area is None or area.digest == digest:
             return LabelDifference(np.zeros(0, object))
-        wkb, _ = read_geopackage(self._annotated_path(earlier.folder))
-        if own_crs != area.crs or geometry.digest(wkb) != digest:
+        wkb, _ = read_geopackage(self._annotated_path(previous.folder))
+        if previous_crs != area.crs or geometry.digest(wkb) != digest:
             return None
-        _, gone, come = match_rows(
+        _, removed, added = match_rows(
             [geometry.object_array(wkb)], [geometry.object_array(to_wkb(area.shapes))]
         )
-        shapes = np.append(geometry.from_wkb(wkb)[gone], area.shapes[come])
+        shapes = np.append(geometry.from_wkb(wkb)[removed], area.shapes[added])
         return LabelDifference(replace(area, shapes=shapes).to_grid(self.context.grid))
 
     def is_saved_in(self, folder: Path) -> bool:
-        """Say whether a snapshot holds just what `save` would put there."""
+        """Return whether the snapshot in `folder` holds exactly what `save` would write."""
         return self.annotated_area is None or self.annotated_area.is_saved_as(
             self._annotated_path(folder)
         )
@@ -211,16 +217,17 @@ class LabelSet(ABC, Generic[Settings]):
         area = {"annotated_area_sha256": self.annotated_area.sha256} if self.annotated_area else {}
         return self._manifest_block() | area
 
-    def save(self, folder: Path, earlier: PreviousSnapshot | None = None) -> None:
-        """Keep a copy of the vectors as used."""
+    def save(self, folder: Path) -> None:
+        """Write a snapshot of the vectors that were used."""
         if self.annotated_area:
             self.annotated_area.save(self._annotated_path(folder))
 
     def needs_snapshot(self, folder: Path) -> bool:
-        """Say whether the files named in the settings would not give these labels again."""
+        """Return whether the source files alone could not reproduce these labels."""
         return False
 
     def reproducible_settings(self, folder: Path, *, from_snapshot: bool) -> Settings:
+        """Return settings that reproduce these labels, from the snapshot in `folder` if needed."""
         if self.annotated_area is None or self.annotated_area.has_file_outside(folder):
             return self.settings
         return replace(self.settings, annotated_area=VectorRef(self._annotated_path(folder)))

@@ -1,9 +1,9 @@
-"""One layer's features as polygons in the imagery's CRS."""
+"""The features of one label layer, as polygons in the imagery's CRS."""
 
 import math
 import re
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,16 @@ from .. import crs
 from ..errors import InputError
 from ..grid import Array, Bools, Floats
 from ..host import Features
-from ..parallel.threads import parallel_map
 from ..remedies import remedy
 from ..report import Reason
 from ..vector import geometry
 from ..vector.buffers import buffer_on_grid, point_boxes
+from ..vector.files import read_features
 from ..vector.geometry import split_disjoint_parts
 from ..vector.transformer import GridTransformer
 from .classes import normalise
 from .label_set import LabelContext
 from .settings import Buffer, LabelLayer
-from .single_rings import place_rings, single_rings
 
 # A metre on the ground is up to this many map metres, even near the poles in Mercator.
 MAX_SCALE_FACTOR = 12
@@ -36,27 +35,28 @@ TRANSFORM_HINT = "\n  The map's transformation puts them elsewhere." + remedy(
 
 
 class ProjectedLayer:
-    """`index` has the feature of each shape on the imagery. `held`, `bounds`, `is_valid` go by it.
+    """One layer's features, projected to the grid and buffered into polygons.
 
-    The shapes are repaired where the task measures their areas.
+    `geometries`, `bounds` and `is_valid` have one row per shape on the imagery, and `index` gives
+    each row's feature. `values` and `usable` have one row per feature. Invalid shapes are repaired
+    only for tasks that need objects.
     """
 
     index: Array
     geometries: Array
     bounds: Floats
     is_valid: Bools
-    tiny_count = 0  # of the features that are smaller than a pixel
+    tiny_count = 0  # features smaller than a pixel
 
     def __init__(
-        self, layer: LabelLayer, reading: LabelContext, fetched: Features | None = None
+        self, layer: LabelLayer, context: LabelContext, features: Features | None = None
     ) -> None:
-        self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, reading
+        self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, context
         self.label_field = layer.label_field
         fields = (layer.label_field, layer.buffer.field if layer.buffer else None, layer.id_field)
-        self.features = fetched or reading.host.read_features(
-            layer.ref, [f for f in dict.fromkeys(fields) if f]
-        )
-        reading.host.stop_if_cancelled()
+        field_names = [name for name in dict.fromkeys(fields) if name]
+        self.features = features or read_features(layer.ref, field_names, context.host)
+        context.host.stop_if_cancelled()
         if layer.id_field:
             cells = enumerate(self.features.columns[layer.id_field])
             numbers = (self.parse_number(index, cell, layer.id_field) for index, cell in cells)
@@ -64,18 +64,18 @@ class ProjectedLayer:
             self.features = replace(self.features, ids=ids)
         self.values = self._values(layer)
         self.usable: Bools = np.ones(len(self.values), bool)
-        # Lines and points that are features in their own right, but have been given no area.
+        # The lines and points that got no area, and the feature of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
-        self._point_buffers: dict[int, Array] = {}  # by feature, if it is several points
-        self._place()
+        self._point_buffers: dict[int, Array] = {}  # for each multipoint feature
+        self._project()
 
     def separate_parts(self) -> None:
-        """Make a shape of each part of a feature that lies apart from the others."""
-        whole = np.flatnonzero(~np.isin(self.index, list(self._point_buffers)))
-        pieces, owner = split_disjoint_parts(self.geometries[whole])
-        owner = whole[owner]
-        if len(whole) < len(self.index):  # points lie apart, even where the areas around them touch
-            rows = np.setdiff1d(np.arange(len(self.index)), whole)
+        """Split each feature into one shape per disjoint part."""
+        plain = np.flatnonzero(~np.isin(self.index, list(self._point_buffers)))
+        pieces, owner = split_disjoint_parts(self.geometries[plain])
+        owner = plain[owner]
+        if len(plain) < len(self.index):  # points stay separate, even if their buffers touch
+            rows = np.setdiff1d(np.arange(len(self.index)), plain)
             areas = [self._point_buffers[feature] for feature in self.index[rows].tolist()]
             owner = np.append(owner, np.repeat(rows, list(map(len, areas))))
             order = np.argsort(owner, kind="stable")
@@ -84,21 +84,21 @@ class ProjectedLayer:
         if not is_split.any():
             return
         pieces[~is_split] = self.geometries[owner[~is_split]]
-        grid, bounds, is_on = self._context.grid, self.bounds[owner], ~is_split
+        grid, bounds, is_on_grid = self._context.grid, self.bounds[owner], ~is_split
         bounds[is_split] = geometry.ring_bounds(pieces[is_split])
-        is_on[is_split] = shapely.intersects(
+        is_on_grid[is_split] = shapely.intersects(
             geometry.window_polygon(grid, grid.window), pieces[is_split]
         )
-        self.geometries, self.bounds = pieces[is_on], bounds[is_on]
-        self.index, self.is_valid = self.index[owner[is_on]], self.is_valid[owner[is_on]]
+        self.geometries, self.bounds = pieces[is_on_grid], bounds[is_on_grid]
+        self.index, self.is_valid = self.index[owner[is_on_grid]], self.is_valid[owner[is_on_grid]]
 
     def report_features(self, reason: Reason, where: Array) -> None:
-        """Report features, given by a boolean per feature or by index."""
+        """Add features to the report. `where` is a boolean mask or an index."""
         index = np.flatnonzero(where) if where.dtype == bool else np.unique(where)
         self._context.report.add(reason, len(index), map(self.features.describe, index))
 
     def extents_text(self) -> str | None:
-        """Show this layer's extent beside the imagery's, if it has usable features."""
+        """Describe this layer's extent next to the imagery's, if it has usable features."""
         if not self.usable.any():
             return None
         shapes = geometry.parse_wkb(geometry.object_array(self.features.wkb)[self.usable])
@@ -110,8 +110,8 @@ class ProjectedLayer:
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
         cells = self.features.columns[layer.label_field]
-        repeats = set(map(type, cells)) <= {str, int, float, type(None)}  # True would equal 1
-        values = list(map(cache(normalise) if repeats else normalise, cells))
+        is_cacheable = set(map(type, cells)) <= {str, int, float, type(None)}  # True would equal 1
+        values = list(map(cache(normalise) if is_cacheable else normalise, cells))
         for value in set(values):
             if value and GARBLED.search(value):
                 raise InputError(
@@ -136,54 +136,43 @@ class ProjectedLayer:
     def _transformer(self) -> GridTransformer:
         return self._context.transforms.label_transformer(self._crs, self._context.grid)
 
-    def _place(self) -> None:
-        wkb = geometry.object_array(self.features.wkb)
-        held, bounds = np.full(len(wkb), None, object), np.zeros((len(wkb), 4))
-        is_on, is_left = np.zeros(len(wkb), bool), np.ones(len(wkb), bool)
-        jobs = (partial(place_rings, rings, self._transformer) for rings in single_rings(wkb))
-        for far, on, placed, boxes in parallel_map(lambda job, _: job(), jobs, self._context.host):
-            held[on], bounds[on] = geometry.object_array(placed), boxes
-            is_on[on], is_left[on], is_left[far] = True, False, False
-
-        is_valid = np.ones(len(wkb), bool)
-        own = np.full(len(wkb), None, object)
-        own[is_left] = geometry.parse_wkb(wkb[is_left])
-        index, shapes = self._place_rest(own, is_left)
-        held[index], is_valid[index] = self._checked(index, shapes)
-        bounds[index], is_on[index] = geometry.ring_bounds(held[index]), True
-        self.report_features(Reason.FEATURES_OFF_IMAGERY, self.usable & ~is_on)
-        self.index = np.flatnonzero(is_on)
-        self.geometries, self.bounds, self.is_valid = held[is_on], bounds[is_on], is_valid[is_on]
-
-    def _place_rest(self, own: Array, is_left: Bools) -> tuple[Array, Array]:
-        """Return the index and the polygons of those that reach the imagery."""
-        self.usable &= ~(is_left & shapely.is_missing(own))
+    def _project(self) -> None:
+        original = geometry.parse_wkb(geometry.object_array(self.features.wkb))
+        self.usable &= ~shapely.is_missing(original)
         self.report_features(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
-        if not self.usable.any():
-            return np.zeros(0, int), own[:0]
-        self._drop_unprojectable(own)
-        grid, placed = self._context.grid, np.full(len(own), None, object)
-        kinds = shapely.get_type_id(own)
-        is_polygon = np.isin(kinds, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
-        polygons = np.flatnonzero(self.usable & is_polygon)
-        shapes, fits = self._transformer.transform_shapes(own[polygons])
-        placed[polygons[fits]] = shapes[fits]
-        if len(others := np.flatnonzero(self.usable & is_left & ~is_polygon)):
-            self._place_others(own, others, placed)
+        projected = self._project_usable(original) if self.usable.any() else original
 
+        grid = self._context.grid
         outline = geometry.window_polygon(grid, grid.window)
         shapely.prepare(outline)
-        reaches = shapely.intersects(outline, placed)
-        return np.flatnonzero(reaches), placed[reaches]
+        is_on_grid = shapely.intersects(outline, projected)
+        self.index = np.flatnonzero(is_on_grid)
+        self.geometries, self.is_valid = self._validate(self.index, projected[is_on_grid])
+        self.bounds = geometry.ring_bounds(self.geometries)
+        self.report_features(Reason.FEATURES_OFF_IMAGERY, self.usable & ~is_on_grid)
 
-    def _drop_unprojectable(self, own: Array) -> None:
-        fits = geometry.has_valid_coordinates(own, self._crs)
-        if not (fits & self.usable).any():
-            raise geometry.wrong_crs_error(self.features.name, own, self._crs, "labels")
-        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~fits)
-        self.usable &= fits
+    def _project_usable(self, original: Array) -> Array:
+        """Return each feature as a polygon in the grid's CRS, or None if it has none there."""
+        self._drop_unprojectable(original)
+        projected = np.full(len(original), None, object)
+        type_ids = shapely.get_type_id(original)
+        is_polygon = np.isin(type_ids, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
+        polygons = np.flatnonzero(self.usable & is_polygon)
+        shapes, succeeded = self._transformer.transform_shapes(original[polygons])
+        projected[polygons[succeeded]] = shapes[succeeded]
+        if len(others := np.flatnonzero(self.usable & ~is_polygon)):
+            self._project_non_polygons(original, others, projected)
+        return projected
 
-    def _checked(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
+    def _drop_unprojectable(self, original: Array) -> None:
+        is_possible = geometry.has_valid_coordinates(original, self._crs)
+        if not (is_possible & self.usable).any():
+            raise geometry.wrong_crs_error(self.features.name, original, self._crs, "labels")
+        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~is_possible)
+        self.usable &= is_possible
+
+    def _validate(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
+        """Report invalid and tiny shapes. Return all, repaired if needed, and their validity."""
         is_valid, repairs = shapely.is_valid(shapes), self._context.requirements.needs_objects
         reason = Reason.FEATURES_REPAIRED if repairs else Reason.FEATURES_SELF_CROSSING
         self.report_features(reason, index[~is_valid])
@@ -192,10 +181,10 @@ class ProjectedLayer:
         self.tiny_count = int(is_tiny.sum())
         return geometry.repair(shapes, is_valid) if repairs else shapes, is_valid
 
-    def _place_others(self, own: Array, index: Array, placed: Array) -> None:
-        """Give lines, points and collections an area, and put it in `placed`."""
+    def _project_non_polygons(self, original: Array, index: Array, projected: Array) -> None:
+        """Project and buffer lines, points and collections, and store them in `projected`."""
         grid, box = self._context.grid, self._context.requirements.point_box
-        parts, owner = geometry.explode(own[index])
+        parts, owner = geometry.explode(original[index])
         owner, dimension = index[owner], shapely.get_dimensions(parts)
         widths = self._widths(owner, dimension)
         is_boxed = (dimension == geometry.POINT) & bool(box)
@@ -208,26 +197,28 @@ class ProjectedLayer:
 
         # Buffering is slow, and most of a road network is far from the image.
         shapes, wanted = self._transformer.transform_shapes(parts)
-        is_lacking = wanted & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
-        self.without_width, self.without_width_index = shapes[is_lacking], owner[is_lacking]
-        reach = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
-        reach += (box or 0) * max(grid.pixel_size)
+        lacks_width = wanted & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
+        self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
+        max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
+        max_distance += (box or 0) * max(grid.pixel_size)
         wanted &= has_area & (
-            shapely.distance(geometry.window_polygon(grid, grid.window), shapes) <= reach
+            shapely.distance(geometry.window_polygon(grid, grid.window), shapes) <= max_distance
         )
         if box and (wanted & is_boxed).any():
             shapes[wanted & is_boxed] = point_boxes(shapes[wanted & is_boxed], box, grid)
-        wide = wanted & ~is_boxed & (widths > 0)
-        shapes[wide] = buffer_on_grid(grid, shapes[wide], widths[wide])
+        is_buffered = wanted & ~is_boxed & (widths > 0)
+        shapes[is_buffered] = buffer_on_grid(grid, shapes[is_buffered], widths[is_buffered])
 
         shapes, owner, dimension = shapes[wanted], owner[wanted], dimension[wanted]
         owners, firsts, counts = np.unique(owner, return_index=True, return_counts=True)
-        placed[owners] = shapes[firsts]
+        projected[owners] = shapes[firsts]
         for feature, first, count in np.column_stack([owners, firsts, counts])[counts > 1]:
             pieces = shapes[first : first + count]
             if (dimension[first : first + count] == geometry.POINT).all():
                 self._point_buffers[int(feature)] = pieces
-            placed[feature] = shapely.union_all(geometry.repair(pieces, shapely.is_valid(pieces)))
+            projected[feature] = shapely.union_all(
+                geometry.repair(pieces, shapely.is_valid(pieces))
+            )
 
     def _widths(self, owner: Array, dimension: Array) -> Floats:
         """Return each part's width in metres: 0 for polygons and where none is given."""
@@ -237,8 +228,8 @@ class ProjectedLayer:
         widths = np.where(dimension == geometry.LINE, buffer.line or 0.0, buffer.point or 0.0)
         if buffer.field:
             cells = self.features.columns[buffer.field]
-            own = np.array([self.parse_number(i, cells[i], buffer.field) for i in owner])
-            widths = np.where(own > 0, own, widths)
+            from_field = np.array([self.parse_number(i, cells[i], buffer.field) for i in owner])
+            widths = np.where(from_field > 0, from_field, widths)
         return np.where(dimension == geometry.POLYGON, 0.0, widths)
 
     def parse_number(self, index: int, cell: Any, field: str | None) -> float:

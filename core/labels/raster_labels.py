@@ -1,4 +1,4 @@
-"""Labels from rasters: classes, or measurements."""
+"""Labels from rasters of classes or of continuous values."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ from .rasterize import Rasterizer
 from .settings import ContinuousLabels, RasterLabels
 
 SCAN_CELL, SAMPLED_CELLS = 2048, 32
-FINER_THRESHOLD = 1.2  # pixels in one of the imagery
+FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class _RasterSampler(Rasterizer):
     unknown: float
 
     def rasterize(self, windows: Sequence[Window]) -> list[Array]:
-        whole = Window.union(windows)
-        inside = whole.intersection(self.source.profile.grid.window)
+        union = Window.union(windows)
+        inside = union.intersection(self.source.profile.grid.window)
         values, valid = self.source.read(inside)
         labels = self._convert(values[0], np.ones(inside.shape, bool) if valid is None else valid)
-        canvas = np.full(whole.shape, self.unknown, labels.dtype)
-        canvas[inside.slices_in(whole)] = labels
-        return [canvas[window.slices_in(whole)] for window in windows]
+        canvas = np.full(union.shape, self.unknown, labels.dtype)
+        canvas[inside.slices_in(union)] = labels
+        return [canvas[window.slices_in(union)] for window in windows]
 
     @abstractmethod
     def _convert(self, values: Array, valid: Bools) -> Array: ...
@@ -74,7 +74,7 @@ class _ValueSampler(_RasterSampler):
 
 
 class _ScaledSource(Source):
-    """A band as targets, before any averaging. What is no label is NaN."""
+    """A band scaled to target values, before resampling. Pixels without a label are NaN."""
 
     def __init__(self, source: Source, settings: ContinuousLabels) -> None:
         self._source, self._settings = source, settings
@@ -97,19 +97,19 @@ class _ScaledSource(Source):
 
 
 class _LabelRaster:
-    """One band of a file, or its colours."""
+    """One band of a label file, or its RGB colours packed into one band."""
 
     def __init__(
         self,
         storage: Storage,
         bands: Sequence[int],
         settings: RasterLabels | ContinuousLabels,
-        reading: LabelContext,
+        context: LabelContext,
     ) -> None:
-        self._grid = grid = reading.grid
+        self._grid = grid = context.grid
         self.file = file = RasterFile(
             storage,
-            reading.report,
+            context.report,
             key="labels",
             bands=bands,
             nodata=settings.nodata,
@@ -118,7 +118,7 @@ class _LabelRaster:
         )
         source = rectify(file, PackedColourSource(file) if len(bands) > 1 else file)
         self.source = wrap_longitudes(source, grid.bounds, grid.crs)
-        self._transformer = reading.transforms.transformer(
+        self._transformer = context.transforms.transformer(
             file.profile.grid.crs, grid, is_raster=True
         )
         self._backward = None if self._transformer.is_direct else self._transformer.backward
@@ -127,7 +127,7 @@ class _LabelRaster:
         }
 
     def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
-        """`source` is this raster's own, or one with other values."""
+        """Resample `source`, which has this raster's grid, to the imagery's grid."""
         fit = None if self._backward else lattice.alignment(source.profile.grid, self._grid)
         if fit:
             return lattice.Regridded(source, self._grid, fit)
@@ -135,29 +135,31 @@ class _LabelRaster:
 
     @property
     def is_finer(self) -> bool:
-        """Whether a pixel of the imagery covers clearly more than one of this raster."""
+        """Whether an imagery pixel covers clearly more than one pixel of this raster."""
         grid = self._grid
         middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
-        own = self.source.profile.grid
+        label_grid = self.source.profile.grid
         with np.errstate(invalid="ignore"):
-            corner, *ends = own.to_pixels(crs.project(grid.to_world(middle), grid.crs, own.crs))
+            corner, *ends = label_grid.to_pixels(
+                crs.project(grid.to_world(middle), grid.crs, label_grid.crs)
+            )
             return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_THRESHOLD)
 
     @cached_property
     def imagery_window(self) -> Window:
-        own = self.source.profile.grid
-        slack = transform_margin(own, self._grid, self._backward)
-        window = footprint(self._grid, own.crop(own.window.padded(slack)))
+        label_grid = self.source.profile.grid
+        slack = transform_margin(label_grid, self._grid, self._backward)
+        window = footprint(self._grid, label_grid.crop(label_grid.window.padded(slack)))
         if not window.area:
             return window
-        return window.shifted(-slack, -slack).padded(slack).intersection(own.window)
+        return window.shifted(-slack, -slack).padded(slack).intersection(label_grid.window)
 
     def explain_empty(self) -> str | None:
-        own = self.source.profile.grid
-        slack = transform_margin(own, self._grid, self._backward)
-        if footprint(own.crop(own.window.padded(slack)), self._grid).area:
+        label_grid = self.source.profile.grid
+        slack = transform_margin(label_grid, self._grid, self._backward)
+        if footprint(label_grid.crop(label_grid.window.padded(slack)), self._grid).area:
             return None
-        extents = crs.compare_extents(self.file.name, own.bounds, own.crs, self._grid)
+        extents = crs.compare_extents(self.file.name, label_grid.bounds, label_grid.crs, self._grid)
         return f"{OFF_IMAGERY}\n{extents}"
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
@@ -172,28 +174,31 @@ class _LabelRaster:
 
 
 class ClassRaster(LabelSet[RasterLabels]):
-    """Values are numbers as text. Only the table and the settings write a colour as #rrggbb."""
+    """Labels from a raster of class values, or from an RGB mask.
 
-    def __init__(self, key: str, settings: RasterLabels, reading: LabelContext) -> None:
-        super().__init__(key, settings, reading)
-        storage = Downloads(reading.host).open_storage(settings.path)
+    `values` holds numbers as text. Only the class table and the settings write colours as #rrggbb.
+    """
+
+    def __init__(self, key: str, settings: RasterLabels, context: LabelContext) -> None:
+        super().__init__(key, settings, context)
+        storage = Downloads(context.host).open_storage(settings.path)
         self._band, self._zero_is_background = settings.band or 1, False
         self._is_rgb_mask = _may_be_rgb_mask(storage, settings)
         bands = [1, 2, 3] if self._is_rgb_mask else [self._band]
-        self._raster = _LabelRaster(storage, bands, settings, reading)
+        self._raster = _LabelRaster(storage, bands, settings, context)
         self._main_colours = self._snap_soft_edges()
         found = set() if settings.classes else self._values_under_imagery()
-        is_paint = settings.classes or self._main_colours or colours.has_real_colour(found)
-        if self._is_rgb_mask and not is_paint:
+        has_colours = settings.classes or self._main_colours or colours.has_real_colour(found)
+        if self._is_rgb_mask and not has_colours:
             self._is_rgb_mask, found = False, {colours.red_of(value) for value in found}
-            self._raster = _LabelRaster(storage, [1], settings, reading)
+            self._raster = _LabelRaster(storage, [1], settings, context)
         file = self._raster.file
         self.local_files = file.profile.part_files[0]
         if settings.classes is None:
             self.values = set(map(str, found))
             self.names = self._names(storage, found)
         elif classes.normalise(file.profile.nodata) in settings.classes:
-            reading.report.warn(
+            context.report.warn(
                 f"{file.name} declares {file.profile.nodata} as NoData, but "
                 + CLASSES_SETTING
                 + " maps that value, so it counts as a class."
@@ -227,7 +232,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         return self._raster.explain_empty() or (blank if is_blank else None)
 
     def _snap_soft_edges(self) -> list[int] | None:
-        """Make soft edges unknown, and return the painted colours if there are such edges."""
+        """Snap blended pixels to the main colours and return those. None if edges are sharp."""
         raster, settings = self._raster, self.settings
         file, window = raster.file, raster.imagery_window
         is_grey = file.profile.dtype == "uint8" and file.palette is None and not settings.classes
@@ -235,9 +240,11 @@ class ClassRaster(LabelSet[RasterLabels]):
             return None
 
         def cells() -> Iterator[Pixels]:
-            # One band is seldom a painted mask, so it gets no full scan.
-            side, most = (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
-            for cell in islice(sample_cells(window, side), most):
+            # A single band is rarely a hand-painted mask, so it is only sampled.
+            side, max_cells = (
+                (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
+            )
+            for cell in islice(sample_cells(window, side), max_cells):
                 self.context.host.stop_if_cancelled()
                 yield raster.source.read(cell)
 
@@ -259,13 +266,13 @@ class ClassRaster(LabelSet[RasterLabels]):
         else:
             with storage.gdal_path() as name:
                 names = category_names(name, self._band)
-        stated = self.settings.names or {}
-        return names | {str(colours.parse_key(key)): name for key, name in stated.items()}
+        explicit = self.settings.names or {}
+        return names | {str(colours.parse_key(key)): name for key, name in explicit.items()}
 
     def _is_binary_with_nodata_zero(self, found: set[int]) -> bool:
-        """Say whether the file has at most one value and NoData 0, as QGIS's Rasterize writes it.
+        """Return whether the file has NoData 0 and at most one value, as QGIS's Rasterize writes.
 
-        Masks that held that value alone could teach nothing.
+        0 is then treated as background, since masks with a single value would teach nothing.
         """
         file, settings = self._raster.file, self.settings
         named = {choice for choice in (settings.classes or {}).values() if choice.id != 0}
@@ -322,10 +329,10 @@ class ClassRaster(LabelSet[RasterLabels]):
         return _ClassSampler(source, self.unknown_value, ids, unmapped)
 
     def _content(self) -> dict[str, Any]:
-        how = {"band": "colours" if self._is_rgb_mask else self._band}
-        how |= {"colours": str(sorted(self._main_colours))} if self._main_colours else {}
-        how |= {"nodata": "background"} if self._zero_is_background else {}
-        return self._raster.content(self.settings) | how | {"classes": self._classes_block()}
+        options = {"band": "colours" if self._is_rgb_mask else self._band}
+        options |= {"colours": str(sorted(self._main_colours))} if self._main_colours else {}
+        options |= {"nodata": "background"} if self._zero_is_background else {}
+        return self._raster.content(self.settings) | options | {"classes": self._classes_block()}
 
     def _classes_block(self) -> dict[str, Any]:
         names = self.table.names
@@ -338,7 +345,7 @@ class ClassRaster(LabelSet[RasterLabels]):
 
 
 def _may_be_rgb_mask(storage: Storage, settings: RasterLabels) -> bool:
-    """Classes that are all given as numbers are values of a band."""
+    """Return whether to read the file as colours. Numeric class keys always mean band values."""
     has_colours = any(key.startswith("#") for key in settings.classes or ())
     with storage.open() as dataset:
         is_rgb = settings.band is None and colours.is_rgb(dataset)
@@ -351,7 +358,7 @@ def _may_be_rgb_mask(storage: Storage, settings: RasterLabels) -> bool:
 
 
 def _by_packed_value(choices: dict[str, classes.ClassChoice]) -> dict[str, classes.ClassChoice]:
-    """A class without a name is called after the first of its colours."""
+    """Key the choices by packed value. An unnamed class is named after its first colour."""
     names: dict[int | None, str] = {}
     names |= {c.id: key for key, c in reversed(choices.items()) if key.startswith("#") and c.id}
     names |= {choice.id: choice.name for choice in choices.values() if choice.name}
@@ -362,10 +369,10 @@ def _by_packed_value(choices: dict[str, classes.ClassChoice]) -> dict[str, class
 
 
 class ContinuousRaster(LabelSet[ContinuousLabels]):
-    def __init__(self, key: str, settings: ContinuousLabels, reading: LabelContext) -> None:
-        super().__init__(key, settings, reading)
-        storage = Downloads(reading.host).open_storage(settings.path)
-        self._raster = _LabelRaster(storage, [settings.band], settings, reading)
+    def __init__(self, key: str, settings: ContinuousLabels, context: LabelContext) -> None:
+        super().__init__(key, settings, context)
+        storage = Downloads(context.host).open_storage(settings.path)
+        self._raster = _LabelRaster(storage, [settings.band], settings, context)
         self.local_files = self._raster.file.profile.part_files[0]
         _, scale, offset = self._raster.file.profile.bands[0]
         if (settings.scale, settings.offset) != (None, None):
@@ -377,7 +384,7 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         )
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
-        """Measurements have no classes."""
+        """Do nothing: continuous values have no classes."""
 
     def explain_empty(self) -> str | None:
         return self._raster.explain_empty()
@@ -389,8 +396,8 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         )
 
     def _content(self) -> dict[str, Any]:
-        how = {"nodata": repr(self.settings.nodata), "resampling": self._effective.resampling}
-        return self._raster.content(self._effective) | how
+        options = {"nodata": repr(self.settings.nodata), "resampling": self._effective.resampling}
+        return self._raster.content(self._effective) | options
 
     def _manifest_block(self) -> dict[str, Any]:
         block = {"type": "continuous", **mapcv_values(self._effective)}

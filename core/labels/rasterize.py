@@ -1,7 +1,4 @@
-"""Shapes with values, and the masks that they give: pixel for pixel GDAL's.
-
-Labels as pixels. A painter is small enough to travel with a job.
-"""
+"""Rasterizing label polygons into masks that match GDAL's pixel for pixel."""
 
 from __future__ import annotations
 
@@ -16,9 +13,8 @@ import numpy as np
 import rasterio
 import shapely
 
-from ..formats.geopackage import to_wkb
 from ..grid import Array, Bools, Floats, Grid, Window
-from ..vector.geometry import object_array, ring_bounds
+from ..vector.geometry import ring_bounds
 from . import scanline
 
 PIXELS_PER_BATCH = 1 << 18  # bounds memory where many large shapes overlap
@@ -29,47 +25,36 @@ class LabelShapes:
     """Polygons in the CRS of `grid`. Later ones are drawn over earlier ones."""
 
     grid: Grid
-    held: Array  # each a geometry, or WKB that becomes one when it is needed
+    geometries: Array
     values: Array
-    snapshot_rows: Array  # each one's row in the label snapshot, from 1
-    extents: Array  # (4, n) in pixels: left, top, right, bottom; on a rotated grid, generous
+    snapshot_rows: Array  # each shape's row in the label snapshot, from 1
+    extents: Array  # (4, n) pixel bounds: left, top, right, bottom; loose on a rotated grid
 
     @classmethod
     def on_grid(
-        cls, grid: Grid, held: Array, values: Array, bounds: Floats | None = None
+        cls, grid: Grid, geometries: Array, values: Array, bounds: Floats | None = None
     ) -> LabelShapes:
-        """`bounds` is needed if any is held as WKB."""
-        box = ring_bounds(held) if bounds is None else bounds
+        """Index polygons by their pixel extents. Pass their `ring_bounds` if already known."""
+        box = ring_bounds(geometries) if bounds is None else bounds
         axes = [(0, 1), (2, 3)] + [(0, 3), (2, 1)] * grid.is_rotated
         corners = [grid.to_pixels(box[:, pair]).T for pair in axes]
         extents = np.vstack([reduce(np.minimum, corners), reduce(np.maximum, corners)])
-        return cls(grid, held, values, np.arange(1, len(values) + 1), extents.copy("C"))
+        return cls(grid, geometries, values, np.arange(1, len(values) + 1), extents.copy("C"))
 
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
-    def geometries(self) -> Array:
-        shapes, is_wkb = self.held.copy(), ~shapely.is_geometry(self.held)
-        shapes[is_wkb] = shapely.from_wkb(shapes[is_wkb])
-        return shapes
-
-    def wkb(self) -> list[bytes]:
-        wkb, is_geometry = self.held.copy(), shapely.is_geometry(self.held)
-        wkb[is_geometry] = object_array(to_wkb(wkb[is_geometry]))
-        return list(wkb.tolist())
-
     def take(self, index: Array) -> LabelShapes:
         index = np.flatnonzero(index) if index.dtype == bool else index
-        columns = self.held[index], self.values[index], self.snapshot_rows[index]
+        columns = self.geometries[index], self.values[index], self.snapshot_rows[index]
         return LabelShapes(self.grid, *columns, self.extents.take(index, axis=1))
 
     def touching(self, window: Window) -> Bools:
         """Return which shapes may mark a pixel of the window."""
         left, top, right, bottom = self.extents
-        wide = window.padded(1)
-        across = (right > wide.col) & (left < wide.right)
-        return np.asarray(across & (bottom > wide.row) & (top < wide.bottom))
+        padded = window.padded(1)
+        overlaps_columns = (right > padded.col) & (left < padded.right)
+        return np.asarray(overlaps_columns & (bottom > padded.row) & (top < padded.bottom))
 
     def near(self, window: Window) -> LabelShapes:
         return self.take(self.touching(window))
@@ -78,21 +63,21 @@ class LabelShapes:
 def rasterize_windows(
     shapes: LabelShapes, windows: Sequence[Window], background: float, *, all_touched: bool = False
 ) -> list[Array]:
-    """Return a mask per window. Masks may share memory, so copy one before changing it."""
+    """Return one mask per window. Masks may share memory, so copy one before changing it."""
     if all_touched:
         return [
             rasterize_with_gdal(shapes.near(w), w, background, all_touched=True) for w in windows
         ]
-    whole = Window.union(windows)
-    shapes = shapes.near(whole)
-    runs, ties = scanline.fill(shapes.geometries, shapes.grid, whole)
-    canvas = np.full(whole.shape, background, shapes.values.dtype)
-    starts = (runs.line - whole.row) * whole.width + (runs.start - whole.col)
+    union = Window.union(windows)
+    shapes = shapes.near(union)
+    runs, ties = scanline.fill(shapes.geometries, shapes.grid, union)
+    canvas = np.full(union.shape, background, shapes.values.dtype)
+    starts = (runs.line - union.row) * union.width + (runs.start - union.col)
     write_runs(canvas, starts, runs.stop - runs.start, shapes.values[runs.owner])
     return [
         rasterize_with_gdal(shapes.near(window), window, background, all_touched=False)
         if len(ties.owner) and ties.touching(window).any()
-        else canvas[window.slices_in(whole)]
+        else canvas[window.slices_in(union)]
         for window in windows
     ]
 
@@ -112,7 +97,7 @@ def write_runs(canvas: Array, starts: Array, lengths: Array, values: Array) -> N
 def rasterize_with_gdal(
     shapes: LabelShapes, window: Window, background: float, *, all_touched: bool
 ) -> Array:
-    from rasterio.features import rasterize  # slow to import, and most runs do without
+    from rasterio.features import rasterize  # slow to import, and most runs do not need it
 
     values = np.append(background, shapes.values).astype(shapes.values.dtype)
     if not len(shapes):
@@ -128,17 +113,19 @@ def rasterize_with_gdal(
 
 
 class Rasterizer(ABC):
+    """Turns labels into pixels. Instances are small enough to send with a job."""
+
     @abstractmethod
     def rasterize(self, windows: Sequence[Window]) -> list[Array]:
         """Return the labels of windows that lie close together. The arrays may share memory."""
 
     def near(self, window: Window) -> Rasterizer:
-        """Return a painter that needs to be right only inside `window`."""
+        """Return a rasterizer that is only valid inside `window`, and may hold fewer shapes."""
         return self
 
     @property
     def is_uniform(self) -> bool:
-        """Whether it is known to paint every pixel alike."""
+        """Whether every pixel is known to get the same value."""
         return False
 
 
@@ -157,9 +144,9 @@ class ShapeRasterizer(Rasterizer):
         return replace(self, shapes=self.shapes.near(window))
 
     def covers(self, window: Window) -> bool:
-        """Say whether one of these valid shapes holds all of a window."""
+        """Return whether one shape contains the whole window. The shapes must be valid."""
         box = shapely.box(*self.shapes.grid.crop(window.padded(1)).bounds)
-        with suppress(shapely.errors.GEOSException):  # this quick cut can fail on a thin spike
+        with suppress(shapely.errors.GEOSException):  # clip_by_rect can fail on a thin spike
             pieces = shapely.clip_by_rect(self.shapes.geometries, *box.bounds)
             is_box = shapely.get_num_coordinates(pieces) == shapely.get_num_coordinates(box)
             return bool(shapely.equals(pieces[is_box], box).any())
@@ -172,7 +159,7 @@ class ShapeRasterizer(Rasterizer):
 
 @dataclass(frozen=True)
 class AnnotatedAreaRasterizer(Rasterizer):
-    """Gives `unknown` to the pixels whose centres lie outside the annotated area."""
+    """Writes `unknown` to the pixels whose centres lie outside the annotated area."""
 
     labels: Rasterizer
     area: ShapeRasterizer
@@ -193,7 +180,7 @@ class AnnotatedAreaRasterizer(Rasterizer):
 
 @dataclass(frozen=True)
 class UnknownAreaRasterizer(ShapeRasterizer):
-    """Paints 0 but under features without a class. Where none is near, it has nothing to fill."""
+    """Writes 0 except under features without a class. Where there are none, it skips all shapes."""
 
     def near(self, window: Window) -> ShapeRasterizer:
         shapes = self.shapes.near(window)

@@ -1,4 +1,4 @@
-"""From a recipe's label blocks to label sets."""
+"""Reading a recipe's label blocks into label sets."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +13,13 @@ LabelSets = dict[str, LabelSet[Any]]
 
 
 def read_label_sets(
-    blocks: Mapping[str, LabelSettings], reading: LabelContext, *, allow_empty: bool
+    blocks: Mapping[str, LabelSettings], context: LabelContext, *, allow_empty: bool
 ) -> LabelSets:
-    sets = {key: _read(key, settings, reading) for key, settings in blocks.items()}
+    sets = {key: _read(key, settings, context) for key, settings in blocks.items()}
     for labels in sets.values():
-        reading.host.stop_if_cancelled()
+        context.host.stop_if_cancelled()
         labels.assign_classes(list(sets.values()))
-    # One empty set of two is fine: nothing was built yet, or nothing is left.
+    # In a change task one set may be empty: nothing was built yet, or nothing is left.
     problems = [problem for labels in sets.values() if (problem := labels.explain_empty())]
     if not allow_empty:
         if problems and len(problems) == len(sets):
@@ -27,20 +27,20 @@ def read_label_sets(
         for labels in sets.values():
             labels.check_annotated_area()
     for problem in problems:
-        reading.report.warn(problem)
+        context.report.warn(problem)
     return sets
 
 
-def _read(key: str, settings: LabelSettings, reading: LabelContext) -> LabelSet[Any]:
-    """Each kind is imported when it is needed, which a short run notices."""
+def _read(key: str, settings: LabelSettings, context: LabelContext) -> LabelSet[Any]:
+    # The imports are lazy to keep start-up short.
     if isinstance(settings, VectorLabels):
         if settings.osm:
             from .osm.label_set import OsmLabelSet
 
-            return OsmLabelSet(key, settings, settings.osm, reading)
-        return VectorLabelSet(key, settings, reading)
+            return OsmLabelSet(key, settings, settings.osm, context)
+        return VectorLabelSet(key, settings, context)
     from .raster_labels import ClassRaster, ContinuousRaster
 
     if isinstance(settings, RasterLabels):
-        return ClassRaster(key, settings, reading)
-    return ContinuousRaster(key, settings, reading)
+        return ClassRaster(key, settings, context)
+    return ContinuousRaster(key, settings, context)

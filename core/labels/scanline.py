@@ -1,8 +1,8 @@
-"""Polygons to runs of pixels, for many polygons at once.
+"""A vectorised scanline fill, which turns many polygons into runs of pixels at once.
 
 A pixel is inside when its centre is, by the even-odd rule. When a centre lies on an edge, GDAL's
-answer hangs on its own rounding and its version. Such places are returned as `ties`, and the
-callers let GDAL itself fill the patches that hold one.
+result depends on its rounding and its version. Such places are returned as `ties`, and callers use
+GDAL itself for the patches that contain one.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Runs(NamedTuple):
         return Runs(*(column[index] for column in self))
 
     def touching(self, window: Window) -> Bools:
-        """Return which runs reach into a window whose rows are our lines."""
+        """Return which runs overlap a window, taking lines as its rows."""
         across: Bools = (self.line >= window.row) & (self.line < window.bottom)
         return across & (self.stop > window.col) & (self.start < window.right)
 
@@ -37,7 +37,7 @@ class Runs(NamedTuple):
 def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tuple[Runs, Runs]:
     """Return the runs inside `window`, sorted by shape, and the ties.
 
-    Lines are rows, or with `down` columns. Positions are the grid's.
+    Lines are rows, or columns if `down` is set. Positions are in the grid's pixels.
     """
     xy, part_of_vertex, is_edge, owner_of_part = _rings(shapes)
     along, across = grid.to_pixels(xy).T[:: -1 if down else 1]
@@ -85,7 +85,7 @@ def transposed(window: Window) -> Window:
 
 
 def concat_ranges(starts: Array, lengths: Array) -> Array:
-    """Return the numbers of many ranges, one range after another."""
+    """Return the concatenation of `arange(start, start + length)` for each pair."""
     ends = np.cumsum(lengths)
     numbers: Array = np.repeat(starts - (ends - lengths), lengths)
     numbers += np.arange(len(numbers))

@@ -1,4 +1,4 @@
-"""The recipe's `labels` block, in its three types."""
+"""The recipe's `labels` block, in its vector, raster and continuous variants."""
 
 import re
 from dataclasses import dataclass, replace
@@ -246,15 +246,17 @@ class VectorLabels:
         if [self.path, self.files, self.osm].count(None) != 2:
             raise RecipeError("give one of path, files and osm.")
         if self.osm:
-            if stray := [key for key in PER_FILE_KEYS if key != "buffer" and getattr(self, key)]:
-                raise RecipeError(f"{stray[0]} is for a file, and has no use with osm.")
+            if file_keys := [
+                key for key in PER_FILE_KEYS if key != "buffer" and getattr(self, key)
+            ]:
+                raise RecipeError(f"{file_keys[0]} is for a file, and has no use with osm.")
             self.osm.check_compatible(
                 self.classes or (), self.buffer.field if self.buffer else None
             )
         misplaced = [key for key in PER_FILE_KEYS if self.files and getattr(self, key)]
         if misplaced:
             raise RecipeError(f"with files, {misplaced[0]} goes inside each of them.")
-        if any((f.label_field is None) == (f.class_ is None) for f in self.files or ()):
+        if any((layer.label_field is None) == (layer.class_ is None) for layer in self.files or ()):
             raise RecipeError("each of the files needs either a label_field or a class.")
         if (self.classes or self.priority) and not self.has_classes:
             raise RecipeError("classes and priority need a label_field.")
@@ -268,9 +270,9 @@ class VectorLabels:
 
     @property
     def layers(self) -> tuple[LabelLayer, ...]:
-        if self.osm:  # the path only names it
-            fetched = VectorRef(Path(NAME))
-            return (LabelLayer(path=fetched, label_field=CLASS_FIELD, buffer=self.buffer),)
+        if self.osm:  # the path is only a display name
+            placeholder = VectorRef(Path(NAME))
+            return (LabelLayer(path=placeholder, label_field=CLASS_FIELD, buffer=self.buffer),)
         if self.path is None:
             return self.files or ()
         return (LabelLayer(path=self.path, **{key: getattr(self, key) for key in PER_FILE_KEYS}),)
@@ -318,7 +320,7 @@ class RasterLabels:
         if self.classes:
             table_from_choices(
                 self.classes, is_raster=False
-            )  # this only checks them; a key can be a colour
+            )  # validation only; a key can be a colour
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")

@@ -1,4 +1,4 @@
-"""The values that labels hold, and how often, for a table of classes."""
+"""Counting the values in a label raster, for the class table of the dock."""
 
 from collections import Counter
 from itertools import islice
@@ -27,13 +27,13 @@ MAX_REMOTE_CELLS = 64
 
 
 class ValueCounts(NamedTuple):
-    counts: Counter[str | None]  # of features or pixels; None for those without a value
-    names: dict[str, str]  # those that the file gives its values
+    counts: Counter[str | None]  # features or pixels per value; None for a missing value
+    names: dict[str, str]  # class names from the file, by value
     is_sample: bool = False
 
 
 def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
-    """Without a `band`, a raster that is painted in colours gives those, as #rrggbb."""
+    """Count the pixels of each value. Without a `band`, an RGB mask is counted by #rrggbb."""
     storage = Downloads(host).open_storage(path)
     with storage.open() as dataset:
         require_single_raster(dataset, storage.name, "labels")
@@ -64,7 +64,7 @@ def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
 
 
 def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
-    """Return valid pixels by band, and for how many each stands."""
+    """Return the valid pixels of a decimated read, by band, and how many pixels each represents."""
     step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MAX_PIXELS)))
     shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
     values = dataset.read(bands, out_shape=shape, masked=True)
@@ -78,11 +78,14 @@ def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
 
 
 def _read_sampled_cells(storage: Storage, bands: list[int]) -> tuple[Array, int]:
-    """Thinning would fetch every block."""
+    """Like `_read_decimated`, but from scattered cells: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
-    whole = file.profile.grid.window
-    weight = -(-len(whole.cells(CELL_SIZE)) // MAX_REMOTE_CELLS)
-    cells = islice(sample_cells_in_area(whole, None), len(whole.cells(CELL_SIZE)) // weight)
+    window = file.profile.grid.window
+    weight = -(-len(window.cells(CELL_SIZE)) // MAX_REMOTE_CELLS)
+    cells = islice(sample_cells_in_area(window, None), len(window.cells(CELL_SIZE)) // weight)
     reads = (file.read(cell) for cell, _ in cells)
-    found = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
-    return np.hstack(found), weight
+    pixels = [
+        values.reshape(len(bands), -1) if valid is None else values[:, valid]
+        for values, valid in reads
+    ]
+    return np.hstack(pixels), weight

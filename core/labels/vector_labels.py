@@ -1,4 +1,4 @@
-"""Labels from features."""
+"""Labels from vector features."""
 
 import hashlib
 from collections import Counter
@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import files
 from ..errors import InputError, RecipeError, did_you_mean, join_names
-from ..formats.geopackage import Geometries
+from ..formats.geopackage import Geometries, to_wkb
 from ..grid import Array, Bools, Floats
 from ..host import VectorRef
 from ..parallel.threads import run_in_background
@@ -28,22 +28,22 @@ from .layer import ProjectedLayer
 from .osm.settings import credit_for
 from .rasterize import LabelShapes, Rasterizer, ShapeRasterizer, UnknownAreaRasterizer
 from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
-from .snapshot import LabelDifference, LabelSnapshot, match_rows
+from .snapshot import LabelDifference, LabelSnapshot
 
 SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
 
 
 class VectorLabelSet(LabelSet[VectorLabels]):
-    def __init__(self, key: str, settings: VectorLabels, reading: LabelContext) -> None:
-        super().__init__(key, settings, reading)
+    def __init__(self, key: str, settings: VectorLabels, context: LabelContext) -> None:
+        super().__init__(key, settings, context)
         self._layers = self._read_layers()
         if settings.multipart == "separate":
             for layer in self._layers:
                 layer.separate_parts()
         self._file_hashes = run_in_background(self._hash_files)
         self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
-        found = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
-        self.counts = Counter(filter(None, chain(*found)))
+        usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
+        self.counts = Counter(filter(None, chain(*usable_values)))
         self.values, self.names = set(self.counts), settings.names or {}
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
@@ -55,18 +55,20 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             classes.check_not_ignored(self.table, self.ignore_index)
 
         # One row per feature on the imagery; a value of NaN means that it has no class.
-        layers, use = self._layers, self.context.requirements
+        layers, requirements = self._layers, self.context.requirements
         values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
         order = np.argsort(self._drawing_ranks(values), kind="stable")
         order = order[(~np.isnan(values) | self._unknown_features(values))[order]]
         self._order, self._values = order, values[order]
         self._has_class = ~np.isnan(self._values)
-        burned = np.where(self._has_class, self._values, self.unknown_value)
-        burned = burned.astype(np.float32 if use.is_continuous else np.uint8)
+        pixel_values = np.where(self._has_class, self._values, self.unknown_value)
+        pixel_values = pixel_values.astype(np.float32 if requirements.is_continuous else np.uint8)
         self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
-        held = self._in_snapshot_order(layer.geometries for layer in layers)
-        self._all_shapes = LabelShapes.on_grid(self.context.grid, held, burned, self._bounds)
-        is_labelled = self._has_class & (use.is_continuous | (self._values != 0))
+        geometries = self._in_snapshot_order(layer.geometries for layer in layers)
+        self._all_shapes = LabelShapes.on_grid(
+            self.context.grid, geometries, pixel_values, self._bounds
+        )
+        is_labelled = self._has_class & (requirements.is_continuous | (self._values != 0))
         self.shapes = self._all_shapes.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
         self._refuse_lines_and_points()
         self._refuse_hidden_class()
@@ -104,51 +106,49 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     @cached_property
     def source_ids(self) -> list[int | None]:
-        """By snapshot row, each feature's ID in its own layer."""
+        """Each snapshot row's feature ID in its source layer."""
         ids = (geometry.object_array(layer.features.ids)[layer.index] for layer in self._layers)
         return list(self._in_snapshot_order(ids).tolist())
 
     def rules(self) -> Any:
-        content, is_everywhere = super().rules()
+        content, area_rules = super().rules()
         return (
             content | {"features": None, "class_map": None},
-            is_everywhere,
+            area_rules,
             repr(self.unknown_value),
         )
 
     def fingerprint(self) -> dict[str, Any]:
-        stored, is_ranked = self._snapshot, bool(self.settings.priority)
-        own: dict[str, Any] = {
-            "features": stored.digest,
-            "pages": stored.page_list,
-            "ranked": is_ranked,
+        return super().fingerprint() | {
+            "features": self._snapshot.digest,
+            "ranked": bool(self.settings.priority),
+            "under_features": self.settings.annotated_area == UNDER_FEATURES,
+            "together": self.settings.multipart == "together",
         }
-        own["under_features"] = self.settings.annotated_area == UNDER_FEATURES
-        return super().fingerprint() | own | {"together": self.settings.multipart == "together"}
 
-    def difference(self, earlier: PreviousSnapshot) -> LabelDifference | None:
-        of_area, before = super().difference(earlier), self._snapshot.earlier(*self._own(earlier))
-        if of_area is None or before is None:
+    def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
+        area_difference = super().difference(previous)
+        digest = previous.fingerprints.get(self.key, {}).get("features")
+        match = self._snapshot.match_saved(self._snapshot_path(previous.folder), digest)
+        if area_difference is None or match is None:
             return None
-        wkb, values, likely = before
-        now = geometry.object_array(self._snapshot.shapes.wkb), geometry.nan_to_inf(self._values)
-        rows, gone, come = match_rows((geometry.object_array(wkb), values), now, likely)
-        old = geometry.from_wkb([wkb[row] for row in gone])
-        shapes = np.concatenate([of_area.shapes, old, self._all_shapes.take(come).geometries])
+        new_rows, removed_shapes, changed_rows = match
+        changed_shapes = self._all_shapes.geometries[changed_rows]
         return LabelDifference(
-            shapes, len(gone), len(self._all_shapes) - int((rows >= 0).sum()), rows
+            shapes=np.concatenate([area_difference.shapes, removed_shapes, changed_shapes]),
+            removed=len(removed_shapes),
+            added=len(self._all_shapes) - int((new_rows >= 0).sum()),
+            new_rows=new_rows,
         )
 
     def is_saved_in(self, folder: Path) -> bool:
-        is_saved = self._is_read_from(folder) or self._snapshot.is_in(self._snapshot_path(folder))
-        return is_saved and super().is_saved_in(folder)
+        path = self._snapshot_path(folder)
+        has_features = self._is_read_from(folder) or self._snapshot.is_saved_as(path)
+        return has_features and super().is_saved_in(folder)
 
-    def save(self, folder: Path, earlier: PreviousSnapshot | None = None) -> None:
+    def save(self, folder: Path) -> None:
         super().save(folder)
-        if earlier:
-            self._snapshot.save_after(self._snapshot_path(folder), *self._own(earlier))
-        else:
-            self._snapshot.save(self._snapshot_path(folder))
+        self._snapshot.save(self._snapshot_path(folder))
 
     def needs_snapshot(self, folder: Path) -> bool:
         return self._is_read_from(folder) or not all(
@@ -179,9 +179,6 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _is_read_from(self, folder: Path) -> bool:
         return any(layer.path.path.parent == folder for layer in self.settings.layers)
 
-    def _own(self, earlier: PreviousSnapshot) -> tuple[Path, dict[str, Any]]:
-        return self._snapshot_path(earlier.folder), earlier.fingerprints.get(self.key, {})
-
     def _snapshot_path(self, folder: Path) -> Path:
         return folder / f"{self.key}.gpkg"
 
@@ -189,7 +186,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _snapshot(self) -> LabelSnapshot:
         layers = self._layers
         return LabelSnapshot(
-            Geometries(self._all_shapes.wkb(), self._bounds),
+            Geometries(to_wkb(self._all_shapes.geometries), self._bounds),
             self.context.grid.crs,
             self._values,
             None
@@ -202,20 +199,24 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         )
 
     def _rasterizer(self) -> Rasterizer:
-        """For objects, which need no mask, this paints only what is unknown."""
-        use, settings = self.context.requirements, self.settings
-        if use.needs_objects:  # labelled features are drawn last, so no unknown one hides them
+        """Return the rasterizer. For objects, which need no mask, it marks only unknown pixels."""
+        requirements, settings = self.context.requirements, self.settings
+        if (
+            requirements.needs_objects
+        ):  # labelled features are drawn last, so no unknown one hides them
             values = np.where(self._has_class, 0, self.unknown_value).astype(np.uint8)
             return UnknownAreaRasterizer(
                 replace(self._all_shapes, values=values), 0, settings.all_touched
             )
         background = (
-            self.unknown_value if settings.annotated_area == UNDER_FEATURES else use.background
+            self.unknown_value
+            if settings.annotated_area == UNDER_FEATURES
+            else requirements.background
         )
         return ShapeRasterizer(self._all_shapes, background, settings.all_touched)
 
     def _unknown_features(self, values: Floats) -> Bools:
-        """Return which of the shapes that have no value make their ground unknown."""
+        """Return which shapes have no value and mark their pixels as unknown."""
         has_none, unmapped = np.isnan(values), self.settings.unmapped
         if unmapped == "background" or not (self.marks_unknown and has_none.any()):
             return np.zeros(len(values), bool)
@@ -225,9 +226,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return np.array([cell is None for cell in cells], bool)
 
     def _refuse_lines_and_points(self) -> None:
-        """What they mark would be learned as background, unless its ground is unknown."""
-        settings, use = self.settings, self.context.requirements
-        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(use.background)
+        """Raise for labels without a width, which a model would otherwise learn as background."""
+        settings, requirements = self.settings, self.context.requirements
+        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(
+            requirements.background
+        )
         if settings.without_width == "skip" or not has_background:
             return
         for layer in self._layers:
@@ -237,7 +240,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
                 require_widths(layer, is_label, self.known_areas(), self.context)
 
     def _is_label(self, value: str | None) -> bool:
-        """Say whether a feature with this value is meant to leave a mark."""
+        """Return whether a feature with this value should appear in the targets."""
         if (
             value is None
             or self.context.requirements.is_continuous
@@ -247,10 +250,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return self.table.ids.get(value, 0) != 0
 
     def _refuse_hidden_class(self) -> None:
-        """A class that `priority` ranks, or that lies under a ranked one, is hidden on purpose."""
-        use, names = self.context.requirements, {0: classes.BACKGROUND_NAME} | self.table.names
-        has_several = len(set(self.table.ids.values())) > 1 and not use.merges_classes
-        if use.needs_objects or not has_several:
+        """Raise if one class mostly lies under another, unless `priority` ranks either of them."""
+        requirements, names = (
+            self.context.requirements,
+            {0: classes.BACKGROUND_NAME} | self.table.names,
+        )
+        has_several = len(set(self.table.ids.values())) > 1 and not requirements.merges_classes
+        if requirements.needs_objects or not has_several:
             return
         unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
         if found := find_hidden_class(unranked, self.table.names, self.known_areas()):
@@ -289,7 +295,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return classes.table_from_feature_choices(self.settings.classes, values, existing, report)
 
     def _targets(self, layer: ProjectedLayer) -> Floats:
-        """Return each feature's class ID or number, and report those that have none."""
+        """Return each feature's class ID or continuous value, and report those that have none."""
         if self.context.requirements.is_continuous:
             field = layer.label_field
             targets = np.array(
@@ -309,11 +315,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return targets
 
     def _in_snapshot_order(self, by_layer: Iterable[Array]) -> Array:
-        """Put what each layer has for its features on the imagery in the snapshot's order."""
+        """Concatenate one array per layer, and sort the result into snapshot order."""
         return np.asarray(np.concatenate(list(by_layer))[self._order])
 
     def _drawing_ranks(self, values: Floats) -> Array:
-        """Return the drawing order: unknown features first, the strongest class last."""
+        """Return the drawing order: unknown features first, the highest priority last."""
         ranks = np.where(np.isnan(values), -1, 0)
         known = self.table.ids | self.table.class_map
         for rank, name in enumerate(reversed(self.settings.priority), 1):
@@ -350,12 +356,14 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _hash_files(self) -> list[str]:
         paths = [layer.path.path for layer in self.settings.layers]
-        if not all(map(Path.is_file, paths)) or not all(x.features.from_file for x in self._layers):
+        if not all(map(Path.is_file, paths)) or not all(
+            layer.features.from_file for layer in self._layers
+        ):
             return []
         return [files.vector_sha256(path) for path in paths]
 
     def _sha256(self) -> str:
-        """Return the files' hash, as the format asks, or the content's where no file holds it."""
+        """Return the hash of the source files, or of the features if they are not from files."""
         if not (hashes := self._file_hashes.result()):
             return self._snapshot.digest
         if not self.settings.files:

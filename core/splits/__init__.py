@@ -1,1 +1,1 @@
-"""Who goes in which split."""
+"""Assigning patches to the train, val and test splits."""

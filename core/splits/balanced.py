@@ -1,4 +1,4 @@
-"""Dealing whole blocks so that each hand gets its share of the patches and of every class."""
+"""Assigning whole blocks so that each split gets its share of the patches and of every class."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from .inputs import NO_SPLIT, SplitInputs
 from .search import BalanceProblem, candidate_assignments
 from .spacing import Spacing
 
-UNASSIGNED = -2  # in place of a hand: still to be dealt
-EMPTY_SPLIT_COST, MISSING_CLASS_COST, MISSING_IN_TRAIN_COST = 1000.0, 50.0, 10.0  # costs
-DROP_COST = 0.5  # of dropping every patch, beside a squared error of the shares
+UNASSIGNED = -2  # used instead of a split index, for a patch that is still to be assigned
+EMPTY_SPLIT_COST, MISSING_CLASS_COST, MISSING_IN_TRAIN_COST = 1000.0, 50.0, 10.0
+DROP_COST = 0.5  # for dropping all patches; the other cost is a squared error of shares
 GOOD_ENOUGH = 0.02
-SEED_NOISE = 0.01  # lets the seed choose among deals that end about as well
+SEED_NOISE = 0.01  # lets the seed choose among results that are about equally good
 MAX_TRIES, PATCH_BUDGET, EXTRA_TRIES_FACTOR = 24, 50_000, 12
 MIN_BLOCKS, MIN_BLOCKS_WITH_MARGIN = 20, 9
 PATCHES_PER_SIDE, MARGINS_PER_SIDE = 4, 16
@@ -29,40 +29,45 @@ class Blocks(NamedTuple):
     size: int = 1
 
     @classmethod
-    def square(cls, anchors: Array, side: int) -> Blocks:
-        places = anchors // min(side, 1 << 40)
-        keys = places[:, 0] * (2 * np.abs(places[:, 1]).max(initial=0) + 1) + places[:, 1]
+    def square(cls, anchors: Array, size: int) -> Blocks:
+        positions = anchors // min(size, 1 << 40)
+        keys = positions[:, 0] * (2 * np.abs(positions[:, 1]).max(initial=0) + 1) + positions[:, 1]
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(numbers, places[firsts], side)
+        return cls(numbers, positions[firsts], size)
 
     def with_groups(self, groups: Array, which: Bools) -> Blocks:
-        """Take some patches out of their squares, and make a block of each of their groups."""
+        """Return blocks in which the selected patches form one block per group instead."""
         numbers = np.unique(np.where(which, -1 - groups, self.of_patch), return_inverse=True)[1]
         return Blocks(numbers, None, self.size)
 
 
-def candidate_block_sizes(stock: SplitInputs, spacing: Spacing) -> list[int]:
-    """Return the sides to try, largest first.
+def candidate_block_sizes(inputs: SplitInputs, spacing: Spacing) -> list[int]:
+    """Return the block sizes to try, in pixels, largest first.
 
-    Where patches are lost along every border, large blocks lose the fewest. But they may be too
-    few to share out, so smaller ones follow, down to the usual size.
+    If patches are dropped along every border, large blocks drop the fewest. But they may be too few
+    to balance, so smaller sizes follow, down to the default.
     """
-    usual = _patches_across(stock, PATCHES_PER_SIDE, MIN_BLOCKS)
-    most = max(PATCHES_PER_SIDE, -(-MARGINS_PER_SIDE * spacing.margin // stock.patch_size))
-    counts = [_patches_across(stock, most, MIN_BLOCKS_WITH_MARGIN) if spacing.margin else usual]
-    while counts[-1] > usual and len(stock) <= PATCH_BUDGET:
-        counts.append(max(counts[-1] * 2 // 3, usual))
-    return [count * stock.patch_size for count in counts]
+    default = _patches_across(inputs, PATCHES_PER_SIDE, MIN_BLOCKS)
+    largest = max(PATCHES_PER_SIDE, -(-MARGINS_PER_SIDE * spacing.margin // inputs.patch_size))
+    counts = [
+        _patches_across(inputs, largest, MIN_BLOCKS_WITH_MARGIN) if spacing.margin else default
+    ]
+    while counts[-1] > default and len(inputs) <= PATCH_BUDGET:
+        counts.append(max(counts[-1] * 2 // 3, default))
+    return [count * inputs.patch_size for count in counts]
 
 
-def _patches_across(stock: SplitInputs, most: int, blocks_wanted: int) -> int:
+def _patches_across(inputs: SplitInputs, largest: int, min_blocks: int) -> int:
+    """Return the largest block side, in patches, that still gives `min_blocks` blocks."""
     count = (
-        min(most, int(np.ptp(stock.anchors, axis=0).max()) // stock.patch_size) if len(stock) else 1
+        min(largest, int(np.ptp(inputs.anchors, axis=0).max()) // inputs.patch_size)
+        if len(inputs)
+        else 1
     )
     while count > 1:
         if (
-            Blocks.square(stock.anchors, count * stock.patch_size).of_patch.max() + 1
-            >= blocks_wanted
+            Blocks.square(inputs.anchors, count * inputs.patch_size).of_patch.max() + 1
+            >= min_blocks
         ):
             break
         count -= max(count // 8, 1)
@@ -75,61 +80,69 @@ class Assignment(NamedTuple):
 
 
 class Balancer:
-    """`hands` gives each patch's hand, or OPEN, or NOWHERE. No patch that is `fixed` is dropped."""
+    """Assigns the UNASSIGNED patches, block by block.
+
+    `splits` has each patch's split index, UNASSIGNED or NO_SPLIT. A `fixed` patch is never dropped.
+    """
 
     def __init__(
-        self, stock: SplitInputs, blocks: Blocks, shares: Floats, hands: Array, fixed: Bools
+        self, inputs: SplitInputs, blocks: Blocks, shares: Floats, splits: Array, fixed: Bools
     ) -> None:
-        self._splits, self._fixed, self._blocks = hands, fixed, blocks
-        self._open_splits = np.flatnonzero(shares)  # the hands that OPEN patches can go to
+        self._splits, self._fixed, self._blocks = splits, fixed, blocks
+        self._open_splits = np.flatnonzero(shares)  # the splits that can receive patches
         self._shares = shares[self._open_splits] / shares.sum()
-        self._amounts = np.column_stack([np.ones(len(stock), np.float32), stock.amounts])
-        self._amounts *= np.isin(hands, [UNASSIGNED, *self._open_splits])[:, None]
+        self._amounts = np.column_stack([np.ones(len(inputs), np.float32), inputs.amounts])
+        self._amounts *= np.isin(splits, [UNASSIGNED, *self._open_splits])[:, None]
         self._by_block = _group_sums(
             self._amounts, blocks.of_patch, blocks.of_patch.max(initial=0) + 1
         )
 
     def assign(self, spacing: Spacing, random: Random, *, has_train: bool = True) -> Assignment:
-        puzzle, is_open = self._problem(spacing, has_train=has_train), self._splits == UNASSIGNED
-        block = np.unique(self._blocks.of_patch[is_open], return_inverse=True)[1]
-        tries = min(max(PATCH_BUDGET // max(len(is_open) + spacing.link_count, 1), 1), MAX_TRIES)
-        best, least = self._splits, np.inf
-        # What polygons gave to a split stays before all that is dealt, and test before the rest.
-        given = np.setdiff1d(self._splits[self._splits >= 0], self._open_splits)[::-1].tolist()
-        for tried, deal in enumerate(
-            islice(candidate_assignments(puzzle, random), tries * EXTRA_TRIES_FACTOR), 1
+        problem, is_unassigned = (
+            self._problem(spacing, has_train=has_train),
+            self._splits == UNASSIGNED,
+        )
+        block = np.unique(self._blocks.of_patch[is_unassigned], return_inverse=True)[1]
+        tries = min(
+            max(PATCH_BUDGET // max(len(is_unassigned) + spacing.link_count, 1), 1), MAX_TRIES
+        )
+        best, best_cost = self._splits, np.inf
+        # In a conflict, manually assigned patches win, and among them test wins first.
+        manual = np.setdiff1d(self._splits[self._splits >= 0], self._open_splits)[::-1].tolist()
+        for tried, assignment in enumerate(
+            islice(candidate_assignments(problem, random), tries * EXTRA_TRIES_FACTOR), 1
         ):
-            hands = self._splits.copy()
-            hands[is_open] = self._open_splits[deal[block]]
-            sizes = [np.count_nonzero(hands == hand) for hand in self._open_splits]
+            splits = self._splits.copy()
+            splits[is_unassigned] = self._open_splits[assignment[block]]
+            sizes = [np.count_nonzero(splits == split) for split in self._open_splits]
             smallest_first = self._open_splits[np.argsort(sizes, kind="stable")].tolist()
             for order in (smallest_first, smallest_first[::-1]):
-                kept = self._drop_conflicts(hands, given + order, spacing, random)
-                is_whole = np.array_equal(kept, hands)
-                if spacing.has_objects:  # a roof on a border takes its patches to one side
-                    kept = spacing.reassign_dropped(kept, smallest_first[::-1], is_open)
-                if (cost := self._cost(puzzle, kept) + SEED_NOISE * random.random()) < least:  # nosec B311
-                    best, least = kept, cost
-                if is_whole:
+                kept = self._drop_conflicts(splits, manual + order, spacing, random)
+                none_dropped = np.array_equal(kept, splits)
+                if spacing.has_objects:  # an object on a border pulls its patches to one side
+                    kept = spacing.reassign_dropped(kept, smallest_first[::-1], is_unassigned)
+                if (cost := self._cost(problem, kept) + SEED_NOISE * random.random()) < best_cost:  # nosec B311
+                    best, best_cost = kept, cost
+                if none_dropped:
                     break
-            if tried >= (tries if spacing.margin else 1) and least < MISSING_IN_TRAIN_COST:
+            if tried >= (tries if spacing.margin else 1) and best_cost < MISSING_IN_TRAIN_COST:
                 break
-        return Assignment(best, least)
+        return Assignment(best, best_cost)
 
     def _problem(self, spacing: Spacing, *, has_train: bool) -> BalanceProblem:
-        blocks, is_open = self._blocks, self._splits == UNASSIGNED
-        numbers, block = np.unique(blocks.of_patch[is_open], return_inverse=True)
-        totals, holders = self._by_block.sum(axis=0), (self._by_block > 0).sum(axis=0)
+        blocks, is_unassigned = self._blocks, self._splits == UNASSIGNED
+        numbers, block = np.unique(blocks.of_patch[is_unassigned], return_inverse=True)
+        totals, block_counts = self._by_block.sum(axis=0), (self._by_block > 0).sum(axis=0)
         weights = (totals > 0) / max((totals[1:] > 0).sum(), 1) / 2
         weights[0] = 0.5
 
         penalties = np.zeros((len(self._open_splits), len(totals)))
-        penalties[:, holders >= len(self._open_splits)] = MISSING_CLASS_COST
-        penalties[0] += MISSING_IN_TRAIN_COST * (holders > 0) * has_train
-        penalties[:, 0] += EMPTY_SPLIT_COST * (holders[0] >= len(self._open_splits))
+        penalties[:, block_counts >= len(self._open_splits)] = MISSING_CLASS_COST
+        penalties[0] += MISSING_IN_TRAIN_COST * (block_counts > 0) * has_train
+        penalties[:, 0] += EMPTY_SPLIT_COST * (block_counts[0] >= len(self._open_splits))
         scale = 1 / np.where(totals > 0, totals, 1)
         return BalanceProblem(
-            _group_sums(self._amounts[is_open], block, len(numbers)) * scale,
+            _group_sums(self._amounts[is_unassigned], block, len(numbers)) * scale,
             self._totals(self._splits) * scale,
             self._shares,
             weights,
@@ -137,39 +150,41 @@ class Balancer:
             _neighbours(
                 None if blocks.positions is None else blocks.positions[numbers], len(numbers)
             ),
-            DROP_COST * min(spacing.margin / blocks.size, 0.5) / max(holders[0], 1),
+            DROP_COST * min(spacing.margin / blocks.size, 0.5) / max(block_counts[0], 1),
         )
 
-    def _totals(self, hands: Array) -> Floats:
-        return np.array([self._amounts[hands == hand].sum(0, float) for hand in self._open_splits])
+    def _totals(self, splits: Array) -> Floats:
+        return np.array(
+            [self._amounts[splits == split].sum(0, float) for split in self._open_splits]
+        )
 
-    def _cost(self, puzzle: BalanceProblem, kept: Array) -> float:
-        held = self._totals(kept)
-        shares = held / np.where(held.any(axis=0), held.sum(axis=0), 1)
+    def _cost(self, problem: BalanceProblem, kept: Array) -> float:
+        totals = self._totals(kept)
+        shares = totals / np.where(totals.any(axis=0), totals.sum(axis=0), 1)
         dropped = ((kept == NO_SPLIT) & (self._splits != NO_SPLIT)).sum() / max(len(kept), 1)
-        return float(puzzle.cost(shares, np.arange(len(held))).sum() + DROP_COST * dropped)
+        return float(problem.cost(shares, np.arange(len(totals))).sum() + DROP_COST * dropped)
 
     def _drop_conflicts(
-        self, hands: Array, order: list[int], spacing: Spacing, random: Random
+        self, splits: Array, order: list[int], spacing: Spacing, random: Random
     ) -> Array:
-        """Where a hand would lose the last of a class, one such patch is spared first."""
-        spared = np.zeros(len(hands), bool)
-        is_firm = self._fixed | ~np.isin(hands, self._open_splits)
+        """Drop conflicting patches, but protect one if a split would lose its last of a class."""
+        protected = np.zeros(len(splits), bool)
+        is_fixed = self._fixed | ~np.isin(splits, self._open_splits)
         while True:
             kept = spacing.drop_conflicts(
-                hands, order, [spared] if spared.any() else [], self._fixed
+                splits, order, [protected] if protected.any() else [], self._fixed
             )
-            count = spared.sum()
+            count = protected.sum()
             for position, column in np.argwhere(
-                (self._totals(kept) == 0) & (self._totals(hands) > 0)
+                (self._totals(kept) == 0) & (self._totals(splits) > 0)
             ):
-                is_own = hands == self._open_splits[position]
-                holders = np.flatnonzero(is_own & (self._amounts[:, column] > 0))
-                others = np.flatnonzero((spared | is_firm) & ~is_own & (hands != NO_SPLIT))
-                free = holders[~spacing.conflicts(holders, others)]
-                if len(free) and not spared[holders].any():
-                    spared[random.choice(free.tolist())] = True  # nosec B311
-            if spared.sum() == count:
+                in_split = splits == self._open_splits[position]
+                candidates = np.flatnonzero(in_split & (self._amounts[:, column] > 0))
+                others = np.flatnonzero((protected | is_fixed) & ~in_split & (splits != NO_SPLIT))
+                free = candidates[~spacing.conflicts(candidates, others)]
+                if len(free) and not protected[candidates].any():
+                    protected[random.choice(free.tolist())] = True  # nosec B311
+            if protected.sum() == count:
                 return kept
 
 
@@ -177,10 +192,10 @@ def _group_sums(amounts: Array, groups: Array, count: int) -> Floats:
     return np.column_stack([np.bincount(groups, column, count) for column in amounts.T])
 
 
-def _neighbours(places: Array | None, count: int) -> Array:
-    if places is None:
+def _neighbours(positions: Array | None, count: int) -> Array:
+    if positions is None:
         return np.full((count, 4), -1)
-    numbers = {(row, col): number for number, (row, col) in enumerate(places.tolist())}
+    numbers = {(row, col): number for number, (row, col) in enumerate(positions.tolist())}
     steps = (0, 1), (1, 0), (0, -1), (-1, 0)
     found = [numbers.get((row + y, col + x), -1) for row, col in numbers for y, x in steps]
     return np.array(found, int).reshape(-1, 4)

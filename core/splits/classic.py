@@ -1,6 +1,6 @@
-"""Dealing patches into splits by the strategies that mapcv has.
+"""The split strategies that mapcv also has: spatial, stratified, random and region.
 
-The lists equal mapcv's for the same seed, so the order in which the generator is used is fixed.
+The lists equal mapcv's for the same seed, so the order of calls to the generator must not change.
 """
 
 import math
@@ -37,18 +37,18 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
     random = Random(settings.seed)  # nosec B311
     patches = sample(manifest, settings, random)
     if strategy == "stratified":
-        hands = _split_strata(_grouped(patches, partial(_stratum, manifest)), settings, random)
+        members = _split_strata(_grouped(patches, partial(_stratum, manifest)), settings, random)
     else:
         groups = _grouped(patches, _group_key(entries, patches, size, settings))
         if strategy == "region" and len(groups) < len(SPLITS):
             report.warn(f"There are only {len(groups)} regions for {len(SPLITS)} splits.")
         random.shuffle(groups)
-        hands = _split_groups(groups, settings)
+        members = _split_groups(groups, settings)
     if strategy in ("spatial", "region") and size:
-        _remove_overlaps(hands, entries, size)
+        _remove_overlaps(members, entries, size)
 
     names = manifest.names()
-    lists = {split: [names[patch] for patch in hands[split]] for split in SPLITS}
+    lists = {split: [names[patch] for patch in members[split]] for split in SPLITS}
     shuffled_train = list(lists["train"])
     random.shuffle(shuffled_train)
     counts = {split: len(lists[split]) for split in SPLITS}
@@ -60,7 +60,7 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
 
 
 def _stratum(manifest: Manifest, patch: int) -> tuple[int, str]:
-    """Return a patch's kind and main class."""
+    """Return a patch's stratum: a category for how it is covered, and its main class."""
     summary, ignore_index = manifest.entries[patch]["summary"], manifest.ignore_index
     if "labels" in summary:
         coverage = summary.get("class_coverage", {})
@@ -87,6 +87,7 @@ def _grouped(patches: Iterable[int], key: Callable[[int], Any]) -> list[list[int
 
 
 def sample(manifest: Manifest, settings: SplitSettings, random: Random) -> list[int]:
+    """Return the patches to split: all of them, or about `sample_limit`."""
     patches, limit = list(range(len(manifest.entries))), settings.sample_limit
     if limit is None or limit >= len(patches):
         return patches
@@ -124,39 +125,41 @@ def _target_counts(count: int, settings: SplitSettings) -> tuple[int, int]:
 def _split_strata(
     strata: list[list[int]], settings: SplitSettings, random: Random
 ) -> PatchesBySplit:
-    hands: PatchesBySplit = {split: [] for split in SPLITS}
+    members: PatchesBySplit = {split: [] for split in SPLITS}
     for patches in strata:
         random.shuffle(patches)
         test, val = _target_counts(len(patches), settings)
-        hands["test"] += patches[:test]
-        hands["val"] += patches[test : test + val]
-        hands["train"] += patches[test + val :]
-    return hands
+        members["test"] += patches[:test]
+        members["val"] += patches[test : test + val]
+        members["train"] += patches[test + val :]
+    return members
 
 
 def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBySplit:
-    hands: PatchesBySplit = {split: [] for split in SPLITS}
+    members: PatchesBySplit = {split: [] for split in SPLITS}
     targets = dict(
         zip(("test", "val"), _target_counts(sum(map(len, groups)), settings), strict=True)
     )
     for group in groups:
         for split, target in targets.items():
-            short = target - len(hands[split])
-            if abs(short - len(group)) < abs(short):
-                hands[split] += group
+            shortfall = target - len(members[split])
+            if abs(shortfall - len(group)) < abs(shortfall):
+                members[split] += group
                 break
         else:
-            hands["train"] += group
-    return hands
+            members["train"] += group
+    return members
 
 
-def _remove_overlaps(hands: PatchesBySplit, entries: list[Entry], size: int) -> None:
-    """Drop val patches that share pixels with test, then train patches that do with either."""
+def _remove_overlaps(members: PatchesBySplit, entries: list[Entry], size: int) -> None:
+    """Drop val patches that overlap test, and then train patches that overlap either."""
     held_out = PatchIndex[bool](size)
-    for kept, cleared in (("test", "val"), ("val", "train")):
-        for patch in hands[kept]:
+    for kept, filtered in (("test", "val"), ("val", "train")):
+        for patch in members[kept]:
             held_out.add(entries[patch], True)
-        hands[cleared] = [p for p in hands[cleared] if not any(held_out.overlapping(entries[p]))]
+        members[filtered] = [
+            p for p in members[filtered] if not any(held_out.overlapping(entries[p]))
+        ]
 
 
 def _warn(

@@ -1,4 +1,4 @@
-"""Finding which blocks go together, so that each hand gets its share of every column."""
+"""Searching for an assignment of blocks to splits that gives each split its share of each class."""
 
 from __future__ import annotations
 
@@ -12,111 +12,130 @@ from ..grid import Array, Floats
 
 MAX_EXACT_BLOCKS = 12
 MAX_EXACT_ASSIGNMENTS = 3**MAX_EXACT_BLOCKS
-SEED_NOISE = 0.003  # lets the seed choose among deals that are about as good
+SEED_NOISE = 0.003  # lets the seed choose among assignments that are about equally good
 SAMPLE_SIZE, MAX_ROUNDS, PATIENCE = 48, 200, 5
 
 
 @dataclass(frozen=True)
 class BalanceProblem:
-    """A column is the patches, or one class. Amounts are shares of a column's total."""
+    """The blocks to assign, and the cost of an assignment.
+
+    Column 0 counts patches, and each other column one class. Amounts are shares of a column's
+    total.
+    """
 
     blocks: Floats  # (blocks, columns)
-    initial: Floats  # (hands, columns): what each hand has already
-    shares: Floats  # (hands,)
+    initial: Floats  # (splits, columns): what each split already has
+    shares: Floats  # (splits,)
     weights: Floats  # (columns,)
-    penalties: Floats  # (hands, columns): for having nothing of a column
+    penalties: Floats  # (splits, columns): for having nothing of a column
     neighbours: Array  # (blocks, 4), with -1 for none
-    border_cost: float  # of two neighbours in different hands
+    border_cost: float  # for two neighbouring blocks in different splits
 
-    def cost(self, amounts: Floats, hands: Array | int) -> Floats:
-        """Return what it costs for each of `hands` to hold `amounts`, whose last axis is summed."""
-        share = self.shares[hands][..., None]
-        # Too little of a small share weighs more than as much too many.
-        off = self.weights * (amounts - share) ** 2 / np.minimum(share, (amounts + share) / 2)
-        return np.asarray((off + self.penalties[hands] * (amounts < 1e-12)).sum(axis=-1))
+    def cost(self, amounts: Floats, splits: Array | int) -> Floats:
+        """Return the cost for each of `splits` to hold `amounts`, summed over the last axis."""
+        share = self.shares[splits][..., None]
+        # A shortfall costs more than an excess of the same size.
+        error = self.weights * (amounts - share) ** 2 / np.minimum(share, (amounts + share) / 2)
+        return np.asarray((error + self.penalties[splits] * (amounts < 1e-12)).sum(axis=-1))
 
 
-def candidate_assignments(puzzle: BalanceProblem, random: Random) -> Iterator[Array]:
-    """Yield a hand for each block, again and again: of few blocks every deal, the best first."""
-    count, hands = len(puzzle.blocks), len(puzzle.shares)
-    if count <= MAX_EXACT_BLOCKS and hands**count <= MAX_EXACT_ASSIGNMENTS:
-        yield from _all_assignments(puzzle, random)
+def candidate_assignments(problem: BalanceProblem, random: Random) -> Iterator[Array]:
+    """Yield assignments, each with a split per block.
+
+    With few blocks, this yields every assignment, best first. Otherwise it never ends.
+    """
+    count, split_count = len(problem.blocks), len(problem.shares)
+    if count <= MAX_EXACT_BLOCKS and split_count**count <= MAX_EXACT_ASSIGNMENTS:
+        yield from _all_assignments(problem, random)
         return
     while True:
-        yield _improve_by_swaps(puzzle, _greedy(puzzle, random), random)
+        yield _improve_by_swaps(problem, _greedy(problem, random), random)
 
 
-def _all_assignments(puzzle: BalanceProblem, random: Random) -> Iterator[Array]:
-    """A hand's cost hangs only on its own set of blocks, so each set is costed once."""
-    count, hands = len(puzzle.blocks), len(puzzle.shares)
+def _all_assignments(problem: BalanceProblem, random: Random) -> Iterator[Array]:
+    """Yield every assignment, best first.
+
+    A split's cost depends only on its own set of blocks, so each set is evaluated once.
+    """
+    count, split_count = len(problem.blocks), len(problem.shares)
     members = np.arange(1 << count)[:, None] >> np.arange(count) & 1
-    is_across = (members[:, :, None] > members[:, puzzle.neighbours]) & (puzzle.neighbours >= 0)
-    borders = is_across.sum(axis=(1, 2)) * puzzle.border_cost / 2
-    costs = np.zeros(hands**count)
-    for hand in range(hands):
+    is_border = (members[:, :, None] > members[:, problem.neighbours]) & (problem.neighbours >= 0)
+    borders = is_border.sum(axis=(1, 2)) * problem.border_cost / 2
+    costs = np.zeros(split_count**count)
+    for split in range(split_count):
         sets = np.zeros(1, int)
-        for block in range(count):  # a deal's number has one digit for each block
-            sets = np.concatenate([sets | (digit == hand) << block for digit in range(hands)])
+        for block in range(count):  # an assignment's number has one digit per block
+            sets = np.concatenate(
+                [sets | (digit == split) << block for digit in range(split_count)]
+            )
         noise = members @ np.array([random.random() * SEED_NOISE for _ in range(count)])  # nosec B311
-        own = puzzle.cost(members @ puzzle.blocks + puzzle.initial[hand], hand)
-        costs += (own + borders + noise)[sets]
+        set_costs = problem.cost(members @ problem.blocks + problem.initial[split], split)
+        costs += (set_costs + borders + noise)[sets]
     for number in np.argsort(costs, kind="stable"):
-        yield number // hands ** np.arange(count) % hands
+        yield number // split_count ** np.arange(count) % split_count
 
 
-def _greedy(puzzle: BalanceProblem, random: Random) -> Array:
-    """Blocks with rare classes go first, each to the hand that is furthest short of them."""
-    order = list(range(len(puzzle.blocks)))
+def _greedy(problem: BalanceProblem, random: Random) -> Array:
+    """Assign each block to the split that most needs its classes, rarest classes first."""
+    order = list(range(len(problem.blocks)))
     random.shuffle(order)
-    has = puzzle.blocks > 0
+    has = problem.blocks > 0
     rarity = np.where(has, has.sum(axis=0), len(order)).min(axis=1).tolist()
     order.sort(key=rarity.__getitem__)
-    wants = puzzle.blocks * puzzle.weights
-    filled = puzzle.initial / puzzle.shares[:, None]
-    lacking, deal = puzzle.penalties * (puzzle.initial == 0), np.zeros(len(order), int)
-    is_lacking = lacking.any()
+    weighted = problem.blocks * problem.weights
+    filled = problem.initial / problem.shares[:, None]
+    missing, assignment = problem.penalties * (problem.initial == 0), np.zeros(len(order), int)
+    any_missing = missing.any()
     for block in order:
-        costs = filled @ wants[block] - (lacking @ has[block] if is_lacking else 0)
-        deal[block] = hand = costs.argmin()
-        filled[hand] += puzzle.blocks[block] / puzzle.shares[hand]
-        if is_lacking:
-            lacking[hand, has[block]] = 0
-            is_lacking = lacking.any()
-    return deal
+        costs = filled @ weighted[block] - (missing @ has[block] if any_missing else 0)
+        assignment[block] = split = costs.argmin()
+        filled[split] += problem.blocks[block] / problem.shares[split]
+        if any_missing:
+            missing[split, has[block]] = 0
+            any_missing = missing.any()
+    return assignment
 
 
-def _improve_by_swaps(puzzle: BalanceProblem, deal: Array, random: Random) -> Array:
-    """Make the best swap among a sample of blocks, until none helps.
+def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random) -> Array:
+    """Apply the best swap among a sample of blocks, until no swap lowers the cost.
 
-    Each hand also has an empty block, and a swap with that is a plain move.
+    Each split also has an empty block, so that a move is a swap too.
     """
-    count, hands = len(deal), np.arange(len(puzzle.shares))
-    blocks = np.vstack([puzzle.blocks, np.zeros_like(puzzle.initial)])
-    neighbours = np.vstack([puzzle.neighbours, np.full((len(hands), 4), -1)])
-    deal, failures = np.append(deal, hands), 0
-    held = puzzle.initial + (deal == hands[:, None]) @ blocks
+    count, splits = len(assignment), np.arange(len(problem.shares))
+    blocks = np.vstack([problem.blocks, np.zeros_like(problem.initial)])
+    neighbours = np.vstack([problem.neighbours, np.full((len(splits), 4), -1)])
+    assignment, failures = np.append(assignment, splits), 0
+    totals = problem.initial + (assignment == splits[:, None]) @ blocks
     for _ in range(MAX_ROUNDS):
-        lacked = ((held < 1e-12) * puzzle.penalties).any(axis=0)
-        needed = np.flatnonzero(puzzle.blocks[:, lacked].any(axis=1)).tolist()
+        missing_columns = ((totals < 1e-12) * problem.penalties).any(axis=0)
+        needed = np.flatnonzero(problem.blocks[:, missing_columns].any(axis=1)).tolist()
         pools = needed, range(count)
         picked = {n for pool in pools for n in random.sample(pool, min(SAMPLE_SIZE, len(pool)))}  # nosec B311
-        some = np.array([*sorted(picked), *(count + hands)])
-        own, amounts = deal[some], blocks[some]
+        sample = np.array([*sorted(picked), *(count + splits)])
+        current, amounts = assignment[sample], blocks[sample]
 
-        # Row i and column j: what happens to the hand of i, when i is swapped for j.
-        after = (held[own] - amounts)[:, None] + amounts
-        change = puzzle.cost(after, own[:, None]) - puzzle.cost(held[own], own)[:, None]
-        around = np.where(neighbours[some] < 0, -1, deal[neighbours[some]])
-        friends = (around[:, :, None] == own).sum(axis=1)
-        is_beside = (neighbours[some][:, :, None] == some).any(axis=1)
-        change += puzzle.border_cost * (friends.diagonal()[:, None] - friends + is_beside)
-        change = np.where(own[:, None] == own, 0, change + change.T)
+        # Row i, column j: the effect on the split of block i of swapping i with j.
+        after = (totals[current] - amounts)[:, None] + amounts
+        change = (
+            problem.cost(after, current[:, None]) - problem.cost(totals[current], current)[:, None]
+        )
+        neighbour_splits = np.where(neighbours[sample] < 0, -1, assignment[neighbours[sample]])
+        neighbour_counts = (neighbour_splits[:, :, None] == current).sum(axis=1)
+        are_adjacent = (neighbours[sample][:, :, None] == sample).any(axis=1)
+        change += problem.border_cost * (
+            neighbour_counts.diagonal()[:, None] - neighbour_counts + are_adjacent
+        )
+        change = np.where(current[:, None] == current, 0, change + change.T)
 
         first, second = np.unravel_index(change.argmin(), change.shape)
         if change[first, second] < -1e-9:
-            held[own[first]], held[own[second]] = after[first, second], after[second, first]
-            deal[some[[first, second]]] = own[[second, first]]
-            deal[count:], failures = hands, 0
+            totals[current[first]], totals[current[second]] = (
+                after[first, second],
+                after[second, first],
+            )
+            assignment[sample[[first, second]]] = current[[second, first]]
+            assignment[count:], failures = splits, 0
         elif count <= SAMPLE_SIZE or (failures := failures + 1) == PATIENCE:
             break
-    return deal[:count]
+    return assignment[:count]

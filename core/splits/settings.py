@@ -8,7 +8,7 @@ from ..settings.blocks import setting
 from ..settings.kinds import FRACTION, Choice, ListOf, Number, Text, VectorPath, integer
 
 BALANCED = "balanced"
-MANUAL = "by hand"  # in place of a strategy, in the record of a split
+MANUAL = "by hand"  # recorded as the strategy of a split by polygons
 STRATEGIES = (BALANCED, "spatial", "stratified", "random", "region")
 
 
@@ -78,7 +78,7 @@ class SplitSettings:
 
     @property
     def shares(self) -> tuple[float, float, float]:
-        """Of train, val and test."""
+        """The shares of train, val and test."""
         rest = 1 - self.test_ratio
         return rest * (1 - self.val_ratio), rest * self.val_ratio, self.test_ratio
 

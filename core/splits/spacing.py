@@ -1,7 +1,4 @@
-"""Keeping the splits apart: by pixels, by a gap on the ground, and by the objects they show.
-
-Finding the patches that share pixels.
-"""
+"""Keeping splits apart: no shared pixels, no shared objects, and an optional gap."""
 
 from __future__ import annotations
 
@@ -22,6 +19,8 @@ Key = TypeVar("Key")
 
 
 class PatchIndex(Generic[Key]):
+    """A spatial index of equally sized patches, for finding overlaps."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._cells: dict[tuple[int, ...], list[tuple[int, int, Key]]] = defaultdict(list)
@@ -37,27 +36,31 @@ class PatchIndex(Generic[Key]):
         return (key for r, c, key in others if abs(row - r) < size and abs(col - c) < size)
 
 
-GAP_TOLERANCE = 1e-9  # relative; a distance of just the gap is enough
+GAP_TOLERANCE = 1e-9  # relative, so that a distance of exactly the gap is allowed
 
 
 class Spacing:
+    """Finds conflicts: patches that are too close, or share an object, to be in different splits.
+
+    `gap` is in metres. `inset` is in pixels, and shrinks the patches for `nearest`.
+    """
+
     def __init__(
-        self, stock: SplitInputs, gap: float = 0, *, by_objects: bool = True, inset: float = 0
+        self, inputs: SplitInputs, gap: float = 0, *, by_objects: bool = True, inset: float = 0
     ) -> None:
-        """`inset` is in pixels, and shrinks the patches for `nearest`."""
-        self._inputs, self._gap, self._inset = stock, gap * (1 - GAP_TOLERANCE), inset
-        self._metres = stock.pixel_metres() if gap and len(stock) else np.ones(2)
+        self._inputs, self._gap, self._inset = inputs, gap * (1 - GAP_TOLERANCE), inset
+        self._metres = inputs.pixel_metres() if gap and len(inputs) else np.ones(2)
         # Anchors that differ by less than this, down and across, may be too near.
-        self._reach = stock.patch_size + np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(
+        self._reach = inputs.patch_size + np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(
             int
         )
-        links = stock.links if by_objects else NO_PAIRS
+        links = inputs.links if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
         self.link_count, self.has_objects = len(links), bool(len(links))
 
     @property
     def margin(self) -> int:
-        """About how many pixels of anchors are lost along a border between two splits."""
+        """The approximate width, in pixels, of the strip of anchors lost between two splits."""
         manifest = self._inputs.manifest
         is_regular = manifest.sampler.mode == "grid"
         step = (manifest.sampler.stride or self._inputs.patch_size) if is_regular else 1
@@ -65,21 +68,21 @@ class Spacing:
         return int((reach - 1) // step * step)
 
     def conflicts(self, patches: Array, others: Array) -> Bools:
-        """Return which of `patches` cannot be in another split than all the `others`."""
+        """Return which of `patches` conflict with any of `others`."""
         is_near = self.share_objects(patches, others)
         return is_near | self.within_gap(patches, others) if self._can_be_close else is_near
 
     def share_objects(self, patches: Array, others: Array) -> Bools:
-        """Return which of `patches` show an object that one of the `others` shows."""
+        """Return which of `patches` share an object with any of `others`."""
         is_other, shares = np.zeros((2, len(self._inputs)), bool)
-        is_theirs = np.zeros(self._link_objects.max(initial=0) + 1, bool)
+        in_others = np.zeros(self._link_objects.max(initial=0) + 1, bool)
         is_other[others] = True
-        is_theirs[self._link_objects[is_other[self._link_patches]]] = True
-        shares[self._link_patches[is_theirs[self._link_objects]]] = True
+        in_others[self._link_objects[is_other[self._link_patches]]] = True
+        shares[self._link_patches[in_others[self._link_objects]]] = True
         return np.asarray(shares[patches])
 
     def linked_groups(self) -> Array:
-        """Return for each patch the first patch that a chain of shared objects leads to."""
+        """Return a group for each patch: the first patch that shared objects connect it to."""
         groups, before = np.arange(len(self._inputs)), np.zeros(0, int)
         while not np.array_equal(groups, before):
             before, firsts = (
@@ -93,14 +96,14 @@ class Spacing:
 
     @cached_property
     def _can_be_close(self) -> bool:
-        """Patches that tile the ground share no pixel, so without a gap none need be compared."""
+        """False if there is no gap and the patches tile the grid, so that none can overlap."""
         anchors, size = self._inputs.anchors, self._inputs.patch_size
         return bool(self._gap or ((anchors - anchors[:1]) % size).any()) or (
             len(np.unique(anchors @ (1 << 31, 1))) < len(anchors)
         )
 
     def within_gap(self, patches: Array, others: Array) -> Bools:
-        """Without a gap, that is to share a pixel."""
+        """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""
         anchors = self._inputs.anchors
         is_near = _within(anchors[patches], anchors[others], *self._reach.tolist())
         if self._gap and is_near.any():  # the corners of a gap are round
@@ -117,27 +120,28 @@ class Spacing:
         return others[found], distances
 
     def drop_conflicts(
-        self, hands: Array, order: Sequence[int], first: Iterable[Bools] = (), fixed: Any = False
+        self, splits: Array, order: Sequence[int], first: Iterable[Bools] = (), fixed: Any = False
     ) -> Array:
-        """Drop patches until no two splits are near. None that is dropped could be put back.
+        """Drop patches until no two splits conflict. No dropped patch could be added back.
 
-        What `fixed` marks stays. Then come the tiers in `first`, each by the splits in `order`.
+        `fixed` patches always stay. The masks in `first` are kept next, and then the rest, each by
+        the splits in `order`.
         """
-        kept = np.where(fixed, hands, NO_SPLIT)
+        kept = np.where(fixed, splits, NO_SPLIT)
         for tier in (*first, True):
-            for hand in order:
-                waiting = np.flatnonzero((hands == hand) & (kept == NO_SPLIT) & tier)
-                others = np.flatnonzero((kept != hand) & (kept != NO_SPLIT))
-                kept[waiting[~self.conflicts(waiting, others)]] = hand
+            for split in order:
+                candidates = np.flatnonzero((splits == split) & (kept == NO_SPLIT) & tier)
+                others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
+                kept[candidates[~self.conflicts(candidates, others)]] = split
         return kept
 
     def reassign_dropped(self, kept: Array, order: Sequence[int], dropped: Bools) -> Array:
-        """Give each dropped patch to the first split that has all the patches it is near to."""
+        """Move each dropped patch to the first split in `order` where it causes no conflict."""
         kept = kept.copy()
-        for hand in order:
-            waiting = np.flatnonzero(dropped & (kept == NO_SPLIT))
-            others = np.flatnonzero((kept != hand) & (kept != NO_SPLIT))
-            kept[waiting[~self.conflicts(waiting, others)]] = hand
+        for split in order:
+            candidates = np.flatnonzero(dropped & (kept == NO_SPLIT))
+            others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
+            kept[candidates[~self.conflicts(candidates, others)]] = split
         return kept
 
     def _squares(self, patches: Array) -> Array:
@@ -147,19 +151,19 @@ class Spacing:
 
 
 def _within(points: Array, others: Array, down: int, across: int) -> Bools:
-    """Return which points have another less than `down` rows and `across` columns away.
+    """Return which points have one of `others` less than `down` rows and `across` columns away.
 
-    The others are sorted into bands of `down` rows, so no pair of points is ever formed.
+    `others` is sorted into bands of `down` rows, which avoids comparing all pairs.
     """
     found = np.zeros(len(points), bool)
     if not (len(points) and len(others)):
         return found
     span = 2 * (int(max(np.abs(points[:, 1]).max(), np.abs(others[:, 1]).max())) + across)
-    keys, own = (p[:, 0] // down * span + p[:, 1] for p in (others, points))
-    by_key, order = np.argsort(keys), np.argsort(own)
+    keys, point_keys = (p[:, 0] // down * span + p[:, 1] for p in (others, points))
+    by_key, order = np.argsort(keys), np.argsort(point_keys)
     keys, rows = keys[by_key], np.append(others[by_key, 0], 0)
     for band, extreme in ((-1, np.maximum), (0, np.maximum), (1, np.minimum)):
-        ends = np.searchsorted(keys, own[order, None] + band * span + (1 - across, across))
+        ends = np.searchsorted(keys, point_keys[order, None] + band * span + (1 - across, across))
         closest = extreme.reduceat(rows, ends.ravel())[::2]
         found[order] |= (ends[:, 0] < ends[:, 1]) & (np.abs(closest - points[order, 0]) < down)
     return found

@@ -1,4 +1,4 @@
-"""Longitudes repeat every 360 degrees: moving shapes to the range that a grid uses."""
+"""Shifting shapes by multiples of 360 degrees, into the longitude range of a grid."""
 
 import numpy as np
 import shapely
@@ -10,7 +10,7 @@ TURN = 360.0
 
 
 def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
-    """Return the same meridians, written within 180 degrees of `reference`."""
+    """Return the equivalent longitudes that lie within 180 degrees of `reference`."""
     with np.errstate(invalid="ignore"):
         return np.asarray(
             longitudes + TURN * np.nan_to_num(np.rint((reference - longitudes) / TURN))
@@ -18,7 +18,7 @@ def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
 
 
 def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
-    """Move shapes to a grid's longitudes. A polygon across its seam gets a part on each side."""
+    """Shift shapes into a longitude range. A polygon across its seam gets a part on each side."""
     left, _, right, _ = shapely.bounds(shapes).T
     middle = (west + east) / 2
     with np.errstate(invalid="ignore"):
@@ -31,9 +31,9 @@ def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
         result[members] = _shift(shapes[members], count)
     span = shapely.box(min(west, middle - 180), -TURN, max(east, middle + 180), TURN)
     for index in np.flatnonzero(is_cut):
-        whole = shapes[index : index + 1]
-        whole = geometry.repair(whole, shapely.is_valid(whole))
-        copies = [_shift(whole, n)[0] for n in range(int(first[index]), int(last[index]) + 1)]
+        shape = shapes[index : index + 1]
+        shape = geometry.repair(shape, shapely.is_valid(shape))
+        copies = [_shift(shape, n)[0] for n in range(int(first[index]), int(last[index]) + 1)]
         pieces = geometry.keep_polygons(shapely.intersection(shapely.make_valid(copies), span))
         result[index] = shapely.union_all(pieces)
     return result

@@ -1,4 +1,4 @@
-"""Giving lines and points an area."""
+"""Buffering lines and points into polygons."""
 
 import numpy as np
 import shapely
@@ -12,49 +12,54 @@ SEGMENTS_PER_QUARTER = 8
 ZONE_EXTENT = 2e7  # metres from its origin
 
 
-def buffer_in_utm(parts: Array, widths: Floats, own_crs: str, target: str) -> Array:
+def buffer_in_utm(parts: Array, widths: Floats, source_crs: str, target: str) -> Array:
     """Buffer lines and points to full widths in metres, and return them in `target`.
 
-    Each is buffered in its own UTM zone, where a metre is a metre in every direction.
+    Each is buffered in its own UTM zone, so that the width is true in every direction.
     """
-    zones = _utm_zones(parts, own_crs)
+    zones = _utm_zones(parts, source_crs)
     result = np.empty(len(parts), object)
     for zone in set(zones.tolist()):
         members = zones == zone
         radii = widths[members] / 2 / crs.metres_per_unit(zone, 0)[0]
-        in_zone, _ = geometry.reproject(parts[members], own_crs, zone)
-        wide = shapely.buffer(in_zone, radii, quad_segs=SEGMENTS_PER_QUARTER)
-        result[members], _ = geometry.reproject(wide, zone, target)
+        in_zone, _ = geometry.reproject(parts[members], source_crs, zone)
+        buffered = shapely.buffer(in_zone, radii, quad_segs=SEGMENTS_PER_QUARTER)
+        result[members], _ = geometry.reproject(buffered, zone, target)
     return result
 
 
 def buffer_on_grid(grid: Grid, parts: Array, widths: Floats) -> Array:
-    """Buffer lines and points that are in a grid's CRS, and keep their long edges in place."""
+    """Buffer lines and points that are in a grid's CRS, keeping long edges in place."""
     zones = _utm_zones(parts, grid.crs)
-    pixel = min(grid.pixel_size) * crs.metres_per_unit(grid.crs, 0)[1]
+    pixel_metres = min(grid.pixel_size) * crs.metres_per_unit(grid.crs, 0)[1]
     result = np.empty(len(parts), object)
     for zone in set(zones.tolist()):
         members, unit = zones == zone, crs.metres_per_unit(zone, 0)[0]
-        side = pixel / unit
-        across = int(ZONE_EXTENT / pixel)
-        whole_zone = Grid(
-            zone, (side, 0, -side * across, 0, -side, side * across), 2 * across, 2 * across
+        pixel_size = pixel_metres / unit
+        half_size = int(ZONE_EXTENT / pixel_metres)
+        zone_grid = Grid(
+            zone,
+            (pixel_size, 0, -pixel_size * half_size, 0, -pixel_size, pixel_size * half_size),
+            2 * half_size,
+            2 * half_size,
         )
-        in_zone, _ = GridTransformer.direct(grid.crs, whole_zone).transform_shapes(parts[members])
-        wide = shapely.buffer(in_zone, widths[members] / 2 / unit, quad_segs=SEGMENTS_PER_QUARTER)
-        result[members], _ = GridTransformer.direct(zone, grid).transform_shapes(wide)
+        in_zone, _ = GridTransformer.direct(grid.crs, zone_grid).transform_shapes(parts[members])
+        buffered = shapely.buffer(
+            in_zone, widths[members] / 2 / unit, quad_segs=SEGMENTS_PER_QUARTER
+        )
+        result[members], _ = GridTransformer.direct(zone, grid).transform_shapes(buffered)
     return result
 
 
-def _utm_zones(parts: Array, own_crs: str) -> Array:
-    if not crs.is_on_earth(own_crs):
-        return np.full(len(parts), own_crs)
-    centres = crs.project(shapely.get_coordinates(shapely.centroid(parts)), own_crs, crs.WGS84)
+def _utm_zones(parts: Array, source_crs: str) -> Array:
+    if not crs.is_on_earth(source_crs):
+        return np.full(len(parts), source_crs)
+    centres = crs.project(shapely.get_coordinates(shapely.centroid(parts)), source_crs, crs.WGS84)
     return np.array([crs.utm_zone(*centre) for centre in np.nan_to_num(centres, posinf=0)])
 
 
 def point_boxes(points: Array, side: float, grid: Grid) -> Array:
-    """Return a square of `side` pixels around each point, which is in the grid's CRS."""
+    """Return a square of `side` pixels around each point. Points are in the grid's CRS."""
     col, row = grid.to_pixels(shapely.get_coordinates(points)).T
     boxes = shapely.box(col - side / 2, row - side / 2, col + side / 2, row + side / 2)
     return np.asarray(shapely.transform(boxes, grid.to_world))

@@ -1,4 +1,4 @@
-"""Spreadsheets of points: which columns hold the coordinates, as options for GDAL's CSV driver."""
+"""CSV files of points: finding the coordinate columns, as open options for GDAL's CSV driver."""
 
 import codecs
 import re
@@ -8,19 +8,21 @@ from typing import Any, NamedTuple
 
 from ..errors import InputError, join_names
 
-# With these, the driver takes a column of decimal commas for numbers.
+# With these options, the driver recognises decimal commas as numbers.
 DETECT_TYPES = {"AUTODETECT_TYPE": "YES", "AUTODETECT_SIZE_LIMIT": "0"}
 DEGREES = "EPSG:4326"
 NAME_PREFIX = r"(?:decimal|gps|dd|geo|point|wgs84|.*\W|.*_)?"
 NAME_SUFFIX = r"(?:[\W_]*(?:dd|deg|degrees?|dec|decimal|wgs ?84|[enxym])\b)*[\W_]*"
-# The names of the east and the north column, and the CRS that they imply.
+# Names for the x and y columns, and the CRS that they imply.
 AXES = (
     ("lon|lng|long|longitude|longitud|longitudine|länge|längengrad|laenge",
      "lat|latitude|latitud|latitudine|breite|breitengrad", DEGREES),
     ("x|x_?coord|x[ _-]coordinate|easting|east|rechtswert",
      "y|y_?coord|y[ _-]coordinate|northing|north|hochwert", None),
 )  # fmt: skip
-UNSAFE_TAIL = re.compile(r"[^ -+\--~].*", re.DOTALL)  # an option is a list, in unknown encoding
+# An open option is a comma-separated list in an unknown encoding, so a name is cut at its
+# first comma or non-ASCII character.
+UNSAFE_TAIL = re.compile(r"[^ -+\--~].*", re.DOTALL)
 NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.ASCII | re.IGNORECASE)
 BLANK = re.compile(r"\s*(|-|n/?a|nan|null|none)\s*", re.IGNORECASE)
 
@@ -32,12 +34,12 @@ class PointColumns(NamedTuple):
 
 
 def require_plain_csv(path: Path) -> None:
-    """Name the two forms that Excel knows and GDAL does not."""
+    """Raise for the two Excel variants that GDAL cannot read: UTF-16, and a `sep=` line."""
     try:
         with path.open("rb") as file:
             start = file.read(8)
     except OSError:
-        return  # the reader says what is wrong
+        return  # the reader reports the error
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(
             f'{path.name} is in UTF-16 (Excel\'s "Unicode Text"), which GDAL cannot read. '
@@ -51,7 +53,7 @@ def require_plain_csv(path: Path) -> None:
 
 
 def find_point_columns(name: str, fields: Sequence[str]) -> PointColumns:
-    """Pick the coordinates among the columns of a file that has no WKT."""
+    """Find the coordinate columns of a file that has no WKT column."""
     for east, north, crs in AXES:
         xs, ys = _matching_fields(east, fields), _matching_fields(north, fields)
         if len(xs) == len(ys) == 1:
@@ -71,12 +73,12 @@ def find_point_columns(name: str, fields: Sequence[str]) -> PointColumns:
 def validate_points(
     name: str, coordinates: Mapping[str, Sequence[Any]], wkb: Sequence[bytes | None]
 ) -> list[bytes | None]:
-    """Return the points, with None where a coordinate is blank. A faulty one is refused."""
+    """Return the points, with None where a coordinate is blank. Raise if one is not a number."""
     result = list(wkb)
     for column, cells in coordinates.items():
         for row, cell in enumerate("" if cell is None else str(cell) for cell in cells):
             if BLANK.fullmatch(cell):
-                result[row] = None  # GDAL takes a dash for 0
+                result[row] = None  # GDAL reads a dash as 0
             elif not NUMBER.fullmatch(cell):
                 raise InputError(
                     f"{name} has '{cell}' in '{column}', in row {row + 1:,} below the header. "
@@ -89,7 +91,7 @@ def validate_points(
 def with_decimal_points(
     columns: Mapping[str, Sequence[Any]], numeric: Collection[str]
 ) -> dict[str, Sequence[Any]]:
-    """Cells stay text, or a code like 01 would lose its zero."""
+    """Replace decimal commas. Cells stay text, so that a code like 01 keeps its zero."""
     return {
         field: [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
         if field in numeric
@@ -99,7 +101,7 @@ def with_decimal_points(
 
 
 def _matching_fields(names: str, fields: Sequence[str]) -> list[str]:
-    """A bare name goes before one with a prefix or a unit."""
+    """Return the fields with one of these names, or else those that add a prefix or a unit."""
     for pattern in (f"(?:{names})", f"{NAME_PREFIX}(?:{names}){NAME_SUFFIX}"):
         if found := [f for f in fields if re.fullmatch(pattern, f.strip(), re.IGNORECASE)]:
             return found

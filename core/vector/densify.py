@@ -1,4 +1,4 @@
-"""Adding vertices to long edges, which bend when they are converted to another CRS."""
+"""Adding vertices to long edges, which curve when they are reprojected."""
 
 from collections.abc import Callable
 
@@ -9,16 +9,16 @@ from shapely import GeometryType
 from ..grid import Array, Floats
 
 BEND_THRESHOLD_PIXELS = 0.1  # an edge that bends less stays as it is, as in GDAL
-TOLERANCE_PIXELS = 0.005  # how closely the others are followed
+TOLERANCE_PIXELS = 0.005  # how closely a subdivided edge follows its curve
 THIRDS = np.array([1 / 3, 2 / 3])  # an S-shaped edge is on its chord at the middle
 MAX_PIECES, MAX_ROUNDS = 64, 3  # an edge that bends unevenly is divided again
 
-# Given edges by number and a share of the way along each, return the points there.
+# Takes edge indices and a fraction along each edge, and returns those points.
 Interpolator = Callable[[Array, Floats], Floats]
 
 
 class Paths:
-    """The rings of polygons, or single lines, as one run of coordinates."""
+    """The rings of polygons, or single lines, as one array of coordinates."""
 
     def __init__(self, shapes: Array) -> None:
         self._shapes = shapes
@@ -34,7 +34,7 @@ class Paths:
         self.starts = np.flatnonzero(self.path[:-1] == self.path[1:])  # each edge's first vertex
 
     def with_vertices(self, xy: Floats, after: Array, added: Floats) -> Array:
-        """Return the shapes with vertices `xy`, and each of `added` after the vertex given."""
+        """Rebuild the shapes from vertices `xy`, inserting each of `added` after vertex `after`."""
         xy = np.insert(xy, after + 1, added, axis=0)
         path = np.insert(self.path, after + 1, self.path[after])
         if self._are_lines:
@@ -48,29 +48,29 @@ class Paths:
 
 
 def deviations(
-    along: Interpolator, edges: Array, low: Floats, high: Floats, ends: Floats
+    interpolate: Interpolator, edges: Array, low: Floats, high: Floats, ends: Floats
 ) -> Floats:
-    """Return how far pieces of edges stray from their chords; 0 where that cannot be told.
+    """Return how far edge pieces deviate from their chords, or 0 where that is undefined.
 
-    A piece runs from the share `low` to `high`, and `ends` (n, 2, 2) has its end points.
+    A piece runs from the fraction `low` to `high` of its edge. `ends` (n, 2, 2) has its end points.
     """
-    shares = low[:, None] + (high - low)[:, None] * THIRDS
+    fractions = low[:, None] + (high - low)[:, None] * THIRDS
     with np.errstate(all="ignore"):
-        inner = along(edges.repeat(2), shares.ravel()).reshape(-1, 2, 2) - ends[:, :1]
+        inner = interpolate(edges.repeat(2), fractions.ravel()).reshape(-1, 2, 2) - ends[:, :1]
         chord = (ends[:, 1] - ends[:, 0])[:, None]
         nearest = np.nan_to_num((inner * chord).sum(axis=2) / (chord**2).sum(axis=2)).clip(0, 1)
-        away = np.linalg.norm(inner - nearest[..., None] * chord, axis=2).max(axis=1)
-    return np.where(np.isfinite(away), away, 0.0)
+        distance = np.linalg.norm(inner - nearest[..., None] * chord, axis=2).max(axis=1)
+    return np.where(np.isfinite(distance), distance, 0.0)
 
 
 def subdivide(
-    along: Interpolator, edges: Array, ends: Floats, pixel: float
+    interpolate: Interpolator, edges: Array, ends: Floats, pixel_size: float
 ) -> tuple[Array, Floats]:
-    """Return the points that make edges follow their curves, in order, with each one's edge."""
+    """Return the edge index and position of the points that make edges follow their curves."""
     low, high = np.zeros(len(edges)), np.ones(len(edges))
-    found: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
+    added: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
     for _ in range(MAX_ROUNDS):
-        excess = deviations(along, edges, low, high, ends) / (TOLERANCE_PIXELS * pixel)
+        excess = deviations(interpolate, edges, low, high, ends) / (TOLERANCE_PIXELS * pixel_size)
         counts = np.where(excess > 1, np.ceil(1.2 * np.sqrt(excess)).clip(max=MAX_PIECES), 0)
         counts = counts.astype(int)
         if not counts.any():
@@ -80,10 +80,10 @@ def subdivide(
         span = ((high - low) / counts.clip(1))[parent]
         edges, low = edges[parent], low[parent] + number * span
         high, ends, is_new = low + span, ends[parent], number > 0
-        points = along(edges[is_new], low[is_new])
+        points = interpolate(edges[is_new], low[is_new])
         ends[is_new, 0] = ends[np.flatnonzero(is_new) - 1, 1] = points
-        found.append((edges[is_new], low[is_new], points))
-    edges, shares, points = map(np.concatenate, zip(*found, strict=True))
-    order = np.lexsort((shares, edges))
+        added.append((edges[is_new], low[is_new], points))
+    edges, fractions, points = map(np.concatenate, zip(*added, strict=True))
+    order = np.lexsort((fractions, edges))
     order = order[np.isfinite(points[order]).all(axis=1)]
     return edges[order], points[order]

@@ -1,6 +1,6 @@
-"""Geometries with heights as flat ones. A 3D building becomes its footprint.
+"""Flattening 3D geometries. A 3D building becomes its footprint.
 
-Merely dropping the heights would leave walls without area, and a floor that cancels the roof.
+Just dropping Z would leave walls with no area, and a floor that cancels the roof.
 """
 
 import struct
@@ -12,45 +12,45 @@ from shapely import GeometryType
 
 from ..grid import Array, Floats, batches
 
-EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # WKB's two ways to mark them
+EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # the two ways in which WKB marks Z
 POINT, LINE, POLYGON, MULTIPOLYGON, POLYHEDRON, TIN, TRIANGLE = 1, 2, 3, 6, 15, 16, 17
 POLYGON_EQUIVALENTS = {POLYHEDRON: MULTIPOLYGON, TIN: MULTIPOLYGON, TRIANGLE: POLYGON}
-ONE_RING_STARTS = {  # with heights, and without
+ONE_RING_STARTS = {  # from the 3D header to the 2D one
     b"".join(struct.pack("<BII", 1, kind + mark, 1) for kind in kinds): b"".join(
         struct.pack("<BII", 1, kind, 1) for kind in kinds
     )
     for kinds in ((POLYGON,), (MULTIPOLYGON, POLYGON))
     for mark in (EWKB_Z_FLAG, ISO_Z_OFFSET)
 }
-PLANE_TOLERANCE = 0.05  # in units of height
-WALL_THINNESS = 1e-6  # a ring's area on the ground, as a share of its squared length
+PLANE_TOLERANCE = 0.05  # in Z units
+WALL_THINNESS = 1e-6  # a ring's 2D area divided by its squared length
 
 
 def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
-    """Return little-endian WKB without heights. What GEOS cannot read stays as it is."""
+    """Return 2D little-endian WKB. What GEOS cannot read is returned unchanged."""
     result = [item and _flat_ring(item) for item in wkb]
-    is_left = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
-    for index in batches(np.flatnonzero(is_left)):
-        plain = np.array(
-            [_meshes_as_polygons(wkb[place] or b"") for place in index.tolist()], object
+    is_pending = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
+    for index in batches(np.flatnonzero(is_pending)):
+        readable = np.array(
+            [_meshes_as_polygons(wkb[row] or b"") for row in index.tolist()], object
         )
         with np.errstate(invalid="ignore"):
-            shapes = shapely.from_wkb(plain, on_invalid="ignore")
+            shapes = shapely.from_wkb(readable, on_invalid="ignore")
         flat = shapely.force_2d(shapes)
         holes = shapely.get_num_interior_rings(shapely.get_geometry(shapes, 0))
         has_faces = shapely.has_z(shapes) & (shapely.get_num_geometries(shapes) + holes > 1)
         is_collection = shapely.get_type_id(shapes) == GeometryType.GEOMETRYCOLLECTION
         has_faces[has_faces] = ~shapely.is_valid(flat[has_faces])
-        for place in np.flatnonzero(has_faces | (is_collection & shapely.has_z(shapes))).tolist():
-            if (footprint := _footprint(shapes[place])) is not None:
-                flat[place] = footprint
-        for place, item in zip(index.tolist(), shapely.to_wkb(flat, byte_order=1), strict=True):
-            result[place] = item or wkb[place]
+        for row in np.flatnonzero(has_faces | (is_collection & shapely.has_z(shapes))).tolist():
+            if (footprint := _footprint(shapes[row])) is not None:
+                flat[row] = footprint
+        for row, item in zip(index.tolist(), shapely.to_wkb(flat, byte_order=1), strict=True):
+            result[row] = item or wkb[row]
     return result
 
 
 def _flat_ring(wkb: bytes) -> bytes | None:
-    """Flatten a polygon of one ring, as most are, without making an object of it."""
+    """Flatten a single-ring polygon, the common case, without parsing it. Otherwise return None."""
     flat = ONE_RING_STARTS.get(wkb[:9]) or ONE_RING_STARTS.get(wkb[:18])
     if flat is None or (len(wkb) - len(flat) - 4) % 24:
         return None
@@ -59,58 +59,63 @@ def _flat_ring(wkb: bytes) -> bytes | None:
 
 
 def _meshes_as_polygons(wkb: bytes) -> bytes:
-    """Mark triangles and their meshes as polygons, which WKB stores in the same way."""
+    """Retype triangles, TINs and polyhedra as (multi)polygons, which have the same WKB layout."""
     if _read_type(wkb, 0)[0] not in (*POLYGON_EQUIVALENTS, GeometryType.GEOMETRYCOLLECTION):
         return wkb
-    data, at = bytearray(wkb), 0
-    while at < len(data):
-        kind, axes = _read_type(wkb, at)
-        own = POLYGON_EQUIVALENTS.get(kind, kind)
-        struct.pack_into("<I", data, at + 1, own | EWKB_Z_FLAG * (axes == 3))
-        at += 5
-        if own == POINT:
-            at += 8 * axes
+    data, offset = bytearray(wkb), 0
+    while offset < len(data):
+        kind, axes = _read_type(wkb, offset)
+        new_kind = POLYGON_EQUIVALENTS.get(kind, kind)
+        struct.pack_into("<I", data, offset + 1, new_kind | EWKB_Z_FLAG * (axes == 3))
+        offset += 5
+        if new_kind == POINT:
+            offset += 8 * axes
             continue
-        lines = int(own == LINE)
-        if own != LINE:  # a count of rings, or of the members that follow
-            lines = struct.unpack_from("<I", wkb, at)[0] if own == POLYGON else 0
-            at += 4
+        lines = int(new_kind == LINE)
+        if new_kind != LINE:  # a count of rings, or of the members that follow
+            lines = struct.unpack_from("<I", wkb, offset)[0] if new_kind == POLYGON else 0
+            offset += 4
         for _ in range(lines):
-            at += 4 + 8 * axes * struct.unpack_from("<I", wkb, at)[0]
+            offset += 4 + 8 * axes * struct.unpack_from("<I", wkb, offset)[0]
     return bytes(data)
 
 
-def _read_type(wkb: bytes, at: int) -> tuple[int, int]:
-    """Return the type of the geometry that starts here, and its number of axes."""
-    code = int.from_bytes(wkb[at + 1 : at + 5], "little")
-    heights, kind = divmod(code & ~EWKB_Z_FLAG, ISO_Z_OFFSET)
-    return kind, 3 if heights or code & EWKB_Z_FLAG else 2
+def _read_type(wkb: bytes, offset: int) -> tuple[int, int]:
+    """Return the type and the number of axes of the geometry at an offset."""
+    code = int.from_bytes(wkb[offset + 1 : offset + 5], "little")
+    iso_dimensions, kind = divmod(code & ~EWKB_Z_FLAG, ISO_Z_OFFSET)
+    return kind, 3 if iso_dimensions or code & EWKB_Z_FLAG else 2
 
 
 def _footprint(shape: shapely.Geometry) -> shapely.Geometry | None:
-    """Return the ground under a solid's faces; None for polygons that merely have heights."""
+    """Return the footprint of a solid, or None if the shape is only polygons with Z values."""
     faces = shapely.get_parts(shapely.get_parts(shape))
     if not len(faces) or (shapely.get_type_id(faces) != GeometryType.POLYGON).any():
         return None
-    # A Shapefile tells holes by their direction, so OGR takes a floor for a hole in the roof.
+    # A Shapefile marks holes by winding order, so OGR reads a floor as a hole in the roof.
     rings = shapely.get_rings(faces)
     points = [shapely.get_coordinates(ring, include_z=True) for ring in rings]
-    everything = np.concatenate(points)
-    if not np.isfinite(everything).all() or not np.ptp(everything[:, 2]):
+    all_points = np.concatenate(points)
+    if not np.isfinite(all_points).all() or not np.ptp(all_points[:, 2]):
         return None
     filled = shapely.force_2d(shapely.polygons(rings))
     is_upright = shapely.area(shapely.convex_hull(filled)) <= (
         WALL_THINNESS * shapely.length(filled) ** 2
     )
-    has_walls = any(np.ptp(points[place][:, 2]) for place in np.flatnonzero(is_upright))
-    if is_upright.all() or not (has_walls or all(_is_coplanar(own, own) for own in points)):
+    has_walls = any(np.ptp(points[index][:, 2]) for index in np.flatnonzero(is_upright))
+    if is_upright.all() or not (has_walls or all(_is_coplanar(ring, ring) for ring in points)):
         return None
-    lying = np.flatnonzero(~is_upright)
-    return _union_faces(rings[lying], filled[lying], [points[place] for place in lying])
+    not_upright = np.flatnonzero(~is_upright)
+    return _union_faces(
+        rings[not_upright], filled[not_upright], [points[index] for index in not_upright]
+    )
 
 
 def _union_faces(rings: Array, filled: Array, points: Sequence[Floats]) -> shapely.Geometry:
-    """A hole, such as a courtyard, lies inside a ring, in its plane, and runs the other way."""
+    """Return the union of the faces, without their holes.
+
+    A hole, such as a courtyard, lies inside another ring, in its plane, and winds the other way.
+    """
     filled = shapely.buffer(shapely.make_valid(filled), 0)
     faces, is_ccw, is_hole = filled.copy(), shapely.is_ccw(rings), np.zeros(len(rings), bool)
     outer, inner = shapely.STRtree(filled).query(filled, "contains_properly")
@@ -123,7 +128,7 @@ def _union_faces(rings: Array, filled: Array, points: Sequence[Floats]) -> shape
 
 
 def _is_coplanar(points: Floats, ring: Floats) -> bool:
-    """Say whether points lie in the plane that fits a ring best."""
+    """Return whether points lie in the plane that best fits a ring."""
     middle = ring.mean(axis=0)
     ring, points = ring - middle, points - middle
     slopes = np.linalg.lstsq(ring[:, :2], ring[:, 2], rcond=None)[0]

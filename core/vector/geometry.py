@@ -1,7 +1,4 @@
-"""Arrays of shapely geometries: made from features, projected, repaired and digested.
-
-The separate objects in multipolygons, such as the roofs of a dissolved layer.
-"""
+"""Operations on arrays of shapely geometries: parse, reproject, split, repair and hash."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -23,10 +20,11 @@ POINT, LINE, POLYGON = 0, 1, 2  # shapely's dimensions
 
 
 def layer_crs(features: Features, override: str | None, key: str | None) -> str:
-    stated = override or features.crs
-    if not stated or crs.parse(stated).name.lower().startswith("undefined"):
+    """Return the CRS of the features, or its override. Raise if there is none."""
+    name = override or features.crs
+    if not name or crs.parse(name).name.lower().startswith("undefined"):
         raise InputError(f"{features.name} has no CRS. " + crs_remedy(key))
-    return crs.canonical(stated)
+    return crs.canonical(name)
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -34,52 +32,52 @@ def object_array(items: Sequence[Any]) -> Array:
 
 
 def parse_wkb(wkb: Array) -> Array:
-    """Return flat geometries, with None for those that are missing, empty or unreadable."""
+    """Return 2D geometries, with None where the WKB is missing, empty or unreadable."""
     with np.errstate(invalid="ignore"):
         parts = [shapely.from_wkb(part, on_invalid=ON_INVALID) for part in batches(wkb)]
     shapes: Array = np.concatenate(parts)
     shapes[shapely.is_empty(shapes)] = None
-    raised = shapely.has_z(shapes)
-    shapes[raised] = shapely.force_2d(shapes[raised])
+    has_z = shapely.has_z(shapes)
+    shapes[has_z] = shapely.force_2d(shapes[has_z])
     return shapes
 
 
-def has_valid_coordinates(shapes: Array, own_crs: str) -> Bools:
-    """Return which shapes have finite coordinates and, in degrees, possible latitudes."""
+def has_valid_coordinates(shapes: Array, source_crs: str) -> Bools:
+    """Return which shapes have finite coordinates and, if geographic, latitudes within ±90."""
     xy, owner = shapely.get_coordinates(shapes, return_index=True)
     wrong = ~np.isfinite(xy).all(axis=1)
-    if crs.parse(own_crs).is_geographic:
+    if crs.parse(source_crs).is_geographic:
         wrong |= np.abs(xy[:, 1]) > 90
     return np.asarray(np.bincount(owner[wrong], minlength=len(shapes)) == 0)
 
 
-def wrong_crs_error(name: str, shapes: Array, own_crs: str, key: str | None) -> InputError:
+def wrong_crs_error(name: str, shapes: Array, source_crs: str, key: str | None) -> InputError:
     left, bottom, right, top = shapely.total_bounds(shapes).tolist()
     return InputError(
         f"The coordinates of {name} do not fit its CRS: "
-        f"{crs.format_extent((left, bottom, right, top), own_crs)}. They are probably in another "
-        "one. " + crs_remedy(key)
+        f"{crs.format_extent((left, bottom, right, top), source_crs)}. They are probably in "
+        "another one. " + crs_remedy(key)
     )
 
 
 def reproject(shapes: Array, source: str, target: str) -> tuple[Array, Bools]:
-    """Convert vertex by vertex. Also return which shapes have a place in `target`."""
+    """Reproject vertex by vertex. Also return which shapes could be reprojected."""
     if crs.is_same(source, target) or not len(shapes):
         return shapes, np.ones(len(shapes), bool)
     return transform_vertices(shapes, lambda xy: crs.project(xy, source, target))
 
 
 def transform_vertices(shapes: Array, convert: Callable[[Floats], Floats]) -> tuple[Array, Bools]:
-    """Convert every vertex. Also return which shapes have only finite ones."""
+    """Apply `convert` to every vertex. Also return which shapes stay finite."""
     xy, owner = shapely.get_coordinates(shapes, return_index=True)
     xy = convert(xy)
-    fits = np.bincount(owner[~np.isfinite(xy).all(axis=1)], minlength=len(shapes)) == 0
-    xy[~fits[owner]] = 0
-    moved, start = shapes.copy(), 0
-    for part in batches(moved):
+    is_finite = np.bincount(owner[~np.isfinite(xy).all(axis=1)], minlength=len(shapes)) == 0
+    xy[~is_finite[owner]] = 0
+    result, start = shapes.copy(), 0
+    for part in batches(result):
         stop = start + int(shapely.get_num_coordinates(part).sum())
         part[:], start = shapely.set_coordinates(part.copy(), xy[start:stop]), stop
-    return moved, fits
+    return result, is_finite
 
 
 def explode(shapes: Array) -> tuple[Array, Array]:
@@ -88,12 +86,12 @@ def explode(shapes: Array) -> tuple[Array, Array]:
     while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
         shapes, index = shapely.get_parts(shapes, return_index=True)
         owner = owner[index]
-    filled = ~shapely.is_empty(shapes)
-    return shapes[filled], owner[filled]
+    is_present = ~shapely.is_empty(shapes)
+    return shapes[is_present], owner[is_present]
 
 
 def keep_polygons(shapes: Array) -> Array:
-    """Keep only the polygons of each shape; one that has none becomes empty."""
+    """Keep only the polygons of each shape. A shape without any becomes empty."""
     result = shapes.copy()
     kinds = shapely.get_type_id(shapes)
     for index in np.flatnonzero(~np.isin(kinds, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))):
@@ -116,16 +114,19 @@ def window_polygon(grid: Grid, window: Window) -> shapely.Polygon:
 
 
 def ring_bounds(shapes: Array) -> Floats:
-    """Return (n, 4) bounds. GEOS's are the shell's, but GDAL also fills a hole outside it."""
+    """Return (n, 4) bounds over all rings.
+
+    GEOS's bounds cover only the shell, but GDAL also fills a hole that lies outside it.
+    """
     bounds: Floats = shapely.bounds(shapes)
-    is_plain = shapely.get_type_id(shapes) == GeometryType.POLYGON
-    others = ~is_plain | (shapely.get_num_interior_rings(shapes) > 0)
-    bounds[others] = shapely.bounds(shapely.boundary(shapes[others]))
+    is_polygon = shapely.get_type_id(shapes) == GeometryType.POLYGON
+    has_more_rings = ~is_polygon | (shapely.get_num_interior_rings(shapes) > 0)
+    bounds[has_more_rings] = shapely.bounds(shapely.boundary(shapes[has_more_rings]))
     return bounds
 
 
 def digest(wkb: Sequence[bytes], values: Sequence[float | None] | Floats = ()) -> str:
-    """Hash content alone, so that saving a file again or renumbering it changes nothing."""
+    """Hash geometries and values only, so that re-saving or renumbering a file changes nothing."""
     content = hashlib.sha256()
     for part in batches(wkb):
         content.update(b"".join(part))
@@ -134,7 +135,7 @@ def digest(wkb: Sequence[bytes], values: Sequence[float | None] | Floats = ()) -
 
 
 def nan_to_inf(values: Sequence[float | None] | Floats) -> Floats:
-    """NaN has many bit patterns, and equals none of them."""
+    """Replace NaN and None with infinity, which compares equal and has one bit pattern."""
     numbers = np.array(values, "<f8")
     return np.where(np.isnan(numbers), np.inf, numbers)
 
@@ -144,9 +145,9 @@ def from_wkb(wkb: Sequence[bytes]) -> Array:
 
 
 def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
-    """Split multipolygons where their parts lie apart. Also return each piece's index in `shapes`.
+    """Split multipolygons into disjoint pieces. Also return each piece's index in `shapes`.
 
-    Parts that touch or overlap stay one piece, and whatever is no multipolygon stays as it is.
+    Parts that touch or overlap stay one piece. Other geometries are unchanged.
     """
     is_geometry = shapely.is_geometry(shapes)
     is_multi = is_geometry.copy()
@@ -167,7 +168,7 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
 
 
 def _connected_components(parts: Array, owner: Array) -> Array:
-    """Return, for each part, the first part of its owner that a chain of touching parts reaches."""
+    """Return, for each part, the first part of the same shape that it is connected to."""
     one, other = shapely.STRtree(parts).query(parts)
     is_pair = (one < other) & (owner[one] == owner[other])
     one, other = one[is_pair], other[is_pair]

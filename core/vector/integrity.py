@@ -1,6 +1,6 @@
-"""Refusing vector files of which OGR would read a part and say nothing.
+"""Detecting damaged vector files, which OGR would read in part without an error.
 
-A copy that was interrupted is too short or, where its space was reserved first, ends in zeros.
+An interrupted copy is too short or, if its space was reserved first, ends in zeros.
 """
 
 import json
@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import InputError
-from ..formats.geopackage_layer import read_only_uri
+from ..files import sqlite_read_only_uri
 
 Opener = Callable[[], IO[bytes]]
-FileSet = dict[str, Opener]  # the files of one name, by their lower-case suffix
-Check = Callable[[IO[bytes], int, FileSet], bool]  # of a file with its size: is it whole?
+FileSet = dict[str, Opener]  # the files that share a stem, by lower-case suffix
+Check = Callable[[IO[bytes], int, FileSet], bool]  # takes a file and its size; True if intact
 
 ZIPS = (".zip", ".kmz", ".shz")
 DATABASES = (".gpkg", ".sqlite")
@@ -32,23 +32,26 @@ NO_GEOMETRY = re.compile(rb'"geometry"\s*:\s*null')
 
 
 def require_intact(path: Path) -> None:
-    """Raise an InputError if a file, or one that belongs to it, shows that it is incomplete."""
+    """Raise an InputError if a file or one of its sidecar files is incomplete."""
     suffix = path.suffix.lower()
-    with suppress(OSError):  # the reader says what is wrong
+    with suppress(OSError):  # the reader reports the error
         if suffix in ZIPS:
             _check_zip(path)
         elif suffix in DATABASES and not _is_intact_database(path):
             raise damaged_file_error(path.name)
         elif suffix == ".gdb":
             for table in path.glob("*.gdbtable"):
-                own = {ending: table.with_suffix(ending) for ending in (".gdbtable", ".gdbtablx")}
-                _check_files(f"In {path.name}, {table.stem}", _openers(own))
+                table_files = {
+                    extension: table.with_suffix(extension)
+                    for extension in (".gdbtable", ".gdbtablx")
+                }
+                _check_files(f"In {path.name}, {table.stem}", _openers(table_files))
         else:
             paths = {suffix: path} | {
-                ending: other
-                for ending in SIDECARS.get(suffix, ())
-                for other in (path.with_suffix(ending.upper()), path.with_suffix(ending))
-                if other.is_file()
+                extension: sidecar
+                for extension in SIDECARS.get(suffix, ())
+                for sidecar in (path.with_suffix(extension.upper()), path.with_suffix(extension))
+                if sidecar.is_file()
             }
             _check_files(path.stem, _openers(paths))
         if suffix in GEOJSON:
@@ -63,21 +66,21 @@ def damaged_file_error(name: str) -> InputError:
 
 
 def _openers(paths: dict[str, Path]) -> FileSet:
-    def opened(path: Path) -> IO[bytes]:
+    def open_binary(path: Path) -> IO[bytes]:
         return path.open("rb")
 
-    return {suffix: partial(opened, path) for suffix, path in paths.items()}
+    return {suffix: partial(open_binary, path) for suffix, path in paths.items()}
 
 
-def _check_files(stem: str, parts: FileSet) -> None:
+def _check_files(stem: str, file_set: FileSet) -> None:
     for suffix, check in CHECKS.items():
-        if suffix in parts:
-            with parts[suffix]() as file:
+        if suffix in file_set:
+            with file_set[suffix]() as file:
                 try:
-                    is_whole = check(file, file.seek(0, os.SEEK_END), parts)
-                except struct.error:  # not even its header is there
-                    is_whole = False
-            if not is_whole:
+                    is_intact = check(file, file.seek(0, os.SEEK_END), file_set)
+                except struct.error:  # the header itself is truncated
+                    is_intact = False
+            if not is_intact:
                 raise damaged_file_error(stem + suffix)
 
 
@@ -86,15 +89,15 @@ def _check_zip(path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
             by_stem: dict[str, FileSet] = {}
             for name in archive.namelist():
-                stem, _, ending = name.rpartition(".")
-                by_stem.setdefault(stem, {})[f".{ending.lower()}"] = partial(archive.open, name)
-            for stem, parts in by_stem.items():
-                if parts.keys() & SIDECARS and not stem.startswith("__MACOSX"):
-                    _check_files(f"In {path.name}, {stem}", parts)
+                stem, _, extension = name.rpartition(".")
+                by_stem.setdefault(stem, {})[f".{extension.lower()}"] = partial(archive.open, name)
+            for stem, file_set in by_stem.items():
+                if file_set.keys() & SIDECARS and not stem.startswith("__MACOSX"):
+                    _check_files(f"In {path.name}, {stem}", file_set)
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise damaged_file_error(path.name) from None
     except RuntimeError:
-        return  # a password, or a compression that only GDAL knows
+        return  # encrypted, or compressed in a way that only GDAL supports
 
 
 def _bytes_at(file: IO[bytes], start: int, count: int = -1) -> bytes:
@@ -109,11 +112,11 @@ def _is_intact_shx(file: IO[bytes], size: int, _: FileSet) -> bool:
     return 2 * words == SHAPEFILE_HEADER or any(_bytes_at(file, 2 * words - 8, 4))
 
 
-def _is_intact_shp(file: IO[bytes], size: int, parts: FileSet) -> bool:
-    """The record that lies last must fit, and begin with its number and length."""
-    if ".shx" not in parts:
+def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
+    """Check that the last record fits in the file and starts with a record header."""
+    if ".shx" not in file_set:
         return True
-    with parts[".shx"]() as index:
+    with file_set[".shx"]() as index:
         (words,) = struct.unpack(">I", _bytes_at(index, 24, 4))
         records = _bytes_at(index, SHAPEFILE_HEADER, (2 * words - SHAPEFILE_HEADER) // 8 * 8)
     if not records:
@@ -128,21 +131,21 @@ def _is_intact_dbf(file: IO[bytes], size: int, _: FileSet) -> bool:
     return 0 < end <= size and (not count or any(_bytes_at(file, end - length, length)))
 
 
-def _is_intact_mapinfo(file: IO[bytes], size: int, parts: FileSet) -> bool:
-    if ".id" not in parts:
+def _is_intact_mapinfo(file: IO[bytes], size: int, file_set: FileSet) -> bool:
+    if ".id" not in file_set:
         return True
-    with parts[".id"]() as index:
+    with file_set[".id"]() as index:
         last = max((start for (start,) in struct.iter_unpack("<i", index.read())), default=0)
     return size % 512 == 0 and (not last or any(_bytes_at(file, last, 1)))
 
 
-def _is_intact_gdbtable(file: IO[bytes], _size: int, parts: FileSet) -> bool:
-    """The row that lies last must begin with its length."""
-    with parts[".gdbtablx"]() as index:
+def _is_intact_gdbtable(file: IO[bytes], _size: int, file_set: FileSet) -> bool:
+    """Check that the last row starts with its length."""
+    with file_set[".gdbtablx"]() as index:
         _, blocks, _, width = struct.unpack("<4I", index.read(16))
-        places = index.read(blocks * 1024 * width) if width in (4, 5, 6) else b""
-    rows = range(0, len(places), width or 1)
-    last = max((int.from_bytes(places[at : at + width], "little") for at in rows), default=0)
+        offsets = index.read(blocks * 1024 * width) if width in (4, 5, 6) else b""
+    rows = range(0, len(offsets), width or 1)
+    last = max((int.from_bytes(offsets[at : at + width], "little") for at in rows), default=0)
     return not last or any(_bytes_at(file, last, 4))
 
 
@@ -155,19 +158,19 @@ def _is_intact_json_lines(file: IO[bytes], _size: int, _: FileSet) -> bool:
     try:
         json.loads(last.lstrip(b"\x1e") or b"{}")
     except ValueError:
-        return b"\x1e" in _bytes_at(file, 0, 1) and last.strip() == b"}"  # spread over lines
+        return b"\x1e" in _bytes_at(file, 0, 1) and last.strip() == b"}"  # a multi-line record
     return True
 
 
-def _is_intact_csv(file: IO[bytes], size: int, parts: FileSet) -> bool:
-    """A last row without a line break must close its quotes, and have all its cells."""
+def _is_intact_csv(file: IO[bytes], size: int, file_set: FileSet) -> bool:
+    """Check that a last row without a line break closes its quotes and has all its cells."""
     if not size or _bytes_at(file, size - 1) in b"\r\n":
         return True
     rows = re.sub(rb'"[^"]*"', b"", _bytes_at(file, 0)).splitlines() or [b""]
     separator = max((b",", b";", b"\t"), key=rows[0].count)
     is_full = b'"' not in rows[-1] and rows[-1].count(separator) >= rows[0].count(separator)
-    is_utf16 = _bytes_at(file, 0, 2) in (b"\xff\xfe", b"\xfe\xff")  # which has its own message
-    return (is_full or is_utf16) and _is_intact_text(file, size, parts)
+    is_utf16 = _bytes_at(file, 0, 2) in (b"\xff\xfe", b"\xfe\xff")  # reported separately
+    return (is_full or is_utf16) and _is_intact_text(file, size, file_set)
 
 
 CHECKS: dict[str, Check] = {
@@ -184,16 +187,16 @@ CHECKS: dict[str, Check] = {
 
 
 def _is_intact_database(path: Path) -> bool:
-    """SQLite notices a short file itself, but a page of zeros only when it needs that page."""
+    """Check for a zeroed end. SQLite detects a short file, but zeros only when it reads them."""
     if path.with_name(f"{path.name}-wal").exists():
-        return True  # it is being edited, and closing the file would release this process's locks
+        return True  # being edited: closing the file here would drop this process's locks
     with path.open("rb") as file:
         page = int.from_bytes(_bytes_at(file, 16, 2), "big") or 1
         page = 1 << 16 if page == 1 else page
         if any(_bytes_at(file, file.seek(0, os.SEEK_END) - page)):
             return True
-    try:  # a page that is free can be empty too
-        with closing(sqlite3.connect(read_only_uri(path), uri=True)) as database:
+    try:  # a free page may also be all zeros
+        with closing(sqlite3.connect(sqlite_read_only_uri(path), uri=True)) as database:
             return bool(database.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
     except sqlite3.OperationalError:
         return True  # locked, or made with an extension that is missing here
@@ -202,25 +205,25 @@ def _is_intact_database(path: Path) -> bool:
 
 
 def _require_features(path: Path) -> None:
-    """OGR passes over the members of a FeatureCollection that are not marked as features."""
+    """Raise if a FeatureCollection has members that are not Features, since OGR skips them."""
     text = path.read_bytes()
     with_geometry = text.count(b'"Feature"') - len(NO_GEOMETRY.findall(text))
     if text.count(b'"coordinates"') <= with_geometry and text.count(b'"FeatureCollection"') < 2:
         return  # parsing would take as long as reading the features
     try:
-        whole = json.loads(text)
+        document = json.loads(text)
     except (ValueError, RecursionError):
         return
-    is_collection = isinstance(whole, dict) and whole.get("type") == "FeatureCollection"
-    members = whole.get("features") if is_collection else None
-    strays = [
+    is_collection = isinstance(document, dict) and document.get("type") == "FeatureCollection"
+    members = document.get("features") if is_collection else None
+    non_features = [
         number
         for number, member in enumerate(members if isinstance(members, list) else (), 1)
         if member and not (isinstance(member, dict) and member.get("type") == "Feature")
     ]
-    if strays:
+    if non_features:
         raise InputError(
-            f'{path.name} has members of "features" without "type": "Feature" ({len(strays):,}; '
-            f"the first is number {strays[0]:,}). GDAL and QGIS skip those, so their ground "
-            "would be background. Make each a Feature, or remove it."
+            f'{path.name} has members of "features" without "type": "Feature" '
+            f"({len(non_features):,}; the first is number {non_features[0]:,}). GDAL and QGIS skip "
+            "those, so their ground would be background. Make each a Feature, or remove it."
         )

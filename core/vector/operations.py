@@ -1,4 +1,4 @@
-"""Coordinate operations that are stated as PROJ strings."""
+"""Coordinate operations that are given as PROJ strings."""
 
 import os
 import re
@@ -23,13 +23,13 @@ DATUM_SHIFT = re.compile(r"grids=|file=|towgs84|helmert|molo|geogoffset|affine|h
 
 @dataclass(frozen=True)
 class OperationStep:
-    """One conversion between two CRSs. Without a pipeline, PROJ chooses for each point."""
+    """One operation between two CRSs. Without a pipeline, PROJ chooses one for each point."""
 
     source: str
     target: str
     pipeline: str | None = None
     is_inverse: bool = False  # the pipeline goes from `target` to `source`
-    grid_folders: tuple[str, ...] = ()  # beside PROJ's own
+    grid_folders: tuple[str, ...] = ()  # searched before PROJ's own
 
     @property
     def inverse(self) -> "OperationStep":
@@ -38,13 +38,13 @@ class OperationStep:
 
     @property
     def keeps_datum(self) -> bool:
-        """Whether longitudes and latitudes stay the same, wherever a point lies."""
+        """Whether the operation has no datum shift anywhere."""
         return not DATUM_SHIFT.search(
             self.pipeline or crs.operation_definition(self.source, self.target)
         )
 
     def __call__(self, xy: Floats) -> Floats:
-        """Convert (n, 2) coordinates. Those with no place in the target become infinite."""
+        """Transform (n, 2) coordinates. Those that cannot be transformed become infinite."""
         if self.pipeline is None:
             return crs.project(xy, self.source, self.target)
         transformer = _transformer(self.pipeline, self.grid_folders)
@@ -53,28 +53,28 @@ class OperationStep:
         )
         if GRID_FILES.search(self.pipeline):
             # Beyond a datum grid's edge, QGIS lets PROJ choose another operation.
-            beyond = ~np.isfinite(converted).all(axis=1)
-            converted[beyond] = crs.project(xy[beyond], self.source, self.target)
+            failed = ~np.isfinite(converted).all(axis=1)
+            converted[failed] = crs.project(xy[failed], self.source, self.target)
         return converted
 
 
 @lru_cache(maxsize=64)
 def default_operation(source: str, target: str) -> str | None:
-    """Return the operation that QGIS takes unless told otherwise: PROJ's first, for any place."""
+    """Return the operation that QGIS uses by default: PROJ's first, regardless of area."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that a better one needs a grid
+        warnings.simplefilter("ignore")  # pyproj warns if a better one needs a missing grid
         found = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
     return found[0].to_proj4() if found else None
 
 
 @lru_cache(maxsize=64)
 def _transformer(pipeline: str, grid_folders: tuple[str, ...]) -> pyproj.Transformer:
-    def located(match: re.Match[str]) -> str:
+    def with_grid_paths(match: re.Match[str]) -> str:
         paths = ",".join(_grid_path(name, grid_folders) for name in match[2].split(","))
         return f'{match[1]}"{paths}"' if " " in paths else match[1] + paths
 
     try:
-        return pyproj.Transformer.from_pipeline(GRID_FILES.sub(located, pipeline))
+        return pyproj.Transformer.from_pipeline(GRID_FILES.sub(with_grid_paths, pipeline))
     except pyproj.exceptions.ProjError as error:
         raise InputError(
             f"PROJ cannot use the coordinate operation '{pipeline}'. Check transform.operations."
@@ -82,9 +82,9 @@ def _transformer(pipeline: str, grid_folders: tuple[str, ...]) -> pyproj.Transfo
 
 
 def _grid_path(name: str, grid_folders: Sequence[str]) -> str:
-    """Return a datum grid's path, or its name if PROJ may fetch it or do without it."""
-    users = datadir.get_user_data_dir()  # type: ignore[attr-defined]
-    for folder in (*grid_folders, *datadir.get_data_dir().split(os.pathsep), users):
+    """Return a datum grid's path, or just its name if it is optional or PROJ may download it."""
+    user_folder = datadir.get_user_data_dir()  # type: ignore[attr-defined]
+    for folder in (*grid_folders, *datadir.get_data_dir().split(os.pathsep), user_folder):
         if (path := Path(folder, name.lstrip("@"))).is_file():
             return path.as_posix()
     may_fetch = network.is_network_enabled()  # type: ignore[attr-defined]
@@ -92,5 +92,5 @@ def _grid_path(name: str, grid_folders: Sequence[str]) -> str:
         return name
     raise InputError(
         f"The coordinate operation needs the datum grid {name}, which is not installed. Copy it "
-        f"from QGIS's proj folder or from cdn.proj.org into {users}."
+        f"from QGIS's proj folder or from cdn.proj.org into {user_folder}."
     )

@@ -1,4 +1,4 @@
-"""Polygon layers that mark an area: the region to cut, or the part that is annotated."""
+"""Polygon layers that mark an area, such as the region to cut or the annotated area."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from ..grid import Array, Grid
 from ..host import Host, VectorRef
 from ..report import Reason, Report
 from . import geometry
+from .files import read_features
 from .transform_context import TransformContext
 
 
@@ -30,18 +31,20 @@ class PolygonLayer:
         default_factory=TransformContext, compare=False
     )
 
-    def with_transforms(self, routes: TransformContext) -> "PolygonLayer":
-        """Return these polygons with the routes of a job, which then records theirs."""
+    def with_transforms(self, transforms: TransformContext) -> "PolygonLayer":
+        """Return a copy that uses a job's transform context, and register the CRS there."""
         if len(self.shapes):
-            routes.register(self.crs)
-        return dataclasses.replace(self, transforms=routes)
+            transforms.register(self.crs)
+        return dataclasses.replace(self, transforms=transforms)
 
     def to_grid(self, grid: Grid) -> Array:
-        """Return the polygons where they lie in a grid's CRS; those with no place are empty."""
+        """Return the polygons in a grid's CRS. Those that cannot be projected become empty."""
         if not len(self.shapes):
             return self.shapes
-        shapes, fits = self.transforms.transformer(self.crs, grid).transform_shapes(self.shapes)
-        shapes = np.where(fits, shapes, shapely.Polygon())
+        shapes, is_projected = self.transforms.transformer(self.crs, grid).transform_shapes(
+            self.shapes
+        )
+        shapes = np.where(is_projected, shapes, shapely.Polygon())
         return geometry.repair(shapes, shapely.is_valid(shapes))
 
     @property
@@ -50,7 +53,7 @@ class PolygonLayer:
 
     @property
     def sha256(self) -> str:
-        """The hash that a manifest records: the file's own, where a file is all there is."""
+        """The hash for the manifest: the file's if they come from a file, or else the content's."""
         is_file = self.from_file and self.ref.path.is_file()
         return files.vector_sha256(self.ref.path) if is_file else self.digest
 
@@ -62,7 +65,7 @@ class PolygonLayer:
 
     def save(self, path: Path, names: Sequence[str] = ()) -> None:
         columns: dict[str, Column] = {"name": ("TEXT", names)} if names else {}
-        write_geopackage(path, Geometries.of(self.shapes), self.crs, columns)
+        write_geopackage(path, Geometries.from_shapes(self.shapes), self.crs, columns)
 
 
 def read_polygons(
@@ -74,15 +77,15 @@ def read_polygons(
     crs_override: str | None = None,
     key: str | None = "region",
 ) -> PolygonLayer:
-    """Read a layer's polygons. They follow the host's project."""
-    features = host.read_features(ref, [field] if field else [])
+    """Read and repair a layer's polygons. They use the host project's coordinate operations."""
+    features = read_features(ref, [field] if field else [], host)
     shapes = geometry.parse_wkb(geometry.object_array(features.wkb))
     present = np.flatnonzero(~shapely.is_missing(shapes))
     if not len(present):
         return PolygonLayer(ref, features.name, crs.WGS84, shapes[present], [], features.from_file)
-    own_crs = geometry.layer_crs(features, crs_override, key)
-    if not geometry.has_valid_coordinates(shapes[present], own_crs).all():
-        raise geometry.wrong_crs_error(features.name, shapes, own_crs, key)
+    source_crs = geometry.layer_crs(features, crs_override, key)
+    if not geometry.has_valid_coordinates(shapes[present], source_crs).all():
+        raise geometry.wrong_crs_error(features.name, shapes, source_crs, key)
 
     shapes = geometry.keep_polygons(shapes[present])
     is_valid = shapely.is_valid(shapes)
@@ -91,7 +94,7 @@ def read_polygons(
     for reason, where in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
         report.add(reason, int(where.sum()), map(features.describe, present[where]))
     values = [features.columns[field][index] for index in present[usable]] if field else []
-    routes = TransformContext(None, host)
+    transforms = TransformContext(None, host)
     return PolygonLayer(
-        ref, features.name, own_crs, shapes[usable], values, features.from_file, routes
+        ref, features.name, source_crs, shapes[usable], values, features.from_file, transforms
     )

@@ -1,4 +1,4 @@
-"""The recipe's `transform` block: how labels and areas get into the imagery's CRS."""
+"""The recipe's `transform` block: how labels and areas are projected to the imagery's CRS."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from typing import Any
 from ..settings.blocks import Block, required, setting
 from ..settings.kinds import Boolean, KeyPath, ListOf, Text
 
-# With no slash, colon or quote, a value is no path and no address.
+# A value without a slash, colon or quote cannot be a path or URL.
 PARAMETER = re.compile(r"\+?(?!init\b|model\b)\w+(=(?!.*\.\.)[\w.,@+-]+)?", re.ASCII)
 CODE_OR_WKT = re.compile(r"\w+:[\w.+]+|[A-Z_]+\s*\[.*\]", re.DOTALL)
 FILE_PARAMETER = re.compile(r"(grids|init|file|model)\s*=|PARAMETERFILE|PROJ4_GRIDS", re.IGNORECASE)
-PATH_SEPARATOR = re.compile(r"\\|/\S|\S/")  # names of CRSs have " / "
+PATH_SEPARATOR = re.compile(r"\\|/\S|\S/")  # CRS names contain " / "
 
 
 def refers_to_path(crs: str) -> bool:
-    """Say whether the definition of a CRS refers to a file by its path or address."""
+    """Return whether a CRS definition refers to a file by path or URL."""
     return bool(FILE_PARAMETER.search(crs) and PATH_SEPARATOR.search(crs))
 
 
 class Pipeline(Text):
-    """A PROJ string that can open no file but a datum grid in PROJ's own folders."""
+    """A PROJ string that can only open datum grids in PROJ's own folders."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
         words = super().parse(value, place).split()
@@ -39,7 +39,7 @@ class Pipeline(Text):
 
 
 class CrsName(Text):
-    """A CRS whose definition refers to no path or address."""
+    """A CRS whose definition refers to no path or URL."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
         text = super().parse(value, place).strip()

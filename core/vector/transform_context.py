@@ -1,4 +1,4 @@
-"""Choosing the coordinate operations of a job, and recording them."""
+"""Choosing the coordinate operations of a job, and recording them in its recipe."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from .settings import Operation, Transform, refers_to_path
 from .transformer import GridTransformer
 
 TOLERANCE_PIXELS = 0.1
-SAMPLE_POSITIONS = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # as shares of a grid
+SAMPLE_POSITIONS = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # fractions of a grid
 
 
 class TransformMismatchError(InputError):
-    """The map and the direct transformation disagree, and the user wants to be asked."""
+    """The map's transformation differs from the direct one, and the user asked to be told."""
 
     subject = "transform"
 
@@ -39,18 +39,21 @@ class TransformMismatchError(InputError):
 
 
 class TransformContext:
-    """Gives each CRS its route: as the recipe states, or else as the host's project draws it.
+    """Chooses a transformer for each CRS, like QGIS's QgsCoordinateTransformContext.
 
-    A route leads to the imagery's own CRS, and from there to the grid as the imagery is warped.
+    Operations come from the recipe, or else from the host's project. A transformer goes to the
+    imagery's own CRS first, and from there to the grid in the same way as the imagery is warped.
     """
 
     def __init__(self, settings: Transform | None = None, host: Host | None = None) -> None:
         self._project = (host or Host()).project_transforms()
         self._settings = settings or Transform(project_crs=self._project.crs)
-        # A dataset that went the direct way keeps to it, whatever project is open.
-        follows = not settings or settings.project_crs
+        # A dataset made with the direct transformation keeps it, whatever project is open.
+        follows_project = not settings or settings.project_crs
         self._project_operations = (
-            (*self._project.user_operations, *self._project.default_operations) if follows else ()
+            (*self._project.user_operations, *self._project.default_operations)
+            if follows_project
+            else ()
         )
         self._stops_on_mismatch = self._project.ask_on_conflict and not settings
         self._host, self._has_settings = host, settings is not None
@@ -59,15 +62,15 @@ class TransformContext:
         self._used: dict[tuple[str, str], str] = {}
 
     def set_imagery_crs(self, imagery_crs: str) -> None:
-        """Name the imagery's own CRS, once it is opened."""
+        """Set the imagery's own CRS, which is known only after it is opened."""
         self._imagery_crs = imagery_crs
 
     def register(self, source: str) -> None:
-        """Have the operations of a vector layer recorded, even if it is placed only later."""
+        """Have the operations for a vector CRS recorded, even before their first use."""
         self._sources[source, False] = None
 
     def label_transformer(self, source: str, grid: Grid) -> GridTransformer:
-        """Return the route of a layer of vector labels."""
+        """Return the transformer for vector labels. A dataset's snapshot is already in place."""
         if self._settings.labels_placed and crs.is_same(source, grid.crs):
             return GridTransformer.direct(source, grid)
         return self.transformer(source, grid)
@@ -77,28 +80,28 @@ class TransformContext:
         imagery, project = self._imagery_crs or grid.crs, self._settings.project_crs
         warp = GridTransformer.direct(imagery, grid).steps
         if project and self._can_show(project, imagery, grid) and crs.is_on_earth(source):
-            # QGIS converts a vector layer to the map, but the map to a raster.
+            # QGIS transforms a vector layer to the map CRS, but the map CRS to a raster's.
             to_map = _inverse(self._step(project, source)) if is_raster else ()
             to_map = to_map or self._step(source, project)
             from_map = (*self._step(project, imagery), *warp)
         else:
-            to_map, from_map = (), (*self._step(source, imagery, or_first=False), *warp)
-        route = GridTransformer(
+            to_map, from_map = (), (*self._step(source, imagery, use_default=False), *warp)
+        transformer = GridTransformer(
             source, grid, _simplify([*to_map, *from_map]), to_map, _simplify(from_map)
         )
         direct = GridTransformer.direct(source, grid)
-        if crs.is_same(source, imagery) or _are_equivalent(route, direct):
-            return replace(route, steps=direct.steps)
-        return route
+        if crs.is_same(source, imagery) or _are_equivalent(transformer, direct):
+            return replace(transformer, steps=direct.steps)
+        return transformer
 
     def imagery_transformer(self, source: str, grid: Grid) -> GridTransformer | None:
-        """Return the route of further imagery, unless it ends where a direct warp does."""
-        route = self.transformer(source, grid, is_raster=True)
-        apart = _pixel_offsets(route, GridTransformer.direct(source, grid))
-        return route if (apart[np.isfinite(apart)] > TOLERANCE_PIXELS).any() else None
+        """Return the transformer for additional imagery, or None if a direct warp is equivalent."""
+        transformer = self.transformer(source, grid, is_raster=True)
+        offsets = _pixel_offsets(transformer, GridTransformer.direct(source, grid))
+        return transformer if (offsets[np.isfinite(offsets)] > TOLERANCE_PIXELS).any() else None
 
     def to_settings(self, grid: Grid) -> Transform:
-        """Return the settings that give the same routes again, with or without a project."""
+        """Return settings that reproduce these transformers, with or without a project."""
         if self._stops_on_mismatch:
             self._require_agreement(grid)
         self._used.clear()
@@ -109,7 +112,7 @@ class TransformContext:
         } | self._used
         imagery = self._imagery_crs
         is_warped = imagery and not (crs.is_same(imagery, grid.crs) or refers_to_path(imagery))
-        chosen = replace(
+        settings = replace(
             self._settings,
             operations=tuple(
                 Operation(source=source, target=target, pipeline=pipeline)
@@ -117,78 +120,84 @@ class TransformContext:
             ),
             imagery_crs=imagery if is_warped else None,
         )
-        kind = Block(Transform)  # what a recipe could not state must not be recorded
-        checked: Transform = kind.parse(kind.dump(chosen, Path()), KeyPath("transform", Path()))
+        kind = Block(Transform)  # validate, so that the recorded recipe can be read again
+        checked: Transform = kind.parse(kind.dump(settings, Path()), KeyPath("transform", Path()))
         return checked
 
     def pixel_offsets_from(self, other: TransformContext, grid: Grid) -> dict[str, float]:
-        """Return, for each CRS in use, how far apart these routes and `other` put a point."""
+        """Return, by CRS in use, how many pixels apart this context and `other` put a point."""
         if self._imagery_crs:
             other.set_imagery_crs(self._imagery_crs)
-        found: dict[str, float] = {}
+        largest: dict[str, float] = {}
         for source, is_raster in list(self._sources):
-            ours, theirs = (
-                its.transformer(source, grid, is_raster=is_raster) for its in (self, other)
+            first, second = (
+                context.transformer(source, grid, is_raster=is_raster) for context in (self, other)
             )
-            apart = _pixel_offsets(ours, theirs)
-            found[source] = max([found.get(source, 0.0), *apart[np.isfinite(apart)].tolist()])
-        return found
+            offsets = _pixel_offsets(first, second)
+            largest[source] = max(
+                [largest.get(source, 0.0), *offsets[np.isfinite(offsets)].tolist()]
+            )
+        return largest
 
     def warnings(self, grid: Grid) -> Iterator[str]:
-        """Say if the stated or recorded routes put labels elsewhere than the project would now."""
+        """Yield a warning if the recipe's operations put labels elsewhere than the project does."""
         if self._has_settings and (self._project.crs or self._project.is_direct):
             pixels = max(
                 self.pixel_offsets_from(TransformContext(None, self._host), grid).values(),
                 default=0,
             )
             if pixels > 1:
-                now = (
+                reference = (
                     "the direct transformation puts" if self._project.is_direct else "the map shows"
                 )
                 yield (
                     f"The labels keep the transformation that this job or its dataset records, and "
-                    f"lie {pixels:,.1f} pixels from where {now} them now. To change that, make the "
-                    "dataset anew."
+                    f"lie {pixels:,.1f} pixels from where {reference} them now. To change "
+                    "that, make the dataset anew."
                 )
 
     def _require_agreement(self, grid: Grid) -> None:
-        chosen = (
+        operations = (
             Operation(source=a, target=b, pipeline=c) for a, b, c in self._project.user_operations
         )
-        apart = self.pixel_offsets_from(
-            TransformContext(Transform(operations=tuple(chosen)), self._host), grid
+        offsets = self.pixel_offsets_from(
+            TransformContext(Transform(operations=tuple(operations)), self._host), grid
         )
-        source = max(apart, key=apart.__getitem__, default=None)
-        if source and apart[source] > 1:
-            side = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
-            raise TransformMismatchError(source, apart[source], apart[source] * float(side))
+        source = max(offsets, key=offsets.__getitem__, default=None)
+        if source and offsets[source] > 1:
+            pixel_metres = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
+            raise TransformMismatchError(
+                source, offsets[source], offsets[source] * float(pixel_metres)
+            )
 
     def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
-        """A map of another part of the world, or of none, does not show the imagery."""
+        """Return whether the project's CRS is valid where the imagery lies."""
         if not (crs.is_on_earth(project) and crs.is_on_earth(imagery)):
             return False
         centre = _sample_points(grid)[:1]
-        there = crs.project(centre, grid.crs, project)
-        return bool(_pixel_distances(grid, crs.project(there, project, grid.crs), centre)[0] < 1)
+        on_map = crs.project(centre, grid.crs, project)
+        return bool(_pixel_distances(grid, crs.project(on_map, project, grid.crs), centre)[0] < 1)
 
     def _step(
-        self, source: str, target: str, *, or_first: bool = True
+        self, source: str, target: str, *, use_default: bool = True
     ) -> tuple[OperationStep, ...]:
         if crs.is_same(source, target):
             return ()
-        if refers_to_path(source) or refers_to_path(target):  # such a CRS holds its own operation
+        if refers_to_path(source) or refers_to_path(target):  # this CRS has its own operation
             return (OperationStep(source, target),)
-        stated = [(o.source, o.target, o.pipeline) for o in self._settings.operations]
-        found = _find_operation(stated, source, target) or _find_operation(
+        explicit = [(o.source, o.target, o.pipeline) for o in self._settings.operations]
+        operation = _find_operation(explicit, source, target) or _find_operation(
             self._project_operations, source, target
         )
-        if not found and or_first and (pipeline := default_operation(source, target)):
-            found = source, target, pipeline
-        if not found:
+        if not operation and use_default and (pipeline := default_operation(source, target)):
+            operation = source, target, pipeline
+        if not operation:
             return (OperationStep(source, target),)
-        self._used[found[:2]] = found[2]
-        is_inverse = not crs.is_same(found[0], source)
-        return (OperationStep(source, target, found[2], is_inverse, self._project.grid_folders),)
+        self._used[operation[:2]] = operation[2]
+        is_inverse = not crs.is_same(operation[0], source)
+        return (
+            OperationStep(source, target, operation[2], is_inverse, self._project.grid_folders),
+        )
 
 
 def _find_operation(
@@ -201,15 +210,15 @@ def _find_operation(
     return None
 
 
-def _are_equivalent(route: GridTransformer, direct: GridTransformer) -> bool:
-    """Within one datum, one conversion does what several do, and is quicker."""
-    if not all(step.keeps_datum for step in (*route.steps, *direct.steps)):
+def _are_equivalent(transformer: GridTransformer, direct: GridTransformer) -> bool:
+    """Return whether the direct operation, which is faster, gives the same result."""
+    if not all(step.keeps_datum for step in (*transformer.steps, *direct.steps)):
         return False
-    return bool((_pixel_offsets(direct, route) < 0.01).all())
+    return bool((_pixel_offsets(direct, transformer) < 0.01).all())
 
 
 def _pixel_offsets(first: GridTransformer, second: GridTransformer) -> Floats:
-    """Return how far apart two routes put the same points, at a grid's centre and corners."""
+    """Return how far apart two transformers put the grid's centre and corners, in pixels."""
     points = _sample_points(first.grid)
     return _pixel_distances(first.grid, second.forward(first.backward(points)), points)
 
@@ -219,7 +228,7 @@ def _inverse(steps: tuple[OperationStep, ...]) -> tuple[OperationStep, ...]:
 
 
 def _simplify(steps: Iterable[OperationStep]) -> tuple[OperationStep, ...]:
-    """Leave out steps that undo each other."""
+    """Remove consecutive steps that undo each other."""
     kept: list[OperationStep] = []
     for step in steps:
         if kept and kept[-1] == step.inverse:
@@ -235,7 +244,7 @@ def _sample_points(grid: Grid) -> Floats:
 
 def _pixel_distances(grid: Grid, first: Floats, second: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
-        apart = first - second
+        offsets = first - second
         if crs.is_in_degrees(grid.crs):
-            apart[:, 0] = (apart[:, 0] + 180) % 360 - 180
-        return np.asarray(np.hypot(*(apart / grid.pixel_size).T))
+            offsets[:, 0] = (offsets[:, 0] + 180) % 360 - 180
+        return np.asarray(np.hypot(*(offsets / grid.pixel_size).T))

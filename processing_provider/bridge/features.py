@@ -20,8 +20,9 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QDate, QDateTime, Qt, QTime
 
-from ...core.host import Features, Host, VectorRef, force_2d, require_fields
+from ...core.host import Features, Host, VectorRef
 from ...core.settings.kinds import LAYER_SEPARATOR
+from ...core.vector.files import force_2d, require_fields
 from ..versions import FULL_WKT, NO_GEOMETRY
 from .vector_files import FEATURES_BETWEEN_CHECKS, linear_wkb, read_vector_file, require_readable
 

@@ -11,25 +11,23 @@ from typing import Any
 
 from osgeo import gdal, ogr
 
-from ...core.host import (
+from ...core.host import Features, Host, VectorRef
+from ...core.vector.csv_points import (
+    DETECT_TYPES,
+    PointColumns,
+    find_point_columns,
+    require_plain_csv,
+)
+from ...core.vector.files import (
     FEATURE_COUNT_SUFFIXES,
     SHAPEFILE_SUFFIXES,
     WKB_2D_HEADERS,
-    Features,
-    Host,
-    VectorRef,
     encoding_error,
     merge_layers,
     not_vector_error,
     read_csv_features,
     select_layers,
     shapefile_encoding,
-)
-from ...core.vector.csv_points import (
-    DETECT_TYPES,
-    PointColumns,
-    find_point_columns,
-    require_plain_csv,
 )
 from ...core.vector.integrity import damaged_file_error, require_intact
 

@@ -17,9 +17,9 @@ from qgis.core import (
 )
 
 from ...core.errors import InputError
-from ...core.host import SINGLE_LAYER_SUFFIXES
 from ...core.labels.classes import normalise
 from ...core.settings.kinds import LAYER_SEPARATOR, KeyPath, VectorPath
+from ...core.vector.files import SINGLE_LAYER_SUFFIXES
 from ..bridge.features import (
     CapturedLayer,
     FeatureSource,

@@ -11,8 +11,9 @@ from qgis.core import QgsProcessingException, QgsProject, QgsVectorLayer
 
 from patchmill import core
 from patchmill.core import crs
-from patchmill.core.host import Host, VectorRef, read_file
+from patchmill.core.host import Host, VectorRef
 from patchmill.core.labels.classes import normalise
+from patchmill.core.vector.files import read_file
 from patchmill.processing_provider.bridge.features import (
     CapturedLayer,
     FeatureSource,

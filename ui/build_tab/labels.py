@@ -14,7 +14,7 @@ from qgis.PyQt.QtCore import Qt
 
 from ...core.dataset.manifest import Manifest
 from ...core.errors import InputError, PatchmillError, error_subject
-from ...core.host import Host, require_fields
+from ...core.host import Host
 from ...core.labels.classes import (
     BACKGROUND_NAME,
     MAX_CLASSES,
@@ -24,6 +24,7 @@ from ...core.labels.classes import (
 )
 from ...core.labels.value_counts import ValueCounts, count_raster_values
 from ...core.review.colours import Colour
+from ...core.vector.files import require_fields
 from ...processing_provider.bridge.features import FeatureSource
 from ...processing_provider.bridge.value_maps import value_map_names
 from ...processing_provider.parameters.layers import raster_input

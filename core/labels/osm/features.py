@@ -1,7 +1,4 @@
-"""OpenStreetMap's elements as features with a class.
-
-The area of a multipolygon relation, from the ways that bound it.
-"""
+"""Turning OpenStreetMap elements into features with a class and a geometry."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -22,12 +19,12 @@ Way = Sequence[Point]
 
 
 def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[Any, bool]:
-    """Return the area, or None, and whether every way is part of a closed ring.
+    """Return a relation's area, or None, and whether every way is part of a closed ring.
 
-    Roles are often wrong, so a place is inside if an odd number of rings surround it.
+    Roles are often wrong, so the even-odd rule decides what is inside.
     """
-    rings, is_whole = _build_rings([*outer, *inner])
-    if not is_whole:  # the holes of a ring that is lost must not become areas
+    rings, is_complete = _build_rings([*outer, *inner])
+    if not is_complete:  # the holes of an unclosed ring must not become areas
         shells, holes = _build_rings(outer)[0], _build_rings(inner)[0]
         is_inside = shapely.covers(shapely.union_all(shells), holes)
         rings = np.append(shells, holes[is_inside])
@@ -35,15 +32,18 @@ def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[A
         half = len(rings) // 2
         pairs = shapely.symmetric_difference(rings[:half], rings[half : 2 * half])
         rings = np.append(geometry.keep_polygons(pairs), rings[2 * half :])
-    return (rings[0] if len(rings) and not rings[0].is_empty else None), is_whole
+    return (rings[0] if len(rings) and not rings[0].is_empty else None), is_complete
 
 
 def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
-    """Walk from way to way. A walk that meets itself gives a ring; one that ends steps back."""
-    unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # by the end that they start from
+    """Join ways into rings. Also return whether all ways were used.
+
+    This walks from way to way. Reaching a visited point closes a ring, and a dead end backtracks.
+    """
+    unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # ways by their starting point
     for number, way in enumerate(ways):
         unused[way[-1]][number], unused[way[0]][number] = way[::-1], way
-    rings, is_whole = [], True
+    rings, is_complete = [], True
     for start in list(unused):
         walk: list[Way] = []
         reached = {start: 0}  # how many ways of the walk lead to each point
@@ -51,7 +51,7 @@ def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
             end = walk[-1][-1] if walk else start
             if not unused[end]:
                 del walk[-1], reached[end]
-                is_whole = False
+                is_complete = False
                 continue
             number, way = unused[end].popitem()
             unused[way[-1]].pop(number, None)
@@ -63,7 +63,7 @@ def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
                     del reached[part[-1]]
                 del walk[first:]
     filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
-    return geometry.repair(filled, shapely.is_valid(filled)), is_whole
+    return geometry.repair(filled, shapely.is_valid(filled)), is_complete
 
 
 LINE_KEYS = {"highway", "barrier", "railway", "waterway"}
@@ -86,7 +86,7 @@ class OsmFeature(NamedTuple):
 def fetch_features(
     settings: OsmSettings, box: Bounds, host: Host, report: Report
 ) -> list[OsmFeature]:
-    """Return them by class, type and ID, whatever the server's order."""
+    """Fetch the features, sorted by class, type and ID regardless of the server's order."""
     elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, box, host)}
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
     area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
@@ -94,22 +94,22 @@ def fetch_features(
     for (kind, number), element in sorted(elements.items()):
         host.stop_if_cancelled()
         tags = element.get("tags") or {}
-        fitting = next((item for item in settings.classes if item.matches(tags)), None)
-        if fitting is None or (kind == "relation" and _lies_outside(element, area)):
+        osm_class = next((item for item in settings.classes if item.matches(tags)), None)
+        if osm_class is None or (kind == "relation" and _lies_outside(element, area)):
             continue
         if kind == "node":
             shape = shapely.Point(element["lon"], element["lat"])
         elif kind == "way":
-            shape = _way_shape(_points(element), tags, fitting)
+            shape = _way_shape(_points(element), tags, osm_class)
         elif (shape := _relation_shape(element, report)) is None:
             continue
         if shape is None or area.intersects(shape):
-            by_class[fitting.name].append(OsmFeature(fitting.name, kind, number, tags, shape))
+            by_class[osm_class.name].append(OsmFeature(osm_class.name, kind, number, tags, shape))
     return [feature for features in by_class.values() for feature in features]
 
 
 def _lies_outside(relation: Element, area: Any) -> bool:
-    """Such a relation is neither assembled nor counted."""
+    """Return whether a relation's bounding box misses the area. It is then skipped uncounted."""
     points = [point for member in relation.get("members", ()) for point in _points(member)]
     return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
 
@@ -119,11 +119,11 @@ def _points(way: Element) -> Way:
     return points if len(points) > 1 and all(type(point) is tuple for point in points) else ()
 
 
-def _way_shape(points: Way, tags: Mapping[str, str], fitting: OsmClass) -> Any:
+def _way_shape(points: Way, tags: Mapping[str, str], osm_class: OsmClass) -> Any:
     if not points:
         return None
     # A fenced meadow is one way: a line as a fence, but an area as a meadow.
-    is_linear = tags.keys() & LINE_KEYS and not fitting.tags.keys() & AREA_KEYS
+    is_linear = tags.keys() & LINE_KEYS and not osm_class.tags.keys() & AREA_KEYS
     is_area = tags.get("area") == "yes" or not (is_linear or tags.get("area") == "no")
     is_ring = len(points) > 3 and points[0] == points[-1]
     return shapely.polygons(points) if is_ring and is_area else shapely.linestrings(points)
@@ -139,9 +139,9 @@ def _relation_shape(relation: Element, report: Report) -> Any:
         [_points(way) for way in ways.values() if way.get("role", "") in roles]
         for roles in (("outer", ""), ("inner",))
     )
-    shape, is_whole = assemble_multipolygon([*filter(None, outer)], [*filter(None, inner)])
+    shape, is_complete = assemble_multipolygon([*filter(None, outer)], [*filter(None, inner)])
     if shape is None:
         report.add(Reason.FEATURES_WITHOUT_RING, 1, [name])
-    elif not (is_whole and all(outer) and all(inner)):
+    elif not (is_complete and all(outer) and all(inner)):
         report.add(Reason.FEATURES_WITH_OPEN_RINGS, 1, [name])
     return shape

@@ -1,7 +1,4 @@
-"""A recipe's labels from OpenStreetMap.
-
-What a recipe need not say about OpenStreetMap's features: their widths, and which lie on top.
-"""
+"""The label set for OpenStreetMap, with its default widths and drawing order."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -28,12 +25,12 @@ from .settings import CLASS_FIELD, ID_FIELD, NAME, WIDTH_FIELD, OsmSettings, is_
 from .widths import parse_number, width_of
 
 UNKNOWN_WIDTH = 20.0  # metres; about the size of a building
-# Areas with these keys hold buildings, roads and one another.
+# Areas with these keys contain buildings, roads and each other.
 LAND_KEYS = {"landuse", "natural", "water", "leisure", "amenity", "boundary", "place", "landcover"}
 
 
 def in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[OsmFeature]:
-    """Put areas of land first, the largest lowest. The rest keep the order of their classes."""
+    """Sort land areas first, from large to small. Other features keep their class order."""
     land = {
         item.name
         for item in osm.classes
@@ -47,25 +44,25 @@ def in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[O
 def find_unsized(
     features: Sequence[OsmFeature],
     is_sized: Sequence[bool],
-    wanted: Collection[str],
+    class_names: Collection[str],
     report: Report,
 ) -> tuple[set[str], set[str]]:
-    """Name the lines and points that have no size, in a class whose other features have one.
+    """Return the names of unsized lines and points in classes that also have sized features.
 
-    First come those of unknown extent, such as a building mapped as a point. Then come those that
-    lie on another feature of their class, such as a crossing on its road.
+    The first set has those of unknown extent, such as a building mapped as a point. The second has
+    those that lie on another feature of their class, such as a crossing on its road.
     """
     shapes, sized = _shapes(features), np.array(is_sized, bool)
     sized |= shapely.get_dimensions(shapes) == geometry.POLYGON
     classes = np.array([feature.class_name for feature in features], object)
     unknown, covered = set(), []
-    for name in set(classes[sized]) & set(wanted):
-        strays = np.flatnonzero((classes == name) & ~sized & ~shapely.is_missing(shapes))
+    for name in set(classes[sized]) & set(class_names):
+        unsized = np.flatnonzero((classes == name) & ~sized & ~shapely.is_missing(shapes))
         tree = shapely.STRtree(shapes[(classes == name) & sized])
-        points = strays[shapely.get_dimensions(shapes[strays]) == geometry.POINT]
+        points = unsized[shapely.get_dimensions(shapes[unsized]) == geometry.POINT]
         on_others = np.unique(points[tree.query(shapes[points], "intersects")[0]])
         covered += [features[index].name for index in on_others]
-        unknown |= {features[index].name for index in np.setdiff1d(strays, on_others)}
+        unknown |= {features[index].name for index in np.setdiff1d(unsized, on_others)}
     report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(covered), sorted(covered))
     return unknown, set(covered)
 
@@ -84,16 +81,16 @@ class _OsmFeatures(Features):
 
 class OsmLabelSet(VectorLabelSet):
     def __init__(
-        self, key: str, settings: VectorLabels, osm: OsmSettings, reading: LabelContext
+        self, key: str, settings: VectorLabels, osm: OsmSettings, context: LabelContext
     ) -> None:
-        if reading.requirements.is_continuous != bool(osm.value_tag):
+        if context.requirements.is_continuous != bool(osm.value_tag):
             raise RecipeError(
                 "Regression, and no other task, needs labels.osm.value_tag: a tag with numbers, "
                 "such as height or building:levels."
             )
-        self._osm, self._box = osm, _query_bounds(osm, settings, reading)
-        super().__init__(key, settings, reading)
-        self.values = set(osm.names)  # a class keeps its ID also where the map has none of it
+        self._osm, self._box = osm, _query_bounds(osm, settings, context)
+        super().__init__(key, settings, context)
+        self.values = set(osm.names)  # a class keeps its ID even if it has no features here
 
     def explain_empty(self) -> str | None:
         if self._layers[0].features.wkb:
@@ -103,38 +100,44 @@ class OsmLabelSet(VectorLabelSet):
         return "\n  ".join([problem, *self.context.report.lines("features")])
 
     def _read_layers(self) -> list[ProjectedLayer]:
-        reading, tag = self.context, self._osm.value_tag
-        found = fetch_features(self._osm, self._box, reading.host, reading.report)
+        context, tag = self.context, self._osm.value_tag
+        osm_features = fetch_features(self._osm, self._box, context.host, context.report)
         layer, unknown = self.settings.layers[0], set[str]()
-        if not (reading.requirements.needs_objects or tag):
-            found = in_drawing_order(found, self._osm)
+        if not (context.requirements.needs_objects or tag):
+            osm_features = in_drawing_order(osm_features, self._osm)
         if self.settings.without_width != "skip":
-            stated = layer.buffer or Buffer(field=WIDTH_FIELD)
-            layer = replace(layer, buffer=replace(stated, field=WIDTH_FIELD))
-            is_sized = [self._has_size(feature) for feature in found]
+            buffer = layer.buffer or Buffer(field=WIDTH_FIELD)
+            layer = replace(layer, buffer=replace(buffer, field=WIDTH_FIELD))
+            is_sized = [self._has_size(feature) for feature in osm_features]
             unknown, covered = find_unsized(
-                found, is_sized, self._foreground_classes(), reading.report
+                osm_features, is_sized, self._foreground_classes(), context.report
             )
-            found = [feature for feature in found if feature.name not in covered]
-        values = (parse_number(x.tags.get(tag)) if tag else x.class_name for x in found)
+            osm_features = [feature for feature in osm_features if feature.name not in covered]
+        values = (
+            parse_number(item.tags.get(tag)) if tag else item.class_name for item in osm_features
+        )
         columns: dict[str, Sequence[Any]] = {
             CLASS_FIELD: [
-                None if x.name in unknown else v for x, v in zip(found, values, strict=True)
+                None if item.name in unknown else value
+                for item, value in zip(osm_features, values, strict=True)
             ],
-            WIDTH_FIELD: [UNKNOWN_WIDTH if x.name in unknown else self._width(x) for x in found],
-            ID_FIELD: [x.name for x in found],
+            WIDTH_FIELD: [
+                UNKNOWN_WIDTH if item.name in unknown else self._width(item)
+                for item in osm_features
+            ],
+            ID_FIELD: [item.name for item in osm_features],
         }
-        wkb = shapely.to_wkb(np.array([x.shape for x in found], object)).tolist()
+        wkb = shapely.to_wkb(np.array([item.shape for item in osm_features], object)).tolist()
         features = _OsmFeatures(
-            NAME, crs.WGS84, wkb, [x.id for x in found], columns, False, [*columns]
+            NAME, crs.WGS84, wkb, [item.id for item in osm_features], columns, False, [*columns]
         )
-        return [ProjectedLayer(layer, reading, features)]
+        return [ProjectedLayer(layer, context, features)]
 
     def _width(self, feature: OsmFeature) -> float | None:
-        """Return a way's width by its tags, unless the recipe gives all lines one."""
+        """Return a way's width from its tags, unless the recipe sets one width for all lines."""
         buffer = self.settings.buffer
-        is_stated = buffer and buffer.line and not buffer.field
-        return None if is_stated or feature.type != "way" else width_of(feature.tags)
+        has_fixed_width = buffer and buffer.line and not buffer.field
+        return None if has_fixed_width or feature.type != "way" else width_of(feature.tags)
 
     def _has_size(self, feature: OsmFeature) -> bool:
         buffer = self.settings.buffer
@@ -155,42 +158,46 @@ class OsmLabelSet(VectorLabelSet):
         return [name for name, number in ids.items() if number]
 
     def _number_classes(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> ClassTable:
-        lists = [peer._osm.names for peer in peers if isinstance(peer, OsmLabelSet)]
-        if len(lists) < len(peers):  # a file's classes have no order to follow
+        name_lists = [peer._osm.names for peer in peers if isinstance(peer, OsmLabelSet)]
+        if len(name_lists) < len(peers):  # a file's classes have no order to follow
             return super()._number_classes(values, peers)
-        names = dict.fromkeys(name for its in lists for name in its)
+        names = dict.fromkeys(name for peer_names in name_lists for name in peer_names)
         ids = {name: number for number, name in enumerate(names, 1)}
         return ClassTable(ids, ids)
 
     def _manifest_block(self) -> dict[str, Any]:
-        osm, address = self._osm, self._osm.url
+        osm, url = self._osm, self._osm.url
         block = {
             "classes": [
-                {"name": x.name, "tags": x.tags} | ({"without": x.without} if x.without else {})
-                for x in osm.classes
+                {"name": item.name, "tags": item.tags}
+                | ({"without": item.without} if item.without else {})
+                for item in osm.classes
             ],
-            "overpass_url": address if is_keyless(address) else urlsplit(address).hostname,
+            "overpass_url": url if is_keyless(url) else urlsplit(url).hostname,
             "timeout": osm.timeout,
             "bbox": list(self._box),
         }
-        block |= {key: its for key in ("date", "value_tag") if (its := getattr(osm, key))}
+        block |= {key: value for key in ("date", "value_tag") if (value := getattr(osm, key))}
         *keys, sha256 = super()._manifest_block().items()
         return dict([*keys, ("osm", block), sha256])
 
 
-def _query_bounds(osm: OsmSettings, settings: VectorLabels, reading: LabelContext) -> Bounds:
-    """The pixels that are cut reach past the region, and a road's width past its line."""
-    grid, buffer = reading.grid, settings.buffer
-    cut = crs.is_on_earth(grid.crs) and crs.project_bounds(grid.bounds, grid.crs, crs.WGS84)
-    if not cut:
+def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContext) -> Bounds:
+    """Return the box to query: the whole grid, padded so that nearby roads are included."""
+    grid, buffer = context.grid, settings.buffer
+    extent = crs.is_on_earth(grid.crs) and crs.project_bounds(grid.bounds, grid.crs, crs.WGS84)
+    if not extent:
         raise InputError(f"The imagery has no place on Earth, so {NAME} has no labels for it.")
     if osm.bbox is None:
         sizes = [buffer.line, buffer.point, buffer.field and WIDE_ROAD] if buffer else []
         sizes += [WIDE_ROAD] * (settings.without_width != "skip")
-        return pad_bounds(cut, max([0, *(float(size) for size in sizes if size)]) / 2)
+        return pad_bounds(extent, max([0, *(float(size) for size in sizes if size)]) / 2)
     west, south, east, north = osm.bbox
-    if shapely.box(*cut).difference(shapely.box(*osm.bbox)).area > 0.1 * shapely.box(*cut).area:
-        reading.report.warn(
+    if (
+        shapely.box(*extent).difference(shapely.box(*osm.bbox)).area
+        > 0.1 * shapely.box(*extent).area
+    ):
+        context.report.warn(
             "labels.osm.bbox leaves out part of what is cut, which then counts as background."
         )
     return west, south, east, north

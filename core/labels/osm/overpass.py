@@ -1,4 +1,4 @@
-"""Asking an Overpass server. Only a whole answer is used or kept."""
+"""Querying an Overpass server. Only complete responses are used or cached."""
 
 import hashlib
 import json
@@ -18,11 +18,11 @@ from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_
 from ...net.urls import basic_auth_header
 from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 
-Element = dict[str, Any]  # as Overpass writes it, but with a pair for each point of a geometry
+Element = dict[str, Any]  # Overpass JSON, with each geometry point as a (lon, lat) pair
 
-QUEUE_SECONDS = 30  # the server may hold a query back before its own clock starts
+QUEUE_SECONDS = 30  # the server may queue a query before its timeout starts
 REGEX_MARKS = re.compile(r"[\\.^$*+?()[{|]")
-# How far to look for the outline of a polygon around the box, in degrees, by its tags' keys.
+# By tag key: how far north and south to search for a polygon that encloses the box.
 SEARCH_DEGREES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
 SEARCH_DEGREES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
 DEFAULT_SEARCH_DEGREES, LINE_WIDTH = 0.5, 1e-6
@@ -44,26 +44,26 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
     The answer also has elements that lie north or south of it.
     """
     _refuse_too_large(box, settings.max_area_km2)
-    address, question = settings.url, _query(settings, box)
+    url, question = settings.url, _query(settings, box)
     shelf, key = (
         DiskCache("answers", OSM),
-        hashlib.sha256(f"{address} {question}".encode()).hexdigest(),
+        hashlib.sha256(f"{url} {question}".encode()).hexdigest(),
     )
     if stored := not settings.refresh and shelf.get(key):
         with suppress(zlib.error, ServiceError):  # damaged on the disk
-            return _parse_elements(zlib.decompress(stored), address)
+            return _parse_elements(zlib.decompress(stored), url)
     call = HttpRequest(
-        address,
+        url,
         "POST",
-        basic_auth_header(address),
+        basic_auth_header(url),
         form={"data": f"[out:json][timeout:{settings.timeout}]{question}"},
-        display_name=_server_name(address),
+        display_name=_server_name(url),
         read_timeout=settings.timeout + QUEUE_SECONDS,
     )
     found: list[Element] = []
 
     def take(reply: HttpResponse) -> None:
-        found.extend(_parse_elements(reply.body, address))
+        found.extend(_parse_elements(reply.body, url))
 
     try:
         with closing(Client(host, 1)) as client:
@@ -89,26 +89,27 @@ def pad_bounds(box: Bounds, metres: float) -> Bounds:
     return max(west - x, -180), max(south - y, -90), min(east + x, 180), min(north + y, 90)
 
 
-def _refuse_too_large(box: Bounds, most_km2: float) -> None:
+def _refuse_too_large(box: Bounds, max_km2: float) -> None:
     west, south, east, north = box
     width = east - west + 360 * (west > east)
     height = math.degrees(math.sin(math.radians(north)) - math.sin(math.radians(south)))
     km2 = width * height * (crs.METRES_PER_DEGREE / 1000) ** 2
-    if km2 > most_km2:
+    if km2 > max_km2:
         raise InputError(
-            f"The box around the area covers {km2:,.0f} km², and at most {most_km2:,.15g} are "
+            f"The box around the area covers {km2:,.0f} km², and at most {max_km2:,.15g} are "
             "asked of Overpass. Choose a smaller area, or take the labels from an extract of "
             "OpenStreetMap. For rare tags or a server of your own, raise max_area_km2."
         )
 
 
 def _query(settings: OsmSettings, box: Bounds) -> str:
-    """Return the part of the query that decides its answer.
+    """Return the part of the query that determines the result.
 
-    Overpass finds a polygon by its outline. That of one around the whole box crosses a line
-    that runs north and south from it. (`is_in` knows no unnamed relation, and no earlier date.)
+    Overpass finds a polygon only by its outline. The outline of a polygon that encloses the whole
+    box crosses a north-south strip through it, so that strip is queried too. (`is_in` supports
+    neither unnamed relations nor past dates.)
     """
-    reaches = {
+    distances = {
         "".join(map(_tag_filter, item.tags, item.tags.values())): min(
             (SEARCH_DEGREES[key] for key in item.tags if key in SEARCH_DEGREES),
             default=DEFAULT_SEARCH_DEGREES,
@@ -117,24 +118,24 @@ def _query(settings: OsmSettings, box: Bounds) -> str:
     }
     statements = "".join(
         f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
-        for tags, reach in reaches.items()
+        for tags, distance in distances.items()
         for west, south, east, north in (
             *split_at_antimeridian(box),
-            _north_south_strip(box, reach),
+            _north_south_strip(box, distance),
         )
     )
     date = f'[date:"{settings.date}T00:00:00Z"]' if settings.date else ""
     return f"{date};\n(\n{statements});\nout geom;\n"
 
 
-def _north_south_strip(box: Bounds, reach: float) -> Bounds:
+def _north_south_strip(box: Bounds, distance: float) -> Bounds:
     west, south, east, north = split_at_antimeridian(box)[0]
     middle = (west + east) / 2
-    return middle - LINE_WIDTH, max(south - reach, -90), middle, min(north + reach, 90)
+    return middle - LINE_WIDTH, max(south - distance, -90), middle, min(north + distance, 90)
 
 
-def _tag_filter(key: str, wanted: TagValues) -> str:
-    values = allowed_values(wanted)
+def _tag_filter(key: str, tag_values: TagValues) -> str:
+    values = allowed_values(tag_values)
     if len(values) < 2:
         return f"[{'='.join(map(_quoted, [key, *values]))}]"
     choices = "|".join(REGEX_MARKS.sub(r"\\\g<0>", value) for value in values)
@@ -145,28 +146,28 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _server_name(address: str) -> str:
-    return f"the Overpass server at {urlsplit(address).hostname}"
+def _server_name(url: str) -> str:
+    return f"the Overpass server at {urlsplit(url).hostname}"
 
 
-def _parse_elements(body: bytes, address: str) -> list[Element]:
-    name = _server_name(address)
-    if is_web_page(body):  # also how Overpass says that it is overloaded
+def _parse_elements(body: bytes, url: str) -> list[Element]:
+    name = _server_name(url)
+    if is_web_page(body):  # an overloaded Overpass server does this too
         raise TransientError(f"{name} sent a web page in place of data")
     try:
-        answer = json.loads(body, object_hook=_compact)
+        document = json.loads(body, object_hook=_compact)
     except (ValueError, RecursionError):
         raise TransientError(f"the reply of {name} was cut short, or is not JSON") from None
-    if isinstance(answer, dict) and (remark := str(answer.get("remark") or "")):
-        raise ServiceError(f"{name} {_explain_remark(remark, address)}")
-    elements = answer.get("elements") if isinstance(answer, dict) else None
+    if isinstance(document, dict) and (remark := str(document.get("remark") or "")):
+        raise ServiceError(f"{name} {_explain_remark(remark, url)}")
+    elements = document.get("elements") if isinstance(document, dict) else None
     if not (isinstance(elements, list) and all(map(_is_complete, elements))):
         raise ServiceError(f"{name} sent something other than features with their geometry")
     return elements
 
 
 def _compact(item: dict[str, Any]) -> Any:
-    """Points are most of an answer, and as pairs they take a fraction of the memory."""
+    """Turn a point into a tuple. Points are most of a response, and tuples use far less memory."""
     return (item["lon"], item["lat"]) if item.keys() == {"lon", "lat"} else item
 
 
@@ -177,10 +178,10 @@ def _is_complete(element: Any) -> bool:
     return element.keys() >= needed.get(str(element.get("type")), {None})
 
 
-def _explain_remark(remark: str, address: str) -> str:
+def _explain_remark(remark: str, url: str) -> str:
     if "timed out" in remark:
         return f"ran out of time part-way. {ASK_FOR_LESS}, or raise the timeout"
     if "memory" in remark:
         return f"ran out of memory part-way. {ASK_FOR_LESS}"
-    # A server may repeat the address that it was asked at.
-    return "stopped part-way" + f": {remark[:300].rstrip('. ')}" * is_keyless(address)
+    # The remark may quote the request URL, and with it a key.
+    return "stopped part-way" + f": {remark[:300].rstrip('. ')}" * is_keyless(url)

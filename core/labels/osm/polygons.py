@@ -1,4 +1,4 @@
-"""OpenStreetMap's features as one layer of polygons, for a person to correct."""
+"""OpenStreetMap features as one polygon layer that the user can edit."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -16,44 +16,53 @@ from .presets import PRESETS
 from .widths import width_of
 
 BUFFER_BATCH = 1000
-# Own classes lie on top.
+# The drawing depth of each preset class. Custom classes have depth 0, on top.
 DEPTHS = {item.name: depth for depth, kind in enumerate(PRESETS.values(), 1) for item in kind}
 
 
 class BufferSizes(NamedTuple):
-    """In metres."""
+    """Widths and diameters, in metres."""
 
     road: float | None  # for all roads, whatever their tags say
-    line: float  # for lines of own classes, where the tags give none
-    point: float  # for points of own classes
+    line: float  # for lines of custom classes, where the tags give none
+    point: float  # for points of custom classes
 
 
 def as_polygons(
-    features: list[OsmFeature], own: Collection[str], sizes: BufferSizes, host: Host, report: Report
+    features: list[OsmFeature],
+    custom_classes: Collection[str],
+    sizes: BufferSizes,
+    host: Host,
+    report: Report,
 ) -> list[OsmFeature]:
-    """Return them in drawing order. Of one kind, a small area lies over a large one."""
+    """Buffer features into polygons, in drawing order. Within a preset, smaller areas go on top."""
     shapes = np.array([feature.shape for feature in features], object)
     dimensions = shapely.get_dimensions(shapes)
     widths = np.array(
         [
-            _width(feature.tags, dimension, sizes, is_own=feature.class_name in own)
+            _width(feature.tags, dimension, sizes, is_custom=feature.class_name in custom_classes)
             for feature, dimension in zip(features, dimensions.tolist(), strict=True)
         ]
     )
-    wide = np.flatnonzero(widths)
-    for start in range(0, len(wide), BUFFER_BATCH):
+    to_buffer = np.flatnonzero(widths)
+    for start in range(0, len(to_buffer), BUFFER_BATCH):
         host.stop_if_cancelled()
-        some = wide[start : start + BUFFER_BATCH]
-        shapes[some] = buffer_in_utm(shapes[some], widths[some], crs.WGS84, crs.WGS84)
+        batch = to_buffer[start : start + BUFFER_BATCH]
+        shapes[batch] = buffer_in_utm(shapes[batch], widths[batch], crs.WGS84, crs.WGS84)
     has_area = shapely.area(shapes) > 0
     names = (features[index].name for index in np.flatnonzero(~has_area))
     report.add(Reason.FEATURES_WITHOUT_OUTLINE, int((~has_area).sum()), names)
-    depths = [0 if x.class_name in own else DEPTHS[x.class_name] for x in features]
+    depths = [
+        0 if feature.class_name in custom_classes else DEPTHS[feature.class_name]
+        for feature in features
+    ]
     order = np.lexsort((shapely.area(shapes), depths))[::-1]
     return [features[index]._replace(shape=shapes[index]) for index in order[has_area[order]]]
 
 
-def _width(tags: Mapping[str, str], dimension: int, sizes: BufferSizes, *, is_own: bool) -> float:
-    if dimension == geometry.LINE and (is_own or tags.keys() & {"highway", "waterway"}):
+def _width(
+    tags: Mapping[str, str], dimension: int, sizes: BufferSizes, *, is_custom: bool
+) -> float:
+    if dimension == geometry.LINE and (is_custom or tags.keys() & {"highway", "waterway"}):
         return (sizes.road if "highway" in tags else None) or width_of(tags) or sizes.line
-    return sizes.point if dimension == geometry.POINT and is_own else 0.0
+    return sizes.point if dimension == geometry.POINT and is_custom else 0.0

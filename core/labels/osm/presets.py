@@ -1,4 +1,4 @@
-"""Classes that are ready to pick, and classes typed on one line."""
+"""Preset OpenStreetMap classes, and the one-line syntax for custom ones."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -27,7 +27,7 @@ def _visible(name: str, **tags: TagValues) -> OsmClass:
     return OsmClass(name=name, tags=tags, without=UNDERGROUND | dict.fromkeys(tags, "no"))
 
 
-# A feature takes the first class that fits, and the earlier kinds are drawn over the later.
+# A feature gets the first class that matches. Earlier presets are drawn over later ones.
 PRESETS = {
     "buildings": (_visible("building", building=ANY),),
     "roads": (_visible("road", highway=[*ROADS]),),
@@ -44,12 +44,12 @@ PRESETS = {
 }
 
 
-def preset_classes(kinds: Collection[str]) -> list[OsmClass]:
-    return [item for kind, classes in PRESETS.items() if kind in kinds for item in classes]
+def preset_classes(presets: Collection[str]) -> list[OsmClass]:
+    return [item for preset, classes in PRESETS.items() if preset in presets for item in classes]
 
 
 def parse_classes(text: str) -> list[OsmClass]:
-    """Read 'pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel'."""
+    """Parse 'pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel'."""
     classes = []
     for line in filter(None, map(str.strip, text.replace("\n", ";").split(";"))):
         name, _, rule = line.partition(": ") if ": " in line.partition("=")[0] else ("", "", line)

@@ -22,7 +22,7 @@ NAME, CREDIT = "OpenStreetMap", "© OpenStreetMap contributors (ODbL)"
 PUBLIC_SERVER, SERVER_VARIABLE = "https://overpass-api.de/api/interpreter", "PATCHMILL_OVERPASS_URL"
 CLASS_FIELD, ID_FIELD, WIDTH_FIELD = "class", "osm_id", "width"
 ANY = "*"
-FIRST_DAY = dt.date(2012, 9, 13)  # of Overpass's history
+FIRST_DAY = dt.date(2012, 9, 13)  # where Overpass's history begins
 
 TagValues = str | list[str]
 
@@ -32,14 +32,14 @@ class Tags(Kind):
         if not isinstance(value, dict) or not value:
             raise self.invalid(value, place)
         return {
-            self._text(key, place): self._wanted(wanted, place.child(str(key)))
-            for key, wanted in value.items()
+            self._text(key, place): self._values(tag_values, place.child(str(key)))
+            for key, tag_values in value.items()
         }
 
     def describe(self) -> str:
         return 'a mapping from key to "*", a value or a list of values'
 
-    def _wanted(self, value: Any, place: KeyPath) -> TagValues:
+    def _values(self, value: Any, place: KeyPath) -> TagValues:
         if not isinstance(value, list):
             return self._text(value, place)
         if not value:
@@ -93,7 +93,7 @@ class OsmClass:
         )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # its address can hold a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # the URL can contain a key
 class OsmSettings:
     """Features from [OpenStreetMap](osm.md)."""
 
@@ -132,7 +132,7 @@ class OsmSettings:
             raise RecipeError("bbox takes [west, south, east, north], in degrees.")
 
     def check_compatible(self, mapped: Iterable[str], width_field: str | None) -> None:
-        """Refuse what does not go with the other keys of a recipe's labels."""
+        """Raise if these settings conflict with `labels.classes` or `labels.buffer.field`."""
         if len(self.names) < len(self.classes):
             raise RecipeError("osm.classes has a name twice. labels.classes can merge classes.")
         if name := next((name for name in mapped if name not in self.names), None):
@@ -148,38 +148,43 @@ class OsmSettings:
 
     @property
     def url(self) -> str:
-        chosen = self.overpass_url or os.environ.get(SERVER_VARIABLE, "").strip()
-        return _check_url(expand_variables(chosen or PUBLIC_SERVER))
+        configured = self.overpass_url or os.environ.get(SERVER_VARIABLE, "").strip()
+        return _check_url(expand_variables(configured or PUBLIC_SERVER))
 
 
-def credit_for(layers: Iterable[Features], stated: str | None) -> str | None:
-    """A layer from OpenStreetMap is known by its ID field, which outlasts edits and exports."""
-    is_owed = any(ID_FIELD in layer.fields for layer in layers) and CREDIT not in (stated or "")
-    return "; ".join(filter(None, [stated, CREDIT * is_owed])) or None
+def credit_for(layers: Iterable[Features], explicit: str | None) -> str | None:
+    """Return the credit, with OpenStreetMap's added if a layer has its ID field.
+
+    That field survives edits and exports.
+    """
+    needs_osm_credit = any(ID_FIELD in layer.fields for layer in layers) and CREDIT not in (
+        explicit or ""
+    )
+    return "; ".join(filter(None, [explicit, CREDIT * needs_osm_credit])) or None
 
 
-def allowed_values(wanted: TagValues) -> list[str]:
-    """Return the values that a tag may have; none if any will do."""
-    values = [wanted] if isinstance(wanted, str) else wanted
+def allowed_values(tag_values: TagValues) -> list[str]:
+    """Return the values that a tag may have. An empty list allows any value."""
+    values = [tag_values] if isinstance(tag_values, str) else tag_values
     return [] if ANY in values else values
 
 
-def is_keyless(address: str) -> bool:
-    """Providers put their keys in the path as well as in the query."""
-    *_, rest = address.partition("://")
-    place, _, path = rest.partition("/")
-    return path in ("", "api/interpreter") and not {*place} & {*"@?#"}
+def is_keyless(url: str) -> bool:
+    """Return whether a URL cannot contain a key. Providers put keys in the path or the query."""
+    *_, rest = url.partition("://")
+    authority, _, path = rest.partition("/")
+    return path in ("", "api/interpreter") and not {*authority} & {*"@?#"}
 
 
-def _has_tag(tags: Mapping[str, str], key: str, wanted: TagValues) -> bool:
-    return key in tags and (not (values := allowed_values(wanted)) or tags[key] in values)
+def _has_tag(tags: Mapping[str, str], key: str, tag_values: TagValues) -> bool:
+    return key in tags and (not (values := allowed_values(tag_values)) or tags[key] in values)
 
 
-def _check_url(address: str) -> str:
+def _check_url(url: str) -> str:
     try:
-        parts = urlsplit(address)
+        parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return address
+            return url
     except ValueError:
         pass
     raise RecipeError(f"overpass_url must be an address like {PUBLIC_SERVER}.")

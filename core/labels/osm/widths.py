@@ -1,4 +1,4 @@
-"""Numbers from tags, and the width of a way that states none."""
+"""Numbers in OpenStreetMap tags, and default widths for roads and waterways."""
 
 import re
 from collections.abc import Mapping
@@ -19,16 +19,16 @@ DEFAULT_WIDTHS: dict[str, Mapping[str, float]] = {"highway": ROADS | PATHS, "wat
 
 
 def parse_number(text: str | None) -> float | None:
-    """Read '12', '3,5 m' or '40 ft', with lengths in metres. Mappers also write 'narrow'."""
-    found = NUMBER.fullmatch(text or "")
-    if found is None:
+    """Parse '12', '3,5 m' or '40 ft', with lengths in metres. Return None for other text."""
+    match = NUMBER.fullmatch(text or "")
+    if match is None:
         return None
-    return float(found[1].replace(",", ".")) * (FOOT if found[2] in ("ft", "'") else 1)
+    return float(match[1].replace(",", ".")) * (FOOT if match[2] in ("ft", "'") else 1)
 
 
 def width_of(tags: Mapping[str, str]) -> float | None:
-    """Return the width that is stated; else that of the lanes; else the usual one."""
-    stated, lanes = parse_number(tags.get("width")), parse_number(tags.get("lanes"))
-    usual = (widths.get(tags.get(key, "")) for key, widths in DEFAULT_WIDTHS.items())
-    guesses = stated, lanes and lanes * LANE, *usual
-    return next((width for width in guesses if width and 0 < width <= MAX_WIDTH), None)
+    """Return a way's width from its `width` tag, or else its lanes, or else its type."""
+    tagged, lanes = parse_number(tags.get("width")), parse_number(tags.get("lanes"))
+    defaults = (widths.get(tags.get(key, "")) for key, widths in DEFAULT_WIDTHS.items())
+    candidates = tagged, lanes and lanes * LANE, *defaults
+    return next((width for width in candidates if width and 0 < width <= MAX_WIDTH), None)

@@ -1,4 +1,4 @@
-"""No feature and no ground is in two splits, as shapely judges from the inputs and the patches."""
+"""No feature or area is in two splits, checked with shapely from the inputs and the patches."""
 
 import itertools
 import shutil
@@ -38,10 +38,10 @@ def job(folder, task, shapes, *, shift=(0, 0), shape=SHAPE, seed=0, **keys):
     if not image.exists():
         write_raster(image, noise(shape=shape, seed=seed), TRANSFORM * Affine.translation(*shift))
 
-    def labels(name, its):
+    def labels(name, subset):
         (folder / name).unlink(missing_ok=True)
-        values = [1 + round(shape.area) % 2 for shape in its]
-        return {"path": write_vectors(folder / name, its, kind=values), "label_field": "kind"}
+        values = [1 + round(shape.area) % 2 for shape in subset]
+        return {"path": write_vectors(folder / name, subset, kind=values), "label_field": "kind"}
 
     keys |= {"task": task, "sampler": {"patch_size": SIZE} | keys.get("sampler", {})}
     keys.setdefault("split", {})
@@ -65,31 +65,34 @@ def outlines(site, prefix=""):
     }
 
 
-def lists(folder, titles=PARTS):
-    return {title: [item["name"] for item in core.open_dataset(folder, title)] for title in titles}
+def lists(folder, list_names=PARTS):
+    return {
+        list_name: [item["name"] for item in core.open_dataset(folder, list_name)]
+        for list_name in list_names
+    }
 
 
 def splits(folder):
     return {name: part for part, names in lists(folder).items() for name in names}
 
 
-def leaks(folder, squares, shapes, titles=PARTS):
-    """Return how many features show in two lists, and how much ground does."""
-    grounds = [
+def leaks(folder, squares, shapes, list_names=PARTS):
+    """Return the number of features, and the area, that two lists share."""
+    areas = [
         shapely.union_all([shapely.Polygon(), *map(squares.get, names)])
-        for names in lists(folder, titles).values()
+        for names in lists(folder, list_names).values()
     ]
     parts = shapely.get_parts(shapes)
-    seen = sum(shapely.area(shapely.intersection(parts, ground)) > 1e-3 for ground in grounds)
-    shared = sum(a.intersection(b).area for a, b in itertools.combinations(grounds, 2))
+    seen = sum(shapely.area(shapely.intersection(parts, ground)) > 1e-3 for ground in areas)
+    shared = sum(a.intersection(b).area for a, b in itertools.combinations(areas, 2))
     return int((seen > 1).sum()), round(shared, 3)
 
 
 def assert_no_leak(folder, squares, shapes, folds=None):
     assert leaks(folder, squares, shapes) == (0, 0)
     for fold in range(1, (folds or 0) + 1):
-        titles = f"fold_{fold}/train", f"fold_{fold}/val", "test"
-        assert leaks(folder, squares, shapes, titles) == (0, 0)
+        list_names = f"fold_{fold}/train", f"fold_{fold}/val", "test"
+        assert leaks(folder, squares, shapes, list_names) == (0, 0)
     counts = run_audit(folder, Host()).to_json()["counts"]
     assert not counts.keys() & {"shared_pixels", "shared_object", "unlabelled_object"}
 
@@ -120,8 +123,8 @@ def test_nothing_is_in_two_splits_when_cut_updated_and_merged(tmp_path, seed):
     elif task == "classification" and seed // 6 == 1:
         ground = area
 
-    def labelled(its):
-        parts = shapely.get_parts(its)
+    def labelled(subset):
+        parts = shapely.get_parts(subset)
         return parts[shapely.intersects(parts, area.buffer(-1))]
 
     first = make(tmp_path, "first", **job(tmp_path / "a", task, shapes, **keys)).folder
@@ -164,7 +167,7 @@ def test_a_dozen_roofs_close_together_reach_every_split(tmp_path, seed):
     assert len(splits(folder)) >= 0.6 * len(squares)
 
 
-def test_where_three_splits_cannot_be_had_train_has_the_labels_and_the_run_says_so(tmp_path):
+def test_unsplittable_dataset_goes_to_train_with_a_warning(tmp_path):
     shapes = np.array([box(10, 10, 22, 22)])
     outcome = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes, shape=(32, 32)))
     assert outcome.splits == {"train": 4, "val": 0, "test": 0}
@@ -174,13 +177,13 @@ def test_where_three_splits_cannot_be_had_train_has_the_labels_and_the_run_says_
 def test_labels_that_suffice_for_two_splits_go_to_train_and_test(tmp_path):
     shapes = np.array([box(4, 4, 44, 28), box(84, 4, 88, 8)])
     folder = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes, shape=(32, 96))).folder
-    squares, part_of = outlines(folder), splits(folder)
-    seen_in = [{p for n, p in part_of.items() if squares[n].intersects(shape)} for shape in shapes]
+    squares, split_of = outlines(folder), splits(folder)
+    seen_in = [{p for n, p in split_of.items() if squares[n].intersects(shape)} for shape in shapes]
     assert seen_in == [{"train"}, {"test"}]
 
 
 @pytest.mark.parametrize("task", ["segmentation", "instance"])
-def test_a_road_is_exempt_and_costs_no_patch_and_the_audit_gives_its_share(tmp_path, task):
+def test_wide_features_drop_no_patches_and_the_audit_reports_their_share(tmp_path, task):
     roofs = [box(x + 2, y + 2, x + 8, y + 8) for x in range(0, 176, 48) for y in (0, 48, 96)]
     roads = [box(0, y, 176, y + 2) for y in (28, 60, 76, 124)]
     folder = make(tmp_path, **job(tmp_path / "in", task, np.array(roofs + roads))).folder
@@ -193,7 +196,7 @@ def test_a_road_is_exempt_and_costs_no_patch_and_the_audit_gives_its_share(tmp_p
     assert "may lie in two splits: 4 of 16 (25%)" in " ".join(audit.lines())
 
 
-def test_the_roofs_of_a_dissolved_layer_are_kept_whole_though_it_is_one_feature(tmp_path):
+def test_each_part_of_a_dissolved_feature_stays_in_one_split(tmp_path):
     shapes = np.array([shapely.union_all(on_map(np.array(buildings(30, 1, SHAPE))))])
     keys = job(tmp_path / "in", "segmentation", shapes)
     keys["labels"]["multipart"] = "together"
@@ -204,7 +207,7 @@ def test_the_roofs_of_a_dissolved_layer_are_kept_whole_though_it_is_one_feature(
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_audit_finds_each_feature_that_a_stated_strategy_shares(tmp_path, task):
+def test_audit_finds_each_feature_shared_by_a_spatial_split(tmp_path, task):
     shapes = on_map(np.array(buildings(30, 3, SHAPE)))
     keys = job(tmp_path / "in", task, shapes, split={"strategy": "spatial", "block_size": 16})
     folder = make(tmp_path, **keys).folder
@@ -217,8 +220,8 @@ def test_the_audit_finds_each_feature_that_a_stated_strategy_shares(tmp_path, ta
 
 
 @pytest.fixture
-def joined(tmp_path):
-    """A dataset, a train and a test patch side by side, and an update that adds a roof on both."""
+def linked(tmp_path):
+    """Return a dataset, adjacent train and test patches, and an update that adds a roof on both."""
     roofs = [box(x + 2, y + 2, x + 8, y + 8) for x in range(0, 176, 16) for y in range(0, 128, 16)]
     folder = make(tmp_path, **job(tmp_path / "in", "segmentation", np.array(roofs))).folder
     squares, names = outlines(folder), lists(folder)
@@ -236,8 +239,8 @@ def joined(tmp_path):
     return folder, train, test, update
 
 
-def test_an_edit_that_joins_two_splits_takes_out_the_train_patch_alone(joined):
-    folder, train, _, update = joined
+def test_edit_that_links_two_splits_removes_only_the_train_patch(linked):
+    folder, train, _, update = linked
     before = splits(folder)
     assert (
         f"went to no split, for sharing a feature with val or test: {train}" in update().warnings[0]
@@ -250,8 +253,8 @@ def test_an_edit_that_joins_two_splits_takes_out_the_train_patch_alone(joined):
 
 
 @pytest.mark.parametrize("decision", ["moved", "rejected"])
-def test_decisions_stay_in_such_an_update_and_undoing_them_brings_no_leak(joined, decision):
-    folder, train, test, update = joined
+def test_update_keeps_decisions_and_undoing_them_causes_no_leak(linked, decision):
+    folder, train, test, update = linked
     name = train if decision == "moved" else test
     words = ("--move", name, "--to", "test") if decision == "moved" else ("--reject", name)
     patchmill("review", folder, *words)
@@ -262,25 +265,25 @@ def test_decisions_stay_in_such_an_update_and_undoing_them_brings_no_leak(joined
     assert splits(folder) == {other: part for other, part in before.items() if other != name}
 
 
-def test_an_update_judges_the_shares_as_reviewed_and_names_the_cure(joined):
-    folder, train, _, update = joined
+def test_update_warns_about_the_reviewed_split_and_names_the_remedy(linked):
+    folder, train, _, update = linked
     others = [name for name, part in splits(folder).items() if part == "train" and name != train]
     patchmill("review", folder, *(word for name in others for word in ("--reject", name)))
     warning = "train split is empty. To assign all patches again, run `patchmill split`"
     assert any(warning in line for line in update().warnings)
 
 
-def test_a_move_that_parts_a_feature_is_warned_of(tmp_path):
+def test_move_that_divides_a_feature_warns(tmp_path):
     shapes = np.array([box(10, 4, 22, 10)])
     folder = make(tmp_path, **job(tmp_path / "in", "segmentation", shapes)).folder
     to = "val" if splits(folder)["patch_0000001.png"] != "val" else "test"
-    said = patchmill("review", folder, "--move", "patch_0000000", "--to", to)
-    assert f"patch_0000000.png ({to}) and patch_0000001.png" in said
+    output = patchmill("review", folder, "--move", "patch_0000000", "--to", to)
+    assert f"patch_0000000.png ({to}) and patch_0000001.png" in output
 
 
-def test_a_split_without_the_snapshot_says_what_it_cannot_promise(joined):
-    shutil.rmtree(joined[0] / "snapshot")
-    _, report = resplit(joined[0], SplitSettings(), Host())
+def test_split_without_the_snapshot_warns(linked):
+    shutil.rmtree(linked[0] / "snapshot")
+    _, report = resplit(linked[0], SplitSettings(), Host())
     assert "snapshot/labels.gpkg is missing" in report.warnings[0]
 
 
@@ -319,7 +322,7 @@ def test_another_date_follows_the_splits_of_the_first_and_loses_no_patch(tmp_pat
     assert splits(tmp_path / "all") == expected
 
 
-def test_whole_sites_that_adjoin_share_no_feature(tmp_path):
+def test_adjacent_sites_split_by_site_share_no_feature(tmp_path):
     shapes, squares = on_map(np.array(buildings(120, 5, (144, 192)))), {}
     for number, (x, y) in enumerate(itertools.product(range(0, 192, 48), range(0, 144, 48))):
         keys = job(
@@ -342,12 +345,12 @@ def test_whole_sites_that_adjoin_share_no_feature(tmp_path):
 
 def test_a_new_seed_keeps_the_other_settings(tmp_path):
     held_out = write_vectors(tmp_path / "held.gpkg", [box(0, 0, 32, 128)], split=["test"])
-    asked = {"val_ratio": 0.3, "gap": 5, "folds": 3, "block_size": 32, "labeled_ratios": [0.5]}
+    settings = {"val_ratio": 0.3, "gap": 5, "folds": 3, "block_size": 32, "labeled_ratios": [0.5]}
     keys = job(
         tmp_path / "in",
         "segmentation",
         np.array([box(2, 2, 8, 8)]),
-        split=asked | {"path": held_out},
+        split=settings | {"path": held_out},
     )
     folder = make(tmp_path, **keys).folder
     before, test = read_json(folder / "splits/split.json"), lists(folder)["test"]

@@ -1,4 +1,4 @@
-"""Multipolygon relations, against OGR's reader of OpenStreetMap files."""
+"""Multipolygon relations, compared with OGR's OpenStreetMap driver, and widths from tags."""
 
 import random
 from itertools import pairwise
@@ -19,7 +19,10 @@ def lakes(server, report):
     settings = OsmSettings(
         classes=(OsmClass(name="lake", tags={"natural": "water"}),), overpass_url=server.address
     )
-    return {x.id: x.shape for x in fetch_features(settings, (2.9, 52.2, 3.1, 52.4), Host(), report)}
+    return {
+        feature.id: feature.shape
+        for feature in fetch_features(settings, (2.9, 52.2, 3.1, 52.4), Host(), report)
+    }
 
 
 def pieces(rings, rng):
@@ -32,7 +35,7 @@ def pieces(rings, rng):
     return rng.sample(ways, len(ways))
 
 
-def test_relations_are_what_ogr_makes_of_them(tmp_path):
+def test_relations_match_ogr(tmp_path):
     rng = random.Random(1)
     with OverpassServer() as server:
         for _ in range(60):
@@ -42,7 +45,7 @@ def test_relations_are_what_ogr_makes_of_them(tmp_path):
                 for depth in range(rng.randint(1, 4)):
                     circle = centre.buffer(90 - 20 * depth, quad_segs=3)
                     rings[depth % 2].append(list(circle.exterior.coords))
-            server.relation(*(pieces(its, rng) for its in rings), natural="water")
+            server.relation(*(pieces(role_rings, rng) for role_rings in rings), natural="water")
         ours = lakes(server, report := Report())
         path = server.write_xml(tmp_path / "map.osm")
     _, _, wkb, (ids,) = raw.read(path, layer="multipolygons", columns=["osm_id"])
@@ -57,12 +60,12 @@ def test_relations_are_what_ogr_makes_of_them(tmp_path):
 def test_rings_may_touch_each_other(seed):
     """The outlines of random cells meet at corners, where four ways end."""
     rng = random.Random(seed)
-    cells = [shapely.box(x, y, x + 1, y + 1) for x in range(7) for y in range(7)]
+    cells = [shapely.box(feature, y, feature + 1, y + 1) for feature in range(7) for y in range(7)]
     area = shapely.union_all(rng.sample(cells, 28))
     rings = shapely.get_rings(shapely.get_parts(area))
     edges = [edge[:: rng.choice((1, -1))] for ring in rings for edge in pairwise(ring.coords)]
-    shape, is_whole = assemble_multipolygon(rng.sample(edges, len(edges)), [])
-    assert is_whole
+    shape, is_complete = assemble_multipolygon(rng.sample(edges, len(edges)), [])
+    assert is_complete
     assert shape.equals(area)
 
 
@@ -94,5 +97,5 @@ def test_broken_relations_are_counted_and_holes_never_become_areas():
         ({"barrier": "wall"}, None),
     ],
 )
-def test_widths_come_from_tags_as_mappers_write_them(tags, metres):
+def test_widths_are_parsed_from_tags(tags, metres):
     assert width_of(tags) == pytest.approx(metres)

@@ -1,4 +1,4 @@
-"""A class is one class in any letter case, and a code can have a name."""
+"""Class names match in any letter case, and codes can be given names."""
 
 import pytest
 
@@ -9,14 +9,14 @@ from support.running import make, manifest
 JOB = {"imagery": "rgb.tif", "sampler": {"patch_size": 128}}
 
 
-def fields(here, kinds, name="fields.gpkg", **keys):
+def field_labels(here, crops, name="fields.gpkg", **keys):
     (here / name).unlink(missing_ok=True)
-    squares = [box(10 * n, 0, 10 * n + 9, 9) for n in range(len(kinds))]
-    write_vectors(here / name, squares, crop=kinds)
+    squares = [box(10 * n, 0, 10 * n + 9, 9) for n in range(len(crops))]
+    write_vectors(here / name, squares, crop=crops)
     return {"path": name, "label_field": "crop", **keys}
 
 
-def burned(folder, count):
+def mask_values(folder, count):
     return core.open_dataset(folder)[0]["target"][5, 5 : 10 * count : 10].tolist()
 
 
@@ -25,7 +25,7 @@ def class_map(folder):
 
 
 @pytest.mark.parametrize(
-    ("kinds", "keys", "classes", "ids"),
+    ("crops", "keys", "classes", "ids"),
     [
         (["Wheat", "WHEAT", "Wheat", "rye"], {}, {"Wheat": 1, "rye": 2}, [1, 1, 1, 2]),
         (["Forêt", "FORÊT", "forêt"], {}, {"forêt": 1}, [1, 1, 1]),
@@ -54,13 +54,13 @@ def class_map(folder):
         (["W", "w", "wheat"], {"names": {"W": "wheat"}}, {"wheat": 1, "w": 2}, [1, 2, 1]),
     ],
 )
-def test_which_values_are_one_class(here, kinds, keys, classes, ids):
-    out = make(here, **JOB, labels=fields(here, kinds, **keys)).folder
-    assert (class_map(out), burned(out, len(kinds))) == (classes, ids)
+def test_values_are_grouped_into_classes(here, crops, keys, classes, ids):
+    out = make(here, **JOB, labels=field_labels(here, crops, **keys)).folder
+    assert (class_map(out), mask_values(out, len(crops))) == (classes, ids)
 
 
 @pytest.mark.parametrize("task", ["detection", "instance", "classification"])
-def test_every_task_has_the_one_class(here, task):
+def test_every_task_merges_letter_cases(here, task):
     write_vectors(
         here / "a.gpkg", [box(0, 0, 99, 150), box(99, 0, 200, 150)], crop=["Oats", "oats"]
     )
@@ -68,12 +68,14 @@ def test_every_task_has_the_one_class(here, task):
     assert class_map(make(here, task=task, imagery="rgb.tif", labels=labels).folder) == {"oats": 1}
 
 
-def test_updates_keep_a_datasets_spelling_and_the_classes_that_it_has_apart(here):
-    apart = fields(here, ["Wheat", "wheat", "Oats"], classes={"Wheat": 1, "wheat": 2, "Oats": 3})
+def test_update_keeps_existing_spellings_and_distinct_classes(here):
+    apart = field_labels(
+        here, ["Wheat", "wheat", "Oats"], classes={"Wheat": 1, "wheat": 2, "Oats": 3}
+    )
     out = make(here, **JOB, labels=apart).folder
-    for kinds in (["wheat", "Wheat", "oats", "oats"], ["wheat", "Wheat", "oats", "OATS"]):
-        make(here, update=True, **JOB, labels=fields(here, kinds))
-        assert (class_map(out), burned(out, 4)) == (
+    for crops in (["wheat", "Wheat", "oats", "oats"], ["wheat", "Wheat", "oats", "OATS"]):
+        make(here, update=True, **JOB, labels=field_labels(here, crops))
+        assert (class_map(out), mask_values(out, 4)) == (
             {"Wheat": 1, "wheat": 2, "Oats": 3},
             [2, 1, 3, 3],
         )
@@ -81,24 +83,27 @@ def test_updates_keep_a_datasets_spelling_and_the_classes_that_it_has_apart(here
 
 def test_updates_keep_the_ids_of_named_codes(here):
     names = {"O": "Oats", "W": "Wheat", "B": "Barley"}
-    out = make(here, **JOB, labels=fields(here, ["O", "W"])).folder
-    for kinds in (["O", "W", "B"], ["O", "W", "B", "W"]):
-        make(here, update=True, **JOB, labels=fields(here, kinds, names=names))
-        assert (class_map(out), burned(out, 3)) == ({"Oats": 1, "Wheat": 2, "Barley": 3}, [1, 2, 3])
+    out = make(here, **JOB, labels=field_labels(here, ["O", "W"])).folder
+    for crops in (["O", "W", "B"], ["O", "W", "B", "W"]):
+        make(here, update=True, **JOB, labels=field_labels(here, crops, names=names))
+        assert (class_map(out), mask_values(out, 3)) == (
+            {"Oats": 1, "Wheat": 2, "Barley": 3},
+            [1, 2, 3],
+        )
 
 
-def test_priority_takes_any_spelling(here):
+def test_priority_matches_any_letter_case(here):
     shapes = [box(0, 0, 9, 9), box(10, 0, 19, 9), box(0, 0, 40, 9)]
     write_vectors(here / "a.gpkg", shapes, crop=["Pond", "pond", "grass"])
     labels = {"path": "a.gpkg", "label_field": "crop", "priority": ["POND"]}
-    assert burned(make(here, **JOB, labels=labels).folder, 3) == [2, 2, 1]
+    assert mask_values(make(here, **JOB, labels=labels).folder, 3) == [2, 2, 1]
 
 
 @pytest.mark.parametrize("keys", [{}, {"transitions": [{"from": ["WHEAT"], "to": ["Oats"]}]}])
-def test_another_spelling_is_no_change(here, keys):
-    before = fields(here, ["Wheat", "Wheat"], "before.gpkg")
-    after = fields(here, ["wheat", "oats"], "after.gpkg")
+def test_other_letter_case_is_not_a_change(here, keys):
+    before = field_labels(here, ["Wheat", "Wheat"], "before.gpkg")
+    after = field_labels(here, ["wheat", "oats"], "after.gpkg")
     imagery = [{"name": "before", "path": "rgb.tif"}, {"name": "after", "path": "later.tif"}]
     change = {"before": before, "after": after, **keys}
     out = make(here, **JOB | {"imagery": imagery}, task="change", change=change).folder
-    assert [bool(value) for value in burned(out, 2)] == [False, True]
+    assert [bool(value) for value in mask_values(out, 2)] == [False, True]

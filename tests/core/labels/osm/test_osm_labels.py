@@ -43,11 +43,11 @@ CLASSES = {
 PAIR = [{"name": n, "type": "geotiff", "path": "rgb.tif"} for n in ("before", "after")]
 
 
-def remarking(text):
-    return lambda right: right._replace(body=right.body | {"remark": f"runtime error: {text}"})
+def with_remark(text):
+    return lambda answer: answer._replace(body=answer.body | {"remark": f"runtime error: {text}"})
 
 
-# Each fault, what the message says, and how often the server is asked.
+# Each fault, the expected message, and the expected number of requests.
 FAULTS = {
     "404": (Answer(404), "HTTP 404. Check the address", 1),
     "429": (Answer(429), "HTTP 429. The server is busy", 4),
@@ -55,12 +55,12 @@ FAULTS = {
     "504": (Answer(504, b"<html>too busy"), "HTTP 504. The server is busy", 4),
     "html": (Answer(200, b"<?xml version='1.0'?><html>Log in"), "a web page", 4),
     "empty": (Answer(200), "not JSON", 4),
-    "cut off": (lambda right: right._replace(sent=300), "cut short", 4),
+    "cut off": (lambda answer: answer._replace(sent=300), "cut short", 4),
     "half": (lambda r: r._replace(body=json.dumps(r.body).encode()[:300]), "cut short", 4),
-    "stall": (lambda right: right._replace(sent=300, stalls=True), "did not answer", 4),
-    "time": (remarking('Query timed out in "print" at line 5'), "out of time", 1),
-    "memory": (remarking("Query run out of memory using about 2048 MB"), "out of memory", 1),
-    "other remark": (remarking("open64: 2 No such file"), "part-way: runtime error: open64", 1),
+    "stall": (lambda answer: answer._replace(sent=300, stalls=True), "did not answer", 4),
+    "time": (with_remark('Query timed out in "print" at line 5'), "out of time", 1),
+    "memory": (with_remark("Query run out of memory using about 2048 MB"), "out of memory", 1),
+    "other remark": (with_remark("open64: 2 No such file"), "part-way: runtime error: open64", 1),
     "other json": (Answer(200, {"error": "quota"}), "other than features", 1),
     "bare ways": (Answer(200, {"elements": [{"type": "way", "id": 1}]}), "other than features", 1),
 }
@@ -68,12 +68,12 @@ FAULTS = {
 
 @pytest.fixture
 def cut(overpass, here):
-    """Makes a dataset of one patch, unless `keys` say otherwise."""
+    """Return a function that makes a dataset, of one patch by default."""
 
     def run(classes=BUILDINGS, osm=(), labels=(), **keys):
         block = {"osm": overpass.osm(classes, **dict(osm)), **dict(labels)}
-        usual = {"imagery": "rgb.tif", "labels": block, "sampler": {"patch_size": 200}}
-        return make(here, **usual | keys)
+        defaults = {"imagery": "rgb.tif", "labels": block, "sampler": {"patch_size": 200}}
+        return make(here, **defaults | keys)
 
     return run
 
@@ -98,7 +98,7 @@ def card_of(folder):
         ("change", {}),
     ],
 )
-def test_a_dataset_equals_mapcvs(overpass, here, task, labels):
+def test_dataset_equals_mapcv(overpass, here, task, labels):
     area = lon_lat_box(3, 3, 195, 145)
     osm = overpass.osm(CLASSES, bbox=list(area.values()), timeout=30)
     keys = {"task": task, "region": area, "labels": labels | {"osm": osm}, "split": {}}
@@ -131,7 +131,7 @@ def test_features_become_the_right_pixels(cut, overpass):
     assert "OpenStreetMap node/13" in "\n".join(outcome.lines)
 
 
-def test_roads_have_their_usual_widths_and_lie_over_land_in_any_order(cut, overpass):
+def test_roads_get_default_widths_and_are_drawn_over_land(cut, overpass):
     overpass.way(square(-9, -9, 210, 160), landuse="residential")
     overpass.node((100, 50.3), highway="crossing")
     overpass.node((70, 140), highway="bus_stop")
@@ -141,14 +141,14 @@ def test_roads_have_their_usual_widths_and_lie_over_land_in_any_order(cut, overp
     assert mask[[15, 50, 130, 5], [15, 5, 150, 60]].tolist() == [1, 2, 3, 4]
     assert (mask[:, 5] == 2).sum() == 8
     assert outcome.skipped["features_without_outline"] == 1  # the crossing
-    stated = mask_of(cut(classes, labels={"buffer": {"line": 2}}, output="stated"))
-    assert ((stated[:, 5] == 2).sum(), stated[140, 70]) == (2, 255)
+    fixed_width = mask_of(cut(classes, labels={"buffer": {"line": 2}}, output="stated"))
+    assert ((fixed_width[:, 5] == 2).sum(), fixed_width[140, 70]) == (2, 255)
 
 
 @pytest.mark.parametrize(
     ("tags", "way"), [({"natural": "tree"}, "buffer.point"), ({"railway": "rail"}, "buffer.line")]
 )
-def test_a_class_of_points_or_of_lines_without_a_usual_width_needs_one(cut, overpass, tags, way):
+def test_points_and_lines_without_a_default_width_need_a_buffer(cut, overpass, tags, way):
     overpass.node((60, 60), natural="tree")
     overpass.way([(0, 130), (200, 130)], railway="rail")
     with pytest.raises(core.InputError, match=way):
@@ -162,7 +162,7 @@ def test_a_polygon_around_the_whole_box_is_found(cut, overpass, kind, metres):
     overpass.way(ring, landuse="forest") if kind == "way" else overpass.relation(
         [ring[:3], ring[2:]], landuse="forest"
     )
-    # These cross the line on which the outline is looked for, and are not near the imagery.
+    # These cross the strip that is searched for enclosing outlines, far from the imagery.
     overpass.way(square(0, 500, 200, 600), landuse="meadow")
     overpass.relation([square(0, 700, 200, 800)[:4]], landuse="meadow")
     overpass.relation(
@@ -173,18 +173,18 @@ def test_a_polygon_around_the_whole_box_is_found(cut, overpass, kind, metres):
     assert outcome.skipped == {}
 
 
-def test_tags_stay_text(cut, overpass):
+def test_special_characters_in_tags_are_escaped(cut, overpass):
     texts = ['a"](1,2,3,4);out;("', "a.b", "c|d", "(e", "f\\", "[g]{2}^$+?*", "Straße 東京"]
     for number, text in enumerate([*texts, "axb", "c", "d"]):
         overpass.way(square(number * 10, 142, number * 10 + 8, 148), **{texts[0]: text})
     answers = []
-    overpass.fail("", lambda right: answers.append(right.body["elements"]) or right)
+    overpass.fail("", lambda answer: answers.append(answer.body["elements"]) or answer)
     outcome = cut({"one": {texts[0]: texts[0]}, "any": {texts[0]: texts[1:]}})
     assert len(answers[0]) == len(texts)
     assert mask_of(outcome)[145, 4:100:10].tolist() == [1, 2, 2, 2, 2, 2, 2, 0, 0, 0]
 
 
-def test_regression_takes_a_tags_numbers(cut):
+def test_regression_reads_values_from_a_tag(cut):
     outcome = cut(osm={"value_tag": "height"}, task="regression")
     values = mask_of(outcome).squeeze()
     assert [values[15, 15], values[35, 40]] == [12, 7.5]
@@ -201,7 +201,7 @@ def test_change_compares_two_days(cut, overpass, here):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "regression"])
-def test_a_datasets_recipe_makes_it_again_without_the_server(cut, overpass, here, cache, task):
+def test_saved_recipe_reproduces_the_dataset_offline(cut, overpass, here, cache, task):
     osm = {"value_tag": "height"} if task == "regression" else {}
     cut(CLASSES, osm, {"buffer": {"line": 4}}, task=task, sampler={"patch_size": 64})
     shutil.rmtree(cache)
@@ -221,7 +221,7 @@ def test_a_datasets_recipe_makes_it_again_without_the_server(cut, overpass, here
     assert CREDIT in card_of(here / "new")
 
 
-def test_the_cache_serves_resumes_and_an_update_follows_the_map(cut, overpass, here, cache):
+def test_resume_uses_the_cache_and_refresh_fetches_changes(cut, overpass, here, cache):
     small = {"sampler": {"patch_size": 50}}
     cut(**small)
     (here / "out/Masks/patch_0000000.png").unlink()
@@ -245,7 +245,7 @@ def test_the_cache_serves_resumes_and_an_update_follows_the_map(cut, overpass, h
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_a_failure_and_is_never_kept(cut, overpass, here, cache, monkeypatch, name):
+def test_server_fault_raises_and_is_not_cached(cut, overpass, here, cache, monkeypatch, name):
     fault, message, tries = FAULTS[name]
     monkeypatch.setattr(asking, "QUEUE_SECONDS", -179.7 if name == "stall" else 30)
     overpass.fail("", fault, tries)
@@ -254,22 +254,22 @@ def test_a_fault_is_a_failure_and_is_never_kept(cut, overpass, here, cache, monk
     assert (len(overpass.log), all_bytes(cache)) == (tries, {})
     assert not (here / "out").exists()
     monkeypatch.setattr(asking, "QUEUE_SECONDS", 30)
-    overpass.fail("", fault, 0 if name == "stall" else tries - 1)  # a passing fault passes
+    overpass.fail("", fault, 0 if name == "stall" else tries - 1)  # a transient fault is retried
     assert mask_of(cut())[15, 15] == 1
 
 
 def test_a_stalled_query_can_be_cancelled(overpass, here):
-    class Impatient(Host):
+    class CancellingHost(Host):
         def is_cancelled(self):
             return bool(overpass.log)
 
     overpass.fail("", Answer(200, b"{}", sent=1, stalls=True))
     keys = {"imagery": "rgb.tif", "labels": {"osm": overpass.osm(BUILDINGS)}}
     with pytest.raises(core.CancelledError):
-        make_plan(core.load_recipe(write_recipe(here, keys)), Impatient())
+        make_plan(core.load_recipe(write_recipe(here, keys)), CancellingHost())
 
 
-def test_a_key_reaches_no_file_or_message(overpass, here, cache, monkeypatch):
+def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatch):
     address = overpass.address.replace("//", f"//me:{KEY}@").replace("/api", f"/{KEY}/api")
     osm = overpass.osm(BUILDINGS, overpass_url=f"{address}?key={KEY}", refresh=True)
     path = write_recipe(here, {"imagery": "rgb.tif", "labels": {"osm": osm}})
@@ -278,7 +278,7 @@ def test_a_key_reaches_no_file_or_message(overpass, here, cache, monkeypatch):
     login = b64encode(f"me:{KEY}".encode()).decode()
     assert overpass.log[0].headers["Authorization"] == f"Basic {login}"
     moved = Answer(301, headers={"Location": f"http://127.0.0.1:{free_port()}/{KEY}/api"})
-    for fault in (Answer(403, KEY.encode()), Answer(200, KEY.encode()), remarking(KEY), moved):
+    for fault in (Answer(403, KEY.encode()), Answer(200, KEY.encode()), with_remark(KEY), moved):
         overpass.faults = [["", fault, 9]]
         with pytest.raises(core.ServiceError) as caught:
             core.generate(core.load_recipe(path))
@@ -317,13 +317,13 @@ def test_a_key_reaches_no_file_or_message(overpass, here, cache, monkeypatch):
         ({"task": "regression"}, "value_tag"),
     ],
 )
-def test_bad_settings_are_refused_before_asking(cut, overpass, arguments, message):
+def test_bad_settings_are_refused_before_any_request(cut, overpass, arguments, message):
     with pytest.raises(core.PatchmillError, match=message):
         cut(**arguments)
     assert overpass.log == []
 
 
-def test_what_is_not_fetched_is_told(cut):
+def test_empty_result_raises_and_small_bbox_warns(cut):
     with pytest.raises(core.EmptyError, match="OpenStreetMap has no usable feature"):
         cut({"pool": {"leisure": "swimming_pool"}})
     outcome = cut(osm={"bbox": list(lon_lat_box(0, 0, 50, 50).values())})

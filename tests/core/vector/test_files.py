@@ -1,4 +1,4 @@
-"""Spreadsheets of points, 3D buildings, and files that were not copied whole."""
+"""Reading vector files: CSV points, 3D buildings, GeoPackages and incomplete copies."""
 
 import json
 import shutil
@@ -8,9 +8,11 @@ import pytest
 import shapely
 
 from patchmill import core
-from patchmill.core.host import VectorRef, read_file
-from support.inputs import CRS, box, in_crs, on_map, write_vectors
-from support.running import make
+from patchmill.core.host import VectorRef
+from patchmill.core.labels.classes import normalise
+from patchmill.core.vector.files import read_file
+from support.inputs import CRS, box, edit_with_sql, in_crs, on_map, write_vectors
+from support.running import make, run
 from support.vector_files import (
     BUILDINGS,
     DAMAGE,
@@ -34,14 +36,14 @@ def plots(here, form):
 
 
 @pytest.mark.parametrize("form", SPREADSHEETS)
-def test_points_in_a_spreadsheet(here, form):
+def test_csv_points_become_labels(here, form):
     plots(here, SPREADSHEETS[form])
     mask = first_mask(make(here, **WHOLE_IMAGE, labels=PLOTS).folder)
     assert (mask[30, 30], mask[90, 60]) == (2, 1)
     assert (mask[27:33, 27:33] == 2).sum() == (mask == 2).sum() == 32
 
 
-def test_decimal_commas_in_values_and_widths_but_not_in_codes(here):
+def test_decimal_commas_are_read_in_numbers_and_codes_stay_text(here):
     x, y = on_map(shapely.Point(30, 30)).coords[0]
     (here / "plots.csv").write_text(f"X;Y;yield;size;code;kept\n{x:.0f},0;{y:.0f};3,5;6,0;01;yes\n")
     labels = {"path": "plots.csv", "label_field": "yield", "buffer": {"field": "size"}}
@@ -60,7 +62,7 @@ def test_decimal_commas_in_values_and_widths_but_not_in_codes(here):
         ("crop,start_lon,start_lat,end_lon,end_lat", "several columns.*start_lon, end_lon"),
     ],
 )
-def test_coordinates_are_not_guessed(here, header, message):
+def test_missing_or_ambiguous_coordinate_columns_are_refused(here, header, message):
     (here / "plots.csv").write_text(f"{header}\nrye,3,52,3,52\n")
     with pytest.raises(core.InputError, match=message):
         make(here, **WHOLE_IMAGE, labels=PLOTS)
@@ -81,7 +83,7 @@ def test_a_3d_building_is_its_footprint(here, name, task):
     np.testing.assert_equal(first_mask(solid), first_mask(flat))
 
 
-def test_polygons_that_only_follow_the_terrain_stay_as_drawn(tmp_path):
+def test_draped_polygons_only_lose_their_z(tmp_path):
     hole = [(2, 2), (2, 4), (4, 4), (4, 2)]
     crossed = shapely.Polygon([(0, 0), (9, 0), (9, 9), (11, 8), (0, 9)], [hole])
     flat = [
@@ -110,7 +112,7 @@ def test_a_half_copied_file_is_refused(tmp_path, suffix, part, zeros):
         read_file(VectorRef(write_damaged(tmp_path / f"a{suffix}", part, zeros=zeros)), [])
 
 
-def test_a_half_copied_shapefile_in_a_whole_zip_or_as_an_area(here):
+def test_half_copied_shapefile_is_refused_in_a_zip_and_as_a_region(here):
     (here / "parts").mkdir()
     write_damaged(here / "parts/a.shp", ".shp", zeros=False)
     shutil.make_archive(here / "a", "zip", here / "parts")
@@ -121,7 +123,7 @@ def test_a_half_copied_shapefile_in_a_whole_zip_or_as_an_area(here):
     assert not (here / "out").exists()
 
 
-def test_whole_files_with_odd_endings_are_read(tmp_path):
+def test_intact_files_with_unusual_endings_are_read(tmp_path):
     path = write_vectors(tmp_path / "a.shp", [box(0, 0, 9, 9), None], kind=["a", None])
     table = path.with_suffix(".dbf")
     table.write_bytes(table.read_bytes().removesuffix(b"\x1a"))
@@ -140,11 +142,11 @@ def collection(*members):
 
 
 @pytest.mark.parametrize(
-    "stray", [POINT, {"geometry": POINT}, FEATURE | {"type": "feature"}, collection(FEATURE)]
+    "non_feature", [POINT, {"geometry": POINT}, FEATURE | {"type": "feature"}, collection(FEATURE)]
 )
-def test_geojson_members_that_gdal_would_skip_are_refused(tmp_path, stray):
+def test_geojson_members_that_gdal_would_skip_are_refused(tmp_path, non_feature):
     path = tmp_path / "a.geojson"
-    path.write_text(json.dumps(collection(FEATURE, stray, FEATURE | {"geometry": None})))
+    path.write_text(json.dumps(collection(FEATURE, non_feature, FEATURE | {"geometry": None})))
     with pytest.raises(core.InputError, match=r"\(1; the first is number 2\)"):
         read_file(VectorRef(path), [])
 
@@ -154,3 +156,34 @@ def test_repeated_ids_and_collections_lose_no_geojson_feature(tmp_path):
     path = tmp_path / "a.geojson"
     path.write_text(json.dumps(collection(FEATURE, FEATURE, None, FEATURE | {"geometry": both})))
     assert len(read_file(VectorRef(path), []).wkb) == 3
+
+
+THREE = [box(0, 0, 9, 9), None, shapely.MultiPolygon([box(20, 20, 30, 30), box(40, 40, 50, 50)])]
+
+
+@pytest.mark.parametrize(
+    ("column", "script", "values"),
+    [
+        (["forêt", None, ""], "", ["forêt", None, None]),
+        ([1, 2, 3], 'UPDATE "a ""b" SET "it\'s" = NULL WHERE fid = 1', [None, "2", "3"]),
+        ([1.5, np.nan, 2.0], "", ["1.5", None, "2"]),
+        ([True, False, True], "", ["true", "false", "true"]),
+        ([1, 2, 3], "PRAGMA journal_mode = WAL", ["1", "2", "3"]),
+    ],
+)
+def test_geopackage_with_unusual_names_is_read_without_side_files(tmp_path, column, script, values):
+    path = tmp_path / "50% #1?.gpkg"
+    write_vectors(tmp_path / "a.gpkg", THREE, layer='a "b', **{"it's": column}).rename(path)
+    edit_with_sql(path, script)
+    features = read_file(VectorRef(path), ["it's"])
+    assert list(tmp_path.iterdir()) == [path]
+    assert (features.crs, features.ids) == (CRS, [1, 2, 3])
+    assert shapely.from_wkb(features.wkb).tolist() == THREE
+    assert list(map(normalise, features.columns["it's"])) == values
+
+
+def test_curves_in_a_geopackage_become_straight_pieces(tmp_path):
+    (tmp_path / "a.csv").write_text('WKT,n\n"CURVEPOLYGON(CIRCULARSTRING(0 0,20 0,0 0))",1\n')
+    run("ogr2ogr", "-a_srs", CRS, tmp_path / "a.gpkg", tmp_path / "a.csv")
+    (wkb,) = read_file(VectorRef(tmp_path / "a.gpkg"), []).wkb
+    assert shapely.from_wkb(wkb).area == pytest.approx(100 * np.pi, rel=0.01)

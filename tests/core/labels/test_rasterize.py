@@ -41,19 +41,19 @@ def shapes_of(coordinate):
     shapes=shapes_of(snapped) | shapes_of(free) | shapes_of(free | snapped),
     all_touched=st.sampled_from([False, False, False, True]),
 )
-def test_masks_equal_gdals(name, shapes, all_touched):
+def test_masks_equal_gdal_rasterize(name, shapes, all_touched):
     transform = TRANSFORMS[name]
-    grid, placed = Grid(CRS, transform[:6], 24, 24), on_map(shapes, transform)
+    grid, on_grid = Grid(CRS, transform[:6], 24, 24), on_map(shapes, transform)
     values = np.arange(1, len(shapes) + 1, dtype=np.uint8)
 
     masks = rasterize_windows(
-        LabelShapes.on_grid(grid, placed, values), WINDOWS, 0, all_touched=all_touched
+        LabelShapes.on_grid(grid, on_grid, values), WINDOWS, 0, all_touched=all_touched
     )
 
     for window, mask in zip(WINDOWS, masks, strict=True):
-        own = transform * Affine.translation(window.col, window.row)
-        pairs = zip(placed, values.tolist(), strict=True)
+        window_transform = transform * Affine.translation(window.col, window.row)
+        pairs = zip(on_grid, values.tolist(), strict=True)
         expected = rasterize(
-            pairs, window.shape, transform=own, all_touched=all_touched, dtype="uint8"
+            pairs, window.shape, transform=window_transform, all_touched=all_touched, dtype="uint8"
         )
         np.testing.assert_array_equal(mask, expected)

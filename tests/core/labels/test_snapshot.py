@@ -1,5 +1,6 @@
-"""An update handles only the snapshot's pages that differ, yet leaves a fresh build's file."""
+"""After an update, the snapshot and the targets equal those of a fresh build."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,11 +10,10 @@ import pytest
 import shapely
 from pyogrio import raw
 
-from patchmill.core.formats import geopackage
-from patchmill.core.labels import snapshot
+from patchmill.core.labels.snapshot import match_rows
 from support.comparing import snapshots
 from support.inputs import CRS, box, buildings, edit_with_sql, on_map, write_vectors
-from support.running import all_bytes, make
+from support.running import all_bytes, edit_json, make
 
 COUNT, SNAPSHOT = 400, "snapshot/labels.gpkg"
 LABELS = {"path": "own.gpkg", "label_field": "kind"}
@@ -24,32 +24,8 @@ JOBS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _short_pages(monkeypatch):
-    monkeypatch.setattr(snapshot, "MEAN_PAGE_ROWS", 5)
-
-
-@pytest.fixture
-def handled(monkeypatch):
-    """Counts the rows that pass through Python."""
-    rows = {"read": 0, "written": 0}
-    read, insert = geopackage.read_geopackage, geopackage._insert
-
-    def reading(*arguments, **keys):
-        rows["read"] += len((found := read(*arguments, **keys))[0])
-        return found
-
-    def inserting(database, start, part, srs_id):
-        rows["written"] += len(part.wkb)
-        insert(database, start, part, srs_id)
-
-    monkeypatch.setattr(geopackage, "read_geopackage", reading)
-    monkeypatch.setattr(geopackage, "_insert", inserting)
-    return rows
-
-
 class Layer:
-    """As in QGIS, a feature keeps its ID."""
+    """An editable label file in which, as in QGIS, features keep their IDs."""
 
     def __init__(self, folder, seed=0):
         self.path, self.rng = folder / "own.gpkg", np.random.default_rng(seed)
@@ -86,14 +62,12 @@ def assert_as_fresh(here, job):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("task", JOBS)
-def test_a_few_edits_cost_a_few_rows(here, handled, task, seed):
+def test_update_after_edits_equals_a_fresh_build(here, task, seed):
     layer, job = Layer(here, seed), JOBS[task] | {"imagery": "rgb.tif"}
     make(here, **job)
     for _ in range(3):
         layer.edit()
-        handled.update(read=0, written=0)
         make(here, update=True, **job)
-        assert all(0 < count < COUNT / 3 for count in handled.values())
         assert_as_fresh(here, job)
 
 
@@ -102,7 +76,7 @@ def edit_with_ogr(path):
     raw.write(path, point, [], [], crs=CRS, geometry_type="Unknown", append=True)
 
 
-def leave_edit_aside(path):
+def leave_edit_in_wal(path):
     """As when QGIS ends with the layer in edit mode."""
     with closing(sqlite3.connect(path)) as database:
         database.executescript("PRAGMA journal_mode = WAL; DELETE FROM labels WHERE fid < 9")
@@ -123,14 +97,14 @@ DAMAGE = {
     "edited in a GIS": edit_with_ogr,
     "a row deleted": lambda path: edit_with_sql(path, "DELETE FROM labels WHERE fid = 10"),
     "cells changed": lambda path: edit_with_sql(path, "UPDATE labels SET class = 'oops'"),
-    "an edit that a GIS left aside": leave_edit_aside,
+    "an edit in the write-ahead log": leave_edit_in_wal,
     "from a backup": lambda path: shutil.copy(path.parents[2] / "backup.gpkg", path),
 }
 
 
 @pytest.mark.parametrize("way", ["update", "overwrite"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_nothing_is_taken_from_a_snapshot_that_is_not_the_datasets(here, damage, way):
+def test_damaged_or_edited_snapshot_is_replaced(here, damage, way):
     layer, job = Layer(here), JOBS["segmentation"] | {"imagery": "rgb.tif"}
     snapshot = make(here, **job).folder / SNAPSHOT
     shutil.copy(snapshot, here / "backup.gpkg")
@@ -143,7 +117,7 @@ def test_nothing_is_taken_from_a_snapshot_that_is_not_the_datasets(here, damage,
 
 
 @pytest.mark.parametrize("cells", ["class_id = 7", "geom = NULL", "class = 'oops'"])
-def test_an_update_without_edits_checks_every_page(here, cells):
+def test_update_without_edits_notices_a_changed_snapshot_row(here, cells):
     Layer(here)
     job = JOBS["segmentation"] | {"imagery": "rgb.tif"}
     snapshot = make(here, **job).folder / SNAPSHOT
@@ -173,7 +147,7 @@ def test_an_update_follows_a_renamed_file(here):
     assert_as_fresh(here, job)
 
 
-def test_a_renamed_class_reaches_the_rows_that_stay(here):
+def test_renamed_class_is_written_to_unchanged_rows(here):
     layer, job = Layer(here), JOBS["segmentation"] | {"imagery": "rgb.tif"}
     job["labels"] = LABELS | {"classes": {"a": {"id": 1, "name": "house"}, "b": 2}}
     make(here, **job)
@@ -184,10 +158,38 @@ def test_a_renamed_class_reaches_the_rows_that_stay(here):
 
 
 @pytest.mark.parametrize("name", ["50% off? #1", "forêt"])
-def test_the_folders_name_does_not_matter(here, handled, name):
+def test_snapshot_is_read_in_a_folder_with_special_characters(here, name):
     layer, job = Layer(here), JOBS["segmentation"] | {"imagery": "rgb.tif"}
     make(here, name, **job)
     layer.edit()
-    handled.update(written=0)
-    make(here, name, update=True, **job)
-    assert 0 < handled["written"] < COUNT / 3
+    outcome = make(here, name, update=True, **job)
+    assert re.search(r"\d features? changed", outcome.lines[0])  # known only from the snapshot
+
+
+def test_dataset_with_page_digests_in_its_manifest_updates(here):
+    layer, job = Layer(here), JOBS["segmentation"] | {"imagery": "rgb.tif"}
+    edit_json(
+        make(here, **job).folder / "manifest.json",
+        lambda m: m["patchmill"]["basis"]["labels"]["labels"].update(pages="0123456789abcdef:400"),
+    )
+    assert "already complete" in make(here, **job).lines[0]
+    layer.edit()
+    assert re.search(r"\d features? changed", make(here, update=True, **job).lines[0])
+    assert_as_fresh(here, job)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_match_rows_reports_every_row_that_changed_order(seed):
+    rng = np.random.default_rng(seed)
+    old = rng.integers(0, 6, (2, 25))
+    new = np.insert(
+        np.delete(old, rng.integers(0, 25, seed % 3), 1), [seed % 20] * (seed % 2), 9, 1
+    )
+    new[:, [3, seed % 15]] = new[:, [seed % 15, 3]]
+    rows, gone, differ = match_rows(old, new)
+    kept = rows[rows >= 0]
+    assert (old[:, rows >= 0] == new[:, kept]).all()
+    assert len(set(kept)) == len(kept)
+    assert gone.tolist() == np.flatnonzero(rows < 0).tolist()
+    assert not {*map(tuple, old.T[gone])} & {*map(tuple, np.delete(new, kept, 1).T)}
+    assert [n for n in kept if n not in differ] == sorted({*range(new.shape[1])} - {*differ})

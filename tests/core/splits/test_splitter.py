@@ -1,4 +1,4 @@
-"""Balanced splits, gaps, folds and splits by hand, checked with shapely and by brute force."""
+"""Balanced splits, gaps, folds and manual splits, checked with shapely and by brute force."""
 
 import itertools
 import json
@@ -29,8 +29,8 @@ BUILDINGS = {"path": "buildings.geojson", "label_field": "kind"}
 SIZE = 32
 
 
-def invent(folder, anchors, holds, stride=SIZE, pixel=(1, 1)):
-    """Write a manifest alone. `holds` says which classes each patch has."""
+def write_manifest(folder, anchors, has_class, stride=SIZE, pixel=(1, 1)):
+    """Write a manifest without patch files. `has_class` has the classes of each patch."""
     source = {"name": "image", "crs": CRS, "transform": [pixel[0], 0, WEST, 0, -pixel[1], NORTH]}
     patches = [
         {
@@ -40,9 +40,9 @@ def invent(folder, anchors, holds, stride=SIZE, pixel=(1, 1)):
             "files": {"image": f"Images/patch_{n:07d}.png"},
             "summary": {"class_pixels": {"0": 9} | {str(c + 1): 50 for c in np.flatnonzero(has)}},
         }
-        for n, ((row, col), has) in enumerate(zip(anchors, holds, strict=True))
+        for n, ((row, col), has) in enumerate(zip(anchors, has_class, strict=True))
     ]
-    target = {"class_map": {f"c{n}": n + 1 for n in range(len(holds[0]))}}
+    target = {"class_map": {f"c{n}": n + 1 for n in range(len(has_class[0]))}}
     head = {"version": 3, "sources": [source], "target": target}
     head["sampler"] = {"patch_size": SIZE, "stride": stride}
     (folder / "manifest.json").write_text(json.dumps(head | {"patches": patches}))
@@ -73,42 +73,46 @@ def too_near(first, second, gap):
 
 
 def test_a_class_in_5_of_90_patches_is_in_every_split_for_every_seed(tmp_path):
-    anchors, deals = lattice(9, 10), set()
+    anchors, assignments = lattice(9, 10), set()
     for seed in range(40):
-        holds = np.column_stack([np.ones(90), np.random.default_rng(seed).permutation(90) < 5])
-        invent(tmp_path, anchors, holds)
-        hands, warnings = split(tmp_path, seed=seed)
-        assert (all(holds[hand, 1].any() for hand in hands), warnings) == (True, [])
-        assert np.array(list(map(len, hands))) / 90 == pytest.approx([0.72, 0.08, 0.2], abs=0.07)
-        deals.add(tuple(hands[2]))
-    assert len(deals) > 35
+        has_class = np.column_stack([np.ones(90), np.random.default_rng(seed).permutation(90) < 5])
+        write_manifest(tmp_path, anchors, has_class)
+        splits, warnings = split(tmp_path, seed=seed)
+        assert (all(has_class[patches, 1].any() for patches in splits), warnings) == (True, [])
+        assert np.array(list(map(len, splits))) / 90 == pytest.approx([0.72, 0.08, 0.2], abs=0.07)
+        assignments.add(tuple(splits[2]))
+    assert len(assignments) > 35
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_few_blocks_cover_the_classes_whenever_any_deal_does(tmp_path, seed):
+def test_few_blocks_cover_all_classes_whenever_that_is_possible(tmp_path, seed):
     rng = np.random.default_rng(seed)
     count = rng.integers(4, 9)
-    holds = np.array([rng.permutation(count) < 3 for _ in range(rng.integers(2, 7))]).T
-    invent(tmp_path, lattice(1, count), holds)
-    deals = np.array(list(itertools.product(range(3), repeat=count)))
-    is_possible = np.all([(deals == hand) @ holds for hand in range(3)], axis=(0, 2)).any()
+    has_class = np.array([rng.permutation(count) < 3 for _ in range(rng.integers(2, 7))]).T
+    write_manifest(tmp_path, lattice(1, count), has_class)
+    assignments = np.array(list(itertools.product(range(3), repeat=count)))
+    is_possible = np.all(
+        [(assignments == index) @ has_class for index in range(3)], axis=(0, 2)
+    ).any()
 
-    hands, warnings = split(tmp_path, block_size=SIZE, seed=seed)
-    lacking = {f"c{n}" for hand in hands for n in np.flatnonzero(~holds[hand].any(axis=0))}
-    assert bool(lacking) != is_possible
-    assert all(f"'{name}' (in 3 blocks)" in warnings[-1] for name in lacking)
+    splits, warnings = split(tmp_path, block_size=SIZE, seed=seed)
+    missing = {
+        f"c{n}" for patches in splits for n in np.flatnonzero(~has_class[patches].any(axis=0))
+    }
+    assert bool(missing) != is_possible
+    assert all(f"'{name}' (in 3 blocks)" in warnings[-1] for name in missing)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_many_blocks_share_out_every_class(tmp_path, seed):
+def test_many_blocks_balance_every_class(tmp_path, seed):
     rng = np.random.default_rng(seed)
-    holds = rng.random((1600, 12)) < np.geomspace(0.5, 0.003, 12)
-    invent(tmp_path, anchors := lattice(40, 40), holds)
-    hands, _ = split(tmp_path, seed=seed, block_size=4 * SIZE)
-    blocks = [{tuple(anchor) for anchor in anchors[hand] // (4 * SIZE)} for hand in hands]
+    has_class = rng.random((1600, 12)) < np.geomspace(0.5, 0.003, 12)
+    write_manifest(tmp_path, anchors := lattice(40, 40), has_class)
+    splits, _ = split(tmp_path, seed=seed, block_size=4 * SIZE)
+    blocks = [{tuple(anchor) for anchor in anchors[patches] // (4 * SIZE)} for patches in splits]
     assert sum(map(len, blocks)) == 100
-    for has in holds.T:
-        shares = [has[hand].sum() / has.sum() for hand in hands]
+    for has in has_class.T:
+        shares = [has[patches].sum() / has.sum() for patches in splits]
         assert all(shares) or len(np.unique(anchors[has] // (4 * SIZE), axis=0)) < 3
         assert has.sum() < 100 or shares == pytest.approx([0.72, 0.08, 0.2], abs=0.03)
 
@@ -120,30 +124,36 @@ def test_splits_keep_their_distance_and_nothing_is_dropped_needlessly(tmp_path, 
     anchors = (
         lattice(20, 22, stride) if seed % 3 else np.unique(rng.integers(0, 700, (400, 2)), axis=0)
     )
-    holds = rng.random((len(anchors), 3)) < [0.6, 0.2, 0.05]
-    invent(tmp_path, anchors, holds, int(stride), pixel)
+    has_class = rng.random((len(anchors), 3)) < [0.6, 0.2, 0.05]
+    write_manifest(tmp_path, anchors, has_class, int(stride), pixel)
     strategy = "spatial" if seed % 4 == 3 else "balanced"
-    hands, _ = split(tmp_path, gap=float(gap), seed=seed, strategy=strategy)
+    splits, _ = split(tmp_path, gap=float(gap), seed=seed, strategy=strategy)
 
     shapes = squares(anchors, pixel)
-    for first, second in itertools.combinations(hands, 2):
+    for first, second in itertools.combinations(splits, 2):
         assert not too_near(shapes[first], shapes[second], gap).any()
-    dropped = np.setdiff1d(np.arange(len(anchors)), np.concatenate(hands))
+    dropped = np.setdiff1d(np.arange(len(anchors)), np.concatenate(splits))
     assert len(dropped) == read_json(tmp_path / "splits/split.json")["dropped"]
     if strategy == "balanced":
-        assert all(holds[hand].any(axis=0).all() for hand in hands)
+        assert all(has_class[patches].any(axis=0).all() for patches in splits)
         side = read_json(tmp_path / "splits/split.json")["patchmill"]["block_size"]
         for patch in dropped:
-            own = [(anchors[hand] // side == anchors[patch] // side).all(1).any() for hand in hands]
+            own = [
+                (anchors[patches] // side == anchors[patch] // side).all(1).any()
+                for patches in splits
+            ]
             others = [
-                n for hand, is_own in zip(hands, own, strict=True) if not is_own for n in hand
+                n
+                for patches, is_own in zip(splits, own, strict=True)
+                if not is_own
+                for n in patches
             ]
             assert too_near(shapes[[patch]], shapes[others], gap).any()
 
 
 @pytest.mark.parametrize("task", ["detection", "instance"])
 @pytest.mark.parametrize("seed", range(3))
-def test_no_object_shows_in_two_splits(here, task, seed):
+def test_no_object_is_visible_in_two_splits(here, task, seed):
     shapes = np.array(buildings(40, seed))
     write_vectors(here / "own.gpkg", on_map(shapes))
     keys = {"imagery": "rgb.tif", "labels": {"path": "own.gpkg"}, "sampler": {"patch_size": 16}}
@@ -152,13 +162,13 @@ def test_no_object_shows_in_two_splits(here, task, seed):
     frames = shapely.intersection(
         shapely.box(left, top, left + 16, top + 16), shapely.box(0, 0, 200, 150)
     )
-    shows = shapely.area(shapely.intersection(shapely.get_parts(shapes)[:, None], frames)) > 0
-    seen_in = [shows[:, members(folder, part)].any(axis=1) for part in PARTS]
+    is_visible = shapely.area(shapely.intersection(shapely.get_parts(shapes)[:, None], frames)) > 0
+    seen_in = [is_visible[:, members(folder, part)].any(axis=1) for part in PARTS]
     assert (np.sum(seen_in, axis=0).max(), all(map(np.any, seen_in))) == (1, True)
     mapcv("verify", folder, "--deep")
 
 
-def test_mapcvs_objects_are_kept_whole_too(here):
+def test_objects_of_a_mapcv_dataset_stay_in_one_split(here):
     keys = {"task": "detection", "imagery": "rgb.tif", "labels": {"path": "own.geojson"}}
     write_vectors(
         here / "own.geojson",
@@ -167,13 +177,15 @@ def test_mapcvs_objects_are_kept_whole_too(here):
     )
     keys |= {"region": lon_lat_box(0.5, 0.5, 199, 149), "detection": {"min_visible": 0}}
     mapcv("generate", write_recipe(here, keys), "-y")
-    hands, _ = split(here / "out")
+    splits, _ = split(here / "out")
     entries = manifest(here / "out")["patches"]
-    part_of = {
-        (entries[n]["row"], entries[n]["col"]): p for p, hand in enumerate(hands) for n in hand
+    split_of = {
+        (entries[n]["row"], entries[n]["col"]): p
+        for p, patches in enumerate(splits)
+        for n in patches
     }
     for row in (0, 96):
-        parts = [part_of.get((row, col)) for col in range(0, 192, 32)]
+        parts = [split_of.get((row, col)) for col in range(0, 192, 32)]
         assert all(None in pair or pair[0] == pair[1] for pair in itertools.pairwise(parts))
 
 
@@ -202,7 +214,7 @@ def test_folds_cover_train_and_val_once_and_follow_the_review(here):
     assert not list(folder.glob("splits/fold*"))
 
 
-def test_polygons_split_by_hand_and_the_rest_goes_to_the_other_splits(here):
+def test_polygons_set_the_split_and_other_patches_fill_the_rest(here):
     folder = make(here, imagery="rgb.tif").folder
     cols = np.array([entry["col"] for entry in manifest(folder)["patches"]])
     shapes = [box(0, 0, 64, 160), box(64, 0, 90, 160), box(96, 0, 190, 160)]

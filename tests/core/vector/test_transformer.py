@@ -1,4 +1,4 @@
-"""Long edges, longitudes from 0 to 360, and the coordinate operations that a recipe states."""
+"""Long edges, longitudes from 0 to 360, and coordinate operations from the recipe or project."""
 
 import numpy as np
 import pyproj
@@ -31,7 +31,7 @@ TO_RADIANS = "+proj=pipeline +step +proj=unitconvert +xy_in=deg +xy_out=rad"
 TO_UTM = "+step +proj=utm +zone=31 +ellps=WGS84"
 
 
-def converted(shapes, source, target):
+def reproject(shapes, source, target):
     convert = Transformer.from_crs(source, target, always_xy=True).transform
     return shapely.transform(shapes, lambda xy: np.column_stack(convert(*xy.T)))
 
@@ -47,7 +47,7 @@ def centres(transform):
 
 
 def around(lon, lat, crs, pixel):
-    x, y = converted(shapely.Point(lon, lat), DEGREES, crs).coords[0]
+    x, y = reproject(shapely.Point(lon, lat), DEGREES, crs).coords[0]
     return Affine(pixel, 0, x - pixel * 36.3, 0, -pixel, y + pixel * 36.3)
 
 
@@ -58,7 +58,7 @@ def mask_of(folder, shapes, crs, labels=None, **keys):
 
 
 def assert_covers(mask, shape, points, margin):
-    """Each pixel's centre is judged in the CRS in which the edges are straight."""
+    """Compare with each pixel's centre, in the CRS in which the edges are straight."""
     is_clear = shapely.distance(shape.boundary, points) > margin
     inside = shapely.contains(shape, points)
     assert 0.02 < inside.mean() < 0.98
@@ -77,7 +77,7 @@ LONG = {
 @pytest.mark.parametrize("shape", LONG.values(), ids=LONG)
 @pytest.mark.parametrize("task", ["segmentation", "annotated", "region"])
 def test_a_long_edge_is_straight_in_its_own_crs(tmp_path, shape, task):
-    points = converted(image(tmp_path, around(3, 49, CRS, 1), CRS), CRS, DEGREES)
+    points = reproject(image(tmp_path, around(3, 49, CRS, 1), CRS), CRS, DEGREES)
     write_vectors(tmp_path / "b.gpkg", [shape], DEGREES)
     labels = {"annotated_area": "b.gpkg"} if task == "annotated" else {}
     keys = {"region": {"path": "b.gpkg"}} if task == "region" else {}
@@ -88,51 +88,55 @@ def test_a_long_edge_is_straight_in_its_own_crs(tmp_path, shape, task):
     assert_covers(np.roll(mask == 1, (row, col), (0, 1)), shape, points, 1e-7)
 
 
-def test_an_edge_that_is_on_its_chord_only_at_the_middle(tmp_path):
+def test_s_shaped_edge_is_densified(tmp_path):
     shape = shapely.Polygon([(1, -2), (5, 2), (5, -2)])
-    points = converted(image(tmp_path, around(4, 1, CRS, 1), CRS), CRS, DEGREES)
+    points = reproject(image(tmp_path, around(4, 1, CRS, 1), CRS), CRS, DEGREES)
     assert_covers(mask_of(tmp_path, [shape], DEGREES) == 1, shape, points, 1e-7)
 
 
-@pytest.mark.parametrize("own", [DEGREES, CRS, MERCATOR])
+@pytest.mark.parametrize("source", [DEGREES, CRS, MERCATOR])
 @pytest.mark.parametrize("imagery", [CRS, MERCATOR])
 @pytest.mark.parametrize("project", [None, DEGREES])
-def test_a_long_road_keeps_its_place_and_width(tmp_path, own, imagery, project):
-    points = converted(image(tmp_path, around(3, 55, imagery, 1), imagery), imagery, CRS)
+def test_a_long_road_keeps_its_place_and_width(tmp_path, source, imagery, project):
+    points = reproject(image(tmp_path, around(3, 55, imagery, 1), imagery), imagery, CRS)
     road = shapely.LineString([(2.85, 54.99), (3.15, 55.01)])
-    straight = converted(road, DEGREES, project or own)
-    true = converted(shapely.segmentize(straight, straight.length / 2000), project or own, CRS)
+    straight = reproject(road, DEGREES, project or source)
+    true = reproject(shapely.segmentize(straight, straight.length / 2000), project or source, CRS)
     labels, transform = {"buffer": {"line": 10}}, {"project_crs": project}
-    mask = mask_of(tmp_path, [converted(road, DEGREES, own)], own, labels, transform=transform)
+    mask = mask_of(
+        tmp_path, [reproject(road, DEGREES, source)], source, labels, transform=transform
+    )
     assert_covers(mask == 1, true.buffer(5), points, 0.2)
 
 
-@pytest.mark.parametrize("own", [DEGREES, MERCATOR])
+@pytest.mark.parametrize("source", [DEGREES, MERCATOR])
 @pytest.mark.parametrize("imagery", [CRS, MERCATOR, "EPSG:3035"])
 @pytest.mark.parametrize("reach", [(-180, -85, 180), (-80, 0, 95)])
-def test_a_polygon_of_half_the_world_reaches_a_projected_grid(tmp_path, own, imagery, reach):
-    points = converted(image(tmp_path, around(3, 49, imagery, 10), imagery), imagery, DEGREES)
+def test_hemisphere_polygon_is_rasterized_on_a_projected_grid(tmp_path, source, imagery, reach):
+    points = reproject(image(tmp_path, around(3, 49, imagery, 10), imagery), imagery, DEGREES)
     shape = shapely.box(*reach, 49)
-    mask = mask_of(tmp_path, [converted(shape, DEGREES, own)], own)
+    mask = mask_of(tmp_path, [reproject(shape, DEGREES, source)], source)
     assert_covers(mask == 1, shape, points, 1e-5)
 
 
-def test_short_edges_stay_exactly_as_they_are():
+def test_short_edges_get_no_extra_vertices():
     grid = Grid(CRS, tuple(TRANSFORM)[:6], 150, 200)
-    own = converted(on_map([*buildings(200, 1), shapely.box(-200, -200, 400, 400)]), CRS, DEGREES)
-    for routes in (
+    source = reproject(
+        on_map([*buildings(200, 1), shapely.box(-200, -200, 400, 400)]), CRS, DEGREES
+    )
+    for transforms in (
         TransformContext(),
         TransformContext(None, MapHost(ProjectTransforms(MERCATOR))),
     ):
-        placed, fits = routes.transformer(DEGREES, grid).transform_shapes(own)
-        assert fits.all()
-        assert shapely.equals_exact(placed, converted(own, DEGREES, CRS), 0).all()
+        projected, succeeded = transforms.transformer(DEGREES, grid).transform_shapes(source)
+        assert succeeded.all()
+        assert shapely.equals_exact(projected, reproject(source, DEGREES, CRS), 0).all()
 
 
 def test_neighbours_with_a_long_edge_leave_no_gap_and_far_ones_get_no_vertices():
     grid = Grid(CRS, tuple(around(3, 49, CRS, 0.1))[:6], SIDE, SIDE)
-    own = np.array([shapely.box(2.5, y, 3.5, y + 1) for y in (48, 49, 20)])
-    south, north, far = GridTransformer.direct(DEGREES, grid).transform_shapes(own)[0]
+    source = np.array([shapely.box(2.5, y, 3.5, y + 1) for y in (48, 49, 20)])
+    south, north, far = GridTransformer.direct(DEGREES, grid).transform_shapes(source)[0]
     assert south.is_valid
     assert south.intersection(north).area < 1e-3
     assert shapely.get_num_interior_rings(shapely.union_all([south, north], grid_size=1e-4)) == 0
@@ -144,9 +148,7 @@ def test_neighbours_with_a_long_edge_leave_no_gap_and_far_ones_get_no_vertices()
 @pytest.mark.parametrize(
     ("west", "east"), [(-100, -60), (260, 300), (-20, 20), (340, 380), (160, 200), (-180, 180)]
 )
-def test_longitudes_reach_a_grid_that_counts_them_another_way(
-    tmp_path, transform, project, west, east
-):
+def test_longitudes_wrap_to_the_range_of_the_grid(tmp_path, transform, project, west, east):
     points = image(tmp_path, transform, DEGREES, 36)
     shape = shapely.segmentize(shapely.box(west, 0, east, 40), 5 if project else 400)
     mask = mask_of(tmp_path, [shape], DEGREES, transform={"project_crs": project})
@@ -154,13 +156,13 @@ def test_longitudes_reach_a_grid_that_counts_them_another_way(
     assert np.array_equal(mask[:36] == 1, ((x - west) % 360 < east - west) & (y > 0) & (y < 40))
 
 
-def test_small_features_points_and_other_crss_reach_a_0_to_360_grid(tmp_path):
+def test_small_features_and_points_wrap_to_a_0_to_360_grid(tmp_path):
     image(tmp_path, Affine(0.001, 0, 179.964, 0, -0.001, -16.964), DEGREES)
     zone = "EPSG:32760"
     shapes = [shapely.box(179.99, -17, 180.01, -16.99), shapely.box(180.02, -17.02, 180.03, -17.01)]
     expected = np.zeros((SIDE, SIDE), bool)
     expected[26:36, 26:46] = expected[46:56, 56:66] = True
-    assert np.array_equal(mask_of(tmp_path, converted(shapes, DEGREES, zone), zone), expected)
+    assert np.array_equal(mask_of(tmp_path, reproject(shapes, DEGREES, zone), zone), expected)
     (tmp_path / "a.gpkg").unlink()
     point, labels = shapely.Point(-179.98, -17), {"buffer": {"point": 1000}}
     mask = mask_of(tmp_path, [point], DEGREES, labels, overwrite=True)
@@ -168,15 +170,15 @@ def test_small_features_points_and_other_crss_reach_a_0_to_360_grid(tmp_path):
 
 
 @pytest.mark.parametrize("crs", [MERCATOR, "EPSG:32760"])
-def test_a_feature_written_past_180_reaches_a_projected_grid(tmp_path, crs):
-    points = converted(image(tmp_path, around(179, -17, crs, 100), crs), crs, DEGREES)
+def test_feature_past_180_is_rasterized_on_a_projected_grid(tmp_path, crs):
+    points = reproject(image(tmp_path, around(179, -17, crs, 100), crs), crs, DEGREES)
     shape = shapely.box(178, -17, 183, -16)
     assert_covers(mask_of(tmp_path, [shape], DEGREES) == 1, shape, points, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["box", "polygons"])
 @pytest.mark.parametrize(("transform", "west"), [(GLOBE, -100), (ORDINARY, 260), (GLOBE, -20)])
-def test_an_area_reaches_a_grid_that_counts_longitudes_another_way(tmp_path, kind, transform, west):
+def test_region_wraps_to_the_range_of_the_grid(tmp_path, kind, transform, west):
     image(tmp_path, transform, DEGREES, 36)
     write_vectors(tmp_path / "area.gpkg", [shapely.box(west, 0, west + 40, 40)], DEGREES)
     edges = {"west": west, "south": 0, "east": west + 40, "north": 40, "crs": DEGREES}
@@ -193,18 +195,18 @@ class MapHost(Host):
         return self._project
 
 
-def stating(pipeline):
+def with_pipeline(pipeline):
     return {"operations": [{"source": DEGREES, "target": CRS, "pipeline": pipeline}]}
 
 
 @pytest.fixture
 def square(tmp_path):
     image(tmp_path, TRANSFORM, CRS)
-    return [converted(box(10, 10, 20, 20), CRS, DEGREES)]
+    return [reproject(box(10, 10, 20, 20), CRS, DEGREES)]
 
 
-def test_a_stated_operation_is_followed_and_a_changed_one_is_an_update(tmp_path, square):
-    shifted = stating(f"{TO_RADIANS} {TO_UTM} +step +proj=affine +xoff=7")
+def test_recipe_operation_is_used_and_an_update_can_change_it(tmp_path, square):
+    shifted = with_pipeline(f"{TO_RADIANS} {TO_UTM} +step +proj=affine +xoff=7")
     assert np.argwhere(mask_of(tmp_path, square, DEGREES, transform=shifted))[0].tolist() == [
         10,
         17,
@@ -230,10 +232,10 @@ def test_a_stated_operation_is_followed_and_a_changed_one_is_an_update(tmp_path,
         "+init=a:1",
     ],
 )
-def test_an_operation_names_no_path_or_address(tmp_path, square, step):
+def test_operation_with_a_path_or_url_is_refused(tmp_path, square, step):
     pipeline = f"{TO_RADIANS} +step {step.format(folder=tmp_path)} {TO_UTM}"
     with pytest.raises(RecipeError, match="not allowed in a coordinate operation"):
-        mask_of(tmp_path, square, DEGREES, transform=stating(pipeline))
+        mask_of(tmp_path, square, DEGREES, transform=with_pipeline(pipeline))
 
 
 @pytest.mark.parametrize(
@@ -245,14 +247,14 @@ def test_an_operation_names_no_path_or_address(tmp_path, square, step):
     ],
     ids=["PROJ string", "init", "WKT"],
 )
-def test_the_maps_crs_names_no_path(tmp_path, square, crs):
+def test_project_crs_with_a_path_is_refused(tmp_path, square, crs):
     with pytest.raises(RecipeError, match=r"transform\.project_crs"):
         mask_of(tmp_path, square, DEGREES, transform={"project_crs": crs})
 
 
-def test_a_manifest_is_checked_like_a_recipe(tmp_path, square):
+def test_operation_in_a_manifest_is_validated_too(tmp_path, square):
     mask_of(tmp_path, square, DEGREES)
-    hostile = stating(f"{TO_RADIANS} +step +proj=hgridshift +grids={tmp_path}/a.tif {TO_UTM}")
+    hostile = with_pipeline(f"{TO_RADIANS} +step +proj=hgridshift +grids={tmp_path}/a.tif {TO_UTM}")
     edit_json(
         tmp_path / "out/manifest.json", lambda m: m["patchmill"]["basis"].update(transform=hostile)
     )
@@ -260,19 +262,19 @@ def test_a_manifest_is_checked_like_a_recipe(tmp_path, square):
         mask_of(tmp_path, square, DEGREES, update=True)
 
 
-def test_a_grid_is_not_looked_for_beside_the_recipe(tmp_path, square, monkeypatch):
+def test_datum_grid_is_not_searched_next_to_the_recipe(tmp_path, square, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    transform = stating(f"{TO_RADIANS} +step +proj=hgridshift +grids=a.tif {TO_UTM}")
+    transform = with_pipeline(f"{TO_RADIANS} +step +proj=hgridshift +grids=a.tif {TO_UTM}")
     with pytest.raises(InputError, match=r"datum grid a\.tif, which is not installed"):
         mask_of(tmp_path, square, DEGREES, transform=transform)
 
 
 def test_an_operation_that_proj_does_not_know_is_refused(tmp_path, square):
     with pytest.raises(InputError, match="PROJ cannot use"):
-        mask_of(tmp_path, square, DEGREES, transform=stating("+proj=nonsense"))
+        mask_of(tmp_path, square, DEGREES, transform=with_pipeline("+proj=nonsense"))
 
 
-def test_a_grid_in_the_maps_own_folder_is_used_within_its_extent(tmp_path):
+def test_datum_grid_from_the_project_is_used_within_its_extent(tmp_path):
     """The grid moves what lies between 2 and 4 degrees east by one second to the north."""
 
     def describe(file):
@@ -284,11 +286,13 @@ def test_a_grid_in_the_maps_own_folder_is_used_within_its_extent(tmp_path):
     cells = Affine(0.5, 0, 2, 0, -0.5, 53)
     write_raster(folder / "own.tif", seconds, cells, DEGREES, edit=describe)
     pipeline = f"{TO_RADIANS} +step +proj=hgridshift +grids=own.tif {TO_UTM}"
-    routes = TransformContext(
+    transforms = TransformContext(
         None, MapHost(ProjectTransforms(CRS, ((DEGREES, CRS, pipeline),), (), (str(folder),)))
     )
     grid = Grid(CRS, tuple(TRANSFORM)[:6], SIDE, SIDE)
-    placed = routes.transformer(DEGREES, grid).forward(np.array([(3.0, 52.0), (5.0, 52.0)]))
-    expected = converted(shapely.points([(3, 52 + 1 / 3600), (5, 52)]), DEGREES, CRS)
-    assert np.allclose(placed, shapely.get_coordinates(expected), rtol=0, atol=1e-3)
-    assert [operation.pipeline for operation in routes.to_settings(grid).operations] == [pipeline]
+    projected = transforms.transformer(DEGREES, grid).forward(np.array([(3.0, 52.0), (5.0, 52.0)]))
+    expected = reproject(shapely.points([(3, 52 + 1 / 3600), (5, 52)]), DEGREES, CRS)
+    assert np.allclose(projected, shapely.get_coordinates(expected), rtol=0, atol=1e-3)
+    assert [operation.pipeline for operation in transforms.to_settings(grid).operations] == [
+        pipeline
+    ]

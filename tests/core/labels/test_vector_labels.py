@@ -11,7 +11,8 @@ from rasterio import Affine
 from rasterio.features import rasterize
 
 from patchmill import core
-from patchmill.core.host import VectorRef, read_file
+from patchmill.core.host import VectorRef
+from patchmill.core.vector.files import read_file
 from support.inputs import (
     CRS,
     HEIGHT,
@@ -49,7 +50,7 @@ def three_boxes(folder, *kinds):
 
 
 @pytest.mark.parametrize("name", ["a.gpkg", "A.SHP", "a.fgb", "a.geojson"])
-def test_labels_in_the_imagerys_crs_are_untouched(here, name):
+def test_labels_in_imagery_crs_are_not_reprojected(here, name):
     snapped = [shapely.set_precision(shape, 0.5) for shape in buildings(60, seed=5)]
     shapes = on_map([shapely.force_3d(shape, 9) for shape in snapped if not shape.is_empty])
     write_vectors(here / name.lower(), shapes)
@@ -59,7 +60,7 @@ def test_labels_in_the_imagerys_crs_are_untouched(here, name):
     np.testing.assert_array_equal(mask, rasterize(shapes, (HEIGHT, WIDTH), transform=TRANSFORM))
 
 
-def test_odd_features_are_counted_and_do_not_stop_the_run(here):
+def test_unusable_features_are_counted_and_skipped(here):
     bow_tie = on_map(shapely.Polygon([(0.2, 0), (20.2, 20), (20.2, 0), (0.2, 20)]))
     mixed = shapely.GeometryCollection([box(50, 50, 60, 60), on_map(shapely.Point(3, 3))])
     line = on_map(shapely.LineString([(0, 0), (9, 9)]))
@@ -85,12 +86,12 @@ def test_a_value_called_background_is_the_background(here):
     assert (class_map(outcome), mask[5, 5:40:10].tolist()) == ({"roof": 1, "yard": 2}, [1, 0, 2, 2])
 
 
-def test_values_as_people_type_them_are_one_class(here):
+def test_differently_formatted_numbers_are_one_class(here):
     mask, outcome = mask_of(here, three_boxes(here, "3", " 3.0 ", "7"))
     assert (class_map(outcome), mask[5, 5:40:10].tolist()) == ({"3": 3, "7": 7}, [3, 3, 7, 7])
 
 
-def test_an_accent_is_one_letter_however_it_was_stored(here):
+def test_class_names_are_unicode_normalised(here):
     _, outcome = mask_of(here, three_boxes(here, "forêt", "fore\u0302t", "pré"))
     assert class_map(outcome) == {"forêt": 1, "pré": 2}
 
@@ -115,14 +116,14 @@ def test_priority_decides_overlaps(here, priority, row):
 @pytest.mark.parametrize(
     ("unmapped", "row"), [("background", [1, 1, 0, 0, 0]), ("ignore", [1, 1, 255, 255, 0])]
 )
-def test_features_of_no_class_or_a_skipped_one(here, unmapped, row):
+def test_unmapped_setting_decides_features_without_a_listed_class(here, unmapped, row):
     labels = three_boxes(here, "a", None, "c") | {"classes": {"a": 1}, "unmapped": unmapped}
     mask, outcome = mask_of(here, labels)
     assert mask[5, 5:50:10].tolist() == row
     assert outcome.skipped == {"features_without_class": 1, "features_of_other_classes": 1}
 
 
-def test_only_under_the_features(here):
+def test_annotated_area_features_ignores_other_pixels(here):
     labels = three_boxes(here, "a", "b", "c") | {"annotated_area": "features"}
     outcome = make(here, imagery="rgb.tif", labels=labels, sampler={"drop_unannotated": True})
     assert (outcome.patches, outcome.skipped) == (2, {"patches_unannotated": 33})
@@ -154,7 +155,7 @@ def test_widths_are_metres_on_the_ground(tmp_path, crs, transform, metres):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_a_class_raster_brings_its_names(here, dtype):
+def test_class_names_come_from_raster_categories(here, dtype):
     values = (noise(1)[0] % 5).astype(dtype)
     write_raster(here / "a.tif", values, nodata=4)
     (here / "a.tif.aux.xml").write_text(CATEGORIES, "utf-8")
@@ -176,7 +177,7 @@ def test_a_class_raster_in_another_crs_is_sampled_at_each_pixel_centre(here):
     np.testing.assert_array_equal(mask.ravel(), values[rows.astype(int), cols.astype(int)])
 
 
-def test_one_patch_around_each_feature(here):
+def test_features_mode_centres_a_patch_on_each_feature(here):
     places = [(50.5, 60.5), (150.5, 100.5), (2.5, 148.5)]
     write_vectors(here / "a.gpkg", on_map(shapely.points(places)))
     labels = {"path": "a.gpkg", "buffer": {"point": 3}}
@@ -187,7 +188,7 @@ def test_one_patch_around_each_feature(here):
     assert [(e["row"], e["col"]) for e in entries] == [(44, 34), (84, 134), (117, 0)]
 
 
-def test_the_dataset_keeps_its_labels_and_a_recipe_that_makes_it_again(here):
+def test_dataset_has_a_label_snapshot_and_a_reproducible_recipe(here):
     outcome = make(here, imagery="rgb.tif", labels=three_boxes(here, "a", "b", "c"), split={})
     before = all_bytes(outcome.folder)
 
@@ -209,7 +210,7 @@ def test_a_feature_is_skipped_for_one_reason_only(here):
     }
 
 
-def test_utf_8_in_a_shapefile_that_does_not_say_so_is_not_misread(here):
+def test_undeclared_utf_8_shapefile_needs_an_encoding(here):
     write_vectors(here / "a.shp", [box(0, 0, 9, 9)], kind=["forêt"])
     (here / "a.cpg").unlink()
     labels = {"path": "a.shp", "label_field": "kind"}
@@ -238,7 +239,7 @@ def test_class_ids_do_not_depend_on_the_order_of_features(here, kinds):
 
 @pytest.mark.parametrize("name", ["done!/a", "v1!/v2!/a!b", "a;b"])
 @pytest.mark.parametrize("suffix", [".geojson", ".shp", ".gpkg", ".zip"])
-def test_signs_in_a_path_mean_nothing(tmp_path, name, suffix):
+def test_special_characters_in_a_path_are_literal(tmp_path, name, suffix):
     (plain := tmp_path / "plain").mkdir()
     write_vectors(plain / f"a{suffix.replace('zip', 'shp')}", [box(0, 0, 9, 9)], kind=[True])
     if suffix == ".zip":
