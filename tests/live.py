@@ -10,9 +10,9 @@ import numpy as np
 import rasterio
 
 from patchmill import core
-from patchmill.core.catalog.providers import PROVIDERS
+from patchmill.core.catalog.registry import provider_class
 
-EARTH_SEARCH = PROVIDERS["aws_earth_search"].stac_url
+EARTH_SEARCH = provider_class("aws_earth_search").stac_url
 # The provider, the sensor, its options, and whether it needs a login.
 CHECKS = (
     ("planetary_computer", "sentinel2", {}, False),
@@ -57,7 +57,7 @@ def main():
     failures = 0
     for provider, sensor, options, needs_login in CHECKS:
         outcome = "skipped, for want of a login"
-        variables = PROVIDERS[provider].login_variables or ["GEE_PROJECT"]
+        variables = provider_class(provider).login_variables or ["GEE_PROJECT"]
         if not needs_login or all(map(os.environ.get, variables)):
             with tempfile.TemporaryDirectory() as folder:
                 try:

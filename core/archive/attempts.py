@@ -24,7 +24,7 @@ class Attempts:
         self, hands: SceneExecutor, host: Host, changed: Callable[[MatchedScene], None]
     ) -> None:
         provider, self._seats = hands.context.provider, hands.slots
-        self._request, self._client = provider.request, provider.client
+        self._request, self._client = hands.context.request, provider.client
         self._host, self._on_change = host, changed
         self.failures: Counter[str] = Counter()  # by key
         self.errors: dict[str, str] = {}
@@ -84,7 +84,7 @@ class Attempts:
                 self.failures[blameless.key] -= 1
                 self._on_change(blameless)
             raise StoppedError(
-                f"{len(self._consecutive_failures)} scenes failed in a row, so the service or the connection "
-                f"seems to be down. Run the same job again later. The last: {sighting.scene.id}, "
-                f"{self.errors[sighting.key]}."
+                f"{len(self._consecutive_failures)} scenes failed in a row, so the service or the "
+                "connection seems to be down. Run the same job again later. The last: "
+                f"{sighting.scene.id}, {self.errors[sighting.key]}."
             )

@@ -86,7 +86,7 @@ class BandFile:
         refused: HttpRequest | None = None
 
         def signed() -> HttpRequest:
-            calls.append(self._provider.call_for(self._scene, self._band, refused))
+            calls.append(self._provider.sign(self._asset, refused))
             return replace(calls[-1], byte_range=span)
 
         for _ in range(RENEWALS + 1):

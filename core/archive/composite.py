@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..catalog.scaling import UNSCALED, Scaling
 from ..formats.tiled_tiff import TILE_SIZE
 from ..grid import Array, Window
 from ..host import Host
@@ -23,7 +24,7 @@ from .discovery import MatchedScene
 from .download import download_scene
 from .downloader import UNFINISHED, SceneDownloader, attempt_record
 from .journal import ResultCache
-from .product import UNSCALED, Product, Scaling
+from .product import Product
 from .records import composite_row, source_record
 from .settings import Request
 from .store import EXTENSION_KEY, STATE_FOLDER, Row

@@ -12,14 +12,15 @@ from typing import Any
 import shapely
 
 from ..catalog.providers.base import Provider
-from ..catalog.scene import PARSE_ERRORS, Scene, parse_scene
+from ..catalog.scene import Scene, parse_scene
 from ..catalog.sensors import SENSORS
+from ..catalog.stac import PARSE_ERRORS
 from ..errors import EmptyError, InputError, ServiceError, join_names
 from ..report import Report
 from .area import SceneArea
 from .grids import ArchiveGrid, assign_grids
 from .processing_versions import choose_versions
-from .settings import SensorSettings
+from .settings import Request, SensorSettings
 from .time_windows import TimeWindow, merge_adjacent, time_windows
 
 
@@ -50,6 +51,9 @@ class MatchedScene:
 
 @dataclass
 class Discovery:
+    """The result of searching for a request's scenes."""
+
+    request: Request
     area: SceneArea
     windows: list[TimeWindow]
     matches: list[MatchedScene] = field(default_factory=list)
@@ -66,7 +70,7 @@ class Discovery:
 
     def no_match_error(self, provider: Provider) -> EmptyError:
         dates = f"from {self.windows[0].start} to {self.windows[-1].end}"
-        request = provider.request
+        request = self.request
         names = join_names(provider.collection(choice.name) for choice in request.sensors)
         which = "of the chosen ones" if request.filters.scenes else f"in {names}"
         head = f"No scenes match: {provider.title} answered, but has none {which} for this area"
@@ -74,11 +78,10 @@ class Discovery:
 
 
 def discover(
-    provider: Provider, area: SceneArea, recorded: dict[str, Any], report: Report
+    request: Request, provider: Provider, area: SceneArea, recorded: dict[str, Any], report: Report
 ) -> Discovery:
     """`recorded` holds the grids that the archive has already, by sensor and name."""
-    request = provider.request
-    found = Discovery(area, time_windows(request.time))
+    found = Discovery(request, area, time_windows(request.time))
     shapely.prepare(area.shape)
     for choice in request.sensors:
         try:
@@ -89,7 +92,7 @@ def discover(
                 "the proxy and provider_options.stac_url."
             ) from None
         kept, excluded = choose_versions(
-            _filter_scenes(scenes, provider, choice, found), choice.processing_version_policy
+            _filter_scenes(scenes, choice, found), choice.processing_version_policy
         )
         if excluded:
             found.excluded[choice.name] = excluded
@@ -109,16 +112,12 @@ def _search_scenes(
 ) -> Iterator[Scene]:
     sensor, unreadable = SENSORS[choice.name], []
     for start, end in merge_adjacent(found.windows):
-        query = {
-            "collections": [provider.collection(sensor.name)],
-            "datetime": f"{start}T00:00:00Z/{end}T23:59:59.999Z",
-            "limit": provider.page_size,
-        }
-        for item, page_url in provider.items(query, found.area):
+        interval = f"{start}T00:00:00Z/{end}T23:59:59.999Z"
+        for item in provider.search(sensor.name, interval, found.area.shape):
             try:
-                yield parse_scene(item, sensor, provider.options.bands or {}, page_url)
+                yield parse_scene(item, sensor, provider.options.bands or {})
             except (*PARSE_ERRORS, InputError, RecursionError):
-                unreadable.append(str(item.get("id"))[:80])
+                unreadable.append(str(item.record.get("id"))[:80])
     if unreadable:
         found.skipped["that are malformed"] += len(unreadable)
         report.warn(
@@ -127,9 +126,9 @@ def _search_scenes(
 
 
 def _filter_scenes(
-    scenes: dict[str, Scene], provider: Provider, choice: SensorSettings, found: Discovery
+    scenes: dict[str, Scene], choice: SensorSettings, found: Discovery
 ) -> Iterator[Scene]:
-    request = provider.request
+    request = found.request
     chosen = set(request.filters.scenes or ())
     for scene in scenes.values():
         shape = scene.footprint

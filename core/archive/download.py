@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..catalog.scaling import scaling_from_pixels, scaling_from_record
+from ..catalog.scaling import Scaling, scaling_from_pixels, scaling_from_record
 from ..grid import Array, Window
 from . import store
 from .discovery import MatchedScene
-from .product import Product, Scaling
+from .product import Product
 from .remote_bands import FetchContext, RemoteBand, integrity_record, open_bands
 from .writer import EncodedTile, RowWriter, open_row_writer
 
@@ -27,19 +27,20 @@ def download_scene(
 ) -> dict[str, Any]:
     """Write a scene's files, and return what its row says of them."""
     scene, provider, grid = sighting.scene, shop.provider, sighting.grid
-    folder, started, reading = provider.request.folder, time.monotonic(), 0.0
+    folder, started, reading = shop.request.folder, time.monotonic(), 0.0
+    options = provider.options
     tags = {
         "ITEM_ID": scene.id,
         "DATE": scene.date.isoformat(),
         "SENSOR": scene.sensor.name,
-        "PROVIDER": provider.name,
+        "PROVIDER": shop.request.provider,
         "GRID": grid.name,
     }
     with open_bands(sighting, product.assets, shop) as bands:
-        scaling, decision = scaling_from_record(scene, provider.options), None
+        scaling, decision = scaling_from_record(scene, options.scale, options.offset), None
         if scaling is None:
             samples = _samples(sighting, bands, shop)
-            scaling, decision = scaling_from_pixels(scene, provider.options, samples)
+            scaling, decision = scaling_from_pixels(scene, samples, options.scale)
         reading += time.monotonic() - started
         reach = Window.union(band.extent for band in bands.values())
         with open_row_writer(folder, stem, grid.grid, product, scaling, tags) as written:
@@ -52,19 +53,19 @@ def download_scene(
                     partial(_encode_tile, written, product, scaling, numbers, whole), tiles
                 ):
                     written.write(packed)
-    source = _save_record(sighting, provider.name, folder)
+    source = _save_record(sighting, shop.request.provider, folder)
     extra = dict(scene.extra)
     if scene.sensor.name == "sentinel2":
         extra["sr_offset"] = scaling.offset
     if decision:
         extra["sr_offset_decision"] = decision
     provenance = {
-        "provider": provider.name,
+        "provider": shop.request.provider,
         "provider_item_id": scene.id,
         "upstream_product_id": scene.product_id,
         "acquisition_datetime": scene.datetime,
         "platform": scene.platform,
-        "product_family": provider.product_family(scene.sensor.name),
+        "product_family": provider.product_families[scene.sensor.name],
         "collection": scene.collection or provider.collection(scene.sensor.name),
         "processing_baseline": scene.baseline,
         "generation_time": scene.generation_time,

@@ -23,7 +23,7 @@ class SceneDownloader:
 
     def __init__(self, hands: SceneExecutor, found: Discovery, ledger: Journal, host: Host) -> None:
         self.hands, self.discovery, self.journal, self.host = hands, found, ledger, host
-        self.request = hands.context.provider.request
+        self.request = found.request
         self.attempts = Attempts(hands, host, self._record_failure)
         self.new_rows: list[Row] = []  # acquired by this run
         self._cloud_cache = ResultCache(ledger.folder / STATE_FOLDER / "clouds.jsonl")

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..catalog.providers import PROVIDERS
 from ..catalog.providers.base import Provider
+from ..catalog.registry import provider_class
 from ..catalog.scaling import ESA_OFFSET
 from ..errors import CancelledError, DatasetError, EmptyError, StoppedError, join_names, pluralize
 from ..host import Host
@@ -27,7 +27,7 @@ from .execution import open_scene_executor
 from .journal import Journal
 from .records import build_manifest, cloud_scope
 from .remote_bands import FetchContext
-from .request import request_differences, request_record, request_yaml
+from .request import fetch_scope, request_differences, request_record, request_yaml
 from .settings import Request
 from .store import Row
 from .upgrade import upgrade_row
@@ -54,9 +54,9 @@ class Fetched:
 
 @contextmanager
 def open_provider(request: Request, host: Host) -> Iterator[Provider]:
-    kind = PROVIDERS[request.provider]
-    with closing(Client(host, kind.connections)) as client:
-        yield kind(request, client, host)
+    cls = provider_class(request.provider)
+    with closing(Client(host, cls.connections)) as client:
+        yield cls(client, host, request.provider_options, fetch_scope(request))
 
 
 def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def fetch(
         request = with_earlier_scenes(request, old)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
-        found = discover(provider, area, old.get("grids", {}), report)
+        found = discover(request, provider, area, old.get("grids", {}), report)
         if not (found.matches or old or allow_empty):
             raise found.no_match_error(provider)
         if not old:
@@ -117,13 +117,16 @@ def fetch(
         for row in rows.values() if old.get("schemaVersion") == "1.0" else ():
             upgrade_row(row, old)
         ledger = Journal(folder, build_manifest(provider, found, old), rows)
-        with _fetch_context(provider, report) as shop, open_scene_executor(shop, host) as hands:
+        with (
+            _fetch_context(request, provider, report) as shop,
+            open_scene_executor(shop, host) as hands,
+        ):
             filling = (CompositeDownloader if request.is_composite else SceneDownloader)(
                 hands, found, ledger, host
             )
             filling.add_pending_rows(retry_failed=retry_failed)
             with _recorded_run(filling):
-                filling.run(cloud_scope(provider, old))
+                filling.run(cloud_scope(request, old))
     result = _summarize(filling, found, report)
     if result.complete and not (result.counts["acquired"] or allow_empty):
         raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
@@ -151,15 +154,15 @@ def _lock_folder(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _fetch_context(provider: Provider, report: Report) -> Iterator[FetchContext]:
-    folder = provider.request.folder
+def _fetch_context(request: Request, provider: Provider, report: Report) -> Iterator[FetchContext]:
+    folder = request.folder
     scratch = folder / store.STATE_FOLDER / "downloads"
     for draft in folder.rglob("*.tif.tmp"):  # of a run that was killed
         draft.unlink()
     scratch.mkdir(exist_ok=True)
     try:
         with ThreadPoolExecutor(THREADS, thread_name_prefix="patchmill") as pool:
-            yield FetchContext(provider, pool, scratch, report)
+            yield FetchContext(request, provider, pool, scratch, report)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

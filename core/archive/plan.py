@@ -10,6 +10,7 @@ import shapely
 from .. import crs, files
 from ..catalog import lonlat
 from ..catalog.providers.base import Provider
+from ..catalog.scaling import UNSCALED
 from ..catalog.scene import Scene
 from ..errors import RecipeError, pluralize
 from ..host import Host
@@ -19,7 +20,7 @@ from . import store
 from .area import read_scene_area
 from .discovery import MatchedScene, discover
 from .fetch import existing_manifest, open_provider, with_earlier_scenes
-from .product import UNSCALED, Product
+from .product import Product
 from .settings import Request
 from .store import Row
 from .time_windows import time_windows
@@ -42,7 +43,7 @@ def search(request: Request, host: Host) -> tuple[list[tuple[Scene, float]], Fet
     report = Report()
     area = read_scene_area(request.aoi, host, report)
     with open_provider(request, host) as provider:
-        found = discover(provider, area, {}, report)
+        found = discover(request, provider, area, {}, report)
     limit = request.filters.max_cloud_percent
     clear = [s for s in found.matches if (s.scene.cloud or 0) <= limit]
     scenes = [sighting.scene for sighting in clear]
@@ -81,7 +82,7 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
     old = existing_manifest(request, area)
     request = with_earlier_scenes(request, old)
     with open_provider(request, host) as provider:
-        found = discover(provider, area, old.get("grids", {}), report)
+        found = discover(request, provider, area, old.get("grids", {}), report)
     if not found.matches:
         raise found.no_match_error(provider)
     rows = store.read_rows(request.folder, old)[0] if old else {}

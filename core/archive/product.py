@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ..catalog.scaling import UNSCALED, Scaling
 from ..catalog.sensors import INDEX_BANDS, TASSELED_CAP, Sensor
 from ..formats.tiff import Band
 from ..grid import Array
@@ -16,19 +17,7 @@ from .settings import Output, Request
 BandSets = dict[str, list[Array]]  # the bands of each file, by band set
 
 
-class Scaling(NamedTuple):
-    scale: float
-    offset: float
-
-    def reflectance(self, numbers: Array) -> Array:
-        values = numbers.astype(np.float32)
-        values *= np.float32(self.scale)
-        values += np.float32(self.offset)
-        values[numbers == 0] = np.nan
-        return values
-
-
-UNSCALED = Scaling(1.0, 0.0)
+FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 
 def bands_to_read(output: Output | Product) -> tuple[str, ...]:
@@ -114,9 +103,6 @@ class Product:
             band_set: [{"index": number, **band} for number, band in enumerate(its, 1)]
             for band_set, its in (("bands", bands), ("indices", indices))
         }
-
-
-FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 
 def _compute_index(name: str, reflectance: Mapping[str, Array]) -> Array:

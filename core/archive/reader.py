@@ -17,7 +17,7 @@ from shapely import Geometry
 
 from .. import files
 from ..catalog import lonlat
-from ..catalog.scene import PARSE_ERRORS
+from ..catalog.stac import PARSE_ERRORS
 from ..errors import join_names
 from ..host import Host
 from . import store

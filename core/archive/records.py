@@ -16,19 +16,20 @@ from . import store
 from .discovery import Discovery, MatchedScene
 from .product import Product
 from .request import request_record
+from .settings import Request
 from .store import EXTENSION_KEY, Row
 
 
-def cloud_scope(provider: Provider, old: dict[str, Any]) -> str:
+def cloud_scope(request: Request, old: dict[str, Any]) -> str:
     """Return what cloud is judged over. An archive keeps the rule that it was begun with."""
     rule = old.get("processing", {}).get("sceneCloudFilter")
     recorded = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
-    return provider.request.filters.cloud_over or str(recorded)
+    return request.filters.cloud_over or str(recorded)
 
 
 def build_manifest(provider: Provider, found: Discovery, old: dict[str, Any]) -> dict[str, Any]:
     """Return the manifest for a run that is starting. What others have added to `old` stays."""
-    request, dataset = provider.request, old.get("dataset", {})
+    request, dataset = found.request, old.get("dataset", {})
     grids = {sensor: dict(its) for sensor, its in old.get("grids", {}).items()}
     for shelf, grid in sorted(found.grids.items()):
         grids.setdefault(shelf.partition("/")[0], {})[grid.name] = grid.record
@@ -52,14 +53,14 @@ def build_manifest(provider: Provider, found: Discovery, old: dict[str, Any]) ->
         "products": {
             choice.name: {
                 "sensor": choice.name,
-                "provider": provider.name,
-                "productFamily": provider.product_family(choice.name),
+                "provider": request.provider,
+                "productFamily": provider.product_families[choice.name],
                 "temporalProduct": "scene",
                 "processingVersionPolicy": choice.processing_version_policy,
             }
             for choice in request.sensors
         },
-        "processing": _processing_record(provider, cloud_scope(provider, old)),
+        "processing": _processing_record(request, provider, cloud_scope(request, old)),
         "bandSets": {
             c.name: Product.of(request, SENSORS[c.name]).record() for c in request.sensors
         },
@@ -92,8 +93,7 @@ def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:
     }
 
 
-def _processing_record(provider: Provider, scope: str) -> dict[str, Any]:
-    request = provider.request
+def _processing_record(request: Request, provider: Provider, scope: str) -> dict[str, Any]:
     sensors = [SENSORS[choice.name] for choice in request.sensors]
     mask: dict[str, Any] = {"applied": False, "note": "cloud and shadow are stored as they are"}
     if request.filters.pixel_cloud_mask:

@@ -24,6 +24,7 @@ from ..raster.warp import Warped, footprint
 from ..report import Report
 from .band_file import BandFile
 from .discovery import MatchedScene
+from .settings import Request
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,6 +37,7 @@ MIN_AVERAGING_RATIO = 1.5  # source pixels to one of the grid's
 class FetchContext:
     """What the scenes of one run share."""
 
+    request: Request
     provider: Provider
     pool: Executor  # for bands and tiles; its tasks never wait for one another
     scratch: Path
@@ -120,8 +122,8 @@ class RemoteBand:
             or crs.is_equivalent_at(profile.grid, scene.crs)
         ):
             self._report.warn(
-                f"Some files are in {crs.display_name(profile.grid.crs)}, though the catalogue says "
-                f"{crs.display_name(scene.crs)}. The files are believed."
+                f"Some files are in {crs.display_name(profile.grid.crs)}, though the catalogue "
+                f"says {crs.display_name(scene.crs)}. The files are believed."
             )
         elif self.name == "red" and scene.transform and abs(size - scene.transform[0]) > size / 100:
             self._report.warn(

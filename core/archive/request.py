@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..catalog.providers import PROVIDERS
-from ..errors import RecipeError
+from ..catalog.providers.base import FetchScope
+from ..catalog.registry import provider_class, provider_classes
+from ..errors import RecipeError, join_names
 from ..host import VectorRef
 from ..remedies import remedy
 from ..settings.blocks import Block, settings_of, values_of
 from ..settings.kinds import KeyPath, ListOf
 from ..settings.yaml_text import parse_yaml, read_settings_file, to_yaml
+from .product import bands_to_read
 from .settings import AoiSettings, Request
 from .store import AREA_NAME, EXTENSION_KEY, REQUEST_NAME, is_archive
 
@@ -62,8 +64,32 @@ def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Reques
     if output and isinstance(keys.get("output"), dict):
         keys["output"]["dir"] = str(output.absolute())
     request: Request = Block(Request).parse(keys, KeyPath("", folder))
-    PROVIDERS[request.provider].check(request)
+    _check_provider(request)
     return request
+
+
+def fetch_scope(request: Request) -> FetchScope:
+    return FetchScope(
+        sensors=tuple(sensor.name for sensor in request.sensors),
+        bands=bands_to_read(request.output),
+        ard_tiles=request.aoi.tiles,
+        whole_tiles=request.grid_crs == "native",
+    )
+
+
+def _check_provider(request: Request) -> None:
+    provider, scope = provider_class(request.provider), fetch_scope(request)
+    if scope.whole_tiles and not provider.has_ard_tiles:
+        names = join_names(name for name, cls in provider_classes().items() if cls.has_ard_tiles)
+        raise RecipeError(f"aoi.tiles and grid.crs: native need the provider {names}.")
+    provider.check(request.provider, request.provider_options, scope)
+    for sensor in request.sensors:
+        family = provider.product_families[sensor.name]
+        if sensor.product_family not in (None, family):
+            raise RecipeError(
+                f"sensors: the product_family of {sensor.name} at {request.provider} is "
+                f"{family}, not {sensor.product_family}."
+            )
 
 
 def request_yaml(request: Request) -> str:
@@ -97,7 +123,7 @@ def request_differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> lis
 def _with_defaults(request: Request) -> dict[str, Any]:
     keys = _dump_block(request, request.folder)
     for sensor in keys["sensors"]:
-        sensor["product_family"] = PROVIDERS[request.provider].product_family(sensor["name"])
+        sensor["product_family"] = provider_class(request.provider).product_families[sensor["name"]]
     keys["grid"]["crs"] = request.grid_crs
     return keys
 

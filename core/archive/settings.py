@@ -5,6 +5,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from ..catalog.providers.options import ProviderOptions
+from ..catalog.registry import PROVIDERS
 from ..catalog.sensors import BAND_ALIASES, BANDS, INDEX_BANDS, SENSORS
 from ..errors import RecipeError, join_names
 from ..host import VectorRef
@@ -16,15 +18,15 @@ from ..settings.kinds import (
     KeyPath,
     ListOf,
     LocalPath,
-    MapOf,
     Number,
     Text,
     VectorPath,
     integer,
 )
-from ..settings.text_kinds import Address, Corner, Day, MonthDay, Pattern, ProviderName
+from ..settings.text_kinds import Corner, Day, MonthDay, Pattern
 
-PROVIDER_NAMES = ("planetary_computer", "aws_earth_search", "usgs_ard", "cdse", "gee", "stac")
+# DataLoader's providers that Patchmill does not have, each with the closest alternative.
+UNSUPPORTED_PROVIDERS = {"glad_ard": "usgs_ard", "usgs_m2m": "planetary_computer"}
 PERIODS = ("year", "season", "month")
 YEAR = integer(1972, 2200)
 BAND = Choice(*BANDS, aliases=BAND_ALIASES)
@@ -44,11 +46,6 @@ GRID_CRS = Pattern(
 def _tile_id(text: str) -> str:
     region, _, position = text.rpartition("_")
     return f"{region.upper()}_{position.lower()}".removeprefix("CU").removeprefix("_")
-
-
-def _band_key(name: Any) -> str | None:
-    band = BAND_ALIASES.get(name, name)
-    return band if any(band in sensor.assets for sensor in SENSORS.values()) else None
 
 
 TILE_ID = Pattern(r"(AK_|HI_)?h\d{3}v\d{3}", "a tile like h003v004 or AK_h021v008", _tile_id)
@@ -75,7 +72,16 @@ class SensorSettings:
             raise RecipeError("Landsat has no processing baseline to pin.")
 
 
+class ProviderName(Choice):
+    def parse(self, value: Any, place: KeyPath) -> str:
+        if closest := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
+            raise place.error(f"Patchmill lacks DataLoader's provider {value}. Try {closest}.")
+        return super().parse(value, place)
+
+
 class NameOrBlock(Block):
+    """A block that may be shortened to the value of its key `name`."""
+
     def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
         return super().parse({"name": value} if isinstance(value, str) else value, place)
 
@@ -216,47 +222,11 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProviderOptions:
-    """Each provider takes those that it has a use for."""
-
-    stac_url: str | None = setting(
-        Address(), "The catalogue; for `gee`, the whole service. `stac` needs it.", extension=True
-    )
-    collection: str | None = setting(
-        Text(), "Another collection, such as sentinel-2-c1-l2a. `stac` needs it.", extension=True
-    )
-    bands: dict[str, str] | None = setting(
-        MapOf(Text(), _band_key, "a band's name"),
-        "The asset of each band, and of `scl` or `qa_pixel`, where it has an unusual key.",
-        extension=True,
-    )
-    scale: float | None = setting(POSITIVE, "Replaces the scale to reflectance.", extension=True)
-    offset: float | None = setting(Number(), "Replaces the offset to reflectance.", extension=True)
-    auth_id: str | None = setting(
-        Pattern(r"[A-Za-z0-9]{7}", "the 7 characters of a QGIS authentication id", str),
-        "A Basic login stored in QGIS. Default: the environment's.",
-        extension=True,
-    )
-    gee_project: str | None = setting(
-        Text(), "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's."
-    )
-    token_url: str | None = setting(
-        Address(), "Where `planetary_computer` and `cdse` get tokens.", extension=True
-    )
-    m2m_url: str | None = setting(Address(), "The M2M API of `usgs_ard`.", extension=True)
-    files_url: str | None = setting(
-        Address(),
-        "Replaces the host of every file; for `s3://` links, the endpoint.",
-        extension=True,
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
 class Request:
     """One archive. Make it with `load_request`; its fields are not part of the public surface."""
 
     version: int = required(integer(1, 1), "The format of this file.")
-    provider: str = setting(ProviderName(*PROVIDER_NAMES), "The service.", PROVIDER_NAMES[0])
+    provider: str = setting(ProviderName(*PROVIDERS), "The service.", next(iter(PROVIDERS)))
     sensors: tuple[SensorSettings, ...] = required(
         ListOf(NameOrBlock(SensorSettings)), "landsat, sentinel2 or both."
     )
@@ -293,8 +263,6 @@ class Request:
                 raise RecipeError(f"output.bands: {sensor.name} has no {join_names(lacking)}.")
         if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
             raise RecipeError("a composite has the encoding float32 and no qa_band.")
-        if (self.aoi.tiles or self.grid_crs == "native") and self.provider != "usgs_ard":
-            raise RecipeError("aoi.tiles and grid.crs: native need the provider usgs_ard.")
         if self.aoi.tiles and self.grid_crs != "native":
             raise RecipeError("aoi.tiles keeps the tiles' own grids. Leave grid.crs out.")
         if self.provider_options.collection and len(self.sensors) > 1:

@@ -10,10 +10,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from .. import files
+from ..catalog.scaling import Scaling
 from ..formats.tiled_tiff import TiledTiffWriter
 from ..grid import Grid, Window
 from ..raster.raster_file import has_data
-from .product import BandSets, Product, Scaling
+from .product import BandSets, Product
 
 
 class EncodedTile(NamedTuple):

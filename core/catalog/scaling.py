@@ -1,49 +1,70 @@
-"""The scale and offset that turn a scene's integers into reflectance.
+"""The scale and offset that convert a scene's integers to reflectance.
 
-From baseline 04.00 on, ESA adds 1000 to every value. Earth Search takes that out of some of its
-files again, while its records go on declaring the offset.
+From baseline 04.00 on, ESA adds 1000 to every Sentinel-2 value. Earth Search subtracts it again in
+some of its files, while its items still declare the offset.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..archive.product import Scaling
-from ..archive.settings import ProviderOptions
+import numpy as np
+
 from ..grid import Array
 from .scene import Scene
 
 ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET = -0.1, "04.00"
-# With ESA's offset this is a reflectance of -0.02, which hardly any pixel has.
+# With ESA's offset, DARK_VALUE is a reflectance of -0.02, which hardly any pixel has.
 DARK_VALUE, MIN_DARK_FRACTION = 800, 0.02
 
 
-def scaling_from_record(scene: Scene, options: ProviderOptions) -> Scaling | None:
-    """Return None where only the pixels can tell."""
+class Scaling(NamedTuple):
+    scale: float
+    offset: float
+
+    def reflectance(self, raw: Array) -> Array:
+        """Convert stored integers to float32 reflectance, with NaN where they are 0."""
+        values = raw.astype(np.float32)
+        values *= np.float32(self.scale)
+        values += np.float32(self.offset)
+        values[raw == 0] = np.nan
+        return values
+
+
+UNSCALED = Scaling(1.0, 0.0)
+
+
+def scaling_from_record(
+    scene: Scene, scale: float | None = None, offset: float | None = None
+) -> Scaling | None:
+    """Return the scaling that a scene's metadata implies, or None if only its pixels can tell.
+
+    `scale` and `offset` override the metadata.
+    """
     sensor = scene.sensor
-    declared = next((a for band, a in scene.assets.items() if band != sensor.qa), None)
-    scale = options.scale or (declared and declared.scale) or sensor.scale
-    offset = declared.offset if declared else None
-    if options.offset is not None:
-        return Scaling(scale, options.offset)
+    asset = next((asset for band, asset in scene.assets.items() if band != sensor.qa), None)
+    scale = scale or (asset and asset.scale) or sensor.scale
+    if offset is not None:
+        return Scaling(scale, offset)
+    declared = asset.offset if asset else None
     if sensor.name == "landsat":
-        return Scaling(scale, sensor.offset if offset is None else offset)
+        return Scaling(scale, sensor.offset if declared is None else declared)
     if scene.offset_removed or (scene.baseline and scene.baseline < FIRST_BASELINE_WITH_OFFSET):
         return Scaling(scale, 0.0)
-    if scene.offset_removed is False or (offset is None and not scene.baseline):
+    if scene.offset_removed is False or (declared is None and not scene.baseline):
         return None
-    return Scaling(scale, ESA_OFFSET if offset is None else offset)
+    return Scaling(scale, ESA_OFFSET if declared is None else declared)
 
 
 def scaling_from_pixels(
-    scene: Scene, options: ProviderOptions, samples: Iterable[Array]
+    scene: Scene, samples: Iterable[Array], scale: float | None = None
 ) -> tuple[Scaling, dict[str, Any]]:
-    """Decide by the darkest of some bands. Also return a record of the decision."""
-    share = 0.0
-    for numbers in samples:
-        valid = numbers[numbers > 0]
-        share = max(share, float((valid < DARK_VALUE).sum() / max(valid.size, 1)))
-        if share >= MIN_DARK_FRACTION:
+    """Infer the offset from the darkest of some band samples. Also return a record of that."""
+    dark_fraction = 0.0
+    for raw in samples:
+        valid = raw[raw > 0]
+        dark_fraction = max(dark_fraction, float((valid < DARK_VALUE).sum() / max(valid.size, 1)))
+        if dark_fraction >= MIN_DARK_FRACTION:
             break
-    offset = 0.0 if share >= MIN_DARK_FRACTION else ESA_OFFSET
-    record = {"by": "pixels", "offset": offset, "shareUnder800": round(share, 4)}
-    return Scaling(options.scale or scene.sensor.scale, offset), record
+    offset = 0.0 if dark_fraction >= MIN_DARK_FRACTION else ESA_OFFSET
+    record = {"by": "pixels", "offset": offset, "shareUnder800": round(dark_fraction, 4)}
+    return Scaling(scale or scene.sensor.scale, offset), record

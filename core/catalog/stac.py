@@ -1,62 +1,188 @@
-"""Searching a STAC API, page after page."""
+"""STAC items, and searching a STAC API for them."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
+import numpy as np
+import shapely
+from shapely import Geometry
+
 from ..errors import ServiceError
+from ..formats.times import parse_utc
 from ..net.client import Client, HttpRequest, HttpResponse, redact_urls, same_host
 from ..net.urls import basic_auth_header, split_url
+from . import lonlat
 
 MAX_ITEMS = 500_000
-MAX_IDLE_PAGES = 5  # in a row, without a new item
-MIN_PAGE_SIZE = 20
+MAX_IDLE_PAGES = 5  # consecutive pages without a new item
+DEFAULT_PAGE_SIZE, MIN_PAGE_SIZE = 100, 20
+# What reading malformed JSON can raise.
+PARSE_ERRORS = (
+    KeyError,
+    IndexError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    shapely.errors.ShapelyError,
+)
 
 
-def search(client: Client, root: str, query: dict[str, Any]) -> Iterator[tuple[Any, str]]:
-    """Yield each item once, with the address of its page."""
-    scheme, _, place, key = split_url(root)
-    url = f"{scheme}{place.rstrip('/').removesuffix('/search')}/search{key and '?'}{key}"
-    call: HttpRequest | None = HttpRequest(url, "POST", json=query)
+class Asset(NamedTuple):
+    """One file of an item."""
+
+    item_id: str
+    name: str  # the asset's key or, in a Scene, the band's name
+    href: str
+    https_href: str | None  # the alternate link of an s3:// asset
+    checksum: str | None
+    media_type: str
+    scale: float | None
+    offset: float | None
+
+
+@dataclass(frozen=True)
+class Item:
+    """A STAC item. It is parsed on access, so a malformed one raises one of `PARSE_ERRORS` then."""
+
+    record: dict[str, Any]
+    page_url: str = ""  # where it was found, for resolving relative links
+
+    @property
+    def id(self) -> str:
+        return str(self.record["id"])
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        properties: dict[str, Any] = self.record["properties"]
+        return properties
+
+    @property
+    def timestamp(self) -> str:
+        """The acquisition time, as the catalogue writes it."""
+        return str(self.properties.get("datetime") or self.properties["start_datetime"])
+
+    @property
+    def datetime(self) -> datetime:
+        return parse_utc(self.timestamp)
+
+    @property
+    def cloud(self) -> float | None:
+        """The cloud cover in percent, or None if it is missing or out of range."""
+        cloud = self.properties.get("eo:cloud_cover")
+        return float(cloud) if cloud is not None and 0 <= float(cloud) <= 100 else None
+
+    @cached_property
+    def footprint(self) -> Geometry | None:
+        if not self.record.get("geometry"):
+            return None
+        polygon = shapely.force_2d(shapely.geometry.shape(self.record["geometry"]))
+        footprint = lonlat.from_polygons(np.array([polygon]))
+        return None if footprint.is_empty else footprint
+
+    def asset(self, key: str) -> Asset:
+        asset = self.record["assets"][key]
+        band = (asset.get("raster:bands") or [{}])[0]
+        scale, offset = (asset.get(f"raster:{x}", band.get(x)) for x in ("scale", "offset"))
+        checksum = asset.get("file:checksum")
+        return Asset(
+            item_id=self.id,
+            name=key,
+            href=urljoin(self._base_url, asset["href"]),
+            https_href=asset.get("alternate", {}).get("https", {}).get("href"),
+            checksum=str(checksum) if checksum else None,
+            media_type=str(asset.get("type")),
+            scale=None if scale is None else float(scale),
+            offset=None if offset is None else float(offset),
+        )
+
+    @property
+    def _base_url(self) -> str:
+        links = self.record.get("links") or ()
+        self_url = next((link["href"] for link in links if link.get("rel") == "self"), "")
+        return self_url if self_url.startswith("http") else self.page_url
+
+
+def search(
+    client: Client,
+    catalog_url: str,
+    collection: str,
+    interval: str,
+    area: Geometry,
+    *,
+    page_size: int = DEFAULT_PAGE_SIZE,
+    where: dict[str, str] | None = None,
+) -> Iterator[Item]:
+    """Yield the items of a collection that touch the bounding box of a lon/lat area.
+
+    `interval` is a STAC `start/end`. `where` gives property values that an item must have, and
+    needs a server with the query extension.
+    """
+    for box in lonlat.search_boxes(area):
+        query: dict[str, Any] = {
+            "collections": [collection],
+            "datetime": interval,
+            "limit": page_size,
+            "bbox": list(box),
+        }
+        if where:
+            query["query"] = {name: {"eq": value} for name, value in where.items()}
+        yield from _follow_pages(client, catalog_url, query)
+
+
+def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> Iterator[Item]:
+    """Yield each item of a search once."""
+    scheme, _, path, parameters = split_url(catalog_url)
+    url = f"{scheme}{path.rstrip('/').removesuffix('/search')}/search"
+    if parameters:
+        url += f"?{parameters}"
+    request: HttpRequest | None = HttpRequest(url, "POST", json=query)
     seen_items: set[str] = set()
     seen_pages: set[str] = set()
-    idle = 0
-    while call:
-        page_key = json.dumps([call.url, call.json, dict(call.headers)], sort_keys=True)
-        if page_key in seen_pages or idle == MAX_IDLE_PAGES:
-            raise ServiceError(f"the pages of {redact_urls(call.url)} go round in a loop")
+    idle_pages = 0
+    while request:
+        page_key = json.dumps([request.url, request.json, dict(request.headers)], sort_keys=True)
+        if page_key in seen_pages or idle_pages == MAX_IDLE_PAGES:
+            raise ServiceError(f"the pages of {redact_urls(request.url)} go round in a loop")
         seen_pages.add(page_key)
-        if same_host(call.url, url):
-            call = replace(call, headers=basic_auth_header(root) | dict(call.headers))
-        call, reply = _fetch(client, call)
-        page = reply.json()
-        items = page.get("features")
-        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-            raise ServiceError(f"{redact_urls(call.url)} sent no list of STAC items")
-        idle += 1
-        for item in items:
-            if str(item.get("id")) not in seen_items:
-                seen_items.add(str(item.get("id")))
-                idle = 0
-                yield item, reply.url
+        if same_host(request.url, url):
+            headers = basic_auth_header(catalog_url) | dict(request.headers)
+            request = replace(request, headers=headers)
+        request, response = _fetch_page(client, request)
+        page = response.json()
+        records = page.get("features")
+        if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
+            raise ServiceError(f"{redact_urls(request.url)} sent no list of STAC items")
+        idle_pages += 1
+        for record in records:
+            if str(record.get("id")) not in seen_items:
+                seen_items.add(str(record.get("id")))
+                idle_pages = 0
+                yield Item(record, response.url)
         if len(seen_items) > MAX_ITEMS:
             raise ServiceError(f"over {MAX_ITEMS:,} scenes match. Ask for less at once")
-        call = _next_call(page, call)
+        request = _next_request(page, request)
 
 
-def _fetch(client: Client, call: HttpRequest) -> tuple[HttpRequest, HttpResponse]:
-    """Some servers answer 5xx when a page comes out too large, so ask for smaller ones."""
-    while isinstance(limit := (call.json or {}).get("limit"), int) and limit > MIN_PAGE_SIZE:
-        reply = client.send(call, accept=(500, 502))
-        if reply.status < 500:
-            return call, reply
-        call = replace(call, json=call.json | {"limit": max(limit // 3, MIN_PAGE_SIZE)})
-    return call, client.send(call)
+def _fetch_page(client: Client, request: HttpRequest) -> tuple[HttpRequest, HttpResponse]:
+    """Fetch one page, and return the request that worked with its response.
+
+    Some servers answer 5xx when a page is too large, so the page size is reduced until one fits.
+    """
+    while isinstance(limit := (request.json or {}).get("limit"), int) and limit > MIN_PAGE_SIZE:
+        response = client.send(request, accept=(500, 502))
+        if response.status < 500:
+            return request, response
+        request = replace(request, json=request.json | {"limit": max(limit // 3, MIN_PAGE_SIZE)})
+    return request, client.send(request)
 
 
-def _next_call(page: dict[str, Any], call: HttpRequest) -> HttpRequest | None:
+def _next_request(page: dict[str, Any], request: HttpRequest) -> HttpRequest | None:
     try:
         link = next((x for x in page.get("links") or () if x.get("rel") == "next"), None)
         if link is None:
@@ -64,14 +190,12 @@ def _next_call(page: dict[str, Any], call: HttpRequest) -> HttpRequest | None:
         headers = {str(key): str(value) for key, value in (link.get("headers") or {}).items()}
         body = dict(link.get("body") or {})
         if link.get("merge"):
-            body, headers = (call.json or {}) | body, dict(call.headers) | headers
-        url, is_post = urljoin(call.url, link["href"]), link.get("method", "GET").upper() == "POST"
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise ServiceError(
-            f"{redact_urls(call.url)} sent a malformed link to its next page"
-        ) from None
-    return (
-        HttpRequest(url, "POST", headers, body or call.json)
-        if is_post
-        else HttpRequest(url, headers=headers)
-    )
+            body, headers = (request.json or {}) | body, dict(request.headers) | headers
+        url = urljoin(request.url, link["href"])
+        is_post = link.get("method", "GET").upper() == "POST"
+    except PARSE_ERRORS:
+        server = redact_urls(request.url)
+        raise ServiceError(f"{server} sent a malformed link to its next page") from None
+    if is_post:
+        return HttpRequest(url, "POST", headers, body or request.json)
+    return HttpRequest(url, headers=headers)

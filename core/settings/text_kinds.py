@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from .kinds import Choice, KeyPath, Kind, Number
+from .kinds import KeyPath, Kind, Number
 
-# Providers of DataLoader that we lack, and the nearest that we have.
-UNSUPPORTED_PROVIDERS = {"glad_ard": "usgs_ard", "usgs_m2m": "planetary_computer"}
 LEAP_YEAR = 2000
 
 
@@ -87,10 +85,3 @@ class Pattern(Kind):
 
     def describe(self) -> str:
         return self.description
-
-
-class ProviderName(Choice):
-    def parse(self, value: Any, place: KeyPath) -> str:
-        if instead := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
-            raise place.error(f"Patchmill lacks DataLoader's provider {value}. Try {instead}.")
-        return super().parse(value, place)

@@ -17,12 +17,13 @@ from ...core.archive.settings import (
     ArchiveGridSettings,
     Filters,
     Output,
-    ProviderOptions,
     Request,
     Season,
     SensorSettings,
     Time,
 )
+from ...core.catalog.providers.options import ProviderOptions
+from ...core.catalog.registry import PROVIDERS, provider_class
 from ...core.catalog.sensors import DEFAULT_BANDS, SENSORS
 from ...core.errors import InputError, RecipeError
 from ...core.host import VectorRef
@@ -66,7 +67,7 @@ def search_inputs() -> Inputs:
         SettingParameter("PROVIDER", "Provider", Request, "provider", advanced=False),
         with_help(
             enum_parameter("SENSOR", "Sensor", (AUTO, *SENSORS), AUTO),
-            "Auto is Sentinel-2, but Landsat for usgs_ard and for Landsat platforms.",
+            "Auto is Sentinel-2, but Landsat for Landsat platforms and Landsat-only providers.",
         ),
         features("AOI", "Area", "Polygons in any CRS.", POLYGONS),
         with_help(extent, "Without a CRS of its own it is in degrees."),
@@ -113,9 +114,7 @@ def fetch_inputs() -> Inputs:
         ),
         SettingParameter("REDUCE", "Join a composite's scenes by", Request, "reduce"),
         SettingParameter("RESOLUTION", "Pixel size (metres)", ArchiveGridSettings, "resolution_m"),
-        with_help(
-            login, "Basic authentication, for usgs_ard, cdse and Landsat on AWS.", advanced=True
-        ),
+        with_help(login, "Basic authentication, for a provider that needs a login.", advanced=True),
     ]
 
 
@@ -180,11 +179,10 @@ def _refuse_conflicting_parameters(params: ParameterValues) -> None:
 
 def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     keys, sensor = params.recipe_keys(Request), params.recipe_keys(SensorSettings)
-    is_landsat = (
-        keys.get("provider") == "usgs_ard" or "landsat" in str(sensor.get("platforms")).lower()
-    )
     name = params.text("SENSOR") or AUTO
-    sensor["name"] = name if name != AUTO else "landsat" if is_landsat else "sentinel2"
+    if name == AUTO:
+        name = _default_sensor(keys.get("provider"), sensor.get("platforms"))
+    sensor["name"] = name
     if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
         raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
     is_composite = _one_of(params, "MODE", MODES) == "composite"
@@ -205,6 +203,14 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
         "output": output | {"qa_band": bool(output["bands"]) and not is_composite},
         "provider_options": params.recipe_keys(ProviderOptions),
     }
+
+
+def _default_sensor(provider: object, platforms: object) -> str:
+    """Return the sensor that the platforms belong to, or else the provider's first."""
+    if "landsat" in str(platforms).lower():
+        return "landsat"
+    sensors = provider_class(str(provider)).collections if provider in PROVIDERS else SENSORS
+    return next(iter(sensors))
 
 
 def _one_of(params: ParameterValues, name: str, options: tuple[str, ...]) -> str:

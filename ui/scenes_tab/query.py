@@ -8,7 +8,7 @@ from qgis.gui import QgsAuthConfigSelect
 from qgis.PyQt.QtCore import QDate
 from qgis.PyQt.QtWidgets import QComboBox
 
-from ...core.catalog.providers import PROVIDERS
+from ...core.catalog.registry import provider_class, provider_classes
 from ...core.catalog.sensors import BANDS, DEFAULT_BANDS, INDEX_BANDS, SENSORS
 from ...core.errors import InputError, error_subject
 from ..jobs import AlgorithmJob
@@ -18,7 +18,6 @@ from ..widgets.controls import Control
 from ..widgets.form import Form, Group, Rows
 
 SENSOR_TITLES = {"sentinel2": "Sentinel-2", "landsat": "Landsat"}
-ANY_CATALOGUE = "stac"
 LEAP_YEAR = 2024  # so that a season can end on 29 February
 
 
@@ -26,11 +25,14 @@ class QueryForm:
     def __init__(self, form: Form) -> None:
         self._form, self.rows, self.more = form, Rows(), Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
-        providers = {name: provider.title for name, provider in PROVIDERS.items()}
+        providers = {
+            name: provider.title if provider.stac_url else tr("Another STAC catalogue")
+            for name, provider in provider_classes().items()
+        }
         add(
             "provider",
             tr("Provider"),
-            controls.choice(providers | {ANY_CATALOGUE: tr("Another STAC catalogue")}),
+            controls.choice(providers),
         )
         add(
             "login",
@@ -104,10 +106,7 @@ class QueryForm:
 
     def refresh(self, changed: str) -> None:
         form = self._form
-        provider, is_custom_catalogue = (
-            PROVIDERS[form["provider"]],
-            form["provider"] == ANY_CATALOGUE,
-        )
+        provider = provider_class(form["provider"])
         controls.set_items(
             form.widget("sensor"),
             {n: t for n, t in SENSOR_TITLES.items() if n in provider.collections},
@@ -122,7 +121,7 @@ class QueryForm:
         form.show("login", provider.takes_login(sensor.name))
         form.show("project", "gee_project" in provider.extra_options)
         form.show("season_start", form["has_season"])
-        if changed == "provider" and is_custom_catalogue:
+        if changed == "provider" and not provider.stac_url:  # the user must give the catalogue
             self.more.setCollapsed(False)
 
     def fill_search(self, job: AlgorithmJob) -> None:

@@ -1,29 +1,31 @@
-"""What every provider does unless it knows better."""
+"""The base class of providers: a public STAC API whose files need no signature."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from ...archive.area import SceneArea
-from ...archive.settings import Request
+from shapely import Geometry
+
 from ...errors import RecipeError, StoppedError, join_names
 from ...host import Host
 from ...net.client import Client, HttpRequest
 from ...net.trust import require_trusted
 from ...remedies import remedy
 from ...settings.blocks import values_of
-from .. import lonlat, stac
+from .. import stac
 from ..scene import Scene
+from .options import ProviderOptions
 
 if TYPE_CHECKING:
     from ...raster.source import Source
 
-FAMILIES = {"landsat": "usgs_c2_l2", "sentinel2": "esa_s2_l2a"}
+PRODUCT_FAMILIES = {"sentinel2": "esa_s2_l2a", "landsat": "usgs_c2_l2"}
 COMMON_OPTIONS = ("stac_url", "collection", "scale", "offset")
 
 
@@ -32,53 +34,50 @@ class Login(NamedTuple):
     secret: str
 
 
+@dataclass(frozen=True)
+class FetchScope:
+    """What a run will ask of its provider."""
+
+    sensors: tuple[str, ...] = ()
+    bands: tuple[str, ...] = ()
+    ard_tiles: tuple[str, ...] = ()  # by name; if empty, those under the area
+    whole_tiles: bool = False  # whether whole ARD tiles are stored, rather than the area
+
+
 class Provider:
-    name: ClassVar[str]
+    """A service that has scenes. A subclass sets the class attributes, and usually `sign`."""
+
     title: ClassVar[str]
     stac_url: ClassVar[str]
-    collections: ClassVar[dict[str, str]]  # by sensor
-    product_families: ClassVar[dict[str, str]] = FAMILIES
+    collections: ClassVar[dict[str, str]]  # by sensor; the first sensor is the default
+    product_families: ClassVar[dict[str, str]] = PRODUCT_FAMILIES  # DataLoader's names, by sensor
+    # The provider_options that it accepts, besides COMMON_OPTIONS.
     file_options: ClassVar[tuple[str, ...]] = ("bands", "files_url")
     extra_options: ClassVar[tuple[str, ...]] = ()
-    login_variables: ClassVar[tuple[str, str] | None] = None
-    page_size: ClassVar[int] = 100
+    login_variables: ClassVar[tuple[str, str] | None] = None  # for the user name and the secret
+    page_size: ClassVar[int] = stac.DEFAULT_PAGE_SIZE
     connections: ClassVar[int] = 32
     supports_ranges: ClassVar[bool] = True
-    shared_folder: Path | None = None
+    has_ard_tiles: ClassVar[bool] = False
 
-    def __init__(self, request: Request, client: Client, host: Host) -> None:
-        self.request, self.options, self.client = request, request.provider_options, client
-        self._stored_login = (
-            host.stored_login(self.options.auth_id) if self.options.auth_id else None
-        )
+    def __init__(
+        self, client: Client, host: Host, options: ProviderOptions, scope: FetchScope
+    ) -> None:
+        self.client, self.options, self.scope = client, options, scope
+        self.shared_folder: Path | None = None
+        self._stored_login = host.stored_login(options.auth_id) if options.auth_id else None
         self._login_error: StoppedError | None = None
-        self._lock = threading.Lock()  # around whatever gets or renews a token
-
-    def share_with_workers(self, folder: Path) -> None:
-        """Let copies in other processes use this one's login, and take turns in `folder`."""
-        self.shared_folder = folder
-        if self.needs_login() and self.login_variables:
-            self._stored_login = self.login()
+        self._lock = threading.Lock()  # held while a token is fetched or renewed
 
     @classmethod
-    def product_family(cls, sensor: str) -> str:
-        return cls.product_families[sensor]
-
-    @classmethod
-    def check(cls, request: Request) -> None:
-        """Refuse a request that this provider cannot serve."""
-        for sensor in request.sensors:
-            if sensor.name not in cls.collections:
-                raise RecipeError(f"sensors: {cls.name} has only {join_names(cls.collections)}.")
-            if sensor.product_family not in (None, cls.product_family(sensor.name)):
-                raise RecipeError(
-                    f"sensors: the product_family of {sensor.name} at {cls.name} is "
-                    f"{cls.product_family(sensor.name)}, not {sensor.product_family}."
-                )
-        known = (*COMMON_OPTIONS, *cls.file_options, *cls.extra_options)
-        given = values_of(request.provider_options)
-        if unused := [key for key in given if given[key] is not None and key not in known]:
-            raise RecipeError(f"provider_options: {cls.name} has no use for {join_names(unused)}.")
+    def check(cls, name: str, options: ProviderOptions, scope: FetchScope) -> None:
+        """Raise a RecipeError if this provider, registered as `name`, cannot serve a request."""
+        if not set(scope.sensors) <= set(cls.collections):
+            raise RecipeError(f"sensors: {name} has only {join_names(cls.collections)}.")
+        accepted = (*COMMON_OPTIONS, *cls.file_options, *cls.extra_options)
+        given = [key for key, value in values_of(options).items() if value is not None]
+        if unused := [key for key in given if key not in accepted]:
+            raise RecipeError(f"provider_options: {name} has no use for {join_names(unused)}.")
 
     @property
     def catalogue_url(self) -> str:
@@ -87,46 +86,53 @@ class Provider:
     def collection(self, sensor: str) -> str:
         return self.options.collection or self.collections[sensor]
 
-    def items(self, query: dict[str, Any], area: SceneArea) -> Iterator[tuple[Any, str]]:
-        """Yield the records that match a search of collection and time, over the area."""
-        for box in lonlat.search_boxes(area.shape):
-            yield from stac.search(self.client, self.catalogue_url, query | {"bbox": list(box)})
+    def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
+        """Yield a sensor's items in a `start/end` interval, over a lon/lat area."""
+        collection = self.collection(sensor)
+        return stac.search(
+            self.client, self.catalogue_url, collection, interval, area, page_size=self.page_size
+        )
+
+    def sign(self, asset: stac.Asset, rejected: HttpRequest | None) -> HttpRequest:
+        """Return an authorised request for a file.
+
+        `rejected` is the previous request if the server denied it; its token must then be renewed.
+        """
+        return HttpRequest(self.file_url(asset.href))
+
+    def computed_band(self, scene: Scene, band: str, fill: int) -> Source | None:
+        """Return a band that the service computes on request, or None if the band is a file."""
+        return None
+
+    def file_url(self, href: str, region: str = "") -> str:
+        """Return the HTTP URL of an asset, on the host of the option `files_url` if that is set."""
+        parts, mirror = urlsplit(href), self.options.files_url
+        if parts.scheme == "s3":
+            endpoint = mirror or f"https://s3{region and '.'}{region}.amazonaws.com"
+            return f"{endpoint}/{parts.netloc}{quote(parts.path)}"
+        if mirror:
+            return f"{mirror}{parts.path}{parts.query and '?'}{parts.query}"
+        return href
 
     @classmethod
     def takes_login(cls, sensor: str) -> bool:
         return cls.login_variables is not None
 
     def needs_login(self) -> bool:
-        return any(self.takes_login(sensor.name) for sensor in self.request.sensors)
+        return any(map(self.takes_login, self.scope.sensors))
 
     def check_login(self) -> None:
-        """Raise if files cannot be read for want of a login. Asks no service."""
+        """Raise a RecipeError if a needed login is missing. This makes no request."""
         if self.needs_login():
             self.login()
 
-    def computed_band(self, scene: Scene, band: str, fill: int) -> Source | None:
-        """Return a band that the service computes, with `fill` where it is empty. None: a file."""
-        return None
-
-    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
-        """Return how to get a band's file now. `refused` is a call that has just been denied."""
-        return HttpRequest(self.file_url(scene.assets[band].href))
-
-    def file_url(self, href: str, region: str = "") -> str:
-        parts, replacement = urlsplit(href), self.options.files_url
-        if parts.scheme == "s3":
-            endpoint = replacement or f"https://s3{region and '.'}{region}.amazonaws.com"
-            return f"{endpoint}/{parts.netloc}{quote(parts.path)}"
-        if replacement:
-            return f"{replacement}{parts.path}{parts.query and '?'}{parts.query}"
-        return href
-
     def login(self) -> Login:
-        if self._login_error:  # more tries could lock the account
+        """Return the login stored in QGIS, or else the one in the environment."""
+        if self._login_error:  # another try could lock the account
             raise self._login_error
         name, secret = self.login_variables or ("", "")
-        found = self._stored_login or (os.environ.get(name, ""), os.environ.get(secret, ""))
-        if not all(found):
+        login = self._stored_login or (os.environ.get(name, ""), os.environ.get(secret, ""))
+        if not all(login):
             raise RecipeError(
                 f"{self.title} needs a login. "
                 + remedy(
@@ -137,26 +143,36 @@ class Provider:
                     dock="Choose a stored Basic authentication as the login.",
                 )
             )
-        return Login(*found)
-
-    def require_trust(self, *options: str) -> None:
-        for option in options:
-            if address := getattr(self.options, option):
-                require_trusted(address, f"provider_options.{option}", self.title)
+        return Login(*login)
 
     def login_error(self, detail: str) -> StoppedError:
+        """Remember that the service refused the login, and return the error to raise."""
         self._login_error = StoppedError(f"{self.title} refused the login ({detail}). Check it.")
         return self._login_error
 
+    def require_trust(self, *options: str) -> None:
+        """Raise if one of these URL options would send the login to an untrusted host."""
+        for option in options:
+            if url := getattr(self.options, option):
+                require_trusted(url, f"provider_options.{option}", self.title)
+
+    def share_with_workers(self, folder: Path) -> None:
+        """Prepare to be copied to Dask workers, which get the login and share locks in `folder`."""
+        self.shared_folder = folder
+        if self.needs_login() and self.login_variables:
+            self._stored_login = self.login()
+
 
 class GenericStac(Provider):
-    name, title, stac_url = "stac", "The STAC catalogue", ""
-    collections: ClassVar = dict.fromkeys(FAMILIES, "")
+    """Any STAC API, given by its URL."""
+
+    title, stac_url = "The STAC catalogue", ""
+    collections: ClassVar = dict.fromkeys(PRODUCT_FAMILIES, "")
 
     @classmethod
-    def check(cls, request: Request) -> None:
-        super().check(request)
-        if not (request.provider_options.stac_url and request.provider_options.collection):
+    def check(cls, name: str, options: ProviderOptions, scope: FetchScope) -> None:
+        super().check(name, options, scope)
+        if not (options.stac_url and options.collection):
             raise RecipeError(
-                "provider_options: the provider stac needs a stac_url and a collection."
+                f"provider_options: the provider {name} needs a stac_url and a collection."
             )

@@ -1,11 +1,11 @@
-"""Earth Search on AWS: Sentinel-2 is public; reading Landsat is billed to the reader's account."""
+"""Earth Search on AWS: Sentinel-2 is public, and Landsat is in a requester-pays bucket."""
 
 import os
 from typing import ClassVar
 
 from ...net import s3
 from ...net.client import HttpRequest
-from ..scene import Scene
+from ..stac import Asset
 from .base import Provider
 
 REGION = "us-west-2"
@@ -13,7 +13,7 @@ REQUESTER_PAYS_BUCKET = "s3://usgs-landsat/"
 
 
 class EarthSearch(Provider):
-    name, title = "aws_earth_search", "Earth Search"
+    title = "Earth Search"
     stac_url = "https://earth-search.aws.element84.com/v1"
     collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
     extra_options = ("auth_id",)
@@ -28,10 +28,9 @@ class EarthSearch(Provider):
         if self.needs_login():
             self.require_trust("files_url")
 
-    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
-        href = scene.assets[band].href
-        url = self.file_url(href, REGION)
-        if not (href.startswith(REQUESTER_PAYS_BUCKET) and self.needs_login()):
+    def sign(self, asset: Asset, rejected: HttpRequest | None) -> HttpRequest:
+        url = self.file_url(asset.href, REGION)
+        if not (asset.href.startswith(REQUESTER_PAYS_BUCKET) and self.needs_login()):
             return HttpRequest(url)
         session = None if self._stored_login else os.environ.get("AWS_SESSION_TOKEN")
         keys = s3.Credentials(*self.login(), session)

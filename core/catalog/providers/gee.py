@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...archive.area import SceneArea
+from shapely import Geometry
+
 from ...errors import ServiceError
 from ...net.earth_engine.session import URL, EarthEngineSession
 from .. import lonlat
-from ..scene import PARSE_ERRORS, Scene
-from ..stac import MAX_ITEMS
-from .base import FAMILIES, Provider
+from ..scene import Scene
+from ..stac import MAX_ITEMS, PARSE_ERRORS, Item
+from .base import PRODUCT_FAMILIES, Provider
 from .gee_items import stac_item
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ SATELLITES = ("LT04", "LT05", "LE07", "LC08", "LC09")
 
 
 class Gee(Provider):
-    name, title, stac_url = "gee", "Google Earth Engine", URL
+    title, stac_url = "Google Earth Engine", URL
     collections: ClassVar = {
         "sentinel2": "COPERNICUS/S2_SR_HARMONIZED",
         "landsat": "LANDSAT/*/C02/T1_L2",
     }
-    product_families: ClassVar = FAMILIES | {"sentinel2": "esa_s2_l2a_harmonized"}
+    product_families: ClassVar = PRODUCT_FAMILIES | {"sentinel2": "esa_s2_l2a_harmonized"}
     file_options = ()
     extra_options = ("gee_project",)
     page_size = 250
@@ -48,19 +49,19 @@ class Gee(Provider):
     def check_login(self) -> None:
         _ = self.session
 
-    def items(self, query: dict[str, Any], area: SceneArea) -> Iterator[tuple[Any, str]]:
-        first, last = (date.fromisoformat(text[:10]) for text in query["datetime"].split("/"))
-        names = dict.fromkeys(query["collections"][0].replace("*", its) for its in SATELLITES)
-        for name in names:
-            for box in lonlat.search_boxes(area.shape):
-                images = self.session.images(name, box)
-                for image in self._list_images(
-                    images.filterDate(str(first), str(last + timedelta(1)))
-                ):
+    def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[Item]:
+        first, last = (date.fromisoformat(text[:10]) for text in interval.split("/"))
+        pattern = self.collection(sensor)
+        for collection in dict.fromkeys(pattern.replace("*", code) for code in SATELLITES):
+            for box in lonlat.search_boxes(area):
+                images = self.session.images(collection, box)
+                images = images.filterDate(str(first), str(last + timedelta(1)))
+                for image in self._list_images(images):
                     try:
-                        yield stac_item(image), self.catalogue_url
-                    except PARSE_ERRORS:  # as it is, so that it is counted as that
-                        yield {"id": image.get("id")}, self.catalogue_url
+                        record = stac_item(image)
+                    except PARSE_ERRORS:  # the caller counts an item like this as malformed
+                        record = {"id": image.get("id")}
+                    yield Item(record, self.catalogue_url)
 
     def computed_band(self, scene: Scene, band: str, fill: int) -> Source:
         from .gee_band import ComputedBand
@@ -68,7 +69,7 @@ class Gee(Provider):
         return ComputedBand(self.session, scene, band, fill)
 
     def _list_images(self, images: Any) -> Iterator[dict[str, Any]]:
-        """One reply may describe at most 5,000 images."""
+        """Yield a collection's images in pages, since one response holds at most 5,000."""
         for offset in range(0, MAX_ITEMS, self.page_size):
             page = self.session.compute_value(images.toList(self.page_size, offset))
             if not isinstance(page, list) or not all(isinstance(image, dict) for image in page):

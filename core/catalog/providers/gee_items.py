@@ -1,4 +1,4 @@
-"""Earth Engine's description of an image, as the STAC item that the other catalogues give."""
+"""Converting Earth Engine's description of an image to a STAC item."""
 
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -29,22 +29,24 @@ SENTINEL_KEYS = {keys[1].replace("B0", "B"): keys[0] for keys in Sentinel2.asset
 
 
 def stac_item(image: Any) -> dict[str, Any]:
-    """The image's own properties stay. A malformed record raises `MALFORMED`."""
-    own = dict(image["properties"])
+    """Return an image as STAC JSON. A malformed one raises one of `PARSE_ERRORS`."""
+    ee_properties = dict(image["properties"])
     collection, _, name = image["id"].rpartition("/")
-    ring = own.pop("system:footprint", {})
-    properties = {key: own[theirs] for theirs, key in PROPERTIES.items() if theirs in own}
-    properties["datetime"] = _iso_time(own["system:time_start"])
-    if "GENERATION_TIME" in own:
-        properties["s2:generation_time"] = _iso_time(own["GENERATION_TIME"])
+    ring = ee_properties.pop("system:footprint", {})
+    properties = {
+        key: ee_properties[ee_key] for ee_key, key in PROPERTIES.items() if ee_key in ee_properties
+    }
+    properties["datetime"] = _iso_time(ee_properties["system:time_start"])
+    if "GENERATION_TIME" in ee_properties:
+        properties["s2:generation_time"] = _iso_time(ee_properties["GENERATION_TIME"])
     declared = {}
-    if satellite := own.get("SPACECRAFT_ID"):
+    if satellite := ee_properties.get("SPACECRAFT_ID"):
         properties["platform"] = satellite.lower().replace("_", "-")
         numbers = TM_BAND_NUMBERS if satellite[-1] in "457" else OLI_BAND_NUMBERS
         keys = {f"SR_B{n}": Landsat.assets[band][0] for band, n in numbers.items()}
         keys["QA_PIXEL"] = "qa_pixel"
     else:
-        is_recent = str(own.get("PROCESSING_BASELINE", "")) >= FIRST_BASELINE_WITH_OFFSET
+        is_recent = str(ee_properties.get("PROCESSING_BASELINE", "")) >= FIRST_BASELINE_WITH_OFFSET
         has_offset = is_recent and "HARMONIZED" not in collection
         keys, declared = SENTINEL_KEYS, {"raster:offset": ESA_OFFSET if has_offset else 0.0}
     is_ring = ring.get("type") == "LinearRing"
@@ -53,7 +55,7 @@ def stac_item(image: Any) -> dict[str, Any]:
         "id": name,
         "collection": collection,
         "geometry": {"type": "Polygon", "coordinates": [ring["coordinates"]]} if is_ring else ring,
-        "properties": own | properties,
+        "properties": ee_properties | properties,
         "assets": {
             keys[band["id"]]: _asset(image["id"], band) | declared
             for band in image["bands"]

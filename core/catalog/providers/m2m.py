@@ -11,9 +11,10 @@ from typing import Any
 from ... import files
 from ...errors import ServiceError, StoppedError
 from ...net import client
+from ...net.cache import cache_folder
 from ...net.client import HttpRequest, TransientError
 from ...parallel.threads import POLL_SECONDS
-from ..scene import PARSE_ERRORS
+from ..stac import PARSE_ERRORS
 from .base import Provider
 
 DATASET, SINGLE_FILES = "landsat_ard_tile_c2", "D771"
@@ -107,9 +108,9 @@ class M2mClient:
     def _account_lock(self) -> Iterator[None]:
         """Wait for this user's other runs on the account, and for a cluster's other workers."""
         account = hashlib.sha256(self._provider.login().name.encode()).hexdigest()[:8]
-        (home := Path.home() / ".cache" / "patchmill").mkdir(parents=True, exist_ok=True)
+        (cache := cache_folder().parent).mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
-            for folder in filter(None, (self._provider.shared_folder, home)):
+            for folder in filter(None, (self._provider.shared_folder, cache)):
                 held.enter_context(self._wait_for_lock(folder / f"m2m-{account}.lock"))
             yield
 

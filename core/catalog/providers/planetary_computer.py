@@ -1,4 +1,4 @@
-"""Microsoft Planetary Computer: no account, but a short-lived token for each storage container."""
+"""Microsoft Planetary Computer: no account, but a short-lived SAS token for each container."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ...errors import ServiceError
 from ...formats.times import parse_utc
 from ...net.client import HttpRequest
-from ..scene import Scene
+from ..stac import Asset
 from .base import Provider
 
 TOKEN_URL = "https://planetarycomputer.microsoft.com/api/sas/v1"  # nosec B105
@@ -25,7 +25,7 @@ class Token(NamedTuple):
 
 
 class PlanetaryComputer(Provider):
-    name, title = "planetary_computer", "Planetary Computer"
+    title = "Planetary Computer"
     stac_url = "https://planetarycomputer.microsoft.com/api/stac/v1"
     collections: ClassVar = {"sentinel2": "sentinel-2-l2a", "landsat": "landsat-c2-l2"}
     extra_options = ("token_url",)
@@ -39,17 +39,17 @@ class PlanetaryComputer(Provider):
         if os.environ.get(KEY_VARIABLE):
             self.require_trust("token_url")
 
-    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
-        href = scene.assets[band].href
-        parts, url = urlsplit(href), self.file_url(href)
+    def sign(self, asset: Asset, rejected: HttpRequest | None) -> HttpRequest:
+        parts, url = urlsplit(asset.href), self.file_url(asset.href)
         host = parts.hostname or ""
-        if not host.endswith(BLOB_DOMAIN) or re.search(r"(^|&)s[tep]=", parts.query):
+        is_signed = re.search(r"(^|&)s[tep]=", parts.query)
+        if is_signed or not host.endswith(BLOB_DOMAIN):
             return HttpRequest(url)
         container = f"{host.partition('.')[0]}/{parts.path[1:].partition('/')[0]}"
         with self._lock:
             token = self._tokens.get(container)
-            is_refused = token and refused and refused.url.endswith(token.query)
-            if not token or is_refused or token.renew_at <= datetime.now(timezone.utc):
+            is_rejected = token and rejected and rejected.url.endswith(token.query)
+            if not token or is_rejected or token.renew_at <= datetime.now(timezone.utc):
                 token = self._tokens[container] = self._new_token(container)
         return HttpRequest(f"{url}{'&' if parts.query else '?'}{token.query}")
 
@@ -57,12 +57,12 @@ class PlanetaryComputer(Provider):
         key = os.environ.get(KEY_VARIABLE)
         url = f"{self.options.token_url or TOKEN_URL}/token/{container}"
         headers = {"Ocp-Apim-Subscription-Key": key} if key else {}
-        reply = self.client.send(HttpRequest(url, headers=headers)).json()
+        answer = self.client.send(HttpRequest(url, headers=headers)).json()
         try:
-            expiry = parse_utc(str(reply["msft:expiry"]))
+            expiry = parse_utc(str(answer["msft:expiry"]))
             now = datetime.now(timezone.utc)
-            # By a clock that runs ahead every token has expired; then it serves until refused.
-            life = expiry - now if expiry > now else EXPIRY_MARGIN * 10
-            return Token(str(reply["token"]), now + max(life - EXPIRY_MARGIN, life / 2))
+            # If our clock runs ahead, every token looks expired. Use it until it is rejected.
+            lifetime = expiry - now if expiry > now else EXPIRY_MARGIN * 10
+            return Token(str(answer["token"]), now + max(lifetime - EXPIRY_MARGIN, lifetime / 2))
         except (KeyError, TypeError, ValueError):
             raise ServiceError(f"{url} sent no token") from None

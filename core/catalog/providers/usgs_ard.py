@@ -1,31 +1,31 @@
-"""Landsat Analysis Ready Data from the USGS: an open catalogue, and files by way of M2M."""
+"""Landsat Analysis Ready Data from the USGS: an open catalogue, with downloads through M2M."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import ClassVar
 
-from ...archive.area import SceneArea
-from ...archive.product import bands_to_read
-from ...archive.settings import Request
+from shapely import Geometry
+
 from ...errors import RecipeError, ServiceError
 from ...net.client import HttpRequest
-from .. import ard_tiles, lonlat, stac
-from ..scene import Scene
-from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS
-from .base import Provider
+from .. import ard_tiles, stac
+from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS, Landsat
+from .base import FetchScope, Provider
 from .m2m import M2mClient
+from .options import ProviderOptions
 
 M2M_URL = "https://m2m.cr.usgs.gov/api/api/json/stable"
 
 
 class UsgsArd(Provider):
-    name, title = "usgs_ard", "USGS"
+    title = "USGS"
     stac_url = "https://landsatlook.usgs.gov/stac-server"
     collections: ClassVar = {"landsat": "landsat-c2ard-sr"}
     product_families: ClassVar = {"landsat": "usgs_ard_sr"}
     extra_options = ("auth_id", "m2m_url")
     login_variables = ("USGS_M2M_USERNAME", "USGS_M2M_TOKEN")
     page_size = 250
+    has_ard_tiles = True
 
     @cached_property
     def _m2m(self) -> M2mClient:
@@ -33,66 +33,61 @@ class UsgsArd(Provider):
 
     @cached_property
     def _urls(self) -> dict[str, dict[str, str]]:
-        """By scene and file."""
+        """The signed URLs, by product and file name."""
         return {}
 
     @classmethod
-    def check(cls, request: Request) -> None:
-        super().check(request)
-        for name in request.aoi.tiles:
-            ard_tiles.from_name(name)
+    def check(cls, name: str, options: ProviderOptions, scope: FetchScope) -> None:
+        super().check(name, options, scope)
+        for tile in scope.ard_tiles:
+            ard_tiles.from_name(tile)
 
     def check_login(self) -> None:
         super().check_login()
         self.require_trust("m2m_url")
 
-    def items(self, query: dict[str, Any], area: SceneArea) -> Iterator[tuple[Any, str]]:
-        tiles = list(map(ard_tiles.from_name, self.request.aoi.tiles)) or ard_tiles.intersecting(
-            area.shape
-        )
+    def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[stac.Item]:
+        tiles = list(map(ard_tiles.from_name, self.scope.ard_tiles)) or ard_tiles.intersecting(area)
         if not tiles:
             raise RecipeError(
                 "The area lies outside Landsat ARD, which covers the conterminous United States, "
                 "Alaska and Hawaii. Use the provider planetary_computer."
             )
-        if self.request.grid_crs != "native":
-            yield from super().items(query, area)
+        if not self.scope.whole_tiles:
+            yield from super().search(sensor, interval, area)
             return
         for tile in tiles:
-            # A record's outline is that of its data, so the box must span the whole tile.
-            for box in lonlat.search_boxes(tile.outline):
-                yield from self._items_of(tile, query | {"bbox": list(box)})
+            yield from self._search_tile(sensor, interval, tile)
 
-    def _items_of(self, tile: ard_tiles.Tile, query: dict[str, Any]) -> list[tuple[Any, str]]:
-        fields = {
-            "region": tile.region.code,
-            "horizontal": f"{tile.h:02}",
-            "vertical": f"{tile.v:02}",
+    def _search_tile(self, sensor: str, interval: str, tile: ard_tiles.Tile) -> list[stac.Item]:
+        # An item's geometry outlines only its data, so the search must span the whole tile.
+        arguments = self.catalogue_url, self.collection(sensor), interval, tile.outline
+        search = partial(stac.search, self.client, *arguments, page_size=self.page_size)
+        this_tile = {
+            "landsat:grid_region": tile.region.code,
+            "landsat:grid_horizontal": f"{tile.h:02}",
+            "landsat:grid_vertical": f"{tile.v:02}",
         }
-        only_this = {
-            "query": {f"landsat:grid_{key}": {"eq": value} for key, value in fields.items()}
-        }
-        found = list(stac.search(self.client, self.catalogue_url, query | only_this))
-        # A mirror without the query extension matches nothing. Neighbours are sorted out later.
-        return found or list(stac.search(self.client, self.catalogue_url, query))
+        # A mirror without the query extension matches nothing. Other tiles are dropped later.
+        return list(search(where=this_tile)) or list(search())
 
-    def call_for(self, scene: Scene, band: str, refused: HttpRequest | None) -> HttpRequest:
-        wanted = _file_name(scene, band)
+    def sign(self, asset: stac.Asset, rejected: HttpRequest | None) -> HttpRequest:
+        product = asset.item_id.removesuffix("_SR")
+        name = _file_name(product, asset.name)
         with self._lock:
-            url = self._urls.get(scene.id, {}).get(wanted)
-            if url is None or (refused and refused.url == self.file_url(url)):
-                bands = {band, scene.sensor.qa, *bands_to_read(self.request.output)}
-                names = sorted({_file_name(scene, item) for item in bands})
-                self._urls[scene.id] = self._m2m.file_urls(scene.id.removesuffix("_SR"), names)
-                url = self._urls[scene.id].get(wanted)
+            url = self._urls.get(product, {}).get(name)
+            if url is None or (rejected and rejected.url == self.file_url(url)):
+                bands = {asset.name, Landsat.qa, *self.scope.bands}  # one order serves them all
+                names = sorted({_file_name(product, band) for band in bands})
+                self._urls[product] = self._m2m.file_urls(product, names)
+                url = self._urls[product].get(name)
         if url is None:
-            raise ServiceError(f"the USGS offers no file {wanted}")
+            raise ServiceError(f"the USGS offers no file {name}")
         return HttpRequest(self.file_url(url))
 
 
-def _file_name(scene: Scene, band: str) -> str:
-    entity = scene.id.removesuffix("_SR")
-    if band == scene.sensor.qa:
-        return f"{entity}_QA_PIXEL.TIF"
-    numbers = OLI_BAND_NUMBERS if entity.startswith(("LC08", "LC09")) else TM_BAND_NUMBERS
-    return f"{entity}_SR_B{numbers[band]}.TIF"
+def _file_name(product: str, band: str) -> str:
+    if band == Landsat.qa:
+        return f"{product}_QA_PIXEL.TIF"
+    numbers = OLI_BAND_NUMBERS if product.startswith(("LC08", "LC09")) else TM_BAND_NUMBERS
+    return f"{product}_SR_B{numbers[band]}.TIF"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...archive.product import Scaling
 from ...archive.store import Row
+from ...catalog.scaling import Scaling
 from ...catalog.sensors import Sensor
 from ...errors import InputError
 from ...formats.tiff import Band

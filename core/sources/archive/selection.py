@@ -17,8 +17,8 @@ from ...archive.reader import Archive
 from ...archive.store import AREA_NAME, EXTENSION_KEY, Row, failed_sources, row_date
 from ...archive.time_windows import period_start, split_by_period
 from ...catalog import lonlat
-from ...catalog.scene import PARSE_ERRORS
 from ...catalog.sensors import SENSORS, Sensor
+from ...catalog.stac import PARSE_ERRORS
 from ...errors import InputError, RecipeError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window

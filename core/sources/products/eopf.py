@@ -31,20 +31,20 @@ CACHED_CHUNKS = 4  # of each band, since one read can lie on a corner
 MAX_CACHE_BYTES = 1 << 30
 
 
-def open_eopf(settings: ZarrImagery, opening: OpenContext) -> Source:
-    downloads, path = Downloads(opening.host), settings.path or ""
-    found: dict[str, Any] = {}
-    place: RemoteAddress | Path
+def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
+    downloads, path = Downloads(context.host), settings.path or ""
+    fingerprint: dict[str, Any] = {}
+    location: RemoteAddress | Path
     if search := settings.search:
-        item, found = choose_item(search, settings.default_catalog, opening, downloads.client)
-        place = item.link(search.asset, "search.asset", downloads.client)
+        result = choose_item(search, settings.default_catalog, context, downloads.client)
+        location, fingerprint = result.address(search.asset, "search.asset"), result.fingerprint
     else:
-        place = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
-    store = ZarrStore(place, downloads)
+        location = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
+    store = ZarrStore(location, downloads)
     names = {*settings.bands, *([SCENE_CLASSES] if settings.scl_mask else [])}
     bands = {name: _Band(store, name, settings.resolution) for name in sorted(names)}
-    needed = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
-    downloads.room += min(needed, MAX_CACHE_BYTES)
+    cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
+    downloads.room += min(cache_bytes, MAX_CACHE_BYTES)
     mask = SceneMask(bands[SCENE_CLASSES], settings.scl_mask) if settings.scl_mask else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
@@ -53,11 +53,11 @@ def open_eopf(settings: ZarrImagery, opening: OpenContext) -> Source:
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
     credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
     files = tuple(path for band in bands.values() for path in band.array.local_files())
-    identity = ProductInfo(
-        "eopf_zarr", store.name, found, credit, None if files else store.version, files
+    info = ProductInfo(
+        "eopf_zarr", store.name, fingerprint, credit, None if files else store.version, files
     )
-    stack = BandStack(layers, mask, identity, opening.area, math.nan)
-    return _extend_to_area(opening.area, stack) if opening.area else stack
+    stack = BandStack(layers, mask, info, context.area, math.nan)
+    return _extend_to_area(context.area, stack) if context.area else stack
 
 
 def _extend_to_area(area: Area, source: Source) -> Source:

@@ -1,121 +1,117 @@
-"""Choosing one item from a STAC catalogue."""
+"""Choosing the one STAC item that a recipe's `search` block describes."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from dataclasses import dataclass
+from typing import Any
 
 import shapely
 from shapely import Geometry
 
 from ...catalog import lonlat, stac
-from ...catalog.scene import PARSE_ERRORS, cloud_of, footprint_of, links_base
 from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
 from ...net.client import Client
 from ...net.link import RemoteAddress
 from ...net.urls import check_url, expand_variables, public_url
 from ..base import OpenContext
-from .settings import OPEN_END, Search, parse_datetime, parse_interval
+from .settings import OPEN_END, Search, parse_interval
 
-PAGE_SIZE = 100
 COPERNICUS = "Contains modified Copernicus Sentinel data"
 
 
-class Item(NamedTuple):
-    id: str
-    cloud: float | None
-    moment: datetime
-    outline: Geometry
-    hrefs: dict[str, str]  # by asset
-    credit: str | None
+@dataclass(frozen=True)
+class SearchResult:
+    item: stac.Item
+    fingerprint: dict[str, Any]
+    client: Client
 
-    def link(self, asset: str, key: str, client: Client) -> RemoteAddress:
-        """`key` is the setting that names the asset."""
-        if asset not in self.hrefs:
-            hint = did_you_mean(asset, self.hrefs) or f" It has {join_names(self.hrefs)}."
-            raise InputError(f"imagery.{key}: the item {self.id} has no asset '{asset}'.{hint}")
+    def address(self, asset_key: str, setting: str) -> RemoteAddress:
+        """Return where to read an asset. `setting` is the recipe key that names it."""
+        item, keys = self.item, self.item.record["assets"]
+        if asset_key not in keys:
+            hint = did_you_mean(asset_key, keys) or f" It has {join_names(keys)}."
+            raise InputError(
+                f"imagery.{setting}: the item {item.id} has no asset '{asset_key}'.{hint}"
+            )
         try:
-            return RemoteAddress(self.hrefs[asset], client, expand_variables=False)
+            return RemoteAddress(item.asset(asset_key).href, self.client, expand_variables=False)
         except RecipeError as error:
-            raise InputError(f"The asset '{asset}' of {self.id}: {error}") from None
+            raise InputError(f"The asset '{asset_key}' of {item.id}: {error}") from None
 
 
 def choose_item(
-    search: Search, usual_catalogue: str, opening: OpenContext, client: Client
-) -> tuple[Item, dict[str, Any]]:
-    """Return the item, and what a fingerprint says of it."""
-    if opening.area is None:
+    search: Search, default_catalog: str, context: OpenContext, client: Client
+) -> SearchResult:
+    """Return the least cloudy item that covers the area, unless `search.prefer` qualifies."""
+    if context.area is None:
         with error_subject("region"):
             raise InputError("A search needs an area (in a recipe: region).")
-    box = lonlat.from_bounds(opening.area.box, opening.area.box_crs)
+    box = lonlat.from_bounds(context.area.box, context.area.box_crs)
     if box.is_empty:
         raise InputError("The area has no place on the Earth. Check its CRS.")
-    address = search.catalog or usual_catalogue
-    title = public_url(address).rstrip("/")
-    items, malformed = _items(search, address, box, client)
+    catalog = search.catalog or default_catalog
+    title = public_url(catalog).rstrip("/")
+    items, malformed = [], []
+    for item in _search(search, catalog, box, client):
+        if _is_readable(item):
+            items.append(item)
+        else:
+            malformed.append(item.record.get("id"))
     if malformed:
-        opening.report.warn(f"Malformed items of {title} are left out: {join_names(malformed, 5)}.")
-    covering = [item for item in items if item.outline.covers(box)]
+        context.report.warn(f"Malformed items of {title} are left out: {join_names(malformed, 5)}.")
+    covering = [item for item in items if _footprint(item).covers(box)]
     clear = [item for item in covering if _cloud(item) <= search.max_cloud]
     if not clear:
         raise InputError(
             f"{title} has no fitting item of {search.collection} in {search.datetime}. "
             + _no_item_reason(items, covering)
         )
-    best = min(clear, key=lambda i: (i.id != search.prefer, _cloud(i), i.moment, i.id))
-    return best, {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
+    best = min(clear, key=lambda i: (i.id != search.prefer, _cloud(i), i.datetime, i.id))
+    fingerprint = {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
+    return SearchResult(best, fingerprint, client)
 
 
-def _items(
-    search: Search, address: str, box: Geometry, client: Client
-) -> tuple[list[Item], list[Any]]:
-    """Return the items that touch the box, and the IDs of those that cannot be read."""
-    check_url(root := expand_variables(address))
-    ends = (
-        end.isoformat()[:-6] + "Z" if end else OPEN_END for end in parse_interval(search.datetime)
+def item_credit(item: stac.Item) -> str | None:
+    """Return the attribution that an item's imagery needs."""
+    if "sentinel" in f"{item.properties.get('platform')} {item.record.get('collection')}".lower():
+        return f"{COPERNICUS} {item.datetime.year}"
+    return ", ".join(party["name"] for party in item.properties.get("providers") or ()) or None
+
+
+def _search(search: Search, catalog: str, box: Geometry, client: Client) -> list[stac.Item]:
+    check_url(url := expand_variables(catalog))
+    interval = "/".join(
+        end.isoformat().replace("+00:00", "Z") if end else OPEN_END
+        for end in parse_interval(search.datetime)
     )
-    query = {"collections": [search.collection], "datetime": "/".join(ends), "limit": PAGE_SIZE}
     try:
-        records = [
-            record
-            for bounds in lonlat.search_boxes(box)
-            for record in stac.search(client, root, query | {"bbox": list(bounds)})
-        ]
+        return list(stac.search(client, url, search.collection, interval, box))
     except ServiceError as error:
-        problem = str(error).replace(public_url(root), public_url(address))
+        problem = str(error).replace(public_url(url), public_url(catalog))  # hides the variables
         raise ServiceError(f"The search failed: {problem}.", error.status) from None
-    items, malformed = [], []
-    for record, page_url in records:
-        try:
-            items.append(_item(record, page_url))
-        except PARSE_ERRORS:
-            malformed.append(record.get("id"))
-    return items, malformed
 
 
-def _item(record: Any, page_url: str) -> Item:
-    properties, base = record["properties"], links_base(record, page_url)
-    moment = parse_datetime(properties.get("datetime") or properties["start_datetime"])
-    makers = ", ".join(maker["name"] for maker in properties.get("providers") or ())
-    is_sentinel = "sentinel" in f"{properties.get('platform')} {record.get('collection')}".lower()
-    return Item(
-        str(record["id"]),
-        cloud_of(properties),
-        moment,
-        footprint_of(record, None) or shapely.box(*record["bbox"]),
-        {key: urljoin(base, asset["href"]) for key, asset in record["assets"].items()},
-        f"{COPERNICUS} {moment.year}" if is_sentinel else makers or None,
-    )
+def _is_readable(item: stac.Item) -> bool:
+    try:
+        _ = item.id, item.cloud, item.datetime, _footprint(item), item_credit(item)
+        for key in item.record["assets"]:
+            item.asset(key)
+    except stac.PARSE_ERRORS:
+        return False
+    return True
 
 
-def _cloud(item: Item) -> float:
+def _footprint(item: stac.Item) -> Geometry:
+    return item.footprint or shapely.box(*item.record["bbox"])
+
+
+def _cloud(item: stac.Item) -> float:
     return 100 if item.cloud is None else item.cloud
 
 
-def _no_item_reason(items: list[Item], covering: list[Item]) -> str:
+def _no_item_reason(items: list[stac.Item], covering: list[stac.Item]) -> str:
     if not items:
         return "None touches the area. Widen search.datetime, or check search.collection."
     if not covering:
         return f"Of {len(items):,} that touch the area, none covers it all. Use a smaller area."
-    least = min(covering, key=_cloud)
-    cloud = "states no cloud cover" if least.cloud is None else f"has {least.cloud:g}% cloud"
+    clearest = min(covering, key=_cloud)
+    cloud = "states no cloud cover" if clearest.cloud is None else f"has {clearest.cloud:g}% cloud"
     return f"The clearest that covers the area {cloud}. Raise search.max_cloud, or widen the dates."

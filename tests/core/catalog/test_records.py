@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from patchmill.core.archive.remote_bands import integrity_record
-from patchmill.core.archive.settings import ProviderOptions
 from patchmill.core.catalog.scaling import scaling_from_record
 from patchmill.core.catalog.scene import parse_scene
 from patchmill.core.catalog.sensors import SENSORS
+from patchmill.core.catalog.stac import Item
 from support.running import patchmill, read_json
 from support.server import Answer
 
@@ -57,7 +57,7 @@ def record(data, name):
 
 def scene(data, name, sensor):
     found = record(data, name)
-    return parse_scene(found.get("features", [found])[0], SENSORS[sensor], {}, "")
+    return parse_scene(Item(found.get("features", [found])[0]), SENSORS[sensor], {})
 
 
 def test_no_record_of_our_sensors_is_left_out(data):
@@ -70,7 +70,7 @@ def test_no_record_of_our_sensors_is_left_out(data):
 def test_sentinel(data, name):
     found, (tile, code, baseline, offset) = scene(data, name, "sentinel2"), SENTINEL[name]
     assert (found.extra["mgrs_tile"], found.crs, found.baseline) == (tile, f"EPSG:{code}", baseline)
-    assert scaling_from_record(found, ProviderOptions()) == (0.0001, offset)
+    assert scaling_from_record(found) == (0.0001, offset)
     assert found.platform_key in SENSORS["sentinel2"].platforms
     for band, band_code in SENTINEL_CODES.items():
         assert band_code in found.assets[band].href.rpartition("/")[2].upper()
@@ -85,7 +85,7 @@ def test_landsat(data, name):
         path_and_row,
         made,
     )
-    assert scaling_from_record(found, ProviderOptions()) == (2.75e-05, -0.2)
+    assert scaling_from_record(found) == (2.75e-05, -0.2)
     assert [edge % 30 for edge in found.corner] == [15, 15]
     bands = ("blue", "green", "red", "nir", "swir1", "swir2")
     expected = [f"_SR_B{n}.TIF" for n in ("123457" if number == 7 else "234567")]

@@ -1,0 +1,34 @@
+"""The list of providers. To add one, write a subclass of `Provider` and name it here.
+
+The classes are imported on first use: QGIS lists the names even where shapely is missing.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .providers.base import Provider
+
+# The module in providers/ and the class, by the provider's name. The first is the default.
+PROVIDERS = {
+    "planetary_computer": "planetary_computer.PlanetaryComputer",
+    "aws_earth_search": "earth_search.EarthSearch",
+    "usgs_ard": "usgs_ard.UsgsArd",
+    "cdse": "cdse.Cdse",
+    "gee": "gee.Gee",
+    "stac": "base.GenericStac",
+}
+
+
+def provider_class(name: str) -> type[Provider]:
+    module, _, class_name = PROVIDERS[name].partition(".")
+    provider: type[Provider] = getattr(
+        import_module(f".providers.{module}", __package__), class_name
+    )
+    return provider
+
+
+def provider_classes() -> dict[str, type[Provider]]:
+    return {name: provider_class(name) for name in PROVIDERS}
