@@ -27,7 +27,10 @@ from .widgets.draw_tool import DrawTool
 from .widgets.form import Form, Rows
 from .widgets.layer_box import LayerBox, LayerWatcher
 
-WHOLE, DRAWN, LAYER, SELECTION = "whole", "drawn", "layer", "selection"
+WHOLE = "whole"
+DRAWN = "drawn"
+LAYER = "layer"
+SELECTION = "selection"
 
 
 class AreaBox(Rows):
@@ -39,7 +42,8 @@ class AreaBox(Rows):
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
         self._plugin, self.form = plugin, Form(self)
-        self._shape, self._crs = QgsGeometry(), QgsCoordinateReferenceSystem()
+        self._shape = QgsGeometry()
+        self._crs = QgsCoordinateReferenceSystem()
         self._outline = plugin.rubber_band(QColor(255, 60, 0))
         self._watcher = LayerWatcher(plugin, self._refresh)
         self._is_active = False
@@ -101,42 +105,39 @@ class AreaBox(Rows):
     def fill_job(self, job: AlgorithmJob) -> None:
         """Set the job's AOI or EXTENT parameter."""
         with error_subject("region"):
-            layer, is_selection = self.layer, self.form["kind"] == SELECTION
+            layer = self.layer
+            is_selection = self.form["kind"] == SELECTION
             if self.form["kind"] == DRAWN:
-                self._fill_drawn(job)
+                self._set_drawn_area(job)
             elif layer is None and not self.is_whole:
                 raise IncompleteFormError(tr("Choose the layer that holds the area."))
             elif is_selection and not self.selection:
                 raise IncompleteFormError(
                     tr("Select some features of {} on the map.").format(layer.name())
                 )
+            elif self.has_polygons and is_selection:
+                job.set_parameters(AOI=QgsProcessingFeatureSourceDefinition(layer.id(), True))
             elif self.has_polygons:
-                job.set_parameters(
-                    AOI=QgsProcessingFeatureSourceDefinition(layer.id(), True)
-                    if is_selection
-                    else layer.id()
-                )
+                job.set_parameters(AOI=layer.id())
             elif layer is not None:
                 box = layer.boundingBoxOfSelected() if is_selection else layer.extent()
                 job.set_parameters(EXTENT=extent_parameter(box, layer.crs()))
 
     def shape_in(self, crs: Any) -> QgsGeometry:
         """Return the area in `crs`, or an empty geometry for the whole image."""
-        layer, is_selection = self.layer, self.form["kind"] == SELECTION
+        layer, kind = self.layer, self.form["kind"]
+        if kind == DRAWN:
+            return self._plugin.transformed(self._shape, self._crs, crs)
         if layer is None:
-            shape, source_crs = (
-                self._shape if self.form["kind"] == DRAWN else QgsGeometry(),
-                self._crs,
+            return QgsGeometry()
+        if isinstance(layer, QgsVectorLayer) and (kind == SELECTION or self.has_polygons):
+            features: Any = (
+                layer.getSelectedFeatures() if kind == SELECTION else layer.getFeatures()
             )
-        elif isinstance(layer, QgsVectorLayer) and (is_selection or self.has_polygons):
-            features: Any = layer.getSelectedFeatures() if is_selection else layer.getFeatures()
-            shape, source_crs = (
-                QgsGeometry.collectGeometry([f.geometry() for f in features]),
-                layer.crs(),
-            )
+            shape = QgsGeometry.collectGeometry([feature.geometry() for feature in features])
         else:
-            shape, source_crs = QgsGeometry.fromRect(layer.extent()), layer.crs()
-        return self._plugin.transformed(shape, source_crs, crs)
+            shape = QgsGeometry.fromRect(layer.extent())
+        return self._plugin.transformed(shape, layer.crs(), crs)
 
     def set_active(self, is_active: bool) -> None:
         """Show the outline, or hide it and stop the map tools when the dock is hidden."""
@@ -146,7 +147,7 @@ class AreaBox(Rows):
             self.rectangle.stop()
             self.polygon.stop()
 
-    def _fill_drawn(self, job: AlgorithmJob) -> None:
+    def _set_drawn_area(self, job: AlgorithmJob) -> None:
         if self._shape.isEmpty():
             raise IncompleteFormError(tr("Draw the area with one of the buttons above."))
         box = self._shape.boundingBox()
@@ -165,18 +166,16 @@ class AreaBox(Rows):
         self.set_shape(shape, self._plugin.crs)
 
     def _use_current_view(self) -> None:
-        self._set_canvas_shape(
-            QgsGeometry.fromQPolygonF(
-                self._plugin.canvas.mapSettings().visiblePolygon()
-            ).convexHull()
-        )
+        view = self._plugin.canvas.mapSettings().visiblePolygon()
+        self._set_canvas_shape(QgsGeometry.fromQPolygonF(view).convexHull())
 
     def _shape_state(self) -> list[Any] | None:
         return None if self._shape.isEmpty() else [self._shape.asWkt(), crs_to_string(self._crs)]
 
     def _restore_shape(self, stored: list[Any] | None) -> None:
         wkt, crs = stored or ("", "")
-        self._shape, self._crs = QgsGeometry.fromWkt(wkt), crs_from_string(crs)
+        self._shape = QgsGeometry.fromWkt(wkt)
+        self._crs = crs_from_string(crs)
 
     def _refresh(self) -> None:
         kind = self.form["kind"]
@@ -199,5 +198,7 @@ class AreaBox(Rows):
 def extent_parameter(box: QgsRectangle, crs: Any) -> str:
     """Format a rectangle as the value of a Processing extent parameter."""
     edges = ",".join(map(repr, (box.xMinimum(), box.xMaximum(), box.yMinimum(), box.yMaximum())))
-    name = crs_to_string(crs) or ""
-    return f"{edges} [{name if name.startswith('EPSG') else f'WKT:{name}'}]" if name else edges
+    name = crs_to_string(crs)
+    if not name:
+        return edges
+    return f"{edges} [{name}]" if name.startswith("EPSG") else f"{edges} [WKT:{name}]"

@@ -43,7 +43,8 @@ class ConfirmationDialog:
     ) -> None:
         """Call `on_confirmed` with a folder and a value for IF_EXISTS, unless the user cancels."""
         self.dismiss()
-        new_folder, roles = unused_folder(folder), QMessageBox.ButtonRole
+        new_folder = unused_folder(folder)
+        roles = QMessageBox.ButtonRole
         titles = {
             OVERWRITE: tr("Replace"),
             FORCED_UPDATE: tr("Remove Them"),

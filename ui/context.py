@@ -13,6 +13,7 @@ from qgis.core import (
     Qgis,
     QgsCoordinateTransform,
     QgsGeometry,
+    QgsLayerTreeLayer,
     QgsProcessingContext,
     QgsProject,
     QgsRasterLayer,
@@ -57,8 +58,9 @@ class PluginContext:
         self.on_close(lambda: signal.disconnect(action))
 
     def create_worker(self) -> SerialWorker:
-        self.on_close((lane := SerialWorker()).close)
-        return lane
+        worker = SerialWorker()
+        self.on_close(worker.close)
+        return worker
 
     def rubber_band(self, colour: QColor, *, fill: int = 0, width: int = 2) -> Any:
         band = QgsRubberBand(self.canvas, POLYGON)
@@ -82,11 +84,9 @@ class PluginContext:
 
     def input_layers(self) -> list[Any]:
         """Return the layers that can be inputs, from the top of the legend."""
-        found = (node.layer() for node in self.project.layerTreeRoot().findLayers())
+        layers = (node.layer() for node in self.project.layerTreeRoot().findLayers())
         return [
-            x
-            for x in found
-            if x and x.isValid() and x.customProperty(ROLE_PROPERTY) not in DISPLAY_ONLY_ROLES
+            layer for layer in layers if layer and layer.isValid() and not is_display_only(layer)
         ]
 
     def add_on_top(self, layer: Any, group: Any = None) -> Any:
@@ -96,20 +96,22 @@ class PluginContext:
     def imagery_insert_index(self) -> int:
         """Return the layer tree index just above the topmost raster, so vectors stay on top."""
         nodes = self.project.layerTreeRoot().children()
-        is_raster = (isinstance(getattr(node, "layer", bool)(), QgsRasterLayer) for node in nodes)
-        return next((index for index, found in enumerate(is_raster) if found), len(nodes))
+        for index, node in enumerate(nodes):
+            if isinstance(node, QgsLayerTreeLayer) and isinstance(node.layer(), QgsRasterLayer):
+                return index
+        return len(nodes)
 
     def remove_layers(self, role: str) -> None:
         """Remove the layers and groups of a role, including those loaded from a saved project."""
-        layers, root = self.project.mapLayers(), self.project.layerTreeRoot()
-        if ids := [
-            key for key, layer in layers.items() if layer.customProperty(ROLE_PROPERTY) == role
-        ]:
+        layers = self.project.mapLayers().values()
+        ids = [layer.id() for layer in layers if layer.customProperty(ROLE_PROPERTY) == role]
+        if ids:
             self.project.removeMapLayers(ids)
             self.canvas.refresh()
-        for group in _nested_groups(root):
+        for group in _nested_groups(self.project.layerTreeRoot()):
             if group.customProperty(ROLE_PROPERTY) == role:  # keep the user's layers in it
-                parent, children = group.parent(), [node.clone() for node in group.children()]
+                parent = group.parent()
+                children = [node.clone() for node in group.children()]
                 parent.insertChildNodes(parent.children().index(group), children)
                 parent.removeChildNode(group)
 
@@ -156,6 +158,10 @@ class PluginContext:
 
     def full_path(self, stored: str) -> str:
         return str(self.project.readPath(stored)) if stored else ""
+
+
+def is_display_only(layer: Any) -> bool:
+    return layer.customProperty(ROLE_PROPERTY) in DISPLAY_ONLY_ROLES
 
 
 def _nested_groups(node: Any) -> Iterator[Any]:

@@ -50,7 +50,8 @@ class Tabs(QTabWidget):
 
         super().__init__()
         self._plugin, self.area = plugin, AreaBox(plugin)
-        self.build, self.scenes = BuildTab(plugin, self.area), ScenesTab(plugin, self.area)
+        self.build = BuildTab(plugin, self.area)
+        self.scenes = ScenesTab(plugin, self.area)
         self.review = ReviewTab(plugin, self.area, self.build)
         self._parts: dict[str, Any] = {
             "area": self.area.form,

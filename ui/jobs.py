@@ -67,7 +67,7 @@ class AlgorithmJob:
 
 class JobResult(NamedTuple):
     job: AlgorithmJob
-    results: dict[str, Any]
+    outputs: dict[str, Any]
     lines: list[str]
     warnings: list[str]
     error: PatchmillError | None
@@ -86,12 +86,12 @@ class JobRunner(QWidget):
 
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self._bar, self.cancel_button = QProgressBar(), button(tr("Cancel"), self.cancel)
+        self._bar = QProgressBar()
+        self.cancel_button = button(tr("Cancel"), self.cancel)
         set_column_layout(self, row(self._bar, self.cancel_button), margin=0)
         self.hide()
-        self._running: tuple[Any, AlgorithmJob, DockFeedback] | None = (
-            None  # kept alive for the task
-        )
+        # The task does not own the job's context or the feedback, so they are kept alive here.
+        self._running: tuple[Any, AlgorithmJob, DockFeedback] | None = None
         self._on_finished: Callable[[JobResult], Any] | None = None
         plugin.connect(plugin.project.cleared, self.abandon)
         plugin.on_close(self._cancel_and_wait)
@@ -101,9 +101,11 @@ class JobRunner(QWidget):
         return self._running is not None
 
     def start(self, job: AlgorithmJob, on_finished: Callable[[JobResult], Any]) -> None:
-        feedback, manager = DockFeedback(), QgsApplication.taskManager()
+        feedback = DockFeedback()
+        manager = QgsApplication.taskManager()
         task = QgsProcessingAlgRunnerTask(job.algorithm, job.values(), job.context, feedback)
-        self._running, self._on_finished = (task, job, feedback), on_finished
+        self._running = (task, job, feedback)
+        self._on_finished = on_finished
         task.executed.connect(self._on_executed)
         task.progressChanged.connect(self._show_progress)
         self._bar.setRange(0, 0)
@@ -129,7 +131,7 @@ class JobRunner(QWidget):
             self._bar.setValue(round(percent))
             self._bar.setFormat(self._running[2].status or "%p%")
 
-    def _on_executed(self, succeeded: bool, results: dict[str, Any]) -> None:
+    def _on_executed(self, succeeded: bool, outputs: dict[str, Any]) -> None:
         if self._running is None:
             return
         _, job, feedback = self._running
@@ -141,7 +143,7 @@ class JobRunner(QWidget):
         is_cancelled = feedback.isCanceled() and not succeeded
         if self._on_finished:
             self._on_finished(
-                JobResult(job, results, feedback.lines, feedback.warnings, error, is_cancelled)
+                JobResult(job, outputs, feedback.lines, feedback.warnings, error, is_cancelled)
             )
 
     def _cancel_and_wait(self) -> None:

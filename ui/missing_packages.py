@@ -20,8 +20,11 @@ from .widgets.basic import WARNING, MessageLabel, PlainLabel, button, set_column
 class MissingPackagesPanel(QWidget):
     def __init__(self, plugin: PluginContext, on_installed: Callable[[], Any]) -> None:
         super().__init__()
-        self._worker, self._on_installed = plugin.create_worker(), on_installed
-        self.steps, self.error_label, self._bar = MessageLabel(), MessageLabel(), QProgressBar()
+        self._worker = plugin.create_worker()
+        self._on_installed = on_installed
+        self.steps = MessageLabel()
+        self.error_label = MessageLabel()
+        self._bar = QProgressBar()
         self.steps.set_message(missing_message(missing_packages()), WARNING)
         self._requirements = private_packages.requirements()
         offer = PlainLabel(

@@ -1,4 +1,4 @@
-"""Working the dock with the mouse and keyboard, in a test's window or in QGIS Desktop."""
+"""A simulated user who drives the dock with mouse and keyboard, in a test window or in QGIS."""
 
 import time
 
@@ -21,15 +21,17 @@ PLAIN, CONTROL = Qt.KeyboardModifier.NoModifier, Qt.KeyboardModifier.ControlModi
 
 
 def pause(milliseconds):
+    """Run the Qt event loop for a while."""
     loop = QEventLoop()
     QTimer.singleShot(milliseconds, loop.quit)
     loop.exec()
 
 
 def until(condition, seconds=60):
+    """Run the Qt event loop until `condition()` is true. Fail after `seconds`."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, "timed out"
         pause(5)
 
 
@@ -39,7 +41,7 @@ class Analyst:
         self.project = QgsProject.instance()
 
     def __getattr__(self, name):
-        """`build`, `scenes`, `review` and `area` are those of the dock as it now is."""
+        """Look up `build`, `scenes`, `review` and `area` on the current dock."""
         return getattr(self.tabs, name)
 
     @property
@@ -61,18 +63,20 @@ class Analyst:
         self.settle()
 
     def settle(self, seconds=60):
-        def is_quiet():
+        """Wait until no tab has background work or a pending timer."""
+
+        def is_idle():
             tabs = self.build, self.scenes, self.review
             return all(tab.is_idle for tab in tabs) and not self.build.footer.runner.is_busy
 
         while True:
-            until(is_quiet, seconds)
+            until(is_idle, seconds)
             pause(20)
-            if is_quiet():
+            if is_idle():
                 return
 
     def add(self, *paths):
-        """Put files on the map, the last on top, and look at the first."""
+        """Add files to the map, the last on top. On an empty map, zoom to the first."""
         layers = []
         for path in paths:
             kind = QgsRasterLayer if path.suffix == ".tif" else QgsVectorLayer
@@ -101,11 +105,15 @@ class Analyst:
         assert button.isVisible()
         assert button.isEnabled()
         QTest.mouseClick(
-            button, LEFT, pos=button.rect().center() if button.width() < 150 else self._mark(button)
+            button,
+            LEFT,
+            pos=button.rect().center()
+            if button.width() < 150
+            else self._indicator_position(button),
         )
 
     def set(self, form, **values):
-        """A double underscore in a name stands for a dot."""
+        """Set visible controls, and wait. A double underscore in a name stands for a dot."""
         for name, value in values.items():
             key = name.replace("__", ".")
             assert form.is_shown(key), key
@@ -113,20 +121,21 @@ class Analyst:
         self.settle()
 
     def answer(self, where):
+        """Answer the question of where the labels are complete."""
         self.click(self.build.completeness.answers[where])
         self.settle()
 
     def run(self, seconds=60, *, reply=None):
-        """Click Run, and the button `reply` if that is to bring a question. Return its text."""
+        """Click Run and wait. With `reply`, click that dialog button and return the question."""
         self.settle()
         self.click(self.build.footer.run_button)
         self.settle(seconds)
         assert reply or not self.build.confirmation.box, self.build.confirmation.box.text()
         return reply and self.reply(self.build.confirmation, reply)
 
-    def reply(self, consent, title):
-        text = consent.box.text()
-        self.click(next(b for b in consent.box.buttons() if b.text().replace("&", "") == title))
+    def reply(self, dialog, title):
+        text = dialog.box.text()
+        self.click(next(b for b in dialog.box.buttons() if b.text().replace("&", "") == title))
         self.settle()
         return text
 
@@ -140,13 +149,13 @@ class Analyst:
 
     def drag(self, start, end):
         QTest.mousePress(self.canvas.viewport(), LEFT, pos=self._pixel(*start))
-        self.move_to(*start, held=LEFT)  # QGIS's own tools begin with the first move
+        self.move_to(*start, held=LEFT)  # QGIS's map tools start on the first move
         self.move_to(*end, held=LEFT)
         QTest.mouseRelease(self.canvas.viewport(), LEFT, pos=self._pixel(*end))
 
     def move_to(self, x, y, held=Qt.MouseButton.NoButton):
-        place, none = QPointF(self._pixel(x, y)), Qt.MouseButton.NoButton
-        event = QMouseEvent(QEvent.Type.MouseMove, place, none, held, PLAIN)
+        position, none = QPointF(self._pixel(x, y)), Qt.MouseButton.NoButton
+        event = QMouseEvent(QEvent.Type.MouseMove, position, none, held, PLAIN)
         QApplication.sendEvent(self.canvas.viewport(), event)
 
     def click_row(self, view, row, modifier=PLAIN, column=0):
@@ -161,8 +170,8 @@ class Analyst:
         )
 
     @staticmethod
-    def _mark(button):
-        """A wide radio button takes clicks only on its mark and its text."""
-        place = button.rect().center()
-        place.setX(10)
-        return place
+    def _indicator_position(button):
+        """Return a point on a radio button's indicator. Its empty right part ignores clicks."""
+        position = button.rect().center()
+        position.setX(10)
+        return position

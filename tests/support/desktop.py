@@ -13,8 +13,8 @@ SCREEN = (1366, 768)
 START = """
 import sys
 sys.path.append({tests!r})
-from support.desktop import _inside
-_inside({path!r}, {name!r}, {arguments!r}, {report!r})
+from support.desktop import _run_in_qgis
+_run_in_qgis({path!r}, {name!r}, {arguments!r}, {report!r})
 """
 
 
@@ -25,8 +25,8 @@ def in_desktop(path, name, folder, *arguments, on_screen=False, theme=None, env=
     """
     profile = folder / "profiles" / "default" / "QGIS"
     if not profile.exists():
-        usual = Path(os.environ["QGIS_PLUGINPATH"]).parent / "profiles" / "default" / "QGIS"
-        shutil.copytree(usual, profile)
+        template = Path(os.environ["QGIS_PLUGINPATH"]).parent / "profiles" / "default" / "QGIS"
+        shutil.copytree(template, profile)
         with (profile / "QGIS3.ini").open("a") as settings:
             settings.write(f"\n[UI]\nUITheme={theme}\n" if theme else "")
     report, start = folder / "report.json", folder / "start.py"
@@ -46,7 +46,7 @@ def in_desktop(path, name, folder, *arguments, on_screen=False, theme=None, env=
     if on_screen or _needs_a_screen():
         command = ["xvfb-run", "-a", "-s", "-dpi 96 -screen 0 {}x{}x24".format(*SCREEN), *command]
         del environment["QT_QPA_PLATFORM"]
-    done = subprocess.run(
+    process = subprocess.run(
         ["timeout", str(seconds), *command],
         env=environment,
         cwd=folder,
@@ -54,20 +54,21 @@ def in_desktop(path, name, folder, *arguments, on_screen=False, theme=None, env=
         text=True,
         check=False,
     )
-    assert report.exists(), f"QGIS ended with {done.returncode}:\n{done.stderr[-3000:]}"
-    outcome = json.loads(report.read_text())
-    assert not outcome["errors"], "\n".join(outcome["errors"])
-    return outcome["result"]
+    assert report.exists(), f"QGIS ended with {process.returncode}:\n{process.stderr[-3000:]}"
+    contents = json.loads(report.read_text())
+    assert not contents["errors"], "\n".join(contents["errors"])
+    return contents["result"]
 
 
 def _needs_a_screen():
-    """QGIS 3.22 crashes as it starts without a clipboard."""
+    """Return whether QGIS cannot run offscreen: 3.22 crashes at startup without a clipboard."""
     from qgis.core import Qgis
 
     return Qgis.versionInt() < 32800
 
 
-def _inside(path, name, arguments, report):
+def _run_in_qgis(path, name, arguments, report):
+    """Call the function once QGIS has started, write its result to `report`, and exit."""
     from qgis import utils
     from qgis.PyQt.QtCore import QTimer
 

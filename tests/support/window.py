@@ -1,4 +1,4 @@
-"""As much of QGIS's main window as the plugin uses, made of QGIS's own widgets."""
+"""A stand-in for `iface` and QGIS's main window, made of real QGIS widgets."""
 
 from qgis.core import QgsProject
 from qgis.gui import QgsLayerTreeMapCanvasBridge, QgsMapCanvas, QgsMessageBar, QgsStatusBar
@@ -27,7 +27,7 @@ class Window(QMainWindow):
         )
         for name in ("actionMapTips", "actionAddFeature", "actionSelectRectangle"):
             setattr(self, name, lambda action=QAction(self): action)  # noqa: B008
-        self.setFont(QFont(self.font().family(), 10))  # the largest that desktops start with
+        self.setFont(QFont(self.font().family(), 10))  # the largest common default size
         self.resize(1366, 700)
 
     def mainWindow(self):

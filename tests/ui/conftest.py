@@ -1,4 +1,4 @@
-"""The plugin with its dock open, in a window of real widgets."""
+"""Fixtures: the plugin with its dock open, in a window of real widgets."""
 
 import gc
 import sys
@@ -16,14 +16,14 @@ from support.analyst import Analyst, pause, until
 from support.window import Window
 
 
-def our_threads():
+def plugin_threads():
     return {thread for thread in threading.enumerate() if thread.name.startswith("patchmill")}
 
 
 @pytest.fixture
 def analyst(qgis_processing, here, monkeypatch):
-    """Afterwards the plugin is unloaded, and must have left nothing behind and raised nothing."""
-    errors, threads = [], our_threads()
+    """Yield a simulated user. Then unload the plugin, and check for leaks and uncaught errors."""
+    errors, threads = [], plugin_threads()
     monkeypatch.setattr(sys, "excepthook", lambda *e: errors.extend(traceback.format_exception(*e)))
     project, window = QgsProject.instance(), Window()
     project.setPresetHomePath(str(here))
@@ -39,25 +39,25 @@ def analyst(qgis_processing, here, monkeypatch):
     plugin.unload()
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     pause(20)
-    strays = len(window.mapCanvas().scene().items()) - items
+    leaked_items = len(window.mapCanvas().scene().items()) - items
     roles = {layer.customProperty("patchmill/role") for layer in project.mapLayers().values()}
     window.mapCanvas().stopRendering()
     project.clear()
     sip.delete(window)
     gc.collect()
     assert not errors, "".join(errors)
-    assert strays == 0
+    assert leaked_items == 0
     assert not roles & {"review", "search"}
     with suppress(AssertionError):
-        until(lambda: not our_threads() - threads, 5)
+        until(lambda: not plugin_threads() - threads, 5)
     frames = sys._current_frames()
-    stacks = [traceback.format_stack(frames.get(t.ident)) for t in our_threads() - threads]
+    stacks = [traceback.format_stack(frames.get(t.ident)) for t in plugin_threads() - threads]
     assert not stacks, "\n".join(map("".join, stacks))
 
 
 @pytest.fixture
 def ready(analyst, here):
-    """An image and buildings on the map, and a form that can run."""
+    """Return the simulated user with an image and buildings on the map, and a complete form."""
     analyst.image, analyst.buildings = analyst.add(here / "rgb.tif", here / "buildings.geojson")
     analyst.settle()
     analyst.set(analyst.build.form, sampler__patch_size=32)

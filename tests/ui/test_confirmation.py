@@ -11,7 +11,7 @@ from support.running import all_bytes, make, manifest, patchmill
 FOLDER = "rgb_segmentation"
 
 
-def standing(analyst):
+def statuses(analyst):
     table = analyst.review.table
     return dict(zip(table.manifest.names(), table.statuses, strict=True))
 
@@ -25,7 +25,7 @@ def test_rerun_keeps_names_splits_class_ids_and_decisions(ready, here):
     patchmill("review", here / FOLDER, "--reject", "patch_0000003")
     ready.go_to(ready.build)
     ready.run()
-    before, classes = standing(ready), ready.review.table.manifest.class_map
+    before, classes = statuses(ready), ready.review.table.manifest.class_map
     assert before["patch_0000003.png"] == "rejected"
 
     ready.buildings.startEditing()
@@ -36,7 +36,7 @@ def test_rerun_keeps_names_splits_class_ids_and_decisions(ready, here):
     for _ in range(2):  # the second time, the dataset's recipe reads its snapshot
         ready.go_to(ready.build)
         ready.run()
-        assert standing(ready) == before
+        assert statuses(ready) == before
         assert ready.review.table.manifest.class_map == classes | {"barn": 4}
     assert not (here / FOLDER / "backup").exists()
     ready.buildings.rollBack()
@@ -69,8 +69,8 @@ def test_removing_most_patches_needs_confirmation(ready, here):
     assert "of the 35 patches" in ready.run(reply="Cancel")
     assert all_bytes(here / FOLDER) == before
     ready.run(reply="Remove Them")
-    assert {"patch_0000007.png", "patch_0000008.png"} < standing(ready).keys()
-    assert len(standing(ready)) < 10
+    assert {"patch_0000007.png", "patch_0000008.png"} < statuses(ready).keys()
+    assert len(statuses(ready)) < 10
 
 
 def test_changed_imagery_or_labels_need_confirmation(ready, here):
@@ -130,11 +130,11 @@ def test_moved_project_reruns_without_confirmation(analyst, here):
 def test_menu_action_replaces_the_dataset(ready, here):
     ready.run()
     patchmill("split", here / FOLDER, "--seed", 5)
-    dealt = (here / FOLDER / "splits/split.json").read_text()
+    old_split = (here / FOLDER / "splits/split.json").read_text()
     ready.go_to(ready.build)
     ready.build.footer.menu.actions()[3].trigger()
     assert "discards its 35 patches" in ready.reply(ready.build.confirmation, "Replace")
-    assert (here / FOLDER / "splits/split.json").read_text() != dealt
+    assert (here / FOLDER / "splits/split.json").read_text() != old_split
 
 
 def test_closing_project_dismisses_the_dialog(ready):

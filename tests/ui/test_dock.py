@@ -1,4 +1,4 @@
-"""The dock as a whole: its size, its keys and words, and what happens to it in mid-run."""
+"""The dock as a whole: its size, tab order, translation, and interruptions during a run."""
 
 import re
 
@@ -12,7 +12,7 @@ from support.inputs import noise, write_raster
 from support.running import manifest
 
 
-class Marking(QTranslator):
+class MarkingTranslator(QTranslator):
     def translate(self, context, text, *_):
         return f"«{text}»" if context == "@default" else None
 
@@ -102,16 +102,16 @@ def test_tab_key_follows_layout_order(ready):
 
 def test_all_labels_and_buttons_are_translatable(analyst):
     analyst.plugin.unload()
-    QCoreApplication.installTranslator(marking := Marking())
+    QCoreApplication.installTranslator(translator := MarkingTranslator())
     analyst.plugin.initGui()
     analyst.settle()
     widgets = analyst.tabs.findChildren((QLabel, QAbstractButton))
-    ours = [
+    own_widgets = [
         w for w in widgets if not any(type(p).__name__.startswith("Qgs") for p in _parents(w, 2))
     ]
-    plain = {w.text() for w in ours if re.match("[A-Za-z]", w.text())}
-    QCoreApplication.removeTranslator(marking)
-    assert plain == {"train", "val", "test"}
+    untranslated = {w.text() for w in own_widgets if re.match("[A-Za-z]", w.text())}
+    QCoreApplication.removeTranslator(translator)
+    assert untranslated == {"train", "val", "test"}
 
 
 def _parents(widget, count):

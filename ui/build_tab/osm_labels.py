@@ -136,7 +136,7 @@ class OsmFetcher(QWidget):
             return
         path = Path(result.job.parameters["OUTPUT"])
         layer = QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
-        configure_class_field(layer, result.results["CLASSES"])
+        configure_class_field(layer, result.outputs["CLASSES"])
         add_styled_layer(self._plugin, layer)
         self._plugin.iface.setActiveLayer(layer)
         self.fetched.emit(layer)

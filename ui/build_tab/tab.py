@@ -360,9 +360,9 @@ class BuildTab(QWidget):
                 self._show_error(result.error)
             return
         self.output.record_run(Path(result.job.parameters["OUTPUT"]), inputs)
-        count = patches_text(result.results["PATCH_COUNT"])
+        count = patches_text(result.outputs["PATCH_COUNT"])
         self.plugin.notify(tr("The dataset is ready: {}.").format(count))
-        self.built.emit((Path(result.results["OUTPUT"]), *style, result))
+        self.built.emit((Path(result.outputs["OUTPUT"]), *style, result))
         if worded(SPLIT_KEPT_WARNING, FrontEnd.DOCK) in result.warnings:
             cause = tr("The split's settings have changed, but the update kept the old splits.")
             loss = tr(

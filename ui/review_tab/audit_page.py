@@ -42,7 +42,9 @@ class AuditPage(QWidget):
         self._plugin, self._map_layers = plugin, map_layers
         self._folder: Path | None = None
         self._layer_id = self.report = ""
-        self.runner, self.summary, self.detail = JobRunner(plugin), PlainLabel(), MessageLabel()
+        self.runner = JobRunner(plugin)
+        self.summary = PlainLabel()
+        self.detail = MessageLabel()
         self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
         self.report_button = button(tr("Open Report"), self._open_report, "mIconHtml")
         self.tree = cast("Any", QTreeWidget())
@@ -86,16 +88,16 @@ class AuditPage(QWidget):
         if result.error:
             self.detail.set_message("" if result.is_cancelled else str(result.error))
             return
-        results, groups = result.results, {}
-        self.report = results["REPORT"]
+        outputs, groups = result.outputs, {}
+        self.report = outputs["REPORT"]
         self.report_button.setEnabled(True)
-        self.summary.setText(" ".join(results["NOTES"]))
-        for key, count in results["COUNTS"].items():
+        self.summary.setText(" ".join(outputs["NOTES"]))
+        for key, count in outputs["COUNTS"].items():
             kind = FindingKind[key.upper()]
             groups[key] = group = QTreeWidgetItem(self.tree, [f"{tr(kind.value)} ({count:,})"])
             group.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
             group.setExpanded(count <= 3)
-        layer: Any = result.job.context.takeResultLayer(results["OUTPUT"])
+        layer: Any = result.job.context.takeResultLayer(outputs["OUTPUT"])
         for feature in layer.getFeatures():
             item = QTreeWidgetItem(groups[feature["kind"]], [feature["message"]])
             item.setToolTip(0, plain_tooltip(feature["message"]))

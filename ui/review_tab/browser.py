@@ -35,8 +35,10 @@ class PatchBrowser(QWidget):
         self._plugin, self._area, self._map_layers = plugin, area, map_layers
         self._table: PatchTable | None = None
         self.selected: list[int] = []
-        self.filters, self.gallery = Filters(self._in_area), Gallery(plugin, self.describe)
-        self.decision_bar, self.count = DecisionBar(plugin, tab), PlainLabel()
+        self.filters = Filters(self._in_area)
+        self.gallery = Gallery(plugin, self.describe)
+        self.decision_bar = DecisionBar(plugin, tab)
+        self.count = PlainLabel()
         self.count.setWordWrap(False)
         status = row(self.count, None, *options)
         set_column_layout(self, self.filters, self.gallery, status, self.decision_bar, margin=4)
@@ -52,7 +54,7 @@ class PatchBrowser(QWidget):
         plugin.on_close(lambda: self._route_map_keys(None))
 
     def set_table(self, table: PatchTable) -> None:
-        """List all patches of a dataset. Call the gallery's `set_pictures` first."""
+        """List all patches of a dataset. Call the gallery's `set_thumbnails` first."""
         self._table = table
         self.decision_bar.set_table(table)
         with self.filters.form.batch(notify=False):
@@ -63,7 +65,7 @@ class PatchBrowser(QWidget):
     def clear(self) -> None:
         self.decision_bar.set_table(None)
         self._table, self.selected = None, []
-        self.gallery.set_pictures(None, None, with_targets=True)
+        self.gallery.set_thumbnails(None, None, with_targets=True)
         self.gallery.set_patches(np.zeros(0, int))
 
     def describe(self, patch: int) -> str:

@@ -34,7 +34,7 @@ class SplitChart(QWidget):
         super().__init__()
         self.bars: list[Bar] = []
 
-    def set_table(self, table: PatchTable, pictures: Thumbnails) -> None:
+    def set_table(self, table: PatchTable, thumbnails: Thumbnails) -> None:
         statuses, balance = table.statuses, table.class_balance()
         counts = {status: float((statuses == status).sum()) for status in STATUSES}
         units = {
@@ -48,7 +48,7 @@ class SplitChart(QWidget):
             caption = units[table.unit].format(f"{sum(amounts.values()):,.0f}")
             if absent_from := [split for split in SPLITS if counts[split] and not amounts[split]]:
                 caption = tr("{}; none in {}").format(caption, ", ".join(absent_from))
-            self.bars.append(Bar(name, pictures.colours[number], amounts, caption))
+            self.bars.append(Bar(name, thumbnails.colours[number], amounts, caption))
         self.setAccessibleName(tr("Classes per split"))
         self.setAccessibleDescription("\n".join(f"{bar.title}: {bar.caption}" for bar in self.bars))
         self.setFixedHeight(
@@ -57,7 +57,8 @@ class SplitChart(QWidget):
         self.update()
 
     def paintEvent(self, event: Any) -> None:
-        painter, line_height = QPainter(self), self.fontMetrics().height()
+        painter = QPainter(self)
+        line_height = self.fontMetrics().height()
         left = 0.0
         for status, title in status_titles().items():
             if self.bars and self.bars[0].amounts[status]:
@@ -87,7 +88,8 @@ class SplitChart(QWidget):
         max_width: int,
     ) -> float:
         """Draw a colour swatch and its title, and return the x at which they end."""
-        metrics, line_height = self.fontMetrics(), self.fontMetrics().height()
+        metrics = self.fontMetrics()
+        line_height = self.fontMetrics().height()
         if colour:
             painter.fillRect(
                 QRectF(left, top + line_height / 5, line_height * 0.6, line_height * 0.6),
@@ -99,13 +101,13 @@ class SplitChart(QWidget):
         return left + metrics.horizontalAdvance(title)
 
     def _draw_bar(self, painter: QPainter, top: float, amounts: dict[str, float]) -> None:
-        total, left, line_height = sum(amounts.values()) or 1, 0.0, self.fontMetrics().height()
+        total = sum(amounts.values()) or 1
+        left = 0.0
+        line_height = self.fontMetrics().height()
         painter.fillRect(QRectF(0, top, self.width(), line_height), QColor(128, 128, 128, 50))
         for status, amount in amounts.items():
-            part, colour = (
-                QRectF(left, top, self.width() * amount / total, line_height),
-                STATUS_COLOURS[status],
-            )
+            part = QRectF(left, top, self.width() * amount / total, line_height)
+            colour = STATUS_COLOURS[status]
             painter.fillRect(part, QColor(*colour))
             if (
                 self.fontMetrics().horizontalAdvance(share := f"{amount / total:.0%}")

@@ -139,8 +139,10 @@ class DecisionBar(QWidget):
 
     def _apply(self, change: Change) -> Change:
         """Apply decisions to the table, queue them for saving, and return the inverse change."""
-        inverse = self._table.apply_verdicts(change) if self._table else {}
-        self._unsaved |= {self._table.names[n]: change[n] for n in inverse} if self._table else {}
+        if self._table is None:
+            return {}
+        inverse = self._table.apply_verdicts(change)
+        self._unsaved |= {self._table.names[patch]: change[patch] for patch in inverse}
         if self._unsaved and not self._worker.is_busy:
             self._submit()
         return inverse

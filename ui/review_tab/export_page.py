@@ -41,7 +41,9 @@ class ExportPage(QWidget):
                 control = controls.text(str(setting.default or ""))
             self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))
         self.output = FolderRow(plugin, self.form, rows, "folder", tr("The export's folder"))
-        self.runner, self.message, self.losses = JobRunner(plugin), MessageLabel(), MessageLabel()
+        self.runner = JobRunner(plugin)
+        self.message = MessageLabel()
+        self.losses = MessageLabel()
         self.run_button = button(tr("Export"), self._run, "mActionSharingExport")
         self.open_button = button(tr("Open Folder"), self._open_folder, "mIconFolderOpen")
         buttons = row(self.run_button, self.open_button, None)
@@ -93,7 +95,7 @@ class ExportPage(QWidget):
         elif result.error:
             self.message.set_message(str(result.error))
         else:
-            self._export_path = result.results["OUTPUT"]
+            self._export_path = result.outputs["OUTPUT"]
             self.open_button.setEnabled(True)
             self.message.set_message(result.lines, HINT)
             self.losses.set_message(result.warnings, WARNING)

@@ -26,6 +26,17 @@ from ..widgets.basic import tr
 
 MAP_TIP_FUNCTION = "patchmill_tip"
 MAP_TIP_TEMPLATE = f"[% {MAP_TIP_FUNCTION}($id - 1) %]"
+REVIEW_ROLE = "review"
+WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
+FIELDS = (
+    "split:string",
+    "status:string",
+    "name:string",
+    "class:string",
+    "class_id:integer",
+    "label_share:double",
+    "missing_share:double",
+)
 
 
 class MapTip(QgsExpressionFunction):
@@ -49,17 +60,10 @@ class MapTip(QgsExpressionFunction):
             return escape(worded(error, FrontEnd.DOCK))
         if found is None:
             return ""
-        (height, width, _), source = found[0].shape, data_uri(found[0])
-        caption = escape(found[1]).replace("\n", "<br>")
-        return f'<img src="{source}" width="{width}" height="{height}"><br>{caption}'
-
-
-REVIEW_ROLE = "review"
-WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
-FIELDS = (
-    *("split:string", "status:string", "name:string", "class:string", "class_id:integer"),
-    *("label_share:double", "missing_share:double"),
-)
+        pixels, text = found
+        height, width, _ = pixels.shape
+        caption = escape(text).replace("\n", "<br>")
+        return f'<img src="{data_uri(pixels)}" width="{width}" height="{height}"><br>{caption}'
 
 
 def empty_footprints(table: PatchTable) -> Any:
@@ -83,11 +87,8 @@ def fill_footprints(provider: Any, table: PatchTable, host: Host) -> None:
         table.label_shares.tolist(),
         table.missing_shares.tolist(),
     )
-    add_features(
-        provider,
-        zip(_outlines(table), map(list, zip(*columns, strict=True)), strict=False),
-        host,
-    )
+    attributes = map(list, zip(*columns, strict=True))
+    add_features(provider, zip(_outlines(table), attributes, strict=False), host)
 
 
 def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> None:
@@ -104,6 +105,7 @@ def _outlines(table: PatchTable) -> list[bytes]:
 
 
 def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:
+    """Return the `split` and `status` attributes of the patches at an index list or slice."""
     verdicts = table.verdicts[patches]
     statuses = np.select([verdicts == "", verdicts == REJECTED], ["kept", REJECTED], "moved")
     return table.splits[patches].tolist(), statuses.tolist()

@@ -31,7 +31,9 @@ from ..context import PluginContext
 from ..widgets.basic import plain_tooltip, single_shot_timer, tr
 from .renderers import status_titles
 
-MIN_THUMBNAIL_SIZE, MARGIN, MAX_CACHED_THUMBNAILS = 100, 3, 600
+MIN_THUMBNAIL_SIZE = 100
+MARGIN = 3
+MAX_CACHED_THUMBNAILS = 600
 
 
 class Gallery(QListView):
@@ -41,11 +43,14 @@ class Gallery(QListView):
 
     def __init__(self, plugin: PluginContext, describe: Callable[[int], str]) -> None:
         super().__init__()
-        self._worker, self._describe = plugin.create_worker(), describe
+        self._worker = plugin.create_worker()
+        self._describe = describe
         self.table: PatchTable | None = None
         self.patches: Array = np.zeros(0, int)  # patch index by row
-        self._pictures: Thumbnails | None = None
-        self.with_targets, self._is_syncing, self.thumbnail_size = True, False, MIN_THUMBNAIL_SIZE
+        self._thumbnails: Thumbnails | None = None
+        self.with_targets = True
+        self._is_syncing = False
+        self.thumbnail_size = MIN_THUMBNAIL_SIZE
         self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # a string is an error
         self._load_timer = single_shot_timer(self, 10, self._load_visible)
         self._names = QStringListModel(self)
@@ -72,16 +77,18 @@ class Gallery(QListView):
 
     @property
     def tile_size(self) -> QSize:
-        panels = self._pictures.panels if self._pictures else 1
+        panels = self._thumbnails.panels if self._thumbnails else 1
         width = panels * (self.thumbnail_size + GAP) - GAP
         return QSize(
             width + 2 * MARGIN, self.thumbnail_size + 2 * MARGIN + self.fontMetrics().height() + 2
         )
 
-    def set_pictures(
-        self, table: PatchTable | None, pictures: Thumbnails | None, *, with_targets: bool
+    def set_thumbnails(
+        self, table: PatchTable | None, thumbnails: Thumbnails | None, *, with_targets: bool
     ) -> None:
-        self.table, self._pictures, self.with_targets = table, pictures, with_targets
+        self.table = table
+        self._thumbnails = thumbnails
+        self.with_targets = with_targets
         self._fit_tiles()
         self._clear_cache()
 
@@ -97,7 +104,10 @@ class Gallery(QListView):
         """Select patches and scroll to the first, without emitting `selection_edited`."""
         rows = np.flatnonzero(np.isin(self.patches, patches))
         selection, index = QItemSelection(), self._names.index
-        for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else ():
+        consecutive_runs = (
+            np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+        )
+        for run in consecutive_runs:
             selection.select(index(int(run[0])), index(int(run[-1])))
         self._is_syncing = True
         self._selection.select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
@@ -127,19 +137,11 @@ class Gallery(QListView):
 
     def _fit_tiles(self) -> None:
         """Resize the tiles so that the columns fill the width."""
-        panels, available = (
-            self._pictures.panels if self._pictures else 1,
-            self._viewport.width() - 1,
-        )
+        panels = self._thumbnails.panels if self._thumbnails else 1
+        available = self._viewport.width() - 1
         frame = 2 * MARGIN + (panels - 1) * GAP
-        columns = max(
-            available
-            // (
-                (MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4) * panels
-                + frame
-            ),
-            1,
-        )
+        min_size = MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4
+        columns = max(available // (min_size * panels + frame), 1)
         side = max((available // columns - frame) // panels, 16)
         if side != self.thumbnail_size:
             self.thumbnail_size = side
@@ -158,14 +160,14 @@ class Gallery(QListView):
         self._worker.cancel()
         top, size = self.verticalOffset(), self.tile_size
         columns = max((self._viewport.width() - 1) // size.width(), 1)
-        first, last = top // size.height(), (top + self._viewport.height()) // size.height()
+        first = top // size.height()
+        last = (top + self._viewport.height()) // size.height()
         visible = self.patches[first * columns : (last + 1) * columns].tolist()
         side = round(self.thumbnail_size * self.devicePixelRatioF())
-        for patch in (p for p in visible if self._pictures and p not in self._cache):
-            work = partial(_render_thumbnail, self._pictures, patch, side, self.with_targets)
-            self._worker.submit(
-                work, partial(self._on_loaded, patch), partial(self._on_loaded, patch)
-            )
+        for patch in (p for p in visible if self._thumbnails and p not in self._cache):
+            work = partial(_render_thumbnail, self._thumbnails, patch, side, self.with_targets)
+            on_loaded = partial(self._on_loaded, patch)
+            self._worker.submit(work, on_result=on_loaded, on_error=on_loaded)
 
     def _on_loaded(self, patch: int, result: Any) -> None:
         self._cache[patch] = (
@@ -185,6 +187,8 @@ class Gallery(QListView):
 
 
 class _TileDelegate(QStyledItemDelegate):
+    """Paints a thumbnail above a caption with the patch's split and number."""
+
     def __init__(self, gallery: Gallery) -> None:
         super().__init__(gallery)
         self._gallery, self._titles = gallery, status_titles()
@@ -202,7 +206,8 @@ class _TileDelegate(QStyledItemDelegate):
         gallery, table = self._gallery, self._gallery.table
         if table is None or index.row() >= len(gallery.patches):
             return
-        patch, palette = int(gallery.patches[index.row()]), option.palette
+        patch = int(gallery.patches[index.row()])
+        palette = option.palette
         is_selected = bool(option.state & QStyle.StateFlag.State_Selected)
         inner = option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
         frame = QRect(inner.left(), inner.top(), inner.width(), gallery.thumbnail_size)
@@ -225,10 +230,8 @@ class _TileDelegate(QStyledItemDelegate):
         colour = QColor(*STATUS_COLOURS[status])
         painter.fillRect(QRect(caption.left(), caption.top() + 2, 5, caption.height() - 4), colour)
         caption.adjust(8, 0, 0, 0)
-        is_moved = table.verdicts[patch] not in ("", REJECTED)
-        painter.drawText(
-            caption, Qt.AlignmentFlag.AlignLeft, "→ " * is_moved + self._titles[status]
-        )
+        arrow = "" if table.verdicts[patch] in ("", REJECTED) else "→ "  # marks a moved patch
+        painter.drawText(caption, Qt.AlignmentFlag.AlignLeft, arrow + self._titles[status])
         number = index.data().partition(".")[0].rpartition("_")[2].lstrip("0") or "0"
         painter.drawText(caption, Qt.AlignmentFlag.AlignRight, number)
         if status == REJECTED:
@@ -256,5 +259,7 @@ def _to_qimage(pixels: Array) -> QImage:
     return QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
-def _render_thumbnail(pictures: Any, patch: int, side: int, with_targets: bool, _: Host) -> QImage:
-    return _to_qimage(pictures.draw(patch, side, with_targets=with_targets))
+def _render_thumbnail(
+    thumbnails: Any, patch: int, side: int, with_targets: bool, _: Host
+) -> QImage:
+    return _to_qimage(thumbnails.draw(patch, side, with_targets=with_targets))

@@ -31,7 +31,8 @@ from .renderers import footprints_renderer, mask_renderer, shapes_renderer
 
 SHAPE_FIELDS = ("class_id:integer", "class:string", "patch:string")
 BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
-MASK_OPACITY, PAN_DELAY_MS = 0.6, 400
+MASK_OPACITY = 0.6
+PAN_DELAY_MS = 400
 
 
 class DatasetLayers(QObject):
@@ -42,11 +43,9 @@ class DatasetLayers(QObject):
 
     def __init__(self, plugin: PluginContext, parent: QObject) -> None:
         super().__init__(parent)
-        self._plugin, self._targets_worker, self._footprints_worker = (
-            plugin,
-            plugin.create_worker(),
-            plugin.create_worker(),
-        )
+        self._plugin = plugin
+        self._targets_worker = plugin.create_worker()
+        self._footprints_worker = plugin.create_worker()
         self._pending_decisions: set[int] = set()  # made while the footprints load
         self._dataset: tuple[PatchTable, Thumbnails] | None = None
         self._footprints_id = self._targets_id = ""
@@ -78,13 +77,15 @@ class DatasetLayers(QObject):
             or self._pan_timer.isActive()
         )
 
-    def load(self, table: PatchTable, pictures: Thumbnails) -> None:
+    def load(self, table: PatchTable, thumbnails: Thumbnails) -> None:
         """Build the footprints layer in the background, so that the gallery need not wait."""
         self.clear()
         if table.manifest.grid is not None:
-            layer, self._pending_decisions = empty_footprints(table), set()
+            layer = empty_footprints(table)
+            self._pending_decisions = set()
             work = partial(fill_footprints, layer.dataProvider(), table)
-            on_result = partial(self._on_footprints_loaded, table, pictures, layer)
+            on_result = partial(self._on_footprints_loaded, table, thumbnails, layer)
+            # The lambda keeps the layer alive while the worker uses its provider.
             self._footprints_worker.submit(
                 lambda host: (layer, work(host)), on_result, self._on_error
             )
@@ -101,7 +102,9 @@ class DatasetLayers(QObject):
         self._pan_timer.stop()
         self._dataset, self._target_patches = None, None
         layers = self._plugin.project.mapLayers().values()
-        files = [x.source() for x in layers if x.customProperty(ROLE_PROPERTY) == REVIEW_ROLE]
+        files = [
+            layer.source() for layer in layers if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE
+        ]
         self._footprints_id = self._targets_id = ""
         self._plugin.remove_layers(REVIEW_ROLE)
         for source in files:
@@ -142,21 +145,22 @@ class DatasetLayers(QObject):
         self._load_targets()
 
     def _on_footprints_loaded(
-        self, table: PatchTable, pictures: Thumbnails, layer: Any, _: Any
+        self, table: PatchTable, thumbnails: Thumbnails, layer: Any, _: Any
     ) -> None:
         active = self._plugin.iface.activeLayer()
         with self._plugin.keeping_dirty_state():
-            self._add_group(table, pictures, layer)
+            self._add_group(table, thumbnails, layer)
             self.show_decisions(sorted(self._pending_decisions))
             is_editing = active is not None and active.isEditable()  # Save Edits needs it active
             self._plugin.iface.setActiveLayer(active if is_editing else layer)
             self.loaded.emit()
 
-    def _add_group(self, table: PatchTable, pictures: Thumbnails, footprints: Any) -> None:
+    def _add_group(self, table: PatchTable, thumbnails: Thumbnails, footprints: Any) -> None:
         group = self._plugin.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
         group.setCustomProperty(ROLE_PROPERTY, REVIEW_ROLE)
         footprints.updateExtents()
-        self._dataset, self._footprints_id = (table, pictures), footprints.id()
+        self._dataset = (table, thumbnails)
+        self._footprints_id = footprints.id()
         self._plugin.add_on_top(footprints, group)
         footprints.selectionChanged.connect(self._emit_selection)
         if not self._plugin.view_extent(footprints.crs()).intersects(footprints.extent()):
@@ -178,14 +182,11 @@ class DatasetLayers(QObject):
 
     def _load_targets(self) -> None:
         """Load the targets. For a large dataset, load only those near the centre of the view."""
-        if (
-            self._dataset is None
-            or self._target_patches is None
-            or not self._dataset[0].manifest.target
-        ):
+        if self._dataset is None or self._target_patches is None:
             return
         table, crs = self._dataset[0], self.footprints.crs()
-        if self._target_patches and len(table) <= max_overlay_patches(table):
+        are_all_shown = self._target_patches and len(table) <= max_overlay_patches(table)
+        if are_all_shown or not table.manifest.target:
             return
         view = self._plugin.view_extent(crs)
         edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
@@ -196,18 +197,20 @@ class DatasetLayers(QObject):
     def _on_targets_loaded(self, shapes: Any, found: tuple[list[int], MapOverlay] | None) -> None:
         if found is None or self._dataset is None:
             return
-        (self._target_patches, targets), (table, pictures), layer = found, self._dataset, shapes
+        self._target_patches, targets = found
+        table, thumbnails = self._dataset
         if targets.raster:
             options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
             layer = mark_display_only(
                 QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options), REVIEW_ROLE
             )
             layer.setCrs(shapes.crs())
-            layer.setRenderer(mask_renderer(layer.dataProvider(), table, pictures))
+            layer.setRenderer(mask_renderer(layer.dataProvider(), table, thumbnails))
             layer.setOpacity(MASK_OPACITY)
         else:
+            layer = shapes
             layer.updateExtents()
-            layer.setRenderer(shapes_renderer(table, pictures, is_filled=targets.is_filled))
+            layer.setRenderer(shapes_renderer(table, thumbnails, is_filled=targets.is_filled))
         if len(self._target_patches) < len(table):
             layer.setName(tr("Targets near the middle of the view"))
         with self._plugin.keeping_dirty_state():
@@ -247,7 +250,8 @@ def _read_targets(
     table: PatchTable, view: Any, previous: list[int], shapes: Any, host: Host
 ) -> tuple[list[int], MapOverlay] | None:
     """Read the targets near the view, or return None if those patches are already shown."""
-    patches, path = patches_near(table, view), _mosaic_folder() / f"{uuid4().hex}.tif"
+    patches = patches_near(table, view)
+    path = _mosaic_folder() / f"{uuid4().hex}.tif"
     if patches == previous:
         return None
     try:

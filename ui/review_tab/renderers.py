@@ -47,7 +47,7 @@ def colouring_titles() -> dict[str, str]:
     }
 
 
-def footprints_renderer(field: str, table: PatchTable, pictures: Thumbnails) -> Any:
+def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -> Any:
     """Return a renderer that colours footprints by a field, and hatches the rejected ones."""
     legend: Legend
     if field == "split":
@@ -56,7 +56,9 @@ def footprints_renderer(field: str, table: PatchTable, pictures: Thumbnails) -> 
         legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}
     elif field == "class_id":
         value = 'to_string("class_id")'
-        legend = _class_legend(table, pictures) | {str(NO_CLASS): (IGNORED_COLOUR, tr("no class"))}
+        legend = _class_legend(table, thumbnails) | {
+            str(NO_CLASS): (IGNORED_COLOUR, tr("no class"))
+        }
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
         value, legend = f"CASE {' '.join(cases)} END", _share_legend()
@@ -69,18 +71,18 @@ def footprints_renderer(field: str, table: PatchTable, pictures: Thumbnails) -> 
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
 
 
-def shapes_renderer(table: PatchTable, pictures: Thumbnails, *, is_filled: bool) -> Any:
-    legend = _class_legend(table, pictures).items()
+def shapes_renderer(table: PatchTable, thumbnails: Thumbnails, *, is_filled: bool) -> Any:
+    legend = _class_legend(table, thumbnails).items()
     categories = [
         fill_category(key, colour, 90 * is_filled, title) for key, (colour, title) in legend
     ]
     return QgsCategorizedSymbolRenderer('to_string("class_id")', categories)
 
 
-def mask_renderer(provider: Any, table: PatchTable, pictures: Thumbnails) -> Any:
+def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> Any:
     if table.manifest.target.dtype == "float32":
-        return _value_renderer(provider, *pictures.value_range)
-    legend = _class_legend(table, pictures)
+        return _value_renderer(provider, *thumbnails.value_range)
+    legend = _class_legend(table, thumbnails)
     if table.manifest.ignore_index is not None:
         legend[str(table.manifest.ignore_index)] = IGNORED_COLOUR, tr("ignored")
     entry = QgsPalettedRasterRenderer.Class
@@ -105,8 +107,10 @@ def _value_renderer(provider: Any, low: float, high: float) -> Any:
     return renderer
 
 
-def _class_legend(table: PatchTable, pictures: Thumbnails) -> Legend:
-    return {str(number): (pictures.colours[number], name) for number, name in table.classes.items()}
+def _class_legend(table: PatchTable, thumbnails: Thumbnails) -> Legend:
+    return {
+        str(number): (thumbnails.colours[number], name) for number, name in table.classes.items()
+    }
 
 
 def _share_legend() -> Legend:

@@ -56,9 +56,12 @@ class ReviewTab(QWidget):
         self._failed_stamp: Any = None  # of a dataset that could not be opened
         self._plugin, self._worker = plugin, plugin.create_worker()
         self.table: PatchTable | None = None
-        self._pictures: Thumbnails | None = None
-        self._folder, self._colours, self._bands = "", dict[str, Colour](), list[int]()
-        self.form, self.map_layers = Form(self), DatasetLayers(plugin, self)
+        self._thumbnails: Thumbnails | None = None
+        self._folder = ""
+        self._colours = dict[str, Colour]()
+        self._bands = list[int]()
+        self.form = Form(self)
+        self.map_layers = DatasetLayers(plugin, self)
         self._map_tip = MapTip(plugin, self._map_tip_content)
         self._create_widgets(area)
 
@@ -104,7 +107,9 @@ class ReviewTab(QWidget):
     ) -> None:
         """Open a dataset in the background. `colours` and `bands` come from its source layers."""
         self.close_dataset()
-        self._folder, self._colours, self._bands = str(folder), dict(colours or {}), list(bands)
+        self._folder = str(folder)
+        self._colours = dict(colours or {})
+        self._bands = list(bands)
         self.picker.set(self._folder)
         self.message.set_message(tr("Opening…"), HINT)
         work = partial(_read_dataset, folder, self._colours, self._bands)
@@ -113,7 +118,7 @@ class ReviewTab(QWidget):
     def close_dataset(self) -> None:
         self._worker.cancel()
         self.browser.clear()
-        self.table, self._pictures, self._folder = None, None, ""
+        self.table, self._thumbnails, self._folder = None, None, ""
         self.update_banner.set_dataset(None)
         self.audit.set_dataset(None)
         self.map_layers.clear()
@@ -143,7 +148,8 @@ class ReviewTab(QWidget):
 
     def _create_widgets(self, area: AreaBox) -> None:
         plugin, form, top = self._plugin, self.form, Rows()
-        self.picker, self.message = controls.folder(tr("A dataset's folder")), MessageLabel()
+        self.picker = controls.folder(tr("A dataset's folder"))
+        self.message = MessageLabel()
         self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
         self.picker.widget.setAccessibleName(tr("Dataset"))
         self._welcome = column(
@@ -193,7 +199,7 @@ class ReviewTab(QWidget):
 
     def _open_picked(self) -> None:
         picked = self.picker.get()
-        if picked != self._folder and Path(picked).is_dir() and picked:
+        if picked and picked != self._folder and Path(picked).is_dir():
             self.open(Path(picked))
         elif self._folder and not picked:
             self.close_dataset()
@@ -218,12 +224,15 @@ class ReviewTab(QWidget):
 
     def _on_updated(self, result: JobResult) -> None:
         if result.error is None:
-            self.open(Path(result.results["OUTPUT"]), self._colours, self._bands, result)
+            self.open(Path(result.outputs["OUTPUT"]), self._colours, self._bands, result)
         elif not result.is_cancelled:
             self.message.set_message(str(result.error))
 
     def _show_warnings(self, warnings: list[str]) -> None:
-        self.message.set_message(*((warnings, WARNING) if warnings else self._run_message))
+        if warnings:
+            self.message.set_message(warnings, WARNING)
+        else:
+            self.message.set_message(*self._run_message)
 
     def _close_if_removed(self) -> None:
         is_gone = self.map_layers.footprints is None and not self.map_layers.is_busy
@@ -235,11 +244,11 @@ class ReviewTab(QWidget):
         self.message.set_message(str(error))
 
     def _on_opened(self, result: JobResult | None, dataset: tuple[PatchTable, Thumbnails]) -> None:
-        table, pictures = self.table, self._pictures = dataset
-        self.map_layers.load(table, pictures)
+        table, thumbnails = self.table, self._thumbnails = dataset
+        self.map_layers.load(table, thumbnails)
         with self.form.batch(notify=False):
-            self.form["bands"] = ", ".join(map(str, pictures.bands))
-        self._band_list.setVisible(len(pictures.band_names) not in (1, 3))
+            self.form["bands"] = ", ".join(map(str, thumbnails.bands))
+        self._band_list.setVisible(len(thumbnails.band_names) not in (1, 3))
         self.summary.setText(texts.dataset_summary(table, result))
         self._run_message = texts.run_summary(result) if result else ([], HINT)
         self.message.set_message(*self._run_message)
@@ -255,6 +264,7 @@ class ReviewTab(QWidget):
             self.browser.gallery.setFocus()
 
     def _apply_view(self, changed: str) -> None:
+        """Apply the display option named `changed` to the map or the gallery."""
         table, form = self.table, self.form
         if table is None:
             return
@@ -263,7 +273,9 @@ class ReviewTab(QWidget):
         if changed == "targets":
             self.map_layers.show_targets(form["targets"])
         if changed in ("", "overlay"):
-            self.browser.gallery.set_pictures(table, self._pictures, with_targets=form["overlay"])
+            self.browser.gallery.set_thumbnails(
+                table, self._thumbnails, with_targets=form["overlay"]
+            )
         if changed == "bands":
             words = str(form["bands"] or "").replace(",", " ").split()
             self._bands = [int(word) for word in words if word.isdecimal()]
@@ -277,27 +289,29 @@ class ReviewTab(QWidget):
         for name in ("colouring", "targets"):
             self._apply_view(name)
         self.map_layers.select(self.browser.selected)
-        if self.table and self.table.manifest.extension:  # last, to open faster
+        # Checking for changed inputs any earlier would slow down the opening.
+        if self.table and self.table.manifest.extension:
             self.update_banner.set_dataset(self.table.manifest.folder)
 
-    def _on_bands_changed(self, pictures: Thumbnails) -> None:
-        self._pictures, count = pictures, len(pictures.band_names)
+    def _on_bands_changed(self, thumbnails: Thumbnails) -> None:
+        self._thumbnails = thumbnails
+        count = len(thumbnails.band_names)
         hint = tr("Give one band or three, each from 1 to {}.").format(count)
-        self._show_warnings([hint] if self._bands and self._bands != pictures.bands else [])
+        self._show_warnings([hint] if self._bands and self._bands != thumbnails.bands else [])
         self._apply_view("overlay")
 
     def _draw_chart(self) -> None:
-        if self.table is not None and self._pictures is not None:
-            self.chart.set_table(self.table, self._pictures)
+        if self.table is not None and self._thumbnails is not None:
+            self.chart.set_table(self.table, self._thumbnails)
 
     def _select_on_map(self) -> None:
         self.map_layers.activate()
         self._plugin.iface.actionSelectRectangle().trigger()
 
     def _map_tip_content(self, patch: int) -> tuple[Array, str] | None:
-        if self._pictures is None or not 0 <= patch < len(self.table or ()):
+        if self._thumbnails is None or not 0 <= patch < len(self.table or ()):
             return None
-        return self._pictures.draw(patch, MAP_TIP_SIZE), self.browser.describe(patch)
+        return self._thumbnails.draw(patch, MAP_TIP_SIZE), self.browser.describe(patch)
 
 
 def _read_dataset(

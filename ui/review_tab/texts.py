@@ -14,7 +14,8 @@ MAX_SUMMARY_LINES = 3
 
 def dataset_summary(table: PatchTable, result: JobResult | None) -> str:
     lines = [*result.lines, *result.warnings] if result else []
-    lines = [line for line in lines if not line.startswith("Splits: ")]  # see the chart
+    # Review decisions would outdate the run's split counts. The chart has the current ones.
+    lines = [line for line in lines if not line.startswith("Splits: ")]
     return "\n".join(
         [*(f"{name}: {text}" for name, text in dataset_facts(table.manifest)), "", *lines]
     )
@@ -23,10 +24,10 @@ def dataset_summary(table: PatchTable, result: JobResult | None) -> str:
 def run_summary(result: JobResult) -> tuple[list[str], str]:
     """Return a few lines on a run's result, and the message level for them."""
     update = [line for line in result.lines if line.startswith(("Updated for ", "Patches: "))]
-    first = " ".join(update) or f"{patches_text(result.results['PATCH_COUNT'])}."
+    first = " ".join(update) or f"{patches_text(result.outputs['PATCH_COUNT'])}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
-        for key, count in result.results["SKIPPED"].items()
+        for key, count in result.outputs["SKIPPED"].items()
         if key.startswith("features") or not update  # an update's patch counts are partial
     ]
     notes = [*result.warnings, *skipped]

@@ -35,28 +35,28 @@ from ..widgets.basic import (
 )
 from ..widgets.layer_box import LayerWatcher
 
-CHECK_DELAY_MS = 400  # milliseconds
+CHECK_DELAY_MS = 400  # after the last edit of a layer
 
 
 class UpdateBanner(QWidget):
     """Compares the dataset with the Build tab's job for its folder, or else its own recipe."""
 
     starting = pyqtSignal()
-    finished = pyqtSignal(object)  # an Outcome
+    finished = pyqtSignal(object)  # a JobResult
 
     def __init__(
         self, plugin: PluginContext, form_job: Callable[[Path], AlgorithmJob | None]
     ) -> None:
         super().__init__()
-        self._plugin, self._form_job, self._worker = plugin, form_job, plugin.create_worker()
+        self._plugin = plugin
+        self._form_job = form_job
+        self._worker = plugin.create_worker()
         self._folder: Path | None = None
         self._feedback = DockFeedback()
         self._job_name = ""  # the name of the job that found the changes
-        self.message, self.runner, self.confirmation = (
-            MessageLabel(),
-            JobRunner(plugin),
-            ConfirmationDialog(plugin, self),
-        )
+        self.message = MessageLabel()
+        self.runner = JobRunner(plugin)
+        self.confirmation = ConfirmationDialog(plugin, self)
         self.update_button = button(tr("Update"), self._update, "mActionRefresh")
         self._banner = row(self.message, self.update_button)
         self._banner.layout().setStretch(0, 1)  # type: ignore[union-attr]
@@ -128,6 +128,7 @@ class UpdateBanner(QWidget):
         self._start(job)
 
     def _on_confirmed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
+        """Run the job again as the user chose. RESUME means into the new `folder`."""
         job.set_parameters(IF_EXISTS=if_exists)
         if if_exists == RESUME and "RECIPE" in job.parameters:
             recipe = read_recipe(Path(job.parameters["RECIPE"]))

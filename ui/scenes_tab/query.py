@@ -23,7 +23,9 @@ LEAP_YEAR = 2024  # so that a season can end on 29 February
 
 class QueryForm:
     def __init__(self, form: Form) -> None:
-        self._form, self.rows, self.more = form, Rows(), Group(tr("More"), collapsed=True)
+        self._form = form
+        self.rows = Rows()
+        self.more = Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
         providers = {
             name: provider.title if provider.stac_url else tr("Another STAC catalogue")

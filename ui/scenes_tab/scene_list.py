@@ -142,7 +142,8 @@ class SceneList(QTreeWidget):
     def _select_in_list(self) -> None:
         if self._is_syncing or self.layer is None:
             return
-        feature_ids, selection = set(self.layer.selectedFeatureIds()), QItemSelection()
+        feature_ids = set(self.layer.selectedFeatureIds())
+        selection = QItemSelection()
         for row in reversed(self.rows):
             if self.scenes[row.data(DATE, SCENE_ID_ROLE)]["feature"] in feature_ids:
                 selection.select(self.indexFromItem(row), self.indexFromItem(row, STATUS))

@@ -58,12 +58,10 @@ class ScenesTab(QWidget):
 
     def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
         super().__init__()
-        self._plugin, self._area, self._worker, self.form = (
-            plugin,
-            area,
-            plugin.create_worker(),
-            Form(self),
-        )
+        self._plugin = plugin
+        self._area = area
+        self._worker = plugin.create_worker()
+        self.form = Form(self)
         self._last_search_key: Any = None  # of the search that the list shows
         self._archive: tuple[Path, Any] | None = None  # the last archive's folder and key
         self._create_widgets()
@@ -98,15 +96,15 @@ class ScenesTab(QWidget):
             self._refresh()
 
     def _create_widgets(self) -> None:
-        self.query, self.list, folder_rows = QueryForm(self.form), SceneList(self._plugin), Rows()
+        self.query = QueryForm(self.form)
+        self.list = SceneList(self._plugin)
+        folder_rows = Rows()
         self._folder = FolderRow(
             self._plugin, self.form, folder_rows, "folder", tr("Archive folder")
         )
-        self.runner, self.message, self.total = (
-            JobRunner(self._plugin),
-            MessageLabel(),
-            PlainLabel(),
-        )
+        self.runner = JobRunner(self._plugin)
+        self.message = MessageLabel()
+        self.total = PlainLabel()
         self.search_button = button(
             tr("Search"), partial(self._catching_errors, self._search), "search"
         )
@@ -165,10 +163,10 @@ class ScenesTab(QWidget):
                 if self._archive and is_same_archive
                 else self._plugin.unused_path(self.form["sensor"])
             )
-        ticked, is_current = self.list.ticked, self._last_search_key == self._search_key()
-        to_download = set(ticked) - set(
-            self.list.with_status("acquired") if is_same_archive else ()
-        )
+        ticked = self.list.ticked
+        is_current = self._last_search_key == self._search_key()
+        fetched = self.list.with_status("acquired") if is_same_archive else []
+        to_download = set(ticked) - set(fetched)
         megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
         if self.list.scenes and not is_current:
@@ -198,7 +196,8 @@ class ScenesTab(QWidget):
             self._show_error(error)
 
     def _show_error(self, error: PatchmillError) -> None:
-        (self._area.message if error.subject == "region" else self.message).set_message(str(error))
+        label = self._area.message if error.subject == "region" else self.message
+        label.set_message(str(error))
 
     def _job(self, name: str) -> AlgorithmJob:
         if self._area.is_whole:
@@ -216,7 +215,7 @@ class ScenesTab(QWidget):
         self.list.clear_scenes()
         if result.error is None:
             self._last_search_key = search_key
-            self.list.show_scenes(result.job.context.takeResultLayer(result.results["OUTPUT"]))
+            self.list.show_scenes(result.job.context.takeResultLayer(result.outputs["OUTPUT"]))
             self.message.set_message(result.warnings, WARNING)
             self.scroller.ensureWidgetVisible(self.list)
             if is_archive(self._folder.folder):
@@ -238,17 +237,14 @@ class ScenesTab(QWidget):
         root = self._plugin.project.layerTreeRoot()
         for layer in sorted(filter(None, layers), key=lambda layer: layer.name()):
             group = root.findGroup(folder.name)
-            group = (
-                root.insertGroup(self._plugin.imagery_insert_index(), folder.name)
-                if group is None
-                else group
-            )
+            if group is None:
+                group = root.insertGroup(self._plugin.imagery_insert_index(), folder.name)
             self._plugin.add_on_top(layer, group).setExpanded(False)
         if is_archive(folder):
             self._archive = folder, archive_key
             self._load_statuses(folder)
         if result.is_cancelled:
-            self.message.set_message(tr("Cancelled. Fetch goes on from where it was."), HINT)
+            self.message.set_message(tr("Cancelled. Fetch again to resume."), HINT)
         elif result.error:
             self._show_error(result.error)
         elif result.warnings:
@@ -265,11 +261,12 @@ class ScenesTab(QWidget):
         self._refresh()
 
     def _show_status_reason(self) -> None:
-        reasons = [
-            self.list.statuses[key] for key in self.list.selected if key in self.list.statuses
-        ]
-        if entry := next((pair for pair in reasons if pair[1]), None):
-            self.message.set_message(entry[1], ERROR if entry[0] == "failed" else HINT)
+        """Show why the first selected scene that has a reason failed or was left out."""
+        for scene_id in self.list.selected:
+            status, reason = self.list.statuses.get(scene_id, ("", ""))
+            if reason:
+                self.message.set_message(reason, ERROR if status == "failed" else HINT)
+                return
 
     def _use_in_build(self) -> None:
         fetched = [key for key in self.list.selected if key in self.list.with_status("acquired")]

@@ -47,7 +47,8 @@ def set_items(combo: QComboBox, titles: Mapping[Any, str]) -> None:
     """Replace a combo box's items without emitting signals. Keep its value if still listed."""
     if _has_items(combo, titles):
         return
-    current, was_blocked = combo.currentData(), combo.blockSignals(True)
+    current = combo.currentData()
+    was_blocked = combo.blockSignals(True)
     combo.clear()
     for value, title in titles.items():
         combo.addItem(title, value)
@@ -78,7 +79,8 @@ def set_checkable_items(combo: Any, titles: Mapping[str, str]) -> None:
     """Replace a checkable combo box's items without emitting signals, keeping the checks."""
     if _has_items(combo, titles):
         return
-    checked, was_blocked = combo.checkedItemsData(), combo.blockSignals(True)
+    checked = combo.checkedItemsData()
+    was_blocked = combo.blockSignals(True)
     combo.clear()
     for value, title in titles.items():
         combo.addItemWithCheckState(title, check_state(value in checked), value)

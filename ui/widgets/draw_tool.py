@@ -32,7 +32,9 @@ class DrawTool(QgsMapTool):
     ) -> None:
         """`on_drawn` receives the shape in the canvas CRS, and returns true to keep drawing."""
         super().__init__(plugin.canvas)
-        self._plugin, self._on_drawn, self._is_rectangle = plugin, on_drawn, is_rectangle
+        self._plugin = plugin
+        self._on_drawn = on_drawn
+        self._is_rectangle = is_rectangle
         self._band = plugin.rubber_band(QColor(255, 60, 0), fill=40)
         self._points: list[QgsPointXY] = []
         self._previous_tool: Any = None
@@ -126,7 +128,8 @@ class DrawTool(QgsMapTool):
                 opposite,
                 QgsPointXY(first.x(), opposite.y()),
             ]
-        a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(opposite)
+        a = self.toCanvasCoordinates(first)
+        b = self.toCanvasCoordinates(opposite)
         second, last = (
             self.toMapCoordinates(p) for p in (QPoint(b.x(), a.y()), QPoint(a.x(), b.y()))
         )

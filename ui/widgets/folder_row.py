@@ -14,7 +14,8 @@ class FolderRow:
     def __init__(
         self, plugin: PluginContext, form: Form, rows: Rows, name: str, dialog_title: str
     ) -> None:
-        self._plugin, self._picker = plugin, controls.folder(dialog_title)
+        self._plugin = plugin
+        self._picker = controls.folder(dialog_title)
         self._suggested = ""
         form.add(rows, name, tr("Folder"), self._picker._replace(get=self._get, set=self._set))
 

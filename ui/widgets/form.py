@@ -88,7 +88,8 @@ class Form(QObject):
 
     def register(self, name: str, control: Control) -> Any:
         """Add a control that is laid out elsewhere, and return its widget."""
-        self._controls[name], self._initial_values[name] = control, control.get()
+        self._controls[name] = control
+        self._initial_values[name] = control.get()
         control.changed.connect(lambda *_: self._emit_changed(name))
         return control.widget
 

@@ -11,7 +11,7 @@ from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
 from qgis.PyQt.QtCore import pyqtSignal
 
 from ...core.errors import InputError
-from ..context import DISPLAY_ONLY_ROLES, ROLE_PROPERTY, PluginContext
+from ..context import PluginContext, is_display_only
 from .basic import allow_shrinking, tr
 from .controls import Control
 
@@ -112,10 +112,13 @@ class LayerBox(QgsMapLayerComboBox):
             return {GROUP: self.group}
         if self.folder:
             return {FOLDER: self._plugin.stored_path(self.folder)}
-        return self.layer.id() if self.layer is not None else "" if self.is_users_choice else None
+        if self.layer is not None:
+            return self.layer.id()
+        return "" if self.is_users_choice else None  # "" means that the user chose no layer
 
     def _choose(self, value: Any) -> None:
-        self.is_users_choice, self._excluded_ids = value is not None, set()
+        self.is_users_choice = value is not None
+        self._excluded_ids = set()
         if isinstance(value, dict) and GROUP in value:
             self.choose_group(value[GROUP])
         elif isinstance(value, dict):
@@ -130,20 +133,20 @@ class LayerBox(QgsMapLayerComboBox):
 
     def _hide_display_layers(self) -> None:
         layers = self._plugin.project.mapLayers().values()
-        display_only = [
-            layer for layer in layers if layer.customProperty(ROLE_PROPERTY) in DISPLAY_ONLY_ROLES
-        ]
+        display_only = [layer for layer in layers if is_display_only(layer)]
         if display_only != self.exceptedLayerList():
             self.setExceptedLayerList(display_only)
 
     def _drop_excepted_layers(self, ids: list[str]) -> None:
         """Drop removed layers from the excepted list, which holds raw pointers."""
-        self.setExceptedLayerList([x for x in self.exceptedLayerList() if x.id() not in ids])
+        remaining = [layer for layer in self.exceptedLayerList() if layer.id() not in ids]
+        self.setExceptedLayerList(remaining)
 
     def _clear_if_removed(self, _parent: Any, first: int, last: int) -> None:
         """Clear the choice when its layer is removed. QGIS would silently select the next one."""
         if self.layer is not None and first <= self.currentIndex() <= last:
-            self.is_users_choice, self._excluded_ids = False, set(self._plugin.project.mapLayers())
+            self.is_users_choice = False
+            self._excluded_ids = set(self._plugin.project.mapLayers())
             self.set_layer(None)
 
 
@@ -180,21 +183,20 @@ class LayerWatcher:
     )
 
     def __init__(self, plugin: PluginContext, changed: Any) -> None:
-        self._project, self._changed = plugin.project, lambda *_: changed()
+        self._project = plugin.project
+        self._changed = lambda *_: changed()
         self._connections: set[tuple[str, str]] = set()
         plugin.on_close(lambda: self.watch([]))
 
     def watch(self, layers: list[Any], selections: list[Any] | None = None) -> None:
-        """Watch these layers only, and the selected features of those in `selections`."""
+        """Watch these layers only, ignoring None. For `selections`, watch the selection too."""
         names = (*self.LAYER_SIGNALS, *self.VECTOR_SIGNALS)
-        wanted = {
-            (x.id(), name) for x in layers if x is not None for name in names if hasattr(x, name)
-        }
-        wanted |= {(x.id(), "selectionChanged") for x in selections or () if x is not None}
-        for key, name in wanted ^ self._connections:
-            if (layer := self._project.mapLayer(key)) is None:
+        wanted = {(layer.id(), name) for layer in layers for name in names if hasattr(layer, name)}
+        wanted |= {(layer.id(), "selectionChanged") for layer in selections or ()}
+        for layer_id, name in wanted ^ self._connections:
+            if (layer := self._project.mapLayer(layer_id)) is None:
                 continue
-            if (key, name) in wanted:
+            if (layer_id, name) in wanted:
                 getattr(layer, name).connect(self._changed)
             else:
                 getattr(layer, name).disconnect(self._changed)
@@ -226,7 +228,8 @@ class FieldBox(QgsFieldComboBox):
         return Control(self, lambda: self._chosen or None, self._choose, self.changed)
 
     def _choose(self, name: str | None) -> None:
-        is_new, self._chosen = (name or "") != self._chosen, name or ""
+        is_new = (name or "") != self._chosen
+        self._chosen = name or ""
         self.setField(self._chosen)
         if is_new:
             self.changed.emit()

@@ -1,4 +1,4 @@
-"""A project that an earlier release saved."""
+"""Opening a project that an earlier release saved."""
 
 from patchmill import core
 from patchmill.ui.build_tab.migration import without_old_defaults
@@ -7,7 +7,7 @@ from support.comparing import pixels
 from support.running import all_bytes, manifest
 
 
-def opened(analyst, released):
+def open_project(analyst, released):
     assert analyst.project.read(str(released / "project.qgs"))
     until(lambda: analyst.review.table is not None)
     analyst.settle()
@@ -20,12 +20,12 @@ def masks(folder):
 
 def test_old_project_restores_form_and_review_and_offers_update(analyst, released):
     folder = released / "dataset"
-    before, had = all_bytes(folder), masks(folder)
-    form = opened(analyst, released)
+    before, old_masks = all_bytes(folder), masks(folder)
+    form = open_project(analyst, released)
     assert (form["sampler.patch_size"], form["field"]) == (16, "kind")
     assert analyst.build.output.folder == folder
-    standings = list(analyst.review.table.statuses)
-    assert standings.count("rejected") == 1
+    statuses = list(analyst.review.table.statuses)
+    assert statuses.count("rejected") == 1
 
     analyst.go_to(analyst.review)
     assert "new rules" in analyst.review.update_banner.message.message
@@ -35,21 +35,21 @@ def test_old_project_restores_form_and_review_and_offers_update(analyst, release
 
     (folder / "Masks/patch_0000000.png").unlink()
     analyst.run(reply="Update")
-    assert (masks(folder), manifest(folder)["patchmill"]["format"]) == (had, 2)
+    assert (masks(folder), manifest(folder)["patchmill"]["format"]) == (old_masks, 2)
     # Each house lies in a patch of the top row, and in the one below it.
     leaks = [
-        own == "train" and below in ("val", "test")
-        for own, below in zip(standings, standings[4:] + standings[:4], strict=True)
+        status == "train" and below in ("val", "test")
+        for status, below in zip(statuses, statuses[4:] + statuses[:4], strict=True)
     ]
-    kept = ["" if leak else own for own, leak in zip(standings, leaks, strict=True)]
-    assert list(analyst.review.table.statuses) == kept != standings
+    kept = ["" if leak else status for status, leak in zip(statuses, leaks, strict=True)]
+    assert list(analyst.review.table.statuses) == kept != statuses
     assert core.load_recipe(folder / "recipe.yaml").sampler.pad_mode == "imagery"
     analyst.go_to(analyst.build)
     analyst.run()
 
 
 def test_old_defaults_are_replaced_by_current_ones(analyst, released):
-    form = opened(analyst, released)
+    form = open_project(analyst, released)
     for name in ("detection.min_visible", "sampler.max_empty_ratio", "continuous.scale"):
         assert form[name] == analyst.build.settings.defaults[name]
     assert (form["detection.min_visible"], form["sampler.pad_mode"]) == (0, "imagery")

@@ -8,7 +8,7 @@ from support.running import make, manifest, patchmill, write_recipe
 from support.server import Answer
 
 
-def ask(analyst, *toggled, **values):
+def start_fetch(analyst, *toggled, **values):
     osm = analyst.build.labels.osm
     analyst.click(osm.button)
     for kind in toggled:
@@ -24,7 +24,7 @@ def wait_for(analyst, osm):
 
 
 def test_fetched_layer_can_be_edited_and_used_as_labels(ready, overpass, here):
-    wait_for(ready, osm := ask(ready, "roads"))
+    wait_for(ready, osm := start_fetch(ready, "roads"))
     build, layer = ready.build, ready.build.labels.box.layer
     assert (layer.name(), build.form["field"]) == ("osm_labels", "class")
     assert build.labels.table.class_names == ["building", "road"]
@@ -43,13 +43,15 @@ def test_fetched_layer_can_be_edited_and_used_as_labels(ready, overpass, here):
 
 def test_fetch_can_fail_or_be_cancelled(ready, overpass, here):
     overpass.fail("", Answer(404), 1)
-    wait_for(ready, osm := ask(ready, OVERPASS_URL=f"{overpass.url}/s3cret/api/interpreter"))
+    wait_for(
+        ready, osm := start_fetch(ready, OVERPASS_URL=f"{overpass.url}/s3cret/api/interpreter")
+    )
     assert "HTTP 404" in osm.message.message
     assert osm.message.isVisible()
     assert "s3cret" not in osm.message.message + repr(ready.build.state())
 
     overpass.fail("", Answer(200, b"{}", sent=1, stalls=True))
-    ask(ready)
+    start_fetch(ready)
     until(lambda: len(overpass.log) == 2)
     ready.click(osm.runner.cancel_button)
     wait_for(ready, osm)
@@ -59,7 +61,7 @@ def test_fetch_can_fail_or_be_cancelled(ready, overpass, here):
 
 
 def test_dialog_reports_missing_or_invalid_input(analyst, overpass, here):
-    dialog = ask(analyst).dialog
+    dialog = start_fetch(analyst).dialog
     assert "Choose an area" in dialog.error_label.message
     analyst.add(here / "rgb.tif")
     for values, message in (({"TAGS": "pools"}, "is not a tag"), ({"DATE": "May"}, "YYYY-MM-DD")):
@@ -76,8 +78,8 @@ def test_recipe_with_osm_is_loaded_and_run(ready, overpass, here):
     load_recipe(ready.build, write_recipe(here, keys))
     ready.run()
     make(here, "direct", **keys)
-    ours, direct = manifest(here / "out"), manifest(here / "direct")
-    assert (ours["target"], ours["patches"]) == (direct["target"], direct["patches"])
+    from_dock, direct = manifest(here / "out"), manifest(here / "direct")
+    assert (from_dock["target"], from_dock["patches"]) == (direct["target"], direct["patches"])
 
     ready.go_to(ready.build)
     load_recipe(ready.build, here / "direct/recipe.yaml")

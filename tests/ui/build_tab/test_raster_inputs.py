@@ -1,4 +1,4 @@
-"""Rasters mean the same in the dock as in a recipe."""
+"""The dock reads alpha bands and RGB label rasters as a recipe does."""
 
 import numpy as np
 import pytest
@@ -28,11 +28,11 @@ def test_all_bands_excludes_alpha_unless_it_holds_data(analyst, here, fourth, co
 
 def test_rgb_label_raster_gives_a_class_per_colour(analyst, here):
     stripes = np.indices((150, 200))[0] // 11 % 3
-    paints = np.array([(0, 0, 0), (255, 0, 0), (255, 255, 255)], "uint8")
+    colours = np.array([(0, 0, 0), (255, 0, 0), (255, 255, 255)], "uint8")
     analyst.add(here / "rgb.tif")
     analyst.settle()
     analyst.build.imagery.box.is_users_choice = True
-    (layer,) = analyst.add(write_raster(here / "a.tif", paints[stripes].transpose(2, 0, 1)))
+    (layer,) = analyst.add(write_raster(here / "a.tif", colours[stripes].transpose(2, 0, 1)))
     analyst.set(analyst.build.form, labels=layer.id())
     dataset = run(analyst)
     names = [dataset.classes.get(n) for n in dataset[0]["target"][[11, 22], 0].tolist()]

@@ -1,24 +1,48 @@
-"""A setting that is left alone has the recipe's default, in the algorithms and in the dock."""
+"""The controls generated from the settings' declarations, and their defaults."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from qgis.PyQt.QtWidgets import QLabel
 
+from patchmill.core.dataset.settings import Writer
 from patchmill.core.recipe import parse_recipe
-from patchmill.core.settings.blocks import values_of
+from patchmill.core.settings.blocks import setting, settings_of, values_of
+from patchmill.core.settings.kinds import Choice
 from patchmill.processing_provider.host import DockFeedback, QgisHost
+from patchmill.ui.build_tab.settings import BLOCKS
 from patchmill.ui.jobs import AlgorithmJob
 
 TASKS = "segmentation", "detection", "instance", "classification", "change", "regression"
 MASKS = {"labels.unmapped": "ignore", "sampler.drop_unannotated": True}
-# What the manual lists as the algorithms' own.
-OWN = {
+# The defaults in which the algorithms differ from a recipe, as the manual lists them.
+ALGORITHM_DEFAULTS = {
     "segmentation": MASKS,
     "detection": {},
     "instance": {},
     "classification": {"labels.unmapped": "ignore"},
     "change": MASKS,
     "regression": MASKS,
+}
+# Settings that have a hand-made control, or can be given only under Other settings.
+NOT_GENERATED = {
+    "recipe": "task region imagery grid labels transform sampler writer split",
+    "sampler": "positions",
+    "split": "path field",
+    "grid": "pixel_size",
+    "region": "west south east north crs path layer",
+    "imagery": "name stretch",
+    "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform",
+    "archive": "name chunk_rows resampling stretch path bands date",
+    "web": "name chunk_rows resampling stretch max_connections",
+    "vector": "path layer label_field files osm classes class_ids names priority buffer "
+    "annotated_area",
+    "raster": "path classes class_ids names resampling annotated_area",
+    "continuous": "path annotated_area",
+    "writer": "staging_dir image_format stack_sources",
+    "detection": "point_box_size",
+    "change": "before after transitions",
 }
 
 
@@ -29,7 +53,7 @@ def settings_in(recipe):
 
 
 def differences(job, values):
-    """Compare with a recipe that names only the inputs."""
+    """Return the settings that differ from those of a recipe that names only the inputs."""
     recipe = job.algorithm.recipe(
         job.algorithm.parameter_values(values, job.context), QgisHost(DockFeedback())
     )
@@ -37,9 +61,9 @@ def differences(job, values):
     keys = {"task": job.name, "imagery": sources if job.name == "change" else {"path": "a.tif"}}
     keys |= {"labels": {"path": "a.gpkg", "label_field": "code"}, "region": {"path": "b.gpkg"}}
     keys |= {"sampler": {"patch_size": 256}, "writer": {"staging_dir": "out"}, "split": {}}
-    ours, plain = settings_in(recipe()), settings_in(parse_recipe(keys, Path.cwd()))
-    named = "path", "label_field", "classes", "random_seed"
-    return {k: v for k, v in ours.items() if v != plain[k] and not k.endswith(named)}
+    actual, minimal = settings_in(recipe()), settings_in(parse_recipe(keys, Path.cwd()))
+    input_keys = "path", "label_field", "classes", "random_seed"
+    return {k: v for k, v in actual.items() if v != minimal[k] and not k.endswith(input_keys)}
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -48,10 +72,12 @@ def test_algorithm_defaults_match_recipe_defaults(analyst, here, task):
     values |= {"OUTPUT": "out"} | ({"IMAGERY_AFTER": "later.tif"} if task == "change" else {})
     values = {name: str(here / path) for name, path in values.items()} | {"CLASS_FIELD": "code"}
     job = AlgorithmJob(task, analyst.build.plugin.processing_context())
-    assert differences(job, values) == OWN[task]
+    assert differences(job, values) == ALGORITHM_DEFAULTS[task]
     # The Toolbox's dialog sends every parameter's own default.
-    shown = {item.name(): item.defaultValue() for item in job.algorithm.parameterDefinitions()}
-    assert differences(job, shown | values) == OWN[task]
+    dialog_values = {
+        item.name(): item.defaultValue() for item in job.algorithm.parameterDefinitions()
+    }
+    assert differences(job, dialog_values | values) == ALGORITHM_DEFAULTS[task]
 
 
 def test_dock_defaults_match_recipe_defaults_after_switching_task(analyst, here):
@@ -65,4 +91,43 @@ def test_dock_defaults_match_recipe_defaults_after_switching_task(analyst, here)
         analyst.set(form, task=task)
         form["field"], form["imagery_after"] = "code", later.id()
         job = analyst.build.job()
-        assert differences(job, job.values()) == OWN[task], task
+        assert differences(job, job.values()) == ALGORITHM_DEFAULTS[task], task
+
+
+def test_every_setting_has_a_control(analyst):
+    for name, (_, block) in BLOCKS.items():
+        generated = {
+            field.key for field in analyst.build.settings.fields.values() if field.block == name
+        }
+        assert set(settings_of(block)) - generated == set(NOT_GENERATED.get(name, "").split()), name
+
+
+def test_only_the_main_settings_are_outside_the_collapsed_groups(analyst):
+    fields = analyst.build.settings.fields
+    assert [name for name, field in fields.items() if field.group == "patches"] == [
+        "classification.mode",
+        "classification.min_fraction",
+        "sampler.patch_size",
+        "sampler.stride",
+        "split.strategy",
+    ]
+
+
+def test_newly_declared_setting_gets_a_row_and_reaches_the_job(ready, monkeypatch):
+    @dataclass(frozen=True, kw_only=True)
+    class ExtendedWriter(Writer):
+        packing: str = setting(
+            Choice("fast", "small", titles={"fast": "Fastest"}), "Help.", "fast", title="Packing"
+        )
+
+    monkeypatch.setitem(BLOCKS, "writer", ("writer", ExtendedWriter))
+    ready.plugin.unload()
+    ready.plugin.initGui()
+    ready.settle()
+
+    combo = ready.build.form.widget("writer.packing")
+    (label,) = (label for label in ready.build.findChildren(QLabel) if label.buddy() is combo)
+    group = combo.parent().parent()
+    assert (group.title(), label.text(), combo.currentText()) == ("Files", "Packing", "Fastest")
+    ready.set(ready.build.form, writer__packing="small")
+    assert ready.build.job().settings["writer"] == {"packing": "small"}

@@ -1,4 +1,4 @@
-"""The form's job in the project, in a recipe and in a command."""
+"""Saving and loading the form's job: in the project, as a recipe and as a command."""
 
 import os
 import shlex
@@ -63,21 +63,21 @@ RECIPES = {
 
 
 def contents(folder):
-    """The files that hold patches and their targets, without those that name the inputs."""
+    """Return the bytes of a dataset's files, except those that record the paths of the inputs."""
     kept = all_bytes(folder).items()
     return {
         name: data for name, data in kept if not name.startswith(("recipe", "manifest", "snapshot"))
     }
 
 
-def choose(analyst, title):
+def trigger_menu(analyst, title):
     next(a for a in analyst.build.footer.menu.actions() if a.text().startswith(title)).trigger()
     analyst.settle()
 
 
 @pytest.fixture
 def unsaved(ready):
-    """A job that no file holds: a drawn polygon, and a feature that is not saved."""
+    """Set up a job with inputs that exist only in QGIS: a drawn area and an uncommitted feature."""
     ready.area.set_shape(
         QgsGeometry.fromWkt(box(30, 30, 120, 90).buffer(25).wkt), ready.image.crs()
     )
@@ -99,7 +99,7 @@ def test_loaded_recipe_gives_same_dataset_as_running_it_directly(analyst, here, 
     expected = contents(make(here, **RECIPES[name]).folder)
     shutil.rmtree(here / "out")
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(here / "out.yaml"), ""))
-    choose(analyst, "Load Recipe")
+    trigger_menu(analyst, "Load Recipe")
     analyst.run()
     assert analyst.build.preview.error is None
     assert contents(here / "out") == expected
@@ -111,7 +111,7 @@ def test_loaded_recipe_keeps_its_remote_rasters(analyst, here, monkeypatch):
         expected = contents(make(here, imagery=f"{server.url}/rgb.tif", labels=labels).folder)
         shutil.rmtree(here / "out")
         monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(here / "out.yaml"), ""))
-        choose(analyst, "Load Recipe")
+        trigger_menu(analyst, "Load Recipe")
         analyst.run()
     assert contents(here / "out") == expected
 
@@ -122,14 +122,14 @@ def test_failed_recipe_load_leaves_form_unchanged(ready, here, monkeypatch):
         write_recipe(here, {"imagery": "rgb.tif", "labels": {"path": "gone.shp"}}),
     )
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
-    choose(ready, "Load Recipe")
+    trigger_menu(ready, "Load Recipe")
     assert "gone.shp, which cannot be opened" in ready.iface.messages()[0]
     assert ready.build.state() == before
 
 
 def test_saved_recipe_makes_the_same_dataset_without_qgis(unsaved, here, monkeypatch):
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(here / "my job"), ""))
-    choose(unsaved, "Save Recipe")
+    trigger_menu(unsaved, "Save Recipe")
     unsaved.run()
     folder = (here / "rgb_segmentation").rename(here / "from the dock")
     assert contents(core.generate(core.load_recipe(here / "my job.yaml")).folder) == contents(
@@ -139,9 +139,9 @@ def test_saved_recipe_makes_the_same_dataset_without_qgis(unsaved, here, monkeyp
 
 @pytest.mark.parametrize("algorithm", ["segmentation", "generate"])
 def test_copied_command_runs_in_a_shell(unsaved, here, algorithm):
-    if algorithm == "generate":  # what only QGIS knows of a raster needs a recipe
+    if algorithm == "generate":  # a NoData value set in QGIS needs a recipe file
         unsaved.image.dataProvider().setUserNoDataValue(1, [QgsRasterRange(7, 7)])
-    choose(unsaved, "Copy as")
+    trigger_menu(unsaved, "Copy as")
     command = QApplication.clipboard().text()
     assert shlex.split(command)[:3] == ["qgis_process", "run", f"patchmill:{algorithm}"]
     unsaved.run()
@@ -185,7 +185,7 @@ def test_project_saves_and_restores_form_and_review(ready, here):
 def test_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, monkeypatch):
     path = write_recipe(here, {"imagery": "rgb.tif", "labels": BUILDINGS | {"priority": ["tree"]}})
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
-    choose(analyst, "Load Recipe")
+    trigger_menu(analyst, "Load Recipe")
     table = analyst.build.labels.table
     assert table.values == ["tree", "house", "shed"]
     analyst.click_row(table.view, 1, column=1)
@@ -194,12 +194,12 @@ def test_loaded_priority_shows_in_the_table_and_can_be_changed(analyst, here, mo
 
 
 def test_second_copied_command_keeps_input_files_of_the_first(unsaved, here):
-    choose(unsaved, "Copy as")
+    trigger_menu(unsaved, "Copy as")
     first = all_bytes(here / "rgb_segmentation_inputs")
     unsaved.area.set_shape(
         QgsGeometry.fromWkt(box(9, 9, 50, 50).buffer(5).wkt), unsaved.image.crs()
     )
-    choose(unsaved, "Copy as")
+    trigger_menu(unsaved, "Copy as")
     now = all_bytes(here / "rgb_segmentation_inputs")
     (area,) = (name for name in first if name.startswith("aoi"))
     assert (now[area], area in QApplication.clipboard().text()) == (first[area], False)

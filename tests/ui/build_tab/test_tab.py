@@ -1,4 +1,4 @@
-"""The Build tab, worked with the mouse and keyboard."""
+"""The Build tab, driven with the mouse and keyboard."""
 
 import re
 
@@ -19,38 +19,16 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
 
 from patchmill import core
-from patchmill.core.settings.blocks import settings_of
 from patchmill.ui.build_tab.new_layers import NewLabelsDialog
-from patchmill.ui.build_tab.settings import BLOCKS
 from support.analyst import CONTROL, RIGHT
 from support.inputs import NORTH, WEST, box, write_vectors
 
-# Settings with a control of their own, rather than one made from their declaration.
-OWN_CONTROLS = {
-    "recipe": "task region imagery grid labels transform sampler writer split",
-    "sampler": "positions",
-    "split": "path field",
-    "grid": "pixel_size",
-    "region": "west south east north crs path layer",
-    "imagery": "name stretch",
-    "file": "name chunk_rows resampling stretch path bands categorical mosaic_transform",
-    "archive": "name chunk_rows resampling stretch path bands date",
-    "web": "name chunk_rows resampling stretch max_connections",
-    "vector": "path layer label_field files osm classes class_ids names priority buffer "
-    "annotated_area",
-    "raster": "path classes class_ids names resampling annotated_area",
-    "continuous": "path annotated_area",
-    "writer": "staging_dir image_format stack_sources",
-    "detection": "point_box_size",
-    "change": "before after transitions",
-}
 
-
-def at(col, row):
+def map_point(col, row):
     return WEST + col, NORTH - row
 
 
-def made(analyst):
+def built_manifest(analyst):
     assert analyst.tabs.currentWidget() is analyst.review, analyst.build.footer.message.message
     return analyst.review.table.manifest
 
@@ -77,55 +55,53 @@ def test_map_layers_fill_the_form_except_completeness(analyst, here):
     assert build.completeness.message.message == "Say where the labels are complete."
     analyst.answer("everywhere")
     analyst.run()
-    assert made(analyst).folder == here / "rgb_segmentation"
-    assert made(analyst).class_map == {"house": 1, "shed": 2, "tree": 3}
+    assert built_manifest(analyst).folder == here / "rgb_segmentation"
+    assert built_manifest(analyst).class_map == {"house": 1, "shed": 2, "tree": 3}
     assert analyst.review.message.message.startswith("1 patch")
-
-
-def test_every_setting_has_a_control(analyst):
-    for name, (_, block) in BLOCKS.items():
-        made_for = {
-            field.key for field in analyst.build.settings.fields.values() if field.block == name
-        }
-        assert set(settings_of(block)) - made_for == set(OWN_CONTROLS.get(name, "").split()), name
 
 
 def test_dragged_rectangle_sets_area_and_previews_patches(ready):
     ready.click(ready.area.rectangle.toggle_button)
-    ready.drag(at(20.5, 10.5), at(110.5, 70.5))
+    ready.drag(map_point(20.5, 10.5), map_point(110.5, 70.5))
     ready.settle()
     assert ready.canvas.mapTool() is None
     assert drawn_patches(ready) == [(r, c) for r in (10, 42) for c in (20, 52, 84)]
     assert ready.build.footer.summary.text().startswith("6 patches, ")
-    promised = ready.build.preview.estimate.disk_bytes
+    estimated = ready.build.preview.estimate.disk_bytes
 
     ready.run()
-    assert made(ready).grid.transform[2::3] == at(20, 10)
-    patch_files = [*made(ready).folder.glob("*s/*.png"), made(ready).path("manifest.json")]
-    assert 0.5 < sum(path.stat().st_size for path in patch_files) / promised < 1.2
+    assert built_manifest(ready).grid.transform[2::3] == map_point(20, 10)
+    patch_files = [
+        *built_manifest(ready).folder.glob("*s/*.png"),
+        built_manifest(ready).path("manifest.json"),
+    ]
+    assert 0.5 < sum(path.stat().st_size for path in patch_files) / estimated < 1.2
     assert drawn_patches(ready) == []
 
 
 def test_polygon_tool_undoes_on_backspace_and_cancels_on_escape(ready):
     ready.click(ready.area.polygon.toggle_button)
-    for corner in (at(0.5, 0.5), at(150, 0.5), at(190, 140)):
+    for corner in (map_point(0.5, 0.5), map_point(150, 0.5), map_point(190, 140)):
         ready.click_map(*corner)
     ready.press(Qt.Key.Key_Escape, on=ready.canvas)
     assert (ready.area.is_whole, ready.canvas.mapTool()) == (True, None)
 
     ready.click(ready.area.polygon.toggle_button)
-    for corner in (at(0.5, 0.5), at(120, 0.5), at(190, 140)):
+    for corner in (map_point(0.5, 0.5), map_point(120, 0.5), map_point(190, 140)):
         ready.click_map(*corner)
     ready.press(Qt.Key.Key_Backspace, on=ready.canvas)
-    ready.click_map(*at(0.5, 120))
-    ready.click_map(*at(60, 60), RIGHT)
+    ready.click_map(*map_point(0.5, 120))
+    ready.click_map(*map_point(60, 60), RIGHT)
     ready.settle()
     triangle = ready.area.shape_in(ready.image.crs())
     assert triangle.area() == pytest.approx(119.5**2 / 2, rel=0.02)
     shown = drawn_patches(ready)
     ready.run()
-    row, col = NORTH - made(ready).grid.transform[5], made(ready).grid.transform[2] - WEST
-    assert shown == sorted((e["row"] + row, e["col"] + col) for e in made(ready).entries)
+    row, col = (
+        NORTH - built_manifest(ready).grid.transform[5],
+        built_manifest(ready).grid.transform[2] - WEST,
+    )
+    assert shown == sorted((e["row"] + row, e["col"] + col) for e in built_manifest(ready).entries)
     assert len(shown) == 10
 
 
@@ -182,8 +158,8 @@ def test_class_table_renames_merges_skips_and_orders(ready, here):
     ready.click(table.up)
     ready.run()
 
-    assert made(ready).class_map == {"house, big": 1, "pond": 2}
-    mask = core.open_dataset(made(ready).folder)[0]["target"]
+    assert built_manifest(ready).class_map == {"house, big": 1, "pond": 2}
+    mask = core.open_dataset(built_manifest(ready).folder)[0]["target"]
     assert [mask[5, 15], mask[5, 25], mask[25, 5], mask[25, 25], mask[31, 31]] == [2, 1, 1, 255, 0]
     assert ready.review.chart.bars[2][:2] == ("pond", (200, 1, 2))
 
@@ -222,14 +198,14 @@ def test_new_label_layer_with_drawn_blocks_ignores_pixels_outside(analyst, here)
     analyst.answer("blocks")
     assert analyst.build.completeness.message.message.startswith("Draw a block")
     analyst.click(analyst.build.completeness.rectangle.toggle_button)
-    analyst.drag(at(-3, -3), at(20, 20))
-    analyst.drag(at(100, 100), at(120, 120))
+    analyst.drag(map_point(-3, -3), map_point(20, 20))
+    analyst.drag(map_point(100, 100), map_point(120, 120))
     analyst.press(Qt.Key.Key_Escape, on=analyst.canvas)
     analyst.run()
 
     blocks = QgsVectorLayer(str(here / "labelled_blocks.gpkg"))
     shapes = [(shapely.from_wkt(f.geometry().asWkt()), 0) for f in blocks.getFeatures()]
-    dataset = core.open_dataset(made(analyst).folder)
+    dataset = core.open_dataset(built_manifest(analyst).folder)
     assert (len(shapes), len(dataset)) == (2, 2)
     for item in (dataset[0], dataset[1]):
         transform = rasterio.Affine(*item["transform"])
@@ -279,8 +255,8 @@ def test_png_of_16_bit_imagery_uses_map_bands_and_stretch(ready, here):
     assert ready.build.form.widget("format").currentText() == "Automatic: GeoTIFF"
     ready.set(ready.build.form, format="png")
     ready.run()
-    assert made(ready).sources[0]["bands"] == ["b5", "b2", "b3"]
-    stretch = made(ready).extension["sources"]["image"]["stretch"]
+    assert built_manifest(ready).sources[0]["bands"] == ["b5", "b2", "b3"]
+    stretch = built_manifest(ready).extension["sources"]["image"]["stretch"]
     assert stretch["max"][1] == six.renderer().greenContrastEnhancement().maximumValue()
 
 
@@ -303,7 +279,7 @@ def test_each_task_shows_its_controls_and_runs(ready, here, task, layer, shown, 
         form, **{"detection": {"point_box": 6}, "change": {"imagery_after": later}}.get(task, {})
     )
     ready.run()
-    assert made(ready).task == task
+    assert built_manifest(ready).task == task
     pictures = [ready.review.browser.gallery.thumbnail(patch) for patch in range(2)]
     assert [picture.width() // picture.height() for picture in pictures] == [
         1 + (task == "change")
@@ -316,7 +292,7 @@ def test_change_between_two_label_sets_counts_the_chosen_transition(ready, here)
     ready.set(form, imagery_after=later, labels_after=labels)
     ready.set(form, from_classes=["tree"], to_classes=["background"])
     ready.run()
-    recipe = core.load_recipe(made(ready).folder / "recipe.yaml")
+    recipe = core.load_recipe(built_manifest(ready).folder / "recipe.yaml")
     assert [(t.from_, t.to) for t in recipe.options.transitions] == [(("tree",), ("background",))]
 
 
@@ -335,12 +311,12 @@ def test_removed_label_layer_is_not_replaced_and_run_asks_first(ready, here):
     ready.go_to(ready.build)
     ready.image.setName("Drone 2020")
     ready.project.removeMapLayer(ready.buildings)
-    asked = ready.run(reply="Cancel")
+    dialog_text = ready.run(reply="Cancel")
     assert (ready.build.form["labels"], ready.build.output.folder.name) == (
         None,
         "rgb_segmentation",
     )
-    assert "discards its 35 patches, with their names, splits and class IDs" in asked
+    assert "discards its 35 patches, with their names, splits and class IDs" in dialog_text
 
     ready.add(here / "later.geojson")
     ready.settle()

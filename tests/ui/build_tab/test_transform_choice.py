@@ -1,4 +1,4 @@
-"""The dock asks where the map and a direct transformation put the labels apart."""
+"""The dock asks when the map's transformation and the direct one place the labels differently."""
 
 import shlex
 
@@ -16,8 +16,8 @@ from support.running import qgis_command, run
 
 
 @pytest.fixture
-def shown(analyst, here):
-    """GDA94 labels over GDA2020 imagery, which a Web Mercator map takes for one datum."""
+def two_datums(analyst, here):
+    """Load GDA94 labels over GDA2020 imagery. A Web Mercator map treats the two as one datum."""
     analyst.image, transform = canvas.lay_imagery(here, 7855, (145, -37.8), 0.25)
     shape = canvas.shape_in(28355, 7855, transform)
     analyst.labels = canvas.lay_polygons(here / "roofs.gpkg", [shape], 28355)
@@ -37,71 +37,75 @@ def choose(analyst, answer):
     analyst.settle()
 
 
-def test_nothing_runs_until_the_question_is_answered(shown):
-    question, folder = shown.build.transform_choice, shown.build.output.folder
+def test_nothing_runs_until_the_question_is_answered(two_datums):
+    question, folder = two_datums.build.transform_choice, two_datums.build.output.folder
     assert question.isVisible()
     assert "1.6 m (6.2 pixels) apart" in question.distance.message
-    shown.run()
+    two_datums.run()
     assert not (folder / "manifest.json").exists()
     assert question.message.message == "Choose one, and run again."
-    choose(shown, "project")
+    choose(two_datums, "project")
     assert not question.message.message
-    assert shown.build.footer.summary.text().startswith("1 patch")
-    shown.run()
-    assert misplaced(mask_in(folder), shown_over(shown.image, shown.labels)) == 0
+    assert two_datums.build.footer.summary.text().startswith("1 patch")
+    two_datums.run()
+    assert misplaced(mask_in(folder), shown_over(two_datums.image, two_datums.labels)) == 0
 
 
-def test_direct_transform_is_used_and_saved_in_the_project(shown):
-    choose(shown, "direct")
-    shown.build.restore(shown.build.state())
-    shown.settle()
-    assert shown.build.transform_choice.answers["direct"].isChecked()
-    shown.run()
+def test_direct_transform_is_used_and_saved_in_the_project(two_datums):
+    choose(two_datums, "direct")
+    two_datums.build.restore(two_datums.build.state())
+    two_datums.settle()
+    assert two_datums.build.transform_choice.answers["direct"].isChecked()
+    two_datums.run()
     direct = rasterio.features.rasterize([SHAPE], (SIDE, SIDE)) == 1
-    assert np.array_equal(mask_in(shown.build.output.folder), direct)
+    assert np.array_equal(mask_in(two_datums.build.output.folder), direct)
 
 
-def test_changed_answer_for_existing_dataset_gives_a_warning(shown):
-    choose(shown, "project")
-    shown.run()
-    shown.go_to(shown.build)
-    choose(shown, "direct")
-    shown.run()
+def test_changed_answer_for_existing_dataset_gives_a_warning(two_datums):
+    choose(two_datums, "project")
+    two_datums.run()
+    two_datums.go_to(two_datums.build)
+    choose(two_datums, "direct")
+    two_datums.run()
     assert (
-        "6.2 pixels from where the direct transformation puts them" in shown.review.message.text()
+        "6.2 pixels from where the direct transformation puts them"
+        in two_datums.review.message.text()
     )
 
 
-def test_question_is_hidden_when_transforms_agree(shown):
-    choose(shown, "direct")
+def test_question_is_hidden_when_transforms_agree(two_datums):
+    choose(two_datums, "direct")
     QgsProject.instance().setCrs(crs_of(7855))
-    shown.settle()
-    assert not shown.build.transform_choice.isVisible()
-    assert shown.build.preview.error is None
+    two_datums.settle()
+    assert not two_datums.build.transform_choice.isVisible()
+    assert two_datums.build.preview.error is None
 
 
-def test_saved_recipe_and_a_command_need_no_project(shown, here):
+def test_saved_recipe_and_a_command_need_no_project(two_datums, here):
     canvas.choose_operation(28355, 3857, "GDA94 to WGS 84 (2)")
     canvas.choose_operation(7855, 3857, "GDA2020 to WGS 84 (2)")
     QgsProject.instance().setCrs(crs_of(3857))
-    shown.settle()
-    if shown.build.transform_choice.isVisible():
-        choose(shown, "project")
-    shares, folder = shown_over(shown.image, shown.labels), shown.build.output.folder
-    words = shlex.split(sharing.command(shown.build.job()))
-    sharing.save_recipe(shown.build.job(), here / "job.yaml", here / "copies")
+    two_datums.settle()
+    if two_datums.build.transform_choice.isVisible():
+        choose(two_datums, "project")
+    coverage, folder = (
+        shown_over(two_datums.image, two_datums.labels),
+        two_datums.build.output.folder,
+    )
+    words = shlex.split(sharing.command(two_datums.build.job()))
+    sharing.save_recipe(two_datums.build.job(), here / "job.yaml", here / "copies")
     core.generate(core.load_recipe(here / "job.yaml"))
-    assert misplaced(mask_in(folder), shares) == 0
+    assert misplaced(mask_in(folder), coverage) == 0
     folder.rename(here / "first")
     run(*qgis_command("segmentation"), *words[words.index("--") + 1 :], cwd=here)
-    assert misplaced(mask_in(folder), shares) == 0
+    assert misplaced(mask_in(folder), coverage) == 0
 
 
-def test_loaded_recipe_keeps_its_transform_in_another_project_crs(shown, here):
-    choose(shown, "project")
-    shares = shown_over(shown.image, shown.labels)
-    sharing.save_recipe(shown.build.job(), here / "job.yaml", here / "copies")
+def test_loaded_recipe_keeps_its_transform_in_another_project_crs(two_datums, here):
+    choose(two_datums, "project")
+    coverage = shown_over(two_datums.image, two_datums.labels)
+    sharing.save_recipe(two_datums.build.job(), here / "job.yaml", here / "copies")
     QgsProject.instance().setCrs(crs_of(7855))
-    load_recipe(shown.build, here / "job.yaml")
-    shown.run()
-    assert misplaced(mask_in(shown.build.output.folder), shares) == 0
+    load_recipe(two_datums.build, here / "job.yaml")
+    two_datums.run()
+    assert misplaced(mask_in(two_datums.build.output.folder), coverage) == 0

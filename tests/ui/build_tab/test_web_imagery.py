@@ -22,9 +22,9 @@ def tiles():
         yield server
 
 
-def choose(analyst, layer):
+def choose_imagery(analyst, layer):
     analyst.project.addMapLayer(layer)
-    analyst.canvas.freeze()  # so that all requests are ours
+    analyst.canvas.freeze()  # so that the canvas requests no tiles
     box = QgsGeometry.fromRect(QgsRectangle(*AREA.values()))
     analyst.area.set_shape(box, QgsCoordinateReferenceSystem("EPSG:4326"))
     analyst.settle()
@@ -34,7 +34,7 @@ def choose(analyst, layer):
 
 def test_pixel_size_sets_zoom_and_preview_counts_tiles(analyst, tiles):
     keys = {"url": f"{tiles.template}?k={KEY}", "username": "me", "password": KEY}
-    form = choose(analyst, xyz_layer(tiles, tilePixelRatio=1, **keys))
+    form = choose_imagery(analyst, xyz_layer(tiles, tilePixelRatio=1, **keys))
     assert [form.is_shown(name) for name in ("zoom", "bands", "stretch")] == [True, False, False]
     analyst.set(form, pixel_size=0.7)
     assert form.widget("zoom").currentText() == "Automatic: 17"
@@ -49,11 +49,14 @@ def test_pixel_size_sets_zoom_and_preview_counts_tiles(analyst, tiles):
 
 def test_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst, here):
     with MapServer(here, KEY) as server:
-        form = choose(analyst, server.layer())
+        form = choose_imagery(analyst, server.layer())
         assert not form.is_shown("as_shown")
         analyst.set(form, pixel_size=PIXEL)
         analyst.run()
-        made, copy = all_bytes(analyst.build.output.folder), analyst.build.footer.menu.actions()[2]
+        expected, copy = (
+            all_bytes(analyst.build.output.folder),
+            analyst.build.footer.menu.actions()[2],
+        )
         analyst.go_to(analyst.build)
         copy.trigger()
         assert "Save the project first" in analyst.build.footer.message.text()
@@ -65,7 +68,7 @@ def test_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst, her
         shutil.rmtree(analyst.build.output.folder)  # or the command would find nothing to update
         run(*qgis_command("")[:2], *shlex.split(command))
         assert server.asked("GetMap")
-    assert all_bytes(analyst.build.output.folder) == made
+    assert all_bytes(analyst.build.output.folder) == expected
 
 
 def test_layer_group_can_be_chosen_watched_and_loaded_from_recipe(analyst, here):
@@ -91,7 +94,7 @@ def test_layer_group_can_be_chosen_watched_and_loaded_from_recipe(analyst, here)
 
 def test_xyz_recipe_loads_as_layer_and_gives_same_dataset(analyst, here, tiles):
     keys = {"region": AREA, "imagery": tiles.imagery(), "sampler": {"patch_size": 300}}
-    made = all_bytes(make(here, **keys).folder)
+    expected = all_bytes(make(here, **keys).folder)
     analyst.canvas.freeze()
     load_recipe(analyst.build, (here / "out.yaml").rename(here / "tiles.yaml"))
     analyst.settle()
@@ -100,5 +103,5 @@ def test_xyz_recipe_loads_as_layer_and_gives_same_dataset(analyst, here, tiles):
     assert (analyst.build.form["zoom"], analyst.build.form["yaml"]) == (18, "")
     again = all_bytes(here / "again")
     assert {k: v for k, v in again.items() if ".png" in k} == {
-        k: v for k, v in made.items() if ".png" in k
+        k: v for k, v in expected.items() if ".png" in k
     }

@@ -1,7 +1,11 @@
 """Exporting from the Review tab, and from qgis_process."""
 
+import numpy as np
+
+from patchmill import core
 from support.exports import dataset, export, items
-from support.running import all_bytes, qgis_process
+from support.limbo import LABELS
+from support.running import all_bytes, make, qgis_process
 
 
 def test_export_leaves_out_rejected_patch_and_reports_dropped_bands(analyst, here):
@@ -40,3 +44,20 @@ def test_qgis_process_export_matches_cli_export(here):
     assert all_bytes(here / "hub") == all_bytes(export(source, "hf-parquet").path)
     results = qgis_process(here, "export", DATASET=source.name, FORMAT="terratorch")
     assert results["OUTPUT"] == str(source / "terratorch.yaml")
+
+
+def test_limbo_options_are_passed_to_the_export(analyst, here):
+    folder = make(here, imagery="rgb.tif", labels=LABELS, task="instance").folder
+    analyst.go_to(analyst.review)
+    analyst.review.picker.set(str(folder))
+    analyst.settle()
+    page = analyst.review.export
+    analyst.review.pages.setCurrentIndex(analyst.review.pages.count() - 1)
+    analyst.set(page.form, format="limbo")
+    analyst.set(page.form, elevation=str(here / "height.tif"), overlaps="keep", license="CC0")
+    analyst.click(page.run_button)
+    analyst.settle()
+    assert "kept whole" in page.losses.message
+    sample = core.open_dataset(here / "out-limbo")[0]
+    assert np.isfinite(sample["depth"]).any()
+    assert sample["provenance"]["license"] == "CC0"

@@ -1,4 +1,4 @@
-"""The Review tab, worked with the mouse and keyboard."""
+"""The Review tab, driven with the mouse and keyboard."""
 
 import base64
 import io
@@ -32,7 +32,7 @@ JOB = {
 }
 
 
-def look_at(analyst, folder):
+def open_in_review(analyst, folder):
     analyst.go_to(analyst.review)
     analyst.review.picker.set(str(folder))
     analyst.settle()
@@ -42,10 +42,10 @@ def look_at(analyst, folder):
 @pytest.fixture
 def review(analyst, here):
     analyst.add(here / "holed.tif")
-    return look_at(analyst, make(here, **JOB).folder)
+    return open_in_review(analyst, make(here, **JOB).folder)
 
 
-def listed(folder, split):
+def split_list(folder, split):
     return (folder / f"splits/{split}.txt").read_text().split()
 
 
@@ -73,11 +73,11 @@ def test_keys_reject_and_move_patches_and_undo_restores_files(analyst, review, h
     folder, names = here / "out", review.table.names
     before = all_bytes(folder)
     analyst.click_row(review.browser.gallery, 2)
-    for key in (Qt.Key.Key_X, Qt.Key.Key_Delete, Qt.Key.Key_2):  # each goes on to the next patch
+    for key in (Qt.Key.Key_X, Qt.Key.Key_Delete, Qt.Key.Key_2):  # each selects the next patch
         analyst.press(key, on=review.browser.gallery)
     analyst.settle()
     assert verdicts(folder) == {names[2]: "rejected", names[3]: "rejected", names[4]: "val"}
-    assert names[4] in listed(folder, "val")
+    assert names[4] in split_list(folder, "val")
     assert (
         legend_counts(review.map_layers.footprints)["rejected"]
         == review.chart.bars[0].amounts["rejected"]
@@ -113,12 +113,12 @@ def test_map_and_gallery_share_selection_and_shortcut_keys(analyst, review, here
     ]
 
     layer.selectByRect(QgsRectangle(*box(130, 70, 170, 80).bounds))
-    chosen = sorted(feature["name"] for feature in layer.selectedFeatures())
-    assert sorted(index.data() for index in review.browser.gallery.selectedIndexes()) == chosen
+    selected = sorted(feature["name"] for feature in layer.selectedFeatures())
+    assert sorted(index.data() for index in review.browser.gallery.selectedIndexes()) == selected
     analyst.press(Qt.Key.Key_X, on=analyst.canvas)
     analyst.settle()
-    assert verdicts(here / "out") == dict.fromkeys(chosen, "rejected")
-    assert len(chosen) == 2
+    assert verdicts(here / "out") == dict.fromkeys(selected, "rejected")
+    assert len(selected) == 2
 
     analyst.iface.setActiveLayer(None)
     analyst.press(Qt.Key.Key_R, on=analyst.canvas)
@@ -138,7 +138,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
     assert shown() == [
         n
         for n, p in zip(names, pixels, strict=True)
-        if "2" in p and n in listed(here / "out", "test")
+        if "2" in p and n in split_list(here / "out", "test")
     ]
     assert shown()
     analyst.set(form, split=None, order="-missing", **{"class": None})
@@ -155,7 +155,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
 
     layer = review.map_layers.footprints
     assert legend_counts(layer) == {
-        s: len(listed(here / "out", s)) for s in ("train", "val", "test")
+        s: len(split_list(here / "out", s)) for s in ("train", "val", "test")
     }
     analyst.set(review.form, colouring="label_share")
     assert legend_counts(layer)["up to 5 %"] == sum(0 < n / 1024 <= 0.05 for n in labelled)
@@ -209,7 +209,7 @@ def test_project_saved_with_targets_opens_without_temporary_mosaic(analyst, revi
 @pytest.mark.parametrize("task", ["detection", "instance"])
 def test_targets_layer_matches_coco_annotations(analyst, here, task):
     folder = make(here, **JOB | {"task": task, "split": None}).folder
-    review = look_at(analyst, folder)
+    review = open_in_review(analyst, folder)
     analyst.set(review.form, targets=True)
     shapes = [
         shapely.from_wkt(f.geometry().asWkt()) for f in review.map_layers.targets.getFeatures()
@@ -239,18 +239,18 @@ def test_mapcv_dataset_opens_and_damaged_patch_is_reported(analyst, here):
     mapcv("generate", write_recipe(here, JOB | {"region": lon_lat_box(1, 1, 190, 140)}), "-y")
     (here / "out/Images/patch_0000001.png").write_bytes(b"no picture")
     before = all_bytes(here / "out")
-    review = look_at(analyst, here / "out")
+    review = open_in_review(analyst, here / "out")
     assert review.map_layers.footprints.featureCount() == len(manifest(here / "out")["patches"])
     assert "patch_0000001.png is damaged" in review.browser.gallery.tooltip_for(1)
     assert all_bytes(here / "out") == before
 
-    look_at(analyst, here / "tiles")
+    open_in_review(analyst, here / "tiles")
     assert "is not a dataset" in review.message.message
     assert analyst.project.mapLayers() == {}
 
 
 def test_overlapping_move_and_failed_save_are_reported(analyst, here):
-    review = look_at(analyst, make(here, **JOB, sampler={"stride": 16}).folder)
+    review = open_in_review(analyst, make(here, **JOB, sampler={"stride": 16}).folder)
     analyst.set(review.browser.filters.form, split="train")
     analyst.click_row(review.browser.gallery, 5)
     analyst.click(review.browser.decision_bar.buttons["test"])

@@ -1,4 +1,4 @@
-"""Splits by hand, the audit and updates, from the dock."""
+"""Manual splits, the update banner and the audit page, after a run from the dock."""
 
 from pathlib import Path
 
@@ -26,9 +26,9 @@ def test_split_is_balanced_unless_polygons_set_it(ready, here):
     write_vectors(here / "held.gpkg", [box(0, 0, 64, 160)], note=["west"], use=["Test"])
     ready.go_to(ready.build)
     ready.set(ready.build.form, split_layer=ready.add(here / "held.gpkg")[0], split__gap=1)
-    dealt = record.read_text()
+    old_split = record.read_text()
     assert "split's settings have changed" in ready.run(reply="Cancel")
-    assert record.read_text() == dealt
+    assert record.read_text() == old_split
     ready.go_to(ready.build)
     ready.run(reply="Split Again")
     table = ready.review.table
@@ -41,20 +41,20 @@ def test_split_is_balanced_unless_polygons_set_it(ready, here):
 
 def test_review_notices_an_edit_and_updates_the_dataset(ready):
     ready.run()
-    review, offer = ready.review, ready.review.update_banner
-    standings = list(review.table.statuses)
-    assert not offer.update_button.isVisible()
+    review, banner = ready.review, ready.review.update_banner
+    statuses = list(review.table.statuses)
+    assert not banner.update_button.isVisible()
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     ready.settle()
-    assert offer.message.message == "Since it was made: 1 feature added."
+    assert banner.message.message == "Since it was made: 1 feature added."
 
     ready.iface.setActiveLayer(ready.buildings)
-    ready.click(offer.update_button)
+    ready.click(banner.update_button)
     ready.settle()
     assert ready.iface.activeLayer() is ready.buildings
     assert review.message.message.startswith("Updated for 1 feature added. Patches: 1 changed")
-    assert (review.table.classes[4], list(review.table.statuses)) == ("barn", standings)
-    assert not offer.update_button.isVisible()
+    assert (review.table.classes[4], list(review.table.statuses)) == ("barn", statuses)
+    assert not banner.update_button.isVisible()
 
     ready.buildings.rollBack()
     ready.go_to(ready.build)
@@ -85,7 +85,7 @@ def test_update_still_works_after_imagery_layer_is_removed(ready, here):
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     assert ready.buildings.commitChanges()
     ready.go_to(ready.build)
-    ready.set(ready.build.form, sampler__patch_size=64)  # which no update can follow
+    ready.set(ready.build.form, sampler__patch_size=64)  # an update cannot change this
     ready.go_to(ready.review)
     ready.settle()
     ready.project.removeMapLayer(ready.image.id())

@@ -1,4 +1,4 @@
-"""The Scenes tab against servers on loopback."""
+"""The Scenes tab, against a local STAC server."""
 
 import pytest
 from qgis.core import QgsCoordinateReferenceSystem, QgsRasterLayer, QgsRectangle
