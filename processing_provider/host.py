@@ -119,10 +119,10 @@ class QgisHost(Host):
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features:
         if self._extent and ref.path.name == EXTENT_FILE_NAME:
             return self._extent
-        held = self.layers.get(replace(ref, encoding=None))
-        if held is None or (ref.encoding and held.file):
+        captured = self.layers.get(replace(ref, encoding=None))
+        if captured is None or (ref.encoding and captured.file):
             return read_vector_file(ref, fields, self)
-        return held.read(fields, self)
+        return captured.read(fields, self)
 
     def progress(
         self, done: int, total: int, seconds_left: float | None, unit: str = "patches"

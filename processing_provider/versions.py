@@ -1,8 +1,6 @@
-"""Names whose home differs between QGIS 3.22 and 4. These spellings run on all of them.
+"""QGIS names that moved between 3.22 and 4, in spellings that work on all of these versions.
 
-The type stubs know only the newest homes.
-
-Names whose home differs between QGIS 3.22 and 4. These spellings run on all of them.
+They are read through `Any`, since the type stubs know only the newest spellings.
 """
 
 from typing import Any
@@ -21,26 +19,25 @@ ANY_GEOMETRY = _core.QgsProcessing.SourceType.TypeVectorAnyGeometry
 POLYGONS = _core.QgsProcessing.SourceType.TypeVectorPolygon
 RASTERS = _core.QgsProcessing.SourceType.TypeRaster
 PADS_TILES = _core.Qgis.versionInt() >= 34000  # to whole pixels, against seams
-_drawing = _core.QgsMapSettings.Flag
-ANTIALIASING_FLAGS = (_drawing.Antialiasing, _drawing.UseAdvancedEffects)  # 3.22 cannot join these
+_map_flags = _core.QgsMapSettings.Flag
+ANTIALIASING_FLAGS = (
+    _map_flags.Antialiasing,
+    _map_flags.UseAdvancedEffects,
+)  # 3.22 cannot OR these
 
 
-_core_versions: Any = qgis.core
-_filters, _shapes = (
-    _core_versions.QgsMapLayerProxyModel.Filter,
-    _core_versions.QgsWkbTypes.GeometryType,
-)
+_filters, _types = _core.QgsMapLayerProxyModel.Filter, _core.QgsWkbTypes.GeometryType
 
 RASTER_LAYERS, POLYGON_LAYERS = _filters.RasterLayer, _filters.PolygonLayer
 FEATURE_LAYERS = _filters.HasGeometry
-POINT, LINE, POLYGON = _shapes.PointGeometry, _shapes.LineGeometry, _shapes.PolygonGeometry
-BYTE = _core_versions.Qgis.DataType.Byte
-FAST_INSERT = _core_versions.QgsFeatureSink.Flag.FastInsert
+POINT, LINE, POLYGON = _types.PointGeometry, _types.LineGeometry, _types.PolygonGeometry
+BYTE = _core.Qgis.DataType.Byte
+FAST_INSERT = _core.QgsFeatureSink.Flag.FastInsert
 
 
 def set_selection_colour(layer: Any, colour: QColor) -> None:
-    """Before QGIS 3.34 a layer cannot have its own."""
-    if hasattr(_core_versions.Qgis, "SelectionRenderingMode"):
+    """Set a layer's own selection colour. This does nothing before QGIS 3.34."""
+    if hasattr(_core.Qgis, "SelectionRenderingMode"):
         properties = layer.selectionProperties()
-        properties.setSelectionRenderingMode(_core_versions.Qgis.SelectionRenderingMode.CustomColor)
+        properties.setSelectionRenderingMode(_core.Qgis.SelectionRenderingMode.CustomColor)
         properties.setSelectionColor(colour)

@@ -34,12 +34,8 @@ class ScenesGroup(click.Group):
         except PatchmillError as error:
             hint = "\n`run --allow-empty` accepts this." * isinstance(error, EmptyError)
             click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}{hint}", err=True)
-            sys.exit(
-                next(
-                    (n for kind, n in EXIT_CODES.items() if isinstance(error, kind)),
-                    EXIT_BAD_REQUEST,
-                )
-            )
+            codes = (code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
+            sys.exit(next(codes, EXIT_BAD_REQUEST))
 
 
 @click.group(cls=ScenesGroup)

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qgis.core import (
-    QgsFeature,
     QgsProcessingContext,
     QgsProcessingOutputDefinition,
     QgsProcessingOutputNumber,
     QgsProcessingParameterBoolean,
     QgsProcessingParameterFeatureSink,
-    QgsVectorLayer,
 )
 
 from ...core.errors import DatasetError
-from ..bridge.features import crs_from_string, to_qgs_geometry
 from ..host import QgisHost
 from ..parameters.base import ParameterValues, with_help
 from ..parameters.task_inputs import Inputs
-from ..styling.footprints import findings_renderer, style_on_loading
+from ..styling.footprints import findings_renderer
 from ..versions import POLYGONS
 from .base import Results, Work
 from .dataset_tools import DatasetTool
@@ -78,22 +75,17 @@ class AuditDataset(DatasetTool):
         from ...core.audit.run import FIELDS
 
         audit = self._audit
-        fields = "&".join(f"field={name}:string(0)" for name in FIELDS)
-        template = QgsVectorLayer(f"MultiPolygon?{fields}", "", "memory")
-        sink, name = self.parameterAsSink(
+        return results | self.write_polygons(
             parameters,
-            "OUTPUT",
             context,
-            template.fields(),
-            template.wkbType(),
-            crs_from_string(audit.crs),
+            fields=[f"{name}:string(0)" for name in FIELDS],
+            crs=audit.crs,
+            rows=_findings_rows(audit),
+            renderer=findings_renderer(),
         )
-        if sink is None:
-            return results
-        for finding, shape in zip(audit.findings, audit.shapes(), strict=True):
-            feature, (*cells, patches) = QgsFeature(template.fields()), audit.field_values(finding)
-            feature.setAttributes([*cells, " ".join(patches)])
-            feature.setGeometry(to_qgs_geometry(shape))
-            sink.addFeature(feature)
-        style_on_loading(name, findings_renderer(), context)
-        return results | {"OUTPUT": name}
+
+
+def _findings_rows(audit: AuditResult) -> Iterator[tuple[list[Any], Any]]:
+    for finding, shape in zip(audit.findings, audit.shapes(), strict=True):
+        *values, patches = audit.field_values(finding)
+        yield [*values, " ".join(patches)], shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -11,15 +11,19 @@ from typing import Any, ClassVar
 
 from qgis.core import (
     QgsApplication,
+    QgsFeature,
+    QgsFeatureRenderer,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputDefinition,
     QgsRasterLayer,
+    QgsVectorLayer,
 )
 from qgis.PyQt.QtGui import QIcon
 
 from ...core.errors import (
+    DatasetError,
     EmptyError,
     PatchmillError,
     RecipeError,
@@ -30,10 +34,11 @@ from ...core.errors import (
 from ...core.install.doctor import require_packages
 from ...core.parallel.signals import cancel_on_signals, exit_on_signals
 from ...core.remedies import FrontEnd, worded
+from ..bridge.features import crs_from_string, to_qgs_geometry
 from ..host import DockFeedback, QgisHost
 from ..parameters.base import Parameter, ParameterValues, SettingParameter
 from ..parameters.layers import is_unloaded_path
-from ..styling.footprints import show_footprints
+from ..styling.footprints import show_footprints, style_on_loading
 from ..versions import ProcessingError
 from .examples import example_command
 
@@ -42,6 +47,8 @@ Work = Callable[[], Results]
 
 
 class Algorithm(QgsProcessingAlgorithm):
+    """A subclass lists its `inputs` and `outputs`, and returns its work from `prepare_work`."""
+
     key: ClassVar[str]
     title: ClassVar[str]
     help_text: ClassVar[str]
@@ -73,6 +80,46 @@ class Algorithm(QgsProcessingAlgorithm):
     ) -> Results:
         """Write feature sinks and the like. QGIS objects must be made on the algorithm's thread."""
         return results
+
+    def write_polygons(
+        self,
+        parameters: Any,
+        context: QgsProcessingContext,
+        *,
+        fields: Sequence[str],
+        crs: str | None,
+        rows: Iterable[tuple[list[Any], Any]],
+        renderer: QgsFeatureRenderer,
+    ) -> Results:
+        """Write the OUTPUT sink, if one was asked for, and return its entry in the results.
+
+        Each field is "name:type". Each row is its attributes, and a shapely geometry or None.
+        """
+        # A memory layer's URI defines fields in the same way in every version of QGIS.
+        template = QgsVectorLayer(f"MultiPolygon?field={'&field='.join(fields)}", "", "memory")
+        sink, name = self.parameterAsSink(
+            parameters,
+            "OUTPUT",
+            context,
+            template.fields(),
+            template.wkbType(),
+            crs_from_string(crs),
+        )
+        if sink is None:  # an optional sink; QGIS raises for one that it cannot create
+            return {}
+        features = []
+        for attributes, shape in rows:
+            feature = QgsFeature(template.fields())
+            feature.setAttributes(attributes)
+            if shape is not None:
+                geometry = to_qgs_geometry(shape)
+                geometry.convertToMultiType()
+                feature.setGeometry(geometry)
+            features.append(feature)
+        if not sink.addFeatures(features):
+            raise DatasetError("OUTPUT cannot be written.")
+        style_on_loading(name, renderer, context)
+        return {"OUTPUT": name}
 
     def name(self) -> str:
         return self.key
@@ -115,6 +162,7 @@ class Algorithm(QgsProcessingAlgorithm):
                 self._check_parameters(parameters)
             except PatchmillError as error:
                 return False, worded(error, self.front_end)
+            # Hide plain paths from QGIS's own check, which would load them as layers.
             unloaded = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
                 for item in self.parameterDefinitions()

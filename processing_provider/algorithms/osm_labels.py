@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from qgis.core import (
     QgsCategorizedSymbolRenderer,
-    QgsFeature,
     QgsProcessingContext,
     QgsProcessingOutputDefinition,
     QgsProcessingOutputNumber,
@@ -19,22 +18,20 @@ from qgis.core import (
     QgsProcessingParameterFeatureSink,
     QgsProcessingParameterNumber,
     QgsProcessingParameterString,
-    QgsVectorLayer,
 )
 
-from ...core.errors import DatasetError, EmptyError, InputError, RecipeError, join_names
+from ...core.errors import EmptyError, InputError, RecipeError, join_names
 from ...core.labels.osm.presets import PRESETS, parse_classes, preset_classes
 from ...core.labels.osm.settings import CLASS_FIELD, CREDIT, ID_FIELD, OsmSettings
 from ...core.report import Report, count_left_out
 from ...core.review.colours import class_colour
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number, VectorPath
-from ..bridge.features import to_qgs_geometry
 from ..host import QgisHost
 from ..parameters.base import Parameter, ParameterValues, SettingParameter, with_help
 from ..parameters.layers import extent_parameter, vector_path
 from ..parameters.task_inputs import features
-from ..styling.footprints import fill_category, style_on_loading
+from ..styling.footprints import fill_category
 from ..versions import POLYGONS
 from .base import Algorithm, Results, Work
 
@@ -43,7 +40,6 @@ if TYPE_CHECKING:
     from ...core.host import VectorRef
     from ...core.labels.osm.polygons import BufferSizes
 
-MEMORY_LAYER_URI = f"MultiPolygon?crs=EPSG:4326&field={CLASS_FIELD}:string&field={ID_FIELD}:string"
 TAGS_HELP = (
     "Such as: pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel. "
     "A * stands for any value."
@@ -97,9 +93,8 @@ class OsmLabels(Algorithm):
         custom = parse_classes(params.text("TAGS") or "")
         if not (classes := [*custom, *preset_classes(_kinds_value(params))]):
             raise RecipeError(f"Choose KINDS ({join_names(PRESETS)}), or give TAGS.")
-        keys = params.recipe_keys(OsmSettings) | {
-            "classes": [Block(type(x)).dump(x, Path()) for x in classes]
-        }
+        keys = params.recipe_keys(OsmSettings)
+        keys["classes"] = [Block(type(item)).dump(item, Path()) for item in classes]
         settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
         road, line, point, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
@@ -120,38 +115,35 @@ class OsmLabels(Algorithm):
         from ...core.labels.osm.polygons import as_polygons
 
         report = Report()
-        features_found = fetch_features(
-            osm, pad_bounds(_wgs84_bounds(area, host, report), margin), host, report
-        )
-        self._labels = as_polygons(features_found, custom, sizes, host, report)
+        bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
+        osm_features = fetch_features(osm, bounds, host, report)
+        self._labels = as_polygons(osm_features, custom, sizes, host, report)
         if not self._labels:
             problem = f"OpenStreetMap has no {' or '.join(osm.names)} in the area."
             raise EmptyError("\n  ".join([problem, *report.lines()]))
         counts = Counter(label.class_name for label in self._labels)
         self._names = [name for name in osm.names if counts[name]]
-        found_text = join_names(f"{name} {counts[name]:,}" for name in self._names)
-        host.show([f"Features: {found_text}", *report.lines(), CREDIT], report.warnings)
+        counts_text = join_names(f"{name} {counts[name]:,}" for name in self._names)
+        host.show([f"Features: {counts_text}", *report.lines(), CREDIT], report.warnings)
         skipped = count_left_out({reason.key: n for reason, n in report.counts.items()}, "features")
         return {"FEATURE_COUNT": len(self._labels), "SKIPPED_FEATURES": skipped}
 
     def write_outputs(
         self, results: Results, parameters: Any, context: QgsProcessingContext
     ) -> Results:
-        template = QgsVectorLayer(MEMORY_LAYER_URI, "", "memory")
-        sink, name = self.parameterAsSink(
-            parameters, "OUTPUT", context, template.fields(), template.wkbType(), template.crs()
+        categories = [
+            fill_category(name, class_colour(number), 70, name)
+            for number, name in enumerate(self._names)
+        ]
+        output = self.write_polygons(
+            parameters,
+            context,
+            fields=[f"{CLASS_FIELD}:string", f"{ID_FIELD}:string"],
+            crs="EPSG:4326",
+            rows=(([label.class_name, label.name], label.shape) for label in self._labels),
+            renderer=QgsCategorizedSymbolRenderer(CLASS_FIELD, categories),
         )
-        rows = []
-        for label in self._labels:
-            rows.append(row := QgsFeature(template.fields()))
-            row.setAttributes([label.class_name, label.name])
-            (shape := to_qgs_geometry(label.shape)).convertToMultiType()
-            row.setGeometry(shape)
-        if sink is None or not sink.addFeatures(rows):
-            raise DatasetError("OUTPUT cannot be written.")
-        categories = [fill_category(n, class_colour(i), 70, n) for i, n in enumerate(self._names)]
-        style_on_loading(name, QgsCategorizedSymbolRenderer(CLASS_FIELD, categories), context)
-        return results | {"OUTPUT": name, "CLASSES": self._names}
+        return results | output | {"CLASSES": self._names}
 
 
 def _length_parameter(name: str) -> Parameter:
@@ -195,7 +187,7 @@ def _wgs84_bounds(area: VectorRef, host: QgisHost, report: Report) -> Bounds:
     from ...core.vector.polygons import read_polygons
 
     polygons = read_polygons(area, host, report, key=None)
-    custom = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
-    if box := custom and crs.project_bounds(custom, polygons.crs, crs.WGS84):
+    bounds = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
+    if box := bounds and crs.project_bounds(bounds, polygons.crs, crs.WGS84):
         return box
     raise InputError(f"The area {polygons.name} holds no polygon that has a place on Earth.")

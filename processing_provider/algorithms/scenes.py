@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qgis.core import (
-    QgsCoordinateReferenceSystem,
-    QgsFeature,
     QgsProcessingContext,
     QgsProcessingOutputDefinition,
     QgsProcessingOutputFolder,
@@ -21,13 +19,11 @@ from qgis.core import (
     QgsProcessingParameterFile,
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterNumber,
-    QgsVectorLayer,
 )
 from qgis.PyQt.QtCore import QDate
 
-from ...core.errors import DatasetError, PatchmillError, RecipeError
+from ...core.errors import PatchmillError, RecipeError
 from ...core.host import VectorRef
-from ..bridge.features import to_qgs_geometry
 from ..bridge.profile import profile_folder
 from ..host import DockFeedback, QgisHost
 from ..parameters import scene_request as inputs
@@ -38,7 +34,7 @@ from ..parameters.base import (
     scheduler_parameter,
     with_help,
 )
-from ..styling.footprints import outline_renderer, show_scene_footprints, style_on_loading
+from ..styling.footprints import outline_renderer, show_scene_footprints
 from ..styling.scenes import SceneLayer, scene_layers, show_scenes
 from ..versions import POLYGONS
 from .base import Algorithm, Results, Work, is_headless
@@ -82,38 +78,26 @@ class SearchScenes(Algorithm):
     def write_outputs(
         self, results: Results, parameters: Any, context: QgsProcessingContext
     ) -> Results:
-        # A memory layer's URI defines fields in the same way in every version of QGIS.
-        template = QgsVectorLayer(
-            f"MultiPolygon?field={'&field='.join(SEARCH_FIELDS)}", "", "memory"
+        return results | self.write_polygons(
+            parameters,
+            context,
+            fields=SEARCH_FIELDS,
+            crs="EPSG:4326",
+            rows=(_search_row(scene, size) for scene, size in self._scenes),
+            renderer=outline_renderer(),
         )
-        wgs84 = QgsCoordinateReferenceSystem("EPSG:4326")
-        sink, name = self.parameterAsSink(
-            parameters, "OUTPUT", context, template.fields(), template.wkbType(), wgs84
-        )
-        if sink is None:
-            raise DatasetError("OUTPUT cannot be written.")
-        for scene, size in self._scenes:
-            feature, day = QgsFeature(template.fields()), QDate(*scene.date.timetuple()[:3])
-            feature.setAttributes(
-                [
-                    scene.id,
-                    day,
-                    scene.platform_key,
-                    scene.cloud,
-                    scene.sensor.name,
-                    round(size / 1e6, 2),
-                ]
-            )
-            if scene.footprint:
-                geometry = to_qgs_geometry(scene.footprint)
-                geometry.convertToMultiType()
-                feature.setGeometry(geometry)
-            sink.addFeature(feature)
-        style_on_loading(name, outline_renderer(), context)
-        return results | {"OUTPUT": name}
+
+
+def _search_row(scene: Any, bytes_per_band: float) -> tuple[list[Any], Any]:
+    """Return a scene's values for SEARCH_FIELDS, and its footprint."""
+    day, megabytes = QDate(*scene.date.timetuple()[:3]), round(bytes_per_band / 1e6, 2)
+    values = [scene.id, day, scene.platform_key, scene.cloud, scene.sensor.name, megabytes]
+    return values, scene.footprint or None
 
 
 class ArchiveAlgorithm(Algorithm):
+    """The base of the algorithms that add an archive's scenes to the map."""
+
     toolbox_group = TOOLBOX_GROUP
     _layers: Sequence[SceneLayer] = ()
     _footprints_layer: tuple[Path, str] | None = None

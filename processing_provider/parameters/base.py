@@ -1,7 +1,4 @@
-"""Parameters made from the core's settings, and the values given for them.
-
-The SETTINGS parameter: any keys of a recipe or request, laid over those of the others.
-"""
+"""Parameters generated from the core's settings, and the parameter values of a run."""
 
 from __future__ import annotations
 
@@ -71,7 +68,8 @@ class SettingParameter:
 
     @property
     def choices(self) -> list[str]:
-        options = getattr(self.setting.kind, "options", ())
+        kind = self.setting.kind
+        options = kind.options if isinstance(kind, Choice) else ()
         has_auto = options and (self.keeps_dataset_value or self.setting.default is None)
         extra = AUTO if has_auto else self.extra_choice
         return [*options, extra] if extra else list(options)
@@ -157,6 +155,7 @@ class ParameterValues:
         return Path(self.read("File", name)).expanduser().absolute()
 
     def at_most_one(self, *names: str) -> str | None:
+        """Return the name of the parameter that is set, if any. Refuse several."""
         present = [name for name in names if self.has(name)]
         if len(present) > 1:
             raise RecipeError(f"Give either {' or '.join(present)}, not both.")
@@ -176,8 +175,8 @@ class ParameterValues:
         if isinstance(kind, Boolean):
             return self.flag(parameter.name)
         if not self.has(parameter.name):
-            is_cleared = isinstance(kind, ListOf) and self.raw.get(parameter.name) == ""
-            if is_cleared and getattr(kind, "may_be_empty", False):
+            is_cleared = self.raw.get(parameter.name) == ""
+            if is_cleared and isinstance(kind, ListOf) and kind.allow_empty:
                 return []
             return parameter.default
         value = self.raw[parameter.name]
@@ -196,15 +195,17 @@ def _split_commas(text: str) -> list[str]:
 
 
 def settings_overrides(params: ParameterValues) -> Any:
+    """Parse SETTINGS, whose recipe or request keys override the other parameters."""
     value = params.raw.get("SETTINGS")
     text = json.dumps(value) if isinstance(value, dict | list) else params.text("SETTINGS")
     return parse_yaml(text or "", "SETTINGS") or {}
 
 
-def deep_merge(keys: Any, extra: Any) -> Any:
-    if not isinstance(keys, dict) or not isinstance(extra, dict):
-        return extra
-    result = keys | {key: deep_merge(keys.get(key), value) for key, value in extra.items()}
-    if extra.get("ignore_index", True) is None and "unmapped" not in extra:
+def deep_merge(keys: Any, overrides: Any) -> Any:
+    """Merge nested dicts. Values of `overrides` win."""
+    if not isinstance(keys, dict) or not isinstance(overrides, dict):
+        return overrides
+    result = keys | {key: deep_merge(keys.get(key), value) for key, value in overrides.items()}
+    if overrides.get("ignore_index", True) is None and "unmapped" not in overrides:
         result.pop("unmapped", None)  # our default needs an ignore value
     return result

@@ -1,6 +1,6 @@
-"""A job's parameters as files alone, so that it runs without the project.
+"""Makes a job's parameters independent of the project, for a saved recipe or a command line.
 
-A job's coordinate operations as keys of a recipe, so that it runs without the project.
+Layers become files, and the project's coordinate operations become a `transform` block.
 """
 
 from __future__ import annotations
@@ -135,11 +135,9 @@ def _portable_raster(layer: Any, params: ParameterValues) -> str:
 def _portable_features(
     layer: Any, subset: dict[str, Any], stem: Path, params: ParameterValues
 ) -> str:
-    wanted = [
-        f
-        for f in layer.fields().names()
-        if f in (ID_FIELD, *params.raw.values()) or f in str(params.text("SETTINGS"))
-    ]
+    """Return the layer's own file or, if that differs from the layer, a copy named after `stem`."""
+    mentioned, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
+    wanted = [name for name in layer.fields().names() if name in mentioned or name in settings]
     ref = None if subset else equivalent_file(layer)
     # With MORE_LABELS, a layer without the class field is a class named after the layer.
     is_renamed = ref and params.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
@@ -159,9 +157,8 @@ def _portable_features(
     content = [(c.geometry().asWkt(), list(map(str, c.attributes()))) for c in copies]
     digest = hashlib.sha256(repr((content, wanted, layer.name(), layer.crs().toWkt())).encode())
     path = stem.with_name(f"{stem.name}_{digest.hexdigest()[:8]}.gpkg")
-    is_multi = any(
-        copy.geometry().isMultipart() for copy in copies
-    )  # the layer's type may say otherwise
+    # A single-part layer can hold multipart features.
+    is_multi = any(copy.geometry().isMultipart() for copy in copies)
     kind = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
     write_features(path, safe_name(layer), fields, kind, layer.crs(), copies)
     return f"{path}{LAYER_SEPARATOR}{safe_name(layer)}"
@@ -173,15 +170,16 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
     keeps_dataset = (folder / MANIFEST_NAME).is_file() and params.text("IF_EXISTS") != OVERWRITE
     if keeps_dataset and (recorded := read_transform(Manifest.load(folder))):
         return dump_transform(recorded)
-    project, used = (
-        read_project_transforms(params.context, params.text("TRANSFORM") or FOLLOW_PROJECT),
-        crs_names(params),
-    )
-    used |= {project.crs} if project.crs else set()
-    if len(used) < 2 or not (
-        project.crs or project.user_operations or params.text("TRANSFORM") == DIRECT
-    ):
+    mode = params.text("TRANSFORM") or FOLLOW_PROJECT
+    project = read_project_transforms(params.context, mode)
+    used = crs_names(params) | ({project.crs} if project.crs else set())
+    has_preference = project.crs or project.user_operations or mode == DIRECT
+    if len(used) < 2 or not has_preference:
         return None
+
+    def is_used(name: str) -> bool:
+        return not refers_to_path(name) and any(crs.is_same(name, other) for other in used)
+
     ambiguous = (
         (source, target, pipeline)
         for source, target, pipeline in project.default_operations
@@ -190,9 +188,7 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
     operations = tuple(
         Operation(source=source, target=target, pipeline=pipeline)
         for source, target, pipeline in (*project.user_operations, *ambiguous)
-        if all(
-            not refers_to_path(n) and any(crs.is_same(n, x) for x in used) for n in (source, target)
-        )
+        if is_used(source) and is_used(target)
     )
     return dump_transform(Transform(project_crs=project.crs, operations=operations))
 
@@ -217,5 +213,5 @@ def crs_names(params: ParameterValues) -> set[str]:
 
 def _is_unambiguous(source: str, target: str, pipeline: str) -> bool:
     """Say whether an operation stays within one datum, so that any PROJ finds the same one."""
-    found = pipeline, default_operation(source, target)
-    return all(OperationStep(source, target, text).keeps_datum for text in found)
+    pipelines = pipeline, default_operation(source, target)
+    return all(OperationStep(source, target, text).keeps_datum for text in pipelines)

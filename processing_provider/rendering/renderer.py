@@ -74,13 +74,13 @@ class QgisRenderer(LayerRenderer):
                 part = f"part of {layer_copy.name} at {centre.x():.8g}, {centre.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
-                        drawn = layer_copy.draw(grid, settings, is_cancelled, warnings)
+                        rendered = layer_copy.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
                     raise ServiceError(f"{part} {error}") from None
                 if warnings and layer_copy.is_online:
                     warning = f"{part} came incomplete"
                 painter.setCompositionMode(layer_copy.blend_mode)
-                painter.drawImage(0, 0, drawn)
+                painter.drawImage(0, 0, rendered)
         return image_to_array(image), warning
 
     def _settings(self, grid: Grid) -> QgsMapSettings:

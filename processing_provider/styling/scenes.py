@@ -77,13 +77,8 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
     provider, names = layer.dataProvider(), scene.bands
 
     def stretch(name: str) -> QgsContrastEnhancement:
-        low, high = (
-            INDEX_RANGE
-            if scene.is_indices
-            else VISIBLE_RANGE
-            if name in TRUE_COLOUR
-            else INFRARED_RANGE
-        )
+        reflectance_range = VISIBLE_RANGE if name in TRUE_COLOUR else INFRARED_RANGE
+        low, high = INDEX_RANGE if scene.is_indices else reflectance_range
         enhancement = QgsContrastEnhancement(provider.dataType(names.index(name) + 1))
         enhancement.setMinimumValue(low)
         enhancement.setMaximumValue(high)

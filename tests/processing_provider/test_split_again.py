@@ -22,3 +22,9 @@ def test_a_new_seed_keeps_the_other_settings_unless_they_are_reset(here):
     after = read_json(folder / "splits/split.json")
     assert (after["strategy_used"], after["settings"]["test_ratio"]) == ("balanced", 0.2)
     assert "folds" not in after["patchmill"]
+
+
+def test_empty_text_clears_a_list_setting(algorithm, here):
+    folder = make(here, imagery="rgb.tif", split={"labeled_ratios": [0.5]}).folder
+    algorithm("split", DATASET=str(folder), LABELED_RATIOS="")
+    assert read_json(folder / "splits/split.json")["settings"]["labeled_ratios"] == []

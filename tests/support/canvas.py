@@ -1,4 +1,4 @@
-"""Imagery and labels in several datums, and where QGIS itself draws the one over the other."""
+"""Imagery and labels in several datums, and how QGIS renders them."""
 
 import numpy as np
 import shapely
@@ -29,7 +29,7 @@ def crs_of(code):
     return QgsCoordinateReferenceSystem(f"EPSG:{code}")
 
 
-def lay_imagery(folder, code, lon_lat, pixel):
+def add_imagery(folder, code, lon_lat, pixel):
     """Add an image whose red and green are its column and row. Return it and its transform."""
     x, y = Transformer.from_crs(4326, code, always_xy=True).transform(*lon_lat)
     transform = Affine(
@@ -50,7 +50,7 @@ def shape_in(code, imagery_code, transform, shape=SHAPE):
     return shapely.transform(on_map(shape, transform), lambda xy: np.column_stack(convert(*xy.T)))
 
 
-def lay_polygons(path, shapes, code, **columns):
+def add_polygons(path, shapes, code, **columns):
     layer = QgsVectorLayer(str(write_vectors(path, shapes, f"EPSG:{code}", **columns)), path.stem)
     symbol = QgsFillSymbol.createSimple({"color": "0,0,0", "outline_style": "no"})
     symbol.setClipFeaturesToExtent(False)  # as when a feature is wholly in view
@@ -67,22 +67,22 @@ def choose_operation(source, target, word):
     project.setTransformContext(context)
 
 
-def shown_over(imagery, layer):
-    """Return, for each pixel of the imagery, the share that the map shows in the layer's black."""
-    under, over = _drawn(imagery, imagery), _drawn(layer, imagery)
+def rendered_coverage(imagery, layer):
+    """Return the share of each imagery pixel that the rendered layer covers."""
+    under, over = _render(imagery, imagery), _render(layer, imagery)
     is_imagery = under[..., 0] == 200
     pixel = under[..., 1][is_imagery].astype(int) * SIDE + under[..., 2][is_imagery]
     covered = np.bincount(pixel, over[..., 0][is_imagery] < 128, SIDE**2)
     return (covered / np.bincount(pixel, minlength=SIDE**2).clip(1)).reshape(SIDE, SIDE)
 
 
-def misplaced(mask, shares):
-    """Count the pixels that differ, among those that the map wholly covers or leaves."""
+def count_misplaced(mask, shares):
+    """Count the mask's wrong pixels, among those that are fully covered or fully clear."""
     assert 100 < (shares == 1).sum() < shares.size - 100
     return int(((shares == 1) & ~mask).sum() + ((shares == 0) & mask).sum())
 
 
-def _drawn(layer, imagery):
+def _render(layer, imagery):
     project, settings = QgsProject.instance(), QgsMapSettings()
     to_map = QgsCoordinateTransform(imagery.crs(), project.crs(), project)
     extent = to_map.transformBoundingBox(imagery.extent())

@@ -18,7 +18,7 @@ PATCHMILL = (sys.executable, "-m", "patchmill.core.cli")
 def write_recipe(folder, keys, output="out"):
     """Write a recipe whose dataset goes to `folder / output`. Paths may be Path objects."""
     defaults = {"sampler": {"patch_size": 32}, "writer": {"staging_dir": output}}
-    recipe = keys | {block: its | keys.get(block, {}) for block, its in defaults.items()}
+    recipe = keys | {block: values | keys.get(block, {}) for block, values in defaults.items()}
     if isinstance(recipe.get("imagery"), str | Path):
         recipe["imagery"] = {"type": "geotiff", "path": recipe["imagery"]}
     path = folder / f"{output}.yaml"
@@ -55,7 +55,7 @@ def with_mapcv_defaults(keys):
 
 
 def run(*command, code=0, **options):
-    """Run a command, check its exit code, and return all that it printed."""
+    """Run a command, check values exit code, and return all that it printed."""
     done = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, check=False, **options
     )
@@ -100,7 +100,7 @@ def wait_for(path, process):
 
 
 def qgis_command(algorithm, **parameters):
-    """A list as a value repeats its parameter."""
+    """A list as a value repeats values parameter."""
     lists = {
         name: value if isinstance(value, list) else [value] for name, value in parameters.items()
     }
@@ -111,7 +111,7 @@ def qgis_command(algorithm, **parameters):
 
 
 def qgis_process(folder, algorithm, **parameters):
-    """Run an algorithm in `folder`, and return its results."""
+    """Run an algorithm in `folder`, and return values results."""
     command = qgis_command(algorithm, **parameters)
     done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=folder)
     assert done.returncode == 0, done.stderr

@@ -42,7 +42,7 @@ def listed_patches(out):
 
 class Job(NamedTuple):
     command: tuple
-    finished: Callable[[Path], list[Path]] = listed_patches  # what no later run may write again
+    finished: Callable[[Path], list[Path]] = listed_patches  # files that a later run must keep
     result: Callable[[Path], dict] = all_bytes
 
 
@@ -122,16 +122,16 @@ JOBS = (generate, overwrite, update, review, split, export, fetch)
 
 
 class Trials:
-    """Runs one job again and again, each time from the same start."""
+    """Repeats one job, each time from the same initial files."""
 
     def __init__(self, prepare, here, sky):
         self.disk, self.out, self._start = here / "disk", here / "disk/out", here / "start"
         self._name, self.job = prepare.__name__, prepare(here, sky)
         shutil.copytree(self.disk, self._start)
         self.used_before = self.used()
-        unbroken = in_child(*self.job.command)
-        assert unbroken.code == 0, unbroken.printed
-        self.writes, self._right = unbroken.writes, self.job.result(self.out)
+        uninterrupted = in_child(*self.job.command)
+        assert uninterrupted.code == 0, uninterrupted.printed
+        self.writes, self._expected = uninterrupted.writes, self.job.result(self.out)
 
     def used(self):
         return sum(-(-len(content) // PAGE) for content in all_bytes(self.disk).values()) * PAGE
@@ -143,34 +143,36 @@ class Trials:
             shutil.copytree(self._start, self.disk, dirs_exist_ok=True)
             yield random.Random(f"{self._name} {number}")
 
-    def assert_the_next_run_finishes(self, after):
+    def assert_next_run_finishes(self, after):
         def stamps(paths):
             return [(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in paths]
 
         before = stamps(finished := self.job.finished(self.out))
-        ended = in_child(*self.job.command)
-        assert ended.code == 0, f"after {after}: {ended.printed}"
+        outcome = in_child(*self.job.command)
+        assert outcome.code == 0, f"after {after}: {outcome.printed}"
         result = self.job.result(self.out)
-        wrong = [name for name in result | self._right if result.get(name) != self._right.get(name)]
+        wrong = [
+            name for name in result | self._expected if result.get(name) != self._expected.get(name)
+        ]
         assert wrong == [], f"after {after}"
         assert stamps(finished) == before, f"after {after}"
 
 
 @pytest.mark.parametrize("prepare", JOBS)
-def test_after_a_kill_the_next_run_gives_the_result_of_an_unbroken_one(here, sky, prepare):
+def test_run_after_a_kill_matches_an_uninterrupted_run(here, sky, prepare):
     (here / "disk").mkdir()
     trials = Trials(prepare, here, sky)
-    for chance in trials:
-        # More fall near the end, where a run puts its work in place.
-        write = trials.writes - 2 - int(chance.random() ** 2 * (trials.writes - 2))
-        delay = chance.choice([0, 1e-4, 1e-3])
+    for rng in trials:
+        # Kill more often near the end, where a run moves its files into place.
+        write = trials.writes - 2 - int(rng.random() ** 2 * (trials.writes - 2))
+        delay = rng.choice([0, 1e-4, 1e-3])
         assert in_child(*trials.job.command, kill_at=write, delay=delay).code == -signal.SIGKILL
-        trials.assert_the_next_run_finishes(f"a kill at write {write} of {trials.writes}")
+        trials.assert_next_run_finishes(f"a kill at write {write} of {trials.writes}")
 
 
 @pytest.fixture
 def resize(here):
-    """Mount a small disk, and yield a function that sets its size; None where none can be had."""
+    """Mount a small tmpfs and yield a function that resizes it, or None if mounting fails."""
 
     def mount(*options):
         return subprocess.run(["mount", *options, disk], capture_output=True, check=False)
@@ -184,19 +186,19 @@ def resize(here):
 
 
 @pytest.mark.parametrize("prepare", JOBS)
-def test_after_a_full_disk_the_next_run_gives_the_same_too(here, sky, resize, prepare):
+def test_run_after_a_full_disk_matches_an_uninterrupted_run(here, sky, resize, prepare):
     trials, stops = Trials(prepare, here, sky), 0
     largest = max(map(len, all_bytes(trials.disk).values()))
     needed = max(trials.used() - trials.used_before, 2 * PAGE)
-    for chance in trials:
-        room = int(chance.random() ** 2 * (needed if resize else largest)) if stops else 0
+    for rng in trials:
+        room = int(rng.random() ** 2 * (needed if resize else largest)) if stops else 0
         if resize:
             resize(max(trials.used_before + room // PAGE * PAGE, PAGE))
-            ended = in_child(*trials.job.command)
+            outcome = in_child(*trials.job.command)
             resize("20m")
         else:
-            ended = in_child(*trials.job.command, RLIMIT_FSIZE=room)
-        assert ended.code == 0 or ("is full" if resize else "Cannot write") in ended.printed
-        stops += ended.code > 0
-        trials.assert_the_next_run_finishes(f"a run with room for {room} bytes")
+            outcome = in_child(*trials.job.command, RLIMIT_FSIZE=room)
+        assert outcome.code == 0 or ("is full" if resize else "Cannot write") in outcome.printed
+        stops += outcome.code > 0
+        trials.assert_next_run_finishes(f"a run with room for {room} bytes")
     assert stops, "with no room at all, a run must stop"

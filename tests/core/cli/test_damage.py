@@ -33,16 +33,22 @@ LOCAL = {
     "writer": {"staging_dir": "out", "image_format": "png"},
     "split": {"strategy": "balanced", "test_ratio": 0.2, "seed": 1, "block_size": 64, "gap": 0},
 }
-NOWHERE = "http://127.0.0.1:1"
+CLOSED_PORT = "http://127.0.0.1:1"
 WEB = {
     "region": lon_lat_box(0, 0, 120, 60),
     "imagery": [
-        {"name": "a", "type": "xyz", "zoom": 18, "url_template": NOWHERE + "/{z}/{x}/{y}.png"},
-        {"name": "b", "type": "geotiff", "path": f"{NOWHERE}/a.tif"},
-        {"name": "c", "type": "stac_cog", "search": {"catalog": NOWHERE, "datetime": "2023-06-01"}},
+        {"name": "a", "type": "xyz", "zoom": 18, "url_template": CLOSED_PORT + "/{z}/{x}/{y}.png"},
+        {"name": "b", "type": "geotiff", "path": f"{CLOSED_PORT}/a.tif"},
+        {
+            "name": "c",
+            "type": "stac_cog",
+            "search": {"catalog": CLOSED_PORT, "datetime": "2023-06-01"},
+        },
         {"name": "d", "type": "archive", "path": "scenes", "start": "2023-06-01"},
     ],
-    "labels": {"osm": {"classes": [{"name": "a", "tags": {"b": "*"}}], "overpass_url": NOWHERE}},
+    "labels": {
+        "osm": {"classes": [{"name": "a", "tags": {"b": "*"}}], "overpass_url": CLOSED_PORT}
+    },
     "sampler": {"patch_size": 64},
     "writer": {"staging_dir": "out"},
 }
@@ -60,7 +66,7 @@ REQUEST = {
     "filters": {"max_cloud_percent": 20, "scenes": ["a"]},
     "grid": {"crs": "EPSG:32633", "resolution_m": 20},
     "output": {"dir": "scenes", "bands": ["red"]},
-    "provider_options": {"stac_url": NOWHERE},
+    "provider_options": {"stac_url": CLOSED_PORT},
 }
 
 
@@ -69,16 +75,16 @@ def saved(path, content):
     return path
 
 
-def each_from_a_copy(folder, name, cases):
-    """Put each case in the place of one file of a folder that is otherwise as it was."""
+def apply_to_clean_copy(folder, name, cases):
+    """For each case, restore the folder and replace one file with the damaged content."""
     clean = shutil.copytree(folder, folder.with_name("clean"))
-    for what, content in cases:
+    for description, content in cases:
         shutil.rmtree(folder)
         shutil.copytree(clean, folder)
-        yield what, saved(folder / name, content)
+        yield description, saved(folder / name, content)
 
 
-def test_a_recipe(here):
+def test_damaged_recipe(here):
     def run(content):
         shutil.rmtree(here / "out", ignore_errors=True)
         core.generate(core.load_recipe(saved(here / "recipe.yaml", content)))
@@ -88,8 +94,8 @@ def test_a_recipe(here):
 
 
 @pytest.mark.parametrize("imagery", WEB["imagery"], ids=lambda block: block["type"])
-def test_a_recipe_of_web_sources(tmp_path, imagery):
-    """It is not run: one that has lost its address means the public service."""
+def test_damaged_recipe_with_web_sources(tmp_path, imagery):
+    """The recipe is only loaded: without its URL, a run would reach the public service."""
 
     def read(content):
         core.load_recipe(saved(tmp_path / "recipe.yaml", content)).to_yaml(tmp_path).encode()
@@ -100,7 +106,7 @@ def test_a_recipe_of_web_sources(tmp_path, imagery):
 
 
 @pytest.mark.parametrize(("name", "dump"), [("a.yaml", yaml.safe_dump), ("a.json", json.dumps)])
-def test_a_request(tmp_path, name, dump):
+def test_damaged_request(tmp_path, name, dump):
     def check(content):
         check_request(core.load_request(saved(tmp_path / name, content)), Host())
 
@@ -118,7 +124,7 @@ def test_a_request(tmp_path, name, dump):
         ("detection", "splits/split.json", 10),
     ],
 )
-def test_a_file_of_a_dataset(here, task, name, cases):
+def test_damaged_dataset_file(here, task, name, cases):
     labels = {"path": "buildings.geojson", "label_field": "kind"}
     keys = {"task": task, "imagery": "rgb.tif", "labels": labels, "sampler": {"patch_size": 100}}
     keys["split"] = {"strategy": "balanced", "block_size": 100}
@@ -128,7 +134,7 @@ def test_a_file_of_a_dataset(here, task, name, cases):
     keys["labels"] |= {"path": "later.geojson"}
     changed = core.load_recipe(write_recipe(here, keys))
     assert_only_clear_errors(
-        each_from_a_copy(out, name, damaged(read_json(out / name), cases)),
+        apply_to_clean_copy(out, name, damaged(read_json(out / name), cases)),
         lambda _: info_lines(out),
         lambda _: list(core.open_dataset(out)),
         lambda _: verify(out, host, deep=True, checksums=False),
@@ -151,11 +157,11 @@ def small(sky):
 
 
 @pytest.mark.parametrize("name", ["items.jsonl", "manifest.json"])
-def test_a_file_of_an_archive(sky, small, name):
+def test_damaged_archive_file(sky, small, name):
     out = sky.fetch(**small).folder
     imagery = {"type": "archive", "path": out}
     assert_only_clear_errors(
-        each_from_a_copy(out, name, damaged(read_json(out / name), 25)),
+        apply_to_clean_copy(out, name, damaged(read_json(out / name), 25)),
         lambda _: status_lines(core.open_archive(out)),
         lambda _: scene_statuses(core.open_archive(out)),
         lambda _: core.open_archive(out).verify(),
@@ -165,11 +171,11 @@ def test_a_file_of_an_archive(sky, small, name):
     )
 
 
-def test_a_reply_of_a_catalogue(sky, small):
+def test_damaged_catalogue_response(sky, small):
     def served(cases):
-        for what, content in cases:
+        for description, content in cases:
             sky.routes["/stac/search"] = lambda _, body=content: Answer(200, body)
-            yield what, content
+            yield description, content
 
     sky.routes["/stac/last"] = lambda _: Answer(200, {"features": []})
     link = {"rel": "next", "href": "last", "method": "POST", "body": {"a": 1}, "merge": True}

@@ -11,16 +11,16 @@ from patchmill import core
 from patchmill.ui.build_tab import sharing
 from patchmill.ui.build_tab.load_recipe import load_recipe
 from support import canvas
-from support.canvas import SHAPE, SIDE, crs_of, misplaced, shown_over
+from support.canvas import SHAPE, SIDE, crs_of, count_misplaced, rendered_coverage
 from support.running import qgis_command, run
 
 
 @pytest.fixture
 def two_datums(analyst, here):
     """Load GDA94 labels over GDA2020 imagery. A Web Mercator map treats the two as one datum."""
-    analyst.image, transform = canvas.lay_imagery(here, 7855, (145, -37.8), 0.25)
+    analyst.image, transform = canvas.add_imagery(here, 7855, (145, -37.8), 0.25)
     shape = canvas.shape_in(28355, 7855, transform)
-    analyst.labels = canvas.lay_polygons(here / "roofs.gpkg", [shape], 28355)
+    analyst.labels = canvas.add_polygons(here / "roofs.gpkg", [shape], 28355)
     analyst.settle()
     QgsProject.instance().setCrs(crs_of(3857))
     analyst.set(analyst.build.form, sampler__patch_size=SIDE)
@@ -48,7 +48,7 @@ def test_nothing_runs_until_the_question_is_answered(two_datums):
     assert not question.message.message
     assert two_datums.build.footer.summary.text().startswith("1 patch")
     two_datums.run()
-    assert misplaced(mask_in(folder), shown_over(two_datums.image, two_datums.labels)) == 0
+    assert count_misplaced(mask_in(folder), rendered_coverage(two_datums.image, two_datums.labels)) == 0
 
 
 def test_direct_transform_is_used_and_saved_in_the_project(two_datums):
@@ -89,23 +89,23 @@ def test_saved_recipe_and_a_command_need_no_project(two_datums, here):
     if two_datums.build.transform_choice.isVisible():
         choose(two_datums, "project")
     coverage, folder = (
-        shown_over(two_datums.image, two_datums.labels),
+        rendered_coverage(two_datums.image, two_datums.labels),
         two_datums.build.output.folder,
     )
     words = shlex.split(sharing.command(two_datums.build.job()))
     sharing.save_recipe(two_datums.build.job(), here / "job.yaml", here / "copies")
     core.generate(core.load_recipe(here / "job.yaml"))
-    assert misplaced(mask_in(folder), coverage) == 0
+    assert count_misplaced(mask_in(folder), coverage) == 0
     folder.rename(here / "first")
     run(*qgis_command("segmentation"), *words[words.index("--") + 1 :], cwd=here)
-    assert misplaced(mask_in(folder), coverage) == 0
+    assert count_misplaced(mask_in(folder), coverage) == 0
 
 
 def test_loaded_recipe_keeps_its_transform_in_another_project_crs(two_datums, here):
     choose(two_datums, "project")
-    coverage = shown_over(two_datums.image, two_datums.labels)
+    coverage = rendered_coverage(two_datums.image, two_datums.labels)
     sharing.save_recipe(two_datums.build.job(), here / "job.yaml", here / "copies")
     QgsProject.instance().setCrs(crs_of(7855))
     load_recipe(two_datums.build, here / "job.yaml")
     two_datums.run()
-    assert misplaced(mask_in(two_datums.build.output.folder), coverage) == 0
+    assert count_misplaced(mask_in(two_datums.build.output.folder), coverage) == 0
