@@ -11,7 +11,7 @@ from patchmill import core
 from patchmill.ui.build_tab import sharing
 from patchmill.ui.build_tab.load_recipe import load_recipe
 from support import canvas
-from support.canvas import SHAPE, SIDE, crs_of, count_misplaced, rendered_coverage
+from support.canvas import SHAPE, SIDE, count_misplaced, crs_of, rendered_coverage
 from support.running import qgis_command, run
 
 
@@ -48,7 +48,10 @@ def test_nothing_runs_until_the_question_is_answered(two_datums):
     assert not question.message.message
     assert two_datums.build.footer.summary.text().startswith("1 patch")
     two_datums.run()
-    assert count_misplaced(mask_in(folder), rendered_coverage(two_datums.image, two_datums.labels)) == 0
+    assert (
+        count_misplaced(mask_in(folder), rendered_coverage(two_datums.image, two_datums.labels))
+        == 0
+    )
 
 
 def test_direct_transform_is_used_and_saved_in_the_project(two_datums):
