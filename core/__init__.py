@@ -7,7 +7,6 @@ missing, where rasterio is not installed.
 from __future__ import annotations
 
 import os
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,12 +48,6 @@ __all__ = [
     "open_dataset",
     "plan",
 ]
-
-# rasterio hides these around its own scratch rasters, but not reliably on threads.
-# For a tile, which we open past its wrappers, it names our module.
-warnings.filterwarnings(
-    "ignore", "Dataset has no geotransform|.*Affine.identity", module=f"rasterio|{__name__}"
-)
 
 
 def load_recipe(path: str | os.PathLike[str]) -> Recipe:

@@ -5,6 +5,7 @@ Passwords in database connections and addresses, which no message or file may re
 
 import difflib
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -100,3 +101,15 @@ def join_names(names: Iterable[object], limit: int = 40) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest or "none"
+
+
+def ignore_library_warnings() -> None:
+    """Hide Python warnings that do not concern the user.
+
+    The filters are process-wide, so only the command line and qgis_process call this.
+    """
+    # rasterio hides these around its own scratch rasters, but not reliably on threads.
+    warnings.filterwarnings(
+        "ignore", "Dataset has no geotransform|.*Affine.identity", module="rasterio"
+    )
+    warnings.filterwarnings("ignore", "Best transformation is not available")  # from pyproj

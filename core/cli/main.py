@@ -9,7 +9,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import click
 
-from ..errors import CancelledError, EmptyError, PatchmillError
+from ..errors import CancelledError, EmptyError, PatchmillError, ignore_library_warnings
 from ..remedies import FrontEnd, worded
 from ..version import version
 from . import datasets, installation, recipes
@@ -49,6 +49,7 @@ for command in (
 
 
 def main() -> None:
+    ignore_library_warnings()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -61,9 +60,7 @@ class OperationStep:
 @lru_cache(maxsize=64)
 def default_operation(source: str, target: str) -> str | None:
     """Return the operation that QGIS uses by default: PROJ's first, regardless of area."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pyproj warns if a better one needs a missing grid
-        found = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
+    found = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
     return found[0].to_proj4() if found else None
 
 

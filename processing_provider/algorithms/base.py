@@ -28,6 +28,7 @@ from ...core.errors import (
     PatchmillError,
     RecipeError,
     did_you_mean,
+    ignore_library_warnings,
     join_names,
     mask_passwords,
 )
@@ -179,6 +180,8 @@ class Algorithm(QgsProcessingAlgorithm):
     ) -> bool:
         self._footprints: str | None = None
         self._work: Work | PatchmillError
+        if is_headless():
+            ignore_library_warnings()
         try:
             with _interruptible():
                 params = self.parameter_values(parameters, context)

@@ -147,10 +147,17 @@ class XyzTileLoader(TileLoader):
         return _decode_image(data, name, self._side)
 
 
+class _UngeoreferencedReader(DatasetReader):  # type: ignore[misc]
+    """Reads a tile without rasterio's warning that it has no geotransform."""
+
+    def read_transform(self) -> list[float]:
+        return [0.0, 1.0, 0.0, 0.0, 0.0, 1.0]
+
+
 def _decode_plain_png(data: bytes, side: int) -> TileImage:
     """GDAL decodes a PNG in under half of Pillow's time, but would not notice all damage."""
     rgb = np.empty((side, side, 3), np.uint8)
     memory = MemoryFile(data, dirname=f"tile-{threading.get_ident()}", filename="tile")
-    with memory, DatasetReader(memory.name, driver="PNG") as file:
+    with memory, _UngeoreferencedReader(memory.name, driver="PNG") as file:
         file.read(out=rgb.transpose(2, 0, 1))
     return TileImage(rgb, None, png=data)
