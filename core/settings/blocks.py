@@ -153,13 +153,16 @@ class Variants(Kind):
     def types(self) -> Mapping[str, type[Any]]:
         return self._types
 
-    def parse(self, value: Any, place: KeyPath) -> Any:
+    def block_class(self, value: Any, place: KeyPath) -> type[Any]:
+        """Return the class that the `type` key of a YAML mapping selects."""
         if not isinstance(value, dict):
             raise self.invalid(value, place)
-        keys = dict(value)
-        name = keys.pop("type", next(iter(self.types)))
-        cls = self.types[Choice(*self.types).parse(name, place.child("type"))]
-        return Block(cls).parse(keys, place)
+        name = value.get("type", next(iter(self.types)))
+        return self.types[Choice(*self.types).parse(name, place.child("type"))]
+
+    def parse(self, value: Any, place: KeyPath) -> Any:
+        cls = self.block_class(value, place)
+        return Block(cls).parse({key: item for key, item in value.items() if key != "type"}, place)
 
     def dump(self, value: Any, folder: Path) -> dict[str, Any]:
         name = next(name for name, cls in self.types.items() if type(value) is cls)

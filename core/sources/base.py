@@ -59,6 +59,7 @@ class Imagery:
     subclass overrides where the default does not fit.
     """
 
+    can_be_mosaic: ClassVar[bool] = False  # its `path` takes a list, which is read as one image
     needs_qgis: ClassVar[bool] = False  # so it cannot be read by the workers of a cluster
     is_slow_to_read: ClassVar[bool] = False  # so an estimate samples few patches
     # Without this message, a change dataset of two identical images only gets a warning.

@@ -11,8 +11,10 @@ from ...core.archive.store import MANIFEST_NAME, is_archive
 from ...core.errors import RecipeError
 from ...core.formats.encoders import PICTURE_FORMATS
 from ...core.net.urls import REMOTE
+from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import KeyPath
 from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.base import Imagery
 from ...core.sources.registry import IMAGERY, probe_source
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
@@ -32,13 +34,13 @@ TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
 
 def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     first = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
-    if first is None:
+    if params.text("IMAGERY_TYPE") not in (None, AUTO):
+        rasters = [_imagery_of_type(params, first)]
+    elif first:
+        rasters = [_first_imagery(params, first)]
+    else:
         return []
-    rasters = [_first_imagery(params, first)]
-    from_archive = rasters[0].keys.get("type") == "archive"
-    for name in ("DATE", "DATE_AFTER", "TIME_STEP"):
-        if params.text(name) not in (None, AUTO) and not from_archive:
-            raise RecipeError(f"{name} needs a scene archive, as IMAGERY_PATH.")
+    _check_date_parameters(params, rasters[0].keys)
     if names := TASKS[task].source_names:
         rasters.append(_imagery_after(params, rasters[0]))
     if params.has("MORE_IMAGERY"):
@@ -51,7 +53,7 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     if len(sources) == 1:
         return sources
     if not names and params.text("COMBINE") in (None, "mosaic"):
-        if any("type" in source for source in sources):
+        if not all(_block_class(source).can_be_mosaic for source in sources):
             raise RecipeError(
                 "Only raster files can be a mosaic. Choose another COMBINE, or a group of layers."
             )
@@ -66,7 +68,7 @@ def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> No
     A pixel size alone picks the zoom. With a zoom or a target CRS, it warps the tiles instead.
     """
     chosen = params.recipe_keys(XyzImagery) or params.recipe_keys(TargetGrid)
-    tiled = [source for source in sources if source.get("type") == XYZ]
+    tiled = [source for source in sources if _accepts(source, "zoom")]
     if params.has("ZOOM") and not tiled:
         raise RecipeError("ZOOM is only for XYZ tiles. For other imagery, use RESOLUTION.")
     for source in tiled:
@@ -78,11 +80,42 @@ def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> No
                 grid.clear()
 
 
+def _block_class(source: Keys) -> type[Imagery]:
+    return IMAGERY.block_class(source, KeyPath("imagery", Path.cwd()))
+
+
+def _accepts(source: Keys, key: str) -> bool:
+    """Return whether the source's type has a setting."""
+    return key in settings_of(_block_class(source))
+
+
+def _check_date_parameters(params: ParameterValues, source: Keys) -> None:
+    for name, key in (("DATE", "date"), ("DATE_AFTER", "date"), ("TIME_STEP", "step")):
+        if params.text(name) not in (None, AUTO) and not _accepts(source, key):
+            raise RecipeError(f"{name} needs a scene archive, as IMAGERY_PATH.")
+
+
 def _with_bands(sources: list[Keys], bands: list[Any]) -> list[Keys]:
     """Set BANDS on the sources of the first one's type: an archive's band names suit no raster."""
-    if (kind := sources[0].get("type")) in (XYZ, RENDERED):
-        raise RecipeError("Tiles and drawn layers are red, green and blue, so leave BANDS empty.")
-    return [s | {"bands": bands} if s.get("type") == kind else s for s in sources]
+    if not _accepts(sources[0], "bands"):
+        raise RecipeError(
+            "This imagery has fixed bands, as tiles and drawn layers have red, green and blue, "
+            "so leave BANDS empty."
+        )
+    first_class = _block_class(sources[0])
+    return [s | {"bands": bands} if _block_class(s) is first_class else s for s in sources]
+
+
+def _imagery_of_type(params: ParameterValues, other_input: str | None) -> RasterInput:
+    """Return the imagery of IMAGERY_TYPE. SETTINGS supplies the keys that have no parameter."""
+    if other_input not in (None, "IMAGERY_PATH"):
+        raise RecipeError(f"Give either IMAGERY_TYPE or {other_input}, not both.")
+    keys = {"type": params.text("IMAGERY_TYPE")}
+    typed = {"path": params.text("IMAGERY_PATH")} | params.recipe_keys(ArchiveImagery)
+    keys |= {key: value for key, value in typed.items() if value and _accepts(keys, key)}
+    if other_input and "path" not in keys:
+        raise RecipeError(f"The type {keys['type']} takes no path, so leave IMAGERY_PATH empty.")
+    return RasterInput("image", keys, {})
 
 
 def _first_imagery(params: ParameterValues, name: str) -> RasterInput:

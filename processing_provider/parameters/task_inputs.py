@@ -18,11 +18,13 @@ from ...core.dataset.settings import Sampler, Writer
 from ...core.labels.settings import Buffer, VectorLabels
 from ...core.settings.blocks import settings_of
 from ...core.sources.archive.settings import ArchiveImagery
+from ...core.sources.base import Imagery
+from ...core.sources.registry import listed_source_types
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
 from ...core.splits.settings import BALANCED, SplitSettings
 from ..versions import ANY_GEOMETRY, POLYGONS, RASTERS
-from .base import Parameter, SettingParameter, enum_parameter, with_help
+from .base import AUTO, Parameter, SettingParameter, enum_parameter, with_help
 
 Inputs = list[Parameter | SettingParameter]
 COMBINATIONS = ("mosaic", "separate", "stacked")
@@ -57,6 +59,7 @@ def imagery(label: str) -> Inputs:
             "raster, or has {z}, {x} and {y}.",
         ),
         with_help(group, "Its name in the project. Its ticked layers are drawn.", advanced=True),
+        _imagery_type(),
         with_help(
             as_shown,
             "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are.",
@@ -72,6 +75,17 @@ def imagery(label: str) -> Inputs:
         ),
         SettingParameter("DATE", "Date in the archive", ArchiveImagery, "date"),
     ]
+
+
+def _imagery_type() -> Parameter:
+    """Return the parameter for the types of imagery that no layer or path selects."""
+    types = listed_source_types()
+    parameter = enum_parameter("IMAGERY_TYPE", "Or another type of imagery", [AUTO, *types], AUTO)
+    text = "Its settings go in SETTINGS, as {imagery: {...}}."
+    for name, source_type in types.items():
+        keys = [key for key in settings_of(source_type.settings) if key not in settings_of(Imagery)]
+        text += f" {name} ({source_type.title}) takes {', '.join(keys)}."
+    return with_help(parameter, text, advanced=True)
 
 
 def date_after() -> Parameter:

@@ -29,6 +29,7 @@ from ..widgets.basic import tool_button, tr
 from ..widgets.form import Form, Group
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
+from .source_types import SourceTypeRows
 from .web_imagery import WebImageryRows
 
 ALL, AS_ON_MAP, LISTED = "all", "shown", "listed"
@@ -53,6 +54,7 @@ class ImageryGroup(Group):
         browse = tool_button(
             "mActionFileOpen", tr("Use a folder of tiles, or a scene archive"), self._browse
         )
+        self.source_type = SourceTypeRows(form, rows)
         form.add(rows, "imagery", tr("Image"), self.box.control, browse)
         form.add(rows, "date", tr("Date"), _dynamic_choice())
         form.add(rows, "imagery_after", tr("After"), self.after_box.control)
@@ -74,25 +76,46 @@ class ImageryGroup(Group):
         self.archive: ArchiveInfo | None = None
 
     @property
+    def layer(self) -> Any:
+        return None if self.source_type.chosen else self.box.layer
+
+    @property
+    def folder(self) -> str | None:
+        return None if self.source_type.chosen else self.box.folder
+
+    @property
+    def group(self) -> str | None:
+        return None if self.source_type.chosen else self.box.group
+
+    @property
+    def source_id(self) -> str:
+        """Tells this imagery from any other, for the suggested output folder."""
+        return self.source_type.chosen or self.folder or str(self._form["imagery"])
+
+    @property
     def layers(self) -> list[Any]:
-        group = layer_groups(self._plugin.project).get(self.box.group or "")
-        first = list(checked_layers(group)) if group is not None else [self.box.layer]
+        group = layer_groups(self._plugin.project).get(self.group or "")
+        first = list(checked_layers(group)) if group is not None else [self.layer]
         after = self.after_box.layer if self._form.is_shown("imagery_after") else None
         return [layer for layer in (*first, after) if layer is not None]
 
     @property
     def is_chosen(self) -> bool:
-        return bool(self.box.layer or self.box.folder or self.box.group)
+        return bool(self.source_type.chosen or self.layer or self.folder or self.group)
 
     @property
     def block(self) -> str:
         """The form's name for the block of settings that this imagery has."""
+        if self.source_type.chosen:
+            return "imagery"
         return "web" if self.web.is_rendered else "archive" if self.archive else "file"
 
     @property
     def name(self) -> str:
-        path = self.archive.folder if self.archive else self.box.folder or self.box.group
-        return Path(path).name if path else safe_name(self.box.layer) if self.box.layer else ""
+        if self.source_type.chosen:
+            return self.source_type.chosen
+        path = self.archive.folder if self.archive else self.folder or self.group
+        return Path(path).name if path else safe_name(self.layer) if self.layer else ""
 
     @property
     def is_stretched_by_percentiles(self) -> bool:
@@ -102,11 +125,11 @@ class ImageryGroup(Group):
         self.box.choose_folder(folder)
         self.box.is_users_choice = True
         with self._form.batch():
-            self._form["date"] = date
+            self._form["imagery_type"], self._form["date"] = None, date
 
     def bands_to_show(self) -> list[int]:
         """Return the bands displayed on the map, if the dataset keeps their band numbers."""
-        layer = self.box.layer
+        layer = self.layer
         has_all = layer and not self.archive and self._form.value_if_shown("bands") == ALL
         return rendered_bands(layer) if has_all else []
 
@@ -115,27 +138,29 @@ class ImageryGroup(Group):
             self.box.set_layer(guess_imagery_layer(self.box.candidates()))
 
     def refresh(self, task: str, changed: str) -> None:
-        form, layer, is_pair = self._form, self.box.layer, bool(TASKS[task].source_names)
+        form, layer, is_pair = self._form, self.layer, bool(TASKS[task].source_names)
         self.box.set_groups(layer_groups(self._plugin.project))
         is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
-        self.archive = archive = _find_archive(
-            self.box.folder or (layer.source() if is_file else "")
-        )
-        form.show("imagery", True, tr("Before") if is_pair else tr("Image"))
+        self.archive = archive = _find_archive(self.folder or (layer.source() if is_file else ""))
+        self.source_type.refresh()
+        form.show("imagery", not self.source_type.chosen, tr("Before") if is_pair else tr("Image"))
         form.show("date", archive, tr("Date before") if is_pair else tr("Date"))
         form.show("imagery_after", is_pair and not archive)
         form.show("date_after", is_pair and archive)
         if archive:
             self._list_dates(archive, is_pair=is_pair, is_new=changed in ("imagery", "task"))
-        self.web.refresh(self.layers, is_group=bool(self.box.group))
+        self.web.refresh(self.layers, is_group=bool(self.group))
         has_values = not self.web.is_rendered and (is_file or layer is None)
         for name in ("bands", "band_list", "stretch"):
             form.show(name, has_values)
         if has_values:
-            self._refresh_bands_and_stretch(changed)
+            self._refresh_bands_and_stretch("imagery" if changed == "imagery_type" else changed)
+        if self.source_type.chosen:  # its bands are among its own rows
+            form.show("bands", False)
+            form.show("band_list", False)
 
     def _refresh_bands_and_stretch(self, changed: str) -> None:
-        form, layer, archive = self._form, self.box.layer, self.archive
+        form, layer, archive = self._form, self.layer, self.archive
         self._list_bands()
         if changed in ("imagery", "format"):
             self._fit_bands_to_format()
@@ -163,14 +188,16 @@ class ImageryGroup(Group):
         )
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        form, layer = self._form, self.box.layer
+        form, layer = self._form, self.layer
         with error_subject("imagery"):
-            if self.archive or self.box.folder:
+            if self.source_type.chosen:
+                self.source_type.fill_job(job)
+            elif self.archive or self.folder:
                 job.set_parameters(
-                    IMAGERY_PATH=self.archive.folder if self.archive else self.box.folder
+                    IMAGERY_PATH=self.archive.folder if self.archive else self.folder
                 )
-            elif self.box.group:
-                job.set_parameters(IMAGERY_GROUP=self.box.group)
+            elif self.group:
+                job.set_parameters(IMAGERY_GROUP=self.group)
             elif layer is not None:
                 job.set_parameters(IMAGERY=valid_layer_id(layer))
             elif "imagery" not in job.settings:
@@ -195,7 +222,7 @@ class ImageryGroup(Group):
     def _map_bands(self) -> list[Any]:
         if self.archive:
             return list(TRUE_COLOUR) if set(TRUE_COLOUR) <= set(self.archive.bands) else []
-        return rendered_bands(self.box.layer) if self.box.layer else []
+        return rendered_bands(self.layer) if self.layer else []
 
     def _chosen_bands(self) -> list[Any]:
         """Return the chosen bands. An empty list means all."""
@@ -206,15 +233,13 @@ class ImageryGroup(Group):
     def _all_bands(self) -> list[Any]:
         if self.archive:
             return self.archive.bands
-        layer = self.box.layer
+        layer = self.layer
         alpha = _alpha_band(layer) if layer else None
         return [n for n in range(1, layer.bandCount() + 1) if n != alpha] if layer else []
 
     def _map_stretch(self) -> dict[str, list[float]] | None:
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
-        return (
-            rendered_stretch(self.box.layer, bands) if self.box.layer and not self.archive else None
-        )
+        return rendered_stretch(self.layer, bands) if self.layer and not self.archive else None
 
     def _list_bands(self) -> None:
         all_bands, map_bands = self._all_bands(), self._map_bands()
@@ -240,8 +265,8 @@ class ImageryGroup(Group):
         controls.set_items(form.widget("date_after"), titles)
         if is_new and dates:
             form["date_after"] = dates[-1]
-            if self.box.layer is not None:
-                form["date"] = archive.dates.get(Path(self.box.layer.source()))
+            if self.layer is not None:
+                form["date"] = archive.dates.get(Path(self.layer.source()))
             if is_pair and form["date"] == dates[-1]:
                 form["date"] = dates[0]
 

@@ -126,8 +126,8 @@ class SettingControls:
         for name, field in self.fields.items():
             setting = field.setting
             default = INITIAL_VALUES.get(name, setting.default)
-            control = _control(name, setting, default)
-            control.set(_control_value(default, setting))
+            control = setting_control(name, setting, default)
+            control.set(control_value(default, setting))
             self.defaults[name] = control.get()
             title = None if isinstance(setting.kind, Boolean) else tr(setting.title)
             form.add(groups[field.group], name, title, control, tip=tr(setting.help))
@@ -188,7 +188,7 @@ class SettingControls:
         """Show the values of a recipe's blocks, which are keyed as in BLOCKS."""
         for name, field in self.fields.items():
             if (block := blocks.get(field.block)) is not None:
-                self._form[name] = _control_value(values_of(block)[field.key], field.setting)
+                self._form[name] = control_value(values_of(block)[field.key], field.setting)
 
 
 def _declared_fields() -> Iterator[tuple[str, SettingField]]:
@@ -203,7 +203,7 @@ def _declared_fields() -> Iterator[tuple[str, SettingField]]:
                 yield name, SettingField(block, key, setting)
 
 
-def _control(name: str, setting: Setting, default: Any) -> controls.Control:
+def setting_control(name: str, setting: Setting, default: Any) -> controls.Control:
     kind = setting.kind
     unset = tr("Not set") if setting.nullable else None
     if isinstance(kind, Boolean):
@@ -225,7 +225,7 @@ def _control(name: str, setting: Setting, default: Any) -> controls.Control:
     return controls.crs(tr("Not set")) if name.endswith(".crs") else controls.text(unset or "")
 
 
-def _control_value(value: Any, setting: Setting) -> Any:
+def control_value(value: Any, setting: Setting) -> Any:
     if value is None:
         return None
     dumped = setting.kind.dump(value, Path())

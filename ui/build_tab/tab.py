@@ -172,7 +172,7 @@ class BuildTab(QWidget):
         plugin, form, top = self.plugin, self.form, Rows()
         form.add(top, "task", tr("Task"), controls.choice(task_titles()))
         self.imagery = ImageryGroup(plugin, form)
-        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.box.layer)
+        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.layer)
         self.completeness, patches = CompletenessGroup(plugin, form), Group(tr("Patches"))
         self.output = OutputRows(plugin, form)
         titles = {
@@ -221,7 +221,7 @@ class BuildTab(QWidget):
         with form.batch(notify=False):
             self.settings.set_algorithm(algorithm)
             imagery.refresh(form["task"], changed)
-            self.advanced.refresh(algorithm, imagery.box.layer, labels.box.layer)
+            self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
             labels.refresh(algorithm, changed)
             self.completeness.refresh(
                 algorithm,
@@ -236,7 +236,7 @@ class BuildTab(QWidget):
                 algorithm, blocks | ({"region"} if self.area.has_polygons else set())
             )
             self.manual_split.refresh(changed)
-            source = imagery.box.folder or str(form["imagery"])
+            source = imagery.source_id
             self.output.refresh(
                 imagery.name, RunInputs(source, form["task"], str(form["labels"] or ""))
             )

@@ -31,6 +31,8 @@ from .paths import expand_path
 class RasterImagery(Imagery):
     """Any raster that GDAL opens. A list of such blocks puts several sources on one grid."""
 
+    can_be_mosaic = True
+
     path: tuple[str, ...] = required(
         OneOrMore(RasterPath()),
         "A raster, local or remote. A folder, a glob or a list is one mosaic.",

@@ -75,13 +75,18 @@ class CatalogueAddress(PathOrUrl):
 class Search:
     """Takes the least cloudy item that covers the region's box; of equals, the earliest."""
 
-    datetime: str = required(Period(), "When, such as 2025-05-01/2025-05-31.")
+    datetime: str = required(Period(), "When, such as 2025-05-01/2025-05-31.", title="Dates")
     catalog: str | None = setting(
-        CatalogueAddress(), "A STAC API. Default: Earth Search, or for Zarr the EOPF samples."
+        CatalogueAddress(),
+        "A STAC API. Default: Earth Search, or for Zarr the EOPF samples.",
+        title="Catalogue URL",
     )
-    collection: str = setting(Text(), "The collection.", "sentinel-2-l2a")
+    collection: str = setting(Text(), "The collection.", "sentinel-2-l2a", title="Collection")
     max_cloud: float = setting(
-        Number(0, 100), "The most cloud, in percent. 100 also takes items that state none.", 20.0
+        Number(0, 100),
+        "The most cloud, in percent. 100 also takes items that state none.",
+        20.0,
+        title="Most cloud (%)",
     )
     asset: str = setting(Text(), "The asset that is the Zarr store.", "product")
     prefer: str | None = setting(
@@ -98,6 +103,7 @@ class ProductImagery(Imagery):
     scl_mask: tuple[int, ...] | None = setting(
         ListOf(integer(0, MAX_SCL_CLASS), unique=False),
         "Scene classes that count as missing. Clouds and their shadows are 3, 8, 9 and 10.",
+        title="Masked SCL classes",
     )
 
     def __post_init__(self) -> None:
@@ -130,7 +136,10 @@ class CogImagery(ProductImagery):
 
     search: Search = required(Block(Search), "It finds the item, and needs a datetime.")
     bands: tuple[str, ...] = setting(
-        ListOf(Text()), "The keys of the assets, in output order.", ("red", "green", "blue", "nir")
+        ListOf(Text()),
+        "The keys of the assets, in output order.",
+        ("red", "green", "blue", "nir"),
+        title="Assets",
     )
     scl_asset: str = setting(Text(), "The asset that holds the scene classes.", "scl")
 
@@ -141,9 +150,15 @@ class ZarrImagery(ProductImagery):
 
     default_catalog = "https://stac.core.eopf.eodc.eu"
 
-    path: str | None = setting(PathOrUrl(), "The .zarr store. Give this or `search`.")
-    resolution: int = setting(integer(), "The pixel size in metres: 10, 20 or 60.", 10)
-    bands: tuple[str, ...] = setting(ListOf(Text()), "The bands, in output order.", EOPF_BANDS)
+    path: str | None = setting(
+        PathOrUrl(), "The .zarr store. Give this or `search`.", title="Zarr store"
+    )
+    resolution: int = setting(
+        integer(), "The pixel size in metres: 10, 20 or 60.", 10, title="Pixel size (m)"
+    )
+    bands: tuple[str, ...] = setting(
+        ListOf(Text()), "The bands, in output order.", EOPF_BANDS, title="Bands"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
