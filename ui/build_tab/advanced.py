@@ -18,13 +18,14 @@ from ..widgets.form import Form, Rows
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 
 YAML_EXAMPLE = "change:\n  transitions: [{from: forest}, {to: water}]"
+MAX_SAMPLED_VALUES = 10
 
 
 class AdvancedInputs:
     """The rows for more imagery, more label layers, and Other settings."""
 
     def __init__(
-        self, plugin: PluginContext, form: Form, imagery: Rows, labels: Rows, last: Rows
+        self, plugin: PluginContext, form: Form, imagery: Rows, labels: Rows, other: Rows
     ) -> None:
         self._plugin, self._form = plugin, form
         tip = tr("Put on the grid of the first image.")
@@ -50,7 +51,7 @@ class AdvancedInputs:
         )
         tip = tr("Any keys of a recipe, as YAML. They win over the form.")
         form.add(
-            last, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip
+            other, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip
         ).setAccessibleName(tip)
 
     @property
@@ -68,7 +69,11 @@ class AdvancedInputs:
             ("more_imagery", QgsRasterLayer, imagery),
             ("more_labels", QgsVectorLayer, labels),
         ):
-            others = {x.id(): x.name() for x in layers if isinstance(x, kind) and x is not first}
+            others = {
+                layer.id(): layer.name()
+                for layer in layers
+                if isinstance(layer, kind) and layer is not first
+            }
             controls.set_checkable_items(form.widget(name), others)
             is_supported = algorithm.parameterDefinition(name.upper()) is not None
             form.show(name, is_supported and (has_features or kind is QgsRasterLayer))
@@ -78,19 +83,18 @@ class AdvancedInputs:
     def fill_job(self, job: AlgorithmJob) -> None:
         form = self._form
         job.set_parameters(
-            MORE_IMAGERY=form.value_if_shown("more_imagery"), COMBINE=form.value_if_shown("combine")
+            MORE_IMAGERY=form.value_if_shown("more_imagery"),
+            COMBINE=form.value_if_shown("combine"),
+            MORE_LABELS=form.value_if_shown("more_labels"),
         )
-        job.set_parameters(MORE_LABELS=form.value_if_shown("more_labels"))
-
-
-MAX_SAMPLED_VALUES = 10
 
 
 class ManualSplitRows:
     """The rows for a polygon layer that assigns the splits by hand."""
 
     def __init__(self, plugin: PluginContext, form: Form, rows: Rows) -> None:
-        self._form, self.box = form, LayerBox(plugin, POLYGON_LAYERS, tr("None"))
+        self._form = form
+        self.box = LayerBox(plugin, POLYGON_LAYERS, tr("None"))
         field = FieldBox(self.box)
         tip = tr("Polygons whose field says train, val or test. The rest goes to the other splits.")
         form.add(rows, "split_layer", tr("By hand, from"), self.box.control, tip=tip)
@@ -121,8 +125,7 @@ class ManualSplitRows:
 def _guess_split_field(layer: Any) -> str | None:
     """Return the first field that holds train, val or test."""
     for index, name in enumerate(layer.fields().names()):
-        if {str(value).lower() for value in layer.uniqueValues(index, MAX_SAMPLED_VALUES)} & {
-            *SPLITS
-        }:
+        values = layer.uniqueValues(index, MAX_SAMPLED_VALUES)
+        if any(str(value).lower() in SPLITS for value in values):
             return str(name)
     return None

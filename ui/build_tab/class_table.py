@@ -102,36 +102,20 @@ class ClassTable(QWidget):
         found = [value for value in {*counts.counts, *self._ids} if value is not None]
         if self._ids and self._value_counts is None:
             self._resolve_unlisted({*found} - {*self._ids, *self._default_names})
-        if is_raster:
-            named = {"0": BACKGROUND_NAME} | counts.names
-            default_names = {
-                v: named.get(v, f"value_{v}") for v in sorted(found, key=classes.sort_key)
-            }
-        else:
-            named = {v: counts.names.get(v, v) for v in found}
-            # Sort the case variants of one class next to each other.
-            sort_keys = {
-                v: classes.sort_key(n if case_key(n) == case_key(v) else v)
-                for v, n in named.items()
-            }
-            default_names = {v: named[v] for v in sorted(found, key=lambda v: (sort_keys[v], v))}
-        if (counts, colours, default_names) != (
-            self._value_counts,
-            self._colours,
-            self._default_names,
-        ):
-            self._value_counts, self._colours, self._default_names = counts, colours, default_names
+        default_names = _default_names(found, counts.names, is_raster=is_raster)
+        current = self._value_counts, self._colours, self._default_names
+        if (counts, colours, default_names) != current:
+            self._value_counts = counts
+            self._colours = colours
+            self._default_names = default_names
             self._is_raster = is_raster
             self._populate()
         return before != (self.choices(), self.priority())
 
     def choices(self) -> dict[str, Any] | None:
         """Return the recipe's `classes`, or None if no value is renamed, merged or skipped."""
-        if not (
-            self._ids
-            or self._skipped & {*self._default_names}
-            or self._names.keys() & self._default_names
-        ):
+        edited_values = self._skipped | self._names.keys()
+        if not (self._ids or edited_values & self._default_names.keys()):
             return None
         kept = [value for value in self._default_names if value not in self._skipped]
         values_are_ids = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in kept)
@@ -201,16 +185,17 @@ class ClassTable(QWidget):
 
     def _restore(self, state: Mapping[str, Any] | None) -> None:
         state = state or {}
-        self._names, self._skipped = dict(state.get("names", {})), set(state.get("skipped", ()))
-        self._order, self._ids = list(state.get("order", ())), dict(state.get("ids", {}))
-        self._default_names, self._value_counts = (
-            dict(state.get("found", {v: v for v in self._ids})),
-            None,
-        )
+        self._names = dict(state.get("names", {}))
+        self._skipped = set(state.get("skipped", ()))
+        self._order = list(state.get("order", ()))
+        self._ids = dict(state.get("ids", {}))
+        self._default_names = dict(state.get("found", {v: v for v in self._ids}))
+        self._value_counts = None
         self._populate()
 
     def _populate(self) -> None:
-        view, counts = self.view, self._value_counts.counts if self._value_counts else {}
+        view = self.view
+        counts = self._value_counts.counts if self._value_counts else {}
         was_blocked = view.blockSignals(True)
         view.setHorizontalHeaderLabels(
             [tr("Value"), tr("Pixels") if self._is_raster else tr("Count"), tr("Class")]
@@ -289,3 +274,18 @@ class ClassTable(QWidget):
         self._populate()
         self.view.selectRow(index + step)
         self.edited.emit()
+
+
+def _default_names(values: list[str], names: dict[str, str], *, is_raster: bool) -> dict[str, str]:
+    """Return each value's class name before any edit, in the order of the rows."""
+    if is_raster:
+        names = {"0": BACKGROUND_NAME} | names
+        ordered = sorted(values, key=classes.sort_key)
+        return {value: names.get(value, f"value_{value}") for value in ordered}
+
+    def sort_key(value: str) -> Any:
+        # Keep the case variants of one class next to each other.
+        name = names.get(value, value)
+        return classes.sort_key(name if case_key(name) == case_key(value) else value), value
+
+    return {value: names.get(value, value) for value in sorted(values, key=sort_key)}

@@ -58,7 +58,8 @@ class CompletenessGroup(Group):
             self.polygon.toggle_button,
         )
         self.rows.add(None, explanation := PlainLabel())
-        self._explanation, self.message = explanation, self.rows.add_message()
+        self._explanation = explanation
+        self.message = self.rows.add_message()
         form.widget("classes").populated.connect(self._update_samples_option)
 
     @property
@@ -73,7 +74,8 @@ class CompletenessGroup(Group):
         self, algorithm: Any, changed: str, *, has_labels: bool, has_features: bool
     ) -> None:
         has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
-        self._task, self._supports_samples = algorithm.name(), has_features and has_parameter
+        self._task = algorithm.name()
+        self._supports_samples = has_features and has_parameter
         is_masked = TASKS[self._task].can_ignore_pixels
         self._needs_answer = has_features and self._task != "regression"
         if changed == "labels":  # the answer applied to the previous layer

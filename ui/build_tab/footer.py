@@ -26,7 +26,9 @@ from .preview import JobEstimate
 class Footer(QWidget):
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
-        self.summary, self.message, self.runner = PlainLabel(), MessageLabel(), JobRunner(plugin)
+        self.summary = PlainLabel()
+        self.message = MessageLabel()
+        self.runner = JobRunner(plugin)
         self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
         self.menu = QMenu(self)
         menu_button = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
@@ -51,7 +53,9 @@ class Footer(QWidget):
                 count = tr("About {} of {}").format(f"{estimate.patches:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
         lines += estimate.tiles
-        self.summary.setText("\n".join(lines + [tr("Zoom in to see each one")] * is_aggregated))
+        if is_aggregated:
+            lines.append(tr("Zoom in to see each one"))
+        self.summary.setText("\n".join(lines))
 
 
 def _length_text(metres: float) -> str:

@@ -105,10 +105,12 @@ class ImageryGroup(Group):
 
     @property
     def block(self) -> str:
-        """The form's name for the block of settings that this imagery has."""
+        """The name, as in settings.BLOCKS, of the block of settings for the chosen imagery."""
         if self.source_type.chosen:
             return "imagery"
-        return "web" if self.web.is_rendered else "archive" if self.archive else "file"
+        if self.web.is_rendered:
+            return "web"
+        return "archive" if self.archive else "file"
 
     @property
     def name(self) -> str:
@@ -138,7 +140,9 @@ class ImageryGroup(Group):
             self.box.set_layer(guess_imagery_layer(self.box.candidates()))
 
     def refresh(self, task: str, changed: str) -> None:
-        form, layer, is_pair = self._form, self.layer, bool(TASKS[task].source_names)
+        form = self._form
+        layer = self.layer
+        is_pair = bool(TASKS[task].source_names)
         self.box.set_groups(layer_groups(self._plugin.project))
         is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
         self.archive = archive = _find_archive(self.folder or (layer.source() if is_file else ""))
@@ -167,15 +171,12 @@ class ImageryGroup(Group):
         form.show("band_list", form["bands"] == LISTED)
 
         is_8_bit = layer is not None and not archive and layer.dataProvider().dataType(1) == BYTE
-        stretches = (
-            {}
-            if form["format"] in PICTURE_FORMATS and not is_8_bit
-            else {UNSTRETCHED: tr("As they are")}
-        )
-        stretches |= (
-            {AS_ON_MAP: tr("8 bits, stretched as on the map")} if self._map_stretch() else {}
-        )
-        stretches |= {PERCENTILES: tr("8 bits, stretched by percentiles")}
+        stretches = {}
+        if is_8_bit or form["format"] not in PICTURE_FORMATS:
+            stretches[UNSTRETCHED] = tr("As they are")
+        if self._map_stretch():
+            stretches[AS_ON_MAP] = tr("8 bits, stretched as on the map")
+        stretches[PERCENTILES] = tr("8 bits, stretched by percentiles")
         controls.set_items(form.widget("stretch"), stretches)
         if changed in ("imagery", "format"):
             form["stretch"] = next(iter(stretches))

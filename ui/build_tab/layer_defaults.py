@@ -30,18 +30,24 @@ def guess_imagery_layer(layers: Sequence[Any]) -> Any:
 
     Web layers are left to the user: they are often only a basemap, and choosing one sends requests.
     """
-    files = [x for x in layers if isinstance(x, QgsRasterLayer) and x.providerType() == "gdal"]
-    return min(files, key=lambda x: (x.bandCount() < 3, _is_paletted(x)), default=None)
+    files = [
+        layer
+        for layer in layers
+        if isinstance(layer, QgsRasterLayer) and layer.providerType() == "gdal"
+    ]
+    return min(files, key=lambda layer: (layer.bandCount() < 3, _is_paletted(layer)), default=None)
 
 
 def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> Any:
     """Return the topmost polygon layer, else any vector layer, else a paletted raster."""
-    found = [x for x in layers if isinstance(x, QgsVectorLayer) and x.isSpatial()]
+    found = [layer for layer in layers if isinstance(layer, QgsVectorLayer) and layer.isSpatial()]
     found = [
-        x for x in found if x.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE and not _is_footprints(x)
+        layer
+        for layer in found
+        if layer.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE and not _is_footprints(layer)
     ]
     found.sort(key=lambda layer: layer.geometryType() != POLYGON)
-    found += [x for x in layers if rasters and _is_paletted(x) and x is not imagery]
+    found += [layer for layer in layers if rasters and _is_paletted(layer) and layer is not imagery]
     return next(iter(found), None)
 
 

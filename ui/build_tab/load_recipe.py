@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from qgis.core import QgsDataSourceUri, QgsGeometry, QgsRasterLayer, QgsRectangle, QgsVectorLayer
@@ -35,73 +35,25 @@ from ..widgets.form import Form
 from ..widgets.layer_box import GROUP
 from .completeness import BLOCKS, EVERYWHERE, SAMPLES
 from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
+from .job_form import JobForm
 from .settings import BLOCKS as SETTING_BLOCKS
 
-if TYPE_CHECKING:
-    from .tab import BuildTab
 
-
-def _load_web_imagery(
-    block: Imagery, grid: TargetGrid | None, form: Form, plugin: PluginContext
-) -> bool:
-    """Show tiles or a rendered layer in the form. Return False if the form cannot."""
-    if isinstance(block, XyzImagery) and _fits_xyz_layer(block):
-        form["imagery"], form["zoom"] = _tile_layer(block, plugin).id(), block.zoom
-        form["pixel_size"] = block.resolution or form["pixel_size"]
-        return True
-    if not isinstance(block, RenderedImagery):
-        return False
-    layers = plugin.project.mapLayersByName(block.layer) or [plugin.project.mapLayer(block.layer)]
-    if block.layer in layer_groups(plugin.project):
-        form["imagery"] = {GROUP: block.layer}
-    elif len(layers) == 1 and isinstance(layers[0], QgsRasterLayer):
-        form["imagery"], form["as_shown"] = layers[0].id(), True
-    else:
-        return False
-    form["pixel_size"] = (grid and grid.resolution) or form["pixel_size"]
-    return True
-
-
-def _fits_xyz_layer(block: XyzImagery) -> bool:
-    """Return whether a QGIS XYZ layer can express all of the block's settings."""
-    has_other_options = (
-        block.headers or block.stretch or not (block.cache and block.black_is_missing)
-    )
-    return bool(block.url_template) and not (
-        has_other_options or VARIABLE.search(block.url_template or "")
-    )
-
-
-def _tile_layer(block: XyzImagery, plugin: PluginContext) -> Any:
-    uri, template = QgsDataSourceUri(), block.url_template or ""
-    ratio = (block.tile_size or 0) / DEFAULT_TILE_SIZE
-    keys = {"type": XYZ, "url": template, "zmax": block.max_zoom, "tilePixelRatio": f"{ratio:g}"}
-    for key, value in keys.items():
-        uri.setParam(key, str(value))
-    uri.setAuthConfigId(block.auth_id or "")
-    source = bytes(uri.encodedUri()).decode()
-    layer = next(
-        (existing for existing in plugin.input_layers() if existing.source() == source), None
-    )
-    if layer is None:
-        plugin.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
-    return layer
-
-
-def load_recipe(tab: BuildTab, path: Path) -> None:
+def load_recipe(tab: JobForm, path: Path) -> None:
     """Load a recipe. If it or one of its layers cannot be read, leave the form unchanged."""
-    recipe, before = read_recipe(path), (tab.state(), tab.area.form.state())
+    recipe = read_recipe(path)
+    form_state, area_state = tab.state(), tab.area.form.state()
     try:
         with tab.form.batch():
             _RecipeLoader(tab, recipe).run()
     except InputError:
-        tab.restore(before[0])
-        tab.area.form.restore(before[1])
+        tab.restore(form_state)
+        tab.area.form.restore(area_state)
         raise
 
 
 class _RecipeLoader:
-    def __init__(self, tab: BuildTab, recipe: Recipe) -> None:
+    def __init__(self, tab: JobForm, recipe: Recipe) -> None:
         self._tab, self._form, self._recipe = tab, tab.form, recipe
         self._blocks: list[Any] = [recipe, recipe.grid, recipe.sampler, recipe.writer]
         self._blocks += [recipe.split, recipe.options, recipe.region]
@@ -136,42 +88,48 @@ class _RecipeLoader:
         form["yaml"] = to_yaml(self._other_settings) if self._other_settings else ""
 
     def _load_imagery(self) -> None:
-        form, (first, *others) = self._form, self._recipe.imagery
-        if not isinstance(first, RasterImagery | ArchiveImagery):
-            if not first.name and _load_web_imagery(
-                first, self._recipe.grid, form, self._tab.plugin
-            ):
-                self._blocks += [first, first.stretch]
-            else:  # secrets are written as variables, since the project saves the form
-                self._other_settings["imagery"] = self._keys["imagery"]
-            return
-        source: Any = first
-        is_archive = isinstance(first, ArchiveImagery)
-        is_pair = [block.name for block in self._recipe.imagery] == ["before", "after"]
-        after: Any = others[0] if is_pair and self._recipe.task == "change" else None
-        differing = ("date_",) if is_archive else ("path",)
-        is_alike = type(after) is type(first) and first == replace(
-            after, name=first.name, **{key: getattr(first, key) for key in differing}
-        )
-        paths = [] if is_archive else [*source.path, *(after.path[:1] if is_alike else ())]
-        is_folder = len(paths) == 1 and Path(paths[0]).is_dir()
-        is_plain = is_archive or is_folder
-        is_plain = is_plain or (len(source.path) == 1 and all(Path(p).is_file() for p in paths))
-        if (first.name and not is_alike) or not is_plain:
-            self._other_settings["imagery"] = self._keys["imagery"]
-            return
-        if is_archive:
-            form["imagery"] = {"folder": str(source.path)}
-            form["date"], form["date_after"] = source.date_, after and after.date_
-        elif is_folder:
-            form["imagery"] = {"folder": str(paths[0])}
+        first = self._recipe.imagery[0]
+        if isinstance(first, RasterImagery | ArchiveImagery):
+            is_loaded = self._load_local_imagery(first)
         else:
-            for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
-                form[name] = self._raster_layer(path).id()
-        bands = source.bands or ()
-        form["bands"], form["band_list"] = LISTED if bands else ALL, ", ".join(map(str, bands))
+            grid, plugin = self._recipe.grid, self._tab.plugin
+            is_loaded = not first.name and _load_web_imagery(first, grid, self._form, plugin)
+        if is_loaded:
+            self._blocks += [first, first.stretch]
+        else:  # secrets are written as variables, since the project saves the form
+            self._other_settings["imagery"] = self._keys["imagery"]
+
+    def _load_local_imagery(self, first: RasterImagery | ArchiveImagery) -> bool:
+        """Show a file, folder or archive in the form. Return False if the form cannot."""
+        form, after = self._form, self._matching_after_source(first)
+        if first.name and after is None:
+            return False
+        if isinstance(first, ArchiveImagery):
+            form["imagery"] = {"folder": str(first.path)}
+            form["date"] = first.date_
+            form["date_after"] = after and after.date_
+        else:
+            paths = [*first.path, *(after.path[:1] if after else ())]
+            if len(paths) == 1 and Path(paths[0]).is_dir():
+                form["imagery"] = {"folder": paths[0]}
+            elif len(first.path) == 1 and all(Path(path).is_file() for path in paths):
+                for name, path in zip(("imagery", "imagery_after"), paths, strict=False):
+                    form[name] = self._raster_layer(path).id()
+            else:
+                return False
+        form["bands"] = LISTED if first.bands else ALL
+        form["band_list"] = ", ".join(map(str, first.bands or ()))
         form["stretch"] = PERCENTILES if first.stretch else UNSTRETCHED
-        self._blocks += [first, first.stretch]
+        return True
+
+    def _matching_after_source(self, first: RasterImagery | ArchiveImagery) -> Any:
+        """Return the "after" source of a pair, if it differs from `first` only in file or date."""
+        sources = self._recipe.imagery
+        is_pair = [source.name for source in sources] == ["before", "after"]
+        if not (is_pair and self._recipe.task == "change"):
+            return None
+        key = "date_" if isinstance(first, ArchiveImagery) else "path"
+        return sources[1] if _equal_except(first, sources[1], ("name", key)) else None
 
     def _load_labels(self) -> None:
         form, recipe = self._form, self._recipe
@@ -179,12 +137,10 @@ class _RecipeLoader:
         transitions = getattr(recipe.options, "transitions", None) or ()
         if not blocks:
             return
-        first, own_keys = blocks[0], ("path", "layer", "label_field")
-        is_alike = type(blocks[-1]) is type(first) and first == replace(
-            blocks[-1], **{key: getattr(first, key) for key in own_keys if hasattr(first, key)}
-        )
+        first = blocks[0]
+        share_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
         is_remote = any(is_url(str(block.path)) for block in blocks)
-        if not is_alike or is_remote or first.path is None or len(transitions) > 1:
+        if not share_settings or is_remote or first.path is None or len(transitions) > 1:
             self._other_settings |= {
                 k: self._keys[k] for k in ("labels", recipe.task) if k in self._keys
             }
@@ -218,25 +174,22 @@ class _RecipeLoader:
         if extras := {key: value for key, value in extras.items() if value}:
             self._other_settings["labels"] = extras
         if isinstance(block.annotated_area, VectorRef):
-            form["complete"], form["blocks"] = BLOCKS, self._vector_layer(block.annotated_area).id()
+            form["complete"] = BLOCKS
+            form["blocks"] = self._vector_layer(block.annotated_area).id()
         else:
             form["complete"] = SAMPLES if block.annotated_area else EVERYWHERE
         self._blocks.append(block)
 
     def _load_transform(self) -> None:
         """Copy the recipe's `transform` to Other settings, unless the project does the same."""
-        transform, project = (
-            self._recipe.transform,
-            read_project_transforms(self._tab.plugin.processing_context()),
-        )
+        transform = self._recipe.transform
+        project = read_project_transforms(self._tab.plugin.processing_context())
         if transform is None:
             return
         project_operations = {*project.user_operations, *project.default_operations}
         has_same_crs = transform.project_crs == project.crs and not transform.labels_placed
-        if not (
-            has_same_crs
-            and {astuple(operation) for operation in transform.operations} <= project_operations
-        ):
+        has_same_operations = set(map(astuple, transform.operations)) <= project_operations
+        if not (has_same_crs and has_same_operations):
             self._other_settings["transform"] = self._keys["transform"]
 
     def _load_area(self) -> None:
@@ -251,22 +204,19 @@ class _RecipeLoader:
             area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))
 
     def _raster_layer(self, path: str) -> Any:
-        rasters = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsRasterLayer))
-        existing = next((layer for layer in rasters if Path(layer.source()) == Path(path)), None)
-        return (
-            self._add_layer(QgsRasterLayer(path, Path(path).stem)) if existing is None else existing
-        )
+        """Return the map's layer for a raster file, adding one if there is none."""
+        for layer in self._tab.plugin.input_layers():
+            if isinstance(layer, QgsRasterLayer) and Path(layer.source()) == Path(path):
+                return layer
+        return self._add_layer(QgsRasterLayer(path, Path(path).stem))
 
     def _vector_layer(self, ref: VectorRef) -> Any:
+        """Return the map's layer for a vector file, adding one if there is none."""
         wanted = VectorRef(ref.path, ref.layer)
-        vectors = (x for x in self._tab.plugin.input_layers() if isinstance(x, QgsVectorLayer))
-        existing = next((layer for layer in vectors if equivalent_file(layer) == wanted), None)
-        source = layer_uri(ref)
-        return (
-            self._add_layer(QgsVectorLayer(source, ref.layer or ref.path.stem))
-            if existing is None
-            else existing
-        )
+        for layer in self._tab.plugin.input_layers():
+            if isinstance(layer, QgsVectorLayer) and equivalent_file(layer) == wanted:
+                return layer
+        return self._add_layer(QgsVectorLayer(layer_uri(ref), ref.layer or ref.path.stem))
 
     def _add_layer(self, layer: Any) -> Any:
         if not layer.isValid():
@@ -275,6 +225,57 @@ class _RecipeLoader:
             )
         self._tab.plugin.add_on_top(layer)
         return layer
+
+
+def _load_web_imagery(
+    block: Imagery, grid: TargetGrid | None, form: Form, plugin: PluginContext
+) -> bool:
+    """Show tiles or a rendered layer in the form. Return False if the form cannot."""
+    if isinstance(block, XyzImagery) and _fits_xyz_layer(block):
+        form["imagery"] = _tile_layer(block, plugin).id()
+        form["zoom"] = block.zoom
+        form["pixel_size"] = block.resolution or form["pixel_size"]
+        return True
+    if not isinstance(block, RenderedImagery):
+        return False
+    layers = plugin.project.mapLayersByName(block.layer) or [plugin.project.mapLayer(block.layer)]
+    if block.layer in layer_groups(plugin.project):
+        form["imagery"] = {GROUP: block.layer}
+    elif len(layers) == 1 and isinstance(layers[0], QgsRasterLayer):
+        form["imagery"], form["as_shown"] = layers[0].id(), True
+    else:
+        return False
+    form["pixel_size"] = (grid and grid.resolution) or form["pixel_size"]
+    return True
+
+
+def _fits_xyz_layer(block: XyzImagery) -> bool:
+    """Return whether a QGIS XYZ layer can express all of the block's settings."""
+    if not block.url_template or VARIABLE.search(block.url_template):
+        return False
+    return block.cache and block.black_is_missing and not (block.headers or block.stretch)
+
+
+def _tile_layer(block: XyzImagery, plugin: PluginContext) -> Any:
+    uri, template = QgsDataSourceUri(), block.url_template or ""
+    ratio = (block.tile_size or 0) / DEFAULT_TILE_SIZE
+    keys = {"type": XYZ, "url": template, "zmax": block.max_zoom, "tilePixelRatio": f"{ratio:g}"}
+    for key, value in keys.items():
+        uri.setParam(key, str(value))
+    uri.setAuthConfigId(block.auth_id or "")
+    source = bytes(uri.encodedUri()).decode()
+    layer = next(
+        (existing for existing in plugin.input_layers() if existing.source() == source), None
+    )
+    if layer is None:
+        plugin.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
+    return layer
+
+
+def _equal_except(block: Any, other: Any, keys: tuple[str, ...]) -> bool:
+    """Return whether two blocks of settings are equal apart from `keys`."""
+    copied = {key: getattr(block, key) for key in keys if hasattr(block, key)}
+    return type(other) is type(block) and block == replace(other, **copied)
 
 
 def _with_absolute_paths(value: Any, key: str = "") -> Any:

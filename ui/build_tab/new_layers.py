@@ -109,7 +109,8 @@ def new_blocks_layer(plugin: PluginContext) -> Any:
 
 def add_block(plugin: PluginContext, layer: Any, shape: QgsGeometry) -> None:
     """Add a polygon to the blocks layer, and commit it unless the user is editing the layer."""
-    feature, was_editing = QgsFeature(layer.fields()), layer.isEditable()
+    feature = QgsFeature(layer.fields())
+    was_editing = layer.isEditable()
     projected = plugin.transformed(shape, plugin.crs, layer.crs())
     feature.setGeometry(next(iter(projected.coerceToType(layer.wkbType())), projected))
     is_added = (was_editing or layer.startEditing()) and layer.addFeature(feature)

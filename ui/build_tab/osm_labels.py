@@ -44,7 +44,9 @@ class OsmDialog(QDialog):
             "water": controls.checkbox(tr("Water")).widget,
             "landuse": controls.checkbox(tr("Land use")).widget,
         }
-        rows, more, add = Rows(), Group(tr("More"), collapsed=True), self.form.add
+        rows = Rows()
+        more = Group(tr("More"), collapsed=True)
+        add = self.form.add
         rows.add(None, column(*self.kinds.values()))
         width = controls.number(0.1, 500, None, decimals=1, unit="m", unset=tr("By type of road"))
         add(rows, "ROAD_WIDTH", tr("Road width"), width).setEnabled(False)
@@ -59,7 +61,8 @@ class OsmDialog(QDialog):
             None,
             controls.checkbox(tr("Ask again, even if fetched this week")),
         )
-        self.error_label, roles = MessageLabel(), QDialogButtonBox.ButtonRole
+        self.error_label = MessageLabel()
+        roles = QDialogButtonBox.ButtonRole
         buttons = QDialogButtonBox()
         buttons.addButton(tr("Cancel"), roles.RejectRole)
         self.fetch_button = buttons.addButton(tr("Fetch"), roles.AcceptRole)
@@ -115,7 +118,8 @@ class OsmFetcher(QWidget):
         self._set_message(tr("Asking OpenStreetMap…") * self.runner.is_busy, HINT)
 
     def _start(self, values: dict[str, Any]) -> None:
-        job, imagery = AlgorithmJob("osmlabels", self._plugin.processing_context()), self._imagery()
+        job = AlgorithmJob("osmlabels", self._plugin.processing_context())
+        imagery = self._imagery()
         self._area.fill_job(job)
         if self._area.is_whole:
             if imagery is None or not imagery.crs().isValid() or not imagery.width():

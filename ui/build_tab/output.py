@@ -36,7 +36,8 @@ class OutputRows(Rows):
         self.choose = self._row.choose
         # The RunInputs of earlier runs, by output folder as the project stores it.
         self.past_runs: dict[str, list[Any]] = {}
-        self._update_hint, self.message = self.add_message(), self.add_message()
+        self._update_hint = self.add_message()
+        self.message = self.add_message()
 
     @property
     def folder(self) -> Path:
@@ -51,10 +52,12 @@ class OutputRows(Rows):
         return self.has_dataset and not is_marked_unfinished(self.folder)
 
     def refresh(self, imagery_name: str, inputs: RunInputs) -> None:
-        """Suggest a folder: the last one used for this imagery and task, or one named so."""
+        """Suggest a folder: the last one used for this imagery and task, or <imagery>_<task>."""
         self.inputs = inputs
         used = (
-            path for path, past in reversed(self.past_runs.items()) if past[:2] == [*inputs[:2]]
+            path
+            for path, (imagery, task, *_) in reversed(self.past_runs.items())
+            if (imagery, task) == (inputs.imagery, inputs.task)
         )
         name = "_".join([*re.findall(r"[\w-]+", imagery_name), inputs.task])
         self._row.suggest(self._plugin.home / (self._plugin.full_path(next(used, "")) or name))
@@ -82,13 +85,14 @@ class OutputRows(Rows):
         if is_marked_legacy(self.folder):
             loss = tr(
                 "An update cuts every patch again by the new rules. Names, class IDs and review "
-                "decisions stay. So do the splits, but for patches that leak into another."
+                "decisions stay. So do the splits, except for patches that leak into another."
             )
             return Confirmation(tr("Patchmill 0.1 made {}.").format(self.folder), loss, UPDATE)
         return None
 
     def record_run(self, folder: Path, inputs: RunInputs) -> None:
-        self.past_runs.pop(path := self._plugin.stored_path(str(folder)), None)
+        path = self._plugin.stored_path(str(folder))
+        self.past_runs.pop(path, None)  # so that the latest run comes last
         self.past_runs[path] = list(inputs)
 
     def _changed_sources(self, job: AlgorithmJob) -> list[str]:
@@ -103,15 +107,9 @@ class OutputRows(Rows):
             saved = read_recipe(self.folder / RECIPE_NAME)
         except RecipeError:  # another tool's dataset, or a recipe that needs variables
             return ["imagery"] if past_inputs and past_inputs[0] != self.inputs.imagery else []
-        given = job.checked_values()
-        recipe = job.algorithm.recipe(given, QgisHost(DockFeedback()))()
-        is_updatable = (saved.task, bool(saved.label_blocks)) == (
-            recipe.task,
-            bool(recipe.label_blocks),
-        )
-        changed = changed_sources(saved, recipe) if is_updatable else []
-        return [
-            part
-            for part in changed
-            if not (part == "labels" and past_inputs and past_inputs[2:] == [self.inputs.labels])
-        ]
+        recipe = job.algorithm.recipe(job.checked_values(), QgisHost(DockFeedback()))()
+        if saved.task != recipe.task or bool(saved.label_blocks) != bool(recipe.label_blocks):
+            return []
+        is_same_label_layer = past_inputs and past_inputs[2:] == [self.inputs.labels]
+        changed = changed_sources(saved, recipe)
+        return [part for part in changed if not (part == "labels" and is_same_label_layer)]

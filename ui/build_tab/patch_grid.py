@@ -47,7 +47,8 @@ class PatchGrid(QObject):
         self.highlight.reset(POLYGON)
         estimate, self.is_aggregated = self._estimate, False
         if estimate and estimate.anchors is not None:
-            size, (rows, cols) = estimate.size, self._in_view(estimate, *estimate.anchors.T)
+            size = estimate.size
+            (rows, cols) = self._in_view(estimate, *estimate.anchors.T)
             self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
             if self.is_aggregated:
                 rows, cols, size = _blocks(rows, cols, size)

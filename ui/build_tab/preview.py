@@ -35,9 +35,10 @@ DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
 @dataclass(frozen=True)
 class JobEstimate:
     grid: Grid
-    size: int
-    metres: tuple[float, float]
-    anchors: Array | None  # None until the trial, if the positions depend on the labels
+    size: int  # of a patch, in pixels
+    metres: tuple[float, float]  # a patch's width and height on the ground
+    # The (row, col) of each patch. None until the trial, if the positions depend on the labels.
+    anchors: Array | None
     patches: int | None
     disk_bytes: float | None
     zoom: int | None = None
@@ -54,7 +55,8 @@ class Preview(QObject):
         super().__init__(parent)
         self.estimate: JobEstimate | None = None
         self.error: PatchmillError | None = None
-        self._layout_worker, self._trial_worker = plugin.create_worker(), plugin.create_worker()
+        self._layout_worker = plugin.create_worker()
+        self._trial_worker = plugin.create_worker()
         self._trial_timer = single_shot_timer(self, TRIAL_DELAY_MS, self._start_trial)
         self._feedback = DockFeedback()
         self._trial_inputs: tuple[Recipe, Host] | None = None
@@ -98,34 +100,40 @@ class Preview(QObject):
 
     def _lay_out_patches(
         self, read: Callable[[], Recipe], host: Host, revision: Any, _: Host
-    ) -> Any:
+    ) -> tuple[Recipe, Host, JobEstimate]:
         recipe = read()
-        key: Any = revision, recipe.imagery, recipe.grid, recipe.region
-        key = key, recipe.transform, host.project_transforms()
-        key = key, recipe.sampler.origin and recipe.sampler
+        area = self._preview_grid(recipe, host, revision)
+        size = recipe.sampler.patch_size
+        anchors = preview_anchors(area, recipe.sampler, host)
+        measured_key, bytes_per_pixel = self._measured_size
+        if measured_key != _compression_key(recipe):
+            bytes_per_pixel = area.pixel_bytes * DEFAULT_COMPRESSION_RATIO
+        estimate = JobEstimate(
+            grid=area.grid,
+            size=size,
+            metres=patch_metres(area.grid, size),
+            anchors=anchors,
+            patches=None if anchors is None else len(anchors),
+            disk_bytes=None if anchors is None else len(anchors) * size**2 * bytes_per_pixel,
+            zoom=area.tiles[0][0] if area.tiles else None,
+            tiles=describe_tiles(area.tiles, area.grid, recipe.sampler, anchors),
+        )
+        return recipe, host, estimate
+
+    def _preview_grid(self, recipe: Recipe, host: Host, revision: Any) -> PreviewGrid:
+        """Return the grid of the imagery in the area, cached since it means opening the imagery."""
+        key = (
+            revision,
+            recipe.imagery,
+            recipe.grid,
+            recipe.region,
+            recipe.transform,
+            host.project_transforms(),
+            recipe.sampler if recipe.sampler.origin else None,
+        )
         if self._cached_grid is None or self._cached_grid[0] != key:
             self._cached_grid = key, preview_grid(recipe, host)
-        area, size = self._cached_grid[1], recipe.sampler.patch_size
-        anchors = preview_anchors(area, recipe.sampler, host)
-        measured_key, measured = self._measured_size
-        per_pixel = (
-            measured
-            if measured_key == _compression_key(recipe)
-            else area.pixel_bytes * DEFAULT_COMPRESSION_RATIO
-        )
-        count, disk = (
-            (None, None) if anchors is None else (len(anchors), len(anchors) * size**2 * per_pixel)
-        )
-        zoom, metres = (
-            area.tiles[0][0] if area.tiles else None,
-            patch_metres(area.grid, size),
-        )
-        tiles = describe_tiles(area.tiles, area.grid, recipe.sampler, anchors)
-        return (
-            recipe,
-            host,
-            JobEstimate(area.grid, size, metres, anchors, count, disk, zoom, tiles),
-        )
+        return self._cached_grid[1]
 
     def _on_layout(self, layout: tuple[Recipe, Host, JobEstimate]) -> None:
         recipe, host, self.estimate = layout
@@ -165,7 +173,9 @@ class Preview(QObject):
         self.changed.emit()
 
     def _on_error(self, error: PatchmillError, *, keep_estimate: bool) -> None:
-        self.error, self.estimate = error, self.estimate if keep_estimate else None
+        self.error = error
+        if not keep_estimate:
+            self.estimate = None
         self.changed.emit()
 
 

@@ -151,8 +151,10 @@ class SettingControls:
         """Show the settings that apply to the algorithm and to the blocks that are in use."""
         form = self._form
         for name, field in self.fields.items():
-            other, values = SHOWN_WHEN.get(name, (name, [form[name]]))
-            is_used = field.block in blocks and form[other] in values
+            is_used = field.block in blocks
+            if name in SHOWN_WHEN:
+                other, values = SHOWN_WHEN[name]
+                is_used &= form[other] in values
             if name in REQUIRED_PARAMETER:
                 is_used &= algorithm.parameterDefinition(REQUIRED_PARAMETER[name]) is not None
             if field.block == "split" and field.key != "strategy":
@@ -170,6 +172,7 @@ class SettingControls:
     def fill_job(self, job: AlgorithmJob) -> None:
         for name, field in self.fields.items():
             value = self._form[name]
+            # A recipe has no default patch size, so the job always states it.
             is_default = value == self.defaults[name] and name != "sampler.patch_size"
             if is_default or not self._form.is_shown(name):
                 continue
@@ -179,9 +182,10 @@ class SettingControls:
                 job.set(field.path, str(value or "").replace(",", " ").split())
             else:
                 job.set(field.path, value)
+        # SEED would otherwise seed the sampler as well as the split.
         if self._form.is_shown("sampler.random_seed") and "SEED" in job.parameters:
             job.set("sampler.random_seed", self._form["sampler.random_seed"])
-        if self._form.value_if_shown("archive.step"):
+        if self._form.value_if_shown("archive.step"):  # a time stack has no single date
             job.parameters.pop("DATE", None)
 
     def load_blocks(self, blocks: Mapping[str, Any]) -> None:

@@ -67,7 +67,8 @@ class SourceTypeRows:
     def _add(
         self, rows: Rows, source_type: str, key: str, setting: Setting, *, is_required: bool
     ) -> None:
-        name, title = f"source.{source_type}.{key}", tr(setting.title or key)
+        name = f"source.{source_type}.{key}"
+        title = tr(setting.title or key)
         default = None if setting.required else setting.default
         control = setting_control(name, setting, default)
         control.set(control_value(default, setting))

@@ -47,7 +47,8 @@ class TransformChoice(Group):
         for key, answer in self.answers.items():
             self._buttons.addButton(answer)
             answer.clicked.connect(lambda _checked, key=key: self.choose(key))
-        self.distance, self.message = self.rows.add_message(), self.rows.add_message()
+        self.distance = self.rows.add_message()
+        self.message = self.rows.add_message()
         choice = Control(column(*self.answers.values()), self._state, self._restore, self._changed)
         form.add(self.rows, "route", None, choice)
         advice = tr(

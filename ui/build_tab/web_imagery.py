@@ -19,7 +19,7 @@ DEFAULT_PIXEL_METRES = 0.5
 class WebImageryRows:
     def __init__(self, form: Form, rows: Rows) -> None:
         self._form = form
-        self.is_rendered = False
+        self.is_rendered = False  # by QGIS or by a tile server: RGB, with no choice of bands
         tip = tr("Cut the colours that QGIS draws, with the layer's style, and not its values.")
         form.add(rows, "as_shown", None, controls.checkbox(tr("As shown on the map")), tip=tip)
         size = controls.number(0.001, 1e5, DEFAULT_PIXEL_METRES, decimals=3, unit="m")
@@ -30,7 +30,8 @@ class WebImageryRows:
 
     def refresh(self, layers: Sequence[Any], *, is_group: bool) -> None:
         """Show the rows that apply to `layers`: a group's members, or the chosen layers."""
-        form, first = self._form, None if is_group else next(iter(layers), None)
+        form = self._form
+        first = None if is_group else next(iter(layers), None)
         must_render = is_group or (first is not None and needs_rendering(first))
         form.show("as_shown", first is not None and not must_render)
         is_rendered = must_render or bool(form.value_if_shown("as_shown"))
@@ -38,7 +39,9 @@ class WebImageryRows:
         form.show("zoom", tiled)
         if tiled:
             controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, tiled))))
-        rasters = [x for x in (layers if is_group else layers[:1]) if hasattr(x, "bandCount")]
+        rasters = [
+            layer for layer in (layers if is_group else layers[:1]) if hasattr(layer, "bandCount")
+        ]
         is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
         needs_size = (is_rendered and not is_one_file) or (first in tiled and not form["zoom"])
         form.show("pixel_size", needs_size)
@@ -57,5 +60,5 @@ class WebImageryRows:
         job.set_parameters(RESOLUTION=form.value_if_shown("pixel_size"))
 
 
-def _zoom_titles(max_zoom: int) -> dict[int | None, str]:
-    return {None: tr("Automatic")} | {zoom: str(zoom) for zoom in range(max_zoom, 0, -1)}
+def _zoom_titles(highest: int) -> dict[int | None, str]:
+    return {None: tr("Automatic")} | {zoom: str(zoom) for zoom in range(highest, 0, -1)}

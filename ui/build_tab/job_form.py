@@ -1,0 +1,210 @@
+"""The form of the Build tab: its groups, their saved state, and the job that they describe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qgis.PyQt.QtWidgets import QWidget
+
+from ...core.dataset.manifest import EXTENSION_FORMAT
+from ...core.errors import InputError, PatchmillError, error_subject
+from ...core.recipe import UPDATE
+from ..area import AreaBox
+from ..context import PluginContext
+from ..jobs import AlgorithmJob, find_algorithm
+from ..widgets import controls
+from ..widgets.basic import (
+    MessageLabel,
+    scroll_area,
+    set_column_layout,
+    tr,
+)
+from ..widgets.form import Form, Group, Rows
+from .advanced import AdvancedInputs, ManualSplitRows
+from .completeness import CompletenessGroup
+from .footer import Footer
+from .imagery import ImageryGroup
+from .labels import LabelsGroup
+from .migration import without_old_defaults
+from .output import OutputRows, RunInputs
+from .settings import SettingControls
+from .titles import task_titles
+from .transform_choice import TransformChoice
+
+
+class JobForm(QWidget):
+    """Lays out the groups of controls, and combines their values into an AlgorithmJob."""
+
+    def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
+        super().__init__()
+        self.plugin, self.area, self.form = plugin, area, Form(self)
+        self._create_widgets()
+
+    @property
+    def algorithm(self) -> Any:
+        return find_algorithm(self.form["task"])
+
+    def attach_area(self) -> None:
+        self._page.insertWidget(1, self.area)
+        self.area.set_no_area_title(tr("Whole image"))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "form": self.form.state(),
+            "made": dict(self.output.past_runs),
+            "defaults": EXTENSION_FORMAT,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.output.past_runs = dict(state.get("made") or {})
+        form = state.get("form") or {}
+        if "defaults" not in state:  # saved by version 0.1
+            form = without_old_defaults(form)
+        with self.form.batch():
+            self.form.restore(form)
+            self.settings.set_algorithm(self.algorithm, keep_values=True)
+            for name, value in self.settings.defaults.items():
+                self.form[name] = form.get(name, value)
+
+    def job(self) -> AlgorithmJob:
+        """Return the job that the form describes. Raise PatchmillError for a missing input."""
+        job = AlgorithmJob(self.form["task"], self.plugin.processing_context())
+        text = self.form["yaml"]
+        with error_subject("yaml"):
+            job.merge_yaml(text)  # first, so that the groups can see which inputs it supplies
+        for part in (
+            self.imagery,
+            self.area,
+            self.labels,
+            self.completeness,
+            self.transform_choice,
+            self.advanced,
+            self.manual_split,
+            self.settings,
+        ):
+            part.fill_job(job)
+        job.merge_yaml(text)  # again, since it overrides the controls
+        job.set_parameters(
+            OUTPUT=str(self.output.folder),
+            IF_EXISTS=UPDATE if self.output.has_dataset else None,
+        )
+        return job
+
+    def job_for(self, folder: Path) -> AlgorithmJob | None:
+        """Return the form's job, if it is complete and its output is `folder`."""
+        with suppress(PatchmillError):
+            if self.output.folder.resolve() == folder.resolve():
+                return self._complete_job()
+        return None
+
+    def _create_widgets(self) -> None:
+        plugin, form, top = self.plugin, self.form, Rows()
+        form.add(top, "task", tr("Task"), controls.choice(task_titles()))
+        self.imagery = ImageryGroup(plugin, form)
+        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.layer)
+        self.completeness = CompletenessGroup(plugin, form)
+        patches = Group(tr("Patches"))
+        self.output = OutputRows(plugin, form)
+        titles = {
+            "placing": tr("Placing and filtering"),
+            "splitting": tr("Splitting"),
+            "imagery": tr("More about imagery"),
+            "labels": tr("More about labels"),
+            "files": tr("Files"),
+            "other": tr("Other settings"),
+        }
+        collapsed = {name: Group(title, collapsed=True) for name, title in titles.items()}
+        rows = {name: group.rows for name, group in collapsed.items()}
+        self.advanced = AdvancedInputs(plugin, form, rows["imagery"], rows["labels"], rows["other"])
+        self.settings = SettingControls(form, rows | {"patches": patches.rows})
+        self._patches_message = patches.rows.add_message()
+        self.manual_split = ManualSplitRows(plugin, form, rows["splitting"])
+        page, self.footer = QWidget(), Footer(plugin)
+        self.transform_choice = TransformChoice(plugin, form)
+        parts = (
+            top,
+            self.imagery,
+            self.labels,
+            self.transform_choice,
+            self.completeness,
+            patches,
+            self.output,
+        )
+        self._page = set_column_layout(page, *parts, *collapsed.values(), None)
+        self.scroller = scroll_area(page)
+        set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
+
+    def _refresh_rows(self, changed: str) -> None:
+        """Show the rows that the task and layers need. `changed` names the edited control."""
+        form = self.form
+        algorithm = self.algorithm
+        imagery = self.imagery
+        labels = self.labels
+        with form.batch(notify=False):
+            self.settings.set_algorithm(algorithm)
+            imagery.refresh(form["task"], changed)
+            self.advanced.refresh(algorithm, imagery.box.layer, labels.box.layer)
+            labels.refresh(algorithm, changed)
+            self.completeness.refresh(
+                algorithm,
+                changed,
+                has_labels=bool(labels.kind),
+                has_features=labels.kind == "vector",
+            )
+            self.settings.refresh(algorithm, self._blocks_in_use())
+            self.manual_split.refresh(changed)
+            source = imagery.box.folder or str(form["imagery"])
+            inputs = RunInputs(source, form["task"], str(form["labels"] or ""))
+            self.output.refresh(imagery.name, inputs)
+
+    def _blocks_in_use(self) -> set[str | None]:
+        """Return the names, as in settings.BLOCKS, of the blocks that the job has."""
+        blocks = {
+            "recipe",
+            "grid",
+            "sampler",
+            "writer",
+            "split",
+            self.form["task"],
+            self.labels.kind,
+        }
+        if self.imagery.name:
+            blocks |= {"imagery", self.imagery.block}
+        if self.imagery.is_stretched_by_percentiles:
+            blocks.add("stretch")
+        if self.area.has_polygons:
+            blocks.add("region")
+        return blocks
+
+    def _layers_in_use(self) -> list[Any]:
+        """Return the job's layers except the area's, with None for those that are not chosen."""
+        return [
+            *self.imagery.layers,
+            *self.labels.layers,
+            self.completeness.layer,
+            self.manual_split.layer,
+            *self.advanced.layers,
+        ]
+
+    def _message_labels(self) -> dict[str | None, MessageLabel]:
+        """Return the label in which to show an error, by the error's subject."""
+        return {
+            **dict.fromkeys(("imagery", "grid"), self.imagery.message),
+            **dict.fromkeys(("labels", self.form["task"]), self.labels.message),
+            **dict.fromkeys(("sampler", "split"), self._patches_message),
+            "region": self.area.message,
+            "complete": self.completeness.message,
+            "writer": self.output.message,
+            None: self.footer.message,
+        }
+
+    def _complete_job(self) -> AlgorithmJob:
+        """Return the job for a run, which unlike the preview needs every question answered."""
+        job = self.job()
+        if self.completeness.is_unanswered:
+            with error_subject("complete"):
+                raise InputError(tr("Say where the labels are complete."))
+        return job

@@ -1,0 +1,126 @@
+"""Counting the values in label layers for the class table, on a worker thread."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qgis.core import QgsVectorLayer
+from qgis.PyQt.QtCore import QObject, pyqtSignal
+
+from ...core.dataset.manifest import Manifest
+from ...core.errors import PatchmillError
+from ...core.host import Host
+from ...core.labels.classes import MAX_CLASSES, feature_class_names, normalise
+from ...core.labels.value_counts import ValueCounts, count_raster_values
+from ...core.vector.files import require_fields
+from ...processing_provider.bridge.features import FeatureSource
+from ...processing_provider.bridge.value_maps import value_map_names
+from ...processing_provider.host import DockFeedback, QgisHost
+from ...processing_provider.parameters.layers import raster_input
+from ..context import PluginContext
+
+CountFunction = Callable[[Host], ValueCounts]
+
+
+class LabelCounter(QObject):
+    counted = pyqtSignal(object)  # ValueCounts; empty if there are too many values to be classes
+    failed = pyqtSignal(object)  # PatchmillError
+
+    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
+        super().__init__(parent)
+        self._worker = plugin.create_worker()
+        self._feedback = DockFeedback()
+        plugin.on_close(self.cancel)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._worker.is_busy
+
+    def cancel(self) -> None:
+        self._feedback.cancel()
+        self._worker.cancel()
+
+    def start(
+        self,
+        layers: Sequence[tuple[Any, str | None]],
+        output: Path,
+        *,
+        band: int | None,
+        only_selected: bool,
+    ) -> None:
+        """Count the values of (layer, class field) pairs, for a dataset in the folder `output`."""
+        self.cancel()
+        try:
+            functions = [
+                _feature_count_function(layer, field, only_selected=only_selected)
+                if isinstance(layer, QgsVectorLayer)
+                else _pixel_count_function(layer, band)
+                for layer, field in layers
+            ]
+        except PatchmillError:
+            return  # a missing field or an unusable raster, which the preview reports
+        has_features = isinstance(layers[0][0], QgsVectorLayer)
+        self._feedback = DockFeedback()
+        host = QgisHost(self._feedback)
+        host.capture_network(None)  # a remote raster needs QGIS's proxy and certificates
+
+        def count(_: Host) -> ValueCounts:
+            total = _summed([function(host) for function in functions])
+            if len(total.counts) > MAX_CLASSES + 1:
+                return ValueCounts(Counter(), {})
+            return _with_class_names(total, output) if has_features else total
+
+        self._worker.submit(count, self.counted.emit, self.failed.emit)
+
+
+def _feature_count_function(layer: Any, field: str | None, *, only_selected: bool) -> CountFunction:
+    """Capture a vector layer on the main thread. The result may be called on any thread."""
+    require_fields(layer.name(), [field] if field else [], layer.fields().names())
+    source = FeatureSource(layer, selected=only_selected)
+    return partial(_count_features, source, field, value_map_names(layer, field))
+
+
+def _pixel_count_function(layer: Any, band: int | None) -> CountFunction:
+    """Capture a raster layer on the main thread. The result may be called on any thread."""
+    raster = raster_input(layer)
+    return partial(_count_pixels, raster.keys["path"], band, raster.class_names)
+
+
+def _count_features(
+    source: FeatureSource, field: str | None, names: dict[str, str], host: Host
+) -> ValueCounts:
+    counts: Counter[str | None] = Counter()
+    for value in source.values(field, host) if field else ():
+        counts[normalise(value)] += 1
+        if len(counts) > MAX_CLASSES + 1:
+            break
+    return ValueCounts(counts, names)
+
+
+def _count_pixels(path: str, band: int | None, legend: dict[str, str], host: Host) -> ValueCounts:
+    found = count_raster_values(path, band, host)
+    return found._replace(names=found.names | legend)
+
+
+def _summed(parts: Sequence[ValueCounts]) -> ValueCounts:
+    counts = sum((part.counts for part in parts), Counter[str | None]())
+    names = {value: name for part in parts for value, name in part.names.items()}
+    return ValueCounts(counts, names, any(part.is_sample for part in parts))
+
+
+def _with_class_names(found: ValueCounts, output: Path) -> ValueCounts:
+    """Name each value's class as a run into `output` would."""
+    counts = {value: n for value, n in found.counts.items() if value is not None}
+    names = feature_class_names(counts, found.names)
+    has_case_variants = any(name != found.names.get(value, value) for value, name in names.items())
+    if has_case_variants:  # they stay separate classes if the dataset already has them
+        with suppress(PatchmillError):  # there is no dataset yet
+            fingerprints = Manifest.load(output).extension.fingerprints.labels
+            existing = {name for labels in fingerprints.values() for name in labels.class_map}
+            names = feature_class_names(counts, found.names, existing)
+    return found._replace(names=names)
