@@ -17,12 +17,12 @@ except ImportError:
 ZLIB_HEADER, LAST_BLOCK = b"\x78\x01", b"\x03\x00"
 ADLER_BASE = 65_521
 # When ISA-L 2.32 starts on a long input, about one result in 5,000 depends on the compressor's
-# address in memory. After a short block of its own, the same input always gives the same bytes.
+# address in memory. Compressing a short block first makes the output deterministic.
 PRIMING_BYTES = 8
 
 
 class Segment(NamedTuple):
-    """Deflated data that refers to nothing before it, and so can follow any other piece."""
+    """Deflated data without back-references to earlier data, so segments can be concatenated."""
 
     data: bytes
     length: int
@@ -30,13 +30,13 @@ class Segment(NamedTuple):
 
 
 def deflate(differences: Array) -> bytes:
-    """Return a zlib stream of the differences between neighbouring pixels."""
+    """Compress predictor-filtered pixels into a zlib stream."""
     return b"".join(zlib_stream([deflate_segment(differences)]))
 
 
 def deflate_segment(differences: Array) -> Segment:
     data = np.ascontiguousarray(differences).data.cast("B")
-    # Differences hold few repeats but runs, so zlib's search for others only costs time.
+    # Filtered pixels have runs but few other repeats, so searching for those only costs time.
     strategy = {"strategy": zlib.Z_RLE} if codec is zlib else {}
     compressor = codec.compressobj(1, zlib.DEFLATED, -zlib.MAX_WBITS, **strategy)
     parts = (data[:PRIMING_BYTES], data[PRIMING_BYTES:])
@@ -44,11 +44,11 @@ def deflate_segment(differences: Array) -> Segment:
     return Segment(deflated, data.nbytes, codec.adler32(data))
 
 
-def zlib_stream(pieces: Sequence[Segment]) -> list[bytes]:
-    """Return the parts of one zlib stream."""
+def zlib_stream(segments: Sequence[Segment]) -> list[bytes]:
+    """Return the byte strings that, joined, make one zlib stream of the segments."""
     low, high = 1, 0  # the two halves of an Adler-32 checksum
-    for _, length, checksum in pieces:
+    for _, length, checksum in segments:
         high = (high + (checksum >> 16) + length * (low - 1)) % ADLER_BASE
         low = (low + (checksum & 0xFFFF) - 1) % ADLER_BASE
     ending = LAST_BLOCK + (high << 16 | low).to_bytes(4, "big")
-    return [ZLIB_HEADER, *(item.data for item in pieces), ending]
+    return [ZLIB_HEADER, *(segment.data for segment in segments), ending]

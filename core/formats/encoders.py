@@ -1,4 +1,4 @@
-"""One way to encode a patch, whatever its file format."""
+"""Patch encoders with one interface: PNG, JPEG, NumPy and GeoTIFF."""
 
 import io
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ WORLD_SUFFIXES = {"png": "pgw", "jpg": "jgw"}
 
 
 class Encoder:
-    """Encodes (bands, height, width) values. The file's suffix is `suffix`."""
+    """Encodes a (bands, height, width) array as a file with the extension `suffix`."""
 
     suffix: str
 
@@ -74,7 +74,7 @@ class GeoTiffEncoder(Encoder):
 
 
 def world_file(transform: Transform) -> bytes:
-    """Return a world file, which places the centre of the top-left pixel."""
+    """Return the world file for a transform. It refers to the centre of the top-left pixel."""
     a, b, c, d, e, f = transform
     numbers = (a, d, b, e, c + a / 2 + b / 2, f + d / 2 + e / 2)
     return "".join(f"{float(number)!r}\n" for number in numbers).encode()

@@ -1,4 +1,4 @@
-"""PNG files, written directly: Pillow's adaptive filtering takes several times as long."""
+"""Write PNG files directly. Pillow's adaptive filtering takes several times as long."""
 
 import struct
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ SUB_FILTER, UP_FILTER = 1, 2
 
 
 class RowCache(NamedTuple):
-    """Lets patches that lie `step` rows above each other compress their common rows once."""
+    """Lets patches that overlap vertically, `step` rows apart, compress their shared rows once."""
 
     step: int
     row: int  # of this patch in its raster
@@ -26,19 +26,19 @@ class RowCache(NamedTuple):
 def encode_png(pixels: Array, overlap: RowCache | None = None) -> bytes:
     """Encode (height, width, 1 or 3) pixels of uint8 or uint16."""
     height, width, bands = pixels.shape
-    step, row, known = overlap or RowCache(height, 0, {})
+    step, row, segments = overlap or RowCache(height, 0, {})
     tops = range(row, row + height, step)
     for top in tops:
-        if top not in known:
-            known[top] = deflate_segment(_filtered(pixels[top - row : top - row + step]))
-    data = zlib_stream([known[top] for top in tops])
-    del known[row]  # the patches still to come start lower
+        if top not in segments:
+            segments[top] = deflate_segment(_filtered(pixels[top - row : top - row + step]))
+    data = zlib_stream([segments[top] for top in tops])
+    del segments[row]  # later patches start further down
     header = _header(width, height, 8 * pixels.itemsize, bands)
     return b"".join([SIGNATURE, *header, *_chunk(b"IDAT", data), END])
 
 
 def _filtered(pixels: Array) -> Array:
-    """The first row is taken from its left, so that nothing depends on the rows above."""
+    """Apply the Up filter. The first row uses Sub, so that it needs no row above it."""
     height, width, bands = pixels.shape
     big_endian = pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)
     rows = big_endian.reshape(height, width * bands).view(np.uint8)
@@ -56,7 +56,7 @@ def _chunk(name: bytes, parts: Sequence[bytes]) -> tuple[bytes, ...]:
 
 
 def is_plain_rgb(data: bytes, side: int) -> bool:
-    """Say whether a file is a sound square PNG of 8-bit RGB, with nothing else in it."""
+    """Return whether `data` is an intact, square, 8-bit RGB PNG with no ancillary chunks."""
     start = SIGNATURE + b"".join(_header(side, side, 8, 3))
     if not (data.startswith(start) and data.endswith(END)):
         return False

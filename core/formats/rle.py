@@ -1,4 +1,4 @@
-"""COCO's compressed run-length encoding. Pixels are numbered down each column in turn."""
+"""COCO's compressed run-length encoding. Pixels are numbered in column-major order."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ CONTINUE_BIT, SIGN_BIT, DIGIT_MASK = 0x20, 0x10, 0x1F
 
 
 def encode_runs(owner: Array, start: Array, stop: Array, pixels: int) -> list[str]:
-    """Encode many masks of `pixels` pixels at once, one string per distinct owner.
+    """Encode many masks of `pixels` pixels at once, and return one string per mask.
 
-    Run i covers start[i] up to stop[i]. Runs come sorted by owner, then start, and may touch.
+    Run i belongs to mask `owner[i]` and covers `start[i]` up to `stop[i]`. Runs are sorted by
+    owner, then by start, and may touch.
     """
     if not len(owner):
         return []
@@ -29,12 +30,12 @@ def encode_runs(owner: Array, start: Array, stop: Array, pixels: int) -> list[st
     per_run = present.sum(axis=1)
     firsts = (np.cumsum(per_run) - per_run)[is_first]
 
-    # From the fourth on, a count is stored as its difference from the last but one.
+    # From the fourth on, a count is stored as its difference from the count two before.
     rank = np.arange(len(counts)) - np.repeat(firsts, np.diff(firsts, append=len(counts)))
     later = np.flatnonzero(rank > 2)
     counts[later] -= counts[later - 2]
 
-    text, lengths = _characters(counts)
+    text, lengths = _encode_counts(counts)
     cuts = [*(np.cumsum(lengths) - lengths)[firsts].tolist(), len(text)]
     return [text[cuts[i] : cuts[i + 1]] for i in range(len(firsts))]
 
@@ -64,15 +65,19 @@ def decode_mask(text: str, height: int, width: int) -> Bools:
     return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(width, height).T
 
 
-def _characters(counts: Array) -> tuple[str, Array]:
-    """Write signed numbers five bits at a time; also return each one's length."""
+def _encode_counts(counts: Array) -> tuple[str, Array]:
+    """Return signed numbers as text, five bits per character, and the length of each."""
     magnitude = np.where(counts < 0, ~counts, counts)
     lengths = np.frexp(magnitude)[1] // 5 + 1
     position = np.cumsum(lengths) - lengths
     codes = np.empty(lengths.sum(), np.uint8)
-    left = lengths
+    remaining = lengths
     while len(counts):  # most are done after the first character
-        goes_on = left > 1
-        codes[position] = (counts & DIGIT_MASK) + CONTINUE_BIT * goes_on + CHARACTER_BASE
-        counts, position, left = counts[goes_on] >> 5, position[goes_on] + 1, left[goes_on] - 1
+        continues = remaining > 1
+        codes[position] = (counts & DIGIT_MASK) + CONTINUE_BIT * continues + CHARACTER_BASE
+        counts, position, remaining = (
+            counts[continues] >> 5,
+            position[continues] + 1,
+            remaining[continues] - 1,
+        )
     return codes.tobytes().decode("ascii"), lengths

@@ -1,7 +1,8 @@
-"""GeoTIFF files, written directly.
+"""Write GeoTIFF files directly.
 
-The patches of a dataset differ only in origin and pixels. So GDAL writes one empty file, for
-any CRS, and its tags are reused: many times faster than a GDAL dataset per patch.
+The patches of a dataset differ only in origin and pixels. So GDAL writes one empty template file,
+which handles any CRS, and its tags are reused. That is many times faster than a GDAL dataset per
+patch.
 """
 
 import struct
@@ -50,10 +51,10 @@ class TiffEncoder:
         kind = np.dtype(dtype)
         self._predictor = FLOAT_PREDICTOR if kind.kind == "f" else INTEGER_PREDICTOR
         if kind.kind != "f" and kind.itemsize == 8:
-            self._predictor = NO_PREDICTOR  # older readers have none for 64 bits
+            self._predictor = NO_PREDICTOR  # older readers lack a 64-bit predictor
         row_bytes = grid.width * len(bands) * kind.itemsize
         self._strip_rows = min(max(STRIP_BYTES // row_bytes, 1), grid.height)
-        # Some projections, such as the geostationary one, fit in the keys only as ESRI text.
+        # Some projections, such as the geostationary one, fit the GeoKeys only as ESRI WKT.
         for flavour in ("STANDARD", "ESRI_PE"):
             template, self.preserves_crs = self._template(grid, bands, dtype, nodata, flavour)
             if self.preserves_crs:
@@ -69,6 +70,7 @@ class TiffEncoder:
         return encode_file(tags, strips, STRIP_OFFSETS, STRIP_BYTE_COUNTS)
 
     def apply_predictor(self, pixels: Array) -> Array:
+        """Return the rows of the pixels after TIFF's horizontal differencing."""
         height, _, bands = pixels.shape
         if self._predictor == FLOAT_PREDICTOR:
             # Each row becomes planes of bytes, most significant first.
@@ -87,7 +89,7 @@ class TiffEncoder:
     def _template(
         self, grid: Grid, bands: Sequence[Band], dtype: str, nodata: float | None, flavour: str
     ) -> tuple[bytes, bool]:
-        """Return an empty file made by GDAL, and whether the CRS survived in it."""
+        """Return an empty file written by GDAL, and whether it preserves the CRS."""
         # Imported here so that `Band`, and with it the source interface, loads without them.
         import rasterio
         from rasterio.io import MemoryFile
@@ -126,6 +128,7 @@ class TiffEncoder:
 
 
 def georeference_tags(transform: Transform) -> dict[int, Tag]:
+    """Return the GeoTIFF tags that store an affine transform."""
     a, b, c, d, e, f = transform
     if b == d == 0 and a > 0 > e:
         return {

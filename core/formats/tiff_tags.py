@@ -1,4 +1,7 @@
-"""The directories of TIFF and BigTIFF files. Tags are held, and written, little-endian."""
+"""Read and write the directories (IFDs) of TIFF and BigTIFF files.
+
+Tags are kept in memory, and written, as little-endian.
+"""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +38,7 @@ class Tag(NamedTuple):
 
     @property
     def numbers(self) -> Array:
-        """The values of a tag of whole numbers."""
+        """The values of an integer tag."""
         return np.frombuffer(self.data, f"<u{TYPE_SIZES[self.type]}").astype(np.int64)
 
 
@@ -45,70 +48,75 @@ Tags = dict[int, Tag]
 def read_directories(
     read: Callable[[int, int], bytes], *, any_order: bool = False
 ) -> Iterator[Tags]:
-    """Yield each image's tags, from `read(start, size)`; nothing for another kind of file."""
-    opening = read(0, 16)
-    order = ">" if any_order and opening[:4] in BIG_ENDIAN else "<"
-    if order == "<" and opening[:4] not in (CLASSIC, BIG):
+    """Yield the tags of each image, reading through `read(start, size)`.
+
+    Yield nothing if the file is not a TIFF, or is big-endian and `any_order` is false.
+    """
+    header = read(0, 16)
+    order = ">" if any_order and header[:4] in BIG_ENDIAN else "<"
+    if order == "<" and header[:4] not in (CLASSIC, BIG):
         return
-    counter, word = _formats(is_big=b"+" in opening[:4], order=order)
-    (start,) = word.unpack_from(opening, word.size)
-    entry = struct.Struct(f"{order}HH{word.format[1]}{word.size}s")
+    count_format, offset_format = _formats(is_big=b"+" in header[:4], order=order)
+    (start,) = offset_format.unpack_from(header, offset_format.size)
+    entry = struct.Struct(f"{order}HH{offset_format.format[1]}{offset_format.size}s")
     for _ in range(MAX_DIRECTORIES):
-        (count,) = counter.unpack(read(start, counter.size))
-        table = read(start + counter.size, min(count, 0xFFFF) * entry.size + word.size)
+        (count,) = count_format.unpack(read(start, count_format.size))
+        table = read(
+            start + count_format.size, min(count, 0xFFFF) * entry.size + offset_format.size
+        )
         tags = {}
-        for number, kind, items, value in entry.iter_unpack(table[: -word.size]):
+        for number, kind, items, value in entry.iter_unpack(table[: -offset_format.size]):
             size = items * TYPE_SIZES.get(kind, 0)
             if 0 < size < MAX_TAG_BYTES:
-                is_inline = size <= word.size
-                data = value[:size] if is_inline else read(word.unpack(value)[0], size)
+                is_inline = size <= offset_format.size
+                data = value[:size] if is_inline else read(offset_format.unpack(value)[0], size)
                 if order == ">":
                     data = np.frombuffer(data, f"u{TYPE_SIZES[kind]}").byteswap().tobytes()
                 tags[number] = Tag(kind, data)
         yield tags
-        (start,) = word.unpack(table[-word.size :])
+        (start,) = offset_format.unpack(table[-offset_format.size :])
         if not start:
             return
 
 
 def encode_header(start: int, *, is_big: bool = False) -> bytes:
-    """Return the opening bytes of a file whose directory is at `start`."""
+    """Return the header of a file whose first directory is at `start`."""
     return BIG + struct.pack("<HHQ", 8, 0, start) if is_big else CLASSIC + struct.pack("<I", start)
 
 
 def encode_directory(tags: Tags, start: int, *, is_big: bool = False) -> bytes:
-    """Return the bytes of a last directory that will stand at `start`."""
-    counter, word = _formats(is_big=is_big)
-    entry = struct.Struct(f"<HH{word.format[1]}{word.size}s")
-    entries, overflow = [counter.pack(len(tags))], b""
-    overflow_start = start + counter.size + entry.size * len(tags) + word.size
+    """Return the bytes of a file's last directory, to be written at `start`."""
+    count_format, offset_format = _formats(is_big=is_big)
+    entry = struct.Struct(f"<HH{offset_format.format[1]}{offset_format.size}s")
+    entries, overflow = [count_format.pack(len(tags))], b""
+    overflow_start = start + count_format.size + entry.size * len(tags) + offset_format.size
     for number, (kind, data) in sorted(tags.items()):
         value = data
-        if len(data) > word.size:
-            value = word.pack(overflow_start + len(overflow))
+        if len(data) > offset_format.size:
+            value = offset_format.pack(overflow_start + len(overflow))
             overflow += data + bytes(len(data) % 2)
         entries.append(entry.pack(number, kind, len(data) // TYPE_SIZES[kind], value))
-    return b"".join([*entries, bytes(word.size), overflow])
+    return b"".join([*entries, bytes(offset_format.size), overflow])
 
 
 def encode_file(
     tags: Tags, blocks: Sequence[bytes | memoryview], offsets_tag: int, sizes_tag: int
 ) -> bytes:
-    """Return a TIFF that holds these compressed strips or tiles."""
+    """Return a TIFF file that holds these compressed strips or tiles."""
     sizes = [len(block) for block in blocks]
     *offsets, end = accumulate(sizes, initial=8)
-    placed = {
+    block_tags = {
         offsets_tag: Tag.from_numbers(
-            [at if size else 0 for at, size in zip(offsets, sizes, strict=True)]
+            [offset if size else 0 for offset, size in zip(offsets, sizes, strict=True)]
         ),
         sizes_tag: Tag.from_numbers(sizes),
     }
     start = end + end % 2
     return b"".join(
-        [encode_header(start), *blocks, bytes(end % 2), encode_directory(tags | placed, start)]
+        [encode_header(start), *blocks, bytes(end % 2), encode_directory(tags | block_tags, start)]
     )
 
 
 def _formats(*, is_big: bool, order: str = "<") -> tuple[struct.Struct, struct.Struct]:
-    """Return the formats of a directory's length, and of an offset."""
+    """Return the struct formats of a directory's entry count and of an offset."""
     return struct.Struct(order + "HQ"[is_big]), struct.Struct(order + "IQ"[is_big])

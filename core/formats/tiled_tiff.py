@@ -1,7 +1,7 @@
-"""A large GeoTIFF, written tile by tile.
+"""Write a large GeoTIFF tile by tile.
 
-Tiles that are never written share one blank tile, so they cost neither time nor disk. GDAL's own
-writer is not used because rasterio hides the errors, such as a full disk, that it meets on closing.
+Tiles that are never written share one blank tile, so they cost neither time nor disk space. GDAL's
+writer is not used, because rasterio hides the errors that occur on closing, such as a full disk.
 """
 
 import os
@@ -31,7 +31,7 @@ class TiledTiffWriter:
         blank: Array,
         metadata: Mapping[str, str],
     ) -> None:
-        """`blank` is a pixel that was never written. Its first band holds the NoData value."""
+        """`blank` is the pixel that fills unwritten tiles. Its first band is the NoData value."""
         self._file, self._grid, self._metadata = file, grid, metadata
         self._encoder, self._blank, blank_bytes = _encoder_and_blank_tile(
             grid, tuple(bands), blank.dtype.name, blank.tobytes()
@@ -42,7 +42,7 @@ class TiledTiffWriter:
         self._sizes = np.full(shape, file.write(blank_bytes))
 
     def compress(self, values: Sequence[Array]) -> bytes:
-        """Return the bytes of a tile, given band by band. Any thread may call this."""
+        """Compress a tile, given as one array per band. This is thread-safe."""
         pixels, (height, width) = self._blank.copy(), values[0].shape
         for index, band in enumerate(values):
             pixels[:height, :width, index] = band
@@ -54,22 +54,23 @@ class TiledTiffWriter:
         self._file.write(compressed)
 
     def finish(self) -> None:
+        """Write the directory and the header, and sync the file to disk."""
         file = self._file
         file.write(bytes(file.tell() % 2))
         start = file.tell()
         is_big = start > MAX_CLASSIC_BYTES
         strips = (tags.STRIP_OFFSETS, tags.STRIP_ROWS, tags.STRIP_BYTE_COUNTS)
-        found = {n: tag for n, tag in self._encoder.tags.items() if n not in strips}
-        found |= georeference_tags(self._grid.transform) | {
+        directory = {n: tag for n, tag in self._encoder.tags.items() if n not in strips}
+        directory |= georeference_tags(self._grid.transform) | {
             tags.WIDTH: Tag.from_number(self._grid.width),
             tags.HEIGHT: Tag.from_number(self._grid.height),
             tags.TILE_WIDTH: Tag.from_number(TILE_SIZE),
             tags.TILE_HEIGHT: Tag.from_number(TILE_SIZE),
             tags.TILE_OFFSETS: Tag.from_numbers(self._offsets, tags.LONG8 if is_big else tags.LONG),
             tags.TILE_BYTE_COUNTS: Tag.from_numbers(self._sizes),
-            tags.GDAL_METADATA: _add_metadata(found[tags.GDAL_METADATA], self._metadata),
+            tags.GDAL_METADATA: _add_metadata(directory[tags.GDAL_METADATA], self._metadata),
         }
-        file.write(tags.encode_directory(found, start, is_big=is_big))
+        file.write(tags.encode_directory(directory, start, is_big=is_big))
         file.seek(0)
         file.write(tags.encode_header(start, is_big=is_big))
         file.flush()
@@ -80,7 +81,7 @@ class TiledTiffWriter:
 def _encoder_and_blank_tile(
     grid: Grid, bands: tuple[Band, ...], dtype: str, blank_pixel: bytes
 ) -> tuple[TiffEncoder, Array, bytes]:
-    """Return what many scenes have in common: the encoder, a blank tile and its bytes."""
+    """Return the encoder, a blank tile and its compressed bytes, which many scenes share."""
     blank = np.tile(np.frombuffer(blank_pixel, dtype), (TILE_SIZE, TILE_SIZE, 1))
     tile = grid.crop(Window(row=0, col=0, height=TILE_SIZE, width=TILE_SIZE))
     encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)

@@ -1,4 +1,4 @@
-"""What a raster's bands hold, judged from a sample of their pixels."""
+"""Classify a raster's bands from a sample of their pixels: alpha, categorical or empty."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -14,16 +14,18 @@ from .raster_file import RasterFile, alpha_band_index
 from .sampling import sample_cells
 from .storage import Storage
 
-MAX_CELLS, CELLS_WITH_DATA = 64, 3
-MIN_OPAQUE_FRACTION = 0.6  # of the pixels that are not transparent; the rest can be a soft edge
+MAX_CELLS = 64  # sample cells that are read at most
+CELLS_WITH_DATA = 3  # sample cells with data that are enough to decide
+MIN_OPAQUE_FRACTION = 0.6  # of the non-transparent pixels; the rest can be a feathered edge
 FEW_CLASSES, MAX_CLASSES = 16, 5000  # soil and vegetation maps have thousands of codes
 MAX_CELLS_WITHOUT_BAND = 1024
 
 
 def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
-    """Say whether the band tagged as alpha is a transparency mask, or data such as near infrared.
+    """Return whether the band tagged as alpha is a transparency mask.
 
-    Return None if there is no such band, or if it holds only 0 where it was sampled.
+    It can also be data, such as near infrared. Return None if there is no such band, or if all
+    sampled values are 0.
     """
     with storage.open() as dataset:
         band = alpha_band_index(dataset)
@@ -32,15 +34,17 @@ def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
     file = RasterFile(storage, Report(), bands=[band], overview=overview, needs_position=False)
     cells = islice(sample_cells(file.profile.grid.window), MAX_CELLS)
     reads = (file.read(cell).values for cell in cells)
-    found = list(islice((values[values > 0] for values in reads if values.any()), CELLS_WITH_DATA))
-    if not found:
+    samples = list(
+        islice((values[values > 0] for values in reads if values.any()), CELLS_WITH_DATA)
+    )
+    if not samples:
         return None
-    values = np.concatenate(found)
+    values = np.concatenate(samples)
     return bool(np.mean(values == values.max()) >= MIN_OPAQUE_FRACTION)
 
 
 def categorical_bands(file: RasterFile) -> frozenset[int]:
-    """Return the bands, from 0, that hold classes, which must not be interpolated."""
+    """Return the 0-based indexes of the bands that hold classes and must not be interpolated."""
     samples: dict[int, list[Array]] = {band: [] for band in range(len(file.profile.bands))}
     sampled = 0
     for cell in islice(sample_cells(file.profile.grid.window), MAX_CELLS):
@@ -50,46 +54,53 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
         for band in list(samples):
             numbers = values[band].astype(np.float64)
             samples[band].append(numbers if valid is None else np.where(valid, numbers, np.nan))
-            if not _could_be_classes(samples[band]):
+            if not _may_be_categorical(samples[band]):
                 del samples[band]
         sampled += 1
         if not samples or sampled == 3 * CELLS_WITH_DATA:
             break
-    return frozenset(band for band, cells in samples.items() if cells and _are_classes(cells))
+    return frozenset(band for band, cells in samples.items() if cells and _is_categorical(cells))
 
 
-def _distinct(cells: Sequence[Array]) -> Array:
+def _unique_values(cells: Sequence[Array]) -> Array:
     return np.asarray(np.unique(np.concatenate([cell[np.isfinite(cell)] for cell in cells])))
 
 
-def _could_be_classes(cells: Sequence[Array]) -> bool:
-    values = _distinct(cells)
+def _may_be_categorical(cells: Sequence[Array]) -> bool:
+    values = _unique_values(cells)
     return len(values) <= MAX_CLASSES and not (values % 1).any()
 
 
-def _are_classes(cells: Sequence[Array]) -> bool:
-    """Classes lie in flat areas, and jump at their edges. A surface climbs value by value."""
-    values = _distinct(cells)
+def _is_categorical(cells: Sequence[Array]) -> bool:
+    """Return whether the samples look like classes rather than a continuous surface.
+
+    Classes form uniform areas and jump at their edges. A surface changes one value at a time.
+    """
+    values = _unique_values(cells)
     if len(values) <= FEW_CLASSES:
         return len(values) > 1
     pairs = [np.stack([cell[:, :-1].ravel(), cell[:, 1:].ravel()]) for cell in cells]
     both = np.hstack(pairs)
     steps = np.ptp(np.searchsorted(values, both[:, np.isfinite(both).all(axis=0)]), axis=0)
-    return bool(steps.any() and np.mean(steps == 0) >= 0.4 and np.mean(steps[steps > 0] > 1) >= 0.5)
+    if not steps.any():
+        return False
+    has_uniform_areas = np.mean(steps == 0) >= 0.4
+    has_jumps = np.mean(steps[steps > 0] > 1) >= 0.5
+    return bool(has_uniform_areas and has_jumps)
 
 
 def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], title: str) -> None:
-    """Refuse bands that are empty where others have data.
+    """Raise an InputError if some bands are empty while others have data.
 
-    Each of the `samples` says, for one place, which bands have a value there.
+    Each of the `samples` says, for one sample cell, which bands have data there.
     """
-    seen, with_data = np.zeros(len(names), bool), 0
-    for count, found in enumerate(samples, 1):
-        seen |= found
-        with_data += bool(found.any())
-        if seen.all() or (count >= MAX_CELLS and not with_data):
+    seen, cells_with_data = np.zeros(len(names), bool), 0
+    for count, sample in enumerate(samples, 1):
+        seen |= sample
+        cells_with_data += bool(sample.any())
+        if seen.all() or (count >= MAX_CELLS and not cells_with_data):
             return
-        if with_data == MAX_CELLS_WITHOUT_BAND:
+        if cells_with_data == MAX_CELLS_WITHOUT_BAND:
             break
     if seen.any():
         empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]
@@ -104,6 +115,6 @@ def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], t
 
 
 def sample_bands_with_data(file: RasterFile, window: Window) -> Iterable[Bools]:
-    """Yield samples for `require_every_band`."""
+    """Yield, for each sample cell of the window, which bands have data there."""
     for cell in sample_cells(window):
         yield np.asarray(file.band_validity(file.read(cell).values).any(axis=(1, 2)))

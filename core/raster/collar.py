@@ -1,7 +1,8 @@
-"""The black or white collar of a picture that declares no NoData, as missing imagery.
+"""Detect and mask the black or white collar of an 8-bit image that declares no NoData.
 
-A collar is one flat colour along a long stretch of the border, with all that is connected to it
-in that colour. That is a fact about the file, so it is the same whichever windows are read.
+A collar is a long run of one flat colour on the image border, plus all pixels of that colour that
+are connected to it. It is a property of the whole file, so the mask does not depend on which
+windows are read.
 """
 
 from __future__ import annotations
@@ -21,126 +22,141 @@ from .source import Pixels, Source, none_if_all_valid
 
 BLACK, WHITE = 0, 255
 CELL_SIZE = 512
-# A stretch is long as a share of the mean side, and in pixels. White must be longer than black,
-# because roofs and snow often saturate, and ground seldom is pure black.
+# The minimum length of a run: as a fraction of the mean side, and in pixels. White needs a longer
+# run than black, because roofs and snow often saturate while ground is seldom pure black.
 MIN_RUN = {BLACK: (1 / 4, 32), WHITE: (1 / 2, 48)}
 MIN_CORNER_RUN = {BLACK: (1 / 8, 24), WHITE: (1 / 2, 48)}
-MIN_EXTRA_RUN_FRACTION = 1 / 8  # once a collar is certain, its other stretches may be this short
-STRAY_PIXELS = 10  # so few around a probe are no reason to read the whole border
-# A collar ends abruptly. Shadow and snow fade into what lies around them.
+MIN_EXTRA_RUN_FRACTION = 1 / 8  # once a collar is certain, its other runs may be this short
+STRAY_PIXELS = 10  # this few flat pixels around a probe do not justify reading the border
+# A collar ends abruptly. Shadow and snow fade into their surroundings.
 MIN_CONTRAST = {BLACK: 10, WHITE: 24}
 EDGE_SAMPLES, EDGE_WIDTH = 9, 3
-# JPEG blurs a collar's edge, and leaves ripples beside it.
-LOSSY_FLAT, LOSSY_FILL, LOSSY_FRINGE = 2, 10, 3
+# JPEG blurs a collar's edge, and leaves ringing beside it.
+LOSSY_BORDER_TOLERANCE, LOSSY_FILL_TOLERANCE, LOSSY_FRINGE_PIXELS = 2, 10, 3
 
 
 class BorderRun(NamedTuple):
-    """Consecutive pixels of the border, clockwise from the top left corner."""
+    """Consecutive pixels of the image border, counted clockwise from the top left corner."""
 
     start: int
     length: int
 
 
 class CollarMasked(Source):
-    """The collar is looked for on first use. `may_be_blank` lets it fill the whole picture."""
+    """A source whose collar is invalid. The collar is detected on first use.
+
+    With `may_be_blank`, the collar may cover the whole image, as in an empty tile of a mosaic.
+    """
 
     def __init__(self, source: Source, *, is_lossy: bool, may_be_blank: bool) -> None:
         self._source, self.profile = source, source.profile
         self._is_lossy, self._may_be_blank = is_lossy, may_be_blank
         self._lock = threading.Lock()
-        self._regions: list[_Region] | None = None
+        self._regions: list[_CollarRegion] | None = None
 
     @property
     def colours(self) -> list[str]:
-        return ["black" if region.colour == BLACK else "white" for region in self._found()]
+        return ["black" if region.colour == BLACK else "white" for region in self._collar_regions()]
 
     def read(self, window: Window) -> Pixels:
-        whole, fringe = self.profile.grid.window, LOSSY_FRINGE * self._is_lossy
+        extent, fringe = self.profile.grid.window, LOSSY_FRINGE_PIXELS * self._is_lossy
         if self._regions == []:
             return self._source.read(window)
-        wider = window.padded(fringe).intersection(whole)
-        values = self._source.read(wider).values
-        # What is connected to the picture's border must cross the window's.
-        rim, tolerance = _edge_pixels(values), LOSSY_FILL * self._is_lossy
-        near = [colour for colour in MIN_RUN if _is_flat(rim, colour, tolerance).any()]
-        missing = np.zeros(wider.shape, bool)
-        for region in self._found(values if wider == whole else None) if near else ():
-            if region.colour in near:
+        padded = window.padded(fringe).intersection(extent)
+        values = self._source.read(padded).values
+        # Anything connected to the image border must also cross the window's edge.
+        edge, tolerance = _edge_pixels(values), LOSSY_FILL_TOLERANCE * self._is_lossy
+        edge_colours = [colour for colour in MIN_RUN if _is_flat(edge, colour, tolerance).any()]
+        missing = np.zeros(padded.shape, bool)
+        for region in (
+            self._collar_regions(values if padded == extent else None) if edge_colours else ()
+        ):
+            if region.colour in edge_colours:
                 with self._lock:
-                    region.mark(wider, _is_flat(values, region.colour, tolerance), missing)
-        rows, cols = window.slices_in(wider)
-        valid = none_if_all_valid(~_dilate(missing, fringe)[rows, cols]) if near else None
+                    region.mark(padded, _is_flat(values, region.colour, tolerance), missing)
+        rows, cols = window.slices_in(padded)
+        valid = none_if_all_valid(~_dilate(missing, fringe)[rows, cols]) if edge_colours else None
         return Pixels(values[:, rows, cols], valid)
 
-    def _found(self, values: Array | None = None) -> list[_Region]:
-        """`values` are those of the whole picture, if they are at hand."""
+    def _collar_regions(self, values: Array | None = None) -> list[_CollarRegion]:
+        """Return one region per collar colour. `values` is the whole image, if already read."""
         with self._lock:
             if self._regions is None:
                 border = _Border(self._source, values, self._is_lossy)
                 seeds = border.collar_pixels(may_be_blank=self._may_be_blank)
-                tolerance = LOSSY_FILL * self._is_lossy
+                tolerance = LOSSY_FILL_TOLERANCE * self._is_lossy
                 self._regions = [
-                    _Region(self._source, c, tolerance, its) for c, its in seeds.items()
+                    _CollarRegion(self._source, colour, tolerance, pixels)
+                    for colour, pixels in seeds.items()
                 ]
             return self._regions
 
 
 class _Border:
-    """Decides which stretches of a picture's border are collar."""
+    """Finds the runs of an image border that belong to a collar."""
 
     def __init__(self, source: Source, values: Array | None, is_lossy: bool) -> None:
-        self._source, self._values, self._whole = source, values, source.profile.grid.window
-        self._flat, self._fill = LOSSY_FLAT * is_lossy, LOSSY_FILL * is_lossy
-        height, width = self._whole.shape
-        self._side, self._length = (height + width) / 2, 2 * (height + width)
+        self._source, self._values, self._extent = source, values, source.profile.grid.window
+        self._border_tolerance, self._fill_tolerance = (
+            LOSSY_BORDER_TOLERANCE * is_lossy,
+            LOSSY_FILL_TOLERANCE * is_lossy,
+        )
+        height, width = self._extent.shape
+        self._mean_side, self._perimeter = (height + width) / 2, 2 * (height + width)
         self._corners = np.array([0, width, width + height, 2 * width + height])
-        if values is None and self._whole.area <= 4 * CELL_SIZE**2:
-            self._values = source.read(self._whole).values
+        if values is None and self._extent.area <= 4 * CELL_SIZE**2:
+            self._values = source.read(self._extent).values
 
     def collar_pixels(self, *, may_be_blank: bool) -> dict[int, Array]:
-        """Return, by colour, the rows and columns of the border's pixels that are collar."""
-        colours = list(MIN_RUN) if self._values is not None else self._probed()
-        ring, found = self._ring() if colours else np.zeros(0), {}
+        """Return, by colour, the rows and columns of the border pixels that are collar."""
+        colours = list(MIN_RUN) if self._values is not None else self._probe_colours()
+        border, pixels = self._border_values() if colours else np.zeros(0), {}
         for colour in colours:
-            stretches = _border_runs(_is_flat(ring, colour, self._flat))
-            if not any(self._is_long(stretch, colour) for stretch in stretches):
+            runs = _border_runs(_is_flat(border, colour, self._border_tolerance))
+            if not any(self._is_long(run, colour) for run in runs):
                 continue
-            likely = filter(self._is_likely, stretches)
-            kept = [its for its in likely if self._ends_abruptly(its, colour, may_be_blank)]
-            if any(self._is_long(stretch, colour) for stretch in kept):
-                found[colour] = self._places(np.concatenate([np.arange(a, a + n) for a, n in kept]))
-        return found
+            candidates = filter(self._is_candidate, runs)
+            abrupt = [run for run in candidates if self._ends_abruptly(run, colour, may_be_blank)]
+            if any(self._is_long(run, colour) for run in abrupt):
+                pixels[colour] = self._border_coordinates(
+                    np.concatenate([np.arange(start, start + length) for start, length in abrupt])
+                )
+        return pixels
 
     def _read(self, window: Window) -> Array:
         if self._values is None:
             return self._source.read(window).values
-        rows, cols = window.slices_in(self._whole)
+        rows, cols = window.slices_in(self._extent)
         return self._values[:, rows, cols]
 
-    def _probed(self) -> list[int]:
-        """Return the colours that could be a collar, from a few pixels that a long stretch meets.
+    def _probe_colours(self) -> list[int]:
+        """Return the colours that could form a collar, from a few probes along the border.
 
-        Reading the whole border would decode much of the file.
+        The probes are spaced so that any long run hits one. Reading the whole border would decode
+        much of the file.
         """
-        gap = min(share for share, _ in MIN_RUN.values()) * self._side
+        spacing = min(fraction for fraction, _ in MIN_RUN.values()) * self._mean_side
         rows, cols = (
-            np.linspace(0, side - 1, math.ceil(side / gap) + 1).round().astype(int).tolist()
-            for side in self._whole.shape
+            np.linspace(0, side - 1, math.ceil(side / spacing) + 1).round().astype(int).tolist()
+            for side in self._extent.shape
         )
-        places = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
-        found: set[int] = set()
-        for place in places:
-            pixel = self._read(probe := Window(row=place[0], col=place[1], height=1, width=1))
-            for colour in MIN_RUN.keys() - found:
-                if _is_flat(pixel, colour, self._flat).all():
-                    around = self._read(probe.padded(STRAY_PIXELS).intersection(self._whole))
-                    if _is_flat(_edge_pixels(around), colour, self._flat).sum() > STRAY_PIXELS:
-                        found.add(colour)
-        return sorted(found)
+        positions = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
+        colours: set[int] = set()
+        for position in positions:
+            pixel = self._read(probe := Window(row=position[0], col=position[1], height=1, width=1))
+            for colour in MIN_RUN.keys() - colours:
+                if _is_flat(pixel, colour, self._border_tolerance).all():
+                    around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
+                    if (
+                        _is_flat(_edge_pixels(around), colour, self._border_tolerance).sum()
+                        > STRAY_PIXELS
+                    ):
+                        colours.add(colour)
+        return sorted(colours)
 
-    def _ring(self) -> Array:
-        """Return the border's values. Each corner is in it twice."""
-        height, width = self._whole.shape
+    def _border_values(self) -> Array:
+        """Return the values along the border, clockwise. Each corner appears twice."""
+        height, width = self._extent.shape
         top, bottom = (
             self._read(Window(row=row, col=0, height=1, width=width))[:, 0]
             for row in (0, height - 1)
@@ -158,40 +174,40 @@ class _Border:
         )
         return np.hstack([top, right, bottom[:, ::-1], left[:, ::-1]])
 
-    def _places(self, positions: Array) -> Array:
-        """Return the row, the column and the side of positions on the border."""
-        height, width = self._whole.shape
-        positions = positions % self._length
+    def _border_coordinates(self, positions: Array) -> Array:
+        """Return the row, column and side (0 to 3, from the top) of positions along the border."""
+        height, width = self._extent.shape
+        positions = positions % self._perimeter
         side = np.searchsorted(self._corners, positions, "right") - 1
         along = positions - self._corners[side]
         rows = np.choose(side, [0, along, height - 1, height - 1 - along])
         cols = np.choose(side, [along, width - 1, width - 1 - along, 0])
         return np.column_stack([rows, cols, side])
 
-    def _has_corner(self, stretch: BorderRun) -> bool:
-        return bool(((self._corners - stretch.start) % self._length < stretch.length).any())
+    def _has_corner(self, run: BorderRun) -> bool:
+        return bool(((self._corners - run.start) % self._perimeter < run.length).any())
 
-    def _is_long(self, stretch: BorderRun, colour: int) -> bool:
-        share, pixels = (MIN_CORNER_RUN if self._has_corner(stretch) else MIN_RUN)[colour]
-        return stretch.length >= max(share * self._side, pixels)
+    def _is_long(self, run: BorderRun, colour: int) -> bool:
+        fraction, pixels = (MIN_CORNER_RUN if self._has_corner(run) else MIN_RUN)[colour]
+        return run.length >= max(fraction * self._mean_side, pixels)
 
-    def _is_likely(self, stretch: BorderRun) -> bool:
-        is_corner = stretch.length > 2 and self._has_corner(stretch)
-        return is_corner or stretch.length >= MIN_EXTRA_RUN_FRACTION * self._side
+    def _is_candidate(self, run: BorderRun) -> bool:
+        is_corner = run.length > 2 and self._has_corner(run)
+        return is_corner or run.length >= MIN_EXTRA_RUN_FRACTION * self._mean_side
 
-    def _ends_abruptly(self, stretch: BorderRun, colour: int, may_be_blank: bool) -> bool:
-        """Walk inwards from the stretch, and look at what follows the flat colour."""
-        shares = (np.arange(EDGE_SAMPLES) + 0.5) / EDGE_SAMPLES
-        places = self._places(stretch.start + (shares * stretch.length).astype(int)).tolist()
-        found = (self._step(row, col, side, colour) for row, col, side in places)
-        steps = [step for step in found if step is not None]
-        if not steps:
-            return may_be_blank or stretch.length < self._length
-        return bool(np.median(steps) >= MIN_CONTRAST[colour] + self._fill)
+    def _ends_abruptly(self, run: BorderRun, colour: int, may_be_blank: bool) -> bool:
+        """Return whether the flat colour ends in a sharp edge, going inwards from the run."""
+        fractions = (np.arange(EDGE_SAMPLES) + 0.5) / EDGE_SAMPLES
+        starts = self._border_coordinates(run.start + (fractions * run.length).astype(int)).tolist()
+        measured = (self._edge_contrast(row, col, side, colour) for row, col, side in starts)
+        contrasts = [contrast for contrast in measured if contrast is not None]
+        if not contrasts:
+            return may_be_blank or run.length < self._perimeter
+        return bool(np.median(contrasts) >= MIN_CONTRAST[colour] + self._fill_tolerance)
 
-    def _step(self, row: int, col: int, side: int, colour: int) -> int | None:
-        """Return how far the first pixels past the flat colour differ from it, if there are any."""
-        height, width = self._whole.shape
+    def _edge_contrast(self, row: int, col: int, side: int, colour: int) -> int | None:
+        """Return how much the first pixels past the flat colour differ from it; None if none do."""
+        height, width = self._extent.shape
         depth = width if side % 2 else height
         for start in range(0, depth, CELL_SIZE):
             length = min(CELL_SIZE + EDGE_WIDTH, depth - start)
@@ -203,103 +219,103 @@ class _Border:
             )
             line = self._read(window).reshape(-1, length)[:, :: -1 if side in (1, 2) else 1]
             distance = np.abs(line.astype(int) - colour).max(axis=0)
-            if len(ends := np.flatnonzero(distance[:CELL_SIZE] > self._fill)):
-                reach = EDGE_WIDTH + LOSSY_FRINGE * bool(self._fill)
+            if len(ends := np.flatnonzero(distance[:CELL_SIZE] > self._fill_tolerance)):
+                reach = EDGE_WIDTH + LOSSY_FRINGE_PIXELS * bool(self._fill_tolerance)
                 return int(distance[ends[0] : ends[0] + reach].max())
         return None
 
 
 @dataclass
 class _Cell:
-    """The areas of flat colour that reach the edges of one square. They are numbered from 1."""
+    """The flat-coloured components that touch the edges of one cell, labelled from 1."""
 
-    edges: tuple[Array, ...]  # the areas along the top, right, bottom and left
-    seeds: set[int]  # those that hold a pixel of the collar's stretches
-    mask: Array | bool | None = None  # the collar, once it is known: packed bits, all or none
+    edges: tuple[Array, ...]  # the labels along the top, right, bottom and left
+    seeds: set[int]  # the components that contain a border pixel of the collar
+    mask: Array | bool | None = None  # the collar, once known: packed bits, or a bool if uniform
 
 
-class _Region:
-    """All that is connected to some pixels of the border, worked out as far as it is asked for."""
+class _CollarRegion:
+    """The pixels connected to seeds on the border, computed lazily cell by cell."""
 
     def __init__(self, source: Source, colour: int, tolerance: int, seeds: Array) -> None:
         self._source, self.colour, self._tolerance = source, colour, tolerance
-        self._seeds, self._whole = seeds[:, :2], source.profile.grid.window
+        self._seeds, self._extent = seeds[:, :2], source.profile.grid.window
         self._seed_cells = np.unique(self._seeds // CELL_SIZE, axis=0) * CELL_SIZE
         self._cells: dict[Window, _Cell] = {}
-        self._known: dict[tuple[Window, int], bool] = {}
+        self._connected: dict[tuple[Window, int], bool] = {}
 
     def mark(self, window: Window, flat: Bools, missing: Bools) -> None:
         """Add the collar to `missing`. `flat` says which pixels of the window have its colour."""
         for square in window.cells(CELL_SIZE):
-            cell = square.intersection(self._whole)
+            cell = square.intersection(self._extent)
             part = cell.intersection(window)
-            place = part.slices_in(window)
-            if flat[place].any():
-                mask = self._mask(cell, flat[place] if part == cell else None)
-                missing[place] |= mask[part.slices_in(cell)]
+            slices = part.slices_in(window)
+            if flat[slices].any():
+                mask = self._cell_mask(cell, flat[slices] if part == cell else None)
+                missing[slices] |= mask[part.slices_in(cell)]
 
-    def _mask(self, window: Window, flat: Bools | None) -> Bools:
+    def _cell_mask(self, window: Window, flat: Bools | None) -> Bools:
         cell = self._cells.get(window)
         if cell is None or cell.mask is None:
-            areas = self._areas(window, flat)
+            components = self._components(window, flat)
             cell = self._cells[window]
-            numbers = np.unique(np.concatenate(cell.edges)).tolist()
-            is_collar = np.zeros(areas.max() + 1, bool)
-            is_collar[[n for n in numbers if n and self._is_collar(window, n)]] = True
-            mask = is_collar.take(areas)
+            labels = np.unique(np.concatenate(cell.edges)).tolist()
+            is_collar = np.zeros(components.max() + 1, bool)
+            is_collar[[n for n in labels if n and self._is_collar(window, n)]] = True
+            mask = is_collar.take(components)
             cell.mask = bool(mask[0, 0]) if mask.all() or not mask.any() else np.packbits(mask)
         if isinstance(cell.mask, bool):
             return np.full(window.shape, cell.mask)
         return np.unpackbits(cell.mask, count=window.area).reshape(window.shape).view(bool)
 
-    def _areas(self, window: Window, flat: Bools | None = None) -> Array:
+    def _components(self, window: Window, flat: Bools | None = None) -> Array:
         if flat is None:
             flat = _is_flat(self._source.read(window).values, self.colour, self._tolerance)
-        areas = _label_components(flat)
+        components = _label_components(flat)
         if window not in self._cells:
             seeds = self._seeds - window[:2]
             rows, cols = seeds[((seeds >= 0) & (seeds < window.shape)).all(axis=1)].T
-            edges = areas[0], areas[:, -1], areas[-1], areas[:, 0]
+            edges = components[0], components[:, -1], components[-1], components[:, 0]
             self._cells[window] = _Cell(
-                tuple(edge.copy() for edge in edges), set(areas[rows, cols].tolist())
+                tuple(edge.copy() for edge in edges), set(components[rows, cols].tolist())
             )
-        return areas
+        return components
 
-    def _is_collar(self, window: Window, area: int) -> bool:
-        """Follow the area from cell to cell, the nearest to the collar's stretches first."""
-        seen, waiting, found = {(window, area)}, [(0, window, area)], False
-        while waiting:
-            _, cell, number = heapq.heappop(waiting)
-            if (known := self._known.get((cell, number))) is not None:
-                found = known
+    def _is_collar(self, window: Window, component: int) -> bool:
+        """Return whether a component is connected to a seed, searching towards the seeds first."""
+        seen, queue, is_connected = {(window, component)}, [(0, window, component)], False
+        while queue:
+            _, cell, label = heapq.heappop(queue)
+            if (known := self._connected.get((cell, label))) is not None:
+                is_connected = known
                 break
-            if found := number in self._cells[cell].seeds:
+            if is_connected := label in self._cells[cell].seeds:
                 break
-            for other in set(self._neighbours(cell, number)) - seen:
+            for other in set(self._neighbours(cell, label)) - seen:
                 seen.add(other)
                 distance = int(np.abs(self._seed_cells - other[0][:2]).sum(axis=1).min())
-                heapq.heappush(waiting, (distance, *other))
-        self._known |= dict.fromkeys(seen, found)
-        return found
+                heapq.heappush(queue, (distance, *other))
+        self._connected |= dict.fromkeys(seen, is_connected)
+        return is_connected
 
-    def _neighbours(self, cell: Window, area: int) -> Iterator[tuple[Window, int]]:
+    def _neighbours(self, cell: Window, component: int) -> Iterator[tuple[Window, int]]:
         for side, (down, across) in enumerate(((-1, 0), (0, 1), (1, 0), (0, -1))):
-            touching = self._cells[cell].edges[side] == area
+            touching = self._cells[cell].edges[side] == component
             square = Window(
                 row=cell.row + down * CELL_SIZE,
                 col=cell.col + across * CELL_SIZE,
                 height=CELL_SIZE,
                 width=CELL_SIZE,
             )
-            if touching.any() and (other := square.intersection(self._whole)).area:
+            if touching.any() and (other := square.intersection(self._extent)).area:
                 if other not in self._cells:
-                    self._areas(other)
+                    self._components(other)
                 facing = self._cells[other].edges[(side + 2) % 4][touching]
                 yield from ((other, n) for n in np.unique(facing).tolist() if n)
 
 
 def _is_flat(values: Array, colour: int, tolerance: int) -> Bools:
-    """Return where all bands, which are the first axis, have the colour."""
+    """Return where all bands (the first axis) are within `tolerance` of the colour."""
     flat = np.ones(values.shape[1:], bool)
     for band in values:
         flat &= band <= tolerance if colour == BLACK else band >= WHITE - tolerance
@@ -311,7 +327,7 @@ def _edge_pixels(values: Array) -> Array:
 
 
 def _border_runs(flat: Bools) -> list[BorderRun]:
-    """Return the runs of a ring."""
+    """Return the runs of True in a circular array."""
     if flat.all():
         return [BorderRun(0, len(flat))]
     first = int(np.argmin(flat))
@@ -321,20 +337,20 @@ def _border_runs(flat: Bools) -> list[BorderRun]:
 
 
 def _label_components(flat: Bools) -> Array:
-    """Number the areas whose pixels share sides, by joining the runs of neighbouring rows."""
+    """Label the 4-connected components from 1, by union-find over the runs of adjacent rows."""
     if flat.all():
         return np.ones(flat.shape, np.int32)
     starts = flat.copy()
     starts[:, 1:] &= ~flat[:, :-1]
     runs = np.cumsum(starts, dtype=np.int32).reshape(flat.shape) * flat
-    meeting = flat[:-1] & flat[1:] & (starts[:-1] | starts[1:])
-    upper, lower = runs[:-1][meeting], runs[1:][meeting]
+    touching = flat[:-1] & flat[1:] & (starts[:-1] | starts[1:])
+    upper, lower = runs[:-1][touching], runs[1:][touching]
     roots: Array = np.arange(runs.max() + 1, dtype=np.int32)
     while (apart := roots[upper] != roots[lower]).any():
         first, second = roots[upper[apart]], roots[lower[apart]]
         np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))
-        while ((further := roots[roots]) != roots).any():
-            roots = further
+        while ((next_roots := roots[roots]) != roots).any():
+            roots = next_roots
     return np.asarray(roots[runs])
 
 

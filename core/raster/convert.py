@@ -1,4 +1,4 @@
-"""Sources that change another's values: palette to RGB, and a wider data type."""
+"""Sources that convert another source's values: palette to RGB, data type and NoData."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ RGB = (Band("red"), Band("green"), Band("blue"))
 
 
 class PaletteExpanded(Source):
-    """Values without a colour, or with a transparent one, are missing and black."""
+    """A paletted band as RGB. Transparent or unlisted values are invalid and black."""
 
     def __init__(self, source: Source, palette: Array) -> None:
         self._source = source
@@ -38,6 +38,8 @@ class PaletteExpanded(Source):
 
 
 class Upcast(Source):
+    """A source cast to a wider data type."""
+
     def __init__(self, source: Source, dtype: str) -> None:
         self._source = source
         notes = source.profile.notes | {"widened_from": source.profile.dtype}
@@ -49,7 +51,7 @@ class Upcast(Source):
 
 
 class NanForNoData(Source):
-    """For floats that share a file with others whose NoData value differs."""
+    """A float source with NaN as NoData, for stacking with sources whose NoData differs."""
 
     def __init__(self, source: Source) -> None:
         self._source = source

@@ -1,6 +1,7 @@
-"""Imagery that a server failed to give. It is missing for now, and a later run may get it.
+"""Record imagery that a server failed to deliver, so that a later run can fill it in.
 
-A source notes a gap on the thread that reads it, so no wrapper in between need know of gaps.
+A source records a gap in a context variable of the reading thread, so the sources that wrap it need
+not pass gaps on.
 """
 
 from collections.abc import Iterator
@@ -15,25 +16,29 @@ RESUME_HINT = "What was finished is kept, so the same job can be run again."
 
 
 class Gap(NamedTuple):
+    """An area that could not be read, and why."""
+
     grid: Grid
     problem: str
-    tolerance: float  # the share of a chunk that such gaps may take
+    tolerance: float  # the fraction of a chunk that such gaps may cover
 
 
-_noted: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)
+_recorded: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)
 
 
 def record(gap: Gap) -> None:
+    """Record a gap on this thread, or raise a ServiceError if none is tolerated."""
     if gap.tolerance == 0:
         raise ServiceError(f"The {gap.problem}, and no tile may fail. {RESUME_HINT}")
-    if (noted := _noted.get()) is not None:
-        noted.append(gap)
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(gap)
 
 
 @contextmanager
-def recording(found: list[Gap]) -> Iterator[None]:
-    token = _noted.set(found)
+def recording(gaps: list[Gap]) -> Iterator[None]:
+    """Append the gaps that this thread meets to `gaps`."""
+    token = _recorded.set(gaps)
     try:
         yield
     finally:
-        _noted.reset(token)
+        _recorded.reset(token)

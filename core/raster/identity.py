@@ -1,6 +1,7 @@
-"""Identifying rasters by their content, so that a copy is the same and an edit is not.
+"""Identify rasters by their content, so that a copy compares equal and an edit does not.
 
-A fingerprint has a file's time, as the dataset format asks. Here a checksum takes its place.
+The dataset format puts a file's modification time in its fingerprint. An identity replaces that
+time with a checksum.
 """
 
 import hashlib
@@ -19,41 +20,39 @@ from ..parallel.threads import worker_count
 from .source import Profile
 from .warp import footprint
 
-MAX_CHECKSUM_BYTES = (
-    4_000_000_000  # a larger raster takes too long to read, and is known by its time
-)
+MAX_CHECKSUM_BYTES = 4_000_000_000  # larger rasters take too long to read, so their mtime is used
 SECTION_BYTES, BLOCK_BYTES = 1 << 25, 1 << 20
-MTIME_RESOLUTION_SECONDS = 2  # some disks give two writes within this span the same time
+MTIME_RESOLUTION_SECONDS = 2  # on some file systems, writes this close share an mtime
 CACHE_SECONDS = 90 * 86_400
 
 
 def identity(profile: Profile, margin: int = 0) -> Any:
-    """Return what stands for a source's fingerprint when two jobs are compared."""
+    """Return the value by which two jobs' sources are compared."""
     if not any(profile.part_files):
         return profile.fingerprint
     return [without_mtimes(profile.fingerprint), [i for i, _ in part_identities(profile, margin)]]
 
 
 def part_identities(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]]:
-    """Return the identity and the own grid of each of a source's rasters.
+    """Return the identity and the native grid of each of a source's rasters.
 
-    Of a large mosaic, only those within `margin` pixels of the source's grid are read.
+    In a large mosaic, only the files within `margin` pixels of the source's grid are checksummed.
     """
     if not (profile.parts and any(profile.part_files)):
         return list(profile.parts or [(profile.fingerprint, profile.grid)])
     is_small = sum(map(_size, profile.part_files)) <= MAX_CHECKSUM_BYTES
     reach = profile.grid.crop(profile.grid.window.padded(margin))
     return [
-        (file_identity(fingerprint, paths if is_small or footprint(own, reach).area else ()), own)
-        for (fingerprint, own), paths in zip(profile.parts, profile.part_files, strict=True)
+        (file_identity(fingerprint, paths if is_small or footprint(grid, reach).area else ()), grid)
+        for (fingerprint, grid), paths in zip(profile.parts, profile.part_files, strict=True)
     ]
 
 
 def file_identity(fingerprint: Any, paths: Sequence[Path]) -> Any:
     """Return one raster's identity. `paths` are the local files that it consists of."""
     try:
-        is_read = _size(paths) <= MAX_CHECKSUM_BYTES
-        states = [_checksum(path) if is_read else path.stat().st_mtime_ns for path in paths]
+        is_small = _size(paths) <= MAX_CHECKSUM_BYTES
+        states = [_checksum(path) if is_small else path.stat().st_mtime_ns for path in paths]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
     return [without_mtimes(fingerprint), states]
@@ -71,34 +70,37 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def _checksum(path: Path) -> str:
-    """The cache spares reading a file again while its size and times stay the same."""
+    """Return a file's checksum, cached for as long as its size and times stay the same."""
     status = path.stat()
     if status.st_size <= BLOCK_BYTES:
         return _read_checksum(path, status.st_size)
     state = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    key, shelf = hashlib.sha256(repr(state).encode()).hexdigest(), _checksum_cache(cache_folder())
-    if known := shelf.get(key):
-        return known.decode()
+    key, cache = hashlib.sha256(repr(state).encode()).hexdigest(), _checksum_cache(cache_folder())
+    if cached := cache.get(key):
+        return cached.decode()
     is_settled = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
     checksum = _read_checksum(path, status.st_size)
-    shelf.put(key, checksum.encode(), CACHE_SECONDS * is_settled)
+    cache.put(key, checksum.encode(), CACHE_SECONDS * is_settled)
     return checksum
 
 
 @lru_cache(maxsize=1)
 def _checksum_cache(_folder: Path) -> DiskCache:
-    """A new shelf lists all its files before it stores one."""
+    """Return a shared cache, since a new one lists all its files before it stores any."""
     return DiskCache("rasters", CHECKSUMS)
 
 
 def _read_checksum(path: Path, size: int) -> str:
-    """CRC-32 is many times faster than SHA-256, and edits are not made to collide."""
-    starts, of_section = range(0, size, SECTION_BYTES), partial(_section_crc, path)
+    """Compute a checksum from the CRC-32 of each section.
+
+    CRC-32 is many times faster than SHA-256, and edits are not crafted to collide.
+    """
+    starts, section_crc = range(0, size, SECTION_BYTES), partial(_section_crc, path)
     if len(starts) > 1:
         with ThreadPoolExecutor(worker_count()) as pool:
-            sums = list(pool.map(of_section, starts))
+            sums = list(pool.map(section_crc, starts))
     else:
-        sums = list(map(of_section, starts))
+        sums = list(map(section_crc, starts))
     return hashlib.sha256(repr((size, sums)).encode()).hexdigest()
 
 

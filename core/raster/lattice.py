@@ -1,4 +1,8 @@
-"""Putting a source on a grid that shares its pixel corners, without interpolating."""
+"""Put a source on an aligned grid without resampling.
+
+Two grids are aligned, or on one lattice, if they share pixel corners and one pixel size is a whole
+multiple of the other.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,13 +18,14 @@ CORNER_TOLERANCE = 1e-6  # pixels
 
 
 class Alignment(NamedTuple):
-    """A source's pixel is `factor` grid pixels wide, and its first is at (`row`, `col`)."""
+    """How a source lies on a grid: its pixel is `factor` pixels wide and starts at (row, col)."""
 
     factor: int
     row: int
     col: int
 
     def window(self, source: Grid) -> Window:
+        """Return the window of the grid that the source covers."""
         return Window(
             row=self.row,
             col=self.col,
@@ -30,10 +35,13 @@ class Alignment(NamedTuple):
 
 
 def alignment(source: Grid, grid: Grid) -> Alignment | None:
-    """Return how `source` lies on the lattice of `grid`, or None if it is off it."""
+    """Return how `source` lies on `grid`, or None if they are not aligned."""
     factor = round(source.pixel_size[0] / grid.pixel_size[0])
-    own, wanted = (np.array(g.transform)[[0, 1, 3, 4]] for g in (source, grid))
-    if factor < 1 or np.abs(own - factor * wanted).max() > SIZE_TOLERANCE * source.pixel_size[0]:
+    source_terms, grid_terms = (np.array(g.transform)[[0, 1, 3, 4]] for g in (source, grid))
+    if (
+        factor < 1
+        or np.abs(source_terms - factor * grid_terms).max() > SIZE_TOLERANCE * source.pixel_size[0]
+    ):
         return None
     corner = grid.to_pixels(np.array([source.transform[2::3]]))[0]
     if np.abs(corner - corner.round()).max() > CORNER_TOLERANCE:
@@ -44,6 +52,8 @@ def alignment(source: Grid, grid: Grid) -> Alignment | None:
 
 
 class Cropped(Source):
+    """A window of a source."""
+
     def __init__(self, source: Source, window: Window) -> None:
         self._source, self._window = source, window
         self.profile = replace(source.profile, grid=source.profile.grid.crop(window))
@@ -53,11 +63,11 @@ class Cropped(Source):
 
 
 class Regridded(Source):
-    """A source on another grid of its lattice. Coarser pixels are repeated."""
+    """A source on an aligned grid. Coarser pixels are repeated, and the outside is invalid."""
 
-    def __init__(self, source: Source, grid: Grid, place: Alignment) -> None:
-        self._source, self._place = source, place
-        self._covered = place.window(source.profile.grid)
+    def __init__(self, source: Source, grid: Grid, alignment: Alignment) -> None:
+        self._source, self._alignment = source, alignment
+        self._covered = alignment.window(source.profile.grid)
         self.profile = replace(source.profile, grid=grid)
 
     def read(self, window: Window) -> Pixels:
@@ -73,16 +83,16 @@ class Regridded(Source):
         return Pixels(values, valid)
 
     def _read_covered(self, window: Window) -> Pixels:
-        factor, top, left = self._place
+        factor, top, left = self._alignment
         if factor == 1:
             return self._source.read(window.shifted(-top, -left))
         rows = (np.arange(window.row, window.bottom) - top) // factor
         cols = (np.arange(window.col, window.right) - left) // factor
         row, col = int(rows[0]), int(cols[0])
-        own = Window(
+        source_window = Window(
             row=row, col=col, height=int(rows[-1]) - row + 1, width=int(cols[-1]) - col + 1
         )
-        values, valid = self._source.read(own)
+        values, valid = self._source.read(source_window)
         index = np.ix_(rows - row, cols - col)
         repeated = values.transpose(1, 2, 0)[index].transpose(2, 0, 1)
         return Pixels(repeated, None if valid is None else none_if_all_valid(valid[index]))

@@ -1,4 +1,4 @@
-"""Which values of a band are NoData, judged as GDAL's masks judge them."""
+"""Decide which values of a band are NoData, in the same way as GDAL's masks."""
 
 import math
 from functools import lru_cache
@@ -9,9 +9,9 @@ from ..grid import Array
 
 
 def snap_to_nodata(band: Array, nodata: float | None, stored_as: str) -> None:
-    """Give the NoData value itself to the floats that GDAL takes for it.
+    """Set the floats that GDAL treats as NoData to exactly `nodata`, in place.
 
-    Files often state that value with fewer digits than their pixels have.
+    Files often store the NoData value with fewer digits than their pixels have.
     """
     if nodata and math.isfinite(nodata) and np.dtype(stored_as).kind == "f":
         low, high = _masked_range(nodata, "float64" if stored_as == "float64" else "float32")
@@ -22,6 +22,7 @@ def snap_to_nodata(band: Array, nodata: float | None, stored_as: str) -> None:
 
 @lru_cache(maxsize=64)
 def _masked_range(nodata: float, dtype: str) -> tuple[float, float]:
+    """Return the lowest and highest values that GDAL's approximate comparison masks."""
     number, epsilon = np.dtype(dtype).type, np.finfo("float32").eps
     size = number(abs(nodata))
 

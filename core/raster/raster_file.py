@@ -1,4 +1,4 @@
-"""Any raster that GDAL opens, as a source."""
+"""A source that reads any raster that GDAL can open."""
 
 import hashlib
 import math
@@ -27,15 +27,17 @@ from .storage import GDAL_ERRORS, ReadRequest, Storage, open_raster
 from .truncation import require_not_truncated
 
 QUALITY_BAND_NAME = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
-READ_OPTION_KEYS = ("overview", "bands", "nodata")  # of a fingerprint; the rest identify the file
-MAX_PICTURE_BANDS = 4  # at most: colours, with alpha or near infrared
+READ_OPTION_KEYS = ("overview", "bands", "nodata")  # a fingerprint's other keys identify the file
+MAX_PICTURE_BANDS = 4  # RGB, plus alpha or near infrared
 LOSSY_DRIVERS = ("JPEG", "JP2", "ECW", "MrSID", "WEBP")
 TIME_DIMENSION = re.compile(r"NETCDF_DIM_(\w*time|t|day|month|year)", re.IGNORECASE)
-# Without these GDAL fills the rest of a cut-off JPEG or PNG and carries on.
+# Without these GDAL silently fills in the rest of a truncated JPEG or PNG.
 STRICT_READ_OPTIONS = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 
 
 class RasterFile(Source):
+    """One raster file, local or remote."""
+
     def __init__(
         self,
         path: str | Storage,
@@ -52,9 +54,11 @@ class RasterFile(Source):
         needs_every_band: bool = False,
         needs_position: bool = True,
     ) -> None:
-        """Open `path`; `key` names its block of the recipe, and `title` the source.
+        """Open `path` and read its metadata.
 
-        By default a band that is tagged as alpha marks what is missing unless it is in `bands`.
+        `key` is the recipe block that error messages name, and `title` the source's name. By
+        default a band tagged as alpha masks pixels, unless it is listed in `bands`. With
+        `needs_every_band`, a pixel is invalid if any band is NoData, and not only if all are.
         """
         self.storage = storage = Storage(path) if isinstance(path, str) else path
         self.path, self.name, self._overview = storage.path, storage.name, overview
@@ -67,17 +71,19 @@ class RasterFile(Source):
             owner = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
             points, full_shape = dataset.gcps, dataset.shape
         with storage.open(overview) as dataset:
-            self._bands = self._checked_bands(dataset, bands, key)
-            dtype = self._checked_dtype(dataset)
+            self._bands = self._select_bands(dataset, bands, key)
+            dtype = self._common_dtype(dataset)
             self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
             declared = [
                 dataset.nodatavals[b - 1] if nodata is None else nodata for b in self._bands
             ]
             self._nodata = [
-                self._storable(value, own if own == "float32" else dtype, report)
+                self._cast_nodata(value, own if own == "float32" else dtype, report)
                 for value, own in zip(declared, self._dtypes, strict=True)
             ]
-            self._ignored = [self._storable(value, dtype, report) for value in ignore_values]
+            self._ignore_values = [
+                self._cast_nodata(value, dtype, report) for value in ignore_values
+            ]
             alpha = alpha_band_index(dataset)
             masks = alpha not in (bands or ()) if masks_by_alpha is None else masks_by_alpha
             self._alpha = alpha if masks else None
@@ -87,17 +93,17 @@ class RasterFile(Source):
                 self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
             )
             self.is_lossy = is_lossy(dataset)
-            self._reading = _fast_read_options(dataset)
+            self._read_options = _fast_read_options(dataset)
             self.palette = _palette(dataset, self._bands)
             titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
-            named = _named_bands(dataset, self._bands)
+            named = _describe_bands(dataset, self._bands)
             paths = storage.local_files(dataset, with_overviews=overview > 0)
             self.control_points: ControlPoints | None = None
             if points[0] and dataset.transform.is_identity and needs_position:
                 shrinking = dataset.width / full_shape[1], dataset.height / full_shape[0]
                 self.control_points = ControlPoints(points[0], self.name, shrinking)
             self.profile = Profile(
-                self._checked_grid(dataset, crs_override, points[1], key)
+                self._read_grid(dataset, crs_override, points[1], key)
                 if needs_position
                 else Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape),
                 named,
@@ -118,14 +124,14 @@ class RasterFile(Source):
                 is_remote=storage.is_remote,
             )
         self.has_nodata_or_mask = bool(
-            self._alpha or self._masked_bands or self._ignored or set(declared) != {None}
+            self._alpha or self._masked_bands or self._ignore_values or set(declared) != {None}
         )
         own = self.profile.fingerprint, self.profile.grid
         self.profile = replace(self.profile, parts=(own,))
 
     @property
     def may_have_empty_band(self) -> bool:
-        """Whether one band can be empty while the others show something."""
+        """Whether one band can be all NoData while the others have data."""
         has_nodata = np.dtype(self.profile.dtype).kind == "f" or set(self._nodata) != {None}
         return self._needs_every_band and has_nodata
 
@@ -134,23 +140,23 @@ class RasterFile(Source):
         self._nodata = [None] * len(self._bands)
 
     def band_validity(self, values: Array) -> Bools:
-        """Return where each band of values that were read is not NoData."""
+        """Return, for each band of `values`, where it is not NoData."""
         return np.stack(list(map(has_data, values, self._nodata)))
 
     def read(self, window: Window) -> Pixels:
-        # Closing the file after each read frees its share of GDAL's block cache, which is
-        # global and so not ours to shrink.
+        # Closing the file after each read frees its blocks in GDAL's cache. That cache is shared
+        # with QGIS, so we must not shrink it.
         ranges = ((window.row, window.bottom), (window.col, window.right))
         values = self.profile.new_array(window.shape)
         bands = [*self._bands, self._alpha] if self._alpha else self._bands
-        # A mask can be made from all of the bands.
-        needed = ReadRequest(
+        # GDAL can derive a mask from all bands, so a masked read requests them all.
+        request = ReadRequest(
             self.profile.grid.window.shape, window, () if self._masked_bands else bands
         )
         try:
             with (
-                self.storage.gdal_path(needed) as name,
-                rasterio.Env(**STRICT_READ_OPTIONS, **self._reading),
+                self.storage.gdal_path(request) as name,
+                rasterio.Env(**STRICT_READ_OPTIONS, **self._read_options),
                 open_raster(name, self._overview) as dataset,
             ):
                 if len(set(dataset.dtypes)) == 1:
@@ -160,8 +166,8 @@ class RasterFile(Source):
                         dataset.read([band], window=ranges, out=out[None])
                 for out, nodata, dtype in zip(values, self._nodata, self._dtypes, strict=True):
                     snap_to_nodata(out, nodata, dtype)
-                valid = self._has_data(values)
-                for value in self._ignored:
+                valid = self._valid_by_nodata(values)
+                for value in self._ignore_values:
                     valid = combine_masks(valid, (values != value).any(axis=0))
                 if self._alpha:
                     valid = combine_masks(valid, dataset.read([self._alpha], window=ranges)[0] != 0)
@@ -178,10 +184,11 @@ class RasterFile(Source):
             ) from error
         return Pixels(values, none_if_all_valid(valid))
 
-    def _essential_bands(self) -> list[int]:
-        """Return the bands, from 0, without any one of which a pixel is missing.
+    def _required_bands(self) -> list[int]:
+        """Return the 0-based indexes of the bands whose NoData alone makes a pixel invalid.
 
-        In integers 0 is also the darkest value, so there it counts only if all bands have it.
+        In integer data 0 is also the darkest value, so a NoData of 0 counts only if all bands have
+        it.
         """
         return [
             index
@@ -189,19 +196,19 @@ class RasterFile(Source):
             if self._needs_every_band and (nodata or np.dtype(dtype).kind == "f")
         ]
 
-    def _has_data(self, values: Array) -> Bools | None:
-        if essential := self._essential_bands():
+    def _valid_by_nodata(self, values: Array) -> Bools | None:
+        if required := self._required_bands():
             return reduce(
-                combine_masks, (has_data(values[n], self._nodata[n]) for n in essential), None
+                combine_masks, (has_data(values[n], self._nodata[n]) for n in required), None
             )
         if values.dtype.kind != "f" and None in self._nodata:
             return None
-        found = np.zeros(values.shape[1:], bool)
+        valid = np.zeros(values.shape[1:], bool)
         for band, nodata in zip(values, self._nodata, strict=True):
-            found |= has_data(band, nodata)
-            if found.all():
+            valid |= has_data(band, nodata)
+            if valid.all():
                 return None
-        return found
+        return valid
 
     def _check_overview(self, dataset: Any, key: str) -> None:
         available = len(dataset.overviews(1)) if self._overview else 0
@@ -210,14 +217,14 @@ class RasterFile(Source):
                 f"{key}.overview is {self._overview}, but {self.name} has {available} overviews."
             )
 
-    def _checked_bands(self, dataset: Any, bands: Sequence[int] | None, key: str) -> list[int]:
+    def _select_bands(self, dataset: Any, bands: Sequence[int] | None, key: str) -> list[int]:
         if bands and max(bands) > dataset.count:
             raise InputError(
                 f"{key} asks for band {max(bands)}, but {self.name} has only {dataset.count}."
             )
         return list(bands or dataset.indexes)
 
-    def _checked_dtype(self, dataset: Any) -> str:
+    def _common_dtype(self, dataset: Any) -> str:
         dtypes = {dataset.dtypes[band - 1] for band in self._bands}
         if any("complex" in dtype for dtype in dtypes):
             raise InputError(
@@ -226,22 +233,21 @@ class RasterFile(Source):
         common = np.result_type(*dtypes).name
         return "float32" if common == "float16" else common
 
-    def _checked_grid(
-        self, dataset: Any, crs_override: str | None, points_crs: Any, key: str
-    ) -> Grid:
+    def _read_grid(self, dataset: Any, crs_override: str | None, points_crs: Any, key: str) -> Grid:
         points, transform = self.control_points, dataset.transform
         if not points and (transform.is_identity or transform.is_degenerate):
             remedy = "Orthorectify it" if dataset.rpcs else "Georeference it"
             raise InputError(f"{self.name} has no position on the map. {remedy} first.")
-        own = (points and points_crs) or dataset.crs
-        stated = crs_override or (own.to_wkt() if own else None)
-        if not stated:
+        file_crs = (points and points_crs) or dataset.crs
+        crs_text = crs_override or (file_crs.to_wkt() if file_crs else None)
+        if not crs_text:
             raise InputError(f"{self.name} has no CRS. " + crs_remedy(key))
         a, b, c, d, e, f = (value + 0.0 for value in tuple(dataset.transform)[:6])  # no -0.0
-        placed = points.transform if points else (a, b, c, d, e, f)
-        return Grid(crs.canonical(stated), placed, dataset.height, dataset.width)
+        coefficients = points.transform if points else (a, b, c, d, e, f)
+        return Grid(crs.canonical(crs_text), coefficients, dataset.height, dataset.width)
 
-    def _storable(self, nodata: float | None, dtype: str, report: Report) -> float | None:
+    def _cast_nodata(self, nodata: float | None, dtype: str, report: Report) -> float | None:
+        """Return `nodata` as the data type stores it, or None if no pixel can have that value."""
         if nodata is None or (math.isnan(nodata) and np.dtype(dtype).kind != "f"):
             return None
         if np.dtype(dtype).kind == "f":
@@ -254,28 +260,31 @@ class RasterFile(Source):
         report.warn(f"{self.name} is {dtype}, so no pixel can have the NoData value {nodata:g}.")
         return None
 
-    def _notes(self, side_files: Sequence[Path]) -> dict[str, Any]:
-        notes: dict[str, Any] = {"ignore_values": self._ignored} if self._ignored else {}
+    def _notes(self, sidecars: Sequence[Path]) -> dict[str, Any]:
+        notes: dict[str, Any] = (
+            {"ignore_values": self._ignore_values} if self._ignore_values else {}
+        )
         if self._alpha or self._masked_bands:
             notes["missing_from"] = "alpha" if self._alpha else "mask"
-        if self._essential_bands():
+        if self._required_bands():
             notes["missing_if"] = "any_band"
         if self.control_points:
             pairs = self.control_points.pairs.astype("<f8").tobytes()
             notes["control_points_sha256"] = hashlib.sha256(pairs).hexdigest()
-        parts = [(path.name, path.stat().st_size) for path in side_files]
+        parts = [(path.name, path.stat().st_size) for path in sidecars]
         if parts:  # the tiles of a VRT, a world file, an external mask
             notes["parts_sha256"] = hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
         return notes
 
 
 def has_data(band: Array, nodata: float | None) -> Bools:
-    """Return where one band is neither NoData nor, for floats, NaN or infinite."""
+    """Return where a band is neither NoData nor, for floats, NaN or infinite."""
     differs: Bools = np.ones(band.shape, bool) if nodata is None else band != nodata
     return differs & np.isfinite(band) if band.dtype.kind == "f" else differs
 
 
 def require_single_raster(dataset: Any, name: str, key: str) -> None:
+    """Raise an InputError if the file is a container of subdatasets."""
     if not dataset.count:
         names = (text for tag, text in dataset.tags(ns="SUBDATASETS").items() if "NAME" in tag)
         raise InputError(
@@ -284,8 +293,12 @@ def require_single_raster(dataset: Any, name: str, key: str) -> None:
 
 
 def alpha_band_index(dataset: Any) -> int | None:
-    """Return the band that the file calls alpha. It may still hold data."""
-    tagged = (n for n, meaning in enumerate(dataset.colorinterp, 1) if meaning == ColorInterp.alpha)
+    """Return the 1-based index of the band tagged as alpha. That band may still hold data."""
+    tagged = (
+        n
+        for n, interpretation in enumerate(dataset.colorinterp, 1)
+        if interpretation == ColorInterp.alpha
+    )
     return next(tagged, None) if dataset.count > 1 else None
 
 
@@ -294,29 +307,31 @@ def _is_time_stack(dataset: Any) -> bool:
 
 
 def is_lossy(dataset: Any) -> bool:
-    """Say whether the file's compression changes values, as JPEG does."""
+    """Return whether the file's compression changes values, as JPEG does."""
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
-    is_packed = any(word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL"))
-    is_exact = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")
-    return (is_packed or dataset.driver.startswith(LOSSY_DRIVERS)) and not is_exact
+    has_lossy_codec = any(
+        word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL")
+    )
+    is_lossless_mode = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")
+    return (has_lossy_codec or dataset.driver.startswith(LOSSY_DRIVERS)) and not is_lossless_mode
 
 
 def _fast_read_options(dataset: Any) -> dict[str, Any]:
-    """With both options GDAL decodes blocks straight into our array, past its block cache."""
+    """Return the options with which GDAL decodes straight into our array, bypassing its cache."""
     compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION")
     if dataset.driver != "GTiff" or compression not in ("DEFLATE", "LZW", "ZSTD"):
         return {}
     if not rasterio.env.GDALVersion.runtime().at_least("3.10"):
-        return {}  # 3.6 reads a cut-off file this way without an error
+        return {}  # with these, GDAL 3.6 reads a truncated file without an error
     return {"GDAL_NUM_THREADS": str(worker_count()), "GTIFF_DIRECT_IO": True}
 
 
 def _masked_bands(dataset: Any, bands: list[int]) -> list[int]:
-    """Return the bands whose mask says more than NoData and alpha do."""
+    """Return the bands that have a mask of their own, beyond NoData and alpha."""
     flags = [set(dataset.mask_flag_enums[band - 1]) for band in bands]
     if MaskFlags.per_dataset in flags[0] and MaskFlags.alpha not in flags[0]:
         return bands[:1]
-    return [band for band, own in zip(bands, flags, strict=True) if not own]
+    return [band for band, band_flags in zip(bands, flags, strict=True) if not band_flags]
 
 
 def _palette(dataset: Any, bands: list[int]) -> Array | None:
@@ -330,7 +345,7 @@ def _palette(dataset: Any, bands: list[int]) -> Array | None:
     return np.array([colours[value] for value in range(len(colours))], np.uint8)
 
 
-def _named_bands(dataset: Any, bands: list[int]) -> tuple[Band, ...]:
+def _describe_bands(dataset: Any, bands: list[int]) -> tuple[Band, ...]:
     names = [(dataset.descriptions[band - 1] or "").strip() or f"b{band}" for band in bands]
     if len(set(names)) < len(names):
         names = [f"b{band}" for band in bands]

@@ -1,4 +1,4 @@
-"""Looking at a large area through squares that are scattered over it."""
+"""Sample a large area through square cells that are spread evenly over it."""
 
 import math
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ def spread_order(count: int) -> Array:
 
 
 def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
-    """Yield every square that touches the area, with its pixels that lie inside.
+    """Yield every cell that touches the area, with a mask of its pixels inside the area.
 
-    `area` holds polygons in pixel coordinates. However few are taken, they are spread evenly.
+    `area` holds polygons in pixel coordinates. The first few cells are already spread evenly.
     """
     cells = [cell.intersection(window) for cell in window.cells(CELL_SIZE)]
     outline = None if area is None else shapely.union_all(area)
@@ -43,7 +43,11 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
 
 
 def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
-    """Yield every square of a window, from its middle, so that the first few are spread evenly."""
+    """Yield every cell of a window, starting in the middle.
+
+    The first few cells are already spread evenly. No list of cells is built, so the window may be
+    huge.
+    """
     if not window.area:
         return
     top, left = window.row // side, window.col // side

@@ -1,4 +1,4 @@
-"""What every kind of imagery offers: a profile and `read(window)`."""
+"""The interface of all imagery: a `Profile` and `read(window)`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from ..grid import Array, Bools, Grid, Window
 
 
 class Pixels(NamedTuple):
+    """The values of a window, and where they are valid."""
+
     values: Array  # (bands, height, width)
     valid: Bools | None  # (height, width); None when no pixel is missing
 
@@ -21,12 +23,12 @@ class Pixels(NamedTuple):
         return Pixels(self.values[:, rows, cols], none_if_all_valid(valid))
 
     def as_png(self) -> bytes | None:
-        """Return the PNG file that these pixels came in, which spares encoding them."""
+        """Return the PNG file that these pixels were decoded from, if any, to save encoding."""
         return None
 
 
 class PixelsWithFile(Pixels):
-    """A wrapper that changes pixels makes plain ones, and so drops the file."""
+    """Pixels that keep their PNG file. A source that changes them returns plain `Pixels`."""
 
     png: bytes | None = None
 
@@ -36,22 +38,24 @@ class PixelsWithFile(Pixels):
 
 @dataclass(frozen=True)
 class Profile:
+    """The metadata of a source."""
+
     grid: Grid
     bands: tuple[Band, ...]
     dtype: str
     nodata: float | None
     product_id: str
     fingerprint: dict[str, Any]
-    block_shape: tuple[int, int] = (512, 512)  # what is decoded at once
-    categorical: frozenset[int] = frozenset()  # bands, from 0, that must not be interpolated
-    notes: dict[str, Any] = field(default_factory=dict)  # what we do that mapcv does not
-    parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and own grid of each file
+    block_shape: tuple[int, int] = (512, 512)  # the unit of decoding
+    categorical: frozenset[int] = frozenset()  # 0-based bands that must not be interpolated
+    notes: dict[str, Any] = field(default_factory=dict)  # processing that mapcv does not do
+    parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and native grid of each file
     part_files: tuple[tuple[Path, ...], ...] = ()  # for each part, the local files that hold it
-    source_type: str = "geotiff"  # the manifest's source_type
-    credit: str | None = None  # what its provider asks to have said
-    fits_area: bool = False  # the grid was made for the area, and is not to be cropped to it
+    source_type: str = "geotiff"  # as the manifest records it
+    credit: str | None = None  # the provider's attribution
+    fits_area: bool = False  # the grid already covers just the area, so do not crop it
     is_remote: bool = False  # a file on a server
-    has_resolution: bool = True  # if not, the grid is only its extent
+    has_resolution: bool = True  # if not, the grid gives only the extent
     tiles: tuple[int, int] | None = None  # the zoom and the number of web tiles
 
     @property
@@ -60,13 +64,13 @@ class Profile:
 
     @property
     def pad_value(self) -> float:
-        """The value beyond the raster's edge. In float data 0 would pass for a measurement."""
+        """The fill value outside the raster. In float data, 0 would look like a measurement."""
         return self.nodata if self.nodata is not None and np.dtype(self.dtype).kind == "f" else 0
 
     def new_array(self, shape: tuple[int, int], fill: float | None = None) -> Array:
-        """Return an array for this source's values; without `fill` it is uninitialised.
+        """Return a (bands, height, width) array of this data type, uninitialised without `fill`.
 
-        A pixel's bands lie side by side in memory, which is how files store them.
+        Its memory is pixel-interleaved, like that of the files that are read and written.
         """
         values = np.empty((*shape, len(self.bands)), self.dtype)
         if fill is not None:
@@ -75,7 +79,7 @@ class Profile:
 
 
 class Source(ABC):
-    """Sources hold no open file, so any thread or process may read from one."""
+    """Imagery on a grid. It holds no open file, so any thread or process may read from it."""
 
     profile: Profile
 
@@ -84,25 +88,25 @@ class Source(ABC):
         """Read a window that lies inside the grid."""
 
     def read_many(self, windows: Sequence[Window]) -> list[Pixels]:
-        """Read windows that lie close together."""
-        pixels = self.read(whole := Window.union(windows))
-        return [pixels.crop(*window.slices_in(whole)) for window in windows]
+        """Read several windows that lie close together."""
+        pixels = self.read(bounding := Window.union(windows))
+        return [pixels.crop(*window.slices_in(bounding)) for window in windows]
 
     def with_margin(self, margin: int) -> "Source":
-        """Return this imagery with `margin` more pixels on each side, where it has more to give."""
+        """Return this source with `margin` more pixels on each side, if it can provide them."""
         return self
 
 
 class VirtualSource(Protocol):
-    """Imagery that is best made directly on the dataset's grid."""
+    """Imagery that is produced directly on the dataset's grid, instead of being warped to it."""
 
     profile: Profile
 
     def on_grid(self, grid: Grid, area: Array | None, /) -> Source:
-        """`area` holds the area's polygons, in pixels of `grid`."""
+        """Return the imagery on `grid`. `area` holds the area's polygons, in its pixels."""
 
     def on_other_grid(self, grid: Grid, /) -> Source:
-        """Return the imagery that `on` chose, on another grid."""
+        """Return the same imagery that `on_grid` selected, on another grid."""
 
 
 def none_if_all_valid(valid: Bools | None) -> Bools | None:
@@ -110,7 +114,7 @@ def none_if_all_valid(valid: Bools | None) -> Bools | None:
 
 
 def combine_masks(first: Bools | None, second: Bools | None) -> Bools | None:
-    """Combine two validity masks."""
+    """Return where both validity masks are true. None means all valid."""
     if first is None or second is None:
         return second if first is None else first
     return first & second

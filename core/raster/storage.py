@@ -1,4 +1,4 @@
-"""Where a raster's bytes are, and opening them with GDAL."""
+"""Locate a raster's bytes and open them with rasterio."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,21 +14,21 @@ from ..errors import InputError
 from ..grid import Window
 
 GDAL_ERRORS = (RasterioError, RasterioIOError)  # unrelated classes before rasterio 1.4
-# QGIS writes these beside a raster that it merely shows.
+# QGIS writes these beside a raster when it only displays it.
 DISPLAY_SIDECARS = (".aux.xml", ".ovr")
 INSIDE_ARCHIVE = re.compile(r"(?:/vsi(?:zip|tar|gzip|7z|rar)/)+\{?([^}]+)")
 
 
 class ReadRequest(NamedTuple):
-    """The pixels that are about to be read."""
+    """The pixels that are about to be read, so that a remote file can download them first."""
 
     shape: tuple[int, int]  # of the image or overview that they are in
     window: Window
-    bands: Sequence[int]  # from 1; empty for all
+    bands: Sequence[int]  # 1-based; empty for all
 
 
 class Storage:
-    """A file, or anything else that GDAL reads by itself."""
+    """A local file, or any other dataset that GDAL reads without our help."""
 
     is_remote = False
     warning: str | None = None
@@ -38,7 +38,7 @@ class Storage:
 
     @contextmanager
     def gdal_path(self, needed: ReadRequest | None = None) -> Iterator[str]:
-        """Yield a name for GDAL, under which it finds the metadata and the `needed` pixels."""
+        """Yield a path at which GDAL finds the metadata and the requested pixels."""
         yield self.path
 
     @contextmanager
@@ -47,7 +47,7 @@ class Storage:
             try:
                 dataset = open_raster(name, overview)
             except GDAL_ERRORS as error:
-                raise self._unopened(error) from error
+                raise self._open_error(error) from error
             with dataset:
                 yield dataset
 
@@ -57,21 +57,23 @@ class Storage:
         return {"kind": "gdal", "name": Path(dataset.name).name}  # inside an archive
 
     def local_files(self, dataset: Any, *, with_overviews: bool) -> tuple[Path, ...]:
-        """Return the raster's own file, its side files and, for a VRT, those that it refers to."""
-        found: dict[Path, None] = {}
+        """Return the raster's file, its sidecar files and, for a VRT, its source files."""
+        paths: dict[Path, None] = {}
         names = list(dataset.files)
         for name in names:
             path = _containing_file(name)
-            is_viewers = name.lower().endswith(DISPLAY_SIDECARS[: 1 if with_overviews else 2])
-            if path is None or path in found or is_viewers:
+            is_display_sidecar = name.lower().endswith(
+                DISPLAY_SIDECARS[: 1 if with_overviews else 2]
+            )
+            if path is None or path in paths or is_display_sidecar:
                 continue
-            found[path] = None
-            if path.suffix.lower() == ".vrt" and len(found) > 1:
+            paths[path] = None
+            if path.suffix.lower() == ".vrt" and len(paths) > 1:
                 with Storage(name).open() as inner:
                     names += inner.files
-        return tuple(found)
+        return tuple(paths)
 
-    def _unopened(self, error: Exception) -> InputError:
+    def _open_error(self, error: Exception) -> InputError:
         path = self.path
         if Path(path).is_absolute() and not path.startswith("/vsi") and not Path(path).exists():
             return InputError(
@@ -88,6 +90,7 @@ def open_raster(name: str, overview: int = 0) -> Any:
 
 
 def _containing_file(name: str) -> Path | None:
+    """Return the file on disk for a GDAL path, which may point inside a zip or tar file."""
     inside = INSIDE_ARCHIVE.match(name)
     paths = [Path(inside[1]), *Path(inside[1]).parents] if inside else [Path(name)]
     return next((path for path in paths if path.is_file()), None)

@@ -1,4 +1,4 @@
-"""Scaling imagery to 8 bits, with one pair of limits per band for the whole dataset."""
+"""Stretch imagery to 8 bits, with one pair of limits per band for the whole dataset."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,19 +17,21 @@ MAX_SAMPLED_CELLS = 256
 
 
 class Stretched(Source):
-    """`low` becomes 0 and `high` 255. What is missing becomes 0."""
+    """A source scaled linearly so that `low` becomes 0 and `high` 255. Invalid pixels become 0."""
 
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
-        about, bands = {"min": list(low), "max": list(high)}, source.profile.bands
-        if any((band.scale, band.offset) != (1, 0) for band in bands):  # the limits' own unit
-            about |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
+        note, bands = {"min": list(low), "max": list(high)}, source.profile.bands
+        if any(
+            (band.scale, band.offset) != (1, 0) for band in bands
+        ):  # record the unit of the limits
+            note |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
         self.profile = replace(
             source.profile,
             bands=tuple(Band(band.name) for band in source.profile.bands),
             dtype="uint8",
             nodata=None,
-            notes=source.profile.notes | {"stretch": about},
+            notes=source.profile.notes | {"stretch": note},
         )
 
     def read(self, window: Window) -> Pixels:
@@ -50,9 +52,9 @@ def to_uint8(band: Array, known: Bools, low: float, high: float) -> Array:
 def percentile_limits(
     sources: Sequence[Source], percentiles: Sequence[float], area: Array | None, host: Host
 ) -> tuple[list[float], list[float]]:
-    """Return each band's limits over the valid pixels of sources that share a grid.
+    """Return each band's low and high limits over the valid pixels of sources on one grid.
 
-    `area` holds polygons in pixel coordinates. A large area is sampled in scattered cells.
+    `area` holds polygons in pixel coordinates. A large area is only sampled.
     """
     samples: list[list[Array]] = [[] for _ in sources[0].profile.bands]
     sampled = 0
@@ -69,19 +71,19 @@ def percentile_limits(
 def limits_from_samples(
     samples: Sequence[Sequence[Array]], percentiles: Sequence[float]
 ) -> tuple[list[float], list[float]]:
-    """Return the low and the high limits, from some arrays of values for each band."""
+    """Return the low and high limits, given some arrays of values for each band."""
     limits = [
         np.percentile(np.concatenate(band) if any(map(len, band)) else [0], percentiles)
         for band in samples
     ]
     low = [float(limit[0]) for limit in limits]
-    return low, [float(high if high > least else least + 1) for least, high in limits]
+    return low, [float(high if high > start else start + 1) for start, high in limits]
 
 
 def _add_samples(
     samples: list[list[Array]], sources: Sequence[Source], cell: Window, inside: Bools
 ) -> bool:
-    """Add the cell's usable values to each band's samples, and say whether it had any."""
+    """Add the cell's valid values to each band's samples. Return whether it had any."""
     found = False
     for source in sources:
         values, valid = source.read(cell)

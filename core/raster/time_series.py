@@ -1,7 +1,4 @@
-"""Joining several observations of each pixel into one. NaN is no observation.
-
-Several dates as one source: the bands of the first step, then those of the next.
-"""
+"""Combine several dates: reduce them to one image, or stack them. NaN means not observed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +11,7 @@ from .source import Pixels, Source, none_if_all_valid
 
 
 def median(layers: Sequence[Array]) -> Array:
-    """Equals NumPy's `nanmedian`, which is several times slower."""
+    """Return the per-pixel median. It equals NumPy's `nanmedian`, but is several times faster."""
     if len(layers) == 1:
         return layers[0]
     stack = np.stack(layers).reshape(len(layers), -1)
@@ -37,16 +34,19 @@ REDUCERS = {"median": median, "mean": mean}
 
 
 class TimeStack(Source):
-    """The steps share a grid and float bands, in which NaN is missing."""
+    """Several time steps as one source: the bands of the first step, then those of the next.
+
+    The steps share a grid and have float bands.
+    """
 
     def __init__(
         self, steps: dict[str, Source], fill: str, min_valid_steps: int, *, mark_gaps: bool
     ) -> None:
         self._steps, self._fill = list(steps.values()), fill
-        self._least_steps, self._marks_gaps = min_valid_steps, mark_gaps
+        self._min_valid_steps, self._mark_gaps = min_valid_steps, mark_gaps
         first = self._steps[0].profile
         names = [band.name for band in first.bands] + ["observed"] * mark_gaps
-        about = {
+        note = {
             "order": "by step, then band",
             "bands": names,
             "fill": fill,
@@ -55,35 +55,40 @@ class TimeStack(Source):
         self.profile = replace(
             first,
             bands=tuple(Band(f"{step}_{name}") for step in steps for name in names),
-            notes=first.notes | {"time_stack": about},
+            notes=first.notes | {"time_stack": note},
         )
 
     def read(self, window: Window) -> Pixels:
         values = self.profile.new_array(window.shape)
         by_step = np.split(values, len(self._steps))
-        seen = np.ones((len(self._steps), *window.shape), bool)
-        for step, out, known in zip(self._steps, by_step, seen, strict=True):
-            read = step.read(window)
-            out[: len(read.values)] = read.values
-            known[:] = True if read.valid is None else read.valid
-            if self._marks_gaps:
-                out[-1] = known
+        observed = np.ones((len(self._steps), *window.shape), bool)
+        for step, out, step_observed in zip(self._steps, by_step, observed, strict=True):
+            pixels = step.read(window)
+            out[: len(pixels.values)] = pixels.values
+            step_observed[:] = True if pixels.valid is None else pixels.valid
+            if self._mark_gaps:
+                out[-1] = step_observed
         if self._fill != "none":
             bands = len(self._steps[0].profile.bands)
             for band in range(bands):
-                _fill_gaps(values[band :: len(by_step[0])], seen, is_linear=self._fill == "linear")
-        valid = seen.sum(axis=0) >= self._least_steps
+                _fill_gaps(
+                    values[band :: len(by_step[0])], observed, is_linear=self._fill == "linear"
+                )
+        valid = observed.sum(axis=0) >= self._min_valid_steps
         values[:, ~valid] = np.nan
         return Pixels(values, none_if_all_valid(valid))
 
 
-def _fill_gaps(series: Array, seen: Bools, *, is_linear: bool) -> None:
-    """Before a pixel's first observation and after its last, that observation is repeated."""
+def _fill_gaps(series: Array, observed: Bools, *, is_linear: bool) -> None:
+    """Fill unobserved steps in place, by interpolation or from the previous observation.
+
+    Before a pixel's first observation and after its last, the nearest one is repeated.
+    """
     count = len(series)
     steps = np.arange(count, dtype=np.int16)[:, None, None]
-    before = np.maximum.accumulate(np.where(seen, steps, -1), axis=0)
-    after = np.minimum.accumulate(np.where(seen, steps, count)[::-1], axis=0)[::-1]
-    step, row, col = gaps = np.nonzero(~seen & seen.any(axis=0))
+    before = np.maximum.accumulate(np.where(observed, steps, -1), axis=0)
+    after = np.minimum.accumulate(np.where(observed, steps, count)[::-1], axis=0)[::-1]
+    step, row, col = gaps = np.nonzero(~observed & observed.any(axis=0))
     first, last = before[gaps], after[gaps]
     first = np.where(first < 0, last, first)
     last = np.where(last == count, first, last) if is_linear else first

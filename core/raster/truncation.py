@@ -1,6 +1,7 @@
-"""Noticing a raster file that is cut short, before any of it is used.
+"""Detect a truncated raster file before any of it is used.
 
-GDAL reads the missing part of some formats as zeros, and of others fails only when it gets there.
+GDAL reads the missing part of some formats as zeros. For others it fails only on reaching that
+part.
 """
 
 import struct
@@ -13,19 +14,19 @@ from ..errors import InputError
 from ..formats import tiff_tags as tags
 from .storage import Storage
 
-TAIL_BYTES = 65_536  # other programs append to pictures
+TAIL_BYTES = 65_536  # some programs append data after the end marker
 JPEG_END, MIN_TRAILING_ZEROS = b"\xff\xd9", 256
-MIN_ASCII_HEADER_WORDS = 10  # at least
+MIN_ASCII_HEADER_WORDS = 10
 RAW_DRIVERS = ("ENVI", "EHdr", "ERS")
 TIFF_BLOCK_TAGS = (
     (tags.TILE_OFFSETS, tags.TILE_BYTE_COUNTS),
     (tags.STRIP_OFFSETS, tags.STRIP_BYTE_COUNTS),
 )
-NETCDF_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8}  # of the classic format's types
+NETCDF_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8}  # bytes, by the classic format's type code
 
 
 def require_not_truncated(dataset: Any, storage: Storage) -> None:
-    """Refuse a local file that ends before its header says that it does."""
+    """Raise an InputError if a local file is shorter than its header says."""
     if not storage.is_remote and _is_truncated(dataset):
         raise InputError(
             f"{storage.path} cannot be read: it is cut short. Copy or download it again."
@@ -39,16 +40,16 @@ def _is_truncated(dataset: Any) -> bool:
     path, count = paths[0], dataset.count * dataset.height * dataset.width
     if dataset.driver in RAW_DRIVERS:
         bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
-        needed = count * (bits or 8 * np.dtype(dataset.dtypes[0]).itemsize) // 8
-        is_packed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
+        expected_size = count * (bits or 8 * np.dtype(dataset.dtypes[0]).itemsize) // 8
+        is_compressed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
         data = path.with_suffix("") if dataset.driver == "ERS" else path
-        return not is_packed and data.is_file() and data.stat().st_size < needed
+        return not is_compressed and data.is_file() and data.stat().st_size < expected_size
     if dataset.driver == "AAIGrid":  # GDAL can search such a file for hours
         with path.open("rb") as file:
             return bool(sum(len(line.split()) for line in file) < count + MIN_ASCII_HEADER_WORDS)
     if dataset.driver == "PNG":
         return b"IEND" not in _tail(path)
-    if dataset.driver.startswith(("JPEG", "JP2")):  # a copy can leave the rest as zeros
+    if dataset.driver.startswith(("JPEG", "JP2")):  # an aborted copy can leave zeros
         tail = _tail(path)
         return tail.endswith(bytes(MIN_TRAILING_ZEROS)) and not tail.rstrip(b"\0").endswith(
             JPEG_END
@@ -67,9 +68,9 @@ def _tail(path: Path) -> bytes:
 
 
 def _tiff_end(path: Path) -> int:
-    """Return where the last block but one ends, masks and overviews included.
+    """Return the end offset of the second-to-last block, masks and overviews included.
 
-    Some programs overstate the last strip. If that one is really cut, reading it fails.
+    Some programs overstate the size of the last strip. If it really is truncated, reading it fails.
     """
     with path.open("rb") as file:
 
@@ -91,7 +92,7 @@ def _tiff_end(path: Path) -> int:
 
 
 def _netcdf_end(path: Path) -> int:
-    """Return the least size of a classic file. The library itself checks those of version 4."""
+    """Return the minimum size of a classic netCDF file. The library itself checks netCDF-4."""
     with path.open("rb") as file:
 
         def number(code: str = ">I") -> int:

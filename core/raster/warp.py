@@ -1,4 +1,4 @@
-"""Putting a source on any other grid."""
+"""Warp a source onto any grid."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from .raster_file import RasterFile, has_data
 from .source import Pixels, Source, none_if_all_valid
 
 MAX_CELL_SIZE, MIN_CELL_SIZE = 512, 8
-SOURCE_PIXELS_PER_CELL_SIDE = 2048  # bounds the memory when many source pixels make one
+SOURCE_PIXELS_PER_CELL_SIDE = 2048  # limits memory when downsampling strongly
 KERNEL_RADIUS = 3
 EDGE_EPSILON = 1e-10  # a centre on a pixel's edge belongs to the pixel that starts there
 
@@ -27,7 +27,7 @@ def footprint(source: Grid, grid: Grid) -> Window:
     """Return the window of `grid` that `source` can touch."""
     bounds = crs.project_bounds(source.bounds, source.crs, grid.crs)
     if bounds is None or bounds[0] > bounds[2] or _is_global_and_overlaps(source, grid):
-        return grid.window  # over the horizon or across 180 degrees: no box describes it
+        return grid.window  # beyond the horizon or across the antimeridian, no box fits
     left, bottom, right, top = bounds
     wraps = crs.is_in_degrees(grid.crs) and not crs.is_in_degrees(source.crs)
     boxes = (
@@ -38,7 +38,10 @@ def footprint(source: Grid, grid: Grid) -> Window:
 
 
 def _is_global_and_overlaps(source: Grid, grid: Grid) -> bool:
-    """The box of a worldwide source means nothing in a local CRS, so ask the other way round."""
+    """Return whether a near-global geographic source overlaps a projected grid.
+
+    Its bounds are meaningless in a local CRS, so the grid's bounds are projected instead.
+    """
     if not crs.is_in_degrees(source.crs) or crs.is_in_degrees(grid.crs):
         return False
     left, bottom, right, top = source.bounds
@@ -50,23 +53,25 @@ def _is_global_and_overlaps(source: Grid, grid: Grid) -> bool:
     )
 
 
-def _offset(source: Grid, grid: Grid, backward: PointTransform) -> list[float]:
-    """Return how far PROJ's choice puts the grid's middle from where `backward` does."""
-    middle = grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
+def _operation_offset(source: Grid, grid: Grid, inverse: PointTransform) -> list[float]:
+    """Return the offset between PROJ's default operation and `inverse` at the grid's centre."""
+    centre = grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
     with np.errstate(invalid="ignore"):
-        offset = (crs.project(middle, grid.crs, source.crs) - backward(middle))[0]
+        offset = (crs.project(centre, grid.crs, source.crs) - inverse(centre))[0]
     return [value if math.isfinite(value) else 0.0 for value in offset.tolist()]
 
 
-def transform_margin(source: Grid, grid: Grid, backward: PointTransform | None) -> int:
-    """Return by how many of the source's pixels `backward` can differ from PROJ's choice."""
-    if backward is None:
+def transform_margin(source: Grid, grid: Grid, inverse: PointTransform | None) -> int:
+    """Return by how many source pixels `inverse` can differ from PROJ's default operation."""
+    if inverse is None:
         return 0
-    return 2 + math.ceil(2 * math.hypot(*_offset(source, grid, backward)) / min(source.pixel_size))
+    return 2 + math.ceil(
+        2 * math.hypot(*_operation_offset(source, grid, inverse)) / min(source.pixel_size)
+    )
 
 
 def rectify(file: RasterFile, source: Source | None = None) -> Source:
-    """Return a file, or a `source` made from it, on a grid that follows its control points."""
+    """Return a file, or a `source` derived from it, warped by its control points if need be."""
     source = source or file
     grid = file.control_points and file.control_points.warped_grid(file.profile.grid)
     if not (file.control_points and grid):
@@ -77,126 +82,134 @@ def rectify(file: RasterFile, source: Source | None = None) -> Source:
 
 
 def to_grid(source: Source, grid: Grid, resampling: str) -> Source:
-    """Return a source on a grid, warped only if its pixels cannot be kept."""
-    fit = lattice.alignment(source.profile.grid, grid)
-    if fit and (fit.factor == 1 or resampling == "nearest"):
-        return lattice.Regridded(source, grid, fit)
+    """Return a source on `grid`. It is warped only if its pixels cannot be copied."""
+    alignment = lattice.alignment(source.profile.grid, grid)
+    if alignment and (alignment.factor == 1 or resampling == "nearest"):
+        return lattice.Regridded(source, grid, alignment)
     return Warped(source, grid, resampling)
 
 
 class Warped(Source):
-    """Nearest neighbour is exact for each pixel centre; GDAL does the other methods.
+    """A source reprojected onto a grid.
 
-    GDAL's result depends a little on the window asked for, so it always gets whole cells of
-    one fixed lattice, and a pixel is the same however the work is divided.
+    Nearest neighbour is computed exactly for each pixel centre, and GDAL does the other methods.
+    GDAL's result depends slightly on the window, so it always warps whole cells of one fixed
+    tiling. A pixel is then the same however the work is divided.
     """
 
     def __init__(
-        self, source: Source, grid: Grid, resampling: str, backward: PointTransform | None = None
+        self, source: Source, grid: Grid, resampling: str, inverse: PointTransform | None = None
     ) -> None:
-        """`backward` converts from the grid's CRS to the source's, in place of PROJ's choice."""
-        self._source, self._resampling, self._backward = source, resampling, backward
-        own = source.profile
-        bands = range(len(own.bands))
-        self._smooth = [b for b in bands if resampling != "nearest" and b not in own.categorical]
-        slack = transform_margin(own.grid, grid, backward)
-        self._reach = footprint(own.grid.crop(own.grid.window.padded(slack)), grid)
-        # PROJ gives longitudes within 180 degrees, where such a source does not have them.
-        left, _, right, _ = own.grid.bounds
-        wraps = crs.is_in_degrees(own.grid.crs) and not crs.is_same(own.grid.crs, grid.crs)
+        """`inverse` maps the grid's CRS to the source's, in place of PROJ's default operation."""
+        self._source, self._resampling, self._inverse = source, resampling, inverse
+        native = source.profile
+        bands = range(len(native.bands))
+        self._interpolated_bands = [
+            b for b in bands if resampling != "nearest" and b not in native.categorical
+        ]
+        margin = transform_margin(native.grid, grid, inverse)
+        self._footprint = footprint(native.grid.crop(native.grid.window.padded(margin)), grid)
+        # PROJ returns longitudes from -180 to 180, but a source may count them from 0 to 360.
+        left, _, right, _ = native.grid.bounds
+        wraps = crs.is_in_degrees(native.grid.crs) and not crs.is_same(native.grid.crs, grid.crs)
         self._west = left if wraps and max(-left, right) > 180 else None
         self.profile = replace(
-            own,
+            native,
             grid=grid,
             block_shape=(MAX_CELL_SIZE, MAX_CELL_SIZE),
-            notes=own.notes | {"warped": resampling if self._smooth else "nearest"},
+            notes=native.notes | {"warped": resampling if self._interpolated_bands else "nearest"},
         )
         self._scale = self._source_pixels_per_pixel()
         side = 2 ** int(math.log2(max(SOURCE_PIXELS_PER_CELL_SIDE / self._scale, MIN_CELL_SIZE)))
-        self._cell_side = min(side, MAX_CELL_SIZE)
+        self._cell_size = min(side, MAX_CELL_SIZE)
 
     def read(self, window: Window) -> Pixels:
         values = self.profile.new_array(window.shape, self.profile.nodata or 0)
         valid = np.zeros(window.shape, bool)
-        reached = window.intersection(self._reach)
-        for cell in reached.cells(self._cell_side) if reached.area else ():
+        covered = window.intersection(self._footprint)
+        for cell in covered.cells(self._cell_size) if covered.area else ():
             part = cell.intersection(window)
             rows, cols = part.slices_in(window)
-            if len(self._smooth) < len(values):
-                self._sample(part, values[:, rows, cols], valid[rows, cols])
-            if self._smooth:
+            if len(self._interpolated_bands) < len(values):
+                self._sample_nearest(part, values[:, rows, cols], valid[rows, cols])
+            if self._interpolated_bands:
                 filled = np.zeros(part.shape, bool)
                 self._interpolate(cell, part, values[:, rows, cols], filled)
-                has_all = len(self._smooth) == len(values)
-                valid[rows, cols] = filled if has_all else filled & valid[rows, cols]
+                all_interpolated = len(self._interpolated_bands) == len(values)
+                valid[rows, cols] = filled if all_interpolated else filled & valid[rows, cols]
         return Pixels(values, none_if_all_valid(valid))
 
     def _to_source(self, col_row: Array) -> Floats:
-        own, grid = self._source.profile.grid, self.profile.grid
+        native, grid = self._source.profile.grid, self.profile.grid
         with np.errstate(invalid="ignore"):
             xy = grid.to_world(col_row)
-            points = self._backward(xy) if self._backward else crs.project(xy, grid.crs, own.crs)
+            points = self._inverse(xy) if self._inverse else crs.project(xy, grid.crs, native.crs)
             if self._west is not None:
                 points[:, 0] = (points[:, 0] - self._west) % 360 + self._west
-            return own.to_pixels(points)
+            return native.to_pixels(points)
 
     def _source_pixels_per_pixel(self) -> float:
-        row, col, height, width = self._reach
+        row, col, height, width = self._footprint
         centre = np.array([col + width / 2, row + height / 2])
         points = self._to_source(centre + np.array([(0, 0), (1, 0), (0, 1)]))
         if not np.isfinite(points).all():
             return 1.0
         return max(float(np.hypot(*(points[1:] - points[0]).T).max()), 1.0)
 
-    def _sample(self, part: Window, values: Array, valid: Bools) -> None:
+    def _sample_nearest(self, part: Window, values: Array, valid: Bools) -> None:
         rows, cols = np.mgrid[part.row : part.bottom, part.col : part.right] + 0.5
-        found = self._to_source(np.column_stack([cols.ravel(), rows.ravel()]))
-        col, row = np.floor(found + EDGE_EPSILON).T.reshape(2, *part.shape)
-        own = self._source.profile.grid
-        inside = (col >= 0) & (col < own.width) & (row >= 0) & (row < own.height)
+        points = self._to_source(np.column_stack([cols.ravel(), rows.ravel()]))
+        col, row = np.floor(points + EDGE_EPSILON).T.reshape(2, *part.shape)
+        native = self._source.profile.grid
+        inside = (col >= 0) & (col < native.width) & (row >= 0) & (row < native.height)
         if not inside.any():
             return
         row, col = row[inside].astype(np.intp), col[inside].astype(np.intp)
         top, left = int(row.min()), int(col.min())
-        needed = Window(
+        source_window = Window(
             row=top, col=left, height=int(row.max()) - top + 1, width=int(col.max()) - left + 1
         )
-        read = self._source.read(needed)
-        values[:, inside] = read.values[:, row - top, col - left]
-        valid[inside] = True if read.valid is None else read.valid[row - top, col - left]
+        pixels = self._source.read(source_window)
+        values[:, inside] = pixels.values[:, row - top, col - left]
+        valid[inside] = True if pixels.valid is None else pixels.valid[row - top, col - left]
 
     def _interpolate(self, cell: Window, part: Window, values: Array, valid: Bools) -> None:
-        needed = self._source_window(cell)
-        if not needed.area:
+        source_window = self._source_window(cell)
+        if not source_window.area:
             return
-        read = self._source.read(needed)
-        own, target = self._source.profile.grid.crop(needed), self.profile.grid.crop(cell)
-        placing = rasterio.Affine(*own.transform)
-        if self._backward:  # GDAL takes PROJ's choice, which is off by much the same in one cell
-            placing = rasterio.Affine.translation(*_offset(own, target, self._backward)) * placing
-        working = np.result_type(values.dtype, np.float32)
-        for band in self._smooth:
-            known = has_data(read.values[band], self.profile.nodata)
-            if read.valid is not None:
-                known &= read.valid
-            result = np.full(cell.shape, np.nan, working)
+        pixels = self._source.read(source_window)
+        native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(cell)
+        transform = rasterio.Affine(*native.transform)
+        if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a cell
+            transform = (
+                rasterio.Affine.translation(*_operation_offset(native, target, self._inverse))
+                * transform
+            )
+        work_dtype = np.result_type(values.dtype, np.float32)
+        for band in self._interpolated_bands:
+            source_valid = has_data(pixels.values[band], self.profile.nodata)
+            if pixels.valid is not None:
+                source_valid &= pixels.valid
+            result = np.full(cell.shape, np.nan, work_dtype)
             reproject(
-                np.ascontiguousarray(np.where(known, read.values[band], np.nan), working),
+                np.ascontiguousarray(
+                    np.where(source_valid, pixels.values[band], np.nan), work_dtype
+                ),
                 result,
-                src_transform=placing,
-                src_crs=own.crs,
+                src_transform=transform,
+                src_crs=native.crs,
                 src_nodata=np.nan,
                 dst_transform=rasterio.Affine(*target.transform),
                 dst_crs=target.crs,
                 dst_nodata=np.nan,
                 resampling=Resampling[self._resampling],
-                # Else GDAL guesses the scale per cell, and blurs those at the source's edge.
+                # Otherwise GDAL guesses a scale per cell, and blurs cells at the source's edge.
                 XSCALE=1 / self._scale,
                 YSCALE=1 / self._scale,
             )
             result = result[part.slices_in(cell)]
             filled = ~np.isnan(result)
-            values[band][filled] = self._stored(result[filled])
+            values[band][filled] = self._cast(result[filled])
             valid |= filled
 
     def _source_window(self, cell: Window) -> Window:
@@ -212,22 +225,22 @@ class Warped(Source):
         around = Window(row=top, col=left, height=bottom - top, width=right - left).padded(margin)
         return around.intersection(self._source.profile.grid.window)
 
-    def _stored(self, numbers: Array) -> Array:
+    def _cast(self, numbers: Array) -> Array:
         dtype = np.dtype(self.profile.dtype)
         if dtype.kind == "f":
             return numbers
-        # Cubic overshoot must neither wrap round nor land on a NoData at the type's limit.
+        # Cubic overshoot must not wrap around, or hit a NoData value at the type's limit.
         low, high, nodata = np.iinfo(dtype).min, np.iinfo(dtype).max, self.profile.nodata
         return np.clip(np.rint(numbers), low + (nodata == low), high - (nodata == high))
 
 
 class _Rectified(Warped):
-    """Each pixel takes the nearest one, so values stay as they were measured."""
+    """A source warped by its control points. Nearest neighbour keeps the measured values."""
 
     def __init__(self, source: Source, grid: Grid, points: ControlPoints) -> None:
         self._points = points
         super().__init__(source, grid, "nearest")
-        self._reach = grid.window
+        self._footprint = grid.window
 
     def _to_source(self, col_row: Array) -> Floats:
         return self._points.to_pixels(self.profile.grid.to_world(col_row))

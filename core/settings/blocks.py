@@ -14,6 +14,8 @@ from .kinds import Choice, KeyPath, Kind
 
 @dataclass(frozen=True)
 class Setting:
+    """The declaration of one setting."""
+
     kind: Kind
     help: str
     default: Any
@@ -72,7 +74,7 @@ def mapcv_values(block: Any) -> dict[str, Any]:
 
 
 def extension_values(block: Any) -> dict[str, Any]:
-    """Return the settings of a block that mapcv lacks and that are not at their default."""
+    """Return the settings of a block that mapcv lacks and that differ from their default."""
     declared = settings_of(block)
     return {
         key: declared[key].kind.dump(value, Path())
@@ -82,22 +84,22 @@ def extension_values(block: Any) -> dict[str, Any]:
 
 
 def with_defaults(dumped: Any, value: Any, folder: Path) -> Any:
-    """Return what `value` was dumped as, with the defaults of its blocks stated at every depth.
+    """Return `dumped`, the YAML form of `value`, with the defaults of its blocks at every depth.
 
-    A default of nothing, or of an empty list, stays out.
+    Defaults that are None or an empty list are left out.
     """
     if isinstance(value, tuple) and isinstance(dumped, list):
         return [with_defaults(*pair, folder) for pair in zip(dumped, value, strict=False)]
-    block = value[0] if isinstance(value, tuple) and value else value  # a lone item may stand bare
+    block = value[0] if isinstance(value, tuple) and value else value  # a list of one may be bare
     if not (dataclasses.is_dataclass(block) and isinstance(dumped, dict)):
         return dumped
     declared = settings_of(block)
-    stated = {key: item for key, item in dumped.items() if key not in declared}
+    result = {key: item for key, item in dumped.items() if key not in declared}
     for key, item in values_of(block).items():
         if key in dumped or item not in (None, ()):
-            own = dumped[key] if key in dumped else declared[key].kind.dump(item, folder)
-            stated[key] = with_defaults(own, item, folder)
-    return stated
+            item_dumped = dumped[key] if key in dumped else declared[key].kind.dump(item, folder)
+            result[key] = with_defaults(item_dumped, item, folder)
+    return result
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Block(Kind):
     cls: type[Any]
 
     def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
-        """`arguments` fills fields that are not settings."""
+        """Parse a mapping. `arguments` fills the fields that are not settings."""
         declared = settings_of(self.cls)
         if not isinstance(value, dict):
             raise self.invalid(value, place, f" The keys here: {join_names(declared)}.")

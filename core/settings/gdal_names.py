@@ -1,4 +1,4 @@
-"""GDAL's names for a raster inside a file, such as NETCDF:"rain.nc":pr or /vsizip/a.zip/b.tif."""
+"""GDAL's dataset names for a raster inside a file: NETCDF:"rain.nc":pr or /vsizip/a.zip/b.tif."""
 
 import re
 from collections.abc import Callable
@@ -18,15 +18,16 @@ FILE_PATTERNS = (
 
 
 def to_gdal_name(name: str) -> str:
-    loose = RASTERIO_NAME.fullmatch(name.strip())
-    if loose is None or loose[2].endswith(("http", "https", "s3")):
+    """Convert rasterio's spelling of a subdataset name to GDAL's. Other names are unchanged."""
+    match = RASTERIO_NAME.fullmatch(name.strip())
+    if match is None or match[2].endswith(("http", "https", "s3")):
         return name
-    return f'{loose[1].upper()}:"{loose[2]}"{loose[3]}'
+    return f'{match[1].upper()}:"{match[2]}"{match[3]}'
 
 
 def replace_file_path(name: str, change: Callable[[str], str]) -> str:
-    """Return a name with the path of its file changed. Other names stay as they are."""
-    found = next(filter(None, (pattern.match(name) for pattern in FILE_PATTERNS)), None)
-    if found is None:
+    """Apply `change` to the file path inside a dataset name. Other names are unchanged."""
+    match = next(filter(None, (pattern.match(name) for pattern in FILE_PATTERNS)), None)
+    if match is None:
         return name
-    return name[: found.start("file")] + change(found["file"]) + name[found.end("file") :]
+    return name[: match.start("file")] + change(match["file"]) + name[match.end("file") :]

@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can take."""
+"""The kinds of value that a setting can take: how each is parsed, written and described."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ..remedies import remedy
 from .gdal_names import GDAL_NAME, replace_file_path, to_gdal_name
 
 LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
-INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a faulty escape gives these
+INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a bad YAML escape produces these
 DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
 DATABASE_MESSAGE = (
     "a database connection cannot stand for a file, and its password would be saved with the "
@@ -29,12 +29,14 @@ DATABASE_MESSAGE = (
 )
 WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forward slashes."
 CONTROL_CHARACTER = re.compile(r"[\a-\r\x1b]")
-INVALID_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")  # the rest stand for bytes
+INVALID_PATH = re.compile(
+    r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}"
+)  # U+DC80 to U+DCFF encode bytes
 
 
 @dataclass(frozen=True)
 class KeyPath:
-    """Where a value stands: its dotted key, and the folder that its paths start from."""
+    """A value's dotted key in its document, and the folder that relative paths start from."""
 
     key: str
     folder: Path
@@ -52,23 +54,26 @@ class KeyPath:
 
 
 class Kind(ABC):
+    """The type of a setting's value."""
+
     @abstractmethod
     def parse(self, value: Any, place: KeyPath) -> Any:
-        """Turn a YAML value into the setting's value."""
+        """Convert a YAML value to the setting's value, or raise a RecipeError."""
 
     @abstractmethod
     def describe(self) -> str:
-        """Say what is accepted, for errors and for the reference."""
+        """Return what is accepted, in words, for errors and for the reference."""
 
     def dump(self, value: Any, folder: Path) -> Any:
-        """Turn the setting's value into YAML for a file in `folder`."""
+        """Convert the setting's value to YAML, for a file in `folder`."""
         return value
 
     def invalid(self, value: Any, place: KeyPath, hint: str = "") -> RecipeError:
-        shown = "nothing" if value is None else reprlib.repr(value)
-        if has_password(str(value)):  # once it is shortened, it could not be masked
-            shown = "a connection with a password"
-        return place.error(f"expected {self.describe()}, but got {shown}.{hint}")
+        """Return the error for a value that is not of this kind."""
+        actual = "nothing" if value is None else reprlib.repr(value)
+        if has_password(str(value)):  # after shortening, the password could not be masked
+            actual = "a connection with a password"
+        return place.error(f"expected {self.describe()}, but got {actual}.{hint}")
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Number(Kind):
     minimum: float = -math.inf
     maximum: float = math.inf
     is_integer: bool = False
-    exclusive_minimum: bool = False  # `least` itself is excluded
+    exclusive_minimum: bool = False
     nan: bool = False
 
     def parse(self, value: Any, place: KeyPath) -> float:
@@ -107,8 +112,8 @@ class Number(Kind):
         return text + (" or .nan" if self.nan else "")
 
 
-def integer(least: float = -math.inf, most: float = math.inf) -> Number:
-    return Number(least, most, is_integer=True)
+def integer(minimum: float = -math.inf, maximum: float = math.inf) -> Number:
+    return Number(minimum, maximum, is_integer=True)
 
 
 FRACTION = Number(0, 1)
@@ -173,7 +178,7 @@ class LocalPath(Kind):
             raise place.error(DATABASE_MESSAGE)
         if REMOTE.search(text):
             raise place.error("only local files can be read. Download this one first.")
-        if CONTROL_CHARACTER.search(text):  # as YAML reads "data\tiles"
+        if CONTROL_CHARACTER.search(text):  # YAML reads the \t of "data\tiles" as a tab
             raise self.invalid(value, place, WINDOWS_PATH_HINT)
         if INVALID_PATH.search(text):
             raise self.invalid(value, place, " No file can have this name.")
@@ -193,14 +198,14 @@ class LocalPath(Kind):
 
 
 class PathOrUrl(LocalPath):
-    """A local path or the address of a file on a server, kept as text."""
+    """A local path or a URL, kept as text."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
         try:
-            address = parse_url(value) if isinstance(value, str) else None
+            url = parse_url(value) if isinstance(value, str) else None
         except RecipeError as error:
             raise place.error(str(error)) from None
-        return address or str(super().parse(value, place))
+        return url or str(super().parse(value, place))
 
     def dump(self, value: Any, folder: Path) -> Any:
         return value if is_url(value) else super().dump(value, folder)
@@ -210,7 +215,7 @@ class PathOrUrl(LocalPath):
 
 
 class RasterPath(PathOrUrl):
-    """It can also be one of GDAL's own dataset names."""
+    """A local path, a URL or a GDAL dataset name."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
         value = to_gdal_name(value) if isinstance(value, str) else value
@@ -249,7 +254,7 @@ class VectorPath(LocalPath):
 
 @dataclass(frozen=True)
 class ListOf(Kind):
-    """A list, parsed to a tuple. A lone value counts as a list of one."""
+    """A list, parsed to a tuple. A single value counts as a list of one."""
 
     item: Kind
     allow_empty: bool = False

@@ -1,4 +1,4 @@
-"""Settings that can hold a key, and the `${PATCHMILL_...}` variables that stand in for them."""
+"""Settings that can hold a key, and the `${PATCHMILL_...}` variables that replace them in files."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ from .kinds import KeyPath, Kind
 
 
 class Secret(Kind):
-    """Text that no message repeats."""
+    """Text that is never repeated in an error message."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
         if not isinstance(value, str | int) or not str(value).strip():
@@ -20,15 +20,15 @@ class Secret(Kind):
 
 
 def secret_as_variable(text: str, *names: str | None) -> str:
-    """Return a variable called after `names`, unless the text keeps its secret in one already."""
+    """Return a variable named after `names`, or the text itself if it already uses a variable."""
     name = re.sub("[^A-Z0-9]+", "_", "_".join(filter(None, names)).upper())
     return text if VARIABLE.search(text) else f"${{PATCHMILL_{name}}}"
 
 
 def url_without_secrets(path: str, *names: str | None) -> str:
-    """Return an address with variables for its login and its query. A local path stays as it is."""
+    """Return a URL with variables for its login and its query. A local path is unchanged."""
     if not is_url(path):
         return path
-    scheme, login, place, query = split_url(path)
+    scheme, login, location, query = split_url(path)
     login = login and f"{secret_as_variable(login, *names, 'login')}@"
-    return scheme + login + place + (query and f"?{secret_as_variable(query, *names, 'query')}")
+    return scheme + login + location + (query and f"?{secret_as_variable(query, *names, 'query')}")

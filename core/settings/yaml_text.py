@@ -1,4 +1,4 @@
-"""YAML as people type it."""
+"""Read and write YAML, with size limits and helpful errors for common typing mistakes."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ MAX_DEPTH = 50
 MERGE_TAG = "tag:yaml.org,2002:merge"
 # YAML 1.1 reads these as booleans, octal or base-60 numbers; people mean the text.
 AMBIGUOUS_SCALAR = re.compile(r"yes|no|on|off|=|0\d+|\d+(:\d+)+|\d{4}-\d\d?-\d\d?.*", re.IGNORECASE)
-NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML needs a plain one
+NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML needs a plain space
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
             )
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Stop at a limit, without reading the rest."""
+        """Check the limits while parsing, so that the rest of a huge document is not read."""
         self._depth, self._nodes = self._depth + 1, self._nodes + 1
         if self._depth > MAX_DEPTH:
             raise RecipeError(f"{self._title} is nested too deeply: over {MAX_DEPTH} levels.")
@@ -56,7 +56,7 @@ def read_settings_file(path: Path, kind: str) -> bytes:
 
 
 def parse_yaml(text: bytes | str, name: str) -> Any:
-    """Parse one document; `name` says in errors where it came from."""
+    """Parse one YAML document. `name` identifies it in error messages."""
     _check_size(name, length=len(text))
     try:
         loader = _Loader(text, name)
@@ -92,22 +92,23 @@ def _check_size(name: str, *, length: int = 0, nodes: int = 0) -> None:
 
 
 def _check_nodes(root: yaml.Node, name: str) -> None:
-    waiting, seen, length = [root], 0, 0
-    while waiting:
-        node = waiting.pop()
+    """Check the size with aliases expanded, and that no mapping repeats a key."""
+    stack, count, length = [root], 0, 0
+    while stack:
+        node = stack.pop()
         if isinstance(node, yaml.SequenceNode):
             children = node.value
         elif isinstance(node, yaml.MappingNode):
-            _refuse_repeated_keys(node, name)
+            _require_unique_keys(node, name)
             children = [child for pair in node.value for child in pair]
         else:
             children, length = [], length + len(node.value)
-        seen += len(children)
-        _check_size(name, length=length, nodes=seen)
-        waiting.extend(children)
+        count += len(children)
+        _check_size(name, length=length, nodes=count)
+        stack.extend(children)
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode, name: str) -> None:
+def _require_unique_keys(node: yaml.MappingNode, name: str) -> None:
     keys = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.tag != MERGE_TAG:

@@ -1,7 +1,4 @@
-"""The area to cut, and the pixel window that it gives on a raster.
-
-The window of an area whose place on a grid is not that of its plain box.
-"""
+"""The area of interest, and the pixel window that it covers on a raster."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,16 +22,16 @@ from .settings import Region
 
 
 def _polygons_window(window: Window | None, polygons: PolygonLayer, grid: Grid) -> Window | None:
-    """Grow the window of the polygons' box, so that it holds them as they are placed."""
-    placed = _window_of(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
-    found = [part for part in (window, placed) if part and part.area]
-    return Window.union(found) if found else None
+    """Grow the window of the polygons' box until it contains the projected polygons."""
+    projected = _shapes_window(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
+    parts = [part for part in (window, projected) if part and part.area]
+    return Window.union(parts) if parts else None
 
 
 def _box_window(
     window: Window | None, box: Bounds, box_crs: str, routes: TransformContext, grid: Grid
 ) -> Window | None:
-    """Replace the window of a box that takes another route, or has other longitudes."""
+    """Correct the window of a box that needs the project's coordinate operation, or wrapping."""
     route = routes.transformer(box_crs, grid)
     may_wrap = any(
         crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
@@ -42,31 +39,31 @@ def _box_window(
     )
     if route.is_direct and not may_wrap:
         return window
-    own_edges = GridTransformer(box_crs, grid, route.steps, (), route.steps)
-    shapes, fits = own_edges.transform_shapes(np.array([shapely.box(*box)]))
-    placed = _window_of(shapes[fits], grid, 0)
-    return placed if placed and placed.area else window
+    edge_transform = GridTransformer(box_crs, grid, route.steps, (), route.steps)
+    shapes, fits = edge_transform.transform_shapes(np.array([shapely.box(*box)]))
+    projected = _shapes_window(shapes[fits], grid, 0)
+    return projected if projected and projected.area else window
 
 
-def _window_of(shapes: Array, grid: Grid, slack: float) -> Window | None:
-    """`slack` is in pixels: a shape that reaches no further into a pixel does not add it."""
+def _shapes_window(shapes: Array, grid: Grid, tolerance: float) -> Window | None:
+    """Return the window around the shapes, ignoring overlaps of up to `tolerance` pixels."""
     shapes = shapes[~shapely.is_empty(shapes)]
     if not len(shapes):
         return None
     left, bottom, right, top = shapely.total_bounds(shapes).tolist()
-    margin = slack * min(grid.pixel_size)
+    margin = tolerance * min(grid.pixel_size)
     inner = left + margin, bottom + margin, right - margin, top - margin
     return grid.window_covering(inner).intersection(grid.window)
 
 
-MAX_OVERHANG_METRES = (
-    1e6  # a box reaching further past the image than this may not project sensibly
-)
+MAX_OVERHANG_METRES = 1e6  # a box that reaches further past the image may not project well
 AREA_FILE = "area.gpkg"
 
 
 @dataclass(frozen=True)
 class Area:
+    """The recipe's `region` after reading: a bounding box and, if it has them, polygons."""
+
     settings: Region
     routes: TransformContext
     box: Bounds
@@ -75,11 +72,11 @@ class Area:
     names: tuple[str, ...] = ()  # one per polygon
 
     def window(self, profile: Profile) -> Window:
-        """Return the pixels of a raster under the area's box."""
+        """Return the window of a raster that the area's box covers."""
         grid = profile.grid
-        box = self._box_near(grid)
+        box = self._box_clipped_to(grid)
         bounds = box and crs.project_bounds(box, self.box_crs, grid.crs)
-        if bounds and bounds[0] > bounds[2]:  # across 180 degrees
+        if bounds and bounds[0] > bounds[2]:  # across the antimeridian
             bounds = (grid.bounds[0], bounds[1], grid.bounds[2], bounds[3])
         window = bounds and grid.window_covering(bounds).intersection(grid.window)
         if self.polygons:
@@ -87,8 +84,8 @@ class Area:
         else:
             window = _box_window(window, self.box, self.box_crs, self.routes, grid)
         if not window or not window.area:
-            shown = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
-            image = (shown, self.box_crs) if shown else (grid.bounds, grid.crs)
+            image_bounds = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
+            image = (image_bounds, self.box_crs) if image_bounds else (grid.bounds, grid.crs)
             with error_subject("region"):
                 raise InputError(
                     f"The area misses {profile.product_id}. Move it, or check both CRSs.\n"
@@ -104,7 +101,7 @@ class Area:
         return np.asarray(shapely.transform(self.polygons.to_grid(grid), grid.to_pixels))
 
     def clip_polygons(self, grid: Grid) -> Array | None:
-        """Return the polygons outside which labels are unknown, in the grid's CRS, if any are."""
+        """Return the polygons outside which labels are unknown, in the grid's CRS, or None."""
         return self.polygons.to_grid(grid) if self.polygons and self.settings.clip else None
 
     def is_saved_in(self, folder: Path) -> bool:
@@ -115,7 +112,7 @@ class Area:
             self.polygons.save(folder / AREA_FILE, self.names)
 
     def reproducible_settings(self, folder: Path) -> Region:
-        """Return settings that give this area again, from its copy in `folder` if need be."""
+        """Return settings that reproduce this area, from its copy in `folder` if need be."""
         if self.polygons is None or self.polygons.has_file_outside(folder):
             return self.settings
         return Region(
@@ -124,7 +121,7 @@ class Area:
             clip=self.settings.clip,
         )
 
-    def _box_near(self, grid: Grid) -> Bounds | None:
+    def _box_clipped_to(self, grid: Grid) -> Bounds | None:
         image = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
         if image is None or image[0] > image[2]:
             return self.box
@@ -148,11 +145,14 @@ def read_area(settings: Region, host: Host, report: Report, routes: TransformCon
             f"{names.count(None)} polygons of {polygons.name} have no value in '{field}'. "
             "Give each region a name."
         )
-    return Area(settings, routes, *_box_around(polygons), polygons, tuple(map(str, names)))
+    return Area(settings, routes, *_bounding_box(polygons), polygons, tuple(map(str, names)))
 
 
-def _box_around(polygons: PolygonLayer) -> tuple[Bounds, str]:
-    """Return the box in degrees, as mapcv takes it, so that both tools cut the same patches."""
+def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
+    """Return the polygons' bounds and their CRS.
+
+    Where possible they are in degrees, as in mapcv, so that both tools cut the same patches.
+    """
     if crs.is_on_earth(polygons.crs):
         shapes, fits = reproject(polygons.shapes, polygons.crs, crs.WGS84)
         west, south, east, north = shapely.total_bounds(shapes).tolist()

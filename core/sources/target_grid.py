@@ -1,4 +1,4 @@
-"""The grid for a recipe that asks for another CRS or resolution."""
+"""Compute the grid for a recipe that asks for another CRS or resolution."""
 
 from __future__ import annotations
 
@@ -17,54 +17,54 @@ if TYPE_CHECKING:
     from .area import Area
 
 MAX_SIDE_PIXELS = 2_000_000_000  # GDAL counts pixels in 32 bits
-SCALE_TOLERANCE = 0.01  # within this, as in UTM and national grids, people mean the map's metres
-MAX_SCALE_DRIFT = 0.05  # how far the scale may move with the area
+SCALE_TOLERANCE = 0.01  # this close to true scale, as in UTM, users mean map metres
+MAX_SCALE_DRIFT = 0.05  # how much the scale may change when the area moves
 
 
 def target_grid(
-    own: Grid, wanted: TargetGrid, corner: Sequence[float] | None, area: Area | None = None
+    native: Grid, settings: TargetGrid, corner: Sequence[float] | None, area: Area | None = None
 ) -> Grid:
-    """Return a north-up grid over `own`, with the resolution true in the middle of the area.
+    """Return a north-up grid that covers `native`, with the resolution true at the area's centre.
 
-    In the source's own CRS it starts at the source's corner, so that whole multiples of its
-    pixels stay aligned; in another, at a multiple of the pixel size. A `corner` of one pixel
-    overrides both.
+    In the source's CRS the grid starts at the source's corner, so that whole multiples of its pixel
+    size stay aligned. In another CRS it starts at a multiple of the pixel size. `corner`, the
+    corner of any one pixel, overrides both.
     """
-    used = _extent_in_area(area, own)
-    if wanted.crs:
-        name = crs.canonical(wanted.crs)
-    elif crs.parse(own.crs).is_geographic and wanted.resolution:
+    extent = _extent_in_area(area, native)
+    if settings.crs:
+        target_crs = crs.canonical(settings.crs)
+    elif crs.parse(native.crs).is_geographic and settings.resolution:
         # Pixels in degrees are not square on the ground.
-        name = crs.utm_zone(*crs.project(_centre(used), own.crs, crs.WGS84)[0])
+        target_crs = crs.utm_zone(*crs.project(_centre(extent), native.crs, crs.WGS84)[0])
     else:
-        name = own.crs
-    keeps_crs = crs.is_same(name, own.crs)
-    if keeps_crs and not (wanted.resolution or wanted.pixel_size):
-        return own
-    bounds = _bounds_in(name, own, used)
-    if wanted.pixel_size:
-        width, height = wanted.pixel_size[0], wanted.pixel_size[-1]
+        target_crs = native.crs
+    keeps_crs = crs.is_same(target_crs, native.crs)
+    if keeps_crs and not (settings.resolution or settings.pixel_size):
+        return native
+    bounds = _bounds_in(target_crs, native, extent)
+    if settings.pixel_size:
+        width, height = settings.pixel_size[0], settings.pixel_size[-1]
     else:
-        width, height = _pixel_size(own, used, name, wanted.resolution)
+        width, height = _pixel_size(native, extent, target_crs, settings.resolution)
     left, bottom, right, top = bounds
     if max(right - left, top - bottom) > MAX_SIDE_PIXELS * min(width, height):
         raise InputError(
-            f"At {height * crs.metres_per_unit(name, 0)[1]:g} m, a side of the grid would have "
-            f"over {MAX_SIDE_PIXELS:,} pixels. Choose a coarser grid.resolution."
+            f"At {height * crs.metres_per_unit(target_crs, 0)[1]:g} m, a side of the grid would "
+            f"have over {MAX_SIDE_PIXELS:,} pixels. Choose a coarser grid.resolution."
         )
-    if wanted.pixel_size and wanted.resolution:
-        _require_consistent_size(_pixel_at(used, name, width, height), wanted.resolution)
+    if settings.pixel_size and settings.resolution:
+        _require_consistent_size(_pixel_at(extent, target_crs, width, height), settings.resolution)
     if corner or not keeps_crs:
         x, y = corner or (0, 0)
         left = x + math.floor((left - x) / width + SNAP_PIXELS) * width
         top = y + math.ceil((top - y) / height - SNAP_PIXELS) * height
-    origin = Grid(name, (width, 0.0, left, 0.0, -height, top), 1, 1)
+    origin = Grid(target_crs, (width, 0.0, left, 0.0, -height, top), 1, 1)
     window = origin.window_covering(bounds)
-    return Grid(name, origin.transform, window.bottom, window.right)
+    return Grid(target_crs, origin.transform, window.bottom, window.right)
 
 
 def ground_scale(grid: Grid) -> float:
-    """Return the ground that a metre of the map covers in the grid's middle; 1 if nearly that."""
+    """Return the ground metres per map metre at the grid's centre; 1 if it is nearly that."""
     if crs.parse(grid.crs).is_geographic:
         return 1.0
     (x, y), step = _centre(grid)[0], 1 / crs.metres_per_unit(grid.crs, 0)[0]
@@ -74,7 +74,7 @@ def ground_scale(grid: Grid) -> float:
 
 
 def has_resolution(grid: Grid, resolution: float) -> bool:
-    """Say whether the grid's pixels have this size, in metres of the map or of the ground."""
+    """Return whether the grid's pixels have this size, in map metres or ground metres."""
     metres = grid.pixel_size[1] * crs.metres_per_unit(grid.crs, 0)[1]
     scale = ground_scale(grid)
     is_ground = scale != 1 and math.isclose(metres * scale, resolution, rel_tol=MAX_SCALE_DRIFT)
@@ -91,49 +91,56 @@ def _require_consistent_size(pixel: Grid, resolution: float) -> None:
         )
 
 
-def _extent_in_area(area: Area | None, own: Grid) -> Grid:
-    """Return the extent of the source that lies in the area's box; all of it, if none does."""
-    box = area and crs.project_bounds(area.box, area.box_crs, own.crs)
+def _extent_in_area(area: Area | None, native: Grid) -> Grid:
+    """Return the part of the source inside the area's box, or all of it if they do not overlap."""
+    box = area and crs.project_bounds(area.box, area.box_crs, native.crs)
     if box:
-        left, bottom = (max(box[i], own.bounds[i]) for i in (0, 1))
-        right, top = (min(box[i], own.bounds[i]) for i in (2, 3))
+        left, bottom = (max(box[i], native.bounds[i]) for i in (0, 1))
+        right, top = (min(box[i], native.bounds[i]) for i in (2, 3))
         if left < right and bottom < top:
-            return Grid.from_bounds(own.crs, (left, bottom, right, top))
-    return own
+            return Grid.from_bounds(native.crs, (left, bottom, right, top))
+    return native
 
 
-def _bounds_in(name: str, own: Grid, used: Grid) -> Bounds:
-    """A source that spans the globe has no box in a local CRS, but the area on it has."""
-    whole, part = (crs.project_bounds(grid.bounds, own.crs, name) for grid in (own, used))
-    if whole and whole[0] < whole[2] and not _is_global(own, name):
-        return whole
+def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
+    """Return the source's bounds in `target_crs`.
+
+    A global source has no bounds in a local CRS, so those of `extent` are used, with a margin.
+    """
+    full, part = (
+        crs.project_bounds(grid.bounds, native.crs, target_crs) for grid in (native, extent)
+    )
+    if full and full[0] < full[2] and not _is_global(native, target_crs):
+        return full
     if part is None or part[0] > part[2]:
         raise InputError(
-            f"The imagery does not fit in {crs.display_name(name)}. Choose another grid.crs."
+            f"The imagery does not fit in {crs.display_name(target_crs)}. Choose another grid.crs."
         )
     left, bottom, right, top = part
-    margin = 0 if used is own else max(right - left, top - bottom)
+    margin = 0 if extent is native else max(right - left, top - bottom)
     return left - margin, bottom - margin, right + margin, top + margin
 
 
-def _is_global(own: Grid, name: str) -> bool:
-    if crs.is_same(own.crs, name) or crs.parse(name).is_geographic:
+def _is_global(native: Grid, target_crs: str) -> bool:
+    if crs.is_same(native.crs, target_crs) or crs.parse(target_crs).is_geographic:
         return False
-    left, _, right, _ = own.bounds
-    return (right - left) * crs.metres_per_unit(own.crs, 0)[0] > 90 * crs.METRES_PER_DEGREE
+    left, _, right, _ = native.bounds
+    return (right - left) * crs.metres_per_unit(native.crs, 0)[0] > 90 * crs.METRES_PER_DEGREE
 
 
-def _pixel_size(own: Grid, used: Grid, name: str, resolution: float | None) -> tuple[float, float]:
-    """Return the width and height, in units of the CRS `name`, of a pixel that is square."""
-    # Without a resolution the source's middle decides, so that the area has no say in the grid.
-    place = used if resolution or _is_global(own, name) else own
-    pixel = _pixel_at(place, name, 1, 1)
-    _, bottom, _, top = crs.project_bounds(place.bounds, own.crs, name) or pixel.bounds
-    metres_x, metres_y = crs.metres_per_unit(name, (bottom + top) / 2)
+def _pixel_size(
+    native: Grid, extent: Grid, target_crs: str, resolution: float | None
+) -> tuple[float, float]:
+    """Return the width and height, in `target_crs` units, of a pixel that is square in metres."""
+    # Without a resolution, measure at the source's centre, so the area does not affect the grid.
+    reference = extent if resolution or _is_global(native, target_crs) else native
+    pixel = _pixel_at(reference, target_crs, 1, 1)
+    _, bottom, _, top = crs.project_bounds(reference.bounds, native.crs, target_crs) or pixel.bounds
+    metres_x, metres_y = crs.metres_per_unit(target_crs, (bottom + top) / 2)
     if resolution:
         side = resolution / ground_scale(pixel)
     else:
-        side = math.sqrt(_pixel_area(own, place, name) * metres_x * metres_y)
+        side = math.sqrt(_pixel_area(native, reference, target_crs) * metres_x * metres_y)
     return side / metres_x, side / metres_y
 
 
@@ -141,15 +148,19 @@ def _centre(grid: Grid) -> Floats:
     return grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
 
 
-def _pixel_at(place: Grid, name: str, width: float, height: float) -> Grid:
-    """Return one pixel in the CRS `name`, in the middle of `place`."""
-    x, y = crs.project(_centre(place), place.crs, name)[0].tolist()
-    return Grid(name, (width, 0.0, x - width / 2, 0.0, -height, y + height / 2), 1, 1)
+def _pixel_at(extent: Grid, target_crs: str, width: float, height: float) -> Grid:
+    """Return a grid of one pixel in `target_crs`, at the centre of `extent`."""
+    x, y = crs.project(_centre(extent), extent.crs, target_crs)[0].tolist()
+    return Grid(target_crs, (width, 0.0, x - width / 2, 0.0, -height, y + height / 2), 1, 1)
 
 
-def _pixel_area(own: Grid, place: Grid, target: str) -> float:
-    """Return the area of the source's pixel in the middle of `place`, in units of `target`."""
-    middle = [own.width / 2, own.height / 2] if place is own else own.to_pixels(_centre(place))
-    corners = np.array([(0, 0), (1, 0), (0, 1)]) + np.array(middle)
-    points = crs.project(own.to_world(corners), own.crs, target)
+def _pixel_area(native: Grid, extent: Grid, target_crs: str) -> float:
+    """Return the area of the source's pixel at the centre of `extent`, in units of `target_crs`."""
+    centre = (
+        [native.width / 2, native.height / 2]
+        if extent is native
+        else native.to_pixels(_centre(extent))
+    )
+    corners = np.array([(0, 0), (1, 0), (0, 1)]) + np.array(centre)
+    points = crs.project(native.to_world(corners), native.crs, target_crs)
     return abs(float(np.linalg.det(points[1:] - points[0])))

@@ -1,4 +1,4 @@
-"""Many rasters as one. Where they overlap, the first with a valid pixel wins."""
+"""A mosaic of rasters. Where they overlap, the first valid pixel wins."""
 
 import math
 from collections.abc import Sequence
@@ -21,41 +21,41 @@ from ...raster.warp import Warped
 from ...report import Report
 from .settings import RasterImagery
 
-SIZE_TOLERANCE = 0.02  # pixel sizes, or amounts of ground, this close count as equal
+SIZE_TOLERANCE = 0.02  # pixel sizes or ground areas this close count as equal
 HIDDEN_FRACTION, SAMPLED_CELLS = 0.9, 48
 
 
 class Mosaic(Source):
-    """The grid is one tile's, grown to hold the rest. Tiles off it are warped."""
+    """Tiles on the grid of one of them, extended to cover all. Unaligned tiles are warped."""
 
     def __init__(
         self, tiles: Sequence[Source], name: str, settings: RasterImagery, report: Report
     ) -> None:
         first, commonest = tiles[0].profile, _tile_with_commonest_size(tiles).profile
-        model = first if settings.mosaic_grid == "first" else commonest
-        base = _recorded_grid(model.grid, settings.mosaic_transform)
+        reference = first if settings.mosaic_grid == "first" else commonest
+        base = _recorded_grid(reference.grid, settings.mosaic_transform)
         self._tiles: list[Source] = []
-        places, warped = [], []
+        windows, warped = [], []
         for tile in tiles:
             _require_compatible(first, tile.profile)
-            own = tile.profile.grid
-            fit = lattice.alignment(own, base)
-            place = fit.window(own) if fit else _window_over(tile.profile, base)
-            if fit:
-                grid = base.crop(place)
-                self._tiles.append(lattice.Regridded(tile, grid, fit._replace(row=0, col=0)))
+            native = tile.profile.grid
+            alignment = lattice.alignment(native, base)
+            window = alignment.window(native) if alignment else _window_over(tile.profile, base)
+            if alignment:
+                grid = base.crop(window)
+                self._tiles.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
             else:
-                self._tiles.append(Warped(tile, base.crop(place), settings.resampling))
+                self._tiles.append(Warped(tile, base.crop(window), settings.resampling))
                 warped.append(tile.profile.product_id)
-            places.append(place)
-        whole = Window.union(places)
-        self._places = np.array([place.shifted(-whole.row, -whole.col) for place in places])
+            windows.append(window)
+        extent = Window.union(windows)
+        self._windows = np.array([window.shifted(-extent.row, -extent.col) for window in windows])
 
         notes = {key: value for tile in self._tiles for key, value in tile.profile.notes.items()}
-        notes |= {} if model is commonest else {"mosaic_grid": "first"}
+        notes |= {} if reference is commonest else {"mosaic_grid": "first"}
         self.profile = replace(
             first,
-            grid=base.crop(whole),
+            grid=base.crop(extent),
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
             notes=notes,
@@ -67,12 +67,12 @@ class Mosaic(Source):
         if warped:
             report.warn(
                 f"{len(warped):,} of the {len(tiles):,} files of {name} are warped onto the grid "
-                f"of {model.product_id}: {join_names(dict.fromkeys(warped), 5)}."
+                f"of {reference.product_id}: {join_names(dict.fromkeys(warped), 5)}."
             )
 
-    def require_none_hidden(self, numbers: range, host: Host) -> None:
-        """Refuse files, found in one folder or by one glob, of which one hides another."""
-        tops, lefts, heights, widths = self._places[numbers].T
+    def require_none_hidden(self, indexes: range, host: Host) -> None:
+        """Raise an InputError if one file of a folder or glob hides nearly all of another."""
+        tops, lefts, heights, widths = self._windows[indexes].T
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)
         upper, lower = shapely.STRtree(boxes).query(boxes)
         upper, lower = upper[upper < lower], lower[upper < lower]
@@ -82,8 +82,8 @@ class Mosaic(Source):
             zip(upper[is_covered].tolist(), lower[is_covered].tolist(), strict=True)
         ):
             host.stop_if_cancelled()
-            if self._hides(*(numbers[n] for n in pair)):
-                top, hidden = (self._tiles[numbers[n]].profile.product_id for n in pair)
+            if self._hides(*(indexes[n] for n in pair)):
+                top, hidden = (self._tiles[indexes[n]].profile.product_id for n in pair)
                 raise InputError(
                     f"{top} hides nearly all of {hidden}, so they are no tiles of one mosaic. If "
                     "they are dates or bands, give one of them, or each as a source of its own. "
@@ -91,53 +91,57 @@ class Mosaic(Source):
                 )
 
     def _hides(self, upper: int, lower: int) -> bool:
-        """Where the upper file has no imagery, as in its collar, the lower one shows."""
-        above, below = (Window.from_list(self._places[n].tolist()) for n in (upper, lower))
-        shown, hidden, is_same = 0, 0, True
+        """Return whether the upper tile's valid pixels cover nearly all of the lower tile's."""
+        above, below = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
+        lower_count, hidden_count, is_same = 0, 0, True
         side = min(max(min(below.shape) // 4, 64), CELL_SIZE)
         for cell in islice(sample_cells(below, side), SAMPLED_CELLS):
             values, valid = self._tiles[lower].read(cell.shifted(-below.row, -below.col))
             valid = np.ones(cell.shape, bool) if valid is None else valid
-            shown += int(valid.sum())
+            lower_count += int(valid.sum())
             if (part := cell.intersection(above)).area:
                 top = self._tiles[upper].read(part.shifted(-above.row, -above.col))
                 rows, cols = part.slices_in(cell)
                 covered = valid[rows, cols] & (True if top.valid is None else top.valid)
-                hidden += int(covered.sum())
+                hidden_count += int(covered.sum())
                 is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])
         # Tiling with an overlap leaves narrow last tiles that only repeat their neighbours.
-        is_offcut = is_same and below.area <= above.area / 2
-        return hidden >= HIDDEN_FRACTION * shown > 0 and not is_offcut
+        is_redundant_edge = is_same and below.area <= above.area / 2
+        return hidden_count >= HIDDEN_FRACTION * lower_count > 0 and not is_redundant_edge
 
     def read(self, window: Window) -> Pixels:
         fill = self.profile.nodata or 0
         values, valid = self.profile.new_array(window.shape, fill), np.zeros(window.shape, bool)
-        tops, lefts, heights, widths = self._places.T
+        tops, lefts, heights, widths = self._windows.T
         touching = (tops < window.bottom) & (tops + heights > window.row)
         touching &= (lefts < window.right) & (lefts + widths > window.col)
         for index in np.flatnonzero(touching):
-            place = Window.from_list(self._places[index].tolist())
-            part = place.intersection(window)
+            tile_window = Window.from_list(self._windows[index].tolist())
+            part = tile_window.intersection(window)
             rows, cols = part.slices_in(window)
-            wanted = ~valid[rows, cols]
-            if not wanted.any():
+            to_fill = ~valid[rows, cols]
+            if not to_fill.any():
                 continue
-            read = self._tiles[index].read(part.shifted(-place.row, -place.col))
-            if read.valid is not None:
-                wanted &= read.valid
-            np.copyto(values[:, rows, cols], read.values, where=True if wanted.all() else wanted)
-            valid[rows, cols] |= wanted
+            pixels = self._tiles[index].read(part.shifted(-tile_window.row, -tile_window.col))
+            if pixels.valid is not None:
+                to_fill &= pixels.valid
+            np.copyto(
+                values[:, rows, cols], pixels.values, where=True if to_fill.all() else to_fill
+            )
+            valid[rows, cols] |= to_fill
         return Pixels(values, none_if_all_valid(valid))
 
 
-def _recorded_grid(own: Grid, transform: Sequence[float] | None) -> Grid:
-    """Return a grid with a dataset's pixels, so that tiles can come and go in an update."""
+def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:
+    """Return the grid with a dataset's transform, so that an update can add or remove tiles."""
     if transform is None:
-        return own
+        return native
     a, b, c, d, e, f = transform
-    kept = replace(own, transform=(a, b, c, d, e, f))
-    is_near = kept.pixel_area and np.allclose(kept.pixel_size, own.pixel_size, SIZE_TOLERANCE, 0)
-    return kept if is_near and not lattice.alignment(own, kept) else own
+    recorded = replace(native, transform=(a, b, c, d, e, f))
+    is_near = recorded.pixel_area and np.allclose(
+        recorded.pixel_size, native.pixel_size, SIZE_TOLERANCE, 0
+    )
+    return recorded if is_near and not lattice.alignment(native, recorded) else native
 
 
 def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
@@ -145,8 +149,8 @@ def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
     grids = [tile.profile.grid for tile in tiles]
     if len({(grid.crs, grid.pixel_size) for grid in grids}) == 1:
         return tiles[0]
-    middles = ((grid, (grid.width / 2, grid.height / 2)) for grid in grids)
-    sizes = np.sqrt([math.prod(crs.pixel_metres(*middle)) for middle in middles])
+    centres = ((grid, (grid.width / 2, grid.height / 2)) for grid in grids)
+    sizes = np.sqrt([math.prod(crs.pixel_metres(*centre)) for centre in centres])
     ground = sizes**2 * [grid.window.area for grid in grids]
     groups: list[list[int]] = []  # from fine to coarse
     for index in np.argsort(sizes).tolist():
@@ -154,8 +158,8 @@ def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
             groups[-1].append(index)
         else:
             groups.append([index])
-    most = max(ground[group].sum() for group in groups)
-    return tiles[min(next(g for g in groups if ground[g].sum() >= most * (1 - SIZE_TOLERANCE)))]
+    largest = max(ground[group].sum() for group in groups)
+    return tiles[min(next(g for g in groups if ground[g].sum() >= largest * (1 - SIZE_TOLERANCE)))]
 
 
 def _require_compatible(first: Profile, other: Profile) -> None:

@@ -1,4 +1,4 @@
-"""From a recipe's paths or addresses to a source: one file, or a mosaic of many."""
+"""Open the paths or URLs of a `geotiff` block as one source: a single file or a mosaic."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,7 @@ def open_rasters(settings: RasterImagery, opening: OpenContext) -> Source:
         storages.append(downloads.open_storage(path))
     files = _open_files(storages, settings, opening)
     _mark_categorical_bands(files, settings)
-    _require_every_band(files, opening)
+    _require_data_in_every_band(files, opening)
     tiles = [
         rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
         for file in files
@@ -55,25 +55,25 @@ def open_rasters(settings: RasterImagery, opening: OpenContext) -> Source:
 
 
 def _open_files(
-    storages: list[Storage], settings: RasterImagery, opening: OpenContext
+    storages: list[Storage], settings: RasterImagery, context: OpenContext
 ) -> list[RasterFile]:
-    files, chooser = [], BandSelector(storages, settings)
+    files, selector = [], BandSelector(storages, settings)
     for storage in storages:
-        opening.host.stop_if_cancelled()
-        choice = chooser.select(storage)
+        context.host.stop_if_cancelled()
+        selection = selector.select(storage)
         file = RasterFile(
             storage,
-            opening.report,
+            context.report,
             title=settings.name or "",
-            bands=choice.bands,
+            bands=selection.bands,
             overview=settings.overview,
             nodata=settings.nodata,
             ignore_values=settings.ignore_values,
             crs_override=settings.crs,
-            masks_by_alpha=choice.masks_by_alpha,
+            masks_by_alpha=selection.masks_by_alpha,
             needs_every_band=settings.missing_if == "any_band",
         )
-        file.profile = replace(file.profile, notes=file.profile.notes | choice.notes)
+        file.profile = replace(file.profile, notes=file.profile.notes | selection.notes)
         files.append(file)
     return files
 
@@ -81,19 +81,19 @@ def _open_files(
 def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) -> None:
     first = files[0]
     count = len(first.profile.bands)
-    found = frozenset(range(count) if settings.categorical else ())
-    # A sample costs a download, so a remote file is looked at only beside other sources.
-    is_likely = bool(settings.name) or (count == 1 and not first.storage.is_remote)
-    if settings.categorical is None and is_likely and not (first.is_picture and count > 1):
-        found = frozenset().union(
+    categorical = frozenset(range(count) if settings.categorical else ())
+    # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
+    should_sample = bool(settings.name) or (count == 1 and not first.storage.is_remote)
+    if settings.categorical is None and should_sample and not (first.is_picture and count > 1):
+        categorical = frozenset().union(
             *map(categorical_bands, files[:: -(-len(files) // SAMPLED_FILES)])
         )
     for file in files:
-        file.profile = replace(file.profile, categorical=file.profile.categorical | found)
+        file.profile = replace(file.profile, categorical=file.profile.categorical | categorical)
 
 
-def _require_every_band(files: list[RasterFile], opening: OpenContext) -> None:
-    first, area = files[0], opening.area
+def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -> None:
+    first, area = files[0], context.area
     if not all(
         f.may_have_empty_band and len(f.profile.bands) == len(first.profile.bands) for f in files
     ):
@@ -105,9 +105,9 @@ def _require_every_band(files: list[RasterFile], opening: OpenContext) -> None:
             window = (
                 footprint(Grid.from_bounds(area.box_crs, area.box), grid) if area else grid.window
             )
-            for found in sample_bands_with_data(file, window):
-                opening.host.stop_if_cancelled()
-                yield found
+            for sample in sample_bands_with_data(file, window):
+                context.host.stop_if_cancelled()
+                yield sample
 
     numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
     names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]
@@ -119,18 +119,20 @@ def _require_every_band(files: list[RasterFile], opening: OpenContext) -> None:
 def _apply_palette_or_collar(
     file: RasterFile, settings: RasterImagery, count: int, report: Report
 ) -> Source:
-    """Return the file in colours, if it has a palette, or without its collar."""
+    """Return the file with its palette expanded to RGB, or with its collar masked."""
     if file.palette is not None:
         return PaletteExpanded(file, file.palette) if settings.expand_palette else file
-    own = file.profile
-    # One band beside other imagery is seldom a photograph, and there 0 is a value like any.
-    is_photo = len(own.bands) > 2 or settings.name in (None, "before", "after")
-    if file.has_nodata_or_mask or own.categorical or not (file.is_picture and is_photo):
+    profile = file.profile
+    # A single band among several sources is seldom a photograph, so 0 is an ordinary value there.
+    is_photo = len(profile.bands) > 2 or settings.name in (None, "before", "after")
+    if file.has_nodata_or_mask or profile.categorical or not (file.is_picture and is_photo):
         return file
     source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=count > 1)
-    # The files of a mosaic, and those on a server, are looked at only when they are read.
-    if count == 1 and not own.is_remote and (colours := " and ".join(source.colours)):
-        source.profile = replace(own, notes=own.notes | {"missing_from": f"{colours} collar"})
+    # For mosaic tiles and remote files, the collar is detected only when they are read.
+    if count == 1 and not profile.is_remote and (colours := " and ".join(source.colours)):
+        source.profile = replace(
+            profile, notes=profile.notes | {"missing_from": f"{colours} collar"}
+        )
         report.warn(
             f"The {colours} collar of {file.name} counts as missing imagery. "
             "If it is ground, set imagery.nodata to nan."

@@ -1,4 +1,4 @@
-"""A map that Earth Engine renders, as a service of tiles."""
+"""Create an Earth Engine map and serve it as XYZ tiles."""
 
 import re
 from contextlib import closing
@@ -23,9 +23,10 @@ CREDITS = {
 
 
 def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileService:
-    """`degrees` spans whole tiles, so that a cached tile is the same whatever the area.
+    """Create the map and return its tile service.
 
-    The map's address is new on each run and lets anyone see it, so only the template holds it.
+    `degrees` must span whole tiles, so that a cached tile does not depend on the area. The map's
+    URL changes on each run and lets anyone see the map, so only the template holds it.
     """
     asset = settings.asset
     with closing(Client(host, 1)) as client:
@@ -36,18 +37,20 @@ def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileSe
                 if settings.image
                 else _composite(settings, degrees, session)
             )
-            picture = image.visualize(**settings.vis.to_manifest())
-            made = session.post("maps?fields=name", picture, fileFormat="AUTO_JPEG_PNG").json()
-            if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(made.get("name"))):
+            visualized = image.visualize(**settings.vis.to_manifest())
+            created = session.post(
+                "maps?fields=name", visualized, fileFormat="AUTO_JPEG_PNG"
+            ).json()
+            if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(created.get("name"))):
                 raise ServiceError("the reply names no map")
         except ServiceError as error:
             raise ServiceError(f"No map of {asset} could be made: {error}.", error.status) from None
-    owed = "".join(text for start, text in CREDITS.items() if asset.startswith(start))
+    attribution = "".join(text for prefix, text in CREDITS.items() if asset.startswith(prefix))
     return TileService(
-        f"{session.url}/v1/{made['name']}/tiles/{{z}}/{{x}}/{{y}}",
+        f"{session.url}/v1/{created['name']}/tiles/{{z}}/{{x}}/{{y}}",
         f"earth-engine:{asset}",
         {"earth_engine": settings.to_manifest()},
-        f"{owed}{asset}, rendered by Google Earth Engine",
+        f"{attribution}{asset}, rendered by Google Earth Engine",
     )
 
 
@@ -59,11 +62,11 @@ def _composite(settings: EarthEngineMap, degrees: Bounds, session: EarthEngineSe
         images = images.filter(ee.Filter.lte(settings.cloud_field, settings.max_cloud))
     if (
         session.compute_value(images.limit(1).size()) == 0
-    ):  # the service would only say that bands lack
+    ):  # the service would only report missing bands
         raise InputError(
             f"{settings.asset} has no image of this area that passes start, end and max_cloud."
         )
-    if least := settings.cloud_score_plus:
+    if min_score := settings.cloud_score_plus:
         images = images.linkCollection(ee.ImageCollection(CLOUD_SCORES), [SCORE])
-        images = images.map(lambda image: image.updateMask(image.select(SCORE).gte(least)))
+        images = images.map(lambda image: image.updateMask(image.select(SCORE).gte(min_score)))
     return getattr(images, settings.reducer)()

@@ -1,4 +1,4 @@
-"""Where tiles come from: a named service, or a template of addresses."""
+"""Tile services: the named ones, and URL templates."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ NAMED_SERVICES = {
 PLACEHOLDER = re.compile(r"\{[^{}]*\}|[{}]")
 PLACEHOLDER_SETS = ({"{z}", "{x}", "{y}"}, {"{z}", "{x}", "{-y}"}, {"{q}"}, {"{q}", "{z}"})
 OSM_HOST = re.compile(r"(.+\.)?(tile|vector)\.(openstreetmap|osm)\.org\.?")
-SALT, ROUNDS = b"mapcv url_template", 100_000  # as the dataset format asks
+SALT, ROUNDS = b"mapcv url_template", 100_000  # fixed by the dataset format
 
 
 class Tile(NamedTuple):
@@ -42,7 +42,7 @@ class Tile(NamedTuple):
 class TileService:
     template: str
     product_id: str
-    fingerprint: dict[str, Any]  # with `product_id`, it tells these tiles from all others
+    fingerprint: dict[str, Any]  # with `product_id`, it identifies these tiles
     credit: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -62,21 +62,21 @@ class TileService:
         zoom, x, y = tile
         values = {"{z}": zoom, "{x}": x, "{y}": y, "{-y}": 2**zoom - 1 - y}
         return PLACEHOLDER.sub(
-            lambda found: _quadkey(tile) if found[0] == "{q}" else str(values[found[0]]),
+            lambda match: _quadkey(tile) if match[0] == "{q}" else str(values[match[0]]),
             self.template,
         )
 
 
 def check_template(template: str) -> None:
-    """No message repeats the template, since any part of it can be a key."""
+    """Raise a RecipeError if a template is invalid. Messages omit it, since it can hold a key."""
     try:
-        scheme, place, *_ = parts = urlsplit(template)
+        scheme, netloc, *_ = parts = urlsplit(template)
     except ValueError:
         raise RecipeError("url_template is not an address.") from None
     if scheme not in ("http", "https") or not parts.hostname:
         raise RecipeError("url_template must start with https:// or http://.")
     reject_osm_tiles(template)
-    if PLACEHOLDER.search(place):
+    if PLACEHOLDER.search(netloc):
         raise RecipeError("url_template has braces in its host. Name one server, as a for {s}.")
     if set(PLACEHOLDER.findall(template)) not in PLACEHOLDER_SETS:
         raise RecipeError(
@@ -95,7 +95,7 @@ def reject_osm_tiles(url: str) -> None:
 
 @lru_cache(maxsize=16)
 def slow_hash(secret: str) -> str:
-    """Identify a text that holds a key, in a way that makes guessing the key slow."""
+    """Hash text that holds a key, slowly enough to make guessing the key impractical."""
     return hashlib.pbkdf2_hmac("sha256", secret.encode(), SALT, ROUNDS).hex()
 
 

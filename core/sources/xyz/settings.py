@@ -1,7 +1,4 @@
-"""The recipe's `imagery` block with `type: xyz`.
-
-The `earth_engine` block of tile imagery.
-"""
+"""The `imagery` block with `type: xyz`, and its `earth_engine` block."""
 
 from __future__ import annotations
 
@@ -45,7 +42,7 @@ PER_BAND_KEYS = ("min", "max", "gamma")
 
 class Colour(Text):
     def parse(self, value: Any, place: KeyPath) -> str:
-        if not isinstance(value, str):  # YAML has dropped the zeros of 008000
+        if not isinstance(value, str):  # YAML would have dropped the leading zeros of 008000
             raise self.invalid(value, place, " Put it in quotes.")
         return super().parse(value, place)
 
@@ -132,7 +129,7 @@ class EarthEngineMap:
         return self.cloud_property or next(known, None)
 
     def to_manifest(self) -> dict[str, Any]:
-        """Return what decides the pixels, as mapcv's manifest has it."""
+        """Return the settings that determine the pixels, in the form of mapcv's manifest."""
         values = mapcv_values(self) | {"vis": self.vis.to_manifest()}
         del values["project"]
         return {k: v.isoformat() if isinstance(v, date) else v for k, v in values.items()}
@@ -144,7 +141,7 @@ HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 class Headers(Kind):
-    """No message repeats what was written, which can be a key."""
+    """HTTP headers. Error messages omit the values, which can be keys."""
 
     def parse(self, value: Any, place: KeyPath) -> dict[str, str]:
         if not isinstance(value, dict) or not all(HEADER_NAME.fullmatch(str(k)) for k in value):

@@ -1,4 +1,4 @@
-"""The tiles under an area, as a source."""
+"""Open the XYZ tiles that cover an area as a source."""
 
 from __future__ import annotations
 
@@ -25,23 +25,23 @@ MERCATOR, HALF_WORLD, MAX_LATITUDE = "EPSG:3857", math.pi * 6_378_137, 85.051128
 MAX_TILES = 12_000_000
 
 
-def open_xyz(settings: XyzImagery, opening: OpenContext) -> Source:
+def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     with error_subject("region"):
-        box = _mercator_bounds(opening.area)
-    service = _tile_service(settings, opening, box)
-    opening.report.warn(TERMS_WARNING.format(service.product_id.rpartition(":")[2]))
-    fetcher = TileFetcher(service, settings, opening.host)
+        box = _mercator_bounds(context.area)
+    service = _tile_service(settings, context, box)
+    context.report.warn(TERMS_WARNING.format(service.product_id.rpartition(":")[2]))
+    fetcher = TileFetcher(service, settings, context.host)
     side = (
         settings.tile_size
-        or fetcher.detect_tile_size(_middle_tile(settings, box))
+        or fetcher.detect_tile_size(_centre_tile(settings, box))
         or DEFAULT_TILE_SIZE
     )
     zoom = _zoom_for(settings, box, side)
     world = _world_grid(zoom, side)
-    under = world.window_covering(box).intersection(world.window)
+    covered = world.window_covering(box).intersection(world.window)
     corners = (
-        Window(row=under.row, col=under.col, height=1, width=1),
-        Window(row=under.bottom - 1, col=under.right - 1, height=1, width=1),
+        Window(row=covered.row, col=covered.col, height=1, width=1),
+        Window(row=covered.bottom - 1, col=covered.right - 1, height=1, width=1),
     )
     window = Window.union(corner.cells(side)[0] for corner in corners)
     if (count := window.area // side**2) > MAX_TILES:
@@ -67,27 +67,27 @@ def open_xyz(settings: XyzImagery, opening: OpenContext) -> Source:
     return TiledSource(profile, XyzTileLoader(fetcher, settings, zoom, side), world, window)
 
 
-def _tile_service(settings: XyzImagery, opening: OpenContext, box: Bounds) -> TileService:
+def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> TileService:
     if settings.source:
         service = TileService.named(settings.source)
     elif settings.earth_engine:
         service = map_service(
-            settings.earth_engine, _tile_bounds_in_degrees(settings, box), opening.host
+            settings.earth_engine, _tile_bounds_in_degrees(settings, box), context.host
         )
     else:
         service = TileService.custom(expand_variables(settings.url_template or ""))
     headers = {name: expand_variables(value) for name, value in (settings.headers or {}).items()}
-    if unfit := [k for k, text in headers.items() if not (text.isascii() and text.isprintable())]:
-        raise RecipeError(f"The header {unfit[0]} can hold only one line of plain ASCII text.")
+    if invalid := [k for k, text in headers.items() if not (text.isascii() and text.isprintable())]:
+        raise RecipeError(f"The header {invalid[0]} can hold only one line of plain ASCII text.")
     if settings.auth_id:
-        headers |= opening.host.stored_headers(settings.auth_id)
+        headers |= context.host.stored_headers(settings.auth_id)
     return replace(
         service, headers={**service.headers, **headers}, credit=settings.credit or service.credit
     )
 
 
 def _mercator_bounds(area: Area | None) -> Bounds:
-    """Return the area's box in Mercator."""
+    """Return the area's bounds in Web Mercator."""
     if area is None:
         raise InputError("Tiles cover the whole world, so choose an area (in a recipe: region).")
     degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
@@ -105,22 +105,25 @@ def _world_grid(zoom: int, side: int) -> Grid:
     return Grid(MERCATOR, transform, side << zoom, side << zoom)
 
 
-def _middle_tile(settings: XyzImagery, box: Bounds) -> Tile:
+def _centre_tile(settings: XyzImagery, box: Bounds) -> Tile:
     zoom = _zoom_for(settings, box, DEFAULT_TILE_SIZE)
     tiles = _world_grid(zoom, 1).window_covering(box)
     return Tile(zoom, tiles.col + tiles.width // 2, tiles.row + tiles.height // 2)
 
 
 def _tile_bounds_in_degrees(settings: XyzImagery, box: Bounds) -> Bounds:
-    """Return the box of the tiles under a box of Mercator, in degrees."""
-    across = 2 ** _zoom_for(settings, box, DEFAULT_TILE_SIZE)
-    edges = np.array(box) / (2 * HALF_WORLD) * across
-    (west, south), (east, north) = np.floor(edges[:2]) / across, np.ceil(edges[2:]) / across
+    """Return the bounds, in degrees, of the whole tiles that cover a Web Mercator box."""
+    tiles_across = 2 ** _zoom_for(settings, box, DEFAULT_TILE_SIZE)
+    edges = np.array(box) / (2 * HALF_WORLD) * tiles_across
+    (west, south), (east, north) = (
+        np.floor(edges[:2]) / tiles_across,
+        np.ceil(edges[2:]) / tiles_across,
+    )
     south, north = np.degrees(np.arctan(np.sinh(2 * np.pi * np.array([south, north]))))
     return 360 * west, south, 360 * east, north
 
 
 def _zoom_for(settings: XyzImagery, box: Bounds, side: int) -> int:
-    shrinking = math.cosh((box[1] + box[3]) / 2 / HALF_WORLD * math.pi)
-    nearest = round(math.log2(2 * HALF_WORLD / side / shrinking / (settings.resolution or 1)))
+    scale_factor = math.cosh((box[1] + box[3]) / 2 / HALF_WORLD * math.pi)
+    nearest = round(math.log2(2 * HALF_WORLD / side / scale_factor / (settings.resolution or 1)))
     return settings.zoom or min(max(nearest, 1), settings.max_zoom)

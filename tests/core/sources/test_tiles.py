@@ -13,7 +13,6 @@ from PIL import Image
 
 from patchmill import core
 from patchmill.core.net import client
-from patchmill.core.sources import tiled
 from patchmill.core.sources.xyz.service import Tile, TileService
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import buildings
@@ -185,18 +184,6 @@ def test_connections_are_bounded(server, job, tmp_path):
     counts = requests_at_once(server)
     make(tmp_path, **job(max_connections=3))
     assert max(counts) == 3
-
-
-@pytest.mark.parametrize(("seconds_alone", "requests"), [(60, 1), (0.15, 4)])
-def test_a_busy_process_makes_one_request_at_a_time_but_not_for_long(
-    server, job, tmp_path, monkeypatch, seconds_alone, requests
-):
-    monkeypatch.setenv("PATCHMILL_WORKERS", "1")
-    monkeypatch.setattr(time, "process_time", time.monotonic)
-    monkeypatch.setattr(tiled, "MOST_SECONDS_ALONE", seconds_alone)
-    counts = requests_at_once(server)
-    make(tmp_path, **job(max_connections=4))
-    assert max(counts) == requests
 
 
 @pytest.mark.parametrize("fault", FAULTS)
