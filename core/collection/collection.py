@@ -1,9 +1,10 @@
-"""A dataset, or many datasets merged, as one sequence of patches."""
+"""A dataset, or a collection of many, as one sequence of patches."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +29,13 @@ from .joint_splits import JointSplits
 from .overlaps import SiteOverlaps
 from .sites import Site, SitePatch
 
-__all__ = ["Collection", "SilentHost", "Site", "SitePatch"]
-
 
 @dataclass(frozen=True)
 class Collection:
-    """Sites share their task, patch size, source names, band count and data type.
+    """The sites of a collection. A single dataset is opened as one site without a name.
 
-    They may differ in CRS, pixel size and file format. A plain dataset is one nameless site.
+    All sites have the same task, patch size, source names, band count and data type. They may
+    differ in CRS, pixel size and file format.
     """
 
     folder: Path
@@ -47,18 +47,18 @@ class Collection:
 
     @classmethod
     def open(cls, folder: Path, host: Host | None = None) -> Collection:
-        """Open a finished dataset or a collection, as its sites now stand."""
+        """Open a finished dataset or a collection."""
         if is_collection(folder):
-            roster = CollectionManifest.load(folder)
-            return cls.from_sites(
-                folder, roster, load_manifests(folder, roster.sites, host or Host())
-            )
+            listing = CollectionManifest.load(folder)
+            manifests = load_manifests(folder, listing.sites, host or Host())
+            return cls.from_sites(folder, listing, manifests)
         manifest = Manifest.load(folder)
         manifest.require_complete()
         return cls.from_manifest(manifest)
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Collection:
+        """Wrap a single dataset."""
         classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
         site = Site("", manifest, {number: number for number in classes}, manifest.target)
         return cls(
@@ -67,38 +67,45 @@ class Collection:
 
     @classmethod
     def from_sites(
-        cls, folder: Path, roster: CollectionManifest, manifests: Sequence[Manifest]
+        cls, folder: Path, listing: CollectionManifest, manifests: Sequence[Manifest]
     ) -> Collection:
-        """Classes that the roster does not know yet are numbered after those that it does."""
-        is_current = roster.format == COLLECTION_FORMAT
-        by_name = {site.name: m for site, m in zip(roster.sites, manifests, strict=True)}
+        """Check that the sites are compatible, and give them common class IDs and splits.
+
+        Classes that `listing` already numbers keep their IDs.
+        """
+        is_current_format = listing.format == COLLECTION_FORMAT
+        by_name = {site.name: m for site, m in zip(listing.sites, manifests, strict=True)}
         require_compatible(by_name)
-        if is_current:
+        if is_current_format:
             require_same_values(by_name)
-        ignore_index = roster.ignore_index or shared_ignore_index(roster.classes, manifests)
-        tables = list(map(site_classes, manifests))
-        ids = assign_class_ids(roster.classes, tables, ignore_index)
-        is_too_many = max(ignore_index or 0, *ids.values(), 0) > MAX_CLASSES
-        if is_too_many and task_class(manifests[0].task).has_class_masks:
+        ignore_index = listing.ignore_index or shared_ignore_index(listing.classes, manifests)
+        class_tables = list(map(site_classes, manifests))
+        ids = assign_class_ids(listing.classes, class_tables, ignore_index)
+        exceeds_mask = max(ignore_index or 0, *ids.values(), 0) > MAX_CLASSES
+        if exceeds_mask and task_class(manifests[0].task).has_class_masks:
             raise DatasetError(
                 f"The sites have {len(ids)} classes between them, more than a mask can number."
             )
         sites = []
-        for listed, manifest, table in zip(roster.sites, manifests, tables, strict=True):
-            class_ids = {own: (own and find_id(name, ids)) or 0 for own, name in table.items()}
+        for entry, manifest, table in zip(listing.sites, manifests, class_tables, strict=True):
+            class_ids = {
+                site_id: (site_id and find_id(name, ids)) or 0 for site_id, name in table.items()
+            }
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
             target = manifest.target.copy()
             if target:
                 target.class_map, target.ignore_index = ids, ignore_index
-            sites.append(Site(listed.name, manifest, class_ids, target, listed.split))
-        background = [(BACKGROUND, table[BACKGROUND]) for table in tables if BACKGROUND in table]
+            sites.append(Site(entry.name, manifest, class_ids, target, entry.split))
+        background = [
+            (BACKGROUND, table[BACKGROUND]) for table in class_tables if BACKGROUND in table
+        ]
         classes = dict(background[:1]) | {number: name for name, number in ids.items()}
-        contacts = SiteOverlaps(manifests)
-        joint = JointSplits(sites, contacts) if is_current else None
+        overlaps = SiteOverlaps(manifests)
+        joint = JointSplits(sites, overlaps) if is_current_format else None
         for site in sites:
-            site.joint_splits = joint.of_site if joint else None
-        return cls(folder, sites, classes, ignore_index, contacts, joint)
+            site.joint_splits = joint.site_splits if joint else None
+        return cls(folder, sites, classes, ignore_index, overlaps, joint)
 
     @property
     def task(self) -> str:
@@ -121,54 +128,57 @@ class Collection:
         return any(site.site_split or site.own_splits for site in self.sites)
 
     def patches(self, split: str = ALL_PATCHES) -> list[SitePatch]:
-        """Return the patches of a list, or all of them, site by site. None is a rejected one."""
+        """Return the patches of a split list, or all, site by site. Rejected ones are left out."""
         if self.is_single:
             site = self.sites[0]
             return list(map(site.patch, split_entries(site.manifest, split)))
-        lists = [(site, _list_names(site)) for site in self.sites] if split != ALL_PATCHES else []
-        known = list(dict.fromkeys([ALL_PATCHES, *(name for _, its in lists for name in its)]))
+        if split == ALL_PATCHES:
+            return [patch for site in self.sites for patch in self._site_patches(site, split)]
+        lists = {site: _list_names(site) for site in self.sites}
+        known = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
         if split not in known:
             raise DatasetError(
                 f"{self.folder} has no split '{split}'.{did_you_mean(split, known)} "
                 f"It has: {join_names(known)}."
             )
-        having = [site for site, its in lists if split in its] if lists else self.sites
-        return [member for site in having for member in self._site_patches(site, split)]
+        sites = [site for site in self.sites if split in lists[site]]
+        return [patch for site in sites for patch in self._site_patches(site, split)]
 
     def _site_patches(self, site: Site, split: str) -> list[SitePatch]:
+        """Return one site's patches in a list such as `train` or `fold_0/val`."""
         manifest, (folder, _, kind) = site.manifest, split.partition("/")
         with site.named_errors():
             listed = split_entries(manifest, ALL_PATCHES if site.site_split else split)
-        parts = allowed_splits(split)
-        if parts == SPLITS:  # all patches, or a list that a person added
+        allowed = allowed_splits(split)
+        if allowed == SPLITS:  # all patches, or a list that the user added
             return list(map(site.patch, listed))
-        if parts == FOLD_LISTS and self.joint_splits:
-            part_of, parts = self.joint_splits.fold(site, folder), (kind,)
+        if allowed == FOLD_LISTS and self.joint_splits:
+            split_of, allowed = self.joint_splits.fold(site, folder), (kind,)
         elif site.site_split or site.changed_splits:
-            part_of = site.splits
+            split_of = site.splits
         else:
             return list(map(site.patch, listed))
-        # Patches that come from another split follow the site's own, and count as unlabelled.
+        # Patches moved here from another split come last, and count as unlabelled.
         entries = {manifest.name(entry): entry for entry in listed}
         if kind == "unlabeled":
-            new = site.changed_splits
-            entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in new}
+            moved = site.changed_splits
+            entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in moved}
         elif kind != "labeled":
             entries |= dict(zip(manifest.names(), manifest.entries, strict=True))
-        return [site.patch(e) for name, e in entries.items() if part_of.get(name) in parts]
+        return [site.patch(e) for name, e in entries.items() if split_of.get(name) in allowed]
 
-    def class_balance(self, members: Sequence[SitePatch]) -> dict[str, dict[str, Any]]:
-        """Return the task's tables by class name. The first holds the counts."""
+    def class_balance(self, patches: Sequence[SitePatch]) -> dict[str, dict[str, Any]]:
+        """Return the task's per-class tables for some patches. The first table has the counts."""
         if not self.has_targets:
             return {}
         # Only some sites may have a class for the background.
         site = max(self.sites, key=lambda site: BACKGROUND in site.class_ids)
-        entries = [member.site.renumbered_entry(member.entry) for member in members]
+        entries = [patch.site.renumbered_entry(patch.entry) for patch in patches]
         return site.task.class_balance(site.renumbered, entries)
 
 
 class SilentHost(Host):
-    """For the work on one site, while the progress counts sites. It can still be cancelled."""
+    """A host that can be cancelled but shows no progress, for work on one site of many."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -178,9 +188,10 @@ class SilentHost(Host):
 
 
 def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list[Manifest]:
-    if gone := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
+    """Load the manifest of each site, or raise one error that names all unusable sites."""
+    if missing := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
         raise DatasetError(
-            f"{folder} refers to sites that are not there: {join_names(gone, 10)}. Move them with "
+            f"{folder} refers to missing sites: {join_names(missing, 10)}. Move them with "
             f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
             + remedy(
                 cli="`patchmill merge --remove`.",

@@ -1,7 +1,4 @@
-"""What datasets must share to be trained on together, and one numbering of their classes.
-
-The check that a pixel value means the same in all sites of a collection.
-"""
+"""Checking that datasets can be trained on together, and giving their classes common IDs."""
 
 import re
 from collections import Counter
@@ -20,16 +17,18 @@ from ..tasks.registry import task_class
 from .sites import PER_CLASS_KEYS, Site
 
 MAX_LISTED = 20
-MAX_PIXEL_SIZE_RATIO = 1.5  # between the pixel sizes of two sites, before it is worth a warning
+MAX_PIXEL_SIZE_RATIO = 1.5  # sites whose pixel sizes differ by more get a warning
+FLOAT32_DIGITS = 7  # a file may store its scale as a float32
 
 
 def shared_properties(manifest: Manifest) -> dict[str, str]:
+    """Return, as text, the properties that all sites of a collection must share."""
     task = manifest.task if manifest.target else "images only"
     if manifest.options.get("mode") == "multi":
         task += " with several labels"
     sources, size = manifest.sources, manifest.patch_size
     stack = ""
-    if manifest.writer.stack_sources:  # an npy stack has a further axis
+    if manifest.writer.stack_sources:  # an npy stack has an extra axis
         stack = " in an npy stack" if manifest.writer.image_format == "npy" else " stacked"
     return {
         "task": task,
@@ -41,44 +40,53 @@ def shared_properties(manifest: Manifest) -> dict[str, str]:
 
 
 def require_compatible(manifests: Mapping[str, Manifest]) -> None:
-    """Name the sites that differ from most of the others."""
-    found = {name: shared_properties(manifest) for name, manifest in manifests.items()}
-    usual = dict(Counter(tuple(its.items()) for its in found.values()).most_common(1)[0][0])
-    model = next(name for name, its in found.items() if its == usual)
-    odd: dict[str, list[str]] = {}
-    for name, its in found.items():
-        for trait, value in its.items():
-            if value != usual[trait]:
-                odd.setdefault(f"{trait} {value}, not {usual[trait]}", []).append(name)
+    """Raise a DatasetError that names the sites that differ from the majority."""
+    properties = {name: shared_properties(manifest) for name, manifest in manifests.items()}
+    majority = dict(
+        Counter(tuple(values.items()) for values in properties.values()).most_common(1)[0][0]
+    )
+    reference = next(name for name, values in properties.items() if values == majority)
+    sites_by_problem: dict[str, list[str]] = {}
+    for name, values in properties.items():
+        for key, value in values.items():
+            if value != majority[key]:
+                sites_by_problem.setdefault(f"{key} {value}, not {majority[key]}", []).append(name)
     for name, manifest in manifests.items():
-        own, theirs = _band_names(manifest), _band_names(manifests[model])
-        if own != theirs and sorted(own) == sorted(theirs):
-            odd.setdefault(f"bands {join_names(own)}, not {join_names(theirs)}", []).append(name)
-    if odd:
-        lines = (f"{join_names(names, MAX_LISTED)}: {problem}" for problem, names in odd.items())
+        bands, expected = _band_names(manifest), _band_names(manifests[reference])
+        if bands != expected and sorted(bands) == sorted(expected):
+            problem = f"bands {join_names(bands)}, not {join_names(expected)}"
+            sites_by_problem.setdefault(problem, []).append(name)
+    if sites_by_problem:
+        lines = (
+            f"{join_names(names, MAX_LISTED)}: {problem}"
+            for problem, names in sites_by_problem.items()
+        )
         raise DatasetError(
-            "\n  ".join([f"These sites do not fit with {model}:", *lines])
+            "\n  ".join([f"These sites do not fit with {reference}:", *lines])
             + "\nMake them again with the same settings, or leave them out."
         )
 
 
 def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
-    """Yield the differences that may be meant, and so do not stop a merge."""
+    """Yield a warning for each difference that may be intended, and so does not stop a merge."""
     bands = {site.name: join_names(_band_names(site.manifest)) for site in sites}
-    usual = Counter(bands.values()).most_common(1)[0][0]
-    if odd := [f"{name} ({its})" for name, its in bands.items() if its != usual]:
-        yield f"Bands go by position. Most sites call them {usual}, but not {join_names(odd, 5)}."
+    majority = Counter(bands.values()).most_common(1)[0][0]
+    if others := [f"{name} ({text})" for name, text in bands.items() if text != majority]:
+        yield (
+            f"Bands are matched by position. Most sites call them {majority}, but not "
+            f"{join_names(others, 5)}."
+        )
     metres = {
         site.name: min(crs.pixel_metres(grid, (0, 0)))
         for site in sites
         if (grid := site.manifest.grid) and can_have_footprints(site.manifest)
     }
-    ranked = sorted(metres, key=metres.__getitem__)
-    if ranked and metres[ranked[-1]] > MAX_PIXEL_SIZE_RATIO * metres[ranked[0]]:
-        ends = (f"{metres[name]:.3g} m in {name}" for name in (ranked[0], ranked[-1]))
+    by_size = sorted(metres, key=metres.__getitem__)
+    if by_size and metres[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * metres[by_size[0]]:
+        ends = (f"{metres[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
         yield f"The pixels range from {' to '.join(ends)}. They are not resampled."
     spellings: dict[str, set[str]] = {}
-    for name in sites[0].target.get("class_map", ()):
+    for name in sites[0].target.class_map:
         spellings.setdefault(normalize_class_name(name), set()).add(name)
     for names in (sorted(names) for names in spellings.values() if len(names) > 1):
         yield f"{' and '.join(map(repr, names))} are separate classes, since their names differ."
@@ -93,14 +101,15 @@ def normalize_class_name(class_name: str) -> str:
 
 
 def site_classes(manifest: Manifest) -> dict[int, str]:
-    """Return a site's classes, with those that its patches hold but its manifest does not name."""
+    """Return a site's class names by ID, including IDs that occur in patches without a name."""
     if not manifest.target:
         return {}
     summaries = [entry["summary"] for entry in manifest.entries]
     tables = [summary[key] for summary in summaries for key in PER_CLASS_KEYS if key in summary]
     seen = set(map(int, {key for table in tables for key in table})) - {manifest.ignore_index}
     named = task_class(manifest.task).classes(manifest)
-    if not manifest.class_map and (tables or not summaries):  # no labels must not add a class
+    # A site without any labels must not add its default class to the collection.
+    if not manifest.class_map and (tables or not summaries):
         named = {n: name for n, name in named.items() if n in seen or n == BACKGROUND}
     return dict(sorted(({n: f"class_{n}" for n in seen} | named).items()))
 
@@ -114,34 +123,32 @@ def assign_class_ids(
     """
     ids = dict(known)
     taken = {BACKGROUND, ignore_index, *ids.values()}
-    # Twice, since a later site that has two spellings can leave an earlier site's in doubt.
+    # Two passes: a later site with two spellings can make an earlier site's name ambiguous.
     for classes in (*sites, *sites):
-        new = [(own, name) for own, name in classes.items() if own != BACKGROUND]
+        new = [(site_id, name) for site_id, name in classes.items() if site_id != BACKGROUND]
         spellings = Counter(map(case_key, classes.values()))
-        for own, name in sorted(new, key=lambda item: item[0] in taken):
+        for site_id, name in sorted(new, key=lambda item: item[0] in taken):
             if name not in ids and (spellings[case_key(name)] > 1 or find_id(name, ids) is None):
-                ids[name] = next(n for n in count(1) if n not in taken) if own in taken else own
+                ids[name] = (
+                    next(n for n in count(1) if n not in taken) if site_id in taken else site_id
+                )
                 taken.add(ids[name])
     return dict(sorted(ids.items(), key=lambda item: item[1]))
 
 
 def shared_ignore_index(known: Mapping[str, int], manifests: Sequence[Manifest]) -> int | None:
-    """Return the first site's that has one, or the highest value that no class has."""
+    """Return the first ignore index of any site or, if a class has that ID, the highest free ID."""
     wanted = next((m.ignore_index for m in manifests if m.ignore_index is not None), None)
     if wanted not in known.values():
         return wanted
     return max(set(range(1, MAX_CLASSES + 1)) - set(known.values()), default=MAX_CLASSES + 1)
 
 
-DIGITS = 7  # of a float32, as which a file may hold its scale
-
-
 def require_same_values(manifests: Mapping[str, Manifest]) -> None:
-    """Refuse sites whose stretch, scale or offset differ."""
-    notes_of = {name: manifest.extension.source_notes for name, manifest in manifests.items()}
+    """Raise a DatasetError if the sites differ in stretch, scale or offset."""
     for source in (source.name for source in next(iter(manifests.values())).sources):
-        notes = {name: its.get(source, {}) for name, its in notes_of.items()}
-        scaled = {name: its for name, its in notes.items() if _records_scale(manifests[name], its)}
+        notes = {name: manifest.source_notes(source) for name, manifest in manifests.items()}
+        scaled = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
         if lines := _difference_lines(scaled, _scale_text):
             raise DatasetError(
                 f"These sites store '{source}' with different scales or offsets, so a value means "
@@ -150,7 +157,7 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
             )
         if lines := _difference_lines(notes, _stretch_text):
             remedy = "Merge only sites whose imagery has one range of values."
-            if all(its.get("stretch") for its in notes.values()):
+            if all(site_notes.get("stretch") for site_notes in notes.values()):
                 remedy = (
                     "Make them again with the same limits in each recipe, such as "
                     f"imagery.stretch: {_widest_stretch(notes)}, or all without a stretch."
@@ -162,43 +169,44 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
 
 
 def _records_scale(manifest: Manifest, notes: Mapping[str, Any]) -> bool:
-    """Another tool records none, and Patchmill 0.1 none for imagery that it stretched."""
+    """Return whether a manifest records its imagery's scale and offset.
+
+    Other tools do not, and Patchmill 0.1 did not for stretched imagery.
+    """
     return bool(manifest.extension) and not (manifest.is_legacy and "stretch" in notes)
 
 
 def _difference_lines(notes: Mapping[str, Any], describe: Callable[[Any], str]) -> str:
-    """Return a line for each description, with its sites, unless there is only one."""
-    texts = {name: describe(its) for name, its in notes.items()}
-    kinds = [text for text, _ in Counter(texts.values()).most_common(MAX_LISTED)]
+    """Return one line per distinct description, with its sites, or nothing if all agree."""
+    texts = {name: describe(site_notes) for name, site_notes in notes.items()}
+    distinct = [text for text, _ in Counter(texts.values()).most_common(MAX_LISTED)]
     lines = (
-        f"\n  {join_names((n for n in texts if texts[n] == kind), 5)}: {kind}" for kind in kinds
+        f"\n  {join_names((n for n in texts if texts[n] == text), 5)}: {text}" for text in distinct
     )
-    return "".join(lines) if len(kinds) > 1 else ""
+    return "".join(lines) if len(distinct) > 1 else ""
 
 
 def _stretch_text(notes: Mapping[str, Any]) -> str:
     limits = notes.get("stretch")
-    return (
-        f"min {_format_numbers(limits['min'])}, max {_format_numbers(limits['max'])}"
-        if limits
-        else "no stretch"
-    )
+    if not limits:
+        return "no stretch"
+    return f"min {_format_numbers(limits['min'])}, max {_format_numbers(limits['max'])}"
 
 
 def _scale_text(notes: Mapping[str, Any]) -> str:
-    notes = notes.get("stretch", notes)  # equal limits mean the same only over equal scales
+    notes = notes.get("stretch", notes)  # a stretch records the scale of its input
     scales, offsets = notes.get("scales", [1]), notes.get("offsets", [0])
     return f"scale {_format_numbers(scales)}, offset {_format_numbers(offsets)}"
 
 
 def _widest_stretch(notes: Mapping[str, Any]) -> str:
-    limits = [its["stretch"] for its in notes.values() if its.get("stretch")]
-    low = np.min(np.broadcast_arrays(*(its["min"] for its in limits)), axis=0)
-    high = np.max(np.broadcast_arrays(*(its["max"] for its in limits)), axis=0)
+    stretches = [site_notes["stretch"] for site_notes in notes.values()]
+    low = np.min(np.broadcast_arrays(*(limits["min"] for limits in stretches)), axis=0)
+    high = np.max(np.broadcast_arrays(*(limits["max"] for limits in stretches)), axis=0)
     return f"{{min: {_format_numbers(low)}, max: {_format_numbers(high)}}}"
 
 
 def _format_numbers(numbers: Any) -> str:
-    """One number stands for all bands."""
-    texts = [f"{number + 0.0:.{DIGITS}g}" for number in numbers]
+    """Format one number per band, or a single number if all are equal."""
+    texts = [f"{number + 0.0:.{FLOAT32_DIGITS}g}" for number in numbers]
     return f"[{', '.join(texts[:1] if len(set(texts)) == 1 else texts)}]"

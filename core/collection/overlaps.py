@@ -1,7 +1,4 @@
-"""Which patches of different sites show the same ground, whatever their CRSs.
-
-The patches of different sites that show the same ground or the same feature.
-"""
+"""Finding the patches of different sites that show the same ground or feature, in any CRS."""
 
 from __future__ import annotations
 
@@ -22,16 +19,17 @@ from ..labels.scanline import concat_ranges
 from ..splits.features import MAX_PATCHES_ACROSS, SnapshotFeatures, has_imagery_beyond_area
 from ..splits.inputs import NO_PAIRS, SplitInputs, VisibleObjects, patch_anchors
 
-# With the middle of each side, which another CRS may bend.
+# A patch's corners, and the middle of each side, since another CRS may bend the sides.
 OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
 INSET = 0.25  # pixels, so that a shared edge is no overlap
 RADIUS_MARGIN = 1.05
 
 
 class SiteFootprints:
-    """Where a site's patches lie, without their padding.
+    """The footprints of a site's patches, without their padding.
 
-    Nearness is judged on a sphere, which has neither poles nor a 180th meridian to go wrong at.
+    Distances are measured between points on the unit sphere, so the poles and the antimeridian need
+    no special case.
     """
 
     def __init__(self, manifest: Manifest, grid: Grid) -> None:
@@ -39,61 +37,62 @@ class SiteFootprints:
         starts = np.array([(entry["col"], entry["row"]) for entry in manifest.entries], float)
         ends = starts + (manifest.patch_size or 0)
         if grid.window.area:
-            is_cut = [not has_imagery_beyond_area(manifest, entry) for entry in manifest.entries]
-            ends[is_cut] = np.minimum(ends[is_cut], (grid.width, grid.height))
+            is_clipped = [
+                not has_imagery_beyond_area(manifest, entry) for entry in manifest.entries
+            ]
+            ends[is_clipped] = np.minimum(ends[is_clipped], (grid.width, grid.height))
         pixels = (starts + INSET)[:, None] + OUTLINE * (ends - starts - 2 * INSET)[:, None]
         self._rings = grid.to_world(pixels.reshape(-1, 2)).reshape(pixels.shape)
         points = _on_sphere(self.rings(slice(None), crs.WGS84))
         self._centres = points.mean(axis=1)
-        self._radii = (
-            np.linalg.norm(points - self._centres[:, None], axis=2).max(axis=1) * RADIUS_MARGIN
-        )
-        known = np.isfinite(self._radii)  # a full-disc image has corners in space
-        self.centre = self._centres[known].sum(axis=0) / max(known.sum(), 1)
-        reaches = np.linalg.norm(self._centres - self.centre, axis=1) + self._radii
-        self.radius = reaches[known].max(initial=0)
-        self.feature_radius = 2 * MAX_PATCHES_ACROSS * self._radii[known].max(initial=0)
+        radii = np.linalg.norm(points - self._centres[:, None], axis=2).max(axis=1)
+        self._radii = radii * RADIUS_MARGIN
+        is_finite = np.isfinite(self._radii)  # a full-disc image has corners in space
+        self.centre = self._centres[is_finite].sum(axis=0) / max(is_finite.sum(), 1)
+        distances = np.linalg.norm(self._centres - self.centre, axis=1) + self._radii
+        self.radius = distances[is_finite].max(initial=0)
+        self.feature_radius = 2 * MAX_PATCHES_ACROSS * self._radii[is_finite].max(initial=0)
 
     @classmethod
-    def of(cls, manifest: Manifest) -> SiteFootprints | None:
-        is_placed = manifest.entries and can_have_footprints(manifest)
-        return cls(manifest, manifest.grid) if is_placed and manifest.grid else None
+    def from_manifest(cls, manifest: Manifest) -> SiteFootprints | None:
+        """Return None for a site that is empty or not georeferenced."""
+        is_located = manifest.entries and can_have_footprints(manifest)
+        return cls(manifest, manifest.grid) if is_located and manifest.grid else None
 
-    def rings(self, patches: Array | slice, target: str) -> Floats:
-        own = self._rings[patches]
-        return crs.project(own.reshape(-1, 2), self.crs, target).reshape(own.shape)
+    def rings(self, patches: Array | slice, target_crs: str) -> Floats:
+        rings = self._rings[patches]
+        return crs.project(rings.reshape(-1, 2), self.crs, target_crs).reshape(rings.shape)
 
     def overlaps(self, other: SiteFootprints) -> Array:
-        """Return (n, 2): a patch of this site, and one of the other that shares ground with it."""
+        """Return (n, 2) indices: a patch of this site, and a patch of `other` that overlaps it."""
         target = other.crs if crs.parse(self.crs).is_geographic else self.crs
-        (own, shapes), (theirs, others) = (
-            self._polygons_near(other, target),
-            other._polygons_near(self, target),
-        )
-        first, second = shapely.STRtree(others).query(shapes, "intersects")
-        return np.column_stack([own[first], theirs[second]])
+        patches, polygons = self._polygons_near(other, target)
+        other_patches, other_polygons = other._polygons_near(self, target)
+        first, second = shapely.STRtree(other_polygons).query(polygons, "intersects")
+        return np.column_stack([patches[first], other_patches[second]])
 
     def _polygons_near(self, other: SiteFootprints, target: str) -> tuple[Array, Array]:
-        apart = np.linalg.norm(self._centres - other.centre, axis=1)
-        patches = np.flatnonzero(apart <= self._radii + other.radius)
+        """Return the indices and polygons of the patches within the bounding circle of `other`."""
+        distances = np.linalg.norm(self._centres - other.centre, axis=1)
+        patches = np.flatnonzero(distances <= self._radii + other.radius)
         if not len(patches):
             return patches, np.empty(0, object)
         rings = self.rings(patches, target)
-        is_placed = np.asarray(np.isfinite(rings).all(axis=(1, 2)))
-        return patches[is_placed], np.asarray(shapely.polygons(rings[is_placed]))
+        is_located = np.asarray(np.isfinite(rings).all(axis=(1, 2)))
+        return patches[is_located], np.asarray(shapely.polygons(rings[is_located]))
 
 
 def nearby_pairs(
-    grounds: Sequence[SiteFootprints | None],
+    sites: Sequence[SiteFootprints | None],
 ) -> Iterator[tuple[int, int, SiteFootprints, SiteFootprints]]:
-    """Yield the pairs of sites that lie near enough to share a feature, with their positions."""
-    placed = [(number, ground) for number, ground in enumerate(grounds) if ground]
-    centres = np.array([ground.centre for _, ground in placed])
-    radii = np.array([ground.radius + ground.feature_radius for _, ground in placed])
-    for index, (number, ground) in enumerate(placed):
-        apart = np.linalg.norm(centres[:index] - ground.centre, axis=1)
-        for earlier in np.flatnonzero(apart <= radii[:index] + radii[index]).tolist():
-            yield placed[earlier][0], number, placed[earlier][1], ground
+    """Yield the indices and footprints of each pair of sites close enough to share a feature."""
+    located = [(number, site) for number, site in enumerate(sites) if site]
+    centres = np.array([site.centre for _, site in located])
+    radii = np.array([site.radius + site.feature_radius for _, site in located])
+    for index, (number, site) in enumerate(located):
+        distances = np.linalg.norm(centres[:index] - site.centre, axis=1)
+        for earlier in np.flatnonzero(distances <= radii[:index] + radii[index]).tolist():
+            yield located[earlier][0], number, located[earlier][1], site
 
 
 def _on_sphere(degrees: Floats) -> Floats:
@@ -102,7 +101,7 @@ def _on_sphere(degrees: Floats) -> Floats:
 
 
 class Overlap(NamedTuple):
-    """Each array is (n, 2): a patch of one site, and a patch of the other."""
+    """The pairs of patches that two sites have in common, as (n, 2) arrays of patch indices."""
 
     ground: Array
     features: Array  # a pair may share ground too
@@ -113,7 +112,7 @@ class Overlap(NamedTuple):
 
 
 class SiteOverlaps:
-    """Sites go by their position. Nothing is read or compared before it is asked for."""
+    """The overlaps between sites, by site index. Each is computed on first use."""
 
     def __init__(self, manifests: Sequence[Manifest]) -> None:
         self._manifests = manifests
@@ -122,9 +121,13 @@ class SiteOverlaps:
 
     @cached_property
     def nearby(self) -> dict[tuple[int, int], tuple[SiteFootprints, SiteFootprints]]:
-        """The pairs of sites that may be in contact, each with the earlier site first."""
-        grounds = list(map(SiteFootprints.of, self._manifests)) if len(self._manifests) > 1 else []
-        return {(first, second): (a, b) for first, second, a, b in nearby_pairs(grounds)}
+        """The pairs of sites that may overlap, each with the earlier site first."""
+        sites = (
+            list(map(SiteFootprints.from_manifest, self._manifests))
+            if len(self._manifests) > 1
+            else []
+        )
+        return {(first, second): (a, b) for first, second, a, b in nearby_pairs(sites)}
 
     def between(self, first: int, second: int) -> Overlap:
         if first > second:
@@ -145,35 +148,37 @@ class SiteOverlaps:
             manifest = self._manifests[site]
             anchors = patch_anchors(manifest)
             amounts = np.zeros((len(anchors), 0), np.float32)
-            look = partial(_visible_features, manifest, anchors)
-            self._split_inputs[site] = SplitInputs(manifest, anchors, [], amounts, look)
+            find_objects = partial(_visible_features, manifest, anchors)
+            self._split_inputs[site] = SplitInputs(manifest, anchors, [], amounts, find_objects)
         return self._split_inputs[site]
 
     def _shared_features(self, owner: int, other: int) -> Array:
         """Return the pairs of patches that show one of the features of `owner`."""
-        stock, manifest = self.split_inputs(owner), self._manifests[other]
-        sightings, features = stock.objects
+        inputs, manifest = self.split_inputs(owner), self._manifests[other]
+        pairs, features = inputs.objects
         if features is None or manifest.grid is None:
             return NO_PAIRS
-        # Whatever shows a feature that lies within one patch shares ground with that patch.
-        patches, numbers = sightings.T
-        corners = features.bounds[numbers] - stock.anchors[patches][:, [1, 0, 1, 0]]
-        crossing = np.unique(numbers[((corners < 0) | (corners > stock.patch_size)).any(axis=1)])
-        moved = features.to_grid(manifest.grid, crossing)
-        theirs, position = moved.patch_pairs(
-            manifest, self.split_inputs(other).anchors, exact=True
-        ).T
+        # Only features that cross a patch's edge matter: the others imply overlapping ground.
+        patches, feature_ids = pairs.T
+        corners = features.bounds[feature_ids] - inputs.anchors[patches][:, [1, 0, 1, 0]]
+        crossing = np.unique(
+            feature_ids[((corners < 0) | (corners > inputs.patch_size)).any(axis=1)]
+        )
+        projected = features.to_grid(manifest.grid, crossing)
+        other_anchors = self.split_inputs(other).anchors
+        other_patches, position = projected.patch_pairs(manifest, other_anchors, exact=True).T
 
-        order = np.argsort(numbers)
-        first = np.searchsorted(numbers[order], crossing[position])
-        counts = np.searchsorted(numbers[order], crossing[position], "right") - first
+        # Join the two tables of (patch, feature) on the feature.
+        order = np.argsort(feature_ids)
+        first = np.searchsorted(feature_ids[order], crossing[position])
+        counts = np.searchsorted(feature_ids[order], crossing[position], "right") - first
         return np.column_stack(
-            [patches[order[concat_ranges(first, counts)]], np.repeat(theirs, counts)]
+            [patches[order[concat_ranges(first, counts)]], np.repeat(other_patches, counts)]
         )
 
 
 def _visible_features(manifest: Manifest, anchors: Array) -> VisibleObjects:
-    with suppress(DatasetError):  # the audit names a snapshot that is missing
+    with suppress(DatasetError):  # the audit reports a missing snapshot
         if features := SnapshotFeatures.from_manifest(manifest):
             return VisibleObjects(features.patch_pairs(manifest, anchors, exact=True), features)
     return VisibleObjects(NO_PAIRS)

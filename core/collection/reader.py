@@ -9,12 +9,12 @@ from .collection import Collection
 
 
 class Dataset:
-    """Indexable and picklable, which is all that PyTorch's DataLoader asks.
+    """The patches of one split. It is indexable and picklable, as PyTorch's DataLoader needs.
 
-    An item is a dict. A key is left out where the dataset has no such thing.
+    An item is a dict. Keys that do not apply to the dataset are left out.
 
     - `image`: (bands, height, width), of the first source or of a stack; an npy stack has the
-      sources as a further, first axis
+      sources as an extra first axis
     - `images`: the same by source name, when there are several
     - `target`: a mask; a class ID or a multi-hot vector; or `boxes`, `labels` and `masks`
     - `transform`: a, b, c, d, e, f, in rasterio's order
@@ -24,7 +24,7 @@ class Dataset:
     def __init__(self, folder: Path, split: str) -> None:
         self._collection = Collection.open(folder.absolute())
         self._patches = self._collection.patches(split)
-        # Read now, and not again in each of a loader's processes.
+        # Load these once here, rather than in each of a DataLoader's worker processes.
         self._objects = [site.objects for site in self._collection.sites]
 
     @property
@@ -45,18 +45,18 @@ class Dataset:
         return len(self._patches)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        member = self._patches[index]
-        name, images = member.name, member.images()
+        patch = self._patches[index]
+        name, images = patch.name, patch.images()
         item: dict[str, Any] = {"name": name, "image": next(iter(images.values()))}
-        if member.manifest.writer.stack_sources:
+        if patch.manifest.writer.stack_sources:
             is_npy = name.endswith(".npy")
             item["image"] = (np.stack if is_npy else np.concatenate)(list(images.values()))
         if len(images) > 1:
             item["images"] = images
         if self._collection.has_targets:
-            item["target"] = member.target()
-        if grid := member.grid:
+            item["target"] = patch.target()
+        if grid := patch.grid:
             item["transform"], item["crs"] = np.array(grid.transform), grid.crs
-        if member.site.name:
-            item["site"] = member.site.name
+        if patch.site.name:
+            item["site"] = patch.site.name
         return item

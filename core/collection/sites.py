@@ -1,4 +1,4 @@
-"""One dataset as a part of a collection, and its patches in the collection's terms."""
+"""One dataset as a site of a collection, and its patches with the collection's class IDs."""
 
 from __future__ import annotations
 
@@ -29,12 +29,14 @@ PER_CLASS_KEYS = ("class_pixels", "class_objects", "class_coverage")
 
 @dataclass(eq=False)
 class Site:
-    name: str  # empty for a plain dataset
+    """One dataset of a collection."""
+
+    name: str  # empty for a dataset that is opened on its own
     manifest: Manifest  # as stored, with the site's own class IDs
-    class_ids: Mapping[int, int]  # the collection's ID for each of its own, the ignore index too
+    class_ids: Mapping[int, int]  # from the site's IDs to the collection's, ignore index included
     target: TargetRecord  # the manifest's target block, with the collection's classes
-    site_split: str | None = None  # where the site was dealt as a whole
-    joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # the collection's say
+    site_split: str | None = None  # set if the whole site is assigned to one split
+    joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # resolves overlaps with others
 
     @property
     def task(self) -> type[Task]:
@@ -42,7 +44,7 @@ class Site:
 
     @cached_property
     def is_renumbered(self) -> bool:
-        return any(own != shared for own, shared in self.class_ids.items())
+        return any(site_id != common_id for site_id, common_id in self.class_ids.items())
 
     @cached_property
     def renumbered(self) -> Manifest:
@@ -61,46 +63,45 @@ class Site:
 
     @property
     def splits(self) -> Mapping[str, str]:
-        """The split in the collection, by the site's own patch names."""
+        """Each patch's split in the collection, by its name within the site."""
         return self.joint_splits(self) if self.joint_splits else self.own_splits
 
     @cached_property
     def changed_splits(self) -> dict[str, str | None]:
-        """The patches to which the collection gives another split, or none, for another site."""
+        """The new split, or None, of each patch that an overlap with another site has moved."""
         splits = self.splits
-        return {n: splits.get(n) for n, own in self.own_splits.items() if splits.get(n) != own}
+        return {n: splits.get(n) for n, old in self.own_splits.items() if splits.get(n) != old}
 
     @cached_property
     def own_splits(self) -> dict[str, str]:
-        """The split after review, whatever other sites show. A rejected patch has none."""
+        """Each patch's split after review, ignoring other sites. Rejected patches are left out."""
         if self.site_split:
-            dealt = dict.fromkeys(self.manifest.names(), self.site_split) | self.decisions.verdicts
+            splits = dict.fromkeys(self.manifest.names(), self.site_split) | self.decisions.verdicts
         else:
             with self.named_errors():
                 split = read_split(self.manifest.folder, subsets=False)
-            dealt = split.by_name() if split else {}
+            splits = split.by_name() if split else {}
         rejected = self.decisions.rejected
-        return {name: part for name, part in dealt.items() if name not in rejected}
+        return {name: value for name, value in splits.items() if name not in rejected}
 
     @cached_property
     def rejected_splits(self) -> dict[str, str]:
         """The split that each rejected patch would have."""
-        decisions, whole = self.decisions, self.site_split
-        seats = {
-            name: [whole] if whole else decisions.original_positions[name]
-            for name in decisions.rejected
-        }
-        return {name: part for name, its in seats.items() for part in SPLITS if part in its}
+        rejected = self.decisions.rejected
+        if self.site_split:
+            return dict.fromkeys(rejected, self.site_split)
+        positions = self.decisions.original_positions
+        return {name: split for name in rejected for split in SPLITS if split in positions[name]}
 
     @cached_property
     def objects(self) -> dict[str, PatchObjects]:
-        """The boxes or instances by the site's own patch names, with the collection's IDs."""
-        store = self.task.load_objects(self.manifest)
+        """The boxes or instances by patch name within the site, with the collection's class IDs."""
+        by_name = self.task.load_objects(self.manifest)
         if not self.is_renumbered:
-            return store
+            return by_name
         return {
-            name: its._replace(rows=[(self.class_id(row[0]), *row[1:]) for row in its.rows])
-            for name, its in store.items()
+            name: objects._replace(rows=[(self.class_id(row[0]), *row[1:]) for row in objects.rows])
+            for name, objects in by_name.items()
         }
 
     @cached_property
@@ -109,7 +110,7 @@ class Site:
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
-        """Say which site an error is about, since every site has a patch_0000000."""
+        """Prefix errors with the site's name, since every site has a patch_0000000."""
         try:
             yield
         except DatasetError as error:
@@ -118,32 +119,34 @@ class Site:
                 raise
             raise DatasetError(prefix + str(error)) from error
 
-    def class_id(self, own: int) -> int:
-        return self.class_ids.get(own, own)
+    def class_id(self, site_id: int) -> int:
+        return self.class_ids.get(site_id, site_id)
 
-    def patch_name(self, own: str) -> str:
-        return f"{self.name}{SITE_SEPARATOR}{own}" if self.name else own
+    def patch_name(self, name: str) -> str:
+        return f"{self.name}{SITE_SEPARATOR}{name}" if self.name else name
 
     def renumbered_entry(self, entry: Entry) -> Entry:
         if not self.is_renumbered:
             return entry
         summary = dict(entry["summary"])
         for key in summary.keys() & PER_CLASS_KEYS:
-            summary[key] = {str(self.class_id(int(own))): n for own, n in summary[key].items()}
+            summary[key] = {
+                str(self.class_id(int(site_id))): n for site_id, n in summary[key].items()
+            }
         if "labels" in summary:
             summary["labels"] = list(map(self.class_id, summary["labels"]))
         return cast("Entry", {**entry, "summary": summary})
 
     def patch(self, entry: Entry) -> SitePatch:
-        own = self.manifest.name(entry)
-        return SitePatch(self.patch_name(own), self.splits.get(own), self, entry)
+        name = self.manifest.name(entry)
+        return SitePatch(self.patch_name(name), self.splits.get(name), self, entry)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class SitePatch:
-    """A patch. `manifest` and `entry` are as stored; all else has the collection's class IDs."""
+    """A patch of a site. `manifest` and `entry` are as stored; the rest has common class IDs."""
 
-    name: str  # unique in the collection, and ending as the image's file does
+    name: str  # unique in the collection; it has the image file's extension
     split: str | None
     site: Site
     entry: Entry

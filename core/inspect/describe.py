@@ -1,9 +1,4 @@
-"""The `card` command.
-
-A summary of a dataset, from its manifest and split lists alone.
-
-The `stats` command.
-"""
+"""The `info`, `stats` and `card` commands."""
 
 from pathlib import Path
 from typing import Any
@@ -33,19 +28,8 @@ from .limbo import LimboFolder
 from .limbo_folder import is_limbo
 
 
-def write_card(folder: Path, *, force: bool) -> Path:
-    Collection.open(folder)  # before the lock, which would create the folder
-    path = safe_path(folder, CARD_NAME)
-    if path.exists() and not force:
-        raise DatasetError(
-            f"{path} exists. Replace it with " + remedy(cli="--force.", algorithm="FORCE.")
-        )
-    with open_for_summaries(folder) as dataset:
-        save_card(dataset)
-    return path
-
-
 def info_lines(folder: Path, host: Host | None = None) -> list[str]:
+    """Return a summary of a dataset, from its manifest and split lists alone."""
     if is_limbo(folder):
         return LimboFolder(folder, host or Host()).info_lines()
     if is_collection(folder):
@@ -61,25 +45,22 @@ def info_lines(folder: Path, host: Host | None = None) -> list[str]:
 
 
 def _collection_lines(collection: Collection) -> list[str]:
-    members = collection.patches()
-    lines = [f"{name:<9}{text}" for name, text in collection_facts(collection, members)]
-    for table in site_table(collection, members), classes_by_split(collection, members):
+    patches = collection.patches()
+    lines = [f"{name:<9}{text}" for name, text in collection_facts(collection, patches)]
+    for table in site_table(collection, patches), classes_by_split(collection, patches):
         lines += ["", *table_lines(table)] if table else []
     return lines
 
 
 def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
-    """Measure every patch anew, and write the figures of one split."""
-    dataset, sums = (
-        Collection.open(folder, host),
-        PatchStats(follows_train=split in (None, "train")),
-    )
-    members = require_patches(dataset, split_to_measure(dataset, split))
-    sums.totals(
-        members, host, patches_with_rejected(dataset)
-    )  # without the lock, so that review can go on
+    """Measure every patch again, and write the statistics of one split."""
+    dataset = Collection.open(folder, host)
+    cache = PatchStats(follows_train=split in (None, "train"))
+    patches = require_patches(dataset, split_to_measure(dataset, split))
+    # The slow reading is done before taking the lock, so that review can continue meanwhile.
+    cache.totals(patches, host, patches_with_rejected(dataset))
     with open_for_summaries(folder) as dataset:
-        stats = save_stats(dataset, split_to_measure(dataset, split), sums, host)
+        stats = save_stats(dataset, split_to_measure(dataset, split), cache, host)
         if (folder / CARD_NAME).is_file():
             list(refresh_card(dataset))
     return stats
@@ -91,3 +72,15 @@ def stats_lines(stats: dict[str, Any]) -> list[str]:
     if stats.get("classes"):
         lines += ["", *table_lines(class_table(stats["classes"]))]
     return lines
+
+
+def write_card(folder: Path, *, force: bool) -> Path:
+    Collection.open(folder)  # before the lock, which would create the folder
+    path = safe_path(folder, CARD_NAME)
+    if path.exists() and not force:
+        raise DatasetError(
+            f"{path} exists. Replace it with " + remedy(cli="--force.", algorithm="FORCE.")
+        )
+    with open_for_summaries(folder) as dataset:
+        save_card(dataset)
+    return path

@@ -1,4 +1,4 @@
-"""Summing up, verifying and placing a Limbo folder."""
+"""The summary, footprints and verification of a Limbo folder."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,22 +36,22 @@ class LimboFolder:
         roles = Counter(role for sample in samples for role in sample.roles)
         splits = Counter(sample.split for sample in samples if sample.split)
         grids = [sample.grid for sample in samples if sample.grid]
-        systems = join_names(map(_crs_title, dict.fromkeys(grid.crs for grid in grids)), 5)
+        crs_names = join_names(map(_crs_title, dict.fromkeys(grid.crs for grid in grids)), 5)
+        ignored = join_names(self._other_json, 5)
         rows = {
             "Format": "Limbo",
             "Task": ", ".join(sorted({sample.task for sample in samples if sample.task})),
             "Samples": f"{len(samples):,}" + f" of {join_names(sizes, 5)} pixels" * bool(sizes),
             "Files": join_names(pluralize(n, ROLE_TITLES[role]) for role, n in roles.items()),
-            "Placed": f"{len(grids):,}, in {systems}" if grids else "none",
+            "Placed": f"{len(grids):,}, in {crs_names}" if grids else "none",
             "Splits": join_names(f"{name} {count:,}" for name, count in splits.most_common()),
-            "Ignored": self._other_json
-            and f"JSON that is no sample: {join_names(self._other_json, 5)}",
+            "Ignored": f"JSON that is no sample: {ignored}" if self._other_json else "",
         }
         lines = [f"{name:<9}{text}" for name, text in rows.items() if text]
         return [*lines, *_category_lines(samples)]
 
     def footprints_geojson(self) -> tuple[str, int]:
-        """Return GeoJSON of the samples that say where they lie, and their number."""
+        """Return the footprints of the georeferenced samples as GeoJSON, and their number."""
         features = [_footprint(s, s.grid) for s in self.samples if s.grid and _is_on_earth(s.grid)]
         if not features:
             raise DatasetError(f"No sample in {self._folder} says where on Earth it lies.")
@@ -91,50 +91,51 @@ def _crs_title(name: str) -> str:
 
 
 def verify_limbo(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
-    """OpenEXR files are always decoded, since nothing else shows that one is whole."""
+    """Check every sample. OpenEXR files are always decoded, since only that shows truncation."""
     if checksums:
         raise DatasetError(f"{folder} is a Limbo folder, which has no file of checksums.")
-    names, verdict, strays = json_names(folder), VerifyResult(), []
-    doubts: list[str] = []
+    names, result, other_json = json_names(folder), VerifyResult(), []
+    unmatched: list[str] = []
     checked = map_with_progress(partial(_check_sample, folder, deep=deep), names, host)
-    for name, found in zip(names, checked, strict=True):
-        if found is None:
-            strays.append(name)
+    for name, sample_result in zip(names, checked, strict=True):
+        if sample_result is None:
+            other_json.append(name)
         else:
-            verdict.problems += found.problems
-            doubts += found.warnings
-    if len(strays) == len(names):
-        verdict.problems.append("None of its JSON files is a sample.")
-    verdict.raise_for_problems(folder, REMEDY)
-    count, how = (
-        pluralize(len(names) - len(strays), "Limbo sample"),
-        "decoded" if deep else "checked",
-    )
-    verdict.lines.append(f"{folder} is sound: {count} {how}.")
-    if doubts:
-        verdict.warnings.append(f"Listed, but not in their Cryptomatte: {join_names(doubts, 5)}.")
-    if strays:
-        verdict.warnings.append(
-            f"Not samples, though Limbo's own software takes them for such: {join_names(strays, 5)}."
+            result.problems += sample_result.problems
+            unmatched += sample_result.warnings
+    if len(other_json) == len(names):
+        result.problems.append("None of its JSON files is a sample.")
+    result.raise_for_problems(folder, REMEDY)
+    count = pluralize(len(names) - len(other_json), "Limbo sample")
+    how = "decoded" if deep else "checked"
+    result.lines.append(f"{folder} is sound: {count} {how}.")
+    if unmatched:
+        result.warnings.append(f"Listed, but not in their Cryptomatte: {join_names(unmatched, 5)}.")
+    if other_json:
+        result.warnings.append(
+            "Not samples, though Limbo's own software would read them as samples: "
+            f"{join_names(other_json, 5)}."
         )
-    return verdict
+    return result
 
 
 def _check_sample(folder: Path, name: str, *, deep: bool) -> VerifyResult | None:
+    """Check one sample. Return None if the JSON file is not a sample."""
     try:
         sample = Sample.load(folder, name)
     except DatasetError as error:
         return VerifyResult([str(error)])
     if sample is None:
         return None
-    found = VerifyResult()
+    result = VerifyResult()
     for role in sample.files:
-        found.collect(_file_problems(sample, role, found.warnings, deep=deep))
-    found.collect(_metadata_problems(sample))
-    return found
+        result.collect(_file_problems(sample, role, result.warnings, deep=deep))
+    result.collect(_metadata_problems(sample))
+    return result
 
 
-def _file_problems(sample: Sample, role: str, doubts: list[str], *, deep: bool) -> Iterator[str]:
+def _file_problems(sample: Sample, role: str, unmatched: list[str], *, deep: bool) -> Iterator[str]:
+    """Yield the problems of one file, and add to `unmatched` the instances without a matte."""
     relative = sample.relative_path(role)
     if role == PICTURE:
         height, width = sample.read_picture().shape[1:] if deep else _picture_shape(sample)
@@ -146,11 +147,12 @@ def _file_problems(sample: Sample, role: str, doubts: list[str], *, deep: bool) 
         elif not (mattes := sample.mattes(image)).has_valid_coverage:
             yield f"{relative} holds coverages that are not shares of a pixel."
         elif not sample.extension:  # a renderer may list what is out of sight
-            doubts += [f"{name} of {sample.name}" for name in mattes.unknown_names()]
+            unmatched += [f"{name} of {sample.name}" for name in mattes.unknown_names()]
         elif unknown := mattes.unknown_names():
-            yield f"{relative} has no matte for {join_names(unknown, 3)}, which {sample.name} lists."
-    if (stated := sample.files[role].get("res")) and stated != [width, height]:
-        yield f"{relative} is {width} x {height} pixels, but {sample.name} says {stated}."
+            names = join_names(unknown, 3)
+            yield f"{relative} has no matte for {names}, which {sample.name} lists."
+    if (recorded := sample.files[role].get("res")) and recorded != [width, height]:
+        yield f"{relative} is {width} x {height} pixels, but {sample.name} says {recorded}."
 
 
 def _picture_shape(sample: Sample) -> tuple[int, int]:

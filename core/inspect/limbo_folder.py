@@ -1,4 +1,4 @@
-"""Telling a Limbo folder from others, and finding its samples."""
+"""Recognising a Limbo folder, and listing its samples."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from ..host import Host
 from ..parallel.threads import map_with_progress
 from .limbo_sample import Sample, is_tag
 
-# Matched against bytes, so that a sample that is cut short still gives its folder away.
+# Matched against bytes, so that a truncated sample is still recognised.
 SAMPLE_TEXT = re.compile(
     rb'"(?:image|cryptomatte)"\s*:\s*\{[^{}]*"(?:filename|content-type)"'
     rb'|"annotations"\s*:\s*\[\s*\{[^{}]*"(?:category|bbox_mode)"'
@@ -25,13 +25,13 @@ MAX_PROBED_FOLDERS, MAX_PROBED_FILES, MAX_PROBED_BYTES = 2000, 100, 1 << 20
 
 
 def is_limbo(folder: Path) -> bool:
-    """Look only so far: the folder might be a whole disk."""
+    """Return whether a folder holds Limbo samples. The search is bounded: it might be a disk."""
     if is_collection(folder):
         return False
     if (folder / MANIFEST_NAME).exists():
         start = _read_start(folder / MANIFEST_NAME).strip()
-        is_whole = start.endswith((b"}", b"]"))
-        if not is_whole or re.search(rb'"(?:version|patches|patchmill)"', start):
+        is_complete = start.endswith((b"}", b"]"))
+        if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', start):
             return False
     paths = (
         folder / name for name in islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
@@ -44,7 +44,7 @@ def json_names(folder: Path) -> list[str]:
 
 
 class SampleSummary(NamedTuple):
-    """What is kept of a sample while many are open. Its contours can be large."""
+    """A sample without its contours, which can be large, for holding many in memory."""
 
     name: str
     task: str | None
@@ -57,13 +57,15 @@ class SampleSummary(NamedTuple):
 
 
 def summarize_samples(folder: Path, host: Host) -> tuple[list[SampleSummary], list[str]]:
-    """Return the samples, and the names of the JSON files that are none."""
+    """Return the samples, and the names of the JSON files that are not samples."""
     names = json_names(folder)
-    found = list(map_with_progress(lambda name: _summarize(Sample.load(folder, name)), names, host))
-    strays = [name for name, outline in zip(names, found, strict=True) if outline is None]
-    if len(strays) == len(names):
+    summaries = list(
+        map_with_progress(lambda name: _summarize(Sample.load(folder, name)), names, host)
+    )
+    other_json = [name for name, summary in zip(names, summaries, strict=True) if summary is None]
+    if len(other_json) == len(names):
         raise DatasetError(f"{folder} is not a dataset: it has no {MANIFEST_NAME} and no samples.")
-    return list(filter(None, found)), strays
+    return list(filter(None, summaries)), other_json
 
 
 def _summarize(sample: Sample | None) -> SampleSummary | None:
@@ -72,7 +74,7 @@ def _summarize(sample: Sample | None) -> SampleSummary | None:
     counts = Counter(("mattes", name.rpartition("/")[0] or name) for name in sample.instances)
     for item in sample.annotations():
         kinds = {"tags": is_tag(item), "boxes": item.get("bbox"), "contours": item.get("contours")}
-        counts.update((kind, item["category"]) for kind, is_there in kinds.items() if is_there)
+        counts.update((kind, item["category"]) for kind, is_present in kinds.items() if is_present)
     task, split, classes = map(sample.extension.get, ("task", "split", "classes"))
     roles = tuple(sample.files)
     return SampleSummary(
@@ -80,11 +82,11 @@ def _summarize(sample: Sample | None) -> SampleSummary | None:
     )
 
 
-def _json_names(folder: Path, most_folders: int | None) -> Iterator[str]:
-    for parent, folders, names in islice(os.walk(folder), most_folders):
+def _json_names(folder: Path, max_folders: int | None) -> Iterator[str]:
+    for parent, folders, names in islice(os.walk(folder), max_folders):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        place = Path(parent).relative_to(folder)
-        yield from ((place / n).as_posix() for n in names if n.endswith(".json") and n[0] != ".")
+        relative = Path(parent).relative_to(folder)
+        yield from ((relative / n).as_posix() for n in names if n.endswith(".json") and n[0] != ".")
 
 
 def _read_start(path: Path) -> bytes:

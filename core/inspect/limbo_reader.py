@@ -15,7 +15,7 @@ from .limbo_sample import CRYPTOMATTE, HDR, PICTURE, Sample, is_tag
 
 
 class LimboDataset:
-    """Indexable and picklable, like a patch dataset. docs/limbo.md lists an item's keys."""
+    """The samples of one split, indexable and picklable. docs/limbo.md lists an item's keys."""
 
     task = "limbo"
     ignore_index = None
@@ -46,13 +46,13 @@ class LimboDataset:
         sample = Sample.load(self._folder, self._names[index])
         if sample is None:
             raise DatasetError(f"{self._names[index]} is no longer a sample.")
-        item: dict[str, Any] = {"name": sample.name, **self._annotated(sample)}
+        item: dict[str, Any] = {"name": sample.name, **self._annotation_keys(sample)}
         if HDR in sample.files:
             item |= hdr_keys(sample, sample.exr(HDR))
         if CRYPTOMATTE in sample.files:
             item["mattes"] = sample.mattes(sample.exr(CRYPTOMATTE))
         grid = sample.grid
-        rest = {
+        optional = {
             "image": sample.read_picture() if PICTURE in sample.files else item.get("hdr"),
             "transform": np.array(grid.transform) if grid else None,
             "crs": grid and grid.crs,
@@ -60,15 +60,15 @@ class LimboDataset:
             "provenance": sample.document.get("provenance"),
             "parameters": sample.synthetic.get("parameters"),
         }
-        return item | {key: value for key, value in rest.items() if value is not None}
+        return item | {key: value for key, value in optional.items() if value is not None}
 
-    def _annotated(self, sample: Sample) -> dict[str, Any]:
+    def _annotation_keys(self, sample: Sample) -> dict[str, Any]:
         annotations = sample.annotations()
         boxed = [item for item in annotations if item.get("bbox")]
         starts = np.reshape(
             [sample.to_corner_origin(item, item["bbox"][:2]) for item in boxed], (-1, 2)
         )
-        sides = np.reshape([item["bbox"][2:] for item in boxed], (-1, 2))
+        sizes = np.reshape([item["bbox"][2:] for item in boxed], (-1, 2))
         return {
             "annotations": annotations,
             "tags": [item["category"] for item in annotations if is_tag(item)],
@@ -81,22 +81,25 @@ class LimboDataset:
                 if item.get("contours")
             ],
             "target": {
-                "boxes": np.hstack([starts, starts + sides]).astype(np.float32),
+                "boxes": np.hstack([starts, starts + sizes]).astype(np.float32),
                 "labels": np.array([self._ids[item["category"]] for item in boxed], np.int64),
             },
         }
 
 
 def hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
-    """An export lists its bands in the dataset's order. Other files have their colours first."""
+    """Return an item's keys for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
+
+    An export lists its bands in the dataset's order. In other files the colours come first.
+    """
     channels: dict[str, Array] = {
         name: values.astype(np.float32) if values.dtype == np.float16 else values
         for name, values in image.channels.items()
     }
     bands = [(band["name"], band["channel"]) for band in sample.extension.get("bands") or ()]
-    if lacking := [channel for _, channel in bands if channel not in channels]:
+    if missing := [channel for _, channel in bands if channel not in channels]:
         raise DatasetError(
-            f"{sample.relative_path(HDR)} lacks the channels {join_names(lacking, 5)}."
+            f"{sample.relative_path(HDR)} lacks the channels {join_names(missing, 5)}."
         )
     if not bands:
         others = [name for name in channels if name not in (*COLOURS, ALPHA, DEPTH)]

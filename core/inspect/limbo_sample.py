@@ -1,4 +1,4 @@
-"""One sample: its JSON, checked before anything relies on it, and the files that it names."""
+"""One Limbo sample: its validated JSON, and the files that it names."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Sample:
 
     @classmethod
     def load(cls, folder: Path, name: str) -> Sample | None:
-        """Return None for JSON of another kind, such as a COCO file."""
+        """Load and validate a sample. Return None for JSON of another kind, such as COCO."""
         document = read_json(safe_path(folder, name))
         if not OBJECT(document) or not document.keys() & SAMPLE.keys():
             return None
@@ -145,7 +145,10 @@ class Sample:
         return Grid(self.extension["crs"], tuple(self.extension["transform"]), *self.size[::-1])
 
     def annotations(self) -> list[dict[str, Any]]:
-        """Published samples repeat some contours. Two objects can well have the same box."""
+        """Return the annotations, without the duplicate contours that published samples have.
+
+        Equal boxes are kept, since two objects can have the same box.
+        """
         distinct = {
             json.dumps(item, sort_keys=True) if item.get("contours") else position: item
             for position, item in enumerate(self.document.get("annotations") or ())
@@ -153,7 +156,10 @@ class Sample:
         return list(distinct.values())
 
     def to_corner_origin(self, annotation: dict[str, Any], points: Any) -> Floats:
-        """Limbo's own software, tracing a matte, measures from the first pixel's centre."""
+        """Return (n, 2) points measured from the image's corner.
+
+        Where Limbo's own software traces a matte, it measures from the first pixel's centre.
+        """
         is_traced = CRYPTOMATTE in self.files and not FROM_CORNER.items() <= annotation.items()
         return np.array(points, np.float64).reshape(-1, 2) + is_traced / 2
 
@@ -163,7 +169,7 @@ class Sample:
 
     @contextmanager
     def reading(self, role: str) -> Iterator[Path]:
-        """Yield a file's path, and name the file in what goes wrong."""
+        """Yield a file's path, and turn errors in reading it into a DatasetError that names it."""
         from PIL.Image import DecompressionBombError
 
         relative = self.relative_path(role)

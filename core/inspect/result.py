@@ -1,4 +1,4 @@
-"""What a verification found."""
+"""The result of verifying a dataset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,10 +17,9 @@ class VerifyResult:
     warnings: list[str] = field(default_factory=list)
 
     def collect(self, problems: Iterable[str]) -> None:
-        """Record problems. A file that cannot be read ends its own check, not the others."""
+        """Add the problems of one check. An unreadable file ends that check, but not the others."""
         try:
-            for problem in problems:
-                self.problems += [problem]
+            self.problems.extend(problems)  # keeps those yielded before an error
         except DatasetError as error:
             self.problems.append(str(error))
 

@@ -1,4 +1,4 @@
-"""Checking that a dataset is whole, and that its files agree with each other."""
+"""Checking that a dataset is complete, and that its files agree with each other."""
 
 import csv
 from collections import Counter
@@ -30,37 +30,40 @@ from .limbo_folder import is_limbo
 from .result import MAX_PROBLEMS_SHOWN, VerifyResult
 
 REMEDY = (
-    "Running the job again restores missing files and renews those that follow from the "
+    "Running the job again restores missing files and rewrites those derived from the "
     "manifest and the split lists. Delete a damaged patch file first."
 )
 
 
 def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
-    """Raise a DatasetError that lists the problems, if there are any."""
+    """Check a dataset, and raise a DatasetError that lists its problems, if it has any.
+
+    `deep` also decodes every patch. `checksums` writes new checksums instead of checking them.
+    """
     if is_limbo(folder):
         return verify_limbo(folder, host, deep=deep, checksums=checksums)
     if is_collection(folder):
         return _verify_sites(folder, host, deep=deep, checksums=checksums)
-    manifest, verdict = Manifest.load(folder), VerifyResult()
+    manifest, result = Manifest.load(folder), VerifyResult()
     manifest.require_complete()
-    verdict.collect(_duplicate_files(manifest))
-    verdict.collect(_patch_problems(manifest, host, deep=deep))
-    verdict.collect(_list_problems(manifest))
-    verdict.collect(_derived_problems(manifest, host))
+    result.collect(_duplicate_files(manifest))
+    result.collect(_patch_problems(manifest, host, deep=deep))
+    result.collect(_list_problems(manifest))
+    result.collect(_derived_problems(manifest, host))
     if not checksums:
-        verdict.collect(checksum_problems(manifest, host))
-    verdict.raise_for_problems(folder, REMEDY)
+        result.collect(checksum_problems(manifest, host))
+    result.raise_for_problems(folder, REMEDY)
 
     how = "decoded" if deep else "checked"
-    verdict.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
-    if strays := _unlisted_files(manifest):
-        verdict.warnings.append(f"Not in the manifest, and so not used: {join_names(strays, 5)}.")
+    result.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
+    if unlisted := _unlisted_files(manifest):
+        result.warnings.append(f"Not in the manifest, and so not used: {join_names(unlisted, 5)}.")
     has_vectors = "sha256" in manifest.target.labels
     if manifest.extension and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
-        verdict.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
+        result.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
     has_yaml = manifest.path(yolo.YAML_NAME).is_file() and manifest.options.get("formats")
     if has_yaml and not yolo.ultralytics_can_read(manifest):
-        verdict.warnings.append(
+        result.warnings.append(
             f"Do not train with {yolo.YAML_NAME}: Ultralytics misreads these images. "
             + YOLO_EXPORT
             + " writes images that it reads."
@@ -68,33 +71,36 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyRe
     if checksums:
         with files.lock_folder(folder):
             count = write_checksums(manifest, host, {})
-        verdict.lines.append(f"Wrote the checksums of {count:,} files.")
-    return verdict
+        result.lines.append(f"Wrote the checksums of {count:,} files.")
+    return result
 
 
 def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
-    collection, verdict = Collection.open(folder, host), VerifyResult()
+    collection, result = Collection.open(folder, host), VerifyResult()
     for done, site in enumerate(collection.sites, 1):
         try:
-            own = verify(site.manifest.folder, SilentHost(host), deep=deep, checksums=checksums)
-            verdict.warnings += [f"{site.name}: " + warning for warning in own.warnings]
+            site_result = verify(
+                site.manifest.folder, SilentHost(host), deep=deep, checksums=checksums
+            )
+            result.warnings += [f"{site.name}: " + warning for warning in site_result.warnings]
         except DatasetError as error:
             problem = map_message(lambda text: text.removesuffix(f"\n{REMEDY}"), str(error))
-            verdict.problems.append(f"{site.name}: " + problem)
+            result.problems.append(f"{site.name}: " + problem)
         host.progress(done, len(collection.sites), None, "sites")
-    if problems := verdict.problems:
+    if problems := result.problems:
         heading = f"{folder} has problems in {pluralize(len(problems), 'site')}:"
         raise DatasetError(join_messages("\n", [heading, *problems[:MAX_PROBLEMS_SHOWN], REMEDY]))
     count = pluralize(sum(len(manifest.entries) for manifest in collection.manifests), "patch")
     how = "decoded" if deep else "checked"
-    verdict.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {how}.")
-    verdict.lines += ["Wrote the checksums of each site."] * checksums
+    result.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {how}.")
+    if checksums:
+        result.lines.append("Wrote the checksums of each site.")
     known = CollectionManifest.load(folder).classes
     if new := [name for number, name in collection.classes.items() if number and name not in known]:
-        verdict.warnings.append(
+        result.warnings.append(
             f"Classes are new since the merge: {join_names(new, 5)}. Merge again to fix their IDs."
         )
-    return verdict
+    return result
 
 
 def _duplicate_files(manifest: Manifest) -> Iterator[str]:
@@ -110,36 +116,34 @@ def _unlisted_files(manifest: Manifest) -> list[str]:
 
 
 def _patch_problems(manifest: Manifest, host: Host, *, deep: bool) -> Iterator[str]:
-    store = None
+    objects = None
     try:
-        store = task_class(manifest.task).load_objects(manifest) if deep else None
+        objects = task_class(manifest.task).load_objects(manifest) if deep else None
     except DatasetError as error:
         yield str(error)
-    for problems in map_with_progress(
-        partial(_check_patch, manifest, store), manifest.entries, host
-    ):
+    check = partial(_check_patch, manifest, objects)
+    for problems in map_with_progress(check, manifest.entries, host):
         yield from problems
 
 
 def _check_patch(
-    manifest: Manifest, store: Mapping[str, PatchObjects] | None, entry: Entry
+    manifest: Manifest, objects: Mapping[str, PatchObjects] | None, entry: Entry
 ) -> list[str]:
-    """With a store, which is empty for tasks without objects, the files are also decoded."""
-    grid, found = manifest.grid, VerifyResult()
+    """Return one patch's problems. Its files are also decoded unless `objects` is None."""
+    grid, result = manifest.grid, VerifyResult()
     patch = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
     for relative in entry["files"].values():
         try:
             path = manifest.path(relative)
             check_not_truncated(path)
             if problem := georeferencing_problem(path, patch):
-                found.problems.append(f"{relative} {problem}.")
+                result.problems.append(f"{relative} {problem}.")
         except PatchmillError as error:
-            found.problems.append(str(error))
-    if store is not None and not found.problems:
-        found.collect(
-            _decoded_problems(manifest, entry, store.get(manifest.name(entry), PatchObjects()))
-        )
-    return found.problems
+            result.problems.append(str(error))
+    if objects is not None and not result.problems:
+        patch_objects = objects.get(manifest.name(entry), PatchObjects())
+        result.collect(_decoded_problems(manifest, entry, patch_objects))
+    return result.problems
 
 
 def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -> Iterator[str]:
@@ -168,22 +172,22 @@ def _list_problems(manifest: Manifest) -> Iterator[str]:
     if split is None:
         return
     uses = Counter(name for names in split.lists.values() for name in names)
-    if twice := [name for name, count in uses.items() if count > 1]:
-        yield f"The split lists name {join_names(twice, 3)} more than once."
-    part_of, verdicts = split.by_name(), Decisions.load(manifest).verdicts
-    if astray := [name for name, to in verdicts.items() if part_of.get(name, REJECTED) != to]:
-        yield f"The split lists do not follow {REVIEW_NAME} for {join_names(astray, 3)}."
+    if repeated := [name for name, count in uses.items() if count > 1]:
+        yield f"The split lists name {join_names(repeated, 3)} more than once."
+    split_of, verdicts = split.by_name(), Decisions.load(manifest).verdicts
+    if misplaced := [name for name, to in verdicts.items() if split_of.get(name, REJECTED) != to]:
+        yield f"The split lists do not follow {REVIEW_NAME} for {join_names(misplaced, 3)}."
     if not split.record:
         yield f"{split_lists.SPLIT_RECORD_PATH} is missing."
-    for part, names in split.lists.items():
-        if split.record and split.record.get(part) != len(names):
-            stated = split.record.get(part)
-            yield f"splits/{part}.txt has {len(names):,} patches, but split.json says {stated}."
+    for name, names in split.lists.items():
+        if split.record and (recorded := split.record.get(name)) != len(names):
+            yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {recorded}."
     yield from _unexpected_names(folder, split, known)
 
 
 def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -> Iterator[str]:
-    part_of = split.by_name()
+    """Yield the lists that name unknown patches, or patches of a split that they must not use."""
+    split_of = split.by_name()
     for path in split_lists.list_files(folder):
         name = path.relative_to(folder / "splits").with_suffix("").as_posix()
         names = split_lists.read_list(folder, name) or []
@@ -191,25 +195,25 @@ def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -
             examples = join_names(unknown, 3)
             yield f"splits/{name}.txt names patches that the dataset lacks: {examples}."
         elif name not in split.lists:
-            parts = split_lists.allowed_splits(name)
-            if leaked := sorted(patch for patch in names if part_of.get(patch) not in parts):
-                where = " and ".join(parts)
+            allowed = split_lists.allowed_splits(name)
+            if leaked := sorted(patch for patch in names if split_of.get(patch) not in allowed):
+                where = " and ".join(allowed)
                 yield f"splits/{name}.txt names patches outside {where}: {join_names(leaked, 3)}."
 
 
 def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
+    """Compare the derived files with what `publish` would write."""
     task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
     yield from footprint_problems(manifest, split.by_name() if split else {})
-    left, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
+    unexpected, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
     for relative, expected in task.derived_files(manifest, split, rejected, Report()):
         host.stop_if_cancelled()
         path = manifest.path(relative)
-        left.discard(path)
+        unexpected.discard(path)
         try:
             text = path.read_text("utf-8-sig")
-            if text != expected and task.parse_derived_file(
-                relative, text
-            ) != task.parse_derived_file(relative, expected):
+            parse = partial(task.parse_derived_file, relative)
+            if text != expected and parse(text) != parse(expected):
                 yield f"{relative} is stale: it does not match the manifest and the split lists."
         except FileNotFoundError:
             yield f"{relative} is missing."
@@ -224,7 +228,7 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
         ):
             yield f"{relative} is damaged."
     if not yolo.ultralytics_can_read(manifest):  # `verify` warns of it
-        left.discard(manifest.path(yolo.YAML_NAME))
-    for path in sorted(left):
+        unexpected.discard(manifest.path(yolo.YAML_NAME))
+    for path in sorted(unexpected):
         if path.stat().st_size:
             yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."

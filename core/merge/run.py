@@ -40,7 +40,11 @@ def merge(
     split_options: Mapping[str, Any] | None = None,
     remove: Sequence[str] = (),
 ) -> MergeResult:
-    """`dealing` has some of DEALING_KEYS. What is left out stays as the collection has it."""
+    """Create or change the collection in `out`.
+
+    `by_site` assigns whole sites to splits, with `split_options` (some of SITE_SPLIT_KEYS).
+    Whatever is not given stays as the collection has it.
+    """
     if out.is_file() or (out / MANIFEST_NAME).exists():
         what = "a file" if out.is_file() else "a dataset itself"
         raise DatasetError(
@@ -48,53 +52,56 @@ def merge(
         )
     warnings: list[str] = []
     old = _load_existing(out)
-    rules = _site_split_options(old, split_options or {}, by_site=by_site)
-    sites = remove_sites(
-        out, add_sites(out, old.sites, find_datasets(out, folders, warnings)), remove
-    )
-    new = len(set(sites) - set(old.sites))
+    options = _site_split_options(old, split_options or {}, by_site=by_site)
+    datasets = find_datasets(out, folders, warnings)
+    sites = remove_sites(out, add_sites(out, old.sites, datasets), remove)
+    new_sites = len(set(sites) - set(old.sites))
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
-    if rules != old.dealing:
+    if options != old.dealing:
         sites = [replace(site, split=None) for site in sites]
-        if new < len(sites):
+        if new_sites < len(sites):
             warnings.append(
-                "The splits have changed. A model trained earlier may know the new test."
+                "The splits have changed. A model trained earlier may have seen the new test split."
             )
-    roster = replace(old, format=COLLECTION_FORMAT, dealing=rules, sites=sites)
+    listing = replace(old, format=COLLECTION_FORMAT, dealing=options, sites=sites)
     manifests = load_manifests(out, sites, host)
-    collection = Collection.from_sites(out, roster, manifests)
-    if rules:
-        dealt = zip(
-            sites, assign_sites(collection, SplitSettings(**rules), host, warnings), strict=True
-        )
-        roster.sites = [replace(site, split=split) for site, split in dealt]
-        collection = Collection.from_sites(out, roster, manifests)
-    roster.classes = {name: number for number, name in collection.classes.items() if number}
-    roster.ignore_index = collection.ignore_index
+    collection = Collection.from_sites(out, listing, manifests)
+    if options:
+        splits = assign_sites(collection, SplitSettings(**options), host, warnings)
+        listing.sites = [replace(s, split=split) for s, split in zip(sites, splits, strict=True)]
+        collection = Collection.from_sites(out, listing, manifests)
+    listing.classes = {name: number for number, name in collection.classes.items() if number}
+    listing.ignore_index = collection.ignore_index
     counts = Counter(member.split for member in collection.patches())
     warnings += [
         *compatibility_warnings(collection.sites),
-        *_split_warnings(collection, counts, rules),
+        *_split_warnings(collection, counts, options),
     ]
 
     with files.lock_folder(out):
         if _load_existing(out) != old:
             raise DatasetError(f"Another run has changed {out} meanwhile. Merge again.")
-        roster.save(out)
+        listing.save(out)
     warnings += refresh_collection(out)
-    size = f"{pluralize(len(sites), 'site')} ({new:,} new)"
-    lines = [f"{out}: {size}, {pluralize(counts.total(), 'patch')}."]
+    return _summarize(collection, counts, new_sites, warnings)
+
+
+def _summarize(
+    collection: Collection, counts: Counter[str | None], new_sites: int, warnings: list[str]
+) -> MergeResult:
+    size = f"{pluralize(len(collection.sites), 'site')} ({new_sites:,} new)"
+    lines = [f"{collection.folder}: {size}, {pluralize(counts.total(), 'patch')}."]
     if collection.is_split:
-        lines.append(f"Splits: {join_names(f'{part} {counts[part]:,}' for part in SPLITS)}")
-    changes = [part for site in collection.sites for part in site.changed_splits.values()]
+        lines.append(f"Splits: {join_names(f'{split} {counts[split]:,}' for split in SPLITS)}")
+    changes = [split for site in collection.sites for split in site.changed_splits.values()]
     if moved := len(changes) - changes.count(None):
         lines.append(f"Patches that take the split of an earlier site on their ground: {moved:,}")
-    if lost := changes.count(None):
+    if dropped := changes.count(None):
         warnings.append(
             "Patches in no split, for sharing ground or a feature with another split in another "
-            f"site: {lost:,}"
+            f"site: {dropped:,}"
         )
     return MergeResult(collection, counts, lines, warnings)
 
@@ -106,8 +113,9 @@ def _load_existing(out: Path) -> CollectionManifest:
 def _site_split_options(
     old: CollectionManifest, given: Mapping[str, Any], *, by_site: bool | None
 ) -> dict[str, Any] | None:
+    """Return the options for assigning whole sites, or None if each site keeps its own splits."""
     if given and by_site is False:
-        raise RecipeError("The ratios and the seed are for dealing whole sites, not for keeping.")
+        raise RecipeError("The ratios and the seed apply only when whole sites are assigned.")
     if not (by_site or given or (by_site is None and old.dealing)):
         return None
     settings = Block(SplitSettings).parse({**(old.dealing or {}), **given}, KeyPath("", Path()))
@@ -115,11 +123,11 @@ def _site_split_options(
 
 
 def _split_warnings(
-    collection: Collection, counts: Counter[str | None], rules: Mapping[str, Any] | None
+    collection: Collection, counts: Counter[str | None], options: Mapping[str, Any] | None
 ) -> Iterator[str]:
-    if rules:
-        shares = zip(SPLITS, SplitSettings(**rules).shares, strict=True)
-        if empty := [part for part, share in shares if share and not counts[part]]:
+    if options:
+        shares = zip(SPLITS, SplitSettings(**options).shares, strict=True)
+        if empty := [split for split, share in shares if share and not counts[split]]:
             yield (
                 f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
                 "show one place count as one; "

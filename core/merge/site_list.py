@@ -1,4 +1,4 @@
-"""Finding the datasets that a merge is given, and naming them."""
+"""The list of a collection's sites: finding datasets, naming them, adding and removing them."""
 
 import glob
 import os
@@ -14,16 +14,14 @@ from ..dataset.manifest import EXPORT_MARKER_NAME, MANIFEST_NAME, is_collection
 from ..errors import DatasetError, did_you_mean, join_names
 
 MAX_NAME_LENGTH = 60
-NON_DATASET_FILES = (
-    "items.jsonl",
-    EXPORT_MARKER_NAME,
-)  # a scene archive or an export has a manifest too
+# These mark a scene archive and an export, which have a manifest.json too.
+NON_DATASET_FILES = ("items.jsonl", EXPORT_MARKER_NAME)
 
 
-def find_datasets(out: Path, given: Sequence[Path], warnings: list[str]) -> list[Path]:
-    """Each of `given` is a dataset, a collection, a folder with datasets in it, or a pattern."""
-    found, barren = [], []
-    for path in given:
+def find_datasets(out: Path, paths: Sequence[Path], warnings: list[str]) -> list[Path]:
+    """Return the datasets in `paths`: datasets, collections, parent folders or glob patterns."""
+    found, without_datasets = [], []
+    for path in paths:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
         if not matches:
             raise DatasetError(f"{path} does not exist.")
@@ -34,10 +32,10 @@ def find_datasets(out: Path, given: Sequence[Path], warnings: list[str]) -> list
             elif datasets := list(_datasets_in(match, set())):
                 found += datasets
             elif not is_out:
-                barren.append(match)
-    if barren:
+                without_datasets.append(match)
+    if without_datasets:
         problem = (
-            f"No dataset is in {join_names(barren, 5)}. A dataset is a folder with a "
+            f"No dataset is in {join_names(without_datasets, 5)}. A dataset is a folder with a "
             f"{MANIFEST_NAME} that is neither an export nor a scene archive."
         )
         if not found:
@@ -47,39 +45,44 @@ def find_datasets(out: Path, given: Sequence[Path], warnings: list[str]) -> list
 
 
 def add_sites(out: Path, sites: Sequence[SiteEntry], folders: Sequence[Path]) -> list[SiteEntry]:
-    """Sites that are listed already keep their names and their order."""
+    """Return `sites` followed by the new folders, each with a unique name.
+
+    A site is named after its folder, with one or two parent folders added if that is ambiguous.
+    """
     known = {site.folder(out).resolve() for site in sites}
     new = {f.resolve(): _absolute(f) for f in folders if f.resolve() not in known}
-    everything = [*(site.folder(out) for site in sites), *new.values()]
-    uses = Counter(_site_name(folder, d).casefold() for folder in everything for d in (1, 2, 3))
+    all_folders = [*(site.folder(out) for site in sites), *new.values()]
+    name_counts = Counter(
+        _site_name(folder, d).casefold() for folder in all_folders for d in (1, 2, 3)
+    )
     result, taken = list(sites), {site.name.casefold() for site in sites}
     for folder in new.values():
-        longer = [_site_name(folder, depth) for depth in (1, 2, 3)]
-        unique = (name for name in longer if uses[name.casefold()] == 1)
-        numbered = (f"{longer[0]}_{number}" for number in count(2))
-        name = next(n for n in chain(unique, longer[:1], numbered) if n.casefold() not in taken)
+        candidates = [_site_name(folder, depth) for depth in (1, 2, 3)]
+        unique = (name for name in candidates if name_counts[name.casefold()] == 1)
+        numbered = (f"{candidates[0]}_{number}" for number in count(2))
+        name = next(n for n in chain(unique, candidates[:1], numbered) if n.casefold() not in taken)
         taken.add(name.casefold())
         result.append(SiteEntry(name, _relative(folder, out)))
     return result
 
 
-def remove_sites(out: Path, sites: Sequence[SiteEntry], words: Sequence[str]) -> list[SiteEntry]:
-    """Each word is a site's name or its folder."""
+def remove_sites(out: Path, sites: Sequence[SiteEntry], remove: Sequence[str]) -> list[SiteEntry]:
+    """Return `sites` without those in `remove`, each given by its name or its folder."""
     by_name = {site.name: site for site in sites}
     by_folder = {site.folder(out).resolve(): site for site in sites}
-    leaving = set()
-    for word in words:
-        if not (site := by_name.get(word) or by_folder.get(Path(word).resolve())):
-            raise DatasetError(f"{out} has no site '{word}'.{did_you_mean(word, by_name)}")
-        leaving.add(site)
-    return [site for site in sites if site not in leaving]
+    removed = set()
+    for text in remove:
+        if not (site := by_name.get(text) or by_folder.get(Path(text).resolve())):
+            raise DatasetError(f"{out} has no site '{text}'.{did_you_mean(text, by_name)}")
+        removed.add(site)
+    return [site for site in sites if site not in removed]
 
 
 def _datasets_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
     is_other = any((folder / mark).exists() for mark in NON_DATASET_FILES)
     if not folder.is_dir() or folder.resolve() in seen or is_other:
         return
-    seen.add(folder.resolve())  # a link may lead in a circle
+    seen.add(folder.resolve())  # symbolic links may form a loop
     if (folder / MANIFEST_NAME).is_file():
         yield folder
         return
@@ -88,13 +91,13 @@ def _datasets_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _absolute(path: Path) -> Path:
-    """Return an absolute path that keeps its links, unless that would lead elsewhere."""
-    plain = Path(os.path.normpath(path.absolute()))
-    return plain if plain.resolve() == path.resolve() else path.resolve()
+    """Return an absolute path, keeping symbolic links unless `..` would then change its target."""
+    normalized = Path(os.path.normpath(path.absolute()))
+    return normalized if normalized.resolve() == path.resolve() else path.resolve()
 
 
 def _site_name(folder: Path, depth: int) -> str:
-    """Names go into file names and lists, where a dot or a space would be misread."""
+    """Join the last `depth` folder names into a name that is safe in file names and split lists."""
     text = unicodedata.normalize("NFC", "_".join(folder.parts[-depth:]))[-MAX_NAME_LENGTH:]
     return re.sub(r"[-_]{2,}", "_", re.sub(r"[^\w-]", "_", text)).strip("-_") or "site"
 

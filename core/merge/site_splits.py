@@ -1,4 +1,4 @@
-"""Dealing whole sites, so that each split gets its share of the patches and of every class."""
+"""Assigning whole sites to splits, so that each gets its share of the patches and classes."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -22,134 +22,141 @@ from ..splits.search import MAX_EXACT_BLOCKS, BalanceProblem, candidate_assignme
 from ..splits.settings import SplitSettings
 
 TRIES = 8
-SAME_PLACE_FRACTION = (
-    0.5  # where more of a site's patches than this lie on another, they show one place
-)
+UNASSIGNED = -1
+# Two sites show the same place if more than this fraction of one's patches overlap the other.
+SAME_PLACE_FRACTION = 0.5
 
 
 class SiteOverlap(NamedTuple):
     first: int
     second: int
-    loss: (
-        float  # about the share of all patches that is in no split if the two are in different ones
-    )
+    loss: float  # roughly the fraction of all patches dropped if the two get different splits
     is_same_place: bool
 
 
 def assign_sites(
     collection: Collection, settings: SplitSettings, host: Host, warnings: list[str]
 ) -> list[str]:
-    """Return each site's split. A site that has one keeps it.
-
-    Sites that overlap or share a feature go together. Where they would leave too little for the
-    other splits, only those that show the same place do.
-    """
+    """Return each site's split. A site that already has one keeps it."""
     sites, shares = collection.sites, np.array(settings.shares)
-    hands = np.array([SPLITS.index(s.site_split) if s.site_split else -1 for s in sites])
-    if (hands < 0).any():
-        numbers = [number for number in collection.classes if number]
-        amounts = np.array([_amounts(site, numbers) for site in sites])
-        amounts /= np.where(amounts.any(axis=0), amounts.sum(axis=0), 1)
-        contacts = _site_overlaps(collection, host)
-        groups = _groups(len(sites), contacts)
-        is_too_large = np.bincount(groups, amounts[:, 0])[groups] > (1 + shares.max()) / 2 + 1e-9
-        same_places = [contact for contact in contacts if contact.is_same_place]
-        groups = np.where(is_too_large, _groups(len(sites), same_places), groups)
-        for group in np.unique(groups):
-            members = np.flatnonzero(groups == group)
-            if len(placed := members[hands[members] >= 0]):
-                hands[members[hands[members] < 0]] = hands[placed[0]]
-        if (is_open := hands < 0).any():
-            blocks = np.unique(groups[is_open], return_inverse=True)[1]
-            puzzle = _build_problem(amounts, hands, blocks, shares)
-            block_of = dict(zip(np.flatnonzero(is_open).tolist(), blocks.tolist(), strict=True))
-            puzzle = _add_border_costs(puzzle, contacts, block_of)
-            hands[is_open] = np.flatnonzero(shares)[_best_assignment(puzzle, settings.seed)][blocks]
-        is_untrained = amounts[:, 1:].any(axis=0) & ~amounts[hands == 0, 1:].any(axis=0)
-        if names := [collection.classes[numbers[n]] for n in np.flatnonzero(is_untrained)]:
-            warnings.append(
-                f"No site in train has {join_names(names, 5)}. Add such sites, or move one in "
-                f"{COLLECTION_NAME}."
-            )
-    return [SPLITS[hand] for hand in hands]
+    splits = np.array([SPLITS.index(s.site_split) if s.site_split else UNASSIGNED for s in sites])
+    if UNASSIGNED not in splits:
+        return [SPLITS[index] for index in splits]
+
+    class_ids = [class_id for class_id in collection.classes if class_id]
+    amounts = np.array([_amounts(site, class_ids) for site in sites])
+    amounts /= np.where(amounts.any(axis=0), amounts.sum(axis=0), 1)
+    overlaps = _site_overlaps(collection, host)
+    groups = _group_sites(amounts[:, 0], overlaps, shares)
+    for group in np.unique(groups):  # a new site follows the assigned sites of its group
+        in_group = groups == group
+        if len(assigned := splits[in_group & (splits != UNASSIGNED)]):
+            splits[in_group & (splits == UNASSIGNED)] = assigned[0]
+    if (is_open := splits == UNASSIGNED).any():
+        blocks = np.unique(groups[is_open], return_inverse=True)[1]
+        block_of = dict(zip(np.flatnonzero(is_open).tolist(), blocks.tolist(), strict=True))
+        problem = _build_problem(amounts, splits, blocks, shares)
+        problem = _add_border_costs(problem, overlaps, block_of)
+        splits[is_open] = np.flatnonzero(shares)[_best_assignment(problem, settings.seed)][blocks]
+
+    not_in_train = amounts[:, 1:].any(axis=0) & ~amounts[splits == 0, 1:].any(axis=0)
+    if names := [collection.classes[class_ids[n]] for n in np.flatnonzero(not_in_train)]:
+        warnings.append(
+            f"No site in train has {join_names(names, 5)}. Add such sites, or move one in "
+            f"{COLLECTION_NAME}."
+        )
+    return [SPLITS[index] for index in splits]
 
 
-def _amounts(site: Site, numbers: list[int]) -> list[float]:
-    """Return the patches that review has left, and then their amount of each class."""
+def _amounts(site: Site, class_ids: list[int]) -> list[float]:
+    """Return the number of patches that are not rejected, then their amount of each class."""
     manifest, rejected = site.renumbered, site.decisions.rejected
     kept = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
-    totals = dict.fromkeys(numbers, 0.0)
-    for entry in kept if numbers else ():
-        for number, amount in site.task.class_amounts(manifest, entry, PatchObjects(), 1)[
-            0
-        ].items():
-            totals[number] = totals.get(number, 0) + amount
-    return [float(len(kept)), *(totals[number] for number in numbers)]
+    totals = dict.fromkeys(class_ids, 0.0)
+    for entry in kept if class_ids else ():
+        by_class = site.task.class_amounts(manifest, entry, PatchObjects(), 1)[0]
+        for class_id, amount in by_class.items():
+            totals[class_id] = totals.get(class_id, 0) + amount
+    return [float(len(kept)), *(totals[class_id] for class_id in class_ids)]
 
 
 def _site_overlaps(collection: Collection, host: Host) -> list[SiteOverlap]:
-    sizes, found = [len(manifest.entries) for manifest in collection.manifests], []
+    sizes, overlaps = [len(manifest.entries) for manifest in collection.manifests], []
     for pair in collection.overlaps.nearby:
         host.stop_if_cancelled()
-        contact = collection.overlaps.between(*pair)
-        if len(contact.pairs):
-            loss = np.mean([len(np.unique(side)) for side in contact.pairs.T]) / sum(sizes)
-            sides = zip(pair, contact.ground.T, strict=True)
-            covered = max(len(np.unique(side)) / sizes[site] for site, side in sides)
-            found.append(SiteOverlap(*pair, float(loss), covered > SAME_PLACE_FRACTION))
-    return found
+        overlap = collection.overlaps.between(*pair)
+        if len(overlap.pairs):
+            loss = np.mean([len(np.unique(patches)) for patches in overlap.pairs.T]) / sum(sizes)
+            sides = zip(pair, overlap.ground.T, strict=True)
+            covered = max(len(np.unique(patches)) / sizes[site] for site, patches in sides)
+            overlaps.append(SiteOverlap(*pair, float(loss), covered > SAME_PLACE_FRACTION))
+    return overlaps
 
 
-def _groups(count: int, contacts: Sequence[SiteOverlap]) -> Array:
-    """Return for each site the position of one site that stands for its group."""
-    groups = np.arange(count)
-    for first, second, *_ in contacts:
-        groups[groups == groups[second]] = groups[first]
-    return groups
+def _group_sites(sizes: Floats, overlaps: Sequence[SiteOverlap], shares: Floats) -> Array:
+    """Return a group label for each site. `sizes` are the sites' fractions of all patches.
+
+    Sites that overlap or share a feature form one group. If a group would leave too little for
+    the other splits, only its sites that show the same place stay together.
+    """
+    groups = _connected_components(len(sizes), overlaps)
+    is_too_large = np.bincount(groups, sizes)[groups] > (1 + shares.max()) / 2 + 1e-9
+    same_places = [overlap for overlap in overlaps if overlap.is_same_place]
+    return np.where(is_too_large, _connected_components(len(sizes), same_places), groups)
 
 
-def _build_problem(amounts: Floats, hands: Array, blocks: Array, shares: Floats) -> BalanceProblem:
-    """`blocks` numbers the groups of the sites that have no hand yet."""
-    taking, count = np.flatnonzero(shares), blocks.max() + 1
-    by_block = (blocks == np.arange(count)[:, None]) @ amounts[hands < 0]
-    held = (hands == taking[:, None]) @ amounts
-    holders = (by_block > 0).sum(axis=0) + (held > 0).sum(axis=0)
-    weights = np.append(0.5, (holders[1:] > 0) / max((holders[1:] > 0).sum(), 1) / 2)
-    penalties = np.zeros_like(held)
-    penalties[:, holders >= len(taking)] = MISSING_CLASS_COST
-    penalties[0] += (MISSING_CLASS_COST + MISSING_IN_TRAIN_COST) * (holders > 0)
+def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
+    """Label each site with the index of one site of its component."""
+    labels = np.arange(count)
+    for first, second, *_ in overlaps:
+        labels[labels == labels[second]] = labels[first]
+    return labels
+
+
+def _build_problem(amounts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
+    """Pose the assignment as a balance problem. `blocks` numbers the unassigned sites' groups."""
+    used_splits, count = np.flatnonzero(shares), blocks.max() + 1
+    by_block = (blocks == np.arange(count)[:, None]) @ amounts[splits == UNASSIGNED]
+    initial = (splits == used_splits[:, None]) @ amounts
+    occurrences = (by_block > 0).sum(axis=0) + (initial > 0).sum(axis=0)
+    is_present = occurrences[1:] > 0
+    # The patch count weighs as much as all classes together.
+    weights = np.append(0.5, is_present / max(is_present.sum(), 1) / 2)
+    penalties = np.zeros_like(initial)
+    penalties[:, occurrences >= len(used_splits)] = MISSING_CLASS_COST
+    penalties[0] += (MISSING_CLASS_COST + MISSING_IN_TRAIN_COST) * (occurrences > 0)
     penalties[:, 0] += EMPTY_SPLIT_COST
-    return BalanceProblem(
-        by_block, held, shares[taking], weights, penalties, np.full((count, 4), -1), 0
-    )
+    neighbours = np.full((count, 4), -1)
+    return BalanceProblem(by_block, initial, shares[used_splits], weights, penalties, neighbours, 0)
 
 
 def _add_border_costs(
-    puzzle: BalanceProblem, contacts: Sequence[SiteOverlap], block_of: Mapping[int, int]
+    problem: BalanceProblem, overlaps: Sequence[SiteOverlap], block_of: Mapping[int, int]
 ) -> BalanceProblem:
-    """Make it cost something to part each block from the four with which it shares most."""
+    """Add a cost for separating each block from the four blocks that it overlaps most."""
     losses = defaultdict[int, defaultdict[int, float]](lambda: defaultdict(float))
-    between = [c for c in contacts if c.first in block_of and c.second in block_of]
-    between = [c for c in between if block_of[c.first] != block_of[c.second]]
-    for contact in between:
-        one, other = block_of[contact.first], block_of[contact.second]
-        losses[one][other] += contact.loss
-        losses[other][one] += contact.loss
-    neighbours = puzzle.neighbours.copy()
-    for block, its in losses.items():
-        nearest = sorted(its, key=its.__getitem__, reverse=True)[: neighbours.shape[1]]
+    borders = [o for o in overlaps if o.first in block_of and o.second in block_of]
+    borders = [o for o in borders if block_of[o.first] != block_of[o.second]]
+    for overlap in borders:
+        one, other = block_of[overlap.first], block_of[overlap.second]
+        losses[one][other] += overlap.loss
+        losses[other][one] += overlap.loss
+    neighbours = problem.neighbours.copy()
+    for block, loss_by_block in losses.items():
+        ranked = sorted(loss_by_block, key=loss_by_block.__getitem__, reverse=True)
+        nearest = ranked[: neighbours.shape[1]]
         neighbours[block, : len(nearest)] = nearest
-    loss = sum(contact.loss for contact in between) / max(len(between), 1)
-    return replace(puzzle, neighbours=neighbours, border_cost=DROP_COST * loss)
+    mean_loss = sum(overlap.loss for overlap in borders) / max(len(borders), 1)
+    return replace(problem, neighbours=neighbours, border_cost=DROP_COST * mean_loss)
 
 
-def _best_assignment(puzzle: BalanceProblem, seed: int) -> Array:
-    order, around = np.arange(len(puzzle.shares)), puzzle.neighbours
+def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
+    splits, neighbours = np.arange(len(problem.shares)), problem.neighbours
 
-    def cost(deal: Array) -> float:
-        held = puzzle.initial + (deal == order[:, None]) @ puzzle.blocks
-        borders = ((deal[around] != deal[:, None]) & (around >= 0)).sum() / 2
-        return float(puzzle.cost(held, order).sum() + borders * puzzle.border_cost)
+    def cost(assignment: Array) -> float:
+        amounts = problem.initial + (assignment == splits[:, None]) @ problem.blocks
+        borders = ((assignment[neighbours] != assignment[:, None]) & (neighbours >= 0)).sum() / 2
+        return float(problem.cost(amounts, splits).sum() + borders * problem.border_cost)
 
-    tries = TRIES if len(puzzle.blocks) > MAX_EXACT_BLOCKS else 1
-    return min(islice(candidate_assignments(puzzle, Random(seed)), tries), key=cost)  # nosec B311
+    tries = TRIES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
+    return min(islice(candidate_assignments(problem, Random(seed)), tries), key=cost)  # nosec B311

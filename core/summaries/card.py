@@ -27,7 +27,7 @@ from .tables import (
     site_table,
 )
 
-GENERATED_NAME = ".card.md"  # the card as last generated, by which a person's edits are told
+GENERATED_NAME = ".card.md"  # the card as last generated, to detect the user's edits
 GENERATED_CARD = re.compile(r"^- (\*\*Made by:\*\*|\*\*Sites:\*\*|patchmill\s*$)", re.MULTILINE)
 SIZE_CATEGORIES = {1e3: "n<1K", 1e4: "1K<n<10K", 1e5: "10K<n<100K", 1e6: "100K<n<1M"}
 # An underscore between letters is plain text.
@@ -51,7 +51,7 @@ LICENCE = (
 
 
 def save_card(dataset: Collection) -> None:
-    """Write the card anew. The caller holds the folder's lock."""
+    """Write a new card, replacing any edits. The caller holds the folder's lock."""
     text = _card_text(dataset)
     if dataset.is_single:
         invalidate_checksums(dataset.manifests[0], [CARD_NAME], if_intact=())
@@ -60,20 +60,25 @@ def save_card(dataset: Collection) -> None:
 
 
 def refresh_card(dataset: Collection) -> Iterator[str]:
-    """Renew the generated lines of the card, and yield warnings. Any other README is left alone."""
-    path, generated = (safe_path(dataset.folder, name) for name in (CARD_NAME, GENERATED_NAME))
+    """Update the card's generated lines, and yield warnings. Any other README is left alone."""
+    path, generated_path = (safe_path(dataset.folder, name) for name in (CARD_NAME, GENERATED_NAME))
     card = path.read_bytes().decode(errors="surrogateescape")
-    earlier = generated.read_text("utf-8", "replace") if generated.is_file() else None
-    if earlier is None and not GENERATED_CARD.search(card):
+    old_generated = (
+        generated_path.read_text("utf-8", "replace") if generated_path.is_file() else None
+    )
+    if old_generated is None and not GENERATED_CARD.search(card):
         return
-    now, notes = _card_text(dataset), "".join(f"- {k}: {note}\n" for k, note in FILE_NOTES.items())
-    text, outdated = merge_card(card.replace("\r\n", "\n"), earlier, now, notes)
+    new_generated = _card_text(dataset)
+    file_lines = "".join(f"- {name}: {note}\n" for name, note in FILE_NOTES.items())
+    text, outdated = merge_card(
+        card.replace("\r\n", "\n"), old_generated, new_generated, file_lines
+    )
     if text.rstrip("\n") != card.replace("\r\n", "\n").rstrip("\n"):
         text = text.replace("\n", "\r\n") if "\r\n" in card else text
         if dataset.is_single:
             invalidate_checksums(dataset.manifests[0], if_intact=(CARD_NAME,))
         files.write_atomic(path, text.encode(errors="surrogateescape"))
-    files.write_atomic(generated, now)
+    files.write_atomic(generated_path, new_generated)
     if outdated:
         yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated, 5)}."
 
@@ -90,12 +95,10 @@ def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:
 
 def attribution(dataset: Collection) -> list[str]:
     """Return the heading and text of the credits, if there are any."""
-    lines = dict.fromkeys(str(x) for its in dataset.manifests for x in its.extension.credits)
-    return (
-        ["## Attribution", "\n".join(f"- {escape_markdown(line)}" for line in lines)]
-        if lines
-        else []
-    )
+    lines = dict.fromkeys(str(line) for m in dataset.manifests for line in m.extension.credits)
+    if not lines:
+        return []
+    return ["## Attribution", "\n".join(f"- {escape_markdown(line)}" for line in lines)]
 
 
 def _card_text(dataset: Collection) -> str:
@@ -103,26 +106,27 @@ def _card_text(dataset: Collection) -> str:
 
 
 def _card_blocks(dataset: Collection) -> Iterator[str]:
-    manifest, members = dataset.manifests[0], [] if dataset.is_single else dataset.patches()
+    manifest, patches = dataset.manifests[0], [] if dataset.is_single else dataset.patches()
     name = dataset.folder.resolve().name
-    count = len(manifest.entries if dataset.is_single else members)
+    count = len(manifest.entries if dataset.is_single else patches)
     yield f"---\n{to_yaml(front_matter(manifest, name, count))}---"
     yield f"# {escape_markdown(name)}"
-    about = dataset_facts(manifest) if dataset.is_single else collection_facts(dataset, members)
-    yield "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in about)
-    for heading, table in _tables(dataset, members).items():
-        yield from (f"## {heading}", markdown_table(table)) if table else ()
+    facts = dataset_facts(manifest) if dataset.is_single else collection_facts(dataset, patches)
+    yield "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in facts)
+    for heading, table in _tables(dataset, patches).items():
+        if table:
+            yield from (f"## {heading}", markdown_table(table))
     yield from _normalisation(dataset.folder)
     yield from ("## Files", "\n".join(_file_lines(dataset)))
     yield from attribution(dataset)
     yield from ("## Licence", LICENCE)
 
 
-def _tables(dataset: Collection, members: list[SitePatch]) -> dict[str, Table | None]:
+def _tables(dataset: Collection, patches: list[SitePatch]) -> dict[str, Table | None]:
     if not dataset.is_single:
         return {
-            "Sites": site_table(dataset, members),
-            "Classes": classes_by_split(dataset, members),
+            "Sites": site_table(dataset, patches),
+            "Classes": classes_by_split(dataset, patches),
         }
     split = read_split(dataset.folder)
     rows = [[part, f"{len(names):,}"] for part, names in split.lists.items()] if split else []
@@ -147,8 +151,8 @@ def _normalisation(folder: Path) -> list[str]:
 
 
 def _file_lines(dataset: Collection) -> Iterator[str]:
-    for entry in dataset.manifests[0].entries[:1] if dataset.is_single else ():
-        for role, relative in entry["files"].items():
+    if dataset.is_single and (entries := dataset.manifests[0].entries):
+        for role, relative in entries[0]["files"].items():
             kind = escape_markdown(role.replace("_world", " world"))
             yield f"- {escape_markdown(relative)}, ...: {kind} files"
     for name, note in FILE_NOTES.items():

@@ -1,4 +1,4 @@
-"""Renewing a card line by line, so that whatever a person wrote into it stays."""
+"""A three-way merge of a dataset card, line by line, that keeps the user's edits."""
 
 import re
 from collections.abc import Iterator
@@ -7,45 +7,46 @@ from typing import NamedTuple
 # A table's header and the rule under it count as one line.
 LINE = re.compile(r".*\n[ \t]*\|[ :|]*-[- :|]*\|[ \t]*\n|.*\n")
 LABEL = re.compile(r"\|(?:\\.|[^|])*\||- ?\*\*.*?:\*\*")  # a table's first cell, or a fact's name
+# The parts of a generated line that change with the dataset: numbers, a split's name, a size class.
 VARYING = re.compile(r"\d[\d,.]*(?:e[-+]\d+)?|(?<=split ')\w+|(?<=^- )\w*[<>][\w<]+$")
 HEADING = "## "
 
 Key = tuple[str, str]  # a line's section, and what the line is about
-Lines = list[tuple[Key | None, str]]  # those of a person have no key
+Lines = list[tuple[Key | None, str]]  # the user's lines have no key
 
 
 class MergedCard(NamedTuple):
     text: str
-    outdated: list[str]  # the labels of lines that a person changed, and whose facts now differ
+    outdated: list[str]  # the labels of edited lines whose generated text has changed
 
 
-def merge_card(card: str, earlier: str | None, now: str, optional: str = "") -> MergedCard:
-    """Carry the change from the generated text `earlier` to `now` into `card`.
+def merge_card(card: str, old_text: str | None, new_text: str, optional: str = "") -> MergedCard:
+    """Apply to `card` the change from one generated text to the next.
 
-    `optional` has further lines that can have been generated, for want of `earlier`.
+    If `old_text` is lost, the generated lines are guessed. `optional` then lists more lines that
+    may have been generated.
     """
-    card, new = card.removesuffix("\n") + "\n", dict(_keyed_lines(now))
-    old = _guess_generated_lines(card, new) if earlier is None else dict(_keyed_lines(earlier))
-    if earlier is None:
+    card, new = card.removesuffix("\n") + "\n", dict(_keyed_lines(new_text))
+    old = _guess_generated_lines(card, new) if old_text is None else dict(_keyed_lines(old_text))
+    if old_text is None:
         current = set(map(_normalize, new.values()))
         old |= {
             key: line for key, line in _keyed_lines(optional) if _normalize(line) not in current
         }
-    unseen = {_normalize(line): key for key, line in old.items()}
+    unmatched = {_normalize(line): key for key, line in old.items()}
     lines: Lines = []
     for line in LINE.findall(card):
-        key = unseen.pop(_normalize(line), None)
+        key = unmatched.pop(_normalize(line), None)
         if key is None:
             lines.append((None, line))
         elif key in new:
-            lines.append(
-                (key, line if _normalize(line) == _normalize(new[key]) else new[key].lstrip("\n"))
-            )
+            is_current = _normalize(line) == _normalize(new[key])
+            lines.append((key, line if is_current else new[key].lstrip("\n")))
     _insert_new_lines(lines, old, new)
     changed = [
-        key for key in unseen.values() if _normalize(old[key]) != _normalize(new.get(key, ""))
+        key for key in unmatched.values() if _normalize(old[key]) != _normalize(new.get(key, ""))
     ]
-    starts = tuple(about.removesuffix("|") for _, about in changed if LABEL.match(about))
+    starts = tuple(subject.removesuffix("|") for _, subject in changed if LABEL.match(subject))
     edited = (
         LABEL.match(line) for key, line in lines if not key and _normalize(line).startswith(starts)
     )
@@ -62,7 +63,7 @@ def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) ->
             position, section = keys.index(key) + 1, key[0]
         elif key in old:
             is_header = "\n" in line.strip()
-            section = None if is_header else section  # the table is now a person's own
+            section = None if is_header else section  # the user has taken over the table
         elif key[1].startswith("##"):
             later = (n for n in range(position, len(lines)) if lines[n][1].startswith(HEADING))
             position = next(later, len(lines))
@@ -76,7 +77,7 @@ def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) ->
 
 
 def _keyed_lines(text: str) -> Iterator[tuple[Key, str]]:
-    """Yield the lines that are not blank. One that follows a blank line starts with that."""
+    """Yield each non-blank line with its key. A line after a blank one starts with a newline."""
     section, gap, seen = "", "", set[Key]()
     for line in LINE.findall(text):
         if not line.strip():
@@ -93,15 +94,15 @@ def _keyed_lines(text: str) -> Iterator[tuple[Key, str]]:
 
 
 def _guess_generated_lines(card: str, new: dict[Key, str]) -> dict[Key, str]:
-    """Stand in for a lost earlier text: a line was generated if it has no word of its own.
+    """Guess the previous generated text: the lines of `card` with no words beyond those in `new`.
 
-    Prose that the card lacks was removed by a person. A table row that it lacks is new.
+    Prose that the card lacks is taken as removed by the user, and a table row that it lacks as new.
     """
-    found = {key: line for key, line in new.items() if not key[1].startswith("|")}
+    generated = {key: line for key, line in new.items() if not key[1].startswith("|")}
     for key, line in _keyed_lines(card):
         if key in new:
-            found[key] = line if _words(line) <= _words(new[key]) else f"{line}(edited)"
-    return found
+            generated[key] = line if _words(line) <= _words(new[key]) else f"{line}(edited)"
+    return generated
 
 
 def _normalize(line: str) -> str:

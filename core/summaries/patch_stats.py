@@ -1,4 +1,4 @@
-"""Each patch's band statistics, kept so that those of any split need no pixels."""
+"""A cache of each patch's band statistics, so that those of any split need no pixels."""
 
 from __future__ import annotations
 
@@ -34,15 +34,15 @@ BandKey = tuple[str, int]
 
 @dataclass
 class PatchStats:
-    """A patch goes by a digest of its entry and its files' times, so a change is measured again."""
+    """The moments of each patch, keyed by a digest of its entry and its files' sizes and times."""
 
     bands: list[BandKey] = field(default_factory=list)
     rows: dict[str, Floats] = field(default_factory=dict)  # each (bands, the fields of Moments)
-    follows_train: bool = False  # whether the statistics were asked for train, or for no split
+    follows_train: bool = False  # true if the user asked for train or named no split
 
     @classmethod
     def load(cls, folder: Path) -> PatchStats:
-        """A file that is missing or damaged holds no sums."""
+        """Load the cache. A missing or damaged file gives an empty one."""
         path = safe_path(folder, PATCH_STATS_NAME)
         with (
             suppress(OSError, ValueError, TypeError, KeyError, EOFError, BadZipFile),
@@ -67,20 +67,20 @@ class PatchStats:
         files.write_atomic(safe_path(folder, PATCH_STATS_NAME), buffer.getvalue())
 
     def totals(
-        self, members: Sequence[SitePatch], host: Host, others: Sequence[SitePatch] = ()
+        self, patches: Sequence[SitePatch], host: Host, others: Sequence[SitePatch] = ()
     ) -> dict[BandKey, Moments]:
-        """Return the moments of `members`, measuring only the patches that have no sums yet.
+        """Return the pooled moments of `patches`, reading only those that are not cached.
 
-        Afterwards the sums are those of `members` and of all `others` that could be read.
+        Afterwards the cache holds exactly `patches` and the readable ones of `others`.
         """
-        needed = {member.name for member in members}
-        by_name = {member.name: member for member in (*others, *members)}
-        sites = {member.site for member in by_name.values()}
-        rules = {site: _validity_settings(site.manifest) for site in sites}
-        keys = {name: _cache_key(member, rules[member.site]) for name, member in by_name.items()}
+        needed = {patch.name for patch in patches}
+        by_name = {patch.name: patch for patch in (*others, *patches)}
+        sites = {patch.site for patch in by_name.values()}
+        settings = {site: _validity_settings(site.manifest) for site in sites}
+        keys = {name: _cache_key(patch, settings[patch.site]) for name, patch in by_name.items()}
         self.rows = {key: self.rows[key] for key in keys.values() if key in self.rows}
 
-        def measured(name: str) -> dict[BandKey, Moments]:
+        def measure(name: str) -> dict[BandKey, Moments]:
             try:
                 return measure_patch(by_name[name])
             except DatasetError:
@@ -89,41 +89,45 @@ class PatchStats:
                 return {}
 
         todo = sorted((n for n in keys if keys[n] not in self.rows), key=lambda n: n not in needed)
-        for name, found in zip(todo, map_with_progress(measured, todo, host), strict=True):
-            self.bands = self.bands if self.rows else list(found)
-            if found and list(found) == self.bands:
-                self.rows[keys[name]] = np.array(list(found.values()), float)
+        for name, moments in zip(todo, map_with_progress(measure, todo, host), strict=True):
+            self.bands = self.bands if self.rows else list(moments)
+            if moments and list(moments) == self.bands:
+                self.rows[keys[name]] = np.array(list(moments.values()), float)
             elif name in needed:
                 raise DatasetError(f"{name} has other bands than the other patches.")
         self.rows = {key: self.rows[key] for key in keys.values() if key in self.rows}
-        table = np.array([self.rows[keys[member.name]] for member in members])
-        table = table.reshape(len(members), len(self.bands), len(Moments._fields))
+        table = np.array([self.rows[keys[patch.name]] for patch in patches])
+        table = table.reshape(len(patches), len(self.bands), len(Moments._fields))
         return {band: Moments.pooled(table[:, n]) for n, band in enumerate(self.bands)}
 
 
-def measure_patch(member: SitePatch) -> dict[BandKey, Moments]:
-    manifest, entry, images = member.manifest, member.entry, member.images()
-    with member.site.named_errors():
+def measure_patch(patch: SitePatch) -> dict[BandKey, Moments]:
+    """Return the moments of each band's valid pixels, and of a regression's target."""
+    manifest, entry, images = patch.manifest, patch.entry, patch.images()
+    with patch.site.named_errors():
         mask = read_mask(manifest, entry) if "mask" in entry["files"] else None
     shapes = {values.shape[-2:] for values in (*images.values(), mask) if values is not None}
     if len(shapes) > 1:
-        raise DatasetError(f"The files of {member.name} differ in size.")
-    counted = valid_mask(manifest, entry, shapes.pop())
-    measured = {}
+        raise DatasetError(f"The files of {patch.name} differ in size.")
+    valid = valid_mask(manifest, entry, shapes.pop())
+    moments = {}
     if mask is not None and manifest.ignore_index is not None:
-        counted &= mask != manifest.ignore_index
+        valid &= mask != manifest.ignore_index
     elif mask is not None and mask.dtype.kind == "f":
-        measured[TARGET, 0] = Moments.of(mask[np.isfinite(mask)])
+        moments[TARGET, 0] = Moments.of(mask[np.isfinite(mask)])
     for source in manifest.sources:
         values, nodata = images[source.name], source_nodata(manifest, source)
-        is_tiled = source.source_type == "xyz" and not manifest.extension  # black is missing
-        own = counted & values.any(axis=0) if is_tiled else counted
+        black_is_nodata = source.source_type == "xyz" and not manifest.extension  # made by mapcv
+        source_valid = valid & values.any(axis=0) if black_is_nodata else valid
         for index, band in enumerate(values):
-            measured[source.name, index] = Moments.of(_select(band, own & has_data(band, nodata)))
-    return measured
+            moments[source.name, index] = Moments.of(
+                _select(band, source_valid & has_data(band, nodata))
+            )
+    return moments
 
 
 def source_nodata(manifest: Manifest, source: SourceRecord) -> float | None:
+    """Return the value that marks missing pixels in a source's patches, if there is one."""
     notes = manifest.source_notes(source.name)
     nodata = source.fingerprint.get("nodata")
     if "stretch" in notes or "palette" in notes or not isinstance(nodata, int | float):
@@ -131,22 +135,22 @@ def source_nodata(manifest: Manifest, source: SourceRecord) -> float | None:
     return nodata
 
 
-def _select(band: Array, counted: Bools) -> Array:
-    return band if counted.all() else band[counted]
+def _select(band: Array, valid: Bools) -> Array:
+    return band if valid.all() else band[valid]
 
 
 def _validity_settings(manifest: Manifest) -> str:
-    """Return what in a manifest's head decides which pixels count."""
+    """Return the manifest's settings that decide which pixels are valid, as text."""
     sources = [(s.name, s.data.get("bands"), source_nodata(manifest, s)) for s in manifest.sources]
     return compact_json([sources, manifest.ignore_index])
 
 
-def _cache_key(member: SitePatch, rules: str) -> str:
-    entry, folder = member.entry, member.manifest.folder
-    facts: list[Any] = [member.name, rules, entry.get("patchmill", {}).get("missing")]
-    facts.append(entry["summary"].get("empty_ratio"))
+def _cache_key(patch: SitePatch, settings: str) -> str:
+    entry, folder = patch.entry, patch.manifest.folder
+    parts: list[Any] = [patch.name, settings, entry.get("patchmill", {}).get("missing")]
+    parts.append(entry["summary"].get("empty_ratio"))
     for relative in entry["files"].values():
         with suppress(OSError):
             status = os.stat(f"{folder}/{relative}")  # noqa: PTH116 (there may be very many)
-            facts += [status.st_size, status.st_mtime_ns]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+            parts += [status.st_size, status.st_mtime_ns]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]

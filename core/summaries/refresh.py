@@ -30,8 +30,8 @@ from .card import refresh_card
 from .patch_stats import PatchStats
 from .stats import save_stats, split_to_measure
 
-COLLECTIONS_NAME = ".collections.json"  # in a site: its collections that do not lie near it
-LEVELS_SEARCHED = 2
+COLLECTIONS_NAME = ".collections.json"  # in a site: paths of collections that are far away
+LEVELS_SEARCHED = 2  # parent folders in which a site looks for its collections
 NOT_REFRESHED = {
     AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
     "terratorch.yaml": tool_name("export --format terratorch", "Export"),
@@ -39,10 +39,10 @@ NOT_REFRESHED = {
 
 
 def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable[str] = ()) -> None:
-    """Renew the summaries of a dataset whose manifest is saved, and those of its collections.
+    """Update the summaries of a dataset whose manifest is saved, and those of its collections.
 
-    The caller holds the folder's lock. `rewritten` names files that it wrote apart from `publish`.
-    This is not cancelled, since it would leave figures that are wrong.
+    The caller holds the folder's lock. `rewritten` names files that it wrote outside `publish`.
+    This cannot be cancelled, since that would leave wrong figures behind.
     """
     folder = manifest.folder
     invalidate_checksums(manifest, rewritten, if_intact=())
@@ -59,7 +59,7 @@ def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable
 
 
 def refresh_collection(folder: Path) -> list[str]:
-    """Renew the statistics and the card of a collection. Return warnings."""
+    """Update the statistics and the card of a collection, and return warnings."""
     if not _has_summaries(folder):
         return []
     try:
@@ -70,7 +70,7 @@ def refresh_collection(folder: Path) -> list[str]:
     except DatasetError as error:
         stats = tool_name("stats", "Statistics")
         return [
-            f"{STATS_NAME} and the card are not renewed; " + stats + " does that. " + str(error)
+            f"{STATS_NAME} and the card are not updated; " + stats + " does that. " + str(error)
         ]
 
 
@@ -87,10 +87,10 @@ def open_for_summaries(folder: Path) -> Iterator[Collection]:
 
 
 def warn_of_outdated(folder: Path, report: Report) -> None:
-    """Name the files that record one moment, and that only their own command writes."""
+    """Warn about files that are now out of date, and that only their own command writes."""
     for name, command in NOT_REFRESHED.items():
         if (folder / name).exists():
-            report.warn(f"{name} is from before this change. Renew it with " + command + ".")
+            report.warn(f"{name} is from before this change. Update it with " + command + ".")
 
 
 def _has_summaries(folder: Path) -> bool:
@@ -98,39 +98,40 @@ def _has_summaries(folder: Path) -> bool:
 
 
 def _refresh(dataset: Collection) -> Iterator[str]:
-    for name, renew in ((STATS_NAME, _refresh_stats), (CARD_NAME, refresh_card)):
+    for name, refresh in ((STATS_NAME, _refresh_stats), (CARD_NAME, refresh_card)):
         try:
-            yield from renew(dataset) if (dataset.folder / name).is_file() else ()
+            if (dataset.folder / name).is_file():
+                yield from refresh(dataset)
         except DatasetError as error:
-            yield f"{name} is not renewed. " + str(error)
+            yield f"{name} is not updated. " + str(error)
 
 
 def _refresh_stats(dataset: Collection) -> Iterator[str]:
-    sums, asked = PatchStats.load(dataset.folder), None
+    """Rewrite stats.json for the split that it describes, and yield warnings."""
+    cache, split = PatchStats.load(dataset.folder), None
     with suppress(DatasetError, TypeError, KeyError):  # a damaged file is simply written again
-        asked = str(read_json(safe_path(dataset.folder, STATS_NAME))["split"])
-    if asked == ALL_PATCHES and sums.follows_train:
-        asked = None
+        split = str(read_json(safe_path(dataset.folder, STATS_NAME))["split"])
+    if split == ALL_PATCHES and cache.follows_train:
+        split = None
     lists = {name for manifest in dataset.manifests for name in list_names(manifest.folder)}
-    if asked not in (None, ALL_PATCHES, *SPLITS, *lists):
-        yield f"The list '{asked}' is gone, so {STATS_NAME} now describes train."
-        asked = None
-    save_stats(dataset, split_to_measure(dataset, asked), sums, Host())
+    if split not in (None, ALL_PATCHES, *SPLITS, *lists):
+        yield f"The list '{split}' is gone, so {STATS_NAME} now describes train."
+        split = None
+    save_stats(dataset, split_to_measure(dataset, split), cache, Host())
 
 
 def _write_backlinks(collection: Collection) -> None:
-    """Let the sites that would not find their collection know of it.
+    """Record the collection's path in each site that would not find it by searching.
 
-    A site that cannot be written to does not change either, so it needs no note.
+    Write errors are ignored: a read-only site never changes, so it needs no link.
     """
     folder = collection.folder.resolve()
     for manifest in collection.manifests:
         site = manifest.folder.resolve()
         if not {folder, folder.parent} & {*site.parents[:LEVELS_SEARCHED]}:
             with suppress(OSError, ValueError):
-                paths = sorted(
-                    {*_read_backlinks(site), Path(os.path.relpath(folder, site)).as_posix()}
-                )
+                link = Path(os.path.relpath(folder, site)).as_posix()
+                paths = sorted({*_read_backlinks(site), link})
                 files.write_atomic(manifest.path(COLLECTIONS_NAME), json.dumps(paths) + "\n")
 
 
@@ -142,15 +143,16 @@ def _read_backlinks(site: Path) -> list[str]:
 
 
 def _find_collections(site: Path) -> Iterator[Path]:
-    """Yield the collections that list a site: above it, beside it, or named in its note."""
+    """Yield the collections with summaries that list a site: above it, beside it or linked."""
     site = site.resolve()
     folders = {Path(os.path.normpath(site / path)) for path in _read_backlinks(site)}
-    for above in site.parents[:LEVELS_SEARCHED]:
+    for parent in site.parents[:LEVELS_SEARCHED]:
         with suppress(OSError):
-            folders |= {above, *(path.parent for path in above.glob(f"*/{COLLECTION_NAME}"))}
+            folders |= {parent, *(path.parent for path in parent.glob(f"*/{COLLECTION_NAME}"))}
     for folder in sorted(folders):
         with suppress(DatasetError, OSError, ValueError):
-            is_described = is_collection(folder) and _has_summaries(folder)
-            listed = CollectionManifest.load(folder).sites if is_described else ()
-            if any(its.folder(folder).resolve() == site for its in listed):
+            if not (is_collection(folder) and _has_summaries(folder)):
+                continue
+            entries = CollectionManifest.load(folder).sites
+            if any(entry.folder(folder).resolve() == site for entry in entries):
                 yield folder

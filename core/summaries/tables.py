@@ -1,9 +1,4 @@
-"""A dataset's figures as rows of text, for the terminal and for the card.
-
-A dataset's main facts, as `info`, the card and the audit's report list them.
-
-A collection described: its facts, its sites and classes as tables, and its footprints.
-"""
+"""The facts and tables that `info`, the card and the audit report show, as plain text."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +21,7 @@ Table = list[list[str]]  # the header first
 
 
 def table_lines(table: Table) -> list[str]:
-    """Align the first column left and the others right."""
+    """Format a table, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
@@ -39,39 +34,38 @@ def band_table(stats: Mapping[str, Any]) -> Table:
     for name, source in stats["sources"].items():
         prefix = f"{name} " if len(stats["sources"]) > 1 else ""
         for index, band in enumerate(source["bands"]):
-            rows.append([prefix + band, *(_number(source[key][index]) for key in STATISTICS)])
+            rows.append(
+                [prefix + band, *(_format_number(source[key][index]) for key in STATISTICS)]
+            )
     if "targets" in stats:
-        rows.append(["target", *(_number(stats["targets"][key]) for key in STATISTICS)])
+        rows.append(["target", *(_format_number(stats["targets"][key]) for key in STATISTICS)])
     return rows
 
 
 def class_table(balance: Mapping[str, Mapping[str, Any]]) -> Table:
-    """Put tables by class name side by side. The first names all classes."""
+    """Return one column per entry of `balance`. The first entry must name every class."""
     header = ["class", *(key.replace("_", " ") for key in balance)]
     names = next(iter(balance.values()))
     return [
         header,
-        *([name, *(_number(t.get(name, 0)) for t in balance.values())] for name in names),
+        *([name, *(_format_number(t.get(name, 0)) for t in balance.values())] for name in names),
     ]
 
 
 def balance_by_split(manifest: Manifest, split: Split | None) -> Table | None:
     """Return how much of each class the dataset and each of its splits hold."""
-    task = task_class(manifest.task)
-    whole = (
-        task.class_balance(manifest, split_entries(manifest, ALL_PATCHES))
-        if manifest.target
-        else {}
-    )
-    unit = next(iter(whole), None)
-    if unit is None or not whole[unit]:
+    if not manifest.target:
         return None
-    columns = {f"{ALL_PATCHES} {unit}": whole[unit]}
+    task = task_class(manifest.task)
+    overall = task.class_balance(manifest, split_entries(manifest, ALL_PATCHES))
+    unit = next(iter(overall), None)
+    if unit is None or not overall[unit]:
+        return None
+    columns = {f"{ALL_PATCHES} {unit}": overall[unit]}
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
-    for part, names in split.lists.items() if split else ():
-        columns[part] = task.class_balance(manifest, [entries[n] for n in names if n in entries])[
-            unit
-        ]
+    for split_name, names in split.lists.items() if split else ():
+        listed = [entries[name] for name in names if name in entries]
+        columns[split_name] = task.class_balance(manifest, listed)[unit]
     return class_table(columns)
 
 
@@ -93,13 +87,14 @@ def grid_text(manifest: Manifest) -> str | None:
         return f"an unknown CRS, pixels of {width:.6g} x {height:.6g}"
 
 
-def _number(value: float | None) -> str:
+def _format_number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
 def dataset_facts(manifest: Manifest) -> list[tuple[str, str]]:
+    """Return the title and text of each main fact about a dataset."""
     size, count = manifest.patch_size, f"{len(manifest.entries):,}"
     patches = f"{count} of {size} x {size} pixels" if size else count
     classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
@@ -125,62 +120,73 @@ def _stretches(manifest: Manifest) -> Iterator[str]:
 
 def _made_by(manifest: Manifest) -> str:
     if manifest.extension:
-        maker = f"Patchmill {manifest.extension.version}"
+        tool = f"Patchmill {manifest.extension.version}"
     else:
-        maker = f"mapcv {manifest.header.mapcv_version or ''}"
-    return f"{maker.strip()}, manifest version {manifest.stored_version}"
+        tool = f"mapcv {manifest.header.mapcv_version or ''}"
+    return f"{tool.strip()}, manifest version {manifest.stored_version}"
 
 
-def collection_facts(collection: Collection, members: Sequence[SitePatch]) -> list[tuple[str, str]]:
-    first, counts = collection.manifests[0], Counter(member.split for member in members)
+def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> list[tuple[str, str]]:
+    """Return the title and text of each main fact about a collection."""
+    first, counts = collection.manifests[0], Counter(patch.split for patch in patches)
     shared, size = shared_properties(first), first.patch_size
     names = {**collection.classes}
     if collection.ignore_index is not None and first.target.dtype:
         names[collection.ignore_index] = "(ignored)"
-    how = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
-    splits = [f"{part or 'in none'} {counts[part]:,}" for part in (*SPLITS, None) if counts[part]]
+    method = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
+    splits = [f"{name or 'in none'} {counts[name]:,}" for name in (*SPLITS, None) if counts[name]]
     rejected = sum(len(site.decisions.rejected) for site in collection.sites)
     rows = [
         ("Task", shared["task"]),
         ("Sites", f"{len(collection.sites):,}"),
-        ("Patches", f"{len(members):,}" + f" of {size} x {size} pixels" * bool(size)),
+        ("Patches", f"{len(patches):,}" + f" of {size} x {size} pixels" * bool(size)),
         ("Imagery", f"{shared['data type']}, {shared['number of bands']} bands"),
         ("Classes", join_names((f"{n} = {name}" for n, name in names.items()), 256) * bool(names)),
-        ("Splits", f"{join_names(splits)}; {how}" if collection.is_split else "none"),
+        ("Splits", f"{join_names(splits)}; {method}" if collection.is_split else "none"),
         ("Review", f"{rejected:,} rejected, and not counted" * bool(rejected)),
     ]
     return [(name, text) for name, text in rows if text]
 
 
-def site_table(collection: Collection, members: Sequence[SitePatch]) -> Table:
-    counts = Counter((m.site.name, part) for m in members for part in (m.split, ALL_PATCHES))
-    parts = (ALL_PATCHES, *SPLITS) if collection.is_split else (ALL_PATCHES,)
-    rows = [["site", "patches", *parts[1:], "CRS"]]
+def site_table(collection: Collection, patches: Sequence[SitePatch]) -> Table:
+    counts = Counter(
+        (m.site.name, split_name) for m in patches for split_name in (m.split, ALL_PATCHES)
+    )
+    splits = (ALL_PATCHES, *SPLITS) if collection.is_split else (ALL_PATCHES,)
+    rows = [["site", "patches", *splits[1:], "CRS"]]
     for site in collection.sites:
         grid = site.manifest.grid
-        place = crs.display_name(grid.crs) if grid and can_have_footprints(site.manifest) else "-"
-        rows.append([site.name, *(f"{counts[site.name, part]:,}" for part in parts), place])
+        crs_name = (
+            crs.display_name(grid.crs) if grid and can_have_footprints(site.manifest) else "-"
+        )
+        rows.append(
+            [site.name, *(f"{counts[site.name, split_name]:,}" for split_name in splits), crs_name]
+        )
     return rows
 
 
-def classes_by_split(collection: Collection, members: Sequence[SitePatch]) -> Table | None:
-    whole = collection.class_balance(members)
-    unit = next(iter(whole), None)
-    if unit is None or not whole[unit]:
+def classes_by_split(collection: Collection, patches: Sequence[SitePatch]) -> Table | None:
+    """Return how much of each class a collection and each of its splits hold."""
+    overall = collection.class_balance(patches)
+    unit = next(iter(overall), None)
+    if unit is None or not overall[unit]:
         return None
-    columns = {f"{ALL_PATCHES} {unit}": whole[unit]}
-    for part in SPLITS if collection.is_split else ():
-        columns[part] = collection.class_balance([m for m in members if m.split == part])[unit]
+    columns = {f"{ALL_PATCHES} {unit}": overall[unit]}
+    for split_name in SPLITS if collection.is_split else ():
+        columns[split_name] = collection.class_balance(
+            [m for m in patches if m.split == split_name]
+        )[unit]
     return class_table(columns)
 
 
 def collection_footprints(collection: Collection) -> str:
+    """Return the footprints of all sites' patches as GeoJSON."""
     return feature_collection(f for site in collection.sites for f in _footprints(site))
 
 
 def _footprints(site: Site) -> Iterator[dict[str, Any]]:
     if can_have_footprints(site.manifest):
         for feature in footprint_features(site.renumbered, site.splits, site.decisions.rejected):
-            own = feature["properties"]
-            own.update(filename=site.patch_name(own["filename"]), site=site.name)
+            properties = feature["properties"]
+            properties.update(filename=site.patch_name(properties["filename"]), site=site.name)
             yield feature
