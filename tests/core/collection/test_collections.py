@@ -184,7 +184,7 @@ def test_sites_with_one_folder_name_and_sites_added_later(tmp_path):
     assert list(site_splits(tmp_path / "all")) == ["St_Gallen_out", "Zürich_out", "Bern_out"]
     assert splits_of().items() > before.items()
     shutil.rmtree(tmp_path / "St. Gallen")
-    with pytest.raises(core.DatasetError, match="not there: St_Gallen_out"):
+    with pytest.raises(core.DatasetError, match="missing sites: St_Gallen_out"):
         core.open_dataset("all")
     say("merge", "all", "--remove", "St_Gallen_out")
     assert core.open_dataset("all").classes == classes
@@ -337,7 +337,7 @@ def test_bad_input_is_explained(pair):
         (["new", "a.in"], "No dataset"),
         (["all", "--remove", "c"], "no site 'c'"),
         (["all", "--test-ratio", "2"], "test_ratio"),
-        (["all", "--splits", "keep", "--seed", "1"], "not for keeping"),
+        (["all", "--splits", "keep", "--seed", "1"], "only when whole sites are assigned"),
     ):
         with pytest.raises(core.PatchmillError, match=message):
             say("merge", *words)

@@ -96,7 +96,11 @@ def test_a_dataset_follows(tmp_path, change, task):
     folder = summarised(build(tmp_path, task=task).folder)
     before = (folder / "README.md").read_text()
     warnings = change(folder, task=task)
-    assert not [text for text in warnings if "renew" in text or "SHA256SUMS" in text]
+    assert not [
+        text
+        for text in warnings
+        if "not updated" in text or "Update it" in text or "SHA256SUMS" in text
+    ]
     assert (folder / "README.md").read_text() != before
     assert_current(folder)
 
