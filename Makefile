@@ -44,10 +44,11 @@ format: ## Sort imports and format the code
 	$(LINT) ruff format .
 
 docs: ## Write the recipe and request references from the settings
-	$(RUN) python scripts/reference.py recipe > docs/recipe.md
-	$(RUN) python scripts/reference.py request > docs/request.md
+	$(RUN) python scripts/reference.py recipe > docs/reference/recipe.md
+	$(RUN) python scripts/reference.py request > docs/reference/request.md
 
-screenshots: ## Remake the screenshots of the manual; needs xvfb-run
+screenshots: ## Remake the pictures of the manual; needs xvfb-run
+	$(RUN) python scripts/figures.py
 	$(RUN) python scripts/screenshots.py
 
 bench: ## Time Patchmill beside its peers; ARGS="--help" shows the options

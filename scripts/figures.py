@@ -20,7 +20,7 @@ IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 CRS, TRANSFORM = "EPSG:32631", Affine(0.5, 0, 500_000, 0, -0.5, 5_000_000)
 PATCH_SIZE, SPACING = 192, 64
 SIDE = 10 * PATCH_SIZE
-MARGIN, CAPTION_HEIGHT = 12, 26
+CAPTION_HEIGHT = 26
 CLASS_COLOURS = {"roof": (230, 159, 0), "tree": (86, 180, 233), "change": (213, 94, 0)}
 SPLIT_COLOURS = {"train": (0, 114, 178), "val": (230, 159, 0), "test": (204, 121, 167)}
 
@@ -111,7 +111,9 @@ def task_panels(folder: Path) -> Panels:
     named = to_picture(patch["image"])
     pen, font = ImageDraw.Draw(named), ImageFont.load_default(40)
     centre = (PATCH_SIZE / 2, PATCH_SIZE / 2)
-    pen.text(centre, classes[patch["target"]], "white", font, "mm", stroke_width=3, stroke_fill=0)
+    pen.text(
+        centre, classes[int(patch["target"])], "white", font, "mm", stroke_width=3, stroke_fill=0
+    )
 
     regression = {"task": "regression", "regression": {"background": 0}}
     heights = first_patch(cut(folder, {"label_field": "height"}, **regression))[0]["target"]
@@ -160,7 +162,8 @@ def split_panels(folder: Path) -> Panels:
         panels[caption] = Image.new("RGB", (SIDE // SPACING * cell,) * 2, "white")
         pen = ImageDraw.Draw(panels[caption])
         for name, colour in SPLIT_COLOURS.items():
-            for patch in open_dataset(dataset, name):
+            patches: Any = open_dataset(dataset, name)
+            for patch in patches:
                 corner = ~TRANSFORM * (patch["transform"][2], patch["transform"][5])
                 left, top = (round(value / SPACING) * cell for value in corner)
                 pen.rectangle((left, top, left + cell - 2, top + cell - 2), colour)
@@ -170,13 +173,14 @@ def split_panels(folder: Path) -> Panels:
 def save(name: str, panels: Panels) -> None:
     """Write the panels side by side, with their captions below."""
     width, height = next(iter(panels.values())).size
-    size = (len(panels) * (width + MARGIN) + MARGIN, height + MARGIN + CAPTION_HEIGHT)
+    margin = width // 10
+    size = (len(panels) * (width + margin) + margin, height + margin + CAPTION_HEIGHT)
     figure = Image.new("RGB", size, "white")
     pen, font = ImageDraw.Draw(figure), ImageFont.load_default(15)
     for column, (caption, panel) in enumerate(panels.items()):
-        left = MARGIN + column * (width + MARGIN)
-        figure.paste(panel, (left, MARGIN))
-        pen.text((left + width / 2, MARGIN + height + 4), caption, "black", font, "ma")
+        left = margin + column * (width + margin)
+        figure.paste(panel, (left, margin))
+        pen.text((left + width / 2, margin + height + 4), caption, "black", font, "ma")
     figure.quantize(128, Image.Quantize.FASTOCTREE).save(IMAGES / f"{name}.png", optimize=True)
 
 

@@ -1,4 +1,4 @@
-"""The manual's commands run as they are written, but for the addresses of services.
+"""The manual's commands run as they are written, except for the addresses of services.
 
 tests/trainers runs those of the page on exports.
 """
@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -22,17 +23,17 @@ from support.sites import make_site
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
-SETS_UP = re.compile(r"^(make|pip|earthengine) .*\n", re.MULTILINE)
+SETUP_LINE = re.compile(r"^(make|pip|earthengine) .*\n", re.MULTILINE)
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if page.stem != "exports"
-    and any(SETS_UP.sub("", text) for _, text in BLOCK.findall(page.read_text("utf-8")))
+    and any(SETUP_LINE.sub("", text) for _, text in BLOCK.findall(page.read_text("utf-8")))
 ]
 JOB = {"imagery": "rgb.tif", "labels": {"path": "labels.gpkg", "label_field": "class"}, "split": {}}
 
 
-def prepare_any(here):
+def write_common_inputs(here):
     for name in ("ortho", "image"):
         shutil.copy(here / "rgb.tif", here / f"{name}.tif")
     shapes = on_map(buildings(30, 1))
@@ -61,11 +62,11 @@ def prepare_scenes(here, request):
     (here / "area.gpkg").unlink()
     for name in ("area", "crops"):
         write_vectors(here / f"{name}.gpkg", [pixels(50, 50, 300, 300)], SCENE_CRS, crop=["rye"])
-    ours = sky.request("ours")
+    local_request = sky.request("local")
     settings = f"{{provider: aws_earth_search, provider_options: {{stac_url: '{sky.catalogue}'}}}}"
     return {
         "OUTPUT=scenes": f"OUTPUT=scenes SETTINGS={shlex.quote(settings)}",
-        "scenes init &&": f"scenes init && cp {ours} request.yaml &&",
+        "scenes init &&": f"scenes init && cp {local_request} request.yaml &&",
     }
 
 
@@ -96,27 +97,53 @@ def prepare_sites(here, _):
         make_site(here / name, ["house", "tree"], number)
 
 
+def prepare_change(here, _):
+    for year, image, cover in ((2015, "rgb.tif", "forest"), (2025, "later.tif", "field")):
+        shutil.copy(here / image, here / f"{year}.tif")
+        shapes = [box(10, 10, 90, 90), box(110, 10, 190, 90)]
+        write_vectors(here / f"cover_{year}.gpkg", shapes, **{"class": [cover, "forest"]})
+    shutil.copy(here / "roofs.gpkg", here / "new_roofs.gpkg")
+
+
+def prepare_split(here, request):
+    prepare_dataset("out")(here, request)
+    write_vectors(here / "held_out.gpkg", [box(0, 0, 64, 150)], split=["test"])
+
+
+def prepare_overpass(_, request):
+    request.getfixturevalue("overpass")
+
+
+# A preparation may return replacements for the text of its page's commands.
 PREPARATIONS = {
-    "audit": prepare_dataset("out"),
-    "cluster": prepare_cluster,
-    "collections": prepare_sites,
-    "datasets": prepare_dataset("out"),
-    "limbo": prepare_limbo,
-    "osm": lambda _, request: request.getfixturevalue("overpass") and None,
-    "scenes": prepare_scenes,
-    "tutorial": prepare_dataset("land_cover"),
-    "web": prepare_project,
+    "how-to/combine-sites": prepare_sites,
+    "how-to/fetch-scenes": prepare_scenes,
+    "how-to/map-change": prepare_change,
+    "how-to/openstreetmap": prepare_overpass,
+    "how-to/review": prepare_dataset("out"),
+    "how-to/split": prepare_split,
+    "how-to/train": prepare_dataset("land_cover", "roofs"),
+    "how-to/web-imagery": prepare_project,
+    "reference/audit": prepare_dataset("out"),
+    "reference/cluster": prepare_cluster,
+    "reference/commands": prepare_dataset("out"),
+    "reference/limbo": prepare_limbo,
+    "docs/tutorial": prepare_dataset("land_cover"),
 }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_commands_of_a_page_run(page, here, request):
-    prepare_any(here)
-    changes = PREPARATIONS.get(page.stem, lambda *_: None)(here, request) or {}
+def page_name(page):
+    return "README" if page.parent == ROOT else f"{page.parent.name}/{page.stem}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_commands_on_page_run(page, here, request):
+    write_common_inputs(here)
+    replacements = PREPARATIONS.get(page_name(page), lambda *_: None)(here, request) or {}
     profile = dict([qgis_command("")[1].split("=")])
-    for language, written in BLOCK.findall(page.read_text("utf-8")):
-        text = SETS_UP.sub("", written).replace("scripts/run ", "")
-        for old, new in changes.items():
+    for language, block in BLOCK.findall(page.read_text("utf-8")):
+        text = SETUP_LINE.sub("", textwrap.dedent(block))
+        for old, new in replacements.items():
             text = text.replace(old, new)
         program = ("bash", "-ec", text.replace(" && ", "\n"))
         program = program if language == "sh" else (sys.executable, "-c", text)

@@ -14,7 +14,7 @@ from support.server import Answer, Server
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
 
 CAPS = {"RLIMIT_DATA": 1 << 30, "RLIMIT_CPU": 60}
-MANUAL = (Path(__file__).parents[2] / "docs/datasets.md").read_text("utf-8").partition("## Limits")
+MANUAL = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text("utf-8")
 NOWHERE = "http://127.0.0.1:1/{z}/{x}/{y}.png"
 FINE = {"grid": {"resolution": 1e-6}}
 JOBS = {
@@ -56,7 +56,7 @@ def assert_refused(limit, *command):
     assert ended.code > 0
     assert limit in ended.printed
     assert len(ended.printed) < 500
-    assert limit.removeprefix("to ") in MANUAL[2].replace("16,384", "16384")
+    assert limit.removeprefix("to ") in MANUAL.replace("16,384", "16384")
 
 
 @pytest.mark.parametrize("command", ["plan", "generate"])

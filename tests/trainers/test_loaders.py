@@ -29,7 +29,7 @@ from support.exports import (
 )
 from support.running import patchmill
 
-PAGE = (Path(__file__).parents[2] / "docs/exports.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/exports.md").read_text("utf-8")
 EXAMPLES = re.findall(r"```sh\npatchmill (.*)\n```\n\n```python\n([^`]*)```", PAGE)
 ODD_NAMES = {"house": "../a <b> & c", "shed": "test", "tree": "Árbol: 1"}
 ODD_KINDS = [ODD_NAMES[kind] for kind in KINDS]
