@@ -89,7 +89,7 @@ class ImageryGroup(Group):
 
     @property
     def source_id(self) -> str:
-        """Tells this imagery from any other, for the suggested output folder."""
+        """An identifier of the chosen imagery, for remembering its output folder."""
         return self.source_type.chosen or self.folder or str(self._form["imagery"])
 
     @property

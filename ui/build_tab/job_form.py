@@ -146,7 +146,7 @@ class JobForm(QWidget):
         with form.batch(notify=False):
             self.settings.set_algorithm(algorithm)
             imagery.refresh(form["task"], changed)
-            self.advanced.refresh(algorithm, imagery.box.layer, labels.box.layer)
+            self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
             labels.refresh(algorithm, changed)
             self.completeness.refresh(
                 algorithm,
@@ -156,8 +156,7 @@ class JobForm(QWidget):
             )
             self.settings.refresh(algorithm, self._blocks_in_use())
             self.manual_split.refresh(changed)
-            source = imagery.box.folder or str(form["imagery"])
-            inputs = RunInputs(source, form["task"], str(form["labels"] or ""))
+            inputs = RunInputs(imagery.source_id, form["task"], str(form["labels"] or ""))
             self.output.refresh(imagery.name, inputs)
 
     def _blocks_in_use(self) -> set[str | None]:
