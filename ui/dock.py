@@ -41,6 +41,8 @@ class Dock(QgsDockWidget):
 
 
 class Tabs(QTabWidget):
+    """The Build, Scenes and Review tabs. Passes results between them, and saves their state."""
+
     def __init__(self, plugin: PluginContext) -> None:
         # Imported here because they need rasterio and shapely, which may just have been installed.
         from .area import AreaBox
@@ -107,13 +109,12 @@ class Tabs(QTabWidget):
     def _mark_project_dirty(self) -> None:
         """Mark the project as modified if the user, not the form itself, changed a value."""
         focused = self.window().focusWidget() if self.window() else None  # type: ignore[union-attr]
-        if not self._is_restoring and (
-            self.isAncestorOf(focused) or self._plugin.canvas.hasFocus()
-        ):
+        is_users_edit = self.isAncestorOf(focused) or self._plugin.canvas.hasFocus()
+        if is_users_edit and not self._is_restoring:
             self._plugin.project.setDirty(True)
 
     def _save(self) -> None:
-        if self._restore_timer.isActive():
+        if self._restore_timer.isActive():  # the form still shows the previous project
             return
         state = {"format": STATE_FORMAT} | {
             name: part.state() for name, part in self._parts.items()

@@ -151,7 +151,9 @@ class ClassTable(QWidget):
         table = classes.table_from_choices(choices, is_raster=is_raster)
         names = {BACKGROUND: BACKGROUND_NAME} | table.names
         named = {value: names[number] for value, number in table.ids.items()}
-        order = [v for name in priority for v in [v for v in named if named[v] == name] or [name]]
+        order: list[str] = []
+        for name in priority:
+            order += [value for value in named if named[value] == name] or [name]
         found = {value: value for value in (*table.ids, *order)}
         self._restore({"ids": table.ids, "names": named, "order": order, "found": found})
 

@@ -115,7 +115,7 @@ class OsmFetcher(QWidget):
 
     def _on_busy_changed(self) -> None:
         self.button.setEnabled(not self.runner.is_busy)
-        self._set_message(tr("Asking OpenStreetMap…") * self.runner.is_busy, HINT)
+        self._set_message(tr("Asking OpenStreetMap…") if self.runner.is_busy else "", HINT)
 
     def _start(self, values: dict[str, Any]) -> None:
         job = AlgorithmJob("osmlabels", self._plugin.processing_context())

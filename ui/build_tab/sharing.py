@@ -46,6 +46,7 @@ def command(job: AlgorithmJob) -> str:
         return command_line(job.algorithm.id(), values, _saved_project_path(job.context.project()))
     if not needs_project(values, job.context.project()):
         return command_line(job.algorithm.id(), values)
+    # Some layer settings have no parameter, so the command must run a recipe file.
     digest = hashlib.sha256(repr(values).encode()).hexdigest()[:8]
     save_recipe(job, path := copies / f"recipe_{digest}.yaml", copies)
     if_exists = {key: value for key, value in values.items() if key == "IF_EXISTS"}
@@ -53,6 +54,7 @@ def command(job: AlgorithmJob) -> str:
 
 
 def _uses_project_layers(job: AlgorithmJob) -> bool:
+    """Return whether the job has imagery that only the project can supply, such as a WMS."""
     parameters = job.checked_values()
     layers = [
         parameters.read("RasterLayer", name)

@@ -38,6 +38,7 @@ class TransformChoice(Group):
     def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where do the labels belong?"))
         self._plugin, self._crs_digest = plugin, ""
+        # Saved in the project. "setting" is the digest of the CRSs for which it was asked.
         self._question = {"setting": "", "text": "", "answer": ""}
         self.answers = {
             FOLLOW_PROJECT: QRadioButton(tr("Where the map shows them")),
@@ -61,6 +62,7 @@ class TransformChoice(Group):
         self.hide()
 
     def refresh(self, layers: Sequence[Any]) -> None:
+        """Hide the question if the CRSs or the project's operations have changed since."""
         project = self._plugin.project
         names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
         operations = sorted(project.transformContext().coordinateOperations().items())

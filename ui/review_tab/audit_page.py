@@ -30,7 +30,7 @@ from ..widgets.basic import (
 from .footprints import REVIEW_ROLE
 from .map_layers import DatasetLayers
 
-FEATURE_ROLE = Qt.ItemDataRole.UserRole
+FEATURE_ROLE = Qt.ItemDataRole.UserRole  # an item's feature ID and patch names
 
 
 class AuditPage(QWidget):
@@ -111,13 +111,16 @@ class AuditPage(QWidget):
             self._plugin.add_on_top(mark_display_only(layer, REVIEW_ROLE), self._map_layers.group)
 
     def _show_finding(self, item: Any) -> None:
+        """Show a finding's message, select its patches and zoom to it."""
         found = None if item is None else item.data(0, FEATURE_ROLE)
         self.detail.set_message(item.text(0) if found else "", HINT)
-        if found:
-            self.finding_selected.emit(found[1].split())
-        if found and (layer := self.layer) is not None:
-            self._map_layers.zoom_around(layer.getFeature(found[0]).geometry().boundingBox())
-            layer.selectByIds([found[0]])
+        if not found:
+            return
+        feature_id, patch_names = found
+        self.finding_selected.emit(patch_names.split())
+        if (layer := self.layer) is not None:
+            self._map_layers.zoom_around(layer.getFeature(feature_id).geometry().boundingBox())
+            layer.selectByIds([feature_id])
 
     def _open_report(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self.report))

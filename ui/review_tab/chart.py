@@ -62,12 +62,9 @@ class SplitChart(QWidget):
         left = 0.0
         for status, title in status_titles().items():
             if self.bars and self.bars[0].amounts[status]:
-                left = (
-                    self._draw_legend_item(
-                        painter, left, 0, STATUS_COLOURS[status], title, self.width()
-                    )
-                    + line_height
-                )
+                colour = STATUS_COLOURS[status]
+                right = self._draw_legend_item(painter, left, 0, colour, title, self.width())
+                left = right + line_height
         for index, bar in enumerate(self.bars):
             top = (1.5 + index * LINES_PER_BAR) * line_height
             painter.setPen(self.palette().text().color())
@@ -109,10 +106,9 @@ class SplitChart(QWidget):
             part = QRectF(left, top, self.width() * amount / total, line_height)
             colour = STATUS_COLOURS[status]
             painter.fillRect(part, QColor(*colour))
-            if (
-                self.fontMetrics().horizontalAdvance(share := f"{amount / total:.0%}")
-                < part.width()
-            ):
-                painter.setPen(QColor("black" if colour[1] > 115 else "white"))
+            share = f"{amount / total:.0%}"
+            if self.fontMetrics().horizontalAdvance(share) < part.width():
+                is_light = colour[1] > 115  # green stands in for luminance
+                painter.setPen(QColor("black" if is_light else "white"))
                 painter.drawText(part, Qt.AlignmentFlag.AlignCenter, share)
             left = part.right()

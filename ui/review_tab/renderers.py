@@ -39,6 +39,7 @@ def status_titles() -> dict[str, str]:
 
 
 def colouring_titles() -> dict[str, str]:
+    """Return the choices for colouring the footprints, by attribute name."""
     return {
         "split": tr("Map by split"),
         "class_id": tr("Map by main class"),
@@ -52,7 +53,9 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
     legend: Legend
     if field == "split":
         titles, value = status_titles(), '"split"'
-        keys = [*SPLITS] * table.has_split + [NO_SPLIT] * bool((table.splits == NO_SPLIT).any())
+        keys = list(SPLITS) if table.has_split else []
+        if (table.splits == NO_SPLIT).any():
+            keys.append(NO_SPLIT)
         legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}
     elif field == "class_id":
         value = 'to_string("class_id")'
@@ -72,14 +75,15 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
 
 
 def shapes_renderer(table: PatchTable, thumbnails: Thumbnails, *, is_filled: bool) -> Any:
+    """Return a renderer that colours boxes or instance outlines by class."""
     legend = _class_legend(table, thumbnails).items()
-    categories = [
-        fill_category(key, colour, 90 * is_filled, title) for key, (colour, title) in legend
-    ]
+    opacity = 90 if is_filled else 0
+    categories = [fill_category(key, colour, opacity, title) for key, (colour, title) in legend]
     return QgsCategorizedSymbolRenderer('to_string("class_id")', categories)
 
 
 def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> Any:
+    """Return a paletted renderer for class masks, or a colour ramp for regression targets."""
     if table.manifest.target.dtype == "float32":
         return _value_renderer(provider, *thumbnails.value_range)
     legend = _class_legend(table, thumbnails)

@@ -107,6 +107,7 @@ class QueryForm:
         return len(needed | {*self._form["bands"]}) + 1
 
     def refresh(self, changed: str) -> None:
+        """Offer only the sensors, bands and login rows that the provider supports."""
         form = self._form
         provider = provider_class(form["provider"])
         controls.set_items(
@@ -139,7 +140,7 @@ class QueryForm:
             COLLECTION=form["collection"],
             GEE_PROJECT=form.value_if_shown("project"),
         )
-        if form["has_season"]:
+        if form["has_season"]:  # as MM-DD, without the controls' year
             job.set_parameters(
                 SEASON_START=form["season_start"][5:], SEASON_END=form["season_end"][5:]
             )

@@ -107,7 +107,7 @@ class Form(QObject):
         if title:
             label: Any = self._rows[name][0]
             label.setText(title)
-        if bool(is_shown) == (name in self._hidden):
+        if bool(is_shown) != self.is_shown(name):
             self._hidden ^= {name}
             for widget in self._rows[name]:
                 widget.setVisible(bool(is_shown))
