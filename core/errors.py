@@ -1,6 +1,6 @@
-"""The error family. Every message names the cause and, where there is one, the remedy.
+"""Patchmill's exceptions, and helpers for their messages.
 
-Passwords in database connections and addresses, which no message or file may repeat.
+Every message names the cause and, where there is one, the remedy. None repeats a password.
 """
 
 import difflib
@@ -11,9 +11,11 @@ from contextlib import contextmanager
 
 from .remedies import map_message
 
-PASSWORD_MASK = "***"
+RESUME_HINT = "What was finished is kept, so the same job can be run again."
+
+PASSWORD_MASK = "***"  # nosec B105
 QUOTED_VALUE = r"""'(?:\\.|[^'])*'\S*|"(?:\\.|[^"])*"\S*|\{[^}]*\}\S*"""
-# In each, the first group is what comes before the password.
+# Passwords in connection strings and URLs. The first group is the text before the password.
 PASSWORD_PATTERNS = (
     re.compile(rf"((?:password|passwd|pwd)(?:\s*=\s*|%3D))(?:{QUOTED_VALUE}|\S+)", re.IGNORECASE),
     re.compile(r"(\b[a-z][a-z0-9+]+://[^\s/:@]*:)[^\s/]+(?=@)", re.IGNORECASE),
@@ -21,29 +23,18 @@ PASSWORD_PATTERNS = (
 )
 
 
-def mask_passwords(text: str) -> str:
-    """Mask the passwords in a text."""
-    for pattern in PASSWORD_PATTERNS:
-        text = pattern.sub(rf"\1{PASSWORD_MASK}", text)
-    return text
-
-
-def has_password(text: str) -> bool:
-    return any(pattern.search(text) for pattern in PASSWORD_PATTERNS)
-
-
 class PatchmillError(Exception):
     """A failure that the user can understand from its message alone."""
 
-    subject: str | None = None  # the block of the recipe that it is about, where that is known
+    subject: str | None = None  # the recipe block that it is about, if that is known
 
     def __str__(self) -> str:
-        """GDAL's messages, and the names of layers, can repeat a database connection."""
+        # GDAL's messages and layer names can contain a database connection string.
         return map_message(mask_passwords, super().__str__())
 
 
 class RecipeError(PatchmillError):
-    """A setting is missing, misspelt, out of range or at odds with another."""
+    """A setting is missing, misspelt, out of range or in conflict with another."""
 
 
 class InputError(PatchmillError):
@@ -59,15 +50,15 @@ class EmptyError(PatchmillError):
 
 
 class ServiceError(PatchmillError):
-    """A service cannot be reached, or its answer cannot be used."""
+    """A service cannot be reached, or its response cannot be used."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
-        self.status = status  # of the HTTP reply, if there was one
+        self.status = status  # of the HTTP response, if there was one
 
 
 class StoppedError(PatchmillError):
-    """A fetch stopped, since every further scene would fail: a refused login, a full disk."""
+    """A fetch stopped because every further scene would fail, as on a refused login."""
 
 
 class CancelledError(PatchmillError):
@@ -76,7 +67,7 @@ class CancelledError(PatchmillError):
 
 @contextmanager
 def error_subject(subject: str) -> Iterator[None]:
-    """Give a subject to the errors that have none yet."""
+    """Set `subject` on an error that is raised in the block, unless it has one."""
     try:
         yield
     except PatchmillError as error:
@@ -84,11 +75,21 @@ def error_subject(subject: str) -> Iterator[None]:
         raise
 
 
+def mask_passwords(text: str) -> str:
+    for pattern in PASSWORD_PATTERNS:
+        text = pattern.sub(rf"\1{PASSWORD_MASK}", text)
+    return text
+
+
+def has_password(text: str) -> bool:
+    return any(pattern.search(text) for pattern in PASSWORD_PATTERNS)
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """Return ' Did you mean ...?' for the choice nearest to `name`, or '' if none is near."""
-    by_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name.lower(), by_case, n=1)
-    return f" Did you mean '{by_case[nearest[0]]}'?" if nearest else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 
 def pluralize(count: int, noun: str) -> str:
@@ -97,7 +98,7 @@ def pluralize(count: int, noun: str) -> str:
 
 
 def join_names(names: Iterable[object], limit: int = 40) -> str:
-    """Join names for a message, cutting a long list short."""
+    """Join names with commas for a message, and count those beyond `limit`."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest or "none"

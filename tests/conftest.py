@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from patchmill.core.archive import attempts
-from patchmill.core.net import client
+from patchmill.core.net import retry
 
 pytest.register_assert_rewrite("support")
 
@@ -51,7 +51,7 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def quick_retries(monkeypatch):
     """In this process, the waits between tries are short."""
-    monkeypatch.setattr(client, "RETRY_WAITS", (0.01,) * len(client.RETRY_WAITS))
+    monkeypatch.setattr(retry, "RETRY_WAITS", (0.01,) * len(retry.RETRY_WAITS))
 
 
 @pytest.fixture

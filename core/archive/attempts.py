@@ -1,6 +1,5 @@
 """Trying scenes side by side, again after a failure, and giving up when nothing works."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -8,7 +7,8 @@ from contextlib import closing
 from ..errors import ServiceError, StoppedError
 from ..host import Host
 from ..net.client import redact_urls
-from ..parallel.threads import as_finished
+from ..parallel.progress import Progress
+from ..parallel.threads import parallel_map
 from .discovery import MatchedScene
 from .execution import SceneExecutor
 
@@ -38,7 +38,9 @@ class Attempts:
     ) -> None:
         """Return when each scene has either worked or used up its attempts."""
 
-        def attempt(sighting: MatchedScene) -> tuple[MatchedScene, ServiceError | None]:
+        def attempt(
+            sighting: MatchedScene, _stop: object
+        ) -> tuple[MatchedScene, ServiceError | None]:
             try:
                 work(sighting)
             except ServiceError as error:
@@ -46,9 +48,11 @@ class Attempts:
             return sighting, None
 
         due = [sighting for sighting in sightings if not self.is_exhausted(sighting)]
-        total, done, started, is_first_pass = len(due), 0, time.monotonic(), True
+        progress, is_first_pass = Progress(self._host, len(due), unit), True
         while due:
-            results = as_finished(attempt, due, self._host, self._workers(due), self._client.stop)
+            results = parallel_map(
+                attempt, due, self._host, self._workers(due), ordered=False, stop=self._client.stop
+            )
             due = []
             with closing(results):
                 for sighting, error in results:
@@ -56,9 +60,7 @@ class Attempts:
                     if error and not self.is_exhausted(sighting):
                         due.append(sighting)
                     else:
-                        done += 1
-                        left = (time.monotonic() - started) / done * (total - done)
-                        self._host.progress(done, total, left, unit)
+                        progress.advance()
             is_first_pass = False
             self._client.sleep(RETRY_PASS_SECONDS * bool(due))
 

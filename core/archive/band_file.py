@@ -1,22 +1,33 @@
-"""One file of a scene: read in parts where the server allows it, or downloaded and checked."""
+"""The file of one band of a scene, as a source."""
 
-import uuid
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from .. import files
-from ..catalog.providers.base import Provider
-from ..catalog.scene import Scene
-from ..errors import ServiceError
-from ..net.client import HttpRequest, HttpResponse, is_web_page, redact_urls
-from ..net.ranges import CONTENT_RANGE
+import numpy as np
 
-HEAD_BYTES = 32_768  # holds the directories of a COG
-DENIED = (401, 403, 409)
-RENEWALS = 2
-# The prefixes of a multihash, which is how STAC states a checksum.
-HASHES = {
+from ..catalog.providers.base import Provider
+from ..catalog.stac import Asset
+from ..errors import ServiceError
+from ..grid import Array, Grid, Window
+from ..net.client import HttpRequest, HttpResponse, redact_urls
+from ..net.location import DENIED, Check, Location, SignerAuth
+from ..net.remote_file import Checksum, RemoteFile
+from ..raster.block_cache import BlockCache
+from ..raster.raster_file import RasterFile
+from ..raster.remote.storage import RemoteStorage, is_remote_tiff
+from ..raster.source import Source
+from ..raster.storage import Storage
+from ..raster.warp import footprint
+from ..report import Report
+
+# If a read needs this much of a file, verifying its checksum is worth downloading the rest.
+FULL_DOWNLOAD_FRACTION = 0.5
+SAMPLE_SIDE = 1024
+# STAC states a checksum as a multihash, whose prefix names the algorithm.
+MULTIHASH_PREFIXES = {
     "1220": "sha256",
     "1340": "sha512",
     "1620": "sha3_256",
@@ -26,97 +37,95 @@ HASHES = {
 
 
 class BandFile:
-    def __init__(self, provider: Provider, scene: Scene, band: str, scratch: Path) -> None:
-        self._provider, self._scene, self._band = provider, scene, band
-        self._asset = scene.assets[band]
-        self.path = scratch / f"{uuid.uuid4().hex}_{band}"
-        self.is_downloaded = False
-        self.checked_by: str | None = None  # the hash that it has passed
-        self._head = b""
-        self._identity: tuple[str, str | None] | None = None
+    """An asset that is read by byte ranges where that is possible, and else downloaded."""
+
+    def __init__(self, provider: Provider, asset: Asset, nodata: int, scratch: Path) -> None:
+        self._file = RemoteFile(_AssetLocation(provider, asset), _parse_checksum(asset), scratch)
+        self._may_use_ranges = provider.supports_ranges and "jp2" not in asset.media_type
+        self._nodata = nodata
 
     @property
-    def can_be_checked(self) -> bool:
-        return self._expected_hash() is not None
+    def local_path(self) -> Path | None:
+        return self._file.local_path
 
-    def open(self) -> None:
-        """Fetch the start of the file or, if it cannot be read in parts, all of it."""
-        if self._provider.supports_ranges and "jp2" not in self._asset.media_type:
-            reply = self._get((0, HEAD_BYTES))
-            if reply.status == 206:
-                self._head = self._checked_part(reply, 0, HEAD_BYTES)
-                return
-        self.download()
+    @property
+    def verified_with(self) -> str | None:
+        """The algorithm of the checksum that the file has passed, if any."""
+        checksum = self._file.checksum
+        return checksum.algorithm if checksum and self.local_path else None
 
-    def read(self, start: int, size: int) -> bytes:
-        if self.is_downloaded:
-            with self.path.open("rb") as file:
-                file.seek(start)
-                data = file.read(size)
-        elif start + size <= len(self._head):
-            data = self._head[start : start + size]
+    def open(self, target: Grid) -> Source:
+        """Return the band on its own grid. `target` is the grid that it will be read for."""
+        self._storage: Storage
+        if self._may_use_ranges and is_remote_tiff(self._file):
+            self._storage = storage = RemoteStorage(self._file)
+            raster = self._open_raster()
+            if self._file.checksum:
+                window = footprint(target, raster.profile.grid)
+                if storage.fraction_under(window) >= FULL_DOWNLOAD_FRACTION:
+                    self._file.download()
         else:
-            data = self._checked_part(self._get((start, size)), start, size)
-        if len(data) < size:
-            raise ServiceError("the file is cut short")
-        return data
+            self._storage = Storage(str(self._file.download()))
+            raster = self._open_raster()
+        # RasterFile guesses from the file's name whether a band holds classes. The sensor knows.
+        raster.profile = replace(raster.profile, categorical=frozenset())
+        return BlockCache(raster)
 
-    def download(self) -> None:
-        if self.is_downloaded:
-            return
-        with self.path.open("w+b") as sink:
-            self._get(None, sink)
-        if expected := self._expected_hash():
-            if files.file_hash(self.path, expected[0]) != expected[1]:
-                raise ServiceError("the file does not have the checksum that the catalogue states")
-            self.checked_by = expected[0]
-        self.is_downloaded = True
+    def sample(self) -> Array:
+        """Return values from all over the scene, from the smallest overview if it is a COG."""
+        with self._storage.open() as dataset:
+            block_height, block_width = dataset.block_shapes[0]
+            is_tiled_tiff = dataset.driver == "GTiff" and block_height == block_width
+            overviews, shape = len(dataset.overviews(1)), dataset.shape
+        if is_tiled_tiff:
+            overview = self._open_raster(overviews)
+            whole = overview.profile.grid.window
+            centre = Window(row=whole.height // 2, col=whole.width // 2, height=0, width=0)
+            return overview.read(centre.padded(SAMPLE_SIDE // 2).intersection(whole)).values
+        with Storage(str(self._file.download())).open() as dataset:
+            out_shape = 1, *(min(side, SAMPLE_SIDE) for side in shape)
+            return np.asarray(dataset.read([1], out_shape=out_shape))
 
     def discard(self) -> None:
-        self.path.unlink(missing_ok=True)
+        self._file.discard()
 
-    def _expected_hash(self) -> tuple[str, str] | None:
-        stated = (self._asset.checksum or "").lower()
-        found = ((name, stated[len(p) :]) for p, name in HASHES.items() if stated.startswith(p))
-        return next(found, None)
-
-    def _get(self, span: tuple[int, int] | None, sink: IO[bytes] | None = None) -> HttpResponse:
-        """Sign just before each try, and anew when access is denied."""
-        calls: list[HttpRequest] = []
-        refused: HttpRequest | None = None
-
-        def signed() -> HttpRequest:
-            calls.append(self._provider.sign(self._asset, refused))
-            return replace(calls[-1], byte_range=span)
-
-        for _ in range(RENEWALS + 1):
-            reply = self._provider.client.send(signed, sink=sink, accept=DENIED)
-            if reply.status in DENIED:
-                problem = f"denied access (HTTP {reply.status})"
-            elif (reply.status == 200 or span == (0, HEAD_BYTES)) and is_web_page(
-                _start(reply, sink)
-            ):
-                problem = "sent a web page, perhaps a login, in place of the file"
-            else:
-                return reply
-            if calls[-1] == refused:  # there is nothing to renew
-                break
-            refused = calls[-1]
-        raise ServiceError(f"{redact_urls(calls[-1].url)} {problem}")
-
-    def _checked_part(self, reply: HttpResponse, start: int, size: int) -> bytes:
-        stated = CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
-        if not stated or int(stated[1]) != start or int(stated[2]) >= start + size:
-            raise ServiceError(f"{redact_urls(reply.url)} sent other bytes than those asked for")
-        identity = stated[3], reply.headers.get("ETag")
-        if identity != (self._identity or identity):
-            raise ServiceError("the file was replaced while it was being read")
-        self._identity = identity
-        return reply.body
+    def _open_raster(self, overview: int = 0) -> RasterFile:
+        return RasterFile(self._storage, Report(), nodata=self._nodata, overview=overview)
 
 
-def _start(reply: HttpResponse, sink: IO[bytes] | None) -> bytes:
-    if sink is None:
-        return reply.body
-    sink.seek(0)
-    return sink.read(HEAD_BYTES)
+class _AssetLocation(Location):
+    """An asset whose provider signs each request."""
+
+    title = name = "the file"
+
+    def __init__(self, provider: Provider, asset: Asset) -> None:
+        self._client, self._href = provider.client, asset.href
+        self._auth = SignerAuth(partial(provider.sign, asset))
+
+    def get(
+        self,
+        *,
+        byte_range: tuple[int, int] | None = None,
+        sink: IO[bytes] | None = None,
+        accept: Collection[int] = (),
+        check: Check = lambda _: None,
+    ) -> HttpResponse:
+        response = self._client.send(
+            HttpRequest(self._href, byte_range=byte_range),
+            auth=self._auth,
+            sink=sink,
+            accept=(*accept, *DENIED),
+            check=lambda response: check(response) if response.status < 300 else None,
+        )
+        if response.status in DENIED:
+            url = redact_urls(response.url)
+            raise ServiceError(f"{url} denied access (HTTP {response.status})")
+        return response
+
+
+def _parse_checksum(asset: Asset) -> Checksum | None:
+    multihash = (asset.checksum or "").lower()
+    for prefix, algorithm in MULTIHASH_PREFIXES.items():
+        if multihash.startswith(prefix):
+            return Checksum(algorithm, multihash.removeprefix(prefix))
+    return None

@@ -1,4 +1,4 @@
-"""Where a run's scenes are read: here, or on a cluster."""
+"""Running the work on each scene, in this process or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -6,56 +6,43 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from ..host import Host
+from ..parallel.executor import Executor, open_executor
 from ..report import Report
 from .remote_bands import FetchContext
-
-if TYPE_CHECKING:
-    from ..parallel.executor import Cluster
 
 Result = TypeVar("Result")
 
 
 class SceneExecutor:
-    slots: int | None = None  # scenes at once, where that is not for the run to choose
+    """An executor that also brings back the warnings of each scene."""
 
-    def __init__(self, shop: FetchContext) -> None:
-        self.context = shop
-
-    def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Return `work(*arguments, a workshop)`."""
-        return work(*arguments, self.context)
-
-
-class _FarHands(SceneExecutor):
-    def __init__(self, shop: FetchContext, cluster: Cluster) -> None:
-        from ..parallel.pickling import PickledState
-
-        super().__init__(shop)
-        self._cluster, self.slots = cluster, min(cluster.seats, shop.provider.connections)
-        shop.provider.share_with_workers(shop.scratch)
-        self._parcel = PickledState.of(shop, min(cluster.processes, self.slots))
+    def __init__(self, executor: Executor[FetchContext]) -> None:
+        self._executor, self.context, self.slots = executor, executor.state, executor.slots
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        stop = self.context.provider.client.stop
-        result, report = self._cluster.run(_do_there, self._parcel, (work, arguments), stop)
+        """Return `work(*arguments, context)`."""
+        task, stop = partial(work, *arguments), self.context.provider.client.stop
+        outcome: tuple[Result, Report] = self._executor.run(_run_with_own_report, task, stop)
+        result, report = outcome
         self.context.report.merge(report)
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 @contextmanager
-def open_scene_executor(shop: FetchContext, host: Host) -> Iterator[SceneExecutor]:
-    if not host.scheduler:
-        yield SceneExecutor(shop)
-        return
-    from ..parallel.executor import joined
-
-    with joined(host.scheduler, shop.scratch) as cluster:
-        yield _FarHands(shop, cluster)
+def open_scene_executor(context: FetchContext, host: Host) -> Iterator[SceneExecutor]:
+    provider = context.provider
+    if host.scheduler:
+        provider.share_with_workers(context.scratch)
+    with open_executor(context, host, context.scratch, provider.connections) as executor:
+        yield SceneExecutor(executor)
 
 
-def _do_there(shop: FetchContext, order: Any, _stop: threading.Event) -> tuple[Any, Report]:
-    (work, arguments), report = order, Report()
-    return work(*arguments, replace(shop, report=report)), report
+def _run_with_own_report(
+    context: FetchContext, task: Callable[[FetchContext], Any], _stop: threading.Event
+) -> tuple[Any, Report]:
+    report = Report()
+    return task(replace(context, report=report)), report

@@ -16,10 +16,8 @@ from ..catalog.providers.base import Provider
 from ..errors import InputError, ServiceError
 from ..grid import Array, Window
 from ..raster import lattice
-from ..raster.raster_file import RasterFile
 from ..raster.source import Source
-from ..raster.storage import GDAL_ERRORS, Storage
-from ..raster.tiled_reader import SAMPLE_SIDE, TiledReader
+from ..raster.storage import GDAL_ERRORS
 from ..raster.warp import Warped, footprint
 from ..report import Report
 from .band_file import BandFile
@@ -29,8 +27,8 @@ from .settings import Request
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-FULL_DOWNLOAD_FRACTION = 0.5  # from here on, checking the checksum is worth the rest of the file
 MIN_AVERAGING_RATIO = 1.5  # source pixels to one of the grid's
+UNREADABLE = "the file is damaged or cut short, or is no raster that this GDAL reads"
 
 
 @dataclass(frozen=True)
@@ -55,15 +53,15 @@ class RemoteBand:
     def __init__(self, sighting: MatchedScene, name: str, shop: FetchContext) -> None:
         self.name, self._match, self._report = name, sighting, shop.report
         self._provider = shop.provider
-        self.file = BandFile(shop.provider, sighting.scene, name, shop.scratch)
         self._is_qa = name == sighting.scene.sensor.qa
         self.fill = sighting.scene.sensor.qa_fill if self._is_qa else 0
+        self.file = BandFile(shop.provider, sighting.scene.assets[name], self.fill, shop.scratch)
 
     def open(self) -> None:
         grid = self._match.grid.grid
         with self._named_errors():
             computed = self._provider.computed_band(self._match.scene, self.name, self.fill)
-            self._native = computed or self._from_file()
+            self._native = computed or self.file.open(grid)
             self._check()
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))
@@ -71,7 +69,7 @@ class RemoteBand:
         self._source = self._on_grid()
 
     def read(self, window: Window) -> Array:
-        with self._named_errors():
+        with self._named_errors("its pixels are damaged"):
             values, valid = self._source.read(window)
         if valid is not None:
             values[0][~valid] = self.fill
@@ -80,20 +78,7 @@ class RemoteBand:
     def sample(self) -> Array:
         """Return values from all over the scene, whatever the area."""
         with self._named_errors():
-            if isinstance(self._native, TiledReader):
-                return self._native.sample()
-            shape = [min(side, SAMPLE_SIDE) for side in self._native.profile.grid.window.shape]
-            with Storage(str(self.file.path)).open() as dataset:
-                return np.asarray(dataset.read([1], out_shape=(1, *shape)))
-
-    def _from_file(self) -> Source:
-        grid = self._match.grid.grid
-        self.file.open()
-        tiled = TiledReader.open(self.file.read, self.name, self.fill)
-        share = tiled.share_under(footprint(grid, tiled.profile.grid)) if tiled else 1
-        if not tiled or (self.file.can_be_checked and share >= FULL_DOWNLOAD_FRACTION):
-            self.file.download()
-        return tiled or RasterFile(str(self.file.path), Report(), nodata=self.fill)
+            return self.file.sample()
 
     def _on_grid(self) -> Source:
         own, target = self._native.profile.grid, self._match.grid
@@ -132,14 +117,14 @@ class RemoteBand:
             )
 
     @contextmanager
-    def _named_errors(self) -> Iterator[None]:
+    def _named_errors(self, damage: str = UNREADABLE) -> Iterator[None]:
+        """Name the band in an error. `damage` replaces messages that name a scratch file."""
         try:
             yield
         except (ServiceError, InputError, *GDAL_ERRORS) as error:
-            is_local = self.file.path.name in str(error)
-            problem = (
-                "the file is damaged, or is no raster that this GDAL reads" if is_local else error
-            )
+            is_from_gdal = any(isinstance(e, GDAL_ERRORS) for e in (error, error.__cause__))
+            names_download = self.file.local_path and self.file.local_path.name in str(error)
+            problem = damage if is_from_gdal or names_download else error
             raise ServiceError(f"band {self.name}: {problem}") from None
 
 
@@ -158,7 +143,7 @@ def open_bands(
 
 def integrity_record(bands: Sequence[RemoteBand]) -> dict[str, Any]:
     """Return a row's record of the files that were checked against the catalogue."""
-    hashes = [band.file.checked_by for band in bands if band.file.checked_by]
+    hashes = [band.file.verified_with for band in bands if band.file.verified_with]
     record = {
         "method": f"file:checksum {', '.join(sorted(set(hashes)))}",
         "files": len(hashes),

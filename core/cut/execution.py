@@ -1,4 +1,4 @@
-"""Where a plan's jobs run: on threads, or on a cluster."""
+"""Running a plan's jobs on threads, or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import RecipeError
 from ..host import Host
+from ..parallel.executor import open_executor
 from ..parallel.threads import parallel_map
 from ..sources.aligned import AlignedSource
 from .job import JobResult, PatchJob
@@ -28,23 +29,16 @@ def check_cluster_support(plan: DatasetPlan, host: Host) -> None:
 def run_jobs(
     jobs: Iterable[PatchJob], plan: DatasetPlan, host: Host, folder: Path
 ) -> Generator[JobResult, None, None]:
-    """Yield the jobs' results in order. They write to `folder`."""
-    if not host.scheduler:
-        yield from parallel_map(PatchJob.run, jobs, host)
-        return
-    from ..parallel.executor import joined
-    from ..parallel.pickling import PickledState
+    """Yield the jobs' results in order. The jobs write to `folder`."""
+    with open_executor(plan.imagery, host, folder) as executor:
 
-    with joined(host.scheduler, folder) as cluster:
-        imagery = PickledState.of(plan.imagery, cluster.processes)
+        def run(job: PatchJob, stop: threading.Event) -> JobResult:
+            # The imagery is the executor's state, so that a worker unpickles it only once.
+            return executor.run(_run_job, replace(job, imagery=()), stop)
 
-        def send(job: PatchJob, stop: threading.Event) -> JobResult:
-            return cluster.run(run_with, imagery, replace(job, imagery=()), stop)
-
-        yield from parallel_map(
-            send, jobs, host, 2 * cluster.seats
-        )  # one to work on, one on its way
+        # Each slot of a cluster has one job running and one on its way.
+        yield from parallel_map(run, jobs, host, 2 * executor.slots)
 
 
-def run_with(imagery: Sequence[AlignedSource], job: PatchJob, stop: threading.Event) -> JobResult:
+def _run_job(imagery: Sequence[AlignedSource], job: PatchJob, stop: threading.Event) -> JobResult:
     return replace(job, imagery=imagery).run(stop)

@@ -16,7 +16,7 @@ from ..errors import InputError, RecipeError, did_you_mean, join_names
 from ..formats.geopackage import Geometries, to_wkb
 from ..grid import Array, Bools, Floats
 from ..host import VectorRef
-from ..parallel.threads import run_in_background
+from ..parallel.threads import DaemonPool
 from ..remedies import join_messages, remedy
 from ..report import Reason
 from ..vector import geometry
@@ -40,7 +40,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if settings.multipart == "separate":
             for layer in self._layers:
                 layer.separate_parts()
-        self._file_hashes = run_in_background(self._hash_files)
+        self._file_hashes = DaemonPool(1).submit(self._hash_files)
         self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
         usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
         self.counts = Counter(filter(None, chain(*usable_values)))

@@ -1,37 +1,38 @@
-"""HTTP with bounded retries. It can be cancelled at any moment, and its errors hold no secret."""
+"""The HTTP client: requests, with retries, size limits, cancelling and errors without secrets."""
 
 from __future__ import annotations
 
+import gzip
 import io
 import json
 import re
+import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from http.client import HTTPException, IncompleteRead, InvalidURL
-from ssl import SSLCertVerificationError
 from typing import IO, Any
-from urllib.parse import urlencode, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
+
+import requests
+import urllib3
 
 from ..errors import CancelledError, ServiceError
 from ..host import CANCELLED, Host
 from ..parallel.threads import DaemonPool, Waiter, is_daemon_thread
-from ..version import version
-from .connections import Answer, ProxyError, Question
-from .routes import Routes
+from .retry import MAX_RETRY_AFTER, TransientError, retry
+from .session import Session
 
-RETRY_WAITS = (1.0, 2.0, 4.0)
-MAX_RETRY_AFTER = 300.0
-TIMEOUTS = (30, 120)  # to connect, and between two pieces of a reply
-MOST_REDIRECTS, REDIRECTS = 5, (301, 302, 303, 307, 308)
-USUAL_HEADERS = {"accept": "*/*", "accept-encoding": "gzip"}
-FORM_TYPE = "application/x-www-form-urlencoded"
+TIMEOUTS = (30, 120)  # seconds to connect, and between two pieces of a response
+CHUNK_BYTES = 1 << 18
 MAX_BODY_BYTES = 100_000_000
-ERROR_BYTES = 16_384
-FAULTS = (OSError, HTTPException, ValueError)
+HEAD_BYTES = 16_384  # how much is kept of an error's body, or of one that goes to a file
 QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*[=<][^\s'\"]*")
 USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+LEADING_USER = re.compile(r"^(\w+://)[^/?#]*@")
+TRUNCATION_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, urllib3.exceptions.ProtocolError)
+NETWORK_ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError, *TRUNCATION_ERRORS)
 
 
 @dataclass(frozen=True, repr=False)  # its fields can hold secrets
@@ -41,12 +42,11 @@ class HttpRequest:
     headers: Mapping[str, str] = field(default_factory=dict)
     json: Any = None
     form: Mapping[str, str] | None = None
-    byte_range: tuple[int, int] | None = None  # the first byte wanted, and how many
-    may_forward_headers: Callable[[str], bool] = lambda _: (
-        False
-    )  # other hosts that may see the headers
-    display_name: str | None = None  # for messages, where even the address's path can hold a key
-    read_timeout: float | None = None  # seconds of silence to allow, for a server that thinks first
+    byte_range: tuple[int, int] | None = None  # offset and size
+    # Whether a redirect to this URL on another host may carry the headers.
+    may_forward_headers: Callable[[str], bool] = lambda _: False
+    display_name: str | None = None  # for messages, where even the URL's path can hold a key
+    read_timeout: float | None = None  # for a server that computes before it responds
 
     def __str__(self) -> str:
         return self.display_name or redact_urls(self.url)
@@ -57,7 +57,7 @@ class HttpResponse:
     url: str
     status: int
     headers: Mapping[str, str]
-    body: bytes
+    body: bytes  # only the start of it, if it was written to a file
 
     def json(self) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
@@ -67,112 +67,141 @@ class HttpResponse:
         raise ServiceError(f"{redact_urls(self.url)} sent {sent} in place of JSON", self.status)
 
 
+class ResponseTooLargeError(ServiceError):
+    """A response is too large to hold in memory."""
+
+
+class Auth(ABC):
+    """Signs requests, and renews its login when a server denies one."""
+
+    max_renewals = 2  # for one request
+
+    @abstractmethod
+    def sign(self, request: HttpRequest) -> HttpRequest:
+        """Return the request with credentials. Called before each attempt, since they expire."""
+
+    @abstractmethod
+    def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
+        """Renew the login if `response` is a denial, and return whether to send again."""
+
+
 class Client(Waiter):
-    """Shared by the threads of one job. Setting `stop` ends every call and wait."""
+    """The client that the threads of one job share. Setting `stop` ends every request and wait."""
 
     def __init__(self, host: Host, connections: int) -> None:
         super().__init__(host)
-        self._errands, self._routes = DaemonPool(connections), Routes(host.network(), connections)
-        self._headers = {"user-agent": f"Patchmill/{version()}", **USUAL_HEADERS}
+        self._pool, self._session = DaemonPool(connections), Session(host.network(), connections)
 
     def close(self) -> None:
         self.stop.set()
-        self._routes.close()
+        self._session.close()
 
     def send(
         self,
-        request: HttpRequest | Callable[[], HttpRequest],
+        request: HttpRequest,
         *,
+        auth: Auth | None = None,
         sink: IO[bytes] | None = None,
         accept: Collection[int] = (),
         check: Callable[[HttpResponse], None] = lambda _: None,
     ) -> HttpResponse:
-        """Return a good reply, or one with a status in `accept`. A body can go to `sink` instead.
+        """Return a response whose status is 2xx or in `accept`, retrying transient failures.
 
-        A function as `call` is asked before each try, so that its signature is fresh. `check`
-        may raise a PassingError, to have the call tried again.
+        With `sink`, a successful body is written to that file. `check` may raise a
+        TransientError to have the request retried.
         """
-        waits = iter(RETRY_WAITS)
-        while True:
-            current = request() if callable(request) else request
-            try:
-                reply = self._in_background(current, sink)
-                if reply.status < 300 or reply.status in accept:
-                    check(reply)
-                    return reply
-                raise _refusal(current, reply)
-            except TransientError as error:
-                seconds = next(waits, None)
-                if seconds is None or error.wait > MAX_RETRY_AFTER:
-                    raise ServiceError(str(error), error.status) from None
-                self.sleep(max(seconds, error.wait))
+        renewals = 0
 
-    def _in_background(self, call: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
+        def attempt() -> HttpResponse:
+            nonlocal renewals
+            signed = auth.sign(request) if auth else request
+            response = self._send_cancellably(signed, sink)
+            if auth and renewals < auth.max_renewals and auth.renew(signed, response):
+                renewals += 1
+                return attempt()
+            if response.status >= 300 and response.status not in accept:
+                raise _status_error(signed, response)
+            check(response)
+            return response
+
+        return retry(attempt, self)
+
+    def _send_cancellably(self, request: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
+        """Send on a daemon thread, since a thread that waits on a socket cannot be interrupted."""
         self.stop_if_cancelled()
-        follow = partial(self._follow, call, sink)
-        return follow() if is_daemon_thread() else self.wait_for(self._errands.submit(follow))
+        send = partial(self._send_once, request, sink)
+        return send() if is_daemon_thread() else self.wait_for(self._pool.submit(send))
 
-    def _follow(self, call: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
-        for _ in range(MOST_REDIRECTS):
-            try:
-                answer = self._routes.answer(self._question(call))
-            except FAULTS as error:
-                raise _unreachable(call, error) from None
-            with closing(answer):
-                reply = self._read(call, answer, sink)
-            if reply.status not in REDIRECTS or "Location" not in reply.headers:
-                return reply
-            call = _redirected(call, urljoin(call.url, reply.headers["Location"]))
-        raise ServiceError(f"{call} redirects in a loop")
+    def _send_once(self, request: HttpRequest, sink: IO[bytes] | None) -> HttpResponse:
+        self._raise_if_stopped()
+        headers = {}
+        if request.byte_range:
+            start, size = request.byte_range
+            headers = {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
+        with _translating_errors(request):
+            response = self._session.request(
+                request.method,
+                LEADING_USER.sub(r"\1", request.url),  # a login is only ever sent as a header
+                headers={**headers, **request.headers},
+                json=request.json,
+                data=request.form,
+                timeout=(TIMEOUTS[0], request.read_timeout or TIMEOUTS[1]),
+                hooks={"response": partial(self._guard_redirect, request)},
+                stream=True,
+            )
+        with response:
+            body = self._read_body(request, response, sink)
+        return HttpResponse(response.url, response.status_code, response.headers, body)
 
-    def _question(self, call: HttpRequest) -> Question:
+    def _guard_redirect(self, request: HttpRequest, response: Any, **_: Any) -> None:
+        """Keep the request's headers and body from other hosts. Runs before each redirect."""
+        if not response.is_redirect:
+            return
+        with response:  # requests would read a body of any size
+            response.raw.read(HEAD_BYTES)
+        self._raise_if_stopped()
+        target = urljoin(response.url, response.headers["Location"])
+        keeps_body = response.request.method != "GET" and response.status_code != 303
+        if keeps_body:
+            response.status_code = 307  # as a GET, a search would lose its filters
+        if same_host(response.url, target) or request.may_forward_headers(target):
+            return
+        if keeps_body:  # which may be a login
+            place = urljoin(target, "/") if request.display_name else target
+            raise ServiceError(f"{request} has moved to {redact_urls(place)}")
+        for name in request.headers:
+            response.request.headers.pop(name, None)
+
+    def _read_body(
+        self, request: HttpRequest, response: requests.Response, sink: IO[bytes] | None
+    ) -> bytes:
+        limit = None
+        if response.status_code >= 300:
+            limit, sink = HEAD_BYTES, None
+        elif request.byte_range and response.status_code == 200:
+            limit = request.byte_range[1]  # the server ignores ranges, and sends the whole file
+        if sink:
+            sink.seek(0)
+            sink.truncate()
+        body = io.BytesIO()
+        for chunk in _iter_chunks(request, response):
+            self._raise_if_stopped()
+            if sink:
+                sink.write(chunk)
+            body.write(chunk[: HEAD_BYTES - body.tell()] if sink else chunk)
+            if limit and body.tell() > limit:
+                break
+            if body.tell() > MAX_BODY_BYTES:
+                raise ResponseTooLargeError(f"{request} sent over {MAX_BODY_BYTES:,} bytes")
+        return body.getvalue()
+
+    def _raise_if_stopped(self) -> None:
         if self.stop.is_set():
             raise CancelledError(CANCELLED)
-        headers, body = dict(self._headers), None
-        if call.json is not None:
-            headers["content-type"], body = "application/json", json.dumps(call.json).encode()
-        elif call.form:
-            headers["content-type"], body = FORM_TYPE, urlencode(call.form).encode()
-        if call.byte_range:
-            start, size = call.byte_range
-            headers |= {"range": f"bytes={start}-{start + size - 1}", "accept-encoding": "identity"}
-        headers |= {name.lower(): value for name, value in call.headers.items()}
-        timeouts = TIMEOUTS[0], call.read_timeout or TIMEOUTS[1]
-        return Question(call.method, urlsplit(call.url), headers, body, timeouts)
-
-    def _read(self, call: HttpRequest, answer: Answer, sink: IO[bytes] | None) -> HttpResponse:
-        memory, is_good = io.BytesIO(), answer.status < 300
-        out = sink if sink and is_good else memory
-        out.seek(0)
-        out.truncate()
-        # A server that knows no ranges would send all of its file.
-        ignores_span = call.byte_range and answer.status == 200
-        enough = (
-            call.byte_range[1]
-            if call.byte_range and ignores_span
-            else None
-            if is_good
-            else ERROR_BYTES
-        )
-        for chunk in _chunks(call, answer):
-            if self.stop.is_set():
-                raise CancelledError(CANCELLED)
-            out.write(chunk)
-            if enough and out.tell() > enough:
-                break
-            if memory.tell() > MAX_BODY_BYTES:
-                raise ServiceError(f"{call} sent over {MAX_BODY_BYTES:,} bytes")
-        return HttpResponse(call.url, answer.status, answer.headers, memory.getvalue())
-
-
-class TransientError(ServiceError):
-    """A fault that another try may not meet."""
-
-    wait = 0.0
 
 
 def redact_urls(text: str) -> str:
-    """Take out of the addresses in `text` the parts that can hold a secret."""
+    """Remove the login and the query, which can hold secrets, from each URL in `text`."""
     return USER_IN_URL.sub("", QUERY.sub("?<redacted>", text))
 
 
@@ -184,47 +213,57 @@ def same_host(first: str, second: str) -> bool:
     return urlsplit(first)[:2] == urlsplit(second)[:2]
 
 
-def _chunks(call: HttpRequest, answer: Answer) -> Iterator[bytes]:
-    """Apart from their writing, so that a full disk is not taken for a fault of the network."""
-    try:
-        yield from answer.chunks
-    except FAULTS as error:
-        raise _unreachable(call, error) from None
+def _iter_chunks(request: HttpRequest, response: Any) -> Iterator[bytes]:
+    """Yield the decoded body. The caller writes it, so a full disk is not a network error."""
+    # urllib3's own decoder does not notice a gzip stream that ends early.
+    is_gzip = "gzip" in response.headers.get("Content-Encoding", "").lower()
+    body = gzip.GzipFile(fileobj=response.raw) if is_gzip else response.raw
+    with _translating_errors(request):
+        yield from iter(partial(body.read, CHUNK_BYTES), b"")
+        if response.raw.length_remaining:  # urllib3 checks this itself only from version 2
+            raise EOFError
 
 
-def _redirected(call: HttpRequest, url: str) -> HttpRequest:
-    if same_host(call.url, url) or call.may_forward_headers(url):
-        return replace(call, url=url)
-    if call.method != "GET":  # its body may be a login
-        place = urljoin(url, "/") if call.display_name else url
-        raise ServiceError(f"{call} has moved to {redact_urls(place)}")
-    return replace(call, url=url, headers={})
-
-
-def _refusal(call: HttpRequest, reply: HttpResponse) -> ServiceError:
-    from urllib3 import Retry, exceptions  # slow to import
-
-    # The body is left out: services repeat the signature that they refuse.
-    text = f"{call} answered HTTP {reply.status}"
-    if reply.status not in (408, 429) and reply.status < 500:
-        return ServiceError(text, reply.status)
-    error = TransientError(text, reply.status)
-    with suppress(exceptions.InvalidHeader):
-        error.wait = Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
-    if error.wait > MAX_RETRY_AFTER:
-        error.args = (f"{text}, and asks for a wait of {error.wait / 60:.0f} minutes",)
+def _status_error(request: HttpRequest, response: HttpResponse) -> ServiceError:
+    # The body is left out, since services repeat the signature that they reject.
+    text = f"{request} answered HTTP {response.status}"
+    if response.status not in (408, 429) and response.status < 500:
+        return ServiceError(text, response.status)
+    seconds = 0.0
+    with suppress(urllib3.exceptions.InvalidHeader):
+        seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    if seconds > MAX_RETRY_AFTER:
+        text += f", and asks for a wait of {seconds / 60:.0f} minutes"
+    error = TransientError(text, response.status)
+    error.retry_after = seconds
     return error
 
 
-def _unreachable(call: HttpRequest, error: Exception) -> ServiceError:
+@contextmanager
+def _translating_errors(request: HttpRequest) -> Iterator[None]:
+    """Replace the errors of requests and urllib3, whose text holds the URL, with ours."""
+    try:
+        yield
+    except NETWORK_ERRORS as error:
+        raise _network_error(request, error) from None
+
+
+def _network_error(request: HttpRequest, error: Exception) -> ServiceError:
     if "SOCKS support" in str(error):
         return ServiceError("a SOCKS proxy needs the Python package PySocks")
-    if isinstance(error, SSLCertVerificationError):
-        return ServiceError(f"the certificate of {call} is not trusted")
-    if isinstance(error, ValueError | InvalidURL):
-        return ServiceError(f"{call} is not an http or https address")
-    if isinstance(error, IncompleteRead):
-        return TransientError(f"the reply of {call} was cut short")
-    if isinstance(error, ProxyError):
-        return TransientError(f"the proxy gave no way to {call}")
-    return TransientError(f"{call} did not answer")
+    if isinstance(error, requests.exceptions.SSLError) and _is_untrusted(error):
+        return ServiceError(f"the certificate of {request} is not trusted")
+    if isinstance(error, requests.TooManyRedirects):
+        return ServiceError(f"{request} redirects in a loop")
+    if isinstance(error, ValueError):
+        return ServiceError(f"{request} is not an http or https address")
+    if isinstance(error, TRUNCATION_ERRORS):
+        return TransientError(f"the reply of {request} was cut short")
+    if isinstance(error, requests.exceptions.ProxyError):
+        return TransientError(f"the proxy could not reach {request}")
+    return TransientError(f"{request} did not answer")
+
+
+def _is_untrusted(error: Exception) -> bool:
+    # requests wraps the cause three deep. urllib3 1.26 checks the host name itself.
+    return "CERTIFICATE" in str(error) or "CertificateError" in str(error)

@@ -1,16 +1,19 @@
-"""Requests to S3 and to services like it, set up by the usual AWS_* variables."""
+"""Requests to S3 and compatible services, configured by the standard AWS_* variables."""
 
 import configparser
 import hashlib
 import hmac
 import os
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from ..errors import RecipeError
+from .client import Auth, HttpRequest, HttpResponse
 
 REQUESTER_PAYS = {"x-amz-request-payer": "requester"}
 KEY_NAMES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -23,69 +26,92 @@ class Credentials(NamedTuple):
     session_token: str | None = None
 
 
-def default_region() -> str:
-    return _variable("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+class S3Auth(Auth):
+    """Turns an s3:// address into a URL, and signs it if there are credentials."""
+
+    def __init__(self) -> None:
+        self._credentials = default_credentials()
+        self._region = _getenv("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+
+    def sign(self, request: HttpRequest) -> HttpRequest:
+        url, headers = object_url(request.url, self._region), {}
+        if credentials := self._credentials:
+            extra = REQUESTER_PAYS if _getenv("AWS_REQUEST_PAYER").lower() == "requester" else {}
+            headers = signed_headers(url, credentials, self._region, extra)
+        return replace(request, url=url, headers=headers)
+
+    def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
+        region = response.headers.get("x-amz-bucket-region", "")
+        if response.status >= 300 and region != self._region and re.fullmatch("[a-z0-9-]+", region):
+            self._region = region
+            return True
+        # Credentials that are stale, or meant for another service, must not block a public bucket.
+        if response.status in (400, 403) and "Authorization" in signed.headers:
+            self._credentials = None
+            return True
+        return False
 
 
 def default_credentials() -> Credentials | None:
-    if _variable("AWS_NO_SIGN_REQUEST").lower() in YES:
+    """Return the credentials in the environment, or else those of the AWS profile."""
+    if _getenv("AWS_NO_SIGN_REQUEST").lower() in YES:
         return None
-    keys = Credentials(*map(_variable, KEY_NAMES))
-    if keys.access_key and keys.secret:
-        return keys
-    return _keys_of(profile) if (profile := _variable("AWS_PROFILE")) else None
+    credentials = Credentials(*map(_getenv, KEY_NAMES))
+    if not (credentials.access_key and credentials.secret):
+        credentials = _read_profile(_getenv("AWS_PROFILE"))
+    # A profile that logs in another way has no keys, and public buckets need none.
+    return credentials if credentials.access_key and credentials.secret else None
 
 
 def object_url(address: str, region: str) -> str:
     bucket, _, key = address.removeprefix("s3://").partition("/")
-    endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_S3_ENDPOINT").rstrip("/")
+    endpoint = _getenv("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_S3_ENDPOINT").rstrip("/")
     if endpoint and "://" not in endpoint:
-        endpoint = f"{'http' if _variable('AWS_HTTPS').lower() in NO else 'https'}://{endpoint}"
-    if not endpoint and "." not in bucket:  # Amazon's certificate covers no further dots
+        endpoint = f"{'http' if _getenv('AWS_HTTPS').lower() in NO else 'https'}://{endpoint}"
+    if not endpoint and "." not in bucket:  # Amazon's certificate does not cover dotted names
         return f"https://{bucket}.s3.{region}.amazonaws.com/{quote(key)}"
     return f"{endpoint or f'https://s3.{region}.amazonaws.com'}/{quote(f'{bucket}/{key}')}"
 
 
-def default_headers() -> Mapping[str, str]:
-    return REQUESTER_PAYS if _variable("AWS_REQUEST_PAYER").lower() == "requester" else {}
-
-
 def signed_headers(
-    url: str, keys: Credentials, region: str, more: Mapping[str, str]
+    url: str, credentials: Credentials, region: str, extra: Mapping[str, str]
 ) -> dict[str, str]:
-    """Return the headers of a GET, by AWS Signature Version 4."""
-    parts, moment = urlsplit(url), f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
-    no_body = hashlib.sha256().hexdigest()
-    headers = {  # in the order of their names
+    """Return the headers of a GET request, signed with AWS Signature Version 4."""
+    parts, timestamp = urlsplit(url), f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
+    body_hash = hashlib.sha256().hexdigest()
+    headers = {  # sorted by name
         "host": parts.netloc,
-        "x-amz-content-sha256": no_body,
-        "x-amz-date": moment,
-        **more,
-    } | ({"x-amz-security-token": keys.session_token} if keys.session_token else {})
+        "x-amz-content-sha256": body_hash,
+        "x-amz-date": timestamp,
+        **extra,
+    }
+    if credentials.session_token:
+        headers["x-amz-security-token"] = credentials.session_token
     names, lines = ";".join(headers), [f"{name}:{value}" for name, value in headers.items()]
-    canonical = "\n".join(["GET", parts.path, "", *lines, "", names, no_body])
-    scope = f"{moment[:8]}/{region}/s3/aws4_request"
-    text = f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}"
-    key = f"AWS4{keys.secret}".encode()
-    for step in (*scope.split("/"), text):
+    canonical = "\n".join(["GET", parts.path, "", *lines, "", names, body_hash])
+    scope = f"{timestamp[:8]}/{region}/s3/aws4_request"
+    request_hash = hashlib.sha256(canonical.encode()).hexdigest()
+    key = f"AWS4{credentials.secret}".encode()
+    for step in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{timestamp}\n{scope}\n{request_hash}"):
         key = hmac.digest(key, step.encode(), "sha256")
-    signature = (
-        f"Credential={keys.access_key}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
-    )
-    return headers | {"Authorization": f"AWS4-HMAC-SHA256 {signature}"}
+    fields = f"Credential={credentials.access_key}/{scope}, SignedHeaders={names}"
+    return headers | {"Authorization": f"AWS4-HMAC-SHA256 {fields}, Signature={key.hex()}"}
 
 
-def _variable(*names: str) -> str:
+def _getenv(*names: str) -> str:
+    """Return the first of these environment variables that is set, or ''."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
-def _keys_of(profile: str) -> Credentials | None:
-    """A profile that logs in some other way has none, and public buckets need none."""
-    path = Path(_variable("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials").expanduser()
+def _read_profile(profile: str) -> Credentials:
+    """Read a profile of the shared credentials file; `[default]` if none is named."""
+    path = Path(_getenv("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials").expanduser()
     profiles = configparser.RawConfigParser(strict=False)
     try:
         profiles.read(path, "utf-8")
     except (configparser.Error, UnicodeError):
+        if not profile:  # a damaged file that nobody asked for must not block a public bucket
+            return Credentials("", "")
         raise RecipeError(f"AWS_PROFILE is set, but {path} is no file of AWS profiles.") from None
-    keys = Credentials(*(profiles.get(profile, name.lower(), fallback="") for name in KEY_NAMES))
-    return keys if keys.access_key and keys.secret else None
+    section = profile or "default"
+    return Credentials(*(profiles.get(section, name.lower(), fallback="") for name in KEY_NAMES))

@@ -1,84 +1,125 @@
-"""Work on an existing Dask cluster, whose workers share the output folder with us."""
+"""Running a job's tasks in this process, or on an existing Dask cluster."""
 
 from __future__ import annotations
 
-import logging
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from ..errors import CancelledError, PatchmillError, RecipeError, StoppedError, join_names
-from ..host import CANCELLED
+from ..errors import (
+    RESUME_HINT,
+    CancelledError,
+    PatchmillError,
+    RecipeError,
+    StoppedError,
+    join_names,
+)
+from ..host import CANCELLED, Host
+from ..remedies import pip_remedy
 from ..version import version
-from .pickling import PickledState, unpacked
+from .pickling import PickledState
 from .threads import POLL_SECONDS, is_stop_requested, using_stop_event
 
+State = TypeVar("State")
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 CONNECT_SECONDS, WATCH_SECONDS = 10, 0.25
-SIGN_PREFIX = ".cluster-"
-GO_ON = "What was finished is kept, so the same job can be run again."
-
-_unpacking = threading.Lock()
+MARKER_PREFIX = ".cluster-"
 
 
-class Cluster:
-    def __init__(self, client: Any, sign: Path) -> None:
-        """A worker goes on for as long as it sees the file `sign`."""
-        self._client, self._sign = client, sign
-        threads = client.nthreads()
-        self.processes, self.seats = len(threads), sum(threads.values())
+class Executor(Generic[State]):
+    """Runs tasks that share one state. This base class runs them on the calling thread."""
+
+    slots = 0  # how many tasks a cluster runs at once; 0 without a cluster
+
+    def __init__(self, state: State) -> None:
+        self.state = state
 
     def run(
-        self, work: Callable[..., Result], shared: PickledState, own: Any, stop: threading.Event
+        self,
+        work: Callable[[State, Task, threading.Event], Result],
+        task: Task,
+        stop: threading.Event,
     ) -> Result:
-        """Return `work(shared's content, own, its stop)`. If its worker dies, another does it."""
+        """Return `work(state, task, stop)`. It blocks, so call it from several threads."""
+        return work(self.state, task, stop)
+
+
+@contextmanager
+def open_executor(
+    state: State, host: Host, folder: Path, max_slots: int | None = None
+) -> Iterator[Executor[State]]:
+    """Yield an executor for the host's Dask scheduler, or a local one if it has none.
+
+    `folder` must be one that the workers can see, and that only this run writes to.
+    """
+    if not host.scheduler:
+        yield Executor(state)
+        return
+    for stale in folder.glob(f"{MARKER_PREFIX}*"):  # stops the tasks of a run that was killed
+        stale.unlink()
+    with _connect(host.scheduler) as client:
+        marker = folder / f"{MARKER_PREFIX}{uuid.uuid4().hex}"
+        marker.touch()
+        try:
+            _check_workers(client, marker, host.scheduler)
+            yield _DaskExecutor(state, client, marker, max_slots)
+        finally:
+            marker.unlink(missing_ok=True)
+
+
+class _DaskExecutor(Executor[State]):
+    """Runs tasks on Dask workers, which keep going only while the file `marker` exists."""
+
+    def __init__(self, state: State, client: Any, marker: Path, max_slots: int | None) -> None:
+        super().__init__(state)
+        self._client, self._marker = client, marker
+        threads_by_worker = client.nthreads()
+        threads = sum(threads_by_worker.values())
+        self.slots = min(threads, max_slots or threads)
+        self._pickled = PickledState.dump(state, min(len(threads_by_worker), self.slots))
+
+    def run(
+        self,
+        work: Callable[[State, Task, threading.Event], Result],
+        task: Task,
+        stop: threading.Event,
+    ) -> Result:
         from distributed import KilledWorker
 
-        done, own = threading.Event(), PickledState.of(own, 1)
-        future = self._client.submit(_on_a_worker, work, shared, own, self._sign, pure=False)
+        arguments = work, self._pickled, PickledState.dump(task), self._marker
+        future, done = (
+            self._client.submit(_run_on_worker, *arguments, pure=False),
+            threading.Event(),
+        )
         future.add_done_callback(lambda _: done.set())
         while not done.wait(POLL_SECONDS) and self._client.status == "running":
             if stop.is_set() or is_stop_requested():
                 raise CancelledError(CANCELLED)
         if future.status not in ("finished", "error"):
-            raise StoppedError(f"The Dask scheduler has gone. {GO_ON}")
+            raise StoppedError(f"The Dask scheduler has gone. {RESUME_HINT}")
         try:
             result: Result | PatchmillError | OSError = future.result()
-        except KilledWorker:
+        except KilledWorker:  # Dask has already tried the task on other workers
             raise StoppedError(
-                f"Several workers died on one piece of work, perhaps for want of memory. {GO_ON}"
+                f"Several workers died on one task, perhaps for lack of memory. {RESUME_HINT}"
             ) from None
         if isinstance(result, PatchmillError | OSError):
             raise result
         return result
 
 
-@contextmanager
-def joined(address: str, folder: Path) -> Iterator[Cluster]:
-    """`folder` is one that only this run writes to."""
-    for old in folder.glob(f"{SIGN_PREFIX}*"):  # which stops what a killed run left at work
-        old.unlink()
-    with _connected(address) as client:
-        (sign := folder / f"{SIGN_PREFIX}{uuid.uuid4().hex}").touch()
-        try:
-            _check_workers(client, sign, address)
-            yield Cluster(client, sign)
-        finally:
-            sign.unlink(missing_ok=True)
-
-
-def _connected(address: str) -> Any:
+def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
         raise RecipeError(
-            "A scheduler needs the Python package distributed: pip install distributed."
+            "A scheduler needs the Python package distributed. " + pip_remedy("distributed")
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
     try:
         return Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -87,44 +128,45 @@ def _connected(address: str) -> Any:
         ) from None
 
 
-def _check_workers(client: Any, sign: Path, address: str) -> None:
-    def look(path: str) -> tuple[str | None, bool]:  # it is sent whole, so needs no Patchmill
+def _check_workers(client: Any, marker: Path, address: str) -> None:
+    """Check that every worker has this version of Patchmill, and sees the output folder."""
+
+    def probe(path: str) -> tuple[str | None, bool]:  # pickled by value, so needs no Patchmill
         from importlib import import_module
 
         with suppress(ImportError):
             return import_module("patchmill.core.version").version(), Path(path).exists()
         return None, True
 
-    if not (found := client.run(look, str(sign))):
+    if not (workers := client.run(probe, str(marker))):
         raise RecipeError(f"The scheduler at {address} has no workers.")
-    if others := [name for name, (its, _) in found.items() if its != version()]:
-        raise RecipeError(f"Install Patchmill {version()} for the workers {join_names(others, 5)}.")
-    if blind := [name for name, (_, sees) in found.items() if not sees]:
+    if names := [name for name, (installed, _) in workers.items() if installed != version()]:
+        raise RecipeError(f"Install Patchmill {version()} for the workers {join_names(names, 5)}.")
+    if names := [name for name, (_, sees_marker) in workers.items() if not sees_marker]:
         raise RecipeError(
-            f"The workers {join_names(blind, 5)} do not see {sign.parent}. They need the inputs and "
-            "the output in a shared folder, under the same path."
+            f"The workers {join_names(names, 5)} do not see {marker.parent}. They need the inputs "
+            "and the output in a shared folder, under the same path."
         )
 
 
-def _on_a_worker(
-    work: Callable[..., Any], shared: PickledState, own: PickledState, sign: Path
+def _run_on_worker(
+    work: Callable[..., Any], state: PickledState, task: PickledState, marker: Path
 ) -> Any:
-    """An error of ours is returned, since Dask would log one that is raised."""
+    """Run one task. Our own errors are returned, since Dask would log one that is raised."""
     stop, done = threading.Event(), threading.Event()
 
-    def watch() -> None:
+    def watch_marker() -> None:
         while not done.wait(WATCH_SECONDS):
-            if not sign.exists():
+            if not marker.exists():
                 stop.set()
 
-    if not sign.exists():
+    if not marker.exists():
         return CancelledError(CANCELLED)
-    threading.Thread(target=watch, name="patchmill-watch", daemon=True).start()
+    threading.Thread(target=watch_marker, name="patchmill-watch", daemon=True).start()
     try:
-        with _unpacking:
-            content = unpacked(shared, sign.name)
+        shared = state.load_once(marker.name)
         with using_stop_event(stop):
-            return work(content, unpacked.__wrapped__(own), stop)
+            return work(shared, task.load(), stop)
     except (PatchmillError, OSError) as error:
         return error
     finally:

@@ -1,4 +1,4 @@
-"""What a run's jobs share, packed once for other processes."""
+"""Pickling the state of a run for Dask workers."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from typing import Any
 from ..host import Host, NetworkSettings
 from .threads import DaemonPool
 
-LOCK = type(threading.Lock())
+LOCK_TYPE = type(threading.Lock())
 POOL_THREADS = 32
+
+_load_lock = threading.Lock()
 
 
 @dataclass(frozen=True, repr=False)  # it can hold a login, and Dask logs a task's arguments
@@ -22,19 +24,27 @@ class PickledState:
     data: bytes
 
     @classmethod
-    def of(cls, content: Any, processes: int) -> PickledState:
-        """`processes` will unpack it, and each gets its share of a limited set of connections."""
-        _Packer(file := io.BytesIO(), processes).dump(content)
+    def dump(cls, state: Any, processes: int = 1) -> PickledState:
+        """Pickle `state` for a number of processes, which share its limit on connections."""
+        file = io.BytesIO()
+        _Pickler(file, processes).dump(state)
         return cls(file.getvalue())
+
+    def load(self) -> Any:
+        return pickle.loads(self.data)  # nosec B301 (pickled by this run)
+
+    def load_once(self, run_id: str) -> Any:
+        """Return this process's copy, which keeps its connections and tokens between tasks."""
+        with _load_lock:
+            return _load_cached(self, run_id)
 
 
 @lru_cache(maxsize=2)
-def unpacked(parcel: PickledState, _run: str = "") -> Any:
-    """A process keeps its copy, with its connections and tokens, from one job to the next."""
-    return pickle.loads(parcel.data)  # nosec B301 (packed by this run)
+def _load_cached(state: PickledState, _run_id: str) -> Any:
+    return state.load()
 
 
-class _FarHost(Host):
+class _WorkerHost(Host):
     def __init__(self, settings: NetworkSettings) -> None:
         self._settings = settings
 
@@ -42,15 +52,15 @@ class _FarHost(Host):
         return self._settings
 
 
-class _Packer(pickle.Pickler):
-    """What belongs to one process is made anew in the other."""
+class _Pickler(pickle.Pickler):
+    """A pickler that has the other process create its own locks, pools and host."""
 
     def __init__(self, file: io.BytesIO, processes: int) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._processes = processes
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, LOCK):
+        if isinstance(value, LOCK_TYPE):
             return threading.Lock, ()
         if isinstance(value, threading.Event):
             return threading.Event, ()
@@ -58,4 +68,6 @@ class _Packer(pickle.Pickler):
             return ThreadPoolExecutor, (POOL_THREADS, "patchmill")
         if isinstance(value, DaemonPool):
             return DaemonPool, (max(value.max_threads // self._processes, 1),)
-        return (_FarHost, (value.network(),)) if isinstance(value, Host) else NotImplemented
+        if isinstance(value, Host):
+            return _WorkerHost, (value.network(),)
+        return NotImplemented

@@ -1,4 +1,4 @@
-"""Running jobs on several threads."""
+"""Threads: a parallel map, a pool of daemon threads, and waits that can be cancelled."""
 
 import os
 import threading
@@ -13,16 +13,96 @@ from typing import Any, TypeVar
 
 from ..errors import CancelledError, RecipeError
 from ..host import CANCELLED, Host
+from .progress import Progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-MAX_WORKERS = 8  # beyond this the interpreter lock, not the cores, sets the pace
+MAX_WORKERS = 8  # beyond this the GIL limits the speed, not the cores
 JOBS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
-BATCH = 16
+BATCH_SIZE = 16
 
-_worker = threading.local()
+_thread_state = threading.local()
+
+
+def worker_count() -> int:
+    setting = os.environ.get("PATCHMILL_WORKERS")
+    if setting:
+        if not setting.isdecimal() or int(setting) < 1:
+            raise RecipeError(f"PATCHMILL_WORKERS must be a whole number from 1, not '{setting}'.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_WORKERS)
+
+
+def parallel_map(
+    work: Callable[[Job, threading.Event], Result],
+    jobs: Iterable[Job],
+    host: Host,
+    workers: int = 0,
+    *,
+    ordered: bool = True,
+    stop: threading.Event | None = None,
+) -> Generator[Result, None, None]:
+    """Yield `work(job, stop)` for each job, in order or as they finish.
+
+    `stop` is set if the caller stops early, and long work should then return. No thread outlives
+    the generator.
+    """
+    workers, stop, pending = workers or worker_count(), stop or threading.Event(), iter(jobs)
+    max_submitted = workers * JOBS_AHEAD_PER_WORKER if ordered else workers
+    futures: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(workers, "patchmill", setattr, (_thread_state, "stop", stop))
+    try:
+        while True:
+            for job in islice(pending, max_submitted - len(futures)):
+                futures.append(pool.submit(work, job, stop))
+            if not futures:
+                return
+            host.stop_if_cancelled()
+            awaited = [futures[0]] if ordered else futures
+            for future in wait(awaited, POLL_SECONDS, FIRST_COMPLETED).done:
+                futures.remove(future)
+                yield future.result()
+    except BaseException:
+        stop.set()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_with_progress(
+    work: Callable[[Job], Result],
+    items: Sequence[Job],
+    host: Host,
+    unit: str = "patches",
+    batch: int = BATCH_SIZE,
+) -> Iterator[Result]:
+    """Run `parallel_map` in batches and report progress. For work that takes milliseconds."""
+
+    def run_batch(first: int, stop: threading.Event) -> list[Result]:
+        return [work(item) for item in items[first : first + batch] if not stop.is_set()]
+
+    progress = Progress(host, len(items), unit)
+    for results in parallel_map(run_batch, range(0, len(items), batch), host):
+        progress.advance(len(results))
+        yield from results
+
+
+def is_stop_requested() -> bool:
+    """Return whether this thread works for a run whose results are no longer wanted."""
+    return hasattr(_thread_state, "stop") and bool(_thread_state.stop.is_set())
+
+
+@contextmanager
+def using_stop_event(stop: threading.Event) -> Iterator[None]:
+    """Make `is_stop_requested` follow `stop` on a thread that is not ours, such as Dask's."""
+    _thread_state.stop = stop
+    try:
+        yield
+    finally:
+        del _thread_state.stop
 
 
 class Waiter:
@@ -30,18 +110,18 @@ class Waiter:
 
     def __init__(self, host: Host) -> None:
         self.stop = threading.Event()
-        self._host, self._owner = host, threading.get_ident()
+        self._host, self._host_thread = host, threading.get_ident()
 
     def stop_if_cancelled(self) -> None:
-        if threading.get_ident() == self._owner and self._host.is_cancelled():
+        if threading.get_ident() == self._host_thread and self._host.is_cancelled():
             self.stop.set()
         if self.stop.is_set() or is_stop_requested():
             raise CancelledError(CANCELLED)
 
     def sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self.stop.wait(min(left, POLL_SECONDS))
+        while (remaining := end - time.monotonic()) > 0:
+            self.stop.wait(min(remaining, POLL_SECONDS))
             self.stop_if_cancelled()
 
     def wait_for(self, future: Future[Result]) -> Result:
@@ -51,152 +131,53 @@ class Waiter:
 
 
 class DaemonPool:
-    """Threads that can be left behind, since one that waits on a socket cannot be interrupted."""
+    """A thread pool that is never joined, for work that cannot be interrupted, such as a socket.
+
+    Its threads end when they are idle, so it needs no shutdown.
+    """
 
     def __init__(self, max_threads: int) -> None:
         self.max_threads, self._lock = max_threads, threading.Lock()
         self._threads = self._unfinished = 0
-        # Not a SimpleQueue: with several takers, its `get` can outlast its timeout for ever.
-        self._waiting: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
+        # Not a SimpleQueue: with several consumers, its `get` can block past its timeout for ever.
+        self._queue: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
 
     def submit(self, work: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
         with self._lock:
-            self._waiting.put((future, work))
+            self._queue.put((future, work))
             self._unfinished += 1
-            if self._threads < min(
-                self._unfinished, self.max_threads
-            ):  # each keeps memory of its own
+            # No more threads than needed, since each holds on to memory of its own.
+            if self._threads < min(self._unfinished, self.max_threads):
                 self._threads += 1
-                threading.Thread(target=self._serve, name="patchmill-errand", daemon=True).start()
+                threading.Thread(target=self._run, name="patchmill-daemon", daemon=True).start()
         return future
 
-    def _serve(self) -> None:
-        _worker.is_errand = True
+    def _run(self) -> None:
+        _thread_state.is_daemon = True
         while True:
             try:
-                future, work = self._waiting.get(timeout=IDLE_SECONDS)
+                future, work = self._queue.get(timeout=IDLE_SECONDS)
             except Empty:
                 with self._lock:
-                    if self._waiting.empty():
+                    if self._queue.empty():
                         self._threads -= 1
                         return
             else:
                 run_into_future(future, work)
-                del future, work  # they can hold QGIS's objects, which must not outlive QGIS
+                del future, work  # they can hold QGIS objects, which must not outlive QGIS
                 with self._lock:
                     self._unfinished -= 1
 
 
+def is_daemon_thread() -> bool:
+    """Return whether this thread belongs to a DaemonPool."""
+    return hasattr(_thread_state, "is_daemon")
+
+
 def run_into_future(future: Future[Result], work: Callable[[], Result]) -> None:
+    """Call `work`, and give its result or its exception to `future`."""
     try:
         future.set_result(work())
     except BaseException as error:  # noqa: BLE001 (raised again by whoever waits)
         future.set_exception(error)
-
-
-def run_in_background(work: Callable[[], Result]) -> Future[Result]:
-    """Start short work that needs no interpreter lock, such as hashing, on a thread of its own."""
-    future: Future[Result] = Future()
-    threading.Thread(target=run_into_future, args=(future, work), name="patchmill-aside").start()
-    return future
-
-
-def is_daemon_thread() -> bool:
-    return hasattr(_worker, "is_errand")
-
-
-def worker_count() -> int:
-    chosen = os.environ.get("PATCHMILL_WORKERS")
-    if chosen:
-        if not chosen.isdecimal() or int(chosen) < 1:
-            raise RecipeError(f"PATCHMILL_WORKERS must be a whole number from 1, not '{chosen}'.")
-        return int(chosen)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_WORKERS)
-
-
-def is_stop_requested() -> bool:
-    """Say whether this thread works for a run whose results are no longer wanted."""
-    return hasattr(_worker, "stop") and bool(_worker.stop.is_set())
-
-
-@contextmanager
-def using_stop_event(stop: threading.Event) -> Iterator[None]:
-    """For a thread that is not ours, such as a Dask worker's."""
-    _worker.stop = stop
-    try:
-        yield
-    finally:
-        del _worker.stop
-
-
-def map_with_progress(
-    work: Callable[[Job], Result],
-    items: Sequence[Job],
-    host: Host,
-    unit: str = "patches",
-    batch: int = BATCH,
-) -> Iterator[Result]:
-    """Yield `work(item)` for each item, in order and with progress. For work of milliseconds."""
-
-    def run(first: int, stop: threading.Event) -> list[Result]:
-        return [work(item) for item in items[first : first + batch] if not stop.is_set()]
-
-    started, done = time.monotonic(), 0
-    for results in parallel_map(run, range(0, len(items), batch), host):
-        done += len(results)
-        seconds_left = (time.monotonic() - started) / done * (len(items) - done)
-        host.progress(done, len(items), seconds_left, unit)
-        yield from results
-
-
-def parallel_map(
-    work: Callable[[Job, threading.Event], Result],
-    jobs: Iterable[Job],
-    host: Host,
-    workers: int = 0,
-) -> Generator[Result, None, None]:
-    """Yield `work(job, stop)` for each job. No thread outlives the generator.
-
-    `stop` is set once the results are no longer wanted; long work should then return early.
-    """
-    workers, stop, waiting = workers or worker_count(), threading.Event(), iter(jobs)
-    running: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, "patchmill", setattr, (_worker, "stop", stop))
-    try:
-        while True:
-            room = workers * JOBS_AHEAD_PER_WORKER - len(running)
-            running.extend(pool.submit(work, job, stop) for job in islice(waiting, room))
-            if not running:
-                return
-            host.stop_if_cancelled()
-            if wait([running[0]], POLL_SECONDS).done:
-                yield running.popleft().result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def as_finished(
-    work: Callable[[Job], Result],
-    jobs: Iterable[Job],
-    host: Host,
-    workers: int,
-    stop: threading.Event,
-) -> Generator[Result, None, None]:
-    """Yield `work(job)` for each job as it ends. `stop` is set if the rest is given up."""
-    waiting = iter(jobs)
-    running: set[Future[Result]] = set()
-    with ThreadPoolExecutor(workers, thread_name_prefix="patchmill") as pool:
-        try:
-            while True:
-                running |= {pool.submit(work, j) for j in islice(waiting, workers - len(running))}
-                if not running:
-                    return
-                host.stop_if_cancelled()
-                done, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
-                yield from (future.result() for future in done)
-        except BaseException:
-            stop.set()
-            raise

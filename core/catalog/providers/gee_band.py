@@ -7,8 +7,9 @@ import numpy as np
 from ... import crs
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
-from ...net.client import HttpResponse, TransientError
+from ...net.client import HttpResponse
 from ...net.earth_engine.session import EarthEngineSession
+from ...net.retry import TransientError
 from ...raster.source import Pixels, Profile, Source
 from ..scene import Scene
 from .gee_items import SCHEME

@@ -10,9 +10,9 @@ from typing import Any
 
 from ... import files
 from ...errors import ServiceError, StoppedError
-from ...net import client
 from ...net.cache import cache_folder
-from ...net.client import HttpRequest, TransientError
+from ...net.client import HttpRequest, is_web_page
+from ...net.retry import RetryPolicy, TransientError, retry
 from ...parallel.threads import POLL_SECONDS
 from ..stac import PARSE_ERRORS
 from .base import Provider
@@ -67,14 +67,7 @@ class M2mClient:
         raise ServiceError("the USGS is still preparing the files")
 
     def _ask(self, endpoint: str, body: dict[str, Any]) -> Any:
-        waits = iter(client.RETRY_WAITS * 2)
-        while True:
-            try:
-                return self._once(endpoint, body)
-            except TransientError:
-                if (seconds := next(waits, None)) is None:
-                    raise
-                self._client.sleep(seconds)
+        return retry(lambda: self._once(endpoint, body), self._client, RetryPolicy(rounds=2))
 
     def _once(self, endpoint: str, body: dict[str, Any]) -> Any:
         if time.monotonic() >= self._renew_at:
@@ -87,7 +80,7 @@ class M2mClient:
         with self._account_lock():
             call = HttpRequest(f"{self._root}/{endpoint}", "POST", headers, body)
             reply = self._client.send(call, accept=(400, 401, 403, 404, 500))
-        if client.is_web_page(reply.body):
+        if is_web_page(reply.body):
             raise TransientError(
                 f"{call.url} sent a web page; the service may be under maintenance"
             )

@@ -14,7 +14,8 @@ from ...errors import InputError, ServiceError
 from ...grid import Bounds
 from ...host import Host
 from ...net.cache import DEFAULT_LIFETIME, OSM, DiskCache
-from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
+from ...net.client import Client, HttpRequest, HttpResponse, ResponseTooLargeError, is_web_page
+from ...net.retry import TransientError
 from ...net.urls import basic_auth_header
 from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 
@@ -69,7 +70,8 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
         with closing(Client(host, 1)) as client:
             body = client.send(call, check=take).body
     except ServiceError as error:
-        advice = f"{ASK_FOR_LESS}." if "sent over" in str(error) else ADVICE.get(error.status or 0)
+        is_too_large = isinstance(error, ResponseTooLargeError)
+        advice = f"{ASK_FOR_LESS}." if is_too_large else ADVICE.get(error.status or 0)
         message = f"No labels came from OpenStreetMap: {error}. {advice or ''}"
         raise ServiceError(message.strip(), error.status) from None
     shelf.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)

@@ -1,4 +1,4 @@
-"""Blocks of remote files, fetched side by side and shared by the threads of a job."""
+"""Blocks of remote rasters, fetched in parallel and cached for the threads of one job."""
 
 from __future__ import annotations
 
@@ -15,72 +15,97 @@ from ...net.urls import parse_url
 from ...parallel.threads import DaemonPool
 from ..storage import Storage
 
+# These import requests, which is slow, so they are imported only when a file is remote.
 if TYPE_CHECKING:
     from ...net.client import Client
+    from ...net.location import Location
+    from ...net.remote_file import ByteRange, RemoteFile
+    from .storage import RemoteStorage
 
 CONNECTIONS = 8
-KEPT_BYTES = 128 << 20  # neighbouring reads share the blocks along their edges
+CACHE_BYTES = 128 << 20  # neighbouring reads share the blocks along their edges
 
 Key = TypeVar("Key", bound=Hashable)
 Block = TypeVar("Block")
 
 
-class _Kept(NamedTuple):
+class _CachedBlock(NamedTuple):
     batch: Future[Sequence[Any]]
-    place: int
+    position: int  # in the batch
     size: int
 
 
 class Downloads:
+    """One job's HTTP client, and its cache of the blocks that were used last."""
+
     def __init__(self, host: Host) -> None:
-        self._host, self.room = host, KEPT_BYTES
+        self._host, self._free_bytes = host, CACHE_BYTES
         self._pool = DaemonPool(CONNECTIONS)
         self._lock = threading.Lock()
-        self._kept: OrderedDict[Hashable, _Kept] = OrderedDict()
+        self._cache: OrderedDict[Hashable, _CachedBlock] = OrderedDict()
         self._failure: PatchmillError | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": OrderedDict(), "room": KEPT_BYTES}
+        return vars(self) | {"_cache": OrderedDict(), "_free_bytes": CACHE_BYTES}
 
     @cached_property
     def client(self) -> Client:
-        """Made on first use, since local files need no network, whose imports are slow."""
         from ...net.client import Client
 
         return Client(self._host, CONNECTIONS)
 
     def open_storage(self, path: str) -> Storage:
-        if not (address := parse_url(path)):
+        """Return the storage for a local path or a URL."""
+        if not (url := parse_url(path)):
             return Storage(path)
-        from ...net.link import RemoteAddress
+        from ...net.location import RemoteAddress
+
+        return self.open_remote(RemoteAddress(url, self.client))
+
+    def open_remote(self, location: Location) -> RemoteStorage:
+        from ...net.remote_file import RemoteFile
         from .storage import RemoteStorage
 
-        return RemoteStorage(RemoteAddress(address, self.client), self)
+        file = RemoteFile(location)
+        return RemoteStorage(file, partial(self._read_ranges, file))
 
-    def blocks(
+    def enlarge_cache(self, size: int) -> None:
+        self._free_bytes += size
+
+    def get_blocks(
         self,
         owner: object,
         sizes: Mapping[Key, int],
         load: Callable[[Sequence[Key]], Sequence[Block]],
-        batches: Callable[[list[Key]], Iterable[Sequence[Key]]] = zip,
+        group: Callable[[list[Key]], Iterable[Sequence[Key]]] = zip,
     ) -> list[Block]:
-        """Return a block for each key of `sizes`, loading the lacking ones singly or in batches."""
+        """Return a block for each key of `sizes`, from the cache or else from `load`.
+
+        `group` splits the missing keys into the batches for `load`; by default, one key each.
+        """
         with self._lock:
-            for batch in batches([key for key in sizes if (owner, key) not in self._kept]):
+            for batch in group([key for key in sizes if (owner, key) not in self._cache]):
                 future = self._pool.submit(partial(load, batch))
-                for place, key in enumerate(batch):
-                    self._kept[owner, key] = _Kept(future, place, sizes[key])
-                    self.room -= sizes[key]
-            wanted = [self._kept[owner, key] for key in sizes]
+                for position, key in enumerate(batch):
+                    self._cache[owner, key] = _CachedBlock(future, position, sizes[key])
+                    self._free_bytes -= sizes[key]
+            wanted = [self._cache[owner, key] for key in sizes]
             for key in sizes:
-                self._kept.move_to_end((owner, key))
-            while self.room < 0:
-                self.room += self._kept.popitem(last=False)[1].size
+                self._cache.move_to_end((owner, key))
+            while self._free_bytes < 0:
+                self._free_bytes += self._cache.popitem(last=False)[1].size
         try:
-            return [self.client.wait_for(batch)[place] for batch, place, _ in wanted]
+            return [self.client.wait_for(block.batch)[block.position] for block in wanted]
         except PatchmillError as error:
-            # The run ends here, so no thread should go on waiting, and each should give the cause.
+            # The run ends here. Stop the other threads' waits, and have them raise the same cause.
             if not isinstance(error, CancelledError):
                 self._failure = self._failure or error
             self.client.stop.set()
             raise self._failure or error from None
+
+    def _read_ranges(self, file: RemoteFile, ranges: Sequence[ByteRange]) -> dict[ByteRange, bytes]:
+        from ...net.remote_file import group_ranges
+
+        sizes = {block: block[1] for block in ranges}
+        blocks = self.get_blocks(file, sizes, file.read_group, group_ranges)
+        return dict(zip(sizes, blocks, strict=True))

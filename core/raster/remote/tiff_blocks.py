@@ -1,7 +1,8 @@
-"""Where a TIFF's strips or tiles lie in its file, and a stand-in file that holds some of them."""
+"""The byte ranges of a TIFF's tiles or strips, and a sparse file that holds some of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 from rasterio.io import MemoryFile
@@ -9,14 +10,13 @@ from rasterio.io import MemoryFile
 from ...formats import tiff_tags as tags
 from ...formats.tiff_tags import Tags
 from ...grid import Array, Window
+from ...net.remote_file import ByteRange
 
-ByteRange = tuple[int, int]  # a first byte, and a size
-LARGEST_GAP, LARGEST_READ = 16_384, 8_000_000
-OVERVIEW_OR_MASK = 1 | 4
+OVERVIEW_OR_MASK = 1 | 4  # bits of the NewSubfileType tag
 
 
 class BlockIndex:
-    """The blocks of one image: the full one, an overview or a mask."""
+    """The blocks of one TIFF directory: the full-size image, an overview or a mask."""
 
     def __init__(self, image: Tags) -> None:
         def number(tag: int) -> int:
@@ -24,71 +24,76 @@ class BlockIndex:
 
         self.shape = height, width = number(tags.HEIGHT), number(tags.WIDTH)
         if tags.TILE_WIDTH in image:
-            self._block = number(tags.TILE_HEIGHT), number(tags.TILE_WIDTH)
-            listed = image[tags.TILE_OFFSETS], image[tags.TILE_BYTE_COUNTS]
+            self._block_shape = number(tags.TILE_HEIGHT), number(tags.TILE_WIDTH)
+            offsets, sizes = image[tags.TILE_OFFSETS], image[tags.TILE_BYTE_COUNTS]
         else:
-            self._block = number(tags.STRIP_ROWS) if tags.STRIP_ROWS in image else height, width
-            listed = image[tags.STRIP_OFFSETS], image[tags.STRIP_BYTE_COUNTS]
-        counts = -(-height // self._block[0]), -(-width // self._block[1])
-        self.spans: Array = np.column_stack([tag.numbers for tag in listed]).reshape(-1, *counts, 2)
+            strip_rows = number(tags.STRIP_ROWS) if tags.STRIP_ROWS in image else height
+            self._block_shape = strip_rows, width
+            offsets, sizes = image[tags.STRIP_OFFSETS], image[tags.STRIP_BYTE_COUNTS]
+        rows, cols = -(-height // self._block_shape[0]), -(-width // self._block_shape[1])
+        # Indexed by plane, block row and block column.
+        self._ranges = np.column_stack([offsets.numbers, sizes.numbers]).reshape(-1, rows, cols, 2)
 
-    def under(self, window: Window, bands: Sequence[int]) -> list[ByteRange]:
-        """`bands` count from 1, and matter where each is stored apart."""
-        (height, width), spans = self._block, self.spans
-        spans = spans[
+    @property
+    def block_sizes(self) -> Array:
+        return self._ranges[..., 1]
+
+    def ranges_under(self, window: Window, bands: Sequence[int] = ()) -> list[ByteRange]:
+        """Return the ranges of the blocks that a window touches, without sparse blocks.
+
+        `bands` count from 1, and matter only if each band has a plane of its own.
+        """
+        height, width = self._block_shape
+        ranges = self._ranges[
             :,
             window.row // height : -(-window.bottom // height),
             window.col // width : -(-window.right // width),
         ]
-        if bands and len(spans) > 1:
-            spans = spans[np.array(bands) - 1]
-        return [(start, size) for start, size in spans.reshape(-1, 2).tolist() if size]
+        if bands and len(ranges) > 1:
+            ranges = ranges[np.array(bands) - 1]
+        return [(start, size) for start, size in ranges.reshape(-1, 2).tolist() if size]
 
 
-def first_page(directories: Iterator[Tags]) -> list[BlockIndex]:
-    """Return the first image, with the overviews and masks."""
+def index_first_image(directories: Iterable[Tags]) -> list[BlockIndex]:
+    """Index a TIFF's first image, and then its overviews and masks."""
     first, *others = directories
-    kinds = (
-        int(image.get(tags.SUBFILE_TYPE, tags.Tag.from_number(0)).numbers[0]) for image in others
-    )
-    further = (image for image, kind in zip(others, kinds, strict=True) if kind & OVERVIEW_OR_MASK)
-    return [BlockIndex(image) for image in (first, *further)]
+    return [BlockIndex(image) for image in (first, *filter(_is_overview_or_mask, others))]
 
 
-def neighbours(spans: list[ByteRange]) -> Iterator[list[ByteRange]]:
-    """Group spans that lie close enough in the file for one request."""
-    group: list[ByteRange] = []
-    for span in sorted(spans):
-        if group and (
-            span[0] - sum(group[-1]) > LARGEST_GAP or sum(span) - group[0][0] > LARGEST_READ
-        ):
-            yield group
-            group = []
-        group.append(span)
-    if group:
-        yield group
+def _is_overview_or_mask(image: Tags) -> bool:
+    subfile_type = image.get(tags.SUBFILE_TYPE)
+    return subfile_type is not None and bool(subfile_type.numbers[0] & OVERVIEW_OR_MASK)
+
+
+@dataclass
+class _Region:
+    file_offset: int
+    memory_offset: int
+    size: int
 
 
 @contextmanager
-def sparse_file(size: int, pieces: Mapping[ByteRange, bytes]) -> Iterator[str]:
-    """Yield GDAL's name for a file of `size` bytes that holds only these pieces."""
-    runs: list[list[int]] = []  # a first byte in the file, that in the memory, and a size
-    parts, end, held = [], 0, 0
-    for (start, _), piece in sorted(pieces.items()):
-        if fresh := piece[max(end - start, 0) :]:
-            if start > end or not runs:
-                runs.append([start, held, 0])
-            parts.append(fresh)
-            runs[-1][2] += len(fresh)
-            end, held = start + len(piece), held + len(fresh)
-    runs.append([0, held, size])  # so that any other byte fails to be read, and is not 0
-    with ExitStack() as stack:
-        memory = stack.enter_context(MemoryFile(b"".join(parts), ext=".bin"))
-        regions = "".join(
+def sparse_file(size: int, pieces: Iterable[tuple[int, bytes]]) -> Iterator[str]:
+    """Yield a /vsisparse/ path to a file of `size` bytes with only these `(offset, data)`."""
+    regions: list[_Region] = []
+    parts, file_end, memory_end = [], 0, 0
+    for offset, piece in sorted(pieces):
+        if part := piece[max(file_end - offset, 0) :]:  # pieces can overlap
+            if offset > file_end or not regions:
+                regions.append(_Region(offset, memory_end, 0))
+            parts.append(part)
+            regions[-1].size += len(part)
+            file_end, memory_end = offset + len(piece), memory_end + len(part)
+    # This region points past the memory's end, so that reading any other byte fails, and is not 0.
+    regions.append(_Region(0, memory_end, size))
+    with MemoryFile(b"".join(parts), ext=".bin") as memory:
+        elements = "".join(
             f"<SubfileRegion><Filename>{memory.name}</Filename>"
-            f"<DestinationOffset>{start}</DestinationOffset><SourceOffset>{at}</SourceOffset>"
-            f"<RegionLength>{length}</RegionLength></SubfileRegion>"
-            for start, at, length in runs
+            f"<DestinationOffset>{region.file_offset}</DestinationOffset>"
+            f"<SourceOffset>{region.memory_offset}</SourceOffset>"
+            f"<RegionLength>{region.size}</RegionLength></SubfileRegion>"
+            for region in regions
         )
-        text = f"<VSISparseFile><Length>{size}</Length>{regions}</VSISparseFile>"
-        yield f"/vsisparse/{stack.enter_context(MemoryFile(text.encode(), ext='.xml')).name}"
+        xml = f"<VSISparseFile><Length>{size}</Length>{elements}</VSISparseFile>"
+        with MemoryFile(xml.encode(), ext=".xml") as description:
+            yield f"/vsisparse/{description.name}"

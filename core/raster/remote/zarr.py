@@ -1,6 +1,6 @@
 """Arrays of a Zarr version 2 store, in a folder or on a server.
 
-The zarr package would bring its own HTTP, which can be neither cancelled nor given QGIS's proxy.
+The zarr package is not used, because its HTTP can be neither cancelled nor given QGIS's proxy.
 """
 
 import json
@@ -14,152 +14,160 @@ import numpy as np
 
 from ...errors import InputError, join_names
 from ...grid import Array
-from ...net import ranges
-from ...net.client import HttpResponse, TransientError
-from ...net.link import RemoteAddress
+from ...net.client import HttpResponse
+from ...net.location import RemoteAddress, replaced_imagery_error
+from ...net.remote_file import FileVersion, reject_web_page
+from ...net.retry import TransientError
 from ...remedies import pip_remedy
 from .downloads import Downloads
 
-CONSOLIDATED, GROUP, ABSENT = ".zmetadata", ".zgroup", 404
-# A store names its own codecs, and some others, such as pickle, would run its code.
-CODECS = {"blosc", "zstd", "zlib", "gzip", "lz4", "bz2", "lzma", "delta", "shuffle"}
+CONSOLIDATED, GROUP = ".zmetadata", ".zgroup"
+NOT_FOUND = 404
+# A store names its own codecs, and some, such as pickle, would run code from it.
+SAFE_CODECS = {"blosc", "zstd", "zlib", "gzip", "lz4", "bz2", "lzma", "delta", "shuffle"}
 MAX_CHUNK_BYTES = 1 << 30
 
 
 class ZarrStore:
-    def __init__(self, place: RemoteAddress | Path, downloads: Downloads) -> None:
-        self._place, self.downloads, self.name = place, downloads, place.name
-        self.title = place.title if isinstance(place, RemoteAddress) else str(place)
-        self._listed: dict[str, Any] | None = None
-        self._listed = (self.read_json(CONSOLIDATED) or {}).get("metadata")
-        self._marker = CONSOLIDATED if self._listed else GROUP
+    def __init__(self, root: RemoteAddress | Path, downloads: Downloads) -> None:
+        self._root, self.downloads, self.name = root, downloads, root.name
+        self.title = root.title if isinstance(root, RemoteAddress) else str(root)
+        self._consolidated = (self._load_json(CONSOLIDATED) or {}).get("metadata")
+        self._version_key = CONSOLIDATED if self._consolidated else GROUP
         if self.read_json(GROUP) is None:
-            is_newer = self.read_json("zarr.json") is not None
+            if self.read_json("zarr.json") is not None:
+                raise InputError(f"{self.title} is Zarr version 3, and only version 2 can be read.")
             raise InputError(
-                f"{self.title} is Zarr version 3, and only version 2 can be read."
-                if is_newer
-                else f"There is no Zarr store at {self.title}. Give the product's .zarr folder, "
+                f"There is no Zarr store at {self.title}. Give the product's .zarr folder, "
                 "and unpack a zipped one first."
             )
-        self.version = self._version_now()
+        self.version = self._current_version()
 
     def read_json(self, key: str) -> dict[str, Any] | None:
-        if self._listed:
-            return self._listed.get(key)
-        data = self._bytes(key, is_text=True)
+        """Return a metadata document, or None if the store has none under `key`."""
+        return self._consolidated.get(key) if self._consolidated else self._load_json(key)
+
+    def read_chunk(self, key: str) -> bytes | None:
+        """Return a chunk's bytes, or None for an empty chunk."""
+        data = self._read_bytes(key)
+        # A store omits its empty chunks, but chunks also vanish while it is being replaced.
+        if self._current_version() != self.version:
+            raise replaced_imagery_error(self.title)
+        return data
+
+    def local_files(self, path: str) -> list[Path]:
+        """Return the files under a path of the store, or none if it is on a server."""
+        if isinstance(self._root, RemoteAddress):
+            return []
+        found = (file for file in (self._root / path).rglob("*") if file.is_file())
+        return sorted(file for file in found if not file.name.startswith(("._", ".DS_")))
+
+    def _load_json(self, key: str) -> dict[str, Any] | None:
+        data = self._read_bytes(key, is_text=True)
         try:
             return None if data is None else dict(json.loads(data))
         except (ValueError, TypeError):
             raise InputError(f"{self.title}/{key} is damaged: it is not JSON.") from None
 
-    def read_chunk(self, key: str) -> bytes | None:
-        """A store leaves out its empty chunks, and so does one that is being taken away."""
-        data = self._bytes(key)
-        if self._version_now() != self.version:
-            raise ranges.replaced_error(self.title)
-        return data
+    def _read_bytes(self, key: str, *, is_text: bool = False) -> bytes | None:
+        def check(response: HttpResponse) -> None:
+            # Raw pixels can start with "<", so a chunk needs more to count as a web page.
+            is_html = response.body[:20].lstrip().lower().startswith((b"<!doc", b"<html"))
+            if is_text or is_html:
+                reject_web_page(response.body, f"{self.title}/{key}")
+            if not response.body:
+                raise TransientError(f"{self.title}/{key} is empty")
 
-    def _bytes(self, key: str, *, is_text: bool = False) -> bytes | None:
-        if isinstance(self._place, RemoteAddress):
-
-            def check(reply: HttpResponse) -> None:
-                # Raw pixels can start like a web page.
-                if is_text or reply.body[:20].lstrip().lower().startswith((b"<!doc", b"<html")):
-                    ranges.reject_web_page(reply.body, f"{self.title}/{key}")
-                if not reply.body:
-                    raise TransientError(f"{self.title}/{key} is empty")
-
-            reply = self._place.get(key, accept=[ABSENT], check=check)
-            return None if reply.status == ABSENT else reply.body
+        if isinstance(self._root, RemoteAddress):
+            response = self._root.get(key, accept=[NOT_FOUND], check=check)
+            return None if response.status == NOT_FOUND else response.body
         try:
-            return (self._place / key).read_bytes()
+            return (self._root / key).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise InputError(f"Cannot read {self.title}/{key}: {error.strerror}.") from error
 
-    def local_files(self, path: str) -> list[Path]:
-        """Return the files under a path of the store; none, if that is on a server."""
-        if isinstance(self._place, RemoteAddress):
-            return []
-        found = (file for file in (self._place / path).rglob("*") if file.is_file())
-        return sorted(file for file in found if not file.name.startswith(("._", ".DS_")))
-
-    def _version_now(self) -> object:
-        if isinstance(self._place, RemoteAddress):
-            reply = self._place.get(self._marker, span=(0, 1), accept=[ABSENT])
-            return None if reply.status == ABSENT else ranges.version_of(reply)
-        marker = self._place / self._marker
-        return marker.stat().st_mtime_ns if marker.exists() else None
+    def _current_version(self) -> object:
+        if isinstance(self._root, RemoteAddress):
+            response = self._root.get(self._version_key, byte_range=(0, 1), accept=[NOT_FOUND])
+            # A plain tuple, since its repr can reach a fingerprint.
+            is_absent = response.status == NOT_FOUND
+            return None if is_absent else tuple(FileVersion.from_response(response))
+        path = self._root / self._version_key
+        return path.stat().st_mtime_ns if path.exists() else None
 
 
 class ZarrArray:
     def __init__(self, store: ZarrStore, path: str) -> None:
         self._store, self._path = store, path
         self.attributes = store.read_json(f"{path}/.zattrs") or {}
-        about = store.read_json(f"{path}/.zarray") or {}
+        meta = store.read_json(f"{path}/.zarray") or {}
         try:
-            self.shape, self.chunks = (tuple(map(int, about[key])) for key in ("shape", "chunks"))
-            self.dtype, self._order = np.dtype(about["dtype"]), about["order"]
-            self._separator = about.get("dimension_separator") or "."
-            self._fill = math.nan if about["fill_value"] is None else float(about["fill_value"])
-            steps = [about["compressor"], *reversed(about.get("filters") or ())]
-            self._codecs = [_codec(step, store.title) for step in steps if step]
+            self.shape, self.chunks = (tuple(map(int, meta[key])) for key in ("shape", "chunks"))
+            self.dtype, self._order = np.dtype(meta["dtype"]), meta["order"]
+            self._separator = meta.get("dimension_separator") or "."
+            self._fill = math.nan if meta["fill_value"] is None else float(meta["fill_value"])
+            configs = [meta["compressor"], *reversed(meta.get("filters") or ())]
+            self._codecs = [_get_codec(config, store.title) for config in configs if config]
             self.chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
-            is_sound = self.dtype.kind in "iuf" and 0 < self.chunk_bytes <= MAX_CHUNK_BYTES
+            is_valid = self.dtype.kind in "iuf" and 0 < self.chunk_bytes <= MAX_CHUNK_BYTES
         except (KeyError, TypeError, ValueError):
-            is_sound = False
-        if not is_sound:
+            is_valid = False
+        if not is_valid:
             raise InputError(f"{store.title}/{path} is missing, or is no array of numbers.")
 
     def local_files(self) -> list[Path]:
         return self._store.local_files(self._path)
 
-    def read(self, *wanted: slice) -> Array:
+    def read(self, *slices: slice) -> Array:
         """Return scaled values in float64, with NaN for the fill value and for absent chunks."""
-        values = np.full([part.stop - part.start for part in wanted], np.nan)
-        axes = [_chunks_along(part, side) for part, side in zip(wanted, self.chunks, strict=True)]
+        values = np.full([part.stop - part.start for part in slices], np.nan)
+        axes = [_chunks_along(part, side) for part, side in zip(slices, self.chunks, strict=True)]
         sizes = dict.fromkeys(product(*axes), self.chunk_bytes)
-        for index, chunk in zip(
-            sizes, self._store.downloads.blocks(self, sizes, self._decoded), strict=True
-        ):
+        chunks = self._store.downloads.get_blocks(self, sizes, self._load_chunks)
+        for index, chunk in zip(sizes, chunks, strict=True):
             if chunk is not None:
-                inside, there = zip(*(a[n] for a, n in zip(axes, index, strict=True)), strict=True)
-                values[there] = chunk[inside]
+                overlaps = (axis[number] for axis, number in zip(axes, index, strict=True))
+                in_chunk, in_result = zip(*overlaps, strict=True)
+                values[in_result] = chunk[in_chunk]
         values[values == self._fill] = np.nan
         values *= self.attributes.get("scale_factor", 1)
         values += self.attributes.get("add_offset", 0)
         return values
 
-    def _decoded(self, indices: Sequence[tuple[int, ...]]) -> list[Array | None]:
-        key = f"{self._path}/{self._separator.join(map(str, indices[0]))}"
+    def _load_chunks(self, indices: Sequence[tuple[int, ...]]) -> list[Array | None]:
+        return list(map(self._load_chunk, indices))
+
+    def _load_chunk(self, index: tuple[int, ...]) -> Array | None:
+        key = f"{self._path}/{self._separator.join(map(str, index))}"
         if (data := self._store.read_chunk(key)) is None:
-            return [None]
+            return None
         try:
             for codec in self._codecs:
-                # Blosc trusts its header, and would read past the end of a chunk that is cut short.
+                # Blosc trusts its header, and would read past the end of a truncated chunk.
                 if codec.codec_id == "blosc" and int.from_bytes(data[12:16], "little") != len(data):
                     raise ValueError(key)
                 data = bytes(codec.decode(data))
-            return [np.frombuffer(data, self.dtype).reshape(self.chunks, order=self._order)]
+            return np.frombuffer(data, self.dtype).reshape(self.chunks, order=self._order)
         except Exception:  # noqa: BLE001 (each codec has errors of its own)
             raise InputError(f"{self._store.title}/{key} is damaged or cut short.") from None
 
 
 def _chunks_along(part: slice, side: int) -> dict[int, tuple[slice, slice]]:
-    """Return by number the chunks under a slice: the part of each, and its place in the slice."""
-    found = {}
+    """Map each chunk number under a slice to their overlap: in the chunk, and in the slice."""
+    overlaps = {}
     for start in range(part.start // side * side, part.stop, side):
         low, high = max(start, part.start), min(start + side, part.stop)
-        there = slice(low - part.start, high - part.start)
-        found[start // side] = slice(low - start, high - start), there
-    return found
+        in_slice = slice(low - part.start, high - part.start)
+        overlaps[start // side] = slice(low - start, high - start), in_slice
+    return overlaps
 
 
-def _codec(step: dict[str, Any], title: str) -> Any:
-    if step["id"] not in CODECS:
+def _get_codec(config: dict[str, Any], title: str) -> Any:
+    if config["id"] not in SAFE_CODECS:
         raise InputError(
-            f"{title} needs the codec {step['id']}. Only {join_names(sorted(CODECS))} work."
+            f"{title} needs the codec {config['id']}. Only {join_names(sorted(SAFE_CODECS))} work."
         )
     try:
         import numcodecs
@@ -167,4 +175,4 @@ def _codec(step: dict[str, Any], title: str) -> Any:
         raise InputError(
             "Reading Zarr needs the Python package numcodecs. " + pip_remedy("numcodecs")
         ) from None
-    return numcodecs.get_codec(dict(step))
+    return numcodecs.get_codec(dict(config))

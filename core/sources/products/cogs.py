@@ -21,7 +21,7 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     setting_of |= dict.fromkeys(settings.bands, "bands")
     addresses = {asset: result.address(asset, setting) for asset, setting in setting_of.items()}
     files = {
-        asset: _open_asset(asset, RemoteStorage(address, downloads), context.report)
+        asset: _open_asset(asset, downloads.open_remote(address), context.report)
         for asset, address in addresses.items()
     }
     grid = min((files[band].profile.grid for band in settings.bands), key=lambda g: g.pixel_area)

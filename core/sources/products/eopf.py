@@ -11,7 +11,7 @@ from ... import crs
 from ...errors import InputError, join_names
 from ...formats.tiff import Band
 from ...grid import Array, Grid, Window
-from ...net.link import RemoteAddress
+from ...net.location import RemoteAddress
 from ...net.urls import is_url
 from ...raster.remote.downloads import Downloads
 from ...raster.remote.zarr import ZarrArray, ZarrStore
@@ -44,7 +44,7 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     names = {*settings.bands, *([SCENE_CLASSES] if settings.scl_mask else [])}
     bands = {name: _Band(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
-    downloads.room += min(cache_bytes, MAX_CACHE_BYTES)
+    downloads.enlarge_cache(min(cache_bytes, MAX_CACHE_BYTES))
     mask = SceneMask(bands[SCENE_CLASSES], settings.scl_mask) if settings.scl_mask else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid

@@ -9,7 +9,7 @@ from shapely import Geometry
 from ...catalog import lonlat, stac
 from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
 from ...net.client import Client
-from ...net.link import RemoteAddress
+from ...net.location import RemoteAddress
 from ...net.urls import check_url, expand_variables, public_url
 from ..base import OpenContext
 from .settings import OPEN_END, Search, parse_interval
@@ -32,7 +32,7 @@ class SearchResult:
                 f"imagery.{setting}: the item {item.id} has no asset '{asset_key}'.{hint}"
             )
         try:
-            return RemoteAddress(item.asset(asset_key).href, self.client, expand_variables=False)
+            return RemoteAddress(item.asset(asset_key).href, self.client, from_user=False)
         except RecipeError as error:
             raise InputError(f"The asset '{asset_key}' of {item.id}: {error}") from None
 

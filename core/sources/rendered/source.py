@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ... import crs
 from ...errors import InputError, ServiceError, error_subject
 from ...grid import Array, Bounds, Grid, Window
 from ...host import LayerRenderer
-from ...net import client
+from ...net.retry import RetryPolicy, retry
 from ...parallel.threads import Waiter
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
@@ -96,17 +97,10 @@ class _RenderedTileLoader(TileLoader):
     def load_tile(self, cell: Window) -> TileImage:
         part = cell.intersection(self._grid.window)
         wide = part.padded(MARGIN * self._drawing.info.needs_margin)
-        waits = iter(client.RETRY_WAITS)
-        while True:
-            try:
-                rgba, flaw = self._drawing.draw(self._grid.crop(wide), self._waiter.stop.is_set)
-            except ServiceError:
-                if (seconds := next(waits, None)) is None:
-                    raise
-                self._waiter.sleep(seconds)
-            else:
-                self._waiter.stop_if_cancelled()
-                return TileImage.from_rgba(rgba[part.slices_in(wide)])._replace(problem=flaw)
+        draw = partial(self._drawing.draw, self._grid.crop(wide), self._waiter.stop.is_set)
+        rgba, flaw = retry(draw, self._waiter, RetryPolicy(ServiceError))
+        self._waiter.stop_if_cancelled()
+        return TileImage.from_rgba(rgba[part.slices_in(wide)])._replace(problem=flaw)
 
 
 def _clip_extent(extent: Grid, box: Bounds | None) -> Grid:

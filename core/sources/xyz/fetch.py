@@ -23,7 +23,8 @@ from ...formats.png import is_plain_rgb
 from ...grid import Window
 from ...host import Host
 from ...net.cache import DiskCache, cache_lifetime
-from ...net.client import Client, HttpRequest, HttpResponse, TransientError, is_web_page
+from ...net.client import Client, HttpRequest, HttpResponse, is_web_page
+from ...net.retry import TransientError
 from ...raster.source import none_if_all_valid
 from ...remedies import remedy
 from ..tiled import TileImage, TileLoader

@@ -10,7 +10,7 @@ from rasterio import Affine
 from patchmill import core
 from patchmill.core.grid import Window
 from patchmill.core.host import Host
-from patchmill.core.parallel.pickling import PickledState, unpacked
+from patchmill.core.parallel.pickling import PickledState
 from patchmill.core.raster import collar
 from patchmill.core.report import Report
 from patchmill.core.sources.base import OpenContext
@@ -179,5 +179,5 @@ def test_real_pictures(data, tmp_path):
 def test_another_process_finds_the_same_collar(tmp_path):
     values, outside = photo(), outside_a_turned_square((150, 200))
     values[:, outside] = 0
-    source = unpacked(PickledState.of(opened(write_raster(tmp_path / "a.tif", values)), 2))
+    source = PickledState.dump(opened(write_raster(tmp_path / "a.tif", values)), 2).load()
     np.testing.assert_array_equal(source.read(source.profile.grid.window).valid, ~outside)

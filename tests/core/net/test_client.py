@@ -15,7 +15,7 @@ import trustme
 
 from patchmill.core.errors import ServiceError
 from patchmill.core.host import Host
-from patchmill.core.net import client as network
+from patchmill.core.net import retry
 from patchmill.core.net.client import Client, HttpRequest
 from support.server import Answer, Server
 
@@ -34,7 +34,7 @@ def fetched(url, **options):
 @pytest.fixture(params=["direct", "proxy"])
 def reach(request, monkeypatch):
     """Give the address by which to ask a server, which may be made the proxy."""
-    monkeypatch.setattr(network, "RETRY_WAITS", ())
+    monkeypatch.setattr(retry, "RETRY_WAITS", ())
 
     def address(url):
         if request.param == "direct":
@@ -78,14 +78,14 @@ def test_an_answer_that_ends_early_is_refused(reach, reply):
 
 
 def test_a_packed_answer_without_a_length_that_ends_early_is_refused(monkeypatch):
-    monkeypatch.setattr(network, "RETRY_WAITS", ())
+    monkeypatch.setattr(retry, "RETRY_WAITS", ())
     reply = b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + PACKED[:999]
     with hanging_up(reply) as url, pytest.raises(ServiceError, match="cut short"):
         fetched(url)
 
 
 def test_a_kept_connection_that_the_server_has_ended_costs_no_retry(monkeypatch):
-    monkeypatch.setattr(network, "RETRY_WAITS", ())
+    monkeypatch.setattr(retry, "RETRY_WAITS", ())
     with hanging_up(SIZED, CHUNKED, SIZED) as url, closing(Client(Host(), 1)) as client:
         assert [client.send(HttpRequest(url)).body for _ in range(3)] == [b"abc"] * 3
 

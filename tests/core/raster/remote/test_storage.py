@@ -14,7 +14,7 @@ from rasterio.enums import ColorInterp
 from patchmill import core
 from patchmill.core.host import Host
 from patchmill.core.labels.value_counts import count_raster_values
-from patchmill.core.net import client, s3
+from patchmill.core.net import client, remote_file, s3
 from patchmill.core.raster.remote import downloads, storage
 from support.comparing import assert_same_dataset
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
@@ -94,8 +94,8 @@ def assert_like_the_local_file(here, output="out"):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_gives_the_same_patches_from_a_server(server, here, monkeypatch, form):
-    monkeypatch.setattr(storage, "PAGE", 4096)  # so that directories span pages
-    monkeypatch.setattr(downloads, "KEPT_BYTES", 100_000)
+    monkeypatch.setattr(remote_file, "PAGE_BYTES", 4096)  # so that directories span pages
+    monkeypatch.setattr(downloads, "CACHE_BYTES", 100_000)
     bands, dtype, options, reading = FORMS[form]
     values = noise(bands, dtype, SHAPE)
     values[:, :130, :200] = 0
@@ -158,7 +158,7 @@ def test_a_server_without_ranges_gives_the_file_whole(server, job, here, monkeyp
     assert_like_the_local_file(here)
     gc.collect()
     assert list(scratch.iterdir()) == []
-    monkeypatch.setattr(storage, "LARGEST_DOWNLOAD", 100_000)
+    monkeypatch.setattr(storage, "MAX_DOWNLOAD_BYTES", 100_000)
     with pytest.raises(core.InputError, match=r"does not send parts.*Download it first"):
         make(here, "other", **job)
 

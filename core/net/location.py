@@ -1,0 +1,128 @@
+"""Where a remote file is: how to request it, and how messages name it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import IO
+
+from ..errors import RESUME_HINT, ServiceError
+from ..remedies import OVERWRITE_OPTION
+from .client import Auth, Client, HttpRequest, HttpResponse, is_web_page
+from .s3 import S3Auth
+from .urls import (
+    basic_auth_header,
+    check_url,
+    expand_variables,
+    public_url,
+    split_url,
+    url_basename,
+)
+
+DENIED = (401, 403, 409)
+MISDIRECTED = (301, 400)  # S3's answers for a wrong region or a stale key
+LOGIN_ADVICE = "Check its login or signature, which may have run out."
+S3_LOGIN_ADVICE = (
+    "Check the name, and for a private bucket AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. If its "
+    "reader pays, set AWS_REQUEST_PAYER=requester."
+)
+
+Check = Callable[[HttpResponse], None]
+# Returns the request for a file. Given one that was denied, it renews the login first.
+Signer = Callable[[HttpRequest | None], HttpRequest]
+
+
+class SignerAuth(Auth):
+    """Takes the URL and the headers of each request from a signer, such as a STAC provider."""
+
+    def __init__(self, signer: Signer) -> None:
+        self._signer = signer
+
+    def sign(self, request: HttpRequest) -> HttpRequest:
+        signed = self._signer(None)
+        return replace(signed, byte_range=request.byte_range, display_name=request.display_name)
+
+    def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
+        starts_file = response.status == 200 or (signed.byte_range or (0, 0))[0] == 0
+        is_login_page = response.status < 300 and starts_file and is_web_page(response.body)
+        if response.status not in DENIED and not is_login_page:
+            return False
+        renewed = self._signer(signed)
+        return (renewed.url, renewed.headers) != (signed.url, signed.headers)
+
+
+class Location(ABC):
+    title: str  # for messages; it holds no secret
+    name: str  # the file's name
+
+    @abstractmethod
+    def get(
+        self,
+        *,
+        byte_range: tuple[int, int] | None = None,
+        sink: IO[bytes] | None = None,
+        accept: Collection[int] = (),
+        check: Check = lambda _: None,
+    ) -> HttpResponse:
+        """Request the file, as `Client.send` does. `check` sees only successful responses."""
+
+    def replaced_error(self) -> ServiceError:
+        return ServiceError(f"{self.title} was replaced while it was being read")
+
+
+class RemoteAddress(Location):
+    """An http, https or s3 address of a file or a folder."""
+
+    def __init__(
+        self, url: str, client: Client, *, from_user: bool = True, signer: Signer | None = None
+    ) -> None:
+        """Variables are expanded only in a URL `from_user`, never in one from a catalogue."""
+        self.title, self.name, self._client = public_url(url), url_basename(url), client
+        url = expand_variables(url) if from_user else url
+        check_url(url)
+        scheme, _, place, query = split_url(url)
+        self._root, self._query = scheme + place, query and f"?{query}"
+        self._headers, self._is_s3 = basic_auth_header(url), scheme == "s3://"
+        self._auth = SignerAuth(signer) if signer else S3Auth() if self._is_s3 else None
+
+    def get(
+        self,
+        child: str = "",
+        *,
+        byte_range: tuple[int, int] | None = None,
+        sink: IO[bytes] | None = None,
+        accept: Collection[int] = (),
+        check: Check = lambda _: None,
+    ) -> HttpResponse:
+        """Request the file, or the one at the path `child` below the address."""
+        url = f"{self._root.rstrip('/')}/{child}" if child else self._root
+        title = f"{self.title.rstrip('/')}/{child}".removesuffix("/")
+        request = HttpRequest(
+            url + self._query, headers=self._headers, byte_range=byte_range, display_name=title
+        )
+        try:
+            response = self._client.send(
+                request,
+                auth=self._auth,
+                sink=sink,
+                accept=(*accept, *DENIED, *MISDIRECTED),
+                check=lambda response: check(response) if response.status < 300 else None,
+            )
+        except ServiceError as error:
+            advice = "Check the address." if error.status == 404 else RESUME_HINT
+            raise ServiceError(f"Reading failed: {error}. {advice}", error.status) from None
+        if response.status < 300 or response.status in accept:
+            return response
+        advice = S3_LOGIN_ADVICE if self._is_s3 else LOGIN_ADVICE
+        raise ServiceError(
+            f"{title} is refused (HTTP {response.status}). {advice}", response.status
+        )
+
+    def replaced_error(self) -> ServiceError:
+        return replaced_imagery_error(self.title)
+
+
+def replaced_imagery_error(title: str) -> ServiceError:
+    return ServiceError(
+        f"{title} was replaced while it was being read. No patch holds its new pixels. "
+        "Make the dataset again with " + OVERWRITE_OPTION + "."
+    )

@@ -1,0 +1,45 @@
+"""Retrying work that failed for a reason that may pass."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from ..errors import ServiceError
+from ..parallel.threads import Waiter
+
+Result = TypeVar("Result")
+
+RETRY_WAITS = (1.0, 2.0, 4.0)  # seconds
+MAX_RETRY_AFTER = 300.0
+
+
+class TransientError(ServiceError):
+    """A failure that may not happen on the next attempt."""
+
+    retry_after = 0.0  # the seconds that the server asks us to wait
+
+
+class RetryPolicy(NamedTuple):
+    errors: type[ServiceError] = TransientError  # which errors are retried
+    rounds: int = 1  # how many times to go through RETRY_WAITS
+
+
+DEFAULT_POLICY = RetryPolicy()
+
+
+def retry(
+    work: Callable[[], Result], waiter: Waiter, policy: RetryPolicy = DEFAULT_POLICY
+) -> Result:
+    """Return `work()`, calling it again after a wait whenever it fails as `policy` allows.
+
+    The last failure is raised as a plain ServiceError, so that nested retries do not multiply.
+    """
+    waits = iter(RETRY_WAITS * policy.rounds)
+    while True:
+        try:
+            return work()
+        except policy.errors as error:
+            seconds = next(waits, None)
+            retry_after = error.retry_after if isinstance(error, TransientError) else 0
+            if seconds is None or retry_after > MAX_RETRY_AFTER:
+                raise ServiceError(str(error), error.status) from None
+        waiter.sleep(max(seconds, retry_after))

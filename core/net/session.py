@@ -1,0 +1,66 @@
+"""A requests session that uses the host's proxy and certificates."""
+
+import os
+from http.cookiejar import DefaultCookiePolicy
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from requests.utils import get_environ_proxies
+from urllib3.exceptions import ProtocolError
+
+from ..host import NetworkSettings
+from ..version import version
+
+CA_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+MAX_REDIRECTS = 5
+
+
+class Session(requests.Session):
+    """A session that several threads can share."""
+
+    def __init__(self, settings: NetworkSettings, connections: int) -> None:
+        super().__init__()
+        self._arguments = settings, connections
+        self.trust_env = False  # or requests would send the logins in ~/.netrc
+        bundles = settings.ca_file, *map(os.environ.get, CA_BUNDLE_VARIABLES)
+        self.verify = next(filter(None, bundles), True)
+        self.max_redirects = MAX_REDIRECTS
+        self.headers.update({"User-Agent": f"Patchmill/{version()}", "Accept-Encoding": "gzip"})
+        # A cookie lasts for one chain of redirects. The session's own jar is not thread-safe.
+        self.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
+        adapter = _Adapter(settings, connections)
+        self.mount("http://", adapter)
+        self.mount("https://", adapter)
+
+    def __reduce__(self) -> Any:
+        return Session, self._arguments
+
+    def should_strip_auth(self, old_url: str, new_url: str) -> bool:
+        return False  # the client's redirect hook decides, for all headers
+
+
+class _Adapter(HTTPAdapter):
+    """An adapter that chooses the proxy for each URL, so also for the target of a redirect."""
+
+    def __init__(self, settings: NetworkSettings, connections: int) -> None:
+        super().__init__(pool_maxsize=connections)
+        self._settings = settings
+        self._environment_proxies: dict[str, dict[str, str]] = {}  # by server; slow to look up
+
+    def send(self, request: Any, *args: Any, **options: Any) -> requests.Response:
+        options["proxies"] = self._proxies_for(request.url)
+        try:
+            return super().send(request, *args, **options)
+        except requests.ConnectionError as error:
+            if not isinstance(error.args[0], ProtocolError):
+                raise
+        # The server had closed a kept-alive connection. urllib3's own retry would log the URL.
+        return super().send(request, *args, **options)
+
+    def _proxies_for(self, url: str) -> dict[str, str]:
+        server = urlsplit(url).netloc
+        if server not in self._environment_proxies:
+            self._environment_proxies[server] = get_environ_proxies(url)
+        return self._environment_proxies[server] | self._settings.proxies_for(url)
