@@ -18,7 +18,7 @@ MAX_CELLS = 64  # sample cells that are read at most
 CELLS_WITH_DATA = 3  # sample cells with data that are enough to decide
 MIN_OPAQUE_FRACTION = 0.6  # of the non-transparent pixels; the rest can be a feathered edge
 FEW_CLASSES, MAX_CLASSES = 16, 5000  # soil and vegetation maps have thousands of codes
-MAX_CELLS_WITHOUT_BAND = 1024
+MAX_CELLS_WITHOUT_BAND = 1024  # with data in other bands, before a band counts as empty
 
 
 def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
@@ -34,9 +34,8 @@ def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
     file = RasterFile(storage, Report(), bands=[band], overview=overview, needs_position=False)
     cells = islice(sample_cells(file.profile.grid.window), MAX_CELLS)
     reads = (file.read(cell).values for cell in cells)
-    samples = list(
-        islice((values[values > 0] for values in reads if values.any()), CELLS_WITH_DATA)
-    )
+    non_zero = (values[values > 0] for values in reads if values.any())
+    samples = list(islice(non_zero, CELLS_WITH_DATA))
     if not samples:
         return None
     values = np.concatenate(samples)
@@ -79,9 +78,9 @@ def _is_categorical(cells: Sequence[Array]) -> bool:
     values = _unique_values(cells)
     if len(values) <= FEW_CLASSES:
         return len(values) > 1
-    pairs = [np.stack([cell[:, :-1].ravel(), cell[:, 1:].ravel()]) for cell in cells]
-    both = np.hstack(pairs)
-    steps = np.ptp(np.searchsorted(values, both[:, np.isfinite(both).all(axis=0)]), axis=0)
+    neighbours = np.hstack([[cell[:, :-1].ravel(), cell[:, 1:].ravel()] for cell in cells])
+    neighbours = neighbours[:, np.isfinite(neighbours).all(axis=0)]
+    steps = np.ptp(np.searchsorted(values, neighbours), axis=0)  # in ranks of the unique values
     if not steps.any():
         return False
     has_uniform_areas = np.mean(steps == 0) >= 0.4
@@ -104,10 +103,9 @@ def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], t
             break
     if seen.any():
         empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]
-        subject = f"Band {empty[0]} of {title} is" if len(empty) == 1 else None
+        bands = f"Band {empty[0]}" if len(empty) == 1 else f"Bands {join_names(empty, 8)}"
         raise InputError(
-            f"{subject or f'Bands {join_names(empty, 8)} of {title} are'} empty in the "
-            "area: there is "
+            f"{bands} of {title} {'is' if len(empty) == 1 else 'are'} empty in the area: there is "
             "only NoData. Choose the other bands, in "
             + setting_name("imagery.bands", parameter="BANDS", dock="'Bands'")
             + "."

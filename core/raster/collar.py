@@ -31,6 +31,7 @@ STRAY_PIXELS = 10  # this few flat pixels around a probe do not justify reading 
 # A collar ends abruptly. Shadow and snow fade into their surroundings.
 MIN_CONTRAST = {BLACK: 10, WHITE: 24}
 EDGE_SAMPLES, EDGE_WIDTH = 9, 3
+RIGHT, BOTTOM, LEFT = 1, 2, 3  # the sides of an image, clockwise from the top
 # JPEG blurs a collar's edge, and leaves ringing beside it.
 LOSSY_BORDER_TOLERANCE, LOSSY_FILL_TOLERANCE, LOSSY_FRINGE_PIXELS = 2, 10, 3
 
@@ -67,16 +68,16 @@ class CollarMasked(Source):
         # Anything connected to the image border must also cross the window's edge.
         edge, tolerance = _edge_pixels(values), LOSSY_FILL_TOLERANCE * self._is_lossy
         edge_colours = [colour for colour in MIN_RUN if _is_flat(edge, colour, tolerance).any()]
+        rows, cols = window.slices_in(padded)
+        if not edge_colours:
+            return Pixels(values[:, rows, cols], None)
         missing = np.zeros(padded.shape, bool)
-        for region in (
-            self._collar_regions(values if padded == extent else None) if edge_colours else ()
-        ):
+        for region in self._collar_regions(values if padded == extent else None):
             if region.colour in edge_colours:
                 with self._lock:
                     region.mark(padded, _is_flat(values, region.colour, tolerance), missing)
-        rows, cols = window.slices_in(padded)
-        valid = none_if_all_valid(~_dilate(missing, fringe)[rows, cols]) if edge_colours else None
-        return Pixels(values[:, rows, cols], valid)
+        valid = ~_dilate(missing, fringe)[rows, cols]
+        return Pixels(values[:, rows, cols], none_if_all_valid(valid))
 
     def _collar_regions(self, values: Array | None = None) -> list[_CollarRegion]:
         """Return one region per collar colour. `values` is the whole image, if already read."""
@@ -97,10 +98,8 @@ class _Border:
 
     def __init__(self, source: Source, values: Array | None, is_lossy: bool) -> None:
         self._source, self._values, self._extent = source, values, source.profile.grid.window
-        self._border_tolerance, self._fill_tolerance = (
-            LOSSY_BORDER_TOLERANCE * is_lossy,
-            LOSSY_FILL_TOLERANCE * is_lossy,
-        )
+        self._border_tolerance = LOSSY_BORDER_TOLERANCE * is_lossy
+        self._fill_tolerance = LOSSY_FILL_TOLERANCE * is_lossy
         height, width = self._extent.shape
         self._mean_side, self._perimeter = (height + width) / 2, 2 * (height + width)
         self._corners = np.array([0, width, width + height, 2 * width + height])
@@ -110,7 +109,9 @@ class _Border:
     def collar_pixels(self, *, may_be_blank: bool) -> dict[int, Array]:
         """Return, by colour, the rows and columns of the border pixels that are collar."""
         colours = list(MIN_RUN) if self._values is not None else self._probe_colours()
-        border, pixels = self._border_values() if colours else np.zeros(0), {}
+        if not colours:
+            return {}
+        border, pixels = self._border_values(), {}
         for colour in colours:
             runs = _border_runs(_is_flat(border, colour, self._border_tolerance))
             if not any(self._is_long(run, colour) for run in runs):
@@ -142,17 +143,19 @@ class _Border:
         )
         positions = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
         colours: set[int] = set()
-        for position in positions:
-            pixel = self._read(probe := Window(row=position[0], col=position[1], height=1, width=1))
+        for row, col in positions:
+            probe = Window(row=row, col=col, height=1, width=1)
+            pixel = self._read(probe)
             for colour in MIN_RUN.keys() - colours:
-                if _is_flat(pixel, colour, self._border_tolerance).all():
-                    around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
-                    if (
-                        _is_flat(_edge_pixels(around), colour, self._border_tolerance).sum()
-                        > STRAY_PIXELS
-                    ):
-                        colours.add(colour)
+                is_flat = _is_flat(pixel, colour, self._border_tolerance).all()
+                if is_flat and self._has_flat_neighbours(probe, colour):
+                    colours.add(colour)
         return sorted(colours)
+
+    def _has_flat_neighbours(self, probe: Window, colour: int) -> bool:
+        around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
+        flat = _is_flat(_edge_pixels(around), colour, self._border_tolerance)
+        return bool(flat.sum() > STRAY_PIXELS)
 
     def _border_values(self) -> Array:
         """Return the values along the border, clockwise. Each corner appears twice."""
@@ -161,18 +164,17 @@ class _Border:
             self._read(Window(row=row, col=0, height=1, width=width))[:, 0]
             for row in (0, height - 1)
         )
-        left, right = (
-            np.hstack(
-                [
-                    self._read(
-                        Window(row=row, col=col, height=min(CELL_SIZE, height - row), width=1)
-                    )[:, :, 0]
-                    for row in range(0, height, CELL_SIZE)
-                ]
-            )
-            for col in (0, width - 1)
-        )
+        left, right = self._read_column(0), self._read_column(width - 1)
         return np.hstack([top, right, bottom[:, ::-1], left[:, ::-1]])
+
+    def _read_column(self, col: int) -> Array:
+        """Read one column in pieces, so that GDAL's cache never holds all of its blocks."""
+        height = self._extent.height
+        pieces = (
+            Window(row=row, col=col, height=min(CELL_SIZE, height - row), width=1)
+            for row in range(0, height, CELL_SIZE)
+        )
+        return np.hstack([self._read(piece)[:, :, 0] for piece in pieces])
 
     def _border_coordinates(self, positions: Array) -> Array:
         """Return the row, column and side (0 to 3, from the top) of positions along the border."""
@@ -208,18 +210,20 @@ class _Border:
     def _edge_contrast(self, row: int, col: int, side: int, colour: int) -> int | None:
         """Return how much the first pixels past the flat colour differ from it; None if none do."""
         height, width = self._extent.shape
-        depth = width if side % 2 else height
+        is_horizontal, is_reversed = side in (LEFT, RIGHT), side in (RIGHT, BOTTOM)
+        depth = width if is_horizontal else height
         for start in range(0, depth, CELL_SIZE):
             length = min(CELL_SIZE + EDGE_WIDTH, depth - start)
-            first = depth - start - length if side in (1, 2) else start
+            first = depth - start - length if is_reversed else start
             window = (
                 Window(row=row, col=first, height=1, width=length)
-                if side % 2
+                if is_horizontal
                 else Window(row=first, col=col, height=length, width=1)
             )
-            line = self._read(window).reshape(-1, length)[:, :: -1 if side in (1, 2) else 1]
+            line = self._read(window).reshape(-1, length)[:, :: -1 if is_reversed else 1]
             distance = np.abs(line.astype(int) - colour).max(axis=0)
-            if len(ends := np.flatnonzero(distance[:CELL_SIZE] > self._fill_tolerance)):
+            ends = np.flatnonzero(distance[:CELL_SIZE] > self._fill_tolerance)
+            if len(ends):
                 reach = EDGE_WIDTH + LOSSY_FRINGE_PIXELS * bool(self._fill_tolerance)
                 return int(distance[ends[0] : ends[0] + reach].max())
         return None

@@ -30,7 +30,8 @@ def identity(profile: Profile, margin: int = 0) -> Any:
     """Return the value by which two jobs' sources are compared."""
     if not any(profile.part_files):
         return profile.fingerprint
-    return [without_mtimes(profile.fingerprint), [i for i, _ in part_identities(profile, margin)]]
+    parts = [part for part, _ in part_identities(profile, margin)]
+    return [without_mtimes(profile.fingerprint), parts]
 
 
 def part_identities(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]]:
@@ -80,7 +81,7 @@ def _checksum(path: Path) -> str:
         return cached.decode()
     is_settled = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
     checksum = _read_checksum(path, status.st_size)
-    cache.put(key, checksum.encode(), CACHE_SECONDS * is_settled)
+    cache.put(key, checksum.encode(), CACHE_SECONDS if is_settled else 0)
     return checksum
 
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -68,66 +67,69 @@ class RasterFile(Source):
             require_single_raster(dataset, self.name, key)
             self._check_overview(dataset, key)
             require_not_truncated(dataset, storage)
-            owner = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
-            points, full_shape = dataset.gcps, dataset.shape
+            credit = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
+            (gcps, gcp_crs), full_shape = dataset.gcps, dataset.shape
         with storage.open(overview) as dataset:
             self._bands = self._select_bands(dataset, bands, key)
-            dtype = self._common_dtype(dataset)
             self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
+            dtype = self._common_dtype()
+            self.is_picture = dtype == "uint8" and dataset.count <= MAX_PICTURE_BANDS
+            self.is_lossy = is_lossy(dataset)
+            self.palette = _palette(dataset, self._bands)
+            self._read_options = _fast_read_options(dataset)
+
             declared = [
-                dataset.nodatavals[b - 1] if nodata is None else nodata for b in self._bands
+                dataset.nodatavals[band - 1] if nodata is None else nodata for band in self._bands
             ]
             self._nodata = [
-                self._cast_nodata(value, own if own == "float32" else dtype, report)
-                for value, own in zip(declared, self._dtypes, strict=True)
+                self._cast_nodata(value, stored_as if stored_as == "float32" else dtype, report)
+                for value, stored_as in zip(declared, self._dtypes, strict=True)
             ]
-            self._ignore_values = [
-                self._cast_nodata(value, dtype, report) for value in ignore_values
-            ]
+            self._ignore_values = [self._cast_nodata(v, dtype, report) for v in ignore_values]
             alpha = alpha_band_index(dataset)
-            masks = alpha not in (bands or ()) if masks_by_alpha is None else masks_by_alpha
-            self._alpha = alpha if masks else None
+            if masks_by_alpha is None:
+                masks_by_alpha = alpha not in (bands or ())
+            self._alpha = alpha if masks_by_alpha else None
             self._masked_bands = _masked_bands(dataset, self._bands)
-            self.is_picture = dtype == "uint8" and dataset.count <= MAX_PICTURE_BANDS
             self._needs_every_band = needs_every_band and not (
                 self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
             )
-            self.is_lossy = is_lossy(dataset)
-            self._read_options = _fast_read_options(dataset)
-            self.palette = _palette(dataset, self._bands)
-            titles = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
-            named = _describe_bands(dataset, self._bands)
-            paths = storage.local_files(dataset, with_overviews=overview > 0)
+            self.has_nodata_or_mask = bool(
+                self._alpha or self._masked_bands or self._ignore_values or set(declared) != {None}
+            )
+
             self.control_points: ControlPoints | None = None
-            if points[0] and dataset.transform.is_identity and needs_position:
-                shrinking = dataset.width / full_shape[1], dataset.height / full_shape[0]
-                self.control_points = ControlPoints(points[0], self.name, shrinking)
+            if gcps and dataset.transform.is_identity and needs_position:
+                overview_scale = dataset.width / full_shape[1], dataset.height / full_shape[0]
+                self.control_points = ControlPoints(gcps, self.name, overview_scale)
+            if needs_position:
+                grid = self._read_grid(dataset, crs_override, gcp_crs, key)
+            else:
+                grid = Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape)
+
+            described = _describe_bands(dataset, self._bands)
+            paths = storage.local_files(dataset, with_overviews=overview > 0)
+            fingerprint = storage.fingerprint(dataset) | {
+                "overview": overview,
+                "bands": self._bands,
+                "nodata": _json_nodata(declared[0]),
+            }
+            has_one_nodata = len(set(map(repr, self._nodata))) == 1  # repr, since NaN != NaN
             self.profile = Profile(
-                self._read_grid(dataset, crs_override, points[1], key)
-                if needs_position
-                else Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape),
-                named,
-                dtype,
-                self._nodata[0] if len(set(map(repr, self._nodata))) == 1 else None,
-                self.name,
-                storage.fingerprint(dataset)
-                | {"overview": overview, "bands": self._bands, "nodata": _json_nodata(declared[0])},
-                dataset.block_shapes[0],
-                frozenset(
-                    index
-                    for index, band in enumerate(named)
-                    if self.palette is not None or QUALITY_BAND_NAME.search(f"{band.name} {titles}")
-                ),
-                self._notes(paths[1:]),
+                grid=grid,
+                bands=described,
+                dtype=dtype,
+                nodata=self._nodata[0] if has_one_nodata else None,
+                product_id=self.name,
+                fingerprint=fingerprint,
+                block_shape=dataset.block_shapes[0],
+                categorical=self._categorical_bands(dataset, described, title),
+                notes=self._notes(paths[1:]),
+                parts=((fingerprint, grid),),
                 part_files=(paths,),
-                credit=owner,
+                credit=credit,
                 is_remote=storage.is_remote,
             )
-        self.has_nodata_or_mask = bool(
-            self._alpha or self._masked_bands or self._ignore_values or set(declared) != {None}
-        )
-        own = self.profile.fingerprint, self.profile.grid
-        self.profile = replace(self.profile, parts=(own,))
 
     @property
     def may_have_empty_band(self) -> bool:
@@ -166,16 +168,7 @@ class RasterFile(Source):
                         dataset.read([band], window=ranges, out=out[None])
                 for out, nodata, dtype in zip(values, self._nodata, self._dtypes, strict=True):
                     snap_to_nodata(out, nodata, dtype)
-                valid = self._valid_by_nodata(values)
-                for value in self._ignore_values:
-                    valid = combine_masks(valid, (values != value).any(axis=0))
-                if self._alpha:
-                    valid = combine_masks(valid, dataset.read([self._alpha], window=ranges)[0] != 0)
-                if self._masked_bands:
-                    masks = dataset.read_masks(self._masked_bands, window=ranges)
-                    valid = combine_masks(
-                        valid, (np.all if self._needs_every_band else np.any)(masks, 0)
-                    )
+                valid = self._read_validity(dataset, ranges, values)
         except GDAL_ERRORS as error:
             raise InputError(
                 f"{self.path} cannot be read in rows {window.row} to {window.bottom}: it is cut "
@@ -184,11 +177,22 @@ class RasterFile(Source):
             ) from error
         return Pixels(values, none_if_all_valid(valid))
 
+    def _read_validity(self, dataset: Any, ranges: Any, values: Array) -> Bools | None:
+        """Combine NoData, the ignored values, alpha and the mask bands."""
+        valid = self._valid_by_nodata(values)
+        for value in self._ignore_values:
+            valid = combine_masks(valid, (values != value).any(axis=0))
+        if self._alpha:
+            valid = combine_masks(valid, dataset.read([self._alpha], window=ranges)[0] != 0)
+        if self._masked_bands:
+            masks = dataset.read_masks(self._masked_bands, window=ranges)
+            valid = combine_masks(valid, masks.all(0) if self._needs_every_band else masks.any(0))
+        return valid
+
     def _required_bands(self) -> list[int]:
         """Return the 0-based indexes of the bands whose NoData alone makes a pixel invalid.
 
-        In integer data 0 is also the darkest value, so a NoData of 0 counts only if all bands have
-        it.
+        In integer data 0 is also the darkest value, so it counts only if all bands have it.
         """
         return [
             index
@@ -224,8 +228,17 @@ class RasterFile(Source):
             )
         return list(bands or dataset.indexes)
 
-    def _common_dtype(self, dataset: Any) -> str:
-        dtypes = {dataset.dtypes[band - 1] for band in self._bands}
+    def _categorical_bands(self, dataset: Any, bands: Sequence[Band], title: str) -> frozenset[int]:
+        """Return the 0-based bands that have a palette, or the name of a quality band."""
+        file_names = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
+        return frozenset(
+            index
+            for index, band in enumerate(bands)
+            if self.palette is not None or QUALITY_BAND_NAME.search(f"{band.name} {file_names}")
+        )
+
+    def _common_dtype(self) -> str:
+        dtypes = set(self._dtypes)
         if any("complex" in dtype for dtype in dtypes):
             raise InputError(
                 f"{self.name} holds complex numbers. Convert it to amplitude or intensity first."
@@ -233,12 +246,12 @@ class RasterFile(Source):
         common = np.result_type(*dtypes).name
         return "float32" if common == "float16" else common
 
-    def _read_grid(self, dataset: Any, crs_override: str | None, points_crs: Any, key: str) -> Grid:
+    def _read_grid(self, dataset: Any, crs_override: str | None, gcp_crs: Any, key: str) -> Grid:
         points, transform = self.control_points, dataset.transform
         if not points and (transform.is_identity or transform.is_degenerate):
             remedy = "Orthorectify it" if dataset.rpcs else "Georeference it"
             raise InputError(f"{self.name} has no position on the map. {remedy} first.")
-        file_crs = (points and points_crs) or dataset.crs
+        file_crs = (points and gcp_crs) or dataset.crs
         crs_text = crs_override or (file_crs.to_wkt() if file_crs else None)
         if not crs_text:
             raise InputError(f"{self.name} has no CRS. " + crs_remedy(key))
@@ -261,9 +274,9 @@ class RasterFile(Source):
         return None
 
     def _notes(self, sidecars: Sequence[Path]) -> dict[str, Any]:
-        notes: dict[str, Any] = (
-            {"ignore_values": self._ignore_values} if self._ignore_values else {}
-        )
+        notes: dict[str, Any] = {}
+        if self._ignore_values:
+            notes["ignore_values"] = self._ignore_values
         if self._alpha or self._masked_bands:
             notes["missing_from"] = "alpha" if self._alpha else "mask"
         if self._required_bands():
@@ -294,12 +307,9 @@ def require_single_raster(dataset: Any, name: str, key: str) -> None:
 
 def alpha_band_index(dataset: Any) -> int | None:
     """Return the 1-based index of the band tagged as alpha. That band may still hold data."""
-    tagged = (
-        n
-        for n, interpretation in enumerate(dataset.colorinterp, 1)
-        if interpretation == ColorInterp.alpha
-    )
-    return next(tagged, None) if dataset.count > 1 else None
+    if dataset.count > 1 and ColorInterp.alpha in dataset.colorinterp:
+        return int(dataset.colorinterp.index(ColorInterp.alpha)) + 1
+    return None
 
 
 def _is_time_stack(dataset: Any) -> bool:
@@ -309,9 +319,8 @@ def _is_time_stack(dataset: Any) -> bool:
 def is_lossy(dataset: Any) -> bool:
     """Return whether the file's compression changes values, as JPEG does."""
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
-    has_lossy_codec = any(
-        word in structure.get("COMPRESSION", "") for word in ("JPEG", "WEBP", "JXL")
-    )
+    compression = structure.get("COMPRESSION", "")
+    has_lossy_codec = any(codec in compression for codec in ("JPEG", "WEBP", "JXL"))
     is_lossless_mode = "LOSSLESS" in structure.get("COMPRESSION_REVERSIBILITY", "")
     return (has_lossy_codec or dataset.driver.startswith(LOSSY_DRIVERS)) and not is_lossless_mode
 

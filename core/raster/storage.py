@@ -14,8 +14,6 @@ from ..errors import InputError
 from ..grid import Window
 
 GDAL_ERRORS = (RasterioError, RasterioIOError)  # unrelated classes before rasterio 1.4
-# QGIS writes these beside a raster when it only displays it.
-DISPLAY_SIDECARS = (".aux.xml", ".ovr")
 INSIDE_ARCHIVE = re.compile(r"(?:/vsi(?:zip|tar|gzip|7z|rar)/)+\{?([^}]+)")
 
 
@@ -59,13 +57,12 @@ class Storage:
     def local_files(self, dataset: Any, *, with_overviews: bool) -> tuple[Path, ...]:
         """Return the raster's file, its sidecar files and, for a VRT, its source files."""
         paths: dict[Path, None] = {}
-        names = list(dataset.files)
+        names = list(dataset.files)  # grows by the files of each nested VRT
+        # QGIS writes these beside a raster when it only displays it.
+        ignored = (".aux.xml",) if with_overviews else (".aux.xml", ".ovr")
         for name in names:
             path = _containing_file(name)
-            is_display_sidecar = name.lower().endswith(
-                DISPLAY_SIDECARS[: 1 if with_overviews else 2]
-            )
-            if path is None or path in paths or is_display_sidecar:
+            if path is None or path in paths or name.lower().endswith(ignored):
                 continue
             paths[path] = None
             if path.suffix.lower() == ".vrt" and len(paths) > 1:

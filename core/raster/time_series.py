@@ -69,11 +69,9 @@ class TimeStack(Source):
             if self._mark_gaps:
                 out[-1] = step_observed
         if self._fill != "none":
-            bands = len(self._steps[0].profile.bands)
-            for band in range(bands):
-                _fill_gaps(
-                    values[band :: len(by_step[0])], observed, is_linear=self._fill == "linear"
-                )
+            bands_per_step, is_linear = len(by_step[0]), self._fill == "linear"
+            for band in range(len(self._steps[0].profile.bands)):
+                _fill_gaps(values[band::bands_per_step], observed, is_linear=is_linear)
         valid = observed.sum(axis=0) >= self._min_valid_steps
         values[:, ~valid] = np.nan
         return Pixels(values, none_if_all_valid(valid))

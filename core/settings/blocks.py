@@ -111,23 +111,22 @@ class Block(Kind):
     def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
         """Parse a mapping. `arguments` fills the fields that are not settings."""
         declared = settings_of(self.cls)
+        known_keys = f" The keys here: {join_names(declared)}."
         if not isinstance(value, dict):
-            raise self.invalid(value, place, f" The keys here: {join_names(declared)}.")
+            raise self.invalid(value, place, known_keys)
         for key in value:
             if key not in declared:
-                hint = (
-                    did_you_mean(str(key), declared) or f" The keys here: {join_names(declared)}."
-                )
+                hint = did_you_mean(str(key), declared) or known_keys
                 raise place.error(f"unknown key '{key}'.{hint}")
         for key, field in _fields(self.cls).items():
-            about = declared[key]
+            declaration = declared[key]
             if key not in value:
-                if about.required:
-                    raise place.error(f"the key '{key}' is missing. {about.help}")
-            elif value[key] is None and about.nullable:
+                if declaration.required:
+                    raise place.error(f"the key '{key}' is missing. {declaration.help}")
+            elif value[key] is None and declaration.nullable:
                 arguments[field.name] = None
             else:
-                arguments[field.name] = about.kind.parse(value[key], place.child(key))
+                arguments[field.name] = declaration.kind.parse(value[key], place.child(key))
         try:
             return self.cls(**arguments)
         except RecipeError as error:

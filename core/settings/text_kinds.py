@@ -1,4 +1,4 @@
-"""The kinds of value of a scene request. Some blocks of imagery take them too."""
+"""Kinds of setting that are typed in a fixed form: dates, corners, URLs and patterns."""
 
 import re
 from collections.abc import Callable
@@ -12,15 +12,14 @@ from urllib.parse import urlsplit
 from .kinds import KeyPath, Kind, Number
 
 LEAP_YEAR = 2000
+DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)([T ]00:00.*)?")
 
 
 class Day(Kind):
     def parse(self, value: Any, place: KeyPath) -> date:
-        if found := re.fullmatch(
-            r"(\d{4})[-/](\d\d?)[-/](\d\d?)([T ]00:00.*)?", str(value).strip()
-        ):
+        if match := DATE.fullmatch(str(value).strip()):
             with suppress(ValueError):
-                return date(*map(int, found.groups()[:3]))
+                return date(*map(int, match.groups()[:3]))
         raise self.invalid(value, place)
 
     def dump(self, value: Any, folder: Path) -> Any:
@@ -32,9 +31,9 @@ class Day(Kind):
 
 class MonthDay(Kind):
     def parse(self, value: Any, place: KeyPath) -> str:
-        if found := re.fullmatch(r"(\d\d?)-(\d\d?)", str(value).strip()):
+        if match := re.fullmatch(r"(\d\d?)-(\d\d?)", str(value).strip()):
             with suppress(ValueError):
-                return f"{date(LEAP_YEAR, *map(int, found.groups())):%m-%d}"
+                return f"{date(LEAP_YEAR, *map(int, match.groups())):%m-%d}"
         raise self.invalid(value, place)
 
     def describe(self) -> str:
@@ -56,9 +55,11 @@ class Corner(Kind):
 
 
 class Address(Kind):
+    """The base URL of a service."""
+
     def parse(self, value: Any, place: KeyPath) -> str:
         text = str(value).strip()
-        if "?" in text or "@" in text:  # not shown, and not stored: it may be a secret
+        if "?" in text or "@" in text:  # it may be a secret, so it is neither shown nor stored
             raise place.error("an address cannot hold a query or a login.")
         with suppress(ValueError):
             if urlsplit(text).scheme in ("http", "https") and urlsplit(text).hostname:
@@ -71,7 +72,7 @@ class Address(Kind):
 
 @dataclass(frozen=True)
 class Pattern(Kind):
-    """Text of one form. `tidy` brings the spellings that people use into it."""
+    """Text that matches `regex` after `normalize`."""
 
     regex: str
     description: str

@@ -1,1 +1,1 @@
-"""The kinds of imagery, and the area that is cut from them."""
+"""The types of imagery, their alignment on one grid, and the area of interest."""

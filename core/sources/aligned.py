@@ -41,9 +41,7 @@ class AlignedSource:
     alignment: lattice.Alignment = lattice.Alignment(1, 0, 0)
     covered: Window | None = None  # the part with imagery, if the grid was padded to an origin
     surroundings: Source | None = None  # like `source`, but also readable outside the area
-    route: GridTransformer | None = (
-        None  # the project's coordinate operations, if not PROJ's default
-    )
+    transformer: GridTransformer | None = None  # if the project does not use PROJ's default
 
     def wrap(self, convert: Callable[[Source], Source]) -> AlignedSource:
         """Return a copy with `convert` applied to both the source and its surroundings."""
@@ -62,11 +60,7 @@ class GridSpec(NamedTuple):
 
 
 def open_imagery(
-    blocks: Sequence[Imagery],
-    spec: GridSpec,
-    output: Path,
-    host: Host,
-    report: Report,
+    blocks: Sequence[Imagery], spec: GridSpec, output: Path, host: Host, report: Report
 ) -> list[AlignedSource]:
     """Open and align the sources, in order. The first one determines the grid."""
     context = OpenContext(spec.area, output, host, report)
@@ -101,18 +95,13 @@ def _with_surroundings(
         native = uncropped.profile.grid
         box = crs.project_bounds(padded.bounds, padded.crs, native.crs)
         needed = native.window_covering(box) if box else native.window
-        overhangs = (
-            -needed.row,
-            -needed.col,
-            needed.bottom - native.height,
-            needed.right - native.width,
+        overhang = max(
+            0, -needed.row, -needed.col, needed.bottom - native.height, needed.right - native.width
         )
-        source, is_warped = (
-            uncropped.with_margin(max(0, *overhangs)),
-            "warped" in item.source.profile.notes,
-        )
-        if item.route:
-            source = Warped(source, padded, block.resampling, item.route.backward)
+        source = uncropped.with_margin(overhang)
+        is_warped = "warped" in item.source.profile.notes
+        if item.transformer:
+            source = Warped(source, padded, block.resampling, item.transformer.backward)
         else:
             source = to_grid(source, padded, block.resampling if is_warped else "nearest")
     else:
@@ -122,24 +111,27 @@ def _with_surroundings(
 
 def _align_first(source: Source | VirtualSource, block: Imagery, spec: GridSpec) -> Source:
     """Put the first source on the target grid, if there is one, and crop it to the area."""
-    (area, target, sampler, *_), grid = spec, source.profile.grid
+    area, target, grid = spec.area, spec.target, source.profile.grid
     if source.profile.fits_area and not target:
         area = None
-    if not (source.profile.has_resolution or (target and (target.resolution or target.pixel_size))):
+    target_has_resolution = target and (target.resolution or target.pixel_size)
+    if not (source.profile.has_resolution or target_has_resolution):
         raise RecipeError(
             f"{source.profile.product_id} has no pixel size of its own. Choose one, as "
             + setting_name("grid.resolution", parameter="RESOLUTION", dock="'Pixel size'")
             + "."
         )
-    corner = sampler.origin or (None if source.profile.has_resolution else (0, 0))
+    corner = spec.sampler.origin or (None if source.profile.has_resolution else (0, 0))
     grid = target_grid(grid, target, corner, area) if target else grid
     window = area.window(replace(source.profile, grid=grid)) if area else grid.window
     if not isinstance(source, Source):
-        return source.on_grid(
-            grid.crop(window), area.in_pixels(grid.crop(window)) if area else None
-        )
+        return _on_grid(source, grid.crop(window), area)
     source = to_grid(source, grid, block.resampling) if target else source
     return lattice.Cropped(source, window) if area else source
+
+
+def _on_grid(source: VirtualSource, grid: Grid, area: Area | None) -> Source:
+    return source.on_grid(grid, area.in_pixels(grid) if area else None)
 
 
 def _snap_to_origin(name: str, source: Source, sampler: Sampler) -> AlignedSource:
@@ -179,27 +171,26 @@ def _align_other(
             + crs.compare_extents(name, native.bounds, native.crs, grid)
         )
     if not isinstance(source, Source):
-        return AlignedSource(
-            name, source.on_grid(grid, area.in_pixels(grid) if area else None), grid
-        )
-    route = spec.routes.imagery_transformer(source.profile.grid.crs, grid) if spec.routes else None
-    is_aligned = not route and lattice.alignment(source.profile.grid, grid)
+        return AlignedSource(name, _on_grid(source, grid, area), grid)
+    source_crs = source.profile.grid.crs
+    transformer = spec.routes.imagery_transformer(source_crs, grid) if spec.routes else None
+    is_aligned = not transformer and lattice.alignment(source.profile.grid, grid)
     if is_aligned and area and not source.profile.fits_area:
         source = lattice.Cropped(source, area.window(source.profile))
     alignment = lattice.alignment(source.profile.grid, grid)
-    if alignment and not route:
+    if alignment and not transformer:
         return AlignedSource(
             name, lattice.Regridded(source, grid, alignment), source.profile.grid, alignment
         )
-    warped = Warped(source, grid, block.resampling, route.backward if route else None)
-    if route:  # recorded so that an update with other operations reads the pixels again
-        steps = [step.pipeline for step in route.steps]
+    warped = Warped(source, grid, block.resampling, transformer.backward if transformer else None)
+    if transformer:  # recorded so that an update with other operations reads the pixels again
+        steps = [step.pipeline for step in transformer.steps]
         warped.profile = replace(warped.profile, notes=warped.profile.notes | {"route": steps})
     report.warn(
         f"Source '{name}' is not on the grid of '{first.name}', so it is warped onto it "
         f"({warped.profile.notes['warped']})."
     )
-    return AlignedSource(name, warped, grid, route=route)
+    return AlignedSource(name, warped, grid, transformer=transformer)
 
 
 def _apply_stretch(
@@ -207,8 +198,7 @@ def _apply_stretch(
 ) -> list[AlignedSource]:
     """Stretch the sources that ask for it.
 
-    Sources with the same settings, data type and band count share their limits, so that dates stay
-    comparable.
+    Sources with the same settings, data type and band count share limits, to keep dates comparable.
     """
     groups: dict[tuple[Stretch, str, int], list[int]] = {}
     for index, (item, block) in enumerate(zip(aligned, blocks, strict=True)):

@@ -20,42 +20,6 @@ from ..vector.transform_context import TransformContext
 from ..vector.transformer import GridTransformer
 from .settings import Region
 
-
-def _polygons_window(window: Window | None, polygons: PolygonLayer, grid: Grid) -> Window | None:
-    """Grow the window of the polygons' box until it contains the projected polygons."""
-    projected = _shapes_window(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
-    parts = [part for part in (window, projected) if part and part.area]
-    return Window.union(parts) if parts else None
-
-
-def _box_window(
-    window: Window | None, box: Bounds, box_crs: str, routes: TransformContext, grid: Grid
-) -> Window | None:
-    """Correct the window of a box that needs the project's coordinate operation, or wrapping."""
-    route = routes.transformer(box_crs, grid)
-    may_wrap = any(
-        crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
-        for name, bounds in ((box_crs, box), (grid.crs, grid.bounds))
-    )
-    if route.is_direct and not may_wrap:
-        return window
-    edge_transform = GridTransformer(box_crs, grid, route.steps, (), route.steps)
-    shapes, fits = edge_transform.transform_shapes(np.array([shapely.box(*box)]))
-    projected = _shapes_window(shapes[fits], grid, 0)
-    return projected if projected and projected.area else window
-
-
-def _shapes_window(shapes: Array, grid: Grid, tolerance: float) -> Window | None:
-    """Return the window around the shapes, ignoring overlaps of up to `tolerance` pixels."""
-    shapes = shapes[~shapely.is_empty(shapes)]
-    if not len(shapes):
-        return None
-    left, bottom, right, top = shapely.total_bounds(shapes).tolist()
-    margin = tolerance * min(grid.pixel_size)
-    inner = left + margin, bottom + margin, right - margin, top - margin
-    return grid.window_covering(inner).intersection(grid.window)
-
-
 MAX_OVERHANG_METRES = 1e6  # a box that reaches further past the image may not project well
 AREA_FILE = "area.gpkg"
 
@@ -65,7 +29,7 @@ class Area:
     """The recipe's `region` after reading: a bounding box and, if it has them, polygons."""
 
     settings: Region
-    routes: TransformContext
+    transforms: TransformContext
     box: Bounds
     box_crs: str
     polygons: PolygonLayer | None = None
@@ -82,7 +46,7 @@ class Area:
         if self.polygons:
             window = _polygons_window(window, self.polygons, grid)
         else:
-            window = _box_window(window, self.box, self.box_crs, self.routes, grid)
+            window = _box_window(window, self.box, self.box_crs, self.transforms, grid)
         if not window or not window.area:
             image_bounds = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
             image = (image_bounds, self.box_crs) if image_bounds else (grid.bounds, grid.crs)
@@ -131,12 +95,13 @@ class Area:
         return (left, bottom, right, top) if left < right and bottom < top else None
 
 
-def read_area(settings: Region, host: Host, report: Report, routes: TransformContext) -> Area:
+def read_area(settings: Region, host: Host, report: Report, transforms: TransformContext) -> Area:
+    """Read the recipe's `region`: its box, or its polygons and their names."""
     ref, field = settings.polygons, settings.name_field
     if ref is None:
-        return Area(settings, routes, settings.box, crs.canonical(settings.crs or crs.WGS84))
+        return Area(settings, transforms, settings.box, crs.canonical(settings.crs or crs.WGS84))
     polygons = read_polygons(ref, host, report, field=field, crs_override=settings.crs)
-    polygons = polygons.with_transforms(routes)
+    polygons = polygons.with_transforms(transforms)
     if not len(polygons.shapes):
         raise InputError(f"The area {polygons.name} holds no polygon.")
     names = [normalise(value) for value in polygons.values or range(1, len(polygons.shapes) + 1)]
@@ -145,7 +110,7 @@ def read_area(settings: Region, host: Host, report: Report, routes: TransformCon
             f"{names.count(None)} polygons of {polygons.name} have no value in '{field}'. "
             "Give each region a name."
         )
-    return Area(settings, routes, *_bounding_box(polygons), polygons, tuple(map(str, names)))
+    return Area(settings, transforms, *_bounding_box(polygons), polygons, tuple(map(str, names)))
 
 
 def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
@@ -160,3 +125,38 @@ def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
             return (west, south, east, north), crs.WGS84
     left, bottom, right, top = shapely.total_bounds(polygons.shapes).tolist()
     return (left, bottom, right, top), polygons.crs
+
+
+def _polygons_window(window: Window | None, polygons: PolygonLayer, grid: Grid) -> Window | None:
+    """Grow the window of the polygons' box until it contains the projected polygons."""
+    projected = _shapes_window(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
+    parts = [part for part in (window, projected) if part and part.area]
+    return Window.union(parts) if parts else None
+
+
+def _box_window(
+    window: Window | None, box: Bounds, box_crs: str, transforms: TransformContext, grid: Grid
+) -> Window | None:
+    """Correct the window of a box that needs the project's coordinate operation, or wrapping."""
+    transformer = transforms.transformer(box_crs, grid)
+    may_wrap = any(
+        crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
+        for name, bounds in ((box_crs, box), (grid.crs, grid.bounds))
+    )
+    if transformer.is_direct and not may_wrap:
+        return window
+    edge_transformer = GridTransformer(box_crs, grid, transformer.steps, (), transformer.steps)
+    shapes, fits = edge_transformer.transform_shapes(np.array([shapely.box(*box)]))
+    projected = _shapes_window(shapes[fits], grid, 0)
+    return projected if projected and projected.area else window
+
+
+def _shapes_window(shapes: Array, grid: Grid, tolerance: float) -> Window | None:
+    """Return the window around the shapes, ignoring overlaps of up to `tolerance` pixels."""
+    shapes = shapes[~shapely.is_empty(shapes)]
+    if not len(shapes):
+        return None
+    left, bottom, right, top = shapely.total_bounds(shapes).tolist()
+    margin = tolerance * min(grid.pixel_size)
+    inner = left + margin, bottom + margin, right - margin, top - margin
+    return grid.window_covering(inner).intersection(grid.window)

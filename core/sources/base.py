@@ -1,8 +1,4 @@
-"""What a type of imagery is made of: a settings block, and a function that opens it.
-
-`registry.py` says how to add one. This module imports no raster library, so neither need a
-module that builds on it until its source is opened.
-"""
+"""The base classes for a type of imagery. `registry.py` says how to add one."""
 
 from __future__ import annotations
 
@@ -15,12 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from ..errors import RecipeError
 from ..net.urls import is_url
 from ..settings.blocks import Block, setting
-from ..settings.kinds import (
-    FRACTION,
-    Choice,
-    Text,
-    integer,
-)
+from ..settings.kinds import FRACTION, Choice, Text, integer
 from .settings import Stretch
 
 if TYPE_CHECKING:
@@ -44,11 +35,11 @@ class OpenContext(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """What is known of a source before the area is. The defaults change nothing in a recipe."""
+    """The facts about a source that the algorithms need to complete a recipe."""
 
-    crs: str | None = None  # of an extent that names none; with None, that is in degrees
-    needs_stretch: bool = False  # to be saved as PNG or JPEG
-    has_bands: bool = True  # all those that the block asks for
+    crs: str | None = None  # assumed for an extent without a CRS; None means degrees
+    needs_stretch: bool = False  # whether PNG and JPEG need a stretch to 8 bits
+    has_bands: bool = True  # whether it has all the bands that the block selects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +81,9 @@ class Imagery:
             )
 
     def probe(self, host: Host, output: Path) -> Probe | None:
-        """Return what the algorithms need to complete a recipe, without opening the whole source.
+        """Return the source's `Probe`, without opening all of it.
 
-        With None, the source is opened without an area to find out.
+        If this returns None, the source is opened without an area and its profile is used.
         """
         return None
 

@@ -1,4 +1,4 @@
-"""Stating the bands and the pixel grid of an existing dataset, which its updates keep."""
+"""Pin a recipe's bands and pixel grid to those of an existing dataset, for an update."""
 
 from dataclasses import replace
 
@@ -13,42 +13,40 @@ UTM_PREFIXES = ("EPSG:326", "EPSG:327")
 
 
 def with_recorded_settings(
-    imagery: tuple[Imagery, ...], wanted: TargetGrid | None, old: Manifest
+    imagery: tuple[Imagery, ...], target: TargetGrid | None, manifest: Manifest
 ) -> tuple[tuple[Imagery, ...], TargetGrid | None]:
-    """Return a recipe's `imagery` and `grid`, with the keys that give the dataset's bands and grid.
+    """Return a recipe's `imagery` and `grid` with the settings that reproduce a dataset's.
 
-    It opens no imagery. What the recipe asks to be different stays as it asks.
+    No imagery is opened. A setting that the recipe changes on purpose is left as it is.
     """
-    blocks = tuple(_block_as_recorded(block, old) for block in imagery)
-    first, fingerprint = blocks[0], old.sources[0].fingerprint
-    if old.grid and wanted is None:
-        blocks = first.with_recorded_grid(fingerprint, old.grid), *blocks[1:]
-    return blocks, _grid_as_recorded(wanted, old.grid) if wanted and old.grid else wanted
+    first, *others = (_with_recorded_bands(block, manifest) for block in imagery)
+    if manifest.grid and target:
+        target = _with_recorded_pixel_size(target, manifest.grid)
+    elif manifest.grid:
+        first = first.with_recorded_grid(manifest.sources[0].fingerprint, manifest.grid)
+    return (first, *others), target
 
 
-def _block_as_recorded(block: Imagery, old: Manifest) -> Imagery:
+def _with_recorded_bands(block: Imagery, manifest: Manifest) -> Imagery:
     name = block.name or "image"
-    return block.with_recorded_bands(
-        old.source_fingerprint(name),
-        old.source_notes(name),
-        is_legacy=old.is_legacy,
-    )
+    fingerprint, notes = manifest.source_fingerprint(name), manifest.source_notes(name)
+    return block.with_recorded_bands(fingerprint, notes, is_legacy=manifest.is_legacy)
 
 
-def _grid_as_recorded(wanted: TargetGrid, grid: Grid) -> TargetGrid:
-    """The UTM zone and the scale of a map depend on the area, which an update may move."""
-    if not wanted.resolution or wanted.pixel_size or not has_resolution(grid, wanted.resolution):
-        return wanted
-    if wanted.crs is None and grid.crs.startswith(UTM_PREFIXES):
-        return replace(wanted, crs=grid.crs, pixel_size=_unless_plain(grid, wanted.resolution))
-    is_same_crs = wanted.crs is None or crs.is_same(wanted.crs, grid.crs)
-    return replace(
-        wanted, pixel_size=_unless_plain(grid, wanted.resolution) if is_same_crs else None
-    )
+def _with_recorded_pixel_size(target: TargetGrid, grid: Grid) -> TargetGrid:
+    """Pin the UTM zone and the pixel size, which depend on an area that an update may move."""
+    if not target.resolution or target.pixel_size or not has_resolution(grid, target.resolution):
+        return target
+    if target.crs and not crs.is_same(target.crs, grid.crs):
+        return target
+    pixel_size = None if _follows_from_resolution(grid, target.resolution) else grid.pixel_size
+    if target.crs is None and grid.crs.startswith(UTM_PREFIXES):
+        return replace(target, crs=grid.crs, pixel_size=pixel_size)
+    return replace(target, pixel_size=pixel_size)
 
 
-def _unless_plain(grid: Grid, resolution: float) -> tuple[float, float] | None:
-    """Return the pixel size, unless the resolution alone gives it."""
-    unit = crs.metres_per_unit(grid.crs, 0)[1]
-    is_plain = grid.pixel_size == (resolution / unit,) * 2 and not crs.parse(grid.crs).is_geographic
-    return None if is_plain and ground_scale(grid) == 1 else grid.pixel_size
+def _follows_from_resolution(grid: Grid, resolution: float) -> bool:
+    """Return whether the resolution alone gives the grid's pixel size, wherever the area lies."""
+    size = resolution / crs.metres_per_unit(grid.crs, 0)[1]
+    is_projected = not crs.parse(grid.crs).is_geographic
+    return is_projected and grid.pixel_size == (size, size) and ground_scale(grid) == 1

@@ -8,15 +8,7 @@ from ..errors import RecipeError
 from ..host import VectorRef
 from ..remedies import remedy
 from ..settings.blocks import setting
-from ..settings.kinds import (
-    POSITIVE,
-    Boolean,
-    ListOf,
-    Number,
-    OneOrMore,
-    Text,
-    VectorPath,
-)
+from ..settings.kinds import POSITIVE, Boolean, ListOf, Number, OneOrMore, Text, VectorPath
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,16 +12,7 @@ from ...errors import InputError, RecipeError
 from ...grid import Grid
 from ...host import Host
 from ...settings.blocks import required, setting
-from ...settings.kinds import (
-    Boolean,
-    Choice,
-    ListOf,
-    Number,
-    OneOrMore,
-    RasterPath,
-    Text,
-    integer,
-)
+from ...settings.kinds import Boolean, Choice, ListOf, Number, OneOrMore, RasterPath, Text, integer
 from ...settings.secrets import url_without_secrets
 from ..base import Imagery, Probe
 from .paths import expand_path

@@ -1,5 +1,6 @@
 """Open the paths or URLs of a `geotiff` block as one source: a single file or a mosaic."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -27,19 +28,19 @@ from .mosaic import Mosaic
 from .paths import expand_path
 from .settings import RasterImagery
 
-SAMPLED_FILES = 3
+SAMPLED_FILES = 3  # of a mosaic, to detect categorical bands
 
 
-def open_rasters(settings: RasterImagery, opening: OpenContext) -> Source:
-    area, output, host, report = opening
+def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
+    area, output, host, report = context
     groups = [expand_path(pattern, output) for pattern in settings.path]
     downloads, storages = Downloads(host), []
     for path in chain.from_iterable(groups):
         host.stop_if_cancelled()
         storages.append(downloads.open_storage(path))
-    files = _open_files(storages, settings, opening)
+    files = _open_files(storages, settings, context)
     _mark_categorical_bands(files, settings)
-    _require_data_in_every_band(files, opening)
+    _require_data_in_every_band(files, context)
     tiles = [
         rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
         for file in files
@@ -84,10 +85,10 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
     categorical = frozenset(range(count) if settings.categorical else ())
     # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
     should_sample = bool(settings.name) or (count == 1 and not first.storage.is_remote)
-    if settings.categorical is None and should_sample and not (first.is_picture and count > 1):
-        categorical = frozenset().union(
-            *map(categorical_bands, files[:: -(-len(files) // SAMPLED_FILES)])
-        )
+    is_colour_image = first.is_picture and count > 1
+    if settings.categorical is None and should_sample and not is_colour_image:
+        sampled = files[:: math.ceil(len(files) / SAMPLED_FILES)]
+        categorical = frozenset().union(*map(categorical_bands, sampled))
     for file in files:
         file.profile = replace(file.profile, categorical=file.profile.categorical | categorical)
 
@@ -111,9 +112,8 @@ def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -
 
     numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
     names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]
-    require_data_in_every_band(
-        samples(), names, first.name + " and the other files" * (len(files) > 1)
-    )
+    title = first.name if len(files) == 1 else f"{first.name} and the other files"
+    require_data_in_every_band(samples(), names, title)
 
 
 def _apply_palette_or_collar(
@@ -130,9 +130,8 @@ def _apply_palette_or_collar(
     source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=count > 1)
     # For mosaic tiles and remote files, the collar is detected only when they are read.
     if count == 1 and not profile.is_remote and (colours := " and ".join(source.colours)):
-        source.profile = replace(
-            profile, notes=profile.notes | {"missing_from": f"{colours} collar"}
-        )
+        notes = profile.notes | {"missing_from": f"{colours} collar"}
+        source.profile = replace(profile, notes=notes)
         report.warn(
             f"The {colours} collar of {file.name} counts as missing imagery. "
             "If it is ground, set imagery.nodata to nan."

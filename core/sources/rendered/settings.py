@@ -22,7 +22,7 @@ class RenderedImagery(WebImagery):
     layer: str = required(
         Secret(), "A layer or group of the project by name, a file, or a source like `wms://...`."
     )
-    max_connections: int = setting(integer(1, 64), "Parts drawn at once.", 4)
+    max_connections: int = setting(integer(1, 64), "Tiles rendered at once.", 4)
 
     def probe(self, host: Host, output: Path) -> Probe:
         return Probe(host.layer_renderer(self.layer).info.grid.crs)

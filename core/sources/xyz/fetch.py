@@ -1,7 +1,4 @@
-"""Decoding a tile of any format. A damaged file gives an OSError, SyntaxError or ValueError.
-
-Getting a tile as pixels, from the cache or the server.
-"""
+"""Fetch XYZ tiles from the cache or the server, and decode them."""
 
 from __future__ import annotations
 
@@ -31,121 +28,79 @@ from ..tiled import TileImage, TileLoader
 from .service import Tile, TileService
 from .settings import XyzImagery
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF")
-TILE_SIZE_STEP = 64  # a picture of another size is a server's way to say that it has none
-
-
-def _tile_size_of(data: bytes) -> int | None:
-    width, height = _open_image(data).size
-    return width if width == height and width % TILE_SIZE_STEP == 0 else None
-
-
-def _decode_image(data: bytes, name: str, side: int) -> TileImage:
-    image = _open_image(data)
-    width, height = image.size
-    if image.mode[0] in "IF":
-        raise InputError(f"The {name} holds more than 8 bits. Only pictures can be tiles.")
-    if width == height != side and width % TILE_SIZE_STEP == 0:
-        raise InputError(
-            f"The {name} has {width} pixels a side, not {side}. Set "
-            + remedy(
-                cli="imagery.tile_size",
-                recipe_algorithm="imagery.tile_size",
-                algorithm="the Tile Resolution of the XYZ connection",
-            )
-            + f" to {width}."
-        )
-    if image.size != (side, side):
-        raise TransientError(f"{name} is a stand-in of {width} x {height} pixels")
-    _open_image(data).verify()  # decoding alone does not look at a PNG's checksums
-    if image.mode == "RGB" and "transparency" not in image.info:
-        return TileImage(np.asarray(image), None)
-    return TileImage.from_rgba(np.asarray(image.convert("RGBA")))
-
-
-def _open_image(data: bytes) -> Image.Image:
-    try:
-        return Image.open(io.BytesIO(data), formats=FORMATS)
-    except Image.DecompressionBombError as error:
-        raise ValueError(error) from None
-
-
 MISSING_STATUSES = (204, 404, 410)
-ESRI_PLACEHOLDER_ETAG = (
-    '"vvvvvvvvvvvvf"'  # the ETag of its grey picture that says there is no imagery
-)
+ESRI_PLACEHOLDER_ETAG = '"vvvvvvvvvvvvf"'  # of Esri's grey "no imagery" tile
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF")
+TILE_SIZE_STEP = 64  # an image of any other size is a server's placeholder
 
 Decoded = TypeVar("Decoded")
 
 
 class TileFetcher:
+    """Downloads the tiles of one service, through the disk cache."""
+
     def __init__(self, service: TileService, settings: XyzImagery, host: Host) -> None:
         self._service, self.client = service, Client(host, settings.max_connections)
         identity = json.dumps([service.product_id, service.fingerprint], sort_keys=True)
-        name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self._shelf = DiskCache(name) if settings.cache else None
+        cache_name = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self._cache = DiskCache(cache_name) if settings.cache else None
 
-    def fetch(self, tile: Tile, take: Callable[[bytes, str], Decoded]) -> Decoded:
-        """`take` gets the tile's file and its name. If it fails, the tile is asked for again."""
+    def fetch(self, tile: Tile, decode: Callable[[bytes, str], Decoded]) -> Decoded:
+        """Return `decode(data, name)` for a tile's file. If that fails, request the tile again."""
         key, name = f"{tile.zoom}-{tile.x}/{tile.y}", f"tile {tile} of {self._service.product_id}"
-        found: list[Decoded] = []
+        results: list[Decoded] = []
 
-        def decode(data: bytes) -> Decoded:
+        def decode_or_retry(data: bytes) -> Decoded:
             try:
-                return take(data, name)
+                return decode(data, name)
             except (OSError, SyntaxError, ValueError):
-                what = "a web page" if is_web_page(data) else "damaged, or no picture"
-                raise TransientError(f"{name} is {what}") from None
+                problem = "a web page" if is_web_page(data) else "damaged, or not an image"
+                raise TransientError(f"{name} is {problem}") from None
 
-        def check(reply: HttpResponse) -> None:
-            if (
-                reply.status in MISSING_STATUSES
-                or reply.headers.get("ETag") == ESRI_PLACEHOLDER_ETAG
-            ):
+        def check(response: HttpResponse) -> None:
+            is_placeholder = response.headers.get("ETag") == ESRI_PLACEHOLDER_ETAG
+            if response.status in MISSING_STATUSES or is_placeholder:
                 raise ServiceError(f"{name} is not on the server", 404)
-            found.append(decode(reply.body))
+            results.append(decode_or_retry(response.body))
 
-        if stored := self._shelf and self._shelf.get(key):
-            with suppress(TransientError):  # damaged on the disk
-                return decode(stored)
-        call = HttpRequest(
-            self._service.url(tile), headers=self._service.headers, display_name=name
-        )
-        reply = self.client.send(call, accept=MISSING_STATUSES, check=check)
-        if self._shelf:
-            self._shelf.put(key, reply.body, cache_lifetime(reply.headers))
-        return found[0]
+        if cached := self._cache and self._cache.get(key):
+            with suppress(TransientError):  # the cached file is damaged
+                return decode_or_retry(cached)
+        url, headers = self._service.url(tile), self._service.headers
+        request = HttpRequest(url, headers=headers, display_name=name)
+        response = self.client.send(request, accept=MISSING_STATUSES, check=check)
+        if self._cache:
+            self._cache.put(key, response.body, cache_lifetime(response.headers))
+        return results[0]
 
     def detect_tile_size(self, tile: Tile) -> int | None:
-
-        with suppress(ServiceError):  # the run will meet that fault again, and judge it
+        """Return the service's tile size in pixels, or None if this tile does not tell."""
+        with suppress(ServiceError):  # the run will meet this failure again and report it
             return self.fetch(tile, lambda data, _: _tile_size_of(data))
         return None
 
 
 class XyzTileLoader(TileLoader):
-    def __init__(self, fetcher: TileFetcher, settings: XyzImagery, zoom: int, side: int) -> None:
+    def __init__(self, fetcher: TileFetcher, settings: XyzImagery, zoom: int, size: int) -> None:
         super().__init__(settings, fetcher.client)
-        self._fetcher, self._zoom, self._side = fetcher, zoom, side
+        self._fetcher, self._zoom, self._size = fetcher, zoom, size
         self._black_is_missing = settings.black_is_missing
 
     def thread_context(self) -> Any:
         return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
 
     def load_tile(self, cell: Window) -> TileImage:
-        tile = Tile(self._zoom, cell.col // self._side, cell.row // self._side)
-        picture = self._fetcher.fetch(tile, self._decoded)
-        if self._black_is_missing and not (rgb := picture.rgb).min():
-            has_colour = (rgb[..., 0] | rgb[..., 1] | rgb[..., 2]) > 0
-            return picture._replace(valid=none_if_all_valid(has_colour))
-        return picture
+        tile = Tile(self._zoom, cell.col // self._size, cell.row // self._size)
+        image = self._fetcher.fetch(tile, self._decode)
+        if self._black_is_missing and image.rgb.min() == 0:
+            has_colour = (image.rgb[..., 0] | image.rgb[..., 1] | image.rgb[..., 2]) > 0
+            return image._replace(valid=none_if_all_valid(has_colour))
+        return image
 
-    def _decoded(self, data: bytes, name: str) -> TileImage:
-        if is_plain_rgb(data, self._side):
-            return _decode_plain_png(data, self._side)
-        # Pillow is slow to import
-
-        return _decode_image(data, name, self._side)
+    def _decode(self, data: bytes, name: str) -> TileImage:
+        if is_plain_rgb(data, self._size):
+            return _decode_plain_png(data, self._size)
+        return _decode_image(data, name, self._size)
 
 
 class _UngeoreferencedReader(DatasetReader):  # type: ignore[misc]
@@ -155,10 +110,47 @@ class _UngeoreferencedReader(DatasetReader):  # type: ignore[misc]
         return [0.0, 1.0, 0.0, 0.0, 0.0, 1.0]
 
 
-def _decode_plain_png(data: bytes, side: int) -> TileImage:
-    """GDAL decodes a PNG in under half of Pillow's time, but would not notice all damage."""
-    rgb = np.empty((side, side, 3), np.uint8)
+def _decode_plain_png(data: bytes, size: int) -> TileImage:
+    """Decode a PNG that `is_plain_rgb` has verified.
+
+    GDAL takes under half of Pillow's time, but does not notice all damage.
+    """
+    rgb = np.empty((size, size, 3), np.uint8)
     memory = MemoryFile(data, dirname=f"tile-{threading.get_ident()}", filename="tile")
     with memory, _UngeoreferencedReader(memory.name, driver="PNG") as file:
         file.read(out=rgb.transpose(2, 0, 1))
     return TileImage(rgb, None, png=data)
+
+
+def _decode_image(data: bytes, name: str, size: int) -> TileImage:
+    """Decode a tile of any format. A damaged file raises OSError, SyntaxError or ValueError."""
+    image = _open_image(data)
+    width, height = image.size
+    if image.mode[0] in "IF":
+        raise InputError(f"The {name} holds more than 8 bits. Only 8-bit images can be tiles.")
+    if width == height != size and width % TILE_SIZE_STEP == 0:
+        setting = remedy(
+            cli="imagery.tile_size",
+            recipe_algorithm="imagery.tile_size",
+            algorithm="the Tile Resolution of the XYZ connection",
+        )
+        problem = f"The {name} has {width} pixels a side, not {size}."
+        raise InputError(problem + " Set " + setting + f" to {width}.")
+    if image.size != (size, size):
+        raise TransientError(f"{name} is a placeholder of {width} x {height} pixels")
+    _open_image(data).verify()  # decoding alone does not verify a PNG's checksums
+    if image.mode == "RGB" and "transparency" not in image.info:
+        return TileImage(np.asarray(image), None)
+    return TileImage.from_rgba(np.asarray(image.convert("RGBA")))
+
+
+def _tile_size_of(data: bytes) -> int | None:
+    width, height = _open_image(data).size
+    return width if width == height and width % TILE_SIZE_STEP == 0 else None
+
+
+def _open_image(data: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        raise ValueError(error) from None

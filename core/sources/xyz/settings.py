@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from ...raster.source import Profile
 
 
+MAX_ZOOM = 24
+DEFAULT_TILE_SIZE = ROWS_PER_STRIP = 256
+HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 SENTINEL_2, LANDSAT = "COPERNICUS/S2", "LANDSAT/"
 CLOUD_PROPERTIES = {SENTINEL_2: "CLOUDY_PIXEL_PERCENTAGE", LANDSAT: "CLOUD_COVER"}
 COLLECTION_KEYS = ("start", "end", "max_cloud", "cloud_score_plus")
@@ -92,9 +95,11 @@ class EarthEngineMap:
         Text(), "The Cloud project. Default: the variable `GEE_PROJECT`, else the login's."
     )
     start: date | None = setting(Day(), "The collection's first day.")
-    end: date | None = setting(Day(), "The day after its last: this one is left out.")
+    end: date | None = setting(Day(), "The end date, which is excluded.")
     reducer: str = setting(
-        Choice("median", "mean", "mosaic", "min", "max"), "How its images are joined.", "median"
+        Choice("median", "mean", "mosaic", "min", "max"),
+        "How its images are reduced to one.",
+        "median",
     )
     max_cloud: float | None = setting(Number(0, 100), "Leave out images with more cloud (%).")
     cloud_property: str | None = setting(
@@ -105,7 +110,7 @@ class EarthEngineMap:
         "Mask Sentinel-2 pixels whose `cs_cdf` is below this; try 0.6.",
     )
     vis: Visualization = required(Block(Visualization), "The bands and their stretch.")
-    url: str | None = setting(Address(), "Replaces the service's address.", extension=True)
+    url: str | None = setting(Address(), "Replaces the service's URL.", extension=True)
 
     def __post_init__(self) -> None:
         if (self.image is None) == (self.collection is None):
@@ -125,7 +130,7 @@ class EarthEngineMap:
 
     @property
     def cloud_field(self) -> str | None:
-        known = (name for start, name in CLOUD_PROPERTIES.items() if self.asset.startswith(start))
+        known = (name for prefix, name in CLOUD_PROPERTIES.items() if self.asset.startswith(prefix))
         return self.cloud_property or next(known, None)
 
     def to_manifest(self) -> dict[str, Any]:
@@ -133,11 +138,6 @@ class EarthEngineMap:
         values = mapcv_values(self) | {"vis": self.vis.to_manifest()}
         del values["project"]
         return {k: v.isoformat() if isinstance(v, date) else v for k, v in values.items()}
-
-
-MAX_ZOOM = 24
-DEFAULT_TILE_SIZE = ROWS_PER_STRIP = 256
-HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 class Headers(Kind):
@@ -160,17 +160,17 @@ class XyzImagery(WebImagery):
         Choice(*NAMED_SERVICES), "A service by name. Give this or a template."
     )
     url_template: str | None = setting(
-        Secret(), "An address with `{z}`, `{x}` and `{y}`; `{-y}` for TMS, or `{q}` for quadkeys."
+        Secret(), "A URL with `{z}`, `{x}` and `{y}`; `{-y}` for TMS, or `{q}` for quadkeys."
     )
     earth_engine: EarthEngineMap | None = setting(Block(EarthEngineMap), "Or Earth Engine's tiles.")
     zoom: int | None = setting(integer(1, MAX_ZOOM), "The zoom level. Give this or `resolution`.")
     resolution: float | None = setting(
         POSITIVE,
-        "Take the zoom whose pixels are nearest to so many metres of ground.",
+        "Use the zoom whose pixel size is nearest to this, in metres on the ground.",
         extension=True,
     )
     max_zoom: int = setting(
-        integer(1, MAX_ZOOM), "The deepest zoom that the server has.", MAX_ZOOM, extension=True
+        integer(1, MAX_ZOOM), "The highest zoom that the server has.", MAX_ZOOM, extension=True
     )
     tile_size: int | None = setting(
         integer(16, 4096),
@@ -182,7 +182,10 @@ class XyzImagery(WebImagery):
     headers: dict[str, str] | None = setting(Headers(), "Sent with each request.", extension=True)
     auth_id: str | None = setting(Text(), "An authentication that QGIS has stored.", extension=True)
     black_is_missing: bool = setting(
-        Boolean(), "Pure black is no imagery, as transparent always is.", True, extension=True
+        Boolean(),
+        "Pure black pixels count as missing. Transparent ones always do.",
+        True,
+        extension=True,
     )
     cache: bool = setting(Boolean(), "Keep the tiles on disk for later runs.", True)
     strip_rows: int | None = setting(integer(1), "`chunk_rows`, in rows of 256 pixels.")

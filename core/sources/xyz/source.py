@@ -31,20 +31,20 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     service = _tile_service(settings, context, box)
     context.report.warn(TERMS_WARNING.format(service.product_id.rpartition(":")[2]))
     fetcher = TileFetcher(service, settings, context.host)
-    side = (
+    size = (
         settings.tile_size
         or fetcher.detect_tile_size(_centre_tile(settings, box))
         or DEFAULT_TILE_SIZE
     )
-    zoom = _zoom_for(settings, box, side)
-    world = _world_grid(zoom, side)
+    zoom = _zoom_for(settings, box, size)
+    world = _world_grid(zoom, size)
     covered = world.window_covering(box).intersection(world.window)
     corners = (
         Window(row=covered.row, col=covered.col, height=1, width=1),
         Window(row=covered.bottom - 1, col=covered.right - 1, height=1, width=1),
     )
-    window = Window.union(corner.cells(side)[0] for corner in corners)
-    if (count := window.area // side**2) > MAX_TILES:
+    window = Window.union(corner.cells(size)[0] for corner in corners)
+    if (count := window.area // size**2) > MAX_TILES:
         raise RecipeError(
             f"The area has {count:,} tiles at zoom {zoom}, and the limit is {MAX_TILES:,}. "
             "Use a smaller area or a lower zoom."
@@ -56,7 +56,7 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
         None,
         service.product_id,
         service.fingerprint,
-        (side, side),
+        (size, size),
         notes={} if settings.black_is_missing else {"black": "valid"},
         parts=(([service.product_id, service.fingerprint], world),),
         source_type="xyz",
@@ -64,7 +64,7 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
         fits_area=True,
         tiles=(zoom, count),
     )
-    return TiledSource(profile, XyzTileLoader(fetcher, settings, zoom, side), world, window)
+    return TiledSource(profile, XyzTileLoader(fetcher, settings, zoom, size), world, window)
 
 
 def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> TileService:
@@ -99,10 +99,10 @@ def _mercator_bounds(area: Area | None) -> Bounds:
     return box
 
 
-def _world_grid(zoom: int, side: int) -> Grid:
-    pixel = 2 * HALF_WORLD / (side << zoom)
+def _world_grid(zoom: int, size: int) -> Grid:
+    pixel = 2 * HALF_WORLD / (size << zoom)
     transform = (pixel, 0.0, -HALF_WORLD, 0.0, -pixel, HALF_WORLD)
-    return Grid(MERCATOR, transform, side << zoom, side << zoom)
+    return Grid(MERCATOR, transform, size << zoom, size << zoom)
 
 
 def _centre_tile(settings: XyzImagery, box: Bounds) -> Tile:
@@ -123,7 +123,7 @@ def _tile_bounds_in_degrees(settings: XyzImagery, box: Bounds) -> Bounds:
     return 360 * west, south, 360 * east, north
 
 
-def _zoom_for(settings: XyzImagery, box: Bounds, side: int) -> int:
+def _zoom_for(settings: XyzImagery, box: Bounds, size: int) -> int:
     scale_factor = math.cosh((box[1] + box[3]) / 2 / HALF_WORLD * math.pi)
-    nearest = round(math.log2(2 * HALF_WORLD / side / scale_factor / (settings.resolution or 1)))
+    nearest = round(math.log2(2 * HALF_WORLD / size / scale_factor / (settings.resolution or 1)))
     return settings.zoom or min(max(nearest, 1), settings.max_zoom)

@@ -35,7 +35,7 @@ PLACES = [
 @pytest.fixture(params=["isal", "zlib"])
 def codec(request, monkeypatch):
     chosen = zlib if request.param == "zlib" else pytest.importorskip("isal.isal_zlib")
-    monkeypatch.setattr(deflate, "isal_zlib", chosen)
+    monkeypatch.setattr(deflate, "codec", chosen)
 
 
 def any_bits(shape, dtype):
