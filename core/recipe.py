@@ -19,11 +19,12 @@ from .sources.base import Imagery
 from .sources.registry import IMAGERY
 from .sources.settings import Region, TargetGrid
 from .splits.settings import SplitSettings
-from .tasks.registry import TASKS, TaskOptions
+from .tasks.base import RecipeBlocks, Task, TaskOptions
+from .tasks.registry import TASKS
 from .vector.settings import Transform
 
 TASK = Choice(*TASKS)
-DEFAULT_TASK = "segmentation"
+DEFAULT_TASK = next(iter(TASKS))
 RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"
 FORCED_UPDATE = "update_overwrite"  # an update that may remove most patches
 IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # a dataset in the folder
@@ -63,7 +64,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         labels = list(self.label_blocks.values())
-        self.options.check(labels, len(self.imagery), self.sampler, self.writer)
+        blocks = RecipeBlocks(self.options, labels, len(self.imagery), self.sampler, self.writer)
+        self.task_class.check(blocks)
         has_features = labels and all(isinstance(block, VectorLabels) for block in labels)
         if self.sampler.mode == "features" and not has_features:
             raise RecipeError("sampler.mode: features needs vector labels.")
@@ -88,11 +90,16 @@ class Recipe:
         return self.writer.staging_dir.resolve()
 
     @property
+    def task_class(self) -> type[Task]:
+        return TASKS[self.task]
+
+    @property
     def label_blocks(self) -> dict[str, LabelSettings]:
-        return self.options.label_blocks(self.labels)
+        return self.task_class.label_blocks(self.options, self.labels)
 
     def with_label_blocks(self, blocks: Mapping[str, LabelSettings]) -> Recipe:
-        options = self.options.with_label_blocks(blocks)
+        in_options = {k: block for k, block in blocks.items() if k in settings_of(self.options)}
+        options = replace(self.options, **in_options)
         return replace(self, labels=blocks.get("labels"), options=options)
 
     def to_yaml(self, folder: Path, *, include_defaults: bool = False) -> str:
@@ -111,7 +118,7 @@ class Recipe:
         keys = {"task": self.task} | Block(Recipe).dump(shown, folder)
         options = Block(type(self.options)).dump(shown.options, folder)
         if include_defaults:
-            shown = replace(shown, sampler=self.options.with_sampler_defaults(self.sampler))
+            shown = replace(shown, sampler=self.task_class.with_sampler_defaults(self.sampler))
             keys = with_defaults(keys, shown, folder)
             options = with_defaults(options, shown.options, folder)
         return to_yaml(keys | ({self.task: options} if options else {}))
@@ -150,7 +157,9 @@ def parse_recipe(keys: Any, folder: Path) -> Recipe:
         if near and key not in TASKS and not did_you_mean(str(key), settings_of(Recipe)):
             raise RecipeError(f"unknown key '{key}'.{near}")
     block = keys.get(task)
-    options = Block(TASKS[task]).parse({} if block is None else block, place.child(task))
+    options = Block(TASKS[task].options_class).parse(
+        {} if block is None else block, place.child(task)
+    )
     rest = {key: value for key, value in keys.items() if key not in TASKS}
     recipe: Recipe = Block(Recipe).parse(rest, place, options=options)
     return recipe

@@ -84,7 +84,8 @@ def inner_blocks(block: type[Any], prefix: str) -> Iterator[tuple[str, type[Any]
 def page(introduction: str, top: type[Any], tasks: dict[str, Any]) -> Iterator[str]:
     yield from (introduction, *table(top))
     blocks = list(inner_blocks(top, ""))
-    for name, options in tasks.items():
+    for name, task in tasks.items():
+        options = task.options_class
         blocks += [(f"`{name}`", options), *inner_blocks(options, f"{name}.")]
     last_titles = {block: title for title, block in blocks if settings_of(block)}
     for block, title in last_titles.items():

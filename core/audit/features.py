@@ -13,7 +13,7 @@ from ..dataset.patch_files import valid_mask
 from ..grid import Bools, Window
 from ..host import Host
 from ..labels.rasterize import LabelShapes, rasterize_windows
-from ..tasks.objects import SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
+from ..tasks.clipping import SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
 from ..vector.geometry import keep_polygons
 from .findings import AuditedDataset, Finding, FindingKind
 from .label_snapshot import LabelSnapshot

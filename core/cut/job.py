@@ -102,7 +102,7 @@ class PatchJob:
     @cached_property
     def blank_reason(self) -> Reason | None:
         """Why each whole patch is dropped, where no label is near. Asking one is then enough."""
-        if not self.task.has_no_labels:
+        if not self.task.is_uniform:
             return None
         size, trial = self.task.sampler.patch_size, JobResult(0)
         row, col = self.anchors[0].tolist()

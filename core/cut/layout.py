@@ -101,8 +101,9 @@ def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
             + join_messages(" and ", remedies)
             + "."
         )
-    options = recipe.options
-    mask_format = writer.mask_format or (options.mask_formats[0] if options.has_masks else None)
+    task, mask_format = recipe.task_class, writer.mask_format
+    if not mask_format and task.writes_masks(recipe.options):
+        mask_format = task.mask_formats[0]
     return replace(writer, image_format=image_format, mask_format=mask_format)
 
 

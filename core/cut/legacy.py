@@ -84,9 +84,9 @@ def has_same_split(old: Manifest, plan: DatasetPlan) -> bool:
 def stated_old_defaults(recipe: Recipe) -> Iterator[str]:
     """Warn of a job that spells out what 0.1 took by default, as QGIS's history does."""
     stated = {f"{recipe.task}.min_visible": values_of(recipe.options).get("min_visible")}
-    if recipe.task == "classification":
+    if recipe.task_class.has_patch_labels:
         stated["sampler.max_empty_ratio"] = recipe.sampler.max_empty_ratio
-    elif recipe.region and recipe.options.can_ignore_pixels:
+    elif recipe.region and recipe.task_class.can_ignore_pixels:
         stated["sampler.pad_mode"] = recipe.sampler.pad_mode
     found = [f"{k}: {v}" for k, v in stated.items() if v == CHANGED_DEFAULTS[k.split(".")[1]][0]]
     blocks = recipe.label_blocks.values()

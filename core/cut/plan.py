@@ -163,7 +163,7 @@ class DatasetPlan:
         blocks = [recipe.sampler, recipe.options, *recipe.imagery, *recipe.label_blocks.values()]
         has_notes = any(item.source.profile.notes for item in self.imagery)
         has_surroundings = any(item.surroundings for item in self.imagery)
-        has_unknown = any(self._known_area()) or not recipe.options.can_ignore_pixels
+        has_unknown = any(self._known_area()) or not recipe.task_class.can_ignore_pixels
         is_ours = has_notes or has_surroundings or has_unknown or recipe.grid
         return not (is_ours or any(map(extension_values, blocks)))
 
@@ -183,7 +183,7 @@ def make_plan(
 ) -> DatasetPlan:
     """Read a recipe's inputs and place its patches. `imagery` stands in for the recipe's own."""
     recipe, report = (
-        replace(recipe, sampler=recipe.options.with_sampler_defaults(recipe.sampler)),
+        replace(recipe, sampler=recipe.task_class.with_sampler_defaults(recipe.sampler)),
         Report(),
     )
     routes = TransformContext(recipe.transform, host)
@@ -198,8 +198,8 @@ def make_plan(
             imagery = layout.stackable(imagery, writer)
     grid, size = imagery[0].native_grid, recipe.sampler.patch_size
 
-    task_class, known = recipe.options.task_class(), area.clip_polygons(grid) if area else None
-    use, sources = task_class.label_use(recipe.options), [item.source for item in imagery]
+    task_class, known = recipe.task_class, area.clip_polygons(grid) if area else None
+    use, sources = task_class.label_requirements(recipe.options), [item.source for item in imagery]
     reading = LabelContext(grid, use, host, report, known, routes, sources)
     with error_subject("labels"):
         labels = read_label_sets(recipe.label_blocks, reading, allow_empty=recipe.allow_empty)
@@ -237,12 +237,12 @@ def _shows_surroundings(recipe: Recipe) -> bool:
     """Say whether patches show the imagery beyond the area, which their targets must ignore."""
     can_ignore = all(getattr(b, "ignore_index", True) for b in recipe.label_blocks.values())
     is_asked = recipe.sampler.pad_mode == PAD_WITH_IMAGERY
-    return is_asked and recipe.options.can_ignore_pixels and can_ignore
+    return is_asked and recipe.task_class.can_ignore_pixels and can_ignore
 
 
 def _check_pair(recipe: Recipe, imagery: list[AlignedSource], report: Report) -> None:
     """Files get only a warning, because mapcv takes them."""
-    if not recipe.options.source_names:
+    if not recipe.task_class.source_names:
         return
     sources = zip(recipe.imagery, imagery, strict=True)
     before, after = (block.image_identity(item.source.profile) for block, item in sources)

@@ -16,7 +16,7 @@ from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
 from ..grid import Array
 from ..labels.classes import BACKGROUND
-from ..tasks.objects import SHARE_TOLERANCE, SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
+from ..tasks.clipping import SHARE_TOLERANCE, SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
 from ..vector import geometry
 from ..vector.geometry import split_disjoint_parts
 from .known_ground import made_by_0_1

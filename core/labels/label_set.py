@@ -25,23 +25,11 @@ from ..vector.polygons import PolygonLayer, read_polygons
 from ..vector.transform_context import TransformContext
 from .classes import ClassTable
 from .rasterize import AnnotatedAreaRasterizer, LabelShapes, Rasterizer, ShapeRasterizer
-from .settings import ContinuousLabels, RasterLabels, VectorLabels
+from .settings import ContinuousLabels, LabelRequirements, RasterLabels, VectorLabels
 from .snapshot import LabelDifference, match_rows
 
 Settings = TypeVar("Settings", VectorLabels, RasterLabels, ContinuousLabels)
 OFF_IMAGERY = "The labels miss the imagery or the area. If far apart, check both CRSs."
-
-
-@dataclass(frozen=True)
-class LabelRequirements:
-    """What a task needs from its labels."""
-
-    needs_objects: bool = False  # separate valid shapes rather than a mask
-    has_boxes: bool = False  # whether a point could be given a box
-    is_continuous: bool = False  # continuous values rather than classes
-    point_box: float | None = None  # the side, in pixels, of the square that a point becomes
-    background: float = 0  # the value between features
-    merges_classes: bool = False  # all classes give the same target
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,18 @@ COLOUR = re.compile("#[0-9a-fA-F]{6}")
 CLASS_ID = integer(0, MAX_CLASSES)
 
 
+@dataclass(frozen=True)
+class LabelRequirements:
+    """What a task needs of its labels."""
+
+    needs_objects: bool = False  # separate valid shapes rather than a mask
+    has_boxes: bool = False  # whether a point could be given a box
+    is_continuous: bool = False  # measurements rather than classes
+    point_box: float | None = None  # the side, in pixels, of the square that a point becomes
+    background: float = 0  # the value between features
+    merges_classes: bool = False  # all classes give the same target
+
+
 class ClassKind(Kind):
     def parse(self, value: Any, place: KeyPath) -> ClassChoice:
         if isinstance(value, dict):

@@ -1,12 +1,12 @@
-"""What every task offers to the cutter, to publishing and to the dataset tools."""
+"""The base class of all tasks, and the values that go in and out of it."""
 
 from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,22 @@ from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects, read_objects
 from ..dataset.patch_files import read_mask
-from ..dataset.settings import Sampler
+from ..dataset.settings import Sampler, Writer
 from ..dataset.split_lists import Split
+from ..errors import RecipeError, join_names
 from ..grid import Array, Bools, Window
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, class_names
-from ..labels.label_set import LabelRequirements
-from ..labels.rasterize import Rasterizer
-from ..labels.reading import LabelSets
+from ..labels.settings import LABELS, LabelRequirements, LabelSettings, VectorLabels
 from ..report import Reason, Report
 from ..settings.blocks import mapcv_values
 
+if TYPE_CHECKING:
+    from ..labels.reading import LabelSets
+
 
 class Patch(NamedTuple):
+    """Where a patch lies, and which of its pixels have imagery."""
+
     window: Window
     inside: Window  # the part on the raster; the rest, at the bottom and right, is padding
     valid: Bools | None = None  # over `inside`; None when no pixel is missing
@@ -35,10 +39,11 @@ class Patch(NamedTuple):
         return self.inside.area if self.valid is None else int(np.count_nonzero(self.valid))
 
     def crop(self, mask: Array) -> Array:
+        """Crop an array from `window` to `inside`."""
         return mask[: self.inside.height, : self.inside.width]
 
     def pad(self, values: Array, fill: float, mode: str = "zero") -> Array:
-        """Grow values over `inside` to the whole patch."""
+        """Pad an array from `inside` to `window`."""
         if self.inside == self.window:
             return values
         rows, cols = self.window.height - self.inside.height, self.window.width - self.inside.width
@@ -50,80 +55,195 @@ class Patch(NamedTuple):
 
 @dataclass
 class Target:
-    summary: dict[str, Any] = field(default_factory=dict)
-    labelled_pixels: float = 0  # in pixels; missing imagery can only lower it
+    """What a model should learn for one patch."""
+
+    summary: dict[str, Any] = field(default_factory=dict)  # stored in the patch's manifest entry
+    labelled_pixels: float = 0  # missing imagery can only lower this
     mask: Array | None = None
     objects: PatchObjects | None = None
     drop_reason: Reason | None = None
-    drop_is_final: bool = True  # False if missing imagery could undo it
-    skipped: Report | None = None
+    drop_is_final: bool = True  # False if the patch might be kept once its valid pixels are known
+    skipped: Report | None = None  # the objects that were left out
 
 
 class Overlay(NamedTuple):
-    """A stored target, for people to look at."""
+    """A stored target in a form that can be drawn."""
 
-    mask: Array | None = None  # of class IDs or of values
-    shapes: Sequence[tuple[int, Any]] = ()  # class IDs with polygons, in the patch's pixels
-    is_filled: bool = False  # whether the shapes are the objects themselves, or frames around them
+    mask: Array | None = None  # class IDs or continuous values
+    shapes: Sequence[tuple[int, Any]] = ()  # (class ID, polygon in the patch's pixel coordinates)
+    is_filled: bool = False  # True for the objects' own outlines, False for boxes
+
+    @classmethod
+    def from_boxes(cls, boxes: Iterable[Sequence[Any]]) -> Overlay:
+        """Build an overlay from (class ID, left, top, right, bottom) rows."""
+        import shapely
+
+        return cls(shapes=[(class_id, shapely.box(*bounds)) for class_id, *bounds in boxes])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions:
+    """The recipe block that is named after the task.
+
+    Each setting with a title also becomes a parameter of the algorithm and a row in the dock.
+    """
+
+
+class RecipeBlocks(NamedTuple):
+    """The parts of a recipe that a task validates."""
+
+    options: Any
+    labels: Sequence[LabelSettings]
+    source_count: int
+    sampler: Sampler
+    writer: Writer
+
+    @property
+    def vector_labels(self) -> list[VectorLabels]:
+        return [block for block in self.labels if isinstance(block, VectorLabels)]
 
 
 class Task(ABC):
-    """Built once from the labels. Each job then takes the light copy that `near` gives."""
+    """A kind of dataset.
 
-    layout: ClassVar[str] = "files"
+    The class attributes say what the task accepts and produces. Other code reads those, and never
+    tests the task's name. An instance holds the labels of one run and makes the targets. The class
+    methods validate a recipe or read a stored dataset.
+    """
+
+    name: ClassVar[str]  # in recipes and manifests, and as the ID of the algorithm
+    title: ClassVar[str]
+    tagline: ClassVar[str]  # follows the title in the dock's list of tasks
+    help_text: ClassVar[str]  # of the algorithm
+    example: ClassVar[str]  # arguments for qgis_process, shown in the algorithm's help
     hub_category: ClassVar[str] = "image-segmentation"  # Hugging Face's name for the task
+
+    # What it accepts.
+    options_class: ClassVar[type[TaskOptions]] = TaskOptions
+    label_types: ClassVar[tuple[str, ...]] = ("vector", "raster")
+    needs_labels: ClassVar[bool] = True
+    accepts_all_touched: ClassVar[bool] = True
+    source_names: ClassVar[tuple[str, ...]] = ()  # if it needs particular imagery sources
+    separate_sources: ClassVar[bool] = True  # a patch may have one image file per source
+    max_empty_ratio: ClassVar[float] = 1.0  # the default of sampler.max_empty_ratio
+
+    # What its targets are.
+    has_classes: ClassVar[bool] = True  # False for continuous values
+    has_pixel_targets: ClassVar[bool] = True  # the target is a raster of the patch's size
+    has_class_masks: ClassVar[bool] = False  # that raster holds class IDs
+    has_patch_labels: ClassVar[bool] = False  # the target is one or more classes per patch
+    has_objects: ClassVar[bool] = False  # the target is a list of objects
+    has_object_masks: ClassVar[bool] = False  # each object has an RLE mask
+    has_feature_shapes: ClassVar[bool] = False  # the target shows the label features' own shapes
+    detects_change: ClassVar[bool] = False  # the target compares two dates
+    can_ignore_pixels: ClassVar[bool] = True  # if not, unknown ground is blanked in the images
+
+    # Its files.
+    layout: ClassVar[str] = "files"
     image_folder: ClassVar[str] = "Images"
     mask_folder: ClassVar[str] = "Masks"
-    has_class_masks: ClassVar[bool] = False  # whether the values of a mask are class IDs
-    object_row_length: ClassVar[int] = 0  # of a row in the object store, if the task has one
-    derived_patterns: ClassVar[tuple[str, ...]] = ()  # matches all that `derived_files` writes
+    mask_formats: ClassVar[tuple[str, ...]] = ("png", "npy", "tif")  # the default is first
+    mask_option: ClassVar[str | None] = None  # the option that turns masks on, if they are optional
+    object_row_length: ClassVar[int] = 0  # the number of values stored per object
+    derived_patterns: ClassVar[tuple[str, ...]] = ()  # globs for all that `derived_files` yields
 
     mask_dtype: str | None = "uint8"
     mask_nodata: float | None = None  # the mask value where imagery is missing
 
+    # Validating a recipe
+
+    @classmethod
+    def label_blocks(cls, options: Any, labels: LabelSettings | None) -> dict[str, LabelSettings]:
+        """Return the label blocks to read, by key, given the recipe's `labels`."""
+        if labels is None and cls.needs_labels:
+            raise RecipeError(f"{cls.name} needs labels.")
+        return {"labels": labels} if labels else {}
+
+    @classmethod
+    def check(cls, recipe: RecipeBlocks) -> None:
+        """Raise a RecipeError if the recipe asks for something that the task cannot do."""
+        name, writer = cls.name, recipe.writer
+        label_classes = tuple(LABELS.types[label_type] for label_type in cls.label_types)
+        if not all(isinstance(block, label_classes) for block in recipe.labels):
+            raise RecipeError(f"{name} needs labels of type {' or '.join(cls.label_types)}.")
+        if recipe.source_count > 1 and not (cls.separate_sources or writer.stack_sources):
+            raise RecipeError(
+                f"{name} takes one image per patch. Set writer.stack_sources to put the sources "
+                "in one file."
+            )
+        if writer.mask_format and not cls.writes_masks(recipe.options):
+            raise RecipeError(f"writer.mask_format is set, but this {name} has no masks.")
+        if writer.mask_format and writer.mask_format not in cls.mask_formats:
+            raise RecipeError(f"{name} needs a mask_format of {join_names(cls.mask_formats)}.")
+        is_mirrored = recipe.sampler.pad_mode == "reflect" and recipe.sampler.edge_strategy == "pad"
+        if is_mirrored and not cls.has_pixel_targets:
+            raise RecipeError(
+                f"pad_mode: reflect would show mirrored objects that {name} leaves unlabelled. "
+                "Use pad_mode: zero, or another edge_strategy."
+            )
+        if not cls.accepts_all_touched and any(b.all_touched for b in recipe.vector_labels):
+            raise RecipeError(f"{name} has no use for labels.all_touched.")
+
+    @classmethod
+    def writes_masks(cls, options: Any) -> bool:
+        return bool(getattr(options, cls.mask_option) if cls.mask_option else cls.mask_formats)
+
+    @classmethod
+    def with_sampler_defaults(cls, sampler: Sampler) -> Sampler:
+        """Return the sampler with the task's defaults for the settings that it leaves out."""
+        if sampler.max_empty_ratio is not None:
+            return sampler
+        return replace(sampler, max_empty_ratio=cls.max_empty_ratio)
+
+    @classmethod
+    def label_requirements(cls, options: Any) -> LabelRequirements:
+        return LabelRequirements()
+
+    @classmethod
+    def source_folders(cls, names: Sequence[str | None]) -> list[str]:
+        """Return each source's image folder. A recipe's single, unnamed source is None."""
+        return [f"{cls.image_folder}/{name}" if name else cls.image_folder for name in names]
+
+    # Making targets
+
     def __init__(self, labels: LabelSets, options: Any, sampler: Sampler, report: Report) -> None:
-        self.name: str = options.name
-        self.sampler, self.can_ignore_pixels = sampler, options.can_ignore_pixels
-        self.rasterizers: list[Rasterizer] = [
-            label_set.rasterizer() for label_set in labels.values()
-        ]
+        self.options, self.sampler = options, sampler
+        self.rasterizers = [label_set.rasterizer() for label_set in labels.values()]
         self.class_map: dict[str, int] = {}
         self.ignore_index: int | None = None
         self.labels_block: dict[str, Any] = {}
         self.options_block = mapcv_values(options)
         if "labels" in labels:
-            only = labels["labels"]
-            self.class_map, self.ignore_index = only.table.class_map, only.ignore_index
-            self.labels_block = only.manifest_block()
-
-    @classmethod
-    def label_use(cls, options: Any) -> LabelRequirements:
-        return LabelRequirements()
-
-    @classmethod
-    def source_folders(cls, names: Sequence[str | None]) -> list[str]:
-        """Return each source's folder. A name is None for a recipe's only, unlisted source."""
-        return [f"{cls.image_folder}/{name}" if name else cls.image_folder for name in names]
+            label_set = labels["labels"]
+            self.class_map, self.ignore_index = label_set.table.class_map, label_set.ignore_index
+            self.labels_block = label_set.manifest_block()
 
     @abstractmethod
     def targets(self, patches: Sequence[Patch]) -> list[Target]:
-        """Return the targets of patches that lie close together."""
+        """Return the target of each patch. The patches lie close together."""
+
+    def rasterize(self, patches: Sequence[Patch], rasterizer: int = 0) -> list[Array]:
+        """Return the rasterized labels over each patch's `inside`."""
+        masks = self.rasterizers[rasterizer].rasterize([patch.window for patch in patches])
+        return [patch.crop(mask) for patch, mask in zip(patches, masks, strict=True)]
 
     def pixels_to_blank(self, patches: Sequence[Patch]) -> list[Bools | None]:
         """Return the pixels to blank over each patch's `inside`, or None where there are none."""
         return [None] * len(patches)
 
     def restricted_to(self, window: Window) -> Task:
-        narrowed = copy.copy(self)
-        narrowed.rasterizers = [painter.near(window) for painter in self.rasterizers]
-        return narrowed
+        """Return a light copy that holds only the labels near a window, to send with a job."""
+        task = copy.copy(self)
+        task.rasterizers = [rasterizer.near(window) for rasterizer in self.rasterizers]
+        return task
 
     @property
-    def has_no_labels(self) -> bool:
-        """Whether all whole patches are known to have one and the same target."""
-        return all(painter.is_uniform for painter in self.rasterizers)
+    def is_uniform(self) -> bool:
+        """Whether every full patch is known to have the same target, as where no labels are."""
+        return all(rasterizer.is_uniform for rasterizer in self.rasterizers)
 
     def manifest_block(self) -> dict[str, Any] | None:
+        """Return the manifest's `target` block, or None for a dataset without labels."""
         if not self.rasterizers:
             return None
         return {
@@ -135,6 +255,8 @@ class Task(ABC):
             "options": self.options_block,
         }
 
+    # Reading a stored dataset
+
     @classmethod
     def derived_files(
         cls, manifest: Manifest, split: Split | None, rejected: Set[str], report: Report
@@ -144,12 +266,13 @@ class Task(ABC):
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:
-        """Return what a derived file says, without what two writers may word differently."""
+        """Return a derived file's content in a form that ignores differences in formatting."""
         return text.splitlines()
 
     @classmethod
     def load_objects(cls, manifest: Manifest) -> dict[str, PatchObjects]:
-        return read_objects(manifest, cls.object_row_length) if cls.object_row_length else {}
+        """Return the stored objects by patch name."""
+        return read_objects(manifest, cls.object_row_length) if cls.has_objects else {}
 
     @classmethod
     def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Any:
@@ -161,44 +284,47 @@ class Task(ABC):
         return Overlay(read_mask(manifest, entry) if "mask" in entry["files"] else None)
 
     @classmethod
-    @abstractmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
-        """Return a patch's amount of each class, as `balance` counts, and its labelled share."""
-
-    @classmethod
     def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
-        """Decode a stored target, and say how it differs from its summary, if it does."""
+        """Decode a stored target, and return how it differs from its summary, or None."""
         return None
 
     @classmethod
     def classes(cls, manifest: Manifest) -> dict[int, str]:
-        """Return the name of each ID that a target can hold, in order."""
+        """Return the name of each class ID that a target can hold, in order."""
         return {BACKGROUND: BACKGROUND_NAME} | (class_names(manifest.class_map) or {1: "class_1"})
+
+    @classmethod
+    @abstractmethod
+    def class_amounts(
+        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
+    ) -> tuple[dict[int, float], float]:
+        """Return how much of each class a patch holds, and the labelled share of its `area`.
+
+        Amounts are in the unit of `class_balance`: pixels, objects or patches.
+        """
 
     @classmethod
     def class_balance(
         cls, manifest: Manifest, entries: Sequence[Entry]
     ) -> dict[str, dict[str, Any]]:
-        """Return tables by class name, from the summaries alone. The first holds the counts."""
-        return {}
+        """Return tables of statistics by class name, computed from the entries' summaries.
 
-    def rasterize(self, patches: Sequence[Patch], rasterizer: int = 0) -> list[Array]:
-        """Return the labels over each patch's `inside`."""
-        masks = self.rasterizers[rasterizer].rasterize([patch.window for patch in patches])
-        return [patch.crop(mask) for patch, mask in zip(patches, masks, strict=True)]
+        The first table holds the counts, and its key is their unit.
+        """
+        return {}
 
 
 def count_values(mask: Array) -> dict[int, int]:
-    """Count the pixels of each value in a uint8 mask. Runs are far fewer than pixels."""
+    """Count the pixels of each value in a uint8 mask."""
     flat = mask.ravel()
     if not len(flat):
         return {}
-    edges = np.concatenate([[-1], (flat[1:] != flat[:-1]).nonzero()[0], [len(flat) - 1]])
-    counts = np.bincount(flat[edges[1:]], edges[1:] - edges[:-1]).tolist()
+    # Counting runs is faster than counting pixels, because there are far fewer.
+    run_ends = np.concatenate([[-1], (flat[1:] != flat[:-1]).nonzero()[0], [len(flat) - 1]])
+    counts = np.bincount(flat[run_ends[1:]], run_ends[1:] - run_ends[:-1]).tolist()
     return {value: int(count) for value, count in enumerate(counts) if count}
 
 
-def by_class_name(figures: Mapping[int, Any], names: Mapping[int, str]) -> dict[str, Any]:
-    return {names.get(number, f"class_{number}"): figures[number] for number in sorted(figures)}
+def by_class_name(values: Mapping[int, Any], names: Mapping[int, str]) -> dict[str, Any]:
+    """Replace the class IDs in a table with class names, in the order of the IDs."""
+    return {names.get(number, f"class_{number}"): values[number] for number in sorted(values)}

@@ -1,29 +1,128 @@
 """Change detection: before and after images in `A/` and `B/`, and a change mask in `label/`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..dataset.settings import Sampler
 from ..errors import RecipeError, did_you_mean, join_names
 from ..grid import Array, Bools
-from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, find_id, normalise
-from ..labels.label_set import LabelRequirements, LabelSet
-from ..labels.reading import LabelSets
-from ..labels.settings import VectorLabels
+from ..labels.classes import (
+    BACKGROUND,
+    BACKGROUND_NAME,
+    UNNAMED_CLASS,
+    find_id,
+    normalise,
+    share_ids,
+)
+from ..labels.settings import (
+    LABELS,
+    ContinuousLabels,
+    LabelRequirements,
+    LabelSettings,
+    RasterLabels,
+    VectorLabels,
+)
 from ..report import Report
-from .base import Patch
-from .registry import ChangeOptions, Transition
+from ..settings.blocks import Block, setting
+from ..settings.kinds import ListOf, Text, integer
+from .base import Patch, RecipeBlocks, TaskOptions
 from .segmentation import Segmentation
+
+if TYPE_CHECKING:
+    from ..labels.label_set import LabelSet
+    from ..labels.reading import LabelSets
 
 MASK_VALUES = 256
 
 
+@dataclass(frozen=True, kw_only=True)
+class Transition:
+    """A change that counts. `background` names what has no class."""
+
+    from_: tuple[str, ...] | None = setting(
+        ListOf(Text()),
+        "Classes before. Default: any.",
+        title="Count only changes from",
+        advanced=False,
+    )
+    to: tuple[str, ...] | None = setting(
+        ListOf(Text()),
+        "Classes after. Default: any.",
+        title="Count only changes to",
+        advanced=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeOptions(TaskOptions):
+    """Before and after images with a change mask, from `labels` or from two label sets."""
+
+    change_value: int = setting(
+        integer(1, 255), "The mask value of a changed pixel.", 1, title="Mask value of a change"
+    )
+    before: LabelSettings | None = setting(LABELS, "The labels before: a block like `labels`.")
+    after: LabelSettings | None = setting(LABELS, "The labels after: a block like `labels`.")
+    transitions: tuple[Transition, ...] | None = setting(
+        ListOf(Block(Transition)), "The changes that count. Default: all.", extension=True
+    )
+
+
 class Change(Segmentation):
+    name = "change"
+    title = "Change detection"
+    tagline = "before and after"
+    help_text = (
+        "Cuts two dates into pairs of patches, each with a mask of what changed.\n"
+        "Give labels that outline the changes, or labels before and after to have them compared."
+    )
+    example = "IMAGERY=ortho.tif IMAGERY_AFTER=later.tif LABELS=changes.gpkg OUTPUT=pairs"
+    options_class = ChangeOptions
+    needs_labels = True
+    source_names = ("before", "after")
+    has_feature_shapes = False
+    detects_change = True
     layout = "change"
     image_folder = "A"
     mask_folder = "label"
+
+    @classmethod
+    def label_blocks(
+        cls, options: ChangeOptions, labels: LabelSettings | None
+    ) -> dict[str, LabelSettings]:
+        if options.before and options.after and labels is None:
+            before, after = _with_shared_class_ids(options.before, options.after)
+            return {"before": before, "after": after}
+        if options.before or options.after or labels is None:
+            raise RecipeError("change needs either labels, or both change.before and change.after.")
+        if options.transitions:
+            raise RecipeError("change.transitions needs labels before and after.")
+        return {"labels": labels}
+
+    @classmethod
+    def check(cls, recipe: RecipeBlocks) -> None:
+        super().check(recipe)
+        if recipe.source_count != 2 or recipe.writer.stack_sources:
+            raise RecipeError("change needs a list of two imagery sources, not stacked.")
+        blocks = [block for block in recipe.labels if not isinstance(block, ContinuousLabels)]
+        if recipe.options.change_value == blocks[0].ignore_index:
+            raise RecipeError(
+                "change_value equals ignore_index. Set another ignore_index, or null."
+            )
+        if len(blocks) == 2:
+            _require_comparable(*blocks)
+
+    @classmethod
+    def label_requirements(cls, options: ChangeOptions) -> LabelRequirements:
+        return LabelRequirements(merges_classes=options.before is None)
+
+    @classmethod
+    def source_folders(cls, names: Sequence[str | None]) -> list[str]:
+        return ["A", "B"]
 
     def __init__(
         self, labels: LabelSets, options: ChangeOptions, sampler: Sampler, report: Report
@@ -38,23 +137,41 @@ class Change(Segmentation):
             self.ignore_index = self.mask_nodata = before.ignore_index
             self.labels_block = _labels_block(before, after)
             changed = _change_matrix(before, after, options.transitions)
-        # Indexed by the label, or by the labels before and after.
-        self._outcomes = np.where(changed, options.change_value, 0).astype(np.uint8)
+        # The mask value for each class ID, or for each pair of IDs before and after.
+        self._lookup = np.where(changed, options.change_value, 0).astype(np.uint8)
         if self.ignore_index is not None:
-            self._outcomes[self.ignore_index] = self.ignore_index
-            self._outcomes[..., self.ignore_index] = self.ignore_index
-
-    @classmethod
-    def label_use(cls, options: ChangeOptions) -> LabelRequirements:
-        return LabelRequirements(merges_classes=options.before is None)
-
-    @classmethod
-    def source_folders(cls, names: Sequence[str | None]) -> list[str]:
-        return ["A", "B"]
+            self._lookup[self.ignore_index] = self.ignore_index
+            self._lookup[..., self.ignore_index] = self.ignore_index
 
     def masks(self, patches: Sequence[Patch]) -> list[Array]:
-        painted = [self.rasterize(patches, painter) for painter in range(len(self.rasterizers))]
-        return [self._outcomes[masks] for masks in zip(*painted, strict=True)]
+        rasterized = [self.rasterize(patches, index) for index in range(len(self.rasterizers))]
+        return [self._lookup[masks] for masks in zip(*rasterized, strict=True)]
+
+
+def _with_shared_class_ids(*blocks: Any) -> Sequence[LabelSettings]:
+    """Return label blocks in which a class name has the same ID throughout."""
+    tables = [getattr(block, "classes", None) or {} for block in blocks]
+    if not all(tables):
+        return blocks
+    return [replace(b, classes=t) for b, t in zip(blocks, share_ids(*tables), strict=True)]
+
+
+def _require_comparable(
+    before: VectorLabels | RasterLabels, after: VectorLabels | RasterLabels
+) -> None:
+    if before.ignore_index != after.ignore_index:
+        raise RecipeError("change.before and change.after need the same ignore_index.")
+    vectors = [block for block in (before, after) if isinstance(block, VectorLabels)]
+    if before.ignore_index is None and len(vectors) < 2:
+        raise RecipeError("comparing label rasters needs an ignore_index for their gaps.")
+    if len({block.has_classes for block in vectors}) > 1:
+        raise RecipeError("give a class field for the labels before and after, or for neither.")
+    needs_classes = before.classes or after.classes or type(before) is not type(after)
+    if needs_classes and not (before.classes and after.classes):
+        raise RecipeError(
+            "to compare these labels, give `classes` with matching IDs in both "
+            "change.before and change.after."
+        )
 
 
 def _labels_block(before: LabelSet[Any], after: LabelSet[Any]) -> dict[str, Any]:
@@ -68,7 +185,7 @@ def _labels_block(before: LabelSet[Any], after: LabelSet[Any]) -> dict[str, Any]
 def _change_matrix(
     before: LabelSet[Any], after: LabelSet[Any], transitions: Sequence[Transition] | None
 ) -> Bools:
-    """Return which pairs of class IDs count as a change."""
+    """Return which (before, after) pairs of class IDs count as a change."""
     for name, number in before.table.class_map.items():
         if after.table.class_map.get(name, number) != number and not name.startswith("value_"):
             raise RecipeError(
@@ -80,17 +197,16 @@ def _change_matrix(
         return differs
     wanted = np.zeros_like(differs)
     for transition in transitions:
-        wanted |= _selected_ids(transition.from_, before)[:, None] & _selected_ids(
-            transition.to, after
-        )
+        sources = _selected_ids(transition.from_, before)
+        wanted |= sources[:, None] & _selected_ids(transition.to, after)
     return np.asarray(differs & wanted)
 
 
 def _selected_ids(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
-    """Return which IDs are meant by class names or by values of the layer."""
+    """Return which class IDs are selected by class names or layer values. None selects all."""
     classes = {BACKGROUND_NAME: BACKGROUND} | (labels.table.class_map or {UNNAMED_CLASS: 1})
     known = labels.table.ids | classes
-    picked = np.full(MASK_VALUES, names is None)
+    selected = np.full(MASK_VALUES, names is None)
     for name in names or ():
         number = find_id(normalise(name) or "", known)
         if number is None:
@@ -98,5 +214,5 @@ def _selected_ids(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
                 f"change.transitions names '{name}', which is no class.{did_you_mean(name, known)} "
                 f"The classes are: {join_names(classes)}."
             )
-        picked[number] = True
-    return picked
+        selected[number] = True
+    return selected

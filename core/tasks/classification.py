@@ -1,15 +1,17 @@
 """Classification: the classes that cover each patch, as CSV and JSON tables."""
 
+from __future__ import annotations
+
 import csv
 import io
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import shapely
 
 from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
@@ -19,22 +21,71 @@ from ..dataset.split_lists import SPLITS, Split
 from ..errors import DatasetError, RecipeError
 from ..grid import Array
 from ..labels.classes import BACKGROUND, BACKGROUND_NAME, UNNAMED_CLASS, class_names
-from ..labels.reading import LabelSets
 from ..labels.settings import UNDER_FEATURES
 from ..remedies import CLASSES_SETTING
 from ..report import Reason, Report
-from .base import Overlay, Patch, Target, Task, by_class_name, count_values
-from .registry import ClassificationOptions
+from ..settings.blocks import setting
+from ..settings.kinds import FRACTION, Choice
+from .base import (
+    Overlay,
+    Patch,
+    RecipeBlocks,
+    Target,
+    Task,
+    TaskOptions,
+    by_class_name,
+    count_values,
+)
 
-FRAME_SPACING = 0.03  # of a patch's side, between the frames that show its classes
+if TYPE_CHECKING:
+    from ..labels.reading import LabelSets
+
+FRAME_SPACING = 0.03  # between the frames that draw a patch's classes, as a share of its side
 CONTROL_CHARACTER = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet would run these as a formula. A plain signed number is harmless.
 FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ClassificationOptions(TaskOptions):
+    """One or more classes for each patch, from what covers it."""
+
+    mode: str = setting(
+        Choice("single", "multi", titles={"single": "One", "multi": "Several"}),
+        "The class that covers most, or all that qualify.",
+        "single",
+        title="Classes per patch",
+        advanced=False,
+    )
+    min_fraction: float = setting(
+        FRACTION,
+        "The share of a patch that a class must cover.",
+        0.0,
+        title="Smallest share of a class",
+        advanced=False,
+    )
+    empty: str = setting(
+        Choice("skip", "background", titles={"skip": "Skip", "background": "Background"}),
+        "What becomes of a patch where no class qualifies.",
+        "skip",
+        title="Patches without a class",
+    )
+
+
 class Classification(Task):
+    name = "classification"
+    title = "Classification"
+    tagline = "classes per patch"
+    help_text = "Cuts imagery into patches, each labelled with the classes that cover it."
+    example = "IMAGERY=ortho.tif LABEL_RASTER=cover.tif PATCH_SIZE=64 MODE=multi OUTPUT=classes"
     hub_category = "image-classification"
+    options_class = ClassificationOptions
+    separate_sources = False
+    max_empty_ratio = 0.5
+    has_pixel_targets = False
+    has_patch_labels = True
     image_folder = "images"
+    mask_formats = ()
     derived_patterns = (
         "labels.csv",
         "labels.json",
@@ -43,11 +94,16 @@ class Classification(Task):
     )
     mask_dtype = None
 
+    @classmethod
+    def check(cls, recipe: RecipeBlocks) -> None:
+        super().check(recipe)
+        if recipe.options.empty == "background" and recipe.sampler.min_label_ratio > 0:
+            raise RecipeError("min_label_ratio would drop what empty: background asks to keep.")
+
     def __init__(
         self, labels: LabelSets, options: ClassificationOptions, sampler: Sampler, report: Report
     ) -> None:
         super().__init__(labels, options, sampler, report)
-        self._options = options
         self.class_map = _table_safe_names(self.class_map, options, report)
         has_one_class = len({*self.class_map.values()}) < 2 and options.empty == "skip"
         if has_one_class and labels["labels"].settings.annotated_area != UNDER_FEATURES:
@@ -63,12 +119,15 @@ class Classification(Task):
         targets = list(map(self._target, patches, masks))
         if len(self.rasterizers) == 1:
             return targets
-        # A sample is never blanked, so a corner in the area must not name what the rest shows.
-        wholes = self.rasterize(patches, 1)
-        for patch, mask, whole, target in zip(patches, masks, wholes, targets, strict=True):
-            if not target.drop_reason and 2 * np.count_nonzero(mask != whole) > mask.size:
-                shown = self._target(patch, whole).summary["labels"]
-                if shown and shown != target.summary["labels"]:
+        # These images are not blanked outside the area. So drop a patch that lies mostly outside,
+        # if the labels there would give it other classes.
+        unclipped_masks = self.rasterize(patches, 1)
+        for patch, mask, unclipped, target in zip(
+            patches, masks, unclipped_masks, targets, strict=True
+        ):
+            if not target.drop_reason and 2 * np.count_nonzero(mask != unclipped) > mask.size:
+                unclipped_labels = self._target(patch, unclipped).summary["labels"]
+                if unclipped_labels and unclipped_labels != target.summary["labels"]:
                     target.drop_reason, target.drop_is_final = Reason.PATCHES_MOSTLY_OUTSIDE, False
         return targets
 
@@ -78,12 +137,12 @@ class Classification(Task):
         if not known:
             return Target(drop_reason=Reason.PATCHES_UNANNOTATED)
         classes = {c: n for c, n in counts.items() if c not in (BACKGROUND, self.ignore_index)}
-        labels = [c for c, n in classes.items() if n / known >= self._options.min_fraction]
-        if len(labels) > 1 and self._options.mode == "single" and self.sampler.mode == "features":
+        labels = [c for c, n in classes.items() if n / known >= self.options.min_fraction]
+        if len(labels) > 1 and self.options.mode == "single" and self.sampler.mode == "features":
             labels = [_most_central(mask, labels, patch)]
-        elif labels and self._options.mode == "single":
+        elif labels and self.options.mode == "single":
             labels = [max(labels, key=classes.__getitem__)]
-        if not labels and self._options.empty == "background":
+        if not labels and self.options.empty == "background":
             labels = [BACKGROUND]
         return Target(
             {"class_coverage": {str(c): n / known for c, n in classes.items()}, "labels": labels},
@@ -108,20 +167,25 @@ class Classification(Task):
                 f"The manifest in {manifest.folder} is damaged: a patch has no known label."
             ) from error
         yield "classes.txt", "".join(f"{name}\n" for name in names.values())
-        images = ",".join(f"\n    {_json(image)}: {_json(its)}" for image, its in labels.items())
+        images = ",".join(
+            f"\n    {_json(image)}: {_json(image_labels)}" for image, image_labels in labels.items()
+        )
         classes = _json(list(names.values()))
         yield "labels.json", f'{{\n  "classes": {classes},\n  "images": {{{images}\n  }}\n}}\n'
 
-        rows = [(image, _escape_formula(" ".join(its))) for image, its in labels.items()]
+        rows = [
+            (image, _escape_formula(" ".join(image_labels)))
+            for image, image_labels in labels.items()
+        ]
         if split is None:
             yield "labels.csv", _csv(("image", "labels"), rows)
             return
-        part_of = split.by_name()
-        with_split = ((*row, part_of.get(row[0], "")) for row in rows)
+        split_of = split.by_name()
+        with_split = ((*row, split_of.get(row[0], "")) for row in rows)
         yield "labels.csv", _csv(("image", "labels", "split"), with_split)
         for name in SPLITS:
-            own = (row for row in rows if part_of.get(row[0]) == name)
-            yield f"labels_{name}.csv", _csv(("image", "labels"), own)
+            split_rows = (row for row in rows if split_of.get(row[0]) == name)
+            yield f"labels_{name}.csv", _csv(("image", "labels"), split_rows)
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:
@@ -140,20 +204,19 @@ class Classification(Task):
     @classmethod
     def overlay(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Overlay:
         size = manifest.patch_size or 0
-        insets = enumerate(entry["summary"].get("labels", ()))
-        frames = ((number, min((n + 0.5) * FRAME_SPACING, 0.5) * size) for n, number in insets)
-        return Overlay(shapes=[(n, shapely.box(d, d, size - d, size - d)) for n, d in frames])
+        labels = entry["summary"].get("labels", ())
+        insets = (min((n + 0.5) * FRAME_SPACING, 0.5) * size for n in range(len(labels)))
+        frames = zip(labels, insets, strict=True)
+        return Overlay.from_boxes((label, d, d, size - d, size - d) for label, d in frames)
 
     @classmethod
     def class_amounts(
         cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
     ) -> tuple[dict[int, float], float]:
-        coverage, labels = (
-            entry["summary"].get("class_coverage", {}),
-            entry["summary"].get("labels", ()),
-        )
-        widest_first = sorted(labels, key=lambda number: -coverage.get(str(number), 0))
-        return dict.fromkeys(widest_first, 1), sum(coverage.values())
+        coverage = entry["summary"].get("class_coverage", {})
+        labels = entry["summary"].get("labels", ())
+        largest_first = sorted(labels, key=lambda number: -coverage.get(str(number), 0))
+        return dict.fromkeys(largest_first, 1), sum(coverage.values())
 
     @classmethod
     def classes(cls, manifest: Manifest) -> dict[int, str]:
@@ -170,22 +233,26 @@ class Classification(Task):
 
 
 def _most_central(mask: Array, labels: Sequence[int], patch: Patch) -> int:
-    """A patch that was cut around a sample is about that sample, not about a larger neighbour."""
+    """Return the class nearest to the patch's centre.
+
+    A patch that is centred on a sample belongs to that sample, not to a larger neighbour.
+    """
     rows, cols = np.nonzero(np.isin(mask, labels))
-    middle = (patch.window.height - 1) / 2
-    nearest = np.argmin((rows - middle) ** 2 + (cols - middle) ** 2)
+    centre = (patch.window.height - 1) / 2
+    nearest = np.argmin((rows - centre) ** 2 + (cols - centre) ** 2)
     return int(mask[rows[nearest], cols[nearest]])
 
 
 def _table_safe_names(
     class_map: dict[str, int], options: ClassificationOptions, report: Report
 ) -> dict[str, int]:
-    fitted: dict[str, int] = {}
+    """Return the class map with names that the label tables can hold, or raise if one cannot."""
+    safe: dict[str, int] = {}
     for name, number in class_map.items():
         # In multi mode a space separates the labels of a patch.
         written = re.sub(r"\s+", "_", name) if options.mode == "multi" else name
-        is_taken = written == BACKGROUND_NAME and options.empty == "background"
-        if CONTROL_CHARACTER.search(written) or is_taken or written in fitted:
+        is_reserved = written == BACKGROUND_NAME and options.empty == "background"
+        if CONTROL_CHARACTER.search(written) or is_reserved or written in safe:
             raise RecipeError(
                 f"{name!r} cannot name a class in the label tables. Rename it in "
                 + CLASSES_SETTING
@@ -193,8 +260,8 @@ def _table_safe_names(
             )
         if written != name:
             report.warn(f"Spaces separate a patch's labels, so '{name}' is written '{written}'.")
-        fitted[written] = number
-    return fitted
+        safe[written] = number
+    return safe
 
 
 def _escape_formula(cell: str) -> str:

@@ -1,4 +1,4 @@
-"""COCO documents, one per split."""
+"""The COCO annotation files of a dataset, one per split."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -26,51 +26,54 @@ def image_ids(names: Iterable[str]) -> list[int]:
 
 
 def documents(
-    manifest: Manifest, store: Mapping[str, PatchObjects], split: Split | None, rejected: Set[str]
+    manifest: Manifest, objects: Mapping[str, PatchObjects], split: Split | None, rejected: Set[str]
 ) -> Iterator[tuple[str, str]]:
-    """IDs follow patch numbers and the object store, so removing a patch shifts none."""
+    """Yield the path and text of each split's file.
+
+    IDs come from the patch numbers and the object store, so removing a patch changes no other ID.
+    """
     names, size = manifest.names(), manifest.patch_size or 0
-    numbers, ids = image_ids(names), annotation_ids(store)
+    numbers, ids = image_ids(names), annotation_ids(objects)
     # Of several images in subfolders, COCO can name only the first.
     role = manifest.image_roles[0]
     paths = [entry["files"][role].partition("/")[2] for entry in manifest.entries]
-    kinds = [
+    category_lines = [
         _json({"id": number, "name": name, "supercategory": UNNAMED_CLASS})
         for number, name in categories(manifest).items()
     ]
 
-    for part, members in (split.lists if split else {"all": names}).items():
+    for split_name, members in (split.lists if split else {"all": names}).items():
         wanted = set(members) - rejected
-        own = [index for index, name in enumerate(names) if name in wanted]
-        info = {"description": f"Patchmill {manifest.task} dataset, {part} patches"}
+        indexes = [index for index, name in enumerate(names) if name in wanted]
+        info = {"description": f"Patchmill {manifest.task} dataset, {split_name} patches"}
         images = (
             _json({"id": numbers[i], "file_name": paths[i], "width": size, "height": size})
-            for i in own
+            for i in indexes
         )
         annotations = (
             line
-            for i in own
-            for line in _annotations(store[names[i]], ids[names[i]], numbers[i], size)
+            for i in indexes
+            for line in _annotations(objects[names[i]], ids[names[i]], numbers[i], size)
         )
         text = (
             f'{{\n  "info": {_json(info | {"mapcv_version": None})},\n  "licenses": [],\n'
-            f'  "categories": {_array(kinds)},\n  "images": {_array(images)},\n'
+            f'  "categories": {_array(category_lines)},\n  "images": {_array(images)},\n'
             f'  "annotations": {_array(annotations)}\n}}\n'
         )
-        yield f"annotations/instances_{part}.json", text
+        yield f"annotations/instances_{split_name}.json", text
 
 
 def parse(text: str) -> Any:
-    """Return the classes and each image's annotations. How they are numbered is left out."""
+    """Return a file's categories and each image's annotations, without their IDs."""
     document = json.loads(text)
     images = {image["id"]: image for image in document["images"]}
-    shown: dict[Any, list[Any]] = {number: [] for number in images}
+    by_image: dict[Any, list[Any]] = {number: [] for number in images}
     for item in document["annotations"]:
         keys = ("category_id", "bbox", "area", "segmentation")
-        shown[item["image_id"]].append([item.get(key) or None for key in keys])
+        by_image[item["image_id"]].append([item.get(key) or None for key in keys])
     return (
-        [(kind["id"], kind["name"]) for kind in document["categories"]],
-        {i["file_name"]: (i["width"], i["height"], shown[n]) for n, i in images.items()},
+        [(category["id"], category["name"]) for category in document["categories"]],
+        {i["file_name"]: (i["width"], i["height"], by_image[n]) for n, i in images.items()},
         len({item["id"] for item in document["annotations"]}),
     )
 
@@ -78,7 +81,7 @@ def parse(text: str) -> Any:
 def _annotations(
     objects: PatchObjects, ids: Sequence[int], image_id: int, size: int
 ) -> Iterator[str]:
-    """Formatted by hand, which is several times faster than a dictionary per object."""
+    """Yield each annotation as JSON. An f-string is several times faster than `json.dumps`."""
     for number, row, link in zip_longest(ids, objects.rows, objects.links):
         category, x, y, width, height, area, truncated, *counts = row
         mask = feature = ""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,20 +10,54 @@ from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
+from ..errors import RecipeError
 from ..grid import Array
-from ..labels.label_set import LabelRequirements
+from ..labels.settings import LabelRequirements
 from ..report import Reason
-from .base import Patch, Target, Task
-from .registry import RegressionOptions
+from ..settings.blocks import setting
+from ..settings.kinds import Number
+from .base import Patch, RecipeBlocks, Target, Task, TaskOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionOptions(TaskOptions):
+    """A float32 target for each pixel, from a raster or from a numeric field."""
+
+    background: float | None = setting(
+        Number(),
+        "The value between polygons. Default: none, that is NaN.",
+        extension=True,
+        title="Value between features",
+    )
 
 
 class Regression(Task):
+    name = "regression"
+    title = "Regression"
+    tagline = "a number per pixel"
+    help_text = "Cuts imagery into patches, with a number for each pixel, from a raster or a field."
+    example = "IMAGERY=ortho.tif LABEL_RASTER=height.tif OUTPUT=heights"
     hub_category = "depth-estimation"
+    options_class = RegressionOptions
+    label_types = ("continuous", "vector")
+    has_classes = False
+    mask_formats = ("tif", "npy")
     mask_dtype = "float32"
     mask_nodata = math.nan
 
     @classmethod
-    def label_use(cls, options: RegressionOptions) -> LabelRequirements:
+    def check(cls, recipe: RecipeBlocks) -> None:
+        super().check(recipe)
+        if recipe.options.background is not None and not recipe.vector_labels:
+            raise RecipeError("regression.background is for features. A raster has its own values.")
+        for block in recipe.vector_labels:
+            if not all(layer.label_field for layer in block.layers):
+                raise RecipeError("regression from features needs a label_field with numbers.")
+            if block.classes or block.priority:
+                raise RecipeError("regression has no use for labels.classes or labels.priority.")
+
+    @classmethod
+    def label_requirements(cls, options: RegressionOptions) -> LabelRequirements:
         background = math.nan if options.background is None else options.background
         return LabelRequirements(is_continuous=True, background=background)
 
@@ -32,11 +67,11 @@ class Regression(Task):
     def _target(self, patch: Patch, values: Array) -> Target:
         if patch.valid is not None:
             values = np.where(patch.valid, values, np.float32("nan"))
-        figures = _statistics(values)
-        is_unannotated = self.sampler.drop_unannotated and not figures["valid"]
+        statistics = _statistics(values)
+        is_unannotated = self.sampler.drop_unannotated and not statistics["valid"]
         return Target(
-            {"values": figures},
-            figures["valid"],
+            {"values": statistics},
+            statistics["valid"],
             patch.pad(values, math.nan),
             drop_reason=Reason.PATCHES_UNANNOTATED if is_unannotated else None,
         )
@@ -53,16 +88,16 @@ class Regression(Task):
 
     @classmethod
     def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
-        found, stated = _statistics(read_mask(manifest, entry)), entry["summary"].get("values")
-        if stated is None or all(
-            math.isclose(figure, stated.get(key, math.nan), rel_tol=1e-6, abs_tol=1e-9)
-            for key, figure in found.items()
+        actual, recorded = _statistics(read_mask(manifest, entry)), entry["summary"].get("values")
+        if recorded is None or all(
+            math.isclose(value, recorded.get(key, math.nan), rel_tol=1e-6, abs_tol=1e-9)
+            for key, value in actual.items()
         ):
             return None
-        return f"its target has the figures {found}, not {stated}"
+        return f"its target has the figures {actual}, not {recorded}"
 
 
 def _statistics(values: Array) -> dict[str, float]:
-    known = values[np.isfinite(values)].astype(np.float64)
-    names = ("min", "max", "mean") if len(known) else ()
-    return {"valid": len(known), **{name: float(getattr(known, name)()) for name in names}}
+    finite = values[np.isfinite(values)].astype(np.float64)
+    names = ("min", "max", "mean") if len(finite) else ()
+    return {"valid": len(finite), **{name: float(getattr(finite, name)()) for name in names}}

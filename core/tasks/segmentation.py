@@ -1,8 +1,10 @@
-"""Segmentation: a class mask per patch. Without labels, images alone."""
+"""Segmentation: a class mask per patch, or only images if there are no labels."""
+
+from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +14,27 @@ from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..grid import Array
-from ..labels.reading import LabelSets
 from ..report import Reason, Report
 from .base import Patch, Target, Task, by_class_name, count_values
 
+if TYPE_CHECKING:
+    from ..labels.reading import LabelSets
+
 
 class Segmentation(Task):
+    name = "segmentation"
+    title = "Segmentation"
+    tagline = "a class per pixel"
+    help_text = (
+        "Cuts imagery into patches, each with a mask of classes.\nWithout labels, images only."
+    )
+    example = (
+        "IMAGERY=ortho.tif LABELS=buildings.gpkg CLASS_FIELD=kind PATCH_SIZE=128 STRIDE=64 "
+        "OUTPUT=masks"
+    )
+    needs_labels = False
     has_class_masks = True
+    has_feature_shapes = True
 
     def __init__(self, labels: LabelSets, options: Any, sampler: Sampler, report: Report) -> None:
         super().__init__(labels, options, sampler, report)
@@ -32,6 +48,7 @@ class Segmentation(Task):
         return list(map(self._target, patches, self.masks(patches)))
 
     def masks(self, patches: Sequence[Patch]) -> list[Array]:
+        """Return the class mask over each patch's `inside`."""
         return self.rasterize(patches)
 
     def _target(self, patch: Patch, mask: Array) -> Target:
@@ -62,32 +79,40 @@ class Segmentation(Task):
 
     @classmethod
     def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
-        stated = entry["summary"].get("class_pixels")
-        if "mask" not in entry["files"] or stated is None:
+        recorded = entry["summary"].get("class_pixels")
+        if "mask" not in entry["files"] or recorded is None:
             return None
         mask = read_mask(manifest, entry)
         if mask.dtype != np.uint8:
             return f"its mask is {mask.dtype}, not uint8"
-        found = {str(value): count for value, count in count_values(mask).items()}
-        return None if found == stated else f"its mask has the pixel counts {found}, not {stated}"
+        actual = {str(value): count for value, count in count_values(mask).items()}
+        return (
+            None
+            if actual == recorded
+            else f"its mask has the pixel counts {actual}, not {recorded}"
+        )
 
     @classmethod
     def class_balance(
         cls, manifest: Manifest, entries: Sequence[Entry]
     ) -> dict[str, dict[str, Any]]:
         pixels: Counter[int] = Counter()
-        around: Counter[int] = Counter()  # all counted pixels of the patches that hold a class
+        patch_pixels: Counter[int] = (
+            Counter()
+        )  # by class: all pixels of the patches that contain it
         for entry in entries:
             counts = {int(k): n for k, n in entry["summary"].get("class_pixels", {}).items() if n}
             if manifest.ignore_index is not None:
                 counts.pop(manifest.ignore_index, None)
             pixels.update(counts)
-            around.update(dict.fromkeys(counts, sum(counts.values())))
-        shares = {number: count / around[number] for number, count in pixels.items()}
-        median = float(np.median([*shares.values()] or [0]))
+            patch_pixels.update(dict.fromkeys(counts, sum(counts.values())))
+        frequencies = {number: count / patch_pixels[number] for number, count in pixels.items()}
+        median = float(np.median([*frequencies.values()] or [0]))
         tables: dict[str, Any] = {
             "pixels": pixels,
             "frequency": {number: count / pixels.total() for number, count in pixels.items()},
-            "median_frequency_weights": {number: median / q for number, q in shares.items()},
+            "median_frequency_weights": {
+                number: median / frequency for number, frequency in frequencies.items()
+            },
         }
         return {key: by_class_name(table, cls.classes(manifest)) for key, table in tables.items()}

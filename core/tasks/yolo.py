@@ -23,20 +23,26 @@ HEADER = "# Without a `path` key Ultralytics starts from this folder, so the dat
 
 
 def files(
-    manifest: Manifest, store: Mapping[str, PatchObjects], split: Split | None, report: Report
+    manifest: Manifest, objects: Mapping[str, PatchObjects], split: Split | None, report: Report
 ) -> Iterator[tuple[str, str]]:
-    """A rejected patch keeps its label file. Without one its image would count as background."""
+    """Yield the path and text of each YOLO file.
+
+    A rejected patch keeps its label file. Without one, its image would count as background.
+    """
     classes, size = categories(manifest), manifest.patch_size or 1
     indices = {number: index for index, number in enumerate(classes)}
     role = manifest.image_roles[0]
     images = dict(zip(manifest.names(), (e["files"][role] for e in manifest.entries), strict=True))
     for name, image in images.items():
-        if store[name].rows:
+        if objects[name].rows:
             stem = image.partition("/")[2].rpartition(".")[0]
-            yield f"labels/{stem}.txt", _lines(store[name].rows, indices, size)
+            yield f"labels/{stem}.txt", _lines(objects[name].rows, indices, size)
 
-    for part, names in split.lists.items() if split else ():
-        yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
+    for split_name, names in split.lists.items() if split else ():
+        yield (
+            f"{split_name}.txt",
+            "".join(f"./{images[name]}\n" for name in names if name in images),
+        )
     if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
@@ -49,21 +55,31 @@ def files(
 
 
 def ultralytics_can_read(manifest: Manifest) -> bool:
-    """It cuts 16 bits to their top 8, takes a fourth band for alpha, and refuses other images."""
+    """Return whether Ultralytics reads the dataset's images correctly.
+
+    It keeps only the top 8 bits of 16, treats a fourth band as alpha, and refuses other formats.
+    """
     suffix = manifest.writer.image_format
     types = [source.dtype for source in manifest.sources for _ in source.bands]
     return suffix in ("png", "jpg") or (suffix == "tif" and types in (["uint8"], ["uint8"] * 3))
 
 
 def yaml_text(manifest: Manifest, split: Split) -> str:
-    lists = {part: f"{part}.txt" for part in SPLITS if part != "test" or split.lists[part]}
+    lists = {
+        split_name: f"{split_name}.txt"
+        for split_name in SPLITS
+        if split_name != "test" or split.lists[split_name]
+    }
     return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
 
 def parse(relative: str, text: str) -> Any:
-    if relative.endswith(".yaml"):  # people add `path`, `channels` and the like
+    """Return the content of a YOLO file in a form that can be compared."""
+    if relative.endswith(".yaml"):  # users add `path`, `channels` and the like
         keys = parse_yaml(text, relative)
-        return [keys.get(part) for part in SPLITS], {n: str(v) for n, v in keys["names"].items()}
+        return [keys.get(split_name) for split_name in SPLITS], {
+            n: str(v) for n, v in keys["names"].items()
+        }
     return text.split()
 
 
@@ -72,6 +88,6 @@ def _lines(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> 
     if unknown := set(classes) - set(indices):
         raise DatasetError(f"An object has the class ID {min(unknown)}, which the manifest lacks.")
     x, y, width, height = np.array(columns, float)
-    shares = (np.array([x + width / 2, y + height / 2, width, height]) / size).clip(0, 1)
-    numbers = np.vstack([[indices[number] for number in classes], shares]).T.ravel().tolist()
+    normalised = (np.array([x + width / 2, y + height / 2, width, height]) / size).clip(0, 1)
+    numbers = np.vstack([[indices[number] for number in classes], normalised]).T.ravel().tolist()
     return TRAILING_ZEROS.sub("", LINE * len(rows) % tuple(numbers))

@@ -1,17 +1,12 @@
 """The example that ends each algorithm's help. The tests run every one."""
 
-IMAGE = "IMAGERY=ortho.tif"
-BUILDINGS = "LABELS=buildings.gpkg CLASS_FIELD=kind"
+from ...core.tasks.registry import TASKS
+
 DATASET = "DATASET=dataset"
 SUMMER = "PROVIDER=aws_earth_search AOI=area.gpkg START=2023-06-01 END=2023-08-31 MAX_CLOUD=20"
 
 EXAMPLES = {
-    "segmentation": f"{IMAGE} {BUILDINGS} PATCH_SIZE=128 STRIDE=64 OUTPUT=masks",
-    "detection": f"{IMAGE} LABELS=trees.gpkg POINT_BOX_SIZE=12 OUTPUT=boxes",
-    "instance": f"{IMAGE} {BUILDINGS} MIN_AREA=20 OUTPUT=instances",
-    "classification": f"{IMAGE} LABEL_RASTER=cover.tif PATCH_SIZE=64 MODE=multi OUTPUT=classes",
-    "change": f"{IMAGE} IMAGERY_AFTER=later.tif LABELS=changes.gpkg OUTPUT=pairs",
-    "regression": f"{IMAGE} LABEL_RASTER=height.tif OUTPUT=heights",
+    **{name: task.example for name, task in TASKS.items()},
     "generate": "RECIPE=dataset/recipe.yaml IF_EXISTS=update",
     "loaddataset": DATASET,
     "split": f"{DATASET} TEST_RATIO=0.3 SEED=7",

@@ -1,15 +1,18 @@
-"""One algorithm per task, each showing only what its task uses."""
+"""One algorithm per task, with the parameters that the task's class asks for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 from qgis.core import QgsProcessingParameterFolderDestination
 
 from ...core.dataset.settings import Writer
+from ...core.settings.blocks import settings_of
 from ...core.sources.settings import Region
-from ...core.tasks import registry
+from ...core.tasks.base import Task
+from ...core.tasks.change import Transition
+from ...core.tasks.registry import TASKS
 from ..bridge.project import FOLLOW_PROJECT, TRANSFORM_MODES
 from ..host import QgisHost
 from ..parameters import task_inputs as inputs
@@ -28,43 +31,24 @@ if TYPE_CHECKING:
 
 SINGLE_FILE_COMBINATIONS = tuple(name for name in COMBINATIONS if name != "separate")
 ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits count."
+CLASS_FIELD_HELP = "Without one, all are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
-RESULT_HELP = "\nThe footprints are added to the map, coloured by split. A stopped run resumes."
-
-
-def _labels(field_label: str = "Class field", without: str = "all are one class") -> Inputs:
-    return [
-        features("LABELS", "Labels", ANY_LAYER_HELP),
-        field("CLASS_FIELD", field_label, "LABELS", f"Without one, {without}."),
-    ]
-
-
-def _transform() -> Parameter:
-    return with_help(
-        enum_parameter(
-            "TRANSFORM",
-            "Coordinate transformation of labels and areas",
-            TRANSFORM_MODES,
-            FOLLOW_PROJECT,
-        ),
-        "Project puts them where the map shows them. Direct goes straight to the imagery's CRS. "
-        "Ask stops if the two differ by over a pixel. A dataset keeps its first run's.",
-        advanced=True,
-    )
+RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped run resumes."
 
 
 class TaskAlgorithm(DatasetAlgorithm):
-    def task_inputs(self) -> Inputs:
-        raise NotImplementedError
-
-    def task_keys(self, given: ParameterValues) -> dict[str, Any]:
-        """Return the keys of the task's block that no knob sets."""
-        return {}
+    task: ClassVar[type[Task]]
 
     def inputs(self) -> Sequence[Parameter | SettingParameter]:
         folder = QgsProcessingParameterFolderDestination("OUTPUT", "Dataset folder")
+        options = self.task.options_class
+        titled = [key for key, setting in settings_of(options).items() if setting.title]
         return [
-            *self.task_inputs(),
+            *_imagery(self.task),
+            *_label_layers(self.task),
+            *(_setting_parameter(key.upper(), options, key) for key in titled),
+            *_label_options(self.task),
+            *_mask_options(self.task),
             *inputs.area(),
             *inputs.patches(),
             *inputs.split(as_part=True),
@@ -75,200 +59,108 @@ class TaskAlgorithm(DatasetAlgorithm):
             with_help(folder, "A new or empty folder, or one that holds this dataset."),
         ]
 
-    def recipe(self, given: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
+    def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
         from ..parameters.task_recipe import task_recipe
 
-        return task_recipe(self.key, given, host, self.task_keys(given))
+        transition = params.recipe_keys(Transition)
+        task_keys = {"transitions": [transition]} if transition else {}
+        return task_recipe(self.key, params, host, task_keys)
 
 
-class Segmentation(TaskAlgorithm):
-    key = "segmentation"
-    title = "Segmentation dataset"
-    help_text = (
-        "Cuts imagery into patches, each with a mask of classes.\nWithout labels, images only."
-        + RESULT_HELP
-    )
-
-    def task_inputs(self) -> Inputs:
-        return [
-            *inputs.imagery("Imagery"),
-            *inputs.more_imagery(COMBINATIONS),
-            *_labels(),
-            raster("LABEL_RASTER", "Or a class raster", CLASS_RASTER_HELP),
-            *inputs.more_labels(),
-            *inputs.class_table(),
-            *inputs.priority(),
-            *inputs.widths(),
-            *inputs.ignore_options(),
-            *inputs.mask_files(),
-        ]
+def _setting_parameter(name: str, block: type, key: str) -> SettingParameter:
+    setting = settings_of(block)[key]
+    return SettingParameter(name, setting.title, block, key, advanced=setting.advanced)
 
 
-class _ObjectAlgorithm(TaskAlgorithm):
-    def task_inputs(self) -> Inputs:
-        return [
-            *inputs.imagery("Imagery"),
-            *inputs.more_imagery(SINGLE_FILE_COMBINATIONS),
-            *_labels(),
-            *inputs.more_labels(),
-            *inputs.class_table(),
-            *inputs.widths(),
-            *inputs.annotated_area("Outside them the image is blanked."),
-            inputs.unmapped("auto"),
-            SettingParameter(
-                "MIN_VISIBLE",
-                "Smallest visible share of an object",
-                registry.TASKS[self.key],
-                "min_visible",
-            ),
-        ]
-
-
-class Detection(_ObjectAlgorithm):
-    key = "detection"
-    title = "Detection dataset"
-    help_text = (
-        "Cuts imagery into patches, with a box around each feature, as COCO and YOLO." + RESULT_HELP
-    )
-
-    def task_inputs(self) -> Inputs:
-        options = registry.DetectionOptions
-        return [
-            *super().task_inputs(),
-            SettingParameter(
-                "POINT_BOX_SIZE",
-                "Box around a point (pixels)",
-                options,
-                "point_box_size",
-                advanced=False,
-            ),
-            SettingParameter(
-                "MIN_BOX_PIXELS", "Shortest side of a box (pixels)", options, "min_box_pixels"
-            ),
-            SettingParameter("FORMATS", "Annotation formats", options, "formats"),
-        ]
-
-
-class Instance(_ObjectAlgorithm):
-    key = "instance"
-    title = "Instance segmentation dataset"
-    help_text = (
-        "Cuts imagery into patches, with an exact mask for each feature, as COCO RLE." + RESULT_HELP
-    )
-
-    def task_inputs(self) -> Inputs:
-        options = registry.InstanceOptions
-        return [
-            *super().task_inputs(),
-            SettingParameter("MIN_AREA", "Smallest instance (pixels)", options, "min_area"),
-            SettingParameter("ID_MASK", "Also write instance ID masks", options, "id_mask"),
-            SettingParameter("MASK_FORMAT", "Format of the ID masks", Writer, "mask_format"),
-        ]
-
-
-class Classification(TaskAlgorithm):
-    key = "classification"
-    title = "Classification dataset"
-    help_text = (
-        "Cuts imagery into patches, each labelled with the classes that cover it." + RESULT_HELP
-    )
-
-    def task_inputs(self) -> Inputs:
-        options = registry.ClassificationOptions
-        return [
-            *inputs.imagery("Imagery"),
-            *inputs.more_imagery(SINGLE_FILE_COMBINATIONS),
-            *_labels(),
-            raster("LABEL_RASTER", "Or a class raster", CLASS_RASTER_HELP),
-            SettingParameter("MODE", "Labels per patch", options, "mode", advanced=False),
-            SettingParameter(
-                "MIN_FRACTION",
-                "Share that a class must cover",
-                options,
-                "min_fraction",
-                advanced=False,
-            ),
-            SettingParameter("EMPTY", "Patches without a class", options, "empty"),
-            *inputs.more_labels(),
-            *inputs.class_table(),
-            *inputs.priority(),
-            *inputs.widths(),
-            *inputs.ignore_options(),
-        ]
-
-
-class Change(TaskAlgorithm):
-    key = "change"
-    title = "Change detection dataset"
-    help_text = (
-        "Cuts two dates into pairs of patches, each with a mask of what changed.\n"
-        "Give labels that outline the changes, or labels before and after to have them compared."
-    ) + RESULT_HELP
-
-    def task_inputs(self) -> Inputs:
-        compared = "Compared with the labels before."
+def _imagery(task: type[Task]) -> Inputs:
+    if task.detects_change:
         return [
             *inputs.imagery("Imagery before"),
             raster("IMAGERY_AFTER", "Imagery after", "Warped onto the first if need be."),
             inputs.date_after(),
-            features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
-            field("CLASS_FIELD", "Class field", "LABELS", "Without one, all are one class."),
-            raster(
-                "LABEL_RASTER", "Or a raster of changes, or of classes before", CLASS_RASTER_HELP
-            ),
-            features("LABELS_AFTER", "Labels after", compared),
-            field(
-                "CLASS_FIELD_AFTER",
-                "Class field after",
-                "LABELS_AFTER",
-                "Default: the same.",
-                advanced=True,
-            ),
-            raster("LABEL_RASTER_AFTER", "Or a raster of classes after", compared),
-            SettingParameter(
-                "FROM_CLASSES",
-                "Count only changes from",
-                registry.Transition,
-                "from",
-                advanced=False,
-            ),
-            SettingParameter(
-                "TO_CLASSES", "Count only changes to", registry.Transition, "to", advanced=False
-            ),
-            *inputs.class_table(),
-            *inputs.widths(),
-            *inputs.ignore_options(),
-            *inputs.mask_files(),
         ]
-
-    def task_keys(self, given: ParameterValues) -> dict[str, Any]:
-        transition = given.recipe_keys(registry.Transition)
-        return {"transitions": [transition]} if transition else {}
+    combinations = COMBINATIONS if task.separate_sources else SINGLE_FILE_COMBINATIONS
+    return [*inputs.imagery("Imagery"), *inputs.more_imagery(combinations)]
 
 
-class Regression(TaskAlgorithm):
-    key = "regression"
-    title = "Regression dataset"
-    help_text = (
-        "Cuts imagery into patches, with a number for each pixel, from a raster or a field."
-        + RESULT_HELP
-    )
-
-    def task_inputs(self) -> Inputs:
+def _label_layers(task: type[Task]) -> Inputs:
+    if task.detects_change:
+        return _change_layers()
+    if not task.has_classes:
         return [
-            *inputs.imagery("Imagery"),
-            *inputs.more_imagery(COMBINATIONS),
             raster("LABEL_RASTER", "Raster of values", "Measurements on any grid and CRS."),
             features("LABELS", "Or features with values", ANY_LAYER_HELP),
             field("CLASS_FIELD", "Value field", "LABELS", "A field of numbers."),
-            SettingParameter(
-                "BACKGROUND", "Value between the features", registry.RegressionOptions, "background"
-            ),
-            *inputs.widths(),
-            *inputs.annotated_area("Outside them the target is NaN."),
-            inputs.unmapped("ignore"),
-            *inputs.mask_files(),
         ]
+    parameters: Inputs = [
+        features("LABELS", "Labels", ANY_LAYER_HELP),
+        field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
+    ]
+    if "raster" in task.label_types:
+        parameters.append(raster("LABEL_RASTER", "Or a class raster", CLASS_RASTER_HELP))
+    parameters += inputs.more_labels()
+    # Objects may overlap, but a pixel has only one class.
+    return parameters if task.has_objects else [*parameters, *inputs.priority()]
 
 
-ALGORITHMS = (Segmentation, Detection, Instance, Classification, Change, Regression)
+def _change_layers() -> Inputs:
+    compared = "Compared with the labels before."
+    return [
+        features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
+        field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
+        raster("LABEL_RASTER", "Or a raster of changes, or of classes before", CLASS_RASTER_HELP),
+        features("LABELS_AFTER", "Labels after", compared),
+        field(
+            "CLASS_FIELD_AFTER",
+            "Class field after",
+            "LABELS_AFTER",
+            "Default: the same.",
+            advanced=True,
+        ),
+        raster("LABEL_RASTER_AFTER", "Or a raster of classes after", compared),
+        _setting_parameter("FROM_CLASSES", Transition, "from"),
+        _setting_parameter("TO_CLASSES", Transition, "to"),
+    ]
+
+
+def _label_options(task: type[Task]) -> Inputs:
+    """Return the parameters for classes, widths and unknown ground."""
+    parameters = [*(inputs.class_table() if task.has_classes else ()), *inputs.widths()]
+    if not task.can_ignore_pixels:
+        area = inputs.annotated_area("Outside them the image is blanked.")
+        return [*parameters, *area, inputs.unmapped("auto")]
+    if not task.has_classes:
+        area = inputs.annotated_area("Outside them the target is NaN.")
+        return [*parameters, *area, inputs.unmapped("ignore")]
+    return [*parameters, *inputs.ignore_options()]
+
+
+def _mask_options(task: type[Task]) -> Inputs:
+    if task.has_pixel_targets:
+        return inputs.mask_files()
+    if task.mask_formats:
+        return [SettingParameter("MASK_FORMAT", "Mask format", Writer, "mask_format")]
+    return []
+
+
+def _transform() -> Parameter:
+    label = "Coordinate transformation of labels and areas"
+    return with_help(
+        enum_parameter("TRANSFORM", label, TRANSFORM_MODES, FOLLOW_PROJECT),
+        "Project puts them where the map shows them. Direct goes straight to the imagery's CRS. "
+        "Ask stops if the two differ by over a pixel. A dataset keeps its first run's.",
+        advanced=True,
+    )
+
+
+def _algorithm_for(task_class: type[Task]) -> type[TaskAlgorithm]:
+    class Algorithm(TaskAlgorithm):
+        task = task_class
+        key = task_class.name
+        title = f"{task_class.title} dataset"
+        help_text = f"{task_class.help_text}\n{RESULT_HELP}"
+
+    return Algorithm
+
+
+ALGORITHMS = tuple(map(_algorithm_for, TASKS.values()))

@@ -42,7 +42,7 @@ def task_recipe(
         | ({"random_seed": split["seed"]} if "seed" in split else {}),
         "writer": params.recipe_keys(Writer) | {"staging_dir": str(folder)},
         "split": None if split.get("strategy") == NO_SPLIT else split,
-        task: params.recipe_keys(TASKS[task]) | own_keys,
+        task: params.recipe_keys(TASKS[task].options_class) | own_keys,
     }
     if params.text("COMBINE") == "stacked" and params.has("MORE_IMAGERY"):
         keys["writer"]["stack_sources"] = True

@@ -107,7 +107,7 @@ def test_a_recipe_in_full_states_every_setting_and_reads_back(tmp_path, name):
     recipe = load(tmp_path, EXAMPLES[name].encode())
     keys = yaml.safe_load(text := recipe.to_yaml(tmp_path, include_defaults=True))
     recipe = load(tmp_path, recipe.to_yaml(tmp_path).encode())  # an address may be hidden
-    recipe = replace(recipe, sampler=recipe.options.with_sampler_defaults(recipe.sampler))
+    recipe = replace(recipe, sampler=recipe.task_class.with_sampler_defaults(recipe.sampler))
     assert load(tmp_path, text.encode()) == recipe
     assert_states_all(recipe, keys)
     assert_states_all(recipe.options, keys.get(recipe.task, {}))

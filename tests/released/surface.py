@@ -100,8 +100,8 @@ def current():
     facts = {*of_python(), *of_command("command patchmill", cli)}
     facts |= {f"command patchmill export --format = {name}" for name in FORMATS}
     facts |= {*of_kind("recipe", Block(Recipe)), *of_kind("request", Block(Request))}
-    for name, options in TASKS.items():
-        facts |= {*of_kind(f"recipe {name}", Block(options))}
+    for name, task in TASKS.items():
+        facts |= {*of_kind(f"recipe {name}", Block(task.options_class))}
     return facts.union(*(of_algorithm(kind().create()) for group in GROUPS for kind in group))
 
 

@@ -77,7 +77,7 @@ class CompletenessGroup(Group):
         self._task = algorithm.name()
         self._supports_samples = has_features and has_parameter
         is_masked = TASKS[self._task].can_ignore_pixels
-        self._needs_answer = has_features and self._task != "regression"
+        self._needs_answer = has_features and TASKS[self._task].has_classes
         if changed == "labels":  # the answer applied to the previous layer
             self._choose(None)
         self.setVisible(has_labels)
@@ -122,7 +122,7 @@ class CompletenessGroup(Group):
         form = self._form
         if form.value_if_shown("more_labels"):
             return False
-        if self._task == "change" and not form.value_if_shown("labels_after"):
+        if TASKS[self._task].detects_change and not form.value_if_shown("labels_after"):
             return True  # every feature is a change
         return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
 

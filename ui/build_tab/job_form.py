@@ -12,6 +12,7 @@ from qgis.PyQt.QtWidgets import QWidget
 from ...core.dataset.manifest import EXTENSION_FORMAT
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.recipe import UPDATE
+from ...core.tasks.registry import TASKS
 from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, find_algorithm
@@ -31,7 +32,6 @@ from .labels import LabelsGroup
 from .migration import without_old_defaults
 from .output import OutputRows, RunInputs
 from .settings import SettingControls
-from .titles import task_titles
 from .transform_choice import TransformChoice
 
 
@@ -102,7 +102,8 @@ class JobForm(QWidget):
 
     def _create_widgets(self) -> None:
         plugin, form, top = self.plugin, self.form, Rows()
-        form.add(top, "task", tr("Task"), controls.choice(task_titles()))
+        tasks = {name: f"{tr(task.title)}: {tr(task.tagline)}" for name, task in TASKS.items()}
+        form.add(top, "task", tr("Task"), controls.choice(tasks))
         self.imagery = ImageryGroup(plugin, form)
         self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.layer)
         self.completeness = CompletenessGroup(plugin, form)

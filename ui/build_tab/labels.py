@@ -18,6 +18,7 @@ from ...core.labels.classes import (
 from ...core.labels.value_counts import ValueCounts
 from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import Colour
+from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import FEATURE_LAYERS, LINE, POINT, RASTER_LAYERS
 from ..area import AreaBox
 from ..context import PluginContext
@@ -148,7 +149,7 @@ class LabelsGroup(Group):
         with error_subject("labels"):
             if (
                 not self.layers
-                and job.name != "segmentation"
+                and TASKS[job.name].needs_labels
                 and not {"labels", job.name} & {*job.settings}
             ):
                 raise IncompleteFormError(
@@ -179,7 +180,7 @@ class LabelsGroup(Group):
             job.set("labels.priority", order)
         ends = {end: form.value_if_shown(f"{end}_classes") for end in ("from", "to")}
         if transition := {end: names for end, names in ends.items() if names}:
-            job.set("change.transitions", [transition])
+            job.set(f"{job.name}.transitions", [transition])
 
     def _refresh_fields(self, changed: str, *, guess_again: bool) -> None:
         form, has_classes = self._form, self._has_parameter("CLASSES")
@@ -219,8 +220,8 @@ class LabelsGroup(Group):
 
     def _hint_text(self, task: str) -> str:
         if self.kind is None:
-            return tr("Without labels, only images are cut.") if task == "segmentation" else ""
-        if task == "change" and len(self.layers) == 1:
+            return "" if TASKS[task].needs_labels else tr("Without labels, only images are cut.")
+        if TASKS[task].detects_change and len(self.layers) == 1:
             return (
                 tr("Every ticked class counts as a change.")
                 if self._form.is_shown("classes")

@@ -126,7 +126,7 @@ class _RecipeLoader:
         """Return the "after" source of a pair, if it differs from `first` only in file or date."""
         sources = self._recipe.imagery
         is_pair = [source.name for source in sources] == ["before", "after"]
-        if not (is_pair and self._recipe.task == "change"):
+        if not (is_pair and self._recipe.task_class.detects_change):
             return None
         key = "date_" if isinstance(first, ArchiveImagery) else "path"
         return sources[1] if _equal_except(first, sources[1], ("name", key)) else None

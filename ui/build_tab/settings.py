@@ -31,7 +31,7 @@ from ..widgets.form import Form, Rows
 # The recipe path and the class of each block, in the order of the rows. A control is named
 # "block.key". Projects store these names, so they must not change.
 BLOCKS: dict[str, tuple[str, type[Any]]] = {
-    **{name: (name, options) for name, options in TASKS.items()},
+    **{name: (name, task.options_class) for name, task in TASKS.items()},
     "sampler": ("sampler", Sampler),
     "recipe": ("", Recipe),
     "split": ("split", SplitSettings),
@@ -66,7 +66,7 @@ CUSTOM_CONTROLS = {
     "archive.bands",
     "archive.date",
     "vector.priority",
-    "detection.point_box_size",
+    *(f"{name}.point_box_size" for name in TASKS),
     "split.path",
     "split.field",
     "writer.image_format",
@@ -161,13 +161,14 @@ class SettingControls:
                 is_used &= form["split.strategy"] != NO_SPLIT
             form.show(name, is_used)
         form.show("grid.resolution", not form.is_shown("pixel_size"))
-        form.show("vector.all_touched", "vector" in blocks and algorithm.name() != "detection")
+        task = TASKS[algorithm.name()]
+        form.show("vector.all_touched", "vector" in blocks and task.accepts_all_touched)
         has_labels = bool({"vector", "raster", "continuous"} & {*blocks})
         form.show("sampler.background_ratio", has_labels)
         is_capped = has_labels and form["sampler.background_ratio"] < 1
         form.show("sampler.random_seed", is_capped or form["sampler.mode"] == "random")
-        if "instance" in blocks:
-            form.show("writer.mask_format", form["instance.id_mask"])
+        if task.mask_option:
+            form.show("writer.mask_format", form[f"{task.name}.{task.mask_option}"])
 
     def fill_job(self, job: AlgorithmJob) -> None:
         for name, field in self.fields.items():
