@@ -8,13 +8,14 @@ from qgis.PyQt.QtGui import QIcon
 from ..core.version import version
 from .algorithms import dataset_tools, scenes, tasks
 from .algorithms.audit import AuditDataset
+from .algorithms.base import Algorithm
 from .algorithms.export import ExportDataset
 from .algorithms.generate import Generate
 from .algorithms.osm_labels import OsmLabels
 
 NAME = "Patchmill"
 ICON = Path(__file__).parents[1] / "resources" / "icons" / "patchmill.svg"
-GROUPS = (
+GROUPS: tuple[tuple[type[Algorithm], ...], ...] = (
     (*tasks.ALGORITHMS, Generate),
     (*dataset_tools.ALGORITHMS, AuditDataset, ExportDataset),
     (*scenes.ALGORITHMS, OsmLabels),
