@@ -1,4 +1,4 @@
-"""With mapcv's defaults stated a recipe gives its dataset, and each tool accepts the other's."""
+"""With mapcv's defaults, a recipe gives mapcv's dataset, and each tool accepts the other's."""
 
 import numpy as np
 import pytest
@@ -134,7 +134,7 @@ RECIPES = {
 }
 
 
-def made_by_both(folder, changes):
+def generate_with_both_tools(folder, changes):
     keys = {"region": WHOLE, "imagery": "rgb.tif", "labels": KINDS, "split": {}} | changes
     keys = {key: value for key, value in keys.items() if value is not None}
     make(folder, "ours", **with_mapcv_defaults(keys))
@@ -143,8 +143,8 @@ def made_by_both(folder, changes):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_the_datasets_are_equal_and_each_tool_verifies_the_others(here, name):
-    ours, theirs = made_by_both(here, RECIPES[name])
+def test_datasets_are_equal_and_pass_both_verifiers(here, name):
+    ours, theirs = generate_with_both_tools(here, RECIPES[name])
 
     assert_same_dataset(ours, theirs)
     mapcv("verify", "--deep", ours)
@@ -155,9 +155,9 @@ def test_the_datasets_are_equal_and_each_tool_verifies_the_others(here, name):
 @pytest.mark.parametrize(
     "name", ["nodata", "detection", "instance", "classification, multi", "change", "regression"]
 )
-def test_each_tool_splits_reads_and_measures_the_others_dataset(here, name):
+def test_split_read_and_stats_agree_on_the_other_tools_dataset(here, name):
     sampler = {"edge_strategy": "drop"}  # mapcv counts padding in its statistics
-    ours, theirs = made_by_both(here, RECIPES[name] | {"sampler": sampler})
+    ours, theirs = generate_with_both_tools(here, RECIPES[name] | {"sampler": sampler})
     untouched = (theirs / "manifest.json").read_bytes()
     flags = (
         "--seed",

@@ -1,4 +1,4 @@
-"""Real imagery and labels, against their authors' own answers where there are any."""
+"""Real imagery and labels, compared with their publishers' reference results where those exist."""
 
 import csv
 
@@ -20,7 +20,7 @@ from support.running import make, manifest
 
 @pytest.fixture
 def cut(data, tmp_path):
-    """Makes and verifies a dataset, from paths that start in the data folder."""
+    """Return a function that makes and verifies a dataset. Paths start in the data folder."""
     for case in data.iterdir():
         (tmp_path / case.name).symlink_to(case)
 
@@ -43,7 +43,7 @@ def cut(data, tmp_path):
         ("awkward/osbs_rotated.tif", "awkward/osbs_circles.gpkg"),
     ],
 )
-def test_masks_are_gdals(cut, data, imagery, labels):
+def test_masks_match_gdal_rasterize(cut, data, imagery, labels):
     meta, _, wkb, _ = raw.read(data / labels, force_2d=True)
     with rasterio.open(data / imagery) as dataset:
         shapes, has_imagery = (
@@ -64,7 +64,7 @@ def test_masks_are_gdals(cut, data, imagery, labels):
 
 
 @pytest.mark.parametrize("name", ["nodata_collar", "geostationary", "bgra_uint16", "south_up"])
-def test_awkward_rasters_keep_their_pixels(cut, data, name):
+def test_unusual_rasters_keep_their_pixels(cut, data, name):
     outcome = cut(imagery=f"awkward/{name}.tif")
     entry, item = manifest(outcome.folder)["patches"][0], core.open_dataset(outcome.folder)[0]
     with rasterio.open(data / f"awkward/{name}.tif") as dataset:
@@ -84,19 +84,19 @@ def test_awkward_rasters_keep_their_pixels(cut, data, name):
         ("swellendam/south.tif", {"path": "swellendam/osm.gpkg"}, "several layers"),
     ],
 )
-def test_what_cannot_work_is_refused_clearly(cut, imagery, labels, message):
+def test_unusable_input_is_rejected_with_its_reason(cut, imagery, labels, message):
     with pytest.raises(core.PatchmillError, match=message):
         cut(imagery=imagery, labels=labels)
 
 
-def test_a_shapefile_in_windows_1252(cut):
+def test_shapefile_in_windows_1252_is_decoded(cut):
     labels = {"path": "awkward/raleigh_cp1252.shp", "label_field": "classe"}
     outcome = cut(imagery="raleigh/landsat_multiband.tif", labels=labels)
     assert {"forêt", "bâti"} < set(core.open_dataset(outcome.folder).classes.values())
 
 
 @pytest.mark.parametrize("site", ["osbs", "sjer"])
-def test_neon_gives_back_its_authors_pixel_boxes(cut, data, site):
+def test_neon_boxes_match_the_published_pixel_boxes(cut, data, site):
     imagery, labels = f"neon/{site}.tif", {"path": f"neon/{site}_trees.geojson"}
     folder = cut(400, task="detection", imagery=imagery, labels=labels).folder
     found = [
@@ -138,7 +138,7 @@ def test_kootenay_heights_survive_a_nodata_value_beyond_float32(cut, data):
     np.testing.assert_array_equal(core.open_dataset(outcome.folder)[0]["target"][:218], expected)
 
 
-def test_kootenay_has_more_instances_in_a_patch_than_a_byte_holds(cut):
+def test_kootenay_patch_holds_more_than_255_instances(cut):
     labels, options = (
         {"path": "kootenay/trees.gpkg", "layer": "crowns"},
         {"id_mask": True, "min_area": 1},
@@ -149,7 +149,7 @@ def test_kootenay_has_more_instances_in_a_patch_than_a_byte_holds(cut):
     assert len(core.open_dataset(outcome.folder)[0]["target"]["masks"]) == 891
 
 
-def test_the_naip_pair_is_put_on_one_grid(cut):
+def test_naip_pair_is_warped_to_one_grid(cut):
     sources = [{"name": name, "path": f"naip-pair/{name}.tif"} for name in ("20090818", "20170827")]
     outcome = cut(imagery=sources)
     assert "warped" in outcome.warnings[0]

@@ -1,4 +1,4 @@
-"""Comparing our dataset with mapcv's, through Pillow and GDAL and none of our own readers."""
+"""Compare a dataset with mapcv's through Pillow and GDAL, without Patchmill's readers."""
 
 import json
 
@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 from pyogrio import raw, read_info
 
-OURS_ALONE = ("recipe.yaml", "snapshot/")
+PATCHMILL_ONLY = ("recipe.yaml", "snapshot/")
 # Two JPEG encoders round differently.
 JPEG_TOLERANCE = 3
 
@@ -36,7 +36,7 @@ def pixels(path):
 
 def assert_same_dataset(ours, theirs):
     names = _file_names(theirs)
-    assert {name for name in _file_names(ours) if not name.startswith(OURS_ALONE)} == names
+    assert {name for name in _file_names(ours) if not name.startswith(PATCHMILL_ONLY)} == names
     for name in sorted(names):
         _assert_same_file(ours / name, theirs / name)
 
@@ -52,9 +52,11 @@ def _assert_same_file(ours, theirs):
     elif ours.suffix in (".png", ".npy", ".tif"):
         np.testing.assert_array_equal(pixels(ours), pixels(theirs), str(ours), strict=True)
         if ours.suffix == ".tif":
-            assert_close(_placement(ours), _placement(theirs), str(ours))
+            assert_close(_georeference(ours), _georeference(theirs), str(ours))
     elif ours.suffix in (".json", ".geojson"):
-        assert_close(*(_shared_part(json.loads(p.read_bytes())) for p in (ours, theirs)), str(ours))
+        assert_close(
+            *(_without_tool_keys(json.loads(p.read_bytes())) for p in (ours, theirs)), str(ours)
+        )
     elif ours.suffix == ".yaml":
         assert yaml.safe_load(ours.read_text()) == yaml.safe_load(theirs.read_text())
     elif ours.suffix in (".pgw", ".jgw"):
@@ -63,17 +65,17 @@ def _assert_same_file(ours, theirs):
         assert ours.read_text().splitlines() == theirs.read_text().splitlines(), ours
 
 
-def _placement(path):
+def _georeference(path):
     with rasterio.open(path) as dataset:
         return [list(dataset.transform), dataset.crs.to_epsg(), str(dataset.nodata)]
 
 
-def _shared_part(value):
-    """Leave out our additions, and what names the tool."""
+def _without_tool_keys(value):
+    """Remove Patchmill's additions, and the keys that name the tool."""
     if isinstance(value, dict):
         left_out = ("patchmill", "mapcv_version", "description")
-        return {key: _shared_part(item) for key, item in value.items() if key not in left_out}
-    return list(map(_shared_part, value)) if isinstance(value, list) else value
+        return {key: _without_tool_keys(item) for key, item in value.items() if key not in left_out}
+    return list(map(_without_tool_keys, value)) if isinstance(value, list) else value
 
 
 def assert_close(ours, theirs, where=""):

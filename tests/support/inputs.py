@@ -21,7 +21,7 @@ CLASSES = ("house", "shed", "tree")
 
 
 def noise(bands=3, dtype="uint8", shape=(HEIGHT, WIDTH), seed=0):
-    """Values from 1, so that 0 can stand for NoData."""
+    """Return random values from 1 up, so that 0 can be NoData."""
     top = 250 if dtype == "uint8" else 120 if dtype == "int8" else 9000
     return np.random.default_rng(seed).uniform(1, top, (bands, *shape)).astype(dtype)
 
@@ -50,7 +50,7 @@ def in_crs(shapes, target, source=CRS):
 
 
 def box(left, top, right, bottom):
-    """A rectangle on the map, from pixel positions."""
+    """Return a rectangle in map coordinates, from pixel positions."""
     return on_map(shapely.box(left, top, right, bottom))
 
 
@@ -67,7 +67,7 @@ def write_vectors(path, shapes, crs=CRS, layer=None, **columns):
 
 
 def edit_with_sql(path, script):
-    """OGR's triggers call functions of its own, so they go first."""
+    """Run SQL on a GeoPackage, after dropping the triggers that need OGR's own functions."""
     with closing(sqlite3.connect(path)) as database:
         triggers = "SELECT replace(name, '\"', '\"\"') FROM sqlite_master WHERE type = 'trigger'"
         drops = [f'DROP TRIGGER "{name}";' for (name,) in database.execute(triggers)]
@@ -75,7 +75,7 @@ def edit_with_sql(path, script):
 
 
 def buildings(count, seed, shape=(HEIGHT, WIDTH)):
-    """Turned rectangles in pixel positions: some with a yard, in two parts or off the edge."""
+    """Return rotated rectangles in pixels: some with a hole, in two parts or off the edge."""
     rng, shapes = np.random.default_rng(seed), []
     for number in range(count):
         x, y = rng.uniform(-5, np.array(shape[::-1]) + 5)
@@ -95,7 +95,7 @@ def lon_lat_box(left, top, right, bottom):
 
 
 def write_scene(folder):
-    """Write one place in many forms. Vectors are in degrees, which mapcv takes as they are."""
+    """Write one scene in many formats. The vectors are in degrees, which mapcv reads directly."""
     rng = np.random.default_rng(1)
 
     def vectors(name, shapes, /, **columns):

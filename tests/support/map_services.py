@@ -1,4 +1,4 @@
-"""A real WMS, and stand-ins for WMTS and ArcGIS, all of pixels that say where they are."""
+"""A real WMS and fake WMTS and ArcGIS servers, whose pixel values encode their own position."""
 
 import os
 import shutil
@@ -56,7 +56,7 @@ LEVEL = f"""<TileMatrix><ows:Identifier>{{zoom}}</ows:Identifier>
 
 
 def write_positions(path, transform=TILE_TRANSFORM):
-    """The first tiles as a GeoTIFF, with a transparent hole."""
+    """Write the first tiles as a GeoTIFF with a transparent hole."""
     alpha = np.full((HEIGHT, WIDTH), 255, "uint8")
     alpha[HOLE] = 0
     rgba = np.dstack([positions(Y * 256, X * 256, HEIGHT, WIDTH), alpha]).transpose(2, 0, 1)
@@ -82,7 +82,7 @@ def xyz_layer(server, **keys):
 
 
 class MapServer(Server):
-    """MapServer's CGI program behind our server, which can then spoil its answers."""
+    """MapServer's CGI program behind the test server, so that faults can be injected."""
 
     def __init__(self, folder, key="none"):
         if not shutil.which("mapserv"):
@@ -126,16 +126,16 @@ class Wmts(TileServer):
 
 
 class ArcGis(Server):
-    """A MapServer of ArcGIS's that exports any box."""
+    """An ArcGIS MapServer that exports any bounding box."""
 
     def __init__(self):
-        super().__init__({"/MapServer/export": self._export, "/MapServer": self._about})
+        super().__init__({"/MapServer/export": self._export, "/MapServer": self._metadata})
 
     def layer(self):
         source = f"format='png' layer='0' url='{self.url}/MapServer'"
         return QgsRasterLayer(source, "Ortho", "arcgismapserver")
 
-    def _about(self, _):
+    def _metadata(self, _):
         crs = {"spatialReference": {"wkid": 3857, "latestWkid": 3857}}
         extent = dict(zip(("xmin", "ymin", "xmax", "ymax"), BOUNDS, strict=True)) | crs
         return Answer(200, {"name": "a", "extent": extent, "fullExtent": extent, **crs})
@@ -148,9 +148,9 @@ class ArcGis(Server):
 
 
 def mbtiles_layer(path, deeper=0):
-    """`deeper` adds so many levels below the usual one."""
-    about = {"name": "a", "format": "png", "minzoom": ZOOM, "maxzoom": ZOOM + deeper}
-    about["bounds"] = ",".join(map(repr, region(0, 0, WIDTH, HEIGHT).values()))
+    """Write an MBTiles file and return its layer. `deeper` is the number of extra zoom levels."""
+    metadata = {"name": "a", "format": "png", "minzoom": ZOOM, "maxzoom": ZOOM + deeper}
+    metadata["bounds"] = ",".join(map(repr, region(0, 0, WIDTH, HEIGHT).values()))
     tiles = [
         (ZOOM + n, x, 2 ** (ZOOM + n) - 1 - y, encoded(positions(y * 256, x * 256, 256, 256)))
         for n in range(deeper + 1)
@@ -160,6 +160,6 @@ def mbtiles_layer(path, deeper=0):
     with closing(sqlite3.connect(path)) as file, file:
         file.execute("create table metadata (name text, value text)")
         file.execute("create table tiles (zoom_level, tile_column, tile_row, tile_data)")
-        file.executemany("insert into metadata values (?, ?)", about.items())
+        file.executemany("insert into metadata values (?, ?)", metadata.items())
         file.executemany("insert into tiles values (?, ?, ?, ?)", tiles)
     return web_layer(type="mbtiles", url=f"file://{quote(str(path))}")

@@ -1,4 +1,4 @@
-"""A tile server whose pixels say where they are."""
+"""A tile server whose pixel values encode their own position."""
 
 import io
 import re
@@ -29,13 +29,13 @@ def positions(row, col, height, width):
 
 
 def encoded(pixels, kind="png", **options):
-    picture = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
-    picture.save(file := io.BytesIO(), kind, compress_level=1, **options)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(file := io.BytesIO(), kind, compress_level=1, **options)
     return file.getvalue()
 
 
 class TileServer(Server):
-    """`/{z}/{x}/{y}` anywhere in a path. `side` is the tiles' size, and `is_tms` their order."""
+    """Serves `/{z}/{x}/{y}.png` under any path, `side` pixels wide, with TMS rows if `is_tms`."""
 
     def __init__(self, *, side=256, is_tms=False, **options):
         super().__init__({"/": self._tile}, **options)
@@ -53,7 +53,7 @@ class TileServer(Server):
 
 
 def tile_at(col, row):
-    """Return the pattern of a tile's address, counted from the first tile."""
+    """Return a regex for a tile's URL. `col` and `row` count from the first tile."""
     return rf"/{X + col}/{Y + row}\.png"
 
 
@@ -70,18 +70,18 @@ def write_tile_labels(path, shapes, **columns):
 
 
 def assert_in_place(folder):
-    """Check that every image holds the pixels of the place that the manifest gives it."""
+    """Assert that every image holds the pixels of the position that the manifest gives it."""
     document = manifest(folder)
     step, _, west, _, _, north = document["sources"][0]["transform"]
     top, left = (HALF_WORLD - north) / step, (west + HALF_WORLD) / step
     assert max(abs(top - round(top)), abs(left - round(left))) < 1e-6
     assert document["patches"]
     for entry in document["patches"]:
-        with Image.open(folder / entry["files"]["image"]) as picture:
-            image = np.array(picture)
+        with Image.open(folder / entry["files"]["image"]) as file:
+            image = np.array(file)
         expected = positions(
             round(top) + entry["row"], round(left) + entry["col"], *image.shape[:2]
         )
-        is_there = image.any(axis=2)
-        assert 1 - is_there.mean() == pytest.approx(entry["summary"]["empty_ratio"])
-        assert (image == expected)[is_there].all()
+        is_valid = image.any(axis=2)
+        assert 1 - is_valid.mean() == pytest.approx(entry["summary"]["empty_ratio"])
+        assert (image == expected)[is_valid].all()

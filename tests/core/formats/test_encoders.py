@@ -1,4 +1,4 @@
-"""What we encode reads back exactly through Pillow, GDAL and pycocotools."""
+"""Encoded files read back exactly through Pillow, GDAL and pycocotools."""
 
 import io
 import zlib
@@ -25,7 +25,7 @@ DTYPES = ("uint8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "flo
 ALBERS = rasterio.CRS.from_proj4(
     "+proj=aea +lat_0=23 +lon_0=-96 +lat_1=29.5 +lat_2=45.5 +datum=WGS84"
 )
-PLACES = [
+GEOREFERENCES = [
     (CRS, TRANSFORM),
     ("EPSG:4326", Affine(0.1, 0, 10, 0, 0.1, -20)),
     (ALBERS.to_wkt(), Affine(30, 0, -500, 0, -30, 900) * Affine.rotation(25)),
@@ -34,11 +34,11 @@ PLACES = [
 
 @pytest.fixture(params=["isal", "zlib"])
 def codec(request, monkeypatch):
-    chosen = zlib if request.param == "zlib" else pytest.importorskip("isal.isal_zlib")
-    monkeypatch.setattr(deflate, "codec", chosen)
+    module = zlib if request.param == "zlib" else pytest.importorskip("isal.isal_zlib")
+    monkeypatch.setattr(deflate, "codec", module)
 
 
-def any_bits(shape, dtype):
+def random_array(shape, dtype):
     return np.frombuffer(
         np.random.default_rng(0).bytes(np.prod(shape) * np.dtype(dtype).itemsize), dtype
     ).reshape(shape)
@@ -48,18 +48,18 @@ def any_bits(shape, dtype):
 @pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (1, "uint8"), (1, "uint16")])
 @pytest.mark.parametrize("shape", [(1, 1), (7, 300), (256, 256)])
 def test_png_reads_back(shape, bands, dtype):
-    pixels = any_bits((*shape, bands), dtype)
+    pixels = random_array((*shape, bands), dtype)
     with Image.open(io.BytesIO(encode_png(pixels))) as picture:
         np.testing.assert_array_equal(np.atleast_3d(picture), pixels)
 
 
 @pytest.mark.usefixtures("codec")
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
-def test_png_patches_that_share_rows_read_back_and_do_not_depend_on_each_other():
-    column, pieces = any_bits((160, 96, 3), "uint8"), {}
+def test_png_row_cache_does_not_change_the_output():
+    column, segments = random_array((160, 96, 3), "uint8"), {}
     for row in (0, 32, 64):
         pixels = column[row : row + 96]
-        encoded = encode_png(pixels, RowCache(32, row, pieces))
+        encoded = encode_png(pixels, RowCache(32, row, segments))
         assert encoded == encode_png(pixels, RowCache(32, row, {}))
         assert len(zlib.decompress(encoded[41:-16])) == 96 * (1 + 96 * 3)  # checks the checksum
         with MemoryFile(encoded) as memory, memory.open() as dataset:
@@ -69,10 +69,10 @@ def test_png_patches_that_share_rows_read_back_and_do_not_depend_on_each_other()
 @pytest.mark.usefixtures("codec")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("bands", "place"), [(1, 0), (3, 1), (4, 2), (13, 0)])
-def test_tif_reads_back_with_its_place_and_bands(dtype, bands, place):
-    crs, transform = PLACES[place]
+def test_tif_reads_back_with_its_georeference_and_bands(dtype, bands, place):
+    crs, transform = GEOREFERENCES[place]
     values, named = (
-        any_bits((bands, 130, 130), dtype),
+        random_array((bands, 130, 130), dtype),
         [Band(f"é <{n}>", 0.5, -1) for n in range(bands)],
     )
     moved = transform * Affine.translation(130, 260)
@@ -91,19 +91,19 @@ def test_tif_reads_back_with_its_place_and_bands(dtype, bands, place):
         assert rasterio.enums.ColorInterp.alpha not in dataset.colorinterp
 
 
-def test_the_bytes_do_not_depend_on_where_the_compressor_lies_in_memory():
+def test_output_does_not_depend_on_the_compressor_address():
     mask = np.zeros((40, 100, 1), np.uint8)
     mask[np.random.default_rng(0).random(mask.shape) < 0.02] = 1
-    results, ballast = set(), []
+    results, live_compressors = set(), []
     for _ in range(15_000):
         results.add(encode_png(mask))
-        ballast.append(deflate.isal_zlib.compressobj(1))
+        live_compressors.append(deflate.isal_zlib.compressobj(1))
     assert len(results) == 1
 
 
-def test_gdal_places_a_png_by_our_world_file(tmp_path):
-    transform = PLACES[2][1]
-    (tmp_path / "a.png").write_bytes(encode_png(any_bits((4, 4, 3), "uint8")))
+def test_gdal_reads_the_world_file(tmp_path):
+    transform = GEOREFERENCES[2][1]
+    (tmp_path / "a.png").write_bytes(encode_png(random_array((4, 4, 3), "uint8")))
     (tmp_path / "a.pgw").write_bytes(encoders.world_file(transform[:6]))
     with rasterio.open(tmp_path / "a.png") as dataset:
         assert dataset.transform.almost_equals(transform, 1e-9)

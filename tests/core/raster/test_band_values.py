@@ -1,4 +1,4 @@
-"""What a band's values mean: NoData, alpha and classes."""
+"""How band values are interpreted: NoData, alpha and categorical bands."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from support.inputs import TRANSFORM, box, noise, write_raster, write_vectors
 from support.running import make, manifest
 
 
-def cut(folder, imagery, **keys):
+def cut_one_patch(folder, imagery, **keys):
     """Return the one patch's image or images, and where its mask is ignored."""
     write_vectors(folder / "a.gpkg", [box(10, 10, 50, 50)])
     keys = {"labels": {"path": "a.gpkg"}, "sampler": {"patch_size": 200}} | keys
@@ -33,27 +33,29 @@ def cut(folder, imagery, **keys):
         ("float32", 4, np.nan, {"missing_if": "all_bands"}, 10),
     ],
 )
-def test_a_pixel_that_lacks_a_band(tmp_path, dtype, bands, nodata, keys, rows):
+def test_nodata_in_one_band_masks_pixel_depending_on_dtype_and_settings(
+    tmp_path, dtype, bands, nodata, keys, rows
+):
     values = noise(bands, dtype)
     values[:, :10] = values[1, 10:20] = nodata
     path = write_raster(tmp_path / "a.tif", values, nodata=nodata, photometric="MINISBLACK")
-    _, ignored = cut(tmp_path, {"path": path, **keys})
+    _, ignored = cut_one_patch(tmp_path, {"path": path, **keys})
     assert ignored[:rows].all()
     assert not ignored[rows:].any()
 
 
-def test_warping_shows_no_pixel_that_lacks_a_band(tmp_path):
+def test_warping_masks_pixels_that_lack_a_band(tmp_path):
     values = noise(3, "float32")
     values[1, :40] = np.nan
     path = write_raster(tmp_path / "a.tif", values)
-    image, ignored = cut(tmp_path, path, grid={"resolution": 1.3})
+    image, ignored = cut_one_patch(tmp_path, path, grid={"resolution": 1.3})
     assert ignored[:30].all()
     assert not ignored[32:110, :150].any()
     assert np.isfinite(image[:, ~ignored]).all()
 
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("float32", np.nan), ("uint16", 0)])
-def test_an_empty_band_is_refused_by_name(tmp_path, dtype, nodata):
+def test_empty_band_error_names_the_band(tmp_path, dtype, nodata):
     def describe(dataset):
         dataset.descriptions = ("red", "cirrus", "nir")
 
@@ -62,7 +64,7 @@ def test_an_empty_band_is_refused_by_name(tmp_path, dtype, nodata):
     path = write_raster(tmp_path / "a.tif", values, nodata=nodata, edit=describe)
     with pytest.raises(core.PatchmillError, match=r"Band 2 \(cirrus\) of a.tif is empty"):
         make(tmp_path, imagery=path)
-    assert len(cut(tmp_path, {"path": path, "bands": [1, 3]})[0]) == 2
+    assert len(cut_one_patch(tmp_path, {"path": path, "bands": [1, 3]})[0]) == 2
     values[1, -40:, -40:] = 5
     write_raster(path, values, nodata=nodata)
     assert make(tmp_path, "corner", imagery=path).patches
@@ -79,13 +81,13 @@ def test_an_empty_band_is_refused_by_name(tmp_path, dtype, nodata):
         ("float64", -1.7e308),
     ],
 )
-def test_nodata_is_what_gdal_masks(tmp_path, dtype, nodata):
+def test_float_nodata_matches_gdal_mask(tmp_path, dtype, nodata):
     values, limits = noise(1, dtype), np.finfo(dtype)
     with np.errstate(over="ignore"):
         near = (nodata * (1 + np.arange(-100, 100) * 2e-8)).clip(limits.min, limits.max)
     values[0, :10], values[0, 10:20], values[0, 20:30] = near, limits.min, limits.max
     path = write_raster(tmp_path / "a.tif", values, nodata=nodata)
-    image, ignored = cut(tmp_path, path)
+    image, ignored = cut_one_patch(tmp_path, path)
     with rasterio.open(path) as file:
         np.testing.assert_array_equal(ignored, file.read_masks(1) == 0)
         assert (image[0][ignored] == np.array(file.nodata, dtype)).all()
@@ -106,7 +108,7 @@ def test_each_band_has_its_own_nodata(tmp_path):
         '<VRTDataset rasterXSize="200" rasterYSize="150"><SRS>EPSG:32631</SRS><GeoTransform>'
         f"{str(TRANSFORM.to_gdal())[1:-1]}</GeoTransform>{bands}</VRTDataset>"
     )
-    _, ignored = cut(tmp_path, "a.vrt")
+    _, ignored = cut_one_patch(tmp_path, "a.vrt")
     assert ignored[:10].all()
     assert not ignored[10:].any()
 
@@ -134,20 +136,20 @@ SOFT_EDGE = np.clip(np.arange(150) * 12 - 100, 0, 255)[:, None]
         (noise(1, seed=5)[0], "uint8", {"bands": [1, 2, 3]}, 3, 0),
     ],
 )
-def test_alpha_is_a_mask_or_data(tmp_path, alpha, dtype, keys, bands, rows):
+def test_alpha_band_is_classified_as_mask_or_data(tmp_path, alpha, dtype, keys, bands, rows):
     path = write_with_alpha(tmp_path / "a.tif", alpha, dtype)
-    image, ignored = cut(tmp_path, {"path": path, **keys})
+    image, ignored = cut_one_patch(tmp_path, {"path": path, **keys})
     assert (len(image), ignored.sum()) == (bands, rows * 200)
 
 
-def test_files_with_and_without_alpha_are_one_mosaic(tmp_path):
+def test_mosaic_accepts_files_with_and_without_alpha(tmp_path):
     write_raster(tmp_path / "parts/a.tif", noise()[:, :, :90])
     write_with_alpha(tmp_path / "parts/b.tif", 255, transform=TRANSFORM * Affine.translation(90, 0))
-    image, ignored = cut(tmp_path, "parts")
+    image, ignored = cut_one_patch(tmp_path, "parts")
     assert (len(image), ignored.sum()) == (3, 10 * 110)
 
 
-def test_real_infrared_that_is_tagged_as_alpha(data, tmp_path):
+def test_real_infrared_band_tagged_as_alpha_is_kept(data, tmp_path):
     paths = [*data.glob("trees/images/bishop*"), *data.glob("trees/images/eureka*")]
     for number, path in enumerate(paths):
         outcome = make(tmp_path, str(number), imagery=path, sampler={"patch_size": 256})
@@ -159,35 +161,35 @@ def test_real_infrared_that_is_tagged_as_alpha(data, tmp_path):
     assert paths
 
 
-def in_blocks(values):
+def blocky_raster(values):
     return np.random.default_rng(0).choice(values, (20, 25)).repeat(4, 0).repeat(4, 1)
 
 
 @pytest.mark.parametrize(
     ("values", "keys", "is_interpolated"),
     [
-        (in_blocks([10, 20, 80]).astype("uint8"), {}, False),
-        (in_blocks([1, 2, 7]).astype("float32"), {}, False),
-        (in_blocks(np.arange(7000, 7500, 10)).astype("int16"), {}, False),
-        (in_blocks(np.arange(7000, 15000, 10)).astype("int16"), {}, False),
-        (in_blocks([10, 20, 80]).astype("uint8"), {"categorical": False}, True),
+        (blocky_raster([10, 20, 80]).astype("uint8"), {}, False),
+        (blocky_raster([1, 2, 7]).astype("float32"), {}, False),
+        (blocky_raster(np.arange(7000, 7500, 10)).astype("int16"), {}, False),
+        (blocky_raster(np.arange(7000, 15000, 10)).astype("int16"), {}, False),
+        (blocky_raster([10, 20, 80]).astype("uint8"), {"categorical": False}, True),
         (noise(1, "uint16", (80, 100)) * 4, {}, True),
         (noise(1, "uint16", (80, 100)) * 4, {"categorical": True}, False),
         ((np.indices((80, 100)).sum(0) // 5 * 10).astype("int16"), {}, True),
     ],
 )
-def test_classes_are_not_interpolated(tmp_path, values, keys, is_interpolated):
+def test_categorical_bands_are_not_interpolated(tmp_path, values, keys, is_interpolated):
     write_raster(tmp_path / "a.tif", noise())
     write_raster(tmp_path / "b.tif", values, TRANSFORM * Affine(2.3, 0, -3.1, 0, 2.3, -2.6))
     sources = [{"name": "a", "path": "a.tif"}, {"name": "b", "path": "b.tif", **keys}]
-    found = cut(tmp_path, sources)[0]["b"][:, :150]
-    assert np.isin(found, values).all() != is_interpolated
+    warped = cut_one_patch(tmp_path, sources)[0]["b"][:, :150]
+    assert np.isin(warped, values).all() != is_interpolated
 
 
-def test_a_stretch_records_the_unit_of_its_limits(tmp_path):
+def test_stretch_records_band_scale_and_offset(tmp_path):
     path = write_raster(
         tmp_path / "a.tif", noise(1, "uint16"), edit=lambda d: setattr(d, "scales", (0.1,))
     )
     outcome = make(tmp_path, imagery={"path": path, "stretch": {"min": 0, "max": 9000}})
-    about = manifest(outcome.folder)["patchmill"]["sources"]["image"]["stretch"]
-    assert about == {"min": [0], "max": [9000], "scales": [0.1], "offsets": [0]}
+    note = manifest(outcome.folder)["patchmill"]["sources"]["image"]["stretch"]
+    assert note == {"min": [0], "max": [9000], "scales": [0.1], "offsets": [0]}

@@ -1,4 +1,4 @@
-"""Raster files as they reach a disk: copied, edited, cut short, or with several rasters inside."""
+"""Raster files that are copied, edited or truncated, and files with subdatasets."""
 
 import os
 import re
@@ -31,7 +31,7 @@ JOBS = {
 }
 
 
-def pack(project):
+def write_zip(project):
     with ZipFile(project / "a.zip", "w") as archive:
         archive.write(project / "parts/a.tif", "a.tif")
 
@@ -45,13 +45,13 @@ def project(request, tmp_path):
     write_raster(folder / "image.tif", noise(shape=SHAPE))
     rasterio.shutil.copy(path, folder / "a.vrt", driver="VRT")
     (folder / "b.vrt").write_text((folder / "a.vrt").read_text().replace("parts/a.tif", "a.vrt"))
-    pack(folder)
+    write_zip(folder)
     make(folder, sampler={"patch_size": 256}, **JOBS[request.param])
     return folder
 
 
 @pytest.mark.parametrize("recipe", ["out.yaml", "out/recipe.yaml"])
-def test_a_copied_project_is_the_same_job(project, recipe):
+def test_copied_project_needs_no_update(project, recipe):
     copy = shutil.copytree(project, project.parent / "copy", copy_function=shutil.copy)
     shutil.rmtree(project)
     before = all_bytes(copy)
@@ -59,19 +59,19 @@ def test_a_copied_project_is_the_same_job(project, recipe):
     assert all_bytes(copy) == before
 
 
-def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(project):
+def test_edit_with_same_size_and_mtime_is_detected(project):
     with (project / "parts/a.tif").open("r+b") as file:
         file.seek(600_000)
         file.write(bytes([251] * 9))
     os.utime(project / "parts/a.tif", (1e9, 1e9))
-    pack(project)
+    write_zip(project)
     recipe = core.load_recipe(project / "out.yaml")
     with pytest.raises(core.PatchmillError, match=r"differs in its (imagery|labels)"):
         core.generate(recipe)
     assert "Patches: 1 changed" in "".join(core.generate(recipe, update=True).lines)
 
 
-def test_an_edited_mask_file_is_noticed_but_not_what_qgis_writes(tmp_path):
+def test_edited_mask_file_is_detected_but_aux_xml_is_ignored(tmp_path):
     def write_mask(row):
         with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
             file.write_mask(np.indices(file.shape)[0] != row)
@@ -87,7 +87,7 @@ def test_an_edited_mask_file_is_noticed_but_not_what_qgis_writes(tmp_path):
         make(tmp_path, imagery=path)
 
 
-def test_a_huge_raster_is_known_by_its_time(tmp_path, monkeypatch):
+def test_huge_raster_is_identified_by_mtime(tmp_path, monkeypatch):
     monkeypatch.setattr(identity, "MAX_CHECKSUM_BYTES", 1000)
     monkeypatch.setattr(identity, "_checksum", None)
     make(tmp_path, imagery=(path := write_raster(tmp_path / "a.tif", noise())))
@@ -116,12 +116,12 @@ def test_a_huge_raster_is_known_by_its_time(tmp_path, monkeypatch):
     ],
 )
 @pytest.mark.parametrize("role", ["imagery", "labels"])
-def test_a_half_copied_raster_is_refused(tmp_path, name, options, role):
-    whole = write_raster(tmp_path / "a.tif", noise(1, shape=SHAPE))
-    rasterio.shutil.copy(whole, path := tmp_path / name, **options)
+def test_truncated_raster_is_rejected(tmp_path, name, options, role):
+    intact = write_raster(tmp_path / "a.tif", noise(1, shape=SHAPE))
+    rasterio.shutil.copy(intact, path := tmp_path / name, **options)
     keys = {"imagery": path, "sampler": {"patch_size": 640}}
     if role == "labels":
-        keys |= {"task": "regression", "imagery": whole}
+        keys |= {"task": "regression", "imagery": intact}
         keys |= {"labels": {"type": "continuous", "path": path}}
     assert make(tmp_path, "whole", **keys).patches == 1
     os.truncate(path, path.stat().st_size * 6 // 10)
@@ -130,9 +130,9 @@ def test_a_half_copied_raster_is_refused(tmp_path, name, options, role):
 
 
 @pytest.mark.parametrize(("name", "driver"), [("b.jpg", "JPEG"), ("b.jp2", "JP2OpenJPEG")])
-def test_a_picture_whose_rest_is_zeros_is_refused(tmp_path, name, driver):
-    whole = write_raster(tmp_path / "a.tif", noise())
-    rasterio.shutil.copy(whole, path := tmp_path / name, driver=driver)
+def test_jpeg_with_zero_filled_tail_is_rejected(tmp_path, name, driver):
+    intact = write_raster(tmp_path / "a.tif", noise())
+    rasterio.shutil.copy(intact, path := tmp_path / name, driver=driver)
     data = path.read_bytes()
     path.write_bytes(data + bytes(500))
     assert make(tmp_path, "padded", imagery=path).patches
@@ -141,7 +141,7 @@ def test_a_picture_whose_rest_is_zeros_is_refused(tmp_path, name, driver):
         make(tmp_path, imagery=path)
 
 
-def test_a_tiff_that_lost_only_its_mask_is_refused(tmp_path):
+def test_tiff_with_truncated_mask_is_rejected(tmp_path):
     path = write_raster(tmp_path / "a.tif", noise())
     size = path.stat().st_size
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as file:
@@ -160,10 +160,10 @@ def netcdf(tmp_path):
     return values
 
 
-def test_a_netcdf_variable_is_named_as_the_message_gives_it(tmp_path, netcdf):
-    with pytest.raises(core.PatchmillError, match="several rasters") as refusal:
+def test_subdataset_names_from_the_error_message_can_be_opened(tmp_path, netcdf):
+    with pytest.raises(core.PatchmillError, match="several rasters") as error:
         make(tmp_path, imagery="my data/rain.nc")
-    names = re.split(", ", str(refusal.value).partition("imagery.path: ")[2])
+    names = re.split(", ", str(error.value).partition("imagery.path: ")[2])
     assert len(names) == 2
     for number, name in enumerate(names):
         image = core.open_dataset(make(tmp_path, str(number), imagery=name).folder)[0]["image"]
@@ -173,7 +173,7 @@ def test_a_netcdf_variable_is_named_as_the_message_gives_it(tmp_path, netcdf):
 @pytest.mark.parametrize(
     "name", ['NETCDF:"{}":Band2', "NETCDF:{}:Band2", "netcdf:{}:Band2", 'netcdf:"{}":Band2']
 )
-def test_a_netcdf_name_starts_from_the_recipes_folder(tmp_path, netcdf, name):
+def test_netcdf_path_is_relative_to_the_recipe(tmp_path, netcdf, name):
     name = name.format("my data/rain.nc")
     labels = {"type": "continuous", "path": name}
     path = write_recipe(tmp_path, {"task": "regression", "imagery": name, "labels": labels})

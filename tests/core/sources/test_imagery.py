@@ -1,4 +1,4 @@
-"""Imagery in its many forms, and what counts as missing."""
+"""Raster imagery in a recipe: formats, missing pixels, warping and stretching."""
 
 from zipfile import ZipFile
 
@@ -33,16 +33,18 @@ def source(path, **keys):
     return {"type": "geotiff", "path": path, **keys}
 
 
-def first(outcome):
+def first_patch(outcome):
     return core.open_dataset(outcome.folder)[0]
 
 
 def whole_image(folder, imagery, **keys):
-    return first(make(folder, imagery=imagery, sampler=ONE_PATCH, **keys))["image"][:, :HEIGHT]
+    return first_patch(make(folder, imagery=imagery, sampler=ONE_PATCH, **keys))["image"][
+        :, :HEIGHT
+    ]
 
 
 def coordinates(transform, shape):
-    """Two bands that hold the position of each pixel's centre, from the scene's corner."""
+    """Return two bands that hold each pixel centre's offset from the scene's corner."""
     rows, cols = np.indices(shape) + 0.5
     x, y = transform * (cols, rows)
     return np.array([x - WEST, NORTH - y], "float32")
@@ -65,7 +67,7 @@ def test_any_format_gives_the_same_pixels(here, name, options):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "float64"])
-def test_the_default_format_keeps_every_value(tmp_path, dtype):
+def test_default_image_format_is_lossless(tmp_path, dtype):
     values = noise(5, dtype)
     image = whole_image(tmp_path, write_raster(tmp_path / "a.tif", values))
     np.testing.assert_array_equal(image, values, strict=True)
@@ -98,7 +100,7 @@ def write_nan(path):
 @pytest.mark.parametrize("write", [write_rgba, write_masked, write_nodata, write_nan])
 def test_missing_pixels_are_ignored_in_the_mask(here, write):
     outcome = make(here, imagery=write(here / "a.tif"), labels=BUILDINGS)
-    ignored = first(outcome)["target"] == 255
+    ignored = first_patch(outcome)["target"] == 255
     assert ignored[:10].all()
     assert not ignored[10:].any()
     assert manifest(outcome.folder)["patches"][0]["summary"]["empty_ratio"] == 10 / 32
@@ -107,8 +109,8 @@ def test_missing_pixels_are_ignored_in_the_mask(here, write):
 @pytest.mark.parametrize(
     ("bands", "count", "ignored"), [(None, 3, 320), ([1, 2, 3], 3, 320), ([4, 1, 2], 3, 0)]
 )
-def test_alpha_is_data_only_when_chosen(here, bands, count, ignored):
-    item = first(
+def test_alpha_is_data_only_when_listed_in_bands(here, bands, count, ignored):
+    item = first_patch(
         make(here, imagery=source(write_rgba(here / "a.tif"), bands=bands), labels=BUILDINGS)
     )
     assert (len(item["image"]), (item["target"] == 255).sum()) == (count, ignored)
@@ -129,7 +131,7 @@ def test_float_padding_is_nodata_and_band_names_survive(tmp_path):
         )
 
 
-def test_a_palette_becomes_rgb(tmp_path):
+def test_palette_is_expanded_to_rgb(tmp_path):
     values, colours = noise(1) % 3, {0: (9, 8, 7, 255), 1: (200, 0, 0, 255), 2: (0, 0, 99, 255)}
     path = write_raster(tmp_path / "a.tif", values, edit=lambda d: d.write_colormap(1, colours))
     expected = np.array(list(colours.values()))[values[0], :3].transpose(2, 0, 1)
@@ -137,7 +139,7 @@ def test_a_palette_becomes_rgb(tmp_path):
 
 
 @pytest.mark.parametrize("path", ["parts", "parts/*.tif", ["parts/a.tif", "parts/b.tif"]])
-def test_tiles_are_one_mosaic(tmp_path, path):
+def test_folder_glob_and_list_give_the_same_mosaic(tmp_path, path):
     values = noise()
     write_raster(tmp_path / "parts/a.tif", values[:, :, :77])
     write_raster(tmp_path / "parts/b.tif", values[:, :, 77:], TRANSFORM * Affine.translation(77, 0))
@@ -145,7 +147,7 @@ def test_tiles_are_one_mosaic(tmp_path, path):
     np.testing.assert_array_equal(whole_image(tmp_path, source(path)), values)
 
 
-def test_an_off_grid_tile_is_warped_into_its_place(tmp_path):
+def test_unaligned_mosaic_tile_is_warped(tmp_path):
     off_grid = TRANSFORM * Affine.translation(90.3, 0.2) * Affine.scale(0.7)
     write_raster(tmp_path / "parts/a.tif", coordinates(TRANSFORM, (HEIGHT, 100)))
     write_raster(tmp_path / "parts/b.tif", coordinates(off_grid, (200, 150)), off_grid)
@@ -155,15 +157,15 @@ def test_an_off_grid_tile_is_warped_into_its_place(tmp_path):
     )
 
 
-def test_a_source_in_another_crs_is_warped_onto_the_first(here):
+def test_source_in_another_crs_is_warped_onto_the_first(here):
     west, south, east, north = rasterio.warp.transform_bounds(
         CRS, "EPSG:3857", *box(-20, -20, 220, 170).bounds
     )
-    theirs = rasterio.transform.from_bounds(west, south, east, north, 170, 130)
+    web_transform = rasterio.transform.from_bounds(west, south, east, north, 170, 130)
     rows, cols = np.indices((130, 170)).reshape(2, -1) + 0.5
-    x, y = np.array(rasterio.warp.transform("EPSG:3857", CRS, *(theirs * (cols, rows))))
+    x, y = np.array(rasterio.warp.transform("EPSG:3857", CRS, *(web_transform * (cols, rows))))
     values = np.array([x - WEST, NORTH - y], "float32").reshape(2, 130, 170)
-    write_raster(here / "web.tif", values, theirs, "EPSG:3857")
+    write_raster(here / "web.tif", values, web_transform, "EPSG:3857")
 
     outcome = make(here, imagery=[source("rgb.tif", name="a"), source("web.tif", name="b")])
 
@@ -181,16 +183,16 @@ def test_quality_bands_are_never_interpolated(here):
     values = noise(2, "uint16") % 2 * 100 + 4
     write_raster(here / "s2.tif", values, TRANSFORM * Affine.translation(-0.4, -0.3), edit=describe)
     sources = [source("rgb.tif", name="a"), source("s2.tif", name="b", categorical=False)]
-    red, quality = first(make(here, imagery=sources))["images"]["b"]
+    red, quality = first_patch(make(here, imagery=sources))["images"]["b"]
     assert set(np.unique(quality)) == {4, 104}
     assert len(np.unique(red)) > 2
 
 
 @pytest.mark.parametrize("grid", [{"resolution": 2.5}, {"crs": "EPSG:25832", "resolution": 2}])
-def test_a_target_grid_moves_pixels_and_labels_together(tmp_path, grid):
+def test_target_grid_keeps_imagery_and_labels_aligned(tmp_path, grid):
     path = write_raster(tmp_path / "a.tif", coordinates(TRANSFORM, (HEIGHT, WIDTH)))
     write_vectors(tmp_path / "a.gpkg", [box(60, 40, 120, 90)])
-    item = first(
+    item = first_patch(
         make(
             tmp_path,
             imagery=path,
@@ -207,7 +209,7 @@ def test_a_target_grid_moves_pixels_and_labels_together(tmp_path, grid):
     assert (mask == 1).sum() == pytest.approx(3000 / grid["resolution"] ** 2, rel=0.03)
 
 
-def test_a_fixed_stretch_is_exact_and_recorded(here):
+def test_fixed_stretch_is_exact_and_recorded(here):
     imagery = source("six.tif", bands=[3, 2, 1], stretch={"min": 1000, "max": [6100, 6100, 3550]})
     image = whole_image(here, imagery)
     expected = (noise(6, "uint16")[2::-1] - 1000.0) / np.array([20, 20, 10])[:, None, None]
@@ -216,7 +218,7 @@ def test_a_fixed_stretch_is_exact_and_recorded(here):
     assert notes["stretch"] == {"min": [1000] * 3, "max": [6100, 6100, 3550]}
 
 
-def test_percentiles_come_from_the_area_and_not_from_the_kept_patches(here):
+def test_stretch_percentiles_cover_the_area_not_only_kept_patches(here):
     values = np.arange(1, HEIGHT * WIDTH + 1, dtype="uint16").reshape(HEIGHT, WIDTH)
     values[:10] = 0
     imagery = source(write_raster(here / "a.tif", values, nodata=0), stretch={})
@@ -231,29 +233,29 @@ def test_percentiles_come_from_the_area_and_not_from_the_kept_patches(here):
     )
 
 
-def test_a_crs_without_a_code_reaches_the_patches(tmp_path):
-    own = rasterio.CRS.from_proj4(
+def test_custom_crs_is_written_to_the_patches(tmp_path):
+    custom_crs = rasterio.CRS.from_proj4(
         "+proj=aea +lat_0=23 +lon_0=-96 +lat_1=29.5 +lat_2=45.5 +datum=WGS84"
     )
-    path = write_raster(tmp_path / "a.tif", noise(2), Affine(30, 0, 0, 0, -30, 2e6), own)
+    path = write_raster(tmp_path / "a.tif", noise(2), Affine(30, 0, 0, 0, -30, 2e6), custom_crs)
     outcome = make(tmp_path, imagery=path)
     with rasterio.open(outcome.folder / "Images/patch_0000000.tif") as patch:
-        assert patch.crs == rasterio.CRS.from_wkt(first(outcome)["crs"]) == own
+        assert patch.crs == rasterio.CRS.from_wkt(first_patch(outcome)["crs"]) == custom_crs
         assert patch.colorinterp[1] != ColorInterp.alpha
 
 
 @pytest.mark.parametrize(
     ("file", "name"), [("LC08_T1_QA_PIXEL.TIF", "b"), ("T33_SCL_20m.tif", "b"), ("x.tif", "scl")]
 )
-def test_a_quality_file_is_known_by_its_name(here, file, name):
+def test_quality_band_is_recognised_by_file_or_source_name(here, file, name):
     write_raster(
         here / file, noise(1, "uint16") % 2 * 100 + 4, TRANSFORM * Affine.translation(-0.4, -0.3)
     )
     sources = [source("rgb.tif", name="a"), source(file, name=name)]
-    assert set(np.unique(first(make(here, imagery=sources))["images"][name])) == {4, 104}
+    assert set(np.unique(first_patch(make(here, imagery=sources))["images"][name])) == {4, 104}
 
 
-def test_a_stack_is_read_whole_and_uses_the_nodata_that_it_declares(here):
+def test_stacked_sources_use_nan_as_nodata(here):
     heights = noise(1, "float32")
     heights[0, :3] = -9999
     sources = [
@@ -262,12 +264,12 @@ def test_a_stack_is_read_whole_and_uses_the_nodata_that_it_declares(here):
     ]
     outcome = make(here, imagery=sources, writer={"stack_sources": True})
     expected = np.concatenate([noise(), np.where(heights < 0, np.nan, heights)])[:, :32, :32]
-    np.testing.assert_array_equal(first(outcome)["image"], expected)
+    np.testing.assert_array_equal(first_patch(outcome)["image"], expected)
     with rasterio.open(outcome.folder / "Images/patch_0000000.tif") as patch:
         assert patch.read(masked=True)[3].count() == 29 * 32
 
 
-def test_a_relative_path_inside_a_gdal_name_starts_from_the_recipe(here):
+def test_path_inside_vsizip_name_is_relative_to_the_recipe(here):
     with ZipFile(here / "a.zip", "w") as archive:
         archive.write(here / "rgb.tif", "a.tif")
     np.testing.assert_array_equal(whole_image(here, "/vsizip/a.zip/a.tif"), noise())

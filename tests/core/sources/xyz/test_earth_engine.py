@@ -1,4 +1,4 @@
-"""Earth Engine's tiles: Google's own client, against a stand-in that evaluates its expressions."""
+"""Earth Engine tiles: Google's client against a local fake that evaluates its expressions."""
 
 import sys
 
@@ -16,10 +16,10 @@ from support.tiles import TILE_TRANSFORM, ZOOM, X, Y, region
 
 RGB = {"bands": ["B4", "B3", "B2"], "max": 255}
 JUNE = {"collection": SENTINEL, "start": "2023-06-01", "end": "2023-07-01", "vis": RGB}
-DAYS = {"05-31": 0, "06-01": 20, "06-10": 5, "06-20": 21, "06-30": 0, "07-01": 0}  # with cloud
+DAYS = {"05-31": 0, "06-01": 20, "06-10": 5, "06-20": 21, "06-30": 0, "07-01": 0}  # % cloud
 SHAPE, SECOND_TILE = (256, 512), f"/{X + 1}/{Y}$"
 LANDSAT = "LANDSAT/LC08/C02/T1_L2"
-# mapcv has no setting for the address, and the client's own start also asks Google for notices.
+# mapcv has no setting for the URL, and the client would also ask Google for deprecation notices.
 MAPCV_ON_LOOPBACK = """
 import functools, importlib.metadata, sys, ee
 url = sys.argv.pop(1)
@@ -32,18 +32,22 @@ importlib.metadata.entry_points(group="console_scripts")["mapcv"].load()()
 
 @pytest.fixture
 def days(engine):
-    """Fill the stand-in, and return each day's RGB and cloud score over two tiles."""
-    found, rng = {}, np.random.default_rng(0)
+    """Fill the fake service, and return each day's RGB and cloud score over two tiles."""
+    images, rng = {}, np.random.default_rng(0)
     for day, cloud in DAYS.items():
         rgb, score = rng.integers(1, 256, (3, *SHAPE)), rng.integers(0, 5, SHAPE) / 4
-        bands = {name: (its, TILE_TRANSFORM) for name, its in zip(RGB["bands"], rgb, strict=True)}
-        place = f"2023-{day}T10:00", "EPSG:3857"
-        engine.add(f"{SENTINEL}/{day}", *place, bands, CLOUDY_PIXEL_PERCENTAGE=cloud, SNOW=-cloud)
-        engine.add(f"{LANDSAT}/{day}", *place, bands, CLOUD_COVER=cloud)
+        bands = {
+            name: (values, TILE_TRANSFORM) for name, values in zip(RGB["bands"], rgb, strict=True)
+        }
+        time_and_crs = f"2023-{day}T10:00", "EPSG:3857"
+        engine.add(
+            f"{SENTINEL}/{day}", *time_and_crs, bands, CLOUDY_PIXEL_PERCENTAGE=cloud, SNOW=-cloud
+        )
+        engine.add(f"{LANDSAT}/{day}", *time_and_crs, bands, CLOUD_COVER=cloud)
         scores = {"cs_cdf": (score, TILE_TRANSFORM)}
-        engine.add(f"GOOGLE/CLOUD_SCORE_PLUS/V1/S2_HARMONIZED/{day}", *place, scores)
-        found[day] = rgb, score
-    return found
+        engine.add(f"GOOGLE/CLOUD_SCORE_PLUS/V1/S2_HARMONIZED/{day}", *time_and_crs, scores)
+        images[day] = rgb, score
+    return images
 
 
 @pytest.fixture
@@ -56,13 +60,13 @@ def job(engine, days):
     return keys
 
 
-def picture(folder):
+def joined_image(folder):
     images = [pixels(folder / entry["files"]["image"]) for entry in manifest(folder)["patches"]]
     return np.hstack(images).transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize(
-    ("keys", "chosen", "join"),
+    ("keys", "selected_days", "join"),
     [
         ({"max_cloud": 20}, ["06-01", "06-10", "06-30"], np.median),
         ({"max_cloud": 5, "collection": LANDSAT, "reducer": "mean"}, ["06-10", "06-30"], np.mean),
@@ -72,16 +76,16 @@ def picture(folder):
         ({"max_cloud": 0, "cloud_property": "SNOW"}, list(DAYS)[1:5], np.median),
     ],
 )
-def test_a_composite_joins_the_images_that_were_asked_for(job, days, tmp_path, keys, chosen, join):
+def test_composite_reduces_the_selected_images(job, days, tmp_path, keys, selected_days, join):
     make(tmp_path, **job(JUNE | keys))
-    expected = join([days[day][0] for day in chosen], axis=0)
-    assert np.abs(picture(tmp_path / "out") - expected).max() <= 0.5
+    expected = join([days[day][0] for day in selected_days], axis=0)
+    assert np.abs(joined_image(tmp_path / "out") - expected).max() <= 0.5
 
 
-def test_cloud_score_plus_makes_pixels_missing(job, days, tmp_path):
+def test_cloud_score_plus_masks_pixels(job, days, tmp_path):
     make(tmp_path, **job(JUNE | {"end": "2023-06-02", "cloud_score_plus": 0.5}))
     rgb, score = days["06-01"]
-    assert np.array_equal(picture(tmp_path / "out"), rgb * (score >= 0.5))
+    assert np.array_equal(joined_image(tmp_path / "out"), rgb * (score >= 0.5))
     summary = manifest(tmp_path / "out")["patches"][0]["summary"]
     assert summary["empty_ratio"] == pytest.approx((score[:, :256] < 0.5).mean())
 
@@ -97,7 +101,7 @@ def test_cloud_score_plus_makes_pixels_missing(job, days, tmp_path):
         },
     ],
 )
-def test_a_dataset_equals_mapcvs(engine, job, tmp_path, block):
+def test_dataset_matches_mapcv(engine, job, tmp_path, block):
     keys = job(block | {"project": PROJECT}, cache=False) | {"split": {"strategy": "spatial"}}
     make(tmp_path, **keys)
     del keys["imagery"]["earth_engine"]["url"]
@@ -107,18 +111,18 @@ def test_a_dataset_equals_mapcvs(engine, job, tmp_path, block):
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
     ours, theirs = (manifest(tmp_path / name)["sources"][0] for name in ("out", "theirs"))
     assert ours["fingerprint"] == theirs["fingerprint"]
-    assert len({asked.json["fileFormat"] for asked in engine.asked(r"maps\?")}) == 1
+    assert len({request.json["fileFormat"] for request in engine.asked(r"maps\?")}) == 1
 
 
-def test_an_image_beside_the_area_still_fills_its_part_of_a_tile(engine, job, tmp_path):
+def test_image_outside_the_area_still_fills_its_part_of_a_tile(engine, job, tmp_path):
     at = TILE_TRANSFORM * Affine.translation(500, 0)
     bands = dict.fromkeys(RGB["bands"], (np.full((256, 12), 77), at))
     engine.add(f"{SENTINEL}/edge", "2023-06-30T11:00", "EPSG:3857", bands)
     make(tmp_path, **job(JUNE | {"reducer": "mosaic"}))
-    assert (picture(tmp_path / "out")[..., 500:] == 77).all()
+    assert (joined_image(tmp_path / "out")[..., 500:] == 77).all()
 
 
-def test_a_run_resumes_with_a_new_map_and_writes_no_secret(engine, job, tmp_path, cache):
+def test_run_resumes_with_a_new_map_and_writes_no_secret(engine, job, tmp_path, cache):
     engine.fail(SECOND_TILE, lambda _: refusal(404, f"No map {list(engine.maps)}"))
     printed = patchmill("generate", write_recipe(tmp_path, job()), code=1)
     printed += patchmill("generate", write_recipe(tmp_path, job(policy="ignore")))
@@ -134,10 +138,10 @@ def test_a_run_resumes_with_a_new_map_and_writes_no_secret(engine, job, tmp_path
     assert "Copernicus Sentinel data" in (card := written["README.md"].decode())
     assert "Google Earth Engine" in card
     make(tmp_path, "whole", **job(cache=False))
-    assert np.array_equal(picture(tmp_path / "out"), picture(tmp_path / "whole"))
+    assert np.array_equal(joined_image(tmp_path / "out"), joined_image(tmp_path / "whole"))
 
 
-def test_the_settings_but_not_the_project_tell_maps_apart(engine, job, tmp_path):
+def test_map_identity_depends_on_settings_but_not_on_project(engine, job, tmp_path):
     make(tmp_path, **job())
     make(tmp_path, "same", **job(JUNE | {"project": PROJECT}))
     assert len(engine.asked("/tiles/")) == 2
@@ -145,7 +149,7 @@ def test_the_settings_but_not_the_project_tell_maps_apart(engine, job, tmp_path)
     with pytest.raises(core.DatasetError, match="imagery"):
         make(tmp_path, **darker)
     make(tmp_path, "darker", **darker)
-    assert picture(tmp_path / "darker").max() < picture(tmp_path / "out").max()
+    assert joined_image(tmp_path / "darker").max() < joined_image(tmp_path / "out").max()
 
 
 @pytest.mark.parametrize(
@@ -156,11 +160,11 @@ def test_the_settings_but_not_the_project_tell_maps_apart(engine, job, tmp_path)
         (Answer(500), "HTTP 500"),
         (Answer(200, b"<html>"), "a web page"),
         (Answer(200, {}), "names no map"),
-        (lambda right: right._replace(sent=10), "cut short"),
-        (lambda right: right._replace(sent=10, stalls=True), "did not answer"),
+        (lambda response: response._replace(sent=10), "cut short"),
+        (lambda response: response._replace(sent=10, stalls=True), "did not answer"),
     ],
 )
-def test_a_map_that_cannot_be_made(engine, job, tmp_path, monkeypatch, fault, text):
+def test_failed_map_request_is_reported(engine, job, tmp_path, monkeypatch, fault, text):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 1 if text == "did not answer" else 30))
     engine.fail(r"maps\?", fault)
     with pytest.raises(core.ServiceError, match=f"No map of {SENTINEL} could be made.*{text}"):
@@ -187,6 +191,6 @@ def test_a_map_that_cannot_be_made(engine, job, tmp_path, monkeypatch, fault, te
         ({"url": "https://elsewhere.invalid"}, "earth_engine.url would send your login"),
     ],
 )
-def test_bad_settings_are_named(job, tmp_path, keys, text):
+def test_invalid_settings_are_reported(job, tmp_path, keys, text):
     with pytest.raises(core.PatchmillError, match=text):
         make(tmp_path, **job(JUNE | keys))

@@ -1,4 +1,4 @@
-"""XYZ tiles, over real HTTP."""
+"""XYZ tiles from a local HTTP server."""
 
 import os
 import signal
@@ -46,11 +46,13 @@ FAULTS = {
     "500": Answer(500),
     "empty": Answer(204),
     "html": Answer(200, b"<!DOCTYPE html><p>Log in"),
-    "cut off": lambda right: right._replace(sent=300),
-    "half a picture": lambda right: right._replace(body=right.body[: len(right.body) // 2]),
-    "stall": lambda right: right._replace(sent=300, stalls=True),
+    "cut off": lambda response: response._replace(sent=300),
+    "half an image": lambda response: response._replace(
+        body=response.body[: len(response.body) // 2]
+    ),
+    "stall": lambda response: response._replace(sent=300, stalls=True),
     "one pixel": Answer(200, encoded(positions(0, 0, 1, 1))),
-    "stand-in": lambda right: right._replace(headers={"ETag": '"vvvvvvvvvvvvf"'}),
+    "placeholder": lambda response: response._replace(headers={"ETag": '"vvvvvvvvvvvvf"'}),
 }
 
 
@@ -77,7 +79,7 @@ def job(server, tmp_path):
     return keys
 
 
-def by_place(folder):
+def patches_by_position(folder):
     return {
         (entry["row"], entry["col"]): [
             pixels(folder / f).tobytes() for f in entry["files"].values()
@@ -95,7 +97,7 @@ def by_place(folder):
         ({"policy": "ignore"}, {"sampler": {"patch_size": 90, "mode": "random"}}),
     ],
 )
-def test_a_dataset_equals_mapcvs(server, tmp_path, imagery, keys):
+def test_dataset_matches_mapcv(server, tmp_path, imagery, keys):
     rgba = np.dstack([positions(0, 0, 256, 256), np.tile(np.arange(256, dtype="uint8"), (256, 1))])
     rgba[:40, :, :3] = rgba[:, :30, 3] = 0
     server.fail(tile_at(0, 0), Answer(200, encoded(rgba)))
@@ -113,7 +115,7 @@ def test_a_dataset_equals_mapcvs(server, tmp_path, imagery, keys):
 
 
 @pytest.mark.parametrize(("side", "is_tms"), [(256, False), (512, False), (256, True)])
-def test_every_pixel_is_in_its_place(tmp_path, side, is_tms):
+def test_pixels_are_georeferenced_correctly(tmp_path, side, is_tms):
     with TileServer(side=side, is_tms=is_tms) as server:
         template = server.template.replace("{y}", "{-y}" if is_tms else "{y}")
         imagery = server.imagery(url_template=template, tile_size=side, cache=False)
@@ -127,15 +129,15 @@ def test_every_pixel_is_in_its_place(tmp_path, side, is_tms):
     assert source["transform"][0] == pytest.approx(TILE_METRES / side, rel=1e-14)
     assert_in_place(tmp_path / "out")
     last = manifest(tmp_path / "out")["patches"][-1]  # it shows the tiles beyond the area
-    tiles = {asked.target for asked in server.log}
+    tiles = {request.target for request in server.log}
     assert len(tiles) == -(-(last["row"] + 300) // side) * -(-(last["col"] + 300) // side)
 
 
-def test_a_quadkey_is_the_one_that_bing_documents():
+def test_quadkey_matches_bing_example():
     assert TileService.custom("https://t.test/a{q}.jpg").url(Tile(3, 3, 5)).endswith("/a213.jpg")
 
 
-def test_a_resolution_picks_the_zoom_and_the_plan_counts_the_tiles(server, job, tmp_path):
+def test_resolution_selects_zoom_and_plan_counts_tiles(server, job, tmp_path):
     for keys, text in (
         ({"resolution": 0.4}, "12 tiles at zoom 18"),
         ({"resolution": 0.7}, "4 tiles at zoom 17"),
@@ -146,7 +148,7 @@ def test_a_resolution_picks_the_zoom_and_the_plan_counts_the_tiles(server, job, 
         assert "provider of 127.0.0.1" in plan.warnings[0]
 
 
-def test_tiles_are_warped_and_paired_like_any_source(server, job, tmp_path):
+def test_tiles_can_be_warped_and_combined(server, job, tmp_path):
     keys = job() | {"grid": {"crs": "EPSG:32631", "resolution": 1}}
     keys["imagery"] = [server.imagery(name="fine"), server.imagery(name="coarse", zoom=17)]
     make(tmp_path, **keys)
@@ -164,44 +166,46 @@ def test_only_the_tiles_under_kept_patches_are_fetched(server, job, tmp_path):
     assert len(server.log) == len(server.asked(f"{tile_at(1, 1)}|{tile_at(2, 2)}")) == 2
 
 
-def requests_at_once(server):
-    """Slow the server down. The list grows by its number of open requests at each change."""
+def track_open_requests(server):
+    """Slow the server down, and return a list that logs its number of open requests."""
     lock, counts = threading.Lock(), [0]
 
-    def slowly(right):
+    def slowly(response):
         with lock:
             counts.append(counts[-1] + 1)
         time.sleep(0.1)
         with lock:
             counts.append(counts[-1] - 1)
-        return right
+        return response
 
     server.fail("", slowly)
     return counts
 
 
-def test_connections_are_bounded(server, job, tmp_path):
-    counts = requests_at_once(server)
+def test_concurrent_requests_reach_but_never_exceed_max_connections(server, job, tmp_path):
+    counts = track_open_requests(server)
     make(tmp_path, **job(max_connections=3))
     assert max(counts) == 3
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_failed_tile_is_missing_until_a_later_run_fills_it(
+def test_failed_tile_is_masked_until_a_later_run_fills_it(
     server, job, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
     server.fail(tile_at(1, 1), FAULTS[fault])
     outcome = make(tmp_path, **job(policy="ignore"))
     assert "1 tile failed; for one, " in outcome.warnings[-1]
-    assert len(server.asked(tile_at(1, 1))) == (1 if fault in ("404", "empty", "stand-in") else 4)
+    assert len(server.asked(tile_at(1, 1))) == (
+        1 if fault in ("404", "empty", "placeholder") else 4
+    )
     out = tmp_path / "out"
     assert_in_place(out)
     for entry in (before := manifest(out))["patches"]:
         image, mask = (pixels(out / path) for path in entry["files"].values())
         rows, cols = np.indices(mask.shape)
-        is_beyond = (rows + entry["row"] >= 768) | (cols + entry["col"] >= 1024)
-        assert ((mask == 255) == is_beyond | ~image.any(axis=2)).all()
+        is_outside = (rows + entry["row"] >= 768) | (cols + entry["col"] >= 1024)
+        assert ((mask == 255) == is_outside | ~image.any(axis=2)).all()
 
     server.faults.clear()
     server.log.clear()
@@ -210,12 +214,12 @@ def test_a_failed_tile_is_missing_until_a_later_run_fills_it(
     assert "failed" not in " ".join(outcome.warnings)
     assert server.log == server.asked(tile_at(1, 1))
     make(tmp_path, "whole", **job())
-    assert by_place(out) == by_place(tmp_path / "whole")
+    assert patches_by_position(out) == patches_by_position(tmp_path / "whole")
     names = [entry["files"] for entry in manifest(out)["patches"]]
     assert names[:-4] == [entry["files"] for entry in before["patches"]]
 
 
-def test_a_tile_that_fails_beyond_the_area_changes_no_mask(server, job, tmp_path):
+def test_failed_tile_outside_the_area_changes_no_mask(server, job, tmp_path):
     server.fail(tile_at(4, 1), Answer(500))
     make(tmp_path, **job())
     assert server.asked(tile_at(4, 1))
@@ -224,8 +228,8 @@ def test_a_tile_that_fails_beyond_the_area_changes_no_mask(server, job, tmp_path
     assert all_bytes(tmp_path / "out/Masks") == all_bytes(tmp_path / "whole/Masks")
 
 
-@pytest.mark.parametrize("fault", ["429", "500", "html", "cut off", "half a picture"])
-def test_a_passing_fault_costs_nothing(server, job, tmp_path, fault):
+@pytest.mark.parametrize("fault", ["429", "500", "html", "cut off", "half an image"])
+def test_transient_failure_is_retried(server, job, tmp_path, fault):
     server.fail(tile_at(1, 1), FAULTS[fault], times=3)
     make(tmp_path, **job(policy="strict"))
     assert "gaps" not in manifest(tmp_path / "out")["patchmill"]
@@ -235,7 +239,7 @@ def test_a_passing_fault_costs_nothing(server, job, tmp_path, fault):
 @pytest.mark.parametrize(
     ("policy", "text"), [("strict", "no tile may fail"), ("lenient", "25.0% of a chunk")]
 )
-def test_a_policy_stops_the_run_and_the_next_one_resumes(server, job, tmp_path, policy, text):
+def test_failure_policy_stops_the_run_and_the_next_run_resumes(server, job, tmp_path, policy, text):
     keys = job(policy=policy, strip_rows=1) | {"sampler": {"patch_size": 256}}
     server.fail(tile_at(3, 2), Answer(404))
     with pytest.raises(core.ServiceError, match=text):
@@ -243,10 +247,10 @@ def test_a_policy_stops_the_run_and_the_next_one_resumes(server, job, tmp_path, 
     server.faults.clear()
     assert "resumed after 8" in make(tmp_path, **keys).lines[0]
     make(tmp_path, "whole", **keys)
-    assert by_place(tmp_path / "out") == by_place(tmp_path / "whole")
+    assert patches_by_position(tmp_path / "out") == patches_by_position(tmp_path / "whole")
 
 
-def test_filling_one_tile_never_loses_another(server, job, tmp_path):
+def test_dataset_is_unchanged_if_filling_a_gap_hits_a_new_failure(server, job, tmp_path):
     server.fail(tile_at(1, 1), Answer(404))
     make(tmp_path, **job(policy="ignore", cache=False))
     before = all_bytes(tmp_path / "out")
@@ -257,7 +261,7 @@ def test_filling_one_tile_never_loses_another(server, job, tmp_path):
     assert all_bytes(tmp_path / "out") == before
 
 
-def test_a_server_that_is_down_or_refuses_is_not_asked_for_every_tile(server, job, tmp_path):
+def test_run_stops_early_if_the_server_is_down_or_rejects_all(server, job, tmp_path):
     keys = job(policy="ignore", max_connections=4) | {"region": region(1, 1, 9000, 9000)}
     server.fail("", Answer(403))
     with pytest.raises(core.ServiceError, match=r"first 16 tiles all failed.*HTTP 403"):
@@ -268,7 +272,7 @@ def test_a_server_that_is_down_or_refuses_is_not_asked_for_every_tile(server, jo
         make(tmp_path, "other", **keys)
 
 
-def test_an_update_fetches_only_new_ground(server, job, tmp_path):
+def test_update_fetches_only_new_tiles(server, job, tmp_path):
     keys = job(cache=False) | {"sampler": {"patch_size": 256}}
     make(tmp_path, **keys)
     server.log.clear()
@@ -283,19 +287,19 @@ def test_an_update_fetches_only_new_ground(server, job, tmp_path):
         make(tmp_path, **keys)
 
 
-def test_black_can_be_imagery(server, job, tmp_path):
+def test_black_is_valid_if_black_is_missing_is_false(server, job, tmp_path):
     server.fail(tile_at(0, 0), Answer(200, encoded(np.zeros((256, 256, 3), "uint8"))))
     keys = {"sampler": {"patch_size": 256}}
     assert make(tmp_path, **job() | keys).patches == 11
     assert make(tmp_path, "dark", **job(black_is_missing=False) | keys).patches == 12
 
 
-def test_the_cache_spares_the_server_and_keeps_to_its_rules(server, job, tmp_path, cache):
-    def rule(text):
-        return lambda right: right._replace(headers={"Cache-Control": text})
+def test_cache_saves_requests_and_follows_cache_control(server, job, tmp_path, cache):
+    def cache_control(text):
+        return lambda response: response._replace(headers={"Cache-Control": text})
 
-    server.fail(tile_at(0, 0), rule("no-store"))
-    server.fail(tile_at(1, 0), rule("public, max-age=60"))
+    server.fail(tile_at(0, 0), cache_control("no-store"))
+    server.fail(tile_at(1, 0), cache_control("public, max-age=60"))
     keys = job() | {"sampler": {"patch_size": 128}}  # no patch reaches past the area's tiles
     make(tmp_path, **keys)
     stored = sorted((p for p in cache.rglob("*") if p.is_file()), key=lambda p: p.stat().st_mtime)
@@ -306,7 +310,7 @@ def test_the_cache_spares_the_server_and_keeps_to_its_rules(server, job, tmp_pat
     server.log.clear()
     make(tmp_path, "again", **keys)
     assert len(server.log) == 3
-    assert by_place(tmp_path / "again") == by_place(tmp_path / "out")
+    assert patches_by_position(tmp_path / "again") == patches_by_position(tmp_path / "out")
 
     os.utime(stored[0], (0, 0))
     assert patchmill("cache").startswith("11 files")
@@ -314,15 +318,17 @@ def test_the_cache_spares_the_server_and_keeps_to_its_rules(server, job, tmp_pat
     assert patchmill("cache", "--clear").startswith("0 files")
 
 
-def test_the_cache_keeps_to_its_size(server, job, tmp_path, cache, monkeypatch):
+def test_cache_stays_within_its_size_limit(server, job, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("PATCHMILL_CACHE_MB", "1")
-    rough = np.random.default_rng(0).integers(1, 255, (256, 256), "uint8")
-    server.fail("", Answer(200, encoded(rough)))
+    incompressible = np.random.default_rng(0).integers(1, 255, (256, 256), "uint8")
+    server.fail("", Answer(200, encoded(incompressible)))
     make(tmp_path, **job() | {"region": region(1, 1, 2000, 1000)})
     assert 0.7e6 < sum(p.stat().st_size for p in cache.rglob("*") if p.is_file()) <= 1e6
 
 
-def test_a_key_reaches_the_server_and_nothing_else(server, job, tmp_path, cache, monkeypatch):
+def test_key_is_sent_to_the_server_but_never_written_or_printed(
+    server, job, tmp_path, cache, monkeypatch
+):
     template = server.url.replace("//", f"//me:{KEY}@") + f"/{KEY}/{{z}}/{{x}}/{{y}}.png?k={KEY}"
     keys = job(url_template=template, headers={"X-Key": KEY}, credit="© Tile <b>Works</b>")
     half = write_tile_labels(tmp_path / "half.geojson", [shapely.box(-9, -9, 600, 800)])
@@ -351,7 +357,7 @@ def test_a_key_reaches_the_server_and_nothing_else(server, job, tmp_path, cache,
     assert "tiles that had failed" in core.generate(again).lines[0]
 
 
-def test_only_our_own_variables_are_expanded(server, job, tmp_path, monkeypatch):
+def test_only_patchmill_variables_are_expanded(server, job, tmp_path, monkeypatch):
     monkeypatch.setenv("OTHER", KEY)
     monkeypatch.setenv("PATCHMILL_KEY", "ours")
     template = server.template + "?k=${PATCHMILL_KEY}"
@@ -363,7 +369,7 @@ def test_only_our_own_variables_are_expanded(server, job, tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     "host", ["tile.openstreetmap.org", "b.Tile.OpenStreetMap.org.", "a.tile.osm.org:443"]
 )
-def test_openstreetmaps_own_servers_are_refused(job, tmp_path, host):
+def test_openstreetmap_tile_servers_are_rejected(job, tmp_path, host):
     recipe = write_recipe(tmp_path, job(url_template=f"https://{host}/{{z}}/{{x}}/{{y}}.png"))
     with pytest.raises(core.RecipeError, match="usage policy"):
         core.load_recipe(recipe)
@@ -387,14 +393,14 @@ def test_openstreetmaps_own_servers_are_refused(job, tmp_path, host):
         ({}, {"region": AREA | {"west": -100, "south": 0}}, "the limit is"),
     ],
 )
-def test_bad_settings_are_named_without_their_key(job, tmp_path, imagery, keys, text):
+def test_error_for_invalid_setting_omits_the_key(job, tmp_path, imagery, keys, text):
     with pytest.raises(core.PatchmillError) as caught:
         make(tmp_path, **job(**imagery) | keys)
     assert text in str(caught.value)
     assert KEY not in str(caught.value)
 
 
-def test_ctrl_c_ends_a_run_that_waits_for_a_server(server, job, tmp_path):
+def test_ctrl_c_ends_a_run_that_waits_for_the_server(server, job, tmp_path):
     server.fail("", FAULTS["stall"])
     with subprocess.Popen([*PATCHMILL, "generate", write_recipe(tmp_path, job())]) as process:
         while not server.log:
@@ -404,12 +410,12 @@ def test_ctrl_c_ends_a_run_that_waits_for_a_server(server, job, tmp_path):
         assert process.wait(20) == 130
 
 
-def test_a_patch_that_is_one_png_tile_keeps_its_file(server, job, tmp_path):
+def test_patch_that_is_one_png_tile_is_copied_unchanged(server, job, tmp_path):
     sent = {}
-    server.fail(tile_at(0, 0), lambda right: sent.setdefault("first", right))
-    spoilt = bytearray(encoded(positions(0, 0, 256, 256)))
-    spoilt[-40] ^= 1
-    server.fail(tile_at(1, 0), Answer(200, bytes(spoilt)), times=1)
+    server.fail(tile_at(0, 0), lambda response: sent.setdefault("first", response))
+    corrupted = bytearray(encoded(positions(0, 0, 256, 256)))
+    corrupted[-40] ^= 1
+    server.fail(tile_at(1, 0), Answer(200, bytes(corrupted)), times=1)
     make(tmp_path, **job() | {"sampler": {"patch_size": 256}})
     assert (tmp_path / "out/Images/patch_0000000.png").read_bytes() == sent["first"].body
     assert_in_place(tmp_path / "out")
@@ -418,7 +424,7 @@ def test_a_patch_that_is_one_png_tile_keeps_its_file(server, job, tmp_path):
     assert pixels(tmp_path / "dim/Images/patch_0000000.png").max() <= 128
 
 
-def test_requests_share_their_connections(server, job, tmp_path, monkeypatch):
+def test_connections_are_reused(server, job, tmp_path, monkeypatch):
     connections, accept = [], server.get_request
     monkeypatch.setattr(server, "get_request", lambda: connections.append(1) or accept())
     make(tmp_path, **job(max_connections=2))
@@ -426,8 +432,8 @@ def test_requests_share_their_connections(server, job, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("sampler", [{"patch_size": 256, "stride": 128}, {"patch_size": 384}])
-def test_whole_tiles_among_other_patches_are_in_place_and_padded(server, job, tmp_path, sampler):
-    """With 384, the last patch has just one tile inside it."""
+def test_whole_tile_patches_mix_with_offset_and_padded_patches(server, job, tmp_path, sampler):
+    """With a patch size of 384, the last patch contains exactly one tile."""
     sampler = sampler | {"edge_strategy": "pad"}
     make(tmp_path, **job() | {"region": region(30, 40, 1000, 1000), "sampler": sampler})
     assert_in_place(tmp_path / "out")

@@ -1,4 +1,4 @@
-"""Where a raster lies: longitudes from 0 to 360, control points, and metres of ground."""
+"""Georeferencing: longitudes from 0 to 360, ground resolution and control points."""
 
 import numpy as np
 import pyproj
@@ -22,16 +22,16 @@ def write_globe(path, west, width=360):
     return write_raster(path, values, Affine(2, 0, west, 0, -2, 90), DEGREES)
 
 
-def assert_in_place(outcome, values_of, least=1):
+def assert_values_match_longitudes(outcome, get_values, min_pixels=1):
     crs, count = manifest(outcome.folder)["sources"][0]["crs"], 0
     to_degrees = pyproj.Transformer.from_crs(crs, DEGREES, always_xy=True)
     for item in core.open_dataset(outcome.folder):
-        values = np.squeeze(values_of(item))
+        values = np.squeeze(get_values(item))
         rows, cols = np.indices(values.shape) + 0.5
         longitudes, _ = to_degrees.transform(*Affine(*item["transform"]) * (cols, rows))
         np.testing.assert_array_equal(values, longitudes % 360 // 2 + 1)
         count += values.size
-    assert count >= least
+    assert count >= min_pixels
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def assert_in_place(outcome, values_of, least=1):
     [(0, 360, -100, -60), (0, 360, -20, 20), (0, 360, 20, 60), (220, 100, -100, -60)],
 )
 @pytest.mark.parametrize("as_polygon", [False, True])
-def test_an_area_finds_its_place_on_the_grid(tmp_path, start, width, west, east, as_polygon):
+def test_area_is_found_on_grid_from_0_to_360(tmp_path, start, width, west, east, as_polygon):
     region = {"west": west, "east": east, "south": 0, "north": 40}
     if as_polygon:
         shapes = [shapely.box(west, 0, east, 40)]
@@ -48,7 +48,7 @@ def test_an_area_finds_its_place_on_the_grid(tmp_path, start, width, west, east,
     path = write_globe(tmp_path / "a.tif", start, width)
     keys = {"labels": {"path": "a.gpkg"}, "sampler": {"patch_size": 10}}
     outcome = make(tmp_path, imagery=path, region=region, **keys)
-    assert_in_place(outcome, lambda item: item["image"], least=400)
+    assert_values_match_longitudes(outcome, lambda item: item["image"], min_pixels=400)
     assert sum((item["target"] == 1).sum() for item in core.open_dataset(outcome.folder)) == 100
 
 
@@ -63,7 +63,7 @@ IMAGERY = {
 
 @pytest.mark.parametrize("place", IMAGERY)
 @pytest.mark.parametrize("west", [0, -180])
-def test_labels_and_further_sources_count_longitudes_either_way(tmp_path, place, west):
+def test_labels_and_other_sources_may_use_either_longitude_range(tmp_path, place, west):
     transform, crs, width = IMAGERY[place]
     write_raster(tmp_path / "a.tif", noise(shape=(20, width)), transform, crs)
     path = write_globe(tmp_path / "globe.tif", west)
@@ -73,11 +73,11 @@ def test_labels_and_further_sources_count_longitudes_either_way(tmp_path, place,
         labels={"type": "raster", "path": path},
         sampler={"patch_size": 20},
     )
-    assert_in_place(outcome, lambda item: item["target"], least=20 * width)
-    assert_in_place(outcome, lambda item: item["images"]["b"])
+    assert_values_match_longitudes(outcome, lambda item: item["target"], min_pixels=20 * width)
+    assert_values_match_longitudes(outcome, lambda item: item["images"]["b"])
 
 
-def test_a_projected_label_raster_reaches_a_grid_from_0_to_360(tmp_path):
+def test_projected_label_raster_is_warped_to_grid_from_0_to_360(tmp_path):
     write_raster(
         tmp_path / "a.tif", noise(shape=(40, 40)), Affine(0.1, 0, 259, 0, -0.1, 36), DEGREES
     )
@@ -88,7 +88,7 @@ def test_a_projected_label_raster_reaches_a_grid_from_0_to_360(tmp_path):
     assert (core.open_dataset(outcome.folder)[0]["target"][5:, 5:] == 3).all()
 
 
-def test_a_worldwide_grid_is_warped_to_the_zone_of_the_area(tmp_path):
+def test_global_raster_is_warped_to_the_utm_zone_of_the_area(tmp_path):
     outcome = make(
         tmp_path,
         imagery={"path": write_globe(tmp_path / "a.tif", 0), "resampling": "nearest"},
@@ -97,7 +97,7 @@ def test_a_worldwide_grid_is_warped_to_the_zone_of_the_area(tmp_path):
         sampler={"patch_size": 8, "edge_strategy": "drop"},
     )
     assert manifest(outcome.folder)["sources"][0]["crs"] == "EPSG:32614"
-    assert_in_place(outcome, lambda item: item["image"], least=256)
+    assert_values_match_longitudes(outcome, lambda item: item["image"], min_pixels=256)
 
 
 def ground_size(folder):
@@ -109,13 +109,13 @@ def ground_size(folder):
 
 @pytest.mark.parametrize("north", [500, 5_000_000, 8_400_000])
 @pytest.mark.parametrize("keys", [{}, {"crs": "EPSG:3395"}, {"crs": DEGREES}])
-def test_a_resolution_is_in_metres_of_ground(tmp_path, north, keys):
+def test_resolution_is_in_ground_metres(tmp_path, north, keys):
     write_raster(tmp_path / "a.tif", noise(), Affine(1, 0, 1e6, 0, -1, north), "EPSG:3857")
     outcome = make(tmp_path, imagery="a.tif", grid={"resolution": 2, **keys})
     assert ground_size(outcome.folder) == pytest.approx(2, 0.01)
 
 
-def test_the_scale_is_the_areas_and_an_update_keeps_it(tmp_path):
+def test_scale_is_measured_at_the_area_and_kept_by_updates(tmp_path):
     tall = Affine(1000, 0, 0, 0, -1000, 9_000_000)
     write_raster(tmp_path / "a.tif", noise(shape=(6000, 64)), tall, "EPSG:3857")
     region = {"west": 0, "east": 0.5, "south": 60, "north": 60.5}
@@ -129,7 +129,7 @@ def test_the_scale_is_the_areas_and_an_update_keeps_it(tmp_path):
         make(tmp_path, grid={"resolution": 1500}, **keys)
 
 
-def test_a_pixel_size_is_in_units_of_the_map(tmp_path):
+def test_pixel_size_is_in_crs_units(tmp_path):
     write_raster(tmp_path / "a.tif", noise(), Affine(1, 0, 1e6, 0, -1, 8_400_000), "EPSG:3857")
     outcome = make(tmp_path, imagery="a.tif", grid={"pixel_size": 2})
     assert manifest(outcome.folder)["sources"][0]["transform"][0] == 2
@@ -137,9 +137,9 @@ def test_a_pixel_size_is_in_units_of_the_map(tmp_path):
         make(tmp_path, "both", imagery="a.tif", grid={"pixel_size": 2, "resolution": 5})
 
 
-def write_pinned(path, values, bend=0.0, turn=0):
+def write_with_gcps(path, values, bend=0.0, angle=0):
     def place(col, row):
-        return Affine.rotation(turn) * (col + bend * row**2, -row - bend * col * row)
+        return Affine.rotation(angle) * (col + bend * row**2, -row - bend * col * row)
 
     points = [
         GroundControlPoint(row, col, *np.add((WEST, NORTH), place(col, row)))
@@ -149,13 +149,16 @@ def write_pinned(path, values, bend=0.0, turn=0):
     return write_raster(path, values, None, gcps=points), points
 
 
-@pytest.mark.parametrize(("bend", "turn"), [(0, 0), (0, 25), (0.0006, 0), (0.0006, -70)])
-def test_control_points_place_imagery_and_labels_as_gdal_does(tmp_path, bend, turn):
-    path, points = write_pinned(
-        tmp_path / "a.tif", np.indices((150, 200), "uint16") + 1, bend, turn
+@pytest.mark.parametrize(("bend", "angle"), [(0, 0), (0, 25), (0.0006, 0), (0.0006, -70)])
+def test_control_points_match_gdal_transformer(tmp_path, bend, angle):
+    path, points = write_with_gcps(
+        tmp_path / "a.tif", np.indices((150, 200), "uint16") + 1, bend, angle
     )
     stripes = (np.indices((150, 200))[1] // 20 + 1).astype("uint8")
-    labels = {"type": "raster", "path": write_pinned(tmp_path / "b.tif", stripes, bend, turn)[0]}
+    labels = {
+        "type": "raster",
+        "path": write_with_gcps(tmp_path / "b.tif", stripes, bend, angle)[0],
+    }
     outcome = make(tmp_path, imagery=path, labels=labels, sampler={"patch_size": 300})
     item = core.open_dataset(outcome.folder)[0]
     rows, cols = np.nonzero(item["target"] != 255)
@@ -168,8 +171,8 @@ def test_control_points_place_imagery_and_labels_as_gdal_does(tmp_path, bend, tu
     np.testing.assert_array_equal(item["target"][rows, cols], found[1] // 20 + 1)
 
 
-def test_control_points_on_a_plane_keep_the_pixels(tmp_path):
-    path, _ = write_pinned(tmp_path / "a.tif", noise())
+def test_affine_control_points_need_no_warping(tmp_path):
+    path, _ = write_with_gcps(tmp_path / "a.tif", noise())
     write_vectors(tmp_path / "a.gpkg", [box(10, 20, 30, 40)])
     outcome = make(tmp_path, imagery=path, labels={"path": "a.gpkg"}, sampler={"patch_size": 200})
     item = core.open_dataset(outcome.folder)[0]
@@ -177,7 +180,7 @@ def test_control_points_on_a_plane_keep_the_pixels(tmp_path):
     assert (item["target"] == 1).sum() == item["target"][20:40, 10:30].sum() == 400
 
 
-def test_control_points_on_one_line_are_refused(tmp_path):
+def test_collinear_control_points_are_rejected(tmp_path):
     points = [GroundControlPoint(n, n, WEST + n, NORTH - n) for n in (0, 50, 100)]
     with pytest.raises(core.PatchmillError, match="do not lie on one line"):
         make(tmp_path, imagery=write_raster(tmp_path / "a.tif", noise(), None, gcps=points))
