@@ -61,7 +61,7 @@ class SensorSettings:
         POLICY, "Which of several processings of one acquisition are kept.", "any"
     )
     platforms: tuple[str, ...] | None = setting(
-        ListOf(PLATFORM), "The satellites to use. Default: all.", extension=True
+        ListOf(PLATFORM), "The satellites to use. Default: all.", extension=True, title="Platforms"
     )
 
     def __post_init__(self) -> None:
@@ -95,7 +95,10 @@ class AoiSettings:
         Corner(), "Its south-east corner, which may lie across 180 degrees."
     )
     tiles: tuple[str, ...] = setting(
-        ListOf(TILE_ID, allow_empty=True), "Landsat ARD tiles, for `usgs_ard`.", ()
+        ListOf(TILE_ID, allow_empty=True),
+        "Landsat ARD tiles, for `usgs_ard`.",
+        (),
+        title="Or Landsat ARD tiles",
     )
     path: VectorRef | None = setting(VectorPath(), "Polygons, in any CRS.", extension=True)
     crs: str | None = setting(Text(), "Replaces the CRS of the polygons.", extension=True)
@@ -120,19 +123,25 @@ class AoiSettings:
 class Season:
     """The part of each year to use. One that ends before it starts runs into the next year."""
 
-    start: str = required(MonthDay(), "Its first day.")
-    end: str = required(MonthDay(), "Its last day.")
+    start: str = required(MonthDay(), "Its first day.", title="Each year from (MM-DD)")
+    end: str = required(MonthDay(), "Its last day.", title="Each year until (MM-DD)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Time:
     """Dates, a range of years, or a list of years. Without an end, up to today."""
 
-    start_date: date | None = setting(Day(), "The first day.")
-    end_date: date | None = setting(Day(), "The last day.")
+    start_date: date | None = setting(
+        Day(), "The first day.", title="First day (YYYY-MM-DD)", advanced=False
+    )
+    end_date: date | None = setting(
+        Day(), "The last day.", title="Last day (default: today)", advanced=False
+    )
     start_year: int | None = setting(YEAR, "The first year.")
     end_year: int | None = setting(YEAR, "The last year.")
-    years: tuple[int, ...] | None = setting(ListOf(YEAR), "Only these years.", extension=True)
+    years: tuple[int, ...] | None = setting(
+        ListOf(YEAR), "Only these years.", extension=True, title="Or a list of years"
+    )
     season: Season | None = setting(Block(Season), "Only this part of each year.")
     window: str = setting(
         Choice(*PERIODS),
@@ -140,6 +149,8 @@ class Time:
         "September and December.",
         "year",
         extension=True,
+        title="Time window",
+        advanced=False,
     )
 
     def __post_init__(self) -> None:
@@ -159,7 +170,11 @@ class Filters:
     """Which scenes, and which of their pixels, are kept."""
 
     max_cloud_percent: float = setting(
-        Number(0, 100), "Leave out scenes with more cloud and shadow than this.", 100.0
+        Number(0, 100),
+        "Leave out scenes with more cloud and shadow than this.",
+        100.0,
+        title="Most cloud (%)",
+        advanced=False,
     )
     cloud_over: str | None = setting(
         Choice("area", "scene"),
@@ -171,6 +186,8 @@ class Filters:
         integer(1),
         "Keep only this many dates of each time window: those that show most of the area.",
         extension=True,
+        title="Keep only the clearest dates",
+        advanced=False,
     )
     pixel_cloud_mask: bool = setting(Boolean(), "Store cloud and its shadow as NoData.", False)
     scenes: tuple[str, ...] | None = setting(
@@ -192,7 +209,9 @@ class ArchiveGridSettings:
         "is the default with `aoi.tiles`. A code warps the scenes.",
     )
     resolution_m: float | None = setting(
-        POSITIVE, "The pixel size in metres. Default: 30 for Landsat, 10 for Sentinel-2."
+        POSITIVE,
+        "The pixel size in metres. Default: 30 for Landsat, 10 for Sentinel-2.",
+        title="Pixel size (metres)",
     )
 
 
@@ -206,9 +225,14 @@ class Output:
         "Reflectance, or the provider's integers with a scale and offset for each file.",
         "float32",
     )
-    bands: tuple[str, ...] = setting(ListOf(BAND, allow_empty=True), "The bands, in order.", ())
+    bands: tuple[str, ...] = setting(
+        ListOf(BAND, allow_empty=True), "The bands, in order.", (), title="Bands", advanced=False
+    )
     indices: tuple[str, ...] = setting(
-        ListOf(Choice(*INDEX_BANDS), allow_empty=True), "Indices, in a file of their own.", ()
+        ListOf(Choice(*INDEX_BANDS), allow_empty=True),
+        "Indices, in a file of their own.",
+        (),
+        title="Indices",
     )
     qa_band: bool = setting(Boolean(), "Add the quality band, as the last one.", False)
 
@@ -226,7 +250,13 @@ class Request:
     """One archive. Make it with `load_request`; its fields are not part of the public surface."""
 
     version: int = required(integer(1, 1), "The format of this file.")
-    provider: str = setting(ProviderName(*PROVIDERS), "The service.", next(iter(PROVIDERS)))
+    provider: str = setting(
+        ProviderName(*PROVIDERS),
+        "The service.",
+        next(iter(PROVIDERS)),
+        title="Provider",
+        advanced=False,
+    )
     sensors: tuple[SensorSettings, ...] = required(
         ListOf(NameOrBlock(SensorSettings)), "landsat, sentinel2 or both."
     )
@@ -237,7 +267,12 @@ class Request:
         "A file per scene, or one per `time.window`.",
         "scene",
     )
-    reduce: str = setting(Choice("median", "mean"), "How a composite joins its scenes.", "median")
+    reduce: str = setting(
+        Choice("median", "mean"),
+        "How a composite joins its scenes.",
+        "median",
+        title="Join a composite's scenes by",
+    )
     filters: Filters = setting(Block(Filters), "Cloud and other filters.", Filters())
     grid: ArchiveGridSettings = setting(
         Block(ArchiveGridSettings), "Another CRS or resolution.", ArchiveGridSettings()

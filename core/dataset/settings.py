@@ -19,7 +19,7 @@ class Sampler:
     patch_size: int = required(
         integer(1, MAX_PATCH_SIZE),
         "The side of a patch, in pixels.",
-        title="Size in pixels",
+        title="Patch size (pixels)",
         advanced=False,
     )
     stride: int = setting(
@@ -136,6 +136,8 @@ class Writer:
     image_format: str | None = setting(
         Choice("png", "jpg", "npy", "tif", aliases=FORMAT_ALIASES),
         "Default: png for 8-bit imagery of 1 or 3 bands, else tif.",
+        title="Image format",
+        advanced=False,
     )
     mask_format: str | None = setting(
         Choice("png", "npy", "tif", aliases=FORMAT_ALIASES),

@@ -32,28 +32,41 @@ class NoOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ShardOptions:
-    shard_mb: int = setting(integer(1), "The largest size of one file, in MB.", 1000)
+    shard_mb: int = setting(
+        integer(1), "The largest size of one file, in MB.", 1000, title="Shard size (MB)"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class BandOptions:
     bands: tuple[int, ...] | None = setting(
-        ListOf(integer(1), unique=False), "Make 8-bit images of these bands, such as 4,3,2."
+        ListOf(integer(1), unique=False),
+        "Make 8-bit images of these bands, such as 4,3,2.",
+        title="Bands",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class LimboOptions:
-    elevation: str | None = setting(RasterPath(), "A raster of heights, to become channel Z.")
+    elevation: str | None = setting(
+        RasterPath(), "A raster of heights, to become channel Z.", title="Elevation"
+    )
     overlaps: str = setting(
         Choice("hide", "keep"),
         "Where objects overlap: hide the earlier one's matte, or keep both whole.",
         "hide",
+        title="Overlaps",
     )
-    copyright: str | None = setting(Text(), "Who owns the imagery and the labels.")
-    license: str | None = setting(Text(), "The name of their licence.")
-    license_uri: str | None = setting(Text(), "The address of the licence's text.")
-    source_uri: str | None = setting(Text(), "The address that the imagery comes from.")
+    copyright: str | None = setting(
+        Text(), "Who owns the imagery and the labels.", title="Copyright"
+    )
+    license: str | None = setting(Text(), "The name of their licence.", title="License")
+    license_uri: str | None = setting(
+        Text(), "The address of the licence's text.", title="License address"
+    )
+    source_uri: str | None = setting(
+        Text(), "The address that the imagery comes from.", title="Source address"
+    )
 
 
 @dataclass(frozen=True)

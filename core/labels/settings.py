@@ -138,8 +138,12 @@ def _check_ignorable(labels: "VectorLabels | RasterLabels") -> None:
 class Buffer:
     """Gives lines and points a size on the ground. Polygons are never buffered."""
 
-    line: float | None = setting(POSITIVE, "The full width of a line, in metres.")
-    point: float | None = setting(POSITIVE, "The diameter of a point, in metres.")
+    line: float | None = setting(
+        POSITIVE, "The full width of a line, in metres.", title="Width of lines (metres)"
+    )
+    point: float | None = setting(
+        POSITIVE, "The diameter of a point, in metres.", title="Diameter of points (metres)"
+    )
     field: str | None = setting(
         Text(),
         "A field with each feature's own width; `line` and `point` fill gaps.",
@@ -198,6 +202,7 @@ class VectorLabels:
         "Classes that win where features overlap, strongest first. Otherwise the later one wins.",
         (),
         extension=True,
+        title="Classes that win overlaps",
     )
     unmapped: str = setting(
         Choice(

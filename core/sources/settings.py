@@ -107,7 +107,8 @@ class TargetGrid:
         POSITIVE,
         "The pixel size in metres of ground, in the middle of the area. "
         "Default: the first source's.",
-        title="Warp to pixels of (m)",
+        title="Pixel size (metres)",
+        advanced=False,
     )
     pixel_size: tuple[float, ...] | None = setting(
         OneOrMore(POSITIVE, unique=False),

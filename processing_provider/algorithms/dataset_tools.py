@@ -95,14 +95,7 @@ class Split(DatasetTool):
     )
 
     def tool_inputs(self) -> Inputs:
-        inputs: Inputs = [
-            *task_inputs.split(as_part=False),
-            SettingParameter(
-                "LABELED_RATIOS", "Labelled shares of train", SplitSettings, "labeled_ratios"
-            ),
-            SettingParameter("BLOCK_SIZE", "Block size (pixels)", SplitSettings, "block_size"),
-            SettingParameter("SAMPLE_LIMIT", "Split at most", SplitSettings, "sample_limit"),
-        ]
+        inputs = task_inputs.split(in_task=False)
         reset = QgsProcessingParameterBoolean("RESET", "Take the defaults for all the rest", False)
         return [
             *(

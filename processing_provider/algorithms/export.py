@@ -22,15 +22,9 @@ from .dataset_tools import DatasetTool
 
 def option_parameters() -> list[SettingParameter]:
     return [
-        SettingParameter(key.upper(), option_title(key), owners[0].options, key)
+        SettingParameter(key.upper(), owners[0].options, key)
         for key, owners in formats_by_option().items()
     ]
-
-
-def option_title(key: str) -> str:
-    return (
-        key.replace("_", " ").capitalize().replace(" mb", " size (MB)").replace(" uri", " address")
-    )
 
 
 class ExportDataset(DatasetTool):

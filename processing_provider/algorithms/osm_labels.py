@@ -28,7 +28,13 @@ from ...core.review.colours import class_colour
 from ...core.settings.blocks import Block
 from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number, VectorPath
 from ..host import QgisHost
-from ..parameters.base import Parameter, ParameterValues, SettingParameter, with_help
+from ..parameters.base import (
+    Parameter,
+    ParameterValues,
+    SettingParameter,
+    block_parameters,
+    with_help,
+)
 from ..parameters.layers import extent_parameter, vector_path
 from ..parameters.task_inputs import features
 from ..styling.footprints import fill_category
@@ -73,11 +79,7 @@ class OsmLabels(Algorithm):
             with_help(kinds, "Land use has six classes, and the others one each."),
             with_help(tags, TAGS_HELP),
             *map(_length_parameter, LENGTH_PARAMETERS),
-            SettingParameter("DATE", "The map as of (YYYY-MM-DD)", OsmSettings, "date"),
-            SettingParameter("OVERPASS_URL", "Another server", OsmSettings, "overpass_url"),
-            SettingParameter("TIMEOUT", "Timeout (s)", OsmSettings, "timeout"),
-            SettingParameter("REFRESH", "Do not use the cache", OsmSettings, "refresh"),
-            SettingParameter("MAX_AREA_KM2", "Largest area (km²)", OsmSettings, "max_area_km2"),
+            *block_parameters(OsmSettings),
             QgsProcessingParameterFeatureSink("OUTPUT", "OpenStreetMap labels", POLYGONS),
         ]
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, ClassVar
 from qgis.core import QgsProcessingParameterFolderDestination
 
 from ...core.dataset.settings import Writer
-from ...core.settings.blocks import settings_of
 from ...core.sources.settings import Region
 from ...core.tasks.base import Task
 from ...core.tasks.change import Transition
@@ -20,6 +19,7 @@ from ..parameters.base import (
     Parameter,
     ParameterValues,
     SettingParameter,
+    block_parameters,
     enum_parameter,
     with_help,
 )
@@ -41,19 +41,17 @@ class TaskAlgorithm(DatasetAlgorithm):
 
     def inputs(self) -> Sequence[Parameter | SettingParameter]:
         folder = QgsProcessingParameterFolderDestination("OUTPUT", "Dataset folder")
-        options = self.task.options_class
-        titled = [key for key, setting in settings_of(options).items() if setting.title]
         return [
             *_imagery(self.task),
             *_label_layers(self.task),
-            *(_setting_parameter(key.upper(), options, key) for key in titled),
+            *block_parameters(self.task.options_class),
             *_label_options(self.task),
             *_mask_options(self.task),
             *inputs.area(),
             *inputs.patches(),
-            *inputs.split(as_part=True),
+            *inputs.split(in_task=True),
             *self.run_inputs(),
-            SettingParameter("CLIP_TO_AOI", "Ground outside the area is unknown", Region, "clip"),
+            SettingParameter("CLIP_TO_AOI", Region, "clip"),
             _transform(),
             *inputs.settings_overrides_input(),
             with_help(folder, "A new or empty folder, or one that holds this dataset."),
@@ -65,11 +63,6 @@ class TaskAlgorithm(DatasetAlgorithm):
         transition = params.recipe_keys(Transition)
         task_keys = {"transitions": [transition]} if transition else {}
         return task_recipe(self.key, params, host, task_keys)
-
-
-def _setting_parameter(name: str, block: type, key: str) -> SettingParameter:
-    setting = settings_of(block)[key]
-    return SettingParameter(name, setting.title, block, key, advanced=setting.advanced)
 
 
 def _imagery(task: type[Task]) -> Inputs:
@@ -118,14 +111,14 @@ def _change_layers() -> Inputs:
             advanced=True,
         ),
         raster("LABEL_RASTER_AFTER", "Or a raster of classes after", compared),
-        _setting_parameter("FROM_CLASSES", Transition, "from"),
-        _setting_parameter("TO_CLASSES", Transition, "to"),
+        SettingParameter("FROM_CLASSES", Transition, "from"),
+        SettingParameter("TO_CLASSES", Transition, "to"),
     ]
 
 
 def _label_options(task: type[Task]) -> Inputs:
     """Return the parameters for classes, widths and unknown ground."""
-    parameters = [*(inputs.class_table() if task.has_classes else ()), *inputs.widths()]
+    parameters = [*(inputs.class_table() if task.has_classes else ()), *inputs.vector_options()]
     if not task.can_ignore_pixels:
         area = inputs.annotated_area("Outside them the image is blanked.")
         return [*parameters, *area, inputs.unmapped("auto")]
@@ -139,7 +132,7 @@ def _mask_options(task: type[Task]) -> Inputs:
     if task.has_pixel_targets:
         return inputs.mask_files()
     if task.mask_formats:
-        return [SettingParameter("MASK_FORMAT", "Mask format", Writer, "mask_format")]
+        return [SettingParameter("MASK_FORMAT", Writer, "mask_format")]
     return []
 
 

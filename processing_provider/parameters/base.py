@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,13 +51,12 @@ def scheduler_parameter() -> Parameter:
 
 @dataclass(frozen=True)
 class SettingParameter:
-    """A parameter that sets one key of a recipe. Its type, limits and help are the setting's."""
+    """A parameter that sets one recipe key. Its title, type, limits and help are the setting's."""
 
     name: str
-    label: str
     block: type[Any]
     key: str
-    advanced: bool = True
+    advanced: bool | None = None  # set if it differs from the setting's
     default: Any = None  # set if it differs from the recipe's default
     extra_choice: str | None = None
     keeps_dataset_value: bool = False  # if so it has no default: the dataset's value applies
@@ -65,6 +64,10 @@ class SettingParameter:
     @property
     def setting(self) -> Setting:
         return settings_of(self.block)[self.key]
+
+    @property
+    def label(self) -> str:
+        return self.setting.title or self.key.replace("_", " ").capitalize()
 
     @property
     def choices(self) -> list[str]:
@@ -97,10 +100,12 @@ class SettingParameter:
                 maxValue=min(kind.maximum, MAX_INT32),
             )
         else:
-            text = ", ".join(map(str, default or ())) or None
+            items = default if isinstance(default, tuple | list) else filter(None, [default])
+            text = ", ".join(map(str, items)) or None
             parameter = QgsProcessingParameterString(self.name, self.label, text, optional=True)
         hint = " Separate several with commas." if isinstance(kind, ListOf) else ""
-        return with_help(parameter, self.setting.help + hint, advanced=self.advanced)
+        advanced = self.setting.advanced if self.advanced is None else self.advanced
+        return with_help(parameter, self.setting.help + hint, advanced=advanced)
 
     def check(self, value: Any) -> None:
         if not isinstance(value, str | int | float) or value == "":
@@ -113,6 +118,19 @@ class SettingParameter:
         if not self.choices:
             kind = self.setting.kind
             kind.parse(_split_if_list(kind, value), KeyPath(self.name, Path()))
+
+
+def block_parameters(block: type[Any], *, skip: Collection[str] = ()) -> list[SettingParameter]:
+    """Return a parameter for each setting that has a title, named by its key in upper case.
+
+    A new setting thus needs no code in the provider. `skip` has the keys whose parameter is made
+    elsewhere, or that only SETTINGS reaches.
+    """
+    return [
+        SettingParameter(key.upper(), block, key)
+        for key, setting in settings_of(block).items()
+        if setting.title and key not in skip
+    ]
 
 
 class ParameterValues:

@@ -35,6 +35,7 @@ from .base import (
     AUTO,
     ParameterValues,
     SettingParameter,
+    block_parameters,
     deep_merge,
     enum_parameter,
     settings_overrides,
@@ -64,56 +65,50 @@ ALLOWED_WITH_REQUEST = (
 def search_inputs() -> Inputs:
     extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
     return [
-        SettingParameter("PROVIDER", "Provider", Request, "provider", advanced=False),
+        SettingParameter("PROVIDER", Request, "provider"),
         with_help(
             enum_parameter("SENSOR", "Sensor", (AUTO, *SENSORS), AUTO),
             "Auto is Sentinel-2, but Landsat for Landsat platforms and Landsat-only providers.",
         ),
         features("AOI", "Area", "Polygons in any CRS.", POLYGONS),
         with_help(extent, "Without a CRS of its own it is in degrees."),
-        SettingParameter("TILES", "Or Landsat ARD tiles", AoiSettings, "tiles"),
-        SettingParameter("START", "First day (YYYY-MM-DD)", Time, "start_date", advanced=False),
-        SettingParameter("END", "Last day (default: today)", Time, "end_date", advanced=False),
-        SettingParameter("YEARS", "Or a list of years", Time, "years"),
-        SettingParameter("SEASON_START", "Each year from (MM-DD)", Season, "start"),
-        SettingParameter("SEASON_END", "Each year until (MM-DD)", Season, "end"),
-        SettingParameter("PLATFORMS", "Platforms", SensorSettings, "platforms"),
-        SettingParameter(
-            "MAX_CLOUD", "Most cloud (%)", Filters, "max_cloud_percent", advanced=False
-        ),
-        SettingParameter("STAC_URL", "Another catalogue", ProviderOptions, "stac_url"),
-        SettingParameter("COLLECTION", "Another collection", ProviderOptions, "collection"),
-        SettingParameter("GEE_PROJECT", "Earth Engine project", ProviderOptions, "gee_project"),
+        SettingParameter("TILES", AoiSettings, "tiles"),
+        SettingParameter("START", Time, "start_date"),
+        SettingParameter("END", Time, "end_date"),
+        SettingParameter("YEARS", Time, "years"),
+        SettingParameter("SEASON_START", Season, "start"),
+        SettingParameter("SEASON_END", Season, "end"),
+        SettingParameter("PLATFORMS", SensorSettings, "platforms"),
+        SettingParameter("MAX_CLOUD", Filters, "max_cloud_percent"),
+        *block_parameters(ProviderOptions),
     ]
 
 
 def fetch_inputs() -> Inputs:
     login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
     return [
-        SettingParameter(
-            "CLEAREST", "Keep only the clearest dates", Filters, "clearest", advanced=False
-        ),
+        SettingParameter("CLEAREST", Filters, "clearest"),
         with_help(
             enum_parameter("MODE", "Store", MODES, MODES[0]),
             "Each scene, or one composite per time window.",
         ),
-        SettingParameter("WINDOW", "Time window", Time, "window", advanced=False),
-        SettingParameter("BANDS", "Bands", Output, "bands", advanced=False, default=DEFAULT_BANDS),
+        SettingParameter("WINDOW", Time, "window"),
+        SettingParameter("BANDS", Output, "bands", default=DEFAULT_BANDS),
         features(
             "SCENES",
             "Only these scenes",
             "Footprints from a search; select those you want.",
             POLYGONS,
         ),
-        SettingParameter("INDICES", "Indices", Output, "indices"),
+        SettingParameter("INDICES", Output, "indices"),
         with_help(
             enum_parameter("MASK_CLOUDS", "Store cloud as NoData", YES_OR_NO, AUTO),
             "Auto masks composites. Scenes keep their cloud and get the quality band, by which "
             "it is masked when patches are cut.",
             advanced=True,
         ),
-        SettingParameter("REDUCE", "Join a composite's scenes by", Request, "reduce"),
-        SettingParameter("RESOLUTION", "Pixel size (metres)", ArchiveGridSettings, "resolution_m"),
+        SettingParameter("REDUCE", Request, "reduce"),
+        SettingParameter("RESOLUTION", ArchiveGridSettings, "resolution_m"),
         with_help(login, "Basic authentication, for a provider that needs a login.", advanced=True),
     ]
 

@@ -24,7 +24,7 @@ from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
 from ...core.splits.settings import BALANCED, SplitSettings
 from ..versions import ANY_GEOMETRY, POLYGONS, RASTERS
-from .base import AUTO, Parameter, SettingParameter, enum_parameter, with_help
+from .base import AUTO, Parameter, SettingParameter, block_parameters, enum_parameter, with_help
 
 Inputs = list[Parameter | SettingParameter]
 COMBINATIONS = ("mosaic", "separate", "stacked")
@@ -65,15 +65,13 @@ def imagery(label: str) -> Inputs:
             "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are.",
             advanced=True,
         ),
-        SettingParameter(
-            "ZOOM", "Zoom of XYZ tiles (default: by the pixel size)", XyzImagery, "zoom"
-        ),
+        SettingParameter("ZOOM", XyzImagery, "zoom"),
         with_help(
             bands,
             "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue.",
             advanced=True,
         ),
-        SettingParameter("DATE", "Date in the archive", ArchiveImagery, "date"),
+        SettingParameter("DATE", ArchiveImagery, "date"),
     ]
 
 
@@ -99,10 +97,8 @@ def date_after() -> Parameter:
 
 def time_stack() -> Inputs:
     return [
-        SettingParameter("TIME_STEP", "Stack the archive's dates by", ArchiveImagery, "step"),
-        SettingParameter(
-            "MIN_VALID_STEPS", "Fewest clear steps", ArchiveImagery, "min_valid_steps"
-        ),
+        SettingParameter("TIME_STEP", ArchiveImagery, "step"),
+        SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
     ]
 
 
@@ -140,26 +136,19 @@ def class_table() -> Inputs:
 
 
 def priority() -> Inputs:
-    return [SettingParameter("PRIORITY", "Classes that win overlaps", VectorLabels, "priority")]
+    return [SettingParameter("PRIORITY", VectorLabels, "priority")]
 
 
-def widths() -> Inputs:
+def vector_options() -> Inputs:
+    """Return the parameters that every task has for vector labels."""
+    by_task = ("priority", "unmapped", "all_touched")
+    rare = ("ignore_index", "id_field", "crs", "encoding", "credit")
+    width_help = "Each feature's own width in metres."
     return [
-        SettingParameter("LINE_WIDTH", "Width of lines (metres)", Buffer, "line"),
-        SettingParameter("POINT_DIAMETER", "Diameter of points (metres)", Buffer, "point"),
-        SettingParameter(
-            "WITHOUT_WIDTH", "Lines and points without a width", VectorLabels, "without_width"
-        ),
-        SettingParameter(
-            "MULTIPART", "Parts of a feature that lie apart", VectorLabels, "multipart"
-        ),
-        field(
-            "WIDTH_FIELD",
-            "Field with widths",
-            "LABELS",
-            "Each feature's own width in metres.",
-            advanced=True,
-        ),
+        SettingParameter("LINE_WIDTH", Buffer, "line"),
+        SettingParameter("POINT_DIAMETER", Buffer, "point"),
+        field("WIDTH_FIELD", "Field with widths", "LABELS", width_help, advanced=True),
+        *block_parameters(VectorLabels, skip=(*by_task, *rare)),
     ]
 
 
@@ -176,22 +165,20 @@ def ignore_options() -> Inputs:
         *annotated_area("Outside them pixels are ignored, not background."),
         with_help(samples, "Only the pixels under a feature are known."),
         unmapped("ignore"),
-        SettingParameter("ALL_TOUCHED", "Fill every pixel touched", VectorLabels, "all_touched"),
+        SettingParameter("ALL_TOUCHED", VectorLabels, "all_touched"),
     ]
 
 
 def unmapped(default: str) -> SettingParameter:
-    return SettingParameter(
-        "UNMAPPED", "Features without a class", VectorLabels, "unmapped", default=default
-    )
+    return SettingParameter("UNMAPPED", VectorLabels, "unmapped", default=default)
 
 
 def mask_files() -> Inputs:
-    label = "Drop patches with nothing annotated"
+
     return [
-        SettingParameter("DROP_UNANNOTATED", label, Sampler, "drop_unannotated", default=True),
-        SettingParameter("PAD_MODE", "Padding", Sampler, "pad_mode"),
-        SettingParameter("MASK_FORMAT", "Mask format", Writer, "mask_format"),
+        SettingParameter("DROP_UNANNOTATED", Sampler, "drop_unannotated", default=True),
+        SettingParameter("PAD_MODE", Sampler, "pad_mode"),
+        SettingParameter("MASK_FORMAT", Writer, "mask_format"),
     ]
 
 
@@ -216,76 +203,40 @@ def area() -> Inputs:
 
 def patches() -> Inputs:
     crs = QgsProcessingParameterCrs("TARGET_CRS", "Warp to this CRS", optional=True)
+    for_masks = ("pad_mode", "drop_unannotated", "mask_format")
     return [
-        SettingParameter(
-            "PATCH_SIZE", "Patch size (pixels)", Sampler, "patch_size", advanced=False, default=256
+        SettingParameter("PATCH_SIZE", Sampler, "patch_size", default=256),
+        SettingParameter("SAMPLING", Sampler, "mode"),
+        *block_parameters(
+            Sampler, skip=("patch_size", "mode", "random_seed", "origin", *for_masks)
         ),
-        SettingParameter("STRIDE", "Stride (0: the patch size)", Sampler, "stride", advanced=False),
-        SettingParameter("SAMPLING", "Patch placement", Sampler, "mode"),
-        SettingParameter("RANDOM_COUNT", "Number of random patches", Sampler, "random_count"),
-        SettingParameter("EDGE_STRATEGY", "Patches at the edge", Sampler, "edge_strategy"),
-        SettingParameter(
-            "MAX_EMPTY_RATIO", "Largest share without imagery", Sampler, "max_empty_ratio"
-        ),
-        SettingParameter("MIN_LABEL_RATIO", "Smallest labelled share", Sampler, "min_label_ratio"),
-        SettingParameter(
-            "BACKGROUND_RATIO", "Largest share without labels", Sampler, "background_ratio"
-        ),
-        SettingParameter(
-            "RESOLUTION",
-            "Pixel size (metres; default: the imagery's)",
-            TargetGrid,
-            "resolution",
-            advanced=False,
-        ),
+        *block_parameters(TargetGrid, skip=("crs",)),
         with_help(crs, "Default: the patches keep the imagery's own pixels.", advanced=True),
-        SettingParameter("IMAGE_FORMAT", "Image format", Writer, "image_format", advanced=False),
-        SettingParameter("WORLD_FILES", "World files", Writer, "world_files"),
+        *block_parameters(
+            Writer, skip=("jpg_quality", "jpg_subsampling", "footprints", *for_masks)
+        ),
     ]
 
 
-def split(*, as_part: bool) -> Inputs:
+def split(*, in_task: bool) -> Inputs:
     """Return the split's parameters.
 
-    With `as_part`, for a task algorithm, the details are advanced and "none" is a strategy.
+    In a task algorithm, "none" is a strategy, the details are advanced, and the rarest are left to
+    SETTINGS.
     """
-    name, none = ("SPLIT_STRATEGY", NO_SPLIT) if as_part else ("STRATEGY", None)
+    name, none = ("SPLIT_STRATEGY", NO_SPLIT) if in_task else ("STRATEGY", None)
+    common = ("test_ratio", "val_ratio", "gap")
+    rare = ("labeled_ratios", "block_size", "sample_limit") if in_task else ()
     polygons = QgsProcessingParameterFeatureSource(
         "SPLIT_POLYGONS", "Split by hand, with polygons", [POLYGONS], optional=True
     )
+    field_help = "It says train, val or test. Default: split."
     return [
-        SettingParameter(
-            name,
-            "Split",
-            SplitSettings,
-            "strategy",
-            advanced=False,
-            default=BALANCED,
-            extra_choice=none,
-        ),
-        SettingParameter(
-            "TEST_RATIO", "Share for testing", SplitSettings, "test_ratio", advanced=as_part
-        ),
-        SettingParameter(
-            "VAL_RATIO",
-            "Share of the rest for validation",
-            SplitSettings,
-            "val_ratio",
-            advanced=as_part,
-        ),
-        SettingParameter(
-            "GAP", "Gap between splits (metres)", SplitSettings, "gap", advanced=as_part
-        ),
-        SettingParameter("FOLDS", "Folds", SplitSettings, "folds"),
-        with_help(polygons, settings_of(SplitSettings)["path"].help, advanced=as_part),
-        field(
-            "SPLIT_FIELD",
-            "Their field",
-            "SPLIT_POLYGONS",
-            "It says train, val or test. Default: split.",
-            advanced=as_part,
-        ),
-        SettingParameter("SEED", "Seed", SplitSettings, "seed"),
+        SettingParameter(name, SplitSettings, "strategy", default=BALANCED, extra_choice=none),
+        *(SettingParameter(key.upper(), SplitSettings, key, advanced=in_task) for key in common),
+        with_help(polygons, settings_of(SplitSettings)["path"].help, advanced=in_task),
+        field("SPLIT_FIELD", "Their field", "SPLIT_POLYGONS", field_help, advanced=in_task),
+        *block_parameters(SplitSettings, skip=("strategy", "path", "field", *common, *rare)),
     ]
 
 

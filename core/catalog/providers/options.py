@@ -19,10 +19,16 @@ class ProviderOptions:
     """Each provider accepts only the options that apply to it."""
 
     stac_url: str | None = setting(
-        Address(), "The catalogue; for `gee`, the whole service. `stac` needs it.", extension=True
+        Address(),
+        "The catalogue; for `gee`, the whole service. `stac` needs it.",
+        extension=True,
+        title="Another catalogue",
     )
     collection: str | None = setting(
-        Text(), "Another collection, such as sentinel-2-c1-l2a. `stac` needs it.", extension=True
+        Text(),
+        "Another collection, such as sentinel-2-c1-l2a. `stac` needs it.",
+        extension=True,
+        title="Another collection",
     )
     bands: dict[str, str] | None = setting(
         MapOf(Text(), _band_key, "a band's name"),
@@ -37,7 +43,9 @@ class ProviderOptions:
         extension=True,
     )
     gee_project: str | None = setting(
-        Text(), "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's."
+        Text(),
+        "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's.",
+        title="Earth Engine project",
     )
     token_url: str | None = setting(
         Address(), "Where `planetary_computer` and `cdse` get tokens.", extension=True

@@ -102,14 +102,23 @@ class OsmSettings:
         "Each has a name and tags. A feature takes the first that fits.",
     )
     overpass_url: str | None = setting(
-        Address(), f"The Overpass server. Default: `{SERVER_VARIABLE}`, or else {PUBLIC_SERVER}."
+        Address(),
+        f"The Overpass server. Default: `{SERVER_VARIABLE}`, or else {PUBLIC_SERVER}.",
+        title="Another server",
     )
-    timeout: int = setting(integer(1, 3600), "The seconds that the server may take.", 180)
+    timeout: int = setting(
+        integer(1, 3600), "The seconds that the server may take.", 180, title="Timeout (s)"
+    )
     bbox: tuple[float, ...] | None = setting(
         ListOf(Number(-180, 180), unique=False),
         "West, south, east and north, in degrees. Default: all that is cut.",
     )
-    date: str | None = setting(Day(), "Take the map as it was when this day began.", extension=True)
+    date: str | None = setting(
+        Day(),
+        "Take the map as it was when this day began.",
+        extension=True,
+        title="The map as of (YYYY-MM-DD)",
+    )
     value_tag: str | None = setting(
         Text(), "For regression: the tag with the number.", extension=True
     )
@@ -118,8 +127,11 @@ class OsmSettings:
         "Ask again, even if the last week's answer is in the cache.",
         False,
         extension=True,
+        title="Do not use the cache",
     )
-    max_area_km2: float = setting(POSITIVE, "A larger box is refused.", 100_000, extension=True)
+    max_area_km2: float = setting(
+        POSITIVE, "A larger box is refused.", 100_000, extension=True, title="Largest area (km²)"
+    )
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_CLASSES:

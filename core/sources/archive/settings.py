@@ -39,6 +39,7 @@ class ArchiveImagery(Imagery):
         DATE_CHOICE,
         "A day, or the name of a composite. A month or year stands for its clearest date. "
         "Default: the clearest of all.",
+        title="Date in the archive",
     )
     start: date | None = setting(Day(), "Use nothing before this day.", title="Not before")
     end: date | None = setting(Day(), "Use nothing after this day.", title="Not after")

@@ -163,7 +163,11 @@ class XyzImagery(WebImagery):
         Secret(), "A URL with `{z}`, `{x}` and `{y}`; `{-y}` for TMS, or `{q}` for quadkeys."
     )
     earth_engine: EarthEngineMap | None = setting(Block(EarthEngineMap), "Or Earth Engine's tiles.")
-    zoom: int | None = setting(integer(1, MAX_ZOOM), "The zoom level. Give this or `resolution`.")
+    zoom: int | None = setting(
+        integer(1, MAX_ZOOM),
+        "The zoom level. Give this or `resolution`.",
+        title="Zoom of XYZ tiles (default: by the pixel size)",
+    )
     resolution: float | None = setting(
         POSITIVE,
         "Use the zoom whose pixel size is nearest to this, in metres on the ground.",
