@@ -24,7 +24,7 @@ from support.running import make
 from support.scenes import CRS, pixels, sentinel
 
 KEYS = [kind.key for group in GROUPS for kind in group]
-MODEL = Path(__file__).parents[2] / "resources/models/area_to_audit.model3"
+MODEL = Path(__file__).parents[3] / "resources/models/area_to_audit.model3"
 Source = QgsProcessingModelChildParameterSource
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from support.inputs import box, write_vectors
 from support.running import all_bytes, manifest, qgis_command, qgis_process, run
 
-ARCHIVE = Path(__file__).parents[1] / "released/0.1.0/jobs.zip"
+ARCHIVE = Path(__file__).parents[2] / "released/0.1.0/jobs.zip"
 
 
 def test_removing_most_patches_needs_consent_but_no_imagery(here):
