@@ -14,13 +14,14 @@ from ..grid import Array, Bools, Window
 from ..raster.source import combine_masks
 from ..remedies import LINE_WIDTH, POINT_BOX_SIZE, POINT_DIAMETER, WITHOUT_WIDTH, join_messages
 from ..vector import geometry
-from ..vector.geometry import repair
 from .label_set import LabelContext
 from .layer import ProjectedLayer
 from .rasterize import LabelShapes
 
-FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features of one class
+FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features per class: a quick look, then the full check
 SLIVER_SHARE = 1e-3  # the share of a feature that may stick out along a shared edge
+MAX_NAMED_FEATURES = 3
+CELL_SIZE = 256  # the side, in pixels, of each imagery read
 
 
 def find_hidden_class(
@@ -65,16 +66,12 @@ def _covering_class(shapes: LabelShapes, index: int) -> int | None:
     geometries = shapes.take(np.append(index, near)).geometries
     with suppress(shapely.errors.GEOSException):  # the exact intersection below still works
         geometries[1:] = shapely.clip_by_rect(geometries[1:], *geometries[0].bounds)
-    feature, *others = repair(geometries, shapely.is_valid(geometries))
+    feature, *others = geometry.repair(geometries, shapely.is_valid(geometries))
     covered = shapely.intersection(feature, others)
     areas, min_area = shapely.area(covered), (1 - SLIVER_SHARE) * feature.area
     if not feature.area or areas.sum() < min_area or shapely.union_all(covered).area < min_area:
         return None
     return int(shapes.values[near[areas.argmax()]])
-
-
-MAX_NAMED_FEATURES = 3
-CELL = 256  # the side, in pixels, of each imagery read
 
 
 def require_widths(
@@ -120,19 +117,16 @@ def _features_on_imagery(shapes: Array, index: Array, context: LabelContext) -> 
 def _touches_imagery(shape: shapely.Geometry, context: LabelContext) -> bool:
     grid = context.grid
     in_pixels = shapely.segmentize(shapely.transform(shape, grid.to_pixels), 0.5)
-    pixels = (
-        shapely.get_coordinates(in_pixels).astype(int).clip(0, (grid.width - 1, grid.height - 1))
-    )
-    cells = pixels // CELL
+    last_pixel = grid.width - 1, grid.height - 1
+    pixels = shapely.get_coordinates(in_pixels).astype(int).clip(0, last_pixel)
+    cells = pixels // CELL_SIZE
     with suppress(InputError):  # assume that unreachable imagery is valid
         for col, row in np.unique(cells, axis=0).tolist():
-            cell = Window(row=row * CELL, col=col * CELL, height=CELL, width=CELL).intersection(
-                grid.window
-            )
-            valid = reduce(
-                combine_masks, (source.read(cell).valid for source in context.imagery), None
-            )
-            cols, rows = (pixels[(cells == (col, row)).all(axis=1)] % CELL).T
+            top, left = row * CELL_SIZE, col * CELL_SIZE
+            cell = Window(row=top, col=left, height=CELL_SIZE, width=CELL_SIZE)
+            masks = (image.read(cell.intersection(grid.window)).valid for image in context.imagery)
+            valid = reduce(combine_masks, masks, None)
+            cols, rows = (pixels[(cells == (col, row)).all(axis=1)] % CELL_SIZE).T
             if valid is None or valid[rows, cols].any():
                 return True
         return False

@@ -12,43 +12,10 @@ from ..errors import InputError, RecipeError, did_you_mean, join_names
 from ..remedies import CLASSES_SETTING, setting_name
 from ..report import Report
 
-MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
-
-
-def case_key(name: str) -> str:
-    """Return the key that all spellings of a class share. Short codes are case-sensitive."""
-    return name.casefold() if sum(map(str.isalpha, name)) > MAX_CODE_LETTERS else name
-
-
-def canonical_spellings(
-    counts: Mapping[str, int], existing: Collection[str] = ()
-) -> dict[str, str]:
-    """Map each name to its canonical spelling: an existing one, or else the most common.
-
-    Existing names always map to themselves.
-    """
-    groups = defaultdict[str, list[str]](list)
-    for name in sorted({*counts, *existing}, reverse=True):  # lower case wins a tie
-        groups[case_key(name)].append(name)
-    canonical = {
-        key: max(names, key=lambda name: (name in existing, counts.get(name, 0)))
-        for key, names in groups.items()
-    }
-    return {name: name if name in existing else canonical[case_key(name)] for name in counts}
-
-
-def find_id(name: str, ids: Mapping[str, int]) -> int | None:
-    """Return the ID of a name, ignoring letter case if there is no exact match and no ambiguity."""
-    if name in ids:
-        return ids[name]
-    key = case_key(name)
-    found = {number for other, number in ids.items() if case_key(other) == key}
-    return found.pop() if len(found) == 1 else None
-
-
 BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
 MAX_CLASSES = 255
+MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
 INTEGER_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
 ZERO_WIDTH = re.compile("[\\u200b\\u2060\\ufeff]")  # often pasted in by accident
 NO_CLASS_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?", re.IGNORECASE)
@@ -116,6 +83,37 @@ def normalise(value: Any) -> str | None:
     )
     integer = INTEGER_WITH_POINT.fullmatch(text)
     return str(int(integer[1])) if integer else text or None
+
+
+def case_key(name: str) -> str:
+    """Return the key that all spellings of a class share. Short codes are case-sensitive."""
+    return name.casefold() if sum(map(str.isalpha, name)) > MAX_CODE_LETTERS else name
+
+
+def canonical_spellings(
+    counts: Mapping[str, int], existing: Collection[str] = ()
+) -> dict[str, str]:
+    """Map each name to its canonical spelling: an existing one, or else the most common.
+
+    Existing names always map to themselves.
+    """
+    groups = defaultdict[str, list[str]](list)
+    for name in sorted({*counts, *existing}, reverse=True):  # lower case wins a tie
+        groups[case_key(name)].append(name)
+    canonical = {
+        key: max(names, key=lambda name: (name in existing, counts.get(name, 0)))
+        for key, names in groups.items()
+    }
+    return {name: name if name in existing else canonical[case_key(name)] for name in counts}
+
+
+def find_id(name: str, ids: Mapping[str, int]) -> int | None:
+    """Return the ID of a name, ignoring letter case if there is no exact match and no ambiguity."""
+    if name in ids:
+        return ids[name]
+    key = case_key(name)
+    found = {number for other, number in ids.items() if case_key(other) == key}
+    return found.pop() if len(found) == 1 else None
 
 
 def number_values(values: Collection[str], report: Report) -> ClassTable:

@@ -20,6 +20,11 @@ from .classes import MAX_CLASSES
 
 COLOUR_FLAG = 1 << 24  # set in a packed colour, to distinguish it from a grey
 MIN_COLOUR_LEVEL = 64  # if all bands stay below this, they hold class numbers
+SNAP_DISTANCE = 32  # a colour this close to a main colour, in every band, is snapped to it
+BLEND_DISTANCE = 8  # a blend lies this close to the line between two colours
+MIN_BLENDS, MIN_GREY_BLENDS = 3, 8
+SOLID_SHARE = 0.25  # the share of a main colour's pixels that have eight equal neighbours
+MAX_COLOURS, MAX_PAIRED = 100_000, 32
 
 
 class PackedColourSource(Source):
@@ -39,10 +44,10 @@ def is_rgb(dataset: Any) -> bool:
 
 
 def pack(rgb: Array) -> Array:
+    """Pack three bands into one int32 band."""
     red, green, blue = rgb.astype(np.int32)
-    return np.where(
-        (red == green) & (red == blue), red, COLOUR_FLAG | red << 16 | green << 8 | blue
-    )
+    is_grey = (red == green) & (red == blue)
+    return np.where(is_grey, red, COLOUR_FLAG | red << 16 | green << 8 | blue)
 
 
 def unpack(numbers: Array | Sequence[int]) -> Array:
@@ -71,13 +76,6 @@ def parse_key(key: str) -> int:
     if not key.startswith("#"):
         return int(key)
     return int(pack(np.frombuffer(bytes.fromhex(key[1:]), np.uint8)))
-
-
-SNAP_DISTANCE = 32  # a colour this close to a main colour, in every band, is snapped to it
-BLEND_DISTANCE = 8  # a blend lies this close to the line between two colours
-MIN_BLENDS, MIN_GREY_BLENDS = 3, 8
-SOLID_SHARE = 0.25  # the share of a main colour's pixels that have eight equal neighbours
-MAX_COLOURS, MAX_PAIRED = 100_000, 32
 
 
 class SnappedColourSource(Source):
@@ -112,18 +110,15 @@ def main_colours(
     for values, valid in cells:
         known = np.ones(values[0].shape, bool) if valid is None else valid
         counts.update(_count_values(values[0][known]))
-        solid_counts.update(
-            _count_values(values[0, 1:-1, 1:-1][_is_solid(values[0]) & known[1:-1, 1:-1]])
-        )
+        is_solid = _is_solid(values[0]) & known[1:-1, 1:-1]
+        solid_counts.update(_count_values(values[0, 1:-1, 1:-1][is_solid]))
         if len(counts) > MAX_COLOURS:
             return None
     solid = [
         colour for colour, n in counts.most_common() if solid_counts[colour] >= SOLID_SHARE * n
     ]
-    if (
-        2 * sum(counts[colour] for colour in solid) <= counts.total()
-        or len(solid) > 4 * MAX_CLASSES
-    ):
+    is_mostly_solid = 2 * sum(counts[colour] for colour in solid) > counts.total()
+    if not is_mostly_solid or len(solid) > 4 * MAX_CLASSES:
         return None
     main = list(listed)
     for colour in solid:
@@ -132,9 +127,8 @@ def main_colours(
             main.append(colour)
     others = sorted(counts.keys() - set(main))
     if max(main) < COLOUR_FLAG:  # greys can be class numbers, unless they are just black and white
-        is_mask = (
-            len(main) == 2 and min(main) <= BLEND_DISTANCE and max(main) >= 255 - BLEND_DISTANCE
-        )
+        has_black_and_white = min(main) <= BLEND_DISTANCE and max(main) >= 255 - BLEND_DISTANCE
+        is_mask = len(main) == 2 and has_black_and_white
         return main if is_mask and len(others) >= MIN_GREY_BLENDS else None
     return main if others and (is_lossy or _count_blends(others, main) >= MIN_BLENDS) else None
 
@@ -160,7 +154,6 @@ def _count_blends(colours: Sequence[int], main: Sequence[int]) -> int:
     for start, end in combinations(unpack(main[:MAX_PAIRED]).astype(float), 2):
         direction = end - start
         fraction = ((points - start) @ direction / (direction @ direction)).clip(0, 1)
-        is_blend |= (
-            np.abs(points - start - fraction[:, None] * direction).max(axis=1) <= BLEND_DISTANCE
-        )
+        distance = np.abs(points - start - fraction[:, None] * direction).max(axis=1)
+        is_blend |= distance <= BLEND_DISTANCE
     return int(is_blend.sum())

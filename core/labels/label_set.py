@@ -131,9 +131,7 @@ class LabelSet(ABC, Generic[Settings]):
 
     def known_areas(self, *, beyond_area: bool = False) -> list[Array]:
         """Return polygon arrays in the grid's CRS. Labels are complete in their intersection."""
-        areas: list[Array] = (
-            [self.annotated_area.to_grid(self.context.grid)] if self.annotated_area else []
-        )
+        areas = [self.annotated_area.to_grid(self.context.grid)] if self.annotated_area else []
         return areas if beyond_area or self._area is None else [*areas, self._area]
 
     @property
@@ -150,17 +148,15 @@ class LabelSet(ABC, Generic[Settings]):
         return None if self._area is None else geometry.digest(to_wkb(self._area))
 
     def check_annotated_area(self) -> None:
+        """Raise if there is an annotated area, but it is empty or misses the imagery."""
         area, grid = self.annotated_area, self.context.grid
         if area is None:
             return
         if not len(area.shapes):
             raise EmptyError(f"The annotated area {area.name} holds no polygon.")
         polygons = area.to_grid(grid)
-        if (
-            not LabelShapes.on_grid(grid, polygons, np.ones(len(polygons)))
-            .touching(grid.window)
-            .any()
-        ):
+        shapes = LabelShapes.on_grid(grid, polygons, np.ones(len(polygons)))
+        if not shapes.touching(grid.window).any():
             bounds = tuple(shapely.total_bounds(area.shapes).tolist())
             raise EmptyError(
                 "The annotated area misses the imagery. Check both CRSs.\n"
@@ -189,19 +185,18 @@ class LabelSet(ABC, Generic[Settings]):
         wkb, _ = read_geopackage(self._annotated_path(previous.folder))
         if previous_crs != area.crs or geometry.digest(wkb) != digest:
             return None
-        _, removed, added = match_rows(
-            [geometry.object_array(wkb)], [geometry.object_array(to_wkb(area.shapes))]
-        )
+        old, new = geometry.object_array(wkb), geometry.object_array(to_wkb(area.shapes))
+        _, removed, added = match_rows([old], [new])
         shapes = np.append(geometry.from_wkb(wkb)[removed], area.shapes[added])
         return LabelDifference(replace(area, shapes=shapes).to_grid(self.context.grid))
 
     def is_saved_in(self, folder: Path) -> bool:
         """Return whether the snapshot in `folder` holds exactly what `save` would write."""
-        return self.annotated_area is None or self.annotated_area.is_saved_as(
-            self._annotated_path(folder)
-        )
+        area = self.annotated_area
+        return area is None or area.is_saved_as(self._annotated_path(folder))
 
     def manifest_block(self) -> dict[str, Any]:
+        """Return the manifest's `target.labels` block, in mapcv's format."""
         area = {"annotated_area_sha256": self.annotated_area.sha256} if self.annotated_area else {}
         return self._manifest_block() | area
 

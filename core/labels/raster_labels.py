@@ -31,12 +31,15 @@ from .label_set import OFF_IMAGERY, LabelContext, LabelSet
 from .rasterize import Rasterizer
 from .settings import ContinuousLabels, RasterLabels
 
-SCAN_CELL, SAMPLED_CELLS = 2048, 32
+SCAN_CELL = 2048  # the side, in pixels, of each read when scanning a raster for its values
+SAMPLED_CELLS = 32
 FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
 
 
 @dataclass(frozen=True)
 class _RasterSampler(Rasterizer):
+    """Reads labels from a source that is already on the imagery's grid."""
+
     source: Source
     unknown: float
 
@@ -147,17 +150,18 @@ class _LabelRaster:
 
     @cached_property
     def imagery_window(self) -> Window:
+        """The window of this raster that lies under the imagery."""
         label_grid = self.source.profile.grid
-        slack = transform_margin(label_grid, self._grid, self._backward)
-        window = footprint(self._grid, label_grid.crop(label_grid.window.padded(slack)))
+        margin = transform_margin(label_grid, self._grid, self._backward)
+        window = footprint(self._grid, label_grid.crop(label_grid.window.padded(margin)))
         if not window.area:
             return window
-        return window.shifted(-slack, -slack).padded(slack).intersection(label_grid.window)
+        return window.shifted(-margin, -margin).padded(margin).intersection(label_grid.window)
 
     def explain_empty(self) -> str | None:
         label_grid = self.source.profile.grid
-        slack = transform_margin(label_grid, self._grid, self._backward)
-        if footprint(label_grid.crop(label_grid.window.padded(slack)), self._grid).area:
+        margin = transform_margin(label_grid, self._grid, self._backward)
+        if footprint(label_grid.crop(label_grid.window.padded(margin)), self._grid).area:
             return None
         extents = crs.compare_extents(self.file.name, label_grid.bounds, label_grid.crs, self._grid)
         return f"{OFF_IMAGERY}\n{extents}"
@@ -369,6 +373,8 @@ def _by_packed_value(choices: dict[str, classes.ClassChoice]) -> dict[str, class
 
 
 class ContinuousRaster(LabelSet[ContinuousLabels]):
+    """Regression targets from one band of a raster."""
+
     def __init__(self, key: str, settings: ContinuousLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
         storage = Downloads(context.host).open_storage(settings.path)

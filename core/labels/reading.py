@@ -35,7 +35,7 @@ def _read(key: str, settings: LabelSettings, context: LabelContext) -> LabelSet[
     # The imports are lazy to keep start-up short.
     if isinstance(settings, VectorLabels):
         if settings.osm:
-            from .osm.label_set import OsmLabelSet
+            from .osm_labels import OsmLabelSet
 
             return OsmLabelSet(key, settings, settings.osm, context)
         return VectorLabelSet(key, settings, context)

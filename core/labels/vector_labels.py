@@ -22,7 +22,6 @@ from ..report import Reason
 from ..vector import geometry
 from . import classes
 from .checks import find_hidden_class, require_widths
-from .classes import find_id
 from .label_set import OFF_IMAGERY, LabelContext, LabelSet, PreviousSnapshot
 from .layer import ProjectedLayer
 from .osm.settings import credit_for
@@ -34,6 +33,8 @@ SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapp
 
 
 class VectorLabelSet(LabelSet[VectorLabels]):
+    """Labels from one or more vector layers."""
+
     def __init__(self, key: str, settings: VectorLabels, context: LabelContext) -> None:
         super().__init__(key, settings, context)
         self._layers = self._read_layers()
@@ -47,39 +48,48 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self.values, self.names = set(self.counts), settings.names or {}
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
+        settings = self.settings
         self.table = self._class_table(peers)
-        self.keep_ids(
-            self.settings.class_ids, classes.explicit_ids(self.table, self.settings.classes)
-        )
+        self.keep_ids(settings.class_ids, classes.explicit_ids(self.table, settings.classes))
         if not self.context.requirements.needs_objects:
             classes.check_not_ignored(self.table, self.ignore_index)
-
-        # One row per feature on the imagery; a value of NaN means that it has no class.
-        layers, requirements = self._layers, self.context.requirements
-        values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
-        order = np.argsort(self._drawing_ranks(values), kind="stable")
-        order = order[(~np.isnan(values) | self._unknown_features(values))[order]]
-        self._order, self._values = order, values[order]
-        self._has_class = ~np.isnan(self._values)
-        pixel_values = np.where(self._has_class, self._values, self.unknown_value)
-        pixel_values = pixel_values.astype(np.float32 if requirements.is_continuous else np.uint8)
-        self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
-        geometries = self._in_snapshot_order(layer.geometries for layer in layers)
-        self._all_shapes = LabelShapes.on_grid(
-            self.context.grid, geometries, pixel_values, self._bounds
-        )
-        is_labelled = self._has_class & (requirements.is_continuous | (self._values != 0))
-        self.shapes = self._all_shapes.take(is_labelled & ~np.isnan(self._bounds[:, 0]))
+        self._collect_shapes()
         self._refuse_lines_and_points()
         self._refuse_hidden_class()
-        tiny = sum(layer.tiny_count for layer in layers)
-        if 2 * tiny > len(values) and not self.settings.all_touched:
+        self._warn_if_mostly_tiny()
+        if settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
+            self._warn_if_single_value()
+
+    def _collect_shapes(self) -> None:
+        """Gather the shapes of all layers in drawing order, which is also the snapshot's order."""
+        layers, is_continuous = self._layers, self.context.requirements.is_continuous
+        # One value per shape on the imagery. NaN means that it has no class.
+        values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
+        is_drawn = ~np.isnan(values) | self._unknown_features(values)
+        order = np.argsort(self._drawing_ranks(values), kind="stable")
+        self._order = order[is_drawn[order]]
+        self._values = values[self._order]
+        self._has_class = ~np.isnan(self._values)
+        self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
+        pixel_values = np.where(self._has_class, self._values, self.unknown_value)
+        self._all_shapes = LabelShapes.on_grid(
+            self.context.grid,
+            self._in_snapshot_order(layer.geometries for layer in layers),
+            pixel_values.astype(np.float32 if is_continuous else np.uint8),
+            self._bounds,
+        )
+        is_labelled = self._has_class & (is_continuous | (self._values != 0))
+        is_empty = np.isnan(self._bounds[:, 0])
+        self.shapes = self._all_shapes.take(is_labelled & ~is_empty)
+
+    def _warn_if_mostly_tiny(self) -> None:
+        tiny = sum(layer.tiny_count for layer in self._layers)
+        total = sum(len(layer.index) for layer in self._layers)
+        if 2 * tiny > total and not self.settings.all_touched:
             self.context.report.warn(
                 "Most features are smaller than a pixel, so many leave no mark. Use finer imagery "
                 "or a wider buffer or, for masks, labels.all_touched."
             )
-        if self.settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
-            self._warn_if_single_value()
 
     def _warn_if_single_value(self) -> None:
         values = self._values[self._has_class]
@@ -151,9 +161,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self._snapshot.save(self._snapshot_path(folder))
 
     def needs_snapshot(self, folder: Path) -> bool:
-        return self._is_read_from(folder) or not all(
-            layer.features.from_file for layer in self._layers
-        )
+        return self._is_read_from(folder) or not self._is_from_files
 
     def reproducible_settings(self, folder: Path, *, from_snapshot: bool) -> VectorLabels:
         settings = super().reproducible_settings(folder, from_snapshot=from_snapshot)
@@ -176,6 +184,10 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             credit=self.credit,
         )
 
+    @property
+    def _is_from_files(self) -> bool:
+        return all(layer.features.from_file for layer in self._layers)
+
     def _is_read_from(self, folder: Path) -> bool:
         return any(layer.path.path.parent == folder for layer in self.settings.layers)
 
@@ -184,36 +196,29 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     @cached_property
     def _snapshot(self) -> LabelSnapshot:
-        layers = self._layers
+        layers, is_continuous = self._layers, self.context.requirements.is_continuous
+        layer_numbers = (np.full(len(layer.index), n) for n, layer in enumerate(layers))
         return LabelSnapshot(
-            Geometries(to_wkb(self._all_shapes.geometries), self._bounds),
-            self.context.grid.crs,
-            self._values,
-            None
-            if self.context.requirements.is_continuous
-            else {0: SAVED_BACKGROUND} | self.table.names,
-            [layer.features.name for layer in layers],
-            self._in_snapshot_order(np.full(len(layer.index), n) for n, layer in enumerate(layers)),
-            self.source_ids,
-            self._in_snapshot_order(~layer.is_valid for layer in layers),
+            shapes=Geometries(to_wkb(self._all_shapes.geometries), self._bounds),
+            crs=self.context.grid.crs,
+            values=self._values,
+            class_names=None if is_continuous else {0: SAVED_BACKGROUND} | self.table.names,
+            layer_names=[layer.features.name for layer in layers],
+            layers=self._in_snapshot_order(layer_numbers),
+            ids=self.source_ids,
+            was_invalid=self._in_snapshot_order(~layer.is_valid for layer in layers),
         )
 
     def _rasterizer(self) -> Rasterizer:
         """Return the rasterizer. For objects, which need no mask, it marks only unknown pixels."""
-        requirements, settings = self.context.requirements, self.settings
-        if (
-            requirements.needs_objects
-        ):  # labelled features are drawn last, so no unknown one hides them
+        requirements, all_touched = self.context.requirements, self.settings.all_touched
+        if requirements.needs_objects:
+            # Labelled features are drawn last, so no unknown feature hides them.
             values = np.where(self._has_class, 0, self.unknown_value).astype(np.uint8)
-            return UnknownAreaRasterizer(
-                replace(self._all_shapes, values=values), 0, settings.all_touched
-            )
-        background = (
-            self.unknown_value
-            if settings.annotated_area == UNDER_FEATURES
-            else requirements.background
-        )
-        return ShapeRasterizer(self._all_shapes, background, settings.all_touched)
+            return UnknownAreaRasterizer(replace(self._all_shapes, values=values), 0, all_touched)
+        if self.settings.annotated_area == UNDER_FEATURES:
+            return ShapeRasterizer(self._all_shapes, self.unknown_value, all_touched)
+        return ShapeRasterizer(self._all_shapes, requirements.background, all_touched)
 
     def _unknown_features(self, values: Floats) -> Bools:
         """Return which shapes have no value and mark their pixels as unknown."""
@@ -227,10 +232,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _refuse_lines_and_points(self) -> None:
         """Raise for labels without a width, which a model would otherwise learn as background."""
-        settings, requirements = self.settings, self.context.requirements
-        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(
-            requirements.background
-        )
+        settings, background = self.settings, self.context.requirements.background
+        has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(background)
         if settings.without_width == "skip" or not has_background:
             return
         for layer in self._layers:
@@ -241,25 +244,20 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _is_label(self, value: str | None) -> bool:
         """Return whether a feature with this value should appear in the targets."""
-        if (
-            value is None
-            or self.context.requirements.is_continuous
-            or self.settings.classes is None
-        ):
-            return value is not None
-        return self.table.ids.get(value, 0) != 0
+        if value is None:
+            return False
+        takes_any_value = self.context.requirements.is_continuous or self.settings.classes is None
+        return takes_any_value or self.table.ids.get(value, 0) != 0
 
     def _refuse_hidden_class(self) -> None:
         """Raise if one class mostly lies under another, unless `priority` ranks either of them."""
-        requirements, names = (
-            self.context.requirements,
-            {0: classes.BACKGROUND_NAME} | self.table.names,
-        )
+        requirements = self.context.requirements
         has_several = len(set(self.table.ids.values())) > 1 and not requirements.merges_classes
         if requirements.needs_objects or not has_several:
             return
         unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
         if found := find_hidden_class(unranked, self.table.names, self.known_areas()):
+            names = {0: classes.BACKGROUND_NAME} | self.table.names
             hidden, covering = (names[number] for number in found)
             raise InputError(
                 f"Most features of the class '{hidden}' lie wholly under later ones of "
@@ -323,11 +321,11 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         ranks = np.where(np.isnan(values), -1, 0)
         known = self.table.ids | self.table.class_map
         for rank, name in enumerate(reversed(self.settings.priority), 1):
-            number = find_id(classes.normalise(name) or "", known)
+            number = classes.find_id(classes.normalise(name) or "", known)
             if number is None:
                 raise RecipeError(
-                    f"labels.priority names '{name}', which is no "
-                    f"class.{did_you_mean(name, known)} "
+                    f"labels.priority names '{name}', which is not a class."
+                    f"{did_you_mean(name, known)} "
                     f"The classes are: {join_names(self.table.class_map)}."
                 )
             ranks[values == number] = rank
@@ -356,9 +354,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _hash_files(self) -> list[str]:
         paths = [layer.path.path for layer in self.settings.layers]
-        if not all(map(Path.is_file, paths)) or not all(
-            layer.features.from_file for layer in self._layers
-        ):
+        if not (self._is_from_files and all(map(Path.is_file, paths))):
             return []
         return [files.vector_sha256(path) for path in paths]
 

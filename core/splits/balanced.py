@@ -16,15 +16,20 @@ from .spacing import Spacing
 UNASSIGNED = -2  # used instead of a split index, for a patch that is still to be assigned
 EMPTY_SPLIT_COST, MISSING_CLASS_COST, MISSING_IN_TRAIN_COST = 1000.0, 50.0, 10.0
 DROP_COST = 0.5  # for dropping all patches; the other cost is a squared error of shares
-GOOD_ENOUGH = 0.02
+GOOD_ENOUGH = 0.02  # a cost below which no smaller block size is tried
 SEED_NOISE = 0.01  # lets the seed choose among results that are about equally good
-MAX_TRIES, PATCH_BUDGET, EXTRA_TRIES_FACTOR = 24, 50_000, 12
+MAX_TRIES = 24
+PATCH_BUDGET = 50_000  # patches times tries; a larger dataset gets one try and one block size
+EXTRA_TRIES_FACTOR = 12  # how much longer to search while a split lacks a class
 MIN_BLOCKS, MIN_BLOCKS_WITH_MARGIN = 20, 9
-PATCHES_PER_SIDE, MARGINS_PER_SIDE = 4, 16
+PATCHES_PER_SIDE = 4  # the default side of a block
+MARGINS_PER_SIDE = 16  # the largest side of a block, in multiples of `Spacing.margin`
 
 
 class Blocks(NamedTuple):
-    of_patch: Array  # numbered from 0
+    """Groups of patches that go to the same split."""
+
+    of_patch: Array  # each patch's block, numbered from 0
     positions: Array | None = None  # (blocks, 2), if they are squares of a lattice
     size: int = 1
 
@@ -59,23 +64,17 @@ def candidate_block_sizes(inputs: SplitInputs, spacing: Spacing) -> list[int]:
 
 def _patches_across(inputs: SplitInputs, largest: int, min_blocks: int) -> int:
     """Return the largest block side, in patches, that still gives `min_blocks` blocks."""
-    count = (
-        min(largest, int(np.ptp(inputs.anchors, axis=0).max()) // inputs.patch_size)
-        if len(inputs)
-        else 1
-    )
-    while count > 1:
-        if (
-            Blocks.square(inputs.anchors, count * inputs.patch_size).of_patch.max() + 1
-            >= min_blocks
-        ):
-            break
-        count -= max(count // 8, 1)
-    return max(count, 1)
+    if not len(inputs):
+        return 1
+    anchors, patch_size = inputs.anchors, inputs.patch_size
+    side = min(largest, int(np.ptp(anchors, axis=0).max()) // patch_size)
+    while side > 1 and Blocks.square(anchors, side * patch_size).of_patch.max() + 1 < min_blocks:
+        side -= max(side // 8, 1)
+    return max(side, 1)
 
 
 class Assignment(NamedTuple):
-    splits: Array
+    splits: Array  # each patch's split index, or NO_SPLIT
     cost: float = 0
 
 
@@ -93,25 +92,21 @@ class Balancer:
         self._shares = shares[self._open_splits] / shares.sum()
         self._amounts = np.column_stack([np.ones(len(inputs), np.float32), inputs.amounts])
         self._amounts *= np.isin(splits, [UNASSIGNED, *self._open_splits])[:, None]
-        self._by_block = _group_sums(
-            self._amounts, blocks.of_patch, blocks.of_patch.max(initial=0) + 1
-        )
+        block_count = blocks.of_patch.max(initial=0) + 1
+        self._by_block = _group_sums(self._amounts, blocks.of_patch, block_count)
 
     def assign(self, spacing: Spacing, random: Random, *, has_train: bool = True) -> Assignment:
-        problem, is_unassigned = (
-            self._problem(spacing, has_train=has_train),
-            self._splits == UNASSIGNED,
-        )
+        """Try several assignments, and return the best one after conflicts are dropped."""
+        problem = self._problem(spacing, has_train=has_train)
+        is_unassigned = self._splits == UNASSIGNED
         block = np.unique(self._blocks.of_patch[is_unassigned], return_inverse=True)[1]
-        tries = min(
-            max(PATCH_BUDGET // max(len(is_unassigned) + spacing.link_count, 1), 1), MAX_TRIES
-        )
+        work_per_try = max(len(is_unassigned) + spacing.link_count, 1)
+        tries = min(max(PATCH_BUDGET // work_per_try, 1), MAX_TRIES)
         best, best_cost = self._splits, np.inf
         # In a conflict, manually assigned patches win, and among them test wins first.
         manual = np.setdiff1d(self._splits[self._splits >= 0], self._open_splits)[::-1].tolist()
-        for tried, assignment in enumerate(
-            islice(candidate_assignments(problem, random), tries * EXTRA_TRIES_FACTOR), 1
-        ):
+        candidates = islice(candidate_assignments(problem, random), tries * EXTRA_TRIES_FACTOR)
+        for tried, assignment in enumerate(candidates, 1):
             splits = self._splits.copy()
             splits[is_unassigned] = self._open_splits[assignment[block]]
             sizes = [np.count_nonzero(splits == split) for split in self._open_splits]
@@ -125,7 +120,8 @@ class Balancer:
                     best, best_cost = kept, cost
                 if none_dropped:
                     break
-            if tried >= (tries if spacing.margin else 1) and best_cost < MISSING_IN_TRAIN_COST:
+            has_all_classes = best_cost < MISSING_IN_TRAIN_COST
+            if has_all_classes and tried >= (tries if spacing.margin else 1):
                 break
         return Assignment(best, best_cost)
 
@@ -141,19 +137,21 @@ class Balancer:
         penalties[0] += MISSING_IN_TRAIN_COST * (block_counts > 0) * has_train
         penalties[:, 0] += EMPTY_SPLIT_COST * (block_counts[0] >= len(self._open_splits))
         scale = 1 / np.where(totals > 0, totals, 1)
+        positions = None if blocks.positions is None else blocks.positions[numbers]
         return BalanceProblem(
-            _group_sums(self._amounts[is_unassigned], block, len(numbers)) * scale,
-            self._totals(self._splits) * scale,
-            self._shares,
-            weights,
-            penalties,
-            _neighbours(
-                None if blocks.positions is None else blocks.positions[numbers], len(numbers)
-            ),
-            DROP_COST * min(spacing.margin / blocks.size, 0.5) / max(block_counts[0], 1),
+            blocks=_group_sums(self._amounts[is_unassigned], block, len(numbers)) * scale,
+            initial=self._totals(self._splits) * scale,
+            shares=self._shares,
+            weights=weights,
+            penalties=penalties,
+            neighbours=_neighbours(positions, len(numbers)),
+            border_cost=DROP_COST
+            * min(spacing.margin / blocks.size, 0.5)
+            / max(block_counts[0], 1),
         )
 
     def _totals(self, splits: Array) -> Floats:
+        """Return the number of patches, and the amount of each class, in each open split."""
         return np.array(
             [self._amounts[splits == split].sum(0, float) for split in self._open_splits]
         )
@@ -175,9 +173,8 @@ class Balancer:
                 splits, order, [protected] if protected.any() else [], self._fixed
             )
             count = protected.sum()
-            for position, column in np.argwhere(
-                (self._totals(kept) == 0) & (self._totals(splits) > 0)
-            ):
+            is_lost = (self._totals(kept) == 0) & (self._totals(splits) > 0)
+            for position, column in np.argwhere(is_lost):
                 in_split = splits == self._open_splits[position]
                 candidates = np.flatnonzero(in_split & (self._amounts[:, column] > 0))
                 others = np.flatnonzero((protected | is_fixed) & ~in_split & (splits != NO_SPLIT))
@@ -193,6 +190,7 @@ def _group_sums(amounts: Array, groups: Array, count: int) -> Floats:
 
 
 def _neighbours(positions: Array | None, count: int) -> Array:
+    """Return the four neighbours of each block, with -1 where there is none."""
     if positions is None:
         return np.full((count, 4), -1)
     numbers = {(row, col): number for number, (row, col) in enumerate(positions.tolist())}

@@ -30,7 +30,7 @@ class SplitInputs:
     """The patches to split, indexed by their position in the manifest."""
 
     manifest: Manifest
-    anchors: Array  # (patches, 2), row first
+    anchors: Array  # (patches, 2): the row and column of each top-left pixel
     classes: list[str]
     amounts: Array  # (patches, classes), in pixels, objects or patches
     find_objects: Callable[[], VisibleObjects]  # lazy, since only some strategies need it
@@ -76,6 +76,7 @@ class SplitInputs:
 
 
 def patch_anchors(manifest: Manifest) -> Array:
+    """Return the anchor of each patch: the (row, col) of its top-left pixel."""
     return np.array([(e["row"], e["col"]) for e in manifest.entries], int).reshape(-1, 2)
 
 

@@ -13,7 +13,9 @@ from ..grid import Array, Floats
 MAX_EXACT_BLOCKS = 12
 MAX_EXACT_ASSIGNMENTS = 3**MAX_EXACT_BLOCKS
 SEED_NOISE = 0.003  # lets the seed choose among assignments that are about equally good
-SAMPLE_SIZE, MAX_ROUNDS, PATIENCE = 48, 200, 5
+SAMPLE_SIZE = 48  # the blocks that are considered for a swap in one round
+MAX_ROUNDS = 200
+PATIENCE = 5  # the rounds in a row without an improvement that end the search
 
 
 @dataclass(frozen=True)
@@ -80,19 +82,19 @@ def _greedy(problem: BalanceProblem, random: Random) -> Array:
     """Assign each block to the split that most needs its classes, rarest classes first."""
     order = list(range(len(problem.blocks)))
     random.shuffle(order)
-    has = problem.blocks > 0
-    rarity = np.where(has, has.sum(axis=0), len(order)).min(axis=1).tolist()
+    has_column = problem.blocks > 0
+    rarity = np.where(has_column, has_column.sum(axis=0), len(order)).min(axis=1).tolist()
     order.sort(key=rarity.__getitem__)
     weighted = problem.blocks * problem.weights
     filled = problem.initial / problem.shares[:, None]
     missing, assignment = problem.penalties * (problem.initial == 0), np.zeros(len(order), int)
     any_missing = missing.any()
     for block in order:
-        costs = filled @ weighted[block] - (missing @ has[block] if any_missing else 0)
+        costs = filled @ weighted[block] - (missing @ has_column[block] if any_missing else 0)
         assignment[block] = split = costs.argmin()
         filled[split] += problem.blocks[block] / problem.shares[split]
         if any_missing:
-            missing[split, has[block]] = 0
+            missing[split, has_column[block]] = 0
             any_missing = missing.any()
     return assignment
 
@@ -117,23 +119,19 @@ def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random
 
         # Row i, column j: the effect on the split of block i of swapping i with j.
         after = (totals[current] - amounts)[:, None] + amounts
-        change = (
-            problem.cost(after, current[:, None]) - problem.cost(totals[current], current)[:, None]
-        )
+        cost_before = problem.cost(totals[current], current)
+        change = problem.cost(after, current[:, None]) - cost_before[:, None]
         neighbour_splits = np.where(neighbours[sample] < 0, -1, assignment[neighbours[sample]])
         neighbour_counts = (neighbour_splits[:, :, None] == current).sum(axis=1)
         are_adjacent = (neighbours[sample][:, :, None] == sample).any(axis=1)
-        change += problem.border_cost * (
-            neighbour_counts.diagonal()[:, None] - neighbour_counts + are_adjacent
-        )
+        new_borders = neighbour_counts.diagonal()[:, None] - neighbour_counts + are_adjacent
+        change += problem.border_cost * new_borders
         change = np.where(current[:, None] == current, 0, change + change.T)
 
         first, second = np.unravel_index(change.argmin(), change.shape)
         if change[first, second] < -1e-9:
-            totals[current[first]], totals[current[second]] = (
-                after[first, second],
-                after[second, first],
-            )
+            totals[current[first]] = after[first, second]
+            totals[current[second]] = after[second, first]
             assignment[sample[[first, second]]] = current[[second, first]]
             assignment[count:], failures = splits, 0
         elif count <= SAMPLE_SIZE or (failures := failures + 1) == PATIENCE:

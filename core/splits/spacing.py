@@ -15,6 +15,8 @@ from ..dataset.entries import Entry
 from ..grid import Array, Bools
 from .inputs import NO_PAIRS, NO_SPLIT, SplitInputs
 
+GAP_TOLERANCE = 1e-9  # relative, so that a distance of exactly the gap is allowed
+
 Key = TypeVar("Key")
 
 
@@ -36,9 +38,6 @@ class PatchIndex(Generic[Key]):
         return (key for r, c, key in others if abs(row - r) < size and abs(col - c) < size)
 
 
-GAP_TOLERANCE = 1e-9  # relative, so that a distance of exactly the gap is allowed
-
-
 class Spacing:
     """Finds conflicts: patches that are too close, or share an object, to be in different splits.
 
@@ -50,10 +49,9 @@ class Spacing:
     ) -> None:
         self._inputs, self._gap, self._inset = inputs, gap * (1 - GAP_TOLERANCE), inset
         self._metres = inputs.pixel_metres() if gap and len(inputs) else np.ones(2)
+        gap_pixels = np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(int)
         # Anchors that differ by less than this, down and across, may be too near.
-        self._reach = inputs.patch_size + np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(
-            int
-        )
+        self._reach = inputs.patch_size + gap_pixels
         links = inputs.links if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
         self.link_count, self.has_objects = len(links), bool(len(links))
@@ -85,10 +83,8 @@ class Spacing:
         """Return a group for each patch: the first patch that shared objects connect it to."""
         groups, before = np.arange(len(self._inputs)), np.zeros(0, int)
         while not np.array_equal(groups, before):
-            before, firsts = (
-                groups.copy(),
-                np.full(self._link_objects.max(initial=0) + 1, len(groups)),
-            )
+            before = groups.copy()
+            firsts = np.full(self._link_objects.max(initial=0) + 1, len(groups))
             np.minimum.at(firsts, self._link_objects, groups[self._link_patches])
             np.minimum.at(groups, self._link_patches, firsts[self._link_objects])
             groups = groups[groups]
@@ -98,9 +94,9 @@ class Spacing:
     def _can_be_close(self) -> bool:
         """False if there is no gap and the patches tile the grid, so that none can overlap."""
         anchors, size = self._inputs.anchors, self._inputs.patch_size
-        return bool(self._gap or ((anchors - anchors[:1]) % size).any()) or (
-            len(np.unique(anchors @ (1 << 31, 1))) < len(anchors)
-        )
+        if self._gap or ((anchors - anchors[:1]) % size).any():
+            return True
+        return len(np.unique(anchors @ (1 << 31, 1))) < len(anchors)  # two share an anchor
 
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -23,6 +23,7 @@ from .settings import BALANCED, MANUAL, SplitSettings
 from .spacing import Spacing
 
 TRAIN, VAL, TEST = range(len(SPLITS))
+BY_PRIORITY = TEST, VAL, TRAIN  # in a conflict, the earlier split keeps its patch
 SPLIT_AGAIN = "To assign all patches again, run " + tool_name("split", "Split again") + "."
 
 
@@ -44,43 +45,31 @@ class Splitter:
         self._names, self._random = inputs.manifest.names(), Random(settings.seed)  # nosec B311
         self._is_balanced = settings.strategy == BALANCED or manual is not None
         self._spacing = Spacing(inputs, settings.gap, by_objects=self._is_balanced)
-        self._no_patches = np.zeros(len(inputs), bool)
+        self._all_patches = np.ones(len(inputs), bool)
         if self._is_balanced and not inputs.manifest.patch_size:
             raise RecipeError("The manifest records no patch size. Use the strategy stratified.")
 
     def split(self) -> Split:
         """Split all patches from scratch."""
-        settings, manifest = self._settings, self._inputs.manifest
-        block_sizes = (
-            [settings.block_size]
-            if settings.block_size
-            else candidate_block_sizes(self._inputs, self._spacing)
-        )
+        settings, inputs = self._settings, self._inputs
         if self._is_balanced:
-            splits: Array = np.full(len(self._inputs), NO_SPLIT)
-            splits[classic.sample(manifest, settings, self._random)] = UNASSIGNED
-            blocks, assigned = self._assign_with_best_block_size(block_sizes, splits)
-            empty = Split({part: [] for part in SPLITS}, self._record(blocks.size))
-            split = self._add_patches(empty, assigned, splits)
+            wanted: Array = np.full(len(inputs), NO_SPLIT)
+            wanted[classic.sample(inputs.manifest, settings, self._random)] = UNASSIGNED
+            blocks, assigned = self._assign_with_best_block_size(wanted)
+            split = Split({name: [] for name in SPLITS}, self._balanced_record(blocks.size))
         else:
-            split = classic.split_patches(manifest, settings, self._report)
+            split = classic.split_patches(inputs.manifest, settings, self._report)
             if not (settings.gap or settings.folds):
                 return split
-            block_size = settings.block_size or classic.default_block_size(
-                manifest.entries, self._inputs.patch_size
-            )
-            blocks, record = (
-                Blocks.square(self._inputs.anchors, block_size),
-                self._record(block_size),
-            )
-            splits = self._assignment(split.by_name())
-            assigned = self._spacing.drop_conflicts(splits, (TEST, VAL, TRAIN))
-            split = split.without({self._names[n] for n in np.flatnonzero(assigned != splits)})
-            split = self._add_patches(
-                Split(split.lists, split.record | record, split.subsets), assigned, splits
-            )
+            default_size = classic.default_block_size(inputs.manifest.entries, inputs.patch_size)
+            blocks = Blocks.square(inputs.anchors, settings.block_size or default_size)
+            wanted = self._assignment(split.by_name())
+            assigned = self._spacing.drop_conflicts(wanted, BY_PRIORITY)
+            split = split.without(set(self._names_of(assigned != wanted)))
+            split = replace(split, record=split.record | self._extension_record(blocks.size))
+        split = self._add_patches(split, assigned, wanted)
         self._warn(assigned, blocks)
-        return self._add_folds(split, blocks, assigned, ~self._no_patches)
+        return self._add_folds(split, blocks, assigned, self._all_patches)
 
     def add_to(
         self,
@@ -94,26 +83,25 @@ class Splitter:
         A new patch gets the split of its block, and new blocks are balanced. `removed` has the
         split of each removed patch, by anchor. `verdicts` are the review's decisions.
         """
-        split = self._remove_shared_features(split, verdicts or {})
-        splits, extension = self._assignment(split.by_name()), split.record[EXTENSION_KEY]
-        blocks = self._recorded_blocks(
-            strategy := split.record.get("strategy_used"), extension, list(removed)
-        )
-        previous = np.append(splits, [SPLITS.index(part) for part in removed.values()]).astype(int)
-        splits = np.where(is_new, _block_majority(blocks, previous)[: len(splits)], splits)
-        blocks = blocks._replace(of_patch=blocks.of_patch[: len(splits)])
-        assigned = splits
+        verdicts = verdicts or {}
+        split = self._remove_shared_features(split, verdicts)
+        strategy, extension = split.record.get("strategy_used"), split.record[EXTENSION_KEY]
+        wanted, reviewed = self._assignment(split.by_name()), self._assignment(verdicts)
+
+        # Removed patches still count towards the split of their block.
+        blocks = self._recorded_blocks(strategy, extension, list(removed))
+        previous = np.append(wanted, [SPLITS.index(name) for name in removed.values()]).astype(int)
+        wanted = np.where(is_new, _block_majority(blocks, previous)[: len(wanted)], wanted)
+        blocks = blocks._replace(of_patch=blocks.of_patch[: len(wanted)])
+
+        assigned = wanted
         if is_new.any():
-            moved = self._assignment(verdicts or {})
             may_overlap = strategy in classic.PER_PATCH_STRATEGIES and not self._settings.gap
-            current = np.where((moved == NO_SPLIT) | is_new, splits, moved)
-            placed = self._balance(blocks, current, ~is_new | may_overlap).splits
-            assigned = np.where(is_new, placed, splits)
-            split = self._add_patches(split, assigned, splits)
-        is_decided = np.array([name in (verdicts or {}) for name in self._names], bool)
-        self._warn(
-            np.where(is_decided, self._assignment(verdicts or {}), assigned), blocks, SPLIT_AGAIN
-        )
+            current = np.where((reviewed == NO_SPLIT) | is_new, wanted, reviewed)
+            balanced = self._balance(blocks, current, fixed=~is_new | may_overlap).splits
+            assigned = np.where(is_new, balanced, wanted)
+            split = self._add_patches(split, assigned, wanted)
+        self._warn(np.where(self._is_in(verdicts), reviewed, assigned), blocks, SPLIT_AGAIN)
         if not (is_new.any() or self._spacing.has_objects):
             return split
         squares = Blocks.square(self._inputs.anchors - extension["origin"], extension["block_size"])
@@ -128,18 +116,18 @@ class Splitter:
         if not self._spacing.has_objects:
             return split
         assigned = self._assignment(split.by_name())
-        is_decided = np.array([name in verdicts for name in self._names], bool)
+        is_decided = self._is_in(verdicts)
         kept, share_objects = self._assignment(verdicts), self._spacing.share_objects
-        for index in (TEST, VAL, TRAIN):
+        for index in BY_PRIORITY:
             candidates = np.flatnonzero((assigned == index) & ~is_decided)
             # A patch that review moved to a lower-priority split displaces no other.
             kept[candidates[~share_objects(candidates, np.flatnonzero(kept > index))]] = index
         is_leaving = (assigned != NO_SPLIT) & (kept == NO_SPLIT) & ~is_decided
-        for index in (TEST, VAL, TRAIN):  # so that undoing a decision brings no leak back
+        for index in BY_PRIORITY:  # so that undoing a decision brings no leak back
             decided = np.flatnonzero((assigned == index) & is_decided)
             others = np.flatnonzero((assigned != index) & (assigned != NO_SPLIT) & ~is_leaving)
             is_leaving[decided] = share_objects(decided, others)
-        leaving = [self._names[n] for n in np.flatnonzero(is_leaving)]
+        leaving = self._names_of(is_leaving)
         if lost := [name for name in leaving if name not in verdicts]:
             self._report.warn(
                 f"{pluralize(len(lost), 'patch')} went to no split, for sharing a feature with val "
@@ -161,35 +149,32 @@ class Splitter:
         anchors = np.vstack([self._inputs.anchors, np.array(removed, int).reshape(-1, 2)])
         return Blocks.square(anchors - extension["origin"], extension["block_size"])
 
-    def _assign_with_best_block_size(
-        self, block_sizes: list[int], splits: Array
-    ) -> tuple[Blocks, Array]:
-        tried = []
-        for block_size in block_sizes:
-            blocks = Blocks.square(self._inputs.anchors, block_size)
-            tried.append((blocks, self._balance(blocks, splits, self._no_patches)))
-            if self._rank(tried[-1]) < (0, GOOD_ENOUGH):
+    def _assign_with_best_block_size(self, wanted: Array) -> tuple[Blocks, Array]:
+        """Try block sizes, largest first, and return the best blocks with their assignment."""
+        settings, is_labelled = self._settings, self._inputs.is_labelled
+        attempts: list[tuple[Blocks, Assignment]] = []
+
+        def attempt(blocks: Blocks) -> None:
+            attempts.append((blocks, self._balance(blocks, wanted, fixed=~self._all_patches)))
+
+        sizes = [settings.block_size] if settings.block_size else []
+        for size in sizes or candidate_block_sizes(self._inputs, self._spacing):
+            attempt(Blocks.square(self._inputs.anchors, size))
+            if self._rank(attempts[-1]) < (0, GOOD_ENOUGH):
                 break
-        blocks, assignment = min(tried, key=self._rank)
-        is_labelled = self._inputs.is_labelled
-        if (
-            self._rank((blocks, assignment))[0]
-            and is_labelled.sum() > 1
-            and not self._settings.block_size
-        ):
+        best = min(attempts, key=self._rank)
+        has_empty_split = self._rank(best)[0] > 0
+        if has_empty_split and is_labelled.sum() > 1 and not settings.block_size:
             # The labels lie in too few blocks, so assign the labelled patches separately.
-            singles = np.arange(len(splits))
-            for groups in (self._spacing.linked_groups(), singles):
-                finer = blocks.with_groups(groups, is_labelled)
-                tried.append((finer, self._balance(finer, splits, self._no_patches)))
-            blocks, assignment = min(tried, key=self._rank)
-        in_val, in_test = (is_labelled[assignment.splits == index].any() for index in (VAL, TEST))
-        if in_val and not in_test and self._settings.test_ratio and not self._manual:
-            # If there are labels for only two splits, test needs them more than val.
-            return blocks, np.where(
-                assignment.splits > TRAIN, VAL + TEST - assignment.splits, assignment.splits
-            )
-        return blocks, assignment.splits
+            for groups in (self._spacing.linked_groups(), np.arange(len(wanted))):
+                attempt(best[0].with_groups(groups, is_labelled))
+
+        blocks, (assigned, _) = min(attempts, key=self._rank)
+        in_val, in_test = (is_labelled[assigned == index].any() for index in (VAL, TEST))
+        if in_val and not in_test and settings.test_ratio and not self._manual:
+            # If there are labels for only two splits, test needs them more than val, so swap.
+            assigned = np.where(assigned > TRAIN, VAL + TEST - assigned, assigned)
+        return blocks, assigned
 
     def _rank(self, attempt: tuple[Blocks, Assignment]) -> tuple[int, float]:
         """Return a sort key: the splits without labels or patches (train twice), then the cost."""
@@ -201,53 +186,45 @@ class Splitter:
         return len(empty) + (TRAIN in empty), cost
 
     def _balance(self, blocks: Blocks, splits: Array, fixed: Bools) -> Assignment:
+        """Apply the user's polygons, and balance the other patches over the remaining splits."""
         shares = np.array(self._settings.shares)
         if self._manual:
             by_polygon, named = self._manual
-            is_free = ~fixed & (splits != NO_SPLIT)
             shares[list(named)] = 0
-            rest = (
-                np.where(np.isin(splits, list(named)), UNASSIGNED, splits)
-                if shares.any()
-                else NO_SPLIT
-            )
-            splits = np.where(is_free, np.where(by_polygon == NO_SPLIT, rest, by_polygon), splits)
+            unnamed = np.where(np.isin(splits, list(named)), UNASSIGNED, splits)
+            outside_polygons = unnamed if shares.any() else NO_SPLIT
+            manual = np.where(by_polygon == NO_SPLIT, outside_polygons, by_polygon)
+            splits = np.where(~fixed & (splits != NO_SPLIT), manual, splits)
         if not shares.any():
-            return Assignment(self._spacing.drop_conflicts(splits, (TEST, VAL, TRAIN), fixed=fixed))
+            return Assignment(self._spacing.drop_conflicts(splits, BY_PRIORITY, fixed=fixed))
         balancer = Balancer(self._inputs, blocks, shares, splits, fixed)
         return balancer.assign(self._spacing, self._random, has_train=bool(shares[TRAIN]))
 
     def _add_patches(self, split: Split, assigned: Array, wanted: Array) -> Split:
         """Add the assigned patches that are in no list yet, and count those that were dropped."""
-        listed = split.by_name()
-        new = {
-            part: [
-                name
-                for n in np.flatnonzero(assigned == index)
-                if (name := self._names[n]) not in listed
-            ]
-            for index, part in enumerate(SPLITS)
-        }
-        train = list(new["train"])
-        self._random.shuffle(train)
-        shares = labeled_subsets(train, self._settings.labeled_ratios)
-        shares = split.subsets | {
-            key: split.subsets.get(key, []) + names for key, names in shares.items()
-        }
+        is_new = ~self._is_in(split.by_name())
+        new = {name: self._names_of(is_new & (assigned == i)) for i, name in enumerate(SPLITS)}
+        shuffled_train = list(new["train"])
+        self._random.shuffle(shuffled_train)
+        subsets = dict(split.subsets)
+        for name, patches in labeled_subsets(shuffled_train, self._settings.labeled_ratios).items():
+            subsets[name] = subsets.get(name, []) + patches
         if dropped := int(((assigned == NO_SPLIT) & (wanted != NO_SPLIT)).sum()):
             self._report.warn(f"Patches in no split, for {self._drop_reason()}: {dropped:,}")
         record = split.record | {"dropped": split.record.get("dropped", 0) + dropped}
-        return Split({part: split.lists[part] + new[part] for part in SPLITS}, record, shares)
+        return Split({name: split.lists[name] + new[name] for name in SPLITS}, record, subsets)
 
     def _drop_reason(self) -> str:
-        reasons = ["lying outside the split's polygons"] * bool(self._manual)
         gap = self._settings.gap
-        near = f"lying within {gap:g} m of" if gap else "sharing pixels with"
-        if self._spacing.has_objects:
-            near = (
-                f"{near}, or sharing a feature with," if gap else "sharing pixels or a feature with"
-            )
-        return " or ".join([*reasons, f"{near} another split"])
+        if gap and self._spacing.has_objects:
+            reason = f"lying within {gap:g} m of, or sharing a feature with, another split"
+        elif gap:
+            reason = f"lying within {gap:g} m of another split"
+        elif self._spacing.has_objects:
+            reason = "sharing pixels or a feature with another split"
+        else:
+            reason = "sharing pixels with another split"
+        return f"lying outside the split's polygons or {reason}" if self._manual else reason
 
     def _add_folds(self, split: Split, blocks: Blocks, assigned: Array, is_new: Bools) -> Split:
         """Divide train and val into folds. Test patches are in no fold."""
@@ -255,85 +232,91 @@ class Splitter:
         if not count:
             return split
         list_names = [[f"{fold_folder(n)}/{kind}" for kind in FOLD_LISTS] for n in range(count)]
-        before = [[split.subsets.get(list_name, []) for list_name in pair] for pair in list_names]
-        fold_of = {name: fold for fold, (_, val) in enumerate(before) for name in val}
-        folds = np.array([fold_of.get(name, NO_SPLIT) for name in self._names], int)
+        folds: Array = np.full(len(self._names), NO_SPLIT)
+        for fold, (_, val_list) in enumerate(list_names):
+            folds[self._is_in(set(split.subsets.get(val_list, ())))] = fold
         to_assign = is_new & np.isin(assigned, (TRAIN, VAL))
         folds = np.where(to_assign, _block_majority(blocks, folds), folds)
         # Every patch must be in one fold's val list, so none may be dropped here.
-        balancer = Balancer(self._inputs, blocks, np.ones(count), folds, ~self._no_patches)
-        folds, shares = balancer.assign(self._spacing, self._random, has_train=False).splits, {}
-        for fold, (pair, (train, _)) in enumerate(zip(list_names, before, strict=True)):
-            in_fold = folds == fold
-            rest, previous_train = (
-                np.flatnonzero(to_assign & ~in_fold),
-                self._assignment(dict.fromkeys(train, "train")),
-            )
-            rest = np.union1d(rest, np.flatnonzero(previous_train == TRAIN))
-            rest = rest[~self._spacing.conflicts(rest, np.flatnonzero(in_fold))]
-            for list_name, patches in zip(pair, (rest, np.flatnonzero(in_fold)), strict=True):
-                shares[list_name] = [self._names[n] for n in patches]
+        balancer = Balancer(self._inputs, blocks, np.ones(count), folds, fixed=self._all_patches)
+        folds = balancer.assign(self._spacing, self._random, has_train=False).splits
+
+        subsets = dict(split.subsets)
+        for fold, (train_list, val_list) in enumerate(list_names):
+            in_val = folds == fold
+            in_train = (to_assign & ~in_val) | self._is_in(set(subsets.get(train_list, ())))
+            train, val = np.flatnonzero(in_train), np.flatnonzero(in_val)
+            in_train[train] = ~self._spacing.conflicts(train, val)
+            subsets[train_list] = self._names_of(in_train)
+            subsets[val_list] = self._names_of(in_val)
         if empty := count - len(set(folds.tolist()) - {NO_SPLIT}):
             self._report.warn(f"{empty} of the {count} folds are empty. Use a smaller block size.")
-        return Split(split.lists, split.record, split.subsets | shares)
+        return Split(split.lists, split.record, subsets)
 
     def _assignment(self, split_of: Mapping[str, str]) -> Array:
         return split_indices(self._names, split_of)
 
-    def _record(self, block_size: int) -> dict[str, Any]:
-        extension = {
-            key: v for key, v in extension_values(self._settings).items() if key in ("gap", "folds")
-        }
-        record: dict[str, Any] = {
-            EXTENSION_KEY: extension | {"block_size": block_size, "origin": [0, 0]}
-        }
-        used = MANUAL if self._manual else BALANCED
-        head = {"settings": mapcv_values(self._settings), "strategy_used": used}
-        return (
-            head | dict.fromkeys((*SPLITS, "dropped"), 0) | record if self._is_balanced else record
-        )
+    def _is_in(self, names: Container[str]) -> Bools:
+        return np.array([name in names for name in self._names], bool)
+
+    def _names_of(self, mask: Bools) -> list[str]:
+        return [self._names[patch] for patch in np.flatnonzero(mask)]
+
+    def _balanced_record(self, block_size: int) -> dict[str, Any]:
+        """Return the content of split.json before any patch is added."""
+        strategy = MANUAL if self._manual else BALANCED
+        head = {"settings": mapcv_values(self._settings), "strategy_used": strategy}
+        return head | dict.fromkeys((*SPLITS, "dropped"), 0) | self._extension_record(block_size)
+
+    def _extension_record(self, block_size: int) -> dict[str, Any]:
+        values = extension_values(self._settings)
+        recorded = {key: value for key, value in values.items() if key in ("gap", "folds")}
+        return {EXTENSION_KEY: recorded | {"block_size": block_size, "origin": [0, 0]}}
 
     def _warn(self, assigned: Array, blocks: Blocks, remedy: str | None = None) -> None:
+        """Warn about empty splits, shares far from their target, and missing classes."""
         if not (self._is_balanced and len(assigned)):
             return
         named = self._manual[1] if self._manual else set()
-        wanted = [
-            index for index, share in enumerate(self._settings.shares) if share or index in named
-        ]
+        wanted = [i for i, share in enumerate(self._settings.shares) if share or i in named]
         filled = [index for index in wanted if (assigned == index).any()]
-        for index in sorted({*wanted} - {*filled}):
-            reason = (
-                ": the patches could not be divided further without sharing pixels or a feature"
-            )
-            is_constrained = self._spacing.margin > 0 and not (self._manual or remedy)
-            advice = remedy or "Cut more or smaller patches, or change the split."
+        for index in wanted:
+            if index not in filled:
+                self._warn_empty(index, remedy)
+        if not self._manual:
+            for index in filled:
+                self._warn_if_off_target(index, assigned, remedy)
+        self._warn_missing_classes(filled, assigned, blocks)
+
+    def _warn_empty(self, index: int, remedy: str | None) -> None:
+        problem = f"The {SPLITS[index]} split is empty"
+        if self._spacing.margin > 0 and not (self._manual or remedy):
+            problem += ": the patches could not be divided further"
+            problem += " without sharing pixels or a feature"
+        advice = remedy or "Cut more or smaller patches, or change the split."
+        self._report.warn(f"{problem}. " + advice)
+
+    def _warn_if_off_target(self, index: int, assigned: Array, remedy: str | None) -> None:
+        share = (assigned == index).sum() / (assigned >= 0).sum()
+        target = self._settings.shares[index]
+        patches_off = abs(share - target) * len(assigned)
+        if not target / 2 <= share <= target * 2 and patches_off > 2:
             self._report.warn(
-                f"The {SPLITS[index]} split is empty{reason * is_constrained}. " + advice
+                f"The {SPLITS[index]} split has {share:.0%} of the patches, not {target:.0%}. "
+                + (remedy or "Smaller blocks, or a smaller gap, come closer.")
             )
-        for index in () if self._manual else filled:
-            share, target = (
-                (assigned == index).sum() / (assigned >= 0).sum(),
-                self._settings.shares[index],
-            )
-            if not target / 2 <= share <= target * 2 and abs(share - target) * len(assigned) > 2:
-                self._report.warn(
-                    f"The {SPLITS[index]} split has {share:.0%} of the patches, not {target:.0%}. "
-                    + (remedy or "Smaller blocks, or a smaller gap, come closer.")
-                )
+
+    def _warn_missing_classes(self, filled: list[int], assigned: Array, blocks: Blocks) -> None:
         missing = []
         for name, has_class in zip(self._inputs.classes, self._inputs.amounts.T > 0, strict=True):
-            if has_class.any() and (
-                parts := [
-                    SPLITS[index] for index in filled if not has_class[assigned == index].any()
-                ]
-            ):
+            without = [SPLITS[i] for i in filled if not has_class[assigned == i].any()]
+            if has_class.any() and without:
                 where = pluralize(len(np.unique(blocks.of_patch[has_class])), "block")
-                missing.append(f"'{name}' (in {where}) from {' and '.join(parts)}")
+                missing.append(f"'{name}' (in {where}) from {' and '.join(without)}")
         if missing:
             self._report.warn(
-                f"Classes missing from a split: {join_names(missing, 255)}. Label them in "
-                "more places, "
-                "or use a smaller block size."
+                f"Classes missing from a split: {join_names(missing, 255)}. "
+                "Label them in more places, or use a smaller block size."
             )
 
 
@@ -341,6 +324,5 @@ def _block_majority(blocks: Blocks, splits: Array) -> Array:
     """Return, for each patch, the most common split in its block, or else UNASSIGNED."""
     votes = np.zeros((blocks.of_patch.max(initial=0) + 1, splits.max(initial=0) + 1), int)
     np.add.at(votes, (blocks.of_patch[splits >= 0], splits[splits >= 0]), 1)
-    return np.asarray(
-        np.where(votes.any(axis=1), votes.argmax(axis=1), UNASSIGNED)[blocks.of_patch]
-    )
+    majority = np.where(votes.any(axis=1), votes.argmax(axis=1), UNASSIGNED)
+    return np.asarray(majority[blocks.of_patch])

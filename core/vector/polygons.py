@@ -21,6 +21,8 @@ from .transform_context import TransformContext
 
 @dataclass(frozen=True)
 class PolygonLayer:
+    """The valid polygons of a layer, in its own CRS."""
+
     ref: VectorRef
     name: str
     crs: str
@@ -41,9 +43,8 @@ class PolygonLayer:
         """Return the polygons in a grid's CRS. Those that cannot be projected become empty."""
         if not len(self.shapes):
             return self.shapes
-        shapes, is_projected = self.transforms.transformer(self.crs, grid).transform_shapes(
-            self.shapes
-        )
+        transformer = self.transforms.transformer(self.crs, grid)
+        shapes, is_projected = transformer.transform_shapes(self.shapes)
         shapes = np.where(is_projected, shapes, shapely.Polygon())
         return geometry.repair(shapes, shapely.is_valid(shapes))
 

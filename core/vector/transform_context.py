@@ -50,16 +50,13 @@ class TransformContext:
         self._settings = settings or Transform(project_crs=self._project.crs)
         # A dataset made with the direct transformation keeps it, whatever project is open.
         follows_project = not settings or settings.project_crs
-        self._project_operations = (
-            (*self._project.user_operations, *self._project.default_operations)
-            if follows_project
-            else ()
-        )
+        operations = (*self._project.user_operations, *self._project.default_operations)
+        self._project_operations = operations if follows_project else ()
         self._stops_on_mismatch = self._project.ask_on_conflict and not settings
         self._host, self._has_settings = host, settings is not None
         self._imagery_crs = self._settings.imagery_crs
-        self._sources: dict[tuple[str, bool], None] = {}
-        self._used: dict[tuple[str, str], str] = {}
+        self._sources: dict[tuple[str, bool], None] = {}  # an ordered set of (CRS, is_raster)
+        self._used: dict[tuple[str, str], str] = {}  # pipelines by source and target
 
     def set_imagery_crs(self, imagery_crs: str) -> None:
         """Set the imagery's own CRS, which is known only after it is opened."""
@@ -76,6 +73,7 @@ class TransformContext:
         return self.transformer(source, grid)
 
     def transformer(self, source: str, grid: Grid, *, is_raster: bool = False) -> GridTransformer:
+        """Return the transformer from `source` to a grid, and remember the operations it uses."""
         self._sources[source, is_raster] = None
         imagery, project = self._imagery_crs or grid.crs, self._settings.project_crs
         warp = GridTransformer.direct(imagery, grid).steps
@@ -107,9 +105,8 @@ class TransformContext:
         self._used.clear()
         for source, is_raster in list(self._sources):
             self.transformer(source, grid, is_raster=is_raster)
-        pipelines = {
-            (o.source, o.target): o.pipeline for o in self._settings.operations
-        } | self._used
+        pipelines = {(o.source, o.target): o.pipeline for o in self._settings.operations}
+        pipelines |= self._used
         imagery = self._imagery_crs
         is_warped = imagery and not (crs.is_same(imagery, grid.crs) or refers_to_path(imagery))
         settings = replace(
@@ -141,34 +138,30 @@ class TransformContext:
 
     def warnings(self, grid: Grid) -> Iterator[str]:
         """Yield a warning if the recipe's operations put labels elsewhere than the project does."""
-        if self._has_settings and (self._project.crs or self._project.is_direct):
-            pixels = max(
-                self.pixel_offsets_from(TransformContext(None, self._host), grid).values(),
-                default=0,
+        project = self._project
+        if not (self._has_settings and (project.crs or project.is_direct)):
+            return
+        offsets = self.pixel_offsets_from(TransformContext(None, self._host), grid)
+        if (pixels := max(offsets.values(), default=0)) > 1:
+            reference = "the direct transformation puts" if project.is_direct else "the map shows"
+            yield (
+                "The labels keep the transformation that this job or its dataset records, and "
+                f"lie {pixels:,.1f} pixels from where {reference} them now. To change "
+                "that, make the dataset anew."
             )
-            if pixels > 1:
-                reference = (
-                    "the direct transformation puts" if self._project.is_direct else "the map shows"
-                )
-                yield (
-                    f"The labels keep the transformation that this job or its dataset records, and "
-                    f"lie {pixels:,.1f} pixels from where {reference} them now. To change "
-                    "that, make the dataset anew."
-                )
 
     def _require_agreement(self, grid: Grid) -> None:
-        operations = (
-            Operation(source=a, target=b, pipeline=c) for a, b, c in self._project.user_operations
+        """Raise if the map's transformation and the direct one differ by more than a pixel."""
+        operations = tuple(
+            Operation(source=source, target=target, pipeline=pipeline)
+            for source, target, pipeline in self._project.user_operations
         )
-        offsets = self.pixel_offsets_from(
-            TransformContext(Transform(operations=tuple(operations)), self._host), grid
-        )
-        source = max(offsets, key=offsets.__getitem__, default=None)
-        if source and offsets[source] > 1:
+        direct = TransformContext(Transform(operations=operations), self._host)
+        offsets = self.pixel_offsets_from(direct, grid)
+        worst = max(offsets, key=offsets.__getitem__, default=None)
+        if worst and (pixels := offsets[worst]) > 1:
             pixel_metres = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
-            raise TransformMismatchError(
-                source, offsets[source], offsets[source] * float(pixel_metres)
-            )
+            raise TransformMismatchError(worst, pixels, pixels * float(pixel_metres))
 
     def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
         """Return whether the project's CRS is valid where the imagery lies."""
@@ -181,14 +174,14 @@ class TransformContext:
     def _step(
         self, source: str, target: str, *, use_default: bool = True
     ) -> tuple[OperationStep, ...]:
+        """Return the step between two CRSs, or an empty tuple if they are the same."""
         if crs.is_same(source, target):
             return ()
         if refers_to_path(source) or refers_to_path(target):  # this CRS has its own operation
             return (OperationStep(source, target),)
         explicit = [(o.source, o.target, o.pipeline) for o in self._settings.operations]
-        operation = _find_operation(explicit, source, target) or _find_operation(
-            self._project_operations, source, target
-        )
+        operation = _find_operation(explicit, source, target)
+        operation = operation or _find_operation(self._project_operations, source, target)
         if not operation and use_default and (pipeline := default_operation(source, target)):
             operation = source, target, pipeline
         if not operation:
@@ -203,6 +196,7 @@ class TransformContext:
 def _find_operation(
     operations: Sequence[tuple[str, str, str]], source: str, target: str
 ) -> tuple[str, str, str] | None:
+    """Return the (source, target, pipeline) between two CRSs, preferring the forward direction."""
     for first, second in ((source, target), (target, source)):
         for operation in operations:
             if crs.is_same(operation[0], first) and crs.is_same(operation[1], second):

@@ -95,17 +95,15 @@ class GridTransformer:
         extent = crs.project_bounds(self.grid.bounds, self.grid.crs, self.source)
         if extent is None or extent[2] - extent[0] > _max_distance(self.source) * 4:
             return original
-        left, bottom, right, top = np.add(
-            extent, np.multiply((-1, -1, 1, 1), _max_distance(self.source))
-        )
+        padding = np.multiply((-1, -1, 1, 1), _max_distance(self.source))
+        left, bottom, right, top = np.add(extent, padding)
         clipped = original
         if crs.is_in_degrees(self.source):
             right += 360 * (extent[0] > extent[2])
             clipped = antimeridian.wrap_shapes(original, left, right)
         clipped = geometry.repair(clipped, shapely.is_valid(clipped))
-        clipped = geometry.keep_polygons(
-            shapely.intersection(clipped, shapely.box(left, bottom, right, top))
-        )
+        box = shapely.box(left, bottom, right, top)
+        clipped = geometry.keep_polygons(shapely.intersection(clipped, box))
         if self._is_cut_at_180:
             clipped = antimeridian.wrap_shapes(clipped, -180, 180)
         return np.where(shapely.is_empty(clipped), original, clipped)
@@ -128,10 +126,9 @@ class GridTransformer:
         np.maximum.at(margin, shape, 2 * edges.bend)
         bounds, limits = shapely.bounds(projected), np.array(self.grid.bounds)
         gaps = np.maximum(bounds[:, :2] - limits[2:], limits[:2] - bounds[:, 2:])
-        is_near = (
-            gaps[:, int(self._is_geographic_grid) :].max(axis=1)
-            <= margin + self._max_straight_length
-        )
+        # Longitudes are not wrapped yet, so on a geographic grid only latitudes are compared.
+        gap = gaps[:, 1] if self._is_geographic_grid else gaps.max(axis=1)
+        is_near = gap <= margin + self._max_straight_length
         bent = np.flatnonzero((edges.bend > 0) & is_near[shape])
         is_changed[shape[bent]] = True
         if not is_changed.any():
@@ -185,23 +182,20 @@ class _Edges:
         corners = np.concatenate([projected.min(axis=1), projected.max(axis=1)], axis=1)
         long = np.flatnonzero(transformer.may_bend(corners.T))
         self._on_map = np.zeros_like(original)
-        self._on_map[long] = _apply_steps(
-            transformer.to_map, original[long].reshape(-1, 2)
-        ).reshape(-1, 2, 2)
+        on_map = _apply_steps(transformer.to_map, original[long].reshape(-1, 2))
+        self._on_map[long] = on_map.reshape(-1, 2, 2)
         long = long[self._are_continuous(original[long], self._on_map[long])]
         fractions = np.zeros(len(long)), np.ones(len(long))
         bend = densify.deviations(self.interpolate, long, *fractions, projected[long])
         self.bend = np.zeros(len(original))  # 0 for edges that need no more vertices
-        self.bend[long] = np.where(
-            bend > densify.BEND_THRESHOLD_PIXELS * transformer.pixel_size, bend, 0
-        )
+        threshold = densify.BEND_THRESHOLD_PIXELS * transformer.pixel_size
+        self.bend[long] = np.where(bend > threshold, bend, 0)
 
     def interpolate(self, index: Array, fractions: Floats) -> Floats:
         xy = _apply_steps(self._transformer.from_map, _interpolate(self._on_map[index], fractions))
         if crs.is_in_degrees(self._transformer.grid.crs):
-            xy[:, 0] = antimeridian.nearest_longitudes(
-                xy[:, 0], _interpolate(self._projected[index], fractions)[:, 0]
-            )
+            on_chord = _interpolate(self._projected[index], fractions)
+            xy[:, 0] = antimeridian.nearest_longitudes(xy[:, 0], on_chord[:, 0])
         return xy
 
     def _are_continuous(self, original: Floats, on_map: Floats) -> Bools:

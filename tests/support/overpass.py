@@ -1,4 +1,4 @@
-"""A stand-in for Overpass. It reads a query's filters, boxes and date, and searches a small map."""
+"""A fake Overpass server. It parses a query's filters, boxes and date, and searches a small map."""
 
 import re
 from itertools import count
@@ -37,11 +37,11 @@ class OverpassServer(Server):
         listed = [{"name": name, "tags": tags} for name, tags in classes.items()]
         return {"classes": listed, "overpass_url": self.address} | keys
 
-    def node(self, place, /, **tags):
-        return self._add("node", tags, **_in_degrees([place])[0])
+    def node(self, position, /, **tags):
+        return self._add("node", tags, **_in_degrees([position])[0])
 
-    def way(self, places, /, *, since="", **tags):
-        number = self._add("way", tags, geometry=_in_degrees(places))
+    def way(self, positions, /, *, since="", **tags):
+        number = self._add("way", tags, geometry=_in_degrees(positions))
         self._since[number] = since
         return number
 
@@ -75,22 +75,22 @@ class OverpassServer(Server):
         self.elements.append({"type": kind, "id": next(self._ids), "tags": tags} | parts)
         return self.elements[-1]["id"]
 
-    def _interpret(self, asked):
-        query = QUERY.fullmatch(parse_qs(asked.body.decode())["data"][0])
+    def _interpret(self, request):
+        query = QUERY.fullmatch(parse_qs(request.body.decode())["data"][0])
         if query is None:
             return Answer(400, b"<html><p>Error: line 1: parse error</p></html>")
         statements = list(STATEMENT.finditer(query["statements"]))
         found = [
             element
-            for element in reversed(self.elements)  # no client may count on the order
+            for element in reversed(self.elements)  # a client must not rely on the order
             if self._since.get(element["id"], "") <= (query["date"] or "now")
-            and any(_fits(element, statement) for statement in statements)
+            and any(_matches(element, statement) for statement in statements)
         ]
         return Answer(200, {"version": 0.6, "osm3s": {}, "elements": found})
 
 
 def town(server):
-    """Fill the scene with what a map holds, the awkward cases too."""
+    """Fill the scene with typical features, including awkward ones."""
     server.way(square(95.2, 60.3, 190.4, 140.1), landuse="grass")
     server.way(square(10.2, 10.3, 30.4, 30.1), building="yes", height="12 m")
     server.way(square(25.2, 25.3, 45.4, 40.1), building="house", height="7,5")
@@ -108,18 +108,18 @@ def town(server):
     server.relation([square(65.2, 100.3, 85.4, 120.1)], building="yes", type="building")
 
 
-def _in_degrees(places):
-    points = shapely.get_coordinates(in_crs(on_map(shapely.points(places)), "EPSG:4326"))
+def _in_degrees(positions):
+    points = shapely.get_coordinates(in_crs(on_map(shapely.points(positions)), "EPSG:4326"))
     return [{"lat": round(y, 7), "lon": round(x, 7)} for x, y in points.tolist()]
 
 
-def _fits(element, statement):
+def _matches(element, statement):
     """As in Overpass, a way must touch the box; surrounding it is not enough."""
     for key, sign, value in FILTER.findall(statement["filters"]):
-        its = element["tags"].get(_unquoted(key))
-        if its is None or (sign == "=" and its != _unquoted(value)):
+        actual = element["tags"].get(_unquoted(key))
+        if actual is None or (sign == "=" and actual != _unquoted(value)):
             return False
-        if sign == "~" and not re.search(_unquoted(value), its):
+        if sign == "~" and not re.search(_unquoted(value), actual):
             return False
     south, west, north, east = map(float, statement["box"].split(","))
     ways = [part.get("geometry", [part]) for part in element.get("members", [element])]

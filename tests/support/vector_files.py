@@ -36,9 +36,9 @@ def write_3d_shapefile(path, shape_type, buildings):
     path.with_suffix(".prj").write_text(Crs(CRS).to_wkt("WKT1_ESRI"))
     records, index = b"", b""
     for number, parts in enumerate(buildings, 1):
-        points = np.array([point for _, own in parts for point in own], "<f8")
+        points = np.array([point for _, part in parts for point in part], "<f8")
         low, high = points.min(axis=0), points.max(axis=0)
-        starts = [0, *accumulate(len(own) for _, own in parts)][:-1]
+        starts = [0, *accumulate(len(part) for _, part in parts)][:-1]
         kinds = [kind for kind, _ in parts] if shape_type == MULTIPATCH else []
         body = struct.pack("<i4d2i", shape_type, *low[:2], *high[:2], len(parts), len(points))
         body += np.array(starts + kinds, "<i4").tobytes() + points[:, :2].tobytes()
@@ -98,7 +98,7 @@ def _sheet(header, row, separator=",", line_end="\n", encoding="utf-8"):
 
 
 BUILDINGS = _buildings()  # the Shapefile's type, the parts, and the footprint
-# Each turns the longitudes and latitudes of a wheat and a rye plot into a file's content.
+# Each takes the (lon, lat) of a wheat and a rye plot, and returns a CSV file's bytes.
 SPREADSHEETS = {
     "plain": _sheet("lon,lat,crop", "{0},{1},{2}"),
     "Excel in Germany": _sheet("Länge,Breite,crop", "{0},{1},{2}", ";", "\r\n", "utf-8-sig"),
@@ -139,11 +139,11 @@ def write_many(path):
 
 
 def write_damaged(path, part, *, zeros):
-    """Write them, and lose the second half of one of the files."""
+    """Write 600 squares, and truncate or zero the second half of one of the files."""
     damaged = path / part if write_many(path).is_dir() else path.with_suffix(part)
     content = damaged.read_bytes()
     half = content[: len(content) // 2 + 3]
-    if part == ".csv":  # cut in its last cell or after it, a row looks whole
+    if part == ".csv":  # a row that is cut in or after its last cell would look intact
         half = half[: half.rindex(b"))")]
     damaged.write_bytes(half.ljust(len(content) * zeros, b"\0"))
     return path

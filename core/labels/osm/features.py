@@ -18,54 +18,6 @@ Point = tuple[float, float]
 Way = Sequence[Point]
 
 
-def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[Any, bool]:
-    """Return a relation's area, or None, and whether every way is part of a closed ring.
-
-    Roles are often wrong, so the even-odd rule decides what is inside.
-    """
-    rings, is_complete = _build_rings([*outer, *inner])
-    if not is_complete:  # the holes of an unclosed ring must not become areas
-        shells, holes = _build_rings(outer)[0], _build_rings(inner)[0]
-        is_inside = shapely.covers(shapely.union_all(shells), holes)
-        rings = np.append(shells, holes[is_inside])
-    while len(rings) > 1:  # in pairs, since a lake can have thousands of islands
-        half = len(rings) // 2
-        pairs = shapely.symmetric_difference(rings[:half], rings[half : 2 * half])
-        rings = np.append(geometry.keep_polygons(pairs), rings[2 * half :])
-    return (rings[0] if len(rings) and not rings[0].is_empty else None), is_complete
-
-
-def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
-    """Join ways into rings. Also return whether all ways were used.
-
-    This walks from way to way. Reaching a visited point closes a ring, and a dead end backtracks.
-    """
-    unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # ways by their starting point
-    for number, way in enumerate(ways):
-        unused[way[-1]][number], unused[way[0]][number] = way[::-1], way
-    rings, is_complete = [], True
-    for start in list(unused):
-        walk: list[Way] = []
-        reached = {start: 0}  # how many ways of the walk lead to each point
-        while walk or unused[start]:
-            end = walk[-1][-1] if walk else start
-            if not unused[end]:
-                del walk[-1], reached[end]
-                is_complete = False
-                continue
-            number, way = unused[end].popitem()
-            unused[way[-1]].pop(number, None)
-            walk.append(way)
-            first = reached.setdefault(way[-1], len(walk))
-            if first < len(walk):
-                rings.append([way[-1], *(point for part in walk[first:] for point in part[1:])])
-                for part in walk[first:-1]:
-                    del reached[part[-1]]
-                del walk[first:]
-    filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
-    return geometry.repair(filled, shapely.is_valid(filled)), is_complete
-
-
 LINE_KEYS = {"highway", "barrier", "railway", "waterway"}
 AREA_KEYS = {"building", "landuse", "natural", "leisure", "amenity"}
 AREA_RELATIONS = ("multipolygon", "boundary")
@@ -145,3 +97,51 @@ def _relation_shape(relation: Element, report: Report) -> Any:
     elif not (is_complete and all(outer) and all(inner)):
         report.add(Reason.FEATURES_WITH_OPEN_RINGS, 1, [name])
     return shape
+
+
+def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[Any, bool]:
+    """Return a relation's area, or None, and whether every way is part of a closed ring.
+
+    Roles are often wrong, so the even-odd rule decides what is inside.
+    """
+    rings, is_complete = _build_rings([*outer, *inner])
+    if not is_complete:  # the holes of an unclosed ring must not become areas
+        shells, holes = _build_rings(outer)[0], _build_rings(inner)[0]
+        is_inside = shapely.covers(shapely.union_all(shells), holes)
+        rings = np.append(shells, holes[is_inside])
+    while len(rings) > 1:  # in pairs, since a lake can have thousands of islands
+        half = len(rings) // 2
+        pairs = shapely.symmetric_difference(rings[:half], rings[half : 2 * half])
+        rings = np.append(geometry.keep_polygons(pairs), rings[2 * half :])
+    return (rings[0] if len(rings) and not rings[0].is_empty else None), is_complete
+
+
+def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
+    """Join ways into rings. Also return whether all ways were used.
+
+    This walks from way to way. Reaching a visited point closes a ring, and a dead end backtracks.
+    """
+    unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # ways by their starting point
+    for number, way in enumerate(ways):
+        unused[way[-1]][number], unused[way[0]][number] = way[::-1], way
+    rings, is_complete = [], True
+    for start in list(unused):
+        walk: list[Way] = []
+        reached = {start: 0}  # how many ways of the walk lead to each point
+        while walk or unused[start]:
+            end = walk[-1][-1] if walk else start
+            if not unused[end]:
+                del walk[-1], reached[end]
+                is_complete = False
+                continue
+            number, way = unused[end].popitem()
+            unused[way[-1]].pop(number, None)
+            walk.append(way)
+            first = reached.setdefault(way[-1], len(walk))
+            if first < len(walk):
+                rings.append([way[-1], *(point for part in walk[first:] for point in part[1:])])
+                for part in walk[first:-1]:
+                    del reached[part[-1]]
+                del walk[first:]
+    filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
+    return geometry.repair(filled, shapely.is_valid(filled)), is_complete

@@ -22,11 +22,12 @@ from .settings import OsmSettings, TagValues, allowed_values, is_keyless
 Element = dict[str, Any]  # Overpass JSON, with each geometry point as a (lon, lat) pair
 
 QUEUE_SECONDS = 30  # the server may queue a query before its timeout starts
-REGEX_MARKS = re.compile(r"[\\.^$*+?()[{|]")
+REGEX_SPECIALS = re.compile(r"[\\.^$*+?()[{|]")
 # By tag key: how far north and south to search for a polygon that encloses the box.
 SEARCH_DEGREES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
 SEARCH_DEGREES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
-DEFAULT_SEARCH_DEGREES, LINE_WIDTH = 0.5, 1e-6
+DEFAULT_SEARCH_DEGREES = 0.5
+STRIP_WIDTH = 1e-6  # degrees
 ASK_FOR_LESS = "Choose a smaller area or fewer classes"
 BUSY = "The server is busy. Try again later, or use another."
 ADVICE = {
@@ -40,42 +41,40 @@ ADVICE = {
 
 
 def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Element]:
-    """`box` is in degrees. Its west exceeds its east if it crosses 180 degrees.
+    """Return the elements of all classes in a box, from the cache or the server.
 
-    The answer also has elements that lie north or south of it.
+    `box` is in degrees, with west > east if it crosses the antimeridian. The result can also have
+    elements north or south of the box (see `_query`).
     """
     _refuse_too_large(box, settings.max_area_km2)
-    url, question = settings.url, _query(settings, box)
-    shelf, key = (
-        DiskCache("answers", OSM),
-        hashlib.sha256(f"{url} {question}".encode()).hexdigest(),
-    )
-    if stored := not settings.refresh and shelf.get(key):
-        with suppress(zlib.error, ServiceError):  # damaged on the disk
-            return _parse_elements(zlib.decompress(stored), url)
-    call = HttpRequest(
+    url, query = settings.url, _query(settings, box)
+    cache, key = DiskCache("answers", OSM), hashlib.sha256(f"{url} {query}".encode()).hexdigest()
+    if cached := not settings.refresh and cache.get(key):
+        with suppress(zlib.error, ServiceError):  # a damaged cache entry is fetched again
+            return _parse_elements(zlib.decompress(cached), url)
+    request = HttpRequest(
         url,
         "POST",
         basic_auth_header(url),
-        form={"data": f"[out:json][timeout:{settings.timeout}]{question}"},
+        form={"data": f"[out:json][timeout:{settings.timeout}]{query}"},
         display_name=_server_name(url),
         read_timeout=settings.timeout + QUEUE_SECONDS,
     )
-    found: list[Element] = []
+    elements: list[Element] = []
 
-    def take(reply: HttpResponse) -> None:
-        found.extend(_parse_elements(reply.body, url))
+    def parse(response: HttpResponse) -> None:
+        elements.extend(_parse_elements(response.body, url))
 
     try:
         with closing(Client(host, 1)) as client:
-            body = client.send(call, check=take).body
+            body = client.send(request, check=parse).body
     except ServiceError as error:
         is_too_large = isinstance(error, ResponseTooLargeError)
         advice = f"{ASK_FOR_LESS}." if is_too_large else ADVICE.get(error.status or 0)
         message = f"No labels came from OpenStreetMap: {error}. {advice or ''}"
         raise ServiceError(message.strip(), error.status) from None
-    shelf.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)
-    return found
+    cache.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)
+    return elements
 
 
 def split_at_antimeridian(box: Bounds) -> list[Bounds]:
@@ -111,20 +110,16 @@ def _query(settings: OsmSettings, box: Bounds) -> str:
     box crosses a north-south strip through it, so that strip is queried too. (`is_in` supports
     neither unnamed relations nor past dates.)
     """
-    distances = {
-        "".join(map(_tag_filter, item.tags, item.tags.values())): min(
-            (SEARCH_DEGREES[key] for key in item.tags if key in SEARCH_DEGREES),
-            default=DEFAULT_SEARCH_DEGREES,
-        )
-        for item in settings.classes
-    }
+    boxes_by_filter = {}
+    for item in settings.classes:
+        known = (SEARCH_DEGREES[key] for key in item.tags if key in SEARCH_DEGREES)
+        strip = _north_south_strip(box, min(known, default=DEFAULT_SEARCH_DEGREES))
+        tags = "".join(_tag_filter(key, values) for key, values in item.tags.items())
+        boxes_by_filter[tags] = [*split_at_antimeridian(box), strip]
     statements = "".join(
         f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
-        for tags, distance in distances.items()
-        for west, south, east, north in (
-            *split_at_antimeridian(box),
-            _north_south_strip(box, distance),
-        )
+        for tags, boxes in boxes_by_filter.items()
+        for west, south, east, north in boxes
     )
     date = f'[date:"{settings.date}T00:00:00Z"]' if settings.date else ""
     return f"{date};\n(\n{statements});\nout geom;\n"
@@ -133,14 +128,14 @@ def _query(settings: OsmSettings, box: Bounds) -> str:
 def _north_south_strip(box: Bounds, distance: float) -> Bounds:
     west, south, east, north = split_at_antimeridian(box)[0]
     middle = (west + east) / 2
-    return middle - LINE_WIDTH, max(south - distance, -90), middle, min(north + distance, 90)
+    return middle - STRIP_WIDTH, max(south - distance, -90), middle, min(north + distance, 90)
 
 
 def _tag_filter(key: str, tag_values: TagValues) -> str:
     values = allowed_values(tag_values)
     if len(values) < 2:
         return f"[{'='.join(map(_quoted, [key, *values]))}]"
-    choices = "|".join(REGEX_MARKS.sub(r"\\\g<0>", value) for value in values)
+    choices = "|".join(REGEX_SPECIALS.sub(r"\\\g<0>", value) for value in values)
     return f"[{_quoted(key)}~{_quoted(f'^({choices})$')}]"
 
 
@@ -181,9 +176,11 @@ def _is_complete(element: Any) -> bool:
 
 
 def _explain_remark(remark: str, url: str) -> str:
+    """Explain the remark that Overpass adds to a partial result."""
     if "timed out" in remark:
         return f"ran out of time part-way. {ASK_FOR_LESS}, or raise the timeout"
     if "memory" in remark:
         return f"ran out of memory part-way. {ASK_FOR_LESS}"
     # The remark may quote the request URL, and with it a key.
-    return "stopped part-way" + f": {remark[:300].rstrip('. ')}" * is_keyless(url)
+    detail = f": {remark[:300].rstrip('. ')}" if is_keyless(url) else ""
+    return f"stopped part-way{detail}"

@@ -127,7 +127,7 @@ def test_update_without_edits_notices_a_changed_snapshot_row(here, cells):
 
 
 @pytest.mark.parametrize("name", ["area", "labels_annotated"])
-def test_an_update_without_edits_restores_the_areas(here, name):
+def test_update_without_edits_restores_area_snapshots(here, name):
     Layer(here)
     write_vectors(here / "part.gpkg", [box(0, 0, 120, 90)])
     job = {"imagery": "rgb.tif", "region": {"path": "part.gpkg"}}

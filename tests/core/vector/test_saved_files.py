@@ -1,4 +1,4 @@
-"""Paths, labels and split lists as people name, type and save them."""
+"""Paths, label files and split lists as users name, type and save them."""
 
 import os
 import shutil
@@ -14,9 +14,9 @@ from support.running import all_bytes, make, manifest, patchmill, write_recipe
 KINDS = {"path": "buildings.geojson", "label_field": "kind"}
 SMALL = {"imagery": "rgb.tif", "labels": KINDS, "sampler": {"patch_size": 64}}
 LISTS = {
-    "a mark, CRLF and empty rows": lambda name: f"  {name}\t\r\n\r\n",
+    "a BOM, CRLF and empty rows": lambda name: f"  {name}\t\r\n\r\n",
     "no-break spaces": lambda name: f"{name}\xa0\n",
-    "no endings, and comments": lambda name: f"# see a/b.txt\n{name.partition('.')[0]}\n",
+    "no extensions, and comments": lambda name: f"# see a/b.txt\n{name.partition('.')[0]}\n",
     "capitals": lambda name: f"{name.upper()}\n",
     "paths": lambda name: f"images/{name} ",
     "Explorer's copy as path": lambda name: f'"C:\\My Data (2)\\out\\images\\{name}"\r\n',
@@ -41,7 +41,7 @@ def test_paths_with_spaces_brackets_accents_and_capitals(here, imagery):
     assert len(core.open_dataset(out)) == 12
 
 
-def test_a_spreadsheet_of_labels_and_a_terminal_that_cannot_show_them(here):
+def test_non_ascii_csv_labels_work_on_a_cp1252_terminal(here):
     kinds = ("森林", " 森林\u200b ", "3", "3.0", "Forêt\xa0", "лес")
     rows = [f"{box(10 * n, 0, 10 * n + 9, 9).wkt};{kind}" for n, kind in enumerate(kinds)]
     text = "\r\n".join(["WKT;kind", *rows[:3], "", ";", *rows[3:], ""])
@@ -60,16 +60,16 @@ def test_a_spreadsheet_of_labels_and_a_terminal_that_cannot_show_them(here):
 
 
 @pytest.fixture
-def dealt(here):
+def split_dataset(here):
     return make(here, task="detection", **SMALL, split={"strategy": "random"}).folder
 
 
 @pytest.mark.parametrize("form", LISTS)
-def test_a_list_edited_by_hand_reads_as_the_clean_one(dealt, form):
-    clean, path = all_bytes(dealt), dealt / "splits/train.txt"
+def test_a_list_edited_by_hand_reads_as_the_clean_one(split_dataset, form):
+    clean, path = all_bytes(split_dataset), split_dataset / "splits/train.txt"
     path.write_bytes("".join(map(LISTS[form], path.read_text().split())).encode("utf-8-sig"))
-    review(dealt, {}, Host())
-    assert all_bytes(dealt) == clean
+    review(split_dataset, {}, Host())
+    assert all_bytes(split_dataset) == clean
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,12 @@ def test_a_list_edited_by_hand_reads_as_the_clean_one(dealt, form):
         (lambda text: text.encode("utf-16"), "Save it as UTF-8"),
     ],
 )
-def test_a_faulty_list_is_named_and_changes_nothing(dealt, edit, message):
-    path = dealt / "splits/train.txt"
+def test_invalid_split_list_is_reported_and_changes_nothing(split_dataset, edit, message):
+    path = split_dataset / "splits/train.txt"
     path.write_bytes(edit(path.read_text()))
-    before = all_bytes(dealt)
+    before = all_bytes(split_dataset)
     with pytest.raises(core.DatasetError, match=rf"train\.txt.*{message}"):
-        review(dealt, {}, Host())
+        review(split_dataset, {}, Host())
     with pytest.raises(core.DatasetError, match=r"train\.txt"):
-        core.open_dataset(dealt, "train")
-    assert all_bytes(dealt) == before
+        core.open_dataset(split_dataset, "train")
+    assert all_bytes(split_dataset) == before

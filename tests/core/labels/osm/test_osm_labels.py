@@ -12,8 +12,9 @@ from rasterio import Affine
 from patchmill import core
 from patchmill.core.cut.plan import make_plan
 from patchmill.core.host import Host
-from patchmill.core.labels.osm import overpass as asking
+from patchmill.core.labels.osm import overpass as overpass_module
 from patchmill.core.labels.osm.settings import CREDIT
+from patchmill.core.net import client
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
 from support.overpass import square
@@ -247,15 +248,21 @@ def test_resume_uses_the_cache_and_refresh_fetches_changes(cut, overpass, here, 
 @pytest.mark.parametrize("name", FAULTS)
 def test_server_fault_raises_and_is_not_cached(cut, overpass, here, cache, monkeypatch, name):
     fault, message, tries = FAULTS[name]
-    monkeypatch.setattr(asking, "QUEUE_SECONDS", -179.7 if name == "stall" else 30)
+    monkeypatch.setattr(overpass_module, "QUEUE_SECONDS", -179.7 if name == "stall" else 30)
     overpass.fail("", fault, tries)
     with pytest.raises(core.ServiceError, match=message):
         cut()
     assert (len(overpass.log), all_bytes(cache)) == (tries, {})
     assert not (here / "out").exists()
-    monkeypatch.setattr(asking, "QUEUE_SECONDS", 30)
+    monkeypatch.setattr(overpass_module, "QUEUE_SECONDS", 30)
     overpass.fail("", fault, 0 if name == "stall" else tries - 1)  # a transient fault is retried
     assert mask_of(cut())[15, 15] == 1
+
+
+def test_oversized_response_advises_a_smaller_query(cut, monkeypatch):
+    monkeypatch.setattr(client, "MAX_BODY_BYTES", 100)
+    with pytest.raises(core.ServiceError, match="smaller area or fewer classes"):
+        cut()
 
 
 def test_a_stalled_query_can_be_cancelled(overpass, here):

@@ -8,70 +8,26 @@ from urllib.parse import urlsplit
 import numpy as np
 import shapely
 
-from ... import crs
-from ...errors import InputError, RecipeError
-from ...grid import Array, Bounds
-from ...host import Features
-from ...report import Reason, Report
-from ...vector import geometry
-from ..classes import ClassTable, table_from_choices
-from ..label_set import LabelContext, LabelSet
-from ..layer import ProjectedLayer
-from ..settings import Buffer, VectorLabels
-from ..vector_labels import VectorLabelSet
-from .features import OsmFeature, fetch_features
-from .overpass import pad_bounds
-from .settings import CLASS_FIELD, ID_FIELD, NAME, WIDTH_FIELD, OsmSettings, is_keyless
-from .widths import parse_number, width_of
+from .. import crs
+from ..errors import InputError, RecipeError
+from ..grid import Array, Bounds
+from ..host import Features
+from ..report import Reason, Report
+from ..vector import geometry
+from .classes import ClassTable, table_from_choices
+from .label_set import LabelContext, LabelSet
+from .layer import ProjectedLayer
+from .osm.features import OsmFeature, fetch_features
+from .osm.overpass import pad_bounds
+from .osm.settings import CLASS_FIELD, ID_FIELD, NAME, WIDTH_FIELD, OsmSettings, is_keyless
+from .osm.widths import parse_number, width_of
+from .settings import Buffer, VectorLabels
+from .vector_labels import VectorLabelSet
 
 UNKNOWN_WIDTH = 20.0  # metres; about the size of a building
+WIDE_ROAD = 50  # metres
 # Areas with these keys contain buildings, roads and each other.
 LAND_KEYS = {"landuse", "natural", "water", "leisure", "amenity", "boundary", "place", "landcover"}
-
-
-def in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[OsmFeature]:
-    """Sort land areas first, from large to small. Other features keep their class order."""
-    land = {
-        item.name
-        for item in osm.classes
-        if item.tags.keys() & LAND_KEYS and "building" not in item.tags
-    }
-    areas = np.nan_to_num(shapely.area(_shapes(features)))
-    areas[[feature.class_name not in land for feature in features]] = 0
-    return [features[index] for index in np.argsort(-areas, kind="stable")]
-
-
-def find_unsized(
-    features: Sequence[OsmFeature],
-    is_sized: Sequence[bool],
-    class_names: Collection[str],
-    report: Report,
-) -> tuple[set[str], set[str]]:
-    """Return the names of unsized lines and points in classes that also have sized features.
-
-    The first set has those of unknown extent, such as a building mapped as a point. The second has
-    those that lie on another feature of their class, such as a crossing on its road.
-    """
-    shapes, sized = _shapes(features), np.array(is_sized, bool)
-    sized |= shapely.get_dimensions(shapes) == geometry.POLYGON
-    classes = np.array([feature.class_name for feature in features], object)
-    unknown, covered = set(), []
-    for name in set(classes[sized]) & set(class_names):
-        unsized = np.flatnonzero((classes == name) & ~sized & ~shapely.is_missing(shapes))
-        tree = shapely.STRtree(shapes[(classes == name) & sized])
-        points = unsized[shapely.get_dimensions(shapes[unsized]) == geometry.POINT]
-        on_others = np.unique(points[tree.query(shapes[points], "intersects")[0]])
-        covered += [features[index].name for index in on_others]
-        unknown |= {features[index].name for index in np.setdiff1d(unsized, on_others)}
-    report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(covered), sorted(covered))
-    return unknown, set(covered)
-
-
-def _shapes(features: Sequence[OsmFeature]) -> Array:
-    return geometry.object_array([feature.shape for feature in features])
-
-
-WIDE_ROAD = 50  # metres
 
 
 class _OsmFeatures(Features):
@@ -100,38 +56,39 @@ class OsmLabelSet(VectorLabelSet):
         return "\n  ".join([problem, *self.context.report.lines("features")])
 
     def _read_layers(self) -> list[ProjectedLayer]:
-        context, tag = self.context, self._osm.value_tag
-        osm_features = fetch_features(self._osm, self._box, context.host, context.report)
+        context, report = self.context, self.context.report
+        features = fetch_features(self._osm, self._box, context.host, report)
         layer, unknown = self.settings.layers[0], set[str]()
-        if not (context.requirements.needs_objects or tag):
-            osm_features = in_drawing_order(osm_features, self._osm)
+        if not (context.requirements.needs_objects or self._osm.value_tag):
+            features = _in_drawing_order(features, self._osm)
         if self.settings.without_width != "skip":
             buffer = layer.buffer or Buffer(field=WIDTH_FIELD)
             layer = replace(layer, buffer=replace(buffer, field=WIDTH_FIELD))
-            is_sized = [self._has_size(feature) for feature in osm_features]
-            unknown, covered = find_unsized(
-                osm_features, is_sized, self._foreground_classes(), context.report
-            )
-            osm_features = [feature for feature in osm_features if feature.name not in covered]
-        values = (
-            parse_number(item.tags.get(tag)) if tag else item.class_name for item in osm_features
+            is_sized = [self._has_size(feature) for feature in features]
+            unknown, covered = _find_unsized(features, is_sized, self._foreground_classes(), report)
+            features = [feature for feature in features if feature.name not in covered]
+        return [ProjectedLayer(layer, context, self._as_layer(features, unknown))]
+
+    def _as_layer(self, features: list[OsmFeature], unknown: set[str]) -> Features:
+        """Return the features as columns. Those in `unknown` get no class and a default width."""
+        tag = self._osm.value_tag
+        values: list[str | float | None] = []
+        widths: list[float | None] = []
+        for feature in features:
+            is_unknown = feature.name in unknown
+            value = parse_number(feature.tags.get(tag)) if tag else feature.class_name
+            values.append(None if is_unknown else value)
+            widths.append(UNKNOWN_WIDTH if is_unknown else self._width(feature))
+        names = [feature.name for feature in features]
+        return _OsmFeatures(
+            name=NAME,
+            crs=crs.WGS84,
+            wkb=shapely.to_wkb(_shapes(features)).tolist(),
+            ids=[feature.id for feature in features],
+            columns={CLASS_FIELD: values, WIDTH_FIELD: widths, ID_FIELD: names},
+            from_file=False,
+            fields=[CLASS_FIELD, WIDTH_FIELD, ID_FIELD],
         )
-        columns: dict[str, Sequence[Any]] = {
-            CLASS_FIELD: [
-                None if item.name in unknown else value
-                for item, value in zip(osm_features, values, strict=True)
-            ],
-            WIDTH_FIELD: [
-                UNKNOWN_WIDTH if item.name in unknown else self._width(item)
-                for item in osm_features
-            ],
-            ID_FIELD: [item.name for item in osm_features],
-        }
-        wkb = shapely.to_wkb(np.array([item.shape for item in osm_features], object)).tolist()
-        features = _OsmFeatures(
-            NAME, crs.WGS84, wkb, [item.id for item in osm_features], columns, False, [*columns]
-        )
-        return [ProjectedLayer(layer, context, features)]
 
     def _width(self, feature: OsmFeature) -> float | None:
         """Return a way's width from its tags, unless the recipe sets one width for all lines."""
@@ -149,12 +106,9 @@ class OsmLabelSet(VectorLabelSet):
         """Return the classes that are not background."""
         if self.context.requirements.is_continuous:
             return []
-        choices = self.settings.classes
-        ids = (
-            table_from_choices(choices, is_raster=False).ids
-            if choices
-            else dict.fromkeys(self._osm.names, 1)
-        )
+        if not self.settings.classes:
+            return self._osm.names
+        ids = table_from_choices(self.settings.classes, is_raster=False).ids
         return [name for name, number in ids.items() if number]
 
     def _number_classes(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> ClassTable:
@@ -178,6 +132,7 @@ class OsmLabelSet(VectorLabelSet):
             "bbox": list(self._box),
         }
         block |= {key: value for key in ("date", "value_tag") if (value := getattr(osm, key))}
+        # As in mapcv's manifest, `osm` comes just before `sha256`.
         *keys, sha256 = super()._manifest_block().items()
         return dict([*keys, ("osm", block), sha256])
 
@@ -193,11 +148,51 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
         sizes += [WIDE_ROAD] * (settings.without_width != "skip")
         return pad_bounds(extent, max([0, *(float(size) for size in sizes if size)]) / 2)
     west, south, east, north = osm.bbox
-    if (
-        shapely.box(*extent).difference(shapely.box(*osm.bbox)).area
-        > 0.1 * shapely.box(*extent).area
-    ):
+    imagery = shapely.box(*extent)
+    if imagery.difference(shapely.box(*osm.bbox)).area > 0.1 * imagery.area:
         context.report.warn(
             "labels.osm.bbox leaves out part of what is cut, which then counts as background."
         )
     return west, south, east, north
+
+
+def _in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[OsmFeature]:
+    """Sort land areas first, from large to small. Other features keep their class order."""
+    land = {
+        item.name
+        for item in osm.classes
+        if item.tags.keys() & LAND_KEYS and "building" not in item.tags
+    }
+    areas = np.nan_to_num(shapely.area(_shapes(features)))
+    areas[[feature.class_name not in land for feature in features]] = 0
+    return [features[index] for index in np.argsort(-areas, kind="stable")]
+
+
+def _find_unsized(
+    features: Sequence[OsmFeature],
+    is_sized: Sequence[bool],
+    class_names: Collection[str],
+    report: Report,
+) -> tuple[set[str], set[str]]:
+    """Return the names of unsized lines and points in classes that also have sized features.
+
+    The first set has those of unknown extent, such as a building mapped as a point. The second has
+    those that lie on another feature of their class, such as a crossing on its road.
+    """
+    shapes, sized = _shapes(features), np.array(is_sized, bool)
+    sized |= shapely.get_dimensions(shapes) == geometry.POLYGON
+    classes = np.array([feature.class_name for feature in features], object)
+    unknown, covered = set(), []
+    for name in set(classes[sized]) & set(class_names):
+        unsized = np.flatnonzero((classes == name) & ~sized & ~shapely.is_missing(shapes))
+        tree = shapely.STRtree(shapes[(classes == name) & sized])
+        points = unsized[shapely.get_dimensions(shapes[unsized]) == geometry.POINT]
+        on_others = np.unique(points[tree.query(shapes[points], "intersects")[0]])
+        covered += [features[index].name for index in on_others]
+        unknown |= {features[index].name for index in np.setdiff1d(unsized, on_others)}
+    report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(covered), sorted(covered))
+    return unknown, set(covered)
+
+
+def _shapes(features: Sequence[OsmFeature]) -> Array:
+    return geometry.object_array([feature.shape for feature in features])
