@@ -92,10 +92,9 @@ def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[A
     selected = [f"substr(geom, {HEADER_BYTES + 1})", *columns]
     # The table and column names are our own constants.
     query = f"SELECT {', '.join(selected)} FROM {path.stem} WHERE geom NOT NULL ORDER BY fid"  # nosec B608
+    uri = f"{sqlite_read_only_uri(path)}&immutable=1"  # takes no lock, and leaves no side files
     try:
-        with closing(
-            sqlite3.connect(f"{sqlite_read_only_uri(path)}&immutable=1", uri=True)
-        ) as database:
+        with closing(sqlite3.connect(uri, uri=True)) as database:
             rows = database.execute(query).fetchall()
     except sqlite3.Error:
         rows = []

@@ -131,7 +131,8 @@ class LabelSet(ABC, Generic[Settings]):
 
     def known_areas(self, *, beyond_area: bool = False) -> list[Array]:
         """Return polygon arrays in the grid's CRS. Labels are complete in their intersection."""
-        areas = [self.annotated_area.to_grid(self.context.grid)] if self.annotated_area else []
+        annotated = self.annotated_area
+        areas: list[Array] = [annotated.to_grid(self.context.grid)] if annotated else []
         return areas if beyond_area or self._area is None else [*areas, self._area]
 
     @property

@@ -19,7 +19,6 @@ from ..report import Reason
 from ..vector import geometry
 from ..vector.buffers import buffer_on_grid, point_boxes
 from ..vector.files import read_features
-from ..vector.geometry import split_disjoint_parts
 from ..vector.transformer import GridTransformer
 from .classes import normalise
 from .label_set import LabelContext
@@ -72,7 +71,7 @@ class ProjectedLayer:
     def separate_parts(self) -> None:
         """Split each feature into one shape per disjoint part."""
         plain = np.flatnonzero(~np.isin(self.index, list(self._point_buffers)))
-        pieces, owner = split_disjoint_parts(self.geometries[plain])
+        pieces, owner = geometry.split_disjoint_parts(self.geometries[plain])
         owner = plain[owner]
         if len(plain) < len(self.index):  # points stay separate, even if their buffers touch
             rows = np.setdiff1d(np.arange(len(self.index)), plain)
@@ -110,7 +109,8 @@ class ProjectedLayer:
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
         cells = self.features.columns[layer.label_field]
-        is_cacheable = set(map(type, cells)) <= {str, int, float, type(None)}  # True would equal 1
+        # Booleans are not cached, since True would share an entry with 1.
+        is_cacheable = set(map(type, cells)) <= {str, int, float, type(None)}
         values = list(map(cache(normalise) if is_cacheable else normalise, cells))
         for value in set(values):
             if value and GARBLED.search(value):
@@ -201,9 +201,8 @@ class ProjectedLayer:
         self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
         max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
         max_distance += (box or 0) * max(grid.pixel_size)
-        wanted &= has_area & (
-            shapely.distance(geometry.window_polygon(grid, grid.window), shapes) <= max_distance
-        )
+        distance = shapely.distance(geometry.window_polygon(grid, grid.window), shapes)
+        wanted &= has_area & (distance <= max_distance)
         if box and (wanted & is_boxed).any():
             shapes[wanted & is_boxed] = point_boxes(shapes[wanted & is_boxed], box, grid)
         is_buffered = wanted & ~is_boxed & (widths > 0)
@@ -216,9 +215,8 @@ class ProjectedLayer:
             pieces = shapes[first : first + count]
             if (dimension[first : first + count] == geometry.POINT).all():
                 self._point_buffers[int(feature)] = pieces
-            projected[feature] = shapely.union_all(
-                geometry.repair(pieces, shapely.is_valid(pieces))
-            )
+            valid_pieces = geometry.repair(pieces, shapely.is_valid(pieces))
+            projected[feature] = shapely.union_all(valid_pieces)
 
     def _widths(self, owner: Array, dimension: Array) -> Floats:
         """Return each part's width in metres: 0 for polygons and where none is given."""

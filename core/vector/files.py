@@ -96,7 +96,7 @@ def not_vector_error(ref: VectorRef, detail: str = "") -> InputError:
 
 
 def merge_layers(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) -> Features:
-    """Concatenate the layers of a file. Each layer must have a key in `columns` for every field."""
+    """Concatenate the layers of a file. The keys of each layer's `columns` list all its fields."""
     wkb = force_2d(list(chain(*(layer.wkb for layer in layers))))
     all_fields = list({field: 0 for layer in layers for field in layer.columns})
     if wkb:
