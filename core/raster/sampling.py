@@ -30,9 +30,8 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
     if outline is not None:
         shapely.prepare(outline)
         rows, cols, heights, widths = np.array(cells).T
-        touched = shapely.intersects(
-            outline, shapely.box(cols, rows, cols + widths, rows + heights)
-        )
+        boxes = shapely.box(cols, rows, cols + widths, rows + heights)
+        touched = shapely.intersects(outline, boxes)
         cells = [cell for cell, touches in zip(cells, touched, strict=True) if touches]
     for index in spread_order(len(cells)):
         cell = cells[index]
@@ -45,21 +44,21 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
 def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
     """Yield every cell of a window, starting in the middle.
 
-    The first few cells are already spread evenly. No list of cells is built, so the window may be
-    huge.
+    The first few cells are already spread evenly. It is lazy, so the window may be huge.
     """
     if not window.area:
         return
     top, left = window.row // side, window.col // side
     rows, cols = -(-window.bottom // side) - top, -(-window.right // side) - left
-    count, step = rows * cols, round(rows * cols * round(GOLDEN_RATIO, 3))
+    count = rows * cols
+    # Three digits only: other cells could classify a band differently, and so change datasets.
+    step = round(count * round(GOLDEN_RATIO, 3))
     while math.gcd(step, count) != 1:
         step += 1
     for number in range(count):
         row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
-        yield Window(
-            row=(top + row) * side, col=(left + col) * side, height=side, width=side
-        ).intersection(window)
+        cell = Window(row=(top + row) * side, col=(left + col) * side, height=side, width=side)
+        yield cell.intersection(window)
 
 
 def _inside(outline: shapely.Geometry, cell: Window) -> Bools:

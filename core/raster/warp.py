@@ -30,9 +30,8 @@ def footprint(source: Grid, grid: Grid) -> Window:
         return grid.window  # beyond the horizon or across the antimeridian, no box fits
     left, bottom, right, top = bounds
     wraps = crs.is_in_degrees(grid.crs) and not crs.is_in_degrees(source.crs)
-    boxes = (
-        (left + turn, bottom, right + turn, top) for turn in (0, -360, 360)[: 3 if wraps else 1]
-    )
+    shifts = (0, -360, 360) if wraps else (0,)
+    boxes = ((left + shift, bottom, right + shift, top) for shift in shifts)
     windows = [grid.window_covering(box).padded(1).intersection(grid.window) for box in boxes]
     return Window.union([window for window in windows if window.area] or windows[:1])
 
@@ -48,9 +47,8 @@ def _is_global_and_overlaps(source: Grid, grid: Grid) -> bool:
     box = crs.project_bounds(grid.bounds, grid.crs, source.crs)
     if box is None or box[1] > top or box[3] < bottom:
         return False
-    return right - left > 90 and any(
-        box[0] + n < right and box[2] + n > left for n in (0, 360, -360)
-    )
+    overlaps = any(box[0] + shift < right and box[2] + shift > left for shift in (0, 360, -360))
+    return right - left > 90 and overlaps
 
 
 def _operation_offset(source: Grid, grid: Grid, inverse: PointTransform) -> list[float]:
@@ -65,9 +63,8 @@ def transform_margin(source: Grid, grid: Grid, inverse: PointTransform | None) -
     """Return by how many source pixels `inverse` can differ from PROJ's default operation."""
     if inverse is None:
         return 0
-    return 2 + math.ceil(
-        2 * math.hypot(*_operation_offset(source, grid, inverse)) / min(source.pixel_size)
-    )
+    distance = math.hypot(*_operation_offset(source, grid, inverse))
+    return 2 + math.ceil(2 * distance / min(source.pixel_size))
 
 
 def rectify(file: RasterFile, source: Source | None = None) -> Source:
@@ -181,20 +178,17 @@ class Warped(Source):
         native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(cell)
         transform = rasterio.Affine(*native.transform)
         if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a cell
-            transform = (
-                rasterio.Affine.translation(*_operation_offset(native, target, self._inverse))
-                * transform
-            )
+            offset = _operation_offset(native, target, self._inverse)
+            transform = rasterio.Affine.translation(*offset) * transform
         work_dtype = np.result_type(values.dtype, np.float32)
         for band in self._interpolated_bands:
             source_valid = has_data(pixels.values[band], self.profile.nodata)
             if pixels.valid is not None:
                 source_valid &= pixels.valid
             result = np.full(cell.shape, np.nan, work_dtype)
+            with_nan = np.where(source_valid, pixels.values[band], np.nan)
             reproject(
-                np.ascontiguousarray(
-                    np.where(source_valid, pixels.values[band], np.nan), work_dtype
-                ),
+                np.ascontiguousarray(with_nan, work_dtype),
                 result,
                 src_transform=transform,
                 src_crs=native.crs,

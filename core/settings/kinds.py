@@ -29,9 +29,8 @@ DATABASE_MESSAGE = (
 )
 WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forward slashes."
 CONTROL_CHARACTER = re.compile(r"[\a-\r\x1b]")
-INVALID_PATH = re.compile(
-    r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}"
-)  # U+DC80 to U+DCFF encode bytes
+# U+DC80 to U+DCFF are allowed, since they stand for undecodable bytes in a file name.
+INVALID_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")
 
 
 @dataclass(frozen=True)

@@ -38,17 +38,13 @@ class BandSelector:
     def select(self, storage: Storage) -> BandSelection:
         settings = self._settings
         with storage.open() as dataset:
-            all_bands, alpha, names = (
-                list(dataset.indexes),
-                alpha_band_index(dataset),
-                _band_names(dataset),
-            )
+            all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
+            names = _band_names(dataset)
         is_listed = alpha in (settings.bands or ())
         is_mask = bool(alpha) and (settings.keep_alpha or not is_listed) and self._alpha_is_mask
         without_alpha = [band for band in all_bands if band != alpha]
-        bands = list(
-            settings.bands or (without_alpha if is_mask and not settings.keep_alpha else all_bands)
-        )
+        default_bands = without_alpha if is_mask and not settings.keep_alpha else all_bands
+        bands = list(settings.bands or default_bands)
         if self._first is None:
             self._first = names, bands
         elif settings.match_bands == "name":
@@ -84,6 +80,7 @@ class BandSelector:
         shares_a_name = bool(by_name.keys() & set(expected.values()))
         if len(bands) != len(first_bands) or has_duplicates or not shares_a_name:
             return bands
+        # An unnamed band keeps its position. 0 means that no band matches.
         matched = [
             by_name.get(expected.get(band, ""), position if position not in actual else 0)
             for band, position in zip(first_bands, bands, strict=True)

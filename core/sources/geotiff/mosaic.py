@@ -78,14 +78,13 @@ class Mosaic(Source):
         upper, lower = upper[upper < lower], lower[upper < lower]
         shared = shapely.area(shapely.intersection(boxes[upper], boxes[lower]))
         is_covered = shared >= HIDDEN_FRACTION * shapely.area(boxes[lower])
-        for pair in sorted(
-            zip(upper[is_covered].tolist(), lower[is_covered].tolist(), strict=True)
-        ):
+        pairs = zip(upper[is_covered].tolist(), lower[is_covered].tolist(), strict=True)
+        for pair in sorted(pairs):
             host.stop_if_cancelled()
             if self._hides(*(indexes[n] for n in pair)):
                 top, hidden = (self._tiles[indexes[n]].profile.product_id for n in pair)
                 raise InputError(
-                    f"{top} hides nearly all of {hidden}, so they are no tiles of one mosaic. If "
+                    f"{top} hides nearly all of {hidden}, so they are not tiles of one mosaic. If "
                     "they are dates or bands, give one of them, or each as a source of its own. "
                     "To lay one over the other, list the files in imagery.path, the top one first."
                 )

@@ -37,13 +37,13 @@ class RenderedLayer:
         self._renderer = context.host.layer_renderer(settings.layer)
         info, area = self._renderer.info, context.area
         self.profile = Profile(
-            info.grid,
-            RGB,
-            "uint8",
-            None,
-            info.name,
-            info.fingerprint,
-            (TILE_SIZE, TILE_SIZE),
+            grid=info.grid,
+            bands=RGB,
+            dtype="uint8",
+            nodata=None,
+            product_id=info.name,
+            fingerprint=info.fingerprint,
+            block_shape=(TILE_SIZE, TILE_SIZE),
             source_type="rendered",
             credit=settings.credit or info.credit,
             has_resolution=info.has_pixels,

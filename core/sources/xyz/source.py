@@ -13,6 +13,7 @@ from ...grid import Bounds, Grid, Window
 from ...net.urls import expand_variables
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
+from ...remedies import remedy
 from ..area import Area
 from ..base import OpenContext
 from ..tiled import TERMS_WARNING, TiledSource
@@ -31,11 +32,8 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     service = _tile_service(settings, context, box)
     context.report.warn(TERMS_WARNING.format(service.product_id.rpartition(":")[2]))
     fetcher = TileFetcher(service, settings, context.host)
-    size = (
-        settings.tile_size
-        or fetcher.detect_tile_size(_centre_tile(settings, box))
-        or DEFAULT_TILE_SIZE
-    )
+    size = settings.tile_size or fetcher.detect_tile_size(_centre_tile(settings, box))
+    size = size or DEFAULT_TILE_SIZE
     zoom = _zoom_for(settings, box, size)
     world = _world_grid(zoom, size)
     covered = world.window_covering(box).intersection(world.window)
@@ -50,13 +48,13 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
             "Use a smaller area or a lower zoom."
         )
     profile = Profile(
-        world.crop(window),
-        RGB,
-        "uint8",
-        None,
-        service.product_id,
-        service.fingerprint,
-        (size, size),
+        grid=world.crop(window),
+        bands=RGB,
+        dtype="uint8",
+        nodata=None,
+        product_id=service.product_id,
+        fingerprint=service.fingerprint,
+        block_shape=(size, size),
         notes={} if settings.black_is_missing else {"black": "valid"},
         parts=(([service.product_id, service.fingerprint], world),),
         source_type="xyz",
@@ -71,9 +69,8 @@ def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> Ti
     if settings.source:
         service = TileService.named(settings.source)
     elif settings.earth_engine:
-        service = map_service(
-            settings.earth_engine, _tile_bounds_in_degrees(settings, box), context.host
-        )
+        degrees = _tile_bounds_in_degrees(settings, box)
+        service = map_service(settings.earth_engine, degrees, context.host)
     else:
         service = TileService.custom(expand_variables(settings.url_template or ""))
     headers = {name: expand_variables(value) for name, value in (settings.headers or {}).items()}
@@ -89,11 +86,17 @@ def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> Ti
 def _mercator_bounds(area: Area | None) -> Bounds:
     """Return the area's bounds in Web Mercator."""
     if area is None:
-        raise InputError("Tiles cover the whole world, so choose an area (in a recipe: region).")
+        how = remedy(
+            cli=", as region.",
+            recipe_algorithm=", as region.",
+            algorithm=": AOI or EXTENT.",
+            dock=".",
+        )
+        raise InputError("Tiles cover the whole world, so choose an area" + how)
     degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
     box = crs.project_bounds(area.box, area.box_crs, MERCATOR)
     if not (degrees and box) or max(-degrees[1], degrees[3]) > MAX_LATITUDE:
-        raise InputError("The area reaches past 85.05 degrees north or south, where no tiles are.")
+        raise InputError("The area reaches past 85.05 degrees north or south, where tiles end.")
     if degrees[0] > degrees[2]:
         raise InputError("The area crosses 180 degrees. Cut each side as a dataset of its own.")
     return box
@@ -115,10 +118,8 @@ def _tile_bounds_in_degrees(settings: XyzImagery, box: Bounds) -> Bounds:
     """Return the bounds, in degrees, of the whole tiles that cover a Web Mercator box."""
     tiles_across = 2 ** _zoom_for(settings, box, DEFAULT_TILE_SIZE)
     edges = np.array(box) / (2 * HALF_WORLD) * tiles_across
-    (west, south), (east, north) = (
-        np.floor(edges[:2]) / tiles_across,
-        np.ceil(edges[2:]) / tiles_across,
-    )
+    west, south = np.floor(edges[:2]) / tiles_across
+    east, north = np.ceil(edges[2:]) / tiles_across
     south, north = np.degrees(np.arctan(np.sinh(2 * np.pi * np.array([south, north]))))
     return 360 * west, south, 360 * east, north
 
