@@ -1,7 +1,4 @@
-"""How the classes are named and shared out.
-
-Targets that are all alike, from which a model can learn nothing.
-"""
+"""Checks of the classes: their names, their balance between splits, and constant targets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,59 +13,71 @@ from ..errors import join_names
 from ..grid import Array, Bools
 from .findings import AuditedDataset, Finding, FindingKind
 
-MAX_IMBALANCE = 2  # times more, or fewer, than a split's share of the patches
+MAX_IMBALANCE = 2  # the ratio of a split's share of a class to its share of the patches
 
 
-def class_findings(subject: AuditedDataset) -> Iterator[Finding]:
-    yield from similar_name_findings(subject.manifest.class_map, subject.table.has_class)
-    for number in sorted({*subject.manifest.class_map.values()} - {0}):
-        if not subject.table.has_class(number).any():
+def class_findings(dataset: AuditedDataset) -> Iterator[Finding]:
+    yield from similar_name_findings(dataset.manifest.class_map, dataset.table.has_class)
+    for number in sorted({*dataset.manifest.class_map.values()} - {0}):
+        if not dataset.table.has_class(number).any():
             yield Finding(
-                FindingKind.MISSING_CLASS, f"'{subject.table.classes[number]}' is in no patch."
+                FindingKind.MISSING_CLASS, f"'{dataset.table.classes[number]}' is in no patch."
             )
-    stock = subject.split_inputs
-    yield from balance_findings(stock.classes, stock.amounts, subject.split_codes, subject.in_use)
+    inputs = dataset.split_inputs
+    yield from balance_findings(inputs.classes, inputs.amounts, dataset.split_codes, dataset.in_use)
 
 
 def similar_name_findings(
-    class_map: Mapping[str, int], holding: Callable[[int], Bools]
+    class_map: Mapping[str, int], has_class: Callable[[int], Bools]
 ) -> Iterator[Finding]:
+    """Report class names that differ only in case, spacing or punctuation."""
     spellings = defaultdict[str, dict[str, int]](dict)
     for name, number in class_map.items():
         spellings[normalize_class_name(name)][name] = number
     for names in spellings.values():
         if len(set(names.values())) > 1:
             message = f"{' and '.join(map(repr, names))} are separate classes."
-            rarest = min(map(holding, names.values()), key=np.count_nonzero)
+            rarest = min(map(has_class, names.values()), key=np.count_nonzero)
             yield Finding(FindingKind.SIMILAR_CLASSES, message, np.flatnonzero(rarest).tolist())
 
 
 def balance_findings(
-    classes: Sequence[str], by_patch: Array, hands: Array, in_use: Bools
+    classes: Sequence[str], by_patch: Array, split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
-    members = {part: hands == hand for hand, part in enumerate(SPLITS)}
-    members = {part: its for part, its in members.items() if its.any()}
-    count = sum(its.sum() for its in members.values())
+    """Report classes that a split lacks, or has far too much or too little of."""
+    members = {split: split_codes == code for code, split in enumerate(SPLITS)}
+    members = {split: in_split for split, in_split in members.items() if in_split.any()}
+    count = sum(in_split.sum() for in_split in members.values())
     for name, amounts in zip(classes, by_patch.T, strict=True):
-        held = {part: float(amounts[its].sum(dtype=float)) for part, its in members.items()}
-        if not (total := sum(held.values())):
+        per_split = {
+            split: float(amounts[in_split].sum(dtype=float)) for split, in_split in members.items()
+        }
+        if not (total := sum(per_split.values())):
             continue
         patches = np.flatnonzero(amounts * in_use).tolist()
-        if lacking := [part for part, amount in held.items() if not amount]:
-            message = f"'{name}' is missing from {' and '.join(lacking)}."
+        if missing := [split for split, amount in per_split.items() if not amount]:
+            message = f"'{name}' is missing from {' and '.join(missing)}."
             yield Finding(FindingKind.MISSING_CLASS, message, patches)
             continue
-        shares = {part: (held[part] / total, its.sum() / count) for part, its in members.items()}
-        if off := [
-            f"{part} has {own:.0%} of it and {due:.0%} of the patches"
-            for part, (own, due) in shares.items()
-            if not due / MAX_IMBALANCE <= own <= due * MAX_IMBALANCE
+        shares = {
+            split: (per_split[split] / total, in_split.sum() / count)
+            for split, in_split in members.items()
+        }
+        if imbalances := [
+            f"{split} has {actual:.0%} of it and {expected:.0%} of the patches"
+            for split, (actual, expected) in shares.items()
+            if not expected / MAX_IMBALANCE <= actual <= expected * MAX_IMBALANCE
         ]:
-            yield Finding(FindingKind.UNBALANCED_CLASS, f"'{name}': {join_names(off)}.", patches)
+            yield Finding(
+                FindingKind.UNBALANCED_CLASS, f"'{name}': {join_names(imbalances)}.", patches
+            )
 
 
 def constant_target_findings(dataset: Collection, in_use: Bools) -> Iterator[Finding]:
-    """Judge by the summaries of the patches in use. Ignored pixels have no value."""
+    """Report masks that all hold one value, from which a model can learn nothing.
+
+    This reads only the manifest's summaries of the patches in use. Ignored pixels do not count.
+    """
     if not (dataset.has_targets and in_use.any()):
         return
     values: set[float] = set()
@@ -79,7 +88,7 @@ def constant_target_findings(dataset: Collection, in_use: Bools) -> Iterator[Fin
             values |= {int(key) for key, n in summary["class_pixels"].items() if n} - {ignored}
         elif "values" in summary:
             values |= {summary["values"][end] for end in ("min", "max") if end in summary["values"]}
-        else:  # the task has no masks, or the manifest does not sum them up
+        else:  # the task has no masks, or the manifest has no summary of them
             return
         if len(values) > 1:
             return

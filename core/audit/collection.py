@@ -1,4 +1,4 @@
-"""The audit of a collection: each site's own checks, and what only all of them together show."""
+"""The audit of a collection: each site's own checks, and the checks across sites."""
 
 from __future__ import annotations
 
@@ -30,147 +30,166 @@ from .run import Audit, AuditResult, label_findings
 
 
 def run_audit(folder: Path, host: Host) -> Audit | CollectionAudit:
+    """Audit a dataset or a collection."""
     return CollectionAudit(folder, host) if is_collection(folder) else Audit(folder, host)
 
 
 class CollectionAudit(AuditResult):
-    """Patches are numbered through all sites, and shapes are in longitude and latitude."""
+    """The audit of a collection.
+
+    Patches are numbered consecutively through all sites, and geometries are in WGS 84.
+    """
 
     def __init__(self, folder: Path, host: Host) -> None:
         self.collection = collection = Collection.open(folder, host)
         sites = collection.sites
         names = [site.patch_name(name) for site in sites for name in site.manifest.names()]
         super().__init__(folder, names, crs.WGS84)
-        self._firsts = list(accumulate((len(m.entries) for m in collection.manifests), initial=0))
-        self._hands = np.full(len(names), NO_SPLIT)
+        self._offsets = list(accumulate((len(m.entries) for m in collection.manifests), initial=0))
+        self._split_codes = np.full(len(names), NO_SPLIT)
         self._in_use = np.zeros(len(names), bool)
-        self._columns = [number for number in collection.classes if number]
-        self._amounts = np.zeros((len(names), len(self._columns)), np.float32)
-        self._rings = np.full((len(names), 5, 2), np.nan)
+        self._class_ids = [number for number in collection.classes if number]
+        self._amounts = np.zeros((len(names), len(self._class_ids)), np.float32)
+        self._footprints = np.full((len(names), 5, 2), np.nan)
         self.record(self._check(host))
 
     def footprints(self, patches: Sequence[int]) -> Array:
-        rings = self._rings[list(patches)]
+        rings = self._footprints[list(patches)]
         return np.asarray(shapely.polygons(rings[np.isfinite(rings).all(axis=(1, 2))]))
 
-    def _named(self, patch: int) -> str:
-        return name_with_split(self.names[patch], self._hands[patch])
+    def _describe(self, patch: int) -> str:
+        return name_with_split(self.names[patch], self._split_codes[patch])
 
     def _check(self, host: Host) -> Iterator[Finding]:
-        alike: PatchesByDigest = {}
-        unchecked: dict[str, list[str]] = {}
+        by_digest: PatchesByDigest = {}
+        skipped: dict[str, list[str]] = {}
         for done, (site, first) in enumerate(
-            zip(self.collection.sites, self._firsts, strict=False)
+            zip(self.collection.sites, self._offsets, strict=False)
         ):
             notes: list[str] = []
             with site.named_errors():
-                yield from self._check_site(site, first, alike, notes, SilentHost(host))
+                yield from self._check_site(site, first, by_digest, notes, SilentHost(host))
             for note in notes:
-                unchecked.setdefault(note, []).append(site.name)
+                skipped.setdefault(note, []).append(site.name)
             host.progress(done + 1, len(self.collection.sites), None, "sites")
         self.skipped_checks += [
-            f"{join_names(names, 5)}: {note}" for note, names in unchecked.items()
+            f"{join_names(names, 5)}: {note}" for note, names in skipped.items()
         ]
-        yield from self._shared_ground(host)
-        yield from duplicate_findings(alike, self._hands, self._named)
-        for copies in alike.values():
-            is_spread = len(set(np.searchsorted(self._firsts, copies, "right").tolist())) > 1
-            if is_spread and len({*self._hands[copies].tolist()} - {NO_SPLIT}) < 2:
-                message = f"These are the same image: {join_names(map(self._named, copies), 4)}."
+        yield from self._leaks_between_sites(host)
+        yield from duplicate_findings(by_digest, self._split_codes, self._describe)
+        for copies in by_digest.values():
+            spans_sites = len(set(np.searchsorted(self._offsets, copies, "right").tolist())) > 1
+            if spans_sites and len({*self._split_codes[copies].tolist()} - {NO_SPLIT}) < 2:
+                message = f"These are the same image: {join_names(map(self._describe, copies), 4)}."
                 yield Finding(FindingKind.REPEATED_IMAGE, message, copies)
         yield from constant_target_findings(self.collection, self._in_use)
-        yield from self._whole_findings()
+        yield from self._collection_findings()
 
     def _check_site(
-        self, site: Site, first: int, alike: PatchesByDigest, notes: list[str], host: Host
+        self, site: Site, first: int, by_digest: PatchesByDigest, notes: list[str], host: Host
     ) -> Iterator[Finding]:
-        subject = AuditedDataset(site.manifest.folder, self._split_of(site))
-        self.count_features(subject)
-        own, grid = slice(first, first + len(site.manifest.entries)), site.manifest.grid
-        self._hands[own], self._in_use[own] = subject.split_codes, subject.in_use
-        for column, number in enumerate(self._columns):
-            for its in (n for n, shared in site.class_ids.items() if shared == number):
-                self._amounts[own, column] += subject.table.class_amounts(its)
-        if is_placed := can_have_footprints(site.manifest):
-            self._rings[own] = footprint_rings(site.manifest)
+        """Yield the findings of one site, whose first patch has the number `first`."""
+        dataset = AuditedDataset(site.manifest.folder, self._split_of(site))
+        self.count_features(dataset)
+        span, grid = slice(first, first + len(site.manifest.entries)), site.manifest.grid
+        self._split_codes[span], self._in_use[span] = dataset.split_codes, dataset.in_use
+        for column, number in enumerate(self._class_ids):
+            for site_id in (n for n, shared in site.class_ids.items() if shared == number):
+                self._amounts[span, column] += dataset.table.class_amounts(site_id)
+        if is_georeferenced := can_have_footprints(site.manifest):
+            self._footprints[span] = footprint_rings(site.manifest)
         else:
             notes.append(
                 "The manifest does not say where its patches lie, so overlaps are not checked."
             )
-        if subject.split is None:
+        if dataset.split is None:
             notes.append("The dataset has no splits to compare.")
-        found: PatchesByDigest = {}
+        site_digests: PatchesByDigest = {}
         checks = (
             (
                 finding
-                for finding in leak_findings(subject)
+                for finding in leak_findings(dataset)
                 if finding.kind is not FindingKind.EMPTY_SPLIT
             ),
-            label_findings(subject, host, notes),
-            image_findings(subject, host, found),
+            label_findings(dataset, host, notes),
+            image_findings(dataset, host, site_digests),
         )
         for finding in (finding for check in checks for finding in check):
             shape = None
-            if finding.shape is not None and grid and is_placed:
+            if finding.shape is not None and grid and is_georeferenced:
                 shape = shapely.transform(
                     finding.shape, lambda xy: crs.project(xy, grid.crs, crs.WGS84)
                 )
             patches = [first + patch for patch in finding.patches]
             message = f"{site.name}: {finding.message}"
             yield replace(finding, message=message, patches=patches, shape=shape)
-        for digest, patches in found.items():
-            alike.setdefault(digest, []).extend(first + patch for patch in patches)
+        for digest, patches in site_digests.items():
+            by_digest.setdefault(digest, []).extend(first + patch for patch in patches)
 
     def _split_of(self, site: Site) -> Split | None:
-        """Return a site's lists as the collection gives them, if they differ from its own."""
+        """Return a site's split as the collection overrides it, or None if its own lists apply."""
         joint = self.collection.joint_splits
         if not (site.site_split or site.changed_splits):
             return None
-        lists = {part: [n for n, its in site.splits.items() if its == part] for part in SPLITS}
-        own = None if site.site_split else read_split(site.manifest.folder)
-        if not (own and joint):
+        lists = {
+            part: [n for n, assigned in site.splits.items() if assigned == part] for part in SPLITS
+        }
+        stored = None if site.site_split else read_split(site.manifest.folder)
+        if not (stored and joint):
             return Split(lists)
-        split = sync_subsets(replace(own, lists=lists))
-        for title in filter(FOLD_FOLDER.match, own.subsets):
+        split = sync_subsets(replace(stored, lists=lists))
+        for title in filter(FOLD_FOLDER.match, stored.subsets):
             folder, _, kind = title.partition("/")
-            split.subsets[title] = [n for n, its in joint.fold(site, folder).items() if its == kind]
+            split.subsets[title] = [
+                n for n, assigned in joint.fold(site, folder).items() if assigned == kind
+            ]
         return split
 
-    def _shared_ground(self, host: Host) -> Iterator[Finding]:
-        """As within a dataset, the patch of the later split is named once for each other split."""
-        hands, firsts = self._hands, self._firsts
+    def _leaks_between_sites(self, host: Host) -> Iterator[Finding]:
+        """Yield leaks between sites.
+
+        As within a dataset, the patch of the later split is reported once per other split.
+        """
+        split_codes, offsets = self._split_codes, self._offsets
         seen = defaultdict[tuple[int, int], set[FindingKind]](set)
-        parts = [{*its.tolist()} - {NO_SPLIT} for its in np.split(hands, firsts[1:-1])]
+        site_splits = [
+            {*codes.tolist()} - {NO_SPLIT} for codes in np.split(split_codes, offsets[1:-1])
+        ]
         for a, b in self.collection.overlaps.nearby:
             host.stop_if_cancelled()
-            if len(parts[a] | parts[b]) < 2:
+            if len(site_splits[a] | site_splits[b]) < 2:
                 continue
             contact = self.collection.overlaps.between(a, b)
-            for kind, what, own in (
+            for kind, what, site_pairs in (
                 (FindingKind.SHARED_PIXELS, "ground", contact.ground),
                 (FindingKind.SHARED_OBJECT, "a feature", contact.features),
             ):
-                pairs = own + np.array([firsts[a], firsts[b]])
-                sides = hands[pairs]
-                is_leak = (sides != NO_SPLIT).all(axis=1) & (sides[:, 0] != sides[:, 1])
+                pairs = site_pairs + np.array([offsets[a], offsets[b]])
+                pair_codes = split_codes[pairs]
+                is_leak = (pair_codes != NO_SPLIT).all(axis=1) & (
+                    pair_codes[:, 0] != pair_codes[:, 1]
+                )
                 for pair in pairs[is_leak].tolist():
-                    earlier, later = sorted(pair, key=hands.__getitem__)
-                    named = seen[later, hands[earlier]]
-                    if not named & {FindingKind.SHARED_PIXELS, kind}:
-                        named.add(kind)
-                        message = f"{self._named(later)} shares {what} with {self._named(earlier)}."
+                    earlier, later = sorted(pair, key=split_codes.__getitem__)
+                    reported = seen[later, split_codes[earlier]]
+                    if not reported & {FindingKind.SHARED_PIXELS, kind}:
+                        reported.add(kind)
+                        message = (
+                            f"{self._describe(later)} shares {what} with {self._describe(earlier)}."
+                        )
                         yield Finding(kind, message, [later, earlier])
 
-    def _whole_findings(self) -> Iterator[Finding]:
-        dealing = CollectionManifest.load(self.folder).dealing or {}
-        for hand, part in enumerate(SPLITS if self.collection.is_split else ()):
-            if hand not in self._hands and dealing.get(f"{part}_ratio", True):
+    def _collection_findings(self) -> Iterator[Finding]:
+        """Yield the findings about splits and classes over the whole collection."""
+        settings = CollectionManifest.load(self.folder).dealing or {}
+        for code, part in enumerate(SPLITS if self.collection.is_split else ()):
+            if code not in self._split_codes and settings.get(f"{part}_ratio", True):
                 yield Finding(FindingKind.EMPTY_SPLIT, f"The {part} split has no patch.")
-        names = [self.collection.classes[number] for number in self._columns]
-        holding = dict(zip(names, self._amounts.T > 0, strict=True))
+        names = [self.collection.classes[number] for number in self._class_ids]
+        has_class = dict(zip(names, self._amounts.T > 0, strict=True))
         yield from similar_name_findings(
-            {name: n for n, name in enumerate(names)}, lambda n: holding[names[n]]
+            {name: n for n, name in enumerate(names)}, lambda n: has_class[names[n]]
         )
-        for name in (name for name, its in holding.items() if not its.any()):
+        for name in (name for name, patches in has_class.items() if not patches.any()):
             yield Finding(FindingKind.MISSING_CLASS, f"'{name}' is in no patch.")
-        yield from balance_findings(names, self._amounts, self._hands, self._in_use)
+        yield from balance_findings(names, self._amounts, self._split_codes, self._in_use)

@@ -1,7 +1,4 @@
-"""Faults in the labels themselves.
-
-Features that the patches do not show, or show without a label.
-"""
+"""Checks of the label features: invalid, duplicate, conflicting, lost and unlabelled ones."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,11 +15,12 @@ from ..vector.geometry import keep_polygons
 from .findings import AuditedDataset, Finding, FindingKind
 from .label_snapshot import LabelSnapshot
 
-SAME_SHAPE, SAME_OBJECT = 0.9, 0.5  # of the union that two features share
-MIN_CONFLICT, NESTED, HIDDEN = 0.1, 0.9, 0.999  # of the smaller feature that the other covers
+DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
+MIN_CONFLICT, NESTED, HIDDEN = 0.1, 0.9, 0.999  # covered share of the smaller feature
 
 
 def feature_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
+    """Report invalid features, and pairs that duplicate, contradict or hide each other."""
     how = "repaired" if are_objects else "filled as drawn"
     parts = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
@@ -37,54 +35,57 @@ def feature_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
     shapes[~labels.is_label] = None
     under, over = shapely.STRtree(shapes).query(shapes, "intersects")
     under, over = under[under < over], over[under < over]
-    shared, areas = shapely.intersection(shapes[under], shapes[over]), shapely.area(shapes)
-    common = shapely.area(shared)
-    alike = common / (areas[under] + areas[over] - common)
+    intersections, areas = shapely.intersection(shapes[under], shapes[over]), shapely.area(shapes)
+    shared_area = shapely.area(intersections)
+    iou = shared_area / (areas[under] + areas[over] - shared_area)
     is_one_class = labels.values[under] == labels.values[over]
-    is_conflict, is_hidden = alike >= SAME_OBJECT, np.zeros(len(alike), bool)
-    if not are_objects:  # in a mask, only one of them can have a pixel
-        is_nested = common >= NESTED * areas[over]  # such as a house, drawn over its yard
-        least = np.maximum(
+    is_conflict, is_hidden = iou >= CONFLICT_IOU, np.zeros(len(iou), bool)
+    if not are_objects:  # in a mask, a pixel belongs to only one of them
+        is_nested = shared_area >= NESTED * areas[over]  # such as a house, drawn over its yard
+        min_area = np.maximum(
             np.minimum(areas[under], areas[over]) * MIN_CONFLICT, labels.grid.pixel_area
         )
-        is_conflict |= (common >= least) & ~is_nested & (not labels.fingerprints.ranked)
-        is_hidden = ~is_one_class & ~is_conflict & (common >= HIDDEN * areas[under])
+        is_conflict |= (shared_area >= min_area) & ~is_nested & (not labels.fingerprints.ranked)
+        is_hidden = ~is_one_class & ~is_conflict & (shared_area >= HIDDEN * areas[under])
     for kind, where, verb in (
         (FindingKind.LOST_FEATURE, is_hidden, "wholly hides"),
-        (FindingKind.DUPLICATE_FEATURE, is_one_class & (alike >= SAME_SHAPE), "repeats"),
+        (FindingKind.DUPLICATE_FEATURE, is_one_class & (iou >= DUPLICATE_IOU), "repeats"),
         (FindingKind.CONFLICTING_FEATURES, ~is_one_class & is_conflict, "lies over"),
     ):
         for pair in np.flatnonzero(where).tolist():
             message = f"{labels.describe(over[pair])} {verb} {labels.describe(under[pair])}."
-            yield Finding(kind, message, shape=shared[pair])
+            yield Finding(kind, message, shape=intersections[pair])
 
 
 TINY = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
-BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the least size"
+BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the minimum size"
 UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
 
 
 def lost_features(
-    subject: AuditedDataset, labels: LabelSnapshot, host: Host, *, are_objects: bool
+    dataset: AuditedDataset, labels: LabelSnapshot, host: Host, *, are_objects: bool
 ) -> Iterator[Finding]:
+    """Report the features that no patch has a label for, with the cause."""
     wanted = labels.is_label & labels.is_in_area
-    squares = subject.footprints(range(len(subject.names)))
-    near = defaultdict(list)  # patches by feature
-    for patch, row in shapely.STRtree(labels.repaired).query(squares, "intersects").T.tolist():
-        near[row].append(patch)
-    stored = [subject.table.objects[name] for name in subject.names] if are_objects else []
-    labelled = {link[0] for its in stored for link in its.links}
-    left_out = {link[0] for its in stored for link in its.left_out}
-    is_sure = _certainly_burned(subject, labels, near) if not are_objects else ~wanted
-    for row in np.flatnonzero(wanted & ~is_sure).tolist():
+    footprints = dataset.footprints(range(len(dataset.names)))
+    patches_by_feature = defaultdict(list)  # patches by feature
+    for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
+        patches_by_feature[row].append(patch)
+    stored = [dataset.objects[name] for name in dataset.names] if are_objects else []
+    labelled = {link[0] for objects in stored for link in objects.links}
+    left_out = {link[0] for objects in stored for link in objects.left_out}
+    is_burned = (
+        _certainly_burned(dataset, labels, patches_by_feature) if not are_objects else ~wanted
+    )
+    for row in np.flatnonzero(wanted & ~is_burned).tolist():
         host.stop_if_cancelled()
         if row + 1 in labelled:
             continue
         cause = (
             BARELY_VISIBLE
             if row + 1 in left_out
-            else _why_not_burned(subject, labels, row, near[row])
+            else _why_not_burned(dataset, labels, row, patches_by_feature[row])
         )
         if cause := cause or (TINY if are_objects else None):
             yield Finding(
@@ -95,96 +96,105 @@ def lost_features(
 
 
 def unlabelled_objects(
-    subject: AuditedDataset, labels: LabelSnapshot, host: Host
+    dataset: AuditedDataset, labels: LabelSnapshot, host: Host
 ) -> Iterator[Finding]:
-    """Find the pieces that show and have no label, but for the slivers that cutting leaves out."""
-    in_use = np.flatnonzero(subject.in_use)
-    squares = subject.footprints(in_use)
-    position, rows = shapely.STRtree(labels.repaired).query(squares, "intersects")
-    linked = [{link[0] - 1 for link in subject.table.objects[n].links} for n in subject.names]
+    """Report objects that are visible in a patch but have no label there.
+
+    Slivers below the minimum size are left out on purpose, and are not reported.
+    """
+    in_use = np.flatnonzero(dataset.in_use)
+    footprints = dataset.footprints(in_use)
+    position, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
+    linked = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
     pieces = []
     for at, row in zip(position.tolist(), rows.tolist(), strict=True):
         if labels.is_label[row] and row not in linked[patch := int(in_use[at])]:
             host.stop_if_cancelled()
-            if piece := _visible_part(subject, labels, row, patch):
+            if piece := _visible_part(dataset, labels, row, patch):
                 pieces.append((piece, patch, row))
     for piece, patch, row in sorted(pieces, key=lambda found: (-round(found[0].area, 3), found[1])):
-        shown = shapely.transform(piece, labels.grid.to_world)
-        share = shown.area / labels.repaired[row].area
+        visible = shapely.transform(piece, labels.grid.to_world)
+        share = visible.area / labels.repaired[row].area
         message = (
-            f"{subject.describe(patch)} shows {share:.0%} of {labels.describe(row)} as background."
+            f"{dataset.describe(patch)} shows {share:.0%} of {labels.describe(row)} as background."
         )
-        yield Finding(FindingKind.UNLABELLED_OBJECT, message, [patch], shown)
+        yield Finding(FindingKind.UNLABELLED_OBJECT, message, [patch], visible)
 
 
 def _visible_part(
-    subject: AuditedDataset, labels: LabelSnapshot, row: int, patch: int
+    dataset: AuditedDataset, labels: LabelSnapshot, row: int, patch: int
 ) -> shapely.Geometry | None:
-    """Return what a patch shows of a feature, in pixels, unless that is under the least size."""
-    manifest, entry = subject.manifest, subject.manifest.entries[patch]
+    """Return a feature's visible part in pixel coordinates, or None if it is below the minimum."""
+    manifest, entry = dataset.manifest, dataset.manifest.entries[patch]
     window, options = manifest.window(entry), manifest.options
-    shown = valid_mask(manifest, entry, window.shape)
-    whole = shapely.transform(labels.repaired[row], lambda xy: to_snapped_pixels(xy, labels.grid))
+    valid = valid_mask(manifest, entry, window.shape)
+    feature = shapely.transform(labels.repaired[row], lambda xy: to_snapped_pixels(xy, labels.grid))
     frame = shapely.box(window.col, window.row, window.right, window.bottom)
-    cut = keep_polygons(np.array([shapely.make_valid(whole).intersection(frame)]))[0]
-    piece = clip_to_valid_pixels(cut, window, shown)
+    clipped = keep_polygons(np.array([shapely.make_valid(feature).intersection(frame)]))[0]
+    piece = clip_to_valid_pixels(clipped, window, valid)
     if not piece.area:
         return None
     left, top, right, bottom = piece.bounds
     if min(right - left, bottom - top) < options.get("min_box_pixels", 0) - SNAP_PIXELS:
         return None
     if "min_area" in options:
-        pixels = np.count_nonzero(_burned_pixels(subject, labels, row, window) & shown)
+        pixels = np.count_nonzero(_burned_pixels(dataset, labels, row, window) & valid)
         return piece if pixels >= options["min_area"] else None
     return piece
 
 
 def _burned_pixels(
-    subject: AuditedDataset, labels: LabelSnapshot, row: int, window: Window
+    dataset: AuditedDataset, labels: LabelSnapshot, row: int, window: Window
 ) -> Bools:
-    """Return the pixels of a window that a feature is burnt into."""
+    """Return the pixels of a window that a feature is burned into."""
     shape = LabelShapes.on_grid(labels.grid, labels.shapes[[row]], np.ones(1, np.uint8))
-    touched = any(block.get("all_touched") for block in _label_blocks(subject))
+    touched = any(block.get("all_touched") for block in _label_blocks(dataset))
     return np.asarray(rasterize_windows(shape, [window], 0, all_touched=touched)[0] > 0)
 
 
 def _certainly_burned(
-    subject: AuditedDataset, labels: LabelSnapshot, near: dict[int, list[int]]
+    dataset: AuditedDataset, labels: LabelSnapshot, patches_by_feature: dict[int, list[int]]
 ) -> Bools:
-    """Most features plainly hold the centre of one pixel, in a patch that lacks none."""
-    grid, size = labels.grid, subject.split_inputs.patch_size
+    """Return which features contain a pixel centre in a patch without missing imagery.
+
+    This quick test settles most features, so that few need to be rasterized.
+    """
+    grid, size = labels.grid, dataset.split_inputs.patch_size
     rows = np.flatnonzero(~labels.was_invalid & ~shapely.is_empty(labels.repaired))
     inner = shapely.get_coordinates(shapely.point_on_surface(labels.repaired[rows]))
     pixels = np.floor(grid.to_pixels(inner))
-    holds = shapely.contains(labels.repaired[rows], shapely.points(grid.to_world(pixels + 0.5)))
-    holds &= (pixels < (grid.width, grid.height)).all(axis=1)
-    entries, sure = subject.manifest.entries, np.zeros(len(labels.repaired), bool)
-    for row, (x, y) in zip(rows[holds].tolist(), pixels[holds].tolist(), strict=True):
-        sure[row] = any(
+    has_centre = shapely.contains(
+        labels.repaired[rows], shapely.points(grid.to_world(pixels + 0.5))
+    )
+    has_centre &= (pixels < (grid.width, grid.height)).all(axis=1)
+    entries, is_burned = dataset.manifest.entries, np.zeros(len(labels.repaired), bool)
+    for row, (x, y) in zip(rows[has_centre].tolist(), pixels[has_centre].tolist(), strict=True):
+        is_burned[row] = any(
             0 <= x - e["col"] < size
             and 0 <= y - e["row"] < size
             and "missing" not in e.get("patchmill", ())
-            for e in map(entries.__getitem__, near[row])
+            for e in map(entries.__getitem__, patches_by_feature[row])
         )
-    return sure
+    return is_burned
 
 
 def _why_not_burned(
-    subject: AuditedDataset, labels: LabelSnapshot, row: int, patches: list[int]
+    dataset: AuditedDataset, labels: LabelSnapshot, row: int, patches: list[int]
 ) -> str | None:
-    manifest, cause = subject.manifest, UNCOVERED
+    """Return why a feature has no valid pixel in these patches, or None if it has one."""
+    manifest, cause = dataset.manifest, UNCOVERED
     for entry in map(manifest.entries.__getitem__, patches):
         window = manifest.window(entry)
-        marks = _burned_pixels(subject, labels, row, window)
-        if (marks & valid_mask(manifest, entry, window.shape)).any():
+        burned = _burned_pixels(dataset, labels, row, window)
+        if (burned & valid_mask(manifest, entry, window.shape)).any():
             return None
-        cause = OVER_NO_DATA if marks.any() else cause
+        cause = OVER_NO_DATA if burned.any() else cause
     if cause == UNCOVERED and patches:
-        is_covered = shapely.union_all(subject.footprints(patches)).covers(labels.repaired[row])
+        is_covered = shapely.union_all(dataset.footprints(patches)).covers(labels.repaired[row])
         return TINY if is_covered else cause
     return cause
 
 
-def _label_blocks(subject: AuditedDataset) -> list[dict[str, object]]:
-    block = subject.manifest.target.labels
+def _label_blocks(dataset: AuditedDataset) -> list[dict[str, object]]:
+    block = dataset.manifest.target.labels
     return [block, *(block[key] for key in ("before", "after") if key in block)]

@@ -1,4 +1,4 @@
-"""The report's pictures, as HTML that needs no other file."""
+"""The figures of the audit report, as self-contained HTML."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -12,7 +12,7 @@ from ..review.table import PatchTable
 from ..review.thumbnails import data_uri
 
 MAP_SIDE, MARK_RADIUS = 1000, 7
-MIN_CAPTIONED_SHARE = 0.07  # of a bar, for its figure to fit
+MIN_CAPTIONED_SHARE = 0.07  # a narrower part of a bar has no room for its percentage
 
 
 def css(colour: Colour) -> str:
@@ -23,47 +23,51 @@ def legend_entry(colour: Colour, title: str) -> str:
     return f'<span class="key"><i style="background:{css(colour)}"></i>{escape(title)}</span>'
 
 
-def status_title(standing: str) -> str:
-    return standing or "no split"
+def status_title(status: str) -> str:
+    return status or "no split"
 
 
 def split_map(table: PatchTable, marks: Array) -> str:
-    """North is up. `marks` are shapes in the dataset's CRS."""
+    """Return an SVG map of the patches by status, with a ring on each geometry in `marks`.
+
+    `marks` are in the dataset's CRS. North is up.
+    """
     rings = table.footprints()[:, :4]
     if not len(rings):
         return ""
     low, high = rings.min(axis=(0, 1)), rings.max(axis=(0, 1))
     scale = MAP_SIDE / (high - low).max()
 
-    def on_page(xy: Array) -> Array:
+    def to_svg(xy: Array) -> Array:
         return np.asarray(((xy - (low[0], high[1])) * (scale, -scale)).round(2))
 
-    parts, standings = [], table.statuses
+    parts, statuses = [], table.statuses
     outline = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) * scale / 20, 1)
-    for standing, colour in STATUS_COLOURS.items():
-        corners = on_page(rings[standings == standing]).reshape(-1, 8).tolist()
+    for status, colour in STATUS_COLOURS.items():
+        corners = to_svg(rings[statuses == status]).reshape(-1, 8).tolist()
         if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
             parts.append(f'<path fill="{css(colour)}" stroke-width="{outline:.2f}" d="{path}"/>')
     points = shapely.get_coordinates(shapely.point_on_surface(marks))
-    parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARK_RADIUS}"/>' for x, y in on_page(points)]
+    parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARK_RADIUS}"/>' for x, y in to_svg(points)]
     width, height = (high - low) * scale + 2 * MARK_RADIUS
     box = f"{-MARK_RADIUS} {-MARK_RADIUS} {width:.0f} {height:.0f}"
     return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 
 def share_bar(amounts: Mapping[str, float]) -> str:
+    """Return a stacked bar of the amounts by status."""
     total, parts = sum(amounts.values()), []
-    for standing, amount in amounts.items():
+    for status, amount in amounts.items():
         if amount:
-            share, title = amount / total, f"{status_title(standing)}: {amount:,.0f}"
+            share, title = amount / total, f"{status_title(status)}: {amount:,.0f}"
             text = f"{share:.0%}" * (share >= MIN_CAPTIONED_SHARE)
-            style = f"width:{share:.2%};background:{css(STATUS_COLOURS[standing])}"
+            style = f"width:{share:.2%};background:{css(STATUS_COLOURS[status])}"
             parts.append(f'<b style="{style}" title="{title}">{text}</b>')
     return f'<div class="bar">{"".join(parts)}</div>'
 
 
 def histogram(metres: Sequence[float], step: float) -> list[list[str]]:
-    """Return rows for distances of 0, up to `step`, and then up to twice as far each."""
+    """Return table rows for distance bins: 0, up to `step`, and then doubling."""
     values, rows, low, high = np.array(metres), [], -1.0, 0.0
     while low < values.max():
         count = int(((values > low) & (values <= high + 1e-6)).sum())
@@ -79,7 +83,7 @@ def html_figure(pixels: Array, caption: str) -> str:
 
 
 def html_table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
-    """The cells are HTML already."""
+    """Return a table of cells that are already HTML."""
     lines = ["".join(f"<th>{cell}</th>" for cell in header)] * bool(header)
     lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
     return f'<table class="{style}">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'

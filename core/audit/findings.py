@@ -1,9 +1,9 @@
-"""What an audit finds, and the dataset as its checks see it."""
+"""The audit's findings, and the view of a dataset that its checks share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from ..splits.inputs import NO_SPLIT, split_indices
 
 
 class FindingKind(Enum):
-    """A member's lower-case name is its key in JSON and in the layer."""
+    """A kind of finding. The value is its title, and the lower-case name its key in files."""
 
     SHARED_PIXELS = "Splits share pixels"
     DUPLICATE_IMAGE = "One image in two splits"
@@ -64,21 +64,24 @@ class Finding:
     shape: shapely.Geometry | None = None  # in the dataset's CRS; by default that of the patches
 
 
-def name_with_split(name: str, hand: int) -> str:
-    return name if hand == NO_SPLIT else f"{name} ({SPLITS[hand]})"
+def name_with_split(name: str, split_code: int) -> str:
+    return name if split_code == NO_SPLIT else f"{name} ({SPLITS[split_code]})"
 
 
 class AuditedDataset:
-    """The splits are those of the lists on disk, which are what a trainer reads."""
+    """A dataset with its splits as the lists on disk give them, since trainers read those."""
 
     def __init__(self, folder: Path, split: Split | None = None) -> None:
-        """`split` stands in for the lists, where a collection overrules them."""
+        """`split` replaces the lists on disk, for a site whose collection overrides them."""
         self.table = PatchTable(folder, trust_lists=True)
-        self.manifest, self.names = self.table.manifest, self.table.names
+        self.names = self.table.names
+        # The checks visit entries in any order, which the table's packed ones are too slow for.
+        self.manifest = replace(self.table.manifest, entries=list(self.table.manifest.entries))
+        self.objects = self.table.task.load_objects(self.manifest)
         self.split = split or read_split(folder)
-        self.split_inputs = build_split_inputs(self.manifest, self.table.objects)
-        part_of = self.split.by_name() if self.split else {}
-        self.split_codes = split_indices(self.names, part_of)
+        self.split_inputs = build_split_inputs(self.manifest, self.objects)
+        split_of = self.split.by_name() if self.split else {}
+        self.split_codes = split_indices(self.names, split_of)
         self.in_use: Array = ~self.table.is_rejected | (self.split_codes != NO_SPLIT)
 
     def describe(self, patch: int) -> str:

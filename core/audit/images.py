@@ -1,4 +1,4 @@
-"""What only the pixels can tell: copies, and patches that show nothing."""
+"""Checks that read the pixels: duplicate, blank and unreadable patches."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -18,45 +18,52 @@ PatchesByDigest = dict[bytes, list[int]]  # patches by the digest of their pixel
 
 
 def image_findings(
-    subject: AuditedDataset, host: Host, alike: PatchesByDigest
+    dataset: AuditedDataset, host: Host, by_digest: PatchesByDigest
 ) -> Iterator[Finding]:
-    """Also fills `alike`. Blank patches are alike without being copies, so they are left out."""
-    patches = np.flatnonzero(subject.in_use).tolist()
-    looks = map_with_progress(partial(_inspect_pixels, subject), patches, host)
-    for patch, look in zip(patches, looks, strict=True):
-        if isinstance(look, DatasetError):
-            yield Finding(FindingKind.UNREADABLE_PATCH, str(look), [patch])
+    """Report blank and unreadable patches, and add the others to `by_digest`.
+
+    Blank patches are identical without being copies, so they are not added.
+    """
+    patches = np.flatnonzero(dataset.in_use).tolist()
+    results = map_with_progress(partial(_inspect_pixels, dataset), patches, host)
+    for patch, result in zip(patches, results, strict=True):
+        if isinstance(result, DatasetError):
+            yield Finding(FindingKind.UNREADABLE_PATCH, str(result), [patch])
             continue
-        digest, blank = look
+        digest, blank = result
         if blank:
-            yield Finding(FindingKind.BLANK_PATCH, f"{subject.describe(patch)} {blank}.", [patch])
+            yield Finding(FindingKind.BLANK_PATCH, f"{dataset.describe(patch)} {blank}.", [patch])
         if digest:
-            alike.setdefault(digest, []).append(patch)
+            by_digest.setdefault(digest, []).append(patch)
 
 
 def duplicate_findings(
-    alike: PatchesByDigest, hands: Array, named: Callable[[int], str]
+    by_digest: PatchesByDigest, split_codes: Array, describe: Callable[[int], str]
 ) -> Iterator[Finding]:
-    for patches in alike.values():
-        copies = [patch for patch in patches if hands[patch] != NO_SPLIT]
-        one_of_each = {hands[patch]: patch for patch in reversed(copies)}.values()
+    """Report identical images that are in more than one split."""
+    for patches in by_digest.values():
+        copies = [patch for patch in patches if split_codes[patch] != NO_SPLIT]
+        one_of_each = {split_codes[patch]: patch for patch in reversed(copies)}.values()
         if len(one_of_each) > 1:
-            shown = dict.fromkeys([*sorted(one_of_each), *copies])  # a long list is cut short
-            message = f"These hold the same pixels: {join_names(map(named, shown), 4)}."
+            ordered = dict.fromkeys([*sorted(one_of_each), *copies])  # one per split first
+            message = f"These hold the same pixels: {join_names(map(describe, ordered), 4)}."
             yield Finding(FindingKind.DUPLICATE_IMAGE, message, copies)
 
 
-def _inspect_pixels(subject: AuditedDataset, patch: int) -> tuple[bytes | None, str] | DatasetError:
-    """Return a digest of the decoded pixels, unless all sources are blank, and how one is."""
-    manifest, entry = subject.manifest, subject.manifest.entries[patch]
+def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, str] | DatasetError:
+    """Return a digest of a patch's pixels, and a description of its constant sources.
+
+    The digest is None if all sources are constant. A read error is returned, not raised.
+    """
+    manifest, entry = dataset.manifest, dataset.manifest.entries[patch]
     try:
         images, digest, blanks = read_images(manifest, entry), hashlib.sha256(), []
     except DatasetError as error:
         return error
     for name, values in images.items():
         digest.update(np.ascontiguousarray(values).data)
-        shown = valid_mask(manifest, entry, values.shape[-2:])
-        known = values.reshape(len(values), -1) if shown.all() else values[:, shown]
+        valid = valid_mask(manifest, entry, values.shape[-2:])
+        known = values.reshape(len(values), -1) if valid.all() else values[:, valid]
         first = known[:, :1]
         if ((known == first) | ((known != known) & (first != first))).all():
             where = f" of '{name}'" * (len(images) > 1)

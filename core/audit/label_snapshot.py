@@ -1,4 +1,4 @@
-"""The features that a dataset was made from, as it keeps them."""
+"""The copy of the label features that a dataset keeps in `snapshot/`."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ..vector.transform_context import TransformContext
 
 
 class LabelSnapshot:
-    """Features go by their row, from 0, which is the order in which they are drawn."""
+    """One label set's features, indexed by row from 0. Rows are in drawing order."""
 
     def __init__(self, manifest: Manifest, grid: Grid, key: str) -> None:
         self._manifest, self.grid = manifest, grid
         basis = manifest.extension.fingerprints
         self.fingerprints = basis.labels[key]
-        is_measured = manifest.target.dtype == "float32"
-        columns = ("value", "value") if is_measured else ("class_id", "class")
+        is_continuous = manifest.target.dtype == "float32"
+        columns = ("value", "value") if is_continuous else ("class_id", "class")
         wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
         self.values, (self.titles, self._layers, self._ids) = np.array(cells[0], float), cells[1:4]
         if geometry.digest(wkb, cells[0]) != self.fingerprints.features:
@@ -32,14 +32,16 @@ class LabelSnapshot:
         self.shapes = geometry.from_wkb(wkb)
         self.was_invalid = np.array(cells[4], bool)
         self.repaired = geometry.repair(self.shapes, shapely.is_valid(self.shapes))
-        self.is_label: Bools = ~np.isnan(self.values) & (is_measured | (self.values != 0))
-        # What lies outside these was left out on purpose.
+        self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
+        # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
-        self.is_in_area = self._reaching("area", basis.area_crs)
-        self.is_in_area &= self._reaching(f"{key}_annotated", annotated[1] if annotated else None)
+        self.is_in_area = self._intersecting("area", basis.area_crs)
+        self.is_in_area &= self._intersecting(
+            f"{key}_annotated", annotated[1] if annotated else None
+        )
 
     def is_saved(self, row: int) -> bool:
-        """Say whether a row's feature has an ID, which the rows of its other parts share."""
+        """Return whether a row has a source feature ID. The parts of one feature share it."""
         return self._ids[row] is not None
 
     def describe(self, row: int) -> str:
@@ -50,8 +52,9 @@ class LabelSnapshot:
     def _read(self, name: str, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
         return read_geopackage(self._manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"), *columns)
 
-    def _reaching(self, name: str, own_crs: str | None) -> Bools:
-        if own_crs is None:
+    def _intersecting(self, name: str, layer_crs: str | None) -> Bools:
+        """Return which features intersect a saved polygon layer. Without that layer, all do."""
+        if layer_crs is None:
             return np.ones(len(self.shapes), bool)
         try:
             polygons = geometry.from_wkb(self._read(name)[0])
@@ -59,7 +62,7 @@ class LabelSnapshot:
             polygons = self.shapes[:0]
         if not len(polygons):
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
-        route = TransformContext(read_transform(self._manifest)).transformer(own_crs, self.grid)
+        route = TransformContext(read_transform(self._manifest)).transformer(layer_crs, self.grid)
         polygons, _ = route.transform_shapes(polygons)
         polygons = geometry.repair(polygons, shapely.is_valid(polygons))
         _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")

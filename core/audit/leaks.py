@@ -1,4 +1,4 @@
-"""What one split can learn of another, by where their patches lie."""
+"""Checks for leakage between splits: shared patches, pixels and features, and broken gaps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,56 +16,61 @@ from ..splits.splitter import TEST, TRAIN
 from .findings import AuditedDataset, Finding, FindingKind
 
 
-def leak_findings(subject: AuditedDataset) -> Iterator[Finding]:
-    split = subject.split
+def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
+    """Compare every pair of split lists that must be independent."""
+    split = dataset.split
     if split is None:
         return
-    yield from _list_findings(subject, split)
-    number = {name: patch for patch, name in enumerate(subject.names)}
+    yield from _list_findings(dataset, split)
+    index_of = {name: patch for patch, name in enumerate(dataset.names)}
     members = {
-        title: np.array(sorted({number[name] for name in names if name in number}), int)
+        title: np.array(sorted({index_of[name] for name in names if name in index_of}), int)
         for title, names in split.all_lists.items()
     }
     pairs = list(combinations(SPLITS, 2))
     for title in split.subsets:
         others = [part for part in SPLITS if part not in allowed_splits(title)]
-        # Where a list keeps to its own splits, what is said of those holds for it.
-        own = np.concatenate([members[part] for part in allowed_splits(title)])
-        own = np.setdiff1d(own, np.concatenate([members[part] for part in others]))
-        if np.setdiff1d(members[title], own).size:
+        # A list that is a subset of its parent splits is covered by their checks.
+        parents = np.concatenate([members[part] for part in allowed_splits(title)])
+        parents = np.setdiff1d(parents, np.concatenate([members[part] for part in others]))
+        if np.setdiff1d(members[title], parents).size:
             pairs += [(title, part) for part in others]
         if title.endswith("/train") and (val := title.replace("/train", "/val")) in members:
             pairs.append((title, val))
     for first, second in pairs:
         for patch in np.intersect1d(members[first], members[second]).tolist():
-            message = f"{subject.names[patch]} is listed in {first} and in {second}."
+            message = f"{dataset.names[patch]} is listed in {first} and in {second}."
             yield Finding(FindingKind.DUPLICATE_IMAGE, message, [patch])
-        if subject.manifest.patch_size:
+        if dataset.manifest.patch_size:
             sides = {second: np.setdiff1d(members[second], members[first]), first: members[first]}
             yield from _distance_findings(
-                subject, sides, split.record.get(EXTENSION_KEY, {}).get("gap", 0)
+                dataset, sides, split.record.get(EXTENSION_KEY, {}).get("gap", 0)
             )
-    yield from _shared_objects(subject, subject.split_codes, SPLITS)
+    yield from _shared_objects(dataset, dataset.split_codes, SPLITS)
     for fold in (pair for pair in pairs if pair[1] not in SPLITS):
-        hands = np.full(len(subject.names), NO_SPLIT)
-        hands[members[fold[0]]], hands[members[fold[1]]] = 0, 1
-        yield from _shared_objects(subject, hands, fold)
+        split_codes = np.full(len(dataset.names), NO_SPLIT)
+        split_codes[members[fold[0]]], split_codes[members[fold[1]]] = 0, 1
+        yield from _shared_objects(dataset, split_codes, fold)
 
 
-def distances_to_train(subject: AuditedDataset) -> dict[int, float]:
-    """Return the metres from each test patch's edge to the nearest train patch's, if known."""
-    test, train = (np.flatnonzero(subject.split_codes == hand) for hand in (TEST, TRAIN))
+def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
+    """Return the distance in metres from each test patch to the nearest train patch.
+
+    Distances are between edges. The result is empty if they cannot be measured.
+    """
+    test, train = (np.flatnonzero(dataset.split_codes == code) for code in (TEST, TRAIN))
     if not (len(test) and len(train)):
         return {}
     try:
-        _, metres = Spacing(subject.split_inputs, gap=1).nearest(test, train)
+        _, metres = Spacing(dataset.split_inputs, gap=1).nearest(test, train)
     except (RecipeError, InputError):  # no grid, or an unknown CRS
         return {}
     return dict(zip(test.tolist(), metres.tolist(), strict=True))
 
 
-def _list_findings(subject: AuditedDataset, split: Split) -> Iterator[Finding]:
-    known, settings = set(subject.names), split.record.get("settings", {})
+def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
+    """Report unknown patch names and empty splits."""
+    known, settings = set(dataset.names), split.record.get("settings", {})
     for title, names in split.all_lists.items():
         if unknown := [name for name in names if name not in known]:
             yield Finding(
@@ -77,19 +82,20 @@ def _list_findings(subject: AuditedDataset, split: Split) -> Iterator[Finding]:
 
 
 def _distance_findings(
-    subject: AuditedDataset, sides: dict[str, Array], gap: float
+    dataset: AuditedDataset, sides: dict[str, Array], gap: float
 ) -> Iterator[Finding]:
-    (own, patches), (theirs, others) = sides.items()
-    touching, apart = Spacing(subject.split_inputs), Spacing(subject.split_inputs, gap)
-    inner = Spacing(subject.split_inputs, inset=0.25)  # so that a shared edge is no overlap
-    overlaps, names = touching.within_gap(patches, others), subject.names
+    """Report the patches of the first list that overlap the second, or lie within the gap."""
+    (title, patches), (other_title, others) = sides.items()
+    touching, apart = Spacing(dataset.split_inputs), Spacing(dataset.split_inputs, gap)
+    inner = Spacing(dataset.split_inputs, inset=0.25)  # so that a shared edge is no overlap
+    overlaps, names = touching.within_gap(patches, others), dataset.names
     for patch, other, _ in _with_nearest(inner, patches[overlaps], others):
-        message = f"{names[patch]} ({own}) shares pixels with {names[other]} ({theirs})."
+        message = f"{names[patch]} ({title}) shares pixels with {names[other]} ({other_title})."
         yield Finding(FindingKind.SHARED_PIXELS, message, [patch, other])
     is_near = apart.within_gap(patches, others) & ~overlaps
     for patch, other, metres in _with_nearest(apart, patches[is_near], others):
         message = (
-            f"{names[patch]} ({own}) lies {metres:,.1f} m from {names[other]} ({theirs}), and the "
+            f"{names[patch]} ({title}) lies {metres:,.1f} m from {names[other]} ({other_title}), and the "
             f"gap is {gap:g} m."
         )
         yield Finding(FindingKind.INSIDE_GAP, message, [patch, other])
@@ -103,21 +109,28 @@ def _with_nearest(spacing: Spacing, patches: Array, others: Array) -> list[tuple
 
 
 def _shared_objects(
-    subject: AuditedDataset, hands: Array, titles: Sequence[str]
+    dataset: AuditedDataset, split_codes: Array, titles: Sequence[str]
 ) -> Iterator[Finding]:
-    """`hands` gives each patch's position among `titles`, or NOWHERE."""
-    sightings, features = subject.split_inputs.objects
-    patches, numbers = sightings[hands[sightings[:, 0]] != NO_SPLIT].T
+    """Report features that are visible in more than one list.
+
+    `split_codes` holds each patch's index into `titles`, or the code for no split.
+    """
+    pairs, features = dataset.split_inputs.objects
+    patches, numbers = pairs[split_codes[pairs[:, 0]] != NO_SPLIT].T
     is_in = np.zeros((numbers.max(initial=0) + 1, len(titles)), bool)
-    is_in[numbers, hands[patches]] = True
+    is_in[numbers, split_codes[patches]] = True
     is_shared = is_in.sum(axis=1)[numbers] > 1
-    seen = defaultdict(list)
+    patches_by_feature = defaultdict(list)
     for patch, number in np.column_stack([patches, numbers])[is_shared].tolist():
-        seen[number].append(patch)
-    shapes = features.shapes(np.array(list(seen), int)) if features else [None] * len(seen)
+        patches_by_feature[number].append(patch)
+    shapes = (
+        features.shapes(np.array(list(patches_by_feature), int))
+        if features
+        else [None] * len(patches_by_feature)
+    )
     what = "A feature" if features else "An object, judged by its cut-off boxes,"
-    for its, shape in zip(map(sorted, seen.values()), shapes, strict=True):
-        one_of_each = {hands[patch]: patch for patch in reversed(its)}.values()
-        shown = dict.fromkeys([*sorted(one_of_each), *its])  # a long list is cut short
-        where = join_names((f"{subject.names[n]} ({titles[hands[n]]})" for n in shown), 4)
-        yield Finding(FindingKind.SHARED_OBJECT, f"{what} shows in {where}.", its, shape)
+    for showing, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
+        one_of_each = {split_codes[patch]: patch for patch in reversed(showing)}.values()
+        ordered = dict.fromkeys([*sorted(one_of_each), *showing])  # one per split first
+        where = join_names((f"{dataset.names[n]} ({titles[split_codes[n]]})" for n in ordered), 4)
+        yield Finding(FindingKind.SHARED_OBJECT, f"{what} shows in {where}.", showing, shape)

@@ -1,7 +1,4 @@
-"""An audit as one HTML page.
-
-The sections of a collection's report.
-"""
+"""The audit report: one self-contained HTML page."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -39,8 +36,10 @@ def _site_bars(collection: Collection, members: Sequence[SitePatch]) -> Iterator
     yield f"<p>{''.join(keys)}</p>"
     rows = []
     for site in collection.sites:
-        own = {part: counts[site.name, part] for part in SPLIT_COLOURS}
-        rows.append([escape(site.name), f"{sum(own.values()):,} patches", figures.share_bar(own)])
+        by_split = {part: counts[site.name, part] for part in SPLIT_COLOURS}
+        rows.append(
+            [escape(site.name), f"{sum(by_split.values()):,} patches", figures.share_bar(by_split)]
+        )
     yield figures.html_table(rows, "bars")
 
 
@@ -59,21 +58,24 @@ def _collection_classes(collection: Collection, members: Sequence[SitePatch]) ->
 
 
 def _collection_samples(collection: Collection, count: int, side: int, host: Host) -> Iterator[str]:
-    """The most labelled patches of sites from all through the list."""
-    sites, shown = [site for site in collection.sites if site.manifest.entries], []
+    """Yield thumbnails of the most labelled patches of an even sample of sites."""
+    sites, images = [site for site in collection.sites if site.manifest.entries], []
     sites = sites[:: -(-len(sites) // count) or 1]
     for site in sites:
         host.stop_if_cancelled()
         table = PatchTable(site.manifest.folder, trust_lists=True)
-        pictures, kept = Thumbnails(table, _colours(collection)), np.flatnonzero(~table.is_rejected)
+        thumbnails, kept = (
+            Thumbnails(table, _colours(collection)),
+            np.flatnonzero(~table.is_rejected),
+        )
         best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
         for patch in best[: count // len(sites)].tolist():
             member = site.patch(site.manifest.entries[patch])
             caption = ", ".join(filter(None, [site.name, member.split]))
-            with suppress(DatasetError):  # it is among the findings
-                shown.append(figures.html_figure(pictures.draw(patch, side), caption))
-    if shown:
-        yield f'<div class="samples">{"".join(shown)}</div>'
+            with suppress(DatasetError):  # already reported as a finding
+                images.append(figures.html_figure(thumbnails.draw(patch, side), caption))
+    if images:
+        yield f'<div class="samples">{"".join(images)}</div>'
 
 
 def _colours(collection: Collection) -> dict[str, Colour]:
@@ -94,25 +96,28 @@ CLASS_WIDE_KINDS = (
 def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
     if isinstance(audit, Audit):
         table = audit.dataset.table
-        dataset, pictures = Collection.from_manifest(table.manifest), Thumbnails(table, {})
-        known = dataset_facts(table.manifest)
-        middle = {
+        dataset, thumbnails = (
+            Collection.from_manifest(audit.dataset.manifest),
+            Thumbnails(table, {}),
+        )
+        rows = dataset_facts(table.manifest)
+        details = {
             "Splits": _splits(audit),
-            "Classes": _classes(table, pictures),
-            "Sample patches": _samples(table, pictures),
+            "Classes": _classes(table, thumbnails),
+            "Sample patches": _samples(table, thumbnails),
         }
     else:
         dataset, members = audit.collection, audit.collection.patches()
-        known = collection_facts(dataset, members)
-        middle = {
+        rows = collection_facts(dataset, members)
+        details = {
             "Sites": _site_bars(dataset, members),
             "Classes": _collection_classes(dataset, members),
             "Sample patches": _collection_samples(dataset, SAMPLES, SAMPLE_SIDE, host),
         }
     title = escape(audit.folder.resolve().name)
     level = "error" if audit.errors else "warning" if audit.warnings else "fine"
-    about = [list(map(escape, fact)) for fact in known]
-    sections = {"Findings": _findings(audit), **middle, "Bands": _bands(dataset, host)}
+    escaped = [list(map(escape, fact)) for fact in rows]
+    sections = {"Findings": _findings(audit), **details, "Bands": _bands(dataset, host)}
     bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -120,7 +125,7 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Audit of {title}</title><style>{STYLE.read_text('utf-8')}</style>",
         f'<h1>Audit of {title}</h1><p class="verdict {level}">{audit.summary()}</p>',
-        figures.html_table(about, "facts"),
+        figures.html_table(escaped, "facts"),
         *(f"<h2>{heading}</h2>\n{body}" for heading, body in bodies.items() if body),
     ]
     try:
@@ -146,10 +151,10 @@ def _findings(audit: AuditResult) -> Iterator[str]:
 
 def _splits(audit: Audit) -> Iterator[str]:
     table = audit.dataset.table
-    counts = {its: int((table.statuses == its).sum()) for its in STATUSES}
+    counts = {status: int((table.statuses == status).sum()) for status in STATUSES}
     keys = [
-        figures.legend_entry(STATUS_COLOURS[its], f"{figures.status_title(its)}: {count:,}")
-        for its, count in counts.items()
+        figures.legend_entry(STATUS_COLOURS[status], f"{figures.status_title(status)}: {count:,}")
+        for status, count in counts.items()
         if count
     ]
     marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
@@ -157,24 +162,24 @@ def _splits(audit: Audit) -> Iterator[str]:
     yield f"<p>{''.join(keys)}</p>"
     yield figures.split_map(table, marks)
     if text := audit.distance_text():
-        stock = audit.dataset.split_inputs
+        inputs = audit.dataset.split_inputs
         rows = figures.histogram(
-            list(audit.distances.values()), stock.patch_size * stock.pixel_metres().max()
+            list(audit.distances.values()), inputs.patch_size * inputs.pixel_metres().max()
         )
         yield f"<p>{text}</p>"
         yield figures.html_table(rows, "bars", ["To train", "Test patches", ""])
 
 
-def _classes(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
+def _classes(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     balance = table.class_balance()
-    patches = {its: float((table.statuses == its).sum()) for its in STATUSES}
+    patches = {status: float((table.statuses == status).sum()) for status in STATUSES}
     rows = [["All patches", f"{len(table):,}", figures.share_bar(patches)]]
     for number, name in table.classes.items():
-        amounts = {its: balance[its][number] for its in STATUSES}
+        amounts = {status: balance[status][number] for status in STATUSES}
         total = f"{sum(amounts.values()):,.0f} {table.unit}"
         rows.append(
             [
-                figures.legend_entry(pictures.colours[number], name),
+                figures.legend_entry(thumbnails.colours[number], name),
                 total,
                 figures.share_bar(amounts),
             ]
@@ -183,21 +188,23 @@ def _classes(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
         yield figures.html_table(rows, "bars")
 
 
-def _samples(table: PatchTable, pictures: Thumbnails) -> Iterator[str]:
-    """The best patch of each class, and then some from all over."""
+def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
+    """Yield thumbnails: the most labelled patch of each class, then an even sample."""
     kept = np.flatnonzero(~table.is_rejected)
-    holders = (kept[table.has_class(number)[kept]] for number in table.classes)
-    chosen = [int(its[table.label_shares[its].argmax()]) for its in holders if len(its)]
+    by_class = (kept[table.has_class(number)[kept]] for number in table.classes)
+    chosen = [
+        int(patches[table.label_shares[patches].argmax()]) for patches in by_class if len(patches)
+    ]
     spread = kept[spread_order(len(kept))[:SAMPLES]]
-    shown = []
+    images = []
     for patch in list(dict.fromkeys([*chosen, *spread.tolist()]))[:SAMPLES]:
-        about = [table.names[patch].partition(".")[0], table.status(patch)]
-        about += table.class_names(patch) if table.unit == "patches" else []
-        caption = ", ".join(filter(None, about))
-        with suppress(DatasetError):  # it is among the findings
-            shown.append(figures.html_figure(pictures.draw(patch, SAMPLE_SIDE), caption))
-    if shown:
-        yield f'<div class="samples">{"".join(shown)}</div>'
+        words = [table.names[patch].partition(".")[0], table.status(patch)]
+        words += table.class_names(patch) if table.unit == "patches" else []
+        caption = ", ".join(filter(None, words))
+        with suppress(DatasetError):  # already reported as a finding
+            images.append(figures.html_figure(thumbnails.draw(patch, SAMPLE_SIDE), caption))
+    if images:
+        yield f'<div class="samples">{"".join(images)}</div>'
 
 
 def _bands(dataset: Collection, host: Host) -> Iterator[str]:

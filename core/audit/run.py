@@ -1,4 +1,4 @@
-"""Running every check, and giving the result as text, JSON and a layer."""
+"""Run all checks on a dataset, and give the result as text, JSON and a GeoPackage layer."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ FIELDS = ("kind", "severity", "message", "patches")
 
 
 class AuditResult(ABC):
-    """All findings are counted, and the first MOST_OF_A_KIND of each kind are kept."""
+    """The findings of an audit. All are counted, and the first MAX_PER_KIND of a kind are kept."""
 
     def __init__(self, folder: Path, names: Sequence[str], crs: str | None) -> None:
         self.folder, self.names, self.crs = folder, names, crs
@@ -67,15 +67,15 @@ class AuditResult(ABC):
         return f"{' and '.join(found)}." if found else "Nothing was found."
 
     def failure_message(self) -> str:
-        """Say which errors were found."""
+        """Return a sentence for each kind of error that was found."""
         is_leak = any(kind.is_error and kind is not FindingKind.ONE_VALUE for kind in self.counts)
         texts = ["The splits share pixels or images."] * is_leak
         return " ".join(
             texts + [f"{FindingKind.ONE_VALUE.value}."] * (FindingKind.ONE_VALUE in self.counts)
         )
 
-    def count_features(self, subject: AuditedDataset) -> None:
-        if subject.split and (features := subject.split_inputs.objects.features):
+    def count_features(self, dataset: AuditedDataset) -> None:
+        if dataset.split and (features := dataset.split_inputs.objects.features):
             self.features += features.total
             self.exempt_features += features.too_wide
 
@@ -101,8 +101,10 @@ class AuditResult(ABC):
         lines = [f"{self.folder}: {self.summary()}"]
         for kind, count in self.counts.items():
             lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
-            own = [finding.message for finding in self.findings if finding.kind is kind]
-            lines += [f"  {message}" for message in own[:EXAMPLES]] + ["  ..."] * (count > EXAMPLES)
+            messages = [finding.message for finding in self.findings if finding.kind is kind]
+            lines += [f"  {message}" for message in messages[:EXAMPLES]] + ["  ..."] * (
+                count > EXAMPLES
+            )
         return [*lines, *self.notes()[1:]]
 
     def notes(self) -> list[str]:
@@ -134,14 +136,14 @@ class AuditResult(ABC):
 
     def shapes(self) -> Array:
         """Return a multipolygon for each finding; an empty one if the dataset has no grid."""
-        own = [
+        geometries = [
             shapely.union_all(self.footprints(f.patches[:MAX_PATCHES_NAMED]))
             if f.shape is None
             else f.shape
             for f in self.findings
         ]
-        parts = (shapely.get_parts(shape) for shape in keep_polygons(np.array(own, object)))
-        return np.array([shapely.MultiPolygon(list(its)) for its in parts], object)
+        parts = (shapely.get_parts(shape) for shape in keep_polygons(np.array(geometries, object)))
+        return np.array([shapely.MultiPolygon(list(polygons)) for polygons in parts], object)
 
     def write_layer(self, path: Path) -> None:
         if self.crs is None:
@@ -160,47 +162,50 @@ class AuditResult(ABC):
 
 
 class Audit(AuditResult):
+    """The audit of a single dataset."""
+
     def __init__(self, folder: Path, host: Host) -> None:
-        self.dataset = subject = AuditedDataset(folder)
-        grid = subject.manifest.grid
-        super().__init__(folder, subject.names, grid.crs if grid else None)
+        self.dataset = dataset = AuditedDataset(folder)
+        grid = dataset.manifest.grid
+        super().__init__(folder, dataset.names, grid.crs if grid else None)
         self.record(self._check(host))
-        self.distances = distances_to_train(subject)
+        self.distances = distances_to_train(dataset)
 
     def footprints(self, patches: Sequence[int]) -> Array:
         return self.dataset.footprints(patches)
 
     def _check(self, host: Host) -> Iterator[Finding]:
-        subject, manifest = self.dataset, self.dataset.manifest
-        if subject.split is None:
+        dataset, manifest = self.dataset, self.dataset.manifest
+        if dataset.split is None:
             self.skipped_checks.append("The dataset has no splits to compare.")
         elif not manifest.patch_size:
             self.skipped_checks.append(
                 "The manifest records no patch size, so overlaps are not checked."
             )
-        self.count_features(subject)
-        yield from leak_findings(subject)
-        yield from constant_target_findings(Collection.from_manifest(manifest), subject.in_use)
-        yield from class_findings(subject)
-        yield from label_findings(subject, host, self.skipped_checks)
-        alike: PatchesByDigest = {}
-        yield from image_findings(subject, host, alike)
-        yield from duplicate_findings(alike, subject.split_codes, subject.describe)
+        self.count_features(dataset)
+        yield from leak_findings(dataset)
+        yield from constant_target_findings(Collection.from_manifest(manifest), dataset.in_use)
+        yield from class_findings(dataset)
+        yield from label_findings(dataset, host, self.skipped_checks)
+        by_digest: PatchesByDigest = {}
+        yield from image_findings(dataset, host, by_digest)
+        yield from duplicate_findings(by_digest, dataset.split_codes, dataset.describe)
 
 
-def label_findings(subject: AuditedDataset, host: Host, unchecked: list[str]) -> Iterator[Finding]:
-    manifest = subject.manifest
+def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> Iterator[Finding]:
+    """Run the checks that need the label snapshot, or say in `skipped` why they cannot run."""
+    manifest = dataset.manifest
     if not (manifest.grid and manifest.extension.fingerprints):
-        why = "The features are not checked, since only Patchmill's datasets keep them."
-        unchecked += [why] * bool(manifest.target)
+        reason = "The features are not checked, since only Patchmill's datasets keep them."
+        skipped += [reason] * bool(manifest.target)
         return
-    are_objects = bool(task_class(manifest.task).object_row_length)
+    are_objects = task_class(manifest.task).has_objects
     for key in vector_label_keys(manifest):
         try:
             labels = LabelSnapshot(manifest, manifest.grid, key)
         except DatasetError as error:
-            unchecked.append(f"The features are not checked: {error}.")
+            skipped.append(f"The features are not checked: {error}.")
             continue
         yield from feature_findings(labels, are_objects=are_objects)
-        yield from lost_features(subject, labels, host, are_objects=are_objects)
-        yield from unlabelled_objects(subject, labels, host) if are_objects else ()
+        yield from lost_features(dataset, labels, host, are_objects=are_objects)
+        yield from unlabelled_objects(dataset, labels, host) if are_objects else ()

@@ -1,1 +1,4 @@
-"""Other layouts of a finished dataset. A format is one module and one entry in `registry`."""
+"""Exports of a finished dataset in the layouts that other trainers load.
+
+A format is one module in `writers` and one entry in `registry`.
+"""

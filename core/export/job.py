@@ -1,4 +1,4 @@
-"""What a format is given: the patches by split, their shapes, and a place to state losses."""
+"""The input of a format's writer: the patches by split, their shapes, and a log of losses."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .shapes import Shape, SiteShapes
 
 Result = TypeVar("Result")
 
-SITES_KEPT_OPEN = 4
+CACHED_SITES = 4
 JOB_PIXELS, MAX_PATCHES_PER_JOB = 1 << 19, 16
 ONLY_UNDER_FEATURES = (
     "The labels are known only under their features, and this format cannot ignore the pixels "
@@ -39,117 +39,149 @@ MADE_BY_0_1 = (
 
 
 class Export:
-    """`note`, `count` and `shapes` may be called from the threads of `map`."""
+    """One export in progress.
+
+    `warn`, `count_loss` and `shapes` are thread-safe, so the work given to `map` may call them.
+    """
 
     def __init__(
-        self, data: Collection, out: Path, options: Any, host: Host, *, blanks: bool = False
+        self,
+        collection: Collection,
+        out: Path,
+        options: Any,
+        host: Host,
+        *,
+        blank_unknown: bool = False,
     ) -> None:
-        """A format that has no value for ignored pixels `blanks` unknown ground."""
-        self.collection, self.out, self.options, self.host = data, out, options, host
-        self._lock = threading.RLock()
-        self._notes: set[str] = set()
-        self._sites_by_caveat: dict[str, set[str]] = {}
-        self._counts: Counter[str] = Counter()
-        self._site_shapes = lru_cache(SITES_KEPT_OPEN)(SiteShapes)
+        """With `blank_unknown`, unlabelled ground is blanked in the images.
 
-        kept = data.patches()
-        self.is_split = data.is_split or any(_has_list(s, p) for s in data.sites for p in SPLITS)
-        lists = {p: _members(data, p) for p in SPLITS} if self.is_split else {ALL_PATCHES: kept}
-        listed = [member for its in lists.values() for member in its]
+        That is for formats that cannot mark a pixel as ignored.
+        """
+        self.collection, self.out, self.options, self.host = collection, out, options, host
+        self.task = collection.sites[0].task
+        self._lock = threading.RLock()
+        self._warnings: set[str] = set()
+        self._sites_by_caveat: dict[str, set[str]] = {}
+        self._losses: Counter[str] = Counter()
+        self._site_shapes = lru_cache(CACHED_SITES)(SiteShapes)
+
+        kept = collection.patches()
+        self.is_split = collection.is_split or any(
+            _has_split_list(s, p) for s in collection.sites for p in SPLITS
+        )
+        lists = (
+            {p: _split_members(collection, p) for p in SPLITS}
+            if self.is_split
+            else {ALL_PATCHES: kept}
+        )
+        listed = [member for members in lists.values() for member in members]
         if not listed:
-            raise DatasetError(f"{data.folder} holds no patch that is in use.")
-        # The oldest manifests do not state it.
-        self.patch_size = data.manifests[0].patch_size or _image_size(kept[0])
-        self.views = self._site_views(listed, blanks=blanks)
-        parts = {name: self._with_known_ground(its) for name, its in lists.items()}
-        # Each list in its own order, without the empty ones; "all" if the dataset is not split.
-        self.splits = {name: its for name, its in parts.items() if its}
-        self.patches = [member for its in self.splits.values() for member in its]
+            raise DatasetError(f"{collection.folder} holds no patch that is in use.")
+        # Manifests of version 1 record no patch size.
+        self.patch_size = collection.manifests[0].patch_size or _image_size(kept[0])
+        self.views = self._site_views(listed, blank_unknown=blank_unknown)
+        splits = {name: self._drop_unknown_patches(members) for name, members in lists.items()}
+        # The non-empty splits, each in the order of its list. An unsplit dataset has only "all".
+        self.splits = {name: members for name, members in splits.items() if members}
+        self.patches = [member for members in self.splits.values() for member in members]
         if not self.patches:
-            raise DatasetError(f"Every pixel of the patches in {data.folder} is ignored.")
-        self.rejected_count = sum(len(manifest.entries) for manifest in data.manifests) - len(kept)
-        # With those that only the masks know, as a label raster's may be.
-        self.classes = site_classes(data.manifests[0]) if data.is_single else data.classes
+            raise DatasetError(f"Every pixel of the patches in {collection.folder} is ignored.")
+        self.rejected_count = sum(len(manifest.entries) for manifest in collection.manifests) - len(
+            kept
+        )
+        # This includes classes that occur only in the masks, as a label raster's can.
+        self.classes = (
+            site_classes(collection.manifests[0]) if collection.is_single else collection.classes
+        )
         self.unassigned_count = len(kept) - len(listed)
         self._require_known_classes()
 
     def warn(self, text: str) -> None:
-        """State a loss, or anything else that the user must know. Each is shown once."""
+        """Record a warning for the user. Repeated texts are shown once."""
         with self._lock:
-            self._notes.add(text)
+            self._warnings.add(text)
 
     def count_loss(self, what: str, count: int = 1) -> None:
-        """Add to a loss that is shown as `what: total`."""
+        """Add to a counter, which is shown as `what: total`."""
         with self._lock:
-            self._counts[what] += count
+            self._losses[what] += count
 
     @property
     def warnings(self) -> list[str]:
-        counts = (f"{what}: {n:,}" for what, n in sorted(self._counts.items()) if n)
+        counts = (f"{what}: {n:,}" for what, n in sorted(self._losses.items()) if n)
         caveats = (
             text if self.collection.is_single else f"In {join_names(sorted(sites), 5)}: {text}"
             for text, sites in sorted(self._sites_by_caveat.items())
         )
-        return [*caveats, *sorted(self._notes), *counts]
+        return [*caveats, *sorted(self._warnings), *counts]
 
     def map(
-        self, work: Callable[[ExportPatch], Result], members: Sequence[ExportPatch] | None = None
+        self, work: Callable[[ExportPatch], Result], patches: Sequence[ExportPatch] | None = None
     ) -> Iterator[tuple[ExportPatch, Result]]:
-        """Work on every patch, on threads and with progress. Few results are held at a time."""
-        todo = self.patches if members is None else members
-        step = min(max(JOB_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_JOB)
-        return zip(todo, map_with_progress(work, todo, self.host, batch=step), strict=True)
+        """Run `work` on every patch on threads, with progress, and yield the results in order."""
+        selected = self.patches if patches is None else patches
+        batch_size = min(max(JOB_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_JOB)
+        return zip(
+            selected, map_with_progress(work, selected, self.host, batch=batch_size), strict=True
+        )
 
     def for_each(self, work: Callable[[ExportPatch], None]) -> None:
         deque(self.map(work), maxlen=0)
 
     def include_unassigned(self) -> None:
-        """Go on in the dataset's own order, and with the patches that are in no split."""
+        """Switch `patches` to dataset order, and include the patches that are in no split."""
         self.patches, self.unassigned_count = (
             [self.views[m.site].patch(m) for m in self.collection.patches()],
             0,
         )
 
     def split_of(self, member: SitePatch) -> str:
-        """Return the key of `parts` under which a member is."""
+        """Return the key of `splits` that holds a patch."""
         return member.split or ALL_PATCHES
 
     def coco_ids(self, member: SitePatch) -> tuple[int, Sequence[int]]:
-        """Return the IDs of an image and of its objects. A plain dataset keeps its own."""
+        """Return the COCO IDs of an image and of its objects.
+
+        A single dataset keeps its own IDs. In a collection each site's follow the previous site's.
+        """
         with self._lock:
             return self._coco_ids[member.name]
 
     @cached_property
     def _coco_ids(self) -> dict[str, tuple[int, Sequence[int]]]:
-        found: dict[str, tuple[int, Sequence[int]]] = {}
-        images = objects = 0
+        by_name: dict[str, tuple[int, Sequence[int]]] = {}
+        image_offset = object_offset = 0
         for site in self.collection.sites:
             names, ids = site.manifest.names(), annotation_ids(site.objects)
             numbers = image_ids(names)
             for name, number in zip(names, numbers, strict=True):
-                own = [objects + n for n in ids.get(name, ())]
-                found[site.patch_name(name)] = images + number, own
-            images += max(numbers, default=0)
-            objects += max((max(its) for its in ids.values() if its), default=0)
-        return found
+                object_ids = [object_offset + n for n in ids.get(name, ())]
+                by_name[site.patch_name(name)] = image_offset + number, object_ids
+            image_offset += max(numbers, default=0)
+            object_offset += max(
+                (max(numbered) for numbered in ids.values() if numbered), default=0
+            )
+        return by_name
 
-    def shapes(self, member: ExportPatch) -> list[Shape]:
-        """Return a patch's objects in its own pixels, in drawing order. See `SiteShapes`."""
+    def shapes(self, patch: ExportPatch) -> list[Shape]:
+        """Return a patch's objects in its pixel coordinates, in drawing order."""
         with self._lock:
-            shapes = self._site_shapes(member.view)
+            shapes = self._site_shapes(patch.view)
             if shapes.caveat:
-                self._sites_by_caveat.setdefault(shapes.caveat, set()).add(member.site.name)
-        with member.site.named_errors():
-            return shapes.in_patch(member)
+                self._sites_by_caveat.setdefault(shapes.caveat, set()).add(patch.site.name)
+        with patch.site.named_errors():
+            return shapes.in_patch(patch)
 
-    def _site_views(self, members: list[SitePatch], *, blanks: bool) -> dict[Site, SiteView]:
-        with_alpha = set() if getattr(self.options, "bands", None) else sources_with_alpha(members)
-        if with_alpha:
+    def _site_views(self, members: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
+        alpha_sources = (
+            set() if getattr(self.options, "bands", None) else sources_with_alpha(members)
+        )
+        if alpha_sources:
             self.warn(
-                f"The last band of {join_names(sorted(with_alpha))} is alpha, and is left out."
+                f"The last band of {join_names(sorted(alpha_sources))} is alpha, and is left out."
             )
         views = {
-            s: SiteView(s, self.patch_size, with_alpha, blanks=blanks)
+            s: SiteView(s, self.patch_size, alpha_sources, blank_unknown=blank_unknown)
             for s in self.collection.sites
         }
         for site, view in views.items():
@@ -160,35 +192,40 @@ class Export:
                 self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
         return views
 
-    def _with_known_ground(self, members: list[SitePatch]) -> list[ExportPatch]:
+    def _drop_unknown_patches(self, members: list[SitePatch]) -> list[ExportPatch]:
+        """Return the patches to export, without those that show only unknown ground."""
         patches = [self.views[member.site].patch(member) for member in members]
-        doubtful = [
+        candidates = [
             p for p in patches if p.view.known_ground and p.view.known_ground.may_be_all_unknown(p)
         ]
-        shows = map_with_progress(
-            lambda patch: patch.valid_mask().any(), doubtful, self.host, "masks"
+        has_known_pixels = map_with_progress(
+            lambda patch: patch.valid_mask().any(), candidates, self.host, "masks"
         )
-        unknown = {patch for patch, is_known in zip(doubtful, shows, strict=True) if not is_known}
+        unknown = {
+            patch
+            for patch, is_known in zip(candidates, has_known_pixels, strict=True)
+            if not is_known
+        }
         self.count_loss("Patches left out for showing only unknown ground", len(unknown))
         return [patch for patch in patches if patch not in unknown]
 
     def _require_known_classes(self) -> None:
         for site in self.collection.sites:
             with site.named_errors():
-                found = {row[0] for its in site.objects.values() for row in its.rows}
-                if unknown := found - self.classes.keys():
+                class_ids = {row[0] for objects in site.objects.values() for row in objects.rows}
+                if unknown := class_ids - self.classes.keys():
                     raise DatasetError(
                         f"An object has the class ID {min(unknown)}, which the manifest lacks."
                     )
 
 
-def _members(data: Collection, split: str) -> list[SitePatch]:
-    """A list that a person deleted counts as empty."""
-    has_any = any(site.site_split or _has_list(site, split) for site in data.sites)
-    return data.patches(split) if has_any else []
+def _split_members(collection: Collection, split: str) -> list[SitePatch]:
+    """Return the patches of a split. A split list that the user deleted counts as empty."""
+    has_split = any(site.site_split or _has_split_list(site, split) for site in collection.sites)
+    return collection.patches(split) if has_split else []
 
 
-def _has_list(site: Site, split: str) -> bool:
+def _has_split_list(site: Site, split: str) -> bool:
     return site.manifest.path(f"splits/{split}.txt").is_file()
 
 

@@ -1,4 +1,4 @@
-"""Names for formats that cannot hold every character."""
+"""Class names for formats that cannot hold every character."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from .job import Export
 
 Key = TypeVar("Key")
 
-MAX_NAME_LENGTH = 60  # in characters of up to 4 bytes, where a file name has 255
-# Windows refuses most of these; loaders pass over a folder that starts with "." or "__".
+MAX_NAME_LENGTH = 60  # characters of up to 4 bytes each; a file name may have 255 bytes
+# Windows refuses most of these; loaders skip a folder that starts with "." or "__".
 NOT_IN_FOLDER_NAMES = (
     r'(?i)[<>:"/\\|?*\x00-\x1f]|^[. ]|(?<=^_)_+|[. ]$|(?<=^con)$|(?<=^prn)$|(?<=^aux)$|(?<=^nul)$'
     r"|(?<=^com\d)$|(?<=^lpt\d)$"
@@ -17,19 +17,23 @@ NOT_IN_FOLDER_NAMES = (
 
 
 def safe_class_names(
-    export: Export, names: Mapping[Key, str], unfit: str, filler: str
+    export: Export, names: Mapping[Key, str], forbidden: str, replacement: str
 ) -> dict[Key, str]:
-    """Replace what `unfit` matches. The results differ even where case is ignored."""
-    fitted = {
-        key: re.sub(unfit, filler, name[:MAX_NAME_LENGTH]) or filler for key, name in names.items()
+    """Replace whatever the regex `forbidden` matches, and warn of each name that changes.
+
+    The results are unique even on a case-insensitive file system.
+    """
+    safe = {
+        key: re.sub(forbidden, replacement, name[:MAX_NAME_LENGTH]) or replacement
+        for key, name in names.items()
     }
     taken: set[str] = set()
-    for key in sorted(names, key=lambda key: fitted[key] != names[key]):
-        start, number = fitted[key], 1
-        while fitted[key].casefold() in taken:
+    for key in sorted(names, key=lambda key: safe[key] != names[key]):
+        base, number = safe[key], 1
+        while safe[key].casefold() in taken:
             number += 1
-            fitted[key] = f"{start}{filler}{number}"
-        taken.add(fitted[key].casefold())
-        if fitted[key] != names[key]:
-            export.warn(f"The class {names[key]!r} is written {fitted[key]!r}.")
-    return fitted
+            safe[key] = f"{base}{replacement}{number}"
+        taken.add(safe[key].casefold())
+        if safe[key] != names[key]:
+            export.warn(f"The class {names[key]!r} is written {safe[key]!r}.")
+    return safe

@@ -1,4 +1,4 @@
-"""Shapes for formats that know neither holes nor parts, and for those of oriented boxes."""
+"""Object outlines for formats without holes or multipolygons, and oriented boxes."""
 
 import numpy as np
 import shapely
@@ -16,27 +16,28 @@ def object_classes(export: Export) -> dict[int, str]:
     return {number: name for number, name in export.classes.items() if number != BACKGROUND}
 
 
-def polygon_shapes(export: Export, member: ExportPatch) -> list[Shape]:
-    shapes = export.shapes(member)
-    with member.site.named_errors():
+def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
+    """Return a patch's objects that have an area. Raise if only their boxes are known."""
+    shapes = export.shapes(patch)
+    with patch.site.named_errors():
         if any(shape.is_box for shape in shapes):
             raise DatasetError(
                 f"{ONLY_BOXES} Make it again with "
                 + tool_name("generate", "Dataset from a recipe")
                 + ", or export the boxes as voc."
             )
-    ignored = member.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
+    ignored = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
     export.count_loss(BLANKED, bool(ignored))
     # With all_touched, a feature that only touches a patch can have pixels in it.
-    shown = [shape for shape in shapes if shape.polygon.area > 0]
+    with_area = [shape for shape in shapes if shape.polygon.area > 0]
     export.count_loss(
-        "Objects left out for having no area in their patch", len(shapes) - len(shown)
+        "Objects left out for having no area in their patch", len(shapes) - len(with_area)
     )
-    return shown
+    return with_area
 
 
 def rings_without_holes(export: Export, shape: Shape) -> list[Floats]:
-    """Return a closed ring for each part, in which bridges without width lead to the holes."""
+    """Return one closed ring per part, with each hole joined to it by a zero-width slit."""
     parts = list(map(shapely.geometry.polygon.orient, shapely.get_parts(shape.polygon)))
     has_holes = any(part.interiors for part in parts)
     export.count_loss("Objects whose holes are joined to the outline by a slit", has_holes)
@@ -44,23 +45,23 @@ def rings_without_holes(export: Export, shape: Shape) -> list[Floats]:
 
 
 def join_rings(closed_rings: list[Floats]) -> Floats:
-    """Join rings into one by the shortest bridges, each of which is walked there and back."""
-    whole, *others = closed_rings
+    """Join closed rings into one, along the shortest line between each pair."""
+    joined, *others = closed_rings
     if len(others) > 1:
-        first = shapely.linestrings(whole)
+        first = shapely.linestrings(joined)
         others.sort(key=lambda ring: first.distance(shapely.linestrings(ring)))
     for ring in others:
-        bridge = shapely.shortest_line(shapely.linestrings(whole), shapely.linestrings(ring))
+        bridge = shapely.shortest_line(shapely.linestrings(joined), shapely.linestrings(ring))
         start, end = shapely.get_coordinates(bridge)
-        here, there = _vertex_after(whole, start), _vertex_after(ring, end)
-        detour = [start, end, *ring[there:], *ring[1:there], end, start]
-        whole = np.concatenate([whole[:here], detour, whole[here:]])
-        whole = whole[np.append(True, np.diff(whole, axis=0).any(axis=1))]
-    return whole
+        in_joined, in_ring = _vertex_after(joined, start), _vertex_after(ring, end)
+        detour = [start, end, *ring[in_ring:], *ring[1:in_ring], end, start]
+        joined = np.concatenate([joined[:in_joined], detour, joined[in_joined:]])
+        joined = joined[np.append(True, np.diff(joined, axis=0).any(axis=1))]
+    return joined
 
 
 def oriented_box(shape: Shape) -> Floats:
-    """Return the corners of the smallest rectangle, clockwise on screen from the top left."""
+    """Return the corners of the minimum rotated rectangle, clockwise from the top left."""
     box = shapely.geometry.polygon.orient(shape.polygon.minimum_rotated_rectangle)
     corners = np.array(box.exterior.coords[:4])
     return np.roll(corners, -int(corners.sum(axis=1).argmin()), axis=0)
@@ -71,6 +72,7 @@ def format_coordinates(points: Floats, decimals: int) -> str:
 
 
 def _vertex_after(ring: Floats, point: Floats) -> int:
+    """Return the index of the first vertex of a ring after a point on it."""
     along = shapely.line_locate_point(shapely.linestrings(ring), shapely.points(point))
     ends = np.hypot(*np.diff(ring, axis=0).T).cumsum()
     return min(int(np.searchsorted(ends, along)) + 1, len(ring) - 1)

@@ -1,4 +1,7 @@
-"""An export appears whole or not at all, and replaces nothing but an untouched earlier one."""
+"""Write an export atomically, replacing nothing but an unmodified earlier export.
+
+Each export holds a receipt with the checksums of its files, which shows whether they were edited.
+"""
 
 import errno
 import hashlib
@@ -16,47 +19,47 @@ from ..errors import DatasetError, join_names
 from ..host import Host
 from ..parallel.threads import map_with_progress
 
-HEADING = "# Patchmill export: "  # of the receipt; the lines after it are for `sha256sum -c`
+HEADING = "# Patchmill export: "  # the receipt's first line; `sha256sum -c` reads the rest
 DRAFT, OLD, LOCK = ".patchmill-draft", ".patchmill-old", ".patchmill-lock"
-# What loaders and file managers leave behind, and would make again.
+# Caches that loaders and file managers create. They do not count as edits.
 DISPOSABLE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|[^/]+\.aux\.xml)|labels/[^/]+\.cache")
-CLOCK_SLACK_SECONDS = 2  # FAT keeps times no finer
+CLOCK_SLACK_SECONDS = 2  # the resolution of FAT's timestamps
 
 
 @contextmanager
-def atomic_folder(out: Path, kind: str, host: Host) -> Iterator[Path]:
-    """Yield an empty folder, which takes the place of `out` if all goes well."""
-    # Renaming is impossible for a mounted volume, and would strand a shell that stands in `out`.
-    is_fixed = out.is_dir() and (
+def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
+    """Yield an empty draft folder, which replaces `out` if the block succeeds."""
+    # A mount point cannot be renamed, and renaming the working directory would strand the shell.
+    must_stay = out.is_dir() and (
         os.path.ismount(out) or out.samefile(Path.cwd()) or not os.access(out.parent, os.W_OK)
     )
-    home, prefix = (out, "") if is_fixed else (out.parent, f".{out.name}")
-    draft, old = home / f"{prefix}{DRAFT}", home / f"{prefix}{OLD}"
+    parent, prefix = (out, "") if must_stay else (out.parent, f".{out.name}")
+    draft, old = parent / f"{prefix}{DRAFT}", parent / f"{prefix}{OLD}"
     with _disk_errors(out):
-        home.mkdir(parents=True, exist_ok=True)
-        with files.try_lock(home / f"{prefix}{LOCK}") as is_held:
+        parent.mkdir(parents=True, exist_ok=True)
+        with files.try_lock(parent / f"{prefix}{LOCK}") as is_held:
             if not is_held:
                 raise DatasetError(f"Another export is writing to {out}. Wait for it.")
             if old.exists() and not out.exists():
                 old.rename(out)  # a run was killed between its two renames
             started = time.time() - CLOCK_SLACK_SECONDS
-            _require_replaceable(out, kind, host)
+            _require_replaceable(out, format_name, host)
             try:
-                shutil.rmtree(draft, ignore_errors=True)  # of a run that was killed
+                shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
                 shutil.rmtree(old, ignore_errors=True)
                 draft.mkdir()
                 yield draft
-                _write_receipt(draft, kind, host)
-                _require_replaceable(out, kind, host, since=started)
+                _write_receipt(draft, format_name, host)
+                _require_replaceable(out, format_name, host, since=started)
                 host.stop_if_cancelled()
-                (_replace_contents if is_fixed else _swap)(out, draft, old)
+                (_replace_contents if must_stay else _swap)(out, draft, old)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_signed_yaml(out: Path, text: str) -> None:
-    """Write a YAML file, whose first line lets a later export tell that nobody has edited it."""
+    """Write a YAML file whose first line is a checksum, by which a later export detects edits."""
     with _disk_errors(out):
         earlier = out.read_bytes() if out.exists() else b""
         if earlier and earlier != _signed(earlier.partition(b"\n")[2]):
@@ -67,7 +70,7 @@ def write_signed_yaml(out: Path, text: str) -> None:
 
 
 def write_draft_file(path: Path, content: bytes | str) -> None:
-    """Write a file of a draft, making its folder if need be."""
+    """Write a file in a draft folder, creating its parents if needed."""
     data = content.encode() if isinstance(content, str) else content
     try:
         path.write_bytes(data)
@@ -93,13 +96,13 @@ def _disk_errors(out: Path) -> Iterator[None]:
 
 
 def _file_names(folder: Path) -> list[str]:
-    """A link counts as a file, wherever it leads."""
+    """List the files in a folder recursively. A symbolic link counts as a file."""
     names = []
-    for root, folders, plain in os.walk(folder):
+    for root, folders, file_names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (DRAFT, OLD)]
         links = [name for name in folders if Path(root, name).is_symlink()]
         start = Path(root).relative_to(folder).as_posix()
-        names += [f"{start}/{name}".removeprefix("./") for name in (*plain, *links)]
+        names += [f"{start}/{name}".removeprefix("./") for name in (*file_names, *links)]
     return sorted(name for name in names if name not in (EXPORT_MARKER_NAME, LOCK))
 
 
@@ -110,35 +113,40 @@ def _digests(folder: Path, names: list[str], host: Host) -> Iterator[tuple[str, 
     return zip(names, digests, strict=True)
 
 
-def _write_receipt(draft: Path, kind: str, host: Host) -> None:
+def _write_receipt(draft: Path, format_name: str, host: Host) -> None:
     lines = (f"{digest}  {name}\n" for name, digest in _digests(draft, _file_names(draft), host))
-    write_draft_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{kind}\n{''.join(lines)}")
+    write_draft_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{format_name}\n{''.join(lines)}")
 
 
-def _require_replaceable(out: Path, kind: str, host: Host, since: float | None = None) -> None:
-    """With `since`, files that are older are known to be as they were exported."""
+def _require_replaceable(
+    out: Path, format_name: str, host: Host, since: float | None = None
+) -> None:
+    """Raise unless `out` is empty or is an unmodified export of this format.
+
+    Files last modified before `since` were checked earlier, and are not hashed again.
+    """
     if out.exists() and not out.is_dir():
         raise DatasetError(f"{out} is a file, but this export is a folder. Choose another name.")
     names, receipt = _file_names(out), out / EXPORT_MARKER_NAME
     text = receipt.read_bytes().decode(errors="replace") if receipt.is_file() else ""
     heading, *lines = text.split("\n")
-    if heading == HEADING + kind:
+    if heading == HEADING + format_name:
         names = [name for name in names if not DISPOSABLE.fullmatch(name)]
     elif set(names) - {".DS_Store", "Thumbs.db"}:
         raise DatasetError(
-            f"{out} is not empty, and is not an earlier {kind} export. Choose a new folder."
+            f"{out} is not empty, and is not an earlier {format_name} export. Choose a new folder."
         )
     else:
         return
     known = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
-    foreign = [name for name in names if name not in known]
-    if not foreign:
+    modified = [name for name in names if name not in known]
+    if not modified:
         recent = [n for n in names if since is None or (out / n).stat().st_mtime >= since]
-        foreign = [name for name, digest in _digests(out, recent, host) if digest != known[name]]
-    if foreign:
+        modified = [name for name, digest in _digests(out, recent, host) if digest != known[name]]
+    if modified:
         raise DatasetError(
             f"{out} holds files that were added or changed after it was exported: "
-            f"{join_names(foreign, 5)}. Move them away, or choose a new folder."
+            f"{join_names(modified, 5)}. Move them away, or choose a new folder."
         )
 
 
@@ -154,7 +162,10 @@ def _swap(out: Path, draft: Path, old: Path) -> None:
 
 
 def _replace_contents(out: Path, draft: Path, old: Path) -> None:
-    """At every step the receipt covers what is there, so a run after a kill can replace it."""
+    """Move the draft's files into `out`, which cannot be renamed itself.
+
+    At every step the receipt covers all files in `out`, so a killed run can be repeated.
+    """
     old.mkdir()
     for path in list(out.iterdir()):
         if path.name not in (DRAFT, OLD, LOCK, EXPORT_MARKER_NAME):

@@ -1,4 +1,4 @@
-"""Patches as an export shows them: without alpha, and if need be with unknown ground blanked."""
+"""Patches as they are exported: without alpha bands, and optionally with unknown ground blanked."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ OPAQUE = {"uint8": (255,), "uint16": (255, 65_535)}
 
 
 class SiteView:
-    """How an export shows the patches of one site."""
+    """The changes that an export makes to the patches of one site."""
 
-    def __init__(self, site: Site, size: int, with_alpha: Set[str], *, blanks: bool) -> None:
-        """`with_alpha` names the sources whose last band is left out."""
-        self.site, self.size, self.alpha_sources = site, size, with_alpha
-        self.manifest = without_alpha(site.manifest, with_alpha)
+    def __init__(
+        self, site: Site, size: int, alpha_sources: Set[str], *, blank_unknown: bool
+    ) -> None:
+        """`alpha_sources` names the sources whose last band is dropped."""
+        self.site, self.size, self.alpha_sources = site, size, alpha_sources
+        self.manifest = without_alpha(site.manifest, alpha_sources)
         with site.named_errors():
-            self.known_ground = KnownGround(site) if blanks else None
+            self.known_ground = KnownGround(site) if blank_unknown else None
         self.blanks_unknown = (
             self.known_ground is not None and not self.known_ground.is_blanked_already
         )
@@ -43,6 +45,8 @@ class SiteView:
 
 @dataclass(frozen=True, eq=False)
 class ExportPatch(SitePatch):
+    """A patch of a collection, read through its site's view."""
+
     view: SiteView
 
     @property
@@ -68,48 +72,53 @@ class ExportPatch(SitePatch):
             images = read_images(self.site.manifest, self.entry)
         for name in self.view.alpha_sources:
             images[name] = images[name][:-1]
-        if not self.view.blanks_unknown or (shown := self.valid_mask()).all():
+        if not self.view.blanks_unknown or (valid := self.valid_mask()).all():
             return images
-        if any(values.shape[1:] != shown.shape for values in images.values()):
-            raise DatasetError(f"An image of {self.name} is not {len(shown)} pixels a side.")
+        if any(values.shape[1:] != valid.shape for values in images.values()):
+            raise DatasetError(f"An image of {self.name} is not {len(valid)} pixels a side.")
         for source in self.manifest.sources:
             values = images[source.name]
             blank = _blank_value(self.manifest, source, values.dtype)
-            images[source.name] = np.where(shown | np.isnan(values), values, blank)
+            images[source.name] = np.where(valid | np.isnan(values), values, blank)
         return images
 
 
 def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
-    """Name the sources whose last band only says where there is imagery.
+    """Return the names of the sources whose last band is alpha.
 
-    A manifest does not tell, and near infrared is often tagged as alpha, so the values decide.
+    The manifest does not record this, and near infrared is often tagged as alpha, so a sample of
+    the pixel values decides.
     """
     sources = members[0].manifest.sources
-    found = {
+    candidates = {
         source.name for source in sources if len(source.bands) in (2, 4) and source.dtype in OPAQUE
     }
-    has_varied = set()
+    with_image_data = set()
     for member in members[:: -(-len(members) // SAMPLED_PATCHES)]:
-        for name, values in member.images().items() if found else ():
-            if name in found:
-                shown = valid_mask(member.manifest, member.entry, values.shape[1:])
-                is_full = np.isin(values[:, shown & values.any(axis=0)], OPAQUE[values.dtype.name])
-                if is_full[-1].sum() < MIN_OPAQUE_SHARE * is_full.shape[1]:
-                    found.discard(name)
-                elif is_full[0].sum() < MIN_OPAQUE_SHARE * is_full.shape[1]:
-                    has_varied.add(name)
-    found &= has_varied
+        for name, values in member.images().items() if candidates else ():
+            if name in candidates:
+                valid = valid_mask(member.manifest, member.entry, values.shape[1:])
+                is_opaque = np.isin(
+                    values[:, valid & values.any(axis=0)], OPAQUE[values.dtype.name]
+                )
+                if is_opaque[-1].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
+                    candidates.discard(name)
+                elif is_opaque[0].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
+                    with_image_data.add(name)
+    candidates &= with_image_data
     is_npy_stack = members[0].manifest.writer.stack_sources and ".npy" in members[0].name
-    return set() if is_npy_stack and len(found) < len(sources) else found  # one shape for all
+    return (
+        set() if is_npy_stack and len(candidates) < len(sources) else candidates
+    )  # one shape per stack
 
 
-def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
-    """Return a manifest that does not name the last band of these sources."""
-    if not with_alpha:
+def without_alpha(manifest: Manifest, alpha_sources: Set[str]) -> Manifest:
+    """Return a copy of a manifest without the last band of these sources."""
+    if not alpha_sources:
         return manifest
     header = Header(deepcopy(manifest.header.data))
     for source in header.sources:
-        if source.name in with_alpha:
+        if source.name in alpha_sources:
             source.bands = source.bands[:-1]
             if source.patch_shape:
                 source.patch_shape = [len(source.bands), *source.patch_shape[1:]]
@@ -119,7 +128,7 @@ def without_alpha(manifest: Manifest, with_alpha: Set[str]) -> Manifest:
 
 
 def _blank_value(manifest: Manifest, source: SourceRecord, dtype: np.dtype[Any]) -> Any:
-    """Return what missing imagery holds: NoData, or else 0."""
+    """Return the fill value for missing imagery: NoData, or else 0."""
     nodata = source_nodata(manifest, source) or 0
     if dtype.kind != "f":
         is_storable = np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max

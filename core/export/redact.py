@@ -1,4 +1,4 @@
-"""Shortening addresses and paths, since an export is made to be passed on."""
+"""Redact URLs and paths in an export, which is made to be shared."""
 
 import re
 from typing import Any
@@ -9,13 +9,13 @@ from ..net.urls import split_url
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.*", re.DOTALL)
 PATH_START = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|\w+:\"")
 PATH_KEYS = ("path", "annotated_area", "staging_dir")
-# Text that is meant to be read, and in which an address is no source.
-PROSE_KEYS = ("class", "classes", "class_map", "names", "priority", "credit", "credits", "crs")
+# These hold text for people. A URL in them, such as a credit, is kept.
+UNREDACTED_KEYS = ("class", "classes", "class_map", "names", "priority", "credit", "credits", "crs")
 
 
 def redact_locations(value: Any, key: str = "") -> Any:
-    """Return settings or a manifest's head with every address and path shortened."""
-    if key in PROSE_KEYS:
+    """Return a copy of a JSON value with every URL and path redacted."""
+    if key in UNREDACTED_KEYS:
         return value
     if isinstance(value, dict):
         return {name: redact_locations(item, name) for name, item in value.items()}
@@ -25,15 +25,15 @@ def redact_locations(value: Any, key: str = "") -> Any:
 
 
 def redact_location(text: str, *, is_path: bool = False) -> str:
-    """Return an address as its host and file name, and a path as its file name.
+    """Reduce a URL to its host and file name, and a path to its file name.
 
-    A login, a query and any folder can hold a key, or the name of a person or a client.
+    A login, a query or a folder name can hold an API key, or name a person or a client.
     """
     if text.startswith("/vsicurl?"):
         text = parse_qs(text.partition("?")[2]).get("url", [""])[0]
-    if found := URL.search(text):
-        scheme, _, place, _ = split_url(found[0])
-        host, _, rest = place.partition("/")
+    if match := URL.search(text):
+        scheme, _, location, _ = split_url(match[0])
+        host, _, rest = location.partition("/")
         name = _file_name(rest).partition(";")[0]
         return f"{scheme}{host}/{name}".removesuffix("/")
     return _file_name(text) if is_path or PATH_START.match(text) else text

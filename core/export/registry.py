@@ -1,28 +1,65 @@
-"""Every export format, with the tasks that it fits and its options.
+"""The list of export formats, with their options and the datasets that each fits.
 
-Nothing here imports a raster library: QGIS and the command line list these at start.
+QGIS and the command line read this list at start, so a writer is imported only when it runs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..settings.blocks import setting, settings_of
 from ..settings.kinds import Choice, ListOf, RasterPath, Text, integer
-from ..tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from ..dataset.manifest import Manifest
+    from ..tasks.base import Task
 
-# These stand for the task of a dataset without labels, and of mapcv's detections.
-IMAGES_ONLY, BOXES_ONLY = "images", "boxes"
-EVERY_TASK = (*TASKS, IMAGES_ONLY, BOXES_ONLY)
-OBJECT_TASKS = ("detection", "instance")
-SHAPE_TASKS = (*OBJECT_TASKS, "segmentation")
+
+class Targets(NamedTuple):
+    """The kind of targets that a dataset holds."""
+
+    task: type[Task] | None  # None for a dataset without labels
+    has_only_boxes: bool = False  # mapcv keeps no snapshot of the features behind its boxes
+
+    @classmethod
+    def of(cls, manifests: Sequence[Manifest]) -> Targets:
+        from ..tasks.registry import task_class
+
+        if not any(manifest.target for manifest in manifests):
+            return cls(None)
+        task, has_snapshots = task_class(manifests[0].task), all(m.extension for m in manifests)
+        return cls(task, task.has_objects and not (task.has_object_masks or has_snapshots))
+
+
+def always(_: Targets) -> bool:
+    return True
+
+
+def never(_: Targets) -> bool:
+    return False
+
+
+def has_objects(targets: Targets) -> bool:
+    return bool(targets.task and targets.task.has_objects)
+
+
+def has_polygons(targets: Targets) -> bool:
+    return bool(targets.task and targets.task.has_feature_shapes and not targets.has_only_boxes)
+
+
+def has_changes(targets: Targets) -> bool:
+    return bool(targets.task and targets.task.detects_change)
+
+
+def has_mattes(targets: Targets) -> bool:
+    return has_polygons(targets) or bool(targets.task and targets.task.has_class_masks)
+
+
+def has_one_image_and_mask(targets: Targets) -> bool:
+    return bool(targets.task and targets.task.has_pixel_targets and not targets.task.source_names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,75 +108,84 @@ class LimboOptions:
 
 @dataclass(frozen=True)
 class ExportFormat:
-    """Its module is named after it, and has `write(export, folder)`."""
+    """An export format. Its functions are named as `module:function`, relative to `writers`."""
 
     name: str
     title: str
-    tasks: tuple[str, ...]
+    writer: str  # takes the `Export` and an empty folder
+    fits: Callable[[Targets], bool] = always
     options: type[Any] = NoOptions  # each setting becomes a flag and a parameter
-    packages: tuple[str, ...] = ()  # optional ones that it imports
-    file_name: str | None = None  # if it can also be one file, from the module's `text(export)`
-    blanked_tasks: tuple[str, ...] = ()  # for which it cannot mark unknown ground as ignored
-
-    @property
-    def module(self) -> ModuleType:
-        return import_module(f".writers.{self.name.replace('-', '_')}", __package__)
-
-
-def _of_shapes(name: str, title: str, tasks: tuple[str, ...] = SHAPE_TASKS) -> ExportFormat:
-    return ExportFormat(name, title, tasks, BandOptions, blanked_tasks=tasks)
+    packages: tuple[str, ...] = ()  # the optional packages that the writer imports
+    # Whether unknown ground must be blanked, because the format cannot mark it as ignored.
+    blanks_unknown: Callable[[Targets], bool] = never
+    # For a format that can also be a single YAML file: its default name, and a function that takes
+    # the `Export` and returns the text.
+    file_name: str | None = None
+    file_writer: str | None = None
 
 
-FORMATS = {
-    entry.name: entry
-    for entry in (
-        ExportFormat(
-            "folders",
-            "Train, val and test folders",
-            EVERY_TASK,
-            BandOptions,
-            blanked_tasks=("change",),
-        ),
-        _of_shapes("yolo-seg", "YOLO polygons"),
-        _of_shapes("yolo-obb", "YOLO oriented boxes"),
-        _of_shapes("dota", "DOTA oriented boxes"),
-        _of_shapes("coco-polygons", "COCO polygons"),
-        _of_shapes("voc", "Pascal VOC boxes", (*OBJECT_TASKS, BOXES_ONLY)),
-        ExportFormat("hf-parquet", "Hugging Face Parquet", EVERY_TASK, ShardOptions, ("pyarrow",)),
-        ExportFormat("webdataset", "WebDataset shards", EVERY_TASK, ShardOptions),
-        ExportFormat(
-            "limbo",
-            "Limbo, with exact mattes",
-            EVERY_TASK,
-            LimboOptions,
-            ("OpenEXR", "mmh3"),
-            blanked_tasks=(*SHAPE_TASKS, "change"),
-        ),
-        ExportFormat("zarr", "Zarr store", EVERY_TASK),
-        ExportFormat(
-            "terratorch", "TerraTorch", ("segmentation", "regression"), file_name="terratorch.yaml"
-        ),
-    )
-}
+def load_writer(reference: str) -> Callable[..., Any]:
+    module, _, function = reference.partition(":")
+    writer: Callable[..., Any] = getattr(import_module(f".writers.{module}", __package__), function)
+    return writer
 
 
-def task_of(manifests: Sequence[Manifest]) -> str:
-    if not any(manifest.target for manifest in manifests):
-        return IMAGES_ONLY
-    is_boxes = any(
-        manifest.task == "detection" and not manifest.extension for manifest in manifests
-    )
-    return BOXES_ONLY if is_boxes else manifests[0].task
+def _object_format(
+    name: str, title: str, writer: str, fits: Callable[[Targets], bool] = has_polygons
+) -> ExportFormat:
+    return ExportFormat(name, title, writer, fits, BandOptions, blanks_unknown=always)
 
 
-def formats_for(task: str) -> list[ExportFormat]:
-    return [entry for entry in FORMATS.values() if task in entry.tasks]
+_FORMATS = (
+    ExportFormat(
+        "folders",
+        "Train, val and test folders",
+        "folders:write",
+        options=BandOptions,
+        blanks_unknown=has_changes,
+    ),
+    _object_format("yolo-seg", "YOLO polygons", "yolo:write_polygons"),
+    _object_format("yolo-obb", "YOLO oriented boxes", "yolo:write_oriented_boxes"),
+    _object_format("dota", "DOTA oriented boxes", "dota:write"),
+    _object_format("coco-polygons", "COCO polygons", "coco:write_polygons"),
+    _object_format("voc", "Pascal VOC boxes", "voc:write", has_objects),
+    ExportFormat(
+        "hf-parquet",
+        "Hugging Face Parquet",
+        "hf_parquet:write",
+        options=ShardOptions,
+        packages=("pyarrow",),
+    ),
+    ExportFormat("webdataset", "WebDataset shards", "webdataset:write", options=ShardOptions),
+    ExportFormat(
+        "limbo",
+        "Limbo, with exact mattes",
+        "limbo:write",
+        options=LimboOptions,
+        packages=("OpenEXR", "mmh3"),
+        blanks_unknown=has_mattes,
+    ),
+    ExportFormat("zarr", "Zarr store", "zarr:write"),
+    ExportFormat(
+        "terratorch",
+        "TerraTorch",
+        "terratorch:write",
+        has_one_image_and_mask,
+        file_name="terratorch.yaml",
+        file_writer="terratorch:config_in_place",
+    ),
+)
+FORMATS = {export_format.name: export_format for export_format in _FORMATS}
+
+
+def formats_for(targets: Targets) -> list[ExportFormat]:
+    return [export_format for export_format in FORMATS.values() if export_format.fits(targets)]
 
 
 def formats_by_option() -> dict[str, list[ExportFormat]]:
     """Return the formats that take each option. An option means the same in all of them."""
-    owners: dict[str, list[ExportFormat]] = {}
-    for entry in FORMATS.values():
-        for key in settings_of(entry.options):
-            owners.setdefault(key, []).append(entry)
-    return owners
+    by_option: dict[str, list[ExportFormat]] = {}
+    for export_format in FORMATS.values():
+        for key in settings_of(export_format.options):
+            by_option.setdefault(key, []).append(export_format)
+    return by_option

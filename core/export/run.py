@@ -1,7 +1,4 @@
-"""Running an export, for the command line and for QGIS alike.
-
-Making sure that all of an export comes from one state of its dataset.
-"""
+"""Run an export. The command line and the QGIS algorithm both call `export_dataset`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -28,15 +25,126 @@ from ..settings.blocks import Block, settings_of
 from ..settings.kinds import Choice, KeyPath, Kind, ListOf
 from . import output
 from .job import Export
-from .registry import BOXES_ONLY, FORMATS, IMAGES_ONLY, ExportFormat, formats_for, task_of
+from .registry import FORMATS, ExportFormat, Targets, formats_for, load_writer
 
+FILE_SUFFIXES = (".yaml", ".yml")
 Stamps = dict[Path, tuple[int, ...]]
 
 
-class _ChangeDetector:
-    """The size and time of the files that every update, split, decision and merge writes.
+class ExportResult(NamedTuple):
+    path: Path
+    patches: int
+    lines: list[str]
+    warnings: list[str]  # what the format could not hold
 
-    A lock would do too, but it would refuse decisions meanwhile, and needs a writable dataset.
+
+def export_dataset(
+    folder: Path, name: str, out: Path | None, keys: Mapping[str, Any], host: Host
+) -> ExportResult:
+    """Export a dataset or collection in the format `name`.
+
+    `keys` holds the options that the user gave, as text or as values.
+    """
+    export_format = FORMATS[Choice(*FORMATS).parse(name, KeyPath("format", folder))]
+    declared = settings_of(export_format.options)
+    given = {key: _parsable(declared[key].kind, keys[key]) for key in keys.keys() & declared}
+    options = Block(export_format.options).parse(given, KeyPath("", Path.cwd()))
+    _require_packages(export_format)
+    detector = _ChangeDetector(folder.absolute())
+    try:
+        with detector.explaining_errors():
+            collection = Collection.open(folder.absolute(), host)
+            _require_no_pending_split(collection)
+            targets = Targets.of(collection.manifests)
+            _require_compatible(export_format, targets)
+            is_file = bool(export_format.file_name) and (
+                not out or out.suffix.lower() in FILE_SUFFIXES
+            )
+            out = _destination(export_format, collection, out, is_file=is_file)
+            blank_unknown = export_format.blanks_unknown(targets)
+            export = Export(collection, out, options, host, blank_unknown=blank_unknown)
+            for key in keys.keys() - given.keys():
+                export.warn(f"{export_format.name} has no use for the option {key}.")
+            if is_file and export_format.file_writer:
+                text = load_writer(export_format.file_writer)(export)
+                detector.require_unchanged()
+                output.write_signed_yaml(out, text)
+            else:
+                with output.atomic_folder(out, export_format.name, host) as draft:
+                    load_writer(export_format.writer)(export, draft)
+                    detector.require_unchanged()
+    except CancelledError:
+        raise CancelledError("Cancelled. Nothing was exported.") from None
+    export.count_loss("Patches left out for being in no split", export.unassigned_count)
+    return ExportResult(
+        export.out, len(export.patches), _summary(export, export_format.name), export.warnings
+    )
+
+
+def _summary(export: Export, name: str) -> list[str]:
+    lines = [f"Exported {pluralize(len(export.patches), 'patch')} as {name} to {export.out}."]
+    if export.is_split:
+        counts = (f"{split} {len(patches):,}" for split, patches in export.splits.items())
+        lines.append(f"Splits: {join_names(counts)}")
+    if export.rejected_count:
+        lines.append(f"Rejected in review, and left out: {export.rejected_count:,}")
+    return lines
+
+
+def _parsable(kind: Kind, value: Any) -> Any:
+    """Split a list that was typed as text, such as `4,3,2`."""
+    is_typed_list = isinstance(kind, ListOf) and isinstance(value, str)
+    return value.replace(",", " ").split() if is_typed_list else value
+
+
+def _require_packages(export_format: ExportFormat) -> None:
+    for package in export_format.packages:
+        try:
+            import_module(package)
+        except ImportError as error:
+            raise RecipeError(
+                f"{export_format.name} needs the Python package {package} ({error}). "
+                + pip_remedy(" ".join(export_format.packages))
+            ) from None
+
+
+def _require_compatible(export_format: ExportFormat, targets: Targets) -> None:
+    if export_format.fits(targets):
+        return
+    if targets.task is None:
+        reason = "has no labels"
+    elif targets.has_only_boxes:
+        reason = "has only upright boxes where mapcv made it"
+    else:
+        reason = f"is for {targets.task.name}"
+    raise RecipeError(
+        f"{export_format.name} does not fit this dataset, which {reason}. These do: "
+        f"{join_names(other.name for other in formats_for(targets))}."
+    )
+
+
+def _destination(
+    export_format: ExportFormat, collection: Collection, out: Path | None, *, is_file: bool
+) -> Path:
+    if out is None:
+        if not export_format.file_name:
+            raise RecipeError(
+                f"{export_format.name} needs a folder to write to"
+                + remedy(cli=": --out.", algorithm=": OUTPUT.", dock=".")
+            )
+        return collection.folder.resolve() / export_format.file_name
+    out = out.expanduser().resolve()
+    for source in () if is_file else (collection.folder, *(m.folder for m in collection.manifests)):
+        if out.is_relative_to(source.resolve()):
+            raise RecipeError(f"{out} is in the dataset {source}. Choose a folder outside it.")
+    return out
+
+
+class _ChangeDetector:
+    """Detects whether a dataset is updated, split, reviewed or merged during an export.
+
+    It compares the size and time of the files that those write. A lock would block review decisions
+    meanwhile, and needs a writable dataset.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -52,7 +160,7 @@ class _ChangeDetector:
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
-        """Name a change as the cause of an error, such as a patch that is gone."""
+        """If the block fails and the dataset has changed, report the change as the cause."""
         try:
             yield
         except CancelledError:
@@ -62,9 +170,9 @@ class _ChangeDetector:
             raise
 
 
-def _require_no_pending_split(data: Collection) -> None:
-    """Refuse a dataset in which some lists may be old and others new."""
-    for site in data.sites:
+def _require_no_pending_split(collection: Collection) -> None:
+    """Refuse a dataset whose split lists are being rewritten, and may be inconsistent."""
+    for site in collection.sites:
         folder = site.manifest.folder
         if site.decisions.is_pending or (folder / SPLITTING_MARKER_NAME).exists():
             raise DatasetError(
@@ -76,9 +184,11 @@ def _require_no_pending_split(data: Collection) -> None:
 def _stamps(folder: Path) -> Stamps:
     stamps = _stamps_of([folder / COLLECTION_NAME])
     sites = CollectionManifest.load(folder).sites if is_collection(folder) else ()
-    for home in [site.folder(folder) for site in sites] or [folder]:
+    for dataset in [site.folder(folder) for site in sites] or [folder]:
         names = MANIFEST_NAME, REVIEW_NAME, SPLITTING_MARKER_NAME
-        stamps |= _stamps_of([*(home / name for name in names), *home.glob("splits/**/[!.]*.*")])
+        stamps |= _stamps_of(
+            [*(dataset / name for name in names), *dataset.glob("splits/**/[!.]*.*")]
+        )
     return stamps
 
 
@@ -89,98 +199,3 @@ def _stamps_of(paths: list[Path]) -> Stamps:
             status = path.stat()
             stamps[path] = status.st_size, status.st_mtime_ns, status.st_ino
     return stamps
-
-
-FILE_SUFFIXES = (".yaml", ".yml")
-LACKS = {IMAGES_ONLY: "has no labels", BOXES_ONLY: "has only upright boxes where mapcv made it"}
-
-
-class ExportResult(NamedTuple):
-    path: Path
-    patches: int
-    lines: list[str]
-    warnings: list[str]  # what the format could not hold
-
-
-def export_dataset(
-    folder: Path, name: str, out: Path | None, keys: Mapping[str, Any], host: Host
-) -> ExportResult:
-    """`keys` holds the options that were given, as text or as values."""
-    chosen = FORMATS[Choice(*FORMATS).parse(name, KeyPath("format", folder))]
-    declared = settings_of(chosen.options)
-    own = {key: _parsable(declared[key].kind, keys[key]) for key in keys.keys() & declared}
-    options = Block(chosen.options).parse(own, KeyPath("", Path.cwd()))
-    _require_packages(chosen)
-    state = _ChangeDetector(folder.absolute())
-    try:
-        with state.explaining_errors():
-            data = Collection.open(folder.absolute(), host)
-            _require_no_pending_split(data)
-            _require_compatible(chosen, data)
-            is_file = bool(chosen.file_name) and (not out or out.suffix.lower() in FILE_SUFFIXES)
-            out = _destination(chosen, data, out, is_file=is_file)
-            blanks = task_of(data.manifests) in chosen.blanked_tasks
-            export = Export(data, out, options, host, blanks=blanks)
-            for key in keys.keys() - own.keys():
-                export.warn(f"{chosen.name} has no use for the option {key}.")
-            if is_file:
-                text = chosen.module.text(export)
-                state.require_unchanged()
-                output.write_signed_yaml(out, text)
-            else:
-                with output.atomic_folder(out, chosen.name, host) as draft:
-                    chosen.module.write(export, draft)
-                    state.require_unchanged()
-    except CancelledError:
-        raise CancelledError("Cancelled. Nothing was exported.") from None
-    export.count_loss("Patches left out for being in no split", export.unassigned_count)
-    total, parts = len(export.patches), export.splits.items()
-    lines = [f"Exported {pluralize(total, 'patch')} as {chosen.name} to {export.out}."]
-    lines += [f"Splits: {join_names(f'{p} {len(its):,}' for p, its in parts)}"] * export.is_split
-    lines += [f"Rejected in review, and left out: {export.rejected_count:,}"] * bool(
-        export.rejected_count
-    )
-    return ExportResult(export.out, total, lines, export.warnings)
-
-
-def _parsable(kind: Kind, value: Any) -> Any:
-    is_typed_list = isinstance(kind, ListOf) and isinstance(value, str)
-    return value.replace(",", " ").split() if is_typed_list else value
-
-
-def _require_packages(chosen: ExportFormat) -> None:
-    for package in chosen.packages:
-        try:
-            import_module(package)
-        except ImportError as error:
-            raise RecipeError(
-                f"{chosen.name} needs the Python package {package} ({error}). "
-                + pip_remedy(" ".join(chosen.packages))
-            ) from None
-
-
-def _require_compatible(chosen: ExportFormat, data: Collection) -> None:
-    task = task_of(data.manifests)
-    if task not in chosen.tasks:
-        holds = LACKS.get(task, f"is for {task}")
-        raise RecipeError(
-            f"{chosen.name} does not fit this dataset, which {holds}. These do: "
-            f"{join_names(entry.name for entry in formats_for(task))}."
-        )
-
-
-def _destination(
-    chosen: ExportFormat, data: Collection, out: Path | None, *, is_file: bool
-) -> Path:
-    if out is None:
-        if not chosen.file_name:
-            raise RecipeError(
-                f"{chosen.name} needs a folder to write to"
-                + remedy(cli=": --out.", algorithm=": OUTPUT.", dock=".")
-            )
-        return data.folder.resolve() / chosen.file_name
-    out = out.expanduser().resolve()
-    for source in () if is_file else (data.folder, *(m.folder for m in data.manifests)):
-        if out.is_relative_to(source.resolve()):
-            raise RecipeError(f"{out} is in the dataset {source}. Choose a folder outside it.")
-    return out

@@ -1,1 +1,1 @@
-"""Looking at a dataset's patches, and deciding on them."""
+"""Viewing a dataset's patches, and rejecting or moving them."""

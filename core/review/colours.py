@@ -13,7 +13,7 @@ CLASS_PALETTE = (
     *((255, 64, 129), (0, 200, 255), (255, 214, 0), (0, 230, 118)),
     *((255, 125, 0), (170, 100, 255), (50, 110, 255), (200, 160, 110)),
 )
-# These differ also for colour-blind eyes. The blank one is for patches in no split.
+# A colour-blind safe palette. The empty key is for patches in no split.
 SPLIT_COLOURS: dict[str, Colour] = {
     "train": (0, 114, 178),
     "val": (230, 159, 0),
@@ -33,6 +33,6 @@ def class_colour(position: int) -> Colour:
 
 
 def value_colours(shares: Array) -> Array:
-    """Return a colour, along a last axis, for each value from 0 to 1."""
+    """Map values from 0 to 1 to RGB colours, along a new last axis."""
     stops = np.linspace(0, 1, len(VALUE_RAMP))
     return np.stack([np.interp(shares, stops, part) for part in zip(*VALUE_RAMP, strict=True)], -1)

@@ -1,4 +1,4 @@
-"""Rejecting, moving and restoring patches."""
+"""Reject, move and restore patches."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -29,6 +29,7 @@ class ReviewResult(NamedTuple):
 def parse_verdicts(
     reject: Iterable[str], restore: Iterable[str], move: Iterable[str], to: str | None
 ) -> Verdicts:
+    """Combine lists of patch names into one verdict per patch."""
     move = list(move)
     if bool(move) != bool(to):
         raise RecipeError(
@@ -43,19 +44,19 @@ def parse_verdicts(
 
 
 def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
-    """Record decisions, and renew every file that follows from them. No patch is deleted."""
+    """Record decisions, and rewrite every file that depends on them. No patch is deleted."""
     report = Report()
     Manifest.require_exists(folder)  # before the lock, which would create the folder
     with files.lock_folder(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
         decisions, changed = Decisions.load(manifest), _by_full_name(manifest, verdicts)
-        dealt = read_unreviewed_split(manifest, decisions)
-        if dealt is None and set(changed.values()) - {None, REJECTED}:
+        assigned = read_unreviewed_split(manifest, decisions)
+        if assigned is None and set(changed.values()) - {None, REJECTED}:
             raise DatasetError(f"{folder} has no splits to move patches between. Split it first.")
         merged = {**decisions.verdicts, **changed}
         decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
-        split = republish(manifest, dealt, decisions, host, Report())
+        split = republish(manifest, assigned, decisions, host, Report())
         refresh_summaries(manifest, report)
     if split and (warning := overlap_warning(manifest, split, decisions, changed)):
         report.warn(warning)
@@ -67,7 +68,10 @@ def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
 
 
 def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | None]:
-    """A patch may be named by any of its files, with or without their folder and ending."""
+    """Return the verdicts by patch name.
+
+    The user may name a patch by any of its files, with or without the folder and extension.
+    """
     by_stem = {name.partition(".")[0]: name for name in manifest.names()}
     stems = {n: n.strip().replace("\\", "/").rpartition("/")[2].partition(".")[0] for n in verdicts}
     if unknown := [name for name, stem in stems.items() if stem not in by_stem]:

@@ -1,4 +1,4 @@
-"""The targets that a dataset's files hold, put back where they lie on the ground."""
+"""Georeference the stored targets of some patches, to show them on the map."""
 
 from __future__ import annotations
 
@@ -30,43 +30,43 @@ def max_overlay_patches(table: PatchTable) -> int:
 
 
 def patches_near(table: PatchTable, view: Bounds) -> list[int]:
-    """Return as many patches as can be shown, from the middle of the view outwards."""
-    middle = np.reshape(view, (2, 2)).mean(axis=0)
-    distances = np.abs(table.footprints()[:, :4].mean(axis=1) - middle).max(axis=1)
+    """Return the patches nearest to the centre of the view, as many as can be shown at once."""
+    centre = np.reshape(view, (2, 2)).mean(axis=0)
+    distances = np.abs(table.footprints()[:, :4].mean(axis=1) - centre).max(axis=1)
     return sorted(np.argsort(distances)[: max_overlay_patches(table)].tolist())
 
 
 def build_map_overlay(
     table: PatchTable, patches: Sequence[int], path: Path, host: Host
 ) -> MapOverlay:
-    """Masks become one GeoTIFF at `path`, without the background. Objects become shapes."""
+    """Mosaic the masks into a GeoTIFF at `path`, with background as NoData, and collect shapes."""
     manifest, masks, shapes, is_filled = table.manifest, {}, [], False
     if manifest.grid is None:
         return MapOverlay(None, [], is_filled)
     for patch in patches:
         host.stop_if_cancelled()
-        window, drawing = manifest.window(manifest.entries[patch]), table.overlay(patch)
-        if drawing.mask is not None:
-            masks[window] = drawing.mask
-        outlines = np.array([shape for _, shape in drawing.shapes], object)
+        window, overlay = manifest.window(manifest.entries[patch]), table.overlay(patch)
+        if overlay.mask is not None:
+            masks[window] = overlay.mask
+        outlines = np.array([shape for _, shape in overlay.shapes], object)
         wkb = to_wkb(shapely.transform(outlines, manifest.grid.crop(window).to_world))
         shapes += [
-            (n, table.names[patch], w) for (n, _), w in zip(drawing.shapes, wkb, strict=True)
+            (n, table.names[patch], w) for (n, _), w in zip(overlay.shapes, wkb, strict=True)
         ]
-        is_filled |= drawing.is_filled
+        is_filled |= overlay.is_filled
     if masks:
         _write_mosaic(masks, manifest.grid, path, host)
     return MapOverlay(path if masks else None, shapes, is_filled)
 
 
 def _write_mosaic(masks: dict[Window, Array], grid: Grid, path: Path, host: Host) -> None:
-    whole, dtype = Window.union(masks), next(iter(masks.values())).dtype
-    profile: dict[str, Any] = {"height": whole.height, "width": whole.width, "dtype": dtype}
-    profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.crop(whole).transform)}
+    extent, dtype = Window.union(masks), next(iter(masks.values())).dtype
+    profile: dict[str, Any] = {"height": extent.height, "width": extent.width, "dtype": dtype}
+    profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.crop(extent).transform)}
     path.parent.mkdir(parents=True, exist_ok=True)
     nodata = np.nan if dtype.kind == "f" else 0
     with rasterio.open(path, "w", nodata=nodata, **TIFF, **profile) as file:
         for window, mask in masks.items():
             host.stop_if_cancelled()
-            rows, cols = window.slices_in(whole)
+            rows, cols = window.slices_in(extent)
             file.write(mask, 1, window=((rows.start, rows.stop), (cols.start, cols.stop)))

@@ -1,16 +1,19 @@
-"""A dataset's patches as columns, to filter, sort and chart."""
+"""A dataset's patches as NumPy columns, to filter, sort and chart."""
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import shapely
 
 from ..cut.publish import read_unreviewed_split
 from ..dataset.decisions import REJECTED, REVIEW_NAME, Decisions
+from ..dataset.entries import Entry
 from ..dataset.footprints import CORNERS
 from ..dataset.manifest import MANIFEST_NAME, Manifest
 from ..dataset.objects import PatchObjects
@@ -18,6 +21,7 @@ from ..dataset.split_lists import SPLITS, read_split
 from ..grid import Array, Bools, Floats
 from ..tasks.base import Overlay
 from ..tasks.registry import task_class
+from .packed import PackedList
 
 NO_SPLIT = ""
 STATUSES = (*SPLITS, NO_SPLIT, REJECTED)
@@ -25,11 +29,9 @@ NO_CLASS = -1
 
 
 def dataset_stamp(folder: Path) -> list[tuple[int, ...] | None]:
-    """Return what changes whenever a dataset is made, split or reviewed again."""
-    paths = (
-        folder / name for name in (MANIFEST_NAME, REVIEW_NAME, *(f"splits/{s}.txt" for s in SPLITS))
-    )
-    return [_stamp(path) for path in paths]
+    """Return a value that changes whenever the dataset is made, split or reviewed again."""
+    names = MANIFEST_NAME, REVIEW_NAME, *(f"splits/{split}.txt" for split in SPLITS)
+    return [_stamp(folder / name) for name in names]
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
@@ -41,39 +43,44 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 class PatchTable:
-    """Patches go by their position in the manifest. Only `decide` changes anything, in memory."""
+    """One row per patch, in the order of the manifest.
+
+    The dock keeps a table open, so it holds no Python container per patch. It never writes to the
+    dataset: `apply_verdicts` changes only the table.
+    """
 
     def __init__(self, folder: Path, *, trust_lists: bool = False) -> None:
-        """With `trust_lists`, split lists that are faulty are taken as they stand."""
+        """With `trust_lists`, the split lists are read as they are, even if they are faulty."""
         self.stamp = dataset_stamp(folder)
-        self.manifest = manifest = Manifest.load(folder)
+        manifest = Manifest.load(folder)
         manifest.require_complete()
-        self._task, self.names = task_class(manifest.task), manifest.names()
-        self.objects = self._task.load_objects(manifest)
+        self.task, self.names = task_class(manifest.task), manifest.names()
+        objects = self.task.load_objects(manifest)
         decisions = Decisions.load(manifest)
-        dealt = (
-            read_split(folder)
-            if trust_lists
-            else read_unreviewed_split(manifest, decisions, subsets=False)
-        )
-        self.has_split = dealt is not None
-        self._dealt = self._column(dealt.by_name() if dealt else {})
-        self.verdicts = self._column(decisions.verdicts)
+        if trust_lists:
+            split = read_split(folder)
+        else:
+            split = read_unreviewed_split(manifest, decisions, subsets=False)
+        self.has_split = split is not None
+        self._assigned = self._text_column(split.by_name() if split else {})  # before review
+        self.verdicts = self._text_column(decisions.verdicts)
 
         entries = manifest.entries
         self.offsets = np.array([[e[axis] for e in entries] for axis in ("col", "row")], int).T
         self.missing_shares = np.array([e["summary"].get("empty_ratio", 0) for e in entries], float)
+        self.value_range = _value_range(entries)
         self.label_shares = np.zeros(len(entries))
         self.main_classes = np.full(len(entries), NO_CLASS)
-        self.classes = self._task.classes(manifest) if manifest.target else {}
-        self.unit = next(iter(self._task.class_balance(manifest, [])), "patches")
-        # One row for each class in each patch: the patch, the class ID and its amount.
-        self._holdings = self._read_contents()
-        present = set(np.unique(self._holdings[:, 1]).astype(int).tolist())
-        self.classes = {
-            n: self.classes.get(n, f"class_{n}")
-            for n in sorted(present | {*filter(None, self.classes)})
-        }
+        self._amounts = self._read_amounts(manifest, objects)
+        self.unit = next(iter(self.task.class_balance(manifest, [])), "patches")
+        names = self.task.classes(manifest) if manifest.target else {}
+        present = np.unique(self._amounts[:, 1]).astype(int).tolist()
+        class_ids = sorted({*present, *filter(None, names)})
+        self.classes = {number: names.get(number, f"class_{number}") for number in class_ids}
+
+        # The entries of this manifest are read-only.
+        self.manifest = replace(manifest, entries=cast("list[Entry]", PackedList(entries)))
+        self._objects = PackedList([objects[name] for name in self.names] if objects else [])
 
     def __len__(self) -> int:
         return len(self.names)
@@ -81,83 +88,95 @@ class PatchTable:
     @property
     def statuses(self) -> Array:
         """Each patch's split after review, or NO_SPLIT, or REJECTED."""
-        return np.where(self.verdicts == "", self._dealt, self.verdicts)
+        return np.where(self.verdicts == "", self._assigned, self.verdicts)
 
     @property
     def splits(self) -> Array:
-        """Like `standings`, but a rejected patch is in the split that it would return to."""
-        return np.where(np.isin(self.verdicts, ("", REJECTED)), self._dealt, self.verdicts)
+        """Like `statuses`, but a rejected patch has the split that restoring would give it."""
+        return np.where(np.isin(self.verdicts, ("", REJECTED)), self._assigned, self.verdicts)
 
     @property
     def is_rejected(self) -> Bools:
         return np.asarray(self.verdicts == REJECTED)
 
     def status(self, patch: int) -> str:
-        return str(self.verdicts[patch] or self._dealt[patch])
+        return str(self.verdicts[patch] or self._assigned[patch])
 
     def apply_verdicts(self, verdicts: Mapping[int, str | None]) -> dict[int, str | None]:
-        """Return the verdicts that undo these, for the patches that they change."""
-        before = {patch: str(self.verdicts[patch]) or None for patch in verdicts}
+        """Set verdicts, and return the previous ones of the patches that changed, for undo."""
+        previous = {patch: str(self.verdicts[patch]) or None for patch in verdicts}
         self.verdicts[list(verdicts)] = [verdict or "" for verdict in verdicts.values()]
-        return {patch: old for patch, old in before.items() if old != verdicts[patch]}
+        return {patch: old for patch, old in previous.items() if old != verdicts[patch]}
 
     def has_class(self, class_id: int) -> Bools:
+        """Return which patches contain a class. NO_CLASS selects those without any."""
         if class_id == NO_CLASS:
             return np.asarray(self.main_classes == NO_CLASS)
-        found = np.zeros(len(self), bool)
-        found[self._holdings[self._holdings[:, 1] == class_id, 0].astype(int)] = True
-        return found
+        selected = np.zeros(len(self), bool)
+        selected[self._amounts[self._amounts[:, 1] == class_id, 0].astype(int)] = True
+        return selected
 
     def class_amounts(self, class_id: int) -> Floats:
-        patches, _, amounts = self._holdings[self._holdings[:, 1] == class_id].T
+        """Return the amount of a class in each patch, in `unit`."""
+        patches, _, amounts = self._amounts[self._amounts[:, 1] == class_id].T
         return np.bincount(patches.astype(int), amounts, len(self)).astype(float)
 
     def class_names(self, patch: int) -> list[str]:
-        first, last = np.searchsorted(self._holdings[:, 0], (patch, patch + 1))
-        return [self.classes[int(number)] for number in self._holdings[first:last, 1]]
+        start, stop = np.searchsorted(self._amounts[:, 0], (patch, patch + 1))
+        return [self.classes[int(number)] for number in self._amounts[start:stop, 1]]
+
+    def class_balance(self) -> dict[str, dict[int, float]]:
+        """Return the total amount of each class, by status."""
+        patches, classes = self._amounts[:, :2].astype(int).T
+        statuses, balance = self.statuses, {}
+        for status in STATUSES:
+            amounts = self._amounts[:, 2] * (statuses == status)[patches]
+            totals = np.bincount(classes, amounts, max(self.classes, default=0) + 1)
+            balance[status] = {number: float(totals[number]) for number in self.classes}
+        return balance
 
     def intersects(self, area: shapely.Geometry) -> Bools:
-        """`area` is in the dataset's CRS."""
+        """Return which patches intersect a geometry in the dataset's CRS."""
         shapely.prepare(area)
         return np.asarray(shapely.intersects(area, shapely.polygons(self.footprints())))
 
-    def class_balance(self) -> dict[str, dict[int, float]]:
-        """Return the amount of each class in each standing."""
-        patches, classes = self._holdings[:, :2].astype(int).T
-        standings, result = self.statuses, {}
-        for standing in STATUSES:
-            amounts = self._holdings[:, 2] * (standings == standing)[patches]
-            sums = np.bincount(classes, amounts, max(self.classes, default=0) + 1)
-            result[standing] = {number: float(sums[number]) for number in self.classes}
-        return result
-
     def footprints(self, patches: Iterable[int] | None = None) -> Floats:
-        """Return (n, 5, 2) outlines in the dataset's CRS; none if it has no grid."""
+        """Return (n, 5, 2) rings in the dataset's CRS, or none if it is not georeferenced."""
         grid, size = self.manifest.grid, self.manifest.patch_size
         if not (grid and size):
             return np.zeros((0, 5, 2))
-        anchors = self.offsets if patches is None else self.offsets[list(patches)]
-        return grid.to_world((anchors[:, None] + CORNERS * size).reshape(-1, 2)).reshape(-1, 5, 2)
+        offsets = self.offsets if patches is None else self.offsets[list(patches)]
+        return grid.to_world((offsets[:, None] + CORNERS * size).reshape(-1, 2)).reshape(-1, 5, 2)
 
     def overlay(self, patch: int) -> Overlay:
         if not self.manifest.target:
             return Overlay()
-        objects = self.objects.get(self.names[patch], PatchObjects())
-        return self._task.overlay(self.manifest, self.manifest.entries[patch], objects)
+        objects = PatchObjects(*self._objects[patch]) if self._objects else PatchObjects()
+        return self.task.overlay(self.manifest, self.manifest.entries[patch], objects)
 
-    def _column(self, by_name: Mapping[str, str]) -> Array:
+    def _text_column(self, by_name: Mapping[str, str]) -> Array:
         cells = [by_name.get(name, "") for name in self.names] if by_name else [""] * len(self)
         return np.array(cells, f"U{len(REJECTED)}")
 
-    def _read_contents(self) -> Floats:
-        manifest, cells, none = self.manifest, array("d"), PatchObjects()
+    def _read_amounts(self, manifest: Manifest, objects: Mapping[str, PatchObjects]) -> Floats:
+        """Return (patch, class ID, amount) rows, and fill `label_shares` and `main_classes`."""
+        cells, no_objects = array("d"), PatchObjects()
         area = (manifest.patch_size or 1) ** 2
         for patch, entry in enumerate(manifest.entries if manifest.target else ()):
-            objects = self.objects.get(self.names[patch], none)
-            amounts, share = self._task.class_amounts(manifest, entry, objects, area)
+            patch_objects = objects.get(self.names[patch], no_objects)
+            amounts, share = self.task.class_amounts(manifest, entry, patch_objects, area)
             self.label_shares[patch] = min(share, 1)
             if amounts:
                 self.main_classes[patch] = max(amounts, key=amounts.__getitem__)
-                for number, amount in amounts.items():
-                    cells.fromlist([patch, number, amount])
+                for class_id, amount in amounts.items():
+                    cells.fromlist([patch, class_id, amount])
         return np.array(cells).reshape(-1, 3)
+
+
+def _value_range(entries: Iterable[Entry]) -> tuple[float, float]:
+    """Return the lowest and highest value of continuous targets, or (0, 1) if there are none."""
+    statistics = [entry["summary"]["values"] for entry in entries if "values" in entry["summary"]]
+    return (
+        min((values["min"] for values in statistics if "min" in values), default=0),
+        max((values["max"] for values in statistics if "max" in values), default=1),
+    )

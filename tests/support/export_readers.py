@@ -1,4 +1,4 @@
-"""Every export format read back with other libraries, and without the dataset that it came from."""
+"""Readers for every export format, which use other libraries and only the exported files."""
 
 import io
 import json

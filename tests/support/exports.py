@@ -1,13 +1,15 @@
-"""Datasets to export, and what they should give, worked out from their inputs."""
+"""Datasets to export, and the expected results, computed from their inputs."""
 
 import numpy as np
 import shapely
 import shapely.affinity
 
 from patchmill import core
+from patchmill.core.export import registry
 from patchmill.core.export.run import export_dataset
 from patchmill.core.host import Host
 from patchmill.core.merge.run import merge
+from patchmill.core.tasks.registry import TASKS
 
 from .inputs import CLASSES, buildings, on_map, write_vectors
 from .running import make, manifest
@@ -19,7 +21,7 @@ KINDS = [CLASSES[number % 3] for number in range(len(FEATURES))]
 
 
 def dataset(here, task, output=None, imagery="rgb.tif", kinds=KINDS, **keys):
-    """Its labels are FEATURES, which are in the image's pixels."""
+    """Make a dataset whose labels are FEATURES, given in pixel coordinates."""
     output = output or task
     path = write_vectors(here / f"{output}.gpkg", on_map(FEATURES), kind=kinds)
     keys = {
@@ -36,12 +38,16 @@ def sources(**paths):
 
 
 def two_sites(here, task):
-    """They differ in class IDs and in file format, and one's name ends the other's."""
+    """Make two sites with different class IDs and formats. One name is a suffix of the other."""
     kinds = [kind.replace("house", "well") for kind in KINDS]
     first = dataset(here, task, "ash")
     second = dataset(here, task, "nash", "later.tif", kinds, writer={"image_format": "npy"})
     merge(here / "both", [first, second], Host())
     return here / "both"
+
+
+def formats_for(task):
+    return registry.formats_for(registry.Targets(TASKS[task]))
 
 
 def export(folder, name, out=None, host=None, **keys):
@@ -50,7 +56,7 @@ def export(folder, name, out=None, host=None, **keys):
 
 
 def items(folder, split="all"):
-    """Return what `open_dataset` gives, by the stem of its name."""
+    """Return the items of `open_dataset`, by file stem."""
     return {item["name"].rpartition(".")[0]: item for item in core.open_dataset(folder, split)}
 
 

@@ -1,4 +1,4 @@
-"""Limbo folders as another program would write them, and shapely's answer for a matte."""
+"""Limbo folders as another program would write them, and reference mattes from shapely."""
 
 import json
 
@@ -33,7 +33,7 @@ def matte_channels(layer, mattes, slots="RGBA"):
 
 
 def rendered_sample(folder, stem="0"):
-    """Write a sample as it leaves a renderer, with no PNG and no annotations. Return its truth."""
+    """Write a renderer's raw sample, without PNG or annotations. Return the expected values."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     colours = rng.uniform(0, 1, (3, HEIGHT, WIDTH)).astype("float16")

@@ -25,7 +25,7 @@ def export(here, *flags):
 
 
 @pytest.mark.parametrize("overlaps", ["hide", "keep"])
-def test_mattes_values_and_depth_come_back(tmp_path, overlaps):
+def test_mattes_values_and_depth_round_trip(tmp_path, overlaps):
     slivers = [shapely.box(40 + n / 9, 5.1, 40.1 + n / 9, 5.9) for n in range(9)]  # in one pixel
     shapes = [*buildings(8, 4, (SIZE, 2 * SIZE)), *slivers]
     values, heights = noise(5, "uint16", (SIZE, 2 * SIZE)), noise(1, "float32", (SIZE, 2 * SIZE))
@@ -61,7 +61,7 @@ def test_mattes_values_and_depth_come_back(tmp_path, overlaps):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "instance", "classification"])
-def test_its_tools_accept_an_export_and_delete_nothing(here, task):
+def test_limbo_tools_accept_export_and_delete_nothing(here, task):
     keys = {"split": {"strategy": "spatial"}, "sampler": {"patch_size": 64}}
     make(here, imagery="holed.tif", labels=LABELS, task=task, **keys)
     samples, before = export(here), all_bytes(here / "limbo")
@@ -77,7 +77,7 @@ def test_its_tools_accept_an_export_and_delete_nothing(here, task):
                 assert limbo.data.ccw(np.array(outline))
 
 
-def test_what_it_materializes_is_read_from_the_corner(tmp_path):
+def test_materialized_samples_are_read_with_corner_origin(tmp_path):
     _, depth, mattes = rendered_sample(tmp_path)
     run("limbo-materialize", "--all", tmp_path)
     assert "is sound" in patchmill("verify", tmp_path, "--deep")

@@ -82,7 +82,7 @@ def test_the_manuals_decoder_keeps_every_value_of_a_webdataset(here, monkeypatch
 
 @pytest.mark.parametrize("name", ["hf-parquet", "folders"])
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "multi", "sites"])
-def test_datasets_gives_back_the_patches(here, name, task):
+def test_hugging_face_datasets_loads_the_patches(here, name, task):
     if task == "multi":
         source = dataset(here, "classification", classification={"mode": "multi"})
     else:
@@ -107,7 +107,7 @@ def test_datasets_gives_back_the_patches(here, name, task):
                 np.testing.assert_array_equal(rle.decode(counts), mask)
 
 
-def test_what_pillow_would_spoil_stays_bytes_and_an_unsplit_dataset_is_train(here):
+def test_images_pillow_misreads_stay_bytes_and_unsplit_dataset_is_train(here):
     imagery = {"type": "geotiff", "path": "six.tif", "bands": [1, 2, 3]}
     labels = {"type": "continuous", "path": "height.tif"}
     source = dataset(here, "regression", imagery=imagery, labels=labels, split=None)
@@ -149,7 +149,7 @@ def test_change_is_laid_out_as_levir_cd(here):
     assert result.warnings[-1].endswith(f"unknown or has no imagery: {ignoring}")
 
 
-def test_coco_polygons_are_the_features(here):
+def test_coco_polygons_match_the_features(here):
     source = dataset(here, "detection", detection={"min_box_pixels": 0})
     out, truth, wrong, pixels = export(source, "coco-polygons").path, true_objects(source), 0, 0
     for split in SPLITS:

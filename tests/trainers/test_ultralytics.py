@@ -69,7 +69,7 @@ def test_a_dataset_yaml_is_offered_only_for_images_that_arrive_unchanged(here, s
         np.testing.assert_array_equal(item["img"].numpy(), expected, strict=True)
 
 
-def test_the_export_that_a_run_names_gives_its_boxes(here):
+def test_export_suggested_by_warning_gives_same_boxes(here):
     source = dataset(here, "detection", imagery="six.tif", **EVERY_BOX)
     assert not (source / "dataset.yaml").exists()
     found, truth = list(loaded(export(source, "yolo-seg").path, "detect")), true_objects(source)
@@ -82,7 +82,7 @@ def test_the_export_that_a_run_names_gives_its_boxes(here):
         )
 
 
-def test_polygons_are_the_features_as_drawn(here):
+def test_polygons_match_the_features(here):
     labels = {"path": "detection.gpkg", "label_field": "kind", "multipart": "together"}
     source = dataset(here, "detection", labels=labels, **EVERY_BOX)
     result, truth = export(source, "yolo-seg"), true_objects(source, together=True)
@@ -129,7 +129,7 @@ def test_oriented_boxes_are_the_smallest_around_the_features(here):
     assert counts == {stem: len(truth[stem]) for stem in items(source, "train")}
 
 
-def test_a_box_larger_than_its_patch_does_not_cost_the_image(here):
+def test_box_larger_than_patch_does_not_drop_the_image(here):
     road = shapely.LineString([(-9, -9), (160, 160)]).buffer(6)
     write_vectors(here / "road.gpkg", on_map([road]))
     source = dataset(here, "detection", labels={"path": "road.gpkg"}, detection={"min_visible": 0})
@@ -140,7 +140,7 @@ def test_a_box_larger_than_its_patch_does_not_cost_the_image(here):
 
 
 @pytest.mark.parametrize("bands", [None, "5,3,1", "2,4", "6"])
-def test_deep_imagery_arrives_stretched_and_in_order(here, bands):
+def test_16_bit_imagery_is_stretched_and_keeps_band_order(here, bands):
     source = dataset(here, "instance", imagery="six.tif")
     result = export(source, "yolo-seg", **({"bands": bands} if bands else {}))
     picked = [int(n) - 1 for n in bands.split(",")] if bands else list(range(6))

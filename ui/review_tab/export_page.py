@@ -9,7 +9,7 @@ from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QWidget
 
 from ...core.dataset.manifest import Manifest
-from ...core.export.registry import FORMATS, formats_for, task_of
+from ...core.export.registry import FORMATS, Targets, formats_for
 from ...core.settings.blocks import settings_of
 from ...core.settings.kinds import LocalPath
 from ...processing_provider.algorithms.export import option_parameters
@@ -55,7 +55,7 @@ class ExportPage(QWidget):
 
     def set_dataset(self, manifest: Manifest) -> None:
         """Offer the formats for a dataset. An export that is already running continues."""
-        formats = formats_for(task_of([manifest]))
+        formats = formats_for(Targets.of([manifest]))
         controls.set_items(self.form.widget("format"), {f.name: tr(f.title) for f in formats})
         if manifest.folder != self._dataset:
             self._dataset, self.form["folder"] = manifest.folder, ""

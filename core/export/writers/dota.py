@@ -1,4 +1,4 @@
-"""DOTA: oriented boxes in pixels, with the class by name."""
+"""DOTA: oriented boxes in pixel coordinates, with class names."""
 
 from pathlib import Path
 
@@ -14,17 +14,17 @@ DECIMALS = 3
 
 
 def write(export: Export, folder: Path) -> None:
-    pictures = ImageEncoder(export, folder, must_be_8_bits=True)
+    encoder = ImageEncoder(export, folder, must_be_8_bits=True)
     names = safe_class_names(export, object_classes(export), SEPARATORS, "-")
 
-    def write_patch(member: ExportPatch) -> None:
+    def write_patch(patch: ExportPatch) -> None:
         lines = (
             f"{format_coordinates(oriented_box(shape), DECIMALS)} {names[shape.class_id]} 0\n"
-            for shape in polygon_shapes(export, member)
+            for shape in polygon_shapes(export, patch)
         )
-        home = folder / export.split_of(member)
-        write_draft_file(home / "labelTxt" / f"{member.stem}.txt", "".join(lines))
-        write_draft_file(home / "images" / pictures.file_name(member), pictures.encode(member))
+        split_folder = folder / export.split_of(patch)
+        write_draft_file(split_folder / "labelTxt" / f"{patch.stem}.txt", "".join(lines))
+        write_draft_file(split_folder / "images" / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
     write_draft_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))

@@ -1,4 +1,4 @@
-"""Real train/, val/ and test/ folders, which `datasets` also loads as an imagefolder."""
+"""Separate train/, val/ and test/ folders, which `datasets` also loads as an imagefolder."""
 
 import json
 from itertools import groupby
@@ -24,82 +24,85 @@ from ..patch_files import (
 from ..patches import BLANKED, ExportPatch
 from .hub_card import write_card
 
-CHANGED = 255
+CHANGED_VALUE = 255
 SPLIT_PATTERN = "{}/**"
 
 
 def write(export: Export, folder: Path) -> None:
-    is_multi = export.collection.manifests[0].options.get("mode") == "multi"
+    is_multi_label = export.collection.manifests[0].options.get("mode") == "multi"
     warn_if_not_plain_images(export)
-    if export.collection.task == "classification" and not is_multi:
+    if export.task.has_patch_labels and not is_multi_label:
         _write_by_class(export, folder)
-        # Left to guess, `datasets` finds no labels where one is called "test", or there is one.
+        # By default `datasets` drops the labels if a class is called "test" or is the only one.
         write_card(export, folder, SPLIT_PATTERN, drop_labels=False)
     else:
-        if is_multi:
+        if is_multi_label:
             export.warn("A patch can have several classes, so they are in metadata.jsonl.")
-        _write_with_table(export, folder)
+        _write_with_metadata(export, folder)
         write_card(export, folder, SPLIT_PATTERN)
 
 
 def _write_by_class(export: Export, folder: Path) -> None:
-    pictures = ImageEncoder(export, folder, must_be_8_bits=False)
+    """Write one folder of images per class, as torchvision's ImageFolder expects."""
+    encoder = ImageEncoder(export, folder, must_be_8_bits=False)
     names = safe_class_names(export, export.classes, NOT_IN_FOLDER_NAMES, "_")
-    used = {int(member.target()) for member in export.patches}
+    used = {int(patch.target()) for patch in export.patches}
 
-    def write_patch(member: ExportPatch) -> None:
-        home = folder / export.split_of(member) / names[int(member.target())]
-        write_draft_file(home / pictures.file_name(member), pictures.encode(member))
+    def write_patch(patch: ExportPatch) -> None:
+        subfolder = folder / export.split_of(patch) / names[int(patch.target())]
+        write_draft_file(subfolder / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
-    for part in export.splits:
-        if lacking := [names[n] for n in sorted(used) if not (folder / part / names[n]).exists()]:
-            export.warn(f"{part} has no patch of {join_names(lacking)}. Such a folder is empty.")
-        for name in lacking:
-            (folder / part / name).mkdir()
+    for split in export.splits:
+        if missing := [names[n] for n in sorted(used) if not (folder / split / names[n]).exists()]:
+            export.warn(f"{split} has no patch of {join_names(missing)}. Such a folder is empty.")
+        for name in missing:
+            (folder / split / name).mkdir()
     if unused := [name for number, name in export.classes.items() if number not in used]:
         export.warn(f"No patch has the class {join_names(unused)}, so it has no folder.")
 
 
-def _write_with_table(export: Export, folder: Path) -> None:
-    files, is_change = PatchFiles(export, instead_of_npy="tif"), export.collection.task == "change"
+def _write_with_metadata(export: Export, folder: Path) -> None:
+    """Write images and masks, and a metadata.jsonl that lists them."""
+    files, is_change = PatchFiles(export, instead_of_npy="tif"), export.task.detects_change
     first, *others = files.image_roles
-    pictures = ImageEncoder(export, folder, must_be_8_bits=False, by_source=True)
-    homes = {role: f"images/{role}" if others else "images" for role in files.image_roles}
-    homes |= {MASK: "masks"} if MASK in files.suffixes else {}
+    encoder = ImageEncoder(export, folder, must_be_8_bits=False, by_source=True)
+    subfolders = {role: f"images/{role}" if others else "images" for role in files.image_roles}
+    subfolders |= {MASK: "masks"} if MASK in files.suffixes else {}
     if is_change:
-        homes = dict(zip(homes, ("A", "B", "label"), strict=True))
-        export.warn(f"As in LEVIR-CD, a mask is 0, or {CHANGED} where there is change.")
+        subfolders = dict(zip(subfolders, ("A", "B", "label"), strict=True))
+        export.warn(f"As in LEVIR-CD, a mask is 0, or {CHANGED_VALUE} where there is change.")
 
-    def file_of(member: ExportPatch, role: str) -> tuple[str, bytes]:
+    def suffix_and_content(patch: ExportPatch, role: str) -> tuple[str, bytes]:
         if is_change and role == MASK:
-            return "png", _change_mask(export, member)
+            return "png", _change_mask(export, patch)
         if export.options.bands and role != MASK:
-            return pictures.suffix, pictures.encode(member, role)
-        return files.suffixes[role], files.content(member, role)
+            return encoder.suffix, encoder.encode(patch, role)
+        return files.suffixes[role], files.content(patch, role)
 
-    def write_patch(member: ExportPatch) -> dict[str, Any]:
+    def write_patch(patch: ExportPatch) -> dict[str, Any]:
         row: dict[str, Any] = {}
-        for role, home in homes.items():
-            suffix, content = file_of(member, role)
-            relative = f"{home}/{member.stem}.{suffix}"
-            write_draft_file(folder / export.split_of(member) / relative, content)
+        for role, subfolder in subfolders.items():
+            suffix, content = suffix_and_content(patch, role)
+            relative = f"{subfolder}/{patch.stem}.{suffix}"
+            write_draft_file(folder / export.split_of(patch) / relative, content)
             row["file_name" if role == first else f"{role}_file_name"] = relative
-        row |= georeference(member) | ({"site": member.site.name} if member.site.name else {})
-        if "labels" in member.summary:
-            row["labels"] = member.summary["labels"]
-        if member.site.task.object_row_length:
-            row["objects"] = object_columns(export, member)
+        row |= georeference(patch) | ({"site": patch.site.name} if patch.site.name else {})
+        if "labels" in patch.summary:
+            row["labels"] = patch.summary["labels"]
+        if export.task.has_objects:
+            row["objects"] = object_columns(export, patch)
         return row
 
-    for part, rows in groupby(export.map(write_patch), lambda result: export.split_of(result[0])):
-        with (folder / part / "metadata.jsonl").open("wb") as table:
+    for split, rows in groupby(export.map(write_patch), lambda result: export.split_of(result[0])):
+        with (folder / split / "metadata.jsonl").open("wb") as table:
             table.writelines(f"{json.dumps(row)}\n".encode() for _, row in rows)
 
 
-def _change_mask(export: Export, member: ExportPatch) -> bytes:
-    shown = member.valid_mask()
-    export.count_loss(BLANKED, int(not shown.all()))
-    changed = np.where(shown & (require_mask(member) != 0), CHANGED, 0).astype(np.uint8)
-    return encode_array(member, changed[None], "png", ())
+def _change_mask(export: Export, patch: ExportPatch) -> bytes:
+    """Return a PNG mask in LEVIR-CD's convention, which has no value for ignored pixels."""
+    valid = patch.valid_mask()
+    export.count_loss(BLANKED, int(not valid.all()))
+    changed = np.where(valid & (require_mask(patch) != 0), CHANGED_VALUE, 0).astype(np.uint8)
+    return encode_array(patch, changed[None], "png", ())

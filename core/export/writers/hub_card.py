@@ -1,4 +1,4 @@
-"""The README.md by which Hugging Face finds an export's splits."""
+"""The README.md from which Hugging Face learns an export's splits."""
 
 from pathlib import Path
 
@@ -13,35 +13,39 @@ from ..output import write_draft_file
 from ..redact import redact_locations
 
 
-def write_card(export: Export, folder: Path, pattern: str, **loading: bool) -> None:
-    """`pattern` matches the files of the split that takes the place of its braces."""
+def write_card(export: Export, folder: Path, pattern: str, **loader_options: bool) -> None:
+    """Write the card.
+
+    `pattern` is a glob for the files of one split, with `{}` for the split's name. `loader_options`
+    are passed on to the `datasets` loader.
+    """
     manifests, name = (
         [view.manifest for view in export.views.values()],
         export.collection.folder.resolve().name,
     )
-    # `datasets` keeps the name "all" for itself.
+    # `datasets` reserves the split name "all".
     splits = [
-        {"split": "train" if part == ALL_PATCHES else part, "path": pattern.format(part)}
-        for part in export.splits
+        {"split": "train" if split == ALL_PATCHES else split, "path": pattern.format(split)}
+        for split in export.splits
     ]
     header = front_matter(manifests[0], name, len(export.patches))
-    header["configs"] = [{"config_name": "default", "data_files": splits, **loading}]
-    counts = [[part, f"{len(members):,}"] for part, members in export.splits.items()]
+    header["configs"] = [{"config_name": "default", "data_files": splits, **loader_options}]
+    counts = [[split, f"{len(patches):,}"] for split, patches in export.splits.items()]
     sources = dict.fromkeys(
         source_text(SourceRecord(redact_locations(s.data)))
         for manifest in manifests
         for s in manifest.sources
     )
-    parts = [f"---\n{to_yaml(header)}---", f"# {escape_markdown(name)}"]
-    parts += [
+    sections = [f"---\n{to_yaml(header)}---", f"# {escape_markdown(name)}"]
+    sections += [
         f"Patches of {export.patch_size} x {export.patch_size} pixels, exported by Patchmill."
     ]
-    parts += ["## Imagery", "\n".join(f"- {escape_markdown(text)}" for text in sources)]
-    parts += ["## Splits", markdown_table([["split", "patches"], *counts])]
-    if export.classes and export.collection.task != "regression":
+    sections += ["## Imagery", "\n".join(f"- {escape_markdown(text)}" for text in sources)]
+    sections += ["## Splits", markdown_table([["split", "patches"], *counts])]
+    if export.classes and export.task.has_classes:
         rows = [[title, str(number)] for number, title in export.classes.items()]
         if export.collection.ignore_index is not None:
             rows.append(["(ignored)", str(export.collection.ignore_index)])
-        parts += ["## Classes", markdown_table([["class", "ID"], *rows])]
-    parts += attribution(export.collection)
-    write_draft_file(folder / CARD_NAME, "\n\n".join([*parts, "## Licence", LICENCE]) + "\n")
+        sections += ["## Classes", markdown_table([["class", "ID"], *rows])]
+    sections += attribution(export.collection)
+    write_draft_file(folder / CARD_NAME, "\n\n".join([*sections, "## Licence", LICENCE]) + "\n")

@@ -1,7 +1,4 @@
-"""Limbo: for each patch a JSON file, a PNG, an OpenEXR image and a Cryptomatte.
-
-Where a site's samples come from, and the settings that they were made with.
-"""
+"""Limbo: a JSON file, a PNG, an OpenEXR image and a Cryptomatte for each patch."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -33,24 +30,25 @@ from .limbo_elevation import Elevation
 
 
 def _provenance(export: Export, site: Site) -> dict[str, str]:
+    """Return a site's `provenance` block: owner, licence and source."""
     options, manifest = export.options, site.manifest
     owners = [options.copyright, *manifest.extension.credits]
     sources = (source.product_id or source.name for source in manifest.sources)
     if not options.license:
         export.warn("The samples name no licence. Give one with the license option before sharing.")
-    found = {
+    fields = {
         "copyright": "; ".join(dict.fromkeys(filter(None, owners))),
         "license": options.license,
         "license-uri": options.license_uri,
         "source": ", ".join(dict.fromkeys(redact_location(str(source)) for source in sources)),
         "uri": options.source_uri and public_url(options.source_uri),
     }
-    return {key: text for key, text in found.items() if text}
+    return {key: text for key, text in fields.items() if text}
 
 
 def _parameters(manifest: Manifest) -> dict[str, Any]:
-    """Return settings by path, like /sampler/patch_size."""
-    stated = {
+    """Return the dataset's settings by path, such as /sampler/patch_size."""
+    recorded = {
         "task": manifest.task,
         manifest.task: manifest.options,
         "labels": manifest.target.labels or None,
@@ -59,7 +57,7 @@ def _parameters(manifest: Manifest) -> dict[str, Any]:
         },
         "writer": manifest.writer.data,
     }
-    settings = dict(_flatten(redact_locations(stated)))
+    settings = dict(_flatten(redact_locations(recorded)))
     settings |= _flatten(redact_locations(saved_recipe(manifest)))
     # JSON has no dates and no NaN.
     return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
@@ -87,80 +85,85 @@ def write(export: Export, folder: Path) -> None:
     channels, sites = Channels(export), export.collection.sites
     elevation = Elevation(export) if export.options.elevation else None
     origins = {site: (_provenance(export, site), _parameters(site.manifest)) for site in sites}
-    for part in export.splits:
-        (folder / part).mkdir()
+    for split in export.splits:
+        (folder / split).mkdir()
 
-    def write_sample(member: ExportPatch) -> None:
+    def write_sample(patch: ExportPatch) -> None:
         # limbo-lint deletes a sample whose files are named in any other way.
-        stem = "image_" + member.stem.removeprefix("patch_").replace(".", "_")
+        stem = "image_" + patch.stem.removeprefix("patch_").replace(".", "_")
         matte_name = f"{stem.replace('image', 'cryptomatte')}.cryptomatte.exr"
-        home, size = folder / export.split_of(member), export.patch_size
-        picture, planes, about = channels.read(member)
+        split_folder, size = folder / export.split_of(patch), export.patch_size
+        rgb, planes, metadata = channels.read(patch)
         if elevation:
-            planes[DEPTH], about["z"] = elevation.read(member), elevation.metadata
-        annotations, mattes = _annotations_and_mattes(export, member)
-        write_draft_file(home / f"{stem}.png", encode_png(picture))
-        write_exr(home / f"{stem}.exr", Exr(planes, {}))
-        write_exr(home / matte_name, cryptomatte.encode(mattes, size, size))
+            planes[DEPTH], metadata["z"] = elevation.read(patch), elevation.metadata
+        annotations, mattes = _annotations_and_mattes(export, patch)
+        write_draft_file(split_folder / f"{stem}.png", encode_png(rgb))
+        write_exr(split_folder / f"{stem}.exr", Exr(planes, {}))
+        write_exr(split_folder / matte_name, cryptomatte.encode(mattes, size, size))
 
         def reference(name: str, content_type: str = CONTENT_TYPE) -> dict[str, Any]:
             return {"content-type": content_type, "filename": name, "res": [size, size]}
 
         document = {
             "image": reference(f"{stem}.png", "image/png"),
-            "provenance": origins[member.site][0],
-            EXTENSION_KEY: _extension(export, member) | about,
+            "provenance": origins[patch.site][0],
+            EXTENSION_KEY: _extension(export, patch) | metadata,
             "synthetic": {
                 "image": reference(f"{stem}.exr"),
                 "cryptomatte": reference(matte_name) | {"manifest": list(mattes)},
-                "parameters": origins[member.site][1],
+                "parameters": origins[patch.site][1],
             },
             "annotations": annotations,
         }
         write_draft_file(
-            home / f"{stem}.json", json.dumps(document) + "\n"
+            split_folder / f"{stem}.json", json.dumps(document) + "\n"
         )  # ASCII suits every locale
 
-    # Neighbours come together, since they share what is read of the elevation.
+    # Going row by row lets neighbouring patches share cached elevation cells.
     position = {site: number for number, site in enumerate(sites)}
-    in_rows = sorted(export.patches, key=lambda m: (position[m.site], m.entry["row"]))
-    for _ in export.map(write_sample, in_rows):
+    by_row = sorted(export.patches, key=lambda m: (position[m.site], m.entry["row"]))
+    for _ in export.map(write_sample, by_row):
         pass
     if elevation:
         elevation.require_used()
 
 
-def _extension(export: Export, member: ExportPatch) -> dict[str, Any]:
-    data = export.collection
-    facts = {
+def _extension(export: Export, patch: ExportPatch) -> dict[str, Any]:
+    """Return the `patchmill` block of a sample."""
+    collection = export.collection
+    block = {
         "format": EXTENSION_FORMAT,
-        "name": member.name,
-        "site": member.site.name or None,
-        "task": data.task if data.has_targets else None,
-        "split": member.split,
-        "classes": {name: number for number, name in data.classes.items()},
-        "ignore_index": data.ignore_index,
-        **georeference(member),
+        "name": patch.name,
+        "site": patch.site.name or None,
+        "task": collection.task if collection.has_targets else None,
+        "split": patch.split,
+        "classes": {name: number for number, name in collection.classes.items()},
+        "ignore_index": collection.ignore_index,
+        **georeference(patch),
     }
-    return {key: value for key, value in facts.items() if value is not None}
+    return {key: value for key, value in block.items() if value is not None}
 
 
 def _annotations_and_mattes(
-    export: Export, member: ExportPatch
+    export: Export, patch: ExportPatch
 ) -> tuple[list[dict[str, Any]], dict[str, Coverage]]:
+    """Return a sample's annotations, and the coverage of each instance by name."""
+
     def category(number: int) -> str:
         return export.collection.classes.get(number) or f"class_{number}"
 
-    shapes = [shape for shape in export.shapes(member) if shape.polygon.area]
+    shapes = [shape for shape in export.shapes(patch) if shape.polygon.area]
     present = sorted({shape.class_id for shape in shapes} - {BACKGROUND})
-    annotations = [{"category": category(n)} for n in member.summary.get("labels", present)]
+    annotations = [{"category": category(n)} for n in patch.summary.get("labels", present)]
     names = cryptomatte.instance_names([category(shape.class_id) for shape in shapes])
     for name, shape in zip(names, shapes, strict=True):
         annotations += _outline_and_box(shape, category(shape.class_id), name)
-    outlined = {name: s.polygon for name, s in zip(names, shapes, strict=True) if not s.is_box}
-    shown = _resolve_overlaps(export, list(outlined.values()))
-    mattes = (coverage(polygon, export.patch_size, export.patch_size) for polygon in shown)
-    return annotations, dict(zip(outlined, mattes, strict=True))
+    polygons_by_name = {
+        name: s.polygon for name, s in zip(names, shapes, strict=True) if not s.is_box
+    }
+    visible = _resolve_overlaps(export, list(polygons_by_name.values()))
+    mattes = (coverage(polygon, export.patch_size, export.patch_size) for polygon in visible)
+    return annotations, dict(zip(polygons_by_name, mattes, strict=True))
 
 
 def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, Any]]:
@@ -169,16 +172,21 @@ def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, A
     box = np.round([left, top, right - left, bottom - top], DECIMALS).tolist()
     rings = [ring.round(DECIMALS).tolist() for ring in rings_of(shape.polygon)]
     outline = [] if shape.is_box else [{"contour_mode": CONTOUR_MODE, "contours": rings}]
-    return [common | FROM_CORNER | own for own in (*outline, {"bbox_mode": BOX_MODE, "bbox": box})]
+    return [
+        common | FROM_CORNER | keys for keys in (*outline, {"bbox_mode": BOX_MODE, "bbox": box})
+    ]
 
 
 def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
-    """In a Cryptomatte a pixel's shares add up to 1 at most, so later objects hide earlier ones."""
-    whole = np.array(polygons, object)
-    shown = whole.copy()
-    for lower, upper in shapely.STRtree(whole).query(whole, "intersects").T:
+    """Return the polygons with the parts that later ones cover removed, unless they are to be kept.
+
+    In a Cryptomatte, the coverages of one pixel add up to 1 at most.
+    """
+    full = np.array(polygons, object)
+    visible = full.copy()
+    for lower, upper in shapely.STRtree(full).query(full, "intersects").T:
         if lower < upper:
-            shown[lower] = shown[lower].difference(whole[upper])
-    hidden = shapely.area(whole) - shapely.area(shown) > MIN_OVERLAP_AREA
+            visible[lower] = visible[lower].difference(full[upper])
+    hidden = shapely.area(full) - shapely.area(visible) > MIN_OVERLAP_AREA
     export.count_loss(OVERLAPS[export.options.overlaps], int(hidden.sum()))
-    return polygons if export.options.overlaps == "keep" else list(shown)
+    return polygons if export.options.overlaps == "keep" else list(visible)

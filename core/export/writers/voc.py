@@ -1,4 +1,4 @@
-"""Pascal VOC: upright boxes, counted from 1 and with both ends included."""
+"""Pascal VOC: axis-aligned boxes, with one-based and inclusive pixel coordinates."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,58 +17,58 @@ from ..patches import ExportPatch
 
 IMAGES = "JPEGImages"
 NOT_IN_XML = r"[\x00-\x1f\ufffe\uffff]"
-DECIMALS = 4  # of a stored box, so that a sum's rounding error adds no pixel
+DECIMALS = 4  # as stored, so that a rounding error in x + width adds no pixel
 
 
 def write(export: Export, folder: Path) -> None:
-    pictures = ImageEncoder(export, folder, must_be_8_bits=False)
+    encoder = ImageEncoder(export, folder, must_be_8_bits=False)
     names = safe_class_names(export, object_classes(export), NOT_IN_XML, "_")
     warn_if_not_plain_images(export)
     export.warn("Each object becomes an upright box of whole pixels.")
-    if pictures.suffix != "jpg":
-        export.warn(f"The images are {pictures.suffix}. Some older loaders look only for jpg.")
+    if encoder.suffix != "jpg":
+        export.warn(f"The images are {encoder.suffix}. Some older loaders look only for jpg.")
 
-    def write_patch(member: ExportPatch) -> None:
+    def write_patch(patch: ExportPatch) -> None:
         root = Element("annotation")
         size = {
             "width": export.patch_size,
             "height": export.patch_size,
-            "depth": pictures.band_count,
+            "depth": encoder.band_count,
         }
-        _add(root, {"folder": IMAGES, "filename": pictures.file_name(member), "size": size})
-        _add(root, {"segmented": 0})
-        for class_id, x, y, width, height, truncated in _boxes(export, member):
+        _add_elements(root, {"folder": IMAGES, "filename": encoder.file_name(patch), "size": size})
+        _add_elements(root, {"segmented": 0})
+        for class_id, x, y, width, height, truncated in _boxes(export, patch):
             box = {"xmin": math.floor(x) + 1, "ymin": math.floor(y) + 1}
             box |= {"xmax": math.ceil(round(x + width, DECIMALS))}
             box |= {"ymax": math.ceil(round(y + height, DECIMALS))}
-            facts = {"name": names[class_id], "pose": "Unspecified", "truncated": int(truncated)}
-            _add(root, {"object": facts | {"difficult": 0, "bndbox": box}})
+            fields = {"name": names[class_id], "pose": "Unspecified", "truncated": int(truncated)}
+            _add_elements(root, {"object": fields | {"difficult": 0, "bndbox": box}})
         indent(root)
-        write_draft_file(folder / "Annotations" / f"{member.stem}.xml", tostring(root) + b"\n")
-        write_draft_file(folder / IMAGES / pictures.file_name(member), pictures.encode(member))
+        write_draft_file(folder / "Annotations" / f"{patch.stem}.xml", tostring(root) + b"\n")
+        write_draft_file(folder / IMAGES / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
-    for part, members in export.splits.items():
+    for split, patches in export.splits.items():
         write_draft_file(
-            folder / f"ImageSets/Main/{part}.txt", "".join(f"{m.stem}\n" for m in members)
+            folder / f"ImageSets/Main/{split}.txt", "".join(f"{m.stem}\n" for m in patches)
         )
     write_draft_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
 
 
-def _boxes(export: Export, member: ExportPatch) -> Iterator[tuple[Any, ...]]:
+def _boxes(export: Export, patch: ExportPatch) -> Iterator[tuple[Any, ...]]:
     """Yield each object's class, x, y, width and height, and whether it is truncated."""
-    if not made_by_0_1(member.manifest):
-        yield from ((*row[:5], row[6]) for row in member.objects().rows)
+    if not made_by_0_1(patch.manifest):
+        yield from ((*row[:5], row[6]) for row in patch.objects().rows)
         return
-    for shape in export.shapes(member):  # the stored boxes lack pieces, and join parts
+    for shape in export.shapes(patch):  # 0.1's stored boxes omit pieces and merge parts
         left, top, right, bottom = shape.polygon.bounds
         yield shape.class_id, left, top, right - left, bottom - top, shape.is_truncated
 
 
-def _add(parent: Element, children: Mapping[str, Any]) -> None:
+def _add_elements(parent: Element, children: Mapping[str, Any]) -> None:
     for tag, value in children.items():
         child = SubElement(parent, tag)
         if isinstance(value, dict):
-            _add(child, value)
+            _add_elements(child, value)
         else:
             child.text = str(value)

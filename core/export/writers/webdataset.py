@@ -1,4 +1,4 @@
-"""WebDataset: tar files in which the files of a patch lie side by side."""
+"""WebDataset: tar shards in which the files of a patch are adjacent."""
 
 import json
 import tarfile
@@ -20,21 +20,23 @@ def write(export: Export, folder: Path) -> None:
     files = PatchFiles(export)
     _warn_if_not_8_bit(export, files)
 
-    def sample(member: ExportPatch) -> bytes:
-        stem = member.stem.replace(".", "_")  # the key ends at the first dot
+    def sample(patch: ExportPatch) -> bytes:
+        stem = patch.stem.replace(".", "_")  # the key ends at the first dot
         parts = []
-        for role, content in files.contents(member).items():
+        for role, content in files.contents(patch).items():
             infix = "" if role == files.image_roles[0] else f".{role}"
             parts.append(_tar_member(f"{stem}{infix}.{files.suffixes[role]}", content))
-        return b"".join([*parts, _tar_member(f"{stem}.json", _record(export, member))])
+        return b"".join([*parts, _tar_member(f"{stem}.json", _record(export, patch))])
 
     index: dict[str, list[dict[str, object]]] = {}
-    for (part, number), samples in groupby(_sharded(export, export.map(sample)), lambda s: s[0]):
-        name = f"{part}-{number:06d}.tar"
+    for (split, number), samples in groupby(
+        _assign_shards(export, export.map(sample)), lambda s: s[0]
+    ):
+        name = f"{split}-{number:06d}.tar"
         with (folder / name).open("wb") as shard:
             sizes = [shard.write(content) for _, content in samples]
             shard.write(bytes(END_BYTES))
-        index.setdefault(part, []).append({"file": name, "samples": len(sizes)})
+        index.setdefault(split, []).append({"file": name, "samples": len(sizes)})
     document = {
         "splits": index,
         "manifest_version": MANIFEST_VERSION,
@@ -50,46 +52,46 @@ def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
     first = export.patches[0]
     arrays = {role: read_bands(first, role) for role in files.image_roles}
     arrays |= {MASK: require_mask(first)[None]} if MASK in files.suffixes else {}
-    if deep := [
+    if unreadable := [
         role
         for role, values in arrays.items()
         if files.suffixes[role] != "npy" and (values.dtype != "uint8" or len(values) not in (1, 3))
     ]:
         export.warn(
-            f"WebDataset's own image decoders cut the {join_names(deep)} files to 8-bit RGB, or "
+            f"WebDataset's own image decoders cut the {join_names(unreadable)} files to 8-bit RGB, or "
             "refuse them. Decode them with rasterio, as the manual's page on exports shows."
         )
 
 
-def _sharded(
+def _assign_shards(
     export: Export, samples: Iterator[tuple[ExportPatch, bytes]]
 ) -> Iterator[tuple[tuple[str, int], bytes]]:
-    """Give each sample its split and the number of its shard."""
-    room = export.options.shard_mb * 1_000_000 - END_BYTES
-    for part, its in groupby(samples, lambda sample: export.split_of(sample[0])):
+    """Yield each sample with its split and the number of its shard."""
+    max_bytes = export.options.shard_mb * 1_000_000 - END_BYTES
+    for split, in_split in groupby(samples, lambda sample: export.split_of(sample[0])):
         number = used = 0
-        for _, content in its:
-            if used and used + len(content) > room:
+        for _, content in in_split:
+            if used and used + len(content) > max_bytes:
                 number, used = number + 1, 0
             used += len(content)
-            yield (part, number), content
+            yield (split, number), content
 
 
-def _record(export: Export, member: ExportPatch) -> bytes:
-    record = georeference(member) | {
-        "name": member.name,
-        "padded": member.entry.get("padded", False),
+def _record(export: Export, patch: ExportPatch) -> bytes:
+    record = georeference(patch) | {
+        "name": patch.name,
+        "padded": patch.entry.get("padded", False),
     }
-    record |= {"split": export.split_of(member), "summary": member.summary}
-    if member.site.task.object_row_length:
-        record["annotations"] = coco_annotations(export, member)
-    if member.site.name:
-        record["site"] = member.site.name
+    record |= {"split": export.split_of(patch), "summary": patch.summary}
+    if export.task.has_objects:
+        record["annotations"] = coco_annotations(export, patch)
+    if patch.site.name:
+        record["site"] = patch.site.name
     return json.dumps(record, sort_keys=True).encode()
 
 
 def _tar_member(name: str, content: bytes) -> bytes:
-    """PAX is plain USTAR until a name is too long for that, or is not ASCII."""
+    """Return one tar entry. PAX equals plain USTAR unless the name is long or not ASCII."""
     header = tarfile.TarInfo(name)
     header.size = len(content)
     return header.tobuf(tarfile.PAX_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)

@@ -1,8 +1,10 @@
-"""Ultralytics' layout, which the exports of polygons and of oriented boxes share."""
+"""Ultralytics datasets with polygons or oriented boxes."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ...dataset.split_lists import ALL_PATCHES
 from ...errors import DatasetError
@@ -11,42 +13,82 @@ from ...settings.yaml_text import to_yaml
 from ...tasks.yolo import HEADER
 from ..images import ImageEncoder
 from ..job import Export
-from ..outlines import format_coordinates, object_classes, polygon_shapes
+from ..outlines import (
+    format_coordinates,
+    join_rings,
+    object_classes,
+    oriented_box,
+    polygon_shapes,
+    rings_without_holes,
+)
 from ..output import write_draft_file
 from ..patches import ExportPatch
 from ..shapes import Shape
 
 MIN_IMAGE_SIZE, DECIMALS = 10, 7
+TOLERANCE = 1e-6
 
 
-def write_layout(export: Export, folder: Path, points: Callable[[Export, Shape], Floats]) -> None:
+def write_polygons(export: Export, folder: Path) -> None:
+    _write_dataset(export, folder, _polygon_points)
+
+
+def _polygon_points(export: Export, shape: Shape) -> Floats:
+    """Return an object as one ring, which is all that a YOLO label can hold."""
+    parts = rings_without_holes(export, shape)
+    export.count_loss(
+        "Objects whose parts are joined by a line, which is drawn too", len(parts) > 1
+    )
+    return join_rings(parts)[:-1]
+
+
+def write_oriented_boxes(export: Export, folder: Path) -> None:
+    _write_dataset(export, folder, _box_points)
+
+
+def _box_points(export: Export, shape: Shape) -> Floats:
+    """Return the corners of an object's oriented box.
+
+    A corner may lie outside the image, but Ultralytics drops an image with a box larger than
+    itself.
+    """
+    corners = oriented_box(shape)
+    if np.ptp(corners, axis=0).max() <= export.patch_size + TOLERANCE:
+        return corners
+    export.count_loss("Boxes larger than their patch, whose corners were moved onto its edge")
+    return corners.clip(0, export.patch_size)
+
+
+def _write_dataset(
+    export: Export, folder: Path, points_of: Callable[[Export, Shape], Floats]
+) -> None:
     if export.patch_size < MIN_IMAGE_SIZE:
         raise DatasetError(f"Ultralytics takes no image of under {MIN_IMAGE_SIZE} pixels a side.")
-    pictures, classes = ImageEncoder(export, folder, must_be_8_bits=True), object_classes(export)
+    encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), object_classes(export)
     indices = {number: index for index, number in enumerate(classes)}
 
-    def write_patch(member: ExportPatch) -> None:
+    def write_patch(patch: ExportPatch) -> None:
         lines = (
-            f"{indices[s.class_id]} {format_coordinates(points(export, s) / export.patch_size, DECIMALS)}\n"
-            for s in polygon_shapes(export, member)
+            f"{indices[s.class_id]} {format_coordinates(points_of(export, s) / export.patch_size, DECIMALS)}\n"
+            for s in polygon_shapes(export, patch)
         )
-        part = export.split_of(member)
-        write_draft_file(folder / "labels" / part / f"{member.stem}.txt", "".join(lines))
+        split = export.split_of(patch)
+        write_draft_file(folder / "labels" / split / f"{patch.stem}.txt", "".join(lines))
         write_draft_file(
-            folder / "images" / part / pictures.file_name(member), pictures.encode(member)
+            folder / "images" / split / encoder.file_name(patch), encoder.encode(patch)
         )
 
     export.for_each(write_patch)
     train = "train" if export.is_split else ALL_PATCHES
     keys: dict[str, Any] = {"train": f"images/{train}", "val": "images/val"}
-    for part in (train, "val"):  # Ultralytics demands both
-        if part not in export.splits:
-            (folder / "images" / part).mkdir()
+    for split in (train, "val"):  # Ultralytics requires both
+        if split not in export.splits:
+            (folder / "images" / split).mkdir()
             export.warn(
-                f"There are no {part} patches, so images/{part} is empty and Ultralytics cannot "
+                f"There are no {split} patches, so images/{split} is empty and Ultralytics cannot "
                 "train yet. Split the dataset so that it has some, and export it again."
             )
     keys |= {"test": "images/test"} if "test" in export.splits else {}
-    keys |= {"channels": pictures.band_count} if pictures.suffix == "tif" else {}
+    keys |= {"channels": encoder.band_count} if encoder.suffix == "tif" else {}
     keys["names"] = dict(enumerate(classes.values()))
     write_draft_file(folder / "dataset.yaml", HEADER + to_yaml(keys))

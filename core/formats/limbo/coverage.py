@@ -1,4 +1,4 @@
-"""The exact share of each pixel that a polygon covers."""
+"""The exact fraction of each pixel that a polygon covers."""
 
 from typing import Any, NamedTuple
 
@@ -11,14 +11,14 @@ ROUNDING = 1e-9  # running sums leave a residue in pixels that the polygon does 
 
 
 class Coverage(NamedTuple):
-    """Only the pixels that are touched, since most objects are small."""
+    """A sparse coverage image. Most objects are small, so only touched pixels are stored."""
 
     pixels: Array  # row * width + column
     shares: Floats
 
 
 def rings_of(shape: Any) -> list[Floats]:
-    """Return closed rings: outlines counter-clockwise on the screen, and holes the other way."""
+    """Return closed rings: exteriors counter-clockwise on screen, and holes clockwise."""
     rings = []
     for part in shapely.get_parts(shape):
         for position, ring in enumerate(shapely.get_rings(part)):
@@ -28,10 +28,10 @@ def rings_of(shape: Any) -> list[Floats]:
 
 
 def coverage(shape: Any, height: int, width: int) -> Coverage:
-    """Measure a valid polygon, given in the pixel coordinates of an image that it lies within.
+    """Return the coverage of a valid polygon that lies within an image, in pixel coordinates.
 
-    Each piece of an edge adds its height to all that lies to its right, so a running sum along
-    each row gives the area.
+    Each edge segment adds its signed height to every pixel to its right, so a cumulative sum along
+    each row gives the covered area.
     """
     rings = rings_of(shape)
     if not rings:
@@ -45,26 +45,28 @@ def coverage(shape: Any, height: int, width: int) -> Coverage:
 
     middles, heights = (starts + ends) / 2, (ends - starts)[:, 1]
     col, row = middles.astype(np.intp).T
-    cell, beyond = row * cols + col, heights * (middles[:, 0] - col)
-    steps = np.bincount(np.append(cell, cell + 1), np.append(heights - beyond, beyond), rows * cols)
+    cell, overflow = row * cols + col, heights * (middles[:, 0] - col)
+    steps = np.bincount(
+        np.append(cell, cell + 1), np.append(heights - overflow, overflow), rows * cols
+    )
     shares = steps.reshape(rows, cols).cumsum(axis=1)
     row, col = np.nonzero(shares > ROUNDING)
     return Coverage((row + corner[1]) * width + col + corner[0], shares[row, col].clip(0, 1))
 
 
 def _split_at_pixel_edges(starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
-    """Cut edges wherever they cross from one pixel into the next."""
-    every, spans = np.arange(len(starts)), ends - starts
-    edges, places = [every, every], [np.zeros(len(every)), np.ones(len(every))]
+    """Split line segments wherever they cross from one pixel into the next."""
+    indexes, spans = np.arange(len(starts)), ends - starts
+    edges, positions = [indexes, indexes], [np.zeros(len(indexes)), np.ones(len(indexes))]
     for start, end in zip(starts.T, ends.T, strict=True):
         first = np.floor(np.minimum(start, end)) + 1
         counts = (np.ceil(np.maximum(start, end)) - first).clip(0).astype(np.intp)
-        edge = np.repeat(every, counts)
+        edge = np.repeat(indexes, counts)
         line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
         edges.append(edge)
-        places.append((line - start[edge]) / (end - start)[edge])
-    edge, place = np.concatenate(edges), np.concatenate(places)
-    order = np.lexsort((place, edge))
-    edge, place = edge[order], place[order]
-    points, is_piece = starts[edge] + spans[edge] * place[:, None], edge[:-1] == edge[1:]
+        positions.append((line - start[edge]) / (end - start)[edge])
+    edge, position = np.concatenate(edges), np.concatenate(positions)
+    order = np.lexsort((position, edge))
+    edge, position = edge[order], position[order]
+    points, is_piece = starts[edge] + spans[edge] * position[:, None], edge[:-1] == edge[1:]
     return points[:-1][is_piece], points[1:][is_piece]

@@ -1,4 +1,4 @@
-"""Cryptomatte 1.2: each pixel's objects, as pairs of an ID and a coverage, the largest first."""
+"""Cryptomatte 1.2: the objects in each pixel as (ID, coverage) pairs, largest coverage first."""
 
 import json
 import re
@@ -19,13 +19,13 @@ EXPONENT_BITS, LOWEST_EXPONENT_BIT = 0xFF << 23, 1 << 23
 
 
 def matte_id(name: str) -> int:
-    """Return the bits of the float that stands for a name. It is never NaN or denormal."""
+    """Return the bits of the float32 ID of a name. The float is never NaN or denormal."""
     bits: int = import_optional("mmh3").hash(name.encode(errors="surrogatepass"), signed=False)
     return bits ^ LOWEST_EXPONENT_BIT if bits & EXPONENT_BITS in (0, EXPONENT_BITS) else bits
 
 
 def instance_names(categories: Sequence[str]) -> list[str]:
-    """Number each category's instances from 0, passing over a name whose ID is taken."""
+    """Return `category/number` names, counting from 0 and skipping any whose ID collides."""
     names: dict[int, str] = {}
     numbers = dict.fromkeys(categories, 0)
     for category in categories:
@@ -36,7 +36,7 @@ def instance_names(categories: Sequence[str]) -> list[str]:
 
 
 def encode(mattes: Mapping[str, Coverage], height: int, width: int) -> Exr:
-    """There are as many ranks as the most crowded pixel needs, so that no object is lost."""
+    """Return a Cryptomatte image with enough ranks that no pixel loses an object."""
     ids = {name: matte_id(name) for name in mattes}
     owners = np.repeat(np.array([*ids.values()], np.uint32), [len(p) for p, _ in mattes.values()])
     pixels = np.concatenate([np.zeros(0, np.intp), *(matte.pixels for matte in mattes.values())])
@@ -51,27 +51,32 @@ def encode(mattes: Mapping[str, Coverage], height: int, width: int) -> Exr:
         f"{LAYER}{number // 4:02d}.{SLOTS[number % 4]}": plane
         for number, plane in enumerate(planes.reshape(-1, height, width))
     }
-    about = {
+    metadata = {
         "name": LAYER,
         "hash": "MurmurHash3_32",
         "conversion": "uint32_to_float32",
         "manifest": json.dumps({name: f"{bits:08x}" for name, bits in ids.items()}),
     }
     key = f"{matte_id(LAYER):08x}"[:7]
-    return Exr(channels, {f"cryptomatte/{key}/{name}": text for name, text in about.items()})
+    return Exr(channels, {f"cryptomatte/{key}/{name}": text for name, text in metadata.items()})
 
 
 class Mattes(Mapping[str, NDArray[np.float32]]):
-    """(height, width) coverage by instance name. Made when asked for: there can be thousands."""
+    """The (height, width) coverage of each instance, by name.
+
+    Arrays are built on access, because a sample can have thousands of instances.
+    """
 
     def __init__(self, image: Exr, names: Sequence[str]) -> None:
         self._ids, self._shape = {name: matte_id(name) for name in names}, image.shape
         layers = [
-            _entries(image, n) for key, n in image.attributes.items() if LAYER_NAME.fullmatch(key)
+            _read_layer(image, n)
+            for key, n in image.attributes.items()
+            if LAYER_NAME.fullmatch(key)
         ]
         if not layers:
             raise ValueError("its header names no Cryptomatte")
-        # A renderer may write one for objects, one for materials and so on.
+        # A renderer may write one layer for objects, one for materials and so on.
         wanted = np.array([*self._ids.values()], np.uint32)
         owners, pixels, shares = max(layers, key=lambda layer: np.isin(wanted, layer[0]).sum())
         manifests = "".join(
@@ -83,8 +88,8 @@ class Mattes(Mapping[str, NDArray[np.float32]]):
 
     def __getitem__(self, name: str) -> NDArray[np.float32]:
         bits, matte = np.uint32(self._ids[name]), np.zeros(self._shape, np.float32)
-        own = slice(self._owners.searchsorted(bits), self._owners.searchsorted(bits, "right"))
-        np.add.at(matte.reshape(-1), self._pixels[own], self._shares[own])
+        span = slice(self._owners.searchsorted(bits), self._owners.searchsorted(bits, "right"))
+        np.add.at(matte.reshape(-1), self._pixels[span], self._shares[span])
         return matte
 
     def __iter__(self) -> Iterator[str]:
@@ -95,17 +100,17 @@ class Mattes(Mapping[str, NDArray[np.float32]]):
 
     @property
     def has_valid_coverage(self) -> bool:
-        """A sharp filter overshoots 0 and 1 a little."""
+        """Whether all coverages are plausible. A sharpening filter overshoots 0 and 1 a little."""
         return bool((np.abs(self._shares) < 2).all())
 
     def unknown_names(self) -> list[str]:
-        """Return the names that neither a pixel nor the header knows. Their mattes are empty."""
+        """Return the names that occur in neither the pixels nor the header."""
         known = {*np.unique(self._owners).tolist(), *self._declared}
         return [name for name, bits in self._ids.items() if bits not in known]
 
 
-def _entries(image: Exr, layer: str) -> list[Array]:
-    """Return the ID, the pixel and the coverage of all that one Cryptomatte holds."""
+def _read_layer(image: Exr, layer: str) -> list[Array]:
+    """Return the IDs, pixel indexes and coverages of one Cryptomatte layer."""
     pattern = re.compile(rf"{re.escape(layer)}(\d+)\.(?i:(r|g|b|a)(?:ed|reen|lue|lpha)?)")
     planes = {
         (int(match[1]), SLOTS.index(match[2].upper())): values.ravel()
@@ -116,9 +121,11 @@ def _entries(image: Exr, layer: str) -> list[Array]:
         raise ValueError(f"its Cryptomatte {layer} lacks channels")
     if any(plane.dtype != np.float32 for plane in planes.values()):
         raise ValueError("its channels are not 32-bit floats, so the IDs are lost")
-    found = []
+    ranks_found = []
     for (level, slot), shares in planes.items():
         if slot % 2:
             pixels = np.flatnonzero(shares)
-            found.append((planes[level, slot - 1].view(np.uint32)[pixels], pixels, shares[pixels]))
-    return list(map(np.concatenate, zip(*found, strict=True)))
+            ranks_found.append(
+                (planes[level, slot - 1].view(np.uint32)[pixels], pixels, shares[pixels])
+            )
+    return list(map(np.concatenate, zip(*ranks_found, strict=True)))

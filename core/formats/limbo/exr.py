@@ -1,4 +1,4 @@
-"""OpenEXR files as named channels."""
+"""Read and write OpenEXR files as named channels."""
 
 from importlib import import_module
 from pathlib import Path
@@ -43,7 +43,7 @@ def import_openexr() -> Any:
 
 
 def write_exr(path: Path, image: Exr) -> None:
-    """The channels are float16 or float32, and are kept bit for bit."""
+    """Write float16 or float32 channels losslessly."""
     exr = import_openexr()
     header = {"type": exr.scanlineimage, "compression": exr.ZIP_COMPRESSION, **image.attributes}
     channels = {name: np.ascontiguousarray(values) for name, values in image.channels.items()}
@@ -54,28 +54,32 @@ def write_exr(path: Path, image: Exr) -> None:
 
 
 def read_exr(path: Path) -> Exr:
-    """Return the channels of all parts, each over the whole picture."""
+    """Return the channels of all parts, each covering the display window."""
     exr, image = import_openexr(), Exr({}, {})
     with path.open("rb") as file:
         if file.read(len(SIGNATURE)) != SIGNATURE:
             raise ValueError("it is not an OpenEXR file")
     try:
-        heads = exr.File(str(path), header_only=True).parts
-        windows = [_window(p.header[key]) for p in heads for key in ("dataWindow", "displayWindow")]
+        headers = exr.File(str(path), header_only=True).parts
+        windows = [
+            _window(p.header[key]) for p in headers for key in ("dataWindow", "displayWindow")
+        ]
         if max(window.area for window in windows) > MAX_PIXELS:
             raise ValueError("its header gives an impossible size")
         parts = exr.File(str(path), separate_channels=True).parts
     except RuntimeError as error:
         raise ValueError("its header or its pixels cannot be decoded") from error
-    if len(parts) < len(heads) or not all(part.channels for part in parts):
+    if len(parts) < len(headers) or not all(part.channels for part in parts):
         raise ValueError("it is cut short, or its pixels cannot be decoded")
     for part in parts:
         image.attributes.update(
             {key: text for key, text in part.header.items() if type(text) is str}
         )
-        stored = _window(part.header["dataWindow"])
+        data_window = _window(part.header["dataWindow"])
         for name, channel in part.channels.items():
-            image.channels.setdefault(name, _to_display_window(channel.pixels, stored, windows[1]))
+            image.channels.setdefault(
+                name, _to_display_window(channel.pixels, data_window, windows[1])
+            )
     return image
 
 
@@ -84,13 +88,16 @@ def _window(corners: Any) -> Window:
     return Window(row=top, col=left, height=bottom - top + 1, width=right - left + 1)
 
 
-def _to_display_window(values: Array, stored: Window, picture: Window) -> Array:
-    """A file may store less than the picture, or more."""
-    if values.shape != stored.shape or values.dtype == object:
+def _to_display_window(values: Array, data_window: Window, display_window: Window) -> Array:
+    """Crop or zero-pad a channel from its data window to the display window."""
+    if values.shape != data_window.shape or values.dtype == object:
         raise ValueError("it has deep or subsampled channels, which Limbo does not use")
-    if stored == picture:
+    if data_window == display_window:
         return values
-    whole, common = np.zeros(picture.shape, values.dtype), stored.intersection(picture)
+    padded, common = (
+        np.zeros(display_window.shape, values.dtype),
+        data_window.intersection(display_window),
+    )
     if common.area:
-        whole[common.slices_in(picture)] = values[common.slices_in(stored)]
-    return whole
+        padded[common.slices_in(display_window)] = values[common.slices_in(data_window)]
+    return padded

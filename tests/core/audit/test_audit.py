@@ -1,4 +1,4 @@
-"""Each finding of the audit has its fault planted in a dataset that is otherwise clean."""
+"""Each test plants one fault in a clean dataset, and expects the audit to report it."""
 
 import json
 import shutil
@@ -64,7 +64,7 @@ def deal(folder, test, val=()):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "classification"])
-def test_a_clean_dataset_yields_nothing_and_is_left_as_it_is(here, task):
+def test_clean_dataset_has_no_findings_and_is_unchanged(here, task):
     options = {"classification": {"mode": "multi"}} if task == "classification" else {}
     before = all_bytes(folder := build(here, task=task, **options))
     assert "Nothing was found" in patchmill("audit", folder)
@@ -124,7 +124,7 @@ def test_copies_across_splits_fail_and_blank_patches_warn(here):
     assert "listed in val and in test" in patchmill("audit", folder, code=1)
 
 
-def test_classes_that_are_missing_lopsided_or_misspelt_are_named(here):
+def test_missing_unbalanced_and_misspelt_classes_are_reported(here):
     ponds = [(box(2, 16, 30, 30), "pond"), (box(34, 16, 38, 20), "pond")]
     deal(folder := build(here, *ponds, (box(70, 16, 80, 26), "tr ee")), test=[0, 5])
     findings, in_test = found(folder), "test has 96% of it and 8% of the patches"
@@ -136,7 +136,7 @@ def test_classes_that_are_missing_lopsided_or_misspelt_are_named(here):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
-def test_features_that_reach_no_patch_are_found_with_the_cause(here, task):
+def test_features_in_no_patch_are_reported_with_cause(here, task):
     values = noise(shape=(128, 192))
     values[:, 14:30, 34:60] = values[:, 96:, 160:] = 0
     write_raster(here / "image.tif", values, nodata=0)
@@ -187,7 +187,7 @@ def test_a_partial_overlap_conflicts_unless_a_priority_settles_it(here):
     )
 
 
-def test_mapcvs_dataset_is_audited_and_the_findings_are_a_layer(here):
+def test_mapcv_dataset_is_audited_and_findings_are_written_as_layer(here):
     job = {"task": "detection", "imagery": "rgb.tif", "region": lon_lat_box(1, 1, 190, 140)}
     job |= {"labels": {"path": "buildings.geojson"}, "split": {}}
     mapcv("generate", write_recipe(here, job), "-y")
@@ -212,7 +212,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_the_report_needs_no_other_file_and_names_stay_text(here):
+def test_report_is_self_contained_and_escapes_names(here):
     name = '<script>alert("é")</script> & <img src=x>'
     folder = build(here, (box(2, 16, 30, 30), name)).rename(here / "<u>mine")
     patchmill("audit", folder, "--report")
@@ -237,7 +237,7 @@ def test_folds_are_checked_against_their_val_and_against_test(here):
     ]
 
 
-def test_a_labelled_share_that_holds_a_test_patch_is_a_leak_and_does_not_open(here):
+def test_test_patch_in_labeled_subset_is_a_leak_and_subset_does_not_open(here):
     folder = build(here)
     name = listed(folder, "10/labeled")[0]
     (folder / "splits/train.txt").write_text(" ".join({*listed(folder, "train")} - {name}))
@@ -257,7 +257,7 @@ def test_an_empty_split_an_unknown_name_and_a_lost_file_are_findings(here):
     assert "3 warnings" in patchmill("audit", folder, "--report", "--layer", here / "found.gpkg")
 
 
-def test_classes_that_another_is_painted_over_are_lost(here):
+def test_classes_hidden_by_another_are_reported_lost(here):
     findings = found(build(here, (box(0, 0, 192, 128), "land"), labels={"priority": ["land"]}))
     assert len(findings["lost_feature"]) == len(CLEAN)
     assert [f["message"] for f in findings["missing_class"]] == [
@@ -266,7 +266,7 @@ def test_classes_that_another_is_painted_over_are_lost(here):
 
 
 @pytest.mark.parametrize("task", ["detection", "instance"])
-def test_slivers_and_blanked_ground_are_no_unlabelled_objects(here, task):
+def test_slivers_and_blanked_ground_are_not_reported_as_unlabelled(here, task):
     sliver = box(20, 14, 33.5, 30) if task == "detection" else box(20, 14, 33, 17)
     write_vectors(here / "done.gpkg", [box(0, 0, 150, 128)])
     across_the_edge = (box(140, 14, 170, 30), "tree")

@@ -1,4 +1,4 @@
-"""A collection leaves as one dataset, with one numbering of its classes."""
+"""A collection is exported as one dataset, with one set of class IDs."""
 
 import io
 import tarfile
@@ -10,11 +10,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from patchmill import core
-from patchmill.core.export.registry import formats_for
 from patchmill.core.export.run import export_dataset
 from patchmill.core.host import Host
 from patchmill.core.merge.run import merge
 from patchmill.core.review.decide import review
+from support.exports import formats_for
 from support.sites import make_site
 
 KINDS = {"a": ["house", "tree"] * 2, "b": ["tree", "barn", "pond", "house"], "c": ["pond"] * 4}

@@ -1,4 +1,4 @@
-"""What every export shares: its folder, splits and review, shapes, and refusals."""
+"""Behaviour common to all exports: output folder, splits, review, shapes and errors."""
 
 import errno
 import subprocess
@@ -17,16 +17,15 @@ from patchmill.core import files
 from patchmill.core.collection.collection import Collection
 from patchmill.core.export import outlines
 from patchmill.core.export.job import Export
-from patchmill.core.export.registry import formats_for
 from patchmill.core.host import Host
 from patchmill.core.review.decide import review
-from support.exports import centres_in, dataset, export, items, ring_area, sources
+from support.exports import centres_in, dataset, export, formats_for, items, ring_area, sources
 from support.inputs import lon_lat_box
 from support.running import PATCHMILL, all_bytes, mapcv, patchmill, wait_for, write_recipe
 
 
 class Meddler(Host):
-    """Acts once the first patches have been written."""
+    """A host that runs an action after the first patches are written."""
 
     def __init__(self, act=None):
         self.act, self.has_begun = act, False
@@ -51,7 +50,9 @@ def hidden(folder):
 
 
 @pytest.mark.parametrize("name", [entry.name for entry in formats_for("instance")])
-def test_review_is_honoured_the_source_is_untouched_and_bytes_repeat(source, name, monkeypatch):
+def test_export_honours_review_leaves_dataset_unchanged_and_is_reproducible(
+    source, name, monkeypatch
+):
     rejected, moved, *_ = (item["name"] for item in items(source, "train").values())
     review(source, {rejected: "rejected", moved: "test"}, Host())
     before = all_bytes(source)
@@ -76,7 +77,7 @@ def test_review_is_honoured_the_source_is_untouched_and_bytes_repeat(source, nam
 
 
 @pytest.mark.parametrize("where", ["beside", "within"])
-def test_an_earlier_export_outlasts_a_cancel_and_a_full_disk(source, here, monkeypatch, where):
+def test_cancel_or_full_disk_keeps_previous_export(source, here, monkeypatch, where):
     out = export(source, "voc").path
     monkeypatch.chdir(out if where == "within" else here)
     before = all_bytes(out)
@@ -96,7 +97,7 @@ def test_an_earlier_export_outlasts_a_cancel_and_a_full_disk(source, here, monke
     assert Path.cwd().exists()
 
 
-def test_a_kill_leaves_no_export_and_the_next_run_clears_up(here):
+def test_kill_leaves_no_partial_export_and_next_run_cleans_up(here):
     source = dataset(here, "instance", sampler={"patch_size": 48, "stride": 8})
     with subprocess.Popen([*PATCHMILL, "export", source, "-f", "dota", "-o", here / "x"]) as child:
         wait_for(here / ".x.patchmill-draft/train", child)
@@ -106,7 +107,7 @@ def test_a_kill_leaves_no_export_and_the_next_run_clears_up(here):
     assert (hidden(here), (here / "x/train").exists()) == ([], False)
 
 
-def test_nothing_of_the_users_is_replaced(source, here):
+def test_export_never_replaces_user_files(source, here):
     def refused(out, words, name="voc", **keys):
         before = all_bytes(here)
         with pytest.raises(core.PatchmillError, match=words):
@@ -128,7 +129,7 @@ def test_nothing_of_the_users_is_replaced(source, here):
     refused(out, r"added or changed after it was exported: classes\.txt")
 
 
-def test_the_command_takes_mapcvs_flags_and_names_what_is_wrong(source, here):
+def test_command_accepts_mapcv_flags_and_explains_bad_ones(source, here):
     printed = patchmill("export", source, "-f", "zarr", "-o", "z", "--shard-mb", 5, cwd=here)
     assert "Exported 20 patches as zarr" in printed
     assert "no use for the option shard_mb" in printed
@@ -143,7 +144,7 @@ def test_the_command_takes_mapcvs_flags_and_names_what_is_wrong(source, here):
     assert not (here / "x").exists()
 
 
-def test_damage_and_a_missing_package_are_named(source, here, monkeypatch):
+def test_damaged_files_and_missing_packages_are_reported(source, here, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(core.RecipeError, match="pip install pyarrow"):
         export(source, "hf-parquet")
@@ -159,7 +160,7 @@ def test_damage_and_a_missing_package_are_named(source, here, monkeypatch):
     assert hidden(here) == []
 
 
-def test_the_boxes_of_mapcv_are_not_passed_off_as_shapes(here):
+def test_mapcv_boxes_are_not_exported_as_polygons(here):
     keys = {"task": "detection", "imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}}
     mapcv("generate", write_recipe(here, keys | {"region": lon_lat_box(1, 1, 99, 99)}), "-y")
     with pytest.raises(core.RecipeError, match=r"only upright boxes.*These do: folders, voc, hf-"):
@@ -191,7 +192,7 @@ def test_shapes_cover_the_pixels_of_the_masks(here, task, imagery, is_traced):
 
 
 @given(st.sets(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1))
-def test_joined_rings_enclose_what_the_shape_does(cells):
+def test_joined_rings_enclose_same_area_as_polygon(cells):
     shape = shapely.union_all([shapely.box(x, y, x + 1, y + 1) for x, y in cells])
     parts = map(shapely.geometry.polygon.orient, shapely.get_parts(shape))
     ring = outlines.join_rings(
@@ -206,7 +207,7 @@ def test_joined_rings_enclose_what_the_shape_does(cells):
     assert set(zip(x[inside], y[inside], strict=True)) == cells
 
 
-def test_folders_keep_every_source_and_dota_fits_its_class_names(here):
+def test_folders_keep_every_source_and_dota_sanitizes_class_names(here):
     imagery = sources(optical="rgb.tif", deep="six.tif")
     source = dataset(here, "segmentation", imagery=imagery, kinds=["a b", "a-b", "A\tB"] * 15)
     out = export(source, "folders").path

@@ -1,4 +1,4 @@
-"""The four exports that mapcv has too, against its output and against their readers."""
+"""The four exports that mapcv also has, compared with its output and read by their loaders."""
 
 import glob
 import json
@@ -37,7 +37,7 @@ def tar_members(path):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "instance", "classification"])
-def test_we_write_what_mapcv_writes(here, task):
+def test_exports_match_mapcv(here, task):
     source = made_by_mapcv(here, task)
     for name in ("webdataset", "hf-parquet", "zarr"):
         mapcv("export", source, "--format", name, "--out", here / name)
@@ -57,7 +57,7 @@ def test_we_write_what_mapcv_writes(here, task):
         np.testing.assert_array_equal(ours[name][:], theirs[name][:], strict=True)
 
 
-def test_shards_keep_to_their_size_and_give_back_every_patch(here):
+def test_shards_respect_size_limit_and_hold_every_patch(here):
     write_raster(here / "deep.tif", noise(40, "uint16"))
     source = dataset(here, "segmentation", imagery="deep.tif", writer={"image_format": "npy"})
     shards, tables = (export(source, n, shard_mb="1").path for n in ("webdataset", "hf-parquet"))
@@ -78,7 +78,7 @@ def test_shards_keep_to_their_size_and_give_back_every_patch(here):
 
 
 @pytest.mark.parametrize("kind", ["sites", "stack", "objects"])
-def test_zarr_holds_what_open_dataset_gives(here, kind):
+def test_zarr_matches_open_dataset(here, kind):
     if kind == "stack":
         writer = {"stack_sources": True, "image_format": "npy"}
         imagery = sources(may="rgb.tif", june="later.tif")
@@ -128,7 +128,7 @@ def terratorch_reads(config, split):
     return keys, found
 
 
-def test_the_terratorch_config_is_mapcvs_and_replaces_no_edited_one(here):
+def test_terratorch_config_matches_mapcv_and_keeps_edited_file(here):
     source = made_by_mapcv(here, "segmentation")
     mapcv("export", source, "-f", "terratorch", "-o", here / "theirs.yaml")
     before, config = all_bytes(source), source / "terratorch.yaml"

@@ -1,4 +1,4 @@
-"""An export comes from one state of its dataset, gives no address away, and suits its trainer."""
+"""An export detects concurrent changes, redacts URLs, and suits its trainer."""
 
 import shutil
 
@@ -9,20 +9,19 @@ from patchmill import core
 from patchmill.core.cut.publish import resplit
 from patchmill.core.dataset import split_lists
 from patchmill.core.export.redact import redact_location, redact_locations
-from patchmill.core.export.registry import formats_for
 from patchmill.core.host import Host
 from patchmill.core.inspect.describe import write_card, write_stats
 from patchmill.core.inspect.verify import verify
 from patchmill.core.merge.run import merge
 from patchmill.core.review.decide import review
 from patchmill.core.splits.settings import SplitSettings
-from support.exports import KINDS, dataset, export, two_sites
+from support.exports import KINDS, dataset, export, formats_for, two_sites
 from support.remote import FileServer
 from support.running import all_bytes
 
 
 class Meanwhile(Host):
-    """Acts once, when the export has begun with the patches."""
+    """A host that runs an action once, when the export starts on the patches."""
 
     def __init__(self, act):
         self.acts = [act]
@@ -47,7 +46,7 @@ def update(folder):
 
 @pytest.mark.parametrize("change", [reject, split_again, update])
 @pytest.mark.parametrize("is_site", [False, True])
-def test_a_change_during_an_export_fails_it_and_is_kept(here, change, is_site):
+def test_dataset_change_during_export_fails_export_and_is_kept(here, change, is_site):
     source = two_sites(here, "segmentation") if is_site else dataset(here, "segmentation", "ash")
     earlier = all_bytes(out := export(source, "folders").path)
     with pytest.raises(core.DatasetError, match="during the export, so nothing was exported"):
@@ -56,7 +55,7 @@ def test_a_change_during_an_export_fails_it_and_is_kept(here, change, is_site):
     assert all_bytes(export(source, "folders").path) != earlier
 
 
-def test_so_does_a_merge_and_so_it_is_for_a_config_alone(here):
+def test_change_is_detected_for_merge_and_for_config_only_export(here):
     both = two_sites(here, "segmentation")
     with pytest.raises(core.DatasetError, match="during the export"):
         export(both, "zarr", host=Meanwhile(lambda: merge(both, [], Host(), remove=["nash"])))
@@ -72,7 +71,7 @@ def test_statistics_and_a_card_do_not_disturb_an_export(here):
     assert (source / "stats.json").exists()
 
 
-def test_a_split_that_was_stopped_part_way_is_not_exported(here, monkeypatch):
+def test_interrupted_split_is_not_exported(here, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
@@ -88,7 +87,7 @@ def test_a_split_that_was_stopped_part_way_is_not_exported(here, monkeypatch):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
-def test_no_file_holds_more_of_an_address_than_host_and_file_name(here, task):
+def test_exported_urls_keep_only_host_and_file_name(here, task):
     (home := here / "hiddenfolder").mkdir()
     for name in ("rgb.tif", "height.tif", "done.geojson", "buildings.geojson"):
         shutil.copy(here / name, home)
@@ -134,11 +133,11 @@ def test_no_file_holds_more_of_an_address_than_host_and_file_name(here, task):
         ("COPERNICUS/S2_SR", "COPERNICUS/S2_SR"),
     ],
 )
-def test_addresses_are_shortened(text, expected):
+def test_urls_and_paths_are_redacted(text, expected):
     assert redact_location(text) == expected
 
 
-def test_credits_and_class_names_are_no_addresses():
+def test_credits_and_class_names_are_not_redacted():
     settings = {
         "credit": "CC BY, https://creativecommons.org/licenses/by/4.0/",
         "classes": {"https://example.org/codes/cover/forest": {"name": "/trees/shrubs"}},

@@ -1,4 +1,4 @@
-"""In every export, whatever shows is labelled or marked unknown, and the splits stay apart.
+"""In every export, visible objects are labelled or marked unknown, and splits do not mix.
 
 A pixel's red and green are its column and row, so an exported image says by itself where it lies.
 """
@@ -13,9 +13,9 @@ import yaml
 from rasterio.enums import ColorInterp
 
 from patchmill import core
-from patchmill.core.export.registry import FORMATS, formats_for
+from patchmill.core.export.registry import FORMATS
 from support.export_readers import READERS, pixels, read_export
-from support.exports import export, sources
+from support.exports import export, formats_for, sources
 from support.inputs import CRS, box, on_map, write_raster, write_vectors
 from support.running import edit_json, make, manifest, with_mapcv_defaults
 
@@ -28,7 +28,7 @@ WITHOUT_IGNORE = ("yolo-seg", "yolo-obb", "dota", "coco-polygons", "voc", "limbo
 
 class Scene(NamedTuple):
     keys: dict[str, Any]
-    roofs: list[Any]  # each by itself, though some share a feature
+    roofs: list[Any]  # single polygons; some belong to one multipart feature
     known: Any
 
 
@@ -37,7 +37,7 @@ def inside(shape):
 
 
 def roofs_apart(rng):
-    """One turned rectangle in each cell of a lattice that does not follow the patches."""
+    """Return a rotated rectangle for each cell of a grid that is not aligned with the patches."""
     roofs = []
     for x, y in np.ndindex(4, 4):
         centre = np.array([x, y]) * 23 + 10 + rng.uniform(0, 5, 2)
@@ -76,7 +76,7 @@ def scene(folder, task, causes, seed):
         known &= ~inside(unknown) | inside(shapely.union_all(roofs))
     write_vectors(folder / "roofs.gpkg", on_map(np.array(features)), kind=values)
 
-    # What is masked keeps its colours, as under a cloud mask or in an orthophoto's margin.
+    # Masked pixels keep their colours, as under a cloud mask or in an orthophoto's margin.
     has_imagery = ~inside(disc(9)) if "no imagery" in causes else np.ones_like(known)
     image = np.stack([COLS + 1, ROWS + 1, np.full_like(COLS, 200)]).astype("uint8")
     write_raster(folder / "scene.tif", image, edit=lambda file: file.write_mask(has_imagery))
@@ -88,7 +88,7 @@ def scene(folder, task, causes, seed):
 
 
 def place(image):
-    """Return which pixels show, and the column and row of the image's corner."""
+    """Return the visible pixels, and the column and row of the image's corner."""
     shows = image[2] > 0
     assert shows.any(), "an image is wholly blank"
     row, col = np.argwhere(shows)[0]
@@ -101,7 +101,7 @@ def under(ground, corner):
 
 
 def assert_shapes_are_the_roofs(sample, shows, corner, roofs):
-    """Each piece of a roof is in a shape, and no shape reaches over more than one roof."""
+    """Check that each visible part of a roof is in a shape, and that no shape spans two roofs."""
     shapes = [shapely.affinity.translate(shape, *corner) for shape in sample.shapes]
     for roof in roofs:
         rows, cols = np.nonzero(under(inside(roof), corner) & shows)
@@ -148,7 +148,7 @@ def test_every_format_has_a_reader():
 
 @pytest.mark.parametrize("cause", [*CAUSES, "all", "none"])
 @pytest.mark.parametrize("task", TASKS)
-def test_whatever_shows_is_labelled_or_marked_unknown(tmp_path, task, cause):
+def test_visible_objects_are_labelled_or_marked_unknown(tmp_path, task, cause):
     seed = [TASKS.index(task), *cause.encode()]
     drawn = scene(tmp_path, task, CAUSES[1:] if cause == "all" else [cause], seed)
     folder = make(tmp_path, **drawn.keys).folder
@@ -159,8 +159,8 @@ def test_whatever_shows_is_labelled_or_marked_unknown(tmp_path, task, cause):
 
 
 @pytest.mark.parametrize("task", TASKS[:4])
-def test_so_it_is_for_a_dataset_of_the_first_format(tmp_path, task):
-    """It has whole multipolygons, no box for small pieces, and labels outside its area."""
+def test_visible_objects_are_labelled_in_exports_of_0_1_datasets(tmp_path, task):
+    """0.1 kept multipolygons whole, dropped small pieces and labelled ground outside the area."""
     drawn = scene(tmp_path, task, ["polygons", "no imagery"], TASKS.index(task))
     folder = make(tmp_path, **with_mapcv_defaults(drawn.keys)).folder
     edit_json(folder / "manifest.json", lambda document: document["patchmill"].update(format=1))
@@ -197,7 +197,7 @@ def test_each_patch_is_in_its_own_split_only(tmp_path, task):
 
 
 @pytest.mark.parametrize("name", ["yolo-seg", "terratorch"])
-def test_a_dataset_without_a_split_is_not_its_own_val(tmp_path, name):
+def test_unsplit_dataset_is_not_also_used_as_val(tmp_path, name):
     result = export(make(tmp_path, **scene(tmp_path, "segmentation", [], 0).keys).folder, name)
     assert [sample.part for sample in read_export(name, result.path)] == ["train"] * 9
     assert any("plit" in warning for warning in result.warnings)
@@ -231,7 +231,7 @@ def test_labels_known_only_under_their_features_are_refused(tmp_path, task, form
             assert export(folder, name).patches == 9
 
 
-def test_land_cover_without_background_is_no_samples(tmp_path):
+def test_land_cover_without_background_is_not_treated_as_samples(tmp_path):
     keys = scene(tmp_path, "segmentation", [], 1).keys
     cover = ((COLS < 50) * (1 + (ROWS > 40))).astype("uint8")
     keys["labels"] = {"type": "raster", "path": write_raster(tmp_path / "c.tif", cover, nodata=0)}
@@ -244,7 +244,7 @@ def test_land_cover_without_background_is_no_samples(tmp_path):
     ("dtype", "nodata", "suffix", "blank"),
     [("uint8", None, "jpg", 0), ("uint16", 9999, "tif", 9999), ("float32", np.nan, "npy", np.nan)],
 )
-def test_blank_ground_is_stored_as_missing_imagery_is(tmp_path, dtype, nodata, suffix, blank):
+def test_blanked_pixels_are_stored_like_missing_imagery(tmp_path, dtype, nodata, suffix, blank):
     keys = scene(tmp_path, "segmentation", [], 1).keys
     write_raster(tmp_path / "scene.tif", np.full((3, SIDE, SIDE), 200, dtype), nodata=nodata)
     keys["labels"]["annotated_area"] = write_vectors(tmp_path / "done.gpkg", [box(0, 0, 16, 96)])
@@ -254,7 +254,7 @@ def test_blank_ground_is_stored_as_missing_imagery_is(tmp_path, dtype, nodata, s
     assert len(images) == 3
 
 
-def test_heights_show_no_unknown_ground(tmp_path):
+def test_elevation_is_blanked_on_unknown_ground(tmp_path):
     drawn = scene(tmp_path, "instance", ["annotated area"], 2)
     heights = write_raster(tmp_path / "heights.tif", (COLS + ROWS).astype("float32"))
     out = export(make(tmp_path, **drawn.keys).folder, "limbo", elevation=str(heights)).path
@@ -277,7 +277,7 @@ def test_parts_stay_together_where_the_recipe_says_so(tmp_path):
     assert counts == [16, 14]
 
 
-def test_what_a_person_painted_into_a_mask_is_exported(tmp_path):
+def test_manual_mask_edits_are_exported(tmp_path):
     folder = make(tmp_path, **scene(tmp_path, "segmentation", [], 3).keys).folder
     mask = np.zeros((SIZE, SIZE), "uint8")
     mask[4:10, 5:20] = 2
@@ -289,8 +289,8 @@ def test_what_a_person_painted_into_a_mask_is_exported(tmp_path):
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
 @pytest.mark.parametrize("fourth", ["alpha", "infrared"])
-def test_no_export_has_alpha_but_all_keep_infrared(tmp_path, task, fourth):
-    """A dataset has such a band if its recipe names it, or if an earlier release made it."""
+def test_exports_drop_alpha_and_keep_infrared(tmp_path, task, fourth):
+    """A dataset has an alpha band if its recipe asks for one, or if 0.1 made it."""
 
     def tag(file):
         file.colorinterp = [*file.colorinterp[:3], ColorInterp.alpha]

@@ -1,4 +1,4 @@
-"""The Limbo export, read back and compared with its source. tests/trainers has limbo-ml's view."""
+"""The Limbo export, read back and compared with its source. See also tests/trainers."""
 
 import numpy as np
 import pytest
@@ -89,7 +89,7 @@ def test_ids_follow_the_specification_and_never_clash():
     ],
     ids=lambda job: job.get("task", "segmentation" if "labels" in job else "images"),
 )
-def test_every_task_comes_back(here, job):
+def test_every_task_round_trips(here, job):
     folder = make(here, split=SPLIT, sampler={"patch_size": 64}, **job).folder
     before, (samples, _) = all_bytes(folder), exported(folder)
     classes, task = core.open_dataset(folder).classes, job.get("task")
@@ -164,7 +164,7 @@ def test_elevation_is_warped_scaled_and_not_rounded(here):
     assert all_bytes(here / "limbo") == kept
 
 
-def test_bands_keep_their_names_and_losses_are_stated(here):
+def test_bands_keep_their_names_and_losses_are_reported(here):
     names, values = ("blue", "green", "red", "Z", "R", "nir"), noise(6, "float64", (32, 32))
 
     def describe(dataset):
@@ -206,7 +206,7 @@ def test_the_command_takes_a_collection_and_honours_review(here):
 
 
 @pytest.mark.parametrize(("task", "caveat"), [("instance", "traced"), ("detection", "boxes")])
-def test_a_dataset_of_mapcv_has_no_true_shapes(here, task, caveat):
+def test_mapcv_dataset_warns_that_shapes_are_inexact(here, task, caveat):
     job = {
         "imagery": "rgb.tif",
         "labels": LABELS,

@@ -1,4 +1,4 @@
-"""Limbo folders that Patchmill did not write, whole and damaged."""
+"""Reading Limbo folders from other programs, intact and damaged."""
 
 import pickle
 import sys
@@ -50,7 +50,7 @@ def test_samples_are_found_at_any_depth_and_read_whole(tmp_path):
         core.open_dataset(folder, "train")
 
 
-def test_a_renderers_tiles_crop_and_further_cryptomattes(tmp_path):
+def test_reads_tiled_cropped_and_multi_layer_files(tmp_path):
     _, _, mattes = rendered_sample(tmp_path)
     ones = np.ones((HEIGHT, WIDTH))
     channels = matte_channels("Asset", {"x": ones, "y": ones})
@@ -120,7 +120,7 @@ INCONSISTENT = {
 
 
 @pytest.mark.parametrize("message", UNREADABLE | INCONSISTENT)
-def test_damage_is_named(tmp_path, message):
+def test_damaged_sample_is_reported(tmp_path, message):
     rendered_sample(tmp_path)
     (UNREADABLE | INCONSISTENT)[message](tmp_path)
     with pytest.raises(core.DatasetError, match=message):
@@ -130,7 +130,7 @@ def test_damage_is_named(tmp_path, message):
             core.open_dataset(tmp_path)[0]
 
 
-def test_an_instance_without_a_matte_is_a_fault_only_in_an_export(tmp_path):
+def test_instance_without_matte_is_an_error_only_in_own_exports(tmp_path):
     rendered_sample(tmp_path)
     edited(lambda sample: sample["synthetic"]["cryptomatte"]["manifest"].append("van/0"))(tmp_path)
     assert "van/0" in verify(tmp_path, Host(), deep=False, checksums=False).warnings[0]

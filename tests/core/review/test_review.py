@@ -1,4 +1,4 @@
-"""Review decisions: what they reach, and what they outlast."""
+"""Review decisions: the files that they change, and the operations that they survive."""
 
 import csv
 import itertools
@@ -59,7 +59,7 @@ def mentions(folder, name):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "classification"])
-def test_decisions_reach_every_derived_file_and_restoring_gives_the_same_bytes(here, task):
+def test_decisions_update_derived_files_and_restoring_gives_same_bytes(here, task):
     folder = make(here, **JOB, task=task).folder
     patchmill("stats", folder)
     before, train = all_bytes(folder), len(listed(folder, "train"))
@@ -113,7 +113,7 @@ def test_without_a_split_a_patch_can_be_rejected_but_not_moved(here):
     assert "Split it first" in patchmill("review", folder, "--move", "val", "patch_0000001", code=1)
 
 
-def test_decisions_outlast_a_new_split_by_either_tool(here):
+def test_decisions_survive_resplit_by_patchmill_or_mapcv(here):
     folder, fresh = (make(here, name, **JOB).folder for name in ("out", "fresh"))
     gone, moved = decided(folder)
     for target in (folder, fresh):
@@ -132,7 +132,7 @@ def test_decisions_outlast_a_new_split_by_either_tool(here):
     ]
 
 
-def test_a_decision_stays_with_its_place_when_a_new_run_numbers_the_patches_anew(here):
+def test_decision_follows_location_when_patches_are_renumbered(here):
     folder = make(here, **JOB).folder
     patchmill("review", folder, "--reject", "patch_0000009", "patch_0000000")  # row 32, column 64
     box = {"west": WEST + 32, "east": WEST + 200, "south": NORTH - 150, "north": NORTH - 32}
@@ -152,7 +152,7 @@ def test_a_decision_stays_with_its_place_when_a_new_run_numbers_the_patches_anew
     patchmill("verify", folder)
 
 
-def test_a_dataset_of_mapcv_keeps_its_manifest(here):
+def test_review_leaves_mapcv_manifest_unchanged(here):
     mapcv(
         "generate",
         write_recipe(here, JOB | {"task": "detection", "region": lon_lat_box(1, 1, 190, 140)}),
@@ -164,7 +164,7 @@ def test_a_dataset_of_mapcv_keeps_its_manifest(here):
     assert (here / "out/manifest.json").read_bytes() == before
 
 
-def test_a_stop_at_any_write_loses_neither_a_decision_nor_the_way_back(here, monkeypatch):
+def test_interrupted_review_keeps_decisions_and_can_be_undone(here, monkeypatch):
     folder = make(here, **JOB).folder
     before, (gone, moved), write = all_bytes(folder), decided(folder), files.write_atomic
     for allowed in itertools.count():
@@ -211,7 +211,7 @@ def test_a_wrong_command_changes_nothing(here, words, code, message):
         ('{"format": 1, "patches": [{"decision": "maybe"}]}', r"patches\[0\].decision"),
     ],
 )
-def test_a_damaged_file_of_decisions_is_never_overwritten(here, text, message):
+def test_damaged_review_file_is_never_overwritten(here, text, message):
     (make(here, **JOB).folder / "review.json").write_text(text)
     with pytest.raises(core.DatasetError, match=message):
         make(here, **JOB, overwrite=True)

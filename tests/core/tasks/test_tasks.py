@@ -1,4 +1,4 @@
-"""What the tasks do beyond mapcv's, and their files through independent readers."""
+"""The tasks' targets and files, checked with independent readers."""
 
 import csv
 import pickle
@@ -38,7 +38,7 @@ def target(outcome):
 @pytest.mark.filterwarnings("ignore:__array__")
 @pytest.mark.parametrize("grid_size", [0, 0.5])
 @pytest.mark.parametrize("all_touched", [False, True])
-def test_each_rle_is_what_gdal_burns_for_its_feature(here, grid_size, all_touched):
+def test_each_rle_matches_gdal_rasterization(here, grid_size, all_touched):
     shapes = shapely.set_precision(buildings(90, seed=9), grid_size)
     shapes = on_map(shapes[~shapely.is_empty(shapes)])
     write_vectors(here / "a.gpkg", shapes)
@@ -64,7 +64,7 @@ def test_each_rle_is_what_gdal_burns_for_its_feature(here, grid_size, all_touche
             assert annotation["area"] == burned.sum()
 
 
-def test_boxes_reach_coco_yolo_and_arrays_alike(here):
+def test_boxes_agree_in_coco_yolo_and_arrays(here):
     write_vectors(
         here / "a.gpkg", [box(4, 8, 12, 24), box(24, 0, 40, 8)], kind=["b", "a"], osm=[71, 72]
     )
@@ -184,7 +184,7 @@ def test_classification_targets_are_indexed_by_class_id(here, mode, expected):
     )
 
 
-def test_class_names_stay_text_in_every_file(here):
+def test_class_names_are_escaped_in_every_file(here):
     write_vectors(
         here / "a.gpkg", [box(32 * n, 0, 32 * n + 20, 20) for n in range(5)], kind=AWKWARD_NAMES
     )
@@ -207,7 +207,7 @@ def test_class_names_stay_text_in_every_file(here):
     patchmill("verify", tables)
 
 
-def test_classes_named_apart_before_and_after_stay_apart(here):
+def test_different_class_names_before_and_after_count_as_change(here):
     def labels(name, kind):
         path = write_vectors(here / f"{name}.gpkg", [box(0, 0, 10, 10)], kind=[kind])
         return {"path": path, "label_field": "kind", "classes": {kind: kind}}
@@ -216,7 +216,7 @@ def test_classes_named_apart_before_and_after_stay_apart(here):
     assert (target(make(here, task="change", change=options, imagery=PAIR)) == 1).sum() == 100
 
 
-def test_a_patch_around_a_sample_takes_its_class_and_not_a_larger_neighbours(here):
+def test_patch_centred_on_sample_takes_its_class_over_larger_neighbour(here):
     write_vectors(here / "a.gpkg", [box(50, 50, 52, 52), box(55, 45, 65, 60)], kind=[1, 2])
     labels = {"path": "a.gpkg", "label_field": "kind"}
     outcome = make(
@@ -231,7 +231,7 @@ def test_touching_fields_of_one_class_are_two_instances(here):
     assert target(outcome)["masks"].sum(axis=(1, 2)).tolist() == [100, 80]
 
 
-def test_each_split_has_every_category_and_no_id_or_name_of_another(here):
+def test_splits_share_categories_but_no_ids_or_file_names(here):
     write_vectors(here / "a.gpkg", [box(2, 2, 9, 9), box(40, 40, 150, 140)], kind=["rare", "big"])
     labels, keys = {"path": "a.gpkg", "label_field": "kind"}, {"detection": {"min_visible": 0}}
     split = {"strategy": "random", "val_ratio": 0.3}
@@ -244,7 +244,7 @@ def test_each_split_has_every_category_and_no_id_or_name_of_another(here):
     assert sum(one in other for one in stems for other in stems) == 35  # loaders match by substring
 
 
-def test_change_is_judged_only_where_both_dates_have_imagery(here):
+def test_change_is_ignored_where_either_date_lacks_imagery(here):
     later = noise(seed=2)[:, 40:, 50:]
     write_raster(here / "part.tif", later, TRANSFORM * Affine.translation(50, 40))
     write_vectors(here / "a.gpkg", [box(0, 0, 200, 150)])
