@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -63,15 +63,14 @@ class CollectionAudit(AuditResult):
     def _check(self, host: Host) -> Iterator[Finding]:
         by_digest: PatchesByDigest = {}
         skipped: dict[str, list[str]] = {}
-        for done, (site, first) in enumerate(
-            zip(self.collection.sites, self._offsets, strict=False)
-        ):
+        for index, site in enumerate(self.collection.sites):
+            first = self._offsets[index]
             notes: list[str] = []
             with site.named_errors():
                 yield from self._check_site(site, first, by_digest, notes, SilentHost(host))
             for note in notes:
                 skipped.setdefault(note, []).append(site.name)
-            host.progress(done + 1, len(self.collection.sites), None, "sites")
+            host.progress(index + 1, len(self.collection.sites), None, "sites")
         self.skipped_checks += [
             f"{join_names(names, 5)}: {note}" for note, names in skipped.items()
         ]
@@ -105,16 +104,10 @@ class CollectionAudit(AuditResult):
         if dataset.split is None:
             notes.append("The dataset has no splits to compare.")
         site_digests: PatchesByDigest = {}
-        checks = (
-            (
-                finding
-                for finding in leak_findings(dataset)
-                if finding.kind is not FindingKind.EMPTY_SPLIT
-            ),
-            label_findings(dataset, host, notes),
-            image_findings(dataset, host, site_digests),
-        )
-        for finding in (finding for check in checks for finding in check):
+        # One site may well lack a split that the collection has.
+        leaks = (f for f in leak_findings(dataset) if f.kind is not FindingKind.EMPTY_SPLIT)
+        labels = label_findings(dataset, host, notes)
+        for finding in chain(leaks, labels, image_findings(dataset, host, site_digests)):
             shape = None
             if finding.shape is not None and grid and is_georeferenced:
                 shape = shapely.transform(
@@ -132,7 +125,8 @@ class CollectionAudit(AuditResult):
         if not (site.site_split or site.changed_splits):
             return None
         lists = {
-            part: [n for n, assigned in site.splits.items() if assigned == part] for part in SPLITS
+            split_name: [n for n, assigned in site.splits.items() if assigned == split_name]
+            for split_name in SPLITS
         }
         stored = None if site.site_split else read_split(site.manifest.folder)
         if not (stored and joint):
@@ -159,16 +153,14 @@ class CollectionAudit(AuditResult):
             host.stop_if_cancelled()
             if len(site_splits[a] | site_splits[b]) < 2:
                 continue
-            contact = self.collection.overlaps.between(a, b)
+            overlap = self.collection.overlaps.between(a, b)
             for kind, what, site_pairs in (
-                (FindingKind.SHARED_PIXELS, "ground", contact.ground),
-                (FindingKind.SHARED_OBJECT, "a feature", contact.features),
+                (FindingKind.SHARED_PIXELS, "ground", overlap.ground),
+                (FindingKind.SHARED_OBJECT, "a feature", overlap.features),
             ):
                 pairs = site_pairs + np.array([offsets[a], offsets[b]])
-                pair_codes = split_codes[pairs]
-                is_leak = (pair_codes != NO_SPLIT).all(axis=1) & (
-                    pair_codes[:, 0] != pair_codes[:, 1]
-                )
+                codes_a, codes_b = split_codes[pairs].T
+                is_leak = (codes_a != NO_SPLIT) & (codes_b != NO_SPLIT) & (codes_a != codes_b)
                 for pair in pairs[is_leak].tolist():
                     earlier, later = sorted(pair, key=split_codes.__getitem__)
                     reported = seen[later, split_codes[earlier]]
@@ -182,9 +174,9 @@ class CollectionAudit(AuditResult):
     def _collection_findings(self) -> Iterator[Finding]:
         """Yield the findings about splits and classes over the whole collection."""
         settings = CollectionManifest.load(self.folder).dealing or {}
-        for code, part in enumerate(SPLITS if self.collection.is_split else ()):
-            if code not in self._split_codes and settings.get(f"{part}_ratio", True):
-                yield Finding(FindingKind.EMPTY_SPLIT, f"The {part} split has no patch.")
+        for code, split_name in enumerate(SPLITS if self.collection.is_split else ()):
+            if code not in self._split_codes and settings.get(f"{split_name}_ratio", True):
+                yield Finding(FindingKind.EMPTY_SPLIT, f"The {split_name} split has no patch.")
         names = [self.collection.classes[number] for number in self._class_ids]
         has_class = dict(zip(names, self._amounts.T > 0, strict=True))
         yield from similar_name_findings(

@@ -17,20 +17,27 @@ from .label_snapshot import LabelSnapshot
 
 DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
 MIN_CONFLICT, NESTED, HIDDEN = 0.1, 0.9, 0.999  # covered share of the smaller feature
+# Why a feature is in no patch.
+TINY = "covers no pixel's centre"
+OVER_NO_DATA = "lies over missing imagery"
+BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the least size"
+UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
 
 
-def feature_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
-    """Report invalid features, and pairs that duplicate, contradict or hide each other."""
+def invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
+    """Report features whose geometry was invalid."""
     how = "repaired" if are_objects else "filled as drawn"
     parts = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
         parts[labels.describe(row), None if labels.is_saved(row) else row].append(row)
     for (name, _), rows in parts.items():
         message = f"{name} crosses itself or is otherwise invalid. It was {how}."
-        yield Finding(
-            FindingKind.REPAIRED_FEATURE, message, shape=shapely.union_all(labels.repaired[rows])
-        )
+        shape = shapely.union_all(labels.repaired[rows])
+        yield Finding(FindingKind.REPAIRED_FEATURE, message, shape=shape)
 
+
+def overlap_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
+    """Report pairs of features that duplicate, contradict or hide each other."""
     shapes = labels.repaired.copy()
     shapes[~labels.is_label] = None
     under, over = shapely.STRtree(shapes).query(shapes, "intersects")
@@ -57,30 +64,23 @@ def feature_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
             yield Finding(kind, message, shape=intersections[pair])
 
 
-TINY = "covers no pixel's centre"
-OVER_NO_DATA = "lies over missing imagery"
-BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the minimum size"
-UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
-
-
 def lost_features(
     dataset: AuditedDataset, labels: LabelSnapshot, host: Host, *, are_objects: bool
 ) -> Iterator[Finding]:
     """Report the features that no patch has a label for, with the cause."""
     wanted = labels.is_label & labels.is_in_area
     footprints = dataset.footprints(range(len(dataset.names)))
-    patches_by_feature = defaultdict(list)  # patches by feature
+    patches_by_feature = defaultdict(list)
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
         patches_by_feature[row].append(patch)
     stored = [dataset.objects[name] for name in dataset.names] if are_objects else []
     labelled = {link[0] for objects in stored for link in objects.links}
     left_out = {link[0] for objects in stored for link in objects.left_out}
-    is_burned = (
-        _certainly_burned(dataset, labels, patches_by_feature) if not are_objects else ~wanted
-    )
-    for row in np.flatnonzero(wanted & ~is_burned).tolist():
+    if not are_objects:
+        wanted = wanted & ~_certainly_burned(dataset, labels, patches_by_feature)
+    for row in np.flatnonzero(wanted).tolist():
         host.stop_if_cancelled()
-        if row + 1 in labelled:
+        if row + 1 in labelled:  # links count rows from 1
             continue
         cause = (
             BARELY_VISIBLE
@@ -88,11 +88,8 @@ def lost_features(
             else _why_not_burned(dataset, labels, row, patches_by_feature[row])
         )
         if cause := cause or (TINY if are_objects else None):
-            yield Finding(
-                FindingKind.LOST_FEATURE,
-                f"{labels.describe(row)} {cause}.",
-                shape=labels.repaired[row],
-            )
+            message = f"{labels.describe(row)} {cause}."
+            yield Finding(FindingKind.LOST_FEATURE, message, shape=labels.repaired[row])
 
 
 def unlabelled_objects(
@@ -104,15 +101,16 @@ def unlabelled_objects(
     """
     in_use = np.flatnonzero(dataset.in_use)
     footprints = dataset.footprints(in_use)
-    position, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
+    positions, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
     linked = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
     pieces = []
-    for at, row in zip(position.tolist(), rows.tolist(), strict=True):
-        if labels.is_label[row] and row not in linked[patch := int(in_use[at])]:
+    for index, row in zip(positions.tolist(), rows.tolist(), strict=True):
+        if labels.is_label[row] and row not in linked[patch := int(in_use[index])]:
             host.stop_if_cancelled()
             if piece := _visible_part(dataset, labels, row, patch):
                 pieces.append((piece, patch, row))
-    for piece, patch, row in sorted(pieces, key=lambda found: (-round(found[0].area, 3), found[1])):
+    pieces.sort(key=lambda item: (-round(item[0].area, 3), item[1]))  # largest first
+    for piece, patch, row in pieces:
         visible = shapely.transform(piece, labels.grid.to_world)
         share = visible.area / labels.repaired[row].area
         message = (

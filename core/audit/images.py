@@ -14,7 +14,7 @@ from ..parallel.threads import map_with_progress
 from ..splits.inputs import NO_SPLIT
 from .findings import AuditedDataset, Finding, FindingKind
 
-PatchesByDigest = dict[bytes, list[int]]  # patches by the digest of their pixels
+PatchesByDigest = dict[bytes, list[int]]
 
 
 def image_findings(
@@ -65,8 +65,8 @@ def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, 
         valid = valid_mask(manifest, entry, values.shape[-2:])
         known = values.reshape(len(values), -1) if valid.all() else values[:, valid]
         first = known[:, :1]
-        if ((known == first) | ((known != known) & (first != first))).all():
-            where = f" of '{name}'" * (len(images) > 1)
+        if ((known == first) | (np.isnan(known) & np.isnan(first))).all():
+            where = f" of '{name}'" if len(images) > 1 else ""
             value = join_names((f"{number:g}" for number in first.ravel()), 4)
             blanks.append(f"has the one value {value} in every pixel{where}")
     return None if len(blanks) == len(images) else digest.digest(), " and ".join(blanks)

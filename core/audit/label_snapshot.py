@@ -21,8 +21,8 @@ class LabelSnapshot:
 
     def __init__(self, manifest: Manifest, grid: Grid, key: str) -> None:
         self._manifest, self.grid = manifest, grid
-        basis = manifest.extension.fingerprints
-        self.fingerprints = basis.labels[key]
+        recorded = manifest.extension.fingerprints
+        self.fingerprints = recorded.labels[key]
         is_continuous = manifest.target.dtype == "float32"
         columns = ("value", "value") if is_continuous else ("class_id", "class")
         wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
@@ -35,7 +35,7 @@ class LabelSnapshot:
         self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
-        self.is_in_area = self._intersecting("area", basis.area_crs)
+        self.is_in_area = self._intersecting("area", recorded.area_crs)
         self.is_in_area &= self._intersecting(
             f"{key}_annotated", annotated[1] if annotated else None
         )
@@ -62,8 +62,10 @@ class LabelSnapshot:
             polygons = self.shapes[:0]
         if not len(polygons):
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
-        route = TransformContext(read_transform(self._manifest)).transformer(layer_crs, self.grid)
-        polygons, _ = route.transform_shapes(polygons)
+        transformer = TransformContext(read_transform(self._manifest)).transformer(
+            layer_crs, self.grid
+        )
+        polygons, _ = transformer.transform_shapes(polygons)
         polygons = geometry.repair(polygons, shapely.is_valid(polygons))
         _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")
         return np.isin(np.arange(len(self.shapes)), rows)

@@ -27,30 +27,36 @@ def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
         title: np.array(sorted({index_of[name] for name in names if name in index_of}), int)
         for title, names in split.all_lists.items()
     }
-    pairs = list(combinations(SPLITS, 2))
-    for title in split.subsets:
-        others = [part for part in SPLITS if part not in allowed_splits(title)]
-        # A list that is a subset of its parent splits is covered by their checks.
-        parents = np.concatenate([members[part] for part in allowed_splits(title)])
-        parents = np.setdiff1d(parents, np.concatenate([members[part] for part in others]))
-        if np.setdiff1d(members[title], parents).size:
-            pairs += [(title, part) for part in others]
-        if title.endswith("/train") and (val := title.replace("/train", "/val")) in members:
-            pairs.append((title, val))
+    pairs = _independent_pairs(split, members)
+    gap = split.record.get(EXTENSION_KEY, {}).get("gap", 0)
     for first, second in pairs:
         for patch in np.intersect1d(members[first], members[second]).tolist():
             message = f"{dataset.names[patch]} is listed in {first} and in {second}."
             yield Finding(FindingKind.DUPLICATE_IMAGE, message, [patch])
         if dataset.manifest.patch_size:
             sides = {second: np.setdiff1d(members[second], members[first]), first: members[first]}
-            yield from _distance_findings(
-                dataset, sides, split.record.get(EXTENSION_KEY, {}).get("gap", 0)
-            )
+            yield from _distance_findings(dataset, sides, gap)
     yield from _shared_objects(dataset, dataset.split_codes, SPLITS)
     for fold in (pair for pair in pairs if pair[1] not in SPLITS):
         split_codes = np.full(len(dataset.names), NO_SPLIT)
         split_codes[members[fold[0]]], split_codes[members[fold[1]]] = 0, 1
         yield from _shared_objects(dataset, split_codes, fold)
+
+
+def _independent_pairs(split: Split, members: dict[str, Array]) -> list[tuple[str, str]]:
+    """Return the pairs of lists to compare: the splits, and the folds and labelled subsets."""
+    pairs = list(combinations(SPLITS, 2))
+    for title in split.subsets:
+        parents = allowed_splits(title)
+        others = [name for name in SPLITS if name not in parents]
+        # A subset that stays within its parent splits is covered by their checks.
+        allowed = np.concatenate([members[name] for name in parents])
+        allowed = np.setdiff1d(allowed, np.concatenate([members[name] for name in others]))
+        if np.setdiff1d(members[title], allowed).size:
+            pairs += [(title, name) for name in others]
+        if title.endswith("/train") and (val := title.replace("/train", "/val")) in members:
+            pairs.append((title, val))
+    return pairs
 
 
 def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
@@ -76,9 +82,9 @@ def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
             yield Finding(
                 FindingKind.UNKNOWN_PATCH, f"splits/{title}.txt names {join_names(unknown, 5)}."
             )
-    for part, names in split.lists.items():
-        if not names and settings.get(f"{part}_ratio", True):
-            yield Finding(FindingKind.EMPTY_SPLIT, f"The {part} split has no patch.")
+    for title, names in split.lists.items():
+        if not names and settings.get(f"{title}_ratio", True):
+            yield Finding(FindingKind.EMPTY_SPLIT, f"The {title} split has no patch.")
 
 
 def _distance_findings(
@@ -95,8 +101,8 @@ def _distance_findings(
     is_near = apart.within_gap(patches, others) & ~overlaps
     for patch, other, metres in _with_nearest(apart, patches[is_near], others):
         message = (
-            f"{names[patch]} ({title}) lies {metres:,.1f} m from {names[other]} ({other_title}), and the "
-            f"gap is {gap:g} m."
+            f"{names[patch]} ({title}) lies {metres:,.1f} m from {names[other]} "
+            f"({other_title}), and the gap is {gap:g} m."
         )
         yield Finding(FindingKind.INSIDE_GAP, message, [patch, other])
 
@@ -123,11 +129,8 @@ def _shared_objects(
     patches_by_feature = defaultdict(list)
     for patch, number in np.column_stack([patches, numbers])[is_shared].tolist():
         patches_by_feature[number].append(patch)
-    shapes = (
-        features.shapes(np.array(list(patches_by_feature), int))
-        if features
-        else [None] * len(patches_by_feature)
-    )
+    shared = np.array(list(patches_by_feature), int)
+    shapes = features.shapes(shared) if features else [None] * len(shared)
     what = "A feature" if features else "An object, judged by its cut-off boxes,"
     for showing, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
         one_of_each = {split_codes[patch]: patch for patch in reversed(showing)}.values()

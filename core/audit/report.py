@@ -1,5 +1,6 @@
 """The audit report: one self-contained HTML page."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,65 +25,6 @@ from .collection import CollectionAudit
 from .findings import FindingKind
 from .run import Audit, AuditResult
 
-
-def _site_bars(collection: Collection, members: Sequence[SitePatch]) -> Iterator[str]:
-    counts = Counter((member.site.name, member.split or "") for member in members)
-    totals = Counter(member.split or "" for member in members)
-    keys = (
-        figures.legend_entry(colour, f"{figures.status_title(part)}: {totals[part]:,}")
-        for part, colour in SPLIT_COLOURS.items()
-        if totals[part]
-    )
-    yield f"<p>{''.join(keys)}</p>"
-    rows = []
-    for site in collection.sites:
-        by_split = {part: counts[site.name, part] for part in SPLIT_COLOURS}
-        rows.append(
-            [escape(site.name), f"{sum(by_split.values()):,} patches", figures.share_bar(by_split)]
-        )
-    yield figures.html_table(rows, "bars")
-
-
-def _collection_classes(collection: Collection, members: Sequence[SitePatch]) -> Iterator[str]:
-    tables = {
-        part: collection.class_balance([m for m in members if (m.split or "") == part])
-        for part in SPLIT_COLOURS
-    }
-    unit, rows = next(iter(tables["train"]), ""), []
-    for name, colour in _colours(collection).items():
-        amounts = {part: table[unit].get(name, 0) for part, table in tables.items()}
-        total = f"{sum(amounts.values()):,} {unit}"
-        rows.append([figures.legend_entry(colour, name), total, figures.share_bar(amounts)])
-    if rows:
-        yield figures.html_table(rows, "bars")
-
-
-def _collection_samples(collection: Collection, count: int, side: int, host: Host) -> Iterator[str]:
-    """Yield thumbnails of the most labelled patches of an even sample of sites."""
-    sites, images = [site for site in collection.sites if site.manifest.entries], []
-    sites = sites[:: -(-len(sites) // count) or 1]
-    for site in sites:
-        host.stop_if_cancelled()
-        table = PatchTable(site.manifest.folder, trust_lists=True)
-        thumbnails, kept = (
-            Thumbnails(table, _colours(collection)),
-            np.flatnonzero(~table.is_rejected),
-        )
-        best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
-        for patch in best[: count // len(sites)].tolist():
-            member = site.patch(site.manifest.entries[patch])
-            caption = ", ".join(filter(None, [site.name, member.split]))
-            with suppress(DatasetError):  # already reported as a finding
-                images.append(figures.html_figure(thumbnails.draw(patch, side), caption))
-    if images:
-        yield f'<div class="samples">{"".join(images)}</div>'
-
-
-def _colours(collection: Collection) -> dict[str, Colour]:
-    names = (name for number, name in collection.classes.items() if number)
-    return {name: class_colour(position) for position, name in enumerate(names)}
-
-
 STYLE = Path(__file__).parents[2] / "resources" / "report.css"
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 SAMPLES, SAMPLE_SIDE, MAX_LISTED, MAX_EXPANDED = 18, 144, 100, 5
@@ -96,10 +38,8 @@ CLASS_WIDE_KINDS = (
 def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
     if isinstance(audit, Audit):
         table = audit.dataset.table
-        dataset, thumbnails = (
-            Collection.from_manifest(audit.dataset.manifest),
-            Thumbnails(table, {}),
-        )
+        dataset = Collection.from_manifest(audit.dataset.manifest)
+        thumbnails = Thumbnails(table, {})
         rows = dataset_facts(table.manifest)
         details = {
             "Splits": _splits(audit),
@@ -107,11 +47,11 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
             "Sample patches": _samples(table, thumbnails),
         }
     else:
-        dataset, members = audit.collection, audit.collection.patches()
-        rows = collection_facts(dataset, members)
+        dataset, patches = audit.collection, audit.collection.patches()
+        rows = collection_facts(dataset, patches)
         details = {
-            "Sites": _site_bars(dataset, members),
-            "Classes": _collection_classes(dataset, members),
+            "Sites": _site_bars(dataset, patches),
+            "Classes": _collection_classes(dataset, patches),
             "Sample patches": _collection_samples(dataset, SAMPLES, SAMPLE_SIDE, host),
         }
     title = escape(audit.folder.resolve().name)
@@ -137,7 +77,8 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
 def _findings(audit: AuditResult) -> Iterator[str]:
     for kind, count in audit.counts.items():
         listed = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
-        listed += [f"… and {count - len(listed):,} more."] * (count > len(listed))
+        if count > len(listed):
+            listed.append(f"… and {count - len(listed):,} more.")
         items = "".join(f"<li>{escape(message)}</li>" for message in listed)
         yield (
             f'<details class="{kind.severity}"{" open" * (count <= MAX_EXPANDED)}>'
@@ -152,14 +93,15 @@ def _findings(audit: AuditResult) -> Iterator[str]:
 def _splits(audit: Audit) -> Iterator[str]:
     table = audit.dataset.table
     counts = {status: int((table.statuses == status).sum()) for status in STATUSES}
-    keys = [
+    legend = [
         figures.legend_entry(STATUS_COLOURS[status], f"{figures.status_title(status)}: {count:,}")
         for status, count in counts.items()
         if count
     ]
     marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
-    keys += ['<span class="key"><i class="ring"></i>a finding</span>'] * bool(len(marks))
-    yield f"<p>{''.join(keys)}</p>"
+    if len(marks):
+        legend.append('<span class="key"><i class="ring"></i>a finding</span>')
+    yield f"<p>{''.join(legend)}</p>"
     yield figures.split_map(table, marks)
     if text := audit.distance_text():
         inputs = audit.dataset.split_inputs
@@ -177,13 +119,8 @@ def _classes(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     for number, name in table.classes.items():
         amounts = {status: balance[status][number] for status in STATUSES}
         total = f"{sum(amounts.values()):,.0f} {table.unit}"
-        rows.append(
-            [
-                figures.legend_entry(thumbnails.colours[number], name),
-                total,
-                figures.share_bar(amounts),
-            ]
-        )
+        legend = figures.legend_entry(thumbnails.colours[number], name)
+        rows.append([legend, total, figures.share_bar(amounts)])
     if table.classes:
         yield figures.html_table(rows, "bars")
 
@@ -199,7 +136,7 @@ def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     images = []
     for patch in list(dict.fromkeys([*chosen, *spread.tolist()]))[:SAMPLES]:
         words = [table.names[patch].partition(".")[0], table.status(patch)]
-        words += table.class_names(patch) if table.unit == "patches" else []
+        words += table.class_names(patch) if table.task.has_patch_labels else []
         caption = ", ".join(filter(None, words))
         with suppress(DatasetError):  # already reported as a finding
             images.append(figures.html_figure(thumbnails.draw(patch, SAMPLE_SIDE), caption))
@@ -217,3 +154,61 @@ def _bands(dataset: Collection, host: Host) -> Iterator[str]:
     which = "all" if stats["split"] == "all" else f"the {stats['split']}"
     yield f"<p>Over {which} patches, without padding and missing or ignored pixels.</p>"
     yield figures.html_table(rows, "numbers", header)
+
+
+def _site_bars(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
+    counts = Counter((patch.site.name, patch.split or "") for patch in patches)
+    totals = Counter(patch.split or "" for patch in patches)
+    legend = (
+        figures.legend_entry(colour, f"{figures.status_title(split)}: {totals[split]:,}")
+        for split, colour in SPLIT_COLOURS.items()
+        if totals[split]
+    )
+    yield f"<p>{''.join(legend)}</p>"
+    rows = []
+    for site in collection.sites:
+        by_split = {split: counts[site.name, split] for split in SPLIT_COLOURS}
+        rows.append(
+            [escape(site.name), f"{sum(by_split.values()):,} patches", figures.share_bar(by_split)]
+        )
+    yield figures.html_table(rows, "bars")
+
+
+def _collection_classes(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
+    tables = {
+        split: collection.class_balance(
+            [patch for patch in patches if (patch.split or "") == split]
+        )
+        for split in SPLIT_COLOURS
+    }
+    unit, rows = next(iter(tables["train"]), ""), []
+    for name, colour in _colours(collection).items():
+        amounts = {split: table[unit].get(name, 0) for split, table in tables.items()}
+        total = f"{sum(amounts.values()):,} {unit}"
+        rows.append([figures.legend_entry(colour, name), total, figures.share_bar(amounts)])
+    if rows:
+        yield figures.html_table(rows, "bars")
+
+
+def _collection_samples(collection: Collection, count: int, side: int, host: Host) -> Iterator[str]:
+    """Yield thumbnails of the most labelled patches of an even sample of sites."""
+    sites, images = [site for site in collection.sites if site.manifest.entries], []
+    sites = sites[:: math.ceil(len(sites) / count) or 1]
+    for site in sites:
+        host.stop_if_cancelled()
+        table = PatchTable(site.manifest.folder, trust_lists=True)
+        thumbnails = Thumbnails(table, _colours(collection))
+        kept = np.flatnonzero(~table.is_rejected)
+        best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
+        for patch in best[: count // len(sites)].tolist():
+            site_patch = site.patch(site.manifest.entries[patch])
+            caption = ", ".join(filter(None, [site.name, site_patch.split]))
+            with suppress(DatasetError):  # already reported as a finding
+                images.append(figures.html_figure(thumbnails.draw(patch, side), caption))
+    if images:
+        yield f'<div class="samples">{"".join(images)}</div>'
+
+
+def _colours(collection: Collection) -> dict[str, Colour]:
+    names = (name for number, name in collection.classes.items() if number)
+    return {name: class_colour(position) for position, name in enumerate(names)}

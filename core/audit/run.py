@@ -22,7 +22,7 @@ from ..splits.features import MAX_PATCHES_ACROSS, vector_label_keys
 from ..tasks.registry import task_class
 from ..vector.geometry import keep_polygons
 from .classes import class_findings, constant_target_findings
-from .features import feature_findings, lost_features, unlabelled_objects
+from .features import invalid_features, lost_features, overlap_findings, unlabelled_objects
 from .findings import AuditedDataset, Finding, FindingKind
 from .images import PatchesByDigest, duplicate_findings, image_findings
 from .label_snapshot import LabelSnapshot
@@ -49,7 +49,8 @@ class AuditResult(ABC):
         counts, kept = Counter[FindingKind](), []
         for finding in findings:
             counts[finding.kind] += 1
-            kept += [finding] * (counts[finding.kind] <= MAX_PER_KIND)
+            if counts[finding.kind] <= MAX_PER_KIND:
+                kept.append(finding)
         self.counts = {kind: counts[kind] for kind in FindingKind if counts[kind]}
         self.findings = sorted(kept, key=lambda finding: list(FindingKind).index(finding.kind))
 
@@ -197,7 +198,8 @@ def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> I
     manifest = dataset.manifest
     if not (manifest.grid and manifest.extension.fingerprints):
         reason = "The features are not checked, since only Patchmill's datasets keep them."
-        skipped += [reason] * bool(manifest.target)
+        if manifest.target:
+            skipped.append(reason)
         return
     are_objects = task_class(manifest.task).has_objects
     for key in vector_label_keys(manifest):
@@ -206,6 +208,8 @@ def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> I
         except DatasetError as error:
             skipped.append(f"The features are not checked: {error}.")
             continue
-        yield from feature_findings(labels, are_objects=are_objects)
+        yield from invalid_features(labels, are_objects=are_objects)
+        yield from overlap_findings(labels, are_objects=are_objects)
         yield from lost_features(dataset, labels, host, are_objects=are_objects)
-        yield from unlabelled_objects(dataset, labels, host) if are_objects else ()
+        if are_objects:
+            yield from unlabelled_objects(dataset, labels, host)

@@ -17,9 +17,9 @@ from ..raster.stretch import limits_from_samples, to_uint8
 from ..remedies import remedy
 from ..summaries.patch_stats import source_nodata
 from .job import Export
-from .output import write_draft_file
+from .output import write_file
 from .patch_files import PatchFiles, band_names, encode_image, read_bands, sources_in
-from .patches import ExportPatch
+from .patches import ExportPatch, even_sample
 
 STRETCH_NAME = "stretch.json"
 PERCENTILES = (2, 98)
@@ -94,16 +94,13 @@ class ImageEncoder:
         self, export: Export, folder: Path, names: list[str]
     ) -> list[tuple[float, float]]:
         """Compute each band's stretch limits from a sample of patches, and save them."""
-        sampled = next(iter(export.splits.values()))  # train, if there is one
-        sampled = sampled[:: -(-len(sampled) // MAX_SAMPLED_PATCHES)]
+        sampled = even_sample(export.training_patches, MAX_SAMPLED_PATCHES)
         max_values = max(MAX_SAMPLED_VALUES // (len(sampled) * len(names) * len(self._roles)), 1)
         samplers = (partial(self._sample, max_values, role) for role in self._roles)
         by_patch = [samples for sample in samplers for _, samples in export.map(sample, sampled)]
         low, high = limits_from_samples(list(zip(*by_patch, strict=True)), PERCENTILES)
         record = {"bands": names, "min": low, "max": high}
-        write_draft_file(
-            folder / STRETCH_NAME, json.dumps(record, indent=2, ensure_ascii=False) + "\n"
-        )
+        write_file(folder / STRETCH_NAME, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
         export.warn(
             f"The values are stretched to 8 bits, between each band's percentiles "
             f"{PERCENTILES[0]} and {PERCENTILES[1]}. {STRETCH_NAME} has the limits, which "
@@ -121,6 +118,6 @@ class ImageEncoder:
         manifest, sources = patch.manifest, sources_in(patch, role)
         nodata = [source_nodata(manifest, s) for s in sources for _ in s.bands]
         nodata = nodata or [None] * (max(self._band_indexes) + 1)
-        shown = patch.valid_mask()
+        valid = patch.valid_mask()
         bands = zip(self._band_indexes, values, strict=True)
-        return [shown & has_data(band, nodata[index]) for index, band in bands]
+        return [valid & has_data(band, nodata[index]) for index, band in bands]

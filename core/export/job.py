@@ -6,6 +6,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain, compress, groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,36 +66,35 @@ class Export:
         self._losses: Counter[str] = Counter()
         self._site_shapes = lru_cache(CACHED_SITES)(SiteShapes)
 
-        kept = collection.patches()
-        self.is_split = collection.is_split or any(
-            _has_split_list(s, p) for s in collection.sites for p in SPLITS
-        )
-        lists = (
-            {p: _split_members(collection, p) for p in SPLITS}
-            if self.is_split
-            else {ALL_PATCHES: kept}
-        )
-        listed = [member for members in lists.values() for member in members]
+        in_use, manifests = collection.patches(), collection.manifests
+        has_lists = any(_has_split_list(site, name) for site in collection.sites for name in SPLITS)
+        self.is_split = collection.is_split or has_lists
+        lists = {ALL_PATCHES: in_use}
+        if self.is_split:
+            lists = {name: _patches_in_split(collection, name) for name in SPLITS}
+        listed = list(chain.from_iterable(lists.values()))
         if not listed:
             raise DatasetError(f"{collection.folder} holds no patch that is in use.")
+        self.rejected_count = sum(len(manifest.entries) for manifest in manifests) - len(in_use)
+        self.unassigned_count = len(in_use) - len(listed)
         # Manifests of version 1 record no patch size.
-        self.patch_size = collection.manifests[0].patch_size or _image_size(kept[0])
+        self.patch_size = manifests[0].patch_size or _image_size(in_use[0])
         self.views = self._site_views(listed, blank_unknown=blank_unknown)
-        splits = {name: self._drop_unknown_patches(members) for name, members in lists.items()}
+
+        splits = {name: self._drop_unknown_patches(patches) for name, patches in lists.items()}
         # The non-empty splits, each in the order of its list. An unsplit dataset has only "all".
-        self.splits = {name: members for name, members in splits.items() if members}
-        self.patches = [member for members in self.splits.values() for member in members]
+        self.splits = {name: patches for name, patches in splits.items() if patches}
+        self.patches = list(chain.from_iterable(self.splits.values()))
         if not self.patches:
             raise DatasetError(f"Every pixel of the patches in {collection.folder} is ignored.")
-        self.rejected_count = sum(len(manifest.entries) for manifest in collection.manifests) - len(
-            kept
-        )
         # This includes classes that occur only in the masks, as a label raster's can.
-        self.classes = (
-            site_classes(collection.manifests[0]) if collection.is_single else collection.classes
-        )
-        self.unassigned_count = len(kept) - len(listed)
+        self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
         self._require_known_classes()
+
+    @property
+    def training_patches(self) -> list[ExportPatch]:
+        """The patches to take statistics from: train, or else the first split that has any."""
+        return next(iter(self.splits.values()))
 
     def warn(self, text: str) -> None:
         """Record a warning for the user. Repeated texts are shown once."""
@@ -121,31 +121,35 @@ class Export:
         """Run `work` on every patch on threads, with progress, and yield the results in order."""
         selected = self.patches if patches is None else patches
         batch_size = min(max(JOB_PIXELS // self.patch_size**2, 1), MAX_PATCHES_PER_JOB)
-        return zip(
-            selected, map_with_progress(work, selected, self.host, batch=batch_size), strict=True
-        )
+        results = map_with_progress(work, selected, self.host, batch=batch_size)
+        return zip(selected, results, strict=True)
+
+    def map_by_split(
+        self, work: Callable[[ExportPatch], Result]
+    ) -> Iterator[tuple[str, Iterator[Result]]]:
+        """Like `map`, but yield each split's name with an iterator over its results."""
+        for split, pairs in groupby(self.map(work), lambda pair: self.split_of(pair[0])):
+            yield split, (result for _, result in pairs)
 
     def for_each(self, work: Callable[[ExportPatch], None]) -> None:
         deque(self.map(work), maxlen=0)
 
     def include_unassigned(self) -> None:
         """Switch `patches` to dataset order, and include the patches that are in no split."""
-        self.patches, self.unassigned_count = (
-            [self.views[m.site].patch(m) for m in self.collection.patches()],
-            0,
-        )
+        self.patches = [self.views[patch.site].wrap(patch) for patch in self.collection.patches()]
+        self.unassigned_count = 0
 
-    def split_of(self, member: SitePatch) -> str:
+    def split_of(self, patch: SitePatch) -> str:
         """Return the key of `splits` that holds a patch."""
-        return member.split or ALL_PATCHES
+        return patch.split or ALL_PATCHES
 
-    def coco_ids(self, member: SitePatch) -> tuple[int, Sequence[int]]:
+    def coco_ids(self, patch: SitePatch) -> tuple[int, Sequence[int]]:
         """Return the COCO IDs of an image and of its objects.
 
         A single dataset keeps its own IDs. In a collection each site's follow the previous site's.
         """
         with self._lock:
-            return self._coco_ids[member.name]
+            return self._coco_ids[patch.name]
 
     @cached_property
     def _coco_ids(self) -> dict[str, tuple[int, Sequence[int]]]:
@@ -172,17 +176,16 @@ class Export:
         with patch.site.named_errors():
             return shapes.in_patch(patch)
 
-    def _site_views(self, members: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
-        alpha_sources = (
-            set() if getattr(self.options, "bands", None) else sources_with_alpha(members)
-        )
+    def _site_views(self, patches: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
+        has_chosen_bands = bool(getattr(self.options, "bands", None))
+        alpha_sources = set() if has_chosen_bands else sources_with_alpha(patches)
         if alpha_sources:
             self.warn(
                 f"The last band of {join_names(sorted(alpha_sources))} is alpha, and is left out."
             )
         views = {
-            s: SiteView(s, self.patch_size, alpha_sources, blank_unknown=blank_unknown)
-            for s in self.collection.sites
+            site: SiteView(site, self.patch_size, alpha_sources, blank_unknown=blank_unknown)
+            for site in self.collection.sites
         }
         for site, view in views.items():
             with site.named_errors():
@@ -192,20 +195,12 @@ class Export:
                 self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
         return views
 
-    def _drop_unknown_patches(self, members: list[SitePatch]) -> list[ExportPatch]:
+    def _drop_unknown_patches(self, listed: list[SitePatch]) -> list[ExportPatch]:
         """Return the patches to export, without those that show only unknown ground."""
-        patches = [self.views[member.site].patch(member) for member in members]
-        candidates = [
-            p for p in patches if p.view.known_ground and p.view.known_ground.may_be_all_unknown(p)
-        ]
-        has_known_pixels = map_with_progress(
-            lambda patch: patch.valid_mask().any(), candidates, self.host, "masks"
-        )
-        unknown = {
-            patch
-            for patch, is_known in zip(candidates, has_known_pixels, strict=True)
-            if not is_known
-        }
+        patches = [self.views[patch.site].wrap(patch) for patch in listed]
+        candidates = [patch for patch in patches if patch.may_be_all_unknown]
+        results = map_with_progress(lambda p: p.valid_mask().any(), candidates, self.host, "masks")
+        unknown = set(candidates) - set(compress(candidates, list(results)))
         self.count_loss("Patches left out for showing only unknown ground", len(unknown))
         return [patch for patch in patches if patch not in unknown]
 
@@ -219,7 +214,7 @@ class Export:
                     )
 
 
-def _split_members(collection: Collection, split: str) -> list[SitePatch]:
+def _patches_in_split(collection: Collection, split: str) -> list[SitePatch]:
     """Return the patches of a split. A split list that the user deleted counts as empty."""
     has_split = any(site.site_split or _has_split_list(site, split) for site in collection.sites)
     return collection.patches(split) if has_split else []
@@ -229,5 +224,5 @@ def _has_split_list(site: Site, split: str) -> bool:
     return site.manifest.path(f"splits/{split}.txt").is_file()
 
 
-def _image_size(member: SitePatch) -> int:
-    return int(next(iter(member.images().values())).shape[-1])
+def _image_size(patch: SitePatch) -> int:
+    return int(next(iter(patch.images().values())).shape[-1])

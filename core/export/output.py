@@ -69,7 +69,7 @@ def write_signed_yaml(out: Path, text: str) -> None:
         files.write_atomic(out, _signed(text.encode()))
 
 
-def write_draft_file(path: Path, content: bytes | str) -> None:
+def write_file(path: Path, content: bytes | str) -> None:
     """Write a file in a draft folder, creating its parents if needed."""
     data = content.encode() if isinstance(content, str) else content
     try:
@@ -115,7 +115,7 @@ def _digests(folder: Path, names: list[str], host: Host) -> Iterator[tuple[str, 
 
 def _write_receipt(draft: Path, format_name: str, host: Host) -> None:
     lines = (f"{digest}  {name}\n" for name, digest in _digests(draft, _file_names(draft), host))
-    write_draft_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{format_name}\n{''.join(lines)}")
+    write_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{format_name}\n{''.join(lines)}")
 
 
 def _require_replaceable(

@@ -72,9 +72,9 @@ class PatchFiles:
 
 def warn_if_not_plain_images(export: Export) -> None:
     files, first = PatchFiles(export, instead_of_npy="tif"), export.patches[0]
-    if not (
-        export.options.bands or all(files.pillow_can_read(first, r) for r in files.image_roles)
-    ):
+    if export.options.bands:
+        return
+    if not all(files.pillow_can_read(first, role) for role in files.image_roles):
         export.warn(
             "The images are GeoTIFFs that a loader of ordinary pictures refuses or cuts to 8 "
             "bits. For such a loader, choose three with "
@@ -85,8 +85,8 @@ def warn_if_not_plain_images(export: Export) -> None:
 def sources_in(patch: ExportPatch, role: str | None) -> list[SourceRecord]:
     """Return the sources whose bands are in the file of a role, or all sources for None."""
     manifest = patch.manifest
-    is_all = role is None or manifest.writer.stack_sources
-    return [source for source in manifest.sources if is_all or source.name == role]
+    has_all_sources = role is None or manifest.writer.stack_sources
+    return [source for source in manifest.sources if has_all_sources or source.name == role]
 
 
 def read_bands(patch: ExportPatch, role: str | None = None) -> Array:
@@ -178,16 +178,12 @@ def coco_annotations(export: Export, patch: ExportPatch) -> list[dict[str, Any]]
     """Return a patch's objects as COCO annotations, with RLE masks if they have any."""
     image_id, ids = export.coco_ids(patch)
     annotations = []
-    for number, (category, *box, area, truncated), counts in (
-        (n, row[:7], row[7:]) for n, row in zip(ids, patch.objects().rows, strict=True)
-    ):
+    for number, row in zip(ids, patch.objects().rows, strict=True):
+        category, *box, area, truncated = row[:7]
         item = {"id": number, "image_id": image_id, "category_id": category, "bbox": box}
         item |= {"area": area, "iscrowd": 0, "truncated": bool(truncated)}
-        if counts:
-            item["segmentation"] = {
-                "size": [export.patch_size, export.patch_size],
-                "counts": counts[0],
-            }
+        if export.task.has_object_masks:
+            item["segmentation"] = {"size": [export.patch_size] * 2, "counts": row[7]}
         annotations.append(item)
     return annotations
 

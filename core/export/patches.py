@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence, Set
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ..errors import DatasetError
 from ..grid import Array, Bools
 from ..summaries.patch_stats import source_nodata
 from .known_ground import KnownGround
+
+Item = TypeVar("Item")
 
 BLANKED = "Patches that are partly blank, where the ground is unknown or has no imagery"
 SAMPLED_PATCHES = 64
@@ -39,8 +42,8 @@ class SiteView:
             self.known_ground is not None and not self.known_ground.is_blanked_already
         )
 
-    def patch(self, member: SitePatch) -> ExportPatch:
-        return ExportPatch(member.name, member.split, member.site, member.entry, self)
+    def wrap(self, patch: SitePatch) -> ExportPatch:
+        return ExportPatch(patch.name, patch.split, patch.site, patch.entry, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,11 @@ class ExportPatch(SitePatch):
         return bool(self.view.alpha_sources) or (
             self.view.blanks_unknown and not self.valid_mask().all()
         )
+
+    @property
+    def may_be_all_unknown(self) -> bool:
+        ground = self.view.known_ground
+        return ground is not None and ground.may_be_all_unknown(self)
 
     def valid_mask(self) -> Bools:
         """Return the pixels that hold imagery in the export."""
@@ -83,21 +91,26 @@ class ExportPatch(SitePatch):
         return images
 
 
-def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
+def even_sample(items: Sequence[Item], max_count: int) -> Sequence[Item]:
+    """Return at most `max_count` evenly spaced items."""
+    return items[:: math.ceil(len(items) / max_count)]
+
+
+def sources_with_alpha(patches: Sequence[SitePatch]) -> set[str]:
     """Return the names of the sources whose last band is alpha.
 
     The manifest does not record this, and near infrared is often tagged as alpha, so a sample of
     the pixel values decides.
     """
-    sources = members[0].manifest.sources
+    sources = patches[0].manifest.sources
     candidates = {
         source.name for source in sources if len(source.bands) in (2, 4) and source.dtype in OPAQUE
     }
-    with_image_data = set()
-    for member in members[:: -(-len(members) // SAMPLED_PATCHES)]:
-        for name, values in member.images().items() if candidates else ():
+    with_image_data = set()  # in an all-white image, any band would look like alpha
+    for patch in even_sample(patches, SAMPLED_PATCHES):
+        for name, values in patch.images().items() if candidates else ():
             if name in candidates:
-                valid = valid_mask(member.manifest, member.entry, values.shape[1:])
+                valid = valid_mask(patch.manifest, patch.entry, values.shape[1:])
                 is_opaque = np.isin(
                     values[:, valid & values.any(axis=0)], OPAQUE[values.dtype.name]
                 )
@@ -106,10 +119,10 @@ def sources_with_alpha(members: Sequence[SitePatch]) -> set[str]:
                 elif is_opaque[0].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
                     with_image_data.add(name)
     candidates &= with_image_data
-    is_npy_stack = members[0].manifest.writer.stack_sources and ".npy" in members[0].name
-    return (
-        set() if is_npy_stack and len(candidates) < len(sources) else candidates
-    )  # one shape per stack
+    is_npy_stack = patches[0].manifest.writer.stack_sources and ".npy" in patches[0].name
+    if is_npy_stack and len(candidates) < len(sources):
+        return set()  # the sources of one array must keep the same number of bands
+    return candidates
 
 
 def without_alpha(manifest: Manifest, alpha_sources: Set[str]) -> Manifest:

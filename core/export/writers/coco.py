@@ -11,7 +11,7 @@ from ...labels.classes import UNNAMED_CLASS
 from ..images import ImageEncoder
 from ..job import Export
 from ..outlines import object_classes, polygon_shapes, rings_without_holes
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import warn_if_not_plain_images
 from ..patches import ExportPatch
 
@@ -24,7 +24,7 @@ def write_polygons(export: Export, folder: Path) -> None:
     warn_if_not_plain_images(export)
 
     def write_patch(patch: ExportPatch) -> CocoAnnotations:
-        write_draft_file(
+        write_file(
             folder / export.split_of(patch) / encoder.file_name(patch), encoder.encode(patch)
         )
         annotations = []

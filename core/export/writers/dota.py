@@ -6,7 +6,7 @@ from ..images import ImageEncoder
 from ..job import Export
 from ..names import safe_class_names
 from ..outlines import format_coordinates, object_classes, oriented_box, polygon_shapes
-from ..output import write_draft_file
+from ..output import write_file
 from ..patches import ExportPatch
 
 SEPARATORS = r"[\s\x00-\x1f]+"
@@ -23,8 +23,8 @@ def write(export: Export, folder: Path) -> None:
             for shape in polygon_shapes(export, patch)
         )
         split_folder = folder / export.split_of(patch)
-        write_draft_file(split_folder / "labelTxt" / f"{patch.stem}.txt", "".join(lines))
-        write_draft_file(split_folder / "images" / encoder.file_name(patch), encoder.encode(patch))
+        write_file(split_folder / "labelTxt" / f"{patch.stem}.txt", "".join(lines))
+        write_file(split_folder / "images" / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
-    write_draft_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
+    write_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))

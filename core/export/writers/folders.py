@@ -1,7 +1,6 @@
 """Separate train/, val/ and test/ folders, which `datasets` also loads as an imagefolder."""
 
 import json
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from ...errors import join_names
 from ..images import ImageEncoder
 from ..job import Export
 from ..names import NOT_IN_FOLDER_NAMES, safe_class_names
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import (
     MASK,
     PatchFiles,
@@ -50,7 +49,7 @@ def _write_by_class(export: Export, folder: Path) -> None:
 
     def write_patch(patch: ExportPatch) -> None:
         subfolder = folder / export.split_of(patch) / names[int(patch.target())]
-        write_draft_file(subfolder / encoder.file_name(patch), encoder.encode(patch))
+        write_file(subfolder / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
@@ -86,7 +85,7 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
         for role, subfolder in subfolders.items():
             suffix, content = suffix_and_content(patch, role)
             relative = f"{subfolder}/{patch.stem}.{suffix}"
-            write_draft_file(folder / export.split_of(patch) / relative, content)
+            write_file(folder / export.split_of(patch) / relative, content)
             row["file_name" if role == first else f"{role}_file_name"] = relative
         row |= georeference(patch) | ({"site": patch.site.name} if patch.site.name else {})
         if "labels" in patch.summary:
@@ -95,9 +94,9 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
             row["objects"] = object_columns(export, patch)
         return row
 
-    for split, rows in groupby(export.map(write_patch), lambda result: export.split_of(result[0])):
+    for split, rows in export.map_by_split(write_patch):
         with (folder / split / "metadata.jsonl").open("wb") as table:
-            table.writelines(f"{json.dumps(row)}\n".encode() for _, row in rows)
+            table.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
 
 
 def _change_mask(export: Export, patch: ExportPatch) -> bytes:

@@ -42,13 +42,9 @@ def write(export: Export, folder: Path) -> None:
         return row, sum(map(len, contents.values()))
 
     (folder / "data").mkdir()
-    for split, results in groupby(
-        export.map(row_and_size), lambda result: export.split_of(result[0])
-    ):
+    for split, results in export.map_by_split(row_and_size):
         shards = []
-        for number, groups in groupby(
-            _row_groups((r for _, r in results), max_bytes), lambda g: g[0]
-        ):
+        for number, groups in groupby(_row_groups(results, max_bytes), lambda group: group[0]):
             shards.append(folder / "data" / f"{split}-{number:05d}")
             with shards[-1].open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
                 for _, rows in groups:

@@ -9,7 +9,7 @@ from ...settings.yaml_text import to_yaml
 from ...summaries.card import LICENCE, attribution, escape_markdown, front_matter, markdown_table
 from ...summaries.tables import source_text
 from ..job import Export
-from ..output import write_draft_file
+from ..output import write_file
 from ..redact import redact_locations
 
 
@@ -19,10 +19,8 @@ def write_card(export: Export, folder: Path, pattern: str, **loader_options: boo
     `pattern` is a glob for the files of one split, with `{}` for the split's name. `loader_options`
     are passed on to the `datasets` loader.
     """
-    manifests, name = (
-        [view.manifest for view in export.views.values()],
-        export.collection.folder.resolve().name,
-    )
+    manifests = [view.manifest for view in export.views.values()]
+    name, size = export.collection.folder.resolve().name, export.patch_size
     # `datasets` reserves the split name "all".
     splits = [
         {"split": "train" if split == ALL_PATCHES else split, "path": pattern.format(split)}
@@ -37,9 +35,7 @@ def write_card(export: Export, folder: Path, pattern: str, **loader_options: boo
         for s in manifest.sources
     )
     sections = [f"---\n{to_yaml(header)}---", f"# {escape_markdown(name)}"]
-    sections += [
-        f"Patches of {export.patch_size} x {export.patch_size} pixels, exported by Patchmill."
-    ]
+    sections += [f"Patches of {size} x {size} pixels, exported by Patchmill."]
     sections += ["## Imagery", "\n".join(f"- {escape_markdown(text)}" for text in sources)]
     sections += ["## Splits", markdown_table([["split", "patches"], *counts])]
     if export.classes and export.task.has_classes:
@@ -48,4 +44,4 @@ def write_card(export: Export, folder: Path, pattern: str, **loader_options: boo
             rows.append(["(ignored)", str(export.collection.ignore_index)])
         sections += ["## Classes", markdown_table([["class", "ID"], *rows])]
     sections += attribution(export.collection)
-    write_draft_file(folder / CARD_NAME, "\n\n".join([*sections, "## Licence", LICENCE]) + "\n")
+    write_file(folder / CARD_NAME, "\n\n".join([*sections, "## Licence", LICENCE]) + "\n")

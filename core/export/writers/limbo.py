@@ -20,58 +20,13 @@ from ...labels.classes import BACKGROUND
 from ...net.urls import public_url
 from ..job import Export
 from ..known_ground import saved_recipe
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import georeference
 from ..patches import ExportPatch
 from ..redact import redact_location, redact_locations
 from ..shapes import Shape
 from .limbo_channels import Channels
 from .limbo_elevation import Elevation
-
-
-def _provenance(export: Export, site: Site) -> dict[str, str]:
-    """Return a site's `provenance` block: owner, licence and source."""
-    options, manifest = export.options, site.manifest
-    owners = [options.copyright, *manifest.extension.credits]
-    sources = (source.product_id or source.name for source in manifest.sources)
-    if not options.license:
-        export.warn("The samples name no licence. Give one with the license option before sharing.")
-    fields = {
-        "copyright": "; ".join(dict.fromkeys(filter(None, owners))),
-        "license": options.license,
-        "license-uri": options.license_uri,
-        "source": ", ".join(dict.fromkeys(redact_location(str(source)) for source in sources)),
-        "uri": options.source_uri and public_url(options.source_uri),
-    }
-    return {key: text for key, text in fields.items() if text}
-
-
-def _parameters(manifest: Manifest) -> dict[str, Any]:
-    """Return the dataset's settings by path, such as /sampler/patch_size."""
-    recorded = {
-        "task": manifest.task,
-        manifest.task: manifest.options,
-        "labels": manifest.target.labels or None,
-        "sampler": {
-            key: value for key, value in manifest.sampler.data.items() if key != EXTENSION_KEY
-        },
-        "writer": manifest.writer.data,
-    }
-    settings = dict(_flatten(redact_locations(recorded)))
-    settings |= _flatten(redact_locations(saved_recipe(manifest)))
-    # JSON has no dates and no NaN.
-    return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
-
-
-def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flatten(item, f"{path}/{key}")
-    elif path and value is not None:
-        yield path, value
-
 
 DECIMALS = 9
 MIN_OVERLAP_AREA = 1e-6  # in pixels; neighbours that share an edge overlap by rounding
@@ -97,7 +52,7 @@ def write(export: Export, folder: Path) -> None:
         if elevation:
             planes[DEPTH], metadata["z"] = elevation.read(patch), elevation.metadata
         annotations, mattes = _annotations_and_mattes(export, patch)
-        write_draft_file(split_folder / f"{stem}.png", encode_png(rgb))
+        write_file(split_folder / f"{stem}.png", encode_png(rgb))
         write_exr(split_folder / f"{stem}.exr", Exr(planes, {}))
         write_exr(split_folder / matte_name, cryptomatte.encode(mattes, size, size))
 
@@ -115,13 +70,12 @@ def write(export: Export, folder: Path) -> None:
             },
             "annotations": annotations,
         }
-        write_draft_file(
-            split_folder / f"{stem}.json", json.dumps(document) + "\n"
-        )  # ASCII suits every locale
+        # json.dumps writes ASCII, which reads the same in every locale.
+        write_file(split_folder / f"{stem}.json", json.dumps(document) + "\n")
 
     # Going row by row lets neighbouring patches share cached elevation cells.
     position = {site: number for number, site in enumerate(sites)}
-    by_row = sorted(export.patches, key=lambda m: (position[m.site], m.entry["row"]))
+    by_row = sorted(export.patches, key=lambda patch: (position[patch.site], patch.entry["row"]))
     for _ in export.map(write_sample, by_row):
         pass
     if elevation:
@@ -178,7 +132,7 @@ def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, A
 
 
 def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
-    """Return the polygons with the parts that later ones cover removed, unless they are to be kept.
+    """Subtract later polygons from earlier ones, unless the `overlaps` option is `keep`.
 
     In a Cryptomatte, the coverages of one pixel add up to 1 at most.
     """
@@ -190,3 +144,47 @@ def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
     hidden = shapely.area(full) - shapely.area(visible) > MIN_OVERLAP_AREA
     export.count_loss(OVERLAPS[export.options.overlaps], int(hidden.sum()))
     return polygons if export.options.overlaps == "keep" else list(visible)
+
+
+def _provenance(export: Export, site: Site) -> dict[str, str]:
+    """Return a site's `provenance` block: owner, licence and source."""
+    options, manifest = export.options, site.manifest
+    owners = [options.copyright, *manifest.extension.credits]
+    sources = (source.product_id or source.name for source in manifest.sources)
+    if not options.license:
+        export.warn("The samples name no licence. Give one with the license option before sharing.")
+    fields = {
+        "copyright": "; ".join(dict.fromkeys(filter(None, owners))),
+        "license": options.license,
+        "license-uri": options.license_uri,
+        "source": ", ".join(dict.fromkeys(redact_location(str(source)) for source in sources)),
+        "uri": options.source_uri and public_url(options.source_uri),
+    }
+    return {key: text for key, text in fields.items() if text}
+
+
+def _parameters(manifest: Manifest) -> dict[str, Any]:
+    """Return the dataset's settings by path, such as /sampler/patch_size."""
+    recorded = {
+        "task": manifest.task,
+        manifest.task: manifest.options,
+        "labels": manifest.target.labels or None,
+        "sampler": {
+            key: value for key, value in manifest.sampler.data.items() if key != EXTENSION_KEY
+        },
+        "writer": manifest.writer.data,
+    }
+    settings = dict(_flatten(redact_locations(recorded)))
+    settings |= _flatten(redact_locations(saved_recipe(manifest)))
+    # JSON has no dates and no NaN.
+    return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))
+
+
+def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(item, f"{path}/{key}")
+    elif path and value is not None:
+        yield path, value

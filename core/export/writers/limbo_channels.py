@@ -14,7 +14,7 @@ from ...review.thumbnails import PERCENTILES, default_bands
 from ...summaries.patch_stats import source_nodata
 from ...summaries.stats import band_names_or_default
 from ..job import Export
-from ..patches import ExportPatch
+from ..patches import ExportPatch, even_sample
 
 TARGET = "target"
 SAMPLED_PATCHES, SAMPLED_VALUES = 64, 16_384  # the values are per patch and band
@@ -82,9 +82,9 @@ class Channels:
         return floats
 
     def _sampled_limits(self) -> tuple[list[float], list[float]] | None:
-        """Return the low and high stretch limits of red, green and blue, or None for 8-bit imagery."""
-        patches, samples = next(iter(self._export.splits.values())), []  # train, if there is one
-        for patch in patches[:: -(-len(patches) // SAMPLED_PATCHES)]:
+        """Return the low and high stretch limits of R, G and B, or None for 8-bit imagery."""
+        samples = []
+        for patch in even_sample(self._export.training_patches, SAMPLED_PATCHES):
             self._export.host.stop_if_cancelled()
             first = next(iter(patch.images().values()))
             if first.dtype == np.uint8:

@@ -12,7 +12,7 @@ from ...remedies import remedy
 from ...settings.yaml_text import to_yaml
 from ...summaries.patch_stats import measure_patch
 from ..job import Export
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import MASK, PatchFiles, encode_image, read_bands
 from ..patches import ExportPatch
 from ..registry import FORMATS
@@ -24,17 +24,17 @@ def config_in_place(export: Export) -> str:
     """Return a config that reads the dataset in place."""
     files, manifest = PatchFiles(export), export.collection.manifests[0]
     lists = {split: manifest.folder.resolve() / f"splits/{split}.txt" for split in SPLITS}
-    is_listed = all(path.is_file() for path in lists.values())
+    has_lists = all(path.is_file() for path in lists.values())
     alpha_sources = export.patches[0].view.alpha_sources
     obstacles = {
         "is a collection": not export.collection.is_single,
         "keeps its sources in separate files": len(files.image_roles) > 1,
         "has an alpha band in a stack": alpha_sources and len(manifest.sources) > 1,
         "has npy files": "npy" in files.suffixes.values(),
-        "lacks a list of train, val or test": export.is_split and not is_listed,
+        "lacks a list of train, val or test": export.is_split and not has_lists,
         "has rejected patches and no split": export.rejected_count and not export.is_split,
     }
-    for obstacle in filter(obstacles.get, obstacles):
+    if obstacle := next((text for text, applies in obstacles.items() if applies), None):
         raise RecipeError(
             f"TerraTorch cannot read this dataset where it lies, since it {obstacle}. "
             + remedy(
@@ -48,9 +48,9 @@ def config_in_place(export: Export) -> str:
     folders = [(manifest.folder / stored[r]).parent.resolve() for r in (files.image_roles[0], MASK)]
     paths: dict[str, Any] = {}
     for split in SPLITS if export.is_split else ("train",):
-        paths |= _roots(split, *folders) | (
-            {f"{split}_split": str(lists[split])} if is_listed else {}
-        )
+        paths |= _roots(split, *folders)
+        if has_lists:
+            paths[f"{split}_split"] = str(lists[split])
     if alpha_sources:
         count = len(manifest.sources[0].bands)
         paths |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
@@ -70,8 +70,8 @@ def write(export: Export, folder: Path) -> None:
     def write_patch(patch: ExportPatch) -> None:
         split_folder = folder / export.split_of(patch)
         image = encode_image(patch, None, suffix) if others else files.content(patch, role)
-        write_draft_file(split_folder / "images" / f"{patch.stem}.{suffix}", image)
-        write_draft_file(
+        write_file(split_folder / "images" / f"{patch.stem}.{suffix}", image)
+        write_file(
             split_folder / "masks" / f"{patch.stem}.{files.suffixes[MASK]}",
             files.content(patch, MASK),
         )
@@ -82,7 +82,7 @@ def write(export: Export, folder: Path) -> None:
         split_folder = export.out / (split if export.is_split else ALL_PATCHES)
         paths |= _roots(split, split_folder / "images", split_folder / "masks")
     config = _config(export, paths, suffix, files.suffixes[MASK])
-    write_draft_file(folder / str(FORMATS["terratorch"].file_name), config)
+    write_file(folder / str(FORMATS["terratorch"].file_name), config)
 
 
 def _roots(split: str, images: Path, masks: Path) -> dict[str, str]:
@@ -124,7 +124,7 @@ def _config(export: Export, paths: Mapping[str, Any], suffix: str, mask_suffix: 
     kind = "Segmentation" if export.task.has_classes else "PixelwiseRegression"
     module = f"terratorch.datamodules.GenericNonGeo{kind}DataModule"
     section = {"data": {"class_path": module, "init_args": arguments}}
-    return "".join(f"# {remark}\n" for remark in comments) + to_yaml(section)
+    return "".join(f"# {comment}\n" for comment in comments) + to_yaml(section)
 
 
 def _bands_per_date(patch: ExportPatch) -> list[str]:
@@ -146,7 +146,7 @@ def _bands_per_date(patch: ExportPatch) -> list[str]:
 def _normalisation(export: Export, date_bands: int) -> dict[str, list[float]]:
     """Return each band's mean and std over train, or over all patches. Dates are pooled."""
     totals: dict[int, Moments] = {}
-    for _, measured in export.map(measure_patch, next(iter(export.splits.values()))):
+    for _, measured in export.map(measure_patch, export.training_patches):
         bands = [moments for (source, _), moments in measured.items() if source != MASK]
         for index, moments in enumerate(bands):
             band = index % (date_bands or len(bands))

@@ -11,7 +11,7 @@ from ..job import Export
 from ..known_ground import made_by_0_1
 from ..names import safe_class_names
 from ..outlines import object_classes
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import warn_if_not_plain_images
 from ..patches import ExportPatch
 
@@ -44,15 +44,13 @@ def write(export: Export, folder: Path) -> None:
             fields = {"name": names[class_id], "pose": "Unspecified", "truncated": int(truncated)}
             _add_elements(root, {"object": fields | {"difficult": 0, "bndbox": box}})
         indent(root)
-        write_draft_file(folder / "Annotations" / f"{patch.stem}.xml", tostring(root) + b"\n")
-        write_draft_file(folder / IMAGES / encoder.file_name(patch), encoder.encode(patch))
+        write_file(folder / "Annotations" / f"{patch.stem}.xml", tostring(root) + b"\n")
+        write_file(folder / IMAGES / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
     for split, patches in export.splits.items():
-        write_draft_file(
-            folder / f"ImageSets/Main/{split}.txt", "".join(f"{m.stem}\n" for m in patches)
-        )
-    write_draft_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
+        write_file(folder / f"ImageSets/Main/{split}.txt", "".join(f"{m.stem}\n" for m in patches))
+    write_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
 
 
 def _boxes(export: Export, patch: ExportPatch) -> Iterator[tuple[Any, ...]]:

@@ -2,14 +2,14 @@
 
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 
 from ...dataset.manifest import MANIFEST_VERSION
 from ...errors import join_names
 from ..job import Export
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import MASK, PatchFiles, coco_annotations, georeference, read_bands, require_mask
 from ..patches import ExportPatch
 
@@ -29,9 +29,7 @@ def write(export: Export, folder: Path) -> None:
         return b"".join([*parts, _tar_member(f"{stem}.json", _record(export, patch))])
 
     index: dict[str, list[dict[str, object]]] = {}
-    for (split, number), samples in groupby(
-        _assign_shards(export, export.map(sample)), lambda s: s[0]
-    ):
+    for (split, number), samples in groupby(_assign_shards(export, sample), lambda s: s[0]):
         name = f"{split}-{number:06d}.tar"
         with (folder / name).open("wb") as shard:
             sizes = [shard.write(content) for _, content in samples]
@@ -43,9 +41,7 @@ def write(export: Export, folder: Path) -> None:
         "task": export.collection.task,
     }
     document["classes"] = export.classes
-    write_draft_file(
-        folder / "shards.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-    )
+    write_file(folder / "shards.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
 
 def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
@@ -58,19 +54,20 @@ def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
         if files.suffixes[role] != "npy" and (values.dtype != "uint8" or len(values) not in (1, 3))
     ]:
         export.warn(
-            f"WebDataset's own image decoders cut the {join_names(unreadable)} files to 8-bit RGB, or "
-            "refuse them. Decode them with rasterio, as the manual's page on exports shows."
+            f"WebDataset's own image decoders cut the {join_names(unreadable)} files to 8-bit RGB, "
+            "or refuse them. "
+            " Decode them with rasterio, as the manual's page on exports shows."
         )
 
 
 def _assign_shards(
-    export: Export, samples: Iterator[tuple[ExportPatch, bytes]]
+    export: Export, encode: Callable[[ExportPatch], bytes]
 ) -> Iterator[tuple[tuple[str, int], bytes]]:
     """Yield each sample with its split and the number of its shard."""
     max_bytes = export.options.shard_mb * 1_000_000 - END_BYTES
-    for split, in_split in groupby(samples, lambda sample: export.split_of(sample[0])):
+    for split, samples in export.map_by_split(encode):
         number = used = 0
-        for _, content in in_split:
+        for content in samples:
             if used and used + len(content) > max_bytes:
                 number, used = number + 1, 0
             used += len(content)

@@ -21,7 +21,7 @@ from ..outlines import (
     polygon_shapes,
     rings_without_holes,
 )
-from ..output import write_draft_file
+from ..output import write_file
 from ..patches import ExportPatch
 from ..shapes import Shape
 
@@ -67,16 +67,15 @@ def _write_dataset(
     encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), object_classes(export)
     indices = {number: index for index, number in enumerate(classes)}
 
+    def label_line(shape: Shape) -> str:
+        points = points_of(export, shape) / export.patch_size
+        return f"{indices[shape.class_id]} {format_coordinates(points, DECIMALS)}\n"
+
     def write_patch(patch: ExportPatch) -> None:
-        lines = (
-            f"{indices[s.class_id]} {format_coordinates(points_of(export, s) / export.patch_size, DECIMALS)}\n"
-            for s in polygon_shapes(export, patch)
-        )
+        lines = map(label_line, polygon_shapes(export, patch))
         split = export.split_of(patch)
-        write_draft_file(folder / "labels" / split / f"{patch.stem}.txt", "".join(lines))
-        write_draft_file(
-            folder / "images" / split / encoder.file_name(patch), encoder.encode(patch)
-        )
+        write_file(folder / "labels" / split / f"{patch.stem}.txt", "".join(lines))
+        write_file(folder / "images" / split / encoder.file_name(patch), encoder.encode(patch))
 
     export.for_each(write_patch)
     train = "train" if export.is_split else ALL_PATCHES
@@ -91,4 +90,4 @@ def _write_dataset(
     keys |= {"test": "images/test"} if "test" in export.splits else {}
     keys |= {"channels": encoder.band_count} if encoder.suffix == "tif" else {}
     keys["names"] = dict(enumerate(classes.values()))
-    write_draft_file(folder / "dataset.yaml", HEADER + to_yaml(keys))
+    write_file(folder / "dataset.yaml", HEADER + to_yaml(keys))

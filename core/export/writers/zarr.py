@@ -18,7 +18,7 @@ from ...formats.deflate import deflate
 from ...formats.json_schema import EXTENSION_KEY
 from ...grid import Array
 from ..job import Export
-from ..output import write_draft_file
+from ..output import write_file
 from ..patch_files import MASK, coco_annotations, georeference, read_bands, require_mask
 from ..patches import ExportPatch, without_alpha
 from ..redact import redact_locations
@@ -33,9 +33,9 @@ def write(export: Export, folder: Path) -> None:
     patches = export.patches
     if export.task.has_objects:
         # Without their objects, the patches in no split would look like background.
-        splits = export.splits | {"none": [m for m in patches if export.is_split and not m.split]}
+        splits = export.splits | {"none": [p for p in patches if export.is_split and not p.split]}
         write_coco_files(
-            export, folder, splits, lambda m: m.name, partial(coco_annotations, export)
+            export, folder, splits, lambda p: p.name, partial(coco_annotations, export)
         )
     has_masks = all(MASK in patch.entry["files"] for patch in patches)
     if not has_masks and any(MASK in patch.entry["files"] for patch in patches):
@@ -61,7 +61,7 @@ def write(export: Export, folder: Path) -> None:
         _write_chunk(folder / name, 0, column)
         _write_array_metadata(folder / name, len(patches), column)
     for group in (folder, folder / "images"):
-        write_draft_file(group / ".zgroup", json.dumps({"zarr_format": 2}))
+        write_file(group / ".zgroup", json.dumps({"zarr_format": 2}))
     extension = {
         "task": collection.task,
         "classes": export.classes,
@@ -72,7 +72,7 @@ def write(export: Export, folder: Path) -> None:
         "mapcv": {"image_keys": roles, "split_codes": SPLIT_CODES},
         EXTENSION_KEY: extension | names,
     }
-    write_draft_file(folder / ".zattrs", json.dumps(attributes))
+    write_file(folder / ".zattrs", json.dumps(attributes))
     _write_manifests_and_splits(export, folder)
 
 
@@ -105,13 +105,13 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
     for site, site_entries in entries.items():
         site_folder = folder / "sites" / site.name if site.name else folder
         manifest = without_alpha(site.renumbered, export.views[site].alpha_sources)
-        head = Header(redact_locations(manifest.header.data))
-        write_draft_file(
+        header = Header(redact_locations(manifest.header.data))
+        write_file(
             site_folder / MANIFEST_NAME,
-            replace(manifest, header=head, entries=site_entries).to_json(),
+            replace(manifest, header=header, entries=site_entries).to_json(),
         )
     if export.is_split:
-        lists = {split: [m.name for m in export.splits.get(split, ())] for split in SPLITS}
+        lists = {split: [p.name for p in export.splits.get(split, ())] for split in SPLITS}
         stored = read_split(export.collection.folder) if export.collection.is_single else None
         rejected = export.collection.sites[0].decisions.rejected
         write_split(
@@ -121,7 +121,7 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
 
 def _write_chunk(folder: Path, index: int, values: Array) -> None:
     key = ".".join([str(index), *"0" * (values.ndim - 1)])
-    write_draft_file(folder / key, deflate(np.frombuffer(values.tobytes(), np.uint8)))
+    write_file(folder / key, deflate(np.frombuffer(values.tobytes(), np.uint8)))
 
 
 def _write_array_metadata(folder: Path, length: int, chunk: Array) -> None:
@@ -135,4 +135,4 @@ def _write_array_metadata(folder: Path, length: int, chunk: Array) -> None:
         "filters": None,
         "order": "C",
     }
-    write_draft_file(folder / ".zarray", json.dumps(metadata))
+    write_file(folder / ".zarray", json.dumps(metadata))
