@@ -1,7 +1,6 @@
-"""Patchmill without QGIS. What this module exports is the public Python surface.
+"""Patchmill's public Python API, which needs no QGIS.
 
-The functions import their work when called, so that QGIS can load the plugin, and say what is
-missing, where rasterio is not installed.
+The functions import lazily, so that the plugin can load without rasterio and report it missing.
 """
 
 from __future__ import annotations

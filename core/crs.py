@@ -10,7 +10,7 @@ import pyproj
 from .errors import InputError
 from .grid import Bounds, Floats, Grid
 
-SCALE_TOLERANCE = 0.002
+SCALE_TOLERANCE = 0.002  # relative
 WGS84 = "EPSG:4326"
 METRES_PER_DEGREE = 111_320.0
 
@@ -29,11 +29,11 @@ def parse(crs: str) -> pyproj.CRS:
 def canonical(crs: str) -> str:
     """Return 'EPSG:<code>' when the CRS states such a code, else its WKT.
 
-    A code is never guessed: a look-alike can have another datum.
+    A code is never guessed: a similar CRS can have another datum.
     """
     parsed = parse(crs)
-    plain = parsed.source_crs if parsed.is_bound and parsed.source_crs else parsed
-    identifier = plain.to_json_dict().get("id", {})
+    unbound = parsed.source_crs if parsed.is_bound and parsed.source_crs else parsed
+    identifier = unbound.to_json_dict().get("id", {})
     if identifier.get("authority") == "EPSG":
         return f"EPSG:{identifier['code']}"
     return crs if "[" in crs else str(parsed.to_wkt())
@@ -61,9 +61,9 @@ def is_same(first: str, second: str) -> bool:
 
 
 def is_equivalent_at(grid: Grid, other: str) -> bool:
-    """Say whether `other` gives the grid's centre the coordinates that its own CRS does.
+    """Return whether `other` gives the grid's centre the coordinates that its own CRS does.
 
-    One CRS can be worded in many ways; this compares their effect.
+    One CRS can be written in many ways, so this compares their effect.
     """
     centre = grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
     try:
@@ -75,7 +75,7 @@ def is_equivalent_at(grid: Grid, other: str) -> bool:
 
 @lru_cache(maxsize=64)
 def is_in_degrees(crs: str) -> bool:
-    """Say whether x is a longitude that repeats every 360."""
+    """Return whether x is a longitude that repeats every 360."""
     parsed = parse(crs)
     return parsed.is_geographic and math.isclose(
         parsed.axis_info[0].unit_conversion_factor, math.radians(1)
@@ -83,7 +83,7 @@ def is_in_degrees(crs: str) -> bool:
 
 
 def is_on_earth(crs: str) -> bool:
-    """Say whether the CRS can be converted to longitude and latitude."""
+    """Return whether the CRS can be converted to longitude and latitude."""
     try:
         _transformer(crs, WGS84)
     except InputError:
@@ -92,7 +92,7 @@ def is_on_earth(crs: str) -> bool:
 
 
 def project(xy: Floats, source: str, target: str) -> Floats:
-    """Convert (n, 2) coordinates. Those with no place in `target` become infinite."""
+    """Transform (n, 2) coordinates. Those outside the domain of `target` become infinite."""
     if is_same(source, target):
         return xy
     converted = apply_transformer(_transformer(source, target), xy)
@@ -116,7 +116,7 @@ def operation_definition(source: str, target: str) -> str:
 
 
 def _check_grid_download(point: Iterable[float], source: str, target: str) -> None:
-    """PROJ answers a datum grid that it cannot fetch as it does a point off the Earth."""
+    """Raise if a point became infinite only because PROJ could not download a datum grid."""
     if not _transformer(source, target).is_network_enabled:
         return
     x, y = point
@@ -125,13 +125,14 @@ def _check_grid_download(point: Iterable[float], source: str, target: str) -> No
     except pyproj.exceptions.ProjError as error:
         if "network" in str(error).lower():
             raise InputError(
-                f"PROJ cannot download the datum grid between {display_name(source)} and {display_name(target)}. "
-                "Go online, or set the environment variable PROJ_NETWORK=OFF to do without it."
+                f"PROJ cannot download the datum grid between {display_name(source)} and "
+                f"{display_name(target)}. Go online, or set the environment variable "
+                "PROJ_NETWORK=OFF to do without it."
             ) from error
 
 
 def project_bounds(bounds: Bounds, source: str, target: str) -> Bounds | None:
-    """Return the box around the converted box, or None if it has no place in `target`.
+    """Return the transformed bounds, or None if they are outside the domain of `target`.
 
     In a geographic target, x min exceeds x max when the box crosses 180 degrees.
     """
@@ -163,10 +164,12 @@ def pixel_metres(grid: Grid, col_row: tuple[float, float]) -> tuple[float, float
     width, height = np.hypot(*((corners[1:] - corners[0]) * unit).T).tolist()
     if is_on_earth(grid.crs):
         start, *ends = project(corners, grid.crs, WGS84)
-        true = [pyproj.Geod(ellps="WGS84").inv(*start, *end)[2] for end in ends]
-        # Where the map's own metres are nearly true, as in UTM, people mean those.
-        if np.isfinite(true).all() and not np.allclose(true, (width, height), SCALE_TOLERANCE):
-            return true[0], true[1]
+        geodesic = [pyproj.Geod(ellps="WGS84").inv(*start, *end)[2] for end in ends]
+        # Where the CRS is nearly true to scale, as UTM is, users expect its own metres.
+        if np.isfinite(geodesic).all() and not np.allclose(
+            geodesic, (width, height), SCALE_TOLERANCE
+        ):
+            return geodesic[0], geodesic[1]
     return width, height
 
 
@@ -181,7 +184,7 @@ def format_extent(bounds: Bounds, crs: str) -> str:
 
 
 def compare_extents(name: str, bounds: Bounds, crs: str, grid: Grid) -> str:
-    """Show an extent beside the imagery's, in both CRSs, for a message that they do not meet."""
+    """Format an extent in both CRSs, and the imagery's, for a message that they do not overlap."""
     lines = [f"  {name}: {format_extent(bounds, crs)}"]
     converted = None if is_same(crs, grid.crs) else project_bounds(bounds, crs, grid.crs)
     if converted:

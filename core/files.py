@@ -1,4 +1,4 @@
-"""Whole-or-nothing writes, the folder lock and file fingerprints."""
+"""Atomic writes, the folder lock and file fingerprints."""
 
 import errno
 import hashlib
@@ -19,15 +19,15 @@ WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
 
 def write_atomic(path: Path, content: bytes | str, *, durable: bool = False) -> None:
-    """Replace a file in one step. One that already holds `content` is left untouched.
+    """Replace a file atomically, unless it already holds `content`.
 
-    A `durable` one also survives a power cut.
+    With `durable`, the data is synced to disk first, so that it survives a power cut.
     """
-    # Half a character, as in a file name that is not UTF-8, becomes JSON's own escape for it.
+    # A lone surrogate, as in a file name that is not UTF-8, becomes its JSON escape.
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
-    with atomic_path(path) as draft, draft.open("wb") as file:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
         file.write(data)
         if durable:
             file.flush()
@@ -35,27 +35,27 @@ def write_atomic(path: Path, content: bytes | str, *, durable: bool = False) -> 
 
 
 def write_unbuffered(path: str, data: bytes) -> None:
-    """`open` makes twice the system calls, and each of them hands the interpreter lock over."""
-    number, left = os.open(path, WRITE_FLAGS, 0o666), memoryview(data)
+    """Write a file with half the system calls of `open`, since each one releases the GIL."""
+    descriptor, remaining = os.open(path, WRITE_FLAGS, 0o666), memoryview(data)
     try:
-        while left:
-            left = left[os.write(number, left) :]
+        while remaining:
+            remaining = remaining[os.write(descriptor, remaining) :]
     finally:
-        os.close(number)
+        os.close(descriptor)
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which then takes the place of `path`."""
+    """Yield a temporary path, which replaces `path` if the block succeeds."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.unlink(missing_ok=True)
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.unlink(missing_ok=True)
     try:
-        yield draft
-        draft.replace(path)
+        yield temporary
+        temporary.replace(path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
 
 
@@ -71,7 +71,7 @@ def remove_if_empty(folder: Path) -> None:
 
 @contextmanager
 def lock_folder(folder: Path, lock_name: str = LOCK_NAME) -> Iterator[None]:
-    """Hold the folder's lock, and turn what the disk refuses into a clear error."""
+    """Hold the folder's lock, and turn an OSError into a DatasetError."""
     try:
         (folder / lock_name).parent.mkdir(parents=True, exist_ok=True)
         with try_lock(folder / lock_name) as is_held:
@@ -106,7 +106,7 @@ def try_lock(path: Path) -> Iterator[bool]:
                 yield is_held
             finally:
                 if is_held and sys.platform != "win32":
-                    path.unlink(missing_ok=True)  # while still held, or a newcomer could take it
+                    path.unlink(missing_ok=True)  # while still held, or another run could lock it
     finally:
         if sys.platform == "win32":
             with suppress(OSError):  # fails while another run has it open
@@ -157,7 +157,7 @@ def file_hash(path: Path, algorithm: str) -> str:
 
 
 def vector_sha256(path: Path) -> str:
-    """Hash a vector file as the dataset format asks: a Shapefile with its side files."""
+    """Hash a vector file as the dataset format specifies: a Shapefile with its sidecar files."""
     if path.suffix.lower() != ".shp":
         return sha256(path)
     digest = hashlib.sha256(path.read_bytes())

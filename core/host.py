@@ -1,6 +1,6 @@
-"""The program that a job runs in. It resolves references and talks to the user.
+"""The interface to the program that a job runs in, and the values that pass through it.
 
-Layers that only the host can draw.
+A host resolves layers and logins, supplies network settings, shows progress and can cancel.
 """
 
 from __future__ import annotations
@@ -16,33 +16,58 @@ from urllib.parse import urlsplit
 from .errors import CancelledError, RecipeError
 from .grid import Array, Grid
 
+CANCELLED = "Cancelled. Run the same job again to go on from where it was."
 
-@dataclass(frozen=True)
-class LayerInfo:
-    """What is known of a layer or a group before it is drawn."""
-
-    name: str
-    fingerprint: dict[str, str]  # of the sources and the styles; it holds no secret
-    grid: Grid  # its own pixels or, if it has none, its extent as one pixel
-    has_pixels: bool
-    credit: str | None
-    remote_layers: tuple[str, ...]  # the names of its layers that come from one
-    needs_margin: bool  # for resampling, symbols and collars; else a server is just asked for more
-    warnings: tuple[str, ...]
+Operation = tuple[str, str, str]  # source CRS, target CRS and PROJ string
 
 
-class LayerRenderer(ABC):
-    info: LayerInfo
+class Host:
+    """The default host has no layers, shows nothing and never cancels.
 
-    @abstractmethod
-    def draw(self, grid: Grid, is_cancelled: Callable[[], bool]) -> tuple[Array, str | None]:
-        """Return RGBA, bands last, on a north-up grid of square pixels. Any thread may call it.
+    Only the thread that started the job calls these methods.
+    """
 
-        The grid is in the CRS of `sight`.
+    scheduler: str | None = None  # the address of a Dask scheduler to run the work on
 
-        A layer that fails gives a ServiceError. One that lacks only some of its tiles leaves them
-        transparent, and the second value then says so.
-        """
+    def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features | None:
+        """Return the features of a reference, or None to have its file read with pyogrio."""
+        return None
+
+    def project_transforms(self) -> ProjectTransforms:
+        """Return the operations for labels and areas, for a recipe that states none."""
+        return ProjectTransforms()
+
+    def network(self) -> NetworkSettings:
+        return NetworkSettings()
+
+    def stored_login(self, auth_id: str) -> tuple[str, str] | None:
+        """Return the name and password that QGIS keeps under an id; None outside QGIS."""
+        return None
+
+    def stored_headers(self, auth_id: str) -> dict[str, str]:
+        """Return the headers that a QGIS authentication configuration adds to a request."""
+        raise RecipeError(
+            f"Only QGIS can read the authentication {auth_id}. Run the recipe with "
+            "patchmill:generate, or put imagery.headers in place of auth_id."
+        )
+
+    def layer_renderer(self, layer: str) -> LayerRenderer:
+        raise RecipeError(
+            "Only QGIS can draw a layer. Open its project, and run the recipe with "
+            "patchmill:generate (for qgis_process: --PROJECT_PATH)."
+        )
+
+    def progress(
+        self, done: int, total: int, seconds_left: float | None, unit: str = "patches"
+    ) -> None:
+        """Show that `done` of `total` items are finished."""
+
+    def is_cancelled(self) -> bool:
+        return False
+
+    def stop_if_cancelled(self) -> None:
+        if self.is_cancelled():
+            raise CancelledError(CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -74,18 +99,28 @@ class Features:
         return f"{self.name} " + ("unsaved feature" if number is None else f"feature {number}")
 
 
-CANCELLED = "Cancelled. Run the same job again to go on from where it was."
+@dataclass(frozen=True)
+class ProjectTransforms:
+    """The coordinate operations of a QGIS project."""
+
+    crs: str | None = None
+    user_operations: tuple[Operation, ...] = ()  # those that the user chose
+    default_operations: tuple[Operation, ...] = ()  # those that QGIS uses for other layers
+    grid_folders: tuple[str, ...] = ()  # where the datum grids are
+    ask_on_conflict: bool = False  # stop if the project and the direct transformation disagree
+    is_direct: bool = False  # the user chose the direct transformation
 
 
 @dataclass(frozen=True, repr=False)  # a proxy's address can hold a password
 class NetworkSettings:
-    """What is left out comes from the environment, as with HTTPS_PROXY and REQUESTS_CA_BUNDLE."""
+    """A proxy and certificates. Unset ones come from HTTPS_PROXY, REQUESTS_CA_BUNDLE and so on."""
 
     proxy: str | None = None
-    no_proxy: tuple[str, ...] = ()  # starts of URLs, or patterns of hosts
+    no_proxy: tuple[str, ...] = ()  # URL prefixes, or glob patterns for hosts
     ca_file: str | None = None
 
     def proxies_for(self, url: str) -> dict[str, str]:
+        """Return `proxies` for requests, in which '' forces a direct connection."""
         if not self.proxy:
             return {}
         host = urlsplit(url).hostname or ""
@@ -94,68 +129,32 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True)
-class ProjectTransforms:
-    """How a map converts coordinates."""
+class LayerInfo:
+    """What is known of a layer or a layer group before it is rendered."""
 
-    crs: str | None = None
-    user_operations: tuple[
-        tuple[str, str, str], ...
-    ] = ()  # by the user: source, target and PROJ string
-    default_operations: tuple[tuple[str, str, str], ...] = ()  # what it takes for the other layers
-    grid_folders: tuple[str, ...] = ()  # where its datum grids are
-    ask_on_conflict: bool = (
-        False  # whether to stop where the map and the direct transformation disagree
-    )
-    is_direct: bool = False  # whether the user chose the direct transformation
+    name: str
+    fingerprint: dict[str, str]  # of the sources and the styles; it holds no secret
+    grid: Grid  # its native grid or, if it has none, its extent as one pixel
+    has_pixels: bool  # whether it has a native grid
+    credit: str | None
+    remote_layers: tuple[str, ...]  # the names of its layers that come from a server
+    # Resampling, symbols and collars need a margin. Otherwise one only costs more requests.
+    needs_margin: bool
+    warnings: tuple[str, ...]
 
 
-class Host:
-    """The default host has no layers, shows nothing and never cancels.
+class LayerRenderer(ABC):
+    """A layer that only the host can render."""
 
-    Only the thread that started the job calls these methods.
-    """
+    info: LayerInfo
 
-    scheduler: str | None = None  # the address of a Dask cluster that is to do the work
+    @abstractmethod
+    def draw(self, grid: Grid, is_cancelled: Callable[[], bool]) -> tuple[Array, str | None]:
+        """Return RGBA pixels, bands last, and a problem if there was one. Any thread may call it.
 
-    def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features | None:
-        """Return the features of a reference, or None to have its file read with pyogrio."""
-        return None
-
-    def project_transforms(self) -> ProjectTransforms:
-        """Return the map that labels and areas follow, unless the recipe states a transform."""
-        return ProjectTransforms()
-
-    def network(self) -> NetworkSettings:
-        return NetworkSettings()
-
-    def stored_login(self, auth_id: str) -> tuple[str, str] | None:
-        """Return the name and password that QGIS keeps under an id; None outside QGIS."""
-        return None
-
-    def stored_headers(self, auth_id: str) -> dict[str, str]:
-        """Return the headers that an authentication of QGIS's adds to a request."""
-        raise RecipeError(
-            f"Only QGIS can read the authentication {auth_id}. Run the recipe with "
-            "patchmill:generate, or put imagery.headers in place of auth_id."
-        )
-
-    def layer_renderer(self, layer: str) -> LayerRenderer:
-        raise RecipeError(
-            "Only QGIS can draw a layer. Open its project, and run the recipe with "
-            "patchmill:generate (for qgis_process: --PROJECT_PATH)."
-        )
-
-    def progress(
-        self, done: int, total: int, seconds_left: float | None, unit: str = "patches"
-    ) -> None:
-        """Show that `done` of `total` things have been handled."""
-
-    def is_cancelled(self) -> bool:
-        return False
-
-    def stop_if_cancelled(self) -> None:
-        if self.is_cancelled():
-            raise CancelledError(CANCELLED)
+        `grid` is north-up, with square pixels, and in the CRS of `info.grid`. A layer that fails
+        raises a ServiceError. If only some tiles fail, they are transparent, and are the problem.
+        """
 
 
 def format_progress(done: int, total: int, seconds_left: float | None, unit: str) -> str:

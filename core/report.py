@@ -14,7 +14,7 @@ MAX_EXAMPLES = 5
 
 
 class Reason(Enum):
-    """A member's lower-case name is its key in manifests and algorithm results."""
+    """Why something was counted. The lower-case name is its key in manifests and results."""
 
     FEATURES_WITHOUT_GEOMETRY = "features skipped for having no geometry"
     FEATURES_WITHOUT_CLASS = "features without a class or value"
@@ -47,7 +47,7 @@ class Reason(Enum):
         return self.name.lower()
 
 
-# These are noted, but stay in the dataset.
+# What is counted for these reasons is not left out.
 KEPT_IN_DATASET = (
     Reason.FEATURES_SELF_CROSSING,
     Reason.FEATURES_REPAIRED,
@@ -64,6 +64,8 @@ def count_left_out(counts: Mapping[str, int], subject: str) -> int:
 
 @dataclass
 class Report:
+    """The counts and warnings of one run."""
+
     counts: dict[Reason, int] = field(default_factory=dict)
     examples: dict[Reason, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -93,9 +95,9 @@ class Report:
         lines = []
         for reason in Reason:
             if reason in self.counts and reason.key.startswith(subject):
-                count, some = self.counts[reason], self.examples[reason]
-                more = "; ..." if count > len(some) else ""
-                detail = f" ({'; '.join(some)}{more})" if some and examples else ""
+                count, names = self.counts[reason], self.examples[reason]
+                more = "; ..." if count > len(names) else ""
+                detail = f" ({'; '.join(names)}{more})" if names and examples else ""
                 lines.append(f"{reason.value[0].upper()}{reason.value[1:]}: {count:,}{detail}")
         return lines
 

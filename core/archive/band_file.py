@@ -18,6 +18,7 @@ from ..net.remote_file import Checksum, RemoteFile
 from ..raster.block_cache import BlockCache
 from ..raster.raster_file import RasterFile
 from ..raster.remote.storage import RemoteStorage, is_remote_tiff
+from ..raster.remote.tiff_band import TiffBand
 from ..raster.source import Source
 from ..raster.storage import Storage
 from ..raster.warp import footprint
@@ -59,14 +60,14 @@ class BandFile:
         self._storage: Storage
         if self._may_use_ranges and is_remote_tiff(self._file):
             self._storage = storage = RemoteStorage(self._file)
-            raster = self._open_raster()
+            band = TiffBand(storage, self._nodata)
             if self._file.checksum:
-                window = footprint(target, raster.profile.grid)
+                window = footprint(target, band.profile.grid)
                 if storage.fraction_under(window) >= FULL_DOWNLOAD_FRACTION:
                     self._file.download()
-        else:
-            self._storage = Storage(str(self._file.download()))
-            raster = self._open_raster()
+            return BlockCache(band)
+        self._storage = Storage(str(self._file.download()))
+        raster = self._open_raster()
         # RasterFile guesses from the file's name whether a band holds classes. The sensor knows.
         raster.profile = replace(raster.profile, categorical=frozenset())
         return BlockCache(raster)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import rasterio
 import shapely
-from rasterio.features import geometry_mask
 
 from ..catalog import lonlat
 from ..grid import Bools, Window
+from ..raster.features import geometry_mask
 from ..vector.geometry import window_polygon
 from .area import SceneArea
 from .discovery import MatchedScene

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import shapely
-from rasterio import Affine, features
+from rasterio import Affine
 
 from ..collection.sites import Site, SitePatch
 from ..cut.folder import RECIPE_NAME
@@ -19,6 +19,7 @@ from ..formats.geopackage import read_geopackage
 from ..grid import Array, Bools
 from ..labels.classes import BACKGROUND
 from ..labels.settings import UNDER_FEATURES
+from ..raster import features
 from ..settings.yaml_text import parse_yaml, read_settings_file
 from ..sources.area import AREA_FILE
 from ..vector import geometry

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
-from rasterio import features
 
 from ..audit.label_snapshot import LabelSnapshot
 from ..dataset.objects import PatchObjects
@@ -16,6 +15,7 @@ from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
 from ..grid import Array
 from ..labels.classes import BACKGROUND
+from ..raster import features
 from ..tasks.clipping import SHARE_TOLERANCE, SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
 from ..vector import geometry
 from ..vector.geometry import split_disjoint_parts

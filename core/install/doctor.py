@@ -1,4 +1,4 @@
-"""What is installed, and whether it works. Nothing here needs the packages that it looks for."""
+"""Checks which packages are installed and whether they work, without depending on them."""
 
 import platform
 import sys
@@ -11,7 +11,7 @@ from ..errors import PatchmillError, join_names
 from ..parallel.threads import worker_count
 from ..version import version
 
-# By module: the package's name, and the oldest version that will do.
+# By module: the package's name and its minimum version.
 REQUIRED = {
     "numpy": ("numpy", ()),
     "PIL": ("pillow", ()),
@@ -38,28 +38,33 @@ def missing_packages() -> list[str]:
     """Return the modules that are missing or too old."""
     return [
         module
-        for module, (_, oldest) in REQUIRED.items()
-        if not find_spec(module) or (oldest and _numbers(_version_of(module)) < oldest)
+        for module, (_, minimum) in REQUIRED.items()
+        if not find_spec(module) or (minimum and _major_minor(_version_of(module)) < minimum)
     ]
 
 
-def missing_message(lacking: Sequence[str]) -> str:
-    needs = [REQUIRED[module] for module in lacking]
-    titles = (f"{name} {'.'.join(map(str, v))} or newer" if v else name for name, v in needs)
-    how = HOW_TO_INSTALL.get(sys.platform, HOW_TO_INSTALL["linux"])
-    steps = [how.format(system=join_names(f"python3-{name}" for name, _ in needs))]
-    too_old = {module: _version_of(module) for module in lacking}
-    steps += [f"{name} {v} is installed: upgrade or remove it." for name, v in too_old.items() if v]
-    return f"Patchmill needs {join_names(titles)}. {' '.join(steps)} Then start QGIS again."
+def missing_message(modules: Sequence[str]) -> str:
+    """Return instructions for installing these modules on this platform."""
+    packages = [REQUIRED[module] for module in modules]
+    names = (
+        f"{name} {'.'.join(map(str, minimum))} or newer" if minimum else name
+        for name, minimum in packages
+    )
+    instruction = HOW_TO_INSTALL.get(sys.platform, HOW_TO_INSTALL["linux"])
+    steps = [instruction.format(system=join_names(f"python3-{name}" for name, _ in packages))]
+    outdated = {module: installed for module in modules if (installed := _version_of(module))}
+    steps += [f"{name} {old} is installed: upgrade or remove it." for name, old in outdated.items()]
+    return f"Patchmill needs {join_names(names)}. {' '.join(steps)} Then start QGIS again."
 
 
 def require_packages() -> None:
-    if lacking := missing_packages():
+    if missing := missing_packages():
         offer = "Raster > Patchmill > Patchmill Panel can also install what is missing."
-        raise PatchmillError(f"{missing_message(lacking)} {offer}")
+        raise PatchmillError(f"{missing_message(missing)} {offer}")
 
 
 def diagnose() -> dict[str, Any]:
+    """Return the versions and problems that `patchmill doctor` shows."""
     packages = {name: _version_of(module) for module, (name, _) in REQUIRED.items()}
     packages |= {module: _version_of(module) for module in OPTIONAL}
     problems = []
@@ -78,10 +83,10 @@ def diagnose() -> dict[str, Any]:
     }
 
 
-def format_diagnosis(found: dict[str, Any]) -> list[str]:
-    rows = {key: found[key] for key in ("patchmill", "python", "platform", "workers")}
-    for name, number in found["packages"].items():
-        rows[name] = number or "missing" + (f"; it {OPTIONAL[name]}" if name in OPTIONAL else "")
+def format_diagnosis(diagnosis: dict[str, Any]) -> list[str]:
+    rows = {key: diagnosis[key] for key in ("patchmill", "python", "platform", "workers")}
+    for name, installed in diagnosis["packages"].items():
+        rows[name] = installed or "missing" + (f"; it {OPTIONAL[name]}" if name in OPTIONAL else "")
     return [f"{name:<11}{text}" for name, text in rows.items()]
 
 
@@ -107,5 +112,5 @@ def _version_of(module: str) -> str | None:
         return None
 
 
-def _numbers(text: str | None) -> tuple[int, ...]:
+def _major_minor(text: str | None) -> tuple[int, ...]:
     return tuple(int(part) for part in (text or "").split(".")[:2] if part.isdecimal())

@@ -1,4 +1,4 @@
-"""Packages that QGIS lacks, installed with pip into a folder of our own.
+"""Installs the packages that QGIS lacks, with pip, into a private folder.
 
 The folder comes last on the path and never holds NumPy, so it changes nothing that QGIS or
 another plugin has. Dependencies are listed here, since pip would fetch a second NumPy for them.
@@ -20,84 +20,88 @@ from ..errors import PatchmillError
 from ..host import Host, NetworkSettings
 from .doctor import diagnose, missing_packages
 
-BY_MODULE = {"PIL": "pillow", "pyproj": "pyproj", "shapely": "shapely>=2,<3"}
-FOR_RASTERIO = {
+PIP_REQUIREMENTS = {"PIL": "pillow", "pyproj": "pyproj", "shapely": "shapely>=2,<3"}
+RASTERIO_DEPENDENCIES = {
     "affine": "affine<3",  # version 3 fails with an old attrs, which QGIS may have
     **{name: name for name in ("attrs", "certifi", "click", "pyparsing")},
 }
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")
-WITH_OWN_LIBRARIES = ("shapely", "rasterio", "pyproj")
+WHEELS_WITH_LIBRARIES = ("shapely", "rasterio", "pyproj")
 POLL_SECONDS, LINES_SHOWN = 0.1, 3
 
 
 def requirements() -> list[str]:
-    """Return what to install; nothing if a package that is too old would come before ours."""
-    lacking = missing_packages()
-    if any(find_spec(module) or module not in (*BY_MODULE, "rasterio") for module in lacking):
+    """Return pip's requirements; none if an outdated package would shadow the new one."""
+    missing = missing_packages()
+    if any(
+        find_spec(module) or module not in (*PIP_REQUIREMENTS, "rasterio") for module in missing
+    ):
         return []
-    wanted = [BY_MODULE[module] for module in lacking if module in BY_MODULE]
-    if "rasterio" in lacking:
+    wanted = [PIP_REQUIREMENTS[module] for module in missing if module in PIP_REQUIREMENTS]
+    if "rasterio" in missing:
         # Its later versions need NumPy 2.
         wanted += ["rasterio>=1.3.9,<1.5"]
-        wanted += [its for module, its in FOR_RASTERIO.items() if not find_spec(module)]
+        wanted += [spec for module, spec in RASTERIO_DEPENDENCIES.items() if not find_spec(module)]
     return wanted
 
 
 def install(wanted: Sequence[str], folder: Path, network: NetworkSettings, host: Host) -> None:
-    """Install, load and try the packages. A download that fails leaves nothing behind."""
+    """Install, import and check the packages. A download that fails leaves nothing behind."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        draft = Path(scratch) / "packages"
-        _run_pip([*PIP, "--no-cache-dir", "--target", str(draft), *wanted], network, host)
+        target = Path(scratch) / "packages"
+        _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *wanted], network, host)
         if folder.exists():
-            shutil.copytree(draft, folder, dirs_exist_ok=True)
+            shutil.copytree(target, folder, dirs_exist_ok=True)
         else:
-            draft.rename(folder)
+            target.rename(folder)
     activate(folder)
     if problems := diagnose()["problems"]:
         raise PatchmillError(f"The packages are in {folder}, but do not work: {problems[0]}")
 
 
 def activate(folder: Path) -> None:
+    """Make the packages in `folder` importable, after all others."""
     if folder.is_dir() and str(folder) not in sys.path:
         sys.path.append(str(folder))
     importlib.invalidate_caches()
-    for module in WITH_OWN_LIBRARIES:
-        _bind_to_own_libraries(module)
-    found, own_data = find_spec("rasterio"), folder / "rasterio" / "proj_data"
-    if found and Path(found.origin or "").parent == own_data.parent and own_data.is_dir():
-        _use_own_proj_data(own_data)
+    for module in WHEELS_WITH_LIBRARIES:
+        _bind_bundled_libraries(module)
+    spec, proj_data = find_spec("rasterio"), folder / "rasterio" / "proj_data"
+    if spec and Path(spec.origin or "").parent == proj_data.parent and proj_data.is_dir():
+        _use_bundled_proj_data(proj_data)
 
 
-def _bind_to_own_libraries(module: str) -> None:
-    """Keep a package from pip to the GEOS, GDAL or PROJ that it brings.
+def _bind_bundled_libraries(module: str) -> None:
+    """Make a wheel use the GEOS, GDAL or PROJ that it bundles.
 
-    Linux would give it QGIS's functions where QGIS has them and its own elsewhere, which crashes.
+    Linux would otherwise mix QGIS's symbols with the bundled ones, which crashes.
     """
-    found = find_spec(module)
-    if sys.platform == "linux" and found and found.origin:
-        package = Path(found.origin).parent
+    spec = find_spec(module)
+    if sys.platform == "linux" and spec and spec.origin:
+        package = Path(spec.origin).parent
         for extension in package.glob("*.so") if package.with_suffix(".libs").is_dir() else ():
             with suppress(OSError):  # importing it will say what is wrong
                 ctypes.CDLL(str(extension), os.RTLD_DEEPBIND)
 
 
-def _use_own_proj_data(own_data: Path) -> None:
-    """The wheel follows PROJ_DATA, where QGIS's database is of another version of PROJ.
+def _use_bundled_proj_data(proj_data: Path) -> None:
+    """Point rasterio at its bundled PROJ database.
 
-    The variable must stay as it is for QGIS, so rasterio is told afterwards.
+    The wheel follows PROJ_DATA, which names QGIS's database of another PROJ version, and which
+    must stay as it is for QGIS.
     """
     try:
         import rasterio
     except ImportError:
-        return  # it then counts as lacking
-    with rasterio.Env():  # its first one reads the variable again
-        rasterio.env.set_proj_data_search_path(str(own_data))
+        return  # it then counts as missing
+    with rasterio.Env():  # the first Env reads the variable again
+        rasterio.env.set_proj_data_search_path(str(proj_data))
 
 
 def _run_pip(arguments: list[str], network: NetworkSettings, host: Host) -> None:
-    chosen = {"PIP_PROXY": network.proxy, "PIP_CERT": network.ca_file}
-    environment = os.environ | {name: value for name, value in chosen.items() if value}
+    pip_options = {"PIP_PROXY": network.proxy, "PIP_CERT": network.ca_file}
+    environment = os.environ | {name: value for name, value in pip_options.items() if value}
     with subprocess.Popen(  # nosec B603
         [_python(), *arguments],
         env=environment | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"},
@@ -110,19 +114,23 @@ def _run_pip(arguments: list[str], network: NetworkSettings, host: Host) -> None
     ) as pip:
         while True:
             try:
-                printed, _ = pip.communicate(timeout=POLL_SECONDS)
+                output, _ = pip.communicate(timeout=POLL_SECONDS)
                 break
             except subprocess.TimeoutExpired:
                 if host.is_cancelled():
                     pip.kill()
     host.stop_if_cancelled()
     if pip.returncode:
-        last = "\n".join(printed.strip().splitlines()[-LINES_SHOWN:])
+        last = "\n".join(output.strip().splitlines()[-LINES_SHOWN:])
         raise PatchmillError(f"Nothing was installed. pip says:\n{last}")
 
 
 def _python() -> str:
-    """Inside QGIS, `sys.executable` is often QGIS itself."""
-    own, name = Path(sys.executable), f"python{sys.version_info[0]}.{sys.version_info[1]}"
-    places = (Path(sys.prefix, "python.exe"), Path(sys.prefix, "bin", name), own.with_name(name))
-    return str(next((path for path in places if path.is_file()), name))
+    """Return the Python interpreter. Inside QGIS, `sys.executable` is often QGIS itself."""
+    executable, name = Path(sys.executable), f"python{sys.version_info[0]}.{sys.version_info[1]}"
+    candidates = (
+        Path(sys.prefix, "python.exe"),
+        Path(sys.prefix, "bin", name),
+        executable.with_name(name),
+    )
+    return str(next((path for path in candidates if path.is_file()), name))

@@ -97,7 +97,7 @@ def write_runs(canvas: Array, starts: Array, lengths: Array, values: Array) -> N
 def rasterize_with_gdal(
     shapes: LabelShapes, window: Window, background: float, *, all_touched: bool
 ) -> Array:
-    from rasterio.features import rasterize  # slow to import, and most runs do not need it
+    from ..raster.features import rasterize  # slow to import, and most runs do not need it
 
     values = np.append(background, shapes.values).astype(shapes.values.dtype)
     if not len(shapes):

@@ -1,4 +1,4 @@
-"""Downloads that are kept between runs, within a limit. Any of them may vanish at any time."""
+"""The download cache on disk. It has a size limit, and any entry may vanish at any time."""
 
 import os
 import re
@@ -19,44 +19,43 @@ TRIM_SHARE = 0.1  # the share of the limit that is written between two trims
 
 
 class CachedFile(NamedTuple):
-    expires: float  # kept as the file's time of change
+    expires: float  # stored as the file's mtime
     size: int
     path: str
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("PATCHMILL_CACHE"):
-        return Path(chosen).expanduser() / "downloads"
-    usual = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(sys.platform, "~/.cache")
+    if setting := os.environ.get("PATCHMILL_CACHE"):
+        return Path(setting).expanduser() / "downloads"
+    default = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(
+        sys.platform, "~/.cache"
+    )
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or usual).expanduser() / "patchmill" / "downloads"
+    return Path(base or default).expanduser() / "patchmill" / "downloads"
 
 
 def cache_limit() -> int:
-    chosen = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
-    if not chosen.isdecimal():
-        raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{chosen}'.")
-    return int(chosen) * 1_000_000
+    setting = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
+    if not setting.isdecimal():
+        raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{setting}'.")
+    return int(setting) * 1_000_000
 
 
 def cache_lifetime(headers: Mapping[str, str]) -> float:
-    """Return for how many seconds a reply may be kept."""
-    rules = headers.get("Cache-Control", "").lower()
-    stated = re.search(r"max-age=(\d{1,9})", rules)
-    return (
-        0
-        if re.search("no-(store|cache)", rules)
-        else int(stated[1])
-        if stated
-        else DEFAULT_LIFETIME
-    )
+    """Return for how many seconds a response may be cached."""
+    directives = headers.get("Cache-Control", "").lower()
+    if re.search("no-(store|cache)", directives):
+        return 0
+    max_age = re.search(r"max-age=(\d{1,9})", directives)
+    return int(max_age[1]) if max_age else DEFAULT_LIFETIME
 
 
 def usage_lines() -> list[str]:
-    found = list(_cached_files(cache_folder()))
-    size = format_size(sum(file.size for file in found))
+    """Describe the cache's size and limit for the user."""
+    files = list(_cached_files(cache_folder()))
+    size = format_size(sum(file.size for file in files))
     return [
-        f"{pluralize(len(found), 'file')}, {size}, in {cache_folder()}",
+        f"{pluralize(len(files), 'file')}, {size}, in {cache_folder()}",
         f"Tiles may take {format_size(cache_limit())}. PATCHMILL_CACHE_MB changes that.",
     ]
 
@@ -83,18 +82,18 @@ def _cached_files(folder: Path) -> Iterator[CachedFile]:
 
 
 def _write(path: str, data: bytes, seconds: float) -> None:
-    """Until its time is set, a file counts as expired, so none is read half written."""
+    # A file counts as expired until its mtime is set, so a half-written one is never read.
     write_unbuffered(path, data)
     os.utime(path, (time.time(), time.time() + seconds))
 
 
 class DiskCache:
-    """One service's replies. A cache that cannot be read or written is no reason to fail."""
+    """The cached responses of one service. Errors in reading or writing are ignored."""
 
     def __init__(self, name: str, kind: str = TILES) -> None:
         self._root, self._limit = cache_folder() / kind, cache_limit()
         self._folder, self._lock = f"{self._root}/{name}", threading.Lock()
-        self._room = 0.0  # until the next trim
+        self._bytes_until_trim = 0.0
 
     def get(self, key: str) -> bytes | None:
         with suppress(OSError), open(f"{self._folder}/{key}", "rb") as file:  # noqa: PTH123
@@ -105,10 +104,10 @@ class DiskCache:
         if not seconds or len(data) > self._limit * TRIM_SHARE:
             return
         with self._lock:
-            if self._room < len(data):
+            if self._bytes_until_trim < len(data):
                 self._trim(self._limit * (1 - TRIM_SHARE))
-                self._room = self._limit * TRIM_SHARE
-            self._room -= len(data)
+                self._bytes_until_trim = self._limit * TRIM_SHARE
+            self._bytes_until_trim -= len(data)
         path = f"{self._folder}/{key}"
         with suppress(OSError):
             try:
@@ -117,9 +116,9 @@ class DiskCache:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 _write(path, data, seconds)
 
-    def _trim(self, room: float) -> None:
-        """Keep the files that expire last."""
+    def _trim(self, budget: float) -> None:
+        """Delete the files that expire first, until the rest fit in `budget` bytes."""
         for file in sorted(_cached_files(self._root), reverse=True):
-            room -= file.size
-            if room < 0:
+            budget -= file.size
+            if budget < 0:
                 _delete(file)

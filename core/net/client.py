@@ -169,7 +169,7 @@ class Client(Waiter):
         if keeps_body:  # which may be a login
             place = urljoin(target, "/") if request.display_name else target
             raise ServiceError(f"{request} has moved to {redact_urls(place)}")
-        for name in request.headers:
+        for name in (*request.headers, "Cookie"):
             response.request.headers.pop(name, None)
 
     def _read_body(

@@ -70,7 +70,7 @@ class Location(ABC):
 
 
 class RemoteAddress(Location):
-    """An http, https or s3 address of a file or a folder."""
+    """The http, https or s3 URL of a file or a folder."""
 
     def __init__(
         self, url: str, client: Client, *, from_user: bool = True, signer: Signer | None = None
@@ -79,8 +79,8 @@ class RemoteAddress(Location):
         self.title, self.name, self._client = public_url(url), url_basename(url), client
         url = expand_variables(url) if from_user else url
         check_url(url)
-        scheme, _, place, query = split_url(url)
-        self._root, self._query = scheme + place, query and f"?{query}"
+        scheme, _, host_and_path, query = split_url(url)
+        self._root, self._query = scheme + host_and_path, query and f"?{query}"
         self._headers, self._is_s3 = basic_auth_header(url), scheme == "s3://"
         self._auth = SignerAuth(signer) if signer else S3Auth() if self._is_s3 else None
 

@@ -37,8 +37,10 @@ class Session(requests.Session):
     def __reduce__(self) -> Any:
         return Session, self._arguments
 
-    def should_strip_auth(self, old_url: str, new_url: str) -> bool:
-        return False  # the client's redirect hook decides, for all headers
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        """Keep the credentials across a redirect. The client removes those that must not go."""
+        if cookie := response.request.headers.get("Cookie"):  # which requests always drops
+            prepared_request.headers.setdefault("Cookie", cookie)
 
 
 class _Adapter(HTTPAdapter):

@@ -1,4 +1,4 @@
-"""Addresses of files on servers. No message repeats one, since its login or query can be a key."""
+"""URLs of remote files. No message repeats one, since its login or query can be a secret."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def is_url(path: str) -> bool:
 
 
 def parse_url(text: str) -> str | None:
-    """Return the address that a URL or one of GDAL's names for it means; None for a local file."""
+    """Return the URL in a URL, a /vsicurl/ path or a /vsis3/ path; None for a local file."""
     text = text.strip()
     if text.startswith("file://") or not (REMOTE.search(text) or is_url(text)):
         return None
@@ -46,9 +46,10 @@ def parse_url(text: str) -> str | None:
             "a stored authentication cannot be used for a remote raster. Write the login into the "
             "address, or for S3 set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
-    if unused := sorted(set(CREDENTIAL.findall(text)) - IGNORED_CREDENTIALS):
+    if unsupported := sorted(set(CREDENTIAL.findall(text)) - IGNORED_CREDENTIALS):
         raise RecipeError(
-            f"a layer's own {join_names(unused)} cannot be used. Set it as an environment variable"
+            f"a layer's own {join_names(unsupported)} cannot be used. "
+            "Set it as an environment variable"
             + remedy(cli="", algorithm=" (Options > System)")
             + ", and add the layer without it."
         )
@@ -61,18 +62,18 @@ def parse_url(text: str) -> str | None:
     return text
 
 
-def check_url(address: str) -> None:
-    if not SUPPORTED_SCHEME.match(address):
+def check_url(url: str) -> None:
+    if not SUPPORTED_SCHEME.match(url):
         raise RecipeError(
             "only https://, http:// and s3:// addresses can be read, and no file inside an archive "
             "there. Download this one first."
         )
     try:
-        parts = urlsplit(address)
-        is_sound = parts.hostname and parts.port != 0
+        parts = urlsplit(url)
+        has_host = parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        has_host = False
+    if not has_host:
         raise RecipeError(
             "the address has no proper host. In a password, write / as %2F, ? as %3F and # as %23."
         )
@@ -80,25 +81,26 @@ def check_url(address: str) -> None:
         raise RecipeError("write s3://bucket/key, and put any login in the AWS_* variables.")
 
 
-def split_url(address: str) -> tuple[str, str, str, str]:
+def split_url(url: str) -> tuple[str, str, str, str]:
     """Return the scheme with its slashes, the login, the host with the path, and the query."""
-    if address.lower().startswith("s3://"):  # where ? and # are part of the name
-        return "s3://", "", address[5:], ""
-    scheme, login, place, query = next(URL_PARTS.finditer(address)).groups("")
-    return scheme, login, place, query
+    if url.lower().startswith("s3://"):  # where ? and # are part of the name
+        return "s3://", "", url[5:], ""
+    scheme, login, host_and_path, query = next(URL_PARTS.finditer(url)).groups("")
+    return scheme, login, host_and_path, query
 
 
-def basic_auth_header(address: str) -> dict[str, str]:
-    """Return the header for its `user:password@`."""
-    parts = urlsplit(address)
+def basic_auth_header(url: str) -> dict[str, str]:
+    """Return the Authorization header for a URL's `user:password@`, if it has one."""
+    parts = urlsplit(url)
     login = unquote(f"{parts.username}:{parts.password or ''}").encode()
     return {"Authorization": f"Basic {b64encode(login).decode()}"} if parts.username else {}
 
 
-def public_url(address: str) -> str:
-    scheme, _, place, _ = split_url(address)
-    return scheme + place
+def public_url(url: str) -> str:
+    """Return the URL without its login and its query."""
+    scheme, _, host_and_path, _ = split_url(url)
+    return scheme + host_and_path
 
 
-def url_basename(address: str) -> str:
-    return public_url(address).rstrip("/").rpartition("/")[2]
+def url_basename(url: str) -> str:
+    return public_url(url).rstrip("/").rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to cancel."""
+"""Handlers for Ctrl-C and SIGTERM, for the command line and qgis_process."""
 
 import os
 import signal
@@ -15,20 +15,20 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def cancel_on_signals(cancel: Callable[[], None]) -> Iterator[None]:
     """Call `cancel` on a signal, and end the process if the job has not stopped soon after.
 
-    Ending it is safe: a job is written to survive being killed at any moment.
+    That is safe, because every job survives being killed at any moment.
     """
     timers: list[threading.Timer] = []
 
-    def give_up(number: int) -> None:
+    def force_exit(number: int) -> None:
         sys.stderr.write("Stopped. Run the same job again to go on from where it was.\n")
         os._exit(128 + number)
 
     def handle(number: int, _frame: object) -> None:
         cancel()
-        timers.append(threading.Timer(GRACE_SECONDS, give_up, [number]))
+        timers.append(threading.Timer(GRACE_SECONDS, force_exit, [number]))
         timers[-1].start()
 
-    with _handled_by(handle):
+    with _signal_handler(handle):
         try:
             yield
         finally:
@@ -38,16 +38,16 @@ def cancel_on_signals(cancel: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def exit_on_signals() -> Iterator[None]:
-    """End at once on a signal, even inside a long call into GDAL. For work that only reads."""
-    with _handled_by(signal.SIG_DFL):
+    """Exit at once on a signal, even inside a long GDAL call. Only for work that writes nothing."""
+    with _signal_handler(signal.SIG_DFL):
         yield
 
 
 @contextmanager
-def _handled_by(handler: Callable[[int, object], None] | signal.Handlers) -> Iterator[None]:
-    before = [signal.signal(number, handler) for number in SIGNALS]
+def _signal_handler(handler: Callable[[int, object], None] | signal.Handlers) -> Iterator[None]:
+    previous = [signal.signal(number, handler) for number in SIGNALS]
     try:
         yield
     finally:
-        for number, old in zip(SIGNALS, before, strict=True):
+        for number, old in zip(SIGNALS, previous, strict=True):
             signal.signal(number, signal.SIG_DFL if old is None else old)

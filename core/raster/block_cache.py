@@ -7,7 +7,7 @@ from .source import Pixels, Source
 class BlockCache(Source):
     """Reads whole blocks of a source, and keeps them until the reads have moved on downwards.
 
-    For one thread at a time. It passes on values only, so NoData must mark what is missing.
+    For one thread at a time. It passes on only the values, so NoData must mark missing pixels.
     """
 
     def __init__(self, source: Source) -> None:

@@ -62,7 +62,9 @@ def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
 
 
 def _inside(outline: shapely.Geometry, cell: Window) -> Bools:
-    from rasterio import Affine, features  # slow to import, and most runs do without
+    from rasterio import Affine
+
+    from .features import geometry_mask  # slow to import, and most runs do without
 
     corner = Affine.translation(cell.col, cell.row)
-    return np.asarray(features.geometry_mask([outline], cell.shape, corner, invert=True))
+    return geometry_mask([outline], cell.shape, corner, invert=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import rasterio
 from rasterio.errors import RasterioError, RasterioIOError
+from rasterio.io import DatasetReader
 
 from .. import files
 from ..errors import InputError
@@ -80,6 +81,13 @@ class Storage:
             f"{path} cannot be opened as a raster: it is another kind of file, or cut short. "
             f"GDAL says: {error}"
         )
+
+
+class UngeoreferencedReader(DatasetReader):  # type: ignore[misc]
+    """Reads only pixels, without rasterio's warning that the file has no geotransform."""
+
+    def read_transform(self) -> list[float]:
+        return [0.0, 1.0, 0.0, 0.0, 0.0, 1.0]
 
 
 def open_raster(name: str, overview: int = 0) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -181,30 +182,31 @@ class Warped(Source):
             offset = _operation_offset(native, target, self._inverse)
             transform = rasterio.Affine.translation(*offset) * transform
         work_dtype = np.result_type(values.dtype, np.float32)
-        for band in self._interpolated_bands:
-            source_valid = has_data(pixels.values[band], self.profile.nodata)
-            if pixels.valid is not None:
-                source_valid &= pixels.valid
-            result = np.full(cell.shape, np.nan, work_dtype)
-            with_nan = np.where(source_valid, pixels.values[band], np.nan)
-            reproject(
-                np.ascontiguousarray(with_nan, work_dtype),
-                result,
-                src_transform=transform,
-                src_crs=native.crs,
-                src_nodata=np.nan,
-                dst_transform=rasterio.Affine(*target.transform),
-                dst_crs=target.crs,
-                dst_nodata=np.nan,
-                resampling=Resampling[self._resampling],
-                # Otherwise GDAL guesses a scale per cell, and blurs cells at the source's edge.
-                XSCALE=1 / self._scale,
-                YSCALE=1 / self._scale,
-            )
-            result = result[part.slices_in(cell)]
-            filled = ~np.isnan(result)
-            values[band][filled] = self._cast(result[filled])
-            valid |= filled
+        target_transform = rasterio.Affine(*target.transform)
+        with (
+            _scratch_dataset(native, transform, work_dtype) as src,
+            _scratch_dataset(target, target_transform, work_dtype) as dst,
+        ):
+            for band in self._interpolated_bands:
+                source_valid = has_data(pixels.values[band], self.profile.nodata)
+                if pixels.valid is not None:
+                    source_valid &= pixels.valid
+                with_nan = np.where(source_valid, pixels.values[band], np.nan)
+                src.write(with_nan[None].astype(work_dtype, copy=False))
+                reproject(
+                    rasterio.band(src, 1),
+                    rasterio.band(dst, 1),
+                    src_nodata=np.nan,
+                    dst_nodata=np.nan,
+                    resampling=Resampling[self._resampling],
+                    # Otherwise GDAL guesses a scale per cell, and blurs cells at the source's edge.
+                    XSCALE=1 / self._scale,
+                    YSCALE=1 / self._scale,
+                )
+                result = dst.read([1])[0][part.slices_in(cell)]
+                filled = ~np.isnan(result)
+                values[band][filled] = self._cast(result[filled])
+                valid |= filled
 
     def _source_window(self, cell: Window) -> Window:
         steps = np.linspace(0, 1, 9)
@@ -238,3 +240,14 @@ class _Rectified(Warped):
 
     def _to_source(self, col_row: Array) -> Floats:
         return self._points.to_pixels(self.profile.grid.to_world(col_row))
+
+
+def _scratch_dataset(grid: Grid, transform: Any, dtype: np.dtype[Any]) -> Any:
+    """Return an in-memory dataset of one band.
+
+    Given arrays, `reproject` makes its own, and changes the warning filters to do so.
+    """
+    shape = {"height": grid.height, "width": grid.width, "count": 1}
+    return rasterio.open(
+        "scratch", "w+", driver="MEM", dtype=dtype, crs=grid.crs, transform=transform, **shape
+    )

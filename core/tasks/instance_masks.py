@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import shapely
-from rasterio import Affine, features
+from rasterio import Affine
 
 from ..dataset.objects import ObjectRow
 from ..formats.rle import encode_runs
@@ -15,6 +15,7 @@ from ..grid import Array, Bools, Window
 from ..labels import scanline
 from ..labels.rasterize import LabelShapes, rasterize_with_gdal, write_runs
 from ..labels.scanline import Runs
+from ..raster import features
 from .base import Patch
 from .clipping import ClippedObjects
 

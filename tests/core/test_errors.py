@@ -18,7 +18,7 @@ CONNECTIONS = [
 
 
 @pytest.mark.parametrize("connection", CONNECTIONS)
-def test_a_connection_anywhere_in_a_recipe_is_not_repeated(here, connection):
+def test_password_anywhere_in_recipe_is_masked(here, connection):
     assert "hunter2" not in mask_passwords(f"Cannot open {connection}.")
     for keys in (
         {"labels": {"path": connection}},
@@ -35,7 +35,7 @@ def test_a_connection_anywhere_in_a_recipe_is_not_repeated(here, connection):
     assert not (here / "out").exists()
 
 
-def test_the_command_says_what_to_do_also_for_faulty_yaml(here):
+def test_command_masks_password_even_in_invalid_yaml(here):
     recipe = write_recipe(here, {"imagery": "rgb.tif", "labels": {"path": CONNECTIONS[0]}})
     printed = patchmill("generate", recipe, code=1)
     assert "Export the table" in " ".join(printed.split())
@@ -46,5 +46,5 @@ def test_the_command_says_what_to_do_also_for_faulty_yaml(here):
 @pytest.mark.parametrize(
     "text", ["C:/data/a@b.gpkg", "https://host:8080/a@2x.png", "In a password, write / as %2F."]
 )
-def test_other_texts_stay(text):
+def test_text_without_password_is_unchanged(text):
     assert mask_passwords(text) == text

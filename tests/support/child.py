@@ -1,4 +1,4 @@
-"""The command line in a process of its own, which can be killed at a chosen write, or capped.
+"""Runs the command line in a child process that can be killed at a chosen write, or given limits.
 
 The processes are forked from one that has done the imports, so that each starts at once.
 """
@@ -17,33 +17,34 @@ from patchmill import core
 from patchmill.core.cli.main import main
 from patchmill.core.cut import commit
 
-CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "os.link")
+WRITE_EVENTS = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "os.link")
 
 
 @functools.cache
 def _context():
     modules = pkgutil.walk_packages(core.__path__, "patchmill.core.")
-    ours = [module.name for module in modules if "__main__" not in module.name]
+    module_names = [module.name for module in modules if "__main__" not in module.name]
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["patchmill.core.cli.main", *ours, "pytest"])
+    context.set_forkserver_preload(["patchmill.core.cli.main", *module_names, "pytest"])
     return context
 
 
-class Ended(NamedTuple):
+class ChildResult(NamedTuple):
     code: int
     printed: str
     writes: int
 
 
 def in_child(*arguments, kill_at=None, delay=0.0, **limits):
-    """Kill it `delay` seconds into write number `kill_at`, or at the next write if that is sooner.
+    """Run `patchmill` with these arguments.
 
-    `limits` are those of the module `resource`, such as RLIMIT_CPU.
+    It is killed `delay` seconds into write number `kill_at`, or at the next write if that comes
+    sooner. `limits` are named as in the module `resource`, such as RLIMIT_CPU.
     """
     context = _context()
     (reader, writer), writes = context.Pipe(duplex=False), context.RawValue("i")
-    words = list(map(str, arguments))
-    process = context.Process(target=_run, args=(words, writer, writes, kill_at, delay, limits))
+    argv = list(map(str, arguments))
+    process = context.Process(target=_run, args=(argv, writer, writes, kill_at, delay, limits))
     process.start()
     writer.close()
     try:
@@ -53,17 +54,17 @@ def in_child(*arguments, kill_at=None, delay=0.0, **limits):
     finally:
         process.kill()
     assert "Traceback" not in printed, printed
-    return Ended(process.exitcode, printed, writes.value)
+    return ChildResult(process.exitcode, printed, writes.value)
 
 
-def _run(words, output, writes, kill_at, delay, limits):
+def _run(argv, output, writes, kill_at, delay, limits):
     import resource
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def count(event, details):
-        if event in CHANGES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
+    def count_write(event, details):
+        if event in WRITE_EVENTS or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)):
             writes.value = number = next(numbers)
             if number == kill_at and delay:
                 threading.Timer(delay, die).start()
@@ -72,10 +73,10 @@ def _run(words, output, writes, kill_at, delay, limits):
 
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
-    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115 (the old one takes itself for a file)
-    for name, most in limits.items():
-        resource.setrlimit(getattr(resource, name), (most, most))
+    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115 (the old one believes it is seekable)
+    for name, limit in limits.items():
+        resource.setrlimit(getattr(resource, name), (limit, limit))
     commit.MIN_SECONDS_BETWEEN_SAVES, commit.SAVE_TIME_SHARE = 0, 1e9  # as in a long run
-    numbers, sys.argv, sys.dont_write_bytecode = itertools.count(1), ["patchmill", *words], True
-    sys.addaudithook(count)
+    numbers, sys.argv, sys.dont_write_bytecode = itertools.count(1), ["patchmill", *argv], True
+    sys.addaudithook(count_write)
     main()

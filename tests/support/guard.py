@@ -1,4 +1,4 @@
-"""Keeping tests off the network.
+"""Keeps tests off the network.
 
 An audit hook refuses this process's sockets. Child processes and GDAL are given a proxy that
 refuses everything.

@@ -1,6 +1,7 @@
-"""A folder's files behind HTTP and behind S3, and the ways in which a server fails."""
+"""Servers for a folder's files, over HTTP and S3, and faults to give them."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -16,8 +17,8 @@ FAULTS = {
     "429": (Answer(429), "HTTP 429"),
     "500": (Answer(500), "HTTP 500"),
     "html": (Answer(200, b"<!DOCTYPE html><p>Log in"), "web page"),
-    "cut off": (lambda right: right._replace(sent=9), "cut short"),
-    "stall": (lambda right: right._replace(sent=9, stalls=True), "did not answer"),
+    "cut off": (lambda response: response._replace(sent=9), "cut short"),
+    "stall": (lambda response: response._replace(sent=9, stalls=True), "did not answer"),
 }
 
 
@@ -30,8 +31,8 @@ class FileServer(Server):
         return file_answer(asked, self.folder / unquote(asked.path[1:]), ranges=self.ranges)
 
 
-def spans(server, pattern=""):
-    """Return the first and last byte of each part that was asked for."""
+def requested_ranges(server, pattern=""):
+    """Return the first and last byte of each range that was requested."""
     ranges = filter(None, (asked.headers["Range"] for asked in server.asked(pattern)))
     return [tuple(map(int, text[6:].split("-"))) for text in ranges]
 
@@ -40,11 +41,25 @@ def after(count, fault):
     """Return a fault that lets the first `count` requests pass."""
     passed = []
 
-    def spoil(right):
-        passed.append(right)
-        return right if len(passed) <= count else fault(right) if callable(fault) else fault
+    def apply(response):
+        passed.append(response)
+        return response if len(passed) <= count else fault(response) if callable(fault) else fault
 
-    return spoil
+    return apply
+
+
+def cap_range(max_bytes):
+    """Return a fault that sends only the first `max_bytes` of each range, as some servers do."""
+
+    def apply(response):
+        if response.status != 206:
+            return response
+        first, _, size = re.findall(r"\d+", response.headers["Content-Range"])
+        body = response.body[:max_bytes]
+        content_range = f"bytes {first}-{int(first) + len(body) - 1}/{size}"
+        return Answer(206, body, response.headers | {"Content-Range": content_range})
+
+    return apply
 
 
 @contextmanager

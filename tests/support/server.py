@@ -1,4 +1,4 @@
-"""Real HTTP on loopback, with a log and faults on demand."""
+"""An HTTP server on loopback that logs its requests, and can be told to fail."""
 
 import json
 import re
@@ -6,12 +6,15 @@ import socket
 import sys
 import threading
 import time
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 
 class Asked(NamedTuple):
+    """A request that the server received."""
+
     method: str
     target: str  # as it was sent
     headers: object
@@ -32,11 +35,23 @@ class Asked(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """A response for the server to send."""
+
     status: int = 200
     body: object = b""  # bytes, or a value for JSON
     headers: tuple = ()
     sent: int | None = None  # the connection ends after this many bytes
-    stalls: bool = False  # it then stays open instead
+    stalls: bool = False  # after `sent` bytes, keep the connection open instead
+
+
+@dataclass
+class _Fault:
+    pattern: str
+    answer: object
+    times_left: int
+
+    def applies_to(self, asked):
+        return self.times_left and re.search(self.pattern, asked.target)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -80,24 +95,25 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def fail(self, pattern, fault, times=1_000_000):
-        """`fault` is an answer, or a function that spoils the right one."""
-        self.faults.append([pattern, fault, times])
+        """Answer matching requests with `fault`: an Answer, or a function of the normal one."""
+        self.faults.append(_Fault(pattern, fault, times))
 
     def asked(self, pattern):
+        """Return the logged requests whose target matches a regular expression."""
         return [asked for asked in self.log if re.search(pattern, asked.target)]
 
     def answer(self, asked):
         with self._lock:
             self.log.append(asked)
-            due = next((f for f in self.faults if f[2] and re.search(f[0], asked.target)), None)
-            if due:
-                due[2] -= 1
+            fault = next((fault for fault in self.faults if fault.applies_to(asked)), None)
+            if fault:
+                fault.times_left -= 1
         time.sleep(self.latency)
-        if due and isinstance(due[1], Answer):
-            return due[1]
+        if fault and isinstance(fault.answer, Answer):
+            return fault.answer
         route = next((r for start, r in self.routes.items() if asked.path.startswith(start)), None)
         answer = route(asked) if route else Answer(404)
-        return due[1](answer) if due else answer
+        return fault.answer(answer) if fault else answer
 
     def handle_error(self, request, client_address):
         if not isinstance(error := sys.exc_info()[1], OSError):  # clients may hang up
@@ -117,10 +133,10 @@ def file_answer(asked, path, *, ranges=True):
     headers = {"ETag": f'"{path.stat().st_mtime_ns}"', "Accept-Ranges": "bytes"}
     if asked.method == "HEAD":
         return Answer(200, headers=headers | {"Content-Length": size})
-    span = re.fullmatch(r"bytes=(\d+)-(\d+)", asked.headers.get("Range", ""))
-    if not (span and ranges):
+    byte_range = re.fullmatch(r"bytes=(\d+)-(\d+)", asked.headers.get("Range", ""))
+    if not (byte_range and ranges):
         return Answer(200, path.read_bytes())
-    first, last = int(span[1]), min(int(span[2]), size - 1)
+    first, last = int(byte_range[1]), min(int(byte_range[2]), size - 1)
     if first >= size:
         return Answer(416)
     with path.open("rb") as file:

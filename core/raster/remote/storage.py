@@ -57,6 +57,11 @@ class RemoteStorage(Storage):
                 "file that keeps its size can go unnoticed."
             )
 
+    @property
+    def full_image(self) -> BlockIndex:
+        """The full-size image of a file for which `is_remote_tiff` holds."""
+        return self._images[0]
+
     @contextmanager
     def gdal_path(self, needed: ReadRequest | None = None) -> Iterator[str]:
         if self._file.local_path:
@@ -74,7 +79,7 @@ class RemoteStorage(Storage):
 
     def fraction_under(self, window: Window) -> float:
         """Return the fraction of the full-size image's bytes that a window needs."""
-        image = self._images[0]
+        image = self.full_image
         needed = sum(size for _, size in image.ranges_under(window))
         return needed / max(int(image.block_sizes.sum()), 1)
 

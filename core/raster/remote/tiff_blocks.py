@@ -22,15 +22,16 @@ class BlockIndex:
         def number(tag: int) -> int:
             return int(image[tag].numbers[0])
 
+        self.tags = image
         self.shape = height, width = number(tags.HEIGHT), number(tags.WIDTH)
         if tags.TILE_WIDTH in image:
-            self._block_shape = number(tags.TILE_HEIGHT), number(tags.TILE_WIDTH)
+            self.block_shape = number(tags.TILE_HEIGHT), number(tags.TILE_WIDTH)
             offsets, sizes = image[tags.TILE_OFFSETS], image[tags.TILE_BYTE_COUNTS]
         else:
             strip_rows = number(tags.STRIP_ROWS) if tags.STRIP_ROWS in image else height
-            self._block_shape = strip_rows, width
+            self.block_shape = strip_rows, width
             offsets, sizes = image[tags.STRIP_OFFSETS], image[tags.STRIP_BYTE_COUNTS]
-        rows, cols = -(-height // self._block_shape[0]), -(-width // self._block_shape[1])
+        rows, cols = -(-height // self.block_shape[0]), -(-width // self.block_shape[1])
         # Indexed by plane, block row and block column.
         self._ranges = np.column_stack([offsets.numbers, sizes.numbers]).reshape(-1, rows, cols, 2)
 
@@ -43,7 +44,7 @@ class BlockIndex:
 
         `bands` count from 1, and matter only if each band has a plane of its own.
         """
-        height, width = self._block_shape
+        height, width = self.block_shape
         ranges = self._ranges[
             :,
             window.row // height : -(-window.bottom // height),

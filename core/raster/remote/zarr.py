@@ -91,7 +91,7 @@ class ZarrStore:
     def _current_version(self) -> object:
         if isinstance(self._root, RemoteAddress):
             response = self._root.get(self._version_key, byte_range=(0, 1), accept=[NOT_FOUND])
-            # A plain tuple, since its repr can reach a fingerprint.
+            # A plain tuple, since it goes into the fingerprint.
             is_absent = response.status == NOT_FOUND
             return None if is_absent else tuple(FileVersion.from_response(response))
         path = self._root / self._version_key

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import rasterio
 from PIL import Image
-from rasterio.io import DatasetReader, MemoryFile
+from rasterio.io import MemoryFile
 
 from ...errors import InputError, ServiceError
 from ...formats.png import is_plain_rgb
@@ -23,6 +23,7 @@ from ...net.cache import DiskCache, cache_lifetime
 from ...net.client import Client, HttpRequest, HttpResponse, is_web_page
 from ...net.retry import TransientError
 from ...raster.source import none_if_all_valid
+from ...raster.storage import UngeoreferencedReader
 from ...remedies import remedy
 from ..tiled import TileImage, TileLoader
 from .service import Tile, TileService
@@ -103,13 +104,6 @@ class XyzTileLoader(TileLoader):
         return _decode_image(data, name, self._size)
 
 
-class _UngeoreferencedReader(DatasetReader):  # type: ignore[misc]
-    """Reads a tile without rasterio's warning that it has no geotransform."""
-
-    def read_transform(self) -> list[float]:
-        return [0.0, 1.0, 0.0, 0.0, 0.0, 1.0]
-
-
 def _decode_plain_png(data: bytes, size: int) -> TileImage:
     """Decode a PNG that `is_plain_rgb` has verified.
 
@@ -117,7 +111,7 @@ def _decode_plain_png(data: bytes, size: int) -> TileImage:
     """
     rgb = np.empty((size, size, 3), np.uint8)
     memory = MemoryFile(data, dirname=f"tile-{threading.get_ident()}", filename="tile")
-    with memory, _UngeoreferencedReader(memory.name, driver="PNG") as file:
+    with memory, UngeoreferencedReader(memory.name, driver="PNG") as file:
         file.read(out=rgb.transpose(2, 0, 1))
     return TileImage(rgb, None, png=data)
 

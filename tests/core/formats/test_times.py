@@ -13,10 +13,10 @@ from patchmill.core.formats.times import parse_time, parse_utc
         ("2024-03-01T01:00:00+02:00", "2024-02-29T23:00:00+00:00"),
     ],
 )
-def test_times_are_read_into_utc(text, expected):
+def test_parse_utc_converts_to_utc(text, expected):
     assert parse_utc(text).isoformat() == expected
 
 
-def test_a_time_keeps_its_zone_or_its_lack_of_one():
+def test_parse_time_keeps_zone_or_stays_naive():
     assert parse_time("2024-03-01T01:00+02:00").isoformat() == "2024-03-01T01:00:00+02:00"
     assert parse_time("2024-03-01T01:00").tzinfo is None

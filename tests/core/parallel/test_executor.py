@@ -1,4 +1,4 @@
-"""Cutting and fetching on a real Dask cluster give what a local run gives."""
+"""Cutting and fetching on a real Dask cluster give the same files as a local run."""
 
 import json
 import signal
@@ -19,51 +19,53 @@ from support.server import Answer, free_port
 from support.stand_ins import NAME, SECRET, M2m
 from support.tiles import TileServer, region, tile_at
 
-TIMES = ("timing", "updated")
+TIME_KEYS = ("timing", "updated")
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory, guard):
+def running_cluster(tmp_path_factory, guard):
     pytest.importorskip("distributed")
     yield (cluster := Cluster(tmp_path_factory.mktemp("cluster")))
     cluster.close()
 
 
 @pytest.fixture
-def cluster(started):
-    return started.with_two_workers()
+def cluster(running_cluster):
+    return running_cluster.with_two_workers()
 
 
 def assert_same_bytes(folder, cluster, keys, *flags):
-    patchmill("generate", write_recipe(folder, keys, "far"), "--scheduler", cluster.address, *flags)
-    make(folder, "near", update="--update" in flags, **keys)
-    assert all_bytes(folder / "far") == all_bytes(folder / "near")
+    patchmill(
+        "generate", write_recipe(folder, keys, "on_cluster"), "--scheduler", cluster.address, *flags
+    )
+    make(folder, "local", update="--update" in flags, **keys)
+    assert all_bytes(folder / "on_cluster") == all_bytes(folder / "local")
 
 
 def kill_a_worker_at(server, pattern, cluster):
-    """Answers are held back until both workers wait for one, and then one is killed."""
+    """Hold back matching responses until both workers are waiting, then kill one worker."""
     killed = threading.Event()
 
-    def hold(right):
+    def hold(response):
         deadline = time.monotonic() + 1
         while not killed.wait(0.02):
             if time.monotonic() > deadline:
                 cluster.workers[0].kill()
                 killed.set()
-        return right
+        return response
 
     server.fail(pattern, hold)
     return killed
 
 
-def archive(folder):
+def read_archive(folder):
     rows = [json.loads(line) for line in (folder / "items.jsonl").read_text().splitlines()]
     rasters = {name: data for name, data in all_bytes(folder).items() if ".tif" in name}
     assert rasters
-    return [{k: v for k, v in row.items() if k not in TIMES} for row in rows], rasters
+    return [{k: v for k, v in row.items() if k not in TIME_KEYS} for row in rows], rasters
 
 
-def test_a_dataset_and_its_update(cluster, here):
+def test_dataset_and_update_match_local_run(cluster, here):
     keys = {"task": "instance", "labels": {"path": "b.geojson"}, "split": {}}
     keys["imagery"] = {"path": "rgb.tif", "chunk_rows": 32}
     write_vectors(here / "b.geojson", on_map(buildings(40, 1)))
@@ -72,7 +74,7 @@ def test_a_dataset_and_its_update(cluster, here):
     assert_same_bytes(here, cluster, keys, "--update")
 
 
-def test_remote_rasters_and_stores(cluster, here):
+def test_remote_geotiff_and_zarr_match_local_run(cluster, here):
     store = write_product(here)
     with FileServer(here) as server:
         assert_same_bytes(here, cluster, {"imagery": f"{server.url}/rgb.tif"})
@@ -82,7 +84,7 @@ def test_remote_rasters_and_stores(cluster, here):
         assert_same_bytes(here / "zarr", cluster, keys | {"sampler": {"patch_size": 200}})
 
 
-def test_tiles_with_a_gap_and_a_worker_that_is_killed(cluster, tmp_path):
+def test_tiles_with_gap_survive_killed_worker(cluster, tmp_path):
     with TileServer() as server:
         imagery = server.imagery(strip_rows=1, cache=False, policy="ignore", headers={"K": SECRET})
         keys = {"region": region(1, 1, 700, 2000), "sampler": {"patch_size": 200}}
@@ -94,14 +96,16 @@ def test_tiles_with_a_gap_and_a_worker_that_is_killed(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["scene", "annual_composite"])
-def test_an_archive_with_a_worker_that_is_killed(cluster, sky, mode):
+def test_fetch_survives_killed_worker(cluster, sky, mode):
     for day in range(1, 7):
         sentinel(sky, f"2023-08-0{day}")
     keys = {"temporal_mode": mode, "filters": {"max_cloud_percent": 90}}
     killed = kill_a_worker_at(sky, "B08|nir", cluster)
-    patchmill("scenes", "run", sky.request("far", **keys), "--scheduler", cluster.address)
+    patchmill("scenes", "run", sky.request("on_cluster", **keys), "--scheduler", cluster.address)
     assert killed.is_set()
-    assert archive(sky.folder / "far") == archive(sky.fetch("near", **keys).folder)
+    assert read_archive(sky.folder / "on_cluster") == read_archive(
+        sky.fetch("local", **keys).folder
+    )
 
 
 def test_workers_use_our_login_and_call_the_usgs_one_at_a_time(cluster, sky, monkeypatch):
@@ -135,11 +139,11 @@ def test_ctrl_c_stops_the_workers_too(cluster, tmp_path):
         assert len(server.log) == asked
 
 
-def test_an_error_on_a_worker_and_a_wrong_address_are_named(cluster, here):
+def test_worker_error_and_wrong_address_are_reported(cluster, here):
     (here / "cut.tif").write_bytes((here / "rgb.tif").read_bytes()[:-9000])
     imagery = {"path": "cut.tif", "nodata": 0}  # or the search for a collar would fail first
     with pytest.raises(core.InputError) as local:
-        make(here, "near", imagery=imagery)
+        make(here, "local", imagery=imagery)
     recipe = write_recipe(here, {"imagery": imagery})
     printed = patchmill("generate", recipe, "--scheduler", cluster.address, code=1)
     assert str(local.value)[:40] in printed
@@ -147,8 +151,11 @@ def test_an_error_on_a_worker_and_a_wrong_address_are_named(cluster, here):
         assert "No Dask scheduler" in patchmill("generate", recipe, "--scheduler", address, code=1)
 
 
-def test_earth_engine_scenes(cluster, sky, engine):
+def test_earth_engine_scenes_match_local_run(cluster, sky, engine):
     engine.add_scene(sentinel(sky, "2023-08-01", bands=["red", "nir"]))
     keys = {"provider": "gee", "provider_options": {"stac_url": engine.url}}
-    patchmill("scenes", "run", sky.request("far", **keys), "--scheduler", cluster.address)
-    assert archive(sky.folder / "far")[1] == archive(sky.fetch("near", **keys).folder)[1]
+    patchmill("scenes", "run", sky.request("on_cluster", **keys), "--scheduler", cluster.address)
+    assert (
+        read_archive(sky.folder / "on_cluster")[1]
+        == read_archive(sky.fetch("local", **keys).folder)[1]
+    )

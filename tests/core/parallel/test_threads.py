@@ -1,20 +1,22 @@
-"""The threads that wait on sockets."""
+"""The parallel map and the daemon pool."""
 
 import threading
 import time
 import weakref
+from contextlib import closing
 
+from patchmill.core.host import Host
 from patchmill.core.parallel import threads
 
 
-def test_idle_errand_threads_end_also_when_another_took_their_work(monkeypatch):
+def test_idle_daemon_threads_end_even_if_another_took_their_work(monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.002)
     before = set(threading.enumerate())
     for _ in range(100):
-        errands = threads.DaemonPool(8)
+        pool = threads.DaemonPool(8)
         for _ in range(4):
-            futures = [errands.submit(int) for _ in range(3)]
-            sum(range(100_000))  # holds the interpreter until the woken threads' time is up
+            futures = [pool.submit(int) for _ in range(3)]
+            sum(range(100_000))  # holds the GIL until the woken threads have timed out
             assert [future.result() for future in futures] == [0, 0, 0]
     deadline = time.monotonic() + 10
     while set(threading.enumerate()) - before and time.monotonic() < deadline:
@@ -22,10 +24,37 @@ def test_idle_errand_threads_end_also_when_another_took_their_work(monkeypatch):
     assert not set(threading.enumerate()) - before
 
 
-def test_an_idle_errand_thread_holds_nothing_of_its_last_work(monkeypatch):
+def test_idle_daemon_thread_releases_its_last_work(monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 10)
     held, freed = threading.Event(), threading.Event()
     weakref.finalize(held, freed.set)
     threads.DaemonPool(1).submit(held.is_set).result()
     del held
     assert freed.wait(5)
+
+
+def test_unordered_map_yields_finished_jobs_first_and_leaves_stop_unset():
+    release, stop = threading.Event(), threading.Event()
+
+    def work(job, _stop):
+        return job if job == "fast" or release.wait(10) else None
+
+    results = threads.parallel_map(work, ["slow", "fast"], Host(), 2, ordered=False, stop=stop)
+    assert next(results) == "fast"
+    release.set()
+    assert list(results) == ["slow"]
+    assert not stop.is_set()
+
+
+def test_closing_a_map_early_stops_its_running_jobs():
+    started, stopped = threading.Event(), []
+
+    def work(job, stop):
+        if job == "long":
+            started.set()
+            stopped.append(stop.wait(10))
+
+    with closing(threads.parallel_map(work, ["short", "long"], Host(), 2)) as results:
+        next(results)
+        assert started.wait(10)
+    assert stopped == [True]

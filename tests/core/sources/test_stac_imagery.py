@@ -8,7 +8,7 @@ from patchmill import core
 from support import scenes
 from support.comparing import assert_same_dataset, pixels
 from support.inputs import noise, write_raster, write_vectors
-from support.remote import FAULTS, KEY, spans
+from support.remote import FAULTS, KEY, requested_ranges
 from support.running import (
     all_bytes,
     make,
@@ -127,7 +127,7 @@ def test_only_the_tiles_under_kept_patches_are_fetched(sky, tmp_path):
     assert make(tmp_path, **keys).patches == 1
     with rasterio.open(sky.files / made.id / "red.tif") as file:
         start = int(file.get_tag_item("BLOCK_OFFSET_2_2", "TIFF", 1))
-        assert spans(sky) == [(0, 65_535), (start, start + file.block_size(1, 2, 2) - 1)]
+        assert requested_ranges(sky) == [(0, 65_535), (start, start + file.block_size(1, 2, 2) - 1)]
 
 
 def test_an_update_keeps_its_item_when_a_clearer_one_appears(sky, tmp_path):

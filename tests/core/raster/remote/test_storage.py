@@ -1,4 +1,4 @@
-"""Rasters over real HTTP and a real S3 API."""
+"""Reading rasters by byte ranges, over real HTTP and a real S3 API."""
 
 import gc
 import signal
@@ -18,7 +18,7 @@ from patchmill.core.net import client, remote_file, s3
 from patchmill.core.raster.remote import downloads, storage
 from support.comparing import assert_same_dataset
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
-from support.remote import FAULTS, KEY, FileServer, after, moto, spans
+from support.remote import FAULTS, KEY, FileServer, after, cap_range, moto, requested_ranges
 from support.running import (
     PATCHMILL,
     all_bytes,
@@ -29,6 +29,7 @@ from support.running import (
     with_mapcv_defaults,
     write_recipe,
 )
+from support.scenes import sentinel
 from support.server import Answer
 from support.stand_ins import NAME, SECRET, RequesterPays
 
@@ -51,8 +52,8 @@ def with_palette(dataset):
     dataset.write_colormap(1, {value: (value, 255 - value, 7, 255) for value in range(256)})
 
 
-# The bands, their type, how they are stored and how they are read.
-FORMS = {
+# Band count, dtype, creation options, and the imagery keys to read the file with.
+LAYOUTS = {
     "strips": (3, "uint8", {}, {}),
     "one strip": (1, "uint8", {"compress": "lzw", "blockysize": SHAPE[0]}, {}),
     "planes": (5, "uint16", TILED | {"interleave": "band"}, {"bands": [5, 2]}),
@@ -77,7 +78,7 @@ def server(here, quick_retries):
 
 @pytest.fixture
 def job(server):
-    """Several chunks of a raster that is many times its first request."""
+    """Recipe keys that cut several chunks from a raster much larger than its first page."""
     return {"imagery": {"path": f"{server.url}/wide.tif", "chunk_rows": 100}, "sampler": SAMPLER}
 
 
@@ -87,25 +88,25 @@ def assert_same_patches(first, second):
     assert all_bytes(first / "Masks") == all_bytes(second / "Masks")
 
 
-def assert_like_the_local_file(here, output="out"):
+def assert_matches_local_file(here, output="out"):
     make(here, "local", imagery={"path": "wide.tif", "chunk_rows": 100}, sampler=SAMPLER)
     assert_same_patches(here / output, here / "local")
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_a_file_gives_the_same_patches_from_a_server(server, here, monkeypatch, form):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_remote_file_gives_same_patches_as_local(server, here, monkeypatch, layout):
     monkeypatch.setattr(remote_file, "PAGE_BYTES", 4096)  # so that directories span pages
     monkeypatch.setattr(downloads, "CACHE_BYTES", 100_000)
-    bands, dtype, options, reading = FORMS[form]
+    bands, dtype, options, read_keys = LAYOUTS[layout]
     values = noise(bands, dtype, SHAPE)
     values[:, :130, :200] = 0
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
         write_raster(here / "a b.img", values, **options)
-    make(here, "local", imagery={"path": "a b.img"} | reading, sampler=SAMPLER)
-    outcome = make(here, imagery={"path": f"{server.url}/a%20b.img"} | reading, sampler=SAMPLER)
+    make(here, "local", imagery={"path": "a b.img"} | read_keys, sampler=SAMPLER)
+    outcome = make(here, imagery={"path": f"{server.url}/a%20b.img"} | read_keys, sampler=SAMPLER)
     assert_same_patches(here / "out", here / "local")
-    assert bool(outcome.warnings) == (form == "JPEG 2000")
-    if "mask" in form or form == "alpha":
+    assert bool(outcome.warnings) == (layout == "JPEG 2000")
+    if "mask" in layout or layout == "alpha":
         assert all(entry["summary"]["empty_ratio"] for entry in manifest(here / "out")["patches"])
 
 
@@ -116,7 +117,7 @@ def test_a_file_gives_the_same_patches_from_a_server(server, here, monkeypatch, 
         {"task": "regression", "labels": {"type": "continuous", "path": "height.tif"}},
     ],
 )
-def test_a_dataset_equals_mapcvs(server, here, keys):
+def test_dataset_matches_mapcv(server, here, keys):
     keys = keys | {"imagery": f"{server.url}/holed.tif", "region": lon_lat_box(9, 9, 180, 140)}
     keys |= {"labels": keys["labels"] | {"path": f"{server.url}/{keys['labels']['path']}"}}
     make(here, **with_mapcv_defaults(keys | {"split": {}}))
@@ -124,7 +125,7 @@ def test_a_dataset_equals_mapcvs(server, here, keys):
     assert_same_dataset(here / "out", here / "theirs")
 
 
-def test_a_list_mixes_addresses_gdals_names_and_files(server, here):
+def test_mosaic_mixes_vsicurl_paths_and_local_files(server, here):
     names = ["tiles/a.tif", "tiles/b.tif", "later.tif"]
     paths = [f"/vsicurl/{server.url}/{names[0]}", f"/vsicurl?url={server.url}/{names[1]}", names[2]]
     labels = {"type": "raster", "path": f"{server.url}/cover.tif"}
@@ -135,27 +136,30 @@ def test_a_list_mixes_addresses_gdals_names_and_files(server, here):
     assert [file["kind"] for file in files] == ["url", "url", "file"]
 
 
-def test_the_classes_of_a_remote_raster_are_counted(server, here):
+def test_values_of_remote_label_raster_are_counted(server, here):
     remote = count_raster_values(f"/vsicurl/{server.url}/cover.tif", 1, Host())
     assert remote == count_raster_values(str(here / "cover.tif"), 1, Host())
 
 
-def test_only_the_blocks_under_kept_patches_are_fetched_and_each_once(server, job, here):
+def test_only_needed_blocks_are_fetched_once_each(server, job, here):
     labels = write_vectors(here / "one.gpkg", [box(330, 330, 350, 350)])
     sampler = {"patch_size": 64, "min_label_ratio": 0.01}
     assert make(here, **job | {"labels": {"path": labels}, "sampler": sampler}).patches == 1
-    assert [last - first + 1 for first, last in spans(server)] == [65_536, 64 * 64 * 3]
+    assert [last - first + 1 for first, last in requested_ranges(server)] == [65_536, 64 * 64 * 3]
     server.log.clear()
     make(here, "all", **job)
-    assert sum(last - first + 1 for first, last in spans(server)[1:]) == 8 * 10 * 64 * 64 * 3
+    assert (
+        sum(last - first + 1 for first, last in requested_ranges(server)[1:])
+        == 8 * 10 * 64 * 64 * 3
+    )
 
 
-def test_a_server_without_ranges_gives_the_file_whole(server, job, here, monkeypatch):
+def test_file_is_downloaded_if_server_has_no_ranges(server, job, here, monkeypatch):
     (scratch := here / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     server.ranges = False
     assert "downloaded whole" in make(here, **job).warnings[0]
-    assert_like_the_local_file(here)
+    assert_matches_local_file(here)
     gc.collect()
     assert list(scratch.iterdir()) == []
     monkeypatch.setattr(storage, "MAX_DOWNLOAD_BYTES", 100_000)
@@ -163,9 +167,25 @@ def test_a_server_without_ranges_gives_the_file_whole(server, job, here, monkeyp
         make(here, "other", **job)
 
 
+def test_server_that_caps_ranges_gives_same_patches_and_fingerprint(server, job, here):
+    make(here, "uncapped", **job)
+    server.fail("", cap_range(5000))
+    assert not make(here, **job).warnings
+    assert_matches_local_file(here)
+    assert manifest(here / "out")["sources"] == manifest(here / "uncapped")["sources"]
+
+
+@pytest.mark.parametrize("checksums", [False, True])
+def test_scenes_are_fetched_from_server_that_caps_ranges(sky, checksums):
+    sentinel(sky, "2023-08-01", bands=["red", "nir"], checksums=checksums)
+    uncapped = all_bytes(sky.fetch("uncapped").folder / "sentinel2")
+    sky.fail(".tif", cap_range(5000))
+    assert all_bytes(sky.fetch().folder / "sentinel2") == uncapped != {}
+
+
 @pytest.mark.parametrize("good_replies", [0, 3])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_retried_then_named_and_the_next_run_goes_on(
+def test_fault_is_retried_then_reported_and_next_run_resumes(
     server, job, here, monkeypatch, fault, good_replies
 ):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
@@ -176,20 +196,20 @@ def test_a_fault_is_retried_then_named_and_the_next_run_goes_on(
     server.faults.clear()
     server.fail("", after(good_replies, answer), times=good_replies + 3)
     make(here, **job)
-    assert_like_the_local_file(here)
+    assert_matches_local_file(here)
 
 
-@pytest.mark.parametrize("mark", ["ETag", "Last-Modified"])
-def test_a_file_that_is_replaced_is_never_mixed_with_the_old_one(server, job, here, mark):
-    def marked(right):
+@pytest.mark.parametrize("validator", ["ETag", "Last-Modified"])
+def test_file_replaced_during_run_is_an_error(server, job, here, validator):
+    def replace_file(response):
         if len(server.log) == 4:
             write_raster(here / "new.tif", noise(shape=SHAPE, seed=9), **TILED)
             (here / "new.tif").replace(here / "wide.tif")
-        headers = dict(right.headers)
+        headers = dict(response.headers)
         stamp = headers.pop("ETag")
-        return right._replace(headers=headers | {mark: stamp})
+        return response._replace(headers=headers | {validator: stamp})
 
-    server.fail("", marked)
+    server.fail("", replace_file)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATCHMILL_WORKERS", "1")
         patch.setattr(downloads, "CONNECTIONS", 1)
@@ -198,15 +218,15 @@ def test_a_file_that_is_replaced_is_never_mixed_with_the_old_one(server, job, he
     with pytest.raises(core.DatasetError, match="differs in its imagery"):
         make(here, **job)
     make(here, overwrite=True, **job)
-    assert_like_the_local_file(here)
+    assert_matches_local_file(here)
 
 
-def test_a_server_that_cannot_show_a_change_is_warned_of(server, job, here):
+def test_warns_if_server_sends_no_etag_or_date(server, job, here):
     server.fail("", lambda r: r._replace(headers={"Content-Range": r.headers["Content-Range"]}))
     assert "can go unnoticed" in make(here, **job).warnings[0]
 
 
-def test_a_key_reaches_the_server_and_nothing_else(server, here, monkeypatch):
+def test_key_is_sent_but_never_printed_or_written(server, here, monkeypatch):
     signed = server.url.replace("//", f"//me:{KEY}@") + "/{}?sig=" + KEY
     covers = {"type": "raster", "path": signed.format("cover.tif")}
     pair = [signed.format(f"tiles/{name}.tif") for name in "ab"]
@@ -232,9 +252,7 @@ def test_a_key_reaches_the_server_and_nothing_else(server, here, monkeypatch):
     assert server.log[-1].query == {"sig": "renewed"}
 
 
-def test_a_variable_keeps_a_key_in_the_path_secret_and_the_copyright_is_credited(
-    server, here, monkeypatch
-):
+def test_variable_hides_key_in_path_and_copyright_is_credited(server, here, monkeypatch):
     owner = "Town of Mill"
     write_raster(
         here / KEY / "a.tif", noise(), edit=lambda d: d.update_tags(TIFFTAG_COPYRIGHT=owner)
@@ -261,7 +279,7 @@ def test_a_variable_keeps_a_key_in_the_path_secret_and_the_copyright_is_credited
         ("s3://me:{1}@bucket/a.tif", "AWS_* variables"),
     ],
 )
-def test_a_bad_address_or_file_is_named_without_its_key(server, here, monkeypatch, path, text):
+def test_bad_url_or_file_is_reported_without_its_key(server, here, monkeypatch, path, text):
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     for name, size in (("empty", 0), ("stump", 40), ("half", 400_000)):
         (here / f"{name}.tif").write_bytes((here / "wide.tif").read_bytes()[:size])
@@ -282,53 +300,55 @@ def test_ctrl_c_ends_a_run_that_waits_for_a_block(server, job, here):
 
 
 @pytest.fixture
-def aws(monkeypatch):
+def aws(monkeypatch, tmp_path):
     def use(**variables):
         for name, value in (variables | {"EC2_METADATA_DISABLED": "true"}).items():
             monkeypatch.setenv(f"AWS_{name}", value)
 
-    use()
+    use(SHARED_CREDENTIALS_FILE=str(tmp_path / "no-credentials"))
     return use
 
 
 def test_s3_is_read_with_and_without_keys(server, job, here, aws):
     def cut(output, path):
         make(here, output, **job | {"imagery": job["imagery"] | {"path": path}})
-        assert_like_the_local_file(here, output)
+        assert_matches_local_file(here, output)
 
     with moto() as (url, client):
         client.create_bucket(Bucket="town.maps")
-        for key, rights in (("open/a b+c.tif", "public-read"), ("shut.tif", "private")):
+        for key, rights in (("open/a b+c.tif", "public-read"), ("private.tif", "private")):
             body = (here / "wide.tif").read_bytes()
             client.put_object(Bucket="town.maps", Key=key, Body=body, ACL=rights)
         aws(S3_ENDPOINT=url.removeprefix("http://"), HTTPS="NO")
         cut("public", "s3://town.maps/open/a b+c.tif")
         with pytest.raises(core.ServiceError, match=r"HTTP 403.*AWS_ACCESS_KEY_ID"):
-            cut("private", "/vsis3/town.maps/shut.tif")
+            cut("private", "/vsis3/town.maps/private.tif")
         aws(ENDPOINT_URL=url, ACCESS_KEY_ID="testing", SECRET_ACCESS_KEY=KEY)
-        cut("private", "/vsis3/town.maps/shut.tif")
+        cut("private", "/vsis3/town.maps/private.tif")
         with pytest.raises(core.ServiceError, match="HTTP 404"):
             cut("none", "s3://town.maps/none.tif")
         aws(NO_SIGN_REQUEST="YES")
         with pytest.raises(core.ServiceError, match="HTTP 403"):
-            cut("unsigned", "s3://town.maps/shut.tif")
+            cut("unsigned", "s3://town.maps/private.tif")
     assert manifest(here / "private")["sources"][0]["fingerprint"]["url"].startswith("s3://town.")
     assert KEY not in str(all_bytes(here / "private"))
 
 
-def test_a_profiles_signature_is_botocores_in_the_region_that_s3_names(sky, here, aws):
-    """The moto server checks no signature."""
+@pytest.mark.parametrize("profile", ["work", ""])
+def test_profile_signs_like_botocore_in_the_buckets_region(sky, here, aws, profile):
+    """Uses a stand-in, because moto does not check signatures."""
     RequesterPays(sky, "ticket")
     write_raster(sky.files / "a%3D1/b%2Bc.tif", noise())
     lines = zip(s3.KEY_NAMES, (NAME, SECRET, "ticket"), strict=True)
-    (here / "keys").write_text("[work]\n" + "".join(f"{k.lower()} = {v}\n" for k, v in lines))
-    aws(ENDPOINT_URL=sky.url, PROFILE="work", REQUEST_PAYER="requester")
+    entries = "".join(f"{name.lower()} = {value}\n" for name, value in lines)
+    (here / "keys").write_text(f"[{profile or 'default'}]\n{entries}")
+    aws(ENDPOINT_URL=sky.url, PROFILE=profile, REQUEST_PAYER="requester")
     aws(SHARED_CREDENTIALS_FILE=str(here / "keys"))
     sky.fail("", Answer(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
     assert make(here, imagery="s3://usgs-landsat/a=1/b+c.tif").patches
 
 
-def test_keys_that_are_refused_do_not_shut_a_public_bucket(server, here, aws):
+def test_rejected_credentials_do_not_block_public_bucket(server, here, aws):
     def public(asked):
         return Answer(403) if asked.headers["Authorization"] else server.routes["/"](asked)
 
@@ -337,6 +357,6 @@ def test_keys_that_are_refused_do_not_shut_a_public_bucket(server, here, aws):
     assert make(here, imagery="s3://tiles/a.tif").patches
 
 
-def test_amazons_own_addresses():
+def test_object_urls_on_aws():
     assert s3.object_url("s3://b/a b", "eu-west-1") == "https://b.s3.eu-west-1.amazonaws.com/a%20b"
     assert s3.object_url("s3://b.c/a", "eu-west-1") == "https://s3.eu-west-1.amazonaws.com/b.c/a"

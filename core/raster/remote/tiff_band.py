@@ -1,0 +1,64 @@
+"""The first band of a remote GeoTIFF, as a source that is cheap to open."""
+
+from functools import lru_cache
+
+import numpy as np
+import rasterio
+from rasterio.io import MemoryFile
+
+from ... import crs
+from ...errors import InputError
+from ...formats import tiff_tags as tags
+from ...formats.tiff import Band
+from ...formats.tiff_tags import Tag
+from ...grid import Grid, Transform, Window
+from ..source import Pixels, Profile, Source
+from ..storage import ReadRequest, UngeoreferencedReader
+from .storage import RemoteStorage
+
+BITS_PER_SAMPLE, PHOTOMETRIC, SAMPLE_FORMAT = 258, 262, 339
+GEO_KEY_TAGS = (34735, 34736, 34737)
+POSITION_TAGS = (tags.TIE_POINT, tags.TRANSFORMATION)
+PROFILE_TAGS = (BITS_PER_SAMPLE, SAMPLE_FORMAT, tags.PIXEL_SCALE, *POSITION_TAGS, *GEO_KEY_TAGS)
+
+
+class TiffBand(Source):
+    """Plain values, without the masks and checks of RasterFile.
+
+    Most of the time that GDAL takes to open a file goes into its CRS. A fetch opens hundreds of
+    files that share a few CRSs, so each is parsed once, and the files are opened without it.
+    """
+
+    def __init__(self, storage: RemoteStorage, nodata: int) -> None:
+        self._storage, image = storage, storage.full_image
+        profile_tags = tuple(item for item in image.tags.items() if item[0] in PROFILE_TAGS)
+        crs_name, transform, dtype = _parse_tags(profile_tags)
+        grid = Grid(crs_name, transform, *image.shape)
+        count = image.tags.get(tags.SAMPLES, Tag.from_number(1)).numbers[0]
+        bands = tuple(Band(f"b{index + 1}") for index in range(count))
+        self.profile = Profile(grid, bands, dtype, nodata, storage.name, {}, image.block_shape)
+
+    def read(self, window: Window) -> Pixels:
+        request = ReadRequest(self.profile.grid.window.shape, window, [1])
+        ranges = (window.row, window.bottom), (window.col, window.right)
+        with (
+            self._storage.gdal_path(request) as path,
+            rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"),
+            UngeoreferencedReader(path, driver="GTiff", GEOREF_SOURCES="NONE") as dataset,
+        ):
+            return Pixels(np.asarray(dataset.read([1], window=ranges)), None)
+
+
+@lru_cache(maxsize=256)
+def _parse_tags(profile_tags: tuple[tuple[int, Tag], ...]) -> tuple[str, Transform, str]:
+    """Return the CRS, transform and dtype that GDAL reads from a one-pixel TIFF with these tags."""
+    one = Tag.from_number(1)
+    image = {tags.WIDTH: one, tags.HEIGHT: one, PHOTOMETRIC: one, **dict(profile_tags)}
+    if not image.keys() & POSITION_TAGS:
+        raise InputError("it has no geotransform")
+    data = tags.encode_file(image, [bytes(16)], tags.STRIP_OFFSETS, tags.STRIP_BYTE_COUNTS)
+    with MemoryFile(data) as memory, memory.open(driver="GTiff") as dataset:
+        if not dataset.crs:
+            raise InputError("it has no CRS")
+        a, b, c, d, e, f = tuple(dataset.transform)[:6]
+        return crs.canonical(dataset.crs.to_wkt()), (a, b, c, d, e, f), dataset.dtypes[0]
