@@ -21,7 +21,7 @@ PRECISION = 1e-7  # degrees; about a centimetre
 @dataclass(frozen=True)
 class SceneArea:
     shape: Geometry  # in longitude and latitude
-    is_polygons: bool
+    is_polygons: bool  # rather than a box or ARD tiles
 
     @property
     def digest(self) -> str:
@@ -33,15 +33,15 @@ class SceneArea:
         return json.dumps({"type": "FeatureCollection", "features": [feature]})
 
 
-def read_scene_area(choice: AoiSettings, host: Host, report: Report) -> SceneArea:
-    if choice.upper_left and choice.lower_right:
-        (west, north), (east, south) = choice.upper_left, choice.lower_right
+def read_scene_area(aoi: AoiSettings, host: Host, report: Report) -> SceneArea:
+    if aoi.upper_left and aoi.lower_right:
+        (west, north), (east, south) = aoi.upper_left, aoi.lower_right
         box = shapely.box(west, south, east + 360 * (east < west), north)
         return SceneArea(lonlat.clip(box, (-180, -90, 180, 90)), is_polygons=False)
-    if choice.path is None:
-        outlines = [ard_tiles.from_name(name).outline for name in choice.tiles]
+    if aoi.path is None:
+        outlines = [ard_tiles.from_name(name).outline for name in aoi.tiles]
         return SceneArea(shapely.union_all(outlines), is_polygons=False)
-    polygons = read_polygons(choice.path, host, report, crs_override=choice.crs, key="aoi")
+    polygons = read_polygons(aoi.path, host, report, crs_override=aoi.crs, key="aoi")
     shape = shapely.set_precision(lonlat.from_polygons(polygons.shapes, polygons.crs), PRECISION)
     if shape.is_empty:
         raise InputError(f"The area {polygons.name} holds no polygon that lies on the Earth.")

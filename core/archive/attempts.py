@@ -1,4 +1,4 @@
-"""Trying scenes side by side, again after a failure, and giving up when nothing works."""
+"""Running the work on scenes in parallel, with retries, and stopping if the service is down."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,75 +18,82 @@ PIXELS_AT_ONCE, MIN_WORKERS, MAX_WORKERS = 40_000_000, 2, 8
 
 
 class Attempts:
-    """`changed(sighting)` is called when a scene has failed, or has had a failure taken back."""
+    """Counts each scene's failures. `on_change` is called whenever a scene's count changes."""
 
     def __init__(
-        self, hands: SceneExecutor, host: Host, changed: Callable[[MatchedScene], None]
+        self, executor: SceneExecutor, host: Host, on_change: Callable[[MatchedScene], None]
     ) -> None:
-        provider, self._seats = hands.context.provider, hands.slots
-        self._request, self._client = hands.context.request, provider.client
-        self._host, self._on_change = host, changed
+        self._request, self._client = executor.context.request, executor.context.provider.client
+        self._slots = executor.slots
+        self._host, self._on_change = host, on_change
         self.failures: Counter[str] = Counter()  # by key
         self.errors: dict[str, str] = {}
         self._consecutive_failures: list[MatchedScene] = []
 
-    def is_exhausted(self, sighting: MatchedScene) -> bool:
-        return self.failures[sighting.key] >= self._request.max_attempts
+    def is_exhausted(self, match: MatchedScene) -> bool:
+        return self.failures[match.key] >= self._request.max_attempts
 
     def run(
-        self, work: Callable[[MatchedScene], None], sightings: Sequence[MatchedScene], unit: str
+        self, work: Callable[[MatchedScene], None], matches: Sequence[MatchedScene], unit: str
     ) -> None:
-        """Return when each scene has either worked or used up its attempts."""
+        """Call `work` on each scene until it succeeds or has used up its attempts."""
 
-        def attempt(
-            sighting: MatchedScene, _stop: object
-        ) -> tuple[MatchedScene, ServiceError | None]:
+        def attempt(match: MatchedScene, _stop: object) -> tuple[MatchedScene, ServiceError | None]:
             try:
-                work(sighting)
+                work(match)
             except ServiceError as error:
-                return sighting, error
-            return sighting, None
+                return match, error
+            return match, None
 
-        due = [sighting for sighting in sightings if not self.is_exhausted(sighting)]
-        progress, is_first_pass = Progress(self._host, len(due), unit), True
-        while due:
+        pending = [match for match in matches if not self.is_exhausted(match)]
+        progress, is_first_pass = Progress(self._host, len(pending), unit), True
+        while pending:
             results = parallel_map(
-                attempt, due, self._host, self._workers(due), ordered=False, stop=self._client.stop
+                attempt,
+                pending,
+                self._host,
+                self._workers(pending),
+                ordered=False,
+                stop=self._client.stop,
             )
-            due = []
+            pending = []
             with closing(results):
-                for sighting, error in results:
-                    self._count(sighting, error, is_first_pass=is_first_pass)
-                    if error and not self.is_exhausted(sighting):
-                        due.append(sighting)
+                for match, error in results:
+                    self._record_result(match, error, is_first_pass=is_first_pass)
+                    if error and not self.is_exhausted(match):
+                        pending.append(match)
                     else:
                         progress.advance()
             is_first_pass = False
-            self._client.sleep(RETRY_PASS_SECONDS * bool(due))
+            self._client.sleep(RETRY_PASS_SECONDS * bool(pending))
 
-    def _workers(self, sightings: Sequence[MatchedScene]) -> int:
-        """A small area waits on the network; a large one is bound by cores and memory."""
-        if self._seats:
-            return min(self._seats, self._request.workers or self._seats)
-        pixels = max(sighting.grid.grid.window.area for sighting in sightings)
+    def _workers(self, matches: Sequence[MatchedScene]) -> int:
+        """Return how many scenes to work on at once.
+
+        A small area waits on the network, while a large one is limited by cores and memory.
+        """
+        if self._slots:
+            return min(self._slots, self._request.workers or self._slots)
+        pixels = max(match.grid.grid.window.area for match in matches)
         return self._request.workers or min(max(PIXELS_AT_ONCE // pixels, MIN_WORKERS), MAX_WORKERS)
 
-    def _count(
-        self, sighting: MatchedScene, error: ServiceError | None, *, is_first_pass: bool
+    def _record_result(
+        self, match: MatchedScene, error: ServiceError | None, *, is_first_pass: bool
     ) -> None:
         if error is None:
             self._consecutive_failures.clear()
             return
-        self.failures[sighting.key] += 1
-        self.errors[sighting.key] = redact_urls(str(error))[:MAX_ERROR_LENGTH]
-        self._on_change(sighting)
-        self._consecutive_failures += [sighting] * is_first_pass
+        self.failures[match.key] += 1
+        self.errors[match.key] = redact_urls(str(error))[:MAX_ERROR_LENGTH]
+        self._on_change(match)
+        if is_first_pass:  # a retry pass holds only scenes that have already failed
+            self._consecutive_failures.append(match)
         if 0 < self._request.max_consecutive_failures <= len(self._consecutive_failures):
-            for blameless in self._consecutive_failures:
-                self.failures[blameless.key] -= 1
-                self._on_change(blameless)
+            for failed in self._consecutive_failures:  # an outage uses up no scene's attempts
+                self.failures[failed.key] -= 1
+                self._on_change(failed)
             raise StoppedError(
                 f"{len(self._consecutive_failures)} scenes failed in a row, so the service or the "
                 "connection seems to be down. Run the same job again later. The last: "
-                f"{sighting.scene.id}, {self.errors[sighting.key]}."
+                f"{match.scene.id}, {self.errors[match.key]}."
             )

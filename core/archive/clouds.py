@@ -1,4 +1,4 @@
-"""Judging cloud over the area, from the quality band alone."""
+"""Measuring the cloud over the area, from the quality band alone."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,22 +22,22 @@ EQUAL_AREA = "EPSG:6933"
 
 
 class CloudCover(NamedTuple):
-    """A scene within the area."""
+    """A scene's coverage and cloud within the area."""
 
     observed_km2: float
-    cloud_percent: float  # of what is observed; shadow counts
+    cloud_percent: float  # of the observed part, including cloud shadow
 
     @property
     def clear_km2(self) -> float:
         return self.observed_km2 * (1 - self.cloud_percent / 100)
 
 
-def measure(sighting: MatchedScene, shop: FetchContext) -> CloudCover:
-    sensor, grid = sighting.scene.sensor, sighting.grid
+def measure(match: MatchedScene, context: FetchContext) -> CloudCover:
+    sensor, grid = match.scene.sensor, match.grid
     observed = cloudy = 0
-    with open_bands(sighting, [sensor.qa], shop) as bands:
+    with open_bands(match, [sensor.qa], context) as bands:
         for tiles in grid.strips(bands[sensor.qa].extent):
-            shop.provider.client.stop_if_cancelled()
+            context.provider.client.stop_if_cancelled()
             window = Window.union(tiles)
             inside = _area_mask(grid, window)
             if inside.any():
@@ -49,35 +49,35 @@ def measure(sighting: MatchedScene, shop: FetchContext) -> CloudCover:
     return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))
 
 
-def estimate(sighting: MatchedScene, area: SceneArea) -> CloudCover:
-    """Return what the catalogue alone suggests."""
-    cloud = sighting.scene.cloud
-    return CloudCover(_covered_km2([sighting], area), 100 if cloud is None else cloud)
+def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
+    """Estimate the cover from the catalogue alone, without reading a file."""
+    cloud = match.scene.cloud
+    return CloudCover(_covered_km2([match], area), 100 if cloud is None else cloud)
 
 
 def outside_clearest(
-    sightings: Iterable[MatchedScene], surveys: Mapping[str, CloudCover], area: SceneArea, keep: int
+    matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, keep: int
 ) -> list[MatchedScene]:
     """Return the scenes outside the `keep` clearest dates of their sensor and time window."""
     windows: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    for sighting in sightings:
-        scene = sighting.scene
-        windows[scene.sensor.name, sighting.window.label][scene.date].append(sighting)
+    for match in matches:
+        scene = match.scene
+        windows[scene.sensor.name, match.window.label][scene.date].append(match)
 
     def clear_km2(day: Sequence[MatchedScene]) -> float:
-        observed = sum(surveys[sighting.key].observed_km2 for sighting in day)
-        clear = sum(surveys[sighting.key].clear_km2 for sighting in day)
-        once = min(observed, _covered_km2(day, area))  # neighbouring scenes overlap
-        return once * clear / observed if observed else 0
+        observed = sum(covers[match.key].observed_km2 for match in day)
+        clear = sum(covers[match.key].clear_km2 for match in day)
+        unique_km2 = min(observed, _covered_km2(day, area))  # neighbouring scenes overlap
+        return unique_km2 * clear / observed if observed else 0
 
     ranked = (sorted(days.values(), key=clear_km2, reverse=True) for days in windows.values())
-    return [sighting for days in ranked for day in days[keep:] for sighting in day]
+    return [match for days in ranked for day in days[keep:] for match in day]
 
 
-def _covered_km2(sightings: Sequence[MatchedScene], area: SceneArea) -> float:
-    covered = shapely.union_all([s.scene.footprint or area.shape for s in sightings])
+def _covered_km2(matches: Sequence[MatchedScene], area: SceneArea) -> float:
+    covered = shapely.union_all([match.scene.footprint or area.shape for match in matches])
     return float(lonlat.to_crs(covered.intersection(area.shape), EQUAL_AREA).area / 1e6)
 
 

@@ -1,7 +1,4 @@
-"""Joining the scenes of a time window, a few tiles at a time.
-
-Filling an archive with composites.
-"""
+"""Composites: one file per time window, reduced from its scenes a few tiles at a time."""
 
 import threading
 import time
@@ -30,20 +27,20 @@ from .settings import Request
 from .store import EXTENSION_KEY, STATE_FOLDER, Row
 from .writer import EncodedTile, RowWriter, open_row_writer
 
-BLOCK_BYTES = 32_000_000  # of the scenes' integers, for one thread
+BLOCK_BYTES = 32_000_000  # how much scene data one thread reads at once
 
 
 def build_composite(
     sources: dict[MatchedScene, Row], request: Request, host: Host
 ) -> dict[str, Any]:
-    """Reduce scenes stored as `Product.ingredient`, and return the row's record of the files."""
+    """Reduce scenes stored as `Product.composite_input`, and return the new files' record."""
     first = next(iter(sources))
     product, grid, window = Product.of(request, first.scene.sensor), first.grid, first.window
     rasters = [
         RasterFile(str(request.folder / row["files"][0]["path"]), Report())
         for row in sources.values()
     ]
-    reaches = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
+    extents = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
     names = product.composite_input.bands
     tags = {
         "SEASON_YEAR": str(window.season_year),
@@ -54,80 +51,88 @@ def build_composite(
     }
 
     def reduce_block(tiles: Sequence[Window], _stop: threading.Event) -> list[EncodedTile]:
-        whole = Window.union(tiles)
-        near = [
-            r for r, reach in zip(rasters, reaches, strict=True) if reach.intersection(whole).area
+        block_window = Window.union(tiles)
+        overlapping = [
+            raster
+            for raster, extent in zip(rasters, extents, strict=True)
+            if extent.intersection(block_window).area
         ]
-        numbers = [raster.read(whole).values for raster in near]
-        columns = [tile.slices_in(whole)[1] for tile in tiles]
-        parts = ([n[:, :, cols] for n in numbers] for cols in columns)
-        return [
-            reduce_tile(tile, near, part) for tile, part in zip(tiles, parts, strict=True) if near
-        ]
+        if not overlapping:
+            return []
+        raw = [raster.read(block_window).values for raster in overlapping]
+        encoded = []
+        for tile in tiles:
+            _, cols = tile.slices_in(block_window)
+            encoded.append(reduce_tile(tile, overlapping, [values[:, :, cols] for values in raw]))
+        return encoded
 
     def reduce_tile(
-        tile: Window, near: Sequence[RasterFile], numbers: Sequence[Array]
+        tile: Window, overlapping: Sequence[RasterFile], raw: Sequence[Array]
     ) -> EncodedTile:
         values = {}
         for index, name in enumerate(names):
-            scalings = (Scaling(*raster.profile.bands[index][1:]) for raster in near)
-            stack = [s.reflectance(n[index]) for s, n in zip(scalings, numbers, strict=True)]
+            scalings = (Scaling(*raster.profile.bands[index][1:]) for raster in overlapping)
+            stack = [s.reflectance(n[index]) for s, n in zip(scalings, raw, strict=True)]
             values[name] = REDUCERS[request.reduce](stack)
-        return written.encode(tile, product.from_bands(values))
+        return writer.encode(tile, product.from_bands(values))
 
     stem = f"{first.grid_key}/composites/{window.label}_{request.reduce}"
     tile_bytes = len(rasters) * len(names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
-    blocks = _blocks(grid.strips(Window.union(reaches)), max(BLOCK_BYTES // tile_bytes, 1))
-    written: RowWriter
-    with open_row_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as written:
+    blocks = _blocks(grid.strips(Window.union(extents)), max(BLOCK_BYTES // tile_bytes, 1))
+    writer: RowWriter
+    with open_row_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as writer:
         for block in parallel_map(reduce_block, blocks, host):
-            for packed in block:
-                written.write(packed)
-    return written.record
+            for encoded in block:
+                writer.write(encoded)
+    return writer.record
 
 
-def _blocks(strips: Iterator[list[Window]], most_tiles: int) -> Iterator[list[Window]]:
+def _blocks(strips: Iterator[list[Window]], max_tiles: int) -> Iterator[list[Window]]:
+    """Yield runs of at most `max_tiles` tiles, each within one row of tiles."""
     for tiles in strips:
         for top in sorted({tile.row for tile in tiles}):
             row = [tile for tile in tiles if tile.row == top]
-            yield from (row[at : at + most_tiles] for at in range(0, len(row), most_tiles))
+            yield from (row[start : start + max_tiles] for start in range(0, len(row), max_tiles))
 
 
 class CompositeDownloader(SceneDownloader):
-    """A file for each time window. Its scenes wait on disk until all of them are in it."""
+    """Writes a file per time window. Its scenes stay on disk until none of them has failed."""
 
     def _pending_rows(self) -> dict[str, Row]:
-        return {key: composite_row(its) for key, its in _by_window(self.discovery.matches).items()}
+        return {
+            key: composite_row(matches)
+            for key, matches in _by_window(self.discovery.matches).items()
+        }
 
-    def _record_failure(self, sighting: MatchedScene) -> None:
-        """The composite's row will say so."""
+    def _record_failure(self, match: MatchedScene) -> None:
+        """Do nothing: the composite's row lists the scenes that failed."""
 
     def _fetch(self, wanted: Sequence[MatchedScene]) -> None:
         windows, rows = _by_window(wanted), self.journal.rows
         for key in self._pending_rows().keys() - windows.keys():
             if rows[key]["status"] in UNFINISHED:
                 del rows[key]  # all its scenes are filtered, and have rows that say why
-        waiting = ResultCache(self.journal.folder / STATE_FOLDER / "sources.jsonl")
+        downloads = ResultCache(self.journal.folder / STATE_FOLDER / "sources.jsonl")
         for key, sources in windows.items():
-            if not (
-                self.journal.is_on_disk(key)
-                and _source_ids(rows[key]) >= {s.scene.id for s in sources}
-            ):
-                self._compose(key, sources, waiting)
+            has_all_sources = _source_ids(rows[key]) >= {source.scene.id for source in sources}
+            if not (has_all_sources and self.journal.is_on_disk(key)):
+                self._compose(key, sources, downloads)
 
-    def _compose(self, key: str, sources: Sequence[MatchedScene], waiting: ResultCache) -> None:
-        def is_here(sighting: MatchedScene) -> bool:
-            return store.is_on_disk(self.journal.folder, waiting.results.get(sighting.key, {}))
+    def _compose(self, key: str, sources: Sequence[MatchedScene], downloads: ResultCache) -> None:
+        def is_downloaded(match: MatchedScene) -> bool:
+            return store.is_on_disk(self.journal.folder, downloads.results.get(match.key, {}))
 
-        def fetch(sighting: MatchedScene) -> None:
-            stem = f"{STATE_FOLDER}/sources/{sighting.grid_key}/{sighting.file_id}"
-            product = self._product(sighting).composite_input
-            waiting.record(sighting.key, self.hands.run(download_scene, sighting, product, stem))
+        def fetch(match: MatchedScene) -> None:
+            stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
+            product = self._product(match).composite_input
+            downloads.record(match.key, self.executor.run(download_scene, match, product, stem))
 
         started, old = time.monotonic(), self.journal.rows[key]
         unit = f"scenes for {sources[0].window.label}"
-        self.attempts.run(fetch, [source for source in sources if not is_here(source)], unit)
-        ready = {source: waiting.results[source.key] for source in sources if is_here(source)}
+        self.attempts.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
+        ready = {
+            source: downloads.results[source.key] for source in sources if is_downloaded(source)
+        }
         failed = [
             {"itemId": source.scene.id, "error": self.attempts.errors[source.key][:500]}
             for source in sources
@@ -136,25 +141,27 @@ class CompositeDownloader(SceneDownloader):
         attempts = (old.get("attempts") or 0) + 1
         row = composite_row(sources) | {"failedSources": failed}
         built_from = _source_ids(old) & set(row["candidateItems"])
-        if self.journal.is_on_disk(key) and not built_from < {source.scene.id for source in ready}:
-            self.journal.record(old | {"failedSources": failed})  # a new one would be no better
+        gains_scenes = built_from < {source.scene.id for source in ready}
+        if self.journal.is_on_disk(key) and not gains_scenes:
+            self.journal.record(old | {"failedSources": failed})
         elif not ready:
             self.journal.record(
                 row | {"status": "failed", "error": failed[-1]["error"]} | attempt_record(attempts)
             )
         else:
             row |= build_composite(ready, self.request, self.host)
-            row["sources"] = [source_record(source, note) for source, note in ready.items()]
+            row["sources"] = [source_record(source, download) for source, download in ready.items()]
             row["timing"] = {"totalS": round(time.monotonic() - started, 2)}
             self._mark_acquired(row, attempts)
-        for note in () if failed else ready.values():
-            (self.journal.folder / note["files"][0]["path"]).unlink()
+        if not failed:  # otherwise the next run needs them again
+            for download in ready.values():
+                (self.journal.folder / download["files"][0]["path"]).unlink()
 
 
-def _by_window(sightings: Sequence[MatchedScene]) -> dict[str, list[MatchedScene]]:
+def _by_window(matches: Sequence[MatchedScene]) -> dict[str, list[MatchedScene]]:
     windows = defaultdict(list)
-    for sighting in sightings:
-        windows[sighting.composite_key].append(sighting)
+    for match in matches:
+        windows[match.composite_key].append(match)
     return windows
 
 

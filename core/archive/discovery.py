@@ -1,4 +1,4 @@
-"""From a request to the scenes that it means, without downloading any."""
+"""Finding the scenes that match a request, without downloading any."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .time_windows import TimeWindow, merge_adjacent, time_windows
 
 @dataclass(frozen=True, eq=False)
 class MatchedScene:
-    """A scene, with its place in the archive."""
+    """A scene, with the grid and the time window that it belongs to in the archive."""
 
     scene: Scene
     grid: ArchiveGrid
@@ -62,8 +62,8 @@ class Discovery:
 
     @property
     def grids(self) -> dict[str, ArchiveGrid]:
-        """By sensor and name, as in `landsat/aoi`."""
-        return {sighting.grid_key: sighting.grid for sighting in self.matches}
+        """The grids in use, by a key such as `landsat/aoi`."""
+        return {match.grid_key: match.grid for match in self.matches}
 
     def skipped_lines(self) -> list[str]:
         return [f"Records {reason}: {count:,}" for reason, count in self.skipped.items() if count]
@@ -71,7 +71,7 @@ class Discovery:
     def no_match_error(self, provider: Provider) -> EmptyError:
         dates = f"from {self.windows[0].start} to {self.windows[-1].end}"
         request = self.request
-        names = join_names(provider.collection(choice.name) for choice in request.sensors)
+        names = join_names(provider.collection(settings.name) for settings in request.sensors)
         which = "of the chosen ones" if request.filters.scenes else f"in {names}"
         head = f"No scenes match: {provider.title} answered, but has none {which} for this area"
         return EmptyError("\n".join([f"{head} {dates}.", *self.skipped_lines()]))
@@ -80,66 +80,69 @@ class Discovery:
 def discover(
     request: Request, provider: Provider, area: SceneArea, recorded: dict[str, Any], report: Report
 ) -> Discovery:
-    """`recorded` holds the grids that the archive has already, by sensor and name."""
-    found = Discovery(request, area, time_windows(request.time))
+    """Search for a request's scenes, filter them and assign each to a grid.
+
+    `recorded` holds the grids that the archive already has, by sensor and name.
+    """
+    discovery = Discovery(request, area, time_windows(request.time))
     shapely.prepare(area.shape)
-    for choice in request.sensors:
+    for settings in request.sensors:
         try:
-            scenes = {s.id: s for s in _search_scenes(provider, choice, found, report)}
+            scenes = {s.id: s for s in _search_scenes(provider, settings, discovery, report)}
         except ServiceError as error:
             raise ServiceError(
                 f"The search service failed: {error}. Try again later, or check the connection, "
                 "the proxy and provider_options.stac_url."
             ) from None
         kept, excluded = choose_versions(
-            _filter_scenes(scenes, choice, found), choice.processing_version_policy
+            _filter_scenes(scenes, settings, discovery), settings.processing_version_policy
         )
         if excluded:
-            found.excluded[choice.name] = excluded
-            found.skipped["of another processing version"] += len(excluded)
+            discovery.excluded[settings.name] = excluded
+            discovery.skipped["of another processing version"] += len(excluded)
         kept.sort(key=lambda scene: (scene.date, scene.id))
-        for scene, grid in assign_grids(kept, request, area, recorded.get(choice.name, {})):
-            if window := _window_of(scene, found.windows):
-                found.matches.append(MatchedScene(scene, grid, window))
-    ids = {sighting.scene.id for sighting in found.matches}
+        for scene, grid in assign_grids(kept, request, area, recorded.get(settings.name, {})):
+            if window := _window_of(scene, discovery.windows):
+                discovery.matches.append(MatchedScene(scene, grid, window))
+    ids = {match.scene.id for match in discovery.matches}
     if unknown := sorted(set(request.filters.scenes or ()) - ids):
         report.warn(f"These chosen scenes do not match the request: {join_names(unknown, 5)}.")
-    return found
+    return discovery
 
 
 def _search_scenes(
-    provider: Provider, choice: SensorSettings, found: Discovery, report: Report
+    provider: Provider, settings: SensorSettings, discovery: Discovery, report: Report
 ) -> Iterator[Scene]:
-    sensor, unreadable = SENSORS[choice.name], []
-    for start, end in merge_adjacent(found.windows):
+    sensor, malformed = SENSORS[settings.name], []
+    for start, end in merge_adjacent(discovery.windows):
         interval = f"{start}T00:00:00Z/{end}T23:59:59.999Z"
-        for item in provider.search(sensor.name, interval, found.area.shape):
+        for item in provider.search(sensor.name, interval, discovery.area.shape):
             try:
                 yield parse_scene(item, sensor, provider.options.bands or {})
             except (*PARSE_ERRORS, InputError, RecursionError):
-                unreadable.append(str(item.record.get("id"))[:80])
-    if unreadable:
-        found.skipped["that are malformed"] += len(unreadable)
+                malformed.append(str(item.record.get("id"))[:80])
+    if malformed:
+        discovery.skipped["that are malformed"] += len(malformed)
         report.warn(
-            f"The catalogue's records of these scenes are malformed: {join_names(unreadable, 5)}."
+            f"The catalogue's records of these scenes are malformed: {join_names(malformed, 5)}."
         )
 
 
 def _filter_scenes(
-    scenes: dict[str, Scene], choice: SensorSettings, found: Discovery
+    scenes: dict[str, Scene], settings: SensorSettings, discovery: Discovery
 ) -> Iterator[Scene]:
-    request = found.request
+    request = discovery.request
     chosen = set(request.filters.scenes or ())
     for scene in scenes.values():
         shape = scene.footprint
-        if request.grid_crs != "native" and shape and not found.area.shape.intersects(shape):
-            found.skipped["beside the area"] += 1
-        elif _window_of(scene, found.windows) is None:
-            found.skipped["outside the dates"] += 1
-        elif choice.platforms and scene.platform_key not in choice.platforms:
-            found.skipped["of other platforms"] += 1
+        if request.grid_crs != "native" and shape and not discovery.area.shape.intersects(shape):
+            discovery.skipped["beside the area"] += 1
+        elif _window_of(scene, discovery.windows) is None:
+            discovery.skipped["outside the dates"] += 1
+        elif settings.platforms and scene.platform_key not in settings.platforms:
+            discovery.skipped["of other platforms"] += 1
         elif chosen and scene.id not in chosen:
-            found.skipped["that were not chosen"] += 1
+            discovery.skipped["that were not chosen"] += 1
         else:
             yield scene
 

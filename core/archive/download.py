@@ -1,4 +1,4 @@
-"""Fetching one scene into its files."""
+"""Downloading one scene into its files."""
 
 import json
 import time
@@ -17,50 +17,49 @@ from .remote_bands import FetchContext, RemoteBand, integrity_record, open_bands
 from .writer import EncodedTile, RowWriter, open_row_writer
 
 
-def scene_stem(sighting: MatchedScene) -> str:
-    day = sighting.scene.date
-    return f"{sighting.grid_key}/{day.year}/{day}_{sighting.file_id}"
+def scene_stem(match: MatchedScene) -> str:
+    day = match.scene.date
+    return f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
 
 
 def download_scene(
-    sighting: MatchedScene, product: Product, stem: str, shop: FetchContext
+    match: MatchedScene, product: Product, stem: str, context: FetchContext
 ) -> dict[str, Any]:
-    """Write a scene's files, and return what its row says of them."""
-    scene, provider, grid = sighting.scene, shop.provider, sighting.grid
-    folder, started, reading = shop.request.folder, time.monotonic(), 0.0
+    """Write a scene's files, and return the keys that its row gains."""
+    scene, provider, grid = match.scene, context.provider, match.grid
+    folder, started, read_seconds = context.request.folder, time.monotonic(), 0.0
     options = provider.options
     tags = {
         "ITEM_ID": scene.id,
         "DATE": scene.date.isoformat(),
         "SENSOR": scene.sensor.name,
-        "PROVIDER": shop.request.provider,
+        "PROVIDER": context.request.provider,
         "GRID": grid.name,
     }
-    with open_bands(sighting, product.assets, shop) as bands:
+    with open_bands(match, product.assets, context) as bands:
         scaling, decision = scaling_from_record(scene, options.scale, options.offset), None
         if scaling is None:
-            samples = _samples(sighting, bands, shop)
+            samples = _samples(match, bands, context)
             scaling, decision = scaling_from_pixels(scene, samples, options.scale)
-        reading += time.monotonic() - started
-        reach = Window.union(band.extent for band in bands.values())
-        with open_row_writer(folder, stem, grid.grid, product, scaling, tags) as written:
-            for tiles in grid.strips(reach):
-                whole, before = Window.union(tiles), time.monotonic()
-                read = shop.map(partial(RemoteBand.read, window=whole), list(bands.values()))
-                reading += time.monotonic() - before
-                numbers = dict(zip(bands, read, strict=True))
-                for packed in shop.map(
-                    partial(_encode_tile, written, product, scaling, numbers, whole), tiles
-                ):
-                    written.write(packed)
-    source = _save_record(sighting, shop.request.provider, folder)
+        read_seconds += time.monotonic() - started
+        extent = Window.union(band.extent for band in bands.values())
+        with open_row_writer(folder, stem, grid.grid, product, scaling, tags) as writer:
+            for tiles in grid.strips(extent):
+                strip, before = Window.union(tiles), time.monotonic()
+                arrays = context.map(partial(RemoteBand.read, window=strip), list(bands.values()))
+                read_seconds += time.monotonic() - before
+                raw = dict(zip(bands, arrays, strict=True))
+                encode = partial(_encode_tile, writer, product, scaling, raw, strip)
+                for encoded in context.map(encode, tiles):
+                    writer.write(encoded)
+    source = _save_record(match, context.request.provider, folder)
     extra = dict(scene.extra)
     if scene.sensor.name == "sentinel2":
         extra["sr_offset"] = scaling.offset
     if decision:
         extra["sr_offset_decision"] = decision
     provenance = {
-        "provider": shop.request.provider,
+        "provider": context.request.provider,
         "provider_item_id": scene.id,
         "upstream_product_id": scene.product_id,
         "acquisition_datetime": scene.datetime,
@@ -72,50 +71,54 @@ def download_scene(
         "extra": extra,
         "source_metadata_ref": source,
     }
-    timing = {"readS": round(reading, 2), "totalS": round(time.monotonic() - started, 2)}
-    about = {
+    timing = {"readS": round(read_seconds, 2), "totalS": round(time.monotonic() - started, 2)}
+    keys = {
         "provenance": provenance,
         "sourceMetadata": source,
         "timing": timing,
-        store.EXTENSION_KEY: {"reach": list(reach)},
+        store.EXTENSION_KEY: {"reach": list(extent)},
     }
-    return written.record | about | integrity_record(list(bands.values()))
+    return writer.record | keys | integrity_record(list(bands.values()))
 
 
 def _encode_tile(
-    written: RowWriter,
+    writer: RowWriter,
     product: Product,
     scaling: Scaling,
-    numbers: dict[str, Array],
-    whole: Window,
+    raw: dict[str, Array],
+    strip: Window,
     tile: Window,
 ) -> EncodedTile:
-    part = {band: values[tile.slices_in(whole)] for band, values in numbers.items()}
-    return written.encode(tile, product.from_raw(part, scaling))
+    part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
+    return writer.encode(tile, product.from_raw(part, scaling))
 
 
 def _samples(
-    sighting: MatchedScene, bands: dict[str, RemoteBand], shop: FetchContext
+    match: MatchedScene, bands: dict[str, RemoteBand], context: FetchContext
 ) -> Iterator[Array]:
-    """Red comes first, asked for or not: it is dark over both plants and water."""
-    scene = sighting.scene
+    """Yield band samples for inferring the offset.
+
+    Red comes first, even if it was not requested, since it is dark over both plants and water.
+    """
+    scene = match.scene
     if "red" in scene.assets and "red" not in bands:
-        with open_bands(sighting, ["red"], shop) as red:
+        with open_bands(match, ["red"], context) as red:
             sample = red["red"].sample()
         yield sample
     for name in sorted(bands.keys() - {scene.sensor.qa}, key=lambda name: (name != "red", name)):
         yield bands[name].sample()
 
 
-def _save_record(sighting: MatchedScene, provider: str, folder: Path) -> str:
-    path = f"metadata/{provider}/{sighting.file_id}.json"
+def _save_record(match: MatchedScene, provider: str, folder: Path) -> str:
+    """Save the scene's STAC item in the archive, and return its relative path."""
+    path = f"metadata/{provider}/{match.file_id}.json"
     if not (folder / path).is_file():
         snapshot = {
             "capturedBy": "patchmill",
             "provider": provider,
             "capturedAt": store.now(),
-            "providerItemId": sighting.scene.id,
+            "providerItemId": match.scene.id,
         }
-        document = {"snapshot": snapshot, "sourceRecord": sighting.scene.record}
+        document = {"snapshot": snapshot, "sourceRecord": match.scene.record}
         files.write_atomic(folder / path, json.dumps(document))
     return path

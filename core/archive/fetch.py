@@ -1,4 +1,4 @@
-"""One run of a request: search, fetch, and a report of what came of it."""
+"""One run of a request: search, download, and a summary of the outcome."""
 
 import re
 import shutil
@@ -39,12 +39,14 @@ IGNORED_FILES = ("thumbs.db", "desktop.ini")
 
 @dataclass(frozen=True)
 class Fetched:
+    """The outcome of a fetch."""
+
     folder: Path
     counts: dict[str, int]  # of the archive's rows, by status
     new: int  # rows that this run acquired
     lines: list[str]
     warnings: list[str]
-    failed: int  # rows, and scenes that a composite lacks
+    failed: int  # failed rows, plus failed scenes of composites
     failures: list[str]  # the warnings that describe these
 
     @property
@@ -60,9 +62,9 @@ def open_provider(request: Request, host: Host) -> Iterator[Provider]:
 
 
 def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
-    """Return the manifest that the request would add to: empty for a new archive.
+    """Return the manifest that the request would add to, or {} for a new archive.
 
-    One of another request counts as new if it holds no imagery.
+    An archive of a different request counts as new if it holds no imagery.
     """
     folder = request.folder
     if not (folder / store.MANIFEST_NAME).exists():
@@ -74,9 +76,8 @@ def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
             )
         return {}
     manifest = store.read_manifest(folder)
-    if changed := request_differences(
-        manifest.get("request", {}), request_record(request, area.digest)
-    ):
+    wanted = request_record(request, area.digest)
+    if changed := request_differences(manifest.get("request", {}), wanted):
         if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
             return {}
         head = f"{folder} holds an archive of another request. Choose a new folder, or match it:"
@@ -85,20 +86,20 @@ def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
 
 
 def with_earlier_scenes(request: Request, old: dict[str, Any]) -> Request:
-    """A choice of scenes adds to those that the archive has."""
+    """Extend `filters.scenes`, if it is set, by the scenes that the archive already has."""
     if not (request.filters.scenes and old):
         return request
-    rows = (
-        r for r in store.read_rows(request.folder, old)[0].values() if r["status"] == "acquired"
-    )
-    had = {scene["itemId"] for row in rows for scene in store.row_scenes(row)}
-    scenes = tuple(sorted({*request.filters.scenes, *had}))
+    rows, _ = store.read_rows(request.folder, old)
+    acquired = (row for row in rows.values() if row["status"] == "acquired")
+    earlier = {scene["itemId"] for row in acquired for scene in store.row_scenes(row)}
+    scenes = tuple(sorted({*request.filters.scenes, *earlier}))
     return replace(request, filters=replace(request.filters, scenes=scenes))
 
 
 def fetch(
     request: Request, host: Host, *, retry_failed: bool = False, allow_empty: bool = False
 ) -> Fetched:
+    """Create or add to the archive of a request."""
     folder, report = request.folder, Report()
     area = read_scene_area(request.aoi, host, report)
     with _lock_folder(folder), ExitStack() as stack:
@@ -106,43 +107,44 @@ def fetch(
         request = with_earlier_scenes(request, old)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
-        found = discover(request, provider, area, old.get("grids", {}), report)
-        if not (found.matches or old or allow_empty):
-            raise found.no_match_error(provider)
+        discovery = discover(request, provider, area, old.get("grids", {}), report)
+        if not (discovery.matches or old or allow_empty):
+            raise discovery.no_match_error(provider)
         if not old:
             _clear_state(folder)
         rows, damaged = store.read_rows(folder, old) if old else ({}, [])
         for problem in damaged:
             report.warn(f"{problem} It is listed anew if the catalogue still has it.")
-        for row in rows.values() if old.get("schemaVersion") == "1.0" else ():
-            upgrade_row(row, old)
-        ledger = Journal(folder, build_manifest(provider, found, old), rows)
+        if old.get("schemaVersion") == "1.0":
+            for row in rows.values():
+                upgrade_row(row, old)
+        journal = Journal(folder, build_manifest(provider, discovery, old), rows)
         with (
-            _fetch_context(request, provider, report) as shop,
-            open_scene_executor(shop, host) as hands,
+            _fetch_context(request, provider, report) as context,
+            open_scene_executor(context, host) as executor,
         ):
-            filling = (CompositeDownloader if request.is_composite else SceneDownloader)(
-                hands, found, ledger, host
-            )
-            filling.add_pending_rows(retry_failed=retry_failed)
-            with _recorded_run(filling):
-                filling.run(cloud_scope(request, old))
-    result = _summarize(filling, found, report)
+            cls = CompositeDownloader if request.is_composite else SceneDownloader
+            downloader = cls(executor, discovery, journal, host)
+            downloader.add_pending_rows(retry_failed=retry_failed)
+            with _recorded_run(downloader):
+                downloader.run(cloud_scope(request, old))
+    result = _summarize(downloader, discovery, report)
     if result.complete and not (result.counts["acquired"] or allow_empty):
         raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
     return result
 
 
 def _clear_state(folder: Path) -> None:
-    notes = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
-    for path in [folder / store.ITEMS_NAME, folder / store.AREA_NAME, *notes]:
+    """Remove what an earlier request left in a folder without imagery."""
+    state_files = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
+    for path in [folder / store.ITEMS_NAME, folder / store.AREA_NAME, *state_files]:
         if path != folder / store.LOCK_PATH:
             path.unlink(missing_ok=True)
 
 
 @contextmanager
 def _lock_folder(folder: Path) -> Iterator[None]:
-    """A run that ends before it has written anything leaves no folder behind."""
+    """Lock the archive. If the run writes nothing, leave no new folder behind."""
     is_new = not folder.exists()
     try:
         with files.lock_folder(folder, store.LOCK_PATH):
@@ -157,8 +159,8 @@ def _lock_folder(folder: Path) -> Iterator[None]:
 def _fetch_context(request: Request, provider: Provider, report: Report) -> Iterator[FetchContext]:
     folder = request.folder
     scratch = folder / store.STATE_FOLDER / "downloads"
-    for draft in folder.rglob("*.tif.tmp"):  # of a run that was killed
-        draft.unlink()
+    for partial_file in folder.rglob("*.tif.tmp"):  # left by a run that was killed
+        partial_file.unlink()
     scratch.mkdir(exist_ok=True)
     try:
         with ThreadPoolExecutor(THREADS, thread_name_prefix="patchmill") as pool:
@@ -168,20 +170,25 @@ def _fetch_context(request: Request, provider: Provider, report: Report) -> Iter
 
 
 @contextmanager
-def _recorded_run(filling: SceneDownloader) -> Iterator[None]:
-    ledger, request = filling.journal, filling.request
-    run = ledger.manifest["dataset"]["runs"][-1]
+def _recorded_run(downloader: SceneDownloader) -> Iterator[None]:
+    """Record in the manifest that a run starts, and how it ends."""
+    journal, request = downloader.journal, downloader.request
+    run = journal.manifest["dataset"]["runs"][-1]
 
-    def finish(**how: Any) -> None:
-        failed = sum(row["status"] == "failed" for row in ledger.rows.values())
-        run.update(finished=store.now(), acquired=len(filling.new_rows), failed=failed, **how)
-        ledger.checkpoint()
+    def finish(**outcome: Any) -> None:
+        failed = sum(row["status"] == "failed" for row in journal.rows.values())
+        run.update(
+            finished=store.now(), acquired=len(downloader.new_rows), failed=failed, **outcome
+        )
+        journal.checkpoint()
 
     try:
-        ledger.checkpoint()
+        journal.checkpoint()
         if request.aoi.path:
-            files.write_atomic(ledger.folder / store.AREA_NAME, filling.discovery.area.geojson())
-        files.write_atomic(ledger.folder / store.REQUEST_NAME, request_yaml(request))
+            files.write_atomic(
+                journal.folder / store.AREA_NAME, downloader.discovery.area.geojson()
+            )
+        files.write_atomic(journal.folder / store.REQUEST_NAME, request_yaml(request))
         yield
         finish()
     except (CancelledError, KeyboardInterrupt):
@@ -189,7 +196,7 @@ def _recorded_run(filling: SceneDownloader) -> Iterator[None]:
         raise
     except (StoppedError, OSError) as error:
         reason = (
-            files.describe_disk_error(error, ledger.folder)
+            files.describe_disk_error(error, journal.folder)
             if isinstance(error, OSError)
             else str(error)
         )
@@ -198,27 +205,31 @@ def _recorded_run(filling: SceneDownloader) -> Iterator[None]:
         raise StoppedError(reason) from None
 
 
-def _summarize(filling: SceneDownloader, found: Discovery, report: Report) -> Fetched:
-    ledger = filling.journal
-    coverage, rows = ledger.manifest["coverage"], list(ledger.rows.values())
-    counts, kind = coverage["counts"], "composite" if filling.request.is_composite else "scene"
-    held, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
+def _summarize(downloader: SceneDownloader, discovery: Discovery, report: Report) -> Fetched:
+    journal = downloader.journal
+    coverage, rows = journal.manifest["coverage"], list(journal.rows.values())
+    counts, kind = coverage["counts"], "composite" if downloader.request.is_composite else "scene"
+    acquired, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
     lines = [
-        f"{held} ({len(filling.new_rows):,} new, {size}) in {ledger.folder}",
+        f"{acquired} ({len(downloader.new_rows):,} new, {size}) in {journal.folder}",
         *_filter_lines([row for row in rows if row["status"] == "filtered"]),
-        *found.skipped_lines(),
+        *discovery.skipped_lines(),
     ]
+    failures = list(_failure_lines(rows, downloader.attempts.errors))
     warnings = [
         *report.lines(),
         *report.warnings,
-        *_offset_lines(filling.new_rows),
-        *(failures := list(_failure_lines(rows, filling.attempts.errors))),
+        *_offset_lines(downloader.new_rows),
+        *failures,
     ]
     failed = counts["failed"] + len(store.failed_sources(rows))
-    return Fetched(ledger.folder, counts, len(filling.new_rows), lines, warnings, failed, failures)
+    return Fetched(
+        journal.folder, counts, len(downloader.new_rows), lines, warnings, failed, failures
+    )
 
 
 def _filter_lines(rows: list[Row]) -> list[str]:
+    """Count the filtered rows by reason, ignoring the figures that differ between rows."""
     reasons = Counter(
         re.sub(r" is [\d.]+%,| of [\d-]+$", "", str(row.get("reason"))) for row in rows
     )
@@ -226,15 +237,20 @@ def _filter_lines(rows: list[Row]) -> list[str]:
 
 
 def _offset_lines(rows: list[Row]) -> Iterator[str]:
+    """Yield a warning about the scenes whose offset was inferred from their pixels."""
     scenes = (scene for row in rows for scene in store.row_scenes(row))
-    decided = {s["itemId"]: s["provenance"]["extra"].get("sr_offset_decision") for s in scenes}
+    decisions = {s["itemId"]: s["provenance"]["extra"].get("sr_offset_decision") for s in scenes}
     findings = {
         0.0: "have dark pixels, so ESA's offset is already taken out and none is applied",
         ESA_OFFSET: "have no dark pixels, so ESA's offset of -0.1 is applied; over bare desert, "
         "snow or cloud that may be wrong",
     }
     for offset, finding in findings.items():
-        if ids := [name for name, its in decided.items() if its and its["offset"] == offset]:
+        if ids := [
+            name
+            for name, decision in decisions.items()
+            if decision and decision["offset"] == offset
+        ]:
             names = join_names(ids, MAX_EXAMPLES)
             yield f"The records of {names} do not settle the offset. The scenes {finding}."
 
@@ -242,9 +258,10 @@ def _offset_lines(rows: list[Row]) -> Iterator[str]:
 def _failure_lines(rows: list[Row], tried: Collection[str]) -> Iterator[str]:
     failed = [row for row in rows if row["status"] == "failed"]
     for row in failed[:MAX_EXAMPLES]:
-        is_old = "itemId" in row and row["key"] not in tried
-        spent = f" That was in an earlier run, which used its {row.get('attempts')} attempts."
-        yield f"{row.get('itemId') or row['key']} failed: {row.get('error')}.{spent * is_old}"
+        line = f"{row.get('itemId') or row['key']} failed: {row.get('error')}."
+        if "itemId" in row and row["key"] not in tried:
+            line += f" That was in an earlier run, which used its {row.get('attempts')} attempts."
+        yield line
     if len(failed) > MAX_EXAMPLES:
         yield f"{len(failed) - MAX_EXAMPLES:,} more failed; {store.ITEMS_NAME} says why."
     for row in rows:

@@ -1,4 +1,4 @@
-"""The grids of an archive, and which of them each scene goes onto."""
+"""The grids of an archive, and the assignment of scenes to them."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ from .settings import Request
 
 STRIP_ROWS = 2 * TILE_SIZE
 MAX_PIXELS = 100_000_000_000
-EDGE_TOLERANCE = 0.02  # pixels; an edge on the lattice has been through degrees and back
+EDGE_TOLERANCE = 0.02  # pixels; allows for an edge that was converted to degrees and back
 UTM_BAND = shapely.box(0, -1e7, 1e6, 1e7)  # no scene of a zone reaches further east or west
-ON_LATTICE = "onSourceLattice"
+SOURCE_ALIGNED_KEY = "onSourceLattice"
 
 
 @dataclass(frozen=True, eq=False)
 class ArchiveGrid:
+    """A grid of the archive, with its record in the manifest."""
+
     name: str
     record: dict[str, Any]
     grid: Grid
@@ -38,18 +40,18 @@ class ArchiveGrid:
 
     @property
     def is_source_aligned(self) -> bool:
-        return bool(self.record.get(ON_LATTICE))
+        """Whether the grid keeps the scenes' own CRS and pixel alignment."""
+        return bool(self.record.get(SOURCE_ALIGNED_KEY))
 
-    def strips(self, reach: Window) -> Iterator[list[Window]]:
-        """Yield the tiles that touch `reach` from the top down, in groups for one read each."""
+    def strips(self, extent: Window) -> Iterator[list[Window]]:
+        """Yield the tiles that touch `extent`, top down, in adjacent groups of one read each."""
         whole = self.grid.window
-        for top in range(reach.row // STRIP_ROWS * STRIP_ROWS, reach.bottom, STRIP_ROWS):
-            strip = Window(
-                row=top, col=reach.col, height=STRIP_ROWS, width=reach.width
-            ).intersection(reach)
-            tiles = (
-                [cell.intersection(whole) for cell in strip.cells(TILE_SIZE)] if strip.area else []
-            )
+        for top in range(extent.row // STRIP_ROWS * STRIP_ROWS, extent.bottom, STRIP_ROWS):
+            strip = Window(row=top, col=extent.col, height=STRIP_ROWS, width=extent.width)
+            strip = strip.intersection(extent)
+            if not strip.area:
+                continue
+            tiles = [cell.intersection(whole) for cell in strip.cells(TILE_SIZE)]
             if self.skips_outside:
                 tiles = [
                     tile for tile in tiles if self.area.intersects(window_polygon(self.grid, tile))
@@ -65,17 +67,17 @@ class ArchiveGrid:
 
 
 def grid_from_record(record: dict[str, Any]) -> Grid:
-    stated = record.get("crs") or record.get("crsWkt")
-    if not isinstance(stated, str):
+    crs_text = record.get("crs") or record.get("crsWkt")
+    if not isinstance(crs_text, str):
         raise DatasetError("The archive's manifest is damaged: a grid has no CRS.")
     a, b, c, d, e, f = map(float, record["transform"])
-    return Grid(crs.canonical(stated), (a, b, c, d, e, f), record["height"], record["width"])
+    return Grid(crs.canonical(crs_text), (a, b, c, d, e, f), record["height"], record["width"])
 
 
 def assign_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, recorded: dict[str, Any]
 ) -> list[tuple[Scene, ArchiveGrid]]:
-    """Pair one sensor's scenes with their grids. Those that are `recorded` never change."""
+    """Pair one sensor's scenes with their grids. Grids that are `recorded` never change."""
     records = dict(recorded)
     if request.grid_crs == "native":
         names = _assign_tile_grids(scenes, request, area, records)
@@ -93,6 +95,7 @@ def assign_grids(
 def _assign_tile_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, records: dict[str, Any]
 ) -> dict[Scene, str]:
+    """Return each scene's ARD tile name, and add new tiles to `records`."""
     wanted = request.aoi.tiles or [tile.name for tile in ard_tiles.intersecting(area.shape)]
     names = {}
     for scene in scenes:
@@ -100,40 +103,46 @@ def _assign_tile_grids(
         if tile and tile.name in wanted:
             names[scene] = tile.name
             if tile.name not in records:
-                is_same = scene.crs and crs.is_equivalent_at(tile.grid, scene.crs)
-                stated = {"crsWkt": crs.wkt(scene.crs) if is_same and scene.crs else tile.grid.crs}
-                about = {"kind": "tile", "tile": tile.record(), **stated, "epsg": None}
-                records[tile.name] = about | _shape_record(tile.grid, 30.0)
+                wkt = tile.grid.crs
+                if scene.crs and crs.is_equivalent_at(tile.grid, scene.crs):
+                    wkt = crs.wkt(scene.crs)
+                record = {"kind": "tile", "tile": tile.record(), "crsWkt": wkt, "epsg": None}
+                records[tile.name] = record | _shape_record(tile.grid, 30.0)
     return names
 
 
 def _assign_area_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, records: dict[str, Any]
 ) -> dict[Scene, str]:
-    if "aoi" in records and not records["aoi"].get(ON_LATTICE):
+    """Return each scene's grid name, with one grid per CRS, and add new grids to `records`."""
+    if "aoi" in records and not records["aoi"].get(SOURCE_ALIGNED_KEY):
         return dict.fromkeys(scenes, "aoi")  # in a chosen CRS, or made by DataLoader
-    chosen = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
-    homes = {scene: chosen or _native_crs(scene, area) for scene in scenes}
-    systems = list(dict.fromkeys(homes.values()))
+    fixed_crs = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
+    crs_of_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
+    crs_list = list(dict.fromkeys(crs_of_scene.values()))
     name_of = {}
-    for system in systems:
-        known = (
-            name for name, its in records.items() if crs.is_same(grid_from_record(its).crs, system)
-        )
-        name = next(known, None)
+    for grid_crs in crs_list:
+        name = _find_grid(records, grid_crs)
         if name is None:
-            first = next((scene for scene in scenes if _native_crs(scene, area) == system), None)
-            name = (
-                f"aoi_{_grid_suffix(system, first, len(records))}"
-                if records or len(systems) > 1
-                else "aoi"
-            )
+            first = next((scene for scene in scenes if _native_crs(scene, area) == grid_crs), None)
+            is_only_grid = not records and len(crs_list) == 1
+            name = "aoi" if is_only_grid else f"aoi_{_grid_suffix(grid_crs, first, len(records))}"
             resolution = request.grid.resolution_m or scenes[0].sensor.resolution
-            grid = _covering_grid(area, system, resolution, first.pixel_origin if first else (0, 0))
-            about = {"kind": "aoi", "crs": system, "aoi": _corners(request, area)}
-            records[name] = about | _shape_record(grid, resolution) | {ON_LATTICE: not chosen}
-        name_of[system] = name
-    return {scene: name_of[system] for scene, system in homes.items()}
+            origin = first.pixel_origin if first else (0, 0)
+            grid = _covering_grid(area, grid_crs, resolution, origin)
+            record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners(request, area)}
+            records[name] = (
+                record | _shape_record(grid, resolution) | {SOURCE_ALIGNED_KEY: not fixed_crs}
+            )
+        name_of[grid_crs] = name
+    return {scene: name_of[grid_crs] for scene, grid_crs in crs_of_scene.items()}
+
+
+def _find_grid(records: dict[str, Any], grid_crs: str) -> str | None:
+    for name, record in records.items():
+        if crs.is_same(grid_from_record(record).crs, grid_crs):
+            return name
+    return None
 
 
 def _native_crs(scene: Scene, area: SceneArea) -> str:
@@ -143,22 +152,25 @@ def _native_crs(scene: Scene, area: SceneArea) -> str:
     return scene.crs or crs.utm_zone(inside.x, inside.y)
 
 
-def _grid_suffix(system: str, scene: Scene | None, number: int) -> str:
-    if system.startswith("EPSG:"):
-        return system.removeprefix("EPSG:")
+def _grid_suffix(grid_crs: str, scene: Scene | None, number: int) -> str:
+    if grid_crs.startswith("EPSG:"):
+        return grid_crs.removeprefix("EPSG:")
     return scene.ard_tile.region.code if scene and scene.ard_tile else str(number + 1)
 
 
 def _covering_grid(
-    area: SceneArea, system: str, metres: float, corner: tuple[float, float]
+    area: SceneArea, grid_crs: str, metres: float, origin: tuple[float, float]
 ) -> Grid:
-    shape = lonlat.to_crs(area.shape, system)
-    if crs.parse(system).utm_zone and shape.intersects(UTM_BAND):
+    """Return the smallest grid that covers the area and has a pixel corner at `origin`."""
+    shape = lonlat.to_crs(area.shape, grid_crs)
+    if crs.parse(grid_crs).utm_zone and shape.intersects(UTM_BAND):
         shape = shape.intersection(UTM_BAND)
     if shape.is_empty:
-        raise RecipeError(f"grid.crs: the area has no place in {crs.display_name(system)}.")
-    size = metres / crs.metres_per_unit(system, 0)[1]
-    left, bottom, right, top = (np.array(shape.bounds) - np.tile(corner, 2)) / size
+        raise RecipeError(
+            f"grid.crs: the area cannot be projected to {crs.display_name(grid_crs)}."
+        )
+    size = metres / crs.metres_per_unit(grid_crs, 0)[1]
+    left, bottom, right, top = (np.array(shape.bounds) - np.tile(origin, 2)) / size
     west, south = (math.floor(edge + EDGE_TOLERANCE) for edge in (left, bottom))
     east, north = (math.ceil(edge - EDGE_TOLERANCE) for edge in (right, top))
     height, width = max(north - south, 1), max(east - west, 1)
@@ -167,8 +179,8 @@ def _covering_grid(
             f"The area would be {width:,} x {height:,} pixels of {metres:g} m; the limit is "
             f"{MAX_PIXELS:,} in all. Use a smaller area, or a larger grid.resolution_m."
         )
-    transform = (size, 0.0, corner[0] + west * size, 0.0, -size, corner[1] + north * size)
-    return Grid(system, transform, height, width)
+    transform = (size, 0.0, origin[0] + west * size, 0.0, -size, origin[1] + north * size)
+    return Grid(grid_crs, transform, height, width)
 
 
 def _corners(request: Request, area: SceneArea) -> dict[str, list[float]]:

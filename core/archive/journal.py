@@ -1,4 +1,4 @@
-"""The rows of a run. What is recorded here survives a kill at any moment."""
+"""Append-only records of a run's progress, which survive a kill at any moment."""
 
 import json
 import os
@@ -15,6 +15,8 @@ CHECKPOINT_ROWS, CHECKPOINT_SECONDS = 200, 600
 
 
 class Journal:
+    """The archive's rows. Each change is appended at once, and merged in at a checkpoint."""
+
     def __init__(self, folder: Path, manifest: dict[str, Any], rows: dict[str, Row]) -> None:
         self.folder, self.manifest, self.rows = folder, manifest, rows
         self._lock = threading.RLock()
@@ -24,16 +26,17 @@ class Journal:
         return store.is_on_disk(self.folder, self.rows.get(key, {}))
 
     def record(self, row: Row) -> None:
-        """Any thread may call this."""
+        """Save a row. This is thread-safe."""
         with self._lock:
             _append(self.folder / store.JOURNAL_PATH, row)
             self.rows[row["key"]] = row
             self._unsaved += 1
-            is_late = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-            if is_late or self._unsaved >= max(CHECKPOINT_ROWS, len(self.rows) // 20):
+            is_overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+            if is_overdue or self._unsaved >= max(CHECKPOINT_ROWS, len(self.rows) // 20):
                 self.checkpoint()
 
     def checkpoint(self) -> None:
+        """Write the manifest and items.jsonl, and empty the journal file."""
         with self._lock:
             update_totals(self.manifest, self.rows.values())
             # The manifest first: without one, the folder would not be known as an archive.
@@ -43,23 +46,23 @@ class Journal:
 
 
 class ResultCache:
-    """Work that has no row of its own, kept by key so that a later run need not repeat it."""
+    """Results that have no row of their own, saved by key so that a later run can reuse them."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         lines, _ = store.read_jsonl(path)
         self.results = {line["key"]: line for line in lines}
 
-    def record(self, key: str, note: Row) -> None:
+    def record(self, key: str, result: Row) -> None:
         with self._lock:
-            self.results[key] = {"key": key, "status": "acquired"} | note
+            self.results[key] = {"key": key, "status": "acquired"} | result
             _append(self._path, self.results[key])
 
 
 def _append(path: Path, row: Row) -> None:
     with path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
-        is_torn = file.read(1) not in (b"", b"\n")  # by a kill, or a full disk
-        file.write(b"\n" * is_torn + json.dumps(row).encode() + b"\n")
+        is_truncated = file.read(1) not in (b"", b"\n")  # by a kill, or a full disk
+        file.write(b"\n" * is_truncated + json.dumps(row).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())

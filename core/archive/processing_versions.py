@@ -1,4 +1,4 @@
-"""Choosing among several processings of one acquisition."""
+"""Choosing among several processing versions of one acquisition."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ import shapely
 
 from ..catalog.scene import Scene
 
-MIN_NEW_AREA = 0.02  # of a footprint; less is only the jitter between two outlines
+MIN_NEW_AREA = 0.02  # as a fraction of a footprint; less is just noise between two outlines
 
 
 def choose_versions(
@@ -53,7 +53,10 @@ def _rank(scene: Scene) -> tuple[str, ...]:
 
 
 def _is_another_part(scene: Scene, parts: list[Scene]) -> bool:
-    """Where a datastrip ends inside a tile, one overpass gives two products, each of a part."""
+    """Return whether a scene covers other ground than `parts`, rather than reprocessing it.
+
+    Where a datastrip ends inside a tile, one overpass gives two products that each cover a part.
+    """
     start = _datastrip_start(scene)
     if scene.ard_tile or (start and start in map(_datastrip_start, parts)):
         return False

@@ -1,4 +1,4 @@
-"""What an archive stores of one sensor, and how it is made from the provider's integers."""
+"""What an archive stores of one sensor, and computing it from the provider's integers."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def bands_to_read(output: Output | Product) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Product:
+    """The bands, indices and encoding of one sensor's files."""
+
     sensor: Sensor
     bands: tuple[str, ...]
     indices: tuple[str, ...]
@@ -42,66 +44,68 @@ class Product:
 
     @property
     def composite_input(self) -> Product:
-        """What is kept of each scene until its composite is made."""
+        """The product that is stored for each scene until its composite is made."""
         return replace(self, bands=bands_to_read(self), indices=(), is_native=True)
 
     @property
     def assets(self) -> tuple[str, ...]:
+        """The names of the bands to download."""
         return bands_to_read(self) + (self.sensor.qa,) * (self.has_qa or self.masks_cloud)
 
     def file_bands(self, scaling: Scaling) -> dict[str, list[Band]]:
         """Return the bands of each file, by band set."""
         bands = [Band(name, *(scaling if self.is_native else UNSCALED)) for name in self.bands]
         bands += [Band(self.sensor.qa)] * self.has_qa
-        found = {"bands": bands, "indices": [Band(name) for name in self.indices]}
-        return {band_set: its for band_set, its in found.items() if its}
+        band_sets = {"bands": bands, "indices": [Band(name) for name in self.indices]}
+        return {band_set: members for band_set, members in band_sets.items() if members}
 
     def fill_values(self, band_set: str) -> Array:
-        """Return a pixel beyond the scene."""
+        """Return the value of each band outside the scene."""
         if band_set == "indices":
             return np.full(len(self.indices), np.nan, np.float32)
         values = [0 if self.is_native else np.nan] * len(self.bands)
         values += [self.sensor.qa_fill] * self.has_qa
         return np.array(values, np.uint16 if self.is_native else np.float32)
 
-    def from_raw(self, numbers: Mapping[str, Array], scaling: Scaling) -> BandSets:
-        """`numbers` holds the provider's values for each of `assets`."""
-        values = {band: numbers[band] for band in bands_to_read(self)}
+    def from_raw(self, raw: Mapping[str, Array], scaling: Scaling) -> BandSets:
+        """Mask and scale the provider's values, given for each of `assets`, and add the indices."""
+        values = {band: raw[band] for band in bands_to_read(self)}
         if self.masks_cloud:
-            quality = numbers[self.sensor.qa]
+            quality = raw[self.sensor.qa]
             is_clear = self.sensor.valid_mask(quality) & ~self.sensor.cloud_mask(quality)
-            values = {band: its * is_clear for band, its in values.items()}
+            values = {band: array * is_clear for band, array in values.items()}
         if not self.is_native:
-            values = {band: scaling.reflectance(its) for band, its in values.items()}
-        layers = self.from_bands(values)
+            values = {band: scaling.reflectance(array) for band, array in values.items()}
+        band_sets = self.from_bands(values)
         if self.has_qa:
-            layers["bands"].append(numbers[self.sensor.qa])
-        return layers
+            band_sets["bands"].append(raw[self.sensor.qa])
+        return band_sets
 
     def from_bands(self, values: Mapping[str, Array]) -> BandSets:
-        layers = {
+        """Arrange the bands by band set, and compute the indices."""
+        band_sets = {
             "bands": [values[band] for band in self.bands],
             "indices": [_compute_index(name, values) for name in self.indices],
         }
-        return {band_set: its for band_set, its in layers.items() if its}
+        return {band_set: arrays for band_set, arrays in band_sets.items() if arrays}
 
     def record(self) -> dict[str, Any]:
         """Return the manifest's band sets."""
         sensor = self.sensor
         stored = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
-        usual = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
+        scaling = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
         unit = "surface reflectance" + " = value * scale + offset" * self.is_native
-        about = {"role": "reflectance", **stored, **usual._asdict(), "unit": unit}
+        common = {"role": "reflectance", **stored, **scaling._asdict(), "unit": unit}
         if self.is_native and sensor.name == "sentinel2":
-            about["scaleOffsetVaries"] = "use each file's bandScaleOffset"
-        bands = [{"name": name, **about} for name in self.bands]
+            common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
+        bands = [{"name": name, **common} for name in self.bands]
         if self.has_qa:
             quality = {"role": "qa", **stored, **UNSCALED._asdict(), "qa": sensor.qa_record()}
             bands.append({"name": sensor.qa, **quality})
         indices = [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices]
         return {
-            band_set: [{"index": number, **band} for number, band in enumerate(its, 1)]
-            for band_set, its in (("bands", bands), ("indices", indices))
+            band_set: [{"index": number, **band} for number, band in enumerate(records, 1)]
+            for band_set, records in (("bands", bands), ("indices", indices))
         }
 
 

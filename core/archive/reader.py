@@ -1,7 +1,4 @@
-"""Reading an archive, also while a run is filling it.
-
-An archive's rows as features.
-"""
+"""Reading an archive, even while a run is writing to it."""
 
 import json
 from collections import Counter, defaultdict
@@ -11,24 +8,23 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import shapely
 from shapely import Geometry
 
 from .. import files
 from ..catalog import lonlat
-from ..catalog.stac import PARSE_ERRORS
+from ..catalog.stac import PARSE_ERRORS, Item
 from ..errors import join_names
 from ..host import Host
 from . import store
 from .grids import grid_from_record
 from .store import EXTENSION_KEY, Row, row_date
 
-FAILED_EXAMPLES = 10
+MAX_EXAMPLES = 10
 
 
 class Archive:
-    """`manifest` is manifest.json as it was on opening. Each method reads the rows anew."""
+    """A scene archive. `manifest` is read once, on opening; each method reads the rows again."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -46,10 +42,10 @@ class Archive:
         """Yield rows by date. `status=None` gives every row; `start` and `end` are included."""
         rows, _ = store.read_rows(self.folder, self.manifest)
         wanted = {"status": status, "sensor": sensor, "grid": grid}
-        for row in sorted(rows.values(), key=lambda row: (store.row_date(row), row["key"])):
-            day = store.row_date(row)
-            is_in_time = str(start or "") <= day and day[: len(str(end or ""))] <= str(end or "")
-            if is_in_time and all(value in (None, row.get(key)) for key, value in wanted.items()):
+        for row in sorted(rows.values(), key=lambda row: (row_date(row), row["key"])):
+            day = row_date(row)
+            is_in_range = str(start or "") <= day and day[: len(str(end or ""))] <= str(end or "")
+            if is_in_range and all(value in (None, row.get(key)) for key, value in wanted.items()):
                 yield row
 
     def files(
@@ -62,13 +58,14 @@ class Archive:
                     yield self.folder / file["path"], row, file
 
     def status(self) -> dict[str, Any]:
+        """Return the number of rows by status, grid and year, with examples of failures."""
         rows = list(self.items(None))
         by_grid: dict[str, Counter[str]] = defaultdict(Counter)
         by_year: dict[str, Counter[str]] = defaultdict(Counter)
         for row in rows:
             by_grid[f"{row.get('sensor')}/{row.get('grid')}"][row["status"]] += 1
             by_year[str(row.get("seasonYear"))][row["status"]] += 1
-        failed = [row for row in rows if row["status"] == "failed"][:FAILED_EXAMPLES]
+        failed = [row for row in rows if row["status"] == "failed"][:MAX_EXAMPLES]
         return {
             "byStatus": dict(Counter(row["status"] for row in rows)),
             "byGrid": {key: dict(counts) for key, counts in sorted(by_grid.items())},
@@ -79,43 +76,41 @@ class Archive:
         }
 
     def verify(self) -> list[str]:
-        """Return a line for each file that is missing or changed: none for a sound archive."""
+        """Return a line for each file that is missing or changed, so none if all is well."""
         return find_problems(self, Host())
 
 
 def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> list[str]:
-    _, found = store.read_rows(archive.folder, archive.manifest)
+    _, problems = store.read_rows(archive.folder, archive.manifest)
     listed = list(archive.files(None))
     for done, (path, _, file) in enumerate(listed, 1):
         host.stop_if_cancelled()
         if not path.is_file():
-            found.append(f"{file['path']} is missing.")
+            problems.append(f"{file['path']} is missing.")
         elif (size := path.stat().st_size) != file["bytes"]:
-            found.append(f"{file['path']} has {size:,} bytes, not {file['bytes']:,}.")
+            problems.append(f"{file['path']} has {size:,} bytes, not {file['bytes']:,}.")
         elif checksums and file.get("sha256") and files.sha256(path) != file["sha256"]:
-            found.append(
+            problems.append(
                 f"{file['path']} has changed: its checksum differs. Delete it to fetch it again."
             )
         host.progress(done, len(listed), None, "files")
-    return found
+    return problems
 
 
 def scene_statuses(archive: Archive) -> dict[str, tuple[str, str]]:
-    """Return each scene's status and its reason, by id. Of several rows a failed one counts."""
-    fates = {}
+    """Return each scene's status and reason, by ID. If it has several rows, a failed one wins."""
+    statuses = {}
     for row in sorted(archive.items(None), key=lambda row: row["status"] == "failed"):
         for scene in store.row_scenes(row):
-            fates[scene.get("itemId", "")] = (
-                row["status"],
-                row.get("error") or row.get("reason") or "",
-            )
+            reason = row.get("error") or row.get("reason") or ""
+            statuses[scene.get("itemId", "")] = row["status"], reason
         for scene in row.get("failedSources") or ():
-            fates[scene["itemId"]] = "failed", scene.get("error") or ""
-    return fates
+            statuses[scene["itemId"]] = "failed", scene.get("error") or ""
+    return statuses
 
 
 def status_lines(archive: Archive) -> list[str]:
-    def tally(counts: dict[str, int]) -> str:
+    def format_counts(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no rows"
 
     manifest, status = archive.manifest, archive.status()
@@ -123,23 +118,23 @@ def status_lines(archive: Archive) -> list[str]:
         manifest.get(key, {}) for key in ("request", "processing", "dataset")
     )
     sensors, provider = join_names(manifest.get("products", ())), request.get("provider")
-    form = f"{processing.get('temporalMode')}, {processing.get('encoding')}"
+    mode = f"{processing.get('temporalMode')}, {processing.get('encoding')}"
     groups = status["byGrid"] | status["bySeasonYear"]
     lines = [
-        f"{archive.folder}: {tally(status['byStatus'])}",
-        f"{sensors} from {provider}; {form}; updated {dataset.get('updated')}",
-        *(f"  {key}: {tally(its)}" for key, its in groups.items()),
+        f"{archive.folder}: {format_counts(status['byStatus'])}",
+        f"{sensors} from {provider}; {mode}; updated {dataset.get('updated')}",
+        *(f"  {key}: {format_counts(counts)}" for key, counts in groups.items()),
         *(f"Failed: {row['key']}: {row['error']}" for row in status["failedExamples"]),
     ]
-    if lacking := store.failed_sources(archive.items()):
-        lines.append(f"Failed, and left out of composites: {join_names(lacking, FAILED_EXAMPLES)}")
+    if missing := store.failed_sources(archive.items()):
+        lines.append(f"Failed, and left out of composites: {join_names(missing, MAX_EXAMPLES)}")
     if (dataset.get("runs") or [{}])[-1].get("finished", True) is None:
         lines.append("The last run has not finished: it is still going, or was killed.")
     return lines
 
 
 def footprints_geojson(archive: Archive) -> str:
-    """Return GeoJSON. A composite, or a scene of unknown outline, has that of its grid."""
+    """Return the rows as GeoJSON. A row without a footprint gets the outline of its grid."""
     outlines = {
         (sensor, name): _grid_outline(record)
         for sensor, grids in archive.manifest.get("grids", {}).items()
@@ -173,7 +168,5 @@ def _scene_outline(archive: Archive, row: Row) -> Geometry | None:
         return shapely.from_wkt(row[EXTENSION_KEY]["footprint"])
     with suppress(OSError, *PARSE_ERRORS):
         stored = json.loads((archive.folder / row["sourceMetadata"]).read_bytes())
-        return lonlat.from_polygons(
-            np.array([shapely.geometry.shape(stored["sourceRecord"]["geometry"])])
-        )
+        return Item(stored["sourceRecord"]).footprint
     return None

@@ -1,7 +1,4 @@
-"""What an archive's manifest says of its request and its rows.
-
-The lines of items.jsonl, before anything is fetched for them.
-"""
+"""Building an archive's manifest, and the rows of items.jsonl, in DataLoader's format."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -19,24 +16,26 @@ from .request import request_record
 from .settings import Request
 from .store import EXTENSION_KEY, Row
 
+OUTLINE_TOLERANCE = 0.001  # degrees
+
 
 def cloud_scope(request: Request, old: dict[str, Any]) -> str:
-    """Return what cloud is judged over. An archive keeps the rule that it was begun with."""
+    """Return what cloud is measured over: area or scene. An archive keeps its first rule."""
     rule = old.get("processing", {}).get("sceneCloudFilter")
     recorded = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
     return request.filters.cloud_over or str(recorded)
 
 
-def build_manifest(provider: Provider, found: Discovery, old: dict[str, Any]) -> dict[str, Any]:
-    """Return the manifest for a run that is starting. What others have added to `old` stays."""
-    request, dataset = found.request, old.get("dataset", {})
-    grids = {sensor: dict(its) for sensor, its in old.get("grids", {}).items()}
-    for shelf, grid in sorted(found.grids.items()):
-        grids.setdefault(shelf.partition("/")[0], {})[grid.name] = grid.record
-    recorded = request_record(request, found.area.digest)
-    is_ours = not old or EXTENSION_KEY in old.get("request", {})
-    if is_ours and not request.aoi.tiles:
-        # DataLoader would add scenes on a grid of its own. With an unknown key it declines.
+def build_manifest(provider: Provider, discovery: Discovery, old: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest for a run that is starting. Keys that other tools added are kept."""
+    request, dataset = discovery.request, old.get("dataset", {})
+    grids = {name: dict(records) for name, records in old.get("grids", {}).items()}
+    for grid_key, grid in sorted(discovery.grids.items()):
+        grids.setdefault(grid_key.partition("/")[0], {})[grid.name] = grid.record
+    recorded = request_record(request, discovery.area.digest)
+    made_by_patchmill = not old or EXTENSION_KEY in old.get("request", {})
+    if made_by_patchmill and not request.aoi.tiles:
+        # DataLoader would add scenes on a grid of its own. An unknown key makes it refuse.
         recorded[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
     run = {"started": store.now(), "finished": None, **store.software_record()}
     is_newer = old.get("schemaVersion", "1.0") != "1.0"
@@ -51,25 +50,26 @@ def build_manifest(provider: Provider, found: Discovery, old: dict[str, Any]) ->
         },
         "request": recorded,
         "products": {
-            choice.name: {
-                "sensor": choice.name,
+            sensor.name: {
+                "sensor": sensor.name,
                 "provider": request.provider,
-                "productFamily": provider.product_families[choice.name],
+                "productFamily": provider.product_families[sensor.name],
                 "temporalProduct": "scene",
-                "processingVersionPolicy": choice.processing_version_policy,
+                "processingVersionPolicy": sensor.processing_version_policy,
             }
-            for choice in request.sensors
+            for sensor in request.sensors
         },
         "processing": _processing_record(request, provider, cloud_scope(request, old)),
         "bandSets": {
-            c.name: Product.of(request, SENSORS[c.name]).record() for c in request.sensors
+            sensor.name: Product.of(request, SENSORS[sensor.name]).record()
+            for sensor in request.sensors
         },
         "grids": grids,
         "coverage": {
-            "timeWindows": [window.record() for window in found.windows],
+            "timeWindows": [window.record() for window in discovery.windows],
             "openEnded": not (request.time.end_date or request.time.end_year or request.time.years),
-            "discoveredThrough": found.windows[-1].end.isoformat(),
-            "excludedProcessingVersions": found.excluded,
+            "discoveredThrough": discovery.windows[-1].end.isoformat(),
+            "excludedProcessingVersions": discovery.excluded,
         },
         "items": old.get("items", store.ITEMS_NAME),
         EXTENSION_KEY: {"format": store.EXTENSION_FORMAT},
@@ -77,7 +77,7 @@ def build_manifest(provider: Provider, found: Discovery, old: dict[str, Any]) ->
 
 
 def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:
-    """Bring the manifest's figures up to date."""
+    """Update the manifest's counts, dates and size from the rows."""
     counts = dict.fromkeys(store.STATUSES, 0) | Counter(row["status"] for row in rows)
     acquired = [row for row in rows if row["status"] == "acquired"]
     days = [store.row_date(row) for row in acquired]
@@ -94,7 +94,7 @@ def update_totals(manifest: dict[str, Any], rows: Collection[Row]) -> None:
 
 
 def _processing_record(request: Request, provider: Provider, scope: str) -> dict[str, Any]:
-    sensors = [SENSORS[choice.name] for choice in request.sensors]
+    sensors = [SENSORS[sensor.name] for sensor in request.sensors]
     mask: dict[str, Any] = {"applied": False, "note": "cloud and shadow are stored as they are"}
     if request.filters.pixel_cloud_mask:
         mask = {"applied": True, "rules": {sensor.name: sensor.mask_record() for sensor in sensors}}
@@ -134,15 +134,12 @@ def _processing_record(request: Request, provider: Provider, scope: str) -> dict
     }
 
 
-OUTLINE_TOLERANCE = 0.001  # degrees
-
-
-def scene_row(sighting: MatchedScene) -> Row:
-    scene = sighting.scene
+def scene_row(match: MatchedScene) -> Row:
+    scene = match.scene
     return {
-        "key": sighting.key,
+        "key": match.key,
         "type": "scene",
-        **_common_fields(sighting),
+        **_common_fields(match),
         "date": scene.date.isoformat(),
         "datetime": scene.datetime,
         "itemId": scene.id,
@@ -166,21 +163,21 @@ def composite_row(sources: Sequence[MatchedScene]) -> Row:
     }
 
 
-def source_record(sighting: MatchedScene, fetched: Row) -> Row:
-    """Return what a composite's row says of one of its scenes."""
-    row = scene_row(sighting) | fetched
+def source_record(match: MatchedScene, fetched: Row) -> Row:
+    """Return the entry for one scene in a composite's row."""
+    row = scene_row(match) | fetched
     return {
         key: row[key]
         for key in ("itemId", "date", "eo:cloud_cover", "provenance", "sourceMetadata")
     }
 
 
-def _common_fields(sighting: MatchedScene) -> Row:
+def _common_fields(match: MatchedScene) -> Row:
     return {
         "status": "pending",
-        "sensor": sighting.scene.sensor.name,
-        "grid": sighting.grid.name,
-        "seasonYear": sighting.window.season_year,
+        "sensor": match.scene.sensor.name,
+        "grid": match.grid.name,
+        "seasonYear": match.window.season_year,
     }
 
 

@@ -1,4 +1,4 @@
-"""The bands of a remote scene, on a grid of the archive."""
+"""Reading the bands of a remote scene on a grid of the archive."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .settings import Request
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MIN_AVERAGING_RATIO = 1.5  # source pixels to one of the grid's
+MIN_AVERAGING_RATIO = 1.5  # average if the grid's pixels are this many times larger
 UNREADABLE = "the file is damaged or cut short, or is no raster that this GDAL reads"
 
 
@@ -42,7 +42,7 @@ class FetchContext:
     report: Report
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Work on all items at once. None is still running when an error is raised."""
+        """Run `work` on all items in parallel. An error is raised only once all have ended."""
         self.provider.client.stop_if_cancelled()
         futures = [self.pool.submit(work, item) for item in items]
         wait(futures)
@@ -50,12 +50,14 @@ class FetchContext:
 
 
 class RemoteBand:
-    def __init__(self, sighting: MatchedScene, name: str, shop: FetchContext) -> None:
-        self.name, self._match, self._report = name, sighting, shop.report
-        self._provider = shop.provider
-        self._is_qa = name == sighting.scene.sensor.qa
-        self.fill = sighting.scene.sensor.qa_fill if self._is_qa else 0
-        self.file = BandFile(shop.provider, sighting.scene.assets[name], self.fill, shop.scratch)
+    """One band of a scene. `open` must be called first."""
+
+    def __init__(self, match: MatchedScene, name: str, context: FetchContext) -> None:
+        self.name, self._match, self._report = name, match, context.report
+        self._provider = context.provider
+        self._is_qa = name == match.scene.sensor.qa
+        self.fill = match.scene.sensor.qa_fill if self._is_qa else 0
+        self.file = BandFile(context.provider, match.scene.assets[name], self.fill, context.scratch)
 
     def open(self) -> None:
         grid = self._match.grid.grid
@@ -81,21 +83,22 @@ class RemoteBand:
             return self.file.sample()
 
     def _on_grid(self) -> Source:
-        own, target = self._native.profile.grid, self._match.grid
-        if fit := lattice.alignment(own, target.grid):
-            return lattice.Regridded(self._native, target.grid, fit)
-        own_size, size = (
-            g.pixel_size[1] * crs.metres_per_unit(g.crs, 0)[1] for g in (own, target.grid)
+        native, target = self._native.profile.grid, self._match.grid
+        if alignment := lattice.alignment(native, target.grid):
+            return lattice.Regridded(self._native, target.grid, alignment)
+        native_size, size = (
+            g.pixel_size[1] * crs.metres_per_unit(g.crs, 0)[1] for g in (native, target.grid)
         )
-        is_kept = target.is_source_aligned and crs.is_same(own.crs, target.grid.crs)
-        resampling = "nearest" if is_kept else "bilinear"
-        return Warped(
-            self._native,
-            target.grid,
-            "average" if size >= MIN_AVERAGING_RATIO * own_size else resampling,
-        )
+        if size >= MIN_AVERAGING_RATIO * native_size:
+            resampling = "average"
+        elif target.is_source_aligned and crs.is_same(native.crs, target.grid.crs):
+            resampling = "nearest"
+        else:
+            resampling = "bilinear"
+        return Warped(self._native, target.grid, resampling)
 
     def _check(self) -> None:
+        """Raise if the file is not one integer band, and warn if it contradicts the catalogue."""
         profile, scene = self._native.profile, self._match.scene
         if len(profile.bands) > 1 or profile.dtype not in ("uint8", "uint16"):
             raise InputError(
@@ -108,12 +111,12 @@ class RemoteBand:
         ):
             self._report.warn(
                 f"Some files are in {crs.display_name(profile.grid.crs)}, though the catalogue "
-                f"says {crs.display_name(scene.crs)}. The files are believed."
+                f"says {crs.display_name(scene.crs)}. The files' own CRS is used."
             )
         elif self.name == "red" and scene.transform and abs(size - scene.transform[0]) > size / 100:
             self._report.warn(
                 f"Some files have pixels of {size:.0f} m, though the catalogue says "
-                f"{scene.transform[0]:g} m. The files are believed."
+                f"{scene.transform[0]:g} m. The files' own pixel size is used."
             )
 
     @contextmanager
@@ -130,11 +133,11 @@ class RemoteBand:
 
 @contextmanager
 def open_bands(
-    sighting: MatchedScene, names: Sequence[str], shop: FetchContext
+    match: MatchedScene, names: Sequence[str], context: FetchContext
 ) -> Iterator[dict[str, RemoteBand]]:
-    bands = {name: RemoteBand(sighting, name, shop) for name in names}
+    bands = {name: RemoteBand(match, name, context) for name in names}
     try:
-        shop.map(RemoteBand.open, list(bands.values()))
+        context.map(RemoteBand.open, list(bands.values()))
         yield bands
     finally:
         for band in bands.values():

@@ -1,4 +1,4 @@
-"""Reading a request, and the forms in which an archive records it."""
+"""Reading a request, and writing it in the forms that an archive records."""
 
 import json
 from collections.abc import Iterator
@@ -48,6 +48,7 @@ def read_request_keys(file: Path) -> Any:
 
 
 def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Request:
+    """Parse and check a request. Relative paths start from `folder`; `output` overrides."""
     if not isinstance(keys, dict):
         raise RecipeError(
             "this is not a request. "
@@ -93,7 +94,7 @@ def _check_provider(request: Request) -> None:
 
 
 def request_yaml(request: Request) -> str:
-    """Return the file that the archive keeps, from which a later run can go on."""
+    """Return the archive's own copy of the request, from which a later run can continue."""
     if request.aoi.path:
         request = replace(request, aoi=AoiSettings(path=VectorRef(request.folder / AREA_NAME)))
     keys = _with_defaults(request)
@@ -111,7 +112,7 @@ def request_record(request: Request, area_digest: str) -> dict[str, Any]:
 
 
 def request_differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """Return a line for each setting in which two resolved requests cannot share an archive."""
+    """Return a line for each difference that keeps two requests from sharing an archive."""
     old, new = dict(_flatten(recorded)), dict(_flatten(wanted))
     return [
         f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
@@ -129,12 +130,12 @@ def _with_defaults(request: Request) -> dict[str, Any]:
 
 
 def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
-    """Return all of DataLoader's keys, and those of ours that are in use."""
+    """Return all of DataLoader's keys, and those of Patchmill's that differ from the default."""
     keys: dict[str, Any] = {}
     for key, value in values_of(block).items():
-        about = settings_of(block)[key]
-        kind = about.kind
-        if about.is_extension and value == about.default:
+        declaration = settings_of(block)[key]
+        kind = declaration.kind
+        if declaration.is_extension and value == declaration.default:
             continue
         if value is None:
             keys[key] = None
@@ -148,7 +149,7 @@ def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
 
 
 def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
-    """A key with nothing after it counts as left out, at the top and one level down."""
+    """Drop the keys whose value is null, at the top level and one level down."""
     return {
         key: {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
         for key, value in keys.items()

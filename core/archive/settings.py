@@ -65,9 +65,9 @@ class SensorSettings:
     )
 
     def __post_init__(self) -> None:
-        own = SENSORS[self.name].platforms
-        if not set(self.platforms or ()) <= set(own):
-            raise RecipeError(f"the platforms of {self.name} are {join_names(own)}.")
+        known = SENSORS[self.name].platforms
+        if not set(self.platforms or ()) <= set(known):
+            raise RecipeError(f"the platforms of {self.name} are {join_names(known)}.")
         if self.name == "landsat" and self.processing_version_policy.startswith("pinned"):
             raise RecipeError("Landsat has no processing baseline to pin.")
 
@@ -178,8 +178,8 @@ class Filters:
     )
     cloud_over: str | None = setting(
         Choice("area", "scene"),
-        "Judge cloud over the area, from the quality band, or take the catalogue's figure for the "
-        "whole scene. Default: area, but scene in an archive of DataLoader's.",
+        "Measure cloud over the area, from the quality band, or take the catalogue's figure for "
+        "the whole scene. Default: area, but scene in an archive of DataLoader's.",
         extension=True,
     )
     clearest: int | None = setting(
@@ -205,7 +205,7 @@ class ArchiveGridSettings:
 
     crs: str | None = setting(
         GRID_CRS,
-        "`auto` keeps the scenes' own CRS and pixel lattice. `native` gives whole ARD tiles, and "
+        "`auto` keeps the scenes' own CRS and pixel grid. `native` gives whole ARD tiles, and "
         "is the default with `aoi.tiles`. A code warps the scenes.",
     )
     resolution_m: float | None = setting(
@@ -269,7 +269,7 @@ class Request:
     )
     reduce: str = setting(
         Choice("median", "mean"),
-        "How a composite joins its scenes.",
+        "How a composite is reduced.",
         "median",
         title="Join a composite's scenes by",
     )
@@ -294,8 +294,8 @@ class Request:
         if len({sensor.name for sensor in self.sensors}) < len(self.sensors):
             raise RecipeError("sensors: the list names one sensor twice.")
         for sensor in (SENSORS[choice.name] for choice in self.sensors):
-            if lacking := [band for band in self.output.bands if band not in sensor.assets]:
-                raise RecipeError(f"output.bands: {sensor.name} has no {join_names(lacking)}.")
+            if missing := [band for band in self.output.bands if band not in sensor.assets]:
+                raise RecipeError(f"output.bands: {sensor.name} has no {join_names(missing)}.")
         if self.is_composite and (self.output.encoding == "native" or self.output.qa_band):
             raise RecipeError("a composite has the encoding float32 and no qa_band.")
         if self.aoi.tiles and self.grid_crs != "native":

@@ -1,4 +1,7 @@
-"""An archive's manifest and rows on disk, checked before anything relies on them."""
+"""Reading and writing an archive's manifest and rows. What is read is validated first.
+
+A row is one line of items.jsonl, and describes one scene or one composite.
+"""
 
 import json
 from collections.abc import Iterable
@@ -34,7 +37,7 @@ Row = dict[str, Any]
 
 
 def _fits_a_float(value: Any) -> bool:
-    """Readers pass over a figure that is no number."""
+    """Reject only huge integers. Readers ignore a value that is not a number."""
     return type(value) is not int or INTEGER(value)
 
 
@@ -109,7 +112,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def read_rows(folder: Path, manifest: dict[str, Any]) -> tuple[dict[str, Row], list[str]]:
     """Return the rows by key, those of a run in progress included, and any damaged lines."""
-    # The journal first: a checkpoint between the two reads then loses nothing.
+    # Read the journal first, so that a checkpoint between the two reads loses nothing.
     journal, _ = read_jsonl(folder / JOURNAL_PATH)  # its last line may be half written
     name = manifest.get("items", ITEMS_NAME)
     rows, damaged = read_jsonl(folder / name)
@@ -118,7 +121,7 @@ def read_rows(folder: Path, manifest: dict[str, Any]) -> tuple[dict[str, Row], l
 
 
 def read_jsonl(path: Path) -> tuple[list[Row], list[int]]:
-    """Return the rows of a JSON Lines file, and the numbers of the lines that are none."""
+    """Return the rows of a JSON Lines file, and the numbers of the lines that are damaged."""
     rows, damaged = [], []
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
         try:
@@ -133,10 +136,12 @@ def read_jsonl(path: Path) -> tuple[list[Row], list[int]]:
 
 
 def write_rows(folder: Path, manifest: dict[str, Any], rows: dict[str, Row]) -> None:
-    def place(row: Row) -> tuple[str, ...]:
+    """Rewrite items.jsonl, and empty the journal that it replaces."""
+
+    def sort_key(row: Row) -> tuple[str, ...]:
         return row.get("sensor") or "", row.get("grid") or "", row_date(row), row["key"]
 
-    lines = (f"{json.dumps(row)}\n" for row in sorted(rows.values(), key=place))
+    lines = (f"{json.dumps(row)}\n" for row in sorted(rows.values(), key=sort_key))
     write_atomic(folder / manifest.get("items", ITEMS_NAME), "".join(lines), durable=True)
     (folder / JOURNAL_PATH).write_bytes(b"")
 
@@ -155,10 +160,10 @@ def row_scenes(row: Row) -> list[Row]:
 
 
 def is_on_disk(folder: Path, row: Row) -> bool:
-    """Say whether a row is acquired and its files are there, at their recorded size."""
+    """Return whether a row is acquired and its files exist at their recorded size."""
     paths = [(folder / file["path"], file["bytes"]) for file in row.get("files") or ()]
-    is_whole = all(path.is_file() and path.stat().st_size == size for path, size in paths)
-    return row.get("status") == "acquired" and bool(paths) and is_whole
+    is_intact = all(path.is_file() and path.stat().st_size == size for path, size in paths)
+    return row.get("status") == "acquired" and bool(paths) and is_intact
 
 
 def now() -> str:
@@ -166,7 +171,7 @@ def now() -> str:
 
 
 def software_record() -> dict[str, Any]:
-    """We never claim to be DataLoader."""
+    """Return the keys that name the writing software. DataLoader's own are null."""
     return {
         "dataloaderVersion": None,
         "gitCommit": None,
@@ -177,5 +182,5 @@ def software_record() -> dict[str, Any]:
 
 def failed_sources(rows: Iterable[Row]) -> list[str]:
     """Return the scenes that failed, and that composites were made without."""
-    made = (row for row in rows if row["status"] == "acquired")
-    return [source["itemId"] for row in made for source in row.get("failedSources") or ()]
+    acquired = (row for row in rows if row["status"] == "acquired")
+    return [source["itemId"] for row in acquired for source in row.get("failedSources") or ()]

@@ -1,4 +1,4 @@
-"""The stretches of time that a request covers."""
+"""The time windows that a request covers: years, seasons or months."""
 
 import calendar
 from collections.abc import Iterator, Sequence
@@ -21,11 +21,11 @@ class TimeWindow(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         dates = {"start": self.start.isoformat(), "end": self.end.isoformat()}
-        is_part = self.label != str(self.season_year)
+        is_part_of_year = self.label != str(self.season_year)
         return {
             "seasonYear": self.season_year,
             **dates,
-            **({"label": self.label} if is_part else {}),
+            **({"label": self.label} if is_part_of_year else {}),
         }
 
 
@@ -38,19 +38,20 @@ def time_windows(time: Time) -> list[TimeWindow]:
     parts: list[TimeWindow] = []
     for window in windows:
         for start, end in split_by_period(window.start, window.end, time.window):
-            goes_on = parts and parts[-1].end + DAY == start
-            if goes_on and period_start(start, time.window) < start:  # a winter, over new year
+            is_adjacent = parts and parts[-1].end + DAY == start
+            if is_adjacent and period_start(start, time.window) < start:  # a winter spans new year
                 parts[-1] = parts[-1]._replace(end=end)
             else:
                 label = f"{window.season_year}-{start.month:02}"
-                is_taken = any(part.label == label for part in parts[-13:])  # a 12-month season
-                label += f"-{start.year}" * is_taken
+                # A season of 12 months can start and end in the same calendar month.
+                if any(part.label == label for part in parts[-13:]):
+                    label += f"-{start.year}"
                 parts.append(TimeWindow(window.season_year, start, end, label))
     return parts
 
 
 def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:
-    """Join windows that follow each other."""
+    """Return the first and last day of each run of consecutive windows."""
     joined: list[tuple[date, date]] = []
     for window in windows:
         follows = joined and joined[-1][1] + DAY >= window.start
@@ -83,9 +84,8 @@ def _yearly_windows(time: Time, today: date) -> Iterator[TimeWindow]:
     first = max(time.start_date.year - 1, FIRST_YEAR) if time.start_date else time.start_year
     for year in sorted(time.years or range(first or FIRST_YEAR, (time.end_year or today.year) + 1)):
         start = max(_day(year, season.start), time.start_date or date.min)
-        end = min(
-            _day(year + (season.start > season.end), season.end), time.end_date or today, today
-        )
+        end_year = year + 1 if season.start > season.end else year
+        end = min(_day(end_year, season.end), time.end_date or today, today)
         if start <= end:
             yield TimeWindow(year, start, end, str(year))
 

@@ -1,4 +1,4 @@
-"""Bringing the records of a 1.0 archive up to 1.1. No imagery is rewritten."""
+"""Upgrading the records of a 1.0 archive to 1.1. No imagery is rewritten."""
 
 import copy
 import math
@@ -22,14 +22,18 @@ PastRun = tuple[datetime, str]  # when it began, and its commit
 def upgrade(
     folder: Path, runs: Sequence[str] = (), check_files: int = 0, *, dry_run: bool = False
 ) -> list[str]:
-    """Return lines that say what changed. `runs` gives the history, each as START=COMMIT."""
+    """Upgrade an archive, and return lines that say what changed.
+
+    `runs` gives past runs, each as START=COMMIT. `check_files` is how many files to compare with
+    their records.
+    """
     history = sorted(map(_parse_run, runs))
-    store.read_manifest(folder)  # before the lock leaves a trace in a folder that is no archive
+    store.read_manifest(folder)  # fail before the lock file is created in some other folder
     with files.lock_folder(folder, store.LOCK_PATH):
         manifest = store.read_manifest(folder)
         rows, damaged = store.read_rows(folder, manifest)
         if damaged:
-            raise DatasetError(f"{damaged[0]} Mend or remove it before upgrading.")
+            raise DatasetError(f"{damaged[0]} Repair or remove it before upgrading.")
         old_manifest, old_rows = copy.deepcopy((manifest, rows))
         _upgrade_manifest(manifest, history)
         for row in rows.values():
@@ -91,22 +95,22 @@ def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> N
 
 
 def upgrade_row(row: Row, manifest: dict[str, Any], history: Sequence[PastRun] = ()) -> None:
+    """Fill in the keys that version 1.1 added to a row."""
     is_native = manifest.get("processing", {}).get("encoding") == "native"
-    usual = {
+    default_scaling = {
         band["name"]: [band.get("scale", 1.0), band.get("offset", 0.0)] if is_native else [1.0, 0.0]
         for band in _bands(manifest, row)
     }
     for file in row.get("files") or ():
         if file.get("bandSet") == "bands":
-            file["bandScaleOffset"] = usual | (file.get("bandScaleOffset") or {})
+            file["bandScaleOffset"] = default_scaling | (file.get("bandScaleOffset") or {})
     family = manifest.get("products", {}).get(row.get("sensor"), {}).get("productFamily")
-    for part in (row, *(row.get("sources") or ()), *(row.get("failedSources") or ())):
-        if isinstance(part.get("provenance"), dict) and not part["provenance"].get(
-            "product_family"
-        ):
-            part["provenance"]["product_family"] = family
-        if isinstance(part.get("error"), str):
-            part["error"] = re.sub(r"(\??<redacted>)(\??<redacted>)+", r"\1", part["error"])
+    for scene in (row, *(row.get("sources") or ()), *(row.get("failedSources") or ())):
+        provenance = scene.get("provenance")
+        if isinstance(provenance, dict) and not provenance.get("product_family"):
+            provenance["product_family"] = family
+        if isinstance(scene.get("error"), str):
+            scene["error"] = re.sub(r"(\??<redacted>)(\??<redacted>)+", r"\1", scene["error"])
     updated = _parse_aware_time(row.get("updated") or "")
     commits = [commit for start, commit in history if updated and start <= updated]
     if commits and row["status"] in ("acquired", "failed") and not row.get("software"):
@@ -118,17 +122,17 @@ def _bands(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:
 
 
 def _check_files(folder: Path, manifest: dict[str, Any], rows: Sequence[Row], count: int) -> None:
+    """Compare `count` evenly spaced files with their records, and raise if one differs."""
     listed = [(r, f) for r in rows for f in r.get("files") or () if f.get("bandSet") == "bands"]
     for row, file in listed[:: max(len(listed) // max(count, 1), 1)][:count]:
         bands = _bands(manifest, row)
         with Storage(str(folder / file["path"])).open() as dataset:
             stored = zip(dataset.scales, dataset.offsets, strict=True)
             recorded = file["bandScaleOffset"].values()
+            pairs = zip(stored, recorded, strict=False)
             agrees = (
                 list(dataset.descriptions) == [band["name"] for band in bands]
-                and all(
-                    all(map(math.isclose, a, b)) for a, b in zip(stored, recorded, strict=False)
-                )
+                and all(all(map(math.isclose, a, b)) for a, b in pairs)
                 and str(dataset.nodata) == str(float(bands[0].get("nodata", "NaN")))
             )
         if not agrees:

@@ -20,7 +20,7 @@ from .product import BandSets, Product
 class EncodedTile(NamedTuple):
     tile: Window
     data: dict[str, bytes]  # by band set
-    valid_pixels: int  # pixels
+    valid_pixels: int
 
 
 class RowWriter:
@@ -29,39 +29,41 @@ class RowWriter:
         self.valid_pixels = 0
         self.record: dict[str, Any] = {}  # the row's keys, once the files are in place
 
-    def encode(self, tile: Window, layers: BandSets) -> EncodedTile:
-        """Any thread may call this."""
-        data = {name: self._writers[name].compress(bands) for name, bands in layers.items()}
-        first = next(iter(layers.values()))[0]
+    def encode(self, tile: Window, band_sets: BandSets) -> EncodedTile:
+        """Compress one tile. Unlike `write`, this is thread-safe."""
+        data = {name: self._writers[name].compress(bands) for name, bands in band_sets.items()}
+        first = next(iter(band_sets.values()))[0]
         valid = has_data(first, None if first.dtype.kind == "f" else 0)
         return EncodedTile(tile, data, int(np.count_nonzero(valid)))
 
-    def write(self, packed: EncodedTile) -> None:
-        self.valid_pixels += packed.valid_pixels
-        for name, data in packed.data.items():
-            self._writers[name].write_tile(packed.tile, data)
+    def write(self, encoded: EncodedTile) -> None:
+        self.valid_pixels += encoded.valid_pixels
+        for name, data in encoded.data.items():
+            self._writers[name].write_tile(encoded.tile, data)
 
 
 @contextmanager
 def open_row_writer(
     folder: Path, stem: str, grid: Grid, product: Product, scaling: Scaling, tags: dict[str, str]
 ) -> Iterator[RowWriter]:
-    """The files appear, whole, when the block ends without an error."""
+    """Open a row's files. They appear atomically when the block ends without an error."""
     bands = product.file_bands(scaling)
     paths = {band_set: f"{stem}_{band_set}.tif" for band_set in bands}
     metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
     with ExitStack() as stack:
 
-        def draft(band_set: str) -> IO[bytes]:
+        def open_file(band_set: str) -> IO[bytes]:
             path = stack.enter_context(files.atomic_path(folder / paths[band_set]))
             return stack.enter_context(path.open("wb"))
 
         writers = {
-            name: TiledTiffWriter(draft(name), grid, its, product.fill_values(name), metadata)
-            for name, its in bands.items()
+            name: TiledTiffWriter(
+                open_file(name), grid, members, product.fill_values(name), metadata
+            )
+            for name, members in bands.items()
         }
-        written = RowWriter(writers)
-        yield written
+        row_writer = RowWriter(writers)
+        yield row_writer
         for writer in writers.values():
             writer.finish()
     records: dict[str, dict[str, Any]] = {
@@ -75,5 +77,5 @@ def open_row_writer(
     }
     if "bands" in records:
         records["bands"]["bandScaleOffset"] = {b.name: [b.scale, b.offset] for b in bands["bands"]}
-    share = round(written.valid_pixels / grid.window.area, 6)
-    written.record = {"validFraction": share, "files": list(records.values())}
+    fraction = round(row_writer.valid_pixels / grid.window.area, 6)
+    row_writer.record = {"validFraction": fraction, "files": list(records.values())}

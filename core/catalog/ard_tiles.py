@@ -26,11 +26,11 @@ class Region:
     corner: tuple[int, int]
     columns: int
     rows: int
-    lonlat_bounds: Bounds  # in degrees; the projection is not tried beyond them
+    lonlat_bounds: Bounds  # nothing beyond these is projected
 
     @cached_property
     def crs(self) -> str:
-        """Albers on WGS 84, which has no EPSG code: EPSG:5070 is on another datum."""
+        """Albers on WGS 84. It has no EPSG code: EPSG:5070 uses another datum."""
         (first, second), (longitude, latitude) = self.parallels, self.origin
         shape = f"+lat_1={first} +lat_2={second} +lat_0={latitude} +lon_0={longitude}"
         return crs.wkt(f"+proj=aea {shape} +datum=WGS84 +units=m")
@@ -121,9 +121,10 @@ def from_properties(properties: dict[str, Any]) -> Tile | None:
 
 
 def intersecting(shape: Geometry) -> list[Tile]:
-    found = []
+    """Return the tiles that a lon/lat shape touches."""
+    touched = []
     for region in REGIONS.values():
         part = lonlat.to_crs(lonlat.clip(shape, region.lonlat_bounds), region.crs)
         tiles = (Tile(region, h, v) for h in range(region.columns) for v in range(region.rows))
-        found += [tile for tile in tiles if shapely.box(*tile.grid.bounds).intersects(part)]
-    return found
+        touched += [tile for tile in tiles if shapely.box(*tile.grid.bounds).intersects(part)]
+    return touched

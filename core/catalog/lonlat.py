@@ -1,4 +1,4 @@
-"""Polygons in longitude and latitude, cut in two where they cross 180 degrees."""
+"""Polygons in longitude and latitude, split where they cross the antimeridian."""
 
 import numpy as np
 import shapely
@@ -9,46 +9,46 @@ from ..grid import Array, Bounds
 from ..vector import geometry
 
 SEGMENTS_PER_SIDE = 64  # a straight edge is curved in another CRS
-MAX_UTM_DEGREES = 45  # further from its meridian, a zone's coordinates go wild
+MAX_UTM_DEGREES = 45  # further from a zone's central meridian, its coordinates are unusable
 
 
-def from_polygons(shapes: Array, own_crs: str = crs.WGS84) -> Geometry:
+def from_polygons(shapes: Array, source_crs: str = crs.WGS84) -> Geometry:
     """Return the union of polygons, within -180 and 180 degrees."""
-    if not crs.is_same(own_crs, crs.WGS84):
-        shapes, fits = geometry.reproject(_densify(shapes), own_crs, crs.WGS84)
-        shapes = shapes[fits]
+    if not crs.is_same(source_crs, crs.WGS84):
+        shapes, is_finite = geometry.reproject(_densify(shapes), source_crs, crs.WGS84)
+        shapes = shapes[is_finite]
     parts, _ = geometry.explode(geometry.keep_polygons(shapes))
     parts = np.array([_unwrap(part) for part in parts], object)
     whole = shapely.union_all(geometry.repair(parts, shapely.is_valid(parts)))
     return clip(whole, (-180, -90, 180, 90))
 
 
-def from_bounds(bounds: Bounds, own_crs: str) -> Geometry:
-    return from_polygons(np.array([shapely.box(*bounds)]), own_crs)
+def from_bounds(bounds: Bounds, source_crs: str) -> Geometry:
+    return from_polygons(np.array([shapely.box(*bounds)]), source_crs)
 
 
 def clip(shape: Geometry, bounds: Bounds) -> Geometry:
-    """Return the part of a shape inside a box, taking longitudes a whole turn apart as one."""
+    """Clip a shape to a box, treating longitudes that differ by 360 degrees as equal."""
     box = shapely.box(*bounds)
     if shapely.covers(box, shape):
         return shape
     with np.errstate(invalid="ignore"):  # GEOS 3.11 sets that flag for an empty result
-        turns = [shapely.intersection(affinity.translate(shape, x), box) for x in (-360, 0, 360)]
-    return shapely.union_all(geometry.keep_polygons(np.array(turns)))
+        parts = [shapely.intersection(affinity.translate(shape, x), box) for x in (-360, 0, 360)]
+    return shapely.union_all(geometry.keep_polygons(np.array(parts)))
 
 
 def to_crs(shape: Geometry, target: str) -> Geometry:
-    """Return a shape in another CRS, without the parts that have no place there."""
+    """Project a lon/lat shape, dropping the parts that the target CRS cannot represent."""
     if zone := crs.parse(target).utm_zone:
         meridian = int(zone[:-1]) * 6 - 183
         shape = clip(shape, (meridian - MAX_UTM_DEGREES, -90, meridian + MAX_UTM_DEGREES, 90))
     parts, _ = geometry.explode(np.array([shape]))
-    parts, fits = geometry.reproject(_densify(parts), crs.WGS84, target)
-    return shapely.union_all(geometry.repair(parts[fits], shapely.is_valid(parts[fits])))
+    parts, is_finite = geometry.reproject(_densify(parts), crs.WGS84, target)
+    return shapely.union_all(geometry.repair(parts[is_finite], shapely.is_valid(parts[is_finite])))
 
 
 def search_boxes(shape: Geometry) -> list[Bounds]:
-    """Return the box around a shape or, if that would go round the world, one for each side."""
+    """Return a shape's bounding box, or one per hemisphere if it spans over 180 degrees."""
     west, _, east, _ = shape.bounds
     halves = [(-180, -90, 0, 90), (0, -90, 180, 90)] if east - west > 180 else [shape.bounds]
     with np.errstate(invalid="ignore"):
@@ -64,7 +64,7 @@ def _densify(shapes: Array) -> Array:
 
 
 def _unwrap(polygon: Geometry) -> Geometry:
-    """An edge of over 180 degrees is taken to go the short way, across the antimeridian."""
+    """Shift a polygon to 0..360 if it crosses the antimeridian: an edge spans over 180 degrees."""
     steps = np.abs(np.diff(shapely.get_coordinates(polygon.exterior)[:, 0]))
     if not ((steps > 180) & (steps < 360)).any():
         return polygon

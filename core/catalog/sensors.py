@@ -17,7 +17,7 @@ TASSELED_CAP = {
     "tcw": (0.0315, 0.2021, 0.3102, 0.1594, -0.6806, -0.6109),
 }
 INDEX_BANDS = NORMALISED_DIFFERENCES | dict.fromkeys(TASSELED_CAP, DEFAULT_BANDS)
-# The numbers of the bands on Landsat 8 and 9, and on 4 to 7.
+# Band numbers on Landsat 8 and 9 (OLI), and on Landsat 4 to 7 (TM and ETM+).
 OLI_BAND_NUMBERS = {
     "coastal": 1,
     "blue": 2,
@@ -34,11 +34,11 @@ TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1
 class Sensor(ABC):
     name: ClassVar[str]
     resolution: ClassVar[float]
-    pixel_origin: ClassVar[tuple[float, float]]  # for a record that states no transform
+    pixel_origin: ClassVar[tuple[float, float]]  # used if an item has no transform
     scale: ClassVar[float]
     offset: ClassVar[float]
     platforms: ClassVar[tuple[str, ...]]
-    assets: ClassVar[dict[str, tuple[str, ...]]]  # by band, the keys that catalogues give it
+    assets: ClassVar[dict[str, tuple[str, ...]]]  # each band's asset keys in various catalogues
     qa: ClassVar[str]
     qa_fill: ClassVar[int]
 
@@ -47,7 +47,8 @@ class Sensor(ABC):
         """Return where there is cloud or its shadow. Snow is not cloud."""
 
     @abstractmethod
-    def valid_mask(self, qa: Array) -> Bools: ...
+    def valid_mask(self, qa: Array) -> Bools:
+        """Return where the sensor recorded data, cloudy or not."""
 
     @abstractmethod
     def qa_record(self) -> dict[str, Any]:
@@ -55,7 +56,7 @@ class Sensor(ABC):
 
     @abstractmethod
     def mask_record(self) -> dict[str, Any]:
-        """Return the rule of `cloudy`, for a manifest."""
+        """Return the rule of `cloud_mask`, for a manifest."""
 
 
 class Landsat(Sensor):
@@ -75,12 +76,12 @@ class Landsat(Sensor):
     CLOUD_BITS = (1, 2, 3, 4)
 
     def cloud_mask(self, qa: Array) -> Bools:
-        found: Bools = qa & sum(1 << bit for bit in self.CLOUD_BITS) != 0
-        return found
+        mask: Bools = qa & sum(1 << bit for bit in self.CLOUD_BITS) != 0
+        return mask
 
     def valid_mask(self, qa: Array) -> Bools:
-        found: Bools = (qa & 1 == 0) & (qa != 0)  # DataLoader writes 0 beyond a scene
-        return found
+        mask: Bools = (qa & 1 == 0) & (qa != 0)  # DataLoader writes 0 beyond a scene
+        return mask
 
     def qa_record(self) -> dict[str, Any]:
         bits = {str(bit): flag for bit, flag in enumerate(self.FLAGS)}
@@ -126,14 +127,14 @@ class Sentinel2(Sensor):
     CLOUD_CLASSES = (3, 8, 9, 10)
 
     def cloud_mask(self, qa: Array) -> Bools:
-        found: Bools = qa == self.CLOUD_CLASSES[0]
+        mask: Bools = qa == self.CLOUD_CLASSES[0]
         for value in self.CLOUD_CLASSES[1:]:
-            found |= qa == value
-        return found
+            mask |= qa == value
+        return mask
 
     def valid_mask(self, qa: Array) -> Bools:
-        found: Bools = qa != self.qa_fill
-        return found
+        mask: Bools = qa != self.qa_fill
+        return mask
 
     def qa_record(self) -> dict[str, Any]:
         classes = {str(value): name for value, name in enumerate(self.CLASSES)}

@@ -34,11 +34,12 @@ Signer = Callable[[HttpRequest | None], HttpRequest]
 class SignerAuth(Auth):
     """Takes the URL and the headers of each request from a signer, such as a STAC provider."""
 
-    def __init__(self, signer: Signer) -> None:
-        self._signer = signer
+    def __init__(self, signer: Signer, child: str = "") -> None:
+        """`child` is a path below the signed URL, such as a chunk of a Zarr store."""
+        self._signer, self._child = signer, child
 
     def sign(self, request: HttpRequest) -> HttpRequest:
-        signed = self._signer(None)
+        signed = self._signed_request(None)
         return replace(signed, byte_range=request.byte_range, display_name=request.display_name)
 
     def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
@@ -46,8 +47,15 @@ class SignerAuth(Auth):
         is_login_page = response.status < 300 and starts_file and is_web_page(response.body)
         if response.status not in DENIED and not is_login_page:
             return False
-        renewed = self._signer(signed)
+        renewed = self._signed_request(signed)
         return (renewed.url, renewed.headers) != (signed.url, signed.headers)
+
+    def _signed_request(self, rejected: HttpRequest | None) -> HttpRequest:
+        request = self._signer(rejected)
+        if not self._child:
+            return request
+        root, mark, query = request.url.partition("?")
+        return replace(request, url=f"{root.rstrip('/')}/{self._child}{mark}{query}")
 
 
 class Location(ABC):
@@ -82,7 +90,7 @@ class RemoteAddress(Location):
         scheme, _, host_and_path, query = split_url(url)
         self._root, self._query = scheme + host_and_path, query and f"?{query}"
         self._headers, self._is_s3 = basic_auth_header(url), scheme == "s3://"
-        self._auth = SignerAuth(signer) if signer else S3Auth() if self._is_s3 else None
+        self._signer, self._s3_auth = signer, S3Auth() if self._is_s3 else None
 
     def get(
         self,
@@ -102,7 +110,7 @@ class RemoteAddress(Location):
         try:
             response = self._client.send(
                 request,
-                auth=self._auth,
+                auth=SignerAuth(self._signer, child) if self._signer else self._s3_auth,
                 sink=sink,
                 accept=(*accept, *DENIED, *MISDIRECTED),
                 check=lambda response: check(response) if response.status < 300 else None,

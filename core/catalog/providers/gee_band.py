@@ -1,4 +1,4 @@
-"""One band of an image in Earth Engine, on its own pixels."""
+"""One band of an Earth Engine image, as a source on its native grid."""
 
 import io
 
@@ -22,10 +22,10 @@ AFFINE = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
 class ComputedBand(Source):
     def __init__(self, session: EarthEngineSession, scene: Scene, band: str, fill: int) -> None:
         href = scene.assets[band].href
-        asset = next(its for its in scene.record["assets"].values() if its["href"] == href)
+        asset = next(record for record in scene.record["assets"].values() if record["href"] == href)
         image_id, _, self._name = href.removeprefix(SCHEME).partition("#")
         self._session, self._crs_code = session, asset["proj:code"]
-        # What a masked pixel would hold is not documented, so none is left masked.
+        # The value of a masked pixel is not documented, so they are all filled.
         self._image = session.ee.Image(image_id).select(self._name).unmask(fill, False).toUint16()
         a, b, c, d, e, f = map(float, asset["proj:transform"])
         grid = Grid(crs.canonical(self._crs_code), (a, b, c, d, e, f), *asset["proj:shape"])
@@ -42,16 +42,16 @@ class ComputedBand(Source):
         return Pixels(values, None)
 
     def _compute(self, piece: Window) -> Array:
-        found: list[Array] = []
+        decoded: list[Array] = []
 
-        def take(reply: HttpResponse) -> None:
+        def decode(response: HttpResponse) -> None:
             try:
-                values = np.load(io.BytesIO(reply.body))[self._name]
+                values = np.load(io.BytesIO(response.body))[self._name]
             except (ValueError, IndexError, EOFError):
                 raise TransientError("the pixels that Earth Engine sent are damaged") from None
             if values.shape != piece.shape:
                 raise TransientError("Earth Engine sent other pixels than those asked for")
-            found.append(values)
+            decoded.append(values)
 
         grid = {
             "crsCode": self._crs_code,
@@ -60,5 +60,5 @@ class ComputedBand(Source):
             ),
             "dimensions": {"width": int(piece.width), "height": int(piece.height)},
         }
-        self._session.post("image:computePixels", self._image, take, fileFormat="NPY", grid=grid)
-        return found[0]
+        self._session.post("image:computePixels", self._image, decode, fileFormat="NPY", grid=grid)
+        return decoded[0]

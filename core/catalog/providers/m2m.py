@@ -18,13 +18,13 @@ from ..stac import PARSE_ERRORS
 from .base import Provider
 
 DATASET, SINGLE_FILES = "landsat_ard_tile_c2", "D771"
-KEY_SECONDS = 90 * 60  # a key lapses after about two hours
+KEY_SECONDS = 90 * 60  # an API key expires after about two hours
 RETRIEVE_SECONDS, MAX_RETRIEVALS = 30.0, 40
 TRANSIENT_CODES = ("RATE_LIMIT", "SERVER_ERROR", "AUTH_KEY_INVALID")
 
 
 class M2mClient:
-    """For one thread at a time."""
+    """Orders download URLs. It is not thread-safe."""
 
     def __init__(self, provider: Provider, root: str) -> None:
         self._provider, self._client, self._root = provider, provider.client, root
@@ -33,7 +33,7 @@ class M2mClient:
     def file_urls(self, entity: str, names: Sequence[str]) -> dict[str, str]:
         """Return a signed address for each of these files of one tile's product."""
         try:
-            products = self._ask(
+            products = self._call(
                 "download-options", {"datasetName": DATASET, "entityIds": [entity]}
             )
             downloads = {
@@ -50,10 +50,11 @@ class M2mClient:
             raise ServiceError(f"{self._root} sent a reply of an unknown form") from None
 
     def _order(self, downloads: list[dict[str, str]]) -> dict[str, str]:
+        """Request the downloads, wait until they are prepared, and return their URLs by name."""
         label = f"patchmill-{uuid.uuid4().hex}"
-        order = self._ask("download-request", {"downloads": downloads, "label": label})
+        order = self._call("download-request", {"downloads": downloads, "label": label})
         ready = list(order["availableDownloads"])
-        for turn in range(MAX_RETRIEVALS):
+        for attempt in range(MAX_RETRIEVALS):
             urls = {
                 name: file["url"]
                 for name in (download["entityId"] for download in downloads)
@@ -62,14 +63,14 @@ class M2mClient:
             }
             if len(urls) == len(downloads) or not order.get("preparingDownloads"):
                 return urls
-            self._client.sleep(RETRIEVE_SECONDS * bool(turn))
-            ready += self._ask("download-retrieve", {"label": label})["available"]
+            self._client.sleep(RETRIEVE_SECONDS * bool(attempt))
+            ready += self._call("download-retrieve", {"label": label})["available"]
         raise ServiceError("the USGS is still preparing the files")
 
-    def _ask(self, endpoint: str, body: dict[str, Any]) -> Any:
-        return retry(lambda: self._once(endpoint, body), self._client, RetryPolicy(rounds=2))
+    def _call(self, endpoint: str, body: dict[str, Any]) -> Any:
+        return retry(lambda: self._call_once(endpoint, body), self._client, RetryPolicy(rounds=2))
 
-    def _once(self, endpoint: str, body: dict[str, Any]) -> Any:
+    def _call_once(self, endpoint: str, body: dict[str, Any]) -> Any:
         if time.monotonic() >= self._renew_at:
             name, token = self._provider.login()
             self._key = str(self._post("login-token", {"username": name, "token": token}, {}))
@@ -78,13 +79,13 @@ class M2mClient:
 
     def _post(self, endpoint: str, body: dict[str, Any], headers: dict[str, str]) -> Any:
         with self._account_lock():
-            call = HttpRequest(f"{self._root}/{endpoint}", "POST", headers, body)
-            reply = self._client.send(call, accept=(400, 401, 403, 404, 500))
-        if is_web_page(reply.body):
+            request = HttpRequest(f"{self._root}/{endpoint}", "POST", headers, body)
+            response = self._client.send(request, accept=(400, 401, 403, 404, 500))
+        if is_web_page(response.body):
             raise TransientError(
-                f"{call.url} sent a web page; the service may be under maintenance"
+                f"{request.url} sent a web page; the service may be under maintenance"
             )
-        answer = reply.json()
+        answer = response.json()
         code = answer.get("errorCode")
         if not code:
             return answer["data"]
@@ -94,17 +95,17 @@ class M2mClient:
             raise self._provider.login_error(code)
         elif code == "RATE_LIMIT_USER_DL":
             raise StoppedError("The USGS download quota is used up. Wait 15 minutes.")
-        kind = TransientError if code in TRANSIENT_CODES else ServiceError
-        raise kind(f"{call.url} answered {code}")
+        error_class = TransientError if code in TRANSIENT_CODES else ServiceError
+        raise error_class(f"{request.url} answered {code}")
 
     @contextmanager
     def _account_lock(self) -> Iterator[None]:
-        """Wait for this user's other runs on the account, and for a cluster's other workers."""
+        """Hold a lock that this user's other runs, and a cluster's other workers, also take."""
         account = hashlib.sha256(self._provider.login().name.encode()).hexdigest()[:8]
         (cache := cache_folder().parent).mkdir(parents=True, exist_ok=True)
-        with ExitStack() as held:
+        with ExitStack() as locks:
             for folder in filter(None, (self._provider.shared_folder, cache)):
-                held.enter_context(self._wait_for_lock(folder / f"m2m-{account}.lock"))
+                locks.enter_context(self._wait_for_lock(folder / f"m2m-{account}.lock"))
             yield
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The scenes and composites of an archive as sources, all in one unit."""
+"""An archive's scenes and composites as sources of float32 reflectance."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from ...report import Report
 
 
 class RowSource(Source):
-    """One row as reflectance. A pixel that lacks any band, or is cloudy, is NaN in all."""
+    """The files of one row. A pixel that is cloudy or missing in any band is NaN in all."""
 
     def __init__(
         self, folder: Path, row: Row, names: Sequence[str], sensor: Sensor, *, masks_cloud: bool
     ) -> None:
         self._sensor, self._masks_cloud = sensor, masks_cloud
         self._files: list[RasterFile] = []
-        self._band_positions: dict[str, tuple[int, int]] = {}  # a band's file, and its index there
+        self._band_positions: dict[str, tuple[int, int]] = {}  # (file index, band index)
         self._scalings: dict[str, Scaling] = {}
         for record in row.get("files") or ():
             path = folder / record["path"]
@@ -40,37 +40,38 @@ class RowSource(Source):
             bands = {band.name: band for band in file.profile.bands}
             if bands.keys() & {*names, sensor.qa}:
                 self._band_positions |= {
-                    name: (len(self._files), at) for at, name in enumerate(bands)
+                    name: (len(self._files), index) for index, name in enumerate(bands)
                 }
                 recorded = record.get("bandScaleOffset") or {}
                 self._scalings |= {n: Scaling(*recorded.get(n, b[1:])) for n, b in bands.items()}
                 self._files.append(file)
-        if lacking := [name for name in names if name not in self._band_positions]:
-            raise InputError(f"The files of {row['key']} have no band named {lacking[0]}.")
+        if missing := [name for name in names if name not in self._band_positions]:
+            raise InputError(f"The files of {row['key']} have no band named {missing[0]}.")
         grid = self._files[0].profile.grid
         self.profile = Profile(grid, tuple(map(Band, names)), "float32", np.nan, row["key"], {})
 
     def bands_with_data(self, grid: Grid) -> Iterator[Bools]:
-        """Yield, for places under a grid, which bands have a value there."""
+        """Yield, for sample windows under a grid, which bands have any data there."""
         for cell in sample_cells(footprint(grid, self.profile.grid)):
             yield np.asarray(np.isfinite(self._reflectance(cell)[0]).any(axis=(1, 2)))
 
     def _reflectance(self, window: Window) -> tuple[Array, list[Array]]:
-        """Also return each file's values as they are stored."""
+        """Return the chosen bands as reflectance, and each file's stored values."""
         stored = [file.read(window).values for file in self._files]
         values = self.profile.new_array(window.shape)
         for band, out in zip(self.profile.bands, values, strict=True):
             file, index = self._band_positions[band.name]
-            numbers = stored[file][index]
-            is_reflectance = numbers.dtype.kind == "f"
-            out[:] = numbers if is_reflectance else self._scalings[band.name].reflectance(numbers)
+            raw = stored[file][index]
+            is_reflectance = raw.dtype.kind == "f"
+            out[:] = raw if is_reflectance else self._scalings[band.name].reflectance(raw)
         return values, stored
 
     def read(self, window: Window) -> Pixels:
         values, stored = self._reflectance(window)
         valid = np.asarray(~np.isnan(values).any(axis=0))
-        if place := self._band_positions.get(self._sensor.qa):
-            qa = np.nan_to_num(stored[place[0]][place[1]]).astype(np.uint16)
+        if self._sensor.qa in self._band_positions:
+            file, index = self._band_positions[self._sensor.qa]
+            qa = np.nan_to_num(stored[file][index]).astype(np.uint16)
             valid &= self._sensor.valid_mask(qa)
             if self._masks_cloud:
                 valid &= ~self._sensor.cloud_mask(qa)
@@ -79,7 +80,7 @@ class RowSource(Source):
 
 
 class TimeStep(Source):
-    """The median of some dates. Within a date, the first scene that shows a pixel gives it."""
+    """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
     def __init__(
         self, dates: Sequence[Sequence[Source]], profile: Profile, resampling: str
@@ -97,16 +98,17 @@ class TimeStep(Source):
     def read(self, window: Window) -> Pixels:
         layers = [self._mosaic(scenes, window) for scenes in self._dates]
         values = layers[0] if len(layers) == 1 else self.profile.new_array(window.shape, np.nan)
-        for band, out in enumerate(values if len(layers) > 1 else ()):
-            out[:] = median([layer[band] for layer in layers])
+        if len(layers) > 1:
+            for band, out in enumerate(values):
+                out[:] = median([layer[band] for layer in layers])
         return Pixels(values, none_if_all_valid(~np.isnan(values[0])))
 
     def _mosaic(self, scenes: Sequence[tuple[Source, Window]], window: Window) -> Array:
         values = self.profile.new_array(window.shape, np.nan)
-        for scene, reach in scenes:
-            part = reach.intersection(window)
+        for scene, extent in scenes:
+            part = extent.intersection(window)
             rows, cols = part.slices_in(window)
             out = values[:, rows, cols]
-            if part.area and (wanted := np.isnan(out[0])).any():
-                np.copyto(out, scene.read(part).values, where=wanted)
+            if part.area and (unfilled := np.isnan(out[0])).any():
+                np.copyto(out, scene.read(part).values, where=unfilled)
         return values

@@ -1,4 +1,4 @@
-"""What a block of the recipe chooses from an archive: a sensor, bands and dates."""
+"""The sensor, bands and dates that a recipe selects from an archive."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ MIN_AREA_PIXELS = 4
 
 
 class ArchiveSelection:
+    """The selected rows. `dates` holds them by label: a scene's day, or a composite's name."""
+
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
         self._settings, self._report = settings, report
         self._archive, self._name = Archive(settings.path), settings.path.name
@@ -42,16 +44,17 @@ class ArchiveSelection:
 
     @cached_property
     def profile(self) -> Profile:
-        """On the grid with the most imagery, grown to hold the others."""
+        """The profile on the grid with the most imagery, extended to cover the other grids."""
         records = self._archive.manifest.get("grids", {}).get(self.sensor.name, {})
-        seen: dict[str, float] = defaultdict(float)
+        pixels: dict[str, float] = defaultdict(float)
         for row in self._archive.items(sensor=self.sensor.name):
             if record := records.get(row.get("grid")):
-                seen[row["grid"]] += _valid_fraction(row) * record["width"] * record["height"]
-        if not seen:
+                pixels[row["grid"]] += _valid_fraction(row) * record["width"] * record["height"]
+        if not pixels:
             raise InputError(f"The manifest of {self._name} does not describe its grids.")
         grids = [
-            grid_from_record(records[name]) for name in sorted(seen, key=lambda n: (-seen[n], n))
+            grid_from_record(records[name])
+            for name in sorted(pixels, key=lambda n: (-pixels[n], n))
         ]
         boxes = (crs.project_bounds(grid.bounds, grid.crs, grids[0].crs) for grid in grids)
         windows = [grids[0].window_covering(box) for box in boxes if box]
@@ -59,10 +62,11 @@ class ArchiveSelection:
         return Profile(grid, tuple(map(Band, self.bands)), "float32", np.nan, self._name, {})
 
     def candidate_dates(self) -> list[str]:
+        """Return the dates that the setting `date` allows."""
         wanted = self._settings.date_ or CLEAREST
         if wanted in self.dates:
             return [wanted]
-        found = [when for when in self.dates if wanted == CLEAREST or when.startswith(wanted)]
+        found = [label for label in self.dates if wanted == CLEAREST or label.startswith(wanted)]
         if not found:
             raise InputError(
                 f"{self._name} has nothing for {wanted}. It has: {join_names(self.dates)}."
@@ -70,40 +74,30 @@ class ArchiveSelection:
         return found
 
     def steps(self) -> dict[str, list[str]]:
-        """Return the dates in each step. Steps that the archive never asked for are left out."""
+        """Return the dates in each step of a time stack, for the periods that were fetched."""
         settings = self._settings
-        days = {when: date.fromisoformat(row_date(rows[0])) for when, rows in self.dates.items()}
-        asked = _time_windows(self._archive.manifest) or [(min(days.values()), max(days.values()))]
-        start, end = (
-            max(settings.start or date.min, asked[0][0]),
-            min(settings.end or date.max, asked[-1][1]),
-        )
+        days = {label: date.fromisoformat(row_date(rows[0])) for label, rows in self.dates.items()}
+        spans = _time_windows(self._archive.manifest) or [(min(days.values()), max(days.values()))]
+        start = max(settings.start or date.min, spans[0][0])
+        end = min(settings.end or date.max, spans[-1][1])
         step = settings.step or ""
-        if step == "week":
-            firsts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
-            ranges = {str(first): (first, first + timedelta(6)) for first in firsts}
-        else:
-            width = len("2000" if step == "year" else "2000-01")
-            ranges = {
-                str(period_start(a, step))[:width]: (a, b)
-                for a, b in split_by_period(start, end, step)
-            }
-        members = {
-            name: [when for when, day in days.items() if first <= day <= last]
+        ranges = _step_ranges(start, end, step)
+        steps = {
+            name: [label for label, day in days.items() if first <= day <= last]
             for name, (first, last) in ranges.items()
-            if any(a <= last and first <= b for a, b in asked)
+            if any(a <= last and first <= b for a, b in spans)
         }
-        for when, (row, *_) in self.dates.items():
+        for label, (row, *_) in self.dates.items():
             last = date.fromisoformat(row.get("windowEnd") or row_date(row))
-            if any(a <= days[when] <= b < min(last, end) for a, b in ranges.values()):
+            if any(a <= days[label] <= b < min(last, end) for a, b in ranges.values()):
                 raise RecipeError(
-                    f"The composite {when} of {self._name} spans more than one {step}. Choose a "
+                    f"The composite {label} of {self._name} spans more than one {step}. Choose a "
                     "longer imagery.step, or fetch scenes."
                 )
         if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
-            while len(members) > 1 and not members[latest := next(reversed(members))]:
-                del members[latest]  # nothing has been published for it yet
-        if len(members) > MAX_STEPS:
+            while len(steps) > 1 and not steps[latest := next(reversed(steps))]:
+                del steps[latest]  # nothing has been published for it yet
+        if len(steps) > MAX_STEPS:
             raise RecipeError(
                 f"A time stack has at most {MAX_STEPS:,} steps. Set "
                 + remedy(
@@ -113,30 +107,29 @@ class ArchiveSelection:
                     dock="'Not before' and 'Not after'.",
                 )
             )
-        return members
+        return steps
 
     def polygons(self, grid: Grid) -> Array | None:
-        """Return the archive's own polygons, in pixels, if it has some that reach the grid."""
+        """Return the polygons that the archive was fetched for, in pixels, if they reach `grid`."""
         try:
             (feature,) = json.loads((self._archive.folder / AREA_NAME).read_bytes())["features"]
             shape = lonlat.to_crs(shapely.geometry.shape(feature["geometry"]), grid.crs)
         except (OSError, *PARSE_ERRORS):
             return None
-        inside = shapely.transform(shape, grid.to_pixels) & shapely.box(
-            0, 0, grid.width, grid.height
-        )
+        extent = shapely.box(0, 0, grid.width, grid.height)
+        inside = shapely.transform(shape, grid.to_pixels) & extent
         return np.array([inside]) if inside.area > MIN_AREA_PIXELS else None
 
-    def unmasked_clear_fraction(self, when: str) -> float:
-        """Where cloud counts as imagery, the records must say how much there is."""
+    def unmasked_clear_fraction(self, label: str) -> float:
+        """Return a date's clear fraction from its metadata, or 1 if clouds are masked anyway."""
         if self.is_masked:
             return 1.0
-        figures = [
+        values = [
             (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
-            for row in self.dates[when]
+            for row in self.dates[label]
         ]
         # 101, so that wholly cloudy dates are still ranked by how much of the area they cover.
-        return 1 - float(np.mean([f for f in figures if isinstance(f, int | float)] or [0])) / 101
+        return 1 - float(np.mean([f for f in values if isinstance(f, int | float)] or [0])) / 101
 
     def _chosen_sensor(self) -> Sensor:
         present = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
@@ -156,20 +149,21 @@ class ArchiveSelection:
 
     def _chosen_bands(self) -> list[str]:
         present = [name for name in self._stored_bands if name != self.sensor.qa]
-        if lacking := [name for name in self._settings.bands or () if name not in present]:
+        if missing := [name for name in self._settings.bands or () if name not in present]:
             raise InputError(
-                f"{self._name} has no {join_names(lacking)}. It has {join_names(present)}."
+                f"{self._name} has no {join_names(missing)}. It has {join_names(present)}."
             )
         return list(self._settings.bands or present)
 
     def _rows_by_date(self) -> dict[str, list[Row]]:
-        """A composite's date is its name, such as 2023 or 2023-08."""
+        """Return the usable rows by day or, for composites, by a name such as 2023-08."""
         settings, dates = self._settings, defaultdict(list)
         rows = list(self._archive.items(sensor=self.sensor.name, end=settings.end))
         ids = {row.get("itemId") for row in rows}
         for row in rows:
-            is_in_time = (row.get("windowEnd") or row_date(row)) >= str(settings.start or "0")
-            if row.get("files") and is_in_time and str(row.get("supersededBy")) not in ids:
+            is_in_range = (row.get("windowEnd") or row_date(row)) >= str(settings.start or "0")
+            is_superseded = str(row.get("supersededBy")) in ids
+            if row.get("files") and is_in_range and not is_superseded:
                 dates[row.get("date") or row["key"].rpartition("/")[2]].append(row)
         if not dates:
             limits = " within imagery.start and end" * bool(settings.start or settings.end)
@@ -179,11 +173,10 @@ class ArchiveSelection:
             self._report.warn(
                 f"Scenes of {self._name} that are failed or pending, and not used: {unfinished:,}"
             )
-        if lacking := failed_sources(row for its in dates.values() for row in its):
+        if missing := failed_sources(row for day_rows in dates.values() for row in day_rows):
             self._report.warn(
                 f"Composites of {self._name} lack scenes that failed: "
-                f"{join_names(lacking, 5)}. Run "
-                "its request again."
+                f"{join_names(missing, 5)}. Run its request again."
             )
         return dates
 
@@ -201,9 +194,21 @@ class ArchiveSelection:
             )
 
 
+def _step_ranges(start: date, end: date, step: str) -> dict[str, tuple[date, date]]:
+    """Return the first and last day of each step, by its name."""
+    if step == "week":
+        firsts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
+        return {str(first): (first, first + timedelta(6)) for first in firsts}
+    name_length = len("2000" if step == "year" else "2000-01")
+    return {
+        str(period_start(first, step))[:name_length]: (first, last)
+        for first, last in split_by_period(start, end, step)
+    }
+
+
 def _valid_fraction(row: Row) -> float:
-    share = row.get("validFraction")
-    return share if isinstance(share, int | float) else 1.0
+    fraction = row.get("validFraction")
+    return fraction if isinstance(fraction, int | float) else 1.0
 
 
 def _time_windows(manifest: dict[str, Any]) -> list[tuple[date, date]]:

@@ -80,6 +80,8 @@ class ArchiveImagery(Imagery):
     def with_recorded_date(
         self, fingerprint: dict[str, Any], notes: dict[str, Any]
     ) -> ArchiveImagery:
-        used = notes.get("archive", {}).get("date")
-        is_open = used and (self.date_ in (None, CLEAREST) or used.startswith(self.date_))
-        return replace(self, date_=used) if is_open and not self.step else self
+        recorded = notes.get("archive", {}).get("date")
+        is_allowed = recorded and (
+            self.date_ in (None, CLEAREST) or recorded.startswith(self.date_)
+        )
+        return replace(self, date_=recorded) if is_allowed and not self.step else self

@@ -1,4 +1,4 @@
-"""A scene archive as imagery: one date, a composite or a time stack."""
+"""Choosing the date or the time stack of an archive, and reading it on any grid."""
 
 import hashlib
 from dataclasses import replace
@@ -21,57 +21,64 @@ from .layers import RowSource, TimeStep
 from .selection import ArchiveSelection
 from .settings import ArchiveImagery
 
-MAX_SAMPLE_CELLS = 36  # a larger area's clear share is judged from this many squares
+MAX_SAMPLE_CELLS = 36  # a large area's clear fraction is estimated from this many windows
 LOW_VALID_FRACTION = 0.5
 
 
 class ArchiveView:
-    """It becomes a source on any grid, with each file warped at most once."""
+    """An archive that can become a source on any grid, with each file warped at most once."""
 
     def __init__(self, settings: ArchiveImagery, host: Host, report: Report) -> None:
         self._settings, self._host, self._report = settings, host, report
         self._selection, self._name = ArchiveSelection(settings, report), settings.path.name
         self.profile = self._selection.profile
-        self._dates: list[str] = []  # these two are settled by `on`
+        self._dates: list[str] = []  # this and the notes are set by `on_grid`
         self._notes: dict[str, Any] = {}
 
     def on_grid(self, grid: Grid, area: Array | None) -> Source:
-        """`area` holds the polygons over which dates are judged, in pixels of `grid`."""
+        """Choose the date or the stack, and return it on `grid`.
+
+        `area` holds the polygons over which dates are compared, in pixels of `grid`.
+        """
         area = self._selection.polygons(grid) if area is None else area
         cells = list(islice(sample_cells_in_area(grid.window, area), MAX_SAMPLE_CELLS))
         if self._settings.step:
             return self._choose_stack(grid, cells)
-        shares = {
-            when: self._valid_fraction(self._step([when], grid), cells)
-            for when in self._selection.candidate_dates()
+        fractions = {
+            label: self._valid_fraction(self._step([label], grid), cells)
+            for label in self._selection.candidate_dates()
         }
-        when = max(
-            shares, key=lambda when: shares[when] * self._selection.unmasked_clear_fraction(when)
+        label = max(
+            fractions,
+            key=lambda label: fractions[label] * self._selection.unmasked_clear_fraction(label),
         )
-        if not shares[when]:
-            self._require_every_band(list(shares), grid)
+        if not fractions[label]:
+            self._require_every_band(list(fractions), grid)
             raise InputError(
-                f"{self._name} has no clear pixel in the area on {join_names(shares, 5)}. Choose "
-                "another date, or turn off "
+                f"{self._name} has no clear pixel in the area on {join_names(fractions, 5)}. "
+                "Choose another date, or turn off "
                 + setting_name("imagery.mask_clouds", dock="'Treat cloud as missing'")
                 + "."
             )
-        if len(shares) > 1 or shares[when] < LOW_VALID_FRACTION:
-            among = f", the clearest of {len(shares):,}," * (len(shares) > 1)
-            shown = f"it shows {shares[when]:.0%} of the area"
-            self._report.warn(f"From {self._name}, {when}{among} is used: {shown}.")
-        self._dates, self._notes = [when], {"date": when, "valid_share": round(shares[when], 4)}
+        if len(fractions) > 1 or fractions[label] < LOW_VALID_FRACTION:
+            among = f", the clearest of {len(fractions):,}," * (len(fractions) > 1)
+            coverage = f"it shows {fractions[label]:.0%} of the area"
+            self._report.warn(f"From {self._name}, {label}{among} is used: {coverage}.")
+        self._dates, self._notes = (
+            [label],
+            {"date": label, "valid_share": round(fractions[label], 4)},
+        )
         return self.on_other_grid(grid)
 
     def on_other_grid(self, grid: Grid) -> Source:
-        """Return the date or the stack that `on` chose, on another grid."""
+        """Return the date or the stack that `on_grid` chose, on another grid."""
         if self._settings.step:
             return self._with_provenance(self._time_stack(self._steps(grid)))
         return self._with_provenance(self._step(self._dates, grid))
 
     def _choose_stack(self, grid: Grid, cells: list[tuple[Window, Bools]]) -> Source:
-        settings, members = self._settings, self._selection.steps()
-        if (with_imagery := sum(map(bool, members.values()))) < settings.min_valid_steps:
+        settings, step_dates = self._settings, self._selection.steps()
+        if (with_imagery := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
             raise RecipeError(
                 f"imagery.min_valid_steps is {settings.min_valid_steps}, but {self._name} has "
                 f"imagery for only {pluralize(with_imagery, 'step')}."
@@ -80,7 +87,7 @@ class ArchiveView:
         records = [
             {
                 "step": name,
-                "dates": members[name],
+                "dates": step_dates[name],
                 "valid_share": round(self._valid_fraction(step, cells), 4),
             }
             for name, step in steps.items()
@@ -105,23 +112,27 @@ class ArchiveView:
         )
 
     def _require_every_band(self, dates: list[str], grid: Grid) -> None:
-        scenes = (scene for when in dates for scene in self._scenes(when))
-        samples = (found for scene in scenes for found in scene.bands_with_data(grid))
+        scenes = (scene for label in dates for scene in self._scenes(label))
+        samples = (sample for scene in scenes for sample in scene.bands_with_data(grid))
         require_data_in_every_band(samples, self._selection.bands, self._name)
 
-    def _scenes(self, when: str) -> list[RowSource]:
+    def _scenes(self, label: str) -> list[RowSource]:
         self._host.stop_if_cancelled()
-        settings, chosen = self._settings, self._selection
+        settings, selection = self._settings, self._selection
         return [
             RowSource(
-                settings.path, row, chosen.bands, chosen.sensor, masks_cloud=settings.mask_clouds
+                settings.path,
+                row,
+                selection.bands,
+                selection.sensor,
+                masks_cloud=settings.mask_clouds,
             )
-            for row in chosen.dates[when]
+            for row in selection.dates[label]
         ]
 
     def _step(self, dates: list[str], grid: Grid) -> TimeStep:
         self._host.stop_if_cancelled()
-        scenes = [self._scenes(when) for when in dates]
+        scenes = [self._scenes(label) for label in dates]
         for day in scenes:  # pixels that need no warping come first
             day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
         return TimeStep(scenes, replace(self.profile, grid=grid), self._settings.resampling)
@@ -130,12 +141,13 @@ class ArchiveView:
         valid = 0
         for cell, inside in cells:
             self._host.stop_if_cancelled()
-            found = source.read(cell).valid
-            valid += int(np.count_nonzero(inside if found is None else inside & found))
+            mask = source.read(cell).valid
+            valid += int(np.count_nonzero(inside if mask is None else inside & mask))
         return valid / max(sum(int(inside.sum()) for _, inside in cells), 1)
 
     def _with_provenance(self, source: Source) -> Source:
-        rows = [row for when in self._dates for row in self._selection.dates[when]]
+        """Record in the source's profile which rows it is made from."""
+        rows = [row for label in self._dates for row in self._selection.dates[label]]
         content = [(row["key"], [file.get("sha256") for file in row["files"]]) for row in rows]
         fingerprint = {
             "kind": "archive",

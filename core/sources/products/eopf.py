@@ -25,9 +25,9 @@ from .stack import BandStack, ProductInfo, SceneMask
 
 SCENE_CLASSES = "scl"
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
-# Where a band is looked for, by the resolution that is wanted.
+# For each output resolution, the stored resolutions to try, in order.
 RESOLUTION_ORDER = {10: (10, 20, 60), 20: (20, 10, 60), 60: (60, 20, 10)}
-CACHED_CHUNKS = 4  # of each band, since one read can lie on a corner
+CACHED_CHUNKS = 4  # per band: a read at a chunk corner touches four
 MAX_CACHE_BYTES = 1 << 30
 
 
@@ -61,9 +61,9 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
 
 
 def _extend_to_area(area: Area, source: Source) -> Source:
-    """As in mapcv, the grid follows an area that reaches some way past the product's edge."""
+    """Extend the grid over an area that reaches a little past the product, as mapcv does."""
     grid = source.profile.grid
-    area.window(source.profile)  # which refuses one that misses it
+    area.window(source.profile)  # raises if the area misses the product
     bounds = crs.project_bounds(area.box, area.box_crs, grid.crs)
     window = grid.window_covering(bounds) if bounds else grid.window
     if window.intersection(grid.window.padded(grid.width)) != window:
@@ -75,15 +75,15 @@ class _Band(Source):
     """One band at a chosen resolution. Finer pixels are averaged, and coarser ones interpolated."""
 
     def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
-        group, own_metres = _find_group(store, name, metres)
+        group, stored_metres = _find_group(store, name, metres)
         self.array, self._is_class = ZarrArray(store, f"{group}/{name}"), name == SCENE_CLASSES
-        self._upsampling, self._downsampling = own_metres // metres, metres // own_metres
+        self._upsampling, self._downsampling = stored_metres // metres, metres // stored_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
-        if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == own_metres:
-            raise InputError(f"{store.title}/{group} is not on a grid of {own_metres} metres.")
-        left, top = float(x[0]) - own_metres / 2, float(y[0]) + own_metres / 2
+        if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == stored_metres:
+            raise InputError(f"{store.title}/{group} is not on a grid of {stored_metres} metres.")
+        left, top = float(x[0]) - stored_metres / 2, float(y[0]) + stored_metres / 2
         transform = (float(metres), 0.0, left, 0.0, -float(metres), top)
-        height, width = (side * own_metres // metres for side in self.array.shape)
+        height, width = (side * stored_metres // metres for side in self.array.shape)
         grid = Grid(_read_crs(store, self.array), transform, height, width)
         categorical = frozenset([0] if self._is_class else [])
         self.profile = Profile(
@@ -95,35 +95,38 @@ class _Band(Source):
         if self._upsampling > 1:
             values = self._upsample(rows, cols)
         elif (k := self._downsampling) > 1:
-            own = self.array.read(*(slice(s.start * k, s.stop * k) for s in (rows, cols)))
-            blocks = own.reshape(window.height, k, window.width, k)
+            stored = self.array.read(*(slice(s.start * k, s.stop * k) for s in (rows, cols)))
+            blocks = stored.reshape(window.height, k, window.width, k)
             values = blocks[:, k // 2, :, k // 2] if self._is_class else blocks.mean(axis=(1, 3))
         else:
             values = self.array.read(rows, cols)
         return Pixels(values.astype(np.float32)[None], none_if_all_valid(np.isfinite(values)))
 
     def _upsample(self, rows: slice, cols: slice) -> Array:
-        """Bilinear between pixel centres, so that a missing pixel spoils its neighbours."""
-        places = []
-        for part, side in zip((rows, cols), self.array.shape, strict=True):
-            place = (2 * np.arange(part.start, part.stop) + 1 - self._upsampling) / (
+        """Interpolate bilinearly between pixel centres. A NaN spreads to its neighbours."""
+        positions = []
+        for part, size in zip((rows, cols), self.array.shape, strict=True):
+            position = (2 * np.arange(part.start, part.stop) + 1 - self._upsampling) / (
                 2 * self._upsampling
             )
-            places.append((place.round() if self._is_class else place).clip(0, side - 1))
-        under = [slice(math.floor(place[0]), math.ceil(place[-1]) + 1) for place in places]
-        values = self.array.read(*under)
-        for place, part in zip(places, under, strict=True):
-            low, high = (edge(place).astype(int) - part.start for edge in (np.floor, np.ceil))
-            share = (place % 1)[:, None]
-            values = (values[low] * (1 - share) + values[high] * share).T
+            positions.append((position.round() if self._is_class else position).clip(0, size - 1))
+        slices = [
+            slice(math.floor(position[0]), math.ceil(position[-1]) + 1) for position in positions
+        ]
+        values = self.array.read(*slices)
+        for position, part in zip(positions, slices, strict=True):
+            low, high = (edge(position).astype(int) - part.start for edge in (np.floor, np.ceil))
+            weight = (position % 1)[:, None]
+            values = (values[low] * (1 - weight) + values[high] * weight).T
         return values
 
 
 def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
+    """Return the group that holds a band, and the resolution at which it is stored."""
     for parent in GROUPS:
-        for own in RESOLUTION_ORDER[metres]:
-            if store.read_json(f"{parent}/r{own}m/{band}/.zarray"):
-                return f"{parent}/r{own}m", own
+        for stored in RESOLUTION_ORDER[metres]:
+            if store.read_json(f"{parent}/r{stored}m/{band}/.zarray"):
+                return f"{parent}/r{stored}m", stored
     raise InputError(
         f"{store.title} has no band '{band}'. A Sentinel-2 L2A product has "
         f"{join_names([*EOPF_BANDS, SCENE_CLASSES])}."
@@ -132,11 +135,11 @@ def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
 
 def _read_crs(store: ZarrStore, array: ZarrArray) -> str:
     root, code = store.read_json(".zattrs") or {}, array.attributes.get("proj:epsg")
-    stated = (
+    text = (
         root.get("other_metadata", {}).get("horizontal_CRS_code")
         or (code and f"EPSG:{code}")
         or root.get("stac_discovery", {}).get("properties", {}).get("proj:code")
     )
-    if not stated:
+    if not text:
         raise InputError(f"{store.title} does not state its CRS.")
-    return crs.canonical(stated)
+    return crs.canonical(text)

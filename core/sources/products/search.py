@@ -1,14 +1,19 @@
 """Choosing the one STAC item that a recipe's `search` block describes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import shapely
 from shapely import Geometry
 
 from ...catalog import lonlat, stac
+from ...catalog.providers.base import FetchScope, Provider
+from ...catalog.providers.options import ProviderOptions
+from ...catalog.registry import provider_classes
 from ...errors import InputError, RecipeError, ServiceError, did_you_mean, error_subject, join_names
-from ...net.client import Client
+from ...host import Host
+from ...net.client import Client, same_host
 from ...net.location import RemoteAddress
 from ...net.urls import check_url, expand_variables, public_url
 from ..base import OpenContext
@@ -22,6 +27,7 @@ class SearchResult:
     item: stac.Item
     fingerprint: dict[str, Any]
     client: Client
+    provider: Provider | None  # signs the assets
 
     def address(self, asset_key: str, setting: str) -> RemoteAddress:
         """Return where to read an asset. `setting` is the recipe key that names it."""
@@ -31,8 +37,10 @@ class SearchResult:
             raise InputError(
                 f"imagery.{setting}: the item {item.id} has no asset '{asset_key}'.{hint}"
             )
+        asset = item.asset(asset_key)
+        signer = partial(self.provider.sign, asset) if self.provider else None
         try:
-            return RemoteAddress(item.asset(asset_key).href, self.client, from_user=False)
+            return RemoteAddress(asset.href, self.client, from_user=False, signer=signer)
         except RecipeError as error:
             raise InputError(f"The asset '{asset_key}' of {item.id}: {error}") from None
 
@@ -66,7 +74,7 @@ def choose_item(
         )
     best = min(clear, key=lambda i: (i.id != search.prefer, _cloud(i), i.datetime, i.id))
     fingerprint = {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
-    return SearchResult(best, fingerprint, client)
+    return SearchResult(best, fingerprint, client, _find_provider(catalog, client, context.host))
 
 
 def item_credit(item: stac.Item) -> str | None:
@@ -74,6 +82,18 @@ def item_credit(item: stac.Item) -> str | None:
     if "sentinel" in f"{item.properties.get('platform')} {item.record.get('collection')}".lower():
         return f"{COPERNICUS} {item.datetime.year}"
     return ", ".join(party["name"] for party in item.properties.get("providers") or ()) or None
+
+
+def _find_provider(catalog: str, client: Client, host: Host) -> Provider | None:
+    """Return the provider that runs a catalogue, if it signs assets without an account.
+
+    A recipe does not name a provider, so it must not spend the user's login or quota on one.
+    """
+    for cls in provider_classes().values():
+        runs_catalog = cls.stac_url and same_host(expand_variables(catalog), cls.stac_url)
+        if runs_catalog and not cls.login_variables:
+            return cls(client, host, ProviderOptions(), FetchScope())
+    return None
 
 
 def _search(search: Search, catalog: str, box: Geometry, client: Client) -> list[stac.Item]:

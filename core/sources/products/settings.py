@@ -29,14 +29,17 @@ OPEN_END = ".."
 
 
 def parse_datetime(text: str, *, is_end: bool = False) -> datetime:
-    """Read a date or time, in UTC unless it names a zone. Raises ValueError."""
+    """Parse a date or time, in UTC unless it names a zone. Raises ValueError.
+
+    With `is_end`, a date means the last moment of that day.
+    """
     if not (found := DATETIME.fullmatch(text.strip().upper())):
         raise ValueError(text)
     return parse_utc(f"{found[0]}T23:59:59.999999" if is_end and not found["clock"] else found[0])
 
 
 def parse_interval(period: str) -> list[datetime | None]:
-    """Return the start and the end; None where it is open."""
+    """Return the start and the end of a period, with None for an open end."""
     start, end = period.split("/") if "/" in period else (period, period)
     return [
         None if text.strip() in ("", OPEN_END) else parse_datetime(text, is_end=is_end)
@@ -73,7 +76,7 @@ class CatalogueAddress(PathOrUrl):
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # an address can hold a key
 class Search:
-    """Takes the least cloudy item that covers the region's box; of equals, the earliest."""
+    """Finds the least cloudy item that covers the region's box. A tie goes to the earliest."""
 
     datetime: str = required(Period(), "When, such as 2025-05-01/2025-05-31.", title="Dates")
     catalog: str | None = setting(

@@ -18,6 +18,8 @@ from .settings import MAX_SCL_CLASS
 
 
 class SceneMask(NamedTuple):
+    """A scene classification band, and the classes in it that count as missing."""
+
     classes: Source
     masked: Sequence[int]
 
@@ -27,46 +29,48 @@ class ProductInfo(NamedTuple):
     product_id: str
     fingerprint: dict[str, Any]
     credit: str | None
-    versions: object  # of its files, which can be replaced under the same name
+    versions: object  # of its files, since they can be replaced under the same name
     local_files: tuple[Path, ...] = ()
 
 
 class BandStack(Source):
-    """All its sources are on one grid. Masked pixels become `nodata`, if there is one."""
+    """Stacks sources that share one grid. Masked pixels are set to `nodata`, if it is given."""
 
     def __init__(
         self,
         layers: Sequence[Source],
         mask: SceneMask | None,
-        identity: ProductInfo,
+        info: ProductInfo,
         area: Area | None,
         nodata: float | None = None,
     ) -> None:
         self._layers, self._mask = layers, mask
         profiles = [layer.profile for layer in layers]
-        is_class = [n in own.categorical for own in profiles for n in range(len(own.bands))]
-        fingerprint = identity.fingerprint | ({"scl_mask": list(mask.masked)} if mask else {})
-        notes = {key: note for own in profiles for key, note in own.notes.items()}
-        notes["parts_sha256"] = hashlib.sha256(repr(identity.versions).encode()).hexdigest()
+        is_class = [
+            n in profile.categorical for profile in profiles for n in range(len(profile.bands))
+        ]
+        fingerprint = info.fingerprint | ({"scl_mask": list(mask.masked)} if mask else {})
+        notes = {key: note for profile in profiles for key, note in profile.notes.items()}
+        notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
         self.profile = replace(
             profiles[0],
-            source_type=identity.kind,
-            product_id=identity.product_id,
+            source_type=info.kind,
+            product_id=info.product_id,
             fingerprint=fingerprint,
-            credit=identity.credit,
-            bands=tuple(band for own in profiles for band in own.bands),
-            dtype=np.result_type(*(own.dtype for own in profiles)).name,
+            credit=info.credit,
+            bands=tuple(band for profile in profiles for band in profile.bands),
+            dtype=np.result_type(*(profile.dtype for profile in profiles)).name,
             nodata=nodata,
             categorical=frozenset(np.flatnonzero(is_class).tolist()),
             notes=notes,
-            part_files=(identity.local_files,),
-            parts=(([identity.product_id, fingerprint], profiles[0].grid),),
+            part_files=(info.local_files,),
+            parts=(([info.product_id, fingerprint], profiles[0].grid),),
         )
         self._area = area.window(self.profile) if area else self.profile.grid.window
         self._has_every_band = False
 
     def _require_every_band(self) -> None:
-        """Refuse a band that is empty in the area, where it makes every pixel missing."""
+        """Raise if a band is empty over the area, since every pixel would then be missing."""
         names = [layer.profile.bands[0].name for layer in self._layers]
         cells = sample_cells(self._area)
         samples = (_have_data([layer.read(cell).valid for layer in self._layers]) for cell in cells)
@@ -76,18 +80,18 @@ class BandStack(Source):
     def read(self, window: Window) -> Pixels:
         values, masks, first = self.profile.new_array(window.shape), [], 0
         for layer in self._layers:
-            read = layer.read(window)
-            values[first : first + len(read.values)] = read.values
-            masks.append(read.valid)
-            first += len(read.values)
-        # Sampling costs downloads, so it waits until a band is seen to be empty somewhere.
+            pixels = layer.read(window)
+            values[first : first + len(pixels.values)] = pixels.values
+            masks.append(pixels.valid)
+            first += len(pixels.values)
+        # The check downloads samples, so it runs only once a read finds an empty band.
         if not self._has_every_band and len(set(_have_data(masks).tolist())) > 1:
             self._require_every_band()
         valid = reduce(combine_masks, masks)
         if self._mask:
-            classes, known = self._mask.classes.read(window)
+            classes, classified = self._mask.classes.read(window)
             is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.masked)
-            is_clear &= True if known is None else known
+            is_clear &= True if classified is None else classified
             if self.profile.nodata is not None:
                 values[:, ~is_clear] = self.profile.nodata
             valid = combine_masks(valid, is_clear)
