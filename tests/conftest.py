@@ -16,7 +16,7 @@ from support.earth_engine import EarthEngine  # noqa: E402
 from support.guard import Guard  # noqa: E402
 from support.inputs import write_scene  # noqa: E402
 from support.overpass import OverpassServer, town  # noqa: E402
-from support.sky import Sky  # noqa: E402
+from support.stac_server import StacServer  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,11 +55,11 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
-def sky(tmp_path, monkeypatch, quick_retries):
+def stac(tmp_path, monkeypatch, quick_retries):
     """Scene services on loopback."""
     monkeypatch.setattr(attempts, "RETRY_PASS_SECONDS", 0.01)
-    with Sky(tmp_path) as sky:
-        yield sky
+    with StacServer(tmp_path) as stac:
+        yield stac
 
 
 @pytest.fixture
@@ -72,12 +72,12 @@ def overpass(monkeypatch, quick_retries):
 
 
 @pytest.fixture
-def engine(sky, monkeypatch):
+def engine(stac, monkeypatch):
     """Earth Engine on loopback, with the only login that its client can find."""
     import ee
 
     with EarthEngine() as engine:
-        for name, value in engine.environment(sky.folder / "home").items():
+        for name, value in engine.environment(stac.folder / "home").items():
             monkeypatch.setenv(name, value)
         yield engine
     ee.Reset()

@@ -13,6 +13,6 @@ def test_it_refuses_and_notes_a_socket_to_another_host(guard):
     assert guard.take_attempts() == ["elsewhere.invalid"]
 
 
-def test_its_proxy_notes_what_it_is_asked_for(guard, sky):
-    reply = requests.get(f"{sky.url}/x", proxies={"http": guard.url}, timeout=5)
-    assert (reply.ok, sky.log, guard.take_attempts()) == (False, [], [f"{sky.url}/x"])
+def test_its_proxy_notes_what_it_is_asked_for(guard, stac):
+    reply = requests.get(f"{stac.url}/x", proxies={"http": guard.url}, timeout=5)
+    assert (reply.ok, stac.log, guard.take_attempts()) == (False, [], [f"{stac.url}/x"])

@@ -57,13 +57,13 @@ def prepare_dataset(*names):
 
 
 def prepare_scenes(here, request):
-    sky = request.getfixturevalue("sky")
-    sentinel(sky, "2023-08-01", bands=list(SENTINEL_SIZES))
+    stac = request.getfixturevalue("stac")
+    sentinel(stac, "2023-08-01", bands=list(SENTINEL_SIZES))
     (here / "area.gpkg").unlink()
     for name in ("area", "crops"):
         write_vectors(here / f"{name}.gpkg", [pixels(50, 50, 300, 300)], SCENE_CRS, crop=["rye"])
-    local_request = sky.request("local")
-    settings = f"{{provider: aws_earth_search, provider_options: {{stac_url: '{sky.catalogue}'}}}}"
+    local_request = stac.request("local")
+    settings = f"{{provider: aws_earth_search, provider_options: {{stac_url: '{stac.catalogue}'}}}}"
     return {
         "OUTPUT=scenes": f"OUTPUT=scenes SETTINGS={shlex.quote(settings)}",
         "scenes init &&": f"scenes init && cp {local_request} request.yaml &&",
@@ -72,10 +72,10 @@ def prepare_scenes(here, request):
 
 def prepare_cluster(here, request):
     pytest.importorskip("distributed")
-    sky, cluster = request.getfixturevalue("sky"), Cluster(here)
+    stac, cluster = request.getfixturevalue("stac"), Cluster(here)
     request.addfinalizer(cluster.close)
-    sentinel(sky, "2023-08-01")
-    sky.request("request")
+    sentinel(stac, "2023-08-01")
+    stac.request("request")
     write_recipe(here, JOB, "recipe")
     return {"tcp://head:8786": cluster.with_two_workers().address}
 

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support.inputs import write_raster, write_vectors
 from support.scenes import CRS, LANDSAT_CLEAR, LANDSAT_CLOUD, LANDSAT_KEYS, degrees
-from support.sky import Sky
+from support.stac_server import StacServer
 
 LATENCY, SIDE, DISTINCT = 0.03, 5000, 2
 WEST, NORTH = 400_005, 5_200_005
@@ -47,14 +47,14 @@ def write_files(folder, side, seed):
         )
 
 
-def item(sky, number, side):
+def item(stac, number, side):
     """Scenes share a few sets of files, but each has its own address, so no cache can help."""
     name, whole = (
         f"scene-{number:03}",
         shapely.box(WEST, NORTH - 30 * side, WEST + 30 * side, NORTH),
     )
-    if not (sky.files / name).exists():
-        (sky.files / name).symlink_to(sky.files / f"set-{number % DISTINCT}")
+    if not (stac.files / name).exists():
+        (stac.files / name).symlink_to(stac.files / f"set-{number % DISTINCT}")
     properties = {
         "datetime": f"{date(2023, 1, 1) + timedelta(number)}T10:00:00Z",
         "platform": "landsat-8",
@@ -64,7 +64,7 @@ def item(sky, number, side):
     }
     kind = {"type": "image/tiff; application=geotiff; profile=cloud-optimized", "roles": ["data"]}
     assets = {
-        key: kind | {"href": f"{sky.url}/files/{name}/{key}.tif"}
+        key: kind | {"href": f"{stac.url}/files/{name}/{key}.tif"}
         for key in (*LANDSAT_KEYS, "qa_pixel")
     }
     return {
@@ -81,10 +81,10 @@ def item(sky, number, side):
     }
 
 
-def request(sky, name, side):
+def request(stac, name, side):
     left, top, size = (side * 0.42, side * 0.37, side * 0.06) if name == "small" else (0, 0, side)
     west, north, width = WEST + 30 * int(left), NORTH - 30 * int(top), 30 * int(size)
-    area = sky.folder / f"{name}.gpkg"
+    area = stac.folder / f"{name}.gpkg"
     area.unlink(missing_ok=True)
     write_vectors(area, [shapely.box(west, north - width, west + width, north)], CRS)
     bands = ["blue", "green", "red", "nir", "swir1", "swir2"]
@@ -102,20 +102,20 @@ def request(sky, name, side):
         "temporal_mode": "annual_composite" if is_composite else "scene",
         "filters": {"pixel_cloud_mask": is_composite},
         "output": {"dir": f"{name}/patchmill", "bands": bands, **stored},
-        "provider_options": {"stac_url": sky.own_catalogue, "collection": "landsat-c2-l2"},
+        "provider_options": {"stac_url": stac.stub_catalogue, "collection": "landsat-c2-l2"},
     }
 
 
 def main(folder, scale, *names):
     side = int(SIDE * float(scale))
-    with Sky(Path(folder), latency=LATENCY) as sky:
-        sky.page_size = 100
+    with StacServer(Path(folder), latency=LATENCY) as stac:
+        stac.page_size = 100
         for seed in range(DISTINCT):
-            if not (sky.files / f"set-{seed}/qa_pixel.tif").exists():
-                write_files(sky.files / f"set-{seed}", side, seed)
-        sky.items += [item(sky, number, side) for number in range(max(SCENES.values()))]
+            if not (stac.files / f"set-{seed}/qa_pixel.tif").exists():
+                write_files(stac.files / f"set-{seed}", side, seed)
+        stac.items += [item(stac, number, side) for number in range(max(SCENES.values()))]
         for name in names:
-            (sky.folder / f"{name}.json").write_text(json.dumps(request(sky, name, side)))
+            (stac.folder / f"{name}.json").write_text(json.dumps(request(stac, name, side)))
         print("ready", flush=True)
         sys.stdin.read()
 

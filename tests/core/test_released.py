@@ -51,16 +51,16 @@ def test_an_update_follows_changed_labels(released):
     assert_decisions_hold(folder)
 
 
-def test_the_archive_is_sound_can_be_cut_and_takes_further_scenes(released, sky):
+def test_the_archive_is_sound_can_be_cut_and_takes_further_scenes(released, stac):
     folder = released / "archive"
     assert core.open_archive(folder).verify() == []
     assert make(released, imagery={"type": "archive", "path": "archive"}).patches == 1
 
     for day in ("2023-08-01", "2023-08-02"):
-        sentinel(sky, day, side=64)
+        sentinel(stac, day, side=64)
     request = folder / "request.yaml"
     old_address = core.load_request(request).provider_options.stac_url
-    request.write_text(request.read_text().replace(old_address, sky.own_catalogue))
+    request.write_text(request.read_text().replace(old_address, stac.stub_catalogue))
     assert core.fetch_scenes(core.load_request(request)).new == 1
     assert [row["date"] for row in core.open_archive(folder).items()] == [
         "2023-08-01",

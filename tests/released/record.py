@@ -16,7 +16,7 @@ from support.desktop import in_desktop
 from support.inputs import box, noise, write_raster, write_vectors
 from support.running import patchmill
 from support.scenes import corners, pixels, sentinel
-from support.sky import Sky
+from support.stac_server import StacServer
 
 
 def build_and_save(analyst, _, job):
@@ -38,12 +38,12 @@ def record(scratch):
     in_desktop(__file__, "build_and_save", scratch, job)
     decisions = ("--reject", "patch_0000001", "--move", "patch_0000002", "--to", "test")
     patchmill("review", job / "dataset", *decisions)
-    with Sky(scratch) as sky:
-        sentinel(sky, "2023-08-01", side=64)
+    with StacServer(scratch) as stac:
+        sentinel(stac, "2023-08-01", side=64)
         output = {"encoding": "native", "qa_band": True}
-        options = {"stac_url": sky.own_catalogue}
+        options = {"stac_url": stac.stub_catalogue}
         area = corners(pixels(10, 10, 40, 40))
-        fetched = sky.fetch("archive", aoi=area, output=output, provider_options=options)
+        fetched = stac.fetch("archive", aoi=area, output=output, provider_options=options)
         shutil.move(fetched.folder, job)
     manifest = job / "archive/manifest.json"
     manifest.write_text(manifest.read_text().replace(str(scratch), ""))

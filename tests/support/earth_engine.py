@@ -1,4 +1,4 @@
-"""A stand-in for Earth Engine's REST API and Google's login, for the real client to talk to."""
+"""A fake of Earth Engine's REST API and Google's login, for the real client to talk to."""
 
 import io
 import json
@@ -14,7 +14,7 @@ import shapely
 import trustme
 from rasterio import Affine
 
-from .ee_expressions import Grid, Image, Refusal, evaluate, milliseconds, stored_band
+from .ee_expressions import BadRequest, Grid, Image, evaluate, milliseconds, stored_band
 from .scenes import degrees
 from .server import Answer, Server
 from .tiles import HALF_WORLD, encoded
@@ -42,7 +42,7 @@ class EarthEngine(Server):
         self.tokens, self.maps, self.most_bytes = [], {}, 48 << 20
 
     def environment(self, home):
-        """A service account, whose key file sends the client here for its tokens."""
+        """Return variables for a service account whose key file names this server for tokens."""
         home.mkdir()
         account = {
             "type": "service_account",
@@ -60,7 +60,7 @@ class EarthEngine(Server):
         return [*self.tokens, *self.maps, REFRESH_TOKEN]
 
     def add(self, asset, moment, crs, bands, **properties):
-        """`bands` holds the values and the transform of each, by name."""
+        """Add an image. `bands` holds each band's values and transform, by name."""
         collection, _, index = asset.rpartition("/")
         values, transform = next(iter(bands.values()))
         outline = shapely.box(*transform * (0, len(values)), *transform * (values.shape[1], 0))
@@ -70,19 +70,19 @@ class EarthEngine(Server):
             "system:time_start": milliseconds(moment),
             "system:footprint": {"type": "LinearRing", "coordinates": ring},
         }
-        about = [
-            {"id": name, "crs": crs, "crs_transform": list(at)[:6], "dimensions": its.shape[::-1]}
-            for name, (its, at) in bands.items()
+        band_infos = [
+            {"id": name, "crs": crs, "crs_transform": list(at)[:6], "dimensions": array.shape[::-1]}
+            for name, (array, at) in bands.items()
         ]
-        info = {"type": "Image", "id": asset, "bands": about, "properties": properties}
-        readers = {name: stored_band(its, crs, at) for name, (its, at) in bands.items()}
+        info = {"type": "Image", "id": asset, "bands": band_infos, "properties": properties}
+        readers = {name: stored_band(array, crs, at) for name, (array, at) in bands.items()}
         self.collections.setdefault(collection, []).append(Image(readers, info))
         return info
 
-    def add_scene(self, made, collection=SENTINEL):
-        """Hold a synthetic scene as the service would: with its names, and masked where empty."""
-        known = made.item["properties"]
-        if "scl" in made.numbers:
+    def add_scene(self, scene, collection=SENTINEL):
+        """Add a synthetic scene, with the service's band names and masked where it is empty."""
+        known = scene.item["properties"]
+        if "scl" in scene.arrays:
             names = SENTINEL_BANDS | {"scl": "SCL"}
             properties = {
                 "SPACECRAFT_NAME": "Sentinel-2A",
@@ -93,21 +93,23 @@ class EarthEngine(Server):
                 "GENERATION_TIME": 1_700_000_000_000,
             }
         else:
-            number, collection = made.id[3], f"LANDSAT/{made.id[:4]}/C02/T1_L2"
+            number, collection = scene.id[3], f"LANDSAT/{scene.id[:4]}/C02/T1_L2"
             names = {key: f"SR_B{n}" for key, n in (OLI if number in "89" else TM).items()}
             names["qa_pixel"] = "QA_PIXEL"
             properties = {
                 "SPACECRAFT_ID": f"LANDSAT_{number}",
                 "CLOUD_COVER": known["eo:cloud_cover"],
-                "LANDSAT_PRODUCT_ID": f"{made.id[:-6]}_20240101_02_T1",
+                "LANDSAT_PRODUCT_ID": f"{scene.id[:-6]}_20240101_02_T1",
                 "WRS_PATH": 190,
             }
         bands = {}
-        for key, values in made.numbers.items():
+        for key, values in scene.arrays.items():
             step = 2 if names[key] in COARSE else 1
-            own = np.ma.masked_equal(values[::step, ::step], 0)
-            bands[names[key]] = own, made.transform * Affine.scale(step)
-        return self.add(f"{collection}/{made.id}", known["datetime"], made.crs, bands, **properties)
+            masked = np.ma.masked_equal(values[::step, ::step], 0)
+            bands[names[key]] = masked, scene.transform * Affine.scale(step)
+        return self.add(
+            f"{collection}/{scene.id}", known["datetime"], scene.crs, bands, **properties
+        )
 
     def _token(self, asked):
         form = dict(parse_qsl(asked.body.decode()))
@@ -117,7 +119,7 @@ class EarthEngine(Server):
         return Answer(200, {"access_token": self.tokens[-1], "expires_in": 3600})
 
     def _discovery(self, _):
-        text = _clients_own("cloud_api_discovery_document.json").replace("v1alpha", "v1")
+        text = _client_resource("cloud_api_discovery_document.json").replace("v1alpha", "v1")
         return Answer(200, text.replace("https://earthengine.googleapis.com", self.url).encode())
 
     def _api(self, asked):
@@ -129,13 +131,13 @@ class EarthEngine(Server):
         if {project, asked.headers.get("X-Goog-User-Project")} != {PROJECT}:
             return refusal(403, f"Project {project} is not registered to use Earth Engine.")
         if method == "algorithms":
-            return Answer(200, _clients_own("algorithms.json").encode())
+            return Answer(200, _client_resource("algorithms.json").encode())
         try:
             result = evaluate(asked.json["expression"], self.collections)
             if method == "value:compute":
                 return Answer(200, {"result": result})
             return {"maps": self._map, "image:computePixels": self._pixels}[method](result, asked)
-        except Refusal as error:
+        except BadRequest as error:
             return refusal(400, str(error))
 
     def _map(self, image, _):
@@ -151,16 +153,22 @@ class EarthEngine(Server):
 
     def _pixels(self, image, asked):
         assert asked.json["fileFormat"] == "NPY"
-        stated = asked.json["grid"]
+        requested = asked.json["grid"]
         keys = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
-        shape = stated["dimensions"]["height"], stated["dimensions"]["width"]
+        shape = requested["dimensions"]["height"], requested["dimensions"]["width"]
         if max(shape) > 32_768:
-            raise Refusal("Pixel grid dimensions must be less than or equal to 32768.")
-        grid = Grid(stated["crsCode"], Affine(*map(stated["affineTransform"].get, keys)), shape)
+            raise BadRequest("Pixel grid dimensions must be less than or equal to 32768.")
+        grid = Grid(
+            requested["crsCode"], Affine(*map(requested["affineTransform"].get, keys)), shape
+        )
         bands = {name: band(grid) for name, band in image.bands.items()}
-        if (size := sum(its.nbytes + its.size for its in bands.values())) > self.most_bytes:
-            raise Refusal(f"Total request size ({size} bytes) must be less than or equal to that.")
-        table = np.rec.fromarrays([its.filled(JUNK) for its in bands.values()], names=list(bands))
+        if (size := sum(array.nbytes + array.size for array in bands.values())) > self.most_bytes:
+            raise BadRequest(
+                f"Total request size ({size} bytes) must be less than or equal to that."
+            )
+        table = np.rec.fromarrays(
+            [array.filled(JUNK) for array in bands.values()], names=list(bands)
+        )
         np.save(file := io.BytesIO(), table)
         return Answer(200, file.getvalue())
 
@@ -171,6 +179,6 @@ def _private_key():
 
 
 @cache
-def _clients_own(name):
-    """The client ships the service's real list of functions, and a description of its API."""
+def _client_resource(name):
+    """Read the service's function list or API description, which the client ships."""
     return (Path(find_spec("ee").origin).parent / "tests" / name).read_text("utf-8")

@@ -11,7 +11,7 @@ from rasterio import Affine
 from rasterio.warp import transform as project
 
 
-class Refusal(Exception):
+class BadRequest(Exception):
     """Answered with HTTP 400."""
 
 
@@ -56,10 +56,10 @@ def milliseconds(moment):
 
 def evaluate(expression, collections):
     """`collections` holds lists of images, by id."""
-    images = {image.info["id"]: image for its in collections.values() for image in its}
+    images = {image.info["id"]: image for members in collections.values() for image in members}
     functions = FUNCTIONS | {
-        "Image.load": lambda a: _found(images, a["id"], "Image asset"),
-        "ImageCollection.load": lambda a: _found(collections, a["id"], "ImageCollection asset"),
+        "Image.load": lambda a: _lookup(images, a["id"], "Image asset"),
+        "ImageCollection.load": lambda a: _lookup(collections, a["id"], "ImageCollection asset"),
     }
 
     def value(node, scope):
@@ -82,14 +82,14 @@ def evaluate(expression, collections):
     return value({"valueReference": expression["result"]}, {})
 
 
-def _found(things, name, kind):
-    if name not in things:
-        raise Refusal(f"{kind} '{name}' not found.")
-    return things[name]
+def _lookup(by_name, name, kind):
+    if name not in by_name:
+        raise BadRequest(f"{kind} '{name}' not found.")
+    return by_name[name]
 
 
 def _selected(image, names):
-    return image._replace(bands={name: _found(image.bands, name, "Band") for name in names})
+    return image._replace(bands={name: _lookup(image.bands, name, "Band") for name in names})
 
 
 def _property(image, name):
@@ -102,11 +102,15 @@ def _footprint(image):
 
 def _linked(a):
     image, index = a["input"], _property(a["input"], "system:index")
-    (other,) = (its for its in a["imageCollection"] if _property(its, "system:index") == index)
+    (other,) = (
+        candidate
+        for candidate in a["imageCollection"]
+        if _property(candidate, "system:index") == index
+    )
     return image._replace(bands=image.bands | _selected(other, a["linkedBands"]).bands)
 
 
-def _reducing(join):
+def _reducer(join):
     def reduce(a):
         def band(name):
             return lambda g: join(np.ma.stack([i.bands[name](g) for i in a["collection"]]), axis=0)
@@ -126,17 +130,17 @@ def _visualized(a):
         given = a.get(key, default)
         return given.split(",") if isinstance(given, str) else np.atleast_1d(given).tolist()
 
-    bands = [_found(a["image"].bands, name, "Band") for name in listed("bands")]
+    bands = [_lookup(a["image"].bands, name, "Band") for name in listed("bands")]
     low, high, gamma = (np.array(listed(key, 1), float) for key in ("min", "max", "gamma"))
 
     def rgba(grid):
         values = np.ma.stack([band(grid) for band in bands], -1)
-        shares = np.clip((values.filled(0) - low) / (high - low), 0, 1) ** (1 / gamma)
-        rgb = np.broadcast_to(255 * shares, (*grid.shape, 3))
+        fractions = np.clip((values.filled(0) - low) / (high - low), 0, 1) ** (1 / gamma)
+        rgb = np.broadcast_to(255 * fractions, (*grid.shape, 3))
         if "palette" in a:
             colours = np.array([ImageColor.getrgb(name) for name in listed("palette")])
             steps = np.linspace(0, 1, len(colours))
-            rgb = np.dstack([np.interp(shares[..., 0], steps, its) for its in colours.T])
+            rgb = np.dstack([np.interp(fractions[..., 0], steps, channel) for channel in colours.T])
         return np.dstack([rgb.round(), 255 * ~np.ma.getmaskarray(values).any(-1)]).astype("uint8")
 
     return Image({"rgba": rgba})
@@ -156,8 +160,8 @@ FUNCTIONS = {
     "Collection.limit": lambda a: a["collection"][: a["limit"]],
     "Collection.size": lambda a: len(a["collection"]),
     "Collection.toList": lambda a: [i.info for i in a["collection"][a["offset"] :][: a["count"]]],
-    "ImageCollection.mosaic": _reducing(_topmost),
-    **{f"reduce.{n}": _reducing(getattr(np.ma, n)) for n in ("median", "mean", "min", "max")},
+    "ImageCollection.mosaic": _reducer(_topmost),
+    **{f"reduce.{n}": _reducer(getattr(np.ma, n)) for n in ("median", "mean", "min", "max")},
     "Image.constant": lambda a: Image({"constant": lambda _: a["value"]}),
     "Image.select": lambda a: _selected(a["input"], a["bandSelectors"]),
     "Image.linkCollection": _linked,

@@ -17,7 +17,7 @@ REFLECTANCE = {"scale_factor": 0.0001, "add_offset": -0.1}
 
 
 def write_product(folder, **storage):
-    """Its south-west corner has no data, so the store has no chunks there."""
+    """Write the store. Its south-west corner has no data, and so no chunks."""
     rng, path = np.random.default_rng(5), folder / NAME
     root = zarr.open_group(path, mode="w")
     root.attrs["other_metadata"] = {"horizontal_CRS_code": CRS}
@@ -63,6 +63,6 @@ def _group(root, parent, metres):
 
 
 def _array(group, name, values, attributes, storage):
-    usual = {"compressor": Blosc("zstd", 3, Blosc.BITSHUFFLE), "chunks": len(values) // CHUNKS}
-    array = group.array(name, values, write_empty_chunks=False, **usual | storage)
+    defaults = {"compressor": Blosc("zstd", 3, Blosc.BITSHUFFLE), "chunks": len(values) // CHUNKS}
+    array = group.array(name, values, write_empty_chunks=False, **defaults | storage)
     array.attrs.update(attributes, _ARRAY_DIMENSIONS=["y", "x"], **{"proj:epsg": int(CRS[5:])})

@@ -1,4 +1,4 @@
-"""Synthetic scenes: seeded COGs, with records in the form that the catalogues use."""
+"""Synthetic scenes: seeded COGs, with STAC items like those of the real catalogues."""
 
 import hashlib
 from typing import NamedTuple
@@ -28,9 +28,9 @@ CONUS = "+proj=aea +lat_1=29.5 +lat_2=45.5 +lat_0=23 +lon_0=-96 +datum=WGS84"
 H003V004 = (-2_115_585, 2_714_805)
 
 
-class Made(NamedTuple):
+class SyntheticScene(NamedTuple):
     item: dict
-    numbers: dict  # by asset, on the grid of the finest
+    arrays: dict  # by asset, on the finest asset's grid
     crs: str
     transform: Affine
 
@@ -38,16 +38,16 @@ class Made(NamedTuple):
     def id(self):
         return self.item["id"]
 
-    def under(self, path, key):
+    def values_on(self, path, key):
         """Return an asset's values on the grid of a file, which lies within the scene."""
         with rasterio.open(path) as dataset:
             col, row = np.round(~self.transform * (dataset.transform * (0, 0)), 6)
             assert (col % 1, row % 1, dataset.res[0]) == (0, 0, self.transform.a)
-            return self.numbers[key][int(row) :, int(col) :][: dataset.height, : dataset.width]
+            return self.arrays[key][int(row) :, int(col) :][: dataset.height, : dataset.width]
 
 
 def pixels(left, top, right, bottom, size=10):
-    """A rectangle on the map, from pixel positions in the usual scene."""
+    """Return a rectangle in map units, from pixel positions in the default scene."""
     return shapely.box(
         WEST + size * left, NORTH - size * bottom, WEST + size * right, NORTH - size * top
     )
@@ -58,18 +58,19 @@ def degrees(shape, crs=CRS):
 
 
 def degree_box(*edges):
-    """A recipe's region, from pixel positions in the usual scene."""
+    """Return a recipe's region, from pixel positions in the default scene."""
     bounds = degrees(pixels(*edges)).bounds
     return dict(zip(("west", "south", "east", "north"), bounds, strict=True))
 
 
 def corners(shape, crs=CRS):
+    """Return a request's `aoi` around a shape."""
     west, south, east, north = degrees(shape, crs).bounds
     return {"upper_left": [west, north], "lower_right": [east, south]}
 
 
 def sentinel(
-    sky,
+    stac,
     day,
     *,
     tile="33TWM",
@@ -85,19 +86,19 @@ def sentinel(
     properties=(),
     **storage,
 ):
-    """`clouds` and `empty` are slices, with even edges."""
+    """Serve a Sentinel-2 scene. `clouds` and `empty` are slices with even bounds."""
     name = name or f"S2A_{tile}_{day.replace('-', '')}_0_L2A"
-    rng = _seeded(name)
+    rng = _seeded_rng(name)
     scl = np.full((side, side), CLEAR, "uint8")
     for number, where in enumerate(clouds):
         scl[where] = (CLOUD, SHADOW)[number % 2]
     if empty:
         scl[empty] = 0
-    numbers = {"scl": scl}
+    arrays = {"scl": scl}
     for key in bands:
         size = SENTINEL_SIZES[key]
-        own = rng.integers(lowest, 4000, (side // size,) * 2, "uint16")
-        numbers[key] = own.repeat(size, 0).repeat(size, 1) * (scl > 0) * (key != empty_band)
+        stored = rng.integers(lowest, 4000, (side // size,) * 2, "uint16")
+        arrays[key] = stored.repeat(size, 0).repeat(size, 1) * (scl > 0) * (key != empty_band)
     properties = {
         "platform": "sentinel-2a",
         "grid:code": f"MGRS-{tile}",
@@ -106,17 +107,24 @@ def sentinel(
         "earthsearch:boa_offset_applied": True,
         "eo:cloud_cover": 100 * float(np.isin(scl, (CLOUD, SHADOW)).mean()),
     } | dict(properties)
-    made = Made(_item(name, "sentinel-2-l2a", day, properties), numbers, crs, _at(corner, 10))
+    scene = SyntheticScene(
+        _item(name, "sentinel-2-l2a", day, properties), arrays, crs, _transform(corner, 10)
+    )
     declared = {"raster:bands": [{"scale": 0.0001, "offset": -0.1}]}
-    for key in numbers:
+    for key in arrays:
         store(
-            sky, made, key, SENTINEL_SIZES.get(key, 2), declared if key != "scl" else {}, **storage
+            stac,
+            scene,
+            key,
+            SENTINEL_SIZES.get(key, 2),
+            declared if key != "scl" else {},
+            **storage,
         )
-    return _published(sky, made, scl > 0)
+    return _publish(stac, scene, scl > 0)
 
 
 def landsat(
-    sky,
+    stac,
     day,
     *,
     number=8,
@@ -130,20 +138,22 @@ def landsat(
     **storage,
 ):
     name = name or f"L{'TTTECC'[number - 4]}0{number}_L2SP_190028_{day.replace('-', '')}_02_T1"
-    rng = _seeded(name)
-    numbers = {key: rng.integers(7500, 20000, (side, side), "uint16") for key in LANDSAT_KEYS}
-    numbers["qa_pixel"] = np.full((side, side), LANDSAT_CLEAR, "uint16")
+    rng = _seeded_rng(name)
+    arrays = {key: rng.integers(7500, 20000, (side, side), "uint16") for key in LANDSAT_KEYS}
+    arrays["qa_pixel"] = np.full((side, side), LANDSAT_CLEAR, "uint16")
     for index, where in enumerate(clouds):
-        numbers["qa_pixel"][where] = (LANDSAT_CLOUD, LANDSAT_SHADOW)[index % 2]
+        arrays["qa_pixel"][where] = (LANDSAT_CLOUD, LANDSAT_SHADOW)[index % 2]
     properties = {"platform": f"landsat-{number}", "eo:cloud_cover": 5} | dict(properties)
-    made = Made(_item(name, collection, day, properties), numbers, crs, _at(corner, 30))
-    for key in numbers:
-        store(sky, made, key, 1, {}, **storage)
-    return _published(sky, made, numbers["qa_pixel"] > 0)
+    scene = SyntheticScene(
+        _item(name, collection, day, properties), arrays, crs, _transform(corner, 30)
+    )
+    for key in arrays:
+        store(stac, scene, key, 1, {}, **storage)
+    return _publish(stac, scene, arrays["qa_pixel"] > 0)
 
 
 def ard(
-    sky,
+    stac,
     day,
     platform="LC08",
     *,
@@ -154,7 +164,7 @@ def ard(
     crs=CONUS,
     corner=H003V004,
 ):
-    """A synthetic record in the form of the USGS's. Its files cover one corner of the tile."""
+    """Serve a Landsat ARD scene, whose files cover one corner of the tile."""
     properties = {
         "platform": f"LANDSAT_{platform[-1]}",
         "landsat:grid_region": region,
@@ -164,7 +174,7 @@ def ard(
     }
     name = f"{platform}_{region}_{h:03}{v:03}_{day.replace('-', '')}_{made_on}_02_SR"
     return landsat(
-        sky,
+        stac,
         day,
         name=name,
         collection="landsat-c2ard-sr",
@@ -172,20 +182,20 @@ def ard(
         corner=corner,
         properties=properties,
         checksums=True,
-        root=f"{sky.url}/tile",
+        root=f"{stac.url}/tile",
     )
 
 
-def store(sky, made, key, size, declared, *, root=None, checksums=False, form=None):
-    """Write an asset's file where `sky` serves it. `root` is the start of its link."""
-    path, transform = sky.files / made.id / f"{key}.tif", made.transform * Affine.scale(size)
-    values = made.numbers[key][::size, ::size]
+def store(stac, scene, key, size, declared, *, root=None, checksums=False, form=None):
+    """Write an asset's file where `stac` serves it. `root` is the start of its link."""
+    path, transform = stac.files / scene.id / f"{key}.tif", scene.transform * Affine.scale(size)
+    values = scene.arrays[key][::size, ::size]
     options = COG if form is None else form
     if values.dtype == "uint8":
         options = {name: value for name, value in options.items() if name != "nbits"}
-    write_raster(path, values, transform, made.crs, **options)
+    write_raster(path, values, transform, scene.crs, **options)
     asset = {
-        "href": f"{root or f'{sky.url}/files'}/{made.id}/{key}.tif",
+        "href": f"{root or f'{stac.url}/files'}/{scene.id}/{key}.tif",
         "type": "image/tiff; application=geotiff; profile=cloud-optimized",
         "roles": ["data"],
         "proj:shape": list(values.shape),
@@ -193,14 +203,14 @@ def store(sky, made, key, size, declared, *, root=None, checksums=False, form=No
     }
     if checksums:
         asset["file:checksum"] = f"1220{hashlib.sha256(path.read_bytes()).hexdigest()}"
-    made.item["assets"][key] = asset | declared
+    scene.item["assets"][key] = asset | declared
 
 
-def _seeded(name):
+def _seeded_rng(name):
     return np.random.default_rng(list(name.encode()))
 
 
-def _at(corner, size):
+def _transform(corner, size):
     return Affine(size, 0, corner[0], 0, -size, corner[1])
 
 
@@ -218,12 +228,12 @@ def _item(name, collection, day, properties):
     }
 
 
-def _published(sky, made, observed):
+def _publish(stac, scene, observed):
     rows, cols = (np.flatnonzero(observed.any(axis)) for axis in (1, 0))
-    edges = (*made.transform * (cols[0], rows[-1] + 1), *made.transform * (cols[-1] + 1, rows[0]))
-    outline = degrees(shapely.box(*edges), made.crs)
-    made.item.update(geometry=outline.__geo_interface__, bbox=list(outline.bounds))
-    is_coded = made.crs.startswith("EPSG:")
-    made.item["properties"]["proj:epsg"] = int(made.crs[5:]) if is_coded else None
-    sky.items.append(made.item)
-    return made
+    edges = (*scene.transform * (cols[0], rows[-1] + 1), *scene.transform * (cols[-1] + 1, rows[0]))
+    outline = degrees(shapely.box(*edges), scene.crs)
+    scene.item.update(geometry=outline.__geo_interface__, bbox=list(outline.bounds))
+    has_epsg = scene.crs.startswith("EPSG:")
+    scene.item["properties"]["proj:epsg"] = int(scene.crs[5:]) if has_epsg else None
+    stac.items.append(scene.item)
+    return scene

@@ -2,12 +2,19 @@
 
 import numpy as np
 import shapely
+from click.testing import CliRunner
 from rasterio import Affine
 
+from patchmill import core
+from patchmill.core.cli.main import cli
+
 from .inputs import CRS, NORTH, WEST, noise, on_map, write_raster, write_vectors
-from .running import make
+from .running import make, read_json
 
 SIDE = 64  # so a site has four patches
+FIRST, SECOND = ["house", "tree", "tree", "house"], ["tree", "barn", "pond", "house"]
+SPLIT = {"strategy": "random", "test_ratio": 0.25, "val_ratio": 0.34}
+PARTS = ("train", "val", "test")
 
 
 def site_recipe(folder, kinds, number, *, crs=CRS, corner=None, bands=3, seed=None, **keys):
@@ -26,3 +33,23 @@ def site_recipe(folder, kinds, number, *, crs=CRS, corner=None, bands=3, seed=No
 
 def make_site(folder, kinds, number, **keys):
     return make(folder.parent, folder.name, **site_recipe(folder, kinds, number, **keys)).folder
+
+
+def merge_pair(tmp_path):
+    """Merge the sites `a` and `b` into `all`. `tmp_path` must be the working directory."""
+    make_site(tmp_path / "a", FIRST, 0, split=SPLIT)
+    make_site(tmp_path / "b", SECOND, 1, split=SPLIT, crs="EPSG:32733")
+    run_cli("merge", "all", "a", "b")
+    return tmp_path / "all"
+
+
+def run_cli(*words):
+    return CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False).output
+
+
+def splits_of(folder="all"):
+    return {i["name"]: part for part in PARTS for i in core.open_dataset(folder, part)}
+
+
+def site_splits(folder):
+    return {site["name"]: site["split"] for site in read_json(folder / "collection.json")["sites"]}

@@ -13,7 +13,7 @@ from patchmill import core
 from support.inputs import noise, write_raster
 from support.running import all_bytes, edit_json, make, manifest, patchmill
 from support.scenes import CRS, corners, landsat
-from support.sky import AREA, paths, rows
+from support.stac_server import AREA, paths, rows
 
 TRANSFORM = [30, 0, 501_000, 0, -30, 5_199_000]  # half a pixel off Landsat's lattice
 FILE = "landsat/aoi/2022/2022-07-01_OLD_bands.tif"
@@ -43,7 +43,7 @@ REQUEST = {
 
 
 @pytest.fixture
-def theirs(tmp_path):
+def old_archive(tmp_path):
     def describe(dataset):
         dataset.descriptions = ("red", "qa_pixel")
         dataset.scales, dataset.offsets = (2.75e-05, 1), (-0.2, 0)
@@ -85,7 +85,7 @@ def theirs(tmp_path):
         "width": 100,
         "height": 90,
     }
-    about = {
+    metadata = {
         "schema": "dataloader-manifest",
         "schemaVersion": "1.0",
         "dataset": {"created": "2026-10-07T09:00:00+00:00", "gitCommit": "abc"},
@@ -96,92 +96,99 @@ def theirs(tmp_path):
         "grids": {"landsat": {"aoi": grid}},
         "items": "items.jsonl",
     }
-    (folder / "manifest.json").write_text(json.dumps(about))
+    (folder / "manifest.json").write_text(json.dumps(metadata))
     (folder / "items.jsonl").write_text(json.dumps(row) + "\n")
     (folder / "request.yaml").write_text(yaml.safe_dump(REQUEST))
     return folder
 
 
-def test_it_opens_and_gives_patches_as_it_is(theirs):
-    before = all_bytes(theirs)
-    assert core.open_archive(theirs).verify() == []
-    out = make(theirs.parent, imagery={"type": "archive", "path": theirs})
-    with rasterio.open(theirs / FILE) as file:
+def test_archive_opens_and_gives_patches_without_changes(old_archive):
+    before = all_bytes(old_archive)
+    assert core.open_archive(old_archive).verify() == []
+    out = make(old_archive.parent, imagery={"type": "archive", "path": old_archive})
+    with rasterio.open(old_archive / FILE) as file:
         expected = file.read(1)[:32, :32] * 2.75e-05 - 0.2
     np.testing.assert_allclose(
         core.open_dataset(out.folder)[0]["image"].squeeze(), expected, atol=1e-7
     )
-    assert all_bytes(theirs) == before
+    assert all_bytes(old_archive) == before
 
 
-def test_adding_to_it_keeps_its_grid_rows_and_request(theirs, sky):
-    made = landsat(sky, "2023-05-02")
-    keys = yaml.safe_load((theirs / "request.yaml").read_text())
-    keys["provider_options"] = {"stac_url": sky.catalogue}
-    (theirs / "request.yaml").write_text(yaml.safe_dump(keys))
-    fetched = core.fetch_scenes(core.load_request(theirs / "request.yaml"))
+def test_fetch_keeps_existing_grid_rows_and_request(old_archive, stac):
+    scene = landsat(stac, "2023-05-02")
+    keys = yaml.safe_load((old_archive / "request.yaml").read_text())
+    keys["provider_options"] = {"stac_url": stac.catalogue}
+    (old_archive / "request.yaml").write_text(yaml.safe_dump(keys))
+    fetched = core.fetch_scenes(core.load_request(old_archive / "request.yaml"))
 
     with rasterio.open(paths(fetched)[1]) as file:
         assert (list(file.transform)[:6], file.shape) == (TRANSFORM, (90, 100))
-        corner = made.numbers["red"][34:36, 34:36].mean()
+        corner = scene.arrays["red"][34:36, 34:36].mean()
         assert file.read(1)[0, 0] == pytest.approx(corner, abs=0.5)
-    about = manifest(theirs)
-    assert (about["schemaVersion"], rows(fetched)[0]["theirs"]) == ("1.1", 1)
+    metadata = manifest(old_archive)
+    assert (metadata["schemaVersion"], rows(fetched)[0]["theirs"]) == ("1.1", 1)
     assert rows(fetched)[0]["files"][0]["bandScaleOffset"]["red"] == [2.75e-05, -0.2]
-    assert about["processing"]["sceneCloudFilter"]["judgedOver"] == "scene"
+    assert metadata["processing"]["sceneCloudFilter"]["judgedOver"] == "scene"
     free = ("output", "provider_options", "max_consecutive_failures")
-    assert {k: v for k, v in about["request"].items() if k not in free} == {
+    assert {k: v for k, v in metadata["request"].items() if k not in free} == {
         k: v for k, v in REQUEST.items() if k not in free
     }
 
 
-def test_upgrade_fills_in_the_records_once(theirs):
-    before = all_bytes(theirs)
-    assert "Would upgrade" in patchmill("scenes", "upgrade", "--dry-run", theirs)
-    assert all_bytes(theirs) == before
+def test_upgrade_fills_in_the_records_once(old_archive):
+    before = all_bytes(old_archive)
+    assert "Would upgrade" in patchmill("scenes", "upgrade", "--dry-run", old_archive)
+    assert all_bytes(old_archive) == before
     history = ("--run", "2026-10-07T09:00:00Z=abc", "--run", "2026-10-08T09:00:00+00:00=def")
-    patchmill("scenes", "upgrade", theirs, "--check-files", 3, *history)
+    patchmill("scenes", "upgrade", old_archive, "--check-files", 3, *history)
 
-    archive = core.open_archive(theirs)
-    (row,), about = archive.items(), archive.manifest
+    archive = core.open_archive(old_archive)
+    (row,), metadata = archive.items(), archive.manifest
     assert row["files"][0]["bandScaleOffset"] == {"red": [2.75e-05, -0.2], "qa_pixel": [1, 0]}
     assert (row["software"]["gitCommit"], row["provenance"]["product_family"]) == (
         "abc",
         "usgs_c2_l2",
     )
-    assert (about["schemaVersion"], about["bandSets"]["landsat"]["bands"][1]["nodata"]) == (
+    assert (metadata["schemaVersion"], metadata["bandSets"]["landsat"]["bands"][1]["nodata"]) == (
         "1.1",
         0,
     )
-    assert [run["gitCommit"] for run in about["dataset"]["runs"]] == ["abc", "def"]
-    assert [(step["from"], step["to"]) for step in about["dataset"]["upgrades"]] == [("1.0", "1.1")]
-    after = all_bytes(theirs)
-    assert "nothing to fill in" in patchmill("scenes", "upgrade", theirs)
-    assert (all_bytes(theirs), after[FILE]) == (after, before[FILE])
+    assert [run["gitCommit"] for run in metadata["dataset"]["runs"]] == ["abc", "def"]
+    assert [(step["from"], step["to"]) for step in metadata["dataset"]["upgrades"]] == [
+        ("1.0", "1.1")
+    ]
+    after = all_bytes(old_archive)
+    assert "nothing to fill in" in patchmill("scenes", "upgrade", old_archive)
+    assert (all_bytes(old_archive), after[FILE]) == (after, before[FILE])
 
 
-def test_upgrade_changes_nothing_if_a_file_disagrees(theirs):
+def test_upgrade_changes_nothing_if_a_file_disagrees(old_archive):
     edit_json(
-        theirs / "manifest.json", lambda m: m["bandSets"]["landsat"]["bands"][0].update(scale=1)
+        old_archive / "manifest.json",
+        lambda m: m["bandSets"]["landsat"]["bands"][0].update(scale=1),
     )
-    before = all_bytes(theirs)
+    before = all_bytes(old_archive)
     assert "differ from its record" in patchmill(
-        "scenes", "upgrade", theirs, "--check-files", 1, code=2
+        "scenes", "upgrade", old_archive, "--check-files", 1, code=2
     )
-    assert all_bytes(theirs) == before
+    assert all_bytes(old_archive) == before
 
 
-def test_a_later_minor_version_is_read_and_a_later_major_one_is_refused(theirs):
-    with (theirs / "items.jsonl").open("a") as file:
+def test_a_later_minor_version_is_read_and_a_later_major_one_is_refused(old_archive):
+    with (old_archive / "items.jsonl").open("a") as file:
         file.write(json.dumps({"key": "k", "status": "superseded", "supersededBy": "OLD"}))
-    edit_json(theirs / "manifest.json", lambda m: m.update(schemaVersion="1.2"))
-    assert core.open_archive(theirs).status()["byStatus"] == {"superseded": 1, "acquired": 1}
-    edit_json(theirs / "manifest.json", lambda m: m.update(schemaVersion="2.0"))
-    for command in (("status", theirs), ("upgrade", theirs), ("run", theirs / "request.yaml")):
+    edit_json(old_archive / "manifest.json", lambda m: m.update(schemaVersion="1.2"))
+    assert core.open_archive(old_archive).status()["byStatus"] == {"superseded": 1, "acquired": 1}
+    edit_json(old_archive / "manifest.json", lambda m: m.update(schemaVersion="2.0"))
+    for command in (
+        ("status", old_archive),
+        ("upgrade", old_archive),
+        ("run", old_archive / "request.yaml"),
+    ):
         assert "knows only 1.x" in patchmill("scenes", *command, code=2)
 
 
-def test_a_row_that_points_out_of_the_archive_is_damage(theirs):
-    items = theirs / "items.jsonl"
+def test_row_with_path_outside_archive_is_reported_as_damaged(old_archive):
+    items = old_archive / "items.jsonl"
     items.write_text(items.read_text().replace(FILE, "../other.tif"))
-    assert core.open_archive(theirs).verify() == ["items.jsonl, line 1 is damaged."]
+    assert core.open_archive(old_archive).verify() == ["items.jsonl, line 1 is damaged."]

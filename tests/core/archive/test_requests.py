@@ -39,7 +39,7 @@ def test_other_spellings_give_the_same_request(tmp_path, content):
     assert load(tmp_path, content) == load(tmp_path, TEXT)
 
 
-def test_json_with_a_mark_and_tabs(tmp_path):
+def test_json_with_bom_and_tabs_is_read(tmp_path):
     text = json.dumps(yaml.safe_load(TEXT), indent="\t", default=str)
     assert load(tmp_path, text.encode("utf-8-sig"), "request.json") == load(tmp_path, TEXT)
 

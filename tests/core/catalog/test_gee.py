@@ -1,4 +1,4 @@
-"""The provider gee: Google's own client, against a stand-in that evaluates its expressions."""
+"""The provider gee: Google's own client, against a fake server that evaluates its expressions."""
 
 import json
 import signal
@@ -22,7 +22,7 @@ from support.earth_engine import PROJECT, REFRESH_TOKEN, SENTINEL, refusal
 from support.running import PATCHMILL, all_bytes, manifest, patchmill
 from support.scenes import CRS, NORTH, WEST, corners, landsat, pixels, sentinel
 from support.server import Answer
-from support.sky import paths, rows
+from support.stac_server import paths, rows
 
 NATIVE = {"encoding": "native", "qa_band": True}
 FAULTS = {
@@ -45,10 +45,10 @@ def gee(engine):
     return keys
 
 
-def series(sky, engine, count):
-    scenes = [sentinel(sky, f"2023-08-{day + 1:02}", bands=["red", "nir"]) for day in range(count)]
-    for made in scenes:
-        engine.add_scene(made)
+def series(stac, engine, count):
+    scenes = [sentinel(stac, f"2023-08-{day + 1:02}", bands=["red", "nir"]) for day in range(count)]
+    for scene in scenes:
+        engine.add_scene(scene)
     return scenes
 
 
@@ -57,22 +57,22 @@ def read(path):
         return dataset.read()
 
 
-def assert_holds(path, made, keys):
-    assert np.array_equal(read(path), [made.under(path, key) for key in keys])
+def assert_holds(path, scene, keys):
+    assert np.array_equal(read(path), [scene.values_on(path, key) for key in keys])
 
 
-def test_sentinel_2_keeps_its_pixels_and_needs_no_offset(sky, engine, gee):
+def test_sentinel_2_keeps_its_pixels_and_needs_no_offset(stac, engine, gee):
     bands = ["red", "nir", "swir16"]
-    made = sentinel(sky, "2023-08-15", bands=bands, empty=np.s_[:150], clouds=[np.s_[200:220]])
-    engine.add_scene(made)
+    scene = sentinel(stac, "2023-08-15", bands=bands, empty=np.s_[:150], clouds=[np.s_[200:220]])
+    engine.add_scene(scene)
     family = [{"name": "sentinel2", "product_family": "esa_s2_l2a_harmonized"}]
-    fetched = sky.fetch(
+    fetched = stac.fetch(
         **gee(gee_project=PROJECT), sensors=family, output=NATIVE | {"bands": bands}
     )
-    assert_holds(*paths(fetched), made, [*bands, "scl"])
+    assert_holds(*paths(fetched), scene, [*bands, "scl"])
     (row,) = rows(fetched)
     assert (row["datetime"], row["platform"]) == ("2023-08-15T10:07:54.167Z", "Sentinel-2A")
-    assert row["eo:cloud_cover"] == made.item["properties"]["eo:cloud_cover"]
+    assert row["eo:cloud_cover"] == scene.item["properties"]["eo:cloud_cover"]
     assert row["files"][0]["bandScaleOffset"]["red"] == [0.0001, 0]
     assert row["provenance"]["collection"] == SENTINEL
     assert row["provenance"]["generation_time"] == "2023-11-14T22:13:20.000Z"
@@ -81,24 +81,24 @@ def test_sentinel_2_keeps_its_pixels_and_needs_no_offset(sky, engine, gee):
 
 
 @pytest.mark.parametrize(("baseline", "offset"), [("05.09", -0.1), ("03.01", 0)])
-def test_a_collection_that_is_not_harmonised_has_esas_offset(sky, engine, gee, baseline, offset):
-    made = sentinel(sky, "2023-08-15", properties={"s2:processing_baseline": baseline})
-    engine.add_scene(made, "COPERNICUS/S2_SR")
-    (path,) = paths(sky.fetch(**gee(collection="COPERNICUS/S2_SR")))
-    assert read(path)[0] == pytest.approx(made.under(path, "red") / 1e4 + offset, abs=1e-6)
+def test_a_collection_that_is_not_harmonised_has_esas_offset(stac, engine, gee, baseline, offset):
+    scene = sentinel(stac, "2023-08-15", properties={"s2:processing_baseline": baseline})
+    engine.add_scene(scene, "COPERNICUS/S2_SR")
+    (path,) = paths(stac.fetch(**gee(collection="COPERNICUS/S2_SR")))
+    assert read(path)[0] == pytest.approx(scene.values_on(path, "red") / 1e4 + offset, abs=1e-6)
 
 
-def test_each_landsat_has_its_own_band_numbers(sky, engine, gee):
-    scenes = [landsat(sky, f"2023-08-0{number}", number=number) for number in (4, 5, 7, 8, 9)]
-    for made in scenes:
-        made.numbers["qa_pixel"][50:60] = 0  # which the service masks
-        engine.add_scene(made)
-        made.numbers["qa_pixel"][50:60] = 1
+def test_each_landsat_has_its_own_band_numbers(stac, engine, gee):
+    scenes = [landsat(stac, f"2023-08-0{number}", number=number) for number in (4, 5, 7, 8, 9)]
+    for scene in scenes:
+        scene.arrays["qa_pixel"][50:60] = 0  # which the service masks
+        engine.add_scene(scene)
+        scene.arrays["qa_pixel"][50:60] = 1
     output = NATIVE | {"bands": ["blue", "green", "red", "nir", "swir1", "swir2"]}
-    fetched = sky.fetch(**gee(), sensors=["landsat"], output=output)
-    for made, path, row in zip(scenes, paths(fetched), rows(fetched), strict=True):
-        assert_holds(path, made, made.numbers)
-        assert row["platform"] == made.item["properties"]["platform"]
+    fetched = stac.fetch(**gee(), sensors=["landsat"], output=output)
+    for scene, path, row in zip(scenes, paths(fetched), rows(fetched), strict=True):
+        assert_holds(path, scene, scene.arrays)
+        assert row["platform"] == scene.item["properties"]["platform"]
         assert row["provenance"]["upstream_product_id"].endswith("_20240101_02_T1")
         assert row["files"][0]["bandScaleOffset"]["red"] == [2.75e-05, -0.2]
 
@@ -110,44 +110,46 @@ def test_each_landsat_has_its_own_band_numbers(sky, engine, gee):
         {"filters": {"max_cloud_percent": 20}, "grid": {"crs": "EPSG:3035", "resolution_m": 25}},
     ],
 )
-def test_the_imagery_equals_that_from_files(sky, engine, gee, keys):
+def test_the_imagery_equals_that_from_files(stac, engine, gee, keys):
     for day, clouds in enumerate(([], [np.s_[100:300]], [np.s_[:, 200:220]])):
-        made = sentinel(sky, f"2023-08-1{day}", clouds=clouds, empty=np.s_[:, :120])
-        engine.add_scene(made)
-    ours = paths(sky.fetch(**gee(), **keys))
-    theirs = paths(sky.fetch("files", provider_options={"stac_url": sky.own_catalogue}, **keys))
-    assert len(ours) == (2 if "grid" in keys else 1)
-    for first, second in zip(ours, theirs, strict=True):
+        scene = sentinel(stac, f"2023-08-1{day}", clouds=clouds, empty=np.s_[:, :120])
+        engine.add_scene(scene)
+    from_gee = paths(stac.fetch(**gee(), **keys))
+    from_files = paths(
+        stac.fetch("files", provider_options={"stac_url": stac.stub_catalogue}, **keys)
+    )
+    assert len(from_gee) == (2 if "grid" in keys else 1)
+    for first, second in zip(from_gee, from_files, strict=True):
         assert np.array_equal(read(first), read(second), equal_nan=True)
 
 
-def test_the_search_is_by_area_and_whole_days_and_in_pages(sky, engine, gee, monkeypatch):
+def test_search_filters_by_area_and_whole_days_and_follows_pages(stac, engine, gee, monkeypatch):
     monkeypatch.setattr(Gee, "page_size", 2)
-    scenes = series(sky, engine, 7)
-    engine.add_scene(sentinel(sky, "2023-08-03", tile="33TXM", corner=(WEST + 9000, NORTH)))
+    scenes = series(stac, engine, 7)
+    engine.add_scene(sentinel(stac, "2023-08-03", tile="33TXM", corner=(WEST + 9000, NORTH)))
     del engine.collections[SENTINEL][2].info["bands"]
-    fetched = sky.fetch(**gee(), time={"start_date": "2023-08-02", "end_date": "2023-08-06"})
+    fetched = stac.fetch(**gee(), time={"start_date": "2023-08-02", "end_date": "2023-08-06"})
     assert [row["itemId"] for row in rows(fetched)] == [scenes[i].id for i in (1, 3, 4, 5)]
     assert fetched.lines[1:] == ["Records that are malformed: 1"]
     assert len(engine.asked("value:compute")) == 3
 
 
-def test_a_band_that_starts_away_from_its_transform_is_in_place(sky, engine, gee):
-    made = sentinel(sky, "2023-08-15", empty=np.s_[:, :200])
-    for band in engine.add_scene(made)["bands"]:
+def test_band_origin_is_added_to_its_transform(stac, engine, gee):
+    scene = sentinel(stac, "2023-08-15", empty=np.s_[:, :200])
+    for band in engine.add_scene(scene)["bands"]:
         left = 2000 // band["crs_transform"][0]
         band.update(origin=[left, 0], dimensions=[2 * left, 3 * left])
-    assert_holds(*paths(sky.fetch(**gee(), output=NATIVE)), made, ["red", "nir", "scl"])
+    assert_holds(*paths(stac.fetch(**gee(), output=NATIVE)), scene, ["red", "nir", "scl"])
 
 
-def test_requests_keep_under_the_size_limit(sky, engine, gee):
+def test_requests_keep_under_the_size_limit(stac, engine, gee):
     """One strip of this area is wider than the service allows, and has over 48 MiB."""
     red = np.random.default_rng(0).integers(1, 9000, (512, 33_000), "uint16")
     at = Affine(1, 0, WEST, 0, -1, NORTH)
     engine.add(f"{SENTINEL}/wide", "2023-08-15", CRS, {"B4": (red, at)})
     area = corners(pixels(0, 0, 33_000, 512, size=1))
     keys = {"aoi": area, "grid": {"resolution_m": 1}}
-    (path,) = paths(sky.fetch(**gee(), **keys, output={"encoding": "native", "bands": ["red"]}))
+    (path,) = paths(stac.fetch(**gee(), **keys, output={"encoding": "native", "bands": ["red"]}))
     with rasterio.open(path) as dataset:
         top, left = dataset.index(WEST + 0.5, NORTH - 0.5)
         assert np.array_equal(
@@ -155,23 +157,23 @@ def test_requests_keep_under_the_size_limit(sky, engine, gee):
         )
 
 
-def test_a_tall_window_is_split_too(sky, engine, gee, monkeypatch):
-    (made,) = series(sky, engine, 1)
+def test_a_tall_window_is_split_too(stac, engine, gee, monkeypatch):
+    (scene,) = series(stac, engine, 1)
     engine.most_bytes = 100_000
-    assert "Total request size" in sky.fetch("whole", **gee()).warnings[0]
+    assert "Total request size" in stac.fetch("whole", **gee()).warnings[0]
     monkeypatch.setattr(gee_band, "MAX_BYTES", engine.most_bytes)
-    assert_holds(*paths(sky.fetch(**gee(), output=NATIVE)), made, ["red", "nir", "scl"])
+    assert_holds(*paths(stac.fetch(**gee(), output=NATIVE)), scene, ["red", "nir", "scl"])
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_passing_fault_costs_nothing(sky, engine, gee, monkeypatch, fault):
+def test_transient_error_uses_no_attempt(stac, engine, gee, monkeypatch, fault):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 2 if fault == "stall" else 30))
-    (made,) = series(sky, engine, 1)
+    (scene,) = series(stac, engine, 1)
     for where in ("discovery", "algorithms", "value:compute", "computePixels"):
         engine.fail(where, FAULTS[fault], 1)
     engine.fail("token", FAULTS[fault], int(fault != "nonsense"))
-    fetched = sky.fetch(**gee(), output=NATIVE, max_attempts=1)
-    assert_holds(*paths(fetched), made, ["red", "nir", "scl"])
+    fetched = stac.fetch(**gee(), output=NATIVE, max_attempts=1)
+    assert_holds(*paths(fetched), scene, ["red", "nir", "scl"])
     assert not any(times for *_, times in engine.faults)
 
 
@@ -185,36 +187,36 @@ def test_a_passing_fault_costs_nothing(sky, engine, gee, monkeypatch, fault):
         (lambda right: right._replace(body=right.body[:500]), "are damaged"),
     ],
 )
-def test_a_failed_scene_says_why_and_is_tried_again(sky, engine, gee, fault, text):
-    scenes = series(sky, engine, 2)
+def test_a_failed_scene_says_why_and_is_tried_again(stac, engine, gee, fault, text):
+    scenes = series(stac, engine, 2)
     keys = gee() | {"output": {"bands": ["red"], "encoding": "native"}, "workers": 1}
     engine.fail("computePixels", fault, 1 if "HTTP 4" in text else 4)
-    fetched = sky.fetch(**keys, max_attempts=1)
+    fetched = stac.fetch(**keys, max_attempts=1)
     assert (fetched.new, text in rows(fetched, "failed")[0]["error"]) == (1, True)
-    fetched = sky.fetch(**keys)
+    fetched = stac.fetch(**keys)
     assert (fetched.new, fetched.complete) == (1, True)
     assert_holds(paths(fetched)[0], scenes[0], ["red"])
 
 
 @pytest.mark.parametrize("where", ["token", "algorithms", "value:compute", "computePixels"])
-def test_cancel_ends_a_stalled_call(sky, engine, gee, where):
+def test_cancel_ends_a_stalled_call(stac, engine, gee, where):
     """Without cancel, it would outlast the time that a test is given."""
-    series(sky, engine, 1)
+    series(stac, engine, 1)
     engine.fail(where, FAULTS["stall"])
 
-    class Impatient(Host):
+    class CancellingHost(Host):
         def is_cancelled(self):
             return bool(engine.asked(where))
 
     with pytest.raises(core.CancelledError):
-        fetch(core.load_request(sky.request(**gee())), Impatient())
+        fetch(core.load_request(stac.request(**gee())), CancellingHost())
     engine.faults.clear()
-    assert sky.fetch(**gee()).new == 1
+    assert stac.fetch(**gee()).new == 1
 
 
-def test_a_killed_run_resumes_and_writes_no_token(sky, engine, gee):
-    first, _ = series(sky, engine, 2)
-    request = sky.request(**gee(), workers=1)
+def test_a_killed_run_resumes_and_writes_no_token(stac, engine, gee):
+    first, _ = series(stac, engine, 2)
+    request = stac.request(**gee(), workers=1)
     printed = patchmill("scenes", "plan", request)
     assert "2 scenes on 2 dates" in printed
     engine.fail("computePixels", lambda right: right, 2)
@@ -227,66 +229,66 @@ def test_a_killed_run_resumes_and_writes_no_token(sky, engine, gee):
     engine.faults.clear()
     engine.log.clear()
     engine.fail("computePixels", lambda _: refusal(400, f"Bad {engine.tokens[-1]}"))
-    printed += patchmill("scenes", "run", sky.request(**gee(), max_attempts=1), code=3)
-    written = all_bytes(sky.folder / "scenes")
+    printed += patchmill("scenes", "run", stac.request(**gee(), max_attempts=1), code=3)
+    written = all_bytes(stac.folder / "scenes")
     assert "Bad <redacted>" in printed
     assert not [secret for secret in engine.secrets if secret in printed + str(written)]
     engine.faults.clear()
-    assert sky.fetch(**gee()).counts["acquired"] == 2
+    assert stac.fetch(**gee()).counts["acquired"] == 2
     assert not [asked for asked in engine.log if first.id.encode() in asked.body]
 
 
-def test_a_denied_token_is_renewed_once_and_then_the_run_stops(sky, engine, gee):
-    series(sky, engine, 3)
+def test_a_denied_token_is_renewed_once_and_then_the_run_stops(stac, engine, gee):
+    series(stac, engine, 3)
     engine.fail("value:compute", lambda _: (engine.tokens.clear(), refusal(401, "Expired."))[1], 1)
-    assert sky.fetch(**gee()).new == 3
+    assert stac.fetch(**gee()).new == 3
     assert len(engine.asked("token")) == 2
     engine.fail("computePixels", refusal(401, "Expired."))
     with pytest.raises(core.StoppedError, match=r"refused the login.*earthengine authenticate"):
-        sky.fetch("other", **gee())
-    assert core.open_archive(sky.folder / "other").status()["byStatus"] == {"pending": 3}
+        stac.fetch("other", **gee())
+    assert core.open_archive(stac.folder / "other").status()["byStatus"] == {"pending": 3}
 
 
-def test_the_login_of_earthengine_authenticate_and_its_project(sky, engine, gee, monkeypatch):
-    series(sky, engine, 1)
+def test_stored_login_and_its_project_are_used(stac, engine, gee, monkeypatch):
+    series(stac, engine, 1)
     monkeypatch.setattr(ee.oauth, "TOKEN_URI", f"{engine.url}/token")
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
     with pytest.raises(core.RecipeError, match=r"needs a login.*earthengine authenticate"):
-        sky.fetch(**gee())
-    stored = sky.folder / "home/.config/earthengine/credentials"
+        stac.fetch(**gee())
+    stored = stac.folder / "home/.config/earthengine/credentials"
     stored.parent.mkdir(parents=True)
     stored.write_text(json.dumps({"refresh_token": "1//revoked"}))
     with pytest.raises(core.RecipeError, match=r"Set provider_options\.gee_project"):
-        sky.fetch(**gee())
+        stac.fetch(**gee())
     with pytest.raises(core.StoppedError, match="expired or was revoked") as caught:
-        sky.fetch(**gee(gee_project=PROJECT))
+        stac.fetch(**gee(gee_project=PROJECT))
     assert "1//" not in str(caught.value)
     stored.write_text(json.dumps({"refresh_token": REFRESH_TOKEN, "project": PROJECT}))
-    assert sky.fetch(**gee()).new == 1
+    assert stac.fetch(**gee()).new == 1
     monkeypatch.setenv("GEE_PROJECT", "another")
     with pytest.raises(core.StoppedError, match="another is not registered"):
-        sky.fetch(**gee())
-    assert sky.fetch(**gee(gee_project=PROJECT)).complete
+        stac.fetch(**gee())
+    assert stac.fetch(**gee(gee_project=PROJECT)).complete
 
 
-def test_another_user_of_the_client_keeps_its_project(sky, engine, gee):
-    series(sky, engine, 1)
+def test_another_user_of_the_client_keeps_its_project(stac, engine, gee):
+    series(stac, engine, 1)
     engine.tokens.append("theirs")
     login = ee.data.credentials_lib.Credentials("theirs", token_uri=f"{engine.url}/token")
     ee.data.initialize(login, cloud_api_base_url=engine.url, project=PROJECT)
-    assert sky.fetch(**gee()).new == 1
+    assert stac.fetch(**gee()).new == 1
     assert ee.ImageCollection(SENTINEL).size().getInfo() == 1
     assert engine.log[-1].headers["Authorization"] == "Bearer theirs"
 
 
-def test_what_is_lacking_is_named_before_any_service_is_asked(sky, engine, gee, monkeypatch):
-    elsewhere = sky.request(**gee(stac_url="https://elsewhere.invalid"))
+def test_setup_problems_are_reported_before_any_request(stac, engine, gee, monkeypatch):
+    elsewhere = stac.request(**gee(stac_url="https://elsewhere.invalid"))
     assert "would send your login" in patchmill("scenes", "validate", elsewhere)
     with pytest.raises(core.RecipeError, match="gee has no use for files_url"):
-        sky.fetch(**gee(files_url=engine.url))
+        stac.fetch(**gee(files_url=engine.url))
     monkeypatch.setitem(sys.modules, "ee", None)
     with pytest.raises(core.RecipeError, match="pip install earthengine-api"):
-        sky.fetch(**gee())
+        stac.fetch(**gee())
     assert engine.log == []
 
 
@@ -298,7 +300,7 @@ def test_what_is_lacking_is_named_before_any_service_is_asked(sky, engine, gee, 
         ("value:compute", {"result": 3}, "no list of images"),
     ],
 )
-def test_a_service_that_is_something_else(sky, engine, gee, where, answer, text):
+def test_unexpected_response_is_a_service_error(stac, engine, gee, where, answer, text):
     engine.fail(where, Answer(200, answer))
     with pytest.raises(core.ServiceError, match=text):
-        sky.fetch(**gee())
+        stac.fetch(**gee())

@@ -94,7 +94,7 @@ def export(here, _):
     return Job(command, result=lambda out: all_bytes(out.parent))
 
 
-def fetch(here, sky):
+def fetch(here, stac):
     def imagery(out):
         has_rows = (out / "manifest.json").exists()
         return [path for path, _, _ in core.open_archive(out).files(None)] if has_rows else []
@@ -108,11 +108,11 @@ def fetch(here, sky):
         return all_bytes(out) | records
 
     for day in range(1, 4):
-        sentinel(sky, f"2023-08-0{day}", bands=["red", "nir"], side=128)
-    request = sky.request(
+        sentinel(stac, f"2023-08-0{day}", bands=["red", "nir"], side=128)
+    request = stac.request(
         aoi=corners(pixels(10, 10, 110, 110)),
         output={"dir": "disk/out"},
-        provider_options={"stac_url": sky.own_catalogue},
+        provider_options={"stac_url": stac.stub_catalogue},
         workers=2,
     )
     return Job(("scenes", "run", request), imagery, without_times)
@@ -124,9 +124,9 @@ JOBS = (generate, overwrite, update, review, split, export, fetch)
 class Trials:
     """Repeats one job, each time from the same initial files."""
 
-    def __init__(self, prepare, here, sky):
+    def __init__(self, prepare, here, stac):
         self.disk, self.out, self._start = here / "disk", here / "disk/out", here / "start"
-        self._name, self.job = prepare.__name__, prepare(here, sky)
+        self._name, self.job = prepare.__name__, prepare(here, stac)
         shutil.copytree(self.disk, self._start)
         self.used_before = self.used()
         uninterrupted = in_child(*self.job.command)
@@ -159,9 +159,9 @@ class Trials:
 
 
 @pytest.mark.parametrize("prepare", JOBS)
-def test_run_after_a_kill_matches_an_uninterrupted_run(here, sky, prepare):
+def test_run_after_a_kill_matches_an_uninterrupted_run(here, stac, prepare):
     (here / "disk").mkdir()
-    trials = Trials(prepare, here, sky)
+    trials = Trials(prepare, here, stac)
     for rng in trials:
         # Kill more often near the end, where a run moves its files into place.
         write = trials.writes - 2 - int(rng.random() ** 2 * (trials.writes - 2))
@@ -186,8 +186,8 @@ def resize(here):
 
 
 @pytest.mark.parametrize("prepare", JOBS)
-def test_run_after_a_full_disk_matches_an_uninterrupted_run(here, sky, resize, prepare):
-    trials, stops = Trials(prepare, here, sky), 0
+def test_run_after_a_full_disk_matches_an_uninterrupted_run(here, stac, resize, prepare):
+    trials, stops = Trials(prepare, here, stac), 0
     largest = max(map(len, all_bytes(trials.disk).values()))
     needed = max(trials.used() - trials.used_before, 2 * PAGE)
     for rng in trials:

@@ -149,42 +149,42 @@ def test_damaged_dataset_file(here, task, name, cases):
 
 
 @pytest.fixture
-def small(sky):
+def small(stac):
     """The keys of a request for one small scene."""
-    sentinel(sky, "2023-08-01", bands=["red"], side=64)
-    options = {"stac_url": sky.own_catalogue}
+    sentinel(stac, "2023-08-01", bands=["red"], side=64)
+    options = {"stac_url": stac.stub_catalogue}
     return {"aoi": AREA, "output": {"bands": ["red"]}, "provider_options": options}
 
 
 @pytest.mark.parametrize("name", ["items.jsonl", "manifest.json"])
-def test_damaged_archive_file(sky, small, name):
-    out = sky.fetch(**small).folder
+def test_damaged_archive_file(stac, small, name):
+    out = stac.fetch(**small).folder
     imagery = {"type": "archive", "path": out}
     assert_only_clear_errors(
         apply_to_clean_copy(out, name, damaged(read_json(out / name), 25)),
         lambda _: status_lines(core.open_archive(out)),
         lambda _: scene_statuses(core.open_archive(out)),
         lambda _: core.open_archive(out).verify(),
-        lambda _: make(sky.folder, imagery=imagery, overwrite=True),
-        lambda _: plan_fetch(core.load_request(sky.request(**small)), Host()),
-        lambda _: sky.fetch(**small),
+        lambda _: make(stac.folder, imagery=imagery, overwrite=True),
+        lambda _: plan_fetch(core.load_request(stac.request(**small)), Host()),
+        lambda _: stac.fetch(**small),
     )
 
 
-def test_damaged_catalogue_response(sky, small):
+def test_damaged_catalogue_response(stac, small):
     def served(cases):
         for description, content in cases:
-            sky.routes["/stac/search"] = lambda _, body=content: Answer(200, body)
+            stac.routes["/stac/search"] = lambda _, body=content: Answer(200, body)
             yield description, content
 
-    sky.routes["/stac/last"] = lambda _: Answer(200, {"features": []})
+    stac.routes["/stac/last"] = lambda _: Answer(200, {"features": []})
     link = {"rel": "next", "href": "last", "method": "POST", "body": {"a": 1}, "merge": True}
-    page = {"features": sky.items, "links": [link | {"headers": {"a": "b"}}]}
-    search = {"catalog": sky.own_catalogue, "datetime": "2023-08-01"}
+    page = {"features": stac.items, "links": [link | {"headers": {"a": "b"}}]}
+    search = {"catalog": stac.stub_catalogue, "datetime": "2023-08-01"}
     imagery = {"type": "stac_cog", "search": search, "bands": ["red"]}
     region, names = degree_box(10, 10, 50, 50), map(str, count())
     assert_only_clear_errors(
         served(damaged(page, 60)),
-        lambda _: sky.fetch(next(names), **small),
-        lambda _: make(sky.folder, next(names), imagery=imagery, region=region),
+        lambda _: stac.fetch(next(names), **small),
+        lambda _: make(stac.folder, next(names), imagery=imagery, region=region),
     )

@@ -175,17 +175,17 @@ def test_terratorch_would_read_sources_as_bands_by_dates(here, writer):
     np.testing.assert_allclose([keys["means"], keys["stds"]], [values.mean(1), values.std(1)])
 
 
-def test_terratorch_would_read_a_time_stack_as_bands_by_dates(sky):
+def test_terratorch_would_read_a_time_stack_as_bands_by_dates(stac):
     days = ("2023-06-10", "2023-07-10", "2023-08-10")
-    scenes = [sentinel(sky, day, side=64, bands=["red", "nir"]) for day in days]
-    area = write_vectors(sky.folder / "area.gpkg", [pixels(0, 0, 64, 64)], CRS)
+    scenes = [sentinel(stac, day, side=64, bands=["red", "nir"]) for day in days]
+    area = write_vectors(stac.folder / "area.gpkg", [pixels(0, 0, 64, 64)], CRS)
     time = {"start_date": "2023-06-01", "end_date": "2023-08-31"}
-    archive = sky.fetch(aoi={"path": area}, time=time).folder
+    archive = stac.fetch(aoi={"path": area}, time=time).folder
     imagery = {"type": "archive", "path": archive, "step": "month"}
-    source = make(sky.folder, imagery=imagery, labels={"path": area}, sampler={"patch_size": 64})
-    result = export(source.folder, "terratorch", sky.folder / "x.yaml")
+    source = make(stac.folder, imagery=imagery, labels={"path": area}, sampler={"patch_size": 64})
+    result = export(source.folder, "terratorch", stac.folder / "x.yaml")
     keys, found = terratorch_reads(result.path, "train")
     assert keys["dataset_bands"] == keys["output_bands"] == ["red", "nir"]
-    expected = [[scene.numbers[band] / 10_000 for scene in scenes] for band in ("red", "nir")]
+    expected = [[scene.arrays[band] / 10_000 for scene in scenes] for band in ("red", "nir")]
     np.testing.assert_allclose(found["patch_0000000"][0], expected, atol=1e-6)
     assert any("not split" in line for line in result.warnings)

@@ -29,7 +29,7 @@ def delete(path):
     path.unlink()
 
 
-def halve(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
@@ -68,8 +68,8 @@ def move_footprint(document):
 
 DAMAGE = [
     ("png", "Images/patch_0000001.png", delete, "is missing"),
-    ("png", "Masks/patch_0000001.png", halve, "cut short"),
-    ("npy", "Images/patch_0000001.npy", halve, "is damaged"),
+    ("png", "Masks/patch_0000001.png", truncate, "cut short"),
+    ("npy", "Images/patch_0000001.npy", truncate, "is damaged"),
     (
         "png",
         "manifest.json",
@@ -109,7 +109,7 @@ DAMAGE = [
         in_json(lambda d: d["annotations"].pop()),
         "instances_train.json is stale",
     ),
-    ("boxes", "annotations/instances_train.json", halve, "is damaged"),
+    ("boxes", "annotations/instances_train.json", truncate, "is damaged"),
     (
         "boxes",
         "annotations/instances_all.json",
@@ -119,14 +119,14 @@ DAMAGE = [
     ("boxes", "annotations/objects/chunk_000000.json", delete, "lacks the objects"),
     ("boxes", "labels/patch_0000001.txt", swap, "patch_0000001.txt is stale"),
     ("boxes", "dataset.yaml", delete, "dataset.yaml is missing"),
-    ("boxes", "train.txt", halve, "train.txt is stale"),
+    ("boxes", "train.txt", truncate, "train.txt is stale"),
     (
         "instances",
         "annotations/instances_test.json",
         in_json(lambda d: d["annotations"][0]["segmentation"].update(counts="0")),
         "is stale",
     ),
-    ("tables", "labels.csv", halve, "labels.csv is stale"),
+    ("tables", "labels.csv", truncate, "labels.csv is stale"),
     ("tables", "labels.json", delete, "labels.json is missing"),
 ]
 HIDDEN_DAMAGE = [
@@ -143,7 +143,7 @@ HIDDEN_DAMAGE = [
 ]
 
 
-def sound(folder, kind):
+def make_verified(folder, kind):
     keys = {"imagery": "rgb.tif", "labels": KINDS, "split": {}, "sampler": {"patch_size": 32}}
     dataset = make(folder, **keys | DATASETS[kind]).folder
     verify(dataset, Host(), deep=True, checksums=False)
@@ -153,8 +153,8 @@ def sound(folder, kind):
 @pytest.mark.parametrize(
     ("kind", "name", "damage", "message"), DAMAGE, ids=lambda v: v if isinstance(v, str) else ""
 )
-def test_it_finds(here, kind, name, damage, message):
-    dataset = sound(here, kind)
+def test_verify_reports_damage(here, kind, name, damage, message):
+    dataset = make_verified(here, kind)
     damage(dataset / name)
     with pytest.raises(core.DatasetError, match=message):
         verify(dataset, Host(), deep=False, checksums=False)
@@ -165,16 +165,16 @@ def test_it_finds(here, kind, name, damage, message):
     HIDDEN_DAMAGE,
     ids=lambda v: v if isinstance(v, str) else "",
 )
-def test_deep_also_finds(here, kind, name, damage, message):
-    dataset = sound(here, kind)
+def test_only_deep_verify_reports_damaged_content(here, kind, name, damage, message):
+    dataset = make_verified(here, kind)
     damage(dataset / name)
     verify(dataset, Host(), deep=False, checksums=False)
     with pytest.raises(core.DatasetError, match=message):
         verify(dataset, Host(), deep=True, checksums=False)
 
 
-def test_checksums_suit_sha256sum_and_catch_a_changed_image(here):
-    dataset = sound(here, "png")
+def test_checksums_pass_sha256sum_and_catch_a_changed_image(here):
+    dataset = make_verified(here, "png")
     verify(dataset, Host(), deep=False, checksums=True)
     subprocess.run(["sha256sum", "--quiet", "--check", "SHA256SUMS"], cwd=dataset, check=True)
     swap(dataset / "Images/patch_0000001.png")
@@ -182,7 +182,7 @@ def test_checksums_suit_sha256sum_and_catch_a_changed_image(here):
         verify(dataset, Host(), deep=False, checksums=False)
 
 
-def test_a_stray_file_is_only_a_warning(here):
-    dataset = sound(here, "png")
+def test_unlisted_file_is_only_a_warning(here):
+    dataset = make_verified(here, "png")
     (dataset / "Images/mine.png").touch()
     assert "Images/mine.png" in verify(dataset, Host(), deep=False, checksums=False).warnings[0]

@@ -11,12 +11,12 @@ import pytest
 from patchmill import core
 from support.cluster import Cluster
 from support.eopf import write_product
+from support.fake_providers import NAME, SECRET, M2m
 from support.inputs import buildings, on_map, write_vectors
 from support.remote import FileServer
 from support.running import PATCHMILL, all_bytes, make, patchmill, write_recipe
 from support.scenes import ard, sentinel
 from support.server import Answer, free_port
-from support.stand_ins import NAME, SECRET, M2m
 from support.tiles import TileServer, region, tile_at
 
 TIME_KEYS = ("timing", "updated")
@@ -96,29 +96,29 @@ def test_tiles_with_gap_survive_killed_worker(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["scene", "annual_composite"])
-def test_fetch_survives_killed_worker(cluster, sky, mode):
+def test_fetch_survives_killed_worker(cluster, stac, mode):
     for day in range(1, 7):
-        sentinel(sky, f"2023-08-0{day}")
+        sentinel(stac, f"2023-08-0{day}")
     keys = {"temporal_mode": mode, "filters": {"max_cloud_percent": 90}}
-    killed = kill_a_worker_at(sky, "B08|nir", cluster)
-    patchmill("scenes", "run", sky.request("on_cluster", **keys), "--scheduler", cluster.address)
+    killed = kill_a_worker_at(stac, "B08|nir", cluster)
+    patchmill("scenes", "run", stac.request("on_cluster", **keys), "--scheduler", cluster.address)
     assert killed.is_set()
-    assert read_archive(sky.folder / "on_cluster") == read_archive(
-        sky.fetch("local", **keys).folder
+    assert read_archive(stac.folder / "on_cluster") == read_archive(
+        stac.fetch("local", **keys).folder
     )
 
 
-def test_workers_use_our_login_and_call_the_usgs_one_at_a_time(cluster, sky, monkeypatch):
+def test_workers_use_our_login_and_call_the_usgs_one_at_a_time(cluster, stac, monkeypatch):
     monkeypatch.setenv("USGS_M2M_USERNAME", NAME)
     monkeypatch.setenv("USGS_M2M_TOKEN", SECRET)
-    service = M2m(sky)
+    service = M2m(stac)
     for day in range(1, 9):
-        ard(sky, f"2023-05-0{day}")
+        ard(stac, f"2023-05-0{day}")
     keys = {"provider": "usgs_ard", "sensors": ["landsat"], "aoi": {"tiles": ["h003v004"]}}
-    keys["provider_options"] = service.options | {"stac_url": sky.own_catalogue}
-    request = sky.request(**keys, output={"bands": ["red"], "encoding": "native"})
+    keys["provider_options"] = service.options | {"stac_url": stac.stub_catalogue}
+    request = stac.request(**keys, output={"bands": ["red"], "encoding": "native"})
     assert "8 scenes" in patchmill("scenes", "run", request, "--scheduler", cluster.address)
-    assert (len(sky.asked("login-token")), service.collisions) == (2, 0)
+    assert (len(stac.asked("login-token")), service.collisions) == (2, 0)
     assert SECRET not in cluster.log.read_text()
 
 
@@ -151,11 +151,11 @@ def test_worker_error_and_wrong_address_are_reported(cluster, here):
         assert "No Dask scheduler" in patchmill("generate", recipe, "--scheduler", address, code=1)
 
 
-def test_earth_engine_scenes_match_local_run(cluster, sky, engine):
-    engine.add_scene(sentinel(sky, "2023-08-01", bands=["red", "nir"]))
+def test_earth_engine_scenes_match_local_run(cluster, stac, engine):
+    engine.add_scene(sentinel(stac, "2023-08-01", bands=["red", "nir"]))
     keys = {"provider": "gee", "provider_options": {"stac_url": engine.url}}
-    patchmill("scenes", "run", sky.request("on_cluster", **keys), "--scheduler", cluster.address)
+    patchmill("scenes", "run", stac.request("on_cluster", **keys), "--scheduler", cluster.address)
     assert (
-        read_archive(sky.folder / "on_cluster")[1]
-        == read_archive(sky.fetch("local", **keys).folder)[1]
+        read_archive(stac.folder / "on_cluster")[1]
+        == read_archive(stac.fetch("local", **keys).folder)[1]
     )

@@ -14,27 +14,27 @@ ESA = {"earthsearch:boa_offset_applied": None}
 
 
 @pytest.fixture
-def scene_of(sky):
-    return lambda day, **options: sentinel(sky, day, side=SIDE, bands=["red", "nir"], **options)
+def add_scene(stac):
+    return lambda day, **options: sentinel(stac, day, side=SIDE, bands=["red", "nir"], **options)
 
 
-def archive(sky, **keys):
-    area = write_vectors(sky.folder / "area.gpkg", [pixels(0, 0, SIDE, SIDE)], CRS)
+def archive(stac, **keys):
+    area = write_vectors(stac.folder / "area.gpkg", [pixels(0, 0, SIDE, SIDE)], CRS)
     keys = {"output": {"encoding": "native", "qa_band": True}} | keys
-    return {"type": "archive", "path": sky.fetch(aoi={"path": area}, **keys).folder}
+    return {"type": "archive", "path": stac.fetch(aoi={"path": area}, **keys).folder}
 
 
-def cut(sky, imagery, **keys):
+def cut(stac, imagery, **keys):
     """One patch of the whole area, which is all labelled."""
-    labels = {"path": write_vectors(sky.folder / "all.gpkg", [pixels(-9, -9, 200, 200)], CRS)}
+    labels = {"path": write_vectors(stac.folder / "all.gpkg", [pixels(-9, -9, 200, 200)], CRS)}
     keys = {"labels": labels, "sampler": {"patch_size": SIDE}} | keys
-    outcome = make(sky.folder, imagery=imagery, overwrite=True, **keys)
+    outcome = make(stac.folder, imagery=imagery, overwrite=True, **keys)
     return outcome, core.open_dataset(outcome.folder)[0]
 
 
-def reflectance(made, offset=0.0):
-    numbers = np.array([made.numbers[key] for key in ("red", "nir")])
-    return np.where(made.numbers["scl"] == CLEAR, numbers / 10_000 + offset, np.nan)
+def reflectance(scene, offset=0.0):
+    raw = np.array([scene.arrays[key] for key in ("red", "nir")])
+    return np.where(scene.arrays["scl"] == CLEAR, raw / 10_000 + offset, np.nan)
 
 
 def assert_close(found, expected):
@@ -46,80 +46,82 @@ def notes(outcome):
 
 
 @pytest.mark.parametrize("encoding", ["native", "float32"])
-def test_one_date_has_its_cloud_as_missing_pixels(sky, scene_of, encoding):
-    scene_of("2023-08-01")
-    made = scene_of("2023-08-11", clouds=[TOP, LEFT], properties=ESA)
-    imagery = archive(sky, output={"encoding": encoding, "qa_band": True})
-    outcome, patch = cut(sky, imagery | {"date": "2023-08-11"})
+def test_one_date_has_its_cloud_as_missing_pixels(stac, add_scene, encoding):
+    add_scene("2023-08-01")
+    scene = add_scene("2023-08-11", clouds=[TOP, LEFT], properties=ESA)
+    imagery = archive(stac, output={"encoding": encoding, "qa_band": True})
+    outcome, patch = cut(stac, imagery | {"date": "2023-08-11"})
 
-    assert_close(patch["image"], reflectance(made, -0.1))
-    np.testing.assert_array_equal(patch["target"], np.where(made.numbers["scl"] == CLEAR, 1, 255))
+    assert_close(patch["image"], reflectance(scene, -0.1))
+    np.testing.assert_array_equal(patch["target"], np.where(scene.arrays["scl"] == CLEAR, 1, 255))
     mapcv("verify", "--deep", outcome.folder)
     before = all_bytes(outcome.folder)
     patchmill("generate", outcome.folder / "recipe.yaml", "--overwrite", "-y")
     assert all_bytes(outcome.folder) == before
 
 
-def test_the_clearest_date_is_judged_over_the_region(sky, scene_of):
-    clear_at_the_top = scene_of("2023-07-01", clouds=[np.s_[40:, :]])
-    mostly_clear = scene_of("2023-08-11", clouds=[TOP])
-    imagery = archive(sky)
-    outcome, patch = cut(sky, imagery)
+def test_clearest_date_is_measured_over_the_region(stac, add_scene):
+    clear_at_the_top = add_scene("2023-07-01", clouds=[np.s_[40:, :]])
+    mostly_clear = add_scene("2023-08-11", clouds=[TOP])
+    imagery = archive(stac)
+    outcome, patch = cut(stac, imagery)
     assert_close(patch["image"], reflectance(mostly_clear))
     assert notes(outcome).items() >= {"date": "2023-08-11", "valid_share": 0.6875}.items()
 
-    region = {"path": write_vectors(sky.folder / "top.gpkg", [pixels(0, 0, 32, 32)], CRS)}
-    _, patch = cut(sky, imagery, region=region, sampler={"patch_size": 32})
+    region = {"path": write_vectors(stac.folder / "top.gpkg", [pixels(0, 0, 32, 32)], CRS)}
+    _, patch = cut(stac, imagery, region=region, sampler={"patch_size": 32})
     assert_close(patch["image"], reflectance(clear_at_the_top)[:, :32, :32])
-    assert notes(cut(sky, imagery | {"date": "2023-07"})[0])["date"] == "2023-07-01"
+    assert notes(cut(stac, imagery | {"date": "2023-07"})[0])["date"] == "2023-07-01"
 
 
-def test_the_scenes_of_one_day_are_mosaicked(sky, scene_of):
-    first = scene_of("2023-08-11", tile="33TWL", empty=np.s_[80:, :], clouds=[LEFT])
-    second = scene_of("2023-08-11", corner=(WEST, NORTH - 600))
+def test_the_scenes_of_one_day_are_mosaicked(stac, add_scene):
+    first = add_scene("2023-08-11", tile="33TWL", empty=np.s_[80:, :], clouds=[LEFT])
+    second = add_scene("2023-08-11", corner=(WEST, NORTH - 600))
     expected, below = reflectance(first), np.full((2, SIDE, SIDE), np.nan)
     below[:, 60:] = reflectance(second)[:, :68]
-    assert_close(cut(sky, archive(sky))[1]["image"], np.where(np.isnan(expected), below, expected))
+    assert_close(
+        cut(stac, archive(stac))[1]["image"], np.where(np.isnan(expected), below, expected)
+    )
 
 
-def test_a_pair_is_in_one_unit_across_baselines(sky, scene_of):
-    before = scene_of("2021-08-01", properties={"s2:processing_baseline": "03.01"} | ESA)
-    after = scene_of("2023-08-01", properties=ESA, clouds=[TOP])
-    imagery = archive(sky, time={"years": [2021, 2023]})
+def test_change_pair_is_reflectance_across_baselines(stac, add_scene):
+    before = add_scene("2021-08-01", properties={"s2:processing_baseline": "03.01"} | ESA)
+    after = add_scene("2023-08-01", properties=ESA, clouds=[TOP])
+    imagery = archive(stac, time={"years": [2021, 2023]})
     pair = [imagery | {"name": "before", "date": 2021}, imagery | {"name": "after", "date": 2023}]
-    _, patch = cut(sky, pair, task="change")
+    _, patch = cut(stac, pair, task="change")
     assert_close(patch["images"]["before"], reflectance(before))
     assert_close(patch["images"]["after"], reflectance(after, -0.1))
     assert (patch["target"][TOP] == 255).all()
 
 
-def test_an_unmasked_composite_warns(sky, scene_of):
-    scenes = [scene_of(f"2023-08-0{day}") for day in (1, 2, 3)]
-    imagery = archive(sky, temporal_mode="composite", output={"indices": ["ndvi"]})
-    outcome, patch = cut(sky, imagery | {"bands": ["ndvi", "red"]})
-    red, nir = np.median([reflectance(made) for made in scenes], axis=0)
+def test_an_unmasked_composite_warns(stac, add_scene):
+    scenes = [add_scene(f"2023-08-0{day}") for day in (1, 2, 3)]
+    imagery = archive(stac, temporal_mode="composite", output={"indices": ["ndvi"]})
+    outcome, patch = cut(stac, imagery | {"bands": ["ndvi", "red"]})
+    red, nir = np.median([reflectance(scene) for scene in scenes], axis=0)
     assert_close(patch["image"], [(nir - red) / (nir + red), red])
     assert any("its clouds pass for ground" in line for line in outcome.warnings)
 
 
 @pytest.fixture
-def summer(sky, scene_of):
+def summer(stac, add_scene):
     """May is cloudy at the top, June has no scene, July has two, August is cloudy at the left."""
     corner = np.s_[:20, :20]
     scenes = [
-        scene_of("2023-05-10", clouds=[TOP]),
-        scene_of("2023-07-01", clouds=[corner]),
-        scene_of("2023-07-21", clouds=[corner]),
-        scene_of("2023-08-10", clouds=[LEFT]),
+        add_scene("2023-05-10", clouds=[TOP]),
+        add_scene("2023-07-01", clouds=[corner]),
+        add_scene("2023-07-21", clouds=[corner]),
+        add_scene("2023-08-10", clouds=[LEFT]),
     ]
     may, early, late, august = map(reflectance, scenes)
-    imagery = archive(sky, time={"start_date": "2023-05-01", "end_date": "2023-08-31"})
+    imagery = archive(stac, time={"start_date": "2023-05-01", "end_date": "2023-08-31"})
     return imagery | {"step": "month"}, np.array([may, may * np.nan, (early + late) / 2, august])
 
 
-def test_a_time_stack_fills_gaps_and_ignores_only_what_was_never_seen(sky, summer):
+def test_a_time_stack_fills_gaps_and_ignores_only_what_was_never_seen(stac, summer):
     imagery, steps = summer
-    outcome, patch = cut(sky, imagery)
+    outcome, patch = cut(stac, imagery)
 
     def filled(series):
         known = np.flatnonzero(~np.isnan(series))
@@ -137,27 +139,27 @@ def test_a_time_stack_fills_gaps_and_ignores_only_what_was_never_seen(sky, summe
     ]
 
 
-def test_the_other_rules_of_a_time_stack(sky, summer):
+def test_time_stack_fill_min_valid_steps_and_mark_gaps(stac, summer):
     imagery, steps = summer
     seen = ~np.isnan(steps[:, 0])
-    _, patch = cut(sky, imagery | {"fill": "none", "min_valid_steps": 2, "mark_gaps": True})
+    _, patch = cut(stac, imagery | {"fill": "none", "min_valid_steps": 2, "mark_gaps": True})
     enough = seen.sum(axis=0) >= 2
     expected = np.concatenate([steps, seen[:, None]], axis=1).reshape(12, SIDE, SIDE)
     assert_close(patch["image"], np.where(enough, expected, np.nan))
     np.testing.assert_array_equal(patch["target"], np.where(enough, 1, 255))
 
-    _, patch = cut(sky, imagery | {"fill": "previous"})
+    _, patch = cut(stac, imagery | {"fill": "previous"})
     assert_close(patch["image"][2:4, 40:], steps[0][:, 40:])
 
 
 @pytest.mark.parametrize(
     "task", ["segmentation", "detection", "instance", "classification", "regression"]
 )
-def test_every_task_takes_an_archive(sky, scene_of, task):
-    scene_of("2023-08-11", clouds=[np.s_[:8, :]])
-    labels = {"path": write_vectors(sky.folder / "f.gpkg", [pixels(10, 20, 60, 60)], CRS, n=[3])}
+def test_every_task_takes_an_archive(stac, add_scene, task):
+    add_scene("2023-08-11", clouds=[np.s_[:8, :]])
+    labels = {"path": write_vectors(stac.folder / "f.gpkg", [pixels(10, 20, 60, 60)], CRS, n=[3])}
     labels |= {"label_field": "n"}
-    outcome = make(sky.folder, imagery=archive(sky), labels=labels, task=task)
+    outcome = make(stac.folder, imagery=archive(stac), labels=labels, task=task)
     assert outcome.patches >= 4
     patchmill("verify", "--deep", outcome.folder)
 
@@ -172,50 +174,50 @@ def test_every_task_takes_an_archive(sky, scene_of, task):
         ({"type": "geotiff"}, "is a scene archive. Set imagery.type"),
     ],
 )
-def test_a_choice_that_the_archive_cannot_meet(sky, scene_of, keys, message):
-    scene_of("2023-08-11", clouds=[WHOLE])
+def test_impossible_selection_is_explained(stac, add_scene, keys, message):
+    add_scene("2023-08-11", clouds=[WHOLE])
     with pytest.raises(core.PatchmillError, match=message):
-        cut(sky, archive(sky) | keys)
+        cut(stac, archive(stac) | keys)
 
 
-def test_without_a_region_dates_are_judged_over_the_archives_polygons(sky, scene_of):
+def test_without_region_dates_are_compared_over_archive_polygons(stac, add_scene):
     corners = np.s_[:12, :12], np.s_[116:, 116:]
-    scene_of("2023-08-01", clouds=corners[:1])
-    scene_of("2023-08-11", clouds=[np.s_[30:100, :]])
+    add_scene("2023-08-01", clouds=corners[:1])
+    add_scene("2023-08-11", clouds=[np.s_[30:100, :]])
     fields = [pixels(0, 0, 10, 10), pixels(118, 118, SIDE, SIDE)]
-    area = write_vectors(sky.folder / "fields.gpkg", fields, CRS)
-    folder = sky.fetch(aoi={"path": area}, output={"encoding": "native", "qa_band": True}).folder
-    found = notes(cut(sky, {"type": "archive", "path": folder})[0])
+    area = write_vectors(stac.folder / "fields.gpkg", fields, CRS)
+    folder = stac.fetch(aoi={"path": area}, output={"encoding": "native", "qa_band": True}).folder
+    found = notes(cut(stac, {"type": "archive", "path": folder})[0])
     assert (found["date"], found["valid_share"]) == ("2023-08-11", 1)
 
 
-def test_one_date_as_before_and_after_or_steps_within_a_composite_are_refused(sky, scene_of):
-    scene_of("2023-08-01")
-    block = archive(sky, temporal_mode="annual_composite", output={})
+def test_one_date_as_before_and_after_or_steps_within_a_composite_are_refused(stac, add_scene):
+    add_scene("2023-08-01")
+    block = archive(stac, temporal_mode="annual_composite", output={})
     with pytest.raises(core.RecipeError, match="the same date"):
-        cut(sky, [block | {"name": "before"}, block | {"name": "after"}], task="change")
+        cut(stac, [block | {"name": "before"}, block | {"name": "after"}], task="change")
     with pytest.raises(core.RecipeError, match="spans more than one month"):
-        cut(sky, block | {"step": "month"})
+        cut(stac, block | {"step": "month"})
 
 
-def test_a_stack_of_an_open_ended_archive_ends_with_its_last_scene(sky, scene_of):
-    scene_of("2023-08-01")
-    block = archive(sky, time={"start_date": "2023-07-01"}) | {"step": "month"}
-    assert [step["step"] for step in notes(cut(sky, block)[0])["steps"]] == ["2023-07", "2023-08"]
+def test_a_stack_of_an_open_ended_archive_ends_with_its_last_scene(stac, add_scene):
+    add_scene("2023-08-01")
+    block = archive(stac, time={"start_date": "2023-07-01"}) | {"step": "month"}
+    assert [step["step"] for step in notes(cut(stac, block)[0])["steps"]] == ["2023-07", "2023-08"]
 
 
-def test_an_update_keeps_the_date_that_was_the_clearest(sky, scene_of):
-    scene_of("2023-08-01", clouds=[TOP])
-    folder = cut(sky, block := archive(sky))[0].folder
-    scene_of("2023-08-11")
-    archive(sky)
-    keys = {"labels": {"path": sky.folder / "all.gpkg"}, "sampler": {"patch_size": SIDE}}
-    outcome = make(sky.folder, imagery=block, update=True, **keys)
+def test_an_update_keeps_the_date_that_was_the_clearest(stac, add_scene):
+    add_scene("2023-08-01", clouds=[TOP])
+    folder = cut(stac, block := archive(stac))[0].folder
+    add_scene("2023-08-11")
+    archive(stac)
+    keys = {"labels": {"path": stac.folder / "all.gpkg"}, "sampler": {"patch_size": SIDE}}
+    outcome = make(stac.folder, imagery=block, update=True, **keys)
     assert (outcome.folder, notes(outcome)["date"]) == (folder, "2023-08-01")
 
 
 @pytest.mark.parametrize("keys", [{}, {"step": "month"}])
-def test_an_empty_band_is_refused_by_name(sky, scene_of, keys):
-    scene_of("2023-08-11", empty_band="nir")
+def test_an_empty_band_is_refused_by_name(stac, add_scene, keys):
+    add_scene("2023-08-11", empty_band="nir")
     with pytest.raises(core.InputError, match=r"Band nir of .* is empty"):
-        cut(sky, archive(sky) | keys)
+        cut(stac, archive(stac) | keys)

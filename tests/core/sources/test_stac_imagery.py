@@ -7,6 +7,7 @@ import rasterio
 from patchmill import core
 from support import scenes
 from support.comparing import assert_same_dataset, pixels
+from support.fake_providers import SECRET, PlanetaryComputer
 from support.inputs import noise, write_raster, write_vectors
 from support.remote import FAULTS, KEY, requested_ranges
 from support.running import (
@@ -26,8 +27,8 @@ WEATHER = {"clouds": [np.s_[100:150, 100:200], np.s_[200:220, 300:]], "empty": n
 BANDS = ("red", "green", "blue", "nir", "swir16")
 
 
-def job(sky, search=(), **imagery):
-    search = {"catalog": sky.own_catalogue, "datetime": "2023-06-01/2023-06-30"} | dict(search)
+def job(stac, search=(), **imagery):
+    search = {"catalog": stac.stub_catalogue, "datetime": "2023-06-01/2023-06-30"} | dict(search)
     return {
         "region": REGION,
         "imagery": {"type": "stac_cog", "search": search} | imagery,
@@ -35,8 +36,8 @@ def job(sky, search=(), **imagery):
     }
 
 
-def cloudy(sky, day, percent, **keys):
-    return sentinel(sky, day, bands=["red"], properties={"eo:cloud_cover": percent}, **keys)
+def cloudy(stac, day, percent, **keys):
+    return sentinel(stac, day, bands=["red"], properties={"eo:cloud_cover": percent}, **keys)
 
 
 def product_id(folder):
@@ -51,42 +52,44 @@ def product_id(folder):
         ({"bands": ["swir16"], "scl_mask": [0]}, None, "npy"),
     ],
 )
-def test_a_dataset_equals_mapcvs(sky, tmp_path, imagery, nodata, image_format):
-    sentinel(sky, "2023-06-05", bands=BANDS, form=COG | {"nodata": nodata}, **WEATHER)
-    cloudy(sky, "2023-06-02", 15)
+def test_a_dataset_equals_mapcvs(stac, tmp_path, imagery, nodata, image_format):
+    sentinel(stac, "2023-06-05", bands=BANDS, form=COG | {"nodata": nodata}, **WEATHER)
+    cloudy(stac, "2023-06-02", 15)
     shape = degrees(scenes.pixels(150.3, 120.3, 330.2, 340.2))
-    keys = job(sky, {"catalog": sky.catalogue}, **imagery) | {"split": {}}
+    keys = job(stac, {"catalog": stac.catalogue}, **imagery) | {"split": {}}
     keys["labels"] = {"path": write_vectors(tmp_path / "a.geojson", [shape], "EPSG:4326")}
     keys["writer"] = {"image_format": image_format}
     make(tmp_path, **with_mapcv_defaults(keys))
     mapcv("-q", "generate", write_recipe(tmp_path, keys, "theirs"), "-y")
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
-    owed = manifest(tmp_path / "out")["patchmill"]["credits"]
-    assert owed == ["Contains modified Copernicus Sentinel data 2023"]
+    attribution = manifest(tmp_path / "out")["patchmill"]["credits"]
+    assert attribution == ["Contains modified Copernicus Sentinel data 2023"]
 
 
-def test_an_area_past_the_rasters_edge_gives_mapcvs_grid(sky, tmp_path):
+def test_an_area_past_the_rasters_edge_gives_mapcvs_grid(stac, tmp_path):
     outline = degrees(scenes.pixels(-90, -90, 700, 700))
-    cloudy(sky, "2023-06-05", 1).item.update(geometry=outline.__geo_interface__)
-    keys = job(sky, bands=["red"]) | {"region": degree_box(-9, -9, 200, 200)}
+    cloudy(stac, "2023-06-05", 1).item.update(geometry=outline.__geo_interface__)
+    keys = job(stac, bands=["red"]) | {"region": degree_box(-9, -9, 200, 200)}
     keys["writer"] = {"image_format": "npy"}
     make(tmp_path, **with_mapcv_defaults(keys))
     mapcv("-q", "generate", write_recipe(tmp_path, keys, "theirs"), "-y")
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
 
 
-def test_the_clearest_covering_item_wins_then_the_earliest_then_by_id(sky, tmp_path):
-    cloudy(sky, "2023-06-01", 0, empty=np.s_[300:, :])
-    cloudy(sky, "2023-06-02", 9)
-    cloudy(sky, "2023-06-03", None)
+def test_the_clearest_covering_item_wins_then_the_earliest_then_by_id(stac, tmp_path):
+    cloudy(stac, "2023-06-01", 0, empty=np.s_[300:, :])
+    cloudy(stac, "2023-06-02", 9)
+    cloudy(stac, "2023-06-03", None)
     for day, name in (("2023-06-20", "A"), ("2023-06-10", "C"), ("2023-06-10", "B")):
-        cloudy(sky, day, 4, name=name)
-    cloudy(sky, "2023-06-04", 0, name="broken").item["assets"] = None
-    cloudy(sky, "2023-07-01", 0)
-    outcome = make(tmp_path, **job(sky, bands=["red"]))
+        cloudy(stac, day, 4, name=name)
+    cloudy(stac, "2023-06-04", 0, name="broken").item["assets"] = None
+    cloudy(stac, "2023-07-01", 0)
+    outcome = make(tmp_path, **job(stac, bands=["red"]))
     assert product_id(tmp_path / "out") == "B"
     assert outcome.warnings[0].endswith("left out: broken.")
-    make(tmp_path, "unknown", **job(sky, {"datetime": "2023-06-03", "max_cloud": 100}, bands="red"))
+    make(
+        tmp_path, "unknown", **job(stac, {"datetime": "2023-06-03", "max_cloud": 100}, bands="red")
+    )
     assert "20230603" in product_id(tmp_path / "unknown")
 
 
@@ -97,43 +100,46 @@ def test_the_clearest_covering_item_wins_then_the_earliest_then_by_id(sky, tmp_p
         ("2023-06-01T12:00:00.5+02:00/..", "2023-06-01T10:00:00.500000Z/.."),
     ],
 )
-def test_a_period_is_sent_in_full_and_in_utc(sky, tmp_path, period, sent):
-    sky.fail("search", Answer(200, {"features": []}))
+def test_a_period_is_sent_in_full_and_in_utc(stac, tmp_path, period, sent):
+    stac.fail("search", Answer(200, {"features": []}))
     with pytest.raises(core.InputError, match="None touches the area"):
-        make(tmp_path, **job(sky, {"datetime": period}))
-    assert sky.log[0].json["datetime"] == sent
+        make(tmp_path, **job(stac, {"datetime": period}))
+    assert stac.log[0].json["datetime"] == sent
 
 
-def test_an_asset_keeps_all_its_bands_and_types_can_differ(sky, tmp_path):
-    made, visual = cloudy(sky, "2023-06-05", 1), noise(shape=(600, 600))
-    write_raster(sky.files / made.id / "visual.tif", visual, made.transform, made.crs)
-    made.item["assets"]["visual"] = {"href": f"../files/{made.id}/visual.tif"}
-    keys = job(sky, bands=["visual", "red", "scl"])
+def test_an_asset_keeps_all_its_bands_and_types_can_differ(stac, tmp_path):
+    scene, visual = cloudy(stac, "2023-06-05", 1), noise(shape=(600, 600))
+    write_raster(stac.files / scene.id / "visual.tif", visual, scene.transform, scene.crs)
+    scene.item["assets"]["visual"] = {"href": f"../files/{scene.id}/visual.tif"}
+    keys = job(stac, bands=["visual", "red", "scl"])
     edges = scenes.pixels(100, 100, 228, 228).bounds
-    keys["region"] = dict(zip(REGION, edges, strict=True), crs=made.crs)
+    keys["region"] = dict(zip(REGION, edges, strict=True), crs=scene.crs)
     make(tmp_path, **keys)
     path = tmp_path / "out/Images/patch_0000000.tif"
-    whole = np.stack([*visual, made.numbers["red"], made.numbers["scl"]])
+    whole = np.stack([*visual, scene.arrays["red"], scene.arrays["scl"]])
     np.testing.assert_array_equal(pixels(path), whole[:, 100:228, 100:228], strict=True)
     with rasterio.open(path) as patch:
         assert patch.descriptions == ("visual_1", "visual_2", "visual_3", "red", "scl")
 
 
-def test_only_the_tiles_under_kept_patches_are_fetched(sky, tmp_path):
-    made = sentinel(sky, "2023-06-05")
-    labels = write_vectors(tmp_path / "a.gpkg", [scenes.pixels(280, 280, 300, 300)], made.crs)
-    keys = job(sky, bands=["red"]) | {"region": degree_box(1, 1, 590, 590)}
+def test_only_the_tiles_under_kept_patches_are_fetched(stac, tmp_path):
+    scene = sentinel(stac, "2023-06-05")
+    labels = write_vectors(tmp_path / "a.gpkg", [scenes.pixels(280, 280, 300, 300)], scene.crs)
+    keys = job(stac, bands=["red"]) | {"region": degree_box(1, 1, 590, 590)}
     keys |= {"labels": {"path": labels}, "sampler": {"patch_size": 128, "min_label_ratio": 0.01}}
     assert make(tmp_path, **keys).patches == 1
-    with rasterio.open(sky.files / made.id / "red.tif") as file:
+    with rasterio.open(stac.files / scene.id / "red.tif") as file:
         start = int(file.get_tag_item("BLOCK_OFFSET_2_2", "TIFF", 1))
-        assert requested_ranges(sky) == [(0, 65_535), (start, start + file.block_size(1, 2, 2) - 1)]
+        assert requested_ranges(stac) == [
+            (0, 65_535),
+            (start, start + file.block_size(1, 2, 2) - 1),
+        ]
 
 
-def test_an_update_keeps_its_item_when_a_clearer_one_appears(sky, tmp_path):
-    first, keys = cloudy(sky, "2023-06-05", 10), job(sky, bands=["red"])
+def test_an_update_keeps_its_item_when_a_clearer_one_appears(stac, tmp_path):
+    first, keys = cloudy(stac, "2023-06-05", 10), job(stac, bands=["red"])
     before = make(tmp_path, **keys).patches
-    cloudy(sky, "2023-06-09", 0)
+    cloudy(stac, "2023-06-09", 0)
     with pytest.raises(core.DatasetError, match="differs in its imagery"):
         make(tmp_path, **keys)
     keys["region"] = degree_box(101, 101, 550, 380)
@@ -142,40 +148,40 @@ def test_an_update_keeps_its_item_when_a_clearer_one_appears(sky, tmp_path):
     assert product_id(tmp_path / "out") == first.id
 
 
-def test_an_item_whose_files_are_replaced_is_not_resumed(sky, tmp_path):
-    made, keys = cloudy(sky, "2023-06-05", 1), job(sky, bands=["red"])
+def test_an_item_whose_files_are_replaced_is_not_resumed(stac, tmp_path):
+    scene, keys = cloudy(stac, "2023-06-05", 1), job(stac, bands=["red"])
     make(tmp_path, **keys)
     assert "already complete" in make(tmp_path, **keys).lines[0]
-    made.numbers["red"] += 1
-    scenes.store(sky, made, "red", 1, {})
+    scene.arrays["red"] += 1
+    scenes.store(stac, scene, "red", 1, {})
     with pytest.raises(core.DatasetError, match="differs in its imagery"):
         make(tmp_path, **keys)
 
 
 @pytest.mark.parametrize("target", ["search", "red.tif"])
 @pytest.mark.parametrize(("fault", "text"), [(Answer(404), "HTTP 404"), *FAULTS.values()][:-1])
-def test_a_fault_is_named(sky, tmp_path, target, fault, text):
-    cloudy(sky, "2023-06-05", 1)
-    sky.fail(target, fault)
+def test_server_error_is_reported(stac, tmp_path, target, fault, text):
+    cloudy(stac, "2023-06-05", 1)
+    stac.fail(target, fault)
     with pytest.raises(core.ServiceError, match=f"{target}.*{text}"):
-        make(tmp_path, **job(sky, bands=["red"]))
+        make(tmp_path, **job(stac, bands=["red"]))
 
 
-def test_keys_reach_their_servers_and_nothing_else(sky, tmp_path, monkeypatch):
+def test_secrets_reach_only_their_own_server(stac, tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHMILL_OTHER", "mine")
-    made = cloudy(sky, "2023-06-05", 1)
-    made.item["assets"]["red"]["href"] += f"?sig={KEY}&steal=${{PATCHMILL_OTHER}}"
-    catalog = sky.own_catalogue.replace("//", f"//me:{KEY}@") + f"/?key={KEY}"
-    recipe, printed = write_recipe(tmp_path, job(sky, {"catalog": catalog}, bands=["red"])), ""
+    scene = cloudy(stac, "2023-06-05", 1)
+    scene.item["assets"]["red"]["href"] += f"?sig={KEY}&steal=${{PATCHMILL_OTHER}}"
+    catalog = stac.stub_catalogue.replace("//", f"//me:{KEY}@") + f"/?key={KEY}"
+    recipe, printed = write_recipe(tmp_path, job(stac, {"catalog": catalog}, bands=["red"])), ""
     for target in ("search", "red"):
-        sky.fail(target, Answer(403, KEY.encode()), times=1)
+        stac.fail(target, Answer(403, KEY.encode()), times=1)
         printed += patchmill("generate", recipe, code=1)
     printed += patchmill("generate", recipe)
     assert KEY not in printed + str(all_bytes(tmp_path / "out"))
-    assert sky.log[0].query == {"key": KEY}
-    assert all(asked.headers["Authorization"] for asked in sky.asked("search"))
-    assert sky.log[-1].query == {"sig": KEY, "steal": "${PATCHMILL_OTHER}"}
-    assert not sky.log[-1].headers["Authorization"]
+    assert stac.log[0].query == {"key": KEY}
+    assert all(asked.headers["Authorization"] for asked in stac.asked("search"))
+    assert stac.log[-1].query == {"sig": KEY, "steal": "${PATCHMILL_OTHER}"}
+    assert not stac.log[-1].headers["Authorization"]
 
 
 @pytest.mark.parametrize(
@@ -194,15 +200,25 @@ def test_keys_reach_their_servers_and_nothing_else(sky, tmp_path, monkeypatch):
         ({}, {"scl_mask": [12]}, {}, "from 0 to 11"),
     ],
 )
-def test_bad_settings_are_named(sky, tmp_path, search, imagery, keys, text):
-    cloudy(sky, "2023-06-05", 12).item["assets"]["local"] = {"href": (tmp_path / "a").as_uri()}
+def test_bad_settings_are_named(stac, tmp_path, search, imagery, keys, text):
+    cloudy(stac, "2023-06-05", 12).item["assets"]["local"] = {"href": (tmp_path / "a").as_uri()}
     with pytest.raises(core.PatchmillError, match=text):
-        make(tmp_path, **job(sky, search, **imagery) | keys)
+        make(tmp_path, **job(stac, search, **imagery) | keys)
 
 
-def test_an_empty_band_is_refused_by_name(sky, tmp_path):
-    made = sentinel(
-        sky, "2023-06-05", bands=["red", "nir"], empty_band="nir", form=COG | {"nodata": 0}
+def test_planetary_computer_assets_are_signed(stac, tmp_path, monkeypatch):
+    service = PlanetaryComputer(stac)
+    service.replace_real_service(monkeypatch)
+    cloudy(stac, "2023-06-05", 1, root=f"{stac.url}/sentinel2-l2")
+    stac.fail("red.tif", lambda answer: service.tokens.clear() or answer, 1)
+    assert make(tmp_path, **job(stac, bands=["red"])).patches
+    assert len(stac.asked("/sas/")) == 2  # the first token was revoked
+    assert SECRET not in str(all_bytes(tmp_path / "out"))
+
+
+def test_an_empty_band_is_refused_by_name(stac, tmp_path):
+    scene = sentinel(
+        stac, "2023-06-05", bands=["red", "nir"], empty_band="nir", form=COG | {"nodata": 0}
     )
-    with pytest.raises(core.InputError, match=f"Band nir of {made.item['id']} is empty"):
-        make(tmp_path, **job(sky, bands=["red", "nir"]))
+    with pytest.raises(core.InputError, match=f"Band nir of {scene.item['id']} is empty"):
+        make(tmp_path, **job(stac, bands=["red", "nir"]))

@@ -13,6 +13,7 @@ from rasterio.warp import Resampling, reproject
 from patchmill import core
 from patchmill.core.net import client
 from support.eopf import NAME, product_item, write_product
+from support.fake_providers import PlanetaryComputer
 from support.inputs import write_vectors
 from support.remote import FAULTS, KEY, FileServer, after
 from support.running import all_bytes, edit_json, make, manifest, mapcv
@@ -35,8 +36,8 @@ def server(store, quick_retries):
 
 def cut(folder, path, output="out", *, keys=(), **imagery):
     imagery = {"type": "eopf_zarr", "path": path, "bands": ["B04", "b11"]} | imagery
-    usual = {"sampler": {"patch_size": 50}, "writer": {"image_format": "npy"}}
-    return make(folder, output, imagery=imagery, **usual | dict(keys))
+    defaults = {"sampler": {"patch_size": 50}, "writer": {"image_format": "npy"}}
+    return make(folder, output, imagery=imagery, **defaults | dict(keys))
 
 
 def joined(folder):
@@ -50,17 +51,17 @@ def joined(folder):
     return whole
 
 
-def expected(store, band, own, wanted):
-    stored = zarr.open(store)[f"{REFLECTANCE}/r{own}m/{band}"][:]
+def expected(store, band, stored_metres, wanted):
+    stored = zarr.open(store)[f"{REFLECTANCE}/r{stored_metres}m/{band}"][:]
     result = np.zeros((SIDE * 10 // wanted,) * 2)
     reproject(
         np.where(stored == 0, np.nan, stored * 0.0001 - 0.1),
         result,
-        src_transform=Affine.scale(own, -own),
+        src_transform=Affine.scale(stored_metres, -stored_metres),
         dst_transform=Affine.scale(wanted, -wanted),
         src_crs=CRS,
         dst_crs=CRS,
-        resampling=Resampling.bilinear if own > wanted else Resampling.average,
+        resampling=Resampling.bilinear if stored_metres > wanted else Resampling.average,
     )
     return result
 
@@ -77,7 +78,9 @@ def test_bands_are_reflectance_at_the_chosen_resolution(store, tmp_path, metres,
     cut(tmp_path, store, resolution=metres, bands=list(stored_at), scl_mask=[9])
     classes = zarr.open(store)[f"{CLASSES}/r{max(metres, 20)}m/scl"][:]
     classes = classes.repeat(2, 0).repeat(2, 1) if metres == 10 else classes
-    wanted = np.stack([expected(store, band, own, metres) for band, own in stored_at.items()])
+    wanted = np.stack(
+        [expected(store, band, stored_metres, metres) for band, stored_metres in stored_at.items()]
+    )
     wanted[:, (classes == 9) | (classes == 12)] = np.nan
     found = joined(tmp_path / "out")
     is_valid = np.isfinite(wanted).all(axis=0)
@@ -91,14 +94,14 @@ def test_bands_are_reflectance_at_the_chosen_resolution(store, tmp_path, metres,
     mapcv("verify", "--deep", tmp_path / "out")
 
 
-def test_an_address_a_search_and_other_storage_give_the_same(store, server, sky, tmp_path):
+def test_url_search_and_other_codecs_give_the_same_patches(store, server, stac, tmp_path):
     keys = {"region": degree_box(101, 101, 420, 480)}
     cut(tmp_path, store, keys=keys)
     cut(tmp_path, f"{server.url}/{NAME}/?sig={KEY}", "address", keys=keys)
     assert {asked.query["sig"] for asked in server.log} == {KEY}
     assert KEY not in str(all_bytes(tmp_path / "address"))
-    sky.items.append(product_item(f"{server.url}/{NAME}"))
-    search = {"catalog": sky.catalogue, "datetime": "2023-06-01"}
+    stac.items.append(product_item(f"{server.url}/{NAME}"))
+    search = {"catalog": stac.catalogue, "datetime": "2023-06-01"}
     cut(tmp_path, None, "search", keys=keys, search=search)
     storage = {"compressor": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(1)], "order": "F"}
     other = write_product(tmp_path / "other", chunks=(70, 44), dimension_separator="/", **storage)
@@ -108,8 +111,18 @@ def test_an_address_a_search_and_other_storage_give_the_same(store, server, sky,
         assert all_bytes(tmp_path / output / "Images") == all_bytes(tmp_path / "out/Images")
     head = manifest(tmp_path / "search")
     assert head["sources"][0]["product_id"] == NAME
-    assert head["sources"][0]["fingerprint"]["stac"]["item"] == sky.items[0]["id"]
+    assert head["sources"][0]["fingerprint"]["stac"]["item"] == stac.items[0]["id"]
     assert head["patchmill"]["credits"] == ["Contains modified Copernicus Sentinel data 2023"]
+
+
+def test_provider_signs_every_file_of_a_store(store, server, stac, tmp_path, monkeypatch):
+    service = PlanetaryComputer(stac)
+    service.replace_real_service(monkeypatch)
+    stac.items.append(product_item(f"{server.url}/{NAME}"))
+    search = {"catalog": stac.stub_catalogue, "datetime": "2023-06-01"}
+    cut(tmp_path, None, keys={"region": degree_box(101, 101, 200, 200)}, search=search)
+    assert server.asked(CHUNK)
+    assert {asked.query["sig"] for asked in server.log} == set(service.tokens)
 
 
 def test_the_grid_follows_an_area_past_the_products_edge(store, tmp_path):
@@ -134,7 +147,7 @@ def test_only_the_chunks_under_kept_patches_are_fetched_and_each_once(server, tm
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_retried_then_named_and_never_taken_for_no_data(
+def test_server_error_is_retried_then_reported_and_never_read_as_nodata(
     store, server, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
@@ -147,7 +160,7 @@ def test_a_fault_is_retried_then_named_and_never_taken_for_no_data(
     assert all_bytes(tmp_path / "out/Images") == all_bytes(tmp_path / "local/Images")
 
 
-def test_a_store_that_vanishes_is_not_taken_for_no_data(store, server, tmp_path):
+def test_store_deleted_during_run_is_an_error_not_nodata(store, server, tmp_path):
     server.fail(CHUNK, after(3, lambda right: shutil.rmtree(store, ignore_errors=True) or right))
     with pytest.raises(core.ServiceError, match="was replaced"):
         cut(tmp_path, f"{server.url}/{NAME}")
@@ -160,7 +173,7 @@ def test_a_store_that_is_written_again_is_not_resumed(server, tmp_path):
         cut(tmp_path, f"{server.url}/{NAME}")
 
 
-def test_two_products_are_not_called_the_same_image(store, tmp_path):
+def test_two_products_give_no_same_image_warning(store, tmp_path):
     later = shutil.copytree(store, tmp_path / NAME.replace("202306", "202406"))
     sources = [
         {"name": name, "type": "eopf_zarr", "path": path, "resolution": 60}
@@ -212,7 +225,7 @@ def test_an_empty_band_is_refused_by_name(store, tmp_path):
         cut(tmp_path, store)
 
 
-def test_a_copied_store_is_the_same_job_and_an_edited_one_is_not(store, tmp_path):
+def test_copied_store_resumes_and_edited_store_does_not(store, tmp_path):
     cut(tmp_path, store)
     copy = shutil.copytree(store, tmp_path / "copy" / NAME, copy_function=shutil.copy)
     assert "already complete" in cut(tmp_path, copy).lines[0]

@@ -40,7 +40,7 @@ def example_of(key):
 
 
 @pytest.fixture
-def example(key, algorithm, qgis_iface, here, sky, overpass):
+def example(key, algorithm, qgis_iface, here, stac, overpass):
     """The example's parameters, with the files and services that it needs."""
     values = example_of(key)
     (here / "ortho.tif").symlink_to("rgb.tif")
@@ -52,10 +52,10 @@ def example(key, algorithm, qgis_iface, here, sky, overpass):
     if {"DATASET", "DATASETS", "RECIPE"} & values.keys():
         labels = {"path": "buildings.gpkg", "label_field": "kind"}
         make(here, "dataset", imagery="ortho.tif", labels=labels, split={})
-    sentinel(sky, "2023-08-01", side=128)
+    sentinel(stac, "2023-08-01", side=128)
     if "ARCHIVE" in values:
-        sky.fetch(provider_options={"stac_url": sky.own_catalogue})
-    return values | ({"STAC_URL": sky.own_catalogue} if "PROVIDER" in values else {})
+        stac.fetch(provider_options={"stac_url": stac.stub_catalogue})
+    return values | ({"STAC_URL": stac.stub_catalogue} if "PROVIDER" in values else {})
 
 
 def widget_value(definition, text):
@@ -142,9 +142,9 @@ def test_the_example_runs_in_a_model_and_gives_each_result_that_it_declares(key,
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_the_example_model_goes_from_an_area_to_an_audit(algorithm, here, sky, is_edited):
-    sentinel(sky, "2023-08-01", side=256, clouds=[(slice(0, 100), slice(0, 256))])
-    clear = sentinel(sky, "2023-08-02", side=256)
+def test_the_example_model_goes_from_an_area_to_an_audit(algorithm, here, stac, is_edited):
+    sentinel(stac, "2023-08-01", side=256, clouds=[(slice(0, 100), slice(0, 256))])
+    clear = sentinel(stac, "2023-08-02", side=256)
     area = write_vectors(here / "area.gpkg", [pixels(32, 32, 224, 224)], CRS)
     fields = [pixels(40, 40, 100, 200), pixels(130, 40, 200, 200)]
     labels = write_vectors(here / "fields.gpkg", fields, CRS, crop=["maize", "rye"])
@@ -154,7 +154,7 @@ def test_the_example_model_goes_from_an_area_to_an_audit(algorithm, here, sky, i
         confirm_each_dialog(model)
     destinations = {name: here / name for name in ("archive", "dataset")}
     destinations |= {"findings": here / "findings.gpkg", "report": here / "report.html"}
-    values = {"AOI": area, "LABELS": labels, "CLASS_FIELD": "crop", "STAC_URL": sky.catalogue}
+    values = {"AOI": area, "LABELS": labels, "CLASS_FIELD": "crop", "STAC_URL": stac.catalogue}
     values |= {"START": "2023-08-01", "END": "2023-08-31", "PATCH_SIZE": 64} | destinations
     results = run_model(model, {name: str(value) for name, value in values.items()})
 

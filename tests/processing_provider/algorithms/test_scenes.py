@@ -23,28 +23,28 @@ from qgis.PyQt.QtNetwork import QSslCertificate
 
 from patchmill import core
 from support.earth_engine import PROJECT
+from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import write_vectors
 from support.running import all_bytes, manifest, qgis_command, qgis_process, run
 from support.scenes import CRS, WEST, landsat, pixels, sentinel
 from support.server import Answer, Server
-from support.sky import AREA, Sky
-from support.stand_ins import NAME, SECRET, RequesterPays
+from support.stac_server import AREA, StacServer
 
 EXTENT = "{0},{2},{1},{3} [EPSG:32633]".format(*AREA.bounds)
 
 
 @pytest.fixture
-def scenes(algorithm, sky):
+def scenes(algorithm, stac):
     """Runs a scene algorithm, and loads its layers as the Processing dialog does."""
     from qgis import processing
 
     def run(name, **parameters):
         defaults = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "START": "2023-01-01"}
         if name == "fetchscenes":
-            defaults |= {"OUTPUT": str(sky.folder / "scenes"), "BANDS": "blue,green,red"}
+            defaults |= {"OUTPUT": str(stac.folder / "scenes"), "BANDS": "blue,green,red"}
         if not {"ARCHIVE", "REQUEST"} & parameters.keys():
             parameters = (
-                defaults | {"STAC_URL": parameters.get("STAC_URL") or sky.catalogue} | parameters
+                defaults | {"STAC_URL": parameters.get("STAC_URL") or stac.catalogue} | parameters
             )
         context, project = QgsProcessingContext(), QgsProject.instance()
         context.setProject(project)
@@ -56,11 +56,11 @@ def scenes(algorithm, sky):
     return run
 
 
-def fetch(sky, **parameters):
+def fetch(stac, **parameters):
     from qgis import processing
 
     defaults = {"PROVIDER": "aws_earth_search", "EXTENT": EXTENT, "YEARS": "2023", "BANDS": "red"}
-    defaults |= {"OUTPUT": str(sky.folder / "scenes"), "STAC_URL": sky.own_catalogue}
+    defaults |= {"OUTPUT": str(stac.folder / "scenes"), "STAC_URL": stac.stub_catalogue}
     return processing.run("patchmill:fetchscenes", defaults | parameters)
 
 
@@ -80,28 +80,28 @@ def centre_colour(layer):
     return job.renderedImage().pixelColor(30, 28).getRgb()[:3]
 
 
-def test_search_downloads_nothing_and_a_fetch_takes_only_the_selected(scenes, sky):
+def test_search_downloads_nothing_and_a_fetch_takes_only_the_selected(scenes, stac):
     for day in (1, 2, 3):
-        sentinel(sky, f"2023-08-0{day}", properties={"eo:cloud_cover": 30 * day})
+        sentinel(stac, f"2023-08-0{day}", properties={"eo:cloud_cover": 30 * day})
     found = scenes("searchscenes", OUTPUT="TEMPORARY_OUTPUT", MAX_CLOUD=70)
     layer = QgsProject.instance().addMapLayer(found["OUTPUT"])
-    assert (found["SCENE_COUNT"], sky.log) == (2, [])
+    assert (found["SCENE_COUNT"], stac.log) == (2, [])
     assert [(f["date"].toPyDate(), f["platform"], f["cloud"]) for f in layer.getFeatures()] == [
         (date(2023, 8, day), "sentinel-2a", 30 * day) for day in (1, 2)
     ]
 
     layer.selectByExpression("cloud = 60")
     scenes("fetchscenes", SCENES=QgsProcessingFeatureSourceDefinition(layer.id(), True))
-    archive = core.open_archive(sky.folder / "scenes")
+    archive = core.open_archive(stac.folder / "scenes")
     assert [row["date"] for row in archive.items(None)] == ["2023-08-02"]
 
 
-def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes, sky):
-    sentinel(sky, "2023-08-01", clouds=[np.s_[:, :]])
-    broken, made = sentinel(sky, "2023-08-02"), sentinel(sky, "2023-08-03")
-    sky.fail(f"{broken.id}/red", Answer(404))
+def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes, stac):
+    sentinel(stac, "2023-08-01", clouds=[np.s_[:, :]])
+    broken, made = sentinel(stac, "2023-08-02"), sentinel(stac, "2023-08-03")
+    stac.fail(f"{broken.id}/red", Answer(404))
     output = {"bands": ["blue", "green", "red"], "encoding": "native"}
-    folder = sky.fetch(filters={"max_cloud_percent": 50}, output=output).folder
+    folder = stac.fetch(filters={"max_cloud_percent": 50}, output=output).folder
     before = all_bytes(folder)
     for _ in range(2):
         results = scenes("loadscenes", ARCHIVE=str(folder))
@@ -123,11 +123,11 @@ def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes,
     assert all_bytes(folder).items() >= before.items()  # QGIS keeps statistics in a side file
 
 
-def test_native_and_float_scenes_look_the_same(scenes, sky):
-    made, colours = landsat(sky, "2023-05-02"), []
+def test_native_and_float_scenes_look_the_same(scenes, stac):
+    made, colours = landsat(stac, "2023-05-02"), []
     for encoding in ("native", "float32"):
         output = {"bands": ["red", "green", "blue"], "encoding": encoding}
-        fetched = sky.fetch(
+        fetched = stac.fetch(
             encoding, provider="planetary_computer", sensors=["landsat"], output=output
         )
         scenes("loadscenes", ARCHIVE=str(fetched.folder))
@@ -136,40 +136,41 @@ def test_native_and_float_scenes_look_the_same(scenes, sky):
     np.testing.assert_allclose(*colours, atol=1)
 
 
-def test_composites_are_masked_by_default_and_scenes_keep_their_quality_band(scenes, sky):
-    sentinel(sky, "2023-08-01")
+def test_composites_are_masked_by_default_and_scenes_keep_their_quality_band(scenes, stac):
+    sentinel(stac, "2023-08-01")
     for mode, is_masked, last_band in (("composite", True, "red"), ("scene", False, "scl")):
-        scenes("fetchscenes", MODE=mode, OUTPUT=str(sky.folder / mode))
-        about = manifest(sky.folder / mode)
+        scenes("fetchscenes", MODE=mode, OUTPUT=str(stac.folder / mode))
+        about = manifest(stac.folder / mode)
         assert about["processing"]["pixelCloudMask"]["applied"] == is_masked
         assert about["bandSets"]["sentinel2"]["bands"][-1]["name"] == last_band
-    sentinel(sky, "2024-08-01")
-    assert sky.catalogue
+    sentinel(stac, "2024-08-01")
+    assert stac.catalogue
     assert (
-        scenes("fetchscenes", REQUEST=str(sky.folder / "scene/request.yaml"))["ACQUIRED_COUNT"] == 2
+        scenes("fetchscenes", REQUEST=str(stac.folder / "scene/request.yaml"))["ACQUIRED_COUNT"]
+        == 2
     )
 
 
-def test_a_change_pair_from_two_dates_of_an_archive(algorithm, sky):
+def test_a_change_pair_from_two_dates_of_an_archive(algorithm, stac):
     for day in ("2023-06-01", "2023-08-01"):
-        sentinel(sky, day)
-    fetch(sky)
-    labels = write_vectors(sky.folder / "cut.gpkg", [pixels(110, 110, 150, 150)], CRS)
+        sentinel(stac, day)
+    fetch(stac)
+    labels = write_vectors(stac.folder / "cut.gpkg", [pixels(110, 110, 150, 150)], CRS)
     algorithm(
         "change", IMAGERY_PATH="scenes", DATE="2023-06", DATE_AFTER="2023-08-01", LABELS=str(labels)
     )
-    sources = manifest(sky.folder / "out")["patchmill"]["sources"]
+    sources = manifest(stac.folder / "out")["patchmill"]["sources"]
     assert [sources[name]["archive"]["date"] for name in ("before", "after")] == [
         "2023-06-01",
         "2023-08-01",
     ]
 
 
-def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, sky):
-    sentinel(sky, "2023-08-01")
+def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, stac):
+    sentinel(stac, "2023-08-01")
 
     def forward(request):
-        return sky.answer(request._replace(target=urlsplit(request.target).path))
+        return stac.answer(request._replace(target=urlsplit(request.target).path))
 
     settings = QgsSettings()
     with Server({"/": forward}) as proxy:
@@ -182,12 +183,12 @@ def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, sky):
         for key, value in (chosen | {"User": NAME, "Password": SECRET}).items():
             settings.setValue(f"proxy/proxy{key}", value)
         try:
-            fetch(sky)
-            assert len(proxy.log) == len(sky.log) > len(sky.asked("search")) > 0
+            fetch(stac)
+            assert len(proxy.log) == len(stac.log) > len(stac.asked("search")) > 0
             assert all(request.headers["Proxy-Authorization"] for request in proxy.log)
             proxy.log.clear()
-            settings.setValue("proxy/noProxyUrls", [f"{sky.url}/files"])
-            fetch(sky, OUTPUT=str(sky.folder / "direct"))
+            settings.setValue("proxy/noProxyUrls", [f"{stac.url}/files"])
+            fetch(stac, OUTPUT=str(stac.folder / "direct"))
             assert proxy.log == proxy.asked("search") != []
         finally:
             settings.remove("proxy")
@@ -197,33 +198,33 @@ def test_qgis_certificates_apply_to_the_search_and_the_pixels(algorithm, tmp_pat
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     manager, certificate = QgsApplication.authManager(), QSslCertificate(authority.cert_pem.bytes())
-    with Sky(tmp_path, tls=tls) as sky:
-        sentinel(sky, "2023-08-01")
+    with StacServer(tmp_path, tls=tls) as stac:
+        sentinel(stac, "2023-08-01")
         with pytest.raises(QgsProcessingException, match=r"certificate of .* is not trusted"):
-            fetch(sky)
+            fetch(stac)
         assert manager.storeCertAuthority(certificate)
         manager.rebuildCaCertsCache()
         manager.rebuildTrustedCaCertsCache()
         try:
-            assert fetch(sky)["ACQUIRED_COUNT"] == 1
+            assert fetch(stac)["ACQUIRED_COUNT"] == 1
         finally:
             manager.removeCertAuthority(certificate)
 
 
-def test_a_login_from_the_authentication_manager_is_written_nowhere(algorithm, sky):
+def test_a_login_from_the_authentication_manager_is_written_nowhere(algorithm, stac):
     manager, config = QgsApplication.authManager(), QgsAuthMethodConfig("Basic")
     assert manager.setMasterPassword("master", True)
     config.setName("AWS")
     config.setConfigMap({"username": NAME, "password": SECRET})
     manager.storeAuthenticationConfig(config)
-    service = RequesterPays(sky)
-    landsat(sky, "2023-05-02", root=service.ROOT)
+    service = RequesterPays(stac)
+    landsat(stac, "2023-05-02", root=service.ROOT)
     keys = {"SENSOR": "landsat", "SETTINGS": f"provider_options: {service.options}"}
 
     with pytest.raises(QgsProcessingException, match="needs a login"):
-        fetch(sky, **keys)
-    assert fetch(sky, **keys, AUTH=config.id())["ACQUIRED_COUNT"] == 1
-    written = b"".join(all_bytes(sky.folder / "scenes").values())
+        fetch(stac, **keys)
+    assert fetch(stac, **keys, AUTH=config.id())["ACQUIRED_COUNT"] == 1
+    written = b"".join(all_bytes(stac.folder / "scenes").values())
     assert (config.id().encode() in written, SECRET.encode() in written) == (True, False)
 
 
@@ -239,24 +240,24 @@ def test_a_login_from_the_authentication_manager_is_written_nowhere(algorithm, s
         ({"AUTH": "abc1234"}, "no authentication with the id"),
     ],
 )
-def test_bad_input_gets_a_message(algorithm, sky, parameters, message):
+def test_bad_input_gets_a_message(algorithm, stac, parameters, message):
     with pytest.raises(QgsProcessingException, match=message):
-        fetch(sky, **parameters)
+        fetch(stac, **parameters)
 
 
-def test_in_a_script_a_failed_scene_fails_the_command(sky):
-    sentinel(sky, "2023-08-01")
-    sky.fail(sentinel(sky, "2023-08-02").id, Answer(404))
-    request = sky.request(max_attempts=1)
+def test_in_a_script_a_failed_scene_fails_the_command(stac):
+    sentinel(stac, "2023-08-01")
+    stac.fail(sentinel(stac, "2023-08-02").id, Answer(404))
+    request = stac.request(max_attempts=1)
     assert "1 failed" in run(*qgis_command("fetchscenes", REQUEST=request), code=1)
-    sky.faults.clear()
-    assert qgis_process(sky.folder, "fetchscenes", REQUEST=request)["ACQUIRED_COUNT"] == 2
-    found = qgis_process(sky.folder, "searchscenes", REQUEST=request, OUTPUT="found.gpkg")
-    assert (found["SCENE_COUNT"], (sky.folder / "found.gpkg").exists()) == (2, True)
+    stac.faults.clear()
+    assert qgis_process(stac.folder, "fetchscenes", REQUEST=request)["ACQUIRED_COUNT"] == 2
+    found = qgis_process(stac.folder, "searchscenes", REQUEST=request, OUTPUT="found.gpkg")
+    assert (found["SCENE_COUNT"], (stac.folder / "found.gpkg").exists()) == (2, True)
 
 
-def test_earth_engine_from_qgis_process(sky, engine):
-    engine.add_scene(landsat(sky, "2023-08-15"))
+def test_earth_engine_from_qgis_process(stac, engine):
+    engine.add_scene(landsat(stac, "2023-08-15"))
     defaults = {"PROVIDER": "gee", "STAC_URL": engine.url, "GEE_PROJECT": PROJECT, "YEARS": 2023}
     defaults |= {"SENSOR": "landsat", "EXTENT": EXTENT}
-    assert qgis_process(sky.folder, "fetchscenes", OUTPUT="out", **defaults)["ACQUIRED_COUNT"] == 1
+    assert qgis_process(stac.folder, "fetchscenes", OUTPUT="out", **defaults)["ACQUIRED_COUNT"] == 1

@@ -23,10 +23,10 @@ def test_imagery_path_takes_a_url(algorithm, here):
     assert_like_local_files(algorithm, here, LABELS="buildings.geojson")
 
 
-def test_settings_parameter_takes_a_stac_search(algorithm, here, sky):
+def test_settings_parameter_takes_a_stac_search(algorithm, here, stac):
     made, search = (
-        sentinel(sky, "2023-06-05"),
-        {"catalog": sky.own_catalogue, "datetime": "2023-06-05"},
+        sentinel(stac, "2023-06-05"),
+        {"catalog": stac.stub_catalogue, "datetime": "2023-06-05"},
     )
     settings = json.dumps({"imagery": {"type": "stac_cog", "search": search}})
     extent = "500980,501620,5198700,5199020 [EPSG:32633]"

@@ -9,20 +9,20 @@ from support.analyst import CONTROL
 from support.earth_engine import PROJECT
 from support.scenes import CRS, sentinel
 from support.server import Answer
-from support.sky import AREA
+from support.stac_server import AREA
 
 DAYS = ("2023-06-01", "2023-07-01", "2023-08-01", "2023-10-01")
 
 
 @pytest.fixture
-def tab(analyst, sky):
+def tab(analyst, stac):
     for day in DAYS:
-        sentinel(sky, day)
+        sentinel(stac, day)
     analyst.canvas.setDestinationCrs(QgsCoordinateReferenceSystem(CRS))
     analyst.canvas.setExtent(QgsRectangle(*AREA.buffer(500).bounds))
     analyst.go_to(analyst.scenes)
     form = analyst.scenes.form
-    analyst.set(form, provider="aws_earth_search", catalogue=sky.catalogue, cloud=100)
+    analyst.set(form, provider="aws_earth_search", catalogue=stac.catalogue, cloud=100)
     analyst.set(form, start="2023-01-01", end="2023-12-31", bands=["blue", "green", "red", "nir"])
     return analyst.scenes
 
@@ -43,13 +43,13 @@ def column(tab, index):
     return [row.text(index) for row in tab.list.rows]
 
 
-def test_search_tick_fetch_and_build(analyst, tab, sky, here):
+def test_search_tick_fetch_and_build(analyst, tab, stac, here):
     analyst.click(tab.search_button)
     assert tab.message.message.startswith("Choose an area first")
     analyst.set(tab.form, has_season=True)
     search(analyst)
     assert column(tab, 0) == list(DAYS[:3])
-    assert sky.asked("/files/") == []
+    assert stac.asked("/files/") == []
 
     analyst.click_row(tab.list, 0, column=1)
     analyst.click_row(tab.list, 2, CONTROL, column=1)
@@ -76,16 +76,16 @@ def test_search_tick_fetch_and_build(analyst, tab, sky, here):
     assert analyst.review.table.manifest.sources[0]["bands"] == ["blue", "green", "red", "nir"]
 
 
-def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, sky):
+def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, stac):
     search(analyst)
-    sky.fail("20230701", Answer(404, b""))
+    stac.fail("20230701", Answer(404, b""))
     analyst.click(tab.tick_all)
     fetch(analyst)
     assert column(tab, 3) == ["Fetched", "Failed", "Fetched", "Fetched"]
     analyst.click_row(tab.list, 1, column=1)
     assert "404" in tab.message.message
 
-    sky.faults.clear()
+    stac.faults.clear()
     fetch(analyst, tab.retry_button)
     assert (column(tab, 3), tab.retry_button.isVisible()) == (["Fetched"] * 4, False)
 
@@ -113,8 +113,8 @@ def test_login_row_is_shown_only_for_providers_that_need_it(analyst, tab):
     assert tab.form.widget("bands").findData("rededge1") < 0
 
 
-def test_earth_engine_asks_for_a_project_and_fetches(analyst, tab, sky, engine, here):
-    engine.add_scene(sentinel(sky, DAYS[0]))
+def test_earth_engine_asks_for_a_project_and_fetches(analyst, tab, stac, engine, here):
+    engine.add_scene(sentinel(stac, DAYS[0]))
     assert not tab.form.is_shown("project")
     analyst.set(tab.form, provider="gee", catalogue=engine.url, project="another")
     assert not tab.form.is_shown("login")

@@ -17,6 +17,7 @@ from patchmill.core.labels.value_counts import count_raster_values
 from patchmill.core.net import client, remote_file, s3
 from patchmill.core.raster.remote import downloads, storage
 from support.comparing import assert_same_dataset
+from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import box, lon_lat_box, noise, write_raster, write_vectors
 from support.remote import FAULTS, KEY, FileServer, after, cap_range, moto, requested_ranges
 from support.running import (
@@ -31,7 +32,6 @@ from support.running import (
 )
 from support.scenes import sentinel
 from support.server import Answer
-from support.stand_ins import NAME, SECRET, RequesterPays
 
 SHAPE = (500, 620)
 TILED = {"tiled": True, "blockxsize": 64, "blockysize": 64}
@@ -176,11 +176,11 @@ def test_server_that_caps_ranges_gives_same_patches_and_fingerprint(server, job,
 
 
 @pytest.mark.parametrize("checksums", [False, True])
-def test_scenes_are_fetched_from_server_that_caps_ranges(sky, checksums):
-    sentinel(sky, "2023-08-01", bands=["red", "nir"], checksums=checksums)
-    uncapped = all_bytes(sky.fetch("uncapped").folder / "sentinel2")
-    sky.fail(".tif", cap_range(5000))
-    assert all_bytes(sky.fetch().folder / "sentinel2") == uncapped != {}
+def test_scenes_are_fetched_from_server_that_caps_ranges(stac, checksums):
+    sentinel(stac, "2023-08-01", bands=["red", "nir"], checksums=checksums)
+    uncapped = all_bytes(stac.fetch("uncapped").folder / "sentinel2")
+    stac.fail(".tif", cap_range(5000))
+    assert all_bytes(stac.fetch().folder / "sentinel2") == uncapped != {}
 
 
 @pytest.mark.parametrize("good_replies", [0, 3])
@@ -335,16 +335,16 @@ def test_s3_is_read_with_and_without_keys(server, job, here, aws):
 
 
 @pytest.mark.parametrize("profile", ["work", ""])
-def test_profile_signs_like_botocore_in_the_buckets_region(sky, here, aws, profile):
+def test_profile_signs_like_botocore_in_the_buckets_region(stac, here, aws, profile):
     """Uses a stand-in, because moto does not check signatures."""
-    RequesterPays(sky, "ticket")
-    write_raster(sky.files / "a%3D1/b%2Bc.tif", noise())
+    RequesterPays(stac, "ticket")
+    write_raster(stac.files / "a%3D1/b%2Bc.tif", noise())
     lines = zip(s3.KEY_NAMES, (NAME, SECRET, "ticket"), strict=True)
     entries = "".join(f"{name.lower()} = {value}\n" for name, value in lines)
     (here / "keys").write_text(f"[{profile or 'default'}]\n{entries}")
-    aws(ENDPOINT_URL=sky.url, PROFILE=profile, REQUEST_PAYER="requester")
+    aws(ENDPOINT_URL=stac.url, PROFILE=profile, REQUEST_PAYER="requester")
     aws(SHARED_CREDENTIALS_FILE=str(here / "keys"))
-    sky.fail("", Answer(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
+    stac.fail("", Answer(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
     assert make(here, imagery="s3://usgs-landsat/a=1/b+c.tif").patches
 
 

@@ -1,4 +1,4 @@
-"""One server of scene files, with a catalogue, and requests that point at the two."""
+"""A loopback server of scene files and their catalogue, and requests that point at it."""
 
 import json
 import subprocess
@@ -15,14 +15,14 @@ from .server import Answer, Server, file_answer, free_port, is_listening
 AREA = pixels(100, 100, 400, 380)
 
 
-class Sky(Server):
-    """Searches go to a real STAC server, rustac, or for faults to `own_catalogue`."""
+class StacServer(Server):
+    """Serves scenes. `catalogue` is a real STAC API (rustac); `stub_catalogue` can be faulty."""
 
     def __init__(self, folder, **options):
         super().__init__({"/files/": self.file, "/stac/search": self._search}, **options)
         self.folder, self.files, self.items = folder, folder / "served", []
         self.ranges, self.page_size = True, 3
-        self.own_catalogue = f"{self.url}/stac"
+        self.stub_catalogue = f"{self.url}/stac"
         self._rustac, self._port, self._listed = None, free_port(), None
 
     def file(self, asked):
@@ -45,8 +45,8 @@ class Sky(Server):
         return f"http://127.0.0.1:{self._port}"
 
     def request(self, name="scenes", **keys):
-        """Write a request. A block in `keys` adds to the usual one; `aoi` and `time` replace it."""
-        usual = {
+        """Write a request file. `keys` replace the defaults, but `output` is merged into them."""
+        defaults = {
             "version": 1,
             "provider": "aws_earth_search",
             "sensors": ["sentinel2"],
@@ -56,7 +56,7 @@ class Sky(Server):
         output = {"dir": name, "bands": ["red", "nir"]} | keys.pop("output", {})
         options = keys.pop("provider_options", {})
         options = options | {"stac_url": options.get("stac_url") or self.catalogue}
-        request = usual | keys | {"output": output, "provider_options": options}
+        request = defaults | keys | {"output": output, "provider_options": options}
         path = self.folder / f"{name}.yaml"
         path.write_text(yaml.safe_dump(json.loads(json.dumps(request, default=str))))
         return path
@@ -66,7 +66,7 @@ class Sky(Server):
         return core.fetch_scenes(request, retry_failed=retry_failed)
 
     def _search(self, asked):
-        """Pages as Earth Search does: the last one with items still has a link."""
+        """Answer in pages as Earth Search does: the last page with items still has a link."""
         query = asked.json
         start, end = query["datetime"].split("/")
         found = [
@@ -78,7 +78,7 @@ class Sky(Server):
             and all(item["properties"].get(k) == v["eq"] for k, v in query.get("query", {}).items())
         ]
         page = found[query.get("next", 0) :][: min(self.page_size, query["limit"])]
-        link = {"rel": "next", "href": f"{self.own_catalogue}/search", "method": "POST"}
+        link = {"rel": "next", "href": f"{self.stub_catalogue}/search", "method": "POST"}
         link |= {"merge": False, "body": query | {"next": query.get("next", 0) + len(page)}}
         return Answer(200, {"features": page, "links": [link] if page else []})
 

@@ -1,4 +1,4 @@
-"""The logins and signing of the real services, as routes of a `Sky`.
+"""Fakes of the providers' logins and URL signing, as routes of a `StacServer`.
 
 They follow the services' published behaviour; none was recorded from the service itself.
 """
@@ -12,6 +12,8 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from patchmill.core.catalog.providers import planetary_computer
+
 from .server import Answer
 
 NAME, SECRET = "analyst", "s3cr3t-Pa55"
@@ -21,15 +23,22 @@ LOGIN_PAGE = Answer(200, b"<!DOCTYPE html><html><title>Sign in</title></html>")
 class PlanetaryComputer:
     ROOT = "https://sentinel2l2a01.blob.core.windows.net/sentinel2-l2"
 
-    def __init__(self, sky, life=timedelta(minutes=45)):
-        self.sky, self.life, self.tokens = sky, life, {}
-        self.options = {"token_url": f"{sky.url}/sas", "files_url": sky.url}
-        sky.routes |= {"/sas/token/": self.token, "/sentinel2-l2/": self.blob}
-        sky.routes["/landsat-c2/"] = self.blob
+    def __init__(self, stac, lifetime=timedelta(minutes=45)):
+        self.stac, self.lifetime, self.tokens = stac, lifetime, {}
+        self.options = {"token_url": f"{stac.url}/sas", "files_url": stac.url}
+        stac.routes |= {"/sas/token/": self.token, "/sentinel2-l2/": self.blob}
+        stac.routes["/landsat-c2/"] = self.blob
+
+    def replace_real_service(self, monkeypatch):
+        """Make the stub catalogue count as Microsoft's, for a recipe, which has no options."""
+        provider = planetary_computer.PlanetaryComputer
+        monkeypatch.setattr(provider, "stac_url", self.stac.stub_catalogue)
+        monkeypatch.setattr(planetary_computer, "TOKEN_URL", self.options["token_url"])
+        monkeypatch.setattr(planetary_computer, "BLOB_DOMAIN", "127.0.0.1")
 
     def token(self, asked):
-        expiry = (datetime.now(timezone.utc) + self.life).replace(microsecond=0)
-        signature = f"{SECRET}{len(self.sky.log)}+="
+        expiry = (datetime.now(timezone.utc) + self.lifetime).replace(microsecond=0)
+        signature = f"{SECRET}{len(self.stac.log)}+="
         self.tokens[signature] = asked.path.rpartition("/")[2], expiry
         token = f"st=2023&sp=rl&sig={signature.replace('+=', '%2B%3D')}"
         return Answer(200, {"msft:expiry": f"{expiry:%Y-%m-%dT%H:%M:%SZ}", "token": token})
@@ -40,18 +49,18 @@ class PlanetaryComputer:
         container, expiry = self.tokens.get(asked.query["sig"], (None, None))
         if container != asked.path.split("/")[1] or expiry < datetime.now(timezone.utc):
             return Answer(403, f"<Error>AuthenticationFailed {asked.target}</Error>".encode())
-        return self.sky.file(asked)
+        return self.stac.file(asked)
 
 
 class RequesterPays:
-    """botocore checks each signature."""
+    """A requester-pays bucket, whose signatures botocore checks."""
 
     ROOT = "s3://usgs-landsat/collection02"
 
-    def __init__(self, sky, session=None):
-        self.sky, self.credentials = sky, Credentials(NAME, SECRET, session)
-        self.options = {"files_url": sky.url}
-        sky.routes["/usgs-landsat/"] = self.object
+    def __init__(self, stac, session=None):
+        self.stac, self.credentials = stac, Credentials(NAME, SECRET, session)
+        self.options = {"files_url": stac.url}
+        stac.routes["/usgs-landsat/"] = self.object
 
     def object(self, asked):
         given = asked.headers.get("Authorization", "")
@@ -59,22 +68,22 @@ class RequesterPays:
             return Answer(403)
         names = given.partition("SignedHeaders=")[2].partition(",")[0].split(";")
         request = AWSRequest(
-            "GET", self.sky.url + asked.target, {n: asked.headers[n] for n in names}
+            "GET", self.stac.url + asked.target, {n: asked.headers[n] for n in names}
         )
         request.context["timestamp"] = asked.headers["x-amz-date"]
         signer = S3SigV4Auth(self.credentials, "s3", "us-west-2")
         text = signer.string_to_sign(request, signer.canonical_request(request))
         is_signed = given.endswith(f"Signature={signer.signature(text, request)}")
         has_session = asked.headers["x-amz-security-token"] == self.credentials.token
-        return self.sky.file(asked) if is_signed and has_session else Answer(403)
+        return self.stac.file(asked) if is_signed and has_session else Answer(403)
 
 
 class Copernicus:
-    def __init__(self, sky):
-        self.sky, self.grants, self.valid = sky, [], set()
-        self.options = {"token_url": f"{sky.url}/openid/token", "files_url": sky.url}
-        sky.routes |= {"/openid/token": self.token, "/odata/": self.download}
-        sky.routes["/zipper/"] = self.download
+    def __init__(self, stac):
+        self.stac, self.grants, self.valid = stac, [], set()
+        self.options = {"token_url": f"{stac.url}/openid/token", "files_url": stac.url}
+        stac.routes |= {"/openid/token": self.token, "/odata/": self.download}
+        stac.routes["/zipper/"] = self.download
 
     def token(self, asked):
         form = dict(parse_qsl(asked.body.decode()))
@@ -91,21 +100,21 @@ class Copernicus:
             return Answer(401)
         if asked.path.startswith("/odata/"):
             return Answer(302, headers={"Location": asked.path.replace("odata", "zipper")})
-        return self.sky.file(asked)
+        return self.stac.file(asked)
 
 
 class M2m:
-    """A second call while one is running gets RATE_LIMIT, and is counted."""
+    """The USGS M2M API. A call made while another is running gets RATE_LIMIT, and is counted."""
 
     OLI, TM = (2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 7)
     KEYS = ("blue", "green", "red", "nir08", "swir16", "swir22")
 
-    def __init__(self, sky):
-        self.sky, self.busy, self.collisions = sky, threading.Lock(), 0
+    def __init__(self, stac):
+        self.stac, self.busy, self.collisions = stac, threading.Lock(), 0
         self.keys, self.signatures, self.orders = set(), set(), {}
         self.retired, self.prepares = set(), False
-        self.options = {"m2m_url": f"{sky.url}/m2m"}
-        sky.routes |= {"/m2m/": self.call, "/tile/": self.tile, "/ers": lambda _: LOGIN_PAGE}
+        self.options = {"m2m_url": f"{stac.url}/m2m"}
+        stac.routes |= {"/m2m/": self.call, "/tile/": self.tile, "/ers": lambda _: LOGIN_PAGE}
 
     def call(self, asked):
         if not self.busy.acquire(blocking=False):
@@ -126,7 +135,7 @@ class M2m:
     def login_token(self, username, token):
         if (username, token) != (NAME, SECRET):
             return error("AUTH_INVALID", 200)
-        self.keys.add(key := f"{SECRET}{len(self.sky.log)}")
+        self.keys.add(key := f"{SECRET}{len(self.stac.log)}")
         return key
 
     def download_options(self, **body):
@@ -140,9 +149,9 @@ class M2m:
     def download_request(self, downloads, label):
         if len(label) > 50 or any(d["productId"] != f"id-{d['entityId']}" for d in downloads):
             return error("INPUT_INVALID")
-        self.signatures.add(signature := f"{SECRET}{len(self.sky.log)}")
+        self.signatures.add(signature := f"{SECRET}{len(self.stac.log)}")
         self.orders[label] = ready = [
-            {"entityId": name, "url": f"{self.sky.url}/tile/{name}?requestSignature={signature}"}
+            {"entityId": name, "url": f"{self.stac.url}/tile/{name}?requestSignature={signature}"}
             for name in (download["entityId"] for download in downloads)
         ]
         waiting = [{"downloadId": n} for n, _ in enumerate(ready) if self.prepares]
@@ -156,7 +165,9 @@ class M2m:
             return Answer(302, headers={"Location": "/ers"})
         name = asked.path.rpartition("/")[2]
         entity = name[: len("LC08_CU_003004_20230909_20230914_02")]
-        return self.sky.file(asked._replace(target=f"/{entity}_SR/{self._files(entity)[name]}.tif"))
+        return self.stac.file(
+            asked._replace(target=f"/{entity}_SR/{self._files(entity)[name]}.tif")
+        )
 
     def _files(self, entity):
         numbers = self.OLI if entity.startswith("LC") else self.TM

@@ -91,7 +91,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(dataset, change, message):
 @pytest.mark.parametrize(
     ("name", "command"), [("Images", "stats"), ("splits", "split"), ("Masks", "verify")]
 )
-def test_a_link_cannot_lead_out_of_the_folder(dataset, name, command):
+def test_symlink_out_of_the_folder_is_refused(dataset, name, command):
     outside = (dataset / name).rename(dataset.with_name("outside"))
     (dataset / name).symlink_to(outside)
     before = all_bytes(outside)
@@ -137,7 +137,7 @@ def test_each_source_of_a_stack_has_its_own_statistics(here):
     patchmill("verify", "--deep", folder)
 
 
-def test_the_card_has_the_hubs_header_and_replaces_nothing_unasked(dataset):
+def test_card_has_hub_header_and_needs_force_to_overwrite(dataset):
     (dataset / "README.md").write_text("mine")
     assert "--force" in patchmill("card", dataset, code=1)
     patchmill("stats", dataset)

@@ -1,4 +1,4 @@
-"""stats.json, the card and the checksums follow every update, split and decision."""
+"""stats.json, the card and the checksums stay current after each update, split and review."""
 
 import shutil
 import subprocess
@@ -20,20 +20,20 @@ ROOFS = [box(x, y, x + 9, y + 9) for x in range(5, 190, 32) for y in range(5, 12
 SPLIT = {"strategy": "random", "val_ratio": 0.25, "test_ratio": 0.2}
 
 
-def build(folder, output="out", kinds=("house",), west=0, **keys):
+def build(folder, output="out", kinds=("house",), zone_offset=0, **keys):
     image = folder / f"{output}.tif"
     if not image.exists():
-        from_west = noise(shape=(128, 192), seed=west)
-        write_raster(image, from_west, crs=f"EPSG:{32631 + west}")
+        pixels = noise(shape=(128, 192), seed=zone_offset)
+        write_raster(image, pixels, crs=f"EPSG:{32631 + zone_offset}")
     labels = folder / f"{output}.gpkg"
     labels.unlink(missing_ok=True)
     names = [kinds[n % len(kinds)] for n in range(len(ROOFS))]
-    write_vectors(labels, ROOFS, f"EPSG:{32631 + west}", kind=names)
+    write_vectors(labels, ROOFS, f"EPSG:{32631 + zone_offset}", kind=names)
     keys = {"labels": {"path": labels, "label_field": "kind"}, "split": SPLIT} | keys
     return make(folder, output, imagery=image, **{k: v for k, v in keys.items() if v is not None})
 
 
-def summarised(folder):
+def write_summaries(folder):
     write_stats(folder, None, Host())
     write_card(folder, force=True)
     verify(folder, Host(), deep=False, checksums=True)
@@ -54,13 +54,13 @@ def assert_stats_describe_train(folder):
 
 
 def assert_current(folder):
-    """The files are those that the commands would now write."""
+    """Assert that the files equal what the commands would write now."""
     assert_stats_describe_train(folder)
     left = all_bytes(folder)
     verify(folder, Host(), deep=False, checksums=False)
     if "SHA256SUMS" in left:
         subprocess.run(["sha256sum", "--quiet", "--check", "SHA256SUMS"], cwd=folder, check=True)
-    summarised(folder)
+    write_summaries(folder)
     for name in {"stats.json", "README.md", "SHA256SUMS"} & left.keys():
         assert left[name].decode() == (folder / name).read_bytes().decode(), name
 
@@ -78,7 +78,7 @@ def relabel(folder, **keys):
     return build(folder.parent, folder.name, ("house", "shed"), update=True, **keys).warnings
 
 
-def repaint(folder, **keys):
+def replace_imagery(folder, **keys):
     write_raster(folder.with_suffix(".tif"), noise(shape=(96, 192), seed=9))
     return build(folder.parent, folder.name, update=True, **keys).warnings
 
@@ -87,13 +87,13 @@ def run_with_another_split(folder, **keys):
     return build(folder.parent, folder.name, split=SPLIT | {"seed": 8}, **keys).warnings
 
 
-CHANGES = (decide, resplit, relabel, repaint, run_with_another_split)
+CHANGES = (decide, resplit, relabel, replace_imagery, run_with_another_split)
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_dataset_follows(tmp_path, change, task):
-    folder = summarised(build(tmp_path, task=task).folder)
+def test_dataset_summaries_stay_current(tmp_path, change, task):
+    folder = write_summaries(build(tmp_path, task=task).folder)
     before = (folder / "README.md").read_text()
     warnings = change(folder, task=task)
     assert not [
@@ -107,11 +107,11 @@ def test_a_dataset_follows(tmp_path, change, task):
 
 @pytest.mark.parametrize("where", ["all", "in/another/place"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_collection_follows_its_sites_also_after_a_move(tmp_path, change, where):
+def test_collection_summaries_follow_sites_even_after_a_move(tmp_path, change, where):
     home = tmp_path / "first"
     home.mkdir()
-    merge(home / where, [build(home).folder, build(home, "far", west=2).folder], Host())
-    summarised(home / where)
+    merge(home / where, [build(home).folder, build(home, "far", zone_offset=2).folder], Host())
+    write_summaries(home / where)
     assert (home / "out/.collections.json").exists() == (where != "all")
     home = home.rename(tmp_path / "second")
     before = (home / where / "README.md").read_text()
@@ -120,10 +120,12 @@ def test_a_collection_follows_its_sites_also_after_a_move(tmp_path, change, wher
     assert_current(home / where)
 
 
-def test_a_collection_follows_a_merge_but_not_a_copy_of_a_site(tmp_path):
+def test_collection_summaries_follow_merge_but_not_a_copied_site(tmp_path):
     merge(tmp_path / "all", [build(tmp_path).folder], Host())
-    summarised(tmp_path / "all")
-    merge(tmp_path / "all", [far := build(tmp_path, "far", ("barn",), west=2).folder], Host())
+    write_summaries(tmp_path / "all")
+    merge(
+        tmp_path / "all", [far := build(tmp_path, "far", ("barn",), zone_offset=2).folder], Host()
+    )
     assert "| far |" in (tmp_path / "all/README.md").read_text()
     decide(far)
     assert_current(tmp_path / "all")
@@ -137,7 +139,7 @@ def test_a_decision_reads_no_pixels(tmp_path, monkeypatch):
     review(folder, {(early := listed(folder, "train")[-1]): "rejected"}, Host())
     merge(tmp_path / "all", [folder], Host())
     for described in (folder, tmp_path / "all"):
-        summarised(described)
+        write_summaries(described)
     with monkeypatch.context() as patched:
         patched.setattr(sites, "read_images", lambda *_: pytest.fail("an image was read"))
         decide(folder)
@@ -146,7 +148,7 @@ def test_a_decision_reads_no_pixels(tmp_path, monkeypatch):
     assert_current(tmp_path / "all")
 
 
-def test_nothing_is_written_that_was_not_there(tmp_path):
+def test_absent_summaries_are_not_created(tmp_path):
     folder = build(tmp_path).folder
     (folder / "README.md").write_text("# Mine\n\n## Splits\n\n| train | 3 |\n")
     before = all_bytes(folder)
@@ -164,13 +166,13 @@ def test_statistics_move_to_train_with_the_first_split_unless_all_was_asked(
     write_card(folder, force=False)
     resplit(folder)
     assert read_json(folder / "stats.json")["split"] == expected
-    renewed = (folder / "README.md").read_text()
-    assert renewed == write_card(folder, force=True).read_text()
+    refreshed = (folder / "README.md").read_text()
+    assert refreshed == write_card(folder, force=True).read_text()
 
 
 @pytest.mark.parametrize("sums", [None, b"", b"PK\x03\x04 cut short"])
-def test_statistics_without_usable_sums_are_measured_again(tmp_path, sums):
-    folder = summarised(build(tmp_path).folder)
+def test_statistics_are_recomputed_if_cache_is_missing_or_damaged(tmp_path, sums):
+    folder = write_summaries(build(tmp_path).folder)
     (folder / ".stats.npz").unlink()
     if sums is not None:
         (folder / ".stats.npz").write_bytes(sums)
@@ -180,7 +182,7 @@ def test_statistics_without_usable_sums_are_measured_again(tmp_path, sums):
 
 @pytest.mark.parametrize("has_generated_copy", [True, False])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_the_card_keeps_what_a_person_wrote(tmp_path, newline, has_generated_copy):
+def test_card_keeps_user_edits(tmp_path, newline, has_generated_copy):
     def edited(text):
         for old, new in {
             "license: other": "license: cc-by-4.0",
@@ -192,7 +194,7 @@ def test_the_card_keeps_what_a_person_wrote(tmp_path, newline, has_generated_cop
             text = text.replace(old, new)
         return (text.partition("The patches inherit")[0] + "CC BY.\n").replace("\n", newline)
 
-    card = summarised(build(tmp_path).folder) / "README.md"
+    card = write_summaries(build(tmp_path).folder) / "README.md"
     card.write_bytes(edited(card.read_text()).encode())
     if not has_generated_copy:
         (card.parent / ".card.md").unlink()
@@ -203,7 +205,7 @@ def test_the_card_keeps_what_a_person_wrote(tmp_path, newline, has_generated_cop
 
 
 def test_the_card_of_an_earlier_release_loses_a_file_that_is_gone(tmp_path):
-    card = summarised(build(tmp_path).folder) / "README.md"
+    card = write_summaries(build(tmp_path).folder) / "README.md"
     for name in (".card.md", "patches.geojson"):
         (card.parent / name).unlink()
     decide(card.parent)
@@ -211,7 +213,7 @@ def test_the_card_of_an_earlier_release_loses_a_file_that_is_gone(tmp_path):
 
 
 def test_an_edited_row_of_the_card_stays_and_is_named(tmp_path):
-    card = summarised(build(tmp_path).folder) / "README.md"
+    card = write_summaries(build(tmp_path).folder) / "README.md"
     card.write_text(card.read_text().replace("| train | 1", "| train (east) | 1"))
     warnings = review(card.parent, {listed(card.parent, "train")[0]: "val"}, Host()).warnings
     assert any("may be outdated: train (east)" in text for text in warnings)
@@ -243,10 +245,10 @@ def add_a_line(path):
         ("notes.txt", lambda path: path.unlink()),
     ],
 )
-def test_a_renewal_never_accepts_a_damaged_file(tmp_path, change, name, damage):
+def test_refresh_keeps_old_checksum_of_a_damaged_file(tmp_path, change, name, damage):
     folder = build(tmp_path, task="detection").folder
     (folder / "notes.txt").write_text("mine")
-    summarised(folder)
+    write_summaries(folder)
     damage(folder / name)
     change(folder, task="detection")
     done = subprocess.run(
@@ -258,8 +260,8 @@ def test_a_renewal_never_accepts_a_damaged_file(tmp_path, change, name, damage):
     assert [line.partition(":")[0] for line in done.stdout.decode().splitlines()] == [name]
 
 
-def test_stats_and_card_keep_the_checksums_true(tmp_path):
-    folder = summarised(build(tmp_path).folder)
+def test_stats_and_card_commands_update_checksums(tmp_path):
+    folder = write_summaries(build(tmp_path).folder)
     write_stats(folder, "val", Host())
     assert "split 'val'" in (folder / "README.md").read_text()
     verify(folder, Host(), deep=False, checksums=False)

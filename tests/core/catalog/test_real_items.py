@@ -1,4 +1,4 @@
-"""Real catalogue records."""
+"""Parsing STAC items recorded from the real catalogues."""
 
 import re
 from types import SimpleNamespace
@@ -60,14 +60,14 @@ def scene(data, name, sensor):
     return parse_scene(Item(found.get("features", [found])[0]), SENSORS[sensor], {})
 
 
-def test_no_record_of_our_sensors_is_left_out(data):
+def test_every_recorded_item_of_a_supported_sensor_is_covered(data):
     names = {path.stem for path in data.glob("stac-items/*.json")}
-    ours = {name for name in names if re.search("sentinel-2|landsat|search", name)}
-    assert ours == {*SENTINEL, *LANDSAT, ARD, EMPTY}
+    supported = {name for name in names if re.search("sentinel-2|landsat|search", name)}
+    assert supported == {*SENTINEL, *LANDSAT, ARD, EMPTY}
 
 
 @pytest.mark.parametrize("name", SENTINEL)
-def test_sentinel(data, name):
+def test_sentinel_item_is_parsed(data, name):
     found, (tile, code, baseline, offset) = scene(data, name, "sentinel2"), SENTINEL[name]
     assert (found.extra["mgrs_tile"], found.crs, found.baseline) == (tile, f"EPSG:{code}", baseline)
     assert scaling_from_record(found) == (0.0001, offset)
@@ -78,12 +78,12 @@ def test_sentinel(data, name):
 
 
 @pytest.mark.parametrize("name", LANDSAT)
-def test_landsat(data, name):
-    found, (number, code, path_and_row, made) = scene(data, name, "landsat"), LANDSAT[name]
+def test_landsat_item_is_parsed(data, name):
+    found, (number, code, path_and_row, processed) = scene(data, name, "landsat"), LANDSAT[name]
     assert (found.platform_key, found.crs) == (f"landsat-{number}", f"EPSG:{code}")
     assert (found.extra["wrs_path"] + found.extra["wrs_row"], found.generation_time) == (
         path_and_row,
-        made,
+        processed,
     )
     assert scaling_from_record(found) == (2.75e-05, -0.2)
     assert [edge % 30 for edge in found.corner] == [15, 15]
@@ -96,7 +96,7 @@ def test_landsat(data, name):
     )
 
 
-def test_an_ard_record_without_an_outline_has_its_tiles(data):
+def test_ard_item_without_geometry_gets_its_tile_outline(data):
     found = scene(data, ARD, "landsat")
     assert (found.ard_tile.name, found.platform, str(found.date)) == (
         "h002v012",
@@ -110,24 +110,28 @@ def test_an_ard_record_without_an_outline_has_its_tiles(data):
 @pytest.mark.parametrize(
     "name", ["es_search-page-1_with-next-link", "pc_search-page_with-next-link"]
 )
-def test_recorded_pages_lead_to_the_next(data, sky, name):
+def test_next_links_of_recorded_pages_are_followed(data, stac, name):
     page = record(data, name)
     (link,) = (link for link in page["links"] if link["rel"] == "next")
-    link["href"] = f"{sky.own_catalogue}/search"
-    sky.fail("search", Answer(200, page), 1)
-    sky.fail("search", Answer(200, record(data, EMPTY)))
+    link["href"] = f"{stac.stub_catalogue}/search"
+    stac.fail("search", Answer(200, page), 1)
+    stac.fail("search", Answer(200, record(data, EMPTY)))
     west, south, east, north = page["features"][0]["bbox"]
     area = {"upper_left": [west, north], "lower_right": [east, south]}
-    request = sky.request(aoi=area, provider_options={"stac_url": sky.own_catalogue})
+    request = stac.request(aoi=area, provider_options={"stac_url": stac.stub_catalogue})
     assert "on 1 date" in patchmill("scenes", "plan", request)
-    assert [asked.json for asked in sky.log[1:]] == [link["body"]]
+    assert [asked.json for asked in stac.log[1:]] == [link["body"]]
 
 
-def test_zarr_bands_are_declined_by_name(data, sky):
-    sky.items.append(record(data, "eopf_sentinel-2-l2a_baseline-05.11"))
-    options = {"stac_url": sky.own_catalogue, "collection": "sentinel-2-l2a", "files_url": sky.url}
+def test_scene_with_zarr_bands_is_filtered_with_a_reason(data, stac):
+    stac.items.append(record(data, "eopf_sentinel-2-l2a_baseline-05.11"))
+    options = {
+        "stac_url": stac.stub_catalogue,
+        "collection": "sentinel-2-l2a",
+        "files_url": stac.url,
+    }
     area = {"upper_left": [9.5, 44.6], "lower_right": [9.6, 44.5]}
-    request = sky.request(
+    request = stac.request(
         provider="stac", provider_options=options, aoi=area, time={"years": [2025]}
     )
     assert "its bands are Zarr" in patchmill("scenes", "run", request, code=2)
