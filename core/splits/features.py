@@ -29,8 +29,8 @@ class SnapshotRows(NamedTuple):
 
 def vector_label_keys(manifest: Manifest) -> list[str]:
     """Return the keys of the label sets that have a vector snapshot."""
-    bases = manifest.extension.fingerprints.labels if manifest.grid else {}
-    return [key for key, basis in bases.items() if basis.features]
+    fingerprints = manifest.extension.fingerprints.labels if manifest.grid else {}
+    return [key for key, labels in fingerprints.items() if labels.features]
 
 
 def read_snapshot(manifest: Manifest, key: str) -> SnapshotRows:

@@ -40,8 +40,8 @@ class SplitSettings:
                 "region": "By the area's polygons",
             },
         ),
-        "Deal whole blocks with every class in every split, whole blocks at random, single patches "
-        "by class or at random, or whole regions.",
+        "Assign whole blocks with every class in every split, whole blocks at random, single "
+        "patches by class or at random, or whole regions.",
         BALANCED,
         title="Split",
         advanced=False,
@@ -63,7 +63,7 @@ class SplitSettings:
     )
     folds: int | None = setting(
         integer(2, 50),
-        "Also deal train and val into this many spatial folds.",
+        "Also divide train and val into this many spatial folds.",
         extension=True,
         title="Folds",
     )
