@@ -42,7 +42,7 @@ class SearchResult:
         try:
             return RemoteAddress(asset.href, self.client, from_user=False, signer=signer)
         except RecipeError as error:
-            raise InputError(f"The asset '{asset_key}' of {item.id}: {error}") from None
+            raise InputError(f"The asset '{asset_key}' of {item.id}: " + str(error)) from None
 
 
 def choose_item(
