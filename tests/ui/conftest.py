@@ -58,7 +58,12 @@ def analyst(qgis_processing, here, monkeypatch):
 @pytest.fixture
 def ready(analyst, here):
     """Return the simulated user with an image and buildings on the map, and a complete form."""
-    analyst.image, analyst.buildings = analyst.add(here / "rgb.tif", here / "buildings.geojson")
+    # Tests may save edits, which must not reach the shared file behind the symlink.
+    buildings = here / "buildings.geojson"
+    content = buildings.read_bytes()
+    buildings.unlink()
+    buildings.write_bytes(content)
+    analyst.image, analyst.buildings = analyst.add(here / "rgb.tif", buildings)
     analyst.settle()
     analyst.set(analyst.build.form, sampler__patch_size=32)
     analyst.answer("everywhere")
