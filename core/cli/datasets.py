@@ -138,7 +138,7 @@ def card(folder: Path, force: bool) -> None:
 @click.command()
 @folder_argument
 @click.option("--deep", is_flag=True, help="Also decode every patch and target.")
-@click.option("--write-checksums", is_flag=True, help="If all is well, write SHA256SUMS anew.")
+@click.option("--write-checksums", is_flag=True, help="If all is well, rewrite SHA256SUMS.")
 @click.pass_obj
 def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bool) -> None:
     """Check that a dataset is complete and consistent."""

@@ -32,7 +32,7 @@ class ExportDataset(DatasetTool):
     title = "Export"
     help_text = (
         "Writes a dataset or a collection in the form that a trainer loads.\n"
-        "Splits and review decisions are honoured, and what a format cannot hold is stated."
+        "Splits and review decisions are honoured, and what a format cannot hold is reported."
     )
 
     def tool_inputs(self) -> Inputs:

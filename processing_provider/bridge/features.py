@@ -95,7 +95,7 @@ class CapturedLayer:
         from_file = self.file is not None and set(fields) <= set(self.file_fields)
         if self.file and self.file.path.suffix.lower() == ".shp":
             # Outside QGIS, a Shapefile's accents may be decoded differently.
-            from_file &= all(str(cell).isascii() for row in rows for cell in row[2:])
+            from_file &= all(str(value).isascii() for row in rows for value in row[2:])
         from_file &= all(row[1] for row in rows)  # QGIS drops some collections that OGR reads
         columns: dict[str, Sequence[Any]] = {
             field: [to_python_value(row[index]) for row in rows]

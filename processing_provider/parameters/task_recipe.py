@@ -26,11 +26,11 @@ SOURCE_KEYS = {"path", "type"}  # a block with one of these keys defines its own
 
 
 def task_recipe(
-    task: str, params: ParameterValues, host: QgisHost, own_keys: Keys
+    task: str, params: ParameterValues, host: QgisHost, task_keys: Keys
 ) -> Callable[[], Recipe]:
     """Read the layers, and return a function that finishes the recipe on any thread.
 
-    `own_keys` go into the task's block. Relative paths start from the working folder.
+    `task_keys` go into the task's block. Relative paths start from the working folder.
     """
     overrides = _checked_overrides(params, task)
     folder = Path(params.read("FileOutput", "OUTPUT")).expanduser().absolute()
@@ -42,7 +42,7 @@ def task_recipe(
         | ({"random_seed": split["seed"]} if "seed" in split else {}),
         "writer": params.recipe_keys(Writer) | {"staging_dir": str(folder)},
         "split": None if split.get("strategy") == NO_SPLIT else split,
-        task: params.recipe_keys(TASKS[task].options_class) | own_keys,
+        task: params.recipe_keys(TASKS[task].options_class) | task_keys,
     }
     if params.text("COMBINE") == "stacked" and params.has("MORE_IMAGERY"):
         keys["writer"]["stack_sources"] = True
