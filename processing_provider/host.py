@@ -39,6 +39,7 @@ class DockFeedback(QgsProcessingFeedback):
         self.lines: list[str] = []
         self.warnings: list[str] = []
         self.status = ""
+        self.update_summary = ""
         self.error: PatchmillError | None = None
 
     def pushInfo(self, info: str | None) -> None:
@@ -137,6 +138,11 @@ class QgisHost(Host):
             # A layer that is refused a login waits for the main thread's answer.
             QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
         return self._feedback.isCanceled()
+
+    def note_update(self, summary: str) -> None:
+        """Tell the dock what an update changed. Other front ends show only the run's lines."""
+        if isinstance(self._feedback, DockFeedback):
+            self._feedback.update_summary = summary
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:

@@ -72,6 +72,7 @@ class JobResult(NamedTuple):
     warnings: list[str]
     error: PatchmillError | None
     is_cancelled: bool
+    update_summary: str = ""  # if the job updated a dataset
 
 
 def find_algorithm(name: str) -> Any:
@@ -143,7 +144,15 @@ class JobRunner(QWidget):
         is_cancelled = feedback.isCanceled() and not succeeded
         if self._on_finished:
             self._on_finished(
-                JobResult(job, outputs, feedback.lines, feedback.warnings, error, is_cancelled)
+                JobResult(
+                    job,
+                    outputs,
+                    feedback.lines,
+                    feedback.warnings,
+                    error,
+                    is_cancelled,
+                    feedback.update_summary,
+                )
             )
 
     def _cancel_and_wait(self) -> None:

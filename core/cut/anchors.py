@@ -14,40 +14,41 @@ from ..labels.rasterize import LabelShapes
 from ..report import Report
 
 MAX_ANCHORS = 3_000_000
-SLIVER_PIXELS = 1e-6  # per pixel of edge: an overlap that only rounding made
-AREA_BATCH = 5_000
-WORD = (1 << 64) - 1
+SLIVER_PIXELS = 1e-6  # an overlap no wider than this is a rounding error
+REGION_BATCH_SIZE = 5_000
+UINT64_MASK = (1 << 64) - 1
 
 
 def sample_anchors(
     grid: Grid, sampler: Sampler, features: Sequence[LabelShapes], report: Report
 ) -> Array:
-    """Return (n, 2) anchors, row first."""
+    """Return the (n, 2) anchors that a sampler gives on a grid, row first."""
     if sampler.mode == "grid":
         rows, cols = grid_lines(grid, sampler)
         _check_count(len(rows) * len(cols))
-        lattice = np.meshgrid(np.array(rows, int), np.array(cols, int), indexing="ij", copy=False)
-        return np.stack(lattice).reshape(2, -1).T
-    rows_free, cols_free = (_free_positions(length, sampler) for length in grid.window.shape)
-    if not rows_free * cols_free:
+        mesh = np.meshgrid(np.array(rows, int), np.array(cols, int), indexing="ij", copy=False)
+        return np.stack(mesh).reshape(2, -1).T
+    row_count, col_count = (_position_count(length, sampler) for length in grid.window.shape)
+    if not row_count * col_count:
         return np.zeros((0, 2), int)
     if sampler.mode == "features":
-        centres = np.vstack([_centres(shapes, sampler.patch_size) for shapes in features])
+        centres = np.vstack([_feature_centres(shapes, sampler.patch_size) for shapes in features])
         corners = np.floor(centres[:, ::-1] - sampler.patch_size / 2 + 0.5).astype(int)
-        anchors = np.unique(corners.clip(0, (rows_free - 1, cols_free - 1)), axis=0)
+        anchors = np.unique(corners.clip(0, (row_count - 1, col_count - 1)), axis=0)
         _check_count(len(anchors))
         return np.asarray(anchors)
     if sampler.positions:
         anchors = np.rint(grid.to_pixels(np.array(sampler.positions))[:, ::-1]).astype(int)
-        return np.asarray(
-            anchors[((anchors >= 0) & (anchors < (rows_free, cols_free))).all(axis=1)]
-        )
-    count = min(sampler.random_count, rows_free * cols_free)
+        is_inside = ((anchors >= 0) & (anchors < (row_count, col_count))).all(axis=1)
+        return np.asarray(anchors[is_inside])
+    count = min(sampler.random_count, row_count * col_count)
     if count < sampler.random_count:
         report.warn(f"The area has only {count:,} positions for {sampler.random_count:,} patches.")
     _check_count(count)
-    drawn = np.array(_draw(count, rows_free * cols_free, sampler.random_seed), np.int64)
-    return np.column_stack(np.divmod(drawn, cols_free))
+    drawn = np.array(
+        _sample_without_repeats(count, row_count * col_count, sampler.random_seed), np.int64
+    )
+    return np.column_stack(np.divmod(drawn, col_count))
 
 
 def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
@@ -66,26 +67,42 @@ def assign_regions(
     ordered, tree = np.array(list(numbers), object), shapely.STRtree(polygons)
     shapely.prepare(polygons)
     result = np.full(len(anchors), None, object)
-    for start in range(0, len(anchors), AREA_BATCH):
+    for start in range(0, len(anchors), REGION_BATCH_SIZE):
         host.stop_if_cancelled()
-        rows, cols = anchors[start : start + AREA_BATCH].T
+        rows, cols = anchors[start : start + REGION_BATCH_SIZE].T
         squares = shapely.box(cols, rows, cols + size, rows + size)
         patch, polygon = tree.query(squares)
-        shapes, frames = polygons[polygon], squares[patch]
-        areas = np.where(shapely.contains(shapes, frames), float(size * size), 0.0)
-        partly = (areas == 0) & shapely.intersects(shapes, frames)
-        areas[partly] = shapely.area(shapely.intersection(shapes[partly], frames[partly]))
+        shapes, boxes = polygons[polygon], squares[patch]
+        areas = np.where(shapely.contains(shapes, boxes), float(size * size), 0.0)
+        partly = (areas == 0) & shapely.intersects(shapes, boxes)
+        areas[partly] = shapely.area(shapely.intersection(shapes[partly], boxes[partly]))
 
         pairs, pair = np.unique(
             patch * len(numbers) + region_of_polygon[polygon], return_inverse=True
         )
         sums = np.bincount(pair, areas).round(6)
         patch, region = np.divmod(pairs, len(numbers))
-        # Weakest first, so the last one assigned wins; on a tie, the region named first.
+        # The last assignment wins: the largest overlap, or on a tie the region named first.
         order = np.lexsort((-region, sums))
         order = order[sums[order] > SLIVER_PIXELS * size]
         result[start + patch[order]] = ordered[region[order]]
     return result
+
+
+def nearest_pairs(old: Array, new: Array, size: int) -> list[tuple[int, int]]:
+    """Match old anchors one to one with new ones less than half a patch away, nearest first."""
+    if not (len(old) and len(new)):
+        return []
+    radius = (size - 1) / 2
+    squares = shapely.box(*(old - radius).T, *(old + radius).T)
+    in_old, in_new = shapely.STRtree(shapely.points(new)).query(squares)
+    order = np.lexsort((in_new, in_old, np.square(old[in_old] - new[in_new]).sum(axis=1)))
+    pairs, taken = dict[int, int](), set[int]()
+    for first, second in zip(in_old[order].tolist(), in_new[order].tolist(), strict=True):
+        if first not in pairs and second not in taken:
+            pairs[first] = second
+            taken.add(second)
+    return list(pairs.items())
 
 
 def _check_count(count: int) -> None:
@@ -100,17 +117,18 @@ def _grid_positions(length: int, sampler: Sampler) -> Sequence[int]:
     step, last = min(sampler.step, length), length - sampler.patch_size
     if sampler.edge_strategy == "pad":
         return range(0, length, step)
-    whole = range(0, last + 1, step)
-    if sampler.edge_strategy == "drop" or last in whole:
-        return whole
-    return [*whole, max(last, 0)]
+    inside = range(0, last + 1, step)
+    if sampler.edge_strategy == "drop" or last in inside:
+        return inside
+    return [*inside, max(last, 0)]
 
 
-def _free_positions(length: int, sampler: Sampler) -> int:
+def _position_count(length: int, sampler: Sampler) -> int:
+    """Return the number of offsets at which a patch can start, along a side of this length."""
     return max(length - sampler.patch_size + 1, 0 if sampler.edge_strategy == "drop" else 1)
 
 
-def _centres(shapes: LabelShapes, size: int) -> Array:
+def _feature_centres(shapes: LabelShapes, size: int) -> Array:
     """Return the middle of each shape that fits in a patch, and a point on each larger one."""
     left, top, right, bottom = shapes.extents
     centres: Array = np.column_stack([left + right, top + bottom]) / 2
@@ -122,9 +140,9 @@ def _centres(shapes: LabelShapes, size: int) -> Array:
     return centres
 
 
-def _draw(count: int, candidates: int, seed: int) -> list[int]:
+def _sample_without_repeats(count: int, candidates: int, seed: int) -> list[int]:
     """Draw without repeats, as mapcv does: Floyd's sampling, then a Fisher-Yates shuffle."""
-    words = _split_mix(seed)
+    words = _splitmix64(seed)
 
     def below(limit: int) -> int:
         return next(words) * limit >> 64
@@ -140,9 +158,9 @@ def _draw(count: int, candidates: int, seed: int) -> list[int]:
     return items
 
 
-def _split_mix(state: int) -> Iterator[int]:
+def _splitmix64(state: int) -> Iterator[int]:
     while True:
-        state = (state + 0x9E3779B97F4A7C15) & WORD
-        word = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 & WORD
-        word = (word ^ word >> 27) * 0x94D049BB133111EB & WORD
+        state = (state + 0x9E3779B97F4A7C15) & UINT64_MASK
+        word = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 & UINT64_MASK
+        word = (word ^ word >> 27) * 0x94D049BB133111EB & UINT64_MASK
         yield word ^ word >> 31

@@ -1,4 +1,4 @@
-"""Capping the share of patches that hold no label."""
+"""`sampler.background_ratio`: limiting the share of patches that hold no label."""
 
 from __future__ import annotations
 
@@ -14,65 +14,72 @@ from ..grid import Array
 from ..host import Host
 from ..parallel.threads import parallel_map
 from ..report import Reason
-from .job import Known, PatchJob
+from .job import PatchJob, StoredImages
 from .plan import DatasetPlan
 
-# The R2 sequence: however many of its smallest values are taken, they lie evenly over a lattice.
-SPREADING = (0.7548776662466927, 0.5698402909980532)
-LEAST_BATCH = 8
+# However many of the R2 sequence's smallest values are taken, they are spread evenly over a grid.
+R2_STEPS = (0.7548776662466927, 0.5698402909980532)
+MIN_BATCH = 8
 
 
-def surplus_background(
-    plan: DatasetPlan, host: Host, judged: Mapping[int, bool], known: Known
-) -> Array:
-    """Return the anchors that the cap leaves out. It comes after all other filters.
-
-    `judged` has the anchors that are known to pass those, with whether each holds a label.
-    """
-    ratio = plan.recipe.sampler.background_ratio
-    if ratio == 1:
-        return np.zeros(0, int)
-    open_anchors = np.setdiff1d(np.arange(len(plan.anchors)), list(judged))
-    hopeful = _passing(plan, open_anchors, host, None)
-    with_labels = np.array([n for n, is_labelled in hopeful.items() if is_labelled], int)
-    passed = {**judged, **_passing(plan, with_labels, host, known)}
-    room = math.floor(sum(passed.values()) * ratio / (1 - ratio) + 1e-9)
-
-    empty = np.array([n for n, is_labelled in (hopeful | passed).items() if not is_labelled], int)
-    waiting: Array = empty[np.lexsort((empty, _ranks(plan, empty)))]
-    while room and len(waiting):  # only as many are read as it takes
-        batch = waiting[: max(room, LEAST_BATCH)].tolist()
-        passed |= _passing(plan, np.setdiff1d(batch, list(passed)), host, known)
-        places = np.flatnonzero([number in passed for number in batch])[:room]
-        room -= len(places)
-        waiting = waiting[len(batch) if room else places[-1] + 1 :]
-    return waiting
-
-
-def capped(plan: DatasetPlan, host: Host) -> DatasetPlan:
+def cap_background(plan: DatasetPlan, host: Host) -> DatasetPlan:
+    """Return the plan without the background patches that exceed the ratio."""
     surplus = surplus_background(plan, host, {}, {})
     if not len(surplus):
         return plan
     plan.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
-    is_wanted = ~np.isin(np.arange(len(plan.anchors)), surplus)
-    chunks = (chunk[is_wanted[chunk]] for chunk in plan.chunks)
+    is_kept = ~np.isin(np.arange(len(plan.anchors)), surplus)
+    chunks = (chunk[is_kept[chunk]] for chunk in plan.chunks)
     return replace(plan, chunks=[chunk for chunk in chunks if len(chunk)])
 
 
-def _passing(plan: DatasetPlan, numbers: Array, host: Host, known: Known | None) -> dict[int, bool]:
-    """Return whether each anchor that passes holds a label. Without `known`, by labels alone."""
+def surplus_background(
+    plan: DatasetPlan, host: Host, passed: Mapping[int, bool], stored: StoredImages
+) -> Array:
+    """Return the indices of the anchors that exceed the ratio, after all other filters.
 
-    def judge(job: PatchJob, stop: threading.Event) -> dict[int, bool]:
-        if known is None:
+    `passed` has the anchors that are known to pass those filters, and whether each holds a label.
+    """
+    ratio = plan.recipe.sampler.background_ratio
+    if ratio == 1:
+        return np.zeros(0, int)
+    candidates = _filter(plan, np.setdiff1d(np.arange(len(plan.anchors)), list(passed)), host, None)
+    labelled = np.array([index for index, has_label in candidates.items() if has_label], int)
+    kept = {**passed, **_filter(plan, labelled, host, stored)}
+    quota = math.floor(sum(kept.values()) * ratio / (1 - ratio) + 1e-9)
+
+    background = np.array([n for n, has_label in (candidates | kept).items() if not has_label], int)
+    queue: Array = background[np.lexsort((background, _ranks(plan, background)))]
+    while quota and len(queue):  # read only as many patches as it takes to fill the quota
+        batch = queue[: max(quota, MIN_BATCH)].tolist()
+        kept |= _filter(plan, np.setdiff1d(batch, list(kept)), host, stored)
+        taken = np.flatnonzero([index in kept for index in batch])[:quota]
+        quota -= len(taken)
+        queue = queue[len(batch) if quota else taken[-1] + 1 :]
+    return queue
+
+
+def _filter(
+    plan: DatasetPlan, indices: Array, host: Host, stored: StoredImages | None
+) -> dict[int, bool]:
+    """Return the anchors that pass the filters, and whether each holds a label.
+
+    If `stored` is None, only the labels are looked at, and no imagery is read.
+    """
+
+    def run(job: PatchJob, stop: threading.Event) -> dict[int, bool]:
+        if stored is None:
             return job.prefilter()
-        return {cut.anchor: cut.is_labelled for cut in replace(job, layout=None).run(stop).cuts}
+        return {
+            cut.anchor_index: cut.is_labelled for cut in replace(job, layout=None).run(stop).cuts
+        }
 
-    results = parallel_map(judge, plan.jobs_for(numbers, None, known or {}), host)
-    return {number: is_labelled for result in results for number, is_labelled in result.items()}
+    results = parallel_map(run, plan.jobs_for(indices, None, stored or {}), host)
+    return {index: has_label for result in results for index, has_label in result.items()}
 
 
-def _ranks(plan: DatasetPlan, numbers: Array) -> Array:
-    """A rank belongs to a place on the ground, so that an update keeps most of its choice."""
+def _ranks(plan: DatasetPlan, indices: Array) -> Array:
+    """Rank anchors by their position on the map, so that an update keeps most of the choice."""
     sampler, (x, y) = plan.recipe.sampler, plan.grid.to_pixels(np.zeros((1, 2)))[0]
-    cells = (plan.anchors[numbers] - np.floor([y + 0.25, x + 0.25])) // sampler.step
-    return np.asarray((cells @ SPREADING + Random(sampler.random_seed).random()) % 1)  # nosec B311
+    cells = (plan.anchors[indices] - np.floor([y + 0.25, x + 0.25])) // sampler.step
+    return np.asarray((cells @ R2_STEPS + Random(sampler.random_seed).random()) % 1)  # nosec B311

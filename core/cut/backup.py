@@ -1,4 +1,4 @@
-"""Copies of the user's work in masks and snapshots, made before a run discards them."""
+"""Backing up the masks and snapshots that the user edited, before a run overwrites them."""
 
 from __future__ import annotations
 
@@ -18,29 +18,29 @@ from ..formats.geopackage import is_unmodified
 from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
-from .fingerprints import labels_from_snapshot
 from .folder import RECIPE_NAME, SNAPSHOT_NAMES
+from .snapshot import labels_from_snapshot
 
 BACKUP_FOLDER = "backup"
 
 
-def back_up(
+def back_up_edits(
     old: Manifest,
     report: Report,
     entries: Iterable[Entry] = (),
-    successor: Path | None = None,
+    replacement: Path | None = None,
     snapshots: Iterable[str] = SNAPSHOT_NAMES,
 ) -> None:
-    """Copy what was edited, of these entries' masks and these snapshots, into a new backup folder.
+    """Copy the edited ones of these entries' masks and these snapshots into a new backup folder.
 
-    A file that the folder `successor` holds unchanged is not discarded, and needs no copy.
+    A file that the folder `replacement` holds unchanged needs no copy.
     """
     masks = list(_edited_masks(old, entries))
-    copies = list(_edited_snapshots(old, snapshots)) if "inputs" in old.extension else []
-    names = [n for n in masks + copies if not (successor and _equal(old.path(n), successor / n))]
+    vectors = list(_edited_snapshots(old, snapshots)) if old.extension.is_from_run else []
+    names = [name for name in masks + vectors if not _survives(old, name, replacement)]
     if not names:
         return
-    folder = _copy(old, names)
+    folder = _copy_to_backup(old, names)
     if old.is_legacy and (replaced := set(masks) & set(names)):
         names = [name for name in names if name not in replaced]
         report.warn(
@@ -55,26 +55,24 @@ def back_up(
         )
 
 
-def back_up_only_labels(old: Manifest, report: Report, successor: Path) -> None:
-    """Copy a snapshot of labels that no file holds, such as those of a scratch layer."""
+def back_up_unsaved_labels(old: Manifest, report: Report, replacement: Path) -> None:
+    """Back up the snapshot of labels that no other file holds, such as those of a scratch layer."""
     try:
         saved = read_recipe(old.path(RECIPE_NAME))
     except RecipeError:
         return
     names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in labels_from_snapshot(saved, old)]
-    if names := [
-        n for n in names if _has_content(old, n) and not _equal(old.path(n), successor / n)
-    ]:
+    if names := [n for n in names if _has_content(old, n) and not _survives(old, n, replacement)]:
         report.warn(
             f"{join_names(names)} may be the only copy of the earlier labels, so it is kept in "
-            f"{_copy(old, names)}."
+            f"{_copy_to_backup(old, names)}."
         )
 
 
 def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
     masked = [entry for entry in entries if _has_content(old, entry["files"].get("mask"))]
-    if "inputs" not in old.extension:  # another tool's, or a merge
-        yield from (entry["files"]["mask"] for entry in _unlike_their_summaries(old, masked))
+    if not old.extension.is_from_run:  # so it records no checksums
+        yield from (entry["files"]["mask"] for entry in _masks_unlike_summary(old, masked))
         return
     for entry in masked:
         name = entry["files"]["mask"]
@@ -82,7 +80,7 @@ def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
             yield name
 
 
-def _unlike_their_summaries(old: Manifest, entries: list[Entry]) -> Iterator[Entry]:
+def _masks_unlike_summary(old: Manifest, entries: list[Entry]) -> Iterator[Entry]:
     task = task_class(old.task)
     try:
         store = task.load_objects(old) if entries else {}
@@ -92,35 +90,39 @@ def _unlike_their_summaries(old: Manifest, entries: list[Entry]) -> Iterator[Ent
         try:
             if task.verify_target(old, entry, store.get(old.name(entry), PatchObjects())):
                 yield entry
-        except DatasetError:  # saved in a form that we cannot read
+        except DatasetError:  # the user saved it in a form that cannot be read
             yield entry
 
 
 def _edited_snapshots(old: Manifest, stems: Iterable[str]) -> Iterator[str]:
-    """A GIS that still has the file open keeps its edits in a log beside it."""
+    """Yield the edited snapshots, with the logs in which a GIS keeps edits while a file is open."""
     for name in (f"{SNAPSHOT_FOLDER}/{stem}.gpkg" for stem in stems):
         logs = [log for log in (f"{name}-wal", f"{name}-journal") if _has_content(old, log)]
         if _has_content(old, name) and (logs or not is_unmodified(old.path(name))):
             yield from (name, *logs)
 
 
-def _copy(old: Manifest, names: list[str]) -> Path:
-    """Use the first numbered folder that is new, or that a stopped run began with these files."""
+def _copy_to_backup(old: Manifest, names: list[str]) -> Path:
+    """Copy files to the first numbered folder that is new, or that a stopped run began to fill."""
 
-    def suits(folder: Path) -> bool:
-        held = [path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")]
-        return set(held) <= set(names) and all(_equal(old.path(n), folder / n) for n in held)
+    def is_usable(folder: Path) -> bool:
+        present = {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")}
+        return present <= set(names) and all(_survives(old, name, folder) for name in present)
 
-    home = next(f"{BACKUP_FOLDER}/{n}" for n in count(1) if suits(old.path(f"{BACKUP_FOLDER}/{n}")))
+    candidates = (f"{BACKUP_FOLDER}/{number}" for number in count(1))
+    backup = next(name for name in candidates if is_usable(old.path(name)))
     for name in names:
-        with files.atomic_path(old.path(f"{home}/{name}")) as draft:
+        with files.atomic_path(old.path(f"{backup}/{name}")) as draft:
             shutil.copyfile(old.path(name), draft)
-    return old.path(home)
+    return old.path(backup)
 
 
 def _has_content(old: Manifest, name: str | None) -> bool:
     return bool(name and (path := old.path(name)).is_file() and path.stat().st_size)
 
 
-def _equal(first: Path, second: Path) -> bool:
-    return second.is_file() and filecmp.cmp(first, second, shallow=False)
+def _survives(old: Manifest, name: str, folder: Path | None) -> bool:
+    """Return whether `folder` holds an identical copy of one of a dataset's files."""
+    if folder is None or not (folder / name).is_file():
+        return False
+    return filecmp.cmp(old.path(name), folder / name, shallow=False)

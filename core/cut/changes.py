@@ -1,9 +1,9 @@
-"""Which patches of a dataset a plan would make differently."""
+"""Finding the patches of a dataset that a new plan would make differently."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -12,171 +12,202 @@ import shapely
 
 from .. import crs
 from ..dataset.entries import Entry
-from ..dataset.header import Header
+from ..dataset.header import Fingerprints
 from ..dataset.manifest import Manifest
 from ..dataset.objects import PatchObjects, read_available_objects
 from ..errors import join_names, pluralize
-from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Bools, Window
 from ..labels.snapshot import LabelDifference
 from ..raster import lattice
 from ..recipe import OVERWRITE
-from . import gaps
-from .job import Known, StoredImage
-from .legacy import NEW_RULES
+from . import gaps, legacy
+from .job import StoredImage, StoredImages
 from .losses import DataLossError, describe_overwrite_loss
 from .plan import DatasetPlan
-from .recorded_imagery import is_recorded
-from .snapshot import snapshot_of
+from .recorded_imagery import is_offline
+from .snapshot import previous_snapshot
+
+WINDOW_MARGIN = -0.25  # pixels; a window that only borders on a patch does not affect it
+FEATURE_MARGIN = 1  # pixels; a feature just outside a patch may still affect it
+
+
+def changed_inputs(old: Manifest, plan: DatasetPlan) -> list[str]:
+    """Return the names of the input digests that differ, such as "labels" or "sampler"."""
+    before, now = old.extension.input_digests, plan.input_digests
+    return [name for name in now | before if now.get(name) != before.get(name)]
 
 
 class Changes:
-    """Arrays go by the plan's anchors. Positions are those of the plan's grid."""
+    """The differences between a dataset and a plan, whose manifest is `new`.
 
-    def __init__(self, old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> None:
+    The arrays and `entries` have one item for each anchor of the plan. Positions are in pixels of
+    the plan's grid. Raises a DataLossError if no update can bridge the two.
+    """
+
+    def __init__(self, old: Manifest, new: Manifest, plan: DatasetPlan) -> None:
         self._old, self._plan = old, plan
-        self._before, self._now = old.extension["basis"], head[EXTENSION_KEY]["basis"]
-        self.shift = _shift(old, plan, head)
-        self.gaps = [] if is_recorded(plan.imagery) else gaps.recorded(old, self.shift)
-        by_place = {self.place(entry): entry for entry in old.entries}
+        self._before, self._now = old.extension.fingerprints, new.extension.fingerprints
+        self.shift = _grid_shift(old, new, plan)
+        old_gaps = [] if is_offline(plan.imagery) else gaps.recorded(old)
+        self.gaps = [window.shifted(*self.shift) for window in old_gaps]  # those to try again
+        by_anchor = {self.anchor_of(entry): entry for entry in old.entries}
         self.entries: list[Entry | None] = [
-            by_place.get((row, col)) for row, col in plan.anchors.tolist()
+            by_anchor.get((row, col)) for row, col in plan.anchors.tolist()
         ]
         self.has_entry = np.array([entry is not None for entry in self.entries], bool)
+        # None for a label set whose snapshot is lost or changed.
         self.labels: dict[str, LabelDifference | None] = {
-            key: labels.difference(snapshot_of(old)) for key, labels in plan.labels.items()
+            key: labels.difference(previous_snapshot(old)) for key, labels in plan.labels.items()
         }
 
-    def place(self, entry: Entry) -> tuple[int, int]:
+    def anchor_of(self, entry: Entry) -> tuple[int, int]:
+        """Return the row and column of an old entry on the plan's grid."""
         return entry["row"] + self.shift[0], entry["col"] + self.shift[1]
 
     @cached_property
     def objects(self) -> dict[str, PatchObjects]:
+        """The dataset's stored boxes or instances, by patch name."""
         return read_available_objects(self._old, self._plan.task.object_row_length)
 
     @cached_property
-    def recut(self) -> Bools:
-        """Where the imagery must be read, because it may differ, had failed or is lost."""
-        plan = self._plan
-        if self._old.is_legacy:
+    def needs_image(self) -> Bools:
+        """Where the imagery must be read, because it may differ, had failed, or a file is lost."""
+        windows = self._changed_imagery_windows()
+        if self._old.is_legacy or windows is None:
             return np.ones(len(self.entries), bool)
-        found = self._lost([r for r in plan.layout.paths(0) if r not in ("mask", "mask_world")])
-        found |= self._touched(_boxes(self.gaps), -0.25)
-        for name, now in self._now["imagery"].items():
-            before = self._before["imagery"][name]
-            kept = [
-                [key for key in a["parts"] if key in b["parts"]]
-                for a, b in ((now, before), (before, now))
-            ]
-            if now["rules"] != before["rules"] or kept[0] != kept[1]:
-                return np.ones(len(found), bool)
-            gone = (
-                Window.from_list(w).shifted(*self.shift)
-                for k, w in before["parts"].items()
-                if k not in kept[0]
-            )
-            come = (Window.from_list(w) for key, w in now["parts"].items() if key not in kept[0])
-            found |= self._touched(_boxes([*gone, *come]), -0.25)
-        old_grid = Window.from_shape(
-            [self._old.sources[0][key] for key in ("height", "width")]
-        ).shifted(*self.shift)
-        old_cover = Window.from_list(self._before["covered"]).shifted(*self.shift)
-        for was, is_now in (
-            (old_grid, plan.grid.window),
-            (old_cover, Window.from_list(self._now["covered"])),
-        ):
-            found |= (self._clipped(was) != self._clipped(is_now)).any(axis=1)
+        roles = [role for role in self._plan.layout.paths(0) if role not in ("mask", "mask_world")]
+        found = self._lost_files(roles)
+        found |= self._touched_by(_boxes([*self.gaps, *windows]), WINDOW_MARGIN)
+        source = self._old.sources[0]
+        old_extent = Window.from_shape((source.height, source.width)).shifted(*self.shift)
+        for before, now in ((old_extent, self._plan.grid.window), self._covered_windows()):
+            found |= (self._clip_patches(before) != self._clip_patches(now)).any(axis=1)
         return found
 
     @cached_property
-    def redo(self) -> Bools:
-        """Where a patch must be made or judged anew."""
-        differences = list(self.labels.values())
-        if self._now["rules"] != self._before["rules"] or any(d is None for d in differences):
+    def needs_redo(self) -> Bools:
+        """Where a patch must be filtered and made again: its target, and perhaps its image."""
+        if self._now.rules != self._before.rules or self._has_lost_snapshot:
             return np.ones(len(self.entries), bool)
-        found = self.recut | self._lost_targets()
-        if self._now["anchors"] != self._before["anchors"]:
+        found = self.needs_image | self._lost_files_or_objects()
+        if self._now.anchors != self._before.anchors:
             found |= ~self.has_entry
-        for difference in filter(None, differences):
+        for difference in filter(None, self.labels.values()):
             shapes = shapely.transform(difference.shapes, self._plan.grid.to_pixels)
-            is_valid = shapely.is_valid(shapes)  # of the others, GEOS may misjudge what they touch
-            shapes[~is_valid] = shapely.envelope(shapely.boundary(shapes[~is_valid]))
-            found |= self._touched(shapes, 1)
+            is_invalid = ~shapely.is_valid(shapes)  # GEOS may misjudge what these intersect
+            shapes[is_invalid] = shapely.envelope(shapely.boundary(shapes[is_invalid]))
+            found |= self._touched_by(shapes, FEATURE_MARGIN)
         return found
 
     @property
     def has_lost_files(self) -> bool:
-        return bool(self._lost_targets().any()) or any(d is None for d in self.labels.values())
+        return bool(self._lost_files_or_objects().any()) or self._has_lost_snapshot
 
     @property
     def has_lost_patch_files(self) -> bool:
-        return bool(self._lost(None).any())
+        return bool(self._lost_files().any())
 
     @property
     def removes_most_features(self) -> bool:
-        rows = [d.new_rows for d in self.labels.values() if d and d.new_rows is not None]
-        return any(2 * (its < 0).sum() > len(its) for its in rows)
+        new_rows = [d.new_rows for d in self.labels.values() if d and d.new_rows is not None]
+        return any(2 * (rows < 0).sum() > len(rows) for rows in new_rows)
 
-    def known(self, numbers: Iterable[int]) -> Known:
-        """Return what is recorded of the images that stay as they are."""
-        entries = ((n, self.entries[n]) for n in numbers if not self.recut[n])
-        return {n: StoredImage.of(entry) for n, entry in entries if entry}
+    def reusable_images(self, indices: Iterable[int]) -> StoredImages:
+        """Return the records of the images at these anchors that need not be read again."""
+        entries = ((index, self.entries[index]) for index in indices if not self.needs_image[index])
+        return {index: StoredImage.from_entry(entry) for index, entry in entries if entry}
 
     def causes(self) -> list[str]:
-        """Say what differs in the inputs."""
+        """Return what changed in the inputs, as clauses such as "the area grew"."""
         if self._old.is_legacy:
-            return [NEW_RULES]
-        found = [d for d in self.labels.values() if d]
-        removed, added = sum(d.removed for d in found), sum(d.added for d in found)
-        counts = {
-            "changed": min(removed, added),
-            "added": added - removed,
-            "removed": removed - added,
-        }
-        causes = [f"{pluralize(n, 'feature')} {how}" for how, n in counts.items() if n > 0]
-        inputs, before = self._plan.inputs, self._old.extension["inputs"]
-        others = {key for key, value in inputs.items() if before.get(key) != value}
-        annotated = [
-            [its["annotated"] for its in b["labels"].values()] for b in (self._now, self._before)
-        ]
-        is_area = "patch positions" in others and self._plan.recipe.sampler.mode != "features"
-        is_labels = annotated[0] == annotated[1] and not causes
-        parts = {
-            "area": is_area or ("imagery" in others and not self._files_differ()),
-            "imagery": self._files_differ(),
-            "annotated area": annotated[0] != annotated[1],
-            "labels": "labels" in others and is_labels,
-            "settings": bool(others & {"task", "sampler"}),
-        }
-        names = [name for name, differs in parts.items() if differs]
-        if parts["area"] and causes:  # features come and go with the ground that they lie on
-            return [f"other {join_names(names)}, and in it {join_names(causes)}"]
-        return causes + [f"other {join_names(names)}"] * bool(names)
-
-    def _files_differ(self) -> bool:
-        now, before = self._now["imagery"], self._before["imagery"]
-        return any(
-            (its["rules"], list(its["parts"]))
-            != (before[name]["rules"], list(before[name]["parts"]))
-            for name, its in now.items()
+            return [legacy.UPDATE_CAUSE]
+        changed, features = set(changed_inputs(self._old, self._plan)), self._feature_causes()
+        is_new_imagery = _imagery_digests(self._now) != _imagery_digests(self._before)
+        is_new_annotated = _annotated_areas(self._now) != _annotated_areas(self._before)
+        moves_patches = (
+            "patch positions" in changed and self._plan.recipe.sampler.mode != "features"
         )
+        is_new_area = (moves_patches and self._may_be_new_area(changed)) or (
+            "imagery" in changed and not is_new_imagery  # that digest includes the grid's extent
+        )
+        parts = {
+            "the imagery": is_new_imagery,
+            "the annotated area": is_new_annotated,
+            "the labels": "labels" in changed and not (features or is_new_annotated),
+            "the settings": bool(changed & {"task", "sampler", "settings"}),
+        }
+        others = [f"{name} changed" for name, is_changed in parts.items() if is_changed]
+        if is_new_area:  # features come and go with the area, so it is named first
+            return [self._area_cause(), *features, *others]
+        return features + others
 
-    def _lost_targets(self) -> Bools:
+    def _may_be_new_area(self, changed: set[str]) -> bool:
+        """Return False if the sampler's settings are enough to explain why the patches moved."""
+        before, now = self._covered_windows()
+        return before != now or "sampler" not in changed
+
+    def _area_cause(self) -> str:
+        before, now = self._covered_windows()
+        overlap = before.intersection(now)
+        if now != overlap == before and self.has_entry.sum() == len(self._old.entries):
+            return "the area grew"
+        return "the area shrank" if before != overlap == now else "the area changed"
+
+    def _feature_causes(self) -> list[str]:
+        """Count the features that differ. One that is removed and one that is added is a change."""
+        differences = [difference for difference in self.labels.values() if difference]
+        removed, added = sum(d.removed for d in differences), sum(d.added for d in differences)
+        causes = []
+        if changed := min(removed, added):
+            causes.append(f"{pluralize(changed, 'feature')} changed")
+        if count := abs(added - removed):
+            verb = f"{'was' if count == 1 else 'were'} {'added' if added > removed else 'removed'}"
+            causes.append(f"{pluralize(count, 'feature')} {verb}")
+        return causes
+
+    def _covered_windows(self) -> tuple[Window, Window]:
+        """Return the area's part of the grid, before and now."""
+        before = Window.from_list(self._before.covered).shifted(*self.shift)
+        return before, Window.from_list(self._now.covered)
+
+    def _changed_imagery_windows(self) -> list[Window] | None:
+        """Return the windows of the files that were added or removed; None if all may differ."""
+        windows = []
+        for name, now in self._now.imagery.items():
+            before = self._before.imagery[name]
+            old_parts, new_parts = before.parts, now.parts
+            # In a mosaic, the order of the files decides which one is on top.
+            common = [key for key in new_parts if key in old_parts]
+            is_reordered = common != [key for key in old_parts if key in new_parts]
+            if now.rules != before.rules or is_reordered:
+                return None
+            removed = (Window.from_list(old_parts[key]) for key in old_parts.keys() - common)
+            windows += [window.shifted(*self.shift) for window in removed]
+            windows += [Window.from_list(new_parts[key]) for key in new_parts.keys() - common]
+        return windows
+
+    @property
+    def _has_lost_snapshot(self) -> bool:
+        return any(difference is None for difference in self.labels.values())
+
+    def _lost_files_or_objects(self) -> Bools:
         if not self._plan.task.object_row_length:
-            return self._lost(None)
-        lacking = (e is not None and self._old.name(e) not in self.objects for e in self.entries)
-        return np.asarray(self._lost(None) | np.fromiter(lacking, bool))
+            return self._lost_files()
+        no_objects = (e is not None and self._old.name(e) not in self.objects for e in self.entries)
+        return np.asarray(self._lost_files() | np.fromiter(no_objects, bool))
 
-    def _lost(self, roles: Iterable[str] | None) -> Bools:
-        def is_lost(entry: Entry) -> bool:
-            paths = (entry["files"][role] for role in roles or entry["files"])
-            return not all(map(self._whole_files.__contains__, paths))
+    def _lost_files(self, roles: Iterable[str] = ()) -> Bools:
+        """Return where a file of one of these roles, by default of any, is missing or empty."""
+        existing = self._existing_files
 
-        return np.array([entry is not None and is_lost(entry) for entry in self.entries], bool)
+        def is_lost(files: dict[str, str]) -> bool:
+            return not existing.issuperset(map(files.get, roles or files))
+
+        return np.array([e is not None and is_lost(e["files"]) for e in self.entries], bool)
 
     @cached_property
-    def _whole_files(self) -> set[str]:
-        folders = filter(lambda name: self._old.path(name).is_dir(), self._old.extension["folders"])
+    def _existing_files(self) -> set[str]:
+        folders = [name for name in self._old.extension.folders if self._old.path(name).is_dir()]
         return {
             f"{name}/{file.name}"
             for name in folders
@@ -184,7 +215,8 @@ class Changes:
             if file.stat().st_size
         }
 
-    def _touched(self, shapes: Array, margin: float) -> Bools:
+    def _touched_by(self, shapes: Array, margin: float) -> Bools:
+        """Return which patches, grown by `margin`, intersect one of the shapes."""
         found, size = np.zeros(len(self.entries), bool), self._plan.recipe.sampler.patch_size
         if len(shapes):
             top, left = self._plan.anchors.T - margin
@@ -192,41 +224,49 @@ class Changes:
             found[shapely.STRtree(squares).query(shapes, "intersects")[1]] = True
         return found
 
-    def _clipped(self, window: Window) -> Array:
-        """Return the edges of the part of each patch that lies in a window."""
+    def _clip_patches(self, window: Window) -> Array:
+        """Return the top, left, bottom and right edge of each patch's part inside a window."""
         anchors, size = self._plan.anchors, self._plan.recipe.sampler.patch_size
-        corners = window[:2], (window.bottom, window.right)
+        corners = (window.row, window.col), (window.bottom, window.right)
         return np.hstack([np.clip(corner, anchors, anchors + size) for corner in corners])
 
 
+def _imagery_digests(fingerprints: Fingerprints) -> dict[str, list[str]]:
+    return {name: [source.rules, *source.parts] for name, source in fingerprints.imagery.items()}
+
+
+def _annotated_areas(fingerprints: Fingerprints) -> list[list[str] | None]:
+    return [labels.annotated for labels in fingerprints.labels.values()]
+
+
 def _boxes(windows: list[Window]) -> Array:
-    return np.array(
-        [shapely.box(w.col, w.row, w.right, w.bottom) for w in windows if w.area], object
-    )
+    boxes = [shapely.box(w.col, w.row, w.right, w.bottom) for w in windows if w.area]
+    return np.array(boxes, object)
 
 
-def _shift(old: Manifest, plan: DatasetPlan, head: Mapping[str, Any]) -> tuple[int, int]:
-    """Return where the dataset's first pixel lies in the plan's grid, if an update is possible."""
-    new = Manifest(old.folder, Header(dict(head)), [])
+def _grid_shift(old: Manifest, new: Manifest, plan: DatasetPlan) -> tuple[int, int]:
+    """Return the row and column of the dataset's first pixel on the plan's grid.
 
-    def fixed(manifest: Manifest) -> dict[str, Any]:
-        return {
-            "task": [manifest.task, bool(manifest.target)],
-            "patch size": manifest.patch_size,
-            "stride or placement": [manifest.sampler.get(key) for key in ("stride", "mode")],
-            "bands": [[s["name"], s["bands"], s["dtype"]] for s in manifest.sources],
-            "file formats": [manifest.writer, manifest.extension["folders"]],
-        }
-
-    differing = [name for name, value in fixed(new).items() if fixed(old)[name] != value]
-    grid = old.grid
-    fit = (
-        lattice.alignment(grid, plan.grid)
-        if grid and crs.is_same(grid.crs, plan.grid.crs)
-        else None
-    )
-    if differing or fit is None or fit.factor != 1:
+    Raises a DataLossError if the plan changes something that no update can.
+    """
+    before, now = _fixed_properties(old), _fixed_properties(new)
+    differing = [name for name in now if now[name] != before[name]]
+    alignment = None
+    if old.grid and crs.is_same(old.grid.crs, plan.grid.crs):
+        alignment = lattice.alignment(old.grid, plan.grid)
+    if differing or alignment is None or alignment.factor != 1:
         changed = join_names(differing or ["pixel grid"])
         cause = f"An update cannot change the {changed} of {old.folder}."  # nosec B608
         raise DataLossError(cause, describe_overwrite_loss(old), OVERWRITE)
-    return fit.row, fit.col
+    return alignment.row, alignment.col
+
+
+def _fixed_properties(manifest: Manifest) -> dict[str, Any]:
+    """Return what an update cannot change, by the name that a message gives it."""
+    return {
+        "task": [manifest.task, bool(manifest.target)],
+        "patch size": manifest.patch_size,
+        "stride or placement": [manifest.sampler.stride, manifest.sampler.mode],
+        "bands": [[source.name, source.bands, source.dtype] for source in manifest.sources],
+        "file formats": [manifest.writer.data, manifest.extension.folders],
+    }

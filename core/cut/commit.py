@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import cast
 
 from ..dataset import objects
 from ..dataset.entries import Entry, EntryExtension
 from ..dataset.manifest import Manifest
-from ..formats.json_schema import EXTENSION_KEY
 from ..host import Host
+from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
 from ..report import Report
 from . import gaps
@@ -23,40 +22,41 @@ from .job import CutPatch, JobResult, PatchJob, waiting_path
 from .plan import DatasetPlan
 
 MIN_SECONDS_BETWEEN_SAVES = 2.0
-SAVE_TIME_SHARE = 0.05  # of the run, however long the manifest grows
-QUICK_SAVE_SECONDS = 0.5
+SAVE_TIME_SHARE = 0.05  # of the run goes into saving the manifest, however long that grows
+QUICK_SAVE_SECONDS = 0.5  # a failing run saves once more if that takes less
 
 
 class Committer:
-    """Cuts the chunks that the manifest does not have yet."""
+    """Cuts the chunks that a manifest does not have yet, and adds their patches to it."""
 
     def __init__(self, plan: DatasetPlan, manifest: Manifest, host: Host) -> None:
         self._plan, self._manifest, self._host = plan, manifest, host
         self._waiting = manifest.path(WAITING_FOLDER)
-        self._progress = manifest.header[EXTENSION_KEY]["progress"]
-        self.report = Report.from_json(self._progress["skipped"])
-        self._started = self._saved_at = time.monotonic()
+        self._progress = manifest.extension.progress
+        self.report = Report.from_json(self._progress.skipped)
+        self.restored = 0  # patches whose lost files were cut again
+        self._saved_at = time.monotonic()
         self._save_seconds = 0.0
-        self.restored, self._total = 0, sum(map(len, plan.chunks))
-        self._done = self._done_before = sum(map(len, plan.chunks[: self._progress["chunks"]]))
+        done = sum(map(len, plan.chunks[: self._progress.chunks]))
+        self._progress_bar = Progress(host, sum(map(len, plan.chunks)), done=done)
 
     def run(self) -> None:
-        folders = {output.folder for output in self._plan.layout.outputs}
+        plan, first = self._plan, self._progress.chunks
+        folders = {output.folder for output in plan.layout.outputs}
         if not self._manifest.complete:
             remove_unlisted(self._manifest, folders)
         shutil.rmtree(self._waiting, ignore_errors=True)
         for folder in (self._waiting, *map(self._manifest.path, folders)):
             folder.mkdir(parents=True, exist_ok=True)
-        first = self._progress["chunks"]
-        self._host.progress(self._done, self._total, None)
+        self._progress_bar.show()
         try:
             self._restore_lost_files()
-            jobs = self._plan.jobs(first, self._waiting)
-            with closing(run_jobs(jobs, self._plan, self._host, self._waiting)) as results:
-                for number in range(first, len(self._plan.chunks)):
-                    self._commit(number, self._collect(len(self._plan.chunks[number]), results))
-                    pause = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
-                    if time.monotonic() - self._saved_at > pause:
+            jobs = plan.jobs(first, self._waiting)
+            with closing(run_jobs(jobs, plan, self._host, self._waiting)) as results:
+                for chunk in range(first, len(plan.chunks)):
+                    self._commit(chunk, self._take_results(len(plan.chunks[chunk]), results))
+                    interval = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
+                    if time.monotonic() - self._saved_at > interval:
                         self._save()
         except Exception:
             shutil.rmtree(self._waiting, ignore_errors=True)  # on a full disk, this makes room
@@ -66,89 +66,43 @@ class Committer:
             raise
         self._waiting.rmdir()
 
-    def _restore_lost_files(self) -> None:
-        """Cut again, under their old names, the patches whose files are missing or empty."""
-        manifest, plan = self._manifest, self._plan
-        by_chunk: dict[int, list[Entry]] = defaultdict(list)
-        for entry in manifest.entries:
-            by_chunk[entry["chunk"]].append(entry)
-        for chunk, entries in by_chunk.items():
-            self._host.stop_if_cancelled()
-            lacks_objects = (
-                plan.task.object_row_length
-                and not objects.chunk_path(manifest.folder, chunk).exists()
-            )
-            lost = {
-                (e["row"], e["col"]): e for e in entries if lacks_objects or self._lost_roles(e)
-            }
-            if not lost:
-                continue
-            places = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
-            tiles = plan.tiles(plan.chunks[chunk][[place in lost for place in places]])
-            jobs = (plan.job(tile, self._waiting) for tile in tiles)
-            results = list(parallel_map(PatchJob.run, jobs, self._host))
-            failed = gaps.newly_failed(results, plan, gaps.recorded(manifest))
-            gaps.require_none_under(failed, list(lost), plan)
-            cuts = [cut for result in results for cut in result.cuts]
-            found = self._put_in_place([self._for_lost(c, lost[c.patch.window[:2]]) for c in cuts])
-            if lacks_objects:
-                objects.write_chunk(manifest.folder, chunk, dict(sorted(found.items())))
-            self.restored += len(cuts)
-
-    def _lost_roles(self, entry: Entry) -> list[str]:
-        paths = ((role, self._manifest.folder / name) for role, name in entry["files"].items())
-        return [role for role, path in paths if not (path.is_file() and path.stat().st_size)]
-
-    def _for_lost(self, cut: CutPatch, entry: Entry) -> tuple[CutPatch, Entry, list[str]]:
-        """Keep only the new files whose old ones are lost. The user may have edited the rest."""
-        lost = self._lost_roles(entry)
-        for role in entry["files"].keys() - lost:
-            Path(waiting_path(self._waiting, cut.anchor, role)).unlink()
-        if "mask" in lost:
-            entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
-        return cut, entry, lost
-
-    def _collect(self, count: int, results: Iterator[JobResult]) -> list[JobResult]:
-        collected = []
-        while count:
-            collected.append(next(results))
-            count -= collected[-1].handled
-            self._done += collected[-1].handled
-            pace = (time.monotonic() - self._started) / (self._done - self._done_before)
-            self._host.progress(self._done, self._total, pace * (self._total - self._done))
-        return collected
+    def _take_results(self, anchor_count: int, results: Iterator[JobResult]) -> list[JobResult]:
+        """Return the next results, which cover this many anchors, and show the progress."""
+        taken = []
+        while anchor_count:
+            taken.append(result := next(results))
+            anchor_count -= result.anchor_count
+            self._progress_bar.advance(result.anchor_count)
+        return taken
 
     def _commit(self, chunk: int, results: Sequence[JobResult]) -> None:
-        failed = gaps.newly_failed(results, self._plan)
-        gaps.require_few(failed, self._plan, self._plan.chunks[chunk])
-        by_anchor = {cut.anchor: cut for result in results for cut in result.cuts}
-        cuts = [by_anchor[n] for n in self._plan.chunks[chunk].tolist() if n in by_anchor]
-        numbered, plan = enumerate(cuts, len(self._manifest.entries)), self._plan
-        entries = [entry_of(plan, cut, chunk, plan.layout.paths(n)) for n, cut in numbered]
-        found = self._put_in_place((c, e, e["files"]) for c, e in zip(cuts, entries, strict=True))
-        if found:
-            objects.write_chunk(self._manifest.folder, chunk, found)
+        """Number a chunk's patches, move their files into place, and add their entries."""
+        plan, manifest = self._plan, self._manifest
+        new_gaps = gaps.collect(results, plan)
+        gaps.check_tolerance(new_gaps, plan, plan.chunks[chunk])
+        by_index = {cut.anchor_index: cut for result in results for cut in result.cuts}
+        cuts = [by_index[index] for index in plan.chunks[chunk].tolist() if index in by_index]
+        entries, chunk_objects = [], {}
+        for number, cut in enumerate(cuts, len(manifest.entries)):
+            entries.append(entry := make_entry(plan, cut, chunk, plan.layout.paths(number)))
+            self._move_files(cut, entry, entry["files"])
+            if cut.objects is not None:
+                chunk_objects[manifest.name(entry)] = cut.objects
+        if chunk_objects:
+            objects.write_chunk(manifest.folder, chunk, chunk_objects)
 
-        self._manifest.entries += entries
-        gaps.record(self._manifest, failed)
+        manifest.entries += entries
+        gaps.record(manifest, new_gaps)
         for result in results:
             self.report.merge(result.report)
-        self._progress["chunks"] = chunk + 1
-        self._progress["labelled"] += sum(cut.is_labelled for cut in cuts)
-        self._progress["skipped"] = self.report.to_json()
+        self._progress.chunks = chunk + 1
+        self._progress.labelled += sum(cut.is_labelled for cut in cuts)
+        self._progress.skipped = self.report.to_json()
 
-    def _put_in_place(
-        self, cuts: Iterable[tuple[CutPatch, Entry, Iterable[str]]]
-    ) -> dict[str, objects.PatchObjects]:
-        """Give these roles' waiting files their names, and return the objects by patch name."""
-        found = {}
-        for cut, entry, roles in cuts:
-            for role in roles:
-                waiting, path = waiting_path(self._waiting, cut.anchor, role), entry["files"][role]
-                os.replace(waiting, f"{self._manifest.folder}/{path}")  # noqa: PTH105
-            if cut.objects is not None:
-                found[self._manifest.name(entry)] = cut.objects
-        return found
+    def _move_files(self, cut: CutPatch, entry: Entry, roles: Iterable[str]) -> None:
+        for role in roles:
+            target = f"{self._manifest.folder}/{entry['files'][role]}"
+            os.replace(waiting_path(self._waiting, cut.anchor_index, role), target)  # noqa: PTH105 (faster)
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -156,23 +110,65 @@ class Committer:
         self._saved_at = time.monotonic()
         self._save_seconds = self._saved_at - started
 
+    def _restore_lost_files(self) -> None:
+        """Cut again, under their old names, the patches whose files are missing or empty."""
+        by_chunk: dict[int, list[Entry]] = defaultdict(list)
+        for entry in self._manifest.entries:
+            by_chunk[entry["chunk"]].append(entry)
+        for chunk, entries in by_chunk.items():
+            self._host.stop_if_cancelled()
+            objects_path = objects.chunk_path(self._manifest.folder, chunk)
+            lacks_objects = bool(self._plan.task.object_row_length) and not objects_path.exists()
+            if lost := [entry for entry in entries if lacks_objects or self._lost_roles(entry)]:
+                self._restore(chunk, lost, lacks_objects=lacks_objects)
 
-def entry_of(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]) -> Entry:
-    window, inside, _ = cut.patch
-    region = {} if plan.regions is None else {"region": plan.regions[cut.anchor]}
+    def _restore(self, chunk: int, entries: list[Entry], *, lacks_objects: bool) -> None:
+        manifest, plan = self._manifest, self._plan
+        by_anchor = {(entry["row"], entry["col"]): entry for entry in entries}
+        anchors = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
+        tiles = plan.tiles(plan.chunks[chunk][[anchor in by_anchor for anchor in anchors]])
+        jobs = (plan.job(tile, self._waiting) for tile in tiles)
+        results = list(parallel_map(PatchJob.run, jobs, self._host))
+        new_gaps = gaps.collect(results, plan, gaps.recorded(manifest))
+        gaps.check_existing_patches(new_gaps, list(by_anchor), plan)
+        chunk_objects = {}
+        for cut in (cut for result in results for cut in result.cuts):
+            entry = by_anchor[cut.patch.window.row, cut.patch.window.col]
+            lost = self._lost_roles(entry)
+            for role in entry["files"].keys() - lost:  # the user may have edited the old file
+                Path(waiting_path(self._waiting, cut.anchor_index, role)).unlink()
+            self._move_files(cut, entry, lost)
+            if "mask" in lost:
+                entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
+            if cut.objects is not None:
+                chunk_objects[manifest.name(entry)] = cut.objects
+            self.restored += 1
+        if lacks_objects:
+            objects.write_chunk(manifest.folder, chunk, dict(sorted(chunk_objects.items())))
+
+    def _lost_roles(self, entry: Entry) -> list[str]:
+        paths = ((role, self._manifest.folder / name) for role, name in entry["files"].items())
+        return [role for role, path in paths if not (path.is_file() and path.stat().st_size)]
+
+
+def make_entry(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]) -> Entry:
+    window = cut.patch.window
+    region = {} if plan.regions is None else {"region": plan.regions[cut.anchor_index]}
     entry = Entry(
         row=window.row,
         col=window.col,
-        padded=window != inside,
+        padded=window != cut.patch.inside,
         chunk=chunk,
         files=paths,
         summary=cut.summary | region,
     )
-    notes = {
-        "missing": cut.image.missing,
-        "blanked": cut.image.blanked,
-        "mask_crc32": cut.mask_crc32,
-    }
-    if ours := {key: note for key, note in notes.items() if note is not None}:
-        entry["patchmill"] = cast("EntryExtension", ours)
+    extension = EntryExtension()
+    if cut.image.missing is not None:
+        extension["missing"] = cut.image.missing
+    if cut.image.blanked is not None:
+        extension["blanked"] = cut.image.blanked
+    if cut.mask_crc32 is not None:
+        extension["mask_crc32"] = cut.mask_crc32
+    if extension:
+        entry["patchmill"] = extension
     return entry

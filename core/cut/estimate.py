@@ -1,4 +1,4 @@
-"""What a job will give and need, before it runs."""
+"""Estimating a job's patches, disk space and memory before it runs."""
 
 import math
 import shutil
@@ -23,6 +23,7 @@ from .plan import DatasetPlan, make_plan
 
 TRIAL_PATCHES, TRIAL_PATCHES_ONLINE = 32, 6
 TRIAL_BYTES = 256 << 20
+MAX_LISTED_CLASSES = 20
 # Measured on the benchmark inputs.
 LIBRARY_BYTES = 130e6
 BYTES_PER_FEATURE = 1500
@@ -32,7 +33,7 @@ TEXT_BYTES_PER_PATCH, TEXT_BYTES_PER_OBJECT, SNAPSHOT_BYTES_PER_FEATURE = 650, 4
 
 @dataclass(frozen=True)
 class Estimate:
-    patches: int  # at most: filters are applied while cutting
+    patches: int  # at limit: filters are applied while cutting
     disk_bytes: int
     memory_bytes: int
     lines: tuple[str, ...]
@@ -54,9 +55,9 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
         f", of which about {kept:,} pass the filters" if kept < len(plan.anchors) else ""
     )
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
-    tiles = describe_tiles(tiles_of(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
+    tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
     rows = [
-        *describe(plan),
+        *_describe_inputs(plan),
         ("Patches", f"{len(plan.anchors):,} of {_patch_text(plan)}{after_filters}"),
         *(("Tiles", text) for text in tiles),
         ("Output", f"{recipe.folder} ({formats})"),
@@ -68,8 +69,8 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
 
 
 def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
-    """Return about how many patches will pass the filters, and the bytes of the dataset."""
-    kept_share, labelled_share, patch_bytes = _trial(plan, host)
+    """Estimate the number of patches that pass the filters, and the dataset's size in bytes."""
+    kept_share, labelled_share, patch_bytes = _cut_trial(plan, host)
     if (ratio := plan.recipe.sampler.background_ratio) < 1:
         kept_share = min(kept_share, labelled_share / (1 - ratio))
     kept = round(kept_share * len(plan.anchors))
@@ -88,20 +89,22 @@ def patch_metres(grid: Grid, size: int) -> tuple[float, float]:
     return width * size, height * size
 
 
-def tiles_of(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]:
+def tile_counts(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]:
+    """Return the zoom and the number of tiles, for each source of web tiles."""
     return tuple(filter(None, (item.source.profile.tiles for item in imagery)))
 
 
 def describe_tiles(
     tiles: Sequence[tuple[int, int]], grid: Grid, sampler: Sampler, anchors: Array | None
 ) -> list[str]:
-    """Say how many tiles each web source may be asked for."""
+    """Return a line for each web source, with the number of tiles that it may be asked for."""
     share = 1.0
     if anchors is not None:
         side = min(sampler.step, sampler.patch_size) if sampler.mode == "grid" else None
         share = min(len(anchors) * (side or sampler.patch_size) ** 2 / grid.window.area, 1)
+    about = "about " if share < 1 else ""
     return [
-        "about " * (share < 1) + f"{pluralize(math.ceil(count * share), 'tile')} at zoom {zoom}"
+        f"{about}{pluralize(math.ceil(count * share), 'tile')} at zoom {zoom}"
         for zoom, count in tiles
     ]
 
@@ -110,7 +113,7 @@ def _feature_count(plan: DatasetPlan) -> int:
     return sum(len(item.shapes or ()) for item in plan.labels.values())
 
 
-def describe(plan: DatasetPlan) -> list[tuple[str, str]]:
+def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
     grid = plan.grid
     rows = [("Task", plan.recipe.task if plan.labels else "images only")]
     for item in plan.imagery:
@@ -122,7 +125,9 @@ def describe(plan: DatasetPlan) -> list[tuple[str, str]]:
     for labels in plan.labels.values():
         parts = ["a raster" if labels.shapes is None else f"{len(labels.shapes):,} features"]
         parts += [f"{name} = {number}" for name, number in labels.table.class_map.items()]
-        rows.append((labels.key.capitalize(), ", ".join(parts[:21]) + ", ..." * (len(parts) > 21)))
+        if len(parts) > 1 + MAX_LISTED_CLASSES:
+            parts[1 + MAX_LISTED_CLASSES :] = ["..."]
+        rows.append((labels.key.capitalize(), ", ".join(parts)))
     return rows
 
 
@@ -132,20 +137,20 @@ def _patch_text(plan: DatasetPlan) -> str:
     return f"{size} x {size} pixels ({width:,g} x {height:,g} m)"
 
 
-def _trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
-    """Return, from a scattered sample, the shares kept and labelled, and a patch's bytes."""
+def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
+    """Cut a scattered sample. Return the shares kept and labelled, and the bytes per patch."""
     raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
     is_online = any(item.source.profile.is_remote for item in plan.imagery)
     is_online |= any(block.is_slow_to_read for block in plan.recipe.imagery)
-    most = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
-    count = min(len(plan.anchors), most, max(TRIAL_BYTES // raw_bytes, 1))
+    limit = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
+    count = min(len(plan.anchors), limit, max(TRIAL_BYTES // raw_bytes, 1))
     order = spread_order(len(plan.anchors))
     sizes, tried, labelled = list[int](), 0, 0
     # Dropped patches are cheap to try, so go on until enough are kept.
-    for number in order[: 16 * count]:
+    for index in order[: 16 * count]:
         host.stop_if_cancelled()
         tried += 1
-        result = plan.job(np.array([number]), None).run(threading.Event())
+        result = plan.job(np.array([index]), None).run(threading.Event())
         if result.gaps:
             plan.report.warn(f"In a trial, {result.gaps[0].problem}.")
             return _averages(sizes, tried - 1, labelled) if sizes else (1, 1, raw_bytes)

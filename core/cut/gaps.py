@@ -1,86 +1,84 @@
-"""The places where a dataset lacks imagery because a tile failed."""
+"""Gaps: the windows where a dataset lacks imagery because a web tile failed."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from http import HTTPStatus
 
 import numpy as np
 
 from .. import crs
 from ..dataset.manifest import Manifest
-from ..errors import ServiceError, pluralize
-from ..formats.json_schema import EXTENSION_KEY
+from ..errors import RESUME_HINT, ServiceError, pluralize
 from ..grid import Array, Grid, Window
-from ..raster.gaps import RESUME_HINT, Gap
+from ..raster.gaps import Gap
 from ..raster.warp import footprint
 from .job import JobResult
 from .plan import DatasetPlan
 
-GAPS = "gaps"  # a key of ours in the manifest: a row, column, height, width and problem for each
-DENIED = re.compile("HTTP 40[13]")
-IF_NOT_DENIED = (
+Gaps = dict[Window, Gap]
+ACCESS_DENIED = HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN
+SERVER_ADVICE = (
     "If the server is busy, try later or lower imagery.max_connections; if it has no such tiles, "
     "try larger pixels, or set imagery.policy to ignore."
 )
-Gaps = dict[Window, Gap]
 
 
-def newly_failed(
-    results: Iterable[JobResult], plan: DatasetPlan, known: Iterable[Window] = ()
-) -> Gaps:
-    found = {_window(gap.grid, plan.grid): gap for result in results for gap in result.gaps}
+def collect(results: Iterable[JobResult], plan: DatasetPlan, known: Iterable[Window] = ()) -> Gaps:
+    """Return the gaps that jobs met, without the `known` ones, by window of the plan's grid."""
+    found = {_window_on(gap.grid, plan.grid): gap for result in results for gap in result.gaps}
     return {window: found[window] for window in sorted(found.keys() - known)}
 
 
-def recorded(manifest: Manifest, shift: tuple[int, int] = (0, 0)) -> list[Window]:
-    return [Window.from_list(row[:4]).shifted(*shift) for row in manifest.extension.get(GAPS, ())]
+def recorded(manifest: Manifest) -> dict[Window, str]:
+    """Return a dataset's gaps, each with its problem."""
+    return {Window.from_list(row[:4]): row[4] for row in manifest.extension.gaps}
 
 
 def record(manifest: Manifest, gaps: Gaps) -> None:
-    rows = (
-        {Window.from_list(row[:4]): row[4] for row in manifest.extension.get(GAPS, ())}
-        if gaps
-        else {}
-    )
-    if rows := rows | {window: gap.problem for window, gap in gaps.items()}:
-        manifest.header[EXTENSION_KEY][GAPS] = [[*window, rows[window]] for window in sorted(rows)]
+    if gaps:
+        problems = recorded(manifest) | {window: gap.problem for window, gap in gaps.items()}
+        manifest.extension.gaps = [[*window, problems[window]] for window in sorted(problems)]
 
 
-def require_few(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
+def check_tolerance(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
+    """Raise if gaps cover more of a chunk than the imagery's policy allows."""
     if not gaps:
         return
-    whole = plan.window_of(chunk).intersection(plan.grid.window)
-    inside = {window: gap for window, gap in gaps.items() if window.intersection(whole).area}
-    share = min(sum(window.intersection(whole).area for window in inside) / whole.area, 1)
+    extent = plan.window_of(chunk).intersection(plan.grid.window)
+    inside = {window: gap for window, gap in gaps.items() if window.intersection(extent).area}
+    share = min(sum(window.intersection(extent).area for window in inside) / extent.area, 1)
     if failed := next((gap for gap in inside.values() if share > gap.tolerance), None):
-        advice = "Check the login or key." if DENIED.search(failed.problem) else IF_NOT_DENIED
+        advice = "Check the login or key." if failed.status in ACCESS_DENIED else SERVER_ADVICE
         raise ServiceError(
             f"Too many tiles failed: {share:.1%} of a chunk, where {failed.tolerance:.1%} may. "
             f"For one, {failed.problem}. {advice} {RESUME_HINT}"
         )
 
 
-def require_none_under(gaps: Gaps, places: Sequence[tuple[int, int]], plan: DatasetPlan) -> None:
-    """A patch that is cut again must not lose the pixels that it had."""
-    anchors, size = np.reshape(places if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
+def check_existing_patches(gaps: Gaps, anchors: Sequence[Sequence[int]], plan: DatasetPlan) -> None:
+    """Raise if a gap touches one of these patches: cutting one again must not lose its pixels."""
+    starts, size = np.reshape(anchors if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
     for window, gap in gaps.items():
-        corners = np.array([window[:2], (window.bottom, window.right)])
-        if ((anchors + size > corners[0]) & (anchors < corners[1])).all(axis=1).any():
+        top_left, bottom_right = (window.row, window.col), (window.bottom, window.right)
+        if ((starts + size > top_left) & (starts < bottom_right)).all(axis=1).any():
             raise ServiceError(
                 f"The {gap.problem}, and a patch of the dataset needs it again. {RESUME_HINT}"
             )
 
 
-def warnings(manifest: Manifest) -> Iterator[str]:
-    if rows := manifest.extension.get(GAPS):
-        yield (
-            f"{pluralize(len(rows), 'tile')} failed; for one, {rows[0][4]}. Those pixels count as "
-            "missing. Run the same job again to fill them in."
-        )
-
-
-def _window(own: Grid, grid: Grid) -> Window:
-    return (
-        grid.window_covering(own.bounds) if crs.is_same(own.crs, grid.crs) else footprint(own, grid)
+def warnings(manifest: Manifest) -> list[str]:
+    problems = list(recorded(manifest).values())
+    if not problems:
+        return []
+    warning = (
+        f"{pluralize(len(problems), 'tile')} failed; for one, {problems[0]}. Those pixels count as "
+        "missing. Run the same job again to fill them in."
     )
+    return [warning]
+
+
+def _window_on(tile: Grid, grid: Grid) -> Window:
+    if crs.is_same(tile.crs, grid.crs):
+        return grid.window_covering(tile.bounds)
+    return footprint(tile, grid)

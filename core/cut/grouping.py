@@ -1,4 +1,4 @@
-"""Grouping anchors. A grouping takes (n, 2) anchors and returns lists of their indices.
+"""Grouping anchors into chunks, tiles and clusters. Each group is an array of anchor indices.
 
 A chunk is the unit of numbering and resuming, and follows mapcv's rules. A tile is the part of
 a chunk that one job cuts. A cluster is the part of a tile that is read at once.
@@ -11,20 +11,22 @@ from ..grid import Array
 CHUNK_BYTES = 256 << 20
 TILE_BYTES = 8 << 20  # of imagery under one job; more is no faster
 TILE_PATCH_BYTES = 32 << 20  # of patches cut by one job, which overlap can multiply
-MOST_PATCHES_PER_TILE = 512
+MAX_PATCHES_PER_TILE = 512
 
 
 def chunks(
     anchors: Array, size: int, chunk_rows: int, pixel_bytes: int, *, has_polygons: bool
 ) -> list[Array]:
+    """Group anchors into strips of `chunk_rows`, and split those that are sparse or too large."""
     result = []
-    for band in _by(np.arange(len(anchors)), anchors[:, 0] // min(chunk_rows, 1 << 62)):
-        for piece in _apart(band, anchors[band, 1], 2 * size) if has_polygons else [band]:
+    for strip in _group_by(np.arange(len(anchors)), anchors[:, 0] // min(chunk_rows, 1 << 62)):
+        pieces = _split_at_gaps(strip, anchors[strip, 1], 2 * size) if has_polygons else [strip]
+        for piece in pieces:
             height, width = (np.ptp(anchors[piece], axis=0) + size).tolist()
-            most_width = max(2 * size, CHUNK_BYTES // (height * pixel_bytes))
-            if height * width * pixel_bytes > CHUNK_BYTES and most_width < width:
+            max_width = max(2 * size, CHUNK_BYTES // (height * pixel_bytes))
+            if height * width * pixel_bytes > CHUNK_BYTES and max_width < width:
                 cols = anchors[piece, 1]
-                result += _by(piece, (cols - cols.min()) // (most_width - size))
+                result += _group_by(piece, (cols - cols.min()) // (max_width - size))
             else:
                 result.append(piece)
     return result
@@ -35,7 +37,7 @@ def tile_shape(
 ) -> tuple[int, int]:
     """Return the rows and columns of anchors per job, so that few blocks are decoded twice."""
     pixels = TILE_BYTES // max(pixel_bytes, 3)  # masks and runs take room too
-    if block_cols >= width:  # strips: a narrower read would decode them all the same
+    if block_cols >= width:  # a striped file: a narrower read would decode as much
         return max(pixels // width // size, 1) * size, width
     rows = max(min(chunk_rows, 1024), size)
     step = max(block_cols, size)
@@ -43,36 +45,37 @@ def tile_shape(
 
 
 def tiles(anchors: Array, shape: tuple[int, int], patch_bytes: int) -> list[Array]:
-    most = min(max(TILE_PATCH_BYTES // patch_bytes, 1), MOST_PATCHES_PER_TILE)
+    """Group anchors into cells of `shape`, and split those that hold too many patches."""
+    max_patches = min(max(TILE_PATCH_BYTES // patch_bytes, 1), MAX_PATCHES_PER_TILE)
     rows, cols = ((anchors - (anchors[:, 0].min(), 0)) // shape).T
     result = []
-    for tile in _by(np.arange(len(anchors)), rows * (cols.max() + 1) + cols):
-        if len(tile) > most:  # cut across the longer side, to keep the pieces compact
+    for tile in _group_by(np.arange(len(anchors)), rows * (cols.max() + 1) + cols):
+        if len(tile) > max_patches:  # cut across the longer side, to keep the pieces compact
             longer = int(np.ptp(anchors[tile], axis=0).argmax())
             ordered = tile[np.argsort(anchors[tile, longer], kind="stable")]
-            result += np.array_split(ordered, -(-len(tile) // most))
+            result += np.array_split(ordered, -(-len(tile) // max_patches))
         else:
             result.append(tile)
     return result
 
 
-def clusters(anchors: Array, size: int, least_gap: int) -> list[Array]:
-    """Split wherever `least_gap` whole rows or columns hold no patch."""
+def clusters(anchors: Array, size: int, min_gap: int) -> list[Array]:
+    """Split wherever `min_gap` whole rows or columns hold no patch."""
     done: list[Array] = []
-    waiting: list[Array] = [np.arange(len(anchors))] if len(anchors) else []
-    while waiting:
-        group = waiting.pop()
+    pending: list[Array] = [np.arange(len(anchors))] if len(anchors) else []
+    while pending:
+        group = pending.pop()
         for axis in (0, 1):
-            pieces = _apart(group, anchors[group, axis], size + least_gap - 1)
+            pieces = _split_at_gaps(group, anchors[group, axis], size + min_gap - 1)
             if len(pieces) > 1:
-                waiting += pieces
+                pending += pieces
                 break
         else:
             done.append(group)
     return done
 
 
-def _by(index: Array, keys: Array) -> list[Array]:
+def _group_by(index: Array, keys: Array) -> list[Array]:
     """Group by key, ascending, keeping the order inside each group."""
     if not len(index):
         return []
@@ -80,7 +83,7 @@ def _by(index: Array, keys: Array) -> list[Array]:
     return np.split(index[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _apart(index: Array, positions: Array, most_step: int) -> list[Array]:
-    """Group positions that follow each other in steps of at most `most_step`."""
+def _split_at_gaps(index: Array, positions: Array, max_step: int) -> list[Array]:
+    """Group positions that follow each other in steps of at max_patches `max_step`."""
     distinct, rank = np.unique(positions, return_inverse=True)
-    return _by(index, np.append(0, np.cumsum(np.diff(distinct) > most_step))[rank])
+    return _group_by(index, np.append(0, np.cumsum(np.diff(distinct) > max_step))[rank])

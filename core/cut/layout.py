@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dataset.header import SourceRecord, WriterRecord
 from ..dataset.manifest import patch_stem
 from ..dataset.settings import Writer
 from ..errors import RecipeError
@@ -24,12 +25,12 @@ from ..report import Report
 from ..sources.aligned import AlignedSource
 from ..tasks.base import Task
 
-MOST_PATCH_BYTES = 2 << 30
+MAX_PATCH_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
-class Output:
-    """One file of every patch."""
+class PatchFile:
+    """One of the files that every patch has, such as its image or its mask."""
 
     role: str
     folder: str
@@ -43,12 +44,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Layout:
-    images: tuple[Output, ...]
-    mask: Output | None
+    """The files of a patch."""
+
+    images: tuple[PatchFile, ...]
+    mask: PatchFile | None
     stacked: bool
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
+    def outputs(self) -> tuple[PatchFile, ...]:
         return (*self.images, self.mask) if self.mask else self.images
 
     def paths(self, number: int) -> dict[str, str]:
@@ -63,26 +66,26 @@ class Layout:
         images: Sequence[Array],
         mask: Array | None,
         transform: Transform,
-        overlaps: Sequence[RowCache],
+        row_caches: Sequence[RowCache],
         pngs: Sequence[bytes | None],
     ) -> Iterator[tuple[str, bytes]]:
-        """Yield the role and bytes of each of a patch's files; without images, of its mask.
+        """Yield the role and bytes of each of a patch's files. Without `images`, only the mask's.
 
-        `pngs` holds, for each source, any file that has just these pixels.
+        `pngs` holds, for each source, a PNG file of exactly these pixels, if one exists already.
         """
         arrays = [np.concatenate(images)] if self.stacked and images else list(images)
         if mask is not None:
             arrays.append(mask[None])
         outputs = self.outputs if images else self.outputs[len(self.images) :]
-        overlaps = overlaps[: len(self.images)] if images else ()
+        row_caches = row_caches[: len(self.images)] if images else ()
         pngs = pngs if self.images[0].encoder.suffix == "png" else ()
-        for output, values, overlap, png in zip_longest(outputs, arrays, overlaps, pngs):
-            yield output.role, png or output.encoder.encode(values, transform, overlap)
+        for output, values, row_cache, png in zip_longest(outputs, arrays, row_caches, pngs):
+            yield output.role, png or output.encoder.encode(values, transform, row_cache)
             if output.has_world_file:
                 yield f"{output.role}_world", encoders.world_file(transform)
 
 
-def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
+def choose_formats(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     """Return the writer settings with both formats chosen."""
     writer = recipe.writer
     profiles = [item.source.profile for item in imagery]
@@ -90,11 +93,8 @@ def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     image_format = writer.image_format or ("tif" if unfit or writer.stack_sources else "png")
     if unfit and image_format in encoders.PICTURE_FORMATS:
         remedies = [] if len(unfit.bands) in (1, 3) else ["choose 1 or 3 bands"]
-        remedies += (
-            []
-            if unfit.dtype == "uint8"
-            else ["set " + setting_name("imagery.stretch", dock="'Values' to 8 bits")]
-        )
+        if unfit.dtype != "uint8":
+            remedies.append("set " + setting_name("imagery.stretch", dock="'Values' to 8 bits"))
         raise RecipeError(
             f"{image_format} holds 1 or 3 bands of 8 bits, but {unfit.product_id} gives "
             f"{len(unfit.bands)} of {unfit.dtype}. Use the format tif or npy, or "
@@ -107,8 +107,8 @@ def resolved_writer(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
     return replace(writer, image_format=image_format, mask_format=mask_format)
 
 
-def stackable(imagery: Sequence[AlignedSource], writer: Writer) -> list[AlignedSource]:
-    """Return the sources in one data type that holds them all."""
+def with_common_dtype(imagery: Sequence[AlignedSource], writer: Writer) -> list[AlignedSource]:
+    """Convert the sources to one data type that holds them all, so that they can be stacked."""
     profiles = [item.source.profile for item in imagery]
     if writer.image_format == "npy" and len({len(p.bands) for p in profiles}) > 1:
         raise RecipeError("A stack in npy needs as many bands from each source. Use tif.")
@@ -133,26 +133,24 @@ def make_layout(
     size = recipe.sampler.patch_size
     profiles = [item.source.profile for item in imagery]
     patch_bytes = size * size * sum(profile.pixel_bytes for profile in profiles)
-    if patch_bytes > MOST_PATCH_BYTES:
+    if patch_bytes > MAX_PATCH_BYTES:
         raise RecipeError("One patch would hold over 2 GiB. Use a smaller size, or fewer bands.")
     grid = profiles[0].grid.crop(Window(row=0, col=0, height=size, width=size))
 
-    def output(role: str, folder: str, encoder: encoders.Encoder) -> Output:
+    def output(role: str, folder: str, encoder: encoders.Encoder) -> PatchFile:
         if isinstance(encoder, encoders.GeoTiffEncoder) and not encoder.preserves_crs:
             report.warn("GeoTIFF cannot hold this CRS. Take it from the manifest.")
-        return Output(
-            role, folder, encoder, writer.world_files and encoder.suffix in encoders.PICTURE_FORMATS
-        )
+        has_world_file = writer.world_files and encoder.suffix in encoders.PICTURE_FORMATS
+        return PatchFile(role, folder, encoder, has_world_file)
 
     if writer.stack_sources:
         shape = (len(profiles), len(profiles[0].bands), size, size)
-        images = [
-            output("image", task.image_folder, _encoder(writer, _stack(imagery), grid, shape))
-        ]
+        encoder = _image_encoder(writer, _stacked_profile(imagery), grid, shape)
+        images = [output("image", task.image_folder, encoder)]
     else:
         folders = task.source_folders([block.name for block in recipe.imagery])
         images = [
-            output(item.name, folder, _encoder(writer, p, grid, (len(p.bands), size, size)))
+            output(item.name, folder, _image_encoder(writer, p, grid, (len(p.bands), size, size)))
             for item, folder, p in zip(imagery, folders, profiles, strict=True)
         ]
     mask = None
@@ -164,41 +162,42 @@ def make_layout(
     return layout
 
 
-def writer_block(writer: Writer, task: Task) -> dict[str, Any]:
-    block = {
-        "layout": task.layout,
-        "image_format": writer.image_format,
-        "jpg_quality": writer.jpg_quality,
-        "jpg_subsampling": writer.jpg_subsampling,
-        "mask_format": writer.mask_format,
-        "world_files": writer.world_files,
-        "stack_sources": writer.stack_sources,
-    }
-    return {key: value for key, value in block.items() if value}
+def writer_record(writer: Writer, task: Task) -> WriterRecord:
+    record = WriterRecord()
+    record.layout = task.layout
+    record.image_format = writer.image_format
+    record.jpg_quality = writer.jpg_quality
+    record.jpg_subsampling = writer.jpg_subsampling
+    record.mask_format = writer.mask_format
+    record.world_files = writer.world_files
+    record.stack_sources = writer.stack_sources
+    return record.without_empty()
 
 
-def source_block(item: AlignedSource, writer: Writer, size: int) -> dict[str, Any]:
-    profile, (factor, *offset) = item.source.profile, item.alignment
+def source_record(item: AlignedSource, writer: Writer, size: int) -> SourceRecord:
+    profile, grid = item.source.profile, item.native_grid
     bands = [band.name for band in profile.bands]
-    is_picture = writer.image_format in encoders.PICTURE_FORMATS
-    block = {
-        "name": item.name,
-        "source_type": profile.source_type,
-        "product_id": profile.product_id,
-        "bands": bands * 3 if is_picture and len(bands) == 1 else bands,
-        "dtype": profile.dtype,
-        "crs": item.native_grid.crs,
-        "transform": list(item.native_grid.transform),
-        "patch_shape": [size, size, 3] if is_picture else [len(bands), size, size],
-        "width": item.native_grid.width,
-        "height": item.native_grid.height,
-    }
-    block |= {"fingerprint": profile.fingerprint} if profile.fingerprint else {}
-    return block if item.alignment == (1, 0, 0) else block | {"factor": factor, "offset": offset}
+    is_picture = writer.image_format in encoders.PICTURE_FORMATS  # these are always RGB
+    record = SourceRecord()
+    record.name = item.name
+    record.source_type = profile.source_type
+    record.product_id = profile.product_id
+    record.bands = bands * 3 if is_picture and len(bands) == 1 else bands
+    record.dtype = profile.dtype
+    record.crs = grid.crs
+    record.transform = list(grid.transform)
+    record.patch_shape = [size, size, 3] if is_picture else [len(bands), size, size]
+    record.width, record.height = grid.width, grid.height
+    if profile.fingerprint:
+        record.fingerprint = profile.fingerprint
+    if item.alignment != (1, 0, 0):
+        record.factor = item.alignment.factor
+        record.offset = [item.alignment.row, item.alignment.col]
+    return record
 
 
 def source_notes(profile: Profile) -> dict[str, Any]:
-    """Return what a reader should know of a source, and mapcv's blocks have no key for."""
+    """Return the facts about a source that mapcv's manifest has no keys for."""
     notes = dict(profile.notes)
     if any((band.scale, band.offset) != (1, 0) for band in profile.bands):
         notes["scales"] = [band.scale for band in profile.bands]
@@ -206,7 +205,7 @@ def source_notes(profile: Profile) -> dict[str, Any]:
     return notes
 
 
-def _stack(imagery: Sequence[AlignedSource]) -> Profile:
+def _stacked_profile(imagery: Sequence[AlignedSource]) -> Profile:
     profiles = [item.source.profile for item in imagery]
     bands = tuple(
         band._replace(name=f"{item.name}_{band.name}")
@@ -217,7 +216,7 @@ def _stack(imagery: Sequence[AlignedSource]) -> Profile:
     return replace(profiles[0], bands=bands, nodata=profiles[0].nodata if is_shared else None)
 
 
-def _encoder(
+def _image_encoder(
     writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]
 ) -> encoders.Encoder:
     if writer.image_format == "png":

@@ -1,4 +1,4 @@
-"""Refusing a run that would replace a dataset, or remove most of its patches, unasked."""
+"""Refusing a run that would replace a dataset, or remove most of its patches, without consent."""
 
 from __future__ import annotations
 
@@ -13,86 +13,88 @@ from ..errors import DatasetError, pluralize
 from ..recipe import FORCED_UPDATE, OVERWRITE, Recipe
 from ..remedies import FORCED_UPDATE_OPTION, OVERWRITE_OPTION, UPDATE_OPTION, join_messages
 
-SOURCE_KEYS = ("path", "url_template", "source", "layer")  # those that say what imagery it is
-TO_UPDATE = "update it with " + UPDATE_OPTION
-WAYS = {
+LOCATION_KEYS = ("path", "url_template", "source", "layer")  # settings that say where data is from
+REMEDIES = {
     OVERWRITE: "replace it with " + OVERWRITE_OPTION,
     FORCED_UPDATE: "accept that with " + FORCED_UPDATE_OPTION,
 }
 
 
 class DataLossError(DatasetError):
-    """The run needs consent. Running it with `if_exists` gives that."""
+    """The run would lose data. Running it again with `if_exists` gives consent."""
 
-    def __init__(self, cause: str, loss: str, if_exists: str, other_way: str = "") -> None:
-        ways = filter(None, ["Choose a new folder", other_way, "or " + WAYS[if_exists]])
-        super().__init__(f"{cause} {loss} " + join_messages(", ", ways) + ".")
+    def __init__(self, cause: str, loss: str, if_exists: str, *, can_update: bool = False) -> None:
+        update = ["update it with " + UPDATE_OPTION] if can_update else []
+        remedies = ["Choose a new folder", *update, "or " + REMEDIES[if_exists]]
+        super().__init__(f"{cause} {loss} " + join_messages(", ", remedies) + ".")
         self.cause, self.loss, self.if_exists = cause, loss, if_exists
 
 
 def describe_overwrite_loss(old: Manifest) -> str:
-    """Say what is lost if another dataset takes this one's place."""
+    """Return a sentence or two on what is lost if a dataset is replaced."""
     patches = pluralize(len(old.entries), "patch")
     if not old.complete:
         return f"Replacing it discards the {patches} cut so far."
-    lost = ["names", *["splits"] * old.path(SPLIT_RECORD_PATH).exists()]
-    lost += ["class IDs"] * bool(old.class_map)
-    held = " and ".join(filter(None, [", ".join(lost[:-1]), lost[-1]]))
-    text = f"Replacing it discards its {patches}, with their {held}."
+    lost = ["names"]
+    if old.path(SPLIT_RECORD_PATH).exists():
+        lost.append("splits")
+    if old.class_map:
+        lost.append("class IDs")
+    text = f"Replacing it discards its {patches}, with their {join_with_and(lost)}."
     if count := len(Decisions.load(old).verdicts):
         text += (
-            f" Its {pluralize(count, 'review decision')} will apply again only where a "
-            "patch is cut "
-            "in the very same place."
+            f" Its {pluralize(count, 'review decision')} will apply again only where a patch is "
+            "cut in the very same place."
         )
     return text
 
 
-def changed_sources(saved: Recipe, recipe: Recipe) -> list[str]:
-    """Name which of imagery and labels a job takes from elsewhere than a dataset's recipe does.
-
-    A file that is gone counts as moved, if the job has one of its name.
-    """
-
-    def is_same(before: str, now: str) -> bool:
-        is_moved = (
-            Path(before).name == Path(now).name and not Path(before.partition("|")[0]).exists()
-        )
-        return before == now or is_moved
-
-    return [
-        part
-        for (part, before), now in zip(
-            _sources(saved).items(), _sources(recipe).values(), strict=True
-        )
-        if before and not any(is_same(*pair) for pair in product(before, now))
-    ]
-
-
-def _sources(recipe: Recipe) -> dict[str, list[str]]:
-    def places(block: Any) -> list[str]:
-        if hasattr(block, "layers"):
-            return [
-                f"{layer.ref.path}|{layer.ref.layer or layer.ref.path.stem}"
-                for layer in block.layers
-            ]
-        found = next(filter(None, (getattr(block, key, None) for key in SOURCE_KEYS)), "")
-        return list(map(str, found if isinstance(found, tuple) else [found]))
-
-    imagery = [place for block in recipe.imagery for place in places(block.without_secrets())]
-    labels = [place for block in recipe.label_blocks.values() for place in places(block)]
-    return {"imagery": imagery, "labels": labels}
+def join_with_and(items: list[str]) -> str:
+    """Return "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def require_most_kept(old: Manifest, removed: set[str]) -> None:
     """Refuse an update that removes the patches of these names, if they are over half of all."""
     if 2 * len(removed) <= len(old.entries):
         return
-    decided = len(removed & Decisions.load(old).verdicts.keys())
-    raise DataLossError(
+    cause = (
         f"This update would remove {len(removed):,} of the {pluralize(len(old.entries), 'patch')} "
-        f"in {old.folder}.",
-        "Their files, names and splits would be lost."
-        + f" You have reviewed {decided:,} of them." * bool(decided),
-        FORCED_UPDATE,
+        f"in {old.folder}."
     )
+    loss = "Their files, names and splits would be lost."
+    if reviewed := len(removed & Decisions.load(old).verdicts.keys()):
+        loss += f" You have reviewed {reviewed:,} of them."
+    raise DataLossError(cause, loss, FORCED_UPDATE)
+
+
+def changed_sources(saved: Recipe, recipe: Recipe) -> list[str]:
+    """Return which of "imagery" and "labels" share no location with a dataset's saved recipe."""
+    now = _locations(recipe)
+    return [
+        part
+        for part, before in _locations(saved).items()
+        if before and not any(_is_same_location(*pair) for pair in product(before, now[part]))
+    ]
+
+
+def _is_same_location(before: str, now: str) -> bool:
+    """Compare two locations. A file that is gone counts as moved, if the name is the same."""
+    is_moved = Path(before).name == Path(now).name and not Path(before.partition("|")[0]).exists()
+    return before == now or is_moved
+
+
+def _locations(recipe: Recipe) -> dict[str, list[str]]:
+    imagery = [block.without_secrets() for block in recipe.imagery]
+    return {
+        part: [location for block in blocks for location in _block_locations(block)]
+        for part, blocks in (("imagery", imagery), ("labels", recipe.label_blocks.values()))
+    }
+
+
+def _block_locations(block: Any) -> list[str]:
+    if hasattr(block, "layers"):
+        refs = (layer.ref for layer in block.layers)
+        return [f"{ref.path}|{ref.layer or ref.path.stem}" for ref in refs]
+    found = next(filter(None, (getattr(block, key, None) for key in LOCATION_KEYS)), "")
+    return list(map(str, found if isinstance(found, tuple) else [found]))

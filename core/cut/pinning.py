@@ -1,91 +1,135 @@
-"""Keeping patches through an update where their positions do not come from a fixed lattice."""
+"""Pinning a recipe to an existing dataset, so that an update keeps what the first run chose.
+
+The choices are written into the recipe. An update and a fresh build then use the same planning.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
 from dataclasses import replace
 
 import numpy as np
-import shapely
 
+from ..dataset.header import ClassRecord
 from ..dataset.manifest import Manifest
 from ..dataset.settings import Sampler
-from ..dataset.split_lists import Split
-from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array, Grid
+from ..labels.classes import ClassTable
+from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
+from ..recipe import Recipe
 from ..report import Report
-from ..splits.classic import PER_PATCH_STRATEGIES
-from ..splits.inputs import SplitInputs
-from ..splits.spacing import Spacing
+from ..sources.base import Imagery
+from ..sources.recorded import with_recorded_settings
 from .anchors import sample_anchors
+from .recorded_transform import pin_transform
 
 
-def with_kept_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler:
-    """Return a random sampler that keeps a dataset's positions on another grid or for more patches.
+def pin_recipe(recipe: Recipe, old: Manifest) -> Recipe:
+    """Return the recipe with a dataset's grid, patch origin, bands, stretch, date and class IDs."""
+    recipe = pin_transform(recipe, old)
+    sampler, classes = recipe.sampler, class_records(old)
+    if sampler.mode == "grid":
+        sampler = replace(sampler, origin=sampler.origin or patch_origin(old))
+    labels = {key: _pin_ids(block, classes.get(key)) for key, block in recipe.label_blocks.items()}
+    imagery, grid = with_recorded_settings(recipe.imagery, recipe.grid, old)
+    imagery = tuple(_pin_date(_pin_stretch(block, old), old) for block in imagery)
+    return replace(recipe.with_label_blocks(labels), sampler=sampler, imagery=imagery, grid=grid)
 
-    Ground that is new gets the patches that a fresh draw puts there. Another seed draws all anew.
+
+def class_records(manifest: Manifest) -> dict[str, ClassRecord]:
+    """Return the latest class IDs of each label set, even if the last run had no class field."""
+    records = manifest.extension.earlier_classes
+    for key, labels in manifest.extension.fingerprints.labels.items():
+        if labels.class_map:
+            record = records[key] = ClassRecord()
+            record.ids, record.class_map = labels.ids, labels.class_map
+    return records
+
+
+def patch_origin(old: Manifest) -> tuple[float, ...] | None:
+    """Return the map coordinates of a patch corner, if a dataset's patches form a regular grid."""
+    if not (old.grid and old.sampler.mode == "grid"):
+        return None
+    return tuple(old.sampler.extension.origin or old.grid.transform[2::3])
+
+
+def pin_random_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler:
+    """Return a random sampler that keeps a dataset's positions when the area or the count changes.
+
+    A new part of the area gets the patches that a fresh draw puts there. With another seed, all
+    positions are drawn again.
     """
-    before, old_grid = old.sampler, old.grid
-    is_random = sampler.mode == before.get("mode") == "random"
+    old_grid = old.grid
+    is_random = sampler.mode == old.sampler.mode == "random"
     if not (is_random and old_grid and old_grid.crs == grid.crs):
         return sampler
-    recorded = tuple(map(tuple, before.get(EXTENSION_KEY, {}).get("positions", ()))) or None
+    recorded = tuple(map(tuple, old.sampler.extension.positions)) or None
     if sampler.positions not in (None, recorded):
         return sampler
-    drawing = replace(sampler, positions=None)
-    if sampler.random_seed != before["random_seed"]:
-        return drawing
-    earlier = replace(sampler, positions=recorded, random_count=before["random_count"])
-    if (old_grid, earlier.random_count) == (grid, sampler.random_count):
-        return earlier
+    unpinned = replace(sampler, positions=None)
+    if sampler.random_seed != old.sampler.random_seed:
+        return unpinned
+    previous = replace(sampler, positions=recorded, random_count=old.sampler.random_count)
+    if (old_grid, previous.random_count) == (grid, sampler.random_count):
+        return previous
 
-    def anchors(its: Sampler, on: Grid) -> Array:
-        return sample_anchors(on, its, [], Report())
-
-    def corners(places: Array, on: Grid) -> tuple[tuple[float, ...], ...]:
-        return tuple(map(tuple, on.to_world(places[:, ::-1].astype(float)).tolist()))
-
-    had = corners(anchors(earlier, old_grid), old_grid)
-    kept = anchors(replace(sampler, positions=had), grid) if had else np.zeros((0, 2), int)
-    kept = kept[: sampler.random_count] if sampler.random_count < earlier.random_count else kept
-    drawn = anchors(drawing, grid)
+    old_corners = _corners(_sample(old_grid, previous), old_grid)
+    kept: Array = np.zeros((0, 2), int)
+    if old_corners:
+        kept = _sample(grid, replace(sampler, positions=old_corners))
+    if sampler.random_count < previous.random_count:
+        kept = kept[: sampler.random_count]
+    drawn = _sample(grid, unpinned)
     centres = old_grid.to_pixels(grid.to_world(drawn[:, ::-1] + sampler.patch_size / 2))
-    is_new = ((centres < 0) | (centres > (old_grid.width, old_grid.height))).any(axis=1)
-    wanted = dict.fromkeys(corners(np.vstack([kept, drawn[is_new]]), grid))
-    spare = [corner for corner in corners(drawn[~is_new], grid) if corner not in wanted]
-    positions = (*wanted, *spare[: max(sampler.random_count - len(wanted), 0)])
+    is_in_new_area = ((centres < 0) | (centres > (old_grid.width, old_grid.height))).any(axis=1)
+    chosen = dict.fromkeys(_corners(np.vstack([kept, drawn[is_in_new_area]]), grid))
+    spare = [corner for corner in _corners(drawn[~is_in_new_area], grid) if corner not in chosen]
+    positions = (*chosen, *spare[: max(sampler.random_count - len(chosen), 0)])
     return replace(sampler, positions=positions or None)
 
 
-def too_near(
-    stock: SplitInputs, dealt: Split, moved: Set[str], verdicts: Mapping[str, str]
-) -> set[str]:
-    """Name the val and train patches that a move has brought too near a stronger split."""
-    gap = dealt.record.get(EXTENSION_KEY, {}).get("gap", 0)
-    if not moved or (dealt.record.get("strategy_used") in PER_PATCH_STRATEGIES and not gap):
-        return set()
-    names, spacing = stock.manifest.names(), Spacing(stock, gap, by_objects=False)
-    part_of = dealt.by_name() | dict(verdicts)
-    parts, has_moved = np.array([part_of.get(n, "") for n in names]), np.isin(names, [*moved])
-    is_leaving, is_free = np.zeros(len(names), bool), ~np.isin(names, [*verdicts])
-    for part, stronger in (("val", ["test"]), ("train", ["val", "test"])):
-        own, others = (parts == part) & is_free, np.isin(parts, stronger) & ~is_leaving
-        for some, near in ((own & has_moved, others), (own, others & has_moved)):
-            is_leaving[some] |= spacing.within_gap(np.flatnonzero(some), np.flatnonzero(near))
-    return {names[number] for number in np.flatnonzero(is_leaving)}
+def _sample(grid: Grid, sampler: Sampler) -> Array:
+    return sample_anchors(grid, sampler, [], Report())
 
 
-def nearest_pairs(gone: Array, come: Array, size: int) -> list[tuple[int, int]]:
-    """Pair anchors that are gone with new ones less than half a patch away, the nearest first."""
-    if not (len(gone) and len(come)):
-        return []
-    reach = (size - 1) / 2
-    squares = shapely.box(*(gone - reach).T, *(gone + reach).T)
-    old, new = shapely.STRtree(shapely.points(come)).query(squares)
-    order = np.lexsort((new, old, np.square(gone[old] - come[new]).sum(axis=1)))
-    pairs, taken = dict[int, int](), set[int]()
-    for first, second in zip(old[order].tolist(), new[order].tolist(), strict=True):
-        if first not in pairs and second not in taken:
-            pairs[first] = second
-            taken.add(second)
-    return list(pairs.items())
+def _corners(anchors: Array, grid: Grid) -> tuple[tuple[float, ...], ...]:
+    """Return anchors in map coordinates, as `Sampler.positions` holds them."""
+    return tuple(map(tuple, grid.to_world(anchors[:, ::-1].astype(float)).tolist()))
+
+
+def _pin_stretch(block: Imagery, old: Manifest) -> Imagery:
+    """Give a block the dataset's stretch limits, unless it sets limits or other percentiles."""
+    name, stretch = block.name or "image", block.stretch
+    limits = old.source_notes(name).get("stretch")
+    fingerprint = old.extension.fingerprints.imagery.get(name)
+    if not (limits and stretch and fingerprint):
+        return block
+    if stretch.min or list(stretch.percentiles) != fingerprint.percentiles:
+        return block
+    if len(getattr(block, "bands", None) or ()) not in (0, len(limits["min"])):
+        return block
+    pinned = replace(stretch, min=tuple(limits["min"]), max=tuple(limits["max"]))
+    return replace(block, stretch=pinned)
+
+
+def _pin_date(block: Imagery, old: Manifest) -> Imagery:
+    name = block.name or "image"
+    return block.with_recorded_date(old.source_fingerprint(name), old.source_notes(name))
+
+
+def _pin_ids(block: LabelSettings, record: ClassRecord | None) -> LabelSettings:
+    """Give a label block the dataset's class IDs. A class that is only renamed keeps its ID."""
+    if isinstance(block, ContinuousLabels) or not (record and record.class_map):
+        return block
+    table = ClassTable(record.ids, record.class_map)
+    names = {} if block.classes else dict(block.names or {})
+    if isinstance(block, VectorLabels):
+        if not block.has_classes:
+            return block
+        names = {value: names.get(value, value) for value in block.classes or table.ids}
+    names |= {value: choice.name for value, choice in (block.classes or {}).items() if choice.name}
+    ids = dict(table.class_map)
+    for value, name in names.items():
+        old_name = table.names.get(table.ids.get(value, 0))
+        if old_name in ids and name not in ids and old_name not in names.values():
+            ids[name] = ids.pop(old_name)
+    return replace(block, class_ids=ids)

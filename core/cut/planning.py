@@ -1,77 +1,89 @@
-"""The plan for a job, given what its folder already holds."""
+"""Planning a job for a folder that may already hold a dataset."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
-from ..dataset.manifest import MANIFEST_NAME, Manifest
+from ..dataset.manifest import Manifest
 from ..errors import PatchmillError
 from ..host import Host
 from ..recipe import OVERWRITE, UPDATES, Recipe
-from . import legacy, staging
-from .fingerprints import continuing, imagery_settings, origin_of, unheeded
-from .input_files import is_absent
-from .pinning import with_kept_positions
+from ..sources.aligned import AlignedSource
+from . import legacy
+from .fingerprints import imagery_settings_digest
+from .input_files import is_imagery_missing
+from .pinning import patch_origin, pin_random_positions, pin_recipe
 from .plan import DatasetPlan, make_plan
 from .recorded_imagery import recorded_imagery
-from .recorded_transform import with_kept_transform
+from .recorded_transform import pin_transform
+from .snapshot import labels_from_snapshot
+
+READS_SNAPSHOT_WARNING = (
+    "This recipe reads the dataset's own copy of its labels, because the last run used "
+    "unsaved edits, a selection, a filter or OpenStreetMap. To follow the source, update "
+    "with the job that names it."
+)
 
 
-def plan_for(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
-    """Plan a job. A dataset that is or was updated keeps its lattice, stretch and class IDs."""
-    old = None if if_exists == OVERWRITE else existing(recipe.folder)
-    is_update = if_exists in UPDATES
-    if old and takes_update(old) and is_update:
-        plan = update_plan(recipe, old, host)
-    elif old and "basis" in old.extension and (staging.UPDATED in old.extension or old.is_legacy):
-        plan = _continued(continuing(recipe, old), old, host)
+def plan_run(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
+    """Plan a job. If the dataset is to be updated, or ever was, the recipe is pinned to it."""
+    old = None if if_exists == OVERWRITE else Manifest.load_if_exists(recipe.folder)
+    if old and can_update(old) and if_exists in UPDATES:
+        plan = plan_update(recipe, old, host)
+    elif old and old.extension.fingerprints and (old.extension.updated or old.is_legacy):
+        plan = _plan_pinned(pin_recipe(recipe, old), old, host)
     else:
-        return make_plan(with_kept_transform(recipe, old), host)
-    for warning in unheeded(recipe, old):
-        plan.report.warn(warning)
-    for warning in legacy.stated_old_defaults(recipe) if old.is_legacy else ():
+        return make_plan(pin_transform(recipe, old), host)
+    if labels_from_snapshot(recipe, old):
+        plan.report.warn(READS_SNAPSHOT_WARNING)
+    if old.is_legacy and (warning := legacy.old_defaults_warning(recipe)):
         plan.report.warn(warning)
     return plan
 
 
-def update_plan(recipe: Recipe, old: Manifest, host: Host) -> DatasetPlan:
-    """Plan an update, from the manifest's description of the imagery if that is out of reach."""
-    recipe = continuing(recipe, old)
+def plan_update(recipe: Recipe, old: Manifest, host: Host) -> DatasetPlan:
+    """Plan an update. If the imagery's files are missing, the manifest's description stands in."""
+    recipe = pin_recipe(recipe, old)
     try:
-        return _continued(recipe, old, host)
+        return _plan_pinned(recipe, old, host)
     except PatchmillError as error:
-        is_out_of_reach = any(is_absent(block, recipe) for block in recipe.imagery)
-        names = [block.name or "image" for block in recipe.imagery]
-        recorded = old.extension["basis"].get("imagery_settings")
-        if not (error.subject == "imagery" and is_out_of_reach and recorded):
+        plan = _plan_offline(recipe, old, host, str(error)) if error.subject == "imagery" else None
+        if plan is None:
             raise
-        if names != [source["name"] for source in old.sources]:
-            raise
-        plan = _continued(recipe, old, host, str(error))
-        if imagery_settings(plan, old) != recorded or recipe.sampler.origin != origin_of(old):
-            raise
-        plan.inputs["imagery"] = old.extension["inputs"]["imagery"]  # only the files could give it
-        plan.report.warn(f"The imagery was not read, and the patches keep their images. {error}")
+        plan.report.warn(
+            "The imagery was not read, and the patches keep their images. " + str(error)
+        )
         return plan
 
 
-def existing(folder: Path) -> Manifest | None:
-    return Manifest.load(folder) if (folder / MANIFEST_NAME).exists() else None
+def can_update(old: Manifest) -> bool:
+    return bool(old.extension.fingerprints) and (old.complete or old.extension.updating)
 
 
-def takes_update(old: Manifest) -> bool:
-    return "basis" in old.extension and (old.complete or staging.UPDATING in old.extension)
+def _plan_offline(recipe: Recipe, old: Manifest, host: Host, problem: str) -> DatasetPlan | None:
+    """Plan without the imagery. Return None unless the recipe would give the same images."""
+    recorded = old.extension.fingerprints.imagery_settings
+    is_missing = any(is_imagery_missing(block, recipe) for block in recipe.imagery)
+    names = [block.name or "image" for block in recipe.imagery]
+    if not (is_missing and recorded and names == [source.name for source in old.sources]):
+        return None
+    plan = _plan_pinned(recipe, old, host, recorded_imagery(old, problem))
+    if imagery_settings_digest(plan, old) != recorded or recipe.sampler.origin != patch_origin(old):
+        return None
+    # This digest needs the files.
+    plan.input_digests["imagery"] = old.extension.input_digests.get("imagery", "")
+    return plan
 
 
-def _continued(
-    recipe: Recipe, old: Manifest, host: Host, problem: str | None = None
+def _plan_pinned(
+    recipe: Recipe, old: Manifest, host: Host, imagery: list[AlignedSource] | None = None
 ) -> DatasetPlan:
-    plan = make_plan(recipe, host, None if problem is None else recorded_imagery(old, problem))
-    sampler = with_kept_positions(plan.recipe.sampler, plan.grid, old)
+    """Plan a pinned recipe. Random positions can be pinned only once the grid is known."""
+    plan = make_plan(recipe, host, imagery)
+    sampler = pin_random_positions(plan.recipe.sampler, plan.grid, old)
     if sampler == plan.recipe.sampler:
         return plan
-    again = make_plan(replace(recipe, sampler=sampler), host, plan.imagery)
-    for warning in plan.report.warnings:  # those of opening the imagery are only here
-        again.report.warn(warning)
-    return again
+    pinned = make_plan(replace(recipe, sampler=sampler), host, plan.imagery)
+    for warning in plan.report.warnings:  # only the first plan opened the imagery
+        pinned.report.warn(warning)
+    return pinned

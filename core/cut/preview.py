@@ -1,4 +1,4 @@
-"""Where a job's patches will lie, found without its labels and quickly enough to draw live."""
+"""A preview of where a job's patches will lie. It reads no labels, so it is quick to redraw."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from ..sources.aligned import GridSpec, open_imagery
 from ..sources.area import read_area
 from ..vector.transform_context import TransformContext
 from .anchors import SLIVER_PIXELS, assign_regions, grid_lines, sample_anchors
-from .estimate import tiles_of
+from .estimate import tile_counts
 
 
 @dataclass(frozen=True)
 class PreviewGrid:
-    """What the sampler has no say in, unless it has an origin."""
+    """A job's grid and area. Of the sampler's settings, only `origin` affects them."""
 
     grid: Grid
     polygons: Array | None  # of the area, in pixels
@@ -31,36 +31,42 @@ class PreviewGrid:
 
 
 def preview_grid(recipe: Recipe, host: Host) -> PreviewGrid:
-    report, routes = Report(), TransformContext(recipe.transform, host)
+    report, transforms = Report(), TransformContext(recipe.transform, host)
     with error_subject("region"):
-        area = read_area(recipe.region, host, report, routes) if recipe.region else None
+        area = read_area(recipe.region, host, report, transforms) if recipe.region else None
     unstretched = [replace(block, stretch=None) for block in recipe.imagery]
     with error_subject("imagery"):
-        frame = GridSpec(area, recipe.grid, recipe.sampler, routes=routes)
-        imagery = open_imagery(unstretched, frame, recipe.folder, host, report)
+        spec = GridSpec(area, recipe.grid, recipe.sampler, transforms=transforms)
+        imagery = open_imagery(unstretched, spec, recipe.folder, host, report)
     grid, pixel_bytes = imagery[0].native_grid, sum(i.source.profile.pixel_bytes for i in imagery)
-    return PreviewGrid(grid, area.in_pixels(grid) if area else None, pixel_bytes, tiles_of(imagery))
+    return PreviewGrid(
+        grid, area.in_pixels(grid) if area else None, pixel_bytes, tile_counts(imagery)
+    )
 
 
-def preview_anchors(ground: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:
-    """Return a plan's anchors, or None if they hang on the labels."""
+def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:
+    """Return a plan's anchors, or None if they depend on the labels."""
     if sampler.mode == "features":
         return None
     with error_subject("sampler"):
-        anchors = sample_anchors(ground.grid, sampler, [], Report())
-    if ground.polygons is None or not len(anchors):
+        anchors = sample_anchors(preview.grid, sampler, [], Report())
+    if preview.polygons is None or not len(anchors):
         return anchors
     if sampler.mode == "grid":
-        rows, cols = (np.array(lines) for lines in grid_lines(ground.grid, sampler))
-        is_inside = _overlapping(rows, cols, sampler.patch_size, ground.polygons)
+        rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))
+        is_inside = _overlaps_polygons(rows, cols, sampler.patch_size, preview.polygons)
         return np.compress(is_inside, anchors.T, axis=1).T
-    names = ["area"] * len(ground.polygons)
-    found = assign_regions(anchors, sampler.patch_size, ground.polygons, names, host)
+    names = ["area"] * len(preview.polygons)
+    found = assign_regions(anchors, sampler.patch_size, preview.polygons, names, host)
     return np.asarray(anchors[found.astype(bool)])
 
 
-def _overlapping(rows: Array, cols: Array, size: int, polygons: Array) -> Bools:
-    """A row of patches meets the polygons in pieces, and a patch is kept if it reaches one."""
+def _overlaps_polygons(rows: Array, cols: Array, size: int, polygons: Array) -> Bools:
+    """Return which patches of a regular grid overlap the polygons, row by row.
+
+    Each row of patches is intersected with the polygons once. A patch overlaps them if its columns
+    reach one of the resulting pieces.
+    """
     strips = shapely.box(0, rows + SLIVER_PIXELS, cols[-1] + size, rows + size - SLIVER_PIXELS)
     strip, polygon = shapely.STRtree(polygons).query(strips)
     pieces, pair = shapely.get_parts(

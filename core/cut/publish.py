@@ -1,4 +1,4 @@
-"""Rebuilding every derived file from the manifest, the object store, a split and the review."""
+"""Publishing: rebuilding every derived file from the manifest, objects, split and review."""
 
 import fnmatch
 import re
@@ -21,14 +21,14 @@ from ..splits.review import apply_decisions, list_positions, overlap_warning, un
 from ..splits.settings import SplitSettings
 from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from ..tasks.registry import task_class
-from .splitting import deal_again
+from .splitting import split_again
 
 SPLITTING_MARKER_NAME = ".splitting"  # exists while some lists may be old and others new
 
 
 def publish(
     manifest: Manifest,
-    dealt: Split | None,
+    unreviewed: Split | None,
     decisions: Decisions,
     host: Host,
     report: Report,
@@ -37,14 +37,14 @@ def publish(
 ) -> Split | None:
     """Write the lists, tables, COCO and YOLO files and footprints. Return the split as reviewed.
 
-    Footprints that exist are renewed even without `footprints`. The caller holds the folder's lock,
-    saves the manifest, and then calls `renew_summaries`.
+    Existing footprints are rewritten even without `footprints`. The caller holds the folder's lock,
+    saves the manifest, and then calls `refresh_summaries`.
     """
     invalidate_checksums(manifest, _rebuilt_names(manifest))
-    # The decisions are safe before any list changes, and with them the way back.
-    pending = list_positions(dealt, {*decisions.original_positions, *decisions.verdicts})
-    replace(decisions, original_positions=pending, is_pending=True).save(manifest)
-    split, rejected = dealt and apply_decisions(dealt, decisions), decisions.rejected
+    # Save the decisions first, so that the unreviewed split can be recovered after a crash.
+    positions = list_positions(unreviewed, {*decisions.original_positions, *decisions.verdicts})
+    replace(decisions, original_positions=positions, is_pending=True).save(manifest)
+    split, rejected = unreviewed and apply_decisions(unreviewed, decisions), decisions.rejected
 
     stale = {str(path) for path in derived_paths(manifest)}
     task = task_class(manifest.task)
@@ -65,11 +65,11 @@ def publish(
         manifest.path(SPLITTING_MARKER_NAME).touch()
         split_lists.write_split(manifest.folder, split)
     manifest.path(SPLITTING_MARKER_NAME).unlink(missing_ok=True)
-    settled = {name: pending[name] for name in decisions.verdicts}
-    replace(decisions, original_positions=settled, is_pending=False).save(manifest)
+    final = {name: positions[name] for name in decisions.verdicts}
+    replace(decisions, original_positions=final, is_pending=False).save(manifest)
 
     if manifest.extension:
-        by_name = dealt.by_name() if dealt else {}
+        by_name = unreviewed.by_name() if unreviewed else {}
         for entry, name in zip(manifest.entries, manifest.names(), strict=True):
             entry.setdefault("patchmill", {})["split"] = by_name.get(name)
     if split and (warning := overlap_warning(manifest, split, decisions, decisions.verdicts)):
@@ -83,10 +83,10 @@ def publish(
 
 
 def republish(
-    manifest: Manifest, dealt: Split | None, decisions: Decisions, host: Host, report: Report
+    manifest: Manifest, unreviewed: Split | None, decisions: Decisions, host: Host, report: Report
 ) -> Split | None:
     """Publish a finished dataset again. Another tool's manifest is left as it is."""
-    split = publish(manifest, dealt, decisions, host, report, footprints=False)
+    split = publish(manifest, unreviewed, decisions, host, report, footprints=False)
     if manifest.extension:
         manifest.save()
     return split
@@ -95,16 +95,14 @@ def republish(
 def read_unreviewed_split(
     manifest: Manifest, decisions: Decisions, *, subsets: bool = True
 ) -> Split | None:
-    """Return the lists on disk, which a person or another tool may have changed, before review."""
+    """Read and check the split lists, with any edits to them, and undo the review's decisions."""
     stored = split_lists.read_split(manifest.folder, subsets=subsets)
     if stored is None:
         return None
     split, known, seen = undo_decisions(stored, decisions), set(manifest.names()), set()
     for part, names in split.lists.items():
-        wrong = [
-            n for n, times in Counter(names).items() if n not in known or n in seen or times > 1
-        ]
-        if wrong:
+        counts = Counter(names)
+        if wrong := [n for n in counts if n not in known or n in seen or counts[n] > 1]:
             raise DatasetError(
                 f"splits/{part}.txt names patches that are unknown, repeated or also in another "
                 f"split: {join_names(wrong, 5)}. Correct the lists, or split again."
@@ -116,31 +114,31 @@ def read_unreviewed_split(
 def resplit(
     folder: Path, settings: SplitSettings, host: Host, keys: Collection[str] | None = None
 ) -> tuple[Split, Report]:
-    """Split a dataset again. Settings other than the `stated` ones stay as it has them."""
+    """Split a dataset again. If `keys` is given, its other split settings stay as they are."""
     Manifest.require_exists(folder)  # before the lock, which would create the folder
     report = Report()
     with files.lock_folder(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
-        dealt = deal_again(manifest, settings, keys, host, report)
+        unreviewed = split_again(manifest, settings, keys, host, report)
         decisions = Decisions.load(manifest)
         lists = (path.relative_to(folder).as_posix() for path in split_lists.list_files(folder))
         invalidate_checksums(manifest, [*lists, split_lists.SPLIT_RECORD_PATH])
-        split = republish(manifest, dealt, decisions, host, report) or dealt
+        split = republish(manifest, unreviewed, decisions, host, report) or unreviewed
         refresh_summaries(manifest, report)
     warn_of_outdated(folder, report)
     return split, report
 
 
 def _rebuilt_names(manifest: Manifest) -> Iterator[str]:
-    """Yield the names in SHA256SUMS that `publish` writes or removes, whatever they now hold."""
+    """Yield the names in SHA256SUMS that `publish` writes or removes, whatever their content."""
     patterns = [p.replace("**/", "") for p in task_class(manifest.task).derived_patterns]
     is_rebuilt = re.compile("|".join(map(fnmatch.translate, [FOOTPRINTS_NAME, *patterns]))).match
     return filter(is_rebuilt, read_checksums(manifest))
 
 
 def derived_paths(manifest: Manifest) -> Iterator[Path]:
-    """Yield the task's derived files that now exist."""
+    """Yield the task's derived files that exist."""
     for pattern in task_class(manifest.task).derived_patterns:
         for path in manifest.folder.glob(pattern):
             yield safe_path(manifest.folder, path.relative_to(manifest.folder).as_posix())

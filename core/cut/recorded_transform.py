@@ -13,13 +13,13 @@ from ..vector.settings import Transform
 
 
 def dump_transform(transform: Transform | None) -> dict[str, Any]:
-    """Return the block as a manifest's basis holds it: the same for labels and their snapshot."""
+    """Return the block as the manifest holds it: the same for labels and their snapshot."""
     return Block(Transform).dump(replace(transform or Transform(), labels_placed=False), Path())
 
 
 def read_transform(manifest: Manifest) -> Transform | None:
     """Return the block that a dataset was made with; None if it records none."""
-    keys = manifest.extension.get("basis", {}).get("transform")
+    keys = manifest.extension.fingerprints.transform
     if keys is None:
         return None
     try:
@@ -29,8 +29,8 @@ def read_transform(manifest: Manifest) -> Transform | None:
     return transform
 
 
-def with_kept_transform(recipe: Recipe, old: Manifest | None) -> Recipe:
-    """Give a recipe that states no transform that of the dataset in its folder."""
+def pin_transform(recipe: Recipe, old: Manifest | None) -> Recipe:
+    """Give a recipe the transform of the dataset in its folder, unless it sets one."""
     if recipe.transform or old is None:
         return recipe
     return replace(recipe, transform=read_transform(old))

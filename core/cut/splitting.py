@@ -1,4 +1,4 @@
-"""Splitting a dataset: what its patches hold, and the polygons of a split by hand."""
+"""Splitting a dataset: gathering the splitter's inputs, and reading a manual split's polygons."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ from ..tasks.registry import task_class
 from ..vector.geometry import from_wkb
 from ..vector.polygons import PolygonLayer, read_polygons
 
-OTHER_WORDS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
+SPLIT_SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 TOUCHING_PIXELS = 0.5
-MEASURED = "measured features"
+REGRESSION_CLASS = "measured features"
 
 
 def split_dataset(
@@ -45,79 +45,68 @@ def split_dataset(
         settings = replace(settings, strategy="stratified")
     if settings.strategy != BALANCED and not extension_values(settings):
         return classic.split_patches(manifest, settings, report)
-    stock = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest), report)
-    split = Splitter(stock, settings, report, _by_hand(stock, polygons)).split()
+    inputs = build_split_inputs(manifest, task_class(manifest.task).load_objects(manifest), report)
+    split = Splitter(inputs, settings, report, _assign_by_polygons(inputs, polygons)).split()
     if polygons and manifest.grid:  # for the patches that an update adds
         shapes = to_wkb(polygons.to_grid(manifest.grid))
         split.record[EXTENSION_KEY]["polygons"] = [
-            [p, s.hex()] for p, s in zip(polygons.values, shapes, strict=True)
+            [name, wkb.hex()] for name, wkb in zip(polygons.values, shapes, strict=True)
         ]
     return split
 
 
-def deal_again(
+def split_again(
     manifest: Manifest,
     settings: SplitSettings,
-    stated: Collection[str] | None,
+    keys: Collection[str] | None,
     host: Host,
     report: Report,
 ) -> Split:
-    """Split a finished dataset. Only the `stated` keys replace its own settings; None is all."""
+    """Split a finished dataset. Only these `keys` replace its recorded settings; None is all."""
     polygons = read_split_polygons(settings, host, report)
-    if stated is not None:
+    if keys is not None:
         record: dict[str, Any] = {}
-        with suppress(DatasetError):  # splitting again is how a damaged record is mended
+        with suppress(DatasetError):  # splitting again is how a damaged record is repaired
             record = read_split_record(manifest.folder)
-        changes = {key: getattr(settings, key) for key in stated}
+        changes = {key: getattr(settings, key) for key in keys}
         settings = replace(_recorded_settings(record, manifest), **changes)
-        if not (polygons or "strategy" in stated):
+        if not (polygons or "strategy" in keys):
             polygons = _recorded_polygons(record.get(EXTENSION_KEY, {}).get("polygons"), manifest)
     return split_dataset(manifest, settings, polygons, report)
 
 
-def dealer_for(
-    split: Split, stock: SplitInputs, polygons: PolygonLayer | None, report: Report
+def recorded_splitter(
+    split: Split, inputs: SplitInputs, polygons: PolygonLayer | None, report: Report
 ) -> Splitter:
-    """Return a dealer with the settings that made a split, whichever tool that was."""
-    settings = _recorded_settings(split.record, stock.manifest)
-    is_by_hand = split.record.get("strategy_used") == MANUAL
+    """Return a splitter with the settings that made a split, whichever tool made it."""
+    settings = _recorded_settings(split.record, inputs.manifest)
+    is_manual = split.record.get("strategy_used") == MANUAL
     recorded = split.record.get(EXTENSION_KEY, {}).get("polygons")
-    polygons = polygons or _recorded_polygons(recorded, stock.manifest)
-    return Splitter(stock, settings, report, _by_hand(stock, polygons) if is_by_hand else None)
-
-
-def as_balanced(split: Split) -> Split:
-    """Put a split by `spatial`, the default of Patchmill 0.1, under the rules of `balanced`."""
-    settings = split.record.get("settings", {})
-    if split.record.get("strategy_used") != "spatial":
-        return split
-    changes = {"settings": settings | {"strategy": BALANCED}, "strategy_used": BALANCED}
-    return replace(split, record=split.record | changes)
+    polygons = polygons or _recorded_polygons(recorded, inputs.manifest)
+    manual = _assign_by_polygons(inputs, polygons) if is_manual else None
+    return Splitter(inputs, settings, report, manual)
 
 
 def _recorded_settings(record: Mapping[str, Any], manifest: Manifest) -> SplitSettings:
-    ours = {
-        key: value
-        for key, value in record.get(EXTENSION_KEY, {}).items()
-        if key in ("gap", "folds")
-    }
+    extension = record.get(EXTENSION_KEY, {})
+    extra = {key: extension[key] for key in ("gap", "folds") if key in extension}
     try:
         settings: SplitSettings = Block(SplitSettings).parse(
-            record["settings"] | ours, KeyPath("", manifest.folder)
+            record["settings"] | extra, KeyPath("", manifest.folder)
         )
     except (KeyError, TypeError, RecipeError):  # lists that a person wrote
         return SplitSettings()
     return settings
 
 
-def as_asked(
+def split_request(
     settings: SplitSettings | None, polygons: PolygonLayer | None
 ) -> dict[str, Any] | None:
     """Return a recipe's split as the manifest records it, to tell later whether it changed."""
     if settings is None:
         return None
-    drawn = {"polygons": [polygons.digest, polygons.values]} if polygons else {}
-    return mapcv_values(settings) | extension_values(replace(settings, path=None)) | drawn
+    manual = {"polygons": [polygons.digest, polygons.values]} if polygons else {}
+    return mapcv_values(settings) | extension_values(replace(settings, path=None)) | manual
 
 
 def read_split_polygons(
@@ -128,43 +117,43 @@ def read_split_polygons(
     with error_subject("split"):
         polygons = read_polygons(settings.path, host, report, field=settings.field, key=None)
         words = [(normalise(value) or "").lower() for value in polygons.values]
-        parts = [OTHER_WORDS.get(word, word) for word in words]
-        if not parts:
+        splits = [SPLIT_SYNONYMS.get(word, word) for word in words]
+        if not splits:
             raise InputError(f"The split layer {polygons.name} holds no polygon.")
-        if wrong := sorted({f"'{part}'" for part in parts if part not in SPLITS}):
+        if wrong := sorted({f"'{split}'" for split in splits if split not in SPLITS}):
             raise InputError(
                 f"In {polygons.name}, the field '{settings.field}' must say train, val or test "
                 f"for each polygon, but it also has {join_names(wrong, 5)}."
             )
-    return replace(polygons, values=parts)
+    return replace(polygons, values=splits)
 
 
 def build_split_inputs(
     manifest: Manifest, store: Mapping[str, PatchObjects], report: Report | None = None
 ) -> SplitInputs:
+    """Return the patches' positions and class amounts, which the splitter works on."""
     task, area = task_class(manifest.task), (manifest.patch_size or 1) ** 2
     anchors = patch_anchors(manifest)
-    held = [
+    rows = [
         (patch, number, amount)
         for patch, entry in enumerate(manifest.entries if manifest.target else ())
         for number, amount in task.class_amounts(manifest, entry, PatchObjects(), area)[0].items()
     ]
-    patches, numbers, counts = np.array(held, int).reshape(-1, 3).T
+    patches, numbers, counts = np.array(rows, int).reshape(-1, 3).T
     present, column = np.unique(numbers, return_inverse=True)
     amounts: Array = np.zeros((len(anchors), len(present)), np.float32)
     amounts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
     classes = [names.get(number, f"class_{number}") for number in present.tolist()]
-    look = cache(partial(_shown, manifest, store, anchors, report or Report()))
-    if not names and vector_label_keys(
-        manifest
-    ):  # measurements have no classes, but each split needs some
-        counts = np.bincount(look().pairs[:, 0], minlength=len(anchors))
-        classes, amounts = [MEASURED], counts.astype(np.float32)[:, None]
-    return SplitInputs(manifest, anchors, classes, amounts, look)
+    find_objects = cache(partial(_visible_objects, manifest, store, anchors, report or Report()))
+    # Regression has no classes, but each split should still get some of the features.
+    if not names and vector_label_keys(manifest):
+        counts = np.bincount(find_objects().pairs[:, 0], minlength=len(anchors))
+        classes, amounts = [REGRESSION_CLASS], counts.astype(np.float32)[:, None]
+    return SplitInputs(manifest, anchors, classes, amounts, find_objects)
 
 
-def _shown(
+def _visible_objects(
     manifest: Manifest, store: Mapping[str, PatchObjects], anchors: Array, report: Report
 ) -> VisibleObjects:
     try:
@@ -174,50 +163,62 @@ def _shown(
         report.warn(
             f"A feature may lie in two splits, since {error}. An update restores that file."
         )
-    return VisibleObjects(
-        _cut_in_two([store[name] for name in manifest.names()] if store else [], anchors)
-    )
+    objects = [store[name] for name in manifest.names()] if store else []
+    return VisibleObjects(_match_truncated_boxes(objects, anchors))
 
 
 def _recorded_polygons(pairs: Any, manifest: Manifest) -> PolygonLayer | None:
     if not (pairs and manifest.grid):
         return None
     try:
-        parts = [SPLITS[SPLITS.index(part)] for part, _ in pairs]
+        splits = [SPLITS[SPLITS.index(split)] for split, _ in pairs]
         shapes = from_wkb([bytes.fromhex(text) for _, text in pairs])
     except (TypeError, ValueError, shapely.errors.GEOSException) as error:
         raise DatasetError(
-            f"{SPLIT_RECORD_PATH} is damaged: its polygons are malformed."
+            f"{SPLIT_RECORD_PATH} is damaged: patch_objects polygons are malformed."
         ) from error
     ref = VectorRef(manifest.path(SPLIT_RECORD_PATH))
-    return PolygonLayer(ref, SPLIT_RECORD_PATH, manifest.grid.crs, shapes, parts, from_file=True)
+    return PolygonLayer(ref, SPLIT_RECORD_PATH, manifest.grid.crs, shapes, splits, from_file=True)
 
 
-def _cut_in_two(objects: list[PatchObjects], anchors: Array) -> Array:
-    """Without links to features, cut-off boxes of one class that meet count as one object."""
-    rows = [(n, *row[:5]) for n, its in enumerate(objects) for row in its.rows if row[6]]
-    patch, kind, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
+def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array:
+    """Return (patch, object) pairs for a dataset that has no snapshot of its features.
+
+    Two truncated boxes of one class that touch count as one object.
+    """
+    rows = [
+        (n, *row[:5])
+        for n, patch_objects in enumerate(objects)
+        for row in patch_objects.rows
+        if row[6]
+    ]
+    patch, class_id, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
     patch = patch.astype(int)
     left, top = x + anchors[patch, 1] - TOUCHING_PIXELS, y + anchors[patch, 0] - TOUCHING_PIXELS
     grown = 2 * TOUCHING_PIXELS
     boxes = shapely.box(left, top, left + width + grown, top + height + grown)
     first, second = shapely.STRtree(boxes).query(boxes)
-    is_pair = (patch[first] < patch[second]) & (kind[first] == kind[second])
+    is_pair = (patch[first] < patch[second]) & (class_id[first] == class_id[second])
     ends = np.append(patch[first[is_pair]], patch[second[is_pair]])
     return np.column_stack([ends, np.tile(np.arange(is_pair.sum()), 2)])
 
 
-def _by_hand(stock: SplitInputs, polygons: PolygonLayer | None) -> tuple[Array, set[int]] | None:
-    """A patch goes by its centre. Of polygons that overlap, test wins, and then val."""
+def _assign_by_polygons(
+    inputs: SplitInputs, polygons: PolygonLayer | None
+) -> tuple[Array, set[int]] | None:
+    """A patch goes by patch_objects centre. Of polygons that overlap, test wins, and then val."""
     if polygons is None:
         return None
-    grid = stock.manifest.grid
+    grid = inputs.manifest.grid
     if grid is None:
-        raise RecipeError("The manifest does not say where its patches lie.")
-    centres = shapely.points(grid.to_world(stock.anchors[:, ::-1] + stock.patch_size / 2))
+        raise RecipeError("The manifest does not say where patch_objects patches lie.")
+    centres = shapely.points(grid.to_world(inputs.anchors[:, ::-1] + inputs.patch_size / 2))
     polygon, patch = shapely.STRtree(centres).query(polygons.to_grid(grid), "intersects")
-    if len(stock) and not len(patch):
-        raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")
-    parts, hands = np.array(list(map(SPLITS.index, polygons.values))), np.full(len(stock), NO_SPLIT)
-    np.maximum.at(hands, patch, parts[polygon])
-    return hands, set(parts.tolist())
+    if len(inputs) and not len(patch):
+        raise InputError(f"No patch has patch_objects centre in a polygon of {polygons.name}.")
+    splits, assigned = (
+        np.array(list(map(SPLITS.index, polygons.values))),
+        np.full(len(inputs), NO_SPLIT),
+    )
+    np.maximum.at(assigned, patch, splits[polygon])
+    return assigned, set(splits.tolist())

@@ -1,4 +1,4 @@
-"""Putting an update in place so that, killed at any moment, the next run finishes it."""
+"""Putting an update in place. If that is interrupted at any moment, the next run finishes it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.objects import OBJECTS_FOLDER
 from ..dataset.split_lists import Split
 from ..errors import DatasetError
-from ..formats.json_schema import EXTENSION_KEY, read_json
+from ..formats.json_schema import read_json
 from ..host import Host
 from ..report import Report
 from ..summaries.refresh import refresh_summaries, warn_of_outdated
@@ -24,17 +24,17 @@ from .folder import (
     SNAPSHOT_NAMES,
     SNAPSHOT_SIDE_FILES,
     UPDATE_FOLDER,
-    move_up,
+    move_files,
     remove_unlisted,
 )
 from .publish import publish
 
 JOURNAL_NAME = ".journal.json"
-UPDATING, UPDATED = "updating", "updated"  # keys of ours in the manifest
 
 
 @contextmanager
 def preparing(staging: Path) -> Iterator[None]:
+    """Create an empty staging folder, and remove it if the body fails."""
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
@@ -44,23 +44,23 @@ def preparing(staging: Path) -> Iterator[None]:
         raise
 
 
-def commit(manifest: Manifest, dealt: Split | None, footprints: bool) -> None:
-    """From the moment that this manifest is saved, there is only the way forward."""
+def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None:
+    """Write a journal and save the new manifest. After this, the update can only be finished."""
     staging = manifest.path(UPDATE_FOLDER)
     journal = {
-        "split": dealt and [dealt.lists, dealt.record, dealt.subsets],
+        "split": split and [split.lists, split.record, split.subsets],
         "snapshots": [path.stem for path in (staging / SNAPSHOT_FOLDER).glob("*.gpkg")],
         "files": [path.relative_to(staging).as_posix() for path in staging.rglob("patch_*")],
         "footprints": footprints,
     }
     files.write_atomic(staging / JOURNAL_NAME, json.dumps(journal))
     invalidate_checksums(manifest, if_intact=(*EDITED_IN_PLACE, OBJECTS_FOLDER))
-    manifest.header[EXTENSION_KEY] |= {UPDATING: True, UPDATED: True}
+    manifest.extension.updating = manifest.extension.updated = True
     manifest.save()
 
 
 def finish(manifest: Manifest, report: Report) -> Split | None:
-    """Return the split as reviewed. This is not cancelled, since it leaves no choice."""
+    """Move the staged files into place and publish, without cancelling. Return the new split."""
     folder, staging = manifest.folder, manifest.path(UPDATE_FOLDER)
     try:
         journal = read_json(staging / JOURNAL_NAME)
@@ -72,16 +72,17 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
     )
     for name in SNAPSHOT_SIDE_FILES:
         manifest.path(name).unlink(missing_ok=True)
-    move_up(staging, folder, spared=JOURNAL_NAME)
-    remove_unlisted(manifest, set(manifest.extension["folders"]))
+    move_files(staging, folder, keep=JOURNAL_NAME)
+    remove_unlisted(manifest, set(manifest.extension.folders))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):
         manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg").unlink(missing_ok=True)
-    dealt = journal["split"] and Split(*journal["split"])
+    unreviewed = journal["split"] and Split(*journal["split"])
+    decisions = Decisions.load(manifest)
     split = publish(
-        manifest, dealt, Decisions.load(manifest), Host(), report, footprints=journal["footprints"]
+        manifest, unreviewed, decisions, Host(), report, footprints=journal["footprints"]
     )
-    del manifest.header[EXTENSION_KEY][UPDATING]
-    manifest.header["complete"] = True
+    del manifest.extension.updating
+    manifest.header.complete = True
     manifest.save()
     shutil.rmtree(staging)
     refresh_summaries(manifest, report)

@@ -1,11 +1,10 @@
-"""Bringing a dataset in step with its inputs, by redoing only the patches that they change."""
+"""Updating a dataset: redoing only the patches that changed inputs affect."""
 
 from __future__ import annotations
 
 import filecmp
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -18,335 +17,315 @@ from ..dataset.decisions import Decisions
 from ..dataset.entries import Entry
 from ..dataset.manifest import PATCH_NAME, Manifest
 from ..dataset.objects import FeatureLink, PatchObjects, annotation_ids, write_chunk
-from ..dataset.split_lists import Split
-from ..errors import EmptyError, join_names, pluralize
-from ..formats.json_schema import EXTENSION_KEY
+from ..errors import EmptyError, pluralize
 from ..grid import Array
 from ..host import Host
-from ..remedies import tool_name
+from ..parallel.progress import Progress
+from ..remedies import join_messages
 from ..report import Reason, Report
-from ..splits.classic import default_block_size
-from ..splits.settings import BALANCED
 from . import gaps, staging
+from .anchors import nearest_pairs
 from .background import surplus_background
-from .backup import back_up, back_up_only_labels
+from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes
-from .commit import entry_of
+from .commit import make_entry
 from .execution import run_jobs
-from .fingerprints import EARLIER_CLASSES, class_tables
 from .folder import UPDATE_FOLDER
 from .input_files import InputFiles
 from .job import CutPatch, JobResult, waiting_path
-from .legacy import has_same_split
-from .losses import require_most_kept
-from .pinning import nearest_pairs, too_near
+from .losses import join_with_and, require_most_kept
+from .pinning import class_records
 from .plan import DatasetPlan
 from .publish import read_unreviewed_split
-from .recorded_imagery import is_recorded
+from .recorded_imagery import is_offline
 from .snapshot import save_inputs
-from .splitting import as_asked, as_balanced, build_split_inputs, dealer_for, split_dataset
+from .update_split import SplitUpdate
 
-DAMAGE = "lost or changed files"
-ONLY_SNAPSHOT_CHANGED = "the features' IDs, which saving can change, or their copy in snapshot/"
-SPLIT_KEPT_WARNING = (
-    "The split's settings have changed, but an update keeps every patch in its split. "
-    "To assign them all again, run " + tool_name("split", "Split again") + "."
-)
+# The causes of an update whose inputs are the same.
+TILES_RETRIED = "failed tiles were fetched again"
+FILES_DAMAGED = "files were lost or changed"
+ONLY_SNAPSHOT_CHANGED = "the features' IDs, which saving can change, or snapshot/ changed"
 
 
 class Update:
-    """All is made ready in a folder aside. Until `staging.commit`, the dataset is as it was."""
+    """One update. It writes to a subfolder, so the dataset is untouched until `staging.commit`."""
 
     def __init__(
         self, old: Manifest, new: Manifest, plan: DatasetPlan, host: Host, *, may_remove_most: bool
     ) -> None:
-        self._old, self._plan, self._host = old, plan, host
-        self._may_remove_most = may_remove_most
-        self._moved: dict[str, Entry] = {}  # by name, as they are now
-        self._new = replace(new, folder=old.path(UPDATE_FOLDER))
-        self._objects: dict[str, PatchObjects] = {}
-        self._rewritten_masks: set[str] = set()  # by the patch's name
-        self._tally: Counter[str] = Counter()
+        self._old, self._new = old, replace(new, folder=old.path(UPDATE_FOLDER))
+        self._plan, self._host, self._may_remove_most = plan, host, may_remove_most
+        self._moved: dict[str, Entry] = {}  # the new entries of patches that moved, by name
+        self._objects: dict[str, PatchObjects] = {}  # of the new entries, by name
+        self._rewritten_masks: set[str] = set()  # patch names
+        self._counts: Counter[str] = Counter()
         self.report = Report()
         self.report.merge(plan.report)
 
     @cached_property
     def _changes(self) -> Changes:
-        """Found late, so that the new snapshot is written meanwhile."""
-        return Changes(self._old, self._plan, self._new.header)
+        # Computed on first use, so that the new snapshot can be written at the same time.
+        return Changes(self._old, self._new, self._plan)
 
     @cached_property
     def _decisions(self) -> Decisions:
         return Decisions.load(self._old)
 
     @property
-    def can_mend(self) -> bool:
+    def has_repairs(self) -> bool:
+        """Whether there are gaps to fill or lost files to restore."""
         return bool(self._changes.gaps) or self._changes.has_lost_files
 
-    def run(self, inputs: InputFiles) -> tuple[list[str], Manifest]:
-        """Return what changed, for people, and the manifest that `staging.finish` must get."""
-        old, new = self._old, self._new
-        dealt = read_unreviewed_split(old, self._decisions)
-        with staging.preparing(new.folder), ThreadPoolExecutor(1) as aside:
-            saving = aside.submit(save_inputs, self._plan, new, renew_recipe=True)
-            wanted, surplus = self._wanted()
-            other_cause = DAMAGE if self._changes.redo.any() else ONLY_SNAPSHOT_CHANGED
-            if self._plan.recipe.sampler.mode == "grid":  # so that the refusal comes early
-                self._check_removals(self._left_without_place())
+    def run(self, inputs: InputFiles) -> tuple[str, Manifest]:
+        """Prepare and commit the update. Return a summary and the manifest for `staging.finish`."""
+        old, new, plan = self._old, self._new, self._plan
+        split = read_unreviewed_split(old, self._decisions)
+        with staging.preparing(new.folder), ThreadPoolExecutor(1) as background:
+            saving = background.submit(save_inputs, plan, new, rewrite_recipe=True)
+            to_cut, surplus = self._select_anchors()
+            if plan.recipe.sampler.mode == "grid":  # refuse before the cutting, where possible
+                self._check_removals(self._names_without_anchor())
             try:
-                cuts = self._cut(wanted)
+                cuts = self._cut(to_cut)
             finally:
-                inputs.require_same_rasters(self._plan, self._host)
-            stays = self._changes.has_entry & ~self._changes.redo
-            stays[surplus] = False
-            self._gather_entries(cuts, set(np.flatnonzero(stays).tolist()))
-            if not new.entries and not self._plan.recipe.allow_empty:
-                raise EmptyError("\n  ".join(["No patch would be left.", *self.report.lines()]))
+                inputs.require_same_rasters(plan, self._host)
+            is_unchanged = self._changes.has_entry & ~self._changes.needs_redo
+            is_unchanged[surplus] = False
+            self._build_entries(cuts, set(np.flatnonzero(is_unchanged).tolist()))
+            if not new.entries and not plan.recipe.allow_empty:
+                reasons = *self.report.lines(), *self.report.remedies()
+                raise EmptyError(join_messages("\n  ", ["No patch would be left.", *reasons]))
             self._check_removals(set(old.names()) - set(new.names()))
             self._carry_over()
             self._write_objects()
             saving.result()  # the split reads the new snapshot
-            dealt = self._split(dealt)
+            split = SplitUpdate(old, new, plan, self._changes, self.report).apply(
+                split, self._objects, self._moved.keys(), self._decisions.verdicts
+            )
             self._host.stop_if_cancelled()
-            back_up(old, self.report, self._discarded_masks(), new.folder)
+            back_up_edits(old, self.report, self._entries_losing_mask(), new.folder)
             if self._changes.removes_most_features:
-                back_up_only_labels(old, self.report, new.folder)
+                back_up_unsaved_labels(old, self.report, new.folder)
         manifest = replace(new, folder=old.folder)
-        staging.commit(manifest, dealt, self._plan.writer.footprints)
-        tally = ", ".join(f"{self._tally[how]:,} {how}" for how in ("changed", "added", "removed"))
-        images = f" Images rewritten: {self._tally['images']:,}." * bool(self._tally["images"])
-        causes = "; ".join(self._changes.causes())
-        causes = causes or "tiles that had failed" * bool(self._changes.gaps) or other_cause
-        return [f"Updated for {causes}.", f"Patches: {tally}.{images}"], manifest
+        staging.commit(manifest, split, footprints=plan.writer.footprints)
+        return self._summary(), manifest
 
-    def _check_removals(self, names: set[str]) -> None:
-        if not self._may_remove_most:
-            require_most_kept(self._old, names)
+    def _summary(self) -> str:
+        """Return a line such as "The area grew: 25 patches added."."""
+        changes, counts = self._changes, self._counts
+        if not (causes := changes.causes()):
+            other = FILES_DAMAGED if changes.needs_redo.any() else ONLY_SNAPSHOT_CHANGED
+            causes = [TILES_RETRIED if changes.gaps else other]
+        cause = join_with_and(causes)
+        effects: list[str] = []
+        for verb in ("changed", "added", "removed"):
+            if number := counts[verb]:
+                effects.append(
+                    f"{number:,} {verb}" if effects else f"{pluralize(number, 'patch')} {verb}"
+                )
+        summary = f"{cause[0].upper()}{cause[1:]}: {', '.join(effects) or 'no patch changed'}."
+        if counts["images"]:
+            summary += f" Images rewritten: {counts['images']:,}."
+        return summary
 
-    def _displaced(self) -> list[Entry]:
-        """Return the patches whose position the plan lacks."""
-        placed = set(map(id, self._changes.entries))
-        return [entry for entry in self._old.entries if id(entry) not in placed]
-
-    def _successors(self, numbers: list[int]) -> dict[str, int]:
-        """Return, by name, which of these new anchors each displaced patch moves to."""
-        entries, size = self._displaced(), self._plan.recipe.sampler.patch_size
-        places = np.array([self._changes.place(entry) for entry in entries])
-        pairs = nearest_pairs(places, self._plan.anchors[numbers], size)
-        return {self._old.name(entries[old]): numbers[new] for old, new in pairs}
-
-    def _left_without_place(self) -> set[str]:
-        free = np.flatnonzero(~self._changes.has_entry).tolist()
-        return set(map(self._old.name, self._displaced())) - self._successors(free).keys()
-
-    def _discarded_masks(self) -> list[Entry]:
-        """Return the old entries whose mask is removed, or has a successor in the folder aside."""
-        names, written = set(self._new.names()), self._rewritten_masks
-        pairs = zip(self._old.entries, self._old.names(), strict=True)
-        return [entry for entry, name in pairs if name not in names or name in written]
-
-    def _carry_over(self) -> None:
-        """Pass on what only the imagery could tell, unused class IDs, and moved decisions."""
-        old, new = self._old, self._new
-        kept = [gaps.GAPS, "credits"] if is_recorded(self._plan.imagery) else []
-        new.header[EXTENSION_KEY] |= {
-            key: old.extension[key] for key in kept if key in old.extension
-        }
-        in_use = class_tables(new)
-        if unused := {key: its for key, its in class_tables(old).items() if key not in in_use}:
-            new.header[EXTENSION_KEY][EARLIER_CLASSES] = unused
-        decisions = self._decisions
-        if self._moved.keys() & decisions.original_positions.keys():
-            entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]
-            decisions.save(replace(new, entries=entries))
-
-    def _shifted(self, entry: Entry) -> Entry:
-        shifted = entry.copy()
-        shifted["row"], shifted["col"] = self._changes.place(entry)
-        return shifted
-
-    def _wanted(self) -> tuple[Array, Array]:
-        """Return the anchors to cut, and those that the cap on background leaves out."""
+    def _select_anchors(self) -> tuple[Array, Array]:
+        """Return the indices of the anchors to cut, and of those over `background_ratio`."""
         changes, plan = self._changes, self._plan
+        to_redo = np.flatnonzero(changes.needs_redo)
         if plan.recipe.sampler.background_ratio == 1:
-            return np.flatnonzero(changes.redo), np.zeros(0, int)
-        judged = {
-            number: self._is_labelled(entry)
-            for number, entry in enumerate(changes.entries)
-            if entry and not changes.redo[number]
+            return to_redo, np.zeros(0, int)
+        passed = {
+            index: self._is_labelled(entry)
+            for index, entry in enumerate(changes.entries)
+            if entry and not changes.needs_redo[index]
         }
-        known = changes.known(np.flatnonzero(changes.redo).tolist())
-        surplus = surplus_background(plan, self._host, judged, known)
+        reusable = changes.reusable_images(to_redo.tolist())
+        surplus = surplus_background(plan, self._host, passed, reusable)
         self.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
-        return np.setdiff1d(np.flatnonzero(changes.redo | ~changes.has_entry), surplus), surplus
+        candidates = np.flatnonzero(changes.needs_redo | ~changes.has_entry)
+        return np.setdiff1d(candidates, surplus), surplus
 
     def _is_labelled(self, entry: Entry) -> bool:
         objects = self._changes.objects.get(self._old.name(entry), PatchObjects())
         return self._plan.task.class_amounts(self._old, entry, objects, 1)[1] > 0
 
-    def _cut(self, numbers: Array) -> dict[int, CutPatch]:
-        jobs = self._plan.jobs_for(numbers, self._new.folder, self._changes.known(numbers.tolist()))
-        results, done, started = list[JobResult](), 0, time.monotonic()
-        for result in run_jobs(jobs, self._plan, self._host, self._new.folder):
+    def _check_removals(self, names: set[str]) -> None:
+        if not self._may_remove_most:
+            require_most_kept(self._old, names)
+
+    @cached_property
+    def _displaced(self) -> list[Entry]:
+        """The old entries whose position is no anchor of the plan."""
+        matched = set(map(id, self._changes.entries))
+        return [entry for entry in self._old.entries if id(entry) not in matched]
+
+    def _match_moves(self, indices: list[int]) -> dict[str, int]:
+        """Return, by name, which of these new anchors each displaced patch moves to."""
+        entries, size = self._displaced, self._plan.recipe.sampler.patch_size
+        anchors = np.array([self._changes.anchor_of(entry) for entry in entries])
+        pairs = nearest_pairs(anchors, self._plan.anchors[indices], size)
+        return {self._old.name(entries[old]): indices[new] for old, new in pairs}
+
+    def _names_without_anchor(self) -> set[str]:
+        free = np.flatnonzero(~self._changes.has_entry).tolist()
+        return set(map(self._old.name, self._displaced)) - self._match_moves(free).keys()
+
+    def _cut(self, indices: Array) -> dict[int, CutPatch]:
+        plan, folder = self._plan, self._new.folder
+        jobs = plan.jobs_for(indices, folder, self._changes.reusable_images(indices.tolist()))
+        results, progress = list[JobResult](), Progress(self._host, len(indices))
+        for result in run_jobs(jobs, plan, self._host, folder):
             results.append(result)
             self.report.merge(result.report)
-            done += result.handled
-            pace = (time.monotonic() - started) / done
-            self._host.progress(done, len(numbers), pace * (len(numbers) - done))
-        self._weigh_gaps(results)
-        return {cut.anchor: cut for result in results for cut in result.cuts}
+            progress.advance(result.anchor_count)
+        self._record_gaps(results)
+        return {cut.anchor_index: cut for result in results for cut in result.cuts}
 
-    def _weigh_gaps(self, results: list[JobResult]) -> None:
+    def _record_gaps(self, results: list[JobResult]) -> None:
         plan, changes = self._plan, self._changes
-        if fresh := gaps.newly_failed(results, plan, changes.gaps):
-            gaps.require_none_under(fresh, plan.anchors[changes.has_entry].tolist(), plan)
+        if new_gaps := gaps.collect(results, plan, changes.gaps):
+            gaps.check_existing_patches(new_gaps, plan.anchors[changes.has_entry].tolist(), plan)
             for chunk in plan.chunks:
-                gaps.require_few(fresh, plan, chunk)
-        gaps.record(self._new, gaps.newly_failed(results, plan))
+                gaps.check_tolerance(new_gaps, plan, chunk)
+        gaps.record(self._new, gaps.collect(results, plan))
 
-    def _gather_entries(self, cuts: dict[int, CutPatch], staying: set[int]) -> None:
-        """Patches keep their order and names, also those that move a little with their feature.
+    def _build_entries(self, cuts: dict[int, CutPatch], unchanged: set[int]) -> None:
+        """Fill the new manifest with the patches that were cut, and those that are unchanged.
 
-        New ones follow, with numbers never used before.
+        Old patches keep their order and names, even if they moved a little with their feature.
+        New patches follow, with numbers that were never used before.
         """
-        old, changes, ours = self._old, self._changes, self._new.header[EXTENSION_KEY]
-        used = (int(found[1]) + 1 for name in old.names() if (found := PATCH_NAME.fullmatch(name)))
-        free = count(max([old.extension.get("next_patch", 0), *used]))
-        chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
-        anchor_of = {id(entry): number for number, entry in enumerate(changes.entries) if entry}
-        fresh = sorted(number for number in cuts if not changes.has_entry[number])
-        successors = self._successors(fresh)
+        old, changes = self._old, self._changes
+        used = (int(match[1]) + 1 for name in old.names() if (match := PATCH_NAME.fullmatch(name)))
+        numbers = count(max([old.extension.next_patch, *used]))
+        new_chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
+        index_of = {id(entry): index for index, entry in enumerate(changes.entries) if entry}
+        new_anchors = sorted(index for index in cuts if not changes.has_entry[index])
+        moves = self._match_moves(new_anchors)
         for entry, name in zip(old.entries, old.names(), strict=True):
-            number = successors.get(name, anchor_of.get(id(entry), -1))
-            if number in cuts:
-                self._add(cuts[number], entry["chunk"], entry["files"], entry)
-                self._moved |= {name: self._new.entries[-1]} if name in successors else {}
-            elif number in staying:
-                self._keep(entry, number)
+            index = moves.get(name, index_of.get(id(entry), -1))
+            if index in cuts:
+                self._replace(entry, cuts[index])
+                if name in moves:
+                    self._moved[name] = self._new.entries[-1]
+            elif index in unchanged:
+                self._keep(entry, index)
             else:
-                self._tally["removed"] += 1
-        for number in sorted({*fresh} - {*successors.values()}):
-            self._add(cuts[number], chunk, self._plan.layout.paths(next(free)), None)
-        ours["next_patch"] = next(free)
+                self._counts["removed"] += 1
+        for index in sorted({*new_anchors} - {*moves.values()}):
+            self._add(cuts[index], new_chunk, self._plan.layout.paths(next(numbers)))
+            self._counts["added"] += 1
+        self._new.extension.next_patch = next(numbers)
 
-    def _keep(self, entry: Entry, number: int) -> None:
+    def _keep(self, entry: Entry, index: int) -> None:
         kept, regions = self._shifted(entry), self._plan.regions
-        kept["summary"] = {key: v for key, v in entry["summary"].items() if key != "region"}
-        kept["summary"] |= {} if regions is None else {"region": regions[number]}
+        kept["summary"] = {key: value for key, value in entry["summary"].items() if key != "region"}
+        if regions is not None:
+            kept["summary"]["region"] = regions[index]
         self._new.entries.append(kept)
-        if (objects := self._changes.objects.get(name := self._old.name(entry))) is not None:
-            links, left_out = map(self._relinked, (objects.links, objects.left_out))
+        name = self._old.name(entry)
+        if (objects := self._changes.objects.get(name)) is not None:
+            links, left_out = self._relink(objects.links), self._relink(objects.left_out)
             self._objects[name] = PatchObjects(objects.rows, links, left_out)
 
-    def _add(self, cut: CutPatch, chunk: int, paths: dict[str, str], was: Entry | None) -> None:
-        """A file that comes out as it is stays untouched."""
-        old, entry, written = self._old, entry_of(self._plan, cut, chunk, paths), set()
+    def _replace(self, entry: Entry, cut: CutPatch) -> None:
+        written = self._add(cut, entry["chunk"], entry["files"])
+        before = self._changes.objects.get(self._old.name(entry), PatchObjects())
+        now = cut.objects or PatchObjects()
+        has_other_objects = list(map(list, before.rows)) != list(map(list, now.rows))
+        has_other_summary = self._new.entries[-1]["summary"] != entry["summary"]
+        self._counts["changed"] += bool(written or has_other_objects or has_other_summary)
+        self._counts["images"] += bool(written & {*self._old.image_roles})
+
+    def _add(self, cut: CutPatch, chunk: int, paths: dict[str, str]) -> set[str]:
+        """Add an entry and stage its files, except identical ones. Return the staged roles."""
+        old, new, written = self._old, self._new, set()
         for role, relative in paths.items():
-            waiting = self._new.folder / waiting_path(".", cut.anchor, role)
+            waiting = new.folder / waiting_path(".", cut.anchor_index, role)
             if not waiting.exists():
                 continue
-            if old.path(relative).is_file() and filecmp.cmp(waiting, old.path(relative), False):
+            current = old.path(relative)
+            if current.is_file() and filecmp.cmp(waiting, current, shallow=False):
                 waiting.unlink()
             else:
-                self._new.path(relative).parent.mkdir(parents=True, exist_ok=True)
-                waiting.replace(self._new.path(relative))
+                new.path(relative).parent.mkdir(parents=True, exist_ok=True)
+                waiting.replace(new.path(relative))
                 written.add(role)
-        self._new.entries.append(entry)
+        entry = make_entry(self._plan, cut, chunk, paths)
+        new.entries.append(entry)
         if "mask" in written:
             self._rewritten_masks.add(old.name(entry))
         if cut.objects is not None:
             self._objects[old.name(entry)] = cut.objects
-        if was is None:
-            self._tally["added"] += 1
-            return
-        before = self._changes.objects.get(old.name(was), PatchObjects())
-        rows = [list(map(list, (its or PatchObjects()).rows)) for its in (before, cut.objects)]
-        self._tally["changed"] += (
-            bool(written) or rows[0] != rows[1] or entry["summary"] != was["summary"]
-        )
-        self._tally["images"] += bool(written & {*old.image_roles})
+        return written
 
-    def _relinked(self, links: Any) -> list[FeatureLink]:
-        """A feature's row in the snapshot moves when others before it come or go."""
-        return [self._links[row - 1] for row, _ in links]
+    def _shifted(self, entry: Entry) -> Entry:
+        """Return a copy of an old entry, with its position on the new grid."""
+        shifted = entry.copy()
+        shifted["row"], shifted["col"] = self._changes.anchor_of(entry)
+        return shifted
+
+    def _relink(self, links: Sequence[FeatureLink]) -> list[FeatureLink]:
+        """Point links at the new snapshot, whose rows shift when features are added or removed."""
+        return [self._new_links[row - 1] for row, _ in links]
 
     @cached_property
-    def _links(self) -> list[FeatureLink]:
+    def _new_links(self) -> list[FeatureLink]:
+        """The new link for each row of the old snapshot."""
         labels: Any = self._plan.labels["labels"]
         difference: Any = self._changes.labels["labels"]
         ids = labels.source_ids
         return [(row + 1, ids[row] if row >= 0 else None) for row in difference.new_rows.tolist()]
 
+    def _carry_over(self) -> None:
+        """Keep the gaps and credits of offline imagery, unused class IDs and review decisions."""
+        old, new = self._old, self._new
+        if is_offline(self._plan.imagery):
+            if old.extension.gaps:
+                new.extension.gaps = old.extension.gaps
+            if old.extension.credits:
+                new.extension.credits = old.extension.credits
+        in_use = class_records(new)
+        if unused := {key: ids for key, ids in class_records(old).items() if key not in in_use}:
+            new.extension.earlier_classes = unused
+        # Decisions are stored with their coordinates, so they must follow the patches that moved.
+        if self._moved.keys() & self._decisions.original_positions.keys():
+            entries = [self._moved.get(old.name(e)) or self._shifted(e) for e in old.entries]
+            self._decisions.save(replace(new, entries=entries))
+
     def _write_objects(self) -> None:
-        """An annotation that is as it was keeps its ID. No other ever gets one that was used."""
+        """Write the object store. An unchanged annotation keeps its ID, and no ID is used twice."""
         if not self._plan.task.object_row_length:
             return
-        store, chunks = self._changes.objects, defaultdict[int, dict[str, PatchObjects]](dict)
-        earlier = annotation_ids(store)
-        used = (max(ids) + 1 for ids in earlier.values() if ids)
-        free = count(max([self._old.extension.get("next_annotation", 1), *used]))
+        old_objects = self._changes.objects
+        old_ids = annotation_ids(old_objects)
+        used = (max(ids) + 1 for ids in old_ids.values() if ids)
+        free_ids = count(max([self._old.extension.next_annotation, *used]))
+        chunks = defaultdict[int, dict[str, PatchObjects]](dict)
         for entry, name in zip(self._new.entries, self._new.names(), strict=True):
-            objects, before = self._objects[name], store.get(name, PatchObjects())
-            ids = earlier.get(name, ())
+            objects, before = self._objects[name], old_objects.get(name, PatchObjects())
+            ids = list(old_ids.get(name, ()))
             if objects.rows is not before.rows:
-                ids = list(_continued_ids(objects, before, ids, free))
-            chunks[entry["chunk"]][name] = objects._replace(ids=list(ids))
+                ids = _match_ids(objects, before, ids, free_ids)
+            chunks[entry["chunk"]][name] = objects._replace(ids=ids)
         for chunk, patches in chunks.items():
             write_chunk(self._new.folder, chunk, patches)
-        self._new.header[EXTENSION_KEY]["next_annotation"] = next(free)
+        self._new.extension.next_annotation = next(free_ids)
 
-    def _split(self, dealt: Split | None) -> Split | None:
-        old, new, plan = self._old, self._new, self._plan
-        asked = new.header[EXTENSION_KEY]["split"] = as_asked(
-            plan.recipe.split, plan.split_polygons
-        )
-        if dealt is None:
-            settings = plan.recipe.split
-            return (
-                split_dataset(new, settings, plan.split_polygons, self.report) if settings else None
-            )
-        is_same = old.is_legacy and has_same_split(old, plan)
-        if asked and asked != old.extension.get("split") and not is_same:
-            new.header[EXTENSION_KEY]["split"] = old.extension.get("split")
-            self.report.warn(SPLIT_KEPT_WARNING)
-        names, part_of = new.names(), dealt.by_name()
-        removed = set(old.names()) - set(names)
-        gone = {
-            self._changes.place(entry): part_of[name]
-            for entry, name in zip(old.entries, old.names(), strict=True)
-            if name in removed and name in part_of
-        }
-        dealt = replace(dealt.without(removed), record=self._with_lattice(dealt.record))
-        before = set(old.names())
-        is_new = np.array([name not in before for name in names], bool)
-        strategy = plan.recipe.split.strategy if plan.recipe.split else BALANCED
-        if old.is_legacy and strategy == BALANCED:
-            dealt = as_balanced(dealt)
-        stock, verdicts = build_split_inputs(new, self._objects), self._decisions.verdicts
-        if leaving := too_near(stock, dealt, self._moved.keys(), verdicts):
-            self.report.warn(
-                f"{pluralize(len(leaving), 'patch')} went to no split, for now lying too "
-                "near val or "
-                f"test: {join_names(sorted(leaving), 5)}."
-            )
-            dropped = {"dropped": dealt.record.get("dropped", 0) + len(leaving)}
-            dealt = replace(dealt.without(leaving), record=dealt.record | dropped)
-        dealer = dealer_for(dealt, stock, plan.split_polygons, self.report)
-        return dealer.add_to(dealt, is_new, gone, verdicts)
-
-    def _with_lattice(self, record: dict[str, Any]) -> dict[str, Any]:
-        """The blocks stay where they lie on the ground, also when the grid grows around them."""
-        ours = record.get(EXTENSION_KEY, {})
-        side = ours.get("block_size") or record.get("settings", {}).get("block_size")
-        side = side or default_block_size(self._old.entries, self._old.patch_size or 1)
-        origin = np.add(ours.get("origin", (0, 0)), self._changes.shift).tolist()
-        return record | {EXTENSION_KEY: ours | {"block_size": side, "origin": origin}}
+    def _entries_losing_mask(self) -> list[Entry]:
+        """Return the old entries whose mask is about to be deleted or overwritten."""
+        intact = set(self._new.names()) - self._rewritten_masks
+        pairs = zip(self._old.entries, self._old.names(), strict=True)
+        return [entry for entry, name in pairs if name not in intact]
 
 
-def _continued_ids(
-    objects: PatchObjects, before: PatchObjects, ids: Any, free: Iterator[int]
-) -> Iterator[int]:
-    by_row = defaultdict(list)
-    for row, number in reversed(list(zip(before.rows, ids, strict=True))):
-        by_row[tuple(row)].append(number)
-    return (its.pop() if (its := by_row.get(tuple(row))) else next(free) for row in objects.rows)
+def _match_ids(
+    objects: PatchObjects, before: PatchObjects, old_ids: list[int], free_ids: Iterator[int]
+) -> list[int]:
+    """Return an ID for each object: that of an identical old object, or else a new one."""
+    unused = defaultdict(list)
+    for row, number in reversed(list(zip(before.rows, old_ids, strict=True))):
+        unused[tuple(row)].append(number)
+    return [
+        ids.pop() if (ids := unused.get(tuple(row))) else next(free_ids) for row in objects.rows
+    ]

@@ -176,7 +176,7 @@ class Fingerprints(JsonObject):
     imagery_settings = Field[str | None](TEXT)  # a digest that needs no access to the imagery
 
 
-class Progress(JsonObject):
+class ProgressRecord(JsonObject):
     """How far the run got."""
 
     chunks = Field[int](COUNT, 0, required=True)
@@ -195,7 +195,7 @@ class Extension(JsonObject):
     fingerprints = Nested(Fingerprints, key="basis")
     folders = Field[list[str]](list_of(is_safe_path), [])  # that hold patch files
     skipped = Field[dict[str, Any]](SKIPPED, {})  # while planning
-    progress = Nested(Progress)
+    progress = Nested(ProgressRecord)
     credits = Field[list[str]](list_of(TEXT), [])
     split = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's split settings
     gaps = Field[list[list[Any]]](list_of(_is_gap), [])  # each failed tile's window and problem

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from ..errors import RecipeError
-from ..settings.blocks import required, setting
+from ..settings.blocks import Redo, required, setting
 from ..settings.kinds import FRACTION, Boolean, Choice, ListOf, LocalPath, Number, integer
 
 MAX_PATCH_SIZE = 16_384
@@ -16,11 +17,14 @@ FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
 class Sampler:
     """Where patches are cut, and which are kept."""
 
+    default_redo: ClassVar[Redo] = Redo.TARGETS  # a setting that declares none counts as a filter
+
     patch_size: int = required(
         integer(1, MAX_PATCH_SIZE),
         "The side of a patch, in pixels.",
         title="Patch size (pixels)",
         advanced=False,
+        redo=Redo.POSITIONS,
     )
     stride: int = setting(
         integer(0),
@@ -28,6 +32,7 @@ class Sampler:
         0,
         title="Stride",
         advanced=False,
+        redo=Redo.POSITIONS,
     )
     mode: str = setting(
         Choice(
@@ -43,6 +48,7 @@ class Sampler:
         "A regular grid, random positions, or one patch around each feature.",
         "grid",
         title="Placement",
+        redo=Redo.POSITIONS,
     )
     edge_strategy: str = setting(
         Choice(
@@ -58,6 +64,7 @@ class Sampler:
         "What happens to a patch that overhangs the edge: filled up, left out, or moved inside.",
         "pad",
         title="At the edge",
+        redo=Redo.POSITIONS,
     )
     pad_mode: str = setting(
         Choice(
@@ -74,6 +81,7 @@ class Sampler:
         "there. Boxes, instances and masks without an ignore value get black instead of imagery.",
         PAD_WITH_IMAGERY,
         title="Padding",
+        redo=Redo.IMAGES,
     )
     max_empty_ratio: float | None = setting(
         FRACTION,
@@ -85,10 +93,18 @@ class Sampler:
         FRACTION, "Drop a patch if a smaller share is labelled.", 0.0, title="Least label share"
     )
     random_seed: int = setting(
-        integer(0), "The seed of random mode and of background_ratio.", 42, title="Random seed"
+        integer(0),
+        "The seed of random mode and of background_ratio.",
+        42,
+        title="Random seed",
+        redo=Redo.SELECTION,
     )
     random_count: int = setting(
-        integer(0), "How many positions random mode draws.", 100, title="Random patches"
+        integer(0),
+        "How many positions random mode draws.",
+        100,
+        title="Random patches",
+        redo=Redo.POSITIONS,
     )
     drop_unannotated: bool = setting(
         Boolean(),
@@ -103,18 +119,21 @@ class Sampler:
         1.0,
         extension=True,
         title="Most without labels",
+        redo=Redo.SELECTION,
     )
     origin: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
         "In grid mode, the x and y of a patch's corner, in the dataset's CRS. An update sets it.",
         extension=True,
         title="A patch's corner (x, y)",
+        redo=Redo.POSITIONS,
     )
     positions: tuple[tuple[float, ...], ...] | None = setting(
         ListOf(ListOf(Number(), unique=False)),
         "In random mode, the x and y of each patch's corner, in place of drawing them. An update "
         "sets it.",
         extension=True,
+        redo=Redo.POSITIONS,
     )
 
     def __post_init__(self) -> None:

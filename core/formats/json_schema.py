@@ -156,6 +156,10 @@ class JsonObject(_DictAccess):
         """Return a shallow copy: nested objects are shared."""
         return type(self)(dict(self.data))
 
+    def without_empty(self: Child) -> Child:
+        """Return a copy without the keys whose value is null, false or empty."""
+        return type(self)({key: value for key, value in self.data.items() if value})
+
     def check(self, path: Path, prefix: str = "") -> None:
         """Raise a DatasetError that names the first bad key, at any depth."""
         for field in self.fields:

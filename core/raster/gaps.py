@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ..errors import ServiceError
+from ..errors import RESUME_HINT, ServiceError
 from ..grid import Grid
-
-RESUME_HINT = "What was finished is kept, so the same job can be run again."
 
 
 class Gap(NamedTuple):
@@ -21,6 +19,7 @@ class Gap(NamedTuple):
     grid: Grid
     problem: str
     tolerance: float  # the fraction of a chunk that such gaps may cover
+    status: int | None = None  # of the HTTP response, if there was one
 
 
 _recorded: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)

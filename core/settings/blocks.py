@@ -5,11 +5,27 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 from ..errors import RecipeError, did_you_mean, join_names
 from .kinds import Choice, KeyPath, Kind
+
+
+class Redo(Enum):
+    """What an update of a dataset must redo when a setting changes.
+
+    A setting that declares none follows its block. In `sampler` and in a task's options that means
+    TARGETS. Imagery and labels are compared by what is read from them, such as the bands, the grid
+    and the features. So declare `redo` there if a setting changes the patches in any other way.
+    """
+
+    IMAGES = auto()  # read every patch's imagery again
+    TARGETS = auto()  # filter every patch again, and redo its target
+    SELECTION = auto()  # reconsider the positions that were left without a patch
+    POSITIONS = auto()  # it moves patches, which an update finds by comparing their positions
+    NOTHING = auto()  # it affects only how the data is fetched
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,7 @@ class Setting:
     is_extension: bool  # mapcv has no such key
     title: str = ""  # its label in the algorithms and the dock
     advanced: bool = True  # forms fold it away
+    redo: Redo | None = None
 
     @property
     def required(self) -> bool:
@@ -38,16 +55,19 @@ def setting(
     extension: bool = False,
     title: str = "",
     advanced: bool = True,
+    redo: Redo | None = None,
 ) -> Any:
     """Declare a field. Its YAML key is its name without a trailing underscore."""
     is_nullable = nullable or default is None
-    declared = Setting(kind, help_text, default, is_nullable, extension, title, advanced)
+    declared = Setting(kind, help_text, default, is_nullable, extension, title, advanced, redo)
     return dataclasses.field(default=default, metadata={"setting": declared})
 
 
-def required(kind: Kind, help_text: str, *, title: str = "", advanced: bool = True) -> Any:
+def required(
+    kind: Kind, help_text: str, *, title: str = "", advanced: bool = True, redo: Redo | None = None
+) -> Any:
     """Declare a field that has no default."""
-    return setting(kind, help_text, MISSING, title=title, advanced=advanced)
+    return setting(kind, help_text, MISSING, title=title, advanced=advanced, redo=redo)
 
 
 def settings_of(block: Any) -> dict[str, Setting]:

@@ -56,7 +56,7 @@ class GridSpec(NamedTuple):
     target: TargetGrid | None
     sampler: Sampler
     shows_surroundings: bool = False
-    routes: TransformContext | None = None
+    transforms: TransformContext | None = None
 
 
 def open_imagery(
@@ -65,8 +65,8 @@ def open_imagery(
     """Open and align the sources, in order. The first one determines the grid."""
     context = OpenContext(spec.area, output, host, report)
     first, *others = (open_source(block, context) for block in blocks)
-    if spec.routes:
-        spec.routes.set_imagery_crs(first.profile.grid.crs)
+    if spec.transforms:
+        spec.transforms.set_imagery_crs(first.profile.grid.crs)
     source, area = _align_first(first, blocks[0], spec), spec.area
     aligned = [_snap_to_origin(blocks[0].name or "image", source, spec.sampler)]
     grid = aligned[0].native_grid
@@ -173,7 +173,7 @@ def _align_other(
     if not isinstance(source, Source):
         return AlignedSource(name, _on_grid(source, grid, area), grid)
     source_crs = source.profile.grid.crs
-    transformer = spec.routes.imagery_transformer(source_crs, grid) if spec.routes else None
+    transformer = spec.transforms.imagery_transformer(source_crs, grid) if spec.transforms else None
     is_aligned = not transformer and lattice.alignment(source.profile.grid, grid)
     if is_aligned and area and not source.profile.fits_area:
         source = lattice.Cropped(source, area.window(source.profile))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..errors import RecipeError
 from ..net.urls import is_url
-from ..settings.blocks import Block, setting
+from ..settings.blocks import Block, Redo, setting
 from ..settings.kinds import FRACTION, Choice, Text, integer
 from .settings import Stretch
 
@@ -62,6 +62,7 @@ class Imagery:
         "Rows per chunk, the unit of resuming. It also orders the patches.",
         1024,
         title="Rows per chunk",
+        redo=Redo.NOTHING,
     )
     resampling: str = setting(
         Choice(*RESAMPLINGS),
@@ -133,7 +134,7 @@ class WebImagery(Imagery):
     credit: str | None = setting(
         Text(), "The provider's credit, for the dataset card.", extension=True, title="Credit"
     )
-    max_connections: int = setting(integer(1, 64), "Requests at once.", 16)
+    max_connections: int = setting(integer(1, 64), "Requests at once.", 16, redo=Redo.NOTHING)
     policy: str = setting(
         Choice(
             "lenient",

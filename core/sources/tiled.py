@@ -44,7 +44,12 @@ class TileImage(NamedTuple):
         return pixels
 
 
-TileResult = TileImage | str  # the image, or the reason why it could not be loaded
+class TileFailure(NamedTuple):
+    problem: str
+    status: int | None  # of the HTTP response, if there was one
+
+
+TileResult = TileImage | TileFailure
 
 
 class TileLoader(ABC):
@@ -108,7 +113,7 @@ class TileLoader(ABC):
             elif not self._has_responded:
                 self._initial_failures.append(error)
                 self._stop_if_server_is_unusable()
-            return str(error)
+            return TileFailure(str(error), error.status)
         self._has_responded = True
         return image
 
@@ -155,8 +160,9 @@ class TiledSource(Source):
         cells = {cell for window in windows for cell in window.shifted(row, col).cells(tile_size)}
         images, tolerance = {}, self._loader.tolerance
         for cell, result in self._loader.load_tiles(sorted(cells)):
-            if isinstance(result, str):
-                gaps.record(gaps.Gap(self._tile_grid.crop(cell), result, tolerance))
+            if isinstance(result, TileFailure):
+                grid = self._tile_grid.crop(cell)
+                gaps.record(gaps.Gap(grid, result.problem, tolerance, result.status))
                 continue
             images[cell.shifted(-row, -col)] = result
             if result.problem:

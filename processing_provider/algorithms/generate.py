@@ -171,6 +171,7 @@ def _generate(
     recipe = replace(recipe, allow_empty=recipe.allow_empty or allow_empty)
     outcome = make_dataset(prepare(recipe, host, if_exists))
     host.show(outcome.lines, outcome.warnings)
+    host.note_update(outcome.update_summary)
     if report:
         from ...core.audit.report import write_report
         from ...core.audit.run import Audit

@@ -76,7 +76,7 @@ class QgisRenderer(LayerRenderer):
                     with logged_warnings() as warnings:
                         rendered = layer_copy.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
-                    raise ServiceError(f"{part} {error}") from None
+                    raise ServiceError(f"{part} {error}", error.status) from None
                 if warnings and layer_copy.is_online:
                     warning = f"{part} came incomplete"
                 painter.setCompositionMode(layer_copy.blend_mode)

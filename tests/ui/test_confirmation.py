@@ -86,7 +86,7 @@ def test_changed_imagery_or_labels_need_confirmation(ready, here):
     assert "made from other labels." in ready.run(reply="Cancel")
     assert all_bytes(here / "mine") == before
     ready.run(reply="Update")
-    assert ready.review.message.message.startswith("Updated for")
+    assert "features changed" in ready.review.message.message
     ready.go_to(ready.build)
     ready.run()
 

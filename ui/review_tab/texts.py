@@ -23,8 +23,8 @@ def dataset_summary(table: PatchTable, result: JobResult | None) -> str:
 
 def run_summary(result: JobResult) -> tuple[list[str], str]:
     """Return a few lines on a run's result, and the message level for them."""
-    update = [line for line in result.lines if line.startswith(("Updated for ", "Patches: "))]
-    first = " ".join(update) or f"{patches_text(result.outputs['PATCH_COUNT'])}."
+    update = result.update_summary
+    first = update or f"{patches_text(result.outputs['PATCH_COUNT'])}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
         for key, count in result.outputs["SKIPPED"].items()

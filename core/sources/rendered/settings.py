@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import has_password
 from ...host import Host
-from ...settings.blocks import required, setting
+from ...settings.blocks import Redo, required, setting
 from ...settings.kinds import integer
 from ...settings.secrets import Secret, secret_as_variable
 from ..base import Probe, WebImagery
@@ -22,7 +22,7 @@ class RenderedImagery(WebImagery):
     layer: str = required(
         Secret(), "A layer or group of the project by name, a file, or a source like `wms://...`."
     )
-    max_connections: int = setting(integer(1, 64), "Tiles rendered at once.", 4)
+    max_connections: int = setting(integer(1, 64), "Tiles rendered at once.", 4, redo=Redo.NOTHING)
 
     def probe(self, host: Host, output: Path) -> Probe:
         return Probe(host.layer_renderer(self.layer).info.grid.crs)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import RecipeError, join_names
 from ...net.urls import VARIABLE
-from ...settings.blocks import Block, mapcv_values, required, setting
+from ...settings.blocks import Block, Redo, mapcv_values, required, setting
 from ...settings.kinds import (
     POSITIVE,
     Boolean,
@@ -183,15 +183,21 @@ class XyzImagery(WebImagery):
         nullable=True,
         extension=True,
     )
-    headers: dict[str, str] | None = setting(Headers(), "Sent with each request.", extension=True)
-    auth_id: str | None = setting(Text(), "An authentication that QGIS has stored.", extension=True)
+    headers: dict[str, str] | None = setting(
+        Headers(), "Sent with each request.", extension=True, redo=Redo.NOTHING
+    )
+    auth_id: str | None = setting(
+        Text(), "An authentication that QGIS has stored.", extension=True, redo=Redo.NOTHING
+    )
     black_is_missing: bool = setting(
         Boolean(),
         "Pure black pixels count as missing. Transparent ones always do.",
         True,
         extension=True,
     )
-    cache: bool = setting(Boolean(), "Keep the tiles on disk for later runs.", True)
+    cache: bool = setting(
+        Boolean(), "Keep the tiles on disk for later runs.", True, redo=Redo.NOTHING
+    )
     strip_rows: int | None = setting(integer(1), "`chunk_rows`, in rows of 256 pixels.")
 
     def __post_init__(self) -> None:

@@ -75,7 +75,7 @@ def test_the_update_follows_the_new_rules_and_keeps_what_the_user_relies_on(jobs
     old, parts, places = manifest(folder), splits(folder), outlines(folder)
     outcome = generate(recipe, update=True)
     new, now = manifest(folder), splits(folder)
-    assert outcome.lines[0] == "Updated for the new rules of Patchmill 0.2."
+    assert outcome.lines[0].startswith("Patchmill 0.2 has new rules: ")
     assert not [w for w in outcome.warnings if "settings have changed" in w or "states" in w]
     assert (old["patchmill"]["format"], new["patchmill"]["format"]) == (1, 2)
     assert outlines(folder).items() >= places.items()

@@ -1,6 +1,7 @@
 """No run loses the user's work unasked."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -213,7 +214,7 @@ def test_labels_that_change_during_a_run_fail_it_but_its_patches_stay(here):
     save_labels(here)
     with pytest.raises(core.InputError, match=r"own.gpkg changed during the run.*update=True"):
         run_while(lambda: save_labels(here, ROOFS[1:]), here, JOB)
-    assert make(here, update=True, **JOB).lines[1] == "Patches: 1 changed, 0 added, 0 removed."
+    assert make(here, update=True, **JOB).lines[0] == "1 feature was removed: 1 patch changed."
 
 
 def test_a_new_time_alone_is_no_change(here):
@@ -239,7 +240,7 @@ def test_a_copied_project_is_the_same_job_but_an_edit_is_noticed(tmp_path):
     edit_in_the_middle(copy / "image.tif")
     with pytest.raises(core.DatasetError, match="differs in its imagery"):
         make(copy, **job)
-    assert "Images rewritten: 1" in make(copy, update=True, **job).lines[1]
+    assert "Images rewritten: 1" in make(copy, update=True, **job).lines[0]
 
 
 @pytest.mark.parametrize("update", [False, True])
@@ -282,7 +283,7 @@ def test_labels_are_updated_without_the_imagery(here, name):
 
     hide_imagery(here)
     outcome = make(here, update=True, **job)
-    assert outcome.lines[0] == "Updated for 1 feature added."
+    assert outcome.lines[0].startswith("1 feature was added: ")
     assert any("imagery was not read" in warning for warning in outcome.warnings)
     assert all_bytes(folder) == expected
     assert "already complete" in patchmill("generate", folder / "recipe.yaml", "--update")
@@ -326,7 +327,11 @@ def test_a_patch_that_moves_with_its_feature_keeps_its_name_split_and_decision(h
     before, lists = places(folder), [names(folder, part) for part in ("train", "val", "test")]
 
     save_labels(here, [shapely.affinity.translate(shape, 3, -2) for shape in shapes])
-    assert "12 changed, 0 added, 0 removed" in make(here, update=True, **job).lines[1]
+    assert (
+        make(here, update=True, **job)
+        .lines[0]
+        .startswith("12 features changed: 12 patches changed.")
+    )
     assert places(folder) == {n: ((x + 3, y - 2), part) for n, ((x, y), part) in before.items()}
     assert [names(folder, part) for part in ("train", "val", "test")] == lists
     assert pixels(folder / "Masks/patch_0000005.png").squeeze()[12:20, 12:20].all()
@@ -352,7 +357,7 @@ def test_random_patches_stay_when_the_area_or_their_number_grows(here):
     patchmill("review", folder, "--reject", "patch_0000003")
     for count in (12, 40):
         before, job["sampler"]["random_count"] = places(folder), count
-        assert "0 removed" in make(here, update=True, **job).lines[1]
+        assert re.search(r"\d (patches )?added\.", make(here, update=True, **job).lines[0])
         after = places(folder)
         assert all(after[name][0] == corner for name, (corner, _) in before.items())
         assert len(after) > max(len(before), count - 1)

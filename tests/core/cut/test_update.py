@@ -13,7 +13,6 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.cut import staging
-from patchmill.core.cut.update import ONLY_SNAPSHOT_CHANGED
 from patchmill.core.formats.geopackage import read_geopackage
 from patchmill.core.host import Host
 from patchmill.core.inspect.verify import verify
@@ -177,7 +176,7 @@ def test_an_update_equals_a_rebuild(here, name, seed):
         before, classes = standing(folder), manifest(folder)["target"]["class_map"]
         images = stamps(folder, "[IiA]*/patch*")
         layer.edit()
-        assert make(here, update=True, **job).lines[0].startswith("Updated for")
+        assert make(here, update=True, **job).update_summary
         assert_equals_rebuild(folder)
         assert_kept(before, standing(folder), may_move=name == "features")
         assert classes.items() <= manifest(folder)["target"]["class_map"].items()
@@ -241,10 +240,7 @@ def test_only_touched_patches_are_redone_and_no_imagery_is_read(here, monkeypatc
 
     monkeypatch.setattr(RasterFile, "read", None)
     outcome = make(here, update=True, **BASE)
-    assert outcome.lines[:2] == (
-        "Updated for 1 feature added.",
-        "Patches: 2 changed, 0 added, 0 removed.",
-    )
+    assert outcome.lines[0] == "1 feature was added: 2 patches changed."
     assert len(stamps(folder, "Masks/*").items() - masks.items()) == 2
     assert (standing(folder), manifest(folder)["target"]["class_map"]["pond"]) == (decided, 4)
 
@@ -320,7 +316,7 @@ def test_a_changed_class_raster_and_lost_files_are_redone(here):
     folder = make(here, **job).folder
     cover[100:110, 170:180] = 2
     write_raster(here / "classes.tif", cover)
-    assert "Patches: 1 changed" in make(here, update=True, **job).lines[1]
+    assert make(here, update=True, **job).lines[0] == "The labels changed: 1 patch changed."
     assert_equals_rebuild(folder)
     whole = all_bytes(folder)
     (folder / "Images/patch_0000003.png").unlink()
@@ -360,7 +356,7 @@ def test_what_an_update_cannot_change_is_refused(here, change, named):
     assert all_bytes(folder) == before
 
 
-@pytest.mark.parametrize("step", ["commit", "move_up", "remove_unlisted", "publish"])
+@pytest.mark.parametrize("step", ["commit", "move_files", "remove_unlisted", "publish"])
 def test_an_update_stopped_at_any_step_is_finished_by_the_next(here, monkeypatch, step):
     layer, job = Layer(here), BASE | JOBS["detection"]
     folder = make(here, **job).folder
@@ -423,7 +419,9 @@ def test_polygons_given_to_split_also_place_the_patches_of_a_grown_area(here):
     )
     patchmill("split", folder, "--path", here / "held.gpkg")
     outcome = make(here, update=True, **job)
-    assert outcome.lines[0].startswith("Updated for other area, and in it")
+    assert re.match(
+        r"The area grew and \d+ features were added: .*20 (patches )?added", outcome.lines[0]
+    )
     held = {x - TRANSFORM.c for (x, _), (_, part) in standing(folder).items() if part == "test.txt"}
     assert held == {0, 160, 192}
 
@@ -445,7 +443,7 @@ def test_features_that_only_have_other_ids_are_linked_anew(here, task):
     patches = stamps(folder, "*/patch_*.png")
     edit_with_sql(here / "own.gpkg", "UPDATE own SET fid = fid + 1000")
 
-    assert make(here, update=True, **job).lines[0] == f"Updated for {ONLY_SNAPSHOT_CHANGED}."
+    assert make(here, update=True, **job).lines[0].startswith("The features' IDs")
     assert stamps(folder, "*/patch_*.png") == patches != {}
     make(here, "fresh", **job)
     linked = [source_ids(path) for path in (folder, here / "fresh")]

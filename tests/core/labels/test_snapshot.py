@@ -122,7 +122,7 @@ def test_update_without_edits_notices_a_changed_snapshot_row(here, cells):
     job = JOBS["segmentation"] | {"imagery": "rgb.tif"}
     snapshot = make(here, **job).folder / SNAPSHOT
     edit_with_sql(snapshot, f"UPDATE labels SET {cells} WHERE fid = 99")
-    assert make(here, update=True, **job).lines[0].startswith("Updated for")
+    assert make(here, update=True, **job).update_summary
     assert_as_fresh(here, job)
 
 

@@ -68,7 +68,7 @@ def test_edit_with_same_size_and_mtime_is_detected(project):
     recipe = core.load_recipe(project / "out.yaml")
     with pytest.raises(core.PatchmillError, match=r"differs in its (imagery|labels)"):
         core.generate(recipe)
-    assert "Patches: 1 changed" in "".join(core.generate(recipe, update=True).lines)
+    assert ": 1 patch changed" in core.generate(recipe, update=True).lines[0]
 
 
 def test_edited_mask_file_is_detected_but_aux_xml_is_ignored(tmp_path):

@@ -46,13 +46,13 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
     assert not banner.update_button.isVisible()
     draw_label(ready.buildings, box(5, 5, 20, 20), "barn")
     ready.settle()
-    assert banner.message.message == "Since it was made: 1 feature added."
+    assert banner.message.message == "Since it was made: 1 feature was added."
 
     ready.iface.setActiveLayer(ready.buildings)
     ready.click(banner.update_button)
     ready.settle()
     assert ready.iface.activeLayer() is ready.buildings
-    assert review.message.message.startswith("Updated for 1 feature added. Patches: 1 changed")
+    assert review.message.message.startswith("1 feature was added: 1 patch changed")
     assert (review.table.classes[4], list(review.table.statuses)) == ("barn", statuses)
     assert not banner.update_button.isVisible()
 
@@ -60,7 +60,7 @@ def test_review_notices_an_edit_and_updates_the_dataset(ready):
     ready.go_to(ready.build)
     ready.click(ready.build.footer.run_button)
     ready.settle()
-    assert review.message.message.startswith("Updated for 1 feature removed")
+    assert review.message.message.startswith("1 feature was removed")
 
 
 def test_dataset_made_outside_the_dock_is_updated_from_its_recipe(analyst, here):

@@ -231,7 +231,7 @@ def test_resume_uses_the_cache_and_refresh_fetches_changes(cut, overpass, here, 
     assert len(overpass.log) == 1
     with pytest.raises(core.DatasetError, match="differs in its labels"):
         cut(osm={"refresh": True}, **small)
-    assert "1 changed, 0 added" in cut(update=True, **small).lines[1]
+    assert cut(update=True, **small).lines[0].endswith(": 1 patch changed.")
     assert len(overpass.log) == 2
 
     (stored,) = (path for path in (cache / "downloads/osm").rglob("*") if path.is_file())

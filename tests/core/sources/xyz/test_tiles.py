@@ -210,7 +210,7 @@ def test_failed_tile_is_masked_until_a_later_run_fills_it(
     server.faults.clear()
     server.log.clear()
     outcome = make(tmp_path, **job(policy="ignore"))
-    assert outcome.lines[0] == "Updated for tiles that had failed."
+    assert outcome.lines[0].startswith("Failed tiles were fetched again: ")
     assert "failed" not in " ".join(outcome.warnings)
     assert server.log == server.asked(tile_at(1, 1))
     make(tmp_path, "whole", **job())
@@ -354,7 +354,7 @@ def test_key_is_sent_to_the_server_but_never_written_or_printed(
     monkeypatch.setenv("PATCHMILL_URL_TEMPLATE", template)
     monkeypatch.setenv("PATCHMILL_HEADER_X_KEY", KEY)
     server.faults.clear()
-    assert "tiles that had failed" in core.generate(again).lines[0]
+    assert "Failed tiles were fetched again" in core.generate(again).lines[0]
 
 
 def test_only_patchmill_variables_are_expanded(server, job, tmp_path, monkeypatch):
