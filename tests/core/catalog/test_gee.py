@@ -174,7 +174,7 @@ def test_transient_error_uses_no_attempt(stac, engine, gee, monkeypatch, fault):
     engine.fail("token", FAULTS[fault], int(fault != "nonsense"))
     fetched = stac.fetch(**gee(), output=NATIVE, max_attempts=1)
     assert_holds(*paths(fetched), scene, ["red", "nir", "scl"])
-    assert not any(times for *_, times in engine.faults)
+    assert not any(pending.times_left for pending in engine.faults)
 
 
 @pytest.mark.parametrize(

@@ -274,8 +274,10 @@ def test_two_runs_of_one_account_take_turns(stac):
 def test_m2m_lock_is_kept_in_patchmill_cache(stac, monkeypatch):
     monkeypatch.setenv("PATCHMILL_CACHE", str(stac.folder / "cache"))
     ard(stac, "2023-05-01")
+    locks = []
+    stac.fail("login-token", lambda answer: locks.extend(stac.folder.rglob("m2m-*")) or answer, 1)
     assert fetch(from_usgs(stac, M2m(stac))).complete
-    assert [path.parent.name for path in stac.folder.rglob("m2m-*.lock")] == ["cache"]
+    assert [path.parent.name for path in locks] == ["cache"]
 
 
 def test_a_missing_login_warns_in_plan_and_a_wrong_one_stops_a_run(stac, monkeypatch):

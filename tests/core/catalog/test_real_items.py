@@ -86,7 +86,7 @@ def test_landsat_item_is_parsed(data, name):
         processed,
     )
     assert scaling_from_record(found) == (2.75e-05, -0.2)
-    assert [edge % 30 for edge in found.corner] == [15, 15]
+    assert [edge % 30 for edge in found.pixel_origin] == [15, 15]
     bands = ("blue", "green", "red", "nir", "swir1", "swir2")
     expected = [f"_SR_B{n}.TIF" for n in ("123457" if number == 7 else "234567")]
     assert [found.assets[band].href[-10:] for band in bands] == expected
@@ -139,6 +139,6 @@ def test_scene_with_zarr_bands_is_filtered_with_a_reason(data, stac):
 
 def test_the_hashes_of_a_row_are_named_in_the_same_order_in_every_process():
     hashes = ["sha512", "md5", "sha3_512", "sha256", "sha3_256", "md5"]
-    bands = [SimpleNamespace(file=SimpleNamespace(checked_by=name)) for name in hashes]
+    bands = [SimpleNamespace(file=SimpleNamespace(verified_with=name)) for name in hashes]
     method = integrity_record(bands)["sourceIntegrity"]["method"]
     assert method == "file:checksum md5, sha256, sha3_256, sha3_512, sha512"
