@@ -74,7 +74,7 @@ def merge(
         collection = Collection.from_sites(out, listing, manifests)
     listing.classes = {name: number for number, name in collection.classes.items() if number}
     listing.ignore_index = collection.ignore_index
-    counts = Counter(member.split for member in collection.patches())
+    counts = Counter(patch.split for patch in collection.patches())
     warnings += [
         *compatibility_warnings(collection.sites),
         *_split_warnings(collection, counts, options),
