@@ -116,11 +116,13 @@ class _DaskExecutor(Executor[State]):
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise RecipeError(
             "A scheduler needs the Python package distributed. " + pip_remedy("distributed")
         ) from None
     try:
+        get_address_host(address.strip())  # a Client with a malformed address hangs at exit
         return Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise RecipeError(
