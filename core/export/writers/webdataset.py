@@ -55,8 +55,7 @@ def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
     ]:
         export.warn(
             f"WebDataset's own image decoders cut the {join_names(unreadable)} files to 8-bit RGB, "
-            "or refuse them. "
-            " Decode them with rasterio, as the manual's page on exports shows."
+            "or refuse them. Decode them with rasterio, as the manual's page on exports shows."
         )
 
 

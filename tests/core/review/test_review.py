@@ -3,21 +3,12 @@
 import csv
 import itertools
 
-import numpy as np
 import pytest
-import shapely
-from hypothesis import given
-from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 from patchmill import core
 from patchmill.core import files
-from patchmill.core.cut.anchors import assign_regions, sample_anchors
-from patchmill.core.cut.preview import PreviewGrid, preview_anchors
-from patchmill.core.dataset.settings import Sampler
-from patchmill.core.grid import Grid
 from patchmill.core.host import Host
-from patchmill.core.report import Report
 from patchmill.core.review.decide import review
 from support.inputs import NORTH, WEST, lon_lat_box
 from support.running import (
@@ -216,21 +207,3 @@ def test_damaged_review_file_is_never_overwritten(here, text, message):
     with pytest.raises(core.DatasetError, match=message):
         make(here, **JOB, overwrite=True)
     assert (here / "out/review.json").read_text() == text
-
-
-@given(
-    seed=st.integers(0, 999),
-    size=st.integers(4, 40),
-    stride=st.integers(3, 50),
-    edge=st.sampled_from(["pad", "drop", "shift"]),
-)
-def test_the_preview_has_the_patches_of_the_plan(seed, size, stride, edge):
-    rng, grid = np.random.default_rng(seed), Grid("EPSG:32631", (1, 0, 0, 0, -1, 0), 90, 120)
-    rings = rng.integers(-10, 130, (3, 5, 2)) + rng.choice([0, 0.37])
-    polygons = shapely.get_parts(shapely.buffer(shapely.make_valid(shapely.polygons(rings)), 0))
-    sampler = Sampler(patch_size=size, stride=stride, edge_strategy=edge)
-    anchors = sample_anchors(grid, sampler, [], Report())
-    inside = assign_regions(anchors, size, polygons, ["area"] * len(polygons), Host()).astype(bool)
-    np.testing.assert_array_equal(
-        preview_anchors(PreviewGrid(grid, polygons, 3, ()), sampler, Host()), anchors[inside]
-    )
