@@ -10,7 +10,6 @@ from ..dataset.header import (
     Fingerprints,
     Header,
     ImageryFingerprint,
-    LabelFingerprint,
     ProgressRecord,
     RegionRecord,
     TargetRecord,
@@ -105,9 +104,7 @@ def _fingerprints(plan: DatasetPlan) -> Fingerprints:
         item.name: _imagery_fingerprint(item.source, block, plan)
         for item, block in zip(plan.imagery, recipe.imagery, strict=True)
     }
-    fingerprints.labels = {
-        key: LabelFingerprint(labels.fingerprint()) for key, labels in plan.labels.items()
-    }
+    fingerprints.labels = {key: labels.fingerprint() for key, labels in plan.labels.items()}
     return fingerprints
 
 

@@ -15,8 +15,7 @@ from .plan import DatasetPlan
 
 
 def previous_snapshot(manifest: Manifest) -> PreviousSnapshot:
-    fingerprints = {key: item.data for key, item in manifest.extension.fingerprints.labels.items()}
-    return PreviousSnapshot(manifest.path(SNAPSHOT_FOLDER), fingerprints)
+    return PreviousSnapshot(manifest.path(SNAPSHOT_FOLDER), manifest.extension.fingerprints.labels)
 
 
 def is_snapshot_current(plan: DatasetPlan, manifest: Manifest) -> bool:

@@ -1,6 +1,5 @@
 """manifest.json, which describes a dataset and its patches, and the names of its other files."""
 
-# ruff: noqa: PLC0414
 from __future__ import annotations
 
 import json
@@ -15,15 +14,10 @@ from typing import Any
 
 from .. import files
 from ..errors import DatasetError
-from ..formats.json_schema import EXTENSION_KEY as EXTENSION_KEY
-from ..formats.json_schema import OBJECT
-from ..formats.json_schema import check_version as check_version
-from ..formats.json_schema import compact_json as compact_json
-from ..formats.json_schema import read_json as read_json
+from ..formats.json_schema import OBJECT, check_version, compact_json, read_json
 from ..grid import Grid, Window
 from ..remedies import tool_name
-from .entries import Entry as Entry
-from .entries import check_entries
+from .entries import Entry, check_entries
 from .header import Extension, Header, SamplerRecord, SourceRecord, TargetRecord, WriterRecord
 from .legacy import upgrade_manifest
 

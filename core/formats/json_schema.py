@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
+from typing import Any, ClassVar, Generic, TypeVar, overload
 
 from ..errors import DatasetError
 
@@ -108,33 +108,7 @@ NUMBER = in_range(-MAX_INTEGER, MAX_INTEGER, int, float)
 COUNT, SIZE = in_range(0, MAX_INTEGER, int), in_range(1, MAX_INTEGER, int)
 
 
-if TYPE_CHECKING:
-    _DictAccess = dict[str, Any]
-else:
-
-    class _DictAccess(MutableMapping):
-        """Access by key, for the callers that do not use the fields yet."""
-
-        def __getitem__(self, key: str) -> Any:
-            return self.data[key]
-
-        def __setitem__(self, key: str, value: Any) -> None:
-            self.data[key] = value
-
-        def __delitem__(self, key: str) -> None:
-            del self.data[key]
-
-        def __iter__(self) -> Iterator[str]:
-            return iter(self.data)
-
-        def __len__(self) -> int:
-            return len(self.data)
-
-        def __or__(self, other: Any) -> Any:
-            return self.data | other
-
-
-class JsonObject(_DictAccess):
+class JsonObject:
     """A typed view of a JSON object. A subclass declares each key once, as a `Field`.
 
     The parsed dict stays in `data`, so unknown keys and the order of the keys survive a save.

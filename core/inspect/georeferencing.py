@@ -9,10 +9,11 @@ import numpy as np
 
 from .. import crs
 from ..dataset.footprints import CORNERS, FOOTPRINTS_NAME, can_have_footprints, footprint_rings
-from ..dataset.manifest import Manifest, read_json
+from ..dataset.manifest import Manifest
 from ..dataset.patch_files import open_tiff
 from ..errors import join_names
 from ..formats.encoders import WORLD_SUFFIXES
+from ..formats.json_schema import read_json
 from ..grid import Grid, Transform
 
 PIXEL_TOLERANCE = 0.01

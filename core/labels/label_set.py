@@ -14,6 +14,7 @@ import numpy as np
 import shapely
 
 from .. import crs
+from ..dataset.header import LabelFingerprint
 from ..errors import EmptyError, join_names
 from ..formats.geopackage import read_geopackage, to_wkb
 from ..grid import Array, Grid
@@ -49,7 +50,7 @@ class PreviousSnapshot(NamedTuple):
     """The snapshot that an update replaces."""
 
     folder: Path
-    fingerprints: dict[str, dict[str, Any]]  # by label set key
+    fingerprints: dict[str, LabelFingerprint]  # by label set key
 
 
 class LabelSet(ABC, Generic[Settings]):
@@ -172,15 +173,20 @@ class LabelSet(ABC, Generic[Settings]):
         """Return the part of `content` that `difference` does not compare."""
         return self._content(), [self.annotated_area is None, self.area_digest]
 
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> LabelFingerprint:
         """Return what the manifest records about these labels for a later update."""
-        annotated = self.annotated_area and [self.annotated_area.digest, self.annotated_area.crs]
-        return {"ids": self.table.ids, "class_map": self.table.class_map, "annotated": annotated}
+        area, fingerprint = self.annotated_area, LabelFingerprint()
+        fingerprint.ids, fingerprint.class_map = self.table.ids, self.table.class_map
+        fingerprint.annotated = [area.digest, area.crs] if area else None
+        return fingerprint
 
     def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
         """Compare with a previous snapshot. Return None if it is missing or has been changed."""
-        area, fingerprint = self.annotated_area, previous.fingerprints.get(self.key, {})
-        digest, previous_crs = fingerprint.get("annotated") or (None, None)
+        area, fingerprint = (
+            self.annotated_area,
+            previous.fingerprints.get(self.key, LabelFingerprint()),
+        )
+        digest, previous_crs = fingerprint.annotated or (None, None)
         if area is None or area.digest == digest:
             return LabelDifference(np.zeros(0, object))
         wkb, _ = read_geopackage(self._annotated_path(previous.folder))

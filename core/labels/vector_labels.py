@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import files
+from ..dataset.header import LabelFingerprint
 from ..errors import InputError, RecipeError, did_you_mean, join_names
 from ..formats.geopackage import Geometries, to_wkb
 from ..grid import Array, Bools, Floats
@@ -128,17 +129,17 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             repr(self.unknown_value),
         )
 
-    def fingerprint(self) -> dict[str, Any]:
-        return super().fingerprint() | {
-            "features": self._snapshot.digest,
-            "ranked": bool(self.settings.priority),
-            "under_features": self.settings.annotated_area == UNDER_FEATURES,
-            "together": self.settings.multipart == "together",
-        }
+    def fingerprint(self) -> LabelFingerprint:
+        fingerprint = super().fingerprint()
+        fingerprint.features = self._snapshot.digest
+        fingerprint.ranked = bool(self.settings.priority)
+        fingerprint.under_features = self.settings.annotated_area == UNDER_FEATURES
+        fingerprint.together = self.settings.multipart == "together"
+        return fingerprint
 
     def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
         area_difference = super().difference(previous)
-        digest = previous.fingerprints.get(self.key, {}).get("features")
+        digest = previous.fingerprints.get(self.key, LabelFingerprint()).features
         match = self._snapshot.match_saved(self._snapshot_path(previous.folder), digest)
         if area_difference is None or match is None:
             return None

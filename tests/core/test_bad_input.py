@@ -89,7 +89,7 @@ CASES = {
 
 
 @pytest.fixture
-def odd(here):
+def bad_files(here):
     write_vectors(here / "far.gpkg", [box(9000, 0, 9010, 10)])
     write_vectors(here / "metres.geojson", [box(0, 0, 9, 9)], "EPSG:4326", split=["test"])
     write_vectors(here / "no_crs.shp", [box(0, 0, 9, 9)])
@@ -104,39 +104,42 @@ def odd(here):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_message_names_cause_and_remedy(odd, name):
+def test_message_names_cause_and_remedy(bad_files, name):
     changes, message = CASES[name]
     with pytest.raises(core.PatchmillError, match=re.compile(message, re.DOTALL)):
-        make(odd, **{"imagery": "rgb.tif", "labels": KINDS} | changes)
-    assert name.startswith("truncated") or not (odd / "out").exists()
+        make(bad_files, **{"imagery": "rgb.tif", "labels": KINDS} | changes)
+    assert name.startswith("truncated") or not (bad_files / "out").exists()
 
 
-def test_the_remedies_work(odd):
+def test_suggested_remedies_work(bad_files):
     imagery, labels = {"path": "no_crs.tif", "crs": CRS}, {"path": "metres.geojson", "crs": CRS}
-    assert make(odd, "a", imagery=imagery, labels=labels).patches == 35
-    assert make(odd, "b", imagery="rgb.tif", labels={"path": "two.gpkg|layername=b"}).patches == 35
+    assert make(bad_files, "a", imagery=imagery, labels=labels).patches == 35
+    assert (
+        make(bad_files, "b", imagery="rgb.tif", labels={"path": "two.gpkg|layername=b"}).patches
+        == 35
+    )
     with pytest.raises(core.InputError):
-        make(odd, "c", imagery="cut.tif")
-    write_raster(odd / "cut.tif", noise())
-    assert make(odd, "c", imagery="cut.tif").patches == 35
+        make(bad_files, "c", imagery="cut.tif")
+    write_raster(bad_files / "cut.tif", noise())
+    assert make(bad_files, "c", imagery="cut.tif").patches == 35
 
 
 @pytest.mark.parametrize(
     ("name", "patches"), [("labels miss", 35), ("filters", 0), ("too small", 0)]
 )
-def test_allow_empty_accepts_it(odd, name, patches):
+def test_allow_empty_accepts_an_empty_result(bad_files, name, patches):
     recipe = write_recipe(
-        odd, {"imagery": "rgb.tif", "labels": KINDS, "split": {}} | CASES[name][0]
+        bad_files, {"imagery": "rgb.tif", "labels": KINDS, "split": {}} | CASES[name][0]
     )
     assert patchmill("generate", recipe, code=1).startswith("Error: ")
     assert "Patches" in patchmill("generate", recipe, "--allow-empty", "--dry-run")
     assert f"{patches} patches in" in patchmill("generate", recipe, "--allow-empty")
-    patchmill("verify", "--deep", odd / "out")
+    patchmill("verify", "--deep", bad_files / "out")
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("name", ["thesis.docx", "manifest.json", "Images/patch_0000000.png"])
-def test_a_folder_that_holds_something_else_is_left_alone(here, name, overwrite):
+def test_folder_with_other_files_is_left_alone(here, name, overwrite):
     (here / "out" / name).parent.mkdir(parents=True)
     (here / "out" / name).write_text('{"name": "mine"}')
     with pytest.raises(core.DatasetError, match=r"not a dataset|not the manifest"):
@@ -144,7 +147,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(here, name, overwrite)
     assert all_bytes(here / "out") == {name: b'{"name": "mine"}'}
 
 
-def test_a_datum_grid_that_cannot_be_fetched_is_an_error_and_not_an_empty_mask(tmp_path):
+def test_unreachable_datum_grid_is_an_error_and_not_an_empty_mask(tmp_path):
     utah = Affine(30, 0, 312_405, 0, -30, 4_134_585)
     write_raster(tmp_path / "a.tif", noise(), utah, "EPSG:32612")
     write_raster(tmp_path / "b.tif", noise(1) % 3, utah * Affine.scale(1.1), "EPSG:26912")

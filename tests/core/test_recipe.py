@@ -1,4 +1,4 @@
-"""Recipes as people save them."""
+"""Reading and writing recipe files."""
 
 from dataclasses import is_dataclass, replace
 from pathlib import Path
@@ -57,18 +57,18 @@ def load(folder, content):
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_it_reads_as_the_clean_one(tmp_path, name):
+def test_encoding_and_spelling_variants_give_the_same_recipe(tmp_path, name):
     assert load(tmp_path, SAVED[name]) == load(tmp_path, CLEAN.encode())
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_the_message_names_the_cause(tmp_path, name):
+def test_error_names_the_cause(tmp_path, name):
     content, message = REFUSED[name]
     with pytest.raises(core.RecipeError, match=message):
         load(tmp_path, content)
 
 
-def test_a_written_recipe_reads_back_and_expands_no_variable(tmp_path):
+def test_written_recipe_reads_back_without_expanding_variables(tmp_path):
     recipe = load(tmp_path, CLEAN.replace("data/forêt.tif", "'${HOME}/a.tif'").encode())
     assert recipe.imagery[0].path == (str(tmp_path / "${HOME}" / "a.tif"),)
     assert load(tmp_path, recipe.to_yaml(tmp_path).encode()) == recipe
@@ -97,13 +97,13 @@ def assert_states_all(block, keys):
         assert key in keys or value in (None, ()), key
         values = value if isinstance(value, tuple) else (value,)
         stated = keys.get(key) if isinstance(keys.get(key), list) else [keys.get(key)]
-        for item, its in zip(values, stated, strict=False):
+        for item, item_keys in zip(values, stated, strict=False):
             if is_dataclass(item) and values_of(item):
-                assert_states_all(item, its)
+                assert_states_all(item, item_keys)
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES))
-def test_a_recipe_in_full_states_every_setting_and_reads_back(tmp_path, name):
+def test_recipe_with_defaults_states_every_setting_and_reads_back(tmp_path, name):
     recipe = load(tmp_path, EXAMPLES[name].encode())
     keys = yaml.safe_load(text := recipe.to_yaml(tmp_path, include_defaults=True))
     recipe = load(tmp_path, recipe.to_yaml(tmp_path).encode())  # an address may be hidden
@@ -113,7 +113,7 @@ def test_a_recipe_in_full_states_every_setting_and_reads_back(tmp_path, name):
     assert_states_all(recipe.options, keys.get(recipe.task, {}))
 
 
-def test_a_dataset_states_the_defaults_that_it_was_made_with(here):
+def test_dataset_recipe_states_the_defaults_that_it_was_made_with(here):
     job = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}, "split": {}}
     keys = yaml.safe_load((make(here, task="detection", **job).folder / "recipe.yaml").read_text())
     stated = (

@@ -21,7 +21,7 @@ def assert_decisions_hold(folder):
     patchmill("verify", "--deep", folder)
 
 
-def test_the_dataset_opens_with_its_pixels_classes_and_decisions(released):
+def test_dataset_opens_with_its_pixels_classes_and_decisions(released):
     dataset = core.open_dataset(released / "dataset")
     with rasterio.open(released / "image.tif") as image:
         assert np.array_equal(dataset[0]["image"], image.read()[:, :16, :16])
@@ -32,7 +32,7 @@ def test_the_dataset_opens_with_its_pixels_classes_and_decisions(released):
     assert_decisions_hold(released / "dataset")
 
 
-def test_its_recipe_resumes_updates_and_makes_it_again(released):
+def test_saved_recipe_resumes_updates_and_overwrites(released):
     folder = released / "dataset"
     recipe, before = core.load_recipe(folder / "recipe.yaml"), list(core.open_dataset(folder))
     for options in ({}, {"update": True}, {"overwrite": True}):
@@ -41,7 +41,7 @@ def test_its_recipe_resumes_updates_and_makes_it_again(released):
     assert_decisions_hold(folder)
 
 
-def test_an_update_follows_changed_labels(released):
+def test_update_follows_changed_labels(released):
     folder = released / "dataset"
     (released / "labels.geojson").unlink()
     write_vectors(released / "labels.geojson", [box(3, 4, 12, 27)], kind=["shed"])
@@ -51,7 +51,7 @@ def test_an_update_follows_changed_labels(released):
     assert_decisions_hold(folder)
 
 
-def test_the_archive_is_sound_can_be_cut_and_takes_further_scenes(released, stac):
+def test_archive_verifies_can_be_cut_and_takes_more_scenes(released, stac):
     folder = released / "archive"
     assert core.open_archive(folder).verify() == []
     assert make(released, imagery={"type": "archive", "path": "archive"}).patches == 1

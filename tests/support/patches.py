@@ -1,4 +1,4 @@
-"""What the patches of a dataset hold, whatever they are called."""
+"""The contents of a dataset's patches, independent of their names."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from support.running import manifest, read_json
 
 
 def contents(folder):
-    """Return each patch's pixels, summary and objects, by its place in the grid."""
+    """Return each patch's pixels, summary and objects, by its row and column."""
     objects = {}
     for path in folder.glob("annotations/objects/*.json"):
         objects |= read_json(path)["patches"]

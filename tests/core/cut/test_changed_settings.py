@@ -1,11 +1,20 @@
 """Whatever a setting changes in a fresh build, an update redoes."""
 
+from dataclasses import make_dataclass, replace
+
 import numpy as np
 import pytest
 import shapely
 from rasterio import Affine
 
 from patchmill import core
+from patchmill.core.cut.changes import Changes, changed_inputs
+from patchmill.core.cut.fingerprints import new_manifest
+from patchmill.core.cut.plan import make_plan
+from patchmill.core.dataset.manifest import Manifest
+from patchmill.core.host import Host
+from patchmill.core.settings.blocks import Redo, setting
+from patchmill.core.settings.kinds import Boolean
 from support.inputs import TRANSFORM, box, noise, write_raster, write_vectors
 from support.patches import contents
 from support.running import make
@@ -98,7 +107,7 @@ def inputs(tmp_path):
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_changed_setting_is_noticed_and_redone(inputs, name):
+def test_changed_setting_is_refused_on_resume_and_redone_on_update(inputs, name):
     start, change = CHANGES[name]
     job = {"imagery": "a.tif", "labels": LABELS} | start
     before = contents(folder := make(inputs, **job).folder)
@@ -108,3 +117,44 @@ def test_a_changed_setting_is_noticed_and_redone(inputs, name):
     assert contents(folder) == contents(make(inputs, "fresh", **job | change).folder) != before
     make(inputs, update=True, overwrite=True, **job)
     assert contents(folder) == before
+
+
+def with_new_setting(block, value, redo):
+    """Return a block as it would be if its class declared one more setting."""
+    declared = setting(Boolean(), "A new setting.", False, extension=True, redo=redo)
+    fields = [("new", bool, declared)]
+    extended = make_dataclass("Extended", fields, bases=(type(block),), frozen=True)
+    return extended(**vars(block), new=value)
+
+
+@pytest.mark.parametrize(
+    ("block", "redo", "expected"),
+    [
+        ("sampler", None, "targets"),
+        ("sampler", Redo.SELECTION, "dropped patches"),
+        ("sampler", Redo.IMAGES, "images"),
+        ("labels", Redo.TARGETS, "targets"),
+        ("imagery", Redo.IMAGES, "images"),
+    ],
+)
+def test_declaring_a_new_setting_is_enough_for_updates_to_follow_it(inputs, block, redo, expected):
+    job = {"imagery": "a.tif", "labels": LABELS, "sampler": {"min_label_ratio": 0.1}}
+    old = Manifest.load(make(inputs, **job).folder)
+    recipe = core.load_recipe(inputs / "out.yaml")
+
+    def compare(value):
+        if block == "imagery":
+            changed = (with_new_setting(recipe.imagery[0], value, redo),)
+        else:
+            changed = with_new_setting(getattr(recipe, block), value, redo)
+        plan = make_plan(replace(recipe, **{block: changed}), Host())
+        return changed_inputs(old, plan), Changes(old, new_manifest(plan, old.folder), plan)
+
+    names, changes = compare(False)  # at its default, it leaves existing datasets current
+    assert (names, changes.needs_redo.any()) == ([], False)
+    names, changes = compare(True)
+    assert names
+    assert not changes.has_entry.all()
+    assert changes.needs_redo[~changes.has_entry].all()
+    assert set(changes.needs_redo[changes.has_entry]) == {expected != "dropped patches"}
+    assert set(changes.needs_image) == {expected == "images"}

@@ -1,4 +1,4 @@
-"""No run loses the user's work unasked."""
+"""No run loses the user's work without consent."""
 
 import os
 import re
@@ -41,13 +41,13 @@ def area(*edges):
     return dict(zip(("west", "south", "east", "north"), bounds, strict=True), crs=CRS)
 
 
-def places(folder):
-    """Return each patch's corner on the ground and its split, by name."""
+def corners_and_splits(folder):
+    """Return each patch's corner in map coordinates and its split, by name."""
     document = manifest(folder)
-    to_ground = Affine(*document["sources"][0]["transform"])
+    transform = Affine(*document["sources"][0]["transform"])
     return {
         entry["files"]["image"].rpartition("/")[2]: (
-            to_ground * (entry["col"], entry["row"]),
+            transform * (entry["col"], entry["row"]),
             entry["patchmill"]["split"],
         )
         for entry in document["patches"]
@@ -59,7 +59,7 @@ def names(folder, split="all"):
 
 
 def flip(path):
-    """Edit a mask, but not its count of each class."""
+    """Edit a mask without changing its pixel count per class."""
     Image.fromarray(np.asarray(Image.open(path))[::-1]).save(path)
     return path.read_bytes()
 
@@ -70,26 +70,26 @@ def dataset(here):
     return make(here, **JOB).folder
 
 
-def test_an_update_that_removes_most_patches_is_refused_until_it_may_overwrite(here, dataset):
+def test_update_that_removes_most_patches_needs_overwrite(here, dataset):
     patchmill("review", dataset, "--reject", "patch_0000001", "--reject", "patch_0000020")
-    before, had = all_bytes(dataset), places(dataset)
+    before, corners_before = all_bytes(dataset), corners_and_splits(dataset)
     for change in ({"region": area(0, 0, 96, 64)}, {"sampler": {"min_label_ratio": 0.01}}):
         recipe = write_recipe(here, JOB | change)
-        said = " ".join(patchmill("generate", recipe, "--update", code=1).split())
-        assert "remove 29 of the 35 patches" in said
-        assert "new folder, or accept that with --update --overwrite" in said
+        output = " ".join(patchmill("generate", recipe, "--update", code=1).split())
+        assert "remove 29 of the 35 patches" in output
+        assert "new folder, or accept that with --update --overwrite" in output
         assert all_bytes(dataset) == before
 
     patchmill("generate", recipe, "--update", "--overwrite")
-    assert len(places(dataset)) == 6
-    assert places(dataset).items() < had.items()
+    assert len(corners_and_splits(dataset)) == 6
+    assert corners_and_splits(dataset).items() < corners_before.items()
 
 
-def test_an_update_may_remove_fewer(here, dataset):
+def test_update_may_remove_under_half_of_the_patches(here, dataset):
     assert make(here, update=True, region=area(0, 0, 128, 150), **JOB).patches == 20
 
 
-def test_a_refusal_says_what_replacing_would_lose(here, dataset):
+def test_refusal_says_what_overwriting_would_lose(here, dataset):
     patchmill("review", dataset, "--reject", "patch_0000001")
     lost = "35 patches, with their names, splits and class IDs. Its 1 review decision.*new folder"
     for options in ({}, {"update": True}, {"update": True, "overwrite": True}):
@@ -98,7 +98,7 @@ def test_a_refusal_says_what_replacing_would_lose(here, dataset):
 
 
 @pytest.mark.parametrize("how", ["update", "overwrite", "removal"])
-def test_an_edited_mask_is_copied_before_it_is_discarded(here, dataset, how):
+def test_edited_mask_is_backed_up_before_it_is_discarded(here, dataset, how):
     edited = flip(dataset / "Masks/patch_0000004.png")
     save_labels(here, [*ROOFS, box(130, 22, 150, 30)])
     options = {"region": area(0, 0, 128, 150)} if how == "removal" else {}
@@ -108,7 +108,7 @@ def test_an_edited_mask_is_copied_before_it_is_discarded(here, dataset, how):
     assert "Warning" not in patchmill("verify", dataset, "--deep")
 
 
-def test_each_edit_gets_its_own_copy_and_a_dataset_without_edits_none(here, dataset):
+def test_each_edit_gets_its_own_backup(here, dataset):
     edits = []
     for step in range(3):
         save_labels(here, [*ROOFS, box(1, 1, 4 + step, 5)])
@@ -121,7 +121,7 @@ def test_each_edit_gets_its_own_copy_and_a_dataset_without_edits_none(here, data
     assert kept == {f"{n}/Masks/patch_0000000.png": edit for n, edit in enumerate(edits, 1)}
 
 
-def test_an_edited_mask_stays_where_nothing_needs_its_place(here, dataset):
+def test_edited_mask_stays_until_its_patch_is_redone(here, dataset):
     edited = flip(mask := dataset / "Masks/patch_0000000.png")
     (dataset / "Images/patch_0000000.png").unlink()
     assert "1 restored" in make(here, **JOB).lines[0]
@@ -134,7 +134,7 @@ def test_an_edited_mask_stays_where_nothing_needs_its_place(here, dataset):
     assert (dataset / "backup/1/Masks/patch_0000000.png").read_bytes() == edited
 
 
-def test_an_edited_mask_of_mapcvs_is_copied_too(here):
+def test_edited_mask_of_mapcv_dataset_is_backed_up(here):
     region = {"path": "done.geojson"}
     job = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}, "region": region}
     mapcv("generate", write_recipe(here, job | {"writer": {"image_format": "png"}}), "-y")
@@ -145,7 +145,7 @@ def test_an_edited_mask_of_mapcvs_is_copied_too(here):
 
 
 @pytest.mark.parametrize("how", ["update", "changed labels", "overwrite", "lost recipe"])
-def test_an_edited_snapshot_is_copied_before_it_is_discarded(here, dataset, how):
+def test_edited_snapshot_is_backed_up_before_it_is_discarded(here, dataset, how):
     edit_with_sql(snapshot := dataset / "snapshot/labels.gpkg", "UPDATE labels SET class = 'hut'")
     edited = snapshot.read_bytes()
     if how == "changed labels":
@@ -160,19 +160,17 @@ def test_an_edited_snapshot_is_copied_before_it_is_discarded(here, dataset, how)
 
 
 @pytest.mark.parametrize("how", ["update", "overwrite"])
-def test_labels_that_only_the_snapshot_holds_are_copied_before_most_are_discarded(
-    here, dataset, how
-):
+def test_labels_that_exist_only_in_the_snapshot_are_backed_up(here, dataset, how):
     own_copy = {"path": dataset / "snapshot/labels.gpkg", "label_field": "class"}
     make(here, overwrite=True, **JOB | {"labels": own_copy})
-    only = (dataset / "snapshot/labels.gpkg").read_bytes()
+    only_copy = (dataset / "snapshot/labels.gpkg").read_bytes()
     save_labels(here, ROOFS[:1])
     make(here, **JOB, **{how: True})
-    assert all_bytes(dataset / "backup") == {"1/snapshot/labels.gpkg": only}
+    assert all_bytes(dataset / "backup") == {"1/snapshot/labels.gpkg": only_copy}
 
 
-class Meddling(Host):
-    """Does something once, when the first patches are cut."""
+class InterferingHost(Host):
+    """Calls a function once, when the first patches are cut."""
 
     def __init__(self, action):
         self.action = action
@@ -185,7 +183,7 @@ class Meddling(Host):
 
 def run_while(action, folder, job, if_exists="resume"):
     recipe = core.load_recipe(write_recipe(folder, job))
-    return make_dataset(prepare(recipe, Meddling(action), if_exists))
+    return make_dataset(prepare(recipe, InterferingHost(action), if_exists))
 
 
 def edit_in_the_middle(path):
@@ -196,7 +194,7 @@ def edit_in_the_middle(path):
 
 @pytest.mark.parametrize("if_exists", ["resume", "update", "overwrite"])
 @pytest.mark.parametrize("name", ["image.tif", "classes.tif"])
-def test_a_raster_that_changes_during_a_run_fails_it(tmp_path, name, if_exists):
+def test_run_fails_if_raster_changes_meanwhile(tmp_path, name, if_exists):
     write_raster(tmp_path / "image.tif", noise(shape=(400, 400)))
     write_raster(tmp_path / "classes.tif", noise(1, shape=(400, 400)) % 3)
     job = {"imagery": "image.tif", "labels": {"type": "raster", "path": "classes.tif"}}
@@ -210,14 +208,14 @@ def test_a_raster_that_changes_during_a_run_fails_it(tmp_path, name, if_exists):
     assert make(tmp_path, update=True, **job).patches == 16
 
 
-def test_labels_that_change_during_a_run_fail_it_but_its_patches_stay(here):
+def test_run_fails_but_keeps_patches_if_labels_change_meanwhile(here):
     save_labels(here)
     with pytest.raises(core.InputError, match=r"own.gpkg changed during the run.*update=True"):
         run_while(lambda: save_labels(here, ROOFS[1:]), here, JOB)
     assert make(here, update=True, **JOB).lines[0] == "1 feature was removed: 1 patch changed."
 
 
-def test_a_new_time_alone_is_no_change(here):
+def test_new_modification_time_alone_is_no_change(here):
     save_labels(here)
     write_raster(here / "image.tif", noise())
 
@@ -228,7 +226,7 @@ def test_a_new_time_alone_is_no_change(here):
     assert run_while(touch, here, JOB | {"imagery": "image.tif"}).patches == 35
 
 
-def test_a_copied_project_is_the_same_job_but_an_edit_is_noticed(tmp_path):
+def test_copied_project_is_the_same_job_until_its_imagery_is_edited(tmp_path):
     write_raster(tmp_path / "a/image.tif", noise(shape=(400, 400)))
     save_labels(tmp_path / "a")
     job = JOB | {"imagery": "image.tif", "sampler": {"patch_size": 100}}
@@ -244,7 +242,7 @@ def test_a_copied_project_is_the_same_job_but_an_edit_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("update", [False, True])
-def test_the_recipe_follows_a_file_that_was_moved(here, dataset, update):
+def test_saved_recipe_follows_moved_input_file(here, dataset, update):
     (here / "labels").mkdir()
     (here / "own.gpkg").rename(here / "labels/own.gpkg")
     make(here, update=update, **JOB | {"labels": JOB["labels"] | {"path": "labels/own.gpkg"}})
@@ -271,7 +269,7 @@ def hide_imagery(folder):
 
 
 @pytest.mark.parametrize("name", WITHOUT_IMAGERY)
-def test_labels_are_updated_without_the_imagery(here, name):
+def test_labels_are_updated_while_imagery_is_offline(here, name):
     job = JOB | WITHOUT_IMAGERY[name]
     save_labels(here)
     folder = make(here, **job).folder
@@ -299,7 +297,7 @@ def test_labels_are_updated_without_the_imagery(here, name):
         ({"sampler": {}}, "needs the imagery.*rgb.tif does not exist"),
     ],
 )
-def test_an_update_that_needs_pixels_names_the_missing_imagery(here, change, message):
+def test_update_that_needs_pixels_names_the_missing_imagery(here, change, message):
     save_labels(here)
     job = JOB | {"sampler": {"min_label_ratio": 0.01}}
     before = all_bytes(folder := make(here, **job).folder)
@@ -309,7 +307,7 @@ def test_an_update_that_needs_pixels_names_the_missing_imagery(here, change, mes
     assert all_bytes(folder) == before
 
 
-def test_damaged_imagery_is_not_passed_over(here):
+def test_damaged_imagery_does_not_count_as_offline(here):
     save_labels(here)
     write_raster(here / "image.tif", noise())
     make(here, **(job := JOB | {"imagery": "image.tif"}))
@@ -318,13 +316,16 @@ def test_damaged_imagery_is_not_passed_over(here):
         make(here, update=True, **job)
 
 
-def test_a_patch_that_moves_with_its_feature_keeps_its_name_split_and_decision(here):
+def test_patch_that_moves_with_its_feature_keeps_name_split_and_decision(here):
     shapes = [box(x, y, x + 8, y + 8) for y in (20, 70, 120) for x in (20, 70, 120, 170)]
     save_labels(here, shapes)
     folder = make(here, **(job := JOB | {"sampler": {"mode": "features"}})).folder
     moved = names(folder, "train")[-1]
     patchmill("review", folder, "--reject", "patch_0000000", "--move", moved, "--to", "test")
-    before, lists = places(folder), [names(folder, part) for part in ("train", "val", "test")]
+    before, lists = (
+        corners_and_splits(folder),
+        [names(folder, part) for part in ("train", "val", "test")],
+    )
 
     save_labels(here, [shapely.affinity.translate(shape, 3, -2) for shape in shapes])
     assert (
@@ -332,13 +333,15 @@ def test_a_patch_that_moves_with_its_feature_keeps_its_name_split_and_decision(h
         .lines[0]
         .startswith("12 features changed: 12 patches changed.")
     )
-    assert places(folder) == {n: ((x + 3, y - 2), part) for n, ((x, y), part) in before.items()}
+    assert corners_and_splits(folder) == {
+        n: ((x + 3, y - 2), part) for n, ((x, y), part) in before.items()
+    }
     assert [names(folder, part) for part in ("train", "val", "test")] == lists
     assert pixels(folder / "Masks/patch_0000005.png").squeeze()[12:20, 12:20].all()
     patchmill("verify", folder, "--deep")
 
 
-def test_a_patch_that_moves_onto_a_test_patch_leaves_its_split(here):
+def test_patch_that_moves_onto_a_test_patch_leaves_its_split(here):
     save_labels(here, [box(x, 60, x + 8, 68) for x in (20, 56, 150)])
     job = JOB | {"sampler": {"mode": "features"}}
     folder = make(here, **job).folder
@@ -347,18 +350,18 @@ def test_a_patch_that_moves_onto_a_test_patch_leaves_its_split(here):
         (folder / f"splits/{part}.txt").write_text(listed)
     save_labels(here, [box(x, 60, x + 8, 68) for x in (20, 46, 150)])
     make(here, update=True, **job)
-    assert [part for _, part in places(folder).values()] == ["test", None, "train"]
+    assert [part for _, part in corners_and_splits(folder).values()] == ["test", None, "train"]
 
 
-def test_random_patches_stay_when_the_area_or_their_number_grows(here):
+def test_random_patches_stay_when_area_or_count_grows(here):
     save_labels(here)
     job = JOB | {"sampler": {"mode": "random", "random_count": 12, "patch_size": 16}}
     folder = make(here, region=area(60, 40, 150, 120), **job).folder
     patchmill("review", folder, "--reject", "patch_0000003")
     for count in (12, 40):
-        before, job["sampler"]["random_count"] = places(folder), count
+        before, job["sampler"]["random_count"] = corners_and_splits(folder), count
         assert re.search(r"\d (patches )?added\.", make(here, update=True, **job).lines[0])
-        after = places(folder)
+        after = corners_and_splits(folder)
         assert all(after[name][0] == corner for name, (corner, _) in before.items())
         assert len(after) > max(len(before), count - 1)
         assert "patch_0000003.png" not in names(folder)
@@ -370,21 +373,21 @@ def test_random_patches_stay_when_the_area_or_their_number_grows(here):
     keys["writer"]["staging_dir"] = "../fresh"
     (folder / "again.yaml").write_text(yaml.safe_dump(keys))
     fresh = core.generate(core.load_recipe(folder / "again.yaml")).folder
-    assert {c for c, _ in places(fresh).values()} == {c for c, _ in after.values()}
+    assert {c for c, _ in corners_and_splits(fresh).values()} == {c for c, _ in after.values()}
 
 
-def test_an_updated_dataset_that_is_split_again_says_so_in_its_recipe(here, dataset):
+def test_saved_recipe_follows_new_split_of_updated_dataset(here, dataset):
     save_labels(here, ROOFS[1:])
     make(here, update=True, **JOB)
     make(here, **JOB | {"split": {"test_ratio": 0.5}})
-    dealt = places(dataset)
+    split_before = corners_and_splits(dataset)
     patchmill("generate", dataset / "recipe.yaml")
-    assert places(dataset) == dealt
+    assert corners_and_splits(dataset) == split_before
     assert len(names(dataset, "test")) > 12
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
-def test_class_ids_outlast_runs_without_a_class_field(here, task):
+def test_class_ids_survive_runs_without_a_class_field(here, task):
     def update(kinds, **labels):
         write_vectors(here / "own.gpkg", ROOFS[: len(kinds)], kind=kinds)
         job = JOB | {"task": task, "labels": {"path": "own.gpkg", **labels}}

@@ -1,4 +1,4 @@
-"""The shortcuts for vast and intricate inputs change no result."""
+"""The shortcuts for huge and complex inputs change no result."""
 
 import numpy as np
 import pytest
@@ -22,20 +22,20 @@ SIDE = 200_000
         {"task": "instance", "labels": {"annotated_area": "few.geojson"}},
     ],
 )
-def test_ground_without_labels_is_dropped_as_if_each_patch_were_judged(here, monkeypatch, keys):
+def test_dropping_unlabelled_patches_at_once_equals_filtering_each(here, monkeypatch, keys):
     write_vectors(here / "few.geojson", [box(10, 10, 70, 70), box(180, 140, 200, 150)])
     keys |= {"imagery": {"path": "rgb.tif", "chunk_rows": 16}}
     keys["labels"] = keys.get("labels", {}) | {"path": "few.geojson"}
     keys["sampler"] = keys.get("sampler", {}) | {"patch_size": 16}
     quick = make(here, "quick", **keys)
-    monkeypatch.setattr(Task, "is_uniform", False)
+    monkeypatch.setattr(Task, "has_no_labels", False)
     slow = make(here, "slow", **keys)
     assert quick.skipped == slow.skipped != {}
     assert manifest(quick.folder)["patches"] == manifest(slow.folder)["patches"]
     assert all_bytes(quick.folder).keys() == all_bytes(slow.folder).keys()
 
 
-def test_the_work_in_a_vast_mosaic_follows_the_labels(here, monkeypatch):
+def test_work_in_a_huge_mosaic_depends_on_the_labelled_area(here, monkeypatch):
     (here / "vast.vrt").write_text(
         f'<VRTDataset rasterXSize="{SIDE}" rasterYSize="{SIDE}"><SRS>{CRS}</SRS><GeoTransform>'
         f'{str(TRANSFORM.to_gdal())[1:-1]}</GeoTransform><VRTRasterBand dataType="Byte" band="1">'
@@ -43,18 +43,18 @@ def test_the_work_in_a_vast_mosaic_follows_the_labels(here, monkeypatch):
         "</VRTRasterBand></VRTDataset>"
     )
     write_vectors(here / "few.geojson", [box(n, n, n + 90, n + 90) for n in (0, 102_400)])
-    painted, burn = [], rasterize.rasterize_windows
+    rasterized, original = [], rasterize.rasterize_windows
     monkeypatch.setattr(
-        rasterize, "rasterize_windows", lambda *a, **k: painted.extend(a[1]) or burn(*a, **k)
+        rasterize, "rasterize_windows", lambda *a, **k: rasterized.extend(a[1]) or original(*a, **k)
     )
     sampler = {"patch_size": 256, "min_label_ratio": 0.01, "edge_strategy": "drop"}
     imagery = {"path": "vast.vrt", "nodata": "nan"}  # its empty part is no collar
     outcome = make(here, imagery=imagery, labels={"path": "few.geojson"}, sampler=sampler)
     assert (outcome.patches, sum(outcome.skipped.values())) == (2, 781**2 - 2)
-    assert len(painted) < 781**2 / 100
+    assert len(rasterized) < 781**2 / 100
 
 
-def test_the_boxes_of_an_intricate_polygon_are_exact(here):
+def test_boxes_of_a_complex_polygon_are_exact(here):
     turn = np.linspace(0, 2 * np.pi, 9000)
     radius = 50 + 12 * np.sin(7 * turn) + np.sin(700 * turn)
     lake = shapely.Polygon(

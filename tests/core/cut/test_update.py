@@ -1,4 +1,4 @@
-"""An update gives what a fresh build gives, and disturbs nothing else."""
+"""An update gives the same patches as a fresh build, and leaves the others untouched."""
 
 import re
 import shutil
@@ -67,6 +67,8 @@ JOBS = {
 
 
 class Layer:
+    """Random labels in own.gpkg, which a test can edit."""
+
     def __init__(self, folder, seed=0, count=40):
         self.path, self.rng = folder / "own.gpkg", np.random.default_rng(seed)
         self.rows = [self.row(shape) for shape in on_map(buildings(count, seed))]
@@ -94,14 +96,14 @@ class Layer:
         self.save()
 
 
-def by_place(folder):
-    """Return all that each patch holds, by its corner on the ground."""
+def patches_by_corner(folder):
+    """Return each patch's name and contents, by the map coordinates of its corner."""
     document, store = manifest(folder), {}
     for path in folder.glob("annotations/objects/*.json"):
         chunk = read_json(path)
         for name, rows in chunk["patches"].items():
-            ours = chunk["patchmill"]
-            store[name] = [rows, ours["features"][name], ours.get("left_out", {}).get(name)]
+            links = chunk["patchmill"]
+            store[name] = [rows, links["features"][name], links.get("left_out", {}).get(name)]
     transform, found = Affine(*document["sources"][0]["transform"]), {}
     for entry in document["patches"]:
         name = next(iter(entry["files"].values())).rpartition("/")[2]
@@ -112,36 +114,41 @@ def by_place(folder):
             for role, path in entry["files"].items()
         }
         missing = entry["patchmill"].get("missing")
-        place = tuple(np.round(transform * (entry["col"], entry["row"]), 6))
-        found[place] = name, [entry["summary"], entry["padded"], missing, store.get(name), contents]
+        corner = tuple(np.round(transform * (entry["col"], entry["row"]), 6))
+        found[corner] = (
+            name,
+            [entry["summary"], entry["padded"], missing, store.get(name), contents],
+        )
     return found
 
 
-def standing(folder):
+def names_and_splits(folder):
     lists = {
         path.relative_to(folder / "splits").as_posix(): path
         for path in folder.glob("splits/**/*.txt")
     }
     parts = {
-        name: title
-        for title in ("train.txt", "val.txt", "test.txt")
-        if title in lists
-        for name in lists[title].read_text().split()
+        name: list_name
+        for list_name in ("train.txt", "val.txt", "test.txt")
+        if list_name in lists
+        for name in lists[list_name].read_text().split()
     }
-    return {place: (name, parts.get(name)) for place, (name, _) in by_place(folder).items()}
+    return {
+        corner: (name, parts.get(name)) for corner, (name, _) in patches_by_corner(folder).items()
+    }
 
 
 def assert_equals_rebuild(folder):
-    """The dataset's own recipe holds its class table, lattice and stretch."""
+    """The dataset's own recipe holds its class IDs, patch origin and stretch."""
     keys = yaml.safe_load((folder / "recipe.yaml").read_text())
     keys["writer"]["staging_dir"] = "../fresh"
     (folder / "again.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
     fresh = core.generate(core.load_recipe(folder / "again.yaml"), overwrite=True).folder
     (folder / "again.yaml").unlink()
-    ours, theirs = by_place(folder), by_place(fresh)
-    assert ours.keys() == theirs.keys()
-    for place in ours:
-        assert_close(ours[place][1], theirs[place][1], ours[place][0])
+    updated, rebuilt = patches_by_corner(folder), patches_by_corner(fresh)
+    assert updated.keys() == rebuilt.keys()
+    for corner in updated:
+        assert_close(updated[corner][1], rebuilt[corner][1], updated[corner][0])
     for key in ("sources", "target"):
         assert manifest(folder)[key] == manifest(fresh)[key]
     assert snapshots(folder) == snapshots(fresh)
@@ -150,18 +157,18 @@ def assert_equals_rebuild(folder):
 
 def assert_kept(before, after, *, may_move=False):
     """A patch keeps its name and its split. Train and val may lose one that an edit made leak."""
-    for place in before.keys() & after:
-        name, part = before[place]
-        assert after[place] in ((name, part), (name, "test.txt" if part == "test.txt" else None))
-    places = {name: place for place, (name, _) in before.items()}
-    for place in after.keys() - before:
-        if earlier := places.get(after[place][0]):
+    for corner in before.keys() & after:
+        name, part = before[corner]
+        assert after[corner] in ((name, part), (name, "test.txt" if part == "test.txt" else None))
+    corners = {name: corner for corner, (name, _) in before.items()}
+    for corner in after.keys() - before:
+        if earlier := corners.get(after[corner][0]):
             assert may_move
             assert earlier not in after
-            assert np.abs(np.subtract(earlier, place)).max() < 16
+            assert np.abs(np.subtract(earlier, corner)).max() < 16
 
 
-def stamps(folder, pattern):
+def file_stats(folder, pattern):
     return {
         path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob(pattern)
     }
@@ -169,19 +176,19 @@ def stamps(folder, pattern):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", JOBS)
-def test_an_update_equals_a_rebuild(here, name, seed):
+def test_update_equals_rebuild(here, name, seed):
     layer, job = Layer(here, seed), BASE | JOBS[name]
     folder = make(here, **job).folder
     for _ in range(2):
-        before, classes = standing(folder), manifest(folder)["target"]["class_map"]
-        images = stamps(folder, "[IiA]*/patch*")
+        before, classes = names_and_splits(folder), manifest(folder)["target"]["class_map"]
+        images = file_stats(folder, "[IiA]*/patch*")
         layer.edit()
         assert make(here, update=True, **job).update_summary
         assert_equals_rebuild(folder)
-        assert_kept(before, standing(folder), may_move=name == "features")
+        assert_kept(before, names_and_splits(folder), may_move=name == "features")
         assert classes.items() <= manifest(folder)["target"]["class_map"].items()
-        now = stamps(folder, "[IiA]*/patch*")
-        unmoved = {n for p, (n, _) in standing(folder).items() if p in before}
+        now = file_stats(folder, "[IiA]*/patch*")
+        unmoved = {n for p, (n, _) in names_and_splits(folder).items() if p in before}
         assert all(now[key] == images[key] for key in unmoved & now.keys())
 
     finished = all_bytes(folder)
@@ -194,45 +201,47 @@ def test_an_update_equals_a_rebuild(here, name, seed):
 
 @pytest.mark.parametrize("edge", ["pad", "drop", "shift"])
 @pytest.mark.parametrize("task", ["segmentation", "detection"])
-def test_the_area_and_the_mosaic_may_grow_in_any_direction(here, task, edge):
+def test_update_follows_area_and_mosaic_growing_in_any_direction(here, task, edge):
     Layer(here, count=70)
-    whole = noise(3, "uint16")
-    write_raster(here / "mosaic/b.tif", whole[:, 37:, 45:], TRANSFORM * Affine.translation(45, 37))
+    original = noise(3, "uint16")
+    write_raster(
+        here / "mosaic/b.tif", original[:, 37:, 45:], TRANSFORM * Affine.translation(45, 37)
+    )
     job = BASE | {"task": task, "imagery": {"path": "mosaic", "stretch": {}}}
     job["sampler"] = {"patch_size": 16, "edge_strategy": edge}
     folder = make(here, region=lon_lat_box(70.5, 50.5, 150.5, 120.5), **job).folder
     stretch = manifest(folder)["patchmill"]["sources"]
     for step in ("area", "mosaic"):
-        before = standing(folder)
+        before = names_and_splits(folder)
         if step == "mosaic":
-            write_raster(here / "mosaic/a.tif", whole[:, :, :60] // 2)
+            write_raster(here / "mosaic/a.tif", original[:, :, :60] // 2)
         make(here, update=True, **job)
-        after = standing(folder)
+        after = names_and_splits(folder)
         assert_equals_rebuild(folder)
         assert_kept(before, after, may_move=edge == "shift")
         assert len(after) > len(before) + 5
         assert edge == "shift" or before.keys() <= after.keys()
         assert manifest(folder)["patchmill"]["sources"] == stretch
-        frames = {
+        footprints = {
             part: shapely.union_all(
                 [shapely.box(x, y - 16, x + 16, y) for (x, y), (_, p) in after.items() if p == part]
             )
             for part in ("train.txt", "val.txt", "test.txt")
         }
-        assert shapely.union_all(list(frames.values())).area == pytest.approx(
-            sum(f.area for f in frames.values())
+        assert shapely.union_all(list(footprints.values())).area == pytest.approx(
+            sum(f.area for f in footprints.values())
         )
-        assert all(f.area for f in frames.values())
+        assert all(f.area for f in footprints.values())
     mapcv("verify", folder, "--deep")
 
 
-def test_only_touched_patches_are_redone_and_no_imagery_is_read(here, monkeypatch):
+def test_update_redoes_only_affected_masks_and_reads_no_imagery(here, monkeypatch):
     layer = Layer(here)
     folder = make(here, **BASE).folder
     patchmill(
         "review", folder, "--reject", "patch_0000010", "--move", "patch_0000011", "--to", "test"
     )
-    masks, decided = stamps(folder, "Masks/*"), standing(folder)
+    masks, decided = file_stats(folder, "Masks/*"), names_and_splits(folder)
     layer.rows.append((box(90, 100, 110, 120), "pond", 1))
     layer.save()
     with pytest.raises(core.DatasetError, match=r"differs in its labels.*update=True"):
@@ -241,11 +250,14 @@ def test_only_touched_patches_are_redone_and_no_imagery_is_read(here, monkeypatc
     monkeypatch.setattr(RasterFile, "read", None)
     outcome = make(here, update=True, **BASE)
     assert outcome.lines[0] == "1 feature was added: 2 patches changed."
-    assert len(stamps(folder, "Masks/*").items() - masks.items()) == 2
-    assert (standing(folder), manifest(folder)["target"]["class_map"]["pond"]) == (decided, 4)
+    assert len(file_stats(folder, "Masks/*").items() - masks.items()) == 2
+    assert (names_and_splits(folder), manifest(folder)["target"]["class_map"]["pond"]) == (
+        decided,
+        4,
+    )
 
 
-def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
+def test_new_patches_join_the_split_of_their_block(here):
     """Each feature lies in one patch, since a shared one would draw patches out of their block."""
     shapes = [box(x, y, x + 5, y + 5) for x in range(1, 200, 24) for y in range(1, 150, 24)]
     write_vectors(here / "own.gpkg", shapes, kind=[CLASSES[n % 3] for n in range(len(shapes))])
@@ -254,11 +266,11 @@ def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
     job["split"] = {"strategy": "balanced", "block_size": 32, "folds": 3}
     write_vectors(here / "done.gpkg", [box(0, 0, 80, 150)])
     folder = make(here, **job).folder
-    before = standing(folder)
+    before = names_and_splits(folder)
     write_vectors(here / "done.gpkg", [box(0, 0, 80, 150), box(80, 0, 200, 100)])
     make(here, update=True, **job)
     assert_equals_rebuild(folder)
-    assert_kept(before, after := standing(folder))
+    assert_kept(before, after := names_and_splits(folder))
     blocks = {
         ((x - TRANSFORM.c) // 32, (TRANSFORM.f - y) // 32, part)
         for (x, y), (_, part) in after.items()
@@ -272,7 +284,7 @@ def test_more_annotated_blocks_add_patches_in_their_blocks_split(here):
     assert sorted(in_folds) == sorted(name for name, part in after.values() if part != "test.txt")
 
 
-def test_ids_are_never_used_twice_and_mapcv_will_not_continue(here):
+def test_annotation_ids_are_never_reused_and_mapcv_refuses_to_resume(here):
     layer = Layer(here, count=12)
     job = {
         "task": "detection",
@@ -298,7 +310,7 @@ def test_ids_are_never_used_twice_and_mapcv_will_not_continue(here):
     assert {k: v for k, v in all_bytes(folder).items() if k[0] != "."} == before
 
 
-def test_a_renamed_class_keeps_its_id_and_a_vanished_one_its_place(here):
+def test_renamed_and_removed_classes_keep_their_ids(here):
     layer = Layer(here)
     folder = make(here, **BASE).folder
     layer.rows = [(s, "barn" if kind == "shed" else kind, h) for s, kind, h in layer.rows]
@@ -309,7 +321,7 @@ def test_a_renamed_class_keeps_its_id_and_a_vanished_one_its_place(here):
     assert_equals_rebuild(folder)
 
 
-def test_a_changed_class_raster_and_lost_files_are_redone(here):
+def test_update_follows_changed_label_raster_and_restores_lost_files(here):
     cover = noise(1)[0] % 3 * 4
     write_raster(here / "classes.tif", cover)
     job = BASE | {"labels": {"type": "raster", "path": "classes.tif"}}
@@ -318,25 +330,25 @@ def test_a_changed_class_raster_and_lost_files_are_redone(here):
     write_raster(here / "classes.tif", cover)
     assert make(here, update=True, **job).lines[0] == "The labels changed: 1 patch changed."
     assert_equals_rebuild(folder)
-    whole = all_bytes(folder)
+    original = all_bytes(folder)
     (folder / "Images/patch_0000003.png").unlink()
     (folder / "Masks/patch_0000009.png").write_bytes(b"")
     make(here, **job)
     assert {k: v for k, v in all_bytes(folder).items() if "patch_" in k} == {
-        k: v for k, v in whole.items() if "patch_" in k
+        k: v for k, v in original.items() if "patch_" in k
     }
 
 
-def test_a_lost_image_is_redone_whatever_its_source_is_called(here):
+def test_update_restores_lost_image_of_source_named_like_a_mask(here):
     layer = Layer(here)
     job = BASE | {"imagery": [PAIR[0], PAIR[1] | {"name": "masked"}]}
     image = make(here, **job).folder / "Images/masked/patch_0000003.png"
-    whole = image.read_bytes()
+    original = image.read_bytes()
     image.unlink()
     del layer.rows[0]
     layer.save()
     make(here, update=True, **job)
-    assert image.read_bytes() == whole
+    assert image.read_bytes() == original
 
 
 @pytest.mark.parametrize(
@@ -348,7 +360,7 @@ def test_a_lost_image_is_redone_whatever_its_source_is_called(here):
         ({"imagery": "coarse.tif"}, "pixel grid"),
     ],
 )
-def test_what_an_update_cannot_change_is_refused(here, change, named):
+def test_update_refuses_other_size_task_bands_or_grid(here, change, named):
     Layer(here)
     before = all_bytes(folder := make(here, **BASE).folder)
     with pytest.raises(core.DatasetError, match=f"cannot change the {named}"):
@@ -357,7 +369,7 @@ def test_what_an_update_cannot_change_is_refused(here, change, named):
 
 
 @pytest.mark.parametrize("step", ["commit", "move_files", "remove_unlisted", "publish"])
-def test_an_update_stopped_at_any_step_is_finished_by_the_next(here, monkeypatch, step):
+def test_next_run_finishes_update_stopped_at_any_step(here, monkeypatch, step):
     layer, job = Layer(here), BASE | JOBS["detection"]
     folder = make(here, **job).folder
     patchmill("review", folder, "--reject", "patch_0000004")
@@ -374,15 +386,15 @@ def test_an_update_stopped_at_any_step_is_finished_by_the_next(here, monkeypatch
     assert all_bytes(folder) == expected
 
 
-def test_a_killed_update_is_finished_by_the_same_command(here):
+def test_same_command_finishes_killed_update(here):
     layer, job = Layer(here, count=300), BASE | {"sampler": {"patch_size": 6}}
     folder = make(here, **job).folder
     layer.rows = layer.rows[150:]
     layer.save()
     command = [*PATCHMILL, "generate", write_recipe(here, job), "--update", "-q"]
-    for sign in (".update", ".update/.journal.json"):
+    for marker in (".update", ".update/.journal.json"):
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None and not (folder / sign).exists():
+            while process.poll() is None and not (folder / marker).exists():
                 time.sleep(0.001)
             time.sleep(0.02)
             process.kill()
@@ -391,7 +403,7 @@ def test_a_killed_update_is_finished_by_the_same_command(here):
     assert not (folder / ".update").exists()
 
 
-def test_a_new_class_leaves_yolos_numbers_alone_and_the_checksums_follow(here):
+def test_new_class_keeps_yolo_indices_and_checksums_valid(here):
     shapes = [box(x, 5, x + 9, 15) for x in (5, 40, 70)]
     write_vectors(here / "own.gpkg", shapes, kind=[1, 5, 5])
     job = BASE | {"task": "detection", "imagery": "rgb.tif"}
@@ -410,7 +422,7 @@ def test_a_new_class_leaves_yolos_numbers_alone_and_the_checksums_follow(here):
     patchmill("verify", folder)
 
 
-def test_polygons_given_to_split_also_place_the_patches_of_a_grown_area(here):
+def test_manual_split_polygons_also_assign_patches_of_grown_area(here):
     Layer(here)
     job = BASE | {"imagery": "rgb.tif"}
     folder = make(here, region=lon_lat_box(0.5, 0.5, 95.5, 149.5), **job).folder
@@ -422,11 +434,15 @@ def test_polygons_given_to_split_also_place_the_patches_of_a_grown_area(here):
     assert re.match(
         r"The area grew and \d+ features were added: .*20 (patches )?added", outcome.lines[0]
     )
-    held = {x - TRANSFORM.c for (x, _), (_, part) in standing(folder).items() if part == "test.txt"}
+    held = {
+        x - TRANSFORM.c
+        for (x, _), (_, part) in names_and_splits(folder).items()
+        if part == "test.txt"
+    }
     assert held == {0, 160, 192}
 
 
-def test_what_an_update_does_not_follow_brings_a_warning(here):
+def test_update_warns_if_recipe_reads_the_snapshot(here):
     Layer(here)
     job = BASE | {"imagery": {"path": "six.tif", "stretch": {}}}
     folder = make(here, **job).folder
@@ -435,21 +451,35 @@ def test_what_an_update_does_not_follow_brings_a_warning(here):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance"])
-def test_features_that_only_have_other_ids_are_linked_anew(here, task):
+def test_update_relinks_features_whose_ids_changed(here, task):
     shapes, folder = on_map(buildings(30, 1)), here / "out"
     job = {"task": task, "imagery": "holed.tif", "labels": {"path": "own.gpkg", "id_field": "fid"}}
     write_vectors(here / "own.gpkg", shapes)
     make(here, **job)
-    patches = stamps(folder, "*/patch_*.png")
+    patches = file_stats(folder, "*/patch_*.png")
     edit_with_sql(here / "own.gpkg", "UPDATE own SET fid = fid + 1000")
 
     assert make(here, update=True, **job).lines[0].startswith("The features' IDs")
-    assert stamps(folder, "*/patch_*.png") == patches != {}
+    assert file_stats(folder, "*/patch_*.png") == patches != {}
     make(here, "fresh", **job)
     linked = [source_ids(path) for path in (folder, here / "fresh")]
     assert linked[0] == linked[1]
     assert min(linked[0]) > 1000
     assert "already complete" in make(here, update=True, **job).lines[0]
+
+
+def test_update_says_what_changed_in_plain_words(here):
+    def summary(right, **keys):
+        region = lon_lat_box(0.5, 0.5, right - 0.5, 149.5)
+        return make(here, update=True, imagery="rgb.tif", region=region, **keys).update_summary
+
+    assert summary(32) == ""
+    assert summary(192) == "The area grew: 25 patches added."
+    assert summary(160) == "The area shrank: 5 patches removed."
+    dropping = {"sampler": {"edge_strategy": "drop"}}
+    assert summary(160, **dropping) == "The settings changed: 5 patches removed."
+    (here / "out/Images/patch_0000000.png").unlink()
+    assert summary(160, **dropping).startswith("Files were lost or changed: 1 patch changed.")
 
 
 def source_ids(folder):

@@ -255,8 +255,8 @@ def test_png_of_16_bit_imagery_uses_map_bands_and_stretch(ready, here):
     assert ready.build.form.widget("format").currentText() == "Automatic: GeoTIFF"
     ready.set(ready.build.form, format="png")
     ready.run()
-    assert built_manifest(ready).sources[0]["bands"] == ["b5", "b2", "b3"]
-    stretch = built_manifest(ready).extension["sources"]["image"]["stretch"]
+    assert built_manifest(ready).sources[0].bands == ["b5", "b2", "b3"]
+    stretch = built_manifest(ready).source_notes("image")["stretch"]
     assert stretch["max"][1] == six.renderer().greenContrastEnhancement().maximumValue()
 
 

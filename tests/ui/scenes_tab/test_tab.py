@@ -73,7 +73,7 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
     analyst.settle()
     assert (analyst.tabs.currentWidget(), analyst.build.form["date"]) == (analyst.build, DAYS[2])
     analyst.run()
-    assert analyst.review.table.manifest.sources[0]["bands"] == ["blue", "green", "red", "nir"]
+    assert analyst.review.table.manifest.sources[0].bands == ["blue", "green", "red", "nir"]
 
 
 def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, stac):

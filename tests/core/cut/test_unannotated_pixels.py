@@ -1,4 +1,4 @@
-"""Whatever a patch shows is labelled, or marked unknown. GDAL and shapely say what is right."""
+"""Every pixel of a patch is labelled, ignored or blanked. GDAL and shapely are the reference."""
 
 from contextlib import nullcontext
 
@@ -59,16 +59,16 @@ def annotations(folder):
     return by_name
 
 
-def burnt(shapes, value=1):
-    """Burn shapes in pixel positions, with room for the patches that overhang the image."""
+def rasterized(shapes, value=1):
+    """Rasterize shapes in pixel coordinates, with room for the patches that overhang the image."""
     shape = np.add(SHAPE, SIZE).tolist()
     values = np.broadcast_to(value, len(shapes)).tolist()
     pairs = list(zip(shapes, values, strict=True))
     return rasterize(pairs, shape, dtype="uint8") if pairs else np.zeros(shape, "uint8")
 
 
-class Town:
-    """Random imagery, labels and areas, with what is known of each pixel."""
+class RandomScene:
+    """Random imagery, labels and areas, with the expected state of each pixel."""
 
     def __init__(self, folder, seed):
         rng = np.random.default_rng(seed)
@@ -83,24 +83,24 @@ class Town:
         write_vectors(folder / "labels.gpkg", on_map(shapes), kind=kinds.tolist(), n=numbers)
         is_wanted = np.isin(kinds, ["house", "shed"])
         self.objects = shapely.get_parts(shapes[is_wanted])
-        self.classes = burnt(shapes[is_wanted], np.where(kinds[is_wanted] == "house", 1, 2))
+        self.classes = rasterized(shapes[is_wanted], np.where(kinds[is_wanted] == "house", 1, 2))
         has_kind = np.array([kind is not None for kind in kinds])
-        self.numbers = burnt(shapes[has_kind], np.array(numbers)[has_kind])
-        self.classless = burnt(shapes[~has_kind]) > 0
+        self.numbers = rasterized(shapes[has_kind], np.array(numbers)[has_kind])
+        self.classless = rasterized(shapes[~has_kind]) > 0
         self.keys, self.labels = {}, {"path": "labels.gpkg"}
         self.complete = self.values.any(axis=0)
         if seed % 3 == 1:
             edges = *rng.integers(0, 50, 2), *rng.integers(90, 150, 2)
             self.keys["region"] = extent(*map(float, edges))
-            self.complete &= burnt([shapely.box(*edges)]) > 0
+            self.complete &= rasterized([shapely.box(*edges)]) > 0
         elif seed % 3 == 2:
             area = shapely.Point(rng.uniform(70, 90, 2)).buffer(rng.uniform(45, 65))
             self.keys["region"] = {"path": write_vectors(folder / "area.gpkg", [on_map(area)])}
-            self.complete &= burnt([area]) > 0
+            self.complete &= rasterized([area]) > 0
         if seed % 2:
             blocks = shapely.buffer(shapely.points(rng.uniform(40, 120, (3, 2))), [12, 25, 40])
             self.labels["annotated_area"] = write_vectors(folder / "done.gpkg", on_map(blocks))
-            self.complete &= burnt(blocks) > 0
+            self.complete &= rasterized(blocks) > 0
         self.known = self.complete & ~(self.classless & (self.classes == 0))
 
     def recipe(self, task):
@@ -115,43 +115,43 @@ class Town:
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("task", TASKS)
-def test_whatever_shows_is_labelled_or_marked_unknown(tmp_path, task, seed):
-    town = Town(tmp_path, seed)
-    out = make(tmp_path, **town.recipe(task)).folder
+def test_every_visible_pixel_is_labelled_or_ignored(tmp_path, task, seed):
+    scene = RandomScene(tmp_path, seed)
+    out = make(tmp_path, **scene.recipe(task)).folder
     objects = annotations(out) if task in ("detection", "instance") else None
-    covered = np.zeros_like(town.known)
-    for entry, place in patches(out):
-        covered[place], known, values = True, town.known[place], town.values[(..., *place)]
+    covered = np.zeros_like(scene.known)
+    for entry, window in patches(out):
+        covered[window], known, values = True, scene.known[window], scene.values[(..., *window)]
         image = image_of(out, entry, "before" if task == "change" else "image")
         np.testing.assert_array_equal(image, values * known if objects else values)
         if objects:
             assert known.any()
-            check_objects(objects[entry["files"]["image"].partition("/")[2]], town, place, task)
+            check_objects(objects[entry["files"]["image"].partition("/")[2]], scene, window, task)
         elif task == "classification":
             assert values.any(axis=0).mean() >= 0.5
-            counts = np.bincount(town.classes[place][known], minlength=3)
+            counts = np.bincount(scene.classes[window][known], minlength=3)
             assert counts[entry["summary"]["labels"][0]] == counts[1:].max() > 0
         elif task == "regression":
-            known = town.complete[place] & ~(town.classless & (town.numbers == 0))[place]
-            expected = np.where(known, town.numbers[place], np.nan)
+            known = scene.complete[window] & ~(scene.classless & (scene.numbers == 0))[window]
+            expected = np.where(known, scene.numbers[window], np.nan)
             np.testing.assert_array_equal(pixels(out / entry["files"]["mask"])[0], expected)
         else:
-            classes = town.classes[place].clip(max=1 if task == "change" else 2)
+            classes = scene.classes[window].clip(max=1 if task == "change" else 2)
             expected = np.where(known, classes, IGNORED)
             np.testing.assert_array_equal(pixels(out / entry["files"]["mask"]), expected)
-    assert task == "classification" or covered[town.known].all()
+    assert task == "classification" or covered[scene.known].all()
 
 
-def check_objects(found, town, place, task):
-    known, (top, left) = town.known[place], (edge.start for edge in place)
+def check_objects(found, scene, window, task):
+    known, (top, left) = scene.known[window], (edge.start for edge in window)
     if task == "instance":
-        masks = (burnt([shape])[place] * known for shape in town.objects)
+        masks = (rasterized([shape])[window] * known for shape in scene.objects)
         expected = sorted(mask.tobytes() for mask in masks if mask.sum() >= 4)
         assert sorted(coco_mask.decode(a["segmentation"]).tobytes() for a in found) == expected
         return
     rows, cols = np.nonzero(known) + np.array([[top], [left]])
-    ground = shapely.coverage_union_all(shapely.box(cols, rows, cols + 1, rows + 1))
-    edges = shapely.bounds(shapely.intersection(town.objects, ground)) - (left, top, left, top)
+    known_area = shapely.coverage_union_all(shapely.box(cols, rows, cols + 1, rows + 1))
+    edges = shapely.bounds(shapely.intersection(scene.objects, known_area)) - (left, top, left, top)
     boxes = np.hstack([edges[:, :2], edges[:, 2:] - edges[:, :2]])
     expected = boxes[boxes[:, 2:].min(axis=1) >= 2]
     assert len(found) == len(expected)
@@ -160,14 +160,14 @@ def check_objects(found, town, place, task):
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance"])
-def test_an_update_follows_a_change_of_what_is_known(tmp_path, task):
-    keys = Town(tmp_path, 5).recipe(task) | {"region": extent(0, 0, 200, 150)}
+def test_update_follows_changed_annotated_area(tmp_path, task):
+    keys = RandomScene(tmp_path, 5).recipe(task) | {"region": extent(0, 0, 200, 150)}
     make(tmp_path, **keys)
     (tmp_path / "done.gpkg").unlink()
     write_vectors(tmp_path / "done.gpkg", [box(10.3, 20.2, 170.1, 120.7)])
     updated, fresh = make(tmp_path, update=True, **keys), make(tmp_path, "fresh", **keys)
 
-    def by_place(folder):
+    def by_anchor(folder):
         return {
             (e["row"], e["col"]): [
                 e["summary"],
@@ -176,11 +176,11 @@ def test_an_update_follows_a_change_of_what_is_known(tmp_path, task):
             for e in manifest(folder)["patches"]
         }
 
-    assert by_place(updated.folder) == by_place(fresh.folder)
+    assert by_anchor(updated.folder) == by_anchor(fresh.folder)
 
 
 @pytest.mark.parametrize("hole", [None, box(101, 101, 104, 104)])
-def test_an_area_around_everything_changes_nothing_but_its_hole(here, hole):
+def test_area_around_whole_image_changes_only_its_hole(here, hole):
     around = box(-50, -50, 300, 300)
     area = write_vectors(here / "area.gpkg", [around.difference(hole) if hole else around])
     keys = {"imagery": "rgb.tif", "labels": {"path": "buildings.geojson"}}
@@ -192,7 +192,7 @@ def test_an_area_around_everything_changes_nothing_but_its_hole(here, hole):
     assert masks[1][masks[0] != masks[1]].tolist() == [IGNORED] * (9 if hole else 0)
 
 
-def test_a_block_smaller_than_a_patch_gives_its_boxes(here):
+def test_annotated_area_smaller_than_a_patch_keeps_its_boxes(here):
     labels = {
         "path": write_vectors(here / "roofs.gpkg", [box(36, 36, 42, 44), box(52, 52, 60, 60)]),
         "annotated_area": write_vectors(here / "block.gpkg", [box(34, 34, 48, 48)]),
@@ -204,10 +204,10 @@ def test_a_block_smaller_than_a_patch_gives_its_boxes(here):
     assert outcome.skipped["patches_unannotated"] == 34
 
 
-def test_boxes_do_not_show_what_lies_under_a_mask_band(tmp_path):
-    shown = np.full(SHAPE, 255, "uint8")
-    shown[:, 16:] = 0
-    write_raster(tmp_path / "masked.tif", noise(), edit=lambda file: file.write_mask(shown))
+def test_detection_blanks_pixels_under_a_mask_band(tmp_path):
+    mask_band = np.full(SHAPE, 255, "uint8")
+    mask_band[:, 16:] = 0
+    write_raster(tmp_path / "masked.tif", noise(), edit=lambda file: file.write_mask(mask_band))
     labels = {"path": write_vectors(tmp_path / "roofs.gpkg", [box(2, 2, 9, 9), box(20, 2, 28, 9)])}
     out = make(tmp_path, task="detection", imagery="masked.tif", labels=labels).folder
     image = image_of(out, manifest(out)["patches"][0])
@@ -219,7 +219,7 @@ def test_boxes_do_not_show_what_lies_under_a_mask_band(tmp_path):
     ("unmapped", "expected"),
     [({}, [255, 0]), ({"unmapped": "background"}, [0, 0]), ({"unmapped": "ignore"}, [255, 255])],
 )
-def test_no_class_is_unknown_and_a_class_left_out_is_background(here, unmapped, expected):
+def test_feature_without_class_is_ignored_and_omitted_class_is_background(here, unmapped, expected):
     shapes = [box(0, 0, 8, 8), box(4, 0, 16, 8), box(20, 0, 28, 8)]
     path = write_vectors(here / "kinds.gpkg", shapes, kind=["house", None, "pond"])
     labels = {"path": path, "label_field": "kind", "classes": {"house": 1}} | unmapped
@@ -229,7 +229,7 @@ def test_no_class_is_unknown_and_a_class_left_out_is_background(here, unmapped, 
 
 @pytest.mark.parametrize("task", ["detection", "instance"])
 @pytest.mark.parametrize(("multipart", "count"), [({}, 3), ({"multipart": "together"}, 1)])
-def test_parts_that_lie_apart_are_separate_objects(here, task, multipart, count):
+def test_disjoint_parts_are_separate_objects(here, task, multipart, count):
     touching = [box(2, 20, 6, 24), box(6, 24, 10, 28), box(10, 28, 13, 31)]
     dissolved = shapely.MultiPolygon([box(2, 2, 8, 8), *touching, box(20, 20, 28, 28)])
     labels = {"path": write_vectors(here / "dissolved.gpkg", [dissolved])} | multipart
@@ -240,7 +240,7 @@ def test_parts_that_lie_apart_are_separate_objects(here, task, multipart, count)
 
 
 @pytest.mark.parametrize(("multipart", "count"), [("separate", 4), ("together", 2)])
-def test_the_trees_of_a_multipoint_are_separate_though_their_boxes_touch(here, multipart, count):
+def test_points_of_a_multipoint_are_separate_even_if_boxes_touch(here, multipart, count):
     trees = on_map(shapely.MultiPoint([(10, 10), (16, 10), (22, 10), (900, 10)]))
     path = write_vectors(here / "trees.gpkg", [trees, box(2, 20, 9, 29)])
     keys = {"labels": {"path": path, "multipart": multipart}, "detection": {"point_box_size": 8}}
@@ -248,7 +248,7 @@ def test_the_trees_of_a_multipoint_are_separate_though_their_boxes_touch(here, m
     assert len(annotations(out)["patch_0000000.png"]) == count
 
 
-def test_a_large_object_has_a_box_in_every_patch(here):
+def test_large_object_has_a_box_in_every_patch(here):
     labels = {"path": write_vectors(here / "lake.gpkg", [box(20, 20, 130, 130)])}
     out = make(here, task="detection", imagery="rgb.tif", labels=labels).folder
     assert sum(map(len, annotations(out).values())) == 25
@@ -270,7 +270,7 @@ class TestBeyondTheArea:
         ],
         ids=["warped", "stretched", "further sources", "origin"],
     )
-    def test_patches_show_the_imagery_and_ignore_it(self, here, keys, more):
+    def test_patches_show_the_imagery_and_masks_ignore_it(self, here, keys, more):
         out = make(here, **keys | more).folder
         document, labelled = manifest(out), 0
         for entry in document["patches"]:
@@ -282,7 +282,7 @@ class TestBeyondTheArea:
         assert labelled * Affine(*document["sources"][0]["transform"]).a ** 2 == pytest.approx(1600)
 
     @pytest.mark.parametrize("black", [{"sampler": {"pad_mode": "zero"}}, {"ignore_index": None}])
-    def test_it_stays_black_if_asked_or_if_nothing_could_ignore_it(self, here, keys, black):
+    def test_padding_is_black_with_pad_mode_zero_or_no_ignore_index(self, here, keys, black):
         keys |= black if "sampler" in black else {"labels": keys["labels"] | black}
         out = make(here, **keys).folder
         assert image_of(out, manifest(out)["patches"][-1]).any(axis=0).sum() == 8 * 8
@@ -306,17 +306,17 @@ class TestClassification:
         return {"task": "classification", "imagery": "rgb.tif", "labels": labels}
 
     @pytest.mark.parametrize(("sampler", "count"), [({}, 30), ({"max_empty_ratio": 1}, 35)])
-    def test_a_sample_is_at_least_half_imagery(self, here, keys, sampler, count):
+    def test_patch_needs_half_imagery_by_default(self, here, keys, sampler, count):
         assert make(here, sampler=sampler, **keys).patches == count
 
-    def test_a_corner_in_the_area_does_not_name_a_sample_of_something_else(self, here, keys):
+    def test_patch_is_dropped_if_its_part_in_the_area_has_another_class(self, here, keys):
         area = write_vectors(here / "area.gpkg", [box(0, 0, 35, 30), box(0, 100, 140, 128)])
         outcome = make(here, region={"path": area}, **keys)
         assert outcome.skipped["patches_mostly_outside"] == 1
         for entry, (_, cols) in patches(outcome.folder):
             assert entry["summary"]["labels"] == [1 if cols.start < 20 else 2]
 
-    def test_an_image_far_smaller_than_a_sample_is_refused_with_the_reason(self, here, keys):
+    def test_image_far_smaller_than_a_patch_is_refused_with_the_reason(self, here, keys):
         with pytest.raises(EmptyError, match="too little imagery"):
             make(here, sampler={"patch_size": 256}, **keys)
 
@@ -330,7 +330,7 @@ class TestClassification:
         ({"task": "classification", "classification": {"empty": "background"}}, {}, False),
     ],
 )
-def test_a_run_says_if_all_targets_are_alike(here, keys, labels, is_warned):
+def test_run_warns_if_all_targets_are_alike(here, keys, labels, is_warned):
     outcome = make(here, imagery="rgb.tif", labels={"path": "buildings.geojson"} | labels, **keys)
     assert any("nothing to tell apart" in line for line in outcome.warnings) == is_warned
 
@@ -348,7 +348,7 @@ WELL = on_map(shapely.Point(40, 40))
         ("classification", ROAD, "without_width"),
     ],
 )
-def test_a_line_or_point_without_a_width_is_refused(here, task, shape, remedy):
+def test_line_or_point_without_width_is_refused(here, task, shape, remedy):
     labels = {"path": write_vectors(here / "mixed.gpkg", [ROOF, shape])}
     with pytest.raises(InputError, match=f"mixed.gpkg feature 2.*{remedy}"):
         make(here, task=task, imagery="rgb.tif", labels=labels)
@@ -359,7 +359,7 @@ def test_a_line_or_point_without_a_width_is_refused(here, task, shape, remedy):
     "case",
     ["stray part", "off the image", "outside the area", "not annotated", "samples", "left out"],
 )
-def test_a_line_that_teaches_nothing_false_is_only_counted(here, case):
+def test_line_that_cannot_affect_targets_is_only_counted(here, case):
     line = {
         "stray part": shapely.GeometryCollection([box(30, 5, 40, 25), ROAD]),
         "off the image": on_map(shapely.LineString([(0, -9), (64, -9)])),
@@ -378,14 +378,14 @@ def test_a_line_that_teaches_nothing_false_is_only_counted(here, case):
 
 
 @pytest.mark.parametrize(("right", "is_refused"), [(64, False), (75, True)])
-def test_a_line_over_missing_imagery_needs_no_width(here, right, is_refused):
+def test_line_over_missing_imagery_needs_no_width(here, right, is_refused):
     road = on_map(shapely.LineString([(0, 55), (right, 55)]))
     labels = {"path": write_vectors(here / "mixed.gpkg", [box(80, 5, 99, 25), road])}
     with pytest.raises(InputError, match="no width") if is_refused else nullcontext():
         assert make(here, imagery="holed.tif", labels=labels).patches
 
 
-def test_a_run_says_if_most_features_are_smaller_than_a_pixel(here):
+def test_run_warns_if_most_features_are_smaller_than_a_pixel(here):
     for diameter, is_warned in ((0.6, True), (3, False)):
         labels = {"path": "points.geojson", "buffer": {"point": diameter}}
         outcome = make(here, str(is_warned), imagery="rgb.tif", labels=labels)
@@ -402,21 +402,21 @@ class TestHiddenClass:
         return {"path": path, "label_field": "kind"}
 
     @pytest.mark.parametrize("task", ["segmentation", "classification"])
-    def test_it_is_refused(self, here, task):
+    def test_mostly_hidden_class_is_refused(self, here, task):
         with pytest.raises(InputError, match=r"'house'.*'lot'.*priority: \[house\]"):
             make(here, task=task, imagery="rgb.tif", labels=self.labels(here, 6))
 
-    def test_features_on_unknown_ground_do_not_count(self, here):
+    def test_features_outside_annotated_area_do_not_count(self, here):
         done = write_vectors(here / "done.gpkg", [box(72, 0, 120, 30)])
         labels = self.labels(here, 8) | {"annotated_area": done}
         assert make(here, imagery="rgb.tif", labels=labels).patches
 
     @pytest.mark.parametrize(("priority", "value"), [("house", 1), ("lot", 2)])
-    def test_a_priority_settles_it_either_way(self, here, priority, value):
+    def test_priority_decides_which_class_is_on_top(self, here, priority, value):
         labels = self.labels(here, 10) | {"priority": [priority]}
         out = make(here, imagery="rgb.tif", labels=labels).folder
         assert pixels(out / "Masks/patch_0000000.png")[6, 6] == value
 
     @pytest.mark.parametrize(("task", "hidden"), [("segmentation", 5), ("detection", 10)])
-    def test_a_few_hidden_features_and_boxes_are_left_alone(self, here, task, hidden):
+    def test_few_hidden_features_or_boxes_are_accepted(self, here, task, hidden):
         assert make(here, task=task, imagery="rgb.tif", labels=self.labels(here, hidden)).patches

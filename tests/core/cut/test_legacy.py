@@ -44,22 +44,20 @@ def splits(folder):
     return {n: p for p in parts for n in (folder / f"splits/{p}.txt").read_text().split()}
 
 
-def outlines(folder):
+def footprints(folder):
     document = manifest(folder)
-    to_ground, size = (
-        Affine(*document["sources"][0]["transform"]),
-        document["sampler"]["patch_size"],
-    )
+    transform = Affine(*document["sources"][0]["transform"])
+    size = document["sampler"]["patch_size"]
     return {
         Path(next(iter(e["files"].values()))).name: shapely.box(
-            *to_ground * (e["col"], e["row"] + size), *to_ground * (e["col"] + size, e["row"])
+            *transform * (e["col"], e["row"] + size), *transform * (e["col"] + size, e["row"])
         )
         for e in document["patches"]
     }
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_reading_it_and_running_it_again_change_nothing(jobs, job):
+def test_reading_and_rerunning_change_nothing(jobs, job):
     before = all_bytes(folder := jobs / job)
     assert len(list(core.open_dataset(folder))) == len(manifest(folder)["patches"]) - 1
     for recipe in (jobs / f"{job}.yaml", folder / "recipe.yaml"):
@@ -70,15 +68,15 @@ def test_reading_it_and_running_it_again_change_nothing(jobs, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_the_update_follows_the_new_rules_and_keeps_what_the_user_relies_on(jobs, job):
+def test_update_applies_new_rules_and_keeps_names_classes_and_splits(jobs, job):
     folder, recipe = jobs / job, jobs / f"{job}.yaml"
-    old, parts, places = manifest(folder), splits(folder), outlines(folder)
+    old, parts, by_name = manifest(folder), splits(folder), footprints(folder)
     outcome = generate(recipe, update=True)
     new, now = manifest(folder), splits(folder)
     assert outcome.lines[0].startswith("Patchmill 0.2 has new rules: ")
     assert not [w for w in outcome.warnings if "settings have changed" in w or "states" in w]
     assert (old["patchmill"]["format"], new["patchmill"]["format"]) == (1, 2)
-    assert outlines(folder).items() >= places.items()
+    assert footprints(folder).items() >= by_name.items()
     for key in ("bands", "crs", "transform"):
         assert new["sources"][0][key] == old["sources"][0][key]
     assert new["target"].get("class_map") == old["target"].get("class_map")
@@ -98,15 +96,13 @@ def test_the_update_follows_the_new_rules_and_keeps_what_the_user_relies_on(jobs
 
 
 @pytest.mark.parametrize("job", ["segmentation", "detection", "instance", "classification"])
-def test_after_the_update_no_roof_is_in_two_splits(jobs, job):
-    folder, roofs = (
-        jobs / job,
-        shapely.get_parts(shapely.from_wkb(raw.read(jobs / "roofs.geojson")[2])),
-    )
+def test_update_leaves_no_feature_in_two_splits(jobs, job):
+    folder = jobs / job
+    roofs = shapely.get_parts(shapely.from_wkb(raw.read(jobs / "roofs.geojson")[2]))
 
     def leaks():
-        parts, places = splits(folder), outlines(folder)
-        seen = ({p for n, p in parts.items() if (places[n] & roof).area} for roof in roofs)
+        parts, by_name = splits(folder), footprints(folder)
+        seen = ({p for n, p in parts.items() if (by_name[n] & roof).area} for roof in roofs)
         return sum(len(found) > 1 for found in seen)
 
     assert leaks()
@@ -114,7 +110,7 @@ def test_after_the_update_no_roof_is_in_two_splits(jobs, job):
     assert not leaks()
 
 
-def test_the_update_mends_what_the_old_rules_got_wrong(jobs):
+def test_update_corrects_boxes_masks_and_scales(jobs):
     def measures():
         boxes = read_json(jobs / "detection/annotations/objects/chunk_000000.json")["patches"]
         ignored = sum((pixels(p) == 255).sum() for p in jobs.glob("segmentation/Masks/*"))
@@ -130,7 +126,7 @@ def test_the_update_mends_what_the_old_rules_got_wrong(jobs):
     assert highest == pytest.approx(before[2] / 100)
 
 
-def test_a_mask_that_the_update_changes_is_copied_since_it_may_have_been_edited(jobs):
+def test_update_backs_up_every_mask_that_it_changes(jobs):
     mask = jobs / "alpha/Masks/patch_0000008.png"
     Image.fromarray(np.asarray(Image.open(mask))[:, ::-1]).save(mask)
     edited = mask.read_bytes()
@@ -139,7 +135,7 @@ def test_a_mask_that_the_update_changes_is_copied_since_it_may_have_been_edited(
     assert not (jobs / "alpha/backup/1/snapshot").exists()
 
 
-def test_review_and_split_do_not_mark_it_as_new(jobs):
+def test_review_and_split_keep_the_old_format(jobs):
     folder = jobs / "detection"
     patchmill("review", folder, "--reject", "patch_0000005")
     patchmill("split", folder, "--seed", 7)
@@ -149,7 +145,7 @@ def test_review_and_split_do_not_mark_it_as_new(jobs):
     assert (all_bytes(folder), manifest(folder)["patchmill"]["format"]) == (before, 1)
 
 
-def test_a_job_that_spells_out_the_old_defaults_is_the_same_job_and_is_obeyed(jobs):
+def test_job_that_states_old_defaults_is_the_same_job(jobs):
     old = {"sampler": {"pad_mode": "zero"}, "split": {"strategy": "spatial"}}
     recipe = change(jobs / "detection.yaml", detection={"min_visible": 0.3}, **old)
     before = all_bytes(jobs / "detection")
@@ -170,14 +166,14 @@ def test_a_job_that_spells_out_the_old_defaults_is_the_same_job_and_is_obeyed(jo
         ({"split": {"seed": 1}}, "split"),
     ],
 )
-def test_another_job_is_refused(jobs, blocks, part):
+def test_different_job_is_refused(jobs, blocks, part):
     before = all_bytes(jobs / "detection")
     with pytest.raises(core.DatasetError, match=f"0.1 made, and that differs in its {part}"):
         generate(change(jobs / "detection.yaml", **blocks))
     assert all_bytes(jobs / "detection") == before
 
 
-def test_the_update_also_follows_labels_that_changed_meanwhile(jobs):
+def test_update_also_follows_changed_labels(jobs):
     (jobs / "roofs.geojson").unlink()
     write_vectors(jobs / "roofs.geojson", [box(2, 2, 12, 12)], kind=["annex"])
     generate(jobs / "alpha.yaml", update=True)
@@ -186,7 +182,7 @@ def test_the_update_also_follows_labels_that_changed_meanwhile(jobs):
 
 
 @pytest.mark.parametrize("update", [False, True])
-def test_an_unfinished_one_is_cut_again_by_one_set_of_rules(jobs, update):
+def test_unfinished_dataset_is_cut_again_from_the_start(jobs, update):
     def stop(document):
         document |= {"complete": False, "patches": document["patches"][:6]}
         del document["patchmill"]["split"]
@@ -200,10 +196,10 @@ def test_an_unfinished_one_is_cut_again_by_one_set_of_rules(jobs, update):
     assert (contents(folder), splits(folder)) == (contents(fresh), splits(fresh))
 
 
-def test_inputs_that_the_new_rules_refuse_leave_it_as_it_is_too(jobs):
+def test_dataset_is_kept_if_new_rules_refuse_its_inputs(jobs):
     before = all_bytes(jobs / "lines")
-    is_left, obstacle = generate(jobs / "lines.yaml").warnings
-    assert ("An update would" in is_left, "buffer" in obstacle) == (True, True)
+    kept_warning, error_warning = generate(jobs / "lines.yaml").warnings
+    assert ("An update would" in kept_warning, "buffer" in error_warning) == (True, True)
     with pytest.raises(core.PatchmillError, match="buffer"):
         generate(jobs / "lines.yaml", update=True)
     (jobs / "rgb.tif").write_text("no picture")

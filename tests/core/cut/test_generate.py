@@ -24,7 +24,7 @@ LONG = SMALL | {"sampler": {"stride": 3, "min_label_ratio": 0.1}}
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
 
-class StopsAfter(Host):
+class CancellingHost(Host):
     def __init__(self, patches):
         self.patches, self.done = patches, 0
 
@@ -38,20 +38,20 @@ class StopsAfter(Host):
 def run_until(patches, recipe, *, overwrite=False):
     if_exists = "overwrite" if overwrite else "resume"
     with pytest.raises(core.CancelledError):
-        make_dataset(prepare(core.load_recipe(recipe), StopsAfter(patches), if_exists))
+        make_dataset(prepare(core.load_recipe(recipe), CancellingHost(patches), if_exists))
 
 
-def started(recipe):
+def start_run(recipe):
     process = subprocess.Popen([*PATCHMILL, "generate", recipe], stderr=subprocess.PIPE, text=True)
     wait_for(recipe.with_suffix("") / "Images/patch_0000050.png", process)
     return process
 
 
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instance", "classification"])
-def test_a_cancelled_run_resumes_to_the_same_bytes(here, task, monkeypatch):
+def test_cancelled_run_resumes_to_the_same_bytes(here, task, monkeypatch):
     monkeypatch.setattr(commit, "MIN_SECONDS_BETWEEN_SAVES", 0)
     keys = SMALL | {"task": task, "sampler": {"stride": 16, "min_label_ratio": 0.1}}
-    unbroken = all_bytes(make(here, "unbroken", **keys).folder)
+    uninterrupted = all_bytes(make(here, "uninterrupted", **keys).folder)
     recipe = write_recipe(here, keys)
 
     for patches in (30, 80):
@@ -60,14 +60,14 @@ def test_a_cancelled_run_resumes_to_the_same_bytes(here, task, monkeypatch):
     outcome = core.generate(core.load_recipe(recipe))
 
     assert "resumed after" in outcome.lines[0]
-    assert all_bytes(here / "out") == unbroken
+    assert all_bytes(here / "out") == uninterrupted
 
 
 @needs_signals
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_a_signal_stops_the_run_and_the_same_command_finishes_it(here, name):
+def test_same_command_finishes_run_stopped_by_signal(here, name):
     recipe = write_recipe(here, LONG)
-    with started(recipe) as process:
+    with start_run(recipe) as process:
         process.send_signal(getattr(signal, name))
         printed = process.communicate(timeout=20)[1]
     assert process.returncode != 0
@@ -75,13 +75,13 @@ def test_a_signal_stops_the_run_and_the_same_command_finishes_it(here, name):
     assert manifest(here / "out")["complete"] is False
 
     patchmill("generate", recipe)
-    assert all_bytes(here / "out") == all_bytes(make(here, "unbroken", **LONG).folder)
+    assert all_bytes(here / "out") == all_bytes(make(here, "uninterrupted", **LONG).folder)
 
 
 @needs_signals
 def test_two_runs_cannot_write_one_folder(here):
     recipe = write_recipe(here, LONG)
-    with started(recipe) as process:
+    with start_run(recipe) as process:
         process.send_signal(signal.SIGSTOP)
         try:
             assert "Another run is writing" in patchmill("generate", recipe, code=1)
@@ -112,16 +112,16 @@ def small_disk(tmp_path):
     subprocess.run(["umount", folder], check=True)
 
 
-def test_a_full_disk_is_named_and_the_run_resumes(here, small_disk):
+def test_full_disk_is_reported_and_run_resumes(here, small_disk):
     recipe = write_recipe(here, SMALL | {"writer": {"staging_dir": "disk/out"}})
     assert "is full" in patchmill("generate", recipe, code=1)
     subprocess.run(["mount", "-o", "remount,size=9m", small_disk], check=True)
     patchmill("generate", recipe)
-    unbroken = make(here, **SMALL, writer={"staging_dir": "roomy/out"})
-    assert all_bytes(small_disk / "out") == all_bytes(unbroken.folder)
+    uninterrupted = make(here, **SMALL, writer={"staging_dir": "roomy/out"})
+    assert all_bytes(small_disk / "out") == all_bytes(uninterrupted.folder)
 
 
-def test_lost_files_are_restored_and_a_later_split_is_kept(here):
+def test_rerun_restores_lost_files_and_keeps_later_split(here):
     folder = make(here, task="detection", **SMALL).folder
     patchmill("split", folder, "--seed", 9, "--strategy", "random")
     before = all_bytes(folder)
@@ -133,7 +133,7 @@ def test_lost_files_are_restored_and_a_later_split_is_kept(here):
     assert all_bytes(folder) == before
 
 
-def test_lists_edited_by_hand_are_adopted(here):
+def test_rerun_keeps_split_lists_edited_by_hand(here):
     folder = make(here, task="detection", **SMALL).folder
     moved, *train = (folder / "splits/train.txt").read_text().split()
     (folder / "splits/train.txt").write_bytes("\r\n".join(train).encode("utf-8-sig"))
@@ -146,7 +146,7 @@ def test_lists_edited_by_hand_are_adopted(here):
     patchmill("verify", folder)
 
 
-def test_other_settings_are_refused_until_overwrite_which_spares_other_files(here):
+def test_other_settings_need_overwrite_which_keeps_unrelated_files(here):
     folder = make(here, task="detection", **SMALL).folder
     for name in ("notes.txt", "images/mine.png"):
         (folder / name).write_text("mine")
@@ -163,7 +163,7 @@ def test_other_settings_are_refused_until_overwrite_which_spares_other_files(her
     assert all_bytes(folder) == all_bytes(make(here, "fresh", **other).folder) | mine
 
 
-def test_the_plan_foretells_patches_and_disk_and_writes_nothing(here):
+def test_plan_estimates_patches_and_disk_without_writing(here):
     recipe = core.load_recipe(
         write_recipe(here, SMALL | {"imagery": "rgb.tif", "sampler": {"patch_size": 50}})
     )
@@ -176,19 +176,19 @@ def test_the_plan_foretells_patches_and_disk_and_writes_nothing(here):
     )
 
 
-def test_progress_tells_the_time_left(here):
+def test_progress_shows_time_left(here):
     texts = []
 
-    class Listening(Host):
+    class RecordingHost(Host):
         def progress(self, *figures):
             texts.append(format_progress(*figures, "patches"))
 
-    make_dataset(prepare(core.load_recipe(write_recipe(here, SMALL)), Listening(), "resume"))
+    make_dataset(prepare(core.load_recipe(write_recipe(here, SMALL)), RecordingHost(), "resume"))
     assert (texts[0], texts[-1]) == ("0 of 35 patches", "35 of 35 patches, 0 s left")
     assert format_progress(5, 2000, 3725, "patches") == "5 of 2,000 patches, 1 h 2 min left"
 
 
-def test_what_a_killed_update_had_set_aside_is_cleared_away(here):
+def test_rerun_removes_staging_folder_of_killed_update(here):
     folder = make(here, **SMALL).folder
     before = all_bytes(folder)
     shutil.copytree(folder / "Masks", folder / ".update/Masks")

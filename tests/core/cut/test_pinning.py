@@ -29,8 +29,8 @@ def in_oslo(folder):
     write_raster(folder / "a.tif", noise(), Affine(1, 0, 1.2e6, 0, -1, 8.4e6), "EPSG:3857")
 
 
-def as_first_format(document):
-    """Leave in a manifest only what version 0.1 noted of a source."""
+def as_format_1(document):
+    """Leave in a manifest only what version 0.1 recorded of a source."""
     document["patchmill"]["format"] = 1
     for notes in document["patchmill"]["sources"].values():
         notes.pop("mosaic_grid", None)
@@ -38,14 +38,14 @@ def as_first_format(document):
             notes["missing_from"] = "alpha"
 
 
-def shape_of(folder):
+def bands_grid_and_empty_ratios(folder):
     source = manifest(folder)["sources"][0]
     ratios = [entry["summary"]["empty_ratio"] for entry in manifest(folder)["patches"]]
     return source["bands"], source["transform"], ratios
 
 
 @pytest.mark.parametrize(
-    ("write", "job", "stated"),
+    ("write", "job", "old_defaults"),
     [
         (with_alpha, {}, {"imagery": {"path": "a.tif", "keep_alpha": True}}),
         (with_alpha, {}, {"imagery": {"path": "a.tif", "bands": [1, 2, 3]}}),
@@ -58,15 +58,15 @@ def shape_of(folder):
         (in_oslo, {"grid": {"resolution": 2}}, {"grid": {"pixel_size": 2}}),
     ],
 )
-def test_every_update_and_the_saved_recipe_keep_them(tmp_path, write, job, stated):
+def test_update_and_saved_recipe_keep_bands_and_grid(tmp_path, write, job, old_defaults):
     write(tmp_path)
     job = {"imagery": "a.tif"} | job
-    folder = make(tmp_path, **job | stated).folder
-    edit_json(folder / "manifest.json", as_first_format)
-    before, image = shape_of(folder), core.open_dataset(folder)[0]["image"]
+    folder = make(tmp_path, **job | old_defaults).folder
+    edit_json(folder / "manifest.json", as_format_1)
+    before, image = bands_grid_and_empty_ratios(folder), core.open_dataset(folder)[0]["image"]
     for ratio in (1, 0.99):
         make(tmp_path, update=True, sampler={"max_empty_ratio": ratio}, **job)
-        assert shape_of(folder) == before
+        assert bands_grid_and_empty_ratios(folder) == before
     core.generate(core.load_recipe(folder / "recipe.yaml"), overwrite=True)
-    assert shape_of(folder) == before
+    assert bands_grid_and_empty_ratios(folder) == before
     np.testing.assert_array_equal(core.open_dataset(folder)[0]["image"], image)
