@@ -19,6 +19,8 @@ from ..vector.transform_context import TransformContext
 from .anchors import SLIVER_PIXELS, assign_regions, grid_lines, sample_anchors
 from .estimate import tile_counts
 
+CLEAR_OVERLAP_PIXELS = 0.05
+
 
 @dataclass(frozen=True)
 class PreviewGrid:
@@ -52,22 +54,27 @@ def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array
         anchors = sample_anchors(preview.grid, sampler, [], Report())
     if preview.polygons is None or not len(anchors):
         return anchors
+    size, polygons = sampler.patch_size, preview.polygons
+    is_inside, is_unsure = np.zeros(len(anchors), bool), np.ones(len(anchors), bool)
     if sampler.mode == "grid":
+        # The exact test is slow, so it is left for the patches that a polygon barely reaches.
         rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))
-        is_inside = _overlaps_polygons(rows, cols, sampler.patch_size, preview.polygons)
-        return np.compress(is_inside, anchors.T, axis=1).T
-    names = ["area"] * len(preview.polygons)
-    found = assign_regions(anchors, sampler.patch_size, preview.polygons, names, host)
-    return np.asarray(anchors[found.astype(bool)])
+        is_inside = _overlaps_polygons(rows, cols, size, polygons, CLEAR_OVERLAP_PIXELS)
+        is_unsure = _overlaps_polygons(rows, cols, size, polygons, SLIVER_PIXELS) & ~is_inside
+    regions = assign_regions(anchors[is_unsure], size, polygons, ["area"] * len(polygons), host)
+    is_inside[is_unsure] = regions.astype(bool)
+    return np.compress(is_inside, anchors.T, axis=1).T
 
 
-def _overlaps_polygons(rows: Array, cols: Array, size: int, polygons: Array) -> Bools:
-    """Return which patches of a regular grid overlap the polygons, row by row.
+def _overlaps_polygons(
+    rows: Array, cols: Array, size: int, polygons: Array, margin: float
+) -> Bools:
+    """Return which patches of a regular grid the polygons reach over `margin` into, row by row.
 
     Each row of patches is intersected with the polygons once. A patch overlaps them if its columns
     reach one of the resulting pieces.
     """
-    strips = shapely.box(0, rows + SLIVER_PIXELS, cols[-1] + size, rows + size - SLIVER_PIXELS)
+    strips = shapely.box(0, rows + margin, cols[-1] + size, rows + size - margin)
     strip, polygon = shapely.STRtree(polygons).query(strips)
     pieces, pair = shapely.get_parts(
         shapely.intersection(strips[strip], polygons[polygon]), return_index=True
@@ -75,6 +82,6 @@ def _overlaps_polygons(rows: Array, cols: Array, size: int, polygons: Array) -> 
     has_area = shapely.area(pieces) > 0
     left, _, right, _ = shapely.bounds(pieces[has_area]).T
     steps, row = np.zeros((len(rows), len(cols) + 1), np.int32), strip[pair[has_area]]
-    np.add.at(steps, (row, np.searchsorted(cols + size, left + SLIVER_PIXELS)), 1)
-    np.add.at(steps, (row, np.searchsorted(cols, right - SLIVER_PIXELS)), -1)
+    np.add.at(steps, (row, np.searchsorted(cols + size, left + margin)), 1)
+    np.add.at(steps, (row, np.searchsorted(cols, right - margin)), -1)
     return np.asarray(steps.cumsum(axis=1)[:, :-1].ravel() > 0)

@@ -40,12 +40,12 @@ def build(here, *more, task="segmentation", **keys):
     return make(here, **job | keys).folder
 
 
-def found(folder):
+def findings_by_kind(folder):
     result = Audit(folder, Host()).to_json()
     by_kind = {}
     for finding in result["findings"]:
         by_kind.setdefault(finding["kind"], []).append(finding)
-    assert {kind: len(its) for kind, its in by_kind.items()} == result["counts"]
+    assert {kind: len(of_kind) for kind, of_kind in by_kind.items()} == result["counts"]
     return by_kind
 
 
@@ -53,7 +53,7 @@ def listed(folder, part):
     return (folder / f"splits/{part}.txt").read_text().split()
 
 
-def deal(folder, test, val=()):
+def assign_splits(folder, test, val=()):
     """Set the split by hand, with patches given by number."""
     train = [n for n in range(len(manifest(folder)["patches"])) if n not in (*test, *val)]
     edit_json(folder / "splits/split.json", lambda record: record["settings"].update(val_ratio=0))
@@ -91,11 +91,11 @@ def test_overlapping_splits_fail_and_each_finding_is_a_real_overlap(here):
 def test_distances_are_measured_and_a_broken_gap_is_found(here):
     folder = build(here, split={"strategy": "balanced", "gap": 30, "val_ratio": 0})
     assert min(Audit(folder, Host()).to_json()["metres_to_train"].values()) >= 32
-    deal(folder, test=[0, 1, 6, 7])
+    assign_splits(folder, test=[0, 1, 6, 7])
     (folder / "splits/train.txt").write_text("patch_0000008.png\npatch_0000023.png\n")
     metres = Audit(folder, Host()).to_json()["metres_to_train"]
     assert list(metres.values()) == [32, 0, 32, 0]
-    assert [f["patches"][0] for f in found(folder)["inside_gap"]] == [
+    assert [f["patches"][0] for f in findings_by_kind(folder)["inside_gap"]] == [
         "patch_0000001.png",
         "patch_0000007.png",
     ]
@@ -107,9 +107,9 @@ def test_copies_across_splits_fail_and_blank_patches_warn(here):
     values[:, 96:, :32] = values[:, 96:, 160:] = 77
     values[:, 96:100, :32] = 0
     write_raster(here / "image.tif", values, nodata=0)
-    deal(folder := build(here), test=[2, 23])
+    assign_splits(folder := build(here), test=[2, 23])
     Image.open(path := folder / "Images/patch_0000002.png").copy().save(path, compress_level=0)
-    findings = found(folder)
+    findings = findings_by_kind(folder)
     assert [[n[-6:-4] for n in f["patches"]] for f in findings["duplicate_image"]] == [
         ["00", "01", "02"]
     ]
@@ -117,7 +117,7 @@ def test_copies_across_splits_fail_and_blank_patches_warn(here):
         ["patch_0000018.png"],
         ["patch_0000023.png"],
     ]
-    deal(folder, test=[23])
+    assign_splits(folder, test=[23])
     assert "2 warnings" in patchmill("audit", folder)
 
     (folder / "splits/val.txt").write_text("patch_0000023.png\n")
@@ -126,9 +126,9 @@ def test_copies_across_splits_fail_and_blank_patches_warn(here):
 
 def test_missing_unbalanced_and_misspelt_classes_are_reported(here):
     ponds = [(box(2, 16, 30, 30), "pond"), (box(34, 16, 38, 20), "pond")]
-    deal(folder := build(here, *ponds, (box(70, 16, 80, 26), "tr ee")), test=[0, 5])
-    findings, in_test = found(folder), "test has 96% of it and 8% of the patches"
-    assert {kind: [f["message"] for f in its] for kind, its in findings.items()} == {
+    assign_splits(folder := build(here, *ponds, (box(70, 16, 80, 26), "tr ee")), test=[0, 5])
+    findings, in_test = findings_by_kind(folder), "test has 96% of it and 8% of the patches"
+    assert {kind: [f["message"] for f in of_kind] for kind, of_kind in findings.items()} == {
         "missing_class": ["'tr ee' is missing from test."],
         "unbalanced_class": [f"'pond': train has 4% of it and 92% of the patches, {in_test}."],
         "similar_classes": ["'tr ee' and 'tree' are separate classes."],
@@ -142,7 +142,9 @@ def test_features_in_no_patch_are_reported_with_cause(here, task):
     write_raster(here / "image.tif", values, nodata=0)
     lost = [(box(4.1, 20.1, 4.4, 20.4), "house"), (box(40, 18, 50, 26), "house")]
     folder = build(here, *lost, task=task)
-    messages = [f["message"].partition("feature ")[2] for f in found(folder)["lost_feature"]]
+    messages = [
+        f["message"].partition("feature ")[2] for f in findings_by_kind(folder)["lost_feature"]
+    ]
     assert [message[:2] for message in messages] == ["47", "48", "49", "50"]
     assert all("no patch was kept" in message for message in messages[:2])
     assert ("no pixel's centre" if task == "segmentation" else "too little") in messages[2]
@@ -153,8 +155,8 @@ def test_an_object_cut_in_four_is_lost_and_shows_unlabelled_in_two_splits(here):
     folder = build(
         here, (box(26, 26, 38, 38), "house"), task="instance", instance={"min_visible": 0.3}
     )
-    deal(folder, test=[0, 5, 23])
-    findings = found(folder)
+    assign_splits(folder, test=[0, 5, 23])
+    findings = findings_by_kind(folder)
     assert findings.keys() == {"lost_feature", "unlabelled_object", "shared_object"}
     assert findings["lost_feature"][0]["bounds"] == list(box(26, 26, 38, 38).bounds)
     assert [f["patches"][0][-5] for f in findings["unlabelled_object"]] == list("0167")
@@ -165,7 +167,7 @@ def test_an_object_cut_in_four_is_lost_and_shows_unlabelled_in_two_splits(here):
 def test_duplicate_conflicting_and_invalid_features_are_found(here, task):
     faults = [CLEAN[4], (CLEAN[6][0], "tree"), (BOWTIE, "tree")]
     faults += [(box(68, 48, 80, 60), "tree"), (box(72, 52, 75, 55), "house")]  # nested, and fine
-    findings = found(build(here, *faults, task=task))
+    findings = findings_by_kind(build(here, *faults, task=task))
     assert [
         f["message"]
         for kind in ("duplicate_feature", "conflicting_features")
@@ -179,10 +181,10 @@ def test_duplicate_conflicting_and_invalid_features_are_found(here, task):
 
 def test_a_partial_overlap_conflicts_unless_a_priority_settles_it(here):
     overlap = [(box(4, 16, 14, 26), "house"), (box(10, 16, 20, 26), "tree")]
-    (conflict,) = found(build(here, *overlap))["conflicting_features"]
+    (conflict,) = findings_by_kind(build(here, *overlap))["conflicting_features"]
     assert conflict["bounds"] == [WEST + 10, NORTH - 26, WEST + 14, NORTH - 16]
     shutil.rmtree(here / "out")
-    assert "conflicting_features" not in found(
+    assert "conflicting_features" not in findings_by_kind(
         build(here, *overlap, labels={"priority": ["house"]})
     )
 
@@ -228,10 +230,12 @@ def test_report_is_self_contained_and_escapes_names(here):
 
 def test_folds_are_checked_against_their_val_and_against_test(here):
     folder = build(here, split={"strategy": "balanced", "folds": 2})
-    assert found(folder) == {}
+    assert findings_by_kind(folder) == {}
     with (folder / "splits/fold_1/train.txt").open("a") as file:
         file.writelines(f"{listed(folder, part)[0]}\n" for part in ("fold_1/val", "test"))
-    assert [f["message"].partition("in ")[2] for f in found(folder)["duplicate_image"]] == [
+    assert [
+        f["message"].partition("in ")[2] for f in findings_by_kind(folder)["duplicate_image"]
+    ] == [
         "fold_1/train and in test.",
         "fold_1/train and in fold_1/val.",
     ]
@@ -242,7 +246,7 @@ def test_test_patch_in_labeled_subset_is_a_leak_and_subset_does_not_open(here):
     name = listed(folder, "10/labeled")[0]
     (folder / "splits/train.txt").write_text(" ".join({*listed(folder, "train")} - {name}))
     (folder / "splits/test.txt").write_text(" ".join([*listed(folder, "test"), name]))
-    messages = [finding["message"] for finding in found(folder)["duplicate_image"]]
+    messages = [finding["message"] for finding in findings_by_kind(folder)["duplicate_image"]]
     assert f"{name} is listed in 10/labeled and in test." in messages
     with pytest.raises(core.DatasetError, match=f"belong to another split: {name}"):
         core.open_dataset(folder, "10/labeled")
@@ -253,12 +257,14 @@ def test_an_empty_split_an_unknown_name_and_a_lost_file_are_findings(here):
     (folder / "splits/val.txt").write_text("")
     (folder / "splits/10/labeled.txt").write_text("nonsense.png\n")
     (folder / "Images/patch_0000000.png").unlink()
-    assert found(folder).keys() == {"empty_split", "unknown_patch", "unreadable_patch"}
+    assert findings_by_kind(folder).keys() == {"empty_split", "unknown_patch", "unreadable_patch"}
     assert "3 warnings" in patchmill("audit", folder, "--report", "--layer", here / "found.gpkg")
 
 
 def test_classes_hidden_by_another_are_reported_lost(here):
-    findings = found(build(here, (box(0, 0, 192, 128), "land"), labels={"priority": ["land"]}))
+    findings = findings_by_kind(
+        build(here, (box(0, 0, 192, 128), "land"), labels={"priority": ["land"]})
+    )
     assert len(findings["lost_feature"]) == len(CLEAN)
     assert [f["message"] for f in findings["missing_class"]] == [
         f"'{name}' is in no patch." for name in ("house", "tree")
@@ -272,14 +278,16 @@ def test_slivers_and_blanked_ground_are_not_reported_as_unlabelled(here, task):
     across_the_edge = (box(140, 14, 170, 30), "tree")
     keys = {"task": task, "labels": {"annotated_area": "done.gpkg"}}
     folder = build(here, (sliver, "house"), across_the_edge, **keys)
-    assert "unlabelled_object" not in found(folder)
+    assert "unlabelled_object" not in findings_by_kind(folder)
 
     def lower(document):
         options = document["target"]["options"]
         options.update({key: 1 for key in ("min_box_pixels", "min_area") if key in options})
 
     edit_json(folder / "manifest.json", lower)
-    assert [f["patches"] for f in found(folder)["unlabelled_object"]] == [["patch_0000001.png"]]
+    assert [f["patches"] for f in findings_by_kind(folder)["unlabelled_object"]] == [
+        ["patch_0000001.png"]
+    ]
 
 
 @pytest.mark.parametrize("task", ["segmentation", "regression"])
@@ -288,10 +296,10 @@ def test_masks_that_all_hold_one_value_are_an_error(here, task):
         write_vectors(here / f"{name}.gpkg", [box(2, 2, 9, 9), box(40, 2, 49, 9)], kind=values)
         labels = {"path": f"{name}.gpkg", "label_field": "kind", "annotated_area": "features"}
         folder = make(here, name, task=task, imagery="rgb.tif", labels=labels).folder
-        said = patchmill("audit", folder, code=code)
-        assert ("masks has the value 7" in said) == bool(code)
+        output = patchmill("audit", folder, code=code)
+        assert ("masks has the value 7" in output) == bool(code)
     patchmill("review", folder, "--reject", "patch_0000001")
-    assert "one_value" in found(folder)
+    assert "one_value" in findings_by_kind(folder)
 
 
 def test_an_invalid_feature_in_many_parts_is_one_finding(here):

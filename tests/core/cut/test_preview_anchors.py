@@ -2,7 +2,7 @@
 
 import numpy as np
 import shapely
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from patchmill.core.cut.anchors import assign_regions, sample_anchors
@@ -19,6 +19,7 @@ from patchmill.core.report import Report
     stride=st.integers(3, 50),
     edge=st.sampled_from(["pad", "drop", "shift"]),
 )
+@example(seed=144, size=4, stride=3, edge="pad")  # only the tip of a polygon is in one patch
 def test_preview_matches_planned_patches(seed, size, stride, edge):
     rng, grid = np.random.default_rng(seed), Grid("EPSG:32631", (1, 0, 0, 0, -1, 0), 90, 120)
     rings = rng.integers(-10, 130, (3, 5, 2)) + rng.choice([0, 0.37])

@@ -175,9 +175,10 @@ def test_shapes_cover_the_pixels_of_the_masks(here, task, imagery, is_traced):
     folder = dataset(here, task, imagery=imagery)
     if is_traced:
         (folder / "snapshot/labels.gpkg").unlink()
-    job, is_on_pixel_edges = Export(Collection.open(folder), here, None, Host(), blanks=True), True
-    for member in job.patches:
-        shapes, target = job.shapes(member), member.target()
+    job = Export(Collection.open(folder), here, None, Host(), blank_unknown=True)
+    is_on_pixel_edges = True
+    for patch in job.patches:
+        shapes, target = job.shapes(patch), patch.target()
         drawn = [centres_in(shape.polygon) for shape in shapes]
         if task == "instance":
             assert [shape.class_id for shape in shapes] == target["labels"].tolist()

@@ -13,7 +13,8 @@ import yaml
 from rasterio.enums import ColorInterp
 
 from patchmill import core
-from patchmill.core.export.registry import FORMATS
+from patchmill.core.export.registry import FORMATS, Targets
+from patchmill.core.tasks.registry import task_class
 from support.export_readers import READERS, pixels, read_export
 from support.exports import export, formats_for, sources
 from support.inputs import CRS, box, on_map, write_raster, write_vectors
@@ -36,7 +37,7 @@ def inside(shape):
     return shapely.contains_xy(shape, COLS + 0.5, ROWS + 0.5)
 
 
-def roofs_apart(rng):
+def separate_roofs(rng):
     """Return a rotated rectangle for each cell of a grid that is not aligned with the patches."""
     roofs = []
     for x, y in np.ndindex(4, 4):
@@ -49,7 +50,7 @@ def roofs_apart(rng):
 
 def scene(folder, task, causes, seed):
     rng = np.random.default_rng(seed)
-    roofs, known = roofs_apart(rng), np.ones((SIDE, SIDE), bool)
+    roofs, known = separate_roofs(rng), np.ones((SIDE, SIDE), bool)
     features = [shapely.MultiPolygon(roofs[:2]), shapely.MultiPolygon(roofs[5:7])]
     features += [*roofs[2:5], *roofs[7:]]
     values = [str(n % 2 + 1) for n in range(len(features))]
@@ -89,10 +90,10 @@ def scene(folder, task, causes, seed):
 
 def place(image):
     """Return the visible pixels, and the column and row of the image's corner."""
-    shows = image[2] > 0
-    assert shows.any(), "an image is wholly blank"
-    row, col = np.argwhere(shows)[0]
-    return shows, (int(image[0, row, col]) - 1 - col, int(image[1, row, col]) - 1 - row)
+    visible = image[2] > 0
+    assert visible.any(), "an image is wholly blank"
+    row, col = np.argwhere(visible)[0]
+    return visible, (int(image[0, row, col]) - 1 - col, int(image[1, row, col]) - 1 - row)
 
 
 def under(ground, corner):
@@ -100,11 +101,11 @@ def under(ground, corner):
     return np.pad(ground, (0, SIZE))[row : row + SIZE, col : col + SIZE]
 
 
-def assert_shapes_are_the_roofs(sample, shows, corner, roofs):
+def assert_shapes_match_roofs(sample, visible, corner, roofs):
     """Check that each visible part of a roof is in a shape, and that no shape spans two roofs."""
     shapes = [shapely.affinity.translate(shape, *corner) for shape in sample.shapes]
     for roof in roofs:
-        rows, cols = np.nonzero(under(inside(roof), corner) & shows)
+        rows, cols = np.nonzero(under(inside(roof), corner) & visible)
         if len(rows) >= 4 and min(np.ptp(rows), np.ptp(cols)) >= 2:
             centres = shapely.multipoints(np.column_stack([cols, rows]) + corner + 0.5)
             assert any(shape.buffer(0.01).covers(centres) for shape in shapes), (
@@ -112,25 +113,27 @@ def assert_shapes_are_the_roofs(sample, shows, corner, roofs):
             )
     for shape in shapes:
         assert any(roof.centroid.buffer(13).covers(shape) for roof in roofs)
-        assert (under(inside(shape.buffer(1)), corner) & shows).any(), "a label is on blank ground"
+        assert (under(inside(shape.buffer(1)), corner) & visible).any(), (
+            "a label is on blank ground"
+        )
 
 
-def assert_right(name, task, samples, scene):
+def assert_labelled_or_unknown(name, task, samples, scene):
     is_levir = (name, task) == ("folders", "change")
     has_objects = task in ("detection", "instance")
     blanks = has_objects or is_levir or (name in WITHOUT_IGNORE and task in TASKS[:2])
     is_roof, covered = inside(shapely.union_all(scene.roofs)), np.zeros((SIDE + SIZE,) * 2, bool)
     for sample in samples:
-        shows, corner = place(sample.images[0])
+        visible, corner = place(sample.images[0])
         known, roof = under(scene.known, corner), under(is_roof, corner)
         covered[corner[1] :, corner[0] :][:SIZE, :SIZE] = True
         if blanks:
             for image in sample.images:
                 np.testing.assert_array_equal(image.any(axis=0), known)
         else:
-            np.testing.assert_array_equal(shows, under(np.ones_like(is_roof), corner))
+            np.testing.assert_array_equal(visible, under(np.ones_like(is_roof), corner))
         if blanks and sample.shapes is not None:
-            assert_shapes_are_the_roofs(sample, shows, corner, scene.roofs)
+            assert_shapes_match_roofs(sample, visible, corner, scene.roofs)
         if is_levir:
             np.testing.assert_array_equal(sample.mask, (roof & known) * 255)
         elif sample.mask is not None and task == "regression":
@@ -155,7 +158,7 @@ def test_visible_objects_are_labelled_or_marked_unknown(tmp_path, task, cause):
     for entry in formats_for(task):
         samples = read_export(entry.name, export(folder, entry.name).path)
         assert samples
-        assert_right(entry.name, task, samples, drawn)
+        assert_labelled_or_unknown(entry.name, task, samples, drawn)
 
 
 @pytest.mark.parametrize("task", TASKS[:4])
@@ -166,9 +169,9 @@ def test_visible_objects_are_labelled_in_exports_of_0_1_datasets(tmp_path, task)
     edit_json(folder / "manifest.json", lambda document: document["patchmill"].update(format=1))
     (folder / "recipe.yaml").write_text(yaml.safe_dump(drawn.keys))
     for entry in formats_for(task):
-        if task in entry.blanked_tasks:
+        if entry.blanks_unknown(Targets(task_class(task))):
             samples = read_export(entry.name, export(folder, entry.name).path)
-            assert_right(entry.name, task, samples, drawn)
+            assert_labelled_or_unknown(entry.name, task, samples, drawn)
 
 
 @pytest.mark.parametrize("task", TASKS)
