@@ -55,7 +55,8 @@ def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array
     if preview.polygons is None or not len(anchors):
         return anchors
     size, polygons = sampler.patch_size, preview.polygons
-    is_inside, is_unsure = np.zeros(len(anchors), bool), np.ones(len(anchors), bool)
+    is_inside: Bools = np.zeros(len(anchors), bool)
+    is_unsure = ~is_inside
     if sampler.mode == "grid":
         # The exact test is slow, so it is left for the patches that a polygon barely reaches.
         rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))

@@ -50,8 +50,8 @@ def test_mattes_values_and_depth_round_trip(tmp_path, overlaps):
         assert len(matted.instances) == len(seen) > 2
         for number, shape in enumerate(seen):
             above = seen[number + 1 :] if overlaps == "hide" else []
-            shown = shape.difference(shapely.union_all(above))
-            areas = pixel_areas(shown, SIZE, 2 * SIZE)[:, col : col + SIZE]
+            visible = shape.difference(shapely.union_all(above))
+            areas = pixel_areas(visible, SIZE, 2 * SIZE)[:, col : col + SIZE]
             assert np.abs(pixels(matted.matte(f"Gebäude/alt/{number}"))[0] - areas).max() < 1e-5
 
     # It finds no outline in a sliver's faint matte.
@@ -81,12 +81,12 @@ def test_materialized_samples_are_read_with_corner_origin(tmp_path):
     _, depth, mattes = rendered_sample(tmp_path)
     run("limbo-materialize", "--all", tmp_path)
     assert "is sound" in patchmill("verify", tmp_path, "--deep")
-    (ours,), (theirs,) = core.open_dataset(tmp_path), limbo.data.Dataset(str(tmp_path))
-    assert ours["image"].dtype == np.uint8
-    assert np.array_equal(ours["depth"], depth)
-    assert ours["target"]["boxes"][0].tolist() == [2, 3, 7, 9]
-    assert [category for category, _ in ours["contours"]] == ["drum", "pallet/wood"]
+    (item,), (reference,) = core.open_dataset(tmp_path), limbo.data.Dataset(str(tmp_path))
+    assert item["image"].dtype == np.uint8
+    assert np.array_equal(item["depth"], depth)
+    assert item["target"]["boxes"][0].tolist() == [2, 3, 7, 9]
+    assert [category for category, _ in item["contours"]] == ["drum", "pallet/wood"]
     for name in mattes:
         assert np.array_equal(
-            ours["mattes"][name], pixels(theirs.synthetic.cryptomatte.matte(name))[0]
+            item["mattes"][name], pixels(reference.synthetic.cryptomatte.matte(name))[0]
         )

@@ -94,9 +94,9 @@ def test_polygons_match_the_features(here):
             assert ring_area(ring * SIZE) == pytest.approx(shape.area, abs=0.01)
             assert shapely.distance(shapely.points(ring * SIZE), shape.boundary).max() < 1e-4
             assert (centres_in(shapely.Polygon(ring * SIZE)) == centres_in(shape)).all()
-    parts = [shapely.get_parts(shape) for its in truth.values() for _, shape in its]
-    holed = sum(shapely.get_num_interior_rings(its).any() for its in parts)
-    parted = sum(len(its) > 1 for its in parts)
+    parts = [shapely.get_parts(shape) for items in truth.values() for _, shape in items]
+    holed = sum(shapely.get_num_interior_rings(items).any() for items in parts)
+    parted = sum(len(items) > 1 for items in parts)
     assert min(holed, parted) > 0
     assert [line.rpartition(": ")[2] for line in result.warnings] == [str(holed), str(parted)]
 
@@ -119,7 +119,7 @@ def test_oriented_boxes_are_the_smallest_around_the_features(here):
             box = shapely.Polygon(corners * SIZE)
             assert box.buffer(1e-3).contains(shape)
             turned = (shapely.affinity.rotate(shape, angle / 2) for angle in range(180))
-            assert box.area <= min(its.envelope.area for its in turned) + 0.01
+            assert box.area <= min(rotated.envelope.area for rotated in turned) + 0.01
             assert box.exterior.is_ccw  # clockwise on screen
             in_dota = np.array(line.split(" ")[:8], float).reshape(4, 2)
             np.testing.assert_allclose(in_dota, corners * SIZE, atol=1e-3)
@@ -180,8 +180,8 @@ def test_a_collection_shares_its_class_names(here):
     source = two_sites(here, "instance")
     found = list(loaded(export(source, "yolo-seg").path, "segment"))
     check_images(source, found)
-    names = {stem: its for _, stem, _, _, its in found}
-    assert any("house" in its for its in names.values())
+    names = {stem: class_names for _, stem, _, _, class_names in found}
+    assert any("house" in class_names for class_names in names.values())
     # The sites lie on the same ground, so the merge leaves some patches of the second in no split.
     in_both = [stem for stem in items(here / "ash") if f"nash__{stem}" in names]
     assert any("well" in names[f"nash__{stem}"] for stem in in_both)

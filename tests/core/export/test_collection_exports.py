@@ -20,8 +20,8 @@ from support.sites import make_site
 KINDS = {"a": ["house", "tree"] * 2, "b": ["tree", "barn", "pond", "house"], "c": ["pond"] * 4}
 WANTED = {
     f"{s}__patch_000000{n}": k
-    for s, its in KINDS.items()
-    for n, k in enumerate(its)
+    for s, kinds in KINDS.items()
+    for n, k in enumerate(kinds)
     if n < 3 or s != "b"
 }
 

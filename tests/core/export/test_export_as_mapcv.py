@@ -42,19 +42,19 @@ def test_exports_match_mapcv(here, task):
     for name in ("webdataset", "hf-parquet", "zarr"):
         mapcv("export", source, "--format", name, "--out", here / name)
         export(source, name)
-    theirs, ours = here / "webdataset", here / "out-webdataset"
-    assert read_json(theirs / "shards.json").items() <= read_json(ours / "shards.json").items()
+    expected, actual = here / "webdataset", here / "out-webdataset"
+    assert read_json(expected / "shards.json").items() <= read_json(actual / "shards.json").items()
     for split in SPLITS:
         shard = f"{split}-000000.tar"
-        assert tar_members(ours / shard) == tar_members(theirs / shard)
+        assert tar_members(actual / shard) == tar_members(expected / shard)
         file = f"hf-parquet/data/{split}-00000-of-00001.parquet"
         table = parquet.read_table(here / file)
         assert parquet.read_table(here / f"out-{file}", columns=table.column_names).equals(table)
         stores = [list(MapcvDataset(here / name, split)) for name in ("zarr", "out-zarr")]
         np.testing.assert_equal(*stores)
-    theirs, ours = (zarr.open_group(here / name, "r") for name in ("zarr", "out-zarr"))
+    expected, actual = (zarr.open_group(here / name, "r") for name in ("zarr", "out-zarr"))
     for name in ("images/image", "row", "col", "split", *["masks"] * (task == "segmentation")):
-        np.testing.assert_array_equal(ours[name][:], theirs[name][:], strict=True)
+        np.testing.assert_array_equal(actual[name][:], expected[name][:], strict=True)
 
 
 def test_shards_respect_size_limit_and_hold_every_patch(here):
@@ -97,8 +97,8 @@ def test_zarr_matches_open_dataset(here, kind):
         np.testing.assert_array_equal(store["masks"][:], [item["target"] for item in stored])
         return
     documents = [read_json(out / f"annotations/instances_{s}.json") for s in (*SPLITS, "none")]
-    names = {image["id"]: image["file_name"] for its in documents for image in its["images"]}
-    found = {a["id"]: a for its in documents for a in its["annotations"]}.values()
+    names = {image["id"]: image["file_name"] for document in documents for image in document["images"]}
+    found = {a["id"]: a for document in documents for a in document["annotations"]}.values()
     for item in stored:
         own = [a["category_id"] for a in found if names[a["image_id"]] == item["name"]]
         assert own == item["target"]["labels"].tolist()

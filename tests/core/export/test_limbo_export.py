@@ -168,12 +168,12 @@ def test_the_command_takes_a_collection_and_honours_review(here):
     patchmill("export", here / "both", "--format", "limbo", "--out", here / "limbo", *flags)
     left = len(core.open_dataset(here / "limbo"))
     for split in ("train", "val", "test"):
-        ours, theirs = (core.open_dataset(here / name, split) for name in ("limbo", "both"))
-        assert (len(ours), ours.classes) == (len(theirs), theirs.classes)
-        left -= len(theirs)
+        samples, patches = (core.open_dataset(here / name, split) for name in ("limbo", "both"))
+        assert (len(samples), samples.classes) == (len(patches), patches.classes)
+        left -= len(patches)
     assert left == 0
     assert not list((here / "limbo").glob("*/*east*0000003*"))
-    assert ours[0]["provenance"] == {
+    assert samples[0]["provenance"] == {
         "copyright": 'A "B"',
         "license": "CC0",
         "source": "rgb.tif",

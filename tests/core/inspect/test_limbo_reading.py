@@ -40,9 +40,9 @@ def test_samples_are_found_at_any_depth_and_read_whole(tmp_path):
     assert photo["target"]["labels"].tolist() == [2]
     assert not photo.keys() & {"mattes", "depth", "crs"}
 
-    shown = " ".join(patchmill("info", folder).split())
-    assert "Samples 2 of 16 x 12, 20 x 10 pixels" in shown
-    assert "drum 0 1 1 1" in shown
+    output = " ".join(patchmill("info", folder).split())
+    assert "Samples 2 of 16 x 12, 20 x 10 pixels" in output
+    assert "drum 0 1 1 1" in output
     checked = patchmill("verify", folder, "--deep")
     assert "2 Limbo samples decoded" in checked
     assert "coco.json, manifest.json" in checked

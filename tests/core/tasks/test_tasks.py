@@ -54,13 +54,13 @@ def test_each_rle_matches_gdal_rasterization(here, grid_size, all_touched):
     assert len(coco.anns) > 300
     for number, image in coco.imgs.items():
         item = items[image["file_name"]]
-        for annotation, ours in zip(coco.imgToAnns[number], item["target"]["masks"], strict=True):
+        for annotation, mask in zip(coco.imgToAnns[number], item["target"]["masks"], strict=True):
             feature = shapes[annotation["patchmill"]["source_id"] - 1]
             burned = rasterize(
                 [feature], (50, 50), transform=Affine(*item["transform"]), all_touched=all_touched
             )
             np.testing.assert_array_equal(coco.annToMask(annotation), burned)
-            np.testing.assert_array_equal(ours, burned)
+            np.testing.assert_array_equal(mask, burned)
             assert annotation["area"] == burned.sum()
 
 
