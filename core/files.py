@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
@@ -174,3 +175,15 @@ def format_size(size: float) -> str:
         if size < 1000:
             return f"{size:.1f} {unit}"
     return f"{size / 1000:,.1f} TB"
+
+
+def safe_path(folder: Path, relative: str) -> Path:
+    """Return `folder / relative`. Raise if a symbolic link leads it out of the folder."""
+    path = folder / relative
+    steps = accumulate(relative.split("/"), lambda start, part: f"{start}/{part}")
+    has_link = any(os.path.islink(f"{folder}/{step}") for step in steps)  # noqa: PTH114 (faster)
+    if has_link and not path.resolve().is_relative_to(folder.resolve()):
+        raise DatasetError(
+            f"{relative} is a link that leads out of {folder}. Replace it with the real file."
+        )
+    return path

@@ -16,9 +16,9 @@ from ..dataset.manifest import (
     SNAPSHOT_FOLDER,
     STATS_NAME,
     Manifest,
-    safe_path,
 )
 from ..errors import DatasetError, join_names
+from ..files import safe_path
 from ..summaries.patch_stats import PATCH_STATS_NAME
 from .publish import derived_paths
 

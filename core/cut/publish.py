@@ -12,9 +12,10 @@ from ..dataset import split_lists
 from ..dataset.checksums import invalidate_checksums, read_checksums
 from ..dataset.decisions import REVIEW_NAME, Decisions
 from ..dataset.footprints import FOOTPRINTS_NAME, can_have_footprints, footprints_geojson
-from ..dataset.manifest import Manifest, safe_path
+from ..dataset.manifest import Manifest
 from ..dataset.split_lists import Split
 from ..errors import DatasetError, join_names
+from ..files import safe_path
 from ..host import Host
 from ..report import Report
 from ..splits.review import apply_decisions, list_positions, overlap_warning, undo_decisions

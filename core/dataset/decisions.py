@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import files
 from ..errors import DatasetError
+from ..files import safe_path
 from ..formats.json_schema import (
     INTEGER,
     NUMBER,
@@ -26,7 +27,7 @@ from ..formats.json_schema import (
     read_json,
 )
 from ..grid import Grid
-from .manifest import Manifest, safe_path
+from .manifest import Manifest
 from .split_lists import SPLITS
 
 REVIEW_NAME = "review.json"

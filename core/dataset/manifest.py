@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -180,7 +179,7 @@ class Manifest:
         return [path for entry in self.entries for path in entry["files"].values()]
 
     def path(self, relative: str) -> Path:
-        return safe_path(self.folder, relative)
+        return files.safe_path(self.folder, relative)
 
 
 def is_collection(folder: Path) -> bool:
@@ -204,15 +203,3 @@ def is_marked_legacy(folder: Path) -> bool:
 
 def patch_stem(number: int) -> str:
     return f"patch_{number:07d}"
-
-
-def safe_path(folder: Path, relative: str) -> Path:
-    """Return `folder / relative`. Raise if a symbolic link leads it out of the folder."""
-    path = folder / relative
-    steps = accumulate(relative.split("/"), lambda start, part: f"{start}/{part}")
-    has_link = any(os.path.islink(f"{folder}/{step}") for step in steps)  # noqa: PTH114 (faster)
-    if has_link and not path.resolve().is_relative_to(folder.resolve()):
-        raise DatasetError(
-            f"{relative} is a link that leads out of {folder}. Replace it with the real file."
-        )
-    return path

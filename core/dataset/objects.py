@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from .. import files
 from ..errors import DatasetError
+from ..files import safe_path
 from ..formats.json_schema import EXTENSION_KEY, compact_json, read_json
-from .manifest import Manifest, safe_path
+from .manifest import Manifest
 
 OBJECTS_FOLDER = "annotations/objects"
 NUMBERS_PER_ROW, NUMBER_TYPES = 7, frozenset((int, float, bool))

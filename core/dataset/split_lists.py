@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import files
 from ..errors import DatasetError, join_names
+from ..files import safe_path
 from ..formats.json_schema import (
     COUNT,
     EXTENSION_KEY,
@@ -22,7 +23,7 @@ from ..formats.json_schema import (
     optional,
     read_json,
 )
-from .manifest import Manifest, safe_path
+from .manifest import Manifest
 
 SPLITS = ("train", "val", "test")
 ALL_PATCHES = "all"

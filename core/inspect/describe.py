@@ -5,9 +5,10 @@ from typing import Any
 
 from ..collection.collection import Collection
 from ..dataset.decisions import REJECTED, Decisions
-from ..dataset.manifest import CARD_NAME, Manifest, is_collection, safe_path
+from ..dataset.manifest import CARD_NAME, Manifest, is_collection
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError
+from ..files import safe_path
 from ..host import Host
 from ..remedies import remedy
 from ..summaries.card import refresh_card, save_card

@@ -11,13 +11,13 @@ import numpy as np
 from .. import crs
 from ..dataset.footprints import CORNERS, feature_collection, lonlat_rings
 from ..errors import DatasetError, InputError, join_names, pluralize
+from ..formats.limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample
 from ..grid import Grid
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from ..summaries.tables import class_table, table_lines
 from .limbo_folder import SampleSummary, json_names, summarize_samples
 from .limbo_reader import hdr_keys
-from .limbo_sample import CRYPTOMATTE, HDR, PICTURE, Sample
 from .result import VerifyResult
 
 ROLE_TITLES = {PICTURE: "picture", HDR: "OpenEXR image", CRYPTOMATTE: "Cryptomatte"}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from ..dataset.manifest import MANIFEST_NAME, is_collection
 from ..errors import DatasetError
+from ..formats.limbo.sample import Sample, is_tag
 from ..grid import Grid
 from ..host import Host
 from ..parallel.threads import map_with_progress
-from .limbo_sample import Sample, is_tag
 
 # Matched against bytes, so that a truncated sample is still recognised.
 SAMPLE_TEXT = re.compile(

@@ -8,10 +8,10 @@ import numpy as np
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, join_names
 from ..formats.limbo.exr import ALPHA, COLOURS, DEPTH, Exr
+from ..formats.limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample, is_tag
 from ..grid import Array
 from ..host import Host
 from .limbo_folder import summarize_samples
-from .limbo_sample import CRYPTOMATTE, HDR, PICTURE, Sample, is_tag
 
 
 class LimboDataset:

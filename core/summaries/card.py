@@ -9,9 +9,10 @@ from .. import files
 from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
-from ..dataset.manifest import CARD_NAME, COLLECTION_NAME, STATS_NAME, Manifest, safe_path
+from ..dataset.manifest import CARD_NAME, COLLECTION_NAME, STATS_NAME, Manifest
 from ..dataset.split_lists import read_split
 from ..errors import DatasetError, join_names
+from ..files import safe_path
 from ..formats.json_schema import read_json
 from ..remedies import tool_name
 from ..settings.yaml_text import to_yaml

@@ -17,10 +17,11 @@ import numpy as np
 from .. import files
 from ..collection.sites import SitePatch
 from ..dataset.header import SourceRecord
-from ..dataset.manifest import Manifest, safe_path
+from ..dataset.manifest import Manifest
 from ..dataset.moments import Moments
 from ..dataset.patch_files import read_mask, valid_mask
 from ..errors import DatasetError
+from ..files import safe_path
 from ..formats.json_schema import compact_json
 from ..grid import Array, Bools, Floats
 from ..host import Host

@@ -18,10 +18,10 @@ from ..dataset.manifest import (
     STATS_NAME,
     Manifest,
     is_collection,
-    safe_path,
 )
 from ..dataset.split_lists import ALL_PATCHES, SPLITS, list_names
 from ..errors import DatasetError, join_names
+from ..files import safe_path
 from ..formats.json_schema import TEXT, list_of, read_json
 from ..host import Host
 from ..remedies import WRITE_CHECKSUMS, tool_name

@@ -8,10 +8,11 @@ from ..collection.collection import Collection
 from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
 from ..dataset.header import SourceRecord
-from ..dataset.manifest import STATS_NAME, safe_path
+from ..dataset.manifest import STATS_NAME
 from ..dataset.moments import STATISTICS, Moments
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError
+from ..files import safe_path
 from ..host import Host
 from .patch_stats import TARGET, BandKey, PatchStats
 

@@ -14,8 +14,8 @@ from ...formats.json_schema import EXTENSION_KEY
 from ...formats.limbo import cryptomatte
 from ...formats.limbo.coverage import Coverage, coverage, rings_of
 from ...formats.limbo.exr import CONTENT_TYPE, DEPTH, Exr, write_exr
+from ...formats.limbo.sample import BOX_MODE, CONTOUR_MODE, EXTENSION_FORMAT, FROM_CORNER
 from ...formats.png import encode_png
-from ...inspect.limbo_sample import BOX_MODE, CONTOUR_MODE, EXTENSION_FORMAT, FROM_CORNER
 from ...labels.classes import BACKGROUND
 from ...net.urls import public_url
 from ..job import Export

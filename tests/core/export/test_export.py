@@ -185,7 +185,9 @@ def test_shapes_cover_the_pixels_of_the_masks(here, task, imagery, is_traced):
             np.testing.assert_equal(drawn, list(target["masks"] > 0))
         else:
             for number in (1, 2, 3):
-                masks = [mask for mask, s in zip(drawn, shapes, strict=True) if s.class_id == number]
+                masks = [
+                    mask for mask, s in zip(drawn, shapes, strict=True) if s.class_id == number
+                ]
                 np.testing.assert_array_equal(np.any(masks, axis=0), target == number)
         corners = shapely.get_coordinates([shape.polygon for shape in shapes])
         is_on_pixel_edges &= not (corners % 1).any()

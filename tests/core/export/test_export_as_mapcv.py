@@ -97,7 +97,9 @@ def test_zarr_matches_open_dataset(here, kind):
         np.testing.assert_array_equal(store["masks"][:], [item["target"] for item in stored])
         return
     documents = [read_json(out / f"annotations/instances_{s}.json") for s in (*SPLITS, "none")]
-    names = {image["id"]: image["file_name"] for document in documents for image in document["images"]}
+    names = {
+        image["id"]: image["file_name"] for document in documents for image in document["images"]
+    }
     found = {a["id"]: a for document in documents for a in document["annotations"]}.values()
     for item in stored:
         own = [a["category_id"] for a in found if names[a["image_id"]] == item["name"]]

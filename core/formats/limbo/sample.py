@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.manifest import safe_path
-from ..errors import DatasetError
-from ..formats.json_schema import (
+from ...errors import DatasetError
+from ...files import safe_path
+from ...grid import Array, Floats, Grid
+from ..json_schema import (
     EXTENSION_KEY,
     INTEGER,
     NUMBER,
@@ -25,9 +26,8 @@ from ..formats.json_schema import (
     optional,
     read_json,
 )
-from ..formats.limbo.cryptomatte import Mattes
-from ..formats.limbo.exr import Exr, read_exr
-from ..grid import Array, Floats, Grid
+from .cryptomatte import Mattes
+from .exr import Exr, read_exr
 
 EXTENSION_FORMAT = 1
 BOX_MODE, CONTOUR_MODE = "XYWH_ABS", "XY_ABS"
