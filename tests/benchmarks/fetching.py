@@ -55,4 +55,4 @@ def measure(name, folder, rounds):
         for contender, command in contenders.items():
             shutil.rmtree(folder / name / contender, ignore_errors=True)
             runs[contender].append(timed(command, folder))
-    return {contender: median(its) for contender, its in runs.items()}
+    return {contender: median(times) for contender, times in runs.items()}

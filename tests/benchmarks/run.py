@@ -70,7 +70,7 @@ def measure(name, folder, rounds):
             runs[contender].append(timed(command, folder))
             if number == rounds:
                 (folder / "out" / name).rename(kept / contender)
-    return {c: median(its) for c, its in runs.items()}
+    return {c: median(times) for c, times in runs.items()}
 
 
 def report(results, kept):
@@ -116,20 +116,20 @@ def cutting(names, folder, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    rooms = tiling, updating, cliffs, fetching
-    every = (*WORKLOADS, *(name for room in rooms for name in room.WORKLOADS), "dock")
+    suites = tiling, updating, cliffs, fetching
+    every = (*WORKLOADS, *(name for suite in suites for name in suite.WORKLOADS), "dock")
     parser.add_argument("workloads", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", default="1", help="multiplies the sides of the rasters")
     parser.add_argument("--folder", type=Path, help="keeps inputs and outputs, for profiling")
     options = parser.parse_args()
-    for room in ("core", "plugin", "processing_provider", "ui"):
-        compileall.compile_dir(HERE.parents[1] / room, quiet=1)  # as pip has done for the peers
+    for package in ("core", "plugin", "processing_provider", "ui"):
+        compileall.compile_dir(HERE.parents[1] / package, quiet=1)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         if set(options.workloads) - {*fetching.WORKLOADS, *tiling.WORKLOADS}:
             make_inputs(folder, options)
-        for known, compare in ((WORKLOADS, cutting), *((r.WORKLOADS, r.compare) for r in rooms)):
+        for known, compare in ((WORKLOADS, cutting), *((s.WORKLOADS, s.compare) for s in suites)):
             if names := [name for name in options.workloads if name in known]:
                 compare(names, folder, options)
         if "dock" in options.workloads:

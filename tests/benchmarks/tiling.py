@@ -8,7 +8,7 @@ from pathlib import Path
 from timing import MAIN, check_equal, median, print_table, timed
 
 HERE = Path(__file__).resolve().parent
-WORKLOADS = ("xyz1k", "xyz10k")
+WORKLOADS = ("xyz1k", "xyz10k", "xyz1k_instant")
 
 
 def compare(names, folder, options):
@@ -43,4 +43,4 @@ def measure(name, folder, rounds):
             assert any(cache.rglob("*")), f"{contender} keeps its cache elsewhere"
             (folder / "out" / name).rename(folder / contender)
     check_equal(folder / "patchmill", folder / "mapcv")
-    return [median(its) for its in runs.values()]
+    return [median(times) for times in runs.values()]

@@ -23,7 +23,7 @@ def compare(names, folder, options):
         {"update": update, "split": split}[name](folder, options.rounds)
 
 
-def aside(function, *arguments):
+def in_subprocess(function, *arguments):
     """Keep libraries out of this process: a child's peak memory starts from its parent's."""
     subprocess.run([sys.executable, __file__, function.__name__, *map(str, arguments)], check=True)
 
@@ -35,17 +35,17 @@ def update(folder, rounds):
         recipe["writer"]["staging_dir"] = f"updating/{name}"
         (folder / f"{name}.yaml").write_text(json.dumps(recipe))
     shutil.rmtree(folder / "updating", ignore_errors=True)
-    aside(write_labels, folder, 0)
+    in_subprocess(write_labels, folder, 0)
     generate = sys.executable, "-c", MAIN, "generate", "ours.yaml", "-q"
     rebuild = sys.executable, shutil.which("mapcv"), "-q", "generate", "theirs.yaml", "-y"
     timed(generate, folder)
     ours, theirs = [], []
     for number in range(1, rounds + 1):
-        aside(write_labels, folder, number)
+        in_subprocess(write_labels, folder, number)
         shutil.rmtree(folder / "updating/theirs", ignore_errors=True)
         theirs.append(timed(rebuild, folder))
         ours.append(timed((*generate, "--update"), folder))
-    aside(check_masks, folder)
+    in_subprocess(check_masks, folder)
     ours, theirs = median(ours).seconds, median(theirs).seconds
     cells = f"{ours / theirs:.3f}", f"{ours:.2f}", f"{theirs:.2f}"
     print_table([["", "ratio", "seconds", "mapcv's rebuild"], ["update", *cells]])
@@ -82,7 +82,7 @@ def check_masks(folder):
 
 
 def split(folder, rounds):
-    aside(write_manifest, folder / "many")
+    in_subprocess(write_manifest, folder / "many")
     rows = [["Splitting 100,489 patches", "seconds"]]
     for title, flags in SPLITS.items():
         command = sys.executable, "-c", MAIN, "split", "many", "--strategy", "balanced", *flags
