@@ -69,11 +69,13 @@ class AuditResult(ABC):
 
     def failure_message(self) -> str:
         """Return a sentence for each kind of error that was found."""
-        is_leak = any(kind.is_error and kind is not FindingKind.ONE_VALUE for kind in self.counts)
-        texts = ["The splits share pixels or images."] * is_leak
-        return " ".join(
-            texts + [f"{FindingKind.ONE_VALUE.value}."] * (FindingKind.ONE_VALUE in self.counts)
-        )
+        errors = {kind for kind in self.counts if kind.is_error}
+        sentences = []
+        if errors - {FindingKind.ONE_VALUE}:
+            sentences.append("The splits share pixels or images.")
+        if FindingKind.ONE_VALUE in errors:
+            sentences.append(f"{FindingKind.ONE_VALUE.value}.")
+        return " ".join(sentences)
 
     def count_features(self, dataset: AuditedDataset) -> None:
         if dataset.split and (features := dataset.split_inputs.objects.features):
@@ -81,6 +83,7 @@ class AuditResult(ABC):
             self.exempt_features += features.too_wide
 
     def exempt_text(self) -> str | None:
+        """Return a note on the features that are too large to keep within one split."""
         if not self.exempt_features:
             return None
         share = self.exempt_features / self.features
@@ -99,18 +102,20 @@ class AuditResult(ABC):
         )
 
     def lines(self) -> list[str]:
+        """Return the result as text, with a few examples of each kind of finding."""
         lines = [f"{self.folder}: {self.summary()}"]
         for kind, count in self.counts.items():
             lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
             messages = [finding.message for finding in self.findings if finding.kind is kind]
-            lines += [f"  {message}" for message in messages[:EXAMPLES]] + ["  ..."] * (
-                count > EXAMPLES
-            )
+            lines += [f"  {message}" for message in messages[:EXAMPLES]]
+            if count > EXAMPLES:
+                lines.append("  ...")
         return [*lines, *self.notes()[1:]]
 
     def notes(self) -> list[str]:
-        figures = filter(None, [self.distance_text(), self.exempt_text()])
-        return [self.summary(), *figures, *self.skipped_checks]
+        """Return the summary, the statistics and the checks that were skipped."""
+        texts = filter(None, [self.distance_text(), self.exempt_text()])
+        return [self.summary(), *texts, *self.skipped_checks]
 
     def to_json(self) -> dict[str, Any]:
         names = self.names
@@ -132,6 +137,7 @@ class AuditResult(ABC):
         }
 
     def field_values(self, finding: Finding) -> tuple[str, str, str, list[str]]:
+        """Return a finding's value for each of FIELDS."""
         patches = [self.names[patch] for patch in finding.patches[:MAX_PATCHES_NAMED]]
         return finding.kind.key, finding.kind.severity, finding.message, patches
 

@@ -57,9 +57,8 @@ def export_dataset(
             _require_no_pending_split(collection)
             targets = Targets.of(collection.manifests)
             _require_compatible(export_format, targets)
-            is_file = bool(export_format.file_name) and (
-                not out or out.suffix.lower() in FILE_SUFFIXES
-            )
+            names_folder = out is not None and out.suffix.lower() not in FILE_SUFFIXES
+            is_file = bool(export_format.file_name) and not names_folder
             out = _destination(export_format, collection, out, is_file=is_file)
             blank_unknown = export_format.blanks_unknown(targets)
             export = Export(collection, out, options, host, blank_unknown=blank_unknown)

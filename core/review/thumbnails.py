@@ -22,7 +22,7 @@ SAMPLED_PATCHES, SAMPLED_SIDE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
 FILL, IGNORED_FILL, VALUE_FILL = 0.35, 0.45, 0.6  # opacities
-GAP = 2
+GAP = 2  # pixels between the before and after panels
 
 
 class Thumbnails:
@@ -50,9 +50,7 @@ class Thumbnails:
         overlay = self._table.overlay(patch) if with_targets else Overlay()
         panels = []
         for panel, values in enumerate(self._read(patch)):
-            image = self._to_rgb(
-                values[:, :: _step(values, 2 * side), :: _step(values, 2 * side)], panel, side
-            )
+            image = self._to_rgb(_decimated(values, 2 * side), panel, side)
             if overlay.mask is not None:
                 image = self._draw_mask(image, _resized(overlay.mask, side))
             panels += [self._draw_shapes(image, overlay, side / values.shape[-1])]
@@ -62,7 +60,8 @@ class Thumbnails:
     def _read(self, patch: int) -> list[Array]:
         manifest = self._table.manifest
         images = list(read_images(manifest, manifest.entries[patch]).values())[: self.panels]
-        return [v[[min(n, len(v)) - 1 for n in (self.bands * 3)[:3]]] for v in images]
+        rgb = (self.bands * 3)[:3]  # a single band is shown as grey
+        return [image[[min(band, len(image)) - 1 for band in rgb]] for image in images]
 
     def _sampled_limits(self) -> Array:
         """Return the stretch limits of each panel's bands. Panels of one data type share them."""
@@ -77,9 +76,9 @@ class Thumbnails:
                 [[], *(sample[n][band] for sample in samples for n in same_dtype)]
             )
             nodata = sources[panel].fingerprint.get("nodata")
-            if len(
-                values := values[values != nodata] if isinstance(nodata, int | float) else values
-            ):
+            if isinstance(nodata, int | float):
+                values = values[values != nodata]
+            if len(values):
                 limits[panel, band] = np.percentile(values, PERCENTILES)
         return limits
 
@@ -144,13 +143,15 @@ def default_bands(names: Sequence[str]) -> list[int]:
     return [1, 2, 3] if len(names) >= 3 else [1]
 
 
-def _step(values: Array, side: int) -> int:
-    return max(int(values.shape[-1]) // side, 1)
+def _decimated(values: Array, min_side: int) -> Array:
+    """Return every nth row and column, leaving at least `min_side` of them if possible."""
+    step = max(values.shape[-1] // min_side, 1)
+    return values[:, ::step, ::step]
 
 
 def _sample_values(values: Array) -> list[Array]:
     """Return a subsample of each band's values, without padding."""
-    subsample = values[:, :: _step(values, SAMPLED_SIDE), :: _step(values, SAMPLED_SIDE)]
+    subsample = _decimated(values, SAMPLED_SIDE)
     return [band[subsample.any(axis=0) & np.isfinite(band)] for band in subsample]
 
 
@@ -159,11 +160,13 @@ def _span(low: Array | float, high: Array | float) -> Array:
 
 
 def _resized(mask: Array, side: int) -> Array:
+    """Resize a mask by nearest neighbour."""
     rows, cols = (((np.arange(side) + 0.5) * length / side).astype(int) for length in mask.shape)
     return np.asarray(mask[rows[:, None], cols])
 
 
 def _edges(mask: Array) -> Array:
+    """Return the pixels that differ from one of their four neighbours."""
     padded = np.pad(mask, 1, mode="edge")
     neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
     return np.asarray(np.any(np.array(neighbours) != mask, axis=0))
