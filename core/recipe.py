@@ -27,7 +27,7 @@ TASK = Choice(*TASKS)
 DEFAULT_TASK = next(iter(TASKS))
 RESUME, UPDATE, OVERWRITE = "resume", "update", "overwrite"
 FORCED_UPDATE = "update_overwrite"  # an update that may remove most patches
-IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # a dataset in the folder
+IF_EXISTS = RESUME, UPDATE, OVERWRITE, FORCED_UPDATE  # what to do with an existing dataset
 UPDATES = UPDATE, FORCED_UPDATE
 
 
@@ -69,11 +69,8 @@ class Recipe:
         has_features = labels and all(isinstance(block, VectorLabels) for block in labels)
         if self.sampler.mode == "features" and not has_features:
             raise RecipeError("sampler.mode: features needs vector labels.")
-        if (
-            self.split
-            and self.split.strategy == "region"
-            and not (self.region and self.region.path)
-        ):
+        has_polygons = self.region and self.region.path
+        if self.split and self.split.strategy == "region" and not has_polygons:
             raise RecipeError("split.strategy: region needs area polygons, as region.path.")
         if self.sampler.background_ratio < 1 and not labels:
             raise RecipeError("sampler.background_ratio needs labels.")
@@ -95,6 +92,7 @@ class Recipe:
 
     @property
     def label_blocks(self) -> dict[str, LabelSettings]:
+        """The label settings by recipe key: `labels`, or those in the task's own block."""
         return self.task_class.label_blocks(self.options, self.labels)
 
     def with_label_blocks(self, blocks: Mapping[str, LabelSettings]) -> Recipe:
@@ -103,9 +101,9 @@ class Recipe:
         return replace(self, labels=blocks.get("labels"), options=options)
 
     def to_yaml(self, folder: Path, *, include_defaults: bool = False) -> str:
-        """Return the settings that differ from their defaults, for a file in `folder`.
+        """Return the recipe as YAML for a file in `folder`, without secrets.
 
-        `in_full` states the defaults too, so that the file gives the same result if those change.
+        With `include_defaults`, the file gives the same result even if the defaults change.
         """
         labels = {
             key: block
@@ -114,13 +112,13 @@ class Recipe:
             for key, block in self.label_blocks.items()
         }
         imagery = tuple(block.without_secrets() for block in self.imagery)
-        shown = replace(self.with_label_blocks(labels), imagery=imagery)
-        keys = {"task": self.task} | Block(Recipe).dump(shown, folder)
-        options = Block(type(self.options)).dump(shown.options, folder)
+        public = replace(self.with_label_blocks(labels), imagery=imagery)
+        keys = {"task": self.task} | Block(Recipe).dump(public, folder)
+        options = Block(type(self.options)).dump(public.options, folder)
         if include_defaults:
-            shown = replace(shown, sampler=self.task_class.with_sampler_defaults(self.sampler))
-            keys = with_defaults(keys, shown, folder)
-            options = with_defaults(options, shown.options, folder)
+            public = replace(public, sampler=self.task_class.with_sampler_defaults(self.sampler))
+            keys = with_defaults(keys, public, folder)
+            options = with_defaults(options, public.options, folder)
         return to_yaml(keys | ({self.task: options} if options else {}))
 
 
@@ -140,6 +138,7 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def parse_recipe(keys: Any, folder: Path) -> Recipe:
+    """Turn parsed YAML into a recipe. Relative paths start from `folder`."""
     if not isinstance(keys, dict):
         raise RecipeError(
             "this is not a recipe. "
@@ -148,18 +147,16 @@ def parse_recipe(keys: Any, folder: Path) -> Recipe:
                 algorithm="Each dataset holds one, as recipe.yaml.",
             )
         )
-    place = KeyPath("", folder)
-    task = TASK.parse(keys.get("task", DEFAULT_TASK), place.child("task"))
+    root = KeyPath("", folder)
+    task = TASK.parse(keys.get("task", DEFAULT_TASK), root.child("task"))
     for key in keys:
         if key in TASKS and key != task and keys[key] is not None:
             raise RecipeError(f"there is a {key} block, but the task is {task}. Set task: {key}.")
-        near = did_you_mean(str(key), TASKS)
-        if near and key not in TASKS and not did_you_mean(str(key), settings_of(Recipe)):
-            raise RecipeError(f"unknown key '{key}'.{near}")
-    block = keys.get(task)
-    options = Block(TASKS[task].options_class).parse(
-        {} if block is None else block, place.child(task)
-    )
+        hint = did_you_mean(str(key), TASKS)
+        if hint and key not in TASKS and not did_you_mean(str(key), settings_of(Recipe)):
+            raise RecipeError(f"unknown key '{key}'.{hint}")
+    block = {} if keys.get(task) is None else keys[task]
+    options = Block(TASKS[task].options_class).parse(block, root.child(task))
     rest = {key: value for key, value in keys.items() if key not in TASKS}
-    recipe: Recipe = Block(Recipe).parse(rest, place, options=options)
+    recipe: Recipe = Block(Recipe).parse(rest, root, options=options)
     return recipe

@@ -141,13 +141,14 @@ def test_declaring_a_new_setting_is_enough_for_updates_to_follow_it(inputs, bloc
     job = {"imagery": "a.tif", "labels": LABELS, "sampler": {"min_label_ratio": 0.1}}
     old = Manifest.load(make(inputs, **job).folder)
     recipe = core.load_recipe(inputs / "out.yaml")
+    imagery = make_plan(recipe, Host()).imagery
 
     def compare(value):
         if block == "imagery":
             changed = (with_new_setting(recipe.imagery[0], value, redo),)
         else:
             changed = with_new_setting(getattr(recipe, block), value, redo)
-        plan = make_plan(replace(recipe, **{block: changed}), Host())
+        plan = make_plan(replace(recipe, **{block: changed}), Host(), imagery)
         return changed_inputs(old, plan), Changes(old, new_manifest(plan, old.folder), plan)
 
     names, changes = compare(False)  # at its default, it leaves existing datasets current

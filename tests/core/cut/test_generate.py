@@ -181,7 +181,7 @@ def test_progress_shows_time_left(here):
 
     class RecordingHost(Host):
         def progress(self, *figures):
-            texts.append(format_progress(*figures, "patches"))
+            texts.append(format_progress(*figures))
 
     make_dataset(prepare(core.load_recipe(write_recipe(here, SMALL)), RecordingHost(), "resume"))
     assert (texts[0], texts[-1]) == ("0 of 35 patches", "35 of 35 patches, 0 s left")

@@ -28,7 +28,7 @@ def test_dropping_unlabelled_patches_at_once_equals_filtering_each(here, monkeyp
     keys["labels"] = keys.get("labels", {}) | {"path": "few.geojson"}
     keys["sampler"] = keys.get("sampler", {}) | {"patch_size": 16}
     quick = make(here, "quick", **keys)
-    monkeypatch.setattr(Task, "has_no_labels", False)
+    monkeypatch.setattr(Task, "is_uniform", False)
     slow = make(here, "slow", **keys)
     assert quick.skipped == slow.skipped != {}
     assert manifest(quick.folder)["patches"] == manifest(slow.folder)["patches"]
