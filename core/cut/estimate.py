@@ -33,7 +33,7 @@ TEXT_BYTES_PER_PATCH, TEXT_BYTES_PER_OBJECT, SNAPSHOT_BYTES_PER_FEATURE = 650, 4
 
 @dataclass(frozen=True)
 class Estimate:
-    patches: int  # at limit: filters are applied while cutting
+    patches: int  # at most: filters are applied while cutting
     disk_bytes: int
     memory_bytes: int
     lines: tuple[str, ...]

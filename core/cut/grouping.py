@@ -84,6 +84,6 @@ def _group_by(index: Array, keys: Array) -> list[Array]:
 
 
 def _split_at_gaps(index: Array, positions: Array, max_step: int) -> list[Array]:
-    """Group positions that follow each other in steps of at max_patches `max_step`."""
+    """Group positions that follow each other in steps of at most `max_step`."""
     distinct, rank = np.unique(positions, return_inverse=True)
     return _group_by(index, np.append(0, np.cumsum(np.diff(distinct) > max_step))[rank])

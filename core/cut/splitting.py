@@ -175,7 +175,7 @@ def _recorded_polygons(pairs: Any, manifest: Manifest) -> PolygonLayer | None:
         shapes = from_wkb([bytes.fromhex(text) for _, text in pairs])
     except (TypeError, ValueError, shapely.errors.GEOSException) as error:
         raise DatasetError(
-            f"{SPLIT_RECORD_PATH} is damaged: patch_objects polygons are malformed."
+            f"{SPLIT_RECORD_PATH} is damaged: its polygons are malformed."
         ) from error
     ref = VectorRef(manifest.path(SPLIT_RECORD_PATH))
     return PolygonLayer(ref, SPLIT_RECORD_PATH, manifest.grid.crs, shapes, splits, from_file=True)
@@ -206,16 +206,19 @@ def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array
 def _assign_by_polygons(
     inputs: SplitInputs, polygons: PolygonLayer | None
 ) -> tuple[Array, set[int]] | None:
-    """A patch goes by patch_objects centre. Of polygons that overlap, test wins, and then val."""
+    """Return the split of each patch, by its centre, and the splits that the polygons name.
+
+    Where polygons overlap, test wins, and then val.
+    """
     if polygons is None:
         return None
     grid = inputs.manifest.grid
     if grid is None:
-        raise RecipeError("The manifest does not say where patch_objects patches lie.")
+        raise RecipeError("The manifest does not say where its patches lie.")
     centres = shapely.points(grid.to_world(inputs.anchors[:, ::-1] + inputs.patch_size / 2))
     polygon, patch = shapely.STRtree(centres).query(polygons.to_grid(grid), "intersects")
     if len(inputs) and not len(patch):
-        raise InputError(f"No patch has patch_objects centre in a polygon of {polygons.name}.")
+        raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")
     splits, assigned = (
         np.array(list(map(SPLITS.index, polygons.values))),
         np.full(len(inputs), NO_SPLIT),

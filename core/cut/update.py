@@ -44,7 +44,9 @@ from .update_split import SplitUpdate
 # The causes of an update whose inputs are the same.
 TILES_RETRIED = "failed tiles were fetched again"
 FILES_DAMAGED = "files were lost or changed"
-ONLY_SNAPSHOT_CHANGED = "the features' IDs, which saving can change, or snapshot/ changed"
+ONLY_SNAPSHOT_CHANGED = (
+    "the features' IDs (saving can renumber them) or their copy in snapshot/ changed"
+)
 
 
 class Update:
