@@ -216,12 +216,7 @@ def _summarize(downloader: SceneDownloader, discovery: Discovery, report: Report
         *discovery.skipped_lines(),
     ]
     failures = list(_failure_lines(rows, downloader.attempts.errors))
-    warnings = [
-        *report.lines(),
-        *report.warnings,
-        *_offset_lines(downloader.new_rows),
-        *failures,
-    ]
+    warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
     failed = counts["failed"] + len(store.failed_sources(rows))
     return Fetched(
         journal.folder, counts, len(downloader.new_rows), lines, warnings, failed, failures

@@ -15,10 +15,7 @@ from .entries import Entry
 from .manifest import Manifest
 
 # The first and last bytes of a complete file.
-MARKERS = {
-    ".png": (b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"),
-    ".jpg": (b"\xff\xd8", b"\xff\xd9"),
-}
+MARKERS = {".png": (b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"), ".jpg": (b"\xff\xd8", b"\xff\xd9")}
 
 
 def read_mask(manifest: Manifest, entry: Entry) -> Array:

@@ -4,12 +4,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from qgis.core import (
-    QgsApplication,
-    QgsAuthMethodConfig,
-    QgsProcessingUtils,
-    QgsSettings,
-)
+from qgis.core import QgsApplication, QgsAuthMethodConfig, QgsProcessingUtils, QgsSettings
 from qgis.PyQt.QtNetwork import QNetworkRequest
 
 from ...core.errors import RecipeError

@@ -7,12 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from qgis.core import (
-    QgsCoordinateTransform,
-    QgsProcessingContext,
-    QgsProjUtils,
-    QgsRasterLayer,
-)
+from qgis.core import QgsCoordinateTransform, QgsProcessingContext, QgsProjUtils, QgsRasterLayer
 
 from ...core.host import ProjectTransforms
 from ...core.vector.settings import refers_to_path

@@ -17,12 +17,7 @@ from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, find_algorithm
 from ..widgets import controls
-from ..widgets.basic import (
-    MessageLabel,
-    scroll_area,
-    set_column_layout,
-    tr,
-)
+from ..widgets.basic import MessageLabel, scroll_area, set_column_layout, tr
 from ..widgets.form import Form, Group, Rows
 from .advanced import AdvancedInputs, ManualSplitRows
 from .completeness import CompletenessGroup
@@ -88,8 +83,7 @@ class JobForm(QWidget):
             part.fill_job(job)
         job.merge_yaml(text)  # again, since it overrides the controls
         job.set_parameters(
-            OUTPUT=str(self.output.folder),
-            IF_EXISTS=UPDATE if self.output.has_dataset else None,
+            OUTPUT=str(self.output.folder), IF_EXISTS=UPDATE if self.output.has_dataset else None
         )
         return job
 

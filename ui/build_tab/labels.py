@@ -11,10 +11,7 @@ from qgis.core import QgsProcessingFeatureSourceDefinition, QgsRasterLayer, QgsV
 from qgis.PyQt.QtCore import Qt
 
 from ...core.errors import InputError, PatchmillError, error_subject
-from ...core.labels.classes import (
-    BACKGROUND_NAME,
-    UNNAMED_CLASS,
-)
+from ...core.labels.classes import BACKGROUND_NAME, UNNAMED_CLASS
 from ...core.labels.value_counts import ValueCounts
 from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import Colour

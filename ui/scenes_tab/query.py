@@ -31,11 +31,7 @@ class QueryForm:
             name: provider.title if provider.stac_url else tr("Another STAC catalogue")
             for name, provider in provider_classes().items()
         }
-        add(
-            "provider",
-            tr("Provider"),
-            controls.choice(providers),
-        )
+        add("provider", tr("Provider"), controls.choice(providers))
         add(
             "login",
             tr("Login"),

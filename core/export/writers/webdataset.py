@@ -74,10 +74,7 @@ def _assign_shards(
 
 
 def _record(export: Export, patch: ExportPatch) -> bytes:
-    record = georeference(patch) | {
-        "name": patch.name,
-        "padded": patch.entry.get("padded", False),
-    }
+    record = georeference(patch) | {"name": patch.name, "padded": patch.entry.get("padded", False)}
     record |= {"split": export.split_of(patch), "summary": patch.summary}
     if export.task.has_objects:
         record["annotations"] = coco_annotations(export, patch)
