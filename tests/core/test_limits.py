@@ -9,7 +9,7 @@ import pytest
 from support.child import in_child
 from support.inputs import CRS, NORTH, WEST, lon_lat_box
 from support.running import write_recipe
-from support.server import Answer, Server
+from support.server import Response, Server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
 
@@ -91,7 +91,7 @@ def test_huge_settings_file_is_not_read(tmp_path, command):
 
 
 def test_gzip_bomb_response_is_rejected(here):
-    reply = Answer(200, gzip.compress(b" " * (1 << 24)) * 200, {"Content-Encoding": "gzip"})
+    reply = Response(200, gzip.compress(b" " * (1 << 24)) * 200, {"Content-Encoding": "gzip"})
     with Server({"/": lambda _: reply}) as server:
         imagery = {"type": "stac_cog", "search": {"catalog": server.url, "datetime": "2023-06-01"}}
         recipe = write_recipe(here, {"region": lon_lat_box(0, 0, 9, 9), "imagery": imagery})

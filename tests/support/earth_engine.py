@@ -16,7 +16,7 @@ from rasterio import Affine
 
 from .ee_expressions import BadRequest, Grid, Image, evaluate, milliseconds, stored_band
 from .scenes import degrees
-from .server import Answer, Server
+from .server import Response, Server
 from .tiles import HALF_WORLD, encoded
 
 PROJECT, SENTINEL = "my-project", "COPERNICUS/S2_SR_HARMONIZED"
@@ -30,7 +30,7 @@ SATELLITES = ("LT04", "LT05", "LE07", "LC08", "LC09")
 
 
 def refusal(status, message):
-    return Answer(status, {"error": {"code": status, "message": message}})
+    return Response(status, {"error": {"code": status, "message": message}})
 
 
 class EarthEngine(Server):
@@ -111,49 +111,49 @@ class EarthEngine(Server):
             f"{collection}/{scene.id}", known["datetime"], scene.crs, bands, **properties
         )
 
-    def _token(self, asked):
-        form = dict(parse_qsl(asked.body.decode()))
+    def _token(self, request):
+        form = dict(parse_qsl(request.body.decode()))
         if "assertion" not in form and form["refresh_token"] != REFRESH_TOKEN:
-            return Answer(400, {"error": "invalid_grant", "error_description": str(form)})
+            return Response(400, {"error": "invalid_grant", "error_description": str(form)})
         self.tokens.append(f"ya29.{secrets.token_hex(8)}")
-        return Answer(200, {"access_token": self.tokens[-1], "expires_in": 3600})
+        return Response(200, {"access_token": self.tokens[-1], "expires_in": 3600})
 
     def _discovery(self, _):
         text = _client_resource("cloud_api_discovery_document.json").replace("v1alpha", "v1")
-        return Answer(200, text.replace("https://earthengine.googleapis.com", self.url).encode())
+        return Response(200, text.replace("https://earthengine.googleapis.com", self.url).encode())
 
-    def _api(self, asked):
-        project, method = re.fullmatch(r"/v1/projects/([^/]+)/(.+)", asked.path).groups()
+    def _api(self, request):
+        project, method = re.fullmatch(r"/v1/projects/([^/]+)/(.+)", request.path).groups()
         if tile := re.fullmatch(r"maps/(.+)/tiles/(\d+)/(\d+)/(\d+)", method):
             return self._tile(tile[1], *map(int, tile.groups()[1:]))
-        if asked.headers.get("Authorization", "").removeprefix("Bearer ") not in self.tokens:
+        if request.headers.get("Authorization", "").removeprefix("Bearer ") not in self.tokens:
             return refusal(401, "Request had invalid authentication credentials.")
-        if {project, asked.headers.get("X-Goog-User-Project")} != {PROJECT}:
+        if {project, request.headers.get("X-Goog-User-Project")} != {PROJECT}:
             return refusal(403, f"Project {project} is not registered to use Earth Engine.")
         if method == "algorithms":
-            return Answer(200, _client_resource("algorithms.json").encode())
+            return Response(200, _client_resource("algorithms.json").encode())
         try:
-            result = evaluate(asked.json["expression"], self.collections)
+            result = evaluate(request.json["expression"], self.collections)
             if method == "value:compute":
-                return Answer(200, {"result": result})
-            return {"maps": self._map, "image:computePixels": self._pixels}[method](result, asked)
+                return Response(200, {"result": result})
+            return {"maps": self._map, "image:computePixels": self._pixels}[method](result, request)
         except BadRequest as error:
             return refusal(400, str(error))
 
     def _map(self, image, _):
         self.maps[name := secrets.token_hex(16)] = image
-        return Answer(200, {"name": f"projects/{PROJECT}/maps/{name}"})
+        return Response(200, {"name": f"projects/{PROJECT}/maps/{name}"})
 
     def _tile(self, name, zoom, x, y):
         if name not in self.maps:
             return refusal(404, f"Map {name} not found.")
         side = 2 * HALF_WORLD / 2**zoom
         at = Affine(side / 256, 0, x * side - HALF_WORLD, 0, -side / 256, HALF_WORLD - y * side)
-        return Answer(200, encoded(self.maps[name].first(Grid("EPSG:3857", at, (256, 256)))))
+        return Response(200, encoded(self.maps[name].first(Grid("EPSG:3857", at, (256, 256)))))
 
-    def _pixels(self, image, asked):
-        assert asked.json["fileFormat"] == "NPY"
-        requested = asked.json["grid"]
+    def _pixels(self, image, request):
+        assert request.json["fileFormat"] == "NPY"
+        requested = request.json["grid"]
         keys = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
         shape = requested["dimensions"]["height"], requested["dimensions"]["width"]
         if max(shape) > 32_768:
@@ -170,7 +170,7 @@ class EarthEngine(Server):
             [array.filled(JUNK) for array in bands.values()], names=list(bands)
         )
         np.save(file := io.BytesIO(), table)
-        return Answer(200, file.getvalue())
+        return Response(200, file.getvalue())
 
 
 @cache

@@ -14,10 +14,10 @@ from botocore.credentials import Credentials
 
 from patchmill.core.catalog.providers import planetary_computer
 
-from .server import Answer
+from .server import Response
 
 NAME, SECRET = "analyst", "s3cr3t-Pa55"
-LOGIN_PAGE = Answer(200, b"<!DOCTYPE html><html><title>Sign in</title></html>")
+LOGIN_PAGE = Response(200, b"<!DOCTYPE html><html><title>Sign in</title></html>")
 
 
 class PlanetaryComputer:
@@ -36,20 +36,20 @@ class PlanetaryComputer:
         monkeypatch.setattr(planetary_computer, "TOKEN_URL", self.options["token_url"])
         monkeypatch.setattr(planetary_computer, "BLOB_DOMAIN", "127.0.0.1")
 
-    def token(self, asked):
+    def token(self, request):
         expiry = (datetime.now(timezone.utc) + self.lifetime).replace(microsecond=0)
         signature = f"{SECRET}{len(self.stac.log)}+="
-        self.tokens[signature] = asked.path.rpartition("/")[2], expiry
+        self.tokens[signature] = request.path.rpartition("/")[2], expiry
         token = f"st=2023&sp=rl&sig={signature.replace('+=', '%2B%3D')}"
-        return Answer(200, {"msft:expiry": f"{expiry:%Y-%m-%dT%H:%M:%SZ}", "token": token})
+        return Response(200, {"msft:expiry": f"{expiry:%Y-%m-%dT%H:%M:%SZ}", "token": token})
 
-    def blob(self, asked):
-        if "sig" not in asked.query:
-            return Answer(409)
-        container, expiry = self.tokens.get(asked.query["sig"], (None, None))
-        if container != asked.path.split("/")[1] or expiry < datetime.now(timezone.utc):
-            return Answer(403, f"<Error>AuthenticationFailed {asked.target}</Error>".encode())
-        return self.stac.file(asked)
+    def blob(self, request):
+        if "sig" not in request.query:
+            return Response(409)
+        container, expiry = self.tokens.get(request.query["sig"], (None, None))
+        if container != request.path.split("/")[1] or expiry < datetime.now(timezone.utc):
+            return Response(403, f"<Error>AuthenticationFailed {request.target}</Error>".encode())
+        return self.stac.file(request)
 
 
 class RequesterPays:
@@ -62,20 +62,20 @@ class RequesterPays:
         self.options = {"files_url": stac.url}
         stac.routes["/usgs-landsat/"] = self.object
 
-    def object(self, asked):
-        given = asked.headers.get("Authorization", "")
-        if not given or asked.headers["x-amz-request-payer"] != "requester":
-            return Answer(403)
+    def object(self, request):
+        given = request.headers.get("Authorization", "")
+        if not given or request.headers["x-amz-request-payer"] != "requester":
+            return Response(403)
         names = given.partition("SignedHeaders=")[2].partition(",")[0].split(";")
-        request = AWSRequest(
-            "GET", self.stac.url + asked.target, {n: asked.headers[n] for n in names}
+        expected = AWSRequest(
+            "GET", self.stac.url + request.target, {n: request.headers[n] for n in names}
         )
-        request.context["timestamp"] = asked.headers["x-amz-date"]
+        expected.context["timestamp"] = request.headers["x-amz-date"]
         signer = S3SigV4Auth(self.credentials, "s3", "us-west-2")
-        text = signer.string_to_sign(request, signer.canonical_request(request))
-        is_signed = given.endswith(f"Signature={signer.signature(text, request)}")
-        has_session = asked.headers["x-amz-security-token"] == self.credentials.token
-        return self.stac.file(asked) if is_signed and has_session else Answer(403)
+        text = signer.string_to_sign(expected, signer.canonical_request(expected))
+        is_signed = given.endswith(f"Signature={signer.signature(text, expected)}")
+        has_session = request.headers["x-amz-security-token"] == self.credentials.token
+        return self.stac.file(request) if is_signed and has_session else Response(403)
 
 
 class Copernicus:
@@ -85,22 +85,22 @@ class Copernicus:
         stac.routes |= {"/openid/token": self.token, "/odata/": self.download}
         stac.routes["/zipper/"] = self.download
 
-    def token(self, asked):
-        form = dict(parse_qsl(asked.body.decode()))
+    def token(self, request):
+        form = dict(parse_qsl(request.body.decode()))
         self.grants.append(form["grant_type"])
         is_known = (form.get("username"), form.get("password")) == (NAME, SECRET)
         if form["client_id"] != "cdse-public" or not (is_known or form.get("refresh_token") == "r"):
-            return Answer(401, {"error": "invalid_grant"})
+            return Response(401, {"error": "invalid_grant"})
         token = f"{SECRET}{len(self.grants)}"
         self.valid.add(f"Bearer {token}")
-        return Answer(200, {"access_token": token, "expires_in": 600, "refresh_token": "r"})
+        return Response(200, {"access_token": token, "expires_in": 600, "refresh_token": "r"})
 
-    def download(self, asked):
-        if asked.headers["Authorization"] not in self.valid:
-            return Answer(401)
-        if asked.path.startswith("/odata/"):
-            return Answer(302, headers={"Location": asked.path.replace("odata", "zipper")})
-        return self.stac.file(asked)
+    def download(self, request):
+        if request.headers["Authorization"] not in self.valid:
+            return Response(401)
+        if request.path.startswith("/odata/"):
+            return Response(302, headers={"Location": request.path.replace("odata", "zipper")})
+        return self.stac.file(request)
 
 
 class M2m:
@@ -116,18 +116,20 @@ class M2m:
         self.options = {"m2m_url": f"{stac.url}/m2m"}
         stac.routes |= {"/m2m/": self.call, "/tile/": self.tile, "/ers": lambda _: LOGIN_PAGE}
 
-    def call(self, asked):
+    def call(self, request):
         if not self.busy.acquire(blocking=False):
             self.collisions += 1
             return error("RATE_LIMIT")
         try:
             time.sleep(0.02)
-            endpoint = asked.path.rpartition("/")[2]
-            if endpoint != "login-token" and asked.headers["X-Auth-Token"] not in self.keys:
+            endpoint = request.path.rpartition("/")[2]
+            if endpoint != "login-token" and request.headers["X-Auth-Token"] not in self.keys:
                 return error("AUTH_KEY_INVALID")
-            data = getattr(self, endpoint.replace("-", "_"))(**asked.json)
+            data = getattr(self, endpoint.replace("-", "_"))(**request.json)
             return (
-                data if isinstance(data, Answer) else Answer(200, {"data": data, "errorCode": None})
+                data
+                if isinstance(data, Response)
+                else Response(200, {"data": data, "errorCode": None})
             )
         finally:
             self.busy.release()
@@ -160,13 +162,13 @@ class M2m:
     def download_retrieve(self, label):
         return {"available": [{"url": file["url"]} for file in self.orders[label]], "requested": []}
 
-    def tile(self, asked):
-        if asked.query.get("requestSignature") not in self.signatures:
-            return Answer(302, headers={"Location": "/ers"})
-        name = asked.path.rpartition("/")[2]
+    def tile(self, request):
+        if request.query.get("requestSignature") not in self.signatures:
+            return Response(302, headers={"Location": "/ers"})
+        name = request.path.rpartition("/")[2]
         entity = name[: len("LC08_CU_003004_20230909_20230914_02")]
         return self.stac.file(
-            asked._replace(target=f"/{entity}_SR/{self._files(entity)[name]}.tif")
+            request._replace(target=f"/{entity}_SR/{self._files(entity)[name]}.tif")
         )
 
     def _files(self, entity):
@@ -176,4 +178,4 @@ class M2m:
 
 
 def error(code, status=500):
-    return Answer(status, {"data": None, "errorCode": code, "errorMessage": code})
+    return Response(status, {"data": None, "errorCode": code, "errorMessage": code})

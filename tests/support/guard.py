@@ -24,7 +24,7 @@ class Guard(Server):
         return values | {name.upper(): value for name, value in values.items()}
 
     def take_attempts(self):
-        attempts = self.refused + [asked.target for asked in self.log]
+        attempts = self.refused + [request.target for request in self.log]
         self.refused, self.log = [], []
         return attempts
 

@@ -12,7 +12,7 @@ import pytest
 import rasterio
 from qgis.core import QgsDataSourceUri, QgsRasterLayer
 
-from .server import Answer, Server
+from .server import Response, Server
 from .tiles import (
     CORNER,
     HALF_WORLD,
@@ -98,16 +98,16 @@ class MapServer(Server):
         keys = {"layers": "ortho", "styles": "", "format": f"image/{kind}", "crs": "EPSG:3857"}
         return web_layer(url=self.address, **keys)
 
-    def _run(self, asked):
+    def _run(self, request):
         environment = {
             "PATH": os.environ["PATH"],
             "MAPSERVER_CONFIG_FILE": str(self._folder / "map.conf"),
             "REQUEST_METHOD": "GET",
-            "QUERY_STRING": urlsplit(asked.target).query,
+            "QUERY_STRING": urlsplit(request.target).query,
         }
         done = subprocess.run(["mapserv"], env=environment, capture_output=True, check=True)
         head, _, body = done.stdout.partition(b"\r\n\r\n")
-        return Answer(200, body, [line.split(": ", 1) for line in head.decode().splitlines()])
+        return Response(200, body, [line.split(": ", 1) for line in head.decode().splitlines()])
 
 
 class Wmts(TileServer):
@@ -118,7 +118,7 @@ class Wmts(TileServer):
             for zoom in range(16, 21)
         )
         text = CAPABILITIES.format(url=self.url, levels="".join(levels)).encode()
-        self.routes = {"/WMTSCapabilities.xml": lambda _: Answer(200, text)} | self.routes
+        self.routes = {"/WMTSCapabilities.xml": lambda _: Response(200, text)} | self.routes
 
     def layer(self):
         keys = {"layers": "ortho", "styles": "default", "format": "image/png", "crs": "EPSG:3857"}
@@ -138,13 +138,13 @@ class ArcGis(Server):
     def _metadata(self, _):
         crs = {"spatialReference": {"wkid": 3857, "latestWkid": 3857}}
         extent = dict(zip(("xmin", "ymin", "xmax", "ymax"), BOUNDS, strict=True)) | crs
-        return Answer(200, {"name": "a", "extent": extent, "fullExtent": extent, **crs})
+        return Response(200, {"name": "a", "extent": extent, "fullExtent": extent, **crs})
 
-    def _export(self, asked):
-        left, _, _, top = map(float, asked.query["bbox"].split(","))
-        width, height = map(int, asked.query["size"].split(","))
+    def _export(self, request):
+        left, _, _, top = map(float, request.query["bbox"].split(","))
+        width, height = map(int, request.query["size"].split(","))
         row, col = round((HALF_WORLD - top) / PIXEL), round((left + HALF_WORLD) / PIXEL)
-        return Answer(200, encoded(positions(row, col, height, width)))
+        return Response(200, encoded(positions(row, col, height, width)))
 
 
 def mbtiles_layer(path, deeper=0):

@@ -8,7 +8,7 @@ from xml.etree import ElementTree as ET
 import shapely
 
 from .inputs import in_crs, on_map
-from .server import Answer, Server
+from .server import Response, Server
 
 TEXT = r'"(?:[^"\\\n]|\\.)*"'
 FILTER = re.compile(rf"\[({TEXT})(?:([=~])({TEXT}))?\]")
@@ -78,7 +78,7 @@ class OverpassServer(Server):
     def _interpret(self, request):
         query = QUERY.fullmatch(parse_qs(request.body.decode())["data"][0])
         if query is None:
-            return Answer(400, b"<html><p>Error: line 1: parse error</p></html>")
+            return Response(400, b"<html><p>Error: line 1: parse error</p></html>")
         statements = list(STATEMENT.finditer(query["statements"]))
         found = [
             element
@@ -86,7 +86,7 @@ class OverpassServer(Server):
             if self._since.get(element["id"], "") <= (query["date"] or "now")
             and any(_matches(element, statement) for statement in statements)
         ]
-        return Answer(200, {"version": 0.6, "osm3s": {}, "elements": found})
+        return Response(200, {"version": 0.6, "osm3s": {}, "elements": found})
 
 
 def town(server):

@@ -10,13 +10,13 @@ from urllib.parse import unquote
 
 import botocore.session
 
-from .server import Answer, Server, file_answer, free_port, is_listening
+from .server import Response, Server, file_response, free_port, is_listening
 
 KEY = "k3yK3Yk3y"
 FAULTS = {
-    "429": (Answer(429), "HTTP 429"),
-    "500": (Answer(500), "HTTP 500"),
-    "html": (Answer(200, b"<!DOCTYPE html><p>Log in"), "web page"),
+    "429": (Response(429), "HTTP 429"),
+    "500": (Response(500), "HTTP 500"),
+    "html": (Response(200, b"<!DOCTYPE html><p>Log in"), "web page"),
     "cut off": (lambda response: response._replace(sent=9), "cut short"),
     "stall": (lambda response: response._replace(sent=9, stalls=True), "did not answer"),
 }
@@ -27,13 +27,13 @@ class FileServer(Server):
         super().__init__({"/": self._file}, **options)
         self.folder, self.ranges = folder, True
 
-    def _file(self, asked):
-        return file_answer(asked, self.folder / unquote(asked.path[1:]), ranges=self.ranges)
+    def _file(self, request):
+        return file_response(request, self.folder / unquote(request.path[1:]), ranges=self.ranges)
 
 
 def requested_ranges(server, pattern=""):
     """Return the first and last byte of each range that was requested."""
-    ranges = filter(None, (asked.headers["Range"] for asked in server.asked(pattern)))
+    ranges = filter(None, (request.headers["Range"] for request in server.requests(pattern)))
     return [tuple(map(int, text[6:].split("-"))) for text in ranges]
 
 
@@ -57,7 +57,7 @@ def cap_range(max_bytes):
         first, _, size = re.findall(r"\d+", response.headers["Content-Range"])
         body = response.body[:max_bytes]
         content_range = f"bytes {first}-{int(first) + len(body) - 1}/{size}"
-        return Answer(206, body, response.headers | {"Content-Range": content_range})
+        return Response(206, body, response.headers | {"Content-Range": content_range})
 
     return apply
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 
-class Asked(NamedTuple):
+class Request(NamedTuple):
     """A request that the server received."""
 
     method: str
@@ -34,7 +34,7 @@ class Asked(NamedTuple):
         return json.loads(self.body)
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     """A response for the server to send."""
 
     status: int = 200
@@ -47,11 +47,11 @@ class Answer(NamedTuple):
 @dataclass
 class _Fault:
     pattern: str
-    answer: object
+    response: object
     times_left: int
 
-    def applies_to(self, asked):
-        return self.times_left and re.search(self.pattern, asked.target)
+    def applies_to(self, request):
+        return self.times_left and re.search(self.pattern, request.target)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -60,18 +60,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = self.server.answer(
-            Asked(self.command, self.path, self.headers, body, time.monotonic())
+        response = self.server.respond(
+            Request(self.command, self.path, self.headers, body, time.monotonic())
         )
-        body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
-        self.send_response(answer.status)
-        for name, value in {"Content-Length": len(body), **dict(answer.headers)}.items():
+        body = (
+            response.body
+            if isinstance(response.body, bytes)
+            else json.dumps(response.body).encode()
+        )
+        self.send_response(response.status)
+        for name, value in {"Content-Length": len(body), **dict(response.headers)}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body[: answer.sent])
-        if answer.stalls:
+        self.wfile.write(b"" if self.command == "HEAD" else body[: response.sent])
+        if response.stalls:
             self.server.closing.wait()
-        self.close_connection |= answer.sent is not None
+        self.close_connection |= response.sent is not None
 
     do_POST = do_HEAD = do_CONNECT = do_GET  # noqa: N815
 
@@ -80,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """`routes` maps the start of a path to a function from `Asked` to `Answer`."""
+    """`routes` maps the start of a path to a function from `Request` to `Response`."""
 
     request_queue_size = 256
 
@@ -95,25 +99,27 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def fail(self, pattern, fault, times=1_000_000):
-        """Answer matching requests with `fault`: an Answer, or a function of the normal one."""
+        """Give matching requests `fault`: a Response, or a function of the normal one."""
         self.faults.append(_Fault(pattern, fault, times))
 
-    def asked(self, pattern):
+    def requests(self, pattern):
         """Return the logged requests whose target matches a regular expression."""
-        return [asked for asked in self.log if re.search(pattern, asked.target)]
+        return [request for request in self.log if re.search(pattern, request.target)]
 
-    def answer(self, asked):
+    def respond(self, request):
         with self._lock:
-            self.log.append(asked)
-            fault = next((fault for fault in self.faults if fault.applies_to(asked)), None)
+            self.log.append(request)
+            fault = next((fault for fault in self.faults if fault.applies_to(request)), None)
             if fault:
                 fault.times_left -= 1
         time.sleep(self.latency)
-        if fault and isinstance(fault.answer, Answer):
-            return fault.answer
-        route = next((r for start, r in self.routes.items() if asked.path.startswith(start)), None)
-        answer = route(asked) if route else Answer(404)
-        return fault.answer(answer) if fault else answer
+        if fault and isinstance(fault.response, Response):
+            return fault.response
+        route = next(
+            (r for start, r in self.routes.items() if request.path.startswith(start)), None
+        )
+        response = route(request) if route else Response(404)
+        return fault.response(response) if fault else response
 
     def handle_error(self, request, client_address):
         if not isinstance(error := sys.exc_info()[1], OSError):  # clients may hang up
@@ -126,23 +132,23 @@ class Server(ThreadingHTTPServer):
         assert self.errors == []
 
 
-def file_answer(asked, path, *, ranges=True):
+def file_response(request, path, *, ranges=True):
     if not path.is_file():
-        return Answer(404)
+        return Response(404)
     size = path.stat().st_size
     headers = {"ETag": f'"{path.stat().st_mtime_ns}"', "Accept-Ranges": "bytes"}
-    if asked.method == "HEAD":
-        return Answer(200, headers=headers | {"Content-Length": size})
-    byte_range = re.fullmatch(r"bytes=(\d+)-(\d+)", asked.headers.get("Range", ""))
+    if request.method == "HEAD":
+        return Response(200, headers=headers | {"Content-Length": size})
+    byte_range = re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
     if not (byte_range and ranges):
-        return Answer(200, path.read_bytes())
+        return Response(200, path.read_bytes())
     first, last = int(byte_range[1]), min(int(byte_range[2]), size - 1)
     if first >= size:
-        return Answer(416)
+        return Response(416)
     with path.open("rb") as file:
         file.seek(first)
         part = file.read(last - first + 1)
-    return Answer(206, part, headers | {"Content-Range": f"bytes {first}-{last}/{size}"})
+    return Response(206, part, headers | {"Content-Range": f"bytes {first}-{last}/{size}"})
 
 
 def is_listening(port):

@@ -10,7 +10,7 @@ import yaml
 from patchmill import core
 
 from .scenes import corners, pixels
-from .server import Answer, Server, file_answer, free_port, is_listening
+from .server import Response, Server, file_response, free_port, is_listening
 
 AREA = pixels(100, 100, 400, 380)
 
@@ -25,9 +25,9 @@ class StacServer(Server):
         self.stub_catalogue = f"{self.url}/stac"
         self._rustac, self._port, self._listed = None, free_port(), None
 
-    def file(self, asked):
-        return file_answer(
-            asked, self.files.joinpath(*asked.path.split("/")[-2:]), ranges=self.ranges
+    def file(self, request):
+        return file_response(
+            request, self.files.joinpath(*request.path.split("/")[-2:]), ranges=self.ranges
         )
 
     @property
@@ -65,9 +65,9 @@ class StacServer(Server):
         request = core.load_request(self.request(name, **keys))
         return core.fetch_scenes(request, retry_failed=retry_failed)
 
-    def _search(self, asked):
-        """Answer in pages as Earth Search does: the last page with items still has a link."""
-        query = asked.json
+    def _search(self, request):
+        """Respond in pages as Earth Search does: the last page with items still has a link."""
+        query = request.json
         start, end = query["datetime"].split("/")
         found = [
             item
@@ -80,7 +80,7 @@ class StacServer(Server):
         page = found[query.get("next", 0) :][: min(self.page_size, query["limit"])]
         link = {"rel": "next", "href": f"{self.stub_catalogue}/search", "method": "POST"}
         link |= {"merge": False, "body": query | {"next": query.get("next", 0) + len(page)}}
-        return Answer(200, {"features": page, "links": [link] if page else []})
+        return Response(200, {"features": page, "links": [link] if page else []})
 
     def _stop_rustac(self):
         if self._rustac:

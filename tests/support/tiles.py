@@ -12,7 +12,7 @@ from rasterio.warp import transform_bounds
 
 from .inputs import in_crs, on_map, write_vectors
 from .running import manifest
-from .server import Answer, Server
+from .server import Response, Server
 
 ZOOM, X, Y = 18, 134_640, 86_144  # the first tile, in Amsterdam
 HALF_WORLD = 20_037_508.342789244
@@ -45,11 +45,11 @@ class TileServer(Server):
     def imagery(self, **keys):
         return {"type": "xyz", "zoom": ZOOM, "url_template": self.template} | keys
 
-    def _tile(self, asked):
-        zoom, x, y = map(int, re.search(r"(\d+)/(\d+)/(\d+)\.png", asked.path).groups())
+    def _tile(self, request):
+        zoom, x, y = map(int, re.search(r"(\d+)/(\d+)/(\d+)\.png", request.path).groups())
         y = 2**zoom - 1 - y if self.is_tms else y
         pixels = positions(y * self.side, x * self.side, self.side, self.side)
-        return Answer(200, encoded(pixels), {"Content-Type": "image/png"})
+        return Response(200, encoded(pixels), {"Content-Type": "image/png"})
 
 
 def tile_at(col, row):

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from patchmill.core.raster.time_series import median
 from support.running import all_bytes, make, patchmill
 from support.scenes import CLEAR, sentinel
-from support.server import Answer
+from support.server import Response
 from support.stac_server import paths, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice", "ignore:Mean of empty slice")
@@ -93,7 +93,7 @@ def test_composites_by_month_and_season(stac, window, labels):
 
 def test_a_failed_source_is_tried_again_and_the_others_are_not_fetched_twice(stac):
     scenes = [sentinel(stac, f"2023-08-0{day}") for day in (1, 2, 3)]
-    stac.fail(scenes[1].id, Answer(404))
+    stac.fail(scenes[1].id, Response(404))
     fetched = stac.fetch(**COMPOSITE)
     assert [source["itemId"] for source in rows(fetched)[0]["failedSources"]] == [scenes[1].id]
     assert any("The next run tries again" in line for line in fetched.warnings)
@@ -107,7 +107,7 @@ def test_a_failed_source_is_tried_again_and_the_others_are_not_fetched_twice(sta
     stac.log.clear()
     (path,) = paths(fetched := stac.fetch(**COMPOSITE))
     assert rows(fetched)[0]["failedSources"] == []
-    assert stac.log == stac.asked(scenes[1].id)
+    assert stac.log == stac.requests(scenes[1].id)
     np.testing.assert_array_equal(
         read(path), np.median([masked(scene, path) for scene in scenes], axis=0)
     )

@@ -67,7 +67,7 @@ def test_cloud_is_measured_over_the_area_before_other_bands_are_fetched(stac):
         rows(fetched, "filtered")[0]["reason"]
         == "cloud over the area is 50.0%, above the limit of 20%"
     )
-    assert {asked.path.rpartition("/")[2] for asked in stac.asked(cloudy.id)} == {"scl.tif"}
+    assert {request.path.rpartition("/")[2] for request in stac.requests(cloudy.id)} == {"scl.tif"}
     stac.log.clear()
     assert (stac.fetch(filters={"max_cloud_percent": 20}).new, stac.log) == (0, [])
     by_scene = stac.fetch("other", filters={"max_cloud_percent": 20, "cloud_over": "scene"})

@@ -15,7 +15,7 @@ from patchmill.core.host import Host
 from support.fake_providers import LOGIN_PAGE
 from support.running import PATCHMILL, all_bytes, manifest, patchmill
 from support.scenes import corners, pixels, sentinel
-from support.server import Answer, free_port
+from support.server import Response, free_port
 from support.stac_server import rows
 
 WHOLE = corners(pixels(5, 5, 595, 595))
@@ -43,8 +43,8 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def stalled(answer):
-    return answer._replace(sent=100, stalls=True)
+def stalled(response):
+    return response._replace(sent=100, stalls=True)
 
 
 def with_link(**changes):
@@ -67,8 +67,8 @@ def test_next_links_with_merge_or_get_are_followed(stac):
     series(stac, 8)
     stac.fail("search", with_link(merge=True, body={"next": 3}), 1)
     stac.fail("search", with_link(method="GET", href="../page?token=6", body=None), 1)
-    stac.routes["/page"] = lambda asked: Answer(
-        200, {"features": stac.items[int(asked.query["token"]) :]}
+    stac.routes["/page"] = lambda request: Response(
+        200, {"features": stac.items[int(request.query["token"]) :]}
     )
     assert stac.fetch(**stub_options(stac)).new == 8
     assert stac.log[0].json["datetime"] == "2023-01-01T00:00:00Z/2023-12-31T23:59:59.999Z"
@@ -77,8 +77,8 @@ def test_next_links_with_merge_or_get_are_followed(stac):
 def test_page_size_is_reduced_after_server_error(stac):
     series(stac, 2)
     search = stac.routes["/stac/search"]
-    stac.routes["/stac/search"] = lambda asked: (
-        Answer(500) if asked.json["limit"] > 40 else search(asked)
+    stac.routes["/stac/search"] = lambda request: (
+        Response(500) if request.json["limit"] > 40 else search(request)
     )
     assert stac.fetch(**stub_options(stac)).new == 2
 
@@ -86,13 +86,13 @@ def test_page_size_is_reduced_after_server_error(stac):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (Answer(503), "answered HTTP 503"),
-        (Answer(504, b"The request exceeded the maximum allowed time"), "answered HTTP 504"),
-        (Answer(422, {"detail": "collection is required"}), "answered HTTP 422"),
-        (Answer(429, headers={"Retry-After": 3600}), "asks for a wait of 60 minutes"),
+        (Response(503), "answered HTTP 503"),
+        (Response(504, b"The request exceeded the maximum allowed time"), "answered HTTP 504"),
+        (Response(422, {"detail": "collection is required"}), "answered HTTP 422"),
+        (Response(429, headers={"Retry-After": 3600}), "asks for a wait of 60 minutes"),
         (LOGIN_PAGE, "sent a web page"),
-        (Answer(200, {"message": "hello"}), "sent no list of STAC items"),
-        (lambda answer: answer._replace(sent=50), "cut short"),
+        (Response(200, {"message": "hello"}), "sent no list of STAC items"),
+        (lambda response: response._replace(sent=50), "cut short"),
         (with_link(merge=True, body={"next": 0}), "in a loop"),
         (with_link(href=7), "malformed link"),
     ],
@@ -128,13 +128,13 @@ def test_malformed_item_is_reported_and_skipped(stac):
 @pytest.mark.parametrize("where", ["search", "red.tif"])
 def test_retry_after_is_honoured(stac, where):
     series(stac, 1)
-    stac.fail(where, Answer(429, headers={"Retry-After": 1}), 1)
+    stac.fail(where, Response(429, headers={"Retry-After": 1}), 1)
     assert rows(stac.fetch(**stub_options(stac)))[0]["attempts"] == 1
-    first, second, *_ = stac.asked(where)
+    first, second, *_ = stac.requests(where)
     assert second.time - first.time >= 1
 
 
-@pytest.mark.parametrize("fault", [Answer(500), Answer(503), lambda a: a._replace(sent=10)])
+@pytest.mark.parametrize("fault", [Response(500), Response(503), lambda a: a._replace(sent=10)])
 def test_transient_error_does_not_change_the_files(stac, fault):
     series(stac, 2)
     clean = stac.fetch("clean")
@@ -142,29 +142,33 @@ def test_transient_error_does_not_change_the_files(stac, fault):
     assert imagery(stac.fetch()) == imagery(clean)
 
 
-def zeroed_tail(answer):
-    return answer._replace(body=answer.body[:-9] + bytes(9)) if answer.status == 200 else answer
+def zeroed_tail(response):
+    return (
+        response._replace(body=response.body[:-9] + bytes(9))
+        if response.status == 200
+        else response
+    )
 
 
-def garbled(answer):
-    is_head = answer.headers["Content-Range"].startswith("bytes 0-")
-    return answer if is_head else answer._replace(body=answer.body[::-1])
+def garbled(response):
+    is_head = response.headers["Content-Range"].startswith("bytes 0-")
+    return response if is_head else response._replace(body=response.body[::-1])
 
 
-def replaced(answer):
-    return answer._replace(headers=answer.headers | {"ETag": time.monotonic_ns()})
+def replaced(response):
+    return response._replace(headers=response.headers | {"ETag": time.monotonic_ns()})
 
 
 @pytest.mark.parametrize(
     ("fault", "whole", "message"),
     [
-        (Answer(404), False, "answered HTTP 404"),
-        (Answer(503), False, "answered HTTP 503"),
-        (Answer(403), False, "denied access"),
+        (Response(404), False, "answered HTTP 404"),
+        (Response(503), False, "answered HTTP 503"),
+        (Response(403), False, "denied access"),
         (LOGIN_PAGE, False, "sent a web page"),
-        (Answer(302, headers={"Location": "/login"}), False, "sent a web page"),
-        (Answer(200, b""), False, "cut short"),
-        (Answer(200, b"not a raster at all" * 9), False, "damaged"),
+        (Response(302, headers={"Location": "/login"}), False, "sent a web page"),
+        (Response(200, b""), False, "cut short"),
+        (Response(200, b"not a raster at all" * 9), False, "damaged"),
         (lambda a: a._replace(sent=len(a.body) // 2), False, "cut short"),
         (lambda a: a._replace(body=a.body[:-1]), False, "cut short"),
         (garbled, False, "pixels are damaged"),
@@ -189,7 +193,7 @@ def test_bad_file_fails_only_its_scene_and_leaves_no_file(stac, fault, whole, me
 
 def test_attempts_add_up_over_runs(stac):
     series(stac, 1)
-    stac.fail("red", Answer(404))
+    stac.fail("red", Response(404))
     assert "1 failed" in patchmill("scenes", "run", stac.request(max_attempts=1), code=3)
     assert rows(stac.fetch(max_attempts=3), "failed")[0]["attempts"] == 3
     stac.faults.clear()
@@ -199,7 +203,7 @@ def test_attempts_add_up_over_runs(stac):
 
 def test_outage_stops_the_run_without_using_attempts(stac):
     series(stac, 6)
-    stac.fail("files", Answer(404))
+    stac.fail("files", Response(404))
     request = stac.request(max_consecutive_failures=3, workers=1)
     assert "3 scenes failed in a row" in patchmill("scenes", "run", request, code=5)
     archive = core.open_archive(stac.folder / "scenes")
@@ -222,7 +226,7 @@ def test_a_full_disk_stops_the_run_and_the_next_one_finishes(stac, monkeypatch):
 
 
 @pytest.mark.parametrize("where", ["search", "red.tif"])
-@pytest.mark.parametrize("fault", [stalled, Answer(429, headers={"Retry-After": 290})])
+@pytest.mark.parametrize("fault", [stalled, Response(429, headers={"Retry-After": 290})])
 def test_cancel_ends_a_download_or_a_wait(stac, where, fault):
     """Without cancel, either would outlast the time that a test is given."""
     series(stac, 1)
@@ -230,7 +234,7 @@ def test_cancel_ends_a_download_or_a_wait(stac, where, fault):
 
     class CancellingHost(Host):
         def is_cancelled(self):
-            return any(time.monotonic() - asked.time > 0.2 for asked in stac.asked(where))
+            return any(time.monotonic() - request.time > 0.2 for request in stac.requests(where))
 
     with pytest.raises(core.CancelledError):
         fetch(core.load_request(stac.request(**stub_options(stac))), CancellingHost())
@@ -251,7 +255,7 @@ def test_a_stopped_run_resumes_and_fetches_nothing_twice(stac, mode, stop, code)
     with subprocess.Popen(
         [*PATCHMILL, "scenes", "run", request], stderr=subprocess.PIPE
     ) as process:
-        wait_until(lambda: stac.asked(f"{stuck.id}/nir"))
+        wait_until(lambda: stac.requests(f"{stuck.id}/nir"))
         so_far = {"acquired": 2, "pending": 2} if mode == "scene" else {"pending": 1}
         assert core.open_archive(folder).status()["byStatus"] == so_far
         assert "has not finished" in patchmill("scenes", "status", folder)
@@ -263,7 +267,7 @@ def test_a_stopped_run_resumes_and_fetches_nothing_twice(stac, mode, stop, code)
 
     stac.log.clear()
     patchmill("scenes", "run", request)
-    assert {asked.path.split("/")[2] for asked in stac.log} == {stuck.id, last.id}
+    assert {sent.path.split("/")[2] for sent in stac.log} == {stuck.id, last.id}
     assert all_bytes(folder / "sentinel2") == clean
     assert (manifest(folder)["dataset"]["runs"][0]["finished"] is None) == (code == -9)
 

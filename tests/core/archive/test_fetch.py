@@ -131,7 +131,7 @@ def test_index_downloads_only_the_bands_it_needs(stac):
     sentinel(stac, "2023-08-13")
     fetched = stac.fetch(output={"bands": [], "indices": ["ndvi"]})
     assert (paths(fetched), len(paths(fetched, "indices"))) == ([], 1)
-    assert {asked.path.rpartition("/")[2] for asked in stac.log} == {"red.tif", "nir.tif"}
+    assert {request.path.rpartition("/")[2] for request in stac.log} == {"red.tif", "nir.tif"}
 
 
 def test_each_sensor_keeps_its_native_grid(stac):
@@ -153,7 +153,7 @@ def test_stored_request_adds_only_new_dates_after_archive_is_moved(stac):
     stac.log.clear()
 
     assert "2 scenes (1 new" in patchmill("scenes", "run", moved / "request.yaml")
-    assert all(later.id in asked.path for asked in stac.log)
+    assert all(later.id in request.path for request in stac.log)
     assert all_bytes(moved / "sentinel2").items() > before.items()
     metadata = manifest(moved)
     assert metadata["coverage"]["openEnded"] is True

@@ -21,15 +21,15 @@ from patchmill.core.net import client
 from support.earth_engine import PROJECT, REFRESH_TOKEN, SENTINEL, refusal
 from support.running import PATCHMILL, all_bytes, manifest, patchmill
 from support.scenes import CRS, NORTH, WEST, corners, landsat, pixels, sentinel
-from support.server import Answer
+from support.server import Response
 from support.stac_server import paths, rows
 
 NATIVE = {"encoding": "native", "qa_band": True}
 FAULTS = {
     "429": refusal(429, "Too many concurrent aggregations."),
-    "500": Answer(500),
-    "html": Answer(200, b"<!DOCTYPE html><p>Log in"),
-    "nonsense": Answer(200, b"nonsense"),
+    "500": Response(500),
+    "html": Response(200, b"<!DOCTYPE html><p>Log in"),
+    "nonsense": Response(200, b"nonsense"),
     "cut off": lambda right: right._replace(sent=10),
     "stall": lambda right: right._replace(sent=10, stalls=True),
 }
@@ -131,7 +131,7 @@ def test_search_filters_by_area_and_whole_days_and_follows_pages(stac, engine, g
     fetched = stac.fetch(**gee(), time={"start_date": "2023-08-02", "end_date": "2023-08-06"})
     assert [row["itemId"] for row in rows(fetched)] == [scenes[i].id for i in (1, 3, 4, 5)]
     assert fetched.lines[1:] == ["Records that are malformed: 1"]
-    assert len(engine.asked("value:compute")) == 3
+    assert len(engine.requests("value:compute")) == 3
 
 
 def test_band_origin_is_added_to_its_transform(stac, engine, gee):
@@ -180,7 +180,7 @@ def test_transient_error_uses_no_attempt(stac, engine, gee, monkeypatch, fault):
 @pytest.mark.parametrize(
     ("fault", "text"),
     [
-        (Answer(404, b"<html>"), "HTTP 404"),
+        (Response(404, b"<html>"), "HTTP 404"),
         (refusal(400, "User memory limit exceeded."), "HTTP 400: User memory limit exceeded"),
         (FAULTS["500"], "HTTP 500"),
         (FAULTS["html"], "a web page"),
@@ -206,7 +206,7 @@ def test_cancel_ends_a_stalled_call(stac, engine, gee, where):
 
     class CancellingHost(Host):
         def is_cancelled(self):
-            return bool(engine.asked(where))
+            return bool(engine.requests(where))
 
     with pytest.raises(core.CancelledError):
         fetch(core.load_request(stac.request(**gee())), CancellingHost())
@@ -222,7 +222,7 @@ def test_a_killed_run_resumes_and_writes_no_token(stac, engine, gee):
     engine.fail("computePixels", lambda right: right, 2)
     engine.fail("computePixels", FAULTS["stall"])
     with subprocess.Popen([*PATCHMILL, "scenes", "run", request]) as process:
-        while len(engine.asked("computePixels")) < 4:
+        while len(engine.requests("computePixels")) < 4:
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(signal.SIGKILL)
@@ -235,14 +235,14 @@ def test_a_killed_run_resumes_and_writes_no_token(stac, engine, gee):
     assert not [secret for secret in engine.secrets if secret in printed + str(written)]
     engine.faults.clear()
     assert stac.fetch(**gee()).counts["acquired"] == 2
-    assert not [asked for asked in engine.log if first.id.encode() in asked.body]
+    assert not [request for request in engine.log if first.id.encode() in request.body]
 
 
 def test_a_denied_token_is_renewed_once_and_then_the_run_stops(stac, engine, gee):
     series(stac, engine, 3)
     engine.fail("value:compute", lambda _: (engine.tokens.clear(), refusal(401, "Expired."))[1], 1)
     assert stac.fetch(**gee()).new == 3
-    assert len(engine.asked("token")) == 2
+    assert len(engine.requests("token")) == 2
     engine.fail("computePixels", refusal(401, "Expired."))
     with pytest.raises(core.StoppedError, match=r"refused the login.*earthengine authenticate"):
         stac.fetch("other", **gee())
@@ -293,14 +293,14 @@ def test_setup_problems_are_reported_before_any_request(stac, engine, gee, monke
 
 
 @pytest.mark.parametrize(
-    ("where", "answer", "text"),
+    ("where", "body", "text"),
     [
         ("token", b"nonsense", "sent no token"),
         ("discovery", {}, "does not describe itself"),
         ("value:compute", {"result": 3}, "no list of images"),
     ],
 )
-def test_unexpected_response_is_a_service_error(stac, engine, gee, where, answer, text):
-    engine.fail(where, Answer(200, answer))
+def test_unexpected_response_is_a_service_error(stac, engine, gee, where, body, text):
+    engine.fail(where, Response(200, body))
     with pytest.raises(core.ServiceError, match=text):
         stac.fetch(**gee())

@@ -22,7 +22,7 @@ from support.fake_providers import (
 )
 from support.running import PATCHMILL, all_bytes, manifest, patchmill
 from support.scenes import CONUS, H003V004, JPEG_2000, ard, corners, landsat, sentinel
-from support.server import Answer, Server
+from support.server import Response, Server
 from support.stac_server import paths, rows
 
 NATIVE = {"encoding": "native", "qa_band": True}
@@ -67,7 +67,7 @@ def test_planetary_computer_takes_one_token_for_each_container(stac, monkeypatch
     for scene, path in zip(scenes, paths(fetched), strict=True):
         assert_red_is(scene, path)
     with_key = sorted(
-        asked.path for asked in stac.log if asked.headers["Ocp-Apim-Subscription-Key"]
+        request.path for request in stac.log if request.headers["Ocp-Apim-Subscription-Key"]
     )
     assert with_key == [
         "/sas/token/landsateuwest/landsat-c2",
@@ -89,9 +89,9 @@ def test_rejected_token_is_renewed_and_errors_hide_the_signature(stac):
     service = PlanetaryComputer(stac)
     sentinel(stac, "2023-08-01", root=service.ROOT)
     bad = sentinel(stac, "2023-08-02", root=service.ROOT)
-    stac.fail("/sas/", Answer(429), 2)
-    stac.fail("20230801.*red.tif", lambda answer: service.tokens.clear() or answer, 1)
-    stac.fail(bad.id, Answer(403, SECRET.encode()))
+    stac.fail("/sas/", Response(429), 2)
+    stac.fail("20230801.*red.tif", lambda response: service.tokens.clear() or response, 1)
+    stac.fail(bad.id, Response(403, SECRET.encode()))
     fetched = from_planetary_computer(stac, service, workers=1, max_attempts=1)
     assert [row["status"] for row in rows(fetched, None)] == ["acquired", "failed"]
     assert "?<redacted> denied access (HTTP 403)" in fetched.warnings[0]
@@ -101,7 +101,7 @@ def test_links_that_come_signed_are_stored_without_the_signature(stac):
     for asset in sentinel(stac, "2023-08-01").item["assets"].values():
         asset["href"] += f"?X-Amz-Signature={SECRET}"
     assert stac.fetch(provider_options={"stac_url": stac.stub_catalogue}).complete
-    assert stac.asked(SECRET) == stac.asked("files")
+    assert stac.requests(SECRET) == stac.requests("files")
 
 
 @pytest.mark.parametrize("session", [None, "a-session"])
@@ -115,7 +115,7 @@ def test_landsat_on_aws_is_signed_as_requester_pays_and_sentinel_is_not(stac, mo
         sensors=["landsat", "sentinel2"], provider_options=service.options, output=NATIVE
     )
     assert_red_is(scene, paths(fetched)[0])
-    assert {asked.headers["Authorization"] for asked in stac.asked("/files/")} == {None}
+    assert {request.headers["Authorization"] for request in stac.requests("/files/")} == {None}
 
 
 def copernicus_scene(stac, day):
@@ -139,7 +139,7 @@ def from_copernicus(stac, service):
 def test_copernicus_logs_in_once_and_then_refreshes(stac):
     service = Copernicus(stac)
     scenes = [copernicus_scene(stac, f"2023-08-0{day}") for day in (1, 2)]
-    stac.fail(f"odata/{scenes[1].id}", lambda answer: service.valid.clear() or answer, 1)
+    stac.fail(f"odata/{scenes[1].id}", lambda response: service.valid.clear() or response, 1)
     fetched = from_copernicus(stac, service)
     for scene, path in zip(scenes, paths(fetched), strict=True):
         assert_red_is(scene, path)
@@ -155,9 +155,9 @@ def test_a_redirect_to_another_host_does_not_take_the_token_along(stac):
     service = Copernicus(stac)
     scene = copernicus_scene(stac, "2023-08-01")
     with Server({"/": stac.file}) as other:
-        stac.fail("red.tif", Answer(302, headers={"Location": f"{other.url}/{scene.id}/red.tif"}))
+        stac.fail("red.tif", Response(302, headers={"Location": f"{other.url}/{scene.id}/red.tif"}))
         assert from_copernicus(stac, service).complete
-        assert [asked.headers["Authorization"] for asked in other.log] == [None]
+        assert [request.headers["Authorization"] for request in other.log] == [None]
 
 
 def test_a_wrong_password_stops_the_run_after_one_try(stac, monkeypatch):
@@ -247,11 +247,11 @@ def test_transient_m2m_errors_use_no_attempt(stac):
     ard(stac, "2023-05-01")
     stac.fail("login-token", LOGIN_PAGE._replace(status=500), 1)
     stac.fail("download-options", error("RATE_LIMIT"), 2)
-    stac.fail("download-request", lambda answer: service.keys.clear() or answer, 1)
-    stac.fail("SR_B4", Answer(504), 1)
-    stac.fail("SR_B6", lambda answer: service.signatures.clear() or answer, 1)
+    stac.fail("download-request", lambda response: service.keys.clear() or response, 1)
+    stac.fail("SR_B4", Response(504), 1)
+    stac.fail("SR_B6", lambda response: service.signatures.clear() or response, 1)
     assert [row["attempts"] for row in rows(fetch(from_usgs(stac, service)))] == [1]
-    assert stac.asked("/ers")
+    assert stac.requests("/ers")
 
 
 def test_a_retired_ard_product_fails_alone(stac):
@@ -275,7 +275,9 @@ def test_m2m_lock_is_kept_in_patchmill_cache(stac, monkeypatch):
     monkeypatch.setenv("PATCHMILL_CACHE", str(stac.folder / "cache"))
     ard(stac, "2023-05-01")
     locks = []
-    stac.fail("login-token", lambda answer: locks.extend(stac.folder.rglob("m2m-*")) or answer, 1)
+    stac.fail(
+        "login-token", lambda response: locks.extend(stac.folder.rglob("m2m-*")) or response, 1
+    )
     assert fetch(from_usgs(stac, M2m(stac))).complete
     assert [path.parent.name for path in locks] == ["cache"]
 
@@ -288,7 +290,7 @@ def test_a_missing_login_warns_in_plan_and_a_wrong_one_stops_a_run(stac, monkeyp
     assert "USGS_M2M_TOKEN" in patchmill("scenes", "run", request, code=2)
     monkeypatch.setenv("USGS_M2M_TOKEN", "wrong")
     assert "AUTH_INVALID" in patchmill("scenes", "run", request, code=5)
-    assert len(stac.asked("m2m")) == 1
+    assert len(stac.requests("m2m")) == 1
 
 
 def test_request_cannot_send_the_login_to_an_untrusted_host(stac):

@@ -11,7 +11,7 @@ from patchmill.core.catalog.scene import parse_scene
 from patchmill.core.catalog.sensors import SENSORS
 from patchmill.core.catalog.stac import Item
 from support.running import patchmill, read_json
-from support.server import Answer
+from support.server import Response
 
 # By file: the tile, CRS, baseline and offset.
 SENTINEL = {
@@ -114,13 +114,13 @@ def test_next_links_of_recorded_pages_are_followed(data, stac, name):
     page = record(data, name)
     (link,) = (link for link in page["links"] if link["rel"] == "next")
     link["href"] = f"{stac.stub_catalogue}/search"
-    stac.fail("search", Answer(200, page), 1)
-    stac.fail("search", Answer(200, record(data, EMPTY)))
+    stac.fail("search", Response(200, page), 1)
+    stac.fail("search", Response(200, record(data, EMPTY)))
     west, south, east, north = page["features"][0]["bbox"]
     area = {"upper_left": [west, north], "lower_right": [east, south]}
     request = stac.request(aoi=area, provider_options={"stac_url": stac.stub_catalogue})
     assert "on 1 date" in patchmill("scenes", "plan", request)
-    assert [asked.json for asked in stac.log[1:]] == [link["body"]]
+    assert [request.json for request in stac.log[1:]] == [link["body"]]
 
 
 def test_scene_with_zarr_bands_is_filtered_with_a_reason(data, stac):

@@ -21,7 +21,7 @@ from support.damage import assert_only_clear_errors, damaged
 from support.inputs import CRS, lon_lat_box
 from support.running import make, read_json, write_recipe
 from support.scenes import corners, degree_box, pixels, sentinel
-from support.server import Answer
+from support.server import Response
 
 LOCAL = {
     "task": "detection",
@@ -174,10 +174,10 @@ def test_damaged_archive_file(stac, small, name):
 def test_damaged_catalogue_response(stac, small):
     def served(cases):
         for description, content in cases:
-            stac.routes["/stac/search"] = lambda _, body=content: Answer(200, body)
+            stac.routes["/stac/search"] = lambda _, body=content: Response(200, body)
             yield description, content
 
-    stac.routes["/stac/last"] = lambda _: Answer(200, {"features": []})
+    stac.routes["/stac/last"] = lambda _: Response(200, {"features": []})
     link = {"rel": "next", "href": "last", "method": "POST", "body": {"a": 1}, "merge": True}
     page = {"features": stac.items, "links": [link | {"headers": {"a": "b"}}]}
     search = {"catalog": stac.stub_catalogue, "datetime": "2023-08-01"}

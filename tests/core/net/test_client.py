@@ -17,9 +17,9 @@ from patchmill.core.errors import ServiceError
 from patchmill.core.host import Host, NetworkSettings
 from patchmill.core.net import retry
 from patchmill.core.net.client import Client, HttpRequest
-from support.server import Answer, Server
+from support.server import Response, Server
 
-ECHO = {"/": lambda asked: Answer(200, asked.target.encode())}
+ECHO = {"/": lambda request: Response(200, request.target.encode())}
 TEXT = "".join(map(str, range(200_000)))
 GZIPPED = gzip.compress(TEXT.encode())
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n"
@@ -61,7 +61,7 @@ def raw_server(*replies):
 
 
 def test_gzip_response_is_decoded(url_for):
-    with Server({"/": lambda _: Answer(200, GZIPPED, {"Content-Encoding": "gzip"})}) as server:
+    with Server({"/": lambda _: Response(200, GZIPPED, {"Content-Encoding": "gzip"})}) as server:
         assert get_text(url_for(server.url) + "/") == TEXT
 
 
@@ -91,7 +91,10 @@ def test_connection_closed_by_server_costs_no_retry(monkeypatch):
 
 
 def test_unread_body_does_not_leak_into_next_response(url_for):
-    routes = {"/long": lambda _: Answer(200, TEXT.encode()), "/": lambda _: Answer(200, b"next")}
+    routes = {
+        "/long": lambda _: Response(200, TEXT.encode()),
+        "/": lambda _: Response(200, b"next"),
+    }
     with Server(routes) as server, closing(Client(Host(), 1)) as client:
         url = url_for(server.url)
         assert len(client.send(HttpRequest(f"{url}/long", byte_range=(0, 10))).body) < len(TEXT)
@@ -162,11 +165,11 @@ def test_proxy_gets_each_header_once_and_no_login(monkeypatch):
 @contextmanager
 def tunnel_to(server):
     """Yield the port of a proxy that tunnels every CONNECT to `server`, and its requests."""
-    asked = []
+    connects = []
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
-            asked.append(self.request.recv(65_536).decode())
+            connects.append(self.request.recv(65_536).decode())
             self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with socket.create_connection(server.server_address) as upstream, suppress(OSError):
                 peers = {self.request: upstream, upstream: self.request}
@@ -177,14 +180,14 @@ def tunnel_to(server):
         proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield proxy.server_address[1], asked
+            yield proxy.server_address[1], connects
         finally:
             proxy.shutdown()
 
 
 def test_https_is_tunnelled_through_proxy_and_verified(monkeypatch, tmp_path):
     tls = make_tls_context("tiles.test", tmp_path / "ours.pem")
-    with Server(ECHO, tls=tls) as server, tunnel_to(server) as (port, asked):
+    with Server(ECHO, tls=tls) as server, tunnel_to(server) as (port, connects):
         monkeypatch.setenv("https_proxy", f"http://me:word@127.0.0.1:{port}")
         with pytest.raises(ServiceError, match="not trusted"):
             get_text("https://tiles.test/a")
@@ -192,9 +195,9 @@ def test_https_is_tunnelled_through_proxy_and_verified(monkeypatch, tmp_path):
         assert get_text("https://tiles.test/a?key=secret") == "/a?key=secret"
         with pytest.raises(ServiceError, match="not trusted"):
             get_text("https://other.test/a")
-    assert asked[1].startswith("CONNECT tiles.test:443 ")
-    assert "proxy-authorization" in asked[1].lower()
-    assert "secret" not in asked[1]
+    assert connects[1].startswith("CONNECT tiles.test:443 ")
+    assert "proxy-authorization" in connects[1].lower()
+    assert "secret" not in connects[1]
     assert "Proxy-Authorization" not in server.log[0].headers
 
 
@@ -204,7 +207,7 @@ def send(request, host=None):
 
 
 def redirect(status, location, **headers):
-    return lambda _: Answer(status, b"moved", {"Location": location, **headers})
+    return lambda _: Response(status, b"moved", {"Location": location, **headers})
 
 
 def host_with(**settings):
@@ -224,8 +227,8 @@ def test_redirected_post_becomes_get_only_after_303(status):
 def test_cookie_from_redirect_is_sent_back_but_not_kept():
     def needs_cookie(request):
         if request.headers["Cookie"] == "session=1":
-            return Answer(200, b"data")
-        return Answer(302, headers={"Location": "/file", "Set-Cookie": "session=1"})
+            return Response(200, b"data")
+        return Response(302, headers={"Location": "/file", "Set-Cookie": "session=1"})
 
     with Server({"/file": needs_cookie} | ECHO) as server, closing(Client(Host(), 1)) as client:
         assert client.send(HttpRequest(f"{server.url}/file")).body == b"data"
@@ -247,7 +250,7 @@ def test_redirect_carries_headers_only_to_same_or_allowed_host(target):
             may_forward_headers=lambda _: target == "allowed host",
         )
         assert send(request).body == b"/new"
-    for received in final.asked("/hop|/new"):
+    for received in final.requests("/hop|/new"):
         sent = {name: received.headers[name] for name in secrets}
         assert sent == (dict.fromkeys(secrets) if target == "other host" else secrets)
         assert received.headers["Range"] == "bytes=0-9"
@@ -278,7 +281,7 @@ def test_redirect_loop_is_reported_without_its_query():
 
 
 def test_endless_redirect_body_is_not_read():
-    endless = Answer(302, bytes(100_000), {"Location": "/new"}, sent=50_000, stalls=True)
+    endless = Response(302, bytes(100_000), {"Location": "/new"}, sent=50_000, stalls=True)
     with Server({"/old": lambda _: endless} | ECHO) as server:
         assert get_text(f"{server.url}/old") == "/new"
 

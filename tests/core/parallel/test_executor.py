@@ -16,7 +16,7 @@ from support.inputs import buildings, on_map, write_vectors
 from support.remote import FileServer
 from support.running import PATCHMILL, all_bytes, make, patchmill, write_recipe
 from support.scenes import ard, sentinel
-from support.server import Answer, free_port
+from support.server import Response, free_port
 from support.tiles import TileServer, region, tile_at
 
 TIME_KEYS = ("timing", "updated")
@@ -88,7 +88,7 @@ def test_tiles_with_gap_survive_killed_worker(cluster, tmp_path):
     with TileServer() as server:
         imagery = server.imagery(strip_rows=1, cache=False, policy="ignore", headers={"K": SECRET})
         keys = {"region": region(1, 1, 700, 2000), "sampler": {"patch_size": 200}}
-        server.fail(tile_at(1, 1), Answer(404))
+        server.fail(tile_at(1, 1), Response(404))
         killed = kill_a_worker_at(server, "png", cluster)
         assert_same_bytes(tmp_path, cluster, keys | {"imagery": imagery})
     assert killed.is_set()
@@ -118,14 +118,14 @@ def test_workers_use_our_login_and_call_the_usgs_one_at_a_time(cluster, stac, mo
     keys["provider_options"] = service.options | {"stac_url": stac.stub_catalogue}
     request = stac.request(**keys, output={"bands": ["red"], "encoding": "native"})
     assert "8 scenes" in patchmill("scenes", "run", request, "--scheduler", cluster.address)
-    assert (len(stac.asked("login-token")), service.collisions) == (2, 0)
+    assert (len(stac.requests("login-token")), service.collisions) == (2, 0)
     assert SECRET not in cluster.log.read_text()
 
 
 def test_ctrl_c_stops_the_workers_too(cluster, tmp_path):
     with TileServer() as server:
         keys = {"region": region(1, 1, 700, 700), "imagery": server.imagery(cache=False)}
-        server.fail("", Answer(429, headers={"Retry-After": "2"}))
+        server.fail("", Response(429, headers={"Retry-After": "2"}))
         command = *PATCHMILL, "generate", write_recipe(tmp_path, keys)
         with subprocess.Popen([*command, "--scheduler", cluster.address]) as process:
             while not server.log:
@@ -134,9 +134,9 @@ def test_ctrl_c_stops_the_workers_too(cluster, tmp_path):
             process.send_signal(signal.SIGINT)
             assert process.wait(20) == 130
         time.sleep(3)
-        asked = len(server.log)
+        count = len(server.log)
         time.sleep(2.5)
-        assert len(server.log) == asked
+        assert len(server.log) == count
 
 
 def test_worker_error_and_wrong_address_are_reported(cluster, here):

@@ -20,7 +20,7 @@ from support.running import (
     write_recipe,
 )
 from support.scenes import COG, degree_box, degrees, sentinel
-from support.server import Answer
+from support.server import Response
 
 REGION = degree_box(101, 101, 420, 380)
 WEATHER = {"clouds": [np.s_[100:150, 100:200], np.s_[200:220, 300:]], "empty": np.s_[300:, :150]}
@@ -101,7 +101,7 @@ def test_the_clearest_covering_item_wins_then_the_earliest_then_by_id(stac, tmp_
     ],
 )
 def test_a_period_is_sent_in_full_and_in_utc(stac, tmp_path, period, sent):
-    stac.fail("search", Answer(200, {"features": []}))
+    stac.fail("search", Response(200, {"features": []}))
     with pytest.raises(core.InputError, match="None touches the area"):
         make(tmp_path, **job(stac, {"datetime": period}))
     assert stac.log[0].json["datetime"] == sent
@@ -159,7 +159,7 @@ def test_an_item_whose_files_are_replaced_is_not_resumed(stac, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["search", "red.tif"])
-@pytest.mark.parametrize(("fault", "text"), [(Answer(404), "HTTP 404"), *FAULTS.values()][:-1])
+@pytest.mark.parametrize(("fault", "text"), [(Response(404), "HTTP 404"), *FAULTS.values()][:-1])
 def test_server_error_is_reported(stac, tmp_path, target, fault, text):
     cloudy(stac, "2023-06-05", 1)
     stac.fail(target, fault)
@@ -174,12 +174,12 @@ def test_secrets_reach_only_their_own_server(stac, tmp_path, monkeypatch):
     catalog = stac.stub_catalogue.replace("//", f"//me:{KEY}@") + f"/?key={KEY}"
     recipe, printed = write_recipe(tmp_path, job(stac, {"catalog": catalog}, bands=["red"])), ""
     for target in ("search", "red"):
-        stac.fail(target, Answer(403, KEY.encode()), times=1)
+        stac.fail(target, Response(403, KEY.encode()), times=1)
         printed += patchmill("generate", recipe, code=1)
     printed += patchmill("generate", recipe)
     assert KEY not in printed + str(all_bytes(tmp_path / "out"))
     assert stac.log[0].query == {"key": KEY}
-    assert all(asked.headers["Authorization"] for asked in stac.asked("search"))
+    assert all(request.headers["Authorization"] for request in stac.requests("search"))
     assert stac.log[-1].query == {"sig": KEY, "steal": "${PATCHMILL_OTHER}"}
     assert not stac.log[-1].headers["Authorization"]
 
@@ -210,9 +210,9 @@ def test_planetary_computer_assets_are_signed(stac, tmp_path, monkeypatch):
     service = PlanetaryComputer(stac)
     service.replace_real_service(monkeypatch)
     cloudy(stac, "2023-06-05", 1, root=f"{stac.url}/sentinel2-l2")
-    stac.fail("red.tif", lambda answer: service.tokens.clear() or answer, 1)
+    stac.fail("red.tif", lambda response: service.tokens.clear() or response, 1)
     assert make(tmp_path, **job(stac, bands=["red"])).patches
-    assert len(stac.asked("/sas/")) == 2  # the first token was revoked
+    assert len(stac.requests("/sas/")) == 2  # the first token was revoked
     assert SECRET not in str(all_bytes(tmp_path / "out"))
 
 

@@ -98,7 +98,7 @@ def test_url_search_and_other_codecs_give_the_same_patches(store, server, stac, 
     keys = {"region": degree_box(101, 101, 420, 480)}
     cut(tmp_path, store, keys=keys)
     cut(tmp_path, f"{server.url}/{NAME}/?sig={KEY}", "address", keys=keys)
-    assert {asked.query["sig"] for asked in server.log} == {KEY}
+    assert {request.query["sig"] for request in server.log} == {KEY}
     assert KEY not in str(all_bytes(tmp_path / "address"))
     stac.items.append(product_item(f"{server.url}/{NAME}"))
     search = {"catalog": stac.catalogue, "datetime": "2023-06-01"}
@@ -121,8 +121,8 @@ def test_provider_signs_every_file_of_a_store(store, server, stac, tmp_path, mon
     stac.items.append(product_item(f"{server.url}/{NAME}"))
     search = {"catalog": stac.stub_catalogue, "datetime": "2023-06-01"}
     cut(tmp_path, None, keys={"region": degree_box(101, 101, 200, 200)}, search=search)
-    assert server.asked(CHUNK)
-    assert {asked.query["sig"] for asked in server.log} == set(service.tokens)
+    assert server.requests(CHUNK)
+    assert {request.query["sig"] for request in server.log} == set(service.tokens)
 
 
 def test_the_grid_follows_an_area_past_the_products_edge(store, tmp_path):
@@ -140,10 +140,10 @@ def test_only_the_chunks_under_kept_patches_are_fetched_and_each_once(server, tm
     labels = write_vectors(tmp_path / "a.gpkg", [pixels(260, 260, 290, 290)], CRS)
     keys = {"labels": {"path": labels}, "sampler": {"patch_size": 50, "min_label_ratio": 0.1}}
     assert cut(tmp_path, f"{server.url}/{NAME}", keys=keys).patches == 1
-    assert [asked.path[-7:] for asked in server.asked(CHUNK)] == ["b04/2.2", "b11/2.2"]
+    assert [request.path[-7:] for request in server.requests(CHUNK)] == ["b04/2.2", "b11/2.2"]
     server.log.clear()
     cut(tmp_path, f"{server.url}/{NAME}", "all", chunk_rows=50)
-    assert len(server.asked(CHUNK)) == 2 * 25
+    assert len(server.requests(CHUNK)) == 2 * 25
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -151,8 +151,8 @@ def test_server_error_is_retried_then_reported_and_never_read_as_nodata(
     store, server, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
-    answer, text = FAULTS[fault]
-    server.fail("b04/2.2", answer, times=7)
+    response, text = FAULTS[fault]
+    server.fail("b04/2.2", response, times=7)
     with pytest.raises(core.ServiceError, match=f"b04/2.2.*{text}"):
         cut(tmp_path, f"{server.url}/{NAME}")
     cut(tmp_path, f"{server.url}/{NAME}")

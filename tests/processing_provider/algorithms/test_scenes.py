@@ -27,7 +27,7 @@ from support.fake_providers import NAME, SECRET, RequesterPays
 from support.inputs import write_vectors
 from support.running import all_bytes, manifest, qgis_command, qgis_process, run
 from support.scenes import CRS, WEST, landsat, pixels, sentinel
-from support.server import Answer, Server
+from support.server import Response, Server
 from support.stac_server import AREA, StacServer
 
 EXTENT = "{0},{2},{1},{3} [EPSG:32633]".format(*AREA.bounds)
@@ -99,7 +99,7 @@ def test_search_downloads_nothing_and_a_fetch_takes_only_the_selected(scenes, st
 def test_loading_an_archive_adds_styled_dated_layers_and_changes_no_file(scenes, stac):
     sentinel(stac, "2023-08-01", clouds=[np.s_[:, :]])
     broken, made = sentinel(stac, "2023-08-02"), sentinel(stac, "2023-08-03")
-    stac.fail(f"{broken.id}/red", Answer(404))
+    stac.fail(f"{broken.id}/red", Response(404))
     output = {"bands": ["blue", "green", "red"], "encoding": "native"}
     folder = stac.fetch(filters={"max_cloud_percent": 50}, output=output).folder
     before = all_bytes(folder)
@@ -170,7 +170,7 @@ def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, stac):
     sentinel(stac, "2023-08-01")
 
     def forward(request):
-        return stac.answer(request._replace(target=urlsplit(request.target).path))
+        return stac.respond(request._replace(target=urlsplit(request.target).path))
 
     settings = QgsSettings()
     with Server({"/": forward}) as proxy:
@@ -184,12 +184,12 @@ def test_qgis_proxy_carries_the_search_and_the_pixels(algorithm, stac):
             settings.setValue(f"proxy/proxy{key}", value)
         try:
             fetch(stac)
-            assert len(proxy.log) == len(stac.log) > len(stac.asked("search")) > 0
+            assert len(proxy.log) == len(stac.log) > len(stac.requests("search")) > 0
             assert all(request.headers["Proxy-Authorization"] for request in proxy.log)
             proxy.log.clear()
             settings.setValue("proxy/noProxyUrls", [f"{stac.url}/files"])
             fetch(stac, OUTPUT=str(stac.folder / "direct"))
-            assert proxy.log == proxy.asked("search") != []
+            assert proxy.log == proxy.requests("search") != []
         finally:
             settings.remove("proxy")
 
@@ -247,7 +247,7 @@ def test_bad_input_gets_a_message(algorithm, stac, parameters, message):
 
 def test_in_a_script_a_failed_scene_fails_the_command(stac):
     sentinel(stac, "2023-08-01")
-    stac.fail(sentinel(stac, "2023-08-02").id, Answer(404))
+    stac.fail(sentinel(stac, "2023-08-02").id, Response(404))
     request = stac.request(max_attempts=1)
     assert "1 failed" in run(*qgis_command("fetchscenes", REQUEST=request), code=1)
     stac.faults.clear()

@@ -40,7 +40,7 @@ from support.map_services import (
     xyz_layer,
 )
 from support.running import all_bytes, manifest, patchmill, qgis_command, run
-from support.server import Answer
+from support.server import Response
 from support.tiles import (
     CORNER,
     TILE_TRANSFORM,
@@ -197,7 +197,7 @@ def test_wmts_and_arcgis_are_aligned(algorithm, here, service):
             SETTINGS=ON_TILES + "\nsampler: {pad_mode: zero}",
         )
     assert (stitch_patches(here / "out") == TRUTH[3:765, 3:1021]).all()
-    assert len({request.path for request in server.asked("png$")}) <= 12  # none beside the area
+    assert len({request.path for request in server.requests("png$")}) <= 12  # none beside the area
 
 
 def test_mbtiles_are_read_exactly_and_drawn_exactly(algorithm, here):
@@ -277,7 +277,7 @@ def test_jpeg_wms_collar_is_missing_but_a_white_roof_is_not(algorithm, here, wms
     with rasterio.open(here / "served.tif", "r+") as file:
         file.write(rgba.transpose(2, 0, 1))
     if fill == 0:
-        wms.fail("image(/|%2F)png", Answer(400))
+        wms.fail("image(/|%2F)png", Response(400))
     labels = write_tile_labels(here / "all.geojson", [shapely.box(0, 0, WIDTH, HEIGHT)])
     algorithm("segmentation", IMAGERY=wms.layer("jpeg"), LABELS=str(labels), **DRAWN)
 
@@ -361,10 +361,10 @@ def test_group_renders_checked_layers_also_in_qgis_process(algorithm, here):
 @pytest.mark.parametrize(
     "fault",
     [
-        Answer(404),
-        Answer(429),
-        Answer(500),
-        Answer(200, b"<html>Log in", {"Content-Type": "text/html"}),
+        Response(404),
+        Response(429),
+        Response(500),
+        Response(200, b"<html>Log in", {"Content-Type": "text/html"}),
         lambda right: right._replace(sent=300),
     ],
 )
@@ -384,7 +384,7 @@ def test_a_tile_that_a_wmts_lacks_is_missing_until_a_later_run(algorithm, here, 
     expected = TRUTH.copy()
     expected[256:512, 256:512] = 0
     with Wmts() as server:
-        server.fail(tile_at(1, 1), Answer(404))
+        server.fail(tile_at(1, 1), Response(404))
         algorithm("segmentation", IMAGERY=server.layer(), **DRAWN)
         assert (stitch_patches(here / "out") == expected[40:700, 30:1000]).all()
         server.faults.clear()
@@ -396,7 +396,7 @@ def test_headless_a_refused_login_fails_and_ctrl_c_ends_a_stall(algorithm, here,
     add_to_project(wms.layer())
     keys = DRAWN | {"IMAGERY": "Ortho", "OUTPUT": here / "out"}
     command = in_project(saved_project(here), "segmentation", **keys)
-    wms.fail("GetMap", Answer(401, b"", {"WWW-Authenticate": 'Basic realm="maps"'}))
+    wms.fail("GetMap", Response(401, b"", {"WWW-Authenticate": 'Basic realm="maps"'}))
     printed = run(*command, code=1, timeout=40)
     assert "got HTTP 401. Check the login" in printed
     assert KEY not in printed
@@ -404,7 +404,7 @@ def test_headless_a_refused_login_fails_and_ctrl_c_ends_a_stall(algorithm, here,
     wms.faults, wms.log = [], []
     wms.fail("GetMap", lambda right: right._replace(sent=300, stalls=True))
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not wms.asked("GetMap"):
+        while not wms.requests("GetMap"):
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)

@@ -5,7 +5,7 @@ from patchmill.ui.build_tab import sharing
 from patchmill.ui.build_tab.load_recipe import load_recipe
 from support.analyst import until
 from support.running import make, manifest, patchmill, write_recipe
-from support.server import Answer
+from support.server import Response
 
 
 def start_fetch(analyst, *toggled, **values):
@@ -42,7 +42,7 @@ def test_fetched_layer_can_be_edited_and_used_as_labels(ready, overpass, here):
 
 
 def test_fetch_can_fail_or_be_cancelled(ready, overpass, here):
-    overpass.fail("", Answer(404), 1)
+    overpass.fail("", Response(404), 1)
     wait_for(
         ready, osm := start_fetch(ready, OVERPASS_URL=f"{overpass.url}/s3cret/api/interpreter")
     )
@@ -50,7 +50,7 @@ def test_fetch_can_fail_or_be_cancelled(ready, overpass, here):
     assert osm.message.isVisible()
     assert "s3cret" not in osm.message.message + repr(ready.build.state())
 
-    overpass.fail("", Answer(200, b"{}", sent=1, stalls=True))
+    overpass.fail("", Response(200, b"{}", sent=1, stalls=True))
     start_fetch(ready)
     until(lambda: len(overpass.log) == 2)
     ready.click(osm.runner.cancel_button)

@@ -7,7 +7,7 @@ from qgis.core import QgsSettings
 from patchmill import core
 from support.inputs import noise, write_raster
 from support.remote import FileServer
-from support.server import Answer, Server
+from support.server import Response, Server
 
 
 def run(analyst):
@@ -48,7 +48,7 @@ def remote_labels(analyst, here, monkeypatch):
     """Yield a label layer on a server that refuses every direct request."""
     _, layer = analyst.add(here / "rgb.tif", here / "cover.tif")
     analyst.set(analyst.build.form, labels="")
-    with Server({"/": lambda _: Answer(403)}) as server:
+    with Server({"/": lambda _: Response(403)}) as server:
         # Only the plugin sees the URL: GDAL would block this process while its server must answer.
         monkeypatch.setattr(layer, "source", lambda: f"/vsicurl/{server.url}/cover.tif")
         yield layer

@@ -67,7 +67,7 @@ def test_command_for_a_web_layer_needs_the_project_and_holds_no_key(analyst, her
         server.log.clear()
         shutil.rmtree(analyst.build.output.folder)  # or the command would find nothing to update
         run(*qgis_command("")[:2], *shlex.split(command))
-        assert server.asked("GetMap")
+        assert server.requests("GetMap")
     assert all_bytes(analyst.build.output.folder) == expected
 
 

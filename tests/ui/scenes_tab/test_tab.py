@@ -8,7 +8,7 @@ from patchmill import core
 from support.analyst import CONTROL
 from support.earth_engine import PROJECT
 from support.scenes import CRS, sentinel
-from support.server import Answer
+from support.server import Response
 from support.stac_server import AREA
 
 DAYS = ("2023-06-01", "2023-07-01", "2023-08-01", "2023-10-01")
@@ -49,7 +49,7 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
     analyst.set(tab.form, has_season=True)
     search(analyst)
     assert column(tab, 0) == list(DAYS[:3])
-    assert stac.asked("/files/") == []
+    assert stac.requests("/files/") == []
 
     analyst.click_row(tab.list, 0, column=1)
     analyst.click_row(tab.list, 2, CONTROL, column=1)
@@ -78,7 +78,7 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
 
 def test_failed_scene_shows_reason_and_can_be_retried(analyst, tab, stac):
     search(analyst)
-    stac.fail("20230701", Answer(404, b""))
+    stac.fail("20230701", Response(404, b""))
     analyst.click(tab.tick_all)
     fetch(analyst)
     assert column(tab, 3) == ["Fetched", "Failed", "Fetched", "Fetched"]

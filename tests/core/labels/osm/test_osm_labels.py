@@ -29,7 +29,7 @@ from support.running import (
     with_mapcv_defaults,
     write_recipe,
 )
-from support.server import Answer, free_port
+from support.server import Response, free_port
 from support.tiles import TileServer, region
 
 KEY = "k3yK3Yk3y"
@@ -45,25 +45,31 @@ PAIR = [{"name": n, "type": "geotiff", "path": "rgb.tif"} for n in ("before", "a
 
 
 def with_remark(text):
-    return lambda answer: answer._replace(body=answer.body | {"remark": f"runtime error: {text}"})
+    return lambda response: response._replace(
+        body=response.body | {"remark": f"runtime error: {text}"}
+    )
 
 
 # Each fault, the expected message, and the expected number of requests.
 FAULTS = {
-    "404": (Answer(404), "HTTP 404. Check the address", 1),
-    "429": (Answer(429), "HTTP 429. The server is busy", 4),
-    "500": (Answer(500), "HTTP 500", 4),
-    "504": (Answer(504, b"<html>too busy"), "HTTP 504. The server is busy", 4),
-    "html": (Answer(200, b"<?xml version='1.0'?><html>Log in"), "a web page", 4),
-    "empty": (Answer(200), "not JSON", 4),
-    "cut off": (lambda answer: answer._replace(sent=300), "cut short", 4),
+    "404": (Response(404), "HTTP 404. Check the address", 1),
+    "429": (Response(429), "HTTP 429. The server is busy", 4),
+    "500": (Response(500), "HTTP 500", 4),
+    "504": (Response(504, b"<html>too busy"), "HTTP 504. The server is busy", 4),
+    "html": (Response(200, b"<?xml version='1.0'?><html>Log in"), "a web page", 4),
+    "empty": (Response(200), "not JSON", 4),
+    "cut off": (lambda response: response._replace(sent=300), "cut short", 4),
     "half": (lambda r: r._replace(body=json.dumps(r.body).encode()[:300]), "cut short", 4),
-    "stall": (lambda answer: answer._replace(sent=300, stalls=True), "did not answer", 4),
+    "stall": (lambda response: response._replace(sent=300, stalls=True), "did not answer", 4),
     "time": (with_remark('Query timed out in "print" at line 5'), "out of time", 1),
     "memory": (with_remark("Query run out of memory using about 2048 MB"), "out of memory", 1),
     "other remark": (with_remark("open64: 2 No such file"), "part-way: runtime error: open64", 1),
-    "other json": (Answer(200, {"error": "quota"}), "other than features", 1),
-    "bare ways": (Answer(200, {"elements": [{"type": "way", "id": 1}]}), "other than features", 1),
+    "other json": (Response(200, {"error": "quota"}), "other than features", 1),
+    "bare ways": (
+        Response(200, {"elements": [{"type": "way", "id": 1}]}),
+        "other than features",
+        1,
+    ),
 }
 
 
@@ -178,10 +184,10 @@ def test_special_characters_in_tags_are_escaped(cut, overpass):
     texts = ['a"](1,2,3,4);out;("', "a.b", "c|d", "(e", "f\\", "[g]{2}^$+?*", "Straße 東京"]
     for number, text in enumerate([*texts, "axb", "c", "d"]):
         overpass.way(square(number * 10, 142, number * 10 + 8, 148), **{texts[0]: text})
-    answers = []
-    overpass.fail("", lambda answer: answers.append(answer.body["elements"]) or answer)
+    responses = []
+    overpass.fail("", lambda response: responses.append(response.body["elements"]) or response)
     outcome = cut({"one": {texts[0]: texts[0]}, "any": {texts[0]: texts[1:]}})
-    assert len(answers[0]) == len(texts)
+    assert len(responses[0]) == len(texts)
     assert mask_of(outcome)[145, 4:100:10].tolist() == [1, 2, 2, 2, 2, 2, 2, 0, 0, 0]
 
 
@@ -270,7 +276,7 @@ def test_a_stalled_query_can_be_cancelled(overpass, here):
         def is_cancelled(self):
             return bool(overpass.log)
 
-    overpass.fail("", Answer(200, b"{}", sent=1, stalls=True))
+    overpass.fail("", Response(200, b"{}", sent=1, stalls=True))
     keys = {"imagery": "rgb.tif", "labels": {"osm": overpass.osm(BUILDINGS)}}
     with pytest.raises(core.CancelledError):
         make_plan(core.load_recipe(write_recipe(here, keys)), CancellingHost())
@@ -284,8 +290,13 @@ def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatc
     assert overpass.log[0].target == f"/{KEY}/api/interpreter?key={KEY}"
     login = b64encode(f"me:{KEY}".encode()).decode()
     assert overpass.log[0].headers["Authorization"] == f"Basic {login}"
-    moved = Answer(301, headers={"Location": f"http://127.0.0.1:{free_port()}/{KEY}/api"})
-    for fault in (Answer(403, KEY.encode()), Answer(200, KEY.encode()), with_remark(KEY), moved):
+    moved = Response(301, headers={"Location": f"http://127.0.0.1:{free_port()}/{KEY}/api"})
+    for fault in (
+        Response(403, KEY.encode()),
+        Response(200, KEY.encode()),
+        with_remark(KEY),
+        moved,
+    ):
         overpass.faults = [["", fault, 9]]
         with pytest.raises(core.ServiceError) as caught:
             core.generate(core.load_recipe(path))

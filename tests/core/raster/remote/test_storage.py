@@ -31,7 +31,7 @@ from support.running import (
     write_recipe,
 )
 from support.scenes import sentinel
-from support.server import Answer
+from support.server import Response
 
 SHAPE = (500, 620)
 TILED = {"tiled": True, "blockxsize": 64, "blockysize": 64}
@@ -189,12 +189,12 @@ def test_fault_is_retried_then_reported_and_next_run_resumes(
     server, job, here, monkeypatch, fault, good_replies
 ):
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
-    answer, text = FAULTS[fault]
-    server.fail("", after(good_replies, answer))
+    response, text = FAULTS[fault]
+    server.fail("", after(good_replies, response))
     with pytest.raises(core.ServiceError, match=f"wide.tif.*{text}"):
         make(here, **job)
     server.faults.clear()
-    server.fail("", after(good_replies, answer), times=good_replies + 3)
+    server.fail("", after(good_replies, response), times=good_replies + 3)
     make(here, **job)
     assert_matches_local_file(here)
 
@@ -233,12 +233,12 @@ def test_key_is_sent_but_never_printed_or_written(server, here, monkeypatch):
     keys = {"task": "change", "change": {"before": covers, "after": covers}}
     keys["imagery"] = [{"name": "old", "path": pair}, {"name": "new", "path": pair[0]}]
     recipe = write_recipe(here, keys)
-    server.fail("cover", Answer(403, KEY.encode()), times=1)
+    server.fail("cover", Response(403, KEY.encode()), times=1)
     printed = patchmill("generate", recipe, code=1)
     assert "cover.tif is refused (HTTP 403)" in printed
     printed += patchmill("plan", recipe) + patchmill("generate", recipe)
     printed += patchmill("card", here / "out") + patchmill("info", here / "out")
-    logins = {(asked.query["sig"], asked.headers["Authorization"]) for asked in server.log}
+    logins = {(request.query["sig"], request.headers["Authorization"]) for request in server.log}
     assert logins == {(KEY, "Basic bWU6azN5SzNZazN5")}
     assert KEY not in printed + str(all_bytes(here / "out"))
 
@@ -344,13 +344,13 @@ def test_profile_signs_like_botocore_in_the_buckets_region(stac, here, aws, prof
     (here / "keys").write_text(f"[{profile or 'default'}]\n{entries}")
     aws(ENDPOINT_URL=stac.url, PROFILE=profile, REQUEST_PAYER="requester")
     aws(SHARED_CREDENTIALS_FILE=str(here / "keys"))
-    stac.fail("", Answer(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
+    stac.fail("", Response(301, headers={"x-amz-bucket-region": "us-west-2"}), times=1)
     assert make(here, imagery="s3://usgs-landsat/a=1/b+c.tif").patches
 
 
 def test_rejected_credentials_do_not_block_public_bucket(server, here, aws):
-    def public(asked):
-        return Answer(403) if asked.headers["Authorization"] else server.routes["/"](asked)
+    def public(request):
+        return Response(403) if request.headers["Authorization"] else server.routes["/"](request)
 
     server.routes = {"/tiles/": public} | server.routes
     aws(ENDPOINT_URL=server.url, ACCESS_KEY_ID="stale", SECRET_ACCESS_KEY="stale")

@@ -11,7 +11,7 @@ from patchmill.core.net import client
 from support.comparing import assert_same_dataset, pixels
 from support.earth_engine import PROJECT, SENTINEL, refusal
 from support.running import all_bytes, make, manifest, patchmill, run, write_recipe
-from support.server import Answer
+from support.server import Response
 from support.tiles import TILE_TRANSFORM, ZOOM, X, Y, region
 
 RGB = {"bands": ["B4", "B3", "B2"], "max": 255}
@@ -111,7 +111,7 @@ def test_dataset_matches_mapcv(engine, job, tmp_path, block):
     assert_same_dataset(tmp_path / "out", tmp_path / "theirs")
     ours, theirs = (manifest(tmp_path / name)["sources"][0] for name in ("out", "theirs"))
     assert ours["fingerprint"] == theirs["fingerprint"]
-    assert len({request.json["fileFormat"] for request in engine.asked(r"maps\?")}) == 1
+    assert len({request.json["fileFormat"] for request in engine.requests(r"maps\?")}) == 1
 
 
 def test_image_outside_the_area_still_fills_its_part_of_a_tile(engine, job, tmp_path):
@@ -131,7 +131,7 @@ def test_run_resumes_with_a_new_map_and_writes_no_secret(engine, job, tmp_path, 
     engine.maps.clear()
     engine.log.clear()
     printed += patchmill("generate", tmp_path / "out/recipe.yaml")
-    assert engine.asked("/tiles/") == engine.asked(SECOND_TILE) != []
+    assert engine.requests("/tiles/") == engine.requests(SECOND_TILE) != []
     printed += patchmill("card", tmp_path / "out")
     written = all_bytes(tmp_path / "out") | all_bytes(cache)
     assert not [secret for secret in secrets + engine.secrets if secret in printed + str(written)]
@@ -144,7 +144,7 @@ def test_run_resumes_with_a_new_map_and_writes_no_secret(engine, job, tmp_path, 
 def test_map_identity_depends_on_settings_but_not_on_project(engine, job, tmp_path):
     make(tmp_path, **job())
     make(tmp_path, "same", **job(JUNE | {"project": PROJECT}))
-    assert len(engine.asked("/tiles/")) == 2
+    assert len(engine.requests("/tiles/")) == 2
     darker = job(JUNE | {"vis": RGB | {"max": 300}})
     with pytest.raises(core.DatasetError, match="imagery"):
         make(tmp_path, **darker)
@@ -155,11 +155,11 @@ def test_map_identity_depends_on_settings_but_not_on_project(engine, job, tmp_pa
 @pytest.mark.parametrize(
     ("fault", "text"),
     [
-        (Answer(404), "HTTP 404"),
-        (Answer(429), "HTTP 429"),
-        (Answer(500), "HTTP 500"),
-        (Answer(200, b"<html>"), "a web page"),
-        (Answer(200, {}), "names no map"),
+        (Response(404), "HTTP 404"),
+        (Response(429), "HTTP 429"),
+        (Response(500), "HTTP 500"),
+        (Response(200, b"<html>"), "a web page"),
+        (Response(200, {}), "names no map"),
         (lambda response: response._replace(sent=10), "cut short"),
         (lambda response: response._replace(sent=10, stalls=True), "did not answer"),
     ],

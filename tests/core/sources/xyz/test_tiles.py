@@ -26,7 +26,7 @@ from support.running import (
     with_mapcv_defaults,
     write_recipe,
 )
-from support.server import Answer, free_port
+from support.server import Response, free_port
 from support.tiles import (
     TILE_METRES,
     TileServer,
@@ -41,17 +41,17 @@ from support.tiles import (
 KEY = "k3yK3Yk3y"
 AREA = region(30, 40, 1000, 700)  # four tiles by three
 FAULTS = {
-    "404": Answer(404),
-    "429": Answer(429),
-    "500": Answer(500),
-    "empty": Answer(204),
-    "html": Answer(200, b"<!DOCTYPE html><p>Log in"),
+    "404": Response(404),
+    "429": Response(429),
+    "500": Response(500),
+    "empty": Response(204),
+    "html": Response(200, b"<!DOCTYPE html><p>Log in"),
     "cut off": lambda response: response._replace(sent=300),
     "half an image": lambda response: response._replace(
         body=response.body[: len(response.body) // 2]
     ),
     "stall": lambda response: response._replace(sent=300, stalls=True),
-    "one pixel": Answer(200, encoded(positions(0, 0, 1, 1))),
+    "one pixel": Response(200, encoded(positions(0, 0, 1, 1))),
     "placeholder": lambda response: response._replace(headers={"ETag": '"vvvvvvvvvvvvf"'}),
 }
 
@@ -100,11 +100,11 @@ def patches_by_position(folder):
 def test_dataset_matches_mapcv(server, tmp_path, imagery, keys):
     rgba = np.dstack([positions(0, 0, 256, 256), np.tile(np.arange(256, dtype="uint8"), (256, 1))])
     rgba[:40, :, :3] = rgba[:, :30, 3] = 0
-    server.fail(tile_at(0, 0), Answer(200, encoded(rgba)))
-    server.fail(tile_at(1, 0), Answer(200, encoded(Image.fromarray(rgba[..., :3]).quantize(40))))
-    server.fail(tile_at(2, 0), Answer(200, encoded(rgba[..., 0])))
+    server.fail(tile_at(0, 0), Response(200, encoded(rgba)))
+    server.fail(tile_at(1, 0), Response(200, encoded(Image.fromarray(rgba[..., :3]).quantize(40))))
+    server.fail(tile_at(2, 0), Response(200, encoded(rgba[..., 0])))
     if imagery:
-        server.fail(tile_at(2, 1), Answer(404))
+        server.fail(tile_at(2, 1), Response(404))
     labels = write_tile_labels(tmp_path / "a.geojson", buildings(300, 1, (768, 1024)))
     keys |= {"region": AREA, "labels": {"path": labels}, "split": {}}
     keys["imagery"] = server.imagery(cache=False, **imagery)
@@ -163,7 +163,7 @@ def test_only_the_tiles_under_kept_patches_are_fetched(server, job, tmp_path):
     labels = write_tile_labels(tmp_path / "two.geojson", diagonal)
     sampler = {"patch_size": 256, "min_label_ratio": 0.01}
     assert make(tmp_path, **job() | {"labels": {"path": labels}, "sampler": sampler}).patches == 2
-    assert len(server.log) == len(server.asked(f"{tile_at(1, 1)}|{tile_at(2, 2)}")) == 2
+    assert len(server.log) == len(server.requests(f"{tile_at(1, 1)}|{tile_at(2, 2)}")) == 2
 
 
 def track_open_requests(server):
@@ -196,7 +196,7 @@ def test_failed_tile_is_masked_until_a_later_run_fills_it(
     server.fail(tile_at(1, 1), FAULTS[fault])
     outcome = make(tmp_path, **job(policy="ignore"))
     assert "1 tile failed; for one, " in outcome.warnings[-1]
-    assert len(server.asked(tile_at(1, 1))) == (
+    assert len(server.requests(tile_at(1, 1))) == (
         1 if fault in ("404", "empty", "placeholder") else 4
     )
     out = tmp_path / "out"
@@ -212,7 +212,7 @@ def test_failed_tile_is_masked_until_a_later_run_fills_it(
     outcome = make(tmp_path, **job(policy="ignore"))
     assert outcome.lines[0].startswith("Failed tiles were fetched again: ")
     assert "failed" not in " ".join(outcome.warnings)
-    assert server.log == server.asked(tile_at(1, 1))
+    assert server.log == server.requests(tile_at(1, 1))
     make(tmp_path, "whole", **job())
     assert patches_by_position(out) == patches_by_position(tmp_path / "whole")
     names = [entry["files"] for entry in manifest(out)["patches"]]
@@ -220,9 +220,9 @@ def test_failed_tile_is_masked_until_a_later_run_fills_it(
 
 
 def test_failed_tile_outside_the_area_changes_no_mask(server, job, tmp_path):
-    server.fail(tile_at(4, 1), Answer(500))
+    server.fail(tile_at(4, 1), Response(500))
     make(tmp_path, **job())
-    assert server.asked(tile_at(4, 1))
+    assert server.requests(tile_at(4, 1))
     server.faults.clear()
     make(tmp_path, "whole", **job())
     assert all_bytes(tmp_path / "out/Masks") == all_bytes(tmp_path / "whole/Masks")
@@ -241,7 +241,7 @@ def test_transient_failure_is_retried(server, job, tmp_path, fault):
 )
 def test_failure_policy_stops_the_run_and_the_next_run_resumes(server, job, tmp_path, policy, text):
     keys = job(policy=policy, strip_rows=1) | {"sampler": {"patch_size": 256}}
-    server.fail(tile_at(3, 2), Answer(404))
+    server.fail(tile_at(3, 2), Response(404))
     with pytest.raises(core.ServiceError, match=text):
         make(tmp_path, **keys)
     server.faults.clear()
@@ -251,11 +251,11 @@ def test_failure_policy_stops_the_run_and_the_next_run_resumes(server, job, tmp_
 
 
 def test_dataset_is_unchanged_if_filling_a_gap_hits_a_new_failure(server, job, tmp_path):
-    server.fail(tile_at(1, 1), Answer(404))
+    server.fail(tile_at(1, 1), Response(404))
     make(tmp_path, **job(policy="ignore", cache=False))
     before = all_bytes(tmp_path / "out")
     server.faults.clear()
-    server.fail(tile_at(2, 1), Answer(500))
+    server.fail(tile_at(2, 1), Response(500))
     with pytest.raises(core.ServiceError, match="needs it again"):
         make(tmp_path, **job(policy="ignore", cache=False))
     assert all_bytes(tmp_path / "out") == before
@@ -263,7 +263,7 @@ def test_dataset_is_unchanged_if_filling_a_gap_hits_a_new_failure(server, job, t
 
 def test_run_stops_early_if_the_server_is_down_or_rejects_all(server, job, tmp_path):
     keys = job(policy="ignore", max_connections=4) | {"region": region(1, 1, 9000, 9000)}
-    server.fail("", Answer(403))
+    server.fail("", Response(403))
     with pytest.raises(core.ServiceError, match=r"first 16 tiles all failed.*HTTP 403"):
         make(tmp_path, **keys)
     assert len(server.log) <= 16 + 4
@@ -288,7 +288,7 @@ def test_update_fetches_only_new_tiles(server, job, tmp_path):
 
 
 def test_black_is_valid_if_black_is_missing_is_false(server, job, tmp_path):
-    server.fail(tile_at(0, 0), Answer(200, encoded(np.zeros((256, 256, 3), "uint8"))))
+    server.fail(tile_at(0, 0), Response(200, encoded(np.zeros((256, 256, 3), "uint8"))))
     keys = {"sampler": {"patch_size": 256}}
     assert make(tmp_path, **job() | keys).patches == 11
     assert make(tmp_path, "dark", **job(black_is_missing=False) | keys).patches == 12
@@ -321,7 +321,7 @@ def test_cache_saves_requests_and_follows_cache_control(server, job, tmp_path, c
 def test_cache_stays_within_its_size_limit(server, job, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("PATCHMILL_CACHE_MB", "1")
     incompressible = np.random.default_rng(0).integers(1, 255, (256, 256), "uint8")
-    server.fail("", Answer(200, encoded(incompressible)))
+    server.fail("", Response(200, encoded(incompressible)))
     make(tmp_path, **job() | {"region": region(1, 1, 2000, 1000)})
     assert 0.7e6 < sum(p.stat().st_size for p in cache.rglob("*") if p.is_file()) <= 1e6
 
@@ -333,9 +333,9 @@ def test_key_is_sent_to_the_server_but_never_written_or_printed(
     keys = job(url_template=template, headers={"X-Key": KEY}, credit="© Tile <b>Works</b>")
     half = write_tile_labels(tmp_path / "half.geojson", [shapely.box(-9, -9, 600, 800)])
     keys["labels"] = {"path": half}  # masks of one value would fail the audit
-    server.fail(tile_at(1, 1), Answer(403, f"Wrong key {KEY}".encode()))
-    server.fail(tile_at(2, 1), Answer(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
-    server.fail("/loop", Answer(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
+    server.fail(tile_at(1, 1), Response(403, f"Wrong key {KEY}".encode()))
+    server.fail(tile_at(2, 1), Response(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
+    server.fail("/loop", Response(302, headers={"Location": f"/{KEY}/loop?{KEY}"}))
     recipe = write_recipe(tmp_path, keys)
     printed = patchmill("plan", recipe) + patchmill("generate", recipe, code=1)
     keys["imagery"]["policy"] = "ignore"
@@ -415,7 +415,7 @@ def test_patch_that_is_one_png_tile_is_copied_unchanged(server, job, tmp_path):
     server.fail(tile_at(0, 0), lambda response: sent.setdefault("first", response))
     corrupted = bytearray(encoded(positions(0, 0, 256, 256)))
     corrupted[-40] ^= 1
-    server.fail(tile_at(1, 0), Answer(200, bytes(corrupted)), times=1)
+    server.fail(tile_at(1, 0), Response(200, bytes(corrupted)), times=1)
     make(tmp_path, **job() | {"sampler": {"patch_size": 256}})
     assert (tmp_path / "out/Images/patch_0000000.png").read_bytes() == sent["first"].body
     assert_in_place(tmp_path / "out")
