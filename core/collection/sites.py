@@ -52,9 +52,9 @@ class Site:
         entries = self.manifest.entries
         if self.is_renumbered:
             entries = list(map(self.renumbered_entry, entries))
-        header = self.manifest.header.copy()
-        header.target = self.target
-        return replace(self.manifest, header=header, entries=entries)
+        manifest = replace(self.manifest, data=dict(self.manifest.data), entries=entries)
+        manifest.target = self.target
+        return manifest
 
     @cached_property
     def decisions(self) -> Decisions:

@@ -8,7 +8,6 @@ from typing import Any
 from ..dataset.header import (
     Extension,
     Fingerprints,
-    Header,
     ImageryFingerprint,
     ProgressRecord,
     RegionRecord,
@@ -33,24 +32,23 @@ INTERPOLATION_MARGIN = 3  # source pixels
 
 def new_manifest(plan: DatasetPlan, folder: Path) -> Manifest:
     """Return the manifest of a plan, without patches. Keys are saved in the order set here."""
-    header = Header()
-    header.version = MANIFEST_VERSION
-    header.mapcv_version = None
-    header.complete = False
-    header.task = plan.recipe.task
-    header.sources = plan.source_records()
-    header.target = TargetRecord(plan.task.manifest_block())
-    header.writer = layout.writer_record(plan.writer, plan.task)
-    header.sampler = sampler_record(plan.recipe.sampler)
+    manifest = Manifest(folder, {}, [])
+    manifest.version = MANIFEST_VERSION
+    manifest.mapcv_version = None
+    manifest.complete = False
+    manifest.task = plan.recipe.task
+    manifest.sources = plan.source_records()
+    manifest.target = TargetRecord(plan.task.manifest_block())
+    manifest.writer = layout.writer_record(plan.writer, plan.task)
+    manifest.sampler = sampler_record(plan.recipe.sampler)
     if plan.area and plan.area.polygons:
         region = RegionRecord()
         region.aoi_sha256 = plan.area.polygons.sha256
         region.name_field = plan.area.settings.name_field
         region.layer = plan.area.polygons.ref.layer
-        header.region = region.without_empty()
-    header.extension = _extension(plan)
-    manifest = Manifest(folder, header, [])
-    header.extension.fingerprints.imagery_settings = imagery_settings_digest(plan, manifest)
+        manifest.region = region.without_empty()
+    manifest.extension = _extension(plan)
+    manifest.extension.fingerprints.imagery_settings = imagery_settings_digest(plan, manifest)
     return manifest
 
 

@@ -84,7 +84,7 @@ def replace_with_next(folder: Path) -> None:
     moving = frozenset(path.relative_to(source) for path in source.rglob("*") if path.is_file())
     if old := Manifest.load_if_exists(folder):
         if old.extension:  # so that a stop part-way cannot leave it looking complete
-            old.header.complete = False
+            old.complete = False
             old.save()
         remove_dataset(old, keep=moving)
     move_files(source, folder, keep=MANIFEST_NAME)

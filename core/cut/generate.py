@@ -322,7 +322,7 @@ def _publish(
         split = split_dataset(manifest, plan.recipe.split, plan.split_polygons, report)
     split = publish(manifest, split, decisions, run.host, report, footprints=plan.writer.footprints)
     manifest.extension.split = requested
-    manifest.header.complete = True
+    manifest.complete = True
     manifest.save()
     rewritten = [RECIPE_NAME] if is_new_request or has_new_recipe else []
     refresh_summaries(manifest, report, rewritten=rewritten)

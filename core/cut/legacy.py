@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..dataset.header import Header, SourceRecord
+from ..dataset.header import SourceRecord
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.split_lists import Split
 from ..formats.json_schema import EXTENSION_KEY
@@ -124,7 +124,7 @@ def _identity(source: SourceRecord) -> list[Any]:
 
 def _same_area(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
     polygons, snapshot = plan.area and plan.area.polygons, old.path(SNAPSHOT_FOLDER)
-    if old.grid != new.grid or Header.region.is_in(old.header) != bool(polygons):
+    if old.grid != new.grid or Manifest.region.is_in(old) != bool(polygons):
         return False
     is_from_snapshot = polygons and polygons.ref.path.parent == snapshot
     return bool(is_from_snapshot) or plan.area is None or plan.area.is_saved_in(snapshot)

@@ -132,12 +132,11 @@ def build_split_inputs(
     manifest: Manifest, store: Mapping[str, PatchObjects], report: Report | None = None
 ) -> SplitInputs:
     """Return the patches' positions and class amounts, which the splitter works on."""
-    task, area = task_class(manifest.task), (manifest.patch_size or 1) ** 2
-    anchors = patch_anchors(manifest)
+    task, anchors = task_class(manifest.task), patch_anchors(manifest)
     rows = [
         (patch, number, amount)
         for patch, entry in enumerate(manifest.entries if manifest.target else ())
-        for number, amount in task.class_amounts(manifest, entry, PatchObjects(), area)[0].items()
+        for number, amount in task.class_amounts(manifest, entry, PatchObjects())[0].items()
     ]
     patches, numbers, counts = np.array(rows, int).reshape(-1, 3).T
     present, column = np.unique(numbers, return_inverse=True)

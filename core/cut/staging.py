@@ -82,7 +82,7 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
         manifest, unreviewed, decisions, Host(), report, footprints=journal["footprints"]
     )
     del manifest.extension.updating
-    manifest.header.complete = True
+    manifest.complete = True
     manifest.save()
     shutil.rmtree(staging)
     refresh_summaries(manifest, report)

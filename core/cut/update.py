@@ -149,7 +149,7 @@ class Update:
 
     def _is_labelled(self, entry: Entry) -> bool:
         objects = self._changes.objects.get(self._old.name(entry), PatchObjects())
-        return self._plan.task.class_amounts(self._old, entry, objects, 1)[1] > 0
+        return self._plan.task.class_amounts(self._old, entry, objects)[1] > 0
 
     def _check_removals(self, names: set[str]) -> None:
         if not self._may_remove_most:

@@ -17,7 +17,7 @@ from ..formats.json_schema import OBJECT, check_version, compact_json, read_json
 from ..grid import Grid, Window
 from ..remedies import tool_name
 from .entries import Entry, check_entries
-from .header import Extension, Header, SamplerRecord, SourceRecord, TargetRecord, WriterRecord
+from .header import Extension, Header
 from .legacy import upgrade_manifest
 
 MANIFEST_NAME = "manifest.json"
@@ -32,11 +32,11 @@ EXTENSION_FORMAT = 2  # 1 is that of Patchmill 0.1
 
 
 @dataclass
-class Manifest:
+class Manifest(Header):
     """A dataset's manifest. Keys that Patchmill does not know are saved as they were read."""
 
     folder: Path
-    header: Header
+    data: dict[str, Any]  # the header's JSON
     entries: list[Entry]
     stored_version: int = MANIFEST_VERSION
 
@@ -52,10 +52,10 @@ class Manifest:
         if version < MANIFEST_VERSION:
             document = upgrade_manifest(document, path)
         entries = document.pop("patches")
-        manifest = cls(folder, Header(document), entries, version)
+        manifest = cls(folder, document, entries, version)
         if OBJECT(extension := manifest.extension.data):
             check_version(path, extension.get(Extension.format.key, 1), EXTENSION_FORMAT)
-        manifest.header.check(path)
+        manifest.check(path)
         check_entries(entries, manifest.image_roles, path)
         return manifest
 
@@ -86,34 +86,18 @@ class Manifest:
 
     def to_json(self) -> str:
         """Return the file's text: an indented header, and one line for each patch."""
-        header = json.dumps(self.header.data, indent=2, ensure_ascii=False).removesuffix("\n}")
+        header = json.dumps(self.data, indent=2, ensure_ascii=False).removesuffix("\n}")
         lines = ",".join(f"\n    {compact_json(entry)}" for entry in self.entries)
         return f'{header},\n  "patches": [{lines}\n  ]\n}}\n'
-
-    @property
-    def extension(self) -> Extension:
-        return self.header.extension
 
     @property
     def is_legacy(self) -> bool:
         """Whether Patchmill 0.1 made the patches, and no update has redone them since."""
         return self.extension.is_from_run and self.extension.format < EXTENSION_FORMAT
 
-    @property
-    def complete(self) -> bool:
-        return self.header.complete
-
     def require_complete(self) -> None:
         if not self.complete:
             raise DatasetError(f"{self.folder} is unfinished. Run the job that makes it again.")
-
-    @property
-    def task(self) -> str:
-        return self.header.task
-
-    @property
-    def sources(self) -> list[SourceRecord]:
-        return self.header.sources
 
     def source_notes(self, name: str) -> dict[str, Any]:
         """Return what the extension records of a source, such as its stretch."""
@@ -121,10 +105,6 @@ class Manifest:
 
     def source_fingerprint(self, name: str) -> dict[str, Any]:
         return next((source.fingerprint for source in self.sources if source.name == name), {})
-
-    @property
-    def target(self) -> TargetRecord:
-        return self.header.target
 
     @property
     def class_map(self) -> dict[str, int]:
@@ -138,19 +118,16 @@ class Manifest:
     def ignore_index(self) -> int | None:
         return self.target.ignore_index
 
-    @property
-    def writer(self) -> WriterRecord:
-        return self.header.writer
-
-    @property
-    def sampler(self) -> SamplerRecord:
-        return self.header.sampler
-
     @cached_property
     def patch_size(self) -> int | None:
         """The side of a patch in pixels; None in a manifest of version 1."""
         shape = self.sources[0].patch_shape
         return self.sampler.patch_size or (shape[-2] if shape else None)
+
+    @cached_property
+    def patch_area(self) -> int:
+        """The pixels of a patch; 1 where its size is unknown."""
+        return (self.patch_size or 1) ** 2
 
     @cached_property
     def image_roles(self) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..collection.sites import Site, SitePatch
-from ..dataset.header import Header, SourceRecord
+from ..dataset.header import SourceRecord
 from ..dataset.manifest import Manifest
 from ..dataset.patch_files import read_images, valid_mask
 from ..errors import DatasetError
@@ -129,15 +129,15 @@ def without_alpha(manifest: Manifest, alpha_sources: Set[str]) -> Manifest:
     """Return a copy of a manifest without the last band of these sources."""
     if not alpha_sources:
         return manifest
-    header = Header(deepcopy(manifest.header.data))
-    for source in header.sources:
+    manifest = replace(manifest, data=deepcopy(manifest.data))
+    for source in manifest.sources:
         if source.name in alpha_sources:
             source.bands = source.bands[:-1]
             if source.patch_shape:
                 source.patch_shape = [len(source.bands), *source.patch_shape[1:]]
-            if "scales" in (notes := header.extension.source_notes.get(source.name, {})):
+            if "scales" in (notes := manifest.source_notes(source.name)):
                 notes |= {key: notes[key][:-1] for key in ("scales", "offsets")}
-    return replace(manifest, header=header)
+    return manifest
 
 
 def _blank_value(manifest: Manifest, source: SourceRecord, dtype: np.dtype[Any]) -> Any:

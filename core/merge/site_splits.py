@@ -74,7 +74,7 @@ def _amounts(site: Site, class_ids: list[int]) -> list[float]:
     kept = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
     totals = dict.fromkeys(class_ids, 0.0)
     for entry in kept if class_ids else ():
-        by_class = site.task.class_amounts(manifest, entry, PatchObjects(), 1)[0]
+        by_class = site.task.class_amounts(manifest, entry, PatchObjects())[0]
         for class_id, amount in by_class.items():
             totals[class_id] = totals.get(class_id, 0) + amount
     return [float(len(kept)), *(totals[class_id] for class_id in class_ids)]

@@ -161,10 +161,9 @@ class PatchTable:
     def _read_amounts(self, manifest: Manifest, objects: Mapping[str, PatchObjects]) -> Floats:
         """Return (patch, class ID, amount) rows, and fill `label_shares` and `main_classes`."""
         cells, no_objects = array("d"), PatchObjects()
-        area = (manifest.patch_size or 1) ** 2
         for patch, entry in enumerate(manifest.entries if manifest.target else ()):
             patch_objects = objects.get(self.names[patch], no_objects)
-            amounts, share = self.task.class_amounts(manifest, entry, patch_objects, area)
+            amounts, share = self.task.class_amounts(manifest, entry, patch_objects)
             self.label_shares[patch] = min(share, 1)
             if amounts:
                 self.main_classes[patch] = max(amounts, key=amounts.__getitem__)

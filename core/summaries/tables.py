@@ -122,7 +122,7 @@ def _made_by(manifest: Manifest) -> str:
     if manifest.extension:
         tool = f"Patchmill {manifest.extension.version}"
     else:
-        tool = f"mapcv {manifest.header.mapcv_version or ''}"
+        tool = f"mapcv {manifest.mapcv_version or ''}"
     return f"{tool.strip()}, manifest version {manifest.stored_version}"
 
 

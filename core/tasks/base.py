@@ -26,6 +26,9 @@ from ..settings.blocks import mapcv_values
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
+Amounts = tuple[dict[int, float], float]  # of each class ID in a patch, and its labelled share
+Tables = dict[str, dict[str, Any]]  # by statistic, then by class name
+
 
 class Patch(NamedTuple):
     """Where a patch lies, and which of its pixels have imagery."""
@@ -295,18 +298,11 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
-        """Return how much of each class a patch holds, and the labelled share of its `area`.
-
-        Amounts are in the unit of `class_balance`: pixels, objects or patches.
-        """
+    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+        """Measure a patch's classes in the unit of `class_balance`: pixels, objects or patches."""
 
     @classmethod
-    def class_balance(
-        cls, manifest: Manifest, entries: Sequence[Entry]
-    ) -> dict[str, dict[str, Any]]:
+    def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         """Return tables of statistics by class name, computed from the entries' summaries.
 
         The first table holds the counts, and its key is their unit.

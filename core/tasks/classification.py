@@ -27,9 +27,11 @@ from ..report import Reason, Report
 from ..settings.blocks import setting
 from ..settings.kinds import FRACTION, Choice
 from .base import (
+    Amounts,
     Overlay,
     Patch,
     RecipeBlocks,
+    Tables,
     Target,
     Task,
     TaskOptions,
@@ -210,9 +212,7 @@ class Classification(Task):
         return Overlay.from_boxes((label, d, d, size - d, size - d) for label, d in frames)
 
     @classmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
+    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
         coverage = entry["summary"].get("class_coverage", {})
         labels = entry["summary"].get("labels", ())
         largest_first = sorted(labels, key=lambda number: -coverage.get(str(number), 0))
@@ -225,9 +225,7 @@ class Classification(Task):
         return {BACKGROUND: BACKGROUND_NAME} | names if has_background else names
 
     @classmethod
-    def class_balance(
-        cls, manifest: Manifest, entries: Sequence[Entry]
-    ) -> dict[str, dict[str, Any]]:
+    def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         totals = Counter(n for entry in entries for n in entry["summary"].get("labels", ()))
         return {"patches": by_class_name(totals, cls.classes(manifest))}
 

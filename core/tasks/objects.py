@@ -21,7 +21,17 @@ from ..report import Reason, Report
 from ..settings.blocks import setting, settings_of
 from ..settings.kinds import FRACTION
 from . import coco
-from .base import Overlay, Patch, RecipeBlocks, Target, Task, TaskOptions, by_class_name
+from .base import (
+    Amounts,
+    Overlay,
+    Patch,
+    RecipeBlocks,
+    Tables,
+    Target,
+    Task,
+    TaskOptions,
+    by_class_name,
+)
 
 if TYPE_CHECKING:
     from ..labels.rasterize import LabelShapes
@@ -170,16 +180,12 @@ class ObjectTask(Task):
         return coco.categories(manifest)
 
     @classmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
+    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
         counts = {int(k): n for k, n in entry["summary"].get("class_objects", {}).items()}
-        return counts, sum(row[5] for row in objects.rows) / area
+        return counts, sum(row[5] for row in objects.rows) / manifest.patch_area
 
     @classmethod
-    def class_balance(
-        cls, manifest: Manifest, entries: Sequence[Entry]
-    ) -> dict[str, dict[str, Any]]:
+    def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         totals: Counter[int] = Counter()
         for entry in entries:
             totals.update({int(k): n for k, n in entry["summary"].get("class_objects", {}).items()})

@@ -16,7 +16,7 @@ from ..labels.settings import LabelRequirements
 from ..report import Reason
 from ..settings.blocks import setting
 from ..settings.kinds import Number
-from .base import Patch, RecipeBlocks, Target, Task, TaskOptions
+from .base import Amounts, Patch, RecipeBlocks, Target, Task, TaskOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +81,8 @@ class Regression(Task):
         return {}
 
     @classmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
-        return {}, entry["summary"].get("values", {}).get("valid", 0) / area
+    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+        return {}, entry["summary"].get("values", {}).get("valid", 0) / manifest.patch_area
 
     @classmethod
     def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:

@@ -15,7 +15,7 @@ from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..grid import Array
 from ..report import Reason, Report
-from .base import Patch, Target, Task, by_class_name, count_values
+from .base import Amounts, Patch, Tables, Target, Task, by_class_name, count_values
 
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
@@ -70,12 +70,10 @@ class Segmentation(Task):
         )
 
     @classmethod
-    def class_amounts(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects, area: int
-    ) -> tuple[dict[int, float], float]:
+    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
         counts, ignored = entry["summary"].get("class_pixels", {}), manifest.ignore_index
         pixels = {c: n for key, n in counts.items() if n and (c := int(key)) and c != ignored}
-        return pixels, sum(pixels.values()) / (sum(counts.values()) or area)
+        return pixels, sum(pixels.values()) / (sum(counts.values()) or manifest.patch_area)
 
     @classmethod
     def verify_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> str | None:
@@ -93,9 +91,7 @@ class Segmentation(Task):
         )
 
     @classmethod
-    def class_balance(
-        cls, manifest: Manifest, entries: Sequence[Entry]
-    ) -> dict[str, dict[str, Any]]:
+    def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         pixels: Counter[int] = Counter()
         patch_pixels: Counter[int] = (
             Counter()

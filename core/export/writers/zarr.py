@@ -10,7 +10,6 @@ import numpy as np
 
 from ...collection.sites import Site
 from ...dataset.entries import Entry
-from ...dataset.header import Header
 from ...dataset.manifest import MANIFEST_NAME
 from ...dataset.split_lists import SPLITS, Split, read_split, write_split
 from ...errors import DatasetError
@@ -105,11 +104,8 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
     for site, site_entries in entries.items():
         site_folder = folder / "sites" / site.name if site.name else folder
         manifest = without_alpha(site.renumbered, export.views[site].alpha_sources)
-        header = Header(redact_locations(manifest.header.data))
-        write_file(
-            site_folder / MANIFEST_NAME,
-            replace(manifest, header=header, entries=site_entries).to_json(),
-        )
+        manifest = replace(manifest, data=redact_locations(manifest.data), entries=site_entries)
+        write_file(site_folder / MANIFEST_NAME, manifest.to_json())
     if export.is_split:
         lists = {split: [p.name for p in export.splits.get(split, ())] for split in SPLITS}
         stored = read_split(export.collection.folder) if export.collection.is_single else None
