@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .collection.reader import Dataset
     from .cut.estimate import Estimate
     from .cut.generate import Outcome
-    from .inspect.limbo_reader import LimboDataset
+    from .inspect.limbo import LimboDataset
     from .recipe import Recipe
 
 __all__ = [
@@ -80,8 +80,7 @@ def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -
 def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:
     """Open a dataset, a collection or a Limbo folder. `split` is `all` or a list, like `train`."""
     from .collection.reader import Dataset
-    from .inspect.limbo_folder import is_limbo
-    from .inspect.limbo_reader import LimboDataset
+    from .inspect.limbo import LimboDataset, is_limbo
 
     return (LimboDataset if is_limbo(Path(folder)) else Dataset)(Path(folder), split)
 

@@ -173,7 +173,7 @@ class CollectionAudit(AuditResult):
 
     def _collection_findings(self) -> Iterator[Finding]:
         """Yield the findings about splits and classes over the whole collection."""
-        settings = CollectionManifest.load(self.folder).dealing or {}
+        settings = CollectionManifest.load(self.folder).split_options or {}
         for code, split_name in enumerate(SPLITS if self.collection.is_split else ()):
             if code not in self._split_codes and settings.get(f"{split_name}_ratio", True):
                 yield Finding(FindingKind.EMPTY_SPLIT, f"The {split_name} split has no patch.")

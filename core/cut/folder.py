@@ -19,7 +19,7 @@ from ..dataset.manifest import (
 )
 from ..errors import DatasetError, join_names
 from ..files import safe_path
-from ..summaries.patch_stats import PATCH_STATS_NAME
+from ..summaries.stats import PATCH_STATS_NAME
 from .publish import derived_paths
 
 RECIPE_NAME = "recipe.yaml"

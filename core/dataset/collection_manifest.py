@@ -31,6 +31,7 @@ from .split_lists import SPLITS
 
 COLLECTION_FORMAT = 2  # in 1, the sites' splits and pixel values were not compared
 SITE_SPLIT_KEYS = ("test_ratio", "val_ratio", "seed")
+STORED_KEYS = {"split_options": "dealing"}  # the fields whose key in the file differs
 SITE_SEPARATOR = "__"  # between a site's name, which never contains it, and a patch's name
 SITE_NAME = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
 RATIO = in_range(0, 1, int, float)
@@ -60,12 +61,12 @@ class SiteEntry:
 
 @dataclass
 class CollectionManifest:
-    """The content of collection.json. The fields are named as its keys are."""
+    """The content of collection.json."""
 
     format: int = COLLECTION_FORMAT
     classes: dict[str, int] = field(default_factory=dict)
     ignore_index: int | None = None
-    dealing: dict[str, Any] | None = None  # the settings that assign whole sites to splits, if any
+    split_options: dict[str, Any] | None = None  # set if whole sites are assigned to splits
     sites: list[SiteEntry] = field(default_factory=list)
 
     @classmethod
@@ -89,8 +90,10 @@ class CollectionManifest:
             raise DatasetError(f"{path} is damaged: two sites have the same name.")
         if values["ignore_index"] in values["classes"].values():
             raise DatasetError(f"{path} is damaged: its ignore_index is the ID of a class.")
-        return cls(document["format"], **values, sites=sites)
+        options = values.pop("dealing")
+        return cls(document["format"], **values, split_options=options, sites=sites)
 
     def save(self, folder: Path) -> None:
-        text = json.dumps(asdict(self), indent=2, ensure_ascii=False)
+        document = {STORED_KEYS.get(name, name): value for name, value in asdict(self).items()}
+        text = json.dumps(document, indent=2, ensure_ascii=False)
         files.write_atomic(folder / COLLECTION_NAME, text + "\n", durable=True)

@@ -19,7 +19,6 @@ from ..errors import DatasetError, join_names
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from ..tasks.coco import image_ids
-from .known_ground import made_by_0_1
 from .patches import ExportPatch, SiteView, sources_with_alpha
 from .shapes import Shape, SiteShapes
 
@@ -191,7 +190,7 @@ class Export:
             with site.named_errors():
                 if view.known_ground and view.known_ground.is_only_under_features:
                     raise DatasetError(ONLY_UNDER_FEATURES)
-            if made_by_0_1(site.manifest) and site.manifest.target:
+            if site.manifest.is_legacy and site.manifest.target:
                 self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
         return views
 

@@ -25,7 +25,6 @@ from ..tasks.clipping import (
 )
 from ..vector import geometry
 from ..vector.geometry import split_disjoint_parts
-from .known_ground import made_by_0_1
 from .patches import ExportPatch, SiteView
 
 TRACED = (
@@ -59,7 +58,7 @@ class SiteShapes:
             with suppress(KeyError, DatasetError):
                 self._snapshot = LabelSnapshot(manifest, grid, "labels")
         self.caveat: str | None = None
-        self._made_by_0_1 = made_by_0_1(manifest)
+        self._made_by_0_1 = manifest.is_legacy
         min_visible = view.known_ground and view.known_ground.recipe_value(
             manifest.task, "min_visible"
         )

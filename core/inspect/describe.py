@@ -12,9 +12,14 @@ from ..files import safe_path
 from ..host import Host
 from ..remedies import remedy
 from ..summaries.card import refresh_card, save_card
-from ..summaries.patch_stats import PatchStats
 from ..summaries.refresh import open_for_summaries
-from ..summaries.stats import patches_with_rejected, require_patches, save_stats, split_to_measure
+from ..summaries.stats import (
+    PatchStats,
+    patches_with_rejected,
+    require_patches,
+    save_stats,
+    split_to_measure,
+)
 from ..summaries.tables import (
     balance_by_split,
     band_table,
@@ -25,8 +30,7 @@ from ..summaries.tables import (
     site_table,
     table_lines,
 )
-from .limbo import LimboFolder
-from .limbo_folder import is_limbo
+from .limbo import LimboFolder, is_limbo
 
 
 def info_lines(folder: Path, host: Host | None = None) -> list[str]:

@@ -1,28 +1,210 @@
-"""The summary, footprints and verification of a Limbo folder."""
+"""A folder of Limbo samples: recognising, reading, describing and verifying it."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import crs
 from ..dataset.footprints import CORNERS, feature_collection, lonlat_rings
+from ..dataset.manifest import MANIFEST_NAME, is_collection
+from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, InputError, join_names, pluralize
-from ..formats.limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample
-from ..grid import Grid
+from ..formats.limbo.exr import ALPHA, COLOURS, DEPTH, Exr
+from ..formats.limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample, is_tag
+from ..grid import Array, Grid
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from ..summaries.tables import class_table, table_lines
-from .limbo_folder import SampleSummary, json_names, summarize_samples
-from .limbo_reader import hdr_keys
 from .result import VerifyResult
+
+# Matched against bytes, so that a truncated sample is still recognised.
+SAMPLE_TEXT = re.compile(
+    rb'"(?:image|cryptomatte)"\s*:\s*\{[^{}]*"(?:filename|content-type)"'
+    rb'|"annotations"\s*:\s*\[\s*\{[^{}]*"(?:category|bbox_mode)"'
+)
+MAX_PROBED_FOLDERS, MAX_PROBED_FILES, MAX_PROBED_BYTES = 2000, 100, 1 << 20
 
 ROLE_TITLES = {PICTURE: "picture", HDR: "OpenEXR image", CRYPTOMATTE: "Cryptomatte"}
 KINDS = ("tags", "boxes", "contours", "mattes")
 REMEDY = "Copy, download or export these samples again, or delete them."
+
+
+def is_limbo(folder: Path) -> bool:
+    """Return whether a folder holds Limbo samples. The search is bounded: it might be a disk."""
+    if is_collection(folder):
+        return False
+    if (folder / MANIFEST_NAME).exists():
+        start = _read_start(folder / MANIFEST_NAME).strip()
+        is_complete = start.endswith((b"}", b"]"))
+        if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', start):
+            return False
+    paths = (
+        folder / name for name in islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
+    )
+    return any(p.with_suffix(".exr").exists() or SAMPLE_TEXT.search(_read_start(p)) for p in paths)
+
+
+def json_names(folder: Path) -> list[str]:
+    return sorted(_json_names(folder, None))
+
+
+class SampleSummary(NamedTuple):
+    """A sample without its contours, which can be large, for holding many in memory."""
+
+    name: str
+    task: str | None
+    split: str | None
+    size: tuple[int, int] | None
+    grid: Grid | None
+    roles: tuple[str, ...]
+    class_ids: dict[str, int]
+    counts: Counter[tuple[str, str]]  # by kind of annotation and category
+
+
+def summarize_samples(folder: Path, host: Host) -> tuple[list[SampleSummary], list[str]]:
+    """Return the samples, and the names of the JSON files that are not samples."""
+    names = json_names(folder)
+    summaries = list(
+        map_with_progress(lambda name: _summarize(Sample.load(folder, name)), names, host)
+    )
+    other_json = [name for name, summary in zip(names, summaries, strict=True) if summary is None]
+    if len(other_json) == len(names):
+        raise DatasetError(f"{folder} is not a dataset: it has no {MANIFEST_NAME} and no samples.")
+    return list(filter(None, summaries)), other_json
+
+
+def _summarize(sample: Sample | None) -> SampleSummary | None:
+    if sample is None:
+        return None
+    counts = Counter(("mattes", name.rpartition("/")[0] or name) for name in sample.instances)
+    for item in sample.annotations():
+        kinds = {"tags": is_tag(item), "boxes": item.get("bbox"), "contours": item.get("contours")}
+        counts.update((kind, item["category"]) for kind, is_present in kinds.items() if is_present)
+    task, split, classes = map(sample.extension.get, ("task", "split", "classes"))
+    roles = tuple(sample.files)
+    return SampleSummary(
+        sample.name, task, split, sample.size, sample.grid, roles, classes or {}, counts
+    )
+
+
+def _json_names(folder: Path, max_folders: int | None) -> Iterator[str]:
+    for parent, folders, names in islice(os.walk(folder), max_folders):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        relative = Path(parent).relative_to(folder)
+        yield from ((relative / n).as_posix() for n in names if n.endswith(".json") and n[0] != ".")
+
+
+def _read_start(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(MAX_PROBED_BYTES)
+    return b""
+
+
+class LimboDataset:
+    """The samples of one split, indexable and picklable. docs/limbo.md lists an item's keys."""
+
+    task = "limbo"
+    ignore_index = None
+
+    def __init__(self, folder: Path, split: str) -> None:
+        self._folder = folder.absolute()
+        samples, _ = summarize_samples(self._folder, Host())
+        splits = {sample.split for sample in samples if sample.split}
+        if split not in (ALL_PATCHES, *splits, *(SPLITS if splits else ())):
+            known = join_names([ALL_PATCHES, *sorted(splits)])
+            raise DatasetError(f"{folder} has no split '{split}'. It has: {known}.")
+        self._names = [sample.name for sample in samples if split in (ALL_PATCHES, sample.split)]
+        # An export keeps its dataset's class IDs, unless it has been mixed with others.
+        ids = samples[0].class_ids
+        ids = dict(ids) if all(sample.class_ids == ids for sample in samples) else {}
+        others = sorted({name for sample in samples for _, name in sample.counts} - ids.keys())
+        self._ids = ids | {n: i for i, n in enumerate(others, max(ids.values(), default=0) + 1)}
+
+    @property
+    def classes(self) -> dict[int, str]:
+        """The category of each ID in `labels`."""
+        return dict(sorted((number, name) for name, number in self._ids.items()))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        sample = Sample.load(self._folder, self._names[index])
+        if sample is None:
+            raise DatasetError(f"{self._names[index]} is no longer a sample.")
+        item: dict[str, Any] = {"name": sample.name, **self._annotation_keys(sample)}
+        if HDR in sample.files:
+            item |= hdr_keys(sample, sample.exr(HDR))
+        if CRYPTOMATTE in sample.files:
+            item["mattes"] = sample.mattes(sample.exr(CRYPTOMATTE))
+        grid = sample.grid
+        optional = {
+            "image": sample.read_picture() if PICTURE in sample.files else item.get("hdr"),
+            "transform": np.array(grid.transform) if grid else None,
+            "crs": grid and grid.crs,
+            "split": sample.extension.get("split"),
+            "provenance": sample.document.get("provenance"),
+            "parameters": sample.synthetic.get("parameters"),
+        }
+        return item | {key: value for key, value in optional.items() if value is not None}
+
+    def _annotation_keys(self, sample: Sample) -> dict[str, Any]:
+        annotations = sample.annotations()
+        boxed = [item for item in annotations if item.get("bbox")]
+        starts = np.reshape(
+            [sample.to_corner_origin(item, item["bbox"][:2]) for item in boxed], (-1, 2)
+        )
+        sizes = np.reshape([item["bbox"][2:] for item in boxed], (-1, 2))
+        return {
+            "annotations": annotations,
+            "tags": [item["category"] for item in annotations if is_tag(item)],
+            "contours": [
+                (
+                    item["category"],
+                    [sample.to_corner_origin(item, ring) for ring in item["contours"]],
+                )
+                for item in annotations
+                if item.get("contours")
+            ],
+            "target": {
+                "boxes": np.hstack([starts, starts + sizes]).astype(np.float32),
+                "labels": np.array([self._ids[item["category"]] for item in boxed], np.int64),
+            },
+        }
+
+
+def hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
+    """Return an item's keys for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
+
+    An export lists its bands in the dataset's order. In other files the colours come first.
+    """
+    channels: dict[str, Array] = {
+        name: values.astype(np.float32) if values.dtype == np.float16 else values
+        for name, values in image.channels.items()
+    }
+    bands = [(band["name"], band["channel"]) for band in sample.extension.get("bands") or ()]
+    if missing := [channel for _, channel in bands if channel not in channels]:
+        raise DatasetError(
+            f"{sample.relative_path(HDR)} lacks the channels {join_names(missing, 5)}."
+        )
+    if not bands:
+        others = [name for name in channels if name not in (*COLOURS, ALPHA, DEPTH)]
+        bands = [(name, name) for name in (*COLOURS, *others) if name in channels]
+    keys: dict[str, Any] = {"channels": channels}
+    if bands:
+        keys["bands"] = [name for name, _ in bands]
+        keys["hdr"] = np.stack([channels[channel] for _, channel in bands])
+    return keys | ({"depth": channels[DEPTH]} if DEPTH in channels else {})
 
 
 class LimboFolder:

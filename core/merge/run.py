@@ -59,13 +59,13 @@ def merge(
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
-    if options != old.dealing:
+    if options != old.split_options:
         sites = [replace(site, split=None) for site in sites]
         if new_sites < len(sites):
             warnings.append(
                 "The splits have changed. A model trained earlier may have seen the new test split."
             )
-    listing = replace(old, format=COLLECTION_FORMAT, dealing=options, sites=sites)
+    listing = replace(old, format=COLLECTION_FORMAT, split_options=options, sites=sites)
     manifests = load_manifests(out, sites, host)
     collection = Collection.from_sites(out, listing, manifests)
     if options:
@@ -116,9 +116,11 @@ def _site_split_options(
     """Return the options for assigning whole sites, or None if each site keeps its own splits."""
     if given and by_site is False:
         raise RecipeError("The ratios and the seed apply only when whole sites are assigned.")
-    if not (by_site or given or (by_site is None and old.dealing)):
+    if not (by_site or given or (by_site is None and old.split_options)):
         return None
-    settings = Block(SplitSettings).parse({**(old.dealing or {}), **given}, KeyPath("", Path()))
+    settings = Block(SplitSettings).parse(
+        {**(old.split_options or {}), **given}, KeyPath("", Path())
+    )
     return {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import shapely
@@ -18,14 +19,43 @@ from ..dataset.footprints import CORNERS
 from ..dataset.manifest import MANIFEST_NAME, Manifest
 from ..dataset.objects import PatchObjects
 from ..dataset.split_lists import SPLITS, read_split
+from ..formats.json_schema import compact_json
 from ..grid import Array, Bools, Floats
 from ..tasks.base import Overlay
 from ..tasks.registry import task_class
-from .packed import PackedList
+
+BATCH_SIZE = 64
 
 NO_SPLIT = ""
 STATUSES = (*SPLITS, NO_SPLIT, REJECTED)
 NO_CLASS = -1
+
+
+class PackedList(Sequence[Any]):
+    """Holds JSON values in a few strings, and decodes them on access.
+
+    A full garbage collection visits every dict and list in the process. With the entries of a
+    large dataset in memory, each one would freeze QGIS for a quarter of a second.
+    """
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._length = len(items)
+        starts = range(0, len(items), BATCH_SIZE)
+        self._batches = [compact_json(items[start : start + BATCH_SIZE]) for start in starts]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        position = range(self._length)[index]
+        if isinstance(position, range):
+            return [self[n] for n in position]
+        batch, offset = divmod(position, BATCH_SIZE)
+        return json.loads(self._batches[batch])[offset]
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._batches:
+            yield from json.loads(batch)
 
 
 def dataset_stamp(folder: Path) -> list[tuple[int, ...] | None]:

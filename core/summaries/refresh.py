@@ -27,8 +27,7 @@ from ..host import Host
 from ..remedies import WRITE_CHECKSUMS, tool_name
 from ..report import Report
 from .card import refresh_card
-from .patch_stats import PatchStats
-from .stats import save_stats, split_to_measure
+from .stats import PatchStats, save_stats, split_to_measure
 
 COLLECTIONS_NAME = ".collections.json"  # in a site: paths of collections that are far away
 LEVELS_SEARCHED = 2  # parent folders in which a site looks for its collections

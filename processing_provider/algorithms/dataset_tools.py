@@ -67,7 +67,7 @@ class LoadDataset(DatasetTool):
         from ...core.dataset.manifest import Manifest, is_collection
         from ...core.dataset.split_lists import read_split
         from ...core.inspect.describe import info_lines
-        from ...core.inspect.limbo_folder import is_limbo
+        from ...core.inspect.limbo import is_limbo
 
         if is_limbo(folder):
             return _limbo_results(folder, host)

@@ -8,11 +8,10 @@ from typing import Any
 
 from ...formats.json_schema import compact_json
 from ...labels.classes import UNNAMED_CLASS
-from ..images import ImageEncoder
 from ..job import Export
 from ..outlines import object_classes, polygon_shapes, rings_without_holes
 from ..output import write_file
-from ..patch_files import warn_if_not_plain_images
+from ..patch_files import ImageEncoder, warn_if_not_plain_images
 from ..patches import ExportPatch
 
 CocoAnnotations = list[dict[str, Any]]

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ..images import ImageEncoder
 from ..job import Export
 from ..names import safe_class_names
 from ..outlines import format_coordinates, object_classes, oriented_box, polygon_shapes
 from ..output import write_file
+from ..patch_files import ImageEncoder
 from ..patches import ExportPatch
 
 SEPARATORS = r"[\s\x00-\x1f]+"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import join_names
-from ..images import ImageEncoder
 from ..job import Export
 from ..names import NOT_IN_FOLDER_NAMES, safe_class_names
 from ..output import write_file
 from ..patch_files import (
     MASK,
+    ImageEncoder,
     PatchFiles,
     encode_array,
     georeference,

@@ -19,14 +19,12 @@ from ...formats.png import encode_png
 from ...labels.classes import BACKGROUND
 from ...net.urls import public_url
 from ..job import Export
-from ..known_ground import saved_recipe
 from ..output import write_file
 from ..patch_files import georeference
-from ..patches import ExportPatch
+from ..patches import ExportPatch, saved_recipe
 from ..redact import redact_location, redact_locations
 from ..shapes import Shape
-from .limbo_channels import Channels
-from .limbo_elevation import Elevation
+from .limbo_channels import Channels, Elevation
 
 DECIMALS = 9
 MIN_OVERLAP_AREA = 1e-6  # in pixels; neighbours that share an edge overlap by rounding

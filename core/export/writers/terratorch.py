@@ -10,7 +10,7 @@ from ...dataset.split_lists import ALL_PATCHES, SPLITS
 from ...errors import RecipeError
 from ...remedies import remedy
 from ...settings.yaml_text import to_yaml
-from ...summaries.patch_stats import measure_patch
+from ...summaries.stats import measure_patch
 from ..job import Export
 from ..output import write_file
 from ..patch_files import MASK, PatchFiles, encode_image, read_bands

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring  # nosec B405
 
-from ..images import ImageEncoder
 from ..job import Export
-from ..known_ground import made_by_0_1
 from ..names import safe_class_names
 from ..outlines import object_classes
 from ..output import write_file
-from ..patch_files import warn_if_not_plain_images
+from ..patch_files import ImageEncoder, warn_if_not_plain_images
 from ..patches import ExportPatch
 
 IMAGES = "JPEGImages"
@@ -55,7 +53,7 @@ def write(export: Export, folder: Path) -> None:
 
 def _boxes(export: Export, patch: ExportPatch) -> Iterator[tuple[Any, ...]]:
     """Yield each object's class, x, y, width and height, and whether it is truncated."""
-    if not made_by_0_1(patch.manifest):
+    if not patch.manifest.is_legacy:
         yield from ((*row[:5], row[6]) for row in patch.objects().rows)
         return
     for shape in export.shapes(patch):  # 0.1's stored boxes omit pieces and merge parts

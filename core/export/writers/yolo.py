@@ -11,7 +11,6 @@ from ...errors import DatasetError
 from ...grid import Floats
 from ...settings.yaml_text import to_yaml
 from ...tasks.yolo import HEADER
-from ..images import ImageEncoder
 from ..job import Export
 from ..outlines import (
     format_coordinates,
@@ -22,6 +21,7 @@ from ..outlines import (
     rings_without_holes,
 )
 from ..output import write_file
+from ..patch_files import ImageEncoder
 from ..patches import ExportPatch
 from ..shapes import Shape
 

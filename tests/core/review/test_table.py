@@ -5,8 +5,7 @@ import gc
 import pytest
 
 from patchmill.core.dataset.manifest import Manifest
-from patchmill.core.review.packed import BATCH_SIZE, PackedList
-from patchmill.core.review.table import PatchTable
+from patchmill.core.review.table import BATCH_SIZE, PackedList, PatchTable
 from support.running import make
 
 
