@@ -25,8 +25,8 @@ from ...processing_provider.versions import BYTE, RASTER_LAYERS
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, IncompleteFormError
 from ..widgets import controls
-from ..widgets.basic import tool_button, tr
-from ..widgets.form import Form, Group
+from ..widgets.basic import HINT, tool_button, tr
+from ..widgets.form import Form, Group, Rows
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from .layer_defaults import guess_imagery_layer, rendered_bands, rendered_stretch
 from .source_types import SourceTypeRows
@@ -46,7 +46,8 @@ class ArchiveInfo(NamedTuple):
 
 
 class ImageryGroup(Group):
-    def __init__(self, plugin: PluginContext, form: Form) -> None:
+    def __init__(self, plugin: PluginContext, form: Form, more: Rows) -> None:
+        """`more` takes the rows for the rare types of imagery that are not layers."""
         super().__init__(tr("Imagery"))
         self._plugin, self._form, rows = plugin, form, self.rows
         self.box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
@@ -54,7 +55,8 @@ class ImageryGroup(Group):
         browse = tool_button(
             "mActionFileOpen", tr("Use a folder of tiles, or a scene archive"), self._browse
         )
-        self.source_type = SourceTypeRows(form, rows)
+        self.source_type = SourceTypeRows(form, more)
+        self._source_hint = rows.add_message()
         form.add(rows, "imagery", tr("Image"), self.box.control, browse)
         form.add(rows, "date", tr("Date"), _dynamic_choice())
         form.add(rows, "imagery_after", tr("After"), self.after_box.control)
@@ -147,6 +149,8 @@ class ImageryGroup(Group):
         is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
         self.archive = archive = _find_archive(self.folder or (layer.source() if is_file else ""))
         self.source_type.refresh()
+        hint = tr("The imagery comes from Source, under More about imagery.")
+        self._source_hint.set_message(hint if self.source_type.chosen else "", HINT)
         form.show("imagery", not self.source_type.chosen, tr("Before") if is_pair else tr("Image"))
         form.show("date", archive, tr("Date before") if is_pair else tr("Date"))
         form.show("imagery_after", is_pair and not archive)

@@ -98,11 +98,6 @@ class JobForm(QWidget):
         plugin, form, top = self.plugin, self.form, Rows()
         tasks = {name: f"{tr(task.title)}: {tr(task.tagline)}" for name, task in TASKS.items()}
         form.add(top, "task", tr("Task"), controls.choice(tasks))
-        self.imagery = ImageryGroup(plugin, form)
-        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.layer)
-        self.completeness = CompletenessGroup(plugin, form)
-        patches = Group(tr("Patches"))
-        self.output = OutputRows(plugin, form)
         titles = {
             "placing": tr("Placing and filtering"),
             "splitting": tr("Splitting"),
@@ -113,6 +108,11 @@ class JobForm(QWidget):
         }
         collapsed = {name: Group(title, collapsed=True) for name, title in titles.items()}
         rows = {name: group.rows for name, group in collapsed.items()}
+        self.imagery = ImageryGroup(plugin, form, rows["imagery"])
+        self.labels = LabelsGroup(plugin, form, self.area, lambda: self.imagery.layer)
+        self.completeness = CompletenessGroup(plugin, form)
+        patches = Group(tr("Patches"))
+        self.output = OutputRows(plugin, form)
         self.advanced = AdvancedInputs(plugin, form, rows["imagery"], rows["labels"], rows["other"])
         self.settings = SettingControls(form, rows | {"patches": patches.rows})
         self._patches_message = patches.rows.add_message()

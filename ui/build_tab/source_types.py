@@ -37,7 +37,7 @@ class SourceTypeRows:
         form.add(rows, "imagery_type", tr("Source"), controls.choice(titles))
         self._rows: dict[str, _Row] = {}
         for name, source_type in types.items():
-            # The settings that all imagery has are in More about imagery.
+            # The settings that all imagery shares have their rows already.
             for key, setting, is_required in _flatten(source_type.settings, settings_of(Imagery)):
                 self._add(rows, name, key, setting, is_required=is_required)
 
@@ -58,7 +58,8 @@ class SourceTypeRows:
                 continue
             value = row.control.get()
             if value is None and row.is_required:
-                raise IncompleteFormError(tr("Fill in '{}'.").format(row.title))
+                message = tr("Fill in '{}', under More about imagery.")
+                raise IncompleteFormError(message.format(row.title))
             if value is None or (value == row.initial and not row.is_required):
                 continue
             is_list = isinstance(row.setting.kind, ListOf)

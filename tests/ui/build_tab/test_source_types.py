@@ -43,6 +43,7 @@ def test_registered_type_can_be_chosen_in_the_dock(analyst_with_gradient, here):
     assert not form.is_shown("source.gradient.start")
     analyst.set(form, imagery_type="gradient", source__gradient__start=7, sampler__patch_size=32)
     assert form.widget("imagery_type").currentText() == "A gradient"
+    assert form.widget("imagery_type").parent().parent().title() == "More about imagery"
     assert not form.is_shown("imagery")
     analyst.answer("everywhere")
     analyst.run()
