@@ -7,47 +7,100 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+from qgis.core import QgsCoordinateReferenceSystem, QgsGeometry
+from qgis.PyQt.QtCore import QPoint, QRect, QSize, Qt
+from qgis.PyQt.QtWidgets import QDockWidget
+
 ROOT = Path(__file__).resolve().parents[1]
+CLOUDY_ROWS = {"06-04": 12, "06-19": 150, "07-09": 0, "07-24": 66, "08-13": 30, "08-23": 0}
+
+
+def save(analyst: Any, name: str, widget: Any, top: int = 0, bottom: int | None = None) -> None:
+    """Save what the screen shows in the place of a widget, between two of its pixel rows."""
+    analyst.settle()
+    analyst.iface.messageBar().clearWidgets()
+    import_module("support.analyst").pause(500)
+    analyst.canvas.waitWhileRendering()
+    screen, path = widget.screen(), ROOT / "docs" / "images" / f"{name}.png"
+    size = QSize(widget.width(), (bottom or widget.height()) - top)
+    area = QRect(widget.mapToGlobal(QPoint(0, top)), size) & screen.geometry()
+    screen.grabWindow(0, *area.getRect()).save(str(path))
+    picture = Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+    picture.save(path, optimize=True)
+
+
+def take_build(analyst: Any) -> None:
+    tab = analyst.build
+    analyst.set(tab.form, sampler__patch_size=32, output="land_cover")
+    analyst.answer("features")
+    tab.scroller.verticalScrollBar().setValue(0)
+    save(analyst, "build", analyst.iface.mainWindow())
+    save(analyst, "class-table", tab.labels)
+
+    menu, dialog = tab.footer.menu, tab.labels.osm.dialog
+    size = menu.sizeHint()
+    tab.scroller.ensureVisible(0, tab.scroller.widget().height())
+    menu.popup(tab.footer.mapToGlobal(QPoint(tab.width() - size.width() - 6, -size.height())))
+    save(analyst, "run-menu", tab, top=tab.height() - 162)
+    menu.close()
+    analyst.click(tab.labels.osm.button)
+    save(analyst, "openstreetmap", dialog)
+    dialog.reject()
+
+
+def take_review(analyst: Any, labels: Any) -> None:
+    tab = analyst.review
+    analyst.set(tab.browser.filters.form, order="-label")
+    analyst.click_row(tab.browser.gallery, 4)
+    analyst.press(Qt.Key.Key_X, on=tab.browser.gallery)
+    tab.picker.widget.blockSignals(True)  # the temporary folder's name means nothing to a reader
+    tab.picker.set("land_cover")
+    save(analyst, "review", analyst.iface.mainWindow())
+
+    tab.pages.setCurrentWidget(tab.audit)
+    analyst.click(tab.audit.run_button)
+    save(analyst, "audit", tab.pages, bottom=240)
+    tab.pages.setCurrentIndex(tab.pages.count() - 1)
+    tab.export.output.choose(Path(tab.export.output.folder.name))
+    save(analyst, "export", tab.pages, bottom=150)
+
+    tab.pages.setCurrentIndex(0)
+    labels.startEditing()
+    labels.translateFeature(3, 60, 0)
+    save(analyst, "update", analyst.dock, bottom=264)
+
+
+def take_scenes(analyst: Any, folder: Path) -> None:
+    scenes, stac = import_module("support.scenes"), import_module("support.stac_server")
+    tab, crs = analyst.scenes, QgsCoordinateReferenceSystem(scenes.CRS)
+    with stac.StacServer(folder) as server:
+        for day, rows in CLOUDY_ROWS.items():
+            scenes.sentinel(server, f"2023-{day}", clouds=[slice(rows)])
+        analyst.go_to(tab)
+        analyst.area.set_shape(QgsGeometry.fromWkt(stac.AREA.wkt), crs)
+        analyst.set(tab.form, provider="aws_earth_search", catalogue=server.stub_catalogue)
+        analyst.set(tab.form, start="2023-06-01", end="2023-08-31")
+        analyst.click(tab.search_button)
+        analyst.settle()
+    tab.list.tick(True, tab.list.rows[::2])
+    tab.form.widget("folder").setFilePath("scenes")
+    save(analyst, "scenes", analyst.dock)
 
 
 def take(analyst: Any, folder: Path, imagery: Path, labels: Path) -> None:
-    from PIL import Image
-    from qgis.PyQt.QtCore import Qt
-    from qgis.PyQt.QtWidgets import QDockWidget
-
-    pause = import_module("support.analyst").pause
-
-    def save(name: str, widget: Any) -> None:
-        analyst.settle()
-        analyst.iface.messageBar().clearWidgets()
-        pause(500)
-        analyst.canvas.waitWhileRendering()
-        widget.grab().save(str(path := ROOT / "docs" / f"{name}.png"))
-        Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
-            path, optimize=True
-        )
-
     analyst.iface.mainWindow().findChild(QDockWidget, "Browser").hide()
     analyst.project.setPresetHomePath(str(folder))
     analyst.open_dock()
-    image, _ = analyst.add(imagery, labels)
+    image, polygons = analyst.add(imagery, labels)
     analyst.show_bands(image, 3, 2, 1)
+    polygons.renderer().symbol().setColor(Qt.GlobalColor.magenta)  # QGIS picks one at random
+    analyst.iface.layerTreeView().refreshLayerSymbology(polygons.id())
     analyst.settle()
-    analyst.set(analyst.build.form, sampler__patch_size=32)
-    analyst.answer("features")
-    analyst.build.scroller.verticalScrollBar().setValue(0)
-    analyst.build.form["output"] = "land_cover"
-    save("build", analyst.iface.mainWindow())
-
+    take_build(analyst)
     analyst.run()
-    analyst.set(analyst.review.browser.filters.form, order="-label")
-    analyst.click_row(analyst.review.browser.gallery, 4)
-    analyst.press(Qt.Key.Key_X, on=analyst.review.browser.gallery)
-    analyst.settle()
-    picker = analyst.review.picker.widget  # the temporary folder's name means nothing to a reader
-    picker.blockSignals(True)
-    picker.setFilePath("land_cover")
-    save("review", analyst.iface.mainWindow())
+    take_review(analyst, polygons)
+    take_scenes(analyst, folder)
 
 
 def main() -> None:
