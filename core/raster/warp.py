@@ -70,11 +70,11 @@ def transform_margin(source: Grid, grid: Grid, inverse: PointTransform | None) -
 
 def rectify(file: RasterFile, source: Source | None = None) -> Source:
     """Return a file, or a `source` derived from it, warped by its control points if need be."""
-    source = source or file
-    grid = file.control_points and file.control_points.warped_grid(file.profile.grid)
-    if not (file.control_points and grid):
+    source, points = source or file, file.control_points
+    grid = points and points.warped_grid(file.profile.grid)
+    if not (points and grid):
         return source
-    warped = _Rectified(source, grid, file.control_points)
+    warped = _Rectified(source, grid, points)
     warped.profile = replace(warped.profile, parts=((file.profile.fingerprint, grid),))
     return warped
 
@@ -163,13 +163,10 @@ class Warped(Source):
         if not inside.any():
             return
         row, col = row[inside].astype(np.intp), col[inside].astype(np.intp)
-        top, left = int(row.min()), int(col.min())
-        source_window = Window(
-            row=top, col=left, height=int(row.max()) - top + 1, width=int(col.max()) - left + 1
-        )
-        pixels = self._source.read(source_window)
-        values[:, inside] = pixels.values[:, row - top, col - left]
-        valid[inside] = True if pixels.valid is None else pixels.valid[row - top, col - left]
+        window = lattice.window_around(row, col)
+        pixels, row, col = self._source.read(window), row - window.row, col - window.col
+        values[:, inside] = pixels.values[:, row, col]
+        valid[inside] = True if pixels.valid is None else pixels.valid[row, col]
 
     def _interpolate(self, cell: Window, part: Window, values: Array, valid: Bools) -> None:
         source_window = self._source_window(cell)
@@ -177,22 +174,18 @@ class Warped(Source):
             return
         pixels = self._source.read(source_window)
         native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(cell)
-        transform = rasterio.Affine(*native.transform)
         if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a cell
-            offset = _operation_offset(native, target, self._inverse)
-            transform = rasterio.Affine.translation(*offset) * transform
-        work_dtype = np.result_type(values.dtype, np.float32)
-        target_transform = rasterio.Affine(*target.transform)
-        with (
-            _scratch_dataset(native, transform, work_dtype) as src,
-            _scratch_dataset(target, target_transform, work_dtype) as dst,
-        ):
+            x, y = _operation_offset(native, target, self._inverse)
+            a, b, c, d, e, f = native.transform
+            native = replace(native, transform=(a, b, c + x, d, e, f + y))
+        dtype = np.result_type(values.dtype, np.float32)
+        with _memory_dataset(native, dtype) as src, _memory_dataset(target, dtype) as dst:
             for band in self._interpolated_bands:
                 source_valid = has_data(pixels.values[band], self.profile.nodata)
                 if pixels.valid is not None:
                     source_valid &= pixels.valid
                 with_nan = np.where(source_valid, pixels.values[band], np.nan)
-                src.write(with_nan[None].astype(work_dtype, copy=False))
+                src.write(with_nan[None].astype(dtype, copy=False))
                 reproject(
                     rasterio.band(src, 1),
                     rasterio.band(dst, 1),
@@ -242,12 +235,11 @@ class _Rectified(Warped):
         return self._points.to_pixels(self.profile.grid.to_world(col_row))
 
 
-def _scratch_dataset(grid: Grid, transform: Any, dtype: np.dtype[Any]) -> Any:
+def _memory_dataset(grid: Grid, dtype: np.dtype[Any]) -> Any:
     """Return an in-memory dataset of one band.
 
     Given arrays, `reproject` makes its own, and changes the warning filters to do so.
     """
-    shape = {"height": grid.height, "width": grid.width, "count": 1}
-    return rasterio.open(
-        "scratch", "w+", driver="MEM", dtype=dtype, crs=grid.crs, transform=transform, **shape
-    )
+    name = "/vsimem/patchmill-warp"  # rasterio may first delete any dataset of this name
+    transform = rasterio.Affine(*grid.transform)
+    return rasterio.open(name, "w+", "MEM", grid.width, grid.height, 1, grid.crs, transform, dtype)

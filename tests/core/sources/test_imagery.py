@@ -176,6 +176,21 @@ def test_source_in_another_crs_is_warped_onto_the_first(here):
     assert "warped" in outcome.warnings[0]
 
 
+def test_interpolation_opens_nothing_on_disk_for_writing(here, monkeypatch):
+    """Before 1.5, rasterio deletes the dataset that a name refers to, even for the MEM driver."""
+    names, rasterio_open = [], rasterio.open
+
+    def record_name(name, mode="r", *args, **options):
+        if mode != "r":
+            names.append(str(name))
+        return rasterio_open(name, mode, *args, **options)
+
+    monkeypatch.setattr(rasterio, "open", record_name)
+    make(here, imagery=source("rgb.tif"), grid={"crs": "EPSG:3857"})
+    assert names
+    assert all(name.startswith("/vsimem/") for name in names)
+
+
 def test_quality_bands_are_never_interpolated(here):
     def describe(dataset):
         dataset.descriptions = ("red", "SCL")
