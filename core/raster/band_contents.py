@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, join_names
-from ..grid import Array, Bools, Window
+from ..grid import Array, Bools
 from ..remedies import setting_name
 from ..report import Report
 from .raster_file import RasterFile, alpha_band_index
@@ -21,7 +21,7 @@ FEW_CLASSES, MAX_CLASSES = 16, 5000  # soil and vegetation maps have thousands o
 MAX_CELLS_WITHOUT_BAND = 1024  # with data in other bands, before a band counts as empty
 
 
-def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
+def alpha_is_mask(storage: Storage) -> bool | None:
     """Return whether the band tagged as alpha is a transparency mask.
 
     It can also be data, such as near infrared. Return None if there is no such band, or if all
@@ -31,7 +31,7 @@ def alpha_is_mask(storage: Storage, overview: int = 0) -> bool | None:
         band = alpha_band_index(dataset)
     if band is None:
         return None
-    file = RasterFile(storage, Report(), bands=[band], overview=overview, needs_position=False)
+    file = RasterFile(storage, Report(), bands=[band], needs_position=False)
     cells = islice(sample_cells(file.profile.grid.window), MAX_CELLS)
     reads = (file.read(cell).values for cell in cells)
     non_zero = (values[values > 0] for values in reads if values.any())
@@ -53,7 +53,8 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
         for band in list(samples):
             numbers = values[band].astype(np.float64)
             samples[band].append(numbers if valid is None else np.where(valid, numbers, np.nan))
-            if not _may_be_categorical(samples[band]):
+            distinct = _unique_values(samples[band])
+            if len(distinct) > MAX_CLASSES or (distinct % 1).any():
                 del samples[band]
         sampled += 1
         if not samples or sampled == 3 * CELLS_WITH_DATA:
@@ -63,11 +64,6 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
 
 def _unique_values(cells: Sequence[Array]) -> Array:
     return np.asarray(np.unique(np.concatenate([cell[np.isfinite(cell)] for cell in cells])))
-
-
-def _may_be_categorical(cells: Sequence[Array]) -> bool:
-    values = _unique_values(cells)
-    return len(values) <= MAX_CLASSES and not (values % 1).any()
 
 
 def _is_categorical(cells: Sequence[Array]) -> bool:
@@ -103,16 +99,10 @@ def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], t
             break
     if seen.any():
         empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]
-        bands = f"Band {empty[0]}" if len(empty) == 1 else f"Bands {join_names(empty, 8)}"
+        noun, verb = ("Band", "is") if len(empty) == 1 else ("Bands", "are")
         raise InputError(
-            f"{bands} of {title} {'is' if len(empty) == 1 else 'are'} empty in the area: there is "
-            "only NoData. Choose the other bands, in "
+            f"{noun} {join_names(empty, 8)} of {title} {verb} empty in the area: there is only "
+            "NoData. Choose the other bands, in "
             + setting_name("imagery.bands", parameter="BANDS", dock="'Bands'")
             + "."
         )
-
-
-def sample_bands_with_data(file: RasterFile, window: Window) -> Iterable[Bools]:
-    """Yield, for each sample cell of the window, which bands have data there."""
-    for cell in sample_cells(window):
-        yield np.asarray(file.band_validity(file.read(cell).values).any(axis=(1, 2)))

@@ -32,8 +32,16 @@ STRAY_PIXELS = 10  # this few flat pixels around a probe do not justify reading 
 MIN_CONTRAST = {BLACK: 10, WHITE: 24}
 EDGE_SAMPLES, EDGE_WIDTH = 9, 3
 RIGHT, BOTTOM, LEFT = 1, 2, 3  # the sides of an image, clockwise from the top
-# JPEG blurs a collar's edge, and leaves ringing beside it.
-LOSSY_BORDER_TOLERANCE, LOSSY_FILL_TOLERANCE, LOSSY_FRINGE_PIXELS = 2, 10, 3
+
+
+class Tolerance(NamedTuple):
+    border: int  # how far a value on the image border may be from the collar's colour
+    fill: int  # the same, for the pixels connected to it
+    fringe: int  # pixels beside the collar that are masked with it
+
+
+EXACT = Tolerance(0, 0, 0)
+LOSSY = Tolerance(2, 10, 3)  # JPEG blurs a collar's edge, and leaves ringing beside it
 
 
 class BorderRun(NamedTuple):
@@ -50,8 +58,8 @@ class CollarMasked(Source):
     """
 
     def __init__(self, source: Source, *, is_lossy: bool, may_be_blank: bool) -> None:
-        self._source, self.profile = source, source.profile
-        self._is_lossy, self._may_be_blank = is_lossy, may_be_blank
+        self._source, self.profile, self._may_be_blank = source, source.profile, may_be_blank
+        self._tolerance = LOSSY if is_lossy else EXACT
         self._lock = threading.Lock()
         self._regions: list[_CollarRegion] | None = None
 
@@ -60,14 +68,14 @@ class CollarMasked(Source):
         return ["black" if region.colour == BLACK else "white" for region in self._collar_regions()]
 
     def read(self, window: Window) -> Pixels:
-        extent, fringe = self.profile.grid.window, LOSSY_FRINGE_PIXELS * self._is_lossy
         if self._regions == []:
             return self._source.read(window)
+        extent, (_, tolerance, fringe) = self.profile.grid.window, self._tolerance
         padded = window.padded(fringe).intersection(extent)
         values = self._source.read(padded).values
         # Anything connected to the image border must also cross the window's edge.
-        edge, tolerance = _edge_pixels(values), LOSSY_FILL_TOLERANCE * self._is_lossy
-        edge_colours = [colour for colour in MIN_RUN if _is_flat(edge, colour, tolerance).any()]
+        edge = _edge_pixels(values)
+        edge_colours = [colour for colour in MIN_RUN if is_flat(edge, colour, tolerance).any()]
         rows, cols = window.slices_in(padded)
         if not edge_colours:
             return Pixels(values[:, rows, cols], None)
@@ -75,20 +83,18 @@ class CollarMasked(Source):
         for region in self._collar_regions(values if padded == extent else None):
             if region.colour in edge_colours:
                 with self._lock:
-                    region.mark(padded, _is_flat(values, region.colour, tolerance), missing)
-        valid = ~_dilate(missing, fringe)[rows, cols]
+                    region.mark(padded, is_flat(values, region.colour, tolerance), missing)
+        valid = ~dilate(missing, fringe)[rows, cols]
         return Pixels(values[:, rows, cols], none_if_all_valid(valid))
 
     def _collar_regions(self, values: Array | None = None) -> list[_CollarRegion]:
         """Return one region per collar colour. `values` is the whole image, if already read."""
         with self._lock:
             if self._regions is None:
-                border = _Border(self._source, values, self._is_lossy)
-                seeds = border.collar_pixels(may_be_blank=self._may_be_blank)
-                tolerance = LOSSY_FILL_TOLERANCE * self._is_lossy
+                border = _Border(self._source, values, self._tolerance)
                 self._regions = [
-                    _CollarRegion(self._source, colour, tolerance, pixels)
-                    for colour, pixels in seeds.items()
+                    _CollarRegion(self._source, colour, self._tolerance.fill, seeds)
+                    for colour, seeds in border.collar_pixels(self._may_be_blank).items()
                 ]
             return self._regions
 
@@ -96,24 +102,23 @@ class CollarMasked(Source):
 class _Border:
     """Finds the runs of an image border that belong to a collar."""
 
-    def __init__(self, source: Source, values: Array | None, is_lossy: bool) -> None:
+    def __init__(self, source: Source, values: Array | None, tolerance: Tolerance) -> None:
         self._source, self._values, self._extent = source, values, source.profile.grid.window
-        self._border_tolerance = LOSSY_BORDER_TOLERANCE * is_lossy
-        self._fill_tolerance = LOSSY_FILL_TOLERANCE * is_lossy
+        self._tolerance = tolerance
         height, width = self._extent.shape
         self._mean_side, self._perimeter = (height + width) / 2, 2 * (height + width)
         self._corners = np.array([0, width, width + height, 2 * width + height])
         if values is None and self._extent.area <= 4 * CELL_SIZE**2:
             self._values = source.read(self._extent).values
 
-    def collar_pixels(self, *, may_be_blank: bool) -> dict[int, Array]:
+    def collar_pixels(self, may_be_blank: bool) -> dict[int, Array]:
         """Return, by colour, the rows and columns of the border pixels that are collar."""
         colours = list(MIN_RUN) if self._values is not None else self._probe_colours()
         if not colours:
             return {}
         border, pixels = self._border_values(), {}
         for colour in colours:
-            runs = _border_runs(_is_flat(border, colour, self._border_tolerance))
+            runs = _border_runs(is_flat(border, colour, self._tolerance.border))
             if not any(self._is_long(run, colour) for run in runs):
                 continue
             candidates = filter(self._is_candidate, runs)
@@ -142,20 +147,16 @@ class _Border:
             for side in self._extent.shape
         )
         positions = {*product(rows, (cols[0], cols[-1])), *product((rows[0], rows[-1]), cols)}
-        colours: set[int] = set()
+        colours, tolerance = set[int](), self._tolerance.border
         for row, col in positions:
             probe = Window(row=row, col=col, height=1, width=1)
             pixel = self._read(probe)
             for colour in MIN_RUN.keys() - colours:
-                is_flat = _is_flat(pixel, colour, self._border_tolerance).all()
-                if is_flat and self._has_flat_neighbours(probe, colour):
-                    colours.add(colour)
+                if is_flat(pixel, colour, tolerance).all():
+                    around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
+                    if is_flat(_edge_pixels(around), colour, tolerance).sum() > STRAY_PIXELS:
+                        colours.add(colour)
         return sorted(colours)
-
-    def _has_flat_neighbours(self, probe: Window, colour: int) -> bool:
-        around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
-        flat = _is_flat(_edge_pixels(around), colour, self._border_tolerance)
-        return bool(flat.sum() > STRAY_PIXELS)
 
     def _border_values(self) -> Array:
         """Return the values along the border, clockwise. Each corner appears twice."""
@@ -205,7 +206,7 @@ class _Border:
         contrasts = [contrast for contrast in measured if contrast is not None]
         if not contrasts:
             return may_be_blank or run.length < self._perimeter
-        return bool(np.median(contrasts) >= MIN_CONTRAST[colour] + self._fill_tolerance)
+        return bool(np.median(contrasts) >= MIN_CONTRAST[colour] + self._tolerance.fill)
 
     def _edge_contrast(self, row: int, col: int, side: int, colour: int) -> int | None:
         """Return how much the first pixels past the flat colour differ from it; None if none do."""
@@ -222,10 +223,9 @@ class _Border:
             )
             line = self._read(window).reshape(-1, length)[:, :: -1 if is_reversed else 1]
             distance = np.abs(line.astype(int) - colour).max(axis=0)
-            ends = np.flatnonzero(distance[:CELL_SIZE] > self._fill_tolerance)
+            ends = np.flatnonzero(distance[:CELL_SIZE] > self._tolerance.fill)
             if len(ends):
-                reach = EDGE_WIDTH + LOSSY_FRINGE_PIXELS * bool(self._fill_tolerance)
-                return int(distance[ends[0] : ends[0] + reach].max())
+                return int(distance[ends[0] : ends[0] + EDGE_WIDTH + self._tolerance.fringe].max())
         return None
 
 
@@ -274,8 +274,8 @@ class _CollarRegion:
 
     def _components(self, window: Window, flat: Bools | None = None) -> Array:
         if flat is None:
-            flat = _is_flat(self._source.read(window).values, self.colour, self._tolerance)
-        components = _label_components(flat)
+            flat = is_flat(self._source.read(window).values, self.colour, self._tolerance)
+        components = label_components(flat)
         if window not in self._cells:
             seeds = self._seeds - window[:2]
             rows, cols = seeds[((seeds >= 0) & (seeds < window.shape)).all(axis=1)].T
@@ -290,10 +290,8 @@ class _CollarRegion:
         seen, queue, is_connected = {(window, component)}, [(0, window, component)], False
         while queue:
             _, cell, label = heapq.heappop(queue)
-            if (known := self._connected.get((cell, label))) is not None:
-                is_connected = known
-                break
-            if is_connected := label in self._cells[cell].seeds:
+            if (cell, label) in self._connected or label in self._cells[cell].seeds:
+                is_connected = self._connected.get((cell, label), True)
                 break
             for other in set(self._neighbours(cell, label)) - seen:
                 seen.add(other)
@@ -305,20 +303,16 @@ class _CollarRegion:
     def _neighbours(self, cell: Window, component: int) -> Iterator[tuple[Window, int]]:
         for side, (down, across) in enumerate(((-1, 0), (0, 1), (1, 0), (0, -1))):
             touching = self._cells[cell].edges[side] == component
-            square = Window(
-                row=cell.row + down * CELL_SIZE,
-                col=cell.col + across * CELL_SIZE,
-                height=CELL_SIZE,
-                width=CELL_SIZE,
-            )
-            if touching.any() and (other := square.intersection(self._extent)).area:
+            square = cell._replace(height=CELL_SIZE, width=CELL_SIZE)
+            other = square.shifted(down * CELL_SIZE, across * CELL_SIZE).intersection(self._extent)
+            if other.area and touching.any():
                 if other not in self._cells:
                     self._components(other)
                 facing = self._cells[other].edges[(side + 2) % 4][touching]
                 yield from ((other, n) for n in np.unique(facing).tolist() if n)
 
 
-def _is_flat(values: Array, colour: int, tolerance: int) -> Bools:
+def is_flat(values: Array, colour: int, tolerance: int) -> Bools:
     """Return where all bands (the first axis) are within `tolerance` of the colour."""
     flat = np.ones(values.shape[1:], bool)
     for band in values:
@@ -340,7 +334,7 @@ def _border_runs(flat: Bools) -> list[BorderRun]:
     return [BorderRun((start + first) % len(flat), stop - start) for start, stop in runs]
 
 
-def _label_components(flat: Bools) -> Array:
+def label_components(flat: Bools) -> Array:
     """Label the 4-connected components from 1, by union-find over the runs of adjacent rows."""
     if flat.all():
         return np.ones(flat.shape, np.int32)
@@ -358,7 +352,8 @@ def _label_components(flat: Bools) -> Array:
     return np.asarray(roots[runs])
 
 
-def _dilate(mask: Bools, margin: int) -> Bools:
+def dilate(mask: Bools, margin: int) -> Bools:
+    """Grow a mask by `margin` pixels in all eight directions, in place, and return it."""
     for _ in range(margin if mask.any() else 0):
         for view in (mask, mask.T):
             view[1:] |= view[:-1].copy()

@@ -1,7 +1,5 @@
 """Georeferencing by ground control points, as used by scans and georeferenced photos."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -35,28 +33,25 @@ class ControlPoints:
 
     @property
     def transform(self) -> Transform:
-        """The affine transform that fits best."""
+        """The affine transform that fits best, rounded to remove the noise of the fit."""
         (c, f), *ends = self._affine(np.array([(0, 0), (1e4, 0), (0, 1e4)]))
         (a, d), (b, e) = (np.array(ends) - (c, f)) / 1e4
         terms = np.array([a, b, d, e])
         a, b, d, e = (float(f"{x:.10g}") for x in terms * (abs(terms) > 1e-9 * abs(terms).max()))
         return a + 0.0, b + 0.0, float(f"{c:.13g}"), d + 0.0, e + 0.0, float(f"{f:.13g}")
 
-    def warped_grid(self, affine_grid: Grid) -> Grid | None:
-        """Return the north-up grid to warp to, or None if the affine `transform` is accurate."""
+    def warped_grid(self, grid: Grid) -> Grid | None:
+        """Return the north-up grid to warp to; None if `grid`, the affine fit, is accurate."""
         steps = np.linspace(0, 1, 21)
-        pixels = np.array(
-            [(x * affine_grid.width, y * affine_grid.height) for x in steps for y in steps]
-        )
+        pixels = np.array([(x * grid.width, y * grid.height) for x in steps for y in steps])
         world = self.to_world(pixels)
-        if np.abs(affine_grid.to_pixels(world) - pixels).max() <= AFFINE_TOLERANCE:
+        if np.abs(grid.to_pixels(world) - pixels).max() <= AFFINE_TOLERANCE:
             return None
-        size = math.sqrt(affine_grid.pixel_area)
+        size = math.sqrt(grid.pixel_area)
         (left, bottom), (right, top) = world.min(axis=0).tolist(), world.max(axis=0).tolist()
-        corner = Grid(affine_grid.crs, (size, 0.0, left, 0.0, -size, top), 1, 1)
-        return corner.crop(
-            Window.from_shape(corner.window_covering((left, bottom, right, top)).shape)
-        )
+        corner = Grid(grid.crs, (size, 0.0, left, 0.0, -size, top), 1, 1)
+        shape = corner.window_covering((left, bottom, right, top)).shape
+        return corner.crop(Window.from_shape(shape))
 
 
 class _Polynomial:
@@ -68,9 +63,8 @@ class _Polynomial:
         self._output_mean, self._term_count = outputs.mean(axis=0), 6 if is_quadratic else 3
         if np.linalg.matrix_rank(self._terms(inputs), tol=1e-8) < self._term_count:
             self._term_count = 3  # points in two rows, for example, cannot determine a curve
-        self._weights = np.linalg.lstsq(
-            self._terms(inputs), outputs - self._output_mean, rcond=None
-        )[0]
+        targets = outputs - self._output_mean
+        self._weights, *_ = np.linalg.lstsq(self._terms(inputs), targets, rcond=None)
 
     def __call__(self, points: Floats) -> Floats:
         # Not a matrix product, whose last digits can depend on the number of points.

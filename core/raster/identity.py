@@ -31,7 +31,7 @@ def identity(profile: Profile, margin: int = 0) -> Any:
     if not any(profile.part_files):
         return profile.fingerprint
     parts = [part for part, _ in part_identities(profile, margin)]
-    return [without_mtimes(profile.fingerprint), parts]
+    return [_without_mtimes(profile.fingerprint), parts]
 
 
 def part_identities(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]]:
@@ -56,14 +56,16 @@ def file_identity(fingerprint: Any, paths: Sequence[Path]) -> Any:
         states = [_checksum(path) if is_small else path.stat().st_mtime_ns for path in paths]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-    return [without_mtimes(fingerprint), states]
+    return [_without_mtimes(fingerprint), states]
 
 
-def without_mtimes(fingerprint: Any) -> Any:
+def _without_mtimes(fingerprint: Any) -> Any:
     if not isinstance(fingerprint, dict):
         return fingerprint
     kept = {key: value for key, value in fingerprint.items() if key != "mtime_ns"}
-    return kept | ({"files": list(map(without_mtimes, kept["files"]))} if "files" in kept else {})
+    if "files" in kept:  # a mosaic
+        kept["files"] = list(map(_without_mtimes, kept["files"]))
+    return kept
 
 
 def _size(paths: Iterable[Path]) -> int:

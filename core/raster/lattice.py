@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import crs
-from ..grid import Grid, Window
+from ..grid import Array, Grid, Window
 from .source import Pixels, Source, none_if_all_valid
 
 SIZE_TOLERANCE = 1e-9  # relative
@@ -26,22 +26,16 @@ class Alignment(NamedTuple):
 
     def window(self, source: Grid) -> Window:
         """Return the window of the grid that the source covers."""
-        return Window(
-            row=self.row,
-            col=self.col,
-            height=source.height * self.factor,
-            width=source.width * self.factor,
-        )
+        height, width = source.height * self.factor, source.width * self.factor
+        return Window(row=self.row, col=self.col, height=height, width=width)
 
 
 def alignment(source: Grid, grid: Grid) -> Alignment | None:
     """Return how `source` lies on `grid`, or None if they are not aligned."""
     factor = round(source.pixel_size[0] / grid.pixel_size[0])
     source_terms, grid_terms = (np.array(g.transform)[[0, 1, 3, 4]] for g in (source, grid))
-    if (
-        factor < 1
-        or np.abs(source_terms - factor * grid_terms).max() > SIZE_TOLERANCE * source.pixel_size[0]
-    ):
+    mismatch = np.abs(source_terms - factor * grid_terms).max()
+    if factor < 1 or mismatch > SIZE_TOLERANCE * source.pixel_size[0]:
         return None
     corner = grid.to_pixels(np.array([source.transform[2::3]]))[0]
     if np.abs(corner - corner.round()).max() > CORNER_TOLERANCE:
@@ -49,6 +43,12 @@ def alignment(source: Grid, grid: Grid) -> Alignment | None:
     if not (crs.is_same(source.crs, grid.crs) or crs.is_equivalent_at(source, grid.crs)):
         return None
     return Alignment(factor, round(corner[1]), round(corner[0]))
+
+
+def window_around(rows: Array, cols: Array) -> Window:
+    """Return the smallest window that contains the pixels with these indexes."""
+    top, left, bottom, right = int(rows.min()), int(cols.min()), int(rows.max()), int(cols.max())
+    return Window(row=top, col=left, height=bottom - top + 1, width=right - left + 1)
 
 
 class Cropped(Source):
@@ -88,11 +88,8 @@ class Regridded(Source):
             return self._source.read(window.shifted(-top, -left))
         rows = (np.arange(window.row, window.bottom) - top) // factor
         cols = (np.arange(window.col, window.right) - left) // factor
-        row, col = int(rows[0]), int(cols[0])
-        source_window = Window(
-            row=row, col=col, height=int(rows[-1]) - row + 1, width=int(cols[-1]) - col + 1
-        )
-        values, valid = self._source.read(source_window)
-        index = np.ix_(rows - row, cols - col)
+        part = window_around(rows, cols)
+        values, valid = self._source.read(part)
+        index = np.ix_(rows - part.row, cols - part.col)
         repeated = values.transpose(1, 2, 0)[index].transpose(2, 0, 1)
         return Pixels(repeated, None if valid is None else none_if_all_valid(valid[index]))

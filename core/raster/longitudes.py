@@ -28,27 +28,21 @@ def wrap_longitudes(source: Source, box: Bounds, box_crs: str) -> Source:
         return source
     (west, _, east, _), (left, _, right, _) = bounds, grid.bounds
     size = grid.pixel_size[0]
-    covers_box = left - size <= west and east <= right + size and west < right and east > left
-    if covers_box:
-        return source
-    turns = [
-        n
-        for n in (0, -1, 1)
-        if min(east, right + n * FULL_CIRCLE) > max(west, left + n * FULL_CIRCLE)
-    ]
-    if turns in ([], [0]):
-        return source
+    if left - size <= west and east <= right + size and west < right and east > left:
+        return source  # it covers the box already
+    overlaps = {
+        shift: min(east, right + shift) - max(west, left + shift)
+        for shift in (0, -FULL_CIRCLE, FULL_CIRCLE)
+    }
+    shifts = [shift for shift, degrees in overlaps.items() if degrees > 0]
     columns = FULL_CIRCLE / size
     is_whole_number = abs(columns - round(columns)) < max(CORNER_TOLERANCE, columns * 1e-7)
-    if len(turns) > 1 and is_whole_number:
-        start = math.floor(
-            (min(west, (west + east - FULL_CIRCLE) / 2) - left) / size + CORNER_TOLERANCE
-        )
+    if len(shifts) > 1 and is_whole_number:  # the box lies across the raster's seam
+        new_left = min(west, (west + east - FULL_CIRCLE) / 2)
+        start = math.floor((new_left - left) / size + CORNER_TOLERANCE)
         return _Rolled(source, start, round(columns))
-    best = max(
-        turns, key=lambda n: min(east, right + n * FULL_CIRCLE) - max(west, left + n * FULL_CIRCLE)
-    )
-    return _Shifted(source, best * FULL_CIRCLE) if best else source
+    best = max(shifts, key=overlaps.__getitem__, default=0)
+    return _Shifted(source, best) if best else source
 
 
 def _shifted(grid: Grid, degrees: float) -> Grid:
@@ -74,9 +68,7 @@ class _Rolled(Source):
     def __init__(self, source: Source, start: int, columns: int) -> None:
         self._source, self._start, self._columns = source, start, columns
         profile = source.profile
-        grid = profile.grid.crop(
-            Window(row=0, col=start, height=profile.grid.height, width=columns)
-        )
+        grid = profile.grid.crop(profile.grid.window._replace(col=start, width=columns))
         # A file can appear at both ends, so each part is given the whole grid.
         parts = tuple((identity, grid) for identity, _ in profile.parts)
         self.profile = replace(profile, grid=grid, parts=parts)

@@ -60,17 +60,24 @@ class RasterFile(Source):
         `needs_every_band`, a pixel is invalid if any band is NoData, and not only if all are.
         """
         self.storage = storage = Storage(path) if isinstance(path, str) else path
-        self.path, self.name, self._overview = storage.path, storage.name, overview
+        self.name, self._overview = storage.name, overview
         if storage.warning:
             report.warn(storage.warning)
         with storage.open() as dataset:
             require_single_raster(dataset, self.name, key)
-            self._check_overview(dataset, key)
+            if overview and overview > (count := len(dataset.overviews(1))):
+                raise InputError(
+                    f"{key}.overview is {overview}, but {self.name} has {count} overviews."
+                )
             require_not_truncated(dataset, storage)
             credit = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
             (gcps, gcp_crs), full_shape = dataset.gcps, dataset.shape
         with storage.open(overview) as dataset:
-            self._bands = self._select_bands(dataset, bands, key)
+            self._bands = list(bands or dataset.indexes)
+            if (highest := max(self._bands)) > dataset.count:
+                raise InputError(
+                    f"{key} asks for band {highest}, but {self.name} has only {dataset.count}."
+                )
             self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
             dtype = self._common_dtype()
             self.is_picture = dtype == "uint8" and dataset.count <= MAX_PICTURE_BANDS
@@ -91,9 +98,9 @@ class RasterFile(Source):
                 masks_by_alpha = alpha not in (bands or ())
             self._alpha = alpha if masks_by_alpha else None
             self._masked_bands = _masked_bands(dataset, self._bands)
-            self._needs_every_band = needs_every_band and not (
-                self.is_picture or len(self._bands) == 1 or _is_time_stack(dataset)
-            )
+            is_time_stack = any(map(TIME_DIMENSION.fullmatch, dataset.tags(1)))
+            is_exempt = self.is_picture or len(self._bands) == 1 or is_time_stack
+            self._needs_every_band = needs_every_band and not is_exempt
             self.has_nodata_or_mask = bool(
                 self._alpha or self._masked_bands or self._ignore_values or set(declared) != {None}
             )
@@ -141,9 +148,10 @@ class RasterFile(Source):
         """Treat the NoData value as data from now on."""
         self._nodata = [None] * len(self._bands)
 
-    def band_validity(self, values: Array) -> Bools:
-        """Return, for each band of `values`, where it is not NoData."""
-        return np.stack(list(map(has_data, values, self._nodata)))
+    def bands_with_data(self, window: Window) -> Bools:
+        """Return, for each band, whether it has anything but NoData in a window."""
+        masks = map(has_data, self.read(window).values, self._nodata)
+        return np.array([mask.any() for mask in masks])
 
     def read(self, window: Window) -> Pixels:
         # Closing the file after each read frees its blocks in GDAL's cache. That cache is shared
@@ -152,9 +160,8 @@ class RasterFile(Source):
         values = self.profile.new_array(window.shape)
         bands = [*self._bands, self._alpha] if self._alpha else self._bands
         # GDAL can derive a mask from all bands, so a masked read requests them all.
-        request = ReadRequest(
-            self.profile.grid.window.shape, window, () if self._masked_bands else bands
-        )
+        shape = self.profile.grid.window.shape
+        request = ReadRequest(shape, window, () if self._masked_bands else bands)
         try:
             with (
                 self.storage.gdal_path(request) as name,
@@ -171,8 +178,8 @@ class RasterFile(Source):
                 valid = self._read_validity(dataset, ranges, values)
         except GDAL_ERRORS as error:
             raise InputError(
-                f"{self.path} cannot be read in rows {window.row} to {window.bottom}: it is cut "
-                f"short, damaged or refers to a missing file. Copy or download it again. "
+                f"{self.storage.path} cannot be read in rows {window.row} to {window.bottom}: it "
+                "is cut short, damaged or refers to a missing file. Copy or download it again. "
                 f"GDAL says: {error.__cause__ or error}"
             ) from error
         return Pixels(values, none_if_all_valid(valid))
@@ -202,9 +209,8 @@ class RasterFile(Source):
 
     def _valid_by_nodata(self, values: Array) -> Bools | None:
         if required := self._required_bands():
-            return reduce(
-                combine_masks, (has_data(values[n], self._nodata[n]) for n in required), None
-            )
+            masks = (has_data(values[n], self._nodata[n]) for n in required)
+            return reduce(combine_masks, masks, None)
         if values.dtype.kind != "f" and None in self._nodata:
             return None
         valid = np.zeros(values.shape[1:], bool)
@@ -213,20 +219,6 @@ class RasterFile(Source):
             if valid.all():
                 return None
         return valid
-
-    def _check_overview(self, dataset: Any, key: str) -> None:
-        available = len(dataset.overviews(1)) if self._overview else 0
-        if self._overview > available:
-            raise InputError(
-                f"{key}.overview is {self._overview}, but {self.name} has {available} overviews."
-            )
-
-    def _select_bands(self, dataset: Any, bands: Sequence[int] | None, key: str) -> list[int]:
-        if bands and max(bands) > dataset.count:
-            raise InputError(
-                f"{key} asks for band {max(bands)}, but {self.name} has only {dataset.count}."
-            )
-        return list(bands or dataset.indexes)
 
     def _categorical_bands(self, dataset: Any, bands: Sequence[Band], title: str) -> frozenset[int]:
         """Return the 0-based bands that have a palette, or the name of a quality band."""
@@ -238,12 +230,11 @@ class RasterFile(Source):
         )
 
     def _common_dtype(self) -> str:
-        dtypes = set(self._dtypes)
-        if any("complex" in dtype for dtype in dtypes):
+        if any("complex" in dtype for dtype in self._dtypes):
             raise InputError(
                 f"{self.name} holds complex numbers. Convert it to amplitude or intensity first."
             )
-        common = np.result_type(*dtypes).name
+        common = np.result_type(*set(self._dtypes)).name
         return "float32" if common == "float16" else common
 
     def _read_grid(self, dataset: Any, crs_override: str | None, gcp_crs: Any, key: str) -> Grid:
@@ -255,7 +246,7 @@ class RasterFile(Source):
         crs_text = crs_override or (file_crs.to_wkt() if file_crs else None)
         if not crs_text:
             raise InputError(f"{self.name} has no CRS. " + crs_remedy(key))
-        a, b, c, d, e, f = (value + 0.0 for value in tuple(dataset.transform)[:6])  # no -0.0
+        a, b, c, d, e, f = (value + 0.0 for value in tuple(transform)[:6])  # no -0.0
         coefficients = points.transform if points else (a, b, c, d, e, f)
         return Grid(crs.canonical(crs_text), coefficients, dataset.height, dataset.width)
 
@@ -284,9 +275,9 @@ class RasterFile(Source):
         if self.control_points:
             pairs = self.control_points.pairs.astype("<f8").tobytes()
             notes["control_points_sha256"] = hashlib.sha256(pairs).hexdigest()
-        parts = [(path.name, path.stat().st_size) for path in sidecars]
-        if parts:  # the tiles of a VRT, a world file, an external mask
-            notes["parts_sha256"] = hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()
+        if sidecars:  # the tiles of a VRT, a world file, an external mask
+            sizes = sorted((path.name, path.stat().st_size) for path in sidecars)
+            notes["parts_sha256"] = hashlib.sha256(repr(sizes).encode()).hexdigest()
         return notes
 
 
@@ -310,10 +301,6 @@ def alpha_band_index(dataset: Any) -> int | None:
     if dataset.count > 1 and ColorInterp.alpha in dataset.colorinterp:
         return int(dataset.colorinterp.index(ColorInterp.alpha)) + 1
     return None
-
-
-def _is_time_stack(dataset: Any) -> bool:
-    return any(TIME_DIMENSION.fullmatch(tag) for tag in dataset.tags(1))
 
 
 def is_lossy(dataset: Any) -> bool:

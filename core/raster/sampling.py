@@ -26,19 +26,22 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
     `area` holds polygons in pixel coordinates. The first few cells are already spread evenly.
     """
     cells = [cell.intersection(window) for cell in window.cells(CELL_SIZE)]
-    outline = None if area is None else shapely.union_all(area)
-    if outline is not None:
-        shapely.prepare(outline)
-        rows, cols, heights, widths = np.array(cells).T
-        boxes = shapely.box(cols, rows, cols + widths, rows + heights)
-        touched = shapely.intersects(outline, boxes)
-        cells = [cell for cell, touches in zip(cells, touched, strict=True) if touches]
-    for index in spread_order(len(cells)):
+    if area is None:
+        for index in spread_order(len(cells)):
+            yield cells[index], np.ones(cells[index].shape, bool)
+        return
+    from rasterio import Affine
+
+    from .features import geometry_mask  # slow to import, and most runs do without
+
+    shapely.prepare(outline := shapely.union_all(area))
+    rows, cols, heights, widths = np.array(cells).T
+    boxes = shapely.box(cols, rows, cols + widths, rows + heights)
+    touching = np.flatnonzero(shapely.intersects(outline, boxes))
+    for index in touching[spread_order(len(touching))]:
         cell = cells[index]
-        if outline is None:
-            yield cell, np.ones(cell.shape, bool)
-        else:
-            yield cell, _inside(outline, cell)
+        corner = Affine.translation(cell.col, cell.row)
+        yield cell, geometry_mask([outline], cell.shape, corner, invert=True)
 
 
 def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
@@ -49,7 +52,7 @@ def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
     if not window.area:
         return
     top, left = window.row // side, window.col // side
-    rows, cols = -(-window.bottom // side) - top, -(-window.right // side) - left
+    rows, cols = math.ceil(window.bottom / side) - top, math.ceil(window.right / side) - left
     count = rows * cols
     # Three digits only: other cells could classify a band differently, and so change datasets.
     step = round(count * round(GOLDEN_RATIO, 3))
@@ -59,12 +62,3 @@ def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
         row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
         cell = Window(row=(top + row) * side, col=(left + col) * side, height=side, width=side)
         yield cell.intersection(window)
-
-
-def _inside(outline: shapely.Geometry, cell: Window) -> Bools:
-    from rasterio import Affine
-
-    from .features import geometry_mask  # slow to import, and most runs do without
-
-    corner = Affine.translation(cell.col, cell.row)
-    return geometry_mask([outline], cell.shape, corner, invert=True)

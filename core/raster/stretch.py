@@ -22,13 +22,11 @@ class Stretched(Source):
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
         note, bands = {"min": list(low), "max": list(high)}, source.profile.bands
-        if any(
-            (band.scale, band.offset) != (1, 0) for band in bands
-        ):  # record the unit of the limits
+        if any((band.scale, band.offset) != (1, 0) for band in bands):  # the unit of the limits
             note |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
         self.profile = replace(
             source.profile,
-            bands=tuple(Band(band.name) for band in source.profile.bands),
+            bands=tuple(Band(band.name) for band in bands),
             dtype="uint8",
             nodata=None,
             notes=source.profile.notes | {"stretch": note},
@@ -60,7 +58,16 @@ def percentile_limits(
     sampled = 0
     for cell, inside in sample_cells_in_area(sources[0].profile.grid.window, area):
         host.stop_if_cancelled()
-        sampled += _add_samples(samples, sources, cell, inside)
+        has_values = False
+        for source in sources:
+            values, valid = source.read(cell)
+            usable = inside if valid is None else inside & valid
+            for band, collected in zip(values, samples, strict=True):
+                numbers = band[usable & has_data(band, source.profile.nodata)]
+                if len(numbers):
+                    collected.append(numbers)
+                    has_values = True
+        sampled += has_values
         if sampled == MAX_SAMPLED_CELLS:
             break
     if not sampled:
@@ -76,21 +83,5 @@ def limits_from_samples(
         np.percentile(np.concatenate(band) if any(map(len, band)) else [0], percentiles)
         for band in samples
     ]
-    low = [float(limit[0]) for limit in limits]
-    return low, [float(high if high > start else start + 1) for start, high in limits]
-
-
-def _add_samples(
-    samples: list[list[Array]], sources: Sequence[Source], cell: Window, inside: Bools
-) -> bool:
-    """Add the cell's valid values to each band's samples. Return whether it had any."""
-    found = False
-    for source in sources:
-        values, valid = source.read(cell)
-        usable = inside if valid is None else inside & valid
-        for band, collected in zip(values, samples, strict=True):
-            numbers = band[usable & has_data(band, source.profile.nodata)]
-            if len(numbers):
-                collected.append(numbers)
-                found = True
-    return found
+    highs = [float(high if high > low else low + 1) for low, high in limits]
+    return [float(low) for low, _ in limits], highs

@@ -45,7 +45,7 @@ class TimeStack(Source):
         self._steps, self._fill = list(steps.values()), fill
         self._min_valid_steps, self._mark_gaps = min_valid_steps, mark_gaps
         first = self._steps[0].profile
-        names = [band.name for band in first.bands] + ["observed"] * mark_gaps
+        names = [band.name for band in first.bands] + (["observed"] if mark_gaps else [])
         note = {
             "order": "by step, then band",
             "bands": names,

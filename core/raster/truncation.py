@@ -51,9 +51,8 @@ def _is_truncated(dataset: Any) -> bool:
         return b"IEND" not in _tail(path)
     if dataset.driver.startswith(("JPEG", "JP2")):  # an aborted copy can leave zeros
         tail = _tail(path)
-        return tail.endswith(bytes(MIN_TRAILING_ZEROS)) and not tail.rstrip(b"\0").endswith(
-            JPEG_END
-        )
+        data_part = tail.rstrip(b"\0")
+        return len(tail) - len(data_part) >= MIN_TRAILING_ZEROS and not data_part.endswith(JPEG_END)
     ends = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
     try:
         return dataset.driver in ends and ends[dataset.driver](path) > path.stat().st_size

@@ -8,16 +8,13 @@ from pathlib import Path
 
 from ...grid import Bools, Grid
 from ...net.urls import is_url, url_basename
-from ...raster.band_contents import (
-    categorical_bands,
-    require_data_in_every_band,
-    sample_bands_with_data,
-)
+from ...raster.band_contents import categorical_bands, require_data_in_every_band
 from ...raster.collar import CollarMasked
 from ...raster.convert import PaletteExpanded
 from ...raster.longitudes import wrap_longitudes
 from ...raster.raster_file import RasterFile
 from ...raster.remote.downloads import Downloads
+from ...raster.sampling import sample_cells
 from ...raster.source import Source
 from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
@@ -95,20 +92,17 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
 
 def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -> None:
     first, area = files[0], context.area
-    if not all(
-        f.may_have_empty_band and len(f.profile.bands) == len(first.profile.bands) for f in files
-    ):
+    count = len(first.profile.bands)
+    if not all(file.may_have_empty_band and len(file.profile.bands) == count for file in files):
         return
+    box = area and Grid.from_bounds(area.box_crs, area.box)
 
     def samples() -> Iterator[Bools]:
         for file in files:
             grid = file.profile.grid
-            window = (
-                footprint(Grid.from_bounds(area.box_crs, area.box), grid) if area else grid.window
-            )
-            for sample in sample_bands_with_data(file, window):
+            for cell in sample_cells(footprint(box, grid) if box else grid.window):
                 context.host.stop_if_cancelled()
-                yield sample
+                yield file.bands_with_data(cell)
 
     numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
     names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]
