@@ -26,7 +26,8 @@ class SceneArea:
     @property
     def digest(self) -> str:
         points = np.unique(shapely.get_coordinates(self.shape).round(6), axis=0)
-        return hashlib.sha256((points + 0.0).astype("<f8").tobytes()).hexdigest()[:16]
+        points += 0.0  # turns -0.0 into 0.0
+        return hashlib.sha256(points.astype("<f8").tobytes()).hexdigest()[:16]
 
     def geojson(self) -> str:
         feature = {"type": "Feature", "properties": {}, "geometry": self.shape.__geo_interface__}
@@ -36,7 +37,7 @@ class SceneArea:
 def read_scene_area(aoi: AoiSettings, host: Host, report: Report) -> SceneArea:
     if aoi.upper_left and aoi.lower_right:
         (west, north), (east, south) = aoi.upper_left, aoi.lower_right
-        box = shapely.box(west, south, east + 360 * (east < west), north)
+        box = shapely.box(west, south, east + 360 if east < west else east, north)
         return SceneArea(lonlat.clip(box, (-180, -90, 180, 90)), is_polygons=False)
     if aoi.path is None:
         outlines = [ard_tiles.from_name(name).outline for name in aoi.tiles]

@@ -7,35 +7,34 @@ from contextlib import closing
 from ..errors import ServiceError, StoppedError
 from ..host import Host
 from ..net.client import redact_urls
+from ..parallel.executor import Executor
 from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
 from .discovery import MatchedScene
-from .execution import SceneExecutor
+from .remote_bands import FetchContext
 
 RETRY_PASS_SECONDS = 5.0
 MAX_ERROR_LENGTH = 1000
 PIXELS_AT_ONCE, MIN_WORKERS, MAX_WORKERS = 40_000_000, 2, 8
 
+SceneWork = Callable[[MatchedScene], None]
+
 
 class Attempts:
     """Counts each scene's failures. `on_change` is called whenever a scene's count changes."""
 
-    def __init__(
-        self, executor: SceneExecutor, host: Host, on_change: Callable[[MatchedScene], None]
-    ) -> None:
-        self._request, self._client = executor.context.request, executor.context.provider.client
+    def __init__(self, executor: Executor[FetchContext], host: Host, on_change: SceneWork) -> None:
+        self._request, self._client = executor.state.request, executor.state.provider.client
         self._slots = executor.slots
         self._host, self._on_change = host, on_change
         self.failures: Counter[str] = Counter()  # by key
         self.errors: dict[str, str] = {}
         self._consecutive_failures: list[MatchedScene] = []
 
-    def is_exhausted(self, match: MatchedScene) -> bool:
+    def _is_exhausted(self, match: MatchedScene) -> bool:
         return self.failures[match.key] >= self._request.max_attempts
 
-    def run(
-        self, work: Callable[[MatchedScene], None], matches: Sequence[MatchedScene], unit: str
-    ) -> None:
+    def run(self, work: SceneWork, matches: Sequence[MatchedScene], unit: str) -> None:
         """Call `work` on each scene until it succeeds or has used up its attempts."""
 
         def attempt(match: MatchedScene, _stop: object) -> tuple[MatchedScene, ServiceError | None]:
@@ -45,27 +44,21 @@ class Attempts:
                 return match, error
             return match, None
 
-        pending = [match for match in matches if not self.is_exhausted(match)]
+        pending = [match for match in matches if not self._is_exhausted(match)]
         progress, is_first_pass = Progress(self._host, len(pending), unit), True
         while pending:
-            results = parallel_map(
-                attempt,
-                pending,
-                self._host,
-                self._workers(pending),
-                ordered=False,
-                stop=self._client.stop,
-            )
+            workers, stop = self._workers(pending), self._client.stop
+            results = parallel_map(attempt, pending, self._host, workers, ordered=False, stop=stop)
             pending = []
             with closing(results):
                 for match, error in results:
                     self._record_result(match, error, is_first_pass=is_first_pass)
-                    if error and not self.is_exhausted(match):
+                    if error and not self._is_exhausted(match):
                         pending.append(match)
                     else:
                         progress.advance()
             is_first_pass = False
-            self._client.sleep(RETRY_PASS_SECONDS * bool(pending))
+            self._client.sleep(RETRY_PASS_SECONDS if pending else 0)
 
     def _workers(self, matches: Sequence[MatchedScene]) -> int:
         """Return how many scenes to work on at once.

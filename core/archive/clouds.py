@@ -32,7 +32,8 @@ class CloudCover(NamedTuple):
         return self.observed_km2 * (1 - self.cloud_percent / 100)
 
 
-def measure(match: MatchedScene, context: FetchContext) -> CloudCover:
+def measure(match: MatchedScene, context: FetchContext) -> dict[str, float]:
+    """Return the fields of a scene's CloudCover."""
     sensor, grid = match.scene.sensor, match.grid
     observed = cloudy = 0
     with open_bands(match, [sensor.qa], context) as bands:
@@ -46,7 +47,7 @@ def measure(match: MatchedScene, context: FetchContext) -> CloudCover:
                 observed += int(np.count_nonzero(inside))
                 cloudy += int(np.count_nonzero(inside & sensor.cloud_mask(qa)))
     pixel_km2 = (grid.record["resolutionM"] / 1000) ** 2
-    return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))
+    return CloudCover(observed * pixel_km2, 100 * cloudy / max(observed, 1))._asdict()
 
 
 def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
@@ -59,12 +60,10 @@ def outside_clearest(
     matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, keep: int
 ) -> list[MatchedScene]:
     """Return the scenes outside the `keep` clearest dates of their sensor and time window."""
-    windows: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    windows: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
-        scene = match.scene
-        windows[scene.sensor.name, match.window.label][scene.date].append(match)
+        days = windows[match.scene.sensor.name, match.window.label]
+        days.setdefault(match.scene.date, []).append(match)
 
     def clear_km2(day: Sequence[MatchedScene]) -> float:
         observed = sum(covers[match.key].observed_km2 for match in day)
@@ -87,6 +86,4 @@ def _area_mask(grid: ArchiveGrid, window: Window) -> Bools:
         return np.zeros(window.shape, bool)
     transform = rasterio.Affine(*grid.grid.crop(window).transform)
     is_tiny = grid.area.area < 4 * grid.grid.pixel_area
-    return np.asarray(
-        geometry_mask([part], window.shape, transform, all_touched=is_tiny, invert=True)
-    )
+    return geometry_mask([part], window.shape, transform, all_touched=is_tiny, invert=True)

@@ -1,6 +1,5 @@
 """Composites: one file per time window, reduced from its scenes a few tiles at a time."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,10 +35,8 @@ def build_composite(
     """Reduce scenes stored as `Product.composite_input`, and return the new files' record."""
     first = next(iter(sources))
     product, grid, window = Product.of(request, first.scene.sensor), first.grid, first.window
-    rasters = [
-        RasterFile(str(request.folder / row["files"][0]["path"]), Report())
-        for row in sources.values()
-    ]
+    paths = [request.folder / row["files"][0]["path"] for row in sources.values()]
+    rasters = [RasterFile(str(path), Report()) for path in paths]
     extents = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
     names = product.composite_input.bands
     tags = {
@@ -50,31 +47,26 @@ def build_composite(
         "PROVIDER": request.provider,
     }
 
-    def reduce_block(tiles: Sequence[Window], _stop: threading.Event) -> list[EncodedTile]:
-        block_window = Window.union(tiles)
-        overlapping = [
-            raster
+    def reduce_block(tiles: Sequence[Window], _stop: object) -> list[EncodedTile]:
+        block = Window.union(tiles)
+        pixels = [
+            (raster.profile.bands, raster.read(block).values)
             for raster, extent in zip(rasters, extents, strict=True)
-            if extent.intersection(block_window).area
+            if extent.intersection(block).area
         ]
-        if not overlapping:
-            return []
-        raw = [raster.read(block_window).values for raster in overlapping]
-        encoded = []
-        for tile in tiles:
-            _, cols = tile.slices_in(block_window)
-            encoded.append(reduce_tile(tile, overlapping, [values[:, :, cols] for values in raw]))
-        return encoded
 
-    def reduce_tile(
-        tile: Window, overlapping: Sequence[RasterFile], raw: Sequence[Array]
-    ) -> EncodedTile:
-        values = {}
-        for index, name in enumerate(names):
-            scalings = (Scaling(*raster.profile.bands[index][1:]) for raster in overlapping)
-            stack = [s.reflectance(n[index]) for s, n in zip(scalings, raw, strict=True)]
-            values[name] = REDUCERS[request.reduce](stack)
-        return writer.encode(tile, product.from_bands(values))
+        def reduce_band(index: int, tile: Window) -> Array:
+            stack = [
+                Scaling(*bands[index][1:]).reflectance(raw[index][tile.slices_in(block)])
+                for bands, raw in pixels
+            ]
+            return REDUCERS[request.reduce](stack)
+
+        encoded = []
+        for tile in tiles if pixels else ():
+            values = {name: reduce_band(index, tile) for index, name in enumerate(names)}
+            encoded.append(writer.encode(tile, product.from_bands(values)))
+        return encoded
 
     stem = f"{first.grid_key}/composites/{window.label}_{request.reduce}"
     tile_bytes = len(rasters) * len(names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
@@ -99,10 +91,8 @@ class CompositeDownloader(SceneDownloader):
     """Writes a file per time window. Its scenes stay on disk until none of them has failed."""
 
     def _pending_rows(self) -> dict[str, Row]:
-        return {
-            key: composite_row(matches)
-            for key, matches in _by_window(self.discovery.matches).items()
-        }
+        windows = _by_window(self.discovery.matches)
+        return {key: composite_row(matches) for key, matches in windows.items()}
 
     def _record_failure(self, match: MatchedScene) -> None:
         """Do nothing: the composite's row lists the scenes that failed."""
@@ -125,14 +115,12 @@ class CompositeDownloader(SceneDownloader):
         def fetch(match: MatchedScene) -> None:
             stem = f"{STATE_FOLDER}/sources/{match.grid_key}/{match.file_id}"
             product = self._product(match).composite_input
-            downloads.record(match.key, self.executor.run(download_scene, match, product, stem))
+            downloads.record(match.key, self._execute(download_scene, match, product, stem))
 
         started, old = time.monotonic(), self.journal.rows[key]
         unit = f"scenes for {sources[0].window.label}"
         self.attempts.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
-        ready = {
-            source: downloads.results[source.key] for source in sources if is_downloaded(source)
-        }
+        ready = {match: downloads.results[match.key] for match in sources if is_downloaded(match)}
         failed = [
             {"itemId": source.scene.id, "error": self.attempts.errors[source.key][:500]}
             for source in sources
@@ -145,9 +133,8 @@ class CompositeDownloader(SceneDownloader):
         if self.journal.is_on_disk(key) and not gains_scenes:
             self.journal.record(old | {"failedSources": failed})
         elif not ready:
-            self.journal.record(
-                row | {"status": "failed", "error": failed[-1]["error"]} | attempt_record(attempts)
-            )
+            row |= {"status": "failed", "error": failed[-1]["error"]}
+            self.journal.record(row | attempt_record(attempts))
         else:
             row |= build_composite(ready, self.request, self.host)
             row["sources"] = [source_record(source, download) for source, download in ready.items()]

@@ -1,11 +1,9 @@
 """Finding the scenes that match a request, without downloading any."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +17,10 @@ from ..errors import EmptyError, InputError, ServiceError, join_names
 from ..report import Report
 from .area import SceneArea
 from .grids import ArchiveGrid, assign_grids
-from .processing_versions import choose_versions
 from .settings import Request, SensorSettings
 from .time_windows import TimeWindow, merge_adjacent, time_windows
+
+MIN_NEW_AREA = 0.02  # as a fraction of a footprint; less is just noise between two outlines
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +93,8 @@ def discover(
                 f"The search service failed: {error}. Try again later, or check the connection, "
                 "the proxy and provider_options.stac_url."
             ) from None
-        kept, excluded = choose_versions(
-            _filter_scenes(scenes, settings, discovery), settings.processing_version_policy
-        )
+        wanted = _filter_scenes(scenes.values(), settings, discovery)
+        kept, excluded = _choose_versions(wanted, settings.processing_version_policy)
         if excluded:
             discovery.excluded[settings.name] = excluded
             discovery.skipped["of another processing version"] += len(excluded)
@@ -123,17 +121,16 @@ def _search_scenes(
                 malformed.append(str(item.record.get("id"))[:80])
     if malformed:
         discovery.skipped["that are malformed"] += len(malformed)
-        report.warn(
-            f"The catalogue's records of these scenes are malformed: {join_names(malformed, 5)}."
-        )
+        names = join_names(malformed, 5)
+        report.warn(f"The catalogue's records of these scenes are malformed: {names}.")
 
 
 def _filter_scenes(
-    scenes: dict[str, Scene], settings: SensorSettings, discovery: Discovery
+    scenes: Iterable[Scene], settings: SensorSettings, discovery: Discovery
 ) -> Iterator[Scene]:
     request = discovery.request
     chosen = set(request.filters.scenes or ())
-    for scene in scenes.values():
+    for scene in scenes:
         shape = scene.footprint
         if request.grid_crs != "native" and shape and not discovery.area.shape.intersects(shape):
             discovery.skipped["beside the area"] += 1
@@ -150,3 +147,71 @@ def _filter_scenes(
 def _window_of(scene: Scene, windows: list[TimeWindow]) -> TimeWindow | None:
     window = windows[bisect_right(windows, scene.date, key=lambda window: window.start) - 1]
     return window if window.start <= scene.date <= window.end else None
+
+
+def _choose_versions(
+    scenes: Iterable[Scene], policy: str
+) -> tuple[list[Scene], list[dict[str, Any]]]:
+    """Choose among the processing versions of each acquisition, and record those left out."""
+    if policy == "allow_mixed":
+        return list(scenes), []
+    pinned = policy.removeprefix("pinned:") if policy.startswith("pinned:") else None
+    acquisitions = defaultdict(list)
+    for scene in scenes:
+        acquisitions[_acquisition_key(scene)].append(scene)
+    kept, excluded = [], []
+    for versions in acquisitions.values():
+        parts: list[Scene] = []
+        for scene in sorted(versions, key=_rank, reverse=True):
+            if pinned and scene.baseline != pinned:
+                reason = f"its baseline is not the pinned {pinned}"
+                excluded.append(_exclusion_record(scene, reason))
+            elif parts and not _is_another_part(scene, parts):
+                record = _exclusion_record(scene, f"{parts[0].id} is a later processing of it")
+                excluded.append(record | {"superseded_by": parts[0].id})
+            else:
+                parts.append(scene)
+        kept += parts
+    return kept, excluded
+
+
+def _acquisition_key(scene: Scene) -> tuple[str, ...]:
+    if scene.ard_tile:
+        return scene.ard_tile.name, scene.platform_key, scene.date.isoformat()
+    if "mgrs_tile" in scene.extra:
+        datatake = re.sub(r"_N\d\d\.\d\d$", "", str(scene.extra.get("datatake_id", scene.datetime)))
+        return scene.extra["mgrs_tile"], datatake
+    return (scene.id,)
+
+
+def _rank(scene: Scene) -> tuple[str, ...]:
+    return scene.baseline or "", scene.generation_time or "", scene.id
+
+
+def _is_another_part(scene: Scene, parts: list[Scene]) -> bool:
+    """Return whether a scene covers other ground than `parts`, rather than reprocessing it.
+
+    Where a datastrip ends inside a tile, one overpass gives two products that each cover a part.
+    """
+    start = _datastrip_start(scene)
+    if scene.ard_tile or (start and start in map(_datastrip_start, parts)):
+        return False
+    if scene.footprint is None:
+        return start is not None
+    new = scene.footprint.difference(shapely.union_all([part.footprint for part in parts]))
+    return bool(new.area > MIN_NEW_AREA * scene.footprint.area)
+
+
+def _datastrip_start(scene: Scene) -> str | None:
+    found = re.search(r"_S(\d{8}T\d{6})", str(scene.extra.get("datastrip_id")))
+    return found[1] if found else None
+
+
+def _exclusion_record(scene: Scene, reason: str) -> dict[str, Any]:
+    return {
+        "provider_item_id": scene.id,
+        "upstream_product_id": scene.product_id,
+        "processing_baseline": scene.baseline,
+        "generation_time": scene.generation_time,
+        "reason": reason,
+    }

@@ -4,62 +4,61 @@ import json
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from .. import files
-from ..catalog.scaling import Scaling, scaling_from_pixels, scaling_from_record
+from ..catalog.scaling import scaling_from_pixels, scaling_from_record
 from ..grid import Array, Window
 from . import store
 from .discovery import MatchedScene
 from .product import Product
 from .remote_bands import FetchContext, RemoteBand, integrity_record, open_bands
-from .writer import EncodedTile, RowWriter, open_row_writer
-
-
-def scene_stem(match: MatchedScene) -> str:
-    day = match.scene.date
-    return f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
+from .settings import Request
+from .writer import EncodedTile, open_row_writer
 
 
 def download_scene(
     match: MatchedScene, product: Product, stem: str, context: FetchContext
 ) -> dict[str, Any]:
     """Write a scene's files, and return the keys that its row gains."""
-    scene, provider, grid = match.scene, context.provider, match.grid
-    folder, started, read_seconds = context.request.folder, time.monotonic(), 0.0
-    options = provider.options
+    scene, grid, provider, request = match.scene, match.grid, context.provider, context.request
+    options, started = provider.options, time.monotonic()
     tags = {
         "ITEM_ID": scene.id,
         "DATE": scene.date.isoformat(),
         "SENSOR": scene.sensor.name,
-        "PROVIDER": context.request.provider,
+        "PROVIDER": request.provider,
         "GRID": grid.name,
     }
     with open_bands(match, product.assets, context) as bands:
-        scaling, decision = scaling_from_record(scene, options.scale, options.offset), None
-        if scaling is None:
+        if recorded := scaling_from_record(scene, options.scale, options.offset):
+            scaling, decision = recorded, None
+        else:
             samples = _samples(match, bands, context)
             scaling, decision = scaling_from_pixels(scene, samples, options.scale)
-        read_seconds += time.monotonic() - started
+        read_seconds = time.monotonic() - started
         extent = Window.union(band.extent for band in bands.values())
-        with open_row_writer(folder, stem, grid.grid, product, scaling, tags) as writer:
+        with open_row_writer(request.folder, stem, grid.grid, product, scaling, tags) as writer:
+
+            def encode(raw: dict[str, Array], strip: Window, tile: Window) -> EncodedTile:
+                part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
+                return writer.encode(tile, product.from_raw(part, scaling))
+
             for tiles in grid.strips(extent):
                 strip, before = Window.union(tiles), time.monotonic()
                 arrays = context.map(partial(RemoteBand.read, window=strip), list(bands.values()))
                 read_seconds += time.monotonic() - before
                 raw = dict(zip(bands, arrays, strict=True))
-                encode = partial(_encode_tile, writer, product, scaling, raw, strip)
-                for encoded in context.map(encode, tiles):
+                for encoded in context.map(partial(encode, raw, strip), tiles):
                     writer.write(encoded)
-    source = _save_record(match, context.request.provider, folder)
+    source = _save_record(match, request)
     extra = dict(scene.extra)
     if scene.sensor.name == "sentinel2":
         extra["sr_offset"] = scaling.offset
     if decision:
         extra["sr_offset_decision"] = decision
     provenance = {
-        "provider": context.request.provider,
+        "provider": request.provider,
         "provider_item_id": scene.id,
         "upstream_product_id": scene.product_id,
         "acquisition_datetime": scene.datetime,
@@ -81,18 +80,6 @@ def download_scene(
     return writer.record | keys | integrity_record(list(bands.values()))
 
 
-def _encode_tile(
-    writer: RowWriter,
-    product: Product,
-    scaling: Scaling,
-    raw: dict[str, Array],
-    strip: Window,
-    tile: Window,
-) -> EncodedTile:
-    part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}
-    return writer.encode(tile, product.from_raw(part, scaling))
-
-
 def _samples(
     match: MatchedScene, bands: dict[str, RemoteBand], context: FetchContext
 ) -> Iterator[Array]:
@@ -109,8 +96,9 @@ def _samples(
         yield bands[name].sample()
 
 
-def _save_record(match: MatchedScene, provider: str, folder: Path) -> str:
+def _save_record(match: MatchedScene, request: Request) -> str:
     """Save the scene's STAC item in the archive, and return its relative path."""
+    folder, provider = request.folder, request.provider
     path = f"metadata/{provider}/{match.file_id}.json"
     if not (folder / path).is_file():
         snapshot = {

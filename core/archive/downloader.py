@@ -1,18 +1,23 @@
 """Taking an archive's rows from pending to acquired, failed or filtered."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ..errors import join_names, pluralize
 from ..host import Host
+from ..parallel.executor import Executor
+from ..report import Report
 from . import clouds, store
 from .attempts import Attempts
 from .clouds import CloudCover
 from .discovery import Discovery, MatchedScene
-from .download import download_scene, scene_stem
-from .execution import SceneExecutor
+from .download import download_scene
 from .journal import Journal, ResultCache
 from .product import Product
 from .records import scene_row
+from .remote_bands import FetchContext
 from .store import EXTENSION_KEY, STATE_FOLDER, Row
 
 UNFINISHED = ("pending", "failed")
@@ -22,7 +27,7 @@ class SceneDownloader:
     """Writes a file per scene."""
 
     def __init__(
-        self, executor: SceneExecutor, discovery: Discovery, journal: Journal, host: Host
+        self, executor: Executor[FetchContext], discovery: Discovery, journal: Journal, host: Host
     ) -> None:
         self.executor, self.discovery, self.journal, self.host = executor, discovery, journal, host
         self.request = discovery.request
@@ -56,6 +61,14 @@ class SceneDownloader:
         self.journal.checkpoint()
         self._fetch(wanted)
 
+    def _execute(self, work: Callable[..., Row], *arguments: Any) -> Row:
+        """Return `work(*arguments, context)`, computed here or on a Dask worker."""
+        context = self.executor.state
+        stop = context.provider.client.stop
+        result, report = self.executor.run(_run_with_own_report, partial(work, *arguments), stop)
+        context.report.merge(report)
+        return result
+
     def _pending_rows(self) -> dict[str, Row]:
         return {match.key: scene_row(match) for match in self.discovery.matches}
 
@@ -64,16 +77,15 @@ class SceneDownloader:
 
     def _fetch(self, wanted: Sequence[MatchedScene]) -> None:
         def fetch(match: MatchedScene) -> None:
-            fetched = self.executor.run(
-                download_scene, match, self._product(match), scene_stem(match)
-            )
+            day = match.scene.date
+            stem = f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
+            fetched = self._execute(download_scene, match, self._product(match), stem)
             row = self._scene_row(match)
             row |= fetched | {EXTENSION_KEY: row[EXTENSION_KEY] | fetched[EXTENSION_KEY]}
             self._mark_acquired(row, self.attempts.failures[match.key] + 1)
 
-        unfinished = [
-            match for match in wanted if self.journal.rows[match.key]["status"] in UNFINISHED
-        ]
+        rows = self.journal.rows
+        unfinished = [match for match in wanted if rows[match.key]["status"] in UNFINISHED]
         self.attempts.run(fetch, unfinished, "scenes")
 
     def _apply_filters(self, scope: str) -> list[MatchedScene]:
@@ -93,32 +105,25 @@ class SceneDownloader:
                 usable.append(match)
         if not filters.filters_by_cloud:
             return usable
-        covers = (
-            self._measure_clouds(usable)
-            if reads_qa
-            else {match.key: clouds.estimate(match, area) for match in usable}
-        )
-        unmeasured = [match for match in usable if match.key not in covers]
-        passing = [
-            match
-            for match in usable
-            if match.key in covers and self._passes_cloud_limit(match, covers[match.key], scope)
-        ]
-        less_clear = clouds.outside_clearest(
-            passing, covers, area, filters.clearest or len(passing)
-        )
-        for match in less_clear:
-            best = pluralize(filters.clearest or 0, "clearest date")
-            self._mark_filtered(match, f"not among the {best} of {match.window.label}")
-        kept = {*passing, *unmeasured} - set(less_clear)
-        return [match for match in usable if match in kept]
+        if reads_qa:
+            covers = self._measure_clouds(usable)
+        else:
+            covers = {match.key: clouds.estimate(match, area) for match in usable}
+        measured = [match for match in usable if match.key in covers]
+        clear = [m for m in measured if self._passes_cloud_limit(m, covers[m.key], scope)]
+        left_out = set(measured) - set(clear)
+        if filters.clearest:
+            best = pluralize(filters.clearest, "clearest date")
+            for match in clouds.outside_clearest(clear, covers, area, filters.clearest):
+                self._mark_filtered(match, f"not among the {best} of {match.window.label}")
+                left_out.add(match)
+        return [match for match in usable if match not in left_out]
 
     def _measure_clouds(self, matches: Sequence[MatchedScene]) -> dict[str, CloudCover]:
         """Return the cloud cover by key, reading the quality bands that are not yet measured."""
 
         def measure(match: MatchedScene) -> None:
-            cover = self.executor.run(clouds.measure, match)
-            self._cloud_cache.record(match.key, cover._asdict())
+            self._cloud_cache.record(match.key, self._execute(clouds.measure, match))
 
         cached = self._cloud_cache.results
         unmeasured = [match for match in matches if match.key not in cached]
@@ -163,6 +168,14 @@ class SceneDownloader:
         failures, error = self.attempts.failures[match.key], self.attempts.errors[match.key]
         status = {"status": "failed", "error": error} if failures else {"lastError": error}
         self.journal.record(self._scene_row(match) | status | attempt_record(failures))
+
+
+def _run_with_own_report(
+    context: FetchContext, task: Callable[[FetchContext], Row], _stop: object
+) -> tuple[Row, Report]:
+    """Return a task's result with its warnings, since a worker cannot write to the run's report."""
+    report = Report()
+    return task(replace(context, report=report)), report
 
 
 def _as_filtered(row: Row, reason: str) -> Row:

@@ -17,13 +17,13 @@ from ..catalog.scaling import ESA_OFFSET
 from ..errors import CancelledError, DatasetError, EmptyError, StoppedError, join_names, pluralize
 from ..host import Host
 from ..net.client import Client
+from ..parallel.executor import Executor, open_executor
 from ..report import Report
 from . import store
 from .area import SceneArea, read_scene_area
 from .composite import CompositeDownloader
-from .discovery import Discovery, discover
+from .discovery import discover
 from .downloader import SceneDownloader
-from .execution import open_scene_executor
 from .journal import Journal
 from .records import build_manifest, cloud_scope
 from .remote_bands import FetchContext
@@ -119,16 +119,12 @@ def fetch(
             for row in rows.values():
                 upgrade_row(row, old)
         journal = Journal(folder, build_manifest(provider, discovery, old), rows)
-        with (
-            _fetch_context(request, provider, report) as context,
-            open_scene_executor(context, host) as executor,
-        ):
-            cls = CompositeDownloader if request.is_composite else SceneDownloader
-            downloader = cls(executor, discovery, journal, host)
-            downloader.add_pending_rows(retry_failed=retry_failed)
-            with _recorded_run(downloader):
-                downloader.run(cloud_scope(request, old))
-    result = _summarize(downloader, discovery, report)
+        executor = stack.enter_context(_open_executor(request, provider, host, report))
+        cls = CompositeDownloader if request.is_composite else SceneDownloader
+        downloader = cls(executor, discovery, journal, host)
+        downloader.add_pending_rows(retry_failed=retry_failed)
+        _run_and_record(downloader, cloud_scope(request, old))
+    result = _summarize(downloader, report)
     if result.complete and not (result.counts["acquired"] or allow_empty):
         raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
     return result
@@ -156,78 +152,74 @@ def _lock_folder(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _fetch_context(request: Request, provider: Provider, report: Report) -> Iterator[FetchContext]:
-    folder = request.folder
-    scratch = folder / store.STATE_FOLDER / "downloads"
-    for partial_file in folder.rglob("*.tif.tmp"):  # left by a run that was killed
+def _open_executor(
+    request: Request, provider: Provider, host: Host, report: Report
+) -> Iterator[Executor[FetchContext]]:
+    scratch = request.folder / store.STATE_FOLDER / "downloads"
+    for partial_file in request.folder.rglob("*.tif.tmp"):  # left by a run that was killed
         partial_file.unlink()
     scratch.mkdir(exist_ok=True)
     try:
         with ThreadPoolExecutor(THREADS, thread_name_prefix="patchmill") as pool:
-            yield FetchContext(request, provider, pool, scratch, report)
+            if host.scheduler:
+                provider.share_with_workers(scratch)
+            context = FetchContext(request, provider, pool, scratch, report)
+            with open_executor(context, host, scratch, provider.connections) as executor:
+                yield executor
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-@contextmanager
-def _recorded_run(downloader: SceneDownloader) -> Iterator[None]:
-    """Record in the manifest that a run starts, and how it ends."""
+def _run_and_record(downloader: SceneDownloader, scope: str) -> None:
+    """Run the downloader, and record in the manifest that it starts and how it ends."""
     journal, request = downloader.journal, downloader.request
-    run = journal.manifest["dataset"]["runs"][-1]
+    folder, run = request.folder, journal.manifest["dataset"]["runs"][-1]
 
     def finish(**outcome: Any) -> None:
+        acquired = len(downloader.new_rows)
         failed = sum(row["status"] == "failed" for row in journal.rows.values())
-        run.update(
-            finished=store.now(), acquired=len(downloader.new_rows), failed=failed, **outcome
-        )
+        run.update(finished=store.now(), acquired=acquired, failed=failed, **outcome)
         journal.checkpoint()
 
     try:
         journal.checkpoint()
         if request.aoi.path:
-            files.write_atomic(
-                journal.folder / store.AREA_NAME, downloader.discovery.area.geojson()
-            )
-        files.write_atomic(journal.folder / store.REQUEST_NAME, request_yaml(request))
-        yield
+            files.write_atomic(folder / store.AREA_NAME, downloader.discovery.area.geojson())
+        files.write_atomic(folder / store.REQUEST_NAME, request_yaml(request))
+        downloader.run(scope)
         finish()
     except (CancelledError, KeyboardInterrupt):
         finish(interrupted=True)
         raise
     except (StoppedError, OSError) as error:
-        reason = (
-            files.describe_disk_error(error, journal.folder)
-            if isinstance(error, OSError)
-            else str(error)
-        )
+        reason = str(error)
+        if isinstance(error, OSError):
+            reason = files.describe_disk_error(error, folder)
         with suppress(OSError):  # the journal has every row
             finish(stopped=reason)
         raise StoppedError(reason) from None
 
 
-def _summarize(downloader: SceneDownloader, discovery: Discovery, report: Report) -> Fetched:
-    journal = downloader.journal
+def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
+    journal, new = downloader.journal, len(downloader.new_rows)
     coverage, rows = journal.manifest["coverage"], list(journal.rows.values())
     counts, kind = coverage["counts"], "composite" if downloader.request.is_composite else "scene"
     acquired, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
     lines = [
-        f"{acquired} ({len(downloader.new_rows):,} new, {size}) in {journal.folder}",
-        *_filter_lines([row for row in rows if row["status"] == "filtered"]),
-        *discovery.skipped_lines(),
+        f"{acquired} ({new:,} new, {size}) in {journal.folder}",
+        *_filter_lines(rows),
+        *downloader.discovery.skipped_lines(),
     ]
     failures = list(_failure_lines(rows, downloader.attempts.errors))
     warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
     failed = counts["failed"] + len(store.failed_sources(rows))
-    return Fetched(
-        journal.folder, counts, len(downloader.new_rows), lines, warnings, failed, failures
-    )
+    return Fetched(journal.folder, counts, new, lines, warnings, failed, failures)
 
 
 def _filter_lines(rows: list[Row]) -> list[str]:
     """Count the filtered rows by reason, ignoring the figures that differ between rows."""
-    reasons = Counter(
-        re.sub(r" is [\d.]+%,| of [\d-]+$", "", str(row.get("reason"))) for row in rows
-    )
+    texts = (str(row.get("reason")) for row in rows if row["status"] == "filtered")
+    reasons = Counter(re.sub(r" is [\d.]+%,| of [\d-]+$", "", text) for text in texts)
     return [f"Scenes left out ({reason}): {count:,}" for reason, count in reasons.items()]
 
 
@@ -241,11 +233,7 @@ def _offset_lines(rows: list[Row]) -> Iterator[str]:
         "snow or cloud that may be wrong",
     }
     for offset, finding in findings.items():
-        if ids := [
-            name
-            for name, decision in decisions.items()
-            if decision and decision["offset"] == offset
-        ]:
+        if ids := [name for name, made in decisions.items() if made and made["offset"] == offset]:
             names = join_names(ids, MAX_EXAMPLES)
             yield f"The records of {names} do not settle the offset. The scenes {finding}."
 

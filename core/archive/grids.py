@@ -1,7 +1,5 @@
 """The grids of an archive, and the assignment of scenes to them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,9 +51,7 @@ class ArchiveGrid:
                 continue
             tiles = [cell.intersection(whole) for cell in strip.cells(TILE_SIZE)]
             if self.skips_outside:
-                tiles = [
-                    tile for tile in tiles if self.area.intersects(window_polygon(self.grid, tile))
-                ]
+                tiles = [t for t in tiles if self.area.intersects(window_polygon(self.grid, t))]
             group: list[Window] = []
             for tile in sorted(tiles, key=lambda tile: tile.col):
                 if group and tile.col > group[-1].right:
@@ -79,10 +75,8 @@ def assign_grids(
 ) -> list[tuple[Scene, ArchiveGrid]]:
     """Pair one sensor's scenes with their grids. Grids that are `recorded` never change."""
     records = dict(recorded)
-    if request.grid_crs == "native":
-        names = _assign_tile_grids(scenes, request, area, records)
-    else:
-        names = _assign_area_grids(scenes, request, area, records)
+    assign = _assign_tile_grids if request.grid_crs == "native" else _assign_area_grids
+    names = assign(scenes, request, area, records)
     grids = {}
     for name in set(names.values()):
         grid = grid_from_record(records[name])
@@ -131,18 +125,15 @@ def _assign_area_grids(
             origin = first.pixel_origin if first else (0, 0)
             grid = _covering_grid(area, grid_crs, resolution, origin)
             record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners(request, area)}
-            records[name] = (
-                record | _shape_record(grid, resolution) | {SOURCE_ALIGNED_KEY: not fixed_crs}
-            )
+            record |= _shape_record(grid, resolution)
+            records[name] = record | {SOURCE_ALIGNED_KEY: not fixed_crs}
         name_of[grid_crs] = name
     return {scene: name_of[grid_crs] for scene, grid_crs in crs_of_scene.items()}
 
 
 def _find_grid(records: dict[str, Any], grid_crs: str) -> str | None:
-    for name, record in records.items():
-        if crs.is_same(grid_from_record(record).crs, grid_crs):
-            return name
-    return None
+    same = (name for name in records if crs.is_same(grid_from_record(records[name]).crs, grid_crs))
+    return next(same, None)
 
 
 def _native_crs(scene: Scene, area: SceneArea) -> str:
@@ -166,9 +157,8 @@ def _covering_grid(
     if crs.parse(grid_crs).utm_zone and shape.intersects(UTM_BAND):
         shape = shape.intersection(UTM_BAND)
     if shape.is_empty:
-        raise RecipeError(
-            f"grid.crs: the area cannot be projected to {crs.display_name(grid_crs)}."
-        )
+        name = crs.display_name(grid_crs)
+        raise RecipeError(f"grid.crs: the area cannot be projected to {name}.")
     size = metres / crs.metres_per_unit(grid_crs, 0)[1]
     left, bottom, right, top = (np.array(shape.bounds) - np.tile(origin, 2)) / size
     west, south = (math.floor(edge + EDGE_TOLERANCE) for edge in (left, bottom))

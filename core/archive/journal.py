@@ -62,7 +62,8 @@ class ResultCache:
 def _append(path: Path, row: Row) -> None:
     with path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
-        is_truncated = file.read(1) not in (b"", b"\n")  # by a kill, or a full disk
-        file.write(b"\n" * is_truncated + json.dumps(row).encode() + b"\n")
+        if file.read(1) not in (b"", b"\n"):  # a kill or a full disk cut the last line short
+            file.write(b"\n")
+        file.write(json.dumps(row).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())

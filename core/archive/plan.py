@@ -28,6 +28,9 @@ from .time_windows import time_windows
 # Deflated reflectance, as a fraction of its raw size.
 COMPRESSION_RATIO = {"native": 0.7, "float32": 0.75}
 SOURCE_PIXEL_BYTES, BLOCK_SIDE, WHOLE_FILE_PIXELS = 2, 512, 5000**2
+RETRY_OPTION = remedy(
+    cli="--retry-failed", python="retry_failed=True", algorithm="RETRY_FAILED", dock="Retry Failed"
+)
 
 
 class FetchPlan(NamedTuple):
@@ -106,18 +109,10 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
         )
     kind = "composites" if request.is_composite else "scenes"
     caveat = ", before the cloud filter" if request.filters.filters_by_cloud else ""
-    lines.append(
-        f"To fetch{caveat}: {len(new_sizes):,} of "
-        f"{len(sizes):,} {kind}, about {files.format_size(sum(new_sizes))} on disk"
-    )
+    counts, size = f"{len(new_sizes):,} of {len(sizes):,} {kind}", files.format_size(sum(new_sizes))
+    lines.append(f"To fetch{caveat}: {counts}, about {size} on disk")
     if exhausted:
-        retry = remedy(
-            cli="--retry-failed",
-            python="retry_failed=True",
-            algorithm="RETRY_FAILED",
-            dock="Retry Failed",
-        )
-        lines.append("Failed, and tried again only with " + retry + f": {len(exhausted):,}")
+        lines.append("Failed, and tried again only with " + RETRY_OPTION + f": {len(exhausted):,}")
     warnings = [*_login_warnings(provider), *report.lines(), *report.warnings]
     return FetchPlan([*lines, *discovery.skipped_lines()], warnings)
 
@@ -141,9 +136,7 @@ def _stored_bytes(match: MatchedScene, request: Request) -> float:
     """Estimate the size on disk of a scene's row."""
     grid, product = match.grid.grid, Product.of(request, match.scene.sensor)
     pixels = grid.window.area if request.is_composite else _covered_area(match) / grid.pixel_area
-    pixel_bytes = sum(
-        product.fill_values(band_set).nbytes for band_set in product.file_bands(UNSCALED)
-    )
+    pixel_bytes = sum(product.fill_values(name).nbytes for name in product.file_bands(UNSCALED))
     return float(pixels * pixel_bytes * COMPRESSION_RATIO[request.output.encoding])
 
 

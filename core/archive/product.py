@@ -16,7 +16,6 @@ from .settings import Output, Request
 
 BandSets = dict[str, list[Array]]  # the bands of each file, by band set
 
-
 FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 
@@ -50,12 +49,14 @@ class Product:
     @property
     def assets(self) -> tuple[str, ...]:
         """The names of the bands to download."""
-        return bands_to_read(self) + (self.sensor.qa,) * (self.has_qa or self.masks_cloud)
+        bands = bands_to_read(self)
+        return (*bands, self.sensor.qa) if self.has_qa or self.masks_cloud else bands
 
     def file_bands(self, scaling: Scaling) -> dict[str, list[Band]]:
         """Return the bands of each file, by band set."""
         bands = [Band(name, *(scaling if self.is_native else UNSCALED)) for name in self.bands]
-        bands += [Band(self.sensor.qa)] * self.has_qa
+        if self.has_qa:
+            bands.append(Band(self.sensor.qa))
         band_sets = {"bands": bands, "indices": [Band(name) for name in self.indices]}
         return {band_set: members for band_set, members in band_sets.items() if members}
 
@@ -64,7 +65,8 @@ class Product:
         if band_set == "indices":
             return np.full(len(self.indices), np.nan, np.float32)
         values = [0 if self.is_native else np.nan] * len(self.bands)
-        values += [self.sensor.qa_fill] * self.has_qa
+        if self.has_qa:
+            values.append(self.sensor.qa_fill)
         return np.array(values, np.uint16 if self.is_native else np.float32)
 
     def from_raw(self, raw: Mapping[str, Array], scaling: Scaling) -> BandSets:
@@ -94,7 +96,7 @@ class Product:
         sensor = self.sensor
         stored = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
         scaling = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
-        unit = "surface reflectance" + " = value * scale + offset" * self.is_native
+        unit = "surface reflectance" + (" = value * scale + offset" if self.is_native else "")
         common = {"role": "reflectance", **stored, **scaling._asdict(), "unit": unit}
         if self.is_native and sensor.name == "sentinel2":
             common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
@@ -112,11 +114,9 @@ class Product:
 def _compute_index(name: str, reflectance: Mapping[str, Array]) -> Array:
     bands = [reflectance[band] for band in INDEX_BANDS[name]]
     if name in TASSELED_CAP:
-        return np.asarray(
-            sum(np.float32(w) * b for w, b in zip(TASSELED_CAP[name], bands, strict=True))
-        )
+        weighted = zip(np.array(TASSELED_CAP[name], np.float32), bands, strict=True)
+        return np.asarray(sum(weight * band for weight, band in weighted))
     first, second = bands
     total = first + second
-    return np.asarray(
-        np.divide(first - second, total, out=np.full_like(total, np.nan), where=total != 0)
-    )
+    undefined = np.full_like(total, np.nan)
+    return np.asarray(np.divide(first - second, total, out=undefined, where=total != 0))

@@ -42,9 +42,10 @@ class Archive:
         """Yield rows by date. `status=None` gives every row; `start` and `end` are included."""
         rows, _ = store.read_rows(self.folder, self.manifest)
         wanted = {"status": status, "sensor": sensor, "grid": grid}
+        first, last = str(start or ""), str(end or "")
         for row in sorted(rows.values(), key=lambda row: (row_date(row), row["key"])):
             day = row_date(row)
-            is_in_range = str(start or "") <= day and day[: len(str(end or ""))] <= str(end or "")
+            is_in_range = first <= day and day[: len(last)] <= last  # `end` may be just a year
             if is_in_range and all(value in (None, row.get(key)) for key, value in wanted.items()):
                 yield row
 
@@ -85,14 +86,14 @@ def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> li
     listed = list(archive.files(None))
     for done, (path, _, file) in enumerate(listed, 1):
         host.stop_if_cancelled()
+        name = file["path"]
         if not path.is_file():
-            problems.append(f"{file['path']} is missing.")
+            problems.append(f"{name} is missing.")
         elif (size := path.stat().st_size) != file["bytes"]:
-            problems.append(f"{file['path']} has {size:,} bytes, not {file['bytes']:,}.")
+            problems.append(f"{name} has {size:,} bytes, not {file['bytes']:,}.")
         elif checksums and file.get("sha256") and files.sha256(path) != file["sha256"]:
-            problems.append(
-                f"{file['path']} has changed: its checksum differs. Delete it to fetch it again."
-            )
+            advice = "Delete it to fetch it again."
+            problems.append(f"{name} has changed: its checksum differs. {advice}")
         host.progress(done, len(listed), None, "files")
     return problems
 
@@ -114,10 +115,9 @@ def status_lines(archive: Archive) -> list[str]:
         return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no rows"
 
     manifest, status = archive.manifest, archive.status()
-    request, processing, dataset = (
-        manifest.get(key, {}) for key in ("request", "processing", "dataset")
-    )
-    sensors, provider = join_names(manifest.get("products", ())), request.get("provider")
+    processing, dataset = manifest.get("processing", {}), manifest.get("dataset", {})
+    sensors = join_names(manifest.get("products", ()))
+    provider = manifest.get("request", {}).get("provider")
     mode = f"{processing.get('temporalMode')}, {processing.get('encoding')}"
     groups = status["byGrid"] | status["bySeasonYear"]
     lines = [

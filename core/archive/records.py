@@ -166,10 +166,8 @@ def composite_row(sources: Sequence[MatchedScene]) -> Row:
 def source_record(match: MatchedScene, fetched: Row) -> Row:
     """Return the entry for one scene in a composite's row."""
     row = scene_row(match) | fetched
-    return {
-        key: row[key]
-        for key in ("itemId", "date", "eo:cloud_cover", "provenance", "sourceMetadata")
-    }
+    keys = "itemId", "date", "eo:cloud_cover", "provenance", "sourceMetadata"
+    return {key: row[key] for key in keys}
 
 
 def _common_fields(match: MatchedScene) -> Row:
@@ -182,6 +180,5 @@ def _common_fields(match: MatchedScene) -> Row:
 
 
 def _short_wkt(shape: Geometry) -> str:
-    return str(
-        shapely.to_wkt(shape.simplify(OUTLINE_TOLERANCE), rounding_precision=5, output_dimension=2)
-    )
+    outline = shape.simplify(OUTLINE_TOLERANCE)
+    return str(shapely.to_wkt(outline, rounding_precision=5, output_dimension=2))

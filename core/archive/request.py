@@ -50,13 +50,11 @@ def read_request_keys(file: Path) -> Any:
 def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Request:
     """Parse and check a request. Relative paths start from `folder`; `output` overrides."""
     if not isinstance(keys, dict):
-        raise RecipeError(
-            "this is not a request. "
-            + remedy(
-                cli="`patchmill scenes init` writes one to start from.",
-                algorithm="Each scene archive holds one.",
-            )
+        how_to_start = remedy(
+            cli="`patchmill scenes init` writes one to start from.",
+            algorithm="Each scene archive holds one.",
         )
+        raise RecipeError("this is not a request. " + how_to_start)
     if "version" not in keys:
         raise RecipeError("add `version: 1`. A request from before DataLoader 1.0 needs rewriting.")
     keys = _without_nulls(keys)

@@ -65,15 +65,14 @@ FILE = {
     "bytes": INTEGER,
     "bandScaleOffset": optional(map_of(list_of(NUMBER, 2))),
 }
+SCENES = optional(list_of(object_with({"itemId": TEXT})))
 ROW = object_with(
     {
         **dict.fromkeys(("key", "status"), TEXT),
         **dict.fromkeys(("sensor", "grid", "itemId", "updated"), optional(TEXT)),
         **dict.fromkeys(("date", "windowStart", "windowEnd"), optional(_is_day)),
         **dict.fromkeys(("attempts", "seasonYear"), optional(INTEGER)),
-        **dict.fromkeys(
-            ("sources", "failedSources"), optional(list_of(object_with({"itemId": TEXT})))
-        ),
+        **dict.fromkeys(("sources", "failedSources"), SCENES),
         **dict.fromkeys(("eo:cloud_cover", "validFraction"), _fits_a_float),
         **dict.fromkeys(("provenance", EXTENSION_KEY), optional(OBJECT)),
         "files": optional(list_of(object_with(FILE))),
@@ -91,10 +90,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST_NAME
     try:
         manifest = json.loads(path.read_bytes())
-    except OSError as error:
-        raise DatasetError(
-            f"{folder} is not a scene archive: it has no {MANIFEST_NAME}."
-        ) from error
+    except OSError:
+        raise DatasetError(f"{folder} is not a scene archive: it has no {MANIFEST_NAME}.") from None
     except (ValueError, RecursionError) as error:
         raise DatasetError(f"{path} is damaged: {error}.") from error
     if not OBJECT(manifest) or manifest.get("schema") != SCHEMA:
@@ -172,12 +169,11 @@ def now() -> str:
 
 def software_record() -> dict[str, Any]:
     """Return the keys that name the writing software. DataLoader's own are null."""
-    return {
-        "dataloaderVersion": None,
-        "gitCommit": None,
-        "gitDirty": None,
-        "patchmillVersion": version(),
-    }
+    return dataloader_record(None) | {"patchmillVersion": version()}
+
+
+def dataloader_record(commit: str | None) -> dict[str, Any]:
+    return {"dataloaderVersion": None, "gitCommit": commit, "gitDirty": None}
 
 
 def failed_sources(rows: Iterable[Row]) -> list[str]:

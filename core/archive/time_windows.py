@@ -20,13 +20,9 @@ class TimeWindow(NamedTuple):
     label: str
 
     def record(self) -> dict[str, Any]:
-        dates = {"start": self.start.isoformat(), "end": self.end.isoformat()}
-        is_part_of_year = self.label != str(self.season_year)
-        return {
-            "seasonYear": self.season_year,
-            **dates,
-            **({"label": self.label} if is_part_of_year else {}),
-        }
+        record = {"seasonYear": self.season_year, "start": str(self.start), "end": str(self.end)}
+        is_whole_year = self.label == str(self.season_year)
+        return record if is_whole_year else record | {"label": self.label}
 
 
 def time_windows(time: Time) -> list[TimeWindow]:
@@ -54,8 +50,10 @@ def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:
     """Return the first and last day of each run of consecutive windows."""
     joined: list[tuple[date, date]] = []
     for window in windows:
-        follows = joined and joined[-1][1] + DAY >= window.start
-        joined.append((joined.pop()[0] if follows else window.start, window.end))
+        if joined and joined[-1][1] + DAY >= window.start:
+            joined[-1] = joined[-1][0], window.end
+        else:
+            joined.append((window.start, window.end))
     return joined
 
 

@@ -70,10 +70,6 @@ def _parse_aware_time(text: str) -> datetime | None:
     return moment if moment.tzinfo else None
 
 
-def _software(commit: str | None) -> dict[str, Any]:
-    return {"dataloaderVersion": None, "gitCommit": commit, "gitDirty": None}
-
-
 def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> None:
     dataset = manifest.setdefault("dataset", {})
     if manifest["schemaVersion"] == "1.0":
@@ -82,12 +78,11 @@ def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> N
     if history or not dataset.get("runs"):
         starts = [(start.isoformat(), commit) for start, commit in history]
         guessed = [
-            {"started": start, **_software(commit), "reconstructedBy": UPGRADED_BY}
+            {"started": start, **store.dataloader_record(commit), "reconstructedBy": UPGRADED_BY}
             for start, commit in starts or [(dataset.get("created"), dataset.get("gitCommit"))]
         ]
-        dataset["runs"] = guessed + [
-            r for r in dataset.get("runs") or () if "reconstructedBy" not in r
-        ]
+        recorded = [run for run in dataset.get("runs") or () if "reconstructedBy" not in run]
+        dataset["runs"] = guessed + recorded
     for band_set in manifest.get("bandSets", {}).values():
         for band in band_set.get("bands") or ():
             if band.get("role") == "qa" and band.get("nodata") is None:
@@ -114,7 +109,7 @@ def upgrade_row(row: Row, manifest: dict[str, Any], history: Sequence[PastRun] =
     updated = _parse_aware_time(row.get("updated") or "")
     commits = [commit for start, commit in history if updated and start <= updated]
     if commits and row["status"] in ("acquired", "failed") and not row.get("software"):
-        row["software"] = _software(commits[-1]) | {"attributedBy": UPGRADED_BY}
+        row["software"] = store.dataloader_record(commits[-1]) | {"attributedBy": UPGRADED_BY}
 
 
 def _bands(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:

@@ -1,11 +1,9 @@
 """Writing the files of one row: its bands, and its indices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,17 +49,11 @@ def open_row_writer(
     paths = {band_set: f"{stem}_{band_set}.tif" for band_set in bands}
     metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
     with ExitStack() as stack:
-
-        def open_file(band_set: str) -> IO[bytes]:
-            path = stack.enter_context(files.atomic_path(folder / paths[band_set]))
-            return stack.enter_context(path.open("wb"))
-
-        writers = {
-            name: TiledTiffWriter(
-                open_file(name), grid, members, product.fill_values(name), metadata
-            )
-            for name, members in bands.items()
-        }
+        writers = {}
+        for name, members in bands.items():
+            temporary = stack.enter_context(files.atomic_path(folder / paths[name]))
+            file, fill = stack.enter_context(temporary.open("wb")), product.fill_values(name)
+            writers[name] = TiledTiffWriter(file, grid, members, fill, metadata)
         row_writer = RowWriter(writers)
         yield row_writer
         for writer in writers.values():

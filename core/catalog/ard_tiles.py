@@ -1,7 +1,5 @@
 """The three tile grids of Landsat Collection 2 U.S. Analysis Ready Data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,15 +13,15 @@ from ..grid import Bounds, Grid
 from . import lonlat
 
 TILE_PIXELS, TILE_METRES = 5000, 150_000
+SYSTEM_NAMES = {"CU": "usgs_ard_conus", "AK": "usgs_ard_alaska", "HI": "usgs_ard_hawaii"}
 
 
 @dataclass(frozen=True)
 class Region:
     code: str
-    system: str
     parallels: tuple[float, float]
     origin: tuple[float, float]  # longitude and latitude
-    corner: tuple[int, int]
+    corner: tuple[int, int]  # the upper left of the first tile
     columns: int
     rows: int
     lonlat_bounds: Bounds  # nothing beyond these is projected
@@ -37,29 +35,9 @@ class Region:
 
 
 REGIONS = {
-    "CU": Region(
-        "CU",
-        "usgs_ard_conus",
-        (29.5, 45.5),
-        (-96, 23),
-        (-2565585, 3314805),
-        33,
-        22,
-        (-135, 18, -60, 55),
-    ),
-    "AK": Region(
-        "AK",
-        "usgs_ard_alaska",
-        (55, 65),
-        (-154, 50),
-        (-2201715, 2474325),
-        26,
-        14,
-        (-205, 45, -105, 75),
-    ),
-    "HI": Region(
-        "HI", "usgs_ard_hawaii", (8, 18), (-157, 3), (-444345, 2168895), 5, 3, (-163, 17, -152, 24)
-    ),
+    "CU": Region("CU", (29.5, 45.5), (-96, 23), (-2565585, 3314805), 33, 22, (-135, 18, -60, 55)),
+    "AK": Region("AK", (55, 65), (-154, 50), (-2201715, 2474325), 26, 14, (-205, 45, -105, 75)),
+    "HI": Region("HI", (8, 18), (-157, 3), (-444345, 2168895), 5, 3, (-163, 17, -152, 24)),
 }
 
 
@@ -76,15 +54,8 @@ class Tile:
     @property
     def grid(self) -> Grid:
         x, y = self.region.corner
-        transform = (
-            30.0,
-            0.0,
-            float(x + TILE_METRES * self.h),
-            0.0,
-            -30.0,
-            float(y - TILE_METRES * self.v),
-        )
-        return Grid(self.region.crs, transform, TILE_PIXELS, TILE_PIXELS)
+        left, top = float(x + TILE_METRES * self.h), float(y - TILE_METRES * self.v)
+        return Grid(self.region.crs, (30.0, 0.0, left, 0.0, -30.0, top), TILE_PIXELS, TILE_PIXELS)
 
     @cached_property
     def outline(self) -> Geometry:
@@ -93,7 +64,7 @@ class Tile:
     def record(self) -> dict[str, Any]:
         bounds = self.grid.bounds
         return {
-            "system": self.region.system,
+            "system": SYSTEM_NAMES[self.region.code],
             "id": self.name,
             "h": self.h,
             "v": self.v,

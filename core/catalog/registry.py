@@ -6,7 +6,7 @@ The classes are imported on first use: QGIS lists the names even where shapely i
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from .providers.base import Provider
@@ -24,10 +24,8 @@ PROVIDERS = {
 
 def provider_class(name: str) -> type[Provider]:
     module, _, class_name = PROVIDERS[name].partition(".")
-    provider: type[Provider] = getattr(
-        import_module(f".providers.{module}", __package__), class_name
-    )
-    return provider
+    imported = import_module(f".providers.{module}", __package__)
+    return cast("type[Provider]", getattr(imported, class_name))
 
 
 def provider_classes() -> dict[str, type[Provider]]:

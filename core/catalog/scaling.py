@@ -42,7 +42,7 @@ def scaling_from_record(
     """
     sensor = scene.sensor
     asset = next((asset for band, asset in scene.assets.items() if band != sensor.qa), None)
-    scale = scale or (asset and asset.scale) or sensor.scale
+    scale = scale or (asset.scale if asset else None) or sensor.scale
     if offset is not None:
         return Scaling(scale, offset)
     declared = asset.offset if asset else None

@@ -1,7 +1,5 @@
 """A Landsat or Sentinel-2 scene: a STAC item with the catalogues' differences evened out."""
 
-from __future__ import annotations
-
 import json
 import re
 import zlib
@@ -30,14 +28,11 @@ LANDSAT_EXTRAS = {
     for name in ("wrs_path", "wrs_row", "collection_category", "collection_number", "scene_id")
 }
 ARD_EXTRAS = {
-    **{f"grid_{name}": (f"landsat:grid_{name}",) for name in ("region", "horizontal", "vertical")},
-    **{
-        name: (f"landsat:{name}",)
-        for name in ("scene_count", "cloud_shadow_cover", "snow_ice_cover")
-    },
+    **{f"grid_{key}": (f"landsat:grid_{key}",) for key in ("region", "horizontal", "vertical")},
+    **{key: (f"landsat:{key}",) for key in ("scene_count", "cloud_shadow_cover", "snow_ice_cover")},
     "fill_percent": ("landsat:fill",),
-    **{name: (name,) for name in ("start_datetime", "end_datetime")},
-    **{f"proj_{name}": (f"proj:{name}",) for name in ("wkt2", "shape", "transform")},
+    **{key: (key,) for key in ("start_datetime", "end_datetime")},
+    **{f"proj_{key}": (f"proj:{key}",) for key in ("wkt2", "shape", "transform")},
 }
 LANDSAT_PRODUCT = re.compile(r"L[A-Z]\d\d_\w{2,4}_\d{6}_\d{8}_(\d{8})_\d\d(_T[12]|_RT)?")
 
@@ -81,12 +76,11 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
     `asset_keys` overrides the sensor's asset key for some bands.
     """
     properties, records = item.properties, item.record["assets"]
-    keys = {
-        band: key
-        for band, default_keys in sensor.assets.items()
-        for key in reversed([asset_keys[band]] if band in asset_keys else default_keys)
-        if key in records
-    }
+    keys = {}
+    for band, default_keys in sensor.assets.items():
+        candidates = [asset_keys[band]] if band in asset_keys else default_keys
+        if present := [key for key in candidates if key in records]:
+            keys[band] = present[0]
     band_records = {band: records[key] for band, key in keys.items()}
     # The proj: fields may be on the item or on its assets.
     projection = properties | (band_records.get("red") or next(iter(band_records.values()), {}))

@@ -17,18 +17,9 @@ TASSELED_CAP = {
     "tcw": (0.0315, 0.2021, 0.3102, 0.1594, -0.6806, -0.6109),
 }
 INDEX_BANDS = NORMALISED_DIFFERENCES | dict.fromkeys(TASSELED_CAP, DEFAULT_BANDS)
-# Band numbers on Landsat 8 and 9 (OLI), and on Landsat 4 to 7 (TM and ETM+).
-OLI_BAND_NUMBERS = {
-    "coastal": 1,
-    "blue": 2,
-    "green": 3,
-    "red": 4,
-    "nir": 5,
-    "nir08": 5,
-    "swir1": 6,
-    "swir2": 7,
-}
+# Band numbers on Landsat 4 to 7 (TM and ETM+). OLI, on 8 and 9, puts a coastal band first.
 TM_BAND_NUMBERS = {"blue": 1, "green": 2, "red": 3, "nir": 4, "nir08": 4, "swir1": 5, "swir2": 7}
+OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coastal": 1, "swir2": 7}
 
 
 class Sensor(ABC):

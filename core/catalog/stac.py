@@ -11,6 +11,7 @@ from urllib.parse import urljoin
 import numpy as np
 import shapely
 from shapely import Geometry
+from shapely.errors import ShapelyError
 
 from ..errors import ServiceError
 from ..formats.times import parse_utc
@@ -22,15 +23,7 @@ MAX_ITEMS = 500_000
 MAX_IDLE_PAGES = 5  # consecutive pages without a new item
 DEFAULT_PAGE_SIZE, MIN_PAGE_SIZE = 100, 20
 # What reading malformed JSON can raise.
-PARSE_ERRORS = (
-    KeyError,
-    IndexError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    OverflowError,
-    shapely.errors.ShapelyError,
-)
+PARSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, ShapelyError)
 
 
 class Asset(NamedTuple):
@@ -58,9 +51,8 @@ class Item:
         return str(self.record["id"])
 
     @property
-    def properties(self) -> dict[str, Any]:
-        properties: dict[str, Any] = self.record["properties"]
-        return properties
+    def properties(self) -> Any:
+        return self.record["properties"]
 
     @property
     def timestamp(self) -> str:
@@ -123,16 +115,11 @@ def search(
     `interval` is a STAC `start/end`. `where` gives property values that an item must have, and
     needs a server with the query extension.
     """
+    query = {"collections": [collection], "datetime": interval, "limit": page_size}
+    if where:
+        query["query"] = {name: {"eq": value} for name, value in where.items()}
     for box in lonlat.search_boxes(area):
-        query: dict[str, Any] = {
-            "collections": [collection],
-            "datetime": interval,
-            "limit": page_size,
-            "bbox": list(box),
-        }
-        if where:
-            query["query"] = {name: {"eq": value} for name, value in where.items()}
-        yield from _follow_pages(client, catalog_url, query)
+        yield from _follow_pages(client, catalog_url, query | {"bbox": list(box)})
 
 
 def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> Iterator[Item]:

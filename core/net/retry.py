@@ -1,7 +1,7 @@
 """Retrying work that failed for a reason that may pass."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ..errors import ServiceError
 from ..parallel.threads import Waiter
@@ -18,26 +18,22 @@ class TransientError(ServiceError):
     retry_after = 0.0  # the seconds that the server asks us to wait
 
 
-class RetryPolicy(NamedTuple):
-    errors: type[ServiceError] = TransientError  # which errors are retried
-    rounds: int = 1  # how many times to go through RETRY_WAITS
-
-
-DEFAULT_POLICY = RetryPolicy()
-
-
 def retry(
-    work: Callable[[], Result], waiter: Waiter, policy: RetryPolicy = DEFAULT_POLICY
+    work: Callable[[], Result],
+    waiter: Waiter,
+    *,
+    on: type[ServiceError] = TransientError,
+    rounds: int = 1,
 ) -> Result:
-    """Return `work()`, calling it again after a wait whenever it fails as `policy` allows.
+    """Return `work()`, retrying on an error of the class `on`, for `rounds` of RETRY_WAITS.
 
     The last failure is raised as a plain ServiceError, so that nested retries do not multiply.
     """
-    waits = iter(RETRY_WAITS * policy.rounds)
+    waits = iter(RETRY_WAITS * rounds)
     while True:
         try:
             return work()
-        except policy.errors as error:
+        except on as error:
             seconds = next(waits, None)
             retry_after = error.retry_after if isinstance(error, TransientError) else 0
             if seconds is None or retry_after > MAX_RETRY_AFTER:

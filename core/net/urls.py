@@ -16,6 +16,8 @@ SUPPORTED_SCHEME = re.compile(r"(https?|s3)://", re.IGNORECASE)
 URL_PARTS = re.compile(r"(\w+://)?(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?")
 CREDENTIAL = re.compile(r"\|credential:(\w+)=[^|]*")  # as QGIS adds it to a layer's source
 IGNORED_CREDENTIALS = {"AWS_NO_SIGN_REQUEST", "AWS_REGION", "AWS_DEFAULT_REGION"}
+TRUSTED_HOSTS_VARIABLE = "PATCHMILL_TRUSTED_HOSTS"
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 def expand_variables(text: str) -> str:
@@ -47,12 +49,10 @@ def parse_url(text: str) -> str | None:
             "address, or for S3 set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
     if unsupported := sorted(set(CREDENTIAL.findall(text)) - IGNORED_CREDENTIALS):
-        raise RecipeError(
-            f"a layer's own {join_names(unsupported)} cannot be used. "
-            "Set it as an environment variable"
-            + remedy(cli="", algorithm=" (Options > System)")
-            + ", and add the layer without it."
-        )
+        problem = f"a layer's own {join_names(unsupported)} cannot be used. "
+        where = remedy(cli="", algorithm=" (Options > System)")
+        advice = "Set it as an environment variable" + where + ", and add the layer without it."
+        raise RecipeError(problem + advice)
     text = CREDENTIAL.sub("", text)
     if text.startswith("/vsicurl?"):
         text = parse_qs(text.partition("?")[2]).get("url", [""])[0]
@@ -104,3 +104,16 @@ def public_url(url: str) -> str:
 
 def url_basename(url: str) -> str:
     return public_url(url).rstrip("/").rpartition("/")[2]
+
+
+def require_trusted(url: str, key: str, service: str) -> None:
+    """Raise unless the URL in the setting `key` is on this machine or a trusted host.
+
+    A recipe or request may come from a stranger, so it cannot by itself redirect a login.
+    """
+    trusted = (*LOCAL_HOSTS, *os.environ.get(TRUSTED_HOSTS_VARIABLE, "").replace(",", " ").split())
+    if (host := urlsplit(url).hostname) not in trusted:
+        raise RecipeError(
+            f"{key} would send your login for {service} to {host}. "
+            f"If you mean that, set the environment variable {TRUSTED_HOSTS_VARIABLE}={host}."
+        )

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import io
+import pickle  # nosec B403
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,18 +22,22 @@ from ..errors import (
     StoppedError,
     join_names,
 )
-from ..host import CANCELLED, Host
+from ..host import CANCELLED, Host, NetworkSettings
 from ..remedies import pip_remedy
 from ..version import version
-from .pickling import PickledState
-from .threads import POLL_SECONDS, is_stop_requested, using_stop_event
+from .threads import POLL_SECONDS, DaemonPool, is_stop_requested, using_stop_event
 
 State = TypeVar("State")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Work = Callable[[State, Task, threading.Event], Result]
 
 CONNECT_SECONDS, WATCH_SECONDS = 10, 0.25
 MARKER_PREFIX = ".cluster-"
+LOCK_TYPE = type(threading.Lock())
+POOL_THREADS = 32
+
+_load_lock = threading.Lock()
 
 
 class Executor(Generic[State]):
@@ -39,12 +48,7 @@ class Executor(Generic[State]):
     def __init__(self, state: State) -> None:
         self.state = state
 
-    def run(
-        self,
-        work: Callable[[State, Task, threading.Event], Result],
-        task: Task,
-        stop: threading.Event,
-    ) -> Result:
+    def run(self, work: Work[State, Task, Result], task: Task, stop: threading.Event) -> Result:
         """Return `work(state, task, stop)`. It blocks, so call it from several threads."""
         return work(self.state, task, stop)
 
@@ -83,19 +87,12 @@ class _DaskExecutor(Executor[State]):
         self.slots = min(threads, max_slots or threads)
         self._pickled = PickledState.dump(state, min(len(threads_by_worker), self.slots))
 
-    def run(
-        self,
-        work: Callable[[State, Task, threading.Event], Result],
-        task: Task,
-        stop: threading.Event,
-    ) -> Result:
+    def run(self, work: Work[State, Task, Result], task: Task, stop: threading.Event) -> Result:
         from distributed import KilledWorker
 
         arguments = work, self._pickled, PickledState.dump(task), self._marker
-        future, done = (
-            self._client.submit(_run_on_worker, *arguments, pure=False),
-            threading.Event(),
-        )
+        future = self._client.submit(_run_on_worker, *arguments, pure=False)
+        done = threading.Event()
         future.add_done_callback(lambda _: done.set())
         while not done.wait(POLL_SECONDS) and self._client.status == "running":
             if stop.is_set() or is_stop_requested():
@@ -166,10 +163,61 @@ def _run_on_worker(
         return CancelledError(CANCELLED)
     threading.Thread(target=watch_marker, name="patchmill-watch", daemon=True).start()
     try:
-        shared = state.load_once(marker.name)
+        with _load_lock:
+            shared = _load_cached(state, marker.name)
         with using_stop_event(stop):
             return work(shared, task.load(), stop)
     except (PatchmillError, OSError) as error:
         return error
     finally:
         done.set()
+
+
+@dataclass(frozen=True, repr=False)  # it can hold a login, and Dask logs a task's arguments
+class PickledState:
+    data: bytes
+
+    @classmethod
+    def dump(cls, state: Any, processes: int = 1) -> PickledState:
+        """Pickle `state` for a number of processes, which share its limit on connections."""
+        file = io.BytesIO()
+        _Pickler(file, processes).dump(state)
+        return cls(file.getvalue())
+
+    def load(self) -> Any:
+        return pickle.loads(self.data)  # nosec B301 (pickled by this run)
+
+
+@lru_cache(maxsize=2)
+def _load_cached(state: PickledState, _run_id: str) -> Any:
+    """Return this process's copy, which keeps its connections and tokens between tasks."""
+    return state.load()
+
+
+class _WorkerHost(Host):
+    def __init__(self, settings: NetworkSettings) -> None:
+        self._settings = settings
+
+    def network(self) -> NetworkSettings:
+        return self._settings
+
+
+class _Pickler(pickle.Pickler):
+    """A pickler that has the other process create its own locks, pools and host."""
+
+    def __init__(self, file: io.BytesIO, processes: int) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._processes = processes
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, LOCK_TYPE):
+            return threading.Lock, ()
+        if isinstance(value, threading.Event):
+            return threading.Event, ()
+        if isinstance(value, ThreadPoolExecutor):
+            return ThreadPoolExecutor, (POOL_THREADS, "patchmill")
+        if isinstance(value, DaemonPool):
+            return DaemonPool, (max(value.max_threads // self._processes, 1),)
+        if isinstance(value, Host):
+            return _WorkerHost, (value.network(),)
+        return NotImplemented

@@ -1,13 +1,11 @@
 """The base class of providers: a public STAC API whose files need no signature."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from shapely import Geometry
@@ -15,15 +13,13 @@ from shapely import Geometry
 from ...errors import RecipeError, StoppedError, join_names
 from ...host import Host
 from ...net.client import Client, HttpRequest
-from ...net.trust import require_trusted
+from ...net.urls import require_trusted
+from ...raster.source import Source
 from ...remedies import remedy
 from ...settings.blocks import values_of
 from .. import stac
 from ..scene import Scene
 from .options import ProviderOptions
-
-if TYPE_CHECKING:
-    from ...raster.source import Source
 
 PRODUCT_FAMILIES = {"sentinel2": "esa_s2_l2a", "landsat": "usgs_c2_l2"}
 COMMON_OPTIONS = ("stac_url", "collection", "scale", "offset")
@@ -108,11 +104,9 @@ class Provider:
         """Return the HTTP URL of an asset, on the host of the option `files_url` if that is set."""
         parts, mirror = urlsplit(href), self.options.files_url
         if parts.scheme == "s3":
-            endpoint = mirror or f"https://s3{region and '.'}{region}.amazonaws.com"
-            return f"{endpoint}/{parts.netloc}{quote(parts.path)}"
-        if mirror:
-            return f"{mirror}{parts.path}{parts.query and '?'}{parts.query}"
-        return href
+            amazon = f"https://s3.{region}.amazonaws.com" if region else "https://s3.amazonaws.com"
+            return f"{mirror or amazon}/{parts.netloc}{quote(parts.path)}"
+        return f"{mirror}{parts.path}?{parts.query}".removesuffix("?") if mirror else href
 
     @classmethod
     def takes_login(cls, sensor: str) -> bool:
@@ -133,13 +127,12 @@ class Provider:
         name, secret = self.login_variables or ("", "")
         login = self._stored_login or (os.environ.get(name, ""), os.environ.get(secret, ""))
         if not all(login):
+            variables = f"the environment variables {name} and {secret}"
             raise RecipeError(
                 f"{self.title} needs a login. "
                 + remedy(
-                    cli=f"Set the environment variables {name} and {secret}.",
-                    algorithm="Choose a stored Basic authentication as AUTH, or set the "
-                    "environment "
-                    f"variables {name} and {secret}.",
+                    cli=f"Set {variables}.",
+                    algorithm=f"Choose a stored Basic authentication as AUTH, or set {variables}.",
                     dock="Choose a stored Basic authentication as the login.",
                 )
             )

@@ -51,13 +51,10 @@ class Cdse(Provider):
         return url.startswith("https://") and (urlsplit(url).hostname or "").endswith(DOMAIN)
 
     def _renew_token(self) -> None:
-        """Get a new access token.
-
-        Refreshing is tried first, since an account may have only a few logins open.
-        """
-        tokens = self._refresh_token and self._request_token(
-            "refresh_token", refresh_token=self._refresh_token
-        )
+        """Refresh the token, or else log in: an account may have only a few logins open."""
+        tokens = None
+        if self._refresh_token:
+            tokens = self._request_token("refresh_token", refresh_token=self._refresh_token)
         name, password = self.login()
         tokens = tokens or self._request_token("password", username=name, password=password)
         if not tokens:
@@ -71,7 +68,7 @@ class Cdse(Provider):
         self._refresh_token = tokens.get("refresh_token", "")
 
     def _request_token(self, grant_type: str, **fields: str) -> dict[str, Any] | None:
-        """Return the token service's answer, or None if it refuses the grant."""
+        """Return the token service's response, or None if it refuses the grant."""
         form = {"client_id": "cdse-public", "grant_type": grant_type, **fields}
         request = HttpRequest(self.options.token_url or TOKEN_URL, "POST", form=form)
         response = self.client.send(request, accept=(400, 401))

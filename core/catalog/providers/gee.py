@@ -2,25 +2,57 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
-from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from datetime import date, datetime, timedelta, timezone
+from typing import Any, ClassVar
 
+import numpy as np
 from shapely import Geometry
 
+from ... import crs
 from ...errors import ServiceError
-from ...net.earth_engine.session import URL, EarthEngineSession
+from ...formats.tiff import Band
+from ...grid import Array, Grid, Window
+from ...net.client import HttpResponse
+from ...net.earth_engine import URL, EarthEngineSession
+from ...net.retry import TransientError
+from ...raster.source import Pixels, Profile, Source
 from .. import lonlat
+from ..scaling import ESA_OFFSET, FIRST_BASELINE_WITH_OFFSET
 from ..scene import Scene
+from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS, Landsat, Sentinel2
 from ..stac import MAX_ITEMS, PARSE_ERRORS, Item
 from .base import PRODUCT_FAMILIES, Provider
-from .gee_items import stac_item
 
-if TYPE_CHECKING:
-    from ...raster.source import Source
+SCHEME = "ee:"
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+PROPERTIES = {
+    "CLOUD_COVER": "eo:cloud_cover",
+    "CLOUDY_PIXEL_PERCENTAGE": "eo:cloud_cover",
+    "SPACECRAFT_NAME": "platform",
+    "PROCESSING_BASELINE": "s2:processing_baseline",
+    "DATATAKE_IDENTIFIER": "s2:datatake_id",
+    "DATASTRIP_ID": "s2:datastrip_id",
+    "GRANULE_ID": "s2:granule_id",
+    "MGRS_TILE": "s2:mgrs_tile",
+    "PRODUCT_ID": "s2:product_uri",
+    "LANDSAT_PRODUCT_ID": "landsat:product_id",
+    "LANDSAT_SCENE_ID": "landsat:scene_id",
+    "WRS_PATH": "landsat:wrs_path",
+    "WRS_ROW": "landsat:wrs_row",
+    "COLLECTION_CATEGORY": "landsat:collection_category",
+    "COLLECTION_NUMBER": "landsat:collection_number",
+}
+# Our asset keys, by Earth Engine's band names, such as B4.
+SENTINEL_KEYS = {keys[1].replace("B0", "B"): keys[0] for keys in Sentinel2.assets.values()}
+
 
 SETTING_NAMES = ("provider_options.stac_url", "provider_options.gee_project")
 SATELLITES = ("LT04", "LT05", "LE07", "LC08", "LC09")
+# The service allows 48 MiB and 32,768 pixels a side, and counts a byte of mask for each pixel.
+MAX_BYTES, MAX_SIDE, PIXEL_BYTES = 24 << 20, 16_384, 3
+AFFINE = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
 
 
 class Gee(Provider):
@@ -40,10 +72,9 @@ class Gee(Provider):
     @property
     def session(self) -> EarthEngineSession:
         with self._lock:
-            url, project = self.options.stac_url, self.options.gee_project
-            self._session = self._session or EarthEngineSession(
-                self.client, url, project, SETTING_NAMES
-            )
+            if not self._session:
+                url, project = self.options.stac_url, self.options.gee_project
+                self._session = EarthEngineSession(self.client, url, project, SETTING_NAMES)
             return self._session
 
     def check_login(self) -> None:
@@ -64,7 +95,6 @@ class Gee(Provider):
                     yield Item(record, self.catalogue_url)
 
     def computed_band(self, scene: Scene, band: str, fill: int) -> Source:
-        from .gee_band import ComputedBand
 
         return ComputedBand(self.session, scene, band, fill)
 
@@ -78,3 +108,101 @@ class Gee(Provider):
             if len(page) < self.page_size:
                 return
         raise ServiceError(f"over {MAX_ITEMS:,} scenes match. Ask for less at once")
+
+
+class ComputedBand(Source):
+    """One band of an image, on its native grid."""
+
+    def __init__(self, session: EarthEngineSession, scene: Scene, band: str, fill: int) -> None:
+        href = scene.assets[band].href
+        asset = next(record for record in scene.record["assets"].values() if record["href"] == href)
+        image_id, _, self._name = href.removeprefix(SCHEME).partition("#")
+        self._session, self._crs_code = session, asset["proj:code"]
+        # The value of a masked pixel is not documented, so they are all filled.
+        self._image = session.ee.Image(image_id).select(self._name).unmask(fill, False).toUint16()
+        a, b, c, d, e, f = map(float, asset["proj:transform"])
+        grid = Grid(crs.canonical(self._crs_code), (a, b, c, d, e, f), *asset["proj:shape"])
+        self.profile = Profile(grid, (Band(band),), "uint16", fill, scene.id, {})
+
+    def read(self, window: Window) -> Pixels:
+        values = self.profile.new_array(window.shape)
+        width = min(window.width, MAX_SIDE)
+        height = min(MAX_BYTES // (width * PIXEL_BYTES), MAX_SIDE)
+        for row in range(window.row, window.bottom, height):
+            for col in range(window.col, window.right, width):
+                piece = Window(row=row, col=col, height=height, width=width).intersection(window)
+                values[0][piece.slices_in(window)] = self._compute(piece)
+        return Pixels(values, None)
+
+    def _compute(self, piece: Window) -> Array:
+        decoded: list[Array] = []
+
+        def decode(response: HttpResponse) -> None:
+            try:
+                values = np.load(io.BytesIO(response.body))[self._name]
+            except (ValueError, IndexError, EOFError):
+                raise TransientError("the pixels that Earth Engine sent are damaged") from None
+            if values.shape != piece.shape:
+                raise TransientError("Earth Engine sent other pixels than those asked for")
+            decoded.append(values)
+
+        transform = self.profile.grid.crop(piece).transform
+        grid = {
+            "crsCode": self._crs_code,
+            "affineTransform": dict(zip(AFFINE, transform, strict=True)),
+            "dimensions": {"width": int(piece.width), "height": int(piece.height)},
+        }
+        self._session.post("image:computePixels", self._image, decode, fileFormat="NPY", grid=grid)
+        return decoded[0]
+
+
+def stac_item(image: Any) -> dict[str, Any]:
+    """Return an image as STAC JSON. A malformed one raises one of `PARSE_ERRORS`."""
+    ee_properties = dict(image["properties"])
+    collection, _, name = image["id"].rpartition("/")
+    ring = ee_properties.pop("system:footprint", {})
+    properties = {
+        key: ee_properties[ee_key] for ee_key, key in PROPERTIES.items() if ee_key in ee_properties
+    }
+    properties["datetime"] = _iso_time(ee_properties["system:time_start"])
+    if "GENERATION_TIME" in ee_properties:
+        properties["s2:generation_time"] = _iso_time(ee_properties["GENERATION_TIME"])
+    declared = {}
+    if satellite := ee_properties.get("SPACECRAFT_ID"):
+        properties["platform"] = satellite.lower().replace("_", "-")
+        numbers = TM_BAND_NUMBERS if satellite[-1] in "457" else OLI_BAND_NUMBERS
+        keys = {f"SR_B{n}": Landsat.assets[band][0] for band, n in numbers.items()}
+        keys["QA_PIXEL"] = "qa_pixel"
+    else:
+        is_recent = str(ee_properties.get("PROCESSING_BASELINE", "")) >= FIRST_BASELINE_WITH_OFFSET
+        has_offset = is_recent and "HARMONIZED" not in collection
+        keys, declared = SENTINEL_KEYS, {"raster:offset": ESA_OFFSET if has_offset else 0.0}
+    is_ring = ring.get("type") == "LinearRing"
+    return {
+        "type": "Feature",
+        "id": name,
+        "collection": collection,
+        "geometry": {"type": "Polygon", "coordinates": [ring["coordinates"]]} if is_ring else ring,
+        "properties": ee_properties | properties,
+        "assets": {
+            keys[band["id"]]: _asset(image["id"], band) | declared
+            for band in image["bands"]
+            if band["id"] in keys
+        },
+    }
+
+
+def _asset(image_id: str, band: Any) -> dict[str, Any]:
+    a, b, c, d, e, f = band["crs_transform"]
+    (col, row), (width, height) = band.get("origin", (0, 0)), band["dimensions"]
+    return {
+        "href": f"{SCHEME}{image_id}#{band['id']}",
+        "proj:code": band["crs"],
+        "proj:shape": [int(height), int(width)],
+        "proj:transform": [a, b, c + a * col + b * row, d, e, f + d * col + e * row],
+    }
+
+
+def _iso_time(milliseconds: float) -> str:
+    moment = EPOCH + timedelta(milliseconds=milliseconds)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

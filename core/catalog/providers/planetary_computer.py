@@ -57,12 +57,12 @@ class PlanetaryComputer(Provider):
         key = os.environ.get(KEY_VARIABLE)
         url = f"{self.options.token_url or TOKEN_URL}/token/{container}"
         headers = {"Ocp-Apim-Subscription-Key": key} if key else {}
-        answer = self.client.send(HttpRequest(url, headers=headers)).json()
+        grant = self.client.send(HttpRequest(url, headers=headers)).json()
         try:
-            expiry = parse_utc(str(answer["msft:expiry"]))
+            expiry = parse_utc(str(grant["msft:expiry"]))
             now = datetime.now(timezone.utc)
             # If our clock runs ahead, every token looks expired. Use it until it is rejected.
             lifetime = expiry - now if expiry > now else EXPIRY_MARGIN * 10
-            return Token(str(answer["token"]), now + max(lifetime - EXPIRY_MARGIN, lifetime / 2))
+            return Token(str(grant["token"]), now + max(lifetime - EXPIRY_MARGIN, lifetime / 2))
         except (KeyError, TypeError, ValueError):
             raise ServiceError(f"{url} sent no token") from None

@@ -1,20 +1,34 @@
 """Landsat Analysis Ready Data from the USGS: an open catalogue, with downloads through M2M."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import hashlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from shapely import Geometry
 
-from ...errors import RecipeError, ServiceError
-from ...net.client import HttpRequest
+from ... import files
+from ...errors import RecipeError, ServiceError, StoppedError
+from ...net.cache import cache_folder
+from ...net.client import HttpRequest, is_web_page
+from ...net.retry import TransientError, retry
+from ...parallel.threads import POLL_SECONDS
 from .. import ard_tiles, stac
 from ..sensors import OLI_BAND_NUMBERS, TM_BAND_NUMBERS, Landsat
 from .base import FetchScope, Provider
-from .m2m import M2mClient
 from .options import ProviderOptions
 
 M2M_URL = "https://m2m.cr.usgs.gov/api/api/json/stable"
+DATASET, SINGLE_FILES = "landsat_ard_tile_c2", "D771"
+KEY_SECONDS = 90 * 60  # an API key expires after about two hours
+RETRIEVE_SECONDS, MAX_RETRIEVALS = 30.0, 40
+TRANSIENT_CODES = ("RATE_LIMIT", "SERVER_ERROR", "AUTH_KEY_INVALID")
 
 
 class UsgsArd(Provider):
@@ -91,3 +105,95 @@ def _file_name(product: str, band: str) -> str:
         return f"{product}_QA_PIXEL.TIF"
     numbers = OLI_BAND_NUMBERS if product.startswith(("LC08", "LC09")) else TM_BAND_NUMBERS
     return f"{product}_SR_B{numbers[band]}.TIF"
+
+
+class M2mClient:
+    """Orders download URLs from the machine-to-machine API. It is not thread-safe."""
+
+    def __init__(self, provider: Provider, root: str) -> None:
+        self._provider, self._client, self._root = provider, provider.client, root
+        self._key, self._renew_at = "", 0.0
+
+    def file_urls(self, entity: str, names: Sequence[str]) -> dict[str, str]:
+        """Return a signed address for each of these files of one tile's product."""
+        query = {"datasetName": DATASET, "entityIds": [entity]}
+        try:
+            downloads = {
+                file["entityId"]: {"entityId": file["entityId"], "productId": file["id"]}
+                for product in self._call("download-options", query) or ()
+                if product["productCode"] == SINGLE_FILES
+                for file in product["secondaryDownloads"]
+                if file["entityId"] in names
+            }
+            if not downloads:
+                raise ServiceError(f"the USGS lists {entity} but no longer offers its files")
+            return self._order(list(downloads.values()))
+        except stac.PARSE_ERRORS:
+            raise ServiceError(f"{self._root} sent a reply of an unknown form") from None
+
+    def _order(self, downloads: list[dict[str, str]]) -> dict[str, str]:
+        """Request the downloads, wait until they are prepared, and return their URLs by name."""
+        label = f"patchmill-{uuid.uuid4().hex}"
+        order = self._call("download-request", {"downloads": downloads, "label": label})
+        ready = list(order["availableDownloads"])
+        for attempt in range(MAX_RETRIEVALS):
+            urls = {
+                name: file["url"]
+                for name in (download["entityId"] for download in downloads)
+                for file in ready
+                if file.get("url") and (file.get("entityId") == name or name in file["url"])
+            }
+            if len(urls) == len(downloads) or not order.get("preparingDownloads"):
+                return urls
+            self._client.sleep(RETRIEVE_SECONDS if attempt else 0)
+            ready += self._call("download-retrieve", {"label": label})["available"]
+        raise ServiceError("the USGS is still preparing the files")
+
+    def _call(self, endpoint: str, body: dict[str, Any]) -> Any:
+        def attempt() -> Any:
+            if time.monotonic() >= self._renew_at:
+                name, token = self._provider.login()
+                self._key = str(self._post("login-token", {"username": name, "token": token}, {}))
+                self._renew_at = time.monotonic() + KEY_SECONDS
+            return self._post(endpoint, body, {"X-Auth-Token": self._key})
+
+        return retry(attempt, self._client, rounds=2)
+
+    def _post(self, endpoint: str, body: dict[str, Any], headers: dict[str, str]) -> Any:
+        url = f"{self._root}/{endpoint}"
+        with self._account_lock():
+            request = HttpRequest(url, "POST", headers, body)
+            response = self._client.send(request, accept=(400, 401, 403, 404, 500))
+        if is_web_page(response.body):
+            raise TransientError(f"{url} sent a web page; the service may be under maintenance")
+        reply = response.json()
+        code = reply.get("errorCode")
+        if not code:
+            return reply["data"]
+        if code == "AUTH_KEY_INVALID":
+            self._renew_at = 0
+        elif str(code).startswith("AUTH_"):
+            raise self._provider.login_error(code)
+        elif code == "RATE_LIMIT_USER_DL":
+            raise StoppedError("The USGS download quota is used up. Wait 15 minutes.")
+        error_class = TransientError if code in TRANSIENT_CODES else ServiceError
+        raise error_class(f"{url} answered {code}")
+
+    @contextmanager
+    def _account_lock(self) -> Iterator[None]:
+        """Take turns with other runs and Dask workers: an account may make one call at a time."""
+        account = hashlib.sha256(self._provider.login().name.encode()).hexdigest()[:8]
+        (cache := cache_folder().parent).mkdir(parents=True, exist_ok=True)
+        with ExitStack() as locks:
+            for folder in filter(None, (self._provider.shared_folder, cache)):
+                locks.enter_context(self._wait_for_lock(folder / f"m2m-{account}.lock"))
+            yield
+
+    @contextmanager
+    def _wait_for_lock(self, path: Path) -> Iterator[None]:
+        while True:
+            with files.try_lock(path) as is_held:
+                if is_held:
+                    yield
+                    return
+            self._client.sleep(POLL_SECONDS)

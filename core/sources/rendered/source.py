@@ -13,7 +13,7 @@ from ... import crs
 from ...errors import InputError, ServiceError, error_subject
 from ...grid import Array, Bounds, Grid, Window
 from ...host import LayerRenderer
-from ...net.retry import RetryPolicy, retry
+from ...net.retry import retry
 from ...parallel.threads import Waiter
 from ...raster.convert import RGB
 from ...raster.source import Profile, Source
@@ -104,7 +104,7 @@ class _RenderedTileLoader(TileLoader):
         part = cell.intersection(self._grid.window)
         padded = part.padded(MARGIN * self._renderer.info.needs_margin)
         draw = partial(self._renderer.draw, self._grid.crop(padded), self._waiter.stop.is_set)
-        rgba, problem = retry(draw, self._waiter, RetryPolicy(ServiceError))
+        rgba, problem = retry(draw, self._waiter, on=ServiceError)
         self._waiter.stop_if_cancelled()
         return TileImage.from_rgba(rgba[part.slices_in(padded)])._replace(problem=problem)
 

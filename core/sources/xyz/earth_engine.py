@@ -9,7 +9,7 @@ from ...errors import InputError, ServiceError
 from ...grid import Bounds
 from ...host import Host
 from ...net.client import Client
-from ...net.earth_engine.session import EarthEngineSession
+from ...net.earth_engine import EarthEngineSession
 from .service import TileService
 from .settings import LANDSAT, EarthEngineMap
 

@@ -14,7 +14,6 @@ from rasterio import Affine
 
 from patchmill import core
 from patchmill.core.archive.fetch import fetch
-from patchmill.core.catalog.providers import gee_band
 from patchmill.core.catalog.providers.gee import Gee
 from patchmill.core.host import Host
 from patchmill.core.net import client
@@ -161,7 +160,7 @@ def test_a_tall_window_is_split_too(stac, engine, gee, monkeypatch):
     (scene,) = series(stac, engine, 1)
     engine.most_bytes = 100_000
     assert "Total request size" in stac.fetch("whole", **gee()).warnings[0]
-    monkeypatch.setattr(gee_band, "MAX_BYTES", engine.most_bytes)
+    monkeypatch.setattr("patchmill.core.catalog.providers.gee.MAX_BYTES", engine.most_bytes)
     assert_holds(*paths(stac.fetch(**gee(), output=NATIVE)), scene, ["red", "nir", "scl"])
 
 

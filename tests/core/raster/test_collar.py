@@ -10,7 +10,7 @@ from rasterio import Affine
 from patchmill import core
 from patchmill.core.grid import Window
 from patchmill.core.host import Host
-from patchmill.core.parallel.pickling import PickledState
+from patchmill.core.parallel.executor import PickledState
 from patchmill.core.raster import collar
 from patchmill.core.report import Report
 from patchmill.core.sources.base import OpenContext

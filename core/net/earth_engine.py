@@ -10,16 +10,26 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
+from urllib.parse import parse_qsl
 
-from ...errors import RecipeError, ServiceError
-from ...grid import Bounds
-from ..client import Client, HttpRequest, HttpResponse, redact_urls
-from ..retry import TransientError
-from ..trust import require_trusted
-from .login import TITLE, EarthEngineLogin, import_ee, reject_web_page
+from ..errors import RecipeError, ServiceError, StoppedError
+from ..grid import Bounds
+from ..remedies import pip_remedy
+from .client import Auth, Client, HttpRequest, HttpResponse, is_web_page, redact_urls
+from .retry import TransientError
+from .urls import require_trusted
 
+TITLE, LOGIN_SERVICE = "Earth Engine", "Google's login service"
+SCOPES = [f"https://www.googleapis.com/auth/{name}" for name in ("earthengine", "cloud-platform")]
+HOW_TO_LOG_IN = (
+    "Run `earthengine authenticate`, or set GOOGLE_APPLICATION_CREDENTIALS to the key file of a "
+    "service account."
+)
 URL = "https://earthengine.googleapis.com"
 OFFICIAL_URLS = (URL, "https://earthengine-highvolume.googleapis.com")
 PROJECT_VARIABLE = "GEE_PROJECT"
@@ -41,7 +51,7 @@ class EarthEngineSession:
         url_key, project_key = keys
         if self.url not in OFFICIAL_URLS:
             require_trusted(self.url, url_key, TITLE)
-        self._login = EarthEngineLogin(client)
+        self._login = _Login(client)
         self._project = project or os.environ.get(PROJECT_VARIABLE) or self._login.project or ""
         if not re.fullmatch(r"[\w.:-]+", self._project, re.ASCII):
             raise RecipeError(
@@ -55,7 +65,7 @@ class EarthEngineSession:
     @cached_property
     def ee(self) -> Any:
         """The `ee` module, with the service's list of functions loaded."""
-        ee = import_ee()
+        ee = _import_ee()
         from googleapiclient.errors import Error
 
         with _initialize_lock:
@@ -106,7 +116,7 @@ class EarthEngineSession:
     def _send(self, request: HttpRequest, check: Callable[[HttpResponse], None]) -> HttpResponse:
         def check_success(response: HttpResponse) -> None:
             if response.status < 300:
-                reject_web_page(response)
+                _reject_web_page(response)
                 check(response)
 
         response = self._client.send(
@@ -129,6 +139,109 @@ class EarthEngineSession:
         except (ValueError, KeyError, TypeError):
             return ""
         return redact_urls(self._login.redact_tokens(text))[:MAX_REASON_LENGTH].rstrip(". ")
+
+
+class _Login(Auth):
+    """Adds a bearer token to requests. The first token is fetched on first use."""
+
+    max_renewals = 1
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._lock = client, threading.Lock()
+        self._credentials, self.project = _stored_credentials()
+        self._failure: StoppedError | None = None
+        self._tokens: set[str] = set()  # all that were sent
+
+    def sign(self, request: HttpRequest) -> HttpRequest:
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            if not self._credentials.valid:
+                self._refresh()
+            self._tokens.add(self._credentials.token)
+            return replace(request, headers={**request.headers, "Authorization": self._bearer})
+
+    def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
+        if response.status != 401:
+            return False
+        with self._lock:  # another thread may have renewed it already
+            if not self._failure and signed.headers["Authorization"] == self._bearer:
+                self._refresh()
+        return True
+
+    def fail(self, detail: str, remedy: str = HOW_TO_LOG_IN) -> StoppedError:
+        """Return the error for a refused login. Every later request raises it too."""
+        self._failure = StoppedError(f"{TITLE} refused the login ({detail}). {remedy}")
+        return self._failure
+
+    def redact_tokens(self, text: str) -> str:
+        with self._lock:
+            for token in sorted(self._tokens, key=len, reverse=True):
+                text = text.replace(token, "<redacted>")
+        return text
+
+    @property
+    def _bearer(self) -> str:
+        return f"Bearer {self._credentials.token}"
+
+    def _refresh(self) -> None:
+        from google.auth.exceptions import GoogleAuthError
+
+        try:
+            self._credentials.refresh(self._transport)
+        except GoogleAuthError:  # its text can repeat what was sent
+            raise self.fail("it has expired or was revoked") from None
+        except (TypeError, ValueError):
+            raise ServiceError(f"{LOGIN_SERVICE} sent no token") from None
+
+    def _transport(
+        self, url: str, method: str = "GET", body: Any = None, headers: Any = None, **_: Any
+    ) -> Any:
+        """Send a request for google-auth, so that our proxy, retries and cancelling apply."""
+        text = body.decode() if isinstance(body, bytes) else body or ""
+        data, form = (json.loads(text), None) if text[:1] == "{" else (None, dict(parse_qsl(text)))
+        request = HttpRequest(url, method, headers or {}, data, form, display_name=LOGIN_SERVICE)
+        response = self._client.send(request, accept=(400, 401, 403), check=_reject_web_page)
+        return SimpleNamespace(status=response.status, headers=response.headers, data=response.body)
+
+
+def _reject_web_page(response: HttpResponse) -> None:
+    """Retry a web page: it comes from a proxy or a gateway, and says nothing about the login."""
+    if is_web_page(response.body):
+        raise TransientError(f"{TITLE} sent a web page in place of data (HTTP {response.status})")
+
+
+def _stored_credentials() -> tuple[Any, str | None]:
+    """Return the credentials and the project from where Google's client keeps them.
+
+    The client's own function would also go online, bypassing our proxy.
+    """
+    oauth = _import_ee().oauth
+    import google.auth
+    from google.oauth2.credentials import Credentials
+
+    try:
+        stored = oauth.get_credentials_arguments()
+    except (OSError, ValueError, AttributeError):  # absent or damaged
+        stored = {}
+    try:
+        if stored.get("refresh_token"):
+            credentials, default_project = Credentials(None, **stored), None
+        else:
+            credentials, default_project = google.auth.default(SCOPES)
+    except google.auth.exceptions.GoogleAuthError:
+        raise RecipeError(f"{TITLE} needs a login, and none can be read. {HOW_TO_LOG_IN}") from None
+    project = stored.get("quota_project_id") or credentials.quota_project_id or default_project
+    return credentials, project
+
+
+def _import_ee() -> Any:
+    try:
+        return import_module("ee")
+    except ImportError:
+        raise RecipeError(
+            f"{TITLE} needs the Python package earthengine-api. " + pip_remedy("earthengine-api")
+        ) from None
 
 
 def _require_json(response: HttpResponse) -> None:
