@@ -1,5 +1,6 @@
 """Datasets that Patchmill 0.1 made stay as they are, until an update redoes them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -73,7 +74,10 @@ def test_update_applies_new_rules_and_keeps_names_classes_and_splits(jobs, job):
     old, parts, by_name = manifest(folder), splits(folder), footprints(folder)
     outcome = generate(recipe, update=True)
     new, now = manifest(folder), splits(folder)
-    assert outcome.lines[0].startswith("Patchmill 0.2 has new rules: ")
+    assert re.match(r"Patchmill 0\.2 has new rules: (\d+|no) patch", outcome.lines[0])
+    assert "removed" not in outcome.lines[0]
+    added = re.search(r"(\d+) (patch(es)? )?added", outcome.lines[0])
+    assert len(new["patches"]) - len(old["patches"]) == (int(added[1]) if added else 0)
     assert not [w for w in outcome.warnings if "settings have changed" in w or "states" in w]
     assert (old["patchmill"]["format"], new["patchmill"]["format"]) == (1, 2)
     assert footprints(folder).items() >= by_name.items()

@@ -275,13 +275,15 @@ def test_labels_are_updated_while_imagery_is_offline(here, name):
     folder = make(here, **job).folder
     shutil.copytree(folder, here / "start")
     save_labels(here, [*ROOFS, box(108, 76, 120, 88)])
-    expected = all_bytes(make(here, update=True, **job).folder)
+    summary = make(here, update=True, **job).update_summary
+    expected = all_bytes(folder)
     shutil.rmtree(folder)
     (here / "start").rename(folder)
 
     hide_imagery(here)
     outcome = make(here, update=True, **job)
-    assert outcome.lines[0].startswith("1 feature was added: ")
+    assert outcome.lines[0] == summary
+    assert re.fullmatch(r"1 feature was added: \d+ patch(es)? changed\.", summary)
     assert any("imagery was not read" in warning for warning in outcome.warnings)
     assert all_bytes(folder) == expected
     assert "already complete" in patchmill("generate", folder / "recipe.yaml", "--update")
@@ -328,11 +330,8 @@ def test_patch_that_moves_with_its_feature_keeps_name_split_and_decision(here):
     )
 
     save_labels(here, [shapely.affinity.translate(shape, 3, -2) for shape in shapes])
-    assert (
-        make(here, update=True, **job)
-        .lines[0]
-        .startswith("12 features changed: 12 patches changed.")
-    )
+    summary = make(here, update=True, **job).lines[0]
+    assert summary == "12 features changed: 12 patches changed. Images rewritten: 12."
     assert corners_and_splits(folder) == {
         n: ((x + 3, y - 2), part) for n, ((x, y), part) in before.items()
     }
@@ -360,8 +359,10 @@ def test_random_patches_stay_when_area_or_count_grows(here):
     patchmill("review", folder, "--reject", "patch_0000003")
     for count in (12, 40):
         before, job["sampler"]["random_count"] = corners_and_splits(folder), count
-        assert re.search(r"\d (patches )?added\.", make(here, update=True, **job).lines[0])
+        summary = make(here, update=True, **job).lines[0]
         after = corners_and_splits(folder)
+        assert re.search(rf" {len(after) - len(before)} (patches )?added\.", summary)
+        assert "removed" not in summary
         assert all(after[name][0] == corner for name, (corner, _) in before.items())
         assert len(after) > max(len(before), count - 1)
         assert "patch_0000003.png" not in names(folder)

@@ -183,7 +183,8 @@ def test_update_equals_rebuild(here, name, seed):
         before, classes = names_and_splits(folder), manifest(folder)["target"]["class_map"]
         images = file_stats(folder, "[IiA]*/patch*")
         layer.edit()
-        assert make(here, update=True, **job).update_summary
+        summary = make(here, update=True, **job).update_summary
+        assert re.match(r"\d+ features? (changed|w\w+ added|w\w+ removed).*: (\d+|no) patch", summary)
         assert_equals_rebuild(folder)
         assert_kept(before, names_and_splits(folder), may_move=name == "features")
         assert classes.items() <= manifest(folder)["target"]["class_map"].items()
@@ -431,9 +432,7 @@ def test_manual_split_polygons_also_assign_patches_of_grown_area(here):
     )
     patchmill("split", folder, "--path", here / "held.gpkg")
     outcome = make(here, update=True, **job)
-    assert re.match(
-        r"The area grew and \d+ features were added: .*20 (patches )?added", outcome.lines[0]
-    )
+    assert outcome.lines[0] == "The area grew and 26 features were added: 20 patches added."
     held = {
         x - TRANSFORM.c
         for (x, _), (_, part) in names_and_splits(folder).items()
@@ -459,7 +458,10 @@ def test_update_relinks_features_whose_ids_changed(here, task):
     patches = file_stats(folder, "*/patch_*.png")
     edit_with_sql(here / "own.gpkg", "UPDATE own SET fid = fid + 1000")
 
-    assert make(here, update=True, **job).lines[0].startswith("The features' IDs")
+    assert make(here, update=True, **job).lines[0] == (
+        "The features' IDs (saving can renumber them) or their copy in snapshot/ changed: "
+        "no patch changed."
+    )
     assert file_stats(folder, "*/patch_*.png") == patches != {}
     make(here, "fresh", **job)
     linked = [source_ids(path) for path in (folder, here / "fresh")]
@@ -479,7 +481,8 @@ def test_update_says_what_changed_in_plain_words(here):
     dropping = {"sampler": {"edge_strategy": "drop"}}
     assert summary(160, **dropping) == "The settings changed: 5 patches removed."
     (here / "out/Images/patch_0000000.png").unlink()
-    assert summary(160, **dropping).startswith("Files were lost or changed: 1 patch changed.")
+    restored = "Files were lost or changed: 1 patch changed. Images rewritten: 1."
+    assert summary(160, **dropping) == restored
 
 
 def source_ids(folder):
