@@ -105,12 +105,10 @@ class Recipe:
 
         With `include_defaults`, the file gives the same result even if the defaults change.
         """
-        labels = {
-            key: block
-            if isinstance(block, VectorLabels)
-            else replace(block, path=url_without_secrets(block.path, key))
-            for key, block in self.label_blocks.items()
-        }
+        labels = self.label_blocks
+        for key, block in labels.items():
+            if not isinstance(block, VectorLabels):
+                labels[key] = replace(block, path=url_without_secrets(block.path, key))
         imagery = tuple(block.without_secrets() for block in self.imagery)
         public = replace(self.with_label_blocks(labels), imagery=imagery)
         keys = {"task": self.task} | Block(Recipe).dump(public, folder)
@@ -123,9 +121,9 @@ class Recipe:
 
 
 def if_exists_from(*, overwrite: bool, update: bool) -> str:
-    if overwrite and update:
-        return FORCED_UPDATE
-    return OVERWRITE if overwrite else UPDATE if update else RESUME
+    if update:
+        return FORCED_UPDATE if overwrite else UPDATE
+    return OVERWRITE if overwrite else RESUME
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -140,13 +138,11 @@ def read_recipe(path: Path) -> Recipe:
 def parse_recipe(keys: Any, folder: Path) -> Recipe:
     """Turn parsed YAML into a recipe. Relative paths start from `folder`."""
     if not isinstance(keys, dict):
-        raise RecipeError(
-            "this is not a recipe. "
-            + remedy(
-                cli="`patchmill init` writes one to start from.",
-                algorithm="Each dataset holds one, as recipe.yaml.",
-            )
+        advice = remedy(
+            cli="`patchmill init` writes one to start from.",
+            algorithm="Each dataset holds one, as recipe.yaml.",
         )
+        raise RecipeError("this is not a recipe. " + advice)
     root = KeyPath("", folder)
     task = TASK.parse(keys.get("task", DEFAULT_TASK), root.child("task"))
     for key in keys:

@@ -45,10 +45,8 @@ def sample_anchors(
     if count < sampler.random_count:
         report.warn(f"The area has only {count:,} positions for {sampler.random_count:,} patches.")
     _check_count(count)
-    drawn = np.array(
-        _sample_without_repeats(count, row_count * col_count, sampler.random_seed), np.int64
-    )
-    return np.column_stack(np.divmod(drawn, col_count))
+    drawn = _sample_without_repeats(count, row_count * col_count, sampler.random_seed)
+    return np.column_stack(np.divmod(np.array(drawn, np.int64), col_count))
 
 
 def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
@@ -77,9 +75,8 @@ def assign_regions(
         partly = (areas == 0) & shapely.intersects(shapes, boxes)
         areas[partly] = shapely.area(shapely.intersection(shapes[partly], boxes[partly]))
 
-        pairs, pair = np.unique(
-            patch * len(numbers) + region_of_polygon[polygon], return_inverse=True
-        )
+        keys = patch * len(numbers) + region_of_polygon[polygon]
+        pairs, pair = np.unique(keys, return_inverse=True)
         sums = np.bincount(pair, areas).round(6)
         patch, region = np.divmod(pairs, len(numbers))
         # The last assignment wins: the largest overlap, or on a tie the region named first.

@@ -70,9 +70,8 @@ def _filter(
     def run(job: PatchJob, stop: threading.Event) -> dict[int, bool]:
         if stored is None:
             return job.prefilter()
-        return {
-            cut.anchor_index: cut.is_labelled for cut in replace(job, layout=None).run(stop).cuts
-        }
+        cuts = replace(job, layout=None).run(stop).cuts
+        return {cut.anchor_index: cut.is_labelled for cut in cuts}
 
     results = parallel_map(run, plan.jobs_for(indices, None, stored or {}), host)
     return {index: has_label for result in results for index, has_label in result.items()}

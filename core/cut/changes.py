@@ -24,7 +24,6 @@ from . import gaps, legacy
 from .job import StoredImage, StoredImages
 from .losses import DataLossError, describe_overwrite_loss
 from .plan import DatasetPlan
-from .recorded_imagery import is_offline
 from .snapshot import previous_snapshot
 
 WINDOW_MARGIN = -0.25  # pixels; a window that only borders on a patch does not affect it
@@ -48,7 +47,7 @@ class Changes:
         self._old, self._plan = old, plan
         self._before, self._now = old.extension.fingerprints, new.extension.fingerprints
         self.shift = _grid_shift(old, new, plan)
-        old_gaps = [] if is_offline(plan.imagery) else gaps.recorded(old)
+        old_gaps = [] if plan.is_offline else gaps.recorded(old)
         self.gaps = [window.shifted(*self.shift) for window in old_gaps]  # those to try again
         by_anchor = {self.anchor_of(entry): entry for entry in old.entries}
         self.entries: list[Entry | None] = [
@@ -124,12 +123,11 @@ class Changes:
         changed, features = set(changed_inputs(self._old, self._plan)), self._feature_causes()
         is_new_imagery = _imagery_digests(self._now) != _imagery_digests(self._before)
         is_new_annotated = _annotated_areas(self._now) != _annotated_areas(self._before)
-        moves_patches = (
-            "patch positions" in changed and self._plan.recipe.sampler.mode != "features"
-        )
-        is_new_area = (moves_patches and self._may_be_new_area(changed)) or (
-            "imagery" in changed and not is_new_imagery  # that digest includes the grid's extent
-        )
+        before, now = self._covered_windows()
+        has_moved = "patch positions" in changed and self._plan.recipe.sampler.mode != "features"
+        is_new_extent = "imagery" in changed and not is_new_imagery  # that digest covers both
+        # Within the same window, other sampler settings are enough to explain moved patches.
+        is_new_area = is_new_extent or (has_moved and (before != now or "sampler" not in changed))
         parts = {
             "the imagery": is_new_imagery,
             "the annotated area": is_new_annotated,
@@ -138,20 +136,16 @@ class Changes:
         }
         others = [f"{name} changed" for name, is_changed in parts.items() if is_changed]
         if is_new_area:  # features come and go with the area, so it is named first
-            return [self._area_cause(), *features, *others]
+            return [self._area_cause(before, now), *features, *others]
         return features + others
 
-    def _may_be_new_area(self, changed: set[str]) -> bool:
-        """Return False if the sampler's settings are enough to explain why the patches moved."""
-        before, now = self._covered_windows()
-        return before != now or "sampler" not in changed
-
-    def _area_cause(self) -> str:
-        before, now = self._covered_windows()
+    def _area_cause(self, before: Window, now: Window) -> str:
+        if before == now:
+            return "the area changed"
         overlap = before.intersection(now)
-        if now != overlap == before and self.has_entry.sum() == len(self._old.entries):
+        if overlap == before and self.has_entry.sum() == len(self._old.entries):
             return "the area grew"
-        return "the area shrank" if before != overlap == now else "the area changed"
+        return "the area shrank" if overlap == now else "the area changed"
 
     def _feature_causes(self) -> list[str]:
         """Count the features that differ. One that is removed and one that is added is a change."""
@@ -191,7 +185,7 @@ class Changes:
         return any(difference is None for difference in self.labels.values())
 
     def _lost_files_or_objects(self) -> Bools:
-        if not self._plan.task.object_row_length:
+        if not self._plan.task.has_objects:
             return self._lost_files()
         no_objects = (e is not None and self._old.name(e) not in self.objects for e in self.entries)
         return np.asarray(self._lost_files() | np.fromiter(no_objects, bool))

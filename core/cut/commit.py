@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import cast
 
 from ..dataset import objects
 from ..dataset.entries import Entry, EntryExtension
@@ -16,9 +17,8 @@ from ..parallel.progress import Progress
 from ..parallel.threads import parallel_map
 from ..report import Report
 from . import gaps
-from .execution import run_jobs
 from .folder import WAITING_FOLDER, remove_unlisted
-from .job import CutPatch, JobResult, PatchJob, waiting_path
+from .job import CutPatch, JobResult, PatchJob, run_jobs, waiting_path
 from .plan import DatasetPlan
 
 MIN_SECONDS_BETWEEN_SAVES = 2.0
@@ -51,8 +51,8 @@ class Committer:
         self._progress_bar.show()
         try:
             self._restore_lost_files()
-            jobs = plan.jobs(first, self._waiting)
-            with closing(run_jobs(jobs, plan, self._host, self._waiting)) as results:
+            jobs = (job for c in plan.chunks[first:] for job in plan.jobs_for(c, self._waiting, {}))
+            with closing(run_jobs(jobs, plan.imagery, self._host, self._waiting)) as results:
                 for chunk in range(first, len(plan.chunks)):
                     self._commit(chunk, self._take_results(len(plan.chunks[chunk]), results))
                     interval = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
@@ -84,7 +84,8 @@ class Committer:
         cuts = [by_index[index] for index in plan.chunks[chunk].tolist() if index in by_index]
         entries, chunk_objects = [], {}
         for number, cut in enumerate(cuts, len(manifest.entries)):
-            entries.append(entry := make_entry(plan, cut, chunk, plan.layout.paths(number)))
+            entry = make_entry(plan, cut, chunk, plan.layout.paths(number))
+            entries.append(entry)
             self._move_files(cut, entry, entry["files"])
             if cut.objects is not None:
                 chunk_objects[manifest.name(entry)] = cut.objects
@@ -118,7 +119,7 @@ class Committer:
         for chunk, entries in by_chunk.items():
             self._host.stop_if_cancelled()
             objects_path = objects.chunk_path(self._manifest.folder, chunk)
-            lacks_objects = bool(self._plan.task.object_row_length) and not objects_path.exists()
+            lacks_objects = self._plan.task.has_objects and not objects_path.exists()
             if lost := [entry for entry in entries if lacks_objects or self._lost_roles(entry)]:
                 self._restore(chunk, lost, lacks_objects=lacks_objects)
 
@@ -127,7 +128,7 @@ class Committer:
         by_anchor = {(entry["row"], entry["col"]): entry for entry in entries}
         anchors = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
         tiles = plan.tiles(plan.chunks[chunk][[anchor in by_anchor for anchor in anchors]])
-        jobs = (plan.job(tile, self._waiting) for tile in tiles)
+        jobs = (plan.job(tile, self._waiting, {}) for tile in tiles)
         results = list(parallel_map(PatchJob.run, jobs, self._host))
         new_gaps = gaps.collect(results, plan, gaps.recorded(manifest))
         gaps.check_existing_patches(new_gaps, list(by_anchor), plan)
@@ -162,13 +163,8 @@ def make_entry(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, st
         files=paths,
         summary=cut.summary | region,
     )
-    extension = EntryExtension()
-    if cut.image.missing is not None:
-        extension["missing"] = cut.image.missing
-    if cut.image.blanked is not None:
-        extension["blanked"] = cut.image.blanked
-    if cut.mask_crc32 is not None:
-        extension["mask_crc32"] = cut.mask_crc32
-    if extension:
-        entry["patchmill"] = extension
+    missing, blanked, _ = cut.image
+    values = {"missing": missing, "blanked": blanked, "mask_crc32": cut.mask_crc32}
+    if extension := {key: value for key, value in values.items() if value is not None}:
+        entry["patchmill"] = cast("EntryExtension", extension)
     return entry

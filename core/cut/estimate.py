@@ -51,14 +51,16 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
     memory += worker_count() * job_bytes
 
     warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)]
-    after_filters = (
-        f", of which about {kept:,} pass the filters" if kept < len(plan.anchors) else ""
-    )
+    size = recipe.sampler.patch_size
+    width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
+    patches = f"{len(plan.anchors):,} of {size} x {size} pixels ({width:,g} x {height:,g} m)"
+    if kept < len(plan.anchors):
+        patches += f", of which about {kept:,} pass the filters"
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
     tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
     rows = [
         *_describe_inputs(plan),
-        ("Patches", f"{len(plan.anchors):,} of {_patch_text(plan)}{after_filters}"),
+        ("Patches", patches),
         *(("Tiles", text) for text in tiles),
         ("Output", f"{recipe.folder} ({formats})"),
         ("Disk", f"about {format_size(disk)}"),
@@ -100,8 +102,8 @@ def describe_tiles(
     """Return a line for each web source, with the number of tiles that it may be asked for."""
     share = 1.0
     if anchors is not None:
-        side = min(sampler.step, sampler.patch_size) if sampler.mode == "grid" else None
-        share = min(len(anchors) * (side or sampler.patch_size) ** 2 / grid.window.area, 1)
+        side = min(sampler.patch_size, sampler.step if sampler.mode == "grid" else math.inf)
+        share = min(len(anchors) * side**2 / grid.window.area, 1)
     about = "about " if share < 1 else ""
     return [
         f"{about}{pluralize(math.ceil(count * share), 'tile')} at zoom {zoom}"
@@ -119,9 +121,8 @@ def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
     for item in plan.imagery:
         profile = item.source.profile
         rows.append(("Imagery", f"{profile.product_id}, {len(profile.bands)} x {profile.dtype}"))
-    rows.append(
-        ("Area", f"{grid.width:,} x {grid.height:,} pixels in {crs.display_name(grid.crs)}")
-    )
+    size = f"{grid.width:,} x {grid.height:,} pixels"
+    rows.append(("Area", f"{size} in {crs.display_name(grid.crs)}"))
     for labels in plan.labels.values():
         parts = ["a raster" if labels.shapes is None else f"{len(labels.shapes):,} features"]
         parts += [f"{name} = {number}" for name, number in labels.table.class_map.items()]
@@ -129,12 +130,6 @@ def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
             parts[1 + MAX_LISTED_CLASSES :] = ["..."]
         rows.append((labels.key.capitalize(), ", ".join(parts)))
     return rows
-
-
-def _patch_text(plan: DatasetPlan) -> str:
-    size = plan.recipe.sampler.patch_size
-    width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
-    return f"{size} x {size} pixels ({width:,g} x {height:,g} m)"
 
 
 def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
@@ -150,7 +145,7 @@ def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     for index in order[: 16 * count]:
         host.stop_if_cancelled()
         tried += 1
-        result = plan.job(np.array([index]), None).run(threading.Event())
+        result = plan.job(np.array([index]), None, {}).run(threading.Event())
         if result.gaps:
             plan.report.warn(f"In a trial, {result.gaps[0].problem}.")
             return _averages(sizes, tried - 1, labelled) if sizes else (1, 1, raw_bytes)

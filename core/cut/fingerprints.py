@@ -5,14 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..dataset.header import (
-    Extension,
-    Fingerprints,
-    ImageryFingerprint,
-    ProgressRecord,
-    RegionRecord,
-    TargetRecord,
-)
+from ..dataset import header
 from ..dataset.manifest import EXTENSION_FORMAT, MANIFEST_VERSION, Manifest
 from ..raster.identity import part_identities
 from ..raster.source import Source
@@ -22,9 +15,8 @@ from ..sources.base import Imagery
 from ..version import version
 from . import layout
 from .digests import declared_values, digest, sampler_values
-from .pinning import pin_recipe
+from .pinning import RecordedSource, pin_recipe
 from .plan import DatasetPlan, has_ignore_index, sampler_record
-from .recorded_imagery import RecordedSource
 from .recorded_transform import dump_transform
 
 INTERPOLATION_MARGIN = 3  # source pixels
@@ -38,11 +30,11 @@ def new_manifest(plan: DatasetPlan, folder: Path) -> Manifest:
     manifest.complete = False
     manifest.task = plan.recipe.task
     manifest.sources = plan.source_records()
-    manifest.target = TargetRecord(plan.task.manifest_block())
+    manifest.target = header.TargetRecord(plan.task.manifest_block())
     manifest.writer = layout.writer_record(plan.writer, plan.task)
     manifest.sampler = sampler_record(plan.recipe.sampler)
     if plan.area and plan.area.polygons:
-        region = RegionRecord()
+        region = header.RegionRecord()
         region.aoi_sha256 = plan.area.polygons.sha256
         region.name_field = plan.area.settings.name_field
         region.layer = plan.area.polygons.ref.layer
@@ -56,10 +48,8 @@ def imagery_settings_digest(plan: DatasetPlan, manifest: Manifest) -> str:
     """Digest the settings that decide the images. A file counts by its name, wherever it is."""
     recipe, blocks = pin_recipe(plan.recipe, manifest), []
     for block in (block.without_secrets() for block in recipe.imagery):
-        keys, settings = (
-            Block(type(block)).dump(block, Path(recipe.folder.anchor)),
-            settings_of(block),
-        )
+        keys = Block(type(block)).dump(block, Path(recipe.folder.anchor))
+        settings = settings_of(block)
         paths = keys.pop("path", None) or []
         names = [Path(path).name for path in ([paths] if isinstance(paths, str) else paths)]
         relevant = {key: v for key, v in keys.items() if settings[key].redo is not Redo.NOTHING}
@@ -69,10 +59,10 @@ def imagery_settings_digest(plan: DatasetPlan, manifest: Manifest) -> str:
     return digest([blocks, grid, area, [recipe.sampler.edge_strategy, *_image_settings(plan)]])
 
 
-def _extension(plan: DatasetPlan) -> Extension:
-    progress = ProgressRecord()
+def _extension(plan: DatasetPlan) -> header.Extension:
+    progress = header.ProgressRecord()
     progress.chunks, progress.labelled, progress.skipped = 0, 0, {}
-    extension = Extension()
+    extension = header.Extension()
     extension.format = EXTENSION_FORMAT
     extension.version = version()
     extension.source_notes = {name: notes for name, notes in plan.source_notes().items() if notes}
@@ -88,10 +78,10 @@ def _extension(plan: DatasetPlan) -> Extension:
     return extension
 
 
-def _fingerprints(plan: DatasetPlan) -> Fingerprints:
+def _fingerprints(plan: DatasetPlan) -> header.Fingerprints:
     recipe, covered = plan.recipe, plan.imagery[0].covered
     selection = [*sampler_values(recipe, Redo.SELECTION), *declared_values(recipe, Redo.SELECTION)]
-    fingerprints = Fingerprints()
+    fingerprints = header.Fingerprints()
     fingerprints.rules = digest(_target_settings(plan))
     fingerprints.transform = dump_transform(recipe.transform)
     fingerprints.anchors = digest([plan.anchors_digest, *selection])
@@ -129,7 +119,9 @@ def _image_settings(plan: DatasetPlan) -> list[Any]:
     return [*padding, *declared_values(recipe, Redo.IMAGES)]
 
 
-def _imagery_fingerprint(source: Source, block: Imagery, plan: DatasetPlan) -> ImageryFingerprint:
+def _imagery_fingerprint(
+    source: Source, block: Imagery, plan: DatasetPlan
+) -> header.ImageryFingerprint:
     if isinstance(source, RecordedSource):
         return source.fingerprint
     profile, parts, margin = source.profile, {}, plan.recipe.sampler.patch_size
@@ -142,7 +134,7 @@ def _imagery_fingerprint(source: Source, block: Imagery, plan: DatasetPlan) -> I
             window = profile.grid.window_covering(part_grid.bounds)
         parts[digest([identity, part_grid.transform if profile.parts else None])] = list(window)
     properties = [profile.notes, profile.bands, repr(profile.nodata), block.resampling]
-    fingerprint = ImageryFingerprint()
+    fingerprint = header.ImageryFingerprint()
     fingerprint.rules = digest([*properties, *_image_settings(plan)])
     fingerprint.parts = parts
     fingerprint.percentiles = list(block.stretch.percentiles) if block.stretch else None

@@ -68,14 +68,10 @@ def check_existing_patches(gaps: Gaps, anchors: Sequence[Sequence[int]], plan: D
 
 
 def warnings(manifest: Manifest) -> list[str]:
-    problems = list(recorded(manifest).values())
-    if not problems:
+    if not (problems := list(recorded(manifest).values())):
         return []
-    warning = (
-        f"{pluralize(len(problems), 'tile')} failed; for one, {problems[0]}. Those pixels count as "
-        "missing. Run the same job again to fill them in."
-    )
-    return [warning]
+    first = f"{pluralize(len(problems), 'tile')} failed; for one, {problems[0]}."
+    return [f"{first} Those pixels count as missing. Run the same job again to fill them in."]
 
 
 def _window_on(tile: Grid, grid: Grid) -> Window:

@@ -22,7 +22,6 @@ from .background import cap_background
 from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes, changed_inputs
 from .commit import Committer
-from .execution import check_cluster_support
 from .fingerprints import new_manifest
 from .folder import (
     NEXT_FOLDER,
@@ -37,12 +36,10 @@ from .losses import DataLossError, describe_overwrite_loss
 from .plan import DatasetPlan
 from .planning import can_update, plan_run, plan_update
 from .publish import publish, read_unreviewed_split
-from .recorded_imagery import is_offline
 from .snapshot import has_moved_inputs, is_snapshot_current, save_inputs
-from .splitting import split_dataset
+from .splitting import SPLIT_KEPT_WARNING, split_dataset
 from .state import Action, FolderState, choose_action
 from .update import Update
-from .update_split import SPLIT_KEPT_WARNING
 
 ALREADY_COMPLETE = ", already complete"
 
@@ -99,7 +96,12 @@ def make_dataset(run: PreparedRun | Outcome) -> Outcome:
     folder = run.plan.recipe.folder
     existed = folder.exists()
     require_usable(folder)
-    check_cluster_support(run.plan, run.host)
+    for block, item in zip(run.plan.recipe.imagery, run.plan.imagery, strict=True):
+        if run.host.scheduler and block.needs_qgis:
+            raise RecipeError(
+                f"{item.source.profile.product_id} is drawn by QGIS, which the workers of a "
+                "cluster do not run. Leave the scheduler out, or export the layer to a file."
+            )
     try:
         with files.lock_folder(folder):
             outcome = _generate(run)
@@ -176,7 +178,7 @@ def _folder_state(run: PreparedRun, old: Manifest | None, new: Manifest) -> Fold
         if run.is_update and not is_snapshot_current(plan, old):
             return FolderState.OUTDATED
         has_gaps_to_fill = extension.gaps and plan.split_request == extension.split
-        if extension.updated or has_gaps_to_fill or is_offline(plan.imagery):
+        if extension.updated or has_gaps_to_fill or plan.is_offline:
             return FolderState.CURRENT_VIA_UPDATE
     return FolderState.CURRENT if old.complete or extension.updated else FolderState.UNFINISHED
 

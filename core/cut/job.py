@@ -2,8 +2,8 @@
 
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,9 @@ from ..formats.deflate import Segment
 from ..formats.png import RowCache
 from ..formats.rle import decode_mask, encode_mask
 from ..grid import Array, Bools, Window
+from ..host import Host
+from ..parallel.executor import open_executor
+from ..parallel.threads import parallel_map
 from ..raster.gaps import Gap, recording
 from ..raster.source import Pixels, combine_masks
 from ..report import Reason, Report
@@ -39,11 +42,8 @@ class StoredImage(NamedTuple):
     @classmethod
     def from_entry(cls, entry: Entry) -> "StoredImage":
         extension = entry.get("patchmill", {})
-        return cls(
-            extension.get("missing"),
-            extension.get("blanked"),
-            entry["summary"].get("empty_ratio", 0),
-        )
+        empty_ratio = entry["summary"].get("empty_ratio", 0)
+        return cls(extension.get("missing"), extension.get("blanked"), empty_ratio)
 
 
 # By anchor index: the existing patches whose imagery has not changed.
@@ -88,7 +88,7 @@ class PatchJob:
     def run(self, stop: threading.Event) -> JobResult:
         """Cut the patches. Targets come first, so that no imagery is read for dropped patches."""
         result = JobResult(len(self.anchors))
-        patches, targets = self._make_targets(result)
+        patches, targets = self._make_targets(result.report)
         reused = {n for n in targets if self._can_reuse_image(n, patches[n])}
         for group in self._clusters({n: patches[n] for n in targets if n not in reused}):
             if not stop.is_set():
@@ -102,7 +102,7 @@ class PatchJob:
 
     def prefilter(self) -> dict[int, bool]:
         """Filter by labels alone. Return the anchors that pass, and whether each has a label."""
-        targets = self._make_targets(JobResult(0))[1]
+        targets = self._make_targets(Report())[1]
         return {index: target.labelled_pixels > 0 for index, target in targets.items()}
 
     @cached_property
@@ -110,48 +110,43 @@ class PatchJob:
         """Why every full patch is dropped, if this job has no labels. One patch stands for all."""
         if not self.task.is_uniform:
             return None
-        size, trial = self.task.sampler.patch_size, JobResult(0)
+        size, trial = self.task.sampler.patch_size, Report()
         row, col = self.anchors[0].tolist()
         window = Window(row=row, col=col, height=size, width=size)
         self._filter_by_labels({-1: Patch(window, window)}, trial)
-        return next(iter(trial.report.counts), None)
+        return next(iter(trial.counts), None)
 
-    def _make_targets(self, result: JobResult) -> tuple[dict[int, Patch], dict[int, Target]]:
+    def _make_targets(self, report: Report) -> tuple[dict[int, Patch], dict[int, Target]]:
         size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
         indices, anchors = self.indices, self.anchors
         if self.unlabelled_drop_reason:
             is_inside = ((anchors >= 0) & (anchors + size <= raster.shape)).all(axis=1)
             positions = (_position_text(*anchor) for anchor in anchors[is_inside])
-            result.report.add(self.unlabelled_drop_reason, int(is_inside.sum()), positions)
+            report.add(self.unlabelled_drop_reason, int(is_inside.sum()), positions)
             indices, anchors = indices[~is_inside], anchors[~is_inside]
-        windows = [
-            Window(row=row, col=col, height=size, width=size) for row, col in anchors.tolist()
-        ]
-        patches = {
-            n: Patch(w, w.intersection(raster))
-            for n, w in zip(indices.tolist(), windows, strict=True)
-        }
+        patches = {}
+        for index, (row, col) in zip(indices.tolist(), anchors.tolist(), strict=True):
+            window = Window(row=row, col=col, height=size, width=size)
+            patches[index] = Patch(window, window.intersection(raster))
         targets: dict[int, Target] = {}
         for group in self._clusters(patches):
-            targets |= self._filter_by_labels(group, result)
+            targets |= self._filter_by_labels(group, report)
             patches |= group
         return patches, targets
 
-    def _filter_by_labels(self, patches: dict[int, Patch], result: JobResult) -> dict[int, Target]:
+    def _filter_by_labels(self, patches: dict[int, Patch], report: Report) -> dict[int, Target]:
         """Return the targets that pass the filters. Blanked pixels become invalid in `patches`."""
         to_blank = self.task.pixels_to_blank(list(patches.values()))
         for index, blanked in zip(list(patches), to_blank, strict=True):
             self._blanked[index] = blanked
             if blanked is not None and blanked.all():
                 position = _position_text(*patches.pop(index).window[:2])
-                result.report.add(Reason.PATCHES_UNANNOTATED, 1, [position])
+                report.add(Reason.PATCHES_UNANNOTATED, 1, [position])
             elif blanked is not None:
                 patches[index] = patches[index]._replace(valid=~blanked)
         targets = self.task.targets(list(patches.values())) if patches else []
         found = zip(patches, targets, strict=True)
-        return {
-            n: t for n, t in found if not self._is_dropped(patches[n], t, result, is_final=False)
-        }
+        return {n: t for n, t in found if not self._drops(patches[n], t, report, is_final=False)}
 
     def _can_reuse_image(self, index: int, patch: Patch) -> bool:
         stored = self.stored.get(index)
@@ -191,34 +186,29 @@ class PatchJob:
         stop: threading.Event,
     ) -> None:
         """Redo the targets of patches with missing pixels, filter again, and write the rest."""
-        with_holes = {
-            n: p
-            for n, p in patches.items()
-            if p.valid is not None and not self._emptiness_reason(p)
-        }
+        with_holes = {n: patch for n, patch in patches.items() if patch.valid is not None}
+        with_holes = {n: patch for n, patch in with_holes.items() if not self._too_empty(patch)}
         for group in self._clusters(with_holes):
             targets.update(zip(group, self.task.targets(list(group.values())), strict=True))
         for index, patch in patches.items():
             target = targets.pop(index)
             if stop.is_set():
                 return
-            if not self._is_dropped(patch, target, result, is_final=True):
+            if not self._drops(patch, target, result.report, is_final=True):
                 result.cuts.append(self._write(index, patch, pixels[index], target))
                 if target.skipped:
                     result.report.merge(target.skipped)
 
-    def _emptiness_reason(self, patch: Patch) -> Reason | None:
+    def _too_empty(self, patch: Patch) -> Reason | None:
         ratio = _empty_ratio(patch)
         if ratio == 1:
             return Reason.PATCHES_WITHOUT_IMAGERY
         limit = self.task.sampler.max_empty_ratio
         return Reason.PATCHES_TOO_EMPTY if limit is not None and ratio > limit else None
 
-    def _is_dropped(
-        self, patch: Patch, target: Target, result: JobResult, *, is_final: bool
-    ) -> bool:
+    def _drops(self, patch: Patch, target: Target, report: Report, *, is_final: bool) -> bool:
         """Apply the filters, and report a drop. Unless `is_final`, the imagery is still unread."""
-        reason = self._emptiness_reason(patch)
+        reason = self._too_empty(patch)
         if not reason and target.drop_reason and target.drop_is_final:
             reason = target.drop_reason
         share = target.labelled_pixels / patch.window.area
@@ -227,7 +217,7 @@ class PatchJob:
         if not reason and is_final:
             reason = target.drop_reason
         if reason:
-            result.report.add(reason, 1, [_position_text(*patch.window[:2])])
+            report.add(reason, 1, [_position_text(*patch.window[:2])])
         return reason is not None
 
     def _row_caches(self, patch: Patch) -> list[RowCache]:
@@ -293,6 +283,24 @@ class PatchJob:
             images[which] = np.where(is_valid, values, images[which])
             valid_in_all &= is_valid
         return images, int(np.count_nonzero(valid_in_all))
+
+
+def run_jobs(
+    jobs: Iterable[PatchJob], imagery: Sequence[AlignedSource], host: Host, folder: Path
+) -> Generator[JobResult, None, None]:
+    """Yield the results in order, from threads or a Dask cluster. The jobs write to `folder`."""
+    with open_executor(imagery, host, folder) as executor:
+
+        def run(job: PatchJob, stop: threading.Event) -> JobResult:
+            # The imagery is the executor's state, so that a worker unpickles it only once.
+            return executor.run(_run_job, replace(job, imagery=()), stop)
+
+        # Each slot of a cluster has one job running and one on its way.
+        yield from parallel_map(run, jobs, host, 2 * executor.slots)
+
+
+def _run_job(imagery: Sequence[AlignedSource], job: PatchJob, stop: threading.Event) -> JobResult:
+    return replace(job, imagery=imagery).run(stop)
 
 
 def _blank(pixels: Pixels, is_valid: Bools, item: AlignedSource) -> Pixels:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..dataset.header import SourceRecord, WriterRecord
-from ..dataset.manifest import patch_stem
 from ..dataset.settings import Writer
 from ..errors import RecipeError
 from ..formats import encoders
+from ..formats.encoders import Encoder
 from ..formats.png import RowCache
 from ..formats.tiff import Band
 from ..grid import Array, Grid, Transform, Window
@@ -34,7 +34,7 @@ class PatchFile:
 
     role: str
     folder: str
-    encoder: encoders.Encoder
+    encoder: Encoder
     has_world_file: bool
 
     def path(self, stem: str, *, world: bool = False) -> str:
@@ -44,8 +44,6 @@ class PatchFile:
 
 @dataclass(frozen=True)
 class Layout:
-    """The files of a patch."""
-
     images: tuple[PatchFile, ...]
     mask: PatchFile | None
     stacked: bool
@@ -56,7 +54,7 @@ class Layout:
 
     def paths(self, number: int) -> dict[str, str]:
         """Return a patch's files by role."""
-        stem = patch_stem(number)
+        stem = f"patch_{number:07d}"
         paths = {output.role: output.path(stem) for output in self.outputs}
         worlds = (output for output in self.outputs if output.has_world_file)
         return paths | {f"{output.role}_world": output.path(stem, world=True) for output in worlds}
@@ -137,7 +135,7 @@ def make_layout(
         raise RecipeError("One patch would hold over 2 GiB. Use a smaller size, or fewer bands.")
     grid = profiles[0].grid.crop(Window(row=0, col=0, height=size, width=size))
 
-    def output(role: str, folder: str, encoder: encoders.Encoder) -> PatchFile:
+    def output(role: str, folder: str, encoder: Encoder) -> PatchFile:
         if isinstance(encoder, encoders.GeoTiffEncoder) and not encoder.preserves_crs:
             report.warn("GeoTIFF cannot hold this CRS. Take it from the manifest.")
         has_world_file = writer.world_files and encoder.suffix in encoders.PICTURE_FORMATS
@@ -212,13 +210,11 @@ def _stacked_profile(imagery: Sequence[AlignedSource]) -> Profile:
         for item in imagery
         for band in item.source.profile.bands
     )
-    is_shared = _share_nodata(profiles)
-    return replace(profiles[0], bands=bands, nodata=profiles[0].nodata if is_shared else None)
+    nodata = profiles[0].nodata if _share_nodata(profiles) else None
+    return replace(profiles[0], bands=bands, nodata=nodata)
 
 
-def _image_encoder(
-    writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]
-) -> encoders.Encoder:
+def _image_encoder(writer: Writer, profile: Profile, grid: Grid, shape: Sequence[int]) -> Encoder:
     if writer.image_format == "png":
         return encoders.PngEncoder(is_mask=False)
     if writer.image_format == "jpg":
@@ -228,7 +224,7 @@ def _image_encoder(
     return encoders.GeoTiffEncoder(grid, profile.bands, profile.dtype, profile.nodata)
 
 
-def _mask_encoder(writer: Writer, task: Task, dtype: str, grid: Grid) -> encoders.Encoder:
+def _mask_encoder(writer: Writer, task: Task, dtype: str, grid: Grid) -> Encoder:
     if writer.mask_format == "png":
         return encoders.PngEncoder(is_mask=True)
     if writer.mask_format == "npy":

@@ -1,6 +1,7 @@
 """Pinning a recipe to an existing dataset, so that an update keeps what the first run chose.
 
 The choices are written into the recipe. An update and a fresh build then use the same planning.
+While the imagery is offline, the manifest's description of it stands in for it too.
 """
 
 from __future__ import annotations
@@ -9,14 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..dataset.header import ClassRecord
+from ..dataset.header import ClassRecord, ImageryFingerprint
 from ..dataset.manifest import Manifest
 from ..dataset.settings import Sampler
-from ..grid import Array, Grid
+from ..errors import DatasetError, InputError, error_subject
+from ..formats.tiff import Band
+from ..grid import Array, Grid, Window
 from ..labels.classes import ClassTable
 from ..labels.settings import ContinuousLabels, LabelSettings, VectorLabels
+from ..raster.lattice import Alignment
+from ..raster.source import Pixels, Profile, Source
 from ..recipe import Recipe
 from ..report import Report
+from ..sources.aligned import AlignedSource
 from ..sources.base import Imagery
 from ..sources.recorded import with_recorded_settings
 from .anchors import sample_anchors
@@ -133,3 +139,39 @@ def _pin_ids(block: LabelSettings, record: ClassRecord | None) -> LabelSettings:
         if old_name in ids and name not in ids and old_name not in names.values():
             ids[name] = ids.pop(old_name)
     return replace(block, class_ids=ids)
+
+
+class RecordedSource(Source):
+    """A source with a profile but no pixels. `problem` says why the real one cannot be opened."""
+
+    def __init__(self, profile: Profile, fingerprint: ImageryFingerprint, problem: str) -> None:
+        self.profile, self.fingerprint, self._problem = profile, fingerprint, problem
+
+    def read(self, window: Window) -> Pixels:
+        cause = "This update has patches to cut, so it needs the imagery. "
+        with error_subject("imagery"):
+            raise InputError(cause + self._problem)
+
+
+def recorded_imagery(old: Manifest, problem: str) -> list[AlignedSource]:
+    """Return stand-in sources, with which a plan describes the imagery as the manifest does."""
+    fingerprints, imagery = old.extension.fingerprints, list[AlignedSource]()
+    for record in old.sources:
+        if not (old.grid and record.grid):
+            raise DatasetError(f"The manifest in {old.folder} does not say where its patches lie.")
+        profile = Profile(
+            old.grid,
+            tuple(map(Band, record.bands)),
+            record.dtype,
+            None,
+            record.product_id,
+            record.fingerprint,
+            notes=old.source_notes(record.name),
+            source_type=record.source_type,
+        )
+        source = RecordedSource(profile, fingerprints.imagery[record.name], problem)
+        alignment = Alignment(record.factor, *record.offset)
+        is_grown = fingerprints.is_grown and not imagery  # only the first source records it
+        covered = Window.from_list(fingerprints.covered) if is_grown else None
+        imagery.append(AlignedSource(record.name, source, record.grid, alignment, covered))
+    return imagery

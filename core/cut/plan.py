@@ -31,6 +31,7 @@ from . import grouping, layout
 from .anchors import assign_regions, sample_anchors
 from .digests import declared_values, digest
 from .job import PatchJob, StoredImages
+from .pinning import RecordedSource
 from .recorded_transform import dump_transform
 from .splitting import read_split_polygons, split_request
 
@@ -55,6 +56,11 @@ class DatasetPlan:
         return self.imagery[0].native_grid
 
     @property
+    def is_offline(self) -> bool:
+        """Whether the imagery's files are missing, and a manifest's description stands in."""
+        return isinstance(self.imagery[0].source, RecordedSource)
+
+    @property
     def pixel_bytes(self) -> int:
         return sum(item.source.profile.pixel_bytes for item in self.imagery)
 
@@ -73,14 +79,10 @@ class DatasetPlan:
         tiles = grouping.tiles(self.anchors[chunk], shape, size * size * self.pixel_bytes)
         return [chunk[tile] for tile in tiles]
 
-    def job(
-        self, indices: Array, folder: Path | None, stored: StoredImages | None = None
-    ) -> PatchJob:
-        task = self.task.restricted_to(self.window_of(indices))
+    def job(self, indices: Array, folder: Path | None, stored: StoredImages) -> PatchJob:
+        anchors, task = self.anchors[indices], self.task.restricted_to(self.window_of(indices))
         own = {n: stored[n] for n in indices.tolist() if n in stored} if stored else {}
-        return PatchJob(
-            indices, self.anchors[indices], self.imagery, task, self.layout, folder, own
-        )
+        return PatchJob(indices, anchors, self.imagery, task, self.layout, folder, own)
 
     def jobs_for(
         self, indices: Array, folder: Path | None, stored: StoredImages
@@ -93,26 +95,17 @@ class DatasetPlan:
         for tile in self.tiles(indices):
             yield self.job(tile, folder, stored)
 
-    def jobs(self, first_chunk: int, folder: Path) -> Iterator[PatchJob]:
-        for chunk in self.chunks[first_chunk:]:
-            yield from self.jobs_for(chunk, folder, {})
-
     @cached_property
     def input_digests(self) -> dict[str, str]:
         """Digests of all that decides the patches, by the name that a message gives each part."""
-        recipe, task = self.recipe, self.task
+        recipe, task, options = self.recipe, self.task, extension_values(self.recipe.options)
         records = self.source_records()
         for record, item in zip(records, self.imagery, strict=True):
             record.fingerprint = identity(item.source.profile, recipe.sampler.patch_size)
         # These two depend on the file format, which has a digest of its own.
         sources = [record.data | {"patch_shape": None, "bands": None} for record in records]
         parts = {
-            "task": [
-                recipe.task,
-                task.options_block,
-                task.ignore_index,
-                extension_values(recipe.options),
-            ],
+            "task": [recipe.task, task.options_block, task.ignore_index, options],
             "imagery": [sources, self.source_notes()],
             "labels": [labels.content() for labels in self.labels.values()],
             "sampler": sampler_record(replace(recipe.sampler, origin=None)).data,

@@ -12,9 +12,8 @@ from ..sources.aligned import AlignedSource
 from . import legacy
 from .fingerprints import imagery_settings_digest
 from .input_files import is_imagery_missing
-from .pinning import patch_origin, pin_random_positions, pin_recipe
+from .pinning import patch_origin, pin_random_positions, pin_recipe, recorded_imagery
 from .plan import DatasetPlan, make_plan
-from .recorded_imagery import recorded_imagery
 from .recorded_transform import pin_transform
 from .snapshot import labels_from_snapshot
 

@@ -41,9 +41,8 @@ def preview_grid(recipe: Recipe, host: Host) -> PreviewGrid:
         spec = GridSpec(area, recipe.grid, recipe.sampler, transforms=transforms)
         imagery = open_imagery(unstretched, spec, recipe.folder, host, report)
     grid, pixel_bytes = imagery[0].native_grid, sum(i.source.profile.pixel_bytes for i in imagery)
-    return PreviewGrid(
-        grid, area.in_pixels(grid) if area else None, pixel_bytes, tile_counts(imagery)
-    )
+    polygons = area.in_pixels(grid) if area else None
+    return PreviewGrid(grid, polygons, pixel_bytes, tile_counts(imagery))
 
 
 def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -20,6 +20,7 @@ from ..formats.json_schema import EXTENSION_KEY
 from ..grid import Array
 from ..host import Host, VectorRef
 from ..labels.classes import normalise
+from ..remedies import tool_name
 from ..report import Report
 from ..settings.blocks import Block, extension_values, mapcv_values
 from ..settings.kinds import KeyPath
@@ -27,6 +28,7 @@ from ..splits import classic
 from ..splits.features import SnapshotFeatures, vector_label_keys
 from ..splits.inputs import NO_SPLIT, SplitInputs, VisibleObjects, patch_anchors
 from ..splits.settings import BALANCED, MANUAL, SplitSettings
+from ..splits.spacing import Spacing
 from ..splits.splitter import Splitter
 from ..tasks.registry import task_class
 from ..vector.geometry import from_wkb
@@ -35,6 +37,10 @@ from ..vector.polygons import PolygonLayer, read_polygons
 SPLIT_SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 TOUCHING_PIXELS = 0.5
 REGRESSION_CLASS = "measured features"
+SPLIT_KEPT_WARNING = (
+    "The split's settings have changed, but an update keeps every patch in its split. "
+    "To assign them all again, run " + tool_name("split", "Split again") + "."
+)
 
 
 def split_dataset(
@@ -71,7 +77,7 @@ def split_again(
         changes = {key: getattr(settings, key) for key in keys}
         settings = replace(_recorded_settings(record, manifest), **changes)
         if not (polygons or "strategy" in keys):
-            polygons = _recorded_polygons(record.get(EXTENSION_KEY, {}).get("polygons"), manifest)
+            polygons = _recorded_polygons(record, manifest)
     return split_dataset(manifest, settings, polygons, report)
 
 
@@ -81,10 +87,37 @@ def recorded_splitter(
     """Return a splitter with the settings that made a split, whichever tool made it."""
     settings = _recorded_settings(split.record, inputs.manifest)
     is_manual = split.record.get("strategy_used") == MANUAL
-    recorded = split.record.get(EXTENSION_KEY, {}).get("polygons")
-    polygons = polygons or _recorded_polygons(recorded, inputs.manifest)
+    polygons = polygons or _recorded_polygons(split.record, inputs.manifest)
     manual = _assign_by_polygons(inputs, polygons) if is_manual else None
     return Splitter(inputs, settings, report, manual)
+
+
+def pin_blocks(record: dict[str, Any], old: Manifest, shift: tuple[int, int]) -> dict[str, Any]:
+    """Return a split's record with its blocks fixed on the map, while the grid's origin shifts."""
+    extension = record.get(EXTENSION_KEY, {})
+    size = extension.get("block_size") or record.get("settings", {}).get("block_size")
+    size = size or classic.default_block_size(old.entries, old.patch_size or 1)
+    origin = np.add(extension.get("origin", (0, 0)), shift).tolist()
+    return record | {EXTENSION_KEY: extension | {"block_size": size, "origin": origin}}
+
+
+def moved_too_near(
+    inputs: SplitInputs, split: Split, moved: Set[str], verdicts: Mapping[str, str]
+) -> set[str]:
+    """Return the val and train patches that a move brought too near to test, or train to val."""
+    gap = split.record.get(EXTENSION_KEY, {}).get("gap", 0)
+    if not moved or (split.record.get("strategy_used") in classic.PER_PATCH_STRATEGIES and not gap):
+        return set()
+    names, spacing = inputs.manifest.names(), Spacing(inputs, gap, by_objects=False)
+    split_by_name = split.by_name() | dict(verdicts)
+    splits = np.array([split_by_name.get(name, "") for name in names])
+    has_moved, is_reviewed = np.isin(names, [*moved]), np.isin(names, [*verdicts])
+    is_dropped = np.zeros(len(names), bool)
+    for name, held_out in (("val", ["test"]), ("train", ["val", "test"])):
+        own, others = (splits == name) & ~is_reviewed, np.isin(splits, held_out) & ~is_dropped
+        for patches, near in ((own & has_moved, others), (own, others & has_moved)):
+            is_dropped[patches] |= spacing.within_gap(np.flatnonzero(patches), np.flatnonzero(near))
+    return {names[index] for index in np.flatnonzero(is_dropped)}
 
 
 def _recorded_settings(record: Mapping[str, Any], manifest: Manifest) -> SplitSettings:
@@ -166,16 +199,16 @@ def _visible_objects(
     return VisibleObjects(_match_truncated_boxes(objects, anchors))
 
 
-def _recorded_polygons(pairs: Any, manifest: Manifest) -> PolygonLayer | None:
+def _recorded_polygons(record: Mapping[str, Any], manifest: Manifest) -> PolygonLayer | None:
+    pairs = record.get(EXTENSION_KEY, {}).get("polygons")
     if not (pairs and manifest.grid):
         return None
     try:
         splits = [SPLITS[SPLITS.index(split)] for split, _ in pairs]
         shapes = from_wkb([bytes.fromhex(text) for _, text in pairs])
     except (TypeError, ValueError, shapely.errors.GEOSException) as error:
-        raise DatasetError(
-            f"{SPLIT_RECORD_PATH} is damaged: its polygons are malformed."
-        ) from error
+        message = f"{SPLIT_RECORD_PATH} is damaged: its polygons are malformed."
+        raise DatasetError(message) from error
     ref = VectorRef(manifest.path(SPLIT_RECORD_PATH))
     return PolygonLayer(ref, SPLIT_RECORD_PATH, manifest.grid.crs, shapes, splits, from_file=True)
 
@@ -185,12 +218,7 @@ def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array
 
     Two truncated boxes of one class that touch count as one object.
     """
-    rows = [
-        (n, *row[:5])
-        for n, patch_objects in enumerate(objects)
-        for row in patch_objects.rows
-        if row[6]
-    ]
+    rows = [(n, *row[:5]) for n, found in enumerate(objects) for row in found.rows if row[6]]
     patch, class_id, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
     patch = patch.astype(int)
     left, top = x + anchors[patch, 1] - TOUCHING_PIXELS, y + anchors[patch, 0] - TOUCHING_PIXELS
@@ -218,9 +246,7 @@ def _assign_by_polygons(
     polygon, patch = shapely.STRtree(centres).query(polygons.to_grid(grid), "intersects")
     if len(inputs) and not len(patch):
         raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")
-    splits, assigned = (
-        np.array(list(map(SPLITS.index, polygons.values))),
-        np.full(len(inputs), NO_SPLIT),
-    )
+    splits = np.array([SPLITS.index(name) for name in polygons.values])
+    assigned = np.full(len(inputs), NO_SPLIT)
     np.maximum.at(assigned, patch, splits[polygon])
     return assigned, set(splits.tolist())

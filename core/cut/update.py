@@ -17,29 +17,28 @@ from ..dataset.decisions import Decisions
 from ..dataset.entries import Entry
 from ..dataset.manifest import PATCH_NAME, Manifest
 from ..dataset.objects import FeatureLink, PatchObjects, annotation_ids, write_chunk
-from ..errors import EmptyError, pluralize
+from ..dataset.split_lists import Split
+from ..errors import EmptyError, join_names, pluralize
 from ..grid import Array
 from ..host import Host
 from ..parallel.progress import Progress
 from ..remedies import join_messages
 from ..report import Reason, Report
-from . import gaps, staging
+from ..splits.settings import BALANCED
+from . import gaps, legacy, splitting, staging
 from .anchors import nearest_pairs
 from .background import surplus_background
 from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes
 from .commit import make_entry
-from .execution import run_jobs
 from .folder import UPDATE_FOLDER
 from .input_files import InputFiles
-from .job import CutPatch, JobResult, waiting_path
+from .job import CutPatch, JobResult, run_jobs, waiting_path
 from .losses import join_with_and, require_most_kept
 from .pinning import class_records
 from .plan import DatasetPlan
 from .publish import read_unreviewed_split
-from .recorded_imagery import is_offline
 from .snapshot import save_inputs
-from .update_split import SplitUpdate
 
 # The causes of an update whose inputs are the same.
 TILES_RETRIED = "failed tiles were fetched again"
@@ -101,9 +100,7 @@ class Update:
             self._carry_over()
             self._write_objects()
             saving.result()  # the split reads the new snapshot
-            split = SplitUpdate(old, new, plan, self._changes, self.report).apply(
-                split, self._objects, self._moved.keys(), self._decisions.verdicts
-            )
+            split = self._update_split(split)
             self._host.stop_if_cancelled()
             back_up_edits(old, self.report, self._entries_losing_mask(), new.folder)
             if self._changes.removes_most_features:
@@ -122,9 +119,8 @@ class Update:
         effects: list[str] = []
         for verb in ("changed", "added", "removed"):
             if number := counts[verb]:
-                effects.append(
-                    f"{number:,} {verb}" if effects else f"{pluralize(number, 'patch')} {verb}"
-                )
+                amount = f"{number:,}" if effects else pluralize(number, "patch")
+                effects.append(f"{amount} {verb}")
         summary = f"{cause[0].upper()}{cause[1:]}: {', '.join(effects) or 'no patch changed'}."
         if counts["images"]:
             summary += f" Images rewritten: {counts['images']:,}."
@@ -176,7 +172,7 @@ class Update:
         plan, folder = self._plan, self._new.folder
         jobs = plan.jobs_for(indices, folder, self._changes.reusable_images(indices.tolist()))
         results, progress = list[JobResult](), Progress(self._host, len(indices))
-        for result in run_jobs(jobs, plan, self._host, folder):
+        for result in run_jobs(jobs, plan.imagery, self._host, folder):
             results.append(result)
             self.report.merge(result.report)
             progress.advance(result.anchor_count)
@@ -282,7 +278,7 @@ class Update:
     def _carry_over(self) -> None:
         """Keep the gaps and credits of offline imagery, unused class IDs and review decisions."""
         old, new = self._old, self._new
-        if is_offline(self._plan.imagery):
+        if self._plan.is_offline:
             if old.extension.gaps:
                 new.extension.gaps = old.extension.gaps
             if old.extension.credits:
@@ -297,7 +293,7 @@ class Update:
 
     def _write_objects(self) -> None:
         """Write the object store. An unchanged annotation keeps its ID, and no ID is used twice."""
-        if not self._plan.task.object_row_length:
+        if not self._plan.task.has_objects:
             return
         old_objects = self._changes.objects
         old_ids = annotation_ids(old_objects)
@@ -314,6 +310,42 @@ class Update:
             write_chunk(self._new.folder, chunk, patches)
         self._new.extension.next_annotation = next(free_ids)
 
+    def _update_split(self, split: Split | None) -> Split | None:
+        """Keep the old patches in their splits, and add the new ones. Both are before review."""
+        old, new, plan, report = self._old, self._new, self._plan, self.report
+        settings, polygons = plan.recipe.split, plan.split_polygons
+        new.extension.split = plan.split_request
+        if split is None:
+            return splitting.split_dataset(new, settings, polygons, report) if settings else None
+        is_same_as_legacy = old.is_legacy and legacy.has_same_split(old, plan)
+        if plan.split_request not in (None, old.extension.split) and not is_same_as_legacy:
+            new.extension.split = old.extension.split
+            report.warn(splitting.SPLIT_KEPT_WARNING)
+
+        old_names, split_by_name = set(old.names()), split.by_name()
+        removed = old_names - set(new.names())
+        removed_splits = {
+            self._changes.anchor_of(entry): split_by_name[name]
+            for entry, name in zip(old.entries, old.names(), strict=True)
+            if name in removed and name in split_by_name
+        }
+        record = splitting.pin_blocks(split.record, old, self._changes.shift)
+        split = replace(split.without(removed), record=record)
+        if old.is_legacy and (settings is None or settings.strategy == BALANCED):
+            split = legacy.as_balanced(split)
+        inputs = splitting.build_split_inputs(new, self._objects)
+        verdicts = self._decisions.verdicts
+        if too_near := splitting.moved_too_near(inputs, split, self._moved.keys(), verdicts):
+            report.warn(
+                f"{pluralize(len(too_near), 'patch')} went to no split, for now lying too "
+                f"near val or test: {join_names(sorted(too_near), 5)}."
+            )
+            dropped = {"dropped": split.record.get("dropped", 0) + len(too_near)}
+            split = replace(split.without(too_near), record=split.record | dropped)
+        is_new = np.array([name not in old_names for name in new.names()], bool)
+        splitter = splitting.recorded_splitter(split, inputs, polygons, report)
+        return splitter.add_to(split, is_new, removed_splits, verdicts)
+
     def _entries_losing_mask(self) -> list[Entry]:
         """Return the old entries whose mask is about to be deleted or overwritten."""
         intact = set(self._new.names()) - self._rewritten_masks
@@ -328,6 +360,5 @@ def _match_ids(
     unused = defaultdict(list)
     for row, number in reversed(list(zip(before.rows, old_ids, strict=True))):
         unused[tuple(row)].append(number)
-    return [
-        ids.pop() if (ids := unused.get(tuple(row))) else next(free_ids) for row in objects.rows
-    ]
+    matches = (unused[tuple(row)] for row in objects.rows)
+    return [ids.pop() if ids else next(free_ids) for ids in matches]

@@ -39,7 +39,7 @@ RECORD_RULES: dict[str, Rule] = {
     "decision": lambda value: value in (None, REJECTED, *SPLITS),
     "crs": TEXT,
     "corners": list_of(list_of(NUMBER, 2), 2),
-    "dealt": map_of(INTEGER),
+    "dealt": map_of(INTEGER),  # the patch's ListPositions before review
 }
 
 ListPositions = dict[str, int]  # a patch's line number in each split list that names it

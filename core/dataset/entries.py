@@ -4,15 +4,16 @@ A manifest may have millions of entries. So they stay plain dicts, and a rule ch
 entries in one call.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, TypedDict, get_type_hints
+from typing import Any, TypedDict
 
 from ..errors import DatasetError
 from ..formats.json_schema import MAX_INTEGER, SAFE_PATH, malformed
 
 ColumnRule = Callable[[Iterable[Any]], bool]
+Rules = dict[str, ColumnRule]  # by key
 BATCH_SIZE = 250  # entries; this many stay in the processor's cache from one rule to the next
 
 flatten = chain.from_iterable
@@ -48,27 +49,28 @@ class EntryExtension(TypedDict, total=False):
 
 
 class _RequiredKeys(TypedDict):
-    row: Annotated[int, _numbers(int)]
-    col: Annotated[int, _numbers(int)]
-    chunk: Annotated[int, _numbers(int)]
-    files: Annotated[dict[str, str], _types(dict)]  # by role: a source's name, "mask" and so on
-    summary: Annotated[dict[str, Any], _types(dict)]  # its keys depend on the task
+    row: int
+    col: int
+    chunk: int
+    files: dict[str, str]  # by role: a source's name, "mask" and so on
+    summary: dict[str, Any]  # its keys depend on the task
 
 
 class Entry(_RequiredKeys, total=False):
     """One patch: its top-left pixel, its files and a summary of its labels."""
 
-    padded: Annotated[bool, _types(bool)]
-    patchmill: Annotated[EntryExtension, _types(dict)]
+    padded: bool
+    patchmill: EntryExtension
 
 
-def _column_rules(keys: Iterable[str]) -> dict[str, ColumnRule]:
-    hints = get_type_hints(Entry, include_extras=True).items()
-    return {k: hint.__metadata__[0] for k, hint in hints if k in keys}
-
-
-REQUIRED_RULES = _column_rules(Entry.__required_keys__)
-OPTIONAL_RULES = _column_rules(Entry.__optional_keys__)
+REQUIRED_RULES = {
+    "row": _numbers(int),
+    "col": _numbers(int),
+    "chunk": _numbers(int),
+    "files": _types(dict),
+    "summary": _types(dict),
+}
+OPTIONAL_RULES = {"padded": _types(bool), "patchmill": _types(dict)}
 SUMMARY_RULES = {
     "empty_ratio": _numbers(int, float),
     "region": _types(str, type(None)),
@@ -87,9 +89,7 @@ def check_entries(entries: list[Any], image_roles: list[str], path: Path) -> Non
 
 
 def _check_batch(entries: list[Any], start: int, image_roles: list[str], path: Path) -> None:
-    def check(
-        objects: list[Any], rules: Mapping[str, ColumnRule], prefix: str, *, required: bool
-    ) -> None:
+    def check(objects: list[Any], rules: Rules, prefix: str, *, required: bool) -> None:
         for key, rule in rules.items():
             if not rule(_column(objects, key, required)):
                 is_valid = [rule(_column([item], key, required)) for item in objects]

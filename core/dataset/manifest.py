@@ -176,7 +176,3 @@ def is_marked_legacy(folder: Path) -> bool:
         header = takewhile(lambda line: not line.startswith(b'  "patches"'), file)
         return any(line.rstrip() == b'    "format": 1,' for line in header)
     return False
-
-
-def patch_stem(number: int) -> str:
-    return f"patch_{number:07d}"

@@ -19,8 +19,7 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
             f"{manifest.folder} has no split '{name}'.{did_you_mean(name, known)} "
             f"It has: {join_names(known)}."
         )
-    unknown = [patch for patch in names if patch not in entries]
-    if unknown:
+    if unknown := [patch for patch in names if patch not in entries]:
         raise DatasetError(
             f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 5)}. "
             "Correct the list, or split again."

@@ -77,8 +77,7 @@ def read_available_objects(manifest: Manifest, row_length: int) -> dict[str, Pat
 def read_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]:
     """Return the stored objects by patch name. Raise if those of a patch are missing."""
     store = read_available_objects(manifest, row_length)
-    missing = next((name for name in manifest.names() if name not in store), None)
-    if missing:
+    if missing := next((name for name in manifest.names() if name not in store), None):
         raise DatasetError(
             f"{OBJECTS_FOLDER} in {manifest.folder} lacks the objects of {missing}. "
             "Run the job that made the dataset again to restore them."

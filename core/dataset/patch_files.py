@@ -74,9 +74,9 @@ def read_patch(path: Path) -> Array:
 def check_not_truncated(path: Path) -> None:
     """Raise if a file is missing or visibly cut short, without decoding it."""
     with _reading(path):
-        size = path.stat().st_size
+        name, size = _short_name(path), path.stat().st_size
         if not size:
-            raise DatasetError(f"{_short_name(path)} is empty.")
+            raise DatasetError(f"{name} is empty.")
         if path.suffix == ".npy":
             np.load(path, mmap_mode="r")
         elif path.suffix in MARKERS:
@@ -85,9 +85,7 @@ def check_not_truncated(path: Path) -> None:
                 head = handle.read(len(start))
                 handle.seek(-min(len(end), size), io.SEEK_END)
                 if (head, handle.read()) != (start, end):
-                    raise DatasetError(
-                        f"{_short_name(path)} is cut short, or is another kind of file."
-                    )
+                    raise DatasetError(f"{name} is cut short, or is another kind of file.")
 
 
 @contextmanager

@@ -11,6 +11,9 @@ from ..settings.kinds import FRACTION, Boolean, Choice, ListOf, LocalPath, Numbe
 MAX_PATCH_SIZE = 16_384
 PAD_WITH_IMAGERY = "imagery"
 FORMAT_ALIASES = {"jpeg": "jpg", "tiff": "tif", "geotiff": "tif"}
+MODES = {"grid": "A regular grid", "random": "At random", "features": "Around each feature"}
+EDGES = {"pad": "Pad the patch", "drop": "Drop the patch", "shift": "Shift the patch inside"}
+PAD_MODES = {"zero": "Blank", "reflect": "Mirrored", PAD_WITH_IMAGERY: "The imagery that is there"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,48 +38,21 @@ class Sampler:
         redo=Redo.POSITIONS,
     )
     mode: str = setting(
-        Choice(
-            "grid",
-            "random",
-            "features",
-            titles={
-                "grid": "A regular grid",
-                "random": "At random",
-                "features": "Around each feature",
-            },
-        ),
+        Choice(*MODES, titles=MODES),
         "A regular grid, random positions, or one patch around each feature.",
         "grid",
         title="Placement",
         redo=Redo.POSITIONS,
     )
     edge_strategy: str = setting(
-        Choice(
-            "pad",
-            "drop",
-            "shift",
-            titles={
-                "pad": "Pad the patch",
-                "drop": "Drop the patch",
-                "shift": "Shift the patch inside",
-            },
-        ),
+        Choice(*EDGES, titles=EDGES),
         "What happens to a patch that overhangs the edge: filled up, left out, or moved inside.",
         "pad",
         title="At the edge",
         redo=Redo.POSITIONS,
     )
     pad_mode: str = setting(
-        Choice(
-            "zero",
-            "reflect",
-            PAD_WITH_IMAGERY,
-            titles={
-                "zero": "Blank",
-                "reflect": "Mirrored",
-                PAD_WITH_IMAGERY: "The imagery that is there",
-            },
-        ),
+        Choice(*PAD_MODES, titles=PAD_MODES),
         "What a patch shows beyond the area: black, its mirror image, or the imagery that is "
         "there. Boxes, instances and masks without an ignore value get black instead of imagery.",
         PAD_WITH_IMAGERY,

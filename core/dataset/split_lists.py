@@ -79,10 +79,6 @@ def fold_folder(index: int) -> str:
     return f"fold_{index + 1}"
 
 
-def ratio_folder(ratio: float) -> str:
-    return f"{round(ratio * 100, 4):g}"
-
-
 def allowed_splits(name: str) -> tuple[str, ...]:
     """Return the splits whose patches a list may name. A user's own list may name any."""
     folder, _, kind = name.partition("/")
@@ -97,9 +93,9 @@ def labeled_subsets(shuffled_train: list[str], ratios: Iterable[float]) -> dict[
     """Return the labeled and unlabeled list of each ratio. The labeled lists are nested."""
     subsets = {}
     for ratio in ratios:
-        count = math.ceil(ratio * len(shuffled_train))
-        subsets[f"{ratio_folder(ratio)}/labeled"] = shuffled_train[:count]
-        subsets[f"{ratio_folder(ratio)}/unlabeled"] = shuffled_train[count:]
+        folder, count = f"{round(ratio * 100, 4):g}", math.ceil(ratio * len(shuffled_train))
+        subsets[f"{folder}/labeled"] = shuffled_train[:count]
+        subsets[f"{folder}/unlabeled"] = shuffled_train[count:]
     return subsets
 
 
@@ -119,9 +115,7 @@ def sync_subsets(split: Split) -> Split:
 
 
 def write_split(folder: Path, split: Split) -> None:
-    paths = {
-        safe_path(folder, f"splits/{key}.txt"): names for key, names in split.all_lists.items()
-    }
+    paths = {safe_path(folder, f"splits/{k}.txt"): names for k, names in split.all_lists.items()}
     # The lists of an earlier split could name patches that are in test now.
     for stale in set(list_files(folder)) - set(paths):
         stale.unlink()

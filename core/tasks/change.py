@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ..labels.label_set import LabelSet
     from ..labels.reading import LabelSets
 
+ClassLabels = VectorLabels | RasterLabels
 MASK_VALUES = 256
 
 
@@ -91,9 +92,7 @@ class Change(Segmentation):
     mask_folder = "label"
 
     @classmethod
-    def label_blocks(
-        cls, options: ChangeOptions, labels: LabelSettings | None
-    ) -> dict[str, LabelSettings]:
+    def label_blocks(cls, options: Any, labels: LabelSettings | None) -> dict[str, LabelSettings]:
         if options.before and options.after and labels is None:
             before, after = _with_shared_class_ids(options.before, options.after)
             return {"before": before, "after": after}
@@ -156,9 +155,7 @@ def _with_shared_class_ids(*blocks: Any) -> Sequence[LabelSettings]:
     return [replace(b, classes=t) for b, t in zip(blocks, share_ids(*tables), strict=True)]
 
 
-def _require_comparable(
-    before: VectorLabels | RasterLabels, after: VectorLabels | RasterLabels
-) -> None:
+def _require_comparable(before: ClassLabels, after: ClassLabels) -> None:
     if before.ignore_index != after.ignore_index:
         raise RecipeError("change.before and change.after need the same ignore_index.")
     vectors = [block for block in (before, after) if isinstance(block, VectorLabels)]

@@ -42,10 +42,13 @@ from .base import (
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
+SPLIT_TABLES = {split: f"labels_{split}.csv" for split in SPLITS}
 FRAME_SPACING = 0.03  # between the frames that draw a patch's classes, as a share of its side
 CONTROL_CHARACTER = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet would run these as a formula. A plain signed number is harmless.
 FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
+
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,12 +91,7 @@ class Classification(Task):
     has_patch_labels = True
     image_folder = "images"
     mask_formats = ()
-    derived_patterns = (
-        "labels.csv",
-        "labels.json",
-        "classes.txt",
-        *(f"labels_{s}.csv" for s in SPLITS),
-    )
+    derived_patterns = ("labels.csv", "labels.json", "classes.txt", *SPLIT_TABLES.values())
     mask_dtype = None
 
     @classmethod
@@ -123,10 +121,8 @@ class Classification(Task):
             return targets
         # These images are not blanked outside the area. So drop a patch that lies mostly outside,
         # if the labels there would give it other classes.
-        unclipped_masks = self.rasterize(patches, 1)
-        for patch, mask, unclipped, target in zip(
-            patches, masks, unclipped_masks, targets, strict=True
-        ):
+        rows = zip(patches, masks, self.rasterize(patches, 1), targets, strict=True)
+        for patch, mask, unclipped, target in rows:
             if not target.drop_reason and 2 * np.count_nonzero(mask != unclipped) > mask.size:
                 unclipped_labels = self._target(patch, unclipped).summary["labels"]
                 if unclipped_labels and unclipped_labels != target.summary["labels"]:
@@ -169,25 +165,19 @@ class Classification(Task):
                 f"The manifest in {manifest.folder} is damaged: a patch has no known label."
             ) from error
         yield "classes.txt", "".join(f"{name}\n" for name in names.values())
-        images = ",".join(
-            f"\n    {_json(image)}: {_json(image_labels)}" for image, image_labels in labels.items()
-        )
+        images = ",".join(f"\n    {_json(image)}: {_json(row)}" for image, row in labels.items())
         classes = _json(list(names.values()))
         yield "labels.json", f'{{\n  "classes": {classes},\n  "images": {{{images}\n  }}\n}}\n'
 
-        rows = [
-            (image, _escape_formula(" ".join(image_labels)))
-            for image, image_labels in labels.items()
-        ]
+        rows = [(image, _escape_formula(" ".join(row))) for image, row in labels.items()]
         if split is None:
             yield "labels.csv", _csv(("image", "labels"), rows)
             return
         split_of = split.by_name()
         with_split = ((*row, split_of.get(row[0], "")) for row in rows)
         yield "labels.csv", _csv(("image", "labels", "split"), with_split)
-        for name in SPLITS:
-            split_rows = (row for row in rows if split_of.get(row[0]) == name)
-            yield f"labels_{name}.csv", _csv(("image", "labels"), split_rows)
+        for part, name in SPLIT_TABLES.items():
+            yield name, _csv(("image", "labels"), (r for r in rows if split_of.get(r[0]) == part))
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:
@@ -251,11 +241,8 @@ def _table_safe_names(
         written = re.sub(r"\s+", "_", name) if options.mode == "multi" else name
         is_reserved = written == BACKGROUND_NAME and options.empty == "background"
         if CONTROL_CHARACTER.search(written) or is_reserved or written in safe:
-            raise RecipeError(
-                f"{name!r} cannot name a class in the label tables. Rename it in "
-                + CLASSES_SETTING
-                + "."
-            )
+            problem = f"{name!r} cannot name a class in the label tables."
+            raise RecipeError(problem + " Rename it in " + CLASSES_SETTING + ".")
         if written != name:
             report.warn(f"Spaces separate a patch's labels, so '{name}' is written '{written}'.")
         safe[written] = number
@@ -264,10 +251,6 @@ def _table_safe_names(
 
 def _escape_formula(cell: str) -> str:
     return f"'{cell}" if FORMULA.match(cell) else cell
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

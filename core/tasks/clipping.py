@@ -1,4 +1,4 @@
-"""Clip label features to patches, in pixel coordinates."""
+"""Clipping label features to patches, in pixel coordinates."""
 
 from __future__ import annotations
 

@@ -16,13 +16,13 @@ from ..dataset.settings import Sampler
 from ..dataset.split_lists import Split
 from ..errors import DatasetError, InputError
 from ..formats.rle import decode_mask
-from ..grid import Array, Bools
+from ..grid import Bools
 from ..report import Report
 from ..settings.blocks import setting
 from ..settings.kinds import Boolean, integer
 from . import coco
 from .base import Overlay, Patch, Task
-from .objects import Annotations, ObjectOptions, ObjectTask
+from .objects import Annotations, Arrays, ObjectOptions, ObjectTask
 
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
@@ -108,9 +108,7 @@ class Instance(ObjectTask):
         return coco.documents(manifest, cls.load_objects(manifest), split, rejected)
 
     @classmethod
-    def read_target(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects
-    ) -> dict[str, Array]:
+    def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Arrays:
         masks = np.zeros((len(objects.rows), *manifest.window(entry).shape), np.uint8)
         for index, mask in enumerate(_decode_masks(manifest, entry, objects)):
             masks[index] = mask

@@ -1,4 +1,4 @@
-"""Rasterize each object by itself as runs of pixels, from which its RLE mask follows directly.
+"""Rasterizing each object by itself as runs of pixels, from which its RLE mask follows directly.
 
 Runs go down the columns here, as in COCO's RLE, so a run's `line` is a column.
 """

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from ..labels.vector_labels import VectorLabelSet
     from .clipping import ClippedObjects
 
+Arrays = dict[str, Array]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectOptions(TaskOptions):
@@ -109,11 +111,9 @@ class ObjectTask(Task):
         candidates = [objects.take(keep) for objects, keep in zip(clipped, is_visible, strict=True)]
         return list(map(task._target, clipped, is_visible, task.annotate(patches, candidates)))
 
-    def _target(
-        self, clipped: ClippedObjects, is_visible: Bools, annotations: Annotations
-    ) -> Target:
+    def _target(self, clipped: ClippedObjects, is_visible: Bools, found: Annotations) -> Target:
         candidates, barely_visible = clipped.indices[is_visible], clipped.indices[~is_visible]
-        kept, too_small = candidates[annotations.kept], candidates[~annotations.kept]
+        kept, too_small = candidates[found.kept], candidates[~found.kept]
         skipped = Report()
         for reason, index in (
             (Reason.OBJECTS_BARELY_VISIBLE, barely_visible),
@@ -122,13 +122,9 @@ class ObjectTask(Task):
             ids = self._source_ids[index]
             skipped.add(reason, len(ids), (f"feature {n}" for n in ids if n is not None))
         left_out = np.append(barely_visible, too_small)
-        return Target(
-            {"class_objects": _count_by_class(annotations.rows)},
-            annotations.labelled_pixels,
-            annotations.mask,
-            PatchObjects(annotations.rows, self._links(kept), self._links(left_out)),
-            skipped=skipped,
-        )
+        objects = PatchObjects(found.rows, self._links(kept), self._links(left_out))
+        summary = {"class_objects": _count_by_class(found.rows)}
+        return Target(summary, found.labelled_pixels, found.mask, objects, skipped=skipped)
 
     def _links(self, index: Array) -> list[FeatureLink]:
         snapshot_rows = self.shapes.snapshot_rows[index].tolist()
@@ -157,9 +153,7 @@ class ObjectTask(Task):
         return coco.parse(text)
 
     @classmethod
-    def read_target(
-        cls, manifest: Manifest, entry: Entry, objects: PatchObjects
-    ) -> dict[str, Array]:
+    def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Arrays:
         boxes = np.array([row[1:5] for row in objects.rows], np.float64).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         labels = np.array([row[0] for row in objects.rows], np.int64)

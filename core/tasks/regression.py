@@ -97,5 +97,7 @@ class Regression(Task):
 
 def _statistics(values: Array) -> dict[str, float]:
     finite = values[np.isfinite(values)].astype(np.float64)
-    names = ("min", "max", "mean") if len(finite) else ()
-    return {"valid": len(finite), **{name: float(getattr(finite, name)()) for name in names}}
+    if not len(finite):
+        return {"valid": 0}
+    low, high, mean = map(float, (finite.min(), finite.max(), finite.mean()))
+    return {"valid": len(finite), "min": low, "max": high, "mean": mean}

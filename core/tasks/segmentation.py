@@ -71,8 +71,8 @@ class Segmentation(Task):
 
     @classmethod
     def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
-        counts, ignored = entry["summary"].get("class_pixels", {}), manifest.ignore_index
-        pixels = {c: n for key, n in counts.items() if n and (c := int(key)) and c != ignored}
+        counts, no_class = entry["summary"].get("class_pixels", {}), (0, manifest.ignore_index)
+        pixels = {c: n for key, n in counts.items() if n and (c := int(key)) not in no_class}
         return pixels, sum(pixels.values()) / (sum(counts.values()) or manifest.patch_area)
 
     @classmethod
@@ -84,18 +84,14 @@ class Segmentation(Task):
         if mask.dtype != np.uint8:
             return f"its mask is {mask.dtype}, not uint8"
         actual = {str(value): count for value, count in count_values(mask).items()}
-        return (
-            None
-            if actual == recorded
-            else f"its mask has the pixel counts {actual}, not {recorded}"
-        )
+        if actual == recorded:
+            return None
+        return f"its mask has the pixel counts {actual}, not {recorded}"
 
     @classmethod
     def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         pixels: Counter[int] = Counter()
-        patch_pixels: Counter[int] = (
-            Counter()
-        )  # by class: all pixels of the patches that contain it
+        patch_pixels: Counter[int] = Counter()  # by class: all pixels of the patches that show it
         for entry in entries:
             counts = {int(k): n for k, n in entry["summary"].get("class_pixels", {}).items() if n}
             if manifest.ignore_index is not None:
@@ -107,8 +103,6 @@ class Segmentation(Task):
         tables: dict[str, Any] = {
             "pixels": pixels,
             "frequency": {number: count / pixels.total() for number, count in pixels.items()},
-            "median_frequency_weights": {
-                number: median / frequency for number, frequency in frequencies.items()
-            },
+            "median_frequency_weights": {n: median / share for n, share in frequencies.items()},
         }
         return {key: by_class_name(table, cls.classes(manifest)) for key, table in tables.items()}

@@ -38,11 +38,8 @@ def files(
             stem = image.partition("/")[2].rpartition(".")[0]
             yield f"labels/{stem}.txt", _lines(objects[name].rows, indices, size)
 
-    for split_name, names in split.lists.items() if split else ():
-        yield (
-            f"{split_name}.txt",
-            "".join(f"./{images[name]}\n" for name in names if name in images),
-        )
+    for part, names in split.lists.items() if split else ():
+        yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
     if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
@@ -65,11 +62,7 @@ def ultralytics_can_read(manifest: Manifest) -> bool:
 
 
 def yaml_text(manifest: Manifest, split: Split) -> str:
-    lists = {
-        split_name: f"{split_name}.txt"
-        for split_name in SPLITS
-        if split_name != "test" or split.lists[split_name]
-    }
+    lists = {part: f"{part}.txt" for part in SPLITS if part != "test" or split.lists[part]}
     return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
 
@@ -77,9 +70,8 @@ def parse(relative: str, text: str) -> Any:
     """Return the content of a YOLO file in a form that can be compared."""
     if relative.endswith(".yaml"):  # users add `path`, `channels` and the like
         keys = parse_yaml(text, relative)
-        return [keys.get(split_name) for split_name in SPLITS], {
-            n: str(v) for n, v in keys["names"].items()
-        }
+        names = {index: str(name) for index, name in keys["names"].items()}
+        return [keys.get(part) for part in SPLITS], names
     return text.split()
 
 

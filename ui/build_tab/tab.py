@@ -11,7 +11,7 @@ from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QApplication, QFileDialog
 
 from ...core.cut.losses import DataLossError, describe_overwrite_loss
-from ...core.cut.update_split import SPLIT_KEPT_WARNING
+from ...core.cut.splitting import SPLIT_KEPT_WARNING
 from ...core.dataset.manifest import Manifest
 from ...core.errors import PatchmillError
 from ...core.recipe import OVERWRITE, RESUME

@@ -184,7 +184,9 @@ def test_update_equals_rebuild(here, name, seed):
         images = file_stats(folder, "[IiA]*/patch*")
         layer.edit()
         summary = make(here, update=True, **job).update_summary
-        assert re.match(r"\d+ features? (changed|w\w+ added|w\w+ removed).*: (\d+|no) patch", summary)
+        assert re.match(
+            r"\d+ features? (changed|w\w+ added|w\w+ removed).*: (\d+|no) patch", summary
+        )
         assert_equals_rebuild(folder)
         assert_kept(before, names_and_splits(folder), may_move=name == "features")
         assert classes.items() <= manifest(folder)["target"]["class_map"].items()
