@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Container, Iterator
 from pathlib import Path
 
+from ..dataset.split_lists import SPLIT_RECORD_PATH, list_files
 from .. import files
-from ..dataset import objects, split_lists
+from ..dataset import objects
 from ..dataset.decisions import REVIEW_NAME
 from ..dataset.footprints import FOOTPRINTS_NAME
 from ..dataset.manifest import (
@@ -28,19 +29,9 @@ NEXT_FOLDER = ".next"  # the dataset that will replace this one, while it is mad
 UPDATE_FOLDER = ".update"  # the files that an update will put in place
 LABEL_KEYS = ("labels", "before", "after")
 SNAPSHOT_NAMES = ("area", "split", *(key + end for key in LABEL_KEYS for end in ("", "_annotated")))
+SNAPSHOT_FILES = tuple(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
 # A GIS that has edited a snapshot may leave these, and they would corrupt its replacement.
-SNAPSHOT_SIDE_FILES = tuple(
-    f"{SNAPSHOT_FOLDER}/{name}.gpkg-{end}"
-    for name in SNAPSHOT_NAMES
-    for end in ("wal", "shm", "journal")
-)
-METADATA_FILES = (
-    FOOTPRINTS_NAME,
-    split_lists.SPLIT_RECORD_PATH,
-    STATS_NAME,
-    PATCH_STATS_NAME,
-    CHECKSUMS_NAME,
-)
+SQLITE_LOGS = tuple(name + end for name in SNAPSHOT_FILES for end in ("-wal", "-shm", "-journal"))
 IGNORED_NAMES = ("readme.md", REVIEW_NAME, "thumbs.db", "desktop.ini")
 
 
@@ -119,11 +110,10 @@ def _own_files(manifest: Manifest) -> Iterator[Path]:
         yield from _patch_files(folder, name)
     yield from derived_paths(manifest)
     yield from objects.chunk_files(folder)
-    yield from split_lists.list_files(folder)
-    names = list(METADATA_FILES)
+    yield from list_files(folder)
+    names = [FOOTPRINTS_NAME, SPLIT_RECORD_PATH, STATS_NAME, PATCH_STATS_NAME, CHECKSUMS_NAME]
     if manifest.extension:
-        names += [RECIPE_NAME, *(f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)]
-        names += SNAPSHOT_SIDE_FILES
+        names += [RECIPE_NAME, *SNAPSHOT_FILES, *SQLITE_LOGS]
     yield from (safe_path(folder, name) for name in names)
 
 

@@ -85,7 +85,7 @@ def prepare(recipe: Recipe, host: Host, if_exists: str) -> PreparedRun | Outcome
         old = Manifest.load(recipe.folder) if would_be_kept else None
         if not (old and old.complete and legacy.has_same_files(old, recipe)):
             raise
-        return _legacy_outcome(old, "The update would first need this to be settled. " + str(error))
+        return _legacy_outcome(old, "Before an update, this must be fixed. " + str(error))
     return PreparedRun(plan, host, if_exists, inputs.with_files_of(plan))
 
 

@@ -27,9 +27,9 @@ RASTER_HASH_KEY = "sha256_head_tail"
 UPDATE_CAUSE = "Patchmill 0.2 has new rules"
 KEPT_WARNING = (
     "Patchmill 0.1 made this dataset, and it is left as it is. An update would bring it to the "
-    "new rules, and keep its names, class IDs and decisions. It keeps the splits too, but train "
-    "and val patches that share a feature with a stronger split go to none, and those can be many. "
-    "To update, " + RUN_UPDATE
+    "new rules, and keep its names, class IDs and decisions. It keeps the splits too, but takes "
+    "out the train patches that share a feature with val or test, and the val patches that share "
+    "one with test. Those can be many. To update, " + RUN_UPDATE
 )
 RESTARTED_WARNING = (
     "Patchmill 0.1 had begun this dataset by other rules, so all of it was cut again."
@@ -101,8 +101,8 @@ def old_defaults_warning(recipe: Recipe) -> str | None:
     if not found:
         return None
     return (
-        f"The job states {' and '.join(found)}, as Patchmill 0.1 had it by default, and that "
-        "is obeyed. To get today's default, leave it out and update again."
+        f"The job states {' and '.join(found)}, which was the default in Patchmill 0.1, so that "
+        "is used. To get today's default, leave it out and update again."
     )
 
 

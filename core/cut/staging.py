@@ -22,7 +22,8 @@ from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from .folder import (
     RECIPE_NAME,
     SNAPSHOT_NAMES,
-    SNAPSHOT_SIDE_FILES,
+    SNAPSHOT_FILES,
+    SQLITE_LOGS,
     UPDATE_FOLDER,
     move_files,
     remove_unlisted,
@@ -66,21 +67,15 @@ def finish(manifest: Manifest, report: Report) -> Split | None:
         journal = read_json(staging / JOURNAL_NAME)
     except DatasetError as error:
         raise DatasetError(f"An update of {folder} cannot be finished. {error}") from error
-    snapshots = (f"{SNAPSHOT_FOLDER}/{name}.gpkg" for name in SNAPSHOT_NAMES)
-    invalidate_checksums(
-        manifest, [*journal["files"], RECIPE_NAME, *snapshots, *SNAPSHOT_SIDE_FILES]
-    )
-    for name in SNAPSHOT_SIDE_FILES:
+    invalidate_checksums(manifest, [*journal["files"], RECIPE_NAME, *SNAPSHOT_FILES, *SQLITE_LOGS])
+    for name in SQLITE_LOGS:
         manifest.path(name).unlink(missing_ok=True)
     move_files(staging, folder, keep=JOURNAL_NAME)
     remove_unlisted(manifest, set(manifest.extension.folders))
     for name in set(SNAPSHOT_NAMES) - set(journal["snapshots"]):
         manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg").unlink(missing_ok=True)
-    unreviewed = journal["split"] and Split(*journal["split"])
-    decisions = Decisions.load(manifest)
-    split = publish(
-        manifest, unreviewed, decisions, Host(), report, footprints=journal["footprints"]
-    )
+    split, decisions = journal["split"] and Split(*journal["split"]), Decisions.load(manifest)
+    split = publish(manifest, split, decisions, Host(), report, footprints=journal["footprints"])
     del manifest.extension.updating
     manifest.complete = True
     manifest.save()

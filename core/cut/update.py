@@ -337,8 +337,8 @@ class Update:
         verdicts = self._decisions.verdicts
         if too_near := splitting.moved_too_near(inputs, split, self._moved.keys(), verdicts):
             report.warn(
-                f"{pluralize(len(too_near), 'patch')} went to no split, for now lying too "
-                f"near val or test: {join_names(sorted(too_near), 5)}."
+                f"{pluralize(len(too_near), 'patch')} went to no split, for lying too near "
+                f"val or test after the update: {join_names(sorted(too_near), 5)}."
             )
             dropped = {"dropped": split.record.get("dropped", 0) + len(too_near)}
             split = replace(split.without(too_near), record=split.record | dropped)
