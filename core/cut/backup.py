@@ -19,7 +19,7 @@ from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
 from .folder import RECIPE_NAME, SNAPSHOT_NAMES
-from .snapshot import labels_from_snapshot
+from .inputs import labels_from_snapshot
 
 BACKUP_FOLDER = "backup"
 

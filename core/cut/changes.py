@@ -21,10 +21,10 @@ from ..labels.snapshot import LabelDifference
 from ..raster import lattice
 from ..recipe import OVERWRITE
 from . import gaps, legacy
+from .inputs import previous_snapshot
 from .job import StoredImage, StoredImages
 from .losses import DataLossError, describe_overwrite_loss
 from .plan import DatasetPlan
-from .snapshot import previous_snapshot
 
 WINDOW_MARGIN = -0.25  # pixels; a window that only borders on a patch does not affect it
 FEATURE_MARGIN = 1  # pixels; a feature just outside a patch may still affect it

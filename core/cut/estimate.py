@@ -1,29 +1,37 @@
-"""Estimating a job's patches, disk space and memory before it runs."""
+"""What a job would make: an estimate of its size, and a preview of where its patches lie."""
+
+from __future__ import annotations
 
 import math
 import shutil
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from .. import crs
 from ..dataset.settings import Sampler
-from ..errors import pluralize
+from ..errors import error_subject, pluralize
 from ..files import format_size
-from ..grid import Array, Grid
+from ..grid import Array, Bools, Grid
 from ..host import Host
 from ..parallel.threads import worker_count
 from ..raster.sampling import spread_order
 from ..recipe import Recipe
-from ..sources.aligned import AlignedSource
+from ..report import Report
+from ..sources.aligned import AlignedSource, GridSpec, open_imagery
+from ..sources.area import read_area
+from ..vector.transform_context import TransformContext
+from .anchors import SLIVER_PIXELS, assign_regions, grid_lines, sample_anchors
 from .plan import DatasetPlan, make_plan
 
 TRIAL_PATCHES, TRIAL_PATCHES_ONLINE = 32, 6
 TRIAL_BYTES = 256 << 20
 MAX_LISTED_CLASSES = 20
+CLEAR_OVERLAP_PIXELS = 0.05  # a patch that overlaps the area by more needs no exact test
 # Measured on the benchmark inputs.
 LIBRARY_BYTES = 130e6
 BYTES_PER_FEATURE = 1500
@@ -160,3 +168,69 @@ def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
 
 def _averages(sizes: list[int], tried: int, labelled: int) -> tuple[float, float, float]:
     return len(sizes) / tried, labelled / tried, sum(sizes) / len(sizes)
+
+
+@dataclass(frozen=True)
+class PreviewGrid:
+    """A job's grid and area. Of the sampler's settings, only `origin` affects them."""
+
+    grid: Grid
+    polygons: Array | None  # of the area, in pixels
+    pixel_bytes: int
+    tiles: tuple[tuple[int, int], ...]  # the zoom and the number, for each source of web tiles
+
+
+def preview_grid(recipe: Recipe, host: Host) -> PreviewGrid:
+    """Read a job's area and imagery, but no labels, so that a preview is quick to redraw."""
+    report, transforms = Report(), TransformContext(recipe.transform, host)
+    with error_subject("region"):
+        area = read_area(recipe.region, host, report, transforms) if recipe.region else None
+    unstretched = [replace(block, stretch=None) for block in recipe.imagery]
+    with error_subject("imagery"):
+        spec = GridSpec(area, recipe.grid, recipe.sampler, transforms=transforms)
+        imagery = open_imagery(unstretched, spec, recipe.folder, host, report)
+    grid, pixel_bytes = imagery[0].native_grid, sum(i.source.profile.pixel_bytes for i in imagery)
+    polygons = area.in_pixels(grid) if area else None
+    return PreviewGrid(grid, polygons, pixel_bytes, tile_counts(imagery))
+
+
+def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:
+    """Return a plan's anchors, or None if they depend on the labels."""
+    if sampler.mode == "features":
+        return None
+    with error_subject("sampler"):
+        anchors = sample_anchors(preview.grid, sampler, [], Report())
+    if preview.polygons is None or not len(anchors):
+        return anchors
+    size, polygons = sampler.patch_size, preview.polygons
+    is_inside: Bools = np.zeros(len(anchors), bool)
+    is_unsure = ~is_inside
+    if sampler.mode == "grid":
+        # The exact test is slow, so it is left for the patches that a polygon barely reaches.
+        rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))
+        is_inside = _overlaps_polygons(rows, cols, size, polygons, CLEAR_OVERLAP_PIXELS)
+        is_unsure = _overlaps_polygons(rows, cols, size, polygons, SLIVER_PIXELS) & ~is_inside
+    regions = assign_regions(anchors[is_unsure], size, polygons, ["area"] * len(polygons), host)
+    is_inside[is_unsure] = regions.astype(bool)
+    return np.compress(is_inside, anchors.T, axis=1).T
+
+
+def _overlaps_polygons(
+    rows: Array, cols: Array, size: int, polygons: Array, margin: float
+) -> Bools:
+    """Return which patches of a regular grid the polygons reach over `margin` into, row by row.
+
+    Each row of patches is intersected with the polygons once. A patch overlaps them if its columns
+    reach one of the resulting pieces.
+    """
+    strips = shapely.box(0, rows + margin, cols[-1] + size, rows + size - margin)
+    strip, polygon = shapely.STRtree(polygons).query(strips)
+    pieces, pair = shapely.get_parts(
+        shapely.intersection(strips[strip], polygons[polygon]), return_index=True
+    )
+    has_area = shapely.area(pieces) > 0
+    left, _, right, _ = shapely.bounds(pieces[has_area]).T
+    steps, row = np.zeros((len(rows), len(cols) + 1), np.int32), strip[pair[has_area]]
+    np.add.at(steps, (row, np.searchsorted(cols + size, left + margin)), 1)
+    np.add.at(steps, (row, np.searchsorted(cols, right - margin)), -1)
+    return np.asarray(steps.cumsum(axis=1)[:, :-1].ravel() > 0)

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from ..dataset.split_lists import SPLIT_RECORD_PATH, list_files
 from .. import files
 from ..dataset import objects
 from ..dataset.decisions import REVIEW_NAME
@@ -18,6 +17,7 @@ from ..dataset.manifest import (
     STATS_NAME,
     Manifest,
 )
+from ..dataset.split_lists import SPLIT_RECORD_PATH, list_files
 from ..errors import DatasetError, join_names
 from ..files import safe_path
 from ..summaries.stats import PATCH_STATS_NAME

@@ -31,12 +31,17 @@ from .folder import (
     replace_with_next,
     require_usable,
 )
-from .input_files import InputChangedError, InputFiles
+from .inputs import (
+    InputChangedError,
+    InputFiles,
+    has_moved_inputs,
+    is_snapshot_current,
+    save_inputs,
+)
 from .losses import DataLossError, describe_overwrite_loss
 from .plan import DatasetPlan
 from .planning import can_update, plan_run, plan_update
 from .publish import publish, read_unreviewed_split
-from .snapshot import has_moved_inputs, is_snapshot_current, save_inputs
 from .splitting import SPLIT_KEPT_WARNING, split_dataset
 from .state import Action, FolderState, choose_action
 from .update import Update

@@ -19,9 +19,8 @@ from ..recipe import Recipe
 from ..remedies import RUN_UPDATE
 from ..settings.blocks import values_of
 from ..splits.settings import BALANCED
-from .input_files import InputFiles
+from .inputs import InputFiles, labels_from_snapshot
 from .plan import DatasetPlan
-from .snapshot import labels_from_snapshot
 
 RASTER_HASH_KEY = "sha256_head_tail"
 UPDATE_CAUSE = "Patchmill 0.2 has new rules"

@@ -11,11 +11,10 @@ from ..recipe import OVERWRITE, UPDATES, Recipe
 from ..sources.aligned import AlignedSource
 from . import legacy
 from .fingerprints import imagery_settings_digest
-from .input_files import is_imagery_missing
+from .inputs import is_imagery_missing, labels_from_snapshot
 from .pinning import patch_origin, pin_random_positions, pin_recipe, recorded_imagery
 from .plan import DatasetPlan, make_plan
 from .recorded_transform import pin_transform
-from .snapshot import labels_from_snapshot
 
 READS_SNAPSHOT_WARNING = (
     "This recipe reads the dataset's own copy of its labels, because the last run used "

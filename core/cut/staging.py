@@ -21,8 +21,8 @@ from ..report import Report
 from ..summaries.refresh import refresh_summaries, warn_of_outdated
 from .folder import (
     RECIPE_NAME,
-    SNAPSHOT_NAMES,
     SNAPSHOT_FILES,
+    SNAPSHOT_NAMES,
     SQLITE_LOGS,
     UPDATE_FOLDER,
     move_files,

@@ -32,13 +32,12 @@ from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes
 from .commit import make_entry
 from .folder import UPDATE_FOLDER
-from .input_files import InputFiles
+from .inputs import InputFiles, save_inputs
 from .job import CutPatch, JobResult, run_jobs, waiting_path
 from .losses import join_with_and, require_most_kept
 from .pinning import class_records
 from .plan import DatasetPlan
 from .publish import read_unreviewed_split
-from .snapshot import save_inputs
 
 # The causes of an update whose inputs are the same.
 TILES_RETRIED = "failed tiles were fetched again"

@@ -13,10 +13,17 @@ from typing import Any
 
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from ...core.cut.estimate import describe_tiles, disk_space_warnings, estimate_output, patch_metres
+from ...core.cut.estimate import (
+    PreviewGrid,
+    describe_tiles,
+    disk_space_warnings,
+    estimate_output,
+    patch_metres,
+    preview_anchors,
+    preview_grid,
+)
 from ...core.cut.folder import require_usable
 from ...core.cut.plan import make_plan
-from ...core.cut.preview import PreviewGrid, preview_anchors, preview_grid
 from ...core.dataset.manifest import MANIFEST_NAME
 from ...core.errors import PatchmillError, error_subject
 from ...core.grid import Array, Grid

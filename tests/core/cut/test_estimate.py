@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from patchmill.core.cut.anchors import assign_regions, sample_anchors
-from patchmill.core.cut.preview import PreviewGrid, preview_anchors
+from patchmill.core.cut.estimate import PreviewGrid, preview_anchors
 from patchmill.core.dataset.settings import Sampler
 from patchmill.core.grid import Grid
 from patchmill.core.host import Host

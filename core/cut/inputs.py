@@ -1,22 +1,27 @@
-"""Detecting that a job's local input files change while it runs."""
+"""A job's input files: noticing that they change during a run, and saving the dataset's copy.
+
+That copy is the vectors in `snapshot/`, and recipe.yaml.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..dataset.manifest import SNAPSHOT_FOLDER
-from ..errors import InputError, PatchmillError, join_names
-from ..files import SHAPEFILE_PARTS
+from .. import files
+from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
+from ..errors import InputError, PatchmillError, RecipeError, join_names
 from ..host import Host, VectorRef
+from ..labels.label_set import PreviousSnapshot
 from ..labels.settings import VectorLabels
 from ..net.urls import is_url
-from ..recipe import Recipe
+from ..recipe import Recipe, read_recipe
 from ..remedies import RUN_UPDATE
 from ..sources.base import Imagery
+from .folder import RECIPE_NAME
 from .plan import DatasetPlan, make_plan
 
 FileStats = dict[str, tuple[int, int, int] | None]  # by path: size, mtime and inode, or None
@@ -77,7 +82,7 @@ def is_imagery_missing(block: Imagery, recipe: Recipe) -> bool:
     return not any(_stat_files(block.local_files(recipe.folder)).values())
 
 
-def has_missing_files(recipe: Recipe) -> bool:
+def _has_missing_files(recipe: Recipe) -> bool:
     """Return whether a recipe names a local file or folder that does not exist."""
     rasters = [path for block in recipe.imagery for path in block.local_paths()]
     rasters += _label_rasters(recipe)
@@ -108,7 +113,7 @@ def _vectors(recipe: Recipe) -> list[VectorRef]:
 
 
 def _with_side_files(path: Path) -> list[str]:
-    parts = SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ()
+    parts = files.SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ()
     return [str(path), f"{path}-wal", *(str(path.with_suffix(part)) for part in parts)]
 
 
@@ -127,3 +132,60 @@ def _modified(before: FileStats) -> list[str]:
 
 def _file_names(paths: list[str]) -> str:
     return join_names(dict.fromkeys(Path(path).name.removesuffix("-wal") for path in paths), 5)
+
+
+def previous_snapshot(manifest: Manifest) -> PreviousSnapshot:
+    return PreviousSnapshot(manifest.path(SNAPSHOT_FOLDER), manifest.extension.fingerprints.labels)
+
+
+def is_snapshot_current(plan: DatasetPlan, manifest: Manifest) -> bool:
+    vectors = (plan.area, *plan.labels.values())
+    return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)
+
+
+def labels_from_snapshot(recipe: Recipe, manifest: Manifest) -> list[str]:
+    """Return the keys of the label blocks that read the dataset's own snapshot."""
+    snapshot = manifest.folder / SNAPSHOT_FOLDER
+    return [
+        key
+        for key, block in recipe.label_blocks.items()
+        if any(layer.path.path.parent == snapshot for layer in getattr(block, "layers", ()))
+    ]
+
+
+def has_moved_inputs(plan: DatasetPlan, manifest: Manifest) -> bool:
+    """Return whether the dataset's recipe names missing files, and the plan's does not."""
+    if _has_missing_files(plan.recipe):
+        return False
+    with suppress(RecipeError):  # the recipe may need environment variables, or be lost itself
+        return _has_missing_files(read_recipe(manifest.path(RECIPE_NAME)))
+    return False
+
+
+def save_inputs(plan: DatasetPlan, manifest: Manifest, *, rewrite_recipe: bool) -> None:
+    """Save the vectors as they were used, and a recipe that makes the dataset again."""
+    recipe_path = manifest.path(RECIPE_NAME)
+    if not recipe_path.exists():  # it is written last, so where it exists the snapshot is complete
+        for vectors in filter(None, (plan.area, *plan.labels.values())):
+            vectors.save(manifest.path(SNAPSHOT_FOLDER))
+    elif not rewrite_recipe:
+        return
+    # The manifest's folder may be a staging folder. The recipe refers to the final one.
+    recipe, snapshot = plan.recipe, plan.recipe.folder / SNAPSHOT_FOLDER
+    split, polygons = recipe.split, plan.split_polygons
+    if split and polygons and not polygons.has_file_outside(snapshot):
+        polygons.save(manifest.path(f"{SNAPSHOT_FOLDER}/split.gpkg"), polygons.values)
+        split = replace(split, path=VectorRef(snapshot / "split.gpkg"), field="name")
+    from_snapshot = any(labels.needs_snapshot(snapshot) for labels in plan.labels.values())
+    blocks = {
+        key: labels.reproducible_settings(snapshot, from_snapshot=from_snapshot)
+        for key, labels in plan.labels.items()
+    }
+    reproducible = replace(
+        recipe.with_label_blocks(blocks),
+        region=plan.area.reproducible_settings(snapshot) if plan.area else None,
+        split=split,
+        transform=recipe.transform and replace(recipe.transform, labels_placed=from_snapshot),
+        writer=replace(plan.writer, staging_dir=recipe.folder),
+    )
+    files.write_atomic(recipe_path, reproducible.to_yaml(recipe.folder, include_defaults=True))
