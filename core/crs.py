@@ -166,9 +166,8 @@ def pixel_metres(grid: Grid, col_row: tuple[float, float]) -> tuple[float, float
         start, *ends = project(corners, grid.crs, WGS84)
         geodesic = [pyproj.Geod(ellps="WGS84").inv(*start, *end)[2] for end in ends]
         # Where the CRS is nearly true to scale, as UTM is, users expect its own metres.
-        if np.isfinite(geodesic).all() and not np.allclose(
-            geodesic, (width, height), SCALE_TOLERANCE
-        ):
+        is_true_to_scale = np.allclose(geodesic, (width, height), SCALE_TOLERANCE)
+        if np.isfinite(geodesic).all() and not is_true_to_scale:
             return geodesic[0], geodesic[1]
     return width, height
 

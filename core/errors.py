@@ -94,14 +94,15 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
 
 def pluralize(count: int, noun: str) -> str:
     """Return '1 scene' or '2 scenes'."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def join_names(names: Iterable[object], limit: int = 40) -> str:
     """Join names with commas for a message, and count those beyond `limit`."""
     texts = [str(name) for name in names]
-    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + rest or "none"
+    listed = ", ".join(texts[:limit]) or "none"
+    return f"{listed} and {len(texts) - limit:,} more" if len(texts) > limit else listed
 
 
 def ignore_library_warnings() -> None:

@@ -86,15 +86,12 @@ class Window(_WindowFields):
         return Window(row=top, col=left, height=max(bottom - top, 0), width=max(right - left, 0))
 
     def shifted(self, rows: int, cols: int) -> Window:
-        return Window(
-            row=self.row + rows, col=self.col + cols, height=self.height, width=self.width
-        )
+        row, col, height, width = self
+        return Window(row=row + rows, col=col + cols, height=height, width=width)
 
     def padded(self, margin: int) -> Window:
-        top, left = self.row - margin, self.col - margin
-        return Window(
-            row=top, col=left, height=self.height + 2 * margin, width=self.width + 2 * margin
-        )
+        height, width = self.height + 2 * margin, self.width + 2 * margin
+        return Window(row=self.row - margin, col=self.col - margin, height=height, width=width)
 
     def slices_in(self, outer: Window) -> tuple[slice, slice]:
         """Return the slices that select this window from an array that covers `outer`."""

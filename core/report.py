@@ -106,9 +106,8 @@ class Report:
         if Reason.FEATURES_WITHOUT_WIDTH not in self.counts:
             return []
         for_points = POINT_DIAMETER + " or, for boxes, " + POINT_BOX_SIZE
-        return [
-            "Give lines a width with " + LINE_WIDTH + ", and points a size with " + for_points + "."
-        ]
+        for_lines = "Give lines a width with " + LINE_WIDTH
+        return [for_lines + ", and points a size with " + for_points + "."]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -52,8 +52,8 @@ def missing_message(modules: Sequence[str]) -> str:
     )
     instruction = HOW_TO_INSTALL.get(sys.platform, HOW_TO_INSTALL["linux"])
     steps = [instruction.format(system=join_names(f"python3-{name}" for name, _ in packages))]
-    outdated = {module: installed for module in modules if (installed := _version_of(module))}
-    steps += [f"{name} {old} is installed: upgrade or remove it." for name, old in outdated.items()]
+    outdated = filter(_version_of, modules)
+    steps += [f"{old} {_version_of(old)} is installed: upgrade or remove it." for old in outdated]
     return f"Patchmill needs {join_names(names)}. {' '.join(steps)} Then start QGIS again."
 
 
@@ -86,7 +86,8 @@ def diagnose() -> dict[str, Any]:
 def format_diagnosis(diagnosis: dict[str, Any]) -> list[str]:
     rows = {key: diagnosis[key] for key in ("patchmill", "python", "platform", "workers")}
     for name, installed in diagnosis["packages"].items():
-        rows[name] = installed or "missing" + (f"; it {OPTIONAL[name]}" if name in OPTIONAL else "")
+        missing = f"missing; it {OPTIONAL[name]}" if name in OPTIONAL else "missing"
+        rows[name] = installed or missing
     return [f"{name:<11}{text}" for name, text in rows.items()]
 
 

@@ -20,7 +20,12 @@ from ..errors import PatchmillError
 from ..host import Host, NetworkSettings
 from .doctor import diagnose, missing_packages
 
-PIP_REQUIREMENTS = {"PIL": "pillow", "pyproj": "pyproj", "shapely": "shapely>=2,<3"}
+PIP_REQUIREMENTS = {
+    "PIL": "pillow",
+    "pyproj": "pyproj",
+    "shapely": "shapely>=2,<3",
+    "rasterio": "rasterio>=1.3.9,<1.5",  # later versions need NumPy 2
+}
 RASTERIO_DEPENDENCIES = {
     "affine": "affine<3",  # version 3 fails with an old attrs, which QGIS may have
     **{name: name for name in ("attrs", "certifi", "click", "pyparsing")},
@@ -33,14 +38,10 @@ POLL_SECONDS, LINES_SHOWN = 0.1, 3
 def requirements() -> list[str]:
     """Return pip's requirements; none if an outdated package would shadow the new one."""
     missing = missing_packages()
-    if any(
-        find_spec(module) or module not in (*PIP_REQUIREMENTS, "rasterio") for module in missing
-    ):
+    if any(find_spec(module) or module not in PIP_REQUIREMENTS for module in missing):
         return []
-    wanted = [PIP_REQUIREMENTS[module] for module in missing if module in PIP_REQUIREMENTS]
+    wanted = [spec for module, spec in PIP_REQUIREMENTS.items() if module in missing]
     if "rasterio" in missing:
-        # Its later versions need NumPy 2.
-        wanted += ["rasterio>=1.3.9,<1.5"]
         wanted += [spec for module, spec in RASTERIO_DEPENDENCIES.items() if not find_spec(module)]
     return wanted
 
@@ -127,10 +128,6 @@ def _run_pip(arguments: list[str], network: NetworkSettings, host: Host) -> None
 
 def _python() -> str:
     """Return the Python interpreter. Inside QGIS, `sys.executable` is often QGIS itself."""
-    executable, name = Path(sys.executable), f"python{sys.version_info[0]}.{sys.version_info[1]}"
-    candidates = (
-        Path(sys.prefix, "python.exe"),
-        Path(sys.prefix, "bin", name),
-        executable.with_name(name),
-    )
+    prefix, name = Path(sys.prefix), f"python{sys.version_info[0]}.{sys.version_info[1]}"
+    candidates = prefix / "python.exe", prefix / "bin" / name, Path(sys.executable).with_name(name)
     return str(next((path for path in candidates if path.is_file()), name))

@@ -15,7 +15,8 @@ from ..files import format_size, write_unbuffered
 
 DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400
 TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"
-TRIM_SHARE = 0.1  # the share of the limit that is written between two trims
+PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}
+TRIM_FRACTION = 0.1  # the fraction of the limit that is written between two trims
 
 
 class CachedFile(NamedTuple):
@@ -27,9 +28,7 @@ class CachedFile(NamedTuple):
 def cache_folder() -> Path:
     if setting := os.environ.get("PATCHMILL_CACHE"):
         return Path(setting).expanduser() / "downloads"
-    default = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(
-        sys.platform, "~/.cache"
-    )
+    default = PLATFORM_FOLDERS.get(sys.platform, "~/.cache")
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
     return Path(base or default).expanduser() / "patchmill" / "downloads"
 
@@ -101,12 +100,12 @@ class DiskCache:
         return None
 
     def put(self, key: str, data: bytes, seconds: float) -> None:
-        if not seconds or len(data) > self._limit * TRIM_SHARE:
+        if not seconds or len(data) > self._limit * TRIM_FRACTION:
             return
         with self._lock:
             if self._bytes_until_trim < len(data):
-                self._trim(self._limit * (1 - TRIM_SHARE))
-                self._bytes_until_trim = self._limit * TRIM_SHARE
+                self._trim(self._limit * (1 - TRIM_FRACTION))
+                self._bytes_until_trim = self._limit * TRIM_FRACTION
             self._bytes_until_trim -= len(data)
         path = f"{self._folder}/{key}"
         with suppress(OSError):

@@ -88,7 +88,7 @@ class RemoteAddress(Location):
         url = expand_variables(url) if from_user else url
         check_url(url)
         scheme, _, host_and_path, query = split_url(url)
-        self._root, self._query = scheme + host_and_path, query and f"?{query}"
+        self._root, self._query = scheme + host_and_path, f"?{query}" if query else ""
         self._headers, self._is_s3 = basic_auth_header(url), scheme == "s3://"
         self._signer, self._s3_auth = signer, S3Auth() if self._is_s3 else None
 
@@ -118,12 +118,10 @@ class RemoteAddress(Location):
         except ServiceError as error:
             advice = "Check the address." if error.status == 404 else RESUME_HINT
             raise ServiceError(f"Reading failed: {error}. {advice}", error.status) from None
-        if response.status < 300 or response.status in accept:
+        if (status := response.status) < 300 or status in accept:
             return response
         advice = S3_LOGIN_ADVICE if self._is_s3 else LOGIN_ADVICE
-        raise ServiceError(
-            f"{title} is refused (HTTP {response.status}). {advice}", response.status
-        )
+        raise ServiceError(f"{title} is refused (HTTP {status}). {advice}", status)
 
     def replaced_error(self) -> ServiceError:
         return replaced_imagery_error(self.title)

@@ -1,10 +1,10 @@
 """One version of a file on a server, read by byte ranges or downloaded whole."""
 
 import re
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from ..errors import InputError, ServiceError
@@ -56,6 +56,7 @@ class RemoteFile:
         self.supports_ranges = False
         self.pages: dict[int, bytes] = {}  # what `read` has fetched, by offset
         self.local_path: Path | None = None  # once it is downloaded, and has passed its checksum
+        self._copy: Path | None = None  # the download, even one that failed
 
     @property
     def size(self) -> int:
@@ -74,7 +75,8 @@ class RemoteFile:
         )
         self.version, self.etag = FileVersion.from_response(response), response.headers.get("ETag")
         self.supports_ranges = response.status == 206 and self.size > 0
-        head = response.body[:PAGE_BYTES]
+        is_empty = response.status == RANGE_NOT_SATISFIABLE  # and the body is an error page
+        head = b"" if is_empty else response.body[:PAGE_BYTES]
         if self.supports_ranges:
             head += self._fetch(len(head), min(PAGE_BYTES, self.size))
         self.pages[0] = head
@@ -106,10 +108,8 @@ class RemoteFile:
         """Download and verify the file. The copy is deleted by `discard`, or with this object."""
         if self.local_path:
             return self.local_path
-        with tempfile.NamedTemporaryFile(
-            prefix="patchmill-", dir=self._folder, delete=False
-        ) as sink:
-            path = Path(sink.name)
+        with NamedTemporaryFile(prefix="patchmill-", dir=self._folder, delete=False) as sink:
+            self._copy = path = Path(sink.name)
             weakref.finalize(self, path.unlink, missing_ok=True)
             self.location.get(sink=sink, check=self._reject_web_page)
             sink.seek(0)
@@ -121,8 +121,8 @@ class RemoteFile:
         return path
 
     def discard(self) -> None:
-        if self.local_path:
-            self.local_path.unlink(missing_ok=True)
+        if self._copy:
+            self._copy.unlink(missing_ok=True)
 
     def _fetch(self, start: int, end: int) -> bytes:
         data = b""

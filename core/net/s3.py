@@ -70,7 +70,8 @@ def object_url(address: str, region: str) -> str:
         endpoint = f"{'http' if _getenv('AWS_HTTPS').lower() in NO else 'https'}://{endpoint}"
     if not endpoint and "." not in bucket:  # Amazon's certificate does not cover dotted names
         return f"https://{bucket}.s3.{region}.amazonaws.com/{quote(key)}"
-    return f"{endpoint or f'https://s3.{region}.amazonaws.com'}/{quote(f'{bucket}/{key}')}"
+    endpoint = endpoint or f"https://s3.{region}.amazonaws.com"
+    return f"{endpoint}/{quote(bucket)}/{quote(key)}"
 
 
 def signed_headers(

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from patchmill import core
 from patchmill.core.host import Host
 from patchmill.core.labels.value_counts import count_raster_values
 from patchmill.core.net import client, remote_file, s3
+from patchmill.core.net.location import RemoteAddress
 from patchmill.core.raster.remote import downloads, storage
 from support.comparing import assert_same_dataset
 from support.fake_providers import NAME, SECRET, RequesterPays
@@ -165,6 +167,26 @@ def test_file_is_downloaded_if_server_has_no_ranges(server, job, here, monkeypat
     monkeypatch.setattr(storage, "MAX_DOWNLOAD_BYTES", 100_000)
     with pytest.raises(core.InputError, match=r"does not send parts.*Download it first"):
         make(here, "other", **job)
+
+
+def test_download_that_fails_its_checksum_is_discarded_at_once(server, here):
+    (scratch := here / "scratch").mkdir()
+    with closing(client.Client(Host(), 1)) as http:
+        address = RemoteAddress(f"{server.url}/wide.tif", http)
+        file = remote_file.RemoteFile(address, remote_file.Checksum("md5", "0"), scratch)
+        with pytest.raises(core.ServiceError, match="checksum"):
+            file.download()
+    file.discard()
+    assert list(scratch.iterdir()) == []
+
+
+def test_empty_scene_file_is_reported_as_damaged_and_not_as_replaced(stac):
+    scene = sentinel(stac, "2023-08-01", bands=["red", "nir"])
+    (stac.files / scene.id / "nir.tif").write_bytes(b"")
+    error_page = b"<Error><Code>InvalidRange</Code></Error>"  # as S3 sends it
+    stac.fail("nir.tif", lambda r: r._replace(body=error_page) if r.status == 416 else r)
+    (failure,) = stac.fetch(max_attempts=1).failures
+    assert "damaged or cut short" in failure
 
 
 def test_server_that_caps_ranges_gives_same_patches_and_fingerprint(server, job, here):
