@@ -40,7 +40,7 @@ class TimeStack(Source):
     """
 
     def __init__(
-        self, steps: dict[str, Source], fill: str, min_valid_steps: int, *, mark_gaps: bool
+        self, steps: dict[str, Source], fill: str, min_valid_steps: int, mark_gaps: bool
     ) -> None:
         self._steps, self._fill = list(steps.values()), fill
         self._min_valid_steps, self._mark_gaps = min_valid_steps, mark_gaps

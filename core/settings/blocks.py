@@ -1,7 +1,5 @@
 """Blocks of settings: frozen dataclasses whose fields carry their kind, default and help."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass

@@ -237,15 +237,14 @@ class VectorPath(LocalPath):
     """A vector file, optionally followed by `|layername=NAME`."""
 
     def parse(self, value: Any, place: KeyPath) -> VectorRef:
-        path, _, layer = (
-            value.partition(LAYER_SEPARATOR) if isinstance(value, str) else (value, "", "")
-        )
+        if not isinstance(value, str):
+            return VectorRef(super().parse(value, place))
+        path, _, layer = value.partition(LAYER_SEPARATOR)
         return VectorRef(super().parse(path, place), layer or None)
 
     def dump(self, value: Any, folder: Path) -> Any:
-        return super().dump(value.path, folder) + (
-            LAYER_SEPARATOR + value.layer if value.layer else ""
-        )
+        path = super().dump(value.path, folder)
+        return path + LAYER_SEPARATOR + value.layer if value.layer else path
 
     def describe(self) -> str:
         return "a vector file"

@@ -67,7 +67,7 @@ def open_imagery(
     first, *others = (open_source(block, context) for block in blocks)
     if spec.transforms:
         spec.transforms.set_imagery_crs(first.profile.grid.crs)
-    source, area = _align_first(first, blocks[0], spec), spec.area
+    source = _align_first(first, blocks[0], spec)
     aligned = [_snap_to_origin(blocks[0].name or "image", source, spec.sampler)]
     grid = aligned[0].native_grid
     others = [
@@ -76,13 +76,14 @@ def open_imagery(
     ]
     for block, other in zip(blocks[1:], others, strict=True):
         aligned.append(_align_other(block, other, aligned[0], spec, report))
-    if area and spec.shows_surroundings:
+    if spec.area and spec.shows_surroundings:
         margin = spec.sampler.patch_size
         aligned = [
             replace(item, surroundings=_with_surroundings(uncropped, item, block, margin))
             for item, uncropped, block in zip(aligned, (first, *others), blocks, strict=True)
         ]
-    return _apply_stretch(aligned, blocks, area, host)
+    _apply_stretch(aligned, blocks, spec.area, host)
+    return aligned
 
 
 def _with_surroundings(
@@ -143,13 +144,12 @@ def _snap_to_origin(name: str, source: Source, sampler: Sampler) -> AlignedSourc
     if sampler.origin is None:
         return AlignedSource(name, source, grid)
     origin = np.rint(grid.to_pixels(np.array([sampler.origin]))[0, ::-1]).astype(int)
-    is_padded = sampler.edge_strategy == "pad"
-    row, col = (-(-origin % sampler.step) if is_padded else origin % sampler.step).tolist()
+    outwards, inwards = -(-origin % sampler.step), origin % sampler.step
+    row, col = (outwards if sampler.edge_strategy == "pad" else inwards).tolist()
     if row == col == 0:
         return AlignedSource(name, source, grid)
-    moved = grid.crop(
-        Window(row=row, col=col, height=max(grid.height - row, 1), width=max(grid.width - col, 1))
-    )
+    height, width = max(grid.height - row, 1), max(grid.width - col, 1)
+    moved = grid.crop(Window(row=row, col=col, height=height, width=width))
     alignment = lattice.Alignment(1, -row, -col)
     covered = alignment.window(grid).intersection(moved.window)
     return AlignedSource(name, lattice.Regridded(source, moved, alignment), moved, covered=covered)
@@ -164,24 +164,21 @@ def _align_other(
 ) -> AlignedSource:
     """Put a further source on the first source's grid, warping it only if need be."""
     name, grid, area = block.name or "image", first.native_grid, spec.area
-    if not footprint(source.profile.grid, grid).area:
-        native = source.profile.grid
+    native = source.profile.grid
+    if not footprint(native, grid).area:
         raise InputError(
             f"Source '{name}' misses '{first.name}'. Check both files and their CRSs.\n"
             + crs.compare_extents(name, native.bounds, native.crs, grid)
         )
     if not isinstance(source, Source):
         return AlignedSource(name, _on_grid(source, grid, area), grid)
-    source_crs = source.profile.grid.crs
-    transformer = spec.transforms.imagery_transformer(source_crs, grid) if spec.transforms else None
-    is_aligned = not transformer and lattice.alignment(source.profile.grid, grid)
-    if is_aligned and area and not source.profile.fits_area:
-        source = lattice.Cropped(source, area.window(source.profile))
-    alignment = lattice.alignment(source.profile.grid, grid)
-    if alignment and not transformer:
-        return AlignedSource(
-            name, lattice.Regridded(source, grid, alignment), source.profile.grid, alignment
-        )
+    transformer = spec.transforms.imagery_transformer(native.crs, grid) if spec.transforms else None
+    if not transformer and lattice.alignment(native, grid):
+        if area and not source.profile.fits_area:
+            source = lattice.Cropped(source, area.window(source.profile))
+        if alignment := lattice.alignment(source.profile.grid, grid):
+            regridded = lattice.Regridded(source, grid, alignment)
+            return AlignedSource(name, regridded, source.profile.grid, alignment)
     warped = Warped(source, grid, block.resampling, transformer.backward if transformer else None)
     if transformer:  # recorded so that an update with other operations reads the pixels again
         steps = [step.pipeline for step in transformer.steps]
@@ -195,8 +192,8 @@ def _align_other(
 
 def _apply_stretch(
     aligned: list[AlignedSource], blocks: Sequence[Imagery], area: Area | None, host: Host
-) -> list[AlignedSource]:
-    """Stretch the sources that ask for it.
+) -> None:
+    """Replace the sources that have a `stretch` block with stretched ones.
 
     Sources with the same settings, data type and band count share limits, to keep dates comparable.
     """
@@ -205,7 +202,6 @@ def _apply_stretch(
         if block.stretch:
             profile = item.source.profile
             groups.setdefault((block.stretch, profile.dtype, len(profile.bands)), []).append(index)
-    result = list(aligned)
     for (stretch, _, bands), members in groups.items():
         if stretch.min and stretch.max:
             low, high = _per_band(stretch.min, bands), _per_band(stretch.max, bands)
@@ -216,8 +212,7 @@ def _apply_stretch(
             sources = [aligned[index].source for index in members]
             low, high = percentile_limits(sources, stretch.percentiles, polygons, host)
         for index in members:
-            result[index] = aligned[index].wrap(partial(Stretched, low=low, high=high))
-    return result
+            aligned[index] = aligned[index].wrap(partial(Stretched, low=low, high=high))
 
 
 def _per_band(limits: Sequence[float], bands: int) -> list[float]:

@@ -43,10 +43,12 @@ class Area:
         if bounds and bounds[0] > bounds[2]:  # across the antimeridian
             bounds = (grid.bounds[0], bounds[1], grid.bounds[2], bounds[3])
         window = bounds and grid.window_covering(bounds).intersection(grid.window)
-        if self.polygons:
-            window = _polygons_window(window, self.polygons, grid)
-        else:
-            window = _box_window(window, self.box, self.box_crs, self.transforms, grid)
+        if self.polygons:  # their projected edges can bend past the box
+            projected = _shapes_window(self.polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
+            parts = [part for part in (window, projected) if part and part.area]
+            window = Window.union(parts) if parts else None
+        elif (projected := self._transformed_box_window(grid)) and projected.area:
+            window = projected
         if not window or not window.area:
             image_bounds = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
             image = (image_bounds, self.box_crs) if image_bounds else (grid.bounds, grid.crs)
@@ -79,20 +81,36 @@ class Area:
         """Return settings that reproduce this area, from its copy in `folder` if need be."""
         if self.polygons is None or self.polygons.has_file_outside(folder):
             return self.settings
-        return Region(
-            path=replace(self.polygons.ref, path=folder / AREA_FILE, layer=None),
-            name_field="name",
-            clip=self.settings.clip,
+        copy = replace(self.polygons.ref, path=folder / AREA_FILE, layer=None)
+        return Region(path=copy, name_field="name", clip=self.settings.clip)
+
+    def _transformed_box_window(self, grid: Grid) -> Window | None:
+        """Return the box's window, if it needs the project's coordinate operation or wrapping."""
+        transformer = self.transforms.transformer(self.box_crs, grid)
+        may_wrap = any(
+            crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
+            for name, bounds in ((self.box_crs, self.box), (grid.crs, grid.bounds))
         )
+        if transformer.is_direct and not may_wrap:
+            return None
+        for_edges = GridTransformer(self.box_crs, grid, transformer.steps, (), transformer.steps)
+        shapes, fits = for_edges.transform_shapes(np.array([shapely.box(*self.box)]))
+        return _shapes_window(shapes[fits], grid, 0)
 
     def _box_clipped_to(self, grid: Grid) -> Bounds | None:
         image = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
         if image is None or image[0] > image[2]:
             return self.box
         margin = MAX_OVERHANG_METRES / crs.metres_per_unit(self.box_crs, 0)[1]
-        left, bottom = (max(self.box[i], image[i] - margin) for i in (0, 1))
-        right, top = (min(self.box[i], image[i] + margin) for i in (2, 3))
-        return (left, bottom, right, top) if left < right and bottom < top else None
+        left, bottom, right, top = image
+        reach = left - margin, bottom - margin, right + margin, top + margin
+        return intersect_bounds(self.box, reach)
+
+
+def intersect_bounds(first: Bounds, second: Bounds) -> Bounds | None:
+    left, bottom = map(max, first[:2], second[:2])
+    right, top = map(min, first[2:], second[2:])
+    return (left, bottom, right, top) if left < right and bottom < top else None
 
 
 def read_area(settings: Region, host: Host, report: Report, transforms: TransformContext) -> Area:
@@ -125,30 +143,6 @@ def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
             return (west, south, east, north), crs.WGS84
     left, bottom, right, top = shapely.total_bounds(polygons.shapes).tolist()
     return (left, bottom, right, top), polygons.crs
-
-
-def _polygons_window(window: Window | None, polygons: PolygonLayer, grid: Grid) -> Window | None:
-    """Grow the window of the polygons' box until it contains the projected polygons."""
-    projected = _shapes_window(polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
-    parts = [part for part in (window, projected) if part and part.area]
-    return Window.union(parts) if parts else None
-
-
-def _box_window(
-    window: Window | None, box: Bounds, box_crs: str, transforms: TransformContext, grid: Grid
-) -> Window | None:
-    """Correct the window of a box that needs the project's coordinate operation, or wrapping."""
-    transformer = transforms.transformer(box_crs, grid)
-    may_wrap = any(
-        crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
-        for name, bounds in ((box_crs, box), (grid.crs, grid.bounds))
-    )
-    if transformer.is_direct and not may_wrap:
-        return window
-    edge_transformer = GridTransformer(box_crs, grid, transformer.steps, (), transformer.steps)
-    shapes, fits = edge_transformer.transform_shapes(np.array([shapely.box(*box)]))
-    projected = _shapes_window(shapes[fits], grid, 0)
-    return projected if projected and projected.area else window
 
 
 def _shapes_window(shapes: Array, grid: Grid, tolerance: float) -> Window | None:

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..errors import RecipeError
+from ..grid import Grid
+from ..host import Host
 from ..net.urls import is_url
+from ..raster.source import Profile
+from ..report import Report
 from ..settings.blocks import Block, Redo, setting
 from ..settings.kinds import FRACTION, Choice, Text, integer
 from .settings import Stretch
 
-if TYPE_CHECKING:
-    from ..grid import Grid
-    from ..host import Host
-    from ..raster.source import Profile
-    from ..report import Report
+if TYPE_CHECKING:  # it needs shapely and pyproj
     from .area import Area
 
 SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")

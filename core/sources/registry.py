@@ -6,11 +6,9 @@ there. The plugin must load without rasterio, shapely and pyproj, so import thos
 source is opened.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..host import Host
 from ..raster.source import Source, VirtualSource
@@ -112,12 +110,11 @@ class ImageryBlocks(Variants):
         return {name: entry.settings for name, entry in SOURCE_TYPES.items()}
 
     def parse_one(self, value: Any, place: KeyPath) -> Imagery:
-        block: Imagery = super().parse(value, place)
-        return block
+        return cast(Imagery, super().parse(value, place))
 
     def parse(self, value: Any, place: KeyPath) -> tuple[Imagery, ...]:
         if not isinstance(value, list):
-            source = Variants(self.types).parse(value, place)
+            source = self.parse_one(value, place)
             if source.name:
                 raise place.error("name is only for the sources of a list.")
             return (source,)

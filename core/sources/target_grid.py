@@ -1,20 +1,15 @@
 """Compute the grid for a recipe that asks for another CRS or resolution."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import crs
 from ..errors import InputError, RecipeError
 from ..grid import SNAP_PIXELS, Bounds, Floats, Grid
+from .area import Area, intersect_bounds
 from .settings import TargetGrid
-
-if TYPE_CHECKING:
-    from .area import Area
 
 MAX_SIDE_PIXELS = 2_000_000_000  # GDAL counts pixels in 32 bits
 SCALE_TOLERANCE = 0.01  # this close to true scale, as in UTM, users mean map metres
@@ -30,7 +25,7 @@ def target_grid(
     size stay aligned. In another CRS it starts at a multiple of the pixel size. `corner`, the
     corner of any one pixel, overrides both.
     """
-    extent = _extent_in_area(area, native)
+    extent = extent_in_area(area, native)
     if settings.crs:
         target_crs = crs.canonical(settings.crs)
     elif crs.parse(native.crs).is_geographic and settings.resolution:
@@ -91,15 +86,11 @@ def _require_consistent_size(pixel: Grid, resolution: float) -> None:
         )
 
 
-def _extent_in_area(area: Area | None, native: Grid) -> Grid:
+def extent_in_area(area: Area | None, native: Grid) -> Grid:
     """Return the part of the source inside the area's box, or all of it if they do not overlap."""
     box = area and crs.project_bounds(area.box, area.box_crs, native.crs)
-    if box:
-        left, bottom = (max(box[i], native.bounds[i]) for i in (0, 1))
-        right, top = (min(box[i], native.bounds[i]) for i in (2, 3))
-        if left < right and bottom < top:
-            return Grid.from_bounds(native.crs, (left, bottom, right, top))
-    return native
+    shared = box and intersect_bounds(box, native.bounds)
+    return Grid.from_bounds(native.crs, shared) if shared else native
 
 
 def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
@@ -107,11 +98,10 @@ def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
 
     A global source has no bounds in a local CRS, so those of `extent` are used, with a margin.
     """
-    full, part = (
-        crs.project_bounds(grid.bounds, native.crs, target_crs) for grid in (native, extent)
-    )
+    full = crs.project_bounds(native.bounds, native.crs, target_crs)
     if full and full[0] < full[2] and not _is_global(native, target_crs):
         return full
+    part = crs.project_bounds(extent.bounds, native.crs, target_crs)
     if part is None or part[0] > part[2]:
         raise InputError(
             f"The imagery does not fit in {crs.display_name(target_crs)}. Choose another grid.crs."
@@ -156,11 +146,9 @@ def _pixel_at(extent: Grid, target_crs: str, width: float, height: float) -> Gri
 
 def _pixel_area(native: Grid, extent: Grid, target_crs: str) -> float:
     """Return the area of the source's pixel at the centre of `extent`, in units of `target_crs`."""
-    centre = (
-        [native.width / 2, native.height / 2]
-        if extent is native
-        else native.to_pixels(_centre(extent))
-    )
-    corners = np.array([(0, 0), (1, 0), (0, 1)]) + np.array(centre)
+    centre = np.array([native.width / 2, native.height / 2])
+    if extent is not native:
+        centre = native.to_pixels(_centre(extent))
+    corners = np.array([(0, 0), (1, 0), (0, 1)]) + centre
     points = crs.project(native.to_world(corners), native.crs, target_crs)
     return abs(float(np.linalg.det(points[1:] - points[0])))

@@ -100,9 +100,9 @@ class TileLoader(ABC):
         with self.thread_context(), suppress(IndexError):  # the queue is empty
             while True:
                 cell, future = queue.popleft()
-                run_into_future(future, partial(self._load_or_explain, cell))
+                run_into_future(future, partial(self._try_to_load, cell))
 
-    def _load_or_explain(self, cell: Window) -> TileResult:
+    def _try_to_load(self, cell: Window) -> TileResult:
         self._waiter.stop_if_cancelled()
         self._stop_if_server_is_unusable()
         try:

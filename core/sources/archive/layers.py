@@ -1,15 +1,11 @@
 """An archive's scenes and composites as sources of float32 reflectance."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from ...archive.store import Row
 from ...catalog.scaling import Scaling
-from ...catalog.sensors import Sensor
 from ...errors import InputError
 from ...formats.tiff import Band
 from ...grid import Array, Bools, Grid, Window
@@ -19,33 +15,29 @@ from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.time_series import median
 from ...raster.warp import footprint, to_grid
 from ...report import Report
+from .selection import ArchiveSelection
 
 
 class RowSource(Source):
     """The files of one row. A pixel that is cloudy or missing in any band is NaN in all."""
 
-    def __init__(
-        self, folder: Path, row: Row, names: Sequence[str], sensor: Sensor, *, masks_cloud: bool
-    ) -> None:
-        self._sensor, self._masks_cloud = sensor, masks_cloud
+    def __init__(self, row: Row, selection: ArchiveSelection) -> None:
+        settings, names, sensor = selection.settings, selection.bands, selection.sensor
+        self._sensor, self._masks_cloud = sensor, settings.mask_clouds
         self._files: list[RasterFile] = []
-        self._band_positions: dict[str, tuple[int, int]] = {}  # (file index, band index)
         self._scalings: dict[str, Scaling] = {}
         for record in row.get("files") or ():
-            path = folder / record["path"]
+            path = settings.path / record["path"]
             if not path.is_file():
                 raise InputError(f"{path} is missing. Run the archive's request again to fetch it.")
             file = RasterFile(str(path), Report())
             file.ignore_nodata()
             bands = {band.name: band for band in file.profile.bands}
             if bands.keys() & {*names, sensor.qa}:
-                self._band_positions |= {
-                    name: (len(self._files), index) for index, name in enumerate(bands)
-                }
                 recorded = record.get("bandScaleOffset") or {}
                 self._scalings |= {n: Scaling(*recorded.get(n, b[1:])) for n, b in bands.items()}
                 self._files.append(file)
-        if missing := [name for name in names if name not in self._band_positions]:
+        if missing := [name for name in names if name not in self._scalings]:
             raise InputError(f"The files of {row['key']} have no band named {missing[0]}.")
         grid = self._files[0].profile.grid
         self.profile = Profile(grid, tuple(map(Band, names)), "float32", np.nan, row["key"], {})
@@ -55,23 +47,24 @@ class RowSource(Source):
         for cell in sample_cells(footprint(grid, self.profile.grid)):
             yield np.asarray(np.isfinite(self._reflectance(cell)[0]).any(axis=(1, 2)))
 
-    def _reflectance(self, window: Window) -> tuple[Array, list[Array]]:
-        """Return the chosen bands as reflectance, and each file's stored values."""
-        stored = [file.read(window).values for file in self._files]
+    def _reflectance(self, window: Window) -> tuple[Array, dict[str, Array]]:
+        """Return the chosen bands as reflectance, and the stored values of all bands by name."""
+        stored = {
+            band.name: raw
+            for file in self._files
+            for band, raw in zip(file.profile.bands, file.read(window).values, strict=True)
+        }
         values = self.profile.new_array(window.shape)
         for band, out in zip(self.profile.bands, values, strict=True):
-            file, index = self._band_positions[band.name]
-            raw = stored[file][index]
-            is_reflectance = raw.dtype.kind == "f"
-            out[:] = raw if is_reflectance else self._scalings[band.name].reflectance(raw)
+            raw = stored[band.name]
+            out[:] = raw if raw.dtype.kind == "f" else self._scalings[band.name].reflectance(raw)
         return values, stored
 
     def read(self, window: Window) -> Pixels:
         values, stored = self._reflectance(window)
         valid = np.asarray(~np.isnan(values).any(axis=0))
-        if self._sensor.qa in self._band_positions:
-            file, index = self._band_positions[self._sensor.qa]
-            qa = np.nan_to_num(stored[file][index]).astype(np.uint16)
+        if self._sensor.qa in stored:
+            qa = np.nan_to_num(stored[self._sensor.qa]).astype(np.uint16)
             valid &= self._sensor.valid_mask(qa)
             if self._masks_cloud:
                 valid &= ~self._sensor.cloud_mask(qa)
@@ -82,16 +75,10 @@ class RowSource(Source):
 class TimeStep(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
-    def __init__(
-        self, dates: Sequence[Sequence[Source]], profile: Profile, resampling: str
-    ) -> None:
-        grid = profile.grid
-        self.profile = profile
+    def __init__(self, dates: list[list[RowSource]], profile: Profile, resampling: str) -> None:
+        self.profile, grid = profile, profile.grid
         self._dates = [
-            [
-                (to_grid(scene, grid, resampling), footprint(scene.profile.grid, grid))
-                for scene in scenes
-            ]
+            [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]
             for scenes in dates
         ]
 

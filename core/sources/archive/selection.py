@@ -1,7 +1,5 @@
 """The sensor, bands and dates that a recipe selects from an archive."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from datetime import date, timedelta
@@ -35,12 +33,16 @@ class ArchiveSelection:
     """The selected rows. `dates` holds them by label: a scene's day, or a composite's name."""
 
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
-        self._settings, self._report = settings, report
-        self._archive, self._name = Archive(settings.path), settings.path.name
-        self.sensor = self._chosen_sensor()
-        self.bands = self._chosen_bands()
+        self.settings, self._report = settings, report
+        self._archive, self.name = Archive(settings.path), settings.path.name
+        self.sensor = self._choose_sensor()
+        self.bands = self._choose_bands()
         self.dates = self._rows_by_date()
-        self._warn_of_clouds()
+        if settings.mask_clouds and not self.is_masked:
+            report.warn(
+                f"{self.name} has neither a cloud mask nor a quality band, so its clouds count as "
+                "ground. Fetch it with filters.pixel_cloud_mask, or scenes with output.qa_band."
+            )
 
     @cached_property
     def profile(self) -> Profile:
@@ -49,33 +51,33 @@ class ArchiveSelection:
         pixels: dict[str, float] = defaultdict(float)
         for row in self._archive.items(sensor=self.sensor.name):
             if record := records.get(row.get("grid")):
-                pixels[row["grid"]] += _valid_fraction(row) * record["width"] * record["height"]
+                fraction = row.get("validFraction")
+                fraction = fraction if isinstance(fraction, int | float) else 1.0
+                pixels[row["grid"]] += fraction * record["width"] * record["height"]
         if not pixels:
-            raise InputError(f"The manifest of {self._name} does not describe its grids.")
-        grids = [
-            grid_from_record(records[name])
-            for name in sorted(pixels, key=lambda n: (-pixels[n], n))
-        ]
+            raise InputError(f"The manifest of {self.name} does not describe its grids.")
+        names = sorted(pixels, key=lambda name: (-pixels[name], name))
+        grids = [grid_from_record(records[name]) for name in names]
         boxes = (crs.project_bounds(grid.bounds, grid.crs, grids[0].crs) for grid in grids)
         windows = [grids[0].window_covering(box) for box in boxes if box]
         grid = grids[0].crop(Window.union(windows))
-        return Profile(grid, tuple(map(Band, self.bands)), "float32", np.nan, self._name, {})
+        return Profile(grid, tuple(map(Band, self.bands)), "float32", np.nan, self.name, {})
 
     def candidate_dates(self) -> list[str]:
         """Return the dates that the setting `date` allows."""
-        wanted = self._settings.date_ or CLEAREST
+        wanted = self.settings.date_ or CLEAREST
         if wanted in self.dates:
             return [wanted]
         found = [label for label in self.dates if wanted == CLEAREST or label.startswith(wanted)]
         if not found:
             raise InputError(
-                f"{self._name} has nothing for {wanted}. It has: {join_names(self.dates)}."
+                f"{self.name} has nothing for {wanted}. It has: {join_names(self.dates)}."
             )
         return found
 
     def steps(self) -> dict[str, list[str]]:
         """Return the dates in each step of a time stack, for the periods that were fetched."""
-        settings = self._settings
+        settings = self.settings
         days = {label: date.fromisoformat(row_date(rows[0])) for label, rows in self.dates.items()}
         spans = _time_windows(self._archive.manifest) or [(min(days.values()), max(days.values()))]
         start = max(settings.start or date.min, spans[0][0])
@@ -91,7 +93,7 @@ class ArchiveSelection:
             last = date.fromisoformat(row.get("windowEnd") or row_date(row))
             if any(a <= days[label] <= b < min(last, end) for a, b in ranges.values()):
                 raise RecipeError(
-                    f"The composite {label} of {self._name} spans more than one {step}. Choose a "
+                    f"The composite {label} of {self.name} spans more than one {step}. Choose a "
                     "longer imagery.step, or fetch scenes."
                 )
         if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
@@ -131,12 +133,12 @@ class ArchiveSelection:
         # 101, so that wholly cloudy dates are still ranked by how much of the area they cover.
         return 1 - float(np.mean([f for f in values if isinstance(f, int | float)] or [0])) / 101
 
-    def _chosen_sensor(self) -> Sensor:
+    def _choose_sensor(self) -> Sensor:
         present = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
-        name = self._settings.sensor or (present[0] if len(present) == 1 else None)
+        name = self.settings.sensor or (present[0] if len(present) == 1 else None)
         if name is None or name not in present:
             raise InputError(
-                f"{self._name} holds {join_names(present)}. Choose one as "
+                f"{self.name} holds {join_names(present)}. Choose one as "
                 + setting_name("imagery.sensor", dock="'Sensor'")
                 + "."
             )
@@ -147,17 +149,17 @@ class ArchiveSelection:
         sets = self._archive.manifest["bandSets"][self.sensor.name]
         return [band["name"] for key in ("bands", "indices") for band in sets.get(key) or ()]
 
-    def _chosen_bands(self) -> list[str]:
+    def _choose_bands(self) -> list[str]:
         present = [name for name in self._stored_bands if name != self.sensor.qa]
-        if missing := [name for name in self._settings.bands or () if name not in present]:
+        if missing := [name for name in self.settings.bands or () if name not in present]:
             raise InputError(
-                f"{self._name} has no {join_names(missing)}. It has {join_names(present)}."
+                f"{self.name} has no {join_names(missing)}. It has {join_names(present)}."
             )
-        return list(self._settings.bands or present)
+        return list(self.settings.bands or present)
 
     def _rows_by_date(self) -> dict[str, list[Row]]:
         """Return the usable rows by day or, for composites, by a name such as 2023-08."""
-        settings, dates = self._settings, defaultdict(list)
+        settings, dates = self.settings, defaultdict(list)
         rows = list(self._archive.items(sensor=self.sensor.name, end=settings.end))
         ids = {row.get("itemId") for row in rows}
         for row in rows:
@@ -166,16 +168,16 @@ class ArchiveSelection:
             if row.get("files") and is_in_range and not is_superseded:
                 dates[row.get("date") or row["key"].rpartition("/")[2]].append(row)
         if not dates:
-            limits = " within imagery.start and end" * bool(settings.start or settings.end)
-            raise InputError(f"{self._name} has no acquired scene{limits}.")
+            limits = " within imagery.start and end" if settings.start or settings.end else ""
+            raise InputError(f"{self.name} has no acquired scene{limits}.")
         counts = self._archive.status()["byStatus"]
         if unfinished := counts.get("failed", 0) + counts.get("pending", 0):
             self._report.warn(
-                f"Scenes of {self._name} that are failed or pending, and not used: {unfinished:,}"
+                f"Scenes of {self.name} that are failed or pending, and not used: {unfinished:,}"
             )
         if missing := failed_sources(row for day_rows in dates.values() for row in day_rows):
             self._report.warn(
-                f"Composites of {self._name} lack scenes that failed: "
+                f"Composites of {self.name} lack scenes that failed: "
                 f"{join_names(missing, 5)}. Run its request again."
             )
         return dates
@@ -183,15 +185,8 @@ class ArchiveSelection:
     @cached_property
     def is_masked(self) -> bool:
         rule = self._archive.manifest.get("processing", {}).get("pixelCloudMask")
-        can_mask = self._settings.mask_clouds and self.sensor.qa in self._stored_bands
+        can_mask = self.settings.mask_clouds and self.sensor.qa in self._stored_bands
         return can_mask or (isinstance(rule, dict) and bool(rule.get("applied")))
-
-    def _warn_of_clouds(self) -> None:
-        if self._settings.mask_clouds and not self.is_masked:
-            self._report.warn(
-                f"{self._name} has neither a cloud mask nor a quality band, so its clouds pass for "
-                "ground. Fetch it with filters.pixel_cloud_mask, or scenes with output.qa_band."
-            )
 
 
 def _step_ranges(start: date, end: date, step: str) -> dict[str, tuple[date, date]]:
@@ -204,11 +199,6 @@ def _step_ranges(start: date, end: date, step: str) -> dict[str, tuple[date, dat
         str(period_start(first, step))[:name_length]: (first, last)
         for first, last in split_by_period(start, end, step)
     }
-
-
-def _valid_fraction(row: Row) -> float:
-    fraction = row.get("validFraction")
-    return fraction if isinstance(fraction, int | float) else 1.0
 
 
 def _time_windows(manifest: dict[str, Any]) -> list[tuple[date, date]]:

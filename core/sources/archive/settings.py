@@ -81,7 +81,7 @@ class ArchiveImagery(Imagery):
         self, fingerprint: dict[str, Any], notes: dict[str, Any]
     ) -> ArchiveImagery:
         recorded = notes.get("archive", {}).get("date")
-        is_allowed = recorded and (
-            self.date_ in (None, CLEAREST) or recorded.startswith(self.date_)
-        )
-        return replace(self, date_=recorded) if is_allowed and not self.step else self
+        if self.step or not recorded:
+            return self
+        is_allowed = self.date_ in (None, CLEAREST) or recorded.startswith(self.date_)
+        return replace(self, date_=recorded) if is_allowed else self

@@ -1,4 +1,4 @@
-"""Choosing the date or the time stack of an archive, and reading it on any grid."""
+"""Choose the date or the time stack of an archive, and read it on any grid."""
 
 import hashlib
 from dataclasses import replace
@@ -48,10 +48,8 @@ class ArchiveView:
             label: self._valid_fraction(self._step([label], grid), cells)
             for label in self._selection.candidate_dates()
         }
-        label = max(
-            fractions,
-            key=lambda label: fractions[label] * self._selection.unmasked_clear_fraction(label),
-        )
+        scores = {k: v * self._selection.unmasked_clear_fraction(k) for k, v in fractions.items()}
+        label = max(scores, key=scores.__getitem__)
         if not fractions[label]:
             self._require_every_band(list(fractions), grid)
             raise InputError(
@@ -61,19 +59,17 @@ class ArchiveView:
                 + "."
             )
         if len(fractions) > 1 or fractions[label] < LOW_VALID_FRACTION:
-            among = f", the clearest of {len(fractions):,}," * (len(fractions) > 1)
+            among = f", the clearest of {len(fractions):,}," if len(fractions) > 1 else ""
             coverage = f"it shows {fractions[label]:.0%} of the area"
             self._report.warn(f"From {self._name}, {label}{among} is used: {coverage}.")
-        self._dates, self._notes = (
-            [label],
-            {"date": label, "valid_share": round(fractions[label], 4)},
-        )
+        self._dates = [label]
+        self._notes = {"date": label, "valid_share": round(fractions[label], 4)}
         return self.on_other_grid(grid)
 
     def on_other_grid(self, grid: Grid) -> Source:
         """Return the date or the stack that `on_grid` chose, on another grid."""
         if self._settings.step:
-            return self._with_provenance(self._time_stack(self._steps(grid)))
+            return self._time_stack(self._steps(grid))
         return self._with_provenance(self._step(self._dates, grid))
 
     def _choose_stack(self, grid: Grid, cells: list[tuple[Window, Bools]]) -> Source:
@@ -84,32 +80,25 @@ class ArchiveView:
                 f"imagery for only {pluralize(with_imagery, 'step')}."
             )
         steps = self._steps(grid)
-        records = [
-            {
-                "step": name,
-                "dates": step_dates[name],
-                "valid_share": round(self._valid_fraction(step, cells), 4),
-            }
-            for name, step in steps.items()
-        ]
-        if not any(record["valid_share"] for record in records):
+        shares = {name: round(self._valid_fraction(step, cells), 4) for name, step in steps.items()}
+        if not any(shares.values()):
             self._require_every_band(list(self._selection.dates), grid)
-        if empty := [record["step"] for record in records if not record["valid_share"]]:
+        if empty := [name for name, share in shares.items() if not share]:
             self._report.warn(
                 f"These steps show nothing of the area (fill: {settings.fill}): "
                 f"{join_names(empty, 12)}."
             )
+        records = [{"step": n, "dates": step_dates[n], "valid_share": shares[n]} for n in steps]
         self._dates, self._notes = list(self._selection.dates), {"steps": records}
-        return self._with_provenance(self._time_stack(steps))
+        return self._time_stack(steps)
 
     def _steps(self, grid: Grid) -> dict[str, Source]:
         return {name: self._step(dates, grid) for name, dates in self._selection.steps().items()}
 
     def _time_stack(self, steps: dict[str, Source]) -> Source:
         settings = self._settings
-        return TimeStack(
-            steps, settings.fill, settings.min_valid_steps, mark_gaps=settings.mark_gaps
-        )
+        stack = TimeStack(steps, settings.fill, settings.min_valid_steps, settings.mark_gaps)
+        return self._with_provenance(stack)
 
     def _require_every_band(self, dates: list[str], grid: Grid) -> None:
         scenes = (scene for label in dates for scene in self._scenes(label))
@@ -118,17 +107,7 @@ class ArchiveView:
 
     def _scenes(self, label: str) -> list[RowSource]:
         self._host.stop_if_cancelled()
-        settings, selection = self._settings, self._selection
-        return [
-            RowSource(
-                settings.path,
-                row,
-                selection.bands,
-                selection.sensor,
-                masks_cloud=settings.mask_clouds,
-            )
-            for row in selection.dates[label]
-        ]
+        return [RowSource(row, self._selection) for row in self._selection.dates[label]]
 
     def _step(self, dates: list[str], grid: Grid) -> TimeStep:
         self._host.stop_if_cancelled()

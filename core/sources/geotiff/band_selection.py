@@ -21,9 +21,11 @@ class BandSelection(NamedTuple):
     notes: dict[str, Any]
 
 
-class _BandNames(NamedTuple):
-    """A file's band descriptions and colour interpretations, by band index, in lower case."""
+class _FileBands(NamedTuple):
+    """A file's selected bands, and the names of all its bands by index, in lower case."""
 
+    file_name: str
+    bands: list[int]
     descriptions: dict[int, str]
     colours: dict[int, str]
 
@@ -33,22 +35,25 @@ class BandSelector:
 
     def __init__(self, storages: Sequence[Storage], settings: RasterImagery) -> None:
         self._storages, self._settings = storages, settings
-        self._first: tuple[_BandNames, list[int]] | None = None
+        self._first: _FileBands | None = None
 
     def select(self, storage: Storage) -> BandSelection:
         settings = self._settings
         with storage.open() as dataset:
             all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
-            names = _band_names(dataset)
+            texts = [(text or "").strip().casefold() for text in dataset.descriptions]
+            colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}
         is_listed = alpha in (settings.bands or ())
         is_mask = bool(alpha) and (settings.keep_alpha or not is_listed) and self._alpha_is_mask
         without_alpha = [band for band in all_bands if band != alpha]
         default_bands = without_alpha if is_mask and not settings.keep_alpha else all_bands
         bands = list(settings.bands or default_bands)
+        descriptions = {band: text for band, text in enumerate(texts, 1) if text}
+        file = _FileBands(storage.name, bands, descriptions, colours)
         if self._first is None:
-            self._first = names, bands
+            self._first = file
         elif settings.match_bands == "name":
-            bands = self._match_by_name(names, bands, storage.name, *self._first)
+            bands = _match_by_name(file, self._first)
         notes = {}  # tells an update that these bands are not the default ones
         if is_mask and alpha in bands:
             notes = {"alpha": "channel"}
@@ -62,48 +67,27 @@ class BandSelector:
         verdicts = (alpha_is_mask(storage) for storage in self._storages)
         return next((verdict for verdict in verdicts if verdict is not None), True)
 
-    def _match_by_name(
-        self,
-        names: _BandNames,
-        bands: list[int],
-        file_name: str,
-        first_names: _BandNames,
-        first_bands: list[int],
-    ) -> list[int]:
-        """Return the bands named like the first file's. Without usable names, go by position."""
-        is_described = bool(names.descriptions or first_names.descriptions)
-        expected, actual = (
-            n.descriptions if is_described else n.colours for n in (first_names, names)
-        )
-        by_name = {text: band for band, text in actual.items()}
-        has_duplicates = len(by_name) < len(actual) or len(set(expected.values())) < len(expected)
-        shares_a_name = bool(by_name.keys() & set(expected.values()))
-        if len(bands) != len(first_bands) or has_duplicates or not shares_a_name:
-            return bands
-        # An unnamed band keeps its position. 0 means that no band matches.
-        matched = [
-            by_name.get(expected.get(band, ""), position if position not in actual else 0)
-            for band, position in zip(first_bands, bands, strict=True)
-        ]
-        if 0 not in matched and len(set(matched)) == len(matched):
-            return matched
-        are_all_named = set(first_bands) <= set(expected) and set(bands) <= set(actual)
-        if not (is_described and are_all_named):
-            return bands
-        raise InputError(
-            f"{self._storages[0].name} has the bands {join_names(expected.values(), 12)}, but "
-            f"{file_name} has {join_names(actual.values(), 12)}. Choose bands that both have or, "
-            "if they are the same under other names, set imagery.match_bands to position."
-        )
 
-
-def _band_names(dataset: Any) -> _BandNames:
-    texts = ((text or "").strip().casefold() for text in dataset.descriptions)
-    return _BandNames(
-        {band: text for band, text in enumerate(texts, 1) if text},
-        {
-            band: colour.name
-            for band, colour in enumerate(dataset.colorinterp, 1)
-            if colour in COLOURS
-        },
+def _match_by_name(file: _FileBands, first: _FileBands) -> list[int]:
+    """Return the bands named like the first file's. Without usable names, go by position."""
+    is_described = bool(file.descriptions or first.descriptions)
+    expected, actual = (f.descriptions if is_described else f.colours for f in (first, file))
+    by_name = {text: band for band, text in actual.items()}
+    has_duplicates = len(by_name) < len(actual) or len(set(expected.values())) < len(expected)
+    shares_a_name = bool(by_name.keys() & set(expected.values()))
+    if len(file.bands) != len(first.bands) or has_duplicates or not shares_a_name:
+        return file.bands
+    # An unnamed band keeps its position. 0 means that no band matches.
+    matched = [
+        by_name.get(expected.get(band, ""), position if position not in actual else 0)
+        for band, position in zip(first.bands, file.bands, strict=True)
+    ]
+    if 0 not in matched and len(set(matched)) == len(matched):
+        return matched
+    if not (is_described and set(first.bands) <= set(expected) and set(file.bands) <= set(actual)):
+        return file.bands
+    raise InputError(
+        f"{first.file_name} has the bands {join_names(expected.values(), 12)}, but "
+        f"{file.file_name} has {join_names(actual.values(), 12)}. Choose bands that both have or, "
+        "if they are the same under other names, set imagery.match_bands to position."
     )

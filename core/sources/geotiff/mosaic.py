@@ -52,7 +52,8 @@ class Mosaic(Source):
         self._windows = np.array([window.shifted(-extent.row, -extent.col) for window in windows])
 
         notes = {key: value for tile in self._tiles for key, value in tile.profile.notes.items()}
-        notes |= {} if reference is commonest else {"mosaic_grid": "first"}
+        if reference is not commonest:
+            notes["mosaic_grid"] = "first"
         self.profile = replace(
             first,
             grid=base.crop(extent),
@@ -124,9 +125,8 @@ class Mosaic(Source):
             pixels = self._tiles[index].read(part.shifted(-tile_window.row, -tile_window.col))
             if pixels.valid is not None:
                 to_fill &= pixels.valid
-            np.copyto(
-                values[:, rows, cols], pixels.values, where=True if to_fill.all() else to_fill
-            )
+            where = True if to_fill.all() else to_fill  # a plain copy is faster
+            np.copyto(values[:, rows, cols], pixels.values, where=where)
             valid[rows, cols] |= to_fill
         return Pixels(values, none_if_all_valid(valid))
 
@@ -137,10 +137,9 @@ def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:
         return native
     a, b, c, d, e, f = transform
     recorded = replace(native, transform=(a, b, c, d, e, f))
-    is_near = recorded.pixel_area and np.allclose(
-        recorded.pixel_size, native.pixel_size, SIZE_TOLERANCE, 0
-    )
-    return recorded if is_near and not lattice.alignment(native, recorded) else native
+    is_near = np.allclose(recorded.pixel_size, native.pixel_size, rtol=SIZE_TOLERANCE, atol=0)
+    is_usable = recorded.pixel_area and is_near and not lattice.alignment(native, recorded)
+    return recorded if is_usable else native
 
 
 def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
@@ -148,8 +147,7 @@ def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
     grids = [tile.profile.grid for tile in tiles]
     if len({(grid.crs, grid.pixel_size) for grid in grids}) == 1:
         return tiles[0]
-    centres = ((grid, (grid.width / 2, grid.height / 2)) for grid in grids)
-    sizes = np.sqrt([math.prod(crs.pixel_metres(*centre)) for centre in centres])
+    sizes = np.sqrt([math.prod(crs.pixel_metres(g, (g.width / 2, g.height / 2))) for g in grids])
     ground = sizes**2 * [grid.window.area for grid in grids]
     groups: list[list[int]] = []  # from fine to coarse
     for index in np.argsort(sizes).tolist():
@@ -162,15 +160,13 @@ def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
 
 
 def _require_compatible(first: Profile, other: Profile) -> None:
-    def summary(profile: Profile) -> str:
-        return f"{len(profile.bands)} bands of {profile.dtype}"
-
-    if summary(first) != summary(other):
+    expected, actual = (f"{len(p.bands)} bands of {p.dtype}" for p in (first, other))
+    if actual != expected:
         raise InputError(
-            f"A mosaic's files must be alike, but {first.product_id} has {summary(first)} and "
-            f"{other.product_id} has {summary(other)}. Choose bands, or leave one of them out."
+            f"A mosaic's files must be alike, but {first.product_id} has {expected} and "
+            f"{other.product_id} has {actual}. Choose bands, or leave one of them out."
         )
-    if [band[1:] for band in first.bands] != [band[1:] for band in other.bands]:
+    if [(b.scale, b.offset) for b in first.bands] != [(b.scale, b.offset) for b in other.bands]:
         raise InputError(
             f"{first.product_id} and {other.product_id} store values with different scales or "
             "offsets, so they cannot be one mosaic. Convert them to one unit first."

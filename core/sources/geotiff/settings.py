@@ -132,11 +132,12 @@ class RasterImagery(Imagery):
 
         A legacy dataset has no notes on either, and was made with other defaults.
         """
-        block, bands = self, _recorded_bands(fingerprint)
+        block, bands = self, fingerprint.get("bands")
+        is_valid = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)
         had_alpha = "alpha" in notes or (is_legacy and notes.get("missing_from") == "alpha")
-        if had_alpha and bands and self.bands is None:
+        if had_alpha and is_valid and bands and self.bands is None:
             was_kept = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
-            block = replace(block, bands=bands, keep_alpha=self.keep_alpha or was_kept)
+            block = replace(block, bands=tuple(bands), keep_alpha=self.keep_alpha or was_kept)
         if "mosaic_grid" in notes or (is_legacy and fingerprint.get("kind") == "mosaic"):
             block = replace(block, mosaic_grid="first")
         return block
@@ -150,11 +151,3 @@ class RasterImagery(Imagery):
         numbered = zip(self.path, numbers, strict=True)
         paths = (url_without_secrets(path, self.name or "imagery", n) for path, n in numbered)
         return replace(self, path=tuple(paths))
-
-
-def _recorded_bands(fingerprint: dict[str, Any]) -> tuple[int, ...]:
-    """Return the band indexes of a manifest's fingerprint; none if they are malformed."""
-    bands = fingerprint.get("bands")
-    if isinstance(bands, list) and all(type(band) is int and band > 0 for band in bands):
-        return tuple(bands)
-    return ()

@@ -53,9 +53,8 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
     credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
     files = tuple(path for band in bands.values() for path in band.array.local_files())
-    info = ProductInfo(
-        "eopf_zarr", store.name, fingerprint, credit, None if files else store.version, files
-    )
+    version = None if files else store.version
+    info = ProductInfo("eopf_zarr", store.name, fingerprint, credit, version, files)
     stack = BandStack(layers, mask, info, context.area, math.nan)
     return _extend_to_area(context.area, stack) if context.area else stack
 
@@ -104,15 +103,11 @@ class _Band(Source):
 
     def _upsample(self, rows: slice, cols: slice) -> Array:
         """Interpolate bilinearly between pixel centres. A NaN spreads to its neighbours."""
-        positions = []
+        factor, positions = self._upsampling, []
         for part, size in zip((rows, cols), self.array.shape, strict=True):
-            position = (2 * np.arange(part.start, part.stop) + 1 - self._upsampling) / (
-                2 * self._upsampling
-            )
+            position = (2 * np.arange(part.start, part.stop) + 1 - factor) / (2 * factor)
             positions.append((position.round() if self._is_class else position).clip(0, size - 1))
-        slices = [
-            slice(math.floor(position[0]), math.ceil(position[-1]) + 1) for position in positions
-        ]
+        slices = [slice(math.floor(axis[0]), math.ceil(axis[-1]) + 1) for axis in positions]
         values = self.array.read(*slices)
         for position, part in zip(positions, slices, strict=True):
             low, high = (edge(position).astype(int) - part.start for edge in (np.floor, np.ceil))

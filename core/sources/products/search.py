@@ -1,4 +1,4 @@
-"""Choosing the one STAC item that a recipe's `search` block describes."""
+"""Choose the one STAC item that a recipe's `search` block describes."""
 
 from dataclasses import dataclass
 from functools import partial

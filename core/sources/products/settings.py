@@ -5,21 +5,18 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from ...errors import RecipeError
 from ...formats.times import parse_utc
+from ...host import Host
 from ...net.urls import is_url
+from ...raster.source import Profile
 from ...settings.blocks import Block, required, setting
 from ...settings.kinds import KeyPath, Kind, ListOf, Number, PathOrUrl, Text, integer
 from ...settings.secrets import url_without_secrets
 from ..base import Imagery, Probe
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from ...host import Host
-    from ...raster.source import Profile
 
 MAX_SCL_CLASS = 11
 RESOLUTIONS = (10, 20, 60)

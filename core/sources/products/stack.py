@@ -25,7 +25,7 @@ class SceneMask(NamedTuple):
 
 
 class ProductInfo(NamedTuple):
-    kind: str
+    source_type: str
     product_id: str
     fingerprint: dict[str, Any]
     credit: str | None
@@ -46,15 +46,13 @@ class BandStack(Source):
     ) -> None:
         self._layers, self._mask = layers, mask
         profiles = [layer.profile for layer in layers]
-        is_class = [
-            n in profile.categorical for profile in profiles for n in range(len(profile.bands))
-        ]
+        is_class = [n in p.categorical for p in profiles for n in range(len(p.bands))]
         fingerprint = info.fingerprint | ({"scl_mask": list(mask.masked)} if mask else {})
         notes = {key: note for profile in profiles for key, note in profile.notes.items()}
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
         self.profile = replace(
             profiles[0],
-            source_type=info.kind,
+            source_type=info.source_type,
             product_id=info.product_id,
             fingerprint=fingerprint,
             credit=info.credit,

@@ -1,7 +1,5 @@
 """Fetch XYZ tiles from the cache or the server, and decode them."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

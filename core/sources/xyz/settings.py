@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from ...errors import RecipeError, join_names
+from ...host import Host
 from ...net.urls import VARIABLE
+from ...raster.source import Profile
 from ...settings.blocks import Block, Redo, mapcv_values, required, setting
 from ...settings.kinds import (
     POSITIVE,
@@ -26,13 +29,6 @@ from ...settings.secrets import Secret, secret_as_variable
 from ...settings.text_kinds import Address, Day
 from ..base import Probe, WebImagery
 from .service import NAMED_SERVICES, check_template
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from ...host import Host
-    from ...raster.source import Profile
-
 
 MAX_ZOOM = 24
 DEFAULT_TILE_SIZE = ROWS_PER_STRIP = 256
@@ -220,11 +216,9 @@ class XyzImagery(WebImagery):
         return profile.product_id, profile.fingerprint  # a named service has an empty fingerprint
 
     def without_secrets(self) -> XyzImagery:
-        template = self.url_template and secret_as_variable(
-            self.url_template, self.name, "url_template"
-        )
+        name, template = self.name, self.url_template
+        template = template and secret_as_variable(template, name, "url_template")
         headers = self.headers and {
-            key: secret_as_variable(value, self.name, "header", key)
-            for key, value in self.headers.items()
+            key: secret_as_variable(text, name, "header", key) for key, text in self.headers.items()
         }
         return replace(self, url_template=template, headers=headers)

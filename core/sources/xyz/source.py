@@ -1,7 +1,5 @@
 """Open the XYZ tiles that cover an area as a source."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -37,11 +35,9 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     zoom = _zoom_for(settings, box, size)
     world = _world_grid(zoom, size)
     covered = world.window_covering(box).intersection(world.window)
-    corners = (
-        Window(row=covered.row, col=covered.col, height=1, width=1),
-        Window(row=covered.bottom - 1, col=covered.right - 1, height=1, width=1),
-    )
-    window = Window.union(corner.cells(size)[0] for corner in corners)
+    first = covered._replace(height=1, width=1)
+    last = first.shifted(covered.height - 1, covered.width - 1)
+    window = Window.union(first.cells(size) + last.cells(size))  # of whole tiles
     if (count := window.area // size**2) > MAX_TILES:
         raise RecipeError(
             f"The area has {count:,} tiles at zoom {zoom}, and the limit is {MAX_TILES:,}. "
@@ -78,20 +74,15 @@ def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> Ti
         raise RecipeError(f"The header {invalid[0]} can hold only one line of plain ASCII text.")
     if settings.auth_id:
         headers |= context.host.stored_headers(settings.auth_id)
-    return replace(
-        service, headers={**service.headers, **headers}, credit=settings.credit or service.credit
-    )
+    credit = settings.credit or service.credit
+    return replace(service, headers={**service.headers, **headers}, credit=credit)
 
 
 def _mercator_bounds(area: Area | None) -> Bounds:
     """Return the area's bounds in Web Mercator."""
     if area is None:
-        how = remedy(
-            cli=", as region.",
-            recipe_algorithm=", as region.",
-            algorithm=": AOI or EXTENT.",
-            dock=".",
-        )
+        as_key = ", as region."
+        how = remedy(cli=as_key, recipe_algorithm=as_key, algorithm=": AOI or EXTENT.", dock=".")
         raise InputError("Tiles cover the whole world, so choose an area" + how)
     degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
     box = crs.project_bounds(area.box, area.box_crs, MERCATOR)

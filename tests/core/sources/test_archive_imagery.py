@@ -101,7 +101,7 @@ def test_an_unmasked_composite_warns(stac, add_scene):
     outcome, patch = cut(stac, imagery | {"bands": ["ndvi", "red"]})
     red, nir = np.median([reflectance(scene) for scene in scenes], axis=0)
     assert_close(patch["image"], [(nir - red) / (nir + red), red])
-    assert any("its clouds pass for ground" in line for line in outcome.warnings)
+    assert any("its clouds count as ground" in line for line in outcome.warnings)
 
 
 @pytest.fixture
