@@ -17,7 +17,6 @@ from ..errors import RecipeError, did_you_mean, has_password, join_names
 from ..host import VectorRef
 from ..net.urls import REMOTE, is_url, parse_url
 from ..remedies import remedy
-from .gdal_names import GDAL_NAME, replace_file_path, to_gdal_name
 
 LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
 INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a bad YAML escape produces these
@@ -31,6 +30,19 @@ WINDOWS_PATH_HINT = " Put a Windows path in single quotes, or write it with forw
 CONTROL_CHARACTER = re.compile(r"[\a-\r\x1b]")
 # U+DC80 to U+DCFF are allowed, since they stand for undecodable bytes in a file name.
 INVALID_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")
+# GDAL's names for a raster inside a file, such as NETCDF:"rain.nc":pr or /vsizip/a.zip/b.tif.
+GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")
+# rasterio writes these in lower case, and without quotes.
+RASTERIO_NAME = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+)', re.IGNORECASE)
+FILE_PATTERNS = (
+    re.compile(r'[A-Z][^"]*:"(?P<file>(?!/vsi)[^"]+)"'),
+    re.compile(r"(?:GPKG|NETCDF):(?P<file>(?!/vsi)(?:[A-Za-z]:[\\/])?[^:]+)"),
+    re.compile(r"/vsi(?:zip|tar|7z|rar)/\{(?P<file>(?!/vsi)[^{}]+)\}"),
+    re.compile(
+        r"/vsi(?:zip|tar|7z|rar)/(?P<file>(?!/vsi).+?\.(?i:zip|tar|tgz|tar\.gz|7z|rar))(/|$)"
+    ),
+    re.compile(r"/vsigzip/(?P<file>(?!/vsi).+)"),
+)
 
 
 @dataclass(frozen=True)
@@ -217,19 +229,19 @@ class RasterPath(PathOrUrl):
     """A local path, a URL or a GDAL dataset name."""
 
     def parse(self, value: Any, place: KeyPath) -> str:
-        value = to_gdal_name(value) if isinstance(value, str) else value
+        value = _to_gdal_name(value) if isinstance(value, str) else value
         if isinstance(value, str) and GDAL_NAME.match(value) and not REMOTE.search(value):
             if has_password(value):
                 raise place.error(
                     "the connection holds a password, which would be saved with the dataset. "
                     "Leave it out; for PostgreSQL, put it in the .pgpass file or in PGPASSWORD."
                 )
-            return replace_file_path(value, lambda file: LocalPath().parse(file, place).as_posix())
+            return _replace_file_path(value, lambda f: LocalPath().parse(f, place).as_posix())
         return super().parse(value, place)
 
     def dump(self, value: Any, folder: Path) -> Any:
         if GDAL_NAME.match(value):
-            return replace_file_path(value, lambda file: LocalPath().dump(file, folder))
+            return _replace_file_path(value, lambda file: LocalPath().dump(file, folder))
         return super().dump(value, folder)
 
 
@@ -314,3 +326,19 @@ class MapOf(Kind):
 
     def describe(self) -> str:
         return f"a mapping from value to {self.value.describe()}"
+
+
+def _to_gdal_name(name: str) -> str:
+    """Convert rasterio's spelling of a subdataset name to GDAL's. Other names are unchanged."""
+    match = RASTERIO_NAME.fullmatch(name.strip())
+    if match is None or match[2].endswith(("http", "https", "s3")):
+        return name
+    return f'{match[1].upper()}:"{match[2]}"{match[3]}'
+
+
+def _replace_file_path(name: str, change: Callable[[str], str]) -> str:
+    """Apply `change` to the file path inside a dataset name. Other names are unchanged."""
+    match = next(filter(None, (pattern.match(name) for pattern in FILE_PATTERNS)), None)
+    if match is None:
+        return name
+    return name[: match.start("file")] + change(match["file"]) + name[match.end("file") :]

@@ -1,7 +1,5 @@
 """A QGIS layer or group, rendered by the host on any grid."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -11,7 +9,7 @@ from typing import Any
 
 from ... import crs
 from ...errors import InputError, ServiceError, error_subject
-from ...grid import Array, Bounds, Grid, Window
+from ...grid import Array, Grid, Window
 from ...host import LayerRenderer
 from ...net.retry import retry
 from ...parallel.threads import Waiter
@@ -20,7 +18,7 @@ from ...raster.source import Profile, Source
 from ...raster.warp import to_grid
 from ..base import OpenContext
 from ..settings import TargetGrid
-from ..target_grid import target_grid
+from ..target_grid import extent_in_area, target_grid
 from ..tiled import TERMS_WARNING, TiledSource, TileImage, TileLoader
 from .settings import RenderedImagery
 
@@ -50,8 +48,7 @@ class RenderedLayer:
         )
         if area and not info.has_pixels:  # the area's extent should pick the UTM zone
             area.window(self.profile)  # raises if the area misses the layer
-            box = crs.project_bounds(area.box, area.box_crs, info.grid.crs)
-            self.profile = replace(self.profile, grid=_clip_extent(info.grid, box))
+            self.profile = replace(self.profile, grid=extent_in_area(area, info.grid))
         elif info.remote_layers and not area:
             with error_subject("region"):
                 raise InputError(f"{info.name} comes from a server, so choose an area.")
@@ -102,18 +99,11 @@ class _RenderedTileLoader(TileLoader):
 
     def load_tile(self, cell: Window) -> TileImage:
         part = cell.intersection(self._grid.window)
-        padded = part.padded(MARGIN * self._renderer.info.needs_margin)
+        padded = part.padded(MARGIN if self._renderer.info.needs_margin else 0)
         draw = partial(self._renderer.draw, self._grid.crop(padded), self._waiter.stop.is_set)
         rgba, problem = retry(draw, self._waiter, on=ServiceError)
         self._waiter.stop_if_cancelled()
         return TileImage.from_rgba(rgba[part.slices_in(padded)])._replace(problem=problem)
-
-
-def _clip_extent(extent: Grid, box: Bounds | None) -> Grid:
-    bounds = extent.bounds
-    left, bottom = (max(edges) for edges in zip(bounds[:2], (box or bounds)[:2], strict=True))
-    right, top = (min(edges) for edges in zip(bounds[2:], (box or bounds)[2:], strict=True))
-    return Grid.from_bounds(extent.crs, (left, bottom, right, top)) if left < right else extent
 
 
 def _north_up(grid: Grid) -> Grid:

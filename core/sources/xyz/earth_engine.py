@@ -32,15 +32,12 @@ def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileSe
     with closing(Client(host, 1)) as client:
         session = EarthEngineSession(client, settings.url, settings.project, SETTING_KEYS)
         try:
-            image = (
-                session.ee.Image(asset)
-                if settings.image
-                else _composite(settings, degrees, session)
-            )
-            visualized = image.visualize(**settings.vis.to_manifest())
-            created = session.post(
-                "maps?fields=name", visualized, fileFormat="AUTO_JPEG_PNG"
-            ).json()
+            if settings.image:
+                image = session.ee.Image(asset)
+            else:
+                image = _composite(settings, degrees, session)
+            rgb = image.visualize(**settings.vis.to_manifest())
+            created = session.post("maps?fields=name", rgb, fileFormat="AUTO_JPEG_PNG").json()
             if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(created.get("name"))):
                 raise ServiceError("the reply names no map")
         except ServiceError as error:
@@ -60,9 +57,8 @@ def _composite(settings: EarthEngineMap, degrees: Bounds, session: EarthEngineSe
         images = images.filterDate(str(settings.start or EARLIEST), str(settings.end or LATEST))
     if settings.max_cloud is not None:
         images = images.filter(ee.Filter.lte(settings.cloud_field, settings.max_cloud))
-    if (
-        session.compute_value(images.limit(1).size()) == 0
-    ):  # the service would only report missing bands
+    # Without this check, the service would only report missing bands.
+    if session.compute_value(images.limit(1).size()) == 0:
         raise InputError(
             f"{settings.asset} has no image of this area that passes start, end and max_cloud."
         )
