@@ -1,76 +1,57 @@
 """Checks of the classes: their names, their balance between splits, and constant targets."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 
 import numpy as np
 
 from ..collection.collection import Collection
-from ..collection.compatibility import normalize_class_name
+from ..collection.compatibility import similar_names
 from ..dataset.split_lists import SPLITS
 from ..errors import join_names
 from ..grid import Array, Bools
-from .findings import AuditedDataset, Finding, FindingKind
+from .findings import Finding, FindingKind
 
 MAX_IMBALANCE = 2  # the ratio of a split's share of a class to its share of the patches
 
 
-def class_findings(dataset: AuditedDataset) -> Iterator[Finding]:
-    yield from similar_name_findings(dataset.manifest.class_map, dataset.table.has_class)
-    for number in sorted({*dataset.manifest.class_map.values()} - {0}):
-        if not dataset.table.has_class(number).any():
-            yield Finding(
-                FindingKind.MISSING_CLASS, f"'{dataset.table.classes[number]}' is in no patch."
-            )
-    inputs = dataset.split_inputs
-    yield from balance_findings(inputs.classes, inputs.amounts, dataset.split_codes, dataset.in_use)
-
-
-def similar_name_findings(
-    class_map: Mapping[str, int], has_class: Callable[[int], Bools]
+def class_findings(
+    class_map: Mapping[str, int], titles: Mapping[int, str], has_class: Callable[[int], Bools]
 ) -> Iterator[Finding]:
-    """Report class names that differ only in case, spacing or punctuation."""
-    spellings = defaultdict[str, dict[str, int]](dict)
-    for name, number in class_map.items():
-        spellings[normalize_class_name(name)][name] = number
-    for names in spellings.values():
-        if len(set(names.values())) > 1:
+    """Report classes with nearly the same name, and classes that are in no patch."""
+    for names in similar_names(class_map):
+        class_ids = [class_map[name] for name in names]
+        if len(set(class_ids)) > 1:
             message = f"{' and '.join(map(repr, names))} are separate classes."
-            rarest = min(map(has_class, names.values()), key=np.count_nonzero)
+            rarest = min(map(has_class, class_ids), key=np.count_nonzero)
             yield Finding(FindingKind.SIMILAR_CLASSES, message, np.flatnonzero(rarest).tolist())
+    for number in sorted({*class_map.values()} - {0}):
+        if not has_class(number).any():
+            yield Finding(FindingKind.MISSING_CLASS, f"'{titles[number]}' is in no patch.")
 
 
 def balance_findings(
     classes: Sequence[str], by_patch: Array, split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
     """Report classes that a split lacks, or has far too much or too little of."""
-    members = {split: split_codes == code for code, split in enumerate(SPLITS)}
-    members = {split: in_split for split, in_split in members.items() if in_split.any()}
-    count = sum(in_split.sum() for in_split in members.values())
+    masks = {split: split_codes == code for code, split in enumerate(SPLITS) if code in split_codes}
+    count = sum(mask.sum() for mask in masks.values())
+    shares = {split: mask.sum() / count for split, mask in masks.items()}
     for name, amounts in zip(classes, by_patch.T, strict=True):
-        per_split = {
-            split: float(amounts[in_split].sum(dtype=float)) for split, in_split in members.items()
-        }
+        per_split = {split: float(amounts[mask].sum(dtype=float)) for split, mask in masks.items()}
         if not (total := sum(per_split.values())):
             continue
         patches = np.flatnonzero(amounts * in_use).tolist()
         if missing := [split for split, amount in per_split.items() if not amount]:
             message = f"'{name}' is missing from {' and '.join(missing)}."
             yield Finding(FindingKind.MISSING_CLASS, message, patches)
-            continue
-        shares = {
-            split: (per_split[split] / total, in_split.sum() / count)
-            for split, in_split in members.items()
-        }
-        if imbalances := [
-            f"{split} has {actual:.0%} of it and {expected:.0%} of the patches"
-            for split, (actual, expected) in shares.items()
-            if not expected / MAX_IMBALANCE <= actual <= expected * MAX_IMBALANCE
+        elif imbalances := [
+            f"{split} has {per_split[split] / total:.0%} of it and {share:.0%} of the patches"
+            for split, share in shares.items()
+            if not share / MAX_IMBALANCE <= per_split[split] / total <= share * MAX_IMBALANCE
         ]:
-            yield Finding(
-                FindingKind.UNBALANCED_CLASS, f"'{name}': {join_names(imbalances)}.", patches
-            )
+            message = f"'{name}': {join_names(imbalances)}."
+            yield Finding(FindingKind.UNBALANCED_CLASS, message, patches)
 
 
 def constant_target_findings(dataset: Collection, in_use: Bools) -> Iterator[Finding]:

@@ -22,11 +22,14 @@ from ..errors import join_names
 from ..grid import Array
 from ..host import Host
 from ..splits.inputs import NO_SPLIT
-from .classes import balance_findings, constant_target_findings, similar_name_findings
+from .classes import balance_findings, class_findings, constant_target_findings
+from .features import label_findings
 from .findings import AuditedDataset, Finding, FindingKind, name_with_split
 from .images import PatchesByDigest, duplicate_findings, image_findings
 from .leaks import leak_findings
-from .run import Audit, AuditResult, label_findings
+from .run import NO_SPLITS, Audit, AuditResult
+
+NOT_GEOREFERENCED = "The manifest does not say where its patches lie, so overlaps are not checked."
 
 
 def run_audit(folder: Path, host: Host) -> Audit | CollectionAudit:
@@ -64,16 +67,13 @@ class CollectionAudit(AuditResult):
         by_digest: PatchesByDigest = {}
         skipped: dict[str, list[str]] = {}
         for index, site in enumerate(self.collection.sites):
-            first = self._offsets[index]
-            notes: list[str] = []
+            first, notes = self._offsets[index], list[str]()
             with site.named_errors():
                 yield from self._check_site(site, first, by_digest, notes, SilentHost(host))
             for note in notes:
                 skipped.setdefault(note, []).append(site.name)
             host.progress(index + 1, len(self.collection.sites), None, "sites")
-        self.skipped_checks += [
-            f"{join_names(names, 5)}: {note}" for note, names in skipped.items()
-        ]
+        self.skipped_checks += [f"{join_names(s, 5)}: {note}" for note, s in skipped.items()]
         yield from self._leaks_between_sites(host)
         yield from duplicate_findings(by_digest, self._split_codes, self._describe)
         for copies in by_digest.values():
@@ -98,11 +98,9 @@ class CollectionAudit(AuditResult):
         if is_georeferenced := can_have_footprints(site.manifest):
             self._footprints[span] = footprint_rings(site.manifest)
         else:
-            notes.append(
-                "The manifest does not say where its patches lie, so overlaps are not checked."
-            )
+            notes.append(NOT_GEOREFERENCED)
         if dataset.split is None:
-            notes.append("The dataset has no splits to compare.")
+            notes.append(NO_SPLITS)
         site_digests: PatchesByDigest = {}
         # One site may well lack a split that the collection has.
         leaks = (f for f in leak_findings(dataset) if f.kind is not FindingKind.EMPTY_SPLIT)
@@ -124,19 +122,15 @@ class CollectionAudit(AuditResult):
         joint = self.collection.joint_splits
         if not (site.site_split or site.changed_splits):
             return None
-        lists = {
-            split_name: [n for n, assigned in site.splits.items() if assigned == split_name]
-            for split_name in SPLITS
-        }
+        lists = {key: [n for n, split in site.splits.items() if split == key] for key in SPLITS}
         stored = None if site.site_split else read_split(site.manifest.folder)
         if not (stored and joint):
             return Split(lists)
         split = sync_subsets(replace(stored, lists=lists))
         for title in filter(FOLD_FOLDER.match, stored.subsets):
             folder, _, kind = title.partition("/")
-            split.subsets[title] = [
-                n for n, assigned in joint.fold(site, folder).items() if assigned == kind
-            ]
+            fold = joint.fold(site, folder)
+            split.subsets[title] = [name for name in fold if fold[name] == kind]
         return split
 
     def _leaks_between_sites(self, host: Host) -> Iterator[Finding]:
@@ -146,9 +140,7 @@ class CollectionAudit(AuditResult):
         """
         split_codes, offsets = self._split_codes, self._offsets
         seen = defaultdict[tuple[int, int], set[FindingKind]](set)
-        site_splits = [
-            {*codes.tolist()} - {NO_SPLIT} for codes in np.split(split_codes, offsets[1:-1])
-        ]
+        site_splits = [{*c.tolist()} - {NO_SPLIT} for c in np.split(split_codes, offsets[1:-1])]
         for a, b in self.collection.overlaps.nearby:
             host.stop_if_cancelled()
             if len(site_splits[a] | site_splits[b]) < 2:
@@ -166,10 +158,8 @@ class CollectionAudit(AuditResult):
                     reported = seen[later, split_codes[earlier]]
                     if not reported & {FindingKind.SHARED_PIXELS, kind}:
                         reported.add(kind)
-                        message = (
-                            f"{self._describe(later)} shares {what} with {self._describe(earlier)}."
-                        )
-                        yield Finding(kind, message, [later, earlier])
+                        one, other = self._describe(later), self._describe(earlier)
+                        yield Finding(kind, f"{one} shares {what} with {other}.", [later, earlier])
 
     def _collection_findings(self) -> Iterator[Finding]:
         """Yield the findings about splits and classes over the whole collection."""
@@ -177,11 +167,8 @@ class CollectionAudit(AuditResult):
         for code, split_name in enumerate(SPLITS if self.collection.is_split else ()):
             if code not in self._split_codes and settings.get(f"{split_name}_ratio", True):
                 yield Finding(FindingKind.EMPTY_SPLIT, f"The {split_name} split has no patch.")
-        names = [self.collection.classes[number] for number in self._class_ids]
-        has_class = dict(zip(names, self._amounts.T > 0, strict=True))
-        yield from similar_name_findings(
-            {name: n for n, name in enumerate(names)}, lambda n: has_class[names[n]]
-        )
-        for name in (name for name, patches in has_class.items() if not patches.any()):
-            yield Finding(FindingKind.MISSING_CLASS, f"'{name}' is in no patch.")
-        yield from balance_findings(names, self._amounts, self._split_codes, self._in_use)
+        classes = self.collection.classes
+        class_map = {classes[number]: number for number in self._class_ids}
+        has_class = dict(zip(self._class_ids, self._amounts.T > 0, strict=True))
+        yield from class_findings(class_map, classes, has_class.__getitem__)
+        yield from balance_findings([*class_map], self._amounts, self._split_codes, self._in_use)

@@ -7,9 +7,11 @@ import numpy as np
 import shapely
 
 from ..dataset.patch_files import valid_mask
+from ..errors import DatasetError
 from ..grid import Bools, Window
 from ..host import Host
 from ..labels.rasterize import LabelShapes, rasterize_windows
+from ..splits.features import vector_label_keys
 from ..tasks.clipping import SNAP_PIXELS, clip_to_valid_pixels, to_snapped_pixels
 from ..vector.geometry import keep_polygons
 from .findings import AuditedDataset, Finding, FindingKind
@@ -24,8 +26,28 @@ BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the le
 UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
 
 
-def invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
-    """Report features whose geometry was invalid."""
+def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> Iterator[Finding]:
+    """Run the checks that need the label snapshot, or say in `skipped` why they cannot run."""
+    manifest, are_objects = dataset.manifest, dataset.table.task.has_objects
+    if not (manifest.grid and manifest.extension.fingerprints):
+        reason = "The features are not checked, since only Patchmill's datasets keep them."
+        if manifest.target:
+            skipped.append(reason)
+        return
+    for key in vector_label_keys(manifest):
+        try:
+            labels = LabelSnapshot(manifest, manifest.grid, key)
+        except DatasetError as error:
+            skipped.append("The features are not checked: " + str(error) + ".")
+            continue
+        yield from _invalid_features(labels, are_objects=are_objects)
+        yield from _overlapping_features(labels, are_objects=are_objects)
+        yield from _lost_features(dataset, labels, host)
+        if are_objects:
+            yield from _unlabelled_objects(dataset, labels, host)
+
+
+def _invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
     how = "repaired" if are_objects else "filled as drawn"
     parts = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
@@ -36,7 +58,7 @@ def invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
         yield Finding(FindingKind.REPAIRED_FEATURE, message, shape=shape)
 
 
-def overlap_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
+def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
     """Report pairs of features that duplicate, contradict or hide each other."""
     shapes = labels.repaired.copy()
     shapes[~labels.is_label] = None
@@ -49,9 +71,8 @@ def overlap_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
     is_conflict, is_hidden = iou >= CONFLICT_IOU, np.zeros(len(iou), bool)
     if not are_objects:  # in a mask, a pixel belongs to only one of them
         is_nested = shared_area >= NESTED * areas[over]  # such as a house, drawn over its yard
-        min_area = np.maximum(
-            np.minimum(areas[under], areas[over]) * MIN_CONFLICT, labels.grid.pixel_area
-        )
+        smaller = np.minimum(areas[under], areas[over])
+        min_area = np.maximum(smaller * MIN_CONFLICT, labels.grid.pixel_area)
         is_conflict |= (shared_area >= min_area) & ~is_nested & (not labels.fingerprints.ranked)
         is_hidden = ~is_one_class & ~is_conflict & (shared_area >= HIDDEN * areas[under])
     for kind, where, verb in (
@@ -64,11 +85,9 @@ def overlap_findings(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Fi
             yield Finding(kind, message, shape=intersections[pair])
 
 
-def lost_features(
-    dataset: AuditedDataset, labels: LabelSnapshot, host: Host, *, are_objects: bool
-) -> Iterator[Finding]:
+def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -> Iterator[Finding]:
     """Report the features that no patch has a label for, with the cause."""
-    wanted = labels.is_label & labels.is_in_area
+    wanted, are_objects = labels.is_label & labels.is_in_area, dataset.table.task.has_objects
     footprints = dataset.footprints(range(len(dataset.names)))
     patches_by_feature = defaultdict(list)
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
@@ -82,17 +101,15 @@ def lost_features(
         host.stop_if_cancelled()
         if row + 1 in labelled:  # links count rows from 1
             continue
-        cause = (
-            BARELY_VISIBLE
-            if row + 1 in left_out
-            else _why_not_burned(dataset, labels, row, patches_by_feature[row])
-        )
-        if cause := cause or (TINY if are_objects else None):
-            message = f"{labels.describe(row)} {cause}."
+        cause: str | None = BARELY_VISIBLE
+        if row + 1 not in left_out:
+            cause = _why_not_burned(dataset, labels, row, patches_by_feature[row])
+        if cause or are_objects:  # an object that has pixels but no label was too small
+            message = f"{labels.describe(row)} {cause or TINY}."
             yield Finding(FindingKind.LOST_FEATURE, message, shape=labels.repaired[row])
 
 
-def unlabelled_objects(
+def _unlabelled_objects(
     dataset: AuditedDataset, labels: LabelSnapshot, host: Host
 ) -> Iterator[Finding]:
     """Report objects that are visible in a patch but have no label there.
@@ -104,8 +121,8 @@ def unlabelled_objects(
     positions, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
     linked = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
     pieces = []
-    for index, row in zip(positions.tolist(), rows.tolist(), strict=True):
-        if labels.is_label[row] and row not in linked[patch := int(in_use[index])]:
+    for patch, row in zip(in_use[positions].tolist(), rows.tolist(), strict=True):
+        if labels.is_label[row] and row not in linked[patch]:
             host.stop_if_cancelled()
             if piece := _visible_part(dataset, labels, row, patch):
                 pieces.append((piece, patch, row))
@@ -113,9 +130,8 @@ def unlabelled_objects(
     for piece, patch, row in pieces:
         visible = shapely.transform(piece, labels.grid.to_world)
         share = visible.area / labels.repaired[row].area
-        message = (
-            f"{dataset.describe(patch)} shows {share:.0%} of {labels.describe(row)} as background."
-        )
+        feature = labels.describe(row)
+        message = f"{dataset.describe(patch)} shows {share:.0%} of {feature} as background."
         yield Finding(FindingKind.UNLABELLED_OBJECT, message, [patch], visible)
 
 
@@ -146,7 +162,9 @@ def _burned_pixels(
 ) -> Bools:
     """Return the pixels of a window that a feature is burned into."""
     shape = LabelShapes.on_grid(labels.grid, labels.shapes[[row]], np.ones(1, np.uint8))
-    touched = any(block.get("all_touched") for block in _label_blocks(dataset))
+    block = dataset.manifest.target.labels
+    blocks = block, block.get("before", {}), block.get("after", {})
+    touched = any(each.get("all_touched") for each in blocks)
     return np.asarray(rasterize_windows(shape, [window], 0, all_touched=touched)[0] > 0)
 
 
@@ -161,9 +179,8 @@ def _certainly_burned(
     rows = np.flatnonzero(~labels.was_invalid & ~shapely.is_empty(labels.repaired))
     inner = shapely.get_coordinates(shapely.point_on_surface(labels.repaired[rows]))
     pixels = np.floor(grid.to_pixels(inner))
-    has_centre = shapely.contains(
-        labels.repaired[rows], shapely.points(grid.to_world(pixels + 0.5))
-    )
+    centres = shapely.points(grid.to_world(pixels + 0.5))
+    has_centre = shapely.contains(labels.repaired[rows], centres)
     has_centre &= (pixels < (grid.width, grid.height)).all(axis=1)
     entries, is_burned = dataset.manifest.entries, np.zeros(len(labels.repaired), bool)
     for row, (x, y) in zip(rows[has_centre].tolist(), pixels[has_centre].tolist(), strict=True):
@@ -191,8 +208,3 @@ def _why_not_burned(
         is_covered = shapely.union_all(dataset.footprints(patches)).covers(labels.repaired[row])
         return TINY if is_covered else cause
     return cause
-
-
-def _label_blocks(dataset: AuditedDataset) -> list[dict[str, object]]:
-    block = dataset.manifest.target.labels
-    return [block, *(block[key] for key in ("before", "after") if key in block)]

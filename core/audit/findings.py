@@ -45,11 +45,8 @@ class FindingKind(Enum):
 
     @property
     def is_error(self) -> bool:
-        return self in (
-            FindingKind.SHARED_PIXELS,
-            FindingKind.DUPLICATE_IMAGE,
-            FindingKind.ONE_VALUE,
-        )
+        kinds = FindingKind.SHARED_PIXELS, FindingKind.DUPLICATE_IMAGE, FindingKind.ONE_VALUE
+        return self in kinds
 
     @property
     def severity(self) -> str:
@@ -66,6 +63,12 @@ class Finding:
 
 def name_with_split(name: str, split_code: int) -> str:
     return name if split_code == NO_SPLIT else f"{name} ({SPLITS[split_code]})"
+
+
+def one_per_split_first(patches: Sequence[int], split_codes: Array) -> list[int]:
+    """Reorder patches so that a message that names only the first few shows every split."""
+    firsts = {split_codes[patch]: patch for patch in reversed(patches)}.values()
+    return list(dict.fromkeys([*sorted(firsts), *patches]))
 
 
 class AuditedDataset:

@@ -12,7 +12,7 @@ from ..grid import Array
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from ..splits.inputs import NO_SPLIT
-from .findings import AuditedDataset, Finding, FindingKind
+from .findings import AuditedDataset, Finding, FindingKind, one_per_split_first
 
 PatchesByDigest = dict[bytes, list[int]]
 
@@ -43,9 +43,8 @@ def duplicate_findings(
     """Report identical images that are in more than one split."""
     for patches in by_digest.values():
         copies = [patch for patch in patches if split_codes[patch] != NO_SPLIT]
-        one_of_each = {split_codes[patch]: patch for patch in reversed(copies)}.values()
-        if len(one_of_each) > 1:
-            ordered = dict.fromkeys([*sorted(one_of_each), *copies])  # one per split first
+        if len({split_codes[patch] for patch in copies}) > 1:
+            ordered = one_per_split_first(copies, split_codes)
             message = f"These hold the same pixels: {join_names(map(describe, ordered), 4)}."
             yield Finding(FindingKind.DUPLICATE_IMAGE, message, copies)
 

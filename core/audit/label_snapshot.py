@@ -26,19 +26,18 @@ class LabelSnapshot:
         is_continuous = manifest.target.dtype == "float32"
         columns = ("value", "value") if is_continuous else ("class_id", "class")
         wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
-        self.values, (self.titles, self._layers, self._ids) = np.array(cells[0], float), cells[1:4]
-        if geometry.digest(wkb, cells[0]) != self.fingerprints.features:
+        values, self._titles, self._layers, self._ids, invalid = cells
+        if geometry.digest(wkb, values) != self.fingerprints.features:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{key}.gpkg is missing or has been changed")
         self.shapes = geometry.from_wkb(wkb)
-        self.was_invalid = np.array(cells[4], bool)
+        self.values, self.was_invalid = np.array(values, float), np.array(invalid, bool)
         self.repaired = geometry.repair(self.shapes, shapely.is_valid(self.shapes))
         self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
         self.is_in_area = self._intersecting("area", recorded.area_crs)
-        self.is_in_area &= self._intersecting(
-            f"{key}_annotated", annotated[1] if annotated else None
-        )
+        if annotated:
+            self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1])
 
     def is_saved(self, row: int) -> bool:
         """Return whether a row has a source feature ID. The parts of one feature share it."""
@@ -46,8 +45,9 @@ class LabelSnapshot:
 
     def describe(self, row: int) -> str:
         feature = "unsaved feature" if self._ids[row] is None else f"feature {self._ids[row]}"
-        title = self.titles[row]
-        return f"{self._layers[row]} {feature} ({f'{title:g}' if type(title) is float else title})"
+        title = self._titles[row]
+        text = f"{title:g}" if type(title) is float else title
+        return f"{self._layers[row]} {feature} ({text})"
 
     def _read(self, name: str, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
         return read_geopackage(self._manifest.path(f"{SNAPSHOT_FOLDER}/{name}.gpkg"), *columns)
@@ -62,10 +62,8 @@ class LabelSnapshot:
             polygons = self.shapes[:0]
         if not len(polygons):
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
-        transformer = TransformContext(read_transform(self._manifest)).transformer(
-            layer_crs, self.grid
-        )
-        polygons, _ = transformer.transform_shapes(polygons)
+        context = TransformContext(read_transform(self._manifest))
+        polygons, _ = context.transformer(layer_crs, self.grid).transform_shapes(polygons)
         polygons = geometry.repair(polygons, shapely.is_valid(polygons))
         _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")
         return np.isin(np.arange(len(self.shapes)), rows)

@@ -13,7 +13,7 @@ from ..grid import Array
 from ..splits.inputs import NO_SPLIT
 from ..splits.spacing import Spacing
 from ..splits.splitter import TEST, TRAIN
-from .findings import AuditedDataset, Finding, FindingKind
+from .findings import AuditedDataset, Finding, FindingKind, one_per_split_first
 
 
 def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
@@ -79,9 +79,8 @@ def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
     known, settings = set(dataset.names), split.record.get("settings", {})
     for title, names in split.all_lists.items():
         if unknown := [name for name in names if name not in known]:
-            yield Finding(
-                FindingKind.UNKNOWN_PATCH, f"splits/{title}.txt names {join_names(unknown, 5)}."
-            )
+            message = f"splits/{title}.txt names {join_names(unknown, 5)}."
+            yield Finding(FindingKind.UNKNOWN_PATCH, message)
     for title, names in split.lists.items():
         if not names and settings.get(f"{title}_ratio", True):
             yield Finding(FindingKind.EMPTY_SPLIT, f"The {title} split has no patch.")
@@ -133,7 +132,6 @@ def _shared_objects(
     shapes = features.shapes(shared) if features else [None] * len(shared)
     what = "A feature" if features else "An object, judged by its cut-off boxes,"
     for showing, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
-        one_of_each = {split_codes[patch]: patch for patch in reversed(showing)}.values()
-        ordered = dict.fromkeys([*sorted(one_of_each), *showing])  # one per split first
+        ordered = one_per_split_first(showing, split_codes)
         where = join_names((f"{dataset.names[n]} ({titles[split_codes[n]]})" for n in ordered), 4)
         yield Finding(FindingKind.SHARED_OBJECT, f"{what} shows in {where}.", showing, shape)

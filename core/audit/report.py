@@ -38,6 +38,8 @@ CLASS_WIDE_KINDS = (
 MAP_SIDE, MARK_RADIUS = 1000, 7
 MIN_CAPTIONED_SHARE = 0.07  # a narrower part of a bar has no room for its percentage
 
+Sample = tuple[Thumbnails, int, list[str]]  # a patch to draw, and the words of its caption
+
 
 def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
     if isinstance(audit, Audit):
@@ -48,7 +50,7 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         details = {
             "Splits": _splits(audit),
             "Classes": _classes(table, thumbnails),
-            "Sample patches": _samples(table, thumbnails),
+            "Sample patches": _gallery(_samples(table, thumbnails)),
         }
     else:
         dataset, patches = audit.collection, audit.collection.patches()
@@ -56,7 +58,7 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         details = {
             "Sites": _site_bars(dataset, patches),
             "Classes": _collection_classes(dataset, patches),
-            "Sample patches": _collection_samples(dataset, SAMPLES, SAMPLE_SIDE, host),
+            "Sample patches": _gallery(_collection_samples(dataset, host)),
         }
     title = escape(audit.folder.resolve().name)
     level = "error" if audit.errors else "warning" if audit.warnings else "fine"
@@ -69,7 +71,7 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Audit of {title}</title><style>{STYLE.read_text('utf-8')}</style>",
         f'<h1>Audit of {title}</h1><p class="verdict {level}">{audit.summary()}</p>',
-        html_table(escaped, "facts"),
+        _table(escaped, "facts"),
         *(f"<h2>{heading}</h2>\n{body}" for heading, body in bodies.items() if body),
     ]
     try:
@@ -84,68 +86,60 @@ def _findings(audit: AuditResult) -> Iterator[str]:
         if count > len(listed):
             listed.append(f"… and {count - len(listed):,} more.")
         items = "".join(f"<li>{escape(message)}</li>" for message in listed)
+        state = " open" if count <= MAX_EXPANDED else ""
         yield (
-            f'<details class="{kind.severity}"{" open" * (count <= MAX_EXPANDED)}>'
-            f"<summary>{kind.value} "
+            f'<details class="{kind.severity}"{state}><summary>{kind.value} '
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
-    yield from (
-        f"<p>{escape(line)}</p>" for line in [audit.exempt_text(), *audit.skipped_checks] if line
-    )
+    for note in filter(None, [audit.exempt_text(), *audit.skipped_checks]):
+        yield f"<p>{escape(note)}</p>"
 
 
 def _splits(audit: Audit) -> Iterator[str]:
-    table = audit.dataset.table
-    counts = {status: int((table.statuses == status).sum()) for status in STATUSES}
-    legend = [
-        legend_entry(STATUS_COLOURS[status], f"{status_title(status)}: {count:,}")
-        for status, count in counts.items()
-        if count
-    ]
+    table, inputs = audit.dataset.table, audit.dataset.split_inputs
     marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
-    if len(marks):
-        legend.append('<span class="key"><i class="ring"></i>a finding</span>')
-    yield f"<p>{''.join(legend)}</p>"
-    yield split_map(table, marks)
+    ring = '<span class="key"><i class="ring"></i>a finding</span>' if len(marks) else ""
+    yield f"<p>{_status_legend(_status_counts(table))}{ring}</p>"
+    yield _split_map(table, marks)
     if text := audit.distance_text():
-        inputs = audit.dataset.split_inputs
-        rows = histogram(
-            list(audit.distances.values()), inputs.patch_size * inputs.pixel_metres().max()
-        )
+        patch_metres = inputs.patch_size * inputs.pixel_metres().max()
+        rows = _histogram(list(audit.distances.values()), patch_metres)
         yield f"<p>{text}</p>"
-        yield html_table(rows, "bars", ["To train", "Test patches", ""])
+        yield _table(rows, "bars", ["To train", "Test patches", ""])
 
 
 def _classes(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     balance = table.class_balance()
-    patches = {status: float((table.statuses == status).sum()) for status in STATUSES}
-    rows = [["All patches", f"{len(table):,}", share_bar(patches)]]
+    rows = [["All patches", f"{len(table):,}", _share_bar(_status_counts(table))]]
     for number, name in table.classes.items():
         amounts = {status: balance[status][number] for status in STATUSES}
         total = f"{sum(amounts.values()):,.0f} {table.unit}"
-        legend = legend_entry(thumbnails.colours[number], name)
-        rows.append([legend, total, share_bar(amounts)])
+        rows.append([_legend_entry(thumbnails.colours[number], name), total, _share_bar(amounts)])
     if table.classes:
-        yield html_table(rows, "bars")
+        yield _table(rows, "bars")
 
 
-def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
-    """Yield thumbnails: the most labelled patch of each class, then an even sample."""
+def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[Sample]:
+    """Yield the most labelled patch of each class, then an even sample."""
     kept = np.flatnonzero(~table.is_rejected)
     by_class = (kept[table.has_class(number)[kept]] for number in table.classes)
-    chosen = [
-        int(patches[table.label_shares[patches].argmax()]) for patches in by_class if len(patches)
-    ]
+    best = [int(each[table.label_shares[each].argmax()]) for each in by_class if len(each)]
     spread = kept[spread_order(len(kept))[:SAMPLES]]
-    images = []
-    for patch in list(dict.fromkeys([*chosen, *spread.tolist()]))[:SAMPLES]:
+    for patch in list(dict.fromkeys([*best, *spread.tolist()]))[:SAMPLES]:
         words = [table.names[patch].partition(".")[0], table.status(patch)]
         words += table.class_names(patch) if table.task.has_patch_labels else []
-        caption = ", ".join(filter(None, words))
+        yield thumbnails, patch, words
+
+
+def _gallery(samples: Iterable[Sample]) -> Iterator[str]:
+    figures = []
+    for thumbnails, patch, words in samples:
+        caption = f"<figcaption>{escape(', '.join(filter(None, words)))}</figcaption>"
         with suppress(DatasetError):  # already reported as a finding
-            images.append(html_figure(thumbnails.draw(patch, SAMPLE_SIDE), caption))
-    if images:
-        yield f'<div class="samples">{"".join(images)}</div>'
+            source = data_uri(thumbnails.draw(patch, SAMPLE_SIDE))
+            figures.append(f'<figure><img src="{source}" alt="">{caption}</figure>')
+    if figures:
+        yield f'<div class="samples">{"".join(figures)}</div>'
 
 
 def _bands(dataset: Collection, host: Host) -> Iterator[str]:
@@ -157,58 +151,44 @@ def _bands(dataset: Collection, host: Host) -> Iterator[str]:
     header, *rows = ([escape(cell) for cell in row] for row in band_table(stats))
     which = "all" if stats["split"] == "all" else f"the {stats['split']}"
     yield f"<p>Over {which} patches, without padding and missing or ignored pixels.</p>"
-    yield html_table(rows, "numbers", header)
+    yield _table(rows, "numbers", header)
 
 
 def _site_bars(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
-    counts = Counter((patch.site.name, patch.split or "") for patch in patches)
-    totals = Counter(patch.split or "" for patch in patches)
-    legend = (
-        legend_entry(colour, f"{status_title(split)}: {totals[split]:,}")
-        for split, colour in SPLIT_COLOURS.items()
-        if totals[split]
-    )
-    yield f"<p>{''.join(legend)}</p>"
-    rows = []
+    counts, rows = Counter((patch.site, patch.split or "") for patch in patches), []
+    yield f"<p>{_status_legend(Counter(patch.split or '' for patch in patches))}</p>"
     for site in collection.sites:
-        by_split = {split: counts[site.name, split] for split in SPLIT_COLOURS}
-        rows.append([escape(site.name), f"{sum(by_split.values()):,} patches", share_bar(by_split)])
-    yield html_table(rows, "bars")
+        sizes = {split: counts[site, split] for split in SPLIT_COLOURS}
+        rows.append([escape(site.name), f"{sum(sizes.values()):,} patches", _share_bar(sizes)])
+    yield _table(rows, "bars")
 
 
 def _collection_classes(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
     tables = {
-        split: collection.class_balance(
-            [patch for patch in patches if (patch.split or "") == split]
-        )
+        split: collection.class_balance([p for p in patches if (p.split or "") == split])
         for split in SPLIT_COLOURS
     }
     unit, rows = next(iter(tables["train"]), ""), []
     for name, colour in _colours(collection).items():
         amounts = {split: table[unit].get(name, 0) for split, table in tables.items()}
         total = f"{sum(amounts.values()):,} {unit}"
-        rows.append([legend_entry(colour, name), total, share_bar(amounts)])
+        rows.append([_legend_entry(colour, name), total, _share_bar(amounts)])
     if rows:
-        yield html_table(rows, "bars")
+        yield _table(rows, "bars")
 
 
-def _collection_samples(collection: Collection, count: int, side: int, host: Host) -> Iterator[str]:
-    """Yield thumbnails of the most labelled patches of an even sample of sites."""
-    sites, images = [site for site in collection.sites if site.manifest.entries], []
-    sites = sites[:: math.ceil(len(sites) / count) or 1]
+def _collection_samples(collection: Collection, host: Host) -> Iterator[Sample]:
+    """Yield the most labelled patches of an even sample of sites."""
+    sites = [site for site in collection.sites if site.manifest.entries]
+    sites = sites[:: math.ceil(len(sites) / SAMPLES) or 1]
     for site in sites:
         host.stop_if_cancelled()
         table = PatchTable(site.manifest.folder, trust_lists=True)
         thumbnails = Thumbnails(table, _colours(collection))
         kept = np.flatnonzero(~table.is_rejected)
         best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
-        for patch in best[: count // len(sites)].tolist():
-            site_patch = site.patch(site.manifest.entries[patch])
-            caption = ", ".join(filter(None, [site.name, site_patch.split]))
-            with suppress(DatasetError):  # already reported as a finding
-                images.append(html_figure(thumbnails.draw(patch, side), caption))
-    if images:
-        yield f'<div class="samples">{"".join(images)}</div>'
+        for patch in best[: SAMPLES // len(sites)].tolist():
+            yield thumbnails, patch, [site.name, site.splits.get(table.names[patch], "")]
 
 
 def _colours(collection: Collection) -> dict[str, Colour]:
@@ -216,19 +196,27 @@ def _colours(collection: Collection) -> dict[str, Colour]:
     return {name: class_colour(position) for position, name in enumerate(names)}
 
 
-def css(colour: Colour) -> str:
+def _css(colour: Colour) -> str:
     return "#{:02x}{:02x}{:02x}".format(*colour)
 
 
-def legend_entry(colour: Colour, title: str) -> str:
-    return f'<span class="key"><i style="background:{css(colour)}"></i>{escape(title)}</span>'
+def _legend_entry(colour: Colour, title: str) -> str:
+    return f'<span class="key"><i style="background:{_css(colour)}"></i>{escape(title)}</span>'
 
 
-def status_title(status: str) -> str:
-    return status or "no split"
+def _status_counts(table: PatchTable) -> Counter[str]:
+    return Counter({status: int((table.statuses == status).sum()) for status in STATUSES})
 
 
-def split_map(table: PatchTable, marks: Array) -> str:
+def _status_legend(counts: Counter[str]) -> str:
+    return "".join(
+        _legend_entry(colour, f"{status or 'no split'}: {counts[status]:,}")
+        for status, colour in STATUS_COLOURS.items()
+        if counts[status]
+    )
+
+
+def _split_map(table: PatchTable, marks: Array) -> str:
     """Return an SVG map of the patches by status, with a ring on each geometry in `marks`.
 
     `marks` are in the dataset's CRS. North is up.
@@ -247,7 +235,7 @@ def split_map(table: PatchTable, marks: Array) -> str:
     for status, colour in STATUS_COLOURS.items():
         corners = to_svg(rings[statuses == status]).reshape(-1, 8).tolist()
         if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
-            parts.append(f'<path fill="{css(colour)}" stroke-width="{outline:.2f}" d="{path}"/>')
+            parts.append(f'<path fill="{_css(colour)}" stroke-width="{outline:.2f}" d="{path}"/>')
     points = shapely.get_coordinates(shapely.point_on_surface(marks))
     parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARK_RADIUS}"/>' for x, y in to_svg(points)]
     width, height = (high - low) * scale + 2 * MARK_RADIUS
@@ -255,19 +243,19 @@ def split_map(table: PatchTable, marks: Array) -> str:
     return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 
-def share_bar(amounts: Mapping[str, float]) -> str:
+def _share_bar(amounts: Mapping[str, float]) -> str:
     """Return a stacked bar of the amounts by status."""
     total, parts = sum(amounts.values()), []
     for status, amount in amounts.items():
         if amount:
-            share, title = amount / total, f"{status_title(status)}: {amount:,.0f}"
-            text = f"{share:.0%}" * (share >= MIN_CAPTIONED_SHARE)
-            style = f"width:{share:.2%};background:{css(STATUS_COLOURS[status])}"
+            share, title = amount / total, f"{status or 'no split'}: {amount:,.0f}"
+            text = f"{share:.0%}" if share >= MIN_CAPTIONED_SHARE else ""
+            style = f"width:{share:.2%};background:{_css(STATUS_COLOURS[status])}"
             parts.append(f'<b style="{style}" title="{title}">{text}</b>')
     return f'<div class="bar">{"".join(parts)}</div>'
 
 
-def histogram(metres: Sequence[float], step: float) -> list[list[str]]:
+def _histogram(metres: Sequence[float], step: float) -> list[list[str]]:
     """Return table rows for distance bins: 0, up to `step`, and then doubling."""
     values, rows, low, high = np.array(metres), [], -1.0, 0.0
     while low < values.max():
@@ -278,13 +266,8 @@ def histogram(metres: Sequence[float], step: float) -> list[list[str]]:
     return rows
 
 
-def html_figure(pixels: Array, caption: str) -> str:
-    source = data_uri(pixels)
-    return f'<figure><img src="{source}" alt=""><figcaption>{escape(caption)}</figcaption></figure>'
-
-
-def html_table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
+def _table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
     """Return a table of cells that are already HTML."""
-    lines = ["".join(f"<th>{cell}</th>" for cell in header)] * bool(header)
+    lines = ["".join(f"<th>{cell}</th>" for cell in header)] if header else []
     lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
     return f'<table class="{style}">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'

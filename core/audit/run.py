@@ -18,17 +18,16 @@ from ..files import describe_disk_error
 from ..formats.geopackage import Column, Geometries, write_geopackage
 from ..grid import Array
 from ..host import Host
-from ..splits.features import MAX_PATCHES_ACROSS, vector_label_keys
-from ..tasks.registry import task_class
+from ..splits.features import MAX_PATCHES_ACROSS
 from ..vector.geometry import keep_polygons
-from .classes import class_findings, constant_target_findings
-from .features import invalid_features, lost_features, overlap_findings, unlabelled_objects
+from .classes import balance_findings, class_findings, constant_target_findings
+from .features import label_findings
 from .findings import AuditedDataset, Finding, FindingKind
 from .images import PatchesByDigest, duplicate_findings, image_findings
-from .label_snapshot import LabelSnapshot
 from .leaks import distances_to_train, leak_findings
 
 MAX_PER_KIND, EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
+NO_SPLITS = "The dataset has no splits to compare."
 FIELDS = ("kind", "severity", "message", "patches")
 
 
@@ -39,7 +38,7 @@ class AuditResult(ABC):
         self.folder, self.names, self.crs = folder, names, crs
         self.skipped_checks: list[str] = []
         self.distances: dict[int, float] = {}
-        self.features = self.exempt_features = 0  # in datasets with a split
+        self.features = self.exempt_features = 0  # counted only in datasets with a split
 
     @abstractmethod
     def footprints(self, patches: Sequence[int]) -> Array:
@@ -155,9 +154,7 @@ class AuditResult(ABC):
     def write_layer(self, path: Path) -> None:
         if self.crs is None:
             raise DatasetError("The manifest does not say where its patches lie.")
-        rows = [
-            (*head, " ".join(patches)) for *head, patches in map(self.field_values, self.findings)
-        ]
+        rows = [(*head, " ".join(names)) for *head, names in map(self.field_values, self.findings)]
         columns: dict[str, Column] = {
             name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)
         }
@@ -182,9 +179,10 @@ class Audit(AuditResult):
         return self.dataset.footprints(patches)
 
     def _check(self, host: Host) -> Iterator[Finding]:
-        dataset, manifest = self.dataset, self.dataset.manifest
+        dataset = self.dataset
+        manifest, split_codes = dataset.manifest, dataset.split_codes
         if dataset.split is None:
-            self.skipped_checks.append("The dataset has no splits to compare.")
+            self.skipped_checks.append(NO_SPLITS)
         elif not manifest.patch_size:
             self.skipped_checks.append(
                 "The manifest records no patch size, so overlaps are not checked."
@@ -192,30 +190,10 @@ class Audit(AuditResult):
         self.count_features(dataset)
         yield from leak_findings(dataset)
         yield from constant_target_findings(Collection.from_manifest(manifest), dataset.in_use)
-        yield from class_findings(dataset)
+        table, inputs = dataset.table, dataset.split_inputs
+        yield from class_findings(manifest.class_map, table.classes, table.has_class)
+        yield from balance_findings(inputs.classes, inputs.amounts, split_codes, dataset.in_use)
         yield from label_findings(dataset, host, self.skipped_checks)
         by_digest: PatchesByDigest = {}
         yield from image_findings(dataset, host, by_digest)
-        yield from duplicate_findings(by_digest, dataset.split_codes, dataset.describe)
-
-
-def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> Iterator[Finding]:
-    """Run the checks that need the label snapshot, or say in `skipped` why they cannot run."""
-    manifest = dataset.manifest
-    if not (manifest.grid and manifest.extension.fingerprints):
-        reason = "The features are not checked, since only Patchmill's datasets keep them."
-        if manifest.target:
-            skipped.append(reason)
-        return
-    are_objects = task_class(manifest.task).has_objects
-    for key in vector_label_keys(manifest):
-        try:
-            labels = LabelSnapshot(manifest, manifest.grid, key)
-        except DatasetError as error:
-            skipped.append(f"The features are not checked: {error}.")
-            continue
-        yield from invalid_features(labels, are_objects=are_objects)
-        yield from overlap_findings(labels, are_objects=are_objects)
-        yield from lost_features(dataset, labels, host, are_objects=are_objects)
-        if are_objects:
-            yield from unlabelled_objects(dataset, labels, host)
+        yield from duplicate_findings(by_digest, split_codes, dataset.describe)

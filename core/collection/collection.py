@@ -29,6 +29,10 @@ from .joint_splits import JointSplits
 from .overlaps import SiteOverlaps
 from .sites import Site, SitePatch
 
+REMOVE_SITES = remedy(
+    cli="`patchmill merge --remove`.", algorithm="REMOVE in the algorithm 'Merge sites'."
+)
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -61,9 +65,7 @@ class Collection:
         """Wrap a single dataset."""
         classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
         site = Site("", manifest, {number: number for number in classes}, manifest.target)
-        return cls(
-            manifest.folder, [site], classes, manifest.ignore_index, SiteOverlaps([manifest])
-        )
+        return cls(manifest.folder, [site], classes, manifest.ignore_index, SiteOverlaps([]))
 
     @classmethod
     def from_sites(
@@ -88,19 +90,18 @@ class Collection:
             )
         sites = []
         for entry, manifest, table in zip(listing.sites, manifests, class_tables, strict=True):
-            class_ids = {
-                site_id: (site_id and find_id(name, ids)) or 0 for site_id, name in table.items()
-            }
+            class_ids = {n: find_id(name, ids) or BACKGROUND for n, name in table.items()}
+            if BACKGROUND in class_ids:  # even if another site has a class of that name
+                class_ids[BACKGROUND] = BACKGROUND
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
             target = manifest.target.copy()
             if target:
                 target.class_map, target.ignore_index = ids, ignore_index
             sites.append(Site(entry.name, manifest, class_ids, target, entry.split))
-        background = [
-            (BACKGROUND, table[BACKGROUND]) for table in class_tables if BACKGROUND in table
-        ]
-        classes = dict(background[:1]) | {number: name for name, number in ids.items()}
+        backgrounds = [table[BACKGROUND] for table in class_tables if BACKGROUND in table]
+        classes = {BACKGROUND: backgrounds[0]} if backgrounds else {}
+        classes |= {number: name for name, number in ids.items()}
         overlaps = SiteOverlaps(manifests)
         joint = JointSplits(sites, overlaps) if is_current_format else None
         for site in sites:
@@ -134,7 +135,7 @@ class Collection:
             return list(map(site.patch, split_entries(site.manifest, split)))
         if split == ALL_PATCHES:
             return [patch for site in self.sites for patch in self._site_patches(site, split)]
-        lists = {site: _list_names(site) for site in self.sites}
+        lists = {s: SPLITS if s.site_split else list_names(s.manifest.folder) for s in self.sites}
         known = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
         if split not in known:
             raise DatasetError(
@@ -193,10 +194,7 @@ def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list
         raise DatasetError(
             f"{folder} refers to missing sites: {join_names(missing, 10)}. Move them with "
             f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
-            + remedy(
-                cli="`patchmill merge --remove`.",
-                algorithm="REMOVE in the algorithm 'Merge sites'.",
-            )
+            + REMOVE_SITES
         )
     manifests, problems = [], []
     for done, site in enumerate(sites, 1):
@@ -211,7 +209,3 @@ def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list
         heading = f"{pluralize(len(problems), 'site')} cannot be used:"
         raise DatasetError(join_messages("\n  ", [heading, *problems[:MAX_LISTED]]))
     return manifests
-
-
-def _list_names(site: Site) -> Sequence[str]:
-    return SPLITS if site.site_split else list_names(site.manifest.folder)

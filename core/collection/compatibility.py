@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -42,25 +43,21 @@ def shared_properties(manifest: Manifest) -> dict[str, str]:
 def require_compatible(manifests: Mapping[str, Manifest]) -> None:
     """Raise a DatasetError that names the sites that differ from the majority."""
     properties = {name: shared_properties(manifest) for name, manifest in manifests.items()}
-    majority = dict(
-        Counter(tuple(values.items()) for values in properties.values()).most_common(1)[0][0]
-    )
+    majority = dict(mode(tuple(values.items()) for values in properties.values()))
     reference = next(name for name, values in properties.items() if values == majority)
     sites_by_problem: dict[str, list[str]] = {}
     for name, values in properties.items():
         for key, value in values.items():
             if value != majority[key]:
                 sites_by_problem.setdefault(f"{key} {value}, not {majority[key]}", []).append(name)
+    expected = _band_names(manifests[reference])
     for name, manifest in manifests.items():
-        bands, expected = _band_names(manifest), _band_names(manifests[reference])
+        bands = _band_names(manifest)
         if bands != expected and sorted(bands) == sorted(expected):
             problem = f"bands {join_names(bands)}, not {join_names(expected)}"
             sites_by_problem.setdefault(problem, []).append(name)
     if sites_by_problem:
-        lines = (
-            f"{join_names(names, MAX_LISTED)}: {problem}"
-            for problem, names in sites_by_problem.items()
-        )
+        lines = (f"{join_names(s, MAX_LISTED)}: {text}" for text, s in sites_by_problem.items())
         raise DatasetError(
             "\n  ".join([f"These sites do not fit with {reference}:", *lines])
             + "\nMake them again with the same settings, or leave them out."
@@ -70,7 +67,7 @@ def require_compatible(manifests: Mapping[str, Manifest]) -> None:
 def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
     """Yield a warning for each difference that may be intended, and so does not stop a merge."""
     bands = {site.name: join_names(_band_names(site.manifest)) for site in sites}
-    majority = Counter(bands.values()).most_common(1)[0][0]
+    majority = mode(bands.values())
     if others := [f"{name} ({text})" for name, text in bands.items() if text != majority]:
         yield (
             f"Bands are matched by position. Most sites call them {majority}, but not "
@@ -85,10 +82,7 @@ def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
     if by_size and metres[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * metres[by_size[0]]:
         ends = (f"{metres[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
         yield f"The pixels range from {' to '.join(ends)}. They are not resampled."
-    spellings: dict[str, set[str]] = {}
-    for name in sites[0].target.class_map:
-        spellings.setdefault(normalize_class_name(name), set()).add(name)
-    for names in (sorted(names) for names in spellings.values() if len(names) > 1):
+    for names in map(sorted, similar_names(sites[0].target.class_map)):
         yield f"{' and '.join(map(repr, names))} are separate classes, since their names differ."
 
 
@@ -96,8 +90,12 @@ def _band_names(manifest: Manifest) -> list[str]:
     return [band.lower() for source in manifest.sources for band in source.bands]
 
 
-def normalize_class_name(class_name: str) -> str:
-    return re.sub(r"[\s_]+", "", class_name.casefold())
+def similar_names(class_names: Iterable[str]) -> list[list[str]]:
+    """Return the groups of class names that differ only in case, spaces or underscores."""
+    groups: dict[str, list[str]] = {}
+    for name in class_names:
+        groups.setdefault(re.sub(r"[\s_]+", "", name.casefold()), []).append(name)
+    return [names for names in groups.values() if len(names) > 1]
 
 
 def site_classes(manifest: Manifest) -> dict[int, str]:
@@ -129,9 +127,7 @@ def assign_class_ids(
         spellings = Counter(map(case_key, classes.values()))
         for site_id, name in sorted(new, key=lambda item: item[0] in taken):
             if name not in ids and (spellings[case_key(name)] > 1 or find_id(name, ids) is None):
-                ids[name] = (
-                    next(n for n in count(1) if n not in taken) if site_id in taken else site_id
-                )
+                ids[name] = next(n for n in chain([site_id], count(1)) if n not in taken)
                 taken.add(ids[name])
     return dict(sorted(ids.items(), key=lambda item: item[1]))
 

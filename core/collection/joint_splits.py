@@ -77,8 +77,8 @@ class JointSplits:
             neighbours[second].append(first)
         result = {site.name: by_name for site, by_name in zip(sites, splits, strict=True)}
         settled: dict[int, Array] = {}  # each patch's index into SPLITS, by site index
-        rank = [*reversed(SPLITS), None].index
-        for index in sorted(neighbours, key=lambda n: (rank(sites[n].site_split), n)):
+        order = [*reversed(SPLITS), None]
+        for index in sorted(neighbours, key=lambda n: (order.index(sites[n].site_split), n)):
             names = sites[index].manifest.names()
             current = split_indices(names, splits[index])
             earlier = {other: settled[other] for other in neighbours[index] if other in settled}

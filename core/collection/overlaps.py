@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -37,9 +37,7 @@ class SiteFootprints:
         starts = np.array([(entry["col"], entry["row"]) for entry in manifest.entries], float)
         ends = starts + (manifest.patch_size or 0)
         if grid.window.area:
-            is_clipped = [
-                not has_imagery_beyond_area(manifest, entry) for entry in manifest.entries
-            ]
+            is_clipped = [not has_imagery_beyond_area(manifest, e) for e in manifest.entries]
             ends[is_clipped] = np.minimum(ends[is_clipped], (grid.width, grid.height))
         pixels = (starts + INSET)[:, None] + OUTLINE * (ends - starts - 2 * INSET)[:, None]
         self._rings = grid.to_world(pixels.reshape(-1, 2)).reshape(pixels.shape)
@@ -52,12 +50,6 @@ class SiteFootprints:
         distances = np.linalg.norm(self._centres - self.centre, axis=1) + self._radii
         self.radius = distances[is_finite].max(initial=0)
         self.feature_radius = 2 * MAX_PATCHES_ACROSS * self._radii[is_finite].max(initial=0)
-
-    @classmethod
-    def from_manifest(cls, manifest: Manifest) -> SiteFootprints | None:
-        """Return None for a site that is empty or not georeferenced."""
-        is_located = manifest.entries and can_have_footprints(manifest)
-        return cls(manifest, manifest.grid) if is_located and manifest.grid else None
 
     def rings(self, patches: Array | slice, target_crs: str) -> Floats:
         rings = self._rings[patches]
@@ -80,19 +72,6 @@ class SiteFootprints:
         rings = self.rings(patches, target)
         is_located = np.asarray(np.isfinite(rings).all(axis=(1, 2)))
         return patches[is_located], np.asarray(shapely.polygons(rings[is_located]))
-
-
-def nearby_pairs(
-    sites: Sequence[SiteFootprints | None],
-) -> Iterator[tuple[int, int, SiteFootprints, SiteFootprints]]:
-    """Yield the indices and footprints of each pair of sites close enough to share a feature."""
-    located = [(number, site) for number, site in enumerate(sites) if site]
-    centres = np.array([site.centre for _, site in located])
-    radii = np.array([site.radius + site.feature_radius for _, site in located])
-    for index, (number, site) in enumerate(located):
-        distances = np.linalg.norm(centres[:index] - site.centre, axis=1)
-        for earlier in np.flatnonzero(distances <= radii[:index] + radii[index]).tolist():
-            yield located[earlier][0], number, located[earlier][1], site
 
 
 def _on_sphere(degrees: Floats) -> Floats:
@@ -120,26 +99,37 @@ class SiteOverlaps:
         self._split_inputs: dict[int, SplitInputs] = {}
 
     @cached_property
-    def nearby(self) -> dict[tuple[int, int], tuple[SiteFootprints, SiteFootprints]]:
-        """The pairs of sites that may overlap, each with the earlier site first."""
-        sites = (
-            list(map(SiteFootprints.from_manifest, self._manifests))
-            if len(self._manifests) > 1
-            else []
-        )
-        return {(first, second): (a, b) for first, second, a, b in nearby_pairs(sites)}
+    def _footprints(self) -> dict[int, SiteFootprints]:
+        """The footprints of the sites that have patches and are georeferenced."""
+        return {
+            site: SiteFootprints(manifest, manifest.grid)
+            for site, manifest in enumerate(self._manifests)
+            if manifest.entries and manifest.grid and can_have_footprints(manifest)
+        }
+
+    @cached_property
+    def nearby(self) -> list[tuple[int, int]]:
+        """The pairs of sites close enough to share a feature, each with the earlier site first."""
+        if len(self._manifests) < 2:
+            return []
+        sites, pairs = list(self._footprints), []
+        centres = np.array([each.centre for each in self._footprints.values()])
+        radii = np.array([each.radius + each.feature_radius for each in self._footprints.values()])
+        for index, site in enumerate(sites):
+            distances = np.linalg.norm(centres[:index] - centres[index], axis=1)
+            is_near = distances <= radii[:index] + radii[index]
+            pairs += [(sites[earlier], site) for earlier in np.flatnonzero(is_near)]
+        return pairs
 
     def between(self, first: int, second: int) -> Overlap:
         if first > second:
             return Overlap(*(pairs[:, ::-1] for pairs in self.between(second, first)))
         if (first, second) not in self._overlaps:
-            one, other = self.nearby[first, second]
-            shared = (
-                self._shared_features(first, second),
-                self._shared_features(second, first)[:, ::-1],
-            )
-            features = np.unique(np.vstack(shared), axis=0)
-            self._overlaps[first, second] = Overlap(one.overlaps(other), features)
+            ground = self._footprints[first].overlaps(self._footprints[second])
+            of_first = self._shared_features(first, second)
+            of_second = self._shared_features(second, first)[:, ::-1]
+            features = np.unique(np.vstack([of_first, of_second]), axis=0)
+            self._overlaps[first, second] = Overlap(ground, features)
         return self._overlaps[first, second]
 
     def split_inputs(self, site: int) -> SplitInputs:
@@ -161,9 +151,8 @@ class SiteOverlaps:
         # Only features that cross a patch's edge matter: the others imply overlapping ground.
         patches, feature_ids = pairs.T
         corners = features.bounds[feature_ids] - inputs.anchors[patches][:, [1, 0, 1, 0]]
-        crossing = np.unique(
-            feature_ids[((corners < 0) | (corners > inputs.patch_size)).any(axis=1)]
-        )
+        crosses_edge = ((corners < 0) | (corners > inputs.patch_size)).any(axis=1)
+        crossing = np.unique(feature_ids[crosses_edge])
         projected = features.to_grid(manifest.grid, crossing)
         other_anchors = self.split_inputs(other).anchors
         other_patches, position = projected.patch_pairs(manifest, other_anchors, exact=True).T

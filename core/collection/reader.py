@@ -46,11 +46,11 @@ class Dataset:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         patch = self._patches[index]
-        name, images = patch.name, patch.images()
-        item: dict[str, Any] = {"name": name, "image": next(iter(images.values()))}
+        images = patch.images()
+        item: dict[str, Any] = {"name": patch.name, "image": next(iter(images.values()))}
         if patch.manifest.writer.stack_sources:
-            is_npy = name.endswith(".npy")
-            item["image"] = (np.stack if is_npy else np.concatenate)(list(images.values()))
+            join = np.stack if patch.is_npy_stack else np.concatenate
+            item["image"] = join(list(images.values()))
         if len(images) > 1:
             item["images"] = images
         if self._collection.has_targets:

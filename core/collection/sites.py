@@ -27,6 +27,10 @@ MASK_VALUES = 256
 PER_CLASS_KEYS = ("class_pixels", "class_objects", "class_coverage")
 
 
+class SiteError(DatasetError):
+    """An error whose message already names its site."""
+
+
 @dataclass(eq=False)
 class Site:
     """One dataset of a collection."""
@@ -114,10 +118,9 @@ class Site:
         try:
             yield
         except DatasetError as error:
-            prefix = f"In the site {self.name}: "
-            if not self.name or str(error).startswith(prefix):
+            if not self.name or isinstance(error, SiteError):
                 raise
-            raise DatasetError(prefix + str(error)) from error
+            raise SiteError(f"In the site {self.name}: " + str(error)) from error
 
     def class_id(self, site_id: int) -> int:
         return self.class_ids.get(site_id, site_id)
@@ -130,9 +133,7 @@ class Site:
             return entry
         summary = dict(entry["summary"])
         for key in summary.keys() & PER_CLASS_KEYS:
-            summary[key] = {
-                str(self.class_id(int(site_id))): n for site_id, n in summary[key].items()
-            }
+            summary[key] = {str(self.class_id(int(old))): n for old, n in summary[key].items()}
         if "labels" in summary:
             summary["labels"] = list(map(self.class_id, summary["labels"]))
         return cast("Entry", {**entry, "summary": summary})
@@ -158,6 +159,11 @@ class SitePatch:
     @property
     def stem(self) -> str:
         return self.name.rpartition(".")[0] or self.name
+
+    @property
+    def is_npy_stack(self) -> bool:
+        """Whether the image file has an extra first axis, for the sources."""
+        return self.manifest.writer.stack_sources and self.name.endswith(".npy")
 
     @property
     def summary(self) -> dict[str, Any]:

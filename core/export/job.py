@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, compress, groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from ..dataset.objects import annotation_ids
 from ..dataset.split_lists import ALL_PATCHES, SPLITS
 from ..errors import DatasetError, join_names
 from ..host import Host
+from ..labels.classes import BACKGROUND
 from ..parallel.threads import map_with_progress
 from ..tasks.coco import image_ids
 from .patches import ExportPatch, SiteView, sources_with_alpha
@@ -45,18 +46,9 @@ class Export:
     """
 
     def __init__(
-        self,
-        collection: Collection,
-        out: Path,
-        options: Any,
-        host: Host,
-        *,
-        blank_unknown: bool = False,
+        self, collection: Collection, out: Path, options: Any, host: Host, *, blank_unknown: bool
     ) -> None:
-        """With `blank_unknown`, unlabelled ground is blanked in the images.
-
-        That is for formats that cannot mark a pixel as ignored.
-        """
+        """`blank_unknown` blanks unlabelled ground, for a format that cannot mark it as ignored."""
         self.collection, self.out, self.options, self.host = collection, out, options, host
         self.task = collection.sites[0].task
         self._lock = threading.RLock()
@@ -88,6 +80,7 @@ class Export:
             raise DatasetError(f"Every pixel of the patches in {collection.folder} is ignored.")
         # This includes classes that occur only in the masks, as a label raster's can.
         self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
+        self.object_classes = {n: name for n, name in self.classes.items() if n != BACKGROUND}
         self._require_known_classes()
 
     @property
@@ -127,20 +120,17 @@ class Export:
         self, work: Callable[[ExportPatch], Result]
     ) -> Iterator[tuple[str, Iterator[Result]]]:
         """Like `map`, but yield each split's name with an iterator over its results."""
-        for split, pairs in groupby(self.map(work), lambda pair: self.split_of(pair[0])):
+        for split, pairs in groupby(self.map(work), lambda pair: pair[0].split_name):
             yield split, (result for _, result in pairs)
 
     def for_each(self, work: Callable[[ExportPatch], None]) -> None:
-        deque(self.map(work), maxlen=0)
+        for _ in self.map(work):
+            pass
 
     def include_unassigned(self) -> None:
         """Switch `patches` to dataset order, and include the patches that are in no split."""
         self.patches = [self.views[patch.site].wrap(patch) for patch in self.collection.patches()]
         self.unassigned_count = 0
-
-    def split_of(self, patch: SitePatch) -> str:
-        """Return the key of `splits` that holds a patch."""
-        return patch.split or ALL_PATCHES
 
     def coco_ids(self, patch: SitePatch) -> tuple[int, Sequence[int]]:
         """Return the COCO IDs of an image and of its objects.
@@ -161,9 +151,7 @@ class Export:
                 object_ids = [object_offset + n for n in ids.get(name, ())]
                 by_name[site.patch_name(name)] = image_offset + number, object_ids
             image_offset += max(numbers, default=0)
-            object_offset += max(
-                (max(numbered) for numbered in ids.values() if numbered), default=0
-            )
+            object_offset += max(chain.from_iterable(ids.values()), default=0)
         return by_name
 
     def shapes(self, patch: ExportPatch) -> list[Shape]:
@@ -177,19 +165,16 @@ class Export:
 
     def _site_views(self, patches: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
         has_chosen_bands = bool(getattr(self.options, "bands", None))
-        alpha_sources = set() if has_chosen_bands else sources_with_alpha(patches)
-        if alpha_sources:
-            self.warn(
-                f"The last band of {join_names(sorted(alpha_sources))} is alpha, and is left out."
-            )
-        views = {
-            site: SiteView(site, self.patch_size, alpha_sources, blank_unknown=blank_unknown)
-            for site in self.collection.sites
-        }
-        for site, view in views.items():
+        with_alpha = set() if has_chosen_bands else sources_with_alpha(patches)
+        if names := sorted(with_alpha):
+            self.warn(f"The last band of {join_names(names)} is alpha, and is left out.")
+        views = {}
+        for site in self.collection.sites:
             with site.named_errors():
+                view = SiteView(site, self.patch_size, with_alpha, blank_unknown=blank_unknown)
                 if view.known_ground and view.known_ground.is_only_under_features:
                     raise DatasetError(ONLY_UNDER_FEATURES)
+            views[site] = view
             if site.manifest.is_legacy and site.manifest.target:
                 self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
         return views
@@ -197,9 +182,9 @@ class Export:
     def _drop_unknown_patches(self, listed: list[SitePatch]) -> list[ExportPatch]:
         """Return the patches to export, without those that show only unknown ground."""
         patches = [self.views[patch.site].wrap(patch) for patch in listed]
-        candidates = [patch for patch in patches if patch.may_be_all_unknown]
-        results = map_with_progress(lambda p: p.valid_mask().any(), candidates, self.host, "masks")
-        unknown = set(candidates) - set(compress(candidates, list(results)))
+        unsure = [patch for patch in patches if patch.may_be_all_unknown]
+        results = map_with_progress(lambda p: p.valid_mask().any(), unsure, self.host, "masks")
+        unknown = {patch for patch, is_known in zip(unsure, results, strict=True) if not is_known}
         self.count_loss("Patches left out for showing only unknown ground", len(unknown))
         return [patch for patch in patches if patch not in unknown]
 

@@ -5,15 +5,10 @@ import shapely
 
 from ..errors import DatasetError
 from ..grid import Floats
-from ..labels.classes import BACKGROUND
 from ..remedies import tool_name
 from .job import Export
 from .patches import BLANKED, ExportPatch
 from .shapes import ONLY_BOXES, Shape
-
-
-def object_classes(export: Export) -> dict[int, str]:
-    return {number: name for number, name in export.classes.items() if number != BACKGROUND}
 
 
 def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
@@ -21,18 +16,14 @@ def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
     shapes = export.shapes(patch)
     with patch.site.named_errors():
         if any(shape.is_box for shape in shapes):
-            raise DatasetError(
-                f"{ONLY_BOXES} Make it again with "
-                + tool_name("generate", "Dataset from a recipe")
-                + ", or export the boxes as voc."
-            )
+            remake = "Make it again with " + tool_name("generate", "Dataset from a recipe")
+            raise DatasetError(f"{ONLY_BOXES} " + remake + ", or export the boxes as voc.")
     ignored = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
     export.count_loss(BLANKED, bool(ignored))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     with_area = [shape for shape in shapes if shape.polygon.area > 0]
-    export.count_loss(
-        "Objects left out for having no area in their patch", len(shapes) - len(with_area)
-    )
+    dropped = len(shapes) - len(with_area)
+    export.count_loss("Objects left out for having no area in their patch", dropped)
     return with_area
 
 
@@ -68,7 +59,8 @@ def oriented_box(shape: Shape) -> Floats:
 
 
 def format_coordinates(points: Floats, decimals: int) -> str:
-    return " ".join(f"{number:.{decimals}f}" for number in (points.round(decimals) + 0.0).flat)
+    rounded = points.round(decimals) + 0.0  # turns -0.0 into 0.0
+    return " ".join(f"{number:.{decimals}f}" for number in rounded.flat)
 
 
 def _vertex_after(ring: Floats, point: Floats) -> int:

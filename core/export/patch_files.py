@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..dataset.header import SourceRecord
 from ..dataset.patch_files import check_not_truncated
 from ..dataset.settings import Writer
 from ..errors import DatasetError, RecipeError, join_names
@@ -32,6 +31,7 @@ WORLD_FILE_SUFFIX = "_world"
 NO_TRANSFORM = (1, 0, 0, 0, 1, 0)
 PILLOW_READS = ((1, "uint8"), (3, "uint8"), (1, "uint16"), (1, "float32"))
 
+CHOOSE_BANDS = "choose three with " + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
 STRETCH_NAME = "stretch.json"
 PERCENTILES = (2, 98)
 MAX_SAMPLED_PATCHES, MAX_SAMPLED_VALUES = 256, 16_000_000
@@ -53,7 +53,7 @@ class PatchFiles:
                 export.warn(f"The '{role}' files are left out, since not every site has the same.")
                 continue
             if len(suffixes) > 1:
-                suffixes = {"png" if suffixes <= set(encoders.PICTURE_FORMATS) else "tif"}
+                suffixes = {"png" if suffixes <= set(PICTURE_FORMATS) else "tif"}
             self.suffixes[role] = suffixes.pop().replace("npy", instead_of_npy)
 
     def contents(self, patch: ExportPatch) -> dict[str, bytes]:
@@ -64,54 +64,21 @@ class PatchFiles:
         is_renumbered = role == MASK and site.is_renumbered and site.task.has_class_masks
         is_altered = is_renumbered or (role in self.image_roles and patch.is_altered)
         if _suffix(patch.entry["files"].get(role, "")) == suffix and not is_altered:
-            return stored_bytes(patch, role)
+            return _stored_bytes(patch, role)
         if role == MASK:
-            mask = require_mask(patch)
+            mask = patch.require_mask()
             ignored = site.target.ignore_index if site.task.has_class_masks else None
-            values = mask if suffix == "npy" else mask[None]
-            return encode_array(patch, values, suffix, (), ignored)
+            return _encode_array(
+                patch, mask if suffix == "npy" else mask[None], suffix, (), ignored
+            )
         return encode_image(patch, role, suffix)
 
     def pillow_can_read(self, patch: ExportPatch, role: str) -> bool:
         """Return whether Pillow, which most loaders use, reads a file's values correctly."""
         if self.suffixes[role] != "tif":
-            return self.suffixes[role] in encoders.PICTURE_FORMATS
-        values = require_mask(patch)[None] if role == MASK else read_bands(patch, role)
+            return self.suffixes[role] in PICTURE_FORMATS
+        values = patch.require_mask()[None] if role == MASK else patch.read_bands(role)
         return (len(values), values.dtype.name) in PILLOW_READS
-
-
-def warn_if_not_plain_images(export: Export) -> None:
-    files, first = PatchFiles(export, instead_of_npy="tif"), export.patches[0]
-    if export.options.bands:
-        return
-    if not all(files.pillow_can_read(first, role) for role in files.image_roles):
-        export.warn(
-            "The images are GeoTIFFs that a loader of ordinary pictures refuses or cuts to 8 "
-            "bits. For such a loader, choose three with "
-            + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
-        )
-
-
-def sources_in(patch: ExportPatch, role: str | None) -> list[SourceRecord]:
-    """Return the sources whose bands are in the file of a role, or all sources for None."""
-    manifest = patch.manifest
-    has_all_sources = role is None or manifest.writer.stack_sources
-    return [source for source in manifest.sources if has_all_sources or source.name == role]
-
-
-def read_bands(patch: ExportPatch, role: str | None = None) -> Array:
-    """Return the (bands, height, width) values of one role, or of all sources for None."""
-    images = patch.images()
-    return np.concatenate([images[source.name] for source in sources_in(patch, role)])
-
-
-def band_names(patch: ExportPatch, role: str | None = None) -> list[str]:
-    sources = sources_in(patch, role)
-    return [
-        f"{source.name}_{band}" if len(sources) > 1 else band
-        for source in sources
-        for band in source.bands
-    ]
 
 
 def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
@@ -119,8 +86,8 @@ def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
 
     A file has one NoData value. If its sources differ in theirs, missing pixels become NaN or 0.
     """
-    sources = sources_in(patch, role)
-    values, nodata = read_bands(patch, role), [source_nodata(patch.manifest, s) for s in sources]
+    sources = patch.sources(role)
+    values, nodata = patch.read_bands(role), [source_nodata(patch.manifest, s) for s in sources]
     if len(set(nodata)) > 1:
         by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.bands)
         for band, band_nodata in zip(values, by_band, strict=False):
@@ -128,10 +95,10 @@ def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
     shared = nodata[0] if len(set(nodata)) == 1 else None
     is_npy_stack = patch.manifest.writer.stack_sources and suffix == "npy"
     values = np.stack(list(patch.images().values())) if is_npy_stack else values
-    return encode_array(patch, values, suffix, band_names(patch, role), shared)
+    return _encode_array(patch, values, suffix, patch.band_names(role), shared)
 
 
-def stored_bytes(patch: ExportPatch, role: str) -> bytes:
+def _stored_bytes(patch: ExportPatch, role: str) -> bytes:
     with patch.site.named_errors():
         if role not in patch.entry["files"]:
             raise DatasetError(f"The manifest lists no {role} for {patch.name}.")
@@ -140,19 +107,8 @@ def stored_bytes(patch: ExportPatch, role: str) -> bytes:
         return path.read_bytes()
 
 
-def require_mask(patch: ExportPatch) -> Array:
-    mask = patch.mask()
-    if mask is None:
-        raise DatasetError(f"The manifest lists no mask for {patch.name}.")
-    return mask
-
-
-def encode_array(
-    patch: ExportPatch,
-    values: Array,
-    suffix: str,
-    bands: Sequence[str],
-    nodata: float | None = None,
+def _encode_array(
+    patch: ExportPatch, values: Array, suffix: str, bands: Sequence[str], nodata: float | None
 ) -> bytes:
     """Encode (bands, height, width) values. JPEG uses the dataset's quality settings."""
     if suffix == "jpg":
@@ -168,20 +124,10 @@ def encode_array(
     if site_grid is None or patch_grid is None:
         raise DatasetError(f"The manifest does not say where {patch.name} lies.")
     names = tuple(bands) if len(bands) == len(values) else ("",) * len(values)
+    # One encoder serves all patches of a site, so it gets the grid of a patch at the origin.
     first = site_grid.crop(Window.from_shape(values.shape[1:]))
-    return _tiff_encoder(first, names, values.dtype.name, nodata).encode(
-        values, patch_grid.transform
-    )
-
-
-def georeference(patch: ExportPatch) -> dict[str, Any]:
-    grid = patch.grid
-    return {
-        "row": patch.entry["row"],
-        "col": patch.entry["col"],
-        "crs": grid.crs if grid else None,
-        "transform": [float(number) for number in grid.transform] if grid else None,
-    }
+    encode = _tiff_encoder(first, names, values.dtype.name, nodata).encode
+    return encode(values, patch_grid.transform)
 
 
 def coco_annotations(export: Export, patch: ExportPatch) -> list[dict[str, Any]]:
@@ -231,50 +177,51 @@ class ImageEncoder:
     def __init__(
         self, export: Export, folder: Path, *, must_be_8_bits: bool, by_source: bool = False
     ) -> None:
-        self._files, bands_option = PatchFiles(export, instead_of_npy="tif"), export.options.bands
-        first, roles = export.patches[0], self._files.image_roles
+        self.files, chosen = PatchFiles(export, instead_of_npy="tif"), export.options.bands
+        first, roles = export.patches[0], self.files.image_roles
         self._roles: list[str | None] = list(roles) if by_source or len(roles) == 1 else [None]
-        values = min((read_bands(first, role) for role in self._roles), key=len)
-        if bands_option and max(bands_option) > len(values):
-            raise RecipeError(
-                f"There is no band {max(bands_option)}: the patches have {len(values)}."
-            )
-        self._band_indexes = (
-            [number - 1 for number in bands_option] if bands_option else list(range(len(values)))
-        )
-        self.band_count = len(self._band_indexes)
-        self.suffix = "tif" if self._roles == [None] else self._files.suffixes[roles[0]]
+        values = min((first.read_bands(role) for role in self._roles), key=len)
+        if chosen and max(chosen) > len(values):
+            raise RecipeError(f"There is no band {max(chosen)}: the patches have {len(values)}.")
+        self._indexes = [number - 1 for number in chosen] if chosen else list(range(len(values)))
+        self.band_count = len(self._indexes)
+        self.suffix = "tif" if self._roles == [None] else self.files.suffixes[roles[0]]
         self._limits: list[tuple[float, float]] = []
         is_picture = self.suffix in PICTURE_FORMATS
-        self._is_converted = bool(bands_option) or (must_be_8_bits and not is_picture)
+        self._is_converted = bool(chosen) or (must_be_8_bits and not is_picture)
         if not self._is_converted:
+            if not all(self.files.pillow_can_read(first, role) for role in roles):
+                export.warn(
+                    "The images are GeoTIFFs that a loader of ordinary pictures refuses or cuts to "
+                    "8 bits. For such a loader, " + CHOOSE_BANDS
+                )
             return
         self.suffix = "png" if self.band_count in (1, 3) else "tif"
-        names = band_names(first, self._roles[0])
+        names = first.band_names(self._roles[0])
         names += [f"b{n + 1}" for n in range(len(names), len(values))]
-        if left_out := [name for n, name in enumerate(names) if n not in self._band_indexes]:
+        if left_out := [name for n, name in enumerate(names) if n not in self._indexes]:
             export.warn(f"These bands are left out: {join_names(left_out)}.")
         if self.suffix == "tif":
             export.warn(
                 f"The {self.band_count} bands are the pages of a TIFF. Ultralytics reads them all, "
-                "other tools only the first. For ordinary pictures, "
-                "choose three with " + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
+                "other tools only the first. For ordinary pictures, " + CHOOSE_BANDS
             )
         if not is_picture:
             export.warn("The images are not georeferenced. The dataset's manifest places them.")
-        if any(read_bands(first, role).dtype != np.uint8 for role in self._roles):
-            self._limits = self._compute_stretch(
-                export, folder, [names[n] for n in self._band_indexes]
-            )
+        if any(first.read_bands(role).dtype != np.uint8 for role in self._roles):
+            self._limits = self._compute_stretch(export, folder, [names[n] for n in self._indexes])
 
     def file_name(self, patch: ExportPatch) -> str:
         return f"{patch.stem}.{self.suffix}"
 
+    def write(self, patch: ExportPatch, folder: Path) -> None:
+        write_file(folder / self.file_name(patch), self.encode(patch))
+
     def encode(self, patch: ExportPatch, role: str | None = None) -> bytes:
         role = role or self._roles[0]
         if not self._is_converted:
-            return self._files.content(patch, role) if role else encode_image(patch, None, "tif")
-        values = read_bands(patch, role)[self._band_indexes]
+            return self.files.content(patch, role) if role else encode_image(patch, None, "tif")
+        values = patch.read_bands(role)[self._indexes]
         if self._limits:
             masks = self._valid_masks(patch, role, values)
             bands = zip(values, masks, self._limits, strict=True)
@@ -305,15 +252,15 @@ class ImageEncoder:
         return list(zip(low, high, strict=True))
 
     def _sample(self, max_values: int, role: str | None, patch: ExportPatch) -> list[Array]:
-        values = read_bands(patch, role)[self._band_indexes]
+        values = patch.read_bands(role)[self._indexes]
         bands = map(np.extract, self._valid_masks(patch, role, values), values)
         return [band[:: len(band) // max_values + 1].copy() for band in bands]
 
     def _valid_masks(self, patch: ExportPatch, role: str | None, values: Array) -> list[Bools]:
         """Return the valid pixels of each chosen band."""
-        manifest, sources = patch.manifest, sources_in(patch, role)
+        manifest, sources = patch.manifest, patch.sources(role)
         nodata = [source_nodata(manifest, s) for s in sources for _ in s.bands]
-        nodata = nodata or [None] * (max(self._band_indexes) + 1)
+        nodata = nodata or [None] * (max(self._indexes) + 1)
         valid = patch.valid_mask()
-        bands = zip(self._band_indexes, values, strict=True)
+        bands = zip(self._indexes, values, strict=True)
         return [valid & has_data(band, nodata[index]) for index, band in bands]

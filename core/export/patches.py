@@ -22,6 +22,7 @@ from ..cut.folder import RECIPE_NAME
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
 from ..dataset.patch_files import read_images, read_mask, valid_mask
+from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError, RecipeError
 from ..formats.geopackage import read_geopackage
 from ..grid import Array, Bools
@@ -50,11 +51,8 @@ class SiteView:
         """`alpha_sources` names the sources whose last band is dropped."""
         self.site, self.size, self.alpha_sources = site, size, alpha_sources
         self.manifest = without_alpha(site.manifest, alpha_sources)
-        with site.named_errors():
-            self.known_ground = KnownGround(site) if blank_unknown else None
-        self.blanks_unknown = (
-            self.known_ground is not None and not self.known_ground.is_blanked_already
-        )
+        self.known_ground = KnownGround(site) if blank_unknown else None
+        self.blanks_unknown = bool(self.known_ground and not self.known_ground.is_blanked_already)
 
     def wrap(self, patch: SitePatch) -> ExportPatch:
         return ExportPatch(patch.name, patch.split, patch.site, patch.entry, self)
@@ -71,11 +69,15 @@ class ExportPatch(SitePatch):
         return self.view.manifest
 
     @property
+    def split_name(self) -> str:
+        """The patch's split, or "all" in a dataset that has none."""
+        return self.split or ALL_PATCHES
+
+    @property
     def is_altered(self) -> bool:
         """Whether the images may differ from the stored ones."""
-        return bool(self.view.alpha_sources) or (
-            self.view.blanks_unknown and not self.valid_mask().all()
-        )
+        view = self.view
+        return bool(view.alpha_sources) or (view.blanks_unknown and not self.valid_mask().all())
 
     @property
     def may_be_all_unknown(self) -> bool:
@@ -86,7 +88,7 @@ class ExportPatch(SitePatch):
         """Return the pixels that hold imagery in the export."""
         view = self.view
         if view.known_ground:
-            return view.known_ground.mask(self, view.size)
+            return view.known_ground.known_pixels(self, view.size)
         return valid_mask(self.manifest, self.entry, (view.size, view.size))
 
     def images(self) -> dict[str, Array]:
@@ -104,6 +106,34 @@ class ExportPatch(SitePatch):
             images[source.name] = np.where(valid | np.isnan(values), values, blank)
         return images
 
+    def sources(self, role: str | None) -> list[SourceRecord]:
+        """Return the sources whose bands are in the file of a role, or all sources for None."""
+        has_all = role is None or self.manifest.writer.stack_sources
+        return [source for source in self.manifest.sources if has_all or source.name == role]
+
+    def read_bands(self, role: str | None = None) -> Array:
+        """Return the (bands, height, width) values of one role, or of all sources for None."""
+        images = self.images()
+        return np.concatenate([images[source.name] for source in self.sources(role)])
+
+    def band_names(self, role: str | None) -> list[str]:
+        sources = self.sources(role)
+        return [f"{s.name}_{b}" if len(sources) > 1 else b for s in sources for b in s.bands]
+
+    def require_mask(self) -> Array:
+        if (mask := self.mask()) is None:
+            raise DatasetError(f"The manifest lists no mask for {self.name}.")
+        return mask
+
+    def georeference(self) -> dict[str, Any]:
+        grid = self.grid
+        return {
+            "row": self.entry["row"],
+            "col": self.entry["col"],
+            "crs": grid.crs if grid else None,
+            "transform": [float(number) for number in grid.transform] if grid else None,
+        }
+
 
 def even_sample(items: Sequence[Item], max_count: int) -> Sequence[Item]:
     """Return at most `max_count` evenly spaced items."""
@@ -117,24 +147,20 @@ def sources_with_alpha(patches: Sequence[SitePatch]) -> set[str]:
     the pixel values decides.
     """
     sources = patches[0].manifest.sources
-    candidates = {
-        source.name for source in sources if len(source.bands) in (2, 4) and source.dtype in OPAQUE
-    }
+    candidates = {s.name for s in sources if len(s.bands) in (2, 4) and s.dtype in OPAQUE}
     with_image_data = set()  # in an all-white image, any band would look like alpha
     for patch in even_sample(patches, SAMPLED_PATCHES):
         for name, values in patch.images().items() if candidates else ():
             if name in candidates:
                 valid = valid_mask(patch.manifest, patch.entry, values.shape[1:])
-                is_opaque = np.isin(
-                    values[:, valid & values.any(axis=0)], OPAQUE[values.dtype.name]
-                )
+                pixels = values[:, valid & values.any(axis=0)]
+                is_opaque = np.isin(pixels, OPAQUE[values.dtype.name])
                 if is_opaque[-1].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
                     candidates.discard(name)
                 elif is_opaque[0].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
                     with_image_data.add(name)
     candidates &= with_image_data
-    is_npy_stack = patches[0].manifest.writer.stack_sources and ".npy" in patches[0].name
-    if is_npy_stack and len(candidates) < len(sources):
+    if patches[0].is_npy_stack and len(candidates) < len(sources):
         return set()  # the sources of one array must keep the same number of bands
     return candidates
 
@@ -176,7 +202,7 @@ class KnownGround:
 
     @property
     def is_blanked_already(self) -> bool:
-        """Whether unknown ground is already blanked in the stored images."""
+        """Whether unknown ground is blanked in the stored images. Patchmill 0.1 left it in."""
         return not (self._has_masks or self._site.manifest.is_legacy)
 
     @property
@@ -184,17 +210,13 @@ class KnownGround:
         """Whether the labels are only samples, so that no pixel is known to be background."""
         label_sets = self._fingerprints.labels.values()
         if label_sets and not any(labels.features for labels in label_sets):
-            has_polygons = self._fingerprints.area_crs or any(
-                labels.annotated for labels in label_sets
-            )
+            has_polygons = self._fingerprints.area_crs or any(s.annotated for s in label_sets)
             return not has_polygons and _are_scattered_samples(self._site.manifest)
         if not self._site.manifest.is_legacy:
             return any(labels.under_features for labels in label_sets)
         task = self._site.manifest.task
         blocks = ("labels",), (task, "before"), (task, "after")
-        return any(
-            self.recipe_value(*block, "annotated_area") == UNDER_FEATURES for block in blocks
-        )
+        return UNDER_FEATURES in [self.recipe_value(*block, "annotated_area") for block in blocks]
 
     def recipe_value(self, *keys: str) -> Any:
         """Return a setting of the site's saved recipe, or None."""
@@ -203,8 +225,7 @@ class KnownGround:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
-    def mask(self, patch: SitePatch, size: int) -> Bools:
-        """Return a boolean mask of a patch's known pixels."""
+    def known_pixels(self, patch: SitePatch, size: int) -> Bools:
         manifest, entry = self._site.manifest, patch.entry
         with self._site.named_errors():
             known = valid_mask(manifest, entry, (size, size))
@@ -227,8 +248,7 @@ class KnownGround:
         ignored = str(self._site.manifest.ignore_index)
         counts = patch.entry["summary"].get("class_pixels") or {}
         has_known_pixels = any(count for value, count in counts.items() if value != ignored)
-        is_ignored = self._has_masks and not has_known_pixels
-        return is_ignored or self._area is not None
+        return (self._has_masks and not has_known_pixels) or self._area is not None
 
     @cached_property
     def _recipe(self) -> Any:

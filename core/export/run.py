@@ -1,7 +1,7 @@
 """Run an export. The command line and the QGIS algorithm both call `export_dataset`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,44 +50,42 @@ def export_dataset(
     given = {key: _parsable(declared[key].kind, keys[key]) for key in keys.keys() & declared}
     options = Block(export_format.options).parse(given, KeyPath("", Path.cwd()))
     _require_packages(export_format)
-    detector = _ChangeDetector(folder.absolute())
+    folder = folder.absolute()
+    stamps = _stamps(folder)
     try:
-        with detector.explaining_errors():
-            collection = Collection.open(folder.absolute(), host)
-            _require_no_pending_split(collection)
-            targets = Targets.of(collection.manifests)
-            _require_compatible(export_format, targets)
-            names_folder = out is not None and out.suffix.lower() not in FILE_SUFFIXES
-            is_file = bool(export_format.file_name) and not names_folder
-            out = _destination(export_format, collection, out, is_file=is_file)
-            blank_unknown = export_format.blanks_unknown(targets)
-            export = Export(collection, out, options, host, blank_unknown=blank_unknown)
-            for key in keys.keys() - given.keys():
-                export.warn(f"{export_format.name} has no use for the option {key}.")
-            if is_file and export_format.file_writer:
-                text = load_writer(export_format.file_writer)(export)
-                detector.require_unchanged()
-                output.write_signed_yaml(out, text)
-            else:
-                with output.atomic_folder(out, export_format.name, host) as draft:
-                    load_writer(export_format.writer)(export, draft)
-                    detector.require_unchanged()
+        collection = Collection.open(folder, host)
+        _require_no_pending_split(collection)
+        targets = Targets.of(collection.manifests)
+        _require_compatible(export_format, targets)
+        is_yaml = out is None or out.suffix.lower() in FILE_SUFFIXES
+        file_writer = export_format.file_writer if is_yaml else None
+        out = _destination(export_format, collection, out, is_file=bool(file_writer))
+        blank_unknown = export_format.blanks_unknown(targets)
+        export = Export(collection, out, options, host, blank_unknown=blank_unknown)
+        for key in keys.keys() - given.keys():
+            export.warn(f"{export_format.name} has no use for the option {key}.")
+        if file_writer:
+            text = load_writer(file_writer)(export)
+            _require_unchanged(folder, stamps)
+            output.write_signed_yaml(out, text)
+        else:
+            with output.atomic_folder(out, export_format.name, host) as draft:
+                load_writer(export_format.writer)(export, draft)
+                _require_unchanged(folder, stamps)
     except CancelledError:
         raise CancelledError("Cancelled. Nothing was exported.") from None
+    except PatchmillError:
+        _require_unchanged(folder, stamps)  # a change would be the real cause of the error
+        raise
     export.count_loss("Patches left out for being in no split", export.unassigned_count)
-    return ExportResult(
-        export.out, len(export.patches), _summary(export, export_format.name), export.warnings
-    )
-
-
-def _summary(export: Export, name: str) -> list[str]:
-    lines = [f"Exported {pluralize(len(export.patches), 'patch')} as {name} to {export.out}."]
+    count = len(export.patches)
+    lines = [f"Exported {pluralize(count, 'patch')} as {export_format.name} to {out}."]
     if export.is_split:
         counts = (f"{split} {len(patches):,}" for split, patches in export.splits.items())
         lines.append(f"Splits: {join_names(counts)}")
     if export.rejected_count:
         lines.append(f"Rejected in review, and left out: {export.rejected_count:,}")
-    return lines
+    return ExportResult(out, count, lines, export.warnings)
 
 
 def _parsable(kind: Kind, value: Any) -> Any:
@@ -139,36 +137,6 @@ def _destination(
     return out
 
 
-class _ChangeDetector:
-    """Detects whether a dataset is updated, split, reviewed or merged during an export.
-
-    It compares the size and time of the files that those write. A lock would block review decisions
-    meanwhile, and needs a writable dataset.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._stamps = _stamps(folder)
-
-    def require_unchanged(self) -> None:
-        if _stamps(self._folder) != self._stamps:
-            raise DatasetError(
-                f"{self._folder} was updated, split or reviewed during the export, so nothing was "
-                "exported. Export it again."
-            )
-
-    @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
-        """If the block fails and the dataset has changed, report the change as the cause."""
-        try:
-            yield
-        except CancelledError:
-            raise
-        except PatchmillError:
-            self.require_unchanged()
-            raise
-
-
 def _require_no_pending_split(collection: Collection) -> None:
     """Refuse a dataset whose split lists are being rewritten, and may be inconsistent."""
     for site in collection.sites:
@@ -181,20 +149,26 @@ def _require_no_pending_split(collection: Collection) -> None:
 
 
 def _stamps(folder: Path) -> Stamps:
-    stamps = _stamps_of([folder / COLLECTION_NAME])
+    """Return the size, time and inode of the files that an update, split, review or merge writes.
+
+    They detect a change during the export. A lock would block review decisions meanwhile, and needs
+    a writable dataset.
+    """
+    paths, stamps = [folder / COLLECTION_NAME], Stamps()
     sites = CollectionManifest.load(folder).sites if is_collection(folder) else ()
     for dataset in [site.folder(folder) for site in sites] or [folder]:
-        names = MANIFEST_NAME, REVIEW_NAME, SPLITTING_MARKER_NAME
-        stamps |= _stamps_of(
-            [*(dataset / name for name in names), *dataset.glob("splits/**/[!.]*.*")]
-        )
-    return stamps
-
-
-def _stamps_of(paths: list[Path]) -> Stamps:
-    stamps: Stamps = {}
+        paths += [dataset / name for name in (MANIFEST_NAME, REVIEW_NAME, SPLITTING_MARKER_NAME)]
+        paths += dataset.glob("splits/**/[!.]*.*")
     for path in paths:
         with suppress(OSError):
             status = path.stat()
             stamps[path] = status.st_size, status.st_mtime_ns, status.st_ino
     return stamps
+
+
+def _require_unchanged(folder: Path, stamps: Stamps) -> None:
+    if _stamps(folder) != stamps:
+        raise DatasetError(
+            f"{folder} was updated, split or reviewed during the export, so nothing was exported. "
+            "Export it again."
+        )

@@ -10,7 +10,6 @@ import numpy as np
 import shapely
 
 from ..audit.label_snapshot import LabelSnapshot
-from ..dataset.objects import PatchObjects
 from ..dataset.patch_files import read_mask
 from ..errors import DatasetError
 from ..grid import Array
@@ -23,8 +22,7 @@ from ..tasks.clipping import (
     repair,
     to_snapped_pixels,
 )
-from ..vector import geometry
-from ..vector.geometry import split_disjoint_parts
+from ..vector.geometry import keep_polygons, split_disjoint_parts
 from .patches import ExportPatch, SiteView
 
 TRACED = (
@@ -40,6 +38,12 @@ class Shape(NamedTuple):
     polygon: Any  # a valid Polygon or MultiPolygon; (0, 0) is the patch's top-left corner
     is_truncated: bool  # by the patch's edge, or by unknown ground
     is_box: bool = False  # only the object's bounding box is known
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """The bounding box as x, y, width and height."""
+        left, top, right, bottom = self.polygon.bounds
+        return left, top, right - left, bottom - top
 
 
 class SiteShapes:
@@ -58,20 +62,17 @@ class SiteShapes:
             with suppress(KeyError, DatasetError):
                 self._snapshot = LabelSnapshot(manifest, grid, "labels")
         self.caveat: str | None = None
-        self._made_by_0_1 = manifest.is_legacy
-        min_visible = view.known_ground and view.known_ground.recipe_value(
-            manifest.task, "min_visible"
-        )
+        ground = view.known_ground
+        min_visible = ground and ground.recipe_value(manifest.task, "min_visible")
         self._min_visible = min_visible if isinstance(min_visible, int | float) else 0
         if self._snapshot:
             grid, geometries = self._snapshot.grid, self._snapshot.repaired
             self._rows: Array = np.arange(len(geometries))  # each geometry's row in the snapshot
-            if self._made_by_0_1:
+            if manifest.is_legacy:  # 0.1 did not separate the parts of a multipart feature
                 geometries, self._rows = split_disjoint_parts(geometries)
-            self._geometries = repair(
-                shapely.transform(geometries, lambda xy: to_snapped_pixels(xy, grid))
-            )
-            needs_index = self._has_masks or self._made_by_0_1
+            in_pixels = shapely.transform(geometries, lambda xy: to_snapped_pixels(xy, grid))
+            self._geometries = repair(in_pixels)
+            needs_index = self._has_masks or manifest.is_legacy
             self._tree = shapely.STRtree(self._geometries if needs_index else [])
         elif self._has_objects:
             self.caveat = TRACED if site.task.has_object_masks else ONLY_BOXES
@@ -79,11 +80,11 @@ class SiteShapes:
             self.caveat = TRACED_REGIONS
 
     def in_patch(self, patch: ExportPatch) -> list[Shape]:
-        if self._has_objects and self._snapshot and self._made_by_0_1:
+        if self._has_objects and self._snapshot and self._site.manifest.is_legacy:
             # The objects that 0.1 stored omit small pieces and merge separate parts.
             return list(filter(self._is_large_enough, self._features(patch, self._snapshot)))
         if self._has_objects:
-            return self._objects(patch, patch.objects())
+            return self._objects(patch)
         if not self._has_masks:
             return []
         if self._snapshot and not _has_edited_mask(patch):
@@ -100,8 +101,9 @@ class SiteShapes:
             shapes.append(Shape(self._site.class_id(int(value)), polygon, is_truncated))
         return shapes
 
-    def _objects(self, patch: ExportPatch, objects: PatchObjects) -> list[Shape]:
+    def _objects(self, patch: ExportPatch) -> list[Shape]:
         """Return one shape for each stored object."""
+        objects = patch.objects()
         if self._snapshot:
             rows = [link[0] - 1 for link in objects.links]
             in_range = all(0 <= row < len(self._geometries) for row in rows)
@@ -140,20 +142,19 @@ class SiteShapes:
 
     def _is_large_enough(self, shape: Shape) -> bool:
         options = self._site.manifest.options
-        left, top, right, bottom = shape.polygon.bounds
-        is_wide = min(right - left, bottom - top) >= options.get("min_box_pixels", 0) - SNAP_PIXELS
+        is_wide = min(shape.box[2:]) >= options.get("min_box_pixels", 0) - SNAP_PIXELS
         return bool(is_wide and shape.polygon.area >= options.get("min_area", 0))
 
     def _clip(self, patch: ExportPatch, geometries: Array) -> Array:
         """Clip polygons to a patch's valid pixels, and return them in the patch's coordinates."""
         window = patch.manifest.window(patch.entry)
         frame = shapely.box(window.col, window.row, window.right, window.bottom)
-        visible = geometry.keep_polygons(shapely.intersection(geometries, frame))
+        visible = keep_polygons(shapely.intersection(geometries, frame))
         if len(visible) and not (valid := patch.valid_mask()).all():
             for index, shape in enumerate(visible):
                 visible[index] = clip_to_valid_pixels(shape, window, valid)
         corner = (window.col, window.row)
-        return repair(shapely.transform(geometry.keep_polygons(visible), lambda xy: xy - corner))
+        return repair(shapely.transform(keep_polygons(visible), lambda xy: xy - corner))
 
 
 def _has_edited_mask(patch: ExportPatch) -> bool:

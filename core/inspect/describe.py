@@ -11,6 +11,7 @@ from ..errors import DatasetError
 from ..files import safe_path
 from ..host import Host
 from ..remedies import remedy
+from ..summaries import tables
 from ..summaries.card import refresh_card, save_card
 from ..summaries.refresh import open_for_summaries
 from ..summaries.stats import (
@@ -20,16 +21,6 @@ from ..summaries.stats import (
     save_stats,
     split_to_measure,
 )
-from ..summaries.tables import (
-    balance_by_split,
-    band_table,
-    class_table,
-    classes_by_split,
-    collection_facts,
-    dataset_facts,
-    site_table,
-    table_lines,
-)
 from .limbo import LimboFolder, is_limbo
 
 
@@ -38,23 +29,19 @@ def info_lines(folder: Path, host: Host | None = None) -> list[str]:
     if is_limbo(folder):
         return LimboFolder(folder, host or Host()).info_lines()
     if is_collection(folder):
-        return _collection_lines(Collection.open(folder, host))
+        collection = Collection.open(folder, host)
+        patches = collection.patches()
+        return tables.summary_lines(
+            tables.collection_facts(collection, patches),
+            tables.site_table(collection, patches),
+            tables.collection_balance(collection, patches),
+        )
     manifest, split = Manifest.load(folder), read_split(folder)
-    rows = [*dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]
+    rows = [*tables.dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]
     if verdicts := list(Decisions.load(manifest).verdicts.values()):
         rejected = verdicts.count(REJECTED)
         rows.append(("Review", f"{rejected:,} rejected, {len(verdicts) - rejected:,} moved"))
-    lines = [f"{name:<9}{text}" for name, text in rows]
-    balance = balance_by_split(manifest, split)
-    return [*lines, "", *table_lines(balance)] if balance else lines
-
-
-def _collection_lines(collection: Collection) -> list[str]:
-    patches = collection.patches()
-    lines = [f"{name:<9}{text}" for name, text in collection_facts(collection, patches)]
-    for table in site_table(collection, patches), classes_by_split(collection, patches):
-        lines += ["", *table_lines(table)] if table else []
-    return lines
+    return tables.summary_lines(rows, tables.dataset_balance(manifest, split))
 
 
 def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
@@ -73,9 +60,9 @@ def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
 
 def stats_lines(stats: dict[str, Any]) -> list[str]:
     lines = [f"{stats['patches']:,} patches of the split '{stats['split']}'", ""]
-    lines += table_lines(band_table(stats))
+    lines += tables.table_lines(tables.band_table(stats))
     if stats.get("classes"):
-        lines += ["", *table_lines(class_table(stats["classes"]))]
+        lines += ["", *tables.table_lines(tables.class_table(stats["classes"]))]
     return lines
 
 

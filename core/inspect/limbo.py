@@ -22,7 +22,7 @@ from ..formats.limbo.sample import CRYPTOMATTE, HDR, PICTURE, Sample, is_tag
 from ..grid import Array, Grid
 from ..host import Host
 from ..parallel.threads import map_with_progress
-from ..summaries.tables import class_table, table_lines
+from ..summaries.tables import Table, class_table, summary_lines
 from .result import VerifyResult
 
 # Matched against bytes, so that a truncated sample is still recognised.
@@ -46,14 +46,9 @@ def is_limbo(folder: Path) -> bool:
         is_complete = start.endswith((b"}", b"]"))
         if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', start):
             return False
-    paths = (
-        folder / name for name in islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
-    )
+    names = islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
+    paths = (folder / name for name in names)
     return any(p.with_suffix(".exr").exists() or SAMPLE_TEXT.search(_read_start(p)) for p in paths)
-
-
-def json_names(folder: Path) -> list[str]:
-    return sorted(_json_names(folder, None))
 
 
 class SampleSummary(NamedTuple):
@@ -69,22 +64,20 @@ class SampleSummary(NamedTuple):
     counts: Counter[tuple[str, str]]  # by kind of annotation and category
 
 
-def summarize_samples(folder: Path, host: Host) -> tuple[list[SampleSummary], list[str]]:
+def _summarize_samples(folder: Path, host: Host) -> tuple[list[SampleSummary], list[str]]:
     """Return the samples, and the names of the JSON files that are not samples."""
-    names = json_names(folder)
-    summaries = list(
-        map_with_progress(lambda name: _summarize(Sample.load(folder, name)), names, host)
-    )
+    names = sorted(_json_names(folder))
+    summaries = list(map_with_progress(partial(_summarize, folder), names, host))
     other_json = [name for name, summary in zip(names, summaries, strict=True) if summary is None]
     if len(other_json) == len(names):
         raise DatasetError(f"{folder} is not a dataset: it has no {MANIFEST_NAME} and no samples.")
     return list(filter(None, summaries)), other_json
 
 
-def _summarize(sample: Sample | None) -> SampleSummary | None:
-    if sample is None:
+def _summarize(folder: Path, name: str) -> SampleSummary | None:
+    if (sample := Sample.load(folder, name)) is None:
         return None
-    counts = Counter(("mattes", name.rpartition("/")[0] or name) for name in sample.instances)
+    counts = Counter(("mattes", matte.rpartition("/")[0] or matte) for matte in sample.instances)
     for item in sample.annotations():
         kinds = {"tags": is_tag(item), "boxes": item.get("bbox"), "contours": item.get("contours")}
         counts.update((kind, item["category"]) for kind, is_present in kinds.items() if is_present)
@@ -95,7 +88,7 @@ def _summarize(sample: Sample | None) -> SampleSummary | None:
     )
 
 
-def _json_names(folder: Path, max_folders: int | None) -> Iterator[str]:
+def _json_names(folder: Path, max_folders: int | None = None) -> Iterator[str]:
     for parent, folders, names in islice(os.walk(folder), max_folders):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         relative = Path(parent).relative_to(folder)
@@ -118,7 +111,7 @@ class LimboDataset:
 
     def __init__(self, folder: Path, split: str) -> None:
         self._folder = folder.absolute()
-        samples, _ = summarize_samples(self._folder, Host())
+        samples, _ = _summarize_samples(self._folder, Host())
         splits = {sample.split for sample in samples if sample.split}
         if split not in (ALL_PATCHES, *splits, *(SPLITS if splits else ())):
             known = join_names([ALL_PATCHES, *sorted(splits)])
@@ -144,7 +137,7 @@ class LimboDataset:
             raise DatasetError(f"{self._names[index]} is no longer a sample.")
         item: dict[str, Any] = {"name": sample.name, **self._annotation_keys(sample)}
         if HDR in sample.files:
-            item |= hdr_keys(sample, sample.exr(HDR))
+            item |= _hdr_keys(sample, sample.exr(HDR))
         if CRYPTOMATTE in sample.files:
             item["mattes"] = sample.mattes(sample.exr(CRYPTOMATTE))
         grid = sample.grid
@@ -159,20 +152,15 @@ class LimboDataset:
         return item | {key: value for key, value in optional.items() if value is not None}
 
     def _annotation_keys(self, sample: Sample) -> dict[str, Any]:
-        annotations = sample.annotations()
+        annotations, to_corner = sample.annotations(), sample.to_corner_origin
         boxed = [item for item in annotations if item.get("bbox")]
-        starts = np.reshape(
-            [sample.to_corner_origin(item, item["bbox"][:2]) for item in boxed], (-1, 2)
-        )
+        starts = np.reshape([to_corner(item, item["bbox"][:2]) for item in boxed], (-1, 2))
         sizes = np.reshape([item["bbox"][2:] for item in boxed], (-1, 2))
         return {
             "annotations": annotations,
             "tags": [item["category"] for item in annotations if is_tag(item)],
             "contours": [
-                (
-                    item["category"],
-                    [sample.to_corner_origin(item, ring) for ring in item["contours"]],
-                )
+                (item["category"], [to_corner(item, ring) for ring in item["contours"]])
                 for item in annotations
                 if item.get("contours")
             ],
@@ -183,7 +171,7 @@ class LimboDataset:
         }
 
 
-def hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
+def _hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
     """Return an item's keys for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
 
     An export lists its bands in the dataset's order. In other files the colours come first.
@@ -208,9 +196,11 @@ def hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
 
 
 class LimboFolder:
+    """A summary of a folder's samples, for `info` and for the map."""
+
     def __init__(self, folder: Path, host: Host) -> None:
         self._folder = folder
-        self.samples, self._other_json = summarize_samples(folder, host)
+        self.samples, self._other_json = _summarize_samples(folder, host)
 
     def info_lines(self) -> list[str]:
         samples = self.samples
@@ -223,14 +213,14 @@ class LimboFolder:
         rows = {
             "Format": "Limbo",
             "Task": ", ".join(sorted({sample.task for sample in samples if sample.task})),
-            "Samples": f"{len(samples):,}" + f" of {join_names(sizes, 5)} pixels" * bool(sizes),
+            "Samples": f"{len(samples):,}"
+            + (f" of {join_names(sizes, 5)} pixels" if sizes else ""),
             "Files": join_names(pluralize(n, ROLE_TITLES[role]) for role, n in roles.items()),
             "Placed": f"{len(grids):,}, in {crs_names}" if grids else "none",
             "Splits": join_names(f"{name} {count:,}" for name, count in splits.most_common()),
             "Ignored": f"JSON that is no sample: {ignored}" if self._other_json else "",
         }
-        lines = [f"{name:<9}{text}" for name, text in rows.items() if text]
-        return [*lines, *_category_lines(samples)]
+        return summary_lines(rows.items(), _category_table(samples))
 
     def footprints_geojson(self) -> tuple[str, int]:
         """Return the footprints of the georeferenced samples as GeoJSON, and their number."""
@@ -240,13 +230,13 @@ class LimboFolder:
         return feature_collection(features), len(features)
 
 
-def _category_lines(samples: Sequence[SampleSummary]) -> list[str]:
+def _category_table(samples: Sequence[SampleSummary]) -> Table | None:
     totals: Counter[tuple[str, str]] = Counter()
     for sample in samples:
         totals.update(sample.counts)
     names = sorted({name for _, name in totals})
     columns = {kind: {name: totals[kind, name] for name in names} for kind in KINDS}
-    return ["", *table_lines(class_table(columns))] if names else []
+    return class_table(columns) if names else None
 
 
 def _footprint(sample: SampleSummary, grid: Grid) -> dict[str, Any]:
@@ -276,7 +266,7 @@ def verify_limbo(folder: Path, host: Host, *, deep: bool, checksums: bool) -> Ve
     """Check every sample. OpenEXR files are always decoded, since only that shows truncation."""
     if checksums:
         raise DatasetError(f"{folder} is a Limbo folder, which has no file of checksums.")
-    names, result, other_json = json_names(folder), VerifyResult(), []
+    names, result, other_json = sorted(_json_names(folder)), VerifyResult(), []
     unmatched: list[str] = []
     checked = map_with_progress(partial(_check_sample, folder, deep=deep), names, host)
     for name, sample_result in zip(names, checked, strict=True):
@@ -325,7 +315,7 @@ def _file_problems(sample: Sample, role: str, unmatched: list[str], *, deep: boo
         image = sample.exr(role)
         height, width = image.shape
         if role == HDR:
-            hdr_keys(sample, image)
+            _hdr_keys(sample, image)
         elif not (mattes := sample.mattes(image)).has_valid_coverage:
             yield f"{relative} holds coverages that are not shares of a pixel."
         elif not sample.extension:  # a renderer may list what is out of sight
@@ -351,9 +341,9 @@ def _picture_shape(sample: Sample) -> tuple[int, int]:
 def _metadata_problems(sample: Sample) -> Iterator[str]:
     if CRYPTOMATTE in sample.files and HDR not in sample.files:
         yield f"{sample.name} has a Cryptomatte, but no {HDR}."
-    if (grid := sample.grid) and not grid.pixel_area:
-        yield f"{sample.name} has a transform that gives its pixels no area."
-    if grid:
+    if grid := sample.grid:
+        if not grid.pixel_area:
+            yield f"{sample.name} has a transform that gives its pixels no area."
         try:
             crs.parse(grid.crs)
         except InputError:

@@ -23,9 +23,11 @@ class VerifyResult:
         except DatasetError as error:
             self.problems.append(str(error))
 
-    def raise_for_problems(self, folder: Path, remedy: str) -> None:
+    def raise_for_problems(self, folder: Path, remedy: str | None) -> None:
         if problems := list(dict.fromkeys(self.problems)):
-            more = len(problems) - MAX_PROBLEMS_SHOWN
-            shown = [*problems[:MAX_PROBLEMS_SHOWN], *[f"and {more:,} more"] * (more > 0)]
+            shown = problems[:MAX_PROBLEMS_SHOWN]
+            if more := len(problems) - len(shown):
+                shown.append(f"and {more:,} more")
             heading = f"{folder} has {pluralize(len(problems), 'problem')}:"
-            raise DatasetError(join_messages("\n  ", [heading, *shown]) + f"\n{remedy}")
+            text = join_messages("\n  ", [heading, *shown])
+            raise DatasetError(text + "\n" + remedy if remedy else text)

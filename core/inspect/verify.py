@@ -27,7 +27,7 @@ from ..formats.json_schema import read_json
 from ..grid import Grid, Transform
 from ..host import Host
 from ..parallel.threads import map_with_progress
-from ..remedies import YOLO_EXPORT, join_messages, map_message
+from ..remedies import YOLO_EXPORT, join_messages
 from ..report import Report
 from ..tasks import yolo
 from ..tasks.registry import task_class
@@ -39,6 +39,7 @@ REMEDY = (
     "manifest and the split lists. Delete a damaged patch file first."
 )
 
+PARSE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
 PIXEL_TOLERANCE = 0.01
 # Two PROJ installations can differ by this much in a datum shift.
 DATUM_SHIFT_DEGREES = 3 / crs.METRES_PER_DEGREE
@@ -53,15 +54,22 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyRe
         return verify_limbo(folder, host, deep=deep, checksums=checksums)
     if is_collection(folder):
         return _verify_sites(folder, host, deep=deep, checksums=checksums)
-    manifest, result = Manifest.load(folder), VerifyResult()
+    manifest = Manifest.load(folder)
     manifest.require_complete()
+    return _verify_dataset(manifest, host, REMEDY, deep=deep, checksums=checksums)
+
+
+def _verify_dataset(
+    manifest: Manifest, host: Host, remedy: str | None, *, deep: bool, checksums: bool
+) -> VerifyResult:
+    folder, result = manifest.folder, VerifyResult()
     result.collect(_duplicate_files(manifest))
     result.collect(_patch_problems(manifest, host, deep=deep))
     result.collect(_list_problems(manifest))
     result.collect(_derived_problems(manifest, host))
     if not checksums:
         result.collect(checksum_problems(manifest, host))
-    result.raise_for_problems(folder, REMEDY)
+    result.raise_for_problems(folder, remedy)
 
     how = "decoded" if deep else "checked"
     result.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
@@ -85,16 +93,13 @@ def verify(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyRe
 
 
 def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
-    collection, result = Collection.open(folder, host), VerifyResult()
+    collection, result, silent = Collection.open(folder, host), VerifyResult(), SilentHost(host)
     for done, site in enumerate(collection.sites, 1):
         try:
-            site_result = verify(
-                site.manifest.folder, SilentHost(host), deep=deep, checksums=checksums
-            )
-            result.warnings += [f"{site.name}: " + warning for warning in site_result.warnings]
+            found = _verify_dataset(site.manifest, silent, None, deep=deep, checksums=checksums)
+            result.warnings += [f"{site.name}: " + warning for warning in found.warnings]
         except DatasetError as error:
-            problem = map_message(lambda text: text.removesuffix(f"\n{REMEDY}"), str(error))
-            result.problems.append(f"{site.name}: " + problem)
+            result.problems.append(f"{site.name}: " + str(error))
         host.progress(done, len(collection.sites), None, "sites")
     if problems := result.problems:
         heading = f"{folder} has problems in {pluralize(len(problems), 'site')}:"
@@ -113,12 +118,12 @@ def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> V
 
 
 def _duplicate_files(manifest: Manifest) -> Iterator[str]:
-    uses = Counter(path for entry in manifest.entries for path in entry["files"].values())
+    uses = Counter(manifest.patch_files())
     yield from (f"{path} is listed {n} times in the manifest." for path, n in uses.items() if n > 1)
 
 
 def _unlisted_files(manifest: Manifest) -> list[str]:
-    listed = {path for entry in manifest.entries for path in entry["files"].values()}
+    listed = set(manifest.patch_files())
     folders = {path.rpartition("/")[0] for path in listed} - {""}
     present = (f"{name}/{p.name}" for name in folders for p in manifest.path(name).glob("[!.]*.*"))
     return sorted(path for path in present if path not in listed and not path.endswith(".aux.xml"))
@@ -145,7 +150,7 @@ def _check_patch(
         try:
             path = manifest.path(relative)
             check_not_truncated(path)
-            if problem := georeferencing_problem(path, patch):
+            if problem := _georeferencing_problem(path, patch):
                 result.problems.append(f"{relative} {problem}.")
         except PatchmillError as error:
             result.problems.append(str(error))
@@ -158,7 +163,7 @@ def _check_patch(
 def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -> Iterator[str]:
     name, images = manifest.name(entry), read_images(manifest, entry)
     size = manifest.patch_size or next(iter(images.values())).shape[-1]
-    shape = size, size
+    shape, task = (size, size), task_class(manifest.task)
     for source in manifest.sources:
         values = images[source.name]
         bands, dtype = len(source.bands or values), source.dtype or values.dtype.name
@@ -169,9 +174,7 @@ def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -
             )
     if "mask" in entry["files"] and (found := read_mask(manifest, entry).shape) != shape:
         yield f"{name}: its mask is {found}, not {shape}."
-    elif manifest.target and (
-        problem := task_class(manifest.task).verify_target(manifest, entry, objects)
-    ):
+    elif manifest.target and (problem := task.verify_target(manifest, entry, objects)):
         yield f"{name}: {problem}."
 
 
@@ -213,7 +216,7 @@ def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -
 def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
     """Compare the derived files with what `publish` would write."""
     task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
-    yield from footprint_problems(manifest, split.by_name() if split else {})
+    yield from _footprint_problems(manifest, split.by_name() if split else {})
     unexpected, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
     for relative, expected in task.derived_files(manifest, split, rejected, Report()):
         host.stop_if_cancelled()
@@ -226,15 +229,7 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
                 yield f"{relative} is stale: it does not match the manifest and the split lists."
         except FileNotFoundError:
             yield f"{relative} is missing."
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            csv.Error,
-            RecipeError,
-        ):
+        except (*PARSE_ERRORS, OSError, csv.Error, RecipeError):
             yield f"{relative} is damaged."
     if not yolo.ultralytics_can_read(manifest):  # `verify` warns of it
         unexpected.discard(manifest.path(yolo.YAML_NAME))
@@ -243,7 +238,7 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
             yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."
 
 
-def georeferencing_problem(path: Path, patch: Grid | None) -> str | None:
+def _georeferencing_problem(path: Path, patch: Grid | None) -> str | None:
     """Return how a file's georeferencing differs from its patch's grid, or None."""
     if path.suffix == ".tif":
         with open_tiff(path) as dataset:
@@ -279,7 +274,7 @@ def _is_shifted(transform: Transform, patch: Grid) -> bool:
     return not np.abs(patch.to_pixels(placed) - corners).max() < PIXEL_TOLERANCE
 
 
-def footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) -> Iterator[str]:
+def _footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) -> Iterator[str]:
     """Yield the ways in which the footprints file disagrees with the manifest and the splits."""
     path, names = manifest.path(FOOTPRINTS_NAME), manifest.names()
     if not path.exists():
@@ -296,7 +291,7 @@ def footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) -> 
         if can_have_footprints(manifest) and (misplaced := _misplaced_footprints(manifest, stored)):
             examples = join_names(misplaced, 3)
             yield f"{FOOTPRINTS_NAME} puts {examples} elsewhere than the manifest does."
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except PARSE_ERRORS:
         yield f"{FOOTPRINTS_NAME} is damaged: it is not a collection of footprints."
 
 

@@ -14,6 +14,7 @@ from ..dataset.manifest import EXPORT_MARKER_NAME, MANIFEST_NAME, is_collection
 from ..errors import DatasetError, did_you_mean, join_names
 
 MAX_NAME_LENGTH = 60
+DEPTHS = (1, 2, 3)  # how many folder names a site's name may join
 # These mark a scene archive and an export, which have a manifest.json too.
 NON_DATASET_FILES = ("items.jsonl", EXPORT_MARKER_NAME)
 
@@ -52,12 +53,10 @@ def add_sites(out: Path, sites: Sequence[SiteEntry], folders: Sequence[Path]) ->
     known = {site.folder(out).resolve() for site in sites}
     new = {f.resolve(): _absolute(f) for f in folders if f.resolve() not in known}
     all_folders = [*(site.folder(out) for site in sites), *new.values()]
-    name_counts = Counter(
-        _site_name(folder, d).casefold() for folder in all_folders for d in (1, 2, 3)
-    )
+    name_counts = Counter(_site_name(f, depth).casefold() for f in all_folders for depth in DEPTHS)
     result, taken = list(sites), {site.name.casefold() for site in sites}
     for folder in new.values():
-        candidates = [_site_name(folder, depth) for depth in (1, 2, 3)]
+        candidates = [_site_name(folder, depth) for depth in DEPTHS]
         unique = (name for name in candidates if name_counts[name.casefold()] == 1)
         numbered = (f"{candidates[0]}_{number}" for number in count(2))
         name = next(n for n in chain(unique, candidates[:1], numbered) if n.casefold() not in taken)

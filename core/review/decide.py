@@ -32,9 +32,8 @@ def parse_verdicts(
     """Combine lists of patch names into one verdict per patch."""
     move = list(move)
     if bool(move) != bool(to):
-        raise RecipeError(
-            f"A move needs both the patches and their new split: {join_names(SPLITS)}."
-        )
+        choices = join_names(SPLITS)
+        raise RecipeError(f"A move needs both the patches and their new split: {choices}.")
     verdicts: dict[str, str | None] = {}
     for names, verdict in ((reject, REJECTED), (restore, None), (move, to)):
         for name in names:

@@ -50,9 +50,8 @@ def build_map_overlay(
             masks[window] = overlay.mask
         outlines = np.array([shape for _, shape in overlay.shapes], object)
         wkb = to_wkb(shapely.transform(outlines, manifest.grid.crop(window).to_world))
-        shapes += [
-            (n, table.names[patch], w) for (n, _), w in zip(overlay.shapes, wkb, strict=True)
-        ]
+        for (class_id, _), outline in zip(overlay.shapes, wkb, strict=True):
+            shapes.append((class_id, table.names[patch], outline))
         is_filled |= overlay.is_filled
     if masks:
         _write_mosaic(masks, manifest.grid, path, host)

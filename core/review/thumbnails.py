@@ -72,9 +72,8 @@ class Thumbnails:
         limits, sources = np.tile([0.0, 1.0], (self.panels, 3, 1)), self._table.manifest.sources
         for panel, band in np.ndindex(limits.shape[:2]):
             same_dtype = [n for n in range(self.panels) if sources[n].dtype == sources[panel].dtype]
-            values = np.concatenate(
-                [[], *(sample[n][band] for sample in samples for n in same_dtype)]
-            )
+            parts = [sample[n][band] for sample in samples for n in same_dtype]
+            values = np.concatenate([[], *parts])
             nodata = sources[panel].fingerprint.get("nodata")
             if isinstance(nodata, int | float):
                 values = values[values != nodata]

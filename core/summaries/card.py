@@ -7,7 +7,6 @@ from typing import Any
 
 from .. import files
 from ..collection.collection import Collection
-from ..collection.sites import SitePatch
 from ..dataset.checksums import invalidate_checksums
 from ..dataset.manifest import CARD_NAME, COLLECTION_NAME, STATS_NAME, Manifest
 from ..dataset.split_lists import read_split
@@ -20,10 +19,10 @@ from ..tasks.registry import task_class
 from .card_edits import merge_card
 from .tables import (
     Table,
-    balance_by_split,
     band_table,
-    classes_by_split,
+    collection_balance,
     collection_facts,
+    dataset_balance,
     dataset_facts,
     site_table,
 )
@@ -64,22 +63,18 @@ def refresh_card(dataset: Collection) -> Iterator[str]:
     """Update the card's generated lines, and yield warnings. Any other README is left alone."""
     path, generated_path = (safe_path(dataset.folder, name) for name in (CARD_NAME, GENERATED_NAME))
     card = path.read_bytes().decode(errors="surrogateescape")
-    old_generated = (
-        generated_path.read_text("utf-8", "replace") if generated_path.is_file() else None
-    )
-    if old_generated is None and not GENERATED_CARD.search(card):
+    old = generated_path.read_text("utf-8", "replace") if generated_path.is_file() else None
+    if old is None and not GENERATED_CARD.search(card):
         return
-    new_generated = _card_text(dataset)
+    new, current = _card_text(dataset), card.replace("\r\n", "\n")
     file_lines = "".join(f"- {name}: {note}\n" for name, note in FILE_NOTES.items())
-    text, outdated = merge_card(
-        card.replace("\r\n", "\n"), old_generated, new_generated, file_lines
-    )
-    if text.rstrip("\n") != card.replace("\r\n", "\n").rstrip("\n"):
+    text, outdated = merge_card(current, old, new, file_lines)
+    if text.rstrip("\n") != current.rstrip("\n"):
         text = text.replace("\n", "\r\n") if "\r\n" in card else text
         if dataset.is_single:
             invalidate_checksums(dataset.manifests[0], if_intact=(CARD_NAME,))
         files.write_atomic(path, text.encode(errors="surrogateescape"))
-    files.write_atomic(generated_path, new_generated)
+    files.write_atomic(generated_path, new)
     if outdated:
         yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated, 5)}."
 
@@ -103,38 +98,30 @@ def attribution(dataset: Collection) -> list[str]:
 
 
 def _card_text(dataset: Collection) -> str:
-    return "\n\n".join(_card_blocks(dataset)) + "\n"
-
-
-def _card_blocks(dataset: Collection) -> Iterator[str]:
-    manifest, patches = dataset.manifests[0], [] if dataset.is_single else dataset.patches()
-    name = dataset.folder.resolve().name
-    count = len(manifest.entries if dataset.is_single else patches)
-    yield f"---\n{to_yaml(front_matter(manifest, name, count))}---"
-    yield f"# {escape_markdown(name)}"
-    facts = dataset_facts(manifest) if dataset.is_single else collection_facts(dataset, patches)
-    yield "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in facts)
-    for heading, table in _tables(dataset, patches).items():
-        if table:
-            yield from (f"## {heading}", markdown_table(table))
-    yield from _normalisation(dataset.folder)
-    yield from ("## Files", "\n".join(_file_lines(dataset)))
-    yield from attribution(dataset)
-    yield from ("## Licence", LICENCE)
-
-
-def _tables(dataset: Collection, patches: list[SitePatch]) -> dict[str, Table | None]:
-    if not dataset.is_single:
-        return {
-            "Sites": site_table(dataset, patches),
-            "Classes": classes_by_split(dataset, patches),
-        }
-    split = read_split(dataset.folder)
-    rows = [[part, f"{len(names):,}"] for part, names in split.lists.items()] if split else []
-    return {
-        "Splits": [["split", "patches"], *rows] if rows else None,
-        "Classes": balance_by_split(dataset.manifests[0], split),
-    }
+    manifest, name = dataset.manifests[0], dataset.folder.resolve().name
+    tables: dict[str, Table | None] = {}
+    if dataset.is_single:
+        count, facts = len(manifest.entries), dataset_facts(manifest)
+        if split := read_split(dataset.folder):
+            rows = ([key, f"{size:,}"] for key, size in split.counts().items())
+            tables["Splits"] = [["split", "patches"], *rows]
+        tables["Classes"] = dataset_balance(manifest, split)
+    else:
+        patches = dataset.patches()
+        count, facts = len(patches), collection_facts(dataset, patches)
+        tables["Sites"] = site_table(dataset, patches)
+        tables["Classes"] = collection_balance(dataset, patches)
+    blocks = [
+        f"---\n{to_yaml(front_matter(manifest, name, count))}---",
+        f"# {escape_markdown(name)}",
+        "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in facts),
+        *(f"## {title}\n\n{markdown_table(table)}" for title, table in tables.items() if table),
+        *_normalisation(dataset.folder),
+        "## Files\n\n" + "\n".join(_file_lines(dataset)),
+        *attribution(dataset),
+        f"## Licence\n\n{LICENCE}\n",
+    ]
+    return "\n\n".join(blocks)
 
 
 def _normalisation(folder: Path) -> list[str]:

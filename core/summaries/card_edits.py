@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 # A table's header and the rule under it count as one line.
 LINE = re.compile(r".*\n[ \t]*\|[ :|]*-[- :|]*\|[ \t]*\n|.*\n")
@@ -15,24 +14,20 @@ Key = tuple[str, str]  # a line's section, and what the line is about
 Lines = list[tuple[Key | None, str]]  # the user's lines have no key
 
 
-class MergedCard(NamedTuple):
-    text: str
-    outdated: list[str]  # the labels of edited lines whose generated text has changed
-
-
-def merge_card(card: str, old_text: str | None, new_text: str, optional: str = "") -> MergedCard:
+def merge_card(
+    card: str, old_text: str | None, new_text: str, optional: str
+) -> tuple[str, list[str]]:
     """Apply to `card` the change from one generated text to the next.
 
     If `old_text` is lost, the generated lines are guessed. `optional` then lists more lines that
-    may have been generated.
+    may have been generated. Return the text, and the labels of edited lines that are now outdated.
     """
     card, new = card.removesuffix("\n") + "\n", dict(_keyed_lines(new_text))
-    old = _guess_generated_lines(card, new) if old_text is None else dict(_keyed_lines(old_text))
     if old_text is None:
-        current = set(map(_normalize, new.values()))
-        old |= {
-            key: line for key, line in _keyed_lines(optional) if _normalize(line) not in current
-        }
+        old, current = _guess_generated_lines(card, new), set(map(_normalize, new.values()))
+        old |= {k: line for k, line in _keyed_lines(optional) if _normalize(line) not in current}
+    else:
+        old = dict(_keyed_lines(old_text))
     unmatched = {_normalize(line): key for key, line in old.items()}
     lines: Lines = []
     for line in LINE.findall(card):
@@ -43,15 +38,11 @@ def merge_card(card: str, old_text: str | None, new_text: str, optional: str = "
             is_current = _normalize(line) == _normalize(new[key])
             lines.append((key, line if is_current else new[key].lstrip("\n")))
     _insert_new_lines(lines, old, new)
-    changed = [
-        key for key in unmatched.values() if _normalize(old[key]) != _normalize(new.get(key, ""))
-    ]
+    changed = [k for k in unmatched.values() if _normalize(old[k]) != _normalize(new.get(k, ""))]
     starts = tuple(subject.removesuffix("|") for _, subject in changed if LABEL.match(subject))
-    edited = (
-        LABEL.match(line) for key, line in lines if not key and _normalize(line).startswith(starts)
-    )
-    outdated = [label[0].strip("|-*: ") for label in edited if label]
-    return MergedCard("".join(line for _, line in lines), outdated)
+    edited = [line for key, line in lines if not key and _normalize(line).startswith(starts)]
+    outdated = [label[0].strip("|-*: ") for label in map(LABEL.match, edited) if label]
+    return "".join(line for _, line in lines), outdated
 
 
 def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) -> None:

@@ -67,10 +67,8 @@ def refresh_collection(folder: Path) -> list[str]:
             _write_backlinks(collection)
             return list(_refresh(collection))
     except DatasetError as error:
-        stats = tool_name("stats", "Statistics")
-        return [
-            f"{STATS_NAME} and the card are not updated; " + stats + " does that. " + str(error)
-        ]
+        remedy = tool_name("stats", "Statistics") + " does that. "
+        return [f"{STATS_NAME} and the card are not updated; " + remedy + str(error)]
 
 
 @contextmanager

@@ -30,7 +30,7 @@ from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError
 from ..files import safe_path
 from ..formats.json_schema import compact_json
-from ..grid import Array, Bools, Floats
+from ..grid import Floats
 from ..host import Host
 from ..parallel.threads import map_with_progress
 from ..raster.raster_file import has_data
@@ -128,9 +128,8 @@ def measure_patch(patch: SitePatch) -> dict[BandKey, Moments]:
         black_is_nodata = source.source_type == "xyz" and not manifest.extension  # made by mapcv
         source_valid = valid & values.any(axis=0) if black_is_nodata else valid
         for index, band in enumerate(values):
-            moments[source.name, index] = Moments.of(
-                _select(band, source_valid & has_data(band, nodata))
-            )
+            known = source_valid & has_data(band, nodata)
+            moments[source.name, index] = Moments.of(band if known.all() else band[known])
     return moments
 
 
@@ -141,10 +140,6 @@ def source_nodata(manifest: Manifest, source: SourceRecord) -> float | None:
     if "stretch" in notes or "palette" in notes or not isinstance(nodata, int | float):
         return None  # after a conversion the file's NoData value is an ordinary one
     return nodata
-
-
-def _select(band: Array, valid: Bools) -> Array:
-    return band if valid.all() else band[valid]
 
 
 def _validity_settings(manifest: Manifest) -> str:

@@ -1,7 +1,8 @@
 """The facts and tables that `info`, the card and the audit report show, as plain text."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .. import crs
@@ -29,14 +30,20 @@ def table_lines(table: Table) -> list[str]:
     ]
 
 
+def summary_lines(facts: Iterable[tuple[str, str]], *tables: Table | None) -> list[str]:
+    """Format titled facts, followed by tables."""
+    lines = [f"{title:<9}{text}" for title, text in facts if text]
+    for table in filter(None, tables):
+        lines += ["", *table_lines(table)]
+    return lines
+
+
 def band_table(stats: Mapping[str, Any]) -> Table:
     rows = [["band", *STATISTICS]]
     for name, source in stats["sources"].items():
         prefix = f"{name} " if len(stats["sources"]) > 1 else ""
         for index, band in enumerate(source["bands"]):
-            rows.append(
-                [prefix + band, *(_format_number(source[key][index]) for key in STATISTICS)]
-            )
+            rows.append([prefix + band, *(_format_number(source[k][index]) for k in STATISTICS)])
     if "targets" in stats:
         rows.append(["target", *(_format_number(stats["targets"][key]) for key in STATISTICS)])
     return rows
@@ -45,37 +52,46 @@ def band_table(stats: Mapping[str, Any]) -> Table:
 def class_table(balance: Mapping[str, Mapping[str, Any]]) -> Table:
     """Return one column per entry of `balance`. The first entry must name every class."""
     header = ["class", *(key.replace("_", " ") for key in balance)]
-    names = next(iter(balance.values()))
-    return [
-        header,
-        *([name, *(_format_number(t.get(name, 0)) for t in balance.values())] for name in names),
-    ]
+    columns = list(balance.values())
+    rows = ([name, *(_format_number(c.get(name, 0)) for c in columns)] for name in columns[0])
+    return [header, *rows]
 
 
-def balance_by_split(manifest: Manifest, split: Split | None) -> Table | None:
-    """Return how much of each class the dataset and each of its splits hold."""
+def dataset_balance(manifest: Manifest, split: Split | None) -> Table | None:
+    """Return how much of each class a dataset and each of its splits hold."""
     if not manifest.target:
         return None
-    task = task_class(manifest.task)
-    overall = task.class_balance(manifest, split_entries(manifest, ALL_PATCHES))
+    entries = dict(zip(manifest.names(), manifest.entries, strict=True))
+    lists = split.lists if split else {}
+    by_split = {key: [entries[n] for n in names if n in entries] for key, names in lists.items()}
+    measure = partial(task_class(manifest.task).class_balance, manifest)
+    return _balance_table(measure, split_entries(manifest, ALL_PATCHES), by_split)
+
+
+def collection_balance(collection: Collection, patches: Sequence[SitePatch]) -> Table | None:
+    """Return how much of each class a collection and each of its splits hold."""
+    splits = SPLITS if collection.is_split else ()
+    by_split = {split: [patch for patch in patches if patch.split == split] for split in splits}
+    return _balance_table(collection.class_balance, patches, by_split)
+
+
+def _balance_table(
+    measure: Callable[[Any], dict[str, Any]], patches: Sequence[Any], by_split: Mapping[str, Any]
+) -> Table | None:
+    overall = measure(patches)
     unit = next(iter(overall), None)
     if unit is None or not overall[unit]:
         return None
-    columns = {f"{ALL_PATCHES} {unit}": overall[unit]}
-    entries = dict(zip(manifest.names(), manifest.entries, strict=True))
-    for split_name, names in split.lists.items() if split else ():
-        listed = [entries[name] for name in names if name in entries]
-        columns[split_name] = task.class_balance(manifest, listed)[unit]
-    return class_table(columns)
+    columns = {split: measure(listed)[unit] for split, listed in by_split.items()}
+    return class_table({f"{ALL_PATCHES} {unit}": overall[unit]} | columns)
 
 
 def source_text(source: SourceRecord) -> str:
-    bands: Sequence[str] = source.bands
     name = source.product_id or source.source_type or source.name
-    return f"{name}: {source.dtype}, bands {', '.join(bands)}" if bands else str(name)
+    return f"{name}: {source.dtype}, bands {', '.join(source.bands)}" if source.bands else name
 
 
-def grid_text(manifest: Manifest) -> str | None:
+def _grid_text(manifest: Manifest) -> str | None:
     grid = manifest.grid
     if grid is None:
         return None
@@ -95,21 +111,28 @@ def _format_number(value: float | None) -> str:
 
 def dataset_facts(manifest: Manifest) -> list[tuple[str, str]]:
     """Return the title and text of each main fact about a dataset."""
-    size, count = manifest.patch_size, f"{len(manifest.entries):,}"
-    patches = f"{count} of {size} x {size} pixels" if size else count
+    patches = _patches_text(len(manifest.entries), manifest.patch_size)
     classes = task_class(manifest.task).classes(manifest) if manifest.target else {}
-    if manifest.ignore_index is not None and manifest.target.dtype:
-        classes[manifest.ignore_index] = "(ignored)"
     rows = [
         ("Task", manifest.task if manifest.target else "images only"),
         ("Patches", patches if manifest.complete else f"{patches}, unfinished"),
         *(("Imagery", source_text(source)) for source in manifest.sources),
         *(("Stretch", text) for text in _stretches(manifest)),
-        ("Grid", grid_text(manifest)),
-        ("Classes", classes and join_names((f"{n} = {name}" for n, name in classes.items()), 256)),
+        ("Grid", _grid_text(manifest)),
+        ("Classes", _classes_text(classes, manifest.ignore_index, manifest)),
         ("Made by", _made_by(manifest)),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def _patches_text(count: int, size: int | None) -> str:
+    return f"{count:,} of {size} x {size} pixels" if size else f"{count:,}"
+
+
+def _classes_text(classes: dict[int, str], ignore_index: int | None, manifest: Manifest) -> str:
+    if ignore_index is not None and manifest.target.dtype:
+        classes = classes | {ignore_index: "(ignored)"}
+    return join_names((f"{n} = {name}" for n, name in classes.items()), 256) if classes else ""
 
 
 def _stretches(manifest: Manifest) -> Iterator[str]:
@@ -129,54 +152,31 @@ def _made_by(manifest: Manifest) -> str:
 def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> list[tuple[str, str]]:
     """Return the title and text of each main fact about a collection."""
     first, counts = collection.manifests[0], Counter(patch.split for patch in patches)
-    shared, size = shared_properties(first), first.patch_size
-    names = {**collection.classes}
-    if collection.ignore_index is not None and first.target.dtype:
-        names[collection.ignore_index] = "(ignored)"
+    shared = shared_properties(first)
     method = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
     splits = [f"{name or 'in none'} {counts[name]:,}" for name in (*SPLITS, None) if counts[name]]
     rejected = sum(len(site.decisions.rejected) for site in collection.sites)
     rows = [
         ("Task", shared["task"]),
         ("Sites", f"{len(collection.sites):,}"),
-        ("Patches", f"{len(patches):,}" + f" of {size} x {size} pixels" * bool(size)),
+        ("Patches", _patches_text(len(patches), first.patch_size)),
         ("Imagery", f"{shared['data type']}, {shared['number of bands']} bands"),
-        ("Classes", join_names((f"{n} = {name}" for n, name in names.items()), 256) * bool(names)),
+        ("Classes", _classes_text(collection.classes, collection.ignore_index, first)),
         ("Splits", f"{join_names(splits)}; {method}" if collection.is_split else "none"),
-        ("Review", f"{rejected:,} rejected, and not counted" * bool(rejected)),
+        ("Review", f"{rejected:,} rejected, and not counted" if rejected else ""),
     ]
     return [(name, text) for name, text in rows if text]
 
 
 def site_table(collection: Collection, patches: Sequence[SitePatch]) -> Table:
-    counts = Counter(
-        (m.site.name, split_name) for m in patches for split_name in (m.split, ALL_PATCHES)
-    )
-    splits = (ALL_PATCHES, *SPLITS) if collection.is_split else (ALL_PATCHES,)
-    rows = [["site", "patches", *splits[1:], "CRS"]]
+    counts = Counter((p.site, split) for p in patches for split in (p.split, ALL_PATCHES))
+    splits = SPLITS if collection.is_split else ()
+    rows = [["site", "patches", *splits, "CRS"]]
     for site in collection.sites:
-        grid = site.manifest.grid
-        crs_name = (
-            crs.display_name(grid.crs) if grid and can_have_footprints(site.manifest) else "-"
-        )
-        rows.append(
-            [site.name, *(f"{counts[site.name, split_name]:,}" for split_name in splits), crs_name]
-        )
+        grid = site.manifest.grid if can_have_footprints(site.manifest) else None
+        cells = [f"{counts[site, split]:,}" for split in (ALL_PATCHES, *splits)]
+        rows.append([site.name, *cells, crs.display_name(grid.crs) if grid else "-"])
     return rows
-
-
-def classes_by_split(collection: Collection, patches: Sequence[SitePatch]) -> Table | None:
-    """Return how much of each class a collection and each of its splits hold."""
-    overall = collection.class_balance(patches)
-    unit = next(iter(overall), None)
-    if unit is None or not overall[unit]:
-        return None
-    columns = {f"{ALL_PATCHES} {unit}": overall[unit]}
-    for split_name in SPLITS if collection.is_split else ():
-        columns[split_name] = collection.class_balance(
-            [m for m in patches if m.split == split_name]
-        )[unit]
-    return class_table(columns)
 
 
 def collection_footprints(collection: Collection) -> str:

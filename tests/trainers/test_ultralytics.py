@@ -94,11 +94,12 @@ def test_polygons_match_the_features(here):
             assert ring_area(ring * SIZE) == pytest.approx(shape.area, abs=0.01)
             assert shapely.distance(shapely.points(ring * SIZE), shape.boundary).max() < 1e-4
             assert (centres_in(shapely.Polygon(ring * SIZE)) == centres_in(shape)).all()
-    parts = [shapely.get_parts(shape) for items in truth.values() for _, shape in items]
-    holed = sum(shapely.get_num_interior_rings(items).any() for items in parts)
-    parted = sum(len(items) > 1 for items in parts)
-    assert min(holed, parted) > 0
-    assert [line.rpartition(": ")[2] for line in result.warnings] == [str(holed), str(parted)]
+    parts = [shapely.get_parts(shape) for objects in truth.values() for _, shape in objects]
+    with_holes = sum(shapely.get_num_interior_rings(polygons).any() for polygons in parts)
+    multipart = sum(len(polygons) > 1 for polygons in parts)
+    assert min(with_holes, multipart) > 0
+    counts = [line.rpartition(": ")[2] for line in result.warnings]
+    assert counts == [str(with_holes), str(multipart)]
 
     (here / "moved").rename(result.path)  # with the caches that Ultralytics has left in it
     assert list(result.path.glob("labels/*.cache"))

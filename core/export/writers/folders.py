@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import join_names
+from ...formats.png import encode_png
 from ..job import Export
 from ..names import NOT_IN_FOLDER_NAMES, safe_class_names
 from ..output import write_file
 from ..patch_files import (
     MASK,
     ImageEncoder,
-    PatchFiles,
-    encode_array,
-    georeference,
     object_columns,
-    require_mask,
-    warn_if_not_plain_images,
 )
 from ..patches import BLANKED, ExportPatch
 from .hub_card import write_card
@@ -29,7 +25,6 @@ SPLIT_PATTERN = "{}/**"
 
 def write(export: Export, folder: Path) -> None:
     is_multi_label = export.collection.manifests[0].options.get("mode") == "multi"
-    warn_if_not_plain_images(export)
     if export.task.has_patch_labels and not is_multi_label:
         _write_by_class(export, folder)
         # By default `datasets` drops the labels if a class is called "test" or is the only one.
@@ -48,8 +43,7 @@ def _write_by_class(export: Export, folder: Path) -> None:
     used = {int(patch.target()) for patch in export.patches}
 
     def write_patch(patch: ExportPatch) -> None:
-        subfolder = folder / export.split_of(patch) / names[int(patch.target())]
-        write_file(subfolder / encoder.file_name(patch), encoder.encode(patch))
+        encoder.write(patch, folder / patch.split_name / names[int(patch.target())])
 
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
@@ -64,9 +58,9 @@ def _write_by_class(export: Export, folder: Path) -> None:
 
 def _write_with_metadata(export: Export, folder: Path) -> None:
     """Write images and masks, and a metadata.jsonl that lists them."""
-    files, is_change = PatchFiles(export, instead_of_npy="tif"), export.task.detects_change
-    first, *others = files.image_roles
     encoder = ImageEncoder(export, folder, must_be_8_bits=False, by_source=True)
+    files, is_change = encoder.files, export.task.detects_change
+    first, *others = files.image_roles
     subfolders = {role: f"images/{role}" if others else "images" for role in files.image_roles}
     subfolders |= {MASK: "masks"} if MASK in files.suffixes else {}
     if is_change:
@@ -85,9 +79,9 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
         for role, subfolder in subfolders.items():
             suffix, content = suffix_and_content(patch, role)
             relative = f"{subfolder}/{patch.stem}.{suffix}"
-            write_file(folder / export.split_of(patch) / relative, content)
+            write_file(folder / patch.split_name / relative, content)
             row["file_name" if role == first else f"{role}_file_name"] = relative
-        row |= georeference(patch) | ({"site": patch.site.name} if patch.site.name else {})
+        row |= patch.georeference() | ({"site": patch.site.name} if patch.site.name else {})
         if "labels" in patch.summary:
             row["labels"] = patch.summary["labels"]
         if export.task.has_objects:
@@ -103,5 +97,5 @@ def _change_mask(export: Export, patch: ExportPatch) -> bytes:
     """Return a PNG mask in LEVIR-CD's convention, which has no value for ignored pixels."""
     valid = patch.valid_mask()
     export.count_loss(BLANKED, int(not valid.all()))
-    changed = np.where(valid & (require_mask(patch) != 0), CHANGED_VALUE, 0).astype(np.uint8)
-    return encode_array(patch, changed[None], "png", ())
+    changed = np.where(valid & (patch.require_mask() != 0), CHANGED_VALUE, 0).astype(np.uint8)
+    return encode_png(changed[..., None])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from ..job import Export
-from ..patch_files import WORLD_FILE_SUFFIX, PatchFiles, georeference, object_columns
+from ..patch_files import WORLD_FILE_SUFFIX, PatchFiles, object_columns
 from ..patches import ExportPatch
 from .hub_card import write_card
 
@@ -33,7 +33,7 @@ def write(export: Export, folder: Path) -> None:
     max_bytes = export.options.shard_mb * 1_000_000
 
     def row_and_size(patch: ExportPatch) -> tuple[Row, int]:
-        row = georeference(patch) | {"name": patch.name, "site": patch.site.name}
+        row = patch.georeference() | {"name": patch.name, "site": patch.site.name}
         row |= {"labels": patch.summary.get("labels"), "objects": object_columns(export, patch)}
         contents = files.contents(patch)
         for role, content in contents.items():

@@ -20,7 +20,6 @@ from ...labels.classes import BACKGROUND
 from ...net.urls import public_url
 from ..job import Export
 from ..output import write_file
-from ..patch_files import georeference
 from ..patches import ExportPatch, saved_recipe
 from ..redact import redact_location, redact_locations
 from ..shapes import Shape
@@ -45,7 +44,7 @@ def write(export: Export, folder: Path) -> None:
         # limbo-lint deletes a sample whose files are named in any other way.
         stem = "image_" + patch.stem.removeprefix("patch_").replace(".", "_")
         matte_name = f"{stem.replace('image', 'cryptomatte')}.cryptomatte.exr"
-        split_folder, size = folder / export.split_of(patch), export.patch_size
+        split_folder, size = folder / patch.split_name, export.patch_size
         rgb, planes, metadata = channels.read(patch)
         if elevation:
             planes[DEPTH], metadata["z"] = elevation.read(patch), elevation.metadata
@@ -91,7 +90,7 @@ def _extension(export: Export, patch: ExportPatch) -> dict[str, Any]:
         "split": patch.split,
         "classes": {name: number for number, name in collection.classes.items()},
         "ignore_index": collection.ignore_index,
-        **georeference(patch),
+        **patch.georeference(),
     }
     return {key: value for key, value in block.items() if value is not None}
 
@@ -110,23 +109,18 @@ def _annotations_and_mattes(
     names = cryptomatte.instance_names([category(shape.class_id) for shape in shapes])
     for name, shape in zip(names, shapes, strict=True):
         annotations += _outline_and_box(shape, category(shape.class_id), name)
-    polygons_by_name = {
-        name: s.polygon for name, s in zip(names, shapes, strict=True) if not s.is_box
-    }
-    visible = _resolve_overlaps(export, list(polygons_by_name.values()))
+    polygons = {name: s.polygon for name, s in zip(names, shapes, strict=True) if not s.is_box}
+    visible = _resolve_overlaps(export, list(polygons.values()))
     mattes = (coverage(polygon, export.patch_size, export.patch_size) for polygon in visible)
-    return annotations, dict(zip(polygons_by_name, mattes, strict=True))
+    return annotations, dict(zip(polygons, mattes, strict=True))
 
 
 def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, Any]]:
     common = {"category": category, "instance": name, "truncated": shape.is_truncated}
-    left, top, right, bottom = shape.polygon.bounds
-    box = np.round([left, top, right - left, bottom - top], DECIMALS).tolist()
+    box = {"bbox_mode": BOX_MODE, "bbox": np.round(shape.box, DECIMALS).tolist()}
     rings = [ring.round(DECIMALS).tolist() for ring in rings_of(shape.polygon)]
     outline = [] if shape.is_box else [{"contour_mode": CONTOUR_MODE, "contours": rings}]
-    return [
-        common | FROM_CORNER | keys for keys in (*outline, {"bbox_mode": BOX_MODE, "bbox": box})
-    ]
+    return [common | FROM_CORNER | keys for keys in (*outline, box)]
 
 
 def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
@@ -167,9 +161,7 @@ def _parameters(manifest: Manifest) -> dict[str, Any]:
         "task": manifest.task,
         manifest.task: manifest.options,
         "labels": manifest.target.labels or None,
-        "sampler": {
-            key: value for key, value in manifest.sampler.data.items() if key != EXTENSION_KEY
-        },
+        "sampler": {k: v for k, v in manifest.sampler.data.items() if k != EXTENSION_KEY},
         "writer": manifest.writer.data,
     }
     settings = dict(_flatten(redact_locations(recorded)))

@@ -102,18 +102,15 @@ class Channels:
             if first.dtype == np.uint8:
                 return None
             rgb = first[_colour_bands(patch, first)]
-            valid = patch.valid_mask()
-            known = map(np.extract, _valid_values(patch, rgb, valid), rgb)
-            samples.append(
-                [band[:: len(band) // SAMPLED_VALUES + 1].astype(float) for band in known]
-            )
+            bands = map(np.extract, _valid_values(patch, rgb, patch.valid_mask()), rgb)
+            samples.append([b[:: len(b) // SAMPLED_VALUES + 1].astype(float) for b in bands])
         return limits_from_samples(list(zip(*samples, strict=True)), PERCENTILES)
 
 
 def _colour_bands(patch: ExportPatch, first: Array) -> list[int]:
     """Return the zero-based indexes of the first source's red, green and blue bands."""
     names = band_names_or_default(patch.manifest.sources[0], len(first))
-    return [n - 1 for n in default_bands(names) * 3][:3]
+    return [n - 1 for n in default_bands(names) * 3][:3]  # a single band is repeated, as grey
 
 
 def _valid_values(patch: ExportPatch, values: Array, valid: Bools) -> Bools:
@@ -170,26 +167,21 @@ class Elevation:
             raise InputError(f"{self._name} has {bands} bands, but an elevation raster has one.")
         for warning in report.warnings:
             export.warn(warning)
-        self._warped = {
-            site: _warp_to_site(_Heights(source), site) for site in export.collection.sites
-        }
+        self._warped = {s: _warp_to_site(_Heights(source), s) for s in export.collection.sites}
         self._cell = lru_cache(CACHED_CELLS)(self._read_cell)
         # In rendered samples Z is the distance from the camera, which runs the other way.
         self.metadata = {"meaning": "elevation", "source": redact_location(self._name)}
 
     def read(self, patch: ExportPatch) -> Array:
         """Return float32 heights, with NaN where the raster has none and on unknown ground."""
-        window = Window.from_shape([self._export.patch_size] * 2).shifted(
-            patch.entry["row"], patch.entry["col"]
-        )
+        window = patch.manifest.window(patch.entry)
         heights = np.empty(window.shape, np.float32)
         for cell in window.cells(MAX_CELL_SIZE):
             part = cell.intersection(window)
             heights[part.slices_in(window)] = self._cell(patch.site, cell)[part.slices_in(cell)]
         gaps = np.isnan(heights)
-        self._export.count_loss(
-            "Samples whose Z is NaN where the elevation has no value", int(gaps.any())
-        )
+        if gaps.any():
+            self._export.count_loss("Samples whose Z is NaN where the elevation has no value")
         if not gaps.all():
             self._is_used = True
         if patch.view.known_ground:  # heights would reveal unlabelled objects too
@@ -204,9 +196,8 @@ class Elevation:
         source, heights = self._warped[site], np.full(cell.shape, np.nan, np.float32)
         if (part := cell.intersection(source.profile.grid.window)).area:
             values, valid = source.read(part)
-            heights[part.slices_in(cell)] = np.where(
-                True if valid is None else valid, values[0], np.nan
-            )
+            known = True if valid is None else valid
+            heights[part.slices_in(cell)] = np.where(known, values[0], np.nan)
         return heights
 
 

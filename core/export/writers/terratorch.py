@@ -13,11 +13,14 @@ from ...settings.yaml_text import to_yaml
 from ...summaries.stats import measure_patch
 from ..job import Export
 from ..output import write_file
-from ..patch_files import MASK, PatchFiles, encode_image, read_bands
+from ..patch_files import MASK, PatchFiles, encode_image
 from ..patches import ExportPatch
 from ..registry import FORMATS
 
 NO_LABEL, DECIMALS = -1, 6
+GIVE_A_FOLDER = remedy(
+    cli="Give a folder as --out", algorithm="Give a folder as OUTPUT", dock="Choose a folder"
+)
 
 
 def config_in_place(export: Export) -> str:
@@ -37,11 +40,7 @@ def config_in_place(export: Export) -> str:
     if obstacle := next((text for text, applies in obstacles.items() if applies), None):
         raise RecipeError(
             f"TerraTorch cannot read this dataset where it lies, since it {obstacle}. "
-            + remedy(
-                cli="Give a folder as --out",
-                algorithm="Give a folder as OUTPUT",
-                dock="Choose a folder",
-            )
+            + GIVE_A_FOLDER
             + ", for a copy that it can read."
         )
     stored = export.patches[0].entry["files"]
@@ -65,23 +64,21 @@ def write(export: Export, folder: Path) -> None:
     """
     files = PatchFiles(export, instead_of_npy="tif")
     role, *others = files.image_roles
-    suffix = "tif" if others else files.suffixes[role]
+    suffix, mask_suffix = "tif" if others else files.suffixes[role], files.suffixes[MASK]
 
     def write_patch(patch: ExportPatch) -> None:
-        split_folder = folder / export.split_of(patch)
+        split_folder = folder / patch.split_name
         image = encode_image(patch, None, suffix) if others else files.content(patch, role)
         write_file(split_folder / "images" / f"{patch.stem}.{suffix}", image)
-        write_file(
-            split_folder / "masks" / f"{patch.stem}.{files.suffixes[MASK]}",
-            files.content(patch, MASK),
-        )
+        mask = files.content(patch, MASK)
+        write_file(split_folder / "masks" / f"{patch.stem}.{mask_suffix}", mask)
 
     export.for_each(write_patch)
     paths: dict[str, str] = {}
     for split in SPLITS if export.is_split else ("train",):
         split_folder = export.out / (split if export.is_split else ALL_PATCHES)
         paths |= _roots(split, split_folder / "images", split_folder / "masks")
-    config = _config(export, paths, suffix, files.suffixes[MASK])
+    config = _config(export, paths, suffix, mask_suffix)
     write_file(folder / str(FORMATS["terratorch"].file_name), config)
 
 
@@ -105,9 +102,8 @@ def _config(export: Export, paths: Mapping[str, Any], suffix: str, mask_suffix: 
         arguments |= {"num_classes": max(*export.classes, 1) + 1, "no_label_replace": NO_LABEL}
         if (ignored := export.collection.ignore_index) is not None:
             # A GeoTIFF declares the value as NoData, which TerraTorch replaces.
-            comments += [
-                f"Set the task's ignore_index to {NO_LABEL if mask_suffix == 'tif' else ignored}."
-            ]
+            value = NO_LABEL if mask_suffix == "tif" else ignored
+            comments.append(f"Set the task's ignore_index to {value}.")
     else:
         comments += [
             "A pixel without a target is NaN. Set no_label_replace and ignore_index alike."
@@ -115,7 +111,7 @@ def _config(export: Export, paths: Mapping[str, Any], suffix: str, mask_suffix: 
     if date_bands:
         arguments |= {"expand_temporal_dimension": True}
         arguments |= {"dataset_bands": list(date_bands), "output_bands": list(date_bands)}
-        dates = len(read_bands(export.patches[0])) // len(date_bands)
+        dates = len(export.patches[0].read_bands()) // len(date_bands)
         comments += [f"{dates} dates, one after the other: the order that TerraTorch 1.2 reads."]
         export.warn(
             f"The bands are taken as {dates} dates of {len(date_bands)}, in the order that "
@@ -154,7 +150,8 @@ def _normalisation(export: Export, date_bands: int) -> dict[str, list[float]]:
     statistics = [moments.statistics() for moments in totals.values()]
     if not all(band["std"] for band in statistics):
         export.warn("A band is constant or empty. Its std is given as 1, since 0 cannot divide.")
+    stds = [band["std"] or 1.0 for band in statistics]
     return {
         "means": [round(band["mean"] or 0.0, DECIMALS) for band in statistics],
-        "stds": [round(std := band["std"] or 1.0, DECIMALS) or std for band in statistics],
+        "stds": [round(std, DECIMALS) or std for std in stds],  # a tiny one must not become 0
     }

@@ -1,16 +1,15 @@
 """Pascal VOC: axis-aligned boxes, with one-based and inclusive pixel coordinates."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring  # nosec B405
 
 from ..job import Export
 from ..names import safe_class_names
-from ..outlines import object_classes
 from ..output import write_file
-from ..patch_files import ImageEncoder, warn_if_not_plain_images
+from ..patch_files import ImageEncoder
 from ..patches import ExportPatch
 
 IMAGES = "JPEGImages"
@@ -20,19 +19,15 @@ DECIMALS = 4  # as stored, so that a rounding error in x + width adds no pixel
 
 def write(export: Export, folder: Path) -> None:
     encoder = ImageEncoder(export, folder, must_be_8_bits=False)
-    names = safe_class_names(export, object_classes(export), NOT_IN_XML, "_")
-    warn_if_not_plain_images(export)
+    names = safe_class_names(export, export.object_classes, NOT_IN_XML, "_")
     export.warn("Each object becomes an upright box of whole pixels.")
     if encoder.suffix != "jpg":
         export.warn(f"The images are {encoder.suffix}. Some older loaders look only for jpg.")
 
+    size = {"width": export.patch_size, "height": export.patch_size, "depth": encoder.band_count}
+
     def write_patch(patch: ExportPatch) -> None:
         root = Element("annotation")
-        size = {
-            "width": export.patch_size,
-            "height": export.patch_size,
-            "depth": encoder.band_count,
-        }
         _add_elements(root, {"folder": IMAGES, "filename": encoder.file_name(patch), "size": size})
         _add_elements(root, {"segmented": 0})
         for class_id, x, y, width, height, truncated in _boxes(export, patch):
@@ -43,22 +38,19 @@ def write(export: Export, folder: Path) -> None:
             _add_elements(root, {"object": fields | {"difficult": 0, "bndbox": box}})
         indent(root)
         write_file(folder / "Annotations" / f"{patch.stem}.xml", tostring(root) + b"\n")
-        write_file(folder / IMAGES / encoder.file_name(patch), encoder.encode(patch))
+        encoder.write(patch, folder / IMAGES)
 
     export.for_each(write_patch)
     for split, patches in export.splits.items():
-        write_file(folder / f"ImageSets/Main/{split}.txt", "".join(f"{m.stem}\n" for m in patches))
+        write_file(folder / f"ImageSets/Main/{split}.txt", "".join(f"{p.stem}\n" for p in patches))
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in names.values()))
 
 
-def _boxes(export: Export, patch: ExportPatch) -> Iterator[tuple[Any, ...]]:
-    """Yield each object's class, x, y, width and height, and whether it is truncated."""
-    if not patch.manifest.is_legacy:
-        yield from ((*row[:5], row[6]) for row in patch.objects().rows)
-        return
-    for shape in export.shapes(patch):  # 0.1's stored boxes omit pieces and merge parts
-        left, top, right, bottom = shape.polygon.bounds
-        yield shape.class_id, left, top, right - left, bottom - top, shape.is_truncated
+def _boxes(export: Export, patch: ExportPatch) -> list[tuple[Any, ...]]:
+    """Return each object's class, x, y, width and height, and whether it is truncated."""
+    if patch.manifest.is_legacy:  # 0.1's stored boxes omit pieces and merge parts
+        return [(shape.class_id, *shape.box, shape.is_truncated) for shape in export.shapes(patch)]
+    return [(*row[:5], row[6]) for row in patch.objects().rows]
 
 
 def _add_elements(parent: Element, children: Mapping[str, Any]) -> None:

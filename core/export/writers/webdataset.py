@@ -10,7 +10,7 @@ from ...dataset.manifest import MANIFEST_VERSION
 from ...errors import join_names
 from ..job import Export
 from ..output import write_file
-from ..patch_files import MASK, PatchFiles, coco_annotations, georeference, read_bands, require_mask
+from ..patch_files import MASK, PatchFiles, coco_annotations
 from ..patches import ExportPatch
 
 END_BYTES = 2 * tarfile.BLOCKSIZE
@@ -35,19 +35,15 @@ def write(export: Export, folder: Path) -> None:
             sizes = [shard.write(content) for _, content in samples]
             shard.write(bytes(END_BYTES))
         index.setdefault(split, []).append({"file": name, "samples": len(sizes)})
-    document = {
-        "splits": index,
-        "manifest_version": MANIFEST_VERSION,
-        "task": export.collection.task,
-    }
-    document["classes"] = export.classes
+    document = {"splits": index, "manifest_version": MANIFEST_VERSION}
+    document |= {"task": export.collection.task, "classes": export.classes}
     write_file(folder / "shards.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
 
 def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
     first = export.patches[0]
-    arrays = {role: read_bands(first, role) for role in files.image_roles}
-    arrays |= {MASK: require_mask(first)[None]} if MASK in files.suffixes else {}
+    arrays = {role: first.read_bands(role) for role in files.image_roles}
+    arrays |= {MASK: first.require_mask()[None]} if MASK in files.suffixes else {}
     if unreadable := [
         role
         for role, values in arrays.items()
@@ -74,8 +70,8 @@ def _assign_shards(
 
 
 def _record(export: Export, patch: ExportPatch) -> bytes:
-    record = georeference(patch) | {"name": patch.name, "padded": patch.entry.get("padded", False)}
-    record |= {"split": export.split_of(patch), "summary": patch.summary}
+    record = patch.georeference() | {"name": patch.name, "padded": patch.entry.get("padded", False)}
+    record |= {"split": patch.split_name, "summary": patch.summary}
     if export.task.has_objects:
         record["annotations"] = coco_annotations(export, patch)
     if patch.site.name:

@@ -15,7 +15,6 @@ from ..job import Export
 from ..outlines import (
     format_coordinates,
     join_rings,
-    object_classes,
     oriented_box,
     polygon_shapes,
     rings_without_holes,
@@ -36,9 +35,8 @@ def write_polygons(export: Export, folder: Path) -> None:
 def _polygon_points(export: Export, shape: Shape) -> Floats:
     """Return an object as one ring, which is all that a YOLO label can hold."""
     parts = rings_without_holes(export, shape)
-    export.count_loss(
-        "Objects whose parts are joined by a line, which is drawn too", len(parts) > 1
-    )
+    if len(parts) > 1:
+        export.count_loss("Objects whose parts are joined by a line, which is drawn too")
     return join_rings(parts)[:-1]
 
 
@@ -64,7 +62,7 @@ def _write_dataset(
 ) -> None:
     if export.patch_size < MIN_IMAGE_SIZE:
         raise DatasetError(f"Ultralytics takes no image of under {MIN_IMAGE_SIZE} pixels a side.")
-    encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), object_classes(export)
+    encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), export.object_classes
     indices = {number: index for index, number in enumerate(classes)}
 
     def label_line(shape: Shape) -> str:
@@ -73,9 +71,8 @@ def _write_dataset(
 
     def write_patch(patch: ExportPatch) -> None:
         lines = map(label_line, polygon_shapes(export, patch))
-        split = export.split_of(patch)
-        write_file(folder / "labels" / split / f"{patch.stem}.txt", "".join(lines))
-        write_file(folder / "images" / split / encoder.file_name(patch), encoder.encode(patch))
+        write_file(folder / "labels" / patch.split_name / f"{patch.stem}.txt", "".join(lines))
+        encoder.write(patch, folder / "images" / patch.split_name)
 
     export.for_each(write_patch)
     train = "train" if export.is_split else ALL_PATCHES
@@ -87,7 +84,9 @@ def _write_dataset(
                 f"There are no {split} patches, so images/{split} is empty and Ultralytics cannot "
                 "train yet. Split the dataset so that it has some, and export it again."
             )
-    keys |= {"test": "images/test"} if "test" in export.splits else {}
-    keys |= {"channels": encoder.band_count} if encoder.suffix == "tif" else {}
+    if "test" in export.splits:
+        keys["test"] = "images/test"
+    if encoder.suffix == "tif":
+        keys["channels"] = encoder.band_count
     keys["names"] = dict(enumerate(classes.values()))
     write_file(folder / "dataset.yaml", HEADER + to_yaml(keys))

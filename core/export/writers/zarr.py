@@ -18,7 +18,7 @@ from ...formats.json_schema import EXTENSION_KEY
 from ...grid import Array
 from ..job import Export
 from ..output import write_file
-from ..patch_files import MASK, coco_annotations, georeference, read_bands, require_mask
+from ..patch_files import MASK, coco_annotations
 from ..patches import ExportPatch, without_alpha
 from ..redact import redact_locations
 from .coco import write_coco_files
@@ -33,16 +33,15 @@ def write(export: Export, folder: Path) -> None:
     if export.task.has_objects:
         # Without their objects, the patches in no split would look like background.
         splits = export.splits | {"none": [p for p in patches if export.is_split and not p.split]}
-        write_coco_files(
-            export, folder, splits, lambda p: p.name, partial(coco_annotations, export)
-        )
+        annotate = partial(coco_annotations, export)
+        write_coco_files(export, folder, splits, lambda patch: patch.name, annotate)
     has_masks = all(MASK in patch.entry["files"] for patch in patches)
     if not has_masks and any(MASK in patch.entry["files"] for patch in patches):
         export.warn("The masks are left out, since not every site has them.")
 
     def arrays_of(patch: ExportPatch) -> dict[str, Array]:
         arrays = {f"images/{role}": _image(patch, role) for role in roles}
-        return arrays | ({"masks": require_mask(patch)} if has_masks else {})
+        return arrays | ({"masks": patch.require_mask()} if has_masks else {})
 
     templates = arrays_of(patches[0])
     rows = {patch.name: index for index, patch in enumerate(patches)}
@@ -65,27 +64,22 @@ def write(export: Export, folder: Path) -> None:
         "task": collection.task,
         "classes": export.classes,
         "ignore_index": collection.ignore_index,
+        "names": list(rows),  # an attribute, because mapcv refuses a store with a text array
     }
-    names = {"names": list(rows)}  # an attribute, because mapcv refuses a store with a text array
-    attributes = {
-        "mapcv": {"image_keys": roles, "split_codes": SPLIT_CODES},
-        EXTENSION_KEY: extension | names,
-    }
-    write_file(folder / ".zattrs", json.dumps(attributes))
+    mapcv = {"image_keys": roles, "split_codes": SPLIT_CODES}
+    write_file(folder / ".zattrs", json.dumps({"mapcv": mapcv, EXTENSION_KEY: extension}))
     _write_manifests_and_splits(export, folder)
 
 
 def _image(patch: ExportPatch, role: str) -> Array:
     """Return a patch's image as `open_dataset` does: an npy stack has an axis for its sources."""
-    if patch.manifest.writer.stack_sources and patch.name.endswith(".npy"):
-        return np.stack(list(patch.images().values()))
-    return read_bands(patch, role)
+    return np.stack(list(patch.images().values())) if patch.is_npy_stack else patch.read_bands(role)
 
 
 def _columns(export: Export) -> dict[str, Array]:
     """Return the arrays that hold one small value per patch."""
     patches = export.patches
-    places = list(map(georeference, patches))
+    places = [patch.georeference() for patch in patches]
     codes = [SPLIT_CODES.get(patch.split or "", NO_SPLIT) for patch in patches]
     columns = {key: np.array([place[key] for place in places], np.int64) for key in ("row", "col")}
     columns["split"] = np.array(codes, np.uint8)
@@ -107,12 +101,11 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
         manifest = replace(manifest, data=redact_locations(manifest.data), entries=site_entries)
         write_file(site_folder / MANIFEST_NAME, manifest.to_json())
     if export.is_split:
-        lists = {split: [p.name for p in export.splits.get(split, ())] for split in SPLITS}
+        lists = {name: [p.name for p in export.splits.get(name, ())] for name in SPLITS}
         stored = read_split(export.collection.folder) if export.collection.is_single else None
         rejected = export.collection.sites[0].decisions.rejected
-        write_split(
-            folder, replace(stored.without(rejected), lists=lists) if stored else Split(lists)
-        )
+        split = replace(stored.without(rejected), lists=lists) if stored else Split(lists)
+        write_split(folder, split)
 
 
 def _write_chunk(folder: Path, index: int, values: Array) -> None:

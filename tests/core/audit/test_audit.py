@@ -151,7 +151,7 @@ def test_features_in_no_patch_are_reported_with_cause(here, task):
     assert "over missing imagery" in messages[3]
 
 
-def test_an_object_cut_in_four_is_lost_and_shows_unlabelled_in_two_splits(here):
+def test_object_cut_by_four_patches_is_reported_lost_and_unlabelled(here):
     folder = build(
         here, (box(26, 26, 38, 38), "house"), task="instance", instance={"min_visible": 0.3}
     )

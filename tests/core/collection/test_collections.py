@@ -120,6 +120,17 @@ def test_sites_share_one_ignore_index(tmp_path):
     assert dataset.ignore_index == 9
 
 
+def test_errors_name_their_site_once_and_verify_gives_one_remedy(pair, tmp_path):
+    for name in "ab":
+        (tmp_path / name / "Masks/patch_0000001.png").unlink()
+    with pytest.raises(core.DatasetError) as caught:
+        run_cli("export", pair, "--format", "yolo-seg", "--out", "yolo")
+    assert str(caught.value).count("In the site") == 1
+    with pytest.raises(core.DatasetError, match="problems in 2 sites") as caught:
+        run_cli("verify", pair)
+    assert str(caught.value).count("Running the job again") == 1
+
+
 def test_commands_work_on_a_moved_collection(pair, tmp_path):
     for name in ("a", "b", "all"):
         shutil.move(tmp_path / name, tmp_path / "moved" / name)

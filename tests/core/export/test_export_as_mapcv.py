@@ -143,7 +143,7 @@ def test_terratorch_config_matches_mapcv_and_keeps_edited_file(here):
 
 
 @pytest.mark.parametrize("kind", ["in place", "sites", "regression"])
-def test_terratorch_would_pair_each_image_with_its_mask(here, kind):
+def test_terratorch_config_pairs_each_image_with_its_mask(here, kind):
     if kind == "sites":
         source = two_sites(here, "segmentation")
         with pytest.raises(core.RecipeError, match="is a collection"):
@@ -165,7 +165,7 @@ def test_terratorch_would_pair_each_image_with_its_mask(here, kind):
 
 
 @pytest.mark.parametrize("writer", [{"stack_sources": True}, {"image_format": "npy"}])
-def test_terratorch_would_read_sources_as_bands_by_dates(here, writer):
+def test_terratorch_config_treats_sources_as_dates(here, writer):
     imagery = sources(may="rgb.tif", june="later.tif")
     source = dataset(here, "segmentation", imagery=imagery, writer=writer)
     config = export(source, "terratorch").path / "terratorch.yaml"
@@ -177,7 +177,7 @@ def test_terratorch_would_read_sources_as_bands_by_dates(here, writer):
     np.testing.assert_allclose([keys["means"], keys["stds"]], [values.mean(1), values.std(1)])
 
 
-def test_terratorch_would_read_a_time_stack_as_bands_by_dates(stac):
+def test_terratorch_config_splits_a_time_stack_into_dates(stac):
     days = ("2023-06-10", "2023-07-10", "2023-08-10")
     scenes = [sentinel(stac, day, side=64, bands=["red", "nir"]) for day in days]
     area = write_vectors(stac.folder / "area.gpkg", [pixels(0, 0, 64, 64)], CRS)

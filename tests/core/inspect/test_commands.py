@@ -82,7 +82,7 @@ def test_old_manifests_open_and_are_never_rewritten(dataset, version):
         ),
     ],
 )
-def test_a_manifest_that_cannot_be_trusted_is_refused(dataset, change, message):
+def test_malformed_manifest_is_refused(dataset, change, message):
     edit_json(dataset / "manifest.json", change)
     with pytest.raises(core.DatasetError, match=message):
         core.open_dataset(dataset)

@@ -7,7 +7,7 @@ import pytest
 
 from patchmill import core
 from support.inputs import WEST
-from support.running import edit_json
+from support.running import edit_json, read_json
 from support.sites import (
     FIRST,
     SECOND,
@@ -55,6 +55,14 @@ def copies(source, folder, numbers):
             document["sources"][0]["transform"][2] = WEST + 1000 * number
 
         edit_json(site / "manifest.json", move)
+
+
+def test_split_options_are_stored_under_the_key_of_earlier_releases(pair):
+    run_cli("merge", "all", "--test-ratio", 0.5, "--val-ratio", 0, "--seed", 3)
+    run_cli("merge", "all")
+    document = read_json(pair / "collection.json")
+    assert list(document) == ["format", "classes", "ignore_index", "dealing", "sites"]
+    assert document["dealing"] == {"test_ratio": 0.5, "val_ratio": 0, "seed": 3}
 
 
 def test_whole_sites_are_balanced_by_patches_and_classes(pair, tmp_path):

@@ -204,7 +204,7 @@ def test_card_keeps_user_edits(tmp_path, newline, has_generated_copy):
     assert left == edited(write_card(card.parent, force=True).read_text())
 
 
-def test_the_card_of_an_earlier_release_loses_a_file_that_is_gone(tmp_path):
+def test_card_of_an_earlier_release_stops_listing_a_deleted_file(tmp_path):
     card = write_summaries(build(tmp_path).folder) / "README.md"
     for name in (".card.md", "patches.geojson"):
         (card.parent / name).unlink()
@@ -212,7 +212,7 @@ def test_the_card_of_an_earlier_release_loses_a_file_that_is_gone(tmp_path):
     assert card.read_text() == write_card(card.parent, force=True).read_text()
 
 
-def test_an_edited_row_of_the_card_stays_and_is_named(tmp_path):
+def test_edited_card_row_is_kept_with_a_warning(tmp_path):
     card = write_summaries(build(tmp_path).folder) / "README.md"
     card.write_text(card.read_text().replace("| train | 1", "| train (east) | 1"))
     warnings = review(card.parent, {listed(card.parent, "train")[0]: "val"}, Host()).warnings
