@@ -75,9 +75,6 @@ def _encode_counts(counts: Array) -> tuple[str, Array]:
     while len(counts):  # most are done after the first character
         continues = remaining > 1
         codes[position] = (counts & DIGIT_MASK) + CONTINUE_BIT * continues + CHARACTER_BASE
-        counts, position, remaining = (
-            counts[continues] >> 5,
-            position[continues] + 1,
-            remaining[continues] - 1,
-        )
+        counts, position = counts[continues] >> 5, position[continues] + 1
+        remaining = remaining[continues] - 1
     return codes.tobytes().decode("ascii"), lengths

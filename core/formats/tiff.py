@@ -12,18 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..grid import Array, Grid, Transform
+from . import tiff_tags as tags
 from .deflate import deflate
-from .tiff_tags import (
-    DOUBLE,
-    PIXEL_SCALE,
-    STRIP_BYTE_COUNTS,
-    STRIP_OFFSETS,
-    TIE_POINT,
-    TRANSFORMATION,
-    Tag,
-    encode_file,
-    read_directories,
-)
+from .tiff_tags import DOUBLE, Tag
 
 STRIP_BYTES = 1 << 20
 NO_PREDICTOR, INTEGER_PREDICTOR, FLOAT_PREDICTOR = 1, 2, 3
@@ -59,15 +50,15 @@ class TiffEncoder:
             template, self.preserves_crs = self._template(grid, bands, dtype, nodata, flavour)
             if self.preserves_crs:
                 break
-        self.tags = next(read_directories(lambda start, size: template[start : start + size]))
-        for number in (PIXEL_SCALE, TIE_POINT, TRANSFORMATION):
+        self.tags = next(tags.read_directories(lambda start, size: template[start : start + size]))
+        for number in (tags.PIXEL_SCALE, tags.TIE_POINT, tags.TRANSFORMATION):
             self.tags.pop(number, None)
 
     def encode(self, pixels: Array, transform: Transform) -> bytes:
         rows, step = self.apply_predictor(pixels), self._strip_rows
         strips = [deflate(rows[i : i + step]) for i in range(0, len(rows), step)]
-        tags = self.tags | georeference_tags(transform)
-        return encode_file(tags, strips, STRIP_OFFSETS, STRIP_BYTE_COUNTS)
+        directory = self.tags | georeference_tags(transform)
+        return tags.encode_file(directory, strips, tags.STRIP_OFFSETS, tags.STRIP_BYTE_COUNTS)
 
     def apply_predictor(self, pixels: Array) -> Array:
         """Return the rows of the pixels after TIFF's horizontal differencing."""
@@ -121,10 +112,8 @@ class TiffEncoder:
                     dataset.scales = [band.scale for band in bands]
                     dataset.offsets = [band.offset for band in bands]
             with memory.open() as dataset:
-                stored = dataset.crs.to_wkt() if dataset.crs else None
-            return bytes(memory.getbuffer()), stored is not None and crs.is_equivalent_at(
-                grid, stored
-            )
+                is_same = bool(dataset.crs) and crs.is_equivalent_at(grid, dataset.crs.to_wkt())
+            return bytes(memory.getbuffer()), is_same
 
 
 def georeference_tags(transform: Transform) -> dict[int, Tag]:
@@ -132,8 +121,8 @@ def georeference_tags(transform: Transform) -> dict[int, Tag]:
     a, b, c, d, e, f = transform
     if b == d == 0 and a > 0 > e:
         return {
-            PIXEL_SCALE: Tag(DOUBLE, struct.pack("<3d", a, -e, 0)),
-            TIE_POINT: Tag(DOUBLE, struct.pack("<6d", 0, 0, 0, c, f, 0)),
+            tags.PIXEL_SCALE: Tag(DOUBLE, struct.pack("<3d", a, -e, 0)),
+            tags.TIE_POINT: Tag(DOUBLE, struct.pack("<6d", 0, 0, 0, c, f, 0)),
         }
     matrix = (a, b, 0, c, d, e, 0, f, 0, 0, 0, 0, 0, 0, 0, 1)
-    return {TRANSFORMATION: Tag(DOUBLE, struct.pack("<16d", *matrix))}
+    return {tags.TRANSFORMATION: Tag(DOUBLE, struct.pack("<16d", *matrix))}

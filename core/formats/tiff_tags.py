@@ -61,9 +61,8 @@ def read_directories(
     entry = struct.Struct(f"{order}HH{offset_format.format[1]}{offset_format.size}s")
     for _ in range(MAX_DIRECTORIES):
         (count,) = count_format.unpack(read(start, count_format.size))
-        table = read(
-            start + count_format.size, min(count, 0xFFFF) * entry.size + offset_format.size
-        )
+        table_size = min(count, 0xFFFF) * entry.size + offset_format.size
+        table = read(start + count_format.size, table_size)
         tags = {}
         for number, kind, items, value in entry.iter_unpack(table[: -offset_format.size]):
             size = items * TYPE_SIZES.get(kind, 0)
@@ -105,18 +104,13 @@ def encode_file(
     """Return a TIFF file that holds these compressed strips or tiles."""
     sizes = [len(block) for block in blocks]
     *offsets, end = accumulate(sizes, initial=8)
-    block_tags = {
-        offsets_tag: Tag.from_numbers(
-            [offset if size else 0 for offset, size in zip(offsets, sizes, strict=True)]
-        ),
-        sizes_tag: Tag.from_numbers(sizes),
-    }
-    start = end + end % 2
-    return b"".join(
-        [encode_header(start), *blocks, bytes(end % 2), encode_directory(tags | block_tags, start)]
-    )
+    offsets = [offset if size else 0 for offset, size in zip(offsets, sizes, strict=True)]
+    tags = tags | {offsets_tag: Tag.from_numbers(offsets), sizes_tag: Tag.from_numbers(sizes)}
+    start = end + end % 2  # a directory starts on an even byte
+    return b"".join([encode_header(start), *blocks, bytes(end % 2), encode_directory(tags, start)])
 
 
 def _formats(*, is_big: bool, order: str = "<") -> tuple[struct.Struct, struct.Struct]:
     """Return the struct formats of a directory's entry count and of an offset."""
-    return struct.Struct(order + "HQ"[is_big]), struct.Struct(order + "IQ"[is_big])
+    count, offset = ("Q", "Q") if is_big else ("H", "I")
+    return struct.Struct(order + count), struct.Struct(order + offset)

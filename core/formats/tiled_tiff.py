@@ -4,6 +4,7 @@ Tiles that are never written share one blank tile, so they cost neither time nor
 writer is not used, because rasterio hides the errors that occur on closing, such as a full disk.
 """
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -37,7 +38,7 @@ class TiledTiffWriter:
             grid, tuple(bands), blank.dtype.name, blank.tobytes()
         )
         file.write(tags.encode_header(0, is_big=True))
-        shape = (-(-grid.height // TILE_SIZE), -(-grid.width // TILE_SIZE))
+        shape = math.ceil(grid.height / TILE_SIZE), math.ceil(grid.width / TILE_SIZE)
         self._offsets = np.full(shape, file.tell())
         self._sizes = np.full(shape, file.write(blank_bytes))
 
@@ -56,7 +57,7 @@ class TiledTiffWriter:
     def finish(self) -> None:
         """Write the directory and the header, and sync the file to disk."""
         file = self._file
-        file.write(bytes(file.tell() % 2))
+        file.write(bytes(file.tell() % 2))  # a directory starts on an even byte
         start = file.tell()
         is_big = start > MAX_CLASSIC_BYTES
         strips = (tags.STRIP_OFFSETS, tags.STRIP_ROWS, tags.STRIP_BYTE_COUNTS)

@@ -144,9 +144,10 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
     if not extent:
         raise InputError(f"The imagery has no place on Earth, so {NAME} has no labels for it.")
     if osm.bbox is None:
-        sizes = [buffer.line, buffer.point, buffer.field and WIDE_ROAD] if buffer else []
-        sizes += [WIDE_ROAD] * (settings.without_width != "skip")
-        return pad_bounds(extent, max([0, *(float(size) for size in sizes if size)]) / 2)
+        sizes = [buffer.line or 0, buffer.point or 0] if buffer else []
+        if (buffer and buffer.field) or settings.without_width != "skip":  # widths come from tags
+            sizes.append(WIDE_ROAD)
+        return pad_bounds(extent, max(sizes, default=0) / 2)
     west, south, east, north = osm.bbox
     imagery = shapely.box(*extent)
     if imagery.difference(shapely.box(*osm.bbox)).area > 0.1 * imagery.area:
@@ -158,11 +159,7 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
 
 def _in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[OsmFeature]:
     """Sort land areas first, from large to small. Other features keep their class order."""
-    land = {
-        item.name
-        for item in osm.classes
-        if item.tags.keys() & LAND_KEYS and "building" not in item.tags
-    }
+    land = {c.name for c in osm.classes if c.tags.keys() & LAND_KEYS and "building" not in c.tags}
     areas = np.nan_to_num(shapely.area(_shapes(features)))
     areas[[feature.class_name not in land for feature in features]] = 0
     return [features[index] for index in np.argsort(-areas, kind="stable")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import islice
 from random import Random
 from typing import NamedTuple
@@ -53,10 +54,11 @@ def candidate_block_sizes(inputs: SplitInputs, spacing: Spacing) -> list[int]:
     to balance, so smaller sizes follow, down to the default.
     """
     default = _patches_across(inputs, PATCHES_PER_SIDE, MIN_BLOCKS)
-    largest = max(PATCHES_PER_SIDE, -(-MARGINS_PER_SIDE * spacing.margin // inputs.patch_size))
-    counts = [
-        _patches_across(inputs, largest, MIN_BLOCKS_WITH_MARGIN) if spacing.margin else default
-    ]
+    largest = max(
+        PATCHES_PER_SIDE, math.ceil(MARGINS_PER_SIDE * spacing.margin / inputs.patch_size)
+    )
+    first = _patches_across(inputs, largest, MIN_BLOCKS_WITH_MARGIN) if spacing.margin else default
+    counts = [first]
     while counts[-1] > default and len(inputs) <= PATCH_BUDGET:
         counts.append(max(counts[-1] * 2 // 3, default))
     return [count * inputs.patch_size for count in counts]
@@ -92,14 +94,14 @@ class Balancer:
         self._shares = shares[self._open_splits] / shares.sum()
         self._amounts = np.column_stack([np.ones(len(inputs), np.float32), inputs.amounts])
         self._amounts *= np.isin(splits, [UNASSIGNED, *self._open_splits])[:, None]
-        block_count = blocks.of_patch.max(initial=0) + 1
-        self._by_block = _group_sums(self._amounts, blocks.of_patch, block_count)
+        self._is_unassigned = splits == UNASSIGNED
+        # The blocks to assign, and each unassigned patch's index among them.
+        numbers = blocks.of_patch[self._is_unassigned]
+        self._open_blocks, self._block_of = np.unique(numbers, return_inverse=True)
 
     def assign(self, spacing: Spacing, random: Random, *, has_train: bool = True) -> Assignment:
         """Try several assignments, and return the best one after conflicts are dropped."""
-        problem = self._problem(spacing, has_train=has_train)
-        is_unassigned = self._splits == UNASSIGNED
-        block = np.unique(self._blocks.of_patch[is_unassigned], return_inverse=True)[1]
+        problem, is_unassigned = self._problem(spacing, has_train=has_train), self._is_unassigned
         work_per_try = max(len(is_unassigned) + spacing.link_count, 1)
         tries = min(max(PATCH_BUDGET // work_per_try, 1), MAX_TRIES)
         best, best_cost = self._splits, np.inf
@@ -108,7 +110,7 @@ class Balancer:
         candidates = islice(candidate_assignments(problem, random), tries * EXTRA_TRIES_FACTOR)
         for tried, assignment in enumerate(candidates, 1):
             splits = self._splits.copy()
-            splits[is_unassigned] = self._open_splits[assignment[block]]
+            splits[is_unassigned] = self._open_splits[assignment[self._block_of]]
             sizes = [np.count_nonzero(splits == split) for split in self._open_splits]
             smallest_first = self._open_splits[np.argsort(sizes, kind="stable")].tolist()
             for order in (smallest_first, smallest_first[::-1]):
@@ -116,7 +118,8 @@ class Balancer:
                 none_dropped = np.array_equal(kept, splits)
                 if spacing.has_objects:  # an object on a border pulls its patches to one side
                     kept = spacing.reassign_dropped(kept, smallest_first[::-1], is_unassigned)
-                if (cost := self._cost(problem, kept) + SEED_NOISE * random.random()) < best_cost:  # nosec B311
+                cost = self._cost(problem, kept) + SEED_NOISE * random.random()  # nosec B311
+                if cost < best_cost:
                     best, best_cost = kept, cost
                 if none_dropped:
                     break
@@ -126,35 +129,35 @@ class Balancer:
         return Assignment(best, best_cost)
 
     def _problem(self, spacing: Spacing, *, has_train: bool) -> BalanceProblem:
-        blocks, is_unassigned = self._blocks, self._splits == UNASSIGNED
-        numbers, block = np.unique(blocks.of_patch[is_unassigned], return_inverse=True)
-        totals, block_counts = self._by_block.sum(axis=0), (self._by_block > 0).sum(axis=0)
+        blocks, count = self._blocks, len(self._open_blocks)
+        by_block = _group_sums(self._amounts, blocks.of_patch, blocks.of_patch.max(initial=0) + 1)
+        totals, block_counts = by_block.sum(axis=0), (by_block > 0).sum(axis=0)
+        # Half of the weight is on the number of patches, and the classes share the other half.
         weights = (totals > 0) / max((totals[1:] > 0).sum(), 1) / 2
         weights[0] = 0.5
 
         penalties = np.zeros((len(self._open_splits), len(totals)))
         penalties[:, block_counts >= len(self._open_splits)] = MISSING_CLASS_COST
-        penalties[0] += MISSING_IN_TRAIN_COST * (block_counts > 0) * has_train
-        penalties[:, 0] += EMPTY_SPLIT_COST * (block_counts[0] >= len(self._open_splits))
+        if has_train:
+            penalties[0, block_counts > 0] += MISSING_IN_TRAIN_COST
+        if block_counts[0] >= len(self._open_splits):
+            penalties[:, 0] += EMPTY_SPLIT_COST
         scale = 1 / np.where(totals > 0, totals, 1)
-        positions = None if blocks.positions is None else blocks.positions[numbers]
+        positions = None if blocks.positions is None else blocks.positions[self._open_blocks]
+        border_loss = min(spacing.margin / blocks.size, 0.5)  # as a share of one block
         return BalanceProblem(
-            blocks=_group_sums(self._amounts[is_unassigned], block, len(numbers)) * scale,
+            blocks=_group_sums(self._amounts[self._is_unassigned], self._block_of, count) * scale,
             initial=self._totals(self._splits) * scale,
             shares=self._shares,
             weights=weights,
             penalties=penalties,
-            neighbours=_neighbours(positions, len(numbers)),
-            border_cost=DROP_COST
-            * min(spacing.margin / blocks.size, 0.5)
-            / max(block_counts[0], 1),
+            neighbours=_neighbours(positions, count),
+            border_cost=DROP_COST * border_loss / max(block_counts[0], 1),
         )
 
     def _totals(self, splits: Array) -> Floats:
         """Return the number of patches, and the amount of each class, in each open split."""
-        return np.array(
-            [self._amounts[splits == split].sum(0, float) for split in self._open_splits]
-        )
+        return np.array([self._amounts[splits == s].sum(0, float) for s in self._open_splits])
 
     def _cost(self, problem: BalanceProblem, kept: Array) -> float:
         totals = self._totals(kept)
@@ -169,10 +172,8 @@ class Balancer:
         protected = np.zeros(len(splits), bool)
         is_fixed = self._fixed | ~np.isin(splits, self._open_splits)
         while True:
-            kept = spacing.drop_conflicts(
-                splits, order, [protected] if protected.any() else [], self._fixed
-            )
             count = protected.sum()
+            kept = spacing.drop_conflicts(splits, order, [protected] if count else [], self._fixed)
             is_lost = (self._totals(kept) == 0) & (self._totals(splits) > 0)
             for position, column in np.argwhere(is_lost):
                 in_split = splits == self._open_splits[position]

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import compress
 from random import Random
 from typing import Any
 
@@ -14,15 +15,18 @@ from ..dataset.entries import Entry
 from ..dataset.manifest import Manifest
 from ..dataset.split_lists import SPLITS, Split, labeled_subsets
 from ..errors import RecipeError
+from ..grid import Array
 from ..report import Report
 from ..settings.blocks import mapcv_values
+from .inputs import patch_anchors
 from .settings import SplitSettings
-from .spacing import PatchIndex
+from .spacing import within
 
 PatchesBySplit = dict[str, list[int]]  # entry numbers by split
 PER_PATCH_STRATEGIES = ("stratified", "random")
 MIN_BLOCKS = 10
 MAX_PATCHES_PER_BLOCK_SIDE = 4
+EMPTY, FULL, PARTIAL = range(3)  # how a patch is covered, in the order of the strata
 
 
 def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
@@ -45,7 +49,7 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
         random.shuffle(groups)
         members = _split_groups(groups, settings)
     if strategy in ("spatial", "region") and size:
-        _remove_overlaps(members, entries, size)
+        _remove_overlaps(members, patch_anchors(manifest), size)
 
     names = manifest.names()
     lists = {split: [names[patch] for patch in members[split]] for split in SPLITS}
@@ -55,28 +59,27 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
     dropped = len(patches) - sum(counts.values())
     record = {"settings": mapcv_values(settings), "strategy_used": strategy}
     _warn(counts, dropped, strategy, manifest, settings, report)
-    shares = labeled_subsets(shuffled_train, settings.labeled_ratios)
-    return Split(lists, record | counts | {"dropped": dropped}, shares)
+    subsets = labeled_subsets(shuffled_train, settings.labeled_ratios)
+    return Split(lists, record | counts | {"dropped": dropped}, subsets)
 
 
 def _stratum(manifest: Manifest, patch: int) -> tuple[int, str]:
-    """Return a patch's stratum: a category for how it is covered, and its main class."""
+    """Return a patch's stratum: how it is covered, and its main class."""
     summary, ignore_index = manifest.entries[patch]["summary"], manifest.ignore_index
     if "labels" in summary:
         coverage = summary.get("class_coverage", {})
         labels = [str(label) for label in sorted(summary["labels"]) if label]
-        return (1, max(labels, key=lambda c: coverage.get(c, 0))) if labels else (0, "")
+        return (FULL, max(labels, key=lambda c: coverage.get(c, 0))) if labels else (EMPTY, "")
     if "class_objects" in summary:
         objects = summary["class_objects"]
-        return (1, max(sorted(objects), key=objects.get)) if objects else (0, "")
+        return (FULL, max(sorted(objects), key=objects.get)) if objects else (EMPTY, "")
     pixels = {c: n for c, n in summary.get("class_pixels", {}).items() if c != str(ignore_index)}
-    if pixels:
-        classes = sorted(set(pixels) - {"0"})
-        if not classes:
-            return 0, ""
-        return 2 if pixels.get("0") else 1, max(classes, key=pixels.__getitem__)
-    empty = summary.get("empty_ratio", 0)
-    return 0 if empty >= 1 else 1 if empty <= 0 else 2, ""
+    if classes := sorted(set(pixels) - {"0"}):
+        return PARTIAL if pixels.get("0") else FULL, max(classes, key=pixels.__getitem__)
+    empty_ratio = summary.get("empty_ratio", 0)
+    if pixels or empty_ratio >= 1:  # only background, or no imagery
+        return EMPTY, ""
+    return PARTIAL if empty_ratio > 0 else FULL, ""
 
 
 def _grouped(patches: Iterable[int], key: Callable[[int], Any]) -> list[list[int]]:
@@ -137,11 +140,9 @@ def _split_strata(
 
 def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBySplit:
     members: PatchesBySplit = {split: [] for split in SPLITS}
-    targets = dict(
-        zip(("test", "val"), _target_counts(sum(map(len, groups)), settings), strict=True)
-    )
+    test, val = _target_counts(sum(map(len, groups)), settings)
     for group in groups:
-        for split, target in targets.items():
+        for split, target in (("test", test), ("val", val)):
             shortfall = target - len(members[split])
             if abs(shortfall - len(group)) < abs(shortfall):
                 members[split] += group
@@ -151,15 +152,12 @@ def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBy
     return members
 
 
-def _remove_overlaps(members: PatchesBySplit, entries: list[Entry], size: int) -> None:
+def _remove_overlaps(members: PatchesBySplit, anchors: Array, size: int) -> None:
     """Drop val patches that overlap test, and then train patches that overlap either."""
-    held_out = PatchIndex[bool](size)
-    for kept, filtered in (("test", "val"), ("val", "train")):
-        for patch in members[kept]:
-            held_out.add(entries[patch], True)
-        members[filtered] = [
-            p for p in members[filtered] if not any(held_out.overlapping(entries[p]))
-        ]
+    for split, earlier in (("val", ["test"]), ("train", ["test", "val"])):
+        others = [patch for name in earlier for patch in members[name]]
+        overlaps = within(anchors[members[split]], anchors[others], size, size)
+        members[split] = list(compress(members[split], ~overlaps))
 
 
 def _warn(
@@ -177,6 +175,8 @@ def _warn(
             report.warn(f"The {split} split is empty. Cut more patches, or change the split.")
     if dropped:
         report.warn(f"Patches in no split, for sharing pixels with another split: {dropped:,}")
+    sampler = manifest.sampler
+    stride, size = sampler.stride or 0, manifest.patch_size or 0
     if strategy in ("spatial", "region"):
         share = counts["test"] / total if total >= 10 else settings.test_ratio
         if abs(share - settings.test_ratio) > 0.1:
@@ -184,11 +184,7 @@ def _warn(
                 f"Whole blocks or regions give test {share:.0%} of the patches, not "
                 f"{settings.test_ratio:.0%}. Smaller ones come closer."
             )
-    elif (
-        manifest.sampler.mode != "grid"
-        or manifest.sampler.stride in range(1, manifest.patch_size or 0)
-        or manifest.sampler.edge_strategy == "shift"
-    ):
+    elif sampler.mode != "grid" or sampler.edge_strategy == "shift" or 0 < stride < size:
         report.warn(
             f"Patches can overlap, so a {strategy} split may put the same pixels in train and "
             "test. A spatial split does not."

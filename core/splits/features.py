@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -22,25 +21,21 @@ INSET = 1e-4  # pixels; a feature that ends on a patch's edge is not in the next
 MIN_EMPTY_RATIO = 0.05  # below this, a patch counts as full and is not decoded
 
 
-class SnapshotRows(NamedTuple):
-    wkb: list[bytes]
-    values: Floats  # the class IDs or continuous values; NaN for a feature without one
-
-
 def vector_label_keys(manifest: Manifest) -> list[str]:
     """Return the keys of the label sets that have a vector snapshot."""
     fingerprints = manifest.extension.fingerprints.labels if manifest.grid else {}
     return [key for key, labels in fingerprints.items() if labels.features]
 
 
-def read_snapshot(manifest: Manifest, key: str) -> SnapshotRows:
-    """Read one label set's snapshot. Raise if it differs from what the patches were cut from."""
+def _read_snapshot(manifest: Manifest, key: str) -> tuple[Array, Array]:
+    """Return the shapes and row numbers of the features that have a class or value."""
     column = "value" if manifest.target.dtype == "float32" else "class_id"
     relative = f"{SNAPSHOT_FOLDER}/{key}.gpkg"
     wkb, (cells,) = read_geopackage(manifest.path(relative), column)
     if geometry.digest(wkb, cells) != manifest.extension.fingerprints.labels[key].features:
         raise DatasetError(f"{relative} is missing or has been changed")
-    return SnapshotRows(wkb, np.array(cells, float))
+    rows = np.flatnonzero(~np.isnan(np.array(cells, float)))
+    return geometry.from_wkb(wkb)[rows], rows
 
 
 @dataclass(frozen=True)
@@ -58,15 +53,11 @@ class SnapshotFeatures:
     def from_manifest(cls, manifest: Manifest) -> SnapshotFeatures | None:
         """Read the snapshots. Return None if the dataset has no vector snapshot."""
         grid = manifest.grid
-        snapshots = [read_snapshot(manifest, key) for key in vector_label_keys(manifest)]
+        snapshots = [_read_snapshot(manifest, key) for key in vector_label_keys(manifest)]
         if not (grid and snapshots):
             return None
-        shapes_by_set, origins_by_set = [], []
-        for number, (wkb, values) in enumerate(snapshots):
-            rows = np.flatnonzero(~np.isnan(values))
-            shapes_by_set.append(geometry.from_wkb(wkb)[rows])
-            origins_by_set.append(np.column_stack([np.full(len(rows), number), rows]))
-        shapes, origins = np.concatenate(shapes_by_set), np.vstack(origins_by_set)
+        shapes = np.concatenate([shapes for shapes, _ in snapshots])
+        origins = np.vstack([np.c_[np.full_like(r, n), r] for n, (_, r) in enumerate(snapshots)])
         max_width = MAX_PATCHES_ACROSS * (manifest.patch_size or 1) + INSET
         bounds = _pixel_bounds(shapes, grid)
         # An empty shape has NaN bounds, and is neither narrow nor wide.
@@ -99,8 +90,7 @@ class SnapshotFeatures:
     def patch_pairs(self, manifest: Manifest, anchors: Array, *, exact: bool = False) -> Array:
         """Return (n, 2) pairs of a patch and a feature that is visible in it.
 
-        Unless `exact`, a feature whose bounds overlap only one patch is assumed to be visible
-        there.
+        Unless `exact`, a feature whose bounds overlap only one patch counts as visible there.
         """
         size = manifest.patch_size or 1
         patch, feature = _boxes_in_patches(self.bounds, anchors, size)
@@ -112,9 +102,8 @@ class SnapshotFeatures:
         numbers, inverse = np.unique(feature[unsure], return_inverse=True)
         shapes = shapely.transform(self.shapes(numbers), self.grid.to_pixels)
         is_visible = np.ones(len(patch), bool)
-        is_visible[unsure] = shapely.intersects(
-            shapely.box(*patch_bounds[unsure].T), shapes[inverse]
-        )
+        boxes = shapely.box(*patch_bounds[unsure].T)
+        is_visible[unsure] = shapely.intersects(boxes, shapes[inverse])
         unsure = np.flatnonzero(needs_check & is_visible)
         is_visible[unsure] = _over_imagery(manifest, patch[unsure], self.bounds[feature[unsure]])
         return np.column_stack([patch[is_visible], feature[is_visible]])
@@ -152,7 +141,8 @@ def _boxes_in_patches(bounds: Floats, anchors: Array, size: int) -> tuple[Array,
     (left, top), (right, bottom) = low[boxes].astype(int).T, high[boxes].astype(int).T
 
     span = cols.max() + 1
-    order = np.argsort(keys := rows // size * span + cols)
+    keys = rows // size * span + cols
+    order = np.argsort(keys)
     bands = bottom // size - top // size + 1
     box, band = np.repeat(np.arange(len(boxes)), bands), concat_ranges(top // size, bands)
     first = np.searchsorted(keys[order], band * span + left[box])

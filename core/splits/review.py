@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
+import shapely
 
 from ..dataset.decisions import REJECTED, Decisions, ListPositions
 from ..dataset.manifest import Manifest
@@ -14,13 +15,13 @@ from ..errors import DatasetError, join_names
 from .features import SnapshotFeatures
 from .inputs import patch_anchors
 from .settings import BALANCED, MANUAL
-from .spacing import PatchIndex
 
 
 def list_positions(split: Split | None, names: Collection[str]) -> dict[str, ListPositions]:
     """Return the position of each named patch in every list that contains it."""
     positions: dict[str, ListPositions] = {name: {} for name in names}
-    for list_name, members in split.all_lists.items() if split and positions else ():
+    lists = split.all_lists if split and positions else {}
+    for list_name, members in lists.items():
         for position, name in enumerate(members):
             if name in positions:
                 positions[name][list_name] = position
@@ -61,15 +62,12 @@ def undo_decisions(stored: Split, decisions: Decisions) -> Split:
     def restore(lists: dict[str, list[str]]) -> dict[str, list[str]]:
         if not positions:
             return lists
-        result = {
-            list_name: [n for n in names if n not in positions]
-            for list_name, names in lists.items()
-        }
-        for list_name, names in result.items():
-            for position, name in sorted(
-                (by_list[list_name], n) for n, by_list in positions.items() if list_name in by_list
-            ):
-                names.insert(min(max(position, 0), len(names)), name)
+        result = {}
+        for key, names in lists.items():
+            result[key] = kept = [name for name in names if name not in positions]
+            restored = [(where[key], name) for name, where in positions.items() if key in where]
+            for position, name in sorted(restored):
+                kept.insert(min(max(position, 0), len(kept)), name)
         return result
 
     return sync_subsets(Split(restore(stored.lists), stored.record, restore(stored.subsets)))
@@ -82,11 +80,7 @@ def overlap_warning(
     moved = decisions.verdicts.keys() - decisions.rejected
     if not (moved and manifest.patch_size):
         return None
-    split_of, index = split.by_name(), PatchIndex[str](manifest.patch_size)
-    entries = dict(zip(manifest.names(), manifest.entries, strict=True))
-    for name in split_of:
-        index.add(entries[name], name)
-    near = [(name, other) for name in moved for other in index.overlapping(entries[name])]
+    split_of, near = split.by_name(), _pairs_sharing_pixels(manifest, moved)
     overlapping = {tuple(sorted(pair)) for pair in near}
     if split.record.get("strategy_used") in (BALANCED, MANUAL):
         near += _pairs_sharing_features(manifest, moved)
@@ -106,6 +100,19 @@ def overlap_warning(
         f"Moved patches share {what} with another split: {join_names(descriptions, 3)}. Move or "
         "reject their neighbours too."
     )
+
+
+def _pairs_sharing_pixels(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
+    """Return pairs of a moved patch and a patch that overlaps it."""
+    names, anchors, reach = (
+        manifest.names(),
+        patch_anchors(manifest),
+        (manifest.patch_size or 1) - 1,
+    )
+    patches = np.flatnonzero([name in moved for name in names])
+    boxes = shapely.box(*(anchors[patches] - reach).T, *(anchors[patches] + reach).T)
+    pairs = shapely.STRtree(shapely.points(anchors)).query(boxes).T.tolist()
+    return [(names[patches[box]], names[other]) for box, other in pairs]
 
 
 def _pairs_sharing_features(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:

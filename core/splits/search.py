@@ -61,16 +61,16 @@ def _all_assignments(problem: BalanceProblem, random: Random) -> Iterator[Array]
     A split's cost depends only on its own set of blocks, so each set is evaluated once.
     """
     count, split_count = len(problem.blocks), len(problem.shares)
-    members = np.arange(1 << count)[:, None] >> np.arange(count) & 1
+    # A set of blocks is a number with one bit per block.
+    members = (np.arange(1 << count)[:, None] >> np.arange(count)) & 1
     is_border = (members[:, :, None] > members[:, problem.neighbours]) & (problem.neighbours >= 0)
     borders = is_border.sum(axis=(1, 2)) * problem.border_cost / 2
     costs = np.zeros(split_count**count)
     for split in range(split_count):
         sets = np.zeros(1, int)
         for block in range(count):  # an assignment's number has one digit per block
-            sets = np.concatenate(
-                [sets | (digit == split) << block for digit in range(split_count)]
-            )
+            with_block = sets | (1 << block)
+            sets = np.concatenate([with_block if d == split else sets for d in range(split_count)])
         noise = members @ np.array([random.random() * SEED_NOISE for _ in range(count)])  # nosec B311
         set_costs = problem.cost(members @ problem.blocks + problem.initial[split], split)
         costs += (set_costs + borders + noise)[sets]
@@ -134,6 +134,8 @@ def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random
             totals[current[second]] = after[second, first]
             assignment[sample[[first, second]]] = current[[second, first]]
             assignment[count:], failures = splits, 0
-        elif count <= SAMPLE_SIZE or (failures := failures + 1) == PATIENCE:
-            break
+        else:
+            failures += 1
+            if count <= SAMPLE_SIZE or failures == PATIENCE:
+                break
     return assignment[:count]

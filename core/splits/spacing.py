@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import product
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import shapely
 
-from ..dataset.entries import Entry
 from ..grid import Array, Bools
 from .inputs import NO_PAIRS, NO_SPLIT, SplitInputs
 
 GAP_TOLERANCE = 1e-9  # relative, so that a distance of exactly the gap is allowed
-
-Key = TypeVar("Key")
-
-
-class PatchIndex(Generic[Key]):
-    """A spatial index of equally sized patches, for finding overlaps."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._cells: dict[tuple[int, ...], list[tuple[int, int, Key]]] = defaultdict(list)
-
-    def add(self, entry: Entry, key: Key) -> None:
-        row, col = entry["row"], entry["col"]
-        self._cells[row // self._size, col // self._size].append((row, col, key))
-
-    def overlapping(self, entry: Entry) -> Iterator[Key]:
-        row, col, size = entry["row"], entry["col"], self._size
-        cells = product(*(range((x - size + 1) // size, (x - 1) // size + 2) for x in (row, col)))
-        others = (other for cell in cells for other in self._cells.get(cell, ()))
-        return (key for r, c, key in others if abs(row - r) < size and abs(col - c) < size)
 
 
 class Spacing:
@@ -67,8 +44,8 @@ class Spacing:
 
     def conflicts(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` conflict with any of `others`."""
-        is_near = self.share_objects(patches, others)
-        return is_near | self.within_gap(patches, others) if self._can_be_close else is_near
+        sharing = self.share_objects(patches, others)
+        return sharing | self.within_gap(patches, others) if self._can_be_close else sharing
 
     def share_objects(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` share an object with any of `others`."""
@@ -101,9 +78,9 @@ class Spacing:
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""
         anchors = self._inputs.anchors
-        is_near = _within(anchors[patches], anchors[others], *self._reach.tolist())
+        is_near = within(anchors[patches], anchors[others], *self._reach.tolist())
         if self._gap and is_near.any():  # the corners of a gap are round
-            others = others[_within(anchors[others], anchors[patches], *self._reach.tolist())]
+            others = others[within(anchors[others], anchors[patches], *self._reach.tolist())]
             is_near[is_near] = self.nearest(patches[is_near], others)[1] < self._gap
         return is_near
 
@@ -124,21 +101,22 @@ class Spacing:
         the splits in `order`.
         """
         kept = np.where(fixed, splits, NO_SPLIT)
-        for tier in (*first, True):
+        for selected in (*first, True):
             for split in order:
-                candidates = np.flatnonzero((splits == split) & (kept == NO_SPLIT) & tier)
-                others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
-                kept[candidates[~self.conflicts(candidates, others)]] = split
+                self._add_where_free(kept, split, (splits == split) & selected)
         return kept
 
     def reassign_dropped(self, kept: Array, order: Sequence[int], dropped: Bools) -> Array:
         """Move each dropped patch to the first split in `order` where it causes no conflict."""
         kept = kept.copy()
         for split in order:
-            candidates = np.flatnonzero(dropped & (kept == NO_SPLIT))
-            others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
-            kept[candidates[~self.conflicts(candidates, others)]] = split
+            self._add_where_free(kept, split, dropped)
         return kept
+
+    def _add_where_free(self, kept: Array, split: int, selected: Bools) -> None:
+        candidates = np.flatnonzero(selected & (kept == NO_SPLIT))
+        others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
+        kept[candidates[~self.conflicts(candidates, others)]] = split
 
     def _squares(self, patches: Array) -> Array:
         top, left = ((self._inputs.anchors[patches] + self._inset) * self._metres).T
@@ -146,7 +124,7 @@ class Spacing:
         return np.asarray(shapely.box(left, top, left + width, top + height))
 
 
-def _within(points: Array, others: Array, down: int, across: int) -> Bools:
+def within(points: Array, others: Array, down: int, across: int) -> Bools:
     """Return which points have one of `others` less than `down` rows and `across` columns away.
 
     `others` is sorted into bands of `down` rows, which avoids comparing all pairs.

@@ -24,6 +24,7 @@ from .spacing import Spacing
 
 TRAIN, VAL, TEST = range(len(SPLITS))
 BY_PRIORITY = TEST, VAL, TRAIN  # in a conflict, the earlier split keeps its patch
+COUNT_KEYS = (*SPLITS, "dropped")  # in split.json
 SPLIT_AGAIN = "To assign all patches again, run " + tool_name("split", "Split again") + "."
 
 
@@ -56,7 +57,9 @@ class Splitter:
             wanted: Array = np.full(len(inputs), NO_SPLIT)
             wanted[classic.sample(inputs.manifest, settings, self._random)] = UNASSIGNED
             blocks, assigned = self._assign_with_best_block_size(wanted)
-            split = Split({name: [] for name in SPLITS}, self._balanced_record(blocks.size))
+            strategy = MANUAL if self._manual else BALANCED
+            record = {"settings": mapcv_values(settings), "strategy_used": strategy}
+            split = Split({name: [] for name in SPLITS}, record | dict.fromkeys(COUNT_KEYS, 0))
         else:
             split = classic.split_patches(inputs.manifest, settings, self._report)
             if not (settings.gap or settings.folds):
@@ -66,7 +69,9 @@ class Splitter:
             wanted = self._assignment(split.by_name())
             assigned = self._spacing.drop_conflicts(wanted, BY_PRIORITY)
             split = split.without(set(self._names_of(assigned != wanted)))
-            split = replace(split, record=split.record | self._extension_record(blocks.size))
+        extension = {k: v for k, v in extension_values(settings).items() if k in ("gap", "folds")}
+        extension |= {"block_size": blocks.size, "origin": [0, 0]}
+        split = replace(split, record=split.record | {EXTENSION_KEY: extension})
         split = self._add_patches(split, assigned, wanted)
         self._warn(assigned, blocks)
         return self._add_folds(split, blocks, assigned, self._all_patches)
@@ -110,8 +115,7 @@ class Splitter:
     def _remove_shared_features(self, split: Split, verdicts: Mapping[str, str]) -> Split:
         """Remove patches that share a feature with another split.
 
-        Test keeps its patches first, and then val. Patches with a review decision keep that
-        decision.
+        Test keeps its patches first, and then val. Review decisions stay.
         """
         if not self._spacing.has_objects:
             return split
@@ -215,16 +219,14 @@ class Splitter:
         return Split({name: split.lists[name] + new[name] for name in SPLITS}, record, subsets)
 
     def _drop_reason(self) -> str:
-        gap = self._settings.gap
-        if gap and self._spacing.has_objects:
-            reason = f"lying within {gap:g} m of, or sharing a feature with, another split"
-        elif gap:
-            reason = f"lying within {gap:g} m of another split"
-        elif self._spacing.has_objects:
-            reason = "sharing pixels or a feature with another split"
-        else:
-            reason = "sharing pixels with another split"
-        return f"lying outside the split's polygons or {reason}" if self._manual else reason
+        gap, has_objects = self._settings.gap, self._spacing.has_objects
+        reason = f"lying within {gap:g} m of" if gap else "sharing pixels with"
+        if has_objects and gap:
+            reason += ", or sharing a feature with,"
+        elif has_objects:
+            reason = "sharing pixels or a feature with"
+        outside = "lying outside the split's polygons or " if self._manual else ""
+        return f"{outside}{reason} another split"
 
     def _add_folds(self, split: Split, blocks: Blocks, assigned: Array, is_new: Bools) -> Split:
         """Divide train and val into folds. Test patches are in no fold."""
@@ -262,17 +264,6 @@ class Splitter:
     def _names_of(self, mask: Bools) -> list[str]:
         return [self._names[patch] for patch in np.flatnonzero(mask)]
 
-    def _balanced_record(self, block_size: int) -> dict[str, Any]:
-        """Return the content of split.json before any patch is added."""
-        strategy = MANUAL if self._manual else BALANCED
-        head = {"settings": mapcv_values(self._settings), "strategy_used": strategy}
-        return head | dict.fromkeys((*SPLITS, "dropped"), 0) | self._extension_record(block_size)
-
-    def _extension_record(self, block_size: int) -> dict[str, Any]:
-        values = extension_values(self._settings)
-        recorded = {key: value for key, value in values.items() if key in ("gap", "folds")}
-        return {EXTENSION_KEY: recorded | {"block_size": block_size, "origin": [0, 0]}}
-
     def _warn(self, assigned: Array, blocks: Blocks, remedy: str | None = None) -> None:
         """Warn about empty splits, shares far from their target, and missing classes."""
         if not (self._is_balanced and len(assigned)):
@@ -280,9 +271,8 @@ class Splitter:
         named = self._manual[1] if self._manual else set()
         wanted = [i for i, share in enumerate(self._settings.shares) if share or i in named]
         filled = [index for index in wanted if (assigned == index).any()]
-        for index in wanted:
-            if index not in filled:
-                self._warn_empty(index, remedy)
+        for index in sorted({*wanted} - {*filled}):
+            self._warn_empty(index, remedy)
         if not self._manual:
             for index in filled:
                 self._warn_if_off_target(index, assigned, remedy)

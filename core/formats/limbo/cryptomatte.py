@@ -29,9 +29,9 @@ def instance_names(categories: Sequence[str]) -> list[str]:
     names: dict[int, str] = {}
     numbers = dict.fromkeys(categories, 0)
     for category in categories:
-        while (bits := matte_id(name := f"{category}/{numbers[category]}")) in names:
+        while matte_id(name := f"{category}/{numbers[category]}") in names:
             numbers[category] += 1
-        names[bits] = name
+        names[matte_id(name)] = name
     return list(names.values())
 
 
@@ -69,19 +69,14 @@ class Mattes(Mapping[str, NDArray[np.float32]]):
 
     def __init__(self, image: Exr, names: Sequence[str]) -> None:
         self._ids, self._shape = {name: matte_id(name) for name in names}, image.shape
-        layers = [
-            _read_layer(image, n)
-            for key, n in image.attributes.items()
-            if LAYER_NAME.fullmatch(key)
-        ]
+        header = image.attributes.items()
+        layers = [_read_layer(image, name) for key, name in header if LAYER_NAME.fullmatch(key)]
         if not layers:
             raise ValueError("its header names no Cryptomatte")
         # A renderer may write one layer for objects, one for materials and so on.
         wanted = np.array([*self._ids.values()], np.uint32)
         owners, pixels, shares = max(layers, key=lambda layer: np.isin(wanted, layer[0]).sum())
-        manifests = "".join(
-            text for key, text in image.attributes.items() if key.endswith("/manifest")
-        )
+        manifests = "".join(text for key, text in header if key.endswith("/manifest"))
         self._declared = [int(digits, 16) for digits in DECLARED_ID.findall(manifests)]
         order = np.argsort(owners)
         self._owners, self._pixels, self._shares = owners[order], pixels[order], shares[order]
@@ -121,11 +116,9 @@ def _read_layer(image: Exr, layer: str) -> list[Array]:
         raise ValueError(f"its Cryptomatte {layer} lacks channels")
     if any(plane.dtype != np.float32 for plane in planes.values()):
         raise ValueError("its channels are not 32-bit floats, so the IDs are lost")
-    ranks_found = []
+    ranks = []
     for (level, slot), shares in planes.items():
-        if slot % 2:
+        if slot % 2:  # a coverage, whose IDs are in the slot before
             pixels = np.flatnonzero(shares)
-            ranks_found.append(
-                (planes[level, slot - 1].view(np.uint32)[pixels], pixels, shares[pixels])
-            )
-    return list(map(np.concatenate, zip(*ranks_found, strict=True)))
+            ranks.append((planes[level, slot - 1].view(np.uint32)[pixels], pixels, shares[pixels]))
+    return list(map(np.concatenate, zip(*ranks, strict=True)))

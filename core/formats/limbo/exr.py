@@ -38,7 +38,7 @@ def import_optional(name: str) -> Any:
 def import_openexr() -> Any:
     module = import_optional("OpenEXR")
     if not hasattr(module, "File"):
-        raise PatchmillError("Limbo needs OpenEXR 3.3 or newer. Run `pip install -U OpenEXR`.")
+        raise PatchmillError("Limbo needs OpenEXR 3.3 or newer. " + pip_remedy("-U OpenEXR"))
     return module
 
 
@@ -61,25 +61,20 @@ def read_exr(path: Path) -> Exr:
             raise ValueError("it is not an OpenEXR file")
     try:
         headers = exr.File(str(path), header_only=True).parts
-        windows = [
-            _window(p.header[key]) for p in headers for key in ("dataWindow", "displayWindow")
-        ]
-        if max(window.area for window in windows) > MAX_PIXELS:
+        windows = (p.header[key] for p in headers for key in ("dataWindow", "displayWindow"))
+        if max(_window(corners).area for corners in windows) > MAX_PIXELS:
             raise ValueError("its header gives an impossible size")
         parts = exr.File(str(path), separate_channels=True).parts
     except RuntimeError as error:
         raise ValueError("its header or its pixels cannot be decoded") from error
     if len(parts) < len(headers) or not all(part.channels for part in parts):
         raise ValueError("it is cut short, or its pixels cannot be decoded")
+    display = _window(parts[0].header["displayWindow"])
     for part in parts:
-        image.attributes.update(
-            {key: text for key, text in part.header.items() if type(text) is str}
-        )
-        data_window = _window(part.header["dataWindow"])
+        image.attributes.update({k: v for k, v in part.header.items() if type(v) is str})
+        data = _window(part.header["dataWindow"])
         for name, channel in part.channels.items():
-            image.channels.setdefault(
-                name, _to_display_window(channel.pixels, data_window, windows[1])
-            )
+            image.channels.setdefault(name, _crop_or_pad(channel.pixels, data, display))
     return image
 
 
@@ -88,16 +83,13 @@ def _window(corners: Any) -> Window:
     return Window(row=top, col=left, height=bottom - top + 1, width=right - left + 1)
 
 
-def _to_display_window(values: Array, data_window: Window, display_window: Window) -> Array:
+def _crop_or_pad(values: Array, data: Window, display: Window) -> Array:
     """Crop or zero-pad a channel from its data window to the display window."""
-    if values.shape != data_window.shape or values.dtype == object:
+    if values.shape != data.shape or values.dtype == object:
         raise ValueError("it has deep or subsampled channels, which Limbo does not use")
-    if data_window == display_window:
+    if data == display:
         return values
-    padded, common = (
-        np.zeros(display_window.shape, values.dtype),
-        data_window.intersection(display_window),
-    )
+    padded, common = np.zeros(display.shape, values.dtype), data.intersection(display)
     if common.area:
-        padded[common.slices_in(display_window)] = values[common.slices_in(data_window)]
+        padded[common.slices_in(display)] = values[common.slices_in(data)]
     return padded

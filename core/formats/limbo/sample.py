@@ -23,6 +23,8 @@ from ..json_schema import (
     Rule,
     check_version,
     list_of,
+    map_of,
+    object_with,
     optional,
     read_json,
 )
@@ -40,10 +42,6 @@ def _is_file_name(value: Any) -> bool:
     return bool(name.strip(".")) and not set(name) & set("/\\\0")
 
 
-def _is_name(value: Any) -> bool:
-    return TEXT(value) and bool(value)
-
-
 SAMPLE: dict[str, Rule] = {
     "annotations": optional(list_of(OBJECT)),
     **dict.fromkeys(("image", "synthetic", "provenance", EXTENSION_KEY), optional(OBJECT)),
@@ -53,8 +51,9 @@ FILE: dict[str, Rule] = {
     "filename": _is_file_name,
     "res": optional(list_of(lambda side: NUMBER(side) and side >= 1, 2)),
 }
+MATTE_FILE = FILE | {"manifest": list_of(TEXT)}
 ANNOTATION: dict[str, Rule] = {
-    "category": _is_name,
+    "category": lambda name: TEXT(name) and bool(name),
     "bbox": optional(lambda box: list_of(NUMBER, 0, 4)(box) and min([0, *box[2:]]) == 0),
     "bbox_mode": lambda mode: mode in (None, BOX_MODE),
     "contours": optional(list_of(list_of(list_of(NUMBER, 2)))),
@@ -63,10 +62,8 @@ ANNOTATION: dict[str, Rule] = {
 EXTENSION_RULES: dict[str, Rule] = {
     **dict.fromkeys(("task", "split", "crs"), optional(TEXT)),
     "transform": optional(list_of(NUMBER, 6)),
-    "classes": optional(lambda value: OBJECT(value) and all(map(INTEGER, value.values()))),
-    "bands": optional(
-        list_of(lambda b: OBJECT(b) and TEXT(b.get("name")) and TEXT(b.get("channel")))
-    ),
+    "classes": optional(map_of(INTEGER)),
+    "bands": optional(list_of(object_with({"name": TEXT, "channel": TEXT}))),
 }
 
 
@@ -89,24 +86,20 @@ class Sample:
         return sample
 
     def _check(self) -> None:
+        path = self.folder / self.name
+
         def check(block: dict[str, Any], rules: dict[str, Rule], where: str) -> None:
             for key, rule in rules.items():
                 if not rule(block.get(key)):
                     state = f"cannot be {block[key]!r:.60}" if key in block else "is missing"
-                    raise DatasetError(
-                        f"{self.folder / self.name} is damaged: {where}{key} {state}."
-                    )
+                    raise DatasetError(f"{path} is damaged: {where}{key} {state}.")
 
         check(self.document, SAMPLE, "")
         check(self.synthetic, SYNTHETIC, "synthetic.")
-        check_version(self.folder / self.name, self.extension.get("format", 1), EXTENSION_FORMAT)
+        check_version(path, self.extension.get("format", 1), EXTENSION_FORMAT)
         check(self.extension, EXTENSION_RULES, f"{EXTENSION_KEY}.")
         for role, file in self.files.items():
-            check(
-                file,
-                FILE | ({"manifest": list_of(TEXT)} if role == CRYPTOMATTE else {}),
-                f"{role}.",
-            )
+            check(file, MATTE_FILE if role == CRYPTOMATTE else FILE, f"{role}.")
         for index, annotation in enumerate(self.document.get("annotations") or ()):
             check(annotation, ANNOTATION, f"annotations[{index}].")
 
@@ -161,7 +154,7 @@ class Sample:
         Where Limbo's own software traces a matte, it measures from the first pixel's centre.
         """
         is_traced = CRYPTOMATTE in self.files and not FROM_CORNER.items() <= annotation.items()
-        return np.array(points, np.float64).reshape(-1, 2) + is_traced / 2
+        return np.array(points, np.float64).reshape(-1, 2) + (0.5 if is_traced else 0)
 
     def relative_path(self, role: str) -> str:
         name = self.files[role]["filename"].removeprefix("./")

@@ -17,7 +17,6 @@ from .settings import OsmClass, OsmSettings
 Point = tuple[float, float]
 Way = Sequence[Point]
 
-
 LINE_KEYS = {"highway", "barrier", "railway", "waterway"}
 AREA_KEYS = {"building", "landuse", "natural", "leisure", "amenity"}
 AREA_RELATIONS = ("multipolygon", "boundary")

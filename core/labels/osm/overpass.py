@@ -36,7 +36,7 @@ ADVICE = {
     403: "Check the address's key or login.",
     404: "Check the address, which usually ends in /api/interpreter.",
     429: BUSY,
-    504: f"{BUSY} A lower timeout is let in sooner.",
+    504: f"{BUSY} A query with a lower timeout is accepted sooner.",
 }
 
 
@@ -49,7 +49,7 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
     _refuse_too_large(box, settings.max_area_km2)
     url, query = settings.url, _query(settings, box)
     cache, key = DiskCache("answers", OSM), hashlib.sha256(f"{url} {query}".encode()).hexdigest()
-    if cached := not settings.refresh and cache.get(key):
+    if not settings.refresh and (cached := cache.get(key)):
         with suppress(zlib.error, ServiceError):  # a damaged cache entry is fetched again
             return _parse_elements(zlib.decompress(cached), url)
     request = HttpRequest(
@@ -92,7 +92,7 @@ def pad_bounds(box: Bounds, metres: float) -> Bounds:
 
 def _refuse_too_large(box: Bounds, max_km2: float) -> None:
     west, south, east, north = box
-    width = east - west + 360 * (west > east)
+    width = sum(right - left for left, _, right, _ in split_at_antimeridian(box))
     height = math.degrees(math.sin(math.radians(north)) - math.sin(math.radians(south)))
     km2 = width * height * (crs.METRES_PER_DEGREE / 1000) ** 2
     if km2 > max_km2:

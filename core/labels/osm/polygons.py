@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 
 from ... import crs
+from ...grid import batches
 from ...host import Host
 from ...report import Reason, Report
 from ...vector import geometry
@@ -38,24 +39,17 @@ def as_polygons(
     """Buffer features into polygons, in drawing order. Within a preset, smaller areas go on top."""
     shapes = np.array([feature.shape for feature in features], object)
     dimensions = shapely.get_dimensions(shapes)
-    widths = np.array(
-        [
-            _width(feature.tags, dimension, sizes, is_custom=feature.class_name in custom_classes)
-            for feature, dimension in zip(features, dimensions.tolist(), strict=True)
-        ]
-    )
-    to_buffer = np.flatnonzero(widths)
-    for start in range(0, len(to_buffer), BUFFER_BATCH):
+    widths, depths = np.zeros(len(features)), np.zeros(len(features), int)
+    for index, feature in enumerate(features):
+        is_custom = feature.class_name in custom_classes
+        widths[index] = _width(feature.tags, dimensions[index], sizes, is_custom=is_custom)
+        depths[index] = 0 if is_custom else DEPTHS[feature.class_name]
+    for batch in batches(np.flatnonzero(widths), BUFFER_BATCH):
         host.stop_if_cancelled()
-        batch = to_buffer[start : start + BUFFER_BATCH]
         shapes[batch] = buffer_in_utm(shapes[batch], widths[batch], crs.WGS84, crs.WGS84)
     has_area = shapely.area(shapes) > 0
     names = (features[index].name for index in np.flatnonzero(~has_area))
     report.add(Reason.FEATURES_WITHOUT_OUTLINE, int((~has_area).sum()), names)
-    depths = [
-        0 if feature.class_name in custom_classes else DEPTHS[feature.class_name]
-        for feature in features
-    ]
     order = np.lexsort((shapely.area(shapes), depths))[::-1]
     return [features[index]._replace(shape=shapes[index]) for index in order[has_area[order]]]
 

@@ -52,7 +52,8 @@ def parse_classes(text: str) -> list[OsmClass]:
     """Parse 'pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel'."""
     classes = []
     for line in filter(None, map(str.strip, text.replace("\n", ";").split(";"))):
-        name, _, rule = line.partition(": ") if ": " in line.partition("=")[0] else ("", "", line)
+        has_name = ": " in line.partition("=")[0]
+        name, rule = line.split(": ", 1) if has_name else ("", line)
         tags = {}
         for part in rule.split("&"):
             key, _, values = map(str.strip, part.partition("="))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,9 @@ class Tags(Kind):
         return [self._text(item, place) for item in value]
 
     def _text(self, value: Any, place: KeyPath) -> str:
-        text = ("no", "yes")[value] if isinstance(value, bool) else Text().parse(value, place)
+        if isinstance(value, bool):  # YAML reads an unquoted yes or no as a boolean
+            return "yes" if value else "no"
+        text = Text().parse(value, place)
         if min(text) < " ":
             raise place.error("a tag cannot hold a line break or another control character.")
         return text
@@ -88,9 +91,9 @@ class OsmClass:
     )
 
     def matches(self, tags: Mapping[str, str]) -> bool:
-        return all(_has_tag(tags, *pair) for pair in self.tags.items()) and not any(
-            _has_tag(tags, *pair) for pair in (self.without or {}).items()
-        )
+        if not all(_has_tag(tags, *pair) for pair in self.tags.items()):
+            return False
+        return not any(_has_tag(tags, *pair) for pair in (self.without or {}).items())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # the URL can contain a key
@@ -138,9 +141,8 @@ class OsmSettings:
             raise RecipeError(f"at most {MAX_CLASSES} classes are possible.")
         if self.overpass_url and not VARIABLE.search(self.overpass_url):
             _check_url(self.overpass_url)
-        if (box := self.bbox) and not (
-            len(box) == 4 and box[0] < box[2] and -90 <= box[1] < box[3] <= 90
-        ):
+        box = self.bbox
+        if box and not (len(box) == 4 and box[0] < box[2] and -90 <= box[1] < box[3] <= 90):
             raise RecipeError("bbox takes [west, south, east, north], in degrees.")
 
     def check_compatible(self, mapped: Iterable[str], width_field: str | None) -> None:
@@ -169,10 +171,9 @@ def credit_for(layers: Iterable[Features], explicit: str | None) -> str | None:
 
     That field survives edits and exports.
     """
-    needs_osm_credit = any(ID_FIELD in layer.fields for layer in layers) and CREDIT not in (
-        explicit or ""
-    )
-    return "; ".join(filter(None, [explicit, CREDIT * needs_osm_credit])) or None
+    if any(ID_FIELD in layer.fields for layer in layers) and CREDIT not in (explicit or ""):
+        return f"{explicit}; {CREDIT}" if explicit else CREDIT
+    return explicit or None
 
 
 def allowed_values(tag_values: TagValues) -> list[str]:
@@ -189,14 +190,15 @@ def is_keyless(url: str) -> bool:
 
 
 def _has_tag(tags: Mapping[str, str], key: str, tag_values: TagValues) -> bool:
-    return key in tags and (not (values := allowed_values(tag_values)) or tags[key] in values)
+    if key not in tags:
+        return False
+    values = allowed_values(tag_values)
+    return not values or tags[key] in values
 
 
 def _check_url(url: str) -> str:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url
-    except ValueError:
-        pass
     raise RecipeError(f"overpass_url must be an address like {PUBLIC_SERVER}.")

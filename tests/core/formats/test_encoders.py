@@ -35,7 +35,7 @@ GEOREFERENCES = [
 @pytest.fixture(params=["isal", "zlib"])
 def codec(request, monkeypatch):
     module = zlib if request.param == "zlib" else pytest.importorskip("isal.isal_zlib")
-    monkeypatch.setattr(deflate, "isal_zlib", module)
+    monkeypatch.setattr(deflate, "codec", module)
 
 
 def random_array(shape, dtype):
@@ -97,7 +97,7 @@ def test_output_does_not_depend_on_the_compressor_address():
     results, live_compressors = set(), []
     for _ in range(15_000):
         results.add(encode_png(mask))
-        live_compressors.append(deflate.isal_zlib.compressobj(1))
+        live_compressors.append(deflate.codec.compressobj(1))
     assert len(results) == 1
 
 
