@@ -115,3 +115,4 @@ def ignore_library_warnings() -> None:
         "ignore", "Dataset has no geotransform|.*Affine.identity", module="rasterio"
     )
     warnings.filterwarnings("ignore", "Best transformation is not available")  # from pyproj
+    warnings.filterwarnings("ignore", module="pyogrio")  # about M values and unclosed rings

@@ -48,10 +48,9 @@ def find_hidden_class(
     return None
 
 
-def _sample(members: Array, count: int) -> list[int]:
+def _sample(members: Array, count: int) -> Array:
     """Pick members at random, since a regular step could follow a pattern in the layer."""
-    picked = np.random.default_rng(0).choice(members, min(count, len(members)), replace=False)
-    return list(picked.tolist())
+    return np.random.default_rng(0).choice(members, min(count, len(members)), replace=False)
 
 
 def _covering_class(shapes: LabelShapes, index: int) -> int | None:
@@ -66,7 +65,7 @@ def _covering_class(shapes: LabelShapes, index: int) -> int | None:
     geometries = shapes.take(np.append(index, near)).geometries
     with suppress(shapely.errors.GEOSException):  # the exact intersection below still works
         geometries[1:] = shapely.clip_by_rect(geometries[1:], *geometries[0].bounds)
-    feature, *others = geometry.repair(geometries, shapely.is_valid(geometries))
+    feature, *others = geometry.repair(geometries)
     covered = shapely.intersection(feature, others)
     areas, min_area = shapely.area(covered), (1 - SLIVER_SHARE) * feature.area
     if not feature.area or areas.sum() < min_area or shapely.union_all(covered).area < min_area:
@@ -90,18 +89,16 @@ def require_widths(
         return
     names = "; ".join(map(layer.features.describe, found[:MAX_NAMED_FEATURES]))
     kinds = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
-    remedies = ["lines a width with " + LINE_WIDTH] * (geometry.LINE in kinds)
+    if len(found) > MAX_NAMED_FEATURES:
+        names += " and more"
+    remedies = ["lines a width with " + LINE_WIDTH] if geometry.LINE in kinds else []
     if geometry.POINT in kinds:
         box = POINT_BOX_SIZE + " or " if context.requirements.has_boxes else ""
         remedies.append("points a size with " + box + POINT_DIAMETER)
-    raise InputError(
-        f"Lines or points have no width, so what they mark would be learned as background: {names}"
-        f"{' and more' * (len(found) > MAX_NAMED_FEATURES)}. Give "
-        + join_messages(", and ", remedies)
-        + ". To leave them out, filter the layer, omit their class, or set "
-        + WITHOUT_WIDTH
-        + " to skip."
-    )
+    problem = "Lines or points have no width, so what they mark would be learned as background"
+    skip = "To leave them out, filter the layer, omit their class, or set " + WITHOUT_WIDTH
+    advice = "Give " + join_messages(", and ", remedies) + ". " + skip + " to skip."
+    raise InputError(f"{problem}: {names}. " + advice)
 
 
 def _features_on_imagery(shapes: Array, index: Array, context: LabelContext) -> Iterator[int]:

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from ..report import Report
 BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
 MAX_CLASSES = 255
+IGNORE_SETTING = setting_name("labels.ignore_index", dock="'Ignore value'")
 MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
 INTEGER_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
 ZERO_WIDTH = re.compile("[\\u200b\\u2060\\ufeff]")  # often pasted in by accident
@@ -50,7 +51,8 @@ class ClassTable:
         for name, number in self.class_map.items():
             if name in previous and previous[name] not in new_ids.values():
                 new_ids.setdefault(number, previous[name])
-        taken = {*previous.values(), ignore_index, *range(max(previous.values()) * in_order)}
+        used = range(max(previous.values()) + 1) if in_order else previous.values()
+        taken = {*used, ignore_index}
         new_ids = {n: n for n in self.class_map.values() if n not in taken} | new_ids
         free = (n for n in range(1, MAX_CLASSES + 1) if n not in {*taken, *new_ids.values()})
         for number in sorted(set(self.class_map.values()) - set(new_ids)):
@@ -76,11 +78,9 @@ def normalise(value: Any) -> str | None:
         return str(value).lower()
     if isinstance(value, float):
         return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
-    text = (
-        ""
-        if value is None
-        else unicodedata.normalize("NFC", ZERO_WIDTH.sub("", str(value)).strip())
-    )
+    if value is None:
+        return None
+    text = unicodedata.normalize("NFC", ZERO_WIDTH.sub("", str(value)).strip())
     integer = INTEGER_WITH_POINT.fullmatch(text)
     return str(int(integer[1])) if integer else text or None
 
@@ -88,23 +88,6 @@ def normalise(value: Any) -> str | None:
 def case_key(name: str) -> str:
     """Return the key that all spellings of a class share. Short codes are case-sensitive."""
     return name.casefold() if sum(map(str.isalpha, name)) > MAX_CODE_LETTERS else name
-
-
-def canonical_spellings(
-    counts: Mapping[str, int], existing: Collection[str] = ()
-) -> dict[str, str]:
-    """Map each name to its canonical spelling: an existing one, or else the most common.
-
-    Existing names always map to themselves.
-    """
-    groups = defaultdict[str, list[str]](list)
-    for name in sorted({*counts, *existing}, reverse=True):  # lower case wins a tie
-        groups[case_key(name)].append(name)
-    canonical = {
-        key: max(names, key=lambda name: (name in existing, counts.get(name, 0)))
-        for key, names in groups.items()
-    }
-    return {name: name if name in existing else canonical[case_key(name)] for name in counts}
 
 
 def find_id(name: str, ids: Mapping[str, int]) -> int | None:
@@ -124,9 +107,8 @@ def number_values(values: Collection[str], report: Report) -> ClassTable:
         return ClassTable(ids, ids)
     if len(ordered) > MAX_CLASSES:
         raise InputError(
-            f"The class field has {len(ordered):,} different values "
-            f"({join_names(ordered, 4)}), and "
-            f"at most {MAX_CLASSES} can be classes. Choose another field, none for a single "
+            f"The class field has {len(ordered):,} different values ({join_names(ordered, 4)}), "
+            f"and at most {MAX_CLASSES} can be classes. Choose another field, none for a single "
             "class, or merge values with " + CLASSES_SETTING + "."
         )
     ids = {value: number for number, value in enumerate(ordered, 1)}
@@ -168,12 +150,19 @@ def table_from_features(
 def feature_class_names(
     counts: Mapping[str, int], names: Mapping[str, str], existing: Collection[str] = ()
 ) -> dict[str, str]:
-    """Return the name of each value's class."""
-    by_name: Counter[str] = Counter()
-    for value, count in counts.items():
-        by_name[names.get(value, value)] += count
-    canonical = canonical_spellings(by_name, existing)
-    return {value: canonical[names.get(value, value)] for value in counts}
+    """Return the name of each value's class.
+
+    Names that differ only in letter case get one spelling: an existing one, or else the most
+    common. Existing names are never changed.
+    """
+    name_of = {value: names.get(value, value) for value in counts}
+    totals: Counter[str] = Counter()
+    for value, name in name_of.items():
+        totals[name] += counts[value]
+    # The best spelling comes last, and so wins. Lower case wins a tie.
+    ranked = sorted({*totals, *existing}, key=lambda name: (name in existing, totals[name], name))
+    best = {case_key(name): name for name in ranked}
+    return {v: name if name in existing else best[case_key(name)] for v, name in name_of.items()}
 
 
 def table_from_feature_choices(
@@ -219,9 +208,8 @@ def table_from_raster(
     by_name: dict[str, int] = {}
     for position, value in enumerate(classes, 1):
         name = names.get(value) or f"value_{value}"
-        choices[value] = ClassChoice(
-            by_name.setdefault(name, int(value) if values_are_ids else position), name
-        )
+        number = by_name.setdefault(name, int(value) if values_are_ids else position)
+        choices[value] = ClassChoice(number, name)
     return table_from_choices(choices, is_raster=True)
 
 
@@ -263,8 +251,9 @@ def share_ids(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]
 
 def explicit_ids(table: ClassTable, choices: Mapping[str, ClassChoice] | None) -> set[int | None]:
     """Return the IDs that the recipe sets or, without `classes`, that equal their value."""
-    from_values = {number for value, number in table.ids.items() if value == str(number)}
-    return {choice.id for choice in choices.values()} if choices else {*from_values}
+    if choices:
+        return {choice.id for choice in choices.values()}
+    return {number for value, number in table.ids.items() if value == str(number)}
 
 
 def check_not_ignored(table: ClassTable, ignore_index: int | None) -> None:
@@ -272,11 +261,7 @@ def check_not_ignored(table: ClassTable, ignore_index: int | None) -> None:
         if number == ignore_index:
             raise RecipeError(
                 f"Class '{name}' has the ID {number}, which is kept for pixels without a label. "
-                "Choose another "
-                + setting_name("labels.ignore_index", dock="'Ignore value'")
-                + ", or other IDs in "
-                + CLASSES_SETTING
-                + "."
+                "Choose another " + IGNORE_SETTING + ", or other IDs in " + CLASSES_SETTING + "."
             )
 
 

@@ -114,9 +114,7 @@ def main_colours(
         solid_counts.update(_count_values(values[0, 1:-1, 1:-1][is_solid]))
         if len(counts) > MAX_COLOURS:
             return None
-    solid = [
-        colour for colour, n in counts.most_common() if solid_counts[colour] >= SOLID_SHARE * n
-    ]
+    solid = [value for value, n in counts.most_common() if solid_counts[value] >= SOLID_SHARE * n]
     is_mostly_solid = 2 * sum(counts[colour] for colour in solid) > counts.total()
     if not is_mostly_solid or len(solid) > 4 * MAX_CLASSES:
         return None

@@ -1,6 +1,5 @@
 """Labels from rasters of classes or of continuous values."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,11 +33,13 @@ from .settings import ContinuousLabels, RasterLabels
 SCAN_CELL = 2048  # the side, in pixels, of each read when scanning a raster for its values
 SAMPLED_CELLS = 32
 FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
+UNMAPPED = setting_name("labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'")
+BAND = setting_name("labels.band", dock="'Band'")
 
 
 @dataclass(frozen=True)
-class _RasterSampler(Rasterizer):
-    """Reads labels from a source that is already on the imagery's grid."""
+class _ValueSampler(Rasterizer):
+    """Reads label values from a source that is already on the imagery's grid."""
 
     source: Source
     unknown: float
@@ -52,12 +53,12 @@ class _RasterSampler(Rasterizer):
         canvas[inside.slices_in(union)] = labels
         return [canvas[window.slices_in(union)] for window in windows]
 
-    @abstractmethod
-    def _convert(self, values: Array, valid: Bools) -> Array: ...
+    def _convert(self, values: Array, valid: Bools) -> Array:
+        return np.where(valid, values, np.float32(np.nan))
 
 
 @dataclass(frozen=True)
-class _ClassSampler(_RasterSampler):
+class _ClassSampler(_ValueSampler):
     ids: dict[int, float]  # by raster value
     unmapped: float
 
@@ -68,12 +69,6 @@ class _ClassSampler(_RasterSampler):
         labels = np.where(keys[index] == values, ids[index], np.uint8(self.unmapped))
         labels[~valid] = self.unknown
         return labels
-
-
-@dataclass(frozen=True)
-class _ValueSampler(_RasterSampler):
-    def _convert(self, values: Array, valid: Bools) -> Array:
-        return np.where(valid, values, np.float32(np.nan))
 
 
 class _ScaledSource(Source):
@@ -117,16 +112,15 @@ class _LabelRaster:
             bands=bands,
             nodata=settings.nodata,
             crs_override=settings.crs,
-            masks_by_alpha=None if alpha_is_mask(storage) is not False else False,
+            masks_by_alpha=False if alpha_is_mask(storage) is False else None,
         )
         source = rectify(file, PackedColourSource(file) if len(bands) > 1 else file)
         self.source = wrap_longitudes(source, grid.bounds, grid.crs)
-        self._transformer = context.transforms.transformer(
-            file.profile.grid.crs, grid, is_raster=True
-        )
+        profile = file.profile
+        self._transformer = context.transforms.transformer(profile.grid.crs, grid, is_raster=True)
         self._backward = None if self._transformer.is_direct else self._transformer.backward
         self.fingerprint = {
-            k: v for k, v in file.profile.fingerprint.items() if k not in READ_OPTION_KEYS
+            k: v for k, v in profile.fingerprint.items() if k not in READ_OPTION_KEYS
         }
 
     def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
@@ -139,13 +133,11 @@ class _LabelRaster:
     @property
     def is_finer(self) -> bool:
         """Whether an imagery pixel covers clearly more than one pixel of this raster."""
-        grid = self._grid
+        grid, label_grid = self._grid, self.source.profile.grid
         middle = np.array([(0, 0), (1, 0), (0, 1)]) + np.array([grid.width, grid.height]) / 2
-        label_grid = self.source.profile.grid
         with np.errstate(invalid="ignore"):
-            corner, *ends = label_grid.to_pixels(
-                crs.project(grid.to_world(middle), grid.crs, label_grid.crs)
-            )
+            points = crs.project(grid.to_world(middle), grid.crs, label_grid.crs)
+            corner, *ends = label_grid.to_pixels(points)
             return bool(abs(np.linalg.det(np.array(ends) - corner)) > FINER_THRESHOLD)
 
     @cached_property
@@ -169,7 +161,8 @@ class _LabelRaster:
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
         values = mapcv_values(settings) | {"crs": extension_values(settings).get("crs")}
         steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._transformer.steps]
-        values |= {"route": steps} if self._backward else {}
+        if self._backward:
+            values["route"] = steps
         return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
 
     @cached_property
@@ -202,11 +195,10 @@ class ClassRaster(LabelSet[RasterLabels]):
             self.values = set(map(str, found))
             self.names = self._names(storage, found)
         elif classes.normalise(file.profile.nodata) in settings.classes:
-            context.report.warn(
-                f"{file.name} declares {file.profile.nodata} as NoData, but "
-                + CLASSES_SETTING
-                + " maps that value, so it counts as a class."
+            problem = (
+                f"{file.name} declares {file.profile.nodata} as NoData, but " + CLASSES_SETTING
             )
+            context.report.warn(problem + " maps that value, so it counts as a class.")
             file.ignore_nodata()
             return
         if self._is_binary_with_nodata_zero(found):
@@ -214,20 +206,17 @@ class ClassRaster(LabelSet[RasterLabels]):
             file.ignore_nodata()
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
-        if self.settings.classes:
-            table = classes.table_from_choices(
-                _by_packed_value(self.settings.classes), is_raster=True
-            )
+        choices = self.settings.classes
+        if choices:
+            table = classes.table_from_choices(_by_packed_value(choices), is_raster=True)
         else:
             values = {value for peer in peers for value in peer.values}
             names = {value: name for peer in peers for value, name in peer.names.items()}
             table = classes.table_from_raster(values, names, self.ignore_index)
-        keys = {str(colours.parse_key(key)): key for key in self.settings.classes or ()}
+        keys = {str(colours.parse_key(key)): key for key in choices or ()}
         ids = {keys.get(value) or self._key_of(int(value)): n for value, n in table.ids.items()}
         self.table = classes.ClassTable(ids, table.class_map)
-        self.keep_ids(
-            self.settings.class_ids, classes.explicit_ids(self.table, self.settings.classes)
-        )
+        self.keep_ids(self.settings.class_ids, classes.explicit_ids(self.table, choices))
         classes.check_not_ignored(self.table, self.ignore_index)
 
     def explain_empty(self) -> str | None:
@@ -245,10 +234,8 @@ class ClassRaster(LabelSet[RasterLabels]):
 
         def cells() -> Iterator[Pixels]:
             # A single band is rarely a hand-painted mask, so it is only sampled.
-            side, max_cells = (
-                (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
-            )
-            for cell in islice(sample_cells(window, side), max_cells):
+            side, limit = (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
+            for cell in islice(sample_cells(window, side), limit):
                 self.context.host.stop_if_cancelled()
                 yield raster.source.read(cell)
 
@@ -306,20 +293,13 @@ class ClassRaster(LabelSet[RasterLabels]):
             if self._is_rgb_mask and len(found) > classes.MAX_CLASSES:
                 raise InputError(
                     f"{name} holds more than {classes.MAX_CLASSES} colours, as a photograph does. "
-                    "List the colours of the classes in "
-                    + CLASSES_SETTING
-                    + " and ignore the rest, with "
-                    + setting_name(
-                        "labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'"
-                    )
-                    + ", or choose one band with "
-                    + setting_name("labels.band", dock="'Band'")
-                    + "."
+                    "List the colours of the classes in " + CLASSES_SETTING + " and ignore the "
+                    "rest, with " + UNMAPPED + ", or choose one band with " + BAND + "."
                 )
             if len(found) > classes.MAX_CLASSES or any(value % 1 for value in found):
                 raise InputError(
                     f"{name} holds fractions or more than {classes.MAX_CLASSES} different "
-                    "values, so it is no class raster. For measurements use the regression task; "
+                    "values, so it is not a class raster. For measurements use the regression task; "
                     "to pick some values, list them in " + CLASSES_SETTING + "."
                 )
         return set(map(int, found))
@@ -384,10 +364,8 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         if (settings.scale, settings.offset) != (None, None):
             scale, offset = settings.scale or 1.0, settings.offset or 0.0
         is_averaged = settings.resampling == "average" and self._raster.is_finer
-        resampling = "average" if is_averaged else "nearest"
-        self._effective = replace(
-            settings, scale=scale or 1.0, offset=offset, resampling=resampling
-        )
+        method = "average" if is_averaged else "nearest"
+        self._effective = replace(settings, scale=scale or 1.0, offset=offset, resampling=method)
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         """Do nothing: continuous values have no classes."""
@@ -397,9 +375,8 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
 
     def _rasterizer(self) -> Rasterizer:
         targets = _ScaledSource(self._raster.source, self._effective)
-        return _ValueSampler(
-            self._raster.on_grid(targets, self._effective.resampling), self.unknown_value
-        )
+        source = self._raster.on_grid(targets, self._effective.resampling)
+        return _ValueSampler(source, self.unknown_value)
 
     def _content(self) -> dict[str, Any]:
         options = {"nodata": repr(self.settings.nodata), "resampling": self._effective.resampling}

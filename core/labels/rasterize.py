@@ -36,7 +36,7 @@ class LabelShapes:
     ) -> LabelShapes:
         """Index polygons by their pixel extents. Pass their `ring_bounds` if already known."""
         box = ring_bounds(geometries) if bounds is None else bounds
-        axes = [(0, 1), (2, 3)] + [(0, 3), (2, 1)] * grid.is_rotated
+        axes = [(0, 1), (2, 3), (0, 3), (2, 1)] if grid.is_rotated else [(0, 1), (2, 3)]
         corners = [grid.to_pixels(box[:, pair]).T for pair in axes]
         extents = np.vstack([reduce(np.minimum, corners), reduce(np.maximum, corners)])
         return cls(grid, geometries, values, np.arange(1, len(values) + 1), extents.copy("C"))
@@ -64,21 +64,22 @@ def rasterize_windows(
     shapes: LabelShapes, windows: Sequence[Window], background: float, *, all_touched: bool = False
 ) -> list[Array]:
     """Return one mask per window. Masks may share memory, so copy one before changing it."""
+
+    def with_gdal(window: Window) -> Array:
+        return rasterize_with_gdal(shapes.near(window), window, background, all_touched=all_touched)
+
     if all_touched:
-        return [
-            rasterize_with_gdal(shapes.near(w), w, background, all_touched=True) for w in windows
-        ]
+        return [with_gdal(window) for window in windows]
     union = Window.union(windows)
     shapes = shapes.near(union)
     runs, ties = scanline.fill(shapes.geometries, shapes.grid, union)
     canvas = np.full(union.shape, background, shapes.values.dtype)
     starts = (runs.line - union.row) * union.width + (runs.start - union.col)
     write_runs(canvas, starts, runs.stop - runs.start, shapes.values[runs.owner])
+    has_ties = len(ties.owner) > 0
     return [
-        rasterize_with_gdal(shapes.near(window), window, background, all_touched=False)
-        if len(ties.owner) and ties.touching(window).any()
-        else canvas[window.slices_in(union)]
-        for window in windows
+        with_gdal(w) if has_ties and ties.touching(w).any() else canvas[w.slices_in(union)]
+        for w in windows
     ]
 
 
@@ -89,9 +90,8 @@ def write_runs(canvas: Array, starts: Array, lengths: Array, values: Array) -> N
     flat = canvas.reshape(-1)
     for first, stop in pairwise(cuts):
         sizes = lengths[first:stop]
-        flat[scanline.concat_ranges(starts[first:stop], sizes)] = np.repeat(
-            values[first:stop], sizes
-        )
+        pixels = scanline.concat_ranges(starts[first:stop], sizes)
+        flat[pixels] = np.repeat(values[first:stop], sizes)
 
 
 def rasterize_with_gdal(
@@ -184,6 +184,4 @@ class UnknownAreaRasterizer(ShapeRasterizer):
 
     def near(self, window: Window) -> ShapeRasterizer:
         shapes = self.shapes.near(window)
-        return replace(
-            self, shapes=shapes if shapes.values.any() else shapes.take(np.zeros(0, int))
-        )
+        return replace(self, shapes=shapes if shapes.values.any() else shapes.take(np.arange(0)))

@@ -40,9 +40,9 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
     Lines are rows, or columns if `down` is set. Positions are in the grid's pixels.
     """
     xy, part_of_vertex, is_edge, owner_of_part = _rings(shapes)
-    along, across = grid.to_pixels(xy).T[:: -1 if down else 1]
+    along, across = grid.to_pixels(xy).T
     if down:
-        window = transposed(window)
+        along, across, window = across, along, transposed(window)
     x0, y0, x1, y1 = along[:-1], across[:-1], along[1:], across[1:]
     low, high = np.minimum(y0, y1), np.maximum(y0, y1)
     edges = np.flatnonzero(is_edge & (high > window.row) & (low < window.bottom))

@@ -89,11 +89,8 @@ def _raster_value(key: Any) -> str | None:
 
 
 def _class_ids() -> Any:
-    return setting(
-        MapOf(integer(1, MAX_CLASSES), normalise, "a class name"),
-        "IDs that classes keep, by name. Further classes get free ones. An update sets it.",
-        extension=True,
-    )
+    text = "IDs that classes keep, by name. Further classes get free ones. An update sets it."
+    return setting(MapOf(integer(1, MAX_CLASSES), normalise, "a class name"), text, extension=True)
 
 
 def _ignore_index() -> Any:
@@ -107,21 +104,13 @@ def _annotated_area() -> Any:
 
 
 def _crs() -> Any:
-    return setting(
-        Text(),
-        "Replaces the CRS that the file states, or lacks.",
-        extension=True,
-        title="Assume CRS",
-    )
+    text = "Replaces the CRS that the file states, or lacks."
+    return setting(Text(), text, extension=True, title="Assume CRS")
 
 
 def _encoding() -> Any:
-    return setting(
-        Text(),
-        "The text encoding of a Shapefile that does not state it, or of a CSV file.",
-        extension=True,
-        title="Text encoding",
-    )
+    text = "The text encoding of a Shapefile that does not state it, or of a CSV file."
+    return setting(Text(), text, extension=True, title="Text encoding")
 
 
 def _id_field() -> Any:
@@ -262,17 +251,14 @@ class VectorLabels:
     def __post_init__(self) -> None:
         if [self.path, self.files, self.osm].count(None) != 2:
             raise RecipeError("give one of path, files and osm.")
+        file_keys = [key for key in PER_FILE_KEYS if getattr(self, key)]
         if self.osm:
-            if file_keys := [
-                key for key in PER_FILE_KEYS if key != "buffer" and getattr(self, key)
-            ]:
-                raise RecipeError(f"{file_keys[0]} is for a file, and has no use with osm.")
-            self.osm.check_compatible(
-                self.classes or (), self.buffer.field if self.buffer else None
-            )
-        misplaced = [key for key in PER_FILE_KEYS if self.files and getattr(self, key)]
-        if misplaced:
-            raise RecipeError(f"with files, {misplaced[0]} goes inside each of them.")
+            if unused := [key for key in file_keys if key != "buffer"]:
+                raise RecipeError(f"{unused[0]} is for a file, and has no use with osm.")
+            width_field = self.buffer.field if self.buffer else None
+            self.osm.check_compatible(self.classes or (), width_field)
+        if self.files and file_keys:
+            raise RecipeError(f"with files, {file_keys[0]} goes inside each of them.")
         if any((layer.label_field is None) == (layer.class_ is None) for layer in self.files or ()):
             raise RecipeError("each of the files needs either a label_field or a class.")
         if (self.classes or self.priority) and not self.has_classes:
@@ -335,9 +321,7 @@ class RasterLabels:
 
     def __post_init__(self) -> None:
         if self.classes:
-            table_from_choices(
-                self.classes, is_raster=False
-            )  # validation only; a key can be a colour
+            table_from_choices(self.classes, is_raster=False)  # only validates; keys may be colours
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")

@@ -1,5 +1,6 @@
 """Counting the values in a label raster, for the class table of the dock."""
 
+import math
 from collections import Counter
 from itertools import islice
 from typing import Any, NamedTuple
@@ -41,32 +42,32 @@ def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
             raise InputError(f"{storage.path} has no band {band}.")
         bands = [1, 2, 3] if band is None and colours.is_rgb(dataset) else [band or 1]
         require_not_truncated(dataset, storage)
-        pixels, weight = (
-            _read_sampled_cells(storage, bands)
-            if storage.is_remote
-            else _read_decimated(dataset, bands)
-        )
+        if storage.is_remote:
+            pixels, weight = _read_sampled_cells(storage, bands)
+        else:
+            pixels, weight = _read_decimated(dataset, bands)
     host.stop_if_cancelled()
-    if len(bands) > 1:
-        values, counts = np.unique(colours.pack(pixels), return_counts=True)
-        if len(values) > MAX_CLASSES + 1:
-            return ValueCounts(Counter(), {})
-        if colours.has_real_colour(values.tolist()):
-            keys = [colours.to_hex(value) if value else "0" for value in values.tolist()]
-            found = Counter[str | None](dict(zip(keys, (counts * weight).tolist(), strict=True)))
-            return ValueCounts(found, {key: key for key in keys if key != "0"}, weight > 1)
-    values, counts = np.unique(pixels[0][np.isfinite(pixels[0])], return_counts=True)
-    if len(values) > MAX_CLASSES + 1:
+    values = colours.pack(pixels) if len(bands) > 1 else pixels[0][np.isfinite(pixels[0])]
+    found, counts = np.unique(values, return_counts=True)
+    if len(found) > MAX_CLASSES + 1:
         return ValueCounts(Counter(), {})
-    numbers = zip(map(normalise, values.tolist()), (counts * weight).tolist(), strict=True)
-    with storage.gdal_path() as name:
-        return ValueCounts(Counter(dict(numbers)), category_names(name, bands[0]), weight > 1)
+    if len(bands) > 1 and colours.has_real_colour(found.tolist()):
+        keys = [colours.to_hex(value) if value else "0" for value in found.tolist()]
+        names = {key: key for key in keys if key != "0"}
+    else:
+        if len(bands) > 1:  # the bands hold class numbers, and only the first is used
+            found, counts = np.unique(pixels[0], return_counts=True)
+        keys = [str(normalise(value)) for value in found.tolist()]
+        with storage.gdal_path() as name:
+            names = category_names(name, bands[0])
+    totals = zip(keys, (counts * weight).tolist(), strict=True)
+    return ValueCounts(Counter(dict(totals)), names, weight > 1)
 
 
 def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
     """Return the valid pixels of a decimated read, by band, and how many pixels each represents."""
-    step = int(np.ceil(np.sqrt(dataset.height * dataset.width / MAX_PIXELS)))
-    shape = len(bands), -(-dataset.height // step), -(-dataset.width // step)
+    step = math.ceil(math.sqrt(dataset.height * dataset.width / MAX_PIXELS))
+    shape = len(bands), math.ceil(dataset.height / step), math.ceil(dataset.width / step)
     values = dataset.read(bands, out_shape=shape, masked=True)
     valid = np.asarray(~np.broadcast_to(values.mask, shape).all(axis=0))
     if values.dtype == "uint8" and dataset.colorinterp[bands[0] - 1] != ColorInterp.palette:
@@ -81,11 +82,8 @@ def _read_sampled_cells(storage: Storage, bands: list[int]) -> tuple[Array, int]
     """Like `_read_decimated`, but from scattered cells: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
-    weight = -(-len(window.cells(CELL_SIZE)) // MAX_REMOTE_CELLS)
-    cells = islice(sample_cells_in_area(window, None), len(window.cells(CELL_SIZE)) // weight)
-    reads = (file.read(cell) for cell, _ in cells)
-    pixels = [
-        values.reshape(len(bands), -1) if valid is None else values[:, valid]
-        for values, valid in reads
-    ]
+    count = len(window.cells(CELL_SIZE))
+    weight = math.ceil(count / MAX_REMOTE_CELLS)
+    reads = (file.read(c) for c, _ in islice(sample_cells_in_area(window, None), count // weight))
+    pixels = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
     return np.hstack(pixels), weight

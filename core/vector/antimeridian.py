@@ -12,9 +12,8 @@ TURN = 360.0
 def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
     """Return the equivalent longitudes that lie within 180 degrees of `reference`."""
     with np.errstate(invalid="ignore"):
-        return np.asarray(
-            longitudes + TURN * np.nan_to_num(np.rint((reference - longitudes) / TURN))
-        )
+        turns = np.nan_to_num(np.rint((reference - longitudes) / TURN))
+        return np.asarray(longitudes + TURN * turns)
 
 
 def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
@@ -31,8 +30,7 @@ def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
         result[members] = _shift(shapes[members], count)
     span = shapely.box(min(west, middle - 180), -TURN, max(east, middle + 180), TURN)
     for index in np.flatnonzero(is_cut):
-        shape = shapes[index : index + 1]
-        shape = geometry.repair(shape, shapely.is_valid(shape))
+        shape = geometry.repair(shapes[index : index + 1])
         copies = [_shift(shape, n)[0] for n in range(int(first[index]), int(last[index]) + 1)]
         pieces = geometry.keep_polygons(shapely.intersection(shapely.make_valid(copies), span))
         result[index] = shapely.union_all(pieces)

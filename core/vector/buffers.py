@@ -8,7 +8,7 @@ from ..grid import Array, Floats, Grid
 from . import geometry
 from .transformer import GridTransformer
 
-SEGMENTS_PER_QUARTER = 8
+QUAD_SEGS = 8  # segments per quarter circle
 ZONE_EXTENT = 2e7  # metres from its origin
 
 
@@ -23,7 +23,7 @@ def buffer_in_utm(parts: Array, widths: Floats, source_crs: str, target: str) ->
         members = zones == zone
         radii = widths[members] / 2 / crs.metres_per_unit(zone, 0)[0]
         in_zone, _ = geometry.reproject(parts[members], source_crs, zone)
-        buffered = shapely.buffer(in_zone, radii, quad_segs=SEGMENTS_PER_QUARTER)
+        buffered = shapely.buffer(in_zone, radii, quad_segs=QUAD_SEGS)
         result[members], _ = geometry.reproject(buffered, zone, target)
     return result
 
@@ -35,18 +35,13 @@ def buffer_on_grid(grid: Grid, parts: Array, widths: Floats) -> Array:
     result = np.empty(len(parts), object)
     for zone in set(zones.tolist()):
         members, unit = zones == zone, crs.metres_per_unit(zone, 0)[0]
-        pixel_size = pixel_metres / unit
-        half_size = int(ZONE_EXTENT / pixel_metres)
+        # A grid over the whole zone, whose pixel size decides which edges need more vertices.
+        pixel, half = pixel_metres / unit, int(ZONE_EXTENT / pixel_metres)
         zone_grid = Grid(
-            zone,
-            (pixel_size, 0, -pixel_size * half_size, 0, -pixel_size, pixel_size * half_size),
-            2 * half_size,
-            2 * half_size,
+            zone, (pixel, 0, -pixel * half, 0, -pixel, pixel * half), 2 * half, 2 * half
         )
         in_zone, _ = GridTransformer.direct(grid.crs, zone_grid).transform_shapes(parts[members])
-        buffered = shapely.buffer(
-            in_zone, widths[members] / 2 / unit, quad_segs=SEGMENTS_PER_QUARTER
-        )
+        buffered = shapely.buffer(in_zone, widths[members] / 2 / unit, quad_segs=QUAD_SEGS)
         result[members], _ = GridTransformer.direct(zone, grid).transform_shapes(buffered)
     return result
 

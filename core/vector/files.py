@@ -1,7 +1,6 @@
 """Reading vector files with pyogrio, and the steps that the reader for QGIS shares."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -48,11 +47,9 @@ def read_file(ref: VectorRef, fields: Sequence[str]) -> Features:
         return [name for name, kind in pyogrio.list_layers(_pyogrio_path(ref.path)) if kind]
 
     require_intact(ref.path)
+    read = _read_csv if ref.path.suffix.lower() == ".csv" else _read_layer
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # notices about M values and unclosed rings
-            read = _read_csv if ref.path.suffix.lower() == ".csv" else _read_layer
-            layers = [read(ref, name, fields) for name in select_layers(ref, layer_names)]
+        layers = [read(ref, name, fields) for name in select_layers(ref, layer_names)]
     except (errors.DataSourceError, errors.DataLayerError) as error:
         raise not_vector_error(ref, f" GDAL says: {error}") from error
     except (UnicodeError, LookupError) as error:
@@ -89,16 +86,14 @@ def encoding_error(ref: VectorRef, error: Exception) -> InputError:
 
 def not_vector_error(ref: VectorRef, detail: str = "") -> InputError:
     if ref.path.suffix.lower() in RASTER_SUFFIXES:
-        detail = (
-            " For a raster of labels, set `type: raster`, or `type: continuous` for regression."
-        )
+        detail = " For a label raster, set `type: raster`, or `type: continuous` for regression."
     return InputError(f"{ref.path} cannot be read as a vector file.{detail}")
 
 
 def merge_layers(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) -> Features:
     """Concatenate the layers of a file. The keys of each layer's `columns` list all its fields."""
     wkb = force_2d(list(chain(*(layer.wkb for layer in layers))))
-    all_fields = list({field: 0 for layer in layers for field in layer.columns})
+    all_fields = list(dict.fromkeys(field for layer in layers for field in layer.columns))
     if wkb:
         require_fields(str(ref), fields, all_fields)
     columns: dict[str, Sequence[Any]] = {
@@ -192,16 +187,15 @@ def _encoding(ref: VectorRef, layer: str | None) -> str | None:
     """
     from pyogrio import get_gdal_config_option
 
-    is_decoding_off = (
-        get_gdal_config_option("SHAPE_ENCODING") == "" and "SHAPE_ENCODING" not in os.environ
-    )
-    if ref.encoding or not is_decoding_off or ref.path.suffix.lower() not in SHAPEFILE_SUFFIXES:
+    suffix, option = ref.path.suffix.lower(), "SHAPE_ENCODING"
+    is_decoding_off = get_gdal_config_option(option) == "" and option not in os.environ
+    if ref.encoding or not is_decoding_off or suffix not in SHAPEFILE_SUFFIXES:
         return ref.encoding
     from osgeo import gdal  # which comes with QGIS
 
-    is_zip = ref.path.suffix.lower() == ".zip"
+    path = f"/vsizip/{ref.path}" if suffix == ".zip" else str(ref.path)
     with suppress(RuntimeError):  # pyogrio reports the error
-        dataset = gdal.OpenEx("/vsizip/" * is_zip + str(ref.path), gdal.OF_VECTOR)
+        dataset = gdal.OpenEx(path, gdal.OF_VECTOR)
         if dataset and dataset.GetDriver().ShortName == "ESRI Shapefile":
             return shapefile_encoding(dataset.GetLayer(layer or 0))
     return None

@@ -15,12 +15,14 @@ from ..grid import Array, Floats, batches
 EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # the two ways in which WKB marks Z
 POINT, LINE, POLYGON, MULTIPOLYGON, POLYHEDRON, TIN, TRIANGLE = 1, 2, 3, 6, 15, 16, 17
 POLYGON_EQUIVALENTS = {POLYHEDRON: MULTIPOLYGON, TIN: MULTIPOLYGON, TRIANGLE: POLYGON}
-ONE_RING_STARTS = {  # from the 3D header to the 2D one
-    b"".join(struct.pack("<BII", 1, kind + mark, 1) for kind in kinds): b"".join(
-        struct.pack("<BII", 1, kind, 1) for kind in kinds
+HEADER = struct.Struct("<BII")  # byte order, type, and the number of rings or parts
+# From the 3D WKB header of a polygon with one ring, alone or in a multipolygon, to the 2D header.
+FLAT_HEADERS = {
+    b"".join(HEADER.pack(1, kind + z, 1) for kind in kinds): b"".join(
+        HEADER.pack(1, kind, 1) for kind in kinds
     )
     for kinds in ((POLYGON,), (MULTIPOLYGON, POLYGON))
-    for mark in (EWKB_Z_FLAG, ISO_Z_OFFSET)
+    for z in (EWKB_Z_FLAG, ISO_Z_OFFSET)
 }
 PLANE_TOLERANCE = 0.05  # in Z units
 WALL_THINNESS = 1e-6  # a ring's 2D area divided by its squared length
@@ -31,11 +33,9 @@ def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
     result = [item and _flat_ring(item) for item in wkb]
     is_pending = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
     for index in batches(np.flatnonzero(is_pending)):
-        readable = np.array(
-            [_meshes_as_polygons(wkb[row] or b"") for row in index.tolist()], object
-        )
+        readable = [_meshes_as_polygons(wkb[row] or b"") for row in index.tolist()]
         with np.errstate(invalid="ignore"):
-            shapes = shapely.from_wkb(readable, on_invalid="ignore")
+            shapes = shapely.from_wkb(np.array(readable, object), on_invalid="ignore")
         flat = shapely.force_2d(shapes)
         holes = shapely.get_num_interior_rings(shapely.get_geometry(shapes, 0))
         has_faces = shapely.has_z(shapes) & (shapely.get_num_geometries(shapes) + holes > 1)
@@ -51,7 +51,7 @@ def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
 
 def _flat_ring(wkb: bytes) -> bytes | None:
     """Flatten a single-ring polygon, the common case, without parsing it. Otherwise return None."""
-    flat = ONE_RING_STARTS.get(wkb[:9]) or ONE_RING_STARTS.get(wkb[:18])
+    flat = FLAT_HEADERS.get(wkb[: HEADER.size]) or FLAT_HEADERS.get(wkb[: 2 * HEADER.size])
     if flat is None or (len(wkb) - len(flat) - 4) % 24:
         return None
     points = np.frombuffer(wkb, "<f8", offset=len(flat) + 4).reshape(-1, 3)
@@ -66,12 +66,12 @@ def _meshes_as_polygons(wkb: bytes) -> bytes:
     while offset < len(data):
         kind, axes = _read_type(wkb, offset)
         new_kind = POLYGON_EQUIVALENTS.get(kind, kind)
-        struct.pack_into("<I", data, offset + 1, new_kind | EWKB_Z_FLAG * (axes == 3))
+        struct.pack_into("<I", data, offset + 1, new_kind | (EWKB_Z_FLAG if axes == 3 else 0))
         offset += 5
         if new_kind == POINT:
             offset += 8 * axes
             continue
-        lines = int(new_kind == LINE)
+        lines = 1
         if new_kind != LINE:  # a count of rings, or of the members that follow
             lines = struct.unpack_from("<I", wkb, offset)[0] if new_kind == POLYGON else 0
             offset += 4
@@ -99,16 +99,13 @@ def _footprint(shape: shapely.Geometry) -> shapely.Geometry | None:
     if not np.isfinite(all_points).all() or not np.ptp(all_points[:, 2]):
         return None
     filled = shapely.force_2d(shapely.polygons(rings))
-    is_upright = shapely.area(shapely.convex_hull(filled)) <= (
-        WALL_THINNESS * shapely.length(filled) ** 2
-    )
+    hull_areas = shapely.area(shapely.convex_hull(filled))
+    is_upright = hull_areas <= WALL_THINNESS * shapely.length(filled) ** 2
     has_walls = any(np.ptp(points[index][:, 2]) for index in np.flatnonzero(is_upright))
     if is_upright.all() or not (has_walls or all(_is_coplanar(ring, ring) for ring in points)):
         return None
-    not_upright = np.flatnonzero(~is_upright)
-    return _union_faces(
-        rings[not_upright], filled[not_upright], [points[index] for index in not_upright]
-    )
+    level = np.flatnonzero(~is_upright)  # roofs and floors
+    return _union_faces(rings[level], filled[level], [points[index] for index in level])
 
 
 def _union_faces(rings: Array, filled: Array, points: Sequence[Floats]) -> shapely.Geometry:

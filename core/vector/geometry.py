@@ -100,9 +100,11 @@ def keep_polygons(shapes: Array) -> Array:
     return result
 
 
-def repair(shapes: Array, is_valid: Bools) -> Array:
+def repair(shapes: Array, is_valid: Bools | None = None) -> Array:
+    """Return valid polygons. Pass `is_valid` if it is already known."""
+    is_invalid = ~(shapely.is_valid(shapes) if is_valid is None else is_valid)
     result = shapes.copy()
-    result[~is_valid] = keep_polygons(shapely.make_valid(shapes[~is_valid]))
+    result[is_invalid] = keep_polygons(shapely.make_valid(shapes[is_invalid]))
     return result
 
 
@@ -149,16 +151,13 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
 
     Parts that touch or overlap stay one piece. Other geometries are unchanged.
     """
-    is_geometry = shapely.is_geometry(shapes)
-    is_multi = is_geometry.copy()
-    is_multi[is_geometry] = shapely.get_num_geometries(shapes[is_geometry]) > 1
+    is_multi = shapely.get_num_geometries(shapes) > 1
     if not is_multi.any():
         return shapes, np.arange(len(shapes))
     parts, owner = explode(shapes[is_multi])
     owner = np.flatnonzero(is_multi)[owner]
-    firsts, group, sizes = np.unique(
-        _connected_components(parts, owner), return_inverse=True, return_counts=True
-    )
+    components = _connected_components(parts, owner)
+    firsts, group, sizes = np.unique(components, return_inverse=True, return_counts=True)
     order = np.argsort(group, kind="stable")
     pieces = shapely.multipolygons(parts[order], indices=group[order])
     pieces[sizes == 1] = parts[firsts[sizes == 1]]

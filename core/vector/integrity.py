@@ -10,17 +10,16 @@ import sqlite3
 import struct
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from ..errors import InputError
 from ..files import sqlite_read_only_uri
 
-Opener = Callable[[], IO[bytes]]
-FileSet = dict[str, Opener]  # the files that share a stem, by lower-case suffix
+FileSet = dict[str, Path | zipfile.Path]  # the files that share a stem, by lower-case suffix
 Check = Callable[[IO[bytes], int, FileSet], bool]  # takes a file and its size; True if intact
 
 ZIPS = (".zip", ".kmz", ".shz")
@@ -41,19 +40,10 @@ def require_intact(path: Path) -> None:
             raise damaged_file_error(path.name)
         elif suffix == ".gdb":
             for table in path.glob("*.gdbtable"):
-                table_files = {
-                    extension: table.with_suffix(extension)
-                    for extension in (".gdbtable", ".gdbtablx")
-                }
-                _check_files(f"In {path.name}, {table.stem}", _openers(table_files))
+                pair: FileSet = {".gdbtable": table, ".gdbtablx": table.with_suffix(".gdbtablx")}
+                _check_files(f"In {path.name}, {table.stem}", pair)
         else:
-            paths = {suffix: path} | {
-                extension: sidecar
-                for extension in SIDECARS.get(suffix, ())
-                for sidecar in (path.with_suffix(extension.upper()), path.with_suffix(extension))
-                if sidecar.is_file()
-            }
-            _check_files(path.stem, _openers(paths))
+            _check_files(path.stem, _with_sidecars(path))
         if suffix in GEOJSON:
             _require_features(path)
 
@@ -65,17 +55,19 @@ def damaged_file_error(name: str) -> InputError:
     )
 
 
-def _openers(paths: dict[str, Path]) -> FileSet:
-    def open_binary(path: Path) -> IO[bytes]:
-        return path.open("rb")
-
-    return {suffix: partial(open_binary, path) for suffix, path in paths.items()}
+def _with_sidecars(path: Path) -> FileSet:
+    file_set: FileSet = {path.suffix.lower(): path}
+    for suffix in SIDECARS.get(path.suffix.lower(), ()):
+        for sidecar in (path.with_suffix(suffix.upper()), path.with_suffix(suffix)):
+            if sidecar.is_file():
+                file_set[suffix] = sidecar
+    return file_set
 
 
 def _check_files(stem: str, file_set: FileSet) -> None:
     for suffix, check in CHECKS.items():
         if suffix in file_set:
-            with file_set[suffix]() as file:
+            with file_set[suffix].open("rb") as file:
                 try:
                     is_intact = check(file, file.seek(0, os.SEEK_END), file_set)
                 except struct.error:  # the header itself is truncated
@@ -87,10 +79,10 @@ def _check_files(stem: str, file_set: FileSet) -> None:
 def _check_zip(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
-            by_stem: dict[str, FileSet] = {}
+            by_stem = defaultdict[str, FileSet](dict)
             for name in archive.namelist():
                 stem, _, extension = name.rpartition(".")
-                by_stem.setdefault(stem, {})[f".{extension.lower()}"] = partial(archive.open, name)
+                by_stem[stem][f".{extension.lower()}"] = zipfile.Path(archive, name)
             for stem, file_set in by_stem.items():
                 if file_set.keys() & SIDECARS and not stem.startswith("__MACOSX"):
                     _check_files(f"In {path.name}, {stem}", file_set)
@@ -116,7 +108,7 @@ def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
     """Check that the last record fits in the file and starts with a record header."""
     if ".shx" not in file_set:
         return True
-    with file_set[".shx"]() as index:
+    with file_set[".shx"].open("rb") as index:
         (words,) = struct.unpack(">I", _bytes_at(index, 24, 4))
         records = _bytes_at(index, SHAPEFILE_HEADER, (2 * words - SHAPEFILE_HEADER) // 8 * 8)
     if not records:
@@ -134,14 +126,14 @@ def _is_intact_dbf(file: IO[bytes], size: int, _: FileSet) -> bool:
 def _is_intact_mapinfo(file: IO[bytes], size: int, file_set: FileSet) -> bool:
     if ".id" not in file_set:
         return True
-    with file_set[".id"]() as index:
+    with file_set[".id"].open("rb") as index:
         last = max((start for (start,) in struct.iter_unpack("<i", index.read())), default=0)
     return size % 512 == 0 and (not last or any(_bytes_at(file, last, 1)))
 
 
 def _is_intact_gdbtable(file: IO[bytes], _size: int, file_set: FileSet) -> bool:
     """Check that the last row starts with its length."""
-    with file_set[".gdbtablx"]() as index:
+    with file_set[".gdbtablx"].open("rb") as index:
         _, blocks, _, width = struct.unpack("<4I", index.read(16))
         offsets = index.read(blocks * 1024 * width) if width in (4, 5, 6) else b""
     rows = range(0, len(offsets), width or 1)
@@ -191,8 +183,8 @@ def _is_intact_database(path: Path) -> bool:
     if path.with_name(f"{path.name}-wal").exists():
         return True  # being edited: closing the file here would drop this process's locks
     with path.open("rb") as file:
-        page = int.from_bytes(_bytes_at(file, 16, 2), "big") or 1
-        page = 1 << 16 if page == 1 else page
+        page = int.from_bytes(_bytes_at(file, 16, 2), "big")
+        page = page if page > 1 else 65_536  # SQLite stores its largest page size as 1
         if any(_bytes_at(file, file.seek(0, os.SEEK_END) - page)):
             return True
     try:  # a free page may also be all zeros

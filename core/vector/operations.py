@@ -38,18 +38,16 @@ class OperationStep:
     @property
     def keeps_datum(self) -> bool:
         """Whether the operation has no datum shift anywhere."""
-        return not DATUM_SHIFT.search(
-            self.pipeline or crs.operation_definition(self.source, self.target)
-        )
+        definition = self.pipeline or crs.operation_definition(self.source, self.target)
+        return not DATUM_SHIFT.search(definition)
 
     def __call__(self, xy: Floats) -> Floats:
         """Transform (n, 2) coordinates. Those that cannot be transformed become infinite."""
         if self.pipeline is None:
             return crs.project(xy, self.source, self.target)
         transformer = _transformer(self.pipeline, self.grid_folders)
-        converted = crs.apply_transformer(
-            transformer, xy, "INVERSE" if self.is_inverse else "FORWARD"
-        )
+        direction = "INVERSE" if self.is_inverse else "FORWARD"
+        converted = crs.apply_transformer(transformer, xy, direction)
         if GRID_FILES.search(self.pipeline):
             # Beyond a datum grid's edge, QGIS lets PROJ choose another operation.
             failed = ~np.isfinite(converted).all(axis=1)

@@ -1,8 +1,7 @@
 """Polygon layers that mark an area, such as the region to cut or the annotated area."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +28,13 @@ class PolygonLayer:
     shapes: Array  # valid polygons, in `crs`
     values: list[Any]  # of the field that was asked for, if any
     from_file: bool
-    transforms: TransformContext = dataclasses.field(
-        default_factory=TransformContext, compare=False
-    )
+    transforms: TransformContext = field(default_factory=TransformContext, compare=False)
 
     def with_transforms(self, transforms: TransformContext) -> "PolygonLayer":
         """Return a copy that uses a job's transform context, and register the CRS there."""
         if len(self.shapes):
             transforms.register(self.crs)
-        return dataclasses.replace(self, transforms=transforms)
+        return replace(self, transforms=transforms)
 
     def to_grid(self, grid: Grid) -> Array:
         """Return the polygons in a grid's CRS. Those that cannot be projected become empty."""
@@ -45,8 +42,7 @@ class PolygonLayer:
             return self.shapes
         transformer = self.transforms.transformer(self.crs, grid)
         shapes, is_projected = transformer.transform_shapes(self.shapes)
-        shapes = np.where(is_projected, shapes, shapely.Polygon())
-        return geometry.repair(shapes, shapely.is_valid(shapes))
+        return geometry.repair(np.where(is_projected, shapes, shapely.Polygon()))
 
     @property
     def digest(self) -> str:

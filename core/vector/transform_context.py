@@ -24,7 +24,7 @@ SAMPLE_POSITIONS = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # fra
 
 
 class TransformMismatchError(InputError):
-    """The map's transformation differs from the direct one, and the user asked to be told."""
+    """The map's transformation differs from the direct one, and the user must choose."""
 
     subject = "transform"
 
@@ -79,14 +79,15 @@ class TransformContext:
         warp = GridTransformer.direct(imagery, grid).steps
         if project and self._can_show(project, imagery, grid) and crs.is_on_earth(source):
             # QGIS transforms a vector layer to the map CRS, but the map CRS to a raster's.
-            to_map = _inverse(self._step(project, source)) if is_raster else ()
-            to_map = to_map or self._step(source, project)
+            if is_raster:
+                to_map = tuple(step.inverse for step in self._step(project, source))
+            else:
+                to_map = self._step(source, project)
             from_map = (*self._step(project, imagery), *warp)
         else:
             to_map, from_map = (), (*self._step(source, imagery, use_default=False), *warp)
-        transformer = GridTransformer(
-            source, grid, _simplify([*to_map, *from_map]), to_map, _simplify(from_map)
-        )
+        steps = _simplify([*to_map, *from_map])
+        transformer = GridTransformer(source, grid, steps, to_map, _simplify(from_map))
         direct = GridTransformer.direct(source, grid)
         if crs.is_same(source, imagery) or _are_equivalent(transformer, direct):
             return replace(transformer, steps=direct.steps)
@@ -95,8 +96,8 @@ class TransformContext:
     def imagery_transformer(self, source: str, grid: Grid) -> GridTransformer | None:
         """Return the transformer for additional imagery, or None if a direct warp is equivalent."""
         transformer = self.transformer(source, grid, is_raster=True)
-        offsets = _pixel_offsets(transformer, GridTransformer.direct(source, grid))
-        return transformer if (offsets[np.isfinite(offsets)] > TOLERANCE_PIXELS).any() else None
+        offset = _largest_offset(transformer, GridTransformer.direct(source, grid))
+        return transformer if offset > TOLERANCE_PIXELS else None
 
     def to_settings(self, grid: Grid) -> Transform:
         """Return settings that reproduce these transformers, with or without a project."""
@@ -106,17 +107,13 @@ class TransformContext:
         for source, is_raster in list(self._sources):
             self.transformer(source, grid, is_raster=is_raster)
         pipelines = {(o.source, o.target): o.pipeline for o in self._settings.operations}
-        pipelines |= self._used
-        imagery = self._imagery_crs
-        is_warped = imagery and not (crs.is_same(imagery, grid.crs) or refers_to_path(imagery))
-        settings = replace(
-            self._settings,
-            operations=tuple(
-                Operation(source=source, target=target, pipeline=pipeline)
-                for (source, target), pipeline in sorted(pipelines.items())
-            ),
-            imagery_crs=imagery if is_warped else None,
+        operations = _as_settings(
+            (*pair, p) for pair, p in sorted((pipelines | self._used).items())
         )
+        imagery = self._imagery_crs
+        if not imagery or crs.is_same(imagery, grid.crs) or refers_to_path(imagery):
+            imagery = None
+        settings = replace(self._settings, operations=operations, imagery_crs=imagery)
         kind = Block(Transform)  # validate, so that the recorded recipe can be read again
         checked: Transform = kind.parse(kind.dump(settings, Path()), KeyPath("transform", Path()))
         return checked
@@ -127,13 +124,8 @@ class TransformContext:
             other.set_imagery_crs(self._imagery_crs)
         largest: dict[str, float] = {}
         for source, is_raster in list(self._sources):
-            first, second = (
-                context.transformer(source, grid, is_raster=is_raster) for context in (self, other)
-            )
-            offsets = _pixel_offsets(first, second)
-            largest[source] = max(
-                [largest.get(source, 0.0), *offsets[np.isfinite(offsets)].tolist()]
-            )
+            pair = (each.transformer(source, grid, is_raster=is_raster) for each in (self, other))
+            largest[source] = max(largest.get(source, 0.0), _largest_offset(*pair))
         return largest
 
     def warnings(self, grid: Grid) -> Iterator[str]:
@@ -152,10 +144,7 @@ class TransformContext:
 
     def _require_agreement(self, grid: Grid) -> None:
         """Raise if the map's transformation and the direct one differ by more than a pixel."""
-        operations = tuple(
-            Operation(source=source, target=target, pipeline=pipeline)
-            for source, target, pipeline in self._project.user_operations
-        )
+        operations = _as_settings(self._project.user_operations)
         direct = TransformContext(Transform(operations=operations), self._host)
         offsets = self.pixel_offsets_from(direct, grid)
         worst = max(offsets, key=offsets.__getitem__, default=None)
@@ -186,11 +175,14 @@ class TransformContext:
             operation = source, target, pipeline
         if not operation:
             return (OperationStep(source, target),)
-        self._used[operation[:2]] = operation[2]
-        is_inverse = not crs.is_same(operation[0], source)
-        return (
-            OperationStep(source, target, operation[2], is_inverse, self._project.grid_folders),
-        )
+        pair, pipeline = operation[:2], operation[2]
+        self._used[pair] = pipeline
+        is_inverse = not crs.is_same(pair[0], source)
+        return (OperationStep(source, target, pipeline, is_inverse, self._project.grid_folders),)
+
+
+def _as_settings(operations: Iterable[tuple[str, str, str]]) -> tuple[Operation, ...]:
+    return tuple(Operation(source=s, target=t, pipeline=p) for s, t, p in operations)
 
 
 def _find_operation(
@@ -217,8 +209,9 @@ def _pixel_offsets(first: GridTransformer, second: GridTransformer) -> Floats:
     return _pixel_distances(first.grid, second.forward(first.backward(points)), points)
 
 
-def _inverse(steps: tuple[OperationStep, ...]) -> tuple[OperationStep, ...]:
-    return tuple(step.inverse for step in reversed(steps))
+def _largest_offset(first: GridTransformer, second: GridTransformer) -> float:
+    offsets = _pixel_offsets(first, second)
+    return float(offsets[np.isfinite(offsets)].max(initial=0))
 
 
 def _simplify(steps: Iterable[OperationStep]) -> tuple[OperationStep, ...]:

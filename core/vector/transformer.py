@@ -57,14 +57,14 @@ class GridTransformer:
         if self._is_cut_at_180 and len(shapes):
             shapes = antimeridian.wrap_shapes(shapes, -180, 180)
         succeeded: Bools = np.ones(len(shapes), bool)
-        projected = shapes
+        projected, forward = shapes, self.forward
         if self.steps and len(shapes):
-            projected, succeeded = geometry.transform_vertices(shapes, self.forward)
+            projected, succeeded = geometry.transform_vertices(shapes, forward)
             if len(huge := self._find_huge(shapes, projected, succeeded)):
                 shapes = shapes.copy()
                 shapes[huge] = self._clip_to_surroundings(shapes[huge])
                 projected[huge], succeeded[huge] = geometry.transform_vertices(
-                    shapes[huge], self.forward
+                    shapes[huge], forward
                 )
         is_long = succeeded & self.may_bend(shapely.bounds(projected).T)
         for dimension in (geometry.LINE, geometry.POLYGON) if is_long.any() else ():
@@ -99,11 +99,11 @@ class GridTransformer:
         left, bottom, right, top = np.add(extent, padding)
         clipped = original
         if crs.is_in_degrees(self.source):
-            right += 360 * (extent[0] > extent[2])
+            if extent[0] > extent[2]:  # the imagery crosses the antimeridian
+                right += 360
             clipped = antimeridian.wrap_shapes(original, left, right)
-        clipped = geometry.repair(clipped, shapely.is_valid(clipped))
         box = shapely.box(left, bottom, right, top)
-        clipped = geometry.keep_polygons(shapely.intersection(clipped, box))
+        clipped = geometry.keep_polygons(shapely.intersection(geometry.repair(clipped), box))
         if self._is_cut_at_180:
             clipped = antimeridian.wrap_shapes(clipped, -180, 180)
         return np.where(shapely.is_empty(clipped), original, clipped)
@@ -220,9 +220,8 @@ def _is_huge(shapes: Array, crs_name: str) -> Bools:
     bounds = shapely.bounds(shapes)
     with np.errstate(invalid="ignore"):
         size = (bounds[:, 2:] - bounds[:, :2]).max(axis=1)
-        return np.asarray(
-            (size > 2 * _max_distance(crs_name)) & (size < 1000 * MAX_DISTANCE_METRES)
-        )
+        is_plausible = size < 1000 * MAX_DISTANCE_METRES
+        return np.asarray(is_plausible & (size > 2 * _max_distance(crs_name)))
 
 
 def _interpolate(ends: Floats, fractions: Floats) -> Floats:

@@ -83,7 +83,7 @@ CASES = {
     ),
     "measurements as classes": (
         {"labels": {"type": "raster", "path": "height.tif"}},
-        r"no class raster.*regression",
+        r"not a class raster.*regression",
     ),
 }
 

@@ -143,4 +143,4 @@ def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
                     del reached[part[-1]]
                 del walk[first:]
     filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
-    return geometry.repair(filled, shapely.is_valid(filled)), is_complete
+    return geometry.repair(filled), is_complete

@@ -91,8 +91,8 @@ def pad_bounds(box: Bounds, metres: float) -> Bounds:
 
 
 def _refuse_too_large(box: Bounds, max_km2: float) -> None:
-    west, south, east, north = box
-    width = sum(right - left for left, _, right, _ in split_at_antimeridian(box))
+    _, south, _, north = box
+    width = sum(east - west for west, _, east, _ in split_at_antimeridian(box))
     height = math.degrees(math.sin(math.radians(north)) - math.sin(math.radians(south)))
     km2 = width * height * (crs.METRES_PER_DEGREE / 1000) ** 2
     if km2 > max_km2:

@@ -12,7 +12,7 @@ from patchmill.core.host import VectorRef
 from patchmill.core.labels.classes import normalise
 from patchmill.core.vector.files import read_file
 from support.inputs import CRS, box, edit_with_sql, in_crs, on_map, write_vectors
-from support.running import make, run
+from support.running import make, patchmill, run, write_recipe
 from support.vector_files import (
     BUILDINGS,
     DAMAGE,
@@ -151,6 +151,7 @@ def test_geojson_members_that_gdal_would_skip_are_refused(tmp_path, non_feature)
         read_file(VectorRef(path), [])
 
 
+@pytest.mark.filterwarnings("ignore:Several features with id")
 def test_repeated_ids_and_collections_lose_no_geojson_feature(tmp_path):
     both = {"type": "GeometryCollection", "geometries": [POINT, POINT]}
     path = tmp_path / "a.geojson"
@@ -187,3 +188,15 @@ def test_curves_in_a_geopackage_become_straight_pieces(tmp_path):
     run("ogr2ogr", "-a_srs", CRS, tmp_path / "a.gpkg", tmp_path / "a.csv")
     (wkb,) = read_file(VectorRef(tmp_path / "a.gpkg"), []).wkb
     assert shapely.from_wkb(wkb).area == pytest.approx(100 * np.pi, rel=0.01)
+
+
+def test_only_the_command_line_hides_pyogrio_warnings(here):
+    """Warning filters are process-wide, and QGIS's Python console can call `read_file`."""
+    x, y = on_map(shapely.Point(30, 30)).coords[0]
+    ring = f"{x} {y} 1,{x + 9} {y} 1,{x} {y + 9} 1,{x} {y} 1"
+    (here / "a.csv").write_text(f'WKT,n\n"POLYGON M (({ring}))",1\n')
+    run("ogr2ogr", "-a_srs", CRS, "-nlt", "POLYGONM", here / "a.gpkg", here / "a.csv")
+    with pytest.warns(UserWarning, match="Measured"):
+        read_file(VectorRef(here / "a.gpkg"), [])
+    keys = WHOLE_IMAGE | {"labels": {"path": "a.gpkg"}}
+    assert "Measured" not in patchmill("generate", write_recipe(here, keys), "-y")
