@@ -299,8 +299,8 @@ class ClassRaster(LabelSet[RasterLabels]):
             if len(found) > classes.MAX_CLASSES or any(value % 1 for value in found):
                 raise InputError(
                     f"{name} holds fractions or more than {classes.MAX_CLASSES} different "
-                    "values, so it is not a class raster. For measurements use the regression task; "
-                    "to pick some values, list them in " + CLASSES_SETTING + "."
+                    "values, so it is not a class raster. For measurements use the regression "
+                    "task; to pick some values, list them in " + CLASSES_SETTING + "."
                 )
         return set(map(int, found))
 
