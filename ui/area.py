@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from qgis.core import (
@@ -22,7 +23,6 @@ from .context import PluginContext
 from .jobs import AlgorithmJob, IncompleteFormError
 from .widgets import controls
 from .widgets.basic import tool_button, tr
-from .widgets.controls import Control
 from .widgets.draw_tool import DrawTool
 from .widgets.form import Form, Rows
 from .widgets.layer_box import LayerBox, LayerWatcher
@@ -37,7 +37,6 @@ class AreaBox(Rows):
     """Lets the user choose the whole image, a drawn shape, a layer or its selected features."""
 
     changed = pyqtSignal()
-    _shape_changed = pyqtSignal()
 
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
@@ -48,15 +47,11 @@ class AreaBox(Rows):
         self._watcher = LayerWatcher(plugin, self._refresh)
         self._is_active = False
         self.revision = 0  # incremented on each change, for use in cache keys
-        self.rectangle = DrawTool(
-            plugin, tr("Draw a rectangle"), self._set_canvas_shape, is_rectangle=True
-        )
-        self.polygon = DrawTool(
-            plugin, tr("Draw a polygon"), self._set_canvas_shape, is_rectangle=False
-        )
-        self.view_button = tool_button(
-            "mActionMapIdentification", tr("Use the current view"), self._use_current_view
-        )
+        tool = partial(DrawTool, plugin, on_drawn=self._set_canvas_shape)
+        self.rectangle = tool(tr("Draw a rectangle"), is_rectangle=True)
+        self.polygon = tool(tr("Draw a polygon"), is_rectangle=False)
+        title = tr("Use the current view")
+        self.view_button = tool_button("mActionMapIdentification", title, self._use_current_view)
         kinds = {
             WHOLE: tr("Whole image"),
             DRAWN: tr("As drawn"),
@@ -68,9 +63,7 @@ class AreaBox(Rows):
         self.layer_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
         tip = tr("Polygons count by their shape, other layers by their extent.")
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
-        self.form.register(
-            "shape", Control(self, self._shape_state, self._restore_shape, self._shape_changed)
-        )
+        self.form.register("shape", controls.Control(self, self._shape_state, self._restore_shape))
         self.message = self.add_message()
         self.form.changed.connect(self._refresh)
         plugin.connect(plugin.canvas.destinationCrsChanged, self._draw_outline)
@@ -112,9 +105,8 @@ class AreaBox(Rows):
             elif layer is None and not self.is_whole:
                 raise IncompleteFormError(tr("Choose the layer that holds the area."))
             elif is_selection and not self.selection:
-                raise IncompleteFormError(
-                    tr("Select some features of {} on the map.").format(layer.name())
-                )
+                message = tr("Select some features of {} on the map.")
+                raise IncompleteFormError(message.format(layer.name()))
             elif self.has_polygons and is_selection:
                 job.set_parameters(AOI=QgsProcessingFeatureSourceDefinition(layer.id(), True))
             elif self.has_polygons:
@@ -131,10 +123,8 @@ class AreaBox(Rows):
         if layer is None:
             return QgsGeometry()
         if isinstance(layer, QgsVectorLayer) and (kind == SELECTION or self.has_polygons):
-            features: Any = (
-                layer.getSelectedFeatures() if kind == SELECTION else layer.getFeatures()
-            )
-            shape = QgsGeometry.collectGeometry([feature.geometry() for feature in features])
+            found: Any = layer.getSelectedFeatures() if kind == SELECTION else layer.getFeatures()
+            shape = QgsGeometry.collectGeometry([feature.geometry() for feature in found])
         else:
             shape = QgsGeometry.fromRect(layer.extent())
         return self._plugin.transformed(shape, layer.crs(), crs)
@@ -189,10 +179,9 @@ class AreaBox(Rows):
     def _draw_outline(self) -> None:
         self._outline.reset(POLYGON)
         if self._is_active and self.form["kind"] == DRAWN:
-            shape = self._shape if self._crs == self._plugin.crs else self._shape.densifyByCount(16)
-            self._outline.setToGeometry(
-                self._plugin.transformed(shape, self._crs, self._plugin.crs), None
-            )
+            crs = self._plugin.crs
+            shape = self._shape if self._crs == crs else self._shape.densifyByCount(16)
+            self._outline.setToGeometry(self._plugin.transformed(shape, self._crs, crs), None)
 
 
 def extent_parameter(box: QgsRectangle, crs: Any) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from re import sub
 from typing import Any, NamedTuple
 
 from qgis.PyQt.QtCore import Qt
@@ -14,7 +14,7 @@ from qgis.PyQt.QtWidgets import QMessageBox, QWidget
 from ..core.cut.losses import DataLossError
 from ..core.recipe import FORCED_UPDATE, OVERWRITE, RESUME, UPDATE
 from .context import PluginContext
-from .widgets.basic import tr
+from .widgets.basic import dock_text, tr
 
 
 class Confirmation(NamedTuple):
@@ -23,10 +23,6 @@ class Confirmation(NamedTuple):
     cause: str
     loss: str
     if_exists: str  # the IF_EXISTS value that lets the run proceed in the same folder
-
-    @classmethod
-    def from_error(cls, error: DataLossError) -> Confirmation:
-        return cls(error.cause, error.loss, error.if_exists)
 
 
 class ConfirmationDialog:
@@ -39,9 +35,9 @@ class ConfirmationDialog:
         plugin.on_close(self.dismiss)
 
     def ask(
-        self, confirmation: Confirmation, folder: Path, on_confirmed: Callable[[Path, str], Any]
+        self, risk: Confirmation | DataLossError, folder: Path, proceed: Callable[[Path, str], Any]
     ) -> None:
-        """Call `on_confirmed` with a folder and a value for IF_EXISTS, unless the user cancels."""
+        """Call `proceed` with a folder and a value for IF_EXISTS, unless the user cancels."""
         self.dismiss()
         new_folder = unused_folder(folder)
         roles = QMessageBox.ButtonRole
@@ -51,19 +47,15 @@ class ConfirmationDialog:
             UPDATE: tr("Update"),
             RESUME: tr("Split Again"),
         }
-        alternative = tr("New Folder leaves it as it is, and makes a dataset in {}.").format(
-            new_folder.name
-        )
-        text = "\n\n".join(
-            [confirmation.cause.replace(str(folder), folder.name), confirmation.loss, alternative]
-        )
+        alternative = tr("New Folder leaves it as it is, and makes a dataset in {}.")
+        cause = dock_text(risk.cause).replace(str(folder), folder.name)
         self.box = box = QMessageBox(self._parent)
         box.setWindowTitle(tr("Dataset in the Folder"))
         box.setIcon(QMessageBox.Icon.Warning)
         box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setText(text)
+        box.setText("\n\n".join([cause, dock_text(risk.loss), alternative.format(new_folder.name)]))
         new_folder_button = box.addButton(tr("New Folder"), roles.AcceptRole)
-        proceed_button = box.addButton(titles[confirmation.if_exists], roles.DestructiveRole)
+        proceed_button = box.addButton(titles[risk.if_exists], roles.DestructiveRole)
         box.addButton(QMessageBox.StandardButton.Cancel)
         box.setDefaultButton(new_folder_button)
 
@@ -71,9 +63,9 @@ class ConfirmationDialog:
             clicked, self.box = box.clickedButton(), None
             box.deleteLater()
             if clicked is new_folder_button:
-                on_confirmed(new_folder, RESUME)
+                proceed(new_folder, RESUME)
             elif clicked is proceed_button:
-                on_confirmed(folder, confirmation.if_exists)
+                proceed(folder, risk.if_exists)
 
         box.finished.connect(on_finished)
         box.open()
@@ -85,6 +77,6 @@ class ConfirmationDialog:
 
 def unused_folder(folder: Path) -> Path:
     """Return the first of name_2, name_3 and so on that no folder or recipe file has."""
-    stem = sub(r"_[2-9]$", "", folder.name)
+    stem = re.sub(r"_[2-9]$", "", folder.name)
     names = (folder.with_name(f"{stem}_{number}") for number in count(2))
     return next(path for path in names if not (path.exists() or Path(f"{path}.yaml").exists()))

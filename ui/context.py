@@ -20,12 +20,12 @@ from qgis.core import (
 )
 from qgis.gui import QgsRubberBand
 from qgis.PyQt import sip
-from qgis.PyQt.QtCore import QCoreApplication, QStandardPaths
+from qgis.PyQt.QtCore import QCoreApplication, QObject, QStandardPaths, QTimer
 from qgis.PyQt.QtGui import QColor
 
-from ..core.remedies import FrontEnd, worded
 from ..processing_provider.provider import NAME
 from ..processing_provider.versions import POLYGON, CsError
+from .widgets.basic import dock_text, single_shot_timer
 from .worker import SerialWorker
 
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
@@ -35,13 +35,18 @@ DISPLAY_ONLY_ROLES = ("review", "search")  # such layers are never offered as in
 class PluginContext:
     """Wraps `iface` and the project.
 
-    Signal connections, threads and canvas items that are made through it are released by `close`.
+    Signal connections, threads, timers and canvas items made through it are released by `close`.
     """
 
     def __init__(self, iface: Any) -> None:
         self.iface, self.canvas = iface, iface.mapCanvas()
         self.project: Any = QgsProject.instance()
         self._cleanup = ExitStack()
+        self.busy_checks: list[Callable[[], bool]] = []  # one for each worker, timer and job runner
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(is_busy() for is_busy in self.busy_checks)
 
     def on_close(self, action: Callable[[], Any]) -> None:
         self._cleanup.callback(action)
@@ -60,7 +65,14 @@ class PluginContext:
     def create_worker(self) -> SerialWorker:
         worker = SerialWorker()
         self.on_close(worker.close)
+        self.busy_checks.append(lambda: worker.is_busy)
         return worker
+
+    def timer(self, parent: QObject, milliseconds: int, action: Callable[[], Any]) -> QTimer:
+        timer = single_shot_timer(parent, milliseconds, action)
+        self.on_close(timer.stop)
+        self.busy_checks.append(timer.isActive)
+        return timer
 
     def rubber_band(self, colour: QColor, *, fill: int = 0, width: int = 2) -> Any:
         band = QgsRubberBand(self.canvas, POLYGON)
@@ -70,11 +82,10 @@ class PluginContext:
         self.on_close(lambda: None if sip.isdeleted(band) else sip.delete(band))
         return band
 
-    def notify(self, message: str, level: Any = Qgis.MessageLevel.Success) -> None:
-        text = escape(worded(message, FrontEnd.DOCK), quote=False)
-        self.iface.messageBar().pushMessage(NAME, text, level)
+    def notify(self, message: str | Exception, level: Any = Qgis.MessageLevel.Success) -> None:
+        self.iface.messageBar().pushMessage(NAME, escape(dock_text(message), quote=False), level)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str | Exception) -> None:
         self.notify(message, Qgis.MessageLevel.Warning)
 
     def processing_context(self) -> QgsProcessingContext:
@@ -84,10 +95,8 @@ class PluginContext:
 
     def input_layers(self) -> list[Any]:
         """Return the layers that can be inputs, from the top of the legend."""
-        layers = (node.layer() for node in self.project.layerTreeRoot().findLayers())
-        return [
-            layer for layer in layers if layer and layer.isValid() and not is_display_only(layer)
-        ]
+        layers = filter(None, (node.layer() for node in self.project.layerTreeRoot().findLayers()))
+        return [layer for layer in layers if layer.isValid() and not is_display_only(layer)]
 
     def add_on_top(self, layer: Any, group: Any = None) -> Any:
         self.project.addMapLayer(layer, False)
@@ -101,11 +110,13 @@ class PluginContext:
                 return index
         return len(nodes)
 
+    def layers_with_role(self, role: str) -> list[Any]:
+        layers = self.project.mapLayers().values()
+        return [layer for layer in layers if layer.customProperty(ROLE_PROPERTY) == role]
+
     def remove_layers(self, role: str) -> None:
         """Remove the layers and groups of a role, including those loaded from a saved project."""
-        layers = self.project.mapLayers().values()
-        ids = [layer.id() for layer in layers if layer.customProperty(ROLE_PROPERTY) == role]
-        if ids:
+        if ids := [layer.id() for layer in self.layers_with_role(role)]:
             self.project.removeMapLayers(ids)
             self.canvas.refresh()
         for group in _nested_groups(self.project.layerTreeRoot()):
@@ -143,14 +154,13 @@ class PluginContext:
     @property
     def home(self) -> Path:
         """The default folder for new files."""
-        documents = QStandardPaths.writableLocation(
-            QStandardPaths.StandardLocation.DocumentsLocation
-        )
-        return Path(self.project.homePath() or Path(documents) / NAME)
+        documents = QStandardPaths.StandardLocation.DocumentsLocation
+        fallback = Path(QStandardPaths.writableLocation(documents)) / NAME
+        return Path(self.project.homePath() or fallback)
 
     def unused_path(self, stem: str, suffix: str = "") -> Path:
-        names = (f"{stem}_{n}{suffix}" if n > 1 else stem + suffix for n in count(1))
-        return next(path for name in names if not (path := self.home / name).exists())
+        paths = (self.home / (f"{stem}_{n}{suffix}" if n > 1 else stem + suffix) for n in count(1))
+        return next(path for path in paths if not path.exists())
 
     def stored_path(self, path: str) -> str:
         """Return a path as the project stores it: usually relative to the project file."""

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from qgis.gui import QgsDockWidget
-from qgis.PyQt.QtWidgets import QTabWidget
+from qgis.PyQt.QtWidgets import QProgressBar, QTabWidget, QWidget
 
-from ..core.install.doctor import missing_packages
+from ..core.errors import PatchmillError, join_names
+from ..core.install import private_packages
+from ..core.install.doctor import missing_message, missing_packages
+from ..processing_provider.bridge.network import network_settings
+from ..processing_provider.bridge.profile import packages_folder
 from ..processing_provider.provider import NAME
 from .context import PluginContext
-from .missing_packages import MissingPackagesPanel
-from .widgets.basic import icon, set_tab_order, single_shot_timer, tr
+from .widgets.basic import (
+    WARNING,
+    MessageLabel,
+    PlainLabel,
+    button,
+    icon,
+    set_column_layout,
+    set_tab_order,
+    tr,
+)
 
 PROJECT_KEY = (NAME, "dock")
-STATE_FORMAT = 1
+FORMAT = 1  # of the saved state
 
 
 class Dock(QgsDockWidget):
@@ -38,6 +52,53 @@ class Dock(QgsDockWidget):
     def _show_tabs(self) -> None:
         self.tabs = Tabs(self.plugin)
         self.setWidget(self.tabs)
+
+
+class MissingPackagesPanel(QWidget):
+    """Replaces the tabs while packages are missing, with a button to install them."""
+
+    def __init__(self, plugin: PluginContext, on_installed: Callable[[], Any]) -> None:
+        super().__init__()
+        self._worker = plugin.create_worker()
+        self._on_installed = on_installed
+        self.steps = MessageLabel()
+        self.error_label = MessageLabel()
+        self._bar = QProgressBar()
+        self.steps.set_message(missing_message(missing_packages()), WARNING)
+        self._requirements = private_packages.requirements()
+        offer = PlainLabel(
+            tr(
+                "Or let Patchmill download {} with pip. They go into your QGIS profile, which "
+                "needs no administrator, and replace nothing that QGIS has."
+            ).format(join_names(self._requirements))
+        )
+        self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
+        parts = self.steps, offer, self.install_button, self._bar, self.error_label
+        set_column_layout(self, *parts, None)
+        self._bar.setRange(0, 0)
+        self._bar.hide()
+        offer.setVisible(bool(self._requirements))
+        self.install_button.setVisible(bool(self._requirements))
+
+    def _install(self) -> None:
+        try:
+            network = network_settings()
+        except PatchmillError as error:
+            self._show_error(error)
+            return
+        self._set_busy(True)
+        self.error_label.set_message()
+        folder, host = packages_folder(), self._worker.new_host()
+        work = partial(private_packages.install, self._requirements, folder, network, host)
+        self._worker.submit(work, lambda _: self._on_installed(), self._show_error)
+
+    def _show_error(self, error: PatchmillError) -> None:
+        self._set_busy(False)
+        self.error_label.set_message(error)
+
+    def _set_busy(self, is_busy: bool) -> None:
+        self._bar.setVisible(is_busy)
+        self.install_button.setEnabled(not is_busy)
 
 
 class Tabs(QTabWidget):
@@ -65,15 +126,14 @@ class Tabs(QTabWidget):
         self.addTab(self.build, icon("grid"), tr("Build"))
         self.addTab(self.scenes, icon("mIconRaster"), tr("Scenes"))
         self.addTab(self.review, icon("mActionShowAllLayers"), tr("Review"))
-        self.build.starting.connect(self.review.finish_saving)
+        self.build.footer.runner.starting.connect(self.review.finish_saving)
         self.build.built.connect(self._open_in_review)
         self.scenes.archive_chosen.connect(self._use_archive)
         self.currentChanged.connect(self._on_tab_changed)
         plugin.connect(plugin.project.writeProject, self._save)
         # Removing a layer while the project is being read leaves QGIS a dangling pointer.
-        self._restore_timer = single_shot_timer(self, 0, self._restore)
+        self._restore_timer = plugin.timer(self, 0, self._restore)
         plugin.connect(plugin.project.readProject, self._restore_timer.start)
-        plugin.on_close(self._restore_timer.stop)
         plugin.connect(plugin.project.cleared, lambda: self._set_state({}))
         for form in (self.area.form, self.build.form, self.scenes.form):
             form.changed.connect(self._mark_project_dirty)
@@ -116,11 +176,9 @@ class Tabs(QTabWidget):
     def _save(self) -> None:
         if self._restore_timer.isActive():  # the form still shows the previous project
             return
-        state = {"format": STATE_FORMAT} | {
-            name: part.state() for name, part in self._parts.items()
-        }
+        state = {name: part.state() for name, part in self._parts.items()}
         with self._plugin.keeping_dirty_state():
-            self._plugin.project.writeEntry(*PROJECT_KEY, json.dumps(state))
+            self._plugin.project.writeEntry(*PROJECT_KEY, json.dumps({"format": FORMAT} | state))
 
     def _restore(self) -> None:
         state: Any = {}
@@ -132,5 +190,5 @@ class Tabs(QTabWidget):
     def _set_state(self, state: dict[str, Any]) -> None:
         self._is_restoring = True
         for name, part in self._parts.items():
-            part.restore(saved if isinstance(saved := state.get(name), dict) else {})
+            part.restore(state[name] if isinstance(state.get(name), dict) else {})
         self._is_restoring = False

@@ -12,8 +12,9 @@ from qgis.PyQt.QtCore import QCoreApplication, QEventLoop, QThread, pyqtSignal
 from qgis.PyQt.QtWidgets import QProgressBar, QWidget
 
 from ..core.errors import InputError, PatchmillError
+from ..core.recipe import Recipe
 from ..core.settings.yaml_text import parse_yaml
-from ..processing_provider.host import DockFeedback
+from ..processing_provider.host import DockFeedback, QgisHost
 from ..processing_provider.parameters.base import deep_merge
 from .context import PluginContext
 from .widgets.basic import button, row, set_column_layout, tr
@@ -64,15 +65,18 @@ class AlgorithmJob:
         """Return the values as the algorithm reads them. Raise PatchmillError for a bad one."""
         return self.algorithm.parameter_values(self.values(), self.context)
 
+    def recipe_reader(self, host: QgisHost) -> Callable[[], Recipe]:
+        """Capture the layers, and return a function that builds the recipe on any thread."""
+        read: Callable[[], Recipe] = self.algorithm.recipe(self.checked_values(), host)
+        return read
+
 
 class JobResult(NamedTuple):
     job: AlgorithmJob
     outputs: dict[str, Any]
-    lines: list[str]
-    warnings: list[str]
     error: PatchmillError | None
     is_cancelled: bool
-    update_summary: str = ""  # if the job updated a dataset
+    log: DockFeedback  # the run's lines and warnings
 
 
 def find_algorithm(name: str) -> Any:
@@ -83,10 +87,14 @@ def find_algorithm(name: str) -> Any:
 class JobRunner(QWidget):
     """Runs one job at a time, and is visible only meanwhile. Closing the project cancels it."""
 
+    starting = pyqtSignal()
     busy_changed = pyqtSignal()
 
-    def __init__(self, plugin: PluginContext) -> None:
+    def __init__(self, plugin: PluginContext, replaces: QWidget | None = None) -> None:
+        """`replaces` is hidden while a job runs."""
         super().__init__()
+        if replaces is not None:
+            self.busy_changed.connect(lambda: replaces.setVisible(not self.is_busy))
         self._bar = QProgressBar()
         self.cancel_button = button(tr("Cancel"), self.cancel)
         set_column_layout(self, row(self._bar, self.cancel_button), margin=0)
@@ -96,14 +104,16 @@ class JobRunner(QWidget):
         self._on_finished: Callable[[JobResult], Any] | None = None
         plugin.connect(plugin.project.cleared, self.abandon)
         plugin.on_close(self._cancel_and_wait)
+        plugin.busy_checks.append(lambda: self.is_busy)
 
     @property
     def is_busy(self) -> bool:
         return self._running is not None
 
     def start(self, job: AlgorithmJob, on_finished: Callable[[JobResult], Any]) -> None:
+        self.starting.emit()
         feedback = DockFeedback()
-        manager = QgsApplication.taskManager()
+        manager: Any = QgsApplication.taskManager()
         task = QgsProcessingAlgRunnerTask(job.algorithm, job.values(), job.context, feedback)
         self._running = (task, job, feedback)
         self._on_finished = on_finished
@@ -113,8 +123,7 @@ class JobRunner(QWidget):
         self.cancel_button.setEnabled(True)
         self.show()
         self.busy_changed.emit()
-        if manager:
-            manager.addTask(task)
+        manager.addTask(task)
 
     def cancel(self) -> None:
         if self._running:
@@ -143,17 +152,7 @@ class JobRunner(QWidget):
         error = None if succeeded else feedback.error or unexpected
         is_cancelled = feedback.isCanceled() and not succeeded
         if self._on_finished:
-            self._on_finished(
-                JobResult(
-                    job,
-                    outputs,
-                    feedback.lines,
-                    feedback.warnings,
-                    error,
-                    is_cancelled,
-                    feedback.update_summary,
-                )
-            )
+            self._on_finished(JobResult(job, outputs, error, is_cancelled, feedback))
 
     def _cancel_and_wait(self) -> None:
         """Cancel the task and wait for it, since it must not outlive the plugin's code."""

@@ -63,16 +63,11 @@ class Analyst:
         self.settle()
 
     def settle(self, seconds=60):
-        """Wait until no tab has background work or a pending timer."""
-
-        def is_idle():
-            tabs = self.build, self.scenes, self.review
-            return all(tab.is_idle for tab in tabs) and not self.build.footer.runner.is_busy
-
+        """Wait until the dock has no background work or pending timer."""
         while True:
-            until(is_idle, seconds)
+            until(lambda: self.dock.plugin.is_idle, seconds)
             pause(20)
-            if is_idle():
+            if self.dock.plugin.is_idle:
                 return
 
     def add(self, *paths):
@@ -104,13 +99,10 @@ class Analyst:
     def click(self, button):
         assert button.isVisible()
         assert button.isEnabled()
-        QTest.mouseClick(
-            button,
-            LEFT,
-            pos=button.rect().center()
-            if button.width() < 150
-            else self._indicator_position(button),
-        )
+        position = button.rect().center()
+        if button.width() >= 150:  # the empty right part of a radio button ignores clicks
+            position.setX(10)
+        QTest.mouseClick(button, LEFT, pos=position)
 
     def set(self, form, **values):
         """Set visible controls, and wait. A double underscore in a name stands for a dot."""
@@ -165,13 +157,5 @@ class Analyst:
         QTest.mouseClick(view.viewport(), LEFT, modifier, view.visualRect(index).center())
 
     def _pixel(self, x, y):
-        return (
-            self.canvas.getCoordinateTransform().transform(QgsPointXY(x, y)).toQPointF().toPoint()
-        )
-
-    @staticmethod
-    def _indicator_position(button):
-        """Return a point on a radio button's indicator. Its empty right part ignores clicks."""
-        position = button.rect().center()
-        position.setX(10)
-        return position
+        point = self.canvas.getCoordinateTransform().transform(QgsPointXY(x, y))
+        return point.toQPointF().toPoint()

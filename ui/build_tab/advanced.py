@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from qgis.core import QgsRasterLayer, QgsVectorLayer
@@ -28,14 +29,9 @@ class AdvancedInputs:
         self, plugin: PluginContext, form: Form, imagery: Rows, labels: Rows, other: Rows
     ) -> None:
         self._plugin, self._form = plugin, form
+        layers = partial(controls.multi_choice, {}, tr("None"))
         tip = tr("Put on the grid of the first image.")
-        form.add(
-            imagery,
-            "more_imagery",
-            tr("More imagery"),
-            controls.multi_choice({}, tr("None")),
-            tip=tip,
-        )
+        form.add(imagery, "more_imagery", tr("More imagery"), layers(), tip=tip)
         modes = {
             "mosaic": tr("One mosaic"),
             "separate": tr("A file for each"),
@@ -43,24 +39,17 @@ class AdvancedInputs:
         }
         form.add(imagery, "combine", tr("Combined as"), controls.choice(modes))
         tip = tr("Drawn over the labels. One without the class field is a class of its name.")
-        form.add(
-            labels, "more_labels", tr("More layers"), controls.multi_choice({}, tr("None")), tip=tip
-        )
-        form.add(
-            labels, "only_selected", None, controls.checkbox(tr("Use only the selected features"))
-        )
+        form.add(labels, "more_labels", tr("More layers"), layers(), tip=tip)
+        only_selected = controls.checkbox(tr("Use only the selected features"))
+        form.add(labels, "only_selected", None, only_selected)
         tip = tr("Any keys of a recipe, as YAML. They win over the form.")
-        form.add(
-            other, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip
-        ).setAccessibleName(tip)
+        editor = form.add(other, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip)
+        editor.setAccessibleName(tip)
 
     @property
     def layers(self) -> list[Any]:
-        ids = [
-            *(self._form.value_if_shown("more_imagery") or ()),
-            *(self._form.value_if_shown("more_labels") or ()),
-        ]
-        return [self._plugin.project.mapLayer(key) for key in ids]
+        lists = [self._form.value_if_shown(name) or () for name in ("more_imagery", "more_labels")]
+        return [self._plugin.project.mapLayer(key) for ids in lists for key in ids]
 
     def refresh(self, algorithm: Any, imagery: Any, labels: Any) -> None:
         form, layers = self._form, self._plugin.input_layers()
@@ -69,24 +58,15 @@ class AdvancedInputs:
             ("more_imagery", QgsRasterLayer, imagery),
             ("more_labels", QgsVectorLayer, labels),
         ):
-            others = {
-                layer.id(): layer.name()
-                for layer in layers
-                if isinstance(layer, kind) and layer is not first
-            }
-            controls.set_checkable_items(form.widget(name), others)
+            others = [layer for layer in layers if isinstance(layer, kind) and layer is not first]
+            controls.set_items(form.widget(name), {layer.id(): layer.name() for layer in others})
             is_supported = algorithm.parameterDefinition(name.upper()) is not None
             form.show(name, is_supported and (has_features or kind is QgsRasterLayer))
         form.show("combine", form.value_if_shown("more_imagery"))
         form.show("only_selected", has_features)
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        form = self._form
-        job.set_parameters(
-            MORE_IMAGERY=form.value_if_shown("more_imagery"),
-            COMBINE=form.value_if_shown("combine"),
-            MORE_LABELS=form.value_if_shown("more_labels"),
-        )
+        job.set_parameters(**self._form.parameters("more_imagery", "combine", "more_labels"))
 
 
 class ManualSplitRows:
@@ -111,15 +91,13 @@ class ManualSplitRows:
             self._form["split_field"] = _guess_split_field(self.layer)
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        if self.layer is not None:
-            with error_subject("split"):
-                if not self._form["split_field"]:
-                    raise IncompleteFormError(
-                        tr("Under Splitting, choose the field that names the splits.")
-                    )
-                job.set_parameters(
-                    SPLIT_POLYGONS=valid_layer_id(self.layer), SPLIT_FIELD=self._form["split_field"]
-                )
+        if self.layer is None:
+            return
+        with error_subject("split"):
+            if not (field := self._form["split_field"]):
+                message = tr("Under Splitting, choose the field that names the splits.")
+                raise IncompleteFormError(message)
+            job.set_parameters(SPLIT_POLYGONS=valid_layer_id(self.layer), SPLIT_FIELD=field)
 
 
 def _guess_split_field(layer: Any) -> str | None:

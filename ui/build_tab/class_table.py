@@ -5,15 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from qgis.PyQt.QtCore import Qt, pyqtSignal
+from qgis.PyQt.QtCore import QSignalBlocker, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QColor
-from qgis.PyQt.QtWidgets import (
-    QAbstractItemView,
-    QHeaderView,
-    QTableWidget,
-    QTableWidgetItem,
-    QWidget,
-)
+from qgis.PyQt.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
 from ...core.labels import classes
 from ...core.labels.classes import BACKGROUND, BACKGROUND_NAME, ClassChoice, case_key, find_id
@@ -24,6 +18,7 @@ from ..widgets.controls import Control, check_state
 
 VALUE, COUNT, NAME = range(3)
 MAX_VISIBLE_ROWS = 7
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
 class ClassTable(QWidget):
@@ -45,32 +40,26 @@ class ClassTable(QWidget):
 
         self.view = cast("Any", QTableWidget(0, 3))
         self.view.setAccessibleName(tr("Classes"))
-        self.view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        self.view.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
         self.view.setTabKeyNavigation(False)
         self.view.setWordWrap(False)
         self.view.setMinimumWidth(1)
         self.view.verticalHeader().hide()
         self.view.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
-        self.view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.view.horizontalHeader().setSectionResizeMode(
-            COUNT, QHeaderView.ResizeMode.ResizeToContents
-        )
-        self.view.horizontalHeader().setHighlightSections(False)
+        header = self.view.horizontalHeader()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        header.setSectionResizeMode(COUNT, QHeaderView.ResizeMode.ResizeToContents)
+        header.setHighlightSections(False)
         self.view.setToolTip(tr("Untick a value to skip it. Double-click a class to rename it."))
         self.view.itemChanged.connect(self._on_item_changed)
         self.view.itemSelectionChanged.connect(self._enable_buttons)
-        self.up = tool_button(
-            "mActionArrowUp", tr("Move up: higher classes win overlaps"), lambda: self._move(-1)
-        )
+        title = tr("Move up: higher classes win overlaps")
+        self.up = tool_button("mActionArrowUp", title, lambda: self._move(-1))
         self.down = tool_button("mActionArrowDown", tr("Move down"), lambda: self._move(1))
-        self.merge = tool_button(
-            "mActionMergeFeatureAttributes",
-            tr("Merge the selected values into one class"),
-            self._merge,
-        )
-        set_column_layout(
-            self, row(self.view, column(self.merge, self.up, self.down, None)), margin=0
-        )
+        title = tr("Merge the selected values into one class")
+        self.merge = tool_button("mActionMergeFeatureAttributes", title, self._merge)
+        buttons = column(self.merge, self.up, self.down, None)
+        set_column_layout(self, row(self.view, buttons), margin=0)
 
     @property
     def control(self) -> Control:
@@ -78,10 +67,8 @@ class ClassTable(QWidget):
 
     @property
     def values(self) -> list[str]:
-        return sorted(
-            self._default_names,
-            key=lambda v: self._order.index(v) if v in self._order else len(self._order),
-        )
+        ranked = [value for value in dict.fromkeys(self._order) if value in self._default_names]
+        return ranked + [value for value in self._default_names if value not in self._order]
 
     @property
     def class_names(self) -> list[str]:
@@ -125,18 +112,14 @@ class ClassTable(QWidget):
             class_id = self._ids.get(value, int(value) if values_are_ids else None)
             if class_id and class_id not in ids.values():
                 ids.setdefault(self._name(value), class_id)
-        choices = {
-            value: ClassChoice(ids.get(self._name(value)), self._name(value)) for value in kept
-        }
+        choices = {v: ClassChoice(ids.get(self._name(v)), self._name(v)) for v in kept}
         table = classes.table_from_choices(choices, is_raster=self._is_raster)
         # A recipe's value also matches its case variants, so skipped ones must be listed.
         keys = set(map(case_key, kept))
-        skipped_variants = [
-            v for v in self._default_names if v in self._skipped and case_key(v) in keys
-        ]
+        variants = [v for v in self._default_names if v in self._skipped and case_key(v) in keys]
         return {
             **{value: {"id": table.ids[value], "name": self._name(value)} for value in kept},
-            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in skipped_variants},
+            **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in variants},
         }
 
     def priority(self) -> list[str]:
@@ -178,12 +161,13 @@ class ClassTable(QWidget):
         return self._colours.get(value) or class_colour(position)
 
     def _state(self) -> dict[str, Any]:
-        edits = {
+        return {
             "names": dict(self._names),
             "skipped": sorted(self._skipped),
             "order": list(self._order),
+            "ids": dict(self._ids),
+            "found": dict(self._default_names),
         }
-        return edits | {"ids": dict(self._ids), "found": dict(self._default_names)}
 
     def _restore(self, state: Mapping[str, Any] | None) -> None:
         state = state or {}
@@ -199,9 +183,8 @@ class ClassTable(QWidget):
         view = self.view
         counts = self._value_counts.counts if self._value_counts else {}
         was_blocked = view.blockSignals(True)
-        view.setHorizontalHeaderLabels(
-            [tr("Value"), tr("Pixels") if self._is_raster else tr("Count"), tr("Class")]
-        )
+        count_title = tr("Pixels") if self._is_raster else tr("Count")
+        view.setHorizontalHeaderLabels([tr("Value"), count_title, tr("Class")])
         view.setRowCount(len(self._default_names))
         prefix = "≈ " if self._value_counts and self._value_counts.is_sample else ""
         for index, value in enumerate(self.values):
@@ -209,19 +192,14 @@ class ClassTable(QWidget):
             items = [QTableWidgetItem(text) for text in texts]
             items[VALUE].setCheckState(check_state(value not in self._skipped))
             items[VALUE].setData(Qt.ItemDataRole.DecorationRole, QColor(*self._colour(value)))
-            items[COUNT].setTextAlignment(
-                Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-            )
+            items[COUNT].setTextAlignment(RIGHT)
             for column_index, item in enumerate(items):
                 if column_index != NAME:
                     item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
                 view.setItem(index, column_index, item)
         rows = min(max(len(self._default_names), 2), MAX_VISIBLE_ROWS)
-        view.setFixedHeight(
-            rows * view.verticalHeader().defaultSectionSize()
-            + view.horizontalHeader().sizeHint().height()
-            + 2 * view.frameWidth()
-        )
+        frame = view.horizontalHeader().sizeHint().height() + 2 * view.frameWidth()
+        view.setFixedHeight(frame + rows * view.verticalHeader().defaultSectionSize())
         view.blockSignals(was_blocked)
         self._enable_buttons()
         self.populated.emit()
@@ -248,13 +226,12 @@ class ClassTable(QWidget):
             is_kept = item.checkState() == Qt.CheckState.Checked
             self._skipped = self._skipped - variants if is_kept else self._skipped | variants
         else:
-            for item_value in {value} if name == value else variants:
-                self._rename(item_value, name)
-        was_blocked = self.view.blockSignals(True)
-        for index, item_value in enumerate(values):
-            self.view.item(index, VALUE).setCheckState(check_state(item_value not in self._skipped))
-            self.view.item(index, NAME).setText(self._name(item_value))
-        self.view.blockSignals(was_blocked)
+            for other in {value} if name == value else variants:
+                self._rename(other, name)
+        with QSignalBlocker(self.view):
+            for index, other in enumerate(values):
+                self.view.item(index, VALUE).setCheckState(check_state(other not in self._skipped))
+                self.view.item(index, NAME).setText(self._name(other))
         self.edited.emit()
 
     def _rename(self, value: str, name: str) -> None:

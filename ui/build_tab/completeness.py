@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from qgis.core import QgsGeometry
-from qgis.PyQt.QtWidgets import QButtonGroup, QRadioButton
 
 from ...core.errors import InputError, error_subject
 from ...core.labels.settings import UNDER_FEATURES
@@ -13,10 +13,10 @@ from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import POLYGON_LAYERS
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, IncompleteFormError
-from ..widgets.basic import PlainLabel, column, tr
+from ..widgets.basic import PlainLabel, tr
 from ..widgets.controls import Control
 from ..widgets.draw_tool import DrawTool
-from ..widgets.form import Form, Group
+from ..widgets.form import Form, Group, RadioButtons
 from ..widgets.layer_box import LayerBox, valid_layer_id
 from .new_layers import add_block, new_blocks_layer
 
@@ -30,35 +30,23 @@ class CompletenessGroup(Group):
         super().__init__(tr("Where are the labels complete?"))
         self._plugin, self._form, self._needs_answer = plugin, form, False
         self._task, self._supports_samples = "", False
-        self.answers = {
-            EVERYWHERE: QRadioButton(tr("Everywhere in the area")),
-            BLOCKS: QRadioButton(tr("Only inside blocks that I draw")),
-            SAMPLES: QRadioButton(tr("Only under the features (samples)")),
+        titles = {
+            EVERYWHERE: tr("Everywhere in the area"),
+            BLOCKS: tr("Only inside blocks that I draw"),
+            SAMPLES: tr("Only under the features (samples)"),
         }
-        self._buttons = QButtonGroup(self)
-        for answer in self.answers.values():
-            self._buttons.addButton(answer)
-        choice = Control(
-            column(*self.answers.values()), self._answer, self._choose, self._buttons.buttonToggled
-        )
+        radios = RadioButtons(titles)
+        self.answers = radios.buttons
+        choice = Control(radios, radios.answer, radios.set_answer, radios.group.buttonToggled)
         form.add(self.rows, "complete", None, choice)
         self.box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
-        self.rectangle = DrawTool(
-            plugin, tr("Draw rectangular blocks"), self._add_block, is_rectangle=True
-        )
-        self.polygon = DrawTool(
-            plugin, tr("Draw blocks of any shape"), self._add_block, is_rectangle=False
-        )
-        form.add(
-            self.rows,
-            "blocks",
-            tr("Blocks"),
-            self.box.control,
-            self.rectangle.toggle_button,
-            self.polygon.toggle_button,
-        )
-        self.rows.add(None, explanation := PlainLabel())
-        self._explanation = explanation
+        tool = partial(DrawTool, plugin, on_drawn=self._add_block)
+        self.rectangle = tool(tr("Draw rectangular blocks"), is_rectangle=True)
+        self.polygon = tool(tr("Draw blocks of any shape"), is_rectangle=False)
+        buttons = self.rectangle.toggle_button, self.polygon.toggle_button
+        form.add(self.rows, "blocks", tr("Blocks"), self.box.control, *buttons)
+        self._explanation = PlainLabel()
+        self.rows.add(None, self._explanation)
         self.message = self.rows.add_message()
         form.widget("classes").populated.connect(self._update_samples_option)
 
@@ -68,21 +56,21 @@ class CompletenessGroup(Group):
 
     @property
     def is_unanswered(self) -> bool:
-        return self._needs_answer and self._answer() is None
+        return self._needs_answer and self._form["complete"] is None
 
-    def refresh(
-        self, algorithm: Any, changed: str, *, has_labels: bool, has_features: bool
-    ) -> None:
+    def refresh(self, algorithm: Any, changed: str, label_kind: str | None) -> None:
+        has_labels, has_features = label_kind is not None, label_kind == "vector"
         has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
         self._task = algorithm.name()
         self._supports_samples = has_features and has_parameter
         is_masked = TASKS[self._task].can_ignore_pixels
         self._needs_answer = has_features and TASKS[self._task].has_classes
         if changed == "labels":  # the answer applied to the previous layer
-            self._choose(None)
+            self._form["complete"] = None
         self.setVisible(has_labels)
         self._update_samples_option()
-        self._form.show("blocks", has_labels and self._answer() == BLOCKS)
+        answer = self._form["complete"]
+        self._form.show("blocks", has_labels and answer == BLOCKS)
         if not self._form.is_shown("blocks"):
             self.rectangle.stop()
             self.polygon.stop()
@@ -95,28 +83,27 @@ class CompletenessGroup(Group):
         }
         unanswered = tr("An object that you have not labelled would be learned as background.")
         unanswered = unanswered if self._needs_answer else tr("Everywhere, unless you choose.")
-        self._explanation.setText(explanations.get(self._answer() or "", unanswered))
-        self._explanation.setVisible(self._needs_answer or self._answer() != EVERYWHERE)
+        self._explanation.setText(explanations.get(answer, unanswered))
+        self._explanation.setVisible(self._needs_answer or answer != EVERYWHERE)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         if self.isHidden():
             return
-        if self._answer() == SAMPLES:
+        if self._form["complete"] == SAMPLES:
             job.set_parameters(ONLY_UNDER_FEATURES=True)
-        elif self._answer() == BLOCKS:
+        elif self._form["complete"] == BLOCKS:
             with error_subject("complete"):
                 if self.layer is None or not self.layer.featureCount():
-                    raise IncompleteFormError(
-                        tr("Draw a block around each part that is fully labelled.")
-                    )
+                    message = tr("Draw a block around each part that is fully labelled.")
+                    raise IncompleteFormError(message)
                 job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
 
     def _update_samples_option(self) -> None:
         """Offer "samples" only for several classes: with one, a model would see nothing else."""
         is_offered = self._supports_samples and not self._has_one_class()
         self.answers[SAMPLES].setVisible(is_offered)
-        if self._answer() == SAMPLES and not (is_offered or self.isHidden()):
-            self._choose(None)
+        if self._form["complete"] == SAMPLES and not (is_offered or self.isHidden()):
+            self._form["complete"] = None
 
     def _has_one_class(self) -> bool:
         form = self._form
@@ -126,21 +113,12 @@ class CompletenessGroup(Group):
             return True  # every feature is a change
         return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
 
-    def _answer(self) -> str | None:
-        return next((key for key, answer in self.answers.items() if answer.isChecked()), None)
-
-    def _choose(self, chosen: str | None) -> None:
-        self._buttons.setExclusive(False)
-        for key, answer in self.answers.items():
-            answer.setChecked(key == chosen)
-        self._buttons.setExclusive(True)
-
     def _add_block(self, shape: QgsGeometry) -> bool:
         try:
             if self.layer is None:
                 self.box.set_layer(new_blocks_layer(self._plugin))
             add_block(self._plugin, self.layer, shape)
         except InputError as error:
-            self._plugin.warn(str(error))
+            self._plugin.warn(error)
             return False
         return True

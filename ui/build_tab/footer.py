@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import isclose
 from statistics import fmean
+from typing import Any
 
 from qgis.PyQt.QtWidgets import QMenu, QPushButton, QToolButton, QWidget
 
@@ -28,16 +29,15 @@ class Footer(QWidget):
         super().__init__()
         self.summary = PlainLabel()
         self.message = MessageLabel()
-        self.runner = JobRunner(plugin)
         self.run_button = QPushButton(icon("mActionStart"), tr("Run"))
         self.menu = QMenu(self)
-        menu_button = tool_button("mActionFileSaveAs", tr("Recipes and commands"))
+        menu_button = tool_button("mActionFileSaveAs", tr("Recipes and commands"), None)
         menu_button.setMenu(self.menu)
         menu_button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self._idle_row = row(self.summary, menu_button, self.run_button)
-        self._idle_row.layout().setStretch(0, 1)  # type: ignore[union-attr]
-        set_column_layout(self, self.message, self._idle_row, self.runner)
-        self.runner.busy_changed.connect(lambda: self._idle_row.setVisible(not self.runner.is_busy))
+        idle_row: Any = row(self.summary, menu_button, self.run_button)
+        idle_row.layout().setStretch(0, 1)
+        self.runner = JobRunner(plugin, replaces=idle_row)
+        set_column_layout(self, self.message, idle_row, self.runner)
 
     def show_summary(self, estimate: JobEstimate | None, *, is_aggregated: bool) -> None:
         if estimate is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,9 +53,8 @@ class ImageryGroup(Group):
         self._plugin, self._form, rows = plugin, form, self.rows
         self.box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
         self.after_box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
-        browse = tool_button(
-            "mActionFileOpen", tr("Use a folder of tiles, or a scene archive"), self._browse
-        )
+        title = tr("Use a folder of tiles, or a scene archive")
+        browse = tool_button("mActionFileOpen", title, self._browse)
         self.source_type = SourceTypeRows(form, more)
         self._source_hint = rows.add_message()
         form.add(rows, "imagery", tr("Image"), self.box.control, browse)
@@ -64,15 +64,14 @@ class ImageryGroup(Group):
         self.web = WebImageryRows(form, rows)
         form.add(rows, "bands", tr("Bands"), _dynamic_choice())
         form.add(rows, "band_list", tr("In this order"), controls.text("4, 3, 2"))
-        formats = {
+        self._formats = {
             "auto": tr("Automatic"),
             "png": "PNG",
             "jpg": tr("JPEG (lossy)"),
             "tif": "GeoTIFF",
             "npy": "NumPy",
         }
-        self._formats = formats
-        form.add(rows, "format", tr("Save as"), controls.choice(formats))
+        form.add(rows, "format", tr("Save as"), controls.choice(self._formats))
         form.add(rows, "stretch", tr("Values"), _dynamic_choice())
         self.message = rows.add_message()
         self.archive: ArchiveInfo | None = None
@@ -118,8 +117,12 @@ class ImageryGroup(Group):
     def name(self) -> str:
         if self.source_type.chosen:
             return self.source_type.chosen
-        path = self.archive.folder if self.archive else self.folder or self.group
+        path = self._path or self.group
         return Path(path).name if path else safe_name(self.layer) if self.layer else ""
+
+    @property
+    def _path(self) -> str | None:
+        return self.archive.folder if self.archive else self.folder
 
     @property
     def is_stretched_by_percentiles(self) -> bool:
@@ -186,40 +189,33 @@ class ImageryGroup(Group):
             form["stretch"] = next(iter(stretches))
         form.show("stretch", not is_8_bit or form["stretch"] != UNSTRETCHED)
 
-    def show_format(self, resolved: str) -> None:
-        title = tr("Automatic: {}").format(self._formats[resolved])
-        self._form.widget("format").setItemText(
-            0, title if self._form["format"] == "auto" else tr("Automatic")
-        )
+    def show_automatic_choices(self, zoom: int | None, image_format: str | None) -> None:
+        controls.show_automatic(self._form.widget("zoom"), zoom)
+        if image_format:
+            controls.show_automatic(self._form.widget("format"), self._formats[image_format])
 
     def fill_job(self, job: AlgorithmJob) -> None:
         form, layer = self._form, self.layer
         with error_subject("imagery"):
             if self.source_type.chosen:
                 self.source_type.fill_job(job)
-            elif self.archive or self.folder:
-                job.set_parameters(
-                    IMAGERY_PATH=self.archive.folder if self.archive else self.folder
-                )
+            elif self._path:
+                job.set_parameters(IMAGERY_PATH=self._path)
             elif self.group:
                 job.set_parameters(IMAGERY_GROUP=self.group)
             elif layer is not None:
                 job.set_parameters(IMAGERY=valid_layer_id(layer))
             elif "imagery" not in job.settings:
-                raise IncompleteFormError(
-                    tr("Add imagery to the map, or fetch some in the Scenes tab.")
-                )
+                message = tr("Add imagery to the map, or fetch some in the Scenes tab.")
+                raise IncompleteFormError(message)
             if form.is_shown("imagery_after") and self.is_chosen:
                 if self.after_box.layer is None:
                     raise IncompleteFormError(tr("Choose the image after the change."))
                 job.set_parameters(IMAGERY_AFTER=valid_layer_id(self.after_box.layer))
-        job.set_parameters(
-            DATE=form.value_if_shown("date"), DATE_AFTER=form.value_if_shown("date_after")
-        )
+        job.set_parameters(**form.parameters("date", "date_after"))
         self.web.fill_job(job)
-        job.set_parameters(
-            BANDS=",".join(map(str, self._chosen_bands())) if form.is_shown("bands") else None
-        )
+        if form.is_shown("bands"):
+            job.set_parameters(BANDS=",".join(map(str, self._chosen_bands())))
         job.set_parameters(IMAGE_FORMAT=None if form["format"] == "auto" else form["format"])
         if form.value_if_shown("stretch") in (AS_ON_MAP, PERCENTILES):
             job.set("imagery.stretch", self._map_stretch() if form["stretch"] == AS_ON_MAP else {})
@@ -232,15 +228,15 @@ class ImageryGroup(Group):
     def _chosen_bands(self) -> list[Any]:
         """Return the chosen bands. An empty list means all."""
         if self._form["bands"] == LISTED:
-            return str(self._form["band_list"] or "").replace(",", " ").split()
+            return controls.split_list(self._form["band_list"])
         return self._map_bands() if self._form["bands"] == AS_ON_MAP else []
 
     def _all_bands(self) -> list[Any]:
         if self.archive:
             return self.archive.bands
-        layer = self.layer
-        alpha = _alpha_band(layer) if layer else None
-        return [n for n in range(1, layer.bandCount() + 1) if n != alpha] if layer else []
+        if self.layer is None:
+            return []
+        return sorted({*range(1, self.layer.bandCount() + 1)} - {_alpha_band(self.layer)})
 
     def _map_stretch(self) -> dict[str, list[float]] | None:
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
@@ -264,9 +260,8 @@ class ImageryGroup(Group):
     def _list_dates(self, archive: ArchiveInfo, *, is_pair: bool, is_new: bool) -> None:
         form, dates = self._form, sorted(set(archive.dates.values()))
         titles: dict[str | None, str] = {date: date for date in dates}
-        controls.set_items(
-            form.widget("date"), titles if is_pair else {None: tr("The clearest")} | titles
-        )
+        clearest: dict[str | None, str] = {} if is_pair else {None: tr("The clearest")}
+        controls.set_items(form.widget("date"), clearest | titles)
         controls.set_items(form.widget("date_after"), titles)
         if is_new and dates:
             form["date_after"] = dates[-1]
@@ -303,7 +298,8 @@ def _alpha_band(layer: Any) -> int | None:
 
 @lru_cache(maxsize=16)
 def _read_alpha_band(path: str, _mtime_ns: int) -> int | None:
-    with (storage := Storage(path)).open() as dataset:
+    storage = Storage(path)
+    with storage.open() as dataset:
         band = alpha_band_index(dataset)
     return None if alpha_is_mask(storage) is False else band
 
@@ -314,13 +310,11 @@ def _find_archive(source: str) -> ArchiveInfo | None:
     A scene is read through its archive, which has its scale factors and cloud mask.
     """
     folders = [Path(source), *Path(source).parents][:MAX_ARCHIVE_DEPTH] if source else []
-    try:
-        folder = next((f for f in folders if (f / ITEMS_NAME).is_file() and is_archive(f)), None)
-        return (
-            _read_archive_info(folder, (folder / ITEMS_NAME).stat().st_mtime_ns) if folder else None
-        )
-    except OSError:
-        return None
+    with suppress(OSError):
+        for folder in folders:
+            if (folder / ITEMS_NAME).is_file() and is_archive(folder):
+                return _read_archive_info(folder, (folder / ITEMS_NAME).stat().st_mtime_ns)
+    return None
 
 
 @lru_cache(maxsize=4)

@@ -24,10 +24,20 @@ from .completeness import CompletenessGroup
 from .footer import Footer
 from .imagery import ImageryGroup
 from .labels import LabelsGroup
-from .migration import without_old_defaults
 from .output import OutputRows, RunInputs
 from .settings import SettingControls
 from .transform_choice import TransformChoice
+
+# The form state that Patchmill 0.1 saved has every default written out.
+V0_1_DEFAULTS = {
+    "sampler.pad_mode": "zero",
+    "sampler.max_empty_ratio": 1.0,
+    "detection.min_visible": 0.3,
+    "instance.min_visible": 0.3,
+    "raster.band": 1,
+    "continuous.scale": "1.0",
+    "continuous.offset": "0.0",
+}
 
 
 class JobForm(QWidget):
@@ -70,21 +80,12 @@ class JobForm(QWidget):
         text = self.form["yaml"]
         with error_subject("yaml"):
             job.merge_yaml(text)  # first, so that the groups can see which inputs it supplies
-        for part in (
-            self.imagery,
-            self.area,
-            self.labels,
-            self.completeness,
-            self.transform_choice,
-            self.advanced,
-            self.manual_split,
-            self.settings,
-        ):
+        inputs = self.imagery, self.area, self.labels, self.completeness, self.transform_choice
+        for part in (*inputs, self.advanced, self.manual_split, self.settings):
             part.fill_job(job)
         job.merge_yaml(text)  # again, since it overrides the controls
-        job.set_parameters(
-            OUTPUT=str(self.output.folder), IF_EXISTS=UPDATE if self.output.has_dataset else None
-        )
+        if_exists = UPDATE if self.output.has_dataset else None
+        job.set_parameters(OUTPUT=str(self.output.folder), IF_EXISTS=if_exists)
         return job
 
     def job_for(self, folder: Path) -> AlgorithmJob | None:
@@ -119,36 +120,21 @@ class JobForm(QWidget):
         self.manual_split = ManualSplitRows(plugin, form, rows["splitting"])
         page, self.footer = QWidget(), Footer(plugin)
         self.transform_choice = TransformChoice(plugin, form)
-        parts = (
-            top,
-            self.imagery,
-            self.labels,
-            self.transform_choice,
-            self.completeness,
-            patches,
-            self.output,
-        )
-        self._page = set_column_layout(page, *parts, *collapsed.values(), None)
+        inputs = self.imagery, self.labels, self.transform_choice, self.completeness
+        parts = top, *inputs, patches, self.output, *collapsed.values()
+        self._page = set_column_layout(page, *parts, None)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
 
     def _refresh_rows(self, changed: str) -> None:
         """Show the rows that the task and layers need. `changed` names the edited control."""
-        form = self.form
-        algorithm = self.algorithm
-        imagery = self.imagery
-        labels = self.labels
+        form, algorithm, imagery, labels = self.form, self.algorithm, self.imagery, self.labels
         with form.batch(notify=False):
             self.settings.set_algorithm(algorithm)
             imagery.refresh(form["task"], changed)
             self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
             labels.refresh(algorithm, changed)
-            self.completeness.refresh(
-                algorithm,
-                changed,
-                has_labels=bool(labels.kind),
-                has_features=labels.kind == "vector",
-            )
+            self.completeness.refresh(algorithm, changed, labels.kind)
             self.settings.refresh(algorithm, self._blocks_in_use())
             self.manual_split.refresh(changed)
             inputs = RunInputs(imagery.source_id, form["task"], str(form["labels"] or ""))
@@ -156,15 +142,8 @@ class JobForm(QWidget):
 
     def _blocks_in_use(self) -> set[str | None]:
         """Return the names, as in settings.BLOCKS, of the blocks that the job has."""
-        blocks = {
-            "recipe",
-            "grid",
-            "sampler",
-            "writer",
-            "split",
-            self.form["task"],
-            self.labels.kind,
-        }
+        task = self.form["task"]
+        blocks = {"recipe", "grid", "sampler", "writer", "split", task, self.labels.kind}
         if self.imagery.name:
             blocks |= {"imagery", self.imagery.block}
         if self.imagery.is_stretched_by_percentiles:
@@ -175,13 +154,8 @@ class JobForm(QWidget):
 
     def _layers_in_use(self) -> list[Any]:
         """Return the job's layers except the area's, with None for those that are not chosen."""
-        return [
-            *self.imagery.layers,
-            *self.labels.layers,
-            self.completeness.layer,
-            self.manual_split.layer,
-            *self.advanced.layers,
-        ]
+        polygons = self.completeness.layer, self.manual_split.layer
+        return [*self.imagery.layers, *self.labels.layers, *polygons, *self.advanced.layers]
 
     def _message_labels(self) -> dict[str | None, MessageLabel]:
         """Return the label in which to show an error, by the error's subject."""
@@ -202,3 +176,10 @@ class JobForm(QWidget):
             with error_subject("complete"):
                 raise InputError(tr("Say where the labels are complete."))
         return job
+
+
+def without_old_defaults(form: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the values that equal the defaults of 0.1, so that the current defaults apply."""
+    has_masks = form.get("task") in ("segmentation", "change")
+    defaults = V0_1_DEFAULTS | {"vector.unmapped": "ignore" if has_masks else "background"}
+    return {name: value for name, value in form.items() if (name, value) not in defaults.items()}

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from qgis.core import QgsVectorLayer
-from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...core.dataset.manifest import Manifest
 from ...core.errors import PatchmillError
@@ -20,75 +19,34 @@ from ...core.labels.value_counts import ValueCounts, count_raster_values
 from ...core.vector.files import require_fields
 from ...processing_provider.bridge.features import FeatureSource
 from ...processing_provider.bridge.value_maps import value_map_names
-from ...processing_provider.host import DockFeedback, QgisHost
 from ...processing_provider.parameters.layers import raster_input
-from ..context import PluginContext
 
 CountFunction = Callable[[Host], ValueCounts]
 
 
-class LabelCounter(QObject):
-    counted = pyqtSignal(object)  # ValueCounts; empty if there are too many values to be classes
-    failed = pyqtSignal(object)  # PatchmillError
-
-    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
-        super().__init__(parent)
-        self._worker = plugin.create_worker()
-        self._feedback = DockFeedback()
-        plugin.on_close(self.cancel)
-
-    @property
-    def is_busy(self) -> bool:
-        return self._worker.is_busy
-
-    def cancel(self) -> None:
-        self._feedback.cancel()
-        self._worker.cancel()
-
-    def start(
-        self,
-        layers: Sequence[tuple[Any, str | None]],
-        output: Path,
-        *,
-        band: int | None,
-        only_selected: bool,
-    ) -> None:
-        """Count the values of (layer, class field) pairs, for a dataset in the folder `output`."""
-        self.cancel()
-        try:
-            functions = [
-                _feature_count_function(layer, field, only_selected=only_selected)
-                if isinstance(layer, QgsVectorLayer)
-                else _pixel_count_function(layer, band)
-                for layer, field in layers
-            ]
-        except PatchmillError:
-            return  # a missing field or an unusable raster, which the preview reports
-        has_features = isinstance(layers[0][0], QgsVectorLayer)
-        self._feedback = DockFeedback()
-        host = QgisHost(self._feedback)
-        host.capture_network(None)  # a remote raster needs QGIS's proxy and certificates
-
-        def count(_: Host) -> ValueCounts:
-            total = _summed([function(host) for function in functions])
-            if len(total.counts) > MAX_CLASSES + 1:
-                return ValueCounts(Counter(), {})
-            return _with_class_names(total, output) if has_features else total
-
-        self._worker.submit(count, self.counted.emit, self.failed.emit)
-
-
-def _feature_count_function(layer: Any, field: str | None, *, only_selected: bool) -> CountFunction:
-    """Capture a vector layer on the main thread. The result may be called on any thread."""
+def count_function(
+    layer: Any, field: str | None, band: int | None, *, only_selected: bool
+) -> CountFunction:
+    """Capture a layer on the main thread. The result may be called on any thread."""
+    if not isinstance(layer, QgsVectorLayer):
+        raster = raster_input(layer)
+        return partial(_count_pixels, raster.keys["path"], band, raster.class_names)
     require_fields(layer.name(), [field] if field else [], layer.fields().names())
     source = FeatureSource(layer, selected=only_selected)
     return partial(_count_features, source, field, value_map_names(layer, field))
 
 
-def _pixel_count_function(layer: Any, band: int | None) -> CountFunction:
-    """Capture a raster layer on the main thread. The result may be called on any thread."""
-    raster = raster_input(layer)
-    return partial(_count_pixels, raster.keys["path"], band, raster.class_names)
+def count_all(
+    functions: Sequence[CountFunction], output: Path, host: Host, *, has_features: bool
+) -> ValueCounts:
+    """Sum the counts, for a dataset in `output`. Return none if they are too many to be classes."""
+    parts = [function(host) for function in functions]
+    counts = sum((part.counts for part in parts), Counter[str | None]())
+    if len(counts) > MAX_CLASSES + 1:
+        return ValueCounts(Counter(), {})
+    names = {value: name for part in parts for value, name in part.names.items()}
+    total = ValueCounts(counts, names, any(part.is_sample for part in parts))
+    return _with_class_names(total, output) if has_features else total
 
 
 def _count_features(
@@ -105,12 +63,6 @@ def _count_features(
 def _count_pixels(path: str, band: int | None, legend: dict[str, str], host: Host) -> ValueCounts:
     found = count_raster_values(path, band, host)
     return found._replace(names=found.names | legend)
-
-
-def _summed(parts: Sequence[ValueCounts]) -> ValueCounts:
-    counts = sum((part.counts for part in parts), Counter[str | None]())
-    names = {value: name for part in parts for value, name in part.names.items()}
-    return ValueCounts(counts, names, any(part.is_sample for part in parts))
 
 
 def _with_class_names(found: ValueCounts, output: Path) -> ValueCounts:

@@ -13,7 +13,6 @@ from qgis.PyQt.QtCore import Qt
 from ...core.errors import InputError, PatchmillError, error_subject
 from ...core.labels.classes import BACKGROUND_NAME, UNNAMED_CLASS
 from ...core.labels.value_counts import ValueCounts
-from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import Colour
 from ...core.tasks.registry import TASKS
 from ...processing_provider.versions import FEATURE_LAYERS, LINE, POINT, RASTER_LAYERS
@@ -21,11 +20,11 @@ from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, IncompleteFormError
 from ..widgets import controls
-from ..widgets.basic import WARNING, PlainLabel, tool_button, tr
+from ..widgets.basic import WARNING, PlainLabel, dock_text, tool_button, tr
 from ..widgets.form import Form, Group
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 from .class_table import ClassTable
-from .label_counter import LabelCounter
+from .label_counter import count_all, count_function
 from .layer_defaults import guess_label_field, guess_label_layer, legend_colours
 from .new_layers import NewLabelsDialog
 from .osm_labels import OsmFetcher
@@ -37,9 +36,7 @@ class LabelsGroup(Group):
     ) -> None:
         super().__init__(tr("Labels"))
         self._plugin, self._form, self._imagery = plugin, form, imagery
-        self._counter = LabelCounter(plugin, self)
-        self._counter.counted.connect(self._show_value_counts)
-        self._counter.failed.connect(self._show_count_error)
+        self._worker = plugin.create_worker()
         self._algorithm: Any = None
         self._table_key: Any = None  # the layer and field that the class table shows
         self._table_edits: dict[Any, Any] = {}  # saved edits, by earlier table key
@@ -47,9 +44,8 @@ class LabelsGroup(Group):
         self.box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
         self.after_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("None"))
         self.table = ClassTable()
-        self.new_button = tool_button(
-            "mActionNewGeoPackageLayer", tr("New label layer…"), self._open_new_layer_dialog
-        )
+        title = tr("New label layer…")
+        self.new_button = tool_button("mActionNewGeoPackageLayer", title, self._new_layer)
         self.osm = OsmFetcher(plugin, area, imagery)
         self.osm.fetched.connect(self.box.set_layer)
         self.box.changed.connect(self.osm.clear_message)
@@ -68,12 +64,8 @@ class LabelsGroup(Group):
         add("line_width", tr("Line width"), size(unit="m"))
         add("point_diameter", tr("Point diameter"), size(unit="m"))
         add("point_box", tr("Box around points"), size(unit="px"))
-        add(
-            "width_field",
-            tr("Or widths from"),
-            width_field,
-            tip=tr("A field with each feature's width in metres."),
-        )
+        tip = tr("A field with each feature's width in metres.")
+        add("width_field", tr("Or widths from"), width_field, tip=tip)
         add("classes", None, self.table.control)
         self.count_error = self.rows.add_message()
         add("from_classes", tr("Changes from"), controls.multi_choice({}, tr("Any class")))
@@ -94,10 +86,6 @@ class LabelsGroup(Group):
         if isinstance(self.box.layer, QgsRasterLayer):
             return "raster" if self._has_parameter("CLASSES") else "continuous"
         return None if self.box.layer is None else "vector"
-
-    @property
-    def is_busy(self) -> bool:
-        return self._counter.is_busy
 
     def colours_by_name(self) -> dict[str, Colour]:
         return self.table.colours_by_name() if self._form.is_shown("classes") else {}
@@ -128,34 +116,36 @@ class LabelsGroup(Group):
     def count_values(self) -> None:
         """Count the label values for the class table, in the background."""
         form = self._form
-        self._counter.cancel()
+        self._worker.cancel()
         self.count_error.set_message()
         fields = [form.value_if_shown("field"), form.value_if_shown("field_after")]
         pairs = list(zip(self.layers, fields, strict=False))
         self._colours = {}
         for layer, field in reversed(pairs):  # so that the first layer's colours win
             self._colours |= legend_colours(layer, field)
-        if form.is_shown("classes"):
-            output = self._plugin.home / Path(form.widget("output").filePath()).expanduser()
-            self._counter.start(
-                pairs, output, band=form["raster.band"], only_selected=form["only_selected"]
-            )
+        if not form.is_shown("classes"):
+            return
+        band, selected = form["raster.band"], form["only_selected"]
+        try:
+            functions = [count_function(*pair, band, only_selected=selected) for pair in pairs]
+        except PatchmillError:
+            return  # a missing field or an unusable raster, which the preview reports
+        host = self._worker.new_host()
+        host.capture_network(None)  # a remote raster needs QGIS's proxy and certificates
+        output = self._plugin.home / Path(form.widget("output").filePath()).expanduser()
+        work = partial(count_all, functions, output, host, has_features=self.kind == "vector")
+        self._worker.submit(work, self._show_value_counts, self._show_count_error)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         form = self._form
         with error_subject("labels"):
-            if (
-                not self.layers
-                and TASKS[job.name].needs_labels
-                and not {"labels", job.name} & {*job.settings}
-            ):
-                raise IncompleteFormError(
-                    tr("Choose the labels, or make a new layer with the button above.")
-                )
+            if not self.layers:
+                if TASKS[job.name].needs_labels and not {"labels", job.name} & {*job.settings}:
+                    message = tr("Choose the labels, or make a new layer with the button above.")
+                    raise IncompleteFormError(message)
+                return
             for layer, suffix in zip(self.layers, ("", "_AFTER"), strict=False):
                 self._set_layer_parameter(job, layer, suffix)
-            if not self.layers:
-                return
             self._require_sizes()
             classes = self.table.choices() if form.is_shown("classes") else None
             if classes == {}:
@@ -163,10 +153,8 @@ class LabelsGroup(Group):
         job.set_parameters(
             CLASS_FIELD=form.value_if_shown("field"),
             CLASS_FIELD_AFTER=form.value_if_shown("field_after"),
-            LINE_WIDTH=form.value_if_shown("line_width"),
-            POINT_DIAMETER=form.value_if_shown("point_diameter"),
             POINT_BOX_SIZE=form.value_if_shown("point_box"),
-            WIDTH_FIELD=form.value_if_shown("width_field"),
+            **form.parameters("line_width", "point_diameter", "width_field"),
         )
         if classes:
             job.set("labels.classes", classes)
@@ -219,14 +207,10 @@ class LabelsGroup(Group):
         if self.kind is None:
             return "" if TASKS[task].needs_labels else tr("Without labels, only images are cut.")
         if TASKS[task].detects_change and len(self.layers) == 1:
-            return (
-                tr("Every ticked class counts as a change.")
-                if self._form.is_shown("classes")
-                else ""
-            )
-        is_single_class = (
-            self.kind == "vector" and self._has_parameter("CLASSES") and not self._form["field"]
-        )
+            has_table = self._form.is_shown("classes")
+            return tr("Every ticked class counts as a change.") if has_table else ""
+        lacks_field = self.kind == "vector" and not self._form["field"]
+        is_single_class = lacks_field and self._has_parameter("CLASSES")
         return tr("Without a field, all features are one class.") if is_single_class else ""
 
     def _has_parameter(self, parameter: str) -> bool:
@@ -247,9 +231,8 @@ class LabelsGroup(Group):
         elif self._has_parameter("LABEL_RASTER"):
             job.parameters[f"LABEL_RASTER{suffix}"] = chosen
         else:
-            raise InputError(
-                tr("This task needs features, and {} is a raster.").format(layer.name())
-            )
+            message = tr("This task needs features, and {} is a raster.")
+            raise InputError(message.format(layer.name()))
 
     def _require_sizes(self) -> None:
         form, geometry_types = self._form, self._geometry_types()
@@ -269,20 +252,19 @@ class LabelsGroup(Group):
         self._list_transitions()
 
     def _show_count_error(self, error: PatchmillError) -> None:
-        text = tr("The classes cannot be listed. {}").format(worded(error, FrontEnd.DOCK))
+        text = tr("The classes cannot be listed. {}").format(dock_text(error))
         self.count_error.set_message(text, WARNING)
 
     def _list_transitions(self) -> None:
         has_two_layers = len(self.layers) > 1
         names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
+        titles = {name: name for name in (BACKGROUND_NAME, *names)}
         for name in ("from_classes", "to_classes"):
             self._form.show(name, has_two_layers)
             if has_two_layers and names:
-                controls.set_checkable_items(
-                    self._form.widget(name), {n: n for n in (BACKGROUND_NAME, *names)}
-                )
+                controls.set_items(self._form.widget(name), titles)
 
-    def _open_new_layer_dialog(self) -> None:
+    def _new_layer(self) -> None:
         imagery = self._imagery()
         crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._plugin.crs
         dialog = NewLabelsDialog(self._plugin, crs, self)

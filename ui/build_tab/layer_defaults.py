@@ -10,7 +10,6 @@ from qgis.core import (
     QgsCategorizedSymbolRenderer,
     QgsMultiBandColorRenderer,
     QgsPalettedRasterRenderer,
-    QgsRasterLayer,
     QgsSingleBandGrayRenderer,
     QgsVectorLayer,
 )
@@ -30,22 +29,13 @@ def guess_imagery_layer(layers: Sequence[Any]) -> Any:
 
     Web layers are left to the user: they are often only a basemap, and choosing one sends requests.
     """
-    files = [
-        layer
-        for layer in layers
-        if isinstance(layer, QgsRasterLayer) and layer.providerType() == "gdal"
-    ]
+    files = [layer for layer in layers if layer.providerType() == "gdal"]
     return min(files, key=lambda layer: (layer.bandCount() < 3, _is_paletted(layer)), default=None)
 
 
 def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> Any:
     """Return the topmost polygon layer, else any vector layer, else a paletted raster."""
-    found = [layer for layer in layers if isinstance(layer, QgsVectorLayer) and layer.isSpatial()]
-    found = [
-        layer
-        for layer in found
-        if layer.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE and not _is_footprints(layer)
-    ]
+    found = [layer for layer in layers if _may_hold_labels(layer)]
     found.sort(key=lambda layer: layer.geometryType() != POLYGON)
     found += [layer for layer in layers if rasters and _is_paletted(layer) and layer is not imagery]
     return next(iter(found), None)
@@ -108,7 +98,10 @@ def _is_paletted(layer: Any) -> bool:
     return isinstance(layer.renderer(), QgsPalettedRasterRenderer)
 
 
-def _is_footprints(layer: Any) -> bool:
-    """Return whether a layer holds the footprints of patches or of scenes."""
+def _may_hold_labels(layer: Any) -> bool:
+    """Return whether a layer has features other than our blocks, patches or scenes."""
+    if not (isinstance(layer, QgsVectorLayer) and layer.isSpatial()):
+        return False
     names = set(layer.fields().names())
-    return {"filename", "empty_ratio"} <= names or {"platform", "cloud"} <= names
+    is_footprints = {"filename", "empty_ratio"} <= names or {"platform", "cloud"} <= names
+    return not is_footprints and layer.customProperty(ROLE_PROPERTY) != BLOCKS_ROLE

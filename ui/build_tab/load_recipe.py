@@ -36,7 +36,6 @@ from ..widgets.layer_box import GROUP
 from .completeness import BLOCKS, EVERYWHERE, SAMPLES
 from .imagery import ALL, LISTED, PERCENTILES, UNSTRETCHED
 from .job_form import JobForm
-from .settings import BLOCKS as SETTING_BLOCKS
 
 
 def load_recipe(tab: JobForm, path: Path) -> None:
@@ -59,7 +58,7 @@ class _RecipeLoader:
         self._blocks += [recipe.split, recipe.options, recipe.region]
         # Relative paths in Other settings start from the working folder, which may change.
         self._keys = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
-        self._other_settings: dict[str, Any] = {}
+        self._other: dict[str, Any] = {}  # the keys for Other settings
 
     def run(self) -> None:
         form, recipe = self._form, self._recipe
@@ -68,14 +67,7 @@ class _RecipeLoader:
         self._load_imagery()
         self._load_labels()
         self._load_area()
-        self._tab.settings.load_blocks(
-            {
-                name: block
-                for name, (_, kind) in SETTING_BLOCKS.items()
-                for block in self._blocks
-                if isinstance(block, kind)
-            }
-        )
+        self._tab.settings.load_blocks(self._blocks)
         form["split.strategy"] = recipe.split.strategy if recipe.split else NO_SPLIT
         if recipe.split and recipe.split.path:
             form["split_layer"] = self._vector_layer(recipe.split.path).id()
@@ -83,9 +75,9 @@ class _RecipeLoader:
         form["format"] = recipe.writer.image_format or "auto"
         self._tab.output.choose(recipe.folder)
         if recipe.writer.stack_sources:
-            self._other_settings["writer"] = {"stack_sources": True}
+            self._other["writer"] = {"stack_sources": True}
         self._load_transform()
-        form["yaml"] = to_yaml(self._other_settings) if self._other_settings else ""
+        form["yaml"] = to_yaml(self._other) if self._other else ""
 
     def _load_imagery(self) -> None:
         first = self._recipe.imagery[0]
@@ -97,7 +89,7 @@ class _RecipeLoader:
         if is_loaded:
             self._blocks += [first, first.stretch]
         else:  # secrets are written as variables, since the project saves the form
-            self._other_settings["imagery"] = self._keys["imagery"]
+            self._other["imagery"] = self._keys["imagery"]
 
     def _load_local_imagery(self, first: RasterImagery | ArchiveImagery) -> bool:
         """Show a file, folder or archive in the form. Return False if the form cannot."""
@@ -141,18 +133,13 @@ class _RecipeLoader:
         share_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
         is_remote = any(is_url(str(block.path)) for block in blocks)
         if not share_settings or is_remote or first.path is None or len(transitions) > 1:
-            self._other_settings |= {
-                k: self._keys[k] for k in ("labels", recipe.task) if k in self._keys
-            }
+            self._other |= {k: self._keys[k] for k in ("labels", recipe.task) if k in self._keys}
             return
         for block, suffix in zip(blocks, ("", "_after"), strict=False):
-            is_vector = isinstance(block, VectorLabels)
-            layer = (
-                self._vector_layer(block.layers[0].ref)
-                if is_vector
-                else self._raster_layer(block.path)
-            )
-            form[f"labels{suffix}"] = layer.id()
+            if isinstance(block, VectorLabels):
+                form[f"labels{suffix}"] = self._vector_layer(block.layers[0].ref).id()
+            else:
+                form[f"labels{suffix}"] = self._raster_layer(block.path).id()
             form[f"field{suffix}"] = getattr(block, "label_field", None)
         self._load_label_details(first)
         for transition in transitions:
@@ -164,15 +151,13 @@ class _RecipeLoader:
             form["line_width"], form["point_diameter"] = buffer.line, buffer.point
             form["width_field"] = buffer.field
         form["point_box"] = getattr(self._recipe.options, "point_box_size", None)
-        priority = getattr(block, "priority", ())
-        self._tab.labels.table.load_classes(
-            getattr(block, "classes", None) or {}, priority, is_raster=is_raster
-        )
+        classes, priority = getattr(block, "classes", None) or {}, getattr(block, "priority", ())
+        self._tab.labels.table.load_classes(classes, priority, is_raster=is_raster)
         extras = {key: getattr(block, key, None) for key in ("names", "class_ids")}
         if is_raster and block.names == raster_input(self._tab.labels.box.layer).class_names:
             del extras["names"]
         if extras := {key: value for key, value in extras.items() if value}:
-            self._other_settings["labels"] = extras
+            self._other["labels"] = extras
         if isinstance(block.annotated_area, VectorRef):
             form["complete"] = BLOCKS
             form["blocks"] = self._vector_layer(block.annotated_area).id()
@@ -190,7 +175,7 @@ class _RecipeLoader:
         has_same_crs = transform.project_crs == project.crs and not transform.labels_placed
         has_same_operations = set(map(astuple, transform.operations)) <= project_operations
         if not (has_same_crs and has_same_operations):
-            self._other_settings["transform"] = self._keys["transform"]
+            self._other["transform"] = self._keys["transform"]
 
     def _load_area(self) -> None:
         area, region = self._tab.area, self._recipe.region
@@ -198,7 +183,7 @@ class _RecipeLoader:
             area.form["kind"] = WHOLE
         elif region.polygons:
             area.form.restore({"kind": LAYER, "layer": self._vector_layer(region.polygons).id()})
-            self._other_settings |= {"region": {"crs": region.crs}} if region.crs else {}
+            self._other |= {"region": {"crs": region.crs}} if region.crs else {}
         else:
             box = QgsGeometry.fromRect(QgsRectangle(*region.box))
             area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))
@@ -220,9 +205,8 @@ class _RecipeLoader:
 
     def _add_layer(self, layer: Any) -> Any:
         if not layer.isValid():
-            raise InputError(
-                tr("The recipe names {}, which cannot be opened.").format(layer.source())
-            )
+            message = tr("The recipe names {}, which cannot be opened.")
+            raise InputError(message.format(layer.source()))
         self._tab.plugin.add_on_top(layer)
         return layer
 
@@ -264,11 +248,11 @@ def _tile_layer(block: XyzImagery, plugin: PluginContext) -> Any:
         uri.setParam(key, str(value))
     uri.setAuthConfigId(block.auth_id or "")
     source = bytes(uri.encodedUri()).decode()
-    layer = next(
-        (existing for existing in plugin.input_layers() if existing.source() == source), None
-    )
-    if layer is None:
-        plugin.add_on_top(layer := QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS))
+    for layer in plugin.input_layers():
+        if layer.source() == source:
+            return layer
+    layer = QgsRasterLayer(source, urlsplit(template).hostname or XYZ, WMS)
+    plugin.add_on_top(layer)
     return layer
 
 

@@ -15,7 +15,6 @@ from qgis.core import (
     QgsFillSymbol,
     QgsGeometry,
     QgsRendererCategory,
-    QgsSingleSymbolRenderer,
     QgsSymbol,
     QgsVectorLayer,
 )
@@ -48,12 +47,9 @@ class NewLabelsDialog(QDialog):
         self.names = QPlainTextEdit()
         self.names.setPlaceholderText(tr("One on each line, such as\nbuilding\nroad"))
         self.names.setTabChangesFocus(True)
-        shapes = {
-            "MultiPolygon": tr("Polygons"),
-            "MultiLineString": tr("Lines"),
-            "Point": tr("Points"),
-        }
-        self.shape = controls.choice(shapes)
+        self.shape = controls.choice(
+            {"MultiPolygon": tr("Polygons"), "MultiLineString": tr("Lines"), "Point": tr("Points")}
+        )
         self.file = QgsFileWidget()
         self.file.setStorageMode(QgsFileWidget.StorageMode.SaveFile)
         self.file.setFilter("GeoPackage (*.gpkg)")
@@ -79,11 +75,10 @@ class NewLabelsDialog(QDialog):
             if not 0 < len(names) < MAX_CLASSES:
                 raise InputError(tr("Name at least one class, and at most 254."))
             path = path if path.suffix.lower() == ".gpkg" else Path(f"{path}.gpkg")
-            self.layer = _new_layer(
-                path, f"{self.shape.get()}?field={CLASS_FIELD}:string", self._crs
-            )
+            definition = f"{self.shape.get()}?field={CLASS_FIELD}:string"
+            self.layer = _new_layer(path, definition, self._crs)
         except InputError as error:
-            self.error_label.set_message(str(error))
+            self.error_label.set_message(error)
             return
         configure_class_field(self.layer, names)
         add_styled_layer(self._plugin, self.layer)
@@ -95,13 +90,8 @@ class NewLabelsDialog(QDialog):
 
 def new_blocks_layer(plugin: PluginContext) -> Any:
     layer = _new_layer(plugin.unused_path("labelled_blocks", ".gpkg"), "MultiPolygon", plugin.crs)
-    style = {
-        "style": "no",
-        "outline_color": "0,230,118",
-        "outline_width": "0.8",
-        "outline_style": "dash",
-    }
-    layer.setRenderer(QgsSingleSymbolRenderer(QgsFillSymbol.createSimple(style)))
+    outline = {"outline_color": "0,230,118", "outline_width": "0.8", "outline_style": "dash"}
+    layer.renderer().setSymbol(QgsFillSymbol.createSimple({"style": "no"} | outline))
     layer.setCustomProperty(ROLE_PROPERTY, BLOCKS_ROLE)
     add_styled_layer(plugin, layer)
     return layer
@@ -147,9 +137,8 @@ def configure_class_field(layer: Any, names: Sequence[str]) -> None:
     layer.setRenderer(QgsCategorizedSymbolRenderer(CLASS_FIELD, categories))
 
     index = layer.fields().indexOf(CLASS_FIELD)
-    layer.setEditorWidgetSetup(
-        index, QgsEditorWidgetSetup("ValueMap", {"map": [{n: n} for n in names]})
-    )
+    drop_down = QgsEditorWidgetSetup("ValueMap", {"map": [{name: name} for name in names]})
+    layer.setEditorWidgetSetup(index, drop_down)
     layer.setEditorWidgetSetup(layer.fields().indexOf("fid"), QgsEditorWidgetSetup("Hidden", {}))
     layer.setDefaultValueDefinition(index, QgsDefaultValue(QgsExpression.quotedString(names[0])))
     config = layer.editFormConfig()

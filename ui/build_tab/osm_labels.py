@@ -18,15 +18,7 @@ from ..area import AreaBox, extent_parameter
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..widgets import controls
-from ..widgets.basic import (
-    HINT,
-    MessageLabel,
-    PlainLabel,
-    column,
-    set_column_layout,
-    tool_button,
-    tr,
-)
+from ..widgets.basic import HINT, MessageLabel, PlainLabel, set_column_layout, tool_button, tr
 from ..widgets.form import Form, Group, Rows
 from .new_layers import add_styled_layer, configure_class_field
 
@@ -47,7 +39,8 @@ class OsmDialog(QDialog):
         rows = Rows()
         more = Group(tr("More"), collapsed=True)
         add = self.form.add
-        rows.add(None, column(*self.kinds.values()))
+        for checkbox in self.kinds.values():
+            rows.add(None, checkbox)
         width = controls.number(0.1, 500, None, decimals=1, unit="m", unset=tr("By type of road"))
         add(rows, "ROAD_WIDTH", tr("Road width"), width).setEnabled(False)
         self.kinds["roads"].toggled.connect(width.widget.setEnabled)
@@ -55,12 +48,8 @@ class OsmDialog(QDialog):
         add(rows, "TAGS", tr("Other tags"), example, tip=tr(TAGS_HELP))
         add(more.rows, "DATE", tr("The map as of"), controls.text(tr("Now, or YYYY-MM-DD")))
         add(more.rows, "OVERPASS_URL", tr("Overpass server"), controls.text(tr("The usual one")))
-        add(
-            more.rows,
-            "REFRESH",
-            None,
-            controls.checkbox(tr("Ask again, even if fetched this week")),
-        )
+        refresh = controls.checkbox(tr("Ask again, even if fetched this week"))
+        add(more.rows, "REFRESH", None, refresh)
         self.error_label = MessageLabel()
         roles = QDialogButtonBox.ButtonRole
         buttons = QDialogButtonBox()
@@ -82,7 +71,7 @@ class OsmDialog(QDialog):
                 raise InputError(tr("Tick what to fetch, or type some tags."))
             self._start(values)
         except PatchmillError as error:
-            self.error_label.set_message(str(error))
+            self.error_label.set_message(error)
             return
         self.error_label.set_message()
         super().accept()
@@ -131,12 +120,12 @@ class OsmFetcher(QWidget):
         except OSError as error:
             raise InputError(tr("Cannot write {}: {}.").format(path, error.strerror)) from error
         job.set_parameters(OUTPUT=str(path), **values)
-        job.checked_values()  # validates the values
+        job.checked_values()  # so that the dialog reports a bad value
         self.runner.start(job, self._on_finished)
 
     def _on_finished(self, result: JobResult) -> None:
         if result.error:
-            self._set_message("" if result.is_cancelled else str(result.error))
+            self._set_message("" if result.is_cancelled else result.error)
             return
         path = Path(result.job.parameters["OUTPUT"])
         layer = QgsVectorLayer(f"{path}|layername={path.stem}", path.stem)
@@ -144,4 +133,4 @@ class OsmFetcher(QWidget):
         add_styled_layer(self._plugin, layer)
         self._plugin.iface.setActiveLayer(layer)
         self.fetched.emit(layer)
-        self._set_message([*result.lines, *result.warnings], HINT)
+        self._set_message([*result.log.lines, *result.log.warnings], HINT)

@@ -16,8 +16,7 @@ from ..confirmation import Confirmation
 from ..context import PluginContext
 from ..jobs import AlgorithmJob
 from ..widgets.basic import HINT, tr
-from ..widgets.folder_row import FolderRow
-from ..widgets.form import Form, Rows
+from ..widgets.form import FolderRow, Form, Rows
 
 
 class RunInputs(NamedTuple):
@@ -54,11 +53,8 @@ class OutputRows(Rows):
     def refresh(self, imagery_name: str, inputs: RunInputs) -> None:
         """Suggest a folder: the last one used for this imagery and task, or <imagery>_<task>."""
         self.inputs = inputs
-        used = (
-            path
-            for path, (imagery, task, *_) in reversed(self.past_runs.items())
-            if (imagery, task) == (inputs.imagery, inputs.task)
-        )
+        key = [inputs.imagery, inputs.task]
+        used = (path for path, past in reversed(self.past_runs.items()) if past[:2] == key)
         name = "_".join([*re.findall(r"[\w-]+", imagery_name), inputs.task])
         self._row.suggest(self._plugin.home / (self._plugin.full_path(next(used, "")) or name))
         hint = tr(
@@ -107,7 +103,7 @@ class OutputRows(Rows):
             saved = read_recipe(self.folder / RECIPE_NAME)
         except RecipeError:  # another tool's dataset, or a recipe that needs variables
             return ["imagery"] if past_inputs and past_inputs[0] != self.inputs.imagery else []
-        recipe = job.algorithm.recipe(job.checked_values(), QgisHost(DockFeedback()))()
+        recipe = job.recipe_reader(QgisHost(DockFeedback()))()
         if saved.task != recipe.task or bool(saved.label_blocks) != bool(recipe.label_blocks):
             return []
         is_same_label_layer = past_inputs and past_inputs[2:] == [self.inputs.labels]

@@ -1,7 +1,7 @@
-"""A live estimate of what the form's job will produce.
+"""A live estimate of what the form's job will produce, and its patch grid on the map.
 
-It has two stages: the patch positions, which are quick, and then a trial that reads the labels and
-cuts a few patches.
+The estimate has two stages: the patch positions, which are quick, and then a trial that reads the
+labels and cuts a few patches.
 """
 
 from __future__ import annotations
@@ -11,7 +11,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import shapely
 from qgis.PyQt.QtCore import QObject, pyqtSignal
+from qgis.PyQt.QtGui import QColor
 
 from ...core.cut.estimate import (
     PreviewGrid,
@@ -24,19 +27,22 @@ from ...core.cut.estimate import (
 )
 from ...core.cut.folder import require_usable
 from ...core.cut.plan import make_plan
+from ...core.dataset.footprints import CORNERS
 from ...core.dataset.manifest import MANIFEST_NAME
 from ...core.errors import PatchmillError, error_subject
 from ...core.grid import Array, Grid
 from ...core.host import Host
 from ...core.recipe import Recipe
 from ...core.vector.settings import Transform
-from ...processing_provider.host import DockFeedback, QgisHost
+from ...processing_provider.bridge.features import crs_from_string, to_qgs_geometry
+from ...processing_provider.versions import POLYGON
 from ..context import PluginContext
 from ..jobs import AlgorithmJob
-from ..widgets.basic import single_shot_timer
 
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
+MAX_DRAWN_PATCHES, BLOCKS_ACROSS = 2500, 30
+GRID_COLOUR = (255, 235, 59)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,9 @@ class JobEstimate:
     warnings: list[str] = field(default_factory=list)
 
 
+Layout = tuple[Recipe, Host, JobEstimate]  # the result of the first stage
+
+
 class Preview(QObject):
     changed = pyqtSignal()
 
@@ -64,23 +73,13 @@ class Preview(QObject):
         self.error: PatchmillError | None = None
         self._layout_worker = plugin.create_worker()
         self._trial_worker = plugin.create_worker()
-        self._trial_timer = single_shot_timer(self, TRIAL_DELAY_MS, self._start_trial)
-        self._feedback = DockFeedback()
-        self._trial_inputs: tuple[Recipe, Host] | None = None
+        self._trial_timer = plugin.timer(self, TRIAL_DELAY_MS, self._start_trial)
+        self._layout: Layout | None = None
         self._cached_grid: tuple[Any, PreviewGrid] | None = None
         self._measured_size: tuple[Any, float] = None, 0  # a compression key, and bytes per pixel
-        plugin.on_close(self.stop)
-
-    @property
-    def is_busy(self) -> bool:
-        return (
-            self._layout_worker.is_busy
-            or self._trial_worker.is_busy
-            or self._trial_timer.isActive()
-        )
+        plugin.on_close(self.stop)  # the trial shares the other worker's host
 
     def stop(self) -> None:
-        self._feedback.cancel()
         self._trial_timer.stop()
         self._layout_worker.cancel()
         self._trial_worker.cancel()
@@ -92,22 +91,16 @@ class Preview(QObject):
         not show.
         """
         self.stop()
-        self._feedback = DockFeedback()
-        host = QgisHost(self._feedback)
+        host = self._layout_worker.new_host()
         try:
-            job = make_job()
-            read = job.algorithm.recipe(job.checked_values(), host)
+            read = make_job().recipe_reader(host)
         except PatchmillError as error:
-            self._on_error(error, keep_estimate=False)
+            self._on_layout_error(error)
             return
         work = partial(self._lay_out_patches, read, host, revision)
-        self._layout_worker.submit(
-            work, self._on_layout, partial(self._on_error, keep_estimate=False)
-        )
+        self._layout_worker.submit(work, self._on_layout, self._on_layout_error)
 
-    def _lay_out_patches(
-        self, read: Callable[[], Recipe], host: Host, revision: Any, _: Host
-    ) -> tuple[Recipe, Host, JobEstimate]:
+    def _lay_out_patches(self, read: Callable[[], Recipe], host: Host, revision: Any) -> Layout:
         recipe = read()
         area = self._preview_grid(recipe, host, revision)
         size = recipe.sampler.patch_size
@@ -129,33 +122,24 @@ class Preview(QObject):
 
     def _preview_grid(self, recipe: Recipe, host: Host, revision: Any) -> PreviewGrid:
         """Return the grid of the imagery in the area, cached since it means opening the imagery."""
-        key = (
-            revision,
-            recipe.imagery,
-            recipe.grid,
-            recipe.region,
-            recipe.transform,
-            host.project_transforms(),
-            recipe.sampler if recipe.sampler.origin else None,
-        )
+        sampler = recipe.sampler if recipe.sampler.origin else None
+        transforms = recipe.transform, host.project_transforms()
+        key = revision, recipe.imagery, recipe.grid, recipe.region, transforms, sampler
         if self._cached_grid is None or self._cached_grid[0] != key:
             self._cached_grid = key, preview_grid(recipe, host)
         return self._cached_grid[1]
 
-    def _on_layout(self, layout: tuple[Recipe, Host, JobEstimate]) -> None:
-        recipe, host, self.estimate = layout
-        self._trial_inputs, self.error = (recipe, host), None
+    def _on_layout(self, layout: Layout) -> None:
+        self._layout, self.estimate, self.error = layout, layout[2], None
         self._trial_timer.start()
         self.changed.emit()
 
     def _start_trial(self) -> None:
-        if self._trial_inputs and self.estimate:
-            work = partial(self._run_trial, *self._trial_inputs, self.estimate)
-            self._trial_worker.submit(
-                work, self._on_trial, partial(self._on_error, keep_estimate=True)
-            )
+        if self._layout:
+            work = partial(self._run_trial, *self._layout)
+            self._trial_worker.submit(work, self._on_trial, self._on_trial_error)
 
-    def _run_trial(self, recipe: Recipe, host: Host, estimate: JobEstimate, _: Host) -> JobEstimate:
+    def _run_trial(self, recipe: Recipe, host: Host, estimate: JobEstimate) -> JobEstimate:
         with error_subject("writer"):
             require_usable(recipe.folder)
         if recipe.transform is None and (recipe.folder / MANIFEST_NAME).exists():
@@ -179,11 +163,78 @@ class Preview(QObject):
         self.estimate = estimate
         self.changed.emit()
 
-    def _on_error(self, error: PatchmillError, *, keep_estimate: bool) -> None:
-        self.error = error
-        if not keep_estimate:
-            self.estimate = None
+    def _on_layout_error(self, error: PatchmillError) -> None:
+        self.estimate, self.error = None, error
         self.changed.emit()
+
+    def _on_trial_error(self, error: PatchmillError) -> None:
+        self.error = error
+        self.changed.emit()
+
+
+class PatchGrid(QObject):
+    """Draws the patches in view. One is filled, to show the size where patches overlap."""
+
+    redrawn = pyqtSignal()
+
+    def __init__(self, plugin: PluginContext, parent: QObject) -> None:
+        super().__init__(parent)
+        self._plugin = plugin
+        self._estimate: JobEstimate | None = None
+        self.band = plugin.rubber_band(QColor(*GRID_COLOUR), width=1)
+        self.highlight = plugin.rubber_band(QColor(*GRID_COLOUR), fill=60)
+        self.is_aggregated = False
+        redraw = plugin.timer(self, 30, self._draw)
+        plugin.connect(plugin.canvas.extentsChanged, redraw.start)
+        plugin.connect(plugin.canvas.destinationCrsChanged, redraw.start)
+
+    def show(self, estimate: JobEstimate | None) -> None:
+        self._estimate = estimate
+        self._draw()
+
+    def _draw(self) -> None:
+        self.band.reset(POLYGON)
+        self.highlight.reset(POLYGON)
+        estimate, self.is_aggregated = self._estimate, False
+        if estimate and estimate.anchors is not None:
+            size = estimate.size
+            rows, cols = self._in_view(estimate, *estimate.anchors.T)
+            self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
+            if self.is_aggregated:
+                rows, cols, size = _blocks(rows, cols, size)
+            elif len(rows):
+                central = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
+                self._set_squares(self.highlight, estimate.grid, rows[central], cols[central], size)
+            if len(rows):
+                self._set_squares(self.band, estimate.grid, rows, cols, size)
+        self.redrawn.emit()
+
+    def _in_view(self, estimate: JobEstimate, rows: Array, cols: Array) -> tuple[Array, Array]:
+        view = self._plugin.view_extent(crs_from_string(estimate.grid.crs))
+        edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
+        if view.isEmpty() or not np.isfinite(edges).all():
+            return rows, cols
+        window = estimate.grid.window_covering(edges)
+        is_visible = (rows > window.row - estimate.size) & (rows < window.bottom)
+        is_visible &= (cols > window.col - estimate.size) & (cols < window.right)
+        return rows[is_visible], cols[is_visible]
+
+    def _set_squares(self, band: Any, grid: Grid, rows: Array, cols: Array, size: int) -> None:
+        pixels = np.column_stack([cols, rows])[:, None] + CORNERS * size
+        rings = grid.to_world(pixels.reshape(-1, 2)).reshape(-1, 5, 2)
+        geometry = to_qgs_geometry(shapely.multipolygons(shapely.polygons(rings)))
+        crs = crs_from_string(grid.crs)
+        band.setToGeometry(self._plugin.transformed(geometry, crs, self._plugin.crs), None)
+
+
+def _blocks(rows: Array, cols: Array, size: int) -> tuple[Array, Array, int]:
+    """Return the rows, columns and size of a few larger squares that cover the patch origins."""
+    top, left = rows.min(), cols.min()
+    side = (int(max(rows.max() - top, cols.max() - left)) // (BLOCKS_ACROSS * size) + 1) * size
+    occupied = np.zeros((BLOCKS_ACROSS, BLOCKS_ACROSS), bool)
+    occupied[(rows - top) // side, (cols - left) // side] = True
+    down, across = np.nonzero(occupied)
+    return top + down * side, left + across * side, side
 
 
 def _compression_key(recipe: Recipe) -> Any:

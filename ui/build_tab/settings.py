@@ -127,7 +127,6 @@ class SettingControls:
             setting = field.setting
             default = INITIAL_VALUES.get(name, setting.default)
             control = setting_control(name, setting, default)
-            control.set(control_value(default, setting))
             self.defaults[name] = control.get()
             title = None if isinstance(setting.kind, Boolean) else tr(setting.title)
             form.add(groups[field.group], name, title, control, tip=tr(setting.help))
@@ -180,7 +179,7 @@ class SettingControls:
             if name in self._parameters and value is not None:
                 job.parameters[self._parameters[name].name] = value
             elif isinstance(field.setting.kind, ListOf):
-                job.set(field.path, str(value or "").replace(",", " ").split())
+                job.set(field.path, controls.split_list(value))
             else:
                 job.set(field.path, value)
         # SEED would otherwise seed the sampler as well as the split.
@@ -189,11 +188,12 @@ class SettingControls:
         if self._form.value_if_shown("archive.step"):  # a time stack has no single date
             job.parameters.pop("DATE", None)
 
-    def load_blocks(self, blocks: Mapping[str, Any]) -> None:
-        """Show the values of a recipe's blocks, which are keyed as in BLOCKS."""
+    def load_blocks(self, blocks: Collection[Any]) -> None:
+        """Show the values of a recipe's blocks."""
         for name, field in self.fields.items():
-            if (block := blocks.get(field.block)) is not None:
-                self._form[name] = control_value(values_of(block)[field.key], field.setting)
+            for block in blocks:
+                if isinstance(block, BLOCKS[field.block][1]):
+                    self._form[name] = _control_value(values_of(block)[field.key], field.setting)
 
 
 def _declared_fields() -> Iterator[tuple[str, SettingField]]:
@@ -209,6 +209,12 @@ def _declared_fields() -> Iterator[tuple[str, SettingField]]:
 
 
 def setting_control(name: str, setting: Setting, default: Any) -> controls.Control:
+    control = _new_control(name, setting, default)
+    control.set(_control_value(default, setting))
+    return control
+
+
+def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
     kind = setting.kind
     unset = tr("Not set") if setting.nullable else None
     if isinstance(kind, Boolean):
@@ -230,7 +236,7 @@ def setting_control(name: str, setting: Setting, default: Any) -> controls.Contr
     return controls.crs(tr("Not set")) if name.endswith(".crs") else controls.text(unset or "")
 
 
-def control_value(value: Any, setting: Setting) -> Any:
+def _control_value(value: Any, setting: Setting) -> Any:
     if value is None:
         return None
     dumped = setting.kind.dump(value, Path())

@@ -14,7 +14,7 @@ from ..jobs import AlgorithmJob, IncompleteFormError
 from ..widgets import controls
 from ..widgets.basic import tr
 from ..widgets.form import Form, Rows
-from .settings import control_value, setting_control
+from .settings import setting_control
 
 
 class _Row(NamedTuple):
@@ -63,7 +63,7 @@ class SourceTypeRows:
             if value is None or (value == row.initial and not row.is_required):
                 continue
             is_list = isinstance(row.setting.kind, ListOf)
-            job.set(f"imagery.{row.key}", value.replace(",", " ").split() if is_list else value)
+            job.set(f"imagery.{row.key}", controls.split_list(value) if is_list else value)
 
     def _add(
         self, rows: Rows, source_type: str, key: str, setting: Setting, *, is_required: bool
@@ -72,7 +72,6 @@ class SourceTypeRows:
         title = tr(setting.title or key)
         default = None if setting.required else setting.default
         control = setting_control(name, setting, default)
-        control.set(control_value(default, setting))
         row = _Row(source_type, key, title, setting, is_required, control, control.get())
         self._rows[name] = row
         # The project saves what the form reads, so only the job gets a secret as it was typed.

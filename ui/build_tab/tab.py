@@ -15,29 +15,18 @@ from ...core.cut.splitting import SPLIT_KEPT_WARNING
 from ...core.dataset.manifest import Manifest
 from ...core.errors import PatchmillError
 from ...core.recipe import OVERWRITE, RESUME
-from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import Colour
 from ..area import AreaBox
 from ..confirmation import Confirmation, ConfirmationDialog
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, IncompleteFormError, JobResult
-from ..widgets.basic import (
-    ERROR,
-    HINT,
-    WARNING,
-    MessageLabel,
-    icon,
-    patches_text,
-    single_shot_timer,
-    tr,
-)
+from ..widgets.basic import ERROR, HINT, WARNING, dock_text, icon, patches_text, tr
 from ..widgets.layer_box import LayerWatcher
 from . import sharing
 from .job_form import JobForm
 from .load_recipe import load_recipe
 from .output import RunInputs
-from .patch_grid import PatchGrid
-from .preview import Preview
+from .preview import PatchGrid, Preview
 
 RECIPE_FILES = "YAML (*.yaml *.yml *.YAML *.YML)"
 PREVIEW_DELAY_MS = 40  # after the last keystroke
@@ -45,7 +34,6 @@ TREE_SIGNALS = ("addedChildren", "removedChildren", "nameChanged", "visibilityCh
 
 
 class BuildTab(JobForm):
-    starting = pyqtSignal()
     built = pyqtSignal(object)  # the arguments of ReviewTab.open
 
     def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
@@ -55,15 +43,15 @@ class BuildTab(JobForm):
         self.grid = PatchGrid(plugin, self)
         self.confirmation = ConfirmationDialog(plugin, self)
         self._watcher = LayerWatcher(plugin, self._on_layer_changed)
-        self._preview_timer = single_shot_timer(self, PREVIEW_DELAY_MS, self._start_preview)
-        self._layers_timer = single_shot_timer(self, 0, self._suggest_layers)
+        self._preview_timer = plugin.timer(self, PREVIEW_DELAY_MS, self._start_preview)
+        self._layers_timer = plugin.timer(self, 0, self._suggest_layers)
 
         self.form.changed.connect(self._refresh)
         area.changed.connect(self._refresh)
         area.changed.connect(self._layers_timer.start)
         self.preview.changed.connect(self._show_preview)
         self.grid.redrawn.connect(self._show_summary)
-        self.footer.run_button.clicked.connect(lambda: self._catching_errors(self._run))
+        self.footer.run_button.clicked.connect(lambda: self._try(self._run))
         self.footer.runner.busy_changed.connect(self._refresh)
         for icon_name, title, action in (
             ("mActionFileSave", tr("Save Recipe…"), self._save_recipe),
@@ -71,9 +59,7 @@ class BuildTab(JobForm):
             ("mActionEditCopy", tr("Copy as qgis_process Command"), self._copy_command),
             ("mActionRefresh", tr("Make the Dataset Anew…"), self._replace_dataset),
         ):
-            self.footer.menu.addAction(
-                icon(icon_name), title, lambda a=action: self._catching_errors(a)
-            )
+            self.footer.menu.addAction(icon(icon_name), title, lambda a=action: self._try(a))
         for signal in (
             plugin.project.layersAdded,
             plugin.project.layersRemoved,
@@ -81,14 +67,6 @@ class BuildTab(JobForm):
             *(getattr(plugin.project.layerTreeRoot(), name) for name in TREE_SIGNALS),
         ):
             plugin.connect(signal, self._layers_timer.start)
-        plugin.on_close(self._preview_timer.stop)
-        plugin.on_close(self._layers_timer.stop)
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether the preview and the class table have caught up with the form."""
-        waiting = self._preview_timer.isActive() or self._layers_timer.isActive()
-        return not (waiting or self.preview.is_busy or self.labels.is_busy)
 
     def set_active(self, is_active: bool) -> None:
         if is_active != self._is_active:
@@ -128,21 +106,16 @@ class BuildTab(JobForm):
             self.labels.count_values()
 
     def _show_preview(self) -> None:
-        estimate = self.preview.estimate
-        error = self.preview.error
-        labels_by_subject = self._message_labels()
-        messages: dict[MessageLabel, tuple[Any, str]] = dict.fromkeys(
-            labels_by_subject.values(), ("", HINT)
-        )
+        estimate, error = self.preview.estimate, self.preview.error
+        labels = self._message_labels()
+        messages: dict[Any, tuple[Any, str]] = dict.fromkeys(labels.values(), ("", HINT))
         if estimate:
             messages[self.labels.message] = estimate.label_notes, HINT
             messages[self._patches_message] = estimate.warnings, WARNING
-            self.imagery.web.show_zoom(estimate.zoom)
-            if estimate.image_format:
-                self.imagery.show_format(estimate.image_format)
+            self.imagery.show_automatic_choices(estimate.zoom, estimate.image_format)
         if error and not self.transform_choice.ask_if_needed(error):
             level = HINT if isinstance(error, IncompleteFormError) else ERROR
-            messages[labels_by_subject.get(error.subject, self.footer.message)] = str(error), level
+            messages[labels.get(error.subject, self.footer.message)] = error, level
         for label, (text, level) in messages.items():
             label.set_message(text, level)
         self.grid.show(estimate if self._is_active else None)
@@ -150,7 +123,7 @@ class BuildTab(JobForm):
     def _show_summary(self) -> None:
         self.footer.show_summary(self.preview.estimate, is_aggregated=self.grid.is_aggregated)
 
-    def _catching_errors(self, action: Callable[[], Any]) -> None:
+    def _try(self, action: Callable[[], Any]) -> None:
         try:
             action()
         except PatchmillError as error:
@@ -162,9 +135,9 @@ class BuildTab(JobForm):
             label = self.transform_choice.message
             label.set_message(tr("Choose one, and run again."))
         else:
-            label.set_message(str(error))
+            label.set_message(error)
         self._page.activate()
-        single_shot_timer(self, 0, lambda: self.scroller.ensureWidgetVisible(label, 0, 120)).start()
+        self.plugin.timer(self, 0, lambda: self.scroller.ensureWidgetVisible(label, 0, 120)).start()
 
     def _run(self) -> None:
         job = self._complete_job()
@@ -181,7 +154,7 @@ class BuildTab(JobForm):
         loss = describe_overwrite_loss(Manifest.load(folder))
         self._confirm(Confirmation(tr("{} holds a dataset.").format(folder), loss, OVERWRITE), job)
 
-    def _confirm(self, confirmation: Confirmation, job: AlgorithmJob) -> None:
+    def _confirm(self, confirmation: Confirmation | DataLossError, job: AlgorithmJob) -> None:
         def on_confirmed(folder: Path, if_exists: str) -> None:
             if str(folder) != job.parameters["OUTPUT"]:
                 self.output.choose(folder)
@@ -191,15 +164,12 @@ class BuildTab(JobForm):
         self.confirmation.ask(confirmation, Path(job.parameters["OUTPUT"]), on_confirmed)
 
     def _start(self, job: AlgorithmJob) -> None:
-        self.starting.emit()
         self.footer.message.set_message()
         colours = self.labels.colours_by_name()
         bands = self.imagery.bands_to_show()
         folder = Path(job.parameters["OUTPUT"])
         inputs = self.output.inputs
-        if (
-            not folder.exists()
-        ):  # so that it stays the suggested folder even if the run is cancelled
+        if not folder.exists():  # keep suggesting this folder even if the run is cancelled
             self.output.record_run(folder, inputs)
         self.footer.runner.start(job, partial(self._on_finished, inputs, colours, bands))
 
@@ -211,7 +181,7 @@ class BuildTab(JobForm):
             if result.is_cancelled:
                 self.footer.message.set_message(tr("Cancelled. Run again to resume."), HINT)
             elif isinstance(result.error, DataLossError):
-                self._confirm(Confirmation.from_error(result.error), result.job)
+                self._confirm(result.error, result.job)
             else:
                 self._show_error(result.error)
             return
@@ -219,7 +189,7 @@ class BuildTab(JobForm):
         count = patches_text(result.outputs["PATCH_COUNT"])
         self.plugin.notify(tr("The dataset is ready: {}.").format(count))
         self.built.emit((Path(result.outputs["OUTPUT"]), colours, bands, result))
-        if worded(SPLIT_KEPT_WARNING, FrontEnd.DOCK) in result.warnings:
+        if dock_text(SPLIT_KEPT_WARNING) in result.log.warnings:
             cause = tr("The split's settings have changed, but the update kept the old splits.")
             loss = tr(
                 "Splitting again reassigns all patches, so test patches may go to train. Names "
@@ -241,7 +211,7 @@ class BuildTab(JobForm):
             try:
                 load_recipe(self, Path(name))
             except PatchmillError as error:
-                self.plugin.warn(str(error))
+                self.plugin.warn(error)
 
     def _copy_command(self) -> None:
         if clipboard := QApplication.clipboard():

@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 from qgis.PyQt.QtCore import pyqtSignal
-from qgis.PyQt.QtWidgets import QButtonGroup, QRadioButton
 
 from ...core.errors import PatchmillError
 from ...core.vector.transform_context import TransformMismatchError
 from ...processing_provider.bridge.features import crs_to_string
 from ...processing_provider.bridge.project import ASK, DIRECT, FOLLOW_PROJECT
-from ...processing_provider.parameters.portable import transform_keys
 from ..context import PluginContext
 from ..jobs import AlgorithmJob
-from ..widgets.basic import WARNING, PlainLabel, column, tr
+from ..widgets.basic import WARNING, PlainLabel, tr
 from ..widgets.controls import Control
-from ..widgets.form import Form, Group
-
-
-def with_explicit_transform(job: AlgorithmJob) -> AlgorithmJob:
-    """Return a copy of the job that has the project's coordinate operations in its settings."""
-    parameters = {name: value for name, value in job.parameters.items() if name != "TRANSFORM"}
-    keys = transform_keys(job.checked_values())
-    settings = ({"transform": keys} if keys is not None else {}) | job.settings
-    return replace(job, parameters=parameters, settings=settings)
+from ..widgets.form import Form, Group, RadioButtons
 
 
 class TransformChoice(Group):
@@ -40,17 +29,16 @@ class TransformChoice(Group):
         self._plugin, self._crs_digest = plugin, ""
         # Saved in the project. "setting" is the digest of the CRSs for which it was asked.
         self._question = {"setting": "", "text": "", "answer": ""}
-        self.answers = {
-            FOLLOW_PROJECT: QRadioButton(tr("Where the map shows them")),
-            DIRECT: QRadioButton(tr("Where the direct way puts them")),
+        titles = {
+            FOLLOW_PROJECT: tr("Where the map shows them"),
+            DIRECT: tr("Where the direct way puts them"),
         }
-        self._buttons = QButtonGroup(self)
-        for key, answer in self.answers.items():
-            self._buttons.addButton(answer)
-            answer.clicked.connect(lambda _checked, key=key: self.choose(key))
+        self._radios = RadioButtons(titles)
+        self._radios.group.buttonClicked.connect(self._on_answered)
+        self.answers = self._radios.buttons
         self.distance = self.rows.add_message()
         self.message = self.rows.add_message()
-        choice = Control(column(*self.answers.values()), self._state, self._restore, self._changed)
+        choice = Control(self._radios, lambda: dict(self._question), self._restore, self._changed)
         form.add(self.rows, "route", None, choice)
         advice = tr(
             "Choose the map if the labels were drawn or checked on it. Choose direct for surveyed "
@@ -66,9 +54,8 @@ class TransformChoice(Group):
         project = self._plugin.project
         names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
         operations = sorted(project.transformContext().coordinateOperations().items())
-        self._crs_digest = sha256(
-            repr((crs_to_string(project.crs()), names, operations)).encode()
-        ).hexdigest()
+        text = repr((crs_to_string(project.crs()), names, operations))
+        self._crs_digest = sha256(text.encode()).hexdigest()
         self._update_widgets()
 
     def fill_job(self, job: AlgorithmJob) -> None:
@@ -85,10 +72,9 @@ class TransformChoice(Group):
         self._update_widgets()
         return True
 
-    def choose(self, answer: str) -> None:
-        self._question["answer"] = answer
+    def _on_answered(self) -> None:
+        self._question["answer"] = self._radios.answer() or ""
         self.message.set_message()
-        self._update_widgets()
         self._changed.emit()
 
     @property
@@ -98,13 +84,7 @@ class TransformChoice(Group):
     def _update_widgets(self) -> None:
         self.setVisible(self._is_current)
         self.distance.set_message(self._question["text"], WARNING)
-        self._buttons.setExclusive(False)
-        for key, answer in self.answers.items():
-            answer.setChecked(key == self._question["answer"])
-        self._buttons.setExclusive(True)
-
-    def _state(self) -> dict[str, str]:
-        return dict(self._question)
+        self._radios.set_answer(self._question["answer"])
 
     def _restore(self, state: dict[str, str]) -> None:
         self._question = {key: str(state[key]) for key in self._question}

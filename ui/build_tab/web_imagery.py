@@ -39,25 +39,17 @@ class WebImageryRows:
         form.show("zoom", tiled)
         if tiled:
             controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, tiled))))
-        rasters = [
-            layer for layer in (layers if is_group else layers[:1]) if hasattr(layer, "bandCount")
-        ]
+        members = layers if is_group else layers[:1]
+        rasters = [layer for layer in members if hasattr(layer, "bandCount")]
         is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
         needs_size = (is_rendered and not is_one_file) or (first in tiled and not form["zoom"])
         form.show("pixel_size", needs_size)
         self.is_rendered = is_rendered or first in tiled
 
-    def show_zoom(self, zoom: int | None) -> None:
-        is_automatic = zoom and not self._form["zoom"]
-        title = tr("Automatic: {}").format(zoom) if is_automatic else tr("Automatic")
-        self._form.widget("zoom").setItemText(0, title)
-
     def fill_job(self, job: AlgorithmJob) -> None:
-        form = self._form
-        job.set_parameters(
-            AS_SHOWN=form.value_if_shown("as_shown") or None, ZOOM=form.value_if_shown("zoom")
-        )
-        job.set_parameters(RESOLUTION=form.value_if_shown("pixel_size"))
+        shown = self._form.value_if_shown
+        job.set_parameters(AS_SHOWN=shown("as_shown") or None, ZOOM=shown("zoom"))
+        job.set_parameters(RESOLUTION=shown("pixel_size"))
 
 
 def _zoom_titles(highest: int) -> dict[int | None, str]:

@@ -34,7 +34,6 @@ FEATURE_ROLE = Qt.ItemDataRole.UserRole  # an item's feature ID and patch names
 
 
 class AuditPage(QWidget):
-    starting = pyqtSignal()
     finding_selected = pyqtSignal(list)  # the names of a finding's patches
 
     def __init__(self, plugin: PluginContext, map_layers: DatasetLayers) -> None:
@@ -42,7 +41,6 @@ class AuditPage(QWidget):
         self._plugin, self._map_layers = plugin, map_layers
         self._folder: Path | None = None
         self._layer_id = self.report = ""
-        self.runner = JobRunner(plugin)
         self.summary = PlainLabel()
         self.detail = MessageLabel()
         self.run_button = button(tr("Run Audit"), self._run, "mActionStart")
@@ -55,10 +53,9 @@ class AuditPage(QWidget):
         self.tree.currentItemChanged.connect(lambda item, _: self._show_finding(item))
         self.tree.itemClicked.connect(lambda item, _: self._show_finding(item))
         buttons = row(self.run_button, self.report_button, None)
-        self.runner.busy_changed.connect(lambda: buttons.setVisible(not self.runner.is_busy))
-        set_column_layout(
-            self, buttons, self.runner, self.summary, self.tree, self.detail, margin=4
-        )
+        self.runner = JobRunner(plugin, replaces=buttons)
+        parts = buttons, self.runner, self.summary, self.tree, self.detail
+        set_column_layout(self, *parts, margin=4)
 
     @property
     def layer(self) -> Any:
@@ -70,9 +67,8 @@ class AuditPage(QWidget):
         self.tree.clear()
         self.detail.set_message()
         self.report_button.setEnabled(False)
-        self.summary.setText(
-            tr("Looks for leaks between the splits, and for faulty patches and labels.")
-        )
+        purpose = tr("Looks for leaks between the splits, and for faulty patches and labels.")
+        self.summary.setText(purpose)
         if self.layer is not None:
             self._plugin.project.removeMapLayer(self._layer_id)
 
@@ -81,12 +77,11 @@ class AuditPage(QWidget):
         report = QgsProcessingUtils.generateTempFilename("audit.html")
         job.set_parameters(DATASET=str(self._folder), OUTPUT="memory:", REPORT=report)
         self.set_dataset(self._folder)
-        self.starting.emit()
         self.runner.start(job, self._on_finished)
 
     def _on_finished(self, result: JobResult) -> None:
         if result.error:
-            self.detail.set_message("" if result.is_cancelled else str(result.error))
+            self.detail.set_message("" if result.is_cancelled else result.error)
             return
         outputs, groups = result.outputs, {}
         self.report = outputs["REPORT"]

@@ -2,23 +2,87 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 import shapely
-from qgis.PyQt.QtWidgets import QWidget
+from qgis.PyQt.QtWidgets import QGridLayout, QWidget
 
-from ...core.grid import Bools
-from ...core.review.table import PatchTable
+from ...core.dataset.decisions import REJECTED
+from ...core.dataset.split_lists import SPLITS
+from ...core.grid import Array, Bools
+from ...core.review.table import NO_CLASS, NO_SPLIT, PatchTable
 from ...processing_provider.bridge.features import crs_from_string
 from ..area import AreaBox
 from ..context import PluginContext
-from ..widgets.basic import PlainLabel, row, set_column_layout, tr
-from . import texts
+from ..widgets import controls
+from ..widgets.basic import SPACING, PlainLabel, row, set_column_layout, tr
+from ..widgets.form import Form
 from .decision_bar import DecisionBar
-from .filters import Filters
 from .gallery import Gallery
 from .map_layers import DatasetLayers
+from .renderers import status_titles
+
+
+class Filters(QWidget):
+    """The combo boxes that filter and sort the gallery."""
+
+    def __init__(self, in_area: Callable[[], Bools]) -> None:
+        super().__init__()
+        self.form, self._in_area = Form(self), in_area
+        splits = {split: status_titles()[split] for split in (*SPLITS, NO_SPLIT)}
+        statuses = {
+            "kept": tr("Not rejected"),
+            REJECTED: tr("Rejected"),
+            "moved": tr("Moved"),
+            "area": tr("Inside the area"),
+        }
+        orders = {
+            "number": tr("By number"),
+            "-label": tr("Most labelled first"),
+            "label": tr("Least labelled first"),
+            "-missing": tr("Most missing first"),
+            "missing": tr("Least missing first"),
+        }
+        choices: dict[str, tuple[str, dict[Any, str]]] = {
+            "split": (tr("Filter by split"), {None: tr("All splits"), **splits}),
+            "class": (tr("Filter by class"), {None: tr("All classes")}),
+            "status": (tr("Filter by status"), {None: tr("Any status"), **statuses}),
+            "order": (tr("Order"), orders),
+        }
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(SPACING)
+        for index, (name, (title, items)) in enumerate(choices.items()):
+            combo = self.form.register(name, controls.choice(items))
+            combo.setAccessibleName(title)
+            combo.setToolTip(title)
+            grid.addWidget(combo, *divmod(index, 2))
+
+    def set_classes(self, table: PatchTable) -> None:
+        no_class = {NO_CLASS: tr("Without any class")} if table.classes else {}
+        titles: dict[Any, str] = {None: tr("All classes"), **table.classes, **no_class}
+        controls.set_items(self.form.widget("class"), titles)
+
+    def patches(self, table: PatchTable) -> Array:
+        """Return the indices of the patches that pass the filters, in the chosen order."""
+        form, mask = self.form, np.ones(len(table), bool)
+        if form["split"] is not None:
+            mask &= table.splits == form["split"]
+        if form["class"] is not None:
+            mask &= table.has_class(form["class"])
+        if form["status"] == "area":
+            mask &= self._in_area()
+        elif form["status"] == "moved":
+            mask &= np.isin(table.verdicts, SPLITS)
+        elif form["status"]:
+            mask &= (table.verdicts == REJECTED) == (form["status"] == REJECTED)
+        patches, order = np.flatnonzero(mask), form["order"]
+        if order == "number":
+            return patches
+        shares = (table.label_shares if "label" in order else table.missing_shares)[patches]
+        return patches[np.argsort(-shares if order.startswith("-") else shares, kind="stable")]
 
 
 class PatchBrowser(QWidget):
@@ -69,13 +133,20 @@ class PatchBrowser(QWidget):
         self.gallery.set_patches(np.zeros(0, int))
 
     def describe(self, patch: int) -> str:
-        return texts.patch_summary(self._table, patch) if self._table else ""
+        if not (table := self._table):
+            return ""
+        main = table.classes.get(table.main_classes[patch])
+        shares = (f"{column[patch]:.0%}" for column in (table.label_shares, table.missing_shares))
+        lines = [
+            f"{table.names[patch]} ({status_titles()[table.status(patch)]})",
+            tr("{} labelled, {} missing").format(*shares),
+        ]
+        return "\n".join([*lines, tr("Mostly {}").format(main)] if main else lines)
 
     def select_by_name(self, names: list[str]) -> None:
         wanted = set(names)
-        patches = [
-            n for n, name in enumerate(self._table.names if self._table else ()) if name in wanted
-        ]
+        all_names = self._table.names if self._table else ()
+        patches = [patch for patch, name in enumerate(all_names) if name in wanted]
         self._map_layers.select(patches)
         self._on_map_selection(patches)
 
@@ -104,12 +175,11 @@ class PatchBrowser(QWidget):
     def _set_selected(self, patches: list[int]) -> None:
         self.selected = patches
         self.decision_bar.set_selected(patches)
-        listed = tr("{} of {}").format(
-            f"{len(self.gallery.patches):,}", f"{len(self._table or ()):,}"
-        )
-        self.count.setText(
-            tr("{}, {} selected").format(listed, f"{len(patches):,}") if patches else listed
-        )
+        counts = (f"{len(part):,}" for part in (self.gallery.patches, self._table or ()))
+        text = tr("{} of {}").format(*counts)
+        if patches:
+            text = tr("{}, {} selected").format(text, f"{len(patches):,}")
+        self.count.setText(text)
 
     def _on_decided(self, patches: list[int], is_undo_or_redo: bool) -> None:
         """Show a decision. After one on a single patch in the gallery, select the next patch."""
@@ -122,10 +192,10 @@ class PatchBrowser(QWidget):
             patches = self.gallery.patches[rows[0] + 1 : rows[0] + 2].tolist() or patches
         before = self.gallery.patches
         self._apply_filters()
-        hidden = (
-            set() if is_undo_or_redo else set(np.setdiff1d(before, self.gallery.patches).tolist())
-        )
-        self._on_gallery_selection([patch for patch in patches if patch not in hidden])
+        if not is_undo_or_redo:
+            hidden = set(np.setdiff1d(before, self.gallery.patches).tolist())
+            patches = [patch for patch in patches if patch not in hidden]
+        self._on_gallery_selection(patches)
         self.gallery.select_patches(self.selected)
 
     def _route_map_keys(self, layer: Any) -> None:

@@ -17,7 +17,7 @@ from .renderers import status_titles
 
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-LINES_PER_BAR = 2.5
+LEGEND_LINES, LINES_PER_BAR = 1.5, 2.5
 
 
 class Bar(NamedTuple):
@@ -51,9 +51,8 @@ class SplitChart(QWidget):
             self.bars.append(Bar(name, thumbnails.colours[number], amounts, caption))
         self.setAccessibleName(tr("Classes per split"))
         self.setAccessibleDescription("\n".join(f"{bar.title}: {bar.caption}" for bar in self.bars))
-        self.setFixedHeight(
-            round((len(self.bars) * LINES_PER_BAR + 1.5) * self.fontMetrics().height())
-        )
+        lines = LEGEND_LINES + len(self.bars) * LINES_PER_BAR
+        self.setFixedHeight(round(lines * self.fontMetrics().height()))
         self.update()
 
     def paintEvent(self, event: Any) -> None:
@@ -62,53 +61,40 @@ class SplitChart(QWidget):
         left = 0.0
         for status, title in status_titles().items():
             if self.bars and self.bars[0].amounts[status]:
-                colour = STATUS_COLOURS[status]
-                right = self._draw_legend_item(painter, left, 0, colour, title, self.width())
-                left = right + line_height
+                space = QRectF(left, 0, self.width(), line_height)
+                left = _draw_title(painter, space, STATUS_COLOURS[status], title) + line_height
         for index, bar in enumerate(self.bars):
-            top = (1.5 + index * LINES_PER_BAR) * line_height
+            top = (LEGEND_LINES + index * LINES_PER_BAR) * line_height
             painter.setPen(self.palette().text().color())
-            painter.drawText(QRectF(0, top, self.width(), line_height), RIGHT, bar.caption)
-            max_width = (
-                self.width() - self.fontMetrics().horizontalAdvance(bar.caption) - 2 * line_height
-            )
-            self._draw_legend_item(painter, 0, top, bar.colour, bar.title, max_width)
-            self._draw_bar(painter, top + line_height, bar.amounts)
+            line = QRectF(0, top, self.width(), line_height)
+            painter.drawText(line, RIGHT, bar.caption)
+            taken = self.fontMetrics().horizontalAdvance(bar.caption) + 2 * line_height
+            _draw_title(painter, line.adjusted(0, 0, -taken, 0), bar.colour, bar.title)
+            _draw_bar(painter, line.translated(0, line_height), bar.amounts)
 
-    def _draw_legend_item(
-        self,
-        painter: QPainter,
-        left: float,
-        top: float,
-        colour: Colour | None,
-        title: str,
-        max_width: int,
-    ) -> float:
-        """Draw a colour swatch and its title, and return the x at which they end."""
-        metrics = self.fontMetrics()
-        line_height = self.fontMetrics().height()
-        if colour:
-            painter.fillRect(
-                QRectF(left, top + line_height / 5, line_height * 0.6, line_height * 0.6),
-                QColor(*colour),
-            )
-            left += line_height * 0.8
-        title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, max_width)
-        painter.drawText(QRectF(left, top, self.width(), line_height), LEFT, title)
-        return left + metrics.horizontalAdvance(title)
 
-    def _draw_bar(self, painter: QPainter, top: float, amounts: dict[str, float]) -> None:
-        total = sum(amounts.values()) or 1
-        left = 0.0
-        line_height = self.fontMetrics().height()
-        painter.fillRect(QRectF(0, top, self.width(), line_height), QColor(128, 128, 128, 50))
-        for status, amount in amounts.items():
-            part = QRectF(left, top, self.width() * amount / total, line_height)
-            colour = STATUS_COLOURS[status]
-            painter.fillRect(part, QColor(*colour))
-            share = f"{amount / total:.0%}"
-            if self.fontMetrics().horizontalAdvance(share) < part.width():
-                is_light = colour[1] > 115  # green stands in for luminance
-                painter.setPen(QColor("black" if is_light else "white"))
-                painter.drawText(part, Qt.AlignmentFlag.AlignCenter, share)
-            left = part.right()
+def _draw_title(painter: QPainter, space: QRectF, colour: Colour | None, title: str) -> float:
+    """Draw a colour swatch and its title, and return the x at which they end."""
+    metrics, height = painter.fontMetrics(), space.height()
+    if colour:
+        swatch = QRectF(space.left(), space.top() + height / 5, height * 0.6, height * 0.6)
+        painter.fillRect(swatch, QColor(*colour))
+        space = space.translated(height * 0.8, 0)
+    title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, int(space.width()))
+    painter.drawText(space, LEFT, title)
+    return space.left() + metrics.horizontalAdvance(title)
+
+
+def _draw_bar(painter: QPainter, space: QRectF, amounts: dict[str, float]) -> None:
+    total, left = sum(amounts.values()) or 1, space.left()
+    painter.fillRect(space, QColor(128, 128, 128, 50))
+    for status, amount in amounts.items():
+        part = QRectF(left, space.top(), space.width() * amount / total, space.height())
+        colour = STATUS_COLOURS[status]
+        painter.fillRect(part, QColor(*colour))
+        share = f"{amount / total:.0%}"
+        if painter.fontMetrics().horizontalAdvance(share) < part.width():
+            is_light = colour[1] > 115  # green stands in for luminance
+            painter.setPen(QColor("black" if is_light else "white"))
+            painter.drawText(part, Qt.AlignmentFlag.AlignCenter, share)
+        left = part.right()

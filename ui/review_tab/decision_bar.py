@@ -13,12 +13,11 @@ from ...core.dataset.decisions import REJECTED
 from ...core.dataset.split_lists import SPLITS
 from ...core.errors import DatasetError, PatchmillError
 from ...core.host import Host
-from ...core.remedies import FrontEnd, worded
 from ...core.review.colours import STATUS_COLOURS
 from ...core.review.decide import ReviewResult, review
 from ...core.review.table import PatchTable, dataset_stamp
 from ..context import PluginContext
-from ..widgets.basic import row, set_column_layout, tool_button, tr
+from ..widgets.basic import dock_text, row, set_column_layout, tool_button, tr
 
 Change = dict[int, str | None]  # decision by patch index; None clears it
 SHORTCUTS = {
@@ -31,7 +30,7 @@ SHORTCUTS = {
 
 class DecisionBar(QWidget):
     decided = pyqtSignal(list, bool)  # the patches, and whether by undo or redo
-    saved = pyqtSignal(list)  # warnings
+    saved = pyqtSignal(object)  # warnings
     failed = pyqtSignal(str)
 
     def __init__(self, plugin: PluginContext, tab: QWidget) -> None:
@@ -43,31 +42,21 @@ class DecisionBar(QWidget):
         self._undo: list[Change] = []
         self._redo: list[Change] = []
         self._unsaved: dict[str, str | None] = {}
-        self.buttons: dict[str | None, QToolButton] = {
-            REJECTED: self._button(
-                "mActionDeleteSelected", tr("Reject"), tr("Leave out of the dataset (X)"), REJECTED
-            ),
-            None: self._button(
-                "mActionRefresh", "", tr("Restore: take back the decision (R)"), None
-            ),
-        }
+        self.buttons: dict[str | None, QToolButton] = {}
+        reject_tip = tr("Leave out of the dataset (X)")
+        self._add_button(REJECTED, "mActionDeleteSelected", tr("Reject"), reject_tip)
+        self._add_button(None, "mActionRefresh", "", tr("Restore: take back the decision (R)"))
         for key, split in enumerate(SPLITS, 1):
-            self.buttons[split] = self._button(
-                "", split, tr("Move to {} ({})").format(split, key), split
-            )
             swatch = QPixmap(5, 12)
             swatch.fill(QColor(*STATUS_COLOURS[split]))
-            self.buttons[split].setIcon(QIcon(swatch))
+            self._add_button(split, QIcon(swatch), split, tr("Move to {} ({})").format(split, key))
             self.buttons[split].setIconSize(swatch.size())
-        self.undo_button = tool_button(
-            "mActionUndo", tr("Undo (Ctrl+Z)"), partial(self._undo_or_redo, self._undo, self._redo)
-        )
-        self.redo_button = tool_button(
-            "mActionRedo", tr("Redo"), partial(self._undo_or_redo, self._redo, self._undo)
-        )
-        set_column_layout(
-            self, row(*self.buttons.values(), None, self.undo_button, self.redo_button), margin=0
-        )
+        undo = partial(self._undo_or_redo, self._undo, self._redo)
+        redo = partial(self._undo_or_redo, self._redo, self._undo)
+        self.undo_button = tool_button("mActionUndo", tr("Undo (Ctrl+Z)"), undo)
+        self.redo_button = tool_button("mActionRedo", tr("Redo"), redo)
+        buttons = row(*self.buttons.values(), None, self.undo_button, self.redo_button)
+        set_column_layout(self, buttons, margin=0)
         self.set_selected([])
         plugin.on_close(self.finish_saving)
 
@@ -118,12 +107,11 @@ class DecisionBar(QWidget):
         is_shortcut = event.key() in SHORTCUTS and not event.modifiers() & modifiers
         return self.buttons[SHORTCUTS[event.key()]] if is_shortcut else None
 
-    def _button(self, icon_name: str, text: str, tip: str, verdict: str | None) -> QToolButton:
-        button = tool_button(icon_name or "mActionRefresh", tip, partial(self._decide, verdict))
+    def _add_button(self, verdict: str | None, picture: str | QIcon, text: str, tip: str) -> None:
+        self.buttons[verdict] = button = tool_button(picture, tip, partial(self._decide, verdict))
         if text:
             button.setText(text)
             button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
-        return button
 
     def _decide(self, verdict: str | None) -> None:
         selected = self._selected
@@ -161,12 +149,10 @@ class DecisionBar(QWidget):
 
     def _on_save_failed(self, error: PatchmillError) -> None:
         self._unsaved = {}
-        self.failed.emit(
-            tr("The last decisions were not saved. {}").format(worded(error, FrontEnd.DOCK))
-        )
+        self.failed.emit(tr("The last decisions were not saved. {}").format(dock_text(error)))
 
 
-def _save(table: PatchTable, verdicts: dict[str, str | None], _: Host) -> ReviewResult:
+def _save(table: PatchTable, verdicts: dict[str, str | None]) -> ReviewResult:
     """Save decisions, unless the dataset changed on disk: its names may mean other patches."""
     folder = table.manifest.folder
     if dataset_stamp(folder) != table.stamp:

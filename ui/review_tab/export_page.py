@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from qgis.PyQt.QtCore import QUrl, pyqtSignal
+from qgis.PyQt.QtCore import QUrl
 from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtWidgets import QWidget
 
@@ -17,13 +17,10 @@ from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
 from ..widgets import controls
 from ..widgets.basic import HINT, WARNING, MessageLabel, button, row, set_column_layout, tr
-from ..widgets.folder_row import FolderRow
-from ..widgets.form import Form, Rows
+from ..widgets.form import FolderRow, Form, Rows
 
 
 class ExportPage(QWidget):
-    starting = pyqtSignal()
-
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
         self._plugin, self._options = plugin, option_parameters()
@@ -41,17 +38,15 @@ class ExportPage(QWidget):
                 control = controls.text(str(setting.default or ""))
             self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))
         self.output = FolderRow(plugin, self.form, rows, "folder", tr("The export's folder"))
-        self.runner = JobRunner(plugin)
         self.message = MessageLabel()
         self.losses = MessageLabel()
         self.run_button = button(tr("Export"), self._run, "mActionSharingExport")
         self.open_button = button(tr("Open Folder"), self._open_folder, "mIconFolderOpen")
         buttons = row(self.run_button, self.open_button, None)
-        self.runner.busy_changed.connect(lambda: buttons.setVisible(not self.runner.is_busy))
-        self.form.changed.connect(self._on_form_changed)
-        set_column_layout(
-            self, rows, buttons, self.runner, self.message, self.losses, None, margin=4
-        )
+        self.runner = JobRunner(plugin, replaces=buttons)
+        self.form.widget("format").currentIndexChanged.connect(self._on_format_changed)
+        parts = rows, buttons, self.runner, self.message, self.losses
+        set_column_layout(self, *parts, None, margin=4)
 
     def set_dataset(self, manifest: Manifest) -> None:
         """Offer the formats for a dataset. An export that is already running continues."""
@@ -61,10 +56,6 @@ class ExportPage(QWidget):
             self._dataset, self.form["folder"] = manifest.folder, ""
             self._clear_result()
         self._on_format_changed()
-
-    def _on_form_changed(self, name: str) -> None:
-        if name == "format":
-            self._on_format_changed()
 
     def _on_format_changed(self) -> None:
         export_format = FORMATS[self.form["format"]]
@@ -81,24 +72,21 @@ class ExportPage(QWidget):
     def _run(self) -> None:
         job = AlgorithmJob("export", self._plugin.processing_context())
         job.set_parameters(DATASET=str(self._dataset), FORMAT=self.form["format"])
-        job.set_parameters(OUTPUT=str(self.output.folder))
-        job.set_parameters(
-            **{option.name: self.form.value_if_shown(option.key) for option in self._options}
-        )
+        options = {option.name: self.form.value_if_shown(option.key) for option in self._options}
+        job.set_parameters(OUTPUT=str(self.output.folder), **options)
         self._clear_result()
-        self.starting.emit()
         self.runner.start(job, self._on_finished)
 
     def _on_finished(self, result: JobResult) -> None:
         if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Nothing was exported."), HINT)
         elif result.error:
-            self.message.set_message(str(result.error))
+            self.message.set_message(result.error)
         else:
             self._export_path = result.outputs["OUTPUT"]
             self.open_button.setEnabled(True)
-            self.message.set_message(result.lines, HINT)
-            self.losses.set_message(result.warnings, WARNING)
+            self.message.set_message(result.log.lines, HINT)
+            self.losses.set_message(result.log.warnings, WARNING)
 
     def _open_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self._export_path))

@@ -15,17 +15,15 @@ from ...core.dataset.decisions import REJECTED
 from ...core.errors import PatchmillError
 from ...core.grid import Array
 from ...core.host import Host
-from ...core.remedies import FrontEnd, worded
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import data_uri
 from ...processing_provider.bridge.features import crs_from_string
 from ...processing_provider.versions import set_selection_colour
 from ..context import PluginContext
 from ..memory_layers import add_features, memory_layer
-from ..widgets.basic import tr
+from ..widgets.basic import dock_text, tr
 
 MAP_TIP_FUNCTION = "patchmill_tip"
-MAP_TIP_TEMPLATE = f"[% {MAP_TIP_FUNCTION}($id - 1) %]"
 REVIEW_ROLE = "review"
 WKB_HEADER = struct.pack("<BIII", 1, 3, 1, 5)  # little-endian, a polygon, one ring, five points
 FIELDS = (
@@ -46,9 +44,8 @@ class MapTip(QgsExpressionFunction):
         self, plugin: PluginContext, look_up: Callable[[int], tuple[Array, str] | None]
     ) -> None:
         """`look_up` returns a patch's picture and caption."""
-        super().__init__(
-            MAP_TIP_FUNCTION, 1, "Custom", "The picture of a patch in Patchmill's review."
-        )
+        help_text = "The picture of a patch in Patchmill's review."
+        super().__init__(MAP_TIP_FUNCTION, 1, "Custom", help_text)
         self._look_up = look_up
         QgsExpression.registerFunction(self)
         plugin.on_close(lambda: QgsExpression.unregisterFunction(self.name()))
@@ -57,7 +54,7 @@ class MapTip(QgsExpressionFunction):
         try:
             found = self._look_up(values[0]) if isinstance(values[0], int) else None
         except PatchmillError as error:
-            return escape(worded(error, FrontEnd.DOCK))
+            return escape(dock_text(error))
         if found is None:
             return ""
         pixels, text = found
@@ -66,18 +63,15 @@ class MapTip(QgsExpressionFunction):
         return f'<img src="{data_uri(pixels)}" width="{width}" height="{height}"><br>{caption}'
 
 
-def empty_footprints(table: PatchTable) -> Any:
-    grid = table.manifest.grid
-    layer = memory_layer(
-        tr("Patches"), REVIEW_ROLE, crs_from_string(grid.crs if grid else None), FIELDS, "Polygon"
-    )
+def empty_footprints(crs: str | None) -> Any:
+    layer = memory_layer(tr("Patches"), REVIEW_ROLE, crs_from_string(crs), FIELDS, "Polygon")
     layer.setDisplayExpression('"name"')
-    layer.setMapTipTemplate(MAP_TIP_TEMPLATE)
+    layer.setMapTipTemplate(f"[% {MAP_TIP_FUNCTION}($id - 1) %]")
     set_selection_colour(layer, QColor(255, 255, 0, 110))
     return layer
 
 
-def fill_footprints(provider: Any, table: PatchTable, host: Host) -> None:
+def fill_footprints(layer: Any, table: PatchTable, host: Host) -> None:
     classes = table.main_classes.tolist()
     columns = (
         *_decision_columns(table, slice(None)),
@@ -88,20 +82,16 @@ def fill_footprints(provider: Any, table: PatchTable, host: Host) -> None:
         table.missing_shares.tolist(),
     )
     attributes = map(list, zip(*columns, strict=True))
-    add_features(provider, zip(_outlines(table), attributes, strict=False), host)
+    # Making the WKB with shapely would make a large dataset open 10% slower.
+    outlines = [WKB_HEADER + ring.tobytes() for ring in table.footprints().astype("<f8")]
+    add_features(layer.dataProvider(), zip(outlines, attributes, strict=False), host)
 
 
 def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> None:
     rows = zip(patches, *_decision_columns(table, list(patches)), strict=True)
-    layer.dataProvider().changeAttributeValues(
-        {n + 1: {0: split, 1: status} for n, split, status in rows}
-    )
+    changes = {patch + 1: {0: split, 1: status} for patch, split, status in rows}
+    layer.dataProvider().changeAttributeValues(changes)
     layer.triggerRepaint()
-
-
-def _outlines(table: PatchTable) -> list[bytes]:
-    """Return the footprints as WKB. Using shapely would make a large dataset open 10% slower."""
-    return [WKB_HEADER + ring.tobytes() for ring in table.footprints().astype("<f8")]
 
 
 def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:

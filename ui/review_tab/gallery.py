@@ -23,17 +23,17 @@ from qgis.PyQt.QtWidgets import QAbstractItemView, QListView, QStyle, QStyledIte
 
 from ...core.dataset.decisions import REJECTED
 from ...core.grid import Array
-from ...core.host import Host
 from ...core.review.colours import STATUS_COLOURS
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import GAP, Thumbnails
 from ..context import PluginContext
-from ..widgets.basic import plain_tooltip, single_shot_timer, tr
+from ..widgets.basic import dock_text, plain_tooltip, tr
 from .renderers import status_titles
 
 MIN_THUMBNAIL_SIZE = 100
 MARGIN = 3
 MAX_CACHED_THUMBNAILS = 600
+SelectionFlag = QItemSelectionModel.SelectionFlag
 
 
 class Gallery(QListView):
@@ -52,7 +52,7 @@ class Gallery(QListView):
         self._is_syncing = False
         self.thumbnail_size = MIN_THUMBNAIL_SIZE
         self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # a string is an error
-        self._load_timer = single_shot_timer(self, 10, self._load_visible)
+        self._load_timer = plugin.timer(self, 10, self._load_visible)
         self._names = QStringListModel(self)
         self.setModel(self._names)
         self.setItemDelegate(_TileDelegate(self))
@@ -69,19 +69,13 @@ class Gallery(QListView):
         self._selection = cast("Any", self.selectionModel())
         self._selection.selectionChanged.connect(self._emit_selection)
         self._viewport: Any = self.viewport()
-        plugin.on_close(self._load_timer.stop)
-
-    @property
-    def is_busy(self) -> bool:
-        return self._worker.is_busy or self._load_timer.isActive()
 
     @property
     def tile_size(self) -> QSize:
         panels = self._thumbnails.panels if self._thumbnails else 1
         width = panels * (self.thumbnail_size + GAP) - GAP
-        return QSize(
-            width + 2 * MARGIN, self.thumbnail_size + 2 * MARGIN + self.fontMetrics().height() + 2
-        )
+        height = self.thumbnail_size + self.fontMetrics().height() + 2
+        return QSize(width + 2 * MARGIN, height + 2 * MARGIN)
 
     def set_thumbnails(
         self, table: PatchTable | None, thumbnails: Thumbnails | None, *, with_targets: bool
@@ -104,17 +98,13 @@ class Gallery(QListView):
         """Select patches and scroll to the first, without emitting `selection_edited`."""
         rows = np.flatnonzero(np.isin(self.patches, patches))
         selection, index = QItemSelection(), self._names.index
-        consecutive_runs = (
-            np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
-        )
-        for run in consecutive_runs:
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+        for run in runs:  # of consecutive rows
             selection.select(index(int(run[0])), index(int(run[-1])))
         self._is_syncing = True
-        self._selection.select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        self._selection.select(selection, SelectionFlag.ClearAndSelect)
         if len(rows):
-            self._selection.setCurrentIndex(
-                index(int(rows[0])), QItemSelectionModel.SelectionFlag.NoUpdate
-            )
+            self._selection.setCurrentIndex(index(int(rows[0])), SelectionFlag.NoUpdate)
             self.scrollTo(index(int(rows[0])))
         self._is_syncing = False
 
@@ -170,9 +160,8 @@ class Gallery(QListView):
             self._worker.submit(work, on_result=on_loaded, on_error=on_loaded)
 
     def _on_loaded(self, patch: int, result: Any) -> None:
-        self._cache[patch] = (
-            QPixmap.fromImage(result) if isinstance(result, QImage) else str(result)
-        )
+        is_image = isinstance(result, QImage)
+        self._cache[patch] = QPixmap.fromImage(result) if is_image else dock_text(result)
         if len(self._cache) > MAX_CACHED_THUMBNAILS:
             self._cache.popitem(last=False)
         for row in np.flatnonzero(self.patches == patch).tolist():
@@ -180,9 +169,8 @@ class Gallery(QListView):
 
     def _emit_selection(self) -> None:
         if not self._is_syncing:
-            runs = [
-                self.patches[part.top() : part.bottom() + 1] for part in self._selection.selection()
-            ]
+            ranges = self._selection.selection()
+            runs = [self.patches[part.top() : part.bottom() + 1] for part in ranges]
             self.selection_edited.emit(np.concatenate(runs).tolist() if runs else [])
 
 
@@ -253,13 +241,8 @@ def _draw_class_names(painter: Any, frame: QRect, names: list[str]) -> None:
     painter.restore()
 
 
-def _to_qimage(pixels: Array) -> QImage:
+def _render_thumbnail(thumbnails: Any, patch: int, side: int, with_targets: bool) -> QImage:
+    pixels = thumbnails.draw(patch, side, with_targets=with_targets)
     height, width, _ = pixels.shape
     data = pixels.tobytes()  # QImage does not own this buffer, hence the copy
     return QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
-
-
-def _render_thumbnail(
-    thumbnails: Any, patch: int, side: int, with_targets: bool, _: Host
-) -> QImage:
-    return _to_qimage(thumbnails.draw(patch, side, with_targets=with_targets))

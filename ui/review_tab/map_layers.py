@@ -14,18 +14,12 @@ from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...core.errors import PatchmillError
 from ...core.host import Host
-from ...core.remedies import FrontEnd, worded
-from ...core.review.map_overlay import (
-    MapOverlay,
-    build_map_overlay,
-    max_overlay_patches,
-    patches_near,
-)
+from ...core.review import map_overlay
 from ...core.review.table import PatchTable
 from ...core.review.thumbnails import Thumbnails
 from ..context import ROLE_PROPERTY, PluginContext
 from ..memory_layers import add_features, mark_display_only, memory_layer
-from ..widgets.basic import single_shot_timer, tr
+from ..widgets.basic import tr
 from .footprints import REVIEW_ROLE, empty_footprints, fill_footprints, show_decisions
 from .renderers import footprints_renderer, mask_renderer, shapes_renderer
 
@@ -33,13 +27,14 @@ SHAPE_FIELDS = ("class_id:integer", "class:string", "patch:string")
 BLANK_RASTER = '<VRTDataset rasterXSize="1" rasterYSize="1"><VRTRasterBand/></VRTDataset>'
 MASK_OPACITY = 0.6
 PAN_DELAY_MS = 400
+LoadedTargets = tuple[list[int], map_overlay.MapOverlay]  # the patches, and their targets
 
 
 class DatasetLayers(QObject):
     selected = pyqtSignal(list)  # patches
     loaded = pyqtSignal()
     removed = pyqtSignal()  # by the user
-    failed = pyqtSignal(str)
+    failed = pyqtSignal(object)  # a PatchmillError
 
     def __init__(self, plugin: PluginContext, parent: QObject) -> None:
         super().__init__(parent)
@@ -51,7 +46,7 @@ class DatasetLayers(QObject):
         self._footprints_id = self._targets_id = ""
         self._target_patches: list[int] | None = None  # None while targets are hidden
         self._is_selecting = False
-        self._pan_timer = single_shot_timer(self, PAN_DELAY_MS, self._load_targets)
+        self._pan_timer = plugin.timer(self, PAN_DELAY_MS, self._load_targets)
         plugin.connect(plugin.canvas.extentsChanged, self._pan_timer.start)
         plugin.connect(plugin.project.layersRemoved, self._on_layers_removed)
         plugin.connect_with_args(plugin.project.writeMapLayer, _save_without_mosaic)
@@ -71,24 +66,18 @@ class DatasetLayers(QObject):
 
     @property
     def is_busy(self) -> bool:
-        return (
-            self._targets_worker.is_busy
-            or self._footprints_worker.is_busy
-            or self._pan_timer.isActive()
-        )
+        is_loading = self._targets_worker.is_busy or self._footprints_worker.is_busy
+        return is_loading or self._pan_timer.isActive()
 
     def load(self, table: PatchTable, thumbnails: Thumbnails) -> None:
         """Build the footprints layer in the background, so that the gallery need not wait."""
         self.clear()
         if table.manifest.grid is not None:
-            layer = empty_footprints(table)
+            layer = empty_footprints(table.manifest.grid.crs)
             self._pending_decisions = set()
-            work = partial(fill_footprints, layer.dataProvider(), table)
+            work = partial(fill_footprints, layer, table, self._footprints_worker.new_host())
             on_result = partial(self._on_footprints_loaded, table, thumbnails, layer)
-            # The lambda keeps the layer alive while the worker uses its provider.
-            self._footprints_worker.submit(
-                lambda host: (layer, work(host)), on_result, self._on_error
-            )
+            self._footprints_worker.submit(work, on_result, self.failed.emit)
 
     def show_decisions(self, patches: Sequence[int]) -> None:
         if self._dataset and self.footprints is not None:
@@ -101,10 +90,7 @@ class DatasetLayers(QObject):
         self._targets_worker.cancel()
         self._pan_timer.stop()
         self._dataset, self._target_patches = None, None
-        layers = self._plugin.project.mapLayers().values()
-        files = [
-            layer.source() for layer in layers if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE
-        ]
+        files = [layer.source() for layer in self._plugin.layers_with_role(REVIEW_ROLE)]
         self._footprints_id = self._targets_id = ""
         self._plugin.remove_layers(REVIEW_ROLE)
         for source in files:
@@ -123,9 +109,8 @@ class DatasetLayers(QObject):
 
     def zoom_to_selection(self) -> None:
         if (layer := self.footprints) is not None:
-            self._zoom(
-                layer.boundingBoxOfSelected() if layer.selectedFeatureCount() else layer.extent()
-            )
+            box = layer.boundingBoxOfSelected() if layer.selectedFeatureCount() else layer.extent()
+            self._zoom(box)
 
     def zoom_around(self, box: QgsRectangle) -> None:
         """Zoom to a box, enlarged to at least the size of a patch."""
@@ -185,25 +170,26 @@ class DatasetLayers(QObject):
         if self._dataset is None or self._target_patches is None:
             return
         table, crs = self._dataset[0], self.footprints.crs()
-        are_all_shown = self._target_patches and len(table) <= max_overlay_patches(table)
-        if are_all_shown or not table.manifest.target:
+        has_all = self._target_patches and len(table) <= map_overlay.max_overlay_patches(table)
+        if has_all or not table.manifest.target:
             return
         view = self._plugin.view_extent(crs)
         edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
         shapes = memory_layer(tr("Targets"), REVIEW_ROLE, crs, SHAPE_FIELDS)
-        work = partial(_read_targets, table, edges, self._target_patches, shapes)
-        self._targets_worker.replace(work, partial(self._on_targets_loaded, shapes), self._on_error)
+        worker = self._targets_worker
+        worker.cancel()
+        work = partial(_read_targets, table, edges, self._target_patches, shapes, worker.new_host())
+        worker.submit(work, partial(self._on_targets_loaded, shapes), self.failed.emit)
 
-    def _on_targets_loaded(self, shapes: Any, found: tuple[list[int], MapOverlay] | None) -> None:
+    def _on_targets_loaded(self, shapes: Any, found: LoadedTargets | None) -> None:
         if found is None or self._dataset is None:
             return
         self._target_patches, targets = found
         table, thumbnails = self._dataset
         if targets.raster:
             options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
-            layer = mark_display_only(
-                QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options), REVIEW_ROLE
-            )
+            raster = QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options)
+            layer = mark_display_only(raster, REVIEW_ROLE)
             layer.setCrs(shapes.crs())
             layer.setRenderer(mask_renderer(layer.dataProvider(), table, thumbnails))
             layer.setOpacity(MASK_OPACITY)
@@ -225,9 +211,6 @@ class DatasetLayers(QObject):
             self._plugin.canvas.refresh()
             _delete_mosaic(source)
 
-    def _on_error(self, error: PatchmillError) -> None:
-        self.failed.emit(worded(error, FrontEnd.DOCK))
-
 
 def _mosaic_folder() -> Path:
     return Path(QgsProcessingUtils.tempFolder()) / "targets"
@@ -248,14 +231,14 @@ def _delete_mosaic(source: str) -> None:
 
 def _read_targets(
     table: PatchTable, view: Any, previous: list[int], shapes: Any, host: Host
-) -> tuple[list[int], MapOverlay] | None:
+) -> LoadedTargets | None:
     """Read the targets near the view, or return None if those patches are already shown."""
-    patches = patches_near(table, view)
+    patches = map_overlay.patches_near(table, view)
     path = _mosaic_folder() / f"{uuid4().hex}.tif"
     if patches == previous:
         return None
     try:
-        targets = build_map_overlay(table, patches, path, host)
+        targets = map_overlay.build_map_overlay(table, patches, path, host)
         rows = ((wkb, [n, table.classes.get(n), name]) for n, name, wkb in targets.shapes)
         add_features(shapes.dataProvider(), rows, host)
         host.stop_if_cancelled()

@@ -29,13 +29,7 @@ Legend = dict[str, tuple[Colour, str]]  # by value
 
 
 def status_titles() -> dict[str, str]:
-    return {
-        "train": "train",
-        "val": "val",
-        "test": "test",
-        NO_SPLIT: tr("no split"),
-        REJECTED: tr("rejected"),
-    }
+    return {split: split for split in SPLITS} | {NO_SPLIT: tr("no split"), REJECTED: tr("rejected")}
 
 
 def colouring_titles() -> dict[str, str]:
@@ -59,16 +53,12 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
         legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}
     elif field == "class_id":
         value = 'to_string("class_id")'
-        legend = _class_legend(table, thumbnails) | {
-            str(NO_CLASS): (IGNORED_COLOUR, tr("no class"))
-        }
+        legend = _class_legend(table, thumbnails)
+        legend[str(NO_CLASS)] = IGNORED_COLOUR, tr("no class")
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
         value, legend = f"CASE {' '.join(cases)} END", _share_legend()
-    opacity = 80 if field == "split" else 130
-    categories = [
-        fill_category(key, colour, opacity, title) for key, (colour, title) in legend.items()
-    ]
+    categories = _categories(legend, opacity=80 if field == "split" else 130)
     rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
     expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {value})"
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
@@ -76,9 +66,7 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
 
 def shapes_renderer(table: PatchTable, thumbnails: Thumbnails, *, is_filled: bool) -> Any:
     """Return a renderer that colours boxes or instance outlines by class."""
-    legend = _class_legend(table, thumbnails).items()
-    opacity = 90 if is_filled else 0
-    categories = [fill_category(key, colour, opacity, title) for key, (colour, title) in legend]
+    categories = _categories(_class_legend(table, thumbnails), opacity=90 if is_filled else 0)
     return QgsCategorizedSymbolRenderer('to_string("class_id")', categories)
 
 
@@ -100,9 +88,8 @@ def _value_renderer(provider: Any, low: float, high: float) -> Any:
     function = QgsColorRampShader(low, high, QgsGradientColorRamp(first, last, False, stops))
     values = np.linspace(low, high, len(colours)).tolist()
     item = QgsColorRampShader.ColorRampItem
-    function.setColorRampItemList(
-        [item(v, c, f"{v:.4g}") for v, c in zip(values, colours, strict=True)]
-    )
+    items = [item(value, c, f"{value:.4g}") for value, c in zip(values, colours, strict=True)]
+    function.setColorRampItemList(items)
     shader = QgsRasterShader(low, high)
     shader.setRasterShaderFunction(function)
     renderer = QgsSingleBandPseudoColorRenderer(provider, 1, shader)
@@ -111,10 +98,12 @@ def _value_renderer(provider: Any, low: float, high: float) -> Any:
     return renderer
 
 
+def _categories(legend: Legend, opacity: int) -> list[Any]:
+    return [fill_category(key, colour, opacity, title) for key, (colour, title) in legend.items()]
+
+
 def _class_legend(table: PatchTable, thumbnails: Thumbnails) -> Legend:
-    return {
-        str(number): (thumbnails.colours[number], name) for number, name in table.classes.items()
-    }
+    return {str(n): (thumbnails.colours[n], name) for n, name in table.classes.items()}
 
 
 def _share_legend() -> Legend:

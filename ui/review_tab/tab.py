@@ -12,10 +12,11 @@ from qgis.PyQt.QtWidgets import QTabWidget, QToolButton, QWidget
 
 from ...core.errors import PatchmillError
 from ...core.grid import Array
-from ...core.host import Host
+from ...core.report import Reason
 from ...core.review.colours import Colour
 from ...core.review.table import PatchTable, dataset_stamp
 from ...core.review.thumbnails import Thumbnails
+from ...core.summaries.tables import dataset_facts
 from ..area import AreaBox
 from ..build_tab.tab import BuildTab
 from ..context import PluginContext
@@ -27,15 +28,14 @@ from ..widgets.basic import (
     MessageLabel,
     PlainLabel,
     column,
+    patches_text,
     row,
     scroll_area,
     set_column_layout,
-    single_shot_timer,
     tool_button,
     tr,
 )
 from ..widgets.form import Form, Rows
-from . import texts
 from .audit_page import AuditPage
 from .browser import PatchBrowser
 from .chart import SplitChart
@@ -46,6 +46,7 @@ from .renderers import colouring_titles
 from .update_banner import UpdateBanner
 
 MAP_TIP_SIZE = 200
+MAX_SUMMARY_LINES = 3
 POLL_INTERVAL_MS = 1000  # between checks for changes on disk
 
 
@@ -65,38 +66,23 @@ class ReviewTab(QWidget):
         self._map_tip = MapTip(plugin, self._map_tip_content)
         self._create_widgets(area)
 
-        self._open_timer = single_shot_timer(self, 300, self._open_picked)
+        self._open_timer = plugin.timer(self, 300, self._open_picked)
         self.picker.changed.connect(lambda *_: self._open_timer.start())
         self.form.changed.connect(self._apply_view)
-        self.map_layers.removed.connect(single_shot_timer(self, 0, self._close_if_removed).start)
+        self.map_layers.removed.connect(plugin.timer(self, 0, self._close_if_removed).start)
         self.map_layers.loaded.connect(self._apply_to_map)
         self.map_layers.failed.connect(self.message.set_message)
         self.browser.decision_bar.decided.connect(self._draw_chart)
         self.browser.decision_bar.saved.connect(self._show_warnings)
-        self.update_banner.starting.connect(self.finish_saving)
+        self.browser.decision_bar.failed.connect(self._reopen_after_error)
         self.update_banner.finished.connect(self._on_updated)
-        self.audit.starting.connect(self.finish_saving)
-        self.export.starting.connect(self.finish_saving)
+        for runner in (self.update_banner.runner, self.audit.runner, self.export.runner):
+            runner.starting.connect(self.finish_saving)
         self.audit.finding_selected.connect(self.browser.select_by_name)
         poll_timer = QTimer(self)
         poll_timer.timeout.connect(self._reopen_if_changed)
         poll_timer.start(POLL_INTERVAL_MS)
         plugin.on_close(poll_timer.stop)
-        self.browser.decision_bar.failed.connect(self._reopen_after_error)
-        plugin.on_close(self._open_timer.stop)
-
-    @property
-    def is_idle(self) -> bool:
-        parts = (
-            self._worker,
-            self.map_layers,
-            self.browser.gallery,
-            self.browser.decision_bar,
-            self.update_banner,
-            self.audit.runner,
-            self.export.runner,
-        )
-        return not (self._open_timer.isActive() or any(part.is_busy for part in parts))
 
     def open(
         self,
@@ -113,7 +99,7 @@ class ReviewTab(QWidget):
         self.picker.set(self._folder)
         self.message.set_message(tr("Opening…"), HINT)
         work = partial(_read_dataset, folder, self._colours, self._bands)
-        self._worker.replace(work, partial(self._on_opened, result), self._on_open_failed)
+        self._worker.submit(work, partial(self._on_opened, result), self._on_open_failed)
 
     def close_dataset(self) -> None:
         self._worker.cancel()
@@ -131,9 +117,8 @@ class ReviewTab(QWidget):
         self.browser.decision_bar.finish_saving()
 
     def state(self) -> dict[str, Any]:
-        folder = self._plugin.stored_path(self._folder)
         return {
-            "folder": folder,
+            "folder": self._plugin.stored_path(self._folder),
             "colours": self._colours,
             "bands": self._bands,
             "view": self.form.state(),
@@ -152,22 +137,16 @@ class ReviewTab(QWidget):
         self.message = MessageLabel()
         self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
         self.picker.widget.setAccessibleName(tr("Dataset"))
-        self._welcome = column(
-            PlainLabel(tr("Run a job in Build, or choose a dataset made by Patchmill or mapcv.")),
-            None,
-        )
+        welcome = tr("Run a job in Build, or choose a dataset made by Patchmill or mapcv.")
+        self._welcome = column(PlainLabel(welcome), None)
         tips = QToolButton()
         tips.setDefaultAction(plugin.iface.actionMapTips())
         tips.setAutoRaise(True)
         tips.clicked.connect(self.map_layers.activate)
-        self.select_button = tool_button(
-            "mActionSelectRectangle", tr("Select patches on the map"), self._select_on_map
-        )
-        zoom = tool_button(
-            "mActionZoomToSelected",
-            tr("Zoom to the selected patches"),
-            self.map_layers.zoom_to_selection,
-        )
+        title = tr("Select patches on the map")
+        self.select_button = tool_button("mActionSelectRectangle", title, self._select_on_map)
+        title = tr("Zoom to the selected patches")
+        zoom = tool_button("mActionZoomToSelected", title, self.map_layers.zoom_to_selection)
         colouring = form.register("colouring", controls.choice(colouring_titles()))
         colouring.setAccessibleName(tr("Colour the footprints by"))
         targets = form.register("targets", controls.checkbox(tr("Targets")))
@@ -191,9 +170,8 @@ class ReviewTab(QWidget):
         self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
         self._body = column(self.update_banner, top, self.pages)
-        layout = set_column_layout(
-            self, self.picker.widget, self.message, self._welcome, self._body
-        )
+        parts = self.picker.widget, self.message, self._welcome, self._body
+        layout = set_column_layout(self, *parts)
         layout.setStretch(2, 1)
         layout.setStretch(3, 1)
 
@@ -211,13 +189,9 @@ class ReviewTab(QWidget):
 
     def _reopen_if_changed(self) -> None:
         """Reopen the dataset if another tool has regenerated, split or reviewed it."""
-        writers = (
-            self._worker,
-            self.browser.decision_bar,
-            self.update_banner.runner,
-            self._build.footer.runner,
-        )
-        if self._folder and self.isVisible() and not any(part.is_busy for part in writers):
+        runners = self.update_banner.runner, self._build.footer.runner
+        is_busy = any(part.is_busy for part in (self._worker, self.browser.decision_bar, *runners))
+        if self._folder and self.isVisible() and not is_busy:
             stamp = self.table.stamp if self.table is not None else self._failed_stamp
             if stamp != dataset_stamp(Path(self._folder)):
                 self.open(Path(self._folder), self._colours, self._bands)
@@ -226,7 +200,7 @@ class ReviewTab(QWidget):
         if result.error is None:
             self.open(Path(result.outputs["OUTPUT"]), self._colours, self._bands, result)
         elif not result.is_cancelled:
-            self.message.set_message(str(result.error))
+            self.message.set_message(result.error)
 
     def _show_warnings(self, warnings: list[str]) -> None:
         if warnings:
@@ -241,7 +215,7 @@ class ReviewTab(QWidget):
 
     def _on_open_failed(self, error: PatchmillError) -> None:
         self._failed_stamp = dataset_stamp(Path(self._folder))
-        self.message.set_message(str(error))
+        self.message.set_message(error)
 
     def _on_opened(self, result: JobResult | None, dataset: tuple[PatchTable, Thumbnails]) -> None:
         table, thumbnails = self.table, self._thumbnails = dataset
@@ -249,8 +223,8 @@ class ReviewTab(QWidget):
         with self.form.batch(notify=False):
             self.form["bands"] = ", ".join(map(str, thumbnails.bands))
         self._band_list.setVisible(len(thumbnails.band_names) not in (1, 3))
-        self.summary.setText(texts.dataset_summary(table, result))
-        self._run_message = texts.run_summary(result) if result else ([], HINT)
+        self.summary.setText(_dataset_summary(table, result))
+        self._run_message = _run_summary(result) if result else ([], HINT)
         self.message.set_message(*self._run_message)
         self.audit.set_dataset(table.manifest.folder)
         self.export.set_dataset(table.manifest)
@@ -273,17 +247,13 @@ class ReviewTab(QWidget):
         if changed == "targets":
             self.map_layers.show_targets(form["targets"])
         if changed in ("", "overlay"):
-            self.browser.gallery.set_thumbnails(
-                table, self._thumbnails, with_targets=form["overlay"]
-            )
+            gallery = self.browser.gallery
+            gallery.set_thumbnails(table, self._thumbnails, with_targets=form["overlay"])
         if changed == "bands":
-            words = str(form["bands"] or "").replace(",", " ").split()
-            self._bands = [int(word) for word in words if word.isdecimal()]
-            self._worker.replace(
-                lambda _: Thumbnails(table, self._colours, self._bands),
-                self._on_bands_changed,
-                self._on_open_failed,
-            )
+            self._bands = [int(n) for n in controls.split_list(form["bands"]) if n.isdecimal()]
+            self._worker.cancel()
+            work = partial(Thumbnails, table, self._colours, self._bands)
+            self._worker.submit(work, self._on_bands_changed, self._on_open_failed)
 
     def _apply_to_map(self) -> None:
         for name in ("colouring", "targets"):
@@ -315,7 +285,29 @@ class ReviewTab(QWidget):
 
 
 def _read_dataset(
-    folder: Path, colours: dict[str, Colour], bands: list[int], _: Host
+    folder: Path, colours: dict[str, Colour], bands: list[int]
 ) -> tuple[PatchTable, Thumbnails]:
     table = PatchTable(folder.absolute())
     return table, Thumbnails(table, colours, bands)
+
+
+def _dataset_summary(table: PatchTable, result: JobResult | None) -> str:
+    lines = [*result.log.lines, *result.log.warnings] if result else []
+    # Review decisions would outdate the run's split counts. The chart has the current ones.
+    lines = [line for line in lines if not line.startswith("Splits: ")]
+    facts = [f"{name}: {text}" for name, text in dataset_facts(table.manifest)]
+    return "\n".join([*facts, "", *lines])
+
+
+def _run_summary(result: JobResult) -> tuple[list[str], str]:
+    """Return a few lines on a run's result, and the message level for them."""
+    update = result.log.update_summary
+    first = update or f"{patches_text(result.outputs['PATCH_COUNT'])}."
+    skipped = [
+        f"{Reason[key.upper()].value.capitalize()}: {count:,}"
+        for key, count in result.outputs["SKIPPED"].items()
+        if key.startswith("features") or not update  # an update's patch counts are partial
+    ]
+    notes = [*result.log.warnings, *skipped]
+    more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []
+    return [first, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.log.warnings else HINT

@@ -20,19 +20,10 @@ from ...core.errors import PatchmillError
 from ...core.files import write_atomic
 from ...core.host import Host
 from ...core.recipe import RESUME, UPDATE, Recipe, read_recipe
-from ...processing_provider.host import DockFeedback, QgisHost
-from ..confirmation import Confirmation, ConfirmationDialog
+from ..confirmation import ConfirmationDialog
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
-from ..widgets.basic import (
-    WARNING,
-    MessageLabel,
-    button,
-    row,
-    set_column_layout,
-    single_shot_timer,
-    tr,
-)
+from ..widgets.basic import WARNING, MessageLabel, button, dock_text, row, set_column_layout, tr
 from ..widgets.layer_box import LayerWatcher
 
 CHECK_DELAY_MS = 400  # after the last edit of a layer
@@ -41,7 +32,6 @@ CHECK_DELAY_MS = 400  # after the last edit of a layer
 class UpdateBanner(QWidget):
     """Compares the dataset with the Build tab's job for its folder, or else its own recipe."""
 
-    starting = pyqtSignal()
     finished = pyqtSignal(object)  # a JobResult
 
     def __init__(
@@ -52,7 +42,6 @@ class UpdateBanner(QWidget):
         self._form_job = form_job
         self._worker = plugin.create_worker()
         self._folder: Path | None = None
-        self._feedback = DockFeedback()
         self._job_name = ""  # the name of the job that found the changes
         self.message = MessageLabel()
         self.runner = JobRunner(plugin)
@@ -62,18 +51,14 @@ class UpdateBanner(QWidget):
         self._banner.layout().setStretch(0, 1)  # type: ignore[union-attr]
         self._banner.hide()
         set_column_layout(self, self._banner, self.runner, margin=0)
-        self._check_timer = single_shot_timer(self, CHECK_DELAY_MS, self._check)
+        self._check_timer = plugin.timer(self, CHECK_DELAY_MS, self._check)
         self._watcher = LayerWatcher(plugin, self._check_timer.start)
         plugin.on_close(lambda: self.set_dataset(None))
-
-    @property
-    def is_busy(self) -> bool:
-        return self._worker.is_busy or self._check_timer.isActive() or self.runner.is_busy
 
     def set_dataset(self, folder: Path | None) -> None:
         self._folder = folder
         self._stop()
-        self._show_changes("", [])
+        self._offer("", [])
         self._watcher.watch([])
         if folder:
             self._check_timer.start()
@@ -85,18 +70,14 @@ class UpdateBanner(QWidget):
 
     def _stop(self) -> None:
         self._check_timer.stop()
-        self._feedback.cancel()
         self._worker.cancel()
 
     def _jobs(self) -> list[AlgorithmJob]:
         """Return the candidate jobs: the Build tab's, if any, then the dataset's own recipe."""
         if self._folder is None:
             return []
-        recipe_job = AlgorithmJob(
-            "generate",
-            self._plugin.processing_context(),
-            {"RECIPE": str(self._folder / RECIPE_NAME)},
-        )
+        recipe_job = AlgorithmJob("generate", self._plugin.processing_context())
+        recipe_job.set_parameters(RECIPE=str(self._folder / RECIPE_NAME))
         return [job for job in (self._form_job(self._folder), recipe_job) if job]
 
     def _check(self) -> None:
@@ -104,21 +85,17 @@ class UpdateBanner(QWidget):
         if self._folder is None or self.runner.is_busy or not self.isVisible():
             return
         self._watcher.watch(self._plugin.input_layers())
-        self._feedback = DockFeedback()
-        host, readers = QgisHost(self._feedback), {}
+        host, readers = self._worker.new_host(), {}
         for job in self._jobs():
             with suppress(PatchmillError):
-                readers[job.name] = job.algorithm.recipe(job.checked_values(), host)
+                readers[job.name] = job.recipe_reader(host)
         work = partial(_find_changes, readers, self._folder, host)
-        self._worker.submit(
-            work, lambda found: self._show_changes(*found), lambda _: self._show_changes("", [])
-        )
+        self._worker.submit(work, lambda found: self._offer(*found), lambda _: self._offer("", []))
 
-    def _show_changes(self, job_name: str, changes: Sequence[str]) -> None:
+    def _offer(self, job_name: str, changes: Sequence[str]) -> None:
         self._job_name = job_name
-        self.message.set_message(
-            tr("Since it was made: {}.").format("; ".join(changes)) if changes else "", WARNING
-        )
+        text = tr("Since it was made: {}.").format("; ".join(map(dock_text, changes)))
+        self.message.set_message(text if changes else "", WARNING)
         self._banner.setVisible(bool(changes))
 
     def _update(self) -> None:
@@ -127,7 +104,7 @@ class UpdateBanner(QWidget):
         job.set_parameters(IF_EXISTS=UPDATE)
         self._start(job)
 
-    def _on_confirmed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
+    def _proceed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
         """Run the job again as the user chose. RESUME means into the new `folder`."""
         job.set_parameters(IF_EXISTS=if_exists)
         if if_exists == RESUME and "RECIPE" in job.parameters:
@@ -143,20 +120,18 @@ class UpdateBanner(QWidget):
     def _start(self, job: AlgorithmJob) -> None:
         self._stop()
         self._banner.hide()
-        self.starting.emit()
         self.runner.start(job, self._on_finished)
 
     def _on_finished(self, result: JobResult) -> None:
         self._check_timer.start()
         if isinstance(result.error, DataLossError) and self._folder:
-            on_confirmed = partial(self._on_confirmed, result.job)
-            self.confirmation.ask(Confirmation.from_error(result.error), self._folder, on_confirmed)
+            self.confirmation.ask(result.error, self._folder, partial(self._proceed, result.job))
         else:
             self.finished.emit(result)
 
 
 def _find_changes(
-    readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host, _: Host
+    readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host
 ) -> tuple[str, list[str]]:
     """Return the first job that can update the dataset, by name, and the changes it found."""
     for name, read in readers.items():

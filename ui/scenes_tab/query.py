@@ -32,18 +32,10 @@ class QueryForm:
             for name, provider in provider_classes().items()
         }
         add("provider", tr("Provider"), controls.choice(providers))
-        add(
-            "login",
-            tr("Login"),
-            _login_control(),
-            tip=tr("A Basic authentication: a name, and a password, token or key."),
-        )
-        add(
-            "project",
-            tr("Cloud project"),
-            controls.text(tr("The login's own")),
-            tip=tr("A project that is registered for Earth Engine. Log in with Google's client."),
-        )
+        tip = tr("A Basic authentication: a name, and a password, token or key.")
+        add("login", tr("Login"), _login_control(), tip=tip)
+        tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
+        add("project", tr("Cloud project"), controls.text(tr("The login's own")), tip=tip)
         add("sensor", tr("Sensor"), controls.choice(SENSOR_TITLES))
         end = form.register("end", controls.date(today))
         end.setAccessibleName(tr("Last day"))
@@ -51,19 +43,10 @@ class QueryForm:
         add("has_season", None, controls.checkbox(tr("Only in one season of each year")))
         last = form.register("season_end", controls.date(QDate(LEAP_YEAR, 8, 31), "d MMM"))
         last.setAccessibleName(tr("End of the season"))
-        add(
-            "season_start",
-            tr("Season"),
-            controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM"),
-            _inline_label(tr("to")),
-            last,
-        )
-        add(
-            "cloud",
-            tr("Most cloud"),
-            controls.number(0, 100, 30, unit="%"),
-            tip=tr("The catalogue's figure, for the whole scene."),
-        )
+        first = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
+        add("season_start", tr("Season"), first, _inline_label(tr("to")), last)
+        tip = tr("The catalogue's figure, for the whole scene.")
+        add("cloud", tr("Most cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
         bands = controls.multi_choice({}, tr("Choose some"))
         bands.set(DEFAULT_BANDS)
         add("bands", tr("Bands"), bands)
@@ -76,25 +59,15 @@ class QueryForm:
             "month": tr("A composite per month"),
         }
         add("store", tr("Store"), controls.choice(stores))
-        add(
-            "indices",
-            tr("Indices"),
-            controls.multi_choice({name: name for name in INDEX_BANDS}, tr("None")),
-        )
+        indices = controls.multi_choice({name: name for name in INDEX_BANDS}, tr("None"))
+        add("indices", tr("Indices"), indices)
         add("platforms", tr("Satellites"), controls.multi_choice({}, tr("All")))
-        add(
-            "resolution",
-            tr("Pixel size"),
-            controls.number(1, 1e4, None, unit="m", unset=tr("The sensor's")),
-        )
+        size = controls.number(1, 1e4, None, unit="m", unset=tr("The sensor's"))
+        add("resolution", tr("Pixel size"), size)
         add("catalogue", tr("Catalogue"), controls.text(tr("The provider's own")))
         add("collection", tr("Collection"), controls.text(tr("The provider's own")))
-        add(
-            "yaml",
-            None,
-            controls.multiline_text("grid: {crs: EPSG:3035}"),
-            tip=tr("Any keys of a request, as YAML."),
-        )
+        tip = tr("Any keys of a request, as YAML.")
+        add("yaml", None, controls.multiline_text("grid: {crs: EPSG:3035}"), tip=tip)
 
     @property
     def band_count(self) -> int:
@@ -106,17 +79,11 @@ class QueryForm:
         """Offer only the sensors, bands and login rows that the provider supports."""
         form = self._form
         provider = provider_class(form["provider"])
-        controls.set_items(
-            form.widget("sensor"),
-            {n: t for n, t in SENSOR_TITLES.items() if n in provider.collections},
-        )
+        sensors = {n: title for n, title in SENSOR_TITLES.items() if n in provider.collections}
+        controls.set_items(form.widget("sensor"), sensors)
         sensor = SENSORS[form["sensor"]]
-        controls.set_checkable_items(
-            form.widget("bands"), {band: band for band in BANDS if band in sensor.assets}
-        )
-        controls.set_checkable_items(
-            form.widget("platforms"), {name: name.title() for name in sensor.platforms}
-        )
+        controls.set_items(form.widget("bands"), {n: n for n in BANDS if n in sensor.assets})
+        controls.set_items(form.widget("platforms"), {n: n.title() for n in sensor.platforms})
         form.show("login", provider.takes_login(sensor.name))
         form.show("project", "gee_project" in provider.extra_options)
         form.show("season_start", form["has_season"])
@@ -128,18 +95,14 @@ class QueryForm:
         if form["start"] > form["end"]:
             raise InputError(tr("The first day is later than the last."))
         job.set_parameters(
-            PROVIDER=form["provider"], SENSOR=form["sensor"], START=form["start"], END=form["end"]
-        )
-        job.set_parameters(
+            **form.parameters("provider", "sensor", "start", "end", "collection"),
             PLATFORMS=",".join(form["platforms"]),
             STAC_URL=form["catalogue"],
-            COLLECTION=form["collection"],
             GEE_PROJECT=form.value_if_shown("project"),
         )
         if form["has_season"]:  # as MM-DD, without the controls' year
-            job.set_parameters(
-                SEASON_START=form["season_start"][5:], SEASON_END=form["season_end"][5:]
-            )
+            first, last = form["season_start"][5:], form["season_end"][5:]
+            job.set_parameters(SEASON_START=first, SEASON_END=last)
         with error_subject("yaml"):
             job.merge_yaml(form["yaml"])
 
@@ -167,9 +130,7 @@ def _inline_label(word: str) -> PlainLabel:
 
 def _login_control() -> Control:
     """Return a selector of QGIS authentications. The project stores only the chosen ID."""
-    selector = QgsAuthConfigSelect()
-    allow_shrinking(selector.findChild(QComboBox))
-    selector.setMinimumWidth(1)
-    return Control(
-        selector, selector.configId, selector.setConfigId, selector.selectedConfigIdChanged
-    )
+    select = QgsAuthConfigSelect()
+    allow_shrinking(select.findChild(QComboBox))
+    select.setMinimumWidth(1)
+    return Control(select, select.configId, select.setConfigId, select.selectedConfigIdChanged)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from qgis.PyQt.QtCore import QItemSelection, QItemSelectionModel, Qt, pyqtSignal
+from qgis.PyQt.QtCore import QItemSelection, QItemSelectionModel, QSignalBlocker, Qt, pyqtSignal
 from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWidgetItem
 
@@ -55,22 +55,16 @@ class SceneList(QTreeWidget):
 
     @property
     def ticked(self) -> list[str]:
-        return [
-            row.data(DATE, SCENE_ID_ROLE)
-            for row in self.rows
-            if row.checkState(DATE) == check_state(True)
-        ]
+        rows = [row for row in self.rows if row.checkState(DATE) == Qt.CheckState.Checked]
+        return [row.data(DATE, SCENE_ID_ROLE) for row in rows]
 
     @property
     def selected(self) -> list[str]:
         return [row.data(DATE, SCENE_ID_ROLE) for row in self.selectedItems()]
 
     def with_status(self, status: str) -> list[str]:
-        return [
-            key
-            for key, (found, _) in self.statuses.items()
-            if found == status and key in self.scenes
-        ]
+        ids = [key for key, (found, _) in self.statuses.items() if found == status]
+        return [key for key in ids if key in self.scenes]
 
     def clear_scenes(self) -> None:
         self.scenes, self.statuses, self._layer_id = {}, {}, ""
@@ -84,11 +78,11 @@ class SceneList(QTreeWidget):
         for feature in layer.getFeatures():
             scene = dict(zip(names, map(to_python_value, feature.attributes()), strict=True))
             self.scenes[scene["id"]] = scene | {"feature": feature.id()}
-            rows.append(row := QTreeWidgetItem([scene["date"], str(scene["platform"]).title()]))
+            row = QTreeWidgetItem([scene["date"], str(scene["platform"]).title()])
+            rows.append(row)
             row.setData(DATE, SCENE_ID_ROLE, scene["id"])
-            row.setData(
-                CLOUD, Qt.ItemDataRole.DisplayRole, scene["cloud"] and round(scene["cloud"])
-            )
+            cloud = None if scene["cloud"] is None else round(scene["cloud"])
+            row.setData(CLOUD, Qt.ItemDataRole.DisplayRole, cloud)
             row.setCheckState(DATE, check_state(False))
             for column in (DATE, PLATFORM, CLOUD):
                 row.setToolTip(column, plain_tooltip(scene["id"]))
@@ -107,23 +101,19 @@ class SceneList(QTreeWidget):
             "pending": tr("Waiting"),
             "filtered": tr("Left out"),
         }
-        self.statuses, was_blocked = statuses, self.blockSignals(True)
-        for row in self.rows:
-            status, reason = statuses.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
-            row.setText(STATUS, titles.get(status, ""))
-            row.setData(
-                STATUS,
-                Qt.ItemDataRole.DecorationRole,
-                icon(ICONS[status]) if status in ICONS else None,
-            )
-            row.setToolTip(STATUS, plain_tooltip(reason))
-        self.blockSignals(was_blocked)
+        self.statuses = statuses
+        with QSignalBlocker(self):
+            for row in self.rows:
+                status, reason = statuses.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
+                picture = icon(ICONS[status]) if status in ICONS else None
+                row.setText(STATUS, titles.get(status, ""))
+                row.setData(STATUS, Qt.ItemDataRole.DecorationRole, picture)
+                row.setToolTip(STATUS, plain_tooltip(reason))
 
     def tick(self, is_ticked: bool, rows: list[Any] | None = None) -> None:
-        was_blocked = self.blockSignals(True)
-        for row in self.rows if rows is None else rows:
-            row.setCheckState(DATE, check_state(is_ticked))
-        self.blockSignals(was_blocked)
+        with QSignalBlocker(self):
+            for row in self.rows if rows is None else rows:
+                row.setCheckState(DATE, check_state(is_ticked))
         self.ticks_changed.emit()
 
     def keyPressEvent(self, event: Any) -> None:

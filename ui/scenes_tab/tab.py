@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from ...core.archive.reader import Archive, scene_statuses
 from ...core.archive.store import is_archive
 from ...core.errors import InputError, PatchmillError
 from ...core.files import format_size
-from ...core.host import Host
 from ..area import AreaBox
 from ..context import PluginContext
 from ..jobs import AlgorithmJob, JobResult, JobRunner
@@ -31,26 +30,14 @@ from ..widgets.basic import (
     tool_button,
     tr,
 )
-from ..widgets.folder_row import FolderRow
-from ..widgets.form import Form, Rows
+from ..widgets.form import FolderRow, Form, Rows
 from .query import QueryForm
 from .scene_list import SceneList
 
 MAX_LAYERS = 12
-SEARCH_KEYS = (
-    "provider",
-    "sensor",
-    "start",
-    "end",
-    "has_season",
-    "season_start",
-    "season_end",
-    "cloud",
-    "platforms",
-    "catalogue",
-    "collection",
-    "yaml",
-)
+FETCH_ONLY_CONTROLS = ("bands", "indices", "store", "resolution", "folder", "login", "project")
+# These may differ between the fetches into one archive.
+VARYING_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
 
 
 class ScenesTab(QWidget):
@@ -71,10 +58,6 @@ class ScenesTab(QWidget):
         self.list.itemSelectionChanged.connect(self._show_status_reason)
         self.runner.busy_changed.connect(self._refresh)
         plugin.connect(plugin.project.homePathChanged, self._refresh)
-
-    @property
-    def is_idle(self) -> bool:
-        return not (self.runner.is_busy or self._worker.is_busy)
 
     def attach_area(self) -> None:
         self._page.insertWidget(0, self._area)
@@ -98,88 +81,66 @@ class ScenesTab(QWidget):
     def _create_widgets(self) -> None:
         self.query = QueryForm(self.form)
         self.list = SceneList(self._plugin)
-        folder_rows = Rows()
-        self._folder = FolderRow(
-            self._plugin, self.form, folder_rows, "folder", tr("Archive folder")
-        )
-        self.runner = JobRunner(self._plugin)
+        rows = Rows()
+        self._folder = FolderRow(self._plugin, self.form, rows, "folder", tr("Archive folder"))
         self.message = MessageLabel()
         self.total = PlainLabel()
-        self.search_button = button(
-            tr("Search"), partial(self._catching_errors, self._search), "search"
-        )
-        self.tick_all = tool_button(
-            "mActionSelectAll", tr("Tick all"), partial(self.list.tick, True)
-        )
-        self.tick_none = tool_button(
-            "mActionDeselectAll", tr("Tick none"), partial(self.list.tick, False)
-        )
-        self.fetch_button = button(
-            tr("Fetch"),
-            lambda: self._catching_errors(partial(self._fetch, self.list.ticked)),
-            "downloading_svg",
-        )
-        self.retry_button = button(
-            tr("Retry Failed"),
-            lambda: self._catching_errors(partial(self._fetch, self.list.with_status("failed"))),
-            "mActionRefresh",
-        )
+        self.search_button = button(tr("Search"), lambda: self._try(self._search), "search")
+        tick = self.list.tick
+        self.tick_all = tool_button("mActionSelectAll", tr("Tick all"), lambda: tick(True))
+        self.tick_none = tool_button("mActionDeselectAll", tr("Tick none"), lambda: tick(False))
+        fetch = partial(self._try, lambda: self._fetch(self.list.ticked))
+        retry = partial(self._try, lambda: self._fetch(self.list.with_status("failed")))
+        self.fetch_button = button(tr("Fetch"), fetch, "downloading_svg")
+        self.retry_button = button(tr("Retry Failed"), retry, "mActionRefresh")
         self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
         self.list.setMinimumHeight(7 * self.fontMetrics().height())
         page, footer = QWidget(), QWidget()
         search = row(self.tick_all, self.tick_none, None, self.search_button)
-        self._page = set_column_layout(
-            page, self.query.rows, self.query.more, search, self.list, folder_rows
-        )
+        parts = self.query.rows, self.query.more, search, self.list, rows
+        self._page = set_column_layout(page, *parts)
         self._page.setStretchFactor(self.list, 1)
-        self._buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
-        set_column_layout(footer, self.message, self.total, self._buttons, self.runner)
+        buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
+        self.runner = JobRunner(self._plugin, replaces=buttons)
+        set_column_layout(footer, self.message, self.total, buttons, self.runner)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, footer, margin=0).setStretch(0, 1)
 
     def _search_key(self) -> Any:
         """Return the inputs of a search. When they change, the list is out of date."""
-        return (
-            self._area.form.state(),
-            self._area.selection,
-            [self.form[key] for key in SEARCH_KEYS],
-        )
+        return self._inputs_except(FETCH_ONLY_CONTROLS)
 
     def _archive_key(self) -> Any:
-        """Return the settings that are fixed for an archive. Only dates and scenes may vary."""
-        fixed = {
-            k: v
-            for k, v in self.form.state().items()
-            if k not in ("start", "end", "cloud", "folder", "login", "project")
-        }
-        return self._area.form.state(), self._area.selection, fixed
+        """Return the settings that are fixed for an archive."""
+        return self._inputs_except(VARYING_CONTROLS)
+
+    def _inputs_except(self, names: Collection[str]) -> Any:
+        values = {name: value for name, value in self.form.state().items() if name not in names}
+        return self._area.form.state(), self._area.selection, values
 
     def _refresh(self, changed: str = "") -> None:
         with self.form.batch(notify=False):
             self.query.refresh(changed)
             is_same_archive = self._archive is not None and self._archive[1] == self._archive_key()
-            self._folder.suggest(
-                self._archive[0]
-                if self._archive and is_same_archive
-                else self._plugin.unused_path(self.form["sensor"])
-            )
+            if self._archive and is_same_archive:
+                self._folder.suggest(self._archive[0])
+            else:
+                self._folder.suggest(self._plugin.unused_path(self.form["sensor"]))
         ticked = self.list.ticked
         is_current = self._last_search_key == self._search_key()
         fetched = self.list.with_status("acquired") if is_same_archive else []
         to_download = set(ticked) - set(fetched)
         megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
+        found = f"{len(self.list.scenes):,}"
         if self.list.scenes and not is_current:
             self.total.setText(tr("The settings have changed. Search again."))
         elif ticked:
-            counts = f"{len(ticked):,}", f"{len(self.list.scenes):,}", format_size(megabytes * 1e6)
+            counts = f"{len(ticked):,}", found, format_size(megabytes * 1e6)
             self.total.setText(tr("{} of {} ticked: about {} to download.").format(*counts))
         else:
-            self.total.setText(
-                tr("{} found. Tick those to fetch.").format(f"{len(self.list.scenes):,}")
-            )
+            self.total.setText(tr("{} found. Tick those to fetch.").format(found))
         self.total.setVisible(bool(self.list.scenes))
-        self._buttons.setVisible(not self.runner.is_busy)
         self.search_button.setEnabled(not self.runner.is_busy)
         self.fetch_button.setEnabled(bool(ticked) and is_current)
         self.retry_button.setVisible(bool(self.list.with_status("failed")) and is_current)
@@ -187,7 +148,7 @@ class ScenesTab(QWidget):
         for tick in (self.tick_all, self.tick_none):
             tick.setEnabled(bool(self.list.scenes))
 
-    def _catching_errors(self, action: Callable[[], None]) -> None:
+    def _try(self, action: Callable[[], None]) -> None:
         self.message.set_message()
         self._area.message.set_message()
         try:
@@ -197,12 +158,13 @@ class ScenesTab(QWidget):
 
     def _show_error(self, error: PatchmillError) -> None:
         label = self._area.message if error.subject == "region" else self.message
-        label.set_message(str(error))
+        label.set_message(error)
 
     def _job(self, name: str) -> AlgorithmJob:
         if self._area.is_whole:
             raise InputError(tr("Choose an area first: draw one, or use the current view."))
-        self._area.fill_job(job := AlgorithmJob(name, self._plugin.processing_context()))
+        job = AlgorithmJob(name, self._plugin.processing_context())
+        self._area.fill_job(job)
         return job
 
     def _search(self) -> None:
@@ -216,7 +178,7 @@ class ScenesTab(QWidget):
         if result.error is None:
             self._last_search_key = search_key
             self.list.show_scenes(result.job.context.takeResultLayer(result.outputs["OUTPUT"]))
-            self.message.set_message(result.warnings, WARNING)
+            self.message.set_message(result.log.warnings, WARNING)
             self.scroller.ensureWidgetVisible(self.list)
             if is_archive(self._folder.folder):
                 self._load_statuses(self._folder.folder)
@@ -247,14 +209,17 @@ class ScenesTab(QWidget):
             self.message.set_message(tr("Cancelled. Fetch again to resume."), HINT)
         elif result.error:
             self._show_error(result.error)
-        elif result.warnings:
-            self.message.set_message(result.warnings[:2], WARNING)
+        elif result.log.warnings:
+            self.message.set_message(result.log.warnings[:2], WARNING)
         else:
-            self._plugin.notify(result.lines[0])
+            self._plugin.notify(result.log.lines[0])
         self._refresh()
 
     def _load_statuses(self, folder: Path) -> None:
-        self._worker.replace(partial(_read_statuses, folder), self._on_statuses, self._show_error)
+        self._worker.cancel()
+        self._worker.submit(
+            lambda: scene_statuses(Archive(folder)), self._on_statuses, self._show_error
+        )
 
     def _on_statuses(self, statuses: dict[str, tuple[str, str]]) -> None:
         self.list.show_statuses(statuses)
@@ -272,11 +237,6 @@ class ScenesTab(QWidget):
         fetched = [key for key in self.list.selected if key in self.list.with_status("acquired")]
         is_one_day = len(fetched) == 1 and self.form["store"] == "scene"
         if self._archive:
-            self.archive_chosen.emit(
-                str(self._archive[0]), self.list.scenes[fetched[0]]["date"] if is_one_day else ""
-            )
+            date = self.list.scenes[fetched[0]]["date"] if is_one_day else ""
+            self.archive_chosen.emit(str(self._archive[0]), date)
             self.list.clearSelection()  # the selection colour would cover the imagery
-
-
-def _read_statuses(folder: Path, _: Host) -> dict[str, tuple[str, str]]:
-    return scene_statuses(Archive(folder))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from html import escape
+from itertools import pairwise
 from typing import Any
 
 from qgis.core import QgsApplication
@@ -36,6 +38,11 @@ def tr(text: str) -> str:
     return QCoreApplication.translate("@default", text)
 
 
+def dock_text(message: str | Exception) -> str:
+    """Return a message or an error, with the remedy that applies in the dock."""
+    return worded(message, FrontEnd.DOCK)
+
+
 def patches_text(count: int) -> str:
     return tr("1 patch") if count == 1 else tr("{} patches").format(f"{count:,}")
 
@@ -49,9 +56,10 @@ def plain_tooltip(text: str) -> str:
     return f"<p style='white-space:pre-wrap'>{escape(text)}</p>" if text else ""
 
 
-def tool_button(icon_name: str, title: str, action: Callable[[], Any] | None = None) -> QToolButton:
+def tool_button(picture: str | QIcon, title: str, action: Callable[[], Any] | None) -> QToolButton:
+    """Return a flat button. `picture` is an icon, or the name of one in QGIS's theme."""
     widget = QToolButton()
-    widget.setIcon(icon(icon_name))
+    widget.setIcon(icon(picture) if isinstance(picture, str) else picture)
     widget.setToolTip(title)
     widget.setAccessibleName(title)
     widget.setAutoRaise(True)
@@ -61,7 +69,7 @@ def tool_button(icon_name: str, title: str, action: Callable[[], Any] | None = N
     return widget
 
 
-def button(title: str, action: Callable[[], Any], icon_name: str | None = None) -> QPushButton:
+def button(title: str, action: Callable[[], Any], icon_name: str = "") -> QPushButton:
     widget = QPushButton(icon(icon_name) if icon_name else QIcon(), title)
     widget.clicked.connect(lambda _checked: action())
     return widget
@@ -76,18 +84,21 @@ def allow_shrinking(combo: Any) -> None:
 
 def row(*parts: QWidget | None) -> QWidget:
     """Return a widget with the parts side by side. None adds a stretch."""
-    return _with_layout(QHBoxLayout(), parts)
+    widget = QWidget()
+    _fill_layout(QHBoxLayout(widget), parts, margin=0)
+    return widget
 
 
 def column(*parts: QWidget | None) -> QWidget:
-    return _with_layout(QVBoxLayout(), parts)
+    widget = QWidget()
+    set_column_layout(widget, *parts, margin=0)
+    return widget
 
 
 def set_column_layout(widget: QWidget, *parts: QWidget | None, margin: int = 6) -> QVBoxLayout:
     """Lay the parts out vertically in `widget`. None adds a stretch."""
-    layout = QVBoxLayout()
-    _with_layout(layout, parts, widget)
-    layout.setContentsMargins(margin, margin, margin, margin)
+    layout = QVBoxLayout(widget)
+    _fill_layout(layout, parts, margin)
     return layout
 
 
@@ -112,7 +123,7 @@ def single_shot_timer(parent: Any, milliseconds: int, action: Callable[[], Any])
 def set_tab_order(top: QWidget) -> None:
     """Make the Tab key follow the layout. By default it follows the order of creation."""
     stops = [w for w in _in_layout_order(top) if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
-    for first, second in zip(stops, stops[1:], strict=False):  # noqa: RUF007
+    for first, second in pairwise(stops):
         QWidget.setTabOrder(first, second)
 
 
@@ -135,36 +146,27 @@ class MessageLabel(PlainLabel):
         self.message, self.level = "", HINT
         self.hide()
 
-    def set_message(self, lines: str | Iterable[str] = "", level: str = ERROR) -> None:
+    def set_message(self, lines: str | Exception | Iterable[str] = "", level: str = ERROR) -> None:
         """Show a message at a level. Without arguments, clear it."""
-        texts = [lines] if isinstance(lines, str) else lines
-        message = "\n".join(worded(text, FrontEnd.DOCK) for text in texts)
+        texts = [lines] if isinstance(lines, str | Exception) else lines
+        message = "\n".join(map(dock_text, texts))
         if (message, level) == (self.message, self.level):
             return
         self.message, self.level = message, level
-        self.setText(
-            message.replace("/", f"/{ZERO_WIDTH_SPACE}").replace("\\", f"\\{ZERO_WIDTH_SPACE}")
-        )
-        self.setStyleSheet(
-            f"QLabel {{ background: rgba({level},45); border-left: 3px solid rgb({level}); "
-            "padding: 3px }"
-        )
+        self.setText(re.sub(r"([/\\])", rf"\1{ZERO_WIDTH_SPACE}", message))  # lets paths wrap
+        style = f"background: rgba({level},45); border-left: 3px solid rgb({level}); padding: 3px"
+        self.setStyleSheet(f"QLabel {{ {style} }}")
         self.setVisible(bool(message))
 
 
-def _with_layout(
-    layout: QBoxLayout, parts: Iterable[QWidget | None], widget: QWidget | None = None
-) -> QWidget:
-    widget = QWidget() if widget is None else widget
-    widget.setLayout(layout)
-    layout.setContentsMargins(0, 0, 0, 0)
+def _fill_layout(layout: QBoxLayout, parts: Iterable[QWidget | None], margin: int) -> None:
+    layout.setContentsMargins(margin, margin, margin, margin)
     layout.setSpacing(SPACING)
     for part in parts:
         if part is None:
             layout.addStretch(1)
         else:
             layout.addWidget(part)
-    return widget
 
 
 def _in_layout_order(item: Any) -> Iterable[QWidget]:
@@ -173,9 +175,8 @@ def _in_layout_order(item: Any) -> Iterable[QWidget]:
     elif isinstance(item, QLayout):
         children: list[Any] = [item.itemAt(index) for index in range(item.count())]
         for child in children:
-            yield from _in_layout_order(
-                child.layout() if child.widget() is None else child.widget()
-            )
+            widget = child.widget()
+            yield from _in_layout_order(child.layout() if widget is None else widget)
     elif isinstance(item, QWidget):
         yield item
         yield from _in_layout_order(item.layout())

@@ -15,12 +15,14 @@ from qgis.gui import (
     QgsProjectionSelectionWidget,
     QgsSpinBox,
 )
-from qgis.PyQt.QtCore import QDate, Qt
+from qgis.PyQt.QtCore import QDate, QSignalBlocker, Qt
 from qgis.PyQt.QtWidgets import QCheckBox, QComboBox, QDateEdit, QPlainTextEdit, QSizePolicy
 
 from ...processing_provider.bridge.features import crs_from_string, crs_to_string
 from ...processing_provider.parameters.base import MAX_INT32
-from .basic import allow_shrinking
+from .basic import allow_shrinking, tr
+
+ISO_DATE = Qt.DateFormat.ISODate
 
 
 class Control(NamedTuple):
@@ -29,7 +31,7 @@ class Control(NamedTuple):
     widget: Any
     get: Callable[[], Any]
     set: Callable[[Any], Any]
-    changed: Any  # pyqtBoundSignal
+    changed: Any = None  # a pyqtBoundSignal
 
 
 def choice(titles: Mapping[Any, str]) -> Control:
@@ -43,24 +45,36 @@ def choice(titles: Mapping[Any, str]) -> Control:
     return Control(combo, combo.currentData, set_value, combo.currentIndexChanged)
 
 
-def set_items(combo: QComboBox, titles: Mapping[Any, str]) -> None:
-    """Replace a combo box's items without emitting signals. Keep its value if still listed."""
-    if _has_items(combo, titles):
+def set_items(combo: Any, titles: Mapping[Any, str]) -> None:
+    """Replace a combo box's items without emitting signals. Keep what is chosen, if listed."""
+    items = [(combo.itemData(n), combo.itemText(n)) for n in range(combo.count())]
+    if items == list(titles.items()):
         return
-    current = combo.currentData()
-    was_blocked = combo.blockSignals(True)
-    combo.clear()
-    for value, title in titles.items():
-        combo.addItem(title, value)
-    combo.setCurrentIndex(max(combo.findData(current), 0))
-    combo.blockSignals(was_blocked)
+    is_checkable = isinstance(combo, QgsCheckableComboBox)
+    chosen = combo.checkedItemsData() if is_checkable else combo.currentData()
+    with QSignalBlocker(combo):
+        combo.clear()
+        if is_checkable:
+            for value, title in titles.items():
+                combo.addItemWithCheckState(title, check_state(value in chosen), value)
+            combo.setDefaultText(combo.defaultText())  # refreshes the displayed text
+        else:
+            for value, title in titles.items():
+                combo.addItem(title, value)
+            combo.setCurrentIndex(max(combo.findData(chosen), 0))
+
+
+def show_automatic(combo: QComboBox, resolved: object) -> None:
+    """While the first item, Automatic, is chosen, add what it resolves to."""
+    is_known = resolved and combo.currentIndex() == 0
+    combo.setItemText(0, tr("Automatic: {}").format(resolved) if is_known else tr("Automatic"))
 
 
 def multi_choice(titles: Mapping[str, str], placeholder: str) -> Control:
     combo = QgsCheckableComboBox()
     allow_shrinking(combo)
     combo.setDefaultText(placeholder)
-    set_checkable_items(combo, titles)
+    set_items(combo, titles)
 
     def set_value(values: Any) -> None:
         for value in values or ():  # a saved project may check items that are not listed yet
@@ -70,27 +84,7 @@ def multi_choice(titles: Mapping[str, str], placeholder: str) -> Control:
             combo.setItemCheckState(index, check_state(combo.itemData(index) in (values or ())))
         combo.setDefaultText(placeholder)  # refreshes the displayed text
 
-    return Control(
-        combo, lambda: list(combo.checkedItemsData()), set_value, combo.checkedItemsChanged
-    )
-
-
-def set_checkable_items(combo: Any, titles: Mapping[str, str]) -> None:
-    """Replace a checkable combo box's items without emitting signals, keeping the checks."""
-    if _has_items(combo, titles):
-        return
-    checked = combo.checkedItemsData()
-    was_blocked = combo.blockSignals(True)
-    combo.clear()
-    for value, title in titles.items():
-        combo.addItemWithCheckState(title, check_state(value in checked), value)
-    combo.setDefaultText(combo.defaultText())
-    combo.blockSignals(was_blocked)
-
-
-def _has_items(combo: QComboBox, titles: Mapping[Any, str]) -> bool:
-    items = [(combo.itemData(n), combo.itemText(n)) for n in range(combo.count())]
-    return items == list(titles.items())
+    return Control(combo, combo.checkedItemsData, set_value, combo.checkedItemsChanged)
 
 
 def check_state(is_checked: bool) -> Qt.CheckState:
@@ -148,6 +142,11 @@ def text(placeholder: str = "") -> Control:
     return Control(edit, lambda: edit.text().strip() or None, set_value, edit.textChanged)
 
 
+def split_list(typed: Any) -> list[str]:
+    """Split a typed list at commas and spaces."""
+    return str(typed or "").replace(",", " ").split()
+
+
 def multiline_text(placeholder: str) -> Control:
     edit = QPlainTextEdit()
     edit.setPlaceholderText(placeholder)
@@ -163,11 +162,9 @@ def date(default: QDate, display_format: str = "yyyy-MM-dd") -> Control:
     edit.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
     def set_value(value: str) -> None:
-        edit.setDate(QDate.fromString(value, Qt.DateFormat.ISODate))
+        edit.setDate(QDate.fromString(value, ISO_DATE))
 
-    return Control(
-        edit, lambda: edit.date().toString(Qt.DateFormat.ISODate), set_value, edit.dateChanged
-    )
+    return Control(edit, lambda: edit.date().toString(ISO_DATE), set_value, edit.dateChanged)
 
 
 def folder(title: str) -> Control:
@@ -177,11 +174,9 @@ def folder(title: str) -> Control:
 
 
 def file(title: str) -> Control:
-    picker: Any = QgsFileWidget()
-    picker.setDialogTitle(title)
-    return Control(
-        picker, lambda: picker.filePath().strip(), picker.setFilePath, picker.fileChanged
-    )
+    edit: Any = QgsFileWidget()
+    edit.setDialogTitle(title)
+    return Control(edit, lambda: edit.filePath().strip(), edit.setFilePath, edit.fileChanged)
 
 
 def crs(unset_text: str) -> Control:

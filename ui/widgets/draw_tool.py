@@ -15,6 +15,7 @@ from ..context import PluginContext
 from .basic import tool_button, tr
 
 MIN_DRAG_PIXELS = 4  # a shorter drag is a click
+LEFT_BUTTON = Qt.MouseButton.LeftButton
 UNDO_KEYS = (Qt.Key.Key_Backspace, Qt.Key.Key_Delete)
 FINISH_KEYS = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
 
@@ -75,16 +76,14 @@ class DrawTool(QgsMapTool):
     def canvasPressEvent(self, event: Any) -> None:
         if event.button() == Qt.MouseButton.RightButton:
             self._finish([] if self._is_rectangle else self._points)
-        elif event.button() == Qt.MouseButton.LeftButton and not (
-            self._is_rectangle and self._points
-        ):
+        elif event.button() == LEFT_BUTTON and not (self._is_rectangle and self._points):
             self._set_points([*self._points, event.mapPoint()])
 
     def canvasMoveEvent(self, event: Any) -> None:
         self._set_points(self._points, event.mapPoint())
 
     def canvasReleaseEvent(self, event: Any) -> None:
-        if self._is_rectangle and self._points and event.button() == Qt.MouseButton.LeftButton:
+        if self._is_rectangle and self._points and event.button() == LEFT_BUTTON:
             drag = event.pixelPoint() - self.toCanvasCoordinates(self._points[0])
             if min(abs(drag.x()), abs(drag.y())) >= MIN_DRAG_PIXELS:
                 self._finish(self._corners(event.mapPoint()))
@@ -121,18 +120,12 @@ class DrawTool(QgsMapTool):
     def _corners(self, opposite: QgsPointXY) -> list[QgsPointXY]:
         """Return the corners of a rectangle that is upright on screen, even on a rotated map."""
         first = self._points[0]
-        if not self._plugin.canvas.rotation():
-            return [
-                first,
-                QgsPointXY(opposite.x(), first.y()),
-                opposite,
-                QgsPointXY(first.x(), opposite.y()),
-            ]
-        a = self.toCanvasCoordinates(first)
-        b = self.toCanvasCoordinates(opposite)
-        second, last = (
-            self.toMapCoordinates(p) for p in (QPoint(b.x(), a.y()), QPoint(a.x(), b.y()))
-        )
+        if self._plugin.canvas.rotation():
+            a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(opposite)
+            second = self.toMapCoordinates(QPoint(b.x(), a.y()))
+            last = self.toMapCoordinates(QPoint(a.x(), b.y()))
+        else:
+            second, last = QgsPointXY(opposite.x(), first.y()), QgsPointXY(first.x(), opposite.y())
         return [first, second, opposite, last]
 
     def _set_points(self, points: list[QgsPointXY], cursor: QgsPointXY | None = None) -> None:

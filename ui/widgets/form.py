@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from qgis.gui import QgsCollapsibleGroupBoxBasic
 from qgis.PyQt.QtCore import QObject, pyqtSignal
-from qgis.PyQt.QtWidgets import QGridLayout, QLabel, QWidget
+from qgis.PyQt.QtWidgets import QButtonGroup, QGridLayout, QLabel, QRadioButton, QWidget
 
-from .basic import SPACING, MessageLabel, plain_tooltip, row, set_column_layout
+from ..context import PluginContext
+from . import controls
+from .basic import SPACING, MessageLabel, plain_tooltip, row, set_column_layout, tr
 from .controls import Control
 
 TITLE_WIDTH_CHARS = 15
@@ -43,7 +46,8 @@ class Rows(QWidget):
         return [label, widget]
 
     def add_message(self) -> MessageLabel:
-        self.add(None, label := MessageLabel())
+        label = MessageLabel()
+        self.add(None, label)
         return label
 
 
@@ -53,6 +57,27 @@ class Group(QgsCollapsibleGroupBoxBasic):
         self.rows = Rows()
         set_column_layout(self, self.rows)
         self.setCollapsed(collapsed)
+
+
+class RadioButtons(QWidget):
+    """The answers to a question, which may also be left unanswered."""
+
+    def __init__(self, titles: Mapping[str, str]) -> None:
+        super().__init__()
+        self.buttons = {key: QRadioButton(title) for key, title in titles.items()}
+        self.group = QButtonGroup(self)
+        for button in self.buttons.values():
+            self.group.addButton(button)
+        set_column_layout(self, *self.buttons.values(), margin=0)
+
+    def answer(self) -> str | None:
+        return next((key for key, button in self.buttons.items() if button.isChecked()), None)
+
+    def set_answer(self, answer: str | None) -> None:
+        self.group.setExclusive(False)  # an exclusive group cannot be cleared
+        for key, button in self.buttons.items():
+            button.setChecked(key == answer)
+        self.group.setExclusive(True)
 
 
 class Form(QObject):
@@ -90,7 +115,8 @@ class Form(QObject):
         """Add a control that is laid out elsewhere, and return its widget."""
         self._controls[name] = control
         self._initial_values[name] = control.get()
-        control.changed.connect(lambda *_: self._emit_changed(name))
+        if control.changed is not None:
+            control.changed.connect(lambda *_: self._emit_changed(name))
         return control.widget
 
     def __getitem__(self, name: str) -> Any:
@@ -119,6 +145,10 @@ class Form(QObject):
         """Return a control's value, or None if it is hidden and so must not affect the job."""
         return self[name] if self.is_shown(name) else None
 
+    def parameters(self, *names: str) -> dict[str, Any]:
+        """Return the values of shown controls, for the Processing parameters of the same names."""
+        return {name.upper(): self[name] for name in names if self.is_shown(name)}
+
     def state(self) -> dict[str, Any]:
         return {name: control.get() for name, control in self._controls.items()}
 
@@ -145,3 +175,37 @@ class Form(QObject):
     def _emit_changed(self, name: str) -> None:
         if not self._is_batching:
             self.changed.emit(name)
+
+
+class FolderRow:
+    """A row for an output folder, which shows a suggestion until the user chooses one."""
+
+    def __init__(self, plugin: PluginContext, form: Form, rows: Rows, key: str, title: str) -> None:
+        self._plugin = plugin
+        self._picker = controls.folder(title)
+        self._suggested = ""
+        form.add(rows, key, tr("Folder"), self._picker._replace(get=self._get, set=self._set))
+
+    @property
+    def folder(self) -> Path:
+        return self._plugin.home / Path(self._picker.get() or self._suggested).expanduser()
+
+    @property
+    def is_suggested(self) -> bool:
+        return self._picker.get() in ("", self._suggested)
+
+    def choose(self, folder: Path) -> None:
+        self._picker.set(str(folder))
+
+    def suggest(self, folder: Path) -> None:
+        """Show a default folder, unless the user has chosen one or is typing."""
+        can_replace = self.is_suggested and not self._picker.widget.lineEdit().hasFocus()
+        if can_replace and self._picker.get() != str(folder):
+            self._suggested = str(folder)
+            self.choose(folder)
+
+    def _get(self) -> str:
+        return "" if self.is_suggested else self._plugin.stored_path(str(self.folder))
+
+    def _set(self, stored: str) -> None:
+        self._picker.set(self._plugin.full_path(stored))

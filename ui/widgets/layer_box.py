@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from qgis.core import QgsVectorLayer
 from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
-from qgis.PyQt.QtCore import pyqtSignal
+from qgis.PyQt.QtCore import QSignalBlocker, pyqtSignal
 
 from ...core.errors import InputError
 from ..context import PluginContext, is_display_only
@@ -38,13 +38,11 @@ class LayerBox(QgsMapLayerComboBox):
         self._hide_display_layers()
         self.currentIndexChanged.connect(self._emit_if_changed)
         self.activated.connect(lambda: setattr(self, "is_users_choice", True))
-        plugin.connect(plugin.project.layersAdded, self._hide_display_layers)
-        plugin.connect_with_args(
-            plugin.project.layersWillBeRemoved["QStringList"], self._drop_excepted_layers
-        )
-        plugin.connect_with_args(
-            cast("Any", self.model()).rowsAboutToBeRemoved, self._clear_if_removed
-        )
+        project = plugin.project
+        model: Any = self.model()
+        plugin.connect(project.layersAdded, self._hide_display_layers)
+        plugin.connect_with_args(project.layersWillBeRemoved["QStringList"], self._drop_excepted)
+        plugin.connect_with_args(model.rowsAboutToBeRemoved, self._clear_if_removed)
 
     @property
     def control(self) -> Control:
@@ -67,16 +65,12 @@ class LayerBox(QgsMapLayerComboBox):
 
         After the chosen layer is removed, these are only the layers added since.
         """
-        return [
-            layer for layer in self._plugin.input_layers() if layer.id() not in self._excluded_ids
-        ]
+        layers = self._plugin.input_layers()
+        return [layer for layer in layers if layer.id() not in self._excluded_ids]
 
     def choose_folder(self, folder: str) -> None:
         name, extra = Path(folder).name, (FOLDER, folder)
         self._choose_extra(name if self._extras.get(name, extra) == extra else folder, extra)
-
-    def choose_group(self, path: str) -> None:
-        self._choose_extra(_group_title(path), (GROUP, path))
 
     def set_groups(self, paths: Iterable[str]) -> None:
         """List these layer groups. A chosen group that is gone stays, so the job can report it."""
@@ -84,11 +78,11 @@ class LayerBox(QgsMapLayerComboBox):
         kept = {k: extra for k, extra in self._extras.items() if extra[0] == FOLDER or k == chosen}
         extras = kept | {_group_title(path): (GROUP, path) for path in sorted(paths)}
         if extras != self._extras:
-            was_blocked, self._extras = self.blockSignals(True), extras
-            self.setAdditionalItems(list(extras))
-            if chosen:
-                self._choose_extra(chosen, extras[chosen])
-            self.blockSignals(was_blocked)
+            self._extras = extras
+            with QSignalBlocker(self):
+                self.setAdditionalItems(list(extras))
+                if chosen:
+                    self._choose_extra(chosen, extras[chosen])
 
     def set_layer(self, layer: Any) -> None:
         self.setLayer(layer)
@@ -120,7 +114,7 @@ class LayerBox(QgsMapLayerComboBox):
         self.is_users_choice = value is not None
         self._excluded_ids = set()
         if isinstance(value, dict) and GROUP in value:
-            self.choose_group(value[GROUP])
+            self._choose_extra(_group_title(value[GROUP]), (GROUP, value[GROUP]))
         elif isinstance(value, dict):
             self.choose_folder(self._plugin.full_path(value[FOLDER]))
         else:
@@ -137,7 +131,7 @@ class LayerBox(QgsMapLayerComboBox):
         if display_only != self.exceptedLayerList():
             self.setExceptedLayerList(display_only)
 
-    def _drop_excepted_layers(self, ids: list[str]) -> None:
+    def _drop_excepted(self, ids: list[str]) -> None:
         """Drop removed layers from the excepted list, which holds raw pointers."""
         remaining = [layer for layer in self.exceptedLayerList() if layer.id() not in ids]
         self.setExceptedLayerList(remaining)
@@ -167,18 +161,10 @@ def _group_title(path: str) -> str:
 class LayerWatcher:
     """Calls a function when a watched layer's data, CRS or style changes."""
 
-    LAYER_SIGNALS = (
-        "crsChanged",
-        "dataSourceChanged",
-        "rendererChanged",
-        "styleChanged",
-        "dataChanged",
-    )
-    VECTOR_SIGNALS = (
-        "layerModified",
-        "updatedFields",
-        "afterRollBack",
-        "afterCommitChanges",
+    SIGNALS = (
+        *("crsChanged", "dataSourceChanged", "rendererChanged", "styleChanged", "dataChanged"),
+        # Only vector layers have these.
+        *("layerModified", "updatedFields", "afterRollBack", "afterCommitChanges"),
         "subsetStringChanged",
     )
 
@@ -188,11 +174,10 @@ class LayerWatcher:
         self._connections: set[tuple[str, str]] = set()
         plugin.on_close(lambda: self.watch([]))
 
-    def watch(self, layers: list[Any], selections: list[Any] | None = None) -> None:
+    def watch(self, layers: list[Any], selections: Iterable[Any] = ()) -> None:
         """Watch these layers only, ignoring None. For `selections`, watch the selection too."""
-        names = (*self.LAYER_SIGNALS, *self.VECTOR_SIGNALS)
-        wanted = {(layer.id(), name) for layer in layers for name in names if hasattr(layer, name)}
-        wanted |= {(layer.id(), "selectionChanged") for layer in selections or ()}
+        wanted = {(layer.id(), n) for layer in layers for n in self.SIGNALS if hasattr(layer, n)}
+        wanted |= {(layer.id(), "selectionChanged") for layer in selections}
         for layer_id, name in wanted ^ self._connections:
             if (layer := self._project.mapLayer(layer_id)) is None:
                 continue

@@ -1,7 +1,7 @@
 """Opening a project that an earlier release saved."""
 
 from patchmill import core
-from patchmill.ui.build_tab.migration import without_old_defaults
+from patchmill.ui.build_tab.job_form import without_old_defaults
 from support.analyst import until
 from support.comparing import pixels
 from support.running import all_bytes, manifest
