@@ -106,28 +106,21 @@ class LabelSet(ABC, Generic[Settings]):
 
     def keep_ids(self, previous: dict[str, int] | None, explicit: Collection[int | None]) -> None:
         """Reuse earlier class IDs, and warn if that changes one of the `explicit` IDs."""
-        before = self.table.class_map
-        self.table = self.table.with_previous_ids(
-            previous, self.ignore_index, in_order=self.context.requirements.needs_objects
-        )
+        before, in_order = self.table.class_map, self.context.requirements.needs_objects
+        self.table = self.table.with_previous_ids(previous, self.ignore_index, in_order=in_order)
         after = self.table.class_map
-        if moved := [
-            f"'{name}' is {after[name]}, not {number}"
-            for name, number in before.items()
-            if number in explicit and number != after[name]
-        ]:
-            self.context.report.warn(
-                f"So that no class ID changes its meaning, {join_names(moved)}."
-            )
+        moved = [name for name, n in before.items() if n in explicit and n != after[name]]
+        if moved:
+            changes = join_names(f"'{name}' is {after[name]}, not {before[name]}" for name in moved)
+            self.context.report.warn(f"So that no class ID changes its meaning, {changes}.")
 
     def rasterizer(self, *, beyond_area: bool = False) -> Rasterizer:
         """Return the rasterizer for these labels. It writes `unknown_value` outside known areas."""
         rasterizer, grid = self._rasterizer(), self.context.grid
         for polygons in self.known_areas(beyond_area=beyond_area):
             inside = LabelShapes.on_grid(grid, polygons, np.ones(len(polygons), np.uint8))
-            rasterizer = AnnotatedAreaRasterizer(
-                rasterizer, ShapeRasterizer(inside, 0), self.unknown_value
-            )
+            area = ShapeRasterizer(inside, 0)
+            rasterizer = AnnotatedAreaRasterizer(rasterizer, area, self.unknown_value)
         return rasterizer
 
     def known_areas(self, *, beyond_area: bool = False) -> list[Array]:
@@ -182,10 +175,8 @@ class LabelSet(ABC, Generic[Settings]):
 
     def difference(self, previous: PreviousSnapshot) -> LabelDifference | None:
         """Compare with a previous snapshot. Return None if it is missing or has been changed."""
-        area, fingerprint = (
-            self.annotated_area,
-            previous.fingerprints.get(self.key, LabelFingerprint()),
-        )
+        area = self.annotated_area
+        fingerprint = previous.fingerprints.get(self.key, LabelFingerprint())
         digest, previous_crs = fingerprint.annotated or (None, None)
         if area is None or area.digest == digest:
             return LabelDifference(np.zeros(0, object))

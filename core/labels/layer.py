@@ -22,12 +22,18 @@ from ..vector.files import read_features
 from ..vector.transformer import GridTransformer
 from .classes import normalise
 from .label_set import LabelContext
-from .settings import Buffer, LabelLayer
+from .settings import LabelLayer
 
 # A metre on the ground is up to this many map metres, even near the poles in Mercator.
 MAX_SCALE_FACTOR = 12
 # Bytes that were not UTF-8, and UTF-8 that was read as Latin-1.
 GARBLED = re.compile(r"\ufffd|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+ENCODING_SETTING = remedy(
+    cli="labels.encoding in the recipe",
+    recipe_algorithm="labels.encoding in the recipe",
+    algorithm="the layer's data source encoding, or {labels: {encoding: ...}} in SETTINGS",
+    dock="the layer's data source encoding",
+)
 TRANSFORM_HINT = "\n  The map's transformation puts them elsewhere." + remedy(
     cli="", algorithm=" TRANSFORM=direct takes this one.", recipe_algorithm="", dock=""
 )
@@ -52,6 +58,7 @@ class ProjectedLayer:
     ) -> None:
         self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, context
         self.label_field = layer.label_field
+        self._outline = geometry.window_polygon(context.grid, context.grid.window)
         fields = (layer.label_field, layer.buffer.field if layer.buffer else None, layer.id_field)
         field_names = [name for name in dict.fromkeys(fields) if name]
         self.features = features or read_features(layer.ref, field_names, context.host)
@@ -83,11 +90,9 @@ class ProjectedLayer:
         if not is_split.any():
             return
         pieces[~is_split] = self.geometries[owner[~is_split]]
-        grid, bounds, is_on_grid = self._context.grid, self.bounds[owner], ~is_split
+        bounds, is_on_grid = self.bounds[owner], ~is_split
         bounds[is_split] = geometry.ring_bounds(pieces[is_split])
-        is_on_grid[is_split] = shapely.intersects(
-            geometry.window_polygon(grid, grid.window), pieces[is_split]
-        )
+        is_on_grid[is_split] = shapely.intersects(self._outline, pieces[is_split])
         self.geometries, self.bounds = pieces[is_on_grid], bounds[is_on_grid]
         self.index, self.is_valid = self.index[owner[is_on_grid]], self.is_valid[owner[is_on_grid]]
 
@@ -116,15 +121,7 @@ class ProjectedLayer:
             if value and GARBLED.search(value):
                 raise InputError(
                     f"The class '{value}' in {self.features.name} is read with the wrong text "
-                    "encoding. Set "
-                    + remedy(
-                        cli="labels.encoding in the recipe",
-                        recipe_algorithm="labels.encoding in the recipe",
-                        algorithm="the layer's data source encoding, or {labels: "
-                        "{encoding: ...}} in SETTINGS",
-                        dock="the layer's data source encoding",
-                    )
-                    + " (often cp1252 or utf-8)."
+                    "encoding. Set " + ENCODING_SETTING + " (often cp1252 or utf-8)."
                 )
         return values
 
@@ -140,12 +137,12 @@ class ProjectedLayer:
         original = geometry.parse_wkb(geometry.object_array(self.features.wkb))
         self.usable &= ~shapely.is_missing(original)
         self.report_features(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
+        self._context.host.stop_if_cancelled()
         projected = self._project_usable(original) if self.usable.any() else original
+        self._context.host.stop_if_cancelled()
 
-        grid = self._context.grid
-        outline = geometry.window_polygon(grid, grid.window)
-        shapely.prepare(outline)
-        is_on_grid = shapely.intersects(outline, projected)
+        shapely.prepare(self._outline)
+        is_on_grid = shapely.intersects(self._outline, projected)
         self.index = np.flatnonzero(is_on_grid)
         self.geometries, self.is_valid = self._validate(self.index, projected[is_on_grid])
         self.bounds = geometry.ring_bounds(self.geometries)
@@ -153,7 +150,12 @@ class ProjectedLayer:
 
     def _project_usable(self, original: Array) -> Array:
         """Return each feature as a polygon in the grid's CRS, or None if it has none there."""
-        self._drop_unprojectable(original)
+        is_possible = geometry.has_valid_coordinates(original, self._crs)
+        if not (is_possible & self.usable).any():
+            raise geometry.wrong_crs_error(self.features.name, original, self._crs, "labels")
+        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~is_possible)
+        self.usable &= is_possible
+
         projected = np.full(len(original), None, object)
         type_ids = shapely.get_type_id(original)
         is_polygon = np.isin(type_ids, (GeometryType.POLYGON, GeometryType.MULTIPOLYGON))
@@ -163,13 +165,6 @@ class ProjectedLayer:
         if len(others := np.flatnonzero(self.usable & ~is_polygon)):
             self._project_non_polygons(original, others, projected)
         return projected
-
-    def _drop_unprojectable(self, original: Array) -> None:
-        is_possible = geometry.has_valid_coordinates(original, self._crs)
-        if not (is_possible & self.usable).any():
-            raise geometry.wrong_crs_error(self.features.name, original, self._crs, "labels")
-        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~is_possible)
-        self.usable &= is_possible
 
     def _validate(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
         """Report invalid and tiny shapes. Return all, repaired if needed, and their validity."""
@@ -190,9 +185,7 @@ class ProjectedLayer:
         is_boxed = (dimension == geometry.POINT) & bool(box)
         has_area = (dimension == geometry.POLYGON) | is_boxed | (widths > 0)
         without_area = np.setdiff1d(index, owner[has_area])
-        self.report_features(
-            Reason.FEATURES_WITHOUT_WIDTH, np.unique(np.append(owner[~has_area], without_area))
-        )
+        self.report_features(Reason.FEATURES_WITHOUT_WIDTH, np.r_[owner[~has_area], without_area])
         self.usable[without_area] = False
 
         # Buffering is slow, and most of a road network is far from the image.
@@ -201,8 +194,7 @@ class ProjectedLayer:
         self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
         max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
         max_distance += (box or 0) * max(grid.pixel_size)
-        distance = shapely.distance(geometry.window_polygon(grid, grid.window), shapes)
-        wanted &= has_area & (distance <= max_distance)
+        wanted &= has_area & (shapely.distance(self._outline, shapes) <= max_distance)
         if box and (wanted & is_boxed).any():
             shapes[wanted & is_boxed] = point_boxes(shapes[wanted & is_boxed], box, grid)
         is_buffered = wanted & ~is_boxed & (widths > 0)
@@ -215,12 +207,11 @@ class ProjectedLayer:
             pieces = shapes[first : first + count]
             if (dimension[first : first + count] == geometry.POINT).all():
                 self._point_buffers[int(feature)] = pieces
-            valid_pieces = geometry.repair(pieces, shapely.is_valid(pieces))
-            projected[feature] = shapely.union_all(valid_pieces)
+            projected[feature] = shapely.union_all(geometry.repair(pieces))
 
     def _widths(self, owner: Array, dimension: Array) -> Floats:
         """Return each part's width in metres: 0 for polygons and where none is given."""
-        buffer: Buffer | None = self._buffer
+        buffer = self._buffer
         if buffer is None:
             return np.zeros(len(owner))
         widths = np.where(dimension == geometry.LINE, buffer.line or 0.0, buffer.point or 0.0)

@@ -27,7 +27,7 @@ from .label_set import OFF_IMAGERY, LabelContext, LabelSet, PreviousSnapshot
 from .layer import ProjectedLayer
 from .osm.settings import credit_for
 from .rasterize import LabelShapes, Rasterizer, ShapeRasterizer, UnknownAreaRasterizer
-from .settings import UNDER_FEATURES, Buffer, LabelLayer, VectorLabels
+from .settings import UNDER_FEATURES, LabelLayer, VectorLabels
 from .snapshot import LabelDifference, LabelSnapshot
 
 SAVED_BACKGROUND = "(background)"  # in the snapshot, the class of features mapped to ID 0
@@ -123,11 +123,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def rules(self) -> Any:
         content, area_rules = super().rules()
-        return (
-            content | {"features": None, "class_map": None},
-            area_rules,
-            repr(self.unknown_value),
-        )
+        content |= {"features": None, "class_map": None}
+        return content, area_rules, repr(self.unknown_value)
 
     def fingerprint(self) -> LabelFingerprint:
         fingerprint = super().fingerprint()
@@ -296,18 +293,15 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _targets(self, layer: ProjectedLayer) -> Floats:
         """Return each feature's class ID or continuous value, and report those that have none."""
         if self.context.requirements.is_continuous:
-            field = layer.label_field
-            targets = np.array(
-                [layer.parse_number(i, v, field) for i, v in enumerate(layer.values)]
-            )
+            field, cells = layer.label_field, enumerate(layer.values)
+            targets = np.array([layer.parse_number(index, cell, field) for index, cell in cells])
             is_blank = np.isnan(targets)
         else:
             ids = {value: self.table.ids.get(value or "", np.nan) for value in set(layer.values)}
             targets = np.fromiter(map(ids.__getitem__, layer.values), float)
             is_blank = np.isnan(targets)
-            is_blank[is_blank] = [
-                layer.values[i] is None for i in np.flatnonzero(is_blank).tolist()
-            ]
+            rows = np.flatnonzero(is_blank).tolist()
+            is_blank[rows] = [layer.values[row] is None for row in rows]
         is_other = ~is_blank & np.isnan(targets)
         layer.report_features(Reason.FEATURES_WITHOUT_CLASS, layer.index[is_blank[layer.index]])
         layer.report_features(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[is_other[layer.index]])
@@ -369,11 +363,10 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
 
 def _layer_block(layer: LabelLayer) -> dict[str, Any]:
-    buffer: Buffer | None = layer.buffer
     block = {
         "layer": layer.ref.layer,
         "label_field": layer.label_field,
         "class": classes.normalise(layer.class_),
-        "buffer": buffer and {"line": buffer.line, "point": buffer.point},
+        "buffer": layer.buffer and {"line": layer.buffer.line, "point": layer.buffer.point},
     }
     return {key: value for key, value in block.items() if value is not None}

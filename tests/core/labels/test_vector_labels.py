@@ -11,7 +11,14 @@ from rasterio import Affine
 from rasterio.features import rasterize
 
 from patchmill import core
-from patchmill.core.host import VectorRef
+from patchmill.core.errors import CancelledError
+from patchmill.core.grid import Grid
+from patchmill.core.host import Host, VectorRef
+from patchmill.core.labels.label_set import LabelContext
+from patchmill.core.labels.layer import ProjectedLayer
+from patchmill.core.labels.settings import LabelLayer, LabelRequirements
+from patchmill.core.report import Report
+from patchmill.core.vector import geometry
 from patchmill.core.vector.files import read_file
 from support.inputs import (
     CRS,
@@ -250,3 +257,17 @@ def test_special_characters_in_a_path_are_literal(tmp_path, name, suffix):
     found = read_file(VectorRef(tmp_path / f"{name}{suffix}"), ["kind"])
     expected = read_file(VectorRef(plain / f"a{suffix}"), ["kind"])
     assert (found.crs, found.wkb, found.columns) == (CRS, expected.wkb, expected.columns)
+
+
+@pytest.mark.parametrize("stage", ["parse_wkb", "has_valid_coordinates"])
+def test_cancelling_stops_between_the_stages_of_projecting(here, monkeypatch, stage):
+    host, original = Host(), getattr(geometry, stage)
+
+    def cancel_during(*arguments):
+        monkeypatch.setattr(host, "is_cancelled", lambda: True)
+        return original(*arguments)
+
+    monkeypatch.setattr(geometry, stage, cancel_during)
+    context = LabelContext(Grid(CRS, TRANSFORM[:6], 9, 9), LabelRequirements(), host, Report())
+    with pytest.raises(CancelledError):
+        ProjectedLayer(LabelLayer(path=VectorRef(here / "buildings.geojson")), context)

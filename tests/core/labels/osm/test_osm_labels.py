@@ -297,7 +297,8 @@ def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatc
         with_remark(KEY),
         moved,
     ):
-        overpass.faults = [["", fault, 9]]
+        overpass.faults.clear()
+        overpass.fail("", fault)
         with pytest.raises(core.ServiceError) as caught:
             core.generate(core.load_recipe(path))
         texts.append(str(caught.value))
@@ -306,7 +307,7 @@ def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatc
     stored = all_bytes(here / "out") | all_bytes(cache)
     assert KEY not in "".join(texts) + repr(stored)
 
-    overpass.faults = []
+    overpass.faults.clear()
     path.write_text(saved)
     monkeypatch.delenv("PATCHMILL_OVERPASS_URL")
     with pytest.raises(core.RecipeError, match="Set that environment variable"):
