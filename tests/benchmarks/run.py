@@ -23,6 +23,7 @@ from timing import MAIN, check_equal, median, print_table, size, timed
 HERE = Path(__file__).resolve().parent
 WORKLOADS = ("seg", "overlap", "multiband", "sparse", "detection", "instance")
 PEER, OURS, PLAIN_ZLIB, QGIS = "mapcv", "patchmill", "without isal", "qgis_process"
+OPTIONAL_PACKAGES = ("pandas", "pyarrow", "boto3")  # pyogrio and rasterio import them if they can
 
 
 def commands(name, recipe):
@@ -114,6 +115,14 @@ def cutting(names, folder, options):
             check_equal(folder / "kept" / name / contender, folder / "kept" / name / PEER)
 
 
+def hide_optional_packages(folder):
+    """Make every contender start as in a plain pip install, which lacks these packages."""
+    folder.mkdir()
+    for name in OPTIONAL_PACKAGES:
+        (folder / f"{name}.py").write_text("raise ImportError")
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     suites = tiling, updating, cliffs, fetching
@@ -122,11 +131,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", default="1", help="multiplies the sides of the rasters")
     parser.add_argument("--folder", type=Path, help="keeps inputs and outputs, for profiling")
+    parser.add_argument("--plain", action="store_true", help="hides pandas, pyarrow and boto3")
     options = parser.parse_args()
     for package in ("core", "plugin", "processing_provider", "ui"):
         compileall.compile_dir(HERE.parents[1] / package, quiet=1)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
+        if options.plain:
+            hide_optional_packages(Path(scratch) / "hidden")
         if set(options.workloads) - {*fetching.WORKLOADS, *tiling.WORKLOADS}:
             make_inputs(folder, options)
         for known, compare in ((WORKLOADS, cutting), *((s.WORKLOADS, s.compare) for s in suites)):
