@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..dataset.patch_files import check_not_truncated
 from ..dataset.settings import Writer
 from ..errors import DatasetError, RecipeError, join_names
 from ..formats import encoders
@@ -64,7 +63,7 @@ class PatchFiles:
         is_renumbered = role == MASK and site.is_renumbered and site.task.has_class_masks
         is_altered = is_renumbered or (role in self.image_roles and patch.is_altered)
         if _suffix(patch.entry["files"].get(role, "")) == suffix and not is_altered:
-            return _stored_bytes(patch, role)
+            return patch.stored_bytes(role)
         if role == MASK:
             mask = patch.require_mask()
             ignored = site.target.ignore_index if site.task.has_class_masks else None
@@ -96,15 +95,6 @@ def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
     is_npy_stack = patch.manifest.writer.stack_sources and suffix == "npy"
     values = np.stack(list(patch.images().values())) if is_npy_stack else values
     return _encode_array(patch, values, suffix, patch.band_names(role), shared)
-
-
-def _stored_bytes(patch: ExportPatch, role: str) -> bytes:
-    with patch.site.named_errors():
-        if role not in patch.entry["files"]:
-            raise DatasetError(f"The manifest lists no {role} for {patch.name}.")
-        path = patch.manifest.path(patch.entry["files"][role])
-        check_not_truncated(path)
-        return path.read_bytes()
 
 
 def _encode_array(

@@ -21,7 +21,7 @@ from ..collection.sites import Site, SitePatch
 from ..cut.folder import RECIPE_NAME
 from ..dataset.header import SourceRecord
 from ..dataset.manifest import SNAPSHOT_FOLDER, Manifest
-from ..dataset.patch_files import read_images, read_mask, valid_mask
+from ..dataset.patch_files import check_not_truncated, read_images, read_mask, valid_mask
 from ..dataset.split_lists import ALL_PATCHES
 from ..errors import DatasetError, RecipeError
 from ..formats.geopackage import read_geopackage
@@ -119,6 +119,14 @@ class ExportPatch(SitePatch):
     def band_names(self, role: str | None) -> list[str]:
         sources = self.sources(role)
         return [f"{s.name}_{b}" if len(sources) > 1 else b for s in sources for b in s.bands]
+
+    def stored_bytes(self, role: str) -> bytes:
+        with self.site.named_errors():
+            if role not in self.entry["files"]:
+                raise DatasetError(f"The manifest lists no {role} for {self.name}.")
+            path = self.manifest.path(self.entry["files"][role])
+            check_not_truncated(path)
+            return path.read_bytes()
 
     def require_mask(self) -> Array:
         if (mask := self.mask()) is None:

@@ -160,5 +160,4 @@ class SiteShapes:
 def _has_edited_mask(patch: ExportPatch) -> bool:
     """Return whether the user has edited the mask, which then overrides the features."""
     written = patch.entry.get("patchmill", {}).get("mask_crc32")
-    path = patch.manifest.path(patch.entry["files"]["mask"])
-    return written is not None and zlib.crc32(path.read_bytes()) != written
+    return written is not None and zlib.crc32(patch.stored_bytes("mask")) != written

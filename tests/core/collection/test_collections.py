@@ -123,7 +123,7 @@ def test_sites_share_one_ignore_index(tmp_path):
 def test_errors_name_their_site_once_and_verify_gives_one_remedy(pair, tmp_path):
     for name in "ab":
         (tmp_path / name / "Masks/patch_0000001.png").unlink()
-    with pytest.raises(core.DatasetError) as caught:
+    with pytest.raises(core.DatasetError, match=r"patch_0000001\.png is missing") as caught:
         run_cli("export", pair, "--format", "yolo-seg", "--out", "yolo")
     assert str(caught.value).count("In the site") == 1
     with pytest.raises(core.DatasetError, match="problems in 2 sites") as caught:
