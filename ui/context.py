@@ -23,9 +23,9 @@ from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QCoreApplication, QObject, QStandardPaths, QTimer
 from qgis.PyQt.QtGui import QColor
 
+from ..core.remedies import FrontEnd, worded
 from ..processing_provider.provider import NAME
 from ..processing_provider.versions import POLYGON, CsError
-from .widgets.basic import dock_text, single_shot_timer
 from .worker import SerialWorker
 
 ROLE_PROPERTY = "patchmill/role"  # marks the layers and groups that the dock creates
@@ -69,7 +69,11 @@ class PluginContext:
         return worker
 
     def timer(self, parent: QObject, milliseconds: int, action: Callable[[], Any]) -> QTimer:
-        timer = single_shot_timer(parent, milliseconds, action)
+        """Return a timer that turns a burst of `start` calls into one call of `action`."""
+        timer = QTimer(parent)
+        timer.setSingleShot(True)
+        timer.setInterval(milliseconds)
+        timer.timeout.connect(action)
         self.on_close(timer.stop)
         self.busy_checks.append(timer.isActive)
         return timer
@@ -83,7 +87,8 @@ class PluginContext:
         return band
 
     def notify(self, message: str | Exception, level: Any = Qgis.MessageLevel.Success) -> None:
-        self.iface.messageBar().pushMessage(NAME, escape(dock_text(message), quote=False), level)
+        text = escape(worded(message, FrontEnd.DOCK), quote=False)
+        self.iface.messageBar().pushMessage(NAME, text, level)
 
     def warn(self, message: str | Exception) -> None:
         self.notify(message, Qgis.MessageLevel.Warning)

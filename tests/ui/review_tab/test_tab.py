@@ -293,3 +293,10 @@ def test_user_layer_in_review_group_survives_closing_the_dataset(analyst, review
     analyst.settle()
     root = analyst.project.layerTreeRoot()
     assert (root.findGroups(), root.children()[0].layer()) == ([], layer)
+
+
+def test_summary_leaves_the_split_counts_to_the_chart(ready):
+    ready.run()
+    summary = ready.review.summary.text()
+    assert "35 patches in" in summary
+    assert "train" not in summary  # a review decision would outdate the run's counts
