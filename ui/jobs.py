@@ -79,6 +79,12 @@ class JobResult(NamedTuple):
     log: DockFeedback  # the run's lines and warnings
 
 
+class _RunningJob(NamedTuple):
+    task: Any
+    job: AlgorithmJob
+    feedback: DockFeedback
+
+
 def find_algorithm(name: str) -> Any:
     registry: Any = QgsApplication.processingRegistry()
     return registry.algorithmById(f"patchmill:{name}")
@@ -100,7 +106,7 @@ class JobRunner(QWidget):
         set_column_layout(self, row(self._bar, self.cancel_button), margin=0)
         self.hide()
         # The task does not own the job's context or the feedback, so they are kept alive here.
-        self._running: tuple[Any, AlgorithmJob, DockFeedback] | None = None
+        self._running: _RunningJob | None = None
         self._on_finished: Callable[[JobResult], Any] | None = None
         plugin.connect(plugin.project.cleared, self.abandon)
         plugin.on_close(self._cancel_and_wait)
@@ -115,7 +121,7 @@ class JobRunner(QWidget):
         feedback = DockFeedback()
         manager: Any = QgsApplication.taskManager()
         task = QgsProcessingAlgRunnerTask(job.algorithm, job.values(), job.context, feedback)
-        self._running = (task, job, feedback)
+        self._running = _RunningJob(task, job, feedback)
         self._on_finished = on_finished
         task.executed.connect(self._on_executed)
         task.progressChanged.connect(self._show_progress)
@@ -128,7 +134,7 @@ class JobRunner(QWidget):
     def cancel(self) -> None:
         if self._running:
             self.cancel_button.setEnabled(False)
-            self._running[0].cancel()
+            self._running.task.cancel()
 
     def abandon(self) -> None:
         """Cancel the job without calling its callback."""
@@ -139,7 +145,7 @@ class JobRunner(QWidget):
         if self._running and percent:
             self._bar.setRange(0, 100)
             self._bar.setValue(round(percent))
-            self._bar.setFormat(self._running[2].status or "%p%")
+            self._bar.setFormat(self._running.feedback.status or "%p%")
 
     def _on_executed(self, succeeded: bool, outputs: dict[str, Any]) -> None:
         if self._running is None:

@@ -1,4 +1,4 @@
-"""Append-only records of a run's progress, which survive a kill at any moment."""
+"""Append-only records of a run's progress, which survive the process being killed."""
 
 import json
 import os

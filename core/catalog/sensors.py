@@ -71,7 +71,7 @@ class Landsat(Sensor):
         return mask
 
     def valid_mask(self, qa: Array) -> Bools:
-        mask: Bools = (qa & 1 == 0) & (qa != 0)  # DataLoader writes 0 beyond a scene
+        mask: Bools = (qa & 1 == 0) & (qa != 0)  # eMapR's DataLoader pads scenes with 0
         return mask
 
     def qa_record(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def doctor(terminal: TerminalHost, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--clear", is_flag=True, help="Delete the cached tiles and OpenStreetMap answers.")
+@click.option("--clear", is_flag=True, help="Delete the cached tiles and OpenStreetMap data.")
 @click.option("--expired", is_flag=True, help="With --clear: only those that have expired.")
 @click.pass_obj
 def cache(terminal: TerminalHost, clear: bool, expired: bool) -> None:

@@ -152,7 +152,7 @@ class Update:
 
     @cached_property
     def _displaced(self) -> list[Entry]:
-        """The old entries whose position is no anchor of the plan."""
+        """The old entries whose position is not an anchor of the plan."""
         matched = set(map(id, self._changes.entries))
         return [entry for entry in self._old.entries if id(entry) not in matched]
 

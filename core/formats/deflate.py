@@ -29,13 +29,13 @@ class Segment(NamedTuple):
     checksum: int
 
 
-def deflate(differences: Array) -> bytes:
+def deflate(filtered_pixels: Array) -> bytes:
     """Compress predictor-filtered pixels into a zlib stream."""
-    return b"".join(zlib_stream([deflate_segment(differences)]))
+    return b"".join(zlib_stream([deflate_segment(filtered_pixels)]))
 
 
-def deflate_segment(differences: Array) -> Segment:
-    data = np.ascontiguousarray(differences).data.cast("B")
+def deflate_segment(filtered_pixels: Array) -> Segment:
+    data = np.ascontiguousarray(filtered_pixels).data.cast("B")
     # Filtered pixels have runs but few other repeats, so searching for those only costs time.
     strategy = {"strategy": zlib.Z_RLE} if codec is zlib else {}
     compressor = codec.compressobj(1, zlib.DEFLATED, -zlib.MAX_WBITS, **strategy)

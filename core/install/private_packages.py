@@ -36,9 +36,10 @@ POLL_SECONDS, LINES_SHOWN = 0.1, 3
 
 
 def requirements() -> list[str]:
-    """Return pip's requirements; none if an outdated package would shadow the new one."""
+    """Return the pip requirements for the missing packages, or [] if pip cannot fix them all."""
     missing = missing_packages()
-    if any(find_spec(module) or module not in PIP_REQUIREMENTS for module in missing):
+    would_be_shadowed = any(find_spec(module) for module in missing)  # by an outdated version
+    if would_be_shadowed or any(module not in PIP_REQUIREMENTS for module in missing):
         return []
     wanted = [spec for module, spec in PIP_REQUIREMENTS.items() if module in missing]
     if "rasterio" in missing:

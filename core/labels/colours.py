@@ -100,14 +100,14 @@ def snap(values: Array, main: Sequence[int]) -> tuple[Array, Bools]:
 
 
 def main_colours(
-    cells: Iterable[Pixels], *, is_lossy: bool, listed: Sequence[int] = ()
+    samples: Iterable[Pixels], *, is_lossy: bool, listed: Sequence[int] = ()
 ) -> list[int] | None:
     """Return the main colours if the other colours are blends, or None for a clean raster.
 
-    `cells` hold one band of packed colours. The `listed` colours are always included.
+    `samples` hold one band of packed colours. The `listed` colours are always included.
     """
     counts, solid_counts = Counter[int](), Counter[int]()
-    for values, valid in cells:
+    for values, valid in samples:
         known = np.ones(values[0].shape, bool) if valid is None else valid
         counts.update(_count_values(values[0][known]))
         is_solid = _is_solid(values[0]) & known[1:-1, 1:-1]

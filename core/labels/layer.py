@@ -64,8 +64,11 @@ class ProjectedLayer:
         self.features = features or read_features(layer.ref, field_names, context.host)
         context.host.stop_if_cancelled()
         if layer.id_field:
-            cells = enumerate(self.features.columns[layer.id_field])
-            numbers = (self.parse_number(index, cell, layer.id_field) for index, cell in cells)
+            field_values = enumerate(self.features.columns[layer.id_field])
+            numbers = (
+                self.parse_number(index, field_value, layer.id_field)
+                for index, field_value in field_values
+            )
             ids = [None if math.isnan(number) else int(number) for number in numbers]
             self.features = replace(self.features, ids=ids)
         self.values = self._values(layer)
@@ -113,10 +116,10 @@ class ProjectedLayer:
     def _values(self, layer: LabelLayer) -> list[str | None]:
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
-        cells = self.features.columns[layer.label_field]
+        field_values = self.features.columns[layer.label_field]
         # Booleans are not cached, since True would share an entry with 1.
-        is_cacheable = set(map(type, cells)) <= {str, int, float, type(None)}
-        values = list(map(cache(normalise) if is_cacheable else normalise, cells))
+        is_cacheable = set(map(type, field_values)) <= {str, int, float, type(None)}
+        values = list(map(cache(normalise) if is_cacheable else normalise, field_values))
         for value in set(values):
             if value and GARBLED.search(value):
                 raise InputError(
@@ -216,14 +219,16 @@ class ProjectedLayer:
             return np.zeros(len(owner))
         widths = np.where(dimension == geometry.LINE, buffer.line or 0.0, buffer.point or 0.0)
         if buffer.field:
-            cells = self.features.columns[buffer.field]
-            from_field = np.array([self.parse_number(i, cells[i], buffer.field) for i in owner])
+            field_values = self.features.columns[buffer.field]
+            from_field = np.array(
+                [self.parse_number(i, field_values[i], buffer.field) for i in owner]
+            )
             widths = np.where(from_field > 0, from_field, widths)
         return np.where(dimension == geometry.POLYGON, 0.0, widths)
 
-    def parse_number(self, index: int, cell: Any, field: str | None) -> float:
-        """Return a cell as a number, or NaN if it is blank."""
-        text = normalise(cell)
+    def parse_number(self, index: int, field_value: Any, field: str | None) -> float:
+        """Return a field value as a number, or NaN if it is blank."""
+        text = normalise(field_value)
         try:
             number = math.nan if text is None else float(text)
         except ValueError:

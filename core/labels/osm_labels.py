@@ -111,10 +111,10 @@ class OsmLabelSet(VectorLabelSet):
         ids = table_from_choices(self.settings.classes, is_raster=False).ids
         return [name for name, number in ids.items() if number]
 
-    def _number_classes(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> ClassTable:
+    def _auto_class_table(self, values: set[str], peers: Sequence[LabelSet[Any]]) -> ClassTable:
         name_lists = [peer._osm.names for peer in peers if isinstance(peer, OsmLabelSet)]
         if len(name_lists) < len(peers):  # a file's classes have no order to follow
-            return super()._number_classes(values, peers)
+            return super()._auto_class_table(values, peers)
         names = dict.fromkeys(name for peer_names in name_lists for name in peer_names)
         ids = {name: number for number, name in enumerate(names, 1)}
         return ClassTable(ids, ids)

@@ -17,7 +17,7 @@ from ..raster.identity import file_identity
 from ..raster.longitudes import wrap_longitudes
 from ..raster.raster_file import READ_OPTION_KEYS, RasterFile
 from ..raster.remote.downloads import Downloads
-from ..raster.sampling import CELL_SIZE, sample_cells
+from ..raster.sampling import CELL_SIZE, sample_windows
 from ..raster.source import Pixels, Source
 from ..raster.storage import Storage
 from ..raster.warp import Warped, footprint, rectify, transform_margin
@@ -31,7 +31,7 @@ from .rasterize import Rasterizer
 from .settings import ContinuousLabels, RasterLabels
 
 SCAN_CELL = 2048  # the side, in pixels, of each read when scanning a raster for its values
-SAMPLED_CELLS = 32
+SAMPLED_WINDOWS = 32
 FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
 UNMAPPED = setting_name("labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'")
 BAND = setting_name("labels.band", dock="'Band'")
@@ -232,15 +232,17 @@ class ClassRaster(LabelSet[RasterLabels]):
         if not (self._is_rgb_mask or (is_grey and not file.storage.is_remote)):
             return None
 
-        def cells() -> Iterator[Pixels]:
+        def samples() -> Iterator[Pixels]:
             # A single band is rarely a hand-painted mask, so it is only sampled.
-            side, limit = (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_CELLS)
-            for cell in islice(sample_cells(window, side), limit):
+            side, limit = (
+                (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_WINDOWS)
+            )
+            for sample in islice(sample_windows(window, side), limit):
                 self.context.host.stop_if_cancelled()
-                yield raster.source.read(cell)
+                yield raster.source.read(sample)
 
         listed = [*dict.fromkeys(map(colours.parse_key, settings.classes or ()))]
-        if main := main_colours(cells(), is_lossy=file.is_lossy, listed=listed):
+        if main := main_colours(samples(), is_lossy=file.is_lossy, listed=listed):
             raster.source = SnappedColourSource(raster.source, main)
             self.context.report.warn(
                 f"{file.name} has soft edges or JPEG ripples. Pixels near one of its {len(main)} "
@@ -271,10 +273,10 @@ class ClassRaster(LabelSet[RasterLabels]):
             return False
         found, source = set(found), self._raster.source
         side = CELL_SIZE if file.storage.is_remote else SCAN_CELL
-        for cell in islice(sample_cells(source.profile.grid.window, side), SAMPLED_CELLS):
+        for sample in islice(sample_windows(source.profile.grid.window, side), SAMPLED_WINDOWS):
             if len(found) > 1:
                 return False
-            found |= self._values_in(cell)
+            found |= self._values_in(sample)
         return len(found) <= 1
 
     def _values_in(self, window: Window) -> set[Any]:

@@ -13,7 +13,7 @@ from ..grid import Array
 from ..host import Host
 from ..raster.raster_file import RasterFile, is_lossy, require_single_raster
 from ..raster.remote.downloads import Downloads
-from ..raster.sampling import CELL_SIZE, sample_cells_in_area
+from ..raster.sampling import CELL_SIZE, sample_windows_in_area
 from ..raster.source import Pixels
 from ..raster.storage import Storage
 from ..raster.truncation import require_not_truncated
@@ -24,7 +24,7 @@ from .classes import MAX_CLASSES, normalise
 from .colours import main_colours, snap
 
 MAX_PIXELS = 1 << 25  # a larger raster is sampled
-MAX_REMOTE_CELLS = 64
+MAX_REMOTE_WINDOWS = 64
 
 
 class ValueCounts(NamedTuple):
@@ -79,11 +79,11 @@ def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
 
 
 def _read_sampled_cells(storage: Storage, bands: list[int]) -> tuple[Array, int]:
-    """Like `_read_decimated`, but from scattered cells: decimating would download every block."""
+    """Like `_read_decimated`, but from sample windows: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
     count = len(window.cells(CELL_SIZE))
-    weight = math.ceil(count / MAX_REMOTE_CELLS)
-    reads = (file.read(c) for c, _ in islice(sample_cells_in_area(window, None), count // weight))
+    weight = math.ceil(count / MAX_REMOTE_WINDOWS)
+    reads = (file.read(c) for c, _ in islice(sample_windows_in_area(window, None), count // weight))
     pixels = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
     return np.hstack(pixels), weight

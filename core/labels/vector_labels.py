@@ -55,8 +55,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if not self.context.requirements.needs_objects:
             classes.check_not_ignored(self.table, self.ignore_index)
         self._collect_shapes()
-        self._refuse_lines_and_points()
-        self._refuse_hidden_class()
+        self._check_line_and_point_widths()
+        self._check_no_class_hidden()
         self._warn_if_mostly_tiny()
         if settings.annotated_area == UNDER_FEATURES and len(peers) == 1:
             self._warn_if_single_value()
@@ -66,7 +66,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         layers, is_continuous = self._layers, self.context.requirements.is_continuous
         # One value per shape on the imagery. NaN means that it has no class.
         values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
-        is_drawn = ~np.isnan(values) | self._unknown_features(values)
+        is_drawn = ~np.isnan(values) | self._unknown_shape_mask(values)
         order = np.argsort(self._drawing_ranks(values), kind="stable")
         self._order = order[is_drawn[order]]
         self._values = values[self._order]
@@ -88,7 +88,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         total = sum(len(layer.index) for layer in self._layers)
         if 2 * tiny > total and not self.settings.all_touched:
             self.context.report.warn(
-                "Most features are smaller than a pixel, so many leave no mark. Use finer imagery "
+                "Most features are smaller than a pixel, so many cover no pixel. Use finer imagery "
                 "or a wider buffer or, for masks, labels.all_touched."
             )
 
@@ -218,25 +218,25 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             return ShapeRasterizer(self._all_shapes, self.unknown_value, all_touched)
         return ShapeRasterizer(self._all_shapes, requirements.background, all_touched)
 
-    def _unknown_features(self, values: Floats) -> Bools:
+    def _unknown_shape_mask(self, values: Floats) -> Bools:
         """Return which shapes have no value and mark their pixels as unknown."""
-        has_none, unmapped = np.isnan(values), self.settings.unmapped
-        if unmapped == "background" or not (self.marks_unknown and has_none.any()):
+        has_no_value, unmapped = np.isnan(values), self.settings.unmapped
+        if unmapped == "background" or not (self.marks_unknown and has_no_value.any()):
             return np.zeros(len(values), bool)
         if unmapped == "ignore" or self.context.requirements.is_continuous:
-            return has_none
-        cells = (layer.values[i] for layer in self._layers for i in layer.index.tolist())
-        return np.array([cell is None for cell in cells], bool)
+            return has_no_value
+        field_values = (layer.values[i] for layer in self._layers for i in layer.index.tolist())
+        return np.array([value is None for value in field_values], bool)
 
-    def _refuse_lines_and_points(self) -> None:
+    def _check_line_and_point_widths(self) -> None:
         """Raise for labels without a width, which a model would otherwise learn as background."""
         settings, background = self.settings, self.context.requirements.background
         has_background = settings.annotated_area != UNDER_FEATURES and not np.isnan(background)
         if settings.without_width == "skip" or not has_background:
             return
         for layer in self._layers:
-            cells = (layer.values[i] for i in layer.without_width_index.tolist())
-            is_label = np.array([self._is_label(cell) for cell in cells], bool)
+            field_values = (layer.values[i] for i in layer.without_width_index.tolist())
+            is_label = np.array([self._is_label(value) for value in field_values], bool)
             if is_label.any():
                 require_widths(layer, is_label, self.known_areas(), self.context)
 
@@ -247,11 +247,13 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         takes_any_value = self.context.requirements.is_continuous or self.settings.classes is None
         return takes_any_value or self.table.ids.get(value, 0) != 0
 
-    def _refuse_hidden_class(self) -> None:
+    def _check_no_class_hidden(self) -> None:
         """Raise if one class mostly lies under another, unless `priority` ranks either of them."""
         requirements = self.context.requirements
-        has_several = len(set(self.table.ids.values())) > 1 and not requirements.merges_classes
-        if requirements.needs_objects or not has_several:
+        has_several_classes = (
+            len(set(self.table.ids.values())) > 1 and not requirements.merges_classes
+        )
+        if requirements.needs_objects or not has_several_classes:
             return
         unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
         if found := find_hidden_class(unranked, self.table.names, self.known_areas()):
@@ -271,7 +273,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _read_layers(self) -> list[ProjectedLayer]:
         return [ProjectedLayer(layer, self.context) for layer in self.settings.layers]
 
-    def _number_classes(
+    def _auto_class_table(
         self, values: set[str], peers: Sequence[LabelSet[Any]]
     ) -> classes.ClassTable:
         counts, names = Counter(dict.fromkeys(values, 0)), dict[str, str]()
@@ -286,15 +288,17 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if self.context.requirements.is_continuous or not self.settings.has_classes:
             return classes.ClassTable({"1": 1}, {})
         if self.settings.classes is None:
-            return self._number_classes(values, peers)
+            return self._auto_class_table(values, peers)
         existing, report = self.settings.class_ids or (), self.context.report
         return classes.table_from_feature_choices(self.settings.classes, values, existing, report)
 
     def _targets(self, layer: ProjectedLayer) -> Floats:
         """Return each feature's class ID or continuous value, and report those that have none."""
         if self.context.requirements.is_continuous:
-            field, cells = layer.label_field, enumerate(layer.values)
-            targets = np.array([layer.parse_number(index, cell, field) for index, cell in cells])
+            field, field_values = layer.label_field, enumerate(layer.values)
+            targets = np.array(
+                [layer.parse_number(index, value, field) for index, value in field_values]
+            )
             is_blank = np.isnan(targets)
         else:
             ids = {value: self.table.ids.get(value or "", np.nan) for value in set(layer.values)}
@@ -312,7 +316,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return np.asarray(np.concatenate(list(by_layer))[self._order])
 
     def _drawing_ranks(self, values: Floats) -> Array:
-        """Return the drawing order: unknown features first, the highest priority last."""
+        """Return each shape's drawing rank: unknown features first, the highest priority last."""
         ranks = np.where(np.isnan(values), -1, 0)
         known = self.table.ids | self.table.class_map
         for rank, name in enumerate(reversed(self.settings.priority), 1):

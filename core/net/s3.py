@@ -113,6 +113,6 @@ def _read_profile(profile: str) -> Credentials:
     except (configparser.Error, UnicodeError):
         if not profile:  # a damaged file that nobody asked for must not block a public bucket
             return Credentials("", "")
-        raise RecipeError(f"AWS_PROFILE is set, but {path} is no file of AWS profiles.") from None
+        raise RecipeError(f"AWS_PROFILE is set, but {path} is not an AWS profile file.") from None
     section = profile or "default"
     return Credentials(*(profiles.get(section, name.lower(), fallback="") for name in KEY_NAMES))

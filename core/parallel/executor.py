@@ -98,7 +98,7 @@ class _DaskExecutor(Executor[State]):
             if stop.is_set() or is_stop_requested():
                 raise CancelledError(CANCELLED)
         if future.status not in ("finished", "error"):
-            raise StoppedError(f"The Dask scheduler has gone. {RESUME_HINT}")
+            raise StoppedError(f"Lost the connection to the Dask scheduler. {RESUME_HINT}")
         try:
             result: Result | PatchmillError | OSError = future.result()
         except KilledWorker:  # Dask has already tried the task on other workers

@@ -11,14 +11,15 @@ from ..grid import Array, Bools
 from ..remedies import setting_name
 from ..report import Report
 from .raster_file import RasterFile, alpha_band_index
-from .sampling import sample_cells
+from .sampling import sample_windows
 from .storage import Storage
 
-MAX_CELLS = 64  # sample cells that are read at most
-CELLS_WITH_DATA = 3  # sample cells with data that are enough to decide
+MAX_WINDOWS = 64  # the most sample windows to read
+WINDOWS_WITH_DATA = 3  # sample windows with data that are enough to decide
 MIN_OPAQUE_FRACTION = 0.6  # of the non-transparent pixels; the rest can be a feathered edge
 FEW_CLASSES, MAX_CLASSES = 16, 5000  # soil and vegetation maps have thousands of codes
-MAX_CELLS_WITHOUT_BAND = 1024  # with data in other bands, before a band counts as empty
+# A band counts as empty once this many windows have data in other bands only.
+MAX_WINDOWS_WITHOUT_BAND = 1024
 
 
 def alpha_is_mask(storage: Storage) -> bool | None:
@@ -32,10 +33,10 @@ def alpha_is_mask(storage: Storage) -> bool | None:
     if band is None:
         return None
     file = RasterFile(storage, Report(), bands=[band], needs_position=False)
-    cells = islice(sample_cells(file.profile.grid.window), MAX_CELLS)
-    reads = (file.read(cell).values for cell in cells)
+    windows = islice(sample_windows(file.profile.grid.window), MAX_WINDOWS)
+    reads = (file.read(window).values for window in windows)
     non_zero = (values[values > 0] for values in reads if values.any())
-    samples = list(islice(non_zero, CELLS_WITH_DATA))
+    samples = list(islice(non_zero, WINDOWS_WITH_DATA))
     if not samples:
         return None
     values = np.concatenate(samples)
@@ -46,8 +47,8 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
     """Return the 0-based indexes of the bands that hold classes and must not be interpolated."""
     samples: dict[int, list[Array]] = {band: [] for band in range(len(file.profile.bands))}
     sampled = 0
-    for cell in islice(sample_cells(file.profile.grid.window), MAX_CELLS):
-        values, valid = file.read(cell)
+    for window in islice(sample_windows(file.profile.grid.window), MAX_WINDOWS):
+        values, valid = file.read(window)
         if valid is not None and not valid.any():
             continue
         for band in list(samples):
@@ -57,24 +58,24 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
             if len(distinct) > MAX_CLASSES or (distinct % 1).any():
                 del samples[band]
         sampled += 1
-        if not samples or sampled == 3 * CELLS_WITH_DATA:
+        if not samples or sampled == 3 * WINDOWS_WITH_DATA:
             break
-    return frozenset(band for band, cells in samples.items() if cells and _is_categorical(cells))
+    return frozenset(band for band, arrays in samples.items() if arrays and _is_categorical(arrays))
 
 
-def _unique_values(cells: Sequence[Array]) -> Array:
-    return np.asarray(np.unique(np.concatenate([cell[np.isfinite(cell)] for cell in cells])))
+def _unique_values(arrays: Sequence[Array]) -> Array:
+    return np.asarray(np.unique(np.concatenate([array[np.isfinite(array)] for array in arrays])))
 
 
-def _is_categorical(cells: Sequence[Array]) -> bool:
+def _is_categorical(arrays: Sequence[Array]) -> bool:
     """Return whether the samples look like classes rather than a continuous surface.
 
     Classes form uniform areas and jump at their edges. A surface changes one value at a time.
     """
-    values = _unique_values(cells)
+    values = _unique_values(arrays)
     if len(values) <= FEW_CLASSES:
         return len(values) > 1
-    neighbours = np.hstack([[cell[:, :-1].ravel(), cell[:, 1:].ravel()] for cell in cells])
+    neighbours = np.hstack([[array[:, :-1].ravel(), array[:, 1:].ravel()] for array in arrays])
     neighbours = neighbours[:, np.isfinite(neighbours).all(axis=0)]
     steps = np.ptp(np.searchsorted(values, neighbours), axis=0)  # in ranks of the unique values
     if not steps.any():
@@ -87,15 +88,15 @@ def _is_categorical(cells: Sequence[Array]) -> bool:
 def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], title: str) -> None:
     """Raise an InputError if some bands are empty while others have data.
 
-    Each of the `samples` says, for one sample cell, which bands have data there.
+    Each of the `samples` says, for one sample window, which bands have data there.
     """
-    seen, cells_with_data = np.zeros(len(names), bool), 0
+    seen, windows_with_data = np.zeros(len(names), bool), 0
     for count, sample in enumerate(samples, 1):
         seen |= sample
-        cells_with_data += bool(sample.any())
-        if seen.all() or (count >= MAX_CELLS and not cells_with_data):
+        windows_with_data += bool(sample.any())
+        if seen.all() or (count >= MAX_WINDOWS and not windows_with_data):
             return
-        if cells_with_data == MAX_CELLS_WITHOUT_BAND:
+        if windows_with_data == MAX_WINDOWS_WITHOUT_BAND:
             break
     if seen.any():
         empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]

@@ -1,4 +1,4 @@
-"""Sample a large area through square cells that are spread evenly over it."""
+"""Sample a large area through square windows that are spread evenly over it."""
 
 import math
 from collections.abc import Iterator
@@ -20,10 +20,10 @@ def spread_order(count: int) -> Array:
     return np.argsort(np.arange(count) * GOLDEN_RATIO % 1)
 
 
-def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
-    """Yield every cell that touches the area, with a mask of its pixels inside the area.
+def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
+    """Yield every sample window that touches the area, with a mask of its pixels inside the area.
 
-    `area` holds polygons in pixel coordinates. The first few cells are already spread evenly.
+    `area` holds polygons in pixel coordinates. The first few are already spread evenly.
     """
     cells = [cell.intersection(window) for cell in window.cells(CELL_SIZE)]
     if area is None:
@@ -44,17 +44,17 @@ def sample_cells_in_area(window: Window, area: Array | None) -> Iterator[tuple[W
         yield cell, geometry_mask([outline], cell.shape, corner, invert=True)
 
 
-def sample_cells(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
-    """Yield every cell of a window, starting in the middle.
+def sample_windows(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
+    """Yield the square sample windows that tile `window`, starting in the middle.
 
-    The first few cells are already spread evenly. It is lazy, so the window may be huge.
+    The first few are already spread evenly. It is lazy, so the window may be huge.
     """
     if not window.area:
         return
     top, left = window.row // side, window.col // side
     rows, cols = math.ceil(window.bottom / side) - top, math.ceil(window.right / side) - left
     count = rows * cols
-    # Three digits only: other cells could classify a band differently, and so change datasets.
+    # Three digits only: other windows could classify a band differently, and so change datasets.
     step = round(count * round(GOLDEN_RATIO, 3))
     while math.gcd(step, count) != 1:
         step += 1

@@ -10,10 +10,10 @@ from ..formats.tiff import Band
 from ..grid import Array, Bools, Window
 from ..host import Host
 from .raster_file import has_data
-from .sampling import sample_cells_in_area
+from .sampling import sample_windows_in_area
 from .source import Pixels, Source
 
-MAX_SAMPLED_CELLS = 256
+MAX_SAMPLED_WINDOWS = 256
 
 
 class Stretched(Source):
@@ -21,15 +21,15 @@ class Stretched(Source):
 
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
-        note, bands = {"min": list(low), "max": list(high)}, source.profile.bands
+        metadata, bands = {"min": list(low), "max": list(high)}, source.profile.bands
         if any((band.scale, band.offset) != (1, 0) for band in bands):  # the unit of the limits
-            note |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
+            metadata |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
         self.profile = replace(
             source.profile,
             bands=tuple(Band(band.name) for band in bands),
             dtype="uint8",
             nodata=None,
-            notes=source.profile.notes | {"stretch": note},
+            notes=source.profile.notes | {"stretch": metadata},
         )
 
     def read(self, window: Window) -> Pixels:
@@ -42,8 +42,8 @@ class Stretched(Source):
         return Pixels(stretched, valid)
 
 
-def to_uint8(band: Array, known: Bools, low: float, high: float) -> Array:
-    numbers = np.clip(np.where(known, band, low).astype(np.float64), low, high)
+def to_uint8(band: Array, valid: Bools, low: float, high: float) -> Array:
+    numbers = np.clip(np.where(valid, band, low).astype(np.float64), low, high)
     return np.asarray(np.rint((numbers - low) * 255 / (high - low)), np.uint8)
 
 
@@ -56,11 +56,11 @@ def percentile_limits(
     """
     samples: list[list[Array]] = [[] for _ in sources[0].profile.bands]
     sampled = 0
-    for cell, inside in sample_cells_in_area(sources[0].profile.grid.window, area):
+    for window, inside in sample_windows_in_area(sources[0].profile.grid.window, area):
         host.stop_if_cancelled()
         has_values = False
         for source in sources:
-            values, valid = source.read(cell)
+            values, valid = source.read(window)
             usable = inside if valid is None else inside & valid
             for band, collected in zip(values, samples, strict=True):
                 numbers = band[usable & has_data(band, source.profile.nodata)]
@@ -68,7 +68,7 @@ def percentile_limits(
                     collected.append(numbers)
                     has_values = True
         sampled += has_values
-        if sampled == MAX_SAMPLED_CELLS:
+        if sampled == MAX_SAMPLED_WINDOWS:
             break
     if not sampled:
         raise EmptyError("The area holds no imagery to work out a stretch from.")

@@ -29,9 +29,9 @@ from ..report import Report
 from .card import refresh_card
 from .stats import PatchStats, save_stats, split_to_measure
 
-COLLECTIONS_NAME = ".collections.json"  # in a site: paths of collections that are far away
+COLLECTIONS_NAME = ".collections.json"  # in a site: links to collections that a search misses
 LEVELS_SEARCHED = 2  # parent folders in which a site looks for its collections
-NOT_REFRESHED = {
+MANUAL_REFRESH_COMMANDS = {
     AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
     "terratorch.yaml": tool_name("export --format terratorch", "Export"),
 }
@@ -48,7 +48,7 @@ def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable
     warnings = list(_refresh(Collection.from_manifest(manifest))) if _has_summaries(folder) else []
     if changed := refresh_checksums(manifest):
         warnings.append(
-            f"{CHECKSUMS_NAME} keeps the old sums of files that were edited or damaged: "
+            f"{CHECKSUMS_NAME} keeps the old checksums of files that were edited or damaged: "
             f"{join_names(changed, 5)}. Accept them with " + WRITE_CHECKSUMS
         )
     for collection in _find_collections(folder):
@@ -67,7 +67,7 @@ def refresh_collection(folder: Path) -> list[str]:
             _write_backlinks(collection)
             return list(_refresh(collection))
     except DatasetError as error:
-        remedy = tool_name("stats", "Statistics") + " does that. "
+        remedy = tool_name("stats", "Statistics") + " updates them. "
         return [f"{STATS_NAME} and the card are not updated; " + remedy + str(error)]
 
 
@@ -85,7 +85,7 @@ def open_for_summaries(folder: Path) -> Iterator[Collection]:
 
 def warn_of_outdated(folder: Path, report: Report) -> None:
     """Warn about files that are now out of date, and that only their own command writes."""
-    for name, command in NOT_REFRESHED.items():
+    for name, command in MANUAL_REFRESH_COMMANDS.items():
         if (folder / name).exists():
             report.warn(f"{name} is from before this change. Update it with " + command + ".")
 

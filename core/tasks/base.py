@@ -26,7 +26,8 @@ from ..settings.blocks import mapcv_values
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
-Amounts = tuple[dict[int, float], float]  # of each class ID in a patch, and its labelled share
+# A patch's amount of each class ID (pixels, objects or patches), and its labelled fraction.
+Amounts = tuple[dict[int, float], float]
 Tables = dict[str, dict[str, Any]]  # by statistic, then by class name
 
 
@@ -61,7 +62,7 @@ class Target:
     """What a model should learn for one patch."""
 
     summary: dict[str, Any] = field(default_factory=dict)  # stored in the patch's manifest entry
-    labelled_pixels: float = 0  # missing imagery can only lower this
+    labelled_pixels: float = 0  # an upper bound until the valid pixels are known
     mask: Array | None = None
     objects: PatchObjects | None = None
     drop_reason: Reason | None = None
@@ -126,7 +127,7 @@ class Task(ABC):
     label_types: ClassVar[tuple[str, ...]] = ("vector", "raster")
     needs_labels: ClassVar[bool] = True
     accepts_all_touched: ClassVar[bool] = True
-    source_names: ClassVar[tuple[str, ...]] = ()  # if it needs particular imagery sources
+    source_names: ClassVar[tuple[str, ...]] = ()  # required imagery sources, e.g. before and after
     separate_sources: ClassVar[bool] = True  # a patch may have one image file per source
     max_empty_ratio: ClassVar[float] = 1.0  # the default of sampler.max_empty_ratio
 
@@ -235,14 +236,14 @@ class Task(ABC):
         return [None] * len(patches)
 
     def restricted_to(self, window: Window) -> Task:
-        """Return a light copy that holds only the labels near a window, to send with a job."""
+        """Return a shallow copy that holds only the labels near a window, to send with a job."""
         task = copy.copy(self)
         task.rasterizers = [rasterizer.near(window) for rasterizer in self.rasterizers]
         return task
 
     @property
     def is_uniform(self) -> bool:
-        """Whether every full patch is known to have the same target, as where no labels are."""
+        """Whether every full patch is known to have the same target, e.g. without labels."""
         return all(rasterizer.is_uniform for rasterizer in self.rasterizers)
 
     def manifest_block(self) -> dict[str, Any] | None:

@@ -29,14 +29,15 @@ class Paths:
             parts, self._shape_of_part = shapely.get_parts(shapes, return_index=True)
             paths, self._part_of_path = shapely.get_rings(parts, return_index=True)
             shape_of_path = self._shape_of_part[self._part_of_path]
-        self.xy, self.path = shapely.get_coordinates(paths, return_index=True)
-        self.shape = shape_of_path[self.path]
-        self.starts = np.flatnonzero(self.path[:-1] == self.path[1:])  # each edge's first vertex
+        # For each vertex: its coordinates, and the indexes of its path and of its geometry.
+        self.xy, self.path_index = shapely.get_coordinates(paths, return_index=True)
+        self.geometry_index = shape_of_path[self.path_index]
+        self.edge_starts = np.flatnonzero(self.path_index[:-1] == self.path_index[1:])
 
     def with_vertices(self, xy: Floats, after: Array, added: Floats) -> Array:
         """Rebuild the shapes from vertices `xy`, inserting each of `added` after vertex `after`."""
         xy = np.insert(xy, after + 1, added, axis=0)
-        path = np.insert(self.path, after + 1, self.path[after])
+        path = np.insert(self.path_index, after + 1, self.path_index[after])
         if self._are_lines:
             return np.asarray(shapely.linestrings(xy, indices=path))
         kept, part = np.unique(self._part_of_path, return_inverse=True)  # without empty parts

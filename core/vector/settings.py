@@ -58,7 +58,7 @@ class CrsName(Text):
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """One coordinate operation. It also serves, inverted, for the opposite direction."""
+    """One coordinate operation. Its inverse is used for the opposite direction."""
 
     source: str = required(CrsName(), "The CRS that it converts from.")
     target: str = required(CrsName(), "The CRS that it converts to.")

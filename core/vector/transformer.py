@@ -116,10 +116,10 @@ class GridTransformer:
         if self._is_geographic_grid and not crs.is_in_degrees(self.source):
             turns = self._turns_across_180(paths, xy)
             xy[:, 0] += 360 * turns
-            is_changed[paths.shape[turns != 0]] = True
-        ends = np.column_stack([paths.starts, paths.starts + 1])
+            is_changed[paths.geometry_index[turns != 0]] = True
+        ends = np.column_stack([paths.edge_starts, paths.edge_starts + 1])
         edges = _Edges(self, paths.xy[ends], xy[ends])
-        shape = paths.shape[paths.starts]
+        shape = paths.geometry_index[paths.edge_starts]
 
         # Skip shapes far from the imagery, which is most of a national layer.
         margin = np.zeros(len(original))
@@ -134,21 +134,31 @@ class GridTransformer:
         if not is_changed.any():
             return projected
         edge, points = densify.subdivide(edges.interpolate, bent, xy[ends[bent]], self.pixel_size)
-        return np.where(is_changed, paths.with_vertices(xy, paths.starts[edge], points), projected)
+        return np.where(
+            is_changed, paths.with_vertices(xy, paths.edge_starts[edge], points), projected
+        )
 
     def _turns_across_180(self, paths: densify.Paths, xy: Floats) -> Floats:
         """Return the multiples of 360 to add to each longitude, so that shapes stay continuous."""
         steps = np.diff(xy[:, 0])
-        jumps = np.flatnonzero((np.abs(steps) > 180) & (np.diff(paths.shape) == 0))
+        jumps = np.flatnonzero((np.abs(steps) > 180) & (np.diff(paths.geometry_index) == 0))
         middle = self.forward((paths.xy[jumps] + paths.xy[jumps + 1]) / 2)[:, 0]
         jumps = jumps[np.abs(middle - xy[jumps, 0] - steps[jumps] / 2) > np.abs(steps[jumps]) / 4]
         change = np.zeros(len(xy))
         change[jumps + 1] = -np.sign(steps[jumps])
         turns = change.cumsum()
-        turns -= turns[np.searchsorted(paths.shape, paths.shape)]
+        turns -= turns[np.searchsorted(paths.geometry_index, paths.geometry_index)]
         # A ring around a pole would no longer close, so leave its shape unchanged.
-        net = np.bincount(paths.path[paths.starts], change[paths.starts + 1], paths.path[-1] + 1)
-        return np.where(np.isin(paths.shape, paths.shape[net[paths.path] != 0]), 0, turns)
+        net = np.bincount(
+            paths.path_index[paths.edge_starts],
+            change[paths.edge_starts + 1],
+            paths.path_index[-1] + 1,
+        )
+        return np.where(
+            np.isin(paths.geometry_index, paths.geometry_index[net[paths.path_index] != 0]),
+            0,
+            turns,
+        )
 
     @cached_property
     def pixel_size(self) -> float:

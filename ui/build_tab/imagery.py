@@ -47,15 +47,15 @@ class ArchiveInfo(NamedTuple):
 
 
 class ImageryGroup(Group):
-    def __init__(self, plugin: PluginContext, form: Form, more: Rows) -> None:
-        """`more` takes the rows for the rare types of imagery that are not layers."""
+    def __init__(self, plugin: PluginContext, form: Form, advanced_rows: Rows) -> None:
+        """Build the group. Imagery types that are not layers get their rows in `advanced_rows`."""
         super().__init__(tr("Imagery"))
         self._plugin, self._form, rows = plugin, form, self.rows
         self.box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
         self.after_box = LayerBox(plugin, RASTER_LAYERS, tr("Choose a raster"))
         title = tr("Use a folder of tiles, or a scene archive")
         browse = tool_button("mActionFileOpen", title, self._browse)
-        self.source_type = SourceTypeRows(form, more)
+        self.source_type = SourceTypeRows(form, advanced_rows)
         self._source_hint = rows.add_message()
         form.add(rows, "imagery", tr("Image"), self.box.control, browse)
         form.add(rows, "date", tr("Date"), _dynamic_choice())
@@ -105,7 +105,7 @@ class ImageryGroup(Group):
         return bool(self.source_type.chosen or self.layer or self.folder or self.group)
 
     @property
-    def block(self) -> str:
+    def settings_block(self) -> str:
         """The name, as in settings.BLOCKS, of the block of settings for the chosen imagery."""
         if self.source_type.chosen:
             return "imagery"
@@ -137,10 +137,11 @@ class ImageryGroup(Group):
     def bands_to_show(self) -> list[int]:
         """Return the bands displayed on the map, if the dataset keeps their band numbers."""
         layer = self.layer
-        has_all = layer and not self.archive and self._form.value_if_shown("bands") == ALL
-        return rendered_bands(layer) if has_all else []
+        keeps_all_bands = layer and not self.archive and self._form.value_if_shown("bands") == ALL
+        return rendered_bands(layer) if keeps_all_bands else []
 
     def suggest(self) -> None:
+        """Preselect the likeliest imagery layer, unless imagery is already chosen."""
         if not (self.box.is_users_choice or self.is_chosen):
             self.box.set_layer(guess_imagery_layer(self.box.candidates()))
 
@@ -159,20 +160,22 @@ class ImageryGroup(Group):
         form.show("imagery_after", is_pair and not archive)
         form.show("date_after", is_pair and archive)
         if archive:
-            self._list_dates(archive, is_pair=is_pair, is_new=changed in ("imagery", "task"))
+            self._populate_date_choices(
+                archive, is_pair=is_pair, reset_selection=changed in ("imagery", "task")
+            )
         self.web.refresh(self.layers, is_group=bool(self.group))
-        has_values = not self.web.is_rendered and (is_file or layer is None)
+        has_raw_bands = not self.web.is_rendered and (is_file or layer is None)
         for name in ("bands", "band_list", "stretch"):
-            form.show(name, has_values)
-        if has_values:
+            form.show(name, has_raw_bands)
+        if has_raw_bands:
             self._refresh_bands_and_stretch("imagery" if changed == "imagery_type" else changed)
-        if self.source_type.chosen:  # its bands are among its own rows
+        if self.source_type.chosen:  # SourceTypeRows has its own band setting
             form.show("bands", False)
             form.show("band_list", False)
 
     def _refresh_bands_and_stretch(self, changed: str) -> None:
         form, layer, archive = self._form, self.layer, self.archive
-        self._list_bands()
+        self._populate_band_choices()
         if changed in ("imagery", "format"):
             self._fit_bands_to_format()
         form.show("band_list", form["bands"] == LISTED)
@@ -242,7 +245,7 @@ class ImageryGroup(Group):
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
         return rendered_stretch(self.layer, bands) if self.layer and not self.archive else None
 
-    def _list_bands(self) -> None:
+    def _populate_band_choices(self) -> None:
         all_bands, map_bands = self._all_bands(), self._map_bands()
         titles = {ALL: tr("All {}").format(len(all_bands)) if len(all_bands) > 1 else tr("All")}
         if map_bands and map_bands != all_bands:
@@ -257,13 +260,15 @@ class ImageryGroup(Group):
         if self._form["format"] in PICTURE_FORMATS and count not in (0, 1, 3):
             self._form["bands"] = AS_ON_MAP
 
-    def _list_dates(self, archive: ArchiveInfo, *, is_pair: bool, is_new: bool) -> None:
+    def _populate_date_choices(
+        self, archive: ArchiveInfo, *, is_pair: bool, reset_selection: bool
+    ) -> None:
         form, dates = self._form, sorted(set(archive.dates.values()))
         titles: dict[str | None, str] = {date: date for date in dates}
         clearest: dict[str | None, str] = {} if is_pair else {None: tr("The clearest")}
         controls.set_items(form.widget("date"), clearest | titles)
         controls.set_items(form.widget("date_after"), titles)
-        if is_new and dates:
+        if reset_selection and dates:
             form["date_after"] = dates[-1]
             if self.layer is not None:
                 form["date"] = archive.dates.get(Path(self.layer.source()))
@@ -277,7 +282,7 @@ class ImageryGroup(Group):
 
 
 def _dynamic_choice() -> controls.Control:
-    """Return a combo box whose value a saved project may set before its items are listed."""
+    """Return a combo box whose value a saved project may set before its items are added."""
     control = controls.choice({})
 
     def choose(value: Any) -> None:

@@ -145,7 +145,7 @@ class JobForm(QWidget):
         task = self.form["task"]
         blocks = {"recipe", "grid", "sampler", "writer", "split", task, self.labels.kind}
         if self.imagery.name:
-            blocks |= {"imagery", self.imagery.block}
+            blocks |= {"imagery", self.imagery.settings_block}
         if self.imagery.is_stretched_by_percentiles:
             blocks.add("stretch")
         if self.area.has_polygons:

@@ -111,7 +111,7 @@ class LabelsGroup(Group):
         self._refresh_sizes()
         self._hint.setText(hint := self._hint_text(algorithm.name()))
         self._hint.setVisible(bool(hint))
-        self._list_transitions()
+        self._populate_transitions()
 
     def count_values(self) -> None:
         """Count the label values for the class table, in the background."""
@@ -249,13 +249,13 @@ class LabelsGroup(Group):
     def _show_value_counts(self, counts: ValueCounts) -> None:
         if self.table.set_value_counts(counts, self._colours, is_raster=self.kind == "raster"):
             self.table.edited.emit()
-        self._list_transitions()
+        self._populate_transitions()
 
     def _show_count_error(self, error: PatchmillError) -> None:
         text = tr("The classes cannot be listed. {}").format(dock_text(error))
         self.count_error.set_message(text, WARNING)
 
-    def _list_transitions(self) -> None:
+    def _populate_transitions(self) -> None:
         has_two_layers = len(self.layers) > 1
         names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
         titles = {name: name for name in (BACKGROUND_NAME, *names)}

@@ -1,4 +1,4 @@
-"""The question of which transformation to use, when the map's and the direct one differ."""
+"""Asks which coordinate transformation to use when the project's differs from the direct one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from ..widgets.form import Form, Group, RadioButtons
 
 
 class TransformChoice(Group):
-    """Hidden until a preview or run finds a difference. An answer holds until a CRS changes."""
+    """Radio buttons that choose between the project's transformation and the direct one.
+
+    They are hidden until a preview or run finds a mismatch. An answer holds until a CRS changes.
+    """
 
     _changed = pyqtSignal()
 
@@ -36,7 +39,7 @@ class TransformChoice(Group):
         self._radios = RadioButtons(titles)
         self._radios.group.buttonClicked.connect(self._on_answered)
         self.answers = self._radios.buttons
-        self.distance = self.rows.add_message()
+        self.mismatch_message = self.rows.add_message()
         self.message = self.rows.add_message()
         choice = Control(self._radios, lambda: dict(self._question), self._restore, self._changed)
         form.add(self.rows, "route", None, choice)
@@ -83,7 +86,7 @@ class TransformChoice(Group):
 
     def _update_widgets(self) -> None:
         self.setVisible(self._is_current)
-        self.distance.set_message(self._question["text"], WARNING)
+        self.mismatch_message.set_message(self._question["text"], WARNING)
         self._radios.set_answer(self._question["answer"])
 
     def _restore(self, state: dict[str, str]) -> None:

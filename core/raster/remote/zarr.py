@@ -71,7 +71,7 @@ class ZarrStore:
 
     def _read_bytes(self, key: str, *, is_text: bool = False) -> bytes | None:
         def check(response: HttpResponse) -> None:
-            # Raw pixels can start with "<", so a chunk needs more to count as a web page.
+            # Raw pixels can start with "<", so a chunk is tested for a doctype or <html> first.
             is_html = response.body[:20].lstrip().lower().startswith((b"<!doc", b"<html"))
             if is_text or is_html:
                 reject_web_page(response.body, f"{self.title}/{key}")
@@ -115,7 +115,7 @@ class ZarrArray:
         except (KeyError, TypeError, ValueError):
             is_valid = False
         if not is_valid:
-            raise InputError(f"{store.title}/{path} is missing, or is no array of numbers.")
+            raise InputError(f"{store.title}/{path} is missing, or is not an array of numbers.")
 
     def local_files(self) -> list[Path]:
         return self._store.local_files(self._path)
@@ -123,7 +123,10 @@ class ZarrArray:
     def read(self, *slices: slice) -> Array:
         """Return scaled values in float64, with NaN for the fill value and for absent chunks."""
         values = np.full([part.stop - part.start for part in slices], np.nan)
-        axes = [_chunks_along(part, side) for part, side in zip(slices, self.chunks, strict=True)]
+        axes = [
+            _chunks_along(part, chunk_size)
+            for part, chunk_size in zip(slices, self.chunks, strict=True)
+        ]
         sizes = dict.fromkeys(product(*axes), self.chunk_bytes)
         chunks = self._store.downloads.get_blocks(self, sizes, self._load_chunks)
         for index, chunk in zip(sizes, chunks, strict=True):
@@ -154,13 +157,16 @@ class ZarrArray:
             raise InputError(f"{self._store.title}/{key} is damaged or cut short.") from None
 
 
-def _chunks_along(part: slice, side: int) -> dict[int, tuple[slice, slice]]:
-    """Map each chunk number under a slice to their overlap: in the chunk, and in the slice."""
+def _chunks_along(part: slice, chunk_size: int) -> dict[int, tuple[slice, slice]]:
+    """Return the chunks that a slice overlaps along one axis, by chunk number.
+
+    Each overlap is given twice: relative to the chunk, and relative to the slice.
+    """
     overlaps = {}
-    for start in range(part.start // side * side, part.stop, side):
-        low, high = max(start, part.start), min(start + side, part.stop)
+    for start in range(part.start // chunk_size * chunk_size, part.stop, chunk_size):
+        low, high = max(start, part.start), min(start + chunk_size, part.stop)
         in_slice = slice(low - part.start, high - part.start)
-        overlaps[start // side] = slice(low - start, high - start), in_slice
+        overlaps[start // chunk_size] = slice(low - start, high - start), in_slice
     return overlaps
 
 

@@ -19,7 +19,7 @@ from ...grid import Array, Bools, Grid, Window
 from ...host import Host
 from ...raster.band_contents import require_data_in_every_band
 from ...raster.raster_file import RasterFile
-from ...raster.sampling import sample_cells, sample_cells_in_area
+from ...raster.sampling import sample_windows, sample_windows_in_area
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.time_series import TimeStack, median
 from ...raster.warp import footprint, to_grid
@@ -28,7 +28,7 @@ from ...report import Report
 from .selection import ArchiveSelection
 from .settings import ArchiveImagery
 
-MAX_SAMPLE_CELLS = 36  # a large area's clear fraction is estimated from this many windows
+MAX_SAMPLE_WINDOWS = 36  # a large area's clear fraction is estimated from this many windows
 LOW_VALID_FRACTION = 0.5
 
 
@@ -48,11 +48,11 @@ class ArchiveView:
         `area` holds the polygons over which dates are compared, in pixels of `grid`.
         """
         area = self._selection.polygons(grid) if area is None else area
-        cells = list(islice(sample_cells_in_area(grid.window, area), MAX_SAMPLE_CELLS))
+        samples = list(islice(sample_windows_in_area(grid.window, area), MAX_SAMPLE_WINDOWS))
         if self._settings.step:
-            return self._choose_stack(grid, cells)
+            return self._choose_stack(grid, samples)
         fractions = {
-            label: self._valid_fraction(self._step([label], grid), cells)
+            label: self._valid_fraction(self._step([label], grid), samples)
             for label in self._selection.candidate_dates()
         }
         scores = {k: v * self._selection.unmasked_clear_fraction(k) for k, v in fractions.items()}
@@ -79,7 +79,7 @@ class ArchiveView:
             return self._time_stack(self._steps(grid))
         return self._with_provenance(self._step(self._dates, grid))
 
-    def _choose_stack(self, grid: Grid, cells: list[tuple[Window, Bools]]) -> Source:
+    def _choose_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
         settings, step_dates = self._settings, self._selection.steps()
         if (with_imagery := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
             raise RecipeError(
@@ -87,7 +87,9 @@ class ArchiveView:
                 f"imagery for only {pluralize(with_imagery, 'step')}."
             )
         steps = self._steps(grid)
-        shares = {name: round(self._valid_fraction(step, cells), 4) for name, step in steps.items()}
+        shares = {
+            name: round(self._valid_fraction(step, samples), 4) for name, step in steps.items()
+        }
         if not any(shares.values()):
             self._require_every_band(list(self._selection.dates), grid)
         if empty := [name for name, share in shares.items() if not share]:
@@ -123,13 +125,13 @@ class ArchiveView:
             day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
         return _TimeStep(scenes, replace(self.profile, grid=grid), self._settings.resampling)
 
-    def _valid_fraction(self, source: Source, cells: list[tuple[Window, Bools]]) -> float:
+    def _valid_fraction(self, source: Source, samples: list[tuple[Window, Bools]]) -> float:
         valid = 0
-        for cell, inside in cells:
+        for sample, inside in samples:
             self._host.stop_if_cancelled()
-            mask = source.read(cell).valid
+            mask = source.read(sample).valid
             valid += int(np.count_nonzero(inside if mask is None else inside & mask))
-        return valid / max(sum(int(inside.sum()) for _, inside in cells), 1)
+        return valid / max(sum(int(inside.sum()) for _, inside in samples), 1)
 
     def _with_provenance(self, source: Source) -> Source:
         """Record in the source's profile which rows it is made from."""
@@ -182,8 +184,8 @@ class _RowSource(Source):
 
     def bands_with_data(self, grid: Grid) -> Iterator[Bools]:
         """Yield, for sample windows under a grid, which bands have any data there."""
-        for cell in sample_cells(footprint(grid, self.profile.grid)):
-            yield np.asarray(np.isfinite(self._reflectance(cell)[0]).any(axis=(1, 2)))
+        for sample in sample_windows(footprint(grid, self.profile.grid)):
+            yield np.asarray(np.isfinite(self._reflectance(sample)[0]).any(axis=(1, 2)))
 
     def _reflectance(self, window: Window) -> tuple[Array, dict[str, Array]]:
         """Return the chosen bands as reflectance, and the stored values of all bands by name."""

@@ -15,14 +15,14 @@ from ...grid import Grid, Window
 from ...host import Host
 from ...raster import lattice
 from ...raster.raster_file import READ_OPTION_KEYS
-from ...raster.sampling import CELL_SIZE, sample_cells
+from ...raster.sampling import CELL_SIZE, sample_windows
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import Warped
 from ...report import Report
 from .settings import RasterImagery
 
 SIZE_TOLERANCE = 0.02  # pixel sizes or ground areas this close count as equal
-HIDDEN_FRACTION, SAMPLED_CELLS = 0.9, 48
+HIDDEN_FRACTION, SAMPLED_WINDOWS = 0.9, 48
 
 
 class Mosaic(Source):
@@ -95,13 +95,13 @@ class Mosaic(Source):
         above, below = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
         lower_count, hidden_count, is_same = 0, 0, True
         side = min(max(min(below.shape) // 4, 64), CELL_SIZE)
-        for cell in islice(sample_cells(below, side), SAMPLED_CELLS):
-            values, valid = self._tiles[lower].read(cell.shifted(-below.row, -below.col))
-            valid = np.ones(cell.shape, bool) if valid is None else valid
+        for sample in islice(sample_windows(below, side), SAMPLED_WINDOWS):
+            values, valid = self._tiles[lower].read(sample.shifted(-below.row, -below.col))
+            valid = np.ones(sample.shape, bool) if valid is None else valid
             lower_count += int(valid.sum())
-            if (part := cell.intersection(above)).area:
+            if (part := sample.intersection(above)).area:
                 top = self._tiles[upper].read(part.shifted(-above.row, -above.col))
-                rows, cols = part.slices_in(cell)
+                rows, cols = part.slices_in(sample)
                 covered = valid[rows, cols] & (True if top.valid is None else top.valid)
                 hidden_count += int(covered.sum())
                 is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])

@@ -14,7 +14,7 @@ from ...raster.convert import PaletteExpanded
 from ...raster.longitudes import wrap_longitudes
 from ...raster.raster_file import RasterFile
 from ...raster.remote.downloads import Downloads
-from ...raster.sampling import sample_cells
+from ...raster.sampling import sample_windows
 from ...raster.source import Source
 from ...raster.storage import Storage
 from ...raster.warp import footprint, rectify
@@ -100,9 +100,9 @@ def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -
     def samples() -> Iterator[Bools]:
         for file in files:
             grid = file.profile.grid
-            for cell in sample_cells(footprint(box, grid) if box else grid.window):
+            for sample in sample_windows(footprint(box, grid) if box else grid.window):
                 context.host.stop_if_cancelled()
-                yield file.bands_with_data(cell)
+                yield file.bands_with_data(sample)
 
     numbered = zip(first.profile.fingerprint["bands"], first.profile.bands, strict=True)
     names = [str(n) if band.name == f"b{n}" else f"{n} ({band.name})" for n, band in numbered]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...grid import Bools, Window
 from ...raster.band_contents import require_data_in_every_band
-from ...raster.sampling import sample_cells
+from ...raster.sampling import sample_windows
 from ...raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from ..area import Area
 from .settings import MAX_SCL_CLASS
@@ -70,8 +70,10 @@ class BandStack(Source):
     def _require_every_band(self) -> None:
         """Raise if a band is empty over the area, since every pixel would then be missing."""
         names = [layer.profile.bands[0].name for layer in self._layers]
-        cells = sample_cells(self._area)
-        samples = (_have_data([layer.read(cell).valid for layer in self._layers]) for cell in cells)
+        windows = sample_windows(self._area)
+        samples = (
+            _have_data([layer.read(window).valid for layer in self._layers]) for window in windows
+        )
         require_data_in_every_band(samples, names, self.profile.product_id)
         self._has_every_band = True
 

@@ -40,7 +40,7 @@ def choose(analyst, answer):
 def test_nothing_runs_until_the_question_is_answered(two_datums):
     question, folder = two_datums.build.transform_choice, two_datums.build.output.folder
     assert question.isVisible()
-    assert "1.6 m (6.2 pixels) apart" in question.distance.message
+    assert "1.6 m (6.2 pixels) apart" in question.mismatch_message.message
     two_datums.run()
     assert not (folder / "manifest.json").exists()
     assert question.message.message == "Choose one, and run again."
