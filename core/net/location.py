@@ -8,7 +8,7 @@ from typing import IO
 from ..errors import RESUME_HINT, ServiceError
 from ..remedies import OVERWRITE_OPTION
 from .client import Auth, Client, HttpRequest, HttpResponse, is_web_page
-from .s3 import S3Auth
+from .s3 import S3Access, S3Auth
 from .urls import (
     basic_auth_header,
     check_url,
@@ -90,7 +90,7 @@ class RemoteAddress(Location):
         scheme, _, host_and_path, query = split_url(url)
         self._root, self._query = scheme + host_and_path, f"?{query}" if query else ""
         self._headers, self._is_s3 = basic_auth_header(url), scheme == "s3://"
-        self._signer, self._s3_auth = signer, S3Auth() if self._is_s3 else None
+        self._signer, self._s3_access = signer, S3Access() if self._is_s3 else None
 
     def get(
         self,
@@ -107,10 +107,11 @@ class RemoteAddress(Location):
         request = HttpRequest(
             url + self._query, headers=self._headers, byte_range=byte_range, display_name=title
         )
+        s3_auth = S3Auth(self._s3_access) if self._s3_access else None
         try:
             response = self._client.send(
                 request,
-                auth=SignerAuth(self._signer, child) if self._signer else self._s3_auth,
+                auth=SignerAuth(self._signer, child) if self._signer else s3_auth,
                 sink=sink,
                 accept=(*accept, *DENIED, *MISDIRECTED),
                 check=lambda response: check(response) if response.status < 300 else None,

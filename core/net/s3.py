@@ -26,12 +26,22 @@ class Credentials(NamedTuple):
     session_token: str | None = None
 
 
-class S3Auth(Auth):
-    """Turns an s3:// address into a URL, and signs it if there are credentials."""
+class S3Access:
+    """The credentials and the region for a bucket, which its requests share and correct."""
 
     def __init__(self) -> None:
-        self._credentials = default_credentials()
-        self._region = _getenv("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+        self.credentials = default_credentials()
+        self.region = _getenv("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+
+
+class S3Auth(Auth):
+    """Turns one request's s3:// address into a URL, and signs it if there are credentials."""
+
+    max_renewals = 3  # the region, then no credentials; `renew` must also see the last response
+
+    def __init__(self, access: S3Access) -> None:
+        self._access = access
+        self._credentials, self._region = access.credentials, access.region
 
     def sign(self, request: HttpRequest) -> HttpRequest:
         url, headers = object_url(request.url, self._region), {}
@@ -43,12 +53,14 @@ class S3Auth(Auth):
     def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
         region = response.headers.get("x-amz-bucket-region", "")
         if response.status >= 300 and region != self._region and re.fullmatch("[a-z0-9-]+", region):
-            self._region = region
+            self._region = self._access.region = region
             return True
         # Credentials that are stale, or meant for another service, must not block a public bucket.
-        if response.status in (400, 403) and "Authorization" in signed.headers:
+        if response.status in (400, 403) and self._credentials:
             self._credentials = None
             return True
+        if response.status < 300 and not self._credentials:  # only this shows that it is public
+            self._access.credentials = None
         return False
 
 
