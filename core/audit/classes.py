@@ -25,20 +25,20 @@ def class_findings(
             message = f"{' and '.join(map(repr, names))} are separate classes."
             rarest = min(map(has_class, class_ids), key=np.count_nonzero)
             yield Finding(FindingKind.SIMILAR_CLASSES, message, np.flatnonzero(rarest).tolist())
-    for number in sorted({*class_map.values()} - {0}):
-        if not has_class(number).any():
-            yield Finding(FindingKind.MISSING_CLASS, f"'{titles[number]}' is in no patch.")
+    for class_id in sorted({*class_map.values()} - {0}):
+        if not has_class(class_id).any():
+            yield Finding(FindingKind.MISSING_CLASS, f"'{titles[class_id]}' is in no patch.")
 
 
 def balance_findings(
-    classes: Sequence[str], by_patch: Array, split_codes: Array, in_use: Bools
+    classes: Sequence[str], patch_amounts: Array, split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
     """Report classes that a split lacks, or has far too much or too little of."""
-    masks = {split: split_codes == code for code, split in enumerate(SPLITS) if code in split_codes}
-    count = sum(mask.sum() for mask in masks.values())
-    shares = {split: mask.sum() / count for split, mask in masks.items()}
-    for name, amounts in zip(classes, by_patch.T, strict=True):
-        per_split = {split: float(amounts[mask].sum(dtype=float)) for split, mask in masks.items()}
+    in_split = {s: split_codes == code for code, s in enumerate(SPLITS) if code in split_codes}
+    count = sum(rows.sum() for rows in in_split.values())
+    shares = {split: rows.sum() / count for split, rows in in_split.items()}
+    for name, amounts in zip(classes, patch_amounts.T, strict=True):
+        per_split = {s: float(amounts[rows].sum(dtype=float)) for s, rows in in_split.items()}
         if not (total := sum(per_split.values())):
             continue
         patches = np.flatnonzero(amounts * in_use).tolist()
@@ -68,7 +68,7 @@ def constant_target_findings(dataset: Collection, in_use: Bools) -> Iterator[Fin
         if "class_pixels" in summary:
             values |= {int(key) for key, n in summary["class_pixels"].items() if n} - {ignored}
         elif "values" in summary:
-            values |= {summary["values"][end] for end in ("min", "max") if end in summary["values"]}
+            values |= {summary["values"][key] for key in ("min", "max") if key in summary["values"]}
         else:  # the task has no masks, or the manifest has no summary of them
             return
         if len(values) > 1:

@@ -67,9 +67,9 @@ class CollectionAudit(AuditResult):
         by_digest: PatchesByDigest = {}
         skipped: dict[str, list[str]] = {}
         for index, site in enumerate(self.collection.sites):
-            first, notes = self._offsets[index], list[str]()
+            offset, notes = self._offsets[index], list[str]()
             with site.named_errors():
-                yield from self._check_site(site, first, by_digest, notes, SilentHost(host))
+                yield from self._check_site(site, offset, by_digest, notes, SilentHost(host))
             for note in notes:
                 skipped.setdefault(note, []).append(site.name)
             host.progress(index + 1, len(self.collection.sites), None, "sites")
@@ -78,31 +78,32 @@ class CollectionAudit(AuditResult):
         yield from duplicate_findings(by_digest, self._split_codes, self._describe)
         for copies in by_digest.values():
             spans_sites = len(set(np.searchsorted(self._offsets, copies, "right").tolist())) > 1
-            if spans_sites and len({*self._split_codes[copies].tolist()} - {NO_SPLIT}) < 2:
+            spans_splits = len({*self._split_codes[copies].tolist()} - {NO_SPLIT}) > 1
+            if spans_sites and not spans_splits:
                 message = f"These are the same image: {join_names(map(self._describe, copies), 4)}."
                 yield Finding(FindingKind.REPEATED_IMAGE, message, copies)
         yield from constant_target_findings(self.collection, self._in_use)
         yield from self._collection_findings()
 
     def _check_site(
-        self, site: Site, first: int, by_digest: PatchesByDigest, notes: list[str], host: Host
+        self, site: Site, offset: int, by_digest: PatchesByDigest, notes: list[str], host: Host
     ) -> Iterator[Finding]:
-        """Yield the findings of one site, whose first patch has the number `first`."""
+        """Yield the findings of one site, whose first patch has the index `offset`."""
         dataset = AuditedDataset(site.manifest.folder, self._split_of(site))
         self.count_features(dataset)
-        span, grid = slice(first, first + len(site.manifest.entries)), site.manifest.grid
-        self._split_codes[span], self._in_use[span] = dataset.split_codes, dataset.in_use
-        for column, number in enumerate(self._class_ids):
-            for site_id in (n for n, shared in site.class_ids.items() if shared == number):
-                self._amounts[span, column] += dataset.table.class_amounts(site_id)
+        rows, grid = slice(offset, offset + len(site.manifest.entries)), site.manifest.grid
+        self._split_codes[rows], self._in_use[rows] = dataset.split_codes, dataset.in_use
+        for column, class_id in enumerate(self._class_ids):
+            for site_class_id in (n for n, shared in site.class_ids.items() if shared == class_id):
+                self._amounts[rows, column] += dataset.table.class_amounts(site_class_id)
         if is_georeferenced := can_have_footprints(site.manifest):
-            self._footprints[span] = footprint_rings(site.manifest)
+            self._footprints[rows] = footprint_rings(site.manifest)
         else:
             notes.append(NOT_GEOREFERENCED)
         if dataset.split is None:
             notes.append(NO_SPLITS)
         site_digests: PatchesByDigest = {}
-        # One site may well lack a split that the collection has.
+        # An empty split is a finding only for the collection as a whole.
         leaks = (f for f in leak_findings(dataset) if f.kind is not FindingKind.EMPTY_SPLIT)
         labels = label_findings(dataset, host, notes)
         for finding in chain(leaks, labels, image_findings(dataset, host, site_digests)):
@@ -111,35 +112,35 @@ class CollectionAudit(AuditResult):
                 shape = shapely.transform(
                     finding.shape, lambda xy: crs.project(xy, grid.crs, crs.WGS84)
                 )
-            patches = [first + patch for patch in finding.patches]
+            patches = [offset + patch for patch in finding.patches]
             message = f"{site.name}: {finding.message}"
             yield replace(finding, message=message, patches=patches, shape=shape)
         for digest, patches in site_digests.items():
-            by_digest.setdefault(digest, []).extend(first + patch for patch in patches)
+            by_digest.setdefault(digest, []).extend(offset + patch for patch in patches)
 
     def _split_of(self, site: Site) -> Split | None:
         """Return a site's split as the collection overrides it, or None if its own lists apply."""
-        joint = self.collection.joint_splits
+        joint_splits = self.collection.joint_splits
         if not (site.site_split or site.changed_splits):
             return None
         lists = {key: [n for n, split in site.splits.items() if split == key] for key in SPLITS}
         stored = None if site.site_split else read_split(site.manifest.folder)
-        if not (stored and joint):
+        if not (stored and joint_splits):
             return Split(lists)
         split = sync_subsets(replace(stored, lists=lists))
         for title in filter(FOLD_FOLDER.match, stored.subsets):
-            folder, _, kind = title.partition("/")
-            fold = joint.fold(site, folder)
-            split.subsets[title] = [name for name in fold if fold[name] == kind]
+            folder, _, fold_split = title.partition("/")
+            fold = joint_splits.fold(site, folder)
+            split.subsets[title] = [name for name in fold if fold[name] == fold_split]
         return split
 
     def _leaks_between_sites(self, host: Host) -> Iterator[Finding]:
         """Yield leaks between sites.
 
-        As within a dataset, the patch of the later split is reported once per other split.
+        A patch is reported once for each earlier split (train, val, test) that it leaks into.
         """
         split_codes, offsets = self._split_codes, self._offsets
-        seen = defaultdict[tuple[int, int], set[FindingKind]](set)
+        reported_kinds = defaultdict[tuple[int, int], set[FindingKind]](set)
         site_splits = [{*c.tolist()} - {NO_SPLIT} for c in np.split(split_codes, offsets[1:-1])]
         for a, b in self.collection.overlaps.nearby:
             host.stop_if_cancelled()
@@ -155,7 +156,7 @@ class CollectionAudit(AuditResult):
                 is_leak = (codes_a != NO_SPLIT) & (codes_b != NO_SPLIT) & (codes_a != codes_b)
                 for pair in pairs[is_leak].tolist():
                     earlier, later = sorted(pair, key=split_codes.__getitem__)
-                    reported = seen[later, split_codes[earlier]]
+                    reported = reported_kinds[later, split_codes[earlier]]
                     if not reported & {FindingKind.SHARED_PIXELS, kind}:
                         reported.add(kind)
                         one, other = self._describe(later), self._describe(earlier)

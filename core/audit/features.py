@@ -18,7 +18,8 @@ from .findings import AuditedDataset, Finding, FindingKind
 from .label_snapshot import LabelSnapshot
 
 DUPLICATE_IOU, CONFLICT_IOU = 0.9, 0.5  # intersection over union
-MIN_CONFLICT, NESTED, HIDDEN = 0.1, 0.9, 0.999  # covered share of the smaller feature
+# Shares of the smaller feature's area that the other feature covers.
+CONFLICT_SHARE, NESTED_SHARE, HIDDEN_SHARE = 0.1, 0.9, 0.999
 # Why a feature is in no patch.
 TINY = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
@@ -48,12 +49,12 @@ def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> I
 
 
 def _invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
-    how = "repaired" if are_objects else "filled as drawn"
-    parts = defaultdict[tuple[str, int | None], list[int]](list)
+    treatment = "repaired" if are_objects else "filled as drawn"
+    rows_by_feature = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
-        parts[labels.describe(row), None if labels.is_saved(row) else row].append(row)
-    for (name, _), rows in parts.items():
-        message = f"{name} crosses itself or is otherwise invalid. It was {how}."
+        rows_by_feature[labels.describe(row), None if labels.is_saved(row) else row].append(row)
+    for (name, _), rows in rows_by_feature.items():
+        message = f"{name} crosses itself or is otherwise invalid. It was {treatment}."
         shape = shapely.union_all(labels.repaired[rows])
         yield Finding(FindingKind.REPAIRED_FEATURE, message, shape=shape)
 
@@ -67,37 +68,39 @@ def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterat
     intersections, areas = shapely.intersection(shapes[under], shapes[over]), shapely.area(shapes)
     shared_area = shapely.area(intersections)
     iou = shared_area / (areas[under] + areas[over] - shared_area)
-    is_one_class = labels.values[under] == labels.values[over]
+    same_class = labels.values[under] == labels.values[over]
     is_conflict, is_hidden = iou >= CONFLICT_IOU, np.zeros(len(iou), bool)
     if not are_objects:  # in a mask, a pixel belongs to only one of them
-        is_nested = shared_area >= NESTED * areas[over]  # such as a house, drawn over its yard
+        is_nested = (
+            shared_area >= NESTED_SHARE * areas[over]
+        )  # such as a house, drawn over its yard
         smaller = np.minimum(areas[under], areas[over])
-        min_area = np.maximum(smaller * MIN_CONFLICT, labels.grid.pixel_area)
+        min_area = np.maximum(smaller * CONFLICT_SHARE, labels.grid.pixel_area)
         is_conflict |= (shared_area >= min_area) & ~is_nested & (not labels.fingerprints.ranked)
-        is_hidden = ~is_one_class & ~is_conflict & (shared_area >= HIDDEN * areas[under])
-    for kind, where, verb in (
+        is_hidden = ~same_class & ~is_conflict & (shared_area >= HIDDEN_SHARE * areas[under])
+    for kind, is_match, verb in (
         (FindingKind.LOST_FEATURE, is_hidden, "wholly hides"),
-        (FindingKind.DUPLICATE_FEATURE, is_one_class & (iou >= DUPLICATE_IOU), "repeats"),
-        (FindingKind.CONFLICTING_FEATURES, ~is_one_class & is_conflict, "lies over"),
+        (FindingKind.DUPLICATE_FEATURE, same_class & (iou >= DUPLICATE_IOU), "repeats"),
+        (FindingKind.CONFLICTING_FEATURES, ~same_class & is_conflict, "lies over"),
     ):
-        for pair in np.flatnonzero(where).tolist():
+        for pair in np.flatnonzero(is_match).tolist():
             message = f"{labels.describe(over[pair])} {verb} {labels.describe(under[pair])}."
             yield Finding(kind, message, shape=intersections[pair])
 
 
 def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -> Iterator[Finding]:
     """Report the features that no patch has a label for, with the cause."""
-    wanted, are_objects = labels.is_label & labels.is_in_area, dataset.table.task.has_objects
+    to_check, are_objects = labels.is_label & labels.is_in_area, dataset.table.task.has_objects
     footprints = dataset.footprints(range(len(dataset.names)))
     patches_by_feature = defaultdict(list)
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
         patches_by_feature[row].append(patch)
-    stored = [dataset.objects[name] for name in dataset.names] if are_objects else []
-    labelled = {link[0] for objects in stored for link in objects.links}
-    left_out = {link[0] for objects in stored for link in objects.left_out}
+    patch_objects = [dataset.objects[name] for name in dataset.names] if are_objects else []
+    labelled = {link[0] for objects in patch_objects for link in objects.links}
+    left_out = {link[0] for objects in patch_objects for link in objects.left_out}
     if not are_objects:
-        wanted = wanted & ~_certainly_burned(dataset, labels, patches_by_feature)
-    for row in np.flatnonzero(wanted).tolist():
+        to_check = to_check & ~_certainly_burned(dataset, labels, patches_by_feature)
+    for row in np.flatnonzero(to_check).tolist():
         host.stop_if_cancelled()
         if row + 1 in labelled:  # links count rows from 1
             continue
@@ -143,8 +146,8 @@ def _visible_part(
     window, options = manifest.window(entry), manifest.options
     valid = valid_mask(manifest, entry, window.shape)
     feature = shapely.transform(labels.repaired[row], lambda xy: to_snapped_pixels(xy, labels.grid))
-    frame = shapely.box(window.col, window.row, window.right, window.bottom)
-    clipped = keep_polygons(np.array([shapely.make_valid(feature).intersection(frame)]))[0]
+    patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
+    clipped = keep_polygons(np.array([shapely.make_valid(feature).intersection(patch_box)]))[0]
     piece = clip_to_valid_pixels(clipped, window, valid)
     if not piece.area:
         return None
@@ -164,8 +167,8 @@ def _burned_pixels(
     shape = LabelShapes.on_grid(labels.grid, labels.shapes[[row]], np.ones(1, np.uint8))
     block = dataset.manifest.target.labels
     blocks = block, block.get("before", {}), block.get("after", {})
-    touched = any(each.get("all_touched") for each in blocks)
-    return np.asarray(rasterize_windows(shape, [window], 0, all_touched=touched)[0] > 0)
+    all_touched = any(settings.get("all_touched") for settings in blocks)
+    return np.asarray(rasterize_windows(shape, [window], 0, all_touched=all_touched)[0] > 0)
 
 
 def _certainly_burned(
@@ -177,8 +180,8 @@ def _certainly_burned(
     """
     grid, size = labels.grid, dataset.split_inputs.patch_size
     rows = np.flatnonzero(~labels.was_invalid & ~shapely.is_empty(labels.repaired))
-    inner = shapely.get_coordinates(shapely.point_on_surface(labels.repaired[rows]))
-    pixels = np.floor(grid.to_pixels(inner))
+    inner_points = shapely.get_coordinates(shapely.point_on_surface(labels.repaired[rows]))
+    pixels = np.floor(grid.to_pixels(inner_points))
     centres = shapely.points(grid.to_world(pixels + 0.5))
     has_centre = shapely.contains(labels.repaired[rows], centres)
     has_centre &= (pixels < (grid.width, grid.height)).all(axis=1)

@@ -55,6 +55,8 @@ class FindingKind(Enum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that the audit found, with the indexes of the patches that it affects."""
+
     kind: FindingKind
     message: str
     patches: Sequence[int] = ()
@@ -66,19 +68,19 @@ def name_with_split(name: str, split_code: int) -> str:
 
 
 def one_per_split_first(patches: Sequence[int], split_codes: Array) -> list[int]:
-    """Reorder patches so that a message that names only the first few shows every split."""
-    firsts = {split_codes[patch]: patch for patch in reversed(patches)}.values()
-    return list(dict.fromkeys([*sorted(firsts), *patches]))
+    """Move one patch of each split to the front, so that a shortened list names every split."""
+    first_per_split = {split_codes[patch]: patch for patch in reversed(patches)}.values()
+    return list(dict.fromkeys([*sorted(first_per_split), *patches]))
 
 
 class AuditedDataset:
-    """A dataset with its splits as the lists on disk give them, since trainers read those."""
+    """The dataset being audited. Its splits come from the list files, which trainers read."""
 
     def __init__(self, folder: Path, split: Split | None = None) -> None:
         """`split` replaces the lists on disk, for a site whose collection overrides them."""
         self.table = PatchTable(folder, trust_lists=True)
         self.names = self.table.names
-        # The checks visit entries in any order, which the table's packed ones are too slow for.
+        # Unpack the entries: the checks need random access, which is slow in a PackedList.
         self.manifest = replace(self.table.manifest, entries=list(self.table.manifest.entries))
         self.objects = self.table.task.load_objects(self.manifest)
         self.split = split or read_split(folder)

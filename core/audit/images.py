@@ -30,9 +30,10 @@ def image_findings(
         if isinstance(result, DatasetError):
             yield Finding(FindingKind.UNREADABLE_PATCH, str(result), [patch])
             continue
-        digest, blank = result
-        if blank:
-            yield Finding(FindingKind.BLANK_PATCH, f"{dataset.describe(patch)} {blank}.", [patch])
+        digest, blank_text = result
+        if blank_text:
+            message = f"{dataset.describe(patch)} {blank_text}."
+            yield Finding(FindingKind.BLANK_PATCH, message, [patch])
         if digest:
             by_digest.setdefault(digest, []).append(patch)
 
@@ -62,10 +63,10 @@ def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, 
     for name, values in images.items():
         digest.update(np.ascontiguousarray(values).data)
         valid = valid_mask(manifest, entry, values.shape[-2:])
-        known = values.reshape(len(values), -1) if valid.all() else values[:, valid]
-        first = known[:, :1]
-        if ((known == first) | (np.isnan(known) & np.isnan(first))).all():
+        pixels = values.reshape(len(values), -1) if valid.all() else values[:, valid]
+        first_pixel = pixels[:, :1]
+        if ((pixels == first_pixel) | (np.isnan(pixels) & np.isnan(first_pixel))).all():
             where = f" of '{name}'" if len(images) > 1 else ""
-            value = join_names((f"{number:g}" for number in first.ravel()), 4)
+            value = join_names((f"{number:g}" for number in first_pixel.ravel()), 4)
             blanks.append(f"has the one value {value} in every pixel{where}")
     return None if len(blanks) == len(images) else digest.digest(), " and ".join(blanks)

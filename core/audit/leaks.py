@@ -1,4 +1,4 @@
-"""Checks for leakage between splits: shared patches, pixels and features, and broken gaps."""
+"""Checks for leakage between splits: shared patches, pixels and features, and gap violations."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -34,8 +34,8 @@ def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
             message = f"{dataset.names[patch]} is listed in {first} and in {second}."
             yield Finding(FindingKind.DUPLICATE_IMAGE, message, [patch])
         if dataset.manifest.patch_size:
-            sides = {second: np.setdiff1d(members[second], members[first]), first: members[first]}
-            yield from _distance_findings(dataset, sides, gap)
+            lists = {second: np.setdiff1d(members[second], members[first]), first: members[first]}
+            yield from _distance_findings(dataset, lists, gap)
     yield from _shared_objects(dataset, dataset.split_codes, SPLITS)
     for fold in (pair for pair in pairs if pair[1] not in SPLITS):
         split_codes = np.full(len(dataset.names), NO_SPLIT)
@@ -76,9 +76,9 @@ def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
 
 def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
     """Report unknown patch names and empty splits."""
-    known, settings = set(dataset.names), split.record.get("settings", {})
+    patch_names, settings = set(dataset.names), split.record.get("settings", {})
     for title, names in split.all_lists.items():
-        if unknown := [name for name in names if name not in known]:
+        if unknown := [name for name in names if name not in patch_names]:
             message = f"splits/{title}.txt names {join_names(unknown, 5)}."
             yield Finding(FindingKind.UNKNOWN_PATCH, message)
     for title, names in split.lists.items():
@@ -87,18 +87,18 @@ def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
 
 
 def _distance_findings(
-    dataset: AuditedDataset, sides: dict[str, Array], gap: float
+    dataset: AuditedDataset, lists: dict[str, Array], gap: float
 ) -> Iterator[Finding]:
     """Report the patches of the first list that overlap the second, or lie within the gap."""
-    (title, patches), (other_title, others) = sides.items()
-    touching, apart = Spacing(dataset.split_inputs), Spacing(dataset.split_inputs, gap)
-    inner = Spacing(dataset.split_inputs, inset=0.25)  # so that a shared edge is no overlap
-    overlaps, names = touching.within_gap(patches, others), dataset.names
-    for patch, other, _ in _with_nearest(inner, patches[overlaps], others):
+    (title, patches), (other_title, others) = lists.items()
+    no_gap, with_gap = Spacing(dataset.split_inputs), Spacing(dataset.split_inputs, gap)
+    inset = Spacing(dataset.split_inputs, inset=0.25)  # so that a shared edge is not an overlap
+    overlaps, names = no_gap.within_gap(patches, others), dataset.names
+    for patch, other, _ in _with_nearest(inset, patches[overlaps], others):
         message = f"{names[patch]} ({title}) shares pixels with {names[other]} ({other_title})."
         yield Finding(FindingKind.SHARED_PIXELS, message, [patch, other])
-    is_near = apart.within_gap(patches, others) & ~overlaps
-    for patch, other, metres in _with_nearest(apart, patches[is_near], others):
+    is_near = with_gap.within_gap(patches, others) & ~overlaps
+    for patch, other, metres in _with_nearest(with_gap, patches[is_near], others):
         message = (
             f"{names[patch]} ({title}) lies {metres:,.1f} m from {names[other]} "
             f"({other_title}), and the gap is {gap:g} m."
@@ -107,6 +107,7 @@ def _distance_findings(
 
 
 def _with_nearest(spacing: Spacing, patches: Array, others: Array) -> list[tuple[int, int, float]]:
+    """Return (patch, nearest of `others`, distance in metres) for each patch."""
     if not len(patches):
         return []
     nearest, distances = spacing.nearest(patches, others)
@@ -121,17 +122,17 @@ def _shared_objects(
     `split_codes` holds each patch's index into `titles`, or the code for no split.
     """
     pairs, features = dataset.split_inputs.objects
-    patches, numbers = pairs[split_codes[pairs[:, 0]] != NO_SPLIT].T
-    is_in = np.zeros((numbers.max(initial=0) + 1, len(titles)), bool)
-    is_in[numbers, split_codes[patches]] = True
-    is_shared = is_in.sum(axis=1)[numbers] > 1
+    patches, feature_ids = pairs[split_codes[pairs[:, 0]] != NO_SPLIT].T
+    in_list = np.zeros((feature_ids.max(initial=0) + 1, len(titles)), bool)
+    in_list[feature_ids, split_codes[patches]] = True
+    is_shared = in_list.sum(axis=1)[feature_ids] > 1
     patches_by_feature = defaultdict(list)
-    for patch, number in np.column_stack([patches, numbers])[is_shared].tolist():
-        patches_by_feature[number].append(patch)
-    shared = np.array(list(patches_by_feature), int)
-    shapes = features.shapes(shared) if features else [None] * len(shared)
-    what = "A feature" if features else "An object, judged by its cut-off boxes,"
-    for showing, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
-        ordered = one_per_split_first(showing, split_codes)
+    for patch, feature_id in np.column_stack([patches, feature_ids])[is_shared].tolist():
+        patches_by_feature[feature_id].append(patch)
+    shared_ids = np.array(list(patches_by_feature), int)
+    shapes = features.shapes(shared_ids) if features else [None] * len(shared_ids)
+    subject = "A feature" if features else "An object, judged by its cut-off boxes,"
+    for in_patches, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
+        ordered = one_per_split_first(in_patches, split_codes)
         where = join_names((f"{dataset.names[n]} ({titles[split_codes[n]]})" for n in ordered), 4)
-        yield Finding(FindingKind.SHARED_OBJECT, f"{what} shows in {where}.", showing, shape)
+        yield Finding(FindingKind.SHARED_OBJECT, f"{subject} shows in {where}.", in_patches, shape)

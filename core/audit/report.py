@@ -27,8 +27,8 @@ from .findings import FindingKind
 from .run import Audit, AuditResult
 
 STYLE = Path(__file__).parents[2] / "resources" / "report.css"
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-SAMPLES, SAMPLE_SIDE, MAX_LISTED, MAX_EXPANDED = 18, 144, 100, 5
+CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+MAX_SAMPLES, SAMPLE_SIDE, MAX_LISTED, MAX_EXPANDED = 18, 144, 100, 5
 CLASS_WIDE_KINDS = (
     FindingKind.MISSING_CLASS,
     FindingKind.UNBALANCED_CLASS,
@@ -46,32 +46,32 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         table = audit.dataset.table
         dataset = Collection.from_manifest(audit.dataset.manifest)
         thumbnails = Thumbnails(table, {})
-        rows = dataset_facts(table.manifest)
+        facts = dataset_facts(table.manifest)
         details = {
-            "Splits": _splits(audit),
-            "Classes": _classes(table, thumbnails),
+            "Splits": _splits_html(audit),
+            "Classes": _classes_html(table, thumbnails),
             "Sample patches": _gallery(_samples(table, thumbnails)),
         }
     else:
         dataset, patches = audit.collection, audit.collection.patches()
-        rows = collection_facts(dataset, patches)
+        facts = collection_facts(dataset, patches)
         details = {
             "Sites": _site_bars(dataset, patches),
-            "Classes": _collection_classes(dataset, patches),
+            "Classes": _collection_classes_html(dataset, patches),
             "Sample patches": _gallery(_collection_samples(dataset, host)),
         }
     title = escape(audit.folder.resolve().name)
     level = "error" if audit.errors else "warning" if audit.warnings else "fine"
-    escaped = [list(map(escape, fact)) for fact in rows]
-    sections = {"Findings": _findings(audit), **details, "Bands": _bands(dataset, host)}
+    fact_rows = [list(map(escape, fact)) for fact in facts]
+    sections = {"Findings": _findings_html(audit), **details, "Bands": _bands_html(dataset, host)}
     bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{CONTENT_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Audit of {title}</title><style>{STYLE.read_text('utf-8')}</style>",
         f'<h1>Audit of {title}</h1><p class="verdict {level}">{audit.summary()}</p>',
-        _table(escaped, "facts"),
+        _html_table(fact_rows, "facts"),
         *(f"<h2>{heading}</h2>\n{body}" for heading, body in bodies.items() if body),
     ]
     try:
@@ -80,35 +80,35 @@ def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None
         raise DatasetError(files.describe_disk_error(error, path.parent)) from error
 
 
-def _findings(audit: AuditResult) -> Iterator[str]:
+def _findings_html(audit: AuditResult) -> Iterator[str]:
     for kind, count in audit.counts.items():
-        listed = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
-        if count > len(listed):
-            listed.append(f"… and {count - len(listed):,} more.")
-        items = "".join(f"<li>{escape(message)}</li>" for message in listed)
-        state = " open" if count <= MAX_EXPANDED else ""
+        messages = [f.message for f in audit.findings if f.kind is kind][:MAX_LISTED]
+        if count > len(messages):
+            messages.append(f"… and {count - len(messages):,} more.")
+        items = "".join(f"<li>{escape(message)}</li>" for message in messages)
+        open_attribute = " open" if count <= MAX_EXPANDED else ""
         yield (
-            f'<details class="{kind.severity}"{state}><summary>{kind.value} '
+            f'<details class="{kind.severity}"{open_attribute}><summary>{kind.value} '
             f"<small>{kind.severity}, {count:,}</small></summary><ul>{items}</ul></details>"
         )
     for note in filter(None, [audit.exempt_text(), *audit.skipped_checks]):
         yield f"<p>{escape(note)}</p>"
 
 
-def _splits(audit: Audit) -> Iterator[str]:
+def _splits_html(audit: Audit) -> Iterator[str]:
     table, inputs = audit.dataset.table, audit.dataset.split_inputs
     marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
-    ring = '<span class="key"><i class="ring"></i>a finding</span>' if len(marks) else ""
-    yield f"<p>{_status_legend(_status_counts(table))}{ring}</p>"
+    ring_legend = '<span class="key"><i class="ring"></i>a finding</span>' if len(marks) else ""
+    yield f"<p>{_status_legend(_status_counts(table))}{ring_legend}</p>"
     yield _split_map(table, marks)
     if text := audit.distance_text():
         patch_metres = inputs.patch_size * inputs.pixel_metres().max()
         rows = _histogram(list(audit.distances.values()), patch_metres)
         yield f"<p>{text}</p>"
-        yield _table(rows, "bars", ["To train", "Test patches", ""])
+        yield _html_table(rows, "bars", ["To train", "Test patches", ""])
 
 
-def _classes(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
+def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     balance = table.class_balance()
     rows = [["All patches", f"{len(table):,}", _share_bar(_status_counts(table))]]
     for number, name in table.classes.items():
@@ -116,16 +116,16 @@ def _classes(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
         total = f"{sum(amounts.values()):,.0f} {table.unit}"
         rows.append([_legend_entry(thumbnails.colours[number], name), total, _share_bar(amounts)])
     if table.classes:
-        yield _table(rows, "bars")
+        yield _html_table(rows, "bars")
 
 
 def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[Sample]:
     """Yield the most labelled patch of each class, then an even sample."""
-    kept = np.flatnonzero(~table.is_rejected)
-    by_class = (kept[table.has_class(number)[kept]] for number in table.classes)
-    best = [int(each[table.label_shares[each].argmax()]) for each in by_class if len(each)]
-    spread = kept[spread_order(len(kept))[:SAMPLES]]
-    for patch in list(dict.fromkeys([*best, *spread.tolist()]))[:SAMPLES]:
+    in_use = np.flatnonzero(~table.is_rejected)
+    by_class = (in_use[table.has_class(number)[in_use]] for number in table.classes)
+    most_labelled = [int(rows[table.label_shares[rows].argmax()]) for rows in by_class if len(rows)]
+    evenly_spread = in_use[spread_order(len(in_use))[:MAX_SAMPLES]]
+    for patch in list(dict.fromkeys([*most_labelled, *evenly_spread.tolist()]))[:MAX_SAMPLES]:
         words = [table.names[patch].partition(".")[0], table.status(patch)]
         words += table.class_names(patch) if table.task.has_patch_labels else []
         yield thumbnails, patch, words
@@ -142,16 +142,16 @@ def _gallery(samples: Iterable[Sample]) -> Iterator[str]:
         yield f'<div class="samples">{"".join(figures)}</div>'
 
 
-def _bands(dataset: Collection, host: Host) -> Iterator[str]:
+def _bands_html(dataset: Collection, host: Host) -> Iterator[str]:
     try:
         stats = compute_stats(dataset, None, host)
     except DatasetError as error:
         yield f"<p>{escape(str(error))}</p>"
         return
     header, *rows = ([escape(cell) for cell in row] for row in band_table(stats))
-    which = "all" if stats["split"] == "all" else f"the {stats['split']}"
-    yield f"<p>Over {which} patches, without padding and missing or ignored pixels.</p>"
-    yield _table(rows, "numbers", header)
+    scope = "all" if stats["split"] == "all" else f"the {stats['split']}"
+    yield f"<p>Over {scope} patches, without padding and missing or ignored pixels.</p>"
+    yield _html_table(rows, "numbers", header)
 
 
 def _site_bars(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
@@ -160,48 +160,50 @@ def _site_bars(collection: Collection, patches: Sequence[SitePatch]) -> Iterator
     for site in collection.sites:
         sizes = {split: counts[site, split] for split in SPLIT_COLOURS}
         rows.append([escape(site.name), f"{sum(sizes.values()):,} patches", _share_bar(sizes)])
-    yield _table(rows, "bars")
+    yield _html_table(rows, "bars")
 
 
-def _collection_classes(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
+def _collection_classes_html(collection: Collection, patches: Sequence[SitePatch]) -> Iterator[str]:
     tables = {
         split: collection.class_balance([p for p in patches if (p.split or "") == split])
         for split in SPLIT_COLOURS
     }
     unit, rows = next(iter(tables["train"]), ""), []
-    for name, colour in _colours(collection).items():
+    for name, colour in _class_colours(collection).items():
         amounts = {split: table[unit].get(name, 0) for split, table in tables.items()}
         total = f"{sum(amounts.values()):,} {unit}"
         rows.append([_legend_entry(colour, name), total, _share_bar(amounts)])
     if rows:
-        yield _table(rows, "bars")
+        yield _html_table(rows, "bars")
 
 
 def _collection_samples(collection: Collection, host: Host) -> Iterator[Sample]:
     """Yield the most labelled patches of an even sample of sites."""
     sites = [site for site in collection.sites if site.manifest.entries]
-    sites = sites[:: math.ceil(len(sites) / SAMPLES) or 1]
+    sites = sites[:: math.ceil(len(sites) / MAX_SAMPLES) or 1]
     for site in sites:
         host.stop_if_cancelled()
         table = PatchTable(site.manifest.folder, trust_lists=True)
-        thumbnails = Thumbnails(table, _colours(collection))
-        kept = np.flatnonzero(~table.is_rejected)
-        best = kept[np.argsort(-table.label_shares[kept], kind="stable")]
-        for patch in best[: SAMPLES // len(sites)].tolist():
+        thumbnails = Thumbnails(table, _class_colours(collection))
+        in_use = np.flatnonzero(~table.is_rejected)
+        most_labelled = in_use[np.argsort(-table.label_shares[in_use], kind="stable")]
+        for patch in most_labelled[: MAX_SAMPLES // len(sites)].tolist():
             yield thumbnails, patch, [site.name, site.splits.get(table.names[patch], "")]
 
 
-def _colours(collection: Collection) -> dict[str, Colour]:
+def _class_colours(collection: Collection) -> dict[str, Colour]:
     names = (name for number, name in collection.classes.items() if number)
     return {name: class_colour(position) for position, name in enumerate(names)}
 
 
-def _css(colour: Colour) -> str:
+def _css_colour(colour: Colour) -> str:
     return "#{:02x}{:02x}{:02x}".format(*colour)
 
 
 def _legend_entry(colour: Colour, title: str) -> str:
-    return f'<span class="key"><i style="background:{_css(colour)}"></i>{escape(title)}</span>'
+    return (
+        f'<span class="key"><i style="background:{_css_colour(colour)}"></i>{escape(title)}</span>'
+    )
 
 
 def _status_counts(table: PatchTable) -> Counter[str]:
@@ -235,7 +237,9 @@ def _split_map(table: PatchTable, marks: Array) -> str:
     for status, colour in STATUS_COLOURS.items():
         corners = to_svg(rings[statuses == status]).reshape(-1, 8).tolist()
         if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
-            parts.append(f'<path fill="{_css(colour)}" stroke-width="{outline:.2f}" d="{path}"/>')
+            parts.append(
+                f'<path fill="{_css_colour(colour)}" stroke-width="{outline:.2f}" d="{path}"/>'
+            )
     points = shapely.get_coordinates(shapely.point_on_surface(marks))
     parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARK_RADIUS}"/>' for x, y in to_svg(points)]
     width, height = (high - low) * scale + 2 * MARK_RADIUS
@@ -250,7 +254,7 @@ def _share_bar(amounts: Mapping[str, float]) -> str:
         if amount:
             share, title = amount / total, f"{status or 'no split'}: {amount:,.0f}"
             text = f"{share:.0%}" if share >= MIN_CAPTIONED_SHARE else ""
-            style = f"width:{share:.2%};background:{_css(STATUS_COLOURS[status])}"
+            style = f"width:{share:.2%};background:{_css_colour(STATUS_COLOURS[status])}"
             parts.append(f'<b style="{style}" title="{title}">{text}</b>')
     return f'<div class="bar">{"".join(parts)}</div>'
 
@@ -266,7 +270,7 @@ def _histogram(metres: Sequence[float], step: float) -> list[list[str]]:
     return rows
 
 
-def _table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
+def _html_table(rows: Iterable[Sequence[str]], style: str, header: Sequence[str] = ()) -> str:
     """Return a table of cells that are already HTML."""
     lines = ["".join(f"<th>{cell}</th>" for cell in header)] if header else []
     lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]

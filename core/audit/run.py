@@ -1,4 +1,4 @@
-"""Run all checks on a dataset, and give the result as text, JSON and a GeoPackage layer."""
+"""Run all checks on a dataset, and report the result as text, JSON and a GeoPackage layer."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .findings import AuditedDataset, Finding, FindingKind
 from .images import PatchesByDigest, duplicate_findings, image_findings
 from .leaks import distances_to_train, leak_findings
 
-MAX_PER_KIND, EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
+MAX_PER_KIND, MAX_EXAMPLES, MAX_PATCHES_NAMED = 1000, 3, 200
 NO_SPLITS = "The dataset has no splits to compare."
 FIELDS = ("kind", "severity", "message", "patches")
 
@@ -45,13 +45,14 @@ class AuditResult(ABC):
         """Return the outlines of patches, in `crs`."""
 
     def record(self, findings: Iterable[Finding]) -> None:
-        counts, kept = Counter[FindingKind](), []
+        """Run through the findings, and set `counts` and `findings`."""
+        counts, recorded = Counter[FindingKind](), []
         for finding in findings:
             counts[finding.kind] += 1
             if counts[finding.kind] <= MAX_PER_KIND:
-                kept.append(finding)
+                recorded.append(finding)
         self.counts = {kind: counts[kind] for kind in FindingKind if counts[kind]}
-        self.findings = sorted(kept, key=lambda finding: list(FindingKind).index(finding.kind))
+        self.findings = sorted(recorded, key=lambda finding: list(FindingKind).index(finding.kind))
 
     @property
     def errors(self) -> int:
@@ -63,8 +64,8 @@ class AuditResult(ABC):
 
     def summary(self) -> str:
         counts = {"error": self.errors, "warning": self.warnings}
-        found = [pluralize(n, word) for word, n in counts.items() if n]
-        return f"{' and '.join(found)}." if found else "Nothing was found."
+        parts = [pluralize(n, word) for word, n in counts.items() if n]
+        return f"{' and '.join(parts)}." if parts else "Nothing was found."
 
     def failure_message(self) -> str:
         """Return a sentence for each kind of error that was found."""
@@ -77,6 +78,7 @@ class AuditResult(ABC):
         return " ".join(sentences)
 
     def count_features(self, dataset: AuditedDataset) -> None:
+        """Add a dataset's features to the totals that `exempt_text` reports."""
         if dataset.split and (features := dataset.split_inputs.objects.features):
             self.features += features.total
             self.exempt_features += features.too_wide
@@ -106,10 +108,11 @@ class AuditResult(ABC):
         for kind, count in self.counts.items():
             lines.append(f"{kind.severity.capitalize()}: {kind.value} ({count:,})")
             messages = [finding.message for finding in self.findings if finding.kind is kind]
-            lines += [f"  {message}" for message in messages[:EXAMPLES]]
-            if count > EXAMPLES:
+            lines += [f"  {message}" for message in messages[:MAX_EXAMPLES]]
+            if count > MAX_EXAMPLES:
                 lines.append("  ...")
-        return [*lines, *self.notes()[1:]]
+        _summary, *notes = self.notes()
+        return [*lines, *notes]
 
     def notes(self) -> list[str]:
         """Return the summary, the statistics and the checks that were skipped."""

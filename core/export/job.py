@@ -1,4 +1,4 @@
-"""The input of a format's writer: the patches by split, their shapes, and a log of losses."""
+"""The input of a format's writer: the patches by split, their shapes, and a log of warnings."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ ONLY_UNDER_FEATURES = (
 )
 MADE_BY_0_1 = (
     "Patchmill 0.1 made this dataset, so its own labels and splits follow the rules of that "
-    "release. An update brings them to the present ones."
+    "release. An update applies the current rules."
 )
 
 
@@ -63,14 +63,14 @@ class Export:
         lists = {ALL_PATCHES: in_use}
         if self.is_split:
             lists = {name: _patches_in_split(collection, name) for name in SPLITS}
-        listed = list(chain.from_iterable(lists.values()))
-        if not listed:
+        in_lists = list(chain.from_iterable(lists.values()))
+        if not in_lists:
             raise DatasetError(f"{collection.folder} holds no patch that is in use.")
         self.rejected_count = sum(len(manifest.entries) for manifest in manifests) - len(in_use)
-        self.unassigned_count = len(in_use) - len(listed)
+        self.unassigned_count = len(in_use) - len(in_lists)
         # Manifests of version 1 record no patch size.
         self.patch_size = manifests[0].patch_size or _image_size(in_use[0])
-        self.views = self._site_views(listed, blank_unknown=blank_unknown)
+        self.views = self._site_views(in_lists, blank_unknown=blank_unknown)
 
         splits = {name: self._drop_unknown_patches(patches) for name, patches in lists.items()}
         # The non-empty splits, each in the order of its list. An unsplit dataset has only "all".
@@ -81,7 +81,7 @@ class Export:
         # This includes classes that occur only in the masks, as a label raster's can.
         self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
         self.object_classes = {n: name for n, name in self.classes.items() if n != BACKGROUND}
-        self._require_known_classes()
+        self._check_class_ids()
 
     @property
     def training_patches(self) -> list[ExportPatch]:
@@ -94,7 +94,7 @@ class Export:
             self._warnings.add(text)
 
     def count_loss(self, what: str, count: int = 1) -> None:
-        """Add to a counter, which is shown as `what: total`."""
+        """Count data that the export drops or alters. It is shown as the warning `what: total`."""
         with self._lock:
             self._losses[what] += count
 
@@ -135,7 +135,7 @@ class Export:
     def coco_ids(self, patch: SitePatch) -> tuple[int, Sequence[int]]:
         """Return the COCO IDs of an image and of its objects.
 
-        A single dataset keeps its own IDs. In a collection each site's follow the previous site's.
+        A single dataset keeps its own IDs. In a collection, IDs continue from site to site.
         """
         with self._lock:
             return self._coco_ids[patch.name]
@@ -164,8 +164,8 @@ class Export:
             return shapes.in_patch(patch)
 
     def _site_views(self, patches: list[SitePatch], *, blank_unknown: bool) -> dict[Site, SiteView]:
-        has_chosen_bands = bool(getattr(self.options, "bands", None))
-        with_alpha = set() if has_chosen_bands else sources_with_alpha(patches)
+        has_band_option = bool(getattr(self.options, "bands", None))
+        with_alpha = set() if has_band_option else sources_with_alpha(patches)
         if names := sorted(with_alpha):
             self.warn(f"The last band of {join_names(names)} is alpha, and is left out.")
         views = {}
@@ -179,16 +179,18 @@ class Export:
                 self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
         return views
 
-    def _drop_unknown_patches(self, listed: list[SitePatch]) -> list[ExportPatch]:
+    def _drop_unknown_patches(self, site_patches: list[SitePatch]) -> list[ExportPatch]:
         """Return the patches to export, without those that show only unknown ground."""
-        patches = [self.views[patch.site].wrap(patch) for patch in listed]
-        unsure = [patch for patch in patches if patch.may_be_all_unknown]
-        results = map_with_progress(lambda p: p.valid_mask().any(), unsure, self.host, "masks")
-        unknown = {patch for patch, is_known in zip(unsure, results, strict=True) if not is_known}
+        patches = [self.views[patch.site].wrap(patch) for patch in site_patches]
+        candidates = [patch for patch in patches if patch.may_be_all_unknown]
+        results = map_with_progress(lambda p: p.valid_mask().any(), candidates, self.host, "masks")
+        unknown = {
+            patch for patch, is_known in zip(candidates, results, strict=True) if not is_known
+        }
         self.count_loss("Patches left out for showing only unknown ground", len(unknown))
         return [patch for patch in patches if patch not in unknown]
 
-    def _require_known_classes(self) -> None:
+    def _check_class_ids(self) -> None:
         for site in self.collection.sites:
             with site.named_errors():
                 class_ids = {row[0] for objects in site.objects.values() for row in objects.rows}

@@ -9,7 +9,7 @@ from .job import Export
 Key = TypeVar("Key")
 
 MAX_NAME_LENGTH = 60  # characters of up to 4 bytes each; a file name may have 255 bytes
-# Windows refuses most of these; loaders skip a folder that starts with "." or "__".
+# Windows forbids most of these; loaders skip a folder that starts with "." or "__".
 NOT_IN_FOLDER_NAMES = (
     r'(?i)[<>:"/\\|?*\x00-\x1f]|^[. ]|(?<=^_)_+|[. ]$|(?<=^con)$|(?<=^prn)$|(?<=^aux)$|(?<=^nul)$'
     r"|(?<=^com\d)$|(?<=^lpt\d)$"
@@ -27,13 +27,13 @@ def safe_class_names(
         key: re.sub(forbidden, replacement, name[:MAX_NAME_LENGTH]) or replacement
         for key, name in names.items()
     }
-    taken: set[str] = set()
-    for key in sorted(names, key=lambda key: safe[key] != names[key]):
+    used_names: set[str] = set()
+    for key in sorted(names, key=lambda key: safe[key] != names[key]):  # unchanged names first
         base, number = safe[key], 1
-        while safe[key].casefold() in taken:
+        while safe[key].casefold() in used_names:
             number += 1
             safe[key] = f"{base}{replacement}{number}"
-        taken.add(safe[key].casefold())
+        used_names.add(safe[key].casefold())
         if safe[key] != names[key]:
             export.warn(f"The class {names[key]!r} is written {safe[key]!r}.")
     return safe

@@ -16,10 +16,10 @@ def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
     shapes = export.shapes(patch)
     with patch.site.named_errors():
         if any(shape.is_box for shape in shapes):
-            remake = "Make it again with " + tool_name("generate", "Dataset from a recipe")
-            raise DatasetError(f"{ONLY_BOXES} " + remake + ", or export the boxes as voc.")
-    ignored = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
-    export.count_loss(BLANKED, bool(ignored))
+            advice = "Make it again with " + tool_name("generate", "Dataset from a recipe")
+            raise DatasetError(f"{ONLY_BOXES} " + advice + ", or export the boxes as voc.")
+    ignored_pixels = patch.summary.get("class_pixels", {}).get(str(export.collection.ignore_index))
+    export.count_loss(BLANKED, bool(ignored_pixels))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     with_area = [shape for shape in shapes if shape.polygon.area > 0]
     dropped = len(shapes) - len(with_area)
@@ -44,10 +44,10 @@ def join_rings(closed_rings: list[Floats]) -> Floats:
     for ring in others:
         bridge = shapely.shortest_line(shapely.linestrings(joined), shapely.linestrings(ring))
         start, end = shapely.get_coordinates(bridge)
-        in_joined, in_ring = _vertex_after(joined, start), _vertex_after(ring, end)
-        detour = [start, end, *ring[in_ring:], *ring[1:in_ring], end, start]
-        joined = np.concatenate([joined[:in_joined], detour, joined[in_joined:]])
-        joined = joined[np.append(True, np.diff(joined, axis=0).any(axis=1))]
+        joined_at, ring_at = _vertex_after(joined, start), _vertex_after(ring, end)
+        detour = [start, end, *ring[ring_at:], *ring[1:ring_at], end, start]
+        joined = np.concatenate([joined[:joined_at], detour, joined[joined_at:]])
+        joined = joined[np.append(True, np.diff(joined, axis=0).any(axis=1))]  # drop repeats
     return joined
 
 
@@ -65,6 +65,6 @@ def format_coordinates(points: Floats, decimals: int) -> str:
 
 def _vertex_after(ring: Floats, point: Floats) -> int:
     """Return the index of the first vertex of a ring after a point on it."""
-    along = shapely.line_locate_point(shapely.linestrings(ring), shapely.points(point))
-    ends = np.hypot(*np.diff(ring, axis=0).T).cumsum()
-    return min(int(np.searchsorted(ends, along)) + 1, len(ring) - 1)
+    distance = shapely.line_locate_point(shapely.linestrings(ring), shapely.points(point))
+    segment_ends = np.hypot(*np.diff(ring, axis=0).T).cumsum()
+    return min(int(np.searchsorted(segment_ends, distance)) + 1, len(ring) - 1)

@@ -29,30 +29,30 @@ CLOCK_SLACK_SECONDS = 2  # the resolution of FAT's timestamps
 @contextmanager
 def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
     """Yield an empty draft folder, which replaces `out` if the block succeeds."""
-    # A mount point cannot be renamed, and renaming the working directory would strand the shell.
-    must_stay = out.is_dir() and (
+    # A mount point cannot be renamed, and renaming the working directory breaks the user's shell.
+    in_place = out.is_dir() and (
         os.path.ismount(out) or out.samefile(Path.cwd()) or not os.access(out.parent, os.W_OK)
     )
-    parent, prefix = (out, "") if must_stay else (out.parent, f".{out.name}")
+    parent, prefix = (out, "") if in_place else (out.parent, f".{out.name}")
     draft, old = parent / f"{prefix}{DRAFT}", parent / f"{prefix}{OLD}"
     with _disk_errors(out):
         parent.mkdir(parents=True, exist_ok=True)
-        with files.try_lock(parent / f"{prefix}{LOCK}") as is_held:
-            if not is_held:
+        with files.try_lock(parent / f"{prefix}{LOCK}") as has_lock:
+            if not has_lock:
                 raise DatasetError(f"Another export is writing to {out}. Wait for it.")
             if old.exists() and not out.exists():
                 old.rename(out)  # a run was killed between its two renames
             started = time.time() - CLOCK_SLACK_SECONDS
-            _require_replaceable(out, format_name, host)
+            _check_replaceable(out, format_name, host)
             try:
                 shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
                 shutil.rmtree(old, ignore_errors=True)
                 draft.mkdir()
                 yield draft
                 _write_receipt(draft, format_name, host)
-                _require_replaceable(out, format_name, host, since=started)
+                _check_replaceable(out, format_name, host, since=started)
                 host.stop_if_cancelled()
-                (_replace_contents if must_stay else _swap)(out, draft, old)
+                (_replace_contents if in_place else _swap)(out, draft, old)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -61,12 +61,12 @@ def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
 def write_signed_yaml(out: Path, text: str) -> None:
     """Write a YAML file whose first line is a checksum, by which a later export detects edits."""
     with _disk_errors(out):
-        earlier = out.read_bytes() if out.exists() else b""
-        if earlier and earlier != _signed(earlier.partition(b"\n")[2]):
+        existing = out.read_bytes() if out.exists() else b""
+        if existing and existing != _with_checksum(existing.partition(b"\n")[2]):
             raise DatasetError(
                 f"{out} has been edited, or is not Patchmill's. Move it, or choose another name."
             )
-        files.write_atomic(out, _signed(text.encode()))
+        files.write_atomic(out, _with_checksum(text.encode()))
 
 
 def write_file(path: Path, content: bytes | str) -> None:
@@ -79,12 +79,13 @@ def write_file(path: Path, content: bytes | str) -> None:
         path.write_bytes(data)
 
 
-def _signed(body: bytes) -> bytes:
+def _with_checksum(body: bytes) -> bytes:
     return f"{HEADING}{hashlib.sha256(body).hexdigest()[:16]}\n".encode() + body
 
 
 @contextmanager
 def _disk_errors(out: Path) -> Iterator[None]:
+    """Convert an OSError to a DatasetError."""
     try:
         yield
     except OSError as error:
@@ -101,8 +102,8 @@ def _file_names(folder: Path) -> list[str]:
     for root, folders, file_names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (DRAFT, OLD)]
         links = [name for name in folders if Path(root, name).is_symlink()]
-        start = Path(root).relative_to(folder).as_posix()
-        names += [f"{start}/{name}".removeprefix("./") for name in (*file_names, *links)]
+        relative = Path(root).relative_to(folder).as_posix()
+        names += [f"{relative}/{name}".removeprefix("./") for name in (*file_names, *links)]
     return sorted(name for name in names if name not in (EXPORT_MARKER_NAME, LOCK))
 
 
@@ -118,9 +119,7 @@ def _write_receipt(draft: Path, format_name: str, host: Host) -> None:
     write_file(draft / EXPORT_MARKER_NAME, f"{HEADING}{format_name}\n{''.join(lines)}")
 
 
-def _require_replaceable(
-    out: Path, format_name: str, host: Host, since: float | None = None
-) -> None:
+def _check_replaceable(out: Path, format_name: str, host: Host, since: float | None = None) -> None:
     """Raise unless `out` is empty or is an unmodified export of this format.
 
     Files last modified before `since` were checked earlier, and are not hashed again.
@@ -138,11 +137,11 @@ def _require_replaceable(
         )
     else:
         return
-    known = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
-    modified = [name for name in names if name not in known]
+    recorded = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    modified = [name for name in names if name not in recorded]
     if not modified:
         recent = [n for n in names if since is None or (out / n).stat().st_mtime >= since]
-        modified = [name for name, digest in _digests(out, recent, host) if digest != known[name]]
+        modified = [n for n, digest in _digests(out, recent, host) if digest != recorded[n]]
     if modified:
         raise DatasetError(
             f"{out} holds files that were added or changed after it was exported: "

@@ -28,7 +28,7 @@ from .patches import ExportPatch, even_sample
 MASK = "mask"
 WORLD_FILE_SUFFIX = "_world"
 NO_TRANSFORM = (1, 0, 0, 0, 1, 0)
-PILLOW_READS = ((1, "uint8"), (3, "uint8"), (1, "uint16"), (1, "float32"))
+PILLOW_LAYOUTS = ((1, "uint8"), (3, "uint8"), (1, "uint16"), (1, "float32"))  # bands, dtype
 
 CHOOSE_BANDS = "choose three with " + remedy(cli="--bands.", algorithm="BANDS.", dock="'Bands'.")
 STRETCH_NAME = "stretch.json"
@@ -37,7 +37,7 @@ MAX_SAMPLED_PATCHES, MAX_SAMPLED_VALUES = 256, 16_000_000
 
 
 class PatchFiles:
-    """The files to export for each patch, by role.
+    """The files to export for each patch, by role: the key in the manifest, such as "mask".
 
     A stored file is copied unchanged, unless its format, class IDs or pixels must change.
     """
@@ -66,10 +66,8 @@ class PatchFiles:
             return patch.stored_bytes(role)
         if role == MASK:
             mask = patch.require_mask()
-            ignored = site.target.ignore_index if site.task.has_class_masks else None
-            return _encode_array(
-                patch, mask if suffix == "npy" else mask[None], suffix, (), ignored
-            )
+            nodata = site.target.ignore_index if site.task.has_class_masks else None
+            return _encode_array(patch, mask if suffix == "npy" else mask[None], suffix, (), nodata)
         return encode_image(patch, role, suffix)
 
     def pillow_can_read(self, patch: ExportPatch, role: str) -> bool:
@@ -77,7 +75,7 @@ class PatchFiles:
         if self.suffixes[role] != "tif":
             return self.suffixes[role] in PICTURE_FORMATS
         values = patch.require_mask()[None] if role == MASK else patch.read_bands(role)
-        return (len(values), values.dtype.name) in PILLOW_READS
+        return (len(values), values.dtype.name) in PILLOW_LAYOUTS
 
 
 def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
@@ -91,10 +89,10 @@ def encode_image(patch: ExportPatch, role: str | None, suffix: str) -> bytes:
         by_band = (n for n, s in zip(nodata, sources, strict=True) for _ in s.bands)
         for band, band_nodata in zip(values, by_band, strict=False):
             band[~has_data(band, band_nodata)] = np.nan if values.dtype.kind == "f" else 0
-    shared = nodata[0] if len(set(nodata)) == 1 else None
+    file_nodata = nodata[0] if len(set(nodata)) == 1 else None
     is_npy_stack = patch.manifest.writer.stack_sources and suffix == "npy"
     values = np.stack(list(patch.images().values())) if is_npy_stack else values
-    return _encode_array(patch, values, suffix, patch.band_names(role), shared)
+    return _encode_array(patch, values, suffix, patch.band_names(role), file_nodata)
 
 
 def _encode_array(
@@ -115,8 +113,8 @@ def _encode_array(
         raise DatasetError(f"The manifest does not say where {patch.name} lies.")
     names = tuple(bands) if len(bands) == len(values) else ("",) * len(values)
     # One encoder serves all patches of a site, so it gets the grid of a patch at the origin.
-    first = site_grid.crop(Window.from_shape(values.shape[1:]))
-    encode = _tiff_encoder(first, names, values.dtype.name, nodata).encode
+    origin_grid = site_grid.crop(Window.from_shape(values.shape[1:]))
+    encode = _tiff_encoder(origin_grid, names, values.dtype.name, nodata).encode
     return encode(values, patch_grid.transform)
 
 
@@ -124,9 +122,9 @@ def coco_annotations(export: Export, patch: ExportPatch) -> list[dict[str, Any]]
     """Return a patch's objects as COCO annotations, with RLE masks if they have any."""
     image_id, ids = export.coco_ids(patch)
     annotations = []
-    for number, row in zip(ids, patch.objects().rows, strict=True):
+    for object_id, row in zip(ids, patch.objects().rows, strict=True):
         category, *box, area, truncated = row[:7]
-        item = {"id": number, "image_id": image_id, "category_id": category, "bbox": box}
+        item = {"id": object_id, "image_id": image_id, "category_id": category, "bbox": box}
         item |= {"area": area, "iscrowd": 0, "truncated": bool(truncated)}
         if export.task.has_object_masks:
             item["segmentation"] = {"size": [export.patch_size] * 2, "counts": row[7]}
@@ -167,39 +165,41 @@ class ImageEncoder:
     def __init__(
         self, export: Export, folder: Path, *, must_be_8_bits: bool, by_source: bool = False
     ) -> None:
-        self.files, chosen = PatchFiles(export, instead_of_npy="tif"), export.options.bands
+        self.files, bands = PatchFiles(export, instead_of_npy="tif"), export.options.bands
         first, roles = export.patches[0], self.files.image_roles
         self._roles: list[str | None] = list(roles) if by_source or len(roles) == 1 else [None]
         values = min((first.read_bands(role) for role in self._roles), key=len)
-        if chosen and max(chosen) > len(values):
-            raise RecipeError(f"There is no band {max(chosen)}: the patches have {len(values)}.")
-        self._indexes = [number - 1 for number in chosen] if chosen else list(range(len(values)))
-        self.band_count = len(self._indexes)
+        if bands and max(bands) > len(values):
+            raise RecipeError(f"There is no band {max(bands)}: the patches have {len(values)}.")
+        self._band_indexes = [number - 1 for number in bands] if bands else list(range(len(values)))
+        self.band_count = len(self._band_indexes)
         self.suffix = "tif" if self._roles == [None] else self.files.suffixes[roles[0]]
         self._limits: list[tuple[float, float]] = []
         is_picture = self.suffix in PICTURE_FORMATS
-        self._is_converted = bool(chosen) or (must_be_8_bits and not is_picture)
+        self._is_converted = bool(bands) or (must_be_8_bits and not is_picture)
         if not self._is_converted:
             if not all(self.files.pillow_can_read(first, role) for role in roles):
                 export.warn(
-                    "The images are GeoTIFFs that a loader of ordinary pictures refuses or cuts to "
+                    "The images are GeoTIFFs that ordinary image loaders reject or reduce to "
                     "8 bits. For such a loader, " + CHOOSE_BANDS
                 )
             return
         self.suffix = "png" if self.band_count in (1, 3) else "tif"
         names = first.band_names(self._roles[0])
         names += [f"b{n + 1}" for n in range(len(names), len(values))]
-        if left_out := [name for n, name in enumerate(names) if n not in self._indexes]:
+        if left_out := [name for n, name in enumerate(names) if n not in self._band_indexes]:
             export.warn(f"These bands are left out: {join_names(left_out)}.")
         if self.suffix == "tif":
             export.warn(
                 f"The {self.band_count} bands are the pages of a TIFF. Ultralytics reads them all, "
-                "other tools only the first. For ordinary pictures, " + CHOOSE_BANDS
+                "other tools only the first. For ordinary images, " + CHOOSE_BANDS
             )
         if not is_picture:
-            export.warn("The images are not georeferenced. The dataset's manifest places them.")
+            export.warn("The images are not georeferenced. Their positions are in the manifest.")
         if any(first.read_bands(role).dtype != np.uint8 for role in self._roles):
-            self._limits = self._compute_stretch(export, folder, [names[n] for n in self._indexes])
+            self._limits = self._compute_stretch(
+                export, folder, [names[n] for n in self._band_indexes]
+            )
 
     def file_name(self, patch: ExportPatch) -> str:
         return f"{patch.stem}.{self.suffix}"
@@ -211,7 +211,7 @@ class ImageEncoder:
         role = role or self._roles[0]
         if not self._is_converted:
             return self.files.content(patch, role) if role else encode_image(patch, None, "tif")
-        values = patch.read_bands(role)[self._indexes]
+        values = patch.read_bands(role)[self._band_indexes]
         if self._limits:
             masks = self._valid_masks(patch, role, values)
             bands = zip(values, masks, self._limits, strict=True)
@@ -227,10 +227,10 @@ class ImageEncoder:
         self, export: Export, folder: Path, names: list[str]
     ) -> list[tuple[float, float]]:
         """Compute each band's stretch limits from a sample of patches, and save them."""
-        sampled = even_sample(export.training_patches, MAX_SAMPLED_PATCHES)
-        max_values = max(MAX_SAMPLED_VALUES // (len(sampled) * len(names) * len(self._roles)), 1)
+        patches = even_sample(export.training_patches, MAX_SAMPLED_PATCHES)
+        max_values = max(MAX_SAMPLED_VALUES // (len(patches) * len(names) * len(self._roles)), 1)
         samplers = (partial(self._sample, max_values, role) for role in self._roles)
-        by_patch = [samples for sample in samplers for _, samples in export.map(sample, sampled)]
+        by_patch = [samples for sample in samplers for _, samples in export.map(sample, patches)]
         low, high = limits_from_samples(list(zip(*by_patch, strict=True)), PERCENTILES)
         record = {"bands": names, "min": low, "max": high}
         write_file(folder / STRETCH_NAME, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
@@ -242,15 +242,15 @@ class ImageEncoder:
         return list(zip(low, high, strict=True))
 
     def _sample(self, max_values: int, role: str | None, patch: ExportPatch) -> list[Array]:
-        values = patch.read_bands(role)[self._indexes]
+        values = patch.read_bands(role)[self._band_indexes]
         bands = map(np.extract, self._valid_masks(patch, role, values), values)
         return [band[:: len(band) // max_values + 1].copy() for band in bands]
 
     def _valid_masks(self, patch: ExportPatch, role: str | None, values: Array) -> list[Bools]:
-        """Return the valid pixels of each chosen band."""
+        """Return the valid pixels of each exported band."""
         manifest, sources = patch.manifest, patch.sources(role)
         nodata = [source_nodata(manifest, s) for s in sources for _ in s.bands]
-        nodata = nodata or [None] * (max(self._indexes) + 1)
+        nodata = nodata or [None] * (max(self._band_indexes) + 1)
         valid = patch.valid_mask()
-        bands = zip(self._indexes, values, strict=True)
+        bands = zip(self._band_indexes, values, strict=True)
         return [valid & has_data(band, nodata[index]) for index, band in bands]

@@ -1,6 +1,6 @@
 """Patches as they are exported: without alpha bands, and optionally with unknown ground blanked.
 
-Known ground is the pixels that have imagery and on which every object is labelled.
+"Known ground" means the pixels that have imagery and complete labels.
 """
 
 from __future__ import annotations
@@ -81,8 +81,8 @@ class ExportPatch(SitePatch):
 
     @property
     def may_be_all_unknown(self) -> bool:
-        ground = self.view.known_ground
-        return ground is not None and ground.may_be_all_unknown(self)
+        known_ground = self.view.known_ground
+        return known_ground is not None and known_ground.may_be_all_unknown(self)
 
     def valid_mask(self) -> Bools:
         """Return the pixels that hold imagery in the export."""
@@ -156,7 +156,7 @@ def sources_with_alpha(patches: Sequence[SitePatch]) -> set[str]:
     """
     sources = patches[0].manifest.sources
     candidates = {s.name for s in sources if len(s.bands) in (2, 4) and s.dtype in OPAQUE}
-    with_image_data = set()  # in an all-white image, any band would look like alpha
+    not_all_white = set()  # in an all-white image, any band would look like alpha
     for patch in even_sample(patches, SAMPLED_PATCHES):
         for name, values in patch.images().items() if candidates else ():
             if name in candidates:
@@ -166,8 +166,8 @@ def sources_with_alpha(patches: Sequence[SitePatch]) -> set[str]:
                 if is_opaque[-1].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
                     candidates.discard(name)
                 elif is_opaque[0].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
-                    with_image_data.add(name)
-    candidates &= with_image_data
+                    not_all_white.add(name)
+    candidates &= not_all_white
     if patches[0].is_npy_stack and len(candidates) < len(sources):
         return set()  # the sources of one array must keep the same number of bands
     return candidates
@@ -200,7 +200,7 @@ def _blank_value(manifest: Manifest, source: SourceRecord, dtype: np.dtype[Any])
 
 
 class KnownGround:
-    """Works out the known pixels of one site's patches from the dataset's files."""
+    """Finds which pixels of a site's patches have imagery and complete labels."""
 
     def __init__(self, site: Site) -> None:
         self._site, manifest = site, site.manifest
@@ -223,8 +223,8 @@ class KnownGround:
         if not self._site.manifest.is_legacy:
             return any(labels.under_features for labels in label_sets)
         task = self._site.manifest.task
-        blocks = ("labels",), (task, "before"), (task, "after")
-        return UNDER_FEATURES in [self.recipe_value(*block, "annotated_area") for block in blocks]
+        key_paths = ("labels",), (task, "before"), (task, "after")
+        return UNDER_FEATURES in [self.recipe_value(*keys, "annotated_area") for keys in key_paths]
 
     def recipe_value(self, *keys: str) -> Any:
         """Return a setting of the site's saved recipe, or None."""
@@ -245,9 +245,9 @@ class KnownGround:
         if self._area is not None:
             col, row = entry["col"], entry["row"]
             nearby = self._area.query(shapely.box(col, row, col + size, row + size), "intersects")
-            polygons, corner = self._area.geometries[nearby], Affine.translation(col, row)
+            polygons, transform = self._area.geometries[nearby], Affine.translation(col, row)
             known &= bool(len(nearby)) and features.geometry_mask(
-                polygons, known.shape, corner, invert=True
+                polygons, known.shape, transform, invert=True
             )
         return known
 
@@ -291,16 +291,16 @@ def _are_scattered_samples(manifest: Manifest) -> bool:
     size, ignored = manifest.patch_size or 0, str(manifest.ignore_index)
     for entry in manifest.entries:
         counts = entry["summary"].get("class_pixels", {})
-        known = sum(count for value, count in counts.items() if value != ignored)
+        known_count = sum(count for value, count in counts.items() if value != ignored)
         if counts.get(str(BACKGROUND)):
             return False
-        if known and known >= valid_mask(manifest, entry, (size, size)).sum():
+        if known_count and known_count >= valid_mask(manifest, entry, (size, size)).sum():
             return False
     return True
 
 
 def saved_recipe(manifest: Manifest) -> Any:
-    """Return the keys of a dataset's recipe.yaml, or {} if it has none."""
+    """Return a dataset's parsed recipe.yaml, or {} if it has none."""
     with suppress(RecipeError):  # mapcv saves no recipe
         return parse_yaml(read_settings_file(manifest.path(RECIPE_NAME), "recipe"), RECIPE_NAME)
     return {}

@@ -1,4 +1,4 @@
-"""Redact URLs and paths in an export, which is made to be shared."""
+"""Redact URLs and paths in an export's metadata, since exports are meant to be shared."""
 
 import re
 from typing import Any

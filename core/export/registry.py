@@ -1,6 +1,6 @@
-"""The list of export formats, with their options and the datasets that each fits.
+"""The list of export formats, with their options and the datasets that each supports.
 
-QGIS and the command line read this list at start, so a writer is imported only when it runs.
+QGIS and the command line read this list at startup, so a writer is imported only when it runs.
 """
 
 from __future__ import annotations
@@ -55,6 +55,7 @@ def has_changes(targets: Targets) -> bool:
 
 
 def has_mattes(targets: Targets) -> bool:
+    """Return whether per-object coverage masks (mattes) can be made from the targets."""
     return has_polygons(targets) or bool(targets.task and targets.task.has_class_masks)
 
 

@@ -39,43 +39,44 @@ class ExportResult(NamedTuple):
 
 
 def export_dataset(
-    folder: Path, name: str, out: Path | None, keys: Mapping[str, Any], host: Host
+    folder: Path, name: str, out: Path | None, user_options: Mapping[str, Any], host: Host
 ) -> ExportResult:
     """Export a dataset or collection in the format `name`.
 
-    `keys` holds the options that the user gave, as text or as values.
+    The values of `user_options` may be text or already parsed.
     """
     export_format = FORMATS[Choice(*FORMATS).parse(name, KeyPath("format", folder))]
-    declared = settings_of(export_format.options)
-    given = {key: _parsable(declared[key].kind, keys[key]) for key in keys.keys() & declared}
-    options = Block(export_format.options).parse(given, KeyPath("", Path.cwd()))
-    _require_packages(export_format)
+    settings = settings_of(export_format.options)
+    supported = user_options.keys() & settings
+    values = {key: _split_list_text(settings[key].kind, user_options[key]) for key in supported}
+    options = Block(export_format.options).parse(values, KeyPath("", Path.cwd()))
+    _check_packages(export_format)
     folder = folder.absolute()
-    stamps = _stamps(folder)
+    stamps = _file_stamps(folder)
     try:
         collection = Collection.open(folder, host)
-        _require_no_pending_split(collection)
+        _check_no_pending_split(collection)
         targets = Targets.of(collection.manifests)
-        _require_compatible(export_format, targets)
+        _check_compatible(export_format, targets)
         is_yaml = out is None or out.suffix.lower() in FILE_SUFFIXES
         file_writer = export_format.file_writer if is_yaml else None
         out = _destination(export_format, collection, out, is_file=bool(file_writer))
         blank_unknown = export_format.blanks_unknown(targets)
         export = Export(collection, out, options, host, blank_unknown=blank_unknown)
-        for key in keys.keys() - given.keys():
-            export.warn(f"{export_format.name} has no use for the option {key}.")
+        for key in user_options.keys() - supported:
+            export.warn(f"{export_format.name} does not use the option {key}.")
         if file_writer:
             text = load_writer(file_writer)(export)
-            _require_unchanged(folder, stamps)
+            _check_unchanged(folder, stamps)
             output.write_signed_yaml(out, text)
         else:
             with output.atomic_folder(out, export_format.name, host) as draft:
                 load_writer(export_format.writer)(export, draft)
-                _require_unchanged(folder, stamps)
+                _check_unchanged(folder, stamps)
     except CancelledError:
         raise CancelledError("Cancelled. Nothing was exported.") from None
     except PatchmillError:
-        _require_unchanged(folder, stamps)  # a change would be the real cause of the error
+        _check_unchanged(folder, stamps)  # a change would be the real cause of the error
         raise
     export.count_loss("Patches left out for being in no split", export.unassigned_count)
     count = len(export.patches)
@@ -88,13 +89,13 @@ def export_dataset(
     return ExportResult(out, count, lines, export.warnings)
 
 
-def _parsable(kind: Kind, value: Any) -> Any:
+def _split_list_text(kind: Kind, value: Any) -> Any:
     """Split a list that was typed as text, such as `4,3,2`."""
-    is_typed_list = isinstance(kind, ListOf) and isinstance(value, str)
-    return value.replace(",", " ").split() if is_typed_list else value
+    is_list_text = isinstance(kind, ListOf) and isinstance(value, str)
+    return value.replace(",", " ").split() if is_list_text else value
 
 
-def _require_packages(export_format: ExportFormat) -> None:
+def _check_packages(export_format: ExportFormat) -> None:
     for package in export_format.packages:
         try:
             import_module(package)
@@ -105,7 +106,7 @@ def _require_packages(export_format: ExportFormat) -> None:
             ) from None
 
 
-def _require_compatible(export_format: ExportFormat, targets: Targets) -> None:
+def _check_compatible(export_format: ExportFormat, targets: Targets) -> None:
     if export_format.fits(targets):
         return
     if targets.task is None:
@@ -137,18 +138,18 @@ def _destination(
     return out
 
 
-def _require_no_pending_split(collection: Collection) -> None:
-    """Refuse a dataset whose split lists are being rewritten, and may be inconsistent."""
+def _check_no_pending_split(collection: Collection) -> None:
+    """Raise if a site's split lists are being rewritten, and so may be inconsistent."""
     for site in collection.sites:
         folder = site.manifest.folder
         if site.decisions.is_pending or (folder / SPLITTING_MARKER_NAME).exists():
             raise DatasetError(
-                f"A split or a decision in {folder} is under way, or was stopped part-way. Wait "
+                f"A split or a decision in {folder} is in progress, or was interrupted. Wait "
                 "for it, or run it again. Then export."
             )
 
 
-def _stamps(folder: Path) -> Stamps:
+def _file_stamps(folder: Path) -> Stamps:
     """Return the size, time and inode of the files that an update, split, review or merge writes.
 
     They detect a change during the export. A lock would block review decisions meanwhile, and needs
@@ -166,8 +167,8 @@ def _stamps(folder: Path) -> Stamps:
     return stamps
 
 
-def _require_unchanged(folder: Path, stamps: Stamps) -> None:
-    if _stamps(folder) != stamps:
+def _check_unchanged(folder: Path, stamps: Stamps) -> None:
+    if _file_stamps(folder) != stamps:
         raise DatasetError(
             f"{folder} was updated, split or reviewed during the export, so nothing was exported. "
             "Export it again."

@@ -54,7 +54,7 @@ def write_stats(folder: Path, split: str | None, host: Host) -> dict[str, Any]:
     with open_for_summaries(folder) as dataset:
         stats = save_stats(dataset, split_to_measure(dataset, split), cache, host)
         if (folder / CARD_NAME).is_file():
-            list(refresh_card(dataset))
+            list(refresh_card(dataset))  # a generator, which must be consumed to run
     return stats
 
 

@@ -33,26 +33,26 @@ SAMPLE_TEXT = re.compile(
 MAX_PROBED_FOLDERS, MAX_PROBED_FILES, MAX_PROBED_BYTES = 2000, 100, 1 << 20
 
 ROLE_TITLES = {PICTURE: "picture", HDR: "OpenEXR image", CRYPTOMATTE: "Cryptomatte"}
-KINDS = ("tags", "boxes", "contours", "mattes")
+ANNOTATION_KINDS = ("tags", "boxes", "contours", "mattes")
 REMEDY = "Copy, download or export these samples again, or delete them."
 
 
 def is_limbo(folder: Path) -> bool:
-    """Return whether a folder holds Limbo samples. The search is bounded: it might be a disk."""
+    """Return whether a folder holds Limbo samples. Only its first files are probed, for speed."""
     if is_collection(folder):
         return False
     if (folder / MANIFEST_NAME).exists():
-        start = _read_start(folder / MANIFEST_NAME).strip()
-        is_complete = start.endswith((b"}", b"]"))
-        if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', start):
+        head = _read_head(folder / MANIFEST_NAME).strip()
+        is_complete = head.endswith((b"}", b"]"))
+        if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', head):
             return False
     names = islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
     paths = (folder / name for name in names)
-    return any(p.with_suffix(".exr").exists() or SAMPLE_TEXT.search(_read_start(p)) for p in paths)
+    return any(p.with_suffix(".exr").exists() or SAMPLE_TEXT.search(_read_head(p)) for p in paths)
 
 
 class SampleSummary(NamedTuple):
-    """A sample without its contours, which can be large, for holding many in memory."""
+    """A sample's metadata without its contours, small enough to keep many in memory."""
 
     name: str
     task: str | None
@@ -95,7 +95,7 @@ def _json_names(folder: Path, max_folders: int | None = None) -> Iterator[str]:
         yield from ((relative / n).as_posix() for n in names if n.endswith(".json") and n[0] != ".")
 
 
-def _read_start(path: Path) -> bytes:
+def _read_head(path: Path) -> bytes:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -114,19 +114,20 @@ class LimboDataset:
         samples, _ = _summarize_samples(self._folder, Host())
         splits = {sample.split for sample in samples if sample.split}
         if split not in (ALL_PATCHES, *splits, *(SPLITS if splits else ())):
-            known = join_names([ALL_PATCHES, *sorted(splits)])
-            raise DatasetError(f"{folder} has no split '{split}'. It has: {known}.")
+            available = join_names([ALL_PATCHES, *sorted(splits)])
+            raise DatasetError(f"{folder} has no split '{split}'. It has: {available}.")
         self._names = [sample.name for sample in samples if split in (ALL_PATCHES, sample.split)]
         # An export keeps its dataset's class IDs, unless it has been mixed with others.
         ids = samples[0].class_ids
         ids = dict(ids) if all(sample.class_ids == ids for sample in samples) else {}
-        others = sorted({name for sample in samples for _, name in sample.counts} - ids.keys())
-        self._ids = ids | {n: i for i, n in enumerate(others, max(ids.values(), default=0) + 1)}
+        unnumbered = sorted({name for sample in samples for _, name in sample.counts} - ids.keys())
+        next_id = max(ids.values(), default=0) + 1
+        self._class_ids = ids | {name: number for number, name in enumerate(unnumbered, next_id)}
 
     @property
     def classes(self) -> dict[int, str]:
         """The category of each ID in `labels`."""
-        return dict(sorted((number, name) for name, number in self._ids.items()))
+        return dict(sorted((number, name) for name, number in self._class_ids.items()))
 
     def __len__(self) -> int:
         return len(self._names)
@@ -135,9 +136,9 @@ class LimboDataset:
         sample = Sample.load(self._folder, self._names[index])
         if sample is None:
             raise DatasetError(f"{self._names[index]} is no longer a sample.")
-        item: dict[str, Any] = {"name": sample.name, **self._annotation_keys(sample)}
+        item: dict[str, Any] = {"name": sample.name, **self._annotation_fields(sample)}
         if HDR in sample.files:
-            item |= _hdr_keys(sample, sample.exr(HDR))
+            item |= _hdr_fields(sample, sample.exr(HDR))
         if CRYPTOMATTE in sample.files:
             item["mattes"] = sample.mattes(sample.exr(CRYPTOMATTE))
         grid = sample.grid
@@ -151,11 +152,11 @@ class LimboDataset:
         }
         return item | {key: value for key, value in optional.items() if value is not None}
 
-    def _annotation_keys(self, sample: Sample) -> dict[str, Any]:
+    def _annotation_fields(self, sample: Sample) -> dict[str, Any]:
         annotations, to_corner = sample.annotations(), sample.to_corner_origin
-        boxed = [item for item in annotations if item.get("bbox")]
-        starts = np.reshape([to_corner(item, item["bbox"][:2]) for item in boxed], (-1, 2))
-        sizes = np.reshape([item["bbox"][2:] for item in boxed], (-1, 2))
+        with_box = [item for item in annotations if item.get("bbox")]
+        corners = np.reshape([to_corner(item, item["bbox"][:2]) for item in with_box], (-1, 2))
+        sizes = np.reshape([item["bbox"][2:] for item in with_box], (-1, 2))
         return {
             "annotations": annotations,
             "tags": [item["category"] for item in annotations if is_tag(item)],
@@ -165,14 +166,16 @@ class LimboDataset:
                 if item.get("contours")
             ],
             "target": {
-                "boxes": np.hstack([starts, starts + sizes]).astype(np.float32),
-                "labels": np.array([self._ids[item["category"]] for item in boxed], np.int64),
+                "boxes": np.hstack([corners, corners + sizes]).astype(np.float32),
+                "labels": np.array(
+                    [self._class_ids[item["category"]] for item in with_box], np.int64
+                ),
             },
         }
 
 
-def _hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
-    """Return an item's keys for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
+def _hdr_fields(sample: Sample, image: Exr) -> dict[str, Any]:
+    """Return an item's fields for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
 
     An export lists its bands in the dataset's order. In other files the colours come first.
     """
@@ -188,11 +191,11 @@ def _hdr_keys(sample: Sample, image: Exr) -> dict[str, Any]:
     if not bands:
         others = [name for name in channels if name not in (*COLOURS, ALPHA, DEPTH)]
         bands = [(name, name) for name in (*COLOURS, *others) if name in channels]
-    keys: dict[str, Any] = {"channels": channels}
+    fields: dict[str, Any] = {"channels": channels}
     if bands:
-        keys["bands"] = [name for name, _ in bands]
-        keys["hdr"] = np.stack([channels[channel] for _, channel in bands])
-    return keys | ({"depth": channels[DEPTH]} if DEPTH in channels else {})
+        fields["bands"] = [name for name, _ in bands]
+        fields["hdr"] = np.stack([channels[channel] for _, channel in bands])
+    return fields | ({"depth": channels[DEPTH]} if DEPTH in channels else {})
 
 
 class LimboFolder:
@@ -218,7 +221,7 @@ class LimboFolder:
             "Files": join_names(pluralize(n, ROLE_TITLES[role]) for role, n in roles.items()),
             "Placed": f"{len(grids):,}, in {crs_names}" if grids else "none",
             "Splits": join_names(f"{name} {count:,}" for name, count in splits.most_common()),
-            "Ignored": f"JSON that is no sample: {ignored}" if self._other_json else "",
+            "Ignored": f"Other JSON files: {ignored}" if self._other_json else "",
         }
         return summary_lines(rows.items(), _category_table(samples))
 
@@ -235,7 +238,7 @@ def _category_table(samples: Sequence[SampleSummary]) -> Table | None:
     for sample in samples:
         totals.update(sample.counts)
     names = sorted({name for _, name in totals})
-    columns = {kind: {name: totals[kind, name] for name in names} for kind in KINDS}
+    columns = {kind: {name: totals[kind, name] for name in names} for kind in ANNOTATION_KINDS}
     return class_table(columns) if names else None
 
 
@@ -268,8 +271,8 @@ def verify_limbo(folder: Path, host: Host, *, deep: bool, checksums: bool) -> Ve
         raise DatasetError(f"{folder} is a Limbo folder, which has no file of checksums.")
     names, result, other_json = sorted(_json_names(folder)), VerifyResult(), []
     unmatched: list[str] = []
-    checked = map_with_progress(partial(_check_sample, folder, deep=deep), names, host)
-    for name, sample_result in zip(names, checked, strict=True):
+    sample_results = map_with_progress(partial(_check_sample, folder, deep=deep), names, host)
+    for name, sample_result in zip(names, sample_results, strict=True):
         if sample_result is None:
             other_json.append(name)
         else:
@@ -279,8 +282,8 @@ def verify_limbo(folder: Path, host: Host, *, deep: bool, checksums: bool) -> Ve
         result.problems.append("None of its JSON files is a sample.")
     result.raise_for_problems(folder, REMEDY)
     count = pluralize(len(names) - len(other_json), "Limbo sample")
-    how = "decoded" if deep else "checked"
-    result.lines.append(f"{folder} is sound: {count} {how}.")
+    verb = "decoded" if deep else "checked"
+    result.lines.append(f"{folder} is sound: {count} {verb}.")
     if unmatched:
         result.warnings.append(f"Listed, but not in their Cryptomatte: {join_names(unmatched, 5)}.")
     if other_json:
@@ -315,10 +318,10 @@ def _file_problems(sample: Sample, role: str, unmatched: list[str], *, deep: boo
         image = sample.exr(role)
         height, width = image.shape
         if role == HDR:
-            _hdr_keys(sample, image)
+            _hdr_fields(sample, image)
         elif not (mattes := sample.mattes(image)).has_valid_coverage:
-            yield f"{relative} holds coverages that are not shares of a pixel."
-        elif not sample.extension:  # a renderer may list what is out of sight
+            yield f"{relative} holds invalid coverage values."
+        elif not sample.extension:  # a renderer may list objects that are not visible
             unmatched += [f"{name} of {sample.name}" for name in mattes.unknown_names()]
         elif unknown := mattes.unknown_names():
             names = join_names(unknown, 3)

@@ -25,9 +25,9 @@ class VerifyResult:
 
     def raise_for_problems(self, folder: Path, remedy: str | None) -> None:
         if problems := list(dict.fromkeys(self.problems)):
-            shown = problems[:MAX_PROBLEMS_SHOWN]
-            if more := len(problems) - len(shown):
-                shown.append(f"and {more:,} more")
+            lines = problems[:MAX_PROBLEMS_SHOWN]
+            if omitted := len(problems) - len(lines):
+                lines.append(f"and {omitted:,} more")
             heading = f"{folder} has {pluralize(len(problems), 'problem')}:"
-            text = join_messages("\n  ", [heading, *shown])
+            text = join_messages("\n  ", [heading, *lines])
             raise DatasetError(text + "\n" + remedy if remedy else text)

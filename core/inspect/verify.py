@@ -71,13 +71,13 @@ def _verify_dataset(
         result.collect(checksum_problems(manifest, host))
     result.raise_for_problems(folder, remedy)
 
-    how = "decoded" if deep else "checked"
-    result.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {how}.")
+    verb = "decoded" if deep else "checked"
+    result.lines.append(f"{folder} is sound: {pluralize(len(manifest.entries), 'patch')} {verb}.")
     if unlisted := _unlisted_files(manifest):
         result.warnings.append(f"Not in the manifest, and so not used: {join_names(unlisted, 5)}.")
     has_vectors = "sha256" in manifest.target.labels
     if manifest.extension and has_vectors and not manifest.path(SNAPSHOT_FOLDER).is_dir():
-        result.warnings.append(f"{SNAPSHOT_FOLDER}/ is gone, and with it the labels as used.")
+        result.warnings.append(f"{SNAPSHOT_FOLDER}/ is missing. It held the copy of the labels.")
     has_yaml = manifest.path(yolo.YAML_NAME).is_file() and manifest.options.get("formats")
     if has_yaml and not yolo.ultralytics_can_read(manifest):
         result.warnings.append(
@@ -96,8 +96,10 @@ def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> V
     collection, result, silent = Collection.open(folder, host), VerifyResult(), SilentHost(host)
     for done, site in enumerate(collection.sites, 1):
         try:
-            found = _verify_dataset(site.manifest, silent, None, deep=deep, checksums=checksums)
-            result.warnings += [f"{site.name}: " + warning for warning in found.warnings]
+            site_result = _verify_dataset(
+                site.manifest, silent, None, deep=deep, checksums=checksums
+            )
+            result.warnings += [f"{site.name}: " + warning for warning in site_result.warnings]
         except DatasetError as error:
             result.problems.append(f"{site.name}: " + str(error))
         host.progress(done, len(collection.sites), None, "sites")
@@ -105,21 +107,25 @@ def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> V
         heading = f"{folder} has problems in {pluralize(len(problems), 'site')}:"
         raise DatasetError(join_messages("\n", [heading, *problems[:MAX_PROBLEMS_SHOWN], REMEDY]))
     count = pluralize(sum(len(manifest.entries) for manifest in collection.manifests), "patch")
-    how = "decoded" if deep else "checked"
-    result.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {how}.")
+    verb = "decoded" if deep else "checked"
+    result.lines.append(f"{folder} is sound: {count} of {pluralize(done, 'site')} {verb}.")
     if checksums:
         result.lines.append("Wrote the checksums of each site.")
-    known = CollectionManifest.load(folder).classes
-    if new := [name for number, name in collection.classes.items() if number and name not in known]:
+    merged_classes = CollectionManifest.load(folder).classes
+    class_names = [name for class_id, name in collection.classes.items() if class_id]
+    if added := [name for name in class_names if name not in merged_classes]:
         result.warnings.append(
-            f"Classes are new since the merge: {join_names(new, 5)}. Merge again to fix their IDs."
+            f"Classes are new since the merge: {join_names(added, 5)}. "
+            "Merge again to fix their IDs."
         )
     return result
 
 
 def _duplicate_files(manifest: Manifest) -> Iterator[str]:
-    uses = Counter(manifest.patch_files())
-    yield from (f"{path} is listed {n} times in the manifest." for path, n in uses.items() if n > 1)
+    counts = Counter(manifest.patch_files())
+    yield from (
+        f"{path} is listed {n} times in the manifest." for path, n in counts.items() if n > 1
+    )
 
 
 def _unlisted_files(manifest: Manifest) -> list[str]:
@@ -145,12 +151,12 @@ def _check_patch(
 ) -> list[str]:
     """Return one patch's problems. Its files are also decoded unless `objects` is None."""
     grid, result = manifest.grid, VerifyResult()
-    patch = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
+    patch_grid = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
     for relative in entry["files"].values():
         try:
             path = manifest.path(relative)
             check_not_truncated(path)
-            if problem := _georeferencing_problem(path, patch):
+            if problem := _georeferencing_problem(path, patch_grid):
                 result.problems.append(f"{relative} {problem}.")
         except PatchmillError as error:
             result.problems.append(str(error))
@@ -172,38 +178,38 @@ def _decoded_problems(manifest: Manifest, entry: Entry, objects: PatchObjects) -
                 f"{name}: its {source.name} is {values.shape} of {values.dtype}, not "
                 f"{(bands, *shape)} of {dtype}."
             )
-    if "mask" in entry["files"] and (found := read_mask(manifest, entry).shape) != shape:
-        yield f"{name}: its mask is {found}, not {shape}."
+    if "mask" in entry["files"] and (mask_shape := read_mask(manifest, entry).shape) != shape:
+        yield f"{name}: its mask is {mask_shape}, not {shape}."
     elif manifest.target and (problem := task.verify_target(manifest, entry, objects)):
         yield f"{name}: {problem}."
 
 
 def _list_problems(manifest: Manifest) -> Iterator[str]:
-    folder, known = manifest.folder, set(manifest.names())
+    folder, all_names = manifest.folder, set(manifest.names())
     split = split_lists.read_split(folder)
     if split is None:
         return
-    uses = Counter(name for names in split.lists.values() for name in names)
-    if repeated := [name for name, count in uses.items() if count > 1]:
+    counts = Counter(name for names in split.lists.values() for name in names)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         yield f"The split lists name {join_names(repeated, 3)} more than once."
     split_of, verdicts = split.by_name(), Decisions.load(manifest).verdicts
-    if misplaced := [name for name, to in verdicts.items() if split_of.get(name, REJECTED) != to]:
+    if misplaced := [n for n, target in verdicts.items() if split_of.get(n, REJECTED) != target]:
         yield f"The split lists do not follow {REVIEW_NAME} for {join_names(misplaced, 3)}."
     if not split.record:
         yield f"{split_lists.SPLIT_RECORD_PATH} is missing."
     for name, names in split.lists.items():
         if split.record and (recorded := split.record.get(name)) != len(names):
             yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {recorded}."
-    yield from _unexpected_names(folder, split, known)
+    yield from _unexpected_names(folder, split, all_names)
 
 
-def _unexpected_names(folder: Path, split: split_lists.Split, known: set[str]) -> Iterator[str]:
+def _unexpected_names(folder: Path, split: split_lists.Split, all_names: set[str]) -> Iterator[str]:
     """Yield the lists that name unknown patches, or patches of a split that they must not use."""
     split_of = split.by_name()
     for path in split_lists.list_files(folder):
         name = path.relative_to(folder / "splits").with_suffix("").as_posix()
         names = split_lists.read_list(folder, name) or []
-        if unknown := [patch for patch in names if patch not in known]:
+        if unknown := [patch for patch in names if patch not in all_names]:
             examples = join_names(unknown, 3)
             yield f"splits/{name}.txt names patches that the dataset lacks: {examples}."
         elif name not in split.lists:
@@ -238,14 +244,14 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
             yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."
 
 
-def _georeferencing_problem(path: Path, patch: Grid | None) -> str | None:
-    """Return how a file's georeferencing differs from its patch's grid, or None."""
+def _georeferencing_problem(path: Path, patch_grid: Grid | None) -> str | None:
+    """Return verb a file's georeferencing differs from its patch's grid, or None."""
     if path.suffix == ".tif":
         with open_tiff(path) as dataset:
             transform, file_crs = dataset.transform[:6], dataset.crs and dataset.crs.to_wkt()
-        if patch and file_crs and not _has_crs(patch, file_crs):
-            found, expected = crs.display_name(file_crs), crs.display_name(patch.crs)
-            return f"has the CRS {found}, but the manifest has {expected}"
+        if patch_grid and file_crs and not _has_crs(patch_grid, file_crs):
+            actual, expected = crs.display_name(file_crs), crs.display_name(patch_grid.crs)
+            return f"has the CRS {actual}, but the manifest has {expected}"
     elif path.suffix[1:] in WORLD_SUFFIXES.values():
         try:
             a, d, b, e, x, y = map(float, path.read_bytes().split())
@@ -254,7 +260,7 @@ def _georeferencing_problem(path: Path, patch: Grid | None) -> str | None:
         transform = a, b, x - a / 2 - b / 2, d, e, y - d / 2 - e / 2
     else:
         return None
-    if patch and _is_shifted(transform, patch):
+    if patch_grid and _is_shifted(transform, patch_grid):
         return "does not lie where the manifest says"
     return None
 
@@ -268,10 +274,12 @@ def _same_crs(first: str, second: str) -> bool:
     return crs.canonical(first) == crs.canonical(second)
 
 
-def _is_shifted(transform: Transform, patch: Grid) -> bool:
-    corners = CORNERS * patch.width
-    placed = Grid(patch.crs, transform, patch.height, patch.width).to_world(corners)
-    return not np.abs(patch.to_pixels(placed) - corners).max() < PIXEL_TOLERANCE
+def _is_shifted(transform: Transform, patch_grid: Grid) -> bool:
+    corners = CORNERS * patch_grid.width
+    world_corners = Grid(patch_grid.crs, transform, patch_grid.height, patch_grid.width).to_world(
+        corners
+    )
+    return not np.abs(patch_grid.to_pixels(world_corners) - corners).max() < PIXEL_TOLERANCE
 
 
 def _footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) -> Iterator[str]:
@@ -287,10 +295,10 @@ def _footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) ->
             return
         moved = [n for n in names if stored[n]["properties"].get("split") != split_by_name.get(n)]
         if moved:
-            yield f"{FOOTPRINTS_NAME} has another split than the lists for {join_names(moved, 3)}."
+            yield f"{FOOTPRINTS_NAME} and the split lists disagree on {join_names(moved, 3)}."
         if can_have_footprints(manifest) and (misplaced := _misplaced_footprints(manifest, stored)):
             examples = join_names(misplaced, 3)
-            yield f"{FOOTPRINTS_NAME} puts {examples} elsewhere than the manifest does."
+            yield f"{FOOTPRINTS_NAME} and the manifest disagree on the position of {examples}."
     except PARSE_ERRORS:
         yield f"{FOOTPRINTS_NAME} is damaged: it is not a collection of footprints."
 
@@ -301,10 +309,11 @@ def _misplaced_footprints(manifest: Manifest, stored: Mapping[str, Any]) -> list
     tolerance = 0 if datum and "1984" in datum.name else DATUM_SHIFT_DEGREES
     for name, ring in zip(manifest.names(), footprint_rings(manifest), strict=True):
         if np.isfinite(ring).all():
-            found = np.array(stored[name]["geometry"]["coordinates"][0])
+            stored_ring = np.array(stored[name]["geometry"]["coordinates"][0])
             # From each true corner to the nearest stored one, since a ring may start anywhere.
-            gaps = np.abs((found[None] - ring[:, None] + 180) % 360 - 180).max(axis=2).min(axis=1)
-            pixel = np.abs(ring[2] - ring[0]).max() / (manifest.patch_size or 1)
-            if not gaps.max() <= pixel / 2 + tolerance:
+            offsets = (stored_ring[None] - ring[:, None] + 180) % 360 - 180
+            errors = np.abs(offsets).max(axis=2).min(axis=1)
+            pixel_size = np.abs(ring[2] - ring[0]).max() / (manifest.patch_size or 1)
+            if not errors.max() <= pixel_size / 2 + tolerance:
                 misplaced.append(name)
     return misplaced

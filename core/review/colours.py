@@ -26,6 +26,7 @@ VALUE_RAMP = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 2
 
 
 def class_colour(position: int) -> Colour:
+    """Return the colour of the nth class. Beyond the palette, hues step by the golden ratio."""
     if position < len(CLASS_PALETTE):
         return CLASS_PALETTE[position]
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(position * 0.618, 0.7, 1))

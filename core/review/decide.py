@@ -49,15 +49,15 @@ def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
     with files.lock_folder(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
-        decisions, changed = Decisions.load(manifest), _by_full_name(manifest, verdicts)
-        assigned = read_unreviewed_split(manifest, decisions)
-        if assigned is None and set(changed.values()) - {None, REJECTED}:
+        decisions, new_verdicts = Decisions.load(manifest), _by_full_name(manifest, verdicts)
+        base_split = read_unreviewed_split(manifest, decisions)
+        if base_split is None and set(new_verdicts.values()) - {None, REJECTED}:
             raise DatasetError(f"{folder} has no splits to move patches between. Split it first.")
-        merged = {**decisions.verdicts, **changed}
+        merged = {**decisions.verdicts, **new_verdicts}
         decisions.verdicts = {name: verdict for name, verdict in merged.items() if verdict}
-        split = republish(manifest, assigned, decisions, host, Report())
+        split = republish(manifest, base_split, decisions, host, Report())
         refresh_summaries(manifest, report)
-    if split and (warning := overlap_warning(manifest, split, decisions, changed)):
+    if split and (warning := overlap_warning(manifest, split, decisions, new_verdicts)):
         report.warn(warning)
 
     rejected = len(decisions.rejected)

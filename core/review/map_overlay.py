@@ -16,13 +16,13 @@ from ..host import Host
 from .table import PatchTable
 
 MAX_PATCHES, MAX_PIXELS = 2000, 1 << 26
-TIFF = {"driver": "GTiff", "count": 1, "tiled": True, "compress": "deflate", "sparse_ok": True}
+PROFILE = {"driver": "GTiff", "count": 1, "tiled": True, "compress": "deflate", "sparse_ok": True}
 
 
 class MapOverlay(NamedTuple):
     raster: Path | None
     shapes: list[tuple[int, str, bytes]]  # class ID, patch name, and WKB in the dataset's CRS
-    is_filled: bool
+    is_filled: bool  # whether to draw the shapes filled, or as outlines
 
 
 def max_overlay_patches(table: PatchTable) -> int:
@@ -64,7 +64,7 @@ def _write_mosaic(masks: dict[Window, Array], grid: Grid, path: Path, host: Host
     profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.crop(extent).transform)}
     path.parent.mkdir(parents=True, exist_ok=True)
     nodata = np.nan if dtype.kind == "f" else 0
-    with rasterio.open(path, "w", nodata=nodata, **TIFF, **profile) as file:
+    with rasterio.open(path, "w", nodata=nodata, **PROFILE, **profile) as file:
         for window, mask in masks.items():
             host.stop_if_cancelled()
             rows, cols = window.slices_in(extent)

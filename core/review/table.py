@@ -35,7 +35,7 @@ class PackedList(Sequence[Any]):
     """Holds JSON values in a few strings, and decodes them on access.
 
     A full garbage collection visits every dict and list in the process. With the entries of a
-    large dataset in memory, each one would freeze QGIS for a quarter of a second.
+    large dataset in memory, each collection would freeze QGIS for a quarter of a second.
     """
 
     def __init__(self, items: Sequence[Any]) -> None:
@@ -92,7 +92,7 @@ class PatchTable:
         else:
             split = read_unreviewed_split(manifest, decisions, subsets=False)
         self.has_split = split is not None
-        self._assigned = self._text_column(split.by_name() if split else {})  # before review
+        self._base_splits = self._text_column(split.by_name() if split else {})  # before review
         self.verdicts = self._text_column(decisions.verdicts)
 
         entries = manifest.entries
@@ -118,19 +118,19 @@ class PatchTable:
     @property
     def statuses(self) -> Array:
         """Each patch's split after review, or NO_SPLIT, or REJECTED."""
-        return np.where(self.verdicts == "", self._assigned, self.verdicts)
+        return np.where(self.verdicts == "", self._base_splits, self.verdicts)
 
     @property
     def splits(self) -> Array:
         """Like `statuses`, but a rejected patch has the split that restoring would give it."""
-        return np.where(np.isin(self.verdicts, ("", REJECTED)), self._assigned, self.verdicts)
+        return np.where(np.isin(self.verdicts, ("", REJECTED)), self._base_splits, self.verdicts)
 
     @property
     def is_rejected(self) -> Bools:
         return np.asarray(self.verdicts == REJECTED)
 
     def status(self, patch: int) -> str:
-        return str(self.verdicts[patch] or self._assigned[patch])
+        return str(self.verdicts[patch] or self._base_splits[patch])
 
     def apply_verdicts(self, verdicts: Mapping[int, str | None]) -> dict[int, str | None]:
         """Set verdicts, and return the previous ones of the patches that changed, for undo."""
@@ -185,12 +185,12 @@ class PatchTable:
         return self.task.overlay(self.manifest, self.manifest.entries[patch], objects)
 
     def _text_column(self, by_name: Mapping[str, str]) -> Array:
-        cells = [by_name.get(name, "") for name in self.names] if by_name else [""] * len(self)
-        return np.array(cells, f"U{len(REJECTED)}")
+        values = [by_name.get(name, "") for name in self.names] if by_name else [""] * len(self)
+        return np.array(values, f"U{len(REJECTED)}")
 
     def _read_amounts(self, manifest: Manifest, objects: Mapping[str, PatchObjects]) -> Floats:
         """Return (patch, class ID, amount) rows, and fill `label_shares` and `main_classes`."""
-        cells, no_objects = array("d"), PatchObjects()
+        values, no_objects = array("d"), PatchObjects()
         for patch, entry in enumerate(manifest.entries if manifest.target else ()):
             patch_objects = objects.get(self.names[patch], no_objects)
             amounts, share = self.task.class_amounts(manifest, entry, patch_objects)
@@ -198,8 +198,8 @@ class PatchTable:
             if amounts:
                 self.main_classes[patch] = max(amounts, key=amounts.__getitem__)
                 for class_id, amount in amounts.items():
-                    cells.fromlist([patch, class_id, amount])
-        return np.array(cells).reshape(-1, 3)
+                    values.fromlist([patch, class_id, amount])
+        return np.array(values).reshape(-1, 3)
 
 
 def _value_range(entries: Iterable[Entry]) -> tuple[float, float]:

@@ -21,8 +21,8 @@ from .table import PatchTable
 SAMPLED_PATCHES, SAMPLED_SIDE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
-FILL, IGNORED_FILL, VALUE_FILL = 0.35, 0.45, 0.6  # opacities
-GAP = 2  # pixels between the before and after panels
+CLASS_ALPHA, IGNORED_ALPHA, VALUE_ALPHA = 0.35, 0.45, 0.6
+PANEL_GAP = 2  # pixels between the before and after panels
 
 
 class Thumbnails:
@@ -54,7 +54,7 @@ class Thumbnails:
             if overlay.mask is not None:
                 image = self._draw_mask(image, _resized(overlay.mask, side))
             panels += [self._draw_shapes(image, overlay, side / values.shape[-1])]
-            panels += [np.full((side, GAP, 3), 255, np.uint8)]
+            panels += [np.full((side, PANEL_GAP, 3), 255, np.uint8)]
         return np.hstack(panels[:-1])
 
     def _read(self, patch: int) -> list[Array]:
@@ -95,33 +95,34 @@ class Thumbnails:
         if mask.dtype.kind == "f":
             low, high = self.value_range
             colours = value_colours((np.nan_to_num(mask) - low) / _span(low, high))
-            opacity = np.isfinite(mask) * VALUE_FILL
+            opacity = np.isfinite(mask) * VALUE_ALPHA
         else:
-            palette, fills = np.zeros((256, 3)), np.zeros(256)
-            for number, colour in self.colours.items():
-                palette[number], fills[number] = colour, FILL
+            palette, alphas = np.zeros((256, 3)), np.zeros(256)
+            for class_id, colour in self.colours.items():
+                palette[class_id], alphas[class_id] = colour, CLASS_ALPHA
             mask = mask.astype(np.uint8)
-            opacity = np.where(_edges(mask) & (fills[mask] > 0), 1, fills[mask])
+            opacity = np.where(_edges(mask) & (alphas[mask] > 0), 1, alphas[mask])
             if (ignored := self._table.manifest.ignore_index) is not None:
                 palette[ignored] = IGNORED_COLOUR
                 stripes = np.indices(mask.shape).sum(axis=0) % 8 < 2
-                opacity = np.where(mask == ignored, IGNORED_FILL * (1 + stripes), opacity)
+                opacity = np.where(mask == ignored, IGNORED_ALPHA * (1 + stripes), opacity)
             colours = palette[mask]
         return np.asarray(image + (colours - image) * opacity[..., None], np.uint8)
 
     def _draw_shapes(self, image: Array, overlay: Overlay, scale: float) -> Array:
         canvas = Image.fromarray(image)
-        pen, last = ImageDraw.Draw(canvas, "RGBA"), len(image) - 1
-        for number, shape in overlay.shapes:
-            colour = self.colours.get(number, IGNORED_COLOUR)
+        pen, max_xy = ImageDraw.Draw(canvas, "RGBA"), len(image) - 1
+        for class_id, shape in overlay.shapes:
+            colour = self.colours.get(class_id, IGNORED_COLOUR)
             for part in shapely.get_parts(shape):
                 rings = [shapely.get_coordinates(ring) * scale for ring in shapely.get_rings(part)]
-                lines = [ring.clip(0, last).ravel().tolist() for ring in rings]
+                lines = [ring.clip(0, max_xy).ravel().tolist() for ring in rings]
                 if overlay.is_filled:
-                    inside = Image.new("L", canvas.size)
+                    fill_mask = Image.new("L", canvas.size)
                     for position, line in enumerate(lines):  # the exterior, then the holes
-                        ImageDraw.Draw(inside).polygon(line, 0 if position else round(255 * FILL))
-                    canvas.paste(colour, mask=inside)
+                        alpha = round(255 * CLASS_ALPHA) if position == 0 else 0
+                        ImageDraw.Draw(fill_mask).polygon(line, alpha)
+                    canvas.paste(colour, mask=fill_mask)
                 for line in lines:
                     pen.line(line, colour, 1 if overlay.is_filled else 2)
         return np.asarray(canvas)
@@ -155,6 +156,7 @@ def _sample_values(values: Array) -> list[Array]:
 
 
 def _span(low: Array | float, high: Array | float) -> Array:
+    """Return `high - low`, or 1 for an empty range, so that it is safe to divide by."""
     return np.where(high > low, high - low, 1)
 
 

@@ -119,7 +119,7 @@ def test_images_pillow_misreads_stay_bytes_and_unsplit_dataset_is_train(here):
             np.testing.assert_array_equal(image.read(), item["image"])
         np.testing.assert_array_equal(row["mask"], item["target"])
     assert not stored
-    assert "cuts to 8 bits" in export(source, "folders").warnings[0]
+    assert "reduce to 8 bits" in export(source, "folders").warnings[0]
     result = export(source, "folders", bands="3,2,1")
     assert {row["image"].mode for row in load_dataset(str(result.path), split="train")} == {"RGB"}
 

@@ -11,11 +11,7 @@ from ...formats.png import encode_png
 from ..job import Export
 from ..names import NOT_IN_FOLDER_NAMES, safe_class_names
 from ..output import write_file
-from ..patch_files import (
-    MASK,
-    ImageEncoder,
-    object_columns,
-)
+from ..patch_files import MASK, ImageEncoder, object_columns
 from ..patches import BLANKED, ExportPatch
 from .hub_card import write_card
 
@@ -40,7 +36,7 @@ def _write_by_class(export: Export, folder: Path) -> None:
     """Write one folder of images per class, as torchvision's ImageFolder expects."""
     encoder = ImageEncoder(export, folder, must_be_8_bits=False)
     names = safe_class_names(export, export.classes, NOT_IN_FOLDER_NAMES, "_")
-    used = {int(patch.target()) for patch in export.patches}
+    used_ids = {int(patch.target()) for patch in export.patches}
 
     def write_patch(patch: ExportPatch) -> None:
         encoder.write(patch, folder / patch.split_name / names[int(patch.target())])
@@ -48,11 +44,13 @@ def _write_by_class(export: Export, folder: Path) -> None:
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
     for split in export.splits:
-        if missing := [names[n] for n in sorted(used) if not (folder / split / names[n]).exists()]:
+        if missing := [
+            names[n] for n in sorted(used_ids) if not (folder / split / names[n]).exists()
+        ]:
             export.warn(f"{split} has no patch of {join_names(missing)}. Such a folder is empty.")
         for name in missing:
             (folder / split / name).mkdir()
-    if unused := [name for number, name in export.classes.items() if number not in used]:
+    if unused := [name for number, name in export.classes.items() if number not in used_ids]:
         export.warn(f"No patch has the class {join_names(unused)}, so it has no folder.")
 
 
@@ -60,8 +58,8 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
     """Write images and masks, and a metadata.jsonl that lists them."""
     encoder = ImageEncoder(export, folder, must_be_8_bits=False, by_source=True)
     files, is_change = encoder.files, export.task.detects_change
-    first, *others = files.image_roles
-    subfolders = {role: f"images/{role}" if others else "images" for role in files.image_roles}
+    first_role, *other_roles = files.image_roles
+    subfolders = {r: f"images/{r}" if other_roles else "images" for r in files.image_roles}
     subfolders |= {MASK: "masks"} if MASK in files.suffixes else {}
     if is_change:
         subfolders = dict(zip(subfolders, ("A", "B", "label"), strict=True))
@@ -80,7 +78,7 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
             suffix, content = suffix_and_content(patch, role)
             relative = f"{subfolder}/{patch.stem}.{suffix}"
             write_file(folder / patch.split_name / relative, content)
-            row["file_name" if role == first else f"{role}_file_name"] = relative
+            row["file_name" if role == first_role else f"{role}_file_name"] = relative
         row |= patch.georeference() | ({"site": patch.site.name} if patch.site.name else {})
         if "labels" in patch.summary:
             row["labels"] = patch.summary["labels"]
@@ -89,8 +87,8 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
         return row
 
     for split, rows in export.map_by_split(write_patch):
-        with (folder / split / "metadata.jsonl").open("wb") as table:
-            table.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
+        with (folder / split / "metadata.jsonl").open("wb") as file:
+            file.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
 
 
 def _change_mask(export: Export, patch: ExportPatch) -> bytes:

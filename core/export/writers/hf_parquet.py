@@ -17,7 +17,7 @@ from .hub_card import write_card
 Row = dict[str, Any]
 
 GROUP_ROWS, GROUP_BYTES = 100, 32_000_000  # the Hub's viewer reads whole row groups
-FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+FILE_TYPE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 OBJECT_COLUMNS = {
     "id": pa.int64(),
     "category": pa.int64(),
@@ -44,8 +44,8 @@ def write(export: Export, folder: Path) -> None:
     (folder / "data").mkdir()
     for split, results in export.map_by_split(row_and_size):
         shards = []
-        for number, groups in groupby(_row_groups(results, max_bytes), lambda group: group[0]):
-            shards.append(folder / "data" / f"{split}-{number:05d}")
+        for shard_index, groups in groupby(_row_groups(results, max_bytes), lambda group: group[0]):
+            shards.append(folder / "data" / f"{split}-{shard_index:05d}")
             with shards[-1].open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
                 for _, rows in groups:
                     writer.write_table(pa.Table.from_pylist(rows, schema))
@@ -55,18 +55,20 @@ def write(export: Export, folder: Path) -> None:
 
 
 def _row_groups(rows: Iterable[tuple[Row, int]], max_bytes: int) -> Iterator[tuple[int, list[Row]]]:
-    """Yield each Parquet row group with the number of the file that it belongs in."""
-    number = file_bytes = group_bytes = 0
+    """Yield each Parquet row group with the index of its shard."""
+    shard_index = shard_bytes = group_bytes = 0
     group: list[Row] = []
     for row, size in rows:
-        is_full = file_bytes + size > max_bytes
-        if group and (is_full or len(group) == GROUP_ROWS or group_bytes > GROUP_BYTES):
-            yield number, group
+        is_shard_full = shard_bytes + size > max_bytes
+        if group and (is_shard_full or len(group) == GROUP_ROWS or group_bytes > GROUP_BYTES):
+            yield shard_index, group
             group, group_bytes = [], 0
-            number, file_bytes = (number + 1, 0) if is_full else (number, file_bytes)
+            shard_index, shard_bytes = (
+                (shard_index + 1, 0) if is_shard_full else (shard_index, shard_bytes)
+            )
         group.append(row)
-        file_bytes, group_bytes = file_bytes + size, group_bytes + size
-    yield number, group
+        shard_bytes, group_bytes = shard_bytes + size, group_bytes + size
+    yield shard_index, group
 
 
 def _column_name(role: str) -> str:
@@ -76,7 +78,7 @@ def _column_name(role: str) -> str:
 
 
 def _schema(export: Export, files: PatchFiles) -> Any:
-    columns = {"name": pa.string(), **{_column_name(role): FILE for role in files.suffixes}}
+    columns = {"name": pa.string(), **{_column_name(role): FILE_TYPE for role in files.suffixes}}
     columns |= {"row": pa.int64(), "col": pa.int64(), "crs": pa.string()}
     has_grid = all(manifest.grid for manifest in export.collection.manifests)
     columns["transform"] = pa.list_(pa.float64(), 6 if has_grid else -1)

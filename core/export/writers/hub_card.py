@@ -1,4 +1,4 @@
-"""The README.md from which Hugging Face learns an export's splits."""
+"""The dataset card (README.md) that declares an export's splits to Hugging Face."""
 
 from pathlib import Path
 

@@ -27,7 +27,7 @@ from .limbo_channels import Channels, Elevation
 
 DECIMALS = 9
 MIN_OVERLAP_AREA = 1e-6  # in pixels; neighbours that share an edge overlap by rounding
-OVERLAPS = {
+OVERLAP_WARNINGS = {
     "hide": "Mattes that lose what a later object covers (the overlaps option can keep it)",
     "keep": "Mattes kept whole under a later object (their pixels are counted twice)",
 }
@@ -36,7 +36,8 @@ OVERLAPS = {
 def write(export: Export, folder: Path) -> None:
     channels, sites = Channels(export), export.collection.sites
     elevation = Elevation(export) if export.options.elevation else None
-    origins = {site: (_provenance(export, site), _parameters(site.manifest)) for site in sites}
+    provenance = {site: _provenance(export, site) for site in sites}
+    parameters = {site: _parameters(site.manifest) for site in sites}
     for split in export.splits:
         (folder / split).mkdir()
 
@@ -58,25 +59,25 @@ def write(export: Export, folder: Path) -> None:
 
         document = {
             "image": reference(f"{stem}.png", "image/png"),
-            "provenance": origins[patch.site][0],
+            "provenance": provenance[patch.site],
             EXTENSION_KEY: _extension(export, patch) | metadata,
             "synthetic": {
                 "image": reference(f"{stem}.exr"),
                 "cryptomatte": reference(matte_name) | {"manifest": list(mattes)},
-                "parameters": origins[patch.site][1],
+                "parameters": parameters[patch.site],
             },
             "annotations": annotations,
         }
         # json.dumps writes ASCII, which reads the same in every locale.
         write_file(split_folder / f"{stem}.json", json.dumps(document) + "\n")
 
-    # Going row by row lets neighbouring patches share cached elevation cells.
-    position = {site: number for number, site in enumerate(sites)}
-    by_row = sorted(export.patches, key=lambda patch: (position[patch.site], patch.entry["row"]))
+    # Going row by row lets neighbouring patches share cached elevation blocks.
+    site_order = {site: number for number, site in enumerate(sites)}
+    by_row = sorted(export.patches, key=lambda patch: (site_order[patch.site], patch.entry["row"]))
     for _ in export.map(write_sample, by_row):
         pass
     if elevation:
-        elevation.require_used()
+        elevation.check_overlap()
 
 
 def _extension(export: Export, patch: ExportPatch) -> dict[str, Any]:
@@ -104,8 +105,8 @@ def _annotations_and_mattes(
         return export.collection.classes.get(number) or f"class_{number}"
 
     shapes = [shape for shape in export.shapes(patch) if shape.polygon.area]
-    present = sorted({shape.class_id for shape in shapes} - {BACKGROUND})
-    annotations = [{"category": category(n)} for n in patch.summary.get("labels", present)]
+    class_ids = sorted({shape.class_id for shape in shapes} - {BACKGROUND})
+    annotations = [{"category": category(n)} for n in patch.summary.get("labels", class_ids)]
     names = cryptomatte.instance_names([category(shape.class_id) for shape in shapes])
     for name, shape in zip(names, shapes, strict=True):
         annotations += _outline_and_box(shape, category(shape.class_id), name)
@@ -128,13 +129,13 @@ def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
 
     In a Cryptomatte, the coverages of one pixel add up to 1 at most.
     """
-    full = np.array(polygons, object)
-    visible = full.copy()
-    for lower, upper in shapely.STRtree(full).query(full, "intersects").T:
+    originals = np.array(polygons, object)
+    visible = originals.copy()
+    for lower, upper in shapely.STRtree(originals).query(originals, "intersects").T:
         if lower < upper:
-            visible[lower] = visible[lower].difference(full[upper])
-    hidden = shapely.area(full) - shapely.area(visible) > MIN_OVERLAP_AREA
-    export.count_loss(OVERLAPS[export.options.overlaps], int(hidden.sum()))
+            visible[lower] = visible[lower].difference(originals[upper])
+    hidden = shapely.area(originals) - shapely.area(visible) > MIN_OVERLAP_AREA
+    export.count_loss(OVERLAP_WARNINGS[export.options.overlaps], int(hidden.sum()))
     return polygons if export.options.overlaps == "keep" else list(visible)
 
 

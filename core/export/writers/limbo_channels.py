@@ -26,29 +26,29 @@ from ..patches import ExportPatch, even_sample
 from ..redact import redact_location
 
 TARGET = "target"
-SAMPLED_PATCHES, SAMPLED_VALUES = 64, 16_384  # the values are per patch and band
+SAMPLED_PATCHES, SAMPLED_VALUES = 64, 16_384  # SAMPLED_VALUES is per patch and band
 MAX_NAME_LENGTH = 60  # in characters; OpenEXR takes 255 bytes
 
 RESAMPLING = "bilinear"
-CACHED_CELLS = 64
+CACHED_BLOCKS = 64
 
 
 class Channels:
-    """Converts patches, with one stretch to 8 bits for the whole export."""
+    """Converts patches to PNG and OpenEXR channels, with one 8-bit stretch for all PNGs."""
 
     def __init__(self, export: Export) -> None:
         self._export = export
         self._limits = self._sampled_limits()
         if self._limits is not None:
             export.warn(
-                "The PNGs are stretched to 8 bits, all alike. The values themselves are in the "
-                "OpenEXR images."
+                "The PNGs are stretched to 8 bits with shared limits. The original values are in "
+                "the OpenEXR images."
             )
         for manifest in export.collection.manifests:
             if any("stretch" in notes for notes in manifest.extension.source_notes.values()):
                 export.warn(
                     "The patches were stretched to 8 bits when they were cut, so the OpenEXR "
-                    "images hold no more. For unquantised values, cut them as tif with no stretch."
+                    "images have only 8 bits too. For full precision, cut as tif with no stretch."
                 )
 
     def read(self, patch: ExportPatch) -> tuple[Array, dict[str, Array], dict[str, Any]]:
@@ -58,30 +58,30 @@ class Channels:
         mask = None if patch.site.task.has_objects else patch.mask()
         if any(v.shape[-2:] != (size, size) for v in (*images.values(), mask) if v is not None):
             raise DatasetError(f"A file of {patch.name} is not {size} x {size} pixels.")
-        first = next(iter(images.values()))
-        colours = _colour_bands(patch, first)
+        first_image = next(iter(images.values()))
+        colours = _colour_bands(patch, first_image)
         valid = patch.valid_mask()
-        planes = {key: self._floats(first[n]) for key, n in zip(COLOURS, colours, strict=True)}
+        planes = {c: self._to_float(first_image[n]) for c, n in zip(COLOURS, colours, strict=True)}
         planes[ALPHA] = valid.astype(planes["R"].dtype)
         bands = []
-        for number, (band, values) in enumerate(_bands(patch, images)):
+        for number, (band, values) in enumerate(_band_records(patch, images)):
             if number in colours:
                 channel = COLOURS[colours.index(number)]
             else:
                 channel = _unique_name(band["name"], planes)
-                planes[channel] = self._floats(values)
+                planes[channel] = self._to_float(values)
             bands.append(band | {"channel": channel})
         if mask is not None:
-            planes[TARGET] = self._floats(mask)
+            planes[TARGET] = self._to_float(mask)
         metadata: dict[str, Any] = {"bands": bands}
-        rgb = first[colours]
+        rgb = first_image[colours]
         if self._limits is not None:
             parts = zip(rgb, _valid_values(patch, rgb, valid), *self._limits, strict=True)
             rgb = np.stack([to_uint8(*part) for part in parts])
             metadata["png_stretch"] = dict(zip(("min", "max"), self._limits, strict=True))
         return rgb.transpose(1, 2, 0), planes, metadata
 
-    def _floats(self, values: Array) -> Array:
+    def _to_float(self, values: Array) -> Array:
         """Convert to float16 for 8-bit values, and to float32 for all others.
 
         float16 holds every byte exactly, and is the only type that limbo-ml previews.
@@ -98,18 +98,18 @@ class Channels:
         samples = []
         for patch in even_sample(self._export.training_patches, SAMPLED_PATCHES):
             self._export.host.stop_if_cancelled()
-            first = next(iter(patch.images().values()))
-            if first.dtype == np.uint8:
+            first_image = next(iter(patch.images().values()))
+            if first_image.dtype == np.uint8:
                 return None
-            rgb = first[_colour_bands(patch, first)]
+            rgb = first_image[_colour_bands(patch, first_image)]
             bands = map(np.extract, _valid_values(patch, rgb, patch.valid_mask()), rgb)
             samples.append([b[:: len(b) // SAMPLED_VALUES + 1].astype(float) for b in bands])
         return limits_from_samples(list(zip(*samples, strict=True)), PERCENTILES)
 
 
-def _colour_bands(patch: ExportPatch, first: Array) -> list[int]:
+def _colour_bands(patch: ExportPatch, first_image: Array) -> list[int]:
     """Return the zero-based indexes of the first source's red, green and blue bands."""
-    names = band_names_or_default(patch.manifest.sources[0], len(first))
+    names = band_names_or_default(patch.manifest.sources[0], len(first_image))
     return [n - 1 for n in default_bands(names) * 3][:3]  # a single band is repeated, as grey
 
 
@@ -117,7 +117,9 @@ def _valid_values(patch: ExportPatch, values: Array, valid: Bools) -> Bools:
     return valid & has_data(values, source_nodata(patch.manifest, patch.manifest.sources[0]))
 
 
-def _bands(patch: ExportPatch, images: dict[str, Array]) -> Iterator[tuple[dict[str, Any], Array]]:
+def _band_records(
+    patch: ExportPatch, images: dict[str, Array]
+) -> Iterator[tuple[dict[str, Any], Array]]:
     """Yield the metadata and values of every band of every source."""
     for source in patch.manifest.sources:
         name, values = source.name, images[source.name]
@@ -150,16 +152,18 @@ class _Heights(Source):
 
     def read(self, window: Window) -> Pixels:
         (values, valid), profile = self._source.read(window), self._source.profile
-        known = combine_masks(valid, has_data(values[0], profile.nodata))
+        has_height = combine_masks(valid, has_data(values[0], profile.nodata))
         heights = values.astype(np.float64) * profile.bands[0].scale + profile.bands[0].offset
-        return Pixels(np.where(np.asarray(known), heights, np.nan).astype(np.float32), known)
+        return Pixels(
+            np.where(np.asarray(has_height), heights, np.nan).astype(np.float32), has_height
+        )
 
 
 class Elevation:
     """Reads the heights under each patch."""
 
     def __init__(self, export: Export) -> None:
-        self._export, self._is_used, report = export, False, Report()
+        self._export, self._has_overlap, report = export, False, Report()
         settings = RasterImagery(path=(export.options.elevation,), resampling=RESAMPLING)
         source = open_rasters(settings, OpenContext(None, export.out, export.host, report))
         self._name = source.profile.product_id
@@ -168,36 +172,38 @@ class Elevation:
         for warning in report.warnings:
             export.warn(warning)
         self._warped = {s: _warp_to_site(_Heights(source), s) for s in export.collection.sites}
-        self._cell = lru_cache(CACHED_CELLS)(self._read_cell)
-        # In rendered samples Z is the distance from the camera, which runs the other way.
+        self._cached_block = lru_cache(CACHED_BLOCKS)(self._read_block)
+        # In rendered samples Z is the distance from the camera, which decreases with height.
         self.metadata = {"meaning": "elevation", "source": redact_location(self._name)}
 
     def read(self, patch: ExportPatch) -> Array:
         """Return float32 heights, with NaN where the raster has none and on unknown ground."""
         window = patch.manifest.window(patch.entry)
         heights = np.empty(window.shape, np.float32)
-        for cell in window.cells(MAX_CELL_SIZE):
-            part = cell.intersection(window)
-            heights[part.slices_in(window)] = self._cell(patch.site, cell)[part.slices_in(cell)]
-        gaps = np.isnan(heights)
-        if gaps.any():
+        for block in window.cells(MAX_CELL_SIZE):
+            part = block.intersection(window)
+            block_heights = self._cached_block(patch.site, block)
+            heights[part.slices_in(window)] = block_heights[part.slices_in(block)]
+        is_missing = np.isnan(heights)
+        if is_missing.any():
             self._export.count_loss("Samples whose Z is NaN where the elevation has no value")
-        if not gaps.all():
-            self._is_used = True
+        if not is_missing.all():
+            self._has_overlap = True
         if patch.view.known_ground:  # heights would reveal unlabelled objects too
             heights[~patch.valid_mask()] = np.nan
         return heights
 
-    def require_used(self) -> None:
-        if not self._is_used:
+    def check_overlap(self) -> None:
+        """Raise if the raster had no height under any of the patches that were read."""
+        if not self._has_overlap:
             raise InputError(f"{self._name} has no value under any patch. Check it and its CRS.")
 
-    def _read_cell(self, site: Site, cell: Window) -> Array:
-        source, heights = self._warped[site], np.full(cell.shape, np.nan, np.float32)
-        if (part := cell.intersection(source.profile.grid.window)).area:
+    def _read_block(self, site: Site, block: Window) -> Array:
+        source, heights = self._warped[site], np.full(block.shape, np.nan, np.float32)
+        if (part := block.intersection(source.profile.grid.window)).area:
             values, valid = source.read(part)
-            known = True if valid is None else valid
-            heights[part.slices_in(cell)] = np.where(known, values[0], np.nan)
+            has_height = True if valid is None else valid
+            heights[part.slices_in(block)] = np.where(has_height, values[0], np.nan)
         return heights
 
 
@@ -205,8 +211,8 @@ def _warp_to_site(source: Source, site: Site) -> Source:
     manifest, grid = site.manifest, site.manifest.grid
     if grid is None or not manifest.patch_size:
         raise DatasetError(
-            f"The manifest in {manifest.folder} does not say where its patches lie, so they can "
-            "be given no elevation."
+            f"The manifest in {manifest.folder} does not say where its patches lie, so their "
+            "elevation cannot be read."
         )
     extent = Window.union([grid.window, *map(manifest.window, manifest.entries)])
     return to_grid(source, replace(grid, height=extent.bottom, width=extent.right), RESAMPLING)

@@ -18,7 +18,7 @@ from ..patches import ExportPatch
 from ..registry import FORMATS
 
 NO_LABEL, DECIMALS = -1, 6
-GIVE_A_FOLDER = remedy(
+FOLDER_REMEDY = remedy(
     cli="Give a folder as --out", algorithm="Give a folder as OUTPUT", dock="Choose a folder"
 )
 
@@ -39,15 +39,17 @@ def config_in_place(export: Export) -> str:
     }
     if obstacle := next((text for text, applies in obstacles.items() if applies), None):
         raise RecipeError(
-            f"TerraTorch cannot read this dataset where it lies, since it {obstacle}. "
-            + GIVE_A_FOLDER
+            f"TerraTorch cannot read this dataset in place, since it {obstacle}. "
+            + FOLDER_REMEDY
             + ", for a copy that it can read."
         )
-    stored = export.patches[0].entry["files"]
-    folders = [(manifest.folder / stored[r]).parent.resolve() for r in (files.image_roles[0], MASK)]
+    file_paths = export.patches[0].entry["files"]
+    folders = [
+        (manifest.folder / file_paths[r]).parent.resolve() for r in (files.image_roles[0], MASK)
+    ]
     paths: dict[str, Any] = {}
     for split in SPLITS if export.is_split else ("train",):
-        paths |= _roots(split, *folders)
+        paths |= _root_keys(split, *folders)
         if has_lists:
             paths[f"{split}_split"] = str(lists[split])
     if alpha_sources:
@@ -77,12 +79,12 @@ def write(export: Export, folder: Path) -> None:
     paths: dict[str, str] = {}
     for split in SPLITS if export.is_split else ("train",):
         split_folder = export.out / (split if export.is_split else ALL_PATCHES)
-        paths |= _roots(split, split_folder / "images", split_folder / "masks")
+        paths |= _root_keys(split, split_folder / "images", split_folder / "masks")
     config = _config(export, paths, suffix, mask_suffix)
     write_file(folder / str(FORMATS["terratorch"].file_name), config)
 
 
-def _roots(split: str, images: Path, masks: Path) -> dict[str, str]:
+def _root_keys(split: str, images: Path, masks: Path) -> dict[str, str]:
     """Return the config keys for a split's folders, escaped because TerraTorch globs them."""
     folders = {f"{split}_data_root": images, f"{split}_label_data_root": masks}
     return {key: glob.escape(str(path)) for key, path in folders.items()}
@@ -126,7 +128,7 @@ def _config(export: Export, paths: Mapping[str, Any], suffix: str, mask_suffix: 
 def _bands_per_date(patch: ExportPatch) -> list[str]:
     """Return the band names of one date, or [] if the imagery is not a time series.
 
-    A time stack is a series, and so are several sources with the same bands.
+    Both a time stack and several sources with the same bands count as a time series.
     """
     first, *others = patch.manifest.sources
     names: list[str] = first.bands
@@ -135,21 +137,21 @@ def _bands_per_date(patch: ExportPatch) -> list[str]:
         names = notes.get("time_stack", {}).get("bands", [])
     elif any(source.bands != names for source in others):
         return []
-    # TerraTorch refuses duplicate band names.
+    # TerraTorch rejects duplicate band names.
     return names if len(set(names)) == len(names) else [f"b{n + 1}" for n in range(len(names))]
 
 
-def _normalisation(export: Export, date_bands: int) -> dict[str, list[float]]:
+def _normalisation(export: Export, bands_per_date: int) -> dict[str, list[float]]:
     """Return each band's mean and std over train, or over all patches. Dates are pooled."""
     totals: dict[int, Moments] = {}
-    for _, measured in export.map(measure_patch, export.training_patches):
-        bands = [moments for (source, _), moments in measured.items() if source != MASK]
+    for _, patch_moments in export.map(measure_patch, export.training_patches):
+        bands = [moments for (source, _), moments in patch_moments.items() if source != MASK]
         for index, moments in enumerate(bands):
-            band = index % (date_bands or len(bands))
+            band = index % (bands_per_date or len(bands))
             totals[band] = totals.get(band, Moments()).merged(moments)
     statistics = [moments.statistics() for moments in totals.values()]
     if not all(band["std"] for band in statistics):
-        export.warn("A band is constant or empty. Its std is given as 1, since 0 cannot divide.")
+        export.warn("A band is constant or empty. Its std is given as 1, to avoid dividing by 0.")
     stds = [band["std"] or 1.0 for band in statistics]
     return {
         "means": [round(band["mean"] or 0.0, DECIMALS) for band in statistics],

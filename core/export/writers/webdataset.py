@@ -13,7 +13,7 @@ from ..output import write_file
 from ..patch_files import MASK, PatchFiles, coco_annotations
 from ..patches import ExportPatch
 
-END_BYTES = 2 * tarfile.BLOCKSIZE
+END_BYTES = 2 * tarfile.BLOCKSIZE  # a tar file ends with two empty blocks
 
 
 def write(export: Export, folder: Path) -> None:
@@ -26,7 +26,7 @@ def write(export: Export, folder: Path) -> None:
         for role, content in files.contents(patch).items():
             infix = "" if role == files.image_roles[0] else f".{role}"
             parts.append(_tar_member(f"{stem}{infix}.{files.suffixes[role]}", content))
-        return b"".join([*parts, _tar_member(f"{stem}.json", _record(export, patch))])
+        return b"".join([*parts, _tar_member(f"{stem}.json", _metadata_json(export, patch))])
 
     index: dict[str, list[dict[str, object]]] = {}
     for (split, number), samples in groupby(_assign_shards(export, sample), lambda s: s[0]):
@@ -50,26 +50,26 @@ def _warn_if_not_8_bit(export: Export, files: PatchFiles) -> None:
         if files.suffixes[role] != "npy" and (values.dtype != "uint8" or len(values) not in (1, 3))
     ]:
         export.warn(
-            f"WebDataset's own image decoders cut the {join_names(unreadable)} files to 8-bit RGB, "
-            "or refuse them. Decode them with rasterio, as the manual's page on exports shows."
+            f"WebDataset's own image decoders reduce the {join_names(unreadable)} files to 8-bit "
+            "RGB, or reject them. Decode them with rasterio, as the manual's page on exports shows."
         )
 
 
 def _assign_shards(
     export: Export, encode: Callable[[ExportPatch], bytes]
 ) -> Iterator[tuple[tuple[str, int], bytes]]:
-    """Yield each sample with its split and the number of its shard."""
+    """Yield each sample with its split and the index of its shard."""
     max_bytes = export.options.shard_mb * 1_000_000 - END_BYTES
     for split, samples in export.map_by_split(encode):
-        number = used = 0
+        shard_index = shard_bytes = 0
         for content in samples:
-            if used and used + len(content) > max_bytes:
-                number, used = number + 1, 0
-            used += len(content)
-            yield (split, number), content
+            if shard_bytes and shard_bytes + len(content) > max_bytes:
+                shard_index, shard_bytes = shard_index + 1, 0
+            shard_bytes += len(content)
+            yield (split, shard_index), content
 
 
-def _record(export: Export, patch: ExportPatch) -> bytes:
+def _metadata_json(export: Export, patch: ExportPatch) -> bytes:
     record = patch.georeference() | {"name": patch.name, "padded": patch.entry.get("padded", False)}
     record |= {"split": patch.split_name, "summary": patch.summary}
     if export.task.has_objects:

@@ -61,13 +61,13 @@ def _write_dataset(
     export: Export, folder: Path, points_of: Callable[[Export, Shape], Floats]
 ) -> None:
     if export.patch_size < MIN_IMAGE_SIZE:
-        raise DatasetError(f"Ultralytics takes no image of under {MIN_IMAGE_SIZE} pixels a side.")
+        raise DatasetError(f"Ultralytics needs images of at least {MIN_IMAGE_SIZE} pixels a side.")
     encoder, classes = ImageEncoder(export, folder, must_be_8_bits=True), export.object_classes
-    indices = {number: index for index, number in enumerate(classes)}
+    yolo_ids = {number: index for index, number in enumerate(classes)}
 
     def label_line(shape: Shape) -> str:
         points = points_of(export, shape) / export.patch_size
-        return f"{indices[shape.class_id]} {format_coordinates(points, DECIMALS)}\n"
+        return f"{yolo_ids[shape.class_id]} {format_coordinates(points, DECIMALS)}\n"
 
     def write_patch(patch: ExportPatch) -> None:
         lines = map(label_line, polygon_shapes(export, patch))
@@ -76,7 +76,7 @@ def _write_dataset(
 
     export.for_each(write_patch)
     train = "train" if export.is_split else ALL_PATCHES
-    keys: dict[str, Any] = {"train": f"images/{train}", "val": "images/val"}
+    config: dict[str, Any] = {"train": f"images/{train}", "val": "images/val"}
     for split in (train, "val"):  # Ultralytics requires both
         if split not in export.splits:
             (folder / "images" / split).mkdir()
@@ -85,8 +85,8 @@ def _write_dataset(
                 "train yet. Split the dataset so that it has some, and export it again."
             )
     if "test" in export.splits:
-        keys["test"] = "images/test"
+        config["test"] = "images/test"
     if encoder.suffix == "tif":
-        keys["channels"] = encoder.band_count
-    keys["names"] = dict(enumerate(classes.values()))
-    write_file(folder / "dataset.yaml", HEADER + to_yaml(keys))
+        config["channels"] = encoder.band_count
+    config["names"] = dict(enumerate(classes.values()))
+    write_file(folder / "dataset.yaml", HEADER + to_yaml(config))

@@ -43,18 +43,18 @@ def write(export: Export, folder: Path) -> None:
         arrays = {f"images/{role}": _image(patch, role) for role in roles}
         return arrays | ({"masks": patch.require_mask()} if has_masks else {})
 
-    templates = arrays_of(patches[0])
-    rows = {patch.name: index for index, patch in enumerate(patches)}
+    first_arrays = arrays_of(patches[0])
+    index_of = {patch.name: index for index, patch in enumerate(patches)}
 
     def write_patch(patch: ExportPatch) -> None:
         for name, values in arrays_of(patch).items():
-            if (values.shape, values.dtype) != (templates[name].shape, templates[name].dtype):
+            if (values.shape, values.dtype) != (first_arrays[name].shape, first_arrays[name].dtype):
                 raise DatasetError(f"{patch.name} differs from the others in size or data type.")
-            _write_chunk(folder / name, rows[patch.name], values[None])
+            _write_chunk(folder / name, index_of[patch.name], values[None])
 
     export.for_each(write_patch)
-    for name, template in templates.items():
-        _write_array_metadata(folder / name, len(patches), template[None])
+    for name, values in first_arrays.items():
+        _write_array_metadata(folder / name, len(patches), values[None])
     for name, column in _columns(export).items():
         _write_chunk(folder / name, 0, column)
         _write_array_metadata(folder / name, len(patches), column)
@@ -64,7 +64,7 @@ def write(export: Export, folder: Path) -> None:
         "task": collection.task,
         "classes": export.classes,
         "ignore_index": collection.ignore_index,
-        "names": list(rows),  # an attribute, because mapcv refuses a store with a text array
+        "names": list(index_of),  # an attribute, because mapcv rejects a store with a text array
     }
     mapcv = {"image_keys": roles, "split_codes": SPLIT_CODES}
     write_file(folder / ".zattrs", json.dumps({"mapcv": mapcv, EXTENSION_KEY: extension}))
@@ -79,12 +79,12 @@ def _image(patch: ExportPatch, role: str) -> Array:
 def _columns(export: Export) -> dict[str, Array]:
     """Return the arrays that hold one small value per patch."""
     patches = export.patches
-    places = [patch.georeference() for patch in patches]
+    georefs = [patch.georeference() for patch in patches]
     codes = [SPLIT_CODES.get(patch.split or "", NO_SPLIT) for patch in patches]
-    columns = {key: np.array([place[key] for place in places], np.int64) for key in ("row", "col")}
+    columns = {key: np.array([g[key] for g in georefs], np.int64) for key in ("row", "col")}
     columns["split"] = np.array(codes, np.uint8)
-    if all(place["crs"] for place in places):
-        columns["transform"] = np.array([place["transform"] for place in places])
+    if all(georef["crs"] for georef in georefs):
+        columns["transform"] = np.array([georef["transform"] for georef in georefs])
     if export.task.has_patch_labels:
         columns["labels"] = np.array([patch.target() for patch in patches])
     return columns
@@ -109,7 +109,7 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
 
 
 def _write_chunk(folder: Path, index: int, values: Array) -> None:
-    key = ".".join([str(index), *"0" * (values.ndim - 1)])
+    key = ".".join([str(index)] + ["0"] * (values.ndim - 1))
     write_file(folder / key, deflate(np.frombuffer(values.tobytes(), np.uint8)))
 
 

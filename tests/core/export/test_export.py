@@ -132,7 +132,7 @@ def test_export_never_replaces_user_files(source, here):
 def test_command_accepts_mapcv_flags_and_explains_bad_ones(source, here):
     printed = patchmill("export", source, "-f", "zarr", "-o", "z", "--shard-mb", 5, cwd=here)
     assert "Exported 20 patches as zarr" in printed
-    assert "no use for the option shard_mb" in printed
+    assert "does not use the option shard_mb" in printed
     for words, expected in {
         "-f yolo_seg -o x": "Did you mean 'yolo-seg'",
         "-f terratorch": "which is for instance. These do: folders",

@@ -111,7 +111,7 @@ UNREADABLE = {
 }
 INCONSISTENT = {
     "is 16 x 12 pixels, but": image_key(res=[12, 16]),
-    "not shares of a pixel": with_mattes("float32", "RGBA", np.nan),
+    "invalid coverage values": with_mattes("float32", "RGBA", np.nan),
     "no synthetic.image": edited(lambda sample: sample["synthetic"].pop("image")),
     "CRS that is not known": edited(
         lambda sample: sample.update(patchmill={"crs": "x", "transform": [1, 0, 0, 0, 1, 0]})
