@@ -80,7 +80,7 @@ def test_interrupted_split_is_not_exported(here, monkeypatch):
         patched.setattr(split_lists, "write_split", stop)
         with pytest.raises(KeyboardInterrupt):
             split_again(source)
-    with pytest.raises(core.DatasetError, match="stopped part-way"):
+    with pytest.raises(core.DatasetError, match="was interrupted"):
         export(source, "folders")
     split_again(source)
     assert export(source, "folders").patches == 20

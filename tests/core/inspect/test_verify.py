@@ -84,7 +84,7 @@ DAMAGE = [
         "does not lie where",
     ),
     ("tif", "Masks/patch_0000001.tif", tagged(crs="EPSG:32632"), "has the CRS EPSG:32632"),
-    ("png", "patches.geojson", in_json(move_footprint), "patch_0000003.png elsewhere"),
+    ("png", "patches.geojson", in_json(move_footprint), "position of patch_0000003"),
     ("png", "patches.geojson", in_json(lambda d: d["features"].pop()), "does not list the patches"),
     (
         "png",
