@@ -22,7 +22,7 @@ SAMPLED_PATCHES, SAMPLED_SIDE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
 CLASS_ALPHA, IGNORED_ALPHA, VALUE_ALPHA = 0.35, 0.45, 0.6
-PANEL_GAP = 2  # pixels between the before and after panels
+GAP = 2  # pixels between the before and after panels
 
 
 class Thumbnails:
@@ -54,7 +54,7 @@ class Thumbnails:
             if overlay.mask is not None:
                 image = self._draw_mask(image, _resized(overlay.mask, side))
             panels += [self._draw_shapes(image, overlay, side / values.shape[-1])]
-            panels += [np.full((side, PANEL_GAP, 3), 255, np.uint8)]
+            panels += [np.full((side, GAP, 3), 255, np.uint8)]
         return np.hstack(panels[:-1])
 
     def _read(self, patch: int) -> list[Array]:
