@@ -78,7 +78,7 @@ def generate(recipe: Recipe, *, overwrite: bool = False, update: bool = False) -
 
 
 def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset | LimboDataset:
-    """Open a dataset, a collection or a Limbo folder. `split` is `all` or a list, like `train`."""
+    """Open a dataset, a collection or a Limbo folder. `split` is `all` or a name like `train`."""
     from .collection.reader import Dataset
     from .inspect.limbo import LimboDataset, is_limbo
 
@@ -86,7 +86,7 @@ def open_dataset(folder: str | os.PathLike[str], split: str = "all") -> Dataset 
 
 
 def load_request(path: str | os.PathLike[str]) -> Request:
-    """Read a scene request, ours or DataLoader's. Relative paths in it start from its folder."""
+    """Read a Patchmill or DataLoader scene request. Relative paths start from its folder."""
     from .archive.request import read_request
 
     return read_request(Path(path))
@@ -95,9 +95,9 @@ def load_request(path: str | os.PathLike[str]) -> Request:
 def fetch_scenes(
     request: Request, *, retry_failed: bool = False, allow_empty: bool = False
 ) -> Fetched:
-    """Make or add to an archive. Returns `folder`, `counts`, `new`, `complete` and `warnings`.
+    """Create or extend an archive. Returns `folder`, `counts`, `new`, `complete` and `warnings`.
 
-    A scene that fails raises nothing: it is counted, and `complete` is false.
+    A failed scene does not raise an error: it is counted, and `complete` is false.
     """
     from .archive.fetch import fetch
     from .host import Host

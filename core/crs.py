@@ -27,7 +27,7 @@ def parse(crs: str) -> pyproj.CRS:
 
 @lru_cache(maxsize=64)
 def canonical(crs: str) -> str:
-    """Return 'EPSG:<code>' when the CRS states such a code, else its WKT.
+    """Return 'EPSG:<code>' if the CRS has an EPSG identifier, else its WKT.
 
     A code is never guessed: a similar CRS can have another datum.
     """
@@ -36,17 +36,21 @@ def canonical(crs: str) -> str:
     identifier = unbound.to_json_dict().get("id", {})
     if identifier.get("authority") == "EPSG":
         return f"EPSG:{identifier['code']}"
-    return crs if "[" in crs else str(parsed.to_wkt())
+    return crs if _is_wkt(crs) else str(parsed.to_wkt())
 
 
 def wkt(crs: str) -> str:
-    """Return the CRS as text for a file: WKT 1, which all readers know, where it has that form."""
-    if "[" in crs:
+    """Return the CRS as WKT for a file. WKT 1 is preferred, since all readers support it."""
+    if _is_wkt(crs):
         return crs
     try:
         return str(parse(crs).to_wkt("WKT1_GDAL"))
     except pyproj.exceptions.CRSError:
         return str(parse(crs).to_wkt())
+
+
+def _is_wkt(crs: str) -> bool:
+    return "[" in crs
 
 
 def display_name(crs: str) -> str:
@@ -61,7 +65,7 @@ def is_same(first: str, second: str) -> bool:
 
 
 def is_equivalent_at(grid: Grid, other: str) -> bool:
-    """Return whether `other` gives the grid's centre the coordinates that its own CRS does.
+    """Return whether the grid's centre has the same coordinates in `other` as in the grid's CRS.
 
     One CRS can be written in many ways, so this compares their effect.
     """
@@ -111,7 +115,7 @@ def apply_transformer(
 
 
 def operation_definition(source: str, target: str) -> str:
-    """Return the PROJ string that `project` uses, or "unavailable..." if it varies by place."""
+    """Return the PROJ string that `project` uses, or "unavailable..." if it varies by location."""
     return str(_transformer(source, target).definition)
 
 

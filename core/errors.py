@@ -1,6 +1,6 @@
 """Patchmill's exceptions, and helpers for their messages.
 
-Every message names the cause and, where there is one, the remedy. None repeats a password.
+Every message names the cause and, where there is one, the remedy. Passwords are masked.
 """
 
 import difflib
@@ -101,8 +101,8 @@ def pluralize(count: int, noun: str) -> str:
 def join_names(names: Iterable[object], limit: int = 40) -> str:
     """Join names with commas for a message, and count those beyond `limit`."""
     texts = [str(name) for name in names]
-    listed = ", ".join(texts[:limit]) or "none"
-    return f"{listed} and {len(texts) - limit:,} more" if len(texts) > limit else listed
+    joined = ", ".join(texts[:limit]) or "none"
+    return f"{joined} and {len(texts) - limit:,} more" if len(texts) > limit else joined
 
 
 def ignore_library_warnings() -> None:
@@ -110,7 +110,7 @@ def ignore_library_warnings() -> None:
 
     The filters are process-wide, so only the command line and qgis_process call this.
     """
-    # rasterio hides these around its own scratch rasters, but not reliably on threads.
+    # rasterio hides these for its temporary rasters, but that is not thread-safe.
     warnings.filterwarnings(
         "ignore", "Dataset has no geotransform|.*Affine.identity", module="rasterio"
     )

@@ -36,7 +36,7 @@ def write_atomic(path: Path, content: bytes | str, *, durable: bool = False) -> 
 
 
 def write_unbuffered(path: str, data: bytes) -> None:
-    """Write a file with half the system calls of `open`, since each one releases the GIL."""
+    """Write a file with half the system calls of `open`. Each call contends for the GIL."""
     descriptor, remaining = os.open(path, WRITE_FLAGS, 0o666), memoryview(data)
     try:
         while remaining:
@@ -61,6 +61,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def sqlite_read_only_uri(path: Path) -> str:
+    """Return the URI that opens an SQLite file read-only."""
     # SQLite rejects `Path.as_uri()` for a Windows share, because that URI names a host.
     return f"file:{quote(bytes(path), safe='')}?mode=ro"
 
@@ -107,7 +108,7 @@ def try_lock(path: Path) -> Iterator[bool]:
                 yield is_held
             finally:
                 if is_held and sys.platform != "win32":
-                    path.unlink(missing_ok=True)  # while still held, or another run could lock it
+                    path.unlink(missing_ok=True)  # before unlocking, so no other run holds it
     finally:
         if sys.platform == "win32":
             with suppress(OSError):  # fails while another run has it open
@@ -131,7 +132,7 @@ def _take_lock(handle: IO[bytes], path: Path) -> bool:
 
 
 def fingerprint(path: Path) -> dict[str, Any]:
-    """Identify a raster file without reading all of it."""
+    """Identify a file by its size, its mtime and a hash of its first and last bytes."""
     status = path.stat()
     with path.open("rb") as handle:
         digest = hashlib.sha256(handle.read(FINGERPRINT_BYTES))
@@ -180,8 +181,8 @@ def format_size(size: float) -> str:
 def safe_path(folder: Path, relative: str) -> Path:
     """Return `folder / relative`. Raise if a symbolic link leads it out of the folder."""
     path = folder / relative
-    steps = accumulate(relative.split("/"), lambda start, part: f"{start}/{part}")
-    has_link = any(os.path.islink(f"{folder}/{step}") for step in steps)  # noqa: PTH114 (faster)
+    prefixes = accumulate(relative.split("/"), lambda start, part: f"{start}/{part}")
+    has_link = any(os.path.islink(f"{folder}/{p}") for p in prefixes)  # noqa: PTH114 (faster)
     if has_link and not path.resolve().is_relative_to(folder.resolve()):
         raise DatasetError(
             f"{relative} is a link that leads out of {folder}. Replace it with the real file."

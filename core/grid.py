@@ -14,13 +14,13 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Bounds = tuple[float, float, float, float]  # x min, y min, x max, y max
-Transform = tuple[float, float, float, float, float, float]  # x = a col + b row + c; y = d, e, f
+Transform = tuple[float, float, float, float, float, float]  # affine a to f, as in rasterio
 
-SNAP_PIXELS = 1e-9
+SNAP_PIXELS = 1e-9  # a bound this close to a pixel edge counts as on it
 
 
 def batches(items: Any, size: int = 4000) -> list[Any]:
-    """Split a sequence into slices, for calls that hold the GIL and would freeze QGIS."""
+    """Split a sequence into batches, so that a call that holds the GIL does not freeze QGIS."""
     return [items[start : start + size] for start in range(0, max(len(items), 1), size)]
 
 
@@ -99,7 +99,7 @@ class Window(_WindowFields):
         return slice(top, top + self.height), slice(left, left + self.width)
 
     def cells(self, side: int) -> list[Window]:
-        """Return the `side` x `side` cells, aligned to the origin, that this window touches."""
+        """Return the `side` x `side` blocks, aligned to the origin, that this window touches."""
         return [
             Window(row=row, col=col, height=side, width=side)
             for row in range(self.row // side * side, self.bottom, side)
@@ -109,6 +109,8 @@ class Window(_WindowFields):
 
 @dataclass(frozen=True)
 class Grid:
+    """The georeferencing and size of a raster."""
+
     crs: str  # "EPSG:<code>", or WKT for a CRS without a code
     transform: Transform
     height: int

@@ -16,25 +16,26 @@ from urllib.parse import urlsplit
 from .errors import CancelledError, RecipeError
 from .grid import Array, Grid
 
-CANCELLED = "Cancelled. Run the same job again to go on from where it was."
+CANCELLED = "Cancelled. Run the same job again to resume."
 
 Operation = tuple[str, str, str]  # source CRS, target CRS and PROJ string
 
 
 class Host:
-    """The default host has no layers, shows nothing and never cancels.
+    """The program that a job runs in, such as QGIS or a terminal.
 
-    Only the thread that started the job calls these methods.
+    This base class has no layers, shows nothing and never cancels. Only the thread that started
+    the job calls these methods.
     """
 
     scheduler: str | None = None  # the address of a Dask scheduler to run the work on
 
     def read_features(self, ref: VectorRef, fields: Sequence[str]) -> Features | None:
-        """Return the features of a reference, or None to have its file read with pyogrio."""
+        """Return a layer's features, or None if its file should be read with pyogrio."""
         return None
 
     def project_transforms(self) -> ProjectTransforms:
-        """Return the operations for labels and areas, for a recipe that states none."""
+        """Return the project's coordinate operations, which apply if the recipe sets none."""
         return ProjectTransforms()
 
     def network(self) -> NetworkSettings:
@@ -91,12 +92,14 @@ class Features:
     wkb: Sequence[bytes | None]
     ids: Sequence[int | None]  # None for a feature that has not been saved yet
     columns: dict[str, Sequence[Any]]
-    from_file: bool  # whether the referenced file alone would give these features again
+    from_file: bool  # whether reading the file without QGIS gives the same features
     fields: Sequence[str] = ()  # all the layer's fields, not only those in `columns`
 
     def describe(self, index: int) -> str:
-        number = self.ids[index]
-        return f"{self.name} " + ("unsaved feature" if number is None else f"feature {number}")
+        feature_id = self.ids[index]
+        return f"{self.name} " + (
+            "unsaved feature" if feature_id is None else f"feature {feature_id}"
+        )
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ class LayerInfo:
     has_pixels: bool  # whether it has a native grid
     credit: str | None
     remote_layers: tuple[str, ...]  # the names of its layers that come from a server
-    # Resampling, symbols and collars need a margin. Otherwise one only costs more requests.
+    # Whether to render extra pixels around each window, for resampling, symbols or collars.
     needs_margin: bool
     warnings: tuple[str, ...]
 
@@ -150,16 +153,16 @@ class LayerRenderer(ABC):
 
     @abstractmethod
     def draw(self, grid: Grid, is_cancelled: Callable[[], bool]) -> tuple[Array, str | None]:
-        """Return RGBA pixels, bands last, and a problem if there was one. Any thread may call it.
+        """Render RGBA pixels, bands last, and return them with an error text or None. Thread-safe.
 
         `grid` is north-up, with square pixels, and in the CRS of `info.grid`. A layer that fails
-        raises a ServiceError. If only some tiles fail, they are transparent, and are the problem.
+        raises a ServiceError. If only some tiles fail, they are transparent and the text says so.
         """
 
 
 def format_progress(done: int, total: int, seconds_left: float | None, unit: str) -> str:
-    left = "" if seconds_left is None else f", {_format_duration(seconds_left)} left"
-    return f"{done:,} of {total:,} {unit}{left}"
+    time_left = "" if seconds_left is None else f", {_format_duration(seconds_left)} left"
+    return f"{done:,} of {total:,} {unit}{time_left}"
 
 
 def _format_duration(seconds: float) -> str:

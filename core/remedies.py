@@ -1,7 +1,7 @@
 """Messages whose remedy depends on the front end that shows them.
 
 A remedy is a flag on the command line, a parameter in Processing and a button in the dock. The
-core states all of these in one `Message`, and each front end shows its own with `worded`.
+core puts all these wordings in one `Message`, and each front end picks its own with `worded`.
 
 `+`, `join_messages` and `str(error)` keep every wording. An f-string keeps only Python's.
 """
@@ -61,9 +61,9 @@ def remedy(
 
 
 def setting_name(key: str, *, dock: str, parameter: str | None = None) -> str:
-    """Name a setting by its recipe key, its Processing parameter or its place in the dock.
+    """Name a setting by its recipe key, its Processing parameter or its label in the dock.
 
-    An algorithm takes a setting that has no parameter as YAML in SETTINGS.
+    In Processing, a setting without its own parameter is given as YAML in SETTINGS.
     """
     block, _, name = key.partition(".")
     in_settings = f"{{{block}: {{{name}: ...}}}} in SETTINGS"
@@ -116,7 +116,7 @@ def _message(wording_for: Callable[[FrontEnd], str]) -> str:
     return message
 
 
-# Remedies that several modules name.
+# Remedies that several modules use.
 UPDATE_OPTION = remedy(
     cli="--update", python="update=True", algorithm="IF_EXISTS=update", dock="Run"
 )

@@ -24,7 +24,7 @@ class Reason(Enum):
     FEATURES_OFF_IMAGERY = "features outside the imagery or area"
     FEATURES_SELF_CROSSING = "self-crossing or otherwise invalid polygons, filled as drawn"
     FEATURES_REPAIRED = "self-crossing or otherwise invalid polygons, repaired"
-    FEATURES_UNDER_A_PIXEL = "features smaller than a pixel, which may leave no mark"
+    FEATURES_UNDER_A_PIXEL = "features smaller than a pixel, which may not appear in the target"
     FEATURES_NOT_AREAS = "relations skipped for not being areas, such as routes"
     FEATURES_WITHOUT_RING = "multipolygons skipped for having no closed outer ring"
     FEATURES_WITH_OPEN_RINGS = "multipolygons of which only some rings are closed, and used"
@@ -47,7 +47,7 @@ class Reason(Enum):
         return self.name.lower()
 
 
-# What is counted for these reasons is not left out.
+# Features counted for these reasons stay in the dataset.
 KEPT_IN_DATASET = (
     Reason.FEATURES_SELF_CROSSING,
     Reason.FEATURES_REPAIRED,
@@ -73,8 +73,8 @@ class Report:
     def add(self, reason: Reason, count: int, examples: Iterable[str] = ()) -> None:
         if count:
             self.counts[reason] = self.counts.get(reason, 0) + count
-            kept = self.examples.setdefault(reason, [])
-            kept.extend(islice(examples, MAX_EXAMPLES - len(kept)))
+            names = self.examples.setdefault(reason, [])
+            names.extend(islice(examples, MAX_EXAMPLES - len(names)))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -1,4 +1,4 @@
-"""The product's version, which metadata.txt holds."""
+"""Patchmill's version, read from metadata.txt."""
 
 import configparser
 from pathlib import Path

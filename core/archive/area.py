@@ -1,4 +1,4 @@
-"""The area of a request."""
+"""Reading the area of interest of a scene request."""
 
 import hashlib
 import json
@@ -21,10 +21,11 @@ PRECISION = 1e-7  # degrees; about a centimetre
 @dataclass(frozen=True)
 class SceneArea:
     shape: Geometry  # in longitude and latitude
-    is_polygons: bool  # rather than a box or ARD tiles
+    is_polygons: bool  # false if the request gave a box or ARD tiles
 
     @property
     def digest(self) -> str:
+        """A hash of the vertices, for detecting that a request's area has changed."""
         points = np.unique(shapely.get_coordinates(self.shape).round(6), axis=0)
         points += 0.0  # turns -0.0 into 0.0
         return hashlib.sha256(points.astype("<f8").tobytes()).hexdigest()[:16]
@@ -45,5 +46,5 @@ def read_scene_area(aoi: AoiSettings, host: Host, report: Report) -> SceneArea:
     polygons = read_polygons(aoi.path, host, report, crs_override=aoi.crs, key="aoi")
     shape = shapely.set_precision(lonlat.from_polygons(polygons.shapes, polygons.crs), PRECISION)
     if shape.is_empty:
-        raise InputError(f"The area {polygons.name} holds no polygon that lies on the Earth.")
+        raise InputError(f"The area {polygons.name} has no polygon with valid coordinates.")
     return SceneArea(shapely.set_precision(shape, 0), is_polygons=True)

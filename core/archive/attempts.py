@@ -1,4 +1,4 @@
-"""Running the work on scenes in parallel, with retries, and stopping if the service is down."""
+"""Processing scenes in parallel with retries, and stopping if the service is down."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,19 +15,20 @@ from .remote_bands import FetchContext
 
 RETRY_PASS_SECONDS = 5.0
 MAX_ERROR_LENGTH = 1000
-PIXELS_AT_ONCE, MIN_WORKERS, MAX_WORKERS = 40_000_000, 2, 8
+PIXEL_BUDGET = 40_000_000  # summed over the scenes in progress
+MIN_WORKERS, MAX_WORKERS = 2, 8
 
 SceneWork = Callable[[MatchedScene], None]
 
 
 class Attempts:
-    """Counts each scene's failures. `on_change` is called whenever a scene's count changes."""
+    """Runs work on scenes with retries. Calls `on_change` when a scene's failure count changes."""
 
     def __init__(self, executor: Executor[FetchContext], host: Host, on_change: SceneWork) -> None:
         self._request, self._client = executor.state.request, executor.state.provider.client
-        self._slots = executor.slots
+        self._cluster_slots = executor.slots
         self._host, self._on_change = host, on_change
-        self.failures: Counter[str] = Counter()  # by key
+        self.failures: Counter[str] = Counter()  # by scene key
         self.errors: dict[str, str] = {}
         self._consecutive_failures: list[MatchedScene] = []
 
@@ -47,7 +48,7 @@ class Attempts:
         pending = [match for match in matches if not self._is_exhausted(match)]
         progress, is_first_pass = Progress(self._host, len(pending), unit), True
         while pending:
-            workers, stop = self._workers(pending), self._client.stop
+            workers, stop = self._worker_count(pending), self._client.stop
             results = parallel_map(attempt, pending, self._host, workers, ordered=False, stop=stop)
             pending = []
             with closing(results):
@@ -60,15 +61,15 @@ class Attempts:
             is_first_pass = False
             self._client.sleep(RETRY_PASS_SECONDS if pending else 0)
 
-    def _workers(self, matches: Sequence[MatchedScene]) -> int:
+    def _worker_count(self, matches: Sequence[MatchedScene]) -> int:
         """Return how many scenes to work on at once.
 
         A small area waits on the network, while a large one is limited by cores and memory.
         """
-        if self._slots:
-            return min(self._slots, self._request.workers or self._slots)
+        if self._cluster_slots:
+            return min(self._cluster_slots, self._request.workers or self._cluster_slots)
         pixels = max(match.grid.grid.window.area for match in matches)
-        return self._request.workers or min(max(PIXELS_AT_ONCE // pixels, MIN_WORKERS), MAX_WORKERS)
+        return self._request.workers or min(max(PIXEL_BUDGET // pixels, MIN_WORKERS), MAX_WORKERS)
 
     def _record_result(
         self, match: MatchedScene, error: ServiceError | None, *, is_first_pass: bool
@@ -82,7 +83,7 @@ class Attempts:
         if is_first_pass:  # a retry pass holds only scenes that have already failed
             self._consecutive_failures.append(match)
         if 0 < self._request.max_consecutive_failures <= len(self._consecutive_failures):
-            for failed in self._consecutive_failures:  # an outage uses up no scene's attempts
+            for failed in self._consecutive_failures:  # an outage does not count as an attempt
                 self.failures[failed.key] -= 1
                 self._on_change(failed)
             raise StoppedError(

@@ -1,4 +1,4 @@
-"""The file of one band of a scene, as a source."""
+"""Opening the remote file of one band of a scene as a raster source."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -27,7 +27,7 @@ from ..report import Report
 # If a read needs this much of a file, verifying its checksum is worth downloading the rest.
 FULL_DOWNLOAD_FRACTION = 0.5
 SAMPLE_SIDE = 1024
-# STAC states a checksum as a multihash, whose prefix names the algorithm.
+# STAC gives a checksum as a multihash, whose prefix names the algorithm.
 MULTIHASH_PREFIXES = {
     "1220": "sha256",
     "1340": "sha512",
@@ -38,7 +38,7 @@ MULTIHASH_PREFIXES = {
 
 
 class BandFile:
-    """An asset that is read by byte ranges where that is possible, and else downloaded."""
+    """An asset that is read by byte ranges if possible, and otherwise downloaded."""
 
     def __init__(self, provider: Provider, asset: Asset, nodata: int, scratch: Path) -> None:
         self._file = RemoteFile(_AssetLocation(provider, asset), _parse_checksum(asset), scratch)
@@ -56,7 +56,7 @@ class BandFile:
         return checksum.algorithm if checksum and self.local_path else None
 
     def open(self, target: Grid) -> Source:
-        """Return the band on its own grid. `target` is the grid that it will be read for."""
+        """Return the band on its native grid. `target` tells how much of it will be read."""
         self._storage: Storage
         if self._may_use_ranges and is_remote_tiff(self._file):
             self._storage = storage = RemoteStorage(self._file)
@@ -68,7 +68,7 @@ class BandFile:
             return BlockCache(band)
         self._storage = Storage(str(self._file.download()))
         raster = self._open_raster()
-        # RasterFile guesses from the file's name whether a band holds classes. The sensor knows.
+        # Drop RasterFile's guess at which bands are categorical; RemoteBand sets that.
         raster.profile = replace(raster.profile, categorical=frozenset())
         return BlockCache(raster)
 
@@ -77,12 +77,12 @@ class BandFile:
         with self._storage.open() as dataset:
             block_height, block_width = dataset.block_shapes[0]
             is_tiled_tiff = dataset.driver == "GTiff" and block_height == block_width
-            overviews, shape = len(dataset.overviews(1)), dataset.shape
+            overview_count, shape = len(dataset.overviews(1)), dataset.shape
         if is_tiled_tiff:
-            overview = self._open_raster(overviews)
-            whole = overview.profile.grid.window
-            centre = Window(row=whole.height // 2, col=whole.width // 2, height=0, width=0)
-            return overview.read(centre.padded(SAMPLE_SIDE // 2).intersection(whole)).values
+            overview = self._open_raster(overview_count)
+            extent = overview.profile.grid.window
+            centre = Window(row=extent.height // 2, col=extent.width // 2, height=0, width=0)
+            return overview.read(centre.padded(SAMPLE_SIDE // 2).intersection(extent)).values
         with Storage(str(self._file.download())).open() as dataset:
             out_shape = 1, *(min(side, SAMPLE_SIDE) for side in shape)
             return np.asarray(dataset.read([1], out_shape=out_shape))

@@ -33,7 +33,7 @@ class CloudCover(NamedTuple):
 
 
 def measure(match: MatchedScene, context: FetchContext) -> dict[str, float]:
-    """Return the fields of a scene's CloudCover."""
+    """Measure a scene's cloud from its quality band, and return the CloudCover as a dict."""
     sensor, grid = match.scene.sensor, match.grid
     observed = cloudy = 0
     with open_bands(match, [sensor.qa], context) as bands:
@@ -60,9 +60,9 @@ def outside_clearest(
     matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, keep: int
 ) -> list[MatchedScene]:
     """Return the scenes outside the `keep` clearest dates of their sensor and time window."""
-    windows: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
+    by_window: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
-        days = windows[match.scene.sensor.name, match.window.label]
+        days = by_window[match.scene.sensor.name, match.window.label]
         days.setdefault(match.scene.date, []).append(match)
 
     def clear_km2(day: Sequence[MatchedScene]) -> float:
@@ -71,7 +71,7 @@ def outside_clearest(
         unique_km2 = min(observed, _covered_km2(day, area))  # neighbouring scenes overlap
         return unique_km2 * clear / observed if observed else 0
 
-    ranked = (sorted(days.values(), key=clear_km2, reverse=True) for days in windows.values())
+    ranked = (sorted(days.values(), key=clear_km2, reverse=True) for days in by_window.values())
     return [match for days in ranked for day in days[keep:] for match in day]
 
 
@@ -81,6 +81,7 @@ def _covered_km2(matches: Sequence[MatchedScene], area: SceneArea) -> float:
 
 
 def _area_mask(grid: ArchiveGrid, window: Window) -> Bools:
+    """Return which pixels of a window lie inside the area."""
     part = grid.area.intersection(window_polygon(grid.grid, window))
     if not part.area:
         return np.zeros(window.shape, bool)

@@ -32,13 +32,13 @@ BLOCK_BYTES = 32_000_000  # how much scene data one thread reads at once
 def build_composite(
     sources: dict[MatchedScene, Row], request: Request, host: Host
 ) -> dict[str, Any]:
-    """Reduce scenes stored as `Product.composite_input`, and return the new files' record."""
+    """Reduce downloaded scenes to a composite, and return the record of its files."""
     first = next(iter(sources))
     product, grid, window = Product.of(request, first.scene.sensor), first.grid, first.window
     paths = [request.folder / row["files"][0]["path"] for row in sources.values()]
     rasters = [RasterFile(str(path), Report()) for path in paths]
     extents = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
-    names = product.composite_input.bands
+    band_names = product.composite_input.bands
     tags = {
         "SEASON_YEAR": str(window.season_year),
         "WINDOW": f"{window.start}/{window.end}",
@@ -49,27 +49,30 @@ def build_composite(
 
     def reduce_block(tiles: Sequence[Window], _stop: object) -> list[EncodedTile]:
         block = Window.union(tiles)
-        pixels = [
+        scene_blocks = [
             (raster.profile.bands, raster.read(block).values)
             for raster, extent in zip(rasters, extents, strict=True)
             if extent.intersection(block).area
         ]
 
         def reduce_band(index: int, tile: Window) -> Array:
+            slices = tile.slices_in(block)
             stack = [
-                Scaling(*bands[index][1:]).reflectance(raw[index][tile.slices_in(block)])
-                for bands, raw in pixels
+                Scaling(bands[index].scale, bands[index].offset).reflectance(raw[index][slices])
+                for bands, raw in scene_blocks
             ]
             return REDUCERS[request.reduce](stack)
 
         encoded = []
-        for tile in tiles if pixels else ():
-            values = {name: reduce_band(index, tile) for index, name in enumerate(names)}
+        for tile in tiles if scene_blocks else ():
+            values = {name: reduce_band(index, tile) for index, name in enumerate(band_names)}
             encoded.append(writer.encode(tile, product.from_bands(values)))
         return encoded
 
     stem = f"{first.grid_key}/composites/{window.label}_{request.reduce}"
-    tile_bytes = len(rasters) * len(names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
+    tile_bytes = (
+        len(rasters) * len(band_names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
+    )
     blocks = _blocks(grid.strips(Window.union(extents)), max(BLOCK_BYTES // tile_bytes, 1))
     writer: RowWriter
     with open_row_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as writer:
@@ -88,7 +91,7 @@ def _blocks(strips: Iterator[list[Window]], max_tiles: int) -> Iterator[list[Win
 
 
 class CompositeDownloader(SceneDownloader):
-    """Writes a file per time window. Its scenes stay on disk until none of them has failed."""
+    """Writes one composite per time window. If a scene fails, the others are kept for a retry."""
 
     def _pending_rows(self) -> dict[str, Row]:
         windows = _by_window(self.discovery.matches)
@@ -97,18 +100,22 @@ class CompositeDownloader(SceneDownloader):
     def _record_failure(self, match: MatchedScene) -> None:
         """Do nothing: the composite's row lists the scenes that failed."""
 
-    def _fetch(self, wanted: Sequence[MatchedScene]) -> None:
-        windows, rows = _by_window(wanted), self.journal.rows
+    def _fetch(self, matches: Sequence[MatchedScene]) -> None:
+        windows, rows = _by_window(matches), self.journal.rows
         for key in self._pending_rows().keys() - windows.keys():
             if rows[key]["status"] in UNFINISHED:
-                del rows[key]  # all its scenes are filtered, and have rows that say why
+                del rows[key]  # all its scenes were filtered out; their own rows say why
         downloads = ResultCache(self.journal.folder / STATE_FOLDER / "sources.jsonl")
         for key, sources in windows.items():
             has_all_sources = _source_ids(rows[key]) >= {source.scene.id for source in sources}
             if not (has_all_sources and self.journal.is_on_disk(key)):
-                self._compose(key, sources, downloads)
+                self._update_composite(key, sources, downloads)
 
-    def _compose(self, key: str, sources: Sequence[MatchedScene], downloads: ResultCache) -> None:
+    def _update_composite(
+        self, key: str, sources: Sequence[MatchedScene], downloads: ResultCache
+    ) -> None:
+        """Download a composite's scenes, and rebuild it if it is missing or lacks some of them."""
+
         def is_downloaded(match: MatchedScene) -> bool:
             return store.is_on_disk(self.journal.folder, downloads.results.get(match.key, {}))
 
@@ -117,31 +124,35 @@ class CompositeDownloader(SceneDownloader):
             product = self._product(match).composite_input
             downloads.record(match.key, self._execute(download_scene, match, product, stem))
 
-        started, old = time.monotonic(), self.journal.rows[key]
+        started, old_row = time.monotonic(), self.journal.rows[key]
         unit = f"scenes for {sources[0].window.label}"
         self.attempts.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
-        ready = {match: downloads.results[match.key] for match in sources if is_downloaded(match)}
+        downloaded = {
+            match: downloads.results[match.key] for match in sources if is_downloaded(match)
+        }
         failed = [
             {"itemId": source.scene.id, "error": self.attempts.errors[source.key][:500]}
             for source in sources
-            if source not in ready
+            if source not in downloaded
         ]
-        attempts = (old.get("attempts") or 0) + 1
+        attempts = (old_row.get("attempts") or 0) + 1
         row = composite_row(sources) | {"failedSources": failed}
-        built_from = _source_ids(old) & set(row["candidateItems"])
-        gains_scenes = built_from < {source.scene.id for source in ready}
-        if self.journal.is_on_disk(key) and not gains_scenes:
-            self.journal.record(old | {"failedSources": failed})
-        elif not ready:
+        previous_ids = _source_ids(old_row) & set(row["candidateItems"])
+        has_new_scenes = previous_ids < {source.scene.id for source in downloaded}
+        if self.journal.is_on_disk(key) and not has_new_scenes:
+            self.journal.record(old_row | {"failedSources": failed})
+        elif not downloaded:
             row |= {"status": "failed", "error": failed[-1]["error"]}
             self.journal.record(row | attempt_record(attempts))
         else:
-            row |= build_composite(ready, self.request, self.host)
-            row["sources"] = [source_record(source, download) for source, download in ready.items()]
+            row |= build_composite(downloaded, self.request, self.host)
+            row["sources"] = [
+                source_record(source, download) for source, download in downloaded.items()
+            ]
             row["timing"] = {"totalS": round(time.monotonic() - started, 2)}
             self._mark_acquired(row, attempts)
         if not failed:  # otherwise the next run needs them again
-            for download in ready.values():
+            for download in downloaded.values():
                 (self.journal.folder / download["files"][0]["path"]).unlink()
 
 

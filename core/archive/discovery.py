@@ -20,7 +20,7 @@ from .grids import ArchiveGrid, assign_grids
 from .settings import Request, SensorSettings
 from .time_windows import TimeWindow, merge_adjacent, time_windows
 
-MIN_NEW_AREA = 0.02  # as a fraction of a footprint; less is just noise between two outlines
+MIN_NEW_AREA = 0.02  # as a fraction of a footprint; a smaller difference is noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,7 @@ class MatchedScene:
 
     @property
     def file_id(self) -> str:
+        """The scene ID, made safe for a file name."""
         return re.sub(r"[^A-Za-z0-9_.-]", "_", self.scene.id)
 
 
@@ -56,8 +57,9 @@ class Discovery:
     area: SceneArea
     windows: list[TimeWindow]
     matches: list[MatchedScene] = field(default_factory=list)
-    excluded: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # versions, by sensor
-    skipped: Counter[str] = field(default_factory=Counter)  # records, by reason
+    # The processing versions that were left out, by sensor.
+    excluded: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)  # STAC items left out, by reason
 
     @property
     def grids(self) -> dict[str, ArchiveGrid]:
@@ -71,9 +73,9 @@ class Discovery:
         dates = f"from {self.windows[0].start} to {self.windows[-1].end}"
         request = self.request
         names = join_names(provider.collection(settings.name) for settings in request.sensors)
-        which = "of the chosen ones" if request.filters.scenes else f"in {names}"
-        head = f"No scenes match: {provider.title} answered, but has none {which} for this area"
-        return EmptyError("\n".join([f"{head} {dates}.", *self.skipped_lines()]))
+        scope = "of the chosen ones" if request.filters.scenes else f"in {names}"
+        summary = f"No scenes match: {provider.title} answered, but has none {scope} for this area"
+        return EmptyError("\n".join([f"{summary} {dates}.", *self.skipped_lines()]))
 
 
 def discover(
@@ -93,13 +95,13 @@ def discover(
                 f"The search service failed: {error}. Try again later, or check the connection, "
                 "the proxy and provider_options.stac_url."
             ) from None
-        wanted = _filter_scenes(scenes.values(), settings, discovery)
-        kept, excluded = _choose_versions(wanted, settings.processing_version_policy)
+        candidates = _filter_scenes(scenes.values(), settings, discovery)
+        selected, excluded = _choose_versions(candidates, settings.processing_version_policy)
         if excluded:
             discovery.excluded[settings.name] = excluded
             discovery.skipped["of another processing version"] += len(excluded)
-        kept.sort(key=lambda scene: (scene.date, scene.id))
-        for scene, grid in assign_grids(kept, request, area, recorded.get(settings.name, {})):
+        selected.sort(key=lambda scene: (scene.date, scene.id))
+        for scene, grid in assign_grids(selected, request, area, recorded.get(settings.name, {})):
             if window := _window_of(scene, discovery.windows):
                 discovery.matches.append(MatchedScene(scene, grid, window))
     ids = {match.scene.id for match in discovery.matches}
@@ -129,16 +131,16 @@ def _filter_scenes(
     scenes: Iterable[Scene], settings: SensorSettings, discovery: Discovery
 ) -> Iterator[Scene]:
     request = discovery.request
-    chosen = set(request.filters.scenes or ())
+    selected_ids = set(request.filters.scenes or ())
     for scene in scenes:
         shape = scene.footprint
         if request.grid_crs != "native" and shape and not discovery.area.shape.intersects(shape):
-            discovery.skipped["beside the area"] += 1
+            discovery.skipped["outside the area"] += 1
         elif _window_of(scene, discovery.windows) is None:
             discovery.skipped["outside the dates"] += 1
         elif settings.platforms and scene.platform_key not in settings.platforms:
             discovery.skipped["of other platforms"] += 1
-        elif chosen and scene.id not in chosen:
+        elif selected_ids and scene.id not in selected_ids:
             discovery.skipped["that were not chosen"] += 1
         else:
             yield scene
@@ -159,10 +161,10 @@ def _choose_versions(
     acquisitions = defaultdict(list)
     for scene in scenes:
         acquisitions[_acquisition_key(scene)].append(scene)
-    kept, excluded = [], []
+    selected, excluded = [], []
     for versions in acquisitions.values():
         parts: list[Scene] = []
-        for scene in sorted(versions, key=_rank, reverse=True):
+        for scene in sorted(versions, key=_version_order, reverse=True):
             if pinned and scene.baseline != pinned:
                 reason = f"its baseline is not the pinned {pinned}"
                 excluded.append(_exclusion_record(scene, reason))
@@ -171,11 +173,12 @@ def _choose_versions(
                 excluded.append(record | {"superseded_by": parts[0].id})
             else:
                 parts.append(scene)
-        kept += parts
-    return kept, excluded
+        selected += parts
+    return selected, excluded
 
 
 def _acquisition_key(scene: Scene) -> tuple[str, ...]:
+    """Return a key that all processing versions of one acquisition share."""
     if scene.ard_tile:
         return scene.ard_tile.name, scene.platform_key, scene.date.isoformat()
     if "mgrs_tile" in scene.extra:
@@ -184,12 +187,12 @@ def _acquisition_key(scene: Scene) -> tuple[str, ...]:
     return (scene.id,)
 
 
-def _rank(scene: Scene) -> tuple[str, ...]:
+def _version_order(scene: Scene) -> tuple[str, ...]:
     return scene.baseline or "", scene.generation_time or "", scene.id
 
 
 def _is_another_part(scene: Scene, parts: list[Scene]) -> bool:
-    """Return whether a scene covers other ground than `parts`, rather than reprocessing it.
+    """Return whether a scene covers a different area from `parts`, rather than duplicating one.
 
     Where a datastrip ends inside a tile, one overpass gives two products that each cover a part.
     """
@@ -198,13 +201,13 @@ def _is_another_part(scene: Scene, parts: list[Scene]) -> bool:
         return False
     if scene.footprint is None:
         return start is not None
-    new = scene.footprint.difference(shapely.union_all([part.footprint for part in parts]))
-    return bool(new.area > MIN_NEW_AREA * scene.footprint.area)
+    added = scene.footprint.difference(shapely.union_all([part.footprint for part in parts]))
+    return bool(added.area > MIN_NEW_AREA * scene.footprint.area)
 
 
 def _datastrip_start(scene: Scene) -> str | None:
-    found = re.search(r"_S(\d{8}T\d{6})", str(scene.extra.get("datastrip_id")))
-    return found[1] if found else None
+    match = re.search(r"_S(\d{8}T\d{6})", str(scene.extra.get("datastrip_id")))
+    return match[1] if match else None
 
 
 def _exclusion_record(scene: Scene, reason: str) -> dict[str, Any]:

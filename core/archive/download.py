@@ -20,7 +20,7 @@ from .writer import EncodedTile, open_row_writer
 def download_scene(
     match: MatchedScene, product: Product, stem: str, context: FetchContext
 ) -> dict[str, Any]:
-    """Write a scene's files, and return the keys that its row gains."""
+    """Write a scene's files, and return the fields to add to its row."""
     scene, grid, provider, request = match.scene, match.grid, context.provider, context.request
     options, started = provider.options, time.monotonic()
     tags = {
@@ -31,11 +31,11 @@ def download_scene(
         "GRID": grid.name,
     }
     with open_bands(match, product.assets, context) as bands:
-        if recorded := scaling_from_record(scene, options.scale, options.offset):
-            scaling, decision = recorded, None
+        if catalogue_scaling := scaling_from_record(scene, options.scale, options.offset):
+            scaling, offset_decision = catalogue_scaling, None
         else:
-            samples = _samples(match, bands, context)
-            scaling, decision = scaling_from_pixels(scene, samples, options.scale)
+            samples = _offset_samples(match, bands, context)
+            scaling, offset_decision = scaling_from_pixels(scene, samples, options.scale)
         read_seconds = time.monotonic() - started
         extent = Window.union(band.extent for band in bands.values())
         with open_row_writer(request.folder, stem, grid.grid, product, scaling, tags) as writer:
@@ -45,18 +45,18 @@ def download_scene(
                 return writer.encode(tile, product.from_raw(part, scaling))
 
             for tiles in grid.strips(extent):
-                strip, before = Window.union(tiles), time.monotonic()
+                strip, read_started = Window.union(tiles), time.monotonic()
                 arrays = context.map(partial(RemoteBand.read, window=strip), list(bands.values()))
-                read_seconds += time.monotonic() - before
+                read_seconds += time.monotonic() - read_started
                 raw = dict(zip(bands, arrays, strict=True))
                 for encoded in context.map(partial(encode, raw, strip), tiles):
                     writer.write(encoded)
-    source = _save_record(match, request)
+    metadata_path = _save_stac_item(match, request)
     extra = dict(scene.extra)
     if scene.sensor.name == "sentinel2":
         extra["sr_offset"] = scaling.offset
-    if decision:
-        extra["sr_offset_decision"] = decision
+    if offset_decision:
+        extra["sr_offset_decision"] = offset_decision
     provenance = {
         "provider": request.provider,
         "provider_item_id": scene.id,
@@ -68,19 +68,19 @@ def download_scene(
         "processing_baseline": scene.baseline,
         "generation_time": scene.generation_time,
         "extra": extra,
-        "source_metadata_ref": source,
+        "source_metadata_ref": metadata_path,
     }
     timing = {"readS": round(read_seconds, 2), "totalS": round(time.monotonic() - started, 2)}
-    keys = {
+    fields = {
         "provenance": provenance,
-        "sourceMetadata": source,
+        "sourceMetadata": metadata_path,
         "timing": timing,
         store.EXTENSION_KEY: {"reach": list(extent)},
     }
-    return writer.record | keys | integrity_record(list(bands.values()))
+    return writer.record | fields | integrity_record(list(bands.values()))
 
 
-def _samples(
+def _offset_samples(
     match: MatchedScene, bands: dict[str, RemoteBand], context: FetchContext
 ) -> Iterator[Array]:
     """Yield band samples for inferring the offset.
@@ -96,7 +96,7 @@ def _samples(
         yield bands[name].sample()
 
 
-def _save_record(match: MatchedScene, request: Request) -> str:
+def _save_stac_item(match: MatchedScene, request: Request) -> str:
     """Save the scene's STAC item in the archive, and return its relative path."""
     folder, provider = request.folder, request.provider
     path = f"metadata/{provider}/{match.file_id}.json"

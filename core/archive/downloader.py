@@ -1,4 +1,4 @@
-"""Taking an archive's rows from pending to acquired, failed or filtered."""
+"""Filtering and downloading scenes, and recording each one's status in the archive."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ UNFINISHED = ("pending", "failed")
 
 
 class SceneDownloader:
-    """Writes a file per scene."""
+    """Downloads each matched scene into its own files, and updates its row in the journal."""
 
     def __init__(
         self, executor: Executor[FetchContext], discovery: Discovery, journal: Journal, host: Host
@@ -38,12 +38,12 @@ class SceneDownloader:
     def add_pending_rows(self, *, retry_failed: bool) -> None:
         """Give every match a row before anything is fetched, and update the rows of past runs."""
         rows, pending = self.journal.rows, self._pending_rows()
-        for key, new in pending.items():
-            old = rows.get(key, {})
-            if old.get("status") == "failed" and not retry_failed:
-                self.attempts.failures[key] = old.get("attempts") or 0
-            elif not (self.journal.is_on_disk(key) or old.get("status") == "superseded"):
-                rows[key] = new | {"attempts": 0}
+        for key, new_row in pending.items():
+            old_row = rows.get(key, {})
+            if old_row.get("status") == "failed" and not retry_failed:
+                self.attempts.failures[key] = old_row.get("attempts") or 0
+            elif not (self.journal.is_on_disk(key) or old_row.get("status") == "superseded"):
+                rows[key] = new_row | {"attempts": 0}
         successors = {
             record["provider_item_id"]: record.get("superseded_by")
             for records in self.discovery.excluded.values()
@@ -56,10 +56,10 @@ class SceneDownloader:
                 row["supersededBy"] = successor
 
     def run(self, scope: str) -> None:
-        """Filter and download the scenes. Cloud is measured over the `scope`: area or scene."""
-        wanted = self._apply_filters(scope)
+        """Filter and download the scenes. `scope` is what cloud is measured over: area or scene."""
+        matches = self._apply_filters(scope)
         self.journal.checkpoint()
-        self._fetch(wanted)
+        self._fetch(matches)
 
     def _execute(self, work: Callable[..., Row], *arguments: Any) -> Row:
         """Return `work(*arguments, context)`, computed here or on a Dask worker."""
@@ -75,7 +75,7 @@ class SceneDownloader:
     def _product(self, match: MatchedScene) -> Product:
         return Product.of(self.request, match.scene.sensor)
 
-    def _fetch(self, wanted: Sequence[MatchedScene]) -> None:
+    def _fetch(self, matches: Sequence[MatchedScene]) -> None:
         def fetch(match: MatchedScene) -> None:
             day = match.scene.date
             stem = f"{match.grid_key}/{day.year}/{day}_{match.file_id}"
@@ -85,7 +85,7 @@ class SceneDownloader:
             self._mark_acquired(row, self.attempts.failures[match.key] + 1)
 
         rows = self.journal.rows
-        unfinished = [match for match in wanted if rows[match.key]["status"] in UNFINISHED]
+        unfinished = [match for match in matches if rows[match.key]["status"] in UNFINISHED]
         self.attempts.run(fetch, unfinished, "scenes")
 
     def _apply_filters(self, scope: str) -> list[MatchedScene]:
@@ -94,12 +94,12 @@ class SceneDownloader:
         reads_qa = filters.filters_by_cloud and scope == "area"
         usable = []
         for match in self.discovery.matches:
-            needed = set(self._product(match).assets)
+            needed_bands = set(self._product(match).assets)
             if reads_qa:
-                needed.add(match.scene.sensor.qa)
-            if missing := sorted(needed - match.scene.assets.keys()):
+                needed_bands.add(match.scene.sensor.qa)
+            if missing := sorted(needed_bands - match.scene.assets.keys()):
                 self._mark_filtered(match, f"it has no band {join_names(missing)}")
-            elif any("zarr" in match.scene.assets[band].media_type for band in needed):
+            elif any("zarr" in match.scene.assets[band].media_type for band in needed_bands):
                 self._mark_filtered(match, "its bands are Zarr, not GeoTIFF or JPEG 2000")
             else:
                 usable.append(match)
@@ -113,9 +113,11 @@ class SceneDownloader:
         clear = [m for m in measured if self._passes_cloud_limit(m, covers[m.key], scope)]
         left_out = set(measured) - set(clear)
         if filters.clearest:
-            best = pluralize(filters.clearest, "clearest date")
+            clearest_dates = pluralize(filters.clearest, "clearest date")
             for match in clouds.outside_clearest(clear, covers, area, filters.clearest):
-                self._mark_filtered(match, f"not among the {best} of {match.window.label}")
+                self._mark_filtered(
+                    match, f"not among the {clearest_dates} of {match.window.label}"
+                )
                 left_out.add(match)
         return [match for match in usable if match not in left_out]
 

@@ -44,7 +44,7 @@ class Fetched:
     folder: Path
     counts: dict[str, int]  # of the archive's rows, by status
     new: int  # rows that this run acquired
-    lines: list[str]
+    lines: list[str]  # a summary for the user
     warnings: list[str]
     failed: int  # failed rows, plus failed scenes of composites
     failures: list[str]  # the warnings that describe these
@@ -56,9 +56,9 @@ class Fetched:
 
 @contextmanager
 def open_provider(request: Request, host: Host) -> Iterator[Provider]:
-    cls = provider_class(request.provider)
-    with closing(Client(host, cls.connections)) as client:
-        yield cls(client, host, request.provider_options, fetch_scope(request))
+    provider_type = provider_class(request.provider)
+    with closing(Client(host, provider_type.connections)) as client:
+        yield provider_type(client, host, request.provider_options, fetch_scope(request))
 
 
 def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
@@ -76,20 +76,20 @@ def existing_manifest(request: Request, area: SceneArea) -> dict[str, Any]:
             )
         return {}
     manifest = store.read_manifest(folder)
-    wanted = request_record(request, area.digest)
-    if changed := request_differences(manifest.get("request", {}), wanted):
+    new_record = request_record(request, area.digest)
+    if changed := request_differences(manifest.get("request", {}), new_record):
         if not any(row.get("files") for row in store.read_rows(folder, manifest)[0].values()):
             return {}
-        head = f"{folder} holds an archive of another request. Choose a new folder, or match it:"
-        raise DatasetError("\n  ".join([head, *changed]))
+        problem = f"{folder} holds an archive of another request. Choose a new folder, or match it:"
+        raise DatasetError("\n  ".join([problem, *changed]))
     return manifest
 
 
-def with_earlier_scenes(request: Request, old: dict[str, Any]) -> Request:
+def with_earlier_scenes(request: Request, old_manifest: dict[str, Any]) -> Request:
     """Extend `filters.scenes`, if it is set, by the scenes that the archive already has."""
-    if not (request.filters.scenes and old):
+    if not (request.filters.scenes and old_manifest):
         return request
-    rows, _ = store.read_rows(request.folder, old)
+    rows, _ = store.read_rows(request.folder, old_manifest)
     acquired = (row for row in rows.values() if row["status"] == "acquired")
     earlier = {scene["itemId"] for row in acquired for scene in store.row_scenes(row)}
     scenes = tuple(sorted({*request.filters.scenes, *earlier}))
@@ -103,27 +103,27 @@ def fetch(
     folder, report = request.folder, Report()
     area = read_scene_area(request.aoi, host, report)
     with _lock_folder(folder), ExitStack() as stack:
-        old = existing_manifest(request, area)
-        request = with_earlier_scenes(request, old)
+        old_manifest = existing_manifest(request, area)
+        request = with_earlier_scenes(request, old_manifest)
         provider = stack.enter_context(open_provider(request, host))
         provider.check_login()
-        discovery = discover(request, provider, area, old.get("grids", {}), report)
-        if not (discovery.matches or old or allow_empty):
+        discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
+        if not (discovery.matches or old_manifest or allow_empty):
             raise discovery.no_match_error(provider)
-        if not old:
+        if not old_manifest:
             _clear_state(folder)
-        rows, damaged = store.read_rows(folder, old) if old else ({}, [])
+        rows, damaged = store.read_rows(folder, old_manifest) if old_manifest else ({}, [])
         for problem in damaged:
-            report.warn(f"{problem} It is listed anew if the catalogue still has it.")
-        if old.get("schemaVersion") == "1.0":
+            report.warn(f"{problem} The row is recreated if the catalogue still has it.")
+        if old_manifest.get("schemaVersion") == "1.0":
             for row in rows.values():
-                upgrade_row(row, old)
-        journal = Journal(folder, build_manifest(provider, discovery, old), rows)
+                upgrade_row(row, old_manifest)
+        journal = Journal(folder, build_manifest(provider, discovery, old_manifest), rows)
         executor = stack.enter_context(_open_executor(request, provider, host, report))
-        cls = CompositeDownloader if request.is_composite else SceneDownloader
-        downloader = cls(executor, discovery, journal, host)
+        downloader_type = CompositeDownloader if request.is_composite else SceneDownloader
+        downloader = downloader_type(executor, discovery, journal, host)
         downloader.add_pending_rows(retry_failed=retry_failed)
-        _run_and_record(downloader, cloud_scope(request, old))
+        _run_and_record(downloader, cloud_scope(request, old_manifest))
     result = _summarize(downloader, report)
     if result.complete and not (result.counts["acquired"] or allow_empty):
         raise EmptyError("\n".join(["No scenes match the filters.", *result.lines[1:]]))
@@ -201,19 +201,19 @@ def _run_and_record(downloader: SceneDownloader, scope: str) -> None:
 
 
 def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
-    journal, new = downloader.journal, len(downloader.new_rows)
+    journal, new_count = downloader.journal, len(downloader.new_rows)
     coverage, rows = journal.manifest["coverage"], list(journal.rows.values())
     counts, kind = coverage["counts"], "composite" if downloader.request.is_composite else "scene"
     acquired, size = pluralize(counts["acquired"], kind), files.format_size(coverage["bytes"])
     lines = [
-        f"{acquired} ({new:,} new, {size}) in {journal.folder}",
+        f"{acquired} ({new_count:,} new, {size}) in {journal.folder}",
         *_filter_lines(rows),
         *downloader.discovery.skipped_lines(),
     ]
     failures = list(_failure_lines(rows, downloader.attempts.errors))
     warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
     failed = counts["failed"] + len(store.failed_sources(rows))
-    return Fetched(journal.folder, counts, new, lines, warnings, failed, failures)
+    return Fetched(journal.folder, counts, new_count, lines, warnings, failed, failures)
 
 
 def _filter_lines(rows: list[Row]) -> list[str]:
@@ -227,22 +227,22 @@ def _offset_lines(rows: list[Row]) -> Iterator[str]:
     """Yield a warning about the scenes whose offset was inferred from their pixels."""
     scenes = (scene for row in rows for scene in store.row_scenes(row))
     decisions = {s["itemId"]: s["provenance"]["extra"].get("sr_offset_decision") for s in scenes}
-    findings = {
+    explanations = {
         0.0: "have dark pixels, so ESA's offset is already taken out and none is applied",
         ESA_OFFSET: "have no dark pixels, so ESA's offset of -0.1 is applied; over bare desert, "
         "snow or cloud that may be wrong",
     }
-    for offset, finding in findings.items():
-        if ids := [name for name, made in decisions.items() if made and made["offset"] == offset]:
+    for offset, explanation in explanations.items():
+        if ids := [item_id for item_id, d in decisions.items() if d and d["offset"] == offset]:
             names = join_names(ids, MAX_EXAMPLES)
-            yield f"The records of {names} do not settle the offset. The scenes {finding}."
+            yield f"The records of {names} leave the offset unclear. The scenes {explanation}."
 
 
-def _failure_lines(rows: list[Row], tried: Collection[str]) -> Iterator[str]:
+def _failure_lines(rows: list[Row], attempted_keys: Collection[str]) -> Iterator[str]:
     failed = [row for row in rows if row["status"] == "failed"]
     for row in failed[:MAX_EXAMPLES]:
         line = f"{row.get('itemId') or row['key']} failed: {row.get('error')}."
-        if "itemId" in row and row["key"] not in tried:
+        if "itemId" in row and row["key"] not in attempted_keys:
             line += f" That was in an earlier run, which used its {row.get('attempts')} attempts."
         yield line
     if len(failed) > MAX_EXAMPLES:

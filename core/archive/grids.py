@@ -22,7 +22,7 @@ from .settings import Request
 STRIP_ROWS = 2 * TILE_SIZE
 MAX_PIXELS = 100_000_000_000
 EDGE_TOLERANCE = 0.02  # pixels; allows for an edge that was converted to degrees and back
-UTM_BAND = shapely.box(0, -1e7, 1e6, 1e7)  # no scene of a zone reaches further east or west
+UTM_ZONE_EXTENT = shapely.box(0, -1e7, 1e6, 1e7)  # no scene of a zone reaches further east or west
 SOURCE_ALIGNED_KEY = "onSourceLattice"
 
 
@@ -33,8 +33,8 @@ class ArchiveGrid:
     name: str
     record: dict[str, Any]
     grid: Grid
-    area: Geometry  # the request's, in the grid's CRS
-    skips_outside: bool  # tiles that miss the area stay blank
+    area: Geometry  # the request's area, in the grid's CRS
+    skips_outside: bool  # whether tiles outside the area are left blank
 
     @property
     def is_source_aligned(self) -> bool:
@@ -42,14 +42,14 @@ class ArchiveGrid:
         return bool(self.record.get(SOURCE_ALIGNED_KEY))
 
     def strips(self, extent: Window) -> Iterator[list[Window]]:
-        """Yield the tiles that touch `extent`, top down, in adjacent groups of one read each."""
-        whole = self.grid.window
+        """Yield the tiles that touch `extent`, top down, in groups that are read together."""
+        grid_window = self.grid.window
         for top in range(extent.row // STRIP_ROWS * STRIP_ROWS, extent.bottom, STRIP_ROWS):
             strip = Window(row=top, col=extent.col, height=STRIP_ROWS, width=extent.width)
             strip = strip.intersection(extent)
             if not strip.area:
                 continue
-            tiles = [cell.intersection(whole) for cell in strip.cells(TILE_SIZE)]
+            tiles = [tile.intersection(grid_window) for tile in strip.cells(TILE_SIZE)]
             if self.skips_outside:
                 tiles = [t for t in tiles if self.area.intersects(window_polygon(self.grid, t))]
             group: list[Window] = []
@@ -73,7 +73,7 @@ def grid_from_record(record: dict[str, Any]) -> Grid:
 def assign_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, recorded: dict[str, Any]
 ) -> list[tuple[Scene, ArchiveGrid]]:
-    """Pair one sensor's scenes with their grids. Grids that are `recorded` never change."""
+    """Pair one sensor's scenes with their grids. The grids in `recorded` are reused as they are."""
     records = dict(recorded)
     assign = _assign_tile_grids if request.grid_crs == "native" else _assign_area_grids
     names = assign(scenes, request, area, records)
@@ -90,18 +90,18 @@ def _assign_tile_grids(
     scenes: Sequence[Scene], request: Request, area: SceneArea, records: dict[str, Any]
 ) -> dict[Scene, str]:
     """Return each scene's ARD tile name, and add new tiles to `records`."""
-    wanted = request.aoi.tiles or [tile.name for tile in ard_tiles.intersecting(area.shape)]
+    tile_names = request.aoi.tiles or [tile.name for tile in ard_tiles.intersecting(area.shape)]
     names = {}
     for scene in scenes:
         tile = scene.ard_tile
-        if tile and tile.name in wanted:
+        if tile and tile.name in tile_names:
             names[scene] = tile.name
             if tile.name not in records:
                 wkt = tile.grid.crs
                 if scene.crs and crs.is_equivalent_at(tile.grid, scene.crs):
                     wkt = crs.wkt(scene.crs)
                 record = {"kind": "tile", "tile": tile.record(), "crsWkt": wkt, "epsg": None}
-                records[tile.name] = record | _shape_record(tile.grid, 30.0)
+                records[tile.name] = record | _geometry_record(tile.grid, 30.0)
     return names
 
 
@@ -112,9 +112,9 @@ def _assign_area_grids(
     if "aoi" in records and not records["aoi"].get(SOURCE_ALIGNED_KEY):
         return dict.fromkeys(scenes, "aoi")  # in a chosen CRS, or made by DataLoader
     fixed_crs = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
-    crs_of_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
-    crs_list = list(dict.fromkeys(crs_of_scene.values()))
-    name_of = {}
+    crs_by_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
+    crs_list = list(dict.fromkeys(crs_by_scene.values()))
+    name_by_crs = {}
     for grid_crs in crs_list:
         name = _find_grid(records, grid_crs)
         if name is None:
@@ -124,23 +124,24 @@ def _assign_area_grids(
             resolution = request.grid.resolution_m or scenes[0].sensor.resolution
             origin = first.pixel_origin if first else (0, 0)
             grid = _covering_grid(area, grid_crs, resolution, origin)
-            record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners(request, area)}
-            record |= _shape_record(grid, resolution)
+            record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners_record(request, area)}
+            record |= _geometry_record(grid, resolution)
             records[name] = record | {SOURCE_ALIGNED_KEY: not fixed_crs}
-        name_of[grid_crs] = name
-    return {scene: name_of[grid_crs] for scene, grid_crs in crs_of_scene.items()}
+        name_by_crs[grid_crs] = name
+    return {scene: name_by_crs[grid_crs] for scene, grid_crs in crs_by_scene.items()}
 
 
 def _find_grid(records: dict[str, Any], grid_crs: str) -> str | None:
-    same = (name for name in records if crs.is_same(grid_from_record(records[name]).crs, grid_crs))
-    return next(same, None)
+    """Return the name of the recorded grid in this CRS, if there is one."""
+    names = (name for name in records if crs.is_same(grid_from_record(records[name]).crs, grid_crs))
+    return next(names, None)
 
 
 def _native_crs(scene: Scene, area: SceneArea) -> str:
     if scene.ard_tile:
         return scene.ard_tile.region.crs
-    inside = (scene.footprint or area.shape).representative_point()
-    return scene.crs or crs.utm_zone(inside.x, inside.y)
+    point = (scene.footprint or area.shape).representative_point()
+    return scene.crs or crs.utm_zone(point.x, point.y)
 
 
 def _grid_suffix(grid_crs: str, scene: Scene | None, number: int) -> str:
@@ -154,8 +155,8 @@ def _covering_grid(
 ) -> Grid:
     """Return the smallest grid that covers the area and has a pixel corner at `origin`."""
     shape = lonlat.to_crs(area.shape, grid_crs)
-    if crs.parse(grid_crs).utm_zone and shape.intersects(UTM_BAND):
-        shape = shape.intersection(UTM_BAND)
+    if crs.parse(grid_crs).utm_zone and shape.intersects(UTM_ZONE_EXTENT):
+        shape = shape.intersection(UTM_ZONE_EXTENT)
     if shape.is_empty:
         name = crs.display_name(grid_crs)
         raise RecipeError(f"grid.crs: the area cannot be projected to {name}.")
@@ -173,7 +174,7 @@ def _covering_grid(
     return Grid(grid_crs, transform, height, width)
 
 
-def _corners(request: Request, area: SceneArea) -> dict[str, list[float]]:
+def _corners_record(request: Request, area: SceneArea) -> dict[str, list[float]]:
     boxes = lonlat.search_boxes(area.shape)  # the eastern hemisphere's comes last
     south, north = area.shape.bounds[1::2]
     return {
@@ -182,6 +183,6 @@ def _corners(request: Request, area: SceneArea) -> dict[str, list[float]]:
     }
 
 
-def _shape_record(grid: Grid, metres: float) -> dict[str, Any]:
+def _geometry_record(grid: Grid, metres: float) -> dict[str, Any]:
     size = {"width": grid.width, "height": grid.height}
     return {"resolutionM": metres, "transform": list(grid.transform), **size}

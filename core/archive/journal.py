@@ -15,12 +15,12 @@ CHECKPOINT_ROWS, CHECKPOINT_SECONDS = 200, 600
 
 
 class Journal:
-    """The archive's rows. Each change is appended at once, and merged in at a checkpoint."""
+    """The archive's rows. Changes go to a journal file, and into items.jsonl at a checkpoint."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any], rows: dict[str, Row]) -> None:
         self.folder, self.manifest, self.rows = folder, manifest, rows
         self._lock = threading.RLock()
-        self._unsaved, self._saved_at = 0, time.monotonic()
+        self._unsaved_rows, self._saved_at = 0, time.monotonic()
 
     def is_on_disk(self, key: str) -> bool:
         return store.is_on_disk(self.folder, self.rows.get(key, {}))
@@ -30,23 +30,23 @@ class Journal:
         with self._lock:
             _append(self.folder / store.JOURNAL_PATH, row)
             self.rows[row["key"]] = row
-            self._unsaved += 1
+            self._unsaved_rows += 1
             is_overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-            if is_overdue or self._unsaved >= max(CHECKPOINT_ROWS, len(self.rows) // 20):
+            if is_overdue or self._unsaved_rows >= max(CHECKPOINT_ROWS, len(self.rows) // 20):
                 self.checkpoint()
 
     def checkpoint(self) -> None:
         """Write the manifest and items.jsonl, and empty the journal file."""
         with self._lock:
             update_totals(self.manifest, self.rows.values())
-            # The manifest first: without one, the folder would not be known as an archive.
+            # The manifest first: without one, the folder would not be recognised as an archive.
             store.write_manifest(self.folder, self.manifest)
             store.write_rows(self.folder, self.manifest, self.rows)
-            self._unsaved, self._saved_at = 0, time.monotonic()
+            self._unsaved_rows, self._saved_at = 0, time.monotonic()
 
 
 class ResultCache:
-    """Results that have no row of their own, saved by key so that a later run can reuse them."""
+    """Intermediate results, such as cloud cover, saved by key for later runs to reuse."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()

@@ -53,8 +53,10 @@ def search(request: Request, host: Host) -> tuple[list[tuple[Scene, float]], Fet
     discovery.skipped[f"with over {limit:g}% cloud"] = len(discovery.matches) - len(scenes)
     if not scenes:
         raise discovery.no_match_error(provider)
-    sized = [(match.scene, _band_bytes(match, provider)) for match in clear]
-    return sized, FetchPlan([_count_line(scenes), *discovery.skipped_lines()], report.warnings)
+    scenes_with_bytes = [(match.scene, _band_bytes(match, provider)) for match in clear]
+    return scenes_with_bytes, FetchPlan(
+        [_count_line(scenes), *discovery.skipped_lines()], report.warnings
+    )
 
 
 def _count_line(scenes: Sequence[Scene]) -> str:
@@ -83,26 +85,26 @@ def plan_fetch(request: Request, host: Host) -> FetchPlan:
     """Describe the scenes, the grids and the size of what a run would add to the archive."""
     report = Report()
     area = read_scene_area(request.aoi, host, report)
-    old = existing_manifest(request, area)
-    request = with_earlier_scenes(request, old)
+    old_manifest = existing_manifest(request, area)
+    request = with_earlier_scenes(request, old_manifest)
     with open_provider(request, host) as provider:
-        discovery = discover(request, provider, area, old.get("grids", {}), report)
+        discovery = discover(request, provider, area, old_manifest.get("grids", {}), report)
     if not discovery.matches:
         raise discovery.no_match_error(provider)
-    rows = store.read_rows(request.folder, old)[0] if old else {}
-    sizes, needed = dict[str, float](), set()
+    rows = store.read_rows(request.folder, old_manifest)[0] if old_manifest else {}
+    sizes, keys_to_fetch = dict[str, float](), set()
     for match in discovery.matches:
         key = match.composite_key if request.is_composite else match.key
         sizes[key] = max(sizes.get(key, 0), _stored_bytes(match, request))
         if _needs_fetch(match, rows.get(key, {}), rows, request):
-            needed.add(key)
-    exhausted = {key for key in needed if _is_exhausted(rows.get(key, {}), request)}
-    new_sizes = [sizes[key] for key in needed - exhausted]
-    per_grid = Counter(match.grid_key for match in discovery.matches)
+            keys_to_fetch.add(key)
+    exhausted = {key for key in keys_to_fetch if _is_exhausted(rows.get(key, {}), request)}
+    new_sizes = [sizes[key] for key in keys_to_fetch - exhausted]
+    scenes_per_grid = Counter(match.grid_key for match in discovery.matches)
     lines = [_count_line([match.scene for match in discovery.matches])]
     for grid_key, archive_grid in sorted(discovery.grids.items()):
         grid = archive_grid.grid
-        scenes = pluralize(per_grid[grid_key], "scene")
+        scenes = pluralize(scenes_per_grid[grid_key], "scene")
         lines.append(
             f"  {grid_key}: {scenes}, {grid.width:,} x {grid.height:,} pixels of "
             f"{archive_grid.record.get('resolutionM'):g} m in {crs.display_name(grid.crs)}"
@@ -124,7 +126,7 @@ def _is_exhausted(row: Row, request: Request) -> bool:
 
 
 def _needs_fetch(match: MatchedScene, row: Row, rows: dict[str, Row], request: Request) -> bool:
-    """Return whether a row lacks its files, or is a composite without this unfiltered scene."""
+    """Return whether a row lacks its files, or is a composite that still needs this scene."""
     if not store.is_on_disk(request.folder, row):
         return True
     sources = {scene["itemId"] for scene in store.row_scenes(row)}
@@ -141,14 +143,14 @@ def _stored_bytes(match: MatchedScene, request: Request) -> float:
 
 
 def _band_bytes(match: MatchedScene, provider: Provider) -> float:
-    """Estimate the download for one band: whole blocks, or the whole file without ranges."""
+    """Estimate the download for one band: whole blocks, or the file if ranges do not work."""
     side = math.sqrt(_covered_area(match)) / match.scene.sensor.resolution + BLOCK_SIDE
     pixels = side**2 if provider.supports_ranges else WHOLE_FILE_PIXELS
     return pixels * SOURCE_PIXEL_BYTES * COMPRESSION_RATIO["native"]
 
 
 def _covered_area(match: MatchedScene) -> float:
-    """Return the area that a scene fills of its grid."""
+    """Return the area of the part of its grid that a scene covers."""
     grid, footprint = match.grid, match.scene.footprint
-    inside = grid.area if grid.skips_outside else shapely.box(*grid.grid.bounds)
-    return float((lonlat.to_crs(footprint, grid.grid.crs) & inside if footprint else inside).area)
+    region = grid.area if grid.skips_outside else shapely.box(*grid.grid.bounds)
+    return float((lonlat.to_crs(footprint, grid.grid.crs) & region if footprint else region).area)

@@ -1,4 +1,4 @@
-"""What an archive stores of one sensor, and computing it from the provider's integers."""
+"""The bands and indices that an archive stores for a sensor, computed from the raw values."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from ..formats.tiff import Band
 from ..grid import Array
 from .settings import Output, Request
 
-BandSets = dict[str, list[Array]]  # the bands of each file, by band set
+BandSets = dict[str, list[Array]]  # by band set: "bands" or "indices", each of which is one file
 
 FLOAT_RECORD: dict[str, Any] = {"dataType": "float32", "nodata": "NaN"}
 
 
 def bands_to_read(output: Output | Product) -> tuple[str, ...]:
-    for_indices = (band for index in output.indices for band in INDEX_BANDS[index])
-    return tuple(dict.fromkeys((*output.bands, *for_indices)))
+    """Return the output bands, plus those that the indices are computed from."""
+    index_inputs = (band for index in output.indices for band in INDEX_BANDS[index])
+    return tuple(dict.fromkeys((*output.bands, *index_inputs)))
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Product:
     bands: tuple[str, ...]
     indices: tuple[str, ...]
     has_qa: bool
-    is_native: bool
+    is_native: bool  # the provider's integers, rather than float32 reflectance
     masks_cloud: bool
 
     @classmethod
@@ -61,7 +62,7 @@ class Product:
         return {band_set: members for band_set, members in band_sets.items() if members}
 
     def fill_values(self, band_set: str) -> Array:
-        """Return the value of each band outside the scene."""
+        """Return each band's fill value, for pixels outside the scene."""
         if band_set == "indices":
             return np.full(len(self.indices), np.nan, np.float32)
         values = [0 if self.is_native else np.nan] * len(self.bands)
@@ -70,7 +71,7 @@ class Product:
         return np.array(values, np.uint16 if self.is_native else np.float32)
 
     def from_raw(self, raw: Mapping[str, Array], scaling: Scaling) -> BandSets:
-        """Mask and scale the provider's values, given for each of `assets`, and add the indices."""
+        """Mask and scale the raw values of each band in `assets`, and compute the indices."""
         values = {band: raw[band] for band in bands_to_read(self)}
         if self.masks_cloud:
             quality = raw[self.sensor.qa]
@@ -94,15 +95,15 @@ class Product:
     def record(self) -> dict[str, Any]:
         """Return the manifest's band sets."""
         sensor = self.sensor
-        stored = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
+        dtype_fields = {"dataType": "uint16", "nodata": 0} if self.is_native else FLOAT_RECORD
         scaling = Scaling(sensor.scale, sensor.offset) if self.is_native else UNSCALED
         unit = "surface reflectance" + (" = value * scale + offset" if self.is_native else "")
-        common = {"role": "reflectance", **stored, **scaling._asdict(), "unit": unit}
+        common = {"role": "reflectance", **dtype_fields, **scaling._asdict(), "unit": unit}
         if self.is_native and sensor.name == "sentinel2":
             common["scaleOffsetVaries"] = "use each file's bandScaleOffset"
         bands = [{"name": name, **common} for name in self.bands]
         if self.has_qa:
-            quality = {"role": "qa", **stored, **UNSCALED._asdict(), "qa": sensor.qa_record()}
+            quality = {"role": "qa", **dtype_fields, **UNSCALED._asdict(), "qa": sensor.qa_record()}
             bands.append({"name": sensor.qa, **quality})
         indices = [{"name": name, "role": "index", **FLOAT_RECORD} for name in self.indices]
         return {
@@ -118,5 +119,5 @@ def _compute_index(name: str, reflectance: Mapping[str, Array]) -> Array:
         return np.asarray(sum(weight * band for weight, band in weighted))
     first, second = bands
     total = first + second
-    undefined = np.full_like(total, np.nan)
-    return np.asarray(np.divide(first - second, total, out=undefined, where=total != 0))
+    all_nan = np.full_like(total, np.nan)
+    return np.asarray(np.divide(first - second, total, out=all_nan, where=total != 0))

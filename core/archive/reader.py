@@ -41,12 +41,12 @@ class Archive:
     ) -> Iterator[Row]:
         """Yield rows by date. `status=None` gives every row; `start` and `end` are included."""
         rows, _ = store.read_rows(self.folder, self.manifest)
-        wanted = {"status": status, "sensor": sensor, "grid": grid}
+        filters = {"status": status, "sensor": sensor, "grid": grid}
         first, last = str(start or ""), str(end or "")
         for row in sorted(rows.values(), key=lambda row: (row_date(row), row["key"])):
             day = row_date(row)
             is_in_range = first <= day and day[: len(last)] <= last  # `end` may be just a year
-            if is_in_range and all(value in (None, row.get(key)) for key, value in wanted.items()):
+            if is_in_range and all(value in (None, row.get(key)) for key, value in filters.items()):
                 yield row
 
     def files(
@@ -77,14 +77,15 @@ class Archive:
         }
 
     def verify(self) -> list[str]:
-        """Return a line for each file that is missing or changed, so none if all is well."""
+        """Return a message for each file that is missing or has changed."""
         return find_problems(self, Host())
 
 
 def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> list[str]:
+    """Return a message for each damaged row, and each file that is missing or has changed."""
     _, problems = store.read_rows(archive.folder, archive.manifest)
-    listed = list(archive.files(None))
-    for done, (path, _, file) in enumerate(listed, 1):
+    entries = list(archive.files(None))
+    for done, (path, _, file) in enumerate(entries, 1):
         host.stop_if_cancelled()
         name = file["path"]
         if not path.is_file():
@@ -94,7 +95,7 @@ def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> li
         elif checksums and file.get("sha256") and files.sha256(path) != file["sha256"]:
             advice = "Delete it to fetch it again."
             problems.append(f"{name} has changed: its checksum differs. {advice}")
-        host.progress(done, len(listed), None, "files")
+        host.progress(done, len(entries), None, "files")
     return problems
 
 
@@ -167,6 +168,6 @@ def _scene_outline(archive: Archive, row: Row) -> Geometry | None:
     with suppress(*PARSE_ERRORS):
         return shapely.from_wkt(row[EXTENSION_KEY]["footprint"])
     with suppress(OSError, *PARSE_ERRORS):
-        stored = json.loads((archive.folder / row["sourceMetadata"]).read_bytes())
-        return Item(stored["sourceRecord"]).footprint
+        document = json.loads((archive.folder / row["sourceMetadata"]).read_bytes())
+        return Item(document["sourceRecord"]).footprint
     return None

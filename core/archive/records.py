@@ -19,36 +19,38 @@ from .store import EXTENSION_KEY, Row
 OUTLINE_TOLERANCE = 0.001  # degrees
 
 
-def cloud_scope(request: Request, old: dict[str, Any]) -> str:
-    """Return what cloud is measured over: area or scene. An archive keeps its first rule."""
-    rule = old.get("processing", {}).get("sceneCloudFilter")
-    recorded = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
-    return request.filters.cloud_over or str(recorded)
+def cloud_scope(request: Request, old_manifest: dict[str, Any]) -> str:
+    """Return what cloud is measured over: area or scene. The default is the archive's own."""
+    rule = old_manifest.get("processing", {}).get("sceneCloudFilter")
+    archive_scope = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
+    return request.filters.cloud_over or str(archive_scope)
 
 
-def build_manifest(provider: Provider, discovery: Discovery, old: dict[str, Any]) -> dict[str, Any]:
+def build_manifest(
+    provider: Provider, discovery: Discovery, old_manifest: dict[str, Any]
+) -> dict[str, Any]:
     """Return the manifest for a run that is starting. Keys that other tools added are kept."""
-    request, dataset = discovery.request, old.get("dataset", {})
-    grids = {name: dict(records) for name, records in old.get("grids", {}).items()}
+    request, dataset = discovery.request, old_manifest.get("dataset", {})
+    grids = {name: dict(records) for name, records in old_manifest.get("grids", {}).items()}
     for grid_key, grid in sorted(discovery.grids.items()):
         grids.setdefault(grid_key.partition("/")[0], {})[grid.name] = grid.record
-    recorded = request_record(request, discovery.area.digest)
-    made_by_patchmill = not old or EXTENSION_KEY in old.get("request", {})
+    request_fields = request_record(request, discovery.area.digest)
+    made_by_patchmill = not old_manifest or EXTENSION_KEY in old_manifest.get("request", {})
     if made_by_patchmill and not request.aoi.tiles:
-        # DataLoader would add scenes on a grid of its own. An unknown key makes it refuse.
-        recorded[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
+        # This key makes DataLoader reject the archive, to which it would add a different grid.
+        request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
     run = {"started": store.now(), "finished": None, **store.software_record()}
-    is_newer = old.get("schemaVersion", "1.0") != "1.0"
-    return old | {
+    keeps_version = old_manifest.get("schemaVersion", "1.0") != "1.0"
+    return old_manifest | {
         "schema": store.SCHEMA,
-        "schemaVersion": old["schemaVersion"] if is_newer else store.SCHEMA_VERSION,
+        "schemaVersion": old_manifest["schemaVersion"] if keeps_version else store.SCHEMA_VERSION,
         "dataset": {
             "created": store.now(),
             **dataset,
             **store.software_record(),
             "runs": [*(dataset.get("runs") or ()), run],
         },
-        "request": recorded,
+        "request": request_fields,
         "products": {
             sensor.name: {
                 "sensor": sensor.name,
@@ -59,7 +61,7 @@ def build_manifest(provider: Provider, discovery: Discovery, old: dict[str, Any]
             }
             for sensor in request.sensors
         },
-        "processing": _processing_record(request, provider, cloud_scope(request, old)),
+        "processing": _processing_record(request, provider, cloud_scope(request, old_manifest)),
         "bandSets": {
             sensor.name: Product.of(request, SENSORS[sensor.name]).record()
             for sensor in request.sensors
@@ -71,7 +73,7 @@ def build_manifest(provider: Provider, discovery: Discovery, old: dict[str, Any]
             "discoveredThrough": discovery.windows[-1].end.isoformat(),
             "excludedProcessingVersions": discovery.excluded,
         },
-        "items": old.get("items", store.ITEMS_NAME),
+        "items": old_manifest.get("items", store.ITEMS_NAME),
         EXTENSION_KEY: {"format": store.EXTENSION_FORMAT},
     }
 

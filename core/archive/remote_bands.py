@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MIN_AVERAGING_RATIO = 1.5  # average if the grid's pixels are this many times larger
-UNREADABLE = "the file is damaged or cut short, or is no raster that this GDAL reads"
+UNREADABLE = "the file is damaged or cut short, or this GDAL cannot read its format"
 
 
 @dataclass(frozen=True)
@@ -61,28 +61,29 @@ class RemoteBand:
 
     def open(self) -> None:
         grid = self._match.grid.grid
-        with self._named_errors():
+        with self._band_errors():
             computed = self._provider.computed_band(self._match.scene, self.name, self.fill)
             self._native = computed or self.file.open(grid)
-            self._check()
+            self._check_profile()
         if self._is_qa:
             self._native.profile = replace(self._native.profile, categorical=frozenset([0]))
         self.extent = footprint(self._native.profile.grid, grid)
-        self._source = self._on_grid()
+        self._source = self._resampled_source()
 
     def read(self, window: Window) -> Array:
-        with self._named_errors("its pixels are damaged"):
+        with self._band_errors("its pixels are damaged"):
             values, valid = self._source.read(window)
         if valid is not None:
             values[0][~valid] = self.fill
         return np.asarray(values[0], np.uint16)
 
     def sample(self) -> Array:
-        """Return values from all over the scene, whatever the area."""
-        with self._named_errors():
+        """Return pixel values sampled from the whole scene, not only from the area."""
+        with self._band_errors():
             return self.file.sample()
 
-    def _on_grid(self) -> Source:
+    def _resampled_source(self) -> Source:
+        """Return the band as a source on the archive's grid."""
         native, target = self._native.profile.grid, self._match.grid
         if alignment := lattice.alignment(native, target.grid):
             return lattice.Regridded(self._native, target.grid, alignment)
@@ -97,7 +98,7 @@ class RemoteBand:
             resampling = "bilinear"
         return Warped(self._native, target.grid, resampling)
 
-    def _check(self) -> None:
+    def _check_profile(self) -> None:
         """Raise if the file is not one integer band, and warn if it contradicts the catalogue."""
         profile, scene = self._native.profile, self._match.scene
         if len(profile.bands) > 1 or profile.dtype not in ("uint8", "uint16"):
@@ -120,14 +121,14 @@ class RemoteBand:
             )
 
     @contextmanager
-    def _named_errors(self, damage: str = UNREADABLE) -> Iterator[None]:
-        """Name the band in an error. `damage` replaces messages that name a scratch file."""
+    def _band_errors(self, fallback: str = UNREADABLE) -> Iterator[None]:
+        """Prefix errors with the band's name. `fallback` replaces those about a temporary file."""
         try:
             yield
         except (ServiceError, InputError, *GDAL_ERRORS) as error:
             is_from_gdal = any(isinstance(e, GDAL_ERRORS) for e in (error, error.__cause__))
-            names_download = self.file.local_path and self.file.local_path.name in str(error)
-            problem = damage if is_from_gdal or names_download else error
+            mentions_temp_file = self.file.local_path and self.file.local_path.name in str(error)
+            problem = fallback if is_from_gdal or mentions_temp_file else error
             raise ServiceError(f"band {self.name}: {problem}") from None
 
 
@@ -146,10 +147,10 @@ def open_bands(
 
 def integrity_record(bands: Sequence[RemoteBand]) -> dict[str, Any]:
     """Return a row's record of the files that were checked against the catalogue."""
-    hashes = [band.file.verified_with for band in bands if band.file.verified_with]
+    algorithms = [band.file.verified_with for band in bands if band.file.verified_with]
     record = {
-        "method": f"file:checksum {', '.join(sorted(set(hashes)))}",
-        "files": len(hashes),
+        "method": f"file:checksum {', '.join(sorted(set(algorithms)))}",
+        "files": len(algorithms),
         "of": len(bands),
     }
-    return {"sourceIntegrity": record} if hashes else {}
+    return {"sourceIntegrity": record} if algorithms else {}

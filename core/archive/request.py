@@ -43,7 +43,7 @@ def read_request_keys(file: Path) -> Any:
         raise RecipeError(f"{file.name} is not valid JSON: {error}.") from error
     if file.name == REQUEST_NAME and is_archive(file.parent):
         with suppress(KeyError, TypeError):
-            keys["output"]["dir"] = "."  # wherever the archive has been moved
+            keys["output"]["dir"] = "."  # the archive may have been moved
     return keys
 
 
@@ -95,23 +95,23 @@ def request_yaml(request: Request) -> str:
     """Return the archive's own copy of the request, from which a later run can continue."""
     if request.aoi.path:
         request = replace(request, aoi=AoiSettings(path=VectorRef(request.folder / AREA_NAME)))
-    keys = _with_defaults(request)
+    keys = _dump_request(request)
     keys["provider_options"] = _without_nulls(keys["provider_options"])
     return to_yaml(keys | {"output": keys["output"] | {"dir": "."}})
 
 
 def request_record(request: Request, area_digest: str) -> dict[str, Any]:
     """Return the request as a manifest holds it, in the form that DataLoader compares."""
-    keys = _with_defaults(request)
+    keys = _dump_request(request)
     if request.aoi.path:
         keys["aoi"] |= {"path": AREA_NAME, "crs": None, "digest": area_digest}
     keys["output"]["dir"] = str(request.folder)
     return keys | {"provider_options": sorted(_without_nulls(keys["provider_options"]))}
 
 
-def request_differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> list[str]:
     """Return a line for each difference that keeps two requests from sharing an archive."""
-    old, new = dict(_flatten(recorded)), dict(_flatten(wanted))
+    old, new = dict(_flatten(recorded)), dict(_flatten(requested))
     return [
         f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
         for key in old | new
@@ -119,7 +119,8 @@ def request_differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> lis
     ]
 
 
-def _with_defaults(request: Request) -> dict[str, Any]:
+def _dump_request(request: Request) -> dict[str, Any]:
+    """Return the request as plain keys, with the implied defaults filled in."""
     keys = _dump_block(request, request.folder)
     for sensor in keys["sensors"]:
         sensor["product_family"] = provider_class(request.provider).product_families[sensor["name"]]
@@ -128,7 +129,7 @@ def _with_defaults(request: Request) -> dict[str, Any]:
 
 
 def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
-    """Return all of DataLoader's keys, and those of Patchmill's that differ from the default."""
+    """Return a settings block as a dict. Keys that DataLoader lacks are left out if default."""
     keys: dict[str, Any] = {}
     for key, value in values_of(block).items():
         declaration = settings_of(block)[key]
@@ -156,6 +157,7 @@ def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the value of each leaf that is not null."""
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict):

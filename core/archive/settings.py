@@ -44,6 +44,7 @@ GRID_CRS = Pattern(
 
 
 def _tile_id(text: str) -> str:
+    """Normalise a tile ID's case, and drop the default region prefix CU_."""
     region, _, position = text.rpartition("_")
     return f"{region.upper()}_{position.lower()}".removeprefix("CU").removeprefix("_")
 
@@ -53,7 +54,7 @@ TILE_ID = Pattern(r"(AK_|HI_)?h\d{3}v\d{3}", "a tile like h003v004 or AK_h021v00
 
 @dataclass(frozen=True, kw_only=True)
 class SensorSettings:
-    """One sensor. Its name alone will do."""
+    """One sensor. You can give just its name."""
 
     name: str = required(SENSOR, "The sensor.")
     product_family: str | None = setting(Text(), "If given, it must be the provider's.")
@@ -65,14 +66,16 @@ class SensorSettings:
     )
 
     def __post_init__(self) -> None:
-        known = SENSORS[self.name].platforms
-        if not set(self.platforms or ()) <= set(known):
-            raise RecipeError(f"the platforms of {self.name} are {join_names(known)}.")
+        platforms = SENSORS[self.name].platforms
+        if not set(self.platforms or ()) <= set(platforms):
+            raise RecipeError(f"the platforms of {self.name} are {join_names(platforms)}.")
         if self.name == "landsat" and self.processing_version_policy.startswith("pinned"):
             raise RecipeError("Landsat has no processing baseline to pin.")
 
 
 class ProviderName(Choice):
+    """A provider's name. For one that only DataLoader has, the error suggests an alternative."""
+
     def parse(self, value: Any, place: KeyPath) -> str:
         if closest := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
             raise place.error(f"Patchmill lacks DataLoader's provider {value}. Try {closest}.")
@@ -162,7 +165,7 @@ class Time:
             (self.start_year, self.end_year),
         ]
         if any(end and not (start and start <= end) for start, end in ranges):
-            raise RecipeError("an end needs a start that is no later.")
+            raise RecipeError("an end needs a start, which must not be after it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +182,7 @@ class Filters:
     cloud_over: str | None = setting(
         Choice("area", "scene"),
         "Measure cloud over the area, from the quality band, or take the catalogue's figure for "
-        "the whole scene. Default: area, but scene in an archive of DataLoader's.",
+        "the whole scene. Default: area, but scene in an archive made by DataLoader.",
         extension=True,
     )
     clearest: int | None = setting(
@@ -247,7 +250,7 @@ class Output:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One archive. Make it with `load_request`; its fields are not part of the public surface."""
+    """The settings of one archive. Create it with `load_request`; its fields are not public API."""
 
     version: int = required(integer(1, 1), "The format of this file.")
     provider: str = setting(

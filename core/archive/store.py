@@ -1,4 +1,4 @@
-"""Reading and writing an archive's manifest and rows. What is read is validated first.
+"""Reading and writing an archive's manifest and rows. Everything is validated on reading.
 
 A row is one line of items.jsonl, and describes one scene or one composite.
 """
@@ -37,17 +37,18 @@ Row = dict[str, Any]
 
 
 def _fits_a_float(value: Any) -> bool:
-    """Reject only huge integers. Readers ignore a value that is not a number."""
+    """Return False only for an integer too large for a float. Readers ignore non-numbers."""
     return type(value) is not int or INTEGER(value)
 
 
-def _is_day(value: Any) -> bool:
+def _is_iso_date(value: Any) -> bool:
     try:
         return bool(datetime.fromisoformat(value)) and len(value) == len("2000-01-01")
     except (TypeError, ValueError):
         return False
 
 
+# Validators for the JSON of a manifest and of a row.
 BANDS = optional(list_of(object_with({"name": TEXT})))
 GRID = object_with(
     {"transform": is_transform, "width": INTEGER, "height": INTEGER, "resolutionM": NUMBER}
@@ -70,7 +71,7 @@ ROW = object_with(
     {
         **dict.fromkeys(("key", "status"), TEXT),
         **dict.fromkeys(("sensor", "grid", "itemId", "updated"), optional(TEXT)),
-        **dict.fromkeys(("date", "windowStart", "windowEnd"), optional(_is_day)),
+        **dict.fromkeys(("date", "windowStart", "windowEnd"), optional(_is_iso_date)),
         **dict.fromkeys(("attempts", "seasonYear"), optional(INTEGER)),
         **dict.fromkeys(("sources", "failedSources"), SCENES),
         **dict.fromkeys(("eo:cloud_cover", "validFraction"), _fits_a_float),
@@ -168,7 +169,7 @@ def now() -> str:
 
 
 def software_record() -> dict[str, Any]:
-    """Return the keys that name the writing software. DataLoader's own are null."""
+    """Return the keys that identify the software that wrote a record. DataLoader's are null."""
     return dataloader_record(None) | {"patchmillVersion": version()}
 
 
@@ -177,6 +178,6 @@ def dataloader_record(commit: str | None) -> dict[str, Any]:
 
 
 def failed_sources(rows: Iterable[Row]) -> list[str]:
-    """Return the scenes that failed, and that composites were made without."""
+    """Return the IDs of the scenes that are missing from composites because they failed."""
     acquired = (row for row in rows if row["status"] == "acquired")
     return [source["itemId"] for row in acquired for source in row.get("failedSources") or ()]

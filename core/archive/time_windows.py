@@ -26,6 +26,7 @@ class TimeWindow(NamedTuple):
 
 
 def time_windows(time: Time) -> list[TimeWindow]:
+    """Return the windows that the time settings cover, in order and up to today."""
     windows = list(_yearly_windows(time, date.today()))  # noqa: DTZ011 (the user's own day)
     if not windows:
         raise RecipeError("time: no day up to today lies within these dates and this season.")
@@ -35,7 +36,8 @@ def time_windows(time: Time) -> list[TimeWindow]:
     for window in windows:
         for start, end in split_by_period(window.start, window.end, time.window):
             is_adjacent = parts and parts[-1].end + DAY == start
-            if is_adjacent and period_start(start, time.window) < start:  # a winter spans new year
+            starts_mid_period = period_start(start, time.window) < start
+            if is_adjacent and starts_mid_period:  # such as a winter that spans new year
                 parts[-1] = parts[-1]._replace(end=end)
             else:
                 label = f"{window.season_year}-{start.month:02}"
@@ -48,13 +50,13 @@ def time_windows(time: Time) -> list[TimeWindow]:
 
 def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:
     """Return the first and last day of each run of consecutive windows."""
-    joined: list[tuple[date, date]] = []
+    ranges: list[tuple[date, date]] = []
     for window in windows:
-        if joined and joined[-1][1] + DAY >= window.start:
-            joined[-1] = joined[-1][0], window.end
+        if ranges and ranges[-1][1] + DAY >= window.start:
+            ranges[-1] = ranges[-1][0], window.end
         else:
-            joined.append((window.start, window.end))
-    return joined
+            ranges.append((window.start, window.end))
+    return ranges
 
 
 def period_start(day: date, period: str) -> date:
@@ -67,27 +69,31 @@ def split_by_period(start: date, end: date, period: str) -> Iterator[tuple[date,
     """Cut a range of days at each new year, season or month."""
     months = {"year": 12, "season": 3, "month": 1}[period]
     while start <= end:
-        following = _add_months(period_start(start, period), months)
-        yield start, min(following - DAY, end)
-        start = following
+        next_start = _add_months(period_start(start, period), months)
+        yield start, min(next_start - DAY, end)
+        start = next_start
 
 
 def _add_months(day: date, months: int) -> date:
+    """Return the first day of the month that is `months` after that of `day`."""
     year, month = divmod(day.year * 12 + day.month - 1 + months, 12)
     return date(year, month + 1, 1)
 
 
 def _yearly_windows(time: Time, today: date) -> Iterator[TimeWindow]:
     season = time.season or WHOLE_YEAR
-    first = max(time.start_date.year - 1, FIRST_YEAR) if time.start_date else time.start_year
-    for year in sorted(time.years or range(first or FIRST_YEAR, (time.end_year or today.year) + 1)):
-        start = max(_day(year, season.start), time.start_date or date.min)
+    first_year = max(time.start_date.year - 1, FIRST_YEAR) if time.start_date else time.start_year
+    for year in sorted(
+        time.years or range(first_year or FIRST_YEAR, (time.end_year or today.year) + 1)
+    ):
+        start = max(_date_in_year(year, season.start), time.start_date or date.min)
         end_year = year + 1 if season.start > season.end else year
-        end = min(_day(end_year, season.end), time.end_date or today, today)
+        end = min(_date_in_year(end_year, season.end), time.end_date or today, today)
         if start <= end:
             yield TimeWindow(year, start, end, str(year))
 
 
-def _day(year: int, month_day: str) -> date:
+def _date_in_year(year: int, month_day: str) -> date:
+    """Return the date for MM-DD, clamped to the length of the month."""
     month, day = map(int, month_day.split("-"))
     return date(year, month, min(day, calendar.monthrange(year, month)[1]))

@@ -28,7 +28,7 @@ def upgrade(
     their records.
     """
     history = sorted(map(_parse_run, runs))
-    store.read_manifest(folder)  # fail before the lock file is created in some other folder
+    store.read_manifest(folder)  # check that it is an archive before creating a lock file in it
     with files.lock_folder(folder, store.LOCK_PATH):
         manifest = store.read_manifest(folder)
         rows, damaged = store.read_rows(folder, manifest)
@@ -55,19 +55,19 @@ def upgrade(
 
 def _parse_run(text: str) -> PastRun:
     start, _, commit = text.partition("=")
-    if not (moment := _parse_aware_time(start)) or not commit:
+    if not (timestamp := _parse_aware_time(start)) or not commit:
         raise RecipeError(
             f"--run takes a time and a commit, like 2026-10-07T09:00+00:00=1a2b3c4, not '{text}'."
         )
-    return moment, commit
+    return timestamp, commit
 
 
 def _parse_aware_time(text: str) -> datetime | None:
     try:
-        moment = parse_time(text)
+        timestamp = parse_time(text)
     except ValueError:
         return None
-    return moment if moment.tzinfo else None
+    return timestamp if timestamp.tzinfo else None
 
 
 def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> None:
@@ -77,12 +77,12 @@ def _upgrade_manifest(manifest: dict[str, Any], history: Sequence[PastRun]) -> N
     dataset.setdefault("gitDirty", None)
     if history or not dataset.get("runs"):
         starts = [(start.isoformat(), commit) for start, commit in history]
-        guessed = [
+        reconstructed = [
             {"started": start, **store.dataloader_record(commit), "reconstructedBy": UPGRADED_BY}
             for start, commit in starts or [(dataset.get("created"), dataset.get("gitCommit"))]
         ]
         recorded = [run for run in dataset.get("runs") or () if "reconstructedBy" not in run]
-        dataset["runs"] = guessed + recorded
+        dataset["runs"] = reconstructed + recorded
     for band_set in manifest.get("bandSets", {}).values():
         for band in band_set.get("bands") or ():
             if band.get("role") == "qa" and band.get("nodata") is None:
@@ -118,19 +118,19 @@ def _bands(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:
 
 def _check_files(folder: Path, manifest: dict[str, Any], rows: Sequence[Row], count: int) -> None:
     """Compare `count` evenly spaced files with their records, and raise if one differs."""
-    listed = [(r, f) for r in rows for f in r.get("files") or () if f.get("bandSet") == "bands"]
-    for row, file in listed[:: max(len(listed) // max(count, 1), 1)][:count]:
+    entries = [(r, f) for r in rows for f in r.get("files") or () if f.get("bandSet") == "bands"]
+    step = max(len(entries) // max(count, 1), 1)
+    for row, file in entries[::step][:count]:
         bands = _bands(manifest, row)
         with Storage(str(folder / file["path"])).open() as dataset:
-            stored = zip(dataset.scales, dataset.offsets, strict=True)
-            recorded = file["bandScaleOffset"].values()
-            pairs = zip(stored, recorded, strict=False)
-            agrees = (
+            file_scalings = zip(dataset.scales, dataset.offsets, strict=True)
+            pairs = zip(file_scalings, file["bandScaleOffset"].values(), strict=False)
+            matches_record = (
                 list(dataset.descriptions) == [band["name"] for band in bands]
                 and all(all(map(math.isclose, a, b)) for a, b in pairs)
                 and str(dataset.nodata) == str(float(bands[0].get("nodata", "NaN")))
             )
-        if not agrees:
+        if not matches_record:
             raise DatasetError(
                 f"The band names, scale, offset or NoData of {file['path']} differ from its "
                 "record. Nothing was changed."

@@ -1,4 +1,4 @@
-"""Writing the files of one row: its bands, and its indices."""
+"""Writing the GeoTIFFs of one scene or composite: one for its bands, one for its indices."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,16 +22,18 @@ class EncodedTile(NamedTuple):
 
 
 class RowWriter:
+    """Writes tiles to the files of one archive row, that is, of one scene or composite."""
+
     def __init__(self, writers: dict[str, TiledTiffWriter]) -> None:
         self._writers = writers
         self.valid_pixels = 0
-        self.record: dict[str, Any] = {}  # the row's keys, once the files are in place
+        self.record: dict[str, Any] = {}  # fields for the row; set once the files are complete
 
     def encode(self, tile: Window, band_sets: BandSets) -> EncodedTile:
         """Compress one tile. Unlike `write`, this is thread-safe."""
         data = {name: self._writers[name].compress(bands) for name, bands in band_sets.items()}
-        first = next(iter(band_sets.values()))[0]
-        valid = has_data(first, None if first.dtype.kind == "f" else 0)
+        first_band = next(iter(band_sets.values()))[0]
+        valid = has_data(first_band, None if first_band.dtype.kind == "f" else 0)
         return EncodedTile(tile, data, int(np.count_nonzero(valid)))
 
     def write(self, encoded: EncodedTile) -> None:
@@ -50,10 +52,10 @@ def open_row_writer(
     metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
     with ExitStack() as stack:
         writers = {}
-        for name, members in bands.items():
+        for name, file_bands in bands.items():
             temporary = stack.enter_context(files.atomic_path(folder / paths[name]))
             file, fill = stack.enter_context(temporary.open("wb")), product.fill_values(name)
-            writers[name] = TiledTiffWriter(file, grid, members, fill, metadata)
+            writers[name] = TiledTiffWriter(file, grid, file_bands, fill, metadata)
         row_writer = RowWriter(writers)
         yield row_writer
         for writer in writers.values():

@@ -18,20 +18,22 @@ SYSTEM_NAMES = {"CU": "usgs_ard_conus", "AK": "usgs_ard_alaska", "HI": "usgs_ard
 
 @dataclass(frozen=True)
 class Region:
+    """The tile grid of the conterminous U.S. (CU), Alaska (AK) or Hawaii (HI)."""
+
     code: str
     parallels: tuple[float, float]
     origin: tuple[float, float]  # longitude and latitude
     corner: tuple[int, int]  # the upper left of the first tile
     columns: int
     rows: int
-    lonlat_bounds: Bounds  # nothing beyond these is projected
+    lonlat_bounds: Bounds  # shapes are clipped to these before they are projected
 
     @cached_property
     def crs(self) -> str:
         """Albers on WGS 84. It has no EPSG code: EPSG:5070 uses another datum."""
         (first, second), (longitude, latitude) = self.parallels, self.origin
-        shape = f"+lat_1={first} +lat_2={second} +lat_0={latitude} +lon_0={longitude}"
-        return crs.wkt(f"+proj=aea {shape} +datum=WGS84 +units=m")
+        parameters = f"+lat_1={first} +lat_2={second} +lat_0={latitude} +lon_0={longitude}"
+        return crs.wkt(f"+proj=aea {parameters} +datum=WGS84 +units=m")
 
 
 REGIONS = {
@@ -44,8 +46,8 @@ REGIONS = {
 @dataclass(frozen=True)
 class Tile:
     region: Region
-    h: int
-    v: int
+    h: int  # the column
+    v: int  # the row
 
     @property
     def name(self) -> str:
@@ -75,6 +77,7 @@ class Tile:
 
 
 def from_name(name: str) -> Tile:
+    """Parse a tile name such as h003v004 or AK_h021v008."""
     code, _, position = name.rpartition("_")
     tile = Tile(REGIONS[code or "CU"], int(position[1:4]), int(position[5:]))
     if tile.h >= tile.region.columns or tile.v >= tile.region.rows:
@@ -84,6 +87,7 @@ def from_name(name: str) -> Tile:
 
 
 def from_properties(properties: dict[str, Any]) -> Tile | None:
+    """Return the tile that a STAC item's properties name, or None if it is not an ARD item."""
     region = REGIONS.get(str(properties.get("landsat:grid_region")))
     if region is None:
         return None
@@ -93,9 +97,9 @@ def from_properties(properties: dict[str, Any]) -> Tile | None:
 
 def intersecting(shape: Geometry) -> list[Tile]:
     """Return the tiles that a lon/lat shape touches."""
-    touched = []
+    matches = []
     for region in REGIONS.values():
         part = lonlat.to_crs(lonlat.clip(shape, region.lonlat_bounds), region.crs)
         tiles = (Tile(region, h, v) for h in range(region.columns) for v in range(region.rows))
-        touched += [tile for tile in tiles if shapely.box(*tile.grid.bounds).intersects(part)]
-    return touched
+        matches += [tile for tile in tiles if shapely.box(*tile.grid.bounds).intersects(part)]
+    return matches

@@ -36,7 +36,7 @@ UNSCALED = Scaling(1.0, 0.0)
 def scaling_from_record(
     scene: Scene, scale: float | None = None, offset: float | None = None
 ) -> Scaling | None:
-    """Return the scaling that a scene's metadata implies, or None if only its pixels can tell.
+    """Return the scaling that a scene's metadata implies, or None if the metadata is ambiguous.
 
     `scale` and `offset` override the metadata.
     """
@@ -45,20 +45,20 @@ def scaling_from_record(
     scale = scale or (asset.scale if asset else None) or sensor.scale
     if offset is not None:
         return Scaling(scale, offset)
-    declared = asset.offset if asset else None
+    asset_offset = asset.offset if asset else None
     if sensor.name == "landsat":
-        return Scaling(scale, sensor.offset if declared is None else declared)
+        return Scaling(scale, sensor.offset if asset_offset is None else asset_offset)
     if scene.offset_removed or (scene.baseline and scene.baseline < FIRST_BASELINE_WITH_OFFSET):
         return Scaling(scale, 0.0)
-    if scene.offset_removed is False or (declared is None and not scene.baseline):
+    if scene.offset_removed is False or (asset_offset is None and not scene.baseline):
         return None
-    return Scaling(scale, ESA_OFFSET if declared is None else declared)
+    return Scaling(scale, ESA_OFFSET if asset_offset is None else asset_offset)
 
 
 def scaling_from_pixels(
     scene: Scene, samples: Iterable[Array], scale: float | None = None
 ) -> tuple[Scaling, dict[str, Any]]:
-    """Infer the offset from the darkest of some band samples. Also return a record of that."""
+    """Infer the offset from the share of dark pixels. Return the scaling and its provenance."""
     dark_fraction = 0.0
     for raw in samples:
         valid = raw[raw > 0]

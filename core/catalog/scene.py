@@ -1,4 +1,4 @@
-"""A Landsat or Sentinel-2 scene: a STAC item with the catalogues' differences evened out."""
+"""A Landsat or Sentinel-2 scene: a STAC item, normalised across catalogues."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from .sensors import Sensor
 from .stac import Asset, Item
 
 SIGNED_QUERY = re.compile(r"\?(.*&)?([\w-]*(sig|signature|token|key|credential))=.*", re.IGNORECASE)
-# The STAC properties that an archive records as provenance, by their names there.
+# Provenance that an archive records: its key in the archive, and the STAC properties to try.
 SENTINEL_EXTRAS = {
     "datatake_id": ("s2:datatake_id", "eopf:datatake_id"),
     "datastrip_id": ("s2:datastrip_id", "eopf:datastrip_id"),
@@ -55,9 +55,9 @@ class Scene:
     baseline: str | None  # Sentinel-2's processing baseline, such as 05.10
     generation_time: str | None
     product_id: str | None
-    offset_removed: bool | None  # according to Earth Search
+    offset_removed: bool | None  # whether Earth Search says that it subtracted ESA's offset
     extra: dict[str, Any]
-    compressed_record: bytes  # thousands of items would fill the memory as dicts
+    compressed_record: bytes  # compressed, since thousands of dicts take too much memory
 
     @property
     def record(self) -> Any:
@@ -79,8 +79,8 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
     keys = {}
     for band, default_keys in sensor.assets.items():
         candidates = [asset_keys[band]] if band in asset_keys else default_keys
-        if present := [key for key in candidates if key in records]:
-            keys[band] = present[0]
+        if present_keys := [key for key in candidates if key in records]:
+            keys[band] = present_keys[0]
     band_records = {band: records[key] for band, key in keys.items()}
     # The proj: fields may be on the item or on its assets.
     projection = properties | (band_records.get("red") or next(iter(band_records.values()), {}))
@@ -88,7 +88,9 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
     transform = tuple(map(float, coefficients[:6])) if coefficients else None
     tile = ard_tiles.from_properties(properties)
     platform = _first_value(properties, "platform")
-    product_id, generation_time = _product(item, (r["href"] for r in band_records.values()))
+    product_id, generation_time = _product_id_and_time(
+        item, (r["href"] for r in band_records.values())
+    )
     record = json.dumps(_strip_signatures(item.record), ensure_ascii=False)
     return Scene(
         id=item.id,
@@ -108,7 +110,7 @@ def parse_scene(item: Item, sensor: Sensor, asset_keys: Mapping[str, str]) -> Sc
         generation_time=generation_time,
         product_id=product_id,
         offset_removed=properties.get("earthsearch:boa_offset_applied"),
-        extra=_extra(item, sensor, product_id, is_ard=tile is not None),
+        extra=_extra_provenance(item, sensor, product_id, is_ard=tile is not None),
         compressed_record=zlib.compress(record.encode(), 1),
     )
 
@@ -128,8 +130,8 @@ def _baseline(properties: dict[str, Any]) -> str | None:
     return f"{float(text):05.2f}" if re.fullmatch(r"\d\d?\.\d\d?", text) else None
 
 
-def _product(item: Item, hrefs: Iterable[str]) -> tuple[str | None, str | None]:
-    """Return the producer's own product ID and the product's generation time."""
+def _product_id_and_time(item: Item, hrefs: Iterable[str]) -> tuple[str | None, str | None]:
+    """Return the USGS or ESA product ID, and the product's generation time."""
     properties = item.properties
     for text in (item.id, _first_value(properties, "landsat:product_id") or "", *hrefs):
         if match := LANDSAT_PRODUCT.search(text):
@@ -139,7 +141,9 @@ def _product(item: Item, hrefs: Iterable[str]) -> tuple[str | None, str | None]:
     return product_id or (item.id if "_MSIL2A_" in item.id else None), generation_time
 
 
-def _extra(item: Item, sensor: Sensor, product_id: str | None, *, is_ard: bool) -> dict[str, Any]:
+def _extra_provenance(
+    item: Item, sensor: Sensor, product_id: str | None, *, is_ard: bool
+) -> dict[str, Any]:
     properties, is_sentinel = item.properties, sensor.name == "sentinel2"
     names = SENTINEL_EXTRAS if is_sentinel else ARD_EXTRAS if is_ard else LANDSAT_EXTRAS
     extra = {

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 DEFAULT_BANDS = ("blue", "green", "red", "nir", "swir1", "swir2")
 NORMALISED_DIFFERENCES = {"nbr": ("nir", "swir2"), "ndvi": ("nir", "red")}
-# Weights of the six bands, from Crist (1985).
+# Brightness, greenness and wetness: the weights of DEFAULT_BANDS, from Crist (1985).
 TASSELED_CAP = {
     "tcb": (0.2043, 0.4158, 0.5524, 0.5741, 0.3124, 0.2303),
     "tcg": (-0.1603, -0.2819, -0.4934, 0.7940, -0.0002, -0.1446),
@@ -23,6 +23,8 @@ OLI_BAND_NUMBERS = {band: n + 1 for band, n in TM_BAND_NUMBERS.items()} | {"coas
 
 
 class Sensor(ABC):
+    """A satellite product's bands, scaling and quality band."""
+
     name: ClassVar[str]
     resolution: ClassVar[float]
     pixel_origin: ClassVar[tuple[float, float]]  # used if an item has no transform
@@ -30,8 +32,8 @@ class Sensor(ABC):
     offset: ClassVar[float]
     platforms: ClassVar[tuple[str, ...]]
     assets: ClassVar[dict[str, tuple[str, ...]]]  # each band's asset keys in various catalogues
-    qa: ClassVar[str]
-    qa_fill: ClassVar[int]
+    qa: ClassVar[str]  # the name of the quality band
+    qa_fill: ClassVar[int]  # its NoData value
 
     @abstractmethod
     def cloud_mask(self, qa: Array) -> Bools:
@@ -87,6 +89,7 @@ class Landsat(Sensor):
 
 
 def _sentinel_keys(common_name: str, code: str, metres: int) -> tuple[str, ...]:
+    """Return the asset keys that catalogues use for a band, such as red, B04 and B04_10m."""
     return common_name, code, f"{code}_{metres}m"
 
 

@@ -20,7 +20,7 @@ from ..net.urls import basic_auth_header, split_url
 from . import lonlat
 
 MAX_ITEMS = 500_000
-MAX_IDLE_PAGES = 5  # consecutive pages without a new item
+MAX_STALE_PAGES = 5  # consecutive pages without a new item
 DEFAULT_PAGE_SIZE, MIN_PAGE_SIZE = 100, 20
 # What reading malformed JSON can raise.
 PARSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, ShapelyError)
@@ -41,7 +41,7 @@ class Asset(NamedTuple):
 
 @dataclass(frozen=True)
 class Item:
-    """A STAC item. It is parsed on access, so a malformed one raises one of `PARSE_ERRORS` then."""
+    """A lazily parsed STAC item. If it is malformed, its properties raise `PARSE_ERRORS`."""
 
     record: dict[str, Any]
     page_url: str = ""  # where it was found, for resolving relative links
@@ -123,7 +123,7 @@ def search(
 
 
 def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> Iterator[Item]:
-    """Yield each item of a search once."""
+    """Follow the pages of a search, and yield each item once."""
     scheme, _, path, parameters = split_url(catalog_url)
     url = f"{scheme}{path.rstrip('/').removesuffix('/search')}/search"
     if parameters:
@@ -131,11 +131,11 @@ def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> It
     request: HttpRequest | None = HttpRequest(url, "POST", json=query)
     seen_items: set[str] = set()
     seen_pages: set[str] = set()
-    idle_pages = 0
+    stale_pages = 0
     while request:
         page_key = json.dumps([request.url, request.json, dict(request.headers)], sort_keys=True)
-        if page_key in seen_pages or idle_pages == MAX_IDLE_PAGES:
-            raise ServiceError(f"the pages of {redact_urls(request.url)} go round in a loop")
+        if page_key in seen_pages or stale_pages == MAX_STALE_PAGES:
+            raise ServiceError(f"the pages of {redact_urls(request.url)} repeat in a loop")
         seen_pages.add(page_key)
         if same_host(request.url, url):
             headers = basic_auth_header(catalog_url) | dict(request.headers)
@@ -145,14 +145,16 @@ def _follow_pages(client: Client, catalog_url: str, query: dict[str, Any]) -> It
         records = page.get("features")
         if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
             raise ServiceError(f"{redact_urls(request.url)} sent no list of STAC items")
-        idle_pages += 1
+        stale_pages += 1
         for record in records:
             if str(record.get("id")) not in seen_items:
                 seen_items.add(str(record.get("id")))
-                idle_pages = 0
+                stale_pages = 0
                 yield Item(record, response.url)
         if len(seen_items) > MAX_ITEMS:
-            raise ServiceError(f"over {MAX_ITEMS:,} scenes match. Ask for less at once")
+            raise ServiceError(
+                f"over {MAX_ITEMS:,} scenes match. Use a smaller area or fewer dates"
+            )
         request = _next_request(page, request)
 
 
@@ -170,6 +172,7 @@ def _fetch_page(client: Client, request: HttpRequest) -> tuple[HttpRequest, Http
 
 
 def _next_request(page: dict[str, Any], request: HttpRequest) -> HttpRequest | None:
+    """Return the request for the page's `next` link, or None on the last page."""
     try:
         link = next((x for x in page.get("links") or () if x.get("rel") == "next"), None)
         if link is None:

@@ -16,10 +16,10 @@ def doctor(terminal: TerminalHost, as_json: bool) -> None:
     """Check the installation, and show what a bug report needs."""
     from ..install.doctor import diagnose, format_diagnosis
 
-    found = diagnose()
-    terminal.show([json.dumps(found, indent=2)] if as_json else format_diagnosis(found))
-    if found["problems"]:
-        raise PatchmillError(" ".join(found["problems"]))
+    diagnosis = diagnose()
+    terminal.show([json.dumps(diagnosis, indent=2)] if as_json else format_diagnosis(diagnosis))
+    if diagnosis["problems"]:
+        raise PatchmillError(" ".join(diagnosis["problems"]))
 
 
 @click.command()

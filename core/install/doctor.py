@@ -1,4 +1,4 @@
-"""Checks which packages are installed and whether they work, without depending on them."""
+"""Checking that the required packages work. This module loads even if they are missing."""
 
 import platform
 import sys
@@ -11,7 +11,7 @@ from ..errors import PatchmillError, join_names
 from ..parallel.threads import worker_count
 from ..version import version
 
-# By module: the package's name and its minimum version.
+# The package name and minimum version, by module name.
 REQUIRED = {
     "numpy": ("numpy", ()),
     "PIL": ("pillow", ()),
@@ -21,6 +21,7 @@ REQUIRED = {
     "shapely": ("shapely", (2,)),
     "yaml": ("pyyaml", ()),
 }
+# What each optional module is for. The text completes "missing; it ...".
 OPTIONAL = {
     "ee": "is the package earthengine-api, for Earth Engine",
     "isal": "writes patches faster",
@@ -53,14 +54,14 @@ def missing_message(modules: Sequence[str]) -> str:
     instruction = HOW_TO_INSTALL.get(sys.platform, HOW_TO_INSTALL["linux"])
     steps = [instruction.format(system=join_names(f"python3-{name}" for name, _ in packages))]
     outdated = filter(_version_of, modules)
-    steps += [f"{old} {_version_of(old)} is installed: upgrade or remove it." for old in outdated]
+    steps += [f"{m} {_version_of(m)} is installed: upgrade or remove it." for m in outdated]
     return f"Patchmill needs {join_names(names)}. {' '.join(steps)} Then start QGIS again."
 
 
 def require_packages() -> None:
     if missing := missing_packages():
-        offer = "Raster > Patchmill > Patchmill Panel can also install what is missing."
-        raise PatchmillError(f"{missing_message(missing)} {offer}")
+        hint = "Raster > Patchmill > Patchmill Panel can also install what is missing."
+        raise PatchmillError(f"{missing_message(missing)} {hint}")
 
 
 def diagnose() -> dict[str, Any]:
@@ -92,6 +93,7 @@ def format_diagnosis(diagnosis: dict[str, Any]) -> list[str]:
 
 
 def _native_libraries() -> dict[str, str]:
+    """Return the versions of GDAL, PROJ and GEOS. Raise if PROJ's database is unusable."""
     import pyproj
     import rasterio
     import shapely

@@ -32,7 +32,7 @@ RASTERIO_DEPENDENCIES = {
 }
 PIP = ("-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--no-input", "--quiet")
 WHEELS_WITH_LIBRARIES = ("shapely", "rasterio", "pyproj")
-POLL_SECONDS, LINES_SHOWN = 0.1, 3
+POLL_SECONDS, MAX_ERROR_LINES = 0.1, 3
 
 
 def requirements() -> list[str]:
@@ -41,18 +41,18 @@ def requirements() -> list[str]:
     would_be_shadowed = any(find_spec(module) for module in missing)  # by an outdated version
     if would_be_shadowed or any(module not in PIP_REQUIREMENTS for module in missing):
         return []
-    wanted = [spec for module, spec in PIP_REQUIREMENTS.items() if module in missing]
+    specs = [spec for module, spec in PIP_REQUIREMENTS.items() if module in missing]
     if "rasterio" in missing:
-        wanted += [spec for module, spec in RASTERIO_DEPENDENCIES.items() if not find_spec(module)]
-    return wanted
+        specs += [spec for module, spec in RASTERIO_DEPENDENCIES.items() if not find_spec(module)]
+    return specs
 
 
-def install(wanted: Sequence[str], folder: Path, network: NetworkSettings, host: Host) -> None:
+def install(specs: Sequence[str], folder: Path, network: NetworkSettings, host: Host) -> None:
     """Install, import and check the packages. A download that fails leaves nothing behind."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         target = Path(scratch) / "packages"
-        _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *wanted], network, host)
+        _run_pip([*PIP, "--no-cache-dir", "--target", str(target), *specs], network, host)
         if folder.exists():
             shutil.copytree(target, folder, dirs_exist_ok=True)
         else:
@@ -90,13 +90,13 @@ def _bind_bundled_libraries(module: str) -> None:
 def _use_bundled_proj_data(proj_data: Path) -> None:
     """Point rasterio at its bundled PROJ database.
 
-    The wheel follows PROJ_DATA, which names QGIS's database of another PROJ version, and which
-    must stay as it is for QGIS.
+    Otherwise the wheel reads PROJ_DATA, which points at QGIS's database for a different PROJ
+    version. QGIS needs that variable, so it cannot be changed.
     """
     try:
         import rasterio
     except ImportError:
-        return  # it then counts as missing
+        return  # `diagnose` reports it as missing
     with rasterio.Env():  # the first Env reads the variable again
         rasterio.env.set_proj_data_search_path(str(proj_data))
 
@@ -123,8 +123,8 @@ def _run_pip(arguments: list[str], network: NetworkSettings, host: Host) -> None
                     pip.kill()
     host.stop_if_cancelled()
     if pip.returncode:
-        last = "\n".join(output.strip().splitlines()[-LINES_SHOWN:])
-        raise PatchmillError(f"Nothing was installed. pip says:\n{last}")
+        last_lines = "\n".join(output.strip().splitlines()[-MAX_ERROR_LINES:])
+        raise PatchmillError(f"Nothing was installed. pip says:\n{last_lines}")
 
 
 def _python() -> str:

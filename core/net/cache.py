@@ -1,4 +1,4 @@
-"""The download cache on disk. It has a size limit, and any entry may vanish at any time."""
+"""The download cache on disk. It has a size limit, so any entry may be evicted at any time."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from ..files import format_size, write_unbuffered
 DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400
 TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"
 PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}
-TRIM_FRACTION = 0.1  # the fraction of the limit that is written between two trims
+TRIM_FRACTION = 0.1  # the cache is trimmed each time this fraction of the limit is written
 
 
 class CachedFile(NamedTuple):
@@ -34,6 +34,7 @@ def cache_folder() -> Path:
 
 
 def cache_limit() -> int:
+    """Return the cache's size limit in bytes."""
     setting = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
     if not setting.isdecimal():
         raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{setting}'.")
@@ -81,6 +82,7 @@ def _cached_files(folder: Path) -> Iterator[CachedFile]:
 
 
 def _write(path: str, data: bytes, seconds: float) -> None:
+    """Write an entry that expires in `seconds`."""
     # A file counts as expired until its mtime is set, so a half-written one is never read.
     write_unbuffered(path, data)
     os.utime(path, (time.time(), time.time() + seconds))

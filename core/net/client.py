@@ -1,4 +1,4 @@
-"""The HTTP client: requests, with retries, size limits, cancelling and errors without secrets."""
+"""The HTTP client, with retries, size limits and cancellation. Its errors hold no secrets."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ from ..parallel.threads import DaemonPool, Waiter, is_daemon_thread
 from .retry import MAX_RETRY_AFTER, TransientError, retry
 from .session import Session
 
-TIMEOUTS = (30, 120)  # seconds to connect, and between two pieces of a response
+TIMEOUTS = (30, 120)  # the connect and read timeouts, in seconds
 CHUNK_BYTES = 1 << 18
 MAX_BODY_BYTES = 100_000_000
-HEAD_BYTES = 16_384  # how much is kept of an error's body, or of one that goes to a file
+HEAD_BYTES = 16_384  # how much of an error body, or of a body saved to a file, stays in memory
 QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*[=<][^\s'\"]*")
 USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 LEADING_USER = re.compile(r"^(\w+://)[^/?#]*@")
@@ -43,9 +43,9 @@ class HttpRequest:
     json: Any = None
     form: Mapping[str, str] | None = None
     byte_range: tuple[int, int] | None = None  # offset and size
-    # Whether a redirect to this URL on another host may carry the headers.
+    # Given a redirect's target on another host, returns whether the headers may be sent there.
     may_forward_headers: Callable[[str], bool] = lambda _: False
-    display_name: str | None = None  # for messages, where even the URL's path can hold a key
+    display_name: str | None = None  # replaces the URL in messages, if its path may hold a key
     read_timeout: float | None = None  # for a server that computes before it responds
 
     def __str__(self) -> str:
@@ -63,8 +63,8 @@ class HttpResponse:
         with suppress(ValueError, RecursionError):
             if isinstance(document := json.loads(self.body), dict):
                 return document
-        sent = "a web page" if is_web_page(self.body) else "something else"
-        raise ServiceError(f"{redact_urls(self.url)} sent {sent} in place of JSON", self.status)
+        content = "a web page" if is_web_page(self.body) else "something else"
+        raise ServiceError(f"{redact_urls(self.url)} sent {content} in place of JSON", self.status)
 
 
 class ResponseTooLargeError(ServiceError):
@@ -72,9 +72,9 @@ class ResponseTooLargeError(ServiceError):
 
 
 class Auth(ABC):
-    """Signs requests, and renews its login when a server denies one."""
+    """Signs requests, and renews its login when a server rejects a request."""
 
-    max_renewals = 2  # for one request
+    max_renewals = 2  # per request
 
     @abstractmethod
     def sign(self, request: HttpRequest) -> HttpRequest:
@@ -138,14 +138,15 @@ class Client(Waiter):
         if request.byte_range:
             start, size = request.byte_range
             headers = {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
-        with _translating_errors(request):
+        connect_timeout, read_timeout = TIMEOUTS
+        with _translate_errors(request):
             response = self._session.request(
                 request.method,
                 LEADING_USER.sub(r"\1", request.url),  # a login is only ever sent as a header
                 headers={**headers, **request.headers},
                 json=request.json,
                 data=request.form,
-                timeout=(TIMEOUTS[0], request.read_timeout or TIMEOUTS[1]),
+                timeout=(connect_timeout, request.read_timeout or read_timeout),
                 hooks={"response": partial(self._guard_redirect, request)},
                 stream=True,
             )
@@ -154,7 +155,7 @@ class Client(Waiter):
         return HttpResponse(response.url, response.status_code, response.headers, body)
 
     def _guard_redirect(self, request: HttpRequest, response: Any, **_: Any) -> None:
-        """Keep the request's headers and body from other hosts. Runs before each redirect."""
+        """Stop a redirect from sending the request's headers or body to another host."""
         if not response.is_redirect:
             return
         with response:  # requests would read a body of any size
@@ -166,15 +167,16 @@ class Client(Waiter):
             response.status_code = 307  # as a GET, a search would lose its filters
         if same_host(response.url, target) or request.may_forward_headers(target):
             return
-        if keeps_body:  # which may be a login
-            place = urljoin(target, "/") if request.display_name else target
-            raise ServiceError(f"{request} has moved to {redact_urls(place)}")
+        if keeps_body:  # the body may hold credentials
+            new_url = urljoin(target, "/") if request.display_name else target
+            raise ServiceError(f"{request} has moved to {redact_urls(new_url)}")
         for name in (*request.headers, "Cookie"):
             response.request.headers.pop(name, None)
 
     def _read_body(
         self, request: HttpRequest, response: requests.Response, sink: IO[bytes] | None
     ) -> bytes:
+        """Return the body, or only its start if it is an error page or is written to `sink`."""
         limit = None
         if response.status_code >= 300:
             limit, sink = HEAD_BYTES, None
@@ -214,18 +216,18 @@ def same_host(first: str, second: str) -> bool:
 
 
 def _iter_chunks(request: HttpRequest, response: Any) -> Iterator[bytes]:
-    """Yield the decoded body. The caller writes it, so a full disk is not a network error."""
+    """Yield the decoded body in chunks. Only errors in reading it count as network errors."""
     # urllib3's own decoder does not notice a gzip stream that ends early.
     is_gzip = "gzip" in response.headers.get("Content-Encoding", "").lower()
     body = gzip.GzipFile(fileobj=response.raw) if is_gzip else response.raw
-    with _translating_errors(request):
+    with _translate_errors(request):
         yield from iter(partial(body.read, CHUNK_BYTES), b"")
         if response.raw.length_remaining:  # urllib3 checks this itself only from version 2
             raise EOFError
 
 
 def _status_error(request: HttpRequest, response: HttpResponse) -> ServiceError:
-    # The body is left out, since services repeat the signature that they reject.
+    # The body is left out, since services echo a rejected signature in it.
     text = f"{request} answered HTTP {response.status}"
     if response.status not in (408, 429) and response.status < 500:
         return ServiceError(text, response.status)
@@ -240,7 +242,7 @@ def _status_error(request: HttpRequest, response: HttpResponse) -> ServiceError:
 
 
 @contextmanager
-def _translating_errors(request: HttpRequest) -> Iterator[None]:
+def _translate_errors(request: HttpRequest) -> Iterator[None]:
     """Replace the errors of requests and urllib3, whose text holds the URL, with ours."""
     try:
         yield
@@ -265,5 +267,5 @@ def _network_error(request: HttpRequest, error: Exception) -> ServiceError:
 
 
 def _is_untrusted(error: Exception) -> bool:
-    # requests wraps the cause three deep. urllib3 1.26 checks the host name itself.
+    # Match the text: the cause is deeply nested, and urllib3 1.26 has its own CertificateError.
     return "CERTIFICATE" in str(error) or "CertificateError" in str(error)

@@ -41,7 +41,7 @@ _initialize_lock = threading.Lock()
 
 
 class EarthEngineSession:
-    """A login and a project. Creating one sends no request."""
+    """Sends Earth Engine requests for one login and project. Creating it needs no network."""
 
     def __init__(
         self, client: Client, url: str | None, project: str | None, keys: tuple[str, str]
@@ -51,7 +51,7 @@ class EarthEngineSession:
         url_key, project_key = keys
         if self.url not in OFFICIAL_URLS:
             require_trusted(self.url, url_key, TITLE)
-        self._login = _Login(client)
+        self._login = _GoogleAuth(client)
         self._project = project or os.environ.get(PROJECT_VARIABLE) or self._login.project or ""
         if not re.fullmatch(r"[\w.:-]+", self._project, re.ASCII):
             raise RecipeError(
@@ -69,7 +69,7 @@ class EarthEngineSession:
         from googleapiclient.errors import Error
 
         with _initialize_lock:
-            with suppress(ee.EEException):  # succeeds if it has the list, or can get it itself
+            with suppress(ee.EEException):  # succeeds if `ee` is already initialized
                 ee.ApiFunction.initialize()
                 return ee
             try:
@@ -92,7 +92,7 @@ class EarthEngineSession:
         return Response({"status": response.status}), response.body
 
     def images(self, collection: str, degrees: Bounds) -> Any:
-        """Return the images of a collection that intersect a box."""
+        """Return the images of a collection that intersect a lon/lat bounding box."""
         box = self.ee.Geometry.Rectangle(list(map(float, degrees)), geodesic=False)
         return self.ee.ImageCollection(collection).filterBounds(box)
 
@@ -141,7 +141,7 @@ class EarthEngineSession:
         return redact_urls(self._login.redact_tokens(text))[:MAX_REASON_LENGTH].rstrip(". ")
 
 
-class _Login(Auth):
+class _GoogleAuth(Auth):
     """Adds a bearer token to requests. The first token is fetched on first use."""
 
     max_renewals = 1
@@ -150,7 +150,7 @@ class _Login(Auth):
         self._client, self._lock = client, threading.Lock()
         self._credentials, self.project = _stored_credentials()
         self._failure: StoppedError | None = None
-        self._tokens: set[str] = set()  # all that were sent
+        self._tokens: set[str] = set()  # every token used, for redacting messages
 
     def sign(self, request: HttpRequest) -> HttpRequest:
         with self._lock:
@@ -189,7 +189,7 @@ class _Login(Auth):
 
         try:
             self._credentials.refresh(self._transport)
-        except GoogleAuthError:  # its text can repeat what was sent
+        except GoogleAuthError:  # its message can contain the credentials
             raise self.fail("it has expired or was revoked") from None
         except (TypeError, ValueError):
             raise ServiceError(f"{LOGIN_SERVICE} sent no token") from None
@@ -206,7 +206,7 @@ class _Login(Auth):
 
 
 def _reject_web_page(response: HttpResponse) -> None:
-    """Retry a web page: it comes from a proxy or a gateway, and says nothing about the login."""
+    """Raise a TransientError for a web page, which comes from a proxy and not from Google."""
     if is_web_page(response.body):
         raise TransientError(f"{TITLE} sent a web page in place of data (HTTP {response.status})")
 

@@ -20,14 +20,14 @@ from .urls import (
 
 DENIED = (401, 403, 409)
 MISDIRECTED = (301, 400)  # S3's answers for a wrong region or a stale key
-LOGIN_ADVICE = "Check its login or signature, which may have run out."
+LOGIN_ADVICE = "Check its login or signature, which may have expired."
 S3_LOGIN_ADVICE = (
-    "Check the name, and for a private bucket AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. If its "
-    "reader pays, set AWS_REQUEST_PAYER=requester."
+    "Check the name, and for a private bucket AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. For a "
+    "requester-pays bucket, set AWS_REQUEST_PAYER=requester."
 )
 
 Check = Callable[[HttpResponse], None]
-# Returns the request for a file. Given one that was denied, it renews the login first.
+# Returns a signed request for a file. If passed a rejected request, it renews the login first.
 Signer = Callable[[HttpRequest | None], HttpRequest]
 
 
@@ -54,11 +54,13 @@ class SignerAuth(Auth):
         request = self._signer(rejected)
         if not self._child:
             return request
-        root, mark, query = request.url.partition("?")
-        return replace(request, url=f"{root.rstrip('/')}/{self._child}{mark}{query}")
+        root, separator, query = request.url.partition("?")
+        return replace(request, url=f"{root.rstrip('/')}/{self._child}{separator}{query}")
 
 
 class Location(ABC):
+    """A remote file that can be requested."""
+
     title: str  # for messages; it holds no secret
     name: str  # the file's name
 
@@ -83,7 +85,7 @@ class RemoteAddress(Location):
     def __init__(
         self, url: str, client: Client, *, from_user: bool = True, signer: Signer | None = None
     ) -> None:
-        """Variables are expanded only in a URL `from_user`, never in one from a catalogue."""
+        """Environment variables are expanded only if `from_user`, never in a catalogue's URL."""
         self.title, self.name, self._client = public_url(url), url_basename(url), client
         url = expand_variables(url) if from_user else url
         check_url(url)

@@ -15,8 +15,8 @@ from .retry import TransientError
 
 ByteRange = tuple[int, int]  # offset and size
 
-# Headers are read in pages, which must hold libtiff's own of 4096 bytes. A raster's fingerprint
-# hashes the first page, so its size must not change.
+# File headers are read in pages, which must be at least libtiff's page size of 4096 bytes.
+# A raster's fingerprint hashes the first page, so this size must not change.
 PAGE_BYTES = 65_536
 MAX_GAP_BYTES, MAX_REQUEST_BYTES = 16_384, 8_000_000
 RANGE_NOT_SATISFIABLE = 416
@@ -56,7 +56,7 @@ class RemoteFile:
         self.supports_ranges = False
         self.pages: dict[int, bytes] = {}  # what `read` has fetched, by offset
         self.local_path: Path | None = None  # once it is downloaded, and has passed its checksum
-        self._copy: Path | None = None  # the download, even one that failed
+        self._download_path: Path | None = None  # set even if the download fails
 
     @property
     def size(self) -> int:
@@ -82,12 +82,13 @@ class RemoteFile:
         self.pages[0] = head
 
     def read(self, start: int, size: int) -> bytes:
-        """Return bytes by way of whole pages, which are kept. For headers, on one thread."""
+        """Read bytes through the page cache. Meant for file headers; not thread-safe."""
         first = start // PAGE_BYTES * PAGE_BYTES
         offsets = range(first, min(start + size, self.size), PAGE_BYTES)
-        missing = [(at, min(PAGE_BYTES, self.size - at)) for at in offsets if at not in self.pages]
-        self.pages |= {at: page for (at, _), page in self.read_ranges(missing).items()}
-        return b"".join(self.pages[at] for at in offsets)[start - first :][:size]
+        uncached = (offset for offset in offsets if offset not in self.pages)
+        missing = [(offset, min(PAGE_BYTES, self.size - offset)) for offset in uncached]
+        self.pages |= {offset: page for (offset, _), page in self.read_ranges(missing).items()}
+        return b"".join(self.pages[offset] for offset in offsets)[start - first :][:size]
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> dict[ByteRange, bytes]:
         """Return the bytes of each range, fetching neighbours together."""
@@ -98,36 +99,36 @@ class RemoteFile:
 
     def read_group(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """Return the bytes of one group from `group_ranges`, in a single request if possible."""
-        start, end = ranges[0][0], max(map(sum, ranges))
+        start, end = ranges[0][0], max(offset + size for offset, size in ranges)
         if end > self.size:
             raise InputError(f"{self.location.title} is cut short on its server.")
         data = self._fetch(start, end)
-        return [data[at - start : at - start + size] for at, size in ranges]
+        return [data[offset - start : offset - start + size] for offset, size in ranges]
 
     def download(self) -> Path:
         """Download and verify the file. The copy is deleted by `discard`, or with this object."""
         if self.local_path:
             return self.local_path
         with NamedTemporaryFile(prefix="patchmill-", dir=self._folder, delete=False) as sink:
-            self._copy = path = Path(sink.name)
+            self._download_path = path = Path(sink.name)
             weakref.finalize(self, path.unlink, missing_ok=True)
             self.location.get(sink=sink, check=self._reject_web_page)
             sink.seek(0)
             if self.pages and sink.read(PAGE_BYTES) != self.head:
                 raise self.location.replaced_error()
         if self.checksum and file_hash(path, self.checksum.algorithm) != self.checksum.hex_digest:
-            raise ServiceError("the file does not have the checksum that the catalogue states")
+            raise ServiceError("the file's checksum differs from the catalogue's")
         self.local_path = path
         return path
 
     def discard(self) -> None:
-        if self._copy:
-            self._copy.unlink(missing_ok=True)
+        if self._download_path:
+            self._download_path.unlink(missing_ok=True)
 
     def _fetch(self, start: int, end: int) -> bytes:
         data = b""
-        while (at := start + len(data)) < end:  # a server may cap the size of a range
-            data += self._fetch_once(at, end - at)
+        while (offset := start + len(data)) < end:  # a server may cap the size of a range
+            data += self._fetch_once(offset, end - offset)
         return data
 
     def _fetch_once(self, start: int, size: int) -> bytes:
@@ -149,12 +150,12 @@ class RemoteFile:
     def _check_range(self, response: HttpResponse, start: int, size: int) -> None:
         """Check that a response holds the requested range, or the start of it."""
         title = self.location.title
-        sent = CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        if not sent:
+        header = CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        if not header:
             self._reject_web_page(response)
-        length = int(sent[2]) - start + 1 if sent and int(sent[1]) == start else 0
+        length = int(header[2]) - start + 1 if header and int(header[1]) == start else 0
         if not 0 < length <= size or len(response.body) > length:
-            raise TransientError(f"{title} sent other bytes than those asked for")
+            raise TransientError(f"{title} sent the wrong byte range")
         if len(response.body) < length:
             raise TransientError(f"the reply of {title} was cut short")
 
@@ -172,7 +173,8 @@ def group_ranges(ranges: Iterable[ByteRange]) -> Iterator[list[ByteRange]]:
     group: list[ByteRange] = []
     for start, size in sorted(ranges):
         if group:
-            gap, total = start - sum(group[-1]), start + size - group[0][0]
+            (first_start, _), (last_start, last_size) = group[0], group[-1]
+            gap, total = start - (last_start + last_size), start + size - first_start
             if gap > MAX_GAP_BYTES or total > MAX_REQUEST_BYTES:
                 yield group
                 group = []

@@ -1,4 +1,4 @@
-"""Retrying work that failed for a reason that may pass."""
+"""Retrying work after a transient failure."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -25,7 +25,7 @@ def retry(
     on: type[ServiceError] = TransientError,
     rounds: int = 1,
 ) -> Result:
-    """Return `work()`, retrying on an error of the class `on`, for `rounds` of RETRY_WAITS.
+    """Return `work()`, retrying on errors of type `on`. The waits are repeated `rounds` times.
 
     The last failure is raised as a plain ServiceError, so that nested retries do not multiply.
     """

@@ -71,7 +71,7 @@ def default_credentials() -> Credentials | None:
     credentials = Credentials(*map(_getenv, KEY_NAMES))
     if not (credentials.access_key and credentials.secret):
         credentials = _read_profile(_getenv("AWS_PROFILE"))
-    # A profile that logs in another way has no keys, and public buckets need none.
+    # A profile without keys (such as SSO) is not an error, since public buckets need none.
     return credentials if credentials.access_key and credentials.secret else None
 
 
@@ -123,7 +123,7 @@ def _read_profile(profile: str) -> Credentials:
     try:
         profiles.read(path, "utf-8")
     except (configparser.Error, UnicodeError):
-        if not profile:  # a damaged file that nobody asked for must not block a public bucket
+        if not profile:  # without AWS_PROFILE, a damaged file must not block a public bucket
             return Credentials("", "")
         raise RecipeError(f"AWS_PROFILE is set, but {path} is not an AWS profile file.") from None
     section = profile or "default"

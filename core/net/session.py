@@ -38,13 +38,13 @@ class Session(requests.Session):
         return Session, self._arguments
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        """Keep the credentials across a redirect. The client removes those that must not go."""
-        if cookie := response.request.headers.get("Cookie"):  # which requests always drops
+        """Keep the credentials across a redirect. `Client` strips them for other hosts."""
+        if cookie := response.request.headers.get("Cookie"):  # requests drops it on a redirect
             prepared_request.headers.setdefault("Cookie", cookie)
 
 
 class _Adapter(HTTPAdapter):
-    """An adapter that chooses the proxy for each URL, so also for the target of a redirect."""
+    """An adapter that chooses the proxy for each URL, including redirect targets."""
 
     def __init__(self, settings: NetworkSettings, connections: int) -> None:
         super().__init__(pool_maxsize=connections)

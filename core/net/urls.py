@@ -1,4 +1,4 @@
-"""URLs of remote files. No message repeats one, since its login or query can be a secret."""
+"""Parsing and checking URLs. Messages never quote a URL, since it can hold a secret."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from ..errors import RecipeError, join_names
 from ..remedies import remedy
 
 VARIABLE_PREFIX = "${PATCHMILL_"
-# A recipe may come from a stranger, so it cannot ask for any other environment variable.
+# A recipe may be untrusted, so it can read only the environment variables with this prefix.
 VARIABLE = re.compile(r"\$\{(PATCHMILL_[A-Z0-9_]+)\}")
 REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+]+://|/vsi(curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)")
 SUPPORTED_SCHEME = re.compile(r"(https?|s3)://", re.IGNORECASE)
@@ -26,8 +26,8 @@ def expand_variables(text: str) -> str:
     def lookup(match: re.Match[str]) -> str:
         if not (value := os.environ.get(match[1], "").strip()):
             raise RecipeError(
-                f"The recipe has {match[0]} in place of something secret. Set that environment "
-                "variable, or write the value in."
+                f"The recipe has {match[0]} in place of a secret. Set that environment "
+                "variable, or put the value in the recipe."
             )
         return value
 
@@ -39,7 +39,7 @@ def is_url(path: str) -> bool:
 
 
 def parse_url(text: str) -> str | None:
-    """Return the URL in a URL, a /vsicurl/ path or a /vsis3/ path; None for a local file."""
+    """Convert a URL, /vsicurl/ path or /vsis3/ path to a plain URL; None for a local file."""
     text = text.strip()
     if text.startswith("file://") or not (REMOTE.search(text) or is_url(text)):
         return None
@@ -75,7 +75,7 @@ def check_url(url: str) -> None:
         has_host = False
     if not has_host:
         raise RecipeError(
-            "the address has no proper host. In a password, write / as %2F, ? as %3F and # as %23."
+            "the address has no valid host. In a password, write / as %2F, ? as %3F and # as %23."
         )
     if parts.scheme == "s3" and (parts.username or not parts.path.strip("/")):
         raise RecipeError("write s3://bucket/key, and put any login in the AWS_* variables.")
@@ -83,7 +83,7 @@ def check_url(url: str) -> None:
 
 def split_url(url: str) -> tuple[str, str, str, str]:
     """Return the scheme with its slashes, the login, the host with the path, and the query."""
-    if url.lower().startswith("s3://"):  # where ? and # are part of the name
+    if url.lower().startswith("s3://"):  # in an S3 key, ? and # are ordinary characters
         return "s3://", "", url[5:], ""
     scheme, login, host_and_path, query = next(URL_PARTS.finditer(url)).groups("")
     return scheme, login, host_and_path, query
@@ -109,7 +109,7 @@ def url_basename(url: str) -> str:
 def require_trusted(url: str, key: str, service: str) -> None:
     """Raise unless the URL in the setting `key` is on this machine or a trusted host.
 
-    A recipe or request may come from a stranger, so it cannot by itself redirect a login.
+    A recipe or request may be untrusted, so it must not decide where a login is sent.
     """
     trusted = (*LOCAL_HOSTS, *os.environ.get(TRUSTED_HOSTS_VARIABLE, "").replace(",", " ").split())
     if (host := urlsplit(url).hostname) not in trusted:

@@ -64,7 +64,7 @@ def open_executor(
     if not host.scheduler:
         yield Executor(state)
         return
-    for stale in folder.glob(f"{MARKER_PREFIX}*"):  # stops the tasks of a run that was killed
+    for stale in folder.glob(f"{MARKER_PREFIX}*"):  # this stops leftover tasks of a killed run
         stale.unlink()
     with _connect(host.scheduler) as client:
         marker = folder / f"{MARKER_PREFIX}{uuid.uuid4().hex}"
@@ -77,7 +77,7 @@ def open_executor(
 
 
 class _DaskExecutor(Executor[State]):
-    """Runs tasks on Dask workers, which keep going only while the file `marker` exists."""
+    """Runs tasks on Dask workers. Deleting the file `marker` cancels them."""
 
     def __init__(self, state: State, client: Any, marker: Path, max_slots: int | None) -> None:
         super().__init__(state)
@@ -164,9 +164,9 @@ def _run_on_worker(
     threading.Thread(target=watch_marker, name="patchmill-watch", daemon=True).start()
     try:
         with _load_lock:
-            shared = _load_cached(state, marker.name)
+            shared_state = _load_cached(state, marker.name)
         with using_stop_event(stop):
-            return work(shared, task.load(), stop)
+            return work(shared_state, task.load(), stop)
     except (PatchmillError, OSError) as error:
         return error
     finally:
@@ -175,6 +175,8 @@ def _run_on_worker(
 
 @dataclass(frozen=True, repr=False)  # it can hold a login, and Dask logs a task's arguments
 class PickledState:
+    """A job's state or task, pickled for a Dask worker."""
+
     data: bytes
 
     @classmethod
@@ -190,7 +192,7 @@ class PickledState:
 
 @lru_cache(maxsize=2)
 def _load_cached(state: PickledState, _run_id: str) -> Any:
-    """Return this process's copy, which keeps its connections and tokens between tasks."""
+    """Unpickle the state once per process, so that tasks reuse its connections and tokens."""
     return state.load()
 
 
@@ -203,7 +205,7 @@ class _WorkerHost(Host):
 
 
 class _Pickler(pickle.Pickler):
-    """A pickler that has the other process create its own locks, pools and host."""
+    """A pickler that replaces locks, pools and the host with new ones in the worker process."""
 
     def __init__(self, file: io.BytesIO, processes: int) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)

@@ -9,7 +9,7 @@ class Progress:
     """Counts finished items for a host, and estimates the time left from their rate."""
 
     def __init__(self, host: Host, total: int, unit: str = "patches", done: int = 0) -> None:
-        """`done` counts the items of an earlier run, which say nothing about the rate."""
+        """`done` is the number of items that an earlier run finished. The rate excludes them."""
         self._host, self._unit = host, unit
         self.total, self.done = total, done
         self._done_at_start, self._started = done, time.monotonic()

@@ -19,13 +19,13 @@ def cancel_on_signals(cancel: Callable[[], None]) -> Iterator[None]:
     """
     timers: list[threading.Timer] = []
 
-    def force_exit(number: int) -> None:
-        sys.stderr.write("Stopped. Run the same job again to go on from where it was.\n")
-        os._exit(128 + number)
+    def force_exit(signum: int) -> None:
+        sys.stderr.write("Stopped. Run the same job again to resume.\n")
+        os._exit(128 + signum)
 
-    def handle(number: int, _frame: object) -> None:
+    def handle(signum: int, _frame: object) -> None:
         cancel()
-        timers.append(threading.Timer(GRACE_SECONDS, force_exit, [number]))
+        timers.append(threading.Timer(GRACE_SECONDS, force_exit, [signum]))
         timers[-1].start()
 
     with _signal_handler(handle):
@@ -45,9 +45,9 @@ def exit_on_signals() -> Iterator[None]:
 
 @contextmanager
 def _signal_handler(handler: Callable[[int, object], None] | signal.Handlers) -> Iterator[None]:
-    previous = [signal.signal(number, handler) for number in SIGNALS]
+    previous = [signal.signal(signum, handler) for signum in SIGNALS]
     try:
         yield
     finally:
-        for number, old in zip(SIGNALS, previous, strict=True):
-            signal.signal(number, signal.SIG_DFL if old is None else old)
+        for signum, old_handler in zip(SIGNALS, previous, strict=True):
+            signal.signal(signum, signal.SIG_DFL if old_handler is None else old_handler)

@@ -53,7 +53,9 @@ def parallel_map(
     workers, stop, pending = workers or worker_count(), stop or threading.Event(), iter(jobs)
     max_submitted = workers * JOBS_AHEAD_PER_WORKER if ordered else workers
     futures: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, "patchmill", setattr, (_thread_state, "stop", stop))
+    pool = ThreadPoolExecutor(
+        workers, "patchmill", initializer=setattr, initargs=(_thread_state, "stop", stop)
+    )
     try:
         while True:
             for job in islice(pending, max_submitted - len(futures)):
@@ -79,7 +81,7 @@ def map_with_progress(
     unit: str = "patches",
     batch: int = BATCH_SIZE,
 ) -> Iterator[Result]:
-    """Run `parallel_map` in batches and report progress. For work that takes milliseconds."""
+    """Run `parallel_map` in batches and report progress. Meant for very short tasks."""
 
     def run_batch(first: int, stop: threading.Event) -> list[Result]:
         return [work(item) for item in items[first : first + batch] if not stop.is_set()]
@@ -91,13 +93,13 @@ def map_with_progress(
 
 
 def is_stop_requested() -> bool:
-    """Return whether this thread works for a run whose results are no longer wanted."""
+    """Return whether the stop event of this thread's job is set."""
     return hasattr(_thread_state, "stop") and bool(_thread_state.stop.is_set())
 
 
 @contextmanager
 def using_stop_event(stop: threading.Event) -> Iterator[None]:
-    """Make `is_stop_requested` follow `stop` on a thread that is not ours, such as Dask's."""
+    """Set the stop event of a thread that we did not start, such as a Dask worker's."""
     _thread_state.stop = stop
     try:
         yield
@@ -106,7 +108,7 @@ def using_stop_event(stop: threading.Event) -> Iterator[None]:
 
 
 class Waiter:
-    """Waits that end when the job is cancelled, or when `stop` is set."""
+    """Sleeps and waits for futures, but raises once the job is cancelled or `stop` is set."""
 
     def __init__(self, host: Host) -> None:
         self.stop = threading.Event()
@@ -138,7 +140,7 @@ class DaemonPool:
 
     def __init__(self, max_threads: int) -> None:
         self.max_threads, self._lock = max_threads, threading.Lock()
-        self._threads = self._unfinished = 0
+        self._thread_count = self._unfinished = 0
         # Not a SimpleQueue: with several consumers, its `get` can block past its timeout for ever.
         self._queue: Queue[tuple[Future[Any], Callable[[], Any]]] = Queue()
 
@@ -147,9 +149,9 @@ class DaemonPool:
         with self._lock:
             self._queue.put((future, work))
             self._unfinished += 1
-            # No more threads than needed, since each holds on to memory of its own.
-            if self._threads < min(self._unfinished, self.max_threads):
-                self._threads += 1
+            # Start threads only as needed, since each one retains memory.
+            if self._thread_count < min(self._unfinished, self.max_threads):
+                self._thread_count += 1
                 threading.Thread(target=self._run, name="patchmill-daemon", daemon=True).start()
         return future
 
@@ -161,7 +163,7 @@ class DaemonPool:
             except Empty:
                 with self._lock:
                     if self._queue.empty():
-                        self._threads -= 1
+                        self._thread_count -= 1
                         return
             else:
                 run_into_future(future, work)

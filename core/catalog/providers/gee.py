@@ -107,7 +107,7 @@ class Gee(Provider):
             yield from page
             if len(page) < self.page_size:
                 return
-        raise ServiceError(f"over {MAX_ITEMS:,} scenes match. Ask for less at once")
+        raise ServiceError(f"over {MAX_ITEMS:,} scenes match. Use a smaller area or fewer dates")
 
 
 class ComputedBand(Source):

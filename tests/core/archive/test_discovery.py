@@ -161,7 +161,7 @@ def test_offset_comes_from_metadata_or_pixels(stac, baseline, flag, lowest, offs
         )
     extra = rows(fetched)[0]["provenance"]["extra"]
     assert (extra["sr_offset"], "sr_offset_decision" in extra) == (offset, by_pixels)
-    assert any("do not settle the offset" in line for line in fetched.warnings) == by_pixels
+    assert any("leave the offset unclear" in line for line in fetched.warnings) == by_pixels
 
 
 def test_a_scene_without_a_wanted_band_is_listed_as_filtered(stac):

@@ -57,7 +57,7 @@ def test_json_with_bom_and_tabs_is_read(tmp_path):
         ("[-122.3, 44.3]", "[44.3, -122.3]", "latitude"),
         ("44.3", "44.1", "north and west"),
         ("2023-06-01", "01/06/2023", "a date like 2023-08-31"),
-        ("2023-06-01", "2023-09-01", "a start that is no later"),
+        ("2023-06-01", "2023-09-01", "must not be after it"),
         ("06-15", "02-30", "a month and day"),
         ("red,", "rededge1,", "landsat has no rededge1"),
         ("bands:", "encoding: native, indices: [ndvi], bands:", "indices need the encoding"),
