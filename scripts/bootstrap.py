@@ -1,6 +1,6 @@
 """Build what `scripts/run` needs: an environment, and a QGIS profile for this checkout.
 
-Runs on the machine's own Python, so it uses the standard library alone.
+Runs on the machine's own Python, so it uses only the standard library.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ SEARCH_PATHS = {"PATH", "PYTHONPATH", "QT_PLUGIN_PATH"}
 
 Variables = dict[str, str]
 
-# The plugin is enabled, and QGIS asks the network for nothing on its own.
+# The plugin is enabled, and QGIS makes no network requests of its own.
 PROFILE_SETTINGS = r"""[PythonPlugins]
 patchmill=true
 processing=true
@@ -81,7 +81,7 @@ def pip_install(prefix: Path, *arguments: str | Path) -> None:
 
 
 def fetch_micromamba(folder: Path) -> Path:
-    """Get micromamba through a conda client that PyPI has."""
+    """Install micromamba with py-rattler, a conda client on PyPI, and return its path."""
     client = folder / "client"
     run(sys.executable, "-m", "venv", client)
     pip_install(client, "py-rattler>=0.9,<1")
@@ -90,11 +90,12 @@ def fetch_micromamba(folder: Path) -> Path:
 
 
 def activation_variables(micromamba: str | Path, prefix: Path) -> Variables:
-    """Find what activating a conda environment sets, so that no later run pays for it."""
-    dump = (prefix / "bin/python", "-I", "-c", "import json, os; print(json.dumps({**os.environ}))")
-    bare = {"PATH": os.defpath, "HOME": str(prefix)}
-    before = json.loads(output_of("bash", "-c", '"$@"', "bash", *dump, env=bare))
-    after = json.loads(output_of(micromamba, "run", "--prefix", prefix, *dump, env=bare))
+    """Return the variables that conda's activation sets, so that later runs can skip it."""
+    code = "import json, os; print(json.dumps({**os.environ}))"
+    print_env = (prefix / "bin/python", "-I", "-c", code)
+    base_env = {"PATH": os.defpath, "HOME": str(prefix)}
+    before = json.loads(output_of("bash", "-c", '"$@"', "bash", *print_env, env=base_env))
+    after = json.loads(output_of(micromamba, "run", "--prefix", prefix, *print_env, env=base_env))
     # conda turns PROJ_NETWORK on, which would make results depend on being online.
     return {
         name: value
@@ -105,12 +106,12 @@ def activation_variables(micromamba: str | Path, prefix: Path) -> Variables:
 
 def download_wheels(prefix: Path) -> None:
     download = ("download", "--quiet", "--no-deps", "--only-binary", ":all:")
-    places = ("-r", REQUIREMENTS / "wheels.txt", "--dest", prefix / "wheels")
-    run(prefix / "bin" / "python", "-I", "-m", "pip", *download, *places)
+    paths = ("-r", REQUIREMENTS / "wheels.txt", "--dest", prefix / "wheels")
+    run(prefix / "bin" / "python", "-I", "-m", "pip", *download, *paths)
 
 
 def build_conda(prefix: Path) -> Variables:
-    # A fetched micromamba unpacks gigabytes beside itself, which is too much for many a /tmp.
+    # A fetched micromamba unpacks gigabytes beside itself, which may not fit in /tmp.
     scratch = prefix.with_suffix(".scratch")
     shutil.rmtree(scratch, ignore_errors=True)
     micromamba = shutil.which("micromamba") or fetch_micromamba(scratch)
@@ -125,7 +126,7 @@ def build_conda(prefix: Path) -> Variables:
 
 
 def build_system(prefix: Path) -> Variables:
-    # Debian's `qgis_process` is a wrapper that passes an option which the program refuses.
+    # Debian's `qgis_process` is a wrapper that passes an option which the program rejects.
     qgis_process = shutil.which("qgis_process.bin") or shutil.which("qgis_process")
     if qgis_process is None:
         sys.exit(
@@ -137,15 +138,15 @@ def build_system(prefix: Path) -> Variables:
     run(python, "-m", "venv", "--system-site-packages", prefix)
     # QGIS's compiled modules work only with the numpy that they were built for.
     numpy = output_of(python, "-I", "-c", "import numpy; print(numpy.__version__)")
-    lists = ("-r", REQUIREMENTS / "system.txt", "-r", REQUIREMENTS / "test.txt")
-    arrow = "pyarrow<21" if numpy.startswith("1.") else "pyarrow"  # the newest refuses numpy 1
-    pip_install(prefix, f"numpy=={numpy}", arrow, *lists)
+    requirements = ("-r", REQUIREMENTS / "system.txt", "-r", REQUIREMENTS / "test.txt")
+    arrow = "pyarrow<21" if numpy.startswith("1.") else "pyarrow"  # later ones need numpy 2
+    pip_install(prefix, f"numpy=={numpy}", arrow, *requirements)
     download_wheels(prefix)
     if subprocess.run([python, "-I", "-c", "import pyproj"], check=False).returncode == 0:
         # mapcv asks for a newer one, whose own copy of PROJ crashes QGIS as it exits.
         run(prefix / "bin" / "python", "-I", "-m", "pip", "uninstall", "--quiet", "--yes", "pyproj")
     (prefix / "bin" / "qgis_process").symlink_to(qgis_process)
-    # The Python inside QGIS knows nothing of the virtual environment.
+    # The Python inside QGIS does not use the virtual environment.
     packages = next(prefix.glob("lib/python*/site-packages"))
     qgis_python = system / "share" / "qgis" / "python"
     return {
@@ -165,8 +166,8 @@ def build_trainers(prefix: Path) -> Variables:
     run(sys.executable, "-m", "venv", prefix)
     pip_install(prefix, "-r", REQUIREMENTS / "system.txt", "-r", REQUIREMENTS / "trainers.txt")
     pip_install(prefix, "--no-deps", "-r", REQUIREMENTS / "trainers-no-deps.txt")
-    is_for_cpu = (prefix / "bin/python", "-I", "-c", "import torch; assert not torch.version.cuda")
-    if subprocess.run(is_for_cpu, check=False).returncode:
+    cpu_check = (prefix / "bin/python", "-I", "-c", "import torch; assert not torch.version.cuda")
+    if subprocess.run(cpu_check, check=False).returncode:
         sys.exit("pip found no CPU build of PyTorch. Set PIP_EXTRA_INDEX_URL to an index of those.")
     return {}
 
@@ -188,7 +189,7 @@ def export_line(name: str, value: str) -> str:
 
 
 def build_environment(kind: str, prefix: Path) -> None:
-    """Build it unless it is complete; `activate.sh` is written last and says that it is."""
+    """Build the environment, unless `activate.sh`, which is written last, exists."""
     activate = prefix / "activate.sh"
     if activate.exists():
         return
@@ -199,13 +200,13 @@ def build_environment(kind: str, prefix: Path) -> None:
     command = prefix / "bin" / "patchmill"
     command.write_text(PATCHMILL_COMMAND)
     command.chmod(0o755)
-    draft = activate.with_suffix(".draft")
-    draft.write_text("".join(export_line(*variable) for variable in sorted(variables.items())))
-    draft.replace(activate)
+    temporary = activate.with_suffix(".draft")
+    temporary.write_text("".join(export_line(*variable) for variable in sorted(variables.items())))
+    temporary.replace(activate)
 
 
 def build_profile(folder: Path) -> None:
-    """Build it unless it is complete; the link to the checkout is made last."""
+    """Build the QGIS profile, unless the link to the checkout, which is made last, exists."""
     link = folder / "plugins" / "patchmill"
     if link.is_symlink():
         return
@@ -241,7 +242,7 @@ def main() -> None:
             build_profile(profile)
     except (subprocess.CalledProcessError, OSError) as error:
         hint = ", or set PATCHMILL_ENV=system to use an installed QGIS" if kind == "conda" else ""
-        sys.exit(f"{error}\nCould not build the {kind} environment. Mend that and run again{hint}.")
+        sys.exit(f"{error}\nCould not build the {kind} environment. Fix that and run again{hint}.")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -33,7 +33,7 @@ COLOURS = {
     "shrubland": (230, 159, 0),
     "water": (60, 150, 233),
 }
-PATCH_SIZE, ZOOM, GAP, LINE = 32, 4, 8, 24
+PATCH_SIZE, ZOOM, GAP, CAPTION_HEIGHT = 32, 4, 8, 24
 
 
 def fetch_data() -> None:
@@ -67,31 +67,29 @@ def zoomed(pixels: NDArray[Any]) -> Image.Image:
 
 
 def draw_picture(path: Path) -> None:
-    """Show, for each class, the patch that has most of it: plain above, and with its mask below."""
+    """Draw the patch with the most pixels of each class, and below it the same with its mask."""
     dataset = open_dataset(FOLDER / "dataset")
     items = [dataset[index] for index in range(len(dataset))]
-    names = {number: name for number, name in dataset.classes.items() if number}
+    names = {class_id: name for class_id, name in dataset.classes.items() if class_id}
     bands = np.concatenate([item["image"][RGB_BANDS].reshape(3, -1) for item in items], axis=1)
     low, high = np.percentile(bands[:, bands[0] > 0], [1, 98], axis=1)
 
     step = PATCH_SIZE * ZOOM + GAP
-    picture = Image.new("RGB", (len(names) * step + GAP, 2 * step + GAP + LINE), "white")
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default()
-    for column, (number, name) in enumerate(names.items()):
-        item = items[int(np.argmax([(item["target"] == number).sum() for item in items]))]
-        plain = (
-            255
-            * ((item["image"][RGB_BANDS].transpose(1, 2, 0) - low) / (high - low)).clip(0, 1) ** 0.7
-        )
-        masked = 0.6 * plain
-        for other, its_name in names.items():
-            where = item["target"] == other
-            masked[where] = 0.25 * plain[where] + 0.75 * np.array(COLOURS[its_name])
+    picture = Image.new("RGB", (len(names) * step + GAP, 2 * step + GAP + CAPTION_HEIGHT), "white")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default()
+    for column, (class_id, name) in enumerate(names.items()):
+        item = items[int(np.argmax([(item["target"] == class_id).sum() for item in items]))]
+        values = item["image"][RGB_BANDS].transpose(1, 2, 0)
+        rgb = 255 * ((values - low) / (high - low)).clip(0, 1) ** 0.7  # stretch and gamma
+        overlay = 0.6 * rgb
+        for other_id, other_name in names.items():
+            is_class = item["target"] == other_id
+            overlay[is_class] = 0.25 * rgb[is_class] + 0.75 * np.array(COLOURS[other_name])
         left, top = GAP + column * step, GAP + 2 * step
-        picture.paste(zoomed(plain), (left, GAP))
-        picture.paste(zoomed(masked), (left, GAP + step))
-        pen.rectangle((left, top, left + 12, top + 12), COLOURS[name])
-        pen.text((left + 18, top), name, "black", font)
+        picture.paste(zoomed(rgb), (left, GAP))
+        picture.paste(zoomed(overlay), (left, GAP + step))
+        draw.rectangle((left, top, left + 12, top + 12), COLOURS[name])
+        draw.text((left + 18, top), name, "black", font)
     picture.save(path)
 
 

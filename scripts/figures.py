@@ -28,16 +28,17 @@ Shapes = list[tuple[shapely.Geometry, str]]  # in pixels, each with its class
 Panels = dict[str, Image.Image]  # by caption
 
 
-def village() -> Shapes:
-    random = np.random.default_rng(4)
+def village_shapes() -> Shapes:
+    """Return a jittered grid of random roofs and trees."""
+    rng = np.random.default_rng(4)
     shapes = []
     for row, col in np.ndindex(SIDE // SPACING, SIDE // SPACING):
-        x, y = (np.array([col, row]) + 0.5) * SPACING + random.uniform(-9, 9, 2)
-        if random.random() < 0.55:
+        x, y = (np.array([col, row]) + 0.5) * SPACING + rng.uniform(-9, 9, 2)
+        if rng.random() < 0.55:
             roof = shapely.box(x - 18, y - 11, x + 18, y + 11)
-            shapes.append((rotate(roof, random.uniform(-40, 40)), "roof"))
+            shapes.append((rotate(roof, rng.uniform(-40, 40)), "roof"))
         else:
-            shapes.append((shapely.Point(x, y).buffer(random.uniform(10, 18)), "tree"))
+            shapes.append((shapely.Point(x, y).buffer(rng.uniform(10, 18)), "tree"))
     return shapes
 
 
@@ -77,6 +78,7 @@ def cut(folder: Path, labels: dict[str, str] | None = None, **keys: Any) -> Path
 
 
 def first_patch(folder: Path) -> tuple[Any, dict[int, str]]:
+    """Return a dataset's first patch, and its class names by ID."""
     dataset = open_dataset(folder)
     return dataset[0], dataset.classes
 
@@ -108,10 +110,10 @@ def task_panels(folder: Path) -> Panels:
         instances[mask > 0] = np.random.default_rng(number).integers(60, 256, 3)
 
     patch, classes = first_patch(cut(folder, task="classification"))
-    named = to_picture(patch["image"])
-    pen, font = ImageDraw.Draw(named), ImageFont.load_default(40)
+    captioned = to_picture(patch["image"])
+    draw, font = ImageDraw.Draw(captioned), ImageFont.load_default(40)
     centre = (PATCH_SIZE / 2, PATCH_SIZE / 2)
-    pen.text(
+    draw.text(
         centre, classes[int(patch["target"])], "white", font, "mm", stroke_width=3, stroke_fill=0
     )
 
@@ -121,7 +123,7 @@ def task_panels(folder: Path) -> Panels:
         "Segmentation": draw_mask(*first_patch(cut(folder))),
         "Detection": boxes,
         "Instance": Image.fromarray(instances),
-        "Classification": named,
+        "Classification": captioned,
         "Regression": Image.fromarray((255 * heights / heights.max()).astype(np.uint8)),
     }
 
@@ -155,18 +157,18 @@ def change_panels(folder: Path, shapes: Shapes) -> Panels:
 
 
 def split_panels(folder: Path) -> Panels:
-    panels, cell = {}, 14
+    panels, square = {}, 14
     captions = {"Train (blue), val (orange), test (pink)": {}, "With a gap (white)": {"gap": 20}}
     for caption, split in captions.items():
         dataset = cut(folder, split=split, sampler={"patch_size": SPACING})
-        panels[caption] = Image.new("RGB", (SIDE // SPACING * cell,) * 2, "white")
-        pen = ImageDraw.Draw(panels[caption])
+        panels[caption] = Image.new("RGB", (SIDE // SPACING * square,) * 2, "white")
+        draw = ImageDraw.Draw(panels[caption])
         for name, colour in SPLIT_COLOURS.items():
             patches: Any = open_dataset(dataset, name)
             for patch in patches:
                 corner = ~TRANSFORM * (patch["transform"][2], patch["transform"][5])
-                left, top = (round(value / SPACING) * cell for value in corner)
-                pen.rectangle((left, top, left + cell - 2, top + cell - 2), colour)
+                left, top = (round(value / SPACING) * square for value in corner)
+                draw.rectangle((left, top, left + square - 2, top + square - 2), colour)
     return panels
 
 
@@ -176,16 +178,16 @@ def save(name: str, panels: Panels) -> None:
     margin = width // 10
     size = (len(panels) * (width + margin) + margin, height + margin + CAPTION_HEIGHT)
     figure = Image.new("RGB", size, "white")
-    pen, font = ImageDraw.Draw(figure), ImageFont.load_default(15)
+    draw, font = ImageDraw.Draw(figure), ImageFont.load_default(15)
     for column, (caption, panel) in enumerate(panels.items()):
         left = margin + column * (width + margin)
         figure.paste(panel, (left, margin))
-        pen.text((left + width / 2, margin + height + 4), caption, "black", font, "ma")
+        draw.text((left + width / 2, margin + height + 4), caption, "black", font, "ma")
     figure.quantize(128, Image.Quantize.FASTOCTREE).save(IMAGES / f"{name}.png", optimize=True)
 
 
 def main() -> None:
-    shapes = village()
+    shapes = village_shapes()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_image(folder / "village.tif", shapes)

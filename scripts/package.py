@@ -1,6 +1,6 @@
 """Build the zip that QGIS's "Install from ZIP" takes.
 
-The plugin repository also asks for an email address and three links, which must answer.
+The plugin repository also asks for an email address and three working links.
 """
 
 from __future__ import annotations
@@ -52,16 +52,16 @@ def main() -> None:
     arguments = parser.parse_args()
 
     metadata = ConfigParser()
-    metadata.optionxform = str  # type: ignore[assignment,method-assign]  # keeps the capitals
+    metadata.optionxform = str  # type: ignore[assignment,method-assign]  # keeps the case of keys
     metadata.read(ROOT / "metadata.txt", encoding="utf-8")
     for key, pattern in CONTACTS.items():
         if value := getattr(arguments, key):
             if not re.fullmatch(pattern, value):
-                parser.error(f"--{key}: '{value}' is not a whole address.")
+                parser.error(f"--{key}: '{value}' is not a complete address.")
             metadata["general"][key] = value.replace("%", "%%")
     print(build_zip(arguments.folder, metadata))
-    if lacking := [f"--{key}" for key in CONTACTS if key not in metadata["general"]]:
-        print(f"An upload to the plugin repository needs {', '.join(lacking)}.", file=sys.stderr)
+    if missing := [f"--{key}" for key in CONTACTS if key not in metadata["general"]]:
+        print(f"An upload to the plugin repository needs {', '.join(missing)}.", file=sys.stderr)
 
 
 if __name__ == "__main__":

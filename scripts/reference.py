@@ -1,4 +1,4 @@
-"""Print the reference of a `recipe` or a `request`, from the one declaration of the settings."""
+"""Print the Markdown reference page for a `recipe` or a `request`, generated from the settings."""
 
 import inspect
 import json
@@ -50,28 +50,30 @@ DataLoader's is one, if Patchmill has its provider; keys marked + are Patchmill'
 
 
 def table(block: type[Any]) -> Iterator[str]:
+    """Yield the lines of a Markdown table of a block's settings."""
     yield "| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |"
-    for key, about in settings_of(block).items():
+    for key, setting in settings_of(block).items():
         cells = (
-            f"`{key}`" + " +" * about.is_extension,
-            about.kind.describe(),
-            default_text(about),
-            about.help,
+            f"`{key}` +" if setting.is_extension else f"`{key}`",
+            setting.kind.describe(),
+            default_text(setting),
+            setting.help,
         )
         yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def default_text(about: Setting) -> str:
-    if about.required:
+def default_text(setting: Setting) -> str:
+    if setting.required:
         return "required"
-    if about.default in (None, ()) or isinstance(about.kind, Block):
+    if setting.default in (None, ()) or isinstance(setting.kind, Block):
         return ""
-    return "`" + json.dumps(about.default).replace('"', "") + "`"
+    return "`" + json.dumps(setting.default).replace('"', "") + "`"
 
 
 def inner_blocks(block: type[Any], prefix: str) -> Iterator[tuple[str, type[Any]]]:
-    for key, about in settings_of(block).items():
-        kind = about.kind.item if isinstance(about.kind, ListOf) else about.kind
+    """Yield the title and class of each block nested in `block`, recursively."""
+    for key, setting in settings_of(block).items():
+        kind = setting.kind.item if isinstance(setting.kind, ListOf) else setting.kind
         if isinstance(kind, Block):
             yield f"`{prefix}{key}`", kind.cls
             yield from inner_blocks(kind.cls, f"{prefix}{key}.")
@@ -81,9 +83,10 @@ def inner_blocks(block: type[Any], prefix: str) -> Iterator[tuple[str, type[Any]
                 yield from inner_blocks(variant, f"{key}.")
 
 
-def page(introduction: str, top: type[Any], tasks: dict[str, Any]) -> Iterator[str]:
-    yield from (introduction, *table(top))
-    blocks = list(inner_blocks(top, ""))
+def page(introduction: str, root_block: type[Any], tasks: dict[str, Any]) -> Iterator[str]:
+    """Yield the parts of a page: the introduction, then a table for each block."""
+    yield from (introduction, *table(root_block))
+    blocks = list(inner_blocks(root_block, ""))
     for name, task in tasks.items():
         options = task.options_class
         blocks += [(f"`{name}`", options), *inner_blocks(options, f"{name}.")]

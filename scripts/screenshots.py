@@ -13,11 +13,12 @@ from qgis.PyQt.QtCore import QPoint, QRect, QSize, Qt
 from qgis.PyQt.QtWidgets import QDockWidget
 
 ROOT = Path(__file__).resolve().parents[1]
+# The number of cloudy pixel rows in each stub scene, by date.
 CLOUDY_ROWS = {"06-04": 12, "06-19": 150, "07-09": 0, "07-24": 66, "08-13": 30, "08-23": 0}
 
 
 def save(analyst: Any, name: str, widget: Any, top: int = 0, bottom: int | None = None) -> None:
-    """Save what the screen shows in the place of a widget, between two of its pixel rows."""
+    """Save a screenshot of a widget, cropped to its pixel rows from `top` to `bottom`."""
     analyst.settle()
     analyst.iface.messageBar().clearWidgets()
     import_module("support.analyst").pause(500)
@@ -30,7 +31,7 @@ def save(analyst: Any, name: str, widget: Any, top: int = 0, bottom: int | None 
     picture.save(path, optimize=True)
 
 
-def take_build(analyst: Any) -> None:
+def capture_build(analyst: Any) -> None:
     tab = analyst.build
     analyst.set(tab.form, sampler__patch_size=32, output="land_cover")
     analyst.answer("features")
@@ -49,7 +50,7 @@ def take_build(analyst: Any) -> None:
     dialog.reject()
 
 
-def take_review(analyst: Any, labels: Any) -> None:
+def capture_review(analyst: Any, labels: Any) -> None:
     tab = analyst.review
     analyst.set(tab.browser.filters.form, order="-label")
     analyst.click_row(tab.browser.gallery, 4)
@@ -71,7 +72,7 @@ def take_review(analyst: Any, labels: Any) -> None:
     save(analyst, "update", analyst.dock, bottom=264)
 
 
-def take_scenes(analyst: Any, folder: Path) -> None:
+def capture_scenes(analyst: Any, folder: Path) -> None:
     scenes, stac = import_module("support.scenes"), import_module("support.stac_server")
     tab, crs = analyst.scenes, QgsCoordinateReferenceSystem(scenes.CRS)
     with stac.StacServer(folder) as server:
@@ -89,6 +90,7 @@ def take_scenes(analyst: Any, folder: Path) -> None:
 
 
 def take(analyst: Any, folder: Path, imagery: Path, labels: Path) -> None:
+    """Take all screenshots. Runs inside QGIS, driven by the tests' simulated user, `analyst`."""
     analyst.iface.mainWindow().findChild(QDockWidget, "Browser").hide()
     analyst.project.setPresetHomePath(str(folder))
     analyst.open_dock()
@@ -97,10 +99,10 @@ def take(analyst: Any, folder: Path, imagery: Path, labels: Path) -> None:
     polygons.renderer().symbol().setColor(Qt.GlobalColor.magenta)  # QGIS picks one at random
     analyst.iface.layerTreeView().refreshLayerSymbology(polygons.id())
     analyst.settle()
-    take_build(analyst)
+    capture_build(analyst)
     analyst.run()
-    take_review(analyst, polygons)
-    take_scenes(analyst, folder)
+    capture_review(analyst, polygons)
+    capture_scenes(analyst, folder)
 
 
 def main() -> None:

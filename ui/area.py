@@ -61,7 +61,7 @@ class AreaBox(Rows):
         buttons = self.rectangle.toggle_button, self.polygon.toggle_button, self.view_button
         self.form.add(self, "kind", tr("Area"), controls.choice(kinds), *buttons)
         self.layer_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
-        tip = tr("Polygons count by their shape, other layers by their extent.")
+        tip = tr("A polygon layer gives its shapes. Any other layer gives its extent.")
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
         self.form.register("shape", controls.Control(self, self._shape_state, self._restore_shape))
         self.message = self.add_message()
@@ -83,11 +83,12 @@ class AreaBox(Rows):
 
     @property
     def selection(self) -> set[int]:
+        """The IDs of the selected features, if they define the area."""
         is_used = self.form["kind"] == SELECTION and isinstance(self.layer, QgsVectorLayer)
         return set(self.layer.selectedFeatureIds()) if is_used else set()
 
     def set_no_area_title(self, title: str) -> None:
-        """Set the title of the first choice, since no area means something else in each tab."""
+        """Set the title of the WHOLE choice, whose meaning differs between the tabs."""
         self.form.widget("kind").setItemText(0, title)
 
     def set_shape(self, shape: QgsGeometry, crs: Any) -> None:
@@ -123,8 +124,10 @@ class AreaBox(Rows):
         if layer is None:
             return QgsGeometry()
         if isinstance(layer, QgsVectorLayer) and (kind == SELECTION or self.has_polygons):
-            found: Any = layer.getSelectedFeatures() if kind == SELECTION else layer.getFeatures()
-            shape = QgsGeometry.collectGeometry([feature.geometry() for feature in found])
+            features: Any = (
+                layer.getSelectedFeatures() if kind == SELECTION else layer.getFeatures()
+            )
+            shape = QgsGeometry.collectGeometry([feature.geometry() for feature in features])
         else:
             shape = QgsGeometry.fromRect(layer.extent())
         return self._plugin.transformed(shape, layer.crs(), crs)
@@ -170,8 +173,8 @@ class AreaBox(Rows):
     def _refresh(self) -> None:
         kind = self.form["kind"]
         self.form.show("layer", kind in (LAYER, SELECTION))
-        has_selection = kind == SELECTION and isinstance(self.layer, QgsVectorLayer)
-        self._watcher.watch([self.layer], [self.layer] if has_selection else [])
+        uses_selection = kind == SELECTION and isinstance(self.layer, QgsVectorLayer)
+        self._watcher.watch([self.layer], [self.layer] if uses_selection else [])
         self.revision += 1
         self._draw_outline()
         self.changed.emit()

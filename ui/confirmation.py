@@ -76,7 +76,7 @@ class ConfirmationDialog:
 
 
 def unused_folder(folder: Path) -> Path:
-    """Return the first of name_2, name_3 and so on that no folder or recipe file has."""
+    """Return the first of name_2, name_3 and so on that is free as a folder and a recipe."""
     stem = re.sub(r"_[2-9]$", "", folder.name)
     names = (folder.with_name(f"{stem}_{number}") for number in count(2))
     return next(path for path in names if not (path.exists() or Path(f"{path}.yaml").exists()))

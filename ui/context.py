@@ -69,7 +69,7 @@ class PluginContext:
         return worker
 
     def timer(self, parent: QObject, milliseconds: int, action: Callable[[], Any]) -> QTimer:
-        """Return a timer that turns a burst of `start` calls into one call of `action`."""
+        """Return a debounce timer: several `start` calls in a row give one call of `action`."""
         timer = QTimer(parent)
         timer.setSingleShot(True)
         timer.setInterval(milliseconds)
@@ -79,6 +79,7 @@ class PluginContext:
         return timer
 
     def rubber_band(self, colour: QColor, *, fill: int = 0, width: int = 2) -> Any:
+        """Return a polygon rubber band on the canvas. `fill` is the fill's alpha, 0 to 255."""
         band = QgsRubberBand(self.canvas, POLYGON)
         band.setStrokeColor(colour)
         band.setFillColor(QColor(colour.red(), colour.green(), colour.blue(), fill))
@@ -104,6 +105,7 @@ class PluginContext:
         return [layer for layer in layers if layer.isValid() and not is_display_only(layer)]
 
     def add_on_top(self, layer: Any, group: Any = None) -> Any:
+        """Add a layer at the top of the legend or of `group`, and return its tree node."""
         self.project.addMapLayer(layer, False)
         return (self.project.layerTreeRoot() if group is None else group).insertLayer(0, layer)
 
@@ -164,6 +166,7 @@ class PluginContext:
         return Path(self.project.homePath() or fallback)
 
     def unused_path(self, stem: str, suffix: str = "") -> Path:
+        """Return a path in `home` that does not exist yet, numbered if necessary."""
         paths = (self.home / (f"{stem}_{n}{suffix}" if n > 1 else stem + suffix) for n in count(1))
         return next(path for path in paths if not path.exists())
 
@@ -172,6 +175,7 @@ class PluginContext:
         return str(self.project.writePath(path)) if path else ""
 
     def full_path(self, stored: str) -> str:
+        """Return the absolute path for one that `stored_path` returned."""
         return str(self.project.readPath(stored)) if stored else ""
 
 

@@ -30,7 +30,7 @@ from .widgets.basic import (
 )
 
 PROJECT_KEY = (NAME, "dock")
-FORMAT = 1  # of the saved state
+STATE_VERSION = 1  # of the JSON saved in the project
 
 
 class Dock(QgsDockWidget):
@@ -61,10 +61,10 @@ class MissingPackagesPanel(QWidget):
         super().__init__()
         self._worker = plugin.create_worker()
         self._on_installed = on_installed
-        self.steps = MessageLabel()
+        self.instructions = MessageLabel()
         self.error_label = MessageLabel()
-        self._bar = QProgressBar()
-        self.steps.set_message(missing_message(missing_packages()), WARNING)
+        self._progress_bar = QProgressBar()
+        self.instructions.set_message(missing_message(missing_packages()), WARNING)
         self._requirements = private_packages.requirements()
         offer = PlainLabel(
             tr(
@@ -73,10 +73,16 @@ class MissingPackagesPanel(QWidget):
             ).format(join_names(self._requirements))
         )
         self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
-        parts = self.steps, offer, self.install_button, self._bar, self.error_label
+        parts = (
+            self.instructions,
+            offer,
+            self.install_button,
+            self._progress_bar,
+            self.error_label,
+        )
         set_column_layout(self, *parts, None)
-        self._bar.setRange(0, 0)
-        self._bar.hide()
+        self._progress_bar.setRange(0, 0)
+        self._progress_bar.hide()
         offer.setVisible(bool(self._requirements))
         self.install_button.setVisible(bool(self._requirements))
 
@@ -97,7 +103,7 @@ class MissingPackagesPanel(QWidget):
         self.error_label.set_message(error)
 
     def _set_busy(self, is_busy: bool) -> None:
-        self._bar.setVisible(is_busy)
+        self._progress_bar.setVisible(is_busy)
         self.install_button.setEnabled(not is_busy)
 
 
@@ -178,7 +184,8 @@ class Tabs(QTabWidget):
             return
         state = {name: part.state() for name, part in self._parts.items()}
         with self._plugin.keeping_dirty_state():
-            self._plugin.project.writeEntry(*PROJECT_KEY, json.dumps({"format": FORMAT} | state))
+            text = json.dumps({"format": STATE_VERSION} | state)
+            self._plugin.project.writeEntry(*PROJECT_KEY, text)
 
     def _restore(self) -> None:
         state: Any = {}

@@ -51,6 +51,7 @@ class AlgorithmJob:
         self.settings = deep_merge(self.settings, value)
 
     def merge_yaml(self, text: str) -> None:
+        """Merge the YAML of Other settings into the recipe settings."""
         keys = parse_yaml(text, tr("Other settings")) or {}
         if not isinstance(keys, dict):
             raise PatchmillError(tr("Other settings takes blocks of keys, as in the grey example."))
@@ -67,8 +68,8 @@ class AlgorithmJob:
 
     def recipe_reader(self, host: QgisHost) -> Callable[[], Recipe]:
         """Capture the layers, and return a function that builds the recipe on any thread."""
-        read: Callable[[], Recipe] = self.algorithm.recipe(self.checked_values(), host)
-        return read
+        reader: Callable[[], Recipe] = self.algorithm.recipe(self.checked_values(), host)
+        return reader
 
 
 class JobResult(NamedTuple):
@@ -91,19 +92,19 @@ def find_algorithm(name: str) -> Any:
 
 
 class JobRunner(QWidget):
-    """Runs one job at a time, and is visible only meanwhile. Closing the project cancels it."""
+    """Runs one job at a time, with a progress bar. Closing the project cancels the job."""
 
     starting = pyqtSignal()
     busy_changed = pyqtSignal()
 
     def __init__(self, plugin: PluginContext, replaces: QWidget | None = None) -> None:
-        """`replaces` is hidden while a job runs."""
+        """The runner is visible only while a job runs, and hides the widget `replaces` then."""
         super().__init__()
         if replaces is not None:
             self.busy_changed.connect(lambda: replaces.setVisible(not self.is_busy))
-        self._bar = QProgressBar()
+        self._progress_bar = QProgressBar()
         self.cancel_button = button(tr("Cancel"), self.cancel)
-        set_column_layout(self, row(self._bar, self.cancel_button), margin=0)
+        set_column_layout(self, row(self._progress_bar, self.cancel_button), margin=0)
         self.hide()
         # The task does not own the job's context or the feedback, so they are kept alive here.
         self._running: _RunningJob | None = None
@@ -125,7 +126,7 @@ class JobRunner(QWidget):
         self._on_finished = on_finished
         task.executed.connect(self._on_executed)
         task.progressChanged.connect(self._show_progress)
-        self._bar.setRange(0, 0)
+        self._progress_bar.setRange(0, 0)
         self.cancel_button.setEnabled(True)
         self.show()
         self.busy_changed.emit()
@@ -143,9 +144,9 @@ class JobRunner(QWidget):
 
     def _show_progress(self, percent: float) -> None:
         if self._running and percent:
-            self._bar.setRange(0, 100)
-            self._bar.setValue(round(percent))
-            self._bar.setFormat(self._running.feedback.status or "%p%")
+            self._progress_bar.setRange(0, 100)
+            self._progress_bar.setValue(round(percent))
+            self._progress_bar.setFormat(self._running.feedback.status or "%p%")
 
     def _on_executed(self, succeeded: bool, outputs: dict[str, Any]) -> None:
         if self._running is None:
@@ -154,8 +155,8 @@ class JobRunner(QWidget):
         self._running = None
         self.hide()
         self.busy_changed.emit()
-        unexpected = PatchmillError(feedback.textLog().strip() or tr("The run failed."))
-        error = None if succeeded else feedback.error or unexpected
+        fallback_error = PatchmillError(feedback.textLog().strip() or tr("The run failed."))
+        error = None if succeeded else feedback.error or fallback_error
         is_cancelled = feedback.isCanceled() and not succeeded
         if self._on_finished:
             self._on_finished(JobResult(job, outputs, error, is_cancelled, feedback))

@@ -31,7 +31,7 @@ class SerialWorker(QObject):
         return bool(self._pending)
 
     def new_host(self) -> QgisHost:
-        """Return a host for a long task, through which the next `cancel` stops it."""
+        """Return a host for a long task. The next `cancel` interrupts the task through it."""
         return QgisHost(self._feedback)
 
     def submit(self, work: Callable[[], Any], on_result: Callback, on_error: Callback) -> None:
@@ -41,14 +41,14 @@ class SerialWorker(QObject):
         future.add_done_callback(lambda done: self._finished.emit(done, on_result, on_error))
 
     def cancel(self) -> None:
-        while self._pending:  # first, or the thread would go on to a queued task
+        while self._pending:  # before the running task stops, or a queued one would start
             self._pending.pop().cancel()
         self._feedback.cancel()
         self._feedback = DockFeedback()
 
     def wait(self) -> None:
         """Block until the queued tasks have run. Their callbacks may still be pending."""
-        self._pool.submit(bool).result()
+        self._pool.submit(lambda: None).result()
 
     def close(self) -> None:
         self.cancel()

@@ -87,7 +87,7 @@ def install_and_run(analyst, folder):
     analyst.add(folder / "rgb.tif", folder / "buildings.geojson")
     analyst.open_dock()
     panel, variable = analyst.dock.widget(), os.environ.get("PROJ_DATA")
-    advice = panel.steps.message
+    advice = panel.instructions.message
     analyst.click(panel.install_button)
     until(lambda: analyst.dock.widget() is not panel or panel.error_label.message, 120)
     assert analyst.dock.widget() is not panel, panel.error_label.message

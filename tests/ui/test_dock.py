@@ -67,10 +67,10 @@ def test_unloading_stops_the_run_and_reloading_restores_the_form(running):
 
 
 def test_closing_dock_removes_patch_grid(ready):
-    assert ready.build.grid.band.size() == 35
+    assert ready.build.grid.outlines.size() == 35
     ready.dock.close()
     pause(50)
-    assert (ready.build.grid.band.size(), ready.plugin.desktop.action.isChecked()) == (0, False)
+    assert (ready.build.grid.outlines.size(), ready.plugin.desktop.action.isChecked()) == (0, False)
 
 
 def test_every_tab_fits_380_pixels_with_all_groups_open(ready):

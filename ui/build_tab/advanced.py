@@ -1,4 +1,4 @@
-"""The custom controls in the collapsed groups: extra layers, the manual split, and free YAML."""
+"""The custom controls in the collapsed groups: extra layers, the manual split, and extra YAML."""
 
 from __future__ import annotations
 
@@ -29,36 +29,37 @@ class AdvancedInputs:
         self, plugin: PluginContext, form: Form, imagery: Rows, labels: Rows, other: Rows
     ) -> None:
         self._plugin, self._form = plugin, form
-        layers = partial(controls.multi_choice, {}, tr("None"))
-        tip = tr("Put on the grid of the first image.")
-        form.add(imagery, "more_imagery", tr("More imagery"), layers(), tip=tip)
+        layer_list = partial(controls.multi_choice, {}, tr("None"))
+        tip = tr("Resampled to the grid of the first image.")
+        form.add(imagery, "more_imagery", tr("More imagery"), layer_list(), tip=tip)
         modes = {
             "mosaic": tr("One mosaic"),
             "separate": tr("A file for each"),
             "stacked": tr("All bands in one file"),
         }
         form.add(imagery, "combine", tr("Combined as"), controls.choice(modes))
-        tip = tr("Drawn over the labels. One without the class field is a class of its name.")
-        form.add(labels, "more_labels", tr("More layers"), layers(), tip=tip)
+        tip = tr("Drawn over the labels. A layer that lacks the class field becomes one class.")
+        form.add(labels, "more_labels", tr("More layers"), layer_list(), tip=tip)
         only_selected = controls.checkbox(tr("Use only the selected features"))
         form.add(labels, "only_selected", None, only_selected)
-        tip = tr("Any keys of a recipe, as YAML. They win over the form.")
+        tip = tr("Any keys of a recipe, as YAML. They override the form.")
         editor = form.add(other, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip)
         editor.setAccessibleName(tip)
 
     @property
     def layers(self) -> list[Any]:
-        lists = [self._form.value_if_shown(name) or () for name in ("more_imagery", "more_labels")]
-        return [self._plugin.project.mapLayer(key) for ids in lists for key in ids]
+        names = "more_imagery", "more_labels"
+        id_lists = [self._form.value_if_shown(name) or () for name in names]
+        return [self._plugin.project.mapLayer(layer_id) for ids in id_lists for layer_id in ids]
 
     def refresh(self, algorithm: Any, imagery: Any, labels: Any) -> None:
         form, layers = self._form, self._plugin.input_layers()
         has_features = isinstance(labels, QgsVectorLayer)
-        for name, kind, first in (
+        for name, kind, main in (
             ("more_imagery", QgsRasterLayer, imagery),
             ("more_labels", QgsVectorLayer, labels),
         ):
-            others = [layer for layer in layers if isinstance(layer, kind) and layer is not first]
+            others = [layer for layer in layers if isinstance(layer, kind) and layer is not main]
             controls.set_items(form.widget(name), {layer.id(): layer.name() for layer in others})
             is_supported = algorithm.parameterDefinition(name.upper()) is not None
             form.show(name, is_supported and (has_features or kind is QgsRasterLayer))

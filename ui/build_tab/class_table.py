@@ -22,7 +22,10 @@ RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
 class ClassTable(QWidget):
-    """Stores only the user's edits, so that new values in the layer appear with defaults."""
+    """An editable table of label values and their classes.
+
+    It stores only the user's edits, so that new values in the layer appear with defaults.
+    """
 
     edited = pyqtSignal()
     populated = pyqtSignal()
@@ -67,6 +70,7 @@ class ClassTable(QWidget):
 
     @property
     def values(self) -> list[str]:
+        """The label values in row order: those that the user has ordered, then the rest."""
         ranked = [value for value in dict.fromkeys(self._order) if value in self._default_names]
         return ranked + [value for value in self._default_names if value not in self._order]
 
@@ -86,10 +90,10 @@ class ClassTable(QWidget):
     ) -> bool:
         """Show the values found in the labels. Return whether that changes the job."""
         before = self.choices(), self.priority()
-        found = [value for value in {*counts.counts, *self._ids} if value is not None]
+        values = [value for value in {*counts.counts, *self._ids} if value is not None]
         if self._ids and self._value_counts is None:
-            self._resolve_unlisted({*found} - {*self._ids, *self._default_names})
-        default_names = _default_names(found, counts.names, is_raster=is_raster)
+            self._resolve_unlisted({*values} - {*self._ids, *self._default_names})
+        default_names = _default_names(values, counts.names, is_raster=is_raster)
         current = self._value_counts, self._colours, self._default_names
         if (counts, colours, default_names) != current:
             self._value_counts = counts
@@ -104,21 +108,21 @@ class ClassTable(QWidget):
         edited_values = self._skipped | self._names.keys()
         if not (self._ids or edited_values & self._default_names.keys()):
             return None
-        kept = [value for value in self._default_names if value not in self._skipped]
-        values_are_ids = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in kept)
-        values_are_ids &= all(self._name(v) == BACKGROUND_NAME for v in kept if v == "0")
+        included = [value for value in self._default_names if value not in self._skipped]
+        values_are_ids = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in included)
+        values_are_ids &= all(self._name(v) == BACKGROUND_NAME for v in included if v == "0")
         ids = {BACKGROUND_NAME: BACKGROUND}
-        for value in kept:
+        for value in included:
             class_id = self._ids.get(value, int(value) if values_are_ids else None)
             if class_id and class_id not in ids.values():
                 ids.setdefault(self._name(value), class_id)
-        choices = {v: ClassChoice(ids.get(self._name(v)), self._name(v)) for v in kept}
+        choices = {v: ClassChoice(ids.get(self._name(v)), self._name(v)) for v in included}
         table = classes.table_from_choices(choices, is_raster=self._is_raster)
         # A recipe's value also matches its case variants, so skipped ones must be listed.
-        keys = set(map(case_key, kept))
+        keys = set(map(case_key, included))
         variants = [v for v in self._default_names if v in self._skipped and case_key(v) in keys]
         return {
-            **{value: {"id": table.ids[value], "name": self._name(value)} for value in kept},
+            **{v: {"id": table.ids[v], "name": self._name(v)} for v in included},
             **{value: {"id": BACKGROUND, "name": BACKGROUND_NAME} for value in variants},
         }
 
@@ -133,21 +137,21 @@ class ClassTable(QWidget):
         """Show a recipe's classes. Values that it does not list are skipped."""
         table = classes.table_from_choices(choices, is_raster=is_raster)
         names = {BACKGROUND: BACKGROUND_NAME} | table.names
-        named = {value: names[number] for value, number in table.ids.items()}
+        class_names = {value: names[class_id] for value, class_id in table.ids.items()}
         order: list[str] = []
         for name in priority:
-            order += [value for value in named if named[value] == name] or [name]
-        found = {value: value for value in (*table.ids, *order)}
-        self._restore({"ids": table.ids, "names": named, "order": order, "found": found})
+            order += [value for value in class_names if class_names[value] == name] or [name]
+        defaults = {value: value for value in (*table.ids, *order)}
+        self._restore({"ids": table.ids, "names": class_names, "order": order, "found": defaults})
 
     def _resolve_unlisted(self, unlisted: set[str]) -> None:
         """Skip the values that a loaded recipe does not list, except its case variants."""
         listed = {case_key(value): value for value in self._ids}
         for value in sorted(unlisted):
-            if (number := find_id(value, self._ids)) is None:
+            if (class_id := find_id(value, self._ids)) is None:
                 self._skipped.add(value)
             else:
-                self._ids[value] = number
+                self._ids[value] = class_id
                 self._names[value] = self._name(listed[case_key(value)])
 
     def _name(self, value: str) -> str:
@@ -156,8 +160,8 @@ class ClassTable(QWidget):
     def _colour(self, value: str) -> Colour:
         if not self._is_raster and self._default_names[value] in self._default_names:
             value = self._default_names[value]  # a case variant takes its class's colour
-        classes_only = [v for v, name in self._default_names.items() if name != BACKGROUND_NAME]
-        position = classes_only.index(value) if value in classes_only else len(classes_only)
+        foreground = [v for v, name in self._default_names.items() if name != BACKGROUND_NAME]
+        position = foreground.index(value) if value in foreground else len(foreground)
         return self._colours.get(value) or class_colour(position)
 
     def _state(self) -> dict[str, Any]:

@@ -24,7 +24,10 @@ EVERYWHERE, BLOCKS, SAMPLES = "everywhere", "blocks", UNDER_FEATURES
 
 
 class CompletenessGroup(Group):
-    """Vector labels get no default answer, since a wrong one silently spoils the model."""
+    """Asks whether the labels are complete everywhere, in blocks, or only under the features.
+
+    Vector labels get no default answer, since a wrong one silently spoils the model.
+    """
 
     def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where are the labels complete?"))
@@ -63,7 +66,7 @@ class CompletenessGroup(Group):
         has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
         self._task = algorithm.name()
         self._supports_samples = has_features and has_parameter
-        is_masked = TASKS[self._task].can_ignore_pixels
+        can_ignore = TASKS[self._task].can_ignore_pixels
         self._needs_answer = has_features and TASKS[self._task].has_classes
         if changed == "labels":  # the answer applied to the previous layer
             self._form["complete"] = None
@@ -77,13 +80,13 @@ class CompletenessGroup(Group):
         explanations = {
             EVERYWHERE: tr("Whatever has no label is learned as background."),
             BLOCKS: tr("Inside them, whatever has no label is background. The rest is ignored.")
-            if is_masked
+            if can_ignore
             else tr("Inside them, whatever has no label is background. The rest is blanked."),
             SAMPLES: tr("Everything between the features is ignored."),
         }
-        unanswered = tr("An object that you have not labelled would be learned as background.")
-        unanswered = unanswered if self._needs_answer else tr("Everywhere, unless you choose.")
-        self._explanation.setText(explanations.get(answer, unanswered))
+        warning = tr("An object that you have not labelled would be learned as background.")
+        default_text = warning if self._needs_answer else tr("The default is everywhere.")
+        self._explanation.setText(explanations.get(answer, default_text))
         self._explanation.setVisible(self._needs_answer or answer != EVERYWHERE)
 
     def fill_job(self, job: AlgorithmJob) -> None:

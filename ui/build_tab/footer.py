@@ -52,12 +52,13 @@ class Footer(QWidget):
             if estimate.patches < len(estimate.anchors):
                 count = tr("About {} of {}").format(f"{estimate.patches:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
-        lines += estimate.tiles
+        lines += estimate.tile_notes
         if is_aggregated:
-            lines.append(tr("Zoom in to see each one"))
+            lines.append(tr("Zoom in to see each patch"))
         self.summary.setText("\n".join(lines))
 
 
 def _length_text(metres: float) -> str:
+    """Format a length in m or km, to three significant digits."""
     amount, unit = (metres, "m") if metres < 999.5 else (metres / 1000, "km")
     return f"{float(f'{amount:.3g}'):,g}\u00a0{unit}"

@@ -78,36 +78,37 @@ class ImageryGroup(Group):
 
     @property
     def layer(self) -> Any:
-        return None if self.source_type.chosen else self.box.layer
+        return None if self.source_type.type_name else self.box.layer
 
     @property
     def folder(self) -> str | None:
-        return None if self.source_type.chosen else self.box.folder
+        return None if self.source_type.type_name else self.box.folder
 
     @property
     def group(self) -> str | None:
-        return None if self.source_type.chosen else self.box.group
+        return None if self.source_type.type_name else self.box.group
 
     @property
     def source_id(self) -> str:
         """An identifier of the chosen imagery, for remembering its output folder."""
-        return self.source_type.chosen or self.folder or str(self._form["imagery"])
+        return self.source_type.type_name or self.folder or str(self._form["imagery"])
 
     @property
     def layers(self) -> list[Any]:
+        """The chosen layer or the group's checked layers, then the "after" layer, if any."""
         group = layer_groups(self._plugin.project).get(self.group or "")
-        first = list(checked_layers(group)) if group is not None else [self.layer]
+        main = list(checked_layers(group)) if group is not None else [self.layer]
         after = self.after_box.layer if self._form.is_shown("imagery_after") else None
-        return [layer for layer in (*first, after) if layer is not None]
+        return [layer for layer in (*main, after) if layer is not None]
 
     @property
     def is_chosen(self) -> bool:
-        return bool(self.source_type.chosen or self.layer or self.folder or self.group)
+        return bool(self.source_type.type_name or self.layer or self.folder or self.group)
 
     @property
     def settings_block(self) -> str:
         """The name, as in settings.BLOCKS, of the block of settings for the chosen imagery."""
-        if self.source_type.chosen:
+        if self.source_type.type_name:
             return "imagery"
         if self.web.is_rendered:
             return "web"
@@ -115,8 +116,8 @@ class ImageryGroup(Group):
 
     @property
     def name(self) -> str:
-        if self.source_type.chosen:
-            return self.source_type.chosen
+        if self.source_type.type_name:
+            return self.source_type.type_name
         path = self._path or self.group
         return Path(path).name if path else safe_name(self.layer) if self.layer else ""
 
@@ -154,8 +155,9 @@ class ImageryGroup(Group):
         self.archive = archive = _find_archive(self.folder or (layer.source() if is_file else ""))
         self.source_type.refresh()
         hint = tr("The imagery comes from Source, under More about imagery.")
-        self._source_hint.set_message(hint if self.source_type.chosen else "", HINT)
-        form.show("imagery", not self.source_type.chosen, tr("Before") if is_pair else tr("Image"))
+        self._source_hint.set_message(hint if self.source_type.type_name else "", HINT)
+        title = tr("Before") if is_pair else tr("Image")
+        form.show("imagery", not self.source_type.type_name, title)
         form.show("date", archive, tr("Date before") if is_pair else tr("Date"))
         form.show("imagery_after", is_pair and not archive)
         form.show("date_after", is_pair and archive)
@@ -169,7 +171,7 @@ class ImageryGroup(Group):
             form.show(name, has_raw_bands)
         if has_raw_bands:
             self._refresh_bands_and_stretch("imagery" if changed == "imagery_type" else changed)
-        if self.source_type.chosen:  # SourceTypeRows has its own band setting
+        if self.source_type.type_name:  # SourceTypeRows has its own band setting
             form.show("bands", False)
             form.show("band_list", False)
 
@@ -200,7 +202,7 @@ class ImageryGroup(Group):
     def fill_job(self, job: AlgorithmJob) -> None:
         form, layer = self._form, self.layer
         with error_subject("imagery"):
-            if self.source_type.chosen:
+            if self.source_type.type_name:
                 self.source_type.fill_job(job)
             elif self._path:
                 job.set_parameters(IMAGERY_PATH=self._path)
@@ -223,7 +225,7 @@ class ImageryGroup(Group):
         if form.value_if_shown("stretch") in (AS_ON_MAP, PERCENTILES):
             job.set("imagery.stretch", self._map_stretch() if form["stretch"] == AS_ON_MAP else {})
 
-    def _map_bands(self) -> list[Any]:
+    def _displayed_bands(self) -> list[Any]:
         if self.archive:
             return list(TRUE_COLOUR) if set(TRUE_COLOUR) <= set(self.archive.bands) else []
         return rendered_bands(self.layer) if self.layer else []
@@ -232,7 +234,7 @@ class ImageryGroup(Group):
         """Return the chosen bands. An empty list means all."""
         if self._form["bands"] == LISTED:
             return controls.split_list(self._form["band_list"])
-        return self._map_bands() if self._form["bands"] == AS_ON_MAP else []
+        return self._displayed_bands() if self._form["bands"] == AS_ON_MAP else []
 
     def _all_bands(self) -> list[Any]:
         if self.archive:
@@ -242,20 +244,21 @@ class ImageryGroup(Group):
         return sorted({*range(1, self.layer.bandCount() + 1)} - {_alpha_band(self.layer)})
 
     def _map_stretch(self) -> dict[str, list[float]] | None:
+        """Return the min and max that the layer's renderer uses for the chosen bands, if any."""
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
         return rendered_stretch(self.layer, bands) if self.layer and not self.archive else None
 
     def _populate_band_choices(self) -> None:
-        all_bands, map_bands = self._all_bands(), self._map_bands()
+        all_bands, displayed = self._all_bands(), self._displayed_bands()
         titles = {ALL: tr("All {}").format(len(all_bands)) if len(all_bands) > 1 else tr("All")}
-        if map_bands and map_bands != all_bands:
-            as_shown = tr("As on the map: {}").format(", ".join(map(str, map_bands)))
-            titles[AS_ON_MAP] = tr("True colour") if self.archive else as_shown
+        if displayed and displayed != all_bands:
+            map_title = tr("As on the map: {}").format(", ".join(map(str, displayed)))
+            titles[AS_ON_MAP] = tr("True colour") if self.archive else map_title
         controls.set_items(self._form.widget("bands"), titles | {LISTED: tr("Other…")})
         self._form.widget("band_list").setPlaceholderText(", ".join(map(str, all_bands)))
 
     def _fit_bands_to_format(self) -> None:
-        """Switch to the map's bands if PNG or JPEG, with one band or three, cannot hold all."""
+        """Switch to the displayed bands if the format, PNG or JPEG, cannot hold the chosen ones."""
         count = len(self._chosen_bands() or self._all_bands())
         if self._form["format"] in PICTURE_FORMATS and count not in (0, 1, 3):
             self._form["bands"] = AS_ON_MAP
@@ -285,12 +288,12 @@ def _dynamic_choice() -> controls.Control:
     """Return a combo box whose value a saved project may set before its items are added."""
     control = controls.choice({})
 
-    def choose(value: Any) -> None:
+    def set_value(value: Any) -> None:
         if control.widget.findData(value) < 0:
             control.widget.addItem(str(value or ""), value)
         control.set(value)
 
-    return control._replace(set=choose)
+    return control._replace(set=set_value)
 
 
 def _alpha_band(layer: Any) -> int | None:
@@ -325,9 +328,9 @@ def _find_archive(source: str) -> ArchiveInfo | None:
 @lru_cache(maxsize=4)
 def _read_archive_info(folder: Path, _mtime_ns: int) -> ArchiveInfo:
     try:
-        found = ArchiveSelection(ArchiveImagery(path=folder), Report())
+        selection = ArchiveSelection(ArchiveImagery(path=folder), Report())
     except PatchmillError:
         return ArchiveInfo(str(folder), [], {})  # the preview reports the error
-    rows = ((date, row) for date, scenes in found.dates.items() for row in scenes)
-    dates = {folder / file["path"]: date for date, row in rows for file in row["files"]}
-    return ArchiveInfo(str(folder), found.bands, dates)
+    scenes = ((date, scene) for date, group in selection.dates.items() for scene in group)
+    dates = {folder / file["path"]: date for date, scene in scenes for file in scene["files"]}
+    return ArchiveInfo(str(folder), selection.bands, dates)

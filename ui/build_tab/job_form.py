@@ -28,7 +28,7 @@ from .output import OutputRows, RunInputs
 from .settings import SettingControls
 from .transform_choice import TransformChoice
 
-# The form state that Patchmill 0.1 saved has every default written out.
+# The defaults of Patchmill 0.1, which saved them in the project as if the user had set them.
 V0_1_DEFAULTS = {
     "sampler.pad_mode": "zero",
     "sampler.max_empty_ratio": 1.0,
@@ -53,6 +53,7 @@ class JobForm(QWidget):
         return find_algorithm(self.form["task"])
 
     def attach_area(self) -> None:
+        """Move the Area rows, which the tabs share, into this tab."""
         self._page.insertWidget(1, self.area)
         self.area.set_no_area_title(tr("Whole image"))
 
@@ -96,9 +97,9 @@ class JobForm(QWidget):
         return None
 
     def _create_widgets(self) -> None:
-        plugin, form, top = self.plugin, self.form, Rows()
+        plugin, form, task_rows = self.plugin, self.form, Rows()
         tasks = {name: f"{tr(task.title)}: {tr(task.tagline)}" for name, task in TASKS.items()}
-        form.add(top, "task", tr("Task"), controls.choice(tasks))
+        form.add(task_rows, "task", tr("Task"), controls.choice(tasks))
         titles = {
             "placing": tr("Placing and filtering"),
             "splitting": tr("Splitting"),
@@ -121,7 +122,7 @@ class JobForm(QWidget):
         page, self.footer = QWidget(), Footer(plugin)
         self.transform_choice = TransformChoice(plugin, form)
         inputs = self.imagery, self.labels, self.transform_choice, self.completeness
-        parts = top, *inputs, patches, self.output, *collapsed.values()
+        parts = task_rows, *inputs, patches, self.output, *collapsed.values()
         self._page = set_column_layout(page, *parts, None)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
@@ -170,7 +171,7 @@ class JobForm(QWidget):
         }
 
     def _complete_job(self) -> AlgorithmJob:
-        """Return the job for a run, which unlike the preview needs every question answered."""
+        """Return the job for a run. Unlike a preview, it needs the completeness answer."""
         job = self.job()
         if self.completeness.is_unanswered:
             with error_subject("complete"):

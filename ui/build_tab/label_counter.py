@@ -27,7 +27,7 @@ CountFunction = Callable[[Host], ValueCounts]
 def count_function(
     layer: Any, field: str | None, band: int | None, *, only_selected: bool
 ) -> CountFunction:
-    """Capture a layer on the main thread. The result may be called on any thread."""
+    """Return a function that counts a layer's values on any thread. Call on the main thread."""
     if not isinstance(layer, QgsVectorLayer):
         raster = raster_input(layer)
         return partial(_count_pixels, raster.keys["path"], band, raster.class_names)
@@ -39,7 +39,7 @@ def count_function(
 def count_all(
     functions: Sequence[CountFunction], output: Path, host: Host, *, has_features: bool
 ) -> ValueCounts:
-    """Sum the counts, for a dataset in `output`. Return none if they are too many to be classes."""
+    """Sum the layers' counts. The result is empty if there are too many values to be classes."""
     parts = [function(host) for function in functions]
     counts = sum((part.counts for part in parts), Counter[str | None]())
     if len(counts) > MAX_CLASSES + 1:
@@ -61,18 +61,18 @@ def _count_features(
 
 
 def _count_pixels(path: str, band: int | None, legend: dict[str, str], host: Host) -> ValueCounts:
-    found = count_raster_values(path, band, host)
-    return found._replace(names=found.names | legend)
+    result = count_raster_values(path, band, host)
+    return result._replace(names=result.names | legend)
 
 
-def _with_class_names(found: ValueCounts, output: Path) -> ValueCounts:
-    """Name each value's class as a run into `output` would."""
-    counts = {value: n for value, n in found.counts.items() if value is not None}
-    names = feature_class_names(counts, found.names)
-    has_case_variants = any(name != found.names.get(value, value) for value, name in names.items())
+def _with_class_names(result: ValueCounts, output: Path) -> ValueCounts:
+    """Add the class name that each value would get in the dataset folder `output`."""
+    counts = {value: n for value, n in result.counts.items() if value is not None}
+    names = feature_class_names(counts, result.names)
+    has_case_variants = any(name != result.names.get(value, value) for value, name in names.items())
     if has_case_variants:  # they stay separate classes if the dataset already has them
         with suppress(PatchmillError):  # there is no dataset yet
             fingerprints = Manifest.load(output).extension.fingerprints.labels
             existing = {name for labels in fingerprints.values() for name in labels.class_map}
-            names = feature_class_names(counts, found.names, existing)
-    return found._replace(names=names)
+            names = feature_class_names(counts, result.names, existing)
+    return result._replace(names=names)

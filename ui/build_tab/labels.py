@@ -35,7 +35,7 @@ class LabelsGroup(Group):
         self, plugin: PluginContext, form: Form, area: AreaBox, imagery: Callable[[], Any]
     ) -> None:
         super().__init__(tr("Labels"))
-        self._plugin, self._form, self._imagery = plugin, form, imagery
+        self._plugin, self._form, self._imagery_layer = plugin, form, imagery
         self._worker = plugin.create_worker()
         self._algorithm: Any = None
         self._table_key: Any = None  # the layer and field that the class table shows
@@ -57,7 +57,7 @@ class LabelsGroup(Group):
         add("field", tr("Class field"), field)
         self._hint = PlainLabel()
         self.rows.add(None, self._hint)
-        tip = tr("Compared with the first layer. Without it, the first outlines the changes.")
+        tip = tr("Compared with the first layer. If unset, the first layer marks the changes.")
         add("labels_after", tr("Labels after"), self.after_box.control, tip=tip)
         add("field_after", tr("Class field after"), field_after)
         size = partial(controls.number, 0.01, 1e5, None, decimals=2, unset=tr("Not set"))
@@ -94,11 +94,12 @@ class LabelsGroup(Group):
         """Pick a label layer that is not `in_use`, unless the user has chosen one."""
         if not self.box.is_users_choice and (self.box.layer is None or self.box.layer in in_use):
             layers = [layer for layer in self.box.candidates() if layer not in in_use]
-            rasters = self._algorithm is None or self._has_parameter("LABEL_RASTER")
-            self.box.set_layer(guess_label_layer(layers, self._imagery(), rasters=rasters))
+            allow_rasters = self._algorithm is None or self._has_parameter("LABEL_RASTER")
+            guess = guess_label_layer(layers, self._imagery_layer(), allow_rasters=allow_rasters)
+            self.box.set_layer(guess)
 
     def refresh(self, algorithm: Any, changed: str) -> None:
-        """Show the rows that the algorithm and layers need, after the control `changed` changed."""
+        """Show the rows that the algorithm and layers need. `changed` names the edited control."""
         form = self._form
         had_classes = self._algorithm is None or self._has_parameter("CLASSES")
         self._algorithm = algorithm
@@ -125,9 +126,9 @@ class LabelsGroup(Group):
             self._colours |= legend_colours(layer, field)
         if not form.is_shown("classes"):
             return
-        band, selected = form["raster.band"], form["only_selected"]
+        band, only_selected = form["raster.band"], form["only_selected"]
         try:
-            functions = [count_function(*pair, band, only_selected=selected) for pair in pairs]
+            functions = [count_function(*pair, band, only_selected=only_selected) for pair in pairs]
         except PatchmillError:
             return  # a missing field or an unusable raster, which the preview reports
         host = self._worker.new_host()
@@ -140,13 +141,14 @@ class LabelsGroup(Group):
         form = self._form
         with error_subject("labels"):
             if not self.layers:
-                if TASKS[job.name].needs_labels and not {"labels", job.name} & {*job.settings}:
+                has_yaml_labels = "labels" in job.settings or job.name in job.settings
+                if TASKS[job.name].needs_labels and not has_yaml_labels:
                     message = tr("Choose the labels, or make a new layer with the button above.")
                     raise IncompleteFormError(message)
                 return
             for layer, suffix in zip(self.layers, ("", "_AFTER"), strict=False):
                 self._set_layer_parameter(job, layer, suffix)
-            self._require_sizes()
+            self._check_field_and_sizes()
             classes = self.table.choices() if form.is_shown("classes") else None
             if classes == {}:
                 raise InputError(tr("Tick at least one class."))
@@ -176,7 +178,7 @@ class LabelsGroup(Group):
             is_vector = isinstance(box.layer, QgsVectorLayer) and form.is_shown(box_name)
             form.show(name, is_vector)
             if is_vector and (changed == box_name or guess_again):
-                form[name] = guess_label_field(box.layer, numbers=not has_classes)
+                form[name] = guess_label_field(box.layer, numeric=not has_classes)
         title = tr("Class field") if has_classes else tr("Value field")
         form.show("field", self.kind == "vector", title)
 
@@ -220,21 +222,21 @@ class LabelsGroup(Group):
         return {layer.geometryType() for layer in self.layers if isinstance(layer, QgsVectorLayer)}
 
     def _set_layer_parameter(self, job: AlgorithmJob, layer: Any, suffix: str) -> None:
-        chosen: Any = valid_layer_id(layer)
+        source: Any = valid_layer_id(layer)
         if isinstance(layer, QgsVectorLayer):
             if layer.isEditable() and not layer.featureCount():
                 message = tr("Draw the labels on the map: click the corners, then right-click.")
                 raise IncompleteFormError(message)
             if self._form["only_selected"]:
-                chosen = QgsProcessingFeatureSourceDefinition(chosen, True)
-            job.parameters[f"LABELS{suffix}"] = chosen
+                source = QgsProcessingFeatureSourceDefinition(source, True)
+            job.parameters[f"LABELS{suffix}"] = source
         elif self._has_parameter("LABEL_RASTER"):
-            job.parameters[f"LABEL_RASTER{suffix}"] = chosen
+            job.parameters[f"LABEL_RASTER{suffix}"] = source
         else:
             message = tr("This task needs features, and {} is a raster.")
             raise InputError(message.format(layer.name()))
 
-    def _require_sizes(self) -> None:
+    def _check_field_and_sizes(self) -> None:
         form, geometry_types = self._form, self._geometry_types()
         if self.kind == "vector" and not (self._has_parameter("CLASSES") or form["field"]):
             raise IncompleteFormError(tr("Choose the field that holds the values."))
@@ -256,6 +258,7 @@ class LabelsGroup(Group):
         self.count_error.set_message(text, WARNING)
 
     def _populate_transitions(self) -> None:
+        """Fill the "Changes from" and "Changes to" lists with the class names."""
         has_two_layers = len(self.layers) > 1
         names = self.table.class_names if self._form.is_shown("classes") else [UNNAMED_CLASS]
         titles = {name: name for name in (BACKGROUND_NAME, *names)}
@@ -265,7 +268,7 @@ class LabelsGroup(Group):
                 controls.set_items(self._form.widget(name), titles)
 
     def _new_layer(self) -> None:
-        imagery = self._imagery()
+        imagery = self._imagery_layer()
         crs = imagery.crs() if imagery is not None and imagery.crs().isValid() else self._plugin.crs
         dialog = NewLabelsDialog(self._plugin, crs, self)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)

@@ -21,7 +21,7 @@ from ...processing_provider.versions import POLYGON
 from ..context import ROLE_PROPERTY
 
 CLASS_WORDS = ("class", "label", "category", "landcover", "landuse", "species", "type", "kind")
-BLOCKS_ROLE = "blocks"
+BLOCKS_ROLE = "blocks"  # marks the layer of fully labelled blocks
 
 
 def guess_imagery_layer(layers: Sequence[Any]) -> Any:
@@ -33,22 +33,23 @@ def guess_imagery_layer(layers: Sequence[Any]) -> Any:
     return min(files, key=lambda layer: (layer.bandCount() < 3, _is_paletted(layer)), default=None)
 
 
-def guess_label_layer(layers: Sequence[Any], imagery: Any, *, rasters: bool) -> Any:
+def guess_label_layer(layers: Sequence[Any], imagery: Any, *, allow_rasters: bool) -> Any:
     """Return the topmost polygon layer, else any vector layer, else a paletted raster."""
-    found = [layer for layer in layers if _may_hold_labels(layer)]
-    found.sort(key=lambda layer: layer.geometryType() != POLYGON)
-    found += [layer for layer in layers if rasters and _is_paletted(layer) and layer is not imagery]
-    return next(iter(found), None)
+    candidates = [layer for layer in layers if _may_hold_labels(layer)]
+    candidates.sort(key=lambda layer: layer.geometryType() != POLYGON)
+    if allow_rasters:
+        candidates += [layer for layer in layers if _is_paletted(layer) and layer is not imagery]
+    return next(iter(candidates), None)
 
 
-def guess_label_field(layer: Any, *, numbers: bool) -> str | None:
+def guess_label_field(layer: Any, *, numeric: bool) -> str | None:
     """Return the field that the layer is styled by, else one with a fitting name or type."""
-    fields = [field for field in layer.fields() if field.isNumeric() or not numbers]
+    fields = [field for field in layer.fields() if field.isNumeric() or not numeric]
     names = [field.name() for field in fields]
-    styled_by = getattr(layer.renderer(), "classAttribute", str)().strip('"')
-    if styled_by in names:
-        return str(styled_by)
-    if numbers:
+    style_field = getattr(layer.renderer(), "classAttribute", str)().strip('"')
+    if style_field in names:
+        return str(style_field)
+    if numeric:
         return next((name for name in names if not name.lower().endswith("id")), None)
     texts_first = [field.name() for field in sorted(fields, key=lambda field: field.isNumeric())]
     return next((n for word in CLASS_WORDS for n in texts_first if word in n.lower()), None)
@@ -99,7 +100,7 @@ def _is_paletted(layer: Any) -> bool:
 
 
 def _may_hold_labels(layer: Any) -> bool:
-    """Return whether a layer has features other than our blocks, patches or scenes."""
+    """Return whether a layer is a vector layer other than Patchmill's blocks or footprints."""
     if not (isinstance(layer, QgsVectorLayer) and layer.isSpatial()):
         return False
     names = set(layer.fields().names())

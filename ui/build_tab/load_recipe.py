@@ -52,13 +52,15 @@ def load_recipe(tab: JobForm, path: Path) -> None:
 
 
 class _RecipeLoader:
+    """Sets the form's controls from a recipe, and adds the layers that it names to the map."""
+
     def __init__(self, tab: JobForm, recipe: Recipe) -> None:
         self._tab, self._form, self._recipe = tab, tab.form, recipe
         self._blocks: list[Any] = [recipe, recipe.grid, recipe.sampler, recipe.writer]
         self._blocks += [recipe.split, recipe.options, recipe.region]
         # Relative paths in Other settings start from the working folder, which may change.
-        self._keys = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
-        self._other: dict[str, Any] = {}  # the keys for Other settings
+        self._recipe_keys = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
+        self._other_keys: dict[str, Any] = {}  # the keys for Other settings
 
     def run(self) -> None:
         form, recipe = self._form, self._recipe
@@ -75,9 +77,9 @@ class _RecipeLoader:
         form["format"] = recipe.writer.image_format or "auto"
         self._tab.output.choose(recipe.folder)
         if recipe.writer.stack_sources:
-            self._other["writer"] = {"stack_sources": True}
+            self._other_keys["writer"] = {"stack_sources": True}
         self._load_transform()
-        form["yaml"] = to_yaml(self._other) if self._other else ""
+        form["yaml"] = to_yaml(self._other_keys) if self._other_keys else ""
 
     def _load_imagery(self) -> None:
         first = self._recipe.imagery[0]
@@ -89,7 +91,7 @@ class _RecipeLoader:
         if is_loaded:
             self._blocks += [first, first.stretch]
         else:  # secrets are written as variables, since the project saves the form
-            self._other["imagery"] = self._keys["imagery"]
+            self._other_keys["imagery"] = self._recipe_keys["imagery"]
 
     def _load_local_imagery(self, first: RasterImagery | ArchiveImagery) -> bool:
         """Show a file, folder or archive in the form. Return False if the form cannot."""
@@ -130,10 +132,11 @@ class _RecipeLoader:
         if not blocks:
             return
         first = blocks[0]
-        share_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
+        have_same_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
         is_remote = any(is_url(str(block.path)) for block in blocks)
-        if not share_settings or is_remote or first.path is None or len(transitions) > 1:
-            self._other |= {k: self._keys[k] for k in ("labels", recipe.task) if k in self._keys}
+        if not have_same_settings or is_remote or first.path is None or len(transitions) > 1:
+            keys = self._recipe_keys
+            self._other_keys |= {key: keys[key] for key in ("labels", recipe.task) if key in keys}
             return
         for block, suffix in zip(blocks, ("", "_after"), strict=False):
             if isinstance(block, VectorLabels):
@@ -157,7 +160,7 @@ class _RecipeLoader:
         if is_raster and block.names == raster_input(self._tab.labels.box.layer).class_names:
             del extras["names"]
         if extras := {key: value for key, value in extras.items() if value}:
-            self._other["labels"] = extras
+            self._other_keys["labels"] = extras
         if isinstance(block.annotated_area, VectorRef):
             form["complete"] = BLOCKS
             form["blocks"] = self._vector_layer(block.annotated_area).id()
@@ -166,7 +169,7 @@ class _RecipeLoader:
         self._blocks.append(block)
 
     def _load_transform(self) -> None:
-        """Copy the recipe's `transform` to Other settings, unless the project does the same."""
+        """Copy the recipe's `transform` to Other settings, unless it matches the project's."""
         transform = self._recipe.transform
         project = read_project_transforms(self._tab.plugin.processing_context())
         if transform is None:
@@ -175,7 +178,7 @@ class _RecipeLoader:
         has_same_crs = transform.project_crs == project.crs and not transform.labels_placed
         has_same_operations = set(map(astuple, transform.operations)) <= project_operations
         if not (has_same_crs and has_same_operations):
-            self._other["transform"] = self._keys["transform"]
+            self._other_keys["transform"] = self._recipe_keys["transform"]
 
     def _load_area(self) -> None:
         area, region = self._tab.area, self._recipe.region
@@ -183,7 +186,7 @@ class _RecipeLoader:
             area.form["kind"] = WHOLE
         elif region.polygons:
             area.form.restore({"kind": LAYER, "layer": self._vector_layer(region.polygons).id()})
-            self._other |= {"region": {"crs": region.crs}} if region.crs else {}
+            self._other_keys |= {"region": {"crs": region.crs}} if region.crs else {}
         else:
             box = QgsGeometry.fromRect(QgsRectangle(*region.box))
             area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))
@@ -197,9 +200,9 @@ class _RecipeLoader:
 
     def _vector_layer(self, ref: VectorRef) -> Any:
         """Return the map's layer for a vector file, adding one if there is none."""
-        wanted = VectorRef(ref.path, ref.layer)
+        file_ref = VectorRef(ref.path, ref.layer)
         for layer in self._tab.plugin.input_layers():
-            if isinstance(layer, QgsVectorLayer) and equivalent_file(layer) == wanted:
+            if isinstance(layer, QgsVectorLayer) and equivalent_file(layer) == file_ref:
                 return layer
         return self._add_layer(QgsVectorLayer(layer_uri(ref), ref.layer or ref.path.stem))
 
@@ -241,6 +244,7 @@ def _fits_xyz_layer(block: XyzImagery) -> bool:
 
 
 def _tile_layer(block: XyzImagery, plugin: PluginContext) -> Any:
+    """Return the map's XYZ layer for the block, adding one if there is none."""
     uri, template = QgsDataSourceUri(), block.url_template or ""
     ratio = (block.tile_size or 0) / DEFAULT_TILE_SIZE
     keys = {"type": XYZ, "url": template, "zmax": block.max_zoom, "tilePixelRatio": f"{ratio:g}"}
@@ -263,6 +267,7 @@ def _equal_except(block: Any, other: Any, keys: tuple[str, ...]) -> bool:
 
 
 def _with_absolute_paths(value: Any, key: str = "") -> Any:
+    """Return a copy of parsed YAML in which relative file paths are made absolute."""
     if isinstance(value, dict):
         return {name: _with_absolute_paths(item, name) for name, item in value.items()}
     if isinstance(value, list):

@@ -47,7 +47,7 @@ class NewLabelsDialog(QDialog):
         self.names = QPlainTextEdit()
         self.names.setPlaceholderText(tr("One on each line, such as\nbuilding\nroad"))
         self.names.setTabChangesFocus(True)
-        self.shape = controls.choice(
+        self.geometry_type = controls.choice(
             {"MultiPolygon": tr("Polygons"), "MultiLineString": tr("Lines"), "Point": tr("Points")}
         )
         self.file = QgsFileWidget()
@@ -57,10 +57,10 @@ class NewLabelsDialog(QDialog):
         self.file.setFilePath(str(plugin.unused_path("labels", ".gpkg")))
         rows, self.error_label = Rows(), MessageLabel()
         rows.add(tr("Classes"), self.names)
-        rows.add(tr("Drawn as"), self.shape.widget)
+        rows.add(tr("Drawn as"), self.geometry_type.widget)
         rows.add(tr("Saved in"), self.file)
-        kinds = QDialogButtonBox.StandardButton
-        buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
+        standard = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(standard.Ok | standard.Cancel)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         set_column_layout(self, rows, self.error_label, buttons, margin=10)
@@ -68,14 +68,14 @@ class NewLabelsDialog(QDialog):
         self.resize(60 * metrics.horizontalAdvance("x"), 18 * metrics.height())
 
     def accept(self) -> None:
-        typed = self.names.toPlainText().replace(",", "\n").splitlines()
-        names = list(dict.fromkeys(filter(None, map(normalise, typed))))
+        lines = self.names.toPlainText().replace(",", "\n").splitlines()
+        names = list(dict.fromkeys(filter(None, map(normalise, lines))))
         path = self._plugin.home / Path(self.file.filePath().strip() or "labels").expanduser()
         try:
             if not 0 < len(names) < MAX_CLASSES:
                 raise InputError(tr("Name at least one class, and at most 254."))
             path = path if path.suffix.lower() == ".gpkg" else Path(f"{path}.gpkg")
-            definition = f"{self.shape.get()}?field={CLASS_FIELD}:string"
+            definition = f"{self.geometry_type.get()}?field={CLASS_FIELD}:string"
             self.layer = _new_layer(path, definition, self._crs)
         except InputError as error:
             self.error_label.set_message(error)
@@ -89,6 +89,7 @@ class NewLabelsDialog(QDialog):
 
 
 def new_blocks_layer(plugin: PluginContext) -> Any:
+    """Create a layer for the fully labelled blocks, and add it to the map."""
     layer = _new_layer(plugin.unused_path("labelled_blocks", ".gpkg"), "MultiPolygon", plugin.crs)
     outline = {"outline_color": "0,230,118", "outline_width": "0.8", "outline_style": "dash"}
     layer.renderer().setSymbol(QgsFillSymbol.createSimple({"style": "no"} | outline))
@@ -118,6 +119,7 @@ def _new_layer(path: Path, definition: str, crs: Any) -> Any:
 
 
 def add_styled_layer(plugin: PluginContext, layer: Any) -> None:
+    """Save a layer's style in its GeoPackage, and add the layer to the map."""
     layer.saveStyleToDatabase(layer.name(), "", True, "")  # for use in other projects
     plugin.add_on_top(layer)
 

@@ -24,7 +24,7 @@ from .new_layers import add_styled_layer, configure_class_field
 
 
 class OsmDialog(QDialog):
-    """Asks what to fetch. Its values are not saved, since a server URL can contain a key."""
+    """Asks what to download. Its values are not saved, since a server URL can contain a key."""
 
     def __init__(self, start: Callable[[dict[str, Any]], None], parent: QWidget) -> None:
         super().__init__(parent)
@@ -44,10 +44,10 @@ class OsmDialog(QDialog):
         width = controls.number(0.1, 500, None, decimals=1, unit="m", unset=tr("By type of road"))
         add(rows, "ROAD_WIDTH", tr("Road width"), width).setEnabled(False)
         self.kinds["roads"].toggled.connect(width.widget.setEnabled)
-        example = controls.text("pool: leisure=swimming_pool")
-        add(rows, "TAGS", tr("Other tags"), example, tip=tr(TAGS_HELP))
+        tags = controls.text("pool: leisure=swimming_pool")
+        add(rows, "TAGS", tr("Other tags"), tags, tip=tr(TAGS_HELP))
         add(more.rows, "DATE", tr("The map as of"), controls.text(tr("Now, or YYYY-MM-DD")))
-        add(more.rows, "OVERPASS_URL", tr("Overpass server"), controls.text(tr("The usual one")))
+        add(more.rows, "OVERPASS_URL", tr("Overpass server"), controls.text(tr("Default")))
         refresh = controls.checkbox(tr("Ask again, even if fetched this week"))
         add(more.rows, "REFRESH", None, refresh)
         self.error_label = MessageLabel()
@@ -57,8 +57,8 @@ class OsmDialog(QDialog):
         self.fetch_button = buttons.addButton(tr("Fetch"), roles.AcceptRole)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
-        terms = PlainLabel(tr("The data is {}. Datasets cut from it credit them.").format(CREDIT))
-        set_column_layout(self, rows, more, None, terms, self.error_label, buttons, margin=10)
+        credit = PlainLabel(tr("The data is {}. Datasets cut from it credit them.").format(CREDIT))
+        set_column_layout(self, rows, more, None, credit, self.error_label, buttons, margin=10)
         self.resize(60 * self.fontMetrics().horizontalAdvance("x"), self.sizeHint().height())
 
     def accept(self) -> None:
@@ -78,13 +78,13 @@ class OsmDialog(QDialog):
 
 
 class OsmFetcher(QWidget):
-    """A row for the fetch's progress and result. The caller places `button`."""
+    """Runs the download, and shows its progress and result. The caller lays out `button`."""
 
     fetched = pyqtSignal(object)  # the layer
 
     def __init__(self, plugin: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
         super().__init__()
-        self._plugin, self._area, self._imagery = plugin, area, imagery
+        self._plugin, self._area, self._imagery_layer = plugin, area, imagery
         self.dialog = OsmDialog(self._start, self)
         title = tr("Labels from OpenStreetMap…")
         self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
@@ -108,7 +108,7 @@ class OsmFetcher(QWidget):
 
     def _start(self, values: dict[str, Any]) -> None:
         job = AlgorithmJob("osmlabels", self._plugin.processing_context())
-        imagery = self._imagery()
+        imagery = self._imagery_layer()
         self._area.fill_job(job)
         if self._area.is_whole:
             if imagery is None or not imagery.crs().isValid() or not imagery.width():

@@ -33,7 +33,7 @@ class OutputRows(Rows):
         self._plugin, self.inputs = plugin, RunInputs("", "", "")
         self._row = FolderRow(plugin, form, self, "output", tr("Dataset folder"))
         self.choose = self._row.choose
-        # The RunInputs of earlier runs, by output folder as the project stores it.
+        # The RunInputs of earlier runs, as lists. The key is the folder's path in the project.
         self.past_runs: dict[str, list[Any]] = {}
         self._update_hint = self.add_message()
         self.message = self.add_message()
@@ -54,9 +54,10 @@ class OutputRows(Rows):
         """Suggest a folder: the last one used for this imagery and task, or <imagery>_<task>."""
         self.inputs = inputs
         key = [inputs.imagery, inputs.task]
-        used = (path for path, past in reversed(self.past_runs.items()) if past[:2] == key)
+        folders = (path for path, past in reversed(self.past_runs.items()) if past[:2] == key)
+        last_folder = self._plugin.full_path(next(folders, ""))
         name = "_".join([*re.findall(r"[\w-]+", imagery_name), inputs.task])
-        self._row.suggest(self._plugin.home / (self._plugin.full_path(next(used, "")) or name))
+        self._row.suggest(self._plugin.home / (last_folder or name))
         hint = tr(
             "This folder holds a dataset. Run updates it: names, splits, class IDs and review "
             "decisions stay."
@@ -64,7 +65,7 @@ class OutputRows(Rows):
         self._update_hint.set_message(hint if self.can_update else "", HINT)
 
     def confirmation_for(self, job: AlgorithmJob) -> Confirmation | None:
-        """Return what to confirm before updating a dataset made from other inputs, or by 0.1."""
+        """Return the confirmation needed if the dataset came from other inputs or version 0.1."""
         if not self.can_update:
             return None
         if changed := self._changed_sources(job):
@@ -100,12 +101,13 @@ class OutputRows(Rows):
         if past_inputs == list(self.inputs) and self.inputs.imagery:
             return []
         try:
-            saved = read_recipe(self.folder / RECIPE_NAME)
+            previous = read_recipe(self.folder / RECIPE_NAME)
         except RecipeError:  # another tool's dataset, or a recipe that needs variables
-            return ["imagery"] if past_inputs and past_inputs[0] != self.inputs.imagery else []
+            is_other_imagery = past_inputs and past_inputs[0] != self.inputs.imagery
+            return ["imagery"] if is_other_imagery else []
         recipe = job.recipe_reader(QgisHost(DockFeedback()))()
-        if saved.task != recipe.task or bool(saved.label_blocks) != bool(recipe.label_blocks):
+        if previous.task != recipe.task or bool(previous.label_blocks) != bool(recipe.label_blocks):
             return []
         is_same_label_layer = past_inputs and past_inputs[2:] == [self.inputs.labels]
-        changed = changed_sources(saved, recipe)
+        changed = changed_sources(previous, recipe)
         return [part for part in changed if not (part == "labels" and is_same_label_layer)]

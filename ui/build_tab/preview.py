@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -41,7 +41,8 @@ from ..jobs import AlgorithmJob
 
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
-MAX_DRAWN_PATCHES, BLOCKS_ACROSS = 2500, 30
+MAX_DRAWN_PATCHES = 2500  # with more in view, larger blocks are drawn instead
+BLOCKS_ACROSS = 30
 GRID_COLOUR = (255, 235, 59)
 
 
@@ -50,21 +51,28 @@ class JobEstimate:
     grid: Grid
     size: int  # of a patch, in pixels
     metres: tuple[float, float]  # a patch's width and height on the ground
-    # The (row, col) of each patch. None until the trial, if the positions depend on the labels.
+    # Each patch's top-left (row, col). None until the trial, if they depend on the labels.
     anchors: Array | None
     patches: int | None
     disk_bytes: float | None
     zoom: int | None = None
-    tiles: list[str] = field(default_factory=list)
+    tile_notes: list[str] = field(default_factory=list)
     image_format: str | None = None  # this and the fields below are set by the trial
     label_notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-Layout = tuple[Recipe, Host, JobEstimate]  # the result of the first stage
+class Layout(NamedTuple):
+    """The result of the first stage."""
+
+    recipe: Recipe
+    host: Host
+    estimate: JobEstimate
 
 
 class Preview(QObject):
+    """Estimates a job in the background, and emits `changed` after each stage."""
+
     changed = pyqtSignal()
 
     def __init__(self, plugin: PluginContext, parent: QObject) -> None:
@@ -93,15 +101,15 @@ class Preview(QObject):
         self.stop()
         host = self._layout_worker.new_host()
         try:
-            read = make_job().recipe_reader(host)
+            reader = make_job().recipe_reader(host)
         except PatchmillError as error:
             self._on_layout_error(error)
             return
-        work = partial(self._lay_out_patches, read, host, revision)
+        work = partial(self._lay_out_patches, reader, host, revision)
         self._layout_worker.submit(work, self._on_layout, self._on_layout_error)
 
-    def _lay_out_patches(self, read: Callable[[], Recipe], host: Host, revision: Any) -> Layout:
-        recipe = read()
+    def _lay_out_patches(self, reader: Callable[[], Recipe], host: Host, revision: Any) -> Layout:
+        recipe = reader()
         area = self._preview_grid(recipe, host, revision)
         size = recipe.sampler.patch_size
         anchors = preview_anchors(area, recipe.sampler, host)
@@ -116,9 +124,9 @@ class Preview(QObject):
             patches=None if anchors is None else len(anchors),
             disk_bytes=None if anchors is None else len(anchors) * size**2 * bytes_per_pixel,
             zoom=area.tiles[0][0] if area.tiles else None,
-            tiles=describe_tiles(area.tiles, area.grid, recipe.sampler, anchors),
+            tile_notes=describe_tiles(area.tiles, area.grid, recipe.sampler, anchors),
         )
-        return recipe, host, estimate
+        return Layout(recipe, host, estimate)
 
     def _preview_grid(self, recipe: Recipe, host: Host, revision: Any) -> PreviewGrid:
         """Return the grid of the imagery in the area, cached since it means opening the imagery."""
@@ -130,7 +138,7 @@ class Preview(QObject):
         return self._cached_grid[1]
 
     def _on_layout(self, layout: Layout) -> None:
-        self._layout, self.estimate, self.error = layout, layout[2], None
+        self._layout, self.estimate, self.error = layout, layout.estimate, None
         self._trial_timer.start()
         self.changed.emit()
 
@@ -146,17 +154,18 @@ class Preview(QObject):
             # An existing dataset keeps its coordinate operations, so do not ask about them.
             recipe = replace(recipe, transform=Transform(project_crs=host.project_transforms().crs))
         plan = make_plan(recipe, host)
-        kept, disk = estimate_output(plan, host)
-        if kept:
-            self._measured_size = _compression_key(recipe), disk / kept / estimate.size**2
+        patch_count, disk_bytes = estimate_output(plan, host)
+        if patch_count:
+            bytes_per_pixel = disk_bytes / patch_count / estimate.size**2
+            self._measured_size = _compression_key(recipe), bytes_per_pixel
         return replace(
             estimate,
             anchors=plan.anchors,
-            patches=kept,
-            disk_bytes=disk,
+            patches=patch_count,
+            disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
             label_notes=plan.report.lines("features", examples=False),
-            warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)],
+            warnings=[*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)],
         )
 
     def _on_trial(self, estimate: JobEstimate) -> None:
@@ -181,7 +190,7 @@ class PatchGrid(QObject):
         super().__init__(parent)
         self._plugin = plugin
         self._estimate: JobEstimate | None = None
-        self.band = plugin.rubber_band(QColor(*GRID_COLOUR), width=1)
+        self.outlines = plugin.rubber_band(QColor(*GRID_COLOUR), width=1)
         self.highlight = plugin.rubber_band(QColor(*GRID_COLOUR), fill=60)
         self.is_aggregated = False
         redraw = plugin.timer(self, 30, self._draw)
@@ -193,7 +202,7 @@ class PatchGrid(QObject):
         self._draw()
 
     def _draw(self) -> None:
-        self.band.reset(POLYGON)
+        self.outlines.reset(POLYGON)
         self.highlight.reset(POLYGON)
         estimate, self.is_aggregated = self._estimate, False
         if estimate and estimate.anchors is not None:
@@ -201,12 +210,12 @@ class PatchGrid(QObject):
             rows, cols = self._in_view(estimate, *estimate.anchors.T)
             self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
             if self.is_aggregated:
-                rows, cols, size = _blocks(rows, cols, size)
+                rows, cols, size = _aggregate(rows, cols, size)
             elif len(rows):
                 central = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
                 self._set_squares(self.highlight, estimate.grid, rows[central], cols[central], size)
             if len(rows):
-                self._set_squares(self.band, estimate.grid, rows, cols, size)
+                self._set_squares(self.outlines, estimate.grid, rows, cols, size)
         self.redrawn.emit()
 
     def _in_view(self, estimate: JobEstimate, rows: Array, cols: Array) -> tuple[Array, Array]:
@@ -227,14 +236,14 @@ class PatchGrid(QObject):
         band.setToGeometry(self._plugin.transformed(geometry, crs, self._plugin.crs), None)
 
 
-def _blocks(rows: Array, cols: Array, size: int) -> tuple[Array, Array, int]:
+def _aggregate(rows: Array, cols: Array, size: int) -> tuple[Array, Array, int]:
     """Return the rows, columns and size of a few larger squares that cover the patch origins."""
     top, left = rows.min(), cols.min()
     side = (int(max(rows.max() - top, cols.max() - left)) // (BLOCKS_ACROSS * size) + 1) * size
     occupied = np.zeros((BLOCKS_ACROSS, BLOCKS_ACROSS), bool)
     occupied[(rows - top) // side, (cols - left) // side] = True
-    down, across = np.nonzero(occupied)
-    return top + down * side, left + across * side, side
+    block_rows, block_cols = np.nonzero(occupied)
+    return top + block_rows * side, left + block_cols * side, side
 
 
 def _compression_key(recipe: Recipe) -> Any:

@@ -60,7 +60,7 @@ GROUPS = {
 }
 # The Imagery group has its own Pixel size row, so this one stays collapsed.
 ALWAYS_ADVANCED = {"grid.resolution"}
-# Settings that other modules give a hand-made control.
+# Settings that other modules give a custom control.
 CUSTOM_CONTROLS = {
     "file.bands",
     "archive.bands",
@@ -98,6 +98,8 @@ REQUIRED_PARAMETER = {
 
 
 class SettingField(NamedTuple):
+    """A setting, with its key and the name of its block in BLOCKS."""
+
     block: str
     key: str
     setting: Setting
@@ -109,6 +111,7 @@ class SettingField(NamedTuple):
 
     @property
     def group(self) -> str:
+        """The name of the form's group that has this setting's row."""
         if not self.setting.advanced and self.path not in ALWAYS_ADVANCED:
             return "patches"
         return GROUPS.get(self.path) or GROUPS.get(self.path.partition(".")[0], "labels")
@@ -118,7 +121,7 @@ class SettingControls:
     """The generated rows. Only values that differ from the algorithm's defaults go into a job."""
 
     def __init__(self, form: Form, groups: Mapping[str, Rows]) -> None:
-        """`groups` has the rows of "patches", "labels" and each group named in GROUPS."""
+        """Add the rows to `groups`, which must have "patches", "labels" and those in GROUPS."""
         self._form = form
         self.fields = dict(_declared_fields())
         self.defaults: dict[str, Any] = {}
@@ -172,7 +175,7 @@ class SettingControls:
     def fill_job(self, job: AlgorithmJob) -> None:
         for name, field in self.fields.items():
             value = self._form[name]
-            # A recipe has no default patch size, so the job always states it.
+            # A recipe has no default patch size, so the job always sets it.
             is_default = value == self.defaults[name] and name != "sampler.patch_size"
             if is_default or not self._form.is_shown(name):
                 continue
@@ -199,7 +202,7 @@ class SettingControls:
 def _declared_fields() -> Iterator[tuple[str, SettingField]]:
     """Yield the settings that get a generated control, with the control's name."""
     for block, (_, cls) in BLOCKS.items():
-        # What all sources share has one control, in the "imagery" block.
+        # Settings common to all sources get one control, in the "imagery" block.
         is_source = cls is not Imagery and issubclass(cls, Imagery)
         shared = settings_of(Imagery) if is_source else {}
         for key, setting in settings_of(cls).items():
@@ -209,6 +212,7 @@ def _declared_fields() -> Iterator[tuple[str, SettingField]]:
 
 
 def setting_control(name: str, setting: Setting, default: Any) -> controls.Control:
+    """Return a control that suits the setting's type, set to `default`."""
     control = _new_control(name, setting, default)
     control.set(_control_value(default, setting))
     return control
@@ -229,6 +233,7 @@ def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
         control = controls.number(0, math.inf, 0)
         control.widget.setSpecialValueText(tr("The patch size"))
         return control
+    # Numbers whose range does not suit a spin box get a text box.
     if isinstance(kind, Number) and kind.is_integer and (kind.minimum > -math.inf or not unset):
         return controls.number(kind.minimum, kind.maximum, default, unset=unset)
     if isinstance(kind, Number) and (kind.maximum < math.inf or name == "split.gap"):
@@ -237,6 +242,7 @@ def _new_control(name: str, setting: Setting, default: Any) -> controls.Control:
 
 
 def _control_value(value: Any, setting: Setting) -> Any:
+    """Convert a setting's value to what its control holds. A list becomes text."""
     if value is None:
         return None
     dumped = setting.kind.dump(value, Path())

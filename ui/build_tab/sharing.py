@@ -20,10 +20,10 @@ def inputs_folder(output: Path) -> Path:
     return output.with_name(f"{output.name}_inputs")
 
 
-def save_recipe(job: AlgorithmJob, path: Path, copies: Path) -> None:
-    """Write the job as a recipe. Layers without a file are copied into the folder `copies`."""
+def save_recipe(job: AlgorithmJob, path: Path, copies_folder: Path) -> None:
+    """Write the job as a recipe. Layers without a file are copied into `copies_folder`."""
     job = _with_explicit_transform(job)
-    values = portable.portable_parameters(job.checked_values(), copies)
+    values = portable.portable_parameters(job.checked_values(), copies_folder)
     parameters = job.algorithm.parameter_values(values, job.context)
     recipe = job.algorithm.recipe(parameters, QgisHost(DockFeedback()))()
     try:
@@ -35,8 +35,8 @@ def save_recipe(job: AlgorithmJob, path: Path, copies: Path) -> None:
 def command(job: AlgorithmJob) -> str:
     """Return a qgis_process command line that runs the job."""
     job = _with_explicit_transform(job)
-    copies = inputs_folder(Path(job.parameters["OUTPUT"]))
-    values = portable.portable_parameters(job.checked_values(), copies)
+    copies_folder = inputs_folder(Path(job.parameters["OUTPUT"]))
+    values = portable.portable_parameters(job.checked_values(), copies_folder)
     project = job.context.project()
     if _uses_project_layers(job):
         return portable.command_line(job.algorithm.id(), values, _saved_path(project))
@@ -44,8 +44,8 @@ def command(job: AlgorithmJob) -> str:
         return portable.command_line(job.algorithm.id(), values)
     # Some layer settings have no parameter, so the command must run a recipe file.
     digest = hashlib.sha256(repr(values).encode()).hexdigest()[:8]
-    path = copies / f"recipe_{digest}.yaml"
-    save_recipe(job, path, copies)
+    path = copies_folder / f"recipe_{digest}.yaml"
+    save_recipe(job, path, copies_folder)
     if_exists = {key: value for key, value in values.items() if key == "IF_EXISTS"}
     return portable.command_line("patchmill:generate", {"RECIPE": path} | if_exists)
 
@@ -69,6 +69,7 @@ def _uses_project_layers(job: AlgorithmJob) -> bool:
 
 
 def _saved_path(project: Any) -> str:
+    """Return the project's file path. Raise InputError if it has unsaved changes."""
     if not project.fileName() or project.isDirty():
         raise InputError(tr("Save the project first: the command takes its imagery from there."))
     return str(project.absoluteFilePath() or project.fileName())

@@ -1,4 +1,4 @@
-"""Rows for the types of imagery that no layer selects, generated from their settings."""
+"""Form rows for imagery sources that are not map layers, generated from their settings."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from .settings import setting_control
 
 
 class _Row(NamedTuple):
+    """A source type's setting and its control."""
+
     source_type: str
     key: str  # dotted, inside the imagery block
     title: str
@@ -42,19 +44,19 @@ class SourceTypeRows:
                 self._add(rows, name, key, setting, is_required=is_required)
 
     @property
-    def chosen(self) -> str | None:
-        """The name of the chosen type; None while a layer or a folder gives the imagery."""
+    def type_name(self) -> str | None:
+        """The name of the chosen type; None if the imagery is a layer or a folder."""
         name: str | None = self._form["imagery_type"]
         return name
 
     def refresh(self) -> None:
         for name, row in self._rows.items():
-            self._form.show(name, row.source_type == self.chosen)
+            self._form.show(name, row.source_type == self.type_name)
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        job.set_parameters(IMAGERY_TYPE=self.chosen)
+        job.set_parameters(IMAGERY_TYPE=self.type_name)
         for row in self._rows.values():
-            if row.source_type != self.chosen:
+            if row.source_type != self.type_name:
                 continue
             value = row.control.get()
             if value is None and row.is_required:
@@ -74,14 +76,14 @@ class SourceTypeRows:
         control = setting_control(name, setting, default)
         row = _Row(source_type, key, title, setting, is_required, control, control.get())
         self._rows[name] = row
-        # The project saves what the form reads, so only the job gets a secret as it was typed.
-        saved = control._replace(get=lambda: _without_secrets(row))
+        # The project saves the form's values, so redact secrets there. The job reads `control`.
+        redacted_control = control._replace(get=lambda: _without_secrets(row))
         label = None if isinstance(setting.kind, Boolean) else title
-        self._form.add(rows, name, label, saved, tip=tr(setting.help))
+        self._form.add(rows, name, label, redacted_control, tip=tr(setting.help))
 
 
 def _flatten(block: type[Any], skip: Collection[str] = ()) -> Iterator[tuple[str, Setting, bool]]:
-    """Yield the dotted key of each setting that gets a row, the setting, and if it is required."""
+    """Yield (dotted key, setting, is_required) for each setting that gets a row."""
     for key, setting in settings_of(block).items():
         if key in skip:
             continue

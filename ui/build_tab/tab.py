@@ -28,7 +28,7 @@ from .load_recipe import load_recipe
 from .output import RunInputs
 from .preview import PatchGrid, Preview
 
-RECIPE_FILES = "YAML (*.yaml *.yml *.YAML *.YML)"
+RECIPE_FILTER = "YAML (*.yaml *.yml *.YAML *.YML)"
 PREVIEW_DELAY_MS = 40  # after the last keystroke
 TREE_SIGNALS = ("addedChildren", "removedChildren", "nameChanged", "visibilityChanged")
 
@@ -38,7 +38,7 @@ class BuildTab(JobForm):
 
     def __init__(self, plugin: PluginContext, area: AreaBox) -> None:
         super().__init__(plugin, area)
-        self._is_active, self._layer_changes = False, 0
+        self._is_active, self._layer_revision = False, 0
         self.preview = Preview(plugin, self)
         self.grid = PatchGrid(plugin, self)
         self.confirmation = ConfirmationDialog(plugin, self)
@@ -51,7 +51,7 @@ class BuildTab(JobForm):
         area.changed.connect(self._layers_timer.start)
         self.preview.changed.connect(self._show_preview)
         self.grid.redrawn.connect(self._show_summary)
-        self.footer.run_button.clicked.connect(lambda: self._try(self._run))
+        self.footer.run_button.clicked.connect(lambda: self._try_action(self._run))
         self.footer.runner.busy_changed.connect(self._refresh)
         for icon_name, title, action in (
             ("mActionFileSave", tr("Save Recipe…"), self._save_recipe),
@@ -59,7 +59,7 @@ class BuildTab(JobForm):
             ("mActionEditCopy", tr("Copy as qgis_process Command"), self._copy_command),
             ("mActionRefresh", tr("Make the Dataset Anew…"), self._replace_dataset),
         ):
-            self.footer.menu.addAction(icon(icon_name), title, lambda a=action: self._try(a))
+            self.footer.menu.addAction(icon(icon_name), title, lambda a=action: self._try_action(a))
         for signal in (
             plugin.project.layersAdded,
             plugin.project.layersRemoved,
@@ -69,6 +69,7 @@ class BuildTab(JobForm):
             plugin.connect(signal, self._layers_timer.start)
 
     def set_active(self, is_active: bool) -> None:
+        """Start or stop the live preview, as the tab is shown or hidden."""
         if is_active != self._is_active:
             self._is_active = is_active
             self.area.message.set_message()
@@ -86,7 +87,7 @@ class BuildTab(JobForm):
         self.labels.suggest([self.area.layer, self.completeness.layer, self.manual_split.layer])
 
     def _on_layer_changed(self) -> None:
-        self._layer_changes += 1
+        self._layer_revision += 1
         self._layers_timer.start()
 
     def _refresh(self, changed: str = "") -> None:
@@ -102,20 +103,20 @@ class BuildTab(JobForm):
 
     def _start_preview(self) -> None:
         if self._is_active and not self.footer.runner.is_busy:
-            self.preview.start(self.job, (self.area.revision, self._layer_changes))
+            self.preview.start(self.job, (self.area.revision, self._layer_revision))
             self.labels.count_values()
 
     def _show_preview(self) -> None:
         estimate, error = self.preview.estimate, self.preview.error
-        labels = self._message_labels()
-        messages: dict[Any, tuple[Any, str]] = dict.fromkeys(labels.values(), ("", HINT))
+        by_subject = self._message_labels()
+        messages: dict[Any, tuple[Any, str]] = dict.fromkeys(by_subject.values(), ("", HINT))
         if estimate:
             messages[self.labels.message] = estimate.label_notes, HINT
             messages[self._patches_message] = estimate.warnings, WARNING
             self.imagery.show_automatic_choices(estimate.zoom, estimate.image_format)
         if error and not self.transform_choice.ask_if_needed(error):
             level = HINT if isinstance(error, IncompleteFormError) else ERROR
-            messages[labels.get(error.subject, self.footer.message)] = error, level
+            messages[by_subject.get(error.subject, self.footer.message)] = error, level
         for label, (text, level) in messages.items():
             label.set_message(text, level)
         self.grid.show(estimate if self._is_active else None)
@@ -123,7 +124,8 @@ class BuildTab(JobForm):
     def _show_summary(self) -> None:
         self.footer.show_summary(self.preview.estimate, is_aggregated=self.grid.is_aggregated)
 
-    def _try(self, action: Callable[[], Any]) -> None:
+    def _try_action(self, action: Callable[[], Any]) -> None:
+        """Call `action`, and show its error beside the control that it concerns."""
         try:
             action()
         except PatchmillError as error:
@@ -199,15 +201,17 @@ class BuildTab(JobForm):
 
     def _save_recipe(self) -> None:
         job = self._complete_job()
-        start = f"{self.output.folder}.yaml"
-        if name := QFileDialog.getSaveFileName(self, tr("Save Recipe"), start, RECIPE_FILES)[0]:
+        default_path = f"{self.output.folder}.yaml"
+        name, _ = QFileDialog.getSaveFileName(self, tr("Save Recipe"), default_path, RECIPE_FILTER)
+        if name:
             path = Path(name if Path(name).suffix else f"{name}.yaml")
             sharing.save_recipe(job, path, sharing.inputs_folder(path.with_suffix("")))
             self.plugin.notify(tr("Saved {}.").format(path))
 
     def _load_recipe(self) -> None:
-        start = str(self.plugin.home)
-        if name := QFileDialog.getOpenFileName(self, tr("Load Recipe"), start, RECIPE_FILES)[0]:
+        default_path = str(self.plugin.home)
+        name, _ = QFileDialog.getOpenFileName(self, tr("Load Recipe"), default_path, RECIPE_FILTER)
+        if name:
             try:
                 load_recipe(self, Path(name))
             except PatchmillError as error:

@@ -30,11 +30,11 @@ class TransformChoice(Group):
     def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where do the labels belong?"))
         self._plugin, self._crs_digest = plugin, ""
-        # Saved in the project. "setting" is the digest of the CRSs for which it was asked.
+        # Saved in the project. "setting" holds `_crs_digest` as of when the question was asked.
         self._question = {"setting": "", "text": "", "answer": ""}
         titles = {
             FOLLOW_PROJECT: tr("Where the map shows them"),
-            DIRECT: tr("Where the direct way puts them"),
+            DIRECT: tr("Where the direct transformation puts them"),
         }
         self._radios = RadioButtons(titles)
         self._radios.group.buttonClicked.connect(self._on_answered)
@@ -44,8 +44,8 @@ class TransformChoice(Group):
         choice = Control(self._radios, lambda: dict(self._question), self._restore, self._changed)
         form.add(self.rows, "route", None, choice)
         advice = tr(
-            "Choose the map if the labels were drawn or checked on it. Choose direct for surveyed "
-            "coordinates that look shifted on it."
+            "Choose the map if the labels were drawn or checked on it. Choose the direct "
+            "transformation for surveyed coordinates that look shifted on the map."
         )
         self.rows.add(None, PlainLabel(advice))
         for signal in (plugin.project.crsChanged, plugin.project.transformContextChanged):
@@ -53,7 +53,7 @@ class TransformChoice(Group):
         self.hide()
 
     def refresh(self, layers: Sequence[Any]) -> None:
-        """Hide the question if the CRSs or the project's operations have changed since."""
+        """Hide the question if a CRS or coordinate operation changed after it was asked."""
         project = self._plugin.project
         names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
         operations = sorted(project.transformContext().coordinateOperations().items())
@@ -66,7 +66,7 @@ class TransformChoice(Group):
         job.set_parameters(TRANSFORM=answer or ASK)
 
     def ask_if_needed(self, error: PatchmillError | None) -> bool:
-        """Show the question if it is the remedy for `error`, and return whether it is."""
+        """Show the question if `error` is a transformation mismatch, and return whether it is."""
         if not isinstance(error, TransformMismatchError):
             return False
         template = tr("For layers in {}, the map and the direct transformation are {} apart.")

@@ -20,11 +20,11 @@ class WebImageryRows:
     def __init__(self, form: Form, rows: Rows) -> None:
         self._form = form
         self.is_rendered = False  # by QGIS or by a tile server: RGB, with no choice of bands
-        tip = tr("Cut the colours that QGIS draws, with the layer's style, and not its values.")
+        tip = tr("Use the colours that QGIS renders with the layer's style, not its raw values.")
         form.add(rows, "as_shown", None, controls.checkbox(tr("As shown on the map")), tip=tip)
         size = controls.number(0.001, 1e5, DEFAULT_PIXEL_METRES, decimals=3, unit="m")
         size.widget.setSingleStep(0.1)
-        tip = tr("Tiles come at the zoom that is nearest to this.")
+        tip = tr("Tiles are downloaded at the zoom level nearest to this pixel size.")
         form.add(rows, "pixel_size", tr("Pixel size"), size, tip=tip)
         form.add(rows, "zoom", tr("Zoom"), controls.choice(_zoom_titles(MAX_ZOOM)))
 
@@ -35,21 +35,21 @@ class WebImageryRows:
         must_render = is_group or (first is not None and needs_rendering(first))
         form.show("as_shown", first is not None and not must_render)
         is_rendered = must_render or bool(form.value_if_shown("as_shown"))
-        tiled = [] if is_rendered else [layer for layer in layers if service_type(layer) == XYZ]
-        form.show("zoom", tiled)
-        if tiled:
-            controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, tiled))))
+        xyz_layers = [layer for layer in layers if not is_rendered and service_type(layer) == XYZ]
+        form.show("zoom", xyz_layers)
+        if xyz_layers:
+            controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, xyz_layers))))
         members = layers if is_group else layers[:1]
         rasters = [layer for layer in members if hasattr(layer, "bandCount")]
         is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
-        needs_size = (is_rendered and not is_one_file) or (first in tiled and not form["zoom"])
-        form.show("pixel_size", needs_size)
-        self.is_rendered = is_rendered or first in tiled
+        has_automatic_zoom = first in xyz_layers and not form["zoom"]
+        form.show("pixel_size", (is_rendered and not is_one_file) or has_automatic_zoom)
+        self.is_rendered = is_rendered or first in xyz_layers
 
     def fill_job(self, job: AlgorithmJob) -> None:
-        shown = self._form.value_if_shown
-        job.set_parameters(AS_SHOWN=shown("as_shown") or None, ZOOM=shown("zoom"))
-        job.set_parameters(RESOLUTION=shown("pixel_size"))
+        value_of = self._form.value_if_shown
+        job.set_parameters(AS_SHOWN=value_of("as_shown") or None, ZOOM=value_of("zoom"))
+        job.set_parameters(RESOLUTION=value_of("pixel_size"))
 
 
 def _zoom_titles(highest: int) -> dict[int | None, str]:

@@ -74,8 +74,8 @@ class AuditPage(QWidget):
 
     def _run(self) -> None:
         job = AlgorithmJob("audit", self._plugin.processing_context())
-        report = QgsProcessingUtils.generateTempFilename("audit.html")
-        job.set_parameters(DATASET=str(self._folder), OUTPUT="memory:", REPORT=report)
+        report_path = QgsProcessingUtils.generateTempFilename("audit.html")
+        job.set_parameters(DATASET=str(self._folder), OUTPUT="memory:", REPORT=report_path)
         self.set_dataset(self._folder)
         self.runner.start(job, self._on_finished)
 
@@ -107,11 +107,11 @@ class AuditPage(QWidget):
 
     def _show_finding(self, item: Any) -> None:
         """Show a finding's message, select its patches and zoom to it."""
-        found = None if item is None else item.data(0, FEATURE_ROLE)
-        self.detail.set_message(item.text(0) if found else "", HINT)
-        if not found:
+        finding = None if item is None else item.data(0, FEATURE_ROLE)
+        self.detail.set_message(item.text(0) if finding else "", HINT)
+        if not finding:
             return
-        feature_id, patch_names = found
+        feature_id, patch_names = finding
         self.finding_selected.emit(patch_names.split())
         if (layer := self.layer) is not None:
             self._map_layers.zoom_around(layer.getFeature(feature_id).geometry().boundingBox())

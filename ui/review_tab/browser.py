@@ -102,10 +102,10 @@ class PatchBrowser(QWidget):
         self.filters = Filters(self._in_area)
         self.gallery = Gallery(plugin, self.describe)
         self.decision_bar = DecisionBar(plugin, tab)
-        self.count = PlainLabel()
-        self.count.setWordWrap(False)
-        status = row(self.count, None, *options)
-        set_column_layout(self, self.filters, self.gallery, status, self.decision_bar, margin=4)
+        self.count_label = PlainLabel()
+        self.count_label.setWordWrap(False)
+        status_row = row(self.count_label, None, *options)
+        set_column_layout(self, self.filters, self.gallery, status_row, self.decision_bar, margin=4)
 
         self.filters.form.changed.connect(self._apply_filters)
         area.changed.connect(self._apply_filters)
@@ -114,8 +114,8 @@ class PatchBrowser(QWidget):
         self.gallery.installEventFilter(self.decision_bar)
         map_layers.selected.connect(self._on_map_selection)
         self.decision_bar.decided.connect(self._on_decided)
-        plugin.connect_with_args(plugin.iface.currentLayerChanged, self._route_map_keys)
-        plugin.on_close(lambda: self._route_map_keys(None))
+        plugin.connect_with_args(plugin.iface.currentLayerChanged, self._update_canvas_shortcuts)
+        plugin.on_close(lambda: self._update_canvas_shortcuts(None))
 
     def set_table(self, table: PatchTable) -> None:
         """List all patches of a dataset. Call the gallery's `set_thumbnails` first."""
@@ -133,20 +133,21 @@ class PatchBrowser(QWidget):
         self.gallery.set_patches(np.zeros(0, int))
 
     def describe(self, patch: int) -> str:
+        """Return a patch's tooltip text: its name, status, label share and main class."""
         if not (table := self._table):
             return ""
-        main = table.classes.get(table.main_classes[patch])
+        main_class = table.classes.get(table.main_classes[patch])
         shares = (f"{column[patch]:.0%}" for column in (table.label_shares, table.missing_shares))
         lines = [
             f"{table.names[patch]} ({status_titles()[table.status(patch)]})",
             tr("{} labelled, {} missing").format(*shares),
         ]
-        return "\n".join([*lines, tr("Mostly {}").format(main)] if main else lines)
+        return "\n".join([*lines, tr("Mostly {}").format(main_class)] if main_class else lines)
 
     def select_by_name(self, names: list[str]) -> None:
-        wanted = set(names)
+        name_set = set(names)
         all_names = self._table.names if self._table else ()
-        patches = [patch for patch, name in enumerate(all_names) if name in wanted]
+        patches = [patch for patch, name in enumerate(all_names) if name in name_set]
         self._map_layers.select(patches)
         self._on_map_selection(patches)
 
@@ -156,6 +157,7 @@ class PatchBrowser(QWidget):
             self._on_map_selection(self.selected)
 
     def _in_area(self) -> Bools:
+        """Return a mask of the patches that intersect the area."""
         table: Any = self._table
         grid = table.manifest.grid
         shape = self._area.shape_in(crs_from_string(grid.crs)) if grid else None
@@ -179,10 +181,10 @@ class PatchBrowser(QWidget):
         text = tr("{} of {}").format(*counts)
         if patches:
             text = tr("{}, {} selected").format(text, f"{len(patches):,}")
-        self.count.setText(text)
+        self.count_label.setText(text)
 
     def _on_decided(self, patches: list[int], is_undo_or_redo: bool) -> None:
-        """Show a decision. After one on a single patch in the gallery, select the next patch."""
+        """Update the map and gallery. After a decision on one patch, select the next patch."""
         if self._table is None:
             return
         self._map_layers.show_decisions(patches)
@@ -190,15 +192,15 @@ class PatchBrowser(QWidget):
         is_in_gallery = cast("Any", self.window()).focusWidget() is self.gallery
         if len(patches) == len(rows) == 1 and is_in_gallery and not is_undo_or_redo:
             patches = self.gallery.patches[rows[0] + 1 : rows[0] + 2].tolist() or patches
-        before = self.gallery.patches
+        previous = self.gallery.patches
         self._apply_filters()
         if not is_undo_or_redo:
-            hidden = set(np.setdiff1d(before, self.gallery.patches).tolist())
+            hidden = set(np.setdiff1d(previous, self.gallery.patches).tolist())
             patches = [patch for patch in patches if patch not in hidden]
         self._on_gallery_selection(patches)
         self.gallery.select_patches(self.selected)
 
-    def _route_map_keys(self, layer: Any) -> None:
+    def _update_canvas_shortcuts(self, layer: Any) -> None:
         """Enable the decision keys on the canvas only while the footprints layer is active."""
         self._plugin.canvas.removeEventFilter(self.decision_bar)
         if layer is not None and layer is self._map_layers.footprints:

@@ -21,6 +21,8 @@ LEGEND_LINES, LINES_PER_BAR = 1.5, 2.5
 
 
 class Bar(NamedTuple):
+    """One bar of the chart: a class, or all patches."""
+
     title: str
     colour: Colour | None
     amounts: dict[str, float]  # by status: a split, none or rejected
@@ -28,7 +30,7 @@ class Bar(NamedTuple):
 
 
 class SplitChart(QWidget):
-    """Each bar spans 100% of its class, so rare classes are as readable as common ones."""
+    """A stacked bar for each class. All have the same length, so rare classes stay readable."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,12 +45,12 @@ class SplitChart(QWidget):
             "patches": tr("{} patches"),
         }
         self.bars = [Bar(tr("All patches"), None, counts, f"{len(table):,}")]
-        for number, name in table.classes.items():
-            amounts = {status: balance[status][number] for status in STATUSES}
+        for class_id, name in table.classes.items():
+            amounts = {status: balance[status][class_id] for status in STATUSES}
             caption = units[table.unit].format(f"{sum(amounts.values()):,.0f}")
             if absent_from := [split for split in SPLITS if counts[split] and not amounts[split]]:
                 caption = tr("{}; none in {}").format(caption, ", ".join(absent_from))
-            self.bars.append(Bar(name, thumbnails.colours[number], amounts, caption))
+            self.bars.append(Bar(name, thumbnails.colours[class_id], amounts, caption))
         self.setAccessibleName(tr("Classes per split"))
         self.setAccessibleDescription("\n".join(f"{bar.title}: {bar.caption}" for bar in self.bars))
         lines = LEGEND_LINES + len(self.bars) * LINES_PER_BAR
@@ -61,40 +63,40 @@ class SplitChart(QWidget):
         left = 0.0
         for status, title in status_titles().items():
             if self.bars and self.bars[0].amounts[status]:
-                space = QRectF(left, 0, self.width(), line_height)
-                left = _draw_title(painter, space, STATUS_COLOURS[status], title) + line_height
+                rect = QRectF(left, 0, self.width(), line_height)
+                left = _draw_title(painter, rect, STATUS_COLOURS[status], title) + line_height
         for index, bar in enumerate(self.bars):
             top = (LEGEND_LINES + index * LINES_PER_BAR) * line_height
             painter.setPen(self.palette().text().color())
             line = QRectF(0, top, self.width(), line_height)
             painter.drawText(line, RIGHT, bar.caption)
-            taken = self.fontMetrics().horizontalAdvance(bar.caption) + 2 * line_height
-            _draw_title(painter, line.adjusted(0, 0, -taken, 0), bar.colour, bar.title)
+            caption_width = self.fontMetrics().horizontalAdvance(bar.caption) + 2 * line_height
+            _draw_title(painter, line.adjusted(0, 0, -caption_width, 0), bar.colour, bar.title)
             _draw_bar(painter, line.translated(0, line_height), bar.amounts)
 
 
-def _draw_title(painter: QPainter, space: QRectF, colour: Colour | None, title: str) -> float:
+def _draw_title(painter: QPainter, rect: QRectF, colour: Colour | None, title: str) -> float:
     """Draw a colour swatch and its title, and return the x at which they end."""
-    metrics, height = painter.fontMetrics(), space.height()
+    metrics, height = painter.fontMetrics(), rect.height()
     if colour:
-        swatch = QRectF(space.left(), space.top() + height / 5, height * 0.6, height * 0.6)
+        swatch = QRectF(rect.left(), rect.top() + height / 5, height * 0.6, height * 0.6)
         painter.fillRect(swatch, QColor(*colour))
-        space = space.translated(height * 0.8, 0)
-    title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, int(space.width()))
-    painter.drawText(space, LEFT, title)
-    return space.left() + metrics.horizontalAdvance(title)
+        rect = rect.translated(height * 0.8, 0)
+    title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, int(rect.width()))
+    painter.drawText(rect, LEFT, title)
+    return rect.left() + metrics.horizontalAdvance(title)
 
 
-def _draw_bar(painter: QPainter, space: QRectF, amounts: dict[str, float]) -> None:
-    total, left = sum(amounts.values()) or 1, space.left()
-    painter.fillRect(space, QColor(128, 128, 128, 50))
+def _draw_bar(painter: QPainter, rect: QRectF, amounts: dict[str, float]) -> None:
+    total, left = sum(amounts.values()) or 1, rect.left()
+    painter.fillRect(rect, QColor(128, 128, 128, 50))
     for status, amount in amounts.items():
-        part = QRectF(left, space.top(), space.width() * amount / total, space.height())
+        segment = QRectF(left, rect.top(), rect.width() * amount / total, rect.height())
         colour = STATUS_COLOURS[status]
-        painter.fillRect(part, QColor(*colour))
+        painter.fillRect(segment, QColor(*colour))
         share = f"{amount / total:.0%}"
-        if painter.fontMetrics().horizontalAdvance(share) < part.width():
-            is_light = colour[1] > 115  # green stands in for luminance
+        if painter.fontMetrics().horizontalAdvance(share) < segment.width():
+            is_light = colour[1] > 115  # the green channel approximates luminance
             painter.setPen(QColor("black" if is_light else "white"))
-            painter.drawText(part, Qt.AlignmentFlag.AlignCenter, share)
-        left = part.right()
+            painter.drawText(segment, Qt.AlignmentFlag.AlignCenter, share)
+        left = segment.right()

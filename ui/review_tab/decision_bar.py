@@ -1,4 +1,4 @@
-"""The buttons and keys for review decisions, which show at once and are saved in the background."""
+"""The buttons and shortcuts that reject or move patches. Decisions are saved in the background."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class DecisionBar(QWidget):
         self.buttons: dict[str | None, QToolButton] = {}
         reject_tip = tr("Leave out of the dataset (X)")
         self._add_button(REJECTED, "mActionDeleteSelected", tr("Reject"), reject_tip)
-        self._add_button(None, "mActionRefresh", "", tr("Restore: take back the decision (R)"))
+        self._add_button(None, "mActionRefresh", "", tr("Restore: clear the decision (R)"))
         for key, split in enumerate(SPLITS, 1):
             swatch = QPixmap(5, 12)
             swatch.fill(QColor(*STATUS_COLOURS[split]))
@@ -80,7 +80,7 @@ class DecisionBar(QWidget):
         self.redo_button.setEnabled(bool(self._redo))
 
     def finish_saving(self) -> None:
-        """Block until all decisions are saved. Call before closing, or a run in the folder."""
+        """Block until all decisions are saved. Call before closing or running a job."""
         if self._unsaved:
             self._submit()
         if self._worker.is_busy:
@@ -107,8 +107,8 @@ class DecisionBar(QWidget):
         is_shortcut = event.key() in SHORTCUTS and not event.modifiers() & modifiers
         return self.buttons[SHORTCUTS[event.key()]] if is_shortcut else None
 
-    def _add_button(self, verdict: str | None, picture: str | QIcon, text: str, tip: str) -> None:
-        self.buttons[verdict] = button = tool_button(picture, tip, partial(self._decide, verdict))
+    def _add_button(self, verdict: str | None, icon: str | QIcon, text: str, tip: str) -> None:
+        self.buttons[verdict] = button = tool_button(icon, tip, partial(self._decide, verdict))
         if text:
             button.setText(text)
             button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
@@ -121,6 +121,7 @@ class DecisionBar(QWidget):
         self.decided.emit(selected, False)
 
     def _undo_or_redo(self, source: list[Change], target: list[Change]) -> None:
+        """Apply the last change on the `source` stack, and push its inverse onto `target`."""
         change = source.pop()
         target.append(self._apply(change))
         self.decided.emit(list(change), True)
@@ -153,7 +154,7 @@ class DecisionBar(QWidget):
 
 
 def _save(table: PatchTable, verdicts: dict[str, str | None]) -> ReviewResult:
-    """Save decisions, unless the dataset changed on disk: its names may mean other patches."""
+    """Save decisions, unless the dataset changed on disk, which may have renamed its patches."""
     folder = table.manifest.folder
     if dataset_stamp(folder) != table.stamp:
         raise DatasetError(tr("The dataset had changed on disk, and is now shown as it is."))

@@ -33,7 +33,7 @@ class ExportPage(QWidget):
             if isinstance(setting.kind, LocalPath):
                 control = controls.file(tr(option.label))
             elif option.choices:
-                control = controls.choice({word: tr(word) for word in option.choices})
+                control = controls.choice({choice: tr(choice) for choice in option.choices})
             else:
                 control = controls.text(str(setting.default or ""))
             self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))

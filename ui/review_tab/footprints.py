@@ -41,23 +41,23 @@ class MapTip(QgsExpressionFunction):
     """The expression function that returns the HTML of a patch's map tip."""
 
     def __init__(
-        self, plugin: PluginContext, look_up: Callable[[int], tuple[Array, str] | None]
+        self, plugin: PluginContext, get_content: Callable[[int], tuple[Array, str] | None]
     ) -> None:
-        """`look_up` returns a patch's picture and caption."""
+        """`get_content` returns a patch's picture and caption."""
         help_text = "The picture of a patch in Patchmill's review."
         super().__init__(MAP_TIP_FUNCTION, 1, "Custom", help_text)
-        self._look_up = look_up
+        self._get_content = get_content
         QgsExpression.registerFunction(self)
         plugin.on_close(lambda: QgsExpression.unregisterFunction(self.name()))
 
     def func(self, values: Any, context: Any, parent: Any, node: Any) -> str:
         try:
-            found = self._look_up(values[0]) if isinstance(values[0], int) else None
+            content = self._get_content(values[0]) if isinstance(values[0], int) else None
         except PatchmillError as error:
             return escape(dock_text(error))
-        if found is None:
+        if content is None:
             return ""
-        pixels, text = found
+        pixels, text = content
         height, width, _ = pixels.shape
         caption = escape(text).replace("\n", "<br>")
         return f'<img src="{data_uri(pixels)}" width="{width}" height="{height}"><br>{caption}'
@@ -72,12 +72,13 @@ def empty_footprints(crs: str | None) -> Any:
 
 
 def fill_footprints(layer: Any, table: PatchTable, host: Host) -> None:
-    classes = table.main_classes.tolist()
+    """Add a feature for each patch to a layer from `empty_footprints`."""
+    class_ids = table.main_classes.tolist()
     columns = (
         *_decision_columns(table, slice(None)),
         table.names,
-        [table.classes.get(number) for number in classes],
-        classes,
+        [table.classes.get(class_id) for class_id in class_ids],
+        class_ids,
         table.label_shares.tolist(),
         table.missing_shares.tolist(),
     )
@@ -88,6 +89,7 @@ def fill_footprints(layer: Any, table: PatchTable, host: Host) -> None:
 
 
 def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> None:
+    """Update the `split` and `status` attributes of these patches' features."""
     rows = zip(patches, *_decision_columns(table, list(patches)), strict=True)
     changes = {patch + 1: {0: split, 1: status} for patch, split, status in rows}
     layer.dataProvider().changeAttributeValues(changes)

@@ -37,7 +37,7 @@ SelectionFlag = QItemSelectionModel.SelectionFlag
 
 
 class Gallery(QListView):
-    """A list view on a QStringListModel. A Python model would be called for every row."""
+    """A grid of thumbnails. It uses QStringListModel, as a Python model is slow on many rows."""
 
     selection_edited = pyqtSignal(list)  # patch indices, when the user changes the selection
 
@@ -55,7 +55,7 @@ class Gallery(QListView):
         self._load_timer = plugin.timer(self, 10, self._load_visible)
         self._names = QStringListModel(self)
         self.setModel(self._names)
-        self.setItemDelegate(_TileDelegate(self))
+        self.setItemDelegate(_ThumbnailDelegate(self))
         self.setAccessibleName(tr("Patches"))
         self.setFlow(QListView.Flow.LeftToRight)
         self.setWrapping(True)
@@ -71,7 +71,7 @@ class Gallery(QListView):
         self._viewport: Any = self.viewport()
 
     @property
-    def tile_size(self) -> QSize:
+    def item_size(self) -> QSize:
         panels = self._thumbnails.panels if self._thumbnails else 1
         width = panels * (self.thumbnail_size + GAP) - GAP
         height = self.thumbnail_size + self.fontMetrics().height() + 2
@@ -83,7 +83,7 @@ class Gallery(QListView):
         self.table = table
         self._thumbnails = thumbnails
         self.with_targets = with_targets
-        self._fit_tiles()
+        self._fit_items()
         self._clear_cache()
 
     def set_patches(self, patches: Array) -> None:
@@ -122,21 +122,21 @@ class Gallery(QListView):
         return self._describe(patch) + (f"\n{error}" if isinstance(error, str) else "")
 
     def resizeEvent(self, event: Any) -> None:
-        self._fit_tiles()
+        self._fit_items()
         super().resizeEvent(event)
 
-    def _fit_tiles(self) -> None:
-        """Resize the tiles so that the columns fill the width."""
+    def _fit_items(self) -> None:
+        """Resize the thumbnails so that the columns fill the width."""
         panels = self._thumbnails.panels if self._thumbnails else 1
-        available = self._viewport.width() - 1
-        frame = 2 * MARGIN + (panels - 1) * GAP
+        available_width = self._viewport.width() - 1
+        padding = 2 * MARGIN + (panels - 1) * GAP
         min_size = MIN_THUMBNAIL_SIZE if panels == 1 else MIN_THUMBNAIL_SIZE * 3 // 4
-        columns = max(available // (min_size * panels + frame), 1)
-        side = max((available // columns - frame) // panels, 16)
+        columns = max(available_width // (min_size * panels + padding), 1)
+        side = max((available_width // columns - padding) // panels, 16)
         if side != self.thumbnail_size:
             self.thumbnail_size = side
             self._clear_cache()
-        self.setGridSize(self.tile_size)
+        self.setGridSize(self.item_size)
         if bar := self.verticalScrollBar():
             bar.setSingleStep(self.thumbnail_size // 3)
 
@@ -148,11 +148,11 @@ class Gallery(QListView):
     def _load_visible(self) -> None:
         """Load the visible thumbnails, and cancel those that were scrolled out of view."""
         self._worker.cancel()
-        top, size = self.verticalOffset(), self.tile_size
+        top, size = self.verticalOffset(), self.item_size
         columns = max((self._viewport.width() - 1) // size.width(), 1)
-        first = top // size.height()
-        last = (top + self._viewport.height()) // size.height()
-        visible = self.patches[first * columns : (last + 1) * columns].tolist()
+        first_row = top // size.height()
+        last_row = (top + self._viewport.height()) // size.height()
+        visible = self.patches[first_row * columns : (last_row + 1) * columns].tolist()
         side = round(self.thumbnail_size * self.devicePixelRatioF())
         for patch in (p for p in visible if self._thumbnails and p not in self._cache):
             work = partial(_render_thumbnail, self._thumbnails, patch, side, self.with_targets)
@@ -174,7 +174,7 @@ class Gallery(QListView):
             self.selection_edited.emit(np.concatenate(runs).tolist() if runs else [])
 
 
-class _TileDelegate(QStyledItemDelegate):
+class _ThumbnailDelegate(QStyledItemDelegate):
     """Paints a thumbnail above a caption with the patch's split and number."""
 
     def __init__(self, gallery: Gallery) -> None:
@@ -182,7 +182,7 @@ class _TileDelegate(QStyledItemDelegate):
         self._gallery, self._titles = gallery, status_titles()
 
     def sizeHint(self, option: Any, index: QModelIndex) -> QSize:
-        return self._gallery.tile_size
+        return self._gallery.item_size
 
     def helpEvent(self, event: Any, view: Any, option: Any, index: QModelIndex) -> bool:
         if index.isValid():
@@ -209,7 +209,8 @@ class _TileDelegate(QStyledItemDelegate):
             painter.drawPixmap(frame, picture)
         else:
             painter.fillRect(frame, QColor(128, 128, 128, 50))
-            painter.drawText(frame, Qt.AlignmentFlag.AlignCenter, picture and tr("Unreadable"))
+            text = tr("Unreadable") if picture else ""  # a string is an error, None is loading
+            painter.drawText(frame, Qt.AlignmentFlag.AlignCenter, text)
 
         if table.unit == "patches" and gallery.with_targets:
             _draw_class_names(painter, frame, table.class_names(patch))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from qgis.core import QgsProcessingUtils, QgsRasterLayer, QgsRectangle
@@ -30,7 +30,14 @@ PAN_DELAY_MS = 400
 LoadedTargets = tuple[list[int], map_overlay.MapOverlay]  # the patches, and their targets
 
 
+class _Dataset(NamedTuple):
+    table: PatchTable
+    thumbnails: Thumbnails
+
+
 class DatasetLayers(QObject):
+    """Adds a dataset's footprints and targets to the map, and keeps them up to date."""
+
     selected = pyqtSignal(list)  # patches
     loaded = pyqtSignal()
     removed = pyqtSignal()  # by the user
@@ -42,7 +49,7 @@ class DatasetLayers(QObject):
         self._targets_worker = plugin.create_worker()
         self._footprints_worker = plugin.create_worker()
         self._pending_decisions: set[int] = set()  # made while the footprints load
-        self._dataset: tuple[PatchTable, Thumbnails] | None = None
+        self._dataset: _Dataset | None = None
         self._footprints_id = self._targets_id = ""
         self._target_patches: list[int] | None = None  # None while targets are hidden
         self._is_selecting = False
@@ -81,7 +88,7 @@ class DatasetLayers(QObject):
 
     def show_decisions(self, patches: Sequence[int]) -> None:
         if self._dataset and self.footprints is not None:
-            show_decisions(self.footprints, self._dataset[0], patches)
+            show_decisions(self.footprints, self._dataset.table, patches)
         else:
             self._pending_decisions.update(patches)
 
@@ -144,7 +151,7 @@ class DatasetLayers(QObject):
         group = self._plugin.project.layerTreeRoot().insertGroup(0, table.manifest.folder.name)
         group.setCustomProperty(ROLE_PROPERTY, REVIEW_ROLE)
         footprints.updateExtents()
-        self._dataset = (table, thumbnails)
+        self._dataset = _Dataset(table, thumbnails)
         self._footprints_id = footprints.id()
         self._plugin.add_on_top(footprints, group)
         footprints.selectionChanged.connect(self._emit_selection)
@@ -158,7 +165,7 @@ class DatasetLayers(QObject):
 
     def _emit_selection(self) -> None:
         if not self._is_selecting:
-            self.selected.emit(sorted(key - 1 for key in self.footprints.selectedFeatureIds()))
+            self.selected.emit(sorted(fid - 1 for fid in self.footprints.selectedFeatureIds()))
 
     def _on_layers_removed(self) -> None:
         if self._dataset and self.footprints is None:
@@ -169,9 +176,10 @@ class DatasetLayers(QObject):
         """Load the targets. For a large dataset, load only those near the centre of the view."""
         if self._dataset is None or self._target_patches is None:
             return
-        table, crs = self._dataset[0], self.footprints.crs()
-        has_all = self._target_patches and len(table) <= map_overlay.max_overlay_patches(table)
-        if has_all or not table.manifest.target:
+        table, crs = self._dataset.table, self.footprints.crs()
+        fits_one_overlay = len(table) <= map_overlay.max_overlay_patches(table)
+        is_fully_loaded = self._target_patches and fits_one_overlay
+        if is_fully_loaded or not table.manifest.target:
             return
         view = self._plugin.view_extent(crs)
         edges = view.xMinimum(), view.yMinimum(), view.xMaximum(), view.yMaximum()
@@ -181,10 +189,10 @@ class DatasetLayers(QObject):
         work = partial(_read_targets, table, edges, self._target_patches, shapes, worker.new_host())
         worker.submit(work, partial(self._on_targets_loaded, shapes), self.failed.emit)
 
-    def _on_targets_loaded(self, shapes: Any, found: LoadedTargets | None) -> None:
-        if found is None or self._dataset is None:
+    def _on_targets_loaded(self, shapes: Any, result: LoadedTargets | None) -> None:
+        if result is None or self._dataset is None:
             return
-        self._target_patches, targets = found
+        self._target_patches, targets = result
         table, thumbnails = self._dataset
         if targets.raster:
             options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
@@ -213,6 +221,7 @@ class DatasetLayers(QObject):
 
 
 def _mosaic_folder() -> Path:
+    """Return the temporary folder for the rasters that mosaic the patches' masks."""
     return Path(QgsProcessingUtils.tempFolder()) / "targets"
 
 

@@ -25,7 +25,7 @@ from ...processing_provider.styling.footprints import fill_category
 from ..widgets.basic import tr
 
 SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # per cent
-Legend = dict[str, tuple[Colour, str]]  # by value
+Legend = dict[str, tuple[Colour, str]]  # the colour and title, by attribute value
 
 
 def status_titles() -> dict[str, str]:
@@ -46,21 +46,21 @@ def footprints_renderer(field: str, table: PatchTable, thumbnails: Thumbnails) -
     """Return a renderer that colours footprints by a field, and hatches the rejected ones."""
     legend: Legend
     if field == "split":
-        titles, value = status_titles(), '"split"'
+        titles, key_expression = status_titles(), '"split"'
         keys = list(SPLITS) if table.has_split else []
         if (table.splits == NO_SPLIT).any():
             keys.append(NO_SPLIT)
         legend = {key: (STATUS_COLOURS[key], titles[key]) for key in keys}
     elif field == "class_id":
-        value = 'to_string("class_id")'
+        key_expression = 'to_string("class_id")'
         legend = _class_legend(table, thumbnails)
         legend[str(NO_CLASS)] = IGNORED_COLOUR, tr("no class")
     else:
         cases = (f"WHEN \"{field}\" <= {step / 100} THEN '{step}'" for step in SHARE_STEPS)
-        value, legend = f"CASE {' '.join(cases)} END", _share_legend()
+        key_expression, legend = f"CASE {' '.join(cases)} END", _share_legend()
     categories = _categories(legend, opacity=80 if field == "split" else 130)
     rejected = fill_category(REJECTED, STATUS_COLOURS[REJECTED], 255, tr("rejected"), "diagonal_x")
-    expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {value})"
+    expression = f"if(\"status\" = '{REJECTED}', '{REJECTED}', {key_expression})"
     return QgsCategorizedSymbolRenderer(expression, [*categories, rejected])
 
 
@@ -83,15 +83,15 @@ def mask_renderer(provider: Any, table: PatchTable, thumbnails: Thumbnails) -> A
 
 
 def _value_renderer(provider: Any, low: float, high: float) -> Any:
-    first, *between, last = colours = [QColor(*colour) for colour in VALUE_RAMP]
-    stops = [QgsGradientStop(n / (len(colours) - 1), c) for n, c in enumerate(between, 1)]
-    function = QgsColorRampShader(low, high, QgsGradientColorRamp(first, last, False, stops))
+    first, *middle, last = colours = [QColor(*colour) for colour in VALUE_RAMP]
+    stops = [QgsGradientStop(n / (len(colours) - 1), c) for n, c in enumerate(middle, 1)]
+    ramp_shader = QgsColorRampShader(low, high, QgsGradientColorRamp(first, last, False, stops))
     values = np.linspace(low, high, len(colours)).tolist()
     item = QgsColorRampShader.ColorRampItem
     items = [item(value, c, f"{value:.4g}") for value, c in zip(values, colours, strict=True)]
-    function.setColorRampItemList(items)
+    ramp_shader.setColorRampItemList(items)
     shader = QgsRasterShader(low, high)
-    shader.setRasterShaderFunction(function)
+    shader.setRasterShaderFunction(ramp_shader)
     renderer = QgsSingleBandPseudoColorRenderer(provider, 1, shader)
     renderer.setClassificationMin(low)
     renderer.setClassificationMax(high)
@@ -107,6 +107,7 @@ def _class_legend(table: PatchTable, thumbnails: Thumbnails) -> Legend:
 
 
 def _share_legend() -> Legend:
+    """Return the legend for a share of pixels, with an entry for each of SHARE_STEPS."""
     colours = value_colours(np.linspace(0, 1, len(SHARE_STEPS))).astype(int).tolist()
     titles = [tr("none"), *(tr("up to {} %").format(step) for step in SHARE_STEPS[1:])]
     return {str(s): (tuple(c), t) for s, c, t in zip(SHARE_STEPS, colours, titles, strict=True)}

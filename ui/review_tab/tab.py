@@ -54,7 +54,7 @@ class ReviewTab(QWidget):
     def __init__(self, plugin: PluginContext, area: AreaBox, build: BuildTab) -> None:
         super().__init__()
         self._build, self._run_message = build, (list[str](), HINT)
-        self._failed_stamp: Any = None  # of a dataset that could not be opened
+        self._failed_stamp: Any = None  # the `dataset_stamp` from when opening last failed
         self._plugin, self._worker = plugin, plugin.create_worker()
         self.table: PatchTable | None = None
         self._thumbnails: Thumbnails | None = None
@@ -66,9 +66,9 @@ class ReviewTab(QWidget):
         self._map_tip = MapTip(plugin, self._map_tip_content)
         self._create_widgets(area)
 
-        self._open_timer = plugin.timer(self, 300, self._open_picked)
+        self._open_timer = plugin.timer(self, 300, self._open_picked_folder)
         self.picker.changed.connect(lambda *_: self._open_timer.start())
-        self.form.changed.connect(self._apply_view)
+        self.form.changed.connect(self._apply_option)
         self.map_layers.removed.connect(plugin.timer(self, 0, self._close_if_removed).start)
         self.map_layers.loaded.connect(self._apply_to_map)
         self.map_layers.failed.connect(self.message.set_message)
@@ -132,17 +132,17 @@ class ReviewTab(QWidget):
             self.open(Path(self._plugin.full_path(folder)), colours, state.get("bands", ()))
 
     def _create_widgets(self, area: AreaBox) -> None:
-        plugin, form, top = self._plugin, self.form, Rows()
+        plugin, form, toolbar = self._plugin, self.form, Rows()
         self.picker = controls.folder(tr("A dataset's folder"))
         self.message = MessageLabel()
         self.picker.widget.lineEdit().setPlaceholderText(tr("A dataset's folder"))
         self.picker.widget.setAccessibleName(tr("Dataset"))
         welcome = tr("Run a job in Build, or choose a dataset made by Patchmill or mapcv.")
         self._welcome = column(PlainLabel(welcome), None)
-        tips = QToolButton()
-        tips.setDefaultAction(plugin.iface.actionMapTips())
-        tips.setAutoRaise(True)
-        tips.clicked.connect(self.map_layers.activate)
+        map_tips = QToolButton()
+        map_tips.setDefaultAction(plugin.iface.actionMapTips())
+        map_tips.setAutoRaise(True)
+        map_tips.clicked.connect(self.map_layers.activate)
         title = tr("Select patches on the map")
         self.select_button = tool_button("mActionSelectRectangle", title, self._select_on_map)
         title = tr("Zoom to the selected patches")
@@ -151,7 +151,7 @@ class ReviewTab(QWidget):
         colouring.setAccessibleName(tr("Colour the footprints by"))
         targets = form.register("targets", controls.checkbox(tr("Targets")))
         targets.setToolTip(tr("Show the masks or objects of the dataset's own files on the map"))
-        top.add(None, row(colouring, targets, self.select_button, zoom, tips))
+        toolbar.add(None, row(colouring, targets, self.select_button, zoom, map_tips))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
         overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
@@ -169,17 +169,17 @@ class ReviewTab(QWidget):
         self.pages.addTab(self.audit, tr("Audit"))
         self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
-        self._body = column(self.update_banner, top, self.pages)
+        self._body = column(self.update_banner, toolbar, self.pages)
         parts = self.picker.widget, self.message, self._welcome, self._body
         layout = set_column_layout(self, *parts)
         layout.setStretch(2, 1)
         layout.setStretch(3, 1)
 
-    def _open_picked(self) -> None:
-        picked = self.picker.get()
-        if picked and picked != self._folder and Path(picked).is_dir():
-            self.open(Path(picked))
-        elif self._folder and not picked:
+    def _open_picked_folder(self) -> None:
+        folder = self.picker.get()
+        if folder and folder != self._folder and Path(folder).is_dir():
+            self.open(Path(folder))
+        elif self._folder and not folder:
             self.close_dataset()
 
     def _reopen_after_error(self, message: str) -> None:
@@ -209,8 +209,9 @@ class ReviewTab(QWidget):
             self.message.set_message(*self._run_message)
 
     def _close_if_removed(self) -> None:
-        is_gone = self.map_layers.footprints is None and not self.map_layers.is_busy
-        if self.table and self.table.manifest.grid and is_gone:
+        """Close the dataset if the user has removed its footprints layer from the map."""
+        is_removed = self.map_layers.footprints is None and not self.map_layers.is_busy
+        if self.table and self.table.manifest.grid and is_removed:
             self.close_dataset()
 
     def _on_open_failed(self, error: PatchmillError) -> None:
@@ -230,14 +231,14 @@ class ReviewTab(QWidget):
         self.export.set_dataset(table.manifest)
         self._welcome.hide()
         self._body.show()
-        self._apply_view("")
+        self._apply_option("")
         self.browser.set_table(table)
         self._draw_chart()
         if result:
             self.pages.setCurrentIndex(0)
             self.browser.gallery.setFocus()
 
-    def _apply_view(self, changed: str) -> None:
+    def _apply_option(self, changed: str) -> None:
         """Apply the display option named `changed` to the map or the gallery."""
         table, form = self.table, self.form
         if table is None:
@@ -256,8 +257,9 @@ class ReviewTab(QWidget):
             self._worker.submit(work, self._on_bands_changed, self._on_open_failed)
 
     def _apply_to_map(self) -> None:
+        """Apply the display options and the selection to the newly loaded map layers."""
         for name in ("colouring", "targets"):
-            self._apply_view(name)
+            self._apply_option(name)
         self.map_layers.select(self.browser.selected)
         # Checking for changed inputs any earlier would slow down the opening.
         if self.table and self.table.manifest.extension:
@@ -268,7 +270,7 @@ class ReviewTab(QWidget):
         count = len(thumbnails.band_names)
         hint = tr("Give one band or three, each from 1 to {}.").format(count)
         self._show_warnings([hint] if self._bands and self._bands != thumbnails.bands else [])
-        self._apply_view("overlay")
+        self._apply_option("overlay")
 
     def _draw_chart(self) -> None:
         if self.table is not None and self._thumbnails is not None:
@@ -302,7 +304,7 @@ def _dataset_summary(table: PatchTable, result: JobResult | None) -> str:
 def _run_summary(result: JobResult) -> tuple[list[str], str]:
     """Return a few lines on a run's result, and the message level for them."""
     update = result.log.update_summary
-    first = update or f"{patches_text(result.outputs['PATCH_COUNT'])}."
+    headline = update or f"{patches_text(result.outputs['PATCH_COUNT'])}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
         for key, count in result.outputs["SKIPPED"].items()
@@ -310,4 +312,4 @@ def _run_summary(result: JobResult) -> tuple[list[str], str]:
     ]
     notes = [*result.log.warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []
-    return [first, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.log.warnings else HINT
+    return [headline, *notes[:MAX_SUMMARY_LINES], *more], WARNING if result.log.warnings else HINT

@@ -30,7 +30,10 @@ CHECK_DELAY_MS = 400  # after the last edit of a layer
 
 
 class UpdateBanner(QWidget):
-    """Compares the dataset with the Build tab's job for its folder, or else its own recipe."""
+    """Shows which inputs changed since the dataset was made, with an Update button.
+
+    The inputs are those of the Build tab's job for this folder, or else of the dataset's recipe.
+    """
 
     finished = pyqtSignal(object)  # a JobResult
 
@@ -58,7 +61,7 @@ class UpdateBanner(QWidget):
     def set_dataset(self, folder: Path | None) -> None:
         self._folder = folder
         self._stop()
-        self._offer("", [])
+        self._show_changes("", [])
         self._watcher.watch([])
         if folder:
             self._check_timer.start()
@@ -90,9 +93,11 @@ class UpdateBanner(QWidget):
             with suppress(PatchmillError):
                 readers[job.name] = job.recipe_reader(host)
         work = partial(_find_changes, readers, self._folder, host)
-        self._worker.submit(work, lambda found: self._offer(*found), lambda _: self._offer("", []))
+        self._worker.submit(
+            work, lambda result: self._show_changes(*result), lambda _: self._show_changes("", [])
+        )
 
-    def _offer(self, job_name: str, changes: Sequence[str]) -> None:
+    def _show_changes(self, job_name: str, changes: Sequence[str]) -> None:
         self._job_name = job_name
         text = tr("Since it was made: {}.").format("; ".join(map(dock_text, changes)))
         self.message.set_message(text if changes else "", WARNING)
@@ -105,7 +110,7 @@ class UpdateBanner(QWidget):
         self._start(job)
 
     def _proceed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
-        """Run the job again as the user chose. RESUME means into the new `folder`."""
+        """Rerun the job after the confirmation. With RESUME, write to the new `folder`."""
         job.set_parameters(IF_EXISTS=if_exists)
         if if_exists == RESUME and "RECIPE" in job.parameters:
             recipe = read_recipe(Path(job.parameters["RECIPE"]))
@@ -133,9 +138,9 @@ class UpdateBanner(QWidget):
 def _find_changes(
     readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host
 ) -> tuple[str, list[str]]:
-    """Return the first job that can update the dataset, by name, and the changes it found."""
-    for name, read in readers.items():
+    """Return the name of the first job that can update the dataset, and its pending changes."""
+    for name, reader in readers.items():
         with suppress(PatchmillError):
-            if (recipe := read()).folder == folder.resolve():
+            if (recipe := reader()).folder == folder.resolve():
                 return name, pending_changes(recipe, host)
     return "", []

@@ -45,20 +45,20 @@ class QueryForm:
         last.setAccessibleName(tr("End of the season"))
         first = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
         add("season_start", tr("Season"), first, _inline_label(tr("to")), last)
-        tip = tr("The catalogue's figure, for the whole scene.")
+        tip = tr("The cloud cover that the catalogue reports for the whole scene.")
         add("cloud", tr("Most cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
         bands = controls.multi_choice({}, tr("Choose some"))
         bands.set(DEFAULT_BANDS)
         add("bands", tr("Bands"), bands)
 
         add = partial(form.add, self.more.rows)
-        stores = {
+        store_titles = {
             "scene": tr("Each scene"),
             "year": tr("A composite per year"),
             "season": tr("A composite per season"),
             "month": tr("A composite per month"),
         }
-        add("store", tr("Store"), controls.choice(stores))
+        add("store", tr("Store"), controls.choice(store_titles))
         indices = controls.multi_choice({name: name for name in INDEX_BANDS}, tr("None"))
         add("indices", tr("Indices"), indices)
         add("platforms", tr("Satellites"), controls.multi_choice({}, tr("All")))
@@ -72,8 +72,8 @@ class QueryForm:
     @property
     def band_count(self) -> int:
         """The number of bands to download, including the quality band."""
-        needed = {band for index in self._form["indices"] for band in INDEX_BANDS[index]}
-        return len(needed | {*self._form["bands"]}) + 1
+        index_bands = {band for index in self._form["indices"] for band in INDEX_BANDS[index]}
+        return len(index_bands | {*self._form["bands"]}) + 1
 
     def refresh(self, changed: str) -> None:
         """Offer only the sensors, bands and login rows that the provider supports."""
@@ -91,6 +91,7 @@ class QueryForm:
             self.more.setCollapsed(False)
 
     def fill_search(self, job: AlgorithmJob) -> None:
+        """Set the parameters of a search job."""
         form = self._form
         if form["start"] > form["end"]:
             raise InputError(tr("The first day is later than the last."))
@@ -107,6 +108,7 @@ class QueryForm:
             job.merge_yaml(form["yaml"])
 
     def fill_fetch(self, job: AlgorithmJob) -> None:
+        """Set the parameters of a fetch job, which include those of a search."""
         form = self._form
         if not (form["bands"] or form["indices"]):
             raise InputError(tr("Choose some bands."))

@@ -55,15 +55,18 @@ class SceneList(QTreeWidget):
 
     @property
     def ticked(self) -> list[str]:
+        """The IDs of the checked scenes."""
         rows = [row for row in self.rows if row.checkState(DATE) == Qt.CheckState.Checked]
         return [row.data(DATE, SCENE_ID_ROLE) for row in rows]
 
     @property
     def selected(self) -> list[str]:
+        """The IDs of the highlighted scenes."""
         return [row.data(DATE, SCENE_ID_ROLE) for row in self.selectedItems()]
 
     def with_status(self, status: str) -> list[str]:
-        ids = [key for key, (found, _) in self.statuses.items() if found == status]
+        """Return the IDs of the listed scenes that have this status in the archive."""
+        ids = [key for key, (other, _) in self.statuses.items() if other == status]
         return [key for key in ids if key in self.scenes]
 
     def clear_scenes(self) -> None:
@@ -105,12 +108,13 @@ class SceneList(QTreeWidget):
         with QSignalBlocker(self):
             for row in self.rows:
                 status, reason = statuses.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
-                picture = icon(ICONS[status]) if status in ICONS else None
+                status_icon = icon(ICONS[status]) if status in ICONS else None
                 row.setText(STATUS, titles.get(status, ""))
-                row.setData(STATUS, Qt.ItemDataRole.DecorationRole, picture)
+                row.setData(STATUS, Qt.ItemDataRole.DecorationRole, status_icon)
                 row.setToolTip(STATUS, plain_tooltip(reason))
 
     def tick(self, is_ticked: bool, rows: list[Any] | None = None) -> None:
+        """Check or uncheck `rows`, or by default all rows."""
         with QSignalBlocker(self):
             for row in self.rows if rows is None else rows:
                 row.setCheckState(DATE, check_state(is_ticked))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qgis.PyQt.QtCore import pyqtSignal
 from qgis.PyQt.QtWidgets import QWidget
@@ -34,10 +34,15 @@ from ..widgets.form import FolderRow, Form, Rows
 from .query import QueryForm
 from .scene_list import SceneList
 
-MAX_LAYERS = 12
+MAX_LAYERS = 12  # added to the map after a fetch
 FETCH_ONLY_CONTROLS = ("bands", "indices", "store", "resolution", "folder", "login", "project")
 # These may differ between the fetches into one archive.
-VARYING_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
+PER_FETCH_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
+
+
+class _LastArchive(NamedTuple):
+    folder: Path
+    key: Any  # the `_archive_key` that it was fetched with
 
 
 class ScenesTab(QWidget):
@@ -50,7 +55,7 @@ class ScenesTab(QWidget):
         self._worker = plugin.create_worker()
         self.form = Form(self)
         self._last_search_key: Any = None  # of the search that the list shows
-        self._archive: tuple[Path, Any] | None = None  # the last archive's folder and key
+        self._archive: _LastArchive | None = None
         self._create_widgets()
         self.form.changed.connect(self._refresh)
         area.changed.connect(self._refresh)
@@ -60,11 +65,12 @@ class ScenesTab(QWidget):
         plugin.connect(plugin.project.homePathChanged, self._refresh)
 
     def attach_area(self) -> None:
+        """Move the Area rows, which the tabs share, into this tab."""
         self._page.insertWidget(0, self._area)
         self._area.set_no_area_title(tr("Choose one…"))
 
     def state(self) -> dict[str, Any]:
-        archive = self._plugin.stored_path(str(self._archive[0])) if self._archive else ""
+        archive = self._plugin.stored_path(str(self._archive.folder)) if self._archive else ""
         return {"form": self.form.state(), "archive": archive}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -75,7 +81,7 @@ class ScenesTab(QWidget):
         self.form.restore(state.get("form") or {})
         stored = state.get("archive")
         if stored and is_archive(folder := Path(self._plugin.full_path(stored))):
-            self._archive = folder, self._archive_key()
+            self._archive = _LastArchive(folder, self._archive_key())
             self._refresh()
 
     def _create_widgets(self) -> None:
@@ -84,13 +90,13 @@ class ScenesTab(QWidget):
         rows = Rows()
         self._folder = FolderRow(self._plugin, self.form, rows, "folder", tr("Archive folder"))
         self.message = MessageLabel()
-        self.total = PlainLabel()
-        self.search_button = button(tr("Search"), lambda: self._try(self._search), "search")
+        self.total_label = PlainLabel()
+        self.search_button = button(tr("Search"), lambda: self._try_action(self._search), "search")
         tick = self.list.tick
         self.tick_all = tool_button("mActionSelectAll", tr("Tick all"), lambda: tick(True))
         self.tick_none = tool_button("mActionDeselectAll", tr("Tick none"), lambda: tick(False))
-        fetch = partial(self._try, lambda: self._fetch(self.list.ticked))
-        retry = partial(self._try, lambda: self._fetch(self.list.with_status("failed")))
+        fetch = partial(self._try_action, lambda: self._fetch(self.list.ticked))
+        retry = partial(self._try_action, lambda: self._fetch(self.list.with_status("failed")))
         self.fetch_button = button(tr("Fetch"), fetch, "downloading_svg")
         self.retry_button = button(tr("Retry Failed"), retry, "mActionRefresh")
         self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
@@ -102,7 +108,7 @@ class ScenesTab(QWidget):
         self._page.setStretchFactor(self.list, 1)
         buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
         self.runner = JobRunner(self._plugin, replaces=buttons)
-        set_column_layout(footer, self.message, self.total, buttons, self.runner)
+        set_column_layout(footer, self.message, self.total_label, buttons, self.runner)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, footer, margin=0).setStretch(0, 1)
 
@@ -112,7 +118,7 @@ class ScenesTab(QWidget):
 
     def _archive_key(self) -> Any:
         """Return the settings that are fixed for an archive."""
-        return self._inputs_except(VARYING_CONTROLS)
+        return self._inputs_except(PER_FETCH_CONTROLS)
 
     def _inputs_except(self, names: Collection[str]) -> Any:
         values = {name: value for name, value in self.form.state().items() if name not in names}
@@ -121,9 +127,9 @@ class ScenesTab(QWidget):
     def _refresh(self, changed: str = "") -> None:
         with self.form.batch(notify=False):
             self.query.refresh(changed)
-            is_same_archive = self._archive is not None and self._archive[1] == self._archive_key()
+            is_same_archive = self._archive and self._archive.key == self._archive_key()
             if self._archive and is_same_archive:
-                self._folder.suggest(self._archive[0])
+                self._folder.suggest(self._archive.folder)
             else:
                 self._folder.suggest(self._plugin.unused_path(self.form["sensor"]))
         ticked = self.list.ticked
@@ -132,15 +138,15 @@ class ScenesTab(QWidget):
         to_download = set(ticked) - set(fetched)
         megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
-        found = f"{len(self.list.scenes):,}"
+        scene_count = f"{len(self.list.scenes):,}"
         if self.list.scenes and not is_current:
-            self.total.setText(tr("The settings have changed. Search again."))
+            self.total_label.setText(tr("The settings have changed. Search again."))
         elif ticked:
-            counts = f"{len(ticked):,}", found, format_size(megabytes * 1e6)
-            self.total.setText(tr("{} of {} ticked: about {} to download.").format(*counts))
+            counts = f"{len(ticked):,}", scene_count, format_size(megabytes * 1e6)
+            self.total_label.setText(tr("{} of {} ticked: about {} to download.").format(*counts))
         else:
-            self.total.setText(tr("{} found. Tick those to fetch.").format(found))
-        self.total.setVisible(bool(self.list.scenes))
+            self.total_label.setText(tr("{} found. Tick those to fetch.").format(scene_count))
+        self.total_label.setVisible(bool(self.list.scenes))
         self.search_button.setEnabled(not self.runner.is_busy)
         self.fetch_button.setEnabled(bool(ticked) and is_current)
         self.retry_button.setVisible(bool(self.list.with_status("failed")) and is_current)
@@ -148,7 +154,7 @@ class ScenesTab(QWidget):
         for tick in (self.tick_all, self.tick_none):
             tick.setEnabled(bool(self.list.scenes))
 
-    def _try(self, action: Callable[[], None]) -> None:
+    def _try_action(self, action: Callable[[], None]) -> None:
         self.message.set_message()
         self._area.message.set_message()
         try:
@@ -203,7 +209,7 @@ class ScenesTab(QWidget):
                 group = root.insertGroup(self._plugin.imagery_insert_index(), folder.name)
             self._plugin.add_on_top(layer, group).setExpanded(False)
         if is_archive(folder):
-            self._archive = folder, archive_key
+            self._archive = _LastArchive(folder, archive_key)
             self._load_statuses(folder)
         if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Fetch again to resume."), HINT)
@@ -226,7 +232,7 @@ class ScenesTab(QWidget):
         self._refresh()
 
     def _show_status_reason(self) -> None:
-        """Show why the first selected scene that has a reason failed or was left out."""
+        """Show why a selected scene failed or was left out. With several, show the first."""
         for scene_id in self.list.selected:
             status, reason = self.list.statuses.get(scene_id, ("", ""))
             if reason:
@@ -238,5 +244,5 @@ class ScenesTab(QWidget):
         is_one_day = len(fetched) == 1 and self.form["store"] == "scene"
         if self._archive:
             date = self.list.scenes[fetched[0]]["date"] if is_one_day else ""
-            self.archive_chosen.emit(str(self._archive[0]), date)
+            self.archive_chosen.emit(str(self._archive.folder), date)
             self.list.clearSelection()  # the selection colour would cover the imagery

@@ -39,7 +39,7 @@ def tr(text: str) -> str:
 
 
 def dock_text(message: str | Exception) -> str:
-    """Return a message or an error, with the remedy that applies in the dock."""
+    """Return a message or error as text, with any advice in it worded for the dock."""
     return worded(message, FrontEnd.DOCK)
 
 
@@ -112,7 +112,7 @@ def scroll_area(content: QWidget) -> QgsScrollArea:
 
 
 def single_shot_timer(parent: Any, milliseconds: int, action: Callable[[], Any]) -> QTimer:
-    """Return a timer that turns a burst of `start` calls into one call of `action`."""
+    """Return a debounce timer: several `start` calls in a row give one call of `action`."""
     timer = QTimer(parent)
     timer.setSingleShot(True)
     timer.setInterval(milliseconds)
@@ -122,8 +122,8 @@ def single_shot_timer(parent: Any, milliseconds: int, action: Callable[[], Any])
 
 def set_tab_order(top: QWidget) -> None:
     """Make the Tab key follow the layout. By default it follows the order of creation."""
-    stops = [w for w in _in_layout_order(top) if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
-    for first, second in pairwise(stops):
+    widgets = [w for w in _in_layout_order(top) if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
+    for first, second in pairwise(widgets):
         QWidget.setTabOrder(first, second)
 
 

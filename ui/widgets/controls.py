@@ -35,6 +35,7 @@ class Control(NamedTuple):
 
 
 def choice(titles: Mapping[Any, str]) -> Control:
+    """Return a combo box. `titles` maps each value to its text."""
     combo = QComboBox()
     allow_shrinking(combo)
     set_items(combo, titles)
@@ -46,31 +47,32 @@ def choice(titles: Mapping[Any, str]) -> Control:
 
 
 def set_items(combo: Any, titles: Mapping[Any, str]) -> None:
-    """Replace a combo box's items without emitting signals. Keep what is chosen, if listed."""
+    """Replace a combo box's items without emitting signals. Keep the selection if possible."""
     items = [(combo.itemData(n), combo.itemText(n)) for n in range(combo.count())]
     if items == list(titles.items()):
         return
     is_checkable = isinstance(combo, QgsCheckableComboBox)
-    chosen = combo.checkedItemsData() if is_checkable else combo.currentData()
+    selection = combo.checkedItemsData() if is_checkable else combo.currentData()
     with QSignalBlocker(combo):
         combo.clear()
         if is_checkable:
             for value, title in titles.items():
-                combo.addItemWithCheckState(title, check_state(value in chosen), value)
+                combo.addItemWithCheckState(title, check_state(value in selection), value)
             combo.setDefaultText(combo.defaultText())  # refreshes the displayed text
         else:
             for value, title in titles.items():
                 combo.addItem(title, value)
-            combo.setCurrentIndex(max(combo.findData(chosen), 0))
+            combo.setCurrentIndex(max(combo.findData(selection), 0))
 
 
 def show_automatic(combo: QComboBox, resolved: object) -> None:
-    """While the first item, Automatic, is chosen, add what it resolves to."""
-    is_known = resolved and combo.currentIndex() == 0
-    combo.setItemText(0, tr("Automatic: {}").format(resolved) if is_known else tr("Automatic"))
+    """Show the resolved value in the title of the first item, Automatic, while it is selected."""
+    is_resolved = resolved and combo.currentIndex() == 0
+    combo.setItemText(0, tr("Automatic: {}").format(resolved) if is_resolved else tr("Automatic"))
 
 
 def multi_choice(titles: Mapping[str, str], placeholder: str) -> Control:
+    """Return a combo box of checkable items, whose value is a list."""
     combo = QgsCheckableComboBox()
     allow_shrinking(combo)
     combo.setDefaultText(placeholder)
@@ -106,7 +108,7 @@ def number(
     unit: str = "",
     unset: str | None = None,
 ) -> Control:
-    """Return a spin box. With `unset`, one step below `minimum` shows that text and means None."""
+    """Return a spin box. With `unset`, it has an extra lowest value: that text, read as None."""
     spin: Any = QgsDoubleSpinBox() if decimals else QgsSpinBox()
     number_type, step = (float, 10.0**-decimals) if decimals else (int, 1)
     lowest = number_type(max(minimum, -MAX_INT32 + 1) - (step if unset else 0))
@@ -142,9 +144,9 @@ def text(placeholder: str = "") -> Control:
     return Control(edit, lambda: edit.text().strip() or None, set_value, edit.textChanged)
 
 
-def split_list(typed: Any) -> list[str]:
-    """Split a typed list at commas and spaces."""
-    return str(typed or "").replace(",", " ").split()
+def split_list(value: Any) -> list[str]:
+    """Split a text box's value at commas and spaces."""
+    return str(value or "").replace(",", " ").split()
 
 
 def multiline_text(placeholder: str) -> Control:

@@ -36,13 +36,13 @@ class DrawTool(QgsMapTool):
         self._plugin = plugin
         self._on_drawn = on_drawn
         self._is_rectangle = is_rectangle
-        self._band = plugin.rubber_band(QColor(255, 60, 0), fill=40)
+        self._rubber_band = plugin.rubber_band(QColor(255, 60, 0), fill=40)
         self._points: list[QgsPointXY] = []
         self._previous_tool: Any = None
         self._hint = (
             tr("Drag a rectangle on the map. Esc cancels.")
             if is_rectangle
-            else tr("Click the corners. Right-click ends, Backspace takes one back, Esc cancels.")
+            else tr("Click the corners. Right-click ends, Backspace undoes, Esc cancels.")
         )
         icon_name = "mActionRectangleExtent" if is_rectangle else "mActionCapturePolygon"
         self.toggle_button = tool_button(icon_name, f"{title}\n{self._hint}", self._toggle)
@@ -129,17 +129,20 @@ class DrawTool(QgsMapTool):
         return [first, second, opposite, last]
 
     def _set_points(self, points: list[QgsPointXY], cursor: QgsPointXY | None = None) -> None:
+        """Set the clicked points, and redraw the outline through them and the cursor."""
         self._points = outline = points
         if points and cursor is not None:
             outline = self._corners(cursor) if self._is_rectangle else [*points, cursor]
-        self._band.reset(POLYGON)
+        self._rubber_band.reset(POLYGON)
         for point in outline:
-            self._band.addPoint(point)
+            self._rubber_band.addPoint(point)
 
     def _finish(self, points: list[QgsPointXY]) -> None:
         shape = QgsGeometry.fromPolygonXY([points]) if len(points) > 2 else QgsGeometry()
         self._set_points([])
-        if shape.isEmpty() or not shape.makeValid().area() > 0 or not self._on_drawn(shape):
+        has_area = not shape.isEmpty() and shape.makeValid().area() > 0
+        keep_drawing = has_area and self._on_drawn(shape)
+        if not keep_drawing:
             self.stop()
 
     def _remove(self) -> None:

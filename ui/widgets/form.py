@@ -33,16 +33,16 @@ class Rows(QWidget):
         self, title: str | None, widget: QWidget, buddy: QWidget | None = None
     ) -> list[QWidget]:
         """Add a row and return its widgets. A row without a title takes the whole width."""
-        line = self._grid.rowCount()
+        row_index = self._grid.rowCount()
         if title is None:
-            self._grid.addWidget(widget, line, 0, 1, 2)
+            self._grid.addWidget(widget, row_index, 0, 1, 2)
             return [widget]
         label = QLabel(title)
         label.setWordWrap(True)
         label.setFixedWidth(TITLE_WIDTH_CHARS * label.fontMetrics().horizontalAdvance("x"))
         label.setBuddy(widget if buddy is None else buddy)
-        self._grid.addWidget(label, line, 0)
-        self._grid.addWidget(widget, line, 1)
+        self._grid.addWidget(label, row_index, 0)
+        self._grid.addWidget(widget, row_index, 1)
         return [label, widget]
 
     def add_message(self) -> MessageLabel:
@@ -52,6 +52,8 @@ class Rows(QWidget):
 
 
 class Group(QgsCollapsibleGroupBoxBasic):
+    """A collapsible group box that holds `rows`."""
+
     def __init__(self, title: str, *, collapsed: bool = False) -> None:
         super().__init__(title)
         self.rows = Rows()
@@ -60,7 +62,7 @@ class Group(QgsCollapsibleGroupBoxBasic):
 
 
 class RadioButtons(QWidget):
-    """The answers to a question, which may also be left unanswered."""
+    """Radio buttons with string keys. Unlike a plain button group, all can be unchecked."""
 
     def __init__(self, titles: Mapping[str, str]) -> None:
         super().__init__()
@@ -134,7 +136,7 @@ class Form(QObject):
             label: Any = self._rows[name][0]
             label.setText(title)
         if bool(is_shown) != self.is_shown(name):
-            self._hidden ^= {name}
+            self._hidden ^= {name}  # toggle
             for widget in self._rows[name]:
                 widget.setVisible(bool(is_shown))
 
@@ -146,7 +148,7 @@ class Form(QObject):
         return self[name] if self.is_shown(name) else None
 
     def parameters(self, *names: str) -> dict[str, Any]:
-        """Return the values of shown controls, for the Processing parameters of the same names."""
+        """Return the visible controls' values as Processing parameters, named in upper case."""
         return {name.upper(): self[name] for name in names if self.is_shown(name)}
 
     def state(self) -> dict[str, Any]:
@@ -163,7 +165,7 @@ class Form(QObject):
 
     @contextmanager
     def batch(self, *, notify: bool = True) -> Iterator[None]:
-        """Hold back `changed` inside the block. With `notify`, emit it once at the end."""
+        """Suppress `changed` inside the block. With `notify`, emit it once at the end."""
         was_batching, self._is_batching = self._is_batching, True
         try:
             yield

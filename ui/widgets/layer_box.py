@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qgis.core import QgsVectorLayer
 from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
@@ -18,8 +18,15 @@ from .controls import Control
 FOLDER, GROUP = "folder", "group"
 
 
+class _ExtraItem(NamedTuple):
+    """An item of a LayerBox that is not a layer."""
+
+    kind: str  # FOLDER or GROUP
+    path: str
+
+
 class LayerBox(QgsMapLayerComboBox):
-    """A layer combo box that also lists folders and groups, and never switches layer by itself."""
+    """A layer combo box that also lists folders and groups, and never changes its own choice."""
 
     # Unlike currentIndexChanged, this is not emitted when a new layer only shifts the index.
     changed = pyqtSignal()
@@ -27,7 +34,7 @@ class LayerBox(QgsMapLayerComboBox):
     def __init__(self, plugin: PluginContext, filters: Any, placeholder: str) -> None:
         super().__init__()
         self._plugin = plugin
-        self._extras: dict[str, tuple[str, str]] = {}  # by title: FOLDER or GROUP, and its path
+        self._extras: dict[str, _ExtraItem] = {}  # by title
         self._last_emitted: Any = None
         self._excluded_ids: set[str] = set()
         self.is_users_choice = False
@@ -41,7 +48,7 @@ class LayerBox(QgsMapLayerComboBox):
         project = plugin.project
         model: Any = self.model()
         plugin.connect(project.layersAdded, self._hide_display_layers)
-        plugin.connect_with_args(project.layersWillBeRemoved["QStringList"], self._drop_excepted)
+        plugin.connect_with_args(project.layersWillBeRemoved["QStringList"], self._prune_excepted)
         plugin.connect_with_args(model.rowsAboutToBeRemoved, self._clear_if_removed)
 
     @property
@@ -54,11 +61,11 @@ class LayerBox(QgsMapLayerComboBox):
 
     @property
     def folder(self) -> str | None:
-        return self._extra(FOLDER)
+        return self._extra_path(FOLDER)
 
     @property
     def group(self) -> str | None:
-        return self._extra(GROUP)
+        return self._extra_path(GROUP)
 
     def candidates(self) -> list[Any]:
         """Return the layers that may be chosen automatically.
@@ -69,32 +76,33 @@ class LayerBox(QgsMapLayerComboBox):
         return [layer for layer in layers if layer.id() not in self._excluded_ids]
 
     def choose_folder(self, folder: str) -> None:
-        name, extra = Path(folder).name, (FOLDER, folder)
+        name, extra = Path(folder).name, _ExtraItem(FOLDER, folder)
         self._choose_extra(name if self._extras.get(name, extra) == extra else folder, extra)
 
     def set_groups(self, paths: Iterable[str]) -> None:
-        """List these layer groups. A chosen group that is gone stays, so the job can report it."""
-        chosen = self.currentText() if self.folder or self.group else None
-        kept = {k: extra for k, extra in self._extras.items() if extra[0] == FOLDER or k == chosen}
-        extras = kept | {_group_title(path): (GROUP, path) for path in sorted(paths)}
+        """Offer these layer groups. Keep a deleted one if chosen, so that the job reports it."""
+        title = self.currentText() if self.folder or self.group else None
+        extras = {k: item for k, item in self._extras.items() if item.kind == FOLDER or k == title}
+        extras |= {_group_title(path): _ExtraItem(GROUP, path) for path in sorted(paths)}
         if extras != self._extras:
             self._extras = extras
             with QSignalBlocker(self):
                 self.setAdditionalItems(list(extras))
-                if chosen:
-                    self._choose_extra(chosen, extras[chosen])
+                if title:
+                    self._choose_extra(title, extras[title])
 
     def set_layer(self, layer: Any) -> None:
         self.setLayer(layer)
         if layer is None:
             self.setCurrentIndex(0)
 
-    def _extra(self, kind: str) -> str | None:
+    def _extra_path(self, kind: str) -> str | None:
+        """Return the path of the current item, if it is a folder or group of this `kind`."""
         is_extra = self.currentLayer() is None and self.currentIndex() > 0
-        found = self._extras.get(self.currentText()) if is_extra else None
-        return found[1] if found and found[0] == kind else None
+        extra = self._extras.get(self.currentText()) if is_extra else None
+        return extra.path if extra and extra.kind == kind else None
 
-    def _choose_extra(self, title: str, extra: tuple[str, str]) -> None:
+    def _choose_extra(self, title: str, extra: _ExtraItem) -> None:
         if title not in self._extras:
             self._extras[title] = extra
             self.setAdditionalItems(list(self._extras))
@@ -114,15 +122,15 @@ class LayerBox(QgsMapLayerComboBox):
         self.is_users_choice = value is not None
         self._excluded_ids = set()
         if isinstance(value, dict) and GROUP in value:
-            self._choose_extra(_group_title(value[GROUP]), (GROUP, value[GROUP]))
+            self._choose_extra(_group_title(value[GROUP]), _ExtraItem(GROUP, value[GROUP]))
         elif isinstance(value, dict):
             self.choose_folder(self._plugin.full_path(value[FOLDER]))
         else:
             self.set_layer(self._plugin.project.mapLayer(value or ""))
 
     def _emit_if_changed(self) -> None:
-        if (chosen := self._value() or None) != self._last_emitted:
-            self._last_emitted = chosen
+        if (value := self._value() or None) != self._last_emitted:
+            self._last_emitted = value
             self.changed.emit()
 
     def _hide_display_layers(self) -> None:
@@ -131,7 +139,7 @@ class LayerBox(QgsMapLayerComboBox):
         if display_only != self.exceptedLayerList():
             self.setExceptedLayerList(display_only)
 
-    def _drop_excepted(self, ids: list[str]) -> None:
+    def _prune_excepted(self, ids: list[str]) -> None:
         """Drop removed layers from the excepted list, which holds raw pointers."""
         remaining = [layer for layer in self.exceptedLayerList() if layer.id() not in ids]
         self.setExceptedLayerList(remaining)
@@ -176,20 +184,22 @@ class LayerWatcher:
 
     def watch(self, layers: list[Any], selections: Iterable[Any] = ()) -> None:
         """Watch these layers only, ignoring None. For `selections`, watch the selection too."""
-        wanted = {(layer.id(), n) for layer in layers for n in self.SIGNALS if hasattr(layer, n)}
-        wanted |= {(layer.id(), "selectionChanged") for layer in selections}
-        for layer_id, name in wanted ^ self._connections:
+        connections = {
+            (layer.id(), name) for layer in layers for name in self.SIGNALS if hasattr(layer, name)
+        }
+        connections |= {(layer.id(), "selectionChanged") for layer in selections}
+        for layer_id, name in connections ^ self._connections:
             if (layer := self._project.mapLayer(layer_id)) is None:
                 continue
-            if (layer_id, name) in wanted:
+            if (layer_id, name) in connections:
                 getattr(layer, name).connect(self._changed)
             else:
                 getattr(layer, name).disconnect(self._changed)
-        self._connections = wanted
+        self._connections = connections
 
 
 class FieldBox(QgsFieldComboBox):
-    """A field combo box that follows a renamed field, and never drops its choice silently.
+    """A field combo box that follows a renamed field, and keeps a deleted one as its value.
 
     Create it before its layer box is added to a form, so that it is updated before the form emits
     `changed`.
@@ -199,7 +209,7 @@ class FieldBox(QgsFieldComboBox):
 
     def __init__(self, box: LayerBox) -> None:
         super().__init__()
-        self._box, self._chosen, self._names = box, "", list[str]()
+        self._box, self._field_name, self._names = box, "", list[str]()
         allow_shrinking(self)
         self.setAllowEmptyFieldName(True)
         box.changed.connect(self._on_layer_changed)
@@ -210,26 +220,26 @@ class FieldBox(QgsFieldComboBox):
 
     @property
     def control(self) -> Control:
-        return Control(self, lambda: self._chosen or None, self._choose, self.changed)
+        return Control(self, lambda: self._field_name or None, self._choose, self.changed)
 
     def _choose(self, name: str | None) -> None:
-        is_new = (name or "") != self._chosen
-        self._chosen = name or ""
-        self.setField(self._chosen)
+        is_new = (name or "") != self._field_name
+        self._field_name = name or ""
+        self.setField(self._field_name)
         if is_new:
             self.changed.emit()
 
     def _on_layer_changed(self) -> None:
         layer = self._box.layer if isinstance(self._box.layer, QgsVectorLayer) else None
         if layer is not self.layer():
-            self._chosen = ""
+            self._field_name = ""
             self.setLayer(layer)
             self._on_fields_changed()
 
     def _on_fields_changed(self) -> None:
         """Follow a rename. A deleted field stays chosen, so that the job reports it as missing."""
-        before, self._names = self._names, self.fields().names()
-        is_gone = self._chosen in before and self._chosen not in self._names
-        if is_gone and len(before) == len(self._names):
-            self._chosen = self._names[before.index(self._chosen)]
-        self.setField(self._chosen)
+        old_names, self._names = self._names, self.fields().names()
+        is_missing = self._field_name in old_names and self._field_name not in self._names
+        if is_missing and len(old_names) == len(self._names):
+            self._field_name = self._names[old_names.index(self._field_name)]
+        self.setField(self._field_name)

@@ -34,7 +34,7 @@ def built_manifest(analyst):
 
 
 def drawn_patches(analyst):
-    parts = analyst.build.grid.band.asGeometry().asGeometryCollection()
+    parts = analyst.build.grid.outlines.asGeometry().asGeometryCollection()
     return sorted(
         (round(NORTH - b.yMaximum()), round(b.xMinimum() - WEST))
         for b in (p.boundingBox() for p in parts)

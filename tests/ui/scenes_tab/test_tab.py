@@ -58,7 +58,7 @@ def test_search_tick_fetch_and_build(analyst, tab, stac, here):
         DAYS[2],
     ]
     analyst.press(Qt.Key.Key_Space, on=tab.list)
-    assert tab.total.text().startswith("2 of 3 ticked: about")
+    assert tab.total_label.text().startswith("2 of 3 ticked: about")
     fetch(analyst)
     assert column(tab, 3) == ["Fetched", "", "Fetched"]
     assert [row["date"] for row in core.open_archive(here / "sentinel2").items()] == [
