@@ -82,10 +82,10 @@ class QgisHost(Host):
     def capture_imagery(self, blocks: Iterable[Any], context: QgsProcessingContext) -> None:
         """Read the logins and layers that imagery blocks refer to. Call this on the main thread."""
         self.capture_network(None)
-        for keys in blocks:
-            if isinstance(keys, dict) and (auth_id := keys.get("auth_id")):
+        for keys in (block for block in blocks if isinstance(block, dict)):
+            if auth_id := keys.get("auth_id"):
                 self._headers[str(auth_id)] = stored_headers(str(auth_id))
-            if isinstance(keys, dict) and (layer := str(keys.get("layer") or "").strip()):
+            if layer := str(keys.get("layer") or "").strip():
                 from .rendering.renderer import renderer_for
 
                 self._renderers[layer] = renderer_for(expand_variables(layer), context)
@@ -144,8 +144,11 @@ class QgisHost(Host):
         if isinstance(self._feedback, DockFeedback):
             self._feedback.update_summary = summary
 
+    def warn(self, warning: str) -> None:
+        self._feedback.pushWarning(worded(warning, self.front_end))
+
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
             self._feedback.pushInfo(worded(line, self.front_end))
         for warning in warnings:
-            self._feedback.pushWarning(worded(warning, self.front_end))
+            self.warn(warning)

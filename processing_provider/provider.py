@@ -5,20 +5,22 @@ from pathlib import Path
 from qgis.core import QgsProcessingAlgorithm, QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
+from ..core.tasks.registry import TASKS
 from ..core.version import version
-from .algorithms import dataset_tools, scenes, tasks
 from .algorithms.audit import AuditDataset
 from .algorithms.base import Algorithm
+from .algorithms.dataset_tools import Card, LoadDataset, Merge, Review, Split, Stats, Verify
 from .algorithms.export import ExportDataset
-from .algorithms.generate import Generate
+from .algorithms.generate import Generate, task_algorithm
 from .algorithms.osm_labels import OsmLabels
+from .algorithms.scenes import FetchScenes, LoadScenes, SearchScenes
 
 NAME = "Patchmill"
 ICON = Path(__file__).parents[1] / "resources" / "icons" / "patchmill.svg"
 GROUPS: tuple[tuple[type[Algorithm], ...], ...] = (
-    (*tasks.ALGORITHMS, Generate),
-    (*dataset_tools.ALGORITHMS, AuditDataset, ExportDataset),
-    (*scenes.ALGORITHMS, OsmLabels),
+    (*map(task_algorithm, TASKS.values()), Generate),
+    (LoadDataset, Split, Review, Stats, Card, Verify, Merge, AuditDataset, ExportDataset),
+    (SearchScenes, FetchScenes, LoadScenes, OsmLabels),
 )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from qgis.core import (
     QgsApplication,
@@ -17,6 +17,7 @@ from qgis.core import (
     QgsProcessingContext,
     QgsProcessingFeedback,
     QgsProcessingOutputDefinition,
+    QgsProcessingOutputNumber,
     QgsRasterLayer,
     QgsVectorLayer,
 )
@@ -37,14 +38,28 @@ from ...core.parallel.signals import cancel_on_signals, exit_on_signals
 from ...core.remedies import FrontEnd, worded
 from ..bridge.features import crs_from_string, to_qgs_geometry
 from ..host import DockFeedback, QgisHost
-from ..parameters.base import Parameter, ParameterValues, SettingParameter
+from ..parameters.base import Inputs, ParameterValues, SettingParameter
 from ..parameters.layers import is_unloaded_path
 from ..styling.footprints import show_footprints, style_on_loading
 from ..versions import ProcessingError
-from .examples import example_command
 
 Results = dict[str, Any]
 Work = Callable[[], Results]
+# Each output's name, title and class.
+Outputs = tuple[tuple[str, str, Callable[[str, str], QgsProcessingOutputDefinition]], ...]
+
+
+def numbers(**titles: str) -> Outputs:
+    return tuple((name, title, QgsProcessingOutputNumber) for name, title in titles.items())
+
+
+class PolygonLayer(NamedTuple):
+    """A result for the OUTPUT sink. Its QGIS objects are made later, on the algorithm's thread."""
+
+    fields: Sequence[str]  # each as "name:type"
+    crs: str | None
+    rows: Iterable[tuple[list[Any], Any]]  # attributes, and a shapely geometry or None
+    make_renderer: Callable[[], QgsFeatureRenderer]
 
 
 class Algorithm(QgsProcessingAlgorithm):
@@ -53,74 +68,28 @@ class Algorithm(QgsProcessingAlgorithm):
     key: ClassVar[str]
     title: ClassVar[str]
     help_text: ClassVar[str]
+    example: ClassVar[str]  # parameters for qgis_process, which end the help and are tested
+    outputs: ClassVar[Outputs]
     toolbox_group: ClassVar[tuple[str, str]] = ("tools", "Work with a dataset")
     front_end: ClassVar[FrontEnd] = FrontEnd.ALGORITHM
 
-    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+    def inputs(self) -> Inputs:
         raise NotImplementedError
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        raise NotImplementedError
-
-    @property
-    def setting_parameters(self) -> Sequence[SettingParameter]:
-        return self._setting_parameters
-
-    def parameter_values(
-        self, parameters: dict[str, Any], context: QgsProcessingContext
-    ) -> ParameterValues:
-        self._check_parameters(parameters)
-        return ParameterValues(self, self._setting_parameters, parameters, context)
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         """Read the layers on the main thread, and return the work to run in the background."""
         raise NotImplementedError
 
-    def write_outputs(
-        self, results: Results, parameters: Any, context: QgsProcessingContext
-    ) -> Results:
-        """Write feature sinks and the like. QGIS objects must be made on the algorithm's thread."""
-        return results
-
-    def write_polygons(
-        self,
-        parameters: Any,
-        context: QgsProcessingContext,
-        *,
-        fields: Sequence[str],
-        crs: str | None,
-        rows: Iterable[tuple[list[Any], Any]],
-        renderer: QgsFeatureRenderer,
-    ) -> Results:
-        """Write the OUTPUT sink, if one was asked for, and return its entry in the results.
-
-        Each field is "name:type". Each row is its attributes, and a shapely geometry or None.
-        """
-        # A memory layer's URI defines fields in the same way in every version of QGIS.
-        template = QgsVectorLayer(f"MultiPolygon?field={'&field='.join(fields)}", "", "memory")
-        sink, name = self.parameterAsSink(
-            parameters,
-            "OUTPUT",
-            context,
-            template.fields(),
-            template.wkbType(),
-            crs_from_string(crs),
-        )
-        if sink is None:  # an optional sink; QGIS raises for one that it cannot create
-            return {}
-        features = []
-        for attributes, shape in rows:
-            feature = QgsFeature(template.fields())
-            feature.setAttributes(attributes)
-            if shape is not None:
-                geometry = to_qgs_geometry(shape)
-                geometry.convertToMultiType()
-                feature.setGeometry(geometry)
-            features.append(feature)
-        if not sink.addFeatures(features):
-            raise DatasetError("OUTPUT cannot be written.")
-        style_on_loading(name, renderer, context)
-        return {"OUTPUT": name}
+    def parameter_values(self, parameters: Any, context: QgsProcessingContext) -> ParameterValues:
+        """Check the parameters. QGIS ignores a misspelt name, and explains no bad value."""
+        names = [definition.name() for definition in self.parameterDefinitions()]
+        for name in parameters:
+            if name not in names:
+                hint = did_you_mean(name, names) or f" It takes: {join_names(names, 99)}."
+                raise RecipeError(f"{self.id()} has no parameter '{name}'.{hint}")
+        for parameter in self.setting_parameters:
+            parameter.check(parameters.get(parameter.name))
+        return ParameterValues(self, parameters, context)
 
     def name(self) -> str:
         return self.key
@@ -138,7 +107,8 @@ class Algorithm(QgsProcessingAlgorithm):
         return self.help_text.partition("\n")[0]
 
     def shortHelpString(self) -> str:
-        return f"{self.help_text}\nExample: {example_command(self.key)}"
+        command = f"qgis_process run patchmill:{self.key} -- {self.example}"
+        return f"{self.help_text}\nExample: {command}"
 
     def icon(self) -> QIcon:
         provider = self.provider()
@@ -149,18 +119,18 @@ class Algorithm(QgsProcessingAlgorithm):
 
     def initAlgorithm(self, configuration: Any = None) -> None:
         inputs = self.inputs()
-        self._setting_parameters = [item for item in inputs if isinstance(item, SettingParameter)]
+        self.setting_parameters = [item for item in inputs if isinstance(item, SettingParameter)]
         for item in inputs:
             self.addParameter(item.definition() if isinstance(item, SettingParameter) else item)
-        for output in self.outputs():
-            self.addOutput(output)
+        for name, title, output_class in self.outputs:
+            self.addOutput(output_class(name, title))
 
     def checkParameterValues(
         self, parameters: Any, context: QgsProcessingContext
     ) -> tuple[bool, str]:
         with _interruptible():
             try:
-                self._check_parameters(parameters)
+                self.parameter_values(parameters, context)
             except PatchmillError as error:
                 return False, worded(error, self.front_end)
             # Hide plain paths from QGIS's own check, which would load them as layers.
@@ -200,12 +170,18 @@ class Algorithm(QgsProcessingAlgorithm):
             if isinstance(self._work, PatchmillError):
                 raise self._work
             with cancel_on_signals(feedback.cancel) if is_headless() else nullcontext():
-                results = self.write_outputs(_run_on_python_thread(self._work), parameters, context)
+                results = _run_on_python_thread(self._work)
+                if isinstance(results.get("OUTPUT"), PolygonLayer):
+                    results |= self._write_sink(results.pop("OUTPUT"), parameters, context)
         except PatchmillError as error:
             front_end = self.front_end
             if isinstance(feedback, DockFeedback):
                 feedback.error, front_end = error, FrontEnd.DOCK
-            raise ProcessingError(self._error_text(error, front_end)) from None
+            text = worded(error, front_end)
+            can_accept = isinstance(error, EmptyError) and self.parameterDefinition("ALLOW_EMPTY")
+            if can_accept and front_end is not FrontEnd.DOCK:
+                text += "\nALLOW_EMPTY accepts this."
+            raise ProcessingError(text) from None
         except MemoryError:
             raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
         self._footprints = results.get("FOOTPRINTS")
@@ -216,25 +192,30 @@ class Algorithm(QgsProcessingAlgorithm):
             show_footprints(Path(self._footprints), context)
         return {}
 
-    def _error_text(self, error: PatchmillError, front_end: FrontEnd) -> str:
-        text = worded(error, front_end)
-        can_accept = isinstance(error, EmptyError) and self.parameterDefinition("ALLOW_EMPTY")
-        if can_accept and front_end is not FrontEnd.DOCK:
-            return f"{text}\nALLOW_EMPTY accepts this."
-        return text
-
-    def _check_parameters(self, parameters: dict[str, Any]) -> None:
-        """Refuse unknown names and bad values.
-
-        QGIS ignores a misspelt name, and does not say what is wrong with a value.
-        """
-        names = [definition.name() for definition in self.parameterDefinitions()]
-        for name in parameters:
-            if name not in names:
-                hint = did_you_mean(name, names) or f" It takes: {join_names(names, 99)}."
-                raise RecipeError(f"{self.id()} has no parameter '{name}'.{hint}")
-        for parameter in self._setting_parameters:
-            parameter.check(parameters.get(parameter.name))
+    def _write_sink(
+        self, layer: PolygonLayer, parameters: Any, context: QgsProcessingContext
+    ) -> Results:
+        # A memory layer's URI defines fields in the same way in every version of QGIS.
+        template = QgsVectorLayer(
+            f"MultiPolygon?field={'&field='.join(layer.fields)}", "", "memory"
+        )
+        fields, kind, crs = template.fields(), template.wkbType(), crs_from_string(layer.crs)
+        sink, name = self.parameterAsSink(parameters, "OUTPUT", context, fields, kind, crs)
+        if sink is None:  # an optional sink; QGIS raises for one that it cannot create
+            return {}
+        features = []
+        for attributes, shape in layer.rows:
+            feature = QgsFeature(fields)
+            feature.setAttributes(attributes)
+            if shape is not None:
+                geometry = to_qgs_geometry(shape)
+                geometry.convertToMultiType()
+                feature.setGeometry(geometry)
+            features.append(feature)
+        if not sink.addFeatures(features):
+            raise DatasetError("OUTPUT cannot be written.")
+        style_on_loading(name, layer.make_renderer(), context)
+        return {"OUTPUT": name}
 
 
 def is_headless() -> bool:

@@ -1,36 +1,42 @@
-"""The algorithms that take a finished dataset."""
+"""The algorithms that take finished datasets."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from qgis.core import (
-    QgsProcessingOutputDefinition,
-    QgsProcessingOutputFile,
-    QgsProcessingOutputFolder,
-    QgsProcessingOutputNumber,
-    QgsProcessingParameterBoolean,
-    QgsProcessingParameterEnum,
-    QgsProcessingParameterFile,
-    QgsProcessingParameterString,
-)
+from qgis.core import QgsProcessingOutputFile, QgsProcessingParameterEnum
 
 from ...core.dataset.split_lists import SPLITS
-from ...core.errors import DatasetError
+from ...core.errors import DatasetError, join_names
 from ...core.settings.blocks import Block
-from ...core.settings.kinds import Choice, KeyPath
+from ...core.settings.kinds import KeyPath
 from ...core.splits.settings import SplitSettings
 from ..host import QgisHost
-from ..parameters import task_inputs
-from ..parameters.base import Parameter, ParameterValues, SettingParameter, with_help
-from ..parameters.task_inputs import Inputs
-from .base import Algorithm, Results, Work
-from .generate import dataset_outputs, dataset_results, split_outputs, temporary_footprints
-from .merge import Merge, collection_results
+from ..parameters import define
+from ..parameters.base import AUTO, Inputs, ParameterValues, SettingParameter
+from ..parameters.define import advanced
+from ..parameters.task_inputs import split_inputs
+from .base import Algorithm, Results, Work, numbers
+from .generate import FOLDER_OUTPUT, PATCH_OUTPUTS, SPLIT_OUTPUTS, dataset_results
+
+if TYPE_CHECKING:
+    from ...core.collection.collection import Collection
+
+REVIEW_LISTS = ("REJECT", "RESTORE", "MOVE")
+SPLITS_BY_SITE = {AUTO: None, "keep": False, "sites": True}
+SITE_SPLIT_PARAMETERS = {
+    "TEST_RATIO": ("Test share", "Of the patches. Initially 0.2."),
+    "VAL_RATIO": ("Validation share", "Of the rest. Initially 0.1."),
+    "SEED": ("Seed", "Initially 42."),
+}
 
 
 class DatasetTool(Algorithm):
+    outputs = FOLDER_OUTPUT
+
     def tool_inputs(self) -> Inputs:
         return []
 
@@ -38,27 +44,21 @@ class DatasetTool(Algorithm):
         """Run the tool. This is on a background thread, so it must not read layer parameters."""
         raise NotImplementedError
 
-    def inputs(self) -> Sequence[Parameter | SettingParameter]:
-        is_folder = QgsProcessingParameterFile.Behavior.Folder
-        folder = QgsProcessingParameterFile("DATASET", "Dataset folder", is_folder)
-        return [with_help(folder, "Made by Patchmill or by mapcv."), *self.tool_inputs()]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [QgsProcessingOutputFolder("OUTPUT", "Dataset folder")]
+    def inputs(self) -> Inputs:
+        folder = define.folder("DATASET", "Dataset folder", "Made by Patchmill or by mapcv.")
+        return [folder, *self.tool_inputs()]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         return partial(self.run_tool, params.path("DATASET"), params, host)
 
 
 class LoadDataset(DatasetTool):
-    key = "loaddataset"
-    title = "Show a dataset on the map"
+    key, title = "loaddataset", "Show a dataset on the map"
     help_text = (
         "Adds the footprints of a dataset's patches, coloured by split, and prints a summary."
     )
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [*super().outputs(), *dataset_outputs()]
+    example = "DATASET=dataset"
+    outputs = FOLDER_OUTPUT + PATCH_OUTPUTS
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.collection.collection import Collection
@@ -73,91 +73,77 @@ class LoadDataset(DatasetTool):
             return _limbo_results(folder, host)
         if is_collection(folder):
             host.show(info_lines(folder))
-            return collection_results(Collection.open(folder, host), host)
+            return _collection_results(Collection.open(folder, host), host)
         manifest = Manifest.load(folder)
         host.show(info_lines(folder))
         results = dataset_results(folder, len(manifest.entries))
-        if results["FOOTPRINTS"] is None:  # viewing must not write to the dataset
-            if not can_have_footprints(manifest):
-                raise DatasetError(f"The manifest in {folder} does not say where its patches lie.")
-            split, rejected = read_split(folder), Decisions.load(manifest).rejected
-            text = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
-            results["FOOTPRINTS"] = temporary_footprints(folder, text)
-        return results
+        if results["FOOTPRINTS"]:
+            return results
+        if not can_have_footprints(manifest):
+            raise DatasetError(f"The manifest in {folder} does not say where its patches lie.")
+        split, rejected = read_split(folder), Decisions.load(manifest).rejected
+        footprints = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
+        return dataset_results(folder, len(manifest.entries), footprints)  # viewing changes nothing
 
 
 class Split(DatasetTool):
-    key = "split"
-    title = "Split again"
+    key, title = "split", "Split again"
     help_text = (
         "Assigns the patches to train, val and test again, and renews the files that list them.\n"
         "A setting that is left empty stays as the dataset's split has it."
     )
+    example = "DATASET=dataset TEST_RATIO=0.3 SEED=7"
+    outputs = FOLDER_OUTPUT + PATCH_OUTPUTS + SPLIT_OUTPUTS
 
     def tool_inputs(self) -> Inputs:
-        inputs = task_inputs.split(in_task=False)
-        reset = QgsProcessingParameterBoolean("RESET", "Take the defaults for all the rest", False)
-        return [
-            *(
-                replace(i, default=None, keeps_dataset_value=True)
-                if isinstance(i, SettingParameter)
-                else i
-                for i in inputs
-            ),
-            with_help(reset, "Also drops the dataset's gap, folds and polygons.", advanced=True),
+        inputs = [
+            replace(item, default=None, keeps_dataset_value=True)
+            if isinstance(item, SettingParameter)
+            else item
+            for item in split_inputs(in_task=False)
         ]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [*super().outputs(), *dataset_outputs(), *split_outputs()]
+        hint = "Also drops the dataset's gap, folds and polygons."
+        return [*inputs, advanced(define.flag("RESET", "Take the defaults for all the rest", hint))]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         from ..parameters.task_recipe import split_keys
 
-        keys = split_keys(params, host)
+        folder, keys = params.path("DATASET"), split_keys(params, host)
         settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
         given_keys = None if params.flag("RESET") else list(keys)
-        return partial(self._split, params.path("DATASET"), settings, given_keys, host)
 
-    def _split(
-        self, folder: Path, settings: SplitSettings, given_keys: list[str] | None, host: QgisHost
-    ) -> Results:
-        from ...core.cut.publish import resplit
+        def work() -> Results:
+            from ...core.cut.publish import resplit
 
-        split, report = resplit(folder, settings, host, given_keys)
-        host.show([f"Splits: {split.counts_text()}"], report.warnings)
-        counts = _count_results(split.counts())
-        return dataset_results(folder, sum(counts.values())) | counts
+            split, report = resplit(folder, settings, host, given_keys)
+            host.show([f"Splits: {split.counts_text()}"], report.warnings)
+            counts = split.counts()
+            return dataset_results(folder, sum(counts.values())) | _count_results(counts)
+
+        return work
 
 
 class Review(DatasetTool):
-    key = "review"
-    title = "Reject or move patches"
+    key, title = "review", "Reject or move patches"
     help_text = (
         "Rejects patches, moves them to another split, or restores them.\n"
         "The decisions go in review.json. They delete nothing, and outlast a new split or run."
     )
-    lists = (("REJECT", "Reject"), ("RESTORE", "Restore"), ("MOVE", "Move"))
+    example = "DATASET=dataset REJECT=patch_0000003 MOVE=patch_0000005 TO=test"
+    outputs = Split.outputs + numbers(REJECTED_COUNT="Rejected patches")
 
     def tool_inputs(self) -> Inputs:
-        names = (QgsProcessingParameterString(*titles, optional=True) for titles in self.lists)
+        hint = "Patch names, separated by commas."
         to = QgsProcessingParameterEnum(
             "TO", "Move to", list(SPLITS), optional=True, usesStaticStrings=True
         )
-        return [*(with_help(item, "Patch names, separated by commas.") for item in names), to]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        rejected = QgsProcessingOutputNumber("REJECTED_COUNT", "Rejected patches")
-        return [*super().outputs(), *dataset_outputs(), *split_outputs(), rejected]
+        return [*(define.text(name, name.capitalize(), hint) for name in REVIEW_LISTS), to]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.review.decide import parse_verdicts, review
 
-        reject, restore, move = (" ".join(params.as_list(name)).split() for name, _ in self.lists)
-        to = (
-            Choice(*SPLITS).parse(params.text("TO"), KeyPath("TO", folder))
-            if params.has("TO")
-            else None
-        )
+        reject, restore, move = (" ".join(params.items(name)).split() for name in REVIEW_LISTS)
+        to = params.choice("TO") if params.has("TO") else None
         result = review(folder, parse_verdicts(reject, restore, move, to), host)
         host.show(result.lines, result.warnings)
         counts = result.split.counts() if result.split else dict.fromkeys(SPLITS, 0)
@@ -166,18 +152,16 @@ class Review(DatasetTool):
 
 
 class Stats(DatasetTool):
-    key = "stats"
-    title = "Statistics"
+    key, title = "stats", "Statistics"
     help_text = (
         "Writes stats.json: band statistics for normalising, and the balance of the classes."
     )
+    example = "DATASET=dataset SPLIT=all"
+    outputs = (*FOLDER_OUTPUT, ("STATS", "Statistics", QgsProcessingOutputFile))
 
     def tool_inputs(self) -> Inputs:
-        split = QgsProcessingParameterString("SPLIT", "Split", "train", optional=True)
-        return [with_help(split, "train, val, test, all, or another list such as 10/labeled.")]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [*super().outputs(), QgsProcessingOutputFile("STATS", "Statistics")]
+        hint = "train, val, test, all, or another list such as 10/labeled."
+        return [define.text("SPLIT", "Split", hint, defaultValue="train")]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.dataset.manifest import STATS_NAME
@@ -188,15 +172,13 @@ class Stats(DatasetTool):
 
 
 class Card(DatasetTool):
-    key = "card"
-    title = "Dataset card"
+    key, title = "card", "Dataset card"
     help_text = "Writes README.md, with the header that Hugging Face reads. Add the licence to it."
+    example = "DATASET=dataset FORCE=true"
+    outputs = (*FOLDER_OUTPUT, ("CARD", "Dataset card", QgsProcessingOutputFile))
 
     def tool_inputs(self) -> Inputs:
-        return [QgsProcessingParameterBoolean("FORCE", "Replace an existing README.md", False)]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [*super().outputs(), QgsProcessingOutputFile("CARD", "Dataset card")]
+        return [define.flag("FORCE", "Replace an existing README.md")]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.inspect.describe import write_card
@@ -205,16 +187,14 @@ class Card(DatasetTool):
 
 
 class Verify(DatasetTool):
-    key = "verify"
-    title = "Verify"
+    key, title = "verify", "Verify"
     help_text = "Checks that a dataset is complete and consistent. If not, fails and lists why."
+    example = "DATASET=dataset DEEP=true"
 
     def tool_inputs(self) -> Inputs:
         return [
-            QgsProcessingParameterBoolean("DEEP", "Also decode every patch and target", False),
-            QgsProcessingParameterBoolean(
-                "WRITE_CHECKSUMS", "If all is well, write SHA256SUMS", False
-            ),
+            define.flag("DEEP", "Also decode every patch and target"),
+            define.flag("WRITE_CHECKSUMS", "If all is well, write SHA256SUMS"),
         ]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
@@ -226,20 +206,80 @@ class Verify(DatasetTool):
         return {"OUTPUT": str(folder)}
 
 
+class Merge(Algorithm):
+    key, title = "merge", "Merge sites"
+    help_text = (
+        "Merges datasets of one task, in any CRSs, into a collection, or adds them to one.\n"
+        "Nothing is copied. Classes are matched by name. Sites that the collection has already "
+        "keep their names, class IDs and splits."
+    )
+    example = "DATASETS=dataset OUTPUT=collection"
+    outputs = PATCH_OUTPUTS + numbers(SITE_COUNT="Sites") + SPLIT_OUTPUTS
+
+    def inputs(self) -> Inputs:
+        folder_help = "Every dataset in it, at any depth, becomes a site."
+        lines_help = "Each is a dataset, a folder that holds datasets, or a pattern."
+        splits_help = (
+            "Keep each site's own, or assign whole sites. auto leaves a collection as it is, "
+            "and keeps them in a new one."
+        )
+        note = " If given, whole sites are assigned to splits; if changed, all of them again."
+        return [
+            define.folder("FOLDER", "Folder with the datasets", folder_help, optional=True),
+            define.text("DATASETS", "Or dataset folders, one a line", lines_help, multiLine=True),
+            define.choice("SPLITS", "Splits", SPLITS_BY_SITE, splits_help),
+            *(
+                advanced(define.text(name, label, hint + note))
+                for name, (label, hint) in SITE_SPLIT_PARAMETERS.items()
+            ),
+            advanced(
+                define.text("REMOVE", "Sites to take out", "Their names, separated by commas.")
+            ),
+            define.output_folder("Collection folder"),
+        ]
+
+    def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
+        value = params.raw.get("DATASETS")
+        lines = value if isinstance(value, list) else (params.text("DATASETS") or "").splitlines()
+        folders = [Path(text).expanduser() for line in lines if (text := str(line).strip())]
+        folders += [params.path("FOLDER")] if params.has("FOLDER") else []
+        by_site, remove = SPLITS_BY_SITE[params.choice("SPLITS")], params.items("REMOVE")
+        keys = {key.lower(): params.text(key) for key in SITE_SPLIT_PARAMETERS if params.has(key)}
+        out = params.output_folder()
+
+        def work() -> Results:
+            from ...core.merge.run import merge
+
+            merged = merge(out, folders, host, by_site=by_site, split_options=keys, remove=remove)
+            host.show(merged.lines, merged.warnings)
+            counts = {split: merged.counts[split] for split in SPLITS}
+            counts["site"] = len(merged.collection.sites)
+            return _collection_results(merged.collection, host) | _count_results(counts)
+
+        return work
+
+
+def _collection_results(collection: Collection, host: QgisHost) -> Results:
+    from ...core.dataset.footprints import can_have_footprints
+    from ...core.summaries.tables import collection_footprints
+
+    if names := [site.name for site in collection.sites if not can_have_footprints(site.manifest)]:
+        host.warn(f"These sites do not say where their patches lie: {join_names(names, 5)}.")
+    # These are not stored, since a review in any site would make them stale.
+    footprints = collection_footprints(collection)
+    return dataset_results(collection.folder, len(collection.patches()), footprints)
+
+
 def _limbo_results(folder: Path, host: QgisHost) -> Results:
     from ...core.inspect.limbo import LimboFolder
 
     limbo = LimboFolder(folder, host)
     host.show(limbo.info_lines())
-    text, count = limbo.footprints_geojson()
+    footprints, count = limbo.footprints_geojson()
     if unplaced := len(limbo.samples) - count:
-        host.show([], [f"Samples that do not say where they lie: {unplaced:,}"])
-    path = temporary_footprints(folder, text)
-    return {"OUTPUT": str(folder), "FOOTPRINTS": path, "PATCH_COUNT": count}
+        host.warn(f"Samples that do not say where they lie: {unplaced:,}")
+    return dataset_results(folder, count, footprints)
 
 
 def _count_results(counts: dict[str, int]) -> Results:
     return {f"{name.upper()}_COUNT": count for name, count in counts.items()}
-
-
-ALGORITHMS = (LoadDataset, Split, Review, Stats, Card, Verify, Merge)

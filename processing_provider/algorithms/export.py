@@ -1,22 +1,16 @@
 """The export algorithm. Its options come from the formats."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from qgis.core import (
-    QgsProcessingOutputDefinition,
-    QgsProcessingOutputNumber,
-    QgsProcessingOutputString,
-    QgsProcessingParameterFolderDestination,
-)
+from qgis.core import QgsProcessingOutputString
 
 from ...core.export.registry import FORMATS, formats_by_option
 from ...core.remedies import worded
 from ...core.settings.blocks import settings_of
 from ..host import QgisHost
-from ..parameters.base import ParameterValues, SettingParameter, enum_parameter, with_help
-from ..parameters.task_inputs import Inputs
-from .base import Results
+from ..parameters import define
+from ..parameters.base import Inputs, ParameterValues, SettingParameter
+from .base import Results, numbers
 from .dataset_tools import DatasetTool
 
 
@@ -28,32 +22,27 @@ def option_parameters() -> list[SettingParameter]:
 
 
 class ExportDataset(DatasetTool):
-    key = "export"
-    title = "Export"
+    key, title = "export", "Export"
     help_text = (
         "Writes a dataset or a collection in the form that a trainer loads.\n"
         "Splits and review decisions are honoured, and what a format cannot hold is reported."
     )
+    example = "DATASET=dataset FORMAT=webdataset OUTPUT=shards"
+    outputs = (
+        *numbers(PATCH_COUNT="Patches exported"),
+        ("WARNINGS", "What the format could not hold", QgsProcessingOutputString),
+    )
 
     def tool_inputs(self) -> Inputs:
-        titles = ". ".join(f"{entry.name}: {entry.title}" for entry in FORMATS.values())
-        out = QgsProcessingParameterFolderDestination("OUTPUT", "Folder", optional=True)
+        titles = " ".join(f"{entry.name}: {entry.title}." for entry in FORMATS.values())
+        folder_help = (
+            "A new folder, or an earlier export. For terratorch also a YAML file, by default "
+            "terratorch.yaml in the dataset."
+        )
         return [
-            with_help(
-                enum_parameter("FORMAT", "Format", list(FORMATS), next(iter(FORMATS))), f"{titles}."
-            ),
+            define.choice("FORMAT", "Format", FORMATS, titles),
             *option_parameters(),
-            with_help(
-                out,
-                "A new folder, or an earlier export. For terratorch also a YAML file, by default "
-                "terratorch.yaml in the dataset.",
-            ),
-        ]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [
-            QgsProcessingOutputNumber("PATCH_COUNT", "Patches exported"),
-            QgsProcessingOutputString("WARNINGS", "What the format could not hold"),
+            define.output_folder("Folder", folder_help, optional=True),
         ]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:

@@ -1,152 +1,126 @@
-"""The base class of the algorithms that make a dataset, and the one that runs a recipe file."""
+"""The algorithms that make a dataset: one per task, and one that runs a recipe file."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from qgis.core import (
-    QgsProcessingOutputDefinition,
     QgsProcessingOutputFolder,
-    QgsProcessingOutputNumber,
     QgsProcessingOutputVectorLayer,
-    QgsProcessingParameterBoolean,
     QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
     QgsProcessingUtils,
 )
 
 from ...core.dataset.split_lists import SPLITS
-from ...core.errors import RecipeError, error_subject, join_names
+from ...core.errors import error_subject
+from ...core.files import write_atomic
 from ...core.recipe import IF_EXISTS, Recipe, read_recipe
 from ...core.remedies import FrontEnd
+from ...core.report import count_left_out
 from ...core.settings.blocks import values_of
+from ...core.sources.settings import Region
+from ...core.tasks.base import Task
+from ..bridge.project import TRANSFORM_MODES
 from ..host import QgisHost
-from ..parameters.base import (
-    Parameter,
-    ParameterValues,
-    SettingParameter,
-    enum_parameter,
-    scheduler_parameter,
-    with_help,
+from ..parameters import define
+from ..parameters.base import Inputs, ParameterValues, SettingParameter
+from ..parameters.define import Parameter, advanced
+from ..parameters.task_inputs import task_inputs
+from .base import Algorithm, Outputs, Results, Work, numbers
+
+SKIPPED = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
+FOLDER_OUTPUT: Outputs = (("OUTPUT", "Dataset folder", QgsProcessingOutputFolder),)
+PATCH_OUTPUTS: Outputs = (
+    ("FOOTPRINTS", "Patch footprints", QgsProcessingOutputVectorLayer),
+    *numbers(PATCH_COUNT="Patches"),
 )
-from .base import Algorithm, Results, Work
-
-SKIP_SUBJECTS = ("features", "objects", "patches")
-
-
-def dataset_outputs() -> list[QgsProcessingOutputDefinition]:
-    return [
-        QgsProcessingOutputVectorLayer("FOOTPRINTS", "Patch footprints"),
-        QgsProcessingOutputNumber("PATCH_COUNT", "Patches"),
-    ]
+SPLIT_OUTPUTS = numbers(**{f"{split.upper()}_COUNT": f"Patches in {split}" for split in SPLITS})
+RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped run resumes."
 
 
-def split_outputs() -> list[QgsProcessingOutputDefinition]:
-    return [QgsProcessingOutputNumber(f"{p.upper()}_COUNT", f"Patches in {p}") for p in SPLITS]
-
-
-def dataset_results(folder: Path, patches: int) -> Results:
+def dataset_results(folder: Path, patches: int, footprints: str | None = None) -> Results:
+    """Return OUTPUT and PATCH_OUTPUTS. The GeoJSON `footprints` go in a temporary file."""
     from ...core.dataset.footprints import FOOTPRINTS_NAME
 
-    footprints = folder / FOOTPRINTS_NAME
-    return {
-        "OUTPUT": str(folder),
-        "FOOTPRINTS": str(footprints) if footprints.is_file() else None,
-        "PATCH_COUNT": patches,
-    }
-
-
-def temporary_footprints(folder: Path, text: str) -> str:
-    """Write a dataset's footprints to a temporary file, and return its path."""
-    from ...core.dataset.footprints import FOOTPRINTS_NAME
-    from ...core.files import write_atomic
-
-    path = Path(QgsProcessingUtils.generateTempFilename(folder.name)) / FOOTPRINTS_NAME
-    write_atomic(path, text)
-    return str(path)
+    path = folder / FOOTPRINTS_NAME
+    if footprints is not None:
+        path = Path(QgsProcessingUtils.generateTempFilename(folder.name)) / FOOTPRINTS_NAME
+        write_atomic(path, footprints)
+    layer = str(path) if path.is_file() else None
+    return {"OUTPUT": str(folder), "FOOTPRINTS": layer, "PATCH_COUNT": patches}
 
 
 def report_input(*, by_default: bool) -> Parameter:
     parameter = QgsProcessingParameterFileDestination(
         "REPORT", "Audit report", "HTML files (*.html)", None, True, by_default
     )
-    return with_help(parameter, "One page with the splits, classes, samples, bands and findings.")
-
-
-def report_path(params: ParameterValues) -> Path | None:
-    name = params.read("FileOutput", "REPORT") if params.has("REPORT") else None
-    return Path(name).expanduser().absolute() if name else None
+    parameter.setHelp("One page with the splits, classes, samples, bands and findings.")
+    return parameter
 
 
 class DatasetAlgorithm(Algorithm):
     toolbox_group = ("make", "Make a dataset")
+    outputs = PATCH_OUTPUTS + numbers(**{key: f"Skipped {name}" for key, name in SKIPPED.items()})
 
     def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
         """Read the layers, and return a function that builds the recipe on any thread."""
         raise NotImplementedError
 
-    def run_inputs(self) -> list[Parameter]:
+    def inputs(self) -> Inputs:
+        exists_help = (
+            "Resume goes on with the same job, and refuses another. Update redoes only the "
+            "patches whose labels or imagery have changed, and keeps names and splits; "
+            "it refuses to remove most patches, which update_overwrite allows. "
+            "Overwrite replaces the dataset's own files once the new one is whole."
+        )
+        empty_help = "For scripts: labels that miss the imagery, or no patches, are then no error."
         return [
-            with_help(
-                enum_parameter(
-                    "IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, IF_EXISTS[0]
-                ),
-                "Resume goes on with the same job, and refuses another. Update redoes only the "
-                "patches whose labels or imagery have changed, and keeps names and splits; "
-                "it refuses to remove most patches, which update_overwrite allows. "
-                "Overwrite replaces the dataset's own files once the new one is whole.",
-            ),
-            with_help(
-                QgsProcessingParameterBoolean("ALLOW_EMPTY", "Accept an empty result", False),
-                "For scripts: labels that miss the imagery, or no patches, are then no error.",
-                advanced=True,
-            ),
-            scheduler_parameter(),
+            define.choice("IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, exists_help),
+            advanced(define.flag("ALLOW_EMPTY", "Accept an empty result", empty_help)),
+            define.scheduler(),
             report_input(by_default=False),
         ]
 
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        counts = (
-            QgsProcessingOutputNumber(f"SKIPPED_{s.upper()}", f"Skipped {s}") for s in SKIP_SUBJECTS
-        )
-        return [*dataset_outputs(), *counts]
-
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        recipe, if_exists = self.recipe(params, host), params.text("IF_EXISTS") or IF_EXISTS[0]
-        if if_exists not in IF_EXISTS:
-            raise RecipeError(f"IF_EXISTS is one of {join_names(IF_EXISTS)}, not '{if_exists}'.")
-        return partial(
-            _generate,
-            recipe,
-            host,
-            if_exists,
-            report_path(params),
-            allow_empty=params.flag("ALLOW_EMPTY"),
-        )
+        build_recipe, if_exists = self.recipe(params, host), params.choice("IF_EXISTS")
+        report, allow_empty = params.destination("REPORT"), params.flag("ALLOW_EMPTY")
+
+        def work() -> Results:
+            from ...core.cut.generate import make_dataset, prepare
+
+            recipe = build_recipe()
+            recipe = replace(recipe, allow_empty=recipe.allow_empty or allow_empty)
+            outcome = make_dataset(prepare(recipe, host, if_exists))
+            host.show(outcome.lines, outcome.warnings)
+            host.note_update(outcome.update_summary)
+            if report:
+                from ...core.audit.report import write_report
+                from ...core.audit.run import Audit
+
+                audit = Audit(outcome.folder, host)
+                write_report(audit, report, host)
+                host.show([f"Audit: {audit.summary()}"])
+            results = dataset_results(outcome.folder, outcome.patches)
+            results |= {key: count_left_out(outcome.skipped, name) for key, name in SKIPPED.items()}
+            return results | {"SKIPPED": outcome.skipped, "REPORT": report and str(report)}
+
+        return work
 
 
 class Generate(DatasetAlgorithm):
-    key = "generate"
-    front_end = FrontEnd.RECIPE_ALGORITHM
-    title = "Dataset from a recipe"
+    key, title = "generate", "Dataset from a recipe"
     help_text = (
         "Runs a recipe file, or a mapcv.yaml.\n"
         "Every dataset holds the recipe.yaml that makes it again."
     )
+    example = "RECIPE=dataset/recipe.yaml IF_EXISTS=update"
+    front_end = FrontEnd.RECIPE_ALGORITHM
+    outputs = FOLDER_OUTPUT + DatasetAlgorithm.outputs
 
-    def inputs(self) -> Sequence[Parameter | SettingParameter]:
+    def inputs(self) -> Inputs:
         files = "Recipes (*.yaml *.yml *.YAML *.YML);;All files (*.*)"
-        return [
-            QgsProcessingParameterFile("RECIPE", "Recipe", fileFilter=files),
-            *self.run_inputs(),
-        ]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [QgsProcessingOutputFolder("OUTPUT", "Dataset folder"), *super().outputs()]
+        return [QgsProcessingParameterFile("RECIPE", "Recipe", fileFilter=files), *super().inputs()]
 
     def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
         recipe = read_recipe(params.path("RECIPE"))
@@ -156,30 +130,33 @@ class Generate(DatasetAlgorithm):
         return lambda: recipe
 
 
-def _generate(
-    read: Callable[[], Recipe],
-    host: QgisHost,
-    if_exists: str,
-    report: Path | None,
-    *,
-    allow_empty: bool,
-) -> Results:
-    from ...core.cut.generate import make_dataset, prepare
-    from ...core.report import count_left_out
+def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
+    class TaskAlgorithm(DatasetAlgorithm):
+        key, title, example = task.name, f"{task.title} dataset", task.example
+        help_text = f"{task.help_text}\n{RESULT_HELP}"
 
-    recipe = read()
-    recipe = replace(recipe, allow_empty=recipe.allow_empty or allow_empty)
-    outcome = make_dataset(prepare(recipe, host, if_exists))
-    host.show(outcome.lines, outcome.warnings)
-    host.note_update(outcome.update_summary)
-    if report:
-        from ...core.audit.report import write_report
-        from ...core.audit.run import Audit
+        def inputs(self) -> Inputs:
+            transform = define.choice(
+                "TRANSFORM",
+                "Coordinate transformation of labels and areas",
+                TRANSFORM_MODES,
+                "Project puts them where the map shows them. Direct goes straight to the "
+                "imagery's CRS. Ask stops if the two differ by over a pixel. A dataset keeps its "
+                "first run's.",
+            )
+            folder_help = "A new or empty folder, or one that holds this dataset."
+            return [
+                *task_inputs(task),
+                *super().inputs(),
+                SettingParameter("CLIP_TO_AOI", Region, "clip"),
+                advanced(transform),
+                define.other_settings("recipe", "{sampler: {pad_mode: reflect}}"),
+                define.output_folder("Dataset folder", folder_help),
+            ]
 
-        write_report(audit := Audit(outcome.folder, host), report, host)
-        host.show([f"Audit: {audit.summary()}"])
-    counts: dict[str, Any] = {
-        f"SKIPPED_{s.upper()}": count_left_out(outcome.skipped, s) for s in SKIP_SUBJECTS
-    }
-    rest = {"SKIPPED": outcome.skipped, "REPORT": report and str(report)}
-    return dataset_results(outcome.folder, outcome.patches) | counts | rest
+        def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
+            from ..parameters.task_recipe import task_recipe
+
+            return task_recipe(task.name, params, host)
+
+    return TaskAlgorithm

@@ -1,50 +1,32 @@
 """The algorithm that makes a label layer from OpenStreetMap."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qgis.core import (
     QgsCategorizedSymbolRenderer,
-    QgsProcessingContext,
-    QgsProcessingOutputDefinition,
-    QgsProcessingOutputNumber,
     QgsProcessingParameterEnum,
-    QgsProcessingParameterExtent,
-    QgsProcessingParameterFeatureSink,
     QgsProcessingParameterNumber,
-    QgsProcessingParameterString,
 )
 
 from ...core.errors import EmptyError, InputError, RecipeError, join_names
+from ...core.grid import Bounds
+from ...core.host import VectorRef
 from ...core.labels.osm.presets import PRESETS, parse_classes, preset_classes
 from ...core.labels.osm.settings import CLASS_FIELD, CREDIT, ID_FIELD, OsmSettings
+from ...core.remedies import join_messages
 from ...core.report import Report, count_left_out
 from ...core.review.colours import class_colour
 from ...core.settings.blocks import Block
-from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number, VectorPath
+from ...core.settings.kinds import POSITIVE, Choice, KeyPath, ListOf, Number
 from ..host import QgisHost
-from ..parameters.base import (
-    Parameter,
-    ParameterValues,
-    SettingParameter,
-    block_parameters,
-    with_help,
-)
-from ..parameters.layers import extent_parameter, vector_path
-from ..parameters.task_inputs import features
+from ..parameters import define
+from ..parameters.base import Inputs, ParameterValues, block_parameters
+from ..parameters.layers import extent_parameter, vector_ref
 from ..styling.footprints import fill_category
-from ..versions import POLYGONS
-from .base import Algorithm, Results, Work
-
-if TYPE_CHECKING:
-    from ...core.grid import Bounds
-    from ...core.host import VectorRef
-    from ...core.labels.osm.polygons import BufferSizes
+from .base import Algorithm, PolygonLayer, Results, Work, numbers
 
 TAGS_HELP = (
     "Such as: pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel. "
@@ -66,93 +48,74 @@ class OsmLabels(Algorithm):
         "Roads and streams get a width. The map may be incomplete, or older or newer than the "
         f"imagery, so look the layer over. The data is {CREDIT}; datasets cut from it say so."
     )
+    example = "AOI=town.gpkg KINDS=buildings OUTPUT=osm.gpkg"
+    outputs = numbers(FEATURE_COUNT="Features", SKIPPED_FEATURES="Skipped features")
 
-    def inputs(self) -> Sequence[Parameter | SettingParameter]:
-        extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
+    def inputs(self) -> Inputs:
         kinds = QgsProcessingParameterEnum(
             "KINDS", "Kinds", [*PRESETS], allowMultiple=True, optional=True, usesStaticStrings=True
         )
-        tags = QgsProcessingParameterString("TAGS", "Other tags", optional=True)
         return [
-            features("AOI", "Area", "Polygons in any CRS. The box around them counts.", POLYGONS),
-            with_help(extent, "Without a CRS of its own it is in degrees."),
-            with_help(kinds, "Land use has six classes, and the others one each."),
-            with_help(tags, TAGS_HELP),
+            define.polygons("AOI", "Area", "Polygons in any CRS. The box around them counts."),
+            define.extent(),
+            define.with_help(kinds, "Land use has six classes, and the others one each."),
+            define.text("TAGS", "Other tags", TAGS_HELP),
             *map(_length_parameter, LENGTH_PARAMETERS),
             *block_parameters(OsmSettings),
-            QgsProcessingParameterFeatureSink("OUTPUT", "OpenStreetMap labels", POLYGONS),
-        ]
-
-    def outputs(self) -> Sequence[QgsProcessingOutputDefinition]:
-        return [
-            QgsProcessingOutputNumber("FEATURE_COUNT", "Features"),
-            QgsProcessingOutputNumber("SKIPPED_FEATURES", "Skipped features"),
+            define.output_polygons("OpenStreetMap labels"),
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        from ...core.labels.osm.polygons import BufferSizes
-
         custom = parse_classes(params.text("TAGS") or "")
         if not (classes := [*custom, *preset_classes(_kinds_value(params))]):
             raise RecipeError(f"Choose KINDS ({join_names(PRESETS)}), or give TAGS.")
         keys = params.recipe_keys(OsmSettings)
         keys["classes"] = [Block(type(item)).dump(item, Path()) for item in classes]
-        settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
+        osm = Block(OsmSettings).parse(keys, KeyPath("", Path()))
         road, line, point, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
-        names, sizes = {item.name for item in custom}, BufferSizes(road, line, point)
-        return partial(self._fetch, settings, _area(params, host), margin, names, sizes, host)
+        area = _area(params, host)
 
-    def _fetch(
-        self,
-        osm: OsmSettings,
-        area: VectorRef,
-        margin: float,
-        custom: set[str],
-        sizes: BufferSizes,
-        host: QgisHost,
-    ) -> Results:
-        from ...core.labels.osm.features import fetch_features
-        from ...core.labels.osm.overpass import pad_bounds
-        from ...core.labels.osm.polygons import as_polygons
+        def work() -> Results:
+            from ...core.labels.osm.features import fetch_features
+            from ...core.labels.osm.overpass import pad_bounds
+            from ...core.labels.osm.polygons import BufferSizes, as_polygons
 
-        report = Report()
-        bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
-        osm_features = fetch_features(osm, bounds, host, report)
-        self._labels = as_polygons(osm_features, custom, sizes, host, report)
-        if not self._labels:
-            problem = f"OpenStreetMap has no {' or '.join(osm.names)} in the area."
-            raise EmptyError("\n  ".join([problem, *report.lines()]))
-        counts = Counter(label.class_name for label in self._labels)
-        self._names = [name for name in osm.names if counts[name]]
-        counts_text = join_names(f"{name} {counts[name]:,}" for name in self._names)
-        host.show([f"Features: {counts_text}", *report.lines(), CREDIT], report.warnings)
-        skipped = count_left_out({reason.key: n for reason, n in report.counts.items()}, "features")
-        return {"FEATURE_COUNT": len(self._labels), "SKIPPED_FEATURES": skipped}
+            report, sizes = Report(), BufferSizes(road, line, point)
+            bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
+            features = fetch_features(osm, bounds, host, report)
+            labels = as_polygons(features, {item.name for item in custom}, sizes, host, report)
+            if not labels:
+                problem = f"OpenStreetMap has no {' or '.join(osm.names)} in the area."
+                raise EmptyError(join_messages("\n  ", [problem, *report.lines()]))
+            counts = Counter(label.class_name for label in labels)
+            names = [name for name in osm.names if counts[name]]
+            counts_text = join_names(f"{name} {counts[name]:,}" for name in names)
+            host.show([f"Features: {counts_text}", *report.lines(), CREDIT], report.warnings)
+            skipped = {reason.key: count for reason, count in report.counts.items()}
+            fields = [f"{CLASS_FIELD}:string", f"{ID_FIELD}:string"]
+            rows = (([label.class_name, label.name], label.shape) for label in labels)
+            return {
+                "OUTPUT": PolygonLayer(fields, "EPSG:4326", rows, partial(_renderer, names)),
+                "FEATURE_COUNT": len(labels),
+                "SKIPPED_FEATURES": count_left_out(skipped, "features"),
+                "CLASSES": names,
+            }
 
-    def write_outputs(
-        self, results: Results, parameters: Any, context: QgsProcessingContext
-    ) -> Results:
-        categories = [
-            fill_category(name, class_colour(number), 70, name)
-            for number, name in enumerate(self._names)
-        ]
-        output = self.write_polygons(
-            parameters,
-            context,
-            fields=[f"{CLASS_FIELD}:string", f"{ID_FIELD}:string"],
-            crs="EPSG:4326",
-            rows=(([label.class_name, label.name], label.shape) for label in self._labels),
-            renderer=QgsCategorizedSymbolRenderer(CLASS_FIELD, categories),
-        )
-        return results | output | {"CLASSES": self._names}
+        return work
 
 
-def _length_parameter(name: str) -> Parameter:
-    label, default, text = LENGTH_PARAMETERS[name]
+def _renderer(names: list[str]) -> QgsCategorizedSymbolRenderer:
+    categories = [fill_category(name, class_colour(n), 70, name) for n, name in enumerate(names)]
+    return QgsCategorizedSymbolRenderer(CLASS_FIELD, categories)
+
+
+def _length_parameter(name: str) -> define.Parameter:
+    label, default, hint = LENGTH_PARAMETERS[name]
     decimal = QgsProcessingParameterNumber.Type.Double
     parameter = QgsProcessingParameterNumber(name, label, decimal, default, True, 0)
-    return with_help(parameter, text, advanced=default is not None)
+    parameter.setHelp(hint)
+    return parameter if default is None else define.advanced(parameter)
 
 
 def _length_value(params: ParameterValues, name: str) -> Any:
@@ -173,13 +136,11 @@ def _area(params: ParameterValues, host: QgisHost) -> VectorRef:
     if chosen is None:
         raise RecipeError("Choose the area: AOI or EXTENT.")
     if chosen == "AOI":
-        path = vector_path(params, chosen, host)
-    else:
-        edges, crs = extent_parameter(params, chosen)
-        if crs is None and max(-edges[1], edges[3]) > 90:
-            raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
-        path = host.register_extent(edges, crs or "EPSG:4326")
-    return VectorPath().parse(path, KeyPath(chosen, Path.cwd()))
+        return vector_ref(params, chosen, host)
+    edges, crs = extent_parameter(params, chosen)
+    if crs is None and max(-edges[1], edges[3]) > 90:
+        raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
+    return VectorRef(Path(host.register_extent(edges, crs or "EPSG:4326")))
 
 
 def _wgs84_bounds(area: VectorRef, host: QgisHost, report: Report) -> Bounds:

@@ -3,50 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from qgis.core import (
-    QgsProcessingAlgorithm,
-    QgsProcessingContext,
-    QgsProcessingParameterBoolean,
-    QgsProcessingParameterDefinition,
-    QgsProcessingParameterEnum,
-    QgsProcessingParameterNumber,
-    QgsProcessingParameterString,
-)
+from qgis.core import QgsProcessingContext, QgsProcessingParameterNumber
 
 from ...core.errors import RecipeError, did_you_mean, join_names
 from ...core.settings.blocks import Setting, settings_of
 from ...core.settings.kinds import Boolean, Choice, KeyPath, Kind, ListOf, Number
 from ...core.settings.yaml_text import parse_yaml
-from ..versions import ADVANCED
+from . import define
 
-Parameter = QgsProcessingParameterDefinition
-AnyParameter = TypeVar("AnyParameter", bound=Parameter)
+Keys = dict[str, Any]  # a block of a recipe or a request
 AUTO = "auto"  # the choice that lets Patchmill decide
 MAX_INT32 = 2**31 - 1
-
-
-def with_help(parameter: AnyParameter, text: str, *, advanced: bool = False) -> AnyParameter:
-    parameter.setHelp(text)
-    if advanced:
-        parameter.setFlags(parameter.flags() | ADVANCED)
-    return parameter
-
-
-def enum_parameter(name: str, label: str, options: Sequence[str], default: str) -> Parameter:
-    return QgsProcessingParameterEnum(
-        name, label, list(options), defaultValue=default, usesStaticStrings=True
-    )
-
-
-def scheduler_parameter() -> Parameter:
-    parameter = QgsProcessingParameterString("SCHEDULER", "Dask scheduler", optional=True)
-    text = "Work on this cluster, as in tcp://host:8786. Its workers must share the folders."
-    return with_help(parameter, text, advanced=True)
 
 
 @dataclass(frozen=True)
@@ -77,17 +49,15 @@ class SettingParameter:
         extra = AUTO if has_auto else self.extra_choice
         return [*options, extra] if extra else list(options)
 
-    def definition(self) -> Parameter:
-        kind = self.setting.kind
-        recipe_default = (
-            None if self.setting.required or self.keeps_dataset_value else self.setting.default
-        )
-        default = recipe_default if self.default is None else self.default
-        parameter: Parameter
+    def definition(self) -> define.Parameter:
+        setting, kind, default = self.setting, self.setting.kind, self.default
+        if default is None and not (setting.required or self.keeps_dataset_value):
+            default = setting.default
         if isinstance(kind, Choice):
-            parameter = enum_parameter(self.name, self.label, self.choices, default or AUTO)
+            parameter = define.choice(self.name, self.label, self.choices, setting.help)
+            parameter.setDefaultValue(default or AUTO)
         elif isinstance(kind, Boolean):
-            parameter = QgsProcessingParameterBoolean(self.name, self.label, default)
+            parameter = define.flag(self.name, self.label, setting.help, default=default)
         elif isinstance(kind, Number):
             types = QgsProcessingParameterNumber.Type
             parameter = QgsProcessingParameterNumber(
@@ -99,25 +69,27 @@ class SettingParameter:
                 minValue=max(kind.minimum, -MAX_INT32),
                 maxValue=min(kind.maximum, MAX_INT32),
             )
+            parameter.setHelp(setting.help)
         else:
             items = default if isinstance(default, tuple | list) else filter(None, [default])
             text = ", ".join(map(str, items)) or None
-            parameter = QgsProcessingParameterString(self.name, self.label, text, optional=True)
-        hint = " Separate several with commas." if isinstance(kind, ListOf) else ""
-        advanced = self.setting.advanced if self.advanced is None else self.advanced
-        return with_help(parameter, self.setting.help + hint, advanced=advanced)
+            hint = " Separate several with commas." if isinstance(kind, ListOf) else ""
+            parameter = define.text(self.name, self.label, setting.help + hint, defaultValue=text)
+        is_advanced = setting.advanced if self.advanced is None else self.advanced
+        return define.advanced(parameter) if is_advanced else parameter
 
     def check(self, value: Any) -> None:
         if not isinstance(value, str | int | float) or value == "":
             return
-        if self.choices and value not in self.choices:
-            hint = did_you_mean(str(value), self.choices)
-            raise RecipeError(
-                f"{self.name} is one of {join_names(self.choices)}, not '{value}'.{hint}"
-            )
         if not self.choices:
             kind = self.setting.kind
             kind.parse(_split_if_list(kind, value), KeyPath(self.name, Path()))
+        elif value not in self.choices:
+            options, hint = join_names(self.choices), did_you_mean(str(value), self.choices)
+            raise RecipeError(f"{self.name} is one of {options}, not '{value}'.{hint}")
+
+
+Inputs = list[define.Parameter | SettingParameter]
 
 
 def block_parameters(block: type[Any], *, skip: Collection[str] = ()) -> list[SettingParameter]:
@@ -133,18 +105,13 @@ def block_parameters(block: type[Any], *, skip: Collection[str] = ()) -> list[Se
     ]
 
 
+@dataclass
 class ParameterValues:
     """The parameter values of one run."""
 
-    def __init__(
-        self,
-        algorithm: QgsProcessingAlgorithm,
-        setting_parameters: Sequence[SettingParameter],
-        values: dict[str, Any],
-        context: QgsProcessingContext,
-    ) -> None:
-        self.algorithm, self.raw, self.context = algorithm, values, context
-        self._setting_parameters = setting_parameters
+    algorithm: Any
+    raw: dict[str, Any]
+    context: QgsProcessingContext
 
     def has(self, name: str) -> bool:
         value = self.raw.get(name)
@@ -158,7 +125,7 @@ class ParameterValues:
     def text(self, name: str) -> str | None:
         return self.read("String", name) if self.has(name) else None
 
-    def as_list(self, name: str) -> list[Any]:
+    def items(self, name: str) -> list[Any]:
         """Return the items of a comma-separated list."""
         value = self.raw.get(name)
         return value if isinstance(value, list) else _split_commas(self.text(name) or "")
@@ -172,6 +139,24 @@ class ParameterValues:
     def path(self, name: str) -> Path:
         return Path(self.read("File", name)).expanduser().absolute()
 
+    def destination(self, name: str) -> Path | None:
+        text = self.read("FileOutput", name) if self.has(name) else None
+        return Path(text).expanduser().absolute() if text else None
+
+    def output_folder(self) -> Path:
+        """Return OUTPUT where it is required. QGIS can make it a temporary folder."""
+        return Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
+
+    def layers(self, name: str) -> list[Any]:
+        return self.read("LayerList", name) if self.has(name) else []
+
+    def choice(self, name: str) -> str:
+        """Return the option chosen in an enum, or its default."""
+        definition = self.algorithm.parameterDefinition(name)
+        value = self.text(name) if self.has(name) else definition.defaultValue()
+        kind = Choice(*definition.options(), aliases={"true": "yes", "false": "no"})
+        return kind.parse(value, KeyPath(name, Path()))
+
     def at_most_one(self, *names: str) -> str | None:
         """Return the name of the parameter that is set, if any. Refuse several."""
         present = [name for name in names if self.has(name)]
@@ -179,14 +164,20 @@ class ParameterValues:
             raise RecipeError(f"Give either {' or '.join(present)}, not both.")
         return present[0] if present else None
 
-    def recipe_keys(self, block: type[Any]) -> dict[str, Any]:
+    def recipe_keys(self, block: type[Any]) -> Keys:
         """Return the values of one settings block's parameters, as recipe keys."""
         values = {
             parameter.key: self._value(parameter)
-            for parameter in self._setting_parameters
+            for parameter in self.algorithm.setting_parameters
             if parameter.block is block
         }
         return {key: value for key, value in values.items() if value not in (None, AUTO)}
+
+    def overrides(self) -> Any:
+        """Parse SETTINGS, whose recipe or request keys override the other parameters."""
+        value = self.raw.get("SETTINGS")
+        text = json.dumps(value) if isinstance(value, dict | list) else self.text("SETTINGS")
+        return parse_yaml(text or "", "SETTINGS") or {}
 
     def _value(self, parameter: SettingParameter) -> Any:
         kind = parameter.setting.kind
@@ -212,11 +203,8 @@ def _split_commas(text: str) -> list[str]:
     return [part.strip() for part in text.strip("[]").split(",") if part.strip()]
 
 
-def settings_overrides(params: ParameterValues) -> Any:
-    """Parse SETTINGS, whose recipe or request keys override the other parameters."""
-    value = params.raw.get("SETTINGS")
-    text = json.dumps(value) if isinstance(value, dict | list) else params.text("SETTINGS")
-    return parse_yaml(text or "", "SETTINGS") or {}
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def deep_merge(keys: Any, overrides: Any) -> Any:

@@ -1,7 +1,5 @@
 """Builds a recipe's `imagery` blocks from the parameters of a task algorithm."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,12 +21,12 @@ from ..bridge.features import equivalent_file
 from ..bridge.web_layers import XYZ
 from ..host import QgisHost
 from ..rendering.layers import checked_layers, layer_groups
-from .base import AUTO, ParameterValues
-from .layers import RENDERED, Keys, RasterInput, imagery_input, raster_parameter, vector_parameter
+from .base import AUTO, Keys, ParameterValues
+from .layers import RENDERED, RasterInput, imagery_input, raster_parameter, vector_parameter
 
 MAX_NAME_LENGTH = 24
 VECTOR_PARAMETERS = ("LABELS", "LABELS_AFTER", "ANNOTATED_AREA", "AOI", "SPLIT_POLYGONS")
-LABEL_RASTER_PARAMETERS = ("LABEL_RASTER", "LABEL_RASTER_AFTER")
+RASTER_PARAMETERS = ("LABEL_RASTER", "LABEL_RASTER_AFTER")
 TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
 
 
@@ -43,12 +41,9 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     _check_date_parameters(params, rasters[0].keys)
     if names := TASKS[task].source_names:
         rasters.append(_imagery_after(params, rasters[0]))
-    if params.has("MORE_IMAGERY"):
-        rasters += (
-            imagery_input(layer, params) for layer in params.read("LayerList", "MORE_IMAGERY")
-        )
+    rasters += [imagery_input(layer, params) for layer in params.layers("MORE_IMAGERY")]
     sources = [raster.keys for raster in rasters]
-    if bands := params.as_list("BANDS"):
+    if bands := params.items("BANDS"):
         sources = _with_bands(sources, bands)
     if len(sources) == 1:
         return sources
@@ -115,29 +110,25 @@ def _imagery_of_type(params: ParameterValues, other_input: str | None) -> Raster
     keys |= {key: value for key, value in typed.items() if value and _accepts(keys, key)}
     if other_input and "path" not in keys:
         raise RecipeError(f"The type {keys['type']} takes no path, so leave IMAGERY_PATH empty.")
-    return RasterInput("image", keys, {})
+    return RasterInput("image", keys)
 
 
 def _first_imagery(params: ParameterValues, name: str) -> RasterInput:
     if name == "IMAGERY_GROUP":
         _refuse_labels_in_group(params)
-        return RasterInput("image", {"type": RENDERED, "layer": params.text(name)}, {})
+        return RasterInput("image", {"type": RENDERED, "layer": params.text(name)})
     if name == "IMAGERY_PATH" and params.flag("AS_SHOWN"):
         raise RecipeError("AS_SHOWN needs a layer, as IMAGERY.")
-    return (
-        raster_parameter(params, name, is_imagery=True)
-        if name == "IMAGERY"
-        else _imagery_from_path(params)
-    )
+    if name == "IMAGERY_PATH":
+        return RasterInput("image", _path_keys(params))
+    return raster_parameter(params, name, is_imagery=True)
 
 
 def _refuse_labels_in_group(params: ParameterValues) -> None:
     group = layer_groups(params.context.project()).get(params.text("IMAGERY_GROUP") or "")
     used = [vector_parameter(params, name)[0] for name in VECTOR_PARAMETERS if params.has(name)]
-    used += [
-        params.read("RasterLayer", name) for name in LABEL_RASTER_PARAMETERS if params.has(name)
-    ]
-    used += params.read("LayerList", "MORE_LABELS") if params.has("MORE_LABELS") else []
+    used += [params.read("RasterLayer", name) for name in RASTER_PARAMETERS if params.has(name)]
+    used += params.layers("MORE_LABELS")
     sources = {_data_source(layer) for layer in used if layer is not None}
     for layer in () if group is None else checked_layers(group):
         if _data_source(layer) in sources:
@@ -159,20 +150,18 @@ def _imagery_after(params: ParameterValues, before: RasterInput) -> RasterInput:
         return raster_parameter(params, chosen, is_imagery=True)
     if not params.has("DATE"):
         raise RecipeError("DATE_AFTER needs the date before, as DATE.")
-    return RasterInput("after", before.keys | {"date": params.text(chosen)}, {})
+    return RasterInput("after", before.keys | {"date": params.text(chosen)})
 
 
-def _imagery_from_path(params: ParameterValues) -> RasterInput:
+def _path_keys(params: ParameterValues) -> Keys:
     text = params.text("IMAGERY_PATH") or ""
     if TILE_PLACEHOLDER.search(text):
-        return RasterInput("image", {"type": XYZ, "url_template": text, "tile_size": None}, {})
+        return {"type": XYZ, "url_template": text, "tile_size": None}
     path = Path(text.strip()).expanduser()
     folder = path.parent if path.name == MANIFEST_NAME else path
     if REMOTE.search(text) or not is_archive(folder):
-        return RasterInput("image", {"path": text}, {})
-    return RasterInput(
-        "image", {"type": "archive", "path": str(folder)} | params.recipe_keys(ArchiveImagery), {}
-    )
+        return {"path": text}
+    return {"type": "archive", "path": str(folder)} | params.recipe_keys(ArchiveImagery)
 
 
 def _source_names(titles: Sequence[str]) -> tuple[str, ...]:

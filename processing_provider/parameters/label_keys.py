@@ -1,16 +1,13 @@
 """Builds a recipe's label block from the label parameters."""
 
-from __future__ import annotations
-
 from ...core.errors import RecipeError
 from ...core.labels.settings import UNDER_FEATURES, Buffer, VectorLabels
 from ...core.raster.remote.downloads import Downloads
 from ...core.tasks.registry import TASKS
 from ..bridge.value_maps import merge_value_maps
 from ..host import QgisHost
-from .base import ParameterValues
+from .base import Keys, ParameterValues
 from .layers import (
-    Keys,
     is_unloaded_path,
     layer_path,
     layer_title,
@@ -19,14 +16,8 @@ from .layers import (
     vector_path,
 )
 
-VECTOR_ONLY_PARAMETERS = (
-    "CLASS_FIELD",
-    "MORE_LABELS",
-    "PRIORITY",
-    "LINE_WIDTH",
-    "POINT_DIAMETER",
-    "WIDTH_FIELD",
-)
+WIDTH_PARAMETERS = ("LINE_WIDTH", "POINT_DIAMETER", "WIDTH_FIELD")
+VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAMETERS)
 
 
 def label_keys(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
@@ -52,18 +43,14 @@ def class_names(params: ParameterValues) -> dict[str, str]:
     """Return class names by code, from the value maps of the label layers."""
     if not params.algorithm.parameterDefinition("CLASSES"):
         return {}
-    field = params.text("CLASS_FIELD")
-    fields = [
-        (
-            vector_parameter(params, f"LABELS{suffix}")[0],
-            params.text(f"CLASS_FIELD{suffix}") or field,
-        )
-        for suffix in ("", "_AFTER")
-        if params.has(f"LABELS{suffix}")
-        and not is_unloaded_path(params.raw[f"LABELS{suffix}"], params.context)
-    ]
-    more = params.read("LayerList", "MORE_LABELS") if params.has("MORE_LABELS") else []
-    return merge_value_maps([*fields, *((x, field) for x in more if hasattr(x, "fields"))])
+    field, fields = params.text("CLASS_FIELD"), []
+    for suffix in ("", "_AFTER"):
+        name = f"LABELS{suffix}"
+        if params.has(name) and not is_unloaded_path(params.raw[name], params.context):
+            layer, _ = vector_parameter(params, name)
+            fields.append((layer, params.text(f"CLASS_FIELD{suffix}") or field))
+    fields += [(layer, field) for layer in params.layers("MORE_LABELS") if hasattr(layer, "fields")]
+    return merge_value_maps(fields)
 
 
 def _raster_labels(
@@ -85,12 +72,8 @@ def _raster_labels(
     with Downloads(host).open_storage(raster.keys["path"]).open() as dataset:
         if raster.keys.get("nodata", dataset.nodata) != 0:
             keys["classes"] = {"0": 0} | keys["classes"]  # or it would count as a skipped class
-    return {
-        "type": "raster",
-        **raster.keys,
-        "unmapped": params.recipe_keys(VectorLabels).get("unmapped", "background"),
-        **keys,
-    }
+    unmapped = params.recipe_keys(VectorLabels).get("unmapped", "background")
+    return {"type": "raster", **raster.keys, "unmapped": unmapped, **keys}
 
 
 def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: str) -> Keys:
@@ -102,24 +85,17 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
     field = params.text(f"CLASS_FIELD{suffix}") or params.text("CLASS_FIELD")
     widths, width_field = params.recipe_keys(Buffer), params.text("WIDTH_FIELD")
     buffer = widths | {"field": width_field} if width_field else widths
-    first = {
-        "path": vector_path(params, name, host),
-        "label_field": field,
-        "buffer": buffer or None,
-    }
+    path = vector_path(params, name, host)
+    first = {"path": path, "label_field": field, "buffer": buffer or None}
     if not params.has("MORE_LABELS"):
         return keys | first
     title = layer_title(vector_parameter(params, name)[0])
     files = [first if field else first | {"class": title}]
-    for layer in params.read("LayerList", "MORE_LABELS"):
-        field_names = layer.fields().names()
-        files.append(
-            {
-                "path": layer_path(params, layer, host),
-                "buffer": (buffer if width_field in field_names else widths) or None,
-            }
-            | ({"label_field": field} if field in field_names else {"class": layer_title(layer)})
-        )
+    for layer in params.layers("MORE_LABELS"):
+        path, fields = layer_path(params, layer, host), layer.fields().names()
+        file = {"path": path, "buffer": (buffer if width_field in fields else widths) or None}
+        file |= {"label_field": field} if field in fields else {"class": layer_title(layer)}
+        files.append(file)
     return keys | {"files": files}
 
 
@@ -131,6 +107,5 @@ def _class_table(params: ParameterValues, names: dict[str, str]) -> Keys | None:
             "CLASSES takes pairs of a value and its class: house,building,shed,building."
         )
     pairs = zip(cells[::2], cells[1::2], strict=False)
-    return {
-        value: name or {"name": names.get(value, value)} for value, name in pairs if value
-    } or None
+    table = {value: name or {"name": names.get(value, value)} for value, name in pairs if value}
+    return table or None

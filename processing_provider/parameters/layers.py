@@ -1,11 +1,10 @@
 """Converts layer parameters into the paths and keys of a recipe."""
 
-from __future__ import annotations
-
 import os
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from qgis.core import (
     QgsPalettedRasterRenderer,
@@ -17,6 +16,7 @@ from qgis.core import (
 )
 
 from ...core.errors import InputError
+from ...core.host import VectorRef
 from ...core.labels.classes import normalise
 from ...core.settings.kinds import LAYER_SEPARATOR, KeyPath, VectorPath
 from ...core.vector.files import SINGLE_LAYER_SUFFIXES
@@ -30,9 +30,8 @@ from ..bridge.features import (
 from ..bridge.web_layers import MBTILES, XYZ, mbtiles_path, safe_name, service_type, tile_keys
 from ..host import QgisHost
 from ..rendering.layers import layer_reference
-from .base import ParameterValues
+from .base import Keys, ParameterValues
 
-Keys = dict[str, Any]
 RENDERED = "rendered"
 
 
@@ -48,6 +47,10 @@ def vector_path(params: ParameterValues, name: str, host: QgisHost) -> str:
             "'Selected features only'."
         )
     return layer_path(params, layer, host, **subset)
+
+
+def vector_ref(params: ParameterValues, name: str, host: QgisHost) -> VectorRef:
+    return VectorPath().parse(vector_path(params, name, host), KeyPath(name, Path.cwd()))
 
 
 def vector_parameter(params: ParameterValues, name: str) -> tuple[QgsVectorLayer, Keys]:
@@ -90,7 +93,7 @@ def layer_path(params: ParameterValues, layer: Any, host: QgisHost, **subset: An
     if not isinstance(layer, QgsVectorLayer) or not layer.isValid():
         raise InputError(f"{layer.name()} cannot be opened as a vector layer.")
     if layer.providerType() == "memory" and not layer.featureCount():
-        host.show([], [f"{layer.name()} is an empty scratch layer. A project file keeps none."])
+        host.warn(f"{layer.name()} is an empty scratch layer. A project file keeps none.")
     ref = None if subset else equivalent_file(layer)
     text = f"/qgis/layer-{len(host.layers)}"
     if ref:
@@ -108,10 +111,11 @@ def layer_path(params: ParameterValues, layer: Any, host: QgisHost, **subset: An
     return text
 
 
-class RasterInput(NamedTuple):
+@dataclass
+class RasterInput:
     name: str
     keys: Keys
-    class_names: dict[str, str]
+    class_names: dict[str, str] = field(default_factory=dict)
 
 
 def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
@@ -136,7 +140,7 @@ def raster_parameter(
     value = params.raw[name]
     is_rendered = is_imagery and params.flag("AS_SHOWN")
     if is_unloaded_path(value, params.context, is_raster=True) and not is_rendered:
-        return RasterInput(Path(value.partition("?")[0]).stem, {"path": value}, {})
+        return RasterInput(Path(value.partition("?")[0]).stem, {"path": value})
     layer = params.read("RasterLayer", name)
     if layer is None:
         raise InputError(f"{name} cannot be opened as a raster.")
@@ -148,8 +152,8 @@ def imagery_input(layer: QgsRasterLayer, params: ParameterValues) -> RasterInput
     name, service = safe_name(layer), service_type(layer)
     if params.flag("AS_SHOWN") or needs_rendering(layer):
         reference = layer_reference(layer, params.context.project())
-        return RasterInput(name, {"type": RENDERED, "layer": reference}, {})
-    return RasterInput(name, tile_keys(layer), {}) if service == XYZ else raster_input(layer)
+        return RasterInput(name, {"type": RENDERED, "layer": reference})
+    return RasterInput(name, tile_keys(layer)) if service == XYZ else raster_input(layer)
 
 
 def needs_rendering(layer: QgsRasterLayer) -> bool:

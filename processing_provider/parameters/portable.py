@@ -3,8 +3,6 @@
 Layers become files, and the project's coordinate operations become a `transform` block.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -40,7 +38,7 @@ from ..bridge.features import (
 )
 from ..bridge.project import DIRECT, FOLLOW_PROJECT, read_project_transforms
 from ..bridge.web_layers import is_online, safe_name
-from .base import ParameterValues, deep_merge, settings_overrides
+from .base import ParameterValues, as_list, deep_merge
 from .label_keys import class_names
 from .layers import extent_parameter, needs_rendering, raster_input, vector_parameter
 
@@ -51,14 +49,10 @@ def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]
     A raster stays a layer if QGIS knows more of it than its file does.
     """
     values = dict(params.raw)
-    for definition in params.algorithm.parameterDefinitions():
-        name, kind = definition.name(), definition.type()
-        if not params.has(name):
-            continue
+    for name, kind in _given_types(params).items():
         if kind == "source":
-            values[name] = _portable_features(
-                *vector_parameter(params, name), folder / name.lower(), params
-            )
+            layer, subset = vector_parameter(params, name)
+            values[name] = _portable_features(layer, subset, folder / name.lower(), params)
         elif kind == "raster":
             values[name] = _portable_raster(params.read("RasterLayer", name), params)
         elif kind == "multilayer":
@@ -66,17 +60,16 @@ def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]
                 _portable_features(layer, {}, folder / f"{name.lower()}_{number}", params)
                 if hasattr(layer, "fields")
                 else _portable_raster(layer, params)
-                for number, layer in enumerate(params.read("LayerList", name), 1)
+                for number, layer in enumerate(params.layers(name), 1)
             ]
     if params.has("CLASS_FIELD") and (names := class_names(params)):  # a file has no value map
-        values["SETTINGS"] = json.dumps(
-            deep_merge({"labels": {"names": names}}, settings_overrides(params)), ensure_ascii=False
-        )
+        settings = deep_merge({"labels": {"names": names}}, params.overrides())
+        values["SETTINGS"] = json.dumps(settings, ensure_ascii=False)
     return values
 
 
 def needs_project(values: dict[str, Any], project: Any) -> bool:
-    items = (item for value in values.values() for item in _as_list(value))
+    items = (item for value in values.values() for item in as_list(value))
     return any(isinstance(item, str) and project.mapLayer(item) for item in items)
 
 
@@ -89,7 +82,7 @@ def command_line(algorithm_id: str, values: dict[str, Any], project_file: str = 
     pairs = [
         f"{name}={str(item).lower() if isinstance(item, bool) else item}"
         for name, value in values.items()
-        for item in _as_list(value)
+        for item in as_list(value)
     ]
     options = [f"--PROJECT_PATH={project_file}"] if project_file else []
     words = ["qgis_process", "run", algorithm_id, *options, "--", *pairs]
@@ -114,13 +107,15 @@ def write_features(
     del writer  # closes the file
 
 
+def _given_types(params: ParameterValues) -> dict[str, str]:
+    """Return the type of each parameter that has a value."""
+    definitions = params.algorithm.parameterDefinitions()
+    return {item.name(): item.type() for item in definitions if params.has(item.name())}
+
+
 def _quote_for_cmd(words: list[str]) -> str:
     """Quote a command for cmd.exe, where a caret escapes any character, even a quote."""
     return "".join(f"^{c}" if c in '()%!^"<>&|' else c for c in subprocess.list2cmdline(words))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _portable_raster(layer: Any, params: ParameterValues) -> str:
@@ -146,10 +141,8 @@ def _portable_features(
     fields = QgsFields()
     for name in wanted:
         fields.append(layer.fields().field(name))
-    copies = []
-    for feature in sorted(
-        FeatureSource(layer, **subset).features(wanted), key=lambda f: drawing_order(f.id())
-    ):
+    features, copies = FeatureSource(layer, **subset).features(wanted), []
+    for feature in sorted(features, key=lambda feature: drawing_order(feature.id())):
         copies.append(copy := QgsFeature(fields))
         copy.setGeometry(feature.geometry())
         copy.setAttributes([feature[name] for name in wanted])
@@ -172,7 +165,7 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
         return dump_transform(recorded)
     mode = params.text("TRANSFORM") or FOLLOW_PROJECT
     project = read_project_transforms(params.context, mode)
-    used = crs_names(params) | ({project.crs} if project.crs else set())
+    used = _crs_names(params) | ({project.crs} if project.crs else set())
     has_preference = project.crs or project.user_operations or mode == DIRECT
     if len(used) < 2 or not has_preference:
         return None
@@ -193,19 +186,16 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
     return dump_transform(Transform(project_crs=project.crs, operations=operations))
 
 
-def crs_names(params: ParameterValues) -> set[str]:
+def _crs_names(params: ParameterValues) -> set[str]:
     """Return the CRSs of a job's layers and extent."""
     layers, names = [], set[str | None]()
-    for definition in params.algorithm.parameterDefinitions():
-        name, kind = definition.name(), definition.type()
-        if not params.has(name):
-            continue
+    for name, kind in _given_types(params).items():
         if kind == "source":
             layers.append(vector_parameter(params, name)[0])
         elif kind == "raster":
             layers.append(params.read("RasterLayer", name))
         elif kind == "multilayer":
-            layers += params.read("LayerList", name)
+            layers += params.layers(name)
         elif kind == "extent":
             names.add(extent_parameter(params, name)[1])
     return {name for name in names | {crs_to_string(x.crs()) for x in layers if x} if name}

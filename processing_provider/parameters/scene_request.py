@@ -1,16 +1,9 @@
 """The parameters of the scene algorithms, and the request that they make."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from qgis.core import (
-    QgsProcessingParameterAuthConfig,
-    QgsProcessingParameterExtent,
-    QgsProcessingParameterFile,
-)
+from qgis.core import QgsProcessingParameterAuthConfig, QgsProcessingParameterFile
 
 from ...core.archive.settings import (
     AoiSettings,
@@ -27,51 +20,32 @@ from ...core.catalog.registry import PROVIDERS, provider_class
 from ...core.catalog.sensors import DEFAULT_BANDS, SENSORS
 from ...core.errors import InputError, RecipeError
 from ...core.host import VectorRef
-from ...core.settings.kinds import Choice, KeyPath, VectorPath
 from ..host import QgisHost
-from ..versions import POLYGONS
-from . import task_inputs
+from . import define
 from .base import (
     AUTO,
+    Inputs,
+    Keys,
     ParameterValues,
     SettingParameter,
     block_parameters,
     deep_merge,
-    enum_parameter,
-    settings_overrides,
-    with_help,
 )
-from .task_inputs import Inputs, features
-
-if TYPE_CHECKING:
-    from .layers import Keys
+from .define import advanced
+from .layers import extent_parameter, vector_path
 
 ID_FIELD = "id"
-MODES = ("scene", "composite")
-YES_OR_NO = (AUTO, "yes", "no")
-ALLOWED_WITH_REQUEST = (
-    "REQUEST",
-    "OUTPUT",
-    "SCENES",
-    "SCHEDULER",
-    "AUTH",
-    "SETTINGS",
-    "RETRY_FAILED",
-    "ALLOW_EMPTY",
-    "MOST_LAYERS",
-)
+# The parameters that say how to run a request, and not what it asks for.
+RUN_PARAMETERS = ("OUTPUT", "SCHEDULER", "AUTH", "RETRY_FAILED", "ALLOW_EMPTY", "MOST_LAYERS")
 
 
 def search_inputs() -> Inputs:
-    extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
+    hint = "Auto is Sentinel-2, but Landsat for Landsat platforms and Landsat-only providers."
     return [
         SettingParameter("PROVIDER", Request, "provider"),
-        with_help(
-            enum_parameter("SENSOR", "Sensor", (AUTO, *SENSORS), AUTO),
-            "Auto is Sentinel-2, but Landsat for Landsat platforms and Landsat-only providers.",
-        ),
-        features("AOI", "Area", "Polygons in any CRS.", POLYGONS),
-        with_help(extent, "Without a CRS of its own it is in degrees."),
+        define.choice("SENSOR", "Sensor", (AUTO, *SENSORS), hint),
+        define.polygons("AOI", "Area", "Polygons in any CRS."),
+        define.extent(),
         SettingParameter("TILES", AoiSettings, "tiles"),
         SettingParameter("START", Time, "start_date"),
         SettingParameter("END", Time, "end_date"),
@@ -85,52 +59,41 @@ def search_inputs() -> Inputs:
 
 
 def fetch_inputs() -> Inputs:
+    mode_help = "Each scene, or one composite per time window."
+    scenes_help = "Footprints from a search; select those you want."
+    mask_help = (
+        "Auto masks composites. Scenes keep their cloud and get the quality band, by which "
+        "it is masked when patches are cut."
+    )
+    mask = define.choice("MASK_CLOUDS", "Store cloud as NoData", (AUTO, "yes", "no"), mask_help)
     login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
+    login.setHelp("Basic authentication, for a provider that needs a login.")
     return [
         SettingParameter("CLEAREST", Filters, "clearest"),
-        with_help(
-            enum_parameter("MODE", "Store", MODES, MODES[0]),
-            "Each scene, or one composite per time window.",
-        ),
+        define.choice("MODE", "Store", ("scene", "composite"), mode_help),
         SettingParameter("WINDOW", Time, "window"),
         SettingParameter("BANDS", Output, "bands", default=DEFAULT_BANDS),
-        features(
-            "SCENES",
-            "Only these scenes",
-            "Footprints from a search; select those you want.",
-            POLYGONS,
-        ),
+        define.polygons("SCENES", "Only these scenes", scenes_help),
         SettingParameter("INDICES", Output, "indices"),
-        with_help(
-            enum_parameter("MASK_CLOUDS", "Store cloud as NoData", YES_OR_NO, AUTO),
-            "Auto masks composites. Scenes keep their cloud and get the quality band, by which "
-            "it is masked when patches are cut.",
-            advanced=True,
-        ),
+        advanced(mask),
         SettingParameter("REDUCE", Request, "reduce"),
         SettingParameter("RESOLUTION", ArchiveGridSettings, "resolution_m"),
-        with_help(login, "Basic authentication, for a provider that needs a login.", advanced=True),
+        advanced(login),
     ]
 
 
 def request_file_inputs() -> Inputs:
-    files = "Requests (*.yaml *.yml *.json *.YAML *.YML *.JSON);;All files (*.*)"
-    request = QgsProcessingParameterFile(
-        "REQUEST", "Or a request file", optional=True, fileFilter=files
-    )
-    return [
-        with_help(
-            request, "In place of the parameters above. Each archive holds its own.", advanced=True
-        ),
-        *task_inputs.settings_overrides_input("a request, such as {grid: {crs: EPSG:3035}}"),
-    ]
+    request = QgsProcessingParameterFile("REQUEST", "Or a request file", optional=True)
+    request.setFileFilter("Requests (*.yaml *.yml *.json *.YAML *.YML *.JSON);;All files (*.*)")
+    request.setHelp("In place of the parameters above. Each archive holds its own.")
+    return [advanced(request), define.other_settings("request", "{grid: {crs: EPSG:3035}}")]
 
 
 def scene_request(params: ParameterValues, host: QgisHost, folder: Path | None) -> Request:
     """Build the request. Without `folder`, the request file's output folder is used."""
     from ...core.archive.request import parse_request, read_request_keys
 
-    overrides = settings_overrides(params)
+    overrides = params.overrides()
     if not isinstance(overrides, dict):
         raise RecipeError("SETTINGS takes blocks of a request, such as {filters: {clearest: 2}}.")
     if auth_id := params.text("AUTH"):
@@ -145,10 +108,6 @@ def scene_request(params: ParameterValues, host: QgisHost, folder: Path | None) 
     return request
 
 
-def scenes_parameter(params: ParameterValues, host: QgisHost) -> VectorRef | None:
-    return _vector_ref(params, "SCENES", host) if params.has("SCENES") else None
-
-
 def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Request:
     ids = tuple(map(str, host.read_features(scenes, [ID_FIELD]).columns[ID_FIELD]))
     if not ids:
@@ -156,17 +115,11 @@ def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Requ
     return replace(request, filters=replace(request.filters, scenes=ids))
 
 
-def _vector_ref(params: ParameterValues, name: str, host: QgisHost) -> VectorRef:
-    from .layers import vector_path
-
-    return VectorPath().parse(vector_path(params, name, host), KeyPath(name, Path.cwd()))
-
-
 def _refuse_conflicting_parameters(params: ParameterValues) -> None:
     for definition in params.algorithm.parameterDefinitions():
         name = definition.name()
         is_set = params.has(name) and params.raw[name] != definition.defaultValue()
-        if is_set and name not in ALLOWED_WITH_REQUEST:
+        if is_set and name not in ("REQUEST", "SCENES", "SETTINGS", *RUN_PARAMETERS):
             raise RecipeError(
                 f"Give either REQUEST or {name}, not both. SETTINGS can change a request."
             )
@@ -180,8 +133,8 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     sensor["name"] = name
     if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
         raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
-    is_composite = _one_of(params, "MODE", MODES) == "composite"
-    mask = _one_of(params, "MASK_CLOUDS", YES_OR_NO)
+    is_composite = params.choice("MODE") == "composite"
+    mask = params.choice("MASK_CLOUDS")
     output = {"bands": DEFAULT_BANDS} | params.recipe_keys(Output)
     output["bands"] = list(output["bands"])
     if not (is_composite or output.get("indices")):
@@ -208,24 +161,14 @@ def _default_sensor(provider: object, platforms: object) -> str:
     return next(iter(sensors))
 
 
-def _one_of(params: ParameterValues, name: str, options: tuple[str, ...]) -> str:
-    return Choice(*options, aliases={"true": "yes", "false": "no"}).parse(
-        params.text(name) or options[0], KeyPath(name, Path())
-    )
-
-
 def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:
-    from .layers import extent_parameter, vector_path
-
     chosen = params.at_most_one("AOI", "EXTENT", "TILES")
     if chosen is None:
         raise RecipeError("Choose the area: AOI, EXTENT or TILES.")
-    if chosen != "EXTENT":
-        return (
-            {"path": vector_path(params, chosen, host)}
-            if chosen == "AOI"
-            else params.recipe_keys(AoiSettings)
-        )
+    if chosen == "AOI":
+        return {"path": vector_path(params, chosen, host)}
+    if chosen == "TILES":
+        return params.recipe_keys(AoiSettings)
     (west, south, east, north), crs = extent_parameter(params, chosen)
     if crs not in (None, "EPSG:4326"):
         return {"path": host.register_extent((west, south, east, north), crs)}
@@ -233,7 +176,6 @@ def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:
         raise RecipeError(
             "EXTENT is not in degrees. Add its CRS, as in 500000,510000,0,9000 [EPSG:32633]."
         )
-    return {
-        "upper_left": [west + 360 * (west < -180), north],
-        "lower_right": [east - 360 * (east > 180), south],
-    }
+    west = west + 360 if west < -180 else west
+    east = east - 360 if east > 180 else east
+    return {"upper_left": [west, north], "lower_right": [east, south]}

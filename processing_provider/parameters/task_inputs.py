@@ -1,18 +1,6 @@
-"""The parameters of the task algorithms, in groups."""
+"""The parameters of a task's algorithm, which follow from what the task's class declares."""
 
-from typing import Any
-
-from qgis.core import (
-    QgsProcessingParameterBoolean,
-    QgsProcessingParameterCrs,
-    QgsProcessingParameterExtent,
-    QgsProcessingParameterFeatureSource,
-    QgsProcessingParameterField,
-    QgsProcessingParameterMatrix,
-    QgsProcessingParameterMultipleLayers,
-    QgsProcessingParameterRasterLayer,
-    QgsProcessingParameterString,
-)
+from qgis.core import QgsProcessingParameterCrs, QgsProcessingParameterMatrix
 
 from ...core.dataset.settings import Sampler, Writer
 from ...core.labels.settings import Buffer, VectorLabels
@@ -23,54 +11,55 @@ from ...core.sources.registry import listed_source_types
 from ...core.sources.settings import TargetGrid
 from ...core.sources.xyz.settings import XyzImagery
 from ...core.splits.settings import BALANCED, SplitSettings
-from ..versions import ANY_GEOMETRY, POLYGONS, RASTERS
-from .base import AUTO, Parameter, SettingParameter, block_parameters, enum_parameter, with_help
+from ...core.tasks.base import Task
+from ...core.tasks.change import Transition
+from ..versions import ANY_GEOMETRY, RASTERS
+from . import define
+from .base import AUTO, Inputs, SettingParameter, block_parameters
+from .define import Parameter, advanced
 
-Inputs = list[Parameter | SettingParameter]
-COMBINATIONS = ("mosaic", "separate", "stacked")
 NO_SPLIT = "none"
+ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits count."
+CLASS_FIELD_HELP = "Without one, all are one class."
+CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
 
 
-def raster(name: str, label: str, text: str) -> Parameter:
-    return with_help(QgsProcessingParameterRasterLayer(name, label, optional=True), text)
-
-
-def features(name: str, label: str, text: str, kind: Any = ANY_GEOMETRY) -> Parameter:
-    return with_help(QgsProcessingParameterFeatureSource(name, label, [kind], optional=True), text)
-
-
-def field(name: str, label: str, layer: str, text: str, *, advanced: bool = False) -> Parameter:
-    parameter = QgsProcessingParameterField(name, label, None, layer, optional=True)
-    return with_help(parameter, text, advanced=advanced)
-
-
-def imagery(label: str) -> Inputs:
-    path = QgsProcessingParameterString(
-        "IMAGERY_PATH", "Or a scene archive, a folder or glob of tiles, or a URL", optional=True
-    )
-    group = QgsProcessingParameterString("IMAGERY_GROUP", "Or a group of layers", optional=True)
-    as_shown = QgsProcessingParameterBoolean("AS_SHOWN", "As shown on the map", False)
-    bands = QgsProcessingParameterString("BANDS", "Bands (default: all but alpha)", optional=True)
+def task_inputs(task: type[Task]) -> Inputs:
+    area_help = "Ground outside it is unknown. Default: the whole image."
+    name_help = "For the region split."
     return [
-        raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
-        with_help(
-            path,
+        *_imagery("Imagery before" if task.detects_change else "Imagery"),
+        *(_imagery_after() if task.detects_change else _more_imagery(task)),
+        *(_change_labels() if task.detects_change else _labels(task)),
+        *block_parameters(task.options_class),
+        *_label_options(task),
+        *_unknown_ground(task),
+        *_mask_options(task),
+        define.polygons("AOI", "Area", area_help),
+        define.extent("Without a CRS of its own it is in the imagery's; for tiles, in degrees."),
+        advanced(define.field("AOI_NAME_FIELD", "Field that names the areas", "AOI", name_help)),
+        *_patches(),
+        *split_inputs(in_task=True),
+    ]
+
+
+def _imagery(label: str) -> Inputs:
+    group_help = "Its name in the project. Its ticked layers are drawn."
+    shown_help = "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are."
+    bands_help = "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue."
+    return [
+        define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
+        define.text(
+            "IMAGERY_PATH",
+            "Or a scene archive, a folder or glob of tiles, or a URL",
             "In place of the imagery layer. Tiles are read as one mosaic. A URL is that of a "
             "raster, or has {z}, {x} and {y}.",
         ),
-        with_help(group, "Its name in the project. Its ticked layers are drawn.", advanced=True),
-        _imagery_type(),
-        with_help(
-            as_shown,
-            "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are.",
-            advanced=True,
-        ),
+        advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
+        advanced(_imagery_type()),
+        advanced(define.flag("AS_SHOWN", "As shown on the map", shown_help)),
         SettingParameter("ZOOM", XyzImagery, "zoom"),
-        with_help(
-            bands,
-            "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue.",
-            advanced=True,
-        ),
+        advanced(define.text("BANDS", "Bands (default: all but alpha)", bands_help)),
         SettingParameter("DATE", ArchiveImagery, "date"),
     ]
 
@@ -78,147 +67,136 @@ def imagery(label: str) -> Inputs:
 def _imagery_type() -> Parameter:
     """Return the parameter for the types of imagery that no layer or path selects."""
     types = listed_source_types()
-    parameter = enum_parameter("IMAGERY_TYPE", "Or another type of imagery", [AUTO, *types], AUTO)
-    text = "Its settings go in SETTINGS, as {imagery: {...}}."
+    hint = "Its settings go in SETTINGS, as {imagery: {...}}."
     for name, source_type in types.items():
         keys = [key for key in settings_of(source_type.settings) if key not in settings_of(Imagery)]
-        text += f" {name} ({source_type.title}) takes {', '.join(keys)}."
-    return with_help(parameter, text, advanced=True)
+        hint += f" {name} ({source_type.title}) takes {', '.join(keys)}."
+    return define.choice("IMAGERY_TYPE", "Or another type of imagery", [AUTO, *types], hint)
 
 
-def date_after() -> Parameter:
-    parameter = QgsProcessingParameterString(
-        "DATE_AFTER", "Or a later date in the archive", optional=True
-    )
-    return with_help(
-        parameter, "Such as 2023-08-20, or 2023 for that year's clearest.", advanced=True
-    )
+def _imagery_after() -> Inputs:
+    date_help = "Such as 2023-08-20, or 2023 for that year's clearest."
+    return [
+        define.raster("IMAGERY_AFTER", "Imagery after", "Warped onto the first if need be."),
+        advanced(define.text("DATE_AFTER", "Or a later date in the archive", date_help)),
+    ]
 
 
-def time_stack() -> Inputs:
+def _more_imagery(task: type[Task]) -> Inputs:
+    modes = ("mosaic", "separate", "stacked") if task.separate_sources else ("mosaic", "stacked")
+    modes_help = "One mosaic, where earlier layers win; a file per layer; or all bands in one file."
+    layers_help = "Put on the grid of the first imagery, warped if need be."
     return [
         SettingParameter("TIME_STEP", ArchiveImagery, "step"),
         SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
+        advanced(define.layers("MORE_IMAGERY", "More imagery", RASTERS, layers_help)),
+        advanced(define.choice("COMBINE", "Combine the imagery as", modes, modes_help)),
     ]
 
 
-def more_imagery(combinations: tuple[str, ...]) -> Inputs:
-    layers = QgsProcessingParameterMultipleLayers(
-        "MORE_IMAGERY", "More imagery", RASTERS, optional=True
-    )
+def _labels(task: type[Task]) -> Inputs:
+    if not task.has_classes:
+        return [
+            define.raster("LABEL_RASTER", "Raster of values", "Measurements on any grid and CRS."),
+            define.features("LABELS", "Or features with values", ANY_LAYER_HELP),
+            define.field("CLASS_FIELD", "Value field", "LABELS", "A field of numbers."),
+        ]
+    inputs: Inputs = [
+        define.features("LABELS", "Labels", ANY_LAYER_HELP),
+        define.field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
+    ]
+    if "raster" in task.label_types:
+        inputs.append(define.raster("LABEL_RASTER", "Or a class raster", CLASS_RASTER_HELP))
+    hint = "Drawn over the labels. A layer without the class field is one class, named after it."
+    inputs.append(advanced(define.layers("MORE_LABELS", "More label layers", ANY_GEOMETRY, hint)))
+    if not task.has_objects:  # objects may overlap, but a pixel has only one class
+        inputs.append(SettingParameter("PRIORITY", VectorLabels, "priority"))
+    return inputs
+
+
+def _change_labels() -> Inputs:
+    raster_label = "Or a raster of changes, or of classes before"
+    compared, same = "Compared with the labels before.", "Default: the same."
     return [
-        *time_stack(),
-        with_help(
-            layers, "Put on the grid of the first imagery, warped if need be.", advanced=True
-        ),
-        with_help(
-            enum_parameter("COMBINE", "Combine the imagery as", combinations, combinations[0]),
-            "One mosaic, where earlier layers win; a file per layer; or all bands in one file.",
-            advanced=True,
-        ),
+        define.features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
+        define.field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
+        define.raster("LABEL_RASTER", raster_label, CLASS_RASTER_HELP),
+        define.features("LABELS_AFTER", "Labels after", compared),
+        advanced(define.field("CLASS_FIELD_AFTER", "Class field after", "LABELS_AFTER", same)),
+        define.raster("LABEL_RASTER_AFTER", "Or a raster of classes after", compared),
+        SettingParameter("FROM_CLASSES", Transition, "from"),
+        SettingParameter("TO_CLASSES", Transition, "to"),
     ]
 
 
-def more_labels() -> Inputs:
-    layers = QgsProcessingParameterMultipleLayers(
-        "MORE_LABELS", "More label layers", ANY_GEOMETRY, optional=True
-    )
-    text = "Drawn over the labels. A layer without the class field is one class, named after it."
-    return [with_help(layers, text, advanced=True)]
-
-
-def class_table() -> Inputs:
+def _label_options(task: type[Task]) -> Inputs:
     table = QgsProcessingParameterMatrix(
         "CLASSES", "Classes to keep", 1, False, ["Value", "Class name or ID"], optional=True
     )
-    text = "Pairs of a value and its class. Values with one name are merged. Default: all values."
-    return [with_help(table, text, advanced=True)]
-
-
-def priority() -> Inputs:
-    return [SettingParameter("PRIORITY", VectorLabels, "priority")]
-
-
-def vector_options() -> Inputs:
-    """Return the parameters that every task has for vector labels."""
+    table.setHelp(
+        "Pairs of a value and its class. Values with one name are merged. Default: all values."
+    )
     by_task = ("priority", "unmapped", "all_touched")
     rare = ("ignore_index", "id_field", "crs", "encoding", "credit")
     width_help = "Each feature's own width in metres."
     return [
+        *([advanced(table)] if task.has_classes else []),
         SettingParameter("LINE_WIDTH", Buffer, "line"),
         SettingParameter("POINT_DIAMETER", Buffer, "point"),
-        field("WIDTH_FIELD", "Field with widths", "LABELS", width_help, advanced=True),
+        advanced(define.field("WIDTH_FIELD", "Field with widths", "LABELS", width_help)),
         *block_parameters(VectorLabels, skip=(*by_task, *rare)),
     ]
 
 
-def annotated_area(outside: str) -> Inputs:
-    text = f"Polygons inside which nothing is left unlabelled. {outside} Default: everywhere."
-    return [features("ANNOTATED_AREA", "Where the labels are complete", text, POLYGONS)]
+def _unknown_ground(task: type[Task]) -> Inputs:
+    """Return the parameters that say where the labels are incomplete, and what happens there."""
 
+    def area(outside: str) -> Parameter:
+        hint = f"Polygons inside which nothing is left unlabelled. {outside} Default: everywhere."
+        return define.polygons("ANNOTATED_AREA", "Where the labels are complete", hint)
 
-def ignore_options() -> Inputs:
-    """Return the parameters for targets that can mark a pixel as unknown."""
+    default = "ignore" if task.can_ignore_pixels else "auto"
+    unmapped = SettingParameter("UNMAPPED", VectorLabels, "unmapped", default=default)
+    if not task.can_ignore_pixels:
+        return [area("Outside them the image is blanked."), unmapped]
+    if not task.has_classes:
+        return [area("Outside them the target is NaN."), unmapped]
     label = "Labels are samples: ignore all around them"
-    samples = QgsProcessingParameterBoolean("ONLY_UNDER_FEATURES", label, False)
     return [
-        *annotated_area("Outside them pixels are ignored, not background."),
-        with_help(samples, "Only the pixels under a feature are known."),
-        unmapped("ignore"),
+        area("Outside them pixels are ignored, not background."),
+        define.flag("ONLY_UNDER_FEATURES", label, "Only the pixels under a feature are known."),
+        unmapped,
         SettingParameter("ALL_TOUCHED", VectorLabels, "all_touched"),
     ]
 
 
-def unmapped(default: str) -> SettingParameter:
-    return SettingParameter("UNMAPPED", VectorLabels, "unmapped", default=default)
-
-
-def mask_files() -> Inputs:
-
+def _mask_options(task: type[Task]) -> Inputs:
+    mask_format = SettingParameter("MASK_FORMAT", Writer, "mask_format")
+    if not task.has_pixel_targets:
+        return [mask_format] if task.mask_formats else []
     return [
         SettingParameter("DROP_UNANNOTATED", Sampler, "drop_unannotated", default=True),
         SettingParameter("PAD_MODE", Sampler, "pad_mode"),
-        SettingParameter("MASK_FORMAT", Writer, "mask_format"),
+        mask_format,
     ]
 
 
-def area() -> Inputs:
-    extent = QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True)
-    return [
-        features(
-            "AOI", "Area", "Ground outside it is unknown. Default: the whole image.", POLYGONS
-        ),
-        with_help(
-            extent, "Without a CRS of its own it is in the imagery's; for tiles, in degrees."
-        ),
-        field(
-            "AOI_NAME_FIELD",
-            "Field that names the areas",
-            "AOI",
-            "For the region split.",
-            advanced=True,
-        ),
-    ]
-
-
-def patches() -> Inputs:
+def _patches() -> Inputs:
     crs = QgsProcessingParameterCrs("TARGET_CRS", "Warp to this CRS", optional=True)
+    crs.setHelp("Default: the patches keep the imagery's own pixels.")
     for_masks = ("pad_mode", "drop_unannotated", "mask_format")
+    rare = ("random_seed", "origin", "jpg_quality", "jpg_subsampling", "footprints")
     return [
         SettingParameter("PATCH_SIZE", Sampler, "patch_size", default=256),
         SettingParameter("SAMPLING", Sampler, "mode"),
-        *block_parameters(
-            Sampler, skip=("patch_size", "mode", "random_seed", "origin", *for_masks)
-        ),
+        *block_parameters(Sampler, skip=("patch_size", "mode", *for_masks, *rare)),
         *block_parameters(TargetGrid, skip=("crs",)),
-        with_help(crs, "Default: the patches keep the imagery's own pixels.", advanced=True),
-        *block_parameters(
-            Writer, skip=("jpg_quality", "jpg_subsampling", "footprints", *for_masks)
-        ),
+        advanced(crs),
+        *block_parameters(Writer, skip=(*for_masks, *rare)),
     ]
 
 
-def split(*, in_task: bool) -> Inputs:
+def split_inputs(*, in_task: bool) -> Inputs:
     """Return the split's parameters.
 
     In a task algorithm, "none" is a strategy, the details are advanced, and the rarest are left to
@@ -227,22 +205,15 @@ def split(*, in_task: bool) -> Inputs:
     name, none = ("SPLIT_STRATEGY", NO_SPLIT) if in_task else ("STRATEGY", None)
     common = ("test_ratio", "val_ratio", "gap")
     rare = ("labeled_ratios", "block_size", "sample_limit") if in_task else ()
-    polygons = QgsProcessingParameterFeatureSource(
-        "SPLIT_POLYGONS", "Split by hand, with polygons", [POLYGONS], optional=True
-    )
+    polygons_help = settings_of(SplitSettings)["path"].help
     field_help = "It says train, val or test. Default: split."
+    by_hand = [
+        define.polygons("SPLIT_POLYGONS", "Split by hand, with polygons", polygons_help),
+        define.field("SPLIT_FIELD", "Their field", "SPLIT_POLYGONS", field_help),
+    ]
     return [
         SettingParameter(name, SplitSettings, "strategy", default=BALANCED, extra_choice=none),
         *(SettingParameter(key.upper(), SplitSettings, key, advanced=in_task) for key in common),
-        with_help(polygons, settings_of(SplitSettings)["path"].help, advanced=in_task),
-        field("SPLIT_FIELD", "Their field", "SPLIT_POLYGONS", field_help, advanced=in_task),
+        *(map(advanced, by_hand) if in_task else by_hand),
         *block_parameters(SplitSettings, skip=("strategy", "path", "field", *common, *rare)),
     ]
-
-
-def settings_overrides_input(
-    example: str = "a recipe, such as {sampler: {pad_mode: reflect}}",
-) -> Inputs:
-    text = f"Any keys of {example}. They win over the above."
-    settings = QgsProcessingParameterString("SETTINGS", "Other settings (YAML)", None, True, True)
-    return [with_help(settings, text, advanced=True)]
