@@ -28,9 +28,8 @@ class DesktopIntegration:
         self._project = cast("Any", QgsProject.instance())
         self.dock: Dock | None = None
         self._translator = QTranslator()
-        if self._translator.load(
-            QLocale(QgsApplication.locale()), "patchmill", "_", str(TRANSLATIONS)
-        ):
+        locale = QLocale(QgsApplication.locale())
+        if self._translator.load(locale, "patchmill", "_", str(TRANSLATIONS)):
             QCoreApplication.installTranslator(self._translator)
 
         self._menu = menu = QMenu(NAME, self._iface.rasterMenu())
@@ -46,9 +45,8 @@ class DesktopIntegration:
                     action.triggered.connect(partial(self._open, algorithm.id()))
         self._iface.rasterMenu().addMenu(menu)
         self._iface.addToolBarIcon(self.action)
-        after_reading = single_shot_timer(
-            menu, 0, self._follow_project
-        )  # layers cannot be removed sooner
+        # The dock removes layers, which must wait until the project has been read.
+        after_reading = single_shot_timer(menu, 0, self._follow_project)
         self._on_reading = lambda _: after_reading.start()
         self._project.readProject.connect(self._on_reading)
         if QgsSettings().value(DOCK_OPEN_KEY, False, bool):

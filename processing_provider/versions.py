@@ -18,16 +18,10 @@ FULL_WKT = _core.QgsCoordinateReferenceSystem.WktVariant.WKT_PREFERRED
 ANY_GEOMETRY = _core.QgsProcessing.SourceType.TypeVectorAnyGeometry
 POLYGONS = _core.QgsProcessing.SourceType.TypeVectorPolygon
 RASTERS = _core.QgsProcessing.SourceType.TypeRaster
-PADS_TILES = _core.Qgis.versionInt() >= 34000  # to whole pixels, against seams
-_map_flags = _core.QgsMapSettings.Flag
-ANTIALIASING_FLAGS = (
-    _map_flags.Antialiasing,
-    _map_flags.UseAdvancedEffects,
-)  # 3.22 cannot OR these
-
-
+PADS_TILES = _core.Qgis.versionInt() >= 34000  # QGIS then pads tiles to whole pixels
+_map_flags = _core.QgsMapSettings.Flag  # QGIS 3.22 cannot combine these with |
+ANTIALIASING_FLAGS = _map_flags.Antialiasing, _map_flags.UseAdvancedEffects
 _filters, _types = _core.QgsMapLayerProxyModel.Filter, _core.QgsWkbTypes.GeometryType
-
 RASTER_LAYERS, POLYGON_LAYERS = _filters.RasterLayer, _filters.PolygonLayer
 FEATURE_LAYERS = _filters.HasGeometry
 POINT, LINE, POLYGON = _types.PointGeometry, _types.LineGeometry, _types.PolygonGeometry

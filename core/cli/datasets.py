@@ -1,4 +1,4 @@
-"""The commands that take a dataset."""
+"""The commands that take finished datasets."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,14 +10,17 @@ import click
 from ..dataset.manifest import AUDIT_REPORT_NAME
 from ..dataset.split_lists import SPLITS
 from ..errors import PatchmillError, join_names
+from ..export.registry import FORMATS, formats_by_option
 from ..settings.blocks import Block, settings_of
-from ..settings.kinds import KeyPath, ListOf
+from ..settings.kinds import KeyPath, Kind, ListOf, Number
 from ..splits.settings import SplitSettings
-from .terminal import TerminalHost
+from .terminal import FILE, PATH, TerminalHost
 
 DEFAULT_REPORT_PATH = "<dataset>"
+METAVARS: dict[type[Kind], str] = {Number: "NUMBER", ListOf: "LIST"}
+FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.values())
 
-folder_argument = click.argument("folder", type=click.Path(path_type=Path))
+folder_argument = click.argument("folder", type=PATH)
 
 
 def split_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -25,11 +28,8 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
     for key, setting in reversed(settings_of(SplitSettings).items()):
         is_list = isinstance(setting.kind, ListOf)
         default = ", ".join(map(str, setting.default)) if is_list else setting.default
-        text = (
-            setting.help
-            + " Repeat it for each." * is_list
-            + f" Default: {default}." * bool(default)
-        )
+        text = f"{setting.help} Repeat it for each." if is_list else setting.help
+        text += f" Default: {default}." if default else ""
         flag = f"--{key.replace('_', '-')}"
         word = {"path": "FILE", "field": "NAME"}.get(key, "NUMBER")
         metavar = "|".join(getattr(setting.kind, "options", [word]))
@@ -154,16 +154,12 @@ def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bo
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
     "--report",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     is_flag=False,
     flag_value=DEFAULT_REPORT_PATH,
     help=f"Write one HTML page. Without a name, {AUDIT_REPORT_NAME} in the dataset.",
 )
-@click.option(
-    "--layer",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the findings as a new GeoPackage.",
-)
+@click.option("--layer", type=FILE, help="Write the findings as a new GeoPackage.")
 @click.pass_obj
 def audit(
     terminal: TerminalHost, folder: Path, as_json: bool, report: Path | None, layer: Path | None
@@ -191,4 +187,80 @@ def audit(
         raise PatchmillError(result.failure_message())
 
 
-COMMANDS = (info, split, review, stats, card, verify, audit)
+@click.command()
+@click.argument("out", type=PATH)
+@click.argument("folders", nargs=-1, metavar="DIR...", type=PATH)
+@click.option(
+    "--splits",
+    type=click.Choice(["keep", "sites"]),
+    help="Keep each site's own splits (the initial default), or assign whole sites to splits.",
+)
+@click.option("--test-ratio", metavar="NUMBER", help="The share for testing. Default: 0.2.")
+@click.option("--val-ratio", metavar="NUMBER", help="The share of the rest for val. Default: 0.1.")
+@click.option("--seed", metavar="NUMBER", help="The same seed gives the same splits. Default: 42.")
+@click.option(
+    "--remove", multiple=True, metavar="SITE", help="Take a site out. Repeat it for each."
+)
+@click.pass_obj
+def merge(
+    terminal: TerminalHost,
+    /,
+    out: Path,
+    folders: tuple[Path, ...],
+    splits: str | None,
+    remove: tuple[str, ...],
+    **flags: str | None,
+) -> None:
+    """Merge datasets into a collection in OUT, or add them to it. Nothing is copied.
+
+    Each DIR is a dataset, or a folder that holds datasets. Sites that OUT has already keep their
+    names, class IDs and splits. A ratio or a seed implies `--splits sites`, and a changed one
+    assigns all sites again.
+    """
+    from ..merge.run import merge as merge_sites
+
+    split_keys = {key: value for key, value in flags.items() if value is not None}
+    by_site = splits == "sites" if splits else None
+    with terminal.working():
+        result = merge_sites(
+            out, folders, terminal, by_site=by_site, split_options=split_keys, remove=remove
+        )
+    terminal.show(result.lines, result.warnings)
+
+
+def format_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add a flag for each option of any format."""
+    for key, owners in reversed(formats_by_option().items()):
+        setting = settings_of(owners[0].options)[key]
+        text = f"{', '.join(entry.name for entry in owners)}: {setting.help}"
+        text += f" Default: {setting.default}." if setting.default else ""
+        metavar = METAVARS.get(type(setting.kind))
+        command = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
+    return command
+
+
+@click.command(epilog=f"\b\nFormats:\n{FORMAT_LINES}")
+@folder_argument
+@click.option("-f", "--format", "name", required=True, metavar="NAME", help="One of those below.")
+@click.option(
+    "-o",
+    "--out",
+    type=PATH,
+    help="A new folder, or an earlier export. For terratorch also a YAML file, by default "
+    "terratorch.yaml in the dataset.",
+)
+@format_options
+@click.pass_obj
+def export(
+    terminal: TerminalHost, /, folder: Path, name: str, out: Path | None, **flags: Any
+) -> None:
+    """Write a dataset or a collection in the form that a trainer loads."""
+    from ..export.run import export_dataset
+
+    keys = {key: value for key, value in flags.items() if value is not None}
+    with terminal.working():
+        result = export_dataset(folder, name, out, keys, terminal)
+    terminal.show(result.lines, result.warnings)
+
+
+COMMANDS = (info, split, review, stats, card, verify, audit, merge, export)

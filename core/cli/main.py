@@ -9,21 +9,18 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import click
 
-from ..errors import CancelledError, EmptyError, PatchmillError, ignore_library_warnings
-from ..remedies import FrontEnd, worded
+from ..errors import CancelledError, PatchmillError, ignore_library_warnings
 from ..version import version
 from . import datasets, installation, recipes
-from .export import export
-from .merge import merge
 from .scenes import scenes
-from .terminal import TerminalHost
+from .terminal import TerminalHost, print_error, quiet_option
 
 EXIT_FAILED, EXIT_CANCELLED = 1, 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(version(), "-V", "--version", message="patchmill %(version)s")
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@quiet_option
 @click.option("--no-color", is_flag=True, help="Print without colours.")
 @click.pass_context
 def cli(context: click.Context, quiet: bool, no_color: bool) -> None:
@@ -37,14 +34,7 @@ def cli(context: click.Context, quiet: bool, no_color: bool) -> None:
         context.color = False
 
 
-for command in (
-    *recipes.COMMANDS,
-    *datasets.COMMANDS,
-    *installation.COMMANDS,
-    merge,
-    export,
-    scenes,
-):
+for command in (*recipes.COMMANDS, *datasets.COMMANDS, *installation.COMMANDS, scenes):
     cli.add_command(command)
 
 
@@ -58,8 +48,7 @@ def main() -> None:
         click.echo(error, err=True)
         sys.exit(EXIT_CANCELLED)
     except PatchmillError as error:
-        hint = "\n`generate --allow-empty` accepts this." * isinstance(error, EmptyError)
-        click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}{hint}", err=True)
+        print_error(error, "generate")
         sys.exit(EXIT_FAILED)
     except OSError as error:  # such as a folder that may not be entered
         click.echo(f"Error: {error}", err=True)

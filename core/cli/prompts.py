@@ -12,6 +12,8 @@ from ..settings.yaml_text import to_yaml
 from ..tasks.registry import TASKS
 from ..vector.files import RASTER_SUFFIXES
 
+IMAGERY_HINT = "(a raster, folder or glob)"
+
 
 def prompt_for_recipe(default_task: str, folder: Path) -> str:
     """Return the text of a recipe that will be saved in `folder`."""
@@ -23,31 +25,20 @@ def prompt_for_recipe(default_task: str, folder: Path) -> str:
         return Path(os.path.relpath(answer, folder)).as_posix() if is_relative else answer
 
     task = click.prompt("Task", default_task, type=click.Choice(list(TASKS)))
-    options = TASKS[task]
     keys: dict[str, Any] = {"task": task}
     sources = [
-        {
-            "type": "geotiff",
-            "name": name,
-            "path": path(f"Imagery {name} (a raster, folder or glob)"),
-        }
-        for name in options.source_names
+        {"type": "geotiff", "name": name, "path": path(f"Imagery {name} {IMAGERY_HINT}")}
+        for name in TASKS[task].source_names
     ]
-    keys["imagery"] = sources or {
-        "type": "geotiff",
-        "path": path("Imagery (a raster, folder or glob)"),
-    }
-    labels: dict[str, Any] = {"path": path("Labels (a vector file or a raster)", "")}
-    if labels["path"].lower().endswith(RASTER_SUFFIXES):
-        keys["labels"] = {
-            "type": "continuous" if "continuous" in options.label_types else "raster",
-            **labels,
-        }
-    elif labels["path"]:
-        field = click.prompt(
-            "Field with the class or value (Enter for none)", "", show_default=False
-        )
-        keys["labels"] = labels | ({"label_field": field} if field else {})
+    keys["imagery"] = sources or {"type": "geotiff", "path": path(f"Imagery {IMAGERY_HINT}")}
+    labels = path("Labels (a vector file or a raster)", "")
+    if labels.lower().endswith(RASTER_SUFFIXES):
+        label_type = "continuous" if "continuous" in TASKS[task].label_types else "raster"
+        keys["labels"] = {"type": label_type, "path": labels}
+    elif labels:
+        question = "Field with the class or value (Enter for none)"
+        field = click.prompt(question, "", show_default=False)
+        keys["labels"] = {"path": labels, "label_field": field} if field else {"path": labels}
     size = click.prompt("Patch size in pixels", 256, type=click.IntRange(1, MAX_PATCH_SIZE))
     keys["sampler"] = {"patch_size": size}
     keys["writer"] = {"staging_dir": path("Folder for the dataset", "dataset")}

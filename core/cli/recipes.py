@@ -15,7 +15,7 @@ import click
 from ..errors import RecipeError
 from ..files import write_atomic
 from ..parallel.signals import exit_on_signals
-from .terminal import TerminalHost, scheduler_option
+from .terminal import FILE, PATH, TerminalHost, force_option, quiet_option, scheduler_option
 
 if TYPE_CHECKING:
     from ..recipe import Recipe
@@ -24,18 +24,18 @@ TEMPLATES_FOLDER = Path(__file__).parents[2] / "resources" / "recipes"
 TEMPLATE_ALIASES = {"geotiff": "segmentation"}  # mapcv's name for it
 TEMPLATE_NAMES = (*sorted(path.stem for path in TEMPLATES_FOLDER.glob("*.yaml")), *TEMPLATE_ALIASES)
 
-recipe_argument = click.argument("recipe_path", metavar="RECIPE", type=click.Path(path_type=Path))
+recipe_argument = click.argument("recipe_path", metavar="RECIPE", type=PATH)
 
 
 @click.command()
-@click.argument("output", type=click.Path(dir_okay=False, path_type=Path), default="recipe.yaml")
+@click.argument("output", type=FILE, default="recipe.yaml")
 @click.option("-t", "--template", type=click.Choice(TEMPLATE_NAMES), help="The example to write.")
 @click.option(
     "--interactive/--no-interactive",
     default=None,
     help="Ask questions. The default in a terminal, without --template.",
 )
-@click.option("-f", "--force", is_flag=True, help="Replace an existing file.")
+@force_option
 @click.option("--stdout", is_flag=True, help="Print the recipe instead of writing it.")
 def init(
     output: Path, template: str | None, interactive: bool | None, force: bool, stdout: bool
@@ -76,12 +76,8 @@ def _refuse_to_replace(output: Path, *, force: bool) -> None:
 @recipe_argument
 def validate(recipe_path: Path) -> None:
     """Check a recipe's settings, without reading imagery or labels."""
-    from ..recipe import read_recipe
-
-    recipe = read_recipe(recipe_path)
-    click.echo(
-        f"{recipe_path} is a valid {recipe.task} recipe. `patchmill plan` checks its inputs."
-    )
+    task = _read_recipe(recipe_path).task
+    click.echo(f"{recipe_path} is a valid {task} recipe. `patchmill plan` checks its inputs.")
 
 
 @click.command()
@@ -100,7 +96,7 @@ def _show_plan(terminal: TerminalHost, recipe_path: Path, *, allow_empty: bool) 
     terminal.show(result.lines, result.warnings)
 
 
-def _read_recipe(recipe_path: Path, *, allow_empty: bool) -> Recipe:
+def _read_recipe(recipe_path: Path, *, allow_empty: bool = False) -> Recipe:
     from ..recipe import read_recipe
 
     recipe = read_recipe(recipe_path)
@@ -119,7 +115,7 @@ def _read_recipe(recipe_path: Path, *, allow_empty: bool) -> Recipe:
 @scheduler_option
 @click.option("--dry-run", is_flag=True, help="Only show the plan of a fresh build.")
 @click.option("-y", "--yes", is_flag=True, expose_value=False, help="Ignored: nothing is asked.")
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@quiet_option
 @click.pass_obj
 def generate(
     terminal: TerminalHost,

@@ -7,22 +7,25 @@ from typing import Any
 
 import click
 
-from ..errors import CancelledError, EmptyError, PatchmillError, ServiceError, StoppedError
+from ..errors import CancelledError, PatchmillError, ServiceError, StoppedError
 from ..parallel.signals import exit_on_signals
-from ..remedies import FrontEnd, worded
 from .recipes import TEMPLATES_FOLDER, write_example
-from .terminal import TerminalHost, scheduler_option
+from .terminal import (
+    FILE,
+    PATH,
+    TerminalHost,
+    force_option,
+    print_error,
+    quiet_option,
+    scheduler_option,
+)
 
 EXIT_BAD_REQUEST, EXIT_INCOMPLETE, EXIT_DAMAGED = 2, 3, 4
 EXIT_CODES = {ServiceError: 1, StoppedError: 5}
 
-request_argument = click.argument(
-    "request_path", metavar="REQUEST", type=click.Path(path_type=Path)
-)
-output_option = click.option(
-    "--output-dir", type=click.Path(path_type=Path), help="Replaces output.dir."
-)
-archive_argument = click.argument("folder", metavar="ARCHIVE", type=click.Path(path_type=Path))
+request_argument = click.argument("request_path", metavar="REQUEST", type=PATH)
+output_option = click.option("--output-dir", type=PATH, help="Replaces output.dir.")
+archive_argument = click.argument("folder", metavar="ARCHIVE", type=PATH)
 
 
 class ScenesGroup(click.Group):
@@ -32,8 +35,7 @@ class ScenesGroup(click.Group):
         except CancelledError:
             raise
         except PatchmillError as error:
-            hint = "\n`run --allow-empty` accepts this." * isinstance(error, EmptyError)
-            click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}{hint}", err=True)
+            print_error(error, "run")
             codes = (code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
             sys.exit(next(codes, EXIT_BAD_REQUEST))
 
@@ -44,13 +46,12 @@ def scenes() -> None:
 
 
 @scenes.command()
-@click.argument("output", type=click.Path(dir_okay=False, path_type=Path), default="request.yaml")
-@click.option("-f", "--force", is_flag=True, help="Replace an existing file.")
+@click.argument("output", type=FILE, default="request.yaml")
+@force_option
 def init(output: Path, force: bool) -> None:
     """Write a request to start from."""
-    write_example(
-        output, (TEMPLATES_FOLDER.parent / "request.yaml").read_text("utf-8"), force=force
-    )
+    text = (TEMPLATES_FOLDER.parent / "request.yaml").read_text("utf-8")
+    write_example(output, text, force=force)
     click.echo(f"Wrote {output}. Put in your area and dates, then: patchmill scenes plan {output}")
 
 
@@ -64,9 +65,8 @@ def validate(terminal: TerminalHost, request_path: Path, output_dir: Path | None
     from ..archive.request import read_request
 
     warnings = check_request(read_request(request_path, output_dir), terminal)
-    terminal.show(
-        [f"{request_path} is a valid request. `patchmill scenes plan` searches for it."], warnings
-    )
+    line = f"{request_path} is a valid request. `patchmill scenes plan` searches for it."
+    terminal.show([line], warnings)
 
 
 @scenes.command()
@@ -88,7 +88,7 @@ def plan(terminal: TerminalHost, request_path: Path, output_dir: Path | None) ->
 @scheduler_option
 @click.option("--retry-failed", is_flag=True, help="Give failed scenes a new set of attempts.")
 @click.option("--allow-empty", is_flag=True, help="Accept that no scene matches.")
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@quiet_option
 @click.pass_obj
 def run(
     terminal: TerminalHost,
@@ -116,14 +116,13 @@ def run(
 @scenes.command()
 @archive_argument
 @click.option("--json", "as_json", is_flag=True, help="Print the counts as JSON.")
-def status(folder: Path, as_json: bool) -> None:
+@click.pass_obj
+def status(terminal: TerminalHost, folder: Path, as_json: bool) -> None:
     """Count an archive's scenes by status, grid and year."""
     from ..archive.reader import Archive, status_lines
 
     archive = Archive(folder)
-    click.echo(
-        json.dumps(archive.status(), indent=2) if as_json else "\n".join(status_lines(archive))
-    )
+    terminal.show([json.dumps(archive.status(), indent=2)] if as_json else status_lines(archive))
 
 
 @scenes.command()
@@ -159,6 +158,6 @@ def upgrade(
     terminal: TerminalHost, folder: Path, dry_run: bool, runs: tuple[str, ...], check_files: int
 ) -> None:
     """Fill in what a 1.0 archive's records lack."""
-    from ..archive import upgrade as upgrading
+    from ..archive.upgrade import upgrade as upgrade_archive
 
-    terminal.show(upgrading.upgrade(folder, runs, check_files, dry_run=dry_run))
+    terminal.show(upgrade_archive(folder, runs, check_files, dry_run=dry_run))

@@ -1,19 +1,27 @@
-"""The host for a terminal: progress on standard error, results on standard output."""
+"""The host for a terminal, and the options that several commands share.
+
+Progress goes to standard error, and results to standard output.
+"""
 
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
+from ..errors import EmptyError, PatchmillError
 from ..host import Host, format_progress
 from ..parallel.signals import cancel_on_signals
 from ..remedies import FrontEnd, worded
 
 BAR_WIDTH = 24
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 5.0
+PATH, FILE = click.Path(path_type=Path), click.Path(dir_okay=False, path_type=Path)
 
+force_option = click.option("-f", "--force", is_flag=True, help="Replace an existing file.")
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 scheduler_option = click.option(
     "--scheduler",
     metavar="ADDRESS",
@@ -37,7 +45,9 @@ class TerminalHost(Host):
             try:
                 yield
             finally:
-                self._end_progress()
+                if self._bar_length:
+                    click.echo(f"\r{'':<{self._bar_length}}\r", err=True, nl=False)
+                    self._bar_length = 0
 
     def _cancel(self) -> None:
         self._cancelled = True
@@ -61,14 +71,16 @@ class TerminalHost(Host):
         else:
             click.echo(text, err=True)
 
-    def _end_progress(self) -> None:
-        if self._bar_length:
-            click.echo(f"\r{'':<{self._bar_length}}\r", err=True, nl=False)
-            self._bar_length = 0
-
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
             click.echo(worded(line, FrontEnd.COMMAND_LINE))
         for warning in warnings:
             text = worded(warning, FrontEnd.COMMAND_LINE)
             click.echo(f"{click.style('Warning:', fg='yellow')} {text}", err=True)
+
+
+def print_error(error: PatchmillError, command: str) -> None:
+    """Print an error. `command` is the one whose --allow-empty accepts an empty result."""
+    click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}", err=True)
+    if isinstance(error, EmptyError):
+        click.echo(f"`{command} --allow-empty` accepts this.", err=True)

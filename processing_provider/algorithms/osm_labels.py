@@ -5,11 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qgis.core import (
-    QgsCategorizedSymbolRenderer,
-    QgsProcessingParameterEnum,
-    QgsProcessingParameterNumber,
-)
+from qgis.core import QgsProcessingParameterEnum, QgsProcessingParameterNumber
 
 from ...core.errors import EmptyError, InputError, RecipeError, join_names
 from ...core.grid import Bounds
@@ -25,7 +21,7 @@ from ..host import QgisHost
 from ..parameters import define
 from ..parameters.base import Inputs, ParameterValues, block_parameters
 from ..parameters.layers import extent_parameter, vector_ref
-from ..styling.footprints import fill_category
+from ..styling.footprints import categorized
 from .base import Algorithm, PolygonLayer, Results, Work, numbers
 
 TAGS_HELP = (
@@ -93,21 +89,18 @@ class OsmLabels(Algorithm):
             counts_text = join_names(f"{name} {counts[name]:,}" for name in names)
             host.show([f"Features: {counts_text}", *report.lines(), CREDIT], report.warnings)
             skipped = {reason.key: count for reason, count in report.counts.items()}
+            colours = {name: class_colour(number) for number, name in enumerate(names)}
+            renderer = partial(categorized, CLASS_FIELD, colours, 70)
             fields = [f"{CLASS_FIELD}:string", f"{ID_FIELD}:string"]
             rows = (([label.class_name, label.name], label.shape) for label in labels)
             return {
-                "OUTPUT": PolygonLayer(fields, "EPSG:4326", rows, partial(_renderer, names)),
+                "OUTPUT": PolygonLayer(fields, "EPSG:4326", rows, renderer),
                 "FEATURE_COUNT": len(labels),
                 "SKIPPED_FEATURES": count_left_out(skipped, "features"),
                 "CLASSES": names,
             }
 
         return work
-
-
-def _renderer(names: list[str]) -> QgsCategorizedSymbolRenderer:
-    categories = [fill_category(name, class_colour(n), 70, name) for n, name in enumerate(names)]
-    return QgsCategorizedSymbolRenderer(CLASS_FIELD, categories)
 
 
 def _length_parameter(name: str) -> define.Parameter:

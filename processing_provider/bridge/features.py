@@ -1,7 +1,5 @@
 """Converts QGIS features, geometries and CRSs to and from the core's plain values."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -136,10 +134,11 @@ def layer_uri(ref: VectorRef) -> str:
 
 
 def to_qgs_geometry(shape: Any) -> QgsGeometry:
-    """Convert a shapely geometry to a QgsGeometry."""
+    """Convert a shapely geometry."""
     from ...core.formats.geopackage import to_wkb
 
-    (geometry := QgsGeometry()).fromWkb(to_wkb([shape])[0])
+    geometry = QgsGeometry()
+    geometry.fromWkb(to_wkb([shape])[0])
     return geometry
 
 

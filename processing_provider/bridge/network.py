@@ -66,7 +66,8 @@ def _proxy_url(settings: QgsSettings) -> str | None:
     if auth_id := settings.value("authcfg"):
         login = stored_login(auth_id)
     user = ":".join(quote(part or "", safe="") for part in login) + "@" if login[0] else ""
-    return f"{scheme}://{user}{host.rpartition('://')[2]}" + f":{port}" * bool(port)
+    url = f"{scheme}://{user}{host.rpartition('://')[2]}"
+    return f"{url}:{port}" if port else url
 
 
 def _ca_file() -> str | None:

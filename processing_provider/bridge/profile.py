@@ -16,6 +16,5 @@ def packages_folder() -> Path:
 
     There is one per Python version: a profile outlives QGIS upgrades, but compiled packages do not.
     """
-    return (
-        profile_folder() / "packages" / f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
-    )
+    python = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+    return profile_folder() / "packages" / python

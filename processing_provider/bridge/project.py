@@ -1,7 +1,5 @@
 """Reads the project's CRS and coordinate operations as the core's plain values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -23,23 +21,20 @@ def read_project_transforms(
     """Return how the canvas converts coordinates. Call this on the main thread."""
     project, folders = context.project(), list(QgsProjUtils.searchPaths())
 
-    def by_name(match: re.Match[str]) -> str:
+    def strip_folder(match: re.Match[str]) -> str:
+        """Name a datum grid by its file alone, and add its folder to the search path."""
         path = PurePath(match[1] or match[2])
         folders.append(str(path.parent))
         return path.name
 
-    user_operations = tuple(
-        (a, b, GRID_PATH.sub(by_name, text)) for a, b, text in _user_operations(context)
+    chosen = tuple(
+        (a, b, GRID_PATH.sub(strip_folder, op)) for a, b, op in _user_operations(context)
     )
     name = crs_to_string(project.crs()) if project and mode != DIRECT else None
     if name is None or refers_to_path(name):
-        return ProjectTransforms(
-            None, user_operations, (), tuple(folders), is_direct=mode == DIRECT
-        )
-    defaults = tuple(dict.fromkeys(_default_operations(project, context.transformContext())))
-    return ProjectTransforms(
-        name, user_operations, defaults, tuple(folders), ask_on_conflict=mode == ASK
-    )
+        return ProjectTransforms(None, chosen, (), tuple(folders), is_direct=mode == DIRECT)
+    defaults = tuple(_default_operations(project, context.transformContext()))
+    return ProjectTransforms(name, chosen, defaults, tuple(folders), ask_on_conflict=mode == ASK)
 
 
 def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, str]]:

@@ -6,7 +6,7 @@ The result equals what pyogrio gives outside QGIS. QGIS does not ship pyogrio.
 import codecs
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from osgeo import gdal, ogr
@@ -84,24 +84,15 @@ def linear_wkb(wkb: bytes) -> bytes | None:
 
 
 def _open_dataset(ref: VectorRef, **open_options: str) -> Any:
-    is_zip = ref.path.suffix.lower() == ".zip"
+    path = f"/vsizip/{ref.path}" if ref.path.suffix.lower() == ".zip" else str(ref.path)
     options = [f"{key}={value}" for key, value in open_options.items()]
     options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
-    with _without_gdal_exceptions():
-        dataset = gdal.OpenEx(
-            "/vsizip/" * is_zip + str(ref.path), gdal.OF_VECTOR, open_options=options
-        )
+    # GDAL 3.7 and later warn unless an error mode is chosen. This one is for this thread alone.
+    with gdal.ExceptionMgr(useExceptions=False) if hasattr(gdal, "ExceptionMgr") else nullcontext():
+        dataset = gdal.OpenEx(path, gdal.OF_VECTOR, open_options=options)
     if dataset is None:
         raise RuntimeError(gdal.GetLastErrorMsg() or "it is in no known format")
     return dataset
-
-
-def _without_gdal_exceptions() -> AbstractContextManager[Any]:
-    """Choose an error mode for this thread alone. GDAL 3.7 and later warn if none is chosen."""
-    if hasattr(gdal, "ExceptionMgr"):
-        manager: AbstractContextManager[Any] = gdal.ExceptionMgr(useExceptions=False)
-        return manager
-    return nullcontext()
 
 
 def _layer_names(dataset: Any) -> list[str]:
@@ -147,7 +138,8 @@ def _iter_features(ref: VectorRef, layer: Any, host: Host) -> Iterator[Any]:
     gdal.ErrorReset()
     count = 0
     while (feature := layer.GetNextFeature()) is not None:
-        if (count := count + 1) % FEATURES_BETWEEN_CHECKS == 0:
+        count += 1
+        if count % FEATURES_BETWEEN_CHECKS == 0:
             host.stop_if_cancelled()
         yield feature
     if gdal.GetLastErrorType() >= gdal.CE_Failure:
@@ -161,9 +153,8 @@ def _encoding(ref: VectorRef, layer: Any) -> str:
     suffix = ref.path.suffix.lower()
     if suffix != ".csv" and layer.TestCapability(ogr.OLCStringsAsUTF8):
         return "utf-8"
-    encoding = ref.encoding or (
-        shapefile_encoding(layer) if suffix in SHAPEFILE_SUFFIXES else "utf-8"
-    )
+    is_shapefile = suffix in SHAPEFILE_SUFFIXES
+    encoding = ref.encoding or (shapefile_encoding(layer) if is_shapefile else "utf-8")
     try:
         return codecs.lookup(encoding).name
     except LookupError as error:

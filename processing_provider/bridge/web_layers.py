@@ -1,7 +1,5 @@
 """Reads the source URI of a web layer."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64encode
 from typing import Any
@@ -26,7 +24,8 @@ def service_type(layer: Any) -> str | None:
 
 
 def source_uri(layer: Any) -> Any:
-    (uri := QgsDataSourceUri()).setEncodedUri(layer.source())
+    uri = QgsDataSourceUri()
+    uri.setEncodedUri(layer.source())
     return uri
 
 

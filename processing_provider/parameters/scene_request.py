@@ -133,8 +133,8 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
     sensor["name"] = name
     if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
         raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
-    is_composite = params.choice("MODE") == "composite"
-    mask = params.choice("MASK_CLOUDS")
+    is_composite = params.has("MODE") and params.choice("MODE") == "composite"
+    mask = params.choice("MASK_CLOUDS") if params.has("MASK_CLOUDS") else AUTO
     output = {"bands": DEFAULT_BANDS} | params.recipe_keys(Output)
     output["bands"] = list(output["bands"])
     if not (is_composite or output.get("indices")):

@@ -1,7 +1,5 @@
 """Finds and describes the layers that a recipe renders."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -91,26 +89,22 @@ def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingCont
     box, crs = _combined_extent(layers, base.crs(), context), crs_to_string(base.crs()) or ""
     grid = Grid.from_bounds(crs, (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()))
     has_pixels = rasters == [base] and base.providerType() == "gdal"
-    identity = json.dumps(
-        [[*_data_fingerprint(layer), _style_fingerprint(layer)] for layer in layers]
-    )
+    identity = json.dumps([[*_data_fingerprint(x), _style_fingerprint(x)] for x in layers])
     remote = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
-    scale_limited = [layer for layer in layers if layer.hasScaleBasedVisibility()]
+    limited = [safe_name(x) for x in layers if x.hasScaleBasedVisibility()]
+    warnings = [f"{x} is drawn only if the pixel size suits its scale limits." for x in limited]
+    warnings += [
+        f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()
+    ]
     return LayerInfo(
         name,
-        {"layers_pbkdf2": slow_hash(identity)},
-        native_grid(base, crs) if has_pixels else grid,
-        has_pixels,
-        "; ".join(dict.fromkeys(filter(None, map(attribution, layers)))) or None,
-        tuple(map(safe_name, remote)),
-        len(remote) < len(layers) or any(map(is_jpeg_service, remote)),
-        (
-            *(
-                f"{safe_name(x)} is drawn only if the pixel size suits its scale limits."
-                for x in scale_limited
-            ),
-            *(f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()),
-        ),
+        fingerprint={"layers_pbkdf2": slow_hash(identity)},
+        grid=native_grid(base, crs) if has_pixels else grid,
+        has_pixels=has_pixels,
+        credit="; ".join(dict.fromkeys(filter(None, map(attribution, layers)))) or None,
+        remote_layers=tuple(map(safe_name, remote)),
+        needs_margin=len(remote) < len(layers) or any(map(is_jpeg_service, remote)),
+        warnings=tuple(warnings),
     )
 
 
@@ -142,18 +136,13 @@ def _data_fingerprint(layer: Any) -> list[Any]:
     """Identify a layer's data. A file counts by name, size and time, so that it may be moved."""
     registry: Any = QgsProviderRegistry.instance()
     path = registry.decodeUri(layer.providerType(), layer.source()).get("path")
+    crs = crs_to_string(layer.crs())
     if path and Path(path).is_file():
-        status, part = Path(path).stat(), layer.source().rpartition(Path(path).name)[2]
-        return [
-            Path(path).name,
-            part,
-            status.st_size,
-            status.st_mtime_ns,
-            crs_to_string(layer.crs()),
-        ]
+        name, status = Path(path).name, Path(path).stat()
+        return [name, layer.source().rpartition(name)[2], status.st_size, status.st_mtime_ns, crs]
     if layer.providerType() == "memory":
         return [f.geometry().asWkt() + str(f.attributes()) for f in layer.getFeatures()]
-    return [sorted(layer.source().split("&")), crs_to_string(layer.crs())]
+    return [sorted(layer.source().split("&")), crs]
 
 
 def _style_fingerprint(layer: Any) -> Any:
@@ -166,9 +155,7 @@ def _style_fingerprint(layer: Any) -> Any:
 def _canonical_xml(node: Any) -> Any:
     """Return XML as lists, without Qt's varying attribute order and QGIS's random IDs."""
     attributes, children = node.attributes(), node.childNodes()
-    pairs = (
-        (attributes.item(n).nodeName(), attributes.item(n).nodeValue())
-        for n in range(attributes.count())
-    )
+    items = map(attributes.item, range(attributes.count()))
+    pairs = [(item.nodeName(), item.nodeValue()) for item in items]
     inner = [_canonical_xml(children.item(n)) for n in range(children.count())]
     return [node.nodeName(), node.nodeValue(), sorted(p for p in pairs if p[0] != "id"), inner]

@@ -4,8 +4,6 @@ QGIS's map renderer stretches a raster to whole pixels, and its reprojection can
 So this reads the layer's pipe directly, in the layer's own CRS. Images are RGBA, bands last.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -59,10 +57,8 @@ class RasterRenderer:
         to_layer_crs = QgsCoordinateTransform(
             settings.destinationCrs(), self._crs, settings.transformContext()
         )
-        centres, result = (
-            _transformed_centres(grid, to_layer_crs),
-            np.zeros((grid.height, grid.width, 4), np.uint8),
-        )
+        centres = _transformed_centres(grid, to_layer_crs)
+        result = np.zeros((grid.height, grid.width, 4), np.uint8)
         is_finite = np.isfinite(centres).all(axis=2)
         if (layer_grid := self._covering_grid(centres, centres[is_finite])) is not None:
             cols, rows = np.floor(layer_grid.to_pixels(centres[is_finite])).astype(int).T
@@ -72,7 +68,8 @@ class RasterRenderer:
     def _covering_grid(self, centres: Floats, finite_centres: Floats) -> Grid | None:
         """Return a grid that covers the points, aligned with the layer's pixels if it has any."""
         steps = np.concatenate([np.diff(centres, axis=n).reshape(-1, 2) for n in (0, 1)])
-        if not len(steps := steps[np.isfinite(steps).all(axis=1)]):
+        steps = steps[np.isfinite(steps).all(axis=1)]
+        if not len(steps):
             return None
         low, high = finite_centres.min(axis=0), finite_centres.max(axis=0)
         side = max(float(np.hypot(*steps.T).min()), float((high - low).max()) / MAX_SIDE)
@@ -127,10 +124,10 @@ class _Pipe:
         rgba, part = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
         if self._is_bounded:
             part = grid.window_covering(self._bounds).intersection(part)
-        if (
-            part.area
-            and not (block := self._block(grid.crop(part), is_cancelled, warnings)).isEmpty()
-        ):
+        if not part.area:
+            return rgba
+        block = self._block(grid.crop(part), is_cancelled, warnings)
+        if not block.isEmpty():
             image = block.image().scaled(part.width, part.height)
             rgba[part.slices_in(grid.window)] = image_to_array(image)
         return rgba
@@ -178,7 +175,8 @@ def forward_cancellation(cancel: Callable[[], None], is_cancelled: CancelCheck) 
             if is_cancelled():
                 cancel()
 
-    (watcher := threading.Thread(target=watch, name="patchmill-watch")).start()
+    watcher = threading.Thread(target=watch, name="patchmill-watch")
+    watcher.start()
     try:
         yield
     finally:
@@ -199,9 +197,8 @@ def _transformed_centres(grid: Grid, to_layer_crs: QgsCoordinateTransform) -> Fl
     for side in (grid.height, grid.width):  # along one axis, and then the other
         before, rest = np.divmod(np.arange(side), MESH_STEP)
         weight = (rest / MESH_STEP)[:, None, None]
-        transformed = (
-            transformed[before] * (1 - weight) + transformed[before + 1] * weight
-        ).swapaxes(0, 1)
+        rows_filled = transformed[before] * (1 - weight) + transformed[before + 1] * weight
+        transformed = rows_filled.swapaxes(0, 1)
     return transformed
 
 

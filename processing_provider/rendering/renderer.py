@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,18 +18,18 @@ from qgis.core import (
     QgsRasterLayer,
     QgsRectangle,
 )
-from qgis.PyQt.QtCore import QSize, QThread
+from qgis.PyQt.QtCore import QSize, QThread, QThreadPool
 from qgis.PyQt.QtGui import QColor, QImage, QPainter
 
 from ...core.errors import ServiceError
 from ...core.grid import Array, Grid
 from ...core.host import LayerInfo, LayerRenderer
+from ...core.parallel.threads import run_into_future
 from ..bridge.features import crs_from_string
 from ..bridge.web_layers import is_online, safe_name
 from ..versions import ANTIALIASING_FLAGS
 from .failures import logged_warnings
 from .layers import describe_layers, find_layers
-from .qt_threads import QtThreads
 from .raster import (
     DPI,
     RENDER_FAILED,
@@ -36,6 +38,9 @@ from .raster import (
     forward_cancellation,
     image_to_array,
 )
+
+MAX_THREADS = 256  # the callers keep to a lower limit of their own
+Result = TypeVar("Result")
 
 _renderers_in_use: WeakValueDictionary[str, QgisRenderer] = WeakValueDictionary()
 
@@ -57,11 +62,8 @@ class QgisRenderer(LayerRenderer):
         self, info: LayerInfo, layers: Sequence[Any], context: QgsProcessingContext
     ) -> None:
         self.info, self._transforms = info, context.transformContext()
-        self._crs, self._threads = crs_from_string(info.grid.crs), QtThreads()
-        self._layer_copies = [
-            (_RasterLayerCopy if isinstance(layer, QgsRasterLayer) else _MapLayerCopy)(layer)
-            for layer in reversed(layers)
-        ]
+        self._crs, self._threads = crs_from_string(info.grid.crs), _QtThreads()
+        self._layers = [_LayerCopy(layer) for layer in reversed(layers)]
 
     def draw(self, grid: Grid, is_cancelled: CancelCheck) -> tuple[Array, str | None]:
         return self._threads.call(lambda: self._draw(grid, is_cancelled))
@@ -70,16 +72,18 @@ class QgisRenderer(LayerRenderer):
         settings, warning = self._settings(grid), None
         centre = settings.extent().center()
         with _painting(settings) as (image, painter):
-            for layer_copy in (s for s in self._layer_copies if s.is_visible_at(settings.scale())):
-                part = f"part of {layer_copy.name} at {centre.x():.8g}, {centre.y():.8g}"
+            for layer in self._layers:
+                if not layer.is_visible_at(settings.scale()):
+                    continue
+                part = f"part of {layer.name} at {centre.x():.8g}, {centre.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
-                        rendered = layer_copy.draw(grid, settings, is_cancelled, warnings)
+                        rendered = layer.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
                     raise ServiceError(f"{part} {error}", error.status) from None
-                if warnings and layer_copy.is_online:
+                if warnings and layer.is_online:
                     warning = f"{part} came incomplete"
-                painter.setCompositionMode(layer_copy.blend_mode)
+                painter.setCompositionMode(layer.blend_mode)
                 painter.drawImage(0, 0, rendered)
         return image_to_array(image), warning
 
@@ -105,7 +109,11 @@ class _LayerCopy:
         self.is_online = is_online(layer)
         is_limited = layer.hasScaleBasedVisibility()
         self._scales = (layer.maximumScale(), layer.minimumScale()) if is_limited else (0, 0)
-        self._lock = threading.Lock()
+        self._raster = RasterRenderer(layer) if isinstance(layer, QgsRasterLayer) else None
+        if self._raster is None:
+            self._layer, self._lock = layer.clone(), threading.Lock()
+            self._layer.setBlendMode(QPainter.CompositionMode.CompositionMode_SourceOver)
+            self._layer.moveToThread(None)
 
     def is_visible_at(self, scale: float) -> bool:
         nearest, furthest = self._scales
@@ -114,31 +122,9 @@ class _LayerCopy:
     def draw(
         self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
     ) -> QImage:
-        raise NotImplementedError
-
-
-class _RasterLayerCopy(_LayerCopy):
-    def __init__(self, layer: Any) -> None:
-        super().__init__(layer)
-        self._renderer = RasterRenderer(layer)
-
-    def draw(
-        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
-    ) -> QImage:
-        rgba = self._renderer.draw(grid, settings, is_cancelled, warnings).tobytes()
-        return QImage(rgba, grid.width, grid.height, QImage.Format.Format_RGBA8888).copy()
-
-
-class _MapLayerCopy(_LayerCopy):
-    def __init__(self, layer: Any) -> None:
-        super().__init__(layer)
-        self._layer = layer.clone()
-        self._layer.setBlendMode(QPainter.CompositionMode.CompositionMode_SourceOver)
-        self._layer.moveToThread(None)
-
-    def draw(
-        self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
-    ) -> QImage:
+        if self._raster:
+            rgba = self._raster.draw(grid, settings, is_cancelled, warnings).tobytes()
+            return QImage(rgba, grid.width, grid.height, QImage.Format.Format_RGBA8888).copy()
         with self._lock, _painting(settings) as (image, painter):
             self._layer.moveToThread(QThread.currentThread())  # only its own thread may use it
             try:
@@ -151,6 +137,31 @@ class _MapLayerCopy(_LayerCopy):
         if job.errors():
             raise ServiceError(RENDER_FAILED)
         return image
+
+
+class _QtThreads:
+    """A pool of threads on which QGIS may use the network. No thread outlives the last call.
+
+    Qt tears down a thread's connections as the thread ends, and crashes if the program is ending at
+    that moment. Python cannot wait for that part of its own threads' end, but Qt can for Qt's.
+    """
+
+    def __init__(self) -> None:
+        self._pool, self._calls, self._lock = QThreadPool(), 0, threading.Lock()
+        self._pool.setMaxThreadCount(MAX_THREADS)
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        future: Future[Result] = Future()
+        with self._lock:
+            self._calls += 1
+            self._pool.start(partial(run_into_future, future, work))
+        try:
+            return future.result()
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._pool.waitForDone()
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Footprint layers: a dataset's are coloured by split, and an archive's by status."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -36,12 +36,8 @@ STATUS_COLOURS = {
 
 
 def show_footprints(path: Path, context: QgsProcessingContext) -> None:
-    categories = [
-        fill_category(split, colour, 70, split or "in no split")
-        for split, colour in SPLIT_COLOURS.items()
-    ]
-    name, source = f"{path.parent.name} patches", _warped_source(path, context)
-    _add_or_reload(path, name, "split", categories, context, source)
+    name, renderer = f"{path.parent.name} patches", categorized("split", SPLIT_COLOURS, 70)
+    _add_or_reload(path, name, renderer, context, _warped_source(path, context))
 
 
 def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
@@ -55,27 +51,25 @@ def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
     from ...core.vector.settings import Transform
     from ...core.vector.transform_context import TransformContext
 
-    (host := QgisHost(QgsProcessingFeedback())).capture_project(context)
+    host = QgisHost(QgsProcessingFeedback())
+    host.capture_project(context)
     if not (host.project_transforms().crs and (path.parent / MANIFEST_NAME).is_file()):
         return None
     manifest = Manifest.load(path.parent)
     if (grid := manifest.grid) is None:
         return None
     imagery_crs = (read_transform(manifest) or Transform()).imagery_crs or grid.crs
-    routes = TransformContext(None, host)
-    routes.set_imagery_crs(imagery_crs)
-    routes.register(crs.WGS84)
-    if routes.pixel_offsets_from(TransformContext(), grid)[crs.WGS84] < 0.5:
+    transforms = TransformContext(None, host)
+    transforms.set_imagery_crs(imagery_crs)
+    transforms.register(crs.WGS84)
+    if transforms.pixel_offsets_from(TransformContext(), grid)[crs.WGS84] < 0.5:
         return None
     return WARPED_VRT.format(path=escape(str(path)), layer=path.stem, crs=escape(imagery_crs))
 
 
 def show_scene_footprints(path: Path, name: str, context: QgsProcessingContext) -> None:
     """Add scene footprints as outlines, since dozens of them can overlap."""
-    categories = [
-        fill_category(status, colour, 0, status) for status, colour in STATUS_COLOURS.items()
-    ]
-    _add_or_reload(path, f"{name} footprints", "status", categories, context)
+    _add_or_reload(path, f"{name} footprints", categorized("status", STATUS_COLOURS, 0), context)
 
 
 def outline_renderer() -> QgsSingleSymbolRenderer:
@@ -85,8 +79,15 @@ def outline_renderer() -> QgsSingleSymbolRenderer:
 
 
 def findings_renderer() -> QgsCategorizedSymbolRenderer:
-    categories = [fill_category(key, colour, 60, key) for key, colour in SEVERITY_COLOURS.items()]
-    return QgsCategorizedSymbolRenderer("severity", categories)
+    return categorized("severity", SEVERITY_COLOURS, 60)
+
+
+def categorized(
+    field: str, colours: Mapping[str, Sequence[int]], opacity: int
+) -> QgsCategorizedSymbolRenderer:
+    """Return a renderer that fills polygons by a field's value. Only a split can be empty."""
+    categories = [fill_category(k, rgb, opacity, k or "in no split") for k, rgb in colours.items()]
+    return QgsCategorizedSymbolRenderer(field, categories)
 
 
 class _Styler(QgsProcessingLayerPostProcessorInterface):
@@ -130,12 +131,7 @@ def _source_reads(source: str, path: Path) -> bool:
 
 
 def _add_or_reload(
-    path: Path,
-    name: str,
-    field: str,
-    categories: list[QgsRendererCategory],
-    context: QgsProcessingContext,
-    source: str | None = None,
+    path: Path, name: str, renderer: Any, context: QgsProcessingContext, source: str | None = None
 ) -> None:
     """Add the layer to the project, or reload it if it is already there."""
     existing = find_project_layer(path, context)
@@ -147,7 +143,7 @@ def _add_or_reload(
         existing.triggerRepaint()
         return
     layer = QgsVectorLayer(source or str(path), name)
-    layer.setRenderer(QgsCategorizedSymbolRenderer(field, categories))
+    layer.setRenderer(renderer)
     load_on_completion(layer, context, ON_TOP)
 
 
@@ -155,10 +151,6 @@ def fill_category(
     value: str, colour: Sequence[int], opacity: int, label: str, style: str = "solid"
 ) -> QgsRendererCategory:
     rgb = ",".join(map(str, colour))
-    properties = {
-        "color": f"{rgb},{opacity}",
-        "style": style,
-        "outline_color": f"{rgb},255",
-        "outline_width": "0.5",
-    }
-    return QgsRendererCategory(value, QgsFillSymbol.createSimple(properties), label)
+    outline = {"outline_color": f"{rgb},255", "outline_width": "0.5"}
+    symbol = QgsFillSymbol.createSimple({"color": f"{rgb},{opacity}", "style": style, **outline})
+    return QgsRendererCategory(value, symbol, label)

@@ -40,24 +40,16 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
     """Return the latest scenes, oldest first, and how many there are in all."""
     layers = []
     for row in archive.items():
-        for file in (row.get("files") or ())[:1]:
-            stored = archive.manifest.get("bandSets", {}).get(row.get("sensor"), {})
-            bands = [
-                b["name"] for b in stored.get(file.get("bandSet")) or () if b.get("role") != "qa"
-            ]
-            first, last = (
-                row.get("date") or row.get(key, "") for key in ("windowStart", "windowEnd")
-            )
-            name = row["key"].rpartition("/")[2]
-            title = (
-                f"{first} {name}"
-                if row.get("date")
-                else f"{name} {row.get('sensor')} {row.get('grid')}"
-            )
-            is_indices = file.get("bandSet") == "indices"
-            layers.append(
-                SceneLayer(archive.folder / file["path"], title, bands, is_indices, first, last)
-            )
+        if not row.get("files"):
+            continue
+        file, sensor, date = row["files"][0], row.get("sensor"), row.get("date")
+        stored = archive.manifest.get("bandSets", {}).get(sensor, {}).get(file.get("bandSet")) or ()
+        bands = [band["name"] for band in stored if band.get("role") != "qa"]
+        days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
+        name = row["key"].rpartition("/")[2]
+        title = f"{date} {name}" if date else f"{name} {sensor} {row.get('grid')}"
+        is_indices = file.get("bandSet") == "indices"
+        layers.append(SceneLayer(archive.folder / file["path"], title, bands, is_indices, *days))
     return layers[max(len(layers) - limit, 0) :], len(layers)
 
 
