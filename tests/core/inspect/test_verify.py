@@ -90,7 +90,7 @@ DAMAGE = [
         "png",
         "patches.geojson",
         in_json(lambda d: d["features"][0]["properties"].update(split="x")),
-        "another split",
+        "split lists disagree",
     ),
     ("png", "patches.geojson", in_json(dict.clear), "is damaged"),
     ("png", "splits/train.txt", appended("test.txt"), "more than once"),
