@@ -1,4 +1,4 @@
-"""The recipe: every setting of one job, checked against the others."""
+"""The recipe: all settings of one job, and the checks that they are consistent."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ UPDATES = UPDATE, FORCED_UPDATE
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """One job. Make it with `load_recipe`; its fields are not part of the public surface."""
+    """The settings of one job. Create it with `load_recipe`; its fields are not public API."""
 
     task: str = setting(
         TASK, "The kind of dataset. Its options go in a block of that name.", DEFAULT_TASK
@@ -110,17 +110,18 @@ class Recipe:
             if not isinstance(block, VectorLabels):
                 labels[key] = replace(block, path=url_without_secrets(block.path, key))
         imagery = tuple(block.without_secrets() for block in self.imagery)
-        public = replace(self.with_label_blocks(labels), imagery=imagery)
-        keys = {"task": self.task} | Block(Recipe).dump(public, folder)
-        options = Block(type(self.options)).dump(public.options, folder)
+        recipe = replace(self.with_label_blocks(labels), imagery=imagery)
+        keys = {"task": self.task} | Block(Recipe).dump(recipe, folder)
+        options = Block(type(self.options)).dump(recipe.options, folder)
         if include_defaults:
-            public = replace(public, sampler=self.task_class.with_sampler_defaults(self.sampler))
-            keys = with_defaults(keys, public, folder)
-            options = with_defaults(options, public.options, folder)
+            recipe = replace(recipe, sampler=self.task_class.with_sampler_defaults(self.sampler))
+            keys = with_defaults(keys, recipe, folder)
+            options = with_defaults(options, recipe.options, folder)
         return to_yaml(keys | ({self.task: options} if options else {}))
 
 
 def if_exists_from(*, overwrite: bool, update: bool) -> str:
+    """Return the IF_EXISTS value for the overwrite and update flags."""
     if update:
         return FORCED_UPDATE if overwrite else UPDATE
     return OVERWRITE if overwrite else RESUME
@@ -153,6 +154,6 @@ def parse_recipe(keys: Any, folder: Path) -> Recipe:
             raise RecipeError(f"unknown key '{key}'.{hint}")
     block = {} if keys.get(task) is None else keys[task]
     options = Block(TASKS[task].options_class).parse(block, root.child(task))
-    rest = {key: value for key, value in keys.items() if key not in TASKS}
-    recipe: Recipe = Block(Recipe).parse(rest, root, options=options)
+    common_keys = {key: value for key, value in keys.items() if key not in TASKS}
+    recipe: Recipe = Block(Recipe).parse(common_keys, root, options=options)
     return recipe

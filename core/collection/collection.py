@@ -86,12 +86,12 @@ class Collection:
         exceeds_mask = max(ignore_index or 0, *ids.values(), 0) > MAX_CLASSES
         if exceeds_mask and task_class(manifests[0].task).has_class_masks:
             raise DatasetError(
-                f"The sites have {len(ids)} classes between them, more than a mask can number."
+                f"The sites have {len(ids)} classes in all, more than a mask can hold."
             )
         sites = []
         for entry, manifest, table in zip(listing.sites, manifests, class_tables, strict=True):
             class_ids = {n: find_id(name, ids) or BACKGROUND for n, name in table.items()}
-            if BACKGROUND in class_ids:  # even if another site has a class of that name
+            if BACKGROUND in class_ids:  # stays 0, even if another site has a class of its name
                 class_ids[BACKGROUND] = BACKGROUND
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
@@ -118,6 +118,7 @@ class Collection:
 
     @property
     def is_single(self) -> bool:
+        """Whether this is one dataset, opened without a collection."""
         return not self.sites[0].name
 
     @property
@@ -136,35 +137,35 @@ class Collection:
         if split == ALL_PATCHES:
             return [patch for site in self.sites for patch in self._site_patches(site, split)]
         lists = {s: SPLITS if s.site_split else list_names(s.manifest.folder) for s in self.sites}
-        known = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
-        if split not in known:
+        available = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
+        if split not in available:
             raise DatasetError(
-                f"{self.folder} has no split '{split}'.{did_you_mean(split, known)} "
-                f"It has: {join_names(known)}."
+                f"{self.folder} has no split '{split}'.{did_you_mean(split, available)} "
+                f"It has: {join_names(available)}."
             )
         sites = [site for site in self.sites if split in lists[site]]
         return [patch for site in sites for patch in self._site_patches(site, split)]
 
     def _site_patches(self, site: Site, split: str) -> list[SitePatch]:
         """Return one site's patches in a list such as `train` or `fold_0/val`."""
-        manifest, (folder, _, kind) = site.manifest, split.partition("/")
+        manifest, (subfolder, _, list_name) = site.manifest, split.partition("/")
         with site.named_errors():
             listed = split_entries(manifest, ALL_PATCHES if site.site_split else split)
         allowed = allowed_splits(split)
         if allowed == SPLITS:  # all patches, or a list that the user added
             return list(map(site.patch, listed))
         if allowed == FOLD_LISTS and self.joint_splits:
-            split_of, allowed = self.joint_splits.fold(site, folder), (kind,)
+            split_of, allowed = self.joint_splits.fold(site, subfolder), (list_name,)
         elif site.site_split or site.changed_splits:
             split_of = site.splits
         else:
             return list(map(site.patch, listed))
         # Patches moved here from another split come last, and count as unlabelled.
         entries = {manifest.name(entry): entry for entry in listed}
-        if kind == "unlabeled":
+        if list_name == "unlabeled":
             moved = site.changed_splits
             entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in moved}
-        elif kind != "labeled":
+        elif list_name != "labeled":
             entries |= dict(zip(manifest.names(), manifest.entries, strict=True))
         return [site.patch(e) for name, e in entries.items() if split_of.get(name) in allowed]
 
@@ -172,7 +173,7 @@ class Collection:
         """Return the task's per-class tables for some patches. The first table has the counts."""
         if not self.has_targets:
             return {}
-        # Only some sites may have a class for the background.
+        # Only some sites may have a background class, so prefer one that does.
         site = max(self.sites, key=lambda site: BACKGROUND in site.class_ids)
         entries = [patch.site.renumbered_entry(patch.entry) for patch in patches]
         return site.task.class_balance(site.renumbered, entries)

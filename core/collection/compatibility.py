@@ -73,15 +73,15 @@ def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
             f"Bands are matched by position. Most sites call them {majority}, but not "
             f"{join_names(others, 5)}."
         )
-    metres = {
+    pixel_sizes = {
         site.name: min(crs.pixel_metres(grid, (0, 0)))
         for site in sites
         if (grid := site.manifest.grid) and can_have_footprints(site.manifest)
     }
-    by_size = sorted(metres, key=metres.__getitem__)
-    if by_size and metres[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * metres[by_size[0]]:
-        ends = (f"{metres[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
-        yield f"The pixels range from {' to '.join(ends)}. They are not resampled."
+    by_size = sorted(pixel_sizes, key=pixel_sizes.__getitem__)
+    if by_size and pixel_sizes[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * pixel_sizes[by_size[0]]:
+        extremes = (f"{pixel_sizes[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
+        yield f"The pixels range from {' to '.join(extremes)}. They are not resampled."
     for names in map(sorted, similar_names(sites[0].target.class_map)):
         yield f"{' and '.join(map(repr, names))} are separate classes, since their names differ."
 
@@ -104,40 +104,40 @@ def site_classes(manifest: Manifest) -> dict[int, str]:
         return {}
     summaries = [entry["summary"] for entry in manifest.entries]
     tables = [summary[key] for summary in summaries for key in PER_CLASS_KEYS if key in summary]
-    seen = set(map(int, {key for table in tables for key in table})) - {manifest.ignore_index}
-    named = task_class(manifest.task).classes(manifest)
+    used_ids = set(map(int, {key for table in tables for key in table})) - {manifest.ignore_index}
+    names = task_class(manifest.task).classes(manifest)
     # A site without any labels must not add its default class to the collection.
     if not manifest.class_map and (tables or not summaries):
-        named = {n: name for n, name in named.items() if n in seen or n == BACKGROUND}
-    return dict(sorted(({n: f"class_{n}" for n in seen} | named).items()))
+        names = {n: name for n, name in names.items() if n in used_ids or n == BACKGROUND}
+    return dict(sorted(({n: f"class_{n}" for n in used_ids} | names).items()))
 
 
 def assign_class_ids(
-    known: Mapping[str, int], sites: Sequence[Mapping[int, str]], ignore_index: int | None
+    existing: Mapping[str, int], sites: Sequence[Mapping[int, str]], ignore_index: int | None
 ) -> dict[str, int]:
-    """Give IDs to the names that have none. A class keeps its site's ID where that is free.
+    """Return the ID of every class name. A new class keeps its site's ID if that is free.
 
     Names that differ only in letter case are one class, unless a site has them as two.
     """
-    ids = dict(known)
-    taken = {BACKGROUND, ignore_index, *ids.values()}
+    ids = dict(existing)
+    used_ids = {BACKGROUND, ignore_index, *ids.values()}
     # Two passes: a later site with two spellings can make an earlier site's name ambiguous.
     for classes in (*sites, *sites):
-        new = [(site_id, name) for site_id, name in classes.items() if site_id != BACKGROUND]
+        foreground = [(site_id, name) for site_id, name in classes.items() if site_id != BACKGROUND]
         spellings = Counter(map(case_key, classes.values()))
-        for site_id, name in sorted(new, key=lambda item: item[0] in taken):
+        for site_id, name in sorted(foreground, key=lambda item: item[0] in used_ids):
             if name not in ids and (spellings[case_key(name)] > 1 or find_id(name, ids) is None):
-                ids[name] = next(n for n in chain([site_id], count(1)) if n not in taken)
-                taken.add(ids[name])
+                ids[name] = next(n for n in chain([site_id], count(1)) if n not in used_ids)
+                used_ids.add(ids[name])
     return dict(sorted(ids.items(), key=lambda item: item[1]))
 
 
-def shared_ignore_index(known: Mapping[str, int], manifests: Sequence[Manifest]) -> int | None:
+def shared_ignore_index(class_ids: Mapping[str, int], manifests: Sequence[Manifest]) -> int | None:
     """Return the first ignore index of any site or, if a class has that ID, the highest free ID."""
-    wanted = next((m.ignore_index for m in manifests if m.ignore_index is not None), None)
-    if wanted not in known.values():
-        return wanted
-    return max(set(range(1, MAX_CLASSES + 1)) - set(known.values()), default=MAX_CLASSES + 1)
+    first_index = next((m.ignore_index for m in manifests if m.ignore_index is not None), None)
+    if first_index not in class_ids.values():
+        return first_index
+    return max(set(range(1, MAX_CLASSES + 1)) - set(class_ids.values()), default=MAX_CLASSES + 1)
 
 
 def require_same_values(manifests: Mapping[str, Manifest]) -> None:
@@ -175,11 +175,11 @@ def _records_scale(manifest: Manifest, notes: Mapping[str, Any]) -> bool:
 def _difference_lines(notes: Mapping[str, Any], describe: Callable[[Any], str]) -> str:
     """Return one line per distinct description, with its sites, or nothing if all agree."""
     texts = {name: describe(site_notes) for name, site_notes in notes.items()}
-    distinct = [text for text, _ in Counter(texts.values()).most_common(MAX_LISTED)]
+    variants = [text for text, _ in Counter(texts.values()).most_common(MAX_LISTED)]
     lines = (
-        f"\n  {join_names((n for n in texts if texts[n] == text), 5)}: {text}" for text in distinct
+        f"\n  {join_names((n for n in texts if texts[n] == text), 5)}: {text}" for text in variants
     )
-    return "".join(lines) if len(distinct) > 1 else ""
+    return "".join(lines) if len(variants) > 1 else ""
 
 
 def _stretch_text(notes: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Reconciling the splits of a collection's sites, so that no ground or feature is in two splits."""
+"""Reconciling the splits of a collection's sites, so that no area or feature is in two splits."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ TEST_FIRST = (2, 1, 0)  # indices into SPLITS
 class JointSplits:
     """The split of every patch, given the overlaps between sites.
 
-    A patch takes the split that earlier sites have on the same ground, or none if they have two. So
-    adding a site changes no other site, and a second date of one place loses few patches.
+    A patch takes the split of the earlier sites' patches that it overlaps, or no split if those
+    disagree. So adding a site changes no other site, and a second date of an area keeps most of its
+    patches.
 
     Sites assigned to a split as a whole count as the earliest, test before val before train. They
     can only lose patches, as can a site that was split by hand. A patch that was moved in review
@@ -50,8 +51,8 @@ class JointSplits:
     def _splits(self) -> dict[str, SplitByName]:
         """The splits of all sites, by site name.
 
-        Rejected patches take part and are removed afterwards, so that rejecting one date of a place
-        does not move the patches of another date.
+        Rejected patches are reconciled too and removed afterwards, so that rejecting a patch does
+        not change the split of an overlapping patch in another site.
         """
         unreconciled = [site.own_splits | site.rejected_splits for site in self._sites]
         rejected = {site.name: site.decisions.rejected for site in self._sites}
@@ -62,6 +63,7 @@ class JointSplits:
         }
 
     def _own_fold(self, site: Site, folder: str) -> SplitByName:
+        """Return one site's fold as it is stored, limited to its patches in train or val."""
         splits, path = self.site_splits(site), site.manifest.folder
         with site.named_errors():
             lists = {kind: read_list(path, f"{folder}/{kind}") or [] for kind in FOLD_LISTS}
@@ -76,18 +78,20 @@ class JointSplits:
             neighbours[first].append(second)
             neighbours[second].append(first)
         result = {site.name: by_name for site, by_name in zip(sites, splits, strict=True)}
-        settled: dict[int, Array] = {}  # each patch's index into SPLITS, by site index
+        reconciled: dict[int, Array] = {}  # each patch's index into SPLITS, by site index
         order = [*reversed(SPLITS), None]
         for index in sorted(neighbours, key=lambda n: (order.index(sites[n].site_split), n)):
             names = sites[index].manifest.names()
             current = split_indices(names, splits[index])
-            earlier = {other: settled[other] for other in neighbours[index] if other in settled}
+            earlier = {
+                other: reconciled[other] for other in neighbours[index] if other in reconciled
+            }
             is_fixed = np.array([name in fixed[index] for name in names], bool)
-            wanted = np.where(is_fixed, current, self._inherited_splits(index, current, earlier))
-            settled[index] = current
-            if (wanted != current).any():
-                settled[index] = kept = self._drop_conflicts(index, current, wanted)
-                pairs = zip(names, kept.tolist(), strict=True)
+            proposed = np.where(is_fixed, current, self._inherited_splits(index, current, earlier))
+            reconciled[index] = current
+            if (proposed != current).any():
+                reconciled[index] = final = self._drop_conflicts(index, current, proposed)
+                pairs = zip(names, final.tolist(), strict=True)
                 result[sites[index].name] = {n: SPLITS[i] for n, i in pairs if i != NO_SPLIT}
         return result
 
@@ -99,16 +103,16 @@ class JointSplits:
                 pairs = self._overlaps.between(index, other).pairs
                 pairs = pairs[other_splits[pairs[:, 1]] != NO_SPLIT]
                 touches[pairs[:, 0], other_splits[pairs[:, 1]]] = True
-        count = touches.sum(axis=1) * (current != NO_SPLIT)
-        return np.select([count == 0, count == 1], [current, touches.argmax(axis=1)], NO_SPLIT)
+        counts = touches.sum(axis=1) * (current != NO_SPLIT)
+        return np.select([counts == 0, counts == 1], [current, touches.argmax(axis=1)], NO_SPLIT)
 
-    def _drop_conflicts(self, index: int, current: Array, wanted: Array) -> Array:
-        """Return `wanted`, with NO_SPLIT for the patches that cannot move within their site."""
+    def _drop_conflicts(self, index: int, current: Array, proposed: Array) -> Array:
+        """Return `proposed`, with NO_SPLIT for the patches that cannot move within their site."""
         site = self._sites[index]
         with site.named_errors():
             record = {} if site.site_split else read_split_record(site.manifest.folder)
         if site.site_split or record.get("strategy_used") == MANUAL:
-            return np.where(wanted == current, current, NO_SPLIT)
+            return np.where(proposed == current, current, NO_SPLIT)
         gap = record.get(EXTENSION_KEY, {}).get("gap", 0)
         spacing = Spacing(self._overlaps.split_inputs(index), gap)
-        return spacing.drop_conflicts(wanted, TEST_FIRST, fixed=wanted == current)
+        return spacing.drop_conflicts(proposed, TEST_FIRST, fixed=proposed == current)

@@ -1,4 +1,4 @@
-"""Finding the patches of different sites that show the same ground or feature, in any CRS."""
+"""Finding the patches of different sites that show the same area or feature, in any CRS."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from ..splits.inputs import NO_PAIRS, SplitInputs, VisibleObjects, patch_anchors
 
 # A patch's corners, and the middle of each side, since another CRS may bend the sides.
 OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
-INSET = 0.25  # pixels, so that a shared edge is no overlap
-RADIUS_MARGIN = 1.05
+INSET = 0.25  # pixels, so that a shared edge does not count as an overlap
+RADIUS_MARGIN = 1.05  # a safety factor on each patch's bounding circle
 
 
 class SiteFootprints:
@@ -41,11 +41,11 @@ class SiteFootprints:
             ends[is_clipped] = np.minimum(ends[is_clipped], (grid.width, grid.height))
         pixels = (starts + INSET)[:, None] + OUTLINE * (ends - starts - 2 * INSET)[:, None]
         self._rings = grid.to_world(pixels.reshape(-1, 2)).reshape(pixels.shape)
-        points = _on_sphere(self.rings(slice(None), crs.WGS84))
+        points = _to_unit_sphere(self.rings(slice(None), crs.WGS84))
         self._centres = points.mean(axis=1)
         radii = np.linalg.norm(points - self._centres[:, None], axis=2).max(axis=1)
         self._radii = radii * RADIUS_MARGIN
-        is_finite = np.isfinite(self._radii)  # a full-disc image has corners in space
+        is_finite = np.isfinite(self._radii)  # corners of a full-disc image can miss the Earth
         self.centre = self._centres[is_finite].sum(axis=0) / max(is_finite.sum(), 1)
         distances = np.linalg.norm(self._centres - self.centre, axis=1) + self._radii
         self.radius = distances[is_finite].max(initial=0)
@@ -74,7 +74,8 @@ class SiteFootprints:
         return patches[is_located], np.asarray(shapely.polygons(rings[is_located]))
 
 
-def _on_sphere(degrees: Floats) -> Floats:
+def _to_unit_sphere(degrees: Floats) -> Floats:
+    """Convert longitudes and latitudes to x, y and z on the unit sphere."""
     lon, lat = np.moveaxis(np.radians(np.where(np.isfinite(degrees), degrees, np.nan)), -1, 0)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
@@ -82,8 +83,8 @@ def _on_sphere(degrees: Floats) -> Floats:
 class Overlap(NamedTuple):
     """The pairs of patches that two sites have in common, as (n, 2) arrays of patch indices."""
 
-    ground: Array
-    features: Array  # a pair may share ground too
+    ground: Array  # pairs whose footprints overlap
+    features: Array  # pairs that show the same feature; their footprints may overlap too
 
     @property
     def pairs(self) -> Array:
@@ -126,9 +127,9 @@ class SiteOverlaps:
             return Overlap(*(pairs[:, ::-1] for pairs in self.between(second, first)))
         if (first, second) not in self._overlaps:
             ground = self._footprints[first].overlaps(self._footprints[second])
-            of_first = self._shared_features(first, second)
-            of_second = self._shared_features(second, first)[:, ::-1]
-            features = np.unique(np.vstack([of_first, of_second]), axis=0)
+            first_pairs = self._shared_features(first, second)
+            second_pairs = self._shared_features(second, first)[:, ::-1]
+            features = np.unique(np.vstack([first_pairs, second_pairs]), axis=0)
             self._overlaps[first, second] = Overlap(ground, features)
         return self._overlaps[first, second]
 
@@ -148,19 +149,19 @@ class SiteOverlaps:
         pairs, features = inputs.objects
         if features is None or manifest.grid is None:
             return NO_PAIRS
-        # Only features that cross a patch's edge matter: the others imply overlapping ground.
+        # Only features that cross a patch edge matter: the others imply overlapping patches.
         patches, feature_ids = pairs.T
         corners = features.bounds[feature_ids] - inputs.anchors[patches][:, [1, 0, 1, 0]]
         crosses_edge = ((corners < 0) | (corners > inputs.patch_size)).any(axis=1)
-        crossing = np.unique(feature_ids[crosses_edge])
-        projected = features.to_grid(manifest.grid, crossing)
+        crossing_ids = np.unique(feature_ids[crosses_edge])
+        projected = features.to_grid(manifest.grid, crossing_ids)
         other_anchors = self.split_inputs(other).anchors
         other_patches, position = projected.patch_pairs(manifest, other_anchors, exact=True).T
 
         # Join the two tables of (patch, feature) on the feature.
         order = np.argsort(feature_ids)
-        first = np.searchsorted(feature_ids[order], crossing[position])
-        counts = np.searchsorted(feature_ids[order], crossing[position], "right") - first
+        first = np.searchsorted(feature_ids[order], crossing_ids[position])
+        counts = np.searchsorted(feature_ids[order], crossing_ids[position], "right") - first
         return np.column_stack(
             [patches[order[concat_ranges(first, counts)]], np.repeat(other_patches, counts)]
         )

@@ -110,6 +110,7 @@ class Site:
 
     @cached_property
     def mask_lookup(self) -> Array:
+        """A lookup table from the site's mask values to the collection's class IDs."""
         return np.array([self.class_id(value) for value in range(MASK_VALUES)], np.uint8)
 
     @contextmanager
@@ -126,9 +127,11 @@ class Site:
         return self.class_ids.get(site_id, site_id)
 
     def patch_name(self, name: str) -> str:
+        """Return a patch's name in the collection, which starts with the site's name."""
         return f"{self.name}{SITE_SEPARATOR}{name}" if self.name else name
 
     def renumbered_entry(self, entry: Entry) -> Entry:
+        """Return an entry whose summary uses the collection's class IDs."""
         if not self.is_renumbered:
             return entry
         summary = dict(entry["summary"])

@@ -1,4 +1,4 @@
-"""Where patches go. An anchor is the row and column of a patch's top-left pixel."""
+"""Patch positions. An anchor is the row and column of a patch's top-left pixel."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -45,13 +45,13 @@ def sample_anchors(
     if count < sampler.random_count:
         report.warn(f"The area has only {count:,} positions for {sampler.random_count:,} patches.")
     _check_count(count)
-    drawn = _sample_without_repeats(count, row_count * col_count, sampler.random_seed)
-    return np.column_stack(np.divmod(np.array(drawn, np.int64), col_count))
+    flat_indices = _sample_without_repeats(count, row_count * col_count, sampler.random_seed)
+    return np.column_stack(np.divmod(np.array(flat_indices, np.int64), col_count))
 
 
 def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
     """Return the rows and the columns of a regular grid's anchors."""
-    if max(grid.window.shape) // sampler.step > MAX_ANCHORS:  # too many even to list one side
+    if max(grid.window.shape) // sampler.step > MAX_ANCHORS:  # fail before building huge lists
         _check_count(math.prod(-(-length // sampler.step) for length in grid.window.shape))
     return [_grid_positions(length, sampler) for length in grid.window.shape]
 
@@ -60,9 +60,9 @@ def assign_regions(
     anchors: Array, size: int, polygons: Array, names: Sequence[str], host: Host
 ) -> Array:
     """Return the name of the region that covers most of each patch, or None outside them all."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    region_of_polygon = np.array([numbers[name] for name in names])
-    ordered, tree = np.array(list(numbers), object), shapely.STRtree(polygons)
+    region_ids = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    region_of_polygon = np.array([region_ids[name] for name in names])
+    region_names, tree = np.array(list(region_ids), object), shapely.STRtree(polygons)
     shapely.prepare(polygons)
     result = np.full(len(anchors), None, object)
     for start in range(0, len(anchors), REGION_BATCH_SIZE):
@@ -72,17 +72,17 @@ def assign_regions(
         patch, polygon = tree.query(squares)
         shapes, boxes = polygons[polygon], squares[patch]
         areas = np.where(shapely.contains(shapes, boxes), float(size * size), 0.0)
-        partly = (areas == 0) & shapely.intersects(shapes, boxes)
-        areas[partly] = shapely.area(shapely.intersection(shapes[partly], boxes[partly]))
+        at_edge = (areas == 0) & shapely.intersects(shapes, boxes)
+        areas[at_edge] = shapely.area(shapely.intersection(shapes[at_edge], boxes[at_edge]))
 
-        keys = patch * len(numbers) + region_of_polygon[polygon]
-        pairs, pair = np.unique(keys, return_inverse=True)
-        sums = np.bincount(pair, areas).round(6)
-        patch, region = np.divmod(pairs, len(numbers))
+        keys = patch * len(region_ids) + region_of_polygon[polygon]
+        pairs, pair_index = np.unique(keys, return_inverse=True)
+        overlaps = np.bincount(pair_index, areas).round(6)
+        patch, region = np.divmod(pairs, len(region_ids))
         # The last assignment wins: the largest overlap, or on a tie the region named first.
-        order = np.lexsort((-region, sums))
-        order = order[sums[order] > SLIVER_PIXELS * size]
-        result[start + patch[order]] = ordered[region[order]]
+        order = np.lexsort((-region, overlaps))
+        order = order[overlaps[order] > SLIVER_PIXELS * size]
+        result[start + patch[order]] = region_names[region[order]]
     return result
 
 
@@ -92,13 +92,13 @@ def nearest_pairs(old: Array, new: Array, size: int) -> list[tuple[int, int]]:
         return []
     radius = (size - 1) / 2
     squares = shapely.box(*(old - radius).T, *(old + radius).T)
-    in_old, in_new = shapely.STRtree(shapely.points(new)).query(squares)
-    order = np.lexsort((in_new, in_old, np.square(old[in_old] - new[in_new]).sum(axis=1)))
-    pairs, taken = dict[int, int](), set[int]()
-    for first, second in zip(in_old[order].tolist(), in_new[order].tolist(), strict=True):
-        if first not in pairs and second not in taken:
-            pairs[first] = second
-            taken.add(second)
+    old_ids, new_ids = shapely.STRtree(shapely.points(new)).query(squares)
+    order = np.lexsort((new_ids, old_ids, np.square(old[old_ids] - new[new_ids]).sum(axis=1)))
+    pairs, used_new = dict[int, int](), set[int]()
+    for old_id, new_id in zip(old_ids[order].tolist(), new_ids[order].tolist(), strict=True):
+        if old_id not in pairs and new_id not in used_new:
+            pairs[old_id] = new_id
+            used_new.add(new_id)
     return list(pairs.items())
 
 
@@ -111,6 +111,7 @@ def _check_count(count: int) -> None:
 
 
 def _grid_positions(length: int, sampler: Sampler) -> Sequence[int]:
+    """Return the offsets of a regular grid's patches along a side of this length."""
     step, last = min(sampler.step, length), length - sampler.patch_size
     if sampler.edge_strategy == "pad":
         return range(0, length, step)
@@ -139,23 +140,24 @@ def _feature_centres(shapes: LabelShapes, size: int) -> Array:
 
 def _sample_without_repeats(count: int, candidates: int, seed: int) -> list[int]:
     """Draw without repeats, as mapcv does: Floyd's sampling, then a Fisher-Yates shuffle."""
-    words = _splitmix64(seed)
+    random_words = _splitmix64(seed)
 
-    def below(limit: int) -> int:
-        return next(words) * limit >> 64
+    def random_below(limit: int) -> int:
+        return next(random_words) * limit >> 64
 
-    drawn = dict.fromkeys(range(count) if count == candidates else ())
-    for top in range(candidates - count + len(drawn), candidates):
-        choice = below(top + 1)
-        drawn[top if choice in drawn else choice] = None
-    items = list(drawn)
+    sample = dict.fromkeys(range(count) if count == candidates else ())
+    for top in range(candidates - count + len(sample), candidates):
+        choice = random_below(top + 1)
+        sample[top if choice in sample else choice] = None
+    items = list(sample)
     for index in range(count - 1, 0, -1):
-        other = below(index + 1)
+        other = random_below(index + 1)
         items[index], items[other] = items[other], items[index]
     return items
 
 
 def _splitmix64(state: int) -> Iterator[int]:
+    """Yield random 64-bit integers from the SplitMix64 generator."""
     while True:
         state = (state + 0x9E3779B97F4A7C15) & UINT64_MASK
         word = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 & UINT64_MASK

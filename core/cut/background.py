@@ -17,7 +17,7 @@ from ..report import Reason
 from .job import PatchJob, StoredImages
 from .plan import DatasetPlan
 
-# However many of the R2 sequence's smallest values are taken, they are spread evenly over a grid.
+# The R2 low-discrepancy sequence: the grid positions with its n lowest values are evenly spread.
 R2_STEPS = (0.7548776662466927, 0.5698402909980532)
 MIN_BATCH = 8
 
@@ -28,43 +28,44 @@ def cap_background(plan: DatasetPlan, host: Host) -> DatasetPlan:
     if not len(surplus):
         return plan
     plan.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
-    is_kept = ~np.isin(np.arange(len(plan.anchors)), surplus)
-    chunks = (chunk[is_kept[chunk]] for chunk in plan.chunks)
+    keep_mask = ~np.isin(np.arange(len(plan.anchors)), surplus)
+    chunks = (chunk[keep_mask[chunk]] for chunk in plan.chunks)
     return replace(plan, chunks=[chunk for chunk in chunks if len(chunk)])
 
 
 def surplus_background(
-    plan: DatasetPlan, host: Host, passed: Mapping[int, bool], stored: StoredImages
+    plan: DatasetPlan, host: Host, accepted: Mapping[int, bool], stored: StoredImages
 ) -> Array:
     """Return the indices of the anchors that exceed the ratio, after all other filters.
 
-    `passed` has the anchors that are known to pass those filters, and whether each holds a label.
+    `accepted` maps the anchors already known to pass those filters to whether each holds a label.
     """
     ratio = plan.recipe.sampler.background_ratio
     if ratio == 1:
         return np.zeros(0, int)
-    candidates = _filter(plan, np.setdiff1d(np.arange(len(plan.anchors)), list(passed)), host, None)
-    labelled = np.array([index for index, has_label in candidates.items() if has_label], int)
-    kept = {**passed, **_filter(plan, labelled, host, stored)}
-    quota = math.floor(sum(kept.values()) * ratio / (1 - ratio) + 1e-9)
+    unchecked = np.setdiff1d(np.arange(len(plan.anchors)), list(accepted))
+    candidates = _run_filters(plan, unchecked, host, None)
+    with_labels = np.array([index for index, has_label in candidates.items() if has_label], int)
+    passing = {**accepted, **_run_filters(plan, with_labels, host, stored)}
+    quota = math.floor(sum(passing.values()) * ratio / (1 - ratio) + 1e-9)
 
-    background = np.array([n for n, has_label in (candidates | kept).items() if not has_label], int)
+    background = np.array([n for n, label in (candidates | passing).items() if not label], int)
     queue: Array = background[np.lexsort((background, _ranks(plan, background)))]
     while quota and len(queue):  # read only as many patches as it takes to fill the quota
         batch = queue[: max(quota, MIN_BATCH)].tolist()
-        kept |= _filter(plan, np.setdiff1d(batch, list(kept)), host, stored)
-        taken = np.flatnonzero([index in kept for index in batch])[:quota]
-        quota -= len(taken)
-        queue = queue[len(batch) if quota else taken[-1] + 1 :]
+        passing |= _run_filters(plan, np.setdiff1d(batch, list(passing)), host, stored)
+        positions = np.flatnonzero([index in passing for index in batch])[:quota]
+        quota -= len(positions)
+        queue = queue[len(batch) if quota else positions[-1] + 1 :]
     return queue
 
 
-def _filter(
+def _run_filters(
     plan: DatasetPlan, indices: Array, host: Host, stored: StoredImages | None
 ) -> dict[int, bool]:
     """Return the anchors that pass the filters, and whether each holds a label.
 
-    If `stored` is None, only the labels are looked at, and no imagery is read.
+    If `stored` is None, only the labels are checked, and no imagery is read.
     """
 
     def run(job: PatchJob, stop: threading.Event) -> dict[int, bool]:
@@ -78,7 +79,7 @@ def _filter(
 
 
 def _ranks(plan: DatasetPlan, indices: Array) -> Array:
-    """Rank anchors by their position on the map, so that an update keeps most of the choice."""
+    """Rank anchors by map position, so that an update selects mostly the same patches."""
     sampler, (x, y) = plan.recipe.sampler, plan.grid.to_pixels(np.zeros((1, 2)))[0]
-    cells = (plan.anchors[indices] - np.floor([y + 0.25, x + 0.25])) // sampler.step
-    return np.asarray((cells @ R2_STEPS + Random(sampler.random_seed).random()) % 1)  # nosec B311
+    grid_indices = (plan.anchors[indices] - np.floor([y + 0.25, x + 0.25])) // sampler.step
+    return np.asarray((grid_indices @ R2_STEPS + Random(sampler.random_seed).random()) % 1)  # nosec B311

@@ -31,13 +31,13 @@ def back_up_edits(
     replacement: Path | None = None,
     snapshots: Iterable[str] = SNAPSHOT_NAMES,
 ) -> None:
-    """Copy the edited ones of these entries' masks and these snapshots into a new backup folder.
+    """Copy the masks and snapshots that the user edited into a new backup folder.
 
-    A file that the folder `replacement` holds unchanged needs no copy.
+    Only the masks of `entries` are checked. A file is skipped if `replacement` has the same one.
     """
     masks = list(_edited_masks(old, entries))
     vectors = list(_edited_snapshots(old, snapshots)) if old.extension.is_from_run else []
-    names = [name for name in masks + vectors if not _survives(old, name, replacement)]
+    names = [name for name in masks + vectors if not _has_copy(old, name, replacement)]
     if not names:
         return
     folder = _copy_to_backup(old, names)
@@ -50,7 +50,7 @@ def back_up_edits(
     if names:
         report.warn(
             f"This run replaces {pluralize(len(names), 'file')} that had been edited: "
-            f"{join_names(names, 5)}. A copy is in {folder}. To make an edit last, make it in the "
+            f"{join_names(names, 5)}. A copy is in {folder}. To keep an edit, make it in the "
             "labels or the area."
         )
 
@@ -62,7 +62,7 @@ def back_up_unsaved_labels(old: Manifest, report: Report, replacement: Path) -> 
     except RecipeError:
         return
     names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in labels_from_snapshot(saved, old)]
-    if names := [n for n in names if _has_content(old, n) and not _survives(old, n, replacement)]:
+    if names := [n for n in names if _has_content(old, n) and not _has_copy(old, n, replacement)]:
         report.warn(
             f"{join_names(names)} may be the only copy of the earlier labels, so it is kept in "
             f"{_copy_to_backup(old, names)}."
@@ -70,17 +70,18 @@ def back_up_unsaved_labels(old: Manifest, report: Report, replacement: Path) -> 
 
 
 def _edited_masks(old: Manifest, entries: Iterable[Entry]) -> Iterator[str]:
-    masked = [entry for entry in entries if _has_content(old, entry["files"].get("mask"))]
-    if not old.extension.is_from_run:  # so it records no checksums
-        yield from (entry["files"]["mask"] for entry in _masks_unlike_summary(old, masked))
+    with_mask = [entry for entry in entries if _has_content(old, entry["files"].get("mask"))]
+    if not old.extension.is_from_run:  # another tool's manifest has no mask checksums
+        yield from (entry["files"]["mask"] for entry in _entries_with_changed_mask(old, with_mask))
         return
-    for entry in masked:
+    for entry in with_mask:
         name = entry["files"]["mask"]
         if zlib.crc32(old.path(name).read_bytes()) != entry.get("patchmill", {}).get("mask_crc32"):
             yield name
 
 
-def _masks_unlike_summary(old: Manifest, entries: list[Entry]) -> Iterator[Entry]:
+def _entries_with_changed_mask(old: Manifest, entries: list[Entry]) -> Iterator[Entry]:
+    """Yield the entries whose mask no longer matches their summary."""
     task = task_class(old.task)
     try:
         store = task.load_objects(old) if entries else {}
@@ -95,7 +96,7 @@ def _masks_unlike_summary(old: Manifest, entries: list[Entry]) -> Iterator[Entry
 
 
 def _edited_snapshots(old: Manifest, stems: Iterable[str]) -> Iterator[str]:
-    """Yield the edited snapshots, with the logs in which a GIS keeps edits while a file is open."""
+    """Yield the edited snapshots, and their SQLite logs, which may hold the latest edits."""
     for name in (f"{SNAPSHOT_FOLDER}/{stem}.gpkg" for stem in stems):
         logs = [log for log in (f"{name}-wal", f"{name}-journal") if _has_content(old, log)]
         if _has_content(old, name) and (logs or not is_unmodified(old.path(name))):
@@ -103,17 +104,17 @@ def _edited_snapshots(old: Manifest, stems: Iterable[str]) -> Iterator[str]:
 
 
 def _copy_to_backup(old: Manifest, names: list[str]) -> Path:
-    """Copy files to the first numbered folder that is new, or that a stopped run began to fill."""
+    """Copy files to the first numbered folder that is new, or holds part of this backup."""
 
     def is_usable(folder: Path) -> bool:
-        present = {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")}
-        return present <= set(names) and all(_survives(old, name, folder) for name in present)
+        existing = {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*.*")}
+        return existing <= set(names) and all(_has_copy(old, name, folder) for name in existing)
 
     candidates = (f"{BACKUP_FOLDER}/{number}" for number in count(1))
     backup = next(name for name in candidates if is_usable(old.path(name)))
     for name in names:
-        with files.atomic_path(old.path(f"{backup}/{name}")) as draft:
-            shutil.copyfile(old.path(name), draft)
+        with files.atomic_path(old.path(f"{backup}/{name}")) as temporary:
+            shutil.copyfile(old.path(name), temporary)
     return old.path(backup)
 
 
@@ -121,7 +122,7 @@ def _has_content(old: Manifest, name: str | None) -> bool:
     return bool(name and (path := old.path(name)).is_file() and path.stat().st_size)
 
 
-def _survives(old: Manifest, name: str, folder: Path | None) -> bool:
+def _has_copy(old: Manifest, name: str, folder: Path | None) -> bool:
     """Return whether `folder` holds an identical copy of one of a dataset's files."""
     if folder is None or not (folder / name).is_file():
         return False

@@ -40,7 +40,7 @@ class Changes:
     """The differences between a dataset and a plan, whose manifest is `new`.
 
     The arrays and `entries` have one item for each anchor of the plan. Positions are in pixels of
-    the plan's grid. Raises a DataLossError if no update can bridge the two.
+    the plan's grid. Raises a DataLossError if an update cannot apply the changes.
     """
 
     def __init__(self, old: Manifest, new: Manifest, plan: DatasetPlan) -> None:
@@ -48,7 +48,7 @@ class Changes:
         self._before, self._now = old.extension.fingerprints, new.extension.fingerprints
         self.shift = _grid_shift(old, new, plan)
         old_gaps = [] if plan.is_offline else gaps.recorded(old)
-        self.gaps = [window.shifted(*self.shift) for window in old_gaps]  # those to try again
+        self.gaps = [window.shifted(*self.shift) for window in old_gaps]  # failed tiles to retry
         by_anchor = {self.anchor_of(entry): entry for entry in old.entries}
         self.entries: list[Entry | None] = [
             by_anchor.get((row, col)) for row, col in plan.anchors.tolist()
@@ -70,33 +70,33 @@ class Changes:
 
     @cached_property
     def needs_image(self) -> Bools:
-        """Where the imagery must be read, because it may differ, had failed, or a file is lost."""
+        """For each anchor, whether to read its imagery: it may differ, had failed, or is lost."""
         windows = self._changed_imagery_windows()
         if self._old.is_legacy or windows is None:
             return np.ones(len(self.entries), bool)
         roles = [role for role in self._plan.layout.paths(0) if role not in ("mask", "mask_world")]
-        found = self._lost_files(roles)
-        found |= self._touched_by(_boxes([*self.gaps, *windows]), WINDOW_MARGIN)
+        is_affected = self._lost_files(roles)
+        is_affected |= self._touched_by(_boxes([*self.gaps, *windows]), WINDOW_MARGIN)
         source = self._old.sources[0]
         old_extent = Window.from_shape((source.height, source.width)).shifted(*self.shift)
         for before, now in ((old_extent, self._plan.grid.window), self._covered_windows()):
-            found |= (self._clip_patches(before) != self._clip_patches(now)).any(axis=1)
-        return found
+            is_affected |= (self._clip_patches(before) != self._clip_patches(now)).any(axis=1)
+        return is_affected
 
     @cached_property
     def needs_redo(self) -> Bools:
-        """Where a patch must be filtered and made again: its target, and perhaps its image."""
+        """For each anchor, whether to redo its filters and target, and perhaps its image."""
         if self._now.rules != self._before.rules or self._has_lost_snapshot:
             return np.ones(len(self.entries), bool)
-        found = self.needs_image | self._lost_files_or_objects()
+        is_affected = self.needs_image | self._lost_files_or_objects()
         if self._now.anchors != self._before.anchors:
-            found |= ~self.has_entry
+            is_affected |= ~self.has_entry
         for difference in filter(None, self.labels.values()):
             shapes = shapely.transform(difference.shapes, self._plan.grid.to_pixels)
             is_invalid = ~shapely.is_valid(shapes)  # GEOS may misjudge what these intersect
             shapes[is_invalid] = shapely.envelope(shapely.boundary(shapes[is_invalid]))
-            found |= self._touched_by(shapes, FEATURE_MARGIN)
-        return found
+            is_affected |= self._touched_by(shapes, FEATURE_MARGIN)
+        return is_affected
 
     @property
     def has_lost_files(self) -> bool:
@@ -108,6 +108,7 @@ class Changes:
 
     @property
     def removes_most_features(self) -> bool:
+        """Whether over half of the features of a label set were removed or changed."""
         new_rows = [d.new_rows for d in self.labels.values() if d and d.new_rows is not None]
         return any(2 * (rows < 0).sum() > len(rows) for rows in new_rows)
 
@@ -120,7 +121,8 @@ class Changes:
         """Return what changed in the inputs, as clauses such as "the area grew"."""
         if self._old.is_legacy:
             return [legacy.UPDATE_CAUSE]
-        changed, features = set(changed_inputs(self._old, self._plan)), self._feature_causes()
+        changed = set(changed_inputs(self._old, self._plan))
+        feature_causes = self._feature_causes()
         is_new_imagery = _imagery_digests(self._now) != _imagery_digests(self._before)
         is_new_annotated = _annotated_areas(self._now) != _annotated_areas(self._before)
         before, now = self._covered_windows()
@@ -131,13 +133,13 @@ class Changes:
         parts = {
             "the imagery": is_new_imagery,
             "the annotated area": is_new_annotated,
-            "the labels": "labels" in changed and not (features or is_new_annotated),
+            "the labels": "labels" in changed and not (feature_causes or is_new_annotated),
             "the settings": bool(changed & {"task", "sampler", "settings"}),
         }
-        others = [f"{name} changed" for name, is_changed in parts.items() if is_changed]
-        if is_new_area:  # features come and go with the area, so it is named first
-            return [self._area_cause(before, now), *features, *others]
-        return features + others
+        other_causes = [f"{name} changed" for name, is_changed in parts.items() if is_changed]
+        if is_new_area:  # named first, since it also explains added and removed features
+            return [self._area_cause(before, now), *feature_causes, *other_causes]
+        return feature_causes + other_causes
 
     def _area_cause(self, before: Window, now: Window) -> str:
         if before == now:
@@ -148,12 +150,12 @@ class Changes:
         return "the area shrank" if overlap == now else "the area changed"
 
     def _feature_causes(self) -> list[str]:
-        """Count the features that differ. One that is removed and one that is added is a change."""
+        """Return clauses that count the features. A removal plus an addition is one change."""
         differences = [difference for difference in self.labels.values() if difference]
         removed, added = sum(d.removed for d in differences), sum(d.added for d in differences)
         causes = []
-        if changed := min(removed, added):
-            causes.append(f"{pluralize(changed, 'feature')} changed")
+        if changed_count := min(removed, added):
+            causes.append(f"{pluralize(changed_count, 'feature')} changed")
         if count := abs(added - removed):
             verb = f"{'was' if count == 1 else 'were'} {'added' if added > removed else 'removed'}"
             causes.append(f"{pluralize(count, 'feature')} {verb}")
@@ -191,7 +193,7 @@ class Changes:
         return np.asarray(self._lost_files() | np.fromiter(no_objects, bool))
 
     def _lost_files(self, roles: Iterable[str] = ()) -> Bools:
-        """Return where a file of one of these roles, by default of any, is missing or empty."""
+        """Return which patches have a missing or empty file among `roles` (default: all)."""
         existing = self._existing_files
 
         def is_lost(files: dict[str, str]) -> bool:
@@ -211,12 +213,12 @@ class Changes:
 
     def _touched_by(self, shapes: Array, margin: float) -> Bools:
         """Return which patches, grown by `margin`, intersect one of the shapes."""
-        found, size = np.zeros(len(self.entries), bool), self._plan.recipe.sampler.patch_size
+        is_touched, size = np.zeros(len(self.entries), bool), self._plan.recipe.sampler.patch_size
         if len(shapes):
             top, left = self._plan.anchors.T - margin
             squares = shapely.box(left, top, left + size + 2 * margin, top + size + 2 * margin)
-            found[shapely.STRtree(squares).query(shapes, "intersects")[1]] = True
-        return found
+            is_touched[shapely.STRtree(squares).query(shapes, "intersects")[1]] = True
+        return is_touched
 
     def _clip_patches(self, window: Window) -> Array:
         """Return the top, left, bottom and right edge of each patch's part inside a window."""
@@ -244,19 +246,19 @@ def _grid_shift(old: Manifest, new: Manifest, plan: DatasetPlan) -> tuple[int, i
     Raises a DataLossError if the plan changes something that no update can.
     """
     before, now = _fixed_properties(old), _fixed_properties(new)
-    differing = [name for name in now if now[name] != before[name]]
+    differences = [name for name in now if now[name] != before[name]]
     alignment = None
     if old.grid and crs.is_same(old.grid.crs, plan.grid.crs):
         alignment = lattice.alignment(old.grid, plan.grid)
-    if differing or alignment is None or alignment.factor != 1:
-        changed = join_names(differing or ["pixel grid"])
+    if differences or alignment is None or alignment.factor != 1:
+        changed = join_names(differences or ["pixel grid"])
         cause = f"An update cannot change the {changed} of {old.folder}."  # nosec B608
         raise DataLossError(cause, describe_overwrite_loss(old), OVERWRITE)
     return alignment.row, alignment.col
 
 
 def _fixed_properties(manifest: Manifest) -> dict[str, Any]:
-    """Return what an update cannot change, by the name that a message gives it."""
+    """Return the properties that an update cannot change, by their name in messages."""
     return {
         "task": [manifest.task, bool(manifest.target)],
         "patch size": manifest.patch_size,

@@ -1,4 +1,4 @@
-"""Numbering the patches that jobs cut, in a fixed order, and recording how far a run got."""
+"""Numbering the cut patches in a fixed order, and saving a run's progress in the manifest."""
 
 import os
 import shutil
@@ -22,8 +22,8 @@ from .job import CutPatch, JobResult, PatchJob, run_jobs, waiting_path
 from .plan import DatasetPlan
 
 MIN_SECONDS_BETWEEN_SAVES = 2.0
-SAVE_TIME_SHARE = 0.05  # of the run goes into saving the manifest, however long that grows
-QUICK_SAVE_SECONDS = 0.5  # a failing run saves once more if that takes less
+SAVE_TIME_SHARE = 0.05  # the largest share of the run time spent on saving the manifest
+QUICK_SAVE_SECONDS = 0.5  # a failing run saves once more, if a save is quicker than this
 
 
 class Committer:
@@ -31,7 +31,7 @@ class Committer:
 
     def __init__(self, plan: DatasetPlan, manifest: Manifest, host: Host) -> None:
         self._plan, self._manifest, self._host = plan, manifest, host
-        self._waiting = manifest.path(WAITING_FOLDER)
+        self._tmp_dir = manifest.path(WAITING_FOLDER)
         self._progress = manifest.extension.progress
         self.report = Report.from_json(self._progress.skipped)
         self.restored = 0  # patches whose lost files were cut again
@@ -45,35 +45,35 @@ class Committer:
         folders = {output.folder for output in plan.layout.outputs}
         if not self._manifest.complete:
             remove_unlisted(self._manifest, folders)
-        shutil.rmtree(self._waiting, ignore_errors=True)
-        for folder in (self._waiting, *map(self._manifest.path, folders)):
+        shutil.rmtree(self._tmp_dir, ignore_errors=True)
+        for folder in (self._tmp_dir, *map(self._manifest.path, folders)):
             folder.mkdir(parents=True, exist_ok=True)
         self._progress_bar.show()
         try:
             self._restore_lost_files()
-            jobs = (job for c in plan.chunks[first:] for job in plan.jobs_for(c, self._waiting, {}))
-            with closing(run_jobs(jobs, plan.imagery, self._host, self._waiting)) as results:
+            jobs = (job for c in plan.chunks[first:] for job in plan.jobs_for(c, self._tmp_dir, {}))
+            with closing(run_jobs(jobs, plan.imagery, self._host, self._tmp_dir)) as results:
                 for chunk in range(first, len(plan.chunks)):
                     self._commit(chunk, self._take_results(len(plan.chunks[chunk]), results))
                     interval = max(MIN_SECONDS_BETWEEN_SAVES, self._save_seconds / SAVE_TIME_SHARE)
                     if time.monotonic() - self._saved_at > interval:
                         self._save()
         except Exception:
-            shutil.rmtree(self._waiting, ignore_errors=True)  # on a full disk, this makes room
+            shutil.rmtree(self._tmp_dir, ignore_errors=True)  # on a full disk, this makes room
             if self._save_seconds < QUICK_SAVE_SECONDS:
                 with suppress(OSError):
                     self._save()
             raise
-        self._waiting.rmdir()
+        self._tmp_dir.rmdir()
 
     def _take_results(self, anchor_count: int, results: Iterator[JobResult]) -> list[JobResult]:
         """Return the next results, which cover this many anchors, and show the progress."""
-        taken = []
+        chunk_results = []
         while anchor_count:
-            taken.append(result := next(results))
+            chunk_results.append(result := next(results))
             anchor_count -= result.anchor_count
             self._progress_bar.advance(result.anchor_count)
-        return taken
+        return chunk_results
 
     def _commit(self, chunk: int, results: Sequence[JobResult]) -> None:
         """Number a chunk's patches, move their files into place, and add their entries."""
@@ -103,7 +103,7 @@ class Committer:
     def _move_files(self, cut: CutPatch, entry: Entry, roles: Iterable[str]) -> None:
         for role in roles:
             target = f"{self._manifest.folder}/{entry['files'][role]}"
-            os.replace(waiting_path(self._waiting, cut.anchor_index, role), target)  # noqa: PTH105 (faster)
+            os.replace(waiting_path(self._tmp_dir, cut.anchor_index, role), target)  # noqa: PTH105 (faster)
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -120,26 +120,27 @@ class Committer:
             self._host.stop_if_cancelled()
             objects_path = objects.chunk_path(self._manifest.folder, chunk)
             lacks_objects = self._plan.task.has_objects and not objects_path.exists()
-            if lost := [entry for entry in entries if lacks_objects or self._lost_roles(entry)]:
-                self._restore(chunk, lost, lacks_objects=lacks_objects)
+            if damaged := [entry for entry in entries if lacks_objects or self._lost_roles(entry)]:
+                self._restore(chunk, damaged, lacks_objects=lacks_objects)
 
     def _restore(self, chunk: int, entries: list[Entry], *, lacks_objects: bool) -> None:
+        """Cut some patches of a chunk again, and replace only their lost files."""
         manifest, plan = self._manifest, self._plan
         by_anchor = {(entry["row"], entry["col"]): entry for entry in entries}
         anchors = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
         tiles = plan.tiles(plan.chunks[chunk][[anchor in by_anchor for anchor in anchors]])
-        jobs = (plan.job(tile, self._waiting, {}) for tile in tiles)
+        jobs = (plan.job(tile, self._tmp_dir, {}) for tile in tiles)
         results = list(parallel_map(PatchJob.run, jobs, self._host))
         new_gaps = gaps.collect(results, plan, gaps.recorded(manifest))
         gaps.check_existing_patches(new_gaps, list(by_anchor), plan)
         chunk_objects = {}
         for cut in (cut for result in results for cut in result.cuts):
             entry = by_anchor[cut.patch.window.row, cut.patch.window.col]
-            lost = self._lost_roles(entry)
-            for role in entry["files"].keys() - lost:  # the user may have edited the old file
-                Path(waiting_path(self._waiting, cut.anchor_index, role)).unlink()
-            self._move_files(cut, entry, lost)
-            if "mask" in lost:
+            lost_roles = self._lost_roles(entry)
+            for role in entry["files"].keys() - lost_roles:  # the user may have edited the old file
+                Path(waiting_path(self._tmp_dir, cut.anchor_index, role)).unlink()
+            self._move_files(cut, entry, lost_roles)
+            if "mask" in lost_roles:
                 entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
             if cut.objects is not None:
                 chunk_objects[manifest.name(entry)] = cut.objects
@@ -148,11 +149,13 @@ class Committer:
             objects.write_chunk(manifest.folder, chunk, dict(sorted(chunk_objects.items())))
 
     def _lost_roles(self, entry: Entry) -> list[str]:
+        """Return the roles of a patch's files that are missing or empty."""
         paths = ((role, self._manifest.folder / name) for role, name in entry["files"].items())
         return [role for role, path in paths if not (path.is_file() and path.stat().st_size)]
 
 
 def make_entry(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]) -> Entry:
+    """Return the manifest entry of a patch that was just cut."""
     window = cut.patch.window
     region = {} if plan.regions is None else {"region": plan.regions[cut.anchor_index]}
     entry = Entry(

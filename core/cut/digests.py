@@ -1,4 +1,4 @@
-"""Digests of settings, by which a later run finds out what has changed."""
+"""Digests of settings, which a later run compares to detect changes."""
 
 import hashlib
 import json
@@ -28,19 +28,19 @@ def sampler_values(recipe: Recipe, redo: Redo) -> list[Any]:
 
 
 def declared_values(recipe: Recipe, redo: Redo) -> list[dict[str, Any]]:
-    """Return all other settings that declare `redo` and are not at their default, by block."""
+    """Return, by block, the other non-default settings whose change requires `redo`."""
     blocks = [recipe.region, *recipe.imagery, recipe.grid, *recipe.label_blocks.values()]
-    found = [_non_defaults(recipe.sampler, redo, ALWAYS_DIGESTED[redo])]
-    found += [_non_defaults(block, redo) if block else {} for block in (*blocks, recipe.options)]
-    return found if any(found) else []
+    values = [_non_defaults(recipe.sampler, redo, ALWAYS_DIGESTED[redo])]
+    values += [_non_defaults(block, redo) if block else {} for block in (*blocks, recipe.options)]
+    return values if any(values) else []
 
 
-def _non_defaults(block: Any, redo: Redo, skipped: Iterable[str] = ()) -> dict[str, Any]:
+def _non_defaults(block: Any, redo: Redo, exclude: Iterable[str] = ()) -> dict[str, Any]:
     values, default_redo = values_of(block), getattr(block, "default_redo", None)
     return {
         key: None if values[key] is None else setting.kind.dump(values[key], Path())
         for key, setting in settings_of(block).items()
         if (setting.redo or default_redo) is redo
-        and key not in skipped
+        and key not in exclude
         and values[key] != setting.default
     }

@@ -1,4 +1,4 @@
-"""What a job would make: an estimate of its size, and a preview of where its patches lie."""
+"""Estimating the size of a job, and previewing the positions of its patches."""
 
 from __future__ import annotations
 
@@ -51,31 +51,31 @@ class Estimate:
 def estimate(recipe: Recipe, host: Host) -> Estimate:
     """Plan a job and cut a few of its patches in memory. Nothing is written."""
     plan = make_plan(recipe, host)
-    (kept, disk), features = estimate_output(plan, host), _feature_count(plan)
+    (kept_count, disk_bytes), feature_count = estimate_output(plan, host), _feature_count(plan)
     windows = [plan.window_of(tile) for chunk in plan.chunks[:3] for tile in plan.tiles(chunk)]
     # A job holds its imagery twice, once in GDAL's cache, and its masks.
     job_bytes = max((window.area for window in windows), default=0) * (2 * plan.pixel_bytes + 3)
-    memory = LIBRARY_BYTES + features * BYTES_PER_FEATURE + kept * BYTES_PER_ENTRY
+    memory = LIBRARY_BYTES + feature_count * BYTES_PER_FEATURE + kept_count * BYTES_PER_ENTRY
     memory += worker_count() * job_bytes
 
-    warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk)]
+    warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)]
     size = recipe.sampler.patch_size
     width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
-    patches = f"{len(plan.anchors):,} of {size} x {size} pixels ({width:,g} x {height:,g} m)"
-    if kept < len(plan.anchors):
-        patches += f", of which about {kept:,} pass the filters"
+    patch_text = f"{len(plan.anchors):,} of {size} x {size} pixels ({width:,g} x {height:,g} m)"
+    if kept_count < len(plan.anchors):
+        patch_text += f", of which about {kept_count:,} pass the filters"
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
     tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
     rows = [
         *_describe_inputs(plan),
-        ("Patches", patches),
+        ("Patches", patch_text),
         *(("Tiles", text) for text in tiles),
         ("Output", f"{recipe.folder} ({formats})"),
-        ("Disk", f"about {format_size(disk)}"),
+        ("Disk", f"about {format_size(disk_bytes)}"),
         ("Memory", f"about {format_size(memory)}"),
     ]
     lines = (*(f"{name:<9}{text}" for name, text in rows), *plan.report.lines())
-    return Estimate(len(plan.anchors), disk, round(memory), lines, tuple(warnings))
+    return Estimate(len(plan.anchors), disk_bytes, round(memory), lines, tuple(warnings))
 
 
 def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
@@ -83,8 +83,8 @@ def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
     kept_share, labelled_share, patch_bytes = _cut_trial(plan, host)
     if (ratio := plan.recipe.sampler.background_ratio) < 1:
         kept_share = min(kept_share, labelled_share / (1 - ratio))
-    kept = round(kept_share * len(plan.anchors))
-    return kept, round(kept * patch_bytes + _feature_count(plan) * SNAPSHOT_BYTES_PER_FEATURE)
+    count = round(kept_share * len(plan.anchors))
+    return count, round(count * patch_bytes + _feature_count(plan) * SNAPSHOT_BYTES_PER_FEATURE)
 
 
 def disk_space_warnings(folder: Path, needed: int) -> list[str]:
@@ -94,7 +94,7 @@ def disk_space_warnings(folder: Path, needed: int) -> list[str]:
 
 
 def patch_metres(grid: Grid, size: int) -> tuple[float, float]:
-    """Return a patch's width and height on the ground."""
+    """Return a patch's width and height in metres."""
     width, height = crs.pixel_metres(grid, (grid.width / 2, grid.height / 2))
     return width * size, height * size
 
@@ -107,7 +107,7 @@ def tile_counts(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]
 def describe_tiles(
     tiles: Sequence[tuple[int, int]], grid: Grid, sampler: Sampler, anchors: Array | None
 ) -> list[str]:
-    """Return a line for each web source, with the number of tiles that it may be asked for."""
+    """Return a line for each web source, with the most tiles that the job may request."""
     share = 1.0
     if anchors is not None:
         side = min(sampler.patch_size, sampler.step if sampler.mode == "grid" else math.inf)
@@ -124,6 +124,7 @@ def _feature_count(plan: DatasetPlan) -> int:
 
 
 def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
+    """Return a title and a text for the task, imagery, area and labels."""
     grid = plan.grid
     rows = [("Task", plan.recipe.task if plan.labels else "images only")]
     for item in plan.imagery:
@@ -141,33 +142,34 @@ def _describe_inputs(plan: DatasetPlan) -> list[tuple[str, str]]:
 
 
 def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
-    """Cut a scattered sample. Return the shares kept and labelled, and the bytes per patch."""
+    """Cut a sample of patches. Return the shares kept and labelled, and the bytes per patch."""
     raw_bytes = plan.recipe.sampler.patch_size**2 * plan.pixel_bytes
     is_online = any(item.source.profile.is_remote for item in plan.imagery)
     is_online |= any(block.is_slow_to_read for block in plan.recipe.imagery)
     limit = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
     count = min(len(plan.anchors), limit, max(TRIAL_BYTES // raw_bytes, 1))
     order = spread_order(len(plan.anchors))
-    sizes, tried, labelled = list[int](), 0, 0
+    sizes, tries, labelled = list[int](), 0, 0
     # Dropped patches are cheap to try, so go on until enough are kept.
     for index in order[: 16 * count]:
         host.stop_if_cancelled()
-        tried += 1
+        tries += 1
         result = plan.job(np.array([index]), None, {}).run(threading.Event())
         if result.gaps:
             plan.report.warn(f"In a trial, {result.gaps[0].problem}.")
-            return _averages(sizes, tried - 1, labelled) if sizes else (1, 1, raw_bytes)
+            return _trial_result(sizes, tries - 1, labelled) if sizes else (1, 1, raw_bytes)
         for cut in result.cuts:
             labelled += cut.is_labelled
             objects = len(cut.objects.rows) if cut.objects else 0
             sizes.append(cut.size + TEXT_BYTES_PER_PATCH + objects * TEXT_BYTES_PER_OBJECT)
         if len(sizes) == count:
             break
-    return _averages(sizes, tried, labelled) if sizes else (0, 0, 0)
+    return _trial_result(sizes, tries, labelled) if sizes else (0, 0, 0)
 
 
-def _averages(sizes: list[int], tried: int, labelled: int) -> tuple[float, float, float]:
-    return len(sizes) / tried, labelled / tried, sum(sizes) / len(sizes)
+def _trial_result(sizes: list[int], tries: int, labelled: int) -> tuple[float, float, float]:
+    """Return the shares of patches kept and labelled, and the mean bytes per patch."""
+    return len(sizes) / tries, labelled / tries, sum(sizes) / len(sizes)
 
 
 @dataclass(frozen=True)
@@ -204,21 +206,21 @@ def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array
         return anchors
     size, polygons = sampler.patch_size, preview.polygons
     is_inside: Bools = np.zeros(len(anchors), bool)
-    is_unsure = ~is_inside
+    needs_test = ~is_inside
     if sampler.mode == "grid":
         # The exact test is slow, so it is left for the patches that a polygon barely reaches.
         rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))
         is_inside = _overlaps_polygons(rows, cols, size, polygons, CLEAR_OVERLAP_PIXELS)
-        is_unsure = _overlaps_polygons(rows, cols, size, polygons, SLIVER_PIXELS) & ~is_inside
-    regions = assign_regions(anchors[is_unsure], size, polygons, ["area"] * len(polygons), host)
-    is_inside[is_unsure] = regions.astype(bool)
+        needs_test = _overlaps_polygons(rows, cols, size, polygons, SLIVER_PIXELS) & ~is_inside
+    regions = assign_regions(anchors[needs_test], size, polygons, ["area"] * len(polygons), host)
+    is_inside[needs_test] = regions.astype(bool)
     return np.compress(is_inside, anchors.T, axis=1).T
 
 
 def _overlaps_polygons(
     rows: Array, cols: Array, size: int, polygons: Array, margin: float
 ) -> Bools:
-    """Return which patches of a regular grid the polygons reach over `margin` into, row by row.
+    """Return, row by row, which grid patches overlap the polygons by over `margin` pixels.
 
     Each row of patches is intersected with the polygons once. A patch overlaps them if its columns
     reach one of the resulting pieces.

@@ -45,7 +45,7 @@ def new_manifest(plan: DatasetPlan, folder: Path) -> Manifest:
 
 
 def imagery_settings_digest(plan: DatasetPlan, manifest: Manifest) -> str:
-    """Digest the settings that decide the images. A file counts by its name, wherever it is."""
+    """Digest the settings that affect the images. File names count, but not their folders."""
     recipe, blocks = pin_recipe(plan.recipe, manifest), []
     for block in (block.without_secrets() for block in recipe.imagery):
         keys = Block(type(block)).dump(block, Path(recipe.folder.anchor))
@@ -100,13 +100,13 @@ def _target_settings(plan: DatasetPlan) -> list[Any]:
     """Return everything whose change makes an update redo the target of every patch."""
     recipe, task, label_sets = plan.recipe, plan.task, plan.labels.values()
     options, filters = extension_values(recipe.options), sampler_values(recipe, Redo.TARGETS)
-    found = [task.options_block, task.ignore_index, options, filters]
-    found += [labels.rules() for labels in label_sets]
+    settings = [task.options_block, task.ignore_index, options, filters]
+    settings += [labels.rules() for labels in label_sets]
     if "transitions" in options:
-        found += [labels.table.class_map for labels in label_sets]
+        settings += [labels.table.class_map for labels in label_sets]
     if transform := dump_transform(recipe.transform):
-        found.append(transform)
-    return [*found, *declared_values(recipe, Redo.TARGETS)]
+        settings.append(transform)
+    return [*settings, *declared_values(recipe, Redo.TARGETS)]
 
 
 def _image_settings(plan: DatasetPlan) -> list[Any]:
@@ -122,6 +122,7 @@ def _image_settings(plan: DatasetPlan) -> list[Any]:
 def _imagery_fingerprint(
     source: Source, block: Imagery, plan: DatasetPlan
 ) -> header.ImageryFingerprint:
+    """Digest a source's settings, and record the window that each of its files affects."""
     if isinstance(source, RecordedSource):
         return source.fingerprint
     profile, parts, margin = source.profile, {}, plan.recipe.sampler.patch_size

@@ -25,7 +25,7 @@ from .publish import derived_paths
 
 RECIPE_NAME = "recipe.yaml"
 WAITING_FOLDER = ".waiting"  # patch files that have no number yet
-NEXT_FOLDER = ".next"  # the dataset that will replace this one, while it is made
+NEXT_FOLDER = ".next"  # a replacement dataset that is being built
 UPDATE_FOLDER = ".update"  # the files that an update will put in place
 LABEL_KEYS = ("labels", "before", "after")
 SNAPSHOT_NAMES = ("area", "split", *(key + end for key in LABEL_KEYS for end in ("", "_annotated")))
@@ -56,10 +56,10 @@ def require_usable(folder: Path) -> None:
 def remove_dataset(manifest: Manifest, keep: frozenset[Path] = frozenset()) -> None:
     """Delete a dataset's own files, the manifest last, and nothing else."""
     folder = manifest.folder
-    own = {path for path in _own_files(manifest) if path.relative_to(folder) not in keep}
-    for path in own:
+    paths = {path for path in _own_files(manifest) if path.relative_to(folder) not in keep}
+    for path in paths:
         path.unlink(missing_ok=True)
-    parents = {p for path in own for p in path.parents if folder in p.parents}
+    parents = {p for path in paths for p in path.parents if folder in p.parents}
     for name in manifest.extension.folders:  # these exist even if they never held a patch
         parents |= {p for p in safe_path(folder, f"{name}/patch").parents if folder in p.parents}
     for parent in sorted(parents, reverse=True):
@@ -72,12 +72,12 @@ def remove_dataset(manifest: Manifest, keep: frozenset[Path] = frozenset()) -> N
 def replace_with_next(folder: Path) -> None:
     """Replace a dataset with the finished one in NEXT_FOLDER. It can be repeated after a crash."""
     source = folder / NEXT_FOLDER
-    moving = frozenset(path.relative_to(source) for path in source.rglob("*") if path.is_file())
+    new_files = frozenset(path.relative_to(source) for path in source.rglob("*") if path.is_file())
     if old := Manifest.load_if_exists(folder):
-        if old.extension:  # so that a stop part-way cannot leave it looking complete
+        if old.extension:  # an interrupted replacement must not look complete
             old.complete = False
             old.save()
-        remove_dataset(old, keep=moving)
+        remove_dataset(old, keep=new_files)
     move_files(source, folder, keep=MANIFEST_NAME)
     (source / MANIFEST_NAME).replace(folder / MANIFEST_NAME)
     shutil.rmtree(source)
@@ -98,12 +98,13 @@ def remove_unlisted(manifest: Manifest, folders: set[str]) -> None:
         for path in _patch_files(manifest.folder, name, listed):
             path.unlink()
     chunks = {entry["chunk"] for entry in manifest.entries}
-    wanted = {objects.chunk_path(manifest.folder, chunk) for chunk in chunks}
-    for path in set(objects.chunk_files(manifest.folder)) - wanted:
+    listed_chunks = {objects.chunk_path(manifest.folder, chunk) for chunk in chunks}
+    for path in set(objects.chunk_files(manifest.folder)) - listed_chunks:
         path.unlink()
 
 
 def _own_files(manifest: Manifest) -> Iterator[Path]:
+    """Yield the paths of the files that belong to a dataset, except its manifest."""
     folder = manifest.folder
     patch_folders = {path.rpartition("/")[0] for path in manifest.patch_files()}
     for name in patch_folders | set(manifest.extension.folders):
@@ -117,9 +118,9 @@ def _own_files(manifest: Manifest) -> Iterator[Path]:
     yield from (safe_path(folder, name) for name in names)
 
 
-def _patch_files(folder: Path, name: str, keep: Container[str] = ()) -> list[Path]:
-    """Return the numbered patch files in a subfolder. No other file counts, even if listed."""
+def _patch_files(folder: Path, name: str, exclude: Container[str] = ()) -> list[Path]:
+    """Return the files named like a patch in a subfolder, except those in `exclude`."""
     parent = safe_path(folder, name)
-    found = os.listdir(parent) if parent.is_dir() else []  # noqa: PTH208 (there may be very many)
-    others = (file for file in found if f"{name}/{file}" not in keep)
-    return [parent / file for file in others if PATCH_NAME.fullmatch(file.removesuffix(".aux.xml"))]
+    file_names = os.listdir(parent) if parent.is_dir() else []  # noqa: PTH208 (there may be very many)
+    names = (n for n in file_names if f"{name}/{n}" not in exclude)
+    return [parent / n for n in names if PATCH_NAME.fullmatch(n.removesuffix(".aux.xml"))]

@@ -24,18 +24,21 @@ SERVER_ADVICE = (
 )
 
 
-def collect(results: Iterable[JobResult], plan: DatasetPlan, known: Iterable[Window] = ()) -> Gaps:
-    """Return the gaps that jobs met, without the `known` ones, by window of the plan's grid."""
-    found = {_window_on(gap.grid, plan.grid): gap for result in results for gap in result.gaps}
-    return {window: found[window] for window in sorted(found.keys() - known)}
+def collect(results: Iterable[JobResult], plan: DatasetPlan, skip: Iterable[Window] = ()) -> Gaps:
+    """Return the jobs' gaps by window of the plan's grid, except those in `skip`."""
+    by_window = {
+        _tile_window(gap.grid, plan.grid): gap for result in results for gap in result.gaps
+    }
+    return {window: by_window[window] for window in sorted(by_window.keys() - skip)}
 
 
 def recorded(manifest: Manifest) -> dict[Window, str]:
-    """Return a dataset's gaps, each with its problem."""
+    """Return the window and the error message of each gap in a manifest."""
     return {Window.from_list(row[:4]): row[4] for row in manifest.extension.gaps}
 
 
 def record(manifest: Manifest, gaps: Gaps) -> None:
+    """Add gaps to a manifest."""
     if gaps:
         problems = recorded(manifest) | {window: gap.problem for window, gap in gaps.items()}
         manifest.extension.gaps = [[*window, problems[window]] for window in sorted(problems)]
@@ -48,11 +51,11 @@ def check_tolerance(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
     extent = plan.window_of(chunk).intersection(plan.grid.window)
     inside = {window: gap for window, gap in gaps.items() if window.intersection(extent).area}
     share = min(sum(window.intersection(extent).area for window in inside) / extent.area, 1)
-    if failed := next((gap for gap in inside.values() if share > gap.tolerance), None):
-        advice = "Check the login or key." if failed.status in ACCESS_DENIED else SERVER_ADVICE
+    if failed_gap := next((gap for gap in inside.values() if share > gap.tolerance), None):
+        advice = "Check the login or key." if failed_gap.status in ACCESS_DENIED else SERVER_ADVICE
         raise ServiceError(
-            f"Too many tiles failed: {share:.1%} of a chunk, where {failed.tolerance:.1%} may. "
-            f"For one, {failed.problem}. {advice} {RESUME_HINT}"
+            f"Too many tiles failed: {share:.1%} of a chunk, and the limit is "
+            f"{failed_gap.tolerance:.1%}. For example, {failed_gap.problem}. {advice} {RESUME_HINT}"
         )
 
 
@@ -70,11 +73,12 @@ def check_existing_patches(gaps: Gaps, anchors: Sequence[Sequence[int]], plan: D
 def warnings(manifest: Manifest) -> list[str]:
     if not (problems := list(recorded(manifest).values())):
         return []
-    first = f"{pluralize(len(problems), 'tile')} failed; for one, {problems[0]}."
+    first = f"{pluralize(len(problems), 'tile')} failed; for example, {problems[0]}."
     return [f"{first} Those pixels count as missing. Run the same job again to fill them in."]
 
 
-def _window_on(tile: Grid, grid: Grid) -> Window:
+def _tile_window(tile: Grid, grid: Grid) -> Window:
+    """Return the window of `grid` that a tile covers."""
     if crs.is_same(tile.crs, grid.crs):
         return grid.window_covering(tile.bounds)
     return footprint(tile, grid)

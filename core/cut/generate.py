@@ -79,8 +79,8 @@ class PreparedRun:
 def prepare(recipe: Recipe, host: Host, if_exists: str) -> PreparedRun | Outcome:
     """Read a job's inputs, without writing anything.
 
-    The inputs of a dataset that Patchmill 0.1 made may fail today's checks. If that dataset would
-    be left as it is anyway, the result is its Outcome, with the error as a warning.
+    The inputs of a dataset that Patchmill 0.1 made may fail the current checks. If that dataset
+    would be left unchanged anyway, the result is its Outcome, with the error as a warning.
     """
     inputs = InputFiles.from_recipe(recipe)
     try:
@@ -95,7 +95,7 @@ def prepare(recipe: Recipe, host: Host, if_exists: str) -> PreparedRun | Outcome
 
 
 def make_dataset(run: PreparedRun | Outcome) -> Outcome:
-    """Carry out what `prepare` returned."""
+    """Run the job that `prepare` returned. An Outcome is passed through."""
     if isinstance(run, Outcome):
         return run
     folder = run.plan.recipe.folder
@@ -118,7 +118,7 @@ def make_dataset(run: PreparedRun | Outcome) -> Outcome:
 
 
 def pending_changes(recipe: Recipe, host: Host) -> list[str]:
-    """Return, as clauses, the changes that an update of a recipe's dataset would follow."""
+    """Return what has changed since a recipe's dataset was made, such as "the area grew"."""
     old = Manifest.load_if_exists(recipe.folder)
     if old is None or not (old.complete and can_update(old)):
         return []
@@ -129,6 +129,7 @@ def pending_changes(recipe: Recipe, host: Host) -> list[str]:
 
 
 def _generate(run: PreparedRun) -> Outcome:
+    """Choose what to do with the output folder, and do it. The caller holds its lock."""
     new = new_manifest(run.plan, run.plan.recipe.folder)
     old = _recover(run)
     Decisions.load(new)  # a damaged review.json should fail before the cutting, and not after it
@@ -144,7 +145,7 @@ def _generate(run: PreparedRun) -> Outcome:
             raise DatasetError(f"{old.folder} has lost files. " + legacy.KEPT_WARNING)
         return _legacy_outcome(old)
     if action is Action.REFUSE:
-        raise _refusal(run, old, new)
+        raise _data_loss_error(run, old, new)
     if state is FolderState.LEGACY_UNFINISHED and run.if_exists != OVERWRITE:
         run.plan.report.warn(legacy.RESTARTED_WARNING)
     return _build_replacement(run, old, new)
@@ -167,18 +168,19 @@ def _recover(run: PreparedRun) -> Manifest | None:
 
 
 def _folder_state(run: PreparedRun, old: Manifest | None, new: Manifest) -> FolderState:
+    """Compare the folder's dataset, if any, with the job."""
     if old is None:
         return FolderState.EMPTY
     plan, extension = run.plan, old.extension
     if not extension.is_from_run:
         return FolderState.INCOMPATIBLE
-    other_job = FolderState.OUTDATED if can_update(old) else FolderState.INCOMPATIBLE
+    mismatch_state = FolderState.OUTDATED if can_update(old) else FolderState.INCOMPATIBLE
     if old.is_legacy:
         if not extension.fingerprints or (old.entries and legacy.differences(old, new, plan)):
-            return other_job
+            return mismatch_state
         return FolderState.LEGACY if old.complete else FolderState.LEGACY_UNFINISHED
     if changed_inputs(old, plan):
-        return other_job
+        return mismatch_state
     if can_update(old):
         if run.is_update and not is_snapshot_current(plan, old):
             return FolderState.OUTDATED
@@ -188,7 +190,8 @@ def _folder_state(run: PreparedRun, old: Manifest | None, new: Manifest) -> Fold
     return FolderState.CURRENT if old.complete or extension.updated else FolderState.UNFINISHED
 
 
-def _refusal(run: PreparedRun, old: Manifest, new: Manifest) -> DataLossError:
+def _data_loss_error(run: PreparedRun, old: Manifest, new: Manifest) -> DataLossError:
+    """Return the error for a run that would overwrite a different dataset."""
     if not old.extension.is_from_run:
         difference = "another tool made"
     elif not old.is_legacy:
@@ -210,11 +213,11 @@ def _build(run: PreparedRun, manifest: Manifest) -> Outcome:
     if not was_complete:
         manifest.save()
     committer, report = Committer(plan, manifest, run.host), Report()
-    # Saving the inputs on a thread of its own fills the moments in which the workers wait.
+    # The inputs are saved on a separate thread, while the workers cut.
     with _rollback_if_rasters_change(run, manifest), ThreadPoolExecutor(1) as background:
-        saving = background.submit(_save_inputs, plan, manifest, report, rewrite_recipe)
+        save_future = background.submit(_save_inputs, plan, manifest, report, rewrite_recipe)
         committer.run()
-    saving.result()
+    save_future.result()
 
     report.merge(plan.report)
     report.merge(committer.report)
@@ -251,11 +254,11 @@ def _update(run: PreparedRun, old: Manifest, new: Manifest, *, is_outdated: bool
 def _build_replacement(run: PreparedRun, old: Manifest, new: Manifest) -> Outcome:
     """Build a dataset in a subfolder and swap it in. Until then, the old one stays intact."""
     next_folder, report = old.folder / NEXT_FOLDER, Report()
-    started = Manifest.load_if_exists(next_folder)
-    if started and (started.is_legacy or changed_inputs(started, run.plan)):
-        remove_dataset(started)
-        started = None
-    manifest = started or replace(new, folder=next_folder)
+    unfinished = Manifest.load_if_exists(next_folder)
+    if unfinished and (unfinished.is_legacy or changed_inputs(unfinished, run.plan)):
+        remove_dataset(unfinished)
+        unfinished = None
+    manifest = unfinished or replace(new, folder=next_folder)
     try:
         outcome = _build(replace(run, if_exists=RESUME), manifest)
     finally:
@@ -317,22 +320,22 @@ def _publish(
 
     An existing split is kept, with any edits, unless the recipe asks for another.
     """
-    plan, requested = run.plan, run.plan.split_request
+    plan, split_request = run.plan, run.plan.split_request
     decisions = Decisions.load(manifest, plan.recipe.folder)
-    is_new_request = bool(requested) and requested != manifest.extension.split
+    is_new_request = bool(split_request) and split_request != manifest.extension.split
     keeps_split = manifest.complete and (run.is_update or not is_new_request)
     split = read_unreviewed_split(manifest, decisions) if keeps_split else None
     if split and is_new_request:
         report.warn(SPLIT_KEPT_WARNING)
-        requested = manifest.extension.split
+        split_request = manifest.extension.split
     elif split is None and plan.recipe.split:
         split = split_dataset(manifest, plan.recipe.split, plan.split_polygons, report)
     split = publish(manifest, split, decisions, run.host, report, footprints=plan.writer.footprints)
-    manifest.extension.split = requested
+    manifest.extension.split = split_request
     manifest.complete = True
     manifest.save()
-    rewritten = [RECIPE_NAME] if is_new_request or has_new_recipe else []
-    refresh_summaries(manifest, report, rewritten=rewritten)
+    rewritten_files = [RECIPE_NAME] if is_new_request or has_new_recipe else []
+    refresh_summaries(manifest, report, rewritten=rewritten_files)
     if decisions.rejected:
         note += f"; {len(decisions.rejected):,} rejected in review"
     return _summarize(plan.recipe.folder, manifest, split, report, note)

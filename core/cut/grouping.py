@@ -9,8 +9,8 @@ import numpy as np
 from ..grid import Array
 
 CHUNK_BYTES = 256 << 20
-TILE_BYTES = 8 << 20  # of imagery under one job; more is no faster
-TILE_PATCH_BYTES = 32 << 20  # of patches cut by one job, which overlap can multiply
+TILE_BYTES = 8 << 20  # the imagery that one job reads; more is no faster
+TILE_PATCH_BYTES = 32 << 20  # the patches that one job cuts; overlap makes this larger
 MAX_PATCHES_PER_TILE = 512
 
 
@@ -35,8 +35,8 @@ def chunks(
 def tile_shape(
     size: int, chunk_rows: int, pixel_bytes: int, block_cols: int, width: int
 ) -> tuple[int, int]:
-    """Return the rows and columns of anchors per job, so that few blocks are decoded twice."""
-    pixels = TILE_BYTES // max(pixel_bytes, 3)  # masks and runs take room too
+    """Return a tile's height and width in pixels, so that few blocks are decoded twice."""
+    pixels = TILE_BYTES // max(pixel_bytes, 3)  # masks need memory too
     if block_cols >= width:  # a striped file: a narrower read would decode as much
         return max(pixels // width // size, 1) * size, width
     rows = max(min(chunk_rows, 1024), size)
@@ -45,7 +45,7 @@ def tile_shape(
 
 
 def tiles(anchors: Array, shape: tuple[int, int], patch_bytes: int) -> list[Array]:
-    """Group anchors into cells of `shape`, and split those that hold too many patches."""
+    """Group anchors into tiles of `shape`, and split those that hold too many patches."""
     max_patches = min(max(TILE_PATCH_BYTES // patch_bytes, 1), MAX_PATCHES_PER_TILE)
     rows, cols = ((anchors - (anchors[:, 0].min(), 0)) // shape).T
     result = []
@@ -60,7 +60,7 @@ def tiles(anchors: Array, shape: tuple[int, int], patch_bytes: int) -> list[Arra
 
 
 def clusters(anchors: Array, size: int, min_gap: int) -> list[Array]:
-    """Split wherever `min_gap` whole rows or columns hold no patch."""
+    """Group anchors into clusters that are at least `min_gap` empty rows or columns apart."""
     done: list[Array] = []
     pending: list[Array] = [np.arange(len(anchors))] if len(anchors) else []
     while pending:
@@ -75,15 +75,15 @@ def clusters(anchors: Array, size: int, min_gap: int) -> list[Array]:
     return done
 
 
-def _group_by(index: Array, keys: Array) -> list[Array]:
+def _group_by(indices: Array, keys: Array) -> list[Array]:
     """Group by key, ascending, keeping the order inside each group."""
-    if not len(index):
+    if not len(indices):
         return []
     order = np.argsort(keys, kind="stable")
-    return np.split(index[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    return np.split(indices[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _split_at_gaps(index: Array, positions: Array, max_step: int) -> list[Array]:
+def _split_at_gaps(indices: Array, positions: Array, max_step: int) -> list[Array]:
     """Group positions that follow each other in steps of at most `max_step`."""
     distinct, rank = np.unique(positions, return_inverse=True)
-    return _group_by(index, np.append(0, np.cumsum(np.diff(distinct) > max_step))[rank])
+    return _group_by(indices, np.append(0, np.cumsum(np.diff(distinct) > max_step))[rank])

@@ -28,7 +28,7 @@ FileStats = dict[str, tuple[int, int, int] | None]  # by path: size, mtime and i
 
 
 class InputChangedError(InputError):
-    """A raster changed during the run, so what the run cut mixes two states of it."""
+    """A raster changed during the run, so the patches may mix its old and new pixels."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class InputFiles:
     @classmethod
     def from_recipe(cls, recipe: Recipe) -> InputFiles:
         imagery = (path for block in recipe.imagery for path in block.local_files(recipe.folder))
-        vectors = (path for ref in _vectors(recipe) for path in _with_side_files(ref.path))
+        vectors = (path for ref in _vector_refs(recipe) for path in _with_sidecars(ref.path))
         return cls(_stat_files(imagery), _stat_files(_label_rasters(recipe)), _stat_files(vectors))
 
     def with_files_of(self, plan: DatasetPlan) -> InputFiles:
@@ -57,23 +57,23 @@ class InputFiles:
         return InputFiles(self.imagery | _stat_files(imagery), labels, self.vectors)
 
     def require_same_rasters(self, plan: DatasetPlan, host: Host) -> None:
-        """Raise if a raster has changed. Call it after the last read, before the patches count."""
-        imagery, labels = _modified(self.imagery), _modified(self.label_rasters)
+        """Raise if a raster has changed. Call it after the last read, before committing."""
+        imagery, labels = _modified_paths(self.imagery), _modified_paths(self.label_rasters)
         parts = [part for part, paths in (("imagery", imagery), ("labels", labels)) if paths]
         if parts and _content_differs(plan, host, parts, reopen=bool(imagery)):
             raise InputChangedError(
-                f"{_file_names(imagery + labels)} changed during the run, so what it cut is "
-                "discarded. Run the job again once its inputs stay as they are."
+                f"{_file_names(imagery + labels)} changed during the run, so its patches are "
+                "discarded. Run the job again once its inputs have stopped changing."
             )
 
     def require_same_vectors(self, plan: DatasetPlan, host: Host) -> None:
         """Raise if a vector file has changed. The dataset is then consistent, but outdated."""
-        modified = _modified(self.vectors)
+        paths = _modified_paths(self.vectors)
         parts = plan.input_digests.keys() - {"imagery"}
-        if modified and _content_differs(plan, host, parts, reopen=False):
+        if paths and _content_differs(plan, host, parts, reopen=False):
             raise InputError(
-                f"{_file_names(modified)} changed during the run. {plan.recipe.folder} follows "
-                "what was there at the start. To update it, " + RUN_UPDATE
+                f"{_file_names(paths)} changed during the run. {plan.recipe.folder} was made "
+                "from the earlier version. To update it, " + RUN_UPDATE
             )
 
 
@@ -86,14 +86,15 @@ def _has_missing_files(recipe: Recipe) -> bool:
     """Return whether a recipe names a local file or folder that does not exist."""
     rasters = [path for block in recipe.imagery for path in block.local_paths()]
     rasters += _label_rasters(recipe)
-    paths = [*map(Path, rasters), *(ref.path for ref in _vectors(recipe))]
+    paths = [*map(Path, rasters), *(ref.path for ref in _vector_refs(recipe))]
     return any(path.is_absolute() and not path.exists() for path in paths)
 
 
 def _content_differs(plan: DatasetPlan, host: Host, parts: Iterable[str], *, reopen: bool) -> bool:
+    """Plan again, and return whether the digest of one of `parts` has changed."""
     try:
         now = make_plan(plan.recipe, host, None if reopen else plan.imagery).input_digests
-    except PatchmillError:  # half-written or gone
+    except PatchmillError:  # a file is partly written or was deleted
         return True
     return any(now[part] != plan.input_digests[part] for part in parts)
 
@@ -103,7 +104,7 @@ def _label_rasters(recipe: Recipe) -> list[str]:
     return [b.path for b in blocks if not isinstance(b, VectorLabels) and not is_url(b.path)]
 
 
-def _vectors(recipe: Recipe) -> list[VectorRef]:
+def _vector_refs(recipe: Recipe) -> list[VectorRef]:
     """Return the vector inputs, except those in the dataset's snapshot, which the run writes."""
     refs: list[object] = [recipe.region and recipe.region.path, recipe.split and recipe.split.path]
     for block in recipe.label_blocks.values():
@@ -112,7 +113,7 @@ def _vectors(recipe: Recipe) -> list[VectorRef]:
     return [ref for ref in refs if isinstance(ref, VectorRef) and ref.path.parent != snapshot]
 
 
-def _with_side_files(path: Path) -> list[str]:
+def _with_sidecars(path: Path) -> list[str]:
     parts = files.SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else ()
     return [str(path), f"{path}-wal", *(str(path.with_suffix(part)) for part in parts)]
 
@@ -126,7 +127,7 @@ def _stat_files(paths: Iterable[str]) -> FileStats:
     return stats
 
 
-def _modified(before: FileStats) -> list[str]:
+def _modified_paths(before: FileStats) -> list[str]:
     return [path for path, now in _stat_files(before).items() if now != before[path]]
 
 
@@ -181,11 +182,11 @@ def save_inputs(plan: DatasetPlan, manifest: Manifest, *, rewrite_recipe: bool) 
         key: labels.reproducible_settings(snapshot, from_snapshot=from_snapshot)
         for key, labels in plan.labels.items()
     }
-    reproducible = replace(
+    saved_recipe = replace(
         recipe.with_label_blocks(blocks),
         region=plan.area.reproducible_settings(snapshot) if plan.area else None,
         split=split,
         transform=recipe.transform and replace(recipe.transform, labels_placed=from_snapshot),
         writer=replace(plan.writer, staging_dir=recipe.folder),
     )
-    files.write_atomic(recipe_path, reproducible.to_yaml(recipe.folder, include_defaults=True))
+    files.write_atomic(recipe_path, saved_recipe.to_yaml(recipe.folder, include_defaults=True))

@@ -28,12 +28,12 @@ from ..tasks.base import Patch, Target, Task
 from .grouping import clusters
 from .layout import Layout
 
-MIN_GAP = 256  # a narrower gap costs less to read through than to read around
-MIN_SHARED_ROWS = 32  # fewer compress badly on their own
+MIN_GAP = 256  # pixels; patches that are closer than this are cheaper to read together
+MIN_SHARED_ROWS = 32  # a strip of fewer rows compresses badly on its own
 
 
 class StoredImage(NamedTuple):
-    """What an entry records of its image."""
+    """The facts about a patch's image that its manifest entry stores."""
 
     missing: str | None  # RLE of the pixels that show no imagery of the area
     blanked: str | None  # RLE of those missing pixels that were blanked for being unannotated
@@ -51,7 +51,7 @@ StoredImages = Mapping[int, StoredImage]
 
 
 class CutPatch(NamedTuple):
-    """A kept patch, whose files wait in the job's folder until it gets its number."""
+    """A patch that passed the filters. Its files have temporary names until it is numbered."""
 
     anchor_index: int
     patch: Patch
@@ -65,7 +65,7 @@ class CutPatch(NamedTuple):
 
 @dataclass
 class JobResult:
-    anchor_count: int  # whether their patches were kept or dropped
+    anchor_count: int  # includes the anchors whose patches were dropped
     cuts: list[CutPatch] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     gaps: list[Gap] = field(default_factory=list)
@@ -73,7 +73,7 @@ class JobResult:
 
 @dataclass(frozen=True)
 class PatchJob:
-    """Cuts the patches at some anchors. Its dicts go by the anchor's index in the plan."""
+    """Cuts the patches at some anchors. Its dicts are keyed by anchor index in the plan."""
 
     indices: Array  # of the anchors in the plan
     anchors: Array
@@ -95,7 +95,7 @@ class PatchJob:
                 with recording(result.gaps):
                     pixels = self._read(group)
                 self._cut(group, pixels, targets, result, stop)
-                del pixels  # before the next are read
+                del pixels  # free the memory before the next read
         if group := {n: self._with_stored_mask(n, patches[n]) for n in targets if n in reused}:
             self._cut(group, {index: [] for index in group}, targets, result, stop)
         return result
@@ -107,7 +107,7 @@ class PatchJob:
 
     @cached_property
     def unlabelled_drop_reason(self) -> Reason | None:
-        """Why every full patch is dropped, if this job has no labels. One patch stands for all."""
+        """If the job has no labels, the reason that drops all of its full patches, if any."""
         if not self.task.is_uniform:
             return None
         size, trial = self.task.sampler.patch_size, Report()
@@ -117,6 +117,7 @@ class PatchJob:
         return next(iter(trial.counts), None)
 
     def _make_targets(self, report: Report) -> tuple[dict[int, Patch], dict[int, Target]]:
+        """Return the patches, and the targets of those that pass the label filters."""
         size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
         indices, anchors = self.indices, self.anchors
         if self.unlabelled_drop_reason:
@@ -145,8 +146,10 @@ class PatchJob:
             elif blanked is not None:
                 patches[index] = patches[index]._replace(valid=~blanked)
         targets = self.task.targets(list(patches.values())) if patches else []
-        found = zip(patches, targets, strict=True)
-        return {n: t for n, t in found if not self._drops(patches[n], t, report, is_final=False)}
+        pairs = zip(patches, targets, strict=True)
+        return {
+            n: t for n, t in pairs if not self._is_dropped(patches[n], t, report, is_final=False)
+        }
 
     def _can_reuse_image(self, index: int, patch: Patch) -> bool:
         stored = self.stored.get(index)
@@ -163,14 +166,15 @@ class PatchJob:
             yield {index: patches[index] for index in indices[cluster].tolist()}
 
     def _with_stored_mask(self, index: int, patch: Patch) -> Patch:
+        """Return a patch with the valid mask that its manifest entry stores."""
         missing = self.stored[index].missing
         valid = patch.crop(~decode_mask(missing, *patch.window.shape)) if missing else None
         return patch._replace(valid=valid)
 
     def _read(self, patches: dict[int, Patch]) -> dict[int, list[Pixels]]:
         """Return each patch's pixels by source, and set the valid masks in `patches`."""
-        insides = [patch.inside for patch in patches.values()]
-        by_patch = zip(*(item.source.read_many(insides) for item in self.imagery), strict=True)
+        windows = [patch.inside for patch in patches.values()]
+        by_patch = zip(*(item.source.read_many(windows) for item in self.imagery), strict=True)
         pixels = dict(zip(patches, map(list, by_patch), strict=True))
         for index, patch in patches.items():
             valid = reduce(combine_masks, (p.valid for p in pixels[index]), patch.valid)
@@ -186,29 +190,30 @@ class PatchJob:
         stop: threading.Event,
     ) -> None:
         """Redo the targets of patches with missing pixels, filter again, and write the rest."""
-        with_holes = {n: patch for n, patch in patches.items() if patch.valid is not None}
-        with_holes = {n: patch for n, patch in with_holes.items() if not self._too_empty(patch)}
-        for group in self._clusters(with_holes):
+        partial = {n: patch for n, patch in patches.items() if patch.valid is not None}
+        partial = {n: patch for n, patch in partial.items() if not self._empty_reason(patch)}
+        for group in self._clusters(partial):
             targets.update(zip(group, self.task.targets(list(group.values())), strict=True))
         for index, patch in patches.items():
             target = targets.pop(index)
             if stop.is_set():
                 return
-            if not self._drops(patch, target, result.report, is_final=True):
+            if not self._is_dropped(patch, target, result.report, is_final=True):
                 result.cuts.append(self._write(index, patch, pixels[index], target))
                 if target.skipped:
                     result.report.merge(target.skipped)
 
-    def _too_empty(self, patch: Patch) -> Reason | None:
+    def _empty_reason(self, patch: Patch) -> Reason | None:
+        """Return the reason to drop a patch that has too little imagery, or None."""
         ratio = _empty_ratio(patch)
         if ratio == 1:
             return Reason.PATCHES_WITHOUT_IMAGERY
         limit = self.task.sampler.max_empty_ratio
         return Reason.PATCHES_TOO_EMPTY if limit is not None and ratio > limit else None
 
-    def _drops(self, patch: Patch, target: Target, report: Report, *, is_final: bool) -> bool:
-        """Apply the filters, and report a drop. Unless `is_final`, the imagery is still unread."""
-        reason = self._too_empty(patch)
+    def _is_dropped(self, patch: Patch, target: Target, report: Report, *, is_final: bool) -> bool:
+        """Filter a patch, and report it if dropped. `is_final` means its imagery was read."""
+        reason = self._empty_reason(patch)
         if not reason and target.drop_reason and target.drop_is_final:
             reason = target.drop_reason
         share = target.labelled_pixels / patch.window.area
@@ -267,8 +272,8 @@ class PatchJob:
     def _padded_images(self, patch: Patch, pixels: Sequence[Pixels]) -> tuple[list[Array], int]:
         """Return each source's padded patch, and the count of valid pixels outside the area."""
         images = [
-            patch.pad(read.values, item.source.profile.pad_value, self.task.sampler.pad_mode)
-            for read, item in zip(pixels, self.imagery, strict=False)
+            patch.pad(data.values, item.source.profile.pad_value, self.task.sampler.pad_mode)
+            for data, item in zip(pixels, self.imagery, strict=False)
         ]
         surroundings = [item.surroundings for item in self.imagery if item.surroundings]
         if not (images and surroundings and self.layout) or self._is_in_area(patch):
@@ -276,11 +281,11 @@ class PatchJob:
         is_outside = np.ones(patch.window.shape, bool)
         is_outside[self._part_in_area(patch).slices_in(patch.window)] = False
         valid_in_all = is_outside.copy()
-        for which, source in enumerate(surroundings):
-            with recording([]):  # no target covers these pixels, so a failed tile is no gap
+        for source_index, source in enumerate(surroundings):
+            with recording([]):  # no target covers these pixels, so ignore failed tiles
                 values, valid = source.read(patch.window)
             is_valid = is_outside if valid is None else is_outside & valid
-            images[which] = np.where(is_valid, values, images[which])
+            images[source_index] = np.where(is_valid, values, images[source_index])
             valid_in_all &= is_valid
         return images, int(np.count_nonzero(valid_in_all))
 
@@ -295,7 +300,7 @@ def run_jobs(
             # The imagery is the executor's state, so that a worker unpickles it only once.
             return executor.run(_run_job, replace(job, imagery=()), stop)
 
-        # Each slot of a cluster has one job running and one on its way.
+        # Each slot of a cluster has one job running and one queued.
         yield from parallel_map(run, jobs, host, 2 * executor.slots)
 
 
@@ -310,7 +315,7 @@ def _blank(pixels: Pixels, is_valid: Bools, item: AlignedSource) -> Pixels:
 
 
 def waiting_path(folder: Path | str, index: int, role: str) -> str:
-    """Return the path of a file that has no number yet. As a Path it would cost too much time."""
+    """Return the temporary path of a patch file, as a string because Path is slow."""
     return f"{folder}/{index}.{role}.tmp"
 
 

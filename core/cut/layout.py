@@ -44,6 +44,8 @@ class PatchFile:
 
 @dataclass(frozen=True)
 class Layout:
+    """The image files and the mask file of each patch."""
+
     images: tuple[PatchFile, ...]
     mask: PatchFile | None
     stacked: bool
@@ -56,8 +58,10 @@ class Layout:
         """Return a patch's files by role."""
         stem = f"patch_{number:07d}"
         paths = {output.role: output.path(stem) for output in self.outputs}
-        worlds = (output for output in self.outputs if output.has_world_file)
-        return paths | {f"{output.role}_world": output.path(stem, world=True) for output in worlds}
+        with_world_file = (output for output in self.outputs if output.has_world_file)
+        return paths | {
+            f"{output.role}_world": output.path(stem, world=True) for output in with_world_file
+        }
 
     def encode(
         self,
@@ -84,9 +88,10 @@ class Layout:
 
 
 def choose_formats(recipe: Recipe, imagery: Sequence[AlignedSource]) -> Writer:
-    """Return the writer settings with both formats chosen."""
+    """Return the writer settings with the default image and mask formats filled in."""
     writer = recipe.writer
     profiles = [item.source.profile for item in imagery]
+    # The first source that PNG and JPEG cannot hold.
     unfit = next((p for p in profiles if p.dtype != "uint8" or len(p.bands) not in (1, 3)), None)
     image_format = writer.image_format or ("tif" if unfit or writer.stack_sources else "png")
     if unfit and image_format in encoders.PICTURE_FORMATS:
@@ -112,13 +117,13 @@ def with_common_dtype(imagery: Sequence[AlignedSource], writer: Writer) -> list[
         raise RecipeError("A stack in npy needs as many bands from each source. Use tif.")
     dtype = np.result_type(*(profile.dtype for profile in profiles)).name
 
-    def converted(source: Source) -> Source:
+    def convert(source: Source) -> Source:
         is_float = np.dtype(source.profile.dtype).kind == "f"
         if is_float and source.profile.nodata is not None and not _share_nodata(profiles):
             source = NanForNoData(source)
         return source if source.profile.dtype == dtype else Upcast(source, dtype)
 
-    return [item.wrap(converted) for item in imagery]
+    return [item.wrap(convert) for item in imagery]
 
 
 def _share_nodata(profiles: Sequence[Profile]) -> bool:
@@ -128,6 +133,7 @@ def _share_nodata(profiles: Sequence[Profile]) -> bool:
 def make_layout(
     recipe: Recipe, writer: Writer, imagery: Sequence[AlignedSource], task: Task, report: Report
 ) -> Layout:
+    """Choose the folder and the encoder for each of a patch's files."""
     size = recipe.sampler.patch_size
     profiles = [item.source.profile for item in imagery]
     patch_bytes = size * size * sum(profile.pixel_bytes for profile in profiles)

@@ -69,9 +69,9 @@ def has_same_files(old: Manifest, recipe: Recipe) -> bool:
     except OSError:
         return False
     records = [record.data for record in (*old.sources, old.target)]
-    known = {*_find_values(records, "sha256"), *_find_values(records, RASTER_HASH_KEY)}
+    recorded_hashes = {*_find_values(records, "sha256"), *_find_values(records, RASTER_HASH_KEY)}
     is_same_kind = (old.task, old.patch_size) == (recipe.task, recipe.sampler.patch_size)
-    return is_same_kind and bool(hashes) and known.issuperset(map(repr, hashes))
+    return is_same_kind and bool(hashes) and recorded_hashes.issuperset(map(repr, hashes))
 
 
 def has_same_split(old: Manifest, plan: DatasetPlan) -> bool:
@@ -87,21 +87,21 @@ def as_balanced(split: Split) -> Split:
 
 
 def old_defaults_warning(recipe: Recipe) -> str | None:
-    """Return a warning if a job spells out a default of 0.1, as those in QGIS's history do."""
-    stated = {f"{recipe.task}.min_visible": values_of(recipe.options).get("min_visible")}
+    """Return a warning if a job sets a default of 0.1, as jobs from QGIS's history do."""
+    values = {f"{recipe.task}.min_visible": values_of(recipe.options).get("min_visible")}
     if recipe.task_class.has_patch_labels:
-        stated["sampler.max_empty_ratio"] = recipe.sampler.max_empty_ratio
+        values["sampler.max_empty_ratio"] = recipe.sampler.max_empty_ratio
     elif recipe.region and recipe.task_class.can_ignore_pixels:
-        stated["sampler.pad_mode"] = recipe.sampler.pad_mode
-    found = [f"{k}: {v}" for k, v in stated.items() if v == CHANGED_DEFAULTS[k.split(".")[1]][0]]
+        values["sampler.pad_mode"] = recipe.sampler.pad_mode
+    lines = [f"{k}: {v}" for k, v in values.items() if v == CHANGED_DEFAULTS[k.split(".")[1]][0]]
     blocks = recipe.label_blocks.values()
     if any(getattr(b, "unmapped", "") == "background" and hasattr(b, "layers") for b in blocks):
-        found.append("labels.unmapped: background")
-    if not found:
+        lines.append("labels.unmapped: background")
+    if not lines:
         return None
     return (
-        f"The job states {' and '.join(found)}, which was the default in Patchmill 0.1, so that "
-        "is used. To get today's default, leave it out and update again."
+        f"The job sets {' and '.join(lines)}, which was the default in Patchmill 0.1, "
+        "so that is used. To get the current default, leave it out and update again."
     )
 
 
@@ -117,6 +117,7 @@ def _sampler_settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _identity(source: SourceRecord) -> list[Any]:
+    """Return the properties that identify a source in both old and new manifests."""
     contents = [sorted(_find_values(source.fingerprint, key)) for key in ("size", RASTER_HASH_KEY)]
     return [source.name, source.source_type, source.bands, source.dtype, contents]
 
@@ -130,7 +131,7 @@ def _same_area(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
 
 
 def _same_labels(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
-    """Compare the labels. The same files or the same features are enough.
+    """Return whether the labels have the same files or the same features.
 
     The current rules may read other features from a file than 0.1 did.
     """
@@ -142,13 +143,13 @@ def _same_labels(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
     if labels_from_snapshot(plan.recipe, old):
         return True
 
-    def same(key: str) -> bool:
+    def is_same(key: str) -> bool:
         old_values, new_values = (sorted(_find_values(m.target.data, key)) for m in (old, new))
         return old_values == new_values
 
     same_features = all(before[key].features == now[key].features for key in now)
-    same_files = all(map(same, ("sha256", "label_field", "line", "point")))
-    return (same_features or same_files) and same(RASTER_HASH_KEY) and same("all_touched")
+    same_files = all(map(is_same, ("sha256", "label_field", "line", "point")))
+    return (same_features or same_files) and is_same(RASTER_HASH_KEY) and is_same("all_touched")
 
 
 def _find_values(value: Any, key: str) -> Iterator[str]:

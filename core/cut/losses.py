@@ -1,4 +1,4 @@
-"""Refusing a run that would replace a dataset, or remove most of its patches, without consent."""
+"""Stopping a run that would replace a dataset or remove most patches, unless the user agreed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ REMEDIES = {
 
 
 class DataLossError(DatasetError):
-    """The run would lose data. Running it again with `if_exists` gives consent."""
+    """The run would lose data. `if_exists` is the mode that would allow it."""
 
     def __init__(self, cause: str, loss: str, if_exists: str, *, can_update: bool = False) -> None:
         update = ["update it with " + UPDATE_OPTION] if can_update else []
@@ -35,16 +35,16 @@ def describe_overwrite_loss(old: Manifest) -> str:
     patches = pluralize(len(old.entries), "patch")
     if not old.complete:
         return f"Replacing it discards the {patches} cut so far."
-    lost = ["names"]
+    losses = ["names"]
     if old.path(SPLIT_RECORD_PATH).exists():
-        lost.append("splits")
+        losses.append("splits")
     if old.class_map:
-        lost.append("class IDs")
-    text = f"Replacing it discards its {patches}, with their {join_with_and(lost)}."
+        losses.append("class IDs")
+    text = f"Replacing it discards its {patches}, with their {join_with_and(losses)}."
     if count := len(Decisions.load(old).verdicts):
         text += (
             f" Its {pluralize(count, 'review decision')} will apply again only where a patch is "
-            "cut in the very same place."
+            "cut at exactly the same position."
         )
     return text
 
@@ -55,7 +55,7 @@ def join_with_and(items: list[str]) -> str:
 
 
 def require_most_kept(old: Manifest, removed: set[str]) -> None:
-    """Refuse an update that removes the patches of these names, if they are over half of all."""
+    """Raise a DataLossError if `removed` names over half of a dataset's patches."""
     if 2 * len(removed) <= len(old.entries):
         return
     cause = (
@@ -63,8 +63,8 @@ def require_most_kept(old: Manifest, removed: set[str]) -> None:
         f"in {old.folder}."
     )
     loss = "Their files, names and splits would be lost."
-    if reviewed := len(removed & Decisions.load(old).verdicts.keys()):
-        loss += f" You have reviewed {reviewed:,} of them."
+    if reviewed_count := len(removed & Decisions.load(old).verdicts.keys()):
+        loss += f" You have reviewed {reviewed_count:,} of them."
     raise DataLossError(cause, loss, FORCED_UPDATE)
 
 
@@ -79,7 +79,7 @@ def changed_sources(saved: Recipe, recipe: Recipe) -> list[str]:
 
 
 def _is_same_location(before: str, now: str) -> bool:
-    """Compare two locations. A file that is gone counts as moved, if the name is the same."""
+    """Compare two locations. A missing file with the same name counts as moved, and matches."""
     is_moved = Path(before).name == Path(now).name and not Path(before.partition("|")[0]).exists()
     return before == now or is_moved
 
@@ -96,5 +96,5 @@ def _block_locations(block: Any) -> list[str]:
     if hasattr(block, "layers"):
         refs = (layer.ref for layer in block.layers)
         return [f"{ref.path}|{ref.layer or ref.path.stem}" for ref in refs]
-    found = next(filter(None, (getattr(block, key, None) for key in LOCATION_KEYS)), "")
-    return list(map(str, found if isinstance(found, tuple) else [found]))
+    location = next(filter(None, (getattr(block, key, None) for key in LOCATION_KEYS)), "")
+    return list(map(str, location if isinstance(location, tuple) else [location]))

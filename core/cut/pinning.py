@@ -1,7 +1,7 @@
 """Pinning a recipe to an existing dataset, so that an update keeps what the first run chose.
 
-The choices are written into the recipe. An update and a fresh build then use the same planning.
-While the imagery is offline, the manifest's description of it stands in for it too.
+To pin is to write those choices into the recipe, so that an update is planned like a fresh build.
+If the imagery is offline, the manifest's description of it is used instead.
 """
 
 from __future__ import annotations
@@ -68,28 +68,28 @@ def pin_random_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler
     is_random = sampler.mode == old.sampler.mode == "random"
     if not (is_random and old_grid and old_grid.crs == grid.crs):
         return sampler
-    recorded = tuple(map(tuple, old.sampler.extension.positions)) or None
-    if sampler.positions not in (None, recorded):
+    old_positions = tuple(map(tuple, old.sampler.extension.positions)) or None
+    if sampler.positions not in (None, old_positions):
         return sampler
     unpinned = replace(sampler, positions=None)
     if sampler.random_seed != old.sampler.random_seed:
         return unpinned
-    previous = replace(sampler, positions=recorded, random_count=old.sampler.random_count)
-    if (old_grid, previous.random_count) == (grid, sampler.random_count):
-        return previous
+    old_sampler = replace(sampler, positions=old_positions, random_count=old.sampler.random_count)
+    if (old_grid, old_sampler.random_count) == (grid, sampler.random_count):
+        return old_sampler
 
-    old_corners = _corners(_sample(old_grid, previous), old_grid)
-    kept: Array = np.zeros((0, 2), int)
+    old_corners = _corners(_sample(old_grid, old_sampler), old_grid)
+    old_anchors: Array = np.zeros((0, 2), int)
     if old_corners:
-        kept = _sample(grid, replace(sampler, positions=old_corners))
-    if sampler.random_count < previous.random_count:
-        kept = kept[: sampler.random_count]
-    drawn = _sample(grid, unpinned)
-    centres = old_grid.to_pixels(grid.to_world(drawn[:, ::-1] + sampler.patch_size / 2))
+        old_anchors = _sample(grid, replace(sampler, positions=old_corners))
+    if sampler.random_count < old_sampler.random_count:
+        old_anchors = old_anchors[: sampler.random_count]
+    new_anchors = _sample(grid, unpinned)
+    centres = old_grid.to_pixels(grid.to_world(new_anchors[:, ::-1] + sampler.patch_size / 2))
     is_in_new_area = ((centres < 0) | (centres > (old_grid.width, old_grid.height))).any(axis=1)
-    chosen = dict.fromkeys(_corners(np.vstack([kept, drawn[is_in_new_area]]), grid))
-    spare = [corner for corner in _corners(drawn[~is_in_new_area], grid) if corner not in chosen]
-    positions = (*chosen, *spare[: max(sampler.random_count - len(chosen), 0)])
+    corners = dict.fromkeys(_corners(np.vstack([old_anchors, new_anchors[is_in_new_area]]), grid))
+    extras = [xy for xy in _corners(new_anchors[~is_in_new_area], grid) if xy not in corners]
+    positions = (*corners, *extras[: max(sampler.random_count - len(corners), 0)])
     return replace(sampler, positions=positions or None)
 
 
@@ -154,7 +154,7 @@ class RecordedSource(Source):
 
 
 def recorded_imagery(old: Manifest, problem: str) -> list[AlignedSource]:
-    """Return stand-in sources, with which a plan describes the imagery as the manifest does."""
+    """Return placeholder sources that describe the imagery as the manifest does."""
     fingerprints, imagery = old.extension.fingerprints, list[AlignedSource]()
     for record in old.sources:
         if not (old.grid and record.grid):

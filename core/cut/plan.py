@@ -38,6 +38,8 @@ from .splitting import read_split_polygons, split_request
 
 @dataclass(frozen=True)
 class DatasetPlan:
+    """All that is needed to cut a dataset: opened inputs, task, file layout and anchors."""
+
     recipe: Recipe
     writer: Writer  # with its formats chosen
     area: Area | None
@@ -57,7 +59,7 @@ class DatasetPlan:
 
     @property
     def is_offline(self) -> bool:
-        """Whether the imagery's files are missing, and a manifest's description stands in."""
+        """Whether the imagery's files are missing, so the manifest describes it instead."""
         return isinstance(self.imagery[0].source, RecordedSource)
 
     @property
@@ -80,24 +82,26 @@ class DatasetPlan:
         return [chunk[tile] for tile in tiles]
 
     def job(self, indices: Array, folder: Path | None, stored: StoredImages) -> PatchJob:
+        """Return one job for the anchors at these indices."""
         anchors, task = self.anchors[indices], self.task.restricted_to(self.window_of(indices))
-        own = {n: stored[n] for n in indices.tolist() if n in stored} if stored else {}
-        return PatchJob(indices, anchors, self.imagery, task, self.layout, folder, own)
+        job_stored = {n: stored[n] for n in indices.tolist() if n in stored} if stored else {}
+        return PatchJob(indices, anchors, self.imagery, task, self.layout, folder, job_stored)
 
     def jobs_for(
         self, indices: Array, folder: Path | None, stored: StoredImages
     ) -> Iterator[PatchJob]:
+        """Yield the jobs for the anchors at these indices, one for each tile."""
         if not len(indices):
             return
-        if (single := self.job(indices, folder, stored)).unlabelled_drop_reason:
-            yield single  # it drops all patches at once, so an area without labels costs no time
+        if (whole_job := self.job(indices, folder, stored)).unlabelled_drop_reason:
+            yield whole_job  # it drops all patches at once, so an area without labels costs no time
             return
         for tile in self.tiles(indices):
             yield self.job(tile, folder, stored)
 
     @cached_property
     def input_digests(self) -> dict[str, str]:
-        """Digests of all that decides the patches, by the name that a message gives each part."""
+        """A digest of each input that affects the patches, by its name in messages."""
         recipe, task, options = self.recipe, self.task, extension_values(self.recipe.options)
         records = self.source_records()
         for record, item in zip(records, self.imagery, strict=True):
@@ -114,9 +118,9 @@ class DatasetPlan:
         }
         if transform := dump_transform(recipe.transform):
             parts["labels"] = [parts["labels"], transform]
-        declared = [declared_values(recipe, r) for r in (Redo.IMAGES, Redo.TARGETS, Redo.SELECTION)]
-        if any(declared):
-            parts["settings"] = declared
+        settings = [declared_values(recipe, r) for r in (Redo.IMAGES, Redo.TARGETS, Redo.SELECTION)]
+        if any(settings):
+            parts["settings"] = settings
         return {name: digest(part) for name, part in parts.items()}
 
     @cached_property
@@ -187,7 +191,7 @@ def make_plan(
         report.add(Reason.PATCHES_OUTSIDE_AREA, int((~is_inside).sum()))
         anchors, regions = anchors[is_inside], regions[is_inside]
     if not len(anchors) and not recipe.allow_empty:
-        raise EmptyError(_why_no_anchors(recipe, grid, report))
+        raise EmptyError(_no_anchors_message(recipe, grid, report))
 
     records = [layout.source_record(item, writer, size) for item in imagery]
     pixel_bytes = sum(len(record.bands) * np.dtype(record.dtype).itemsize for record in records)
@@ -216,7 +220,7 @@ def make_plan(
 def sampler_record(sampler: Sampler) -> SamplerRecord:
     """Return the manifest's `sampler` block.
 
-    mapcv does not know its extension key, and so will not resume what it would get wrong.
+    The extension key stops mapcv from resuming a dataset whose settings it does not support.
     """
     record, extension = SamplerRecord(mapcv_values(sampler)), extension_values(sampler)
     record.stride = sampler.step
@@ -238,7 +242,7 @@ def _shows_surroundings(recipe: Recipe) -> bool:
 
 
 def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Report) -> None:
-    """Object if before and after are the same. Files get only a warning, as mapcv accepts them."""
+    """Raise if before and after are the same image; for files only warn, as mapcv allows it."""
     if not recipe.task_class.source_names:
         return
     sources = zip(recipe.imagery, imagery, strict=True)
@@ -249,7 +253,7 @@ def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Repo
         report.warn("Before and after are the same image.")
 
 
-def _why_no_anchors(recipe: Recipe, grid: Grid, report: Report) -> str:
+def _no_anchors_message(recipe: Recipe, grid: Grid, report: Report) -> str:
     size = recipe.sampler.patch_size
     if report.total("patches"):
         return "\n".join(["No patch overlaps the area's polygons.", *report.lines("patches")])

@@ -40,7 +40,7 @@ def plan_run(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
 
 
 def plan_update(recipe: Recipe, old: Manifest, host: Host) -> DatasetPlan:
-    """Plan an update. If the imagery's files are missing, the manifest's description stands in."""
+    """Plan an update. If the imagery's files are missing, use the manifest's description."""
     recipe = pin_recipe(recipe, old)
     try:
         return _plan_pinned(recipe, old, host)
@@ -60,15 +60,15 @@ def can_update(old: Manifest) -> bool:
 
 def _plan_offline(recipe: Recipe, old: Manifest, host: Host, problem: str) -> DatasetPlan | None:
     """Plan without the imagery. Return None unless the recipe would give the same images."""
-    recorded = old.extension.fingerprints.imagery_settings
+    digest = old.extension.fingerprints.imagery_settings
     is_missing = any(is_imagery_missing(block, recipe) for block in recipe.imagery)
     names = [block.name or "image" for block in recipe.imagery]
-    if not (is_missing and recorded and names == [source.name for source in old.sources]):
+    if not (is_missing and digest and names == [source.name for source in old.sources]):
         return None
     plan = _plan_pinned(recipe, old, host, recorded_imagery(old, problem))
-    if imagery_settings_digest(plan, old) != recorded or recipe.sampler.origin != patch_origin(old):
+    if imagery_settings_digest(plan, old) != digest or recipe.sampler.origin != patch_origin(old):
         return None
-    # This digest needs the files.
+    # This digest cannot be computed without the files, so copy the recorded one.
     plan.input_digests["imagery"] = old.extension.input_digests.get("imagery", "")
     return plan
 
@@ -81,7 +81,7 @@ def _plan_pinned(
     sampler = pin_random_positions(plan.recipe.sampler, plan.grid, old)
     if sampler == plan.recipe.sampler:
         return plan
-    pinned = make_plan(replace(recipe, sampler=sampler), host, plan.imagery)
+    pinned_plan = make_plan(replace(recipe, sampler=sampler), host, plan.imagery)
     for warning in plan.report.warnings:  # only the first plan opened the imagery
-        pinned.report.warn(warning)
-    return pinned
+        pinned_plan.report.warn(warning)
+    return pinned_plan

@@ -47,27 +47,27 @@ def publish(
     replace(decisions, original_positions=positions, is_pending=True).save(manifest)
     split, rejected = unreviewed and apply_decisions(unreviewed, decisions), decisions.rejected
 
-    stale = {str(path) for path in derived_paths(manifest)}
+    stale_paths = {str(path) for path in derived_paths(manifest)}
     task = task_class(manifest.task)
     for relative, text in task.derived_files(manifest, split, rejected, report):
         host.stop_if_cancelled()
         path = manifest.path(relative)
         files.write_atomic(path, text)
-        stale.discard(str(path))
-    for name in stale:
+        stale_paths.discard(str(path))
+    for name in stale_paths:
         Path(name).unlink()
     footprints = footprints or manifest.path(FOOTPRINTS_NAME).exists()
     if footprints and can_have_footprints(manifest):
         text = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
         files.write_atomic(manifest.path(FOOTPRINTS_NAME), text)
     elif footprints:
-        report.warn(f"The CRS has no place on Earth, so {FOOTPRINTS_NAME} is not written.")
+        report.warn(f"The CRS is not tied to the Earth, so {FOOTPRINTS_NAME} is not written.")
     if split:
         manifest.path(SPLITTING_MARKER_NAME).touch()
         split_lists.write_split(manifest.folder, split)
     manifest.path(SPLITTING_MARKER_NAME).unlink(missing_ok=True)
-    final = {name: positions[name] for name in decisions.verdicts}
-    replace(decisions, original_positions=final, is_pending=False).save(manifest)
+    final_positions = {name: positions[name] for name in decisions.verdicts}
+    replace(decisions, original_positions=final_positions, is_pending=False).save(manifest)
 
     if manifest.extension:
         by_name = unreviewed.by_name() if unreviewed else {}
@@ -77,7 +77,7 @@ def publish(
         report.warn(warning)
     if decisions.unmatched:
         report.warn(
-            f"Decisions in {REVIEW_NAME} about places where this dataset has no patch: "
+            f"Decisions in {REVIEW_NAME} that match no patch of this dataset: "
             f"{len(decisions.unmatched):,}. They are kept, for a run that cuts those patches again."
         )
     return split
@@ -96,17 +96,17 @@ def republish(
 def read_unreviewed_split(
     manifest: Manifest, decisions: Decisions, *, subsets: bool = True
 ) -> Split | None:
-    """Read and check the split lists, with any edits to them, and undo the review's decisions."""
+    """Read and check the split lists, and undo the review decisions in them."""
     stored = split_lists.read_split(manifest.folder, subsets=subsets)
     if stored is None:
         return None
-    split, known, seen = undo_decisions(stored, decisions), set(manifest.names()), set()
-    for part, names in split.lists.items():
+    split, all_names, seen = undo_decisions(stored, decisions), set(manifest.names()), set()
+    for key, names in split.lists.items():
         counts = Counter(names)
-        if wrong := [n for n in counts if n not in known or n in seen or counts[n] > 1]:
+        if bad := [n for n in counts if n not in all_names or n in seen or counts[n] > 1]:
             raise DatasetError(
-                f"splits/{part}.txt names patches that are unknown, repeated or also in another "
-                f"split: {join_names(wrong, 5)}. Correct the lists, or split again."
+                f"splits/{key}.txt names patches that are unknown, repeated or also in another "
+                f"split: {join_names(bad, 5)}. Correct the lists, or split again."
             )
         seen.update(names)
     return split

@@ -13,12 +13,12 @@ from ..vector.settings import Transform
 
 
 def dump_transform(transform: Transform | None) -> dict[str, Any]:
-    """Return the block as the manifest holds it: the same for labels and their snapshot."""
+    """Return the `transform` block for the manifest, ignoring `labels_placed`."""
     return Block(Transform).dump(replace(transform or Transform(), labels_placed=False), Path())
 
 
 def read_transform(manifest: Manifest) -> Transform | None:
-    """Return the block that a dataset was made with; None if it records none."""
+    """Return the `transform` block that a dataset was made with, or None if it has none."""
     keys = manifest.extension.fingerprints.transform
     if keys is None:
         return None

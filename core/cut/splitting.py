@@ -46,6 +46,7 @@ SPLIT_KEPT_WARNING = (
 def split_dataset(
     manifest: Manifest, settings: SplitSettings, polygons: PolygonLayer | None, report: Report
 ) -> Split:
+    """Assign all of a dataset's patches to train, val and test."""
     if settings.strategy == BALANCED and not manifest.patch_size:  # so no blocks can be formed
         report.warn("The manifest records no patch size, so the split is stratified.")
         settings = replace(settings, strategy="stratified")
@@ -68,7 +69,7 @@ def split_again(
     host: Host,
     report: Report,
 ) -> Split:
-    """Split a finished dataset. Only these `keys` replace its recorded settings; None is all."""
+    """Split a finished dataset. If `keys` is given, only those recorded settings change."""
     polygons = read_split_polygons(settings, host, report)
     if keys is not None:
         record: dict[str, Any] = {}
@@ -93,7 +94,7 @@ def recorded_splitter(
 
 
 def pin_blocks(record: dict[str, Any], old: Manifest, shift: tuple[int, int]) -> dict[str, Any]:
-    """Return a split's record with its blocks fixed on the map, while the grid's origin shifts."""
+    """Return a split's record, adjusted so that its blocks stay put when the grid shifts."""
     extension = record.get(EXTENSION_KEY, {})
     size = extension.get("block_size") or record.get("settings", {}).get("block_size")
     size = size or classic.default_block_size(old.entries, old.patch_size or 1)
@@ -104,7 +105,7 @@ def pin_blocks(record: dict[str, Any], old: Manifest, shift: tuple[int, int]) ->
 def moved_too_near(
     inputs: SplitInputs, split: Split, moved: Set[str], verdicts: Mapping[str, str]
 ) -> set[str]:
-    """Return the val and train patches that a move brought too near to test, or train to val."""
+    """Return the train and val patches that a move put within the gap of a held-out split."""
     gap = split.record.get(EXTENSION_KEY, {}).get("gap", 0)
     if not moved or (split.record.get("strategy_used") in classic.PER_PATCH_STRATEGIES and not gap):
         return set()
@@ -114,8 +115,9 @@ def moved_too_near(
     has_moved, is_reviewed = np.isin(names, [*moved]), np.isin(names, [*verdicts])
     is_dropped = np.zeros(len(names), bool)
     for name, held_out in (("val", ["test"]), ("train", ["val", "test"])):
-        own, others = (splits == name) & ~is_reviewed, np.isin(splits, held_out) & ~is_dropped
-        for patches, near in ((own & has_moved, others), (own, others & has_moved)):
+        in_split = (splits == name) & ~is_reviewed
+        others = np.isin(splits, held_out) & ~is_dropped
+        for patches, near in ((in_split & has_moved, others), (in_split, others & has_moved)):
             is_dropped[patches] |= spacing.within_gap(np.flatnonzero(patches), np.flatnonzero(near))
     return {names[index] for index in np.flatnonzero(is_dropped)}
 
@@ -127,7 +129,7 @@ def _recorded_settings(record: Mapping[str, Any], manifest: Manifest) -> SplitSe
         settings: SplitSettings = Block(SplitSettings).parse(
             record["settings"] | extra, KeyPath("", manifest.folder)
         )
-    except (KeyError, TypeError, RecipeError):  # lists that a person wrote
+    except (KeyError, TypeError, RecipeError):  # lists written by hand have no valid settings
         return SplitSettings()
     return settings
 
@@ -153,10 +155,10 @@ def read_split_polygons(
         splits = [SPLIT_SYNONYMS.get(word, word) for word in words]
         if not splits:
             raise InputError(f"The split layer {polygons.name} holds no polygon.")
-        if wrong := sorted({f"'{split}'" for split in splits if split not in SPLITS}):
+        if invalid := sorted({f"'{split}'" for split in splits if split not in SPLITS}):
             raise InputError(
                 f"In {polygons.name}, the field '{settings.field}' must say train, val or test "
-                f"for each polygon, but it also has {join_names(wrong, 5)}."
+                f"for each polygon, but it also has {join_names(invalid, 5)}."
             )
     return replace(polygons, values=splits)
 
@@ -167,16 +169,16 @@ def build_split_inputs(
     """Return the patches' positions and class amounts, which the splitter works on."""
     task, anchors = task_class(manifest.task), patch_anchors(manifest)
     rows = [
-        (patch, number, amount)
+        (patch, class_id, amount)
         for patch, entry in enumerate(manifest.entries if manifest.target else ())
-        for number, amount in task.class_amounts(manifest, entry, PatchObjects())[0].items()
+        for class_id, amount in task.class_amounts(manifest, entry, PatchObjects())[0].items()
     ]
-    patches, numbers, counts = np.array(rows, int).reshape(-1, 3).T
-    present, column = np.unique(numbers, return_inverse=True)
-    amounts: Array = np.zeros((len(anchors), len(present)), np.float32)
+    patches, row_class_ids, counts = np.array(rows, int).reshape(-1, 3).T
+    class_ids, column = np.unique(row_class_ids, return_inverse=True)
+    amounts: Array = np.zeros((len(anchors), len(class_ids)), np.float32)
     amounts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
-    classes = [names.get(number, f"class_{number}") for number in present.tolist()]
+    classes = [names.get(class_id, f"class_{class_id}") for class_id in class_ids.tolist()]
     find_objects = cache(partial(_visible_objects, manifest, store, anchors, report or Report()))
     # Regression has no classes, but each split should still get some of the features.
     if not names and vector_label_keys(manifest):
@@ -188,6 +190,7 @@ def build_split_inputs(
 def _visible_objects(
     manifest: Manifest, store: Mapping[str, PatchObjects], anchors: Array, report: Report
 ) -> VisibleObjects:
+    """Return which patches show which objects, from the snapshot or else from the boxes."""
     try:
         if features := SnapshotFeatures.from_manifest(manifest):
             return VisibleObjects(features.patch_pairs(manifest, anchors), features)
@@ -200,6 +203,7 @@ def _visible_objects(
 
 
 def _recorded_polygons(record: Mapping[str, Any], manifest: Manifest) -> PolygonLayer | None:
+    """Return the polygons of a manual split, as split.json stores them."""
     pairs = record.get(EXTENSION_KEY, {}).get("polygons")
     if not (pairs and manifest.grid):
         return None
@@ -218,16 +222,16 @@ def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array
 
     Two truncated boxes of one class that touch count as one object.
     """
-    rows = [(n, *row[:5]) for n, found in enumerate(objects) for row in found.rows if row[6]]
+    rows = [(n, *row[:5]) for n, item in enumerate(objects) for row in item.rows if row[6]]
     patch, class_id, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
     patch = patch.astype(int)
     left, top = x + anchors[patch, 1] - TOUCHING_PIXELS, y + anchors[patch, 0] - TOUCHING_PIXELS
-    grown = 2 * TOUCHING_PIXELS
-    boxes = shapely.box(left, top, left + width + grown, top + height + grown)
+    padding = 2 * TOUCHING_PIXELS
+    boxes = shapely.box(left, top, left + width + padding, top + height + padding)
     first, second = shapely.STRtree(boxes).query(boxes)
     is_pair = (patch[first] < patch[second]) & (class_id[first] == class_id[second])
-    ends = np.append(patch[first[is_pair]], patch[second[is_pair]])
-    return np.column_stack([ends, np.tile(np.arange(is_pair.sum()), 2)])
+    pair_patches = np.append(patch[first[is_pair]], patch[second[is_pair]])
+    return np.column_stack([pair_patches, np.tile(np.arange(is_pair.sum()), 2)])
 
 
 def _assign_by_polygons(
@@ -247,6 +251,6 @@ def _assign_by_polygons(
     if len(inputs) and not len(patch):
         raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")
     splits = np.array([SPLITS.index(name) for name in polygons.values])
-    assigned = np.full(len(inputs), NO_SPLIT)
-    np.maximum.at(assigned, patch, splits[polygon])
-    return assigned, set(splits.tolist())
+    patch_splits = np.full(len(inputs), NO_SPLIT)
+    np.maximum.at(patch_splits, patch, splits[polygon])
+    return patch_splits, set(splits.tolist())

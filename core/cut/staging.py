@@ -1,4 +1,4 @@
-"""Putting an update in place. If that is interrupted at any moment, the next run finishes it."""
+"""Moving an update's staged files into the dataset. If interrupted, the next run finishes it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def preparing(staging: Path) -> Iterator[None]:
 
 
 def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None:
-    """Write a journal and save the new manifest. After this, the update can only be finished."""
+    """Write a journal and save the new manifest. After this, there is no rollback."""
     staging = manifest.path(UPDATE_FOLDER)
     journal = {
         "split": split and [split.lists, split.record, split.subsets],
@@ -61,7 +61,7 @@ def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None
 
 
 def finish(manifest: Manifest, report: Report) -> Split | None:
-    """Move the staged files into place and publish, without cancelling. Return the new split."""
+    """Move the staged files into place and publish; not cancellable. Return the new split."""
     folder, staging = manifest.folder, manifest.path(UPDATE_FOLDER)
     try:
         journal = read_json(staging / JOURNAL_NAME)

@@ -15,7 +15,7 @@ class FolderState(Enum):
     # patches, or tiles had failed, or the imagery is offline.
     CURRENT_VIA_UPDATE = auto()
     OUTDATED = auto()  # a finished dataset of other inputs or settings, which can be updated
-    INCOMPATIBLE = auto()  # another job's unfinished dataset, or one that no run of ours made
+    INCOMPATIBLE = auto()  # another job's unfinished dataset, or one that another tool made
     LEGACY = auto()  # this job's finished dataset, made by Patchmill 0.1
     LEGACY_UNFINISHED = auto()  # a stopped run of this job, by Patchmill 0.1
 

@@ -81,9 +81,9 @@ class Update:
         old, new, plan = self._old, self._new, self._plan
         split = read_unreviewed_split(old, self._decisions)
         with staging.preparing(new.folder), ThreadPoolExecutor(1) as background:
-            saving = background.submit(save_inputs, plan, new, rewrite_recipe=True)
+            save_future = background.submit(save_inputs, plan, new, rewrite_recipe=True)
             to_cut, surplus = self._select_anchors()
-            if plan.recipe.sampler.mode == "grid":  # refuse before the cutting, where possible
+            if plan.recipe.sampler.mode == "grid":  # fail early, before any cutting
                 self._check_removals(self._names_without_anchor())
             try:
                 cuts = self._cut(to_cut)
@@ -96,9 +96,9 @@ class Update:
                 reasons = *self.report.lines(), *self.report.remedies()
                 raise EmptyError(join_messages("\n  ", ["No patch would be left.", *reasons]))
             self._check_removals(set(old.names()) - set(new.names()))
-            self._carry_over()
+            self._copy_old_records()
             self._write_objects()
-            saving.result()  # the split reads the new snapshot
+            save_future.result()  # the split reads the new snapshot
             split = self._update_split(split)
             self._host.stop_if_cancelled()
             back_up_edits(old, self.report, self._entries_losing_mask(), new.folder)
@@ -112,8 +112,8 @@ class Update:
         """Return a line such as "The area grew: 25 patches added."."""
         changes, counts = self._changes, self._counts
         if not (causes := changes.causes()):
-            other = FILES_DAMAGED if changes.needs_redo.any() else ONLY_SNAPSHOT_CHANGED
-            causes = [TILES_RETRIED if changes.gaps else other]
+            fallback = FILES_DAMAGED if changes.needs_redo.any() else ONLY_SNAPSHOT_CHANGED
+            causes = [TILES_RETRIED if changes.gaps else fallback]
         cause = join_with_and(causes)
         effects: list[str] = []
         for verb in ("changed", "added", "removed"):
@@ -131,13 +131,13 @@ class Update:
         to_redo = np.flatnonzero(changes.needs_redo)
         if plan.recipe.sampler.background_ratio == 1:
             return to_redo, np.zeros(0, int)
-        passed = {
+        accepted = {
             index: self._is_labelled(entry)
             for index, entry in enumerate(changes.entries)
             if entry and not changes.needs_redo[index]
         }
-        reusable = changes.reusable_images(to_redo.tolist())
-        surplus = surplus_background(plan, self._host, passed, reusable)
+        stored_images = changes.reusable_images(to_redo.tolist())
+        surplus = surplus_background(plan, self._host, accepted, stored_images)
         self.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
         candidates = np.flatnonzero(changes.needs_redo | ~changes.has_entry)
         return np.setdiff1d(candidates, surplus), surplus
@@ -153,19 +153,20 @@ class Update:
     @cached_property
     def _displaced(self) -> list[Entry]:
         """The old entries whose position is not an anchor of the plan."""
-        matched = set(map(id, self._changes.entries))
-        return [entry for entry in self._old.entries if id(entry) not in matched]
+        matched_ids = set(map(id, self._changes.entries))
+        return [entry for entry in self._old.entries if id(entry) not in matched_ids]
 
     def _match_moves(self, indices: list[int]) -> dict[str, int]:
-        """Return, by name, which of these new anchors each displaced patch moves to."""
+        """Match displaced patches to the nearest of these anchors. Return the index by name."""
         entries, size = self._displaced, self._plan.recipe.sampler.patch_size
         anchors = np.array([self._changes.anchor_of(entry) for entry in entries])
         pairs = nearest_pairs(anchors, self._plan.anchors[indices], size)
         return {self._old.name(entries[old]): indices[new] for old, new in pairs}
 
     def _names_without_anchor(self) -> set[str]:
-        free = np.flatnonzero(~self._changes.has_entry).tolist()
-        return set(map(self._old.name, self._displaced)) - self._match_moves(free).keys()
+        """Return the names of the old patches that have no anchor in the plan, even nearby."""
+        free_anchors = np.flatnonzero(~self._changes.has_entry).tolist()
+        return set(map(self._old.name, self._displaced)) - self._match_moves(free_anchors).keys()
 
     def _cut(self, indices: Array) -> dict[int, CutPatch]:
         plan, folder = self._plan, self._new.folder
@@ -193,8 +194,8 @@ class Update:
         New patches follow, with numbers that were never used before.
         """
         old, changes = self._old, self._changes
-        used = (int(match[1]) + 1 for name in old.names() if (match := PATCH_NAME.fullmatch(name)))
-        numbers = count(max([old.extension.next_patch, *used]))
+        ends = (int(match[1]) + 1 for name in old.names() if (match := PATCH_NAME.fullmatch(name)))
+        numbers = count(max([old.extension.next_patch, *ends]))
         new_chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
         index_of = {id(entry): index for index, entry in enumerate(changes.entries) if entry}
         new_anchors = sorted(index for index in cuts if not changes.has_entry[index])
@@ -215,46 +216,50 @@ class Update:
         self._new.extension.next_patch = next(numbers)
 
     def _keep(self, entry: Entry, index: int) -> None:
-        kept, regions = self._shifted(entry), self._plan.regions
-        kept["summary"] = {key: value for key, value in entry["summary"].items() if key != "region"}
+        """Copy an unchanged patch's entry and objects to the new manifest."""
+        new_entry, regions = self._shifted(entry), self._plan.regions
+        new_entry["summary"] = {
+            key: value for key, value in entry["summary"].items() if key != "region"
+        }
         if regions is not None:
-            kept["summary"]["region"] = regions[index]
-        self._new.entries.append(kept)
+            new_entry["summary"]["region"] = regions[index]
+        self._new.entries.append(new_entry)
         name = self._old.name(entry)
         if (objects := self._changes.objects.get(name)) is not None:
             links, left_out = self._relink(objects.links), self._relink(objects.left_out)
             self._objects[name] = PatchObjects(objects.rows, links, left_out)
 
     def _replace(self, entry: Entry, cut: CutPatch) -> None:
-        written = self._add(cut, entry["chunk"], entry["files"])
+        """Add the new version of an existing patch, and count it if it differs."""
+        staged_roles = self._add(cut, entry["chunk"], entry["files"])
         before = self._changes.objects.get(self._old.name(entry), PatchObjects())
         now = cut.objects or PatchObjects()
         has_other_objects = list(map(list, before.rows)) != list(map(list, now.rows))
         has_other_summary = self._new.entries[-1]["summary"] != entry["summary"]
-        self._counts["changed"] += bool(written or has_other_objects or has_other_summary)
-        self._counts["images"] += bool(written & {*self._old.image_roles})
+        self._counts["changed"] += bool(staged_roles or has_other_objects or has_other_summary)
+        self._counts["images"] += bool(staged_roles & {*self._old.image_roles})
 
     def _add(self, cut: CutPatch, chunk: int, paths: dict[str, str]) -> set[str]:
         """Add an entry and stage its files, except identical ones. Return the staged roles."""
-        old, new, written = self._old, self._new, set()
+        old, new, staged_roles = self._old, self._new, set()
         for role, relative in paths.items():
-            waiting = new.folder / waiting_path(".", cut.anchor_index, role)
-            if not waiting.exists():
+            temp_path = new.folder / waiting_path(".", cut.anchor_index, role)
+            if not temp_path.exists():
                 continue
             current = old.path(relative)
-            if current.is_file() and filecmp.cmp(waiting, current, shallow=False):
-                waiting.unlink()
+            if current.is_file() and filecmp.cmp(temp_path, current, shallow=False):
+                temp_path.unlink()
             else:
                 new.path(relative).parent.mkdir(parents=True, exist_ok=True)
-                waiting.replace(new.path(relative))
-                written.add(role)
+                temp_path.replace(new.path(relative))
+                staged_roles.add(role)
         entry = make_entry(self._plan, cut, chunk, paths)
         new.entries.append(entry)
-        if "mask" in written:
+        if "mask" in staged_roles:
             self._rewritten_masks.add(old.name(entry))
         if cut.objects is not None:
             self._objects[old.name(entry)] = cut.objects
-        return written
+        return staged_roles
 
     def _shifted(self, entry: Entry) -> Entry:
         """Return a copy of an old entry, with its position on the new grid."""
@@ -274,7 +279,7 @@ class Update:
         ids = labels.source_ids
         return [(row + 1, ids[row] if row >= 0 else None) for row in difference.new_rows.tolist()]
 
-    def _carry_over(self) -> None:
+    def _copy_old_records(self) -> None:
         """Keep the gaps and credits of offline imagery, unused class IDs and review decisions."""
         old, new = self._old, self._new
         if self._plan.is_offline:
@@ -296,8 +301,8 @@ class Update:
             return
         old_objects = self._changes.objects
         old_ids = annotation_ids(old_objects)
-        used = (max(ids) + 1 for ids in old_ids.values() if ids)
-        free_ids = count(max([self._old.extension.next_annotation, *used]))
+        next_ids = (max(ids) + 1 for ids in old_ids.values() if ids)
+        free_ids = count(max([self._old.extension.next_annotation, *next_ids]))
         chunks = defaultdict[int, dict[str, PatchObjects]](dict)
         for entry, name in zip(self._new.entries, self._new.names(), strict=True):
             objects, before = self._objects[name], old_objects.get(name, PatchObjects())
@@ -310,7 +315,7 @@ class Update:
         self._new.extension.next_annotation = next(free_ids)
 
     def _update_split(self, split: Split | None) -> Split | None:
-        """Keep the old patches in their splits, and add the new ones. Both are before review."""
+        """Return the unreviewed split with the new patches added. Old patches keep theirs."""
         old, new, plan, report = self._old, self._new, self._plan, self.report
         settings, polygons = plan.recipe.split, plan.split_polygons
         new.extension.split = plan.split_request
@@ -336,8 +341,8 @@ class Update:
         verdicts = self._decisions.verdicts
         if too_near := splitting.moved_too_near(inputs, split, self._moved.keys(), verdicts):
             report.warn(
-                f"{pluralize(len(too_near), 'patch')} went to no split, for lying too near "
-                f"val or test after the update: {join_names(sorted(too_near), 5)}."
+                f"{pluralize(len(too_near), 'patch')} went to no split, because the update left "
+                f"too small a gap to val or test: {join_names(sorted(too_near), 5)}."
             )
             dropped = {"dropped": split.record.get("dropped", 0) + len(too_near)}
             split = replace(split.without(too_near), record=split.record | dropped)

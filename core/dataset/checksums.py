@@ -1,7 +1,7 @@
 """SHA256SUMS, in the form that `sha256sum --check` reads.
 
 A run never replaces a checksum. It first removes the lines of the files that it will write, and
-afterwards adds every file that has no line. So damage to any other file still shows after a run,
+afterwards adds every file that has no line. So damage to any other file is still detected later,
 and a run that was killed leaves no wrong checksum.
 """
 
@@ -23,18 +23,18 @@ LINE = re.compile(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 EDITED_IN_PLACE = (MANIFEST_NAME, REVIEW_NAME, "splits/")
 
 
-def write_checksums(manifest: Manifest, host: Host, known: Mapping[str, str]) -> int:
+def write_checksums(manifest: Manifest, host: Host, known_sums: Mapping[str, str]) -> int:
     """Write SHA256SUMS, and return the number of files in it. The caller holds the folder's lock.
 
-    Patch files come first, in order, then all other files but hidden ones. The files in `known`
-    get that checksum and are not read.
+    Patch files come first, in order, then all other files except hidden ones. The files in
+    `known_sums` keep that checksum and are not read.
     """
-    present = {*_file_names(manifest.folder), *known}
-    ordered = dict.fromkeys([*manifest.patch_files(), *sorted(present)])
-    names = [name for name in ordered if name in present]
-    new = [name for name in names if name not in known]
+    existing = {*_file_names(manifest.folder), *known_sums}
+    ordered = dict.fromkeys([*manifest.patch_files(), *sorted(existing)])
+    names = [name for name in ordered if name in existing]
+    new = [name for name in names if name not in known_sums]
     hashes = map_with_progress(lambda name: files.sha256(manifest.path(name)), new, host, "files")
-    sums = {**known, **dict(zip(new, hashes, strict=True))}
+    sums = {**known_sums, **dict(zip(new, hashes, strict=True))}
     _save(manifest, {name: sums[name] for name in names})
     return len(names)
 
@@ -69,7 +69,7 @@ def refresh_checksums(manifest: Manifest) -> list[str]:
 
 
 def read_checksums(manifest: Manifest) -> dict[str, str]:
-    """Return the checksums by file name. A damaged line gives a checksum that no file has."""
+    """Return the checksums by file name. A damaged line gets zeros, so it never matches."""
     if not manifest.path(CHECKSUMS_NAME).is_file():
         return {}
     sums = {}
@@ -100,6 +100,7 @@ def checksum_problems(manifest: Manifest, host: Host) -> Iterator[str]:
 
 
 def _mismatches(manifest: Manifest, sums: Mapping[str, str]) -> list[str]:
+    """Return the names of the files that are missing or do not match their checksum."""
     paths = {name: manifest.path(name) for name in sums}
     return [n for n, path in paths.items() if not path.is_file() or files.sha256(path) != sums[n]]
 

@@ -77,13 +77,13 @@ class CollectionManifest:
             raise DatasetError(f"{path} does not describe a collection of datasets.")
         check_version(path, document.get("format"), COLLECTION_FORMAT)
 
-        def checked(value: Any, rules: dict[str, Rule], prefix: str = "") -> dict[str, Any]:
+        def read_fields(value: Any, rules: dict[str, Rule], prefix: str = "") -> dict[str, Any]:
             check_object(path, value, rules, prefix)
             return {key: value.get(key) for key in rules}
 
-        values = checked(document, RULES)
+        values = read_fields(document, RULES)
         sites = [
-            SiteEntry(**checked(site, SITE_RULES, f"sites[{index}]."))
+            SiteEntry(**read_fields(site, SITE_RULES, f"sites[{index}]."))
             for index, site in enumerate(values.pop("sites"))
         ]
         if len({site.name.casefold() for site in sites}) < len(sites):

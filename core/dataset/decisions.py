@@ -1,4 +1,4 @@
-"""review.json: the patches that a person rejected, or moved to another split.
+"""review.json: the patches that a reviewer rejected, or moved to another split.
 
 A decision is stored with its map coordinates, because a new run numbers the patches differently.
 """
@@ -47,6 +47,8 @@ ListPositions = dict[str, int]  # a patch's line number in each split list that 
 
 @dataclass
 class Decisions:
+    """The content of review.json, matched to a dataset's patches."""
+
     verdicts: dict[str, str] = field(default_factory=dict)  # by patch name: REJECTED or a split
     original_positions: dict[str, ListPositions] = field(default_factory=dict)  # before review
     unmatched: list[dict[str, Any]] = field(default_factory=list)  # records that match no patch
@@ -62,7 +64,7 @@ class Decisions:
         path = safe_path(folder or manifest.folder, REVIEW_NAME)
         if not path.exists():
             return cls()
-        document = _checked(read_json(path), path)
+        document = _check_document(read_json(path), path)
         decisions = cls(is_pending=document.get("pending") is True)
         by_anchor = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
         for record in document["patches"]:
@@ -99,7 +101,7 @@ class Decisions:
         files.write_atomic(path, f'{{{header}"patches":[\n{lines}\n]}}\n', durable=True)
 
 
-def _checked(document: Any, path: Path) -> dict[str, Any]:
+def _check_document(document: Any, path: Path) -> dict[str, Any]:
     if not isinstance(document, dict) or not isinstance(document.get("patches"), list):
         raise DatasetError(f"{path} is damaged: it is not a list of review decisions.")
     check_version(path, document.get("format"), REVIEW_FORMAT)

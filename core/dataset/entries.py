@@ -1,4 +1,4 @@
-"""The entries of manifest.json, one for each patch, and the checks of them on loading.
+"""The entries of manifest.json, one for each patch, and their validation on loading.
 
 A manifest may have millions of entries. So they stay plain dicts, and a rule checks one key of many
 entries in one call.
@@ -19,23 +19,23 @@ BATCH_SIZE = 250  # entries; this many stay in the processor's cache from one ru
 flatten = chain.from_iterable
 
 
-def _types(*types: type) -> ColumnRule:
+def _type_rule(*types: type) -> ColumnRule:
     return lambda values: set(map(type, values)) <= set(types)
 
 
-def _numbers(*types: type) -> ColumnRule:
-    has_type = _types(*types)
+def _number_rule(*types: type) -> ColumnRule:
+    has_type = _type_rule(*types)
     return lambda values: has_type(values) and max(map(abs, values), default=0) <= MAX_INTEGER
 
 
-def _containers(kind: type, item_rule: ColumnRule) -> ColumnRule:
+def _container_rule(kind: type, item_rule: ColumnRule) -> ColumnRule:
     """Return a rule for lists or dicts whose items meet `item_rule`."""
     items: Any = dict.values if kind is dict else iter
-    return lambda values: _types(kind)(values) and item_rule(list(flatten(map(items, values))))
+    return lambda values: _type_rule(kind)(values) and item_rule(list(flatten(map(items, values))))
 
 
-def _numbers_by_class(*types: type) -> ColumnRule:
-    are_numbers = _containers(dict, _numbers(*types))
+def _per_class_rule(*types: type) -> ColumnRule:
+    are_numbers = _container_rule(dict, _number_rule(*types))
     return lambda values: are_numbers(values) and all(map(str.isdecimal, set(flatten(values))))
 
 
@@ -64,21 +64,21 @@ class Entry(_RequiredKeys, total=False):
 
 
 REQUIRED_RULES = {
-    "row": _numbers(int),
-    "col": _numbers(int),
-    "chunk": _numbers(int),
-    "files": _types(dict),
-    "summary": _types(dict),
+    "row": _number_rule(int),
+    "col": _number_rule(int),
+    "chunk": _number_rule(int),
+    "files": _type_rule(dict),
+    "summary": _type_rule(dict),
 }
-OPTIONAL_RULES = {"padded": _types(bool), "patchmill": _types(dict)}
+OPTIONAL_RULES = {"padded": _type_rule(bool), "patchmill": _type_rule(dict)}
 SUMMARY_RULES = {
-    "empty_ratio": _numbers(int, float),
-    "region": _types(str, type(None)),
-    "labels": _containers(list, _numbers(int)),
-    "values": _containers(dict, _types(int, float)),
-    "class_coverage": _numbers_by_class(int, float),
-    "class_pixels": _numbers_by_class(int),
-    "class_objects": _numbers_by_class(int),
+    "empty_ratio": _number_rule(int, float),
+    "region": _type_rule(str, type(None)),
+    "labels": _container_rule(list, _number_rule(int)),
+    "values": _container_rule(dict, _type_rule(int, float)),
+    "class_coverage": _per_class_rule(int, float),
+    "class_pixels": _per_class_rule(int),
+    "class_objects": _per_class_rule(int),
 }
 
 
@@ -95,14 +95,14 @@ def _check_batch(entries: list[Any], start: int, image_roles: list[str], path: P
                 is_valid = [rule(_column([item], key, required)) for item in objects]
                 raise malformed(path, f"patches[{start + is_valid.index(False)}].{prefix}{key}")
 
-    if not _types(dict)(entries):
+    if not _type_rule(dict)(entries):
         index = next(n for n, entry in enumerate(entries, start) if type(entry) is not dict)
         raise DatasetError(f"{path} is damaged: patches[{index}] is not an object.")
     check(entries, REQUIRED_RULES, "", required=True)
     check(entries, OPTIONAL_RULES, "", required=False)
     check([entry["summary"] for entry in entries], SUMMARY_RULES, "summary.", required=False)
     files = [entry["files"] for entry in entries]
-    check(files, dict.fromkeys(image_roles, _types(str)), "files.", required=True)
+    check(files, dict.fromkeys(image_roles, _type_rule(str)), "files.", required=True)
     for relative in flatten(map(dict.values, files)):
         if type(relative) is not str or not SAFE_PATH.fullmatch(relative):
             raise DatasetError(

@@ -17,7 +17,7 @@ DECIMALS = 9
 
 
 def can_have_footprints(manifest: Manifest) -> bool:
-    """Return whether the patches can be placed in longitude and latitude."""
+    """Return whether the patches' positions can be converted to longitude and latitude."""
     grid = manifest.grid
     try:
         return bool(grid and manifest.patch_size and crs.is_on_earth(grid.crs))
@@ -40,7 +40,7 @@ def footprint_features(
     manifest: Manifest, split_by_name: Mapping[str, str], rejected: Set[str]
 ) -> Iterator[dict[str, Any]]:
     rings = footprint_rings(manifest)
-    on_earth = np.asarray(np.isfinite(rings).all(axis=(1, 2)))
+    is_on_earth = np.asarray(np.isfinite(rings).all(axis=(1, 2)))
     for index, (entry, name) in enumerate(zip(manifest.entries, manifest.names(), strict=True)):
         summary = entry["summary"]
         properties: dict[str, Any] = {
@@ -55,9 +55,9 @@ def footprint_features(
             properties["class_pixels"] = summary["class_pixels"]
         if name in rejected:
             properties["rejected"] = True
-        # A patch of a full-disc image can have corners in space.
-        shape = {"type": "Polygon", "coordinates": [rings[index].tolist()]}
-        geometry = shape if on_earth[index] else None
+        # The corners of a patch from a full-disc image can lie off the Earth.
+        polygon = {"type": "Polygon", "coordinates": [rings[index].tolist()]}
+        geometry = polygon if is_on_earth[index] else None
         yield {"type": "Feature", "properties": properties, "geometry": geometry}
 
 
@@ -76,7 +76,7 @@ def lonlat_rings(corners: Floats, source_crs: str) -> Floats:
     rings = crs.project(corners, source_crs, crs.WGS84).reshape(-1, 5, 2)
     with np.errstate(invalid="ignore"):
         if not crs.parse(source_crs).is_geographic:
-            # A patch across 180 degrees runs a little past it, rather than round the world.
+            # A patch on the antimeridian extends past 180 degrees, instead of wrapping around.
             rings[..., 0] -= 360 * np.rint((rings[..., 0] - rings[:, :1, 0]) / 360)
         (x1, x2), (y1, y2) = (rings[:, 1:3] - rings[:, :1]).T
         clockwise = x1 * y2 < x2 * y1

@@ -177,29 +177,29 @@ class Fingerprints(JsonObject):
 
 
 class ProgressRecord(JsonObject):
-    """How far the run got."""
+    """The progress of a run, from which it can be resumed."""
 
     chunks = Field[int](COUNT, 0, required=True)
     labelled = Field[int](COUNT, 0, required=True)  # patches that hold a label
-    skipped = Field[dict[str, Any]](SKIPPED, {}, required=True)  # while cutting
+    skipped = Field[dict[str, Any]](SKIPPED, {}, required=True)  # what the cutting left out
 
 
 class Extension(JsonObject):
     """Patchmill's additions. Empty in a dataset that another tool made."""
 
-    format = Field[int](anything, 1)  # `Manifest.load` checks it before all else
+    format = Field[int](anything, 1)  # `Manifest.load` checks it first
     version = Field[str](TEXT, "")  # of Patchmill
     # By source name: its stretch, warp, scales and so on, for which mapcv has no keys.
     source_notes = Field[dict[str, dict[str, Any]]](map_of(SOURCE_NOTES), {}, key="sources")
     input_digests = Field[dict[str, str]](OBJECT, {}, key="inputs")  # a resume needs them equal
     fingerprints = Nested(Fingerprints, key="basis")
     folders = Field[list[str]](list_of(is_safe_path), [])  # that hold patch files
-    skipped = Field[dict[str, Any]](SKIPPED, {})  # while planning
+    skipped = Field[dict[str, Any]](SKIPPED, {})  # what the planning left out
     progress = Nested(ProgressRecord)
     credits = Field[list[str]](list_of(TEXT), [])
     split = Field[dict[str, Any] | None](optional(OBJECT))  # the recipe's split settings
     gaps = Field[list[list[Any]]](list_of(_is_gap), [])  # each failed tile's window and problem
-    # Updates add the rest.
+    # Only an update writes the keys below.
     next_patch = Field[int](COUNT, 0)
     next_annotation = Field[int](COUNT, 1)
     earlier_classes = NestedMap(ClassRecord)  # of label sets that have no classes at present
@@ -213,7 +213,9 @@ class Extension(JsonObject):
 
 
 class Header(JsonObject):
-    version = Field[int](anything, 1)  # `Manifest.load` checks it before all else
+    """The top-level keys of manifest.json, except `patches`."""
+
+    version = Field[int](anything, 1)  # `Manifest.load` checks it first
     mapcv_version = Field[str | None](anything)
     complete = Field[bool](optional(BOOLEAN), True)
     task = Field[str](optional(TEXT), "segmentation")
@@ -232,10 +234,10 @@ class Header(JsonObject):
     def _check_run(self, path: Path) -> None:
         """Require the keys that a run always writes, and that a resume or an update relies on."""
         fingerprints = self.extension.fingerprints
-        of_run = Extension.input_digests, Extension.folders, Extension.source_notes
-        of_source = SourceRecord.bands, SourceRecord.dtype, SourceRecord.width, SourceRecord.height
-        self.extension.require(path, f"{EXTENSION_KEY}.", *of_run, Extension.progress)
+        run_fields = Extension.input_digests, Extension.folders, Extension.source_notes
+        fields = SourceRecord.bands, SourceRecord.dtype, SourceRecord.width, SourceRecord.height
+        self.extension.require(path, f"{EXTENSION_KEY}.", *run_fields, Extension.progress)
         for index, source in enumerate(self.sources):
-            source.require(path, f"sources[{index}].", *of_source)
+            source.require(path, f"sources[{index}].", *fields)
             if fingerprints and source.name not in fingerprints.imagery:
                 raise malformed(path, f"{EXTENSION_KEY}.basis.imagery.{source.name}")

@@ -28,7 +28,7 @@ AUDIT_REPORT_NAME = "audit.html"
 EXPORT_MARKER_NAME = ".patchmill-export"  # an export can hold a manifest too
 PATCH_NAME = re.compile(r"patch_(\d+)\.\w+")
 MANIFEST_VERSION = 3
-EXTENSION_FORMAT = 2  # 1 is that of Patchmill 0.1
+EXTENSION_FORMAT = 2  # Patchmill 0.1 wrote format 1
 
 
 @dataclass
@@ -126,7 +126,7 @@ class Manifest(Header):
 
     @cached_property
     def patch_area(self) -> int:
-        """The pixels of a patch; 1 where its size is unknown."""
+        """The number of pixels in a patch; 1 if its size is unknown."""
         return (self.patch_size or 1) ** 2
 
     @cached_property

@@ -14,17 +14,17 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     names = list(entries) if name == ALL_PATCHES else read_list(manifest.folder, name)
     if names is None:
-        known = [ALL_PATCHES, *list_names(manifest.folder)]
+        available = [ALL_PATCHES, *list_names(manifest.folder)]
         raise DatasetError(
-            f"{manifest.folder} has no split '{name}'.{did_you_mean(name, known)} "
-            f"It has: {join_names(known)}."
+            f"{manifest.folder} has no split '{name}'.{did_you_mean(name, available)} "
+            f"It has: {join_names(available)}."
         )
     if unknown := [patch for patch in names if patch not in entries]:
         raise DatasetError(
             f"splits/{name}.txt names patches that the dataset lacks: {join_names(unknown, 5)}. "
             "Correct the list, or split again."
         )
-    if name != ALL_PATCHES and (misplaced := _misplaced(manifest, name, names)):
+    if name != ALL_PATCHES and (misplaced := _misplaced_patches(manifest, name, names)):
         raise DatasetError(
             f"splits/{name}.txt names patches that are repeated or belong to another split: "
             f"{join_names(misplaced, 5)}. Correct the lists, or split again."
@@ -33,8 +33,8 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
     return [entries[patch] for patch in names if patch not in rejected]
 
 
-def _misplaced(manifest: Manifest, name: str, names: list[str]) -> list[str]:
+def _misplaced_patches(manifest: Manifest, name: str, names: list[str]) -> list[str]:
     """Return the patches that a list repeats, or that belong to another split."""
     others = (split for split in SPLITS if split not in allowed_splits(name))
-    foreign = {patch for split in others for patch in read_list(manifest.folder, split) or ()}
-    return [patch for patch, uses in Counter(names).items() if uses > 1 or patch in foreign]
+    in_others = {patch for split in others for patch in read_list(manifest.folder, split) or ()}
+    return [patch for patch, uses in Counter(names).items() if uses > 1 or patch in in_others]

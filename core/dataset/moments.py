@@ -13,6 +13,8 @@ STATISTICS = ("mean", "std", "min", "max", "pixels")
 
 
 class Moments(NamedTuple):
+    """The count, mean, spread and range of some values, in a form that can be merged."""
+
     pixels: int = 0
     mean: float = 0.0
     squares: float = 0.0  # the sum of squared deviations, which stays precise for large values
@@ -23,10 +25,10 @@ class Moments(NamedTuple):
     def of(cls, values: Array) -> Moments:
         if not values.size:
             return cls()
-        wide = values.astype(np.float64)
-        mean = float(wide.mean())
-        wide -= mean
-        squares = float(np.square(wide, out=wide).sum())
+        deviations = values.astype(np.float64)
+        mean = float(deviations.mean())
+        deviations -= mean
+        squares = float(np.square(deviations, out=deviations).sum())
         return cls(values.size, mean, squares, float(values.min()), float(values.max()))
 
     @classmethod

@@ -19,6 +19,8 @@ FeatureLink = Sequence[Any]  # the feature's row in the label snapshot, and its 
 
 
 class PatchObjects(NamedTuple):
+    """The boxes or instances of one patch, and the features that they come from."""
+
     rows: Sequence[ObjectRow] = ()
     links: Sequence[FeatureLink] = ()  # empty in a dataset that another tool made
     left_out: Sequence[FeatureLink] = ()  # features of which too little is visible to be labelled
@@ -44,16 +46,16 @@ def chunk_path(folder: Path, chunk: int) -> Path:
 
 
 def chunk_files(folder: Path) -> list[Path]:
-    found = sorted(safe_path(folder, OBJECTS_FOLDER).glob("chunk_*.json"))
-    return [safe_path(folder, f"{OBJECTS_FOLDER}/{path.name}") for path in found]
+    paths = sorted(safe_path(folder, OBJECTS_FOLDER).glob("chunk_*.json"))
+    return [safe_path(folder, f"{OBJECTS_FOLDER}/{path.name}") for path in paths]
 
 
 def annotation_ids(store: Mapping[str, PatchObjects]) -> dict[str, Sequence[int]]:
     """Return each patch's annotation IDs: the stored ones, or else a running count from 1."""
-    firsts = accumulate((len(objects.rows) for objects in store.values()), initial=1)
+    first_ids = accumulate((len(objects.rows) for objects in store.values()), initial=1)
     return {
         name: objects.ids or range(first, first + len(objects.rows))
-        for (name, objects), first in zip(store.items(), firsts, strict=False)
+        for (name, objects), first in zip(store.items(), first_ids, strict=False)
     }
 
 
@@ -88,6 +90,6 @@ def read_objects(manifest: Manifest, row_length: int) -> dict[str, PatchObjects]
 def _are_valid_rows(rows: Sequence[ObjectRow], length: int) -> bool:
     if set(map(len, rows)) != {length}:
         return False
-    kinds = [set(map(type, column)) for column in zip(*rows, strict=True)]
-    numbers, texts = kinds[:NUMBERS_PER_ROW], kinds[NUMBERS_PER_ROW:]
+    column_types = [set(map(type, column)) for column in zip(*rows, strict=True)]
+    numbers, texts = column_types[:NUMBERS_PER_ROW], column_types[NUMBERS_PER_ROW:]
     return all(kind <= NUMBER_TYPES for kind in numbers) and all(kind == {str} for kind in texts)

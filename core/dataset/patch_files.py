@@ -32,12 +32,12 @@ def read_mask(manifest: Manifest, entry: Entry) -> Array:
 def read_images(manifest: Manifest, entry: Entry) -> dict[str, Array]:
     """Return a (bands, height, width) array by source name. A stack is split up."""
     names = [source.name for source in manifest.sources]
-    stored = [read_patch(manifest.path(entry["files"][role])) for role in manifest.image_roles]
-    stored = [values.reshape(-1, *values.shape[-2:]) for values in stored]
-    if len(stored) < len(names):
+    arrays = [read_patch(manifest.path(entry["files"][role])) for role in manifest.image_roles]
+    arrays = [values.reshape(-1, *values.shape[-2:]) for values in arrays]
+    if len(arrays) < len(names):
         counts = [len(source.bands) for source in manifest.sources]
-        stored = np.split(stored[0], np.cumsum(counts)[:-1])
-    return dict(zip(names, stored, strict=True))
+        arrays = np.split(arrays[0], np.cumsum(counts)[:-1])
+    return dict(zip(names, arrays, strict=True))
 
 
 def valid_mask(manifest: Manifest, entry: Entry, shape: tuple[int, ...]) -> Bools:
@@ -72,7 +72,7 @@ def read_patch(path: Path) -> Array:
 
 
 def check_not_truncated(path: Path) -> None:
-    """Raise if a file is missing or visibly cut short, without decoding it."""
+    """Raise if a file is missing or truncated, without decoding it."""
     with _reading(path):
         name, size = _short_name(path), path.stat().st_size
         if not size:
@@ -94,7 +94,7 @@ def open_tiff(path: Path) -> Iterator[Any]:
 
     with _reading(path):
         path.stat()
-        # Listing a folder of 100,000 patches for side files would cost more than the read.
+        # Listing a folder of 100,000 patches for sidecar files would cost more than the read.
         with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"):
             dataset = rasterio.open(path, driver="GTiff")
         with dataset:

@@ -20,7 +20,7 @@ PAD_MODES = {"zero": "Blank", "reflect": "Mirrored", PAD_WITH_IMAGERY: "The imag
 class Sampler:
     """Where patches are cut, and which are kept."""
 
-    default_redo: ClassVar[Redo] = Redo.TARGETS  # a setting that declares none counts as a filter
+    default_redo: ClassVar[Redo] = Redo.TARGETS  # for the settings without a `redo`
 
     patch_size: int = required(
         integer(1, MAX_PATCH_SIZE),

@@ -50,6 +50,8 @@ RECORD_RULES = {
 
 @dataclass(frozen=True)
 class Split:
+    """A dataset's train, val and test lists, with their subsets and split.json."""
+
     lists: dict[str, list[str]]  # patch names by split, in the order of assignment
     record: dict[str, Any] = field(default_factory=dict)  # split.json
     subsets: dict[str, list[str]] = field(default_factory=dict)  # such as 10/labeled, fold_1/val
@@ -102,15 +104,17 @@ def labeled_subsets(shuffled_train: list[str], ratios: Iterable[float]) -> dict[
 def sync_subsets(split: Split) -> Split:
     """Update the labeled lists and the folds after a change to train or val."""
     train = split.lists["train"]
-    kept, pool = set(train), {*train, *split.lists["val"]}
+    in_train, in_train_or_val = set(train), {*train, *split.lists["val"]}
     folds = {key: names for key, names in split.subsets.items() if FOLD_FOLDER.match(key)}
-    subsets = {key: [name for name in names if name in pool] for key, names in folds.items()}
+    subsets = {
+        key: [name for name in names if name in in_train_or_val] for key, names in folds.items()
+    }
     for ratio in dict.fromkeys(key.partition("/")[0] for key in split.subsets if key not in folds):
         labeled, unlabeled = (split.subsets.get(f"{ratio}/{kind}", []) for kind in RATIO_LISTS)
         listed = {*labeled, *unlabeled}
         unlabeled = [*unlabeled, *(name for name in train if name not in listed)]
         for kind, names in zip(RATIO_LISTS, (labeled, unlabeled), strict=True):
-            subsets[f"{ratio}/{kind}"] = [name for name in names if name in kept]
+            subsets[f"{ratio}/{kind}"] = [name for name in names if name in in_train]
     return replace(split, subsets=subsets)
 
 
@@ -132,10 +136,10 @@ def read_split(folder: Path, *, subsets: bool = True) -> Split | None:
     if all(names is None for names in lists.values()):
         return None
     record = read_split_record(folder)
-    nested = (path for path in list_files(folder) if subsets and path.parent != folder / "splits")
-    keys = sorted(f"{path.parent.name}/{path.stem}" for path in nested)
-    others = {key: read_list(folder, key) or [] for key in keys}
-    return Split({split: names or [] for split, names in lists.items()}, record, others)
+    paths = (path for path in list_files(folder) if subsets and path.parent != folder / "splits")
+    keys = sorted(f"{path.parent.name}/{path.stem}" for path in paths)
+    subset_lists = {key: read_list(folder, key) or [] for key in keys}
+    return Split({split: names or [] for split, names in lists.items()}, record, subset_lists)
 
 
 def read_split_record(folder: Path) -> dict[str, Any]:
@@ -182,8 +186,8 @@ def list_files(folder: Path) -> Iterator[Path]:
     return (path for name in names if (path := safe_path(folder, f"splits/{name}")).is_file())
 
 
-def _full_names(folder: Path, typed: list[str]) -> list[str]:
+def _full_names(folder: Path, raw_names: list[str]) -> list[str]:
     """Resolve names that were typed in capitals, or without their file extension."""
     names = Manifest.load(folder).names()
-    known = {key.lower(): name for name in names for key in (name, name.rpartition(".")[0])}
-    return [known.get(name.lower(), name) for name in typed]
+    by_key = {key.lower(): name for name in names for key in (name, name.rpartition(".")[0])}
+    return [by_key.get(name.lower(), name) for name in raw_names]

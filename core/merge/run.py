@@ -43,25 +43,25 @@ def merge(
     """Create or change the collection in `out`.
 
     `by_site` assigns whole sites to splits, with `split_options` (some of SITE_SPLIT_KEYS).
-    Whatever is not given stays as the collection has it.
+    An option that is left out keeps the collection's current value.
     """
     if out.is_file() or (out / MANIFEST_NAME).exists():
-        what = "a file" if out.is_file() else "a dataset itself"
+        kind = "a file" if out.is_file() else "a dataset itself"
         raise DatasetError(
-            f"{out} is {what}. Name a new folder for the collection, then the sites."
+            f"{out} is {kind}. Name a new folder for the collection, then the sites."
         )
     warnings: list[str] = []
     old = _load_existing(out)
     options = _site_split_options(old, split_options or {}, by_site=by_site)
     datasets = find_datasets(out, folders, warnings)
     sites = remove_sites(out, add_sites(out, old.sites, datasets), remove)
-    new_sites = len(set(sites) - set(old.sites))
+    new_count = len(set(sites) - set(old.sites))
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
     if options != old.split_options:
         sites = [replace(site, split=None) for site in sites]
-        if new_sites < len(sites):
+        if new_count < len(sites):
             warnings.append(
                 "The splits have changed. A model trained earlier may have seen the new test split."
             )
@@ -85,23 +85,23 @@ def merge(
             raise DatasetError(f"Another run has changed {out} meanwhile. Merge again.")
         listing.save(out)
     warnings += refresh_collection(out)
-    return _summarize(collection, counts, new_sites, warnings)
+    return _summarize(collection, counts, new_count, warnings)
 
 
 def _summarize(
-    collection: Collection, counts: Counter[str | None], new_sites: int, warnings: list[str]
+    collection: Collection, counts: Counter[str | None], new_count: int, warnings: list[str]
 ) -> MergeResult:
-    size = f"{pluralize(len(collection.sites), 'site')} ({new_sites:,} new)"
+    size = f"{pluralize(len(collection.sites), 'site')} ({new_count:,} new)"
     lines = [f"{collection.folder}: {size}, {pluralize(counts.total(), 'patch')}."]
     if collection.is_split:
         lines.append(f"Splits: {join_names(f'{split} {counts[split]:,}' for split in SPLITS)}")
     changes = [split for site in collection.sites for split in site.changed_splits.values()]
-    if moved := len(changes) - changes.count(None):
-        lines.append(f"Patches that take the split of an earlier site on their ground: {moved:,}")
-    if dropped := changes.count(None):
+    if moved_count := len(changes) - changes.count(None):
+        lines.append(f"Patches moved to the split of an earlier, overlapping site: {moved_count:,}")
+    if dropped_count := changes.count(None):
         warnings.append(
-            "Patches in no split, for sharing ground or a feature with another split in another "
-            f"site: {dropped:,}"
+            "Patches in no split, because they share an area or a feature with another split in "
+            f"another site: {dropped_count:,}"
         )
     return MergeResult(collection, counts, lines, warnings)
 
@@ -111,15 +111,15 @@ def _load_existing(out: Path) -> CollectionManifest:
 
 
 def _site_split_options(
-    old: CollectionManifest, given: Mapping[str, Any], *, by_site: bool | None
+    old: CollectionManifest, overrides: Mapping[str, Any], *, by_site: bool | None
 ) -> dict[str, Any] | None:
     """Return the options for assigning whole sites, or None if each site keeps its own splits."""
-    if given and by_site is False:
+    if overrides and by_site is False:
         raise RecipeError("The ratios and the seed apply only when whole sites are assigned.")
-    if not (by_site or given or (by_site is None and old.split_options)):
+    if not (by_site or overrides or (by_site is None and old.split_options)):
         return None
     settings = Block(SplitSettings).parse(
-        {**(old.split_options or {}), **given}, KeyPath("", Path())
+        {**(old.split_options or {}), **overrides}, KeyPath("", Path())
     )
     return {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
 

@@ -21,7 +21,7 @@ NON_DATASET_FILES = ("items.jsonl", EXPORT_MARKER_NAME)
 
 def find_datasets(out: Path, paths: Sequence[Path], warnings: list[str]) -> list[Path]:
     """Return the datasets in `paths`: datasets, collections, parent folders or glob patterns."""
-    found, without_datasets = [], []
+    folders, without_datasets = [], []
     for path in paths:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
         if not matches:
@@ -29,9 +29,9 @@ def find_datasets(out: Path, paths: Sequence[Path], warnings: list[str]) -> list
         for match in matches:
             is_out = match.resolve() == out.resolve()
             if is_collection(match) and not is_out:
-                found += [site.folder(match) for site in CollectionManifest.load(match).sites]
+                folders += [site.folder(match) for site in CollectionManifest.load(match).sites]
             elif datasets := list(_datasets_in(match, set())):
-                found += datasets
+                folders += datasets
             elif not is_out:
                 without_datasets.append(match)
     if without_datasets:
@@ -39,10 +39,10 @@ def find_datasets(out: Path, paths: Sequence[Path], warnings: list[str]) -> list
             f"No dataset is in {join_names(without_datasets, 5)}. A dataset is a folder with a "
             f"{MANIFEST_NAME} that is neither an export nor a scene archive."
         )
-        if not found:
+        if not folders:
             raise DatasetError(problem)
         warnings.append(problem)
-    return found
+    return folders
 
 
 def add_sites(out: Path, sites: Sequence[SiteEntry], folders: Sequence[Path]) -> list[SiteEntry]:
@@ -50,17 +50,17 @@ def add_sites(out: Path, sites: Sequence[SiteEntry], folders: Sequence[Path]) ->
 
     A site is named after its folder, with one or two parent folders added if that is ambiguous.
     """
-    known = {site.folder(out).resolve() for site in sites}
-    new = {f.resolve(): _absolute(f) for f in folders if f.resolve() not in known}
-    all_folders = [*(site.folder(out) for site in sites), *new.values()]
+    existing = {site.folder(out).resolve() for site in sites}
+    new_folders = {f.resolve(): _absolute(f) for f in folders if f.resolve() not in existing}
+    all_folders = [*(site.folder(out) for site in sites), *new_folders.values()]
     name_counts = Counter(_site_name(f, depth).casefold() for f in all_folders for depth in DEPTHS)
-    result, taken = list(sites), {site.name.casefold() for site in sites}
-    for folder in new.values():
+    result, used = list(sites), {site.name.casefold() for site in sites}
+    for folder in new_folders.values():
         candidates = [_site_name(folder, depth) for depth in DEPTHS]
         unique = (name for name in candidates if name_counts[name.casefold()] == 1)
         numbered = (f"{candidates[0]}_{number}" for number in count(2))
-        name = next(n for n in chain(unique, candidates[:1], numbered) if n.casefold() not in taken)
-        taken.add(name.casefold())
+        name = next(n for n in chain(unique, candidates[:1], numbered) if n.casefold() not in used)
+        used.add(name.casefold())
         result.append(SiteEntry(name, _relative(folder, out)))
     return result
 
@@ -77,16 +77,17 @@ def remove_sites(out: Path, sites: Sequence[SiteEntry], remove: Sequence[str]) -
     return [site for site in sites if site not in removed]
 
 
-def _datasets_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    is_other = any((folder / mark).exists() for mark in NON_DATASET_FILES)
-    if not folder.is_dir() or folder.resolve() in seen or is_other:
+def _datasets_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the datasets in a folder, at any depth."""
+    is_non_dataset = any((folder / name).exists() for name in NON_DATASET_FILES)
+    if not folder.is_dir() or folder.resolve() in visited or is_non_dataset:
         return
-    seen.add(folder.resolve())  # symbolic links may form a loop
+    visited.add(folder.resolve())  # symbolic links may form a loop
     if (folder / MANIFEST_NAME).is_file():
         yield folder
         return
     for child in sorted(folder.glob("[!.]*")):
-        yield from _datasets_in(child, seen)
+        yield from _datasets_in(child, visited)
 
 
 def _absolute(path: Path) -> Path:
@@ -102,10 +103,11 @@ def _site_name(folder: Path, depth: int) -> str:
 
 
 def _relative(folder: Path, out: Path) -> str:
+    """Return the path from the collection in `out` to a site, or else an absolute path."""
     try:
         path = os.path.relpath(folder, _absolute(out))
         if SiteEntry("", path).folder(out).resolve() != folder.resolve():
             path = os.path.relpath(folder.resolve(), out.resolve())
-    except ValueError:  # on another drive of Windows
+    except ValueError:  # on another Windows drive
         return folder.as_posix()
     return Path(path).as_posix()

@@ -23,15 +23,15 @@ from ..splits.settings import SplitSettings
 
 TRIES = 8
 UNASSIGNED = -1
-# Two sites show the same place if more than this fraction of one's patches overlap the other.
-SAME_PLACE_FRACTION = 0.5
+# Two sites show the same area if more than this fraction of one's patches overlap the other.
+SAME_AREA_FRACTION = 0.5
 
 
 class SiteOverlap(NamedTuple):
     first: int
     second: int
     loss: float  # roughly the fraction of all patches dropped if the two get different splits
-    is_same_place: bool
+    is_same_area: bool
 
 
 def assign_sites(
@@ -44,20 +44,20 @@ def assign_sites(
         return [SPLITS[index] for index in splits]
 
     class_ids = [class_id for class_id in collection.classes if class_id]
-    amounts = np.array([_amounts(site, class_ids) for site in sites])
+    amounts = np.array([_site_amounts(site, class_ids) for site in sites])
     amounts /= np.where(amounts.any(axis=0), amounts.sum(axis=0), 1)
     overlaps = _site_overlaps(collection, host)
     groups = _group_sites(amounts[:, 0], overlaps, shares)
     for group in np.unique(groups):  # a new site follows the assigned sites of its group
         in_group = groups == group
-        if len(assigned := splits[in_group & (splits != UNASSIGNED)]):
-            splits[in_group & (splits == UNASSIGNED)] = assigned[0]
-    if (is_open := splits == UNASSIGNED).any():
-        blocks = np.unique(groups[is_open], return_inverse=True)[1]
-        block_of = dict(zip(np.flatnonzero(is_open).tolist(), blocks.tolist(), strict=True))
+        if len(group_splits := splits[in_group & (splits != UNASSIGNED)]):
+            splits[in_group & (splits == UNASSIGNED)] = group_splits[0]
+    if (is_new := splits == UNASSIGNED).any():
+        blocks = np.unique(groups[is_new], return_inverse=True)[1]
+        block_of = dict(zip(np.flatnonzero(is_new).tolist(), blocks.tolist(), strict=True))
         problem = _build_problem(amounts, splits, blocks, shares)
         problem = _add_border_costs(problem, overlaps, block_of)
-        splits[is_open] = np.flatnonzero(shares)[_best_assignment(problem, settings.seed)][blocks]
+        splits[is_new] = np.flatnonzero(shares)[_best_assignment(problem, settings.seed)][blocks]
 
     not_in_train = amounts[:, 1:].any(axis=0) & ~amounts[splits == 0, 1:].any(axis=0)
     if names := [collection.classes[class_ids[n]] for n in np.flatnonzero(not_in_train)]:
@@ -68,16 +68,16 @@ def assign_sites(
     return [SPLITS[index] for index in splits]
 
 
-def _amounts(site: Site, class_ids: list[int]) -> list[float]:
-    """Return the number of patches that are not rejected, then their amount of each class."""
+def _site_amounts(site: Site, class_ids: list[int]) -> list[float]:
+    """Return a site's number of patches, then its amount of each class, without rejects."""
     manifest, rejected = site.renumbered, site.decisions.rejected
-    kept = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
+    entries = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
     totals = dict.fromkeys(class_ids, 0.0)
-    for entry in kept if class_ids else ():
+    for entry in entries if class_ids else ():
         by_class = site.task.class_amounts(manifest, entry, PatchObjects())[0]
         for class_id, amount in by_class.items():
             totals[class_id] = totals.get(class_id, 0) + amount
-    return [float(len(kept)), *(totals[class_id] for class_id in class_ids)]
+    return [float(len(entries)), *(totals[class_id] for class_id in class_ids)]
 
 
 def _site_overlaps(collection: Collection, host: Host) -> list[SiteOverlap]:
@@ -88,8 +88,8 @@ def _site_overlaps(collection: Collection, host: Host) -> list[SiteOverlap]:
         if len(overlap.pairs):
             loss = np.mean([len(np.unique(patches)) for patches in overlap.pairs.T]) / sum(sizes)
             sides = zip(pair, overlap.ground.T, strict=True)
-            covered = max(len(np.unique(patches)) / sizes[site] for site, patches in sides)
-            overlaps.append(SiteOverlap(*pair, float(loss), covered > SAME_PLACE_FRACTION))
+            overlap_share = max(len(np.unique(patches)) / sizes[site] for site, patches in sides)
+            overlaps.append(SiteOverlap(*pair, float(loss), overlap_share > SAME_AREA_FRACTION))
     return overlaps
 
 
@@ -97,12 +97,12 @@ def _group_sites(sizes: Floats, overlaps: Sequence[SiteOverlap], shares: Floats)
     """Return a group label for each site. `sizes` are the sites' fractions of all patches.
 
     Sites that overlap or share a feature form one group. If a group would leave too little for
-    the other splits, only its sites that show the same place stay together.
+    the other splits, only its sites that show the same area stay together.
     """
     groups = _connected_components(len(sizes), overlaps)
     is_too_large = np.bincount(groups, sizes)[groups] > (1 + shares.max()) / 2 + 1e-9
-    same_places = [overlap for overlap in overlaps if overlap.is_same_place]
-    return np.where(is_too_large, _connected_components(len(sizes), same_places), groups)
+    same_areas = [overlap for overlap in overlaps if overlap.is_same_area]
+    return np.where(is_too_large, _connected_components(len(sizes), same_areas), groups)
 
 
 def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
@@ -114,7 +114,7 @@ def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
 
 
 def _build_problem(amounts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
-    """Pose the assignment as a balance problem. `blocks` numbers the unassigned sites' groups."""
+    """Build the balance problem to solve. `blocks` numbers the unassigned sites' groups."""
     used_splits, count = np.flatnonzero(shares), blocks.max() + 1
     by_block = (blocks == np.arange(count)[:, None]) @ amounts[splits == UNASSIGNED]
     initial = (splits == used_splits[:, None]) @ amounts
@@ -151,6 +151,7 @@ def _add_border_costs(
 
 
 def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
+    """Return the candidate assignment of blocks to splits that has the lowest cost."""
     splits, neighbours = np.arange(len(problem.shares)), problem.neighbours
 
     def cost(assignment: Array) -> float:

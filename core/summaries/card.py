@@ -116,7 +116,7 @@ def _card_text(dataset: Collection) -> str:
         f"# {escape_markdown(name)}",
         "\n".join(f"- **{key}:** {escape_markdown(text)}" for key, text in facts),
         *(f"## {title}\n\n{markdown_table(table)}" for title, table in tables.items() if table),
-        *_normalisation(dataset.folder),
+        *_normalisation_blocks(dataset.folder),
         "## Files\n\n" + "\n".join(_file_lines(dataset)),
         *attribution(dataset),
         f"## Licence\n\n{LICENCE}\n",
@@ -124,14 +124,15 @@ def _card_text(dataset: Collection) -> str:
     return "\n\n".join(blocks)
 
 
-def _normalisation(folder: Path) -> list[str]:
+def _normalisation_blocks(folder: Path) -> list[str]:
+    """Return the blocks of the card's Normalisation section; none without stats.json."""
     path = safe_path(folder, STATS_NAME)
     if not path.is_file():
         return []
     stats = read_json(path)
     try:
-        method = f"Over the pixels with imagery in the split '{escape_markdown(stats['split'])}'."
-        return ["## Normalisation", method, markdown_table(band_table(stats))]
+        note = f"Over the pixels with imagery in the split '{escape_markdown(stats['split'])}'."
+        return ["## Normalisation", note, markdown_table(band_table(stats))]
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise DatasetError(
             f"{path} is damaged. Write it again with " + tool_name("stats", "Statistics") + "."
@@ -149,9 +150,9 @@ def _file_lines(dataset: Collection) -> Iterator[str]:
 
 
 def markdown_table(table: Table) -> str:
-    header, *rows = [[escape_markdown(cell) for cell in row] for row in table]
-    rule = ["---", *["--:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    header, *rows = [[escape_markdown(value) for value in row] for row in table]
+    separator = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, separator, *rows))
 
 
 def escape_markdown(text: str) -> str:

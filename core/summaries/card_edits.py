@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-# A table's header and the rule under it count as one line.
+# A table's header and the separator row under it count as one line.
 LINE = re.compile(r".*\n[ \t]*\|[ :|]*-[- :|]*\|[ \t]*\n|.*\n")
 LABEL = re.compile(r"\|(?:\\.|[^|])*\||- ?\*\*.*?:\*\*")  # a table's first cell, or a fact's name
 # The parts of a generated line that change with the dataset: numbers, a split's name, a size class.
@@ -15,17 +15,17 @@ Lines = list[tuple[Key | None, str]]  # the user's lines have no key
 
 
 def merge_card(
-    card: str, old_text: str | None, new_text: str, optional: str
+    card: str, old_text: str | None, new_text: str, extra_lines: str
 ) -> tuple[str, list[str]]:
     """Apply to `card` the change from one generated text to the next.
 
-    If `old_text` is lost, the generated lines are guessed. `optional` then lists more lines that
+    If `old_text` is lost, the generated lines are guessed. `extra_lines` are further lines that
     may have been generated. Return the text, and the labels of edited lines that are now outdated.
     """
     card, new = card.removesuffix("\n") + "\n", dict(_keyed_lines(new_text))
     if old_text is None:
         old, current = _guess_generated_lines(card, new), set(map(_normalize, new.values()))
-        old |= {k: line for k, line in _keyed_lines(optional) if _normalize(line) not in current}
+        old |= {k: line for k, line in _keyed_lines(extra_lines) if _normalize(line) not in current}
     else:
         old = dict(_keyed_lines(old_text))
     unmatched = {_normalize(line): key for key, line in old.items()}
@@ -39,9 +39,9 @@ def merge_card(
             lines.append((key, line if is_current else new[key].lstrip("\n")))
     _insert_new_lines(lines, old, new)
     changed = [k for k in unmatched.values() if _normalize(old[k]) != _normalize(new.get(k, ""))]
-    starts = tuple(subject.removesuffix("|") for _, subject in changed if LABEL.match(subject))
-    edited = [line for key, line in lines if not key and _normalize(line).startswith(starts)]
-    outdated = [label[0].strip("|-*: ") for label in map(LABEL.match, edited) if label]
+    labels = tuple(subject.removesuffix("|") for _, subject in changed if LABEL.match(subject))
+    edits = [line for key, line in lines if not key and _normalize(line).startswith(labels)]
+    outdated = [label[0].strip("|-*: ") for label in map(LABEL.match, edits) if label]
     return "".join(line for _, line in lines), outdated
 
 
@@ -54,7 +54,7 @@ def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) ->
             position, section = keys.index(key) + 1, key[0]
         elif key in old:
             is_header = "\n" in line.strip()
-            section = None if is_header else section  # the user has taken over the table
+            section = None if is_header else section  # the user edited the table's header
         elif key[1].startswith("##"):
             later = (n for n in range(position, len(lines)) if lines[n][1].startswith(HEADING))
             position = next(later, len(lines))
@@ -69,10 +69,10 @@ def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) ->
 
 def _keyed_lines(text: str) -> Iterator[tuple[Key, str]]:
     """Yield each non-blank line with its key. A line after a blank one starts with a newline."""
-    section, gap, seen = "", "", set[Key]()
+    section, prefix, seen = "", "", set[Key]()
     for line in LINE.findall(text):
         if not line.strip():
-            gap = "\n"
+            prefix = "\n"
             continue
         section = line.strip() if line.startswith(HEADING) else section
         label = LABEL.match(line)
@@ -80,14 +80,14 @@ def _keyed_lines(text: str) -> Iterator[tuple[Key, str]]:
         while key in seen:
             key = section, f"{key[1]} "
         seen.add(key)
-        yield key, gap + line
-        gap = ""
+        yield key, prefix + line
+        prefix = ""
 
 
 def _guess_generated_lines(card: str, new: dict[Key, str]) -> dict[Key, str]:
-    """Guess the previous generated text: the lines of `card` with no words beyond those in `new`.
+    """Guess which lines of `card` were generated: those with no words that `new` lacks.
 
-    Prose that the card lacks is taken as removed by the user, and a table row that it lacks as new.
+    Prose missing from the card counts as deleted by the user. A missing table row counts as new.
     """
     generated = {key: line for key, line in new.items() if not key[1].startswith("|")}
     for key, line in _keyed_lines(card):

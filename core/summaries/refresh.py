@@ -29,7 +29,7 @@ from ..report import Report
 from .card import refresh_card
 from .stats import PatchStats, save_stats, split_to_measure
 
-COLLECTIONS_NAME = ".collections.json"  # in a site: links to collections that a search misses
+COLLECTIONS_NAME = ".collections.json"  # in a site: the paths of collections outside the search
 LEVELS_SEARCHED = 2  # parent folders in which a site looks for its collections
 MANUAL_REFRESH_COMMANDS = {
     AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
@@ -41,7 +41,7 @@ def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable
     """Update the summaries of a dataset whose manifest is saved, and those of its collections.
 
     The caller holds the folder's lock. `rewritten` names files that it wrote outside `publish`.
-    This cannot be cancelled, since that would leave wrong figures behind.
+    This cannot be cancelled, since that would leave outdated figures.
     """
     folder = manifest.folder
     invalidate_checksums(manifest, rewritten, if_intact=())
@@ -87,7 +87,7 @@ def warn_of_outdated(folder: Path, report: Report) -> None:
     """Warn about files that are now out of date, and that only their own command writes."""
     for name, command in MANUAL_REFRESH_COMMANDS.items():
         if (folder / name).exists():
-            report.warn(f"{name} is from before this change. Update it with " + command + ".")
+            report.warn(f"{name} is now out of date. Update it with " + command + ".")
 
 
 def _has_summaries(folder: Path) -> bool:
@@ -95,6 +95,7 @@ def _has_summaries(folder: Path) -> bool:
 
 
 def _refresh(dataset: Collection) -> Iterator[str]:
+    """Update stats.json and the card where they exist, and yield warnings."""
     for name, refresh in ((STATS_NAME, _refresh_stats), (CARD_NAME, refresh_card)):
         try:
             if (dataset.folder / name).is_file():
@@ -112,7 +113,7 @@ def _refresh_stats(dataset: Collection) -> Iterator[str]:
         split = None
     lists = {name for manifest in dataset.manifests for name in list_names(manifest.folder)}
     if split not in (None, ALL_PATCHES, *SPLITS, *lists):
-        yield f"The list '{split}' is gone, so {STATS_NAME} now describes train."
+        yield f"The list '{split}' no longer exists, so {STATS_NAME} now describes train."
         split = None
     save_stats(dataset, split_to_measure(dataset, split), cache, Host())
 
@@ -140,7 +141,7 @@ def _read_backlinks(site: Path) -> list[str]:
 
 
 def _find_collections(site: Path) -> Iterator[Path]:
-    """Yield the collections with summaries that list a site: above it, beside it or linked."""
+    """Yield the collections that list a site and have summaries, from nearby or backlinks."""
     site = site.resolve()
     folders = {Path(os.path.normpath(site / path)) for path in _read_backlinks(site)}
     for parent in site.parents[:LEVELS_SEARCHED]:

@@ -1,6 +1,6 @@
 """stats.json: band statistics for normalising, and the balance of the classes.
 
-Each patch's statistics are cached, so that those of any split can be had without reading pixels.
+Each patch's statistics are cached, so any split can be summarised without reading pixels.
 """
 
 from __future__ import annotations
@@ -36,8 +36,8 @@ from ..parallel.threads import map_with_progress
 from ..raster.raster_file import has_data
 
 PATCH_STATS_NAME = ".stats.npz"
-TARGET = "mask"  # no source can have this name
-BandKey = tuple[str, int]
+TARGET = "mask"  # stands for a regression's target in a BandKey; no source can have this name
+BandKey = tuple[str, int]  # the source's name and the band's index
 
 
 @dataclass
@@ -96,13 +96,14 @@ class PatchStats:
                     raise
                 return {}
 
-        todo = sorted((n for n in keys if keys[n] not in self.rows), key=lambda n: n not in needed)
-        for name, moments in zip(todo, map_with_progress(measure, todo, host), strict=True):
+        uncached = (name for name in keys if keys[name] not in self.rows)
+        unread = sorted(uncached, key=lambda name: name not in needed)
+        for name, moments in zip(unread, map_with_progress(measure, unread, host), strict=True):
             self.bands = self.bands if self.rows else list(moments)
             if moments and list(moments) == self.bands:
                 self.rows[keys[name]] = np.array(list(moments.values()), float)
             elif name in needed:
-                raise DatasetError(f"{name} has other bands than the other patches.")
+                raise DatasetError(f"{name} has different bands from the other patches.")
         self.rows = {key: self.rows[key] for key in keys.values() if key in self.rows}
         table = np.array([self.rows[keys[patch.name]] for patch in patches])
         table = table.reshape(len(patches), len(self.bands), len(Moments._fields))
@@ -128,8 +129,8 @@ def measure_patch(patch: SitePatch) -> dict[BandKey, Moments]:
         black_is_nodata = source.source_type == "xyz" and not manifest.extension  # made by mapcv
         source_valid = valid & values.any(axis=0) if black_is_nodata else valid
         for index, band in enumerate(values):
-            known = source_valid & has_data(band, nodata)
-            moments[source.name, index] = Moments.of(band if known.all() else band[known])
+            band_valid = source_valid & has_data(band, nodata)
+            moments[source.name, index] = Moments.of(band if band_valid.all() else band[band_valid])
     return moments
 
 

@@ -25,8 +25,8 @@ def table_lines(table: Table) -> list[str]:
     """Format a table, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in table
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip()
+        for name, *values in table
     ]
 
 
@@ -39,6 +39,7 @@ def summary_lines(facts: Iterable[tuple[str, str]], *tables: Table | None) -> li
 
 
 def band_table(stats: Mapping[str, Any]) -> Table:
+    """Return a row of statistics for each band in stats.json."""
     rows = [["band", *STATISTICS]]
     for name, source in stats["sources"].items():
         prefix = f"{name} " if len(stats["sources"]) > 1 else ""
@@ -78,12 +79,13 @@ def collection_balance(collection: Collection, patches: Sequence[SitePatch]) -> 
 def _balance_table(
     measure: Callable[[Any], dict[str, Any]], patches: Sequence[Any], by_split: Mapping[str, Any]
 ) -> Table | None:
-    overall = measure(patches)
-    unit = next(iter(overall), None)
-    if unit is None or not overall[unit]:
+    """Return a class table with a column for all patches and one for each split."""
+    totals = measure(patches)
+    unit = next(iter(totals), None)
+    if unit is None or not totals[unit]:
         return None
-    columns = {split: measure(listed)[unit] for split, listed in by_split.items()}
-    return class_table({f"{ALL_PATCHES} {unit}": overall[unit]} | columns)
+    columns = {split: measure(members)[unit] for split, members in by_split.items()}
+    return class_table({f"{ALL_PATCHES} {unit}": totals[unit]} | columns)
 
 
 def source_text(source: SourceRecord) -> str:
@@ -117,7 +119,7 @@ def dataset_facts(manifest: Manifest) -> list[tuple[str, str]]:
         ("Task", manifest.task if manifest.target else "images only"),
         ("Patches", patches if manifest.complete else f"{patches}, unfinished"),
         *(("Imagery", source_text(source)) for source in manifest.sources),
-        *(("Stretch", text) for text in _stretches(manifest)),
+        *(("Stretch", text) for text in _stretch_texts(manifest)),
         ("Grid", _grid_text(manifest)),
         ("Classes", _classes_text(classes, manifest.ignore_index, manifest)),
         ("Made by", _made_by(manifest)),
@@ -135,7 +137,7 @@ def _classes_text(classes: dict[int, str], ignore_index: int | None, manifest: M
     return join_names((f"{n} = {name}" for n, name in classes.items()), 256) if classes else ""
 
 
-def _stretches(manifest: Manifest) -> Iterator[str]:
+def _stretch_texts(manifest: Manifest) -> Iterator[str]:
     for name, notes in manifest.extension.source_notes.items():
         if isinstance(limits := notes.get("stretch"), dict):
             yield f"{name} to 8 bits, with 0 at {limits.get('min')} and 255 at {limits.get('max')}"
@@ -169,13 +171,14 @@ def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> li
 
 
 def site_table(collection: Collection, patches: Sequence[SitePatch]) -> Table:
+    """Return a row for each site, with its patch counts and its CRS."""
     counts = Counter((p.site, split) for p in patches for split in (p.split, ALL_PATCHES))
     splits = SPLITS if collection.is_split else ()
     rows = [["site", "patches", *splits, "CRS"]]
     for site in collection.sites:
         grid = site.manifest.grid if can_have_footprints(site.manifest) else None
-        cells = [f"{counts[site, split]:,}" for split in (ALL_PATCHES, *splits)]
-        rows.append([site.name, *cells, crs.display_name(grid.crs) if grid else "-"])
+        count_texts = [f"{counts[site, split]:,}" for split in (ALL_PATCHES, *splits)]
+        rows.append([site.name, *count_texts, crs.display_name(grid.crs) if grid else "-"])
     return rows
 
 

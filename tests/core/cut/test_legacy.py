@@ -155,7 +155,7 @@ def test_job_that_states_old_defaults_is_the_same_job(jobs):
     before = all_bytes(jobs / "detection")
     generate(recipe)
     assert all_bytes(jobs / "detection") == before
-    assert "states detection.min_visible: 0.3" in " ".join(generate(recipe, update=True).warnings)
+    assert "sets detection.min_visible: 0.3" in " ".join(generate(recipe, update=True).warnings)
     assert manifest(jobs / "detection")["target"]["options"]["min_visible"] == 0.3
 
 

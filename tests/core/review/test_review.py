@@ -135,7 +135,7 @@ def test_decision_follows_location_when_patches_are_renumbered(here):
         if "rejected" in f["properties"]
     ]
     assert [(p["filename"], p["row"], p["col"]) for p in rejected] == [("patch_0000001.png", 0, 32)]
-    assert any("where this dataset has no patch" in warning for warning in outcome.warnings)
+    assert any("match no patch of this dataset" in warning for warning in outcome.warnings)
     make(here, **JOB, sampler={"patch_size": 64}, overwrite=True)
     assert len(core.open_dataset(folder)) == len(manifest(folder)["patches"])
     make(here, **JOB, overwrite=True)

@@ -299,7 +299,7 @@ def test_another_date_follows_the_splits_of_the_first_and_loses_no_patch(tmp_pat
     ]
     assert splits(sites[0]) != splits(sites[1])
     merged = merge(tmp_path / "all", sites, Host())
-    assert "take the split of an earlier site" in merged.lines[-1]
+    assert "moved to the split of an earlier" in merged.lines[-1]
     expected = {f"y{n}__{name}": p for n in range(3) for name, p in splits(sites[0]).items()}
     assert splits(tmp_path / "all") == expected
     found = lists(tmp_path / "all", ("10/labeled", "10/unlabeled", "train"))

@@ -195,7 +195,7 @@ def test_failed_tile_is_masked_until_a_later_run_fills_it(
     monkeypatch.setattr(client, "TIMEOUTS", (30, 0.5 if fault == "stall" else 30))
     server.fail(tile_at(1, 1), FAULTS[fault])
     outcome = make(tmp_path, **job(policy="ignore"))
-    assert "1 tile failed; for one, " in outcome.warnings[-1]
+    assert "1 tile failed; for example, " in outcome.warnings[-1]
     assert len(server.requests(tile_at(1, 1))) == (
         1 if fault in ("404", "empty", "placeholder") else 4
     )
