@@ -27,19 +27,21 @@ def category_names(path: str, band: int) -> dict[str, str]:
 
 
 def _table_names(table: ET.Element) -> dict[str, str | None]:
-    columns = [
-        (column.findtext("Name", "").lower(), column.findtext("Type"), column.findtext("Usage"))
-        for column in table.findall("FieldDefn")
+    """Return names by raster value from an attribute table, preferring its name column."""
+    columns = table.findall("FieldDefn")
+    value_columns = [
+        i
+        for i, column in enumerate(columns)
+        if column.findtext("Usage") in VALUE_USAGES
+        or column.findtext("Name", "").lower() == "value"
     ]
-    values = [
-        i for i, (name, _, use) in enumerate(columns) if use in VALUE_USAGES or name == "value"
-    ]
-    texts = [i for i, (_, kind, _) in enumerate(columns) if kind == STRING_TYPE]
-    texts.sort(key=lambda index: columns[index][2] != NAME_USAGE)
-    if not texts:
+    text_columns = [i for i, column in enumerate(columns) if column.findtext("Type") == STRING_TYPE]
+    text_columns.sort(key=lambda index: columns[index].findtext("Usage") != NAME_USAGE)
+    if not text_columns:
         return {}
-    rows = [[cell.text for cell in row] for row in table.findall("Row")]
+    rows = [[entry.text for entry in row] for row in table.findall("Row")]
+    name_column = text_columns[0]
     return {
-        str(normalise(cells[values[0]]) if values else number): cells[texts[0]]
-        for number, cells in enumerate(rows)
+        str(normalise(row[value_columns[0]]) if value_columns else index): row[name_column]
+        for index, row in enumerate(rows)
     }

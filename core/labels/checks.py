@@ -1,4 +1,4 @@
-"""Checks for labels that the targets would lack: hidden classes, and unbuffered lines."""
+"""Checks for labels that would be missing from the targets: hidden classes, unbuffered lines."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +21,7 @@ from .rasterize import LabelShapes
 FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features per class: a quick look, then the full check
 SLIVER_SHARE = 1e-3  # the share of a feature that may stick out along a shared edge
 MAX_NAMED_FEATURES = 3
-CELL_SIZE = 256  # the side, in pixels, of each imagery read
+BLOCK_SIZE = 256  # the side, in pixels, of each imagery read
 
 
 def find_hidden_class(
@@ -37,14 +37,14 @@ def find_hidden_class(
         centres = shapes.grid.to_world((shapes.extents[:2] + shapes.extents[2:]).T / 2)
         inside = shapely.STRtree(shapely.points(centres)).query(polygons, "intersects")[1]
         is_known &= np.isin(np.arange(len(shapes)), inside)
-    for number in candidates:
-        members = np.flatnonzero(is_known & (shapes.values == number))
+    for class_id in candidates:
+        members = np.flatnonzero(is_known & (shapes.values == class_id))
         if not any(_covering_class(shapes, i) is not None for i in _sample(members, FIRST_SAMPLE)):
             continue
         sample = _sample(members, MAX_SAMPLE)
         covering = Counter(c for i in sample if (c := _covering_class(shapes, i)) is not None)
         if 2 * covering.total() > len(sample):
-            return number, covering.most_common(1)[0][0]
+            return class_id, covering.most_common(1)[0][0]
     return None
 
 
@@ -57,12 +57,12 @@ def _covering_class(shapes: LabelShapes, index: int) -> int | None:
     """Return the class that covers a feature entirely; of several, the one that covers most."""
     left, top, right, bottom = shapes.extents[:, index]
     later = shapes.extents[:, index + 1 :]
-    near = index + 1 + np.flatnonzero((later[0] < right) & (later[2] > left))
-    near = near[(shapes.extents[1, near] < bottom) & (shapes.extents[3, near] > top)]
-    near = near[shapes.values[near] != shapes.values[index]]
-    if not len(near):
+    nearby = index + 1 + np.flatnonzero((later[0] < right) & (later[2] > left))
+    nearby = nearby[(shapes.extents[1, nearby] < bottom) & (shapes.extents[3, nearby] > top)]
+    nearby = nearby[shapes.values[nearby] != shapes.values[index]]
+    if not len(nearby):
         return None
-    geometries = shapes.take(np.append(index, near)).geometries
+    geometries = shapes.take(np.append(index, nearby)).geometries
     with suppress(shapely.errors.GEOSException):  # the exact intersection below still works
         geometries[1:] = shapely.clip_by_rect(geometries[1:], *geometries[0].bounds)
     feature, *others = geometry.repair(geometries)
@@ -70,7 +70,7 @@ def _covering_class(shapes: LabelShapes, index: int) -> int | None:
     areas, min_area = shapely.area(covered), (1 - SLIVER_SHARE) * feature.area
     if not feature.area or areas.sum() < min_area or shapely.union_all(covered).area < min_area:
         return None
-    return int(shapes.values[near[areas.argmax()]])
+    return int(shapes.values[nearby[areas.argmax()]])
 
 
 def require_widths(
@@ -80,50 +80,51 @@ def require_widths(
     shapes, index = layer.without_width[is_label], layer.without_width_index[is_label]
     outline = np.array([geometry.window_polygon(context.grid, context.grid.window)])
     for polygons in (outline, *known_areas):
-        polygon, part = shapely.STRtree(shapes).query(polygons, "intersects")
+        polygon_index, part = shapely.STRtree(shapes).query(polygons, "intersects")
         order = np.argsort(part, kind="stable")
-        shapes = shapely.intersection(shapes[part[order]], polygons[polygon[order]])
+        shapes = shapely.intersection(shapes[part[order]], polygons[polygon_index[order]])
         index = index[part[order]]
-    found = list(islice(_features_on_imagery(shapes, index, context), MAX_NAMED_FEATURES + 1))
-    if not found:
+    offenders = list(islice(_features_on_imagery(shapes, index, context), MAX_NAMED_FEATURES + 1))
+    if not offenders:
         return
-    names = "; ".join(map(layer.features.describe, found[:MAX_NAMED_FEATURES]))
-    kinds = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
-    if len(found) > MAX_NAMED_FEATURES:
+    names = "; ".join(map(layer.features.describe, offenders[:MAX_NAMED_FEATURES]))
+    dims = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
+    if len(offenders) > MAX_NAMED_FEATURES:
         names += " and more"
-    remedies = ["lines a width with " + LINE_WIDTH] if geometry.LINE in kinds else []
-    if geometry.POINT in kinds:
+    remedies = ["lines a width with " + LINE_WIDTH] if geometry.LINE in dims else []
+    if geometry.POINT in dims:
         box = POINT_BOX_SIZE + " or " if context.requirements.has_boxes else ""
         remedies.append("points a size with " + box + POINT_DIAMETER)
     problem = "Lines or points have no width, so what they mark would be learned as background"
-    skip = "To leave them out, filter the layer, omit their class, or set " + WITHOUT_WIDTH
-    advice = "Give " + join_messages(", and ", remedies) + ". " + skip + " to skip."
+    how_to_skip = "To leave them out, filter the layer, omit their class, or set " + WITHOUT_WIDTH
+    advice = "Give " + join_messages(", and ", remedies) + ". " + how_to_skip + " to skip."
     raise InputError(f"{problem}: {names}. " + advice)
 
 
 def _features_on_imagery(shapes: Array, index: Array, context: LabelContext) -> Iterator[int]:
     """Yield each feature that has a part on a valid imagery pixel."""
-    found = set()
+    seen = set()
     for shape, feature in zip(shapes, index.tolist(), strict=True):
         context.host.stop_if_cancelled()
-        if feature not in found and _touches_imagery(shape, context):
-            found.add(feature)
+        if feature not in seen and _touches_imagery(shape, context):
+            seen.add(feature)
             yield feature
 
 
 def _touches_imagery(shape: shapely.Geometry, context: LabelContext) -> bool:
+    """Return whether a line or point lies on a pixel that is valid in all imagery sources."""
     grid = context.grid
     in_pixels = shapely.segmentize(shapely.transform(shape, grid.to_pixels), 0.5)
     last_pixel = grid.width - 1, grid.height - 1
     pixels = shapely.get_coordinates(in_pixels).astype(int).clip(0, last_pixel)
-    cells = pixels // CELL_SIZE
+    blocks = pixels // BLOCK_SIZE
     with suppress(InputError):  # assume that unreachable imagery is valid
-        for col, row in np.unique(cells, axis=0).tolist():
-            top, left = row * CELL_SIZE, col * CELL_SIZE
-            cell = Window(row=top, col=left, height=CELL_SIZE, width=CELL_SIZE)
-            masks = (image.read(cell.intersection(grid.window)).valid for image in context.imagery)
+        for col, row in np.unique(blocks, axis=0).tolist():
+            top, left = row * BLOCK_SIZE, col * BLOCK_SIZE
+            block = Window(row=top, col=left, height=BLOCK_SIZE, width=BLOCK_SIZE)
+            masks = (image.read(block.intersection(grid.window)).valid for image in context.imagery)
             valid = reduce(combine_masks, masks, None)
-            cols, rows = (pixels[(cells == (col, row)).all(axis=1)] % CELL_SIZE).T
+            cols, rows = (pixels[(blocks == (col, row)).all(axis=1)] % BLOCK_SIZE).T
             if valid is None or valid[rows, cols].any():
                 return True
         return False

@@ -23,7 +23,7 @@ NO_CLASS_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?",
 
 
 class ClassChoice(NamedTuple):
-    """The ID and name that a recipe gives one value. A part that is None is filled in."""
+    """The ID and name that a recipe gives one value. None means that it is chosen automatically."""
 
     id: int | None
     name: str | None
@@ -31,6 +31,8 @@ class ClassChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassTable:
+    """The class ID of each label value and of each class name."""
+
     ids: dict[str, int]  # by value in the layer
     class_map: dict[str, int]  # by name; empty when every feature is class 1
 
@@ -48,22 +50,22 @@ class ClassTable:
         if not previous:
             return self
         new_ids: dict[int, int] = {BACKGROUND: BACKGROUND}
-        for name, number in self.class_map.items():
+        for name, class_id in self.class_map.items():
             if name in previous and previous[name] not in new_ids.values():
-                new_ids.setdefault(number, previous[name])
+                new_ids.setdefault(class_id, previous[name])
         used = range(max(previous.values()) + 1) if in_order else previous.values()
-        taken = {*used, ignore_index}
-        new_ids = {n: n for n in self.class_map.values() if n not in taken} | new_ids
-        free = (n for n in range(1, MAX_CLASSES + 1) if n not in {*taken, *new_ids.values()})
-        for number in sorted(set(self.class_map.values()) - set(new_ids)):
-            if (next_id := next(free, None)) is None:
+        reserved = {*used, ignore_index}
+        new_ids = {n: n for n in self.class_map.values() if n not in reserved} | new_ids
+        free_ids = (n for n in range(1, MAX_CLASSES + 1) if n not in {*reserved, *new_ids.values()})
+        for class_id in sorted(set(self.class_map.values()) - set(new_ids)):
+            if (next_id := next(free_ids, None)) is None:
                 raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
-            new_ids[number] = next_id
+            new_ids[class_id] = next_id
         absent = {name: n for name, n in previous.items() if n not in new_ids.values()}
-        class_map = absent | {name: new_ids[number] for name, number in self.class_map.items()}
+        class_map = absent | {name: new_ids[class_id] for name, class_id in self.class_map.items()}
         positions = {name: position for position, name in enumerate(previous)}
         ordered = sorted(class_map, key=lambda name: positions.get(name, len(positions)))
-        ids = {value: new_ids.get(number, number) for value, number in self.ids.items()}
+        ids = {value: new_ids.get(class_id, class_id) for value, class_id in self.ids.items()}
         return ClassTable(ids, {name: class_map[name] for name in ordered})
 
 
@@ -95,8 +97,8 @@ def find_id(name: str, ids: Mapping[str, int]) -> int | None:
     if name in ids:
         return ids[name]
     key = case_key(name)
-    found = {number for other, number in ids.items() if case_key(other) == key}
-    return found.pop() if len(found) == 1 else None
+    matches = {class_id for other, class_id in ids.items() if case_key(other) == key}
+    return matches.pop() if len(matches) == 1 else None
 
 
 def number_values(values: Collection[str], report: Report) -> ClassTable:
@@ -112,7 +114,7 @@ def number_values(values: Collection[str], report: Report) -> ClassTable:
             "class, or merge values with " + CLASSES_SETTING + "."
         )
     ids = {value: number for number, value in enumerate(ordered, 1)}
-    if ordered and all(sort_key(value)[0] == 0 for value in ordered):
+    if ordered and not any(is_text for is_text, _, _ in map(sort_key, ordered)):
         report.warn(
             "The class values are not all from 1 to 255, so they are renumbered: "
             f"{join_names((f'{v} -> {n}' for v, n in ids.items()), 8)}. "
@@ -132,14 +134,14 @@ def table_from_features(
     name_of = feature_class_names(counts, names, existing)
     ordered = sorted(counts, key=sort_key)
     # A class is numbered by its code, or else by its name.
-    numbered_as: dict[str, str] = {}
+    value_by_name: dict[str, str] = {}
     for value in ordered:
-        numbered_as.setdefault(name_of[value], value if value in names else name_of[value])
-    as_background = {n for n in numbered_as if n.casefold() == BACKGROUND_NAME} - {*existing}
-    numbered_as = {name: value for name, value in numbered_as.items() if name not in as_background}
-    numbers = number_values(numbered_as.values(), report).ids
-    class_map = {name: numbers[value] for name, value in numbered_as.items()}
-    id_of_name = class_map | dict.fromkeys(as_background, BACKGROUND)
+        value_by_name.setdefault(name_of[value], value if value in names else name_of[value])
+    background = {n for n in value_by_name if n.casefold() == BACKGROUND_NAME} - {*existing}
+    value_by_name = {name: value for name, value in value_by_name.items() if name not in background}
+    numbers = number_values(value_by_name.values(), report).ids
+    class_map = {name: numbers[value] for name, value in value_by_name.items()}
+    id_of_name = class_map | dict.fromkeys(background, BACKGROUND)
     spellings = {value: name_of[value] for value in ordered if value not in names}
     _report_spellings(spellings, report)
     ids = {value: id_of_name[name_of[value]] for value in ordered}
@@ -173,9 +175,9 @@ def table_from_feature_choices(
 ) -> ClassTable:
     """Build a class table from a recipe's `classes`, matching other letter cases too."""
     table, spellings = table_from_choices(choices, is_raster=False), {}
-    listed = {case_key(value): value for value in choices}
+    by_case_key = {case_key(value): value for value in choices}
     for value in sorted(set(values) - set(choices)):
-        listed_value = listed.get(case_key(value))
+        listed_value = by_case_key.get(case_key(value))
         are_distinct = value in existing and listed_value in existing
         if listed_value and not are_distinct and find_id(value, table.ids) is not None:
             spellings[value] = listed_value
@@ -217,16 +219,16 @@ def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -
     """Build a class table from a recipe's `classes`. Values that share a name or ID are merged."""
     by_name = {BACKGROUND_NAME: BACKGROUND}
     by_name |= {c.name: c.id for c in choices.values() if c.name and c.id is not None}
-    taken = {choice.id for choice in choices.values()}
-    free = (number for number in range(1, len(choices) * 2 + 2) if number not in taken)
+    used_ids = {choice.id for choice in choices.values()}
+    free_ids = (number for number in range(1, len(choices) * 2 + 2) if number not in used_ids)
     ids: dict[str, int] = {}
     names: dict[int, str] = {}
     for value, (number, name) in choices.items():
         if name and name not in by_name:
-            by_name[name] = next(free)
+            by_name[name] = next(free_ids)
         ids[value] = by_name[str(name)] if number is None else number
         if name and (names.setdefault(ids[value], name) != name or by_name[name] != ids[value]):
-            raise RecipeError(f"classes: '{name}' and its ID must belong to each other only.")
+            raise RecipeError(f"classes: '{name}' must have one ID, which no other name has.")
     if max(ids.values(), default=0) > MAX_CLASSES:
         raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
 
@@ -257,15 +259,17 @@ def explicit_ids(table: ClassTable, choices: Mapping[str, ClassChoice] | None) -
 
 
 def check_not_ignored(table: ClassTable, ignore_index: int | None) -> None:
+    """Raise if a class has the ID that marks unlabelled pixels."""
     for name, number in table.class_map.items():
         if number == ignore_index:
             raise RecipeError(
-                f"Class '{name}' has the ID {number}, which is kept for pixels without a label. "
+                f"Class '{name}' has the ID {number}, which is reserved for unlabelled pixels. "
                 "Choose another " + IGNORE_SETTING + ", or other IDs in " + CLASSES_SETTING + "."
             )
 
 
 def sort_key(value: str) -> tuple[int, float, str]:
+    """Return (is_text, number, value), which sorts numbers numerically and before text."""
     try:
         number = float(value)
     except ValueError:

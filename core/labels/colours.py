@@ -22,12 +22,15 @@ COLOUR_FLAG = 1 << 24  # set in a packed colour, to distinguish it from a grey
 MIN_COLOUR_LEVEL = 64  # if all bands stay below this, they hold class numbers
 SNAP_DISTANCE = 32  # a colour this close to a main colour, in every band, is snapped to it
 BLEND_DISTANCE = 8  # a blend lies this close to the line between two colours
-MIN_BLENDS, MIN_GREY_BLENDS = 3, 8
+MIN_BLENDS, MIN_GREY_BLENDS = 3, 8  # this many blended colours indicate soft edges
 SOLID_SHARE = 0.25  # the share of a main colour's pixels that have eight equal neighbours
-MAX_COLOURS, MAX_PAIRED = 100_000, 32
+MAX_COLOURS = 100_000  # a raster with more is not a mask
+MAX_PAIRED = 32  # blends are searched for between this many main colours
 
 
 class PackedColourSource(Source):
+    """Reads an RGB source as one band of packed colours."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self.profile = replace(source.profile, bands=(Band("colour"),), dtype="int32", nodata=None)
@@ -92,8 +95,8 @@ class SnappedColourSource(Source):
 
 def snap(values: Array, main: Sequence[int]) -> tuple[Array, Bools]:
     """Return the nearest of the `main` colours for each packed value, and whether it is near."""
-    found, index = np.unique(values, return_inverse=True)
-    distances = np.array([np.abs(unpack(found) - colour).max(axis=1) for colour in unpack(main)])
+    unique, index = np.unique(values, return_inverse=True)
+    distances = np.array([np.abs(unpack(unique) - colour).max(axis=1) for colour in unpack(main)])
     nearest = np.array(main, values.dtype)[distances.argmin(axis=0)]
     index = index.reshape(values.shape)
     return nearest[index], (distances.min(axis=0) <= SNAP_DISTANCE)[index]
@@ -108,9 +111,9 @@ def main_colours(
     """
     counts, solid_counts = Counter[int](), Counter[int]()
     for values, valid in samples:
-        known = np.ones(values[0].shape, bool) if valid is None else valid
-        counts.update(_count_values(values[0][known]))
-        is_solid = _is_solid(values[0]) & known[1:-1, 1:-1]
+        is_valid = np.ones(values[0].shape, bool) if valid is None else valid
+        counts.update(_count_values(values[0][is_valid]))
+        is_solid = _is_solid(values[0]) & is_valid[1:-1, 1:-1]
         solid_counts.update(_count_values(values[0, 1:-1, 1:-1][is_solid]))
         if len(counts) > MAX_COLOURS:
             return None
@@ -132,8 +135,8 @@ def main_colours(
 
 
 def _count_values(values: Array) -> dict[int, int]:
-    found, counts = np.unique(values, return_counts=True)
-    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+    unique, counts = np.unique(values, return_counts=True)
+    return dict(zip(unique.tolist(), counts.tolist(), strict=True))
 
 
 def _is_solid(values: Array) -> Bools:

@@ -85,13 +85,16 @@ class LabelSet(ABC, Generic[Settings]):
         """Return why there are no labels on the imagery, or None if there are some."""
 
     @abstractmethod
-    def _rasterizer(self) -> Rasterizer: ...
+    def _rasterizer(self) -> Rasterizer:
+        """Return a rasterizer that does not yet apply the known areas."""
 
     @abstractmethod
-    def _content(self) -> dict[str, Any]: ...
+    def _content(self) -> dict[str, Any]:
+        """Return the subclass's part of `content`."""
 
     @abstractmethod
-    def _manifest_block(self) -> dict[str, Any]: ...
+    def _manifest_block(self) -> dict[str, Any]:
+        """Return the subclass's part of `manifest_block`."""
 
     @property
     def ignore_index(self) -> int | None:
@@ -109,9 +112,9 @@ class LabelSet(ABC, Generic[Settings]):
         before, in_order = self.table.class_map, self.context.requirements.needs_objects
         self.table = self.table.with_previous_ids(previous, self.ignore_index, in_order=in_order)
         after = self.table.class_map
-        moved = [name for name, n in before.items() if n in explicit and n != after[name]]
-        if moved:
-            changes = join_names(f"'{name}' is {after[name]}, not {before[name]}" for name in moved)
+        changed = [name for name, n in before.items() if n in explicit and n != after[name]]
+        if changed:
+            changes = join_names(f"'{key}' is {after[key]}, not {before[key]}" for key in changed)
             self.context.report.warn(f"So that no class ID changes its meaning, {changes}.")
 
     def rasterizer(self, *, beyond_area: bool = False) -> Rasterizer:
@@ -136,6 +139,7 @@ class LabelSet(ABC, Generic[Settings]):
 
     @property
     def _area(self) -> Array | None:
+        """The area to cut, if pixels outside it can be marked as unknown."""
         return self.context.area if self.marks_unknown else None
 
     @cached_property
@@ -163,7 +167,7 @@ class LabelSet(ABC, Generic[Settings]):
         return self._content() | {"annotated": self.annotated_area and self.annotated_area.digest}
 
     def rules(self) -> Any:
-        """Return the part of `content` that `difference` does not compare."""
+        """Return the part of `content` that must be unchanged for `difference` to be usable."""
         return self._content(), [self.annotated_area is None, self.area_digest]
 
     def fingerprint(self) -> LabelFingerprint:

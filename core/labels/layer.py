@@ -73,22 +73,22 @@ class ProjectedLayer:
             self.features = replace(self.features, ids=ids)
         self.values = self._values(layer)
         self.usable: Bools = np.ones(len(self.values), bool)
-        # The lines and points that got no area, and the feature of each.
+        # The lines and points that could not be buffered, and the feature index of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
         self._point_buffers: dict[int, Array] = {}  # for each multipoint feature
         self._project()
 
     def separate_parts(self) -> None:
         """Split each feature into one shape per disjoint part."""
-        plain = np.flatnonzero(~np.isin(self.index, list(self._point_buffers)))
-        pieces, owner = geometry.split_disjoint_parts(self.geometries[plain])
-        owner = plain[owner]
-        if len(plain) < len(self.index):  # points stay separate, even if their buffers touch
-            rows = np.setdiff1d(np.arange(len(self.index)), plain)
-            areas = [self._point_buffers[feature] for feature in self.index[rows].tolist()]
-            owner = np.append(owner, np.repeat(rows, list(map(len, areas))))
+        other_rows = np.flatnonzero(~np.isin(self.index, list(self._point_buffers)))
+        pieces, owner = geometry.split_disjoint_parts(self.geometries[other_rows])
+        owner = other_rows[owner]
+        if len(other_rows) < len(self.index):  # points stay separate, even if their buffers touch
+            point_rows = np.setdiff1d(np.arange(len(self.index)), other_rows)
+            buffers = [self._point_buffers[feature] for feature in self.index[point_rows].tolist()]
+            owner = np.append(owner, np.repeat(point_rows, list(map(len, buffers))))
             order = np.argsort(owner, kind="stable")
-            pieces, owner = np.concatenate([pieces, *areas])[order], owner[order]
+            pieces, owner = np.concatenate([pieces, *buffers])[order], owner[order]
         is_split = np.bincount(owner, minlength=len(self.geometries))[owner] > 1
         if not is_split.any():
             return
@@ -114,6 +114,7 @@ class ProjectedLayer:
         return text if self._transformer.is_direct else text + TRANSFORM_HINT
 
     def _values(self, layer: LabelLayer) -> list[str | None]:
+        """Return each feature's class value as text, or None if it has none."""
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
         field_values = self.features.columns[layer.label_field]
@@ -137,6 +138,7 @@ class ProjectedLayer:
         return self._context.transforms.label_transformer(self._crs, self._context.grid)
 
     def _project(self) -> None:
+        """Set `index`, `geometries`, `is_valid` and `bounds`, and report unusable features."""
         original = geometry.parse_wkb(geometry.object_array(self.features.wkb))
         self.usable &= ~shapely.is_missing(original)
         self.report_features(Reason.FEATURES_WITHOUT_GEOMETRY, ~self.usable)
@@ -153,11 +155,11 @@ class ProjectedLayer:
 
     def _project_usable(self, original: Array) -> Array:
         """Return each feature as a polygon in the grid's CRS, or None if it has none there."""
-        is_possible = geometry.has_valid_coordinates(original, self._crs)
-        if not (is_possible & self.usable).any():
+        is_in_range = geometry.has_valid_coordinates(original, self._crs)
+        if not (is_in_range & self.usable).any():
             raise geometry.wrong_crs_error(self.features.name, original, self._crs, "labels")
-        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~is_possible)
-        self.usable &= is_possible
+        self.report_features(Reason.FEATURES_UNPROJECTABLE, ~is_in_range)
+        self.usable &= is_in_range
 
         projected = np.full(len(original), None, object)
         type_ids = shapely.get_type_id(original)
@@ -171,39 +173,40 @@ class ProjectedLayer:
 
     def _validate(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
         """Report invalid and tiny shapes. Return all, repaired if needed, and their validity."""
-        is_valid, repairs = shapely.is_valid(shapes), self._context.requirements.needs_objects
-        reason = Reason.FEATURES_REPAIRED if repairs else Reason.FEATURES_SELF_CROSSING
+        is_valid = shapely.is_valid(shapes)
+        needs_repair = self._context.requirements.needs_objects
+        reason = Reason.FEATURES_REPAIRED if needs_repair else Reason.FEATURES_SELF_CROSSING
         self.report_features(reason, index[~is_valid])
         is_tiny = is_valid & (shapely.area(shapes) < 0.999 * self._context.grid.pixel_area)
         self.report_features(Reason.FEATURES_UNDER_A_PIXEL, index[is_tiny])
         self.tiny_count = int(is_tiny.sum())
-        return geometry.repair(shapes, is_valid) if repairs else shapes, is_valid
+        return geometry.repair(shapes, is_valid) if needs_repair else shapes, is_valid
 
     def _project_non_polygons(self, original: Array, index: Array, projected: Array) -> None:
         """Project and buffer lines, points and collections, and store them in `projected`."""
-        grid, box = self._context.grid, self._context.requirements.point_box
+        grid, box_size = self._context.grid, self._context.requirements.point_box
         parts, owner = geometry.explode(original[index])
         owner, dimension = index[owner], shapely.get_dimensions(parts)
         widths = self._widths(owner, dimension)
-        is_boxed = (dimension == geometry.POINT) & bool(box)
+        is_boxed = (dimension == geometry.POINT) & bool(box_size)
         has_area = (dimension == geometry.POLYGON) | is_boxed | (widths > 0)
         without_area = np.setdiff1d(index, owner[has_area])
         self.report_features(Reason.FEATURES_WITHOUT_WIDTH, np.r_[owner[~has_area], without_area])
         self.usable[without_area] = False
 
         # Buffering is slow, and most of a road network is far from the image.
-        shapes, wanted = self._transformer.transform_shapes(parts)
-        lacks_width = wanted & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
+        shapes, keep = self._transformer.transform_shapes(parts)
+        lacks_width = keep & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
         self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
         max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
-        max_distance += (box or 0) * max(grid.pixel_size)
-        wanted &= has_area & (shapely.distance(self._outline, shapes) <= max_distance)
-        if box and (wanted & is_boxed).any():
-            shapes[wanted & is_boxed] = point_boxes(shapes[wanted & is_boxed], box, grid)
-        is_buffered = wanted & ~is_boxed & (widths > 0)
+        max_distance += (box_size or 0) * max(grid.pixel_size)
+        keep &= has_area & (shapely.distance(self._outline, shapes) <= max_distance)
+        if box_size and (keep & is_boxed).any():
+            shapes[keep & is_boxed] = point_boxes(shapes[keep & is_boxed], box_size, grid)
+        is_buffered = keep & ~is_boxed & (widths > 0)
         shapes[is_buffered] = buffer_on_grid(grid, shapes[is_buffered], widths[is_buffered])
 
-        shapes, owner, dimension = shapes[wanted], owner[wanted], dimension[wanted]
+        shapes, owner, dimension = shapes[keep], owner[keep], dimension[keep]
         owners, firsts, counts = np.unique(owner, return_index=True, return_counts=True)
         projected[owners] = shapes[firsts]
         for feature, first, count in np.column_stack([owners, firsts, counts])[counts > 1]:

@@ -25,7 +25,7 @@ from .settings import Buffer, VectorLabels
 from .vector_labels import VectorLabelSet
 
 UNKNOWN_WIDTH = 20.0  # metres; about the size of a building
-WIDE_ROAD = 50  # metres
+MAX_ROAD_WIDTH = 50  # metres; the query box is padded by half of this
 # Areas with these keys contain buildings, roads and each other.
 LAND_KEYS = {"landuse", "natural", "water", "leisure", "amenity", "boundary", "place", "landcover"}
 
@@ -51,8 +51,8 @@ class OsmLabelSet(VectorLabelSet):
     def explain_empty(self) -> str | None:
         if self._layers[0].features.wkb:
             return super().explain_empty()
-        where = crs.format_extent(self._box, crs.WGS84)
-        problem = f"{NAME} has no usable feature with the tags of labels.osm.classes at {where}."
+        extent = crs.format_extent(self._box, crs.WGS84)
+        problem = f"{NAME} has no usable feature with the tags of labels.osm.classes at {extent}."
         return "\n  ".join([problem, *self.context.report.lines("features")])
 
     def _read_layers(self) -> list[ProjectedLayer]:
@@ -97,6 +97,7 @@ class OsmLabelSet(VectorLabelSet):
         return None if has_fixed_width or feature.type != "way" else width_of(feature.tags)
 
     def _has_size(self, feature: OsmFeature) -> bool:
+        """Return whether a feature, if it is a line or point, gets a width or a box."""
         buffer = self.settings.buffer
         if feature.type == "node":
             return bool(self.context.requirements.point_box or (buffer and buffer.point))
@@ -133,8 +134,8 @@ class OsmLabelSet(VectorLabelSet):
         }
         block |= {key: value for key in ("date", "value_tag") if (value := getattr(osm, key))}
         # As in mapcv's manifest, `osm` comes just before `sha256`.
-        *keys, sha256 = super()._manifest_block().items()
-        return dict([*keys, ("osm", block), sha256])
+        *items, sha256 = super()._manifest_block().items()
+        return dict([*items, ("osm", block), sha256])
 
 
 def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContext) -> Bounds:
@@ -142,17 +143,17 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
     grid, buffer = context.grid, settings.buffer
     extent = crs.is_on_earth(grid.crs) and crs.project_bounds(grid.bounds, grid.crs, crs.WGS84)
     if not extent:
-        raise InputError(f"The imagery has no place on Earth, so {NAME} has no labels for it.")
+        raise InputError(f"The imagery is not georeferenced, so {NAME} has no labels for it.")
     if osm.bbox is None:
         sizes = [buffer.line or 0, buffer.point or 0] if buffer else []
         if (buffer and buffer.field) or settings.without_width != "skip":  # widths come from tags
-            sizes.append(WIDE_ROAD)
+            sizes.append(MAX_ROAD_WIDTH)
         return pad_bounds(extent, max(sizes, default=0) / 2)
     west, south, east, north = osm.bbox
     imagery = shapely.box(*extent)
     if imagery.difference(shapely.box(*osm.bbox)).area > 0.1 * imagery.area:
         context.report.warn(
-            "labels.osm.bbox leaves out part of what is cut, which then counts as background."
+            "labels.osm.bbox leaves out part of the area, which then counts as background."
         )
     return west, south, east, north
 
@@ -176,17 +177,17 @@ def _find_unsized(
     The first set has those of unknown extent, such as a building mapped as a point. The second has
     those that lie on another feature of their class, such as a crossing on its road.
     """
-    shapes, sized = _shapes(features), np.array(is_sized, bool)
-    sized |= shapely.get_dimensions(shapes) == geometry.POLYGON
+    shapes, has_size = _shapes(features), np.array(is_sized, bool)
+    has_size |= shapely.get_dimensions(shapes) == geometry.POLYGON
     classes = np.array([feature.class_name for feature in features], object)
     unknown, covered = set(), []
-    for name in set(classes[sized]) & set(class_names):
-        unsized = np.flatnonzero((classes == name) & ~sized & ~shapely.is_missing(shapes))
-        tree = shapely.STRtree(shapes[(classes == name) & sized])
+    for name in set(classes[has_size]) & set(class_names):
+        unsized = np.flatnonzero((classes == name) & ~has_size & ~shapely.is_missing(shapes))
+        tree = shapely.STRtree(shapes[(classes == name) & has_size])
         points = unsized[shapely.get_dimensions(shapes[unsized]) == geometry.POINT]
-        on_others = np.unique(points[tree.query(shapes[points], "intersects")[0]])
-        covered += [features[index].name for index in on_others]
-        unknown |= {features[index].name for index in np.setdiff1d(unsized, on_others)}
+        covered_points = np.unique(points[tree.query(shapes[points], "intersects")[0]])
+        covered += [features[index].name for index in covered_points]
+        unknown |= {features[index].name for index in np.setdiff1d(unsized, covered_points)}
     report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(covered), sorted(covered))
     return unknown, set(covered)
 

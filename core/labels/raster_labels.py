@@ -30,7 +30,7 @@ from .label_set import OFF_IMAGERY, LabelContext, LabelSet
 from .rasterize import Rasterizer
 from .settings import ContinuousLabels, RasterLabels
 
-SCAN_CELL = 2048  # the side, in pixels, of each read when scanning a raster for its values
+SCAN_SIZE = 2048  # the side, in pixels, of each read when scanning a raster for its values
 SAMPLED_WINDOWS = 32
 FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
 UNMAPPED = setting_name("labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'")
@@ -59,6 +59,8 @@ class _ValueSampler(Rasterizer):
 
 @dataclass(frozen=True)
 class _ClassSampler(_ValueSampler):
+    """Reads raster values and maps them to class IDs."""
+
     ids: dict[int, float]  # by raster value
     unmapped: float
 
@@ -81,11 +83,11 @@ class _ScaledSource(Source):
         )
 
     def read(self, window: Window) -> Pixels:
-        values, known = self._source.read(window)
+        values, source_valid = self._source.read(window)
         settings, numbers = self._settings, values.astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             targets = (numbers * (settings.scale or 1) + (settings.offset or 0)).astype(np.float32)
-        valid = np.isfinite(targets[0]) & (True if known is None else known)
+        valid = np.isfinite(targets[0]) & (True if source_valid is None else source_valid)
         if settings.valid_min is not None:
             valid &= numbers[0] >= settings.valid_min
         if settings.valid_max is not None:
@@ -125,9 +127,9 @@ class _LabelRaster:
 
     def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
         """Resample `source`, which has this raster's grid, to the imagery's grid."""
-        fit = None if self._backward else lattice.alignment(source.profile.grid, self._grid)
-        if fit:
-            return lattice.Regridded(source, self._grid, fit)
+        alignment = None if self._backward else lattice.alignment(source.profile.grid, self._grid)
+        if alignment:
+            return lattice.Regridded(source, self._grid, alignment)
         return Warped(source, self._grid, resampling, self._backward)
 
     @property
@@ -159,6 +161,7 @@ class _LabelRaster:
         return f"{OFF_IMAGERY}\n{extents}"
 
     def content(self, settings: RasterLabels | ContinuousLabels) -> dict[str, Any]:
+        """Return the settings and file identity that determine the label pixels."""
         values = mapcv_values(settings) | {"crs": extension_values(settings).get("crs")}
         steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._transformer.steps]
         if self._backward:
@@ -184,16 +187,16 @@ class ClassRaster(LabelSet[RasterLabels]):
         bands = [1, 2, 3] if self._is_rgb_mask else [self._band]
         self._raster = _LabelRaster(storage, bands, settings, context)
         self._main_colours = self._snap_soft_edges()
-        found = set() if settings.classes else self._values_under_imagery()
-        has_colours = settings.classes or self._main_colours or colours.has_real_colour(found)
+        values = set() if settings.classes else self._values_under_imagery()
+        has_colours = settings.classes or self._main_colours or colours.has_real_colour(values)
         if self._is_rgb_mask and not has_colours:
-            self._is_rgb_mask, found = False, {colours.red_of(value) for value in found}
+            self._is_rgb_mask, values = (False, {colours.red_of(value) for value in values})
             self._raster = _LabelRaster(storage, [1], settings, context)
         file = self._raster.file
         self.local_files = file.profile.part_files[0]
         if settings.classes is None:
-            self.values = set(map(str, found))
-            self.names = self._names(storage, found)
+            self.values = set(map(str, values))
+            self.names = self._names(storage, values)
         elif classes.normalise(file.profile.nodata) in settings.classes:
             problem = (
                 f"{file.name} declares {file.profile.nodata} as NoData, but " + CLASSES_SETTING
@@ -201,7 +204,7 @@ class ClassRaster(LabelSet[RasterLabels]):
             context.report.warn(problem + " maps that value, so it counts as a class.")
             file.ignore_nodata()
             return
-        if self._is_binary_with_nodata_zero(found):
+        if self._is_binary_with_nodata_zero(values):
             self._zero_is_background = True
             file.ignore_nodata()
 
@@ -214,15 +217,15 @@ class ClassRaster(LabelSet[RasterLabels]):
             names = {value: name for peer in peers for value, name in peer.names.items()}
             table = classes.table_from_raster(values, names, self.ignore_index)
         keys = {str(colours.parse_key(key)): key for key in choices or ()}
-        ids = {keys.get(value) or self._key_of(int(value)): n for value, n in table.ids.items()}
+        ids = {keys.get(value) or self._class_key(int(value)): n for value, n in table.ids.items()}
         self.table = classes.ClassTable(ids, table.class_map)
         self.keep_ids(self.settings.class_ids, classes.explicit_ids(self.table, choices))
         classes.check_not_ignored(self.table, self.ignore_index)
 
     def explain_empty(self) -> str | None:
         is_blank = not self.settings.classes and not self.table.class_map
-        blank = f"{self._raster.file.name} holds only 0 and NoData under the imagery."
-        return self._raster.explain_empty() or (blank if is_blank else None)
+        blank_message = f"{self._raster.file.name} holds only 0 and NoData under the imagery."
+        return self._raster.explain_empty() or (blank_message if is_blank else None)
 
     def _snap_soft_edges(self) -> list[int] | None:
         """Snap blended pixels to the main colours and return those. None if edges are sharp."""
@@ -235,7 +238,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         def samples() -> Iterator[Pixels]:
             # A single band is rarely a hand-painted mask, so it is only sampled.
             side, limit = (
-                (SCAN_CELL, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_WINDOWS)
+                (SCAN_SIZE, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_WINDOWS)
             )
             for sample in islice(sample_windows(window, side), limit):
                 self.context.host.stop_if_cancelled()
@@ -245,12 +248,13 @@ class ClassRaster(LabelSet[RasterLabels]):
         if main := main_colours(samples(), is_lossy=file.is_lossy, listed=listed):
             raster.source = SnappedColourSource(raster.source, main)
             self.context.report.warn(
-                f"{file.name} has soft edges or JPEG ripples. Pixels near one of its {len(main)} "
-                "main colours take that one, and those between two are ignored."
+                f"{file.name} has soft edges or JPEG artefacts. Pixels near one of its {len(main)} "
+                "main colours get that colour, and those between two are ignored."
             )
         return main
 
-    def _key_of(self, value: int) -> str:
+    def _class_key(self, value: int) -> str:
+        """Return a raster value as a key of `classes`: a number, or #rrggbb for a colour."""
         return colours.to_hex(value) if self._is_rgb_mask and value > 255 else str(value)
 
     def _names(self, storage: Storage, values: set[int]) -> dict[str, str]:
@@ -262,49 +266,50 @@ class ClassRaster(LabelSet[RasterLabels]):
         explicit = self.settings.names or {}
         return names | {str(colours.parse_key(key)): name for key, name in explicit.items()}
 
-    def _is_binary_with_nodata_zero(self, found: set[int]) -> bool:
+    def _is_binary_with_nodata_zero(self, values: set[int]) -> bool:
         """Return whether the file has NoData 0 and at most one value, as QGIS's Rasterize writes.
 
         0 is then treated as background, since masks with a single value would teach nothing.
         """
         file, settings = self._raster.file, self.settings
-        named = {choice for choice in (settings.classes or {}).values() if choice.id != 0}
-        if file.profile.nodata != 0 or settings.nodata is not None or len(named) > 1:
+        foreground = {choice for choice in (settings.classes or {}).values() if choice.id != 0}
+        if file.profile.nodata != 0 or settings.nodata is not None or len(foreground) > 1:
             return False
-        found, source = set(found), self._raster.source
-        side = CELL_SIZE if file.storage.is_remote else SCAN_CELL
+        values, source = set(values), self._raster.source
+        side = CELL_SIZE if file.storage.is_remote else SCAN_SIZE
         for sample in islice(sample_windows(source.profile.grid.window, side), SAMPLED_WINDOWS):
-            if len(found) > 1:
+            if len(values) > 1:
                 return False
-            found |= self._values_in(sample)
-        return len(found) <= 1
+            values |= self._values_in(sample)
+        return len(values) <= 1
 
     def _values_in(self, window: Window) -> set[Any]:
         self.context.host.stop_if_cancelled()
         values, valid = self._raster.source.read(window)
-        found = np.unique(values[0] if valid is None else values[0][valid]).tolist()
-        return set(found) - set(self.settings.ignore_values)
+        unique = np.unique(values[0] if valid is None else values[0][valid]).tolist()
+        return set(unique) - set(self.settings.ignore_values)
 
     def _values_under_imagery(self) -> set[int]:
+        """Return the distinct values under the imagery. Raise if they cannot be classes."""
         name, window = self._raster.file.name, self._raster.imagery_window
-        found: set[float] = set()
-        for cell in window.cells(SCAN_CELL) if window.area else ():
-            found |= self._values_in(cell.intersection(window))
-            if self._is_rgb_mask and not colours.has_real_colour(found):
+        values: set[float] = set()
+        for block in window.cells(SCAN_SIZE) if window.area else ():
+            values |= self._values_in(block.intersection(window))
+            if self._is_rgb_mask and not colours.has_real_colour(values):
                 continue
-            if self._is_rgb_mask and len(found) > classes.MAX_CLASSES:
+            if self._is_rgb_mask and len(values) > classes.MAX_CLASSES:
                 raise InputError(
                     f"{name} holds more than {classes.MAX_CLASSES} colours, as a photograph does. "
                     "List the colours of the classes in " + CLASSES_SETTING + " and ignore the "
                     "rest, with " + UNMAPPED + ", or choose one band with " + BAND + "."
                 )
-            if len(found) > classes.MAX_CLASSES or any(value % 1 for value in found):
+            if len(values) > classes.MAX_CLASSES or any(value % 1 for value in values):
                 raise InputError(
                     f"{name} holds fractions or more than {classes.MAX_CLASSES} different "
                     "values, so it is not a class raster. For measurements use the regression "
                     "task; to pick some values, list them in " + CLASSES_SETTING + "."
                 )
-        return set(map(int, found))
+        return set(map(int, values))
 
     def _rasterizer(self) -> Rasterizer:
         ids: dict[int, float] = {0: 0} if self._zero_is_background else {}
@@ -367,7 +372,7 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
             scale, offset = settings.scale or 1.0, settings.offset or 0.0
         is_averaged = settings.resampling == "average" and self._raster.is_finer
         method = "average" if is_averaged else "nearest"
-        self._effective = replace(settings, scale=scale or 1.0, offset=offset, resampling=method)
+        self._resolved = replace(settings, scale=scale or 1.0, offset=offset, resampling=method)
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         """Do nothing: continuous values have no classes."""
@@ -376,16 +381,16 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.explain_empty()
 
     def _rasterizer(self) -> Rasterizer:
-        targets = _ScaledSource(self._raster.source, self._effective)
-        source = self._raster.on_grid(targets, self._effective.resampling)
+        targets = _ScaledSource(self._raster.source, self._resolved)
+        source = self._raster.on_grid(targets, self._resolved.resampling)
         return _ValueSampler(source, self.unknown_value)
 
     def _content(self) -> dict[str, Any]:
-        options = {"nodata": repr(self.settings.nodata), "resampling": self._effective.resampling}
-        return self._raster.content(self._effective) | options
+        options = {"nodata": repr(self.settings.nodata), "resampling": self._resolved.resampling}
+        return self._raster.content(self._resolved) | options
 
     def _manifest_block(self) -> dict[str, Any]:
-        block = {"type": "continuous", **mapcv_values(self._effective)}
+        block = {"type": "continuous", **mapcv_values(self._resolved)}
         del block["path"]
         if self.settings.nodata is not None and np.isnan(self.settings.nodata):
             block["nodata"] = "nan"

@@ -36,8 +36,8 @@ class LabelShapes:
     ) -> LabelShapes:
         """Index polygons by their pixel extents. Pass their `ring_bounds` if already known."""
         box = ring_bounds(geometries) if bounds is None else bounds
-        axes = [(0, 1), (2, 3), (0, 3), (2, 1)] if grid.is_rotated else [(0, 1), (2, 3)]
-        corners = [grid.to_pixels(box[:, pair]).T for pair in axes]
+        corner_columns = [(0, 1), (2, 3), (0, 3), (2, 1)] if grid.is_rotated else [(0, 1), (2, 3)]
+        corners = [grid.to_pixels(box[:, pair]).T for pair in corner_columns]
         extents = np.vstack([reduce(np.minimum, corners), reduce(np.maximum, corners)])
         return cls(grid, geometries, values, np.arange(1, len(values) + 1), extents.copy("C"))
 
@@ -86,9 +86,9 @@ def rasterize_windows(
 def write_runs(canvas: Array, starts: Array, lengths: Array, values: Array) -> None:
     """Write runs into the flattened canvas, in order."""
     batches = np.cumsum(lengths) // PIXELS_PER_BATCH
-    cuts = [0, *(np.flatnonzero(np.diff(batches)) + 1).tolist(), len(starts)]
+    batch_edges = [0, *(np.flatnonzero(np.diff(batches)) + 1).tolist(), len(starts)]
     flat = canvas.reshape(-1)
-    for first, stop in pairwise(cuts):
+    for first, stop in pairwise(batch_edges):
         sizes = lengths[first:stop]
         pixels = scanline.concat_ranges(starts[first:stop], sizes)
         flat[pixels] = np.repeat(values[first:stop], sizes)
@@ -102,14 +102,14 @@ def rasterize_with_gdal(
     values = np.append(background, shapes.values).astype(shapes.values.dtype)
     if not len(shapes):
         return np.full(window.shape, values[0])
-    numbers = rasterize(
+    shape_numbers = rasterize(
         zip(shapes.geometries, range(1, len(values)), strict=True),
         window.shape,
         transform=rasterio.Affine(*shapes.grid.crop(window).transform),
         all_touched=all_touched,
         dtype="int32",
     )
-    return np.asarray(values[numbers])
+    return np.asarray(values[shape_numbers])
 
 
 class Rasterizer(ABC):
@@ -131,6 +131,8 @@ class Rasterizer(ABC):
 
 @dataclass(frozen=True)
 class ShapeRasterizer(Rasterizer):
+    """Burns each shape's value into a mask that is filled with `background`."""
+
     shapes: LabelShapes
     background: float
     all_touched: bool = False
@@ -180,8 +182,9 @@ class AnnotatedAreaRasterizer(Rasterizer):
 
 @dataclass(frozen=True)
 class UnknownAreaRasterizer(ShapeRasterizer):
-    """Writes 0 except under features without a class. Where there are none, it skips all shapes."""
+    """Marks the pixels under features without a class. All other pixels are 0."""
 
     def near(self, window: Window) -> ShapeRasterizer:
         shapes = self.shapes.near(window)
+        # If no shape here is unknown, the result is all 0, so none needs drawing.
         return replace(self, shapes=shapes if shapes.values.any() else shapes.take(np.arange(0)))

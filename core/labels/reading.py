@@ -15,20 +15,21 @@ LabelSets = dict[str, LabelSet[Any]]
 def read_label_sets(
     blocks: Mapping[str, LabelSettings], context: LabelContext, *, allow_empty: bool
 ) -> LabelSets:
-    sets = {key: _read(key, settings, context) for key, settings in blocks.items()}
-    for labels in sets.values():
+    """Read each block and number its classes. Unless `allow_empty`, raise if all are empty."""
+    label_sets = {key: _read(key, settings, context) for key, settings in blocks.items()}
+    for labels in label_sets.values():
         context.host.stop_if_cancelled()
-        labels.assign_classes(list(sets.values()))
-    # In a change task one set may be empty: nothing was built yet, or nothing is left.
-    problems = [problem for labels in sets.values() if (problem := labels.explain_empty())]
+        labels.assign_classes(list(label_sets.values()))
+    # In a change task one set may be empty: for example, a site before construction.
+    problems = [problem for labels in label_sets.values() if (problem := labels.explain_empty())]
     if not allow_empty:
-        if problems and len(problems) == len(sets):
+        if problems and len(problems) == len(label_sets):
             raise EmptyError(join_messages("\n", problems))
-        for labels in sets.values():
+        for labels in label_sets.values():
             labels.check_annotated_area()
     for problem in problems:
         context.report.warn(problem)
-    return sets
+    return label_sets
 
 
 def _read(key: str, settings: LabelSettings, context: LabelContext) -> LabelSet[Any]:

@@ -1,7 +1,7 @@
 """A vectorised scanline fill, which turns many polygons into runs of pixels at once.
 
 A pixel is inside when its centre is, by the even-odd rule. When a centre lies on an edge, GDAL's
-result depends on its rounding and its version. Such places are returned as `ties`, and callers use
+result depends on its rounding and its version. Such pixels are returned as `ties`, and callers use
 GDAL itself for the patches that contain one.
 """
 
@@ -13,8 +13,8 @@ import shapely
 from ..grid import Array, Bools, Floats, Grid, Window
 from ..vector.geometry import explode
 
-MIN_TIE_PIXELS = 1e-9
-ROUNDINGS = 8  # GDAL and we each round a coordinate a few times
+MIN_TIE_PIXELS = 1e-9  # a centre this close to an edge is always a tie
+ROUNDINGS = 8  # how many rounding errors a coordinate may accumulate, here and in GDAL
 
 
 class Runs(NamedTuple):
@@ -30,8 +30,8 @@ class Runs(NamedTuple):
 
     def touching(self, window: Window) -> Bools:
         """Return which runs overlap a window, taking lines as its rows."""
-        across: Bools = (self.line >= window.row) & (self.line < window.bottom)
-        return across & (self.stop > window.col) & (self.start < window.right)
+        in_rows: Bools = (self.line >= window.row) & (self.line < window.bottom)
+        return in_rows & (self.stop > window.col) & (self.start < window.right)
 
 
 def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tuple[Runs, Runs]:
@@ -57,25 +57,25 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
     edge = np.repeat(np.arange(len(edges)), stop - first)
     line = concat_ranges(first, stop - first)
     crossing = x0[edge] + (line + 0.5 - y0[edge]) * slope[edge] + 0.5
-    pixel = _clipped(np.floor(crossing), window)
+    pixel = _clip_x(np.floor(crossing), window)
 
     # Sorted by part, line and position, the crossings pair up into runs.
-    side = window.width + 1
-    keys = (part[edge] * window.height + (line - window.row)) * side + (pixel - window.col)
+    line_length = window.width + 1
+    keys = (part[edge] * window.height + (line - window.row)) * line_length + (pixel - window.col)
     keys.sort()
     starts, lengths = keys[::2], keys[1::2] - keys[::2]
-    part_and_line, start = np.divmod(starts[lengths > 0], side)
+    part_and_line, start = np.divmod(starts[lengths > 0], line_length)
     run_part, run_line = np.divmod(part_and_line, window.height)
     start += window.col
     runs = Runs(owner_of_part[run_part], run_line + window.row, start, start + lengths[lengths > 0])
 
     margin = max(ROUNDINGS * grid.rounding_error, MIN_TIE_PIXELS)
-    close = np.abs(crossing - np.rint(crossing)) < (margin * (1 + np.abs(slope)))[edge]
-    ties = [(edge[close], line[close], pixel[close], pixel[close])]
+    is_tie = np.abs(crossing - np.rint(crossing)) < (margin * (1 + np.abs(slope)))[edge]
+    ties = [(edge[is_tie], line[is_tie], pixel[is_tie], pixel[is_tie])]
     for y in (y0, y1):  # an edge that ends on a line may lie along it
         ends = np.flatnonzero(np.abs(y - np.floor(y) - 0.5) < margin)
         left, right = np.sort([x0[ends], x1[ends]], axis=0)
-        ties.append((ends, np.floor(y[ends]), _clipped(left, window), _clipped(right, window)))
+        ties.append((ends, np.floor(y[ends]), _clip_x(left, window), _clip_x(right, window)))
     tie_edge, tie_line, left, right = map(np.concatenate, zip(*ties, strict=True))
     return runs, Runs(owner_of_part[part[tie_edge]], tie_line, left - 1, right + 2)
 
@@ -92,7 +92,7 @@ def concat_ranges(starts: Array, lengths: Array) -> Array:
     return numbers
 
 
-def _clipped(positions: Floats, window: Window) -> Array:
+def _clip_x(positions: Floats, window: Window) -> Array:
     return np.clip(positions, window.col, window.right).astype(np.int64)
 
 
@@ -104,9 +104,9 @@ def _rings(shapes: Array) -> tuple[Floats, Array, Bools, Array]:
     parts, owner_of_part = explode(shapes)
     xy, part = shapely.get_coordinates(parts, return_index=True)
     is_edge = part[1:] == part[:-1]
-    holed = np.flatnonzero(shapely.get_num_interior_rings(parts))
-    if len(holed):
-        sizes = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
-        ring_ends = np.flatnonzero(np.isin(part, holed))[np.cumsum(sizes) - 1]
+    with_holes = np.flatnonzero(shapely.get_num_interior_rings(parts))
+    if len(with_holes):
+        sizes = shapely.get_num_coordinates(shapely.get_rings(parts[with_holes]))
+        ring_ends = np.flatnonzero(np.isin(part, with_holes))[np.cumsum(sizes) - 1]
         is_edge[ring_ends[ring_ends < len(is_edge)]] = False
     return xy, part, is_edge, owner_of_part

@@ -25,7 +25,7 @@ from ..settings.kinds import (
 from .classes import MAX_CLASSES, ClassChoice, normalise, table_from_choices
 from .osm.settings import CLASS_FIELD, NAME, OsmSettings
 
-UNDER_FEATURES = "features"
+UNDER_FEATURES = "features"  # as `annotated_area`: only the pixels under features are known
 PER_FILE_KEYS = ("layer", "label_field", "buffer", "id_field", "crs", "encoding")
 RASTER_VALUE = (
     "a value of the raster. Write its number, as in 4: forest, or its colour, as '#00ff00'"
@@ -47,17 +47,19 @@ class LabelRequirements:
 
 
 class ClassKind(Kind):
+    """Parses one entry of `classes`."""
+
     def parse(self, value: Any, place: KeyPath) -> ClassChoice:
         if isinstance(value, dict):
             if not value or set(value) - {"id", "name"}:
                 raise self.invalid(value, place)
-            number, name = value.get("id"), value.get("name")
+            class_id, name = value.get("id"), value.get("name")
         elif isinstance(value, str) and not str(normalise(value)).isdecimal():
-            number, name = None, value
+            class_id, name = None, value
         else:
-            number, name = value, None
+            class_id, name = value, None
         return ClassChoice(
-            None if number is None and name else int(CLASS_ID.parse(number, place)),
+            None if class_id is None and name else int(CLASS_ID.parse(class_id, place)),
             None if name is None else Text().parse(name, place).strip(),
         )
 
@@ -70,7 +72,7 @@ class ClassKind(Kind):
         return "an ID (0 is background), a name, or {id, name}"
 
 
-class AnnotatedKind(VectorPath):
+class AnnotatedAreaKind(VectorPath):
     def parse(self, value: Any, place: KeyPath) -> Any:
         return value if value == UNDER_FEATURES else super().parse(value, place)
 
@@ -82,6 +84,7 @@ class AnnotatedKind(VectorPath):
 
 
 def _raster_value(key: Any) -> str | None:
+    """Normalise a key of `classes` to an integer or #rrggbb. Return None if it is neither."""
     text = normalise(key) or ""
     if COLOUR.fullmatch(text):
         return text.lower()
@@ -118,7 +121,7 @@ def _id_field() -> Any:
     return setting(Text(), text, extension=True, title="ID field")
 
 
-def _check_ignorable(labels: "VectorLabels | RasterLabels") -> None:
+def _check_ignore_index(labels: "VectorLabels | RasterLabels") -> None:
     if labels.ignore_index is None and (labels.annotated_area or labels.unmapped == "ignore"):
         raise RecipeError("annotated_area and unmapped: ignore need an ignore_index.")
 
@@ -237,7 +240,7 @@ class VectorLabels:
     ignore_index: int | None = _ignore_index()
     buffer: Buffer | None = setting(Block(Buffer), "The size of lines and points.")
     annotated_area: VectorRef | str | None = setting(
-        AnnotatedKind(),
+        AnnotatedAreaKind(),
         "Polygons inside which the labels are complete. Outside them a mask is ignored. "
         "`features` means only under the features themselves.",
     )
@@ -265,7 +268,7 @@ class VectorLabels:
             raise RecipeError("classes and priority need a label_field.")
         if self.classes:
             table_from_choices(self.classes, is_raster=False)
-        _check_ignorable(self)
+        _check_ignore_index(self)
 
     @property
     def has_classes(self) -> bool:
@@ -325,7 +328,7 @@ class RasterLabels:
             for value in (self.nodata, *self.ignore_values):
                 if str(value) in self.classes:
                     raise RecipeError(f"{value} is both a class and nodata or an ignored value.")
-        _check_ignorable(self)
+        _check_ignore_index(self)
 
 
 @dataclass(frozen=True, kw_only=True)

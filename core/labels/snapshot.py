@@ -43,7 +43,7 @@ class LabelSnapshot:
     def match_saved(self, path: Path, digest: str | None) -> tuple[Array, Array, Array] | None:
         """Match the rows of an earlier snapshot to these features.
 
-        Return each old row's new position or -1, the old geometries that are gone, and the index
+        Return each old row's new position or -1, the removed geometries, and the index
         of the new rows that differ. Return None if the file does not have the expected digest.
         """
         wkb, (values,) = read_geopackage(path, "value" if self.class_names is None else "class_id")
@@ -76,31 +76,33 @@ class LabelDifference(NamedTuple):
     shapes: Array  # the old and new geometry of each changed feature, in the imagery's CRS
     removed: int = 0
     added: int = 0
-    new_rows: Array | None = None  # each snapshot row's new position, from 0; -1 if it is gone
+    new_rows: Array | None = None  # each snapshot row's new position, from 0; -1 if removed
 
 
 def match_rows(old: Sequence[Array], new: Sequence[Array]) -> tuple[Array, Array, Array]:
     """Match the equal rows of two tables, each given as a list of columns.
 
-    Return each old row's new position or -1, the index of the old rows that are gone, and the
+    Return each old row's new position or -1, the index of the removed rows, and the
     index of the new rows that differ. Later features are drawn over earlier ones, so a row that
-    changed its place in the order also differs.
+    moved in the order also counts as different.
     """
     # Rows that kept their position are matched as arrays, and only the rest through a dict.
-    common = min(len(old[0]), len(new[0]))
-    is_equal = [a[:common] == b[:common] for a, b in zip(old, new, strict=True)]
+    shared_length = min(len(old[0]), len(new[0]))
+    is_equal = [a[:shared_length] == b[:shared_length] for a, b in zip(old, new, strict=True)]
     unmoved = np.flatnonzero(np.all(is_equal, axis=0))
     positions = np.arange(len(old[0]))
     old_rest, new_rest = np.delete(positions, unmoved), np.delete(np.arange(len(new[0])), unmoved)
     matches = _find_keys(_row_keys(old, old_rest), _row_keys(new, new_rest))
     positions[old_rest] = np.append(new_rest, -1)[matches]
 
-    # Either of these two sets explains the change of order. The smaller one is less to redo.
-    kept = positions[positions >= 0]
-    moved_up = kept < np.maximum.accumulate(kept)
-    moved_down = kept > np.minimum.accumulate(kept[::-1])[::-1]
+    # A reordering can be seen as rows that moved up, or as rows that moved down. Mark the smaller
+    # set as different, so that fewer patches are regenerated.
+    matched = positions[positions >= 0]
+    moved_up = matched < np.maximum.accumulate(matched)
+    moved_down = matched > np.minimum.accumulate(matched[::-1])[::-1]
     differs = np.ones(len(new[0]), bool)
-    differs[kept[~min(moved_up, moved_down, key=np.count_nonzero)]] = False
+    is_moved = min(moved_up, moved_down, key=np.count_nonzero)
+    differs[matched[~is_moved]] = False
     return positions, np.flatnonzero(positions < 0), np.flatnonzero(differs)
 
 

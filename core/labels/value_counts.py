@@ -43,21 +43,21 @@ def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
         bands = [1, 2, 3] if band is None and colours.is_rgb(dataset) else [band or 1]
         require_not_truncated(dataset, storage)
         if storage.is_remote:
-            pixels, weight = _read_sampled_cells(storage, bands)
+            pixels, weight = _read_sample_windows(storage, bands)
         else:
             pixels, weight = _read_decimated(dataset, bands)
     host.stop_if_cancelled()
     values = colours.pack(pixels) if len(bands) > 1 else pixels[0][np.isfinite(pixels[0])]
-    found, counts = np.unique(values, return_counts=True)
-    if len(found) > MAX_CLASSES + 1:
+    unique, counts = np.unique(values, return_counts=True)
+    if len(unique) > MAX_CLASSES + 1:
         return ValueCounts(Counter(), {})
-    if len(bands) > 1 and colours.has_real_colour(found.tolist()):
-        keys = [colours.to_hex(value) if value else "0" for value in found.tolist()]
+    if len(bands) > 1 and colours.has_real_colour(unique.tolist()):
+        keys = [colours.to_hex(value) if value else "0" for value in unique.tolist()]
         names = {key: key for key in keys if key != "0"}
     else:
         if len(bands) > 1:  # the bands hold class numbers, and only the first is used
-            found, counts = np.unique(pixels[0], return_counts=True)
-        keys = [str(normalise(value)) for value in found.tolist()]
+            unique, counts = np.unique(pixels[0], return_counts=True)
+        keys = [str(normalise(value)) for value in unique.tolist()]
         with storage.gdal_path() as name:
             names = category_names(name, bands[0])
     totals = zip(keys, (counts * weight).tolist(), strict=True)
@@ -78,12 +78,13 @@ def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
     return values.data[:, valid], step**2
 
 
-def _read_sampled_cells(storage: Storage, bands: list[int]) -> tuple[Array, int]:
+def _read_sample_windows(storage: Storage, bands: list[int]) -> tuple[Array, int]:
     """Like `_read_decimated`, but from sample windows: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
     count = len(window.cells(CELL_SIZE))
     weight = math.ceil(count / MAX_REMOTE_WINDOWS)
-    reads = (file.read(c) for c, _ in islice(sample_windows_in_area(window, None), count // weight))
+    samples = islice(sample_windows_in_area(window, None), count // weight)
+    reads = (file.read(sample) for sample, _ in samples)
     pixels = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
     return np.hstack(pixels), weight

@@ -84,9 +84,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         self.shapes = self._all_shapes.take(is_labelled & ~is_empty)
 
     def _warn_if_mostly_tiny(self) -> None:
-        tiny = sum(layer.tiny_count for layer in self._layers)
+        tiny_count = sum(layer.tiny_count for layer in self._layers)
         total = sum(len(layer.index) for layer in self._layers)
-        if 2 * tiny > total and not self.settings.all_touched:
+        if 2 * tiny_count > total and not self.settings.all_touched:
             self.context.report.warn(
                 "Most features are smaller than a pixel, so many cover no pixel. Use finer imagery "
                 "or a wider buffer or, for masks, labels.all_touched."
@@ -94,7 +94,8 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _warn_if_single_value(self) -> None:
         values = self._values[self._has_class]
-        if len(np.unique(values != 0 if self.context.requirements.merges_classes else values)) == 1:
+        targets = values != 0 if self.context.requirements.merges_classes else values
+        if len(np.unique(targets)) == 1:
             self.context.report.warn(
                 "Only the ground under the features is known, and they all give one value, so a "
                 "model has nothing to tell apart. Add a class, or give an annotated area."
@@ -256,9 +257,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         if requirements.needs_objects or not has_several_classes:
             return
         unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
-        if found := find_hidden_class(unranked, self.table.names, self.known_areas()):
+        if class_pair := find_hidden_class(unranked, self.table.names, self.known_areas()):
             names = {0: classes.BACKGROUND_NAME} | self.table.names
-            hidden, covering = (names[number] for number in found)
+            hidden, covering = (names[class_id] for class_id in class_pair)
             raise InputError(
                 f"Most features of the class '{hidden}' lie wholly under later ones of "
                 f"'{covering}', so the dataset would hardly show them. Say which class wins, "
@@ -276,6 +277,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _auto_class_table(
         self, values: set[str], peers: Sequence[LabelSet[Any]]
     ) -> classes.ClassTable:
+        """Number the classes of all `peers`, for a recipe without `classes`."""
         counts, names = Counter(dict.fromkeys(values, 0)), dict[str, str]()
         for peer in (peer for peer in peers if isinstance(peer, VectorLabelSet)):
             counts.update(peer.counts)
@@ -306,9 +308,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             is_blank = np.isnan(targets)
             rows = np.flatnonzero(is_blank).tolist()
             is_blank[rows] = [layer.values[row] is None for row in rows]
-        is_other = ~is_blank & np.isnan(targets)
+        unmapped = ~is_blank & np.isnan(targets)
         layer.report_features(Reason.FEATURES_WITHOUT_CLASS, layer.index[is_blank[layer.index]])
-        layer.report_features(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[is_other[layer.index]])
+        layer.report_features(Reason.FEATURES_OF_OTHER_CLASSES, layer.index[unmapped[layer.index]])
         return targets
 
     def _in_snapshot_order(self, by_layer: Iterable[Array]) -> Array:
@@ -318,16 +320,16 @@ class VectorLabelSet(LabelSet[VectorLabels]):
     def _drawing_ranks(self, values: Floats) -> Array:
         """Return each shape's drawing rank: unknown features first, the highest priority last."""
         ranks = np.where(np.isnan(values), -1, 0)
-        known = self.table.ids | self.table.class_map
+        ids = self.table.ids | self.table.class_map
         for rank, name in enumerate(reversed(self.settings.priority), 1):
-            number = classes.find_id(classes.normalise(name) or "", known)
-            if number is None:
+            class_id = classes.find_id(classes.normalise(name) or "", ids)
+            if class_id is None:
                 raise RecipeError(
                     f"labels.priority names '{name}', which is not a class."
-                    f"{did_you_mean(name, known)} "
+                    f"{did_you_mean(name, ids)} "
                     f"The classes are: {join_names(self.table.class_map)}."
                 )
-            ranks[values == number] = rank
+            ranks[values == class_id] = rank
         return ranks
 
     def _content(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ PatchesBySplit = dict[str, list[int]]  # entry numbers by split
 PER_PATCH_STRATEGIES = ("stratified", "random")
 MIN_BLOCKS = 10
 MAX_PATCHES_PER_BLOCK_SIDE = 4
-EMPTY, FULL, PARTIAL = range(3)  # how a patch is covered, in the order of the strata
+EMPTY, FULL, PARTIAL = range(3)  # label coverage, in the sort order of the strata
 
 
 def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -> Split:
@@ -64,7 +64,7 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
 
 
 def _stratum(manifest: Manifest, patch: int) -> tuple[int, str]:
-    """Return a patch's stratum: how it is covered, and its main class."""
+    """Return a patch's stratum: its label coverage, and its main class."""
     summary, ignore_index = manifest.entries[patch]["summary"], manifest.ignore_index
     if "labels" in summary:
         coverage = summary.get("class_coverage", {})
@@ -96,21 +96,22 @@ def sample(manifest: Manifest, settings: SplitSettings, random: Random) -> list[
         return patches
     if settings.strategy == "random":
         return random.sample(patches, limit)  # nosec B311
-    taken = []
+    sampled = []
     for group in _grouped(patches, partial(_stratum, manifest)):
-        taken += random.sample(group, min(round(len(group) / len(patches) * limit), len(group)))  # nosec B311
-    return taken
+        sampled += random.sample(group, min(round(len(group) / len(patches) * limit), len(group)))  # nosec B311
+    return sampled
 
 
 def _group_key(
     entries: list[Entry], patches: list[int], size: int | None, settings: SplitSettings
 ) -> Callable[[int], Any]:
+    """Return a function from a patch to its group: its region, its block, or itself."""
     if settings.strategy == "random":
         return {patch: position for position, patch in enumerate(patches)}.__getitem__
     if settings.strategy == "region":
         return lambda patch: entries[patch]["summary"]["region"]
-    block = settings.block_size or default_block_size([entries[p] for p in patches], size or 1)
-    return lambda patch: (entries[patch]["row"] // block, entries[patch]["col"] // block)
+    block_size = settings.block_size or default_block_size([entries[p] for p in patches], size or 1)
+    return lambda patch: (entries[patch]["row"] // block_size, entries[patch]["col"] // block_size)
 
 
 def default_block_size(entries: list[Entry], size: int) -> int:
@@ -121,8 +122,9 @@ def default_block_size(entries: list[Entry], size: int) -> int:
 
 
 def _target_counts(count: int, settings: SplitSettings) -> tuple[int, int]:
-    test = math.ceil(count * settings.test_ratio)
-    return test, math.ceil((count - test) * settings.val_ratio)
+    """Return how many of `count` patches should go to test, and how many to val."""
+    test_count = math.ceil(count * settings.test_ratio)
+    return test_count, math.ceil((count - test_count) * settings.val_ratio)
 
 
 def _split_strata(
@@ -131,18 +133,19 @@ def _split_strata(
     members: PatchesBySplit = {split: [] for split in SPLITS}
     for patches in strata:
         random.shuffle(patches)
-        test, val = _target_counts(len(patches), settings)
-        members["test"] += patches[:test]
-        members["val"] += patches[test : test + val]
-        members["train"] += patches[test + val :]
+        test_count, val_count = _target_counts(len(patches), settings)
+        members["test"] += patches[:test_count]
+        members["val"] += patches[test_count : test_count + val_count]
+        members["train"] += patches[test_count + val_count :]
     return members
 
 
 def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBySplit:
+    """Give each group to test or val if that brings it closer to its size, or else to train."""
     members: PatchesBySplit = {split: [] for split in SPLITS}
-    test, val = _target_counts(sum(map(len, groups)), settings)
+    test_count, val_count = _target_counts(sum(map(len, groups)), settings)
     for group in groups:
-        for split, target in (("test", test), ("val", val)):
+        for split, target in (("test", test_count), ("val", val_count)):
             shortfall = target - len(members[split])
             if abs(shortfall - len(group)) < abs(shortfall):
                 members[split] += group
@@ -168,10 +171,11 @@ def _warn(
     settings: SplitSettings,
     report: Report,
 ) -> None:
+    """Warn about empty splits, dropped patches, a missed test share and possible leaks."""
     total = sum(counts.values()) + dropped
-    wanted = {"train": 1, "val": settings.val_ratio, "test": settings.test_ratio}
+    ratios = {"train": 1, "val": settings.val_ratio, "test": settings.test_ratio}
     for split in SPLITS:
-        if total and wanted[split] and not counts[split]:
+        if total and ratios[split] and not counts[split]:
             report.warn(f"The {split} split is empty. Cut more patches, or change the split.")
     if dropped:
         report.warn(f"Patches in no split, for sharing pixels with another split: {dropped:,}")

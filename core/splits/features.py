@@ -31,10 +31,10 @@ def _read_snapshot(manifest: Manifest, key: str) -> tuple[Array, Array]:
     """Return the shapes and row numbers of the features that have a class or value."""
     column = "value" if manifest.target.dtype == "float32" else "class_id"
     relative = f"{SNAPSHOT_FOLDER}/{key}.gpkg"
-    wkb, (cells,) = read_geopackage(manifest.path(relative), column)
-    if geometry.digest(wkb, cells) != manifest.extension.fingerprints.labels[key].features:
+    wkb, (values,) = read_geopackage(manifest.path(relative), column)
+    if geometry.digest(wkb, values) != manifest.extension.fingerprints.labels[key].features:
         raise DatasetError(f"{relative} is missing or has been changed")
-    rows = np.flatnonzero(~np.isnan(np.array(cells, float)))
+    rows = np.flatnonzero(~np.isnan(np.array(values, float)))
     return geometry.from_wkb(wkb)[rows], rows
 
 
@@ -97,15 +97,16 @@ class SnapshotFeatures:
         needs_check = exact | (np.bincount(feature)[feature] > 1)
         patch_bounds = anchors[patch][:, [1, 0, 1, 0]] + (INSET, INSET, size - INSET, size - INSET)
         sticks_out = (self.bounds[feature] - patch_bounds) * (-1, -1, 1, 1) > 0
-        # A shape touches every side of its bounds, so one patch edge cannot cut it all off.
-        unsure = np.flatnonzero(needs_check & (sticks_out.sum(axis=1) > 1))
-        numbers, inverse = np.unique(feature[unsure], return_inverse=True)
-        shapes = shapely.transform(self.shapes(numbers), self.grid.to_pixels)
+        # Bounds that cross only one patch edge prove an overlap, since a shape touches all four
+        # sides of its bounds. The others need an exact test.
+        to_test = np.flatnonzero(needs_check & (sticks_out.sum(axis=1) > 1))
+        unique_features, inverse = np.unique(feature[to_test], return_inverse=True)
+        shapes = shapely.transform(self.shapes(unique_features), self.grid.to_pixels)
         is_visible = np.ones(len(patch), bool)
-        boxes = shapely.box(*patch_bounds[unsure].T)
-        is_visible[unsure] = shapely.intersects(boxes, shapes[inverse])
-        unsure = np.flatnonzero(needs_check & is_visible)
-        is_visible[unsure] = _over_imagery(manifest, patch[unsure], self.bounds[feature[unsure]])
+        boxes = shapely.box(*patch_bounds[to_test].T)
+        is_visible[to_test] = shapely.intersects(boxes, shapes[inverse])
+        to_test = np.flatnonzero(needs_check & is_visible)
+        is_visible[to_test] = _over_imagery(manifest, patch[to_test], self.bounds[feature[to_test]])
         return np.column_stack([patch[is_visible], feature[is_visible]])
 
 
@@ -113,11 +114,13 @@ def has_imagery_beyond_area(manifest: Manifest, entry: Entry) -> bool:
     """Return whether a patch that extends past the area has imagery there, rather than padding."""
     if not (manifest.extension and entry.get("padded")):
         return False
-    within = valid_mask(manifest, entry, manifest.window(entry).shape)
-    return bool((1 - entry["summary"].get("empty_ratio", 1)) * within.size > within.sum() + 0.5)
+    valid = valid_mask(manifest, entry, manifest.window(entry).shape)
+    imagery_pixels = (1 - entry["summary"].get("empty_ratio", 1)) * valid.size
+    return bool(imagery_pixels > valid.sum() + 0.5)
 
 
 def _widths(bounds: Floats) -> Floats:
+    """Return the longer side of each bounding box."""
     return np.asarray((bounds[:, 2:] - bounds[:, :2]).max(axis=1))
 
 
@@ -128,13 +131,13 @@ def _pixel_bounds(shapes: Array, grid: Grid) -> Floats:
 def _boxes_in_patches(bounds: Floats, anchors: Array, size: int) -> tuple[Array, Array]:
     """Return the pairs of a patch and a box that overlap.
 
-    The patches are sorted into bands of rows, and by column within each band.
+    The patches are sorted into horizontal strips, and by column within each strip.
     """
     if not len(anchors):
         return np.zeros(0, int), np.zeros(0, int)
     origin = anchors.min(axis=0)
     rows, cols = (anchors - origin).T
-    # The first and last anchor, column and row, of a patch that each box reaches.
+    # For each box, the lowest and highest (column, row) at which an overlapping patch can start.
     low = np.maximum(np.floor(bounds[:, :2] + INSET) - size + 1 - origin[::-1], 0)
     high = np.minimum(np.floor(bounds[:, 2:] - INSET) - origin[::-1], (cols.max(), rows.max()))
     boxes = np.flatnonzero((low <= high).all(axis=1))
@@ -143,10 +146,10 @@ def _boxes_in_patches(bounds: Floats, anchors: Array, size: int) -> tuple[Array,
     span = cols.max() + 1
     keys = rows // size * span + cols
     order = np.argsort(keys)
-    bands = bottom // size - top // size + 1
-    box, band = np.repeat(np.arange(len(boxes)), bands), concat_ranges(top // size, bands)
-    first = np.searchsorted(keys[order], band * span + left[box])
-    counts = np.searchsorted(keys[order], band * span + right[box], "right") - first
+    strips = bottom // size - top // size + 1
+    box, strip = np.repeat(np.arange(len(boxes)), strips), concat_ranges(top // size, strips)
+    first = np.searchsorted(keys[order], strip * span + left[box])
+    counts = np.searchsorted(keys[order], strip * span + right[box], "right") - first
     patch, box = order[concat_ranges(first, counts)], np.repeat(box, counts)
     overlaps = (top[box] <= rows[patch]) & (rows[patch] <= bottom[box])
     return patch[overlaps], boxes[box[overlaps]]

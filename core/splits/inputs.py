@@ -54,7 +54,7 @@ class SplitInputs:
     def links(self) -> Array:
         """The (patch, object) pairs of objects that are visible in several patches.
 
-        Of the objects that link the same set of patches, only one is kept.
+        Objects that appear in the same set of patches are redundant, so only the first is listed.
         """
         patches, objects = self.objects.pairs.T
         patch_hashes = np.random.default_rng(0).integers(1 << 63, size=len(self), dtype=np.uint64)

@@ -40,9 +40,9 @@ def apply_decisions(original: Split, decisions: Decisions) -> Split:
         if split_of.get(name) != target
     }
     lists = {
-        part: [name for name in names if name not in changed]
-        + [name for name, target in changed.items() if target == part]
-        for part, names in original.lists.items()
+        split_name: [name for name in names if name not in changed]
+        + [name for name, target in changed.items() if target == split_name]
+        for split_name, names in original.lists.items()
     }
     return sync_subsets(replace(original, lists=lists))
 
@@ -64,10 +64,10 @@ def undo_decisions(stored: Split, decisions: Decisions) -> Split:
             return lists
         result = {}
         for key, names in lists.items():
-            result[key] = kept = [name for name in names if name not in positions]
-            restored = [(where[key], name) for name, where in positions.items() if key in where]
+            result[key] = members = [name for name in names if name not in positions]
+            restored = [(old[key], name) for name, old in positions.items() if key in old]
             for position, name in sorted(restored):
-                kept.insert(min(max(position, 0), len(kept)), name)
+                members.insert(min(max(position, 0), len(members)), name)
         return result
 
     return sync_subsets(Split(restore(stored.lists), stored.record, restore(stored.subsets)))
@@ -80,37 +80,34 @@ def overlap_warning(
     moved = decisions.verdicts.keys() - decisions.rejected
     if not (moved and manifest.patch_size):
         return None
-    split_of, near = split.by_name(), _pairs_sharing_pixels(manifest, moved)
-    overlapping = {tuple(sorted(pair)) for pair in near}
+    split_of, neighbours = split.by_name(), _pairs_sharing_pixels(manifest, moved)
+    overlapping = {tuple(sorted(pair)) for pair in neighbours}
     if split.record.get("strategy_used") in (BALANCED, MANUAL):
-        near += _pairs_sharing_features(manifest, moved)
+        neighbours += _pairs_sharing_features(manifest, moved)
     pairs = {
         tuple(sorted((name, other)))
-        for name, other in near
+        for name, other in neighbours
         if split_of.get(other, split_of[name]) != split_of[name]
         and (name in changed or other in changed)
     }
     if not pairs:
         return None
-    what = "pixels" if pairs & overlapping else "a feature"
+    shared = "pixels" if pairs & overlapping else "a feature"
     descriptions = (
         " and ".join(f"{name} ({split_of[name]})" for name in pair) for pair in sorted(pairs)
     )
     return (
-        f"Moved patches share {what} with another split: {join_names(descriptions, 3)}. Move or "
+        f"Moved patches share {shared} with another split: {join_names(descriptions, 3)}. Move or "
         "reject their neighbours too."
     )
 
 
 def _pairs_sharing_pixels(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
     """Return pairs of a moved patch and a patch that overlaps it."""
-    names, anchors, reach = (
-        manifest.names(),
-        patch_anchors(manifest),
-        (manifest.patch_size or 1) - 1,
-    )
+    names, anchors = manifest.names(), patch_anchors(manifest)
+    max_offset = (manifest.patch_size or 1) - 1
     patches = np.flatnonzero([name in moved for name in names])
-    boxes = shapely.box(*(anchors[patches] - reach).T, *(anchors[patches] + reach).T)
+    boxes = shapely.box(*(anchors[patches] - max_offset).T, *(anchors[patches] + max_offset).T)
     pairs = shapely.STRtree(shapely.points(anchors)).query(boxes).T.tolist()
     return [(names[patches[box]], names[other]) for box, other in pairs]
 
@@ -126,9 +123,9 @@ def _pairs_sharing_features(manifest: Manifest, moved: Collection[str]) -> list[
     names, patches_of = manifest.names(), defaultdict[int, list[str]](list)
     pairs = features.patch_pairs(manifest, patch_anchors(manifest))
     is_moved = np.array([name in moved for name in names], bool)
-    patches, numbers = pairs.T
-    for patch, number in pairs[np.isin(numbers, numbers[is_moved[patches]])].tolist():
-        patches_of[number].append(names[patch])
+    patches, feature_ids = pairs.T
+    for patch, feature_id in pairs[np.isin(feature_ids, feature_ids[is_moved[patches]])].tolist():
+        patches_of[feature_id].append(names[patch])
     return [
         pair for group in patches_of.values() for pair in permutations(group, 2) if pair[0] in moved
     ]

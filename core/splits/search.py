@@ -10,7 +10,7 @@ import numpy as np
 
 from ..grid import Array, Floats
 
-MAX_EXACT_BLOCKS = 12
+MAX_EXACT_BLOCKS = 12  # up to this many blocks, the search is exhaustive
 MAX_EXACT_ASSIGNMENTS = 3**MAX_EXACT_BLOCKS
 SEED_NOISE = 0.003  # lets the seed choose among assignments that are about equally good
 SAMPLE_SIZE = 48  # the blocks that are considered for a swap in one round
@@ -30,7 +30,7 @@ class BalanceProblem:
     initial: Floats  # (splits, columns): what each split already has
     shares: Floats  # (splits,)
     weights: Floats  # (columns,)
-    penalties: Floats  # (splits, columns): for having nothing of a column
+    penalties: Floats  # (splits, columns): the cost if a split's amount in a column is 0
     neighbours: Array  # (blocks, 4), with -1 for none
     border_cost: float  # for two neighbouring blocks in different splits
 
@@ -61,21 +61,21 @@ def _all_assignments(problem: BalanceProblem, random: Random) -> Iterator[Array]
     A split's cost depends only on its own set of blocks, so each set is evaluated once.
     """
     count, split_count = len(problem.blocks), len(problem.shares)
-    # A set of blocks is a number with one bit per block.
+    # A set of blocks is a bit mask, with one bit per block.
     members = (np.arange(1 << count)[:, None] >> np.arange(count)) & 1
     is_border = (members[:, :, None] > members[:, problem.neighbours]) & (problem.neighbours >= 0)
     borders = is_border.sum(axis=(1, 2)) * problem.border_cost / 2
     costs = np.zeros(split_count**count)
     for split in range(split_count):
         sets = np.zeros(1, int)
-        for block in range(count):  # an assignment's number has one digit per block
+        for block in range(count):  # digit `block` of an assignment's index is that block's split
             with_block = sets | (1 << block)
             sets = np.concatenate([with_block if d == split else sets for d in range(split_count)])
         noise = members @ np.array([random.random() * SEED_NOISE for _ in range(count)])  # nosec B311
         set_costs = problem.cost(members @ problem.blocks + problem.initial[split], split)
         costs += (set_costs + borders + noise)[sets]
-    for number in np.argsort(costs, kind="stable"):
-        yield number // split_count ** np.arange(count) % split_count
+    for index in np.argsort(costs, kind="stable"):
+        yield index // split_count ** np.arange(count) % split_count
 
 
 def _greedy(problem: BalanceProblem, random: Random) -> Array:
@@ -102,7 +102,7 @@ def _greedy(problem: BalanceProblem, random: Random) -> Array:
 def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random) -> Array:
     """Apply the best swap among a sample of blocks, until no swap lowers the cost.
 
-    Each split also has an empty block, so that a move is a swap too.
+    Each split gets an empty dummy block, so that moving a block is a swap with that dummy.
     """
     count, splits = len(assignment), np.arange(len(problem.shares))
     blocks = np.vstack([problem.blocks, np.zeros_like(problem.initial)])
@@ -111,16 +111,16 @@ def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random
     totals = problem.initial + (assignment == splits[:, None]) @ blocks
     for _ in range(MAX_ROUNDS):
         missing_columns = ((totals < 1e-12) * problem.penalties).any(axis=0)
-        needed = np.flatnonzero(problem.blocks[:, missing_columns].any(axis=1)).tolist()
-        pools = needed, range(count)
-        picked = {n for pool in pools for n in random.sample(pool, min(SAMPLE_SIZE, len(pool)))}  # nosec B311
-        sample = np.array([*sorted(picked), *(count + splits)])
+        useful_blocks = np.flatnonzero(problem.blocks[:, missing_columns].any(axis=1)).tolist()
+        pools = useful_blocks, range(count)
+        sampled = {n for pool in pools for n in random.sample(pool, min(SAMPLE_SIZE, len(pool)))}  # nosec B311
+        sample = np.array([*sorted(sampled), *(count + splits)])
         current, amounts = assignment[sample], blocks[sample]
 
         # Row i, column j: the effect on the split of block i of swapping i with j.
-        after = (totals[current] - amounts)[:, None] + amounts
+        swapped = (totals[current] - amounts)[:, None] + amounts
         cost_before = problem.cost(totals[current], current)
-        change = problem.cost(after, current[:, None]) - cost_before[:, None]
+        change = problem.cost(swapped, current[:, None]) - cost_before[:, None]
         neighbour_splits = np.where(neighbours[sample] < 0, -1, assignment[neighbours[sample]])
         neighbour_counts = (neighbour_splits[:, :, None] == current).sum(axis=1)
         are_adjacent = (neighbours[sample][:, :, None] == sample).any(axis=1)
@@ -130,8 +130,8 @@ def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random
 
         first, second = np.unravel_index(change.argmin(), change.shape)
         if change[first, second] < -1e-9:
-            totals[current[first]] = after[first, second]
-            totals[current[second]] = after[second, first]
+            totals[current[first]] = swapped[first, second]
+            totals[current[second]] = swapped[second, first]
             assignment[sample[[first, second]]] = current[[second, first]]
             assignment[count:], failures = splits, 0
         else:

@@ -25,22 +25,22 @@ class Spacing:
         self, inputs: SplitInputs, gap: float = 0, *, by_objects: bool = True, inset: float = 0
     ) -> None:
         self._inputs, self._gap, self._inset = inputs, gap * (1 - GAP_TOLERANCE), inset
-        self._metres = inputs.pixel_metres() if gap and len(inputs) else np.ones(2)
-        gap_pixels = np.ceil(np.minimum(self._gap / self._metres, 1e9)).astype(int)
-        # Anchors that differ by less than this, down and across, may be too near.
-        self._reach = inputs.patch_size + gap_pixels
+        self._pixel_metres = inputs.pixel_metres() if gap and len(inputs) else np.ones(2)
+        gap_pixels = np.ceil(np.minimum(self._gap / self._pixel_metres, 1e9)).astype(int)
+        # Anchors that differ by less than this, down and across, may conflict.
+        self._min_offsets = inputs.patch_size + gap_pixels
         links = inputs.links if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
         self.link_count, self.has_objects = len(links), bool(len(links))
 
     @property
     def margin(self) -> int:
-        """The approximate width, in pixels, of the strip of anchors lost between two splits."""
+        """The approximate width, in pixels, of the border between splits that loses patches."""
         manifest = self._inputs.manifest
         is_regular = manifest.sampler.mode == "grid"
         step = (manifest.sampler.stride or self._inputs.patch_size) if is_regular else 1
-        reach = int(self._reach.max()) + self.has_objects
-        return int((reach - 1) // step * step)
+        offset = int(self._min_offsets.max()) + self.has_objects
+        return int((offset - 1) // step * step)
 
     def conflicts(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` conflict with any of `others`."""
@@ -49,15 +49,15 @@ class Spacing:
 
     def share_objects(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` share an object with any of `others`."""
-        is_other, shares = np.zeros((2, len(self._inputs)), bool)
+        is_other, is_sharing = np.zeros((2, len(self._inputs)), bool)
         in_others = np.zeros(self._link_objects.max(initial=0) + 1, bool)
         is_other[others] = True
         in_others[self._link_objects[is_other[self._link_patches]]] = True
-        shares[self._link_patches[in_others[self._link_objects]]] = True
-        return np.asarray(shares[patches])
+        is_sharing[self._link_patches[in_others[self._link_objects]]] = True
+        return np.asarray(is_sharing[patches])
 
     def linked_groups(self) -> Array:
-        """Return a group for each patch: the first patch that shared objects connect it to."""
+        """Return a group for each patch: the lowest patch linked to it by shared objects."""
         groups, before = np.arange(len(self._inputs)), np.zeros(0, int)
         while not np.array_equal(groups, before):
             before = groups.copy()
@@ -78,66 +78,67 @@ class Spacing:
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""
         anchors = self._inputs.anchors
-        is_near = within(anchors[patches], anchors[others], *self._reach.tolist())
-        if self._gap and is_near.any():  # the corners of a gap are round
-            others = others[within(anchors[others], anchors[patches], *self._reach.tolist())]
+        is_near = within(anchors[patches], anchors[others], *self._min_offsets.tolist())
+        if self._gap and is_near.any():  # `within` tests a rectangle, so check the true distance
+            others = others[within(anchors[others], anchors[patches], *self._min_offsets.tolist())]
             is_near[is_near] = self.nearest(patches[is_near], others)[1] < self._gap
         return is_near
 
     def nearest(self, patches: Array, others: Array) -> tuple[Array, Array]:
         """Return the nearest of `others` to each patch, and the distance between their edges."""
         tree = shapely.STRtree(self._squares(others))
-        (_, found), distances = tree.query_nearest(
+        (_, index), distances = tree.query_nearest(
             self._squares(patches), return_distance=True, all_matches=False
         )
-        return others[found], distances
+        return others[index], distances
 
     def drop_conflicts(
         self, splits: Array, order: Sequence[int], first: Iterable[Bools] = (), fixed: Any = False
     ) -> Array:
         """Drop patches until no two splits conflict. No dropped patch could be added back.
 
-        `fixed` patches always stay. The masks in `first` are kept next, and then the rest, each by
-        the splits in `order`.
+        `fixed` patches always stay. Next in priority are the patches in each mask of `first`, and
+        then the rest. Within each of these groups, splits that are earlier in `order` win.
         """
-        kept = np.where(fixed, splits, NO_SPLIT)
+        assigned = np.where(fixed, splits, NO_SPLIT)
         for selected in (*first, True):
             for split in order:
-                self._add_where_free(kept, split, (splits == split) & selected)
-        return kept
+                self._add_without_conflict(assigned, split, (splits == split) & selected)
+        return assigned
 
-    def reassign_dropped(self, kept: Array, order: Sequence[int], dropped: Bools) -> Array:
+    def reassign_dropped(self, assigned: Array, order: Sequence[int], dropped: Bools) -> Array:
         """Move each dropped patch to the first split in `order` where it causes no conflict."""
-        kept = kept.copy()
+        assigned = assigned.copy()
         for split in order:
-            self._add_where_free(kept, split, dropped)
-        return kept
+            self._add_without_conflict(assigned, split, dropped)
+        return assigned
 
-    def _add_where_free(self, kept: Array, split: int, selected: Bools) -> None:
-        candidates = np.flatnonzero(selected & (kept == NO_SPLIT))
-        others = np.flatnonzero((kept != split) & (kept != NO_SPLIT))
-        kept[candidates[~self.conflicts(candidates, others)]] = split
+    def _add_without_conflict(self, assigned: Array, split: int, selected: Bools) -> None:
+        candidates = np.flatnonzero(selected & (assigned == NO_SPLIT))
+        others = np.flatnonzero((assigned != split) & (assigned != NO_SPLIT))
+        assigned[candidates[~self.conflicts(candidates, others)]] = split
 
     def _squares(self, patches: Array) -> Array:
-        top, left = ((self._inputs.anchors[patches] + self._inset) * self._metres).T
-        height, width = self._metres * (self._inputs.patch_size - 2 * self._inset)
+        """Return each patch's outline, in metres if there is a gap and otherwise in pixels."""
+        top, left = ((self._inputs.anchors[patches] + self._inset) * self._pixel_metres).T
+        height, width = self._pixel_metres * (self._inputs.patch_size - 2 * self._inset)
         return np.asarray(shapely.box(left, top, left + width, top + height))
 
 
 def within(points: Array, others: Array, down: int, across: int) -> Bools:
     """Return which points have one of `others` less than `down` rows and `across` columns away.
 
-    `others` is sorted into bands of `down` rows, which avoids comparing all pairs.
+    `others` is sorted into strips of `down` rows, which avoids comparing all pairs.
     """
-    found = np.zeros(len(points), bool)
+    is_near = np.zeros(len(points), bool)
     if not (len(points) and len(others)):
-        return found
+        return is_near
     span = 2 * (int(max(np.abs(points[:, 1]).max(), np.abs(others[:, 1]).max())) + across)
     keys, point_keys = (p[:, 0] // down * span + p[:, 1] for p in (others, points))
     by_key, order = np.argsort(keys), np.argsort(point_keys)
     keys, rows = keys[by_key], np.append(others[by_key, 0], 0)
-    for band, extreme in ((-1, np.maximum), (0, np.maximum), (1, np.minimum)):
-        ends = np.searchsorted(keys, point_keys[order, None] + band * span + (1 - across, across))
+    for strip, extreme in ((-1, np.maximum), (0, np.maximum), (1, np.minimum)):
+        ends = np.searchsorted(keys, point_keys[order, None] + strip * span + (1 - across, across))
         closest = extreme.reduceat(rows, ends.ravel())[::2]
-        found[order] |= (ends[:, 0] < ends[:, 1]) & (np.abs(closest - points[order, 0]) < down)
-    return found
+        is_near[order] |= (ends[:, 0] < ends[:, 1]) & (np.abs(closest - points[order, 0]) < down)
+    return is_near

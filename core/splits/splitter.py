@@ -54,9 +54,9 @@ class Splitter:
         """Split all patches from scratch."""
         settings, inputs = self._settings, self._inputs
         if self._is_balanced:
-            wanted: Array = np.full(len(inputs), NO_SPLIT)
-            wanted[classic.sample(inputs.manifest, settings, self._random)] = UNASSIGNED
-            blocks, assigned = self._assign_with_best_block_size(wanted)
+            planned: Array = np.full(len(inputs), NO_SPLIT)
+            planned[classic.sample(inputs.manifest, settings, self._random)] = UNASSIGNED
+            blocks, assigned = self._assign_with_best_block_size(planned)
             strategy = MANUAL if self._manual else BALANCED
             record = {"settings": mapcv_values(settings), "strategy_used": strategy}
             split = Split({name: [] for name in SPLITS}, record | dict.fromkeys(COUNT_KEYS, 0))
@@ -66,13 +66,13 @@ class Splitter:
                 return split
             default_size = classic.default_block_size(inputs.manifest.entries, inputs.patch_size)
             blocks = Blocks.square(inputs.anchors, settings.block_size or default_size)
-            wanted = self._assignment(split.by_name())
-            assigned = self._spacing.drop_conflicts(wanted, BY_PRIORITY)
-            split = split.without(set(self._names_of(assigned != wanted)))
+            planned = self._assignment(split.by_name())
+            assigned = self._spacing.drop_conflicts(planned, BY_PRIORITY)
+            split = split.without(set(self._names_of(assigned != planned)))
         extension = {k: v for k, v in extension_values(settings).items() if k in ("gap", "folds")}
         extension |= {"block_size": blocks.size, "origin": [0, 0]}
         split = replace(split, record=split.record | {EXTENSION_KEY: extension})
-        split = self._add_patches(split, assigned, wanted)
+        split = self._add_patches(split, assigned, planned)
         self._warn(assigned, blocks)
         return self._add_folds(split, blocks, assigned, self._all_patches)
 
@@ -83,7 +83,7 @@ class Splitter:
         removed: Mapping[tuple[int, int], str],
         verdicts: Mapping[str, str] | None = None,
     ) -> Split:
-        """Extend a split with new patches, and remove those that an edit linked to another split.
+        """Add new patches to a split, and remove those that now share a feature across splits.
 
         A new patch gets the split of its block, and new blocks are balanced. `removed` has the
         split of each removed patch, by anchor. `verdicts` are the review's decisions.
@@ -91,21 +91,21 @@ class Splitter:
         verdicts = verdicts or {}
         split = self._remove_shared_features(split, verdicts)
         strategy, extension = split.record.get("strategy_used"), split.record[EXTENSION_KEY]
-        wanted, reviewed = self._assignment(split.by_name()), self._assignment(verdicts)
+        planned, reviewed = self._assignment(split.by_name()), self._assignment(verdicts)
 
         # Removed patches still count towards the split of their block.
         blocks = self._recorded_blocks(strategy, extension, list(removed))
-        previous = np.append(wanted, [SPLITS.index(name) for name in removed.values()]).astype(int)
-        wanted = np.where(is_new, _block_majority(blocks, previous)[: len(wanted)], wanted)
-        blocks = blocks._replace(of_patch=blocks.of_patch[: len(wanted)])
+        previous = np.append(planned, [SPLITS.index(name) for name in removed.values()]).astype(int)
+        planned = np.where(is_new, _block_majority(blocks, previous)[: len(planned)], planned)
+        blocks = blocks._replace(of_patch=blocks.of_patch[: len(planned)])
 
-        assigned = wanted
+        assigned = planned
         if is_new.any():
             may_overlap = strategy in classic.PER_PATCH_STRATEGIES and not self._settings.gap
-            current = np.where((reviewed == NO_SPLIT) | is_new, wanted, reviewed)
+            current = np.where((reviewed == NO_SPLIT) | is_new, planned, reviewed)
             balanced = self._balance(blocks, current, fixed=~is_new | may_overlap).splits
-            assigned = np.where(is_new, balanced, wanted)
-            split = self._add_patches(split, assigned, wanted)
+            assigned = np.where(is_new, balanced, planned)
+            split = self._add_patches(split, assigned, planned)
         self._warn(np.where(self._is_in(verdicts), reviewed, assigned), blocks, SPLIT_AGAIN)
         if not (is_new.any() or self._spacing.has_objects):
             return split
@@ -121,24 +121,24 @@ class Splitter:
             return split
         assigned = self._assignment(split.by_name())
         is_decided = self._is_in(verdicts)
-        kept, share_objects = self._assignment(verdicts), self._spacing.share_objects
+        result, share_objects = self._assignment(verdicts), self._spacing.share_objects
         for index in BY_PRIORITY:
             candidates = np.flatnonzero((assigned == index) & ~is_decided)
-            # A patch that review moved to a lower-priority split displaces no other.
-            kept[candidates[~share_objects(candidates, np.flatnonzero(kept > index))]] = index
-        is_leaving = (assigned != NO_SPLIT) & (kept == NO_SPLIT) & ~is_decided
-        for index in BY_PRIORITY:  # so that undoing a decision brings no leak back
+            # A patch that review moved to a lower-priority split does not push others out.
+            result[candidates[~share_objects(candidates, np.flatnonzero(result > index))]] = index
+        is_removed = (assigned != NO_SPLIT) & (result == NO_SPLIT) & ~is_decided
+        for index in BY_PRIORITY:  # so that undoing a decision cannot restore a leak
             decided = np.flatnonzero((assigned == index) & is_decided)
-            others = np.flatnonzero((assigned != index) & (assigned != NO_SPLIT) & ~is_leaving)
-            is_leaving[decided] = share_objects(decided, others)
-        leaving = self._names_of(is_leaving)
-        if lost := [name for name in leaving if name not in verdicts]:
+            others = np.flatnonzero((assigned != index) & (assigned != NO_SPLIT) & ~is_removed)
+            is_removed[decided] = share_objects(decided, others)
+        removed = self._names_of(is_removed)
+        if dropped := [name for name in removed if name not in verdicts]:
             self._report.warn(
-                f"{pluralize(len(lost), 'patch')} went to no split, for sharing a feature with val "
-                f"or test: {join_names(lost, 5)}."
+                f"{pluralize(len(dropped), 'patch')} went to no split, for sharing a feature with val "
+                f"or test: {join_names(dropped, 5)}."
             )
-        record = split.record | {"dropped": split.record.get("dropped", 0) + len(leaving)}
-        return replace(split.without({*leaving}), record=record) if leaving else split
+        record = split.record | {"dropped": split.record.get("dropped", 0) + len(removed)}
+        return replace(split.without({*removed}), record=record) if removed else split
 
     def _recorded_blocks(
         self, strategy: Any, extension: Mapping[str, Any], removed: list[Any]
@@ -153,25 +153,26 @@ class Splitter:
         anchors = np.vstack([self._inputs.anchors, np.array(removed, int).reshape(-1, 2)])
         return Blocks.square(anchors - extension["origin"], extension["block_size"])
 
-    def _assign_with_best_block_size(self, wanted: Array) -> tuple[Blocks, Array]:
+    def _assign_with_best_block_size(self, planned: Array) -> tuple[Blocks, Array]:
         """Try block sizes, largest first, and return the best blocks with their assignment."""
         settings, is_labelled = self._settings, self._inputs.is_labelled
         attempts: list[tuple[Blocks, Assignment]] = []
 
         def attempt(blocks: Blocks) -> None:
-            attempts.append((blocks, self._balance(blocks, wanted, fixed=~self._all_patches)))
+            attempts.append((blocks, self._balance(blocks, planned, fixed=~self._all_patches)))
 
         sizes = [settings.block_size] if settings.block_size else []
         for size in sizes or candidate_block_sizes(self._inputs, self._spacing):
             attempt(Blocks.square(self._inputs.anchors, size))
-            if self._rank(attempts[-1]) < (0, GOOD_ENOUGH):
+            empty_count, cost = self._rank(attempts[-1])
+            if not empty_count and cost < GOOD_ENOUGH:
                 break
-        best = min(attempts, key=self._rank)
-        has_empty_split = self._rank(best)[0] > 0
-        if has_empty_split and is_labelled.sum() > 1 and not settings.block_size:
+        blocks, assignment = min(attempts, key=self._rank)
+        empty_count, _ = self._rank((blocks, assignment))
+        if empty_count and is_labelled.sum() > 1 and not settings.block_size:
             # The labels lie in too few blocks, so assign the labelled patches separately.
-            for groups in (self._spacing.linked_groups(), np.arange(len(wanted))):
-                attempt(best[0].with_groups(groups, is_labelled))
+            for groups in (self._spacing.linked_groups(), np.arange(len(planned))):
+                attempt(blocks.with_groups(groups, is_labelled))
 
         blocks, (assigned, _) = min(attempts, key=self._rank)
         in_val, in_test = (is_labelled[assigned == index].any() for index in (VAL, TEST))
@@ -181,22 +182,23 @@ class Splitter:
         return blocks, assigned
 
     def _rank(self, attempt: tuple[Blocks, Assignment]) -> tuple[int, float]:
-        """Return a sort key: the splits without labels or patches (train twice), then the cost."""
-        splits, cost = attempt[1]
+        """Return a sort key: the number of unusable splits (train counts twice), then the cost."""
+        _, (splits, cost) = attempt
         is_labelled = self._inputs.is_labelled
+        # A split needs a labelled patch or, in a dataset without labels, any patch.
         is_useful = is_labelled if is_labelled.any() else True
-        wanted = np.flatnonzero(self._settings.shares).tolist()
-        empty = [index for index in wanted if not ((splits == index) & is_useful).any()]
+        expected = np.flatnonzero(self._settings.shares).tolist()
+        empty = [index for index in expected if not ((splits == index) & is_useful).any()]
         return len(empty) + (TRAIN in empty), cost
 
     def _balance(self, blocks: Blocks, splits: Array, fixed: Bools) -> Assignment:
         """Apply the user's polygons, and balance the other patches over the remaining splits."""
         shares = np.array(self._settings.shares)
         if self._manual:
-            by_polygon, named = self._manual
-            shares[list(named)] = 0
-            unnamed = np.where(np.isin(splits, list(named)), UNASSIGNED, splits)
-            outside_polygons = unnamed if shares.any() else NO_SPLIT
+            by_polygon, manual_splits = self._manual
+            shares[list(manual_splits)] = 0
+            automatic = np.where(np.isin(splits, list(manual_splits)), UNASSIGNED, splits)
+            outside_polygons = automatic if shares.any() else NO_SPLIT
             manual = np.where(by_polygon == NO_SPLIT, outside_polygons, by_polygon)
             splits = np.where(~fixed & (splits != NO_SPLIT), manual, splits)
         if not shares.any():
@@ -204,7 +206,7 @@ class Splitter:
         balancer = Balancer(self._inputs, blocks, shares, splits, fixed)
         return balancer.assign(self._spacing, self._random, has_train=bool(shares[TRAIN]))
 
-    def _add_patches(self, split: Split, assigned: Array, wanted: Array) -> Split:
+    def _add_patches(self, split: Split, assigned: Array, planned: Array) -> Split:
         """Add the assigned patches that are in no list yet, and count those that were dropped."""
         is_new = ~self._is_in(split.by_name())
         new = {name: self._names_of(is_new & (assigned == i)) for i, name in enumerate(SPLITS)}
@@ -213,7 +215,7 @@ class Splitter:
         subsets = dict(split.subsets)
         for name, patches in labeled_subsets(shuffled_train, self._settings.labeled_ratios).items():
             subsets[name] = subsets.get(name, []) + patches
-        if dropped := int(((assigned == NO_SPLIT) & (wanted != NO_SPLIT)).sum()):
+        if dropped := int(((assigned == NO_SPLIT) & (planned != NO_SPLIT)).sum()):
             self._report.warn(f"Patches in no split, for {self._drop_reason()}: {dropped:,}")
         record = split.record | {"dropped": split.record.get("dropped", 0) + dropped}
         return Split({name: split.lists[name] + new[name] for name in SPLITS}, record, subsets)
@@ -268,15 +270,15 @@ class Splitter:
         """Warn about empty splits, shares far from their target, and missing classes."""
         if not (self._is_balanced and len(assigned)):
             return
-        named = self._manual[1] if self._manual else set()
-        wanted = [i for i, share in enumerate(self._settings.shares) if share or i in named]
-        filled = [index for index in wanted if (assigned == index).any()]
-        for index in sorted({*wanted} - {*filled}):
+        _, manual = self._manual or (None, set[int]())
+        expected = [i for i, share in enumerate(self._settings.shares) if share or i in manual]
+        non_empty = [index for index in expected if (assigned == index).any()]
+        for index in sorted({*expected} - {*non_empty}):
             self._warn_empty(index, remedy)
         if not self._manual:
-            for index in filled:
+            for index in non_empty:
                 self._warn_if_off_target(index, assigned, remedy)
-        self._warn_missing_classes(filled, assigned, blocks)
+        self._warn_missing_classes(non_empty, assigned, blocks)
 
     def _warn_empty(self, index: int, remedy: str | None) -> None:
         problem = f"The {SPLITS[index]} split is empty"
@@ -296,13 +298,13 @@ class Splitter:
                 + (remedy or "Smaller blocks, or a smaller gap, come closer.")
             )
 
-    def _warn_missing_classes(self, filled: list[int], assigned: Array, blocks: Blocks) -> None:
+    def _warn_missing_classes(self, non_empty: list[int], assigned: Array, blocks: Blocks) -> None:
         missing = []
         for name, has_class in zip(self._inputs.classes, self._inputs.amounts.T > 0, strict=True):
-            without = [SPLITS[i] for i in filled if not has_class[assigned == i].any()]
-            if has_class.any() and without:
-                where = pluralize(len(np.unique(blocks.of_patch[has_class])), "block")
-                missing.append(f"'{name}' (in {where}) from {' and '.join(without)}")
+            lacking = [SPLITS[i] for i in non_empty if not has_class[assigned == i].any()]
+            if has_class.any() and lacking:
+                block_count = pluralize(len(np.unique(blocks.of_patch[has_class])), "block")
+                missing.append(f"'{name}' (in {block_count}) from {' and '.join(lacking)}")
         if missing:
             self._report.warn(
                 f"Classes missing from a split: {join_names(missing, 255)}. "

@@ -32,7 +32,7 @@ Tables = dict[str, dict[str, Any]]  # by statistic, then by class name
 
 
 class Patch(NamedTuple):
-    """Where a patch lies, and which of its pixels have imagery."""
+    """A patch's window on the grid, and which of its pixels have imagery."""
 
     window: Window
     inside: Window  # the part on the raster; the rest, at the bottom and right, is padding
@@ -51,10 +51,10 @@ class Patch(NamedTuple):
         if self.inside == self.window:
             return values
         rows, cols = self.window.height - self.inside.height, self.window.width - self.inside.width
-        widths = [*[(0, 0)] * (values.ndim - 2), (0, rows), (0, cols)]
+        padding = [*[(0, 0)] * (values.ndim - 2), (0, rows), (0, cols)]
         if mode == "reflect" and min(self.inside.shape) > 1:
-            return np.pad(values, widths, mode="reflect")
-        return np.pad(values, widths, constant_values=fill)
+            return np.pad(values, padding, mode="reflect")
+        return np.pad(values, padding, constant_values=fill)
 
 
 @dataclass
@@ -108,7 +108,7 @@ class RecipeBlocks(NamedTuple):
 
 
 class Task(ABC):
-    """A kind of dataset.
+    """A machine learning task, such as segmentation or detection.
 
     The class attributes say what the task accepts and produces. Other code reads those, and never
     tests the task's name. An instance holds the labels of one run and makes the targets. The class
@@ -122,7 +122,7 @@ class Task(ABC):
     example: ClassVar[str]  # arguments for qgis_process, shown in the algorithm's help
     hub_category: ClassVar[str] = "image-segmentation"  # Hugging Face's name for the task
 
-    # What it accepts.
+    # Accepted inputs
     options_class: ClassVar[type[TaskOptions]] = TaskOptions
     label_types: ClassVar[tuple[str, ...]] = ("vector", "raster")
     needs_labels: ClassVar[bool] = True
@@ -131,7 +131,7 @@ class Task(ABC):
     separate_sources: ClassVar[bool] = True  # a patch may have one image file per source
     max_empty_ratio: ClassVar[float] = 1.0  # the default of sampler.max_empty_ratio
 
-    # What its targets are.
+    # Properties of the targets
     has_classes: ClassVar[bool] = True  # False for continuous values
     has_pixel_targets: ClassVar[bool] = True  # the target is a raster of the patch's size
     has_class_masks: ClassVar[bool] = False  # that raster holds class IDs
@@ -142,14 +142,14 @@ class Task(ABC):
     detects_change: ClassVar[bool] = False  # the target compares two dates
     can_ignore_pixels: ClassVar[bool] = True  # if not, unknown ground is blanked in the images
 
-    # Its files.
+    # Output files
     layout: ClassVar[str] = "files"
     image_folder: ClassVar[str] = "Images"
     mask_folder: ClassVar[str] = "Masks"
     mask_formats: ClassVar[tuple[str, ...]] = ("png", "npy", "tif")  # the default is first
     mask_option: ClassVar[str | None] = None  # the option that turns masks on, if they are optional
     object_row_length: ClassVar[int] = 0  # the number of values stored per object
-    derived_patterns: ClassVar[tuple[str, ...]] = ()  # globs for all that `derived_files` yields
+    derived_patterns: ClassVar[tuple[str, ...]] = ()  # globs for the paths of `derived_files`
 
     mask_dtype: str | None = "uint8"
     mask_nodata: float | None = None  # the mask value where imagery is missing
@@ -285,6 +285,7 @@ class Task(ABC):
 
     @classmethod
     def overlay(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Overlay:
+        """Return a patch's stored target in a form that can be drawn."""
         return Overlay(read_mask(manifest, entry) if "mask" in entry["files"] else None)
 
     @classmethod

@@ -113,7 +113,7 @@ class Change(Segmentation):
                 "change_value equals ignore_index. Set another ignore_index, or null."
             )
         if len(blocks) == 2:
-            _require_comparable(*blocks)
+            _check_comparable(*blocks)
 
     @classmethod
     def label_requirements(cls, options: ChangeOptions) -> LabelRequirements:
@@ -130,14 +130,14 @@ class Change(Segmentation):
         self.class_map = {"change": options.change_value}
         self.options_block = {"change_value": options.change_value}
         if "labels" in labels:
-            changed = np.arange(MASK_VALUES) != BACKGROUND
+            is_change = np.arange(MASK_VALUES) != BACKGROUND
         else:
             before, after = labels["before"], labels["after"]
             self.ignore_index = self.mask_nodata = before.ignore_index
             self.labels_block = _labels_block(before, after)
-            changed = _change_matrix(before, after, options.transitions)
+            is_change = _change_matrix(before, after, options.transitions)
         # The mask value for each class ID, or for each pair of IDs before and after.
-        self._lookup = np.where(changed, options.change_value, 0).astype(np.uint8)
+        self._lookup = np.where(is_change, options.change_value, 0).astype(np.uint8)
         if self.ignore_index is not None:
             self._lookup[self.ignore_index] = self.ignore_index
             self._lookup[..., self.ignore_index] = self.ignore_index
@@ -155,7 +155,8 @@ def _with_shared_class_ids(*blocks: Any) -> Sequence[LabelSettings]:
     return [replace(b, classes=t) for b, t in zip(blocks, share_ids(*tables), strict=True)]
 
 
-def _require_comparable(before: ClassLabels, after: ClassLabels) -> None:
+def _check_comparable(before: ClassLabels, after: ClassLabels) -> None:
+    """Raise unless the class IDs of the two label blocks can be compared pixel by pixel."""
     if before.ignore_index != after.ignore_index:
         raise RecipeError("change.before and change.after need the same ignore_index.")
     vectors = [block for block in (before, after) if isinstance(block, VectorLabels)]
@@ -183,33 +184,33 @@ def _change_matrix(
     before: LabelSet[Any], after: LabelSet[Any], transitions: Sequence[Transition] | None
 ) -> Bools:
     """Return which (before, after) pairs of class IDs count as a change."""
-    for name, number in before.table.class_map.items():
-        if after.table.class_map.get(name, number) != number and not name.startswith("value_"):
+    for name, class_id in before.table.class_map.items():
+        if after.table.class_map.get(name, class_id) != class_id and not name.startswith("value_"):
             raise RecipeError(
-                f"The class '{name}' has the ID {number} in change.before and "
+                f"The class '{name}' has the ID {class_id} in change.before and "
                 f"{after.table.class_map[name]} in change.after. Give it one ID in both."
             )
     differs = ~np.eye(MASK_VALUES, dtype=bool)
     if transitions is None:
         return differs
-    wanted = np.zeros_like(differs)
+    selected = np.zeros_like(differs)
     for transition in transitions:
-        sources = _selected_ids(transition.from_, before)
-        wanted |= sources[:, None] & _selected_ids(transition.to, after)
-    return np.asarray(differs & wanted)
+        from_ids = _selected_ids(transition.from_, before)
+        selected |= from_ids[:, None] & _selected_ids(transition.to, after)
+    return np.asarray(differs & selected)
 
 
 def _selected_ids(names: Sequence[str] | None, labels: LabelSet[Any]) -> Bools:
     """Return which class IDs are selected by class names or layer values. None selects all."""
     classes = {BACKGROUND_NAME: BACKGROUND} | (labels.table.class_map or {UNNAMED_CLASS: 1})
-    known = labels.table.ids | classes
+    ids = labels.table.ids | classes
     selected = np.full(MASK_VALUES, names is None)
     for name in names or ():
-        number = find_id(normalise(name) or "", known)
-        if number is None:
+        class_id = find_id(normalise(name) or "", ids)
+        if class_id is None:
             raise RecipeError(
-                f"change.transitions names '{name}', which is no class.{did_you_mean(name, known)} "
-                f"The classes are: {join_names(classes)}."
+                f"change.transitions names '{name}', which is not a class."
+                f"{did_you_mean(name, ids)} The classes are: {join_names(classes)}."
             )
-        selected[number] = True
+        selected[class_id] = True
     return selected

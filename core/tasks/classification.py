@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
 SPLIT_TABLES = {split: f"labels_{split}.csv" for split in SPLITS}
-FRAME_SPACING = 0.03  # between the frames that draw a patch's classes, as a share of its side
+FRAME_SPACING = 0.03  # between the overlay's nested class outlines, as a share of the patch side
 CONTROL_CHARACTER = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet would run these as a formula. A plain signed number is harmless.
 FORMULA = re.compile(r"[=@]|[+-](?![\d.]+$)")
@@ -98,7 +98,7 @@ class Classification(Task):
     def check(cls, recipe: RecipeBlocks) -> None:
         super().check(recipe)
         if recipe.options.empty == "background" and recipe.sampler.min_label_ratio > 0:
-            raise RecipeError("min_label_ratio would drop what empty: background asks to keep.")
+            raise RecipeError("min_label_ratio would drop patches that empty: background keeps.")
 
     def __init__(
         self, labels: LabelSets, options: ClassificationOptions, sampler: Sampler, report: Report
@@ -131,22 +131,22 @@ class Classification(Task):
 
     def _target(self, patch: Patch, mask: Array) -> Target:
         counts = count_values(mask if patch.valid is None else mask[patch.valid])
-        known = sum(n for value, n in counts.items() if value != self.ignore_index)
-        if not known:
+        total = sum(n for value, n in counts.items() if value != self.ignore_index)
+        if not total:
             return Target(drop_reason=Reason.PATCHES_UNANNOTATED)
-        classes = {c: n for c, n in counts.items() if c not in (BACKGROUND, self.ignore_index)}
-        labels = [c for c, n in classes.items() if n / known >= self.options.min_fraction]
+        pixels = {c: n for c, n in counts.items() if c not in (BACKGROUND, self.ignore_index)}
+        labels = [c for c, n in pixels.items() if n / total >= self.options.min_fraction]
         if len(labels) > 1 and self.options.mode == "single" and self.sampler.mode == "features":
             labels = [_most_central(mask, labels, patch)]
         elif labels and self.options.mode == "single":
-            labels = [max(labels, key=classes.__getitem__)]
+            labels = [max(labels, key=pixels.__getitem__)]
         if not labels and self.options.empty == "background":
             labels = [BACKGROUND]
         return Target(
-            {"class_coverage": {str(c): n / known for c, n in classes.items()}, "labels": labels},
-            sum(classes.values()),
+            {"class_coverage": {str(c): n / total for c, n in pixels.items()}, "labels": labels},
+            sum(pixels.values()),
             drop_reason=None if labels else Reason.PATCHES_WITHOUT_CLASS,
-            drop_is_final=not classes,  # fewer valid pixels can raise a class's share
+            drop_is_final=not pixels,  # fewer valid pixels can raise a class's share
         )
 
     @classmethod
@@ -156,7 +156,7 @@ class Classification(Task):
         names = cls.classes(manifest)
         try:
             labels = {
-                image: [names[number] for number in entry["summary"]["labels"]]
+                image: [names[class_id] for class_id in entry["summary"]["labels"]]
                 for image, entry in zip(manifest.names(), manifest.entries, strict=True)
                 if image not in rejected
             }
@@ -176,14 +176,17 @@ class Classification(Task):
         split_of = split.by_name()
         with_split = ((*row, split_of.get(row[0], "")) for row in rows)
         yield "labels.csv", _csv(("image", "labels", "split"), with_split)
-        for part, name in SPLIT_TABLES.items():
-            yield name, _csv(("image", "labels"), (r for r in rows if split_of.get(r[0]) == part))
+        for subset, name in SPLIT_TABLES.items():
+            yield (
+                name,
+                _csv(("image", "labels"), (r for r in rows if split_of.get(r[0]) == subset)),
+            )
 
     @classmethod
     def parse_derived_file(cls, relative: str, text: str) -> Any:
         if relative.endswith(".csv"):
             rows = csv.reader(io.StringIO(text))
-            return [[cell.removeprefix("'") for cell in row] for row in rows if row]
+            return [[text.removeprefix("'") for text in row] for row in rows if row]
         return json.loads(text) if relative.endswith(".json") else text.splitlines()
 
     @classmethod
@@ -223,7 +226,7 @@ class Classification(Task):
 def _most_central(mask: Array, labels: Sequence[int], patch: Patch) -> int:
     """Return the class nearest to the patch's centre.
 
-    A patch that is centred on a sample belongs to that sample, not to a larger neighbour.
+    A patch that is centred on a feature gets that feature's class, not a larger neighbour's.
     """
     rows, cols = np.nonzero(np.isin(mask, labels))
     centre = (patch.window.height - 1) / 2
@@ -235,22 +238,22 @@ def _table_safe_names(
     class_map: dict[str, int], options: ClassificationOptions, report: Report
 ) -> dict[str, int]:
     """Return the class map with names that the label tables can hold, or raise if one cannot."""
-    safe: dict[str, int] = {}
-    for name, number in class_map.items():
+    safe_map: dict[str, int] = {}
+    for name, class_id in class_map.items():
         # In multi mode a space separates the labels of a patch.
-        written = re.sub(r"\s+", "_", name) if options.mode == "multi" else name
-        is_reserved = written == BACKGROUND_NAME and options.empty == "background"
-        if CONTROL_CHARACTER.search(written) or is_reserved or written in safe:
+        safe_name = re.sub(r"\s+", "_", name) if options.mode == "multi" else name
+        is_reserved = safe_name == BACKGROUND_NAME and options.empty == "background"
+        if CONTROL_CHARACTER.search(safe_name) or is_reserved or safe_name in safe_map:
             problem = f"{name!r} cannot name a class in the label tables."
             raise RecipeError(problem + " Rename it in " + CLASSES_SETTING + ".")
-        if written != name:
-            report.warn(f"Spaces separate a patch's labels, so '{name}' is written '{written}'.")
-        safe[written] = number
-    return safe
+        if safe_name != name:
+            report.warn(f"Spaces separate a patch's labels, so '{name}' is written '{safe_name}'.")
+        safe_map[safe_name] = class_id
+    return safe_map
 
 
-def _escape_formula(cell: str) -> str:
-    return f"'{cell}" if FORMULA.match(cell) else cell
+def _escape_formula(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -21,6 +21,7 @@ def categories(manifest: Manifest) -> dict[int, str]:
 
 
 def image_ids(names: Iterable[str]) -> list[int]:
+    """Return each image's COCO ID: its patch number plus 1, or else its position from 1."""
     matches = map(PATCH_NAME.fullmatch, names)
     return [int(match[1]) + 1 if match else n for n, match in enumerate(matches, 1)]
 
@@ -33,32 +34,32 @@ def documents(
     IDs come from the patch numbers and the object store, so removing a patch changes no other ID.
     """
     names, size = manifest.names(), manifest.patch_size or 0
-    numbers, ids = image_ids(names), annotation_ids(objects)
-    # Of several images in subfolders, COCO can name only the first.
+    patch_ids, object_ids = image_ids(names), annotation_ids(objects)
+    # COCO has one file name per image, so use the first source's.
     role = manifest.image_roles[0]
     paths = [entry["files"][role].partition("/")[2] for entry in manifest.entries]
     category_lines = [
-        _json({"id": number, "name": name, "supercategory": UNNAMED_CLASS})
-        for number, name in categories(manifest).items()
+        _json({"id": class_id, "name": name, "supercategory": UNNAMED_CLASS})
+        for class_id, name in categories(manifest).items()
     ]
 
     for split_name, members in (split.lists if split else {"all": names}).items():
-        wanted = set(members) - rejected
-        indexes = [index for index, name in enumerate(names) if name in wanted]
+        included = set(members) - rejected
+        indexes = [index for index, name in enumerate(names) if name in included]
         info = {"description": f"Patchmill {manifest.task} dataset, {split_name} patches"}
         images = (
-            _json({"id": numbers[i], "file_name": paths[i], "width": size, "height": size})
+            _json({"id": patch_ids[i], "file_name": paths[i], "width": size, "height": size})
             for i in indexes
         )
         annotations = (
             line
             for i in indexes
-            for line in _annotations(objects[names[i]], ids[names[i]], numbers[i], size)
+            for line in _annotations(objects[names[i]], object_ids[names[i]], patch_ids[i], size)
         )
         text = (
             f'{{\n  "info": {_json(info | {"mapcv_version": None})},\n  "licenses": [],\n'
-            f'  "categories": {_array(category_lines)},\n  "images": {_array(images)},\n'
-            f'  "annotations": {_array(annotations)}\n}}\n'
+            f'  "categories": {_json_array(category_lines)},\n  "images": {_json_array(images)},\n'
+            f'  "annotations": {_json_array(annotations)}\n}}\n'
         )
         yield f"annotations/instances_{split_name}.json", text
 
@@ -67,7 +68,7 @@ def parse(text: str) -> Any:
     """Return a file's categories and each image's annotations, without their IDs."""
     document = json.loads(text)
     images = {image["id"]: image for image in document["images"]}
-    by_image: dict[Any, list[Any]] = {number: [] for number in images}
+    by_image: dict[Any, list[Any]] = {image_id: [] for image_id in images}
     for item in document["annotations"]:
         keys = ("category_id", "bbox", "area", "segmentation")
         by_image[item["image_id"]].append([item.get(key) or None for key in keys])
@@ -82,21 +83,22 @@ def _annotations(
     objects: PatchObjects, ids: Sequence[int], image_id: int, size: int
 ) -> Iterator[str]:
     """Yield each annotation as JSON. An f-string is several times faster than `json.dumps`."""
-    for number, row, link in zip_longest(ids, objects.rows, objects.links):
-        category, x, y, width, height, area, truncated, *counts = row
+    for annotation_id, row, link in zip_longest(ids, objects.rows, objects.links):
+        category, x, y, width, height, area, truncated, *rle = row
         mask = feature = ""
-        if counts:
-            mask = f'"segmentation": {{"size": [{size}, {size}], "counts": {_json(counts[0])}}}, '
+        if rle:
+            mask = f'"segmentation": {{"size": [{size}, {size}], "counts": {_json(rle[0])}}}, '
         if link:
-            source_id = "null" if link[1] is None else link[1]
-            feature = f', "{EXTENSION_KEY}": {{"feature": {link[0]}, "source_id": {source_id}}}'
+            snapshot_row, source_id = link
+            id_json = "null" if source_id is None else source_id
+            feature = f', "{EXTENSION_KEY}": {{"feature": {snapshot_row}, "source_id": {id_json}}}'
         yield (
-            f'{{"id": {number}, "image_id": {image_id}, "category_id": {category}, {mask}'
+            f'{{"id": {annotation_id}, "image_id": {image_id}, "category_id": {category}, {mask}'
             f'"bbox": [{x}, {y}, {width}, {height}], "area": {area}, "iscrowd": 0, '
             f'"truncated": {"true" if truncated else "false"}{feature}}}'
         )
 
 
-def _array(items: Iterable[str]) -> str:
+def _json_array(items: Iterable[str]) -> str:
     lines = ",\n    ".join(items)
     return f"[\n    {lines}\n  ]" if lines else "[]"

@@ -92,8 +92,8 @@ class Detection(ObjectTask):
 
         bounds = shapely.bounds(objects.visible) - (patch.window.col, patch.window.row) * 2
         shortest_sides = (bounds[:, 2:] - bounds[:, :2]).min(axis=1)
-        kept = shortest_sides >= self.options.min_box_pixels - SNAP_PIXELS
-        objects, bounds = objects.take(kept), bounds[kept].round(DECIMALS)
+        keep = shortest_sides >= self.options.min_box_pixels - SNAP_PIXELS
+        objects, bounds = objects.take(keep), bounds[keep].round(DECIMALS)
         sizes = bounds[:, 2:] - bounds[:, :2]
         boxes = np.column_stack([bounds[:, :2], sizes, objects.areas]).round(DECIMALS).tolist()
         classes = self.shapes.values[objects.indices].tolist()
@@ -102,8 +102,8 @@ class Detection(ObjectTask):
             for class_id, box, truncated in zip(classes, boxes, objects.truncated, strict=True)
         ]
         if not self.sampler.min_label_ratio:  # the union is slow, and only this filter needs it
-            return Annotations(kept, rows, len(rows))
-        return Annotations(kept, rows, shapely.union_all(objects.visible).area)
+            return Annotations(keep, rows, len(rows))
+        return Annotations(keep, rows, shapely.union_all(objects.visible).area)
 
     @classmethod
     def derived_files(

@@ -85,12 +85,12 @@ class Instance(ObjectTask):
 
         size = patch.window.height
         areas = np.bincount(runs.owner, runs.stop - runs.start, len(objects.indices)).astype(int)
-        kept = areas >= self.options.min_area
-        runs, objects = renumber_and_sort(runs, kept, size), objects.take(kept)
+        keep = areas >= self.options.min_area
+        runs, objects = renumber_and_sort(runs, keep, size), objects.take(keep)
         classes = self.shapes.values[objects.indices]
-        rows = object_rows(runs, classes, areas[kept], objects.truncated, size)
+        rows = object_rows(runs, classes, areas[keep], objects.truncated, size)
         if not (self.options.id_mask or self.sampler.min_label_ratio):
-            return Annotations(kept, rows, len(rows))
+            return Annotations(keep, rows, len(rows))
 
         if self.options.id_mask and len(rows) > MAX_MASK_IDS:
             raise InputError(
@@ -99,7 +99,7 @@ class Instance(ObjectTask):
             )
         ids = id_mask(runs, size)
         mask = ids.astype(np.uint16, order="C") if self.options.id_mask else None
-        return Annotations(kept, rows, int(np.count_nonzero(ids)), mask)
+        return Annotations(keep, rows, int(np.count_nonzero(ids)), mask)
 
     @classmethod
     def derived_files(
@@ -119,7 +119,7 @@ class Instance(ObjectTask):
         from .instance_masks import polygonize
 
         masks = zip(objects.rows, _decode_masks(manifest, entry, objects), strict=True)
-        shapes = [(row[0], polygonize(mask, row)) for row, mask in masks]
+        shapes = [(row[0], polygonize(mask, row)) for row, mask in masks]  # row[0] is the class ID
         return Overlay(shapes=shapes, is_filled=True)
 
     @classmethod
@@ -129,10 +129,10 @@ class Instance(ObjectTask):
             _, left, top, width, height, area = objects.rows[index][:6]
             box = slice(int(top), int(top + height)), slice(int(left), int(left + width))
             if not np.count_nonzero(mask) == np.count_nonzero(mask[box]) == area:
-                return f"the mask of instance {index + 1} does not have its stated box and area"
+                return f"the mask of instance {index + 1} does not have its recorded box and area"
             ids[box][mask[box]] = index + 1
         if "mask" in entry["files"] and not np.array_equal(read_mask(manifest, entry), ids):
-            return "its ID mask does not show its instances"
+            return "its ID mask does not match its instances"
         return super().verify_target(manifest, entry, objects)
 
 

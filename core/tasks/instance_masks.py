@@ -1,4 +1,4 @@
-"""Rasterizing each object by itself as runs of pixels, from which its RLE mask follows directly.
+"""Rasterizing each object separately into runs of pixels, which convert directly to RLE.
 
 Runs go down the columns here, as in COCO's RLE, so a run's `line` is a column.
 """
@@ -33,7 +33,7 @@ def runs_by_patch(
     starts = np.searchsorted(all_runs.owner, np.arange(len(shapes) + 1))
     for patch, clipped in zip(patches, objects, strict=True):
         index, window = clipped.indices, scanline.transposed(patch.inside)
-        # Where a pixel centre lies on an edge, only GDAL itself gives GDAL's result.
+        # Use GDAL where a pixel centre lies on an edge, since its rounding cannot be reproduced.
         needs_gdal = np.full(len(index), all_touched)
         if len(ties.owner):
             needs_gdal |= np.isin(index, ties.owner[ties.touching(window)])
@@ -49,10 +49,10 @@ def runs_by_patch(
         yield runs if patch.valid is None else _valid_runs(runs, patch.valid)
 
 
-def renumber_and_sort(runs: Runs, kept: Bools, size: int) -> Runs:
+def renumber_and_sort(runs: Runs, keep: Bools, size: int) -> Runs:
     """Return the runs of the kept objects in order, with their owners numbered from 0 again."""
-    runs = runs.take(kept[runs.owner])
-    runs = runs._replace(owner=np.cumsum(kept)[runs.owner] - 1)
+    runs = runs.take(keep[runs.owner])
+    runs = runs._replace(owner=np.cumsum(keep)[runs.owner] - 1)
     return runs.take(np.argsort((runs.owner * size + runs.line) * size + runs.start, kind="stable"))
 
 
@@ -88,6 +88,7 @@ def polygonize(mask: Bools, row: ObjectRow) -> shapely.MultiPolygon:
 
 
 def _gdal_runs(shape: LabelShapes, owner: int, patch: Patch, *, all_touched: bool) -> Runs:
+    """Rasterize one shape with GDAL, and return its runs."""
     mask = patch.crop(rasterize_with_gdal(shape, patch.window, 0, all_touched=all_touched))
     line, edges = np.nonzero(np.diff(mask.T > 0, axis=1, prepend=False, append=False))
     return Runs(np.full(len(line) // 2, owner), line[::2], edges[::2], edges[1::2])

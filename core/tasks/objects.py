@@ -57,7 +57,7 @@ class Annotations(NamedTuple):
 
     kept: Bools  # which of the clipped objects are large enough
     rows: list[ObjectRow]  # one per kept object
-    labelled_pixels: float  # exact only if min_label_ratio is set; otherwise just 0 or not
+    labelled_pixels: float  # exact only if min_label_ratio is set; otherwise only zero or non-zero
     mask: Array | None = None
 
 
@@ -111,9 +111,9 @@ class ObjectTask(Task):
         candidates = [objects.take(keep) for objects, keep in zip(clipped, is_visible, strict=True)]
         return list(map(task._target, clipped, is_visible, task.annotate(patches, candidates)))
 
-    def _target(self, clipped: ClippedObjects, is_visible: Bools, found: Annotations) -> Target:
+    def _target(self, clipped: ClippedObjects, is_visible: Bools, result: Annotations) -> Target:
         candidates, barely_visible = clipped.indices[is_visible], clipped.indices[~is_visible]
-        kept, too_small = candidates[found.kept], candidates[~found.kept]
+        included, too_small = candidates[result.kept], candidates[~result.kept]
         skipped = Report()
         for reason, index in (
             (Reason.OBJECTS_BARELY_VISIBLE, barely_visible),
@@ -122,11 +122,12 @@ class ObjectTask(Task):
             ids = self._source_ids[index]
             skipped.add(reason, len(ids), (f"feature {n}" for n in ids if n is not None))
         left_out = np.append(barely_visible, too_small)
-        objects = PatchObjects(found.rows, self._links(kept), self._links(left_out))
-        summary = {"class_objects": _count_by_class(found.rows)}
-        return Target(summary, found.labelled_pixels, found.mask, objects, skipped=skipped)
+        objects = PatchObjects(result.rows, self._links(included), self._links(left_out))
+        summary = {"class_objects": _count_by_class(result.rows)}
+        return Target(summary, result.labelled_pixels, result.mask, objects, skipped=skipped)
 
     def _links(self, index: Array) -> list[FeatureLink]:
+        """Return the snapshot row and source feature ID of each selected shape."""
         snapshot_rows = self.shapes.snapshot_rows[index].tolist()
         return list(zip(snapshot_rows, self._source_ids[index], strict=True))
 
@@ -155,8 +156,8 @@ class ObjectTask(Task):
     @classmethod
     def read_target(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Arrays:
         boxes = np.array([row[1:5] for row in objects.rows], np.float64).reshape(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-        labels = np.array([row[0] for row in objects.rows], np.int64)
+        boxes[:, 2:] += boxes[:, :2]  # from x, y, width, height to corners
+        labels = np.array([class_id for class_id, *_ in objects.rows], np.int64)
         return {"boxes": boxes.astype(np.float32), "labels": labels}
 
     @classmethod
@@ -176,7 +177,8 @@ class ObjectTask(Task):
     @classmethod
     def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
         counts = {int(k): n for k, n in entry["summary"].get("class_objects", {}).items()}
-        return counts, sum(row[5] for row in objects.rows) / manifest.patch_area
+        total_area = sum(area for _class_id, _x, _y, _width, _height, area, *_ in objects.rows)
+        return counts, total_area / manifest.patch_area
 
     @classmethod
     def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
@@ -187,5 +189,5 @@ class ObjectTask(Task):
 
 
 def _count_by_class(rows: Sequence[ObjectRow]) -> dict[str, int]:
-    counts = Counter(row[0] for row in rows)
+    counts = Counter(class_id for class_id, *_ in rows)
     return {str(class_id): counts[class_id] for class_id in sorted(counts)}

@@ -21,7 +21,7 @@ TASKS = {task.name: task for task in _CLASSES}
 
 
 def task_class(name: str) -> type[Task]:
-    """Return the task that a stored dataset names."""
+    """Return the task class for the name in a dataset's manifest."""
     if name not in TASKS:
         raise DatasetError(f"The dataset's task '{name}' is unknown. Known: {join_names(TASKS)}.")
     return TASKS[name]

@@ -92,7 +92,7 @@ class Regression(Task):
             for key, value in actual.items()
         ):
             return None
-        return f"its target has the figures {actual}, not {recorded}"
+        return f"its target has the statistics {actual}, not {recorded}"
 
 
 def _statistics(values: Array) -> dict[str, float]:

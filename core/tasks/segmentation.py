@@ -71,8 +71,8 @@ class Segmentation(Task):
 
     @classmethod
     def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
-        counts, no_class = entry["summary"].get("class_pixels", {}), (0, manifest.ignore_index)
-        pixels = {c: n for key, n in counts.items() if n and (c := int(key)) not in no_class}
+        counts, skipped_ids = entry["summary"].get("class_pixels", {}), (0, manifest.ignore_index)
+        pixels = {c: n for key, n in counts.items() if n and (c := int(key)) not in skipped_ids}
         return pixels, sum(pixels.values()) / (sum(counts.values()) or manifest.patch_area)
 
     @classmethod
@@ -91,18 +91,18 @@ class Segmentation(Task):
     @classmethod
     def class_balance(cls, manifest: Manifest, entries: Sequence[Entry]) -> Tables:
         pixels: Counter[int] = Counter()
-        patch_pixels: Counter[int] = Counter()  # by class: all pixels of the patches that show it
+        patch_pixels: Counter[int] = Counter()  # by class: all pixels of the patches containing it
         for entry in entries:
             counts = {int(k): n for k, n in entry["summary"].get("class_pixels", {}).items() if n}
             if manifest.ignore_index is not None:
                 counts.pop(manifest.ignore_index, None)
             pixels.update(counts)
             patch_pixels.update(dict.fromkeys(counts, sum(counts.values())))
-        frequencies = {number: count / patch_pixels[number] for number, count in pixels.items()}
+        frequencies = {c: count / patch_pixels[c] for c, count in pixels.items()}
         median = float(np.median([*frequencies.values()] or [0]))
         tables: dict[str, Any] = {
             "pixels": pixels,
-            "frequency": {number: count / pixels.total() for number, count in pixels.items()},
+            "frequency": {c: count / pixels.total() for c, count in pixels.items()},
             "median_frequency_weights": {n: median / share for n, share in frequencies.items()},
         }
         return {key: by_class_name(table, cls.classes(manifest)) for key, table in tables.items()}

@@ -30,7 +30,7 @@ def files(
     A rejected patch keeps its label file. Without one, its image would count as background.
     """
     classes, size = categories(manifest), manifest.patch_size or 1
-    indices = {number: index for index, number in enumerate(classes)}
+    indices = {class_id: index for index, class_id in enumerate(classes)}
     role = manifest.image_roles[0]
     images = dict(zip(manifest.names(), (e["files"][role] for e in manifest.entries), strict=True))
     for name, image in images.items():
@@ -38,12 +38,12 @@ def files(
             stem = image.partition("/")[2].rpartition(".")[0]
             yield f"labels/{stem}.txt", _lines(objects[name].rows, indices, size)
 
-    for part, names in split.lists.items() if split else ():
-        yield f"{part}.txt", "".join(f"./{images[name]}\n" for name in names if name in images)
+    for subset, names in split.lists.items() if split else ():
+        yield (f"{subset}.txt", "".join(f"./{images[name]}\n" for name in names if name in images))
     if not ultralytics_can_read(manifest):
         report.warn(
             "Ultralytics misreads all but 8-bit RGB or grey png, jpg and tif, so there is no "
-            f"{YAML_NAME}. " + YOLO_EXPORT + " writes images that it can detect in."
+            f"{YAML_NAME}. " + YOLO_EXPORT + " writes images that it can read."
         )
     elif split is None:
         report.warn(f"Ultralytics needs a split: there is no {YAML_NAME} until you make one.")
@@ -57,29 +57,32 @@ def ultralytics_can_read(manifest: Manifest) -> bool:
     It keeps only the top 8 bits of 16, treats a fourth band as alpha, and refuses other formats.
     """
     suffix = manifest.writer.image_format
-    types = [source.dtype for source in manifest.sources for _ in source.bands]
-    return suffix in ("png", "jpg") or (suffix == "tif" and types in (["uint8"], ["uint8"] * 3))
+    dtypes = [source.dtype for source in manifest.sources for _ in source.bands]
+    return suffix in ("png", "jpg") or (suffix == "tif" and dtypes in (["uint8"], ["uint8"] * 3))
 
 
 def yaml_text(manifest: Manifest, split: Split) -> str:
-    lists = {part: f"{part}.txt" for part in SPLITS if part != "test" or split.lists[part]}
+    lists = {
+        subset: f"{subset}.txt" for subset in SPLITS if subset != "test" or split.lists[subset]
+    }
     return HEADER + to_yaml({**lists, "names": dict(enumerate(categories(manifest).values()))})
 
 
 def parse(relative: str, text: str) -> Any:
     """Return the content of a YOLO file in a form that can be compared."""
     if relative.endswith(".yaml"):  # users add `path`, `channels` and the like
-        keys = parse_yaml(text, relative)
-        names = {index: str(name) for index, name in keys["names"].items()}
-        return [keys.get(part) for part in SPLITS], names
+        config = parse_yaml(text, relative)
+        names = {index: str(name) for index, name in config["names"].items()}
+        return [config.get(subset) for subset in SPLITS], names
     return text.split()
 
 
 def _lines(rows: Sequence[ObjectRow], indices: Mapping[int, int], size: int) -> str:
+    """Return a label file's text: class index, centre x and y, width and height per object."""
     classes, *columns = list(zip(*rows, strict=True))[:5]
     if unknown := set(classes) - set(indices):
         raise DatasetError(f"An object has the class ID {min(unknown)}, which the manifest lacks.")
     x, y, width, height = np.array(columns, float)
     normalised = (np.array([x + width / 2, y + height / 2, width, height]) / size).clip(0, 1)
-    numbers = np.vstack([[indices[number] for number in classes], normalised]).T.ravel().tolist()
+    numbers = np.vstack([[indices[c] for c in classes], normalised]).T.ravel().tolist()
     return TRAILING_ZEROS.sub("", LINE * len(rows) % tuple(numbers))

@@ -6,7 +6,7 @@ import shapely
 from ..grid import Array, Floats
 from . import geometry
 
-TURN = 360.0
+TURN = 360.0  # one full turn around the globe, in degrees
 
 
 def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
@@ -17,11 +17,12 @@ def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
 
 
 def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
-    """Shift shapes into a longitude range. A polygon across its seam gets a part on each side."""
+    """Shift shapes into a longitude range. A polygon that crosses its limit is cut in two."""
     left, _, right, _ = shapely.bounds(shapes).T
     middle = (west + east) / 2
     with np.errstate(invalid="ignore"):
-        first, last = np.floor((west - right) / TURN) + 1, np.ceil((east - left) / TURN) - 1
+        # The lowest and highest number of turns that put part of a shape within the range.
+        first, last = (np.floor((west - right) / TURN) + 1, np.ceil((east - left) / TURN) - 1)
         is_cut = (last > first) & (last - first < 3) & (shapely.get_dimensions(shapes) == 2)
         turns = np.nan_to_num(np.rint((middle - (left + right) / 2) / TURN))
     result = shapes.copy()

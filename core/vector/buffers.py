@@ -9,7 +9,7 @@ from . import geometry
 from .transformer import GridTransformer
 
 QUAD_SEGS = 8  # segments per quarter circle
-ZONE_EXTENT = 2e7  # metres from its origin
+ZONE_EXTENT = 2e7  # metres from a UTM zone's origin to the edge of its grid
 
 
 def buffer_in_utm(parts: Array, widths: Floats, source_crs: str, target: str) -> Array:
@@ -29,24 +29,25 @@ def buffer_in_utm(parts: Array, widths: Floats, source_crs: str, target: str) ->
 
 
 def buffer_on_grid(grid: Grid, parts: Array, widths: Floats) -> Array:
-    """Buffer lines and points that are in a grid's CRS, keeping long edges in place."""
+    """Buffer lines and points that are in a grid's CRS, densifying long edges that would bend."""
     zones = _utm_zones(parts, grid.crs)
     pixel_metres = min(grid.pixel_size) * crs.metres_per_unit(grid.crs, 0)[1]
     result = np.empty(len(parts), object)
     for zone in set(zones.tolist()):
-        members, unit = zones == zone, crs.metres_per_unit(zone, 0)[0]
+        members, unit_metres = zones == zone, crs.metres_per_unit(zone, 0)[0]
         # A grid over the whole zone, whose pixel size decides which edges need more vertices.
-        pixel, half = pixel_metres / unit, int(ZONE_EXTENT / pixel_metres)
+        pixel, half = pixel_metres / unit_metres, int(ZONE_EXTENT / pixel_metres)
         zone_grid = Grid(
             zone, (pixel, 0, -pixel * half, 0, -pixel, pixel * half), 2 * half, 2 * half
         )
         in_zone, _ = GridTransformer.direct(grid.crs, zone_grid).transform_shapes(parts[members])
-        buffered = shapely.buffer(in_zone, widths[members] / 2 / unit, quad_segs=QUAD_SEGS)
+        buffered = shapely.buffer(in_zone, widths[members] / 2 / unit_metres, quad_segs=QUAD_SEGS)
         result[members], _ = GridTransformer.direct(zone, grid).transform_shapes(buffered)
     return result
 
 
 def _utm_zones(parts: Array, source_crs: str) -> Array:
+    """Return the UTM CRS of each part's centroid, or `source_crs` if that is a local CRS."""
     if not crs.is_on_earth(source_crs):
         return np.full(len(parts), source_crs)
     centres = crs.project(shapely.get_coordinates(shapely.centroid(parts)), source_crs, crs.WGS84)

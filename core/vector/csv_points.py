@@ -47,22 +47,22 @@ def require_plain_csv(path: Path) -> None:
         )
     if start.removeprefix(codecs.BOM_UTF8).lower().startswith((b"sep=", b'"sep=')):
         raise InputError(
-            f"{path.name} begins with a line sep=..., which only Excel knows. Delete that line, "
+            f"{path.name} begins with a line sep=..., which only Excel supports. Delete that line, "
             "so that the first row names the columns. The separator is found without it."
         )
 
 
 def find_point_columns(name: str, fields: Sequence[str]) -> PointColumns:
     """Find the coordinate columns of a file that has no WKT column."""
-    for east, north, crs in AXES:
-        xs, ys = _matching_fields(east, fields), _matching_fields(north, fields)
+    for x_names, y_names, crs in AXES:
+        xs, ys = _matching_fields(x_names, fields), _matching_fields(y_names, fields)
         if len(xs) == len(ys) == 1:
             x, y = (UNSAFE_TAIL.sub("*", column) for column in (*xs, *ys))
             return PointColumns({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs, (*xs, *ys))
         if xs and ys:
             raise InputError(
                 f"{name} has several columns that may hold its coordinates: {join_names(xs + ys)}. "
-                "Call the right ones longitude and latitude, or x and y."
+                "Name the right ones longitude and latitude, or x and y."
             )
     raise InputError(
         f"{name} has no columns of coordinates. Its very first row must name the columns: "
@@ -75,13 +75,13 @@ def validate_points(
 ) -> list[bytes | None]:
     """Return the points, with None where a coordinate is blank. Raise if one is not a number."""
     result = list(wkb)
-    for column, cells in coordinates.items():
-        for row, cell in enumerate("" if cell is None else str(cell) for cell in cells):
-            if BLANK.fullmatch(cell):
+    for column, values in coordinates.items():
+        for row, value in enumerate("" if value is None else str(value) for value in values):
+            if BLANK.fullmatch(value):
                 result[row] = None  # GDAL reads a dash as 0
-            elif not NUMBER.fullmatch(cell):
+            elif not NUMBER.fullmatch(value):
                 raise InputError(
-                    f"{name} has '{cell}' in '{column}', in row {row + 1:,} below the header. "
+                    f"{name} has '{value}' in '{column}', in row {row + 1:,} below the header. "
                     "That is not a number. Write a coordinate as a plain decimal number, without "
                     "a unit, and with a minus for west or south."
                 )
@@ -91,18 +91,18 @@ def validate_points(
 def with_decimal_points(
     columns: Mapping[str, Sequence[Any]], numeric: Collection[str]
 ) -> dict[str, Sequence[Any]]:
-    """Replace decimal commas. Cells stay text, so that a code like 01 keeps its zero."""
+    """Replace decimal commas. Values stay text, so that a code like 01 keeps its zero."""
     return {
-        field: [c.replace(",", ".") if isinstance(c, str) else c for c in cells]
+        field: [v.replace(",", ".") if isinstance(v, str) else v for v in values]
         if field in numeric
-        else cells
-        for field, cells in columns.items()
+        else values
+        for field, values in columns.items()
     }
 
 
 def _matching_fields(names: str, fields: Sequence[str]) -> list[str]:
     """Return the fields with one of these names, or else those that add a prefix or a unit."""
     for pattern in (f"(?:{names})", f"{NAME_PREFIX}(?:{names}){NAME_SUFFIX}"):
-        if found := [f for f in fields if re.fullmatch(pattern, f.strip(), re.IGNORECASE)]:
-            return found
+        if matches := [f for f in fields if re.fullmatch(pattern, f.strip(), re.IGNORECASE)]:
+            return matches
     return []

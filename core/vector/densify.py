@@ -10,7 +10,7 @@ from ..grid import Array, Floats
 
 BEND_THRESHOLD_PIXELS = 0.1  # an edge that bends less stays as it is, as in GDAL
 TOLERANCE_PIXELS = 0.005  # how closely a subdivided edge follows its curve
-THIRDS = np.array([1 / 3, 2 / 3])  # an S-shaped edge is on its chord at the middle
+THIRDS = np.array([1 / 3, 2 / 3])  # where to measure: the midpoint would miss an S-shaped bend
 MAX_PIECES, MAX_ROUNDS = 64, 3  # an edge that bends unevenly is divided again
 
 # Takes edge indices and a fraction along each edge, and returns those points.
@@ -40,9 +40,9 @@ class Paths:
         path = np.insert(self.path_index, after + 1, self.path_index[after])
         if self._are_lines:
             return np.asarray(shapely.linestrings(xy, indices=path))
-        kept, part = np.unique(self._part_of_path, return_inverse=True)  # without empty parts
+        non_empty, part = np.unique(self._part_of_path, return_inverse=True)  # without empty parts
         parts = shapely.polygons(shapely.linearrings(xy, indices=path), indices=part)
-        shapes: Array = shapely.multipolygons(parts, indices=self._shape_of_part[kept])
+        shapes: Array = shapely.multipolygons(parts, indices=self._shape_of_part[non_empty])
         is_single = shapely.get_type_id(self._shapes) == GeometryType.POLYGON
         shapes[is_single] = shapely.get_geometry(shapes[is_single], 0)
         return shapes
@@ -71,16 +71,17 @@ def subdivide(
     low, high = np.zeros(len(edges)), np.ones(len(edges))
     added: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
     for _ in range(MAX_ROUNDS):
+        # Each piece's deviation, as a multiple of the tolerance.
         excess = deviations(interpolate, edges, low, high, ends) / (TOLERANCE_PIXELS * pixel_size)
         counts = np.where(excess > 1, np.ceil(1.2 * np.sqrt(excess)).clip(max=MAX_PIECES), 0)
         counts = counts.astype(int)
         if not counts.any():
             break
         parent = np.arange(len(edges)).repeat(counts)
-        number = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
+        position = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
         span = ((high - low) / counts.clip(1))[parent]
-        edges, low = edges[parent], low[parent] + number * span
-        high, ends, is_new = low + span, ends[parent], number > 0
+        edges, low = edges[parent], low[parent] + position * span
+        high, ends, is_new = low + span, ends[parent], position > 0
         points = interpolate(edges[is_new], low[is_new])
         ends[is_new, 0] = ends[np.flatnonzero(is_new) - 1, 1] = points
         added.append((edges[is_new], low[is_new], points))

@@ -1,4 +1,4 @@
-"""Reading vector files with pyogrio, and the steps that the reader for QGIS shares."""
+"""Reading vector files with pyogrio, and helpers that the QGIS reader also uses."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ KML_SUFFIXES = (".kml", ".kmz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".jp2", ".png", ".asc")
 SINGLE_LAYER_SUFFIXES = (".geojson", ".json", ".shp", ".csv")
 SHAPEFILE_SUFFIXES = (".shp", ".zip", ".shz")
-FEATURE_COUNT_SUFFIXES = (".fgb",)  # only the header's count shows a truncated file
+FEATURE_COUNT_SUFFIXES = (".fgb",)  # truncation is detected from the header's feature count
 DEFAULT_SHAPEFILE_ENCODING = "ISO-8859-1"
 WKB_2D_HEADERS = {bytes((1, kind, 0, 0, 0)) for kind in range(1, 7)}
 GDAL_PREFIXES = {".zip": "/vsizip/", ".gpkg": "GPKG:"}
@@ -67,12 +67,12 @@ def _pyogrio_path(path: Path) -> str:
     return GDAL_PREFIXES.get(path.suffix.lower(), "/vsisubfile/0,") + str(path)
 
 
-def require_fields(name: str, wanted: Sequence[str], present: Sequence[str]) -> None:
-    for field in wanted:
-        if field not in present:
+def require_fields(name: str, required: Sequence[str], available: Sequence[str]) -> None:
+    for field in required:
+        if field not in available:
             raise InputError(
-                f"{name} has no field '{field}'.{did_you_mean(field, present)} "
-                f"Its fields are: {join_names(present)}."
+                f"{name} has no field '{field}'.{did_you_mean(field, available)} "
+                f"Its fields are: {join_names(available)}."
             )
 
 
@@ -220,8 +220,8 @@ def _read_layer(
     columns = {}
     for name, dtype, column in zip(meta["fields"], meta["dtypes"], values, strict=True):
         # A boolean column with gaps arrives as floats.
-        cells = column.tolist()
-        columns[name] = [{0: False, 1: True}.get(v) for v in cells] if dtype == "bool" else cells
+        items = column.tolist()
+        columns[name] = [{0: False, 1: True}.get(v) for v in items] if dtype == "bool" else items
     if set(fields) - set(columns) and (key := read_info(path, layer=layer).get("fid_column")):
         columns[key] = ids.tolist()  # QGIS lists a database's key among its fields
     return Features(str(ref), meta["crs"], wkb, ids.tolist(), columns, from_file=True)

@@ -12,7 +12,7 @@ from shapely import GeometryType
 
 from ..grid import Array, Floats, batches
 
-EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # the two ways in which WKB marks Z
+EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # the two WKB conventions for marking Z
 POINT, LINE, POLYGON, MULTIPOLYGON, POLYHEDRON, TIN, TRIANGLE = 1, 2, 3, 6, 15, 16, 17
 POLYGON_EQUIVALENTS = {POLYHEDRON: MULTIPOLYGON, TIN: MULTIPOLYGON, TRIANGLE: POLYGON}
 HEADER = struct.Struct("<BII")  # byte order, type, and the number of rings or parts
@@ -25,12 +25,12 @@ FLAT_HEADERS = {
     for z in (EWKB_Z_FLAG, ISO_Z_OFFSET)
 }
 PLANE_TOLERANCE = 0.05  # in Z units
-WALL_THINNESS = 1e-6  # a ring's 2D area divided by its squared length
+MAX_WALL_AREA_RATIO = 1e-6  # a ring's 2D area divided by its squared length
 
 
 def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
     """Return 2D little-endian WKB. What GEOS cannot read is returned unchanged."""
-    result = [item and _flat_ring(item) for item in wkb]
+    result = [item and _flatten_single_ring(item) for item in wkb]
     is_pending = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
     for index in batches(np.flatnonzero(is_pending)):
         readable = [_meshes_as_polygons(wkb[row] or b"") for row in index.tolist()]
@@ -49,7 +49,7 @@ def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
     return result
 
 
-def _flat_ring(wkb: bytes) -> bytes | None:
+def _flatten_single_ring(wkb: bytes) -> bytes | None:
     """Flatten a single-ring polygon, the common case, without parsing it. Otherwise return None."""
     flat = FLAT_HEADERS.get(wkb[: HEADER.size]) or FLAT_HEADERS.get(wkb[: 2 * HEADER.size])
     if flat is None or (len(wkb) - len(flat) - 4) % 24:
@@ -71,11 +71,11 @@ def _meshes_as_polygons(wkb: bytes) -> bytes:
         if new_kind == POINT:
             offset += 8 * axes
             continue
-        lines = 1
+        line_count = 1
         if new_kind != LINE:  # a count of rings, or of the members that follow
-            lines = struct.unpack_from("<I", wkb, offset)[0] if new_kind == POLYGON else 0
+            line_count = struct.unpack_from("<I", wkb, offset)[0] if new_kind == POLYGON else 0
             offset += 4
-        for _ in range(lines):
+        for _ in range(line_count):
             offset += 4 + 8 * axes * struct.unpack_from("<I", wkb, offset)[0]
     return bytes(data)
 
@@ -100,12 +100,12 @@ def _footprint(shape: shapely.Geometry) -> shapely.Geometry | None:
         return None
     filled = shapely.force_2d(shapely.polygons(rings))
     hull_areas = shapely.area(shapely.convex_hull(filled))
-    is_upright = hull_areas <= WALL_THINNESS * shapely.length(filled) ** 2
-    has_walls = any(np.ptp(points[index][:, 2]) for index in np.flatnonzero(is_upright))
-    if is_upright.all() or not (has_walls or all(_is_coplanar(ring, ring) for ring in points)):
+    is_vertical = hull_areas <= MAX_WALL_AREA_RATIO * shapely.length(filled) ** 2
+    has_walls = any(np.ptp(points[index][:, 2]) for index in np.flatnonzero(is_vertical))
+    if is_vertical.all() or not (has_walls or all(_is_coplanar(ring, ring) for ring in points)):
         return None
-    level = np.flatnonzero(~is_upright)  # roofs and floors
-    return _union_faces(rings[level], filled[level], [points[index] for index in level])
+    non_walls = np.flatnonzero(~is_vertical)  # roofs and floors
+    return _union_faces(rings[non_walls], filled[non_walls], [points[index] for index in non_walls])
 
 
 def _union_faces(rings: Array, filled: Array, points: Sequence[Floats]) -> shapely.Geometry:
@@ -118,8 +118,8 @@ def _union_faces(rings: Array, filled: Array, points: Sequence[Floats]) -> shape
     outer, inner = shapely.STRtree(filled).query(filled, "contains_properly")
     for pair in np.argsort(-shapely.area(filled[outer]), kind="stable"):
         shell, hole = outer[pair], inner[pair]
-        is_opposed = is_ccw[shell] != is_ccw[hole] and not is_hole[shell]
-        if is_opposed and _is_coplanar(points[hole], points[shell]):
+        is_reversed = is_ccw[shell] != is_ccw[hole] and not is_hole[shell]
+        if is_reversed and _is_coplanar(points[hole], points[shell]):
             faces[shell], is_hole[hole] = faces[shell].difference(filled[hole]), True
     return shapely.union_all(faces[~is_hole])
 

@@ -34,7 +34,7 @@ def object_array(items: Sequence[Any]) -> Array:
 def parse_wkb(wkb: Array) -> Array:
     """Return 2D geometries, with None where the WKB is missing, empty or unreadable."""
     with np.errstate(invalid="ignore"):
-        parts = [shapely.from_wkb(part, on_invalid=ON_INVALID) for part in batches(wkb)]
+        parts = [shapely.from_wkb(batch, on_invalid=ON_INVALID) for batch in batches(wkb)]
     shapes: Array = np.concatenate(parts)
     shapes[shapely.is_empty(shapes)] = None
     has_z = shapely.has_z(shapes)
@@ -45,10 +45,10 @@ def parse_wkb(wkb: Array) -> Array:
 def has_valid_coordinates(shapes: Array, source_crs: str) -> Bools:
     """Return which shapes have finite coordinates and, if geographic, latitudes within ±90."""
     xy, owner = shapely.get_coordinates(shapes, return_index=True)
-    wrong = ~np.isfinite(xy).all(axis=1)
+    is_invalid = ~np.isfinite(xy).all(axis=1)
     if crs.parse(source_crs).is_geographic:
-        wrong |= np.abs(xy[:, 1]) > 90
-    return np.asarray(np.bincount(owner[wrong], minlength=len(shapes)) == 0)
+        is_invalid |= np.abs(xy[:, 1]) > 90
+    return np.asarray(np.bincount(owner[is_invalid], minlength=len(shapes)) == 0)
 
 
 def wrong_crs_error(name: str, shapes: Array, source_crs: str, key: str | None) -> InputError:
@@ -74,9 +74,9 @@ def transform_vertices(shapes: Array, convert: Callable[[Floats], Floats]) -> tu
     is_finite = np.bincount(owner[~np.isfinite(xy).all(axis=1)], minlength=len(shapes)) == 0
     xy[~is_finite[owner]] = 0
     result, start = shapes.copy(), 0
-    for part in batches(result):
-        stop = start + int(shapely.get_num_coordinates(part).sum())
-        part[:], start = shapely.set_coordinates(part.copy(), xy[start:stop]), stop
+    for batch in batches(result):
+        stop = start + int(shapely.get_num_coordinates(batch).sum())
+        batch[:], start = shapely.set_coordinates(batch.copy(), xy[start:stop]), stop
     return result, is_finite
 
 
@@ -130,8 +130,8 @@ def ring_bounds(shapes: Array) -> Floats:
 def digest(wkb: Sequence[bytes], values: Sequence[float | None] | Floats = ()) -> str:
     """Hash geometries and values only, so that re-saving or renumbering a file changes nothing."""
     content = hashlib.sha256()
-    for part in batches(wkb):
-        content.update(b"".join(part))
+    for batch in batches(wkb):
+        content.update(b"".join(batch))
     content.update(nan_to_inf(values).tobytes())
     return content.hexdigest()
 
@@ -168,15 +168,15 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
 
 def _connected_components(parts: Array, owner: Array) -> Array:
     """Return, for each part, the first part of the same shape that it is connected to."""
-    one, other = shapely.STRtree(parts).query(parts)
-    is_pair = (one < other) & (owner[one] == owner[other])
-    one, other = one[is_pair], other[is_pair]
-    touches = shapely.intersects(shapely.make_valid(parts[one]), shapely.make_valid(parts[other]))
-    one, other = one[touches], other[touches]
-    first = np.arange(len(parts))
-    while (first[one] != first[other]).any():
-        lower = np.minimum(first[one], first[other])
-        np.minimum.at(first, np.append(first[one], first[other]), np.append(lower, lower))
-        while (first[first] != first).any():
-            first = first[first]
-    return first
+    left, right = shapely.STRtree(parts).query(parts)
+    is_pair = (left < right) & (owner[left] == owner[right])
+    left, right = left[is_pair], right[is_pair]
+    touches = shapely.intersects(shapely.make_valid(parts[left]), shapely.make_valid(parts[right]))
+    left, right = left[touches], right[touches]
+    root = np.arange(len(parts))
+    while (root[left] != root[right]).any():
+        lower = np.minimum(root[left], root[right])
+        np.minimum.at(root, np.append(root[left], root[right]), np.append(lower, lower))
+        while (root[root] != root).any():
+            root = root[root]
+    return root

@@ -26,7 +26,7 @@ ZIPS = (".zip", ".kmz", ".shz")
 DATABASES = (".gpkg", ".sqlite")
 GEOJSON = (".geojson", ".json")
 SIDECARS = {".shp": (".shx", ".dbf"), ".tab": (".map", ".id", ".dat"), ".mif": (".mid",)}
-SHAPEFILE_HEADER = 100
+SHAPEFILE_HEADER = 100  # bytes
 NO_GEOMETRY = re.compile(rb'"geometry"\s*:\s*null')
 
 
@@ -50,8 +50,8 @@ def require_intact(path: Path) -> None:
 
 def damaged_file_error(name: str) -> InputError:
     return InputError(
-        f"{name} cannot be read: it is cut short or damaged, as by a copy or download that did "
-        "not finish. Copy it again."
+        f"{name} cannot be read: it is cut short or damaged, probably by an interrupted copy or "
+        "download. Copy it again."
     )
 
 
@@ -98,10 +98,11 @@ def _bytes_at(file: IO[bytes], start: int, count: int = -1) -> bytes:
 
 
 def _is_intact_shx(file: IO[bytes], size: int, _: FileSet) -> bool:
-    (words,) = struct.unpack(">I", _bytes_at(file, 24, 4))
-    if not SHAPEFILE_HEADER <= 2 * words <= size:
+    """Check the length in the header, in 16-bit words, and that the last record is not zeroed."""
+    (word_count,) = struct.unpack(">I", _bytes_at(file, 24, 4))
+    if not SHAPEFILE_HEADER <= 2 * word_count <= size:
         return False
-    return 2 * words == SHAPEFILE_HEADER or any(_bytes_at(file, 2 * words - 8, 4))
+    return 2 * word_count == SHAPEFILE_HEADER or any(_bytes_at(file, 2 * word_count - 8, 4))
 
 
 def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
@@ -109,8 +110,8 @@ def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
     if ".shx" not in file_set:
         return True
     with file_set[".shx"].open("rb") as index:
-        (words,) = struct.unpack(">I", _bytes_at(index, 24, 4))
-        records = _bytes_at(index, SHAPEFILE_HEADER, (2 * words - SHAPEFILE_HEADER) // 8 * 8)
+        (word_count,) = struct.unpack(">I", _bytes_at(index, 24, 4))
+        records = _bytes_at(index, SHAPEFILE_HEADER, (2 * word_count - SHAPEFILE_HEADER) // 8 * 8)
     if not records:
         return True
     start, length = max(struct.iter_unpack(">II", records))
@@ -118,12 +119,14 @@ def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
 
 
 def _is_intact_dbf(file: IO[bytes], size: int, _: FileSet) -> bool:
-    count, header, length = struct.unpack("<IHH", _bytes_at(file, 4, 8))
-    end = header + count * length
-    return 0 < end <= size and (not count or any(_bytes_at(file, end - length, length)))
+    """Check that all records fit in the file, and that the last is not zeroed."""
+    count, header_size, row_size = struct.unpack("<IHH", _bytes_at(file, 4, 8))
+    end = header_size + count * row_size
+    return 0 < end <= size and (not count or any(_bytes_at(file, end - row_size, row_size)))
 
 
 def _is_intact_mapinfo(file: IO[bytes], size: int, file_set: FileSet) -> bool:
+    """Check that the file has whole 512-byte blocks, and that its last object is not zeroed."""
     if ".id" not in file_set:
         return True
     with file_set[".id"].open("rb") as index:
@@ -137,11 +140,12 @@ def _is_intact_gdbtable(file: IO[bytes], _size: int, file_set: FileSet) -> bool:
         _, blocks, _, width = struct.unpack("<4I", index.read(16))
         offsets = index.read(blocks * 1024 * width) if width in (4, 5, 6) else b""
     rows = range(0, len(offsets), width or 1)
-    last = max((int.from_bytes(offsets[at : at + width], "little") for at in rows), default=0)
-    return not last or any(_bytes_at(file, last, 4))
+    last_offset = max((int.from_bytes(offsets[i : i + width], "little") for i in rows), default=0)
+    return not last_offset or any(_bytes_at(file, last_offset, 4))
 
 
 def _is_intact_text(file: IO[bytes], size: int, _: FileSet) -> bool:
+    """Check that the file does not end in zero bytes."""
     return _bytes_at(file, size - 4) != bytes(4)
 
 
@@ -155,14 +159,14 @@ def _is_intact_json_lines(file: IO[bytes], _size: int, _: FileSet) -> bool:
 
 
 def _is_intact_csv(file: IO[bytes], size: int, file_set: FileSet) -> bool:
-    """Check that a last row without a line break closes its quotes and has all its cells."""
+    """Check that a last row without a line break closes its quotes and has all its columns."""
     if not size or _bytes_at(file, size - 1) in b"\r\n":
         return True
     rows = re.sub(rb'"[^"]*"', b"", _bytes_at(file, 0)).splitlines() or [b""]
     separator = max((b",", b";", b"\t"), key=rows[0].count)
-    is_full = b'"' not in rows[-1] and rows[-1].count(separator) >= rows[0].count(separator)
+    is_complete = b'"' not in rows[-1] and rows[-1].count(separator) >= rows[0].count(separator)
     is_utf16 = _bytes_at(file, 0, 2) in (b"\xff\xfe", b"\xfe\xff")  # reported separately
-    return (is_full or is_utf16) and _is_intact_text(file, size, file_set)
+    return (is_complete or is_utf16) and _is_intact_text(file, size, file_set)
 
 
 CHECKS: dict[str, Check] = {
@@ -183,9 +187,9 @@ def _is_intact_database(path: Path) -> bool:
     if path.with_name(f"{path.name}-wal").exists():
         return True  # being edited: closing the file here would drop this process's locks
     with path.open("rb") as file:
-        page = int.from_bytes(_bytes_at(file, 16, 2), "big")
-        page = page if page > 1 else 65_536  # SQLite stores its largest page size as 1
-        if any(_bytes_at(file, file.seek(0, os.SEEK_END) - page)):
+        page_size = int.from_bytes(_bytes_at(file, 16, 2), "big")
+        page_size = page_size if page_size > 1 else 65_536  # SQLite stores 65,536 as 1
+        if any(_bytes_at(file, file.seek(0, os.SEEK_END) - page_size)):
             return True
     try:  # a free page may also be all zeros
         with closing(sqlite3.connect(sqlite_read_only_uri(path), uri=True)) as database:
@@ -217,5 +221,5 @@ def _require_features(path: Path) -> None:
         raise InputError(
             f'{path.name} has members of "features" without "type": "Feature" '
             f"({len(non_features):,}; the first is number {non_features[0]:,}). GDAL and QGIS skip "
-            "those, so their ground would be background. Make each a Feature, or remove it."
+            "those, so their area would be background. Make each a Feature, or remove it."
         )

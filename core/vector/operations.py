@@ -37,7 +37,7 @@ class OperationStep:
 
     @property
     def keeps_datum(self) -> bool:
-        """Whether the operation has no datum shift anywhere."""
+        """Whether the operation is free of datum shifts."""
         definition = self.pipeline or crs.operation_definition(self.source, self.target)
         return not DATUM_SHIFT.search(definition)
 
@@ -58,8 +58,8 @@ class OperationStep:
 @lru_cache(maxsize=64)
 def default_operation(source: str, target: str) -> str | None:
     """Return the operation that QGIS uses by default: PROJ's first, regardless of area."""
-    found = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
-    return found[0].to_proj4() if found else None
+    candidates = TransformerGroup(crs.parse(source), crs.parse(target), always_xy=True).transformers
+    return candidates[0].to_proj4() if candidates else None
 
 
 @lru_cache(maxsize=64)

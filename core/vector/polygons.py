@@ -50,11 +50,12 @@ class PolygonLayer:
 
     @property
     def sha256(self) -> str:
-        """The hash for the manifest: the file's if they come from a file, or else the content's."""
+        """The hash for the manifest: of the source file if there is one, or else of the shapes."""
         is_file = self.from_file and self.ref.path.is_file()
         return files.vector_sha256(self.ref.path) if is_file else self.digest
 
     def has_file_outside(self, folder: Path) -> bool:
+        """Return whether the polygons were read from a file that is not directly in `folder`."""
         return self.from_file and self.ref.path.parent != folder
 
     def is_saved_as(self, path: Path) -> bool:
@@ -88,8 +89,8 @@ def read_polygons(
     is_valid = shapely.is_valid(shapes)
     shapes = geometry.repair(shapes, is_valid)
     usable = ~shapely.is_empty(shapes)
-    for reason, where in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
-        report.add(reason, int(where.sum()), map(features.describe, present[where]))
+    for reason, mask in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
+        report.add(reason, int(mask.sum()), map(features.describe, present[mask]))
     values = [features.columns[field][index] for index in present[usable]] if field else []
     transforms = TransformContext(None, host)
     return PolygonLayer(

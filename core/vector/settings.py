@@ -9,7 +9,7 @@ from typing import Any
 from ..settings.blocks import Block, required, setting
 from ..settings.kinds import Boolean, KeyPath, ListOf, Text
 
-# A value without a slash, colon or quote cannot be a path or URL.
+# One parameter of a PROJ string. It allows no slash, colon or quote, and so no path or URL.
 PARAMETER = re.compile(r"\+?(?!init\b|model\b)\w+(=(?!.*\.\.)[\w.,@+-]+)?", re.ASCII)
 CODE_OR_WKT = re.compile(r"\w+:[\w.+]+|[A-Z_]+\s*\[.*\]", re.DOTALL)
 FILE_PARAMETER = re.compile(r"(grids|init|file|model)\s*=|PARAMETERFILE|PROJ4_GRIDS", re.IGNORECASE)

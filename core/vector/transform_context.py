@@ -56,18 +56,18 @@ class TransformContext:
         self._host, self._has_settings = host, settings is not None
         self._imagery_crs = self._settings.imagery_crs
         self._sources: dict[tuple[str, bool], None] = {}  # an ordered set of (CRS, is_raster)
-        self._used: dict[tuple[str, str], str] = {}  # pipelines by source and target
+        self._used_pipelines: dict[tuple[str, str], str] = {}  # pipelines by source and target
 
     def set_imagery_crs(self, imagery_crs: str) -> None:
         """Set the imagery's own CRS, which is known only after it is opened."""
         self._imagery_crs = imagery_crs
 
     def register(self, source: str) -> None:
-        """Have the operations for a vector CRS recorded, even before their first use."""
+        """Register a vector CRS, so that `to_settings` records its operations even if unused."""
         self._sources[source, False] = None
 
     def label_transformer(self, source: str, grid: Grid) -> GridTransformer:
-        """Return the transformer for vector labels. A dataset's snapshot is already in place."""
+        """Return the transformer for vector labels. A snapshot is already in the grid's CRS."""
         if self._settings.labels_placed and crs.is_same(source, grid.crs):
             return GridTransformer.direct(source, grid)
         return self.transformer(source, grid)
@@ -75,21 +75,21 @@ class TransformContext:
     def transformer(self, source: str, grid: Grid, *, is_raster: bool = False) -> GridTransformer:
         """Return the transformer from `source` to a grid, and remember the operations it uses."""
         self._sources[source, is_raster] = None
-        imagery, project = self._imagery_crs or grid.crs, self._settings.project_crs
-        warp = GridTransformer.direct(imagery, grid).steps
-        if project and self._can_show(project, imagery, grid) and crs.is_on_earth(source):
+        imagery_crs, map_crs = self._imagery_crs or grid.crs, self._settings.project_crs
+        warp = GridTransformer.direct(imagery_crs, grid).steps
+        if map_crs and self._covers(map_crs, imagery_crs, grid) and crs.is_on_earth(source):
             # QGIS transforms a vector layer to the map CRS, but the map CRS to a raster's.
             if is_raster:
-                to_map = tuple(step.inverse for step in self._step(project, source))
+                to_map = tuple(step.inverse for step in self._step(map_crs, source))
             else:
-                to_map = self._step(source, project)
-            from_map = (*self._step(project, imagery), *warp)
+                to_map = self._step(source, map_crs)
+            from_map = (*self._step(map_crs, imagery_crs), *warp)
         else:
-            to_map, from_map = (), (*self._step(source, imagery, use_default=False), *warp)
+            to_map, from_map = (), (*self._step(source, imagery_crs, use_default=False), *warp)
         steps = _simplify([*to_map, *from_map])
         transformer = GridTransformer(source, grid, steps, to_map, _simplify(from_map))
         direct = GridTransformer.direct(source, grid)
-        if crs.is_same(source, imagery) or _are_equivalent(transformer, direct):
+        if crs.is_same(source, imagery_crs) or _are_equivalent(transformer, direct):
             return replace(transformer, steps=direct.steps)
         return transformer
 
@@ -102,13 +102,13 @@ class TransformContext:
     def to_settings(self, grid: Grid) -> Transform:
         """Return settings that reproduce these transformers, with or without a project."""
         if self._stops_on_mismatch:
-            self._require_agreement(grid)
-        self._used.clear()
+            self._check_no_mismatch(grid)
+        self._used_pipelines.clear()
         for source, is_raster in list(self._sources):
             self.transformer(source, grid, is_raster=is_raster)
         pipelines = {(o.source, o.target): o.pipeline for o in self._settings.operations}
         operations = _as_settings(
-            (*pair, p) for pair, p in sorted((pipelines | self._used).items())
+            (*pair, p) for pair, p in sorted((pipelines | self._used_pipelines).items())
         )
         imagery = self._imagery_crs
         if not imagery or crs.is_same(imagery, grid.crs) or refers_to_path(imagery):
@@ -139,10 +139,10 @@ class TransformContext:
             yield (
                 "The labels keep the transformation that this job or its dataset records, and "
                 f"lie {pixels:,.1f} pixels from where {reference} them now. To change "
-                "that, make the dataset anew."
+                "that, create the dataset again."
             )
 
-    def _require_agreement(self, grid: Grid) -> None:
+    def _check_no_mismatch(self, grid: Grid) -> None:
         """Raise if the map's transformation and the direct one differ by more than a pixel."""
         operations = _as_settings(self._project.user_operations)
         direct = TransformContext(Transform(operations=operations), self._host)
@@ -152,13 +152,13 @@ class TransformContext:
             pixel_metres = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
             raise TransformMismatchError(worst, pixels, pixels * float(pixel_metres))
 
-    def _can_show(self, project: str, imagery: str, grid: Grid) -> bool:
+    def _covers(self, map_crs: str, imagery_crs: str, grid: Grid) -> bool:
         """Return whether the project's CRS is valid where the imagery lies."""
-        if not (crs.is_on_earth(project) and crs.is_on_earth(imagery)):
+        if not (crs.is_on_earth(map_crs) and crs.is_on_earth(imagery_crs)):
             return False
         centre = _sample_points(grid)[:1]
-        on_map = crs.project(centre, grid.crs, project)
-        return bool(_pixel_distances(grid, crs.project(on_map, project, grid.crs), centre)[0] < 1)
+        on_map = crs.project(centre, grid.crs, map_crs)
+        return bool(_pixel_distances(grid, crs.project(on_map, map_crs, grid.crs), centre)[0] < 1)
 
     def _step(
         self, source: str, target: str, *, use_default: bool = True
@@ -176,7 +176,7 @@ class TransformContext:
         if not operation:
             return (OperationStep(source, target),)
         pair, pipeline = operation[:2], operation[2]
-        self._used[pair] = pipeline
+        self._used_pipelines[pair] = pipeline
         is_inverse = not crs.is_same(pair[0], source)
         return (OperationStep(source, target, pipeline, is_inverse, self._project.grid_folders),)
 
@@ -216,13 +216,13 @@ def _largest_offset(first: GridTransformer, second: GridTransformer) -> float:
 
 def _simplify(steps: Iterable[OperationStep]) -> tuple[OperationStep, ...]:
     """Remove consecutive steps that undo each other."""
-    kept: list[OperationStep] = []
+    result: list[OperationStep] = []
     for step in steps:
-        if kept and kept[-1] == step.inverse:
-            kept.pop()
+        if result and result[-1] == step.inverse:
+            result.pop()
         else:
-            kept.append(step)
-    return tuple(kept)
+            result.append(step)
+    return tuple(result)
 
 
 def _sample_points(grid: Grid) -> Floats:

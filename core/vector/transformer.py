@@ -15,7 +15,7 @@ from ..grid import Array, Bools, Floats, Grid
 from . import antimeridian, densify, geometry
 from .operations import OperationStep
 
-MIN_CURVE_RADIUS = 50_000  # metres; how tightly an edge curves half a degree from a pole
+MIN_CURVE_RADIUS = 50_000  # metres; the radius of a parallel half a degree from a pole
 MAX_DISTANCE_METRES = 2e6  # beyond this, the imagery's projection may be undefined
 MAX_EDGE_SPAN = 300  # degrees; a longer edge is meant to cross the antimeridian
 
@@ -119,18 +119,18 @@ class GridTransformer:
             is_changed[paths.geometry_index[turns != 0]] = True
         ends = np.column_stack([paths.edge_starts, paths.edge_starts + 1])
         edges = _Edges(self, paths.xy[ends], xy[ends])
-        shape = paths.geometry_index[paths.edge_starts]
+        shape_of_edge = paths.geometry_index[paths.edge_starts]
 
         # Skip shapes far from the imagery, which is most of a national layer.
         margin = np.zeros(len(original))
-        np.maximum.at(margin, shape, 2 * edges.bend)
-        bounds, limits = shapely.bounds(projected), np.array(self.grid.bounds)
-        gaps = np.maximum(bounds[:, :2] - limits[2:], limits[:2] - bounds[:, 2:])
+        np.maximum.at(margin, shape_of_edge, 2 * edges.bend)
+        bounds, grid_bounds = shapely.bounds(projected), np.array(self.grid.bounds)
+        gaps = np.maximum(bounds[:, :2] - grid_bounds[2:], grid_bounds[:2] - bounds[:, 2:])
         # Longitudes are not wrapped yet, so on a geographic grid only latitudes are compared.
         gap = gaps[:, 1] if self._is_geographic_grid else gaps.max(axis=1)
         is_near = gap <= margin + self._max_straight_length
-        bent = np.flatnonzero((edges.bend > 0) & is_near[shape])
-        is_changed[shape[bent]] = True
+        bent = np.flatnonzero((edges.bend > 0) & is_near[shape_of_edge])
+        is_changed[shape_of_edge[bent]] = True
         if not is_changed.any():
             return projected
         edge, points = densify.subdivide(edges.interpolate, bent, xy[ends[bent]], self.pixel_size)
@@ -140,25 +140,23 @@ class GridTransformer:
 
     def _turns_across_180(self, paths: densify.Paths, xy: Floats) -> Floats:
         """Return the multiples of 360 to add to each longitude, so that shapes stay continuous."""
-        steps = np.diff(xy[:, 0])
-        jumps = np.flatnonzero((np.abs(steps) > 180) & (np.diff(paths.geometry_index) == 0))
+        deltas = np.diff(xy[:, 0])
+        jumps = np.flatnonzero((np.abs(deltas) > 180) & (np.diff(paths.geometry_index) == 0))
         middle = self.forward((paths.xy[jumps] + paths.xy[jumps + 1]) / 2)[:, 0]
-        jumps = jumps[np.abs(middle - xy[jumps, 0] - steps[jumps] / 2) > np.abs(steps[jumps]) / 4]
+        # A real jump over 180° has its midpoint far from the average of its ends.
+        jumps = jumps[np.abs(middle - xy[jumps, 0] - deltas[jumps] / 2) > np.abs(deltas[jumps]) / 4]
         change = np.zeros(len(xy))
-        change[jumps + 1] = -np.sign(steps[jumps])
+        change[jumps + 1] = -np.sign(deltas[jumps])
         turns = change.cumsum()
         turns -= turns[np.searchsorted(paths.geometry_index, paths.geometry_index)]
         # A ring around a pole would no longer close, so leave its shape unchanged.
-        net = np.bincount(
+        net_turns = np.bincount(
             paths.path_index[paths.edge_starts],
             change[paths.edge_starts + 1],
             paths.path_index[-1] + 1,
         )
-        return np.where(
-            np.isin(paths.geometry_index, paths.geometry_index[net[paths.path_index] != 0]),
-            0,
-            turns,
-        )
+        polar_shapes = paths.geometry_index[net_turns[paths.path_index] != 0]
+        return np.where(np.isin(paths.geometry_index, polar_shapes), 0, turns)
 
     @cached_property
     def pixel_size(self) -> float:

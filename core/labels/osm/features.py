@@ -42,7 +42,7 @@ def fetch_features(
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
     area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
     shapely.prepare(area)
-    for (kind, number), element in sorted(elements.items()):
+    for (kind, osm_id), element in sorted(elements.items()):
         host.stop_if_cancelled()
         tags = element.get("tags") or {}
         osm_class = next((item for item in settings.classes if item.matches(tags)), None)
@@ -55,22 +55,24 @@ def fetch_features(
         elif (shape := _relation_shape(element, report)) is None:
             continue
         if shape is None or area.intersects(shape):
-            by_class[osm_class.name].append(OsmFeature(osm_class.name, kind, number, tags, shape))
+            by_class[osm_class.name].append(OsmFeature(osm_class.name, kind, osm_id, tags, shape))
     return [feature for features in by_class.values() for feature in features]
 
 
 def _lies_outside(relation: Element, area: Any) -> bool:
-    """Return whether a relation's bounding box misses the area. It is then skipped uncounted."""
+    """Return whether a relation's bounding box misses the area. Those are not reported."""
     points = [point for member in relation.get("members", ()) for point in _points(member)]
     return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
 
 
 def _points(way: Element) -> Way:
+    """Return a way's points, or an empty tuple if its geometry is incomplete."""
     points = way.get("geometry") or ()
     return points if len(points) > 1 and all(type(point) is tuple for point in points) else ()
 
 
 def _way_shape(points: Way, tags: Mapping[str, str], osm_class: OsmClass) -> Any:
+    """Return a polygon for a closed way that is tagged as an area, or else a line."""
     if not points:
         return None
     # A fenced meadow is one way: a line as a fence, but an area as a meadow.
@@ -81,6 +83,7 @@ def _way_shape(points: Way, tags: Mapping[str, str], osm_class: OsmClass) -> Any
 
 
 def _relation_shape(relation: Element, report: Report) -> Any:
+    """Return a relation's polygon, or report why it has none and return None."""
     name = f"OpenStreetMap relation/{relation['id']}"
     if relation["tags"].get("type") not in AREA_RELATIONS:
         report.add(Reason.FEATURES_NOT_AREAS, 1, [name])
@@ -126,21 +129,21 @@ def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
     rings, is_complete = [], True
     for start in list(unused):
         walk: list[Way] = []
-        reached = {start: 0}  # how many ways of the walk lead to each point
+        steps_to = {start: 0}  # how many ways of the walk lead to each point
         while walk or unused[start]:
             end = walk[-1][-1] if walk else start
             if not unused[end]:
-                del walk[-1], reached[end]
+                del walk[-1], steps_to[end]
                 is_complete = False
                 continue
             number, way = unused[end].popitem()
             unused[way[-1]].pop(number, None)
             walk.append(way)
-            first = reached.setdefault(way[-1], len(walk))
+            first = steps_to.setdefault(way[-1], len(walk))
             if first < len(walk):
                 rings.append([way[-1], *(point for part in walk[first:] for point in part[1:])])
                 for part in walk[first:-1]:
-                    del reached[part[-1]]
+                    del steps_to[part[-1]]
                 del walk[first:]
     filled = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 3], object)
     return geometry.repair(filled), is_complete

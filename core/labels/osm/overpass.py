@@ -28,7 +28,7 @@ SEARCH_DEGREES = dict.fromkeys(("natural", "water", "boundary", "place"), 2.0)
 SEARCH_DEGREES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0.02)
 DEFAULT_SEARCH_DEGREES = 0.5
 STRIP_WIDTH = 1e-6  # degrees
-ASK_FOR_LESS = "Choose a smaller area or fewer classes"
+REDUCE_QUERY = "Choose a smaller area or fewer classes"
 BUSY = "The server is busy. Try again later, or use another."
 ADVICE = {
     400: "It did not accept the query.",
@@ -46,7 +46,7 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
     `box` is in degrees, with west > east if it crosses the antimeridian. The result can also have
     elements north or south of the box (see `_query`).
     """
-    _refuse_too_large(box, settings.max_area_km2)
+    _check_area_size(box, settings.max_area_km2)
     url, query = settings.url, _query(settings, box)
     cache, key = DiskCache("answers", OSM), hashlib.sha256(f"{url} {query}".encode()).hexdigest()
     if not settings.refresh and (cached := cache.get(key)):
@@ -70,7 +70,7 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
             body = client.send(request, check=parse).body
     except ServiceError as error:
         is_too_large = isinstance(error, ResponseTooLargeError)
-        advice = f"{ASK_FOR_LESS}." if is_too_large else ADVICE.get(error.status or 0)
+        advice = f"{REDUCE_QUERY}." if is_too_large else ADVICE.get(error.status or 0)
         message = f"No labels came from OpenStreetMap: {error}. {advice or ''}"
         raise ServiceError(message.strip(), error.status) from None
     cache.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)
@@ -90,7 +90,7 @@ def pad_bounds(box: Bounds, metres: float) -> Bounds:
     return max(west - x, -180), max(south - y, -90), min(east + x, 180), min(north + y, 90)
 
 
-def _refuse_too_large(box: Bounds, max_km2: float) -> None:
+def _check_area_size(box: Bounds, max_km2: float) -> None:
     _, south, _, north = box
     width = sum(east - west for west, _, east, _ in split_at_antimeridian(box))
     height = math.degrees(math.sin(math.radians(north)) - math.sin(math.radians(south)))
@@ -98,7 +98,7 @@ def _refuse_too_large(box: Bounds, max_km2: float) -> None:
     if km2 > max_km2:
         raise InputError(
             f"The box around the area covers {km2:,.0f} km², and at most {max_km2:,.15g} are "
-            "asked of Overpass. Choose a smaller area, or take the labels from an extract of "
+            "requested from Overpass. Choose a smaller area, or take the labels from an extract of "
             "OpenStreetMap. For rare tags or a server of your own, raise max_area_km2."
         )
 
@@ -111,10 +111,10 @@ def _query(settings: OsmSettings, box: Bounds) -> str:
     neither unnamed relations nor past dates.)
     """
     boxes_by_filter = {}
-    for item in settings.classes:
-        known = (SEARCH_DEGREES[key] for key in item.tags if key in SEARCH_DEGREES)
-        strip = _north_south_strip(box, min(known, default=DEFAULT_SEARCH_DEGREES))
-        tags = "".join(_tag_filter(key, values) for key, values in item.tags.items())
+    for osm_class in settings.classes:
+        distances = (SEARCH_DEGREES[key] for key in osm_class.tags if key in SEARCH_DEGREES)
+        strip = _north_south_strip(box, min(distances, default=DEFAULT_SEARCH_DEGREES))
+        tags = "".join(_tag_filter(key, values) for key, values in osm_class.tags.items())
         boxes_by_filter[tags] = [*split_at_antimeridian(box), strip]
     statements = "".join(
         f"  nwr{tags}({south:.7f},{west:.7f},{north:.7f},{east:.7f});\n"
@@ -132,6 +132,7 @@ def _north_south_strip(box: Bounds, distance: float) -> Bounds:
 
 
 def _tag_filter(key: str, tag_values: TagValues) -> str:
+    """Return an Overpass QL filter: [key], [key=value] or [key~regex]."""
     values = allowed_values(tag_values)
     if len(values) < 2:
         return f"[{'='.join(map(_quoted, [key, *values]))}]"
@@ -152,7 +153,7 @@ def _parse_elements(body: bytes, url: str) -> list[Element]:
     if is_web_page(body):  # an overloaded Overpass server does this too
         raise TransientError(f"{name} sent a web page in place of data")
     try:
-        document = json.loads(body, object_hook=_compact)
+        document = json.loads(body, object_hook=_point_as_tuple)
     except (ValueError, RecursionError):
         raise TransientError(f"the reply of {name} was cut short, or is not JSON") from None
     if isinstance(document, dict) and (remark := str(document.get("remark") or "")):
@@ -163,24 +164,25 @@ def _parse_elements(body: bytes, url: str) -> list[Element]:
     return elements
 
 
-def _compact(item: dict[str, Any]) -> Any:
+def _point_as_tuple(item: dict[str, Any]) -> Any:
     """Turn a point into a tuple. Points are most of a response, and tuples use far less memory."""
     return (item["lon"], item["lat"]) if item.keys() == {"lon", "lat"} else item
 
 
 def _is_complete(element: Any) -> bool:
+    """Return whether an element has an ID, a known type and the geometry keys of that type."""
     if not (isinstance(element, dict) and isinstance(element.get("id"), int)):
         return False
-    needed = {"node": {"lon", "lat"}, "way": {"geometry"}, "relation": set()}
-    return element.keys() >= needed.get(str(element.get("type")), {None})
+    required_keys = {"node": {"lon", "lat"}, "way": {"geometry"}, "relation": set()}
+    return element.keys() >= required_keys.get(str(element.get("type")), {None})
 
 
 def _explain_remark(remark: str, url: str) -> str:
     """Explain the remark that Overpass adds to a partial result."""
     if "timed out" in remark:
-        return f"ran out of time part-way. {ASK_FOR_LESS}, or raise the timeout"
+        return f"ran out of time part-way. {REDUCE_QUERY}, or raise the timeout"
     if "memory" in remark:
-        return f"ran out of memory part-way. {ASK_FOR_LESS}"
+        return f"ran out of memory part-way. {REDUCE_QUERY}"
     # The remark may quote the request URL, and with it a key.
     detail = f": {remark[:300].rstrip('. ')}" if is_keyless(url) else ""
     return f"stopped part-way{detail}"

@@ -18,7 +18,7 @@ from .widths import width_of
 
 BUFFER_BATCH = 1000
 # The drawing depth of each preset class. Custom classes have depth 0, on top.
-DEPTHS = {item.name: depth for depth, kind in enumerate(PRESETS.values(), 1) for item in kind}
+DEPTHS = {item.name: depth for depth, preset in enumerate(PRESETS.values(), 1) for item in preset}
 
 
 class BufferSizes(NamedTuple):
@@ -57,6 +57,7 @@ def as_polygons(
 def _width(
     tags: Mapping[str, str], dimension: int, sizes: BufferSizes, *, is_custom: bool
 ) -> float:
+    """Return a feature's buffer width in metres, or 0 if it is not buffered."""
     if dimension == geometry.LINE and (is_custom or tags.keys() & {"highway", "waterway"}):
         return (sizes.road if "highway" in tags else None) or width_of(tags) or sizes.line
     return sizes.point if dimension == geometry.POINT and is_custom else 0.0

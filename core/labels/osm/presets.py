@@ -23,23 +23,24 @@ LAND_USES = {
 }
 
 
-def _visible(name: str, **tags: TagValues) -> OsmClass:
+def _surface_class(name: str, **tags: TagValues) -> OsmClass:
+    """Return a class that excludes underground features, and tags with the value "no"."""
     return OsmClass(name=name, tags=tags, without=UNDERGROUND | dict.fromkeys(tags, "no"))
 
 
 # A feature gets the first class that matches. Earlier presets are drawn over later ones.
 PRESETS = {
-    "buildings": (_visible("building", building=ANY),),
-    "roads": (_visible("road", highway=[*ROADS]),),
+    "buildings": (_surface_class("building", building=ANY),),
+    "roads": (_surface_class("road", highway=[*ROADS]),),
     "water": (
-        _visible("water", natural="water"),
-        _visible("water", landuse="reservoir"),
-        _visible("water", waterway=[*WATERWAYS]),
+        _surface_class("water", natural="water"),
+        _surface_class("water", landuse="reservoir"),
+        _surface_class("water", waterway=[*WATERWAYS]),
     ),
     "landuse": (
-        *(_visible(name, landuse=values) for name, values in LAND_USES.items()),
-        _visible("forest", natural="wood"),
-        _visible("grass", natural="grassland"),
+        *(_surface_class(name, landuse=values) for name, values in LAND_USES.items()),
+        _surface_class("forest", natural="wood"),
+        _surface_class("grass", natural="grassland"),
     ),
 }
 

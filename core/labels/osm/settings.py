@@ -68,7 +68,7 @@ class Day(Kind):
         except ValueError:
             raise self.invalid(value, place) from None
         if day < FIRST_DAY:
-            raise place.error(f"Overpass knows the map only from {FIRST_DAY} on.")
+            raise place.error(f"Overpass has no data before {FIRST_DAY}.")
         return day.isoformat()
 
     def describe(self) -> str:
@@ -76,6 +76,8 @@ class Day(Kind):
 
 
 class Address(Secret):
+    """A server URL, which is saved as an environment variable if it may contain a key."""
+
     def dump(self, value: Any, folder: Path) -> Any:
         return value if is_keyless(value) else secret_as_variable(value, "overpass_url")
 
@@ -145,11 +147,11 @@ class OsmSettings:
         if box and not (len(box) == 4 and box[0] < box[2] and -90 <= box[1] < box[3] <= 90):
             raise RecipeError("bbox takes [west, south, east, north], in degrees.")
 
-    def check_compatible(self, mapped: Iterable[str], width_field: str | None) -> None:
+    def check_compatible(self, mapped_names: Iterable[str], width_field: str | None) -> None:
         """Raise if these settings conflict with `labels.classes` or `labels.buffer.field`."""
         if len(self.names) < len(self.classes):
             raise RecipeError("osm.classes has a name twice. labels.classes can merge classes.")
-        if name := next((name for name in mapped if name not in self.names), None):
+        if name := next((name for name in mapped_names if name not in self.names), None):
             raise RecipeError(
                 f"classes has '{name}', which osm.classes lacks.{did_you_mean(name, self.names)}"
             )
@@ -169,7 +171,7 @@ class OsmSettings:
 def credit_for(layers: Iterable[Features], explicit: str | None) -> str | None:
     """Return the credit, with OpenStreetMap's added if a layer has its ID field.
 
-    That field survives edits and exports.
+    The field identifies OpenStreetMap data even after the layer is edited or exported.
     """
     if any(ID_FIELD in layer.fields for layer in layers) and CREDIT not in (explicit or ""):
         return f"{explicit}; {CREDIT}" if explicit else CREDIT

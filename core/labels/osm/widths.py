@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 NUMBER = re.compile(r"\s*(-?\d+(?:\.\d+|,\d\d?)?)\s*(m|ft|'|)\s*", re.ASCII)
-FOOT, LANE, MAX_WIDTH = 0.3048, 3.25, 500  # metres
+FOOT, LANE_WIDTH, MAX_WIDTH = 0.3048, 3.25, 500  # metres
 # In metres. A motorway or a trunk road is mapped as one way for each direction.
 MAIN_ROADS = {"motorway": 11, "trunk": 9, "primary": 8, "secondary": 7, "tertiary": 6.5}
 ROADS = (
@@ -28,7 +28,7 @@ def parse_number(text: str | None) -> float | None:
 
 def width_of(tags: Mapping[str, str]) -> float | None:
     """Return a way's width from its `width` tag, or else its lanes, or else its type."""
-    tagged, lanes = parse_number(tags.get("width")), parse_number(tags.get("lanes"))
+    tag_width, lanes = parse_number(tags.get("width")), parse_number(tags.get("lanes"))
     defaults = (widths.get(tags.get(key, "")) for key, widths in DEFAULT_WIDTHS.items())
-    candidates = tagged, lanes and lanes * LANE, *defaults
+    candidates = tag_width, lanes and lanes * LANE_WIDTH, *defaults
     return next((width for width in candidates if width and 0 < width <= MAX_WIDTH), None)

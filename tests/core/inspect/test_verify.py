@@ -132,7 +132,7 @@ DAMAGE = [
 HIDDEN_DAMAGE = [
     ("png", "Masks/patch_0000001.png", swap, "pixel counts"),
     ("png", "Images/patch_0000001.png", shrink, r"\(3, 8, 8\)"),
-    ("tif", "Masks/patch_0000001.tif", tagged(), "has the figures"),
+    ("tif", "Masks/patch_0000001.tif", tagged(), "has the statistics"),
     ("instances", "masks/patch_0000001.png", swap, "ID mask"),
     (
         "boxes",

@@ -328,7 +328,7 @@ def test_api_key_appears_in_no_file_or_message(overpass, here, cache, monkeypatc
         ({"osm": {"bbox": [0, 40, 10, 60]}}, r"covers 1,5\d\d,\d+ km², and at most 100,000"),
         ({"osm": {"overpass_url": f"ftp://127.0.0.1/{KEY}"}}, "must be an address like https"),
         ({"osm": {"date": "last year"}}, "YYYY-MM-DD"),
-        ({"osm": {"date": "2001-01-01"}}, "only from 2012"),
+        ({"osm": {"date": "2001-01-01"}}, "no data before 2012"),
         ({"labels": {"path": "buildings.geojson"}}, "one of path, files and osm"),
         ({"labels": {"label_field": "kind"}}, "label_field is for a file"),
         ({"labels": {"classes": {"bulding": 1}}}, "Did you mean 'building'"),
@@ -346,7 +346,7 @@ def test_empty_result_raises_and_small_bbox_warns(cut):
     with pytest.raises(core.EmptyError, match="OpenStreetMap has no usable feature"):
         cut({"pool": {"leisure": "swimming_pool"}})
     outcome = cut(osm={"bbox": list(lon_lat_box(0, 0, 50, 50).values())})
-    assert "bbox leaves out part of what is cut" in outcome.warnings[0]
+    assert "bbox leaves out part of the area" in outcome.warnings[0]
     assert mask_of(outcome)[[15, 80], [15, 120]].tolist() == [1, 0]
 
 
