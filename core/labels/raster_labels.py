@@ -190,7 +190,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         values = set() if settings.classes else self._values_under_imagery()
         has_colours = settings.classes or self._main_colours or colours.has_real_colour(values)
         if self._is_rgb_mask and not has_colours:
-            self._is_rgb_mask, values = (False, {colours.red_of(value) for value in values})
+            self._is_rgb_mask, values = False, {colours.red_of(value) for value in values}
             self._raster = _LabelRaster(storage, [1], settings, context)
         file = self._raster.file
         self.local_files = file.profile.part_files[0]

@@ -134,8 +134,8 @@ class Splitter:
         removed = self._names_of(is_removed)
         if dropped := [name for name in removed if name not in verdicts]:
             self._report.warn(
-                f"{pluralize(len(dropped), 'patch')} went to no split, for sharing a feature with val "
-                f"or test: {join_names(dropped, 5)}."
+                f"{pluralize(len(dropped), 'patch')} went to no split, for sharing a feature with "
+                f"val or test: {join_names(dropped, 5)}."
             )
         record = split.record | {"dropped": split.record.get("dropped", 0) + len(removed)}
         return replace(split.without({*removed}), record=record) if removed else split

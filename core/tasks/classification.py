@@ -186,7 +186,7 @@ class Classification(Task):
     def parse_derived_file(cls, relative: str, text: str) -> Any:
         if relative.endswith(".csv"):
             rows = csv.reader(io.StringIO(text))
-            return [[text.removeprefix("'") for text in row] for row in rows if row]
+            return [[value.removeprefix("'") for value in row] for row in rows if row]
         return json.loads(text) if relative.endswith(".json") else text.splitlines()
 
     @classmethod
