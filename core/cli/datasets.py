@@ -31,8 +31,8 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
         text = f"{setting.help} Repeat it for each." if is_list else setting.help
         text += f" Default: {default}." if default else ""
         flag = f"--{key.replace('_', '-')}"
-        word = {"path": "FILE", "field": "NAME"}.get(key, "NUMBER")
-        metavar = "|".join(getattr(setting.kind, "options", [word]))
+        placeholder = {"path": "FILE", "field": "NAME"}.get(key, "NUMBER")
+        metavar = "|".join(getattr(setting.kind, "options", [placeholder]))
         command = click.option(flag, multiple=is_list, metavar=metavar, help=text)(command)
     return command
 
@@ -83,16 +83,16 @@ def review(terminal: TerminalHost, folder: Path, words: tuple[str, ...], to: str
     patchmill review out --restore patch_0000003
 
     The decisions go in review.json. No patch is deleted.
-    """  # noqa: D301 (click's mark for lines to keep)
+    """  # noqa: D301 (\b stops click from rewrapping the lines)
     from ..review.decide import parse_verdicts
     from ..review.decide import review as review_dataset
 
     reject, restore, move = _names_by_flag(words, ("--reject", "--restore", "--move"))
-    targets = {word for word in move if word in SPLITS} | ({to} if to else set())
-    if len(targets) > 1:
+    target_splits = {word for word in move if word in SPLITS} | ({to} if to else set())
+    if len(target_splits) > 1:
         raise click.UsageError("Move to one split at a time.")
     move = [word for word in move if word not in SPLITS]
-    verdicts = parse_verdicts(reject, restore, move, next(iter(targets), None))
+    verdicts = parse_verdicts(reject, restore, move, next(iter(target_splits), None))
     with terminal.working():
         result = review_dataset(folder, verdicts, terminal)
     terminal.show(result.lines, result.warnings)
@@ -121,8 +121,8 @@ def stats(terminal: TerminalHost, folder: Path, name: str | None) -> None:
     from ..inspect.describe import stats_lines, write_stats
 
     with terminal.working():
-        figures = write_stats(folder, name, terminal)
-    terminal.show(stats_lines(figures))
+        statistics = write_stats(folder, name, terminal)
+    terminal.show(stats_lines(statistics))
 
 
 @click.command()
@@ -166,8 +166,8 @@ def audit(
 ) -> None:
     """Look for leaks between the splits, and for faulty patches and labels.
 
-    The exit code is 1 if splits share pixels or images, or if all masks hold one value. All else
-    is a warning.
+    The exit code is 1 if splits share pixels or images, or if all masks hold one value. Other
+    findings are warnings.
     """
     from ..audit.collection import run_audit
     from ..audit.report import write_report
@@ -230,9 +230,9 @@ def merge(
 
 def format_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each option of any format."""
-    for key, owners in reversed(formats_by_option().items()):
-        setting = settings_of(owners[0].options)[key]
-        text = f"{', '.join(entry.name for entry in owners)}: {setting.help}"
+    for key, formats in reversed(formats_by_option().items()):
+        setting = settings_of(formats[0].options)[key]
+        text = f"{', '.join(entry.name for entry in formats)}: {setting.help}"
         text += f" Default: {setting.default}." if setting.default else ""
         metavar = METAVARS.get(type(setting.kind))
         command = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)

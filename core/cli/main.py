@@ -40,7 +40,7 @@ for command in (*recipes.COMMANDS, *datasets.COMMANDS, *installation.COMMANDS, s
 
 def main() -> None:
     ignore_library_warnings()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="patchmill")
@@ -50,7 +50,7 @@ def main() -> None:
     except PatchmillError as error:
         print_error(error, "generate")
         sys.exit(EXIT_FAILED)
-    except OSError as error:  # such as a folder that may not be entered
+    except OSError as error:  # such as a permission error
         click.echo(f"Error: {error}", err=True)
         sys.exit(EXIT_FAILED)
     except MemoryError:

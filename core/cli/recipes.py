@@ -1,6 +1,6 @@
 """The commands that take a recipe.
 
-Each imports its work when run, which keeps `--help` and the light commands quick.
+Each imports what it needs only when it runs, so that `--help` starts quickly.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def init(
     output: Path, template: str | None, interactive: bool | None, force: bool, stdout: bool
 ) -> None:
     """Write a recipe to start from."""
-    _refuse_to_replace(output, force=force or stdout)
+    _check_can_write(output, force=force or stdout)
     name = TEMPLATE_ALIASES.get(template or "geotiff", template)
     if interactive is None:
         interactive = sys.stdin.isatty() and not (template or stdout)
@@ -55,19 +55,19 @@ def init(
         click.echo(text, nl=False)
         return
     write_example(output, text, force=force)
-    first = "Next" if interactive else "Put in your own paths, then"
-    click.echo(f"Wrote {output}. {first}: patchmill plan {output}")
+    next_step = "Next" if interactive else "Put in your own paths, then"
+    click.echo(f"Wrote {output}. {next_step}: patchmill plan {output}")
 
 
 def write_example(output: Path, text: str, *, force: bool) -> None:
-    _refuse_to_replace(output, force=force)
+    _check_can_write(output, force=force)
     try:
         write_atomic(output, text)
     except OSError as error:
         raise RecipeError(f"Cannot write {output}: {error.strerror}.") from error
 
 
-def _refuse_to_replace(output: Path, *, force: bool) -> None:
+def _check_can_write(output: Path, *, force: bool) -> None:
     if output.exists() and not force:
         raise RecipeError(f"{output} exists. Choose another name, or replace it with --force.")
 

@@ -60,7 +60,7 @@ def init(output: Path, force: bool) -> None:
 @output_option
 @click.pass_obj
 def validate(terminal: TerminalHost, request_path: Path, output_dir: Path | None) -> None:
-    """Check a request, without asking any service."""
+    """Check a request, without contacting any service."""
     from ..archive.plan import check_request
     from ..archive.request import read_request
 
@@ -134,9 +134,9 @@ def verify(terminal: TerminalHost, folder: Path, no_checksums: bool) -> None:
     from ..archive.reader import Archive, find_problems
 
     with terminal.working():
-        found = find_problems(Archive(folder), terminal, checksums=not no_checksums)
-    terminal.show(found or [f"Every file of {folder} is as recorded."])
-    if found:
+        problems = find_problems(Archive(folder), terminal, checksums=not no_checksums)
+    terminal.show(problems or [f"Every file of {folder} is as recorded."])
+    if problems:
         sys.exit(EXIT_DAMAGED)
 
 
@@ -144,7 +144,7 @@ def verify(terminal: TerminalHost, folder: Path, no_checksums: bool) -> None:
 @archive_argument
 @click.option("--dry-run", is_flag=True, help="Only say what would change.")
 @click.option(
-    "--run", "runs", multiple=True, metavar="START=COMMIT", help="A past run, to credit its rows."
+    "--run", "runs", multiple=True, metavar="START=COMMIT", help="A past run's time and commit."
 )
 @click.option(
     "--check-files",
@@ -157,7 +157,7 @@ def verify(terminal: TerminalHost, folder: Path, no_checksums: bool) -> None:
 def upgrade(
     terminal: TerminalHost, folder: Path, dry_run: bool, runs: tuple[str, ...], check_files: int
 ) -> None:
-    """Fill in what a 1.0 archive's records lack."""
+    """Upgrade an archive's records from version 1.0 to 1.1."""
     from ..archive.upgrade import upgrade as upgrade_archive
 
     terminal.show(upgrade_archive(folder, runs, check_files, dry_run=dry_run))

@@ -35,7 +35,7 @@ class TerminalHost(Host):
     def __init__(self, *, quiet: bool) -> None:
         self.quiet = quiet
         self._cancelled = False
-        self._shown_at = time.monotonic()
+        self._last_update = time.monotonic()
         self._bar_length = 0
 
     @contextmanager
@@ -58,13 +58,13 @@ class TerminalHost(Host):
     def progress(
         self, done: int, total: int, seconds_left: float | None, unit: str = "patches"
     ) -> None:
-        is_live = sys.stderr.isatty()
-        pause = REDRAW_SECONDS if is_live else LOG_SECONDS
-        if self.quiet or not total or time.monotonic() - self._shown_at < pause:
+        is_terminal = sys.stderr.isatty()
+        interval = REDRAW_SECONDS if is_terminal else LOG_SECONDS
+        if self.quiet or not total or time.monotonic() - self._last_update < interval:
             return
-        self._shown_at = time.monotonic()
+        self._last_update = time.monotonic()
         text = format_progress(done, total, seconds_left, unit)
-        if is_live:
+        if is_terminal:
             line = f"[{'#' * (BAR_WIDTH * done // total):<{BAR_WIDTH}}] {text}"
             click.echo(f"\r{line:<{self._bar_length}}", err=True, nl=False)
             self._bar_length = len(line)
