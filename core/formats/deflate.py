@@ -8,7 +8,7 @@ import numpy as np
 
 from ..grid import Array
 
-codec: Any
+codec: Any  # ISA-L if it is installed, which is faster; otherwise zlib
 try:
     from isal import isal_zlib as codec
 except ImportError:
@@ -25,8 +25,8 @@ class Segment(NamedTuple):
     """Deflated data without back-references to earlier data, so segments can be concatenated."""
 
     data: bytes
-    length: int
-    checksum: int
+    length: int  # before compression
+    checksum: int  # Adler-32
 
 
 def deflate(filtered_pixels: Array) -> bytes:

@@ -40,7 +40,7 @@ class JpegEncoder(Encoder):
         self._quality, self._subsampling = quality, subsampling
 
     def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
-        from PIL import Image  # slow to import, and most runs do without
+        from PIL import Image  # slow to import, and most runs do not need it
 
         buffer = io.BytesIO()
         picture = Image.fromarray(np.ascontiguousarray(_rgb(values)))

@@ -23,7 +23,7 @@ from ..grid import Array, Floats, batches
 CUSTOM_SRS_ID = 100_000
 MAX_VARIABLES = 6000 if sqlite3.sqlite_version_info >= (3, 32) else 999  # in one statement
 LITTLE_ENDIAN_NO_ENVELOPE, HEADER_BYTES = 1, 8
-NO_DATE = "1970-01-01T00:00:00.000Z"
+FIXED_DATE = "1970-01-01T00:00:00.000Z"
 # Large SQLite pages are faster to write, but would inflate a small file.
 MANY_FEATURES, LARGE_PAGE_BYTES = 10_000, 32_768
 CHANGE_COUNTER = struct.Struct(">24xI")  # in the SQLite header; every transaction adds one
@@ -89,16 +89,16 @@ def write_geopackage(
 
 def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
     """Return the WKB and columns of a file from `write_geopackage`, or no rows if unreadable."""
-    selected = [f"substr(geom, {HEADER_BYTES + 1})", *columns]
+    expressions = [f"substr(geom, {HEADER_BYTES + 1})", *columns]
     # The table and column names are our own constants.
-    query = f"SELECT {', '.join(selected)} FROM {path.stem} WHERE geom NOT NULL ORDER BY fid"  # nosec B608
+    query = f"SELECT {', '.join(expressions)} FROM {path.stem} WHERE geom NOT NULL ORDER BY fid"  # nosec B608
     uri = f"{sqlite_read_only_uri(path)}&immutable=1"  # takes no lock, and leaves no side files
     try:
         with closing(sqlite3.connect(uri, uri=True)) as database:
             rows = database.execute(query).fetchall()
     except sqlite3.Error:
         rows = []
-    wkb, *values = ([row[index] for row in rows] for index in range(len(selected)))
+    wkb, *values = ([row[index] for row in rows] for index in range(len(expressions)))
     return wkb, values
 
 
@@ -118,12 +118,12 @@ def to_wkb(geometries: Array | Sequence[Any]) -> list[bytes]:
 def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
     parsed, name = crs.parse(crs_name), crs.canonical(crs_name)
     has_code = name.startswith("EPSG:")
-    number = int(name.removeprefix("EPSG:")) if has_code else CUSTOM_SRS_ID
+    srs_id = int(name.removeprefix("EPSG:")) if has_code else CUSTOM_SRS_ID
     database.execute(
         "INSERT OR IGNORE INTO gpkg_spatial_ref_sys VALUES (?, ?, ?, ?, ?, NULL)",
-        (parsed.name, number, "EPSG" if has_code else "NONE", number, crs.wkt(name)),
+        (parsed.name, srs_id, "EPSG" if has_code else "NONE", srs_id, crs.wkt(name)),
     )
-    return number
+    return srs_id
 
 
 def _create_table(
@@ -133,11 +133,11 @@ def _create_table(
     bounds: Floats,
     columns: dict[str, Column],
 ) -> None:
-    low = np.fmin.reduce(bounds[:, :2], initial=np.nan)
-    high = np.fmax.reduce(bounds[:, 2:], initial=np.nan)
+    minimums = np.fmin.reduce(bounds[:, :2], initial=np.nan)
+    maximums = np.fmax.reduce(bounds[:, 2:], initial=np.nan)
     database.execute(
         "INSERT INTO gpkg_contents VALUES (?, 'features', ?, '', ?, ?, ?, ?, ?, ?)",
-        (table, table, NO_DATE, *low, *high, srs_id),
+        (table, table, FIXED_DATE, *minimums, *maximums, srs_id),
     )
     database.execute(
         "INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', 'GEOMETRY', ?, 0, 0)", (table, srs_id)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 Child = TypeVar("Child", bound="JsonObject")
 
 EXTENSION_KEY = "patchmill"  # holds what Patchmill adds to the file formats of other tools
-# Parts separated by "/", none of them empty, "." or "..", and nothing that Windows reads otherwise.
+# Parts separated by "/", none of them empty, "." or "..", with no characters special to Windows.
 SAFE_PATH = re.compile(r"(?:(?!\.+ *(?:/|$))[^/\\:\0-\x1f\ud800-\udfff]{1,255}(?:/(?!$)|$))+")
 MAX_INTEGER = 2**53  # floats and NumPy's integers hold every integer up to here
 
@@ -112,7 +112,7 @@ class JsonObject:
     """A typed view of a JSON object. A subclass declares each key once, as a `Field`.
 
     The parsed dict stays in `data`, so unknown keys and the order of the keys survive a save.
-    Setting a field writes to it. An empty object is false.
+    Setting a field writes to it. An empty object is falsy.
     """
 
     fields: ClassVar[tuple[Field[Any], ...]] = ()
@@ -184,7 +184,7 @@ class Field(Generic[T]):
         return self.key in view.data
 
     def children(self, view: JsonObject) -> Iterator[tuple[str, JsonObject]]:
-        """Yield the objects nested under this key, each with what its name adds to the key."""
+        """Yield the objects nested under this key, each with a suffix such as `[0]`."""
         return iter(())
 
     def _from_json(self, value: Any) -> Any:
@@ -195,7 +195,7 @@ class Field(Generic[T]):
 
 
 class Nested(Field[Child]):
-    """A key that holds an object. A missing one reads as an empty object that is not attached."""
+    """A key that holds an object. If missing, it reads as a detached empty object."""
 
     def __init__(self, child: type[Child], *, nullable: bool = False, key: str = "") -> None:
         super().__init__(optional(OBJECT) if nullable else OBJECT, key=key)

@@ -16,10 +16,10 @@ SUB_FILTER, UP_FILTER = 1, 2
 
 
 class RowCache(NamedTuple):
-    """Lets patches that overlap vertically, `step` rows apart, compress their shared rows once."""
+    """Compressed rows, shared by patches that are `step` rows apart and overlap vertically."""
 
     step: int
-    row: int  # of this patch in its raster
+    row: int  # the patch's top row in its raster
     segments: dict[int, Segment]  # by row, for one column of patches
 
 
@@ -42,10 +42,10 @@ def _filtered(pixels: Array) -> Array:
     height, width, bands = pixels.shape
     big_endian = pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)
     rows = big_endian.reshape(height, width * bands).view(np.uint8)
-    filtered, left = np.empty((height, 1 + rows.shape[1]), np.uint8), bands * pixels.itemsize
+    filtered, pixel_bytes = np.empty((height, 1 + rows.shape[1]), np.uint8), bands * pixels.itemsize
     filtered[:, 0] = UP_FILTER
     filtered[0, 0], filtered[0, 1:] = SUB_FILTER, rows[0]
-    filtered[0, 1 + left :] -= rows[0, :-left]
+    filtered[0, 1 + pixel_bytes :] -= rows[0, :-pixel_bytes]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     return filtered
 

@@ -8,36 +8,38 @@ CHARACTER_BASE = 48
 CONTINUE_BIT, SIGN_BIT, DIGIT_MASK = 0x20, 0x10, 0x1F
 
 
-def encode_runs(owner: Array, start: Array, stop: Array, pixels: int) -> list[str]:
+def encode_runs(mask_ids: Array, start: Array, stop: Array, pixels: int) -> list[str]:
     """Encode many masks of `pixels` pixels at once, and return one string per mask.
 
-    Run i belongs to mask `owner[i]` and covers `start[i]` up to `stop[i]`. Runs are sorted by
-    owner, then by start, and may touch.
+    Run i belongs to mask `mask_ids[i]` and covers `start[i]` up to `stop[i]`. Runs are sorted by
+    mask, then by start, and may touch.
     """
-    if not len(owner):
+    if not len(mask_ids):
         return []
-    begins = np.append(True, (owner[1:] != owner[:-1]) | (start[1:] > stop[:-1]))
-    owner, start, stop = owner[begins], start[begins], stop[np.append(begins[1:], True)]
-    is_first = np.append(True, owner[1:] != owner[:-1])
+    is_new_run = np.append(True, (mask_ids[1:] != mask_ids[:-1]) | (start[1:] > stop[:-1]))
+    mask_ids, start = mask_ids[is_new_run], start[is_new_run]
+    stop = stop[np.append(is_new_run[1:], True)]
+    is_first = np.append(True, mask_ids[1:] != mask_ids[:-1])
     is_last = np.append(is_first[1:], True)
 
     # Per run: the gap before it, its length and, after a mask's last run, the pixels left.
     counts = np.column_stack([start - np.append(0, stop[:-1]), stop - start, pixels - stop])
     counts[is_first, 0] = start[is_first]
-    present = np.ones(counts.shape, bool)
-    present[:, 2] = is_last & (stop < pixels)
-    counts = counts[present].astype(np.int64)
-    per_run = present.sum(axis=1)
-    firsts = (np.cumsum(per_run) - per_run)[is_first]
+    is_used = np.ones(counts.shape, bool)
+    is_used[:, 2] = is_last & (stop < pixels)
+    counts = counts[is_used].astype(np.int64)
+    per_run = is_used.sum(axis=1)
+    mask_starts = (np.cumsum(per_run) - per_run)[is_first]
 
     # From the fourth on, a count is stored as its difference from the count two before.
-    rank = np.arange(len(counts)) - np.repeat(firsts, np.diff(firsts, append=len(counts)))
-    later = np.flatnonzero(rank > 2)
-    counts[later] -= counts[later - 2]
+    per_mask = np.diff(mask_starts, append=len(counts))
+    rank = np.arange(len(counts)) - np.repeat(mask_starts, per_mask)
+    delta_coded = np.flatnonzero(rank > 2)
+    counts[delta_coded] -= counts[delta_coded - 2]
 
     text, lengths = _encode_counts(counts)
-    cuts = [*(np.cumsum(lengths) - lengths)[firsts].tolist(), len(text)]
-    return [text[cuts[i] : cuts[i + 1]] for i in range(len(firsts))]
+    offsets = [*(np.cumsum(lengths) - lengths)[mask_starts].tolist(), len(text)]
+    return [text[offsets[i] : offsets[i + 1]] for i in range(len(mask_starts))]
 
 
 def encode_mask(mask: Bools) -> str:
@@ -72,7 +74,7 @@ def _encode_counts(counts: Array) -> tuple[str, Array]:
     position = np.cumsum(lengths) - lengths
     codes = np.empty(lengths.sum(), np.uint8)
     remaining = lengths
-    while len(counts):  # most are done after the first character
+    while len(counts):  # most counts need only one character
         continues = remaining > 1
         codes[position] = (counts & DIGIT_MASK) + CONTINUE_BIT * continues + CHARACTER_BASE
         counts, position = counts[continues] >> 5, position[continues] + 1

@@ -39,11 +39,11 @@ class TiffEncoder:
         allow_rgb: bool = True,
     ) -> None:
         self._is_rgb = allow_rgb and len(bands) == 3 and dtype in ("uint8", "uint16")
-        kind = np.dtype(dtype)
-        self._predictor = FLOAT_PREDICTOR if kind.kind == "f" else INTEGER_PREDICTOR
-        if kind.kind != "f" and kind.itemsize == 8:
+        data_type = np.dtype(dtype)
+        self._predictor = FLOAT_PREDICTOR if data_type.kind == "f" else INTEGER_PREDICTOR
+        if data_type.kind != "f" and data_type.itemsize == 8:
             self._predictor = NO_PREDICTOR  # older readers lack a 64-bit predictor
-        row_bytes = grid.width * len(bands) * kind.itemsize
+        row_bytes = grid.width * len(bands) * data_type.itemsize
         self._strip_rows = min(max(STRIP_BYTES // row_bytes, 1), grid.height)
         # Some projections, such as the geostationary one, fit the GeoKeys only as ESRI WKT.
         for flavour in ("STANDARD", "ESRI_PE"):
@@ -81,7 +81,7 @@ class TiffEncoder:
         self, grid: Grid, bands: Sequence[Band], dtype: str, nodata: float | None, flavour: str
     ) -> tuple[bytes, bool]:
         """Return an empty file written by GDAL, and whether it preserves the CRS."""
-        # Imported here so that `Band`, and with it the source interface, loads without them.
+        # Imported late, so that `Band` and the source interface load without rasterio and pyproj.
         import rasterio
         from rasterio.io import MemoryFile
 

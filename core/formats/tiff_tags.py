@@ -46,14 +46,14 @@ Tags = dict[int, Tag]
 
 
 def read_directories(
-    read: Callable[[int, int], bytes], *, any_order: bool = False
+    read: Callable[[int, int], bytes], *, any_byte_order: bool = False
 ) -> Iterator[Tags]:
     """Yield the tags of each image, reading through `read(start, size)`.
 
-    Yield nothing if the file is not a TIFF, or is big-endian and `any_order` is false.
+    Yield nothing if the file is not a TIFF, or is big-endian and `any_byte_order` is false.
     """
     header = read(0, 16)
-    order = ">" if any_order and header[:4] in BIG_ENDIAN else "<"
+    order = ">" if any_byte_order and header[:4] in BIG_ENDIAN else "<"
     if order == "<" and header[:4] not in (CLASSIC, BIG):
         return
     count_format, offset_format = _formats(is_big=b"+" in header[:4], order=order)
@@ -64,8 +64,8 @@ def read_directories(
         table_size = min(count, 0xFFFF) * entry.size + offset_format.size
         table = read(start + count_format.size, table_size)
         tags = {}
-        for number, kind, items, value in entry.iter_unpack(table[: -offset_format.size]):
-            size = items * TYPE_SIZES.get(kind, 0)
+        for number, kind, length, value in entry.iter_unpack(table[: -offset_format.size]):
+            size = length * TYPE_SIZES.get(kind, 0)
             if 0 < size < MAX_TAG_BYTES:
                 is_inline = size <= offset_format.size
                 data = value[:size] if is_inline else read(offset_format.unpack(value)[0], size)

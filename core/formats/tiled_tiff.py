@@ -60,8 +60,8 @@ class TiledTiffWriter:
         file.write(bytes(file.tell() % 2))  # a directory starts on an even byte
         start = file.tell()
         is_big = start > MAX_CLASSIC_BYTES
-        strips = (tags.STRIP_OFFSETS, tags.STRIP_ROWS, tags.STRIP_BYTE_COUNTS)
-        directory = {n: tag for n, tag in self._encoder.tags.items() if n not in strips}
+        strip_tags = (tags.STRIP_OFFSETS, tags.STRIP_ROWS, tags.STRIP_BYTE_COUNTS)
+        directory = {n: tag for n, tag in self._encoder.tags.items() if n not in strip_tags}
         directory |= georeference_tags(self._grid.transform) | {
             tags.WIDTH: Tag.from_number(self._grid.width),
             tags.HEIGHT: Tag.from_number(self._grid.height),
@@ -92,5 +92,5 @@ def _encoder_and_blank_tile(
 def _add_metadata(xml: Tag, metadata: Mapping[str, str]) -> Tag:
     # GDAL unescapes a value twice.
     items = (f'<Item name="{key}">{escape(escape(text))}</Item>' for key, text in metadata.items())
-    start = b"<GDALMetadata>"
-    return xml._replace(data=xml.data.replace(start, start + "".join(items).encode()))
+    root = b"<GDALMetadata>"
+    return xml._replace(data=xml.data.replace(root, root + "".join(items).encode()))

@@ -13,5 +13,5 @@ def parse_time(text: str) -> datetime:
 
 def parse_utc(text: str) -> datetime:
     """Return the time in UTC. A time without a zone is taken to be UTC."""
-    moment = parse_time(text)
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+    time = parse_time(text)
+    return time.replace(tzinfo=time.tzinfo or timezone.utc).astimezone(timezone.utc)

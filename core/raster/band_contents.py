@@ -32,7 +32,7 @@ def alpha_is_mask(storage: Storage) -> bool | None:
         band = alpha_band_index(dataset)
     if band is None:
         return None
-    file = RasterFile(storage, Report(), bands=[band], needs_position=False)
+    file = RasterFile(storage, Report(), bands=[band], georeferenced=False)
     windows = islice(sample_windows(file.profile.grid.window), MAX_WINDOWS)
     reads = (file.read(window).values for window in windows)
     non_zero = (values[values > 0] for values in reads if values.any())
@@ -46,7 +46,7 @@ def alpha_is_mask(storage: Storage) -> bool | None:
 def categorical_bands(file: RasterFile) -> frozenset[int]:
     """Return the 0-based indexes of the bands that hold classes and must not be interpolated."""
     samples: dict[int, list[Array]] = {band: [] for band in range(len(file.profile.bands))}
-    sampled = 0
+    window_count = 0
     for window in islice(sample_windows(file.profile.grid.window), MAX_WINDOWS):
         values, valid = file.read(window)
         if valid is not None and not valid.any():
@@ -54,11 +54,11 @@ def categorical_bands(file: RasterFile) -> frozenset[int]:
         for band in list(samples):
             numbers = values[band].astype(np.float64)
             samples[band].append(numbers if valid is None else np.where(valid, numbers, np.nan))
-            distinct = _unique_values(samples[band])
-            if len(distinct) > MAX_CLASSES or (distinct % 1).any():
+            unique = _unique_values(samples[band])
+            if len(unique) > MAX_CLASSES or (unique % 1).any():
                 del samples[band]
-        sampled += 1
-        if not samples or sampled == 3 * WINDOWS_WITH_DATA:
+        window_count += 1
+        if not samples or window_count == 3 * WINDOWS_WITH_DATA:
             break
     return frozenset(band for band, arrays in samples.items() if arrays and _is_categorical(arrays))
 
@@ -70,7 +70,7 @@ def _unique_values(arrays: Sequence[Array]) -> Array:
 def _is_categorical(arrays: Sequence[Array]) -> bool:
     """Return whether the samples look like classes rather than a continuous surface.
 
-    Classes form uniform areas and jump at their edges. A surface changes one value at a time.
+    Classes form uniform areas and jump at their edges. A surface changes gradually.
     """
     values = _unique_values(arrays)
     if len(values) <= FEW_CLASSES:
@@ -90,16 +90,16 @@ def require_data_in_every_band(samples: Iterable[Bools], names: Sequence[Any], t
 
     Each of the `samples` says, for one sample window, which bands have data there.
     """
-    seen, windows_with_data = np.zeros(len(names), bool), 0
+    has_data, windows_with_data = np.zeros(len(names), bool), 0
     for count, sample in enumerate(samples, 1):
-        seen |= sample
+        has_data |= sample
         windows_with_data += bool(sample.any())
-        if seen.all() or (count >= MAX_WINDOWS and not windows_with_data):
+        if has_data.all() or (count >= MAX_WINDOWS and not windows_with_data):
             return
         if windows_with_data == MAX_WINDOWS_WITHOUT_BAND:
             break
-    if seen.any():
-        empty = [name for name, has_data in zip(names, seen, strict=True) if not has_data]
+    if has_data.any():
+        empty = [names[index] for index in np.flatnonzero(~has_data)]
         noun, verb = ("Band", "is") if len(empty) == 1 else ("Bands", "are")
         raise InputError(
             f"{noun} {join_names(empty, 8)} of {title} {verb} empty in the area: there is only "

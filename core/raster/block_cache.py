@@ -5,9 +5,9 @@ from .source import Pixels, Source
 
 
 class BlockCache(Source):
-    """Reads whole blocks of a source, and keeps them until the reads have moved on downwards.
+    """Reads whole blocks of a source, and caches each until a read starts below it.
 
-    For one thread at a time. It passes on only the values, so NoData must mark missing pixels.
+    It is not thread-safe. It drops the validity mask, so NoData must mark missing pixels.
     """
 
     def __init__(self, source: Source) -> None:
@@ -15,7 +15,8 @@ class BlockCache(Source):
         self._blocks: dict[Window, Array] = {}
 
     def read(self, window: Window) -> Pixels:
-        top = window.row - self.profile.block_shape[0] // 4  # a warp steps back up a little
+        # Keep some rows above the window, since a warp's successive reads overlap.
+        top = window.row - self.profile.block_shape[0] // 4
         self._blocks = {block: data for block, data in self._blocks.items() if block.bottom > top}
         blocks = self._blocks_under(window)
         if missing := [block for block in blocks if block not in self._blocks]:
@@ -37,8 +38,8 @@ class BlockCache(Source):
         ]
 
     def _load(self, blocks: list[Window]) -> None:
-        whole = Window.union(blocks)
-        values = self._source.read(whole).values
+        bounding = Window.union(blocks)
+        values = self._source.read(bounding).values
         for block in blocks:
-            rows, cols = block.slices_in(whole)
+            rows, cols = block.slices_in(bounding)
             self._blocks[block] = values[:, rows, cols]

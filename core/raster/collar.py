@@ -21,13 +21,13 @@ from ..grid import Array, Bools, Window
 from .source import Pixels, Source, none_if_all_valid
 
 BLACK, WHITE = 0, 255
-CELL_SIZE = 512
+TILE_SIZE = 512
 # The minimum length of a run: as a fraction of the mean side, and in pixels. White needs a longer
 # run than black, because roofs and snow often saturate while ground is seldom pure black.
 MIN_RUN = {BLACK: (1 / 4, 32), WHITE: (1 / 2, 48)}
 MIN_CORNER_RUN = {BLACK: (1 / 8, 24), WHITE: (1 / 2, 48)}
 MIN_EXTRA_RUN_FRACTION = 1 / 8  # once a collar is certain, its other runs may be this short
-STRAY_PIXELS = 10  # this few flat pixels around a probe do not justify reading the border
+STRAY_PIXELS = 10  # a probe needs more collar-coloured pixels than this around it to count
 # A collar ends abruptly. Shadow and snow fade into their surroundings.
 MIN_CONTRAST = {BLACK: 10, WHITE: 24}
 EDGE_SAMPLES, EDGE_WIDTH = 9, 3
@@ -35,9 +35,11 @@ RIGHT, BOTTOM, LEFT = 1, 2, 3  # the sides of an image, clockwise from the top
 
 
 class Tolerance(NamedTuple):
+    """How closely pixels must match the collar's colour."""
+
     border: int  # how far a value on the image border may be from the collar's colour
     fill: int  # the same, for the pixels connected to it
-    fringe: int  # pixels beside the collar that are masked with it
+    fringe: int  # the width of the margin that is masked along with the collar
 
 
 EXACT = Tolerance(0, 0, 0)
@@ -52,7 +54,7 @@ class BorderRun(NamedTuple):
 
 
 class CollarMasked(Source):
-    """A source whose collar is invalid. The collar is detected on first use.
+    """A source with its collar masked as invalid. The collar is detected on first use.
 
     With `may_be_blank`, the collar may cover the whole image, as in an empty tile of a mosaic.
     """
@@ -108,7 +110,7 @@ class _Border:
         height, width = self._extent.shape
         self._mean_side, self._perimeter = (height + width) / 2, 2 * (height + width)
         self._corners = np.array([0, width, width + height, 2 * width + height])
-        if values is None and self._extent.area <= 4 * CELL_SIZE**2:
+        if values is None and self._extent.area <= 4 * TILE_SIZE**2:
             self._values = source.read(self._extent).values
 
     def collar_pixels(self, may_be_blank: bool) -> dict[int, Array]:
@@ -122,10 +124,10 @@ class _Border:
             if not any(self._is_long(run, colour) for run in runs):
                 continue
             candidates = filter(self._is_candidate, runs)
-            abrupt = [run for run in candidates if self._ends_abruptly(run, colour, may_be_blank)]
-            if any(self._is_long(run, colour) for run in abrupt):
+            sharp = [run for run in candidates if self._ends_abruptly(run, colour, may_be_blank)]
+            if any(self._is_long(run, colour) for run in sharp):
                 pixels[colour] = self._border_coordinates(
-                    np.concatenate([np.arange(start, start + length) for start, length in abrupt])
+                    np.concatenate([np.arange(start, start + length) for start, length in sharp])
                 )
         return pixels
 
@@ -153,8 +155,8 @@ class _Border:
             pixel = self._read(probe)
             for colour in MIN_RUN.keys() - colours:
                 if is_flat(pixel, colour, tolerance).all():
-                    around = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
-                    if is_flat(_edge_pixels(around), colour, tolerance).sum() > STRAY_PIXELS:
+                    nearby = self._read(probe.padded(STRAY_PIXELS).intersection(self._extent))
+                    if is_flat(_edge_pixels(nearby), colour, tolerance).sum() > STRAY_PIXELS:
                         colours.add(colour)
         return sorted(colours)
 
@@ -172,8 +174,8 @@ class _Border:
         """Read one column in pieces, so that GDAL's cache never holds all of its blocks."""
         height = self._extent.height
         pieces = (
-            Window(row=row, col=col, height=min(CELL_SIZE, height - row), width=1)
-            for row in range(0, height, CELL_SIZE)
+            Window(row=row, col=col, height=min(TILE_SIZE, height - row), width=1)
+            for row in range(0, height, TILE_SIZE)
         )
         return np.hstack([self._read(piece)[:, :, 0] for piece in pieces])
 
@@ -182,9 +184,9 @@ class _Border:
         height, width = self._extent.shape
         positions = positions % self._perimeter
         side = np.searchsorted(self._corners, positions, "right") - 1
-        along = positions - self._corners[side]
-        rows = np.choose(side, [0, along, height - 1, height - 1 - along])
-        cols = np.choose(side, [along, width - 1, width - 1 - along, 0])
+        offset = positions - self._corners[side]
+        rows = np.choose(side, [0, offset, height - 1, height - 1 - offset])
+        cols = np.choose(side, [offset, width - 1, width - 1 - offset, 0])
         return np.column_stack([rows, cols, side])
 
     def _has_corner(self, run: BorderRun) -> bool:
@@ -202,19 +204,19 @@ class _Border:
         """Return whether the flat colour ends in a sharp edge, going inwards from the run."""
         fractions = (np.arange(EDGE_SAMPLES) + 0.5) / EDGE_SAMPLES
         starts = self._border_coordinates(run.start + (fractions * run.length).astype(int)).tolist()
-        measured = (self._edge_contrast(row, col, side, colour) for row, col, side in starts)
-        contrasts = [contrast for contrast in measured if contrast is not None]
+        samples = (self._edge_contrast(row, col, side, colour) for row, col, side in starts)
+        contrasts = [contrast for contrast in samples if contrast is not None]
         if not contrasts:
             return may_be_blank or run.length < self._perimeter
         return bool(np.median(contrasts) >= MIN_CONTRAST[colour] + self._tolerance.fill)
 
     def _edge_contrast(self, row: int, col: int, side: int, colour: int) -> int | None:
-        """Return how much the first pixels past the flat colour differ from it; None if none do."""
+        """Return the contrast where the flat colour ends, going inwards; None if it never ends."""
         height, width = self._extent.shape
         is_horizontal, is_reversed = side in (LEFT, RIGHT), side in (RIGHT, BOTTOM)
         depth = width if is_horizontal else height
-        for start in range(0, depth, CELL_SIZE):
-            length = min(CELL_SIZE + EDGE_WIDTH, depth - start)
+        for start in range(0, depth, TILE_SIZE):
+            length = min(TILE_SIZE + EDGE_WIDTH, depth - start)
             first = depth - start - length if is_reversed else start
             window = (
                 Window(row=row, col=first, height=1, width=length)
@@ -223,15 +225,15 @@ class _Border:
             )
             line = self._read(window).reshape(-1, length)[:, :: -1 if is_reversed else 1]
             distance = np.abs(line.astype(int) - colour).max(axis=0)
-            ends = np.flatnonzero(distance[:CELL_SIZE] > self._tolerance.fill)
+            ends = np.flatnonzero(distance[:TILE_SIZE] > self._tolerance.fill)
             if len(ends):
                 return int(distance[ends[0] : ends[0] + EDGE_WIDTH + self._tolerance.fringe].max())
         return None
 
 
 @dataclass
-class _Cell:
-    """The flat-coloured components that touch the edges of one cell, labelled from 1."""
+class _Tile:
+    """The flat-coloured components that touch the edges of one tile, labelled from 1."""
 
     edges: tuple[Array, ...]  # the labels along the top, right, bottom and left
     seeds: set[int]  # the components that contain a border pixel of the collar
@@ -239,48 +241,48 @@ class _Cell:
 
 
 class _CollarRegion:
-    """The pixels connected to seeds on the border, computed lazily cell by cell."""
+    """The pixels connected to seeds on the border, computed lazily tile by tile."""
 
     def __init__(self, source: Source, colour: int, tolerance: int, seeds: Array) -> None:
         self._source, self.colour, self._tolerance = source, colour, tolerance
         self._seeds, self._extent = seeds[:, :2], source.profile.grid.window
-        self._seed_cells = np.unique(self._seeds // CELL_SIZE, axis=0) * CELL_SIZE
-        self._cells: dict[Window, _Cell] = {}
+        self._seed_tiles = np.unique(self._seeds // TILE_SIZE, axis=0) * TILE_SIZE
+        self._tiles: dict[Window, _Tile] = {}
         self._connected: dict[tuple[Window, int], bool] = {}
 
     def mark(self, window: Window, flat: Bools, missing: Bools) -> None:
         """Add the collar to `missing`. `flat` says which pixels of the window have its colour."""
-        for square in window.cells(CELL_SIZE):
-            cell = square.intersection(self._extent)
-            part = cell.intersection(window)
+        for square in window.cells(TILE_SIZE):
+            tile = square.intersection(self._extent)
+            part = tile.intersection(window)
             slices = part.slices_in(window)
             if flat[slices].any():
-                mask = self._cell_mask(cell, flat[slices] if part == cell else None)
-                missing[slices] |= mask[part.slices_in(cell)]
+                mask = self._tile_mask(tile, flat[slices] if part == tile else None)
+                missing[slices] |= mask[part.slices_in(tile)]
 
-    def _cell_mask(self, window: Window, flat: Bools | None) -> Bools:
-        cell = self._cells.get(window)
-        if cell is None or cell.mask is None:
+    def _tile_mask(self, window: Window, flat: Bools | None) -> Bools:
+        tile = self._tiles.get(window)
+        if tile is None or tile.mask is None:
             components = self._components(window, flat)
-            cell = self._cells[window]
-            labels = np.unique(np.concatenate(cell.edges)).tolist()
+            tile = self._tiles[window]
+            labels = np.unique(np.concatenate(tile.edges)).tolist()
             is_collar = np.zeros(components.max() + 1, bool)
             is_collar[[n for n in labels if n and self._is_collar(window, n)]] = True
             mask = is_collar.take(components)
-            cell.mask = bool(mask[0, 0]) if mask.all() or not mask.any() else np.packbits(mask)
-        if isinstance(cell.mask, bool):
-            return np.full(window.shape, cell.mask)
-        return np.unpackbits(cell.mask, count=window.area).reshape(window.shape).view(bool)
+            tile.mask = bool(mask[0, 0]) if mask.all() or not mask.any() else np.packbits(mask)
+        if isinstance(tile.mask, bool):
+            return np.full(window.shape, tile.mask)
+        return np.unpackbits(tile.mask, count=window.area).reshape(window.shape).view(bool)
 
     def _components(self, window: Window, flat: Bools | None = None) -> Array:
         if flat is None:
             flat = is_flat(self._source.read(window).values, self.colour, self._tolerance)
         components = label_components(flat)
-        if window not in self._cells:
-            seeds = self._seeds - window[:2]
+        if window not in self._tiles:
+            seeds = self._seeds - (window.row, window.col)
             rows, cols = seeds[((seeds >= 0) & (seeds < window.shape)).all(axis=1)].T
             edges = components[0], components[:, -1], components[-1], components[:, 0]
-            self._cells[window] = _Cell(
+            self._tiles[window] = _Tile(
                 tuple(edge.copy() for edge in edges), set(components[rows, cols].tolist())
             )
         return components
@@ -289,26 +291,26 @@ class _CollarRegion:
         """Return whether a component is connected to a seed, searching towards the seeds first."""
         seen, queue, is_connected = {(window, component)}, [(0, window, component)], False
         while queue:
-            _, cell, label = heapq.heappop(queue)
-            if (cell, label) in self._connected or label in self._cells[cell].seeds:
-                is_connected = self._connected.get((cell, label), True)
+            _, tile, label = heapq.heappop(queue)
+            if (tile, label) in self._connected or label in self._tiles[tile].seeds:
+                is_connected = self._connected.get((tile, label), True)
                 break
-            for other in set(self._neighbours(cell, label)) - seen:
-                seen.add(other)
-                distance = int(np.abs(self._seed_cells - other[0][:2]).sum(axis=1).min())
-                heapq.heappush(queue, (distance, *other))
+            for other, other_label in set(self._neighbours(tile, label)) - seen:
+                seen.add((other, other_label))
+                distance = int(np.abs(self._seed_tiles - (other.row, other.col)).sum(axis=1).min())
+                heapq.heappush(queue, (distance, other, other_label))
         self._connected |= dict.fromkeys(seen, is_connected)
         return is_connected
 
-    def _neighbours(self, cell: Window, component: int) -> Iterator[tuple[Window, int]]:
+    def _neighbours(self, tile: Window, component: int) -> Iterator[tuple[Window, int]]:
         for side, (down, across) in enumerate(((-1, 0), (0, 1), (1, 0), (0, -1))):
-            touching = self._cells[cell].edges[side] == component
-            square = cell._replace(height=CELL_SIZE, width=CELL_SIZE)
-            other = square.shifted(down * CELL_SIZE, across * CELL_SIZE).intersection(self._extent)
+            touching = self._tiles[tile].edges[side] == component
+            square = tile._replace(height=TILE_SIZE, width=TILE_SIZE)
+            other = square.shifted(down * TILE_SIZE, across * TILE_SIZE).intersection(self._extent)
             if other.area and touching.any():
-                if other not in self._cells:
+                if other not in self._tiles:
                     self._components(other)
-                facing = self._cells[other].edges[(side + 2) % 4][touching]
+                facing = self._tiles[other].edges[(side + 2) % 4][touching]
                 yield from ((other, n) for n in np.unique(facing).tolist() if n)
 
 
@@ -344,8 +346,8 @@ def label_components(flat: Bools) -> Array:
     touching = flat[:-1] & flat[1:] & (starts[:-1] | starts[1:])
     upper, lower = runs[:-1][touching], runs[1:][touching]
     roots: Array = np.arange(runs.max() + 1, dtype=np.int32)
-    while (apart := roots[upper] != roots[lower]).any():
-        first, second = roots[upper[apart]], roots[lower[apart]]
+    while (unmerged := roots[upper] != roots[lower]).any():
+        first, second = roots[upper[unmerged]], roots[lower[unmerged]]
         np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))
         while ((next_roots := roots[roots]) != roots).any():
             roots = next_roots

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..grid import Floats, Grid, Transform, Window
 
-MIN_POINTS_FOR_QUADRATIC = 6  # from here GDAL, and so QGIS, fits a second-order polynomial
+MIN_POINTS_FOR_QUADRATIC = 6  # with this many, GDAL and QGIS fit a second-order polynomial
 AFFINE_TOLERANCE = 0.25  # pixels
 
 
@@ -22,14 +22,14 @@ class ControlPoints:
         """`overview_scale` is the overview's width and height divided by the raster's."""
         self.pairs = np.array([(p.col, p.row, p.x, p.y) for p in points]) * (*overview_scale, 1, 1)
         pixels, world = self.pairs[:, :2], self.pairs[:, 2:]
-        if min(np.linalg.matrix_rank(side - side.mean(axis=0)) for side in (pixels, world)) < 2:
+        if min(np.linalg.matrix_rank(xy - xy.mean(axis=0)) for xy in (pixels, world)) < 2:
             raise InputError(
                 f"{name} needs at least three control points that do not lie on one line."
             )
         self._affine = _Polynomial(pixels, world, is_quadratic=False)
-        is_curved = len(points) >= MIN_POINTS_FOR_QUADRATIC
-        self.to_world = _Polynomial(pixels, world, is_quadratic=is_curved)
-        self.to_pixels = _Polynomial(world, pixels, is_quadratic=is_curved)
+        is_quadratic = len(points) >= MIN_POINTS_FOR_QUADRATIC
+        self.to_world = _Polynomial(pixels, world, is_quadratic=is_quadratic)
+        self.to_pixels = _Polynomial(world, pixels, is_quadratic=is_quadratic)
 
     @property
     def transform(self) -> Transform:
@@ -38,6 +38,7 @@ class ControlPoints:
         (a, d), (b, e) = (np.array(ends) - (c, f)) / 1e4
         terms = np.array([a, b, d, e])
         a, b, d, e = (float(f"{x:.10g}") for x in terms * (abs(terms) > 1e-9 * abs(terms).max()))
+        # Adding 0.0 turns -0.0 into 0.0.
         return a + 0.0, b + 0.0, float(f"{c:.13g}"), d + 0.0, e + 0.0, float(f"{f:.13g}")
 
     def warped_grid(self, grid: Grid) -> Grid | None:

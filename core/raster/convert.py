@@ -16,6 +16,7 @@ class PaletteExpanded(Source):
 
     def __init__(self, source: Source, palette: Array) -> None:
         self._source = source
+        # An extra, transparent entry stands for all values that the palette does not list.
         self._palette = np.vstack([palette, np.zeros((1, 4), np.uint8)])
         self.profile = replace(
             source.profile,
@@ -28,9 +29,9 @@ class PaletteExpanded(Source):
 
     def read(self, window: Window) -> Pixels:
         values, valid = self._source.read(window)
-        unknown = len(self._palette) - 1
+        unlisted = len(self._palette) - 1
         index = values[0].astype(np.int32)
-        colours = self._palette[np.where((index < 0) | (index > unknown), unknown, index)]
+        colours = self._palette[np.where((index < 0) | (index > unlisted), unlisted, index)]
         valid = none_if_all_valid(combine_masks(valid, colours[..., 3] > 0))
         if valid is not None:
             colours[~valid] = 0

@@ -22,22 +22,22 @@ class Gap(NamedTuple):
     status: int | None = None  # of the HTTP response, if there was one
 
 
-_recorded: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)
+_current_gaps: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)
 
 
 def record(gap: Gap) -> None:
     """Record a gap on this thread, or raise a ServiceError if none is tolerated."""
     if gap.tolerance == 0:
         raise ServiceError(f"The {gap.problem}, and no tile may fail. {RESUME_HINT}")
-    if (recorded := _recorded.get()) is not None:
-        recorded.append(gap)
+    if (gaps := _current_gaps.get()) is not None:
+        gaps.append(gap)
 
 
 @contextmanager
 def recording(gaps: list[Gap]) -> Iterator[None]:
-    """Append the gaps that this thread meets to `gaps`."""
-    token = _recorded.set(gaps)
+    """Append the gaps recorded on this thread to `gaps`."""
+    token = _current_gaps.set(gaps)
     try:
         yield
     finally:
-        _recorded.reset(token)
+        _current_gaps.reset(token)

@@ -42,9 +42,12 @@ def part_identities(profile: Profile, margin: int = 0) -> list[tuple[Any, Grid]]
     if not (profile.parts and any(profile.part_files)):
         return list(profile.parts or [(profile.fingerprint, profile.grid)])
     is_small = sum(map(_size, profile.part_files)) <= MAX_CHECKSUM_BYTES
-    reach = profile.grid.crop(profile.grid.window.padded(margin))
+    extent = profile.grid.crop(profile.grid.window.padded(margin))
     return [
-        (file_identity(fingerprint, paths if is_small or footprint(grid, reach).area else ()), grid)
+        (
+            file_identity(fingerprint, paths if is_small or footprint(grid, extent).area else ()),
+            grid,
+        )
         for (fingerprint, grid), paths in zip(profile.parts, profile.part_files, strict=True)
     ]
 
@@ -53,19 +56,19 @@ def file_identity(fingerprint: Any, paths: Sequence[Path]) -> Any:
     """Return one raster's identity. `paths` are the local files that it consists of."""
     try:
         is_small = _size(paths) <= MAX_CHECKSUM_BYTES
-        states = [_checksum(path) if is_small else path.stat().st_mtime_ns for path in paths]
+        versions = [_checksum(path) if is_small else path.stat().st_mtime_ns for path in paths]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-    return [_without_mtimes(fingerprint), states]
+    return [_without_mtimes(fingerprint), versions]
 
 
 def _without_mtimes(fingerprint: Any) -> Any:
     if not isinstance(fingerprint, dict):
         return fingerprint
-    kept = {key: value for key, value in fingerprint.items() if key != "mtime_ns"}
-    if "files" in kept:  # a mosaic
-        kept["files"] = list(map(_without_mtimes, kept["files"]))
-    return kept
+    stripped = {key: value for key, value in fingerprint.items() if key != "mtime_ns"}
+    if "files" in stripped:  # a mosaic
+        stripped["files"] = list(map(_without_mtimes, stripped["files"]))
+    return stripped
 
 
 def _size(paths: Iterable[Path]) -> int:
@@ -77,13 +80,13 @@ def _checksum(path: Path) -> str:
     status = path.stat()
     if status.st_size <= BLOCK_BYTES:
         return _read_checksum(path, status.st_size)
-    state = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    key, cache = hashlib.sha256(repr(state).encode()).hexdigest(), _checksum_cache(cache_folder())
+    stamp = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    key, cache = hashlib.sha256(repr(stamp).encode()).hexdigest(), _checksum_cache(cache_folder())
     if cached := cache.get(key):
         return cached.decode()
-    is_settled = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
+    is_mtime_reliable = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
     checksum = _read_checksum(path, status.st_size)
-    cache.put(key, checksum.encode(), CACHE_SECONDS if is_settled else 0)
+    cache.put(key, checksum.encode(), CACHE_SECONDS if is_mtime_reliable else 0)
     return checksum
 
 
@@ -101,10 +104,10 @@ def _read_checksum(path: Path, size: int) -> str:
     starts, section_crc = range(0, size, SECTION_BYTES), partial(_section_crc, path)
     if len(starts) > 1:
         with ThreadPoolExecutor(worker_count()) as pool:
-            sums = list(pool.map(section_crc, starts))
+            crcs = list(pool.map(section_crc, starts))
     else:
-        sums = list(map(section_crc, starts))
-    return hashlib.sha256(repr((size, sums)).encode()).hexdigest()
+        crcs = list(map(section_crc, starts))
+    return hashlib.sha256(repr((size, crcs)).encode()).hexdigest()
 
 
 def _section_crc(path: Path, start: int) -> int:

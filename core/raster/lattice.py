@@ -18,7 +18,7 @@ CORNER_TOLERANCE = 1e-6  # pixels
 
 
 class Alignment(NamedTuple):
-    """How a source lies on a grid: its pixel is `factor` pixels wide and starts at (row, col)."""
+    """A source's position on a grid: it starts at (row, col), with pixels `factor` times larger."""
 
     factor: int
     row: int
@@ -42,7 +42,7 @@ def alignment(source: Grid, grid: Grid) -> Alignment | None:
         return None
     if not (crs.is_same(source.crs, grid.crs) or crs.is_equivalent_at(source, grid.crs)):
         return None
-    return Alignment(factor, round(corner[1]), round(corner[0]))
+    return Alignment(factor, row=round(corner[1]), col=round(corner[0]))
 
 
 def window_around(rows: Array, cols: Array) -> Window:
@@ -78,8 +78,8 @@ class Regridded(Source):
         valid = np.zeros(window.shape, bool)
         if covered.area:
             rows, cols = covered.slices_in(window)
-            values[:, rows, cols], inner = self._read_covered(covered)
-            valid[rows, cols] = True if inner is None else inner
+            values[:, rows, cols], inner_valid = self._read_covered(covered)
+            valid[rows, cols] = True if inner_valid is None else inner_valid
         return Pixels(values, valid)
 
     def _read_covered(self, window: Window) -> Pixels:

@@ -28,8 +28,9 @@ def wrap_longitudes(source: Source, box: Bounds, box_crs: str) -> Source:
         return source
     (west, _, east, _), (left, _, right, _) = bounds, grid.bounds
     size = grid.pixel_size[0]
-    if left - size <= west and east <= right + size and west < right and east > left:
-        return source  # it covers the box already
+    covers_box = left - size <= west and east <= right + size and west < right and east > left
+    if covers_box:
+        return source
     overlaps = {
         shift: min(east, right + shift) - max(west, left + shift)
         for shift in (0, -FULL_CIRCLE, FULL_CIRCLE)
@@ -51,7 +52,7 @@ def _shifted(grid: Grid, degrees: float) -> Grid:
 
 
 class _Shifted(Source):
-    """A source moved east or west by whole circles."""
+    """A source moved east or west by a multiple of 360 degrees."""
 
     def __init__(self, source: Source, degrees: float) -> None:
         self._source, profile = source, source.profile
@@ -77,10 +78,10 @@ class _Rolled(Source):
         values = self.profile.new_array(window.shape, self.profile.pad_value)
         valid = np.zeros(window.shape, bool)
         extent = self._source.profile.grid.window
-        one_circle = extent._replace(width=min(extent.width, self._columns))
+        first_360 = extent._replace(width=min(extent.width, self._columns))
         for turn in (-1, 0, 1):
             shifted = window.shifted(0, self._start + turn * self._columns)
-            if (part := shifted.intersection(one_circle)).area:
+            if (part := shifted.intersection(first_360)).area:
                 rows, cols = part.slices_in(shifted)
                 values[:, rows, cols], part_valid = self._source.read(part)
                 valid[rows, cols] = True if part_valid is None else part_valid

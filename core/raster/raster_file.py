@@ -51,7 +51,7 @@ class RasterFile(Source):
         crs_override: str | None = None,
         masks_by_alpha: bool | None = None,
         needs_every_band: bool = False,
-        needs_position: bool = True,
+        georeferenced: bool = True,
     ) -> None:
         """Open `path` and read its metadata.
 
@@ -85,12 +85,12 @@ class RasterFile(Source):
             self.palette = _palette(dataset, self._bands)
             self._read_options = _fast_read_options(dataset)
 
-            declared = [
+            nodata_values = [
                 dataset.nodatavals[band - 1] if nodata is None else nodata for band in self._bands
             ]
             self._nodata = [
-                self._cast_nodata(value, stored_as if stored_as == "float32" else dtype, report)
-                for value, stored_as in zip(declared, self._dtypes, strict=True)
+                self._cast_nodata(value, file_dtype if file_dtype == "float32" else dtype, report)
+                for value, file_dtype in zip(nodata_values, self._dtypes, strict=True)
             ]
             self._ignore_values = [self._cast_nodata(v, dtype, report) for v in ignore_values]
             alpha = alpha_band_index(dataset)
@@ -99,38 +99,37 @@ class RasterFile(Source):
             self._alpha = alpha if masks_by_alpha else None
             self._masked_bands = _masked_bands(dataset, self._bands)
             is_time_stack = any(map(TIME_DIMENSION.fullmatch, dataset.tags(1)))
-            is_exempt = self.is_picture or len(self._bands) == 1 or is_time_stack
-            self._needs_every_band = needs_every_band and not is_exempt
-            self.has_nodata_or_mask = bool(
-                self._alpha or self._masked_bands or self._ignore_values or set(declared) != {None}
-            )
+            any_band_suffices = self.is_picture or len(self._bands) == 1 or is_time_stack
+            self._needs_every_band = needs_every_band and not any_band_suffices
+            has_nodata = set(nodata_values) != {None} or self._ignore_values
+            self.has_nodata_or_mask = bool(has_nodata or self._alpha or self._masked_bands)
 
             self.control_points: ControlPoints | None = None
-            if gcps and dataset.transform.is_identity and needs_position:
+            if gcps and dataset.transform.is_identity and georeferenced:
                 overview_scale = dataset.width / full_shape[1], dataset.height / full_shape[0]
                 self.control_points = ControlPoints(gcps, self.name, overview_scale)
-            if needs_position:
+            if georeferenced:
                 grid = self._read_grid(dataset, crs_override, gcp_crs, key)
             else:
                 grid = Grid("", (1, 0, 0, 0, 1, 0), *dataset.shape)
 
-            described = _describe_bands(dataset, self._bands)
+            band_info = _describe_bands(dataset, self._bands)
             paths = storage.local_files(dataset, with_overviews=overview > 0)
             fingerprint = storage.fingerprint(dataset) | {
                 "overview": overview,
                 "bands": self._bands,
-                "nodata": _json_nodata(declared[0]),
+                "nodata": _json_nodata(nodata_values[0]),
             }
             has_one_nodata = len(set(map(repr, self._nodata))) == 1  # repr, since NaN != NaN
             self.profile = Profile(
                 grid=grid,
-                bands=described,
+                bands=band_info,
                 dtype=dtype,
                 nodata=self._nodata[0] if has_one_nodata else None,
                 product_id=self.name,
                 fingerprint=fingerprint,
                 block_shape=dataset.block_shapes[0],
-                categorical=self._categorical_bands(dataset, described, title),
+                categorical=self._categorical_bands(dataset, band_info, title),
                 notes=self._notes(paths[1:]),
                 parts=((fingerprint, grid),),
                 part_files=(paths,),
@@ -336,7 +335,7 @@ def _palette(dataset: Any, bands: list[int]) -> Array | None:
         return None
     try:
         colours = dataset.colormap(bands[0])
-    except ValueError:  # tagged as paletted, but the table is gone
+    except ValueError:  # tagged as paletted, but has no colour table
         return None
     return np.array([colours[value] for value in range(len(colours))], np.uint8)
 

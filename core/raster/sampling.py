@@ -15,7 +15,7 @@ GOLDEN_RATIO = 0.6180339887498949
 def spread_order(count: int) -> Array:
     """Return the indexes below `count` in an order whose first few are spread evenly.
 
-    Steps of the golden ratio never fall into a pattern with the rows of a grid.
+    Stepping by the golden ratio avoids lining up with the rows of a grid.
     """
     return np.argsort(np.arange(count) * GOLDEN_RATIO % 1)
 
@@ -23,42 +23,42 @@ def spread_order(count: int) -> Array:
 def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple[Window, Bools]]:
     """Yield every sample window that touches the area, with a mask of its pixels inside the area.
 
-    `area` holds polygons in pixel coordinates. The first few are already spread evenly.
+    `area` holds polygons in pixel coordinates. Even the first few windows are spread evenly.
     """
-    cells = [cell.intersection(window) for cell in window.cells(CELL_SIZE)]
+    samples = [sample.intersection(window) for sample in window.cells(CELL_SIZE)]
     if area is None:
-        for index in spread_order(len(cells)):
-            yield cells[index], np.ones(cells[index].shape, bool)
+        for index in spread_order(len(samples)):
+            yield samples[index], np.ones(samples[index].shape, bool)
         return
     from rasterio import Affine
 
-    from .features import geometry_mask  # slow to import, and most runs do without
+    from .features import geometry_mask  # slow to import, and most runs do not need it
 
     shapely.prepare(outline := shapely.union_all(area))
-    rows, cols, heights, widths = np.array(cells).T
+    rows, cols, heights, widths = np.array(samples).T
     boxes = shapely.box(cols, rows, cols + widths, rows + heights)
     touching = np.flatnonzero(shapely.intersects(outline, boxes))
     for index in touching[spread_order(len(touching))]:
-        cell = cells[index]
-        corner = Affine.translation(cell.col, cell.row)
-        yield cell, geometry_mask([outline], cell.shape, corner, invert=True)
+        sample = samples[index]
+        corner = Affine.translation(sample.col, sample.row)
+        yield sample, geometry_mask([outline], sample.shape, corner, invert=True)
 
 
 def sample_windows(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
     """Yield the square sample windows that tile `window`, starting in the middle.
 
-    The first few are already spread evenly. It is lazy, so the window may be huge.
+    Even the first few are spread evenly. They are generated lazily, so the window may be huge.
     """
     if not window.area:
         return
     top, left = window.row // side, window.col // side
     rows, cols = math.ceil(window.bottom / side) - top, math.ceil(window.right / side) - left
     count = rows * cols
-    # Three digits only: other windows could classify a band differently, and so change datasets.
+    # Keep the rounding: another step samples other windows, which could change existing datasets.
     step = round(count * round(GOLDEN_RATIO, 3))
     while math.gcd(step, count) != 1:
         step += 1
     for number in range(count):
         row, col = divmod((rows // 2 * cols + cols // 2 + number * step) % count, cols)
-        cell = Window(row=(top + row) * side, col=(left + col) * side, height=side, width=side)
-        yield cell.intersection(window)
+        sample = Window(row=(top + row) * side, col=(left + col) * side, height=side, width=side)
+        yield sample.intersection(window)

@@ -48,9 +48,9 @@ class Profile:
     fingerprint: dict[str, Any]
     block_shape: tuple[int, int] = (512, 512)  # the unit of decoding
     categorical: frozenset[int] = frozenset()  # 0-based bands that must not be interpolated
-    notes: dict[str, Any] = field(default_factory=dict)  # processing that mapcv does not do
+    notes: dict[str, Any] = field(default_factory=dict)  # processing steps, for the manifest
     parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and native grid of each file
-    part_files: tuple[tuple[Path, ...], ...] = ()  # for each part, the local files that hold it
+    part_files: tuple[tuple[Path, ...], ...] = ()  # the local files of each part
     source_type: str = "geotiff"  # as the manifest records it
     credit: str | None = None  # the provider's attribution
     fits_area: bool = False  # the grid already covers just the area, so do not crop it

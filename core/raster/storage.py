@@ -27,7 +27,7 @@ class ReadRequest(NamedTuple):
 
 
 class Storage:
-    """A local file, or any other dataset that GDAL reads without our help."""
+    """A local file, or any other dataset that GDAL can open directly."""
 
     is_remote = False
     warning: str | None = None
@@ -36,7 +36,7 @@ class Storage:
         self.path, self.name = path, Path(path).name.replace('"', "")
 
     @contextmanager
-    def gdal_path(self, needed: ReadRequest | None = None) -> Iterator[str]:
+    def gdal_path(self, request: ReadRequest | None = None) -> Iterator[str]:
         """Yield a path at which GDAL finds the metadata and the requested pixels."""
         yield self.path
 
@@ -67,8 +67,8 @@ class Storage:
                 continue
             paths[path] = None
             if path.suffix.lower() == ".vrt" and len(paths) > 1:
-                with Storage(name).open() as inner:
-                    names += inner.files
+                with Storage(name).open() as vrt:
+                    names += vrt.files
         return tuple(paths)
 
     def _open_error(self, error: Exception) -> InputError:
@@ -96,6 +96,6 @@ def open_raster(name: str, overview: int = 0) -> Any:
 
 def _containing_file(name: str) -> Path | None:
     """Return the file on disk for a GDAL path, which may point inside a zip or tar file."""
-    inside = INSIDE_ARCHIVE.match(name)
-    paths = [Path(inside[1]), *Path(inside[1]).parents] if inside else [Path(name)]
+    match = INSIDE_ARCHIVE.match(name)
+    paths = [Path(match[1]), *Path(match[1]).parents] if match else [Path(name)]
     return next((path for path in paths if path.is_file()), None)

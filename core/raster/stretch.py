@@ -22,7 +22,7 @@ class Stretched(Source):
     def __init__(self, source: Source, low: Sequence[float], high: Sequence[float]) -> None:
         self._source, self._limits = source, list(zip(low, high, strict=True))
         metadata, bands = {"min": list(low), "max": list(high)}, source.profile.bands
-        if any((band.scale, band.offset) != (1, 0) for band in bands):  # the unit of the limits
+        if any((b.scale, b.offset) != (1, 0) for b in bands):  # needed to interpret the limits
             metadata |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
         self.profile = replace(
             source.profile,
@@ -55,23 +55,23 @@ def percentile_limits(
     `area` holds polygons in pixel coordinates. A large area is only sampled.
     """
     samples: list[list[Array]] = [[] for _ in sources[0].profile.bands]
-    sampled = 0
+    window_count = 0
     for window, inside in sample_windows_in_area(sources[0].profile.grid.window, area):
         host.stop_if_cancelled()
         has_values = False
         for source in sources:
             values, valid = source.read(window)
             usable = inside if valid is None else inside & valid
-            for band, collected in zip(values, samples, strict=True):
+            for band, band_samples in zip(values, samples, strict=True):
                 numbers = band[usable & has_data(band, source.profile.nodata)]
                 if len(numbers):
-                    collected.append(numbers)
+                    band_samples.append(numbers)
                     has_values = True
-        sampled += has_values
-        if sampled == MAX_SAMPLED_WINDOWS:
+        window_count += has_values
+        if window_count == MAX_SAMPLED_WINDOWS:
             break
-    if not sampled:
-        raise EmptyError("The area holds no imagery to work out a stretch from.")
+    if not window_count:
+        raise EmptyError("The area holds no imagery to compute a stretch from.")
     return limits_from_samples(samples, percentiles)
 
 

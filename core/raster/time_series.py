@@ -10,21 +10,21 @@ from ..grid import Array, Bools, Window
 from .source import Pixels, Source, none_if_all_valid
 
 
-def median(layers: Sequence[Array]) -> Array:
+def median(images: Sequence[Array]) -> Array:
     """Return the per-pixel median. It equals NumPy's `nanmedian`, but is several times faster."""
-    if len(layers) == 1:
-        return layers[0]
-    stack = np.stack(layers).reshape(len(layers), -1)
-    count = len(layers) - np.isnan(stack).sum(axis=0)
-    ordered = np.ascontiguousarray(stack.T)
-    ordered.sort()  # NaN goes last
-    starts, flat = np.arange(len(ordered)) * len(layers), ordered.ravel()
+    if len(images) == 1:
+        return images[0]
+    stack = np.stack(images).reshape(len(images), -1)
+    count = len(images) - np.isnan(stack).sum(axis=0)
+    sorted_values = np.ascontiguousarray(stack.T)
+    sorted_values.sort()  # NaN goes last
+    starts, flat = np.arange(len(sorted_values)) * len(images), sorted_values.ravel()
     low, high = flat[starts + np.maximum(count - 1, 0) // 2], flat[starts + count // 2]
-    return np.asarray((low + high) / 2).reshape(layers[0].shape)
+    return np.asarray((low + high) / 2).reshape(images[0].shape)
 
 
-def mean(layers: Sequence[Array]) -> Array:
-    stack = np.stack(layers)
+def mean(images: Sequence[Array]) -> Array:
+    stack = np.stack(images)
     count = np.count_nonzero(~np.isnan(stack), axis=0)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(stack, axis=0, dtype=np.float64) / count, stack.dtype)

@@ -44,7 +44,7 @@ def _is_truncated(dataset: Any) -> bool:
         is_compressed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
         data = path.with_suffix("") if dataset.driver == "ERS" else path
         return not is_compressed and data.is_file() and data.stat().st_size < expected_size
-    if dataset.driver == "AAIGrid":  # GDAL can search such a file for hours
+    if dataset.driver == "AAIGrid":  # GDAL can take hours to fail on a truncated one
         with path.open("rb") as file:
             return bool(sum(len(line.split()) for line in file) < count + MIN_ASCII_HEADER_WORDS)
     if dataset.driver == "PNG":
@@ -53,9 +53,10 @@ def _is_truncated(dataset: Any) -> bool:
         tail = _tail(path)
         data_part = tail.rstrip(b"\0")
         return len(tail) - len(data_part) >= MIN_TRAILING_ZEROS and not data_part.endswith(JPEG_END)
-    ends = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
+    end_readers = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
     try:
-        return dataset.driver in ends and ends[dataset.driver](path) > path.stat().st_size
+        read_end = end_readers.get(dataset.driver)
+        return read_end is not None and read_end(path) > path.stat().st_size
     except (EOFError, struct.error):
         return True
 
@@ -81,7 +82,7 @@ def _tiff_end(path: Path) -> int:
 
         ends = [
             image[starts].numbers + image[sizes].numbers
-            for image in tags.read_directories(read, any_order=True)
+            for image in tags.read_directories(read, any_byte_order=True)
             for starts, sizes in TIFF_BLOCK_TAGS
             if starts in image
             and sizes in image
@@ -94,38 +95,40 @@ def _netcdf_end(path: Path) -> int:
     """Return the minimum size of a classic netCDF file. The library itself checks netCDF-4."""
     with path.open("rb") as file:
 
-        def number(code: str = ">I") -> int:
+        def read_int(code: str = ">I") -> int:
             return int(struct.unpack(code, file.read(struct.calcsize(code)))[0])
 
         def skip(size: int) -> None:
-            file.seek(size + -size % 4, 1)
+            file.seek(size + -size % 4, 1)  # fields are padded to four bytes
 
-        def items() -> range:
-            number()  # the kind of list
-            return range(number())
+        def read_list() -> range:
+            read_int()  # the list's type tag
+            return range(read_int())
 
         def skip_attributes() -> None:
-            for _ in items():
-                skip(number())
-                skip(NETCDF_SIZES.get(number(), 1) * number())
+            for _ in read_list():
+                skip(read_int())  # the name
+                skip(NETCDF_SIZES.get(read_int(), 1) * read_int())
 
         if (magic := file.read(4)) not in (b"CDF\x01", b"CDF\x02"):
             return 0
-        records, lengths = max(number(">i"), 0), []
-        for _ in items():
-            skip(number())
-            lengths.append(number())
+        records, lengths = max(read_int(">i"), 0), []
+        for _ in read_list():
+            skip(read_int())  # a dimension's name
+            lengths.append(read_int())
         skip_attributes()
-        end, first_record, record_size = 0, [], 0
-        for _ in items():
-            skip(number())
-            shape = [lengths[number()] for _ in range(number())]
+        end, record_starts, record_size = 0, [], 0
+        for _ in read_list():
+            skip(read_int())  # a variable's name
+            shape = [lengths[read_int()] for _ in range(read_int())]
             skip_attributes()
-            size = NETCDF_SIZES.get(number(), 1) * int(np.prod([n for n in shape if n], dtype=int))
-            _, start = number(), number(">I" if magic[3] == 1 else ">Q")
+            size = NETCDF_SIZES.get(read_int(), 1) * int(
+                np.prod([n for n in shape if n], dtype=int)
+            )
+            _, start = read_int(), read_int(">I" if magic[3] == 1 else ">Q")
             if shape[:1] == [0]:  # along the unlimited dimension
-                first_record.append(start)
+                record_starts.append(start)
                 record_size += size
             else:
                 end = max(end, start + size)
-    return max(end, min(first_record, default=0) + records * record_size)
+    return max(end, min(record_starts, default=0) + records * record_size)

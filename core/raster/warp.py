@@ -16,8 +16,8 @@ from .control_points import ControlPoints
 from .raster_file import RasterFile, has_data
 from .source import Pixels, Source, none_if_all_valid
 
-MAX_CELL_SIZE, MIN_CELL_SIZE = 512, 8
-SOURCE_PIXELS_PER_CELL_SIDE = 2048  # limits memory when downsampling strongly
+MAX_CELL_SIZE, MIN_TILE_SIZE = 512, 8
+MAX_SOURCE_TILE_SIZE = 2048  # limits memory when downsampling strongly
 KERNEL_RADIUS = 3
 EDGE_EPSILON = 1e-10  # a centre on a pixel's edge belongs to the pixel that starts there
 
@@ -28,7 +28,7 @@ def footprint(source: Grid, grid: Grid) -> Window:
     """Return the window of `grid` that `source` can touch."""
     bounds = crs.project_bounds(source.bounds, source.crs, grid.crs)
     if bounds is None or bounds[0] > bounds[2] or _is_global_and_overlaps(source, grid):
-        return grid.window  # beyond the horizon or across the antimeridian, no box fits
+        return grid.window  # no valid box: past the horizon or across the antimeridian
     left, bottom, right, top = bounds
     wraps = crs.is_in_degrees(grid.crs) and not crs.is_in_degrees(source.crs)
     shifts = (0, -360, 360) if wraps else (0,)
@@ -46,10 +46,11 @@ def _is_global_and_overlaps(source: Grid, grid: Grid) -> bool:
         return False
     left, bottom, right, top = source.bounds
     box = crs.project_bounds(grid.bounds, grid.crs, source.crs)
-    if box is None or box[1] > top or box[3] < bottom:
+    if box is None:
         return False
-    overlaps = any(box[0] + shift < right and box[2] + shift > left for shift in (0, 360, -360))
-    return right - left > 90 and overlaps
+    west, south, east, north = box
+    overlaps = any(west + shift < right and east + shift > left for shift in (0, 360, -360))
+    return right - left > 90 and overlaps and south <= top and north >= bottom
 
 
 def _operation_offset(source: Grid, grid: Grid, inverse: PointTransform) -> list[float]:
@@ -91,7 +92,7 @@ class Warped(Source):
     """A source reprojected onto a grid.
 
     Nearest neighbour is computed exactly for each pixel centre, and GDAL does the other methods.
-    GDAL's result depends slightly on the window, so it always warps whole cells of one fixed
+    GDAL's result depends slightly on the window, so it always warps whole tiles of one fixed
     tiling. A pixel is then the same however the work is divided.
     """
 
@@ -118,26 +119,27 @@ class Warped(Source):
             notes=native.notes | {"warped": resampling if self._interpolated_bands else "nearest"},
         )
         self._scale = self._source_pixels_per_pixel()
-        side = 2 ** int(math.log2(max(SOURCE_PIXELS_PER_CELL_SIDE / self._scale, MIN_CELL_SIZE)))
-        self._cell_size = min(side, MAX_CELL_SIZE)
+        side = 2 ** int(math.log2(max(MAX_SOURCE_TILE_SIZE / self._scale, MIN_TILE_SIZE)))
+        self._tile_size = min(side, MAX_CELL_SIZE)
 
     def read(self, window: Window) -> Pixels:
         values = self.profile.new_array(window.shape, self.profile.nodata or 0)
         valid = np.zeros(window.shape, bool)
         covered = window.intersection(self._footprint)
-        for cell in covered.cells(self._cell_size) if covered.area else ():
-            part = cell.intersection(window)
+        for tile in covered.cells(self._tile_size) if covered.area else ():
+            part = tile.intersection(window)
             rows, cols = part.slices_in(window)
             if len(self._interpolated_bands) < len(values):
                 self._sample_nearest(part, values[:, rows, cols], valid[rows, cols])
             if self._interpolated_bands:
                 filled = np.zeros(part.shape, bool)
-                self._interpolate(cell, part, values[:, rows, cols], filled)
+                self._interpolate(tile, part, values[:, rows, cols], filled)
                 all_interpolated = len(self._interpolated_bands) == len(values)
                 valid[rows, cols] = filled if all_interpolated else filled & valid[rows, cols]
         return Pixels(values, none_if_all_valid(valid))
 
     def _to_source(self, col_row: Array) -> Floats:
+        """Convert pixel coordinates on the grid to pixel coordinates in the source."""
         native, grid = self._source.profile.grid, self.profile.grid
         with np.errstate(invalid="ignore"):
             xy = grid.to_world(col_row)
@@ -168,13 +170,13 @@ class Warped(Source):
         values[:, inside] = pixels.values[:, row, col]
         valid[inside] = True if pixels.valid is None else pixels.valid[row, col]
 
-    def _interpolate(self, cell: Window, part: Window, values: Array, valid: Bools) -> None:
-        source_window = self._source_window(cell)
+    def _interpolate(self, tile: Window, part: Window, values: Array, valid: Bools) -> None:
+        source_window = self._source_window(tile)
         if not source_window.area:
             return
         pixels = self._source.read(source_window)
-        native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(cell)
-        if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a cell
+        native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(tile)
+        if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a tile
             x, y = _operation_offset(native, target, self._inverse)
             a, b, c, d, e, f = native.transform
             native = replace(native, transform=(a, b, c + x, d, e, f + y))
@@ -192,18 +194,18 @@ class Warped(Source):
                     src_nodata=np.nan,
                     dst_nodata=np.nan,
                     resampling=Resampling[self._resampling],
-                    # Otherwise GDAL guesses a scale per cell, and blurs cells at the source's edge.
+                    # Otherwise GDAL guesses a scale per tile, and blurs tiles at the source's edge.
                     XSCALE=1 / self._scale,
                     YSCALE=1 / self._scale,
                 )
-                result = dst.read([1])[0][part.slices_in(cell)]
+                result = dst.read([1])[0][part.slices_in(tile)]
                 filled = ~np.isnan(result)
                 values[band][filled] = self._cast(result[filled])
                 valid |= filled
 
-    def _source_window(self, cell: Window) -> Window:
+    def _source_window(self, tile: Window) -> Window:
         steps = np.linspace(0, 1, 9)
-        cols, rows = np.meshgrid(cell.col + steps * cell.width, cell.row + steps * cell.height)
+        cols, rows = np.meshgrid(tile.col + steps * tile.width, tile.row + steps * tile.height)
         points = self._to_source(np.column_stack([cols.ravel(), rows.ravel()]))
         points = points[np.isfinite(points).all(axis=1)]
         if not len(points):
@@ -211,8 +213,8 @@ class Warped(Source):
         left, top = map(math.floor, points.min(axis=0))
         right, bottom = map(math.ceil, points.max(axis=0))
         margin = math.ceil(KERNEL_RADIUS * self._scale)
-        around = Window(row=top, col=left, height=bottom - top, width=right - left).padded(margin)
-        return around.intersection(self._source.profile.grid.window)
+        window = Window(row=top, col=left, height=bottom - top, width=right - left).padded(margin)
+        return window.intersection(self._source.profile.grid.window)
 
     def _cast(self, numbers: Array) -> Array:
         dtype = np.dtype(self.profile.dtype)
@@ -220,7 +222,8 @@ class Warped(Source):
             return numbers
         # Cubic overshoot must not wrap around, or hit a NoData value at the type's limit.
         low, high, nodata = np.iinfo(dtype).min, np.iinfo(dtype).max, self.profile.nodata
-        return np.clip(np.rint(numbers), low + (nodata == low), high - (nodata == high))
+        low, high = low + 1 if nodata == low else low, high - 1 if nodata == high else high
+        return np.clip(np.rint(numbers), low, high)
 
 
 class _Rectified(Warped):
@@ -238,7 +241,7 @@ class _Rectified(Warped):
 def _memory_dataset(grid: Grid, dtype: np.dtype[Any]) -> Any:
     """Return an in-memory dataset of one band.
 
-    Given arrays, `reproject` makes its own, and changes the warning filters to do so.
+    Given arrays, `reproject` would create its own datasets and change the global warning filters.
     """
     name = "/vsimem/patchmill-warp"  # rasterio may first delete any dataset of this name
     transform = rasterio.Affine(*grid.transform)

@@ -10,7 +10,7 @@ from .collar import BLACK, WHITE, dilate, is_flat, label_components
 
 CONTEXT_SCALE = 4  # the context image covers this many times the side of the image
 FLAT_TOLERANCE, RINGING_TOLERANCE = 2, 40  # JPEG's error inside a flat colour, and near an edge
-JPEG_BLOCK, RINGING_REACH = 8, 16  # pixels
+JPEG_BLOCK, RINGING_WIDTH = 8, 16  # pixels
 MIN_RUN_PIXELS = 64  # in the context image
 
 
@@ -37,7 +37,7 @@ def collar_mask(image: Array, context: Array, colour: int) -> Bools:
     )
     seeds = _flood_fill(long_runs, flat)[np.ix_(rows, cols)]
     collar = _flood_fill(seeds, _is_near(image, colour))
-    fringe = dilate(collar.copy(), RINGING_REACH) & _is_near(image, colour, RINGING_TOLERANCE)
+    fringe = dilate(collar.copy(), RINGING_WIDTH) & _is_near(image, colour, RINGING_TOLERANCE)
     return dilate(_flood_fill(collar, fringe), 1)
 
 

@@ -14,15 +14,15 @@ from .kinds import Choice, KeyPath, Kind
 class Redo(Enum):
     """What an update of a dataset must redo when a setting changes.
 
-    A setting that declares none follows its block. In `sampler` and in a task's options that means
-    TARGETS. Imagery and labels are compared by what is read from them, such as the bands, the grid
-    and the features. So declare `redo` there if a setting changes the patches in any other way.
+    Without `redo`, a setting takes its block's default: TARGETS in `sampler` and in task options.
+    Imagery and labels are compared by what is read from them, such as the bands, the grid and the
+    features. So declare `redo` there if a setting changes the patches in any other way.
     """
 
     IMAGES = auto()  # read every patch's imagery again
     TARGETS = auto()  # filter every patch again, and redo its target
     SELECTION = auto()  # reconsider the positions that were left without a patch
-    POSITIONS = auto()  # it moves patches, which an update finds by comparing their positions
+    POSITIONS = auto()  # patches move, which an update detects by comparing positions
     NOTHING = auto()  # it affects only how the data is fetched
 
 
@@ -36,7 +36,7 @@ class Setting:
     nullable: bool
     is_extension: bool  # mapcv has no such key
     title: str = ""  # its label in the algorithms and the dock
-    advanced: bool = True  # forms fold it away
+    advanced: bool = True  # forms show it in their collapsed section
     redo: Redo | None = None
 
     @property
@@ -57,8 +57,8 @@ def setting(
 ) -> Any:
     """Declare a field. Its YAML key is its name without a trailing underscore."""
     is_nullable = nullable or default is None
-    declared = Setting(kind, help_text, default, is_nullable, extension, title, advanced, redo)
-    return dataclasses.field(default=default, metadata={"setting": declared})
+    spec = Setting(kind, help_text, default, is_nullable, extension, title, advanced, redo)
+    return dataclasses.field(default=default, metadata={"setting": spec})
 
 
 def required(
@@ -83,21 +83,21 @@ def _fields(block: Any) -> dict[str, dataclasses.Field[Any]]:
 
 def mapcv_values(block: Any) -> dict[str, Any]:
     """Return a flat block as a manifest records it: mapcv's keys only, as JSON values."""
-    declared = settings_of(block)
+    settings = settings_of(block)
     return {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in values_of(block).items()
-        if not declared[key].is_extension
+        if not settings[key].is_extension
     }
 
 
 def extension_values(block: Any) -> dict[str, Any]:
     """Return the settings of a block that mapcv lacks and that differ from their default."""
-    declared = settings_of(block)
+    settings = settings_of(block)
     return {
-        key: declared[key].kind.dump(value, Path())
+        key: settings[key].kind.dump(value, Path())
         for key, value in values_of(block).items()
-        if declared[key].is_extension and value != declared[key].default
+        if settings[key].is_extension and value != settings[key].default
     }
 
 
@@ -108,14 +108,14 @@ def with_defaults(dumped: Any, value: Any, folder: Path) -> Any:
     """
     if isinstance(value, tuple) and isinstance(dumped, list):
         return [with_defaults(*pair, folder) for pair in zip(dumped, value, strict=False)]
-    block = value[0] if isinstance(value, tuple) and value else value  # a list of one may be bare
+    block = value[0] if isinstance(value, tuple) and value else value  # dumped without a list
     if not (dataclasses.is_dataclass(block) and isinstance(dumped, dict)):
         return dumped
-    declared = settings_of(block)
-    result = {key: item for key, item in dumped.items() if key not in declared}
+    settings = settings_of(block)
+    result = {key: item for key, item in dumped.items() if key not in settings}
     for key, item in values_of(block).items():
         if key in dumped or item not in (None, ()):
-            item_dumped = dumped[key] if key in dumped else declared[key].kind.dump(item, folder)
+            item_dumped = dumped[key] if key in dumped else settings[key].kind.dump(item, folder)
             result[key] = with_defaults(item_dumped, item, folder)
     return result
 
@@ -126,36 +126,36 @@ class Block(Kind):
 
     cls: type[Any]
 
-    def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
+    def parse(self, value: Any, key_path: KeyPath, **arguments: Any) -> Any:
         """Parse a mapping. `arguments` fills the fields that are not settings."""
-        declared = settings_of(self.cls)
-        known_keys = f" The keys here: {join_names(declared)}."
+        settings = settings_of(self.cls)
+        known_keys = f" The keys here: {join_names(settings)}."
         if not isinstance(value, dict):
-            raise self.invalid(value, place, known_keys)
+            raise self.invalid(value, key_path, known_keys)
         for key in value:
-            if key not in declared:
-                hint = did_you_mean(str(key), declared) or known_keys
-                raise place.error(f"unknown key '{key}'.{hint}")
+            if key not in settings:
+                hint = did_you_mean(str(key), settings) or known_keys
+                raise key_path.error(f"unknown key '{key}'.{hint}")
         for key, field in _fields(self.cls).items():
-            declaration = declared[key]
+            spec = settings[key]
             if key not in value:
-                if declaration.required:
-                    raise place.error(f"the key '{key}' is missing. {declaration.help}")
-            elif value[key] is None and declaration.nullable:
+                if spec.required:
+                    raise key_path.error(f"the key '{key}' is missing. {spec.help}")
+            elif value[key] is None and spec.nullable:
                 arguments[field.name] = None
             else:
-                arguments[field.name] = declaration.kind.parse(value[key], place.child(key))
+                arguments[field.name] = spec.kind.parse(value[key], key_path.child(key))
         try:
             return self.cls(**arguments)
         except RecipeError as error:
-            raise place.error(str(error)) from None
+            raise key_path.error(str(error)) from None
 
     def dump(self, value: Any, folder: Path) -> dict[str, Any]:
-        declared = settings_of(self.cls)
+        settings = settings_of(self.cls)
         return {
-            key: None if item is None else declared[key].kind.dump(item, folder)
+            key: None if item is None else settings[key].kind.dump(item, folder)
             for key, item in values_of(value).items()
-            if item != declared[key].default
+            if item != settings[key].default
         }
 
     def describe(self) -> str:
@@ -172,16 +172,16 @@ class Variants(Kind):
     def types(self) -> Mapping[str, type[Any]]:
         return self._types
 
-    def block_class(self, value: Any, place: KeyPath) -> type[Any]:
+    def block_class(self, value: Any, key_path: KeyPath) -> type[Any]:
         """Return the class that the `type` key of a YAML mapping selects."""
         if not isinstance(value, dict):
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         name = value.get("type", next(iter(self.types)))
-        return self.types[Choice(*self.types).parse(name, place.child("type"))]
+        return self.types[Choice(*self.types).parse(name, key_path.child("type"))]
 
-    def parse(self, value: Any, place: KeyPath) -> Any:
-        cls = self.block_class(value, place)
-        return Block(cls).parse({key: item for key, item in value.items() if key != "type"}, place)
+    def parse(self, value: Any, key_path: KeyPath) -> Any:
+        cls = self.block_class(value, key_path)
+        return Block(cls).parse({k: item for k, item in value.items() if k != "type"}, key_path)
 
     def dump(self, value: Any, folder: Path) -> dict[str, Any]:
         name = next(name for name, cls in self.types.items() if type(value) is cls)

@@ -22,7 +22,7 @@ LAYER_SEPARATOR = "|layername="  # as QGIS writes a layer's source
 INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")  # only a bad YAML escape produces these
 DATABASE = re.compile(r"(PG|MySQL|MSSQL|OCI|ODBC|HANA|postgres(ql)?):|dbname=", re.IGNORECASE)
 DATABASE_MESSAGE = (
-    "a database connection cannot stand for a file, and its password would be saved with the "
+    "a database connection cannot be used as a file, and its password would be saved with the "
     "recipe. Export the table to a file"
     + remedy(cli=".", recipe_algorithm=".", algorithm=", or choose its layer.")
 )
@@ -68,23 +68,23 @@ class Kind(ABC):
     """The type of a setting's value."""
 
     @abstractmethod
-    def parse(self, value: Any, place: KeyPath) -> Any:
+    def parse(self, value: Any, key_path: KeyPath) -> Any:
         """Convert a YAML value to the setting's value, or raise a RecipeError."""
 
     @abstractmethod
     def describe(self) -> str:
-        """Return what is accepted, in words, for errors and for the reference."""
+        """Describe the accepted values, for error messages and the reference docs."""
 
     def dump(self, value: Any, folder: Path) -> Any:
         """Convert the setting's value to YAML, for a file in `folder`."""
         return value
 
-    def invalid(self, value: Any, place: KeyPath, hint: str = "") -> RecipeError:
+    def invalid(self, value: Any, key_path: KeyPath, hint: str = "") -> RecipeError:
         """Return the error for a value that is not of this kind."""
         actual = "nothing" if value is None else reprlib.repr(value)
         if has_password(str(value)):  # after shortening, the password could not be masked
             actual = "a connection with a password"
-        return place.error(f"expected {self.describe()}, but got {actual}.{hint}")
+        return key_path.error(f"expected {self.describe()}, but got {actual}.{hint}")
 
 
 @dataclass(frozen=True)
@@ -93,25 +93,25 @@ class Number(Kind):
     maximum: float = math.inf
     is_integer: bool = False
     exclusive_minimum: bool = False
-    nan: bool = False
+    nan: bool = False  # whether NaN is accepted
 
-    def parse(self, value: Any, place: KeyPath) -> float:
+    def parse(self, value: Any, key_path: KeyPath) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float | str):
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         try:
             number = float(value)
         except (ValueError, OverflowError):
             hint = " Write decimals with a point." if "," in str(value) else ""
-            raise self.invalid(value, place, hint) from None
+            raise self.invalid(value, key_path, hint) from None
         if self.nan and math.isnan(number):
             return math.nan
         high_enough = number > self.minimum if self.exclusive_minimum else number >= self.minimum
         if not (math.isfinite(number) and high_enough and number <= self.maximum):
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         if not self.is_integer:
             return number
         if not number.is_integer():
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         return value if isinstance(value, int) else int(number)
 
     def describe(self) -> str:
@@ -132,22 +132,22 @@ POSITIVE = Number(0, exclusive_minimum=True)
 
 
 class Boolean(Kind):
-    def parse(self, value: Any, place: KeyPath) -> bool:
+    def parse(self, value: Any, key_path: KeyPath) -> bool:
         word = str(value).lower() if isinstance(value, int | str) else ""
         if word in ("true", "yes", "on", "1", "false", "no", "off", "0"):
             return word in ("true", "yes", "on", "1")
-        raise self.invalid(value, place)
+        raise self.invalid(value, key_path)
 
     def describe(self) -> str:
         return "true or false"
 
 
 class Text(Kind):
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         if not isinstance(value, str | int | float) or not str(value).strip():
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         if INVALID_CHARACTER.search(str(value)):
-            raise self.invalid(value, place, " One of its escapes is not a character.")
+            raise self.invalid(value, key_path, " It has an invalid escape sequence.")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     def describe(self) -> str:
@@ -165,11 +165,11 @@ class Choice(Kind):
     ) -> None:
         self.options, self.aliases, self.titles = options, aliases or {}, titles or {}
 
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         word = value.strip().lower() if isinstance(value, str) else ""
         word = self.aliases.get(word, word)
         if word not in self.options:
-            raise self.invalid(value, place, did_you_mean(word, self.options))
+            raise self.invalid(value, key_path, did_you_mean(word, self.options))
         return word
 
     def describe(self) -> str:
@@ -179,24 +179,24 @@ class Choice(Kind):
 class LocalPath(Kind):
     """A local path, made absolute. Backslashes count as separators on every system."""
 
-    def parse(self, value: Any, place: KeyPath) -> Any:
+    def parse(self, value: Any, key_path: KeyPath) -> Any:
         if not isinstance(value, str | int) or not str(value).strip():
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         text = str(value).strip()
         if text.startswith("file://"):
             text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlsplit(text).path))
         if DATABASE.match(text) or (has_password(text) and not REMOTE.search(text)):
-            raise place.error(DATABASE_MESSAGE)
+            raise key_path.error(DATABASE_MESSAGE)
         if REMOTE.search(text):
-            raise place.error("only local files can be read. Download this one first.")
+            raise key_path.error("only local files can be read. Download this one first.")
         if CONTROL_CHARACTER.search(text):  # YAML reads the \t of "data\tiles" as a tab
-            raise self.invalid(value, place, WINDOWS_PATH_HINT)
+            raise self.invalid(value, key_path, WINDOWS_PATH_HINT)
         if INVALID_PATH.search(text):
-            raise self.invalid(value, place, " No file can have this name.")
+            raise self.invalid(value, key_path, " No file can have this name.")
         if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", text):
-            raise place.error(f"{text} is a Windows path. Give the file's path on this machine.")
+            raise key_path.error(f"{text} is a Windows path. Give the file's path on this machine.")
         path = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (never raises)
-        return Path(os.path.normpath(place.folder / path))
+        return Path(os.path.normpath(key_path.folder / path))
 
     def dump(self, value: Any, folder: Path) -> Any:
         try:
@@ -211,12 +211,12 @@ class LocalPath(Kind):
 class PathOrUrl(LocalPath):
     """A local path or a URL, kept as text."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         try:
             url = parse_url(value) if isinstance(value, str) else None
         except RecipeError as error:
-            raise place.error(str(error)) from None
-        return url or str(super().parse(value, place))
+            raise key_path.error(str(error)) from None
+        return url or str(super().parse(value, key_path))
 
     def dump(self, value: Any, folder: Path) -> Any:
         return value if is_url(value) else super().dump(value, folder)
@@ -228,16 +228,16 @@ class PathOrUrl(LocalPath):
 class RasterPath(PathOrUrl):
     """A local path, a URL or a GDAL dataset name."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         value = _to_gdal_name(value) if isinstance(value, str) else value
         if isinstance(value, str) and GDAL_NAME.match(value) and not REMOTE.search(value):
             if has_password(value):
-                raise place.error(
+                raise key_path.error(
                     "the connection holds a password, which would be saved with the dataset. "
                     "Leave it out; for PostgreSQL, put it in the .pgpass file or in PGPASSWORD."
                 )
-            return _replace_file_path(value, lambda f: LocalPath().parse(f, place).as_posix())
-        return super().parse(value, place)
+            return _replace_file_path(value, lambda f: LocalPath().parse(f, key_path).as_posix())
+        return super().parse(value, key_path)
 
     def dump(self, value: Any, folder: Path) -> Any:
         if GDAL_NAME.match(value):
@@ -248,11 +248,11 @@ class RasterPath(PathOrUrl):
 class VectorPath(LocalPath):
     """A vector file, optionally followed by `|layername=NAME`."""
 
-    def parse(self, value: Any, place: KeyPath) -> VectorRef:
+    def parse(self, value: Any, key_path: KeyPath) -> VectorRef:
         if not isinstance(value, str):
-            return VectorRef(super().parse(value, place))
+            return VectorRef(super().parse(value, key_path))
         path, _, layer = value.partition(LAYER_SEPARATOR)
-        return VectorRef(super().parse(path, place), layer or None)
+        return VectorRef(super().parse(path, key_path), layer or None)
 
     def dump(self, value: Any, folder: Path) -> Any:
         path = super().dump(value.path, folder)
@@ -270,16 +270,16 @@ class ListOf(Kind):
     allow_empty: bool = False
     unique: bool = True
 
-    def parse(self, value: Any, place: KeyPath) -> tuple[Any, ...]:
+    def parse(self, value: Any, key_path: KeyPath) -> tuple[Any, ...]:
         if isinstance(value, str) and "," in value and isinstance(self.item, Choice | Number):
-            raise place.error(f"put a list in brackets: [{value[:200]}].")
+            raise key_path.error(f"put a list in brackets: [{value[:200]}].")
         if not isinstance(value, list):
-            return (self.item.parse(value, place),)
+            return (self.item.parse(value, key_path),)
         if not value and not self.allow_empty:
-            raise place.error("the list is empty.")
-        items = tuple(self.item.parse(item, place.item(i)) for i, item in enumerate(value))
+            raise key_path.error("the list is empty.")
+        items = tuple(self.item.parse(item, key_path.item(i)) for i, item in enumerate(value))
         if self.unique and len(set(items)) < len(items):
-            raise place.error("the list names one item twice.")
+            raise key_path.error("the list names one item twice.")
         return items
 
     def dump(self, value: Any, folder: Path) -> Any:
@@ -308,17 +308,17 @@ class MapOf(Kind):
     normalise: Callable[[Any], str | None]
     key_meaning: str = "a value of the field"
 
-    def parse(self, value: Any, place: KeyPath) -> dict[str, Any]:
+    def parse(self, value: Any, key_path: KeyPath) -> dict[str, Any]:
         if not isinstance(value, dict) or not value:
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         parsed: dict[str, Any] = {}
         for raw_key, item in value.items():
             key = self.normalise(raw_key)
             if key is None:
-                raise place.error(f"the key '{raw_key}' is not {self.key_meaning}.")
+                raise key_path.error(f"the key '{raw_key}' is not {self.key_meaning}.")
             if key in parsed:
-                raise place.error(f"the key '{raw_key}' is given twice.")
-            parsed[key] = self.value.parse(item, place.child(key))
+                raise key_path.error(f"the key '{raw_key}' is given twice.")
+            parsed[key] = self.value.parse(item, key_path.child(key))
         return parsed
 
     def dump(self, value: Any, folder: Path) -> Any:
@@ -336,9 +336,9 @@ def _to_gdal_name(name: str) -> str:
     return f'{match[1].upper()}:"{match[2]}"{match[3]}'
 
 
-def _replace_file_path(name: str, change: Callable[[str], str]) -> str:
-    """Apply `change` to the file path inside a dataset name. Other names are unchanged."""
+def _replace_file_path(name: str, convert: Callable[[str], str]) -> str:
+    """Apply `convert` to the file path inside a dataset name. Other names are unchanged."""
     match = next(filter(None, (pattern.match(name) for pattern in FILE_PATTERNS)), None)
     if match is None:
         return name
-    return name[: match.start("file")] + change(match["file"]) + name[match.end("file") :]
+    return name[: match.start("file")] + convert(match["file"]) + name[match.end("file") :]

@@ -1,4 +1,4 @@
-"""Settings that can hold a key, and the `${PATCHMILL_...}` variables that replace them in files."""
+"""Secret settings, and the `${PATCHMILL_...}` variables that replace them in files."""
 
 import re
 from typing import Any
@@ -10,9 +10,9 @@ from .kinds import KeyPath, Kind
 class Secret(Kind):
     """Text that is never repeated in an error message."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         if not isinstance(value, str | int) or not str(value).strip():
-            raise place.error("expected text. Put it in quotes.")
+            raise key_path.error("expected text. Put it in quotes.")
         return str(value).strip()
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ MAX_BYTES = 2_000_000
 MAX_NODES = 200_000  # counted with aliases expanded
 MAX_DEPTH = 50
 MERGE_TAG = "tag:yaml.org,2002:merge"
-# YAML 1.1 reads these as booleans, octal or base-60 numbers; people mean the text.
+# YAML 1.1 reads these as booleans, octal or base-60 numbers; we keep them as text.
 AMBIGUOUS_SCALAR = re.compile(r"yes|no|on|off|=|0\d+|\d+(:\d+)+|\d{4}-\d\d?-\d\d?.*", re.IGNORECASE)
 NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML needs a plain space
 
@@ -21,20 +21,20 @@ NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML ne
 class _Loader(yaml.SafeLoader):
     def __init__(self, text: bytes | str, name: str) -> None:
         super().__init__(text)
-        self._title, self._depth, self._nodes = name, 0, 0
-        if pasted := NO_BREAK_SPACE.search(self.buffer):
-            line = self.buffer.count("\n", 0, pasted.end()) + 1
+        self._name, self._depth, self._node_count = name, 0, 0
+        if match := NO_BREAK_SPACE.search(self.buffer):
+            line = self.buffer.count("\n", 0, match.end()) + 1
             raise RecipeError(
-                f"{name}, line {line}: a no-break space, as text from a web page has. "
-                "Type a plain space in its place."
+                f"{name}, line {line}: a no-break space, probably pasted from a web page. "
+                "Replace it with a plain space."
             )
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Check the limits while parsing, so that the rest of a huge document is not read."""
-        self._depth, self._nodes = self._depth + 1, self._nodes + 1
+        self._depth, self._node_count = self._depth + 1, self._node_count + 1
         if self._depth > MAX_DEPTH:
-            raise RecipeError(f"{self._title} is nested too deeply: over {MAX_DEPTH} levels.")
-        _check_size(self._title, nodes=self._nodes)
+            raise RecipeError(f"{self._name} is nested too deeply: over {MAX_DEPTH} levels.")
+        _check_size(self._name, nodes=self._node_count)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
@@ -99,7 +99,7 @@ def _check_nodes(root: yaml.Node, name: str) -> None:
         if isinstance(node, yaml.SequenceNode):
             children = node.value
         elif isinstance(node, yaml.MappingNode):
-            _require_unique_keys(node, name)
+            _check_unique_keys(node, name)
             children = [child for pair in node.value for child in pair]
         else:
             children, length = [], length + len(node.value)
@@ -108,7 +108,7 @@ def _check_nodes(root: yaml.Node, name: str) -> None:
         stack.extend(children)
 
 
-def _require_unique_keys(node: yaml.MappingNode, name: str) -> None:
+def _check_unique_keys(node: yaml.MappingNode, name: str) -> None:
     keys = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.tag != MERGE_TAG:

@@ -55,7 +55,7 @@ class GridSpec(NamedTuple):
     area: Area | None
     target: TargetGrid | None
     sampler: Sampler
-    shows_surroundings: bool = False
+    shows_surroundings: bool = False  # whether patches also show imagery outside the area
     transforms: TransformContext | None = None
 
 
@@ -95,9 +95,9 @@ def _with_surroundings(
     if isinstance(uncropped, Source):
         native = uncropped.profile.grid
         box = crs.project_bounds(padded.bounds, padded.crs, native.crs)
-        needed = native.window_covering(box) if box else native.window
+        window = native.window_covering(box) if box else native.window
         overhang = max(
-            0, -needed.row, -needed.col, needed.bottom - native.height, needed.right - native.width
+            0, -window.row, -window.col, window.bottom - native.height, window.right - native.width
         )
         source = uncropped.with_margin(overhang)
         is_warped = "warped" in item.source.profile.notes
@@ -162,7 +162,7 @@ def _align_other(
     spec: GridSpec,
     report: Report,
 ) -> AlignedSource:
-    """Put a further source on the first source's grid, warping it only if need be."""
+    """Put an additional source on the first source's grid, warping it only if need be."""
     name, grid, area = block.name or "image", first.native_grid, spec.area
     native = source.profile.grid
     if not footprint(native, grid).area:
@@ -202,16 +202,16 @@ def _apply_stretch(
         if block.stretch:
             profile = item.source.profile
             groups.setdefault((block.stretch, profile.dtype, len(profile.bands)), []).append(index)
-    for (stretch, _, bands), members in groups.items():
+    for (stretch, _, bands), indexes in groups.items():
         if stretch.min and stretch.max:
             low, high = _per_band(stretch.min, bands), _per_band(stretch.max, bands)
             if any(a >= b for a, b in zip(low, high, strict=True)):
                 raise RecipeError("imagery.stretch: min must be less than max.")
         else:
             polygons = area.in_pixels(aligned[0].native_grid) if area else None
-            sources = [aligned[index].source for index in members]
+            sources = [aligned[index].source for index in indexes]
             low, high = percentile_limits(sources, stretch.percentiles, polygons, host)
-        for index in members:
+        for index in indexes:
             aligned[index] = aligned[index].wrap(partial(Stretched, low=low, high=high))
 
 

@@ -93,18 +93,19 @@ class Area:
         )
         if transformer.is_direct and not may_wrap:
             return None
-        for_edges = GridTransformer(self.box_crs, grid, transformer.steps, (), transformer.steps)
-        shapes, fits = for_edges.transform_shapes(np.array([shapely.box(*self.box)]))
-        return _shapes_window(shapes[fits], grid, 0)
+        to_grid = GridTransformer(self.box_crs, grid, transformer.steps, (), transformer.steps)
+        shapes, is_valid = to_grid.transform_shapes(np.array([shapely.box(*self.box)]))
+        return _shapes_window(shapes[is_valid], grid, 0)
 
     def _box_clipped_to(self, grid: Grid) -> Bounds | None:
+        """Return the part of the box within MAX_OVERHANG_METRES of the grid, if any."""
         image = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
         if image is None or image[0] > image[2]:
             return self.box
         margin = MAX_OVERHANG_METRES / crs.metres_per_unit(self.box_crs, 0)[1]
         left, bottom, right, top = image
-        reach = left - margin, bottom - margin, right + margin, top + margin
-        return intersect_bounds(self.box, reach)
+        limits = left - margin, bottom - margin, right + margin, top + margin
+        return intersect_bounds(self.box, limits)
 
 
 def intersect_bounds(first: Bounds, second: Bounds) -> Bounds | None:
@@ -137,9 +138,9 @@ def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
     Where possible they are in degrees, as in mapcv, so that both tools cut the same patches.
     """
     if crs.is_on_earth(polygons.crs):
-        shapes, fits = reproject(polygons.shapes, polygons.crs, crs.WGS84)
+        shapes, is_valid = reproject(polygons.shapes, polygons.crs, crs.WGS84)
         west, south, east, north = shapely.total_bounds(shapes).tolist()
-        if fits.all() and east - west < 180:
+        if is_valid.all() and east - west < 180:
             return (west, south, east, north), crs.WGS84
     left, bottom, right, top = shapely.total_bounds(polygons.shapes).tolist()
     return (left, bottom, right, top), polygons.crs

@@ -26,7 +26,7 @@ RESAMPLINGS = ("bilinear", "nearest", "cubic", "average")
 
 
 class OpenContext(NamedTuple):
-    """What a source is given when it is opened."""
+    """The arguments for opening any source, besides its settings."""
 
     area: Area | None
     output: Path  # the dataset's folder
@@ -53,7 +53,7 @@ class Imagery:
     can_be_mosaic: ClassVar[bool] = False  # its `path` takes a list, which is read as one image
     needs_qgis: ClassVar[bool] = False  # so it cannot be read by the workers of a cluster
     is_slow_to_read: ClassVar[bool] = False  # so an estimate samples few patches
-    # Without this message, a change dataset of two identical images only gets a warning.
+    # The error for a change dataset of two identical images. If None, that is only a warning.
     identical_pair_error: ClassVar[str | None] = None
 
     name: str | None = setting(Text(), "The source's name and folder; only, and always, in a list.")
@@ -91,8 +91,8 @@ class Imagery:
     def local_paths(self) -> list[str]:
         """Return the local files, folders and globs that the `path` setting names, if any."""
         paths = getattr(self, "path", None) or ()
-        listed = paths if isinstance(paths, tuple) else (paths,)
-        return [str(path) for path in listed if not is_url(str(path))]
+        entries = paths if isinstance(paths, tuple) else (paths,)
+        return [str(path) for path in entries if not is_url(str(path))]
 
     def local_files(self, output: Path) -> Iterator[str]:
         """Yield the local files that must not change during a run that writes to `output`."""

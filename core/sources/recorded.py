@@ -15,7 +15,7 @@ UTM_PREFIXES = ("EPSG:326", "EPSG:327")
 def with_recorded_settings(
     imagery: tuple[Imagery, ...], target: TargetGrid | None, manifest: Manifest
 ) -> tuple[tuple[Imagery, ...], TargetGrid | None]:
-    """Return a recipe's `imagery` and `grid` with the settings that reproduce a dataset's.
+    """Return a recipe's `imagery` and `grid`, adjusted to match an existing dataset.
 
     No imagery is opened. A setting that the recipe changes on purpose is left as it is.
     """

@@ -1,8 +1,8 @@
 """The types of imagery that a recipe can name.
 
 To add one, write a module with a subclass of `Imagery` and a function that opens it, and add a
-line to `SOURCE_TYPES`. The recipe, its reference, the task algorithms and the dock take it from
-there. The plugin must load without rasterio, shapely and pyproj, so import those only when the
+line to `SOURCE_TYPES`. The recipe, its reference, the task algorithms and the dock then support
+it. The plugin must load without rasterio, shapely and pyproj, so import those only when the
 source is opened.
 """
 
@@ -27,7 +27,7 @@ class SourceType(NamedTuple):
     title: str
     settings: type[Imagery]
     open: Callable[[Any, OpenContext], Source | VirtualSource]  # takes an instance of `settings`
-    # In QGIS, a layer or a path selects this type. The others are offered by title.
+    # Whether QGIS infers this type from a layer or a path. Users pick the others from a list.
     is_inferred: bool = False
 
 
@@ -82,7 +82,7 @@ SOURCE_TYPES = {
 
 
 def listed_source_types() -> dict[str, SourceType]:
-    """Return the types that the algorithms and the dock offer by title."""
+    """Return the types that users pick from a list in the algorithms and the dock."""
     return {name: entry for name, entry in SOURCE_TYPES.items() if not entry.is_inferred}
 
 
@@ -92,7 +92,7 @@ def open_source(block: Imagery, context: OpenContext) -> Source | VirtualSource:
 
 
 def probe_source(block: Imagery, host: Host, output: Path) -> Probe:
-    """Return a source's probe, opening the source if the block alone cannot tell."""
+    """Return a source's probe, opening the source if its settings are not enough."""
     if (probe := block.probe(host, output)) is not None:
         return probe
     profile = open_source(block, OpenContext(None, output, host, Report())).profile
@@ -109,19 +109,19 @@ class ImageryBlocks(Variants):
     def types(self) -> dict[str, type[Imagery]]:
         return {name: entry.settings for name, entry in SOURCE_TYPES.items()}
 
-    def parse_one(self, value: Any, place: KeyPath) -> Imagery:
-        return cast(Imagery, super().parse(value, place))
+    def parse_one(self, value: Any, key_path: KeyPath) -> Imagery:
+        return cast(Imagery, super().parse(value, key_path))
 
-    def parse(self, value: Any, place: KeyPath) -> tuple[Imagery, ...]:
+    def parse(self, value: Any, key_path: KeyPath) -> tuple[Imagery, ...]:
         if not isinstance(value, list):
-            source = self.parse_one(value, place)
+            source = self.parse_one(value, key_path)
             if source.name:
-                raise place.error("name is only for the sources of a list.")
+                raise key_path.error("name is only for the sources of a list.")
             return (source,)
-        sources = ListOf(Variants(self.types), unique=False).parse(value, place)
+        sources = ListOf(Variants(self.types), unique=False).parse(value, key_path)
         names = {source.name for source in sources}
         if None in names or len(names) < len(sources):
-            raise place.error("each source in the list needs a name of its own.")
+            raise key_path.error("each source in the list needs a name of its own.")
         return sources
 
     def dump(self, value: Any, folder: Path) -> Any:

@@ -12,7 +12,7 @@ from .area import Area, intersect_bounds
 from .settings import TargetGrid
 
 MAX_SIDE_PIXELS = 2_000_000_000  # GDAL counts pixels in 32 bits
-SCALE_TOLERANCE = 0.01  # this close to true scale, as in UTM, users mean map metres
+SCALE_TOLERANCE = 0.01  # within this of true scale, as in UTM, map metres count as ground metres
 MAX_SCALE_DRIFT = 0.05  # how much the scale may change when the area moves
 
 
@@ -48,7 +48,7 @@ def target_grid(
             f"have over {MAX_SIDE_PIXELS:,} pixels. Choose a coarser grid.resolution."
         )
     if settings.pixel_size and settings.resolution:
-        _require_consistent_size(_pixel_at(extent, target_crs, width, height), settings.resolution)
+        _check_consistent_size(_pixel_at(extent, target_crs, width, height), settings.resolution)
     if corner or not keeps_crs:
         x, y = corner or (0, 0)
         left = x + math.floor((left - x) / width + SNAP_PIXELS) * width
@@ -63,8 +63,8 @@ def ground_scale(grid: Grid) -> float:
     if crs.parse(grid.crs).is_geographic:
         return 1.0
     (x, y), step = _centre(grid)[0], 1 / crs.metres_per_unit(grid.crs, 0)[0]
-    metre = Grid(grid.crs, (step, 0.0, x, 0.0, -step, y), 1, 1)
-    scale = math.sqrt(math.prod(crs.pixel_metres(metre, (0, 0))))
+    metre_pixel = Grid(grid.crs, (step, 0.0, x, 0.0, -step, y), 1, 1)
+    scale = math.sqrt(math.prod(crs.pixel_metres(metre_pixel, (0, 0))))
     return scale if abs(scale - 1) > SCALE_TOLERANCE else 1.0
 
 
@@ -72,11 +72,11 @@ def has_resolution(grid: Grid, resolution: float) -> bool:
     """Return whether the grid's pixels have this size, in map metres or ground metres."""
     metres = grid.pixel_size[1] * crs.metres_per_unit(grid.crs, 0)[1]
     scale = ground_scale(grid)
-    is_ground = scale != 1 and math.isclose(metres * scale, resolution, rel_tol=MAX_SCALE_DRIFT)
-    return is_ground or math.isclose(metres, resolution)
+    on_ground = scale != 1 and math.isclose(metres * scale, resolution, rel_tol=MAX_SCALE_DRIFT)
+    return on_ground or math.isclose(metres, resolution)
 
 
-def _require_consistent_size(pixel: Grid, resolution: float) -> None:
+def _check_consistent_size(pixel: Grid, resolution: float) -> None:
     metres = pixel.pixel_size[1] * crs.metres_per_unit(pixel.crs, 0)[1]
     sizes = metres, metres * ground_scale(pixel)
     if not any(math.isclose(size, resolution, rel_tol=2 * MAX_SCALE_DRIFT) for size in sizes):
@@ -89,8 +89,8 @@ def _require_consistent_size(pixel: Grid, resolution: float) -> None:
 def extent_in_area(area: Area | None, native: Grid) -> Grid:
     """Return the part of the source inside the area's box, or all of it if they do not overlap."""
     box = area and crs.project_bounds(area.box, area.box_crs, native.crs)
-    shared = box and intersect_bounds(box, native.bounds)
-    return Grid.from_bounds(native.crs, shared) if shared else native
+    overlap = box and intersect_bounds(box, native.bounds)
+    return Grid.from_bounds(native.crs, overlap) if overlap else native
 
 
 def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
@@ -98,9 +98,9 @@ def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
 
     A global source has no bounds in a local CRS, so those of `extent` are used, with a margin.
     """
-    full = crs.project_bounds(native.bounds, native.crs, target_crs)
-    if full and full[0] < full[2] and not _is_global(native, target_crs):
-        return full
+    full_bounds = crs.project_bounds(native.bounds, native.crs, target_crs)
+    if full_bounds and full_bounds[0] < full_bounds[2] and not _is_global(native, target_crs):
+        return full_bounds
     part = crs.project_bounds(extent.bounds, native.crs, target_crs)
     if part is None or part[0] > part[2]:
         raise InputError(

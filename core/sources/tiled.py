@@ -59,16 +59,16 @@ class TileLoader(ABC):
         self.tolerance, self._waiter = settings.tolerance, waiter
         self._pool = DaemonPool(settings.max_connections)
         self._lock = threading.Lock()
-        self._recent: OrderedDict[Window, Future[TileResult]] = OrderedDict()
+        self._cache: OrderedDict[Window, Future[TileResult]] = OrderedDict()
         self._initial_failures: list[ServiceError] = []
         self._has_responded = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recent": OrderedDict()}
+        return vars(self) | {"_cache": OrderedDict()}
 
     @abstractmethod
-    def load_tile(self, cell: Window) -> TileImage:
-        """Load one tile, or raise a ServiceError whose message reads well after "The"."""
+    def load_tile(self, tile: Window) -> TileImage:
+        """Load one tile, or raise a ServiceError. Callers put "The " before its message."""
 
     def thread_context(self) -> AbstractContextManager[Any]:
         """Return a context that a thread enters once for a whole series of tiles."""
@@ -77,20 +77,20 @@ class TileLoader(ABC):
     def wait_for_abandoned(self, futures: Sequence[Future[Any]]) -> None:  # noqa: B027
         """After a cancel, wait for the tiles that must not keep loading in the background."""
 
-    def load_tiles(self, cells: Sequence[Window]) -> Iterator[tuple[Window, TileResult]]:
+    def load_tiles(self, tiles: Sequence[Window]) -> Iterator[tuple[Window, TileResult]]:
         """Yield each tile's window and its result, in order."""
         with self._lock:
-            futures = {cell: self._recent.get(cell) or Future() for cell in cells}
-            queue = deque(item for item in futures.items() if item[0] not in self._recent)
-            self._recent.update(futures)
-            while self._recent and len(self._recent) * cells[0].area > CACHE_PIXELS:
-                self._recent.popitem(last=False)
+            futures = {tile: self._cache.get(tile) or Future() for tile in tiles}
+            queue = deque((t, future) for t, future in futures.items() if t not in self._cache)
+            self._cache.update(futures)
+            while self._cache and len(self._cache) * tiles[0].area > CACHE_PIXELS:
+                self._cache.popitem(last=False)
         for _ in range(min(len(queue), self._pool.max_threads)):
             self._pool.submit(partial(self._load_queue, queue))
         try:
-            for cell in cells:
-                yield cell, self._waiter.wait_for(futures[cell])
-                del futures[cell]
+            for tile in tiles:
+                yield tile, self._waiter.wait_for(futures[tile])
+                del futures[tile]
         except CancelledError:
             self._waiter.stop.set()  # so that the pool's threads stop too
             self.wait_for_abandoned(list(futures.values()))
@@ -99,14 +99,14 @@ class TileLoader(ABC):
     def _load_queue(self, queue: deque[tuple[Window, Future[TileResult]]]) -> None:
         with self.thread_context(), suppress(IndexError):  # the queue is empty
             while True:
-                cell, future = queue.popleft()
-                run_into_future(future, partial(self._try_to_load, cell))
+                tile, future = queue.popleft()
+                run_into_future(future, partial(self._try_to_load, tile))
 
-    def _try_to_load(self, cell: Window) -> TileResult:
+    def _try_to_load(self, tile: Window) -> TileResult:
         self._waiter.stop_if_cancelled()
         self._stop_if_server_is_unusable()
         try:
-            image = self.load_tile(cell)
+            image = self.load_tile(tile)
         except ServiceError as error:
             if error.status == 404:
                 self._has_responded = True
@@ -157,26 +157,26 @@ class TiledSource(Source):
     def _load(self, windows: Sequence[Window]) -> dict[Window, TileImage]:
         """Return the tiles under the windows, by their own window. Record failures as gaps."""
         row, col, tile_size = self._window.row, self._window.col, self.profile.block_shape[0]
-        cells = {cell for window in windows for cell in window.shifted(row, col).cells(tile_size)}
+        tiles = {tile for window in windows for tile in window.shifted(row, col).cells(tile_size)}
         images, tolerance = {}, self._loader.tolerance
-        for cell, result in self._loader.load_tiles(sorted(cells)):
+        for tile, result in self._loader.load_tiles(sorted(tiles)):
             if isinstance(result, TileFailure):
-                grid = self._tile_grid.crop(cell)
+                grid = self._tile_grid.crop(tile)
                 gaps.record(gaps.Gap(grid, result.problem, tolerance, result.status))
                 continue
-            images[cell.shifted(-row, -col)] = result
+            images[tile.shifted(-row, -col)] = result
             if result.problem:
                 # How much of it is missing is unknown, so only a tolerance of 0 stops the run.
-                gap = gaps.Gap(self._tile_grid.crop(cell), result.problem, math.ceil(tolerance))
+                gap = gaps.Gap(self._tile_grid.crop(tile), result.problem, math.ceil(tolerance))
                 gaps.record(gap)
         return images
 
 
 def _merge_tiles(images: Mapping[Window, TileImage], window: Window) -> Pixels:
     rgb, valid = np.zeros((*window.shape, 3), np.uint8), np.zeros(window.shape, bool)
-    for cell, image in images.items():
-        part = cell.intersection(window)
-        in_tile, in_window = part.slices_in(cell), part.slices_in(window)
+    for tile, image in images.items():
+        part = tile.intersection(window)
+        in_tile, in_window = part.slices_in(tile), part.slices_in(window)
         rgb[in_window] = image.rgb[in_tile]
         valid[in_window] = True if image.valid is None else image.valid[in_tile]
     return Pixels(rgb.transpose(2, 0, 1), none_if_all_valid(valid))

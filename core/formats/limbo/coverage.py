@@ -7,14 +7,14 @@ import shapely
 
 from ...grid import Array, Floats
 
-ROUNDING = 1e-9  # running sums leave a residue in pixels that the polygon does not touch
+MIN_COVERAGE = 1e-9  # running sums leave a residue in pixels that the polygon does not touch
 
 
 class Coverage(NamedTuple):
     """A sparse coverage image. Most objects are small, so only touched pixels are stored."""
 
     pixels: Array  # row * width + column
-    shares: Floats
+    fractions: Floats
 
 
 def rings_of(shape: Any) -> list[Floats]:
@@ -45,13 +45,13 @@ def coverage(shape: Any, height: int, width: int) -> Coverage:
 
     middles, heights = (starts + ends) / 2, (ends - starts)[:, 1]
     col, row = middles.astype(np.intp).T
-    cell, overflow = row * cols + col, heights * (middles[:, 0] - col)
-    steps = np.bincount(
-        np.append(cell, cell + 1), np.append(heights - overflow, overflow), rows * cols
+    pixel, overflow = row * cols + col, heights * (middles[:, 0] - col)
+    increments = np.bincount(
+        np.append(pixel, pixel + 1), np.append(heights - overflow, overflow), rows * cols
     )
-    shares = steps.reshape(rows, cols).cumsum(axis=1)
-    row, col = np.nonzero(shares > ROUNDING)
-    return Coverage((row + corner[1]) * width + col + corner[0], shares[row, col].clip(0, 1))
+    fractions = increments.reshape(rows, cols).cumsum(axis=1)
+    row, col = np.nonzero(fractions > MIN_COVERAGE)
+    return Coverage((row + corner[1]) * width + col + corner[0], fractions[row, col].clip(0, 1))
 
 
 def _split_at_pixel_edges(starts: Floats, ends: Floats) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from .exr import Exr, import_optional
 LAYER = "CryptoObject"
 SLOTS = "RGBA"  # ID, coverage, ID, coverage
 LAYER_NAME = re.compile(r"cryptomatte/[^/]+/name")
-DECLARED_ID = re.compile(r':\s*"([0-9a-fA-F]{8})"')
+MANIFEST_ID = re.compile(r':\s*"([0-9a-fA-F]{8})"')
 EXPONENT_BITS, LOWEST_EXPONENT_BIT = 0xFF << 23, 1 << 23
 
 
@@ -38,15 +38,16 @@ def instance_names(categories: Sequence[str]) -> list[str]:
 def encode(mattes: Mapping[str, Coverage], height: int, width: int) -> Exr:
     """Return a Cryptomatte image with enough ranks that no pixel loses an object."""
     ids = {name: matte_id(name) for name in mattes}
-    owners = np.repeat(np.array([*ids.values()], np.uint32), [len(p) for p, _ in mattes.values()])
+    pixel_counts = [len(matte.pixels) for matte in mattes.values()]
+    object_ids = np.repeat(np.array([*ids.values()], np.uint32), pixel_counts)
     pixels = np.concatenate([np.zeros(0, np.intp), *(matte.pixels for matte in mattes.values())])
-    shares = np.concatenate([np.zeros(0), *(matte.shares for matte in mattes.values())])
-    order = np.lexsort((-shares, pixels))
+    coverages = np.concatenate([np.zeros(0), *(matte.fractions for matte in mattes.values())])
+    order = np.lexsort((-coverages, pixels))
     pixels = pixels[order]
     ranks = np.arange(len(pixels)) - np.searchsorted(pixels, pixels)
     planes = np.zeros((ranks.max(initial=0) // 2 * 2 + 2, 2, height * width), np.float32)
-    planes.view(np.uint32)[ranks, 0, pixels] = owners[order]
-    planes[ranks, 1, pixels] = shares[order]
+    planes.view(np.uint32)[ranks, 0, pixels] = object_ids[order]
+    planes[ranks, 1, pixels] = coverages[order]
     channels = {
         f"{LAYER}{number // 4:02d}.{SLOTS[number % 4]}": plane
         for number, plane in enumerate(planes.reshape(-1, height, width))
@@ -73,18 +74,20 @@ class Mattes(Mapping[str, NDArray[np.float32]]):
         layers = [_read_layer(image, name) for key, name in header if LAYER_NAME.fullmatch(key)]
         if not layers:
             raise ValueError("its header names no Cryptomatte")
-        # A renderer may write one layer for objects, one for materials and so on.
-        wanted = np.array([*self._ids.values()], np.uint32)
-        owners, pixels, shares = max(layers, key=lambda layer: np.isin(wanted, layer[0]).sum())
+        # A renderer may write layers for objects, materials and so on. Use the best match.
+        target_ids = np.array([*self._ids.values()], np.uint32)
+        match_counts = [np.isin(target_ids, layer_ids).sum() for layer_ids, _, _ in layers]
+        object_ids, pixels, coverages = layers[int(np.argmax(match_counts))]
         manifests = "".join(text for key, text in header if key.endswith("/manifest"))
-        self._declared = [int(digits, 16) for digits in DECLARED_ID.findall(manifests)]
-        order = np.argsort(owners)
-        self._owners, self._pixels, self._shares = owners[order], pixels[order], shares[order]
+        self._manifest_ids = [int(digits, 16) for digits in MANIFEST_ID.findall(manifests)]
+        order = np.argsort(object_ids)
+        self._object_ids, self._pixels = object_ids[order], pixels[order]
+        self._coverages = coverages[order]
 
     def __getitem__(self, name: str) -> NDArray[np.float32]:
         bits, matte = np.uint32(self._ids[name]), np.zeros(self._shape, np.float32)
-        span = slice(self._owners.searchsorted(bits), self._owners.searchsorted(bits, "right"))
-        np.add.at(matte.reshape(-1), self._pixels[span], self._shares[span])
+        span = slice(*(self._object_ids.searchsorted(bits, side) for side in ("left", "right")))
+        np.add.at(matte.reshape(-1), self._pixels[span], self._coverages[span])
         return matte
 
     def __iter__(self) -> Iterator[str]:
@@ -96,12 +99,12 @@ class Mattes(Mapping[str, NDArray[np.float32]]):
     @property
     def has_valid_coverage(self) -> bool:
         """Whether all coverages are plausible. A sharpening filter overshoots 0 and 1 a little."""
-        return bool((np.abs(self._shares) < 2).all())
+        return bool((np.abs(self._coverages) < 2).all())
 
     def unknown_names(self) -> list[str]:
         """Return the names that occur in neither the pixels nor the header."""
-        known = {*np.unique(self._owners).tolist(), *self._declared}
-        return [name for name, bits in self._ids.items() if bits not in known]
+        present_ids = {*np.unique(self._object_ids).tolist(), *self._manifest_ids}
+        return [name for name, bits in self._ids.items() if bits not in present_ids]
 
 
 def _read_layer(image: Exr, layer: str) -> list[Array]:
@@ -117,8 +120,9 @@ def _read_layer(image: Exr, layer: str) -> list[Array]:
     if any(plane.dtype != np.float32 for plane in planes.values()):
         raise ValueError("its channels are not 32-bit floats, so the IDs are lost")
     ranks = []
-    for (level, slot), shares in planes.items():
+    for (level, slot), coverages in planes.items():
         if slot % 2:  # a coverage, whose IDs are in the slot before
-            pixels = np.flatnonzero(shares)
-            ranks.append((planes[level, slot - 1].view(np.uint32)[pixels], pixels, shares[pixels]))
+            pixels = np.flatnonzero(coverages)
+            ids = planes[level, slot - 1].view(np.uint32)
+            ranks.append((ids[pixels], pixels, coverages[pixels]))
     return list(map(np.concatenate, zip(*ranks, strict=True)))

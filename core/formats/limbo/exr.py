@@ -89,7 +89,7 @@ def _crop_or_pad(values: Array, data: Window, display: Window) -> Array:
         raise ValueError("it has deep or subsampled channels, which Limbo does not use")
     if data == display:
         return values
-    padded, common = np.zeros(display.shape, values.dtype), data.intersection(display)
-    if common.area:
-        padded[common.slices_in(display)] = values[common.slices_in(data)]
+    padded, overlap = np.zeros(display.shape, values.dtype), data.intersection(display)
+    if overlap.area:
+        padded[overlap.slices_in(display)] = values[overlap.slices_in(data)]
     return padded

@@ -33,7 +33,7 @@ from .exr import Exr, read_exr
 
 EXTENSION_FORMAT = 1
 BOX_MODE, CONTOUR_MODE = "XYWH_ABS", "XY_ABS"
-FROM_CORNER = {"origin": "corner"}  # in an annotation whose numbers need no shift
+FROM_CORNER = {"origin": "corner"}  # marks coordinates measured from the image's corner
 PICTURE, HDR, CRYPTOMATTE = "image", "synthetic.image", "synthetic.cryptomatte"
 
 
@@ -88,11 +88,11 @@ class Sample:
     def _check(self) -> None:
         path = self.folder / self.name
 
-        def check(block: dict[str, Any], rules: dict[str, Rule], where: str) -> None:
+        def check(block: dict[str, Any], rules: dict[str, Rule], prefix: str) -> None:
             for key, rule in rules.items():
                 if not rule(block.get(key)):
-                    state = f"cannot be {block[key]!r:.60}" if key in block else "is missing"
-                    raise DatasetError(f"{path} is damaged: {where}{key} {state}.")
+                    problem = f"cannot be {block[key]!r:.60}" if key in block else "is missing"
+                    raise DatasetError(f"{path} is damaged: {prefix}{key} {problem}.")
 
         check(self.document, SAMPLE, "")
         check(self.synthetic, SYNTHETIC, "synthetic.")
@@ -114,12 +114,12 @@ class Sample:
     @property
     def files(self) -> dict[str, dict[str, Any]]:
         """The references to images, by role."""
-        found = {
+        by_role = {
             PICTURE: self.document.get("image"),
             HDR: self.synthetic.get("image"),
             CRYPTOMATTE: self.synthetic.get("cryptomatte"),
         }
-        return {role: file for role, file in found.items() if file is not None}
+        return {role: file for role, file in by_role.items() if file is not None}
 
     @property
     def instances(self) -> list[str]:
@@ -127,7 +127,7 @@ class Sample:
 
     @property
     def size(self) -> tuple[int, int] | None:
-        """Width and height, where the JSON gives them."""
+        """The width and height, if the JSON has them."""
         sizes = (file["res"] for file in self.files.values() if file.get("res"))
         return next(((int(width), int(height)) for width, height in sizes), None)
 
@@ -151,7 +151,7 @@ class Sample:
     def to_corner_origin(self, annotation: dict[str, Any], points: Any) -> Floats:
         """Return (n, 2) points measured from the image's corner.
 
-        Where Limbo's own software traces a matte, it measures from the first pixel's centre.
+        Contours that Limbo's own software traces from a matte start at the first pixel's centre.
         """
         is_traced = CRYPTOMATTE in self.files and not FROM_CORNER.items() <= annotation.items()
         return np.array(points, np.float64).reshape(-1, 2) + (0.5 if is_traced else 0)
@@ -193,4 +193,5 @@ class Sample:
 
 
 def is_tag(annotation: dict[str, Any]) -> bool:
+    """Return whether an annotation labels the whole image, and so has no geometry."""
     return "bbox" not in annotation and "contours" not in annotation

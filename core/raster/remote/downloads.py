@@ -36,7 +36,7 @@ class _CachedBlock(NamedTuple):
 
 
 class Downloads:
-    """One job's HTTP client, and its cache of the blocks that were used last."""
+    """One job's HTTP client, and its cache of the most recently used blocks."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._free_bytes = host, CACHE_BYTES
@@ -81,6 +81,7 @@ class Downloads:
     ) -> list[Block]:
         """Return a block for each key of `sizes`, from the cache or else from `load`.
 
+        `sizes` gives each block's bytes, and `owner` separates the keys of different files.
         `group` splits the missing keys into the batches for `load`; by default, one key each.
         """
         with self._lock:
@@ -89,15 +90,15 @@ class Downloads:
                 for position, key in enumerate(batch):
                     self._cache[owner, key] = _CachedBlock(future, position, sizes[key])
                     self._free_bytes -= sizes[key]
-            wanted = [self._cache[owner, key] for key in sizes]
+            blocks = [self._cache[owner, key] for key in sizes]
             for key in sizes:
                 self._cache.move_to_end((owner, key))
             while self._free_bytes < 0:
                 self._free_bytes += self._cache.popitem(last=False)[1].size
         try:
-            return [self.client.wait_for(block.batch)[block.position] for block in wanted]
+            return [self.client.wait_for(block.batch)[block.position] for block in blocks]
         except PatchmillError as error:
-            # The run ends here. Stop the other threads' waits, and have them raise the same cause.
+            # The run has failed. Wake the other threads, and make them raise the same error.
             if not isinstance(error, CancelledError):
                 self._failure = self._failure or error
             self.client.stop.set()
@@ -106,6 +107,6 @@ class Downloads:
     def _read_ranges(self, file: RemoteFile, ranges: Sequence[ByteRange]) -> dict[ByteRange, bytes]:
         from ...net.remote_file import group_ranges
 
-        sizes = {block: block[1] for block in ranges}
+        sizes = {(start, size): size for start, size in ranges}
         blocks = self.get_blocks(file, sizes, file.read_group, group_ranges)
         return dict(zip(sizes, blocks, strict=True))

@@ -34,7 +34,7 @@ def is_remote_tiff(file: RemoteFile) -> bool:
 
 
 class RemoteStorage(Storage):
-    """A GeoTIFF that is read by byte ranges. A file that cannot be read so is downloaded."""
+    """A GeoTIFF that is read by byte ranges or, if that is impossible, downloaded whole."""
 
     is_remote = True
 
@@ -63,15 +63,15 @@ class RemoteStorage(Storage):
         return self._images[0]
 
     @contextmanager
-    def gdal_path(self, needed: ReadRequest | None = None) -> Iterator[str]:
+    def gdal_path(self, request: ReadRequest | None = None) -> Iterator[str]:
         if self._file.local_path:
             yield str(self._file.local_path)
             return
         ranges = [
             block
             for image in self._images
-            if needed and image.shape == needed.shape
-            for block in image.ranges_under(needed.window, needed.bands)
+            if request and image.shape == request.shape
+            for block in image.ranges_under(request.window, request.bands)
         ]
         blocks = [(start, data) for (start, _), data in self._read_blocks(ranges).items()]
         with sparse_file(self._file.size, [*self._file.pages.items(), *blocks]) as name:
@@ -80,8 +80,8 @@ class RemoteStorage(Storage):
     def fraction_under(self, window: Window) -> float:
         """Return the fraction of the full-size image's bytes that a window needs."""
         image = self.full_image
-        needed = sum(size for _, size in image.ranges_under(window))
-        return needed / max(int(image.block_sizes.sum()), 1)
+        needed_bytes = sum(size for _, size in image.ranges_under(window))
+        return needed_bytes / max(int(image.block_sizes.sum()), 1)
 
     def fingerprint(self, dataset: Any) -> dict[str, Any]:
         file = self._file
@@ -101,7 +101,7 @@ class RemoteStorage(Storage):
 
     def _index_blocks(self) -> list[BlockIndex]:
         try:
-            return index_first_image(tags.read_directories(self._file.read, any_order=True))
+            return index_first_image(tags.read_directories(self._file.read, any_byte_order=True))
         except (KeyError, ValueError, ZeroDivisionError, struct.error):
             raise InputError(f"{self.path} is a damaged TIFF, or one that is cut short.") from None
 
@@ -117,7 +117,7 @@ class RemoteStorage(Storage):
     def _download(self, reason: str) -> None:
         if self._file.size > MAX_DOWNLOAD_BYTES:
             raise InputError(
-                f"{self.path} cannot be read in parts, because {reason}, and it has "
+                f"{self.path} cannot be read in parts, because {reason}, and its size is "
                 f"{format_size(self._file.size)}. Download it first."
             )
         self._file.download()

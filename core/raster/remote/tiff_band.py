@@ -23,7 +23,7 @@ PROFILE_TAGS = (BITS_PER_SAMPLE, SAMPLE_FORMAT, tags.PIXEL_SCALE, *POSITION_TAGS
 
 
 class TiffBand(Source):
-    """Plain values, without the masks and checks of RasterFile.
+    """Reads raw values, without the masks and checks of RasterFile.
 
     Most of the time that GDAL takes to open a file goes into its CRS. A fetch opens hundreds of
     files that share a few CRSs, so each is parsed once, and the files are opened without it.
@@ -31,7 +31,7 @@ class TiffBand(Source):
 
     def __init__(self, storage: RemoteStorage, nodata: int) -> None:
         self._storage, image = storage, storage.full_image
-        profile_tags = tuple(item for item in image.tags.items() if item[0] in PROFILE_TAGS)
+        profile_tags = tuple((n, tag) for n, tag in image.tags.items() if n in PROFILE_TAGS)
         crs_name, transform, dtype = _parse_tags(profile_tags)
         grid = Grid(crs_name, transform, *image.shape)
         count = image.tags.get(tags.SAMPLES, Tag.from_number(1)).numbers[0]

@@ -1,5 +1,6 @@
 """The byte ranges of a TIFF's tiles or strips, and a sparse file that holds some of them."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,19 +20,19 @@ class BlockIndex:
     """The blocks of one TIFF directory: the full-size image, an overview or a mask."""
 
     def __init__(self, image: Tags) -> None:
-        def number(tag: int) -> int:
+        def tag_value(tag: int) -> int:
             return int(image[tag].numbers[0])
 
         self.tags = image
-        self.shape = height, width = number(tags.HEIGHT), number(tags.WIDTH)
+        self.shape = height, width = tag_value(tags.HEIGHT), tag_value(tags.WIDTH)
         if tags.TILE_WIDTH in image:
-            self.block_shape = number(tags.TILE_HEIGHT), number(tags.TILE_WIDTH)
+            self.block_shape = tag_value(tags.TILE_HEIGHT), tag_value(tags.TILE_WIDTH)
             offsets, sizes = image[tags.TILE_OFFSETS], image[tags.TILE_BYTE_COUNTS]
         else:
-            strip_rows = number(tags.STRIP_ROWS) if tags.STRIP_ROWS in image else height
+            strip_rows = tag_value(tags.STRIP_ROWS) if tags.STRIP_ROWS in image else height
             self.block_shape = strip_rows, width
             offsets, sizes = image[tags.STRIP_OFFSETS], image[tags.STRIP_BYTE_COUNTS]
-        rows, cols = -(-height // self.block_shape[0]), -(-width // self.block_shape[1])
+        rows, cols = math.ceil(height / self.block_shape[0]), math.ceil(width / self.block_shape[1])
         # Indexed by plane, block row and block column.
         self._ranges = np.column_stack([offsets.numbers, sizes.numbers]).reshape(-1, rows, cols, 2)
 
@@ -42,13 +43,13 @@ class BlockIndex:
     def ranges_under(self, window: Window, bands: Sequence[int] = ()) -> list[ByteRange]:
         """Return the ranges of the blocks that a window touches, without sparse blocks.
 
-        `bands` count from 1, and matter only if each band has a plane of its own.
+        `bands` are 1-based, and matter only if each band has a plane of its own.
         """
         height, width = self.block_shape
         ranges = self._ranges[
             :,
-            window.row // height : -(-window.bottom // height),
-            window.col // width : -(-window.right // width),
+            window.row // height : math.ceil(window.bottom / height),
+            window.col // width : math.ceil(window.right / width),
         ]
         if bands and len(ranges) > 1:
             ranges = ranges[np.array(bands) - 1]
@@ -68,6 +69,8 @@ def _is_overview_or_mask(image: Tags) -> bool:
 
 @dataclass
 class _Region:
+    """A run of the sparse file's bytes that is held in memory."""
+
     file_offset: int
     memory_offset: int
     size: int
@@ -85,7 +88,7 @@ def sparse_file(size: int, pieces: Iterable[tuple[int, bytes]]) -> Iterator[str]
             parts.append(part)
             regions[-1].size += len(part)
             file_end, memory_end = offset + len(piece), memory_end + len(part)
-    # This region points past the memory's end, so that reading any other byte fails, and is not 0.
+    # A last region points past the end of memory, so other bytes fail to read instead of being 0.
     regions.append(_Region(0, memory_end, size))
     with MemoryFile(b"".join(parts), ext=".bin") as memory:
         elements = "".join(

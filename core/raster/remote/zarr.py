@@ -29,6 +29,8 @@ MAX_CHUNK_BYTES = 1 << 30
 
 
 class ZarrStore:
+    """Reads a store's metadata and raw chunks, and detects if the store is replaced meanwhile."""
+
     def __init__(self, root: RemoteAddress | Path, downloads: Downloads) -> None:
         self._root, self.downloads, self.name = root, downloads, root.name
         self.title = root.title if isinstance(root, RemoteAddress) else str(root)
@@ -59,8 +61,8 @@ class ZarrStore:
         """Return the files under a path of the store, or none if it is on a server."""
         if isinstance(self._root, RemoteAddress):
             return []
-        found = (file for file in (self._root / path).rglob("*") if file.is_file())
-        return sorted(file for file in found if not file.name.startswith(("._", ".DS_")))
+        files = (file for file in (self._root / path).rglob("*") if file.is_file())
+        return sorted(file for file in files if not file.name.startswith(("._", ".DS_")))
 
     def _load_json(self, key: str) -> dict[str, Any] | None:
         data = self._read_bytes(key, is_text=True)
@@ -91,8 +93,8 @@ class ZarrStore:
     def _current_version(self) -> object:
         if isinstance(self._root, RemoteAddress):
             response = self._root.get(self._version_key, byte_range=(0, 1), accept=[NOT_FOUND])
-            # A plain tuple, since it goes into the fingerprint.
             is_absent = response.status == NOT_FOUND
+            # A plain tuple, since it goes into the fingerprint.
             return None if is_absent else tuple(FileVersion.from_response(response))
         path = self._root / self._version_key
         return path.stat().st_mtime_ns if path.exists() else None

@@ -30,7 +30,7 @@ MIN_AREA_PIXELS = 4
 
 
 class ArchiveSelection:
-    """The selected rows. `dates` holds them by label: a scene's day, or a composite's name."""
+    """The index rows that a recipe selects. `dates` groups them by scene day or composite name."""
 
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
         self.settings, self._report = settings, report
@@ -65,15 +65,15 @@ class ArchiveSelection:
 
     def candidate_dates(self) -> list[str]:
         """Return the dates that the setting `date` allows."""
-        wanted = self.settings.date_ or CLEAREST
-        if wanted in self.dates:
-            return [wanted]
-        found = [label for label in self.dates if wanted == CLEAREST or label.startswith(wanted)]
-        if not found:
+        choice = self.settings.date_ or CLEAREST
+        if choice in self.dates:
+            return [choice]
+        matches = [label for label in self.dates if choice == CLEAREST or label.startswith(choice)]
+        if not matches:
             raise InputError(
-                f"{self.name} has nothing for {wanted}. It has: {join_names(self.dates)}."
+                f"{self.name} has nothing for {choice}. It has: {join_names(self.dates)}."
             )
-        return found
+        return matches
 
     def steps(self) -> dict[str, list[str]]:
         """Return the dates in each step of a time stack, for the periods that were fetched."""
@@ -87,11 +87,11 @@ class ArchiveSelection:
         steps = {
             name: [label for label, day in days.items() if first <= day <= last]
             for name, (first, last) in ranges.items()
-            if any(a <= last and first <= b for a, b in spans)
+            if any(since <= last and first <= until for since, until in spans)
         }
         for label, (row, *_) in self.dates.items():
-            last = date.fromisoformat(row.get("windowEnd") or row_date(row))
-            if any(a <= days[label] <= b < min(last, end) for a, b in ranges.values()):
+            row_end = min(date.fromisoformat(row.get("windowEnd") or row_date(row)), end)
+            if any(first <= days[label] <= last < row_end for first, last in ranges.values()):
                 raise RecipeError(
                     f"The composite {label} of {self.name} spans more than one {step}. Choose a "
                     "longer imagery.step, or fetch scenes."
@@ -112,7 +112,7 @@ class ArchiveSelection:
         return steps
 
     def polygons(self, grid: Grid) -> Array | None:
-        """Return the polygons that the archive was fetched for, in pixels, if they reach `grid`."""
+        """Return the polygons that the archive was fetched for, in pixels; None if off `grid`."""
         try:
             (feature,) = json.loads((self._archive.folder / AREA_NAME).read_bytes())["features"]
             shape = lonlat.to_crs(shapely.geometry.shape(feature["geometry"]), grid.crs)
@@ -130,15 +130,16 @@ class ArchiveSelection:
             (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
             for row in self.dates[label]
         ]
-        # 101, so that wholly cloudy dates are still ranked by how much of the area they cover.
-        return 1 - float(np.mean([f for f in values if isinstance(f, int | float)] or [0])) / 101
+        cloud_percent = np.mean([v for v in values if isinstance(v, int | float)] or [0])
+        # Divide by 101, so that fully cloudy dates still rank by how much of the area they cover.
+        return 1 - float(cloud_percent) / 101
 
     def _choose_sensor(self) -> Sensor:
-        present = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
-        name = self.settings.sensor or (present[0] if len(present) == 1 else None)
-        if name is None or name not in present:
+        available = [name for name in self._archive.manifest.get("bandSets", {}) if name in SENSORS]
+        name = self.settings.sensor or (available[0] if len(available) == 1 else None)
+        if name is None or name not in available:
             raise InputError(
-                f"{self.name} holds {join_names(present)}. Choose one as "
+                f"{self.name} holds {join_names(available)}. Choose one as "
                 + setting_name("imagery.sensor", dock="'Sensor'")
                 + "."
             )
@@ -146,16 +147,16 @@ class ArchiveSelection:
 
     @property
     def _stored_bands(self) -> list[str]:
-        sets = self._archive.manifest["bandSets"][self.sensor.name]
-        return [band["name"] for key in ("bands", "indices") for band in sets.get(key) or ()]
+        band_set = self._archive.manifest["bandSets"][self.sensor.name]
+        return [band["name"] for key in ("bands", "indices") for band in band_set.get(key) or ()]
 
     def _choose_bands(self) -> list[str]:
-        present = [name for name in self._stored_bands if name != self.sensor.qa]
-        if missing := [name for name in self.settings.bands or () if name not in present]:
+        available = [name for name in self._stored_bands if name != self.sensor.qa]
+        if missing := [name for name in self.settings.bands or () if name not in available]:
             raise InputError(
-                f"{self.name} has no {join_names(missing)}. It has {join_names(present)}."
+                f"{self.name} has no {join_names(missing)}. It has {join_names(available)}."
             )
-        return list(self.settings.bands or present)
+        return list(self.settings.bands or available)
 
     def _rows_by_date(self) -> dict[str, list[Row]]:
         """Return the usable rows by day or, for composites, by a name such as 2023-08."""
@@ -184,6 +185,7 @@ class ArchiveSelection:
 
     @cached_property
     def is_masked(self) -> bool:
+        """Whether clouds are masked, either on reading or already in the archive's files."""
         rule = self._archive.manifest.get("processing", {}).get("pixelCloudMask")
         can_mask = self.settings.mask_clouds and self.sensor.qa in self._stored_bands
         return can_mask or (isinstance(rule, dict) and bool(rule.get("applied")))
@@ -192,8 +194,8 @@ class ArchiveSelection:
 def _step_ranges(start: date, end: date, step: str) -> dict[str, tuple[date, date]]:
     """Return the first and last day of each step, by its name."""
     if step == "week":
-        firsts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
-        return {str(first): (first, first + timedelta(6)) for first in firsts}
+        starts = (start + timedelta(days) for days in range(0, (end - start).days + 1, 7))
+        return {str(first): (first, first + timedelta(6)) for first in starts}
     name_length = len("2000" if step == "year" else "2000-01")
     return {
         str(period_start(first, step))[:name_length]: (first, last)

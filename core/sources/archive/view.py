@@ -39,7 +39,7 @@ class ArchiveView:
         self._settings, self._host, self._report = settings, host, report
         self._selection, self._name = ArchiveSelection(settings, report), settings.path.name
         self.profile = self._selection.profile
-        self._dates: list[str] = []  # this and the notes are set by `on_grid`
+        self._dates: list[str] = []  # `on_grid` sets this and `_notes`
         self._notes: dict[str, Any] = {}
 
     def on_grid(self, grid: Grid, area: Array | None) -> Source:
@@ -52,13 +52,16 @@ class ArchiveView:
         if self._settings.step:
             return self._choose_stack(grid, samples)
         fractions = {
-            label: self._valid_fraction(self._step([label], grid), samples)
+            label: self._valid_fraction(self._composite([label], grid), samples)
             for label in self._selection.candidate_dates()
         }
-        scores = {k: v * self._selection.unmasked_clear_fraction(k) for k, v in fractions.items()}
+        scores = {
+            label: fraction * self._selection.unmasked_clear_fraction(label)
+            for label, fraction in fractions.items()
+        }
         label = max(scores, key=scores.__getitem__)
         if not fractions[label]:
-            self._require_every_band(list(fractions), grid)
+            self._check_every_band(list(fractions), grid)
             raise InputError(
                 f"{self._name} has no clear pixel in the area on {join_names(fractions, 5)}. "
                 "Choose another date, or turn off "
@@ -76,49 +79,51 @@ class ArchiveView:
     def on_other_grid(self, grid: Grid) -> Source:
         """Return the date or the stack that `on_grid` chose, on another grid."""
         if self._settings.step:
-            return self._time_stack(self._steps(grid))
-        return self._with_provenance(self._step(self._dates, grid))
+            return self._time_stack(self._all_steps(grid))
+        return self._with_provenance(self._composite(self._dates, grid))
 
     def _choose_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
         settings, step_dates = self._settings, self._selection.steps()
-        if (with_imagery := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
+        if (step_count := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
             raise RecipeError(
                 f"imagery.min_valid_steps is {settings.min_valid_steps}, but {self._name} has "
-                f"imagery for only {pluralize(with_imagery, 'step')}."
+                f"imagery for only {pluralize(step_count, 'step')}."
             )
-        steps = self._steps(grid)
-        shares = {
+        steps = self._all_steps(grid)
+        fractions = {
             name: round(self._valid_fraction(step, samples), 4) for name, step in steps.items()
         }
-        if not any(shares.values()):
-            self._require_every_band(list(self._selection.dates), grid)
-        if empty := [name for name, share in shares.items() if not share]:
+        if not any(fractions.values()):
+            self._check_every_band(list(self._selection.dates), grid)
+        if empty := [name for name, fraction in fractions.items() if not fraction]:
             self._report.warn(
                 f"These steps show nothing of the area (fill: {settings.fill}): "
                 f"{join_names(empty, 12)}."
             )
-        records = [{"step": n, "dates": step_dates[n], "valid_share": shares[n]} for n in steps]
+        records = [{"step": n, "dates": step_dates[n], "valid_share": fractions[n]} for n in steps]
         self._dates, self._notes = list(self._selection.dates), {"steps": records}
         return self._time_stack(steps)
 
-    def _steps(self, grid: Grid) -> dict[str, Source]:
-        return {name: self._step(dates, grid) for name, dates in self._selection.steps().items()}
+    def _all_steps(self, grid: Grid) -> dict[str, Source]:
+        return {
+            name: self._composite(dates, grid) for name, dates in self._selection.steps().items()
+        }
 
     def _time_stack(self, steps: dict[str, Source]) -> Source:
         settings = self._settings
         stack = TimeStack(steps, settings.fill, settings.min_valid_steps, settings.mark_gaps)
         return self._with_provenance(stack)
 
-    def _require_every_band(self, dates: list[str], grid: Grid) -> None:
+    def _check_every_band(self, dates: list[str], grid: Grid) -> None:
         scenes = (scene for label in dates for scene in self._scenes(label))
         samples = (sample for scene in scenes for sample in scene.bands_with_data(grid))
         require_data_in_every_band(samples, self._selection.bands, self._name)
 
-    def _scenes(self, label: str) -> list[_RowSource]:
+    def _scenes(self, label: str) -> list[_SceneSource]:
         self._host.stop_if_cancelled()
-        return [_RowSource(row, self._selection) for row in self._selection.dates[label]]
+        return [_SceneSource(row, self._selection) for row in self._selection.dates[label]]
 
-    def _step(self, dates: list[str], grid: Grid) -> _TimeStep:
+    def _composite(self, dates: list[str], grid: Grid) -> _TimeStep:
         self._host.stop_if_cancelled()
         scenes = [self._scenes(label) for label in dates]
         for day in scenes:  # pixels that need no warping come first
@@ -134,7 +139,7 @@ class ArchiveView:
         return valid / max(sum(int(inside.sum()) for _, inside in samples), 1)
 
     def _with_provenance(self, source: Source) -> Source:
-        """Record in the source's profile which rows it is made from."""
+        """Record in the source's profile which archive rows it is made from."""
         rows = [row for label in self._dates for row in self._selection.dates[label]]
         content = [(row["key"], [file.get("sha256") for file in row["files"]]) for row in rows]
         fingerprint = {
@@ -158,8 +163,8 @@ class ArchiveView:
         return source
 
 
-class _RowSource(Source):
-    """The files of one row. A pixel that is cloudy or missing in any band is NaN in all."""
+class _SceneSource(Source):
+    """The files of one scene. A pixel that is cloudy or missing in any band is NaN in all."""
 
     def __init__(self, row: Row, selection: ArchiveSelection) -> None:
         settings, names, sensor = selection.settings, selection.bands, selection.sensor
@@ -175,7 +180,8 @@ class _RowSource(Source):
             bands = {band.name: band for band in file.profile.bands}
             if bands.keys() & {*names, sensor.qa}:
                 recorded = record.get("bandScaleOffset") or {}
-                self._scalings |= {n: Scaling(*recorded.get(n, b[1:])) for n, b in bands.items()}
+                for name, band in bands.items():
+                    self._scalings[name] = Scaling(*recorded.get(name, (band.scale, band.offset)))
                 self._files.append(file)
         if missing := [name for name in names if name not in self._scalings]:
             raise InputError(f"The files of {row['key']} have no band named {missing[0]}.")
@@ -185,7 +191,8 @@ class _RowSource(Source):
     def bands_with_data(self, grid: Grid) -> Iterator[Bools]:
         """Yield, for sample windows under a grid, which bands have any data there."""
         for sample in sample_windows(footprint(grid, self.profile.grid)):
-            yield np.asarray(np.isfinite(self._reflectance(sample)[0]).any(axis=(1, 2)))
+            values, _ = self._reflectance(sample)
+            yield np.asarray(np.isfinite(values).any(axis=(1, 2)))
 
     def _reflectance(self, window: Window) -> tuple[Array, dict[str, Array]]:
         """Return the chosen bands as reflectance, and the stored values of all bands by name."""
@@ -215,7 +222,7 @@ class _RowSource(Source):
 class _TimeStep(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
-    def __init__(self, dates: list[list[_RowSource]], profile: Profile, resampling: str) -> None:
+    def __init__(self, dates: list[list[_SceneSource]], profile: Profile, resampling: str) -> None:
         self.profile, grid = profile, profile.grid
         self._dates = [
             [(to_grid(s, grid, resampling), footprint(s.profile.grid, grid)) for s in scenes]

@@ -41,14 +41,14 @@ class BandSelector:
         settings = self._settings
         with storage.open() as dataset:
             all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
-            texts = [(text or "").strip().casefold() for text in dataset.descriptions]
+            names = [(text or "").strip().casefold() for text in dataset.descriptions]
             colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}
-        is_listed = alpha in (settings.bands or ())
-        is_mask = bool(alpha) and (settings.keep_alpha or not is_listed) and self._alpha_is_mask
+        lists_alpha = alpha in (settings.bands or ())
+        is_mask = bool(alpha) and (settings.keep_alpha or not lists_alpha) and self._alpha_is_mask
         without_alpha = [band for band in all_bands if band != alpha]
         default_bands = without_alpha if is_mask and not settings.keep_alpha else all_bands
         bands = list(settings.bands or default_bands)
-        descriptions = {band: text for band, text in enumerate(texts, 1) if text}
+        descriptions = {band: text for band, text in enumerate(names, 1) if text}
         file = _FileBands(storage.name, bands, descriptions, colours)
         if self._first is None:
             self._first = file
@@ -63,28 +63,29 @@ class BandSelector:
 
     @cached_property
     def _alpha_is_mask(self) -> bool:
-        """Whether alpha is a mask in all files. The first file with a clear answer decides."""
-        verdicts = (alpha_is_mask(storage) for storage in self._storages)
-        return next((verdict for verdict in verdicts if verdict is not None), True)
+        """Whether alpha is a mask. The first file with conclusive samples decides for all."""
+        results = (alpha_is_mask(storage) for storage in self._storages)
+        return next((result for result in results if result is not None), True)
 
 
 def _match_by_name(file: _FileBands, first: _FileBands) -> list[int]:
     """Return the bands named like the first file's. Without usable names, go by position."""
     is_described = bool(file.descriptions or first.descriptions)
     expected, actual = (f.descriptions if is_described else f.colours for f in (first, file))
-    by_name = {text: band for band, text in actual.items()}
-    has_duplicates = len(by_name) < len(actual) or len(set(expected.values())) < len(expected)
-    shares_a_name = bool(by_name.keys() & set(expected.values()))
+    band_by_name = {text: band for band, text in actual.items()}
+    has_duplicates = len(band_by_name) < len(actual) or len(set(expected.values())) < len(expected)
+    shares_a_name = bool(band_by_name.keys() & set(expected.values()))
     if len(file.bands) != len(first.bands) or has_duplicates or not shares_a_name:
         return file.bands
     # An unnamed band keeps its position. 0 means that no band matches.
-    matched = [
-        by_name.get(expected.get(band, ""), position if position not in actual else 0)
+    matches = [
+        band_by_name.get(expected.get(band, ""), position if position not in actual else 0)
         for band, position in zip(first.bands, file.bands, strict=True)
     ]
-    if 0 not in matched and len(set(matched)) == len(matched):
-        return matched
-    if not (is_described and set(first.bands) <= set(expected) and set(file.bands) <= set(actual)):
+    if 0 not in matches and len(set(matches)) == len(matches):
+        return matches
+    all_are_named = set(first.bands) <= set(expected) and set(file.bands) <= set(actual)
+    if not (is_described and all_are_named):
         return file.bands
     raise InputError(
         f"{first.file_name} has the bands {join_names(expected.values(), 12)}, but "

@@ -26,7 +26,7 @@ HIDDEN_FRACTION, SAMPLED_WINDOWS = 0.9, 48
 
 
 class Mosaic(Source):
-    """Tiles on the grid of one of them, extended to cover all. Unaligned tiles are warped."""
+    """Rasters on the grid of one of them, extended to cover all. Unaligned ones are warped."""
 
     def __init__(
         self, tiles: Sequence[Source], name: str, settings: RasterImagery, report: Report
@@ -37,10 +37,10 @@ class Mosaic(Source):
         self._tiles: list[Source] = []
         windows, warped = [], []
         for tile in tiles:
-            _require_compatible(first, tile.profile)
+            _check_compatible(first, tile.profile)
             native = tile.profile.grid
             alignment = lattice.alignment(native, base)
-            window = alignment.window(native) if alignment else _window_over(tile.profile, base)
+            window = alignment.window(native) if alignment else _covering_window(tile.profile, base)
             if alignment:
                 grid = base.crop(window)
                 self._tiles.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
@@ -77,8 +77,8 @@ class Mosaic(Source):
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)
         upper, lower = shapely.STRtree(boxes).query(boxes)
         upper, lower = upper[upper < lower], lower[upper < lower]
-        shared = shapely.area(shapely.intersection(boxes[upper], boxes[lower]))
-        is_covered = shared >= HIDDEN_FRACTION * shapely.area(boxes[lower])
+        overlap = shapely.area(shapely.intersection(boxes[upper], boxes[lower]))
+        is_covered = overlap >= HIDDEN_FRACTION * shapely.area(boxes[lower])
         pairs = zip(upper[is_covered].tolist(), lower[is_covered].tolist(), strict=True)
         for pair in sorted(pairs):
             host.stop_if_cancelled()
@@ -92,21 +92,21 @@ class Mosaic(Source):
 
     def _hides(self, upper: int, lower: int) -> bool:
         """Return whether the upper tile's valid pixels cover nearly all of the lower tile's."""
-        above, below = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
+        upper_box, lower_box = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
         lower_count, hidden_count, is_same = 0, 0, True
-        side = min(max(min(below.shape) // 4, 64), CELL_SIZE)
-        for sample in islice(sample_windows(below, side), SAMPLED_WINDOWS):
-            values, valid = self._tiles[lower].read(sample.shifted(-below.row, -below.col))
+        side = min(max(min(lower_box.shape) // 4, 64), CELL_SIZE)
+        for sample in islice(sample_windows(lower_box, side), SAMPLED_WINDOWS):
+            values, valid = self._tiles[lower].read(sample.shifted(-lower_box.row, -lower_box.col))
             valid = np.ones(sample.shape, bool) if valid is None else valid
             lower_count += int(valid.sum())
-            if (part := sample.intersection(above)).area:
-                top = self._tiles[upper].read(part.shifted(-above.row, -above.col))
+            if (part := sample.intersection(upper_box)).area:
+                top = self._tiles[upper].read(part.shifted(-upper_box.row, -upper_box.col))
                 rows, cols = part.slices_in(sample)
                 covered = valid[rows, cols] & (True if top.valid is None else top.valid)
                 hidden_count += int(covered.sum())
                 is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])
         # Tiling with an overlap leaves narrow last tiles that only repeat their neighbours.
-        is_redundant_edge = is_same and below.area <= above.area / 2
+        is_redundant_edge = is_same and lower_box.area <= upper_box.area / 2
         return hidden_count >= HIDDEN_FRACTION * lower_count > 0 and not is_redundant_edge
 
     def read(self, window: Window) -> Pixels:
@@ -143,23 +143,24 @@ def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:
 
 
 def _tile_with_commonest_size(tiles: Sequence[Source]) -> Source:
-    """Return the first tile with the pixel size that covers most ground; on a tie, the finest."""
+    """Return the first tile of the pixel size that covers the most area; on a tie, the finest."""
     grids = [tile.profile.grid for tile in tiles]
     if len({(grid.crs, grid.pixel_size) for grid in grids}) == 1:
         return tiles[0]
     sizes = np.sqrt([math.prod(crs.pixel_metres(g, (g.width / 2, g.height / 2))) for g in grids])
-    ground = sizes**2 * [grid.window.area for grid in grids]
+    areas = sizes**2 * [grid.window.area for grid in grids]
     groups: list[list[int]] = []  # from fine to coarse
     for index in np.argsort(sizes).tolist():
         if groups and sizes[index] <= sizes[groups[-1][-1]] * (1 + SIZE_TOLERANCE):
             groups[-1].append(index)
         else:
             groups.append([index])
-    largest = max(ground[group].sum() for group in groups)
-    return tiles[min(next(g for g in groups if ground[g].sum() >= largest * (1 - SIZE_TOLERANCE)))]
+    largest = max(areas[group].sum() for group in groups)
+    best_group = next(g for g in groups if areas[g].sum() >= largest * (1 - SIZE_TOLERANCE))
+    return tiles[min(best_group)]
 
 
-def _require_compatible(first: Profile, other: Profile) -> None:
+def _check_compatible(first: Profile, other: Profile) -> None:
     expected, actual = (f"{len(p.bands)} bands of {p.dtype}" for p in (first, other))
     if actual != expected:
         raise InputError(
@@ -173,12 +174,12 @@ def _require_compatible(first: Profile, other: Profile) -> None:
         )
 
 
-def _window_over(tile: Profile, grid: Grid) -> Window:
+def _covering_window(tile: Profile, grid: Grid) -> Window:
     bounds = crs.project_bounds(tile.grid.bounds, tile.grid.crs, grid.crs)
     if bounds is None or bounds[0] > bounds[2]:
         raise InputError(
-            f"{tile.product_id} has no place in {crs.display_name(grid.crs)}, the mosaic's CRS. "
-            "Make a dataset of its own from it."
+            f"{tile.product_id} cannot be projected to {crs.display_name(grid.crs)}, the mosaic's "
+            "CRS. Make a separate dataset from it."
         )
     return grid.window_covering(bounds)
 
@@ -189,5 +190,5 @@ def _fingerprint(tiles: Sequence[Profile]) -> dict[str, Any]:
         | {k: v for k, v in tile.fingerprint.items() if k not in READ_OPTION_KEYS}
         for tile in tiles
     ]
-    shared = {key: tiles[0].fingerprint[key] for key in READ_OPTION_KEYS}
-    return {"kind": "mosaic", "files": files, **shared}
+    read_options = {key: tiles[0].fingerprint[key] for key in READ_OPTION_KEYS}
+    return {"kind": "mosaic", "files": files, **read_options}

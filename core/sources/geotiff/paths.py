@@ -28,8 +28,8 @@ def expand_path(pattern: str, output: Path) -> list[str]:
     if is_archive(path):
         raise InputError(f"{path} is a scene archive. Set imagery.type to archive.")
     if path.is_dir():
-        found = [file for file in path.iterdir() if file.suffix.lower() in RASTER_SUFFIXES]
-        if not found and (path / "hdr.adf").exists():
+        files = [file for file in path.iterdir() if file.suffix.lower() in RASTER_SUFFIXES]
+        if not files and (path / "hdr.adf").exists():
             return [pattern]  # an ArcInfo grid is a folder
         problem = f"The folder {path} holds no rasters. For its subfolders write {path}/**/*.tif."
     elif not path.exists() and glob.has_magic(pattern) and path.is_absolute():
@@ -37,17 +37,17 @@ def expand_path(pattern: str, output: Path) -> list[str]:
         root = next(parent for parent in path.parents if parent.is_dir())
         rest = str(path.relative_to(root))
         matches = (root / name for name in glob.glob(rest, root_dir=root, recursive=True))  # noqa: PTH207
-        found = [file for file in matches if file.suffix.lower() not in SIDECAR_SUFFIXES]
+        files = [file for file in matches if file.suffix.lower() not in SIDECAR_SUFFIXES]
         problem = f"No raster matches {pattern}."
     else:
         return [pattern]
-    usable = [
+    rasters = [
         str(file)
-        for file in found
+        for file in files
         if file.is_file() and not file.name.startswith(".") and output not in file.parents
     ]
-    if not usable and any(output in file.parents for file in found):
+    if not rasters and any(output in file.parents for file in files):
         raise InputError(f"The rasters lie in the dataset's folder, {output}. Choose a new folder.")
-    if not usable:
+    if not rasters:
         raise InputError(problem)
-    return sorted(usable)
+    return sorted(rasters)

@@ -18,7 +18,7 @@ from ..base import Imagery, Probe
 from .paths import expand_path
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # a URL can hold a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # a URL can hold an API key
 class RasterImagery(Imagery):
     """Any raster that GDAL opens. A list of such blocks puts several sources on one grid."""
 
@@ -130,14 +130,14 @@ class RasterImagery(Imagery):
     ) -> RasterImagery:
         """Keep the dataset's treatment of alpha, and the file that gave a mosaic its pixel size.
 
-        A legacy dataset has no notes on either, and was made with other defaults.
+        A legacy dataset records neither, and was made with different defaults.
         """
         block, bands = self, fingerprint.get("bands")
-        is_valid = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)
+        are_valid = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)
         had_alpha = "alpha" in notes or (is_legacy and notes.get("missing_from") == "alpha")
-        if had_alpha and is_valid and bands and self.bands is None:
-            was_kept = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
-            block = replace(block, bands=tuple(bands), keep_alpha=self.keep_alpha or was_kept)
+        if had_alpha and are_valid and bands and self.bands is None:
+            was_band = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
+            block = replace(block, bands=tuple(bands), keep_alpha=self.keep_alpha or was_band)
         if "mosaic_grid" in notes or (is_legacy and fingerprint.get("kind") == "mosaic"):
             block = replace(block, mosaic_grid="first")
         return block

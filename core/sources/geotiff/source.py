@@ -37,7 +37,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
         storages.append(downloads.open_storage(path))
     files = _open_files(storages, settings, context)
     _mark_categorical_bands(files, settings)
-    _require_data_in_every_band(files, context)
+    _check_every_band(files, context)
     tiles = [
         rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
         for file in files
@@ -78,22 +78,22 @@ def _open_files(
 
 def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) -> None:
     first = files[0]
-    count = len(first.profile.bands)
-    categorical = frozenset(range(count) if settings.categorical else ())
+    band_count = len(first.profile.bands)
+    categorical = frozenset(range(band_count) if settings.categorical else ())
     # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
-    should_sample = bool(settings.name) or (count == 1 and not first.storage.is_remote)
-    is_colour_image = first.is_picture and count > 1
+    should_sample = bool(settings.name) or (band_count == 1 and not first.storage.is_remote)
+    is_colour_image = first.is_picture and band_count > 1
     if settings.categorical is None and should_sample and not is_colour_image:
-        sampled = files[:: math.ceil(len(files) / SAMPLED_FILES)]
-        categorical = frozenset().union(*map(categorical_bands, sampled))
+        samples = files[:: math.ceil(len(files) / SAMPLED_FILES)]
+        categorical = frozenset().union(*map(categorical_bands, samples))
     for file in files:
         file.profile = replace(file.profile, categorical=file.profile.categorical | categorical)
 
 
-def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -> None:
+def _check_every_band(files: list[RasterFile], context: OpenContext) -> None:
     first, area = files[0], context.area
-    count = len(first.profile.bands)
-    if not all(file.may_have_empty_band and len(file.profile.bands) == count for file in files):
+    band_count = len(first.profile.bands)
+    if not all(f.may_have_empty_band and len(f.profile.bands) == band_count for f in files):
         return
     box = area and Grid.from_bounds(area.box_crs, area.box)
 
@@ -111,7 +111,7 @@ def _require_data_in_every_band(files: list[RasterFile], context: OpenContext) -
 
 
 def _apply_palette_or_collar(
-    file: RasterFile, settings: RasterImagery, count: int, report: Report
+    file: RasterFile, settings: RasterImagery, file_count: int, report: Report
 ) -> Source:
     """Return the file with its palette expanded to RGB, or with its collar masked."""
     if file.palette is not None:
@@ -121,13 +121,13 @@ def _apply_palette_or_collar(
     is_photo = len(profile.bands) > 2 or settings.name in (None, "before", "after")
     if file.has_nodata_or_mask or profile.categorical or not (file.is_picture and is_photo):
         return file
-    source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=count > 1)
+    source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=file_count > 1)
     # For mosaic tiles and remote files, the collar is detected only when they are read.
-    if count == 1 and not profile.is_remote and (colours := " and ".join(source.colours)):
+    if file_count == 1 and not profile.is_remote and (colours := " and ".join(source.colours)):
         notes = profile.notes | {"missing_from": f"{colours} collar"}
         source.profile = replace(profile, notes=notes)
         report.warn(
             f"The {colours} collar of {file.name} counts as missing imagery. "
-            "If it is ground, set imagery.nodata to nan."
+            "If it is real imagery, set imagery.nodata to nan."
         )
     return source

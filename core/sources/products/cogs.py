@@ -17,27 +17,28 @@ from .stack import BandStack, ProductInfo, SceneMask
 def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     downloads = Downloads(context.host)
     result = choose_item(settings.search, settings.default_catalog, context, downloads.client)
-    setting_of = dict.fromkeys([settings.scl_asset] if settings.scl_mask else [], "scl_asset")
-    setting_of |= dict.fromkeys(settings.bands, "bands")
-    addresses = {asset: result.address(asset, setting) for asset, setting in setting_of.items()}
+    # For each asset, the recipe key that names it, for error messages.
+    asset_keys = dict.fromkeys([settings.scl_asset] if settings.scl_mask else [], "scl_asset")
+    asset_keys |= dict.fromkeys(settings.bands, "bands")
+    addresses = {asset: result.address(asset, key) for asset, key in asset_keys.items()}
     files = {
         asset: _open_asset(asset, downloads.open_remote(address), context.report)
         for asset, address in addresses.items()
     }
     grid = min((files[band].profile.grid for band in settings.bands), key=lambda g: g.pixel_area)
-    on_grid = {asset: to_grid(file, grid, "nearest") for asset, file in files.items()}
-    mask = SceneMask(on_grid[settings.scl_asset], settings.scl_mask) if settings.scl_mask else None
+    sources = {asset: to_grid(file, grid, "nearest") for asset, file in files.items()}
+    mask = SceneMask(sources[settings.scl_asset], settings.scl_mask) if settings.scl_mask else None
     versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
     item = result.item
     info = ProductInfo("stac_cog", item.id, result.fingerprint, item_credit(item), versions)
-    return BandStack([on_grid[band] for band in settings.bands], mask, info, context.area)
+    return BandStack([sources[band] for band in settings.bands], mask, info, context.area)
 
 
 def _open_asset(asset: str, storage: RemoteStorage, report: Report) -> RasterFile:
     """Open an asset, and name its bands after its key."""
     file = RasterFile(storage, report, title=asset, needs_every_band=True)
-    stored = file.profile.bands
-    names = [asset] if len(stored) == 1 else [f"{asset}_{n + 1}" for n in range(len(stored))]
-    bands = tuple(band._replace(name=name) for band, name in zip(stored, names, strict=True))
+    originals = file.profile.bands
+    names = [asset] if len(originals) == 1 else [f"{asset}_{n + 1}" for n in range(len(originals))]
+    bands = tuple(band._replace(name=name) for band, name in zip(originals, names, strict=True))
     file.profile = replace(file.profile, bands=bands)
     return file

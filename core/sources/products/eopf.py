@@ -49,7 +49,7 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
-        raise InputError(f"The bands of {store.title} do not cover the same ground.")
+        raise InputError(f"The bands of {store.title} do not have the same extent.")
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
     credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
     files = tuple(path for band in bands.values() for path in band.array.local_files())
@@ -75,7 +75,7 @@ class _Band(Source):
 
     def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
         group, stored_metres = _find_group(store, name, metres)
-        self.array, self._is_class = ZarrArray(store, f"{group}/{name}"), name == SCENE_CLASSES
+        self.array, self._is_scl = ZarrArray(store, f"{group}/{name}"), name == SCENE_CLASSES
         self._upsampling, self._downsampling = stored_metres // metres, metres // stored_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
         if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == stored_metres:
@@ -84,7 +84,7 @@ class _Band(Source):
         transform = (float(metres), 0.0, left, 0.0, -float(metres), top)
         height, width = (side * stored_metres // metres for side in self.array.shape)
         grid = Grid(_read_crs(store, self.array), transform, height, width)
-        categorical = frozenset([0] if self._is_class else [])
+        categorical = frozenset([0] if self._is_scl else [])
         self.profile = Profile(
             grid, (Band(name),), "float32", math.nan, store.name, {}, categorical=categorical
         )
@@ -93,10 +93,11 @@ class _Band(Source):
         rows, cols = window.slices_in(self.profile.grid.window)
         if self._upsampling > 1:
             values = self._upsample(rows, cols)
-        elif (k := self._downsampling) > 1:
-            stored = self.array.read(*(slice(s.start * k, s.stop * k) for s in (rows, cols)))
-            blocks = stored.reshape(window.height, k, window.width, k)
-            values = blocks[:, k // 2, :, k // 2] if self._is_class else blocks.mean(axis=(1, 3))
+        elif (factor := self._downsampling) > 1:
+            slices = (slice(axis.start * factor, axis.stop * factor) for axis in (rows, cols))
+            stored, centre = self.array.read(*slices), factor // 2
+            blocks = stored.reshape(window.height, factor, window.width, factor)
+            values = blocks[:, centre, :, centre] if self._is_scl else blocks.mean(axis=(1, 3))
         else:
             values = self.array.read(rows, cols)
         return Pixels(values.astype(np.float32)[None], none_if_all_valid(np.isfinite(values)))
@@ -106,11 +107,11 @@ class _Band(Source):
         factor, positions = self._upsampling, []
         for part, size in zip((rows, cols), self.array.shape, strict=True):
             position = (2 * np.arange(part.start, part.stop) + 1 - factor) / (2 * factor)
-            positions.append((position.round() if self._is_class else position).clip(0, size - 1))
+            positions.append((position.round() if self._is_scl else position).clip(0, size - 1))
         slices = [slice(math.floor(axis[0]), math.ceil(axis[-1]) + 1) for axis in positions]
         values = self.array.read(*slices)
         for position, part in zip(positions, slices, strict=True):
-            low, high = (edge(position).astype(int) - part.start for edge in (np.floor, np.ceil))
+            low, high = (snap(position).astype(int) - part.start for snap in (np.floor, np.ceil))
             weight = (position % 1)[:, None]
             values = (values[low] * (1 - weight) + values[high] * weight).T
         return values
@@ -136,5 +137,5 @@ def _read_crs(store: ZarrStore, array: ZarrArray) -> str:
         or root.get("stac_discovery", {}).get("properties", {}).get("proj:code")
     )
     if not text:
-        raise InputError(f"{store.title} does not state its CRS.")
+        raise InputError(f"{store.title} does not specify its CRS.")
     return crs.canonical(text)

@@ -48,13 +48,13 @@ class SearchResult:
 def choose_item(
     search: Search, default_catalog: str, context: OpenContext, client: Client
 ) -> SearchResult:
-    """Return the least cloudy item that covers the area, unless `search.prefer` qualifies."""
+    """Return `search.prefer` if it qualifies, else the least cloudy item that covers the area."""
     if context.area is None:
         with error_subject("region"):
             raise InputError("A search needs an area (in a recipe: region).")
     box = lonlat.from_bounds(context.area.box, context.area.box_crs)
     if box.is_empty:
-        raise InputError("The area has no place on the Earth. Check its CRS.")
+        raise InputError("The area does not lie on the Earth. Check its CRS.")
     catalog = search.catalog or default_catalog
     title = public_url(catalog).rstrip("/")
     items, malformed = [], []
@@ -66,13 +66,13 @@ def choose_item(
     if malformed:
         context.report.warn(f"Malformed items of {title} are left out: {join_names(malformed, 5)}.")
     covering = [item for item in items if _footprint(item).covers(box)]
-    clear = [item for item in covering if _cloud(item) <= search.max_cloud]
+    clear = [item for item in covering if _cloud_percent(item) <= search.max_cloud]
     if not clear:
         raise InputError(
-            f"{title} has no fitting item of {search.collection} in {search.datetime}. "
+            f"{title} has no suitable item of {search.collection} in {search.datetime}. "
             + _no_item_reason(items, covering)
         )
-    best = min(clear, key=lambda i: (i.id != search.prefer, _cloud(i), i.datetime, i.id))
+    best = min(clear, key=lambda i: (i.id != search.prefer, _cloud_percent(i), i.datetime, i.id))
     fingerprint = {"stac": {"catalog": title, "collection": search.collection, "item": best.id}}
     return SearchResult(best, fingerprint, client, _find_provider(catalog, client, context.host))
 
@@ -81,17 +81,17 @@ def item_credit(item: stac.Item) -> str | None:
     """Return the attribution that an item's imagery needs."""
     if "sentinel" in f"{item.properties.get('platform')} {item.record.get('collection')}".lower():
         return f"{COPERNICUS} {item.datetime.year}"
-    return ", ".join(party["name"] for party in item.properties.get("providers") or ()) or None
+    return ", ".join(entry["name"] for entry in item.properties.get("providers") or ()) or None
 
 
 def _find_provider(catalog: str, client: Client, host: Host) -> Provider | None:
-    """Return the provider that runs a catalogue, if it signs assets without an account.
+    """Return the provider that hosts a catalogue, if it signs assets without an account.
 
     A recipe does not name a provider, so it must not spend the user's login or quota on one.
     """
     for cls in provider_classes().values():
-        runs_catalog = cls.stac_url and same_host(expand_variables(catalog), cls.stac_url)
-        if runs_catalog and not cls.login_variables:
+        hosts_catalog = cls.stac_url and same_host(expand_variables(catalog), cls.stac_url)
+        if hosts_catalog and not cls.login_variables:
             return cls(client, host, ProviderOptions(), FetchScope())
     return None
 
@@ -123,7 +123,7 @@ def _footprint(item: stac.Item) -> Geometry:
     return item.footprint or shapely.box(*item.record["bbox"])
 
 
-def _cloud(item: stac.Item) -> float:
+def _cloud_percent(item: stac.Item) -> float:
     return 100 if item.cloud is None else item.cloud
 
 
@@ -132,6 +132,6 @@ def _no_item_reason(items: list[stac.Item], covering: list[stac.Item]) -> str:
         return "None touches the area. Widen search.datetime, or check search.collection."
     if not covering:
         return f"Of {len(items):,} that touch the area, none covers it all. Use a smaller area."
-    clearest = min(covering, key=_cloud)
-    cloud = "states no cloud cover" if clearest.cloud is None else f"has {clearest.cloud:g}% cloud"
+    clearest = min(covering, key=_cloud_percent)
+    cloud = "has no cloud value" if clearest.cloud is None else f"has {clearest.cloud:g}% cloud"
     return f"The clearest that covers the area {cloud}. Raise search.max_cloud, or widen the dates."

@@ -30,9 +30,9 @@ def parse_datetime(text: str, *, is_end: bool = False) -> datetime:
 
     With `is_end`, a date means the last moment of that day.
     """
-    if not (found := DATETIME.fullmatch(text.strip().upper())):
+    if not (match := DATETIME.fullmatch(text.strip().upper())):
         raise ValueError(text)
-    return parse_utc(f"{found[0]}T23:59:59.999999" if is_end and not found["clock"] else found[0])
+    return parse_utc(f"{match[0]}T23:59:59.999999" if is_end and not match["clock"] else match[0])
 
 
 def parse_interval(period: str) -> list[datetime | None]:
@@ -45,15 +45,15 @@ def parse_interval(period: str) -> list[datetime | None]:
 
 
 class Period(Kind):
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         try:
             start, end = parse_interval(str(value))
         except (ValueError, OverflowError):
-            raise self.invalid(value, place) from None
+            raise self.invalid(value, key_path) from None
         if not (start or end):
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         if start and end and start > end:
-            raise place.error("it ends before it starts.")
+            raise key_path.error("it ends before it starts.")
         return str(value).strip()
 
     def describe(self) -> str:
@@ -61,17 +61,17 @@ class Period(Kind):
 
 
 class CatalogueAddress(PathOrUrl):
-    def parse(self, value: Any, place: KeyPath) -> str:
-        address = super().parse(value, place)
+    def parse(self, value: Any, key_path: KeyPath) -> str:
+        address = super().parse(value, key_path)
         if not is_url(address) or address.startswith("s3:"):
-            raise place.error("it must start with https:// or http://.")
+            raise key_path.error("it must start with https:// or http://.")
         return address
 
     def describe(self) -> str:
         return "an address"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # an address can hold a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # a URL can hold an API key
 class Search:
     """Finds the least cloudy item that covers the region's box. A tie goes to the earliest."""
 
@@ -96,6 +96,8 @@ class Search:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ProductImagery(Imagery):
+    """The settings that COG and Zarr products share."""
+
     default_catalog: ClassVar[str]
     is_slow_to_read = True
 

@@ -29,7 +29,7 @@ class ProductInfo(NamedTuple):
     product_id: str
     fingerprint: dict[str, Any]
     credit: str | None
-    versions: object  # of its files, since they can be replaced under the same name
+    versions: object  # identifies its files' contents, which can change under the same name
     local_files: tuple[Path, ...] = ()
 
 
@@ -46,7 +46,7 @@ class BandStack(Source):
     ) -> None:
         self._layers, self._mask = layers, mask
         profiles = [layer.profile for layer in layers]
-        is_class = [n in p.categorical for p in profiles for n in range(len(p.bands))]
+        is_categorical = [n in p.categorical for p in profiles for n in range(len(p.bands))]
         fingerprint = info.fingerprint | ({"scl_mask": list(mask.masked)} if mask else {})
         notes = {key: note for profile in profiles for key, note in profile.notes.items()}
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
@@ -59,23 +59,24 @@ class BandStack(Source):
             bands=tuple(band for profile in profiles for band in profile.bands),
             dtype=np.result_type(*(profile.dtype for profile in profiles)).name,
             nodata=nodata,
-            categorical=frozenset(np.flatnonzero(is_class).tolist()),
+            categorical=frozenset(np.flatnonzero(is_categorical).tolist()),
             notes=notes,
             part_files=(info.local_files,),
             parts=(([info.product_id, fingerprint], profiles[0].grid),),
         )
-        self._area = area.window(self.profile) if area else self.profile.grid.window
-        self._has_every_band = False
+        self._area_window = area.window(self.profile) if area else self.profile.grid.window
+        self._bands_checked = False
 
-    def _require_every_band(self) -> None:
+    def _check_every_band(self) -> None:
         """Raise if a band is empty over the area, since every pixel would then be missing."""
         names = [layer.profile.bands[0].name for layer in self._layers]
-        windows = sample_windows(self._area)
+        windows = sample_windows(self._area_window)
         samples = (
-            _have_data([layer.read(window).valid for layer in self._layers]) for window in windows
+            _layers_with_data([layer.read(window).valid for layer in self._layers])
+            for window in windows
         )
         require_data_in_every_band(samples, names, self.profile.product_id)
-        self._has_every_band = True
+        self._bands_checked = True
 
     def read(self, window: Window) -> Pixels:
         values, masks, first = self.profile.new_array(window.shape), [], 0
@@ -85,18 +86,22 @@ class BandStack(Source):
             masks.append(pixels.valid)
             first += len(pixels.values)
         # The check downloads samples, so it runs only once a read finds an empty band.
-        if not self._has_every_band and len(set(_have_data(masks).tolist())) > 1:
-            self._require_every_band()
+        if not self._bands_checked and _only_some(_layers_with_data(masks)):
+            self._check_every_band()
         valid = reduce(combine_masks, masks)
         if self._mask:
-            classes, classified = self._mask.classes.read(window)
+            classes, classes_valid = self._mask.classes.read(window)
             is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.masked)
-            is_clear &= True if classified is None else classified
+            is_clear &= True if classes_valid is None else classes_valid
             if self.profile.nodata is not None:
                 values[:, ~is_clear] = self.profile.nodata
             valid = combine_masks(valid, is_clear)
         return Pixels(values, none_if_all_valid(valid))
 
 
-def _have_data(masks: Sequence[Bools | None]) -> Bools:
+def _only_some(flags: Bools) -> bool:
+    return bool(flags.any() and not flags.all())
+
+
+def _layers_with_data(masks: Sequence[Bools | None]) -> Bools:
     return np.array([valid is None or valid.any() for valid in masks])

@@ -13,7 +13,7 @@ from ...settings.secrets import Secret, secret_as_variable
 from ..base import Probe, WebImagery
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # a layer's source can hold a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # a layer's source can hold an API key
 class RenderedImagery(WebImagery):
     """A layer or group as QGIS draws it, as RGB on the recipe's `grid`. It runs only in QGIS."""
 

@@ -97,8 +97,8 @@ class _RenderedTileLoader(TileLoader):
     def wait_for_abandoned(self, futures: Sequence[Future[Any]]) -> None:
         wait(futures)  # the host may be about to close
 
-    def load_tile(self, cell: Window) -> TileImage:
-        part = cell.intersection(self._grid.window)
+    def load_tile(self, tile: Window) -> TileImage:
+        part = tile.intersection(self._grid.window)
         padded = part.padded(MARGIN if self._renderer.info.needs_margin else 0)
         draw = partial(self._renderer.draw, self._grid.crop(padded), self._waiter.stop.is_set)
         rgba, problem = retry(draw, self._waiter, on=ServiceError)
@@ -108,8 +108,8 @@ class _RenderedTileLoader(TileLoader):
 
 def _north_up(grid: Grid) -> Grid:
     """Return `grid` if QGIS can render on it, or else a north-up grid of square pixels over it."""
-    a, e = grid.transform[::4]
-    if not grid.is_rotated and a > 0 and math.isclose(a, -e, rel_tol=1e-6):
+    x_step, _, _, _, y_step, _ = grid.transform
+    if not grid.is_rotated and x_step > 0 and math.isclose(x_step, -y_step, rel_tol=1e-6):
         return grid
     size, (left, _, _, top) = min(grid.pixel_size), grid.bounds
     origin = Grid(grid.crs, (size, 0.0, left, 0.0, -size, top), 1, 1)

@@ -22,11 +22,11 @@ CREDITS = {
 }
 
 
-def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileService:
+def map_service(settings: EarthEngineMap, bounds: Bounds, host: Host) -> TileService:
     """Create the map and return its tile service.
 
-    `degrees` must span whole tiles, so that a cached tile does not depend on the area. The map's
-    URL changes on each run and lets anyone see the map, so only the template holds it.
+    `bounds`, in degrees, must span whole tiles, so that a cached tile does not depend on the area.
+    The map's URL changes on each run and gives anyone access, so it is kept out of the fingerprint.
     """
     asset = settings.asset
     with closing(Client(host, 1)) as client:
@@ -35,24 +35,24 @@ def map_service(settings: EarthEngineMap, degrees: Bounds, host: Host) -> TileSe
             if settings.image:
                 image = session.ee.Image(asset)
             else:
-                image = _composite(settings, degrees, session)
+                image = _composite(settings, bounds, session)
             rgb = image.visualize(**settings.vis.to_manifest())
-            created = session.post("maps?fields=name", rgb, fileFormat="AUTO_JPEG_PNG").json()
-            if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(created.get("name"))):
+            reply = session.post("maps?fields=name", rgb, fileFormat="AUTO_JPEG_PNG").json()
+            if not re.fullmatch(r"projects/[\w.:-]+/maps/[^\s/{}]+", str(reply.get("name"))):
                 raise ServiceError("the reply names no map")
         except ServiceError as error:
             raise ServiceError(f"No map of {asset} could be made: {error}.", error.status) from None
     attribution = "".join(text for prefix, text in CREDITS.items() if asset.startswith(prefix))
     return TileService(
-        f"{session.url}/v1/{created['name']}/tiles/{{z}}/{{x}}/{{y}}",
+        f"{session.url}/v1/{reply['name']}/tiles/{{z}}/{{x}}/{{y}}",
         f"earth-engine:{asset}",
         {"earth_engine": settings.to_manifest()},
         f"{attribution}{asset}, rendered by Google Earth Engine",
     )
 
 
-def _composite(settings: EarthEngineMap, degrees: Bounds, session: EarthEngineSession) -> Any:
-    ee, images = session.ee, session.images(settings.asset, degrees)
+def _composite(settings: EarthEngineMap, bounds: Bounds, session: EarthEngineSession) -> Any:
+    ee, images = session.ee, session.images(settings.asset, bounds)
     if settings.start or settings.end:
         images = images.filterDate(str(settings.start or EARLIEST), str(settings.end or LATEST))
     if settings.max_cloud is not None:

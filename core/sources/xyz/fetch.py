@@ -73,8 +73,8 @@ class TileFetcher:
         return results[0]
 
     def detect_tile_size(self, tile: Tile) -> int | None:
-        """Return the service's tile size in pixels, or None if this tile does not tell."""
-        with suppress(ServiceError):  # the run will meet this failure again and report it
+        """Return the service's tile size in pixels, or None if this tile does not reveal it."""
+        with suppress(ServiceError):  # the run will hit this failure again and report it
             return self.fetch(tile, lambda data, _: _tile_size_of(data))
         return None
 
@@ -88,8 +88,8 @@ class XyzTileLoader(TileLoader):
     def thread_context(self) -> Any:
         return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
 
-    def load_tile(self, cell: Window) -> TileImage:
-        tile = Tile(self._zoom, cell.col // self._size, cell.row // self._size)
+    def load_tile(self, window: Window) -> TileImage:
+        tile = Tile(self._zoom, window.col // self._size, window.row // self._size)
         image = self._fetcher.fetch(tile, self._decode)
         if self._black_is_missing and image.rgb.min() == 0:
             has_colour = (image.rgb[..., 0] | image.rgb[..., 1] | image.rgb[..., 2]) > 0

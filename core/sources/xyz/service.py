@@ -38,7 +38,7 @@ class Tile(NamedTuple):
         return f"{self.zoom}/{self.x}/{self.y}"
 
 
-@dataclass(frozen=True, repr=False)  # its template and headers can hold a key
+@dataclass(frozen=True, repr=False)  # its template and headers can hold an API key
 class TileService:
     template: str
     product_id: str
@@ -68,7 +68,7 @@ class TileService:
 
 
 def check_template(template: str) -> None:
-    """Raise a RecipeError if a template is invalid. Messages omit it, since it can hold a key."""
+    """Raise a RecipeError if a template is invalid. Messages omit it, as it can be secret."""
     try:
         scheme, netloc, *_ = parts = urlsplit(template)
     except ValueError:
@@ -77,7 +77,7 @@ def check_template(template: str) -> None:
         raise RecipeError("url_template must start with https:// or http://.")
     reject_osm_tiles(template)
     if PLACEHOLDER.search(netloc):
-        raise RecipeError("url_template has braces in its host. Name one server, as a for {s}.")
+        raise RecipeError("url_template has braces in its host. Replace {s} with a subdomain.")
     if set(PLACEHOLDER.findall(template)) not in PLACEHOLDER_SETS:
         raise RecipeError(
             "url_template needs {z}, {x} and {y}, and no other braces. Write {-y} for rows "
@@ -95,7 +95,7 @@ def reject_osm_tiles(url: str) -> None:
 
 @lru_cache(maxsize=16)
 def slow_hash(secret: str) -> str:
-    """Hash text that holds a key, slowly enough to make guessing the key impractical."""
+    """Hash a secret, slowly enough to make guessing it impractical."""
     return hashlib.pbkdf2_hmac("sha256", secret.encode(), SALT, ROUNDS).hex()
 
 

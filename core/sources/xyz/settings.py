@@ -40,10 +40,10 @@ PER_BAND_KEYS = ("min", "max", "gamma")
 
 
 class Colour(Text):
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         if not isinstance(value, str):  # YAML would have dropped the leading zeros of 008000
-            raise self.invalid(value, place, " Put it in quotes.")
-        return super().parse(value, place)
+            raise self.invalid(value, key_path, " Put it in quotes.")
+        return super().parse(value, key_path)
 
     def describe(self) -> str:
         return "a CSS colour, like red or '008000'"
@@ -126,8 +126,8 @@ class EarthEngineMap:
 
     @property
     def cloud_field(self) -> str | None:
-        known = (name for prefix, name in CLOUD_PROPERTIES.items() if self.asset.startswith(prefix))
-        return self.cloud_property or next(known, None)
+        names = (name for prefix, name in CLOUD_PROPERTIES.items() if self.asset.startswith(prefix))
+        return self.cloud_property or next(names, None)
 
     def to_manifest(self) -> dict[str, Any]:
         """Return the settings that determine the pixels, in the form of mapcv's manifest."""
@@ -137,18 +137,18 @@ class EarthEngineMap:
 
 
 class Headers(Kind):
-    """HTTP headers. Error messages omit the values, which can be keys."""
+    """HTTP headers. Error messages omit the values, which can be API keys."""
 
-    def parse(self, value: Any, place: KeyPath) -> dict[str, str]:
+    def parse(self, value: Any, key_path: KeyPath) -> dict[str, str]:
         if not isinstance(value, dict) or not all(HEADER_NAME.fullmatch(str(k)) for k in value):
-            raise place.error("write the name of a header, then its value: {X-Key: value}.")
-        return {str(k): Secret().parse(text, place.child(str(k))) for k, text in value.items()}
+            raise key_path.error("write the name of a header, then its value: {X-Key: value}.")
+        return {str(k): Secret().parse(text, key_path.child(str(k))) for k, text in value.items()}
 
     def describe(self) -> str:
         return f"a mapping from name to {Secret().describe()}"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # its template and headers can hold a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # its template and headers can hold an API key
 class XyzImagery(WebImagery):
     """Web tiles, as RGB in EPSG:3857. It needs a `region`, and takes the whole tiles under it."""
 
@@ -210,7 +210,7 @@ class XyzImagery(WebImagery):
             object.__setattr__(self, "chunk_rows", self.strip_rows * ROWS_PER_STRIP)
 
     def probe(self, host: Host, output: Path) -> Probe:
-        return Probe()  # for tiles, people give an extent in degrees
+        return Probe()  # for tiles, an extent without a CRS is in degrees
 
     def image_identity(self, profile: Profile) -> object:
         return profile.product_id, profile.fingerprint  # a named service has an empty fingerprint

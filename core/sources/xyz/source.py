@@ -35,9 +35,9 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     zoom = _zoom_for(settings, box, size)
     world = _world_grid(zoom, size)
     covered = world.window_covering(box).intersection(world.window)
-    first = covered._replace(height=1, width=1)
-    last = first.shifted(covered.height - 1, covered.width - 1)
-    window = Window.union(first.cells(size) + last.cells(size))  # of whole tiles
+    top_left = covered._replace(height=1, width=1)
+    bottom_right = top_left.shifted(covered.height - 1, covered.width - 1)
+    window = Window.union(top_left.cells(size) + bottom_right.cells(size))  # of whole tiles
     if (count := window.area // size**2) > MAX_TILES:
         raise RecipeError(
             f"The area has {count:,} tiles at zoom {zoom}, and the limit is {MAX_TILES:,}. "
@@ -82,8 +82,8 @@ def _mercator_bounds(area: Area | None) -> Bounds:
     """Return the area's bounds in Web Mercator."""
     if area is None:
         as_key = ", as region."
-        how = remedy(cli=as_key, recipe_algorithm=as_key, algorithm=": AOI or EXTENT.", dock=".")
-        raise InputError("Tiles cover the whole world, so choose an area" + how)
+        hint = remedy(cli=as_key, recipe_algorithm=as_key, algorithm=": AOI or EXTENT.", dock=".")
+        raise InputError("Tiles cover the whole world, so choose an area" + hint)
     degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
     box = crs.project_bounds(area.box, area.box_crs, MERCATOR)
     if not (degrees and box) or max(-degrees[1], degrees[3]) > MAX_LATITUDE:

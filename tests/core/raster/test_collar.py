@@ -111,7 +111,7 @@ def test_collar_is_only_detected_in_8_bit_photos_without_nodata(tmp_path, dtype,
 
 @pytest.mark.parametrize("seed", range(6))
 def test_collar_mask_does_not_depend_on_the_window(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(collar, "CELL_SIZE", 16)
+    monkeypatch.setattr(collar, "TILE_SIZE", 16)
     rng, values = np.random.default_rng(seed), photo((90, 130))
     black = rng.random((90, 130)) < 0.58  # near percolation, where components wind the most
     black[0], black[-1], black[:, 0], black[:, -1] = True, False, False, False
