@@ -76,17 +76,17 @@ class SensorSettings:
 class ProviderName(Choice):
     """A provider's name. For one that only DataLoader has, the error suggests an alternative."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         if closest := UNSUPPORTED_PROVIDERS.get(str(value).strip().lower()):
-            raise place.error(f"Patchmill lacks DataLoader's provider {value}. Try {closest}.")
-        return super().parse(value, place)
+            raise key_path.error(f"Patchmill lacks DataLoader's provider {value}. Try {closest}.")
+        return super().parse(value, key_path)
 
 
 class NameOrBlock(Block):
     """A block that may be shortened to the value of its key `name`."""
 
-    def parse(self, value: Any, place: KeyPath, **arguments: Any) -> Any:
-        return super().parse({"name": value} if isinstance(value, str) else value, place)
+    def parse(self, value: Any, key_path: KeyPath, **arguments: Any) -> Any:
+        return super().parse({"name": value} if isinstance(value, str) else value, key_path)
 
 
 @dataclass(frozen=True, kw_only=True)

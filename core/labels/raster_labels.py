@@ -17,7 +17,7 @@ from ..raster.identity import file_identity
 from ..raster.longitudes import wrap_longitudes
 from ..raster.raster_file import READ_OPTION_KEYS, RasterFile
 from ..raster.remote.downloads import Downloads
-from ..raster.sampling import CELL_SIZE, sample_windows
+from ..raster.sampling import SAMPLE_SIZE, sample_windows
 from ..raster.source import Pixels, Source
 from ..raster.storage import Storage
 from ..raster.warp import Warped, footprint, rectify, transform_margin
@@ -238,7 +238,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         def samples() -> Iterator[Pixels]:
             # A single band is rarely a hand-painted mask, so it is only sampled.
             side, limit = (
-                (SCAN_SIZE, None) if self._is_rgb_mask else (2 * CELL_SIZE, SAMPLED_WINDOWS)
+                (SCAN_SIZE, None) if self._is_rgb_mask else (2 * SAMPLE_SIZE, SAMPLED_WINDOWS)
             )
             for sample in islice(sample_windows(window, side), limit):
                 self.context.host.stop_if_cancelled()
@@ -276,7 +276,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         if file.profile.nodata != 0 or settings.nodata is not None or len(foreground) > 1:
             return False
         values, source = set(values), self._raster.source
-        side = CELL_SIZE if file.storage.is_remote else SCAN_SIZE
+        side = SAMPLE_SIZE if file.storage.is_remote else SCAN_SIZE
         for sample in islice(sample_windows(source.profile.grid.window, side), SAMPLED_WINDOWS):
             if len(values) > 1:
                 return False

@@ -49,18 +49,18 @@ class LabelRequirements:
 class ClassKind(Kind):
     """Parses one entry of `classes`."""
 
-    def parse(self, value: Any, place: KeyPath) -> ClassChoice:
+    def parse(self, value: Any, key_path: KeyPath) -> ClassChoice:
         if isinstance(value, dict):
             if not value or set(value) - {"id", "name"}:
-                raise self.invalid(value, place)
+                raise self.invalid(value, key_path)
             class_id, name = value.get("id"), value.get("name")
         elif isinstance(value, str) and not str(normalise(value)).isdecimal():
             class_id, name = None, value
         else:
             class_id, name = value, None
         return ClassChoice(
-            None if class_id is None and name else int(CLASS_ID.parse(class_id, place)),
-            None if name is None else Text().parse(name, place).strip(),
+            None if class_id is None and name else int(CLASS_ID.parse(class_id, key_path)),
+            None if name is None else Text().parse(name, key_path).strip(),
         )
 
     def dump(self, value: Any, folder: Path) -> Any:
@@ -73,8 +73,8 @@ class ClassKind(Kind):
 
 
 class AnnotatedAreaKind(VectorPath):
-    def parse(self, value: Any, place: KeyPath) -> Any:
-        return value if value == UNDER_FEATURES else super().parse(value, place)
+    def parse(self, value: Any, key_path: KeyPath) -> Any:
+        return value if value == UNDER_FEATURES else super().parse(value, key_path)
 
     def dump(self, value: Any, folder: Path) -> Any:
         return value if value == UNDER_FEATURES else super().dump(value, folder)

@@ -13,7 +13,7 @@ from ..grid import Array
 from ..host import Host
 from ..raster.raster_file import RasterFile, is_lossy, require_single_raster
 from ..raster.remote.downloads import Downloads
-from ..raster.sampling import CELL_SIZE, sample_windows_in_area
+from ..raster.sampling import SAMPLE_SIZE, sample_windows_in_area
 from ..raster.source import Pixels
 from ..raster.storage import Storage
 from ..raster.truncation import require_not_truncated
@@ -82,7 +82,7 @@ def _read_sample_windows(storage: Storage, bands: list[int]) -> tuple[Array, int
     """Like `_read_decimated`, but from sample windows: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
-    count = len(window.cells(CELL_SIZE))
+    count = len(window.cells(SAMPLE_SIZE))
     weight = math.ceil(count / MAX_REMOTE_WINDOWS)
     samples = islice(sample_windows_in_area(window, None), count // weight)
     reads = (file.read(sample) for sample, _ in samples)

@@ -8,7 +8,7 @@ import shapely
 
 from ..grid import Array, Bools, Window
 
-CELL_SIZE = 256
+SAMPLE_SIZE = 256
 GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -25,7 +25,7 @@ def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple
 
     `area` holds polygons in pixel coordinates. Even the first few windows are spread evenly.
     """
-    samples = [sample.intersection(window) for sample in window.cells(CELL_SIZE)]
+    samples = [sample.intersection(window) for sample in window.cells(SAMPLE_SIZE)]
     if area is None:
         for index in spread_order(len(samples)):
             yield samples[index], np.ones(samples[index].shape, bool)
@@ -44,7 +44,7 @@ def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple
         yield sample, geometry_mask([outline], sample.shape, corner, invert=True)
 
 
-def sample_windows(window: Window, side: int = CELL_SIZE) -> Iterator[Window]:
+def sample_windows(window: Window, side: int = SAMPLE_SIZE) -> Iterator[Window]:
     """Yield the square sample windows that tile `window`, starting in the middle.
 
     Even the first few are spread evenly. They are generated lazily, so the window may be huge.

@@ -16,7 +16,7 @@ from .control_points import ControlPoints
 from .raster_file import RasterFile, has_data
 from .source import Pixels, Source, none_if_all_valid
 
-MAX_CELL_SIZE, MIN_TILE_SIZE = 512, 8
+MAX_TILE_SIZE, MIN_TILE_SIZE = 512, 8
 MAX_SOURCE_TILE_SIZE = 2048  # limits memory when downsampling strongly
 KERNEL_RADIUS = 3
 EDGE_EPSILON = 1e-10  # a centre on a pixel's edge belongs to the pixel that starts there
@@ -115,12 +115,12 @@ class Warped(Source):
         self.profile = replace(
             native,
             grid=grid,
-            block_shape=(MAX_CELL_SIZE, MAX_CELL_SIZE),
+            block_shape=(MAX_TILE_SIZE, MAX_TILE_SIZE),
             notes=native.notes | {"warped": resampling if self._interpolated_bands else "nearest"},
         )
         self._scale = self._source_pixels_per_pixel()
         side = 2 ** int(math.log2(max(MAX_SOURCE_TILE_SIZE / self._scale, MIN_TILE_SIZE)))
-        self._tile_size = min(side, MAX_CELL_SIZE)
+        self._tile_size = min(side, MAX_TILE_SIZE)
 
     def read(self, window: Window) -> Pixels:
         values = self.profile.new_array(window.shape, self.profile.nodata or 0)

@@ -24,11 +24,11 @@ def refers_to_path(crs: str) -> bool:
 class Pipeline(Text):
     """A PROJ string that can only open datum grids in PROJ's own folders."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
-        words = super().parse(value, place).split()
+    def parse(self, value: Any, key_path: KeyPath) -> str:
+        words = super().parse(value, key_path).split()
         for word in words:
             if not PARAMETER.fullmatch(word):
-                raise place.error(
+                raise key_path.error(
                     f"'{word[:80]}' is not allowed in a coordinate operation. Name a datum grid "
                     "by its file name alone, and put the file in PROJ's data folder."
                 )
@@ -41,12 +41,12 @@ class Pipeline(Text):
 class CrsName(Text):
     """A CRS whose definition refers to no path or URL."""
 
-    def parse(self, value: Any, place: KeyPath) -> str:
-        text = super().parse(value, place).strip()
+    def parse(self, value: Any, key_path: KeyPath) -> str:
+        text = super().parse(value, key_path).strip()
         if not CODE_OR_WKT.fullmatch(text):
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         if refers_to_path(text):
-            raise place.error(
+            raise key_path.error(
                 "this CRS refers to a file by its path. Name a datum grid by its file name alone, "
                 "and put the file in PROJ's data folder."
             )

@@ -14,7 +14,7 @@ from ...grid import Array, Bools, Window
 from ...raster.raster_file import has_data
 from ...raster.source import Pixels, Source, combine_masks
 from ...raster.stretch import limits_from_samples, to_uint8
-from ...raster.warp import MAX_CELL_SIZE, to_grid
+from ...raster.warp import MAX_TILE_SIZE, to_grid
 from ...report import Report
 from ...review.thumbnails import PERCENTILES, default_bands
 from ...sources.base import OpenContext
@@ -180,7 +180,7 @@ class Elevation:
         """Return float32 heights, with NaN where the raster has none and on unknown ground."""
         window = patch.manifest.window(patch.entry)
         heights = np.empty(window.shape, np.float32)
-        for block in window.cells(MAX_CELL_SIZE):
+        for block in window.cells(MAX_TILE_SIZE):
             part = block.intersection(window)
             block_heights = self._cached_block(patch.site, block)
             heights[part.slices_in(window)] = block_heights[part.slices_in(block)]

@@ -29,46 +29,46 @@ TagValues = str | list[str]
 
 
 class Tags(Kind):
-    def parse(self, value: Any, place: KeyPath) -> dict[str, TagValues]:
+    def parse(self, value: Any, key_path: KeyPath) -> dict[str, TagValues]:
         if not isinstance(value, dict) or not value:
-            raise self.invalid(value, place)
+            raise self.invalid(value, key_path)
         return {
-            self._text(key, place): self._values(tag_values, place.child(str(key)))
+            self._text(key, key_path): self._values(tag_values, key_path.child(str(key)))
             for key, tag_values in value.items()
         }
 
     def describe(self) -> str:
         return 'a mapping from key to "*", a value or a list of values'
 
-    def _values(self, value: Any, place: KeyPath) -> TagValues:
+    def _values(self, value: Any, key_path: KeyPath) -> TagValues:
         if not isinstance(value, list):
-            return self._text(value, place)
+            return self._text(value, key_path)
         if not value:
-            raise place.error("the list is empty.")
-        return [self._text(item, place) for item in value]
+            raise key_path.error("the list is empty.")
+        return [self._text(item, key_path) for item in value]
 
-    def _text(self, value: Any, place: KeyPath) -> str:
+    def _text(self, value: Any, key_path: KeyPath) -> str:
         if isinstance(value, bool):  # YAML reads an unquoted yes or no as a boolean
             return "yes" if value else "no"
-        text = Text().parse(value, place)
+        text = Text().parse(value, key_path)
         if min(text) < " ":
-            raise place.error("a tag cannot hold a line break or another control character.")
+            raise key_path.error("a tag cannot hold a line break or another control character.")
         return text
 
 
 class ClassName(Text):
-    def parse(self, value: Any, place: KeyPath) -> str:
-        return str(normalise(super().parse(value, place)))
+    def parse(self, value: Any, key_path: KeyPath) -> str:
+        return str(normalise(super().parse(value, key_path)))
 
 
 class Day(Kind):
-    def parse(self, value: Any, place: KeyPath) -> str:
+    def parse(self, value: Any, key_path: KeyPath) -> str:
         try:
             day = dt.date.fromisoformat(str(value))
         except ValueError:
-            raise self.invalid(value, place) from None
+            raise self.invalid(value, key_path) from None
         if day < FIRST_DAY:
-            raise place.error(f"Overpass has no data before {FIRST_DAY}.")
+            raise key_path.error(f"Overpass has no data before {FIRST_DAY}.")
         return day.isoformat()
 
     def describe(self) -> str:

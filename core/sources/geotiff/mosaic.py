@@ -15,7 +15,7 @@ from ...grid import Grid, Window
 from ...host import Host
 from ...raster import lattice
 from ...raster.raster_file import READ_OPTION_KEYS
-from ...raster.sampling import CELL_SIZE, sample_windows
+from ...raster.sampling import SAMPLE_SIZE, sample_windows
 from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import Warped
 from ...report import Report
@@ -94,7 +94,7 @@ class Mosaic(Source):
         """Return whether the upper tile's valid pixels cover nearly all of the lower tile's."""
         upper_box, lower_box = (Window.from_list(self._windows[n].tolist()) for n in (upper, lower))
         lower_count, hidden_count, is_same = 0, 0, True
-        side = min(max(min(lower_box.shape) // 4, 64), CELL_SIZE)
+        side = min(max(min(lower_box.shape) // 4, 64), SAMPLE_SIZE)
         for sample in islice(sample_windows(lower_box, side), SAMPLED_WINDOWS):
             values, valid = self._tiles[lower].read(sample.shifted(-lower_box.row, -lower_box.col))
             valid = np.ones(sample.shape, bool) if valid is None else valid
