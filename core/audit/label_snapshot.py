@@ -31,7 +31,7 @@ class LabelSnapshot:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{key}.gpkg is missing or has been changed")
         self.shapes = geometry.from_wkb(wkb)
         self.values, self.was_invalid = np.array(values, float), np.array(invalid, bool)
-        self.repaired = geometry.repair(self.shapes, shapely.is_valid(self.shapes))
+        self.repaired = geometry.repair(self.shapes)
         self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
@@ -64,6 +64,6 @@ class LabelSnapshot:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{name}.gpkg is missing or has been changed")
         context = TransformContext(read_transform(self._manifest))
         polygons, _ = context.transformer(layer_crs, self.grid).transform_shapes(polygons)
-        polygons = geometry.repair(polygons, shapely.is_valid(polygons))
+        polygons = geometry.repair(polygons)
         _, rows = shapely.STRtree(self.repaired).query(polygons, "intersects")
         return np.isin(np.arange(len(self.shapes)), rows)

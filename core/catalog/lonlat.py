@@ -19,7 +19,7 @@ def from_polygons(shapes: Array, source_crs: str = crs.WGS84) -> Geometry:
         shapes = shapes[is_finite]
     parts, _ = geometry.explode(geometry.keep_polygons(shapes))
     parts = np.array([_unwrap(part) for part in parts], object)
-    whole = shapely.union_all(geometry.repair(parts, shapely.is_valid(parts)))
+    whole = shapely.union_all(geometry.repair(parts))
     return clip(whole, (-180, -90, 180, 90))
 
 
@@ -44,7 +44,7 @@ def to_crs(shape: Geometry, target: str) -> Geometry:
         shape = clip(shape, (meridian - MAX_UTM_DEGREES, -90, meridian + MAX_UTM_DEGREES, 90))
     parts, _ = geometry.explode(np.array([shape]))
     parts, is_finite = geometry.reproject(_densify(parts), crs.WGS84, target)
-    return shapely.union_all(geometry.repair(parts[is_finite], shapely.is_valid(parts[is_finite])))
+    return shapely.union_all(geometry.repair(parts[is_finite]))
 
 
 def search_boxes(shape: Geometry) -> list[Bounds]:

@@ -22,7 +22,7 @@ from ..tasks.clipping import (
     repair,
     to_snapped_pixels,
 )
-from ..vector.geometry import keep_polygons, split_disjoint_parts
+from ..vector.geometry import keep_polygons, repair, split_disjoint_parts
 from .patches import ExportPatch, SiteView
 
 TRACED = (

@@ -52,7 +52,7 @@ def clip_to_patches(shapes: LabelShapes, patches: Sequence[Patch]) -> list[Clipp
     is_cut = (left[index] < x0) | (right[index] > x1) | (top[index] < y0) | (bottom[index] > y1)
     visible = _preclip(features, index, bounds[patch_index], is_cut)
     visible[is_cut] = shapely.intersection(
-        repair(visible[is_cut]), shapely.box(*bounds.T)[patch_index[is_cut]]
+        geometry.repair(visible[is_cut]), shapely.box(*bounds.T)[patch_index[is_cut]]
     )
     starts = np.searchsorted(patch_index, np.arange(len(patches) + 1)).tolist()
     rows_by_patch = list(map(np.arange, starts, starts[1:]))
@@ -91,11 +91,6 @@ def to_snapped_pixels(xy: Floats, grid: Grid) -> Floats:
     return np.where(np.abs(pixels - corners) < SNAP_PIXELS, corners, pixels)
 
 
-def repair(shapes: Array) -> Array:
-    """Make shapes valid. Rounding can make a ring that only touched itself cross itself."""
-    return geometry.repair(shapes, shapely.is_valid(shapes))
-
-
 def clip_to_valid_pixels(shape: shapely.Geometry, inside: Window, valid: Bools) -> shapely.Geometry:
     """Subtract the missing pixels from a shape. `valid` covers the window `inside`."""
     if not shape.area:
@@ -111,4 +106,5 @@ def clip_to_valid_pixels(shape: shapely.Geometry, inside: Window, valid: Bools) 
     rows, cols = np.nonzero(np.diff(missing, axis=1, prepend=False, append=False))
     rows, cols = rows[::2] + box.row, cols + box.col
     gaps = shapely.union_all(shapely.box(cols[::2], rows, cols[1::2], rows + 1))
-    return repair(geometry.keep_polygons(np.array([shape])))[0].difference(gaps)
+    # Rounding can make a ring that only touched itself cross itself.
+    return geometry.repair(geometry.keep_polygons(np.array([shape])))[0].difference(gaps)
