@@ -19,7 +19,6 @@ from ..tasks.clipping import (
     SHARE_TOLERANCE,
     SNAP_PIXELS,
     clip_to_valid_pixels,
-    repair,
     to_snapped_pixels,
 )
 from ..vector.geometry import keep_polygons, repair, split_disjoint_parts
