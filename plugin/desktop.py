@@ -42,13 +42,13 @@ class DesktopIntegration:
             menu.addSeparator()
             for algorithm in group:
                 if action := menu.addAction(f"{algorithm.displayName()}…"):
-                    action.triggered.connect(partial(self._open, algorithm.id()))
+                    action.triggered.connect(partial(self._open_algorithm, algorithm.id()))
         self._iface.rasterMenu().addMenu(menu)
         self._iface.addToolBarIcon(self.action)
         # The dock removes layers, which must wait until the project has been read.
-        after_reading = single_shot_timer(menu, 0, self._follow_project)
-        self._on_reading = lambda _: after_reading.start()
-        self._project.readProject.connect(self._on_reading)
+        timer = single_shot_timer(menu, 0, self._restore_dock)
+        self._on_project_read = lambda _: timer.start()
+        self._project.readProject.connect(self._on_project_read)
         if QgsSettings().value(DOCK_OPEN_KEY, False, bool):
             self.show_dock()
 
@@ -65,7 +65,7 @@ class DesktopIntegration:
 
     def remove(self) -> None:
         QgsSettings().setValue(DOCK_OPEN_KEY, self.action.isChecked())
-        self._project.readProject.disconnect(self._on_reading)
+        self._project.readProject.disconnect(self._on_project_read)
         if self.dock is not None:
             self.dock.openedStateChanged.disconnect(self.action.setChecked)
             self._iface.removeDockWidget(self.dock)
@@ -76,12 +76,12 @@ class DesktopIntegration:
         self._menu.deleteLater()
         QCoreApplication.removeTranslator(self._translator)
 
-    def _follow_project(self) -> None:
+    def _restore_dock(self) -> None:
         """Open the dock for a project that used it, since only the dock fills the review layers."""
         if self.dock is None and self._project.readEntry(*PROJECT_KEY)[0]:
             self.show_dock()
 
-    def _open(self, algorithm_id: str, _checked: bool = False) -> None:
+    def _open_algorithm(self, algorithm_id: str, _checked: bool = False) -> None:
         from qgis import processing
 
         if missing_packages():

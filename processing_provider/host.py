@@ -28,7 +28,7 @@ from .bridge.project import FOLLOW_PROJECT, read_project_transforms
 from .bridge.vector_files import read_vector_file
 
 EXTENT_FILE_NAME = "qgis-extent"
-SECONDS_BETWEEN_TEXTS = 3.0  # each one is also a line in the log
+PROGRESS_TEXT_SECONDS = 3.0  # the minimum interval, since each text also adds a log line
 
 
 class DockFeedback(QgsProcessingFeedback):
@@ -53,14 +53,16 @@ class DockFeedback(QgsProcessingFeedback):
 
 
 class QgisHost(Host):
+    """Serves the core from worker threads, with what `capture_*` read on the main thread."""
+
     def __init__(
         self, feedback: QgsProcessingFeedback, front_end: FrontEnd = FrontEnd.ALGORITHM
     ) -> None:
         self._feedback = feedback
         self.front_end = FrontEnd.DOCK if isinstance(feedback, DockFeedback) else front_end
-        self._shown_at = -math.inf
+        self._last_text_time = -math.inf
         self.layers: dict[VectorRef, CapturedLayer] = {}
-        self._project = ProjectTransforms()
+        self._transforms = ProjectTransforms()
         self._extent: Features | None = None
         self._network: NetworkSettings | PatchmillError = NetworkSettings()
         self._logins: dict[str, tuple[str, str]] = {}
@@ -92,10 +94,10 @@ class QgisHost(Host):
 
     def capture_project(self, context: QgsProcessingContext, mode: str = FOLLOW_PROJECT) -> None:
         """Read the project's coordinate operations. Call this on the main thread."""
-        self._project = read_project_transforms(context, mode)
+        self._transforms = read_project_transforms(context, mode)
 
     def project_transforms(self) -> ProjectTransforms:
-        return self._project
+        return self._transforms
 
     def register_extent(self, edges: tuple[float, float, float, float], crs: str | None) -> str:
         """Return a placeholder path for which `read_features` gives this rectangle."""
@@ -129,13 +131,13 @@ class QgisHost(Host):
         self, done: int, total: int, seconds_left: float | None, unit: str = "patches"
     ) -> None:
         self._feedback.setProgress(100 * done / max(total, 1))
-        if seconds_left and time.monotonic() - self._shown_at > SECONDS_BETWEEN_TEXTS:
-            self._shown_at = time.monotonic()
+        if seconds_left and time.monotonic() - self._last_text_time > PROGRESS_TEXT_SECONDS:
+            self._last_text_time = time.monotonic()
             self._feedback.setProgressText(format_progress(done, total, seconds_left, unit))
 
     def is_cancelled(self) -> bool:
         if self._renderers and threading.current_thread() is threading.main_thread():
-            # A layer that is refused a login waits for the main thread's answer.
+            # A layer whose login fails blocks until the main thread handles its credentials prompt.
             QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
         return self._feedback.isCanceled()
 

@@ -18,13 +18,13 @@ class AuditDataset(DatasetTool):
     help_text = (
         "Looks for leaks between the splits, and for faulty patches and labels.\n"
         "Splits that share pixels or images are errors, and so are masks that all hold one value. "
-        "All else is a warning."
+        "Everything else is a warning."
     )
     example = "DATASET=dataset OUTPUT=findings.gpkg REPORT=audit.html"
     outputs = numbers(ERROR_COUNT="Errors", WARNING_COUNT="Warnings")
 
     def tool_inputs(self) -> Inputs:
-        fail_help = "For scripts. The report is written all the same."
+        fail_help = "For scripts. The report is still written."
         return [
             define.advanced(define.flag("FAIL_ON_ERRORS", "Fail if there are errors", fail_help)),
             define.output_polygons("Findings", optional=True),
@@ -32,7 +32,7 @@ class AuditDataset(DatasetTool):
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        folder, report = params.path("DATASET"), params.destination("REPORT")
+        folder, report_path = params.path("DATASET"), params.destination("REPORT")
         fail_on_errors = params.flag("FAIL_ON_ERRORS")
 
         def work() -> Results:
@@ -42,8 +42,8 @@ class AuditDataset(DatasetTool):
 
             audit = run_audit(folder, host)
             host.show(audit.lines())
-            if report:
-                write_report(audit, report, host)
+            if report_path:
+                write_report(audit, report_path, host)
             if fail_on_errors and audit.errors:
                 raise DatasetError(audit.failure_message())
 
@@ -58,7 +58,7 @@ class AuditDataset(DatasetTool):
                 "ERROR_COUNT": audit.errors,
                 "WARNING_COUNT": audit.warnings,
                 "COUNTS": {kind.key: count for kind, count in audit.counts.items()},
-                "REPORT": report and str(report),
+                "REPORT": report_path and str(report_path),
                 "NOTES": audit.notes(),
             }
 

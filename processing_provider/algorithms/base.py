@@ -50,6 +50,7 @@ Outputs = tuple[tuple[str, str, Callable[[str, str], QgsProcessingOutputDefiniti
 
 
 def numbers(**titles: str) -> Outputs:
+    """Declare numeric outputs, given as NAME="Title"."""
     return tuple((name, title, QgsProcessingOutputNumber) for name, title in titles.items())
 
 
@@ -68,7 +69,7 @@ class Algorithm(QgsProcessingAlgorithm):
     key: ClassVar[str]
     title: ClassVar[str]
     help_text: ClassVar[str]
-    example: ClassVar[str]  # parameters for qgis_process, which end the help and are tested
+    example: ClassVar[str]  # qgis_process parameters, shown in the help and run by the tests
     outputs: ClassVar[Outputs]
     toolbox_group: ClassVar[tuple[str, str]] = ("tools", "Work with a dataset")
     front_end: ClassVar[FrontEnd] = FrontEnd.ALGORITHM
@@ -81,7 +82,7 @@ class Algorithm(QgsProcessingAlgorithm):
         raise NotImplementedError
 
     def parameter_values(self, parameters: Any, context: QgsProcessingContext) -> ParameterValues:
-        """Check the parameters. QGIS ignores a misspelt name, and explains no bad value."""
+        """Validate and wrap the parameters. QGIS ignores misspelt names, and gives vague errors."""
         names = [definition.name() for definition in self.parameterDefinitions()]
         for name in parameters:
             if name not in names:
@@ -160,7 +161,8 @@ class Algorithm(QgsProcessingAlgorithm):
                 host.scheduler = params.text("SCHEDULER")
                 self._work = self.prepare_work(params, host)
         except PatchmillError as error:
-            self._work = error  # raised later: from here a script sees only "There were errors"
+            # Raised in processAlgorithm: if raised here, a script sees only "There were errors".
+            self._work = error
         return True
 
     def processAlgorithm(
@@ -178,8 +180,10 @@ class Algorithm(QgsProcessingAlgorithm):
             if isinstance(feedback, DockFeedback):
                 feedback.error, front_end = error, FrontEnd.DOCK
             text = worded(error, front_end)
-            can_accept = isinstance(error, EmptyError) and self.parameterDefinition("ALLOW_EMPTY")
-            if can_accept and front_end is not FrontEnd.DOCK:
+            can_allow_empty = isinstance(error, EmptyError) and self.parameterDefinition(
+                "ALLOW_EMPTY"
+            )
+            if can_allow_empty and front_end is not FrontEnd.DOCK:
                 text += "\nALLOW_EMPTY accepts this."
             raise ProcessingError(text) from None
         except MemoryError:
@@ -199,8 +203,8 @@ class Algorithm(QgsProcessingAlgorithm):
         template = QgsVectorLayer(
             f"MultiPolygon?field={'&field='.join(layer.fields)}", "", "memory"
         )
-        fields, kind, crs = template.fields(), template.wkbType(), crs_from_string(layer.crs)
-        sink, name = self.parameterAsSink(parameters, "OUTPUT", context, fields, kind, crs)
+        fields, wkb_type, crs = template.fields(), template.wkbType(), crs_from_string(layer.crs)
+        sink, name = self.parameterAsSink(parameters, "OUTPUT", context, fields, wkb_type, crs)
         if sink is None:  # an optional sink; QGIS raises for one that it cannot create
             return {}
         features = []
@@ -225,7 +229,7 @@ def is_headless() -> bool:
 def _run_on_python_thread(work: Work) -> Results:
     """Run `work` on a thread that Python owns.
 
-    Python drops a pooled Qt thread's state between two tasks, and pyproj then crashes QGIS on it.
+    Python discards a pooled Qt thread's state between tasks, which makes pyproj crash QGIS.
     """
     if threading.current_thread() is threading.main_thread():
         return work()

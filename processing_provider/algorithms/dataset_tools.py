@@ -35,6 +35,8 @@ SITE_SPLIT_PARAMETERS = {
 
 
 class DatasetTool(Algorithm):
+    """The base class of the algorithms whose input is one dataset folder."""
+
     outputs = FOLDER_OUTPUT
 
     def tool_inputs(self) -> Inputs:
@@ -83,14 +85,14 @@ class LoadDataset(DatasetTool):
             raise DatasetError(f"The manifest in {folder} does not say where its patches lie.")
         split, rejected = read_split(folder), Decisions.load(manifest).rejected
         footprints = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
-        return dataset_results(folder, len(manifest.entries), footprints)  # viewing changes nothing
+        return dataset_results(folder, len(manifest.entries), footprints)
 
 
 class Split(DatasetTool):
     key, title = "split", "Split again"
     help_text = (
-        "Assigns the patches to train, val and test again, and renews the files that list them.\n"
-        "A setting that is left empty stays as the dataset's split has it."
+        "Assigns the patches to train, val and test again, and updates the files that list them.\n"
+        "A setting that is left empty keeps the dataset's current value."
     )
     example = "DATASET=dataset TEST_RATIO=0.3 SEED=7"
     outputs = FOLDER_OUTPUT + PATCH_OUTPUTS + SPLIT_OUTPUTS
@@ -103,19 +105,22 @@ class Split(DatasetTool):
             for item in split_inputs(in_task=False)
         ]
         hint = "Also drops the dataset's gap, folds and polygons."
-        return [*inputs, advanced(define.flag("RESET", "Take the defaults for all the rest", hint))]
+        return [
+            *inputs,
+            advanced(define.flag("RESET", "Reset the other settings to defaults", hint)),
+        ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         from ..parameters.task_recipe import split_keys
 
         folder, keys = params.path("DATASET"), split_keys(params, host)
         settings = Block(SplitSettings).parse(keys, KeyPath("", Path.cwd()))
-        given_keys = None if params.flag("RESET") else list(keys)
+        changed_keys = None if params.flag("RESET") else list(keys)
 
         def work() -> Results:
             from ...core.cut.publish import resplit
 
-            split, report = resplit(folder, settings, host, given_keys)
+            split, report = resplit(folder, settings, host, changed_keys)
             host.show([f"Splits: {split.counts_text()}"], report.warnings)
             counts = split.counts()
             return dataset_results(folder, sum(counts.values())) | _count_results(counts)
@@ -127,24 +132,24 @@ class Review(DatasetTool):
     key, title = "review", "Reject or move patches"
     help_text = (
         "Rejects patches, moves them to another split, or restores them.\n"
-        "The decisions go in review.json. They delete nothing, and outlast a new split or run."
+        "The decisions go in review.json. They delete nothing, and survive a new split or run."
     )
     example = "DATASET=dataset REJECT=patch_0000003 MOVE=patch_0000005 TO=test"
     outputs = Split.outputs + numbers(REJECTED_COUNT="Rejected patches")
 
     def tool_inputs(self) -> Inputs:
         hint = "Patch names, separated by commas."
-        to = QgsProcessingParameterEnum(
+        to_split = QgsProcessingParameterEnum(
             "TO", "Move to", list(SPLITS), optional=True, usesStaticStrings=True
         )
-        return [*(define.text(name, name.capitalize(), hint) for name in REVIEW_LISTS), to]
+        return [*(define.text(name, name.capitalize(), hint) for name in REVIEW_LISTS), to_split]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.review.decide import parse_verdicts, review
 
         reject, restore, move = (" ".join(params.items(name)).split() for name in REVIEW_LISTS)
-        to = params.choice("TO") if params.has("TO") else None
-        result = review(folder, parse_verdicts(reject, restore, move, to), host)
+        to_split = params.choice("TO") if params.has("TO") else None
+        result = review(folder, parse_verdicts(reject, restore, move, to_split), host)
         host.show(result.lines, result.warnings)
         counts = result.split.counts() if result.split else dict.fromkeys(SPLITS, 0)
         counts["rejected"] = result.rejected
@@ -194,7 +199,7 @@ class Verify(DatasetTool):
     def tool_inputs(self) -> Inputs:
         return [
             define.flag("DEEP", "Also decode every patch and target"),
-            define.flag("WRITE_CHECKSUMS", "If all is well, write SHA256SUMS"),
+            define.flag("WRITE_CHECKSUMS", "If there are no problems, write SHA256SUMS"),
         ]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
@@ -220,21 +225,19 @@ class Merge(Algorithm):
         folder_help = "Every dataset in it, at any depth, becomes a site."
         lines_help = "Each is a dataset, a folder that holds datasets, or a pattern."
         splits_help = (
-            "Keep each site's own, or assign whole sites. auto leaves a collection as it is, "
-            "and keeps them in a new one."
+            "Keep each site's own splits, or assign whole sites to splits. auto leaves an existing "
+            "collection as it is, and keeps the sites' own splits in a new one."
         )
-        note = " If given, whole sites are assigned to splits; if changed, all of them again."
+        note = " Setting it assigns whole sites to splits. Changing it reassigns every site."
         return [
             define.folder("FOLDER", "Folder with the datasets", folder_help, optional=True),
-            define.text("DATASETS", "Or dataset folders, one a line", lines_help, multiLine=True),
+            define.text("DATASETS", "Or dataset folders, one per line", lines_help, multiLine=True),
             define.choice("SPLITS", "Splits", SPLITS_BY_SITE, splits_help),
             *(
                 advanced(define.text(name, label, hint + note))
                 for name, (label, hint) in SITE_SPLIT_PARAMETERS.items()
             ),
-            advanced(
-                define.text("REMOVE", "Sites to take out", "Their names, separated by commas.")
-            ),
+            advanced(define.text("REMOVE", "Sites to remove", "Their names, separated by commas.")),
             define.output_folder("Collection folder"),
         ]
 
@@ -244,13 +247,15 @@ class Merge(Algorithm):
         folders = [Path(text).expanduser() for line in lines if (text := str(line).strip())]
         folders += [params.path("FOLDER")] if params.has("FOLDER") else []
         by_site, remove = SPLITS_BY_SITE[params.choice("SPLITS")], params.items("REMOVE")
-        keys = {key.lower(): params.text(key) for key in SITE_SPLIT_PARAMETERS if params.has(key)}
+        options = {n.lower(): params.text(n) for n in SITE_SPLIT_PARAMETERS if params.has(n)}
         out = params.output_folder()
 
         def work() -> Results:
             from ...core.merge.run import merge
 
-            merged = merge(out, folders, host, by_site=by_site, split_options=keys, remove=remove)
+            merged = merge(
+                out, folders, host, by_site=by_site, split_options=options, remove=remove
+            )
             host.show(merged.lines, merged.warnings)
             counts = {split: merged.counts[split] for split in SPLITS}
             counts["site"] = len(merged.collection.sites)
@@ -276,8 +281,8 @@ def _limbo_results(folder: Path, host: QgisHost) -> Results:
     limbo = LimboFolder(folder, host)
     host.show(limbo.info_lines())
     footprints, count = limbo.footprints_geojson()
-    if unplaced := len(limbo.samples) - count:
-        host.warn(f"Samples that do not say where they lie: {unplaced:,}")
+    if unlocated := len(limbo.samples) - count:
+        host.warn(f"Samples that do not say where they lie: {unlocated:,}")
     return dataset_results(folder, count, footprints)
 
 

@@ -15,9 +15,10 @@ from .dataset_tools import DatasetTool
 
 
 def option_parameters() -> list[SettingParameter]:
+    """Return one parameter for each option that any export format takes."""
     return [
-        SettingParameter(key.upper(), owners[0].options, key)
-        for key, owners in formats_by_option().items()
+        SettingParameter(key.upper(), formats[0].options, key)
+        for key, formats in formats_by_option().items()
     ]
 
 
@@ -49,7 +50,7 @@ class ExportDataset(DatasetTool):
         from ...core.export.run import export_dataset
 
         # QGIS's dialog fills in every default, so a default counts as not given.
-        keys = {
+        options = {
             key: value
             for block in {parameter.block for parameter in self.setting_parameters}
             for key, value in params.recipe_keys(block).items()
@@ -57,7 +58,7 @@ class ExportDataset(DatasetTool):
         }
         name = str(params.raw["FORMAT"]) if params.has("FORMAT") else next(iter(FORMATS))
         out = Path(params.read("FileOutput", "OUTPUT")) if params.has("OUTPUT") else None
-        result = export_dataset(folder, name, out, keys, host)
+        result = export_dataset(folder, name, out, options, host)
         host.show(result.lines, result.warnings)
         warnings = "\n".join(worded(text, host.front_end) for text in result.warnings)
         return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}

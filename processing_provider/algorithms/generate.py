@@ -60,6 +60,8 @@ def report_input(*, by_default: bool) -> Parameter:
 
 
 class DatasetAlgorithm(Algorithm):
+    """The base class of the algorithms that build a recipe and make a dataset from it."""
+
     toolbox_group = ("make", "Make a dataset")
     outputs = PATCH_OUTPUTS + numbers(**{key: f"Skipped {name}" for key, name in SKIPPED.items()})
 
@@ -69,12 +71,12 @@ class DatasetAlgorithm(Algorithm):
 
     def inputs(self) -> Inputs:
         exists_help = (
-            "Resume goes on with the same job, and refuses another. Update redoes only the "
+            "Resume continues the same job, and rejects any other. Update redoes only the "
             "patches whose labels or imagery have changed, and keeps names and splits; "
             "it refuses to remove most patches, which update_overwrite allows. "
-            "Overwrite replaces the dataset's own files once the new one is whole."
+            "Overwrite replaces the dataset's own files once the new one is complete."
         )
-        empty_help = "For scripts: labels that miss the imagery, or no patches, are then no error."
+        empty_help = "For scripts: do not fail if labels miss the imagery or no patch is made."
         return [
             define.choice("IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, exists_help),
             advanced(define.flag("ALLOW_EMPTY", "Accept an empty result", empty_help)),
@@ -84,7 +86,7 @@ class DatasetAlgorithm(Algorithm):
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
         build_recipe, if_exists = self.recipe(params, host), params.choice("IF_EXISTS")
-        report, allow_empty = params.destination("REPORT"), params.flag("ALLOW_EMPTY")
+        report_path, allow_empty = params.destination("REPORT"), params.flag("ALLOW_EMPTY")
 
         def work() -> Results:
             from ...core.cut.generate import make_dataset, prepare
@@ -94,16 +96,19 @@ class DatasetAlgorithm(Algorithm):
             outcome = make_dataset(prepare(recipe, host, if_exists))
             host.show(outcome.lines, outcome.warnings)
             host.note_update(outcome.update_summary)
-            if report:
+            if report_path:
                 from ...core.audit.report import write_report
                 from ...core.audit.run import Audit
 
                 audit = Audit(outcome.folder, host)
-                write_report(audit, report, host)
+                write_report(audit, report_path, host)
                 host.show([f"Audit: {audit.summary()}"])
             results = dataset_results(outcome.folder, outcome.patches)
             results |= {key: count_left_out(outcome.skipped, name) for key, name in SKIPPED.items()}
-            return results | {"SKIPPED": outcome.skipped, "REPORT": report and str(report)}
+            return results | {
+                "SKIPPED": outcome.skipped,
+                "REPORT": report_path and str(report_path),
+            }
 
         return work
 
@@ -112,7 +117,7 @@ class Generate(DatasetAlgorithm):
     key, title = "generate", "Dataset from a recipe"
     help_text = (
         "Runs a recipe file, or a mapcv.yaml.\n"
-        "Every dataset holds the recipe.yaml that makes it again."
+        "Every dataset holds a recipe.yaml that reproduces it."
     )
     example = "RECIPE=dataset/recipe.yaml IF_EXISTS=update"
     front_end = FrontEnd.RECIPE_ALGORITHM
@@ -131,6 +136,8 @@ class Generate(DatasetAlgorithm):
 
 
 def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
+    """Create the algorithm class for a task."""
+
     class TaskAlgorithm(DatasetAlgorithm):
         key, title, example = task.name, f"{task.title} dataset", task.example
         help_text = f"{task.help_text}\n{RESULT_HELP}"
@@ -141,8 +148,8 @@ def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
                 "Coordinate transformation of labels and areas",
                 TRANSFORM_MODES,
                 "Project puts them where the map shows them. Direct goes straight to the "
-                "imagery's CRS. Ask stops if the two differ by over a pixel. A dataset keeps its "
-                "first run's.",
+                "imagery's CRS. Ask stops if the two differ by over a pixel. A dataset keeps the "
+                "transformation of its first run.",
             )
             folder_help = "A new or empty folder, or one that holds this dataset."
             return [

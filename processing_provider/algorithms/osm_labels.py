@@ -42,7 +42,7 @@ class OsmLabels(Algorithm):
     help_text = (
         "Fetches an area's buildings, roads, water, land use or other features as polygons.\n"
         "Roads and streams get a width. The map may be incomplete, or older or newer than the "
-        f"imagery, so look the layer over. The data is {CREDIT}; datasets cut from it say so."
+        f"imagery, so check the layer. The data is {CREDIT}; datasets cut from it credit it."
     )
     example = "AOI=town.gpkg KINDS=buildings OUTPUT=osm.gpkg"
     outputs = numbers(FEATURE_COUNT="Features", SKIPPED_FEATURES="Skipped features")
@@ -52,7 +52,7 @@ class OsmLabels(Algorithm):
             "KINDS", "Kinds", [*PRESETS], allowMultiple=True, optional=True, usesStaticStrings=True
         )
         return [
-            define.polygons("AOI", "Area", "Polygons in any CRS. The box around them counts."),
+            define.polygons("AOI", "Area", "Polygons in any CRS. Their bounding box is used."),
             define.extent(),
             define.with_help(kinds, "Land use has six classes, and the others one each."),
             define.text("TAGS", "Other tags", TAGS_HELP),
@@ -62,12 +62,12 @@ class OsmLabels(Algorithm):
         ]
 
     def prepare_work(self, params: ParameterValues, host: QgisHost) -> Work:
-        custom = parse_classes(params.text("TAGS") or "")
-        if not (classes := [*custom, *preset_classes(_kinds_value(params))]):
+        tag_classes = parse_classes(params.text("TAGS") or "")
+        if not (classes := [*tag_classes, *preset_classes(_kinds_value(params))]):
             raise RecipeError(f"Choose KINDS ({join_names(PRESETS)}), or give TAGS.")
         keys = params.recipe_keys(OsmSettings)
         keys["classes"] = [Block(type(item)).dump(item, Path()) for item in classes]
-        osm = Block(OsmSettings).parse(keys, KeyPath("", Path()))
+        settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
         road, line, point, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
         area = _area(params, host)
@@ -79,13 +79,13 @@ class OsmLabels(Algorithm):
 
             report, sizes = Report(), BufferSizes(road, line, point)
             bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
-            features = fetch_features(osm, bounds, host, report)
-            labels = as_polygons(features, {item.name for item in custom}, sizes, host, report)
+            features = fetch_features(settings, bounds, host, report)
+            labels = as_polygons(features, {item.name for item in tag_classes}, sizes, host, report)
             if not labels:
-                problem = f"OpenStreetMap has no {' or '.join(osm.names)} in the area."
+                problem = f"OpenStreetMap has no {' or '.join(settings.names)} in the area."
                 raise EmptyError(join_messages("\n  ", [problem, *report.lines()]))
             counts = Counter(label.class_name for label in labels)
-            names = [name for name in osm.names if counts[name]]
+            names = [name for name in settings.names if counts[name]]
             counts_text = join_names(f"{name} {counts[name]:,}" for name in names)
             host.show([f"Features: {counts_text}", *report.lines(), CREDIT], report.warnings)
             skipped = {reason.key: count for reason, count in report.counts.items()}
@@ -113,7 +113,8 @@ def _length_parameter(name: str) -> define.Parameter:
 
 def _length_value(params: ParameterValues, name: str) -> Any:
     if not params.has(name):
-        return LENGTH_PARAMETERS[name][1]
+        _label, default, _hint = LENGTH_PARAMETERS[name]
+        return default
     kind = Number(0) if name == "MARGIN" else POSITIVE
     return kind.parse(params.read("Double", name), KeyPath(name, Path()))
 
@@ -125,13 +126,14 @@ def _kinds_value(params: ParameterValues) -> tuple[str, ...]:
 
 
 def _area(params: ParameterValues, host: QgisHost) -> VectorRef:
-    chosen = params.at_most_one("AOI", "EXTENT")
-    if chosen is None:
+    name = params.at_most_one("AOI", "EXTENT")
+    if name is None:
         raise RecipeError("Choose the area: AOI or EXTENT.")
-    if chosen == "AOI":
-        return vector_ref(params, chosen, host)
-    edges, crs = extent_parameter(params, chosen)
-    if crs is None and max(-edges[1], edges[3]) > 90:
+    if name == "AOI":
+        return vector_ref(params, name, host)
+    edges, crs = extent_parameter(params, name)
+    _, south, _, north = edges
+    if crs is None and max(-south, north) > 90:
         raise RecipeError("EXTENT is not in degrees. Add its CRS after it, as in [EPSG:32633].")
     return VectorRef(Path(host.register_extent(edges, crs or "EPSG:4326")))
 
@@ -146,4 +148,4 @@ def _wgs84_bounds(area: VectorRef, host: QgisHost, report: Report) -> Bounds:
     bounds = tuple(shapely.total_bounds(polygons.shapes).tolist()) if len(polygons.shapes) else None
     if box := bounds and crs.project_bounds(bounds, polygons.crs, crs.WGS84):
         return box
-    raise InputError(f"The area {polygons.name} holds no polygon that has a place on Earth.")
+    raise InputError(f"The area {polygons.name} holds no polygon with valid coordinates.")

@@ -42,8 +42,8 @@ class SearchScenes(Algorithm):
     key, title, toolbox_group = "searchscenes", "Search for scenes", TOOLBOX_GROUP
     help_text = (
         "Finds Landsat or Sentinel-2 scenes, and returns their footprints. Nothing is downloaded.\n"
-        "The cloud is the catalogue's figure for the whole scene. To fetch only some, select them "
-        "and give the layer to Fetch scenes."
+        "Cloud cover is the catalogue's figure for the whole scene. To fetch only some, select "
+        "them and give the layer to Fetch scenes."
     )
     example = f"{EXAMPLE} OUTPUT=found.gpkg"
     outputs = numbers(SCENE_COUNT="Scenes")
@@ -124,7 +124,7 @@ class FetchScenes(ArchiveAlgorithm):
     key, title = "fetchscenes", "Fetch scenes"
     help_text = (
         "Fetches Landsat or Sentinel-2 imagery of an area into an archive, and shows it.\n"
-        "Cloud is judged over the area. The same run resumes, and may add other dates or scenes. "
+        "Cloud cover is measured over the area. Run it again to resume, or to add scenes. "
         "To cut patches, give the folder to a dataset algorithm in place of its imagery."
     )
     example = f"{EXAMPLE} BANDS=red,green,blue OUTPUT=summer"
@@ -153,7 +153,7 @@ class FetchScenes(ArchiveAlgorithm):
         elif not (folder or params.has("REQUEST")):
             raise RecipeError("Choose a folder for the archive, as OUTPUT.")
         elif is_temporary:
-            host.warn("The archive is in a temporary folder, which QGIS deletes as it closes.")
+            host.warn("The archive is in a temporary folder, which QGIS deletes on exit.")
         request = scene_request(params, host, folder)
         retry_failed, allow_empty = params.flag("RETRY_FAILED"), params.flag("ALLOW_EMPTY")
         scenes = vector_ref(params, "SCENES", host) if params.has("SCENES") else None
@@ -162,13 +162,13 @@ class FetchScenes(ArchiveAlgorithm):
         def work() -> Results:
             from ...core.archive.fetch import fetch
 
-            wanted = limit_to_scenes(request, scenes, host) if scenes else request
-            fetched = fetch(wanted, host, retry_failed=retry_failed, allow_empty=allow_empty)
+            to_fetch = limit_to_scenes(request, scenes, host) if scenes else request
+            fetched = fetch(to_fetch, host, retry_failed=retry_failed, allow_empty=allow_empty)
             host.show(fetched.lines, fetched.warnings)
-            # The desktop shows a partial result, but a script must not go on with one.
+            # The desktop shows a partial result, but a script must fail on one.
             if not fetched.complete and (is_headless() or not fetched.counts["acquired"]):
-                first = next(iter(fetched.failures), "")
-                raise PatchmillError(f"{fetched.failed:,} failed. Run again to retry. " + first)
+                reason = next(iter(fetched.failures), "")
+                raise PatchmillError(f"{fetched.failed:,} failed. Run again to retry. " + reason)
             return self.archive_results(fetched.folder, max_layers, host)
 
         return work

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qgis.core import (
     QgsCoordinateReferenceSystem,
@@ -28,7 +28,7 @@ PYTHON_TYPES = (str, int, float, bool)
 
 
 class FeatureSource:
-    """A layer's features as they are now. Any thread can read them, also once the layer is gone."""
+    """A snapshot of a layer's features. Any thread can read it, even after the layer is deleted."""
 
     def __init__(
         self, layer: QgsVectorLayer, *, selected: bool = False, where: str = "", limit: int = -1
@@ -52,8 +52,8 @@ class FeatureSource:
             request.setFlags(request.flags() | NO_GEOMETRY)
         iterator: Any = self._source.getFeatures(request)
         try:
-            chosen = iterator if self._ids is None else (f for f in iterator if f.id() in self._ids)
-            yield from islice(chosen, None if self._limit < 0 else self._limit)
+            matching = (f for f in iterator if self._ids is None or f.id() in self._ids)
+            yield from islice(matching, None if self._limit < 0 else self._limit)
         finally:
             iterator.close()  # an open iterator holds one of the file's pooled connections
 
@@ -70,6 +70,12 @@ def drawing_order(feature_id: int) -> tuple[bool, int]:
     A selection comes in no fixed order, and the IDs of new features count down from -1.
     """
     return feature_id < 0, abs(feature_id)
+
+
+class _Row(NamedTuple):
+    id: int
+    wkb: bytes | None
+    values: list[Any]
 
 
 @dataclass(frozen=True)
@@ -89,20 +95,20 @@ class CapturedLayer:
         require_fields(self.name, fields, self.source.fields.names())
         rows = _read_rows(self.source.features(fields), fields, host)
         if self.file is None:
-            rows.sort(key=lambda row: drawing_order(row[0]))
+            rows.sort(key=lambda row: drawing_order(row.id))
         from_file = self.file is not None and set(fields) <= set(self.file_fields)
         if self.file and self.file.path.suffix.lower() == ".shp":
             # Outside QGIS, a Shapefile's accents may be decoded differently.
-            from_file &= all(str(value).isascii() for row in rows for value in row[2:])
-        from_file &= all(row[1] for row in rows)  # QGIS drops some collections that OGR reads
+            from_file &= all(str(value).isascii() for row in rows for value in row.values)
+        from_file &= all(row.wkb for row in rows)  # QGIS drops some collections that OGR reads
         columns: dict[str, Sequence[Any]] = {
-            field: [to_python_value(row[index]) for row in rows]
-            for index, field in enumerate(fields, 2)
+            field: [to_python_value(row.values[index]) for row in rows]
+            for index, field in enumerate(fields)
         }
-        ids = [None if row[0] < 0 else row[0] for row in rows]
-        wkb = force_2d([row[1] for row in rows])
-        crs, present = crs_to_string(self.source.crs), self.source.fields.names()
-        return Features(self.name, crs, wkb, ids, columns, from_file, present)
+        ids = [None if row.id < 0 else row.id for row in rows]
+        wkb = force_2d([row.wkb for row in rows])
+        crs, all_fields = crs_to_string(self.source.crs), self.source.fields.names()
+        return Features(self.name, crs, wkb, ids, columns, from_file, all_fields)
 
 
 def equivalent_file(layer: QgsVectorLayer) -> VectorRef | None:
@@ -124,8 +130,8 @@ def _backing_file(layer: QgsVectorLayer) -> VectorRef | None:
     registry: Any = QgsProviderRegistry.instance()
     parts = registry.decodeUri("ogr", layer.source()) if layer.providerType() == "ogr" else {}
     path = parts.get("path") or ""
-    is_stored = os.path.exists(path)  # noqa: PTH110 (never raises)
-    return VectorRef(Path(path), parts.get("layerName") or None) if is_stored else None
+    exists = os.path.exists(path)  # noqa: PTH110 (never raises)
+    return VectorRef(Path(path), parts.get("layerName") or None) if exists else None
 
 
 def layer_uri(ref: VectorRef) -> str:
@@ -134,7 +140,7 @@ def layer_uri(ref: VectorRef) -> str:
 
 
 def to_qgs_geometry(shape: Any) -> QgsGeometry:
-    """Convert a shapely geometry."""
+    """Convert a shapely geometry to a QgsGeometry."""
     from ...core.formats.geopackage import to_wkb
 
     geometry = QgsGeometry()
@@ -151,7 +157,7 @@ def crs_to_string(crs: QgsCoordinateReferenceSystem) -> str | None:
 def crs_from_string(name: str | None) -> QgsCoordinateReferenceSystem:
     """Return a QGIS CRS. Do not call this on our own threads.
 
-    QGIS caches each CRS, and empties it when the thread that made it ends.
+    QGIS caches each CRS, and invalidates it when the thread that made it ends.
     """
     crs = QgsCoordinateReferenceSystem()
     if name:
@@ -159,13 +165,12 @@ def crs_from_string(name: str | None) -> QgsCoordinateReferenceSystem:
     return crs
 
 
-def _read_rows(features: Any, fields: Sequence[str], host: Host) -> list[tuple[Any, ...]]:
-    """Return each feature's ID, WKB and field values."""
+def _read_rows(features: Any, fields: Sequence[str], host: Host) -> list[_Row]:
     rows = []
     for feature in features:
-        stored = bytes(feature.geometry().asWkb())
-        wkb = linear_wkb(stored) if stored else None
-        rows.append((feature.id(), wkb, *[feature[field] for field in fields]))
+        raw_wkb = bytes(feature.geometry().asWkb())
+        wkb = linear_wkb(raw_wkb) if raw_wkb else None
+        rows.append(_Row(feature.id(), wkb, [feature[field] for field in fields]))
         if len(rows) % FEATURES_BETWEEN_CHECKS == 0:
             host.stop_if_cancelled()
     return rows

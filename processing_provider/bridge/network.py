@@ -16,9 +16,9 @@ PROXY_SCHEMES = {"Socks5Proxy": "socks5h", "HttpProxy": "http", "HttpCachingProx
 def network_settings() -> NetworkSettings:
     settings = QgsSettings()
     settings.beginGroup("proxy")
-    skipped = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
-    skipped = skipped.split("|") if isinstance(skipped, str) else skipped
-    return NetworkSettings(_proxy_url(settings), tuple(filter(None, skipped)), _ca_file())
+    excluded = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
+    excluded = excluded.split("|") if isinstance(excluded, str) else excluded
+    return NetworkSettings(_proxy_url(settings), tuple(filter(None, excluded)), _ca_file())
 
 
 def stored_login(auth_id: str) -> tuple[str, str]:
@@ -57,7 +57,7 @@ def _load_auth_config(auth_id: str) -> QgsAuthMethodConfig:
 
 
 def _proxy_url(settings: QgsSettings) -> str | None:
-    """Return the proxy's URL, or None for the system's proxy, which requests finds itself."""
+    """Return the proxy's URL, or None for the system's proxy, which `requests` detects."""
     scheme = PROXY_SCHEMES.get(settings.value("proxyType", "HttpProxy"))
     host, port = settings.value("proxyHost", ""), settings.value("proxyPort", "")
     if not (settings.value("proxyEnabled", False, bool) and scheme and host):
@@ -65,13 +65,13 @@ def _proxy_url(settings: QgsSettings) -> str | None:
     login = settings.value("proxyUser", ""), settings.value("proxyPassword", "")
     if auth_id := settings.value("authcfg"):
         login = stored_login(auth_id)
-    user = ":".join(quote(part or "", safe="") for part in login) + "@" if login[0] else ""
-    url = f"{scheme}://{user}{host.rpartition('://')[2]}"
+    userinfo = ":".join(quote(part or "", safe="") for part in login) + "@" if login[0] else ""
+    url = f"{scheme}://{userinfo}{host.rpartition('://')[2]}"
     return f"{url}:{port}" if port else url
 
 
 def _ca_file() -> str | None:
-    """Return a file of the authorities that QGIS trusts, if the user has added any."""
+    """Return a PEM file of the CA certificates that QGIS trusts, if the user has added any."""
     manager: Any = QgsApplication.authManager()
     if manager.isDisabled() or not (manager.databaseCAs() or manager.extraFileCAs()):
         return None

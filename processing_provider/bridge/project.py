@@ -18,7 +18,7 @@ GRID_PATH = re.compile(r'(?<=grids=)(?:"([^",]*[/\\][^",]*)"|([^\s,"@]*[/\\][^\s
 def read_project_transforms(
     context: QgsProcessingContext, mode: str = FOLLOW_PROJECT
 ) -> ProjectTransforms:
-    """Return how the canvas converts coordinates. Call this on the main thread."""
+    """Return the project's CRS and coordinate operations. Call this on the main thread."""
     project, folders = context.project(), list(QgsProjUtils.searchPaths())
 
     def strip_folder(match: re.Match[str]) -> str:
@@ -27,14 +27,16 @@ def read_project_transforms(
         folders.append(str(path.parent))
         return path.name
 
-    chosen = tuple(
+    user_ops = tuple(
         (a, b, GRID_PATH.sub(strip_folder, op)) for a, b, op in _user_operations(context)
     )
-    name = crs_to_string(project.crs()) if project and mode != DIRECT else None
-    if name is None or refers_to_path(name):
-        return ProjectTransforms(None, chosen, (), tuple(folders), is_direct=mode == DIRECT)
-    defaults = tuple(_default_operations(project, context.transformContext()))
-    return ProjectTransforms(name, chosen, defaults, tuple(folders), ask_on_conflict=mode == ASK)
+    map_crs = crs_to_string(project.crs()) if project and mode != DIRECT else None
+    if map_crs is None or refers_to_path(map_crs):
+        return ProjectTransforms(None, user_ops, (), tuple(folders), is_direct=mode == DIRECT)
+    default_ops = tuple(_default_operations(project, context.transformContext()))
+    return ProjectTransforms(
+        map_crs, user_ops, default_ops, tuple(folders), ask_on_conflict=mode == ASK
+    )
 
 
 def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, str]]:

@@ -26,7 +26,7 @@ def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
 
 
 def merge_value_maps(fields: Iterable[tuple[Any, str | None]]) -> dict[str, str]:
-    """Join the value maps of several layers' class fields, in which a code is one class."""
+    """Merge the value maps of (layer, field) pairs. Raise if a code has two different names."""
     names: dict[str, str] = {}
     for layer, field in fields:
         for code, name in value_map_names(layer, field).items():

@@ -48,13 +48,13 @@ def read_vector_file(ref: VectorRef, fields: Sequence[str], host: Host) -> Featu
 
 
 def require_readable(ref: VectorRef, host: Host) -> None:
-    """Refuse a layer's file if it is damaged. QGIS would silently show the readable part."""
+    """Raise if a layer's file is damaged. QGIS would silently show the readable part."""
     require_intact(ref.path)
     if ref.path.suffix.lower() not in CHECKED_WITHOUT_READING:
         with _gdal_errors_as_input_errors(ref):
             dataset = _open_dataset(ref)
             if (layer := dataset.GetLayer(ref.layer or 0)) is not None:
-                deque(_iter_features(ref, layer, host), maxlen=0)
+                deque(_iter_features(ref, layer, host), maxlen=0)  # read to the end
 
 
 @contextmanager
@@ -101,34 +101,35 @@ def _layer_names(dataset: Any) -> list[str]:
 
 
 def _read_csv(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
-    def read(wanted: Sequence[str], **options: str) -> Features:
+    def read(names: Sequence[str], **options: str) -> Features:
         dataset = _open_dataset(ref, **options)
-        return _read_layer(ref, dataset.GetLayer(0), wanted, host)
+        return _read_layer(ref, dataset.GetLayer(0), names, host)
 
     require_plain_csv(ref.path)
-    typed = _open_dataset(ref, **DETECT_TYPES)
-    layer = typed.GetLayer(0)
-    kinds = {name: kind for name, (_, kind) in _fields(layer, _encoding(ref, layer)).items()}
+    typed_dataset = _open_dataset(ref, **DETECT_TYPES)
+    layer = typed_dataset.GetLayer(0)
+    schema = _fields(layer, _encoding(ref, layer))
+    field_types = {name: ogr_type for name, (_, ogr_type) in schema.items()}
     has_wkt = layer.GetGeomType() != ogr.wkbNone
-    points = PointColumns({}, None) if has_wkt else find_point_columns(str(ref), list(kinds))
-    numeric = [name for name, kind in kinds.items() if kind == ogr.OFTReal]
+    points = PointColumns({}, None) if has_wkt else find_point_columns(str(ref), list(field_types))
+    numeric = [name for name, ogr_type in field_types.items() if ogr_type == ogr.OFTReal]
     return read_csv_features(read, fields, points, numeric)
 
 
 def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Features:
     encoding = _encoding(ref, layer)
-    present = _fields(layer, encoding)
-    columns: dict[str, Any] = {name: [] for name in present}
-    wanted = [(columns[name], *present[name]) for name in fields if name in present]
+    schema = _fields(layer, encoding)
+    columns: dict[str, Any] = {name: [] for name in schema}
+    to_read = [(columns[name], *schema[name]) for name in fields if name in schema]
     wkb: list[bytes | None] = []
     ids = []
     for feature in _iter_features(ref, layer, host):
         geometry = feature.GetGeometryRef()
-        stored = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
-        wkb.append(stored and linear_wkb(stored))
+        raw_wkb = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
+        wkb.append(raw_wkb and linear_wkb(raw_wkb))
         ids.append(feature.GetFID())
-        for column, index, kind in wanted:
-            column.append(_field_value(feature, index, kind, encoding))
+        for column, index, ogr_type in to_read:
+            column.append(_field_value(feature, index, ogr_type, encoding))
     crs = layer.GetSpatialRef()
     crs_text = crs.ExportToWkt(["FORMAT=WKT2_2019"]) if crs else None
     return Features(str(ref), crs_text, wkb, ids, columns, from_file=True)
@@ -163,19 +164,19 @@ def _encoding(ref: VectorRef, layer: Any) -> str:
 
 def _fields(layer: Any, encoding: str) -> dict[str, tuple[int, int]]:
     """Return each field's index and type, by its name."""
-    found = {}
+    schema = {}
     for index, field in enumerate(layer.schema):
         name = field.GetName()  # bytes, or text with escapes, if it is not UTF-8
-        stored = name if isinstance(name, bytes) else name.encode("utf-8", "surrogateescape")
-        found[stored.decode(encoding, "replace")] = index, field.GetType()
-    return found
+        raw_name = name if isinstance(name, bytes) else name.encode("utf-8", "surrogateescape")
+        schema[raw_name.decode(encoding, "replace")] = index, field.GetType()
+    return schema
 
 
-def _field_value(feature: Any, index: int, kind: int, encoding: str) -> Any:
+def _field_value(feature: Any, index: int, ogr_type: int, encoding: str) -> Any:
     if not feature.IsFieldSetAndNotNull(index):
         return None
-    if kind == ogr.OFTString:
+    if ogr_type == ogr.OFTString:
         return bytes(feature.GetFieldAsBinary(index) or b"").decode(encoding, "replace")
-    if kind in (ogr.OFTDate, ogr.OFTDateTime):
+    if ogr_type in (ogr.OFTDate, ogr.OFTDateTime):
         return feature.GetFieldAsString(index).replace("/", "-").replace(" ", "T")
     return feature.GetField(index)

@@ -34,7 +34,7 @@ def is_online(layer: Any) -> bool:
 
 
 def is_jpeg_service(layer: Any) -> bool:
-    """Say whether a WMS, WMTS or ArcGIS layer requests JPEG, which has no transparency."""
+    """Return whether a WMS, WMTS or ArcGIS layer requests JPEG, which has no transparency."""
     return is_online(layer) and bool(JPEG_FORMAT.search(unquote(layer.source())))
 
 
@@ -55,8 +55,8 @@ def attribution(layer: Any) -> str | None:
 
 
 def mbtiles_path(layer: Any) -> str:
-    address = str(source_uri(layer).param("url"))
-    return QUrl(address).toLocalFile() or address
+    url = str(source_uri(layer).param("url"))
+    return QUrl(url).toLocalFile() or url
 
 
 def tile_keys(layer: Any) -> dict[str, Any]:
@@ -70,8 +70,8 @@ def tile_keys(layer: Any) -> dict[str, Any]:
         "auth_id": uri.authConfigId(),
         "credit": attribution(layer),
     }
-    side = round(float(uri.param("tilePixelRatio") or 0) * DEFAULT_TILE_SIZE)
-    return {key: value for key, value in keys.items() if value} | {"tile_size": side or None}
+    size = round(float(uri.param("tilePixelRatio") or 0) * DEFAULT_TILE_SIZE)
+    return {key: value for key, value in keys.items() if value} | {"tile_size": size or None}
 
 
 def max_zoom(layer: Any) -> int:
@@ -80,7 +80,8 @@ def max_zoom(layer: Any) -> int:
 
 
 def _headers(uri: Any) -> dict[str, str]:
-    headers = dict(uri.httpHeaders().headers()) if hasattr(uri, "httpHeaders") else {}  # 3.26
+    # httpHeaders was added in QGIS 3.26.
+    headers = dict(uri.httpHeaders().headers()) if hasattr(uri, "httpHeaders") else {}
     headers["referer"] = headers.get("referer") or uri.param("referer")
     if uri.username():
         login = b64encode(f"{uri.username()}:{uri.password()}".encode()).decode()

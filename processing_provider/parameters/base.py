@@ -31,7 +31,7 @@ class SettingParameter:
     advanced: bool | None = None  # set if it differs from the setting's
     default: Any = None  # set if it differs from the recipe's default
     extra_choice: str | None = None
-    keeps_dataset_value: bool = False  # if so it has no default: the dataset's value applies
+    keeps_dataset_value: bool = False  # has no default; if unset, the dataset's value applies
 
     @property
     def setting(self) -> Setting:
@@ -79,6 +79,7 @@ class SettingParameter:
         return define.advanced(parameter) if is_advanced else parameter
 
     def check(self, value: Any) -> None:
+        """Raise if a plain text or number is not valid for the setting."""
         if not isinstance(value, str | int | float) or value == "":
             return
         if not self.choices:
@@ -95,8 +96,8 @@ Inputs = list[define.Parameter | SettingParameter]
 def block_parameters(block: type[Any], *, skip: Collection[str] = ()) -> list[SettingParameter]:
     """Return a parameter for each setting that has a title, named by its key in upper case.
 
-    A new setting thus needs no code in the provider. `skip` has the keys whose parameter is made
-    elsewhere, or that only SETTINGS reaches.
+    So a new setting needs no code in the provider. `skip` lists the keys whose parameter is defined
+    elsewhere, or that can be set only through SETTINGS.
     """
     return [
         SettingParameter(key.upper(), block, key)
@@ -144,7 +145,7 @@ class ParameterValues:
         return Path(text).expanduser().absolute() if text else None
 
     def output_folder(self) -> Path:
-        """Return OUTPUT where it is required. QGIS can make it a temporary folder."""
+        """Return the path of a required OUTPUT folder, which may be a temporary one."""
         return Path(self.read("FileOutput", "OUTPUT")).expanduser().absolute()
 
     def layers(self, name: str) -> list[Any]:
@@ -158,7 +159,7 @@ class ParameterValues:
         return kind.parse(value, KeyPath(name, Path()))
 
     def at_most_one(self, *names: str) -> str | None:
-        """Return the name of the parameter that is set, if any. Refuse several."""
+        """Return the name of the parameter that is set, if any. Raise if several are."""
         present = [name for name in names if self.has(name)]
         if len(present) > 1:
             raise RecipeError(f"Give either {' or '.join(present)}, not both.")
@@ -213,5 +214,5 @@ def deep_merge(keys: Any, overrides: Any) -> Any:
         return overrides
     result = keys | {key: deep_merge(keys.get(key), value) for key, value in overrides.items()}
     if overrides.get("ignore_index", True) is None and "unmapped" not in overrides:
-        result.pop("unmapped", None)  # our default needs an ignore value
+        result.pop("unmapped", None)  # its default, "ignore", needs an ignore_index
     return result

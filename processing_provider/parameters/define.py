@@ -73,7 +73,7 @@ def folder(name: str, label: str, hint: str, *, optional: bool = False) -> Param
     return with_help(QgsProcessingParameterFile(name, label, behavior, optional=optional), hint)
 
 
-def extent(hint: str = "Without a CRS of its own it is in degrees.") -> Parameter:
+def extent(hint: str = "In degrees, unless it names a CRS.") -> Parameter:
     return with_help(QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True), hint)
 
 
@@ -92,5 +92,5 @@ def scheduler() -> Parameter:
 
 
 def other_settings(document: str, example: str) -> Parameter:
-    hint = f"Any keys of a {document}, such as {example}. They win over the above."
+    hint = f"Any keys of a {document}, such as {example}. They override the parameters above."
     return advanced(text("SETTINGS", "Other settings (YAML)", hint, multiLine=True))

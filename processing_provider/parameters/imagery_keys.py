@@ -31,11 +31,11 @@ TILE_PLACEHOLDER = re.compile(r"\{(z|q)\}")
 
 
 def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
-    first = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
+    input_name = params.at_most_one("IMAGERY", "IMAGERY_PATH", "IMAGERY_GROUP")
     if params.text("IMAGERY_TYPE") not in (None, AUTO):
-        rasters = [_imagery_of_type(params, first)]
-    elif first:
-        rasters = [_first_imagery(params, first)]
+        rasters = [_imagery_of_type(params, input_name)]
+    elif input_name:
+        rasters = [_first_imagery(params, input_name)]
     else:
         return []
     _check_date_parameters(params, rasters[0].keys)
@@ -62,16 +62,16 @@ def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> No
 
     A pixel size alone picks the zoom. With a zoom or a target CRS, it warps the tiles instead.
     """
-    chosen = params.recipe_keys(XyzImagery) or params.recipe_keys(TargetGrid)
-    tiled = [source for source in sources if _accepts(source, "zoom")]
-    if params.has("ZOOM") and not tiled:
+    zoom_keys = params.recipe_keys(XyzImagery) or params.recipe_keys(TargetGrid)
+    xyz_sources = [source for source in sources if _accepts(source, "zoom")]
+    if params.has("ZOOM") and not xyz_sources:
         raise RecipeError("ZOOM is only for XYZ tiles. For other imagery, use RESOLUTION.")
-    for source in tiled:
+    for source in xyz_sources:
         if not source.keys() & {"zoom", "resolution"}:
-            if not chosen:
+            if not zoom_keys:
                 raise RecipeError("For XYZ tiles, choose a ZOOM or a pixel size (RESOLUTION).")
-            source.update(chosen)
-            if source is sources[0] and grid == chosen:
+            source.update(zoom_keys)
+            if source is sources[0] and grid == zoom_keys:
                 grid.clear()
 
 
@@ -91,10 +91,10 @@ def _check_date_parameters(params: ParameterValues, source: Keys) -> None:
 
 
 def _with_bands(sources: list[Keys], bands: list[Any]) -> list[Keys]:
-    """Set BANDS on the sources of the first one's type: an archive's band names suit no raster."""
+    """Set BANDS on the sources of the same type as the first. Band names vary by type."""
     if not _accepts(sources[0], "bands"):
         raise RecipeError(
-            "This imagery has fixed bands, as tiles and drawn layers have red, green and blue, "
+            "This imagery has fixed bands (red, green and blue for tiles and rendered layers), "
             "so leave BANDS empty."
         )
     first_class = _block_class(sources[0])
@@ -106,8 +106,8 @@ def _imagery_of_type(params: ParameterValues, other_input: str | None) -> Raster
     if other_input not in (None, "IMAGERY_PATH"):
         raise RecipeError(f"Give either IMAGERY_TYPE or {other_input}, not both.")
     keys = {"type": params.text("IMAGERY_TYPE")}
-    typed = {"path": params.text("IMAGERY_PATH")} | params.recipe_keys(ArchiveImagery)
-    keys |= {key: value for key, value in typed.items() if value and _accepts(keys, key)}
+    entered = {"path": params.text("IMAGERY_PATH")} | params.recipe_keys(ArchiveImagery)
+    keys |= {key: value for key, value in entered.items() if value and _accepts(keys, key)}
     if other_input and "path" not in keys:
         raise RecipeError(f"The type {keys['type']} takes no path, so leave IMAGERY_PATH empty.")
     return RasterInput("image", keys)
@@ -115,7 +115,7 @@ def _imagery_of_type(params: ParameterValues, other_input: str | None) -> Raster
 
 def _first_imagery(params: ParameterValues, name: str) -> RasterInput:
     if name == "IMAGERY_GROUP":
-        _refuse_labels_in_group(params)
+        _check_no_labels_in_group(params)
         return RasterInput("image", {"type": RENDERED, "layer": params.text(name)})
     if name == "IMAGERY_PATH" and params.flag("AS_SHOWN"):
         raise RecipeError("AS_SHOWN needs a layer, as IMAGERY.")
@@ -124,12 +124,16 @@ def _first_imagery(params: ParameterValues, name: str) -> RasterInput:
     return raster_parameter(params, name, is_imagery=True)
 
 
-def _refuse_labels_in_group(params: ParameterValues) -> None:
+def _check_no_labels_in_group(params: ParameterValues) -> None:
     group = layer_groups(params.context.project()).get(params.text("IMAGERY_GROUP") or "")
-    used = [vector_parameter(params, name)[0] for name in VECTOR_PARAMETERS if params.has(name)]
-    used += [params.read("RasterLayer", name) for name in RASTER_PARAMETERS if params.has(name)]
-    used += params.layers("MORE_LABELS")
-    sources = {_data_source(layer) for layer in used if layer is not None}
+    input_layers = [
+        vector_parameter(params, name)[0] for name in VECTOR_PARAMETERS if params.has(name)
+    ]
+    input_layers += [
+        params.read("RasterLayer", name) for name in RASTER_PARAMETERS if params.has(name)
+    ]
+    input_layers += params.layers("MORE_LABELS")
+    sources = {_data_source(layer) for layer in input_layers if layer is not None}
     for layer in () if group is None else checked_layers(group):
         if _data_source(layer) in sources:
             raise RecipeError(
@@ -139,18 +143,19 @@ def _refuse_labels_in_group(params: ParameterValues) -> None:
 
 
 def _data_source(layer: Any) -> Any:
+    """Return a value that is equal for two layers that read the same data."""
     return (hasattr(layer, "fields") and equivalent_file(layer)) or layer.source()
 
 
 def _imagery_after(params: ParameterValues, before: RasterInput) -> RasterInput:
-    chosen = params.at_most_one("IMAGERY_AFTER", "DATE_AFTER")
-    if chosen is None:
+    name = params.at_most_one("IMAGERY_AFTER", "DATE_AFTER")
+    if name is None:
         raise RecipeError("Choose the imagery after: IMAGERY_AFTER, or DATE_AFTER in an archive.")
-    if chosen == "IMAGERY_AFTER":
-        return raster_parameter(params, chosen, is_imagery=True)
+    if name == "IMAGERY_AFTER":
+        return raster_parameter(params, name, is_imagery=True)
     if not params.has("DATE"):
         raise RecipeError("DATE_AFTER needs the date before, as DATE.")
-    return RasterInput("after", before.keys | {"date": params.text(chosen)})
+    return RasterInput("after", before.keys | {"date": params.text(name)})
 
 
 def _path_keys(params: ParameterValues) -> Keys:
@@ -181,7 +186,7 @@ def adapt_to_source(
     block = IMAGERY.parse_one(source, KeyPath("imagery", Path.cwd()))
     probe = probe_source(block, host, folder)
     if is_secondary and not probe.has_bands:
-        del source["bands"]  # such as an elevation raster beside selected colour bands
+        del source["bands"]  # it lacks the BANDS of the first source, as an elevation raster does
     if probe.needs_stretch and image_format in PICTURE_FORMATS and "stretch" not in source:
         source["stretch"] = {}
         host.show(["The imagery is stretched to 8 bits, from its 2nd to its 98th percentile."])

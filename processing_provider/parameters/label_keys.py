@@ -21,22 +21,22 @@ VECTOR_ONLY_PARAMETERS = ("CLASS_FIELD", "MORE_LABELS", "PRIORITY", *WIDTH_PARAM
 
 
 def label_keys(params: ParameterValues, host: QgisHost, task: str, suffix: str) -> Keys | None:
-    """Return one label block. `suffix` ends its parameters' names, as in LABELS_AFTER."""
-    chosen = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
-    if chosen is None:
+    """Return one label block. `suffix` is "" for LABELS, or "_AFTER" for LABELS_AFTER."""
+    input_name = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
+    if input_name is None:
         dependent = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
         if not suffix and (conflicting := next(filter(params.has, dependent), None)):
             raise RecipeError(f"{conflicting} is given, but LABELS is not.")
         return None
-    names = class_names(params) if chosen.startswith("LABELS") else {}
+    names = class_names(params) if input_name.startswith("LABELS") else {}
     keys: Keys = {"classes": _class_table(params, names)} if params.has("CLASSES") else {}
     if names and not keys.get("classes"):
         keys["names"] = names
     if params.has("ANNOTATED_AREA"):
         keys["annotated_area"] = vector_path(params, "ANNOTATED_AREA", host)
-    if chosen.startswith("LABELS"):
-        return keys | _vector_labels(params, host, chosen, suffix)
-    return _raster_labels(params, host, chosen, task, keys)
+    if input_name.startswith("LABELS"):
+        return keys | _vector_labels(params, host, input_name, suffix)
+    return _raster_labels(params, host, input_name, task, keys)
 
 
 def class_names(params: ParameterValues) -> dict[str, str]:
@@ -54,13 +54,13 @@ def class_names(params: ParameterValues) -> dict[str, str]:
 
 
 def _raster_labels(
-    params: ParameterValues, host: QgisHost, chosen: str, task: str, keys: Keys
+    params: ParameterValues, host: QgisHost, input_name: str, task: str, keys: Keys
 ) -> Keys:
     conflicting = [name for name in VECTOR_ONLY_PARAMETERS if params.has(name)]
     conflicting += [name for name in ("ONLY_UNDER_FEATURES", "ALL_TOUCHED") if params.flag(name)]
     if conflicting and not (params.has("LABELS") or params.has("LABELS_AFTER")):
         raise RecipeError(f"{conflicting[0]} is for features, but the labels are a raster.")
-    raster = raster_parameter(params, chosen)
+    raster = raster_parameter(params, input_name)
     if "continuous" in TASKS[task].label_types:
         if "ignore_values" in raster.keys:
             raise RecipeError(
@@ -71,7 +71,7 @@ def _raster_labels(
         return {"type": "raster", **raster.keys, "names": raster.class_names or None, **keys}
     with Downloads(host).open_storage(raster.keys["path"]).open() as dataset:
         if raster.keys.get("nodata", dataset.nodata) != 0:
-            keys["classes"] = {"0": 0} | keys["classes"]  # or it would count as a skipped class
+            keys["classes"] = {"0": 0} | keys["classes"]  # keep 0 as background, not skipped
     unmapped = params.recipe_keys(VectorLabels).get("unmapped", "background")
     return {"type": "raster", **raster.keys, "unmapped": unmapped, **keys}
 
@@ -86,11 +86,11 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
     widths, width_field = params.recipe_keys(Buffer), params.text("WIDTH_FIELD")
     buffer = widths | {"field": width_field} if width_field else widths
     path = vector_path(params, name, host)
-    first = {"path": path, "label_field": field, "buffer": buffer or None}
+    main_file = {"path": path, "label_field": field, "buffer": buffer or None}
     if not params.has("MORE_LABELS"):
-        return keys | first
+        return keys | main_file
     title = layer_title(vector_parameter(params, name)[0])
-    files = [first if field else first | {"class": title}]
+    files = [main_file if field else main_file | {"class": title}]
     for layer in params.layers("MORE_LABELS"):
         path, fields = layer_path(params, layer, host), layer.fields().names()
         file = {"path": path, "buffer": (buffer if width_field in fields else widths) or None}
@@ -100,12 +100,12 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
 
 
 def _class_table(params: ParameterValues, names: dict[str, str]) -> Keys | None:
-    cells = [str(cell).strip() for cell in params.read("Matrix", "CLASSES")]
-    cells = ["" if cell in ("None", "NULL") else cell for cell in cells]
-    if len(cells) % 2 and any(cells):
+    entries = [str(entry).strip() for entry in params.read("Matrix", "CLASSES")]
+    entries = ["" if entry in ("None", "NULL") else entry for entry in entries]
+    if len(entries) % 2 and any(entries):
         raise RecipeError(
             "CLASSES takes pairs of a value and its class: house,building,shed,building."
         )
-    pairs = zip(cells[::2], cells[1::2], strict=False)
+    pairs = zip(entries[::2], entries[1::2], strict=False)
     table = {value: name or {"name": names.get(value, value)} for value, name in pairs if value}
     return table or None

@@ -36,7 +36,7 @@ RENDERED = "rendered"
 
 
 def vector_path(params: ParameterValues, name: str, host: QgisHost) -> str:
-    """Return a path for which the host gives the features of a parameter."""
+    """Return a path from which `host.read_features` reads a vector parameter's features."""
     value = params.raw[name]
     if is_unloaded_path(value, params.context):
         return str(value)
@@ -78,8 +78,8 @@ def extent_parameter(
     """Return an extent's edges, and its CRS if it has one."""
     box, value = params.read("Extent", name), params.raw[name]
     # For an extent without a CRS, QGIS would answer with the project's.
-    is_bare = isinstance(value, str) and re.fullmatch(r"[-+\d.eE\s,]+", value)
-    crs = None if is_bare else crs_to_string(params.read("ExtentCrs", name))
+    lacks_crs = isinstance(value, str) and re.fullmatch(r"[-+\d.eE\s,]+", value)
+    crs = None if lacks_crs else crs_to_string(params.read("ExtentCrs", name))
     return (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()), crs
 
 
@@ -90,36 +90,39 @@ def layer_title(layer: QgsVectorLayer) -> str:
 
 
 def layer_path(params: ParameterValues, layer: Any, host: QgisHost, **subset: Any) -> str:
+    """Register a layer with the host, and return its file's path or a placeholder path."""
     if not isinstance(layer, QgsVectorLayer) or not layer.isValid():
         raise InputError(f"{layer.name()} cannot be opened as a vector layer.")
     if layer.providerType() == "memory" and not layer.featureCount():
-        host.warn(f"{layer.name()} is an empty scratch layer. A project file keeps none.")
+        host.warn(f"{layer.name()} is an empty scratch layer. Projects do not save their data.")
     ref = None if subset else equivalent_file(layer)
-    text = f"/qgis/layer-{len(host.layers)}"
+    path = f"/qgis/layer-{len(host.layers)}"
     if ref:
-        text = layer_uri(ref)
+        path = layer_uri(ref)
         project = params.context.project()
         is_on_map = project and project.mapLayer(layer.id())
         if not (is_on_map or ref.layer or ref.path.suffix.lower() in SINGLE_LAYER_SUFFIXES):
-            return text  # QGIS would silently take the first of several tables
+            return path  # QGIS would silently take the first of several tables
     provider = layer.dataProvider()
     file_fields = provider.fields().names() if ref and provider else []
     captured = CapturedLayer(
         str(ref or safe_name(layer)), FeatureSource(layer, **subset), ref, file_fields
     )
-    host.layers[VectorPath().parse(text, KeyPath("", Path.cwd()))] = captured
-    return text
+    host.layers[VectorPath().parse(path, KeyPath("", Path.cwd()))] = captured
+    return path
 
 
 @dataclass
 class RasterInput:
+    """A raster parameter as recipe keys, with the class names from its legend."""
+
     name: str
     keys: Keys
     class_names: dict[str, str] = field(default_factory=dict)
 
 
 def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
-    """Say whether a value is a file or folder that is not on the map.
+    """Return whether a value is a file or folder that is not on the map.
 
     We open those ourselves. QGIS would read all of a raster for its statistics and save them
     beside it, and of several tables it would silently take the first. QGIS 3.22 does not
@@ -180,10 +183,12 @@ def _raster_keys(layer: QgsRasterLayer) -> Keys:
     ranges = provider.userNoDataValues(1)
     if any(item.min() != item.max() for item in ranges):
         raise InputError(f"{layer.name()} has a range as NoData. Only single values can be used.")
-    extra = [item.min() for item in ranges]
-    if extra and not (provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1)):
-        keys["nodata"] = extra.pop(0)
-    return keys | {"ignore_values": extra} if extra else keys
+    nodata_values = [item.min() for item in ranges]
+    if nodata_values and not (
+        provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1)
+    ):
+        keys["nodata"] = nodata_values.pop(0)
+    return keys | {"ignore_values": nodata_values} if nodata_values else keys
 
 
 def _legend_names(layer: QgsRasterLayer) -> dict[str, str]:
@@ -191,9 +196,9 @@ def _legend_names(layer: QgsRasterLayer) -> dict[str, str]:
     renderer = layer.renderer()
     if not isinstance(renderer, QgsPalettedRasterRenderer):
         return {}
-    named = ((normalise(item.value), normalise(item.label)) for item in renderer.classes())
+    entries = ((normalise(item.value), normalise(item.label)) for item in renderer.classes())
     return {
         value: label
-        for value, label in named
+        for value, label in entries
         if value and label and label != value and value.lstrip("-").isdecimal()
     }

@@ -44,12 +44,12 @@ from .layers import extent_parameter, needs_rendering, raster_input, vector_para
 
 
 def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]:
-    """Return the parameters with paths for layers. Features that no file holds go in `folder`.
+    """Return the parameters with paths for layers. Unsaved features are copied to `folder`.
 
-    A raster stays a layer if QGIS knows more of it than its file does.
+    A raster stays a layer ID if it has settings in QGIS, such as a legend, that its file lacks.
     """
     values = dict(params.raw)
-    for name, kind in _given_types(params).items():
+    for name, kind in _parameter_types(params).items():
         if kind == "source":
             layer, subset = vector_parameter(params, name)
             values[name] = _portable_features(layer, subset, folder / name.lower(), params)
@@ -74,7 +74,7 @@ def needs_project(values: dict[str, Any], project: Any) -> bool:
 
 
 def stays_in_project(layer: Any, params: ParameterValues) -> bool:
-    """Say whether a layer needs the project, which alone holds its style and its URL's key."""
+    """Return whether a layer needs the project file, for its style or the API key in its URL."""
     return params.flag("AS_SHOWN") or needs_rendering(layer) or is_online(layer)
 
 
@@ -90,7 +90,12 @@ def command_line(algorithm_id: str, values: dict[str, Any], project_file: str = 
 
 
 def write_features(
-    path: Path, table: str, fields: QgsFields, kind: Any, crs: Any, features: Iterable[QgsFeature]
+    path: Path,
+    table: str,
+    fields: QgsFields,
+    wkb_type: Any,
+    crs: Any,
+    features: Iterable[QgsFeature],
 ) -> None:
     options = QgsVectorFileWriter.SaveVectorOptions()
     options.driverName, options.layerName = "GPKG", table
@@ -101,13 +106,13 @@ def write_features(
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
     context = QgsCoordinateTransformContext()
-    writer: Any = QgsVectorFileWriter.create(str(path), fields, kind, crs, context, options)
+    writer: Any = QgsVectorFileWriter.create(str(path), fields, wkb_type, crs, context, options)
     if writer.hasError() or not writer.addFeatures(list(features)):
         raise InputError(f"Cannot write {path}: {writer.errorMessage()}")
     del writer  # closes the file
 
 
-def _given_types(params: ParameterValues) -> dict[str, str]:
+def _parameter_types(params: ParameterValues) -> dict[str, str]:
     """Return the type of each parameter that has a value."""
     definitions = params.algorithm.parameterDefinitions()
     return {item.name(): item.type() for item in definitions if params.has(item.name())}
@@ -131,29 +136,30 @@ def _portable_features(
     layer: Any, subset: dict[str, Any], stem: Path, params: ParameterValues
 ) -> str:
     """Return the layer's own file or, if that differs from the layer, a copy named after `stem`."""
-    mentioned, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
-    wanted = [name for name in layer.fields().names() if name in mentioned or name in settings]
+    values, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
+    used_fields = [n for n in layer.fields().names() if n in values or n in settings]
     ref = None if subset else equivalent_file(layer)
     # With MORE_LABELS, a layer without the class field is a class named after the layer.
     is_renamed = ref and params.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
-    if ref and not is_renamed and set(wanted) <= set(layer.dataProvider().fields().names()):
+    if ref and not is_renamed and set(used_fields) <= set(layer.dataProvider().fields().names()):
         return layer_uri(ref)
     fields = QgsFields()
-    for name in wanted:
+    for name in used_fields:
         fields.append(layer.fields().field(name))
-    features, copies = FeatureSource(layer, **subset).features(wanted), []
+    features, copies = FeatureSource(layer, **subset).features(used_fields), []
     for feature in sorted(features, key=lambda feature: drawing_order(feature.id())):
         copies.append(copy := QgsFeature(fields))
         copy.setGeometry(feature.geometry())
-        copy.setAttributes([feature[name] for name in wanted])
+        copy.setAttributes([feature[name] for name in used_fields])
     # Named by content, so that a later copy does not change what an earlier command does.
     content = [(c.geometry().asWkt(), list(map(str, c.attributes()))) for c in copies]
-    digest = hashlib.sha256(repr((content, wanted, layer.name(), layer.crs().toWkt())).encode())
+    identity = content, used_fields, layer.name(), layer.crs().toWkt()
+    digest = hashlib.sha256(repr(identity).encode())
     path = stem.with_name(f"{stem.name}_{digest.hexdigest()[:8]}.gpkg")
     # A single-part layer can hold multipart features.
     is_multi = any(copy.geometry().isMultipart() for copy in copies)
-    kind = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
-    write_features(path, safe_name(layer), fields, kind, layer.crs(), copies)
+    wkb_type = QgsWkbTypes.multiType(layer.wkbType()) if is_multi else layer.wkbType()
+    write_features(path, safe_name(layer), fields, wkb_type, layer.crs(), copies)
     return f"{path}{LAYER_SEPARATOR}{safe_name(layer)}"
 
 
@@ -165,13 +171,13 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
         return dump_transform(recorded)
     mode = params.text("TRANSFORM") or FOLLOW_PROJECT
     project = read_project_transforms(params.context, mode)
-    used = _crs_names(params) | ({project.crs} if project.crs else set())
+    used_crs = _crs_names(params) | ({project.crs} if project.crs else set())
     has_preference = project.crs or project.user_operations or mode == DIRECT
-    if len(used) < 2 or not has_preference:
+    if len(used_crs) < 2 or not has_preference:
         return None
 
     def is_used(name: str) -> bool:
-        return not refers_to_path(name) and any(crs.is_same(name, other) for other in used)
+        return not refers_to_path(name) and any(crs.is_same(name, other) for other in used_crs)
 
     ambiguous = (
         (source, target, pipeline)
@@ -189,7 +195,7 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
 def _crs_names(params: ParameterValues) -> set[str]:
     """Return the CRSs of a job's layers and extent."""
     layers, names = [], set[str | None]()
-    for name, kind in _given_types(params).items():
+    for name, kind in _parameter_types(params).items():
         if kind == "source":
             layers.append(vector_parameter(params, name)[0])
         elif kind == "raster":
@@ -202,6 +208,6 @@ def _crs_names(params: ParameterValues) -> set[str]:
 
 
 def _is_unambiguous(source: str, target: str, pipeline: str) -> bool:
-    """Say whether an operation stays within one datum, so that any PROJ finds the same one."""
+    """Return whether an operation stays within one datum, so that any PROJ finds the same one."""
     pipelines = pipeline, default_operation(source, target)
     return all(OperationStep(source, target, text).keeps_datum for text in pipelines)

@@ -62,8 +62,8 @@ def fetch_inputs() -> Inputs:
     mode_help = "Each scene, or one composite per time window."
     scenes_help = "Footprints from a search; select those you want."
     mask_help = (
-        "Auto masks composites. Scenes keep their cloud and get the quality band, by which "
-        "it is masked when patches are cut."
+        "Auto masks composites. Scenes keep their clouds and get the quality band, which is "
+        "used to mask them when patches are cut."
     )
     mask = define.choice("MASK_CLOUDS", "Store cloud as NoData", (AUTO, "yes", "no"), mask_help)
     login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
@@ -99,11 +99,12 @@ def scene_request(params: ParameterValues, host: QgisHost, folder: Path | None) 
     if auth_id := params.text("AUTH"):
         overrides = deep_merge({"provider_options": {"auth_id": auth_id}}, overrides)
     if params.has("REQUEST"):
-        _refuse_conflicting_parameters(params)
-        keys, start = read_request_keys(params.path("REQUEST")), params.path("REQUEST").parent
+        _check_no_conflicts(params)
+        path = params.path("REQUEST")
+        keys, base_folder = read_request_keys(path), path.parent
     else:
-        keys, start = _request_keys(params, host), Path.cwd()
-    request = parse_request(deep_merge(keys, overrides), start, folder)
+        keys, base_folder = _request_keys(params, host), Path.cwd()
+    request = parse_request(deep_merge(keys, overrides), base_folder, folder)
     host.capture_network(request.provider_options.auth_id)
     return request
 
@@ -115,7 +116,7 @@ def limit_to_scenes(request: Request, scenes: VectorRef, host: QgisHost) -> Requ
     return replace(request, filters=replace(request.filters, scenes=ids))
 
 
-def _refuse_conflicting_parameters(params: ParameterValues) -> None:
+def _check_no_conflicts(params: ParameterValues) -> None:
     for definition in params.algorithm.parameterDefinitions():
         name = definition.name()
         is_set = params.has(name) and params.raw[name] != definition.defaultValue()
@@ -132,9 +133,9 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
         name = _default_sensor(keys.get("provider"), sensor.get("platforms"))
     sensor["name"] = name
     if not (params.has("START") or params.has("YEARS") or params.has("SETTINGS")):
-        raise RecipeError("Choose the dates: START, with an END if you like, or YEARS.")
+        raise RecipeError("Choose the dates: START, with an optional END, or YEARS.")
     is_composite = params.has("MODE") and params.choice("MODE") == "composite"
-    mask = params.choice("MASK_CLOUDS") if params.has("MASK_CLOUDS") else AUTO
+    mask_clouds = params.choice("MASK_CLOUDS") if params.has("MASK_CLOUDS") else AUTO
     output = {"bands": DEFAULT_BANDS} | params.recipe_keys(Output)
     output["bands"] = list(output["bands"])
     if not (is_composite or output.get("indices")):
@@ -146,7 +147,7 @@ def _request_keys(params: ParameterValues, host: QgisHost) -> Keys:
         "time": params.recipe_keys(Time) | {"season": params.recipe_keys(Season) or None},
         "temporal_mode": "annual_composite" if is_composite else "scene",
         "filters": params.recipe_keys(Filters)
-        | {"pixel_cloud_mask": is_composite if mask == AUTO else mask},
+        | {"pixel_cloud_mask": is_composite if mask_clouds == AUTO else mask_clouds},
         "grid": params.recipe_keys(ArchiveGridSettings),
         "output": output | {"qa_band": bool(output["bands"]) and not is_composite},
         "provider_options": params.recipe_keys(ProviderOptions),
@@ -162,14 +163,14 @@ def _default_sensor(provider: object, platforms: object) -> str:
 
 
 def _area_keys(params: ParameterValues, host: QgisHost) -> Keys:
-    chosen = params.at_most_one("AOI", "EXTENT", "TILES")
-    if chosen is None:
+    name = params.at_most_one("AOI", "EXTENT", "TILES")
+    if name is None:
         raise RecipeError("Choose the area: AOI, EXTENT or TILES.")
-    if chosen == "AOI":
-        return {"path": vector_path(params, chosen, host)}
-    if chosen == "TILES":
+    if name == "AOI":
+        return {"path": vector_path(params, name, host)}
+    if name == "TILES":
         return params.recipe_keys(AoiSettings)
-    (west, south, east, north), crs = extent_parameter(params, chosen)
+    (west, south, east, north), crs = extent_parameter(params, name)
     if crs not in (None, "EPSG:4326"):
         return {"path": host.register_extent((west, south, east, north), crs)}
     if max(-south, north) > 90:

@@ -20,7 +20,7 @@ from .define import Parameter, advanced
 
 NO_SPLIT = "none"
 ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits count."
-CLASS_FIELD_HELP = "Without one, all are one class."
+CLASS_FIELD_HELP = "Without it, all features are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
 
 
@@ -36,7 +36,7 @@ def task_inputs(task: type[Task]) -> Inputs:
         *_unknown_ground(task),
         *_mask_options(task),
         define.polygons("AOI", "Area", area_help),
-        define.extent("Without a CRS of its own it is in the imagery's; for tiles, in degrees."),
+        define.extent("Unless it names a CRS: in the imagery's CRS, or degrees for tiles."),
         advanced(define.field("AOI_NAME_FIELD", "Field that names the areas", "AOI", name_help)),
         *_patches(),
         *split_inputs(in_task=True),
@@ -45,7 +45,7 @@ def task_inputs(task: type[Task]) -> Inputs:
 
 def _imagery(label: str) -> Inputs:
     group_help = "Its name in the project. Its ticked layers are drawn."
-    shown_help = "Cut the colours that QGIS draws, not the values. WMS, WMTS and ArcGIS always are."
+    render_help = "Use the rendered colours, not the values. Always on for WMS, WMTS and ArcGIS."
     bands_help = "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue."
     return [
         define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
@@ -57,7 +57,7 @@ def _imagery(label: str) -> Inputs:
         ),
         advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
         advanced(_imagery_type()),
-        advanced(define.flag("AS_SHOWN", "As shown on the map", shown_help)),
+        advanced(define.flag("AS_SHOWN", "As shown on the map", render_help)),
         SettingParameter("ZOOM", XyzImagery, "zoom"),
         advanced(define.text("BANDS", "Bands (default: all but alpha)", bands_help)),
         SettingParameter("DATE", ArchiveImagery, "date"),
@@ -77,7 +77,7 @@ def _imagery_type() -> Parameter:
 def _imagery_after() -> Inputs:
     date_help = "Such as 2023-08-20, or 2023 for that year's clearest."
     return [
-        define.raster("IMAGERY_AFTER", "Imagery after", "Warped onto the first if need be."),
+        define.raster("IMAGERY_AFTER", "Imagery after", "Warped onto the first if necessary."),
         advanced(define.text("DATE_AFTER", "Or a later date in the archive", date_help)),
     ]
 
@@ -85,7 +85,7 @@ def _imagery_after() -> Inputs:
 def _more_imagery(task: type[Task]) -> Inputs:
     modes = ("mosaic", "separate", "stacked") if task.separate_sources else ("mosaic", "stacked")
     modes_help = "One mosaic, where earlier layers win; a file per layer; or all bands in one file."
-    layers_help = "Put on the grid of the first imagery, warped if need be."
+    layers_help = "Put on the grid of the first imagery, warped if necessary."
     return [
         SettingParameter("TIME_STEP", ArchiveImagery, "step"),
         SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
@@ -116,14 +116,16 @@ def _labels(task: type[Task]) -> Inputs:
 
 def _change_labels() -> Inputs:
     raster_label = "Or a raster of changes, or of classes before"
-    compared, same = "Compared with the labels before.", "Default: the same."
+    after_help, field_help = "Compared with the labels before.", "Default: the class field."
     return [
         define.features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
         define.field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
         define.raster("LABEL_RASTER", raster_label, CLASS_RASTER_HELP),
-        define.features("LABELS_AFTER", "Labels after", compared),
-        advanced(define.field("CLASS_FIELD_AFTER", "Class field after", "LABELS_AFTER", same)),
-        define.raster("LABEL_RASTER_AFTER", "Or a raster of classes after", compared),
+        define.features("LABELS_AFTER", "Labels after", after_help),
+        advanced(
+            define.field("CLASS_FIELD_AFTER", "Class field after", "LABELS_AFTER", field_help)
+        ),
+        define.raster("LABEL_RASTER_AFTER", "Or a raster of classes after", after_help),
         SettingParameter("FROM_CLASSES", Transition, "from"),
         SettingParameter("TO_CLASSES", Transition, "to"),
     ]
@@ -136,7 +138,7 @@ def _label_options(task: type[Task]) -> Inputs:
     table.setHelp(
         "Pairs of a value and its class. Values with one name are merged. Default: all values."
     )
-    by_task = ("priority", "unmapped", "all_touched")
+    task_specific = ("priority", "unmapped", "all_touched")
     rare = ("ignore_index", "id_field", "crs", "encoding", "credit")
     width_help = "Each feature's own width in metres."
     return [
@@ -144,7 +146,7 @@ def _label_options(task: type[Task]) -> Inputs:
         SettingParameter("LINE_WIDTH", Buffer, "line"),
         SettingParameter("POINT_DIAMETER", Buffer, "point"),
         advanced(define.field("WIDTH_FIELD", "Field with widths", "LABELS", width_help)),
-        *block_parameters(VectorLabels, skip=(*by_task, *rare)),
+        *block_parameters(VectorLabels, skip=(*task_specific, *rare)),
     ]
 
 
@@ -199,21 +201,21 @@ def _patches() -> Inputs:
 def split_inputs(*, in_task: bool) -> Inputs:
     """Return the split's parameters.
 
-    In a task algorithm, "none" is a strategy, the details are advanced, and the rarest are left to
-    SETTINGS.
+    In a task algorithm, "none" is a strategy, most parameters are advanced, and rarely used
+    settings are available only through SETTINGS.
     """
-    name, none = ("SPLIT_STRATEGY", NO_SPLIT) if in_task else ("STRATEGY", None)
+    name, extra = ("SPLIT_STRATEGY", NO_SPLIT) if in_task else ("STRATEGY", None)
     common = ("test_ratio", "val_ratio", "gap")
     rare = ("labeled_ratios", "block_size", "sample_limit") if in_task else ()
     polygons_help = settings_of(SplitSettings)["path"].help
-    field_help = "It says train, val or test. Default: split."
-    by_hand = [
+    field_help = "Its values are train, val or test. Default: the field named split."
+    manual = [
         define.polygons("SPLIT_POLYGONS", "Split by hand, with polygons", polygons_help),
         define.field("SPLIT_FIELD", "Their field", "SPLIT_POLYGONS", field_help),
     ]
     return [
-        SettingParameter(name, SplitSettings, "strategy", default=BALANCED, extra_choice=none),
+        SettingParameter(name, SplitSettings, "strategy", default=BALANCED, extra_choice=extra),
         *(SettingParameter(key.upper(), SplitSettings, key, advanced=in_task) for key in common),
-        *(map(advanced, by_hand) if in_task else by_hand),
+        *(map(advanced, manual) if in_task else manual),
         *block_parameters(SplitSettings, skip=("strategy", "path", "field", *common, *rare)),
     ]

@@ -49,7 +49,8 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     with error_subject("imagery"):
         sources = imagery_keys(params, task)
     block = overrides.get("imagery")
-    if isinstance(block, dict) and (sources or not block.keys() & SOURCE_KEYS):
+    is_shared_block = isinstance(block, dict) and (sources or not block.keys() & SOURCE_KEYS)
+    if is_shared_block:
         sources = [deep_merge(source, block) for source in sources]
         del overrides["imagery"]
     if "imagery" not in overrides and not sources:
@@ -65,9 +66,9 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     with error_subject("labels"):
         before, after = (label_keys(params, host, task, suffix) for suffix in ("", "_AFTER"))
     if before and after:
-        for_labels = overrides.pop("labels", None) or {}
-        keys[task]["before"] = deep_merge(before, for_labels)
-        keys[task]["after"] = deep_merge(after, for_labels)
+        label_overrides = overrides.pop("labels", None) or {}
+        keys[task]["before"] = deep_merge(before, label_overrides)
+        keys[task]["after"] = deep_merge(after, label_overrides)
     elif after:
         raise RecipeError("Labels after need labels before: LABELS or LABEL_RASTER.")
     else:
@@ -96,7 +97,8 @@ def _finish_recipe(
             for n, source in enumerate(sources)
         ]
     keys = keys | {"imagery": sources[0] if len(sources) == 1 else sources}
-    if sources and (keys["region"] or {}).get("crs", "") is None:
+    extent_lacks_crs = (keys["region"] or {}).get("crs", "") is None
+    if sources and extent_lacks_crs:
         keys["region"] = keys["region"] | {"crs": crs_names[0]}
     return parse_recipe(deep_merge(keys, overrides), Path.cwd())
 
@@ -115,16 +117,16 @@ def _target_crs(params: ParameterValues) -> Keys:
         return {}
     crs, value = crs_to_string(params.read("Crs", "TARGET_CRS")), params.raw["TARGET_CRS"]
     if crs is None and isinstance(value, str | int):
-        raise RecipeError(f"TARGET_CRS: '{value}' is no known CRS. Write it like EPSG:32631.")
+        raise RecipeError(f"TARGET_CRS: '{value}' is not a known CRS. Write it like EPSG:32631.")
     return {"crs": crs} if crs else {}
 
 
 def _region(params: ParameterValues, host: QgisHost) -> Keys | None:
-    chosen = params.at_most_one("AOI", "EXTENT")
-    if chosen is None:
+    name = params.at_most_one("AOI", "EXTENT")
+    if name is None:
         return None
-    if chosen == "AOI":
-        path, name_field = vector_path(params, chosen, host), params.text("AOI_NAME_FIELD")
+    if name == "AOI":
+        path, name_field = vector_path(params, name, host), params.text("AOI_NAME_FIELD")
         return params.recipe_keys(Region) | {"path": path, "name_field": name_field}
-    (west, south, east, north), crs = extent_parameter(params, chosen)
+    (west, south, east, north), crs = extent_parameter(params, name)
     return {"west": west, "south": south, "east": east, "north": north, "crs": crs}

@@ -1,4 +1,4 @@
-"""Detects failed requests of a web layer, which draws nothing and mostly raises no error."""
+"""Detects a web layer's failed requests. QGIS usually draws nothing and reports no error."""
 
 import re
 import threading
@@ -19,16 +19,16 @@ def failed_requests() -> Iterator[dict[str, ServiceError]]:
     failures: dict[str, ServiceError] = {}
 
     def record(reply: Any) -> None:
-        address = reply.request().url().toString()
+        url = reply.request().url().toString()
         status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute) or 0
         headers = {bytes(name).lower(): reply.rawHeader(name) for name in reply.rawHeaderList()}
-        failures.pop(address, None)  # QGIS retries tiles
+        failures.pop(url, None)  # QGIS retries tiles
         if status >= 400:
-            failures[address] = ServiceError(f"got HTTP {status}", status)
+            failures[url] = ServiceError(f"got HTTP {status}", status)
         elif reply.error() != QNetworkReply.NetworkError.NoError:
-            failures[address] = ServiceError("got an incomplete response")
+            failures[url] = ServiceError("got an incomplete response")
         elif status == 200 and re.search(b"html|xml", bytes(headers.get(b"content-type", b""))):
-            failures[address] = ServiceError("got a message instead of an image")
+            failures[url] = ServiceError("got a message instead of an image")
 
     manager: Any = QgsNetworkAccessManager.instance()
     with _connected(manager.finished[QgsNetworkReplyContent], record):

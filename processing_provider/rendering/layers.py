@@ -52,14 +52,14 @@ def layer_reference(layer: Any, project: Any) -> str:
 def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, list[Any]]:
     """Return a name and the layers to draw, the top one first."""
     project: Any = context.project()
-    groups, named = layer_groups(project), project.mapLayersByName(reference) if project else []
+    groups, matches = layer_groups(project), project.mapLayersByName(reference) if project else []
     if reference in groups:
         if not (layers := list(checked_layers(groups[reference]))):
             raise InputError(f"The group {reference} shows no layer. Tick one.")
         return reference, layers
-    if len(named) > 1:
-        raise InputError(f"{len(named)} layers are called {reference}. Rename all but one.")
-    layer = named[0] if named else QgsProcessingUtils.mapLayerFromString(reference, context)
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} layers are called {reference}. Rename all but one.")
+    layer = matches[0] if matches else QgsProcessingUtils.mapLayerFromString(reference, context)
     if layer is not None:
         return safe_name(layer), [layer]
     if "://" in reference:
@@ -91,8 +91,10 @@ def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingCont
     has_pixels = rasters == [base] and base.providerType() == "gdal"
     identity = json.dumps([[*_data_fingerprint(x), _style_fingerprint(x)] for x in layers])
     remote = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
-    limited = [safe_name(x) for x in layers if x.hasScaleBasedVisibility()]
-    warnings = [f"{x} is drawn only if the pixel size suits its scale limits." for x in limited]
+    scale_limited = [safe_name(x) for x in layers if x.hasScaleBasedVisibility()]
+    warnings = [
+        f"{x} is drawn only if the pixel size suits its scale limits." for x in scale_limited
+    ]
     warnings += [
         f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()
     ]
@@ -119,7 +121,7 @@ def checked_layers(group: Any) -> Iterator[Any]:
 def _combined_extent(
     layers: Sequence[Any], crs: Any, context: QgsProcessingContext
 ) -> QgsRectangle:
-    """Return the layers' extent, ignoring any that `crs` cannot hold, such as a world map."""
+    """Return the layers' extent, ignoring any that cannot be transformed to `crs`."""
     extent = QgsRectangle(next(layer for layer in layers if layer.crs() == crs).extent())
     for layer in layers:
         try:
@@ -133,7 +135,7 @@ def _combined_extent(
 
 
 def _data_fingerprint(layer: Any) -> list[Any]:
-    """Identify a layer's data. A file counts by name, size and time, so that it may be moved."""
+    """Identify a layer's data. For a file this uses name, size and mtime, so it can be moved."""
     registry: Any = QgsProviderRegistry.instance()
     path = registry.decodeUri(layer.providerType(), layer.source()).get("path")
     crs = crs_to_string(layer.crs())
@@ -146,9 +148,9 @@ def _data_fingerprint(layer: Any) -> list[Any]:
 
 
 def _style_fingerprint(layer: Any) -> Any:
-    document, kinds = QDomDocument(), QgsMapLayer.StyleCategory
+    document, flags = QDomDocument(), QgsMapLayer.StyleCategory
     document.appendChild(root := document.createElement("style"))
-    layer.writeStyle(root, document, "", QgsReadWriteContext(), kinds.Symbology | kinds.Rendering)
+    layer.writeStyle(root, document, "", QgsReadWriteContext(), flags.Symbology | flags.Rendering)
     return _canonical_xml(root)
 
 

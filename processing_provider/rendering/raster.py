@@ -33,7 +33,7 @@ DPI = 96
 TILE_OVERSAMPLING = 3  # so that QGIS's padding of tiles moves no pixel centre
 MESH_STEP = 16  # pixels between transformed points; the rest are interpolated
 MAX_SIDE = 4096  # pixels in the layer's own CRS, which are unbounded near a pole
-RENDER_FAILED = "could not be drawn"  # QGIS's own text would repeat the address, with any key in it
+RENDER_FAILED = "could not be drawn"  # QGIS's own text includes the URL, and so any API key
 CancelCheck = Callable[[], bool]
 
 
@@ -42,11 +42,11 @@ class RasterRenderer:
 
     def __init__(self, layer: Any) -> None:
         self._crs, self._pipe = layer.crs(), _Pipe(layer)
-        self._levels = sorted(layer.dataProvider().nativeResolutions())
+        self._resolutions = sorted(layer.dataProvider().nativeResolutions())
         self._native_grid = native_grid(layer, "") if layer.providerType() == "gdal" else None
         self._is_jpeg = is_jpeg_service(layer)
-        has_png = self._is_jpeg and service_type(layer) == WMS and not self._levels
-        self._as_png = _Pipe(_with_parameter(layer, "format", "image/png")) if has_png else None
+        try_png = self._is_jpeg and service_type(layer) == WMS and not self._resolutions
+        self._png_pipe = _Pipe(_with_parameter(layer, "format", "image/png")) if try_png else None
 
     def draw(
         self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
@@ -72,24 +72,26 @@ class RasterRenderer:
         if not len(steps):
             return None
         low, high = finite_centres.min(axis=0), finite_centres.max(axis=0)
-        side = max(float(np.hypot(*steps.T).min()), float((high - low).max()) / MAX_SIDE)
+        resolution = max(float(np.hypot(*steps.T).min()), float((high - low).max()) / MAX_SIDE)
         if self._native_grid:
-            across, _, left, _, down, top = self._native_grid.transform
-            factor = max(1, int(side / max(across, -down) / 2))
-            transform = across * factor, 0.0, left, 0.0, down * factor, top
+            x_res, _, left, _, y_res, top = self._native_grid.transform
+            factor = max(1, int(resolution / max(x_res, -y_res) / 2))
+            transform = x_res * factor, 0.0, left, 0.0, y_res * factor, top
         else:
-            level = min(self._levels, key=lambda size: abs(math.log(size / side)), default=0.0)
-            side = level if side / 2 < level < side * 2 else side
-            transform = side, 0.0, 0.0, 0.0, -side, 0.0
+            nearest = min(
+                self._resolutions, key=lambda size: abs(math.log(size / resolution)), default=0.0
+            )
+            resolution = nearest if resolution / 2 < nearest < resolution * 2 else resolution
+            transform = resolution, 0.0, 0.0, 0.0, -resolution, 0.0
         origin = Grid("", transform, 1, 1)
         return origin.crop(origin.window_covering((low[0], low[1], high[0], high[1])).padded(1))
 
     def _render_native(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Array:
         """Render in the layer's CRS, and clear the white or black that a JPEG has for NoData."""
         rgba = self._pipe.draw(grid, is_cancelled, warnings)
-        if self._as_png and web_collar.flat_colours(rgba):
+        if self._png_pipe and web_collar.flat_colours(rgba):
             with suppress(ServiceError):  # not every server has PNG
-                transparency = self._as_png.draw(grid, is_cancelled, [])[..., 3]
+                transparency = self._png_pipe.draw(grid, is_cancelled, [])[..., 3]
                 if transparency.any() or not rgba[..., :3].std():
                     rgba[transparency == 0] = 0
         if self._is_jpeg and (colours := web_collar.flat_colours(rgba)):
@@ -109,9 +111,10 @@ class _Pipe:
             # With the tiles' DPI set, QGIS keeps the zoom level when we oversample.
             if not float(source_uri(layer).param("tilePixelRatio") or 0):
                 layer = _with_parameter(layer, "tilePixelRatio", "1")
-        steps = map(layer.pipe().at, range(layer.pipe().size()))
-        self._steps = [s.clone() for s in steps if s.on() and not isinstance(s, QgsRasterProjector)]
-        self._steps[0].moveToThread(None)
+        interfaces = map(layer.pipe().at, range(layer.pipe().size()))
+        enabled = (item for item in interfaces if item.on())
+        self._interfaces = [i.clone() for i in enabled if not isinstance(i, QgsRasterProjector)]
+        self._interfaces[0].moveToThread(None)
         self._lock, box = threading.Lock(), layer.extent()
         self._bounds = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
         self._is_bounded = not (box.isEmpty() or layer.ignoreExtents())
@@ -134,14 +137,14 @@ class _Pipe:
 
     def _block(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Any:
         with self._lock:
-            steps = [step.clone() for step in self._steps]
-        for before, step in pairwise(steps):
-            step.setInput(before)
+            interfaces = [interface.clone() for interface in self._interfaces]
+        for upstream, interface in pairwise(interfaces):
+            interface.setInput(upstream)
         oversampling, feedback = self._oversampling, QgsRasterBlockFeedback()
-        steps[0].setDpi(DPI * oversampling)
+        interfaces[0].setDpi(DPI * oversampling)
         with forward_cancellation(feedback.cancel, is_cancelled), failed_requests() as failures:
             size = grid.width * oversampling, grid.height * oversampling
-            block = steps[-1].block(1, QgsRectangle(*grid.bounds), *size, feedback)
+            block = interfaces[-1].block(1, QgsRectangle(*grid.bounds), *size, feedback)
         # A tile service answers 404 for a missing tile. The other tiles are still valid.
         if problems := [p for p in failures.values() if not (self._is_tiled and p.status == 404)]:
             raise problems[0]
@@ -154,8 +157,8 @@ class _Pipe:
 def native_grid(layer: Any, crs: str) -> Grid:
     """Return the pixel grid of a layer that reads a raster file."""
     box, width, height = layer.extent(), layer.width(), layer.height()
-    across, down = box.width() / width, -box.height() / height
-    return Grid(crs, (across, 0.0, box.xMinimum(), 0.0, down, box.yMaximum()), height, width)
+    x_res, y_res = box.width() / width, -box.height() / height
+    return Grid(crs, (x_res, 0.0, box.xMinimum(), 0.0, y_res, box.yMaximum()), height, width)
 
 
 def image_to_array(image: QImage) -> Array:
@@ -189,25 +192,25 @@ def _transformed_centres(grid: Grid, to_layer_crs: QgsCoordinateTransform) -> Fl
     rows, cols = (np.arange(0, side + MESH_STEP, MESH_STEP) for side in (grid.height, grid.width))
     mesh = grid.to_world(np.stack(np.meshgrid(cols, rows), -1).reshape(-1, 2) + 0.5)
     transformed = np.full(mesh.shape, np.nan)
-    for number, (x, y) in enumerate(mesh.tolist()):
+    for index, (x, y) in enumerate(mesh.tolist()):
         with suppress(CsError):
             point = to_layer_crs.transform(QgsPointXY(x, y))
-            transformed[number] = point.x(), point.y()
+            transformed[index] = point.x(), point.y()
     transformed = transformed.reshape(len(rows), len(cols), 2)
     for side in (grid.height, grid.width):  # along one axis, and then the other
-        before, rest = np.divmod(np.arange(side), MESH_STEP)
-        weight = (rest / MESH_STEP)[:, None, None]
-        rows_filled = transformed[before] * (1 - weight) + transformed[before + 1] * weight
-        transformed = rows_filled.swapaxes(0, 1)
+        node, offset = np.divmod(np.arange(side), MESH_STEP)
+        weight = (offset / MESH_STEP)[:, None, None]
+        interpolated = transformed[node] * (1 - weight) + transformed[node + 1] * weight
+        transformed = interpolated.swapaxes(0, 1)
     return transformed
 
 
 def _wider_grid(grid: Grid) -> Grid:
-    across, _, left, _, down, top = grid.transform
+    x_res, _, left, _, y_res, top = grid.transform
     factor = web_collar.CONTEXT_SCALE
-    left -= across * grid.width * (factor - 1) / 2
-    top -= down * grid.height * (factor - 1) / 2
-    transform = across * factor, 0.0, left, 0.0, down * factor, top
+    left -= x_res * grid.width * (factor - 1) / 2
+    top -= y_res * grid.height * (factor - 1) / 2
+    transform = x_res * factor, 0.0, left, 0.0, y_res * factor, top
     return Grid(grid.crs, transform, grid.height, grid.width)
 
 

@@ -39,7 +39,7 @@ from .raster import (
     image_to_array,
 )
 
-MAX_THREADS = 256  # the callers keep to a lower limit of their own
+MAX_THREADS = 256  # callers apply their own lower limit
 Result = TypeVar("Result")
 
 _renderers_in_use: WeakValueDictionary[str, QgisRenderer] = WeakValueDictionary()
@@ -75,14 +75,14 @@ class QgisRenderer(LayerRenderer):
             for layer in self._layers:
                 if not layer.is_visible_at(settings.scale()):
                     continue
-                part = f"part of {layer.name} at {centre.x():.8g}, {centre.y():.8g}"
+                location = f"part of {layer.name} at {centre.x():.8g}, {centre.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
                         rendered = layer.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
-                    raise ServiceError(f"{part} {error}", error.status) from None
+                    raise ServiceError(f"{location} {error}", error.status) from None
                 if warnings and layer.is_online:
-                    warning = f"{part} came incomplete"
+                    warning = f"{location} came incomplete"
                 painter.setCompositionMode(layer.blend_mode)
                 painter.drawImage(0, 0, rendered)
         return image_to_array(image), warning
@@ -95,7 +95,7 @@ class QgisRenderer(LayerRenderer):
         settings.setOutputDpi(DPI)
         settings.setExtent(QgsRectangle(*grid.bounds))
         settings.setBackgroundColor(QColor(0, 0, 0, 0))
-        settings.setFlags(type(settings.flags())())  # no text labels: each part would repeat them
+        settings.setFlags(type(settings.flags())())  # no labels: each block would repeat them
         for flag in ANTIALIASING_FLAGS:
             settings.setFlag(flag)
         return settings
@@ -142,8 +142,8 @@ class _LayerCopy:
 class _QtThreads:
     """A pool of threads on which QGIS may use the network. No thread outlives the last call.
 
-    Qt tears down a thread's connections as the thread ends, and crashes if the program is ending at
-    that moment. Python cannot wait for that part of its own threads' end, but Qt can for Qt's.
+    Qt closes a thread's connections when the thread ends, and crashes if the program exits at that
+    moment. Joining a Python thread does not wait for this cleanup, but QThreadPool does.
     """
 
     def __init__(self) -> None:

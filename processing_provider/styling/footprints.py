@@ -20,7 +20,7 @@ from qgis.core import (
 from ...core.review.colours import SPLIT_COLOURS
 from ..host import QgisHost
 
-ON_TOP = 1_000_000
+TOP_SORT_KEY = 1_000_000
 WARPED_VRT = (
     '<OGRVRTDataSource><OGRVRTWarpedLayer><OGRVRTLayer name="{layer}">'
     "<SrcDataSource>{path}</SrcDataSource></OGRVRTLayer>"
@@ -85,7 +85,7 @@ def findings_renderer() -> QgsCategorizedSymbolRenderer:
 def categorized(
     field: str, colours: Mapping[str, Sequence[int]], opacity: int
 ) -> QgsCategorizedSymbolRenderer:
-    """Return a renderer that fills polygons by a field's value. Only a split can be empty."""
+    """Return a renderer that fills polygons by a field's value. "" is labelled "in no split"."""
     categories = [fill_category(k, rgb, opacity, k or "in no split") for k, rgb in colours.items()]
     return QgsCategorizedSymbolRenderer(field, categories)
 
@@ -123,10 +123,10 @@ def load_on_completion(layer: QgsMapLayer, context: QgsProcessingContext, order:
 def find_project_layer(path: Path, context: QgsProcessingContext) -> QgsMapLayer | None:
     project = context.project()
     layers = project.mapLayers().values() if project else ()
-    return next((layer for layer in layers if _source_reads(layer.source(), path)), None)
+    return next((layer for layer in layers if _source_uses_file(layer.source(), path)), None)
 
 
-def _source_reads(source: str, path: Path) -> bool:
+def _source_uses_file(source: str, path: Path) -> bool:
     return Path(source.partition("|")[0]) == path or f">{escape(str(path))}<" in source
 
 
@@ -144,7 +144,7 @@ def _add_or_reload(
         return
     layer = QgsVectorLayer(source or str(path), name)
     layer.setRenderer(renderer)
-    load_on_completion(layer, context, ON_TOP)
+    load_on_completion(layer, context, TOP_SORT_KEY)
 
 
 def fill_category(

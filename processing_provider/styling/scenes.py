@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ...core.archive.reader import Archive
 
 TRUE_COLOUR = ("red", "green", "blue")
-# One stretch of reflectance for all scenes, so that dates can be compared and cloud darkens none.
+# All scenes share a fixed stretch, so that dates can be compared and clouds do not skew it.
 VISIBLE_RANGE, INFRARED_RANGE, INDEX_RANGE = (0.0, 0.3), (0.0, 0.5), (-1.0, 1.0)
 GAMMA = 1.6
 
@@ -43,8 +43,9 @@ def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
         if not row.get("files"):
             continue
         file, sensor, date = row["files"][0], row.get("sensor"), row.get("date")
-        stored = archive.manifest.get("bandSets", {}).get(sensor, {}).get(file.get("bandSet")) or ()
-        bands = [band["name"] for band in stored if band.get("role") != "qa"]
+        band_sets = archive.manifest.get("bandSets", {}).get(sensor, {})
+        band_set = band_sets.get(file.get("bandSet")) or ()
+        bands = [band["name"] for band in band_set if band.get("role") != "qa"]
         days = (date or row.get(key, "") for key in ("windowStart", "windowEnd"))
         name = row["key"].rpartition("/")[2]
         title = f"{date} {name}" if date else f"{name} {sensor} {row.get('grid')}"
@@ -79,23 +80,23 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
         return enhancement
 
     if len(names) < 3 or scene.is_indices:
-        grey = QgsSingleBandGrayRenderer(provider, 1)
-        grey.setContrastEnhancement(stretch(names[0]))
-        layer.setRenderer(grey)
+        grey_renderer = QgsSingleBandGrayRenderer(provider, 1)
+        grey_renderer.setContrastEnhancement(stretch(names[0]))
+        layer.setRenderer(grey_renderer)
     else:
         red, green, blue = TRUE_COLOUR if set(TRUE_COLOUR) <= set(names) else names[:3]
-        first, second, third = (names.index(name) + 1 for name in (red, green, blue))
-        colour = QgsMultiBandColorRenderer(provider, first, second, third)
-        colour.setRedContrastEnhancement(stretch(red))
-        colour.setGreenContrastEnhancement(stretch(green))
-        colour.setBlueContrastEnhancement(stretch(blue))
-        layer.setRenderer(colour)
+        band_numbers = [names.index(name) + 1 for name in (red, green, blue)]
+        renderer = QgsMultiBandColorRenderer(provider, *band_numbers)
+        renderer.setRedContrastEnhancement(stretch(red))
+        renderer.setGreenContrastEnhancement(stretch(green))
+        renderer.setBlueContrastEnhancement(stretch(blue))
+        layer.setRenderer(renderer)
     layer.brightnessFilter().setGamma(1.0 if scene.is_indices else GAMMA)
 
 
 def _set_temporal_range(layer: Any, scene: SceneLayer) -> None:
-    moments = (f"{scene.first_day}T00:00:00Z", f"{scene.last_day}T23:59:59Z")
-    start, end = (QDateTime.fromString(moment, Qt.DateFormat.ISODate) for moment in moments)
+    timestamps = (f"{scene.first_day}T00:00:00Z", f"{scene.last_day}T23:59:59Z")
+    start, end = (QDateTime.fromString(text, Qt.DateFormat.ISODate) for text in timestamps)
     properties = layer.temporalProperties()  # the default mode is a fixed range
     properties.setFixedTemporalRange(QgsDateTimeRange(start, end))
     properties.setIsActive(True)

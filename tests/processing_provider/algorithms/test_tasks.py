@@ -219,7 +219,7 @@ def test_algorithm_matches_equivalent_recipe(algorithm, here, name):
             NO_LABELS | {"LABEL_RASTER": "cover.tif", "CLASSES": "Forest,a"},
             "not a value of the raster",
         ),
-        ({"TARGET_CRS": "EPSG:326366"}, "is no known CRS"),
+        ({"TARGET_CRS": "EPSG:326366"}, "is not a known CRS"),
         ({"SETTINGS": {"sampler": {"strid": 3}}}, "Did you mean 'stride'"),
         ({"LABELS": "roads.geojson"}, "a width with LINE_WIDTH"),
         ({"CLASSES": "house"}, "CLASSES takes pairs"),
