@@ -85,8 +85,8 @@ def _set_renderer(layer: Any, scene: SceneLayer) -> None:
         layer.setRenderer(grey_renderer)
     else:
         red, green, blue = TRUE_COLOUR if set(TRUE_COLOUR) <= set(names) else names[:3]
-        band_numbers = [names.index(name) + 1 for name in (red, green, blue)]
-        renderer = QgsMultiBandColorRenderer(provider, *band_numbers)
+        red_band, green_band, blue_band = (names.index(name) + 1 for name in (red, green, blue))
+        renderer = QgsMultiBandColorRenderer(provider, red_band, green_band, blue_band)
         renderer.setRedContrastEnhancement(stretch(red))
         renderer.setGreenContrastEnhancement(stretch(green))
         renderer.setBlueContrastEnhancement(stretch(blue))
