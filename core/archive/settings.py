@@ -176,7 +176,7 @@ class Filters:
         Number(0, 100),
         "Leave out scenes with more cloud and shadow than this.",
         100.0,
-        title="Most cloud (%)",
+        title="Max. cloud (%)",
         advanced=False,
     )
     cloud_over: str | None = setting(

@@ -63,10 +63,10 @@ class Sampler:
         FRACTION,
         "Drop a patch if a larger share of it has no imagery, padding included. Default: 0.5 for "
         "classification, else 1.",
-        title="Most missing share",
+        title="Max. missing share",
     )
     min_label_ratio: float = setting(
-        FRACTION, "Drop a patch if a smaller share is labelled.", 0.0, title="Least label share"
+        FRACTION, "Drop a patch if a smaller share is labelled.", 0.0, title="Min. labelled share"
     )
     random_seed: int = setting(
         integer(0),
@@ -94,7 +94,7 @@ class Sampler:
         "The largest share of the kept patches that may hold no label. Those are spread evenly.",
         1.0,
         extension=True,
-        title="Most without labels",
+        title="Max. share without labels",
         redo=Redo.SELECTION,
     )
     origin: tuple[float, ...] | None = setting(

@@ -147,7 +147,7 @@ class WebImagery(Imagery):
         title="If tiles fail",
     )
     max_failed_ratio: float = setting(
-        FRACTION, "The share of a chunk that may fail.", 0.05, title="Most failed share"
+        FRACTION, "The share of a chunk that may fail.", 0.05, title="Max. failed share"
     )
 
     @property

@@ -59,7 +59,7 @@ class SplitSettings:
         "The least distance between patches of two splits, in metres.",
         0.0,
         extension=True,
-        title="Gap in metres",
+        title="Gap (metres)",
     )
     folds: int | None = setting(
         integer(2, 50),

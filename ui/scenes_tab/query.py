@@ -46,7 +46,7 @@ class QueryForm:
         first = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
         add("season_start", tr("Season"), first, _inline_label(tr("to")), last)
         tip = tr("The cloud cover that the catalogue reports for the whole scene.")
-        add("cloud", tr("Most cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
+        add("cloud", tr("Max. cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
         bands = controls.multi_choice({}, tr("Choose some"))
         bands.set(DEFAULT_BANDS)
         add("bands", tr("Bands"), bands)

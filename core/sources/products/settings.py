@@ -86,7 +86,7 @@ class Search:
         Number(0, 100),
         "The most cloud, in percent. 100 also takes items that state none.",
         20.0,
-        title="Most cloud (%)",
+        title="Max. cloud (%)",
     )
     asset: str = setting(Text(), "The asset that is the Zarr store.", "product")
     prefer: str | None = setting(
