@@ -24,7 +24,7 @@ from .product import Product
 from .records import composite_row, source_record
 from .settings import Request
 from .store import EXTENSION_KEY, STATE_FOLDER, Row
-from .writer import EncodedTile, RowWriter, open_row_writer
+from .writer import EncodedTile, SceneWriter, open_scene_writer
 
 BLOCK_BYTES = 32_000_000  # how much scene data one thread reads at once
 
@@ -74,8 +74,8 @@ def build_composite(
         len(rasters) * len(band_names) * TILE_SIZE * TILE_SIZE * np.dtype(np.uint16).itemsize
     )
     blocks = _blocks(grid.strips(Window.union(extents)), max(BLOCK_BYTES // tile_bytes, 1))
-    writer: RowWriter
-    with open_row_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as writer:
+    writer: SceneWriter
+    with open_scene_writer(request.folder, stem, grid.grid, product, UNSCALED, tags) as writer:
         for block in parallel_map(reduce_block, blocks, host):
             for encoded in block:
                 writer.write(encoded)

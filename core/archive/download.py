@@ -14,7 +14,7 @@ from .discovery import MatchedScene
 from .product import Product
 from .remote_bands import FetchContext, RemoteBand, integrity_record, open_bands
 from .settings import Request
-from .writer import EncodedTile, open_row_writer
+from .writer import EncodedTile, open_scene_writer
 
 
 def download_scene(
@@ -38,7 +38,7 @@ def download_scene(
             scaling, offset_decision = scaling_from_pixels(scene, samples, options.scale)
         read_seconds = time.monotonic() - started
         extent = Window.union(band.extent for band in bands.values())
-        with open_row_writer(request.folder, stem, grid.grid, product, scaling, tags) as writer:
+        with open_scene_writer(request.folder, stem, grid.grid, product, scaling, tags) as writer:
 
             def encode(raw: dict[str, Array], strip: Window, tile: Window) -> EncodedTile:
                 part = {band: values[tile.slices_in(strip)] for band, values in raw.items()}

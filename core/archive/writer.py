@@ -21,13 +21,13 @@ class EncodedTile(NamedTuple):
     valid_pixels: int
 
 
-class RowWriter:
-    """Writes tiles to the files of one archive row, that is, of one scene or composite."""
+class SceneWriter:
+    """Writes tiles to the files of one scene or composite."""
 
     def __init__(self, writers: dict[str, TiledTiffWriter]) -> None:
         self._writers = writers
         self.valid_pixels = 0
-        self.record: dict[str, Any] = {}  # fields for the row; set once the files are complete
+        self.record: dict[str, Any] = {}  # manifest fields; set once the files are complete
 
     def encode(self, tile: Window, band_sets: BandSets) -> EncodedTile:
         """Compress one tile. Unlike `write`, this is thread-safe."""
@@ -43,10 +43,10 @@ class RowWriter:
 
 
 @contextmanager
-def open_row_writer(
+def open_scene_writer(
     folder: Path, stem: str, grid: Grid, product: Product, scaling: Scaling, tags: dict[str, str]
-) -> Iterator[RowWriter]:
-    """Open a row's files. They appear atomically when the block ends without an error."""
+) -> Iterator[SceneWriter]:
+    """Open a scene's files. They appear atomically when the block ends without an error."""
     bands = product.file_bands(scaling)
     paths = {band_set: f"{stem}_{band_set}.tif" for band_set in bands}
     metadata = {f"DATALOADER_{key}": value for key, value in tags.items()}
@@ -56,8 +56,8 @@ def open_row_writer(
             temporary = stack.enter_context(files.atomic_path(folder / paths[name]))
             file, fill = stack.enter_context(temporary.open("wb")), product.fill_values(name)
             writers[name] = TiledTiffWriter(file, grid, file_bands, fill, metadata)
-        row_writer = RowWriter(writers)
-        yield row_writer
+        scene_writer = SceneWriter(writers)
+        yield scene_writer
         for writer in writers.values():
             writer.finish()
     records: dict[str, dict[str, Any]] = {
@@ -71,5 +71,5 @@ def open_row_writer(
     }
     if "bands" in records:
         records["bands"]["bandScaleOffset"] = {b.name: [b.scale, b.offset] for b in bands["bands"]}
-    fraction = round(row_writer.valid_pixels / grid.window.area, 6)
-    row_writer.record = {"validFraction": fraction, "files": list(records.values())}
+    fraction = round(scene_writer.valid_pixels / grid.window.area, 6)
+    scene_writer.record = {"validFraction": fraction, "files": list(records.values())}

@@ -11,7 +11,7 @@ from typing import Any
 from ..dataset.collection_manifest import COLLECTION_FORMAT, CollectionManifest, SiteEntry
 from ..dataset.manifest import COLLECTION_NAME, Manifest, is_collection
 from ..dataset.members import split_entries
-from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, SPLITS, allowed_splits, list_names
+from ..dataset.split_lists import ALL_PATCHES, FOLD_LISTS, SPLITS, allowed_splits, available_lists
 from ..errors import DatasetError, did_you_mean, join_names, pluralize
 from ..host import Host
 from ..labels.classes import BACKGROUND, MAX_CLASSES, find_id
@@ -136,7 +136,9 @@ class Collection:
             return list(map(site.patch, split_entries(site.manifest, split)))
         if split == ALL_PATCHES:
             return [patch for site in self.sites for patch in self._site_patches(site, split)]
-        lists = {s: SPLITS if s.site_split else list_names(s.manifest.folder) for s in self.sites}
+        lists = {
+            s: SPLITS if s.site_split else available_lists(s.manifest.folder) for s in self.sites
+        }
         available = list(dict.fromkeys(chain([ALL_PATCHES], *lists.values())))
         if split not in available:
             raise DatasetError(

@@ -19,7 +19,7 @@ from ..recipe import read_recipe
 from ..report import Report
 from ..tasks.registry import task_class
 from .folder import RECIPE_NAME, SNAPSHOT_NAMES
-from .inputs import labels_from_snapshot
+from .inputs import snapshot_label_keys
 
 BACKUP_FOLDER = "backup"
 
@@ -61,7 +61,7 @@ def back_up_unsaved_labels(old: Manifest, report: Report, replacement: Path) -> 
         saved = read_recipe(old.path(RECIPE_NAME))
     except RecipeError:
         return
-    names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in labels_from_snapshot(saved, old)]
+    names = [f"{SNAPSHOT_FOLDER}/{key}.gpkg" for key in snapshot_label_keys(saved, old)]
     if names := [n for n in names if _has_content(old, n) and not _has_copy(old, n, replacement)]:
         report.warn(
             f"{join_names(names)} may be the only copy of the earlier labels, so it is kept in "

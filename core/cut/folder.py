@@ -17,7 +17,7 @@ from ..dataset.manifest import (
     STATS_NAME,
     Manifest,
 )
-from ..dataset.split_lists import SPLIT_RECORD_PATH, list_files
+from ..dataset.split_lists import SPLIT_RECORD_PATH, generated_list_paths
 from ..errors import DatasetError, join_names
 from ..files import safe_path
 from ..summaries.stats import PATCH_STATS_NAME
@@ -111,7 +111,7 @@ def _own_files(manifest: Manifest) -> Iterator[Path]:
         yield from _patch_files(folder, name)
     yield from derived_paths(manifest)
     yield from objects.chunk_files(folder)
-    yield from list_files(folder)
+    yield from generated_list_paths(folder)
     names = [FOOTPRINTS_NAME, SPLIT_RECORD_PATH, STATS_NAME, PATCH_STATS_NAME, CHECKSUMS_NAME]
     if manifest.extension:
         names += [RECIPE_NAME, *SNAPSHOT_FILES, *SQLITE_LOGS]

@@ -35,7 +35,7 @@ class InputChangedError(InputError):
 class InputFiles:
     """The size and modification time of each input file, from before the plan read it.
 
-    If those change, a second plan decides whether the content differs too.
+    If those change, the inputs are read again and their digests are compared.
     """
 
     imagery: FileStats = field(default_factory=dict)
@@ -59,8 +59,8 @@ class InputFiles:
     def require_same_rasters(self, plan: DatasetPlan, host: Host) -> None:
         """Raise if a raster has changed. Call it after the last read, before committing."""
         imagery, labels = _modified_paths(self.imagery), _modified_paths(self.label_rasters)
-        parts = [part for part, paths in (("imagery", imagery), ("labels", labels)) if paths]
-        if parts and _content_differs(plan, host, parts, reopen=bool(imagery)):
+        inputs = [key for key, paths in (("imagery", imagery), ("labels", labels)) if paths]
+        if inputs and _content_differs(plan, host, inputs, reopen=bool(imagery)):
             raise InputChangedError(
                 f"{_file_names(imagery + labels)} changed during the run, so its patches are "
                 "discarded. Run the job again once its inputs have stopped changing."
@@ -69,8 +69,8 @@ class InputFiles:
     def require_same_vectors(self, plan: DatasetPlan, host: Host) -> None:
         """Raise if a vector file has changed. The dataset is then consistent, but outdated."""
         paths = _modified_paths(self.vectors)
-        parts = plan.input_digests.keys() - {"imagery"}
-        if paths and _content_differs(plan, host, parts, reopen=False):
+        inputs = plan.input_digests.keys() - {"imagery"}
+        if paths and _content_differs(plan, host, inputs, reopen=False):
             raise InputError(
                 f"{_file_names(paths)} changed during the run. {plan.recipe.folder} was made "
                 "from the earlier version. To update it, " + RUN_UPDATE
@@ -90,13 +90,13 @@ def _has_missing_files(recipe: Recipe) -> bool:
     return any(path.is_absolute() and not path.exists() for path in paths)
 
 
-def _content_differs(plan: DatasetPlan, host: Host, parts: Iterable[str], *, reopen: bool) -> bool:
-    """Plan again, and return whether the digest of one of `parts` has changed."""
+def _content_differs(plan: DatasetPlan, host: Host, inputs: Iterable[str], *, reopen: bool) -> bool:
+    """Plan again, and return whether the digest of one of `inputs` has changed."""
     try:
         now = make_plan(plan.recipe, host, None if reopen else plan.imagery).input_digests
     except PatchmillError:  # a file is partly written or was deleted
         return True
-    return any(now[part] != plan.input_digests[part] for part in parts)
+    return any(now[key] != plan.input_digests[key] for key in inputs)
 
 
 def _label_rasters(recipe: Recipe) -> list[str]:
@@ -144,7 +144,7 @@ def is_snapshot_current(plan: DatasetPlan, manifest: Manifest) -> bool:
     return all(item.is_saved_in(manifest.path(SNAPSHOT_FOLDER)) for item in vectors if item)
 
 
-def labels_from_snapshot(recipe: Recipe, manifest: Manifest) -> list[str]:
+def snapshot_label_keys(recipe: Recipe, manifest: Manifest) -> list[str]:
     """Return the keys of the label blocks that read the dataset's own snapshot."""
     snapshot = manifest.folder / SNAPSHOT_FOLDER
     return [

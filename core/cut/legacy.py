@@ -19,7 +19,7 @@ from ..recipe import Recipe
 from ..remedies import RUN_UPDATE
 from ..settings.blocks import values_of
 from ..splits.settings import BALANCED
-from .inputs import InputFiles, labels_from_snapshot
+from .inputs import InputFiles, snapshot_label_keys
 from .plan import DatasetPlan
 
 RASTER_HASH_KEY = "sha256_head_tail"
@@ -58,7 +58,7 @@ def differences(old: Manifest, new: Manifest, plan: DatasetPlan) -> list[str]:
 
 def has_same_files(old: Manifest, recipe: Recipe) -> bool:
     """Return whether a job has the dataset's task, patch size and input files. It needs no plan."""
-    from_snapshot = labels_from_snapshot(recipe, old)
+    from_snapshot = snapshot_label_keys(recipe, old)
     blocks = [block for key, block in recipe.label_blocks.items() if key not in from_snapshot]
     vectors = [layer.path.path for block in blocks for layer in getattr(block, "layers", ())]
     inputs = InputFiles.from_recipe(recipe)
@@ -140,7 +140,7 @@ def _same_labels(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
         return False
     if any(before[key].annotated != now[key].annotated for key in now):
         return False
-    if labels_from_snapshot(plan.recipe, old):
+    if snapshot_label_keys(plan.recipe, old):
         return True
 
     def is_same(key: str) -> bool:

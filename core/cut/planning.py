@@ -11,7 +11,7 @@ from ..recipe import OVERWRITE, UPDATES, Recipe
 from ..sources.aligned import AlignedSource
 from . import legacy
 from .fingerprints import imagery_settings_digest
-from .inputs import is_imagery_missing, labels_from_snapshot
+from .inputs import is_imagery_missing, snapshot_label_keys
 from .pinning import patch_origin, pin_random_positions, pin_recipe, recorded_imagery
 from .plan import DatasetPlan, make_plan
 from .recorded_transform import pin_transform
@@ -32,7 +32,7 @@ def plan_run(recipe: Recipe, host: Host, if_exists: str) -> DatasetPlan:
         plan = _plan_pinned(pin_recipe(recipe, old), old, host)
     else:
         return make_plan(pin_transform(recipe, old), host)
-    if labels_from_snapshot(recipe, old):
+    if snapshot_label_keys(recipe, old):
         plan.report.warn(READS_SNAPSHOT_WARNING)
     if old.is_legacy and (warning := legacy.old_defaults_warning(recipe)):
         plan.report.warn(warning)

@@ -123,7 +123,9 @@ def resplit(
         manifest.require_complete()
         unreviewed = split_again(manifest, settings, keys, host, report)
         decisions = Decisions.load(manifest)
-        lists = (path.relative_to(folder).as_posix() for path in split_lists.list_files(folder))
+        lists = (
+            path.relative_to(folder).as_posix() for path in split_lists.generated_list_paths(folder)
+        )
         invalidate_checksums(manifest, [*lists, split_lists.SPLIT_RECORD_PATH])
         split = republish(manifest, unreviewed, decisions, host, report) or unreviewed
         refresh_summaries(manifest, report)

@@ -34,7 +34,7 @@ JOURNAL_NAME = ".journal.json"
 
 
 @contextmanager
-def preparing(staging: Path) -> Iterator[None]:
+def fresh_folder(staging: Path) -> Iterator[None]:
     """Create an empty staging folder, and remove it if the body fails."""
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
@@ -61,7 +61,10 @@ def commit(manifest: Manifest, split: Split | None, *, footprints: bool) -> None
 
 
 def finish(manifest: Manifest, report: Report) -> Split | None:
-    """Move the staged files into place and publish; not cancellable. Return the new split."""
+    """Move the staged files into place, and rewrite the lists and annotation files.
+
+    This cannot be cancelled. Return the new split.
+    """
     folder, staging = manifest.folder, manifest.path(UPDATE_FOLDER)
     try:
         journal = read_json(staging / JOURNAL_NAME)

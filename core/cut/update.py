@@ -80,7 +80,7 @@ class Update:
         """Prepare and commit the update. Return a summary and the manifest for `staging.finish`."""
         old, new, plan = self._old, self._new, self._plan
         split = read_unreviewed_split(old, self._decisions)
-        with staging.preparing(new.folder), ThreadPoolExecutor(1) as background:
+        with staging.fresh_folder(new.folder), ThreadPoolExecutor(1) as background:
             save_future = background.submit(save_inputs, plan, new, rewrite_recipe=True)
             to_cut, surplus = self._select_anchors()
             if plan.recipe.sampler.mode == "grid":  # fail early, before any cutting

@@ -6,7 +6,7 @@ from ..errors import DatasetError, did_you_mean, join_names
 from .decisions import Decisions
 from .entries import Entry
 from .manifest import Manifest
-from .split_lists import ALL_PATCHES, SPLITS, allowed_splits, list_names, read_list
+from .split_lists import ALL_PATCHES, SPLITS, allowed_splits, available_lists, read_list
 
 
 def split_entries(manifest: Manifest, name: str) -> list[Entry]:
@@ -14,7 +14,7 @@ def split_entries(manifest: Manifest, name: str) -> list[Entry]:
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     names = list(entries) if name == ALL_PATCHES else read_list(manifest.folder, name)
     if names is None:
-        available = [ALL_PATCHES, *list_names(manifest.folder)]
+        available = [ALL_PATCHES, *available_lists(manifest.folder)]
         raise DatasetError(
             f"{manifest.folder} has no split '{name}'.{did_you_mean(name, available)} "
             f"It has: {join_names(available)}."

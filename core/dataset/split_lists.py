@@ -67,6 +67,7 @@ class Split:
         return join_names(f"{split} {count:,}" for split, count in self.counts().items())
 
     def by_name(self) -> dict[str, str]:
+        """Return the split of each patch, by the patch's name."""
         return {name: split for split, names in self.lists.items() for name in names}
 
     def without(self, names: Set[str]) -> "Split":
@@ -121,7 +122,7 @@ def sync_subsets(split: Split) -> Split:
 def write_split(folder: Path, split: Split) -> None:
     paths = {safe_path(folder, f"splits/{k}.txt"): names for k, names in split.all_lists.items()}
     # The lists of an earlier split could name patches that are in test now.
-    for stale in set(list_files(folder)) - set(paths):
+    for stale in set(generated_list_paths(folder)) - set(paths):
         stale.unlink()
         files.remove_if_empty(stale.parent)
     for path, names in paths.items():
@@ -136,7 +137,11 @@ def read_split(folder: Path, *, subsets: bool = True) -> Split | None:
     if all(names is None for names in lists.values()):
         return None
     record = read_split_record(folder)
-    paths = (path for path in list_files(folder) if subsets and path.parent != folder / "splits")
+    paths = (
+        path
+        for path in generated_list_paths(folder)
+        if subsets and path.parent != folder / "splits"
+    )
     keys = sorted(f"{path.parent.name}/{path.stem}" for path in paths)
     subset_lists = {key: read_list(folder, key) or [] for key in keys}
     return Split({split: names or [] for split, names in lists.items()}, record, subset_lists)
@@ -170,14 +175,14 @@ def read_list(folder: Path, name: str) -> list[str] | None:
     return names if are_full_names else _full_names(folder, names)
 
 
-def list_names(folder: Path) -> list[str]:
+def available_lists(folder: Path) -> list[str]:
     """Return the name of every list, as `read_list` takes it."""
     root = safe_path(folder, "splits")
     return sorted(path.relative_to(root).with_suffix("").as_posix() for path in root.rglob("*.txt"))
 
 
-def list_files(folder: Path) -> Iterator[Path]:
-    """Yield the lists that a split writes, but not a user's own lists."""
+def generated_list_paths(folder: Path) -> Iterator[Path]:
+    """Yield the paths of the lists that splitting writes, but not of a user's own lists."""
     root = safe_path(folder, "splits")
     names = [f"{split}.txt" for split in SPLITS]
     for pattern, kinds in ((RATIO_FOLDER, RATIO_LISTS), (FOLD_FOLDER, FOLD_LISTS)):

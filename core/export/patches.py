@@ -215,11 +215,11 @@ class KnownGround:
 
     @property
     def is_only_under_features(self) -> bool:
-        """Whether the labels are only samples, so that no pixel is known to be background."""
+        """Whether the labels are sparse: no unlabelled pixel is known to be background."""
         label_sets = self._fingerprints.labels.values()
         if label_sets and not any(labels.features for labels in label_sets):
             has_polygons = self._fingerprints.area_crs or any(s.annotated for s in label_sets)
-            return not has_polygons and _are_scattered_samples(self._site.manifest)
+            return not has_polygons and _has_sparse_labels(self._site.manifest)
         if not self._site.manifest.is_legacy:
             return any(labels.under_features for labels in label_sets)
         task = self._site.manifest.task
@@ -269,7 +269,8 @@ class KnownGround:
         """
         manifest, area_crs = self._site.manifest, self._fingerprints.area_crs
         lacks_ignore_index = self._has_masks and manifest.ignore_index is None
-        if not (area_crs and manifest.grid and (manifest.is_legacy or lacks_ignore_index)):
+        is_outside_unmarked = manifest.is_legacy or lacks_ignore_index
+        if not (area_crs and manifest.grid and is_outside_unmarked):
             return None
         if self.recipe_value("region", "clip") is False:
             return None
@@ -286,7 +287,7 @@ class KnownGround:
         return shapely.STRtree(shapely.transform(polygons, manifest.grid.to_pixels))
 
 
-def _are_scattered_samples(manifest: Manifest) -> bool:
+def _has_sparse_labels(manifest: Manifest) -> bool:
     """Return whether a label raster has no background, and NoData in every labelled patch."""
     size, ignored = manifest.patch_size or 0, str(manifest.ignore_index)
     for entry in manifest.entries:

@@ -206,7 +206,7 @@ def _list_problems(manifest: Manifest) -> Iterator[str]:
 def _unexpected_names(folder: Path, split: split_lists.Split, all_names: set[str]) -> Iterator[str]:
     """Yield the lists that name unknown patches, or patches of a split that they must not use."""
     split_of = split.by_name()
-    for path in split_lists.list_files(folder):
+    for path in split_lists.generated_list_paths(folder):
         name = path.relative_to(folder / "splits").with_suffix("").as_posix()
         names = split_lists.read_list(folder, name) or []
         if unknown := [patch for patch in names if patch not in all_names]:

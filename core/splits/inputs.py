@@ -51,7 +51,7 @@ class SplitInputs:
         return np.asarray(self.amounts.any(axis=1))
 
     @cached_property
-    def links(self) -> Array:
+    def shared_objects(self) -> Array:
         """The (patch, object) pairs of objects that are visible in several patches.
 
         Objects that appear in the same set of patches are redundant, so only the first is listed.
@@ -69,7 +69,9 @@ class SplitInputs:
         """Return the smallest height and width of a pixel on the ground."""
         grid = self.manifest.grid
         if grid is None or not self.manifest.patch_size:
-            raise RecipeError("The manifest does not say where its patches lie, so no gap is kept.")
+            raise RecipeError(
+                "The manifest does not say where its patches lie, so a gap cannot be set."
+            )
         low, high = self.anchors.min(axis=0), self.anchors.max(axis=0) + self.patch_size
         points = [(c, r) for r in (low[0], high[0]) for c in np.linspace(low[1], high[1], 3)]
         return np.array(np.min([crs.pixel_metres(grid, point) for point in points], axis=0)[::-1])

@@ -29,7 +29,7 @@ class Spacing:
         gap_pixels = np.ceil(np.minimum(self._gap / self._pixel_metres, 1e9)).astype(int)
         # Anchors that differ by less than this, down and across, may conflict.
         self._min_offsets = inputs.patch_size + gap_pixels
-        links = inputs.links if by_objects else NO_PAIRS
+        links = inputs.shared_objects if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
         self.link_count, self.has_objects = len(links), bool(len(links))
 

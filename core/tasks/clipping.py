@@ -49,10 +49,10 @@ def clip_to_patches(shapes: LabelShapes, patches: Sequence[Patch]) -> list[Clipp
     x0, y0, x1, y1 = bounds.T[:, :, None]
     patch_index, index = np.nonzero((left < x1) & (right > x0) & (top < y1) & (bottom > y0))
     x0, y0, x1, y1 = bounds[patch_index].T
-    is_cut = (left[index] < x0) | (right[index] > x1) | (top[index] < y0) | (bottom[index] > y1)
-    visible = _preclip(features, index, bounds[patch_index], is_cut)
-    visible[is_cut] = shapely.intersection(
-        geometry.repair(visible[is_cut]), shapely.box(*bounds.T)[patch_index[is_cut]]
+    needs_clip = (left[index] < x0) | (right[index] > x1) | (top[index] < y0) | (bottom[index] > y1)
+    visible = _preclip(features, index, bounds[patch_index], needs_clip)
+    visible[needs_clip] = shapely.intersection(
+        geometry.repair(visible[needs_clip]), shapely.box(*bounds.T)[patch_index[needs_clip]]
     )
     starts = np.searchsorted(patch_index, np.arange(len(patches) + 1)).tolist()
     rows_by_patch = list(map(np.arange, starts, starts[1:]))
@@ -68,14 +68,14 @@ def clip_to_patches(shapes: LabelShapes, patches: Sequence[Patch]) -> list[Clipp
     return [pairs.take(rows[areas[rows] > 0]) for rows in rows_by_patch]
 
 
-def _preclip(features: Array, index: Array, bounds: Array, is_cut: Bools) -> Array:
+def _preclip(features: Array, index: Array, bounds: Array, needs_clip: Bools) -> Array:
     """Return `features[index]`, with complex ones clipped to just outside each row's bounds.
 
     `clip_by_rect` is much faster than the exact intersection, which then has few vertices left.
     """
     visible = features[index]
     for feature in np.flatnonzero(shapely.get_num_coordinates(features) > MANY_VERTICES):
-        if len(rows := np.flatnonzero((index == feature) & is_cut)):
+        if len(rows := np.flatnonzero((index == feature) & needs_clip)):
             extent = *(bounds[rows, :2].min(axis=0) - 2), *(bounds[rows, 2:].max(axis=0) + 2)
             with suppress(shapely.errors.GEOSException):  # the exact intersection still follows
                 nearby = shapely.clip_by_rect(features[feature], *extent)

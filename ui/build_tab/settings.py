@@ -58,7 +58,8 @@ GROUPS = {
     "imagery": "imagery",
     "writer": "files",
 }
-# The Imagery group has its own Pixel size row, so this one stays collapsed.
+# Settings that go in a collapsed group though not declared advanced. The Imagery group already
+# has a Pixel size row.
 ALWAYS_ADVANCED = {"grid.resolution"}
 # Settings that other modules give a custom control.
 CUSTOM_CONTROLS = {
@@ -167,8 +168,8 @@ class SettingControls:
         form.show("vector.all_touched", "vector" in blocks and task.accepts_all_touched)
         has_labels = bool({"vector", "raster", "continuous"} & {*blocks})
         form.show("sampler.background_ratio", has_labels)
-        is_capped = has_labels and form["sampler.background_ratio"] < 1
-        form.show("sampler.random_seed", is_capped or form["sampler.mode"] == "random")
+        limits_background = has_labels and form["sampler.background_ratio"] < 1
+        form.show("sampler.random_seed", limits_background or form["sampler.mode"] == "random")
         if task.mask_option:
             form.show("writer.mask_format", form[f"{task.name}.{task.mask_option}"])
 

@@ -34,8 +34,8 @@ class WebImageryRows:
         first = None if is_group else next(iter(layers), None)
         must_render = is_group or (first is not None and needs_rendering(first))
         form.show("as_shown", first is not None and not must_render)
-        is_rendered = must_render or bool(form.value_if_shown("as_shown"))
-        xyz_layers = [layer for layer in layers if not is_rendered and service_type(layer) == XYZ]
+        qgis_renders = must_render or bool(form.value_if_shown("as_shown"))
+        xyz_layers = [layer for layer in layers if not qgis_renders and service_type(layer) == XYZ]
         form.show("zoom", xyz_layers)
         if xyz_layers:
             controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, xyz_layers))))
@@ -43,8 +43,8 @@ class WebImageryRows:
         rasters = [layer for layer in members if hasattr(layer, "bandCount")]
         is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
         has_automatic_zoom = first in xyz_layers and not form["zoom"]
-        form.show("pixel_size", (is_rendered and not is_one_file) or has_automatic_zoom)
-        self.is_rendered = is_rendered or first in xyz_layers
+        form.show("pixel_size", (qgis_renders and not is_one_file) or has_automatic_zoom)
+        self.is_rendered = qgis_renders or first in xyz_layers
 
     def fill_job(self, job: AlgorithmJob) -> None:
         value_of = self._form.value_if_shown

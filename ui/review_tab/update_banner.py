@@ -109,7 +109,7 @@ class UpdateBanner(QWidget):
         job.set_parameters(IF_EXISTS=UPDATE)
         self._start(job)
 
-    def _proceed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
+    def _rerun_confirmed(self, job: AlgorithmJob, folder: Path, if_exists: str) -> None:
         """Rerun the job after the confirmation. With RESUME, write to the new `folder`."""
         job.set_parameters(IF_EXISTS=if_exists)
         if if_exists == RESUME and "RECIPE" in job.parameters:
@@ -130,7 +130,9 @@ class UpdateBanner(QWidget):
     def _on_finished(self, result: JobResult) -> None:
         self._check_timer.start()
         if isinstance(result.error, DataLossError) and self._folder:
-            self.confirmation.ask(result.error, self._folder, partial(self._proceed, result.job))
+            self.confirmation.ask(
+                result.error, self._folder, partial(self._rerun_confirmed, result.job)
+            )
         else:
             self.finished.emit(result)
 

@@ -16,11 +16,11 @@ def _band_key(name: Any) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class ProviderOptions:
-    """Each provider accepts only the options that apply to it."""
+    """A provider's URLs, credentials and band overrides. Each accepts only those that apply."""
 
     stac_url: str | None = setting(
         Address(),
-        "The catalogue; for `gee`, the whole service. `stac` needs it.",
+        "The STAC API's URL; for `gee`, Earth Engine's. `stac` needs it.",
         extension=True,
         title="Another catalogue",
     )
@@ -35,16 +35,20 @@ class ProviderOptions:
         "The asset of each band, and of `scl` or `qa_pixel`, where it has an unusual key.",
         extension=True,
     )
-    scale: float | None = setting(POSITIVE, "Replaces the scale to reflectance.", extension=True)
-    offset: float | None = setting(Number(), "Replaces the offset to reflectance.", extension=True)
+    scale: float | None = setting(
+        POSITIVE, "Overrides the scale that converts values to reflectance.", extension=True
+    )
+    offset: float | None = setting(
+        Number(), "Overrides the offset that converts values to reflectance.", extension=True
+    )
     auth_id: str | None = setting(
         Pattern(r"[A-Za-z0-9]{7}", "the 7 characters of a QGIS authentication id", str),
-        "A Basic login stored in QGIS. Default: the environment's.",
+        "A Basic login stored in QGIS. Default: the provider's environment variables.",
         extension=True,
     )
     gee_project: str | None = setting(
         Text(),
-        "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's.",
+        "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's project.",
         title="Earth Engine project",
     )
     token_url: str | None = setting(

@@ -60,7 +60,7 @@ def fetch_features(
 
 
 def _lies_outside(relation: Element, area: Any) -> bool:
-    """Return whether a relation's bounding box misses the area. Those are not reported."""
+    """Return whether a relation's bounding box misses the area, so it needs no warning."""
     points = [point for member in relation.get("members", ()) for point in _points(member)]
     return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
 

@@ -71,7 +71,7 @@ class Mosaic(Source):
                 f"of {reference.product_id}: {join_names(dict.fromkeys(warped), 5)}."
             )
 
-    def require_none_hidden(self, indexes: range, host: Host) -> None:
+    def require_no_covered_file(self, indexes: range, host: Host) -> None:
         """Raise an InputError if one file of a folder or glob hides nearly all of another."""
         tops, lefts, heights, widths = self._windows[indexes].T
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)

@@ -37,7 +37,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
         storages.append(downloads.open_storage(path))
     files = _open_files(storages, settings, context)
     _mark_categorical_bands(files, settings)
-    _check_every_band(files, context)
+    _require_no_empty_band(files, context)
     tiles = [
         rectify(file, _apply_palette_or_collar(file, settings, len(files), report))
         for file in files
@@ -48,7 +48,7 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
         name = url_basename(first) if is_url(first) else Path(first).name
         source = mosaic = Mosaic(tiles, name, settings, report)
         for group, end in zip(groups, accumulate(map(len, groups)), strict=True):
-            mosaic.require_none_hidden(range(end - len(group), end), host)
+            mosaic.require_no_covered_file(range(end - len(group), end), host)
     return wrap_longitudes(source, area.box, area.box_crs) if area else source
 
 
@@ -81,7 +81,8 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
     band_count = len(first.profile.bands)
     categorical = frozenset(range(band_count) if settings.categorical else ())
     # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
-    should_sample = bool(settings.name) or (band_count == 1 and not first.storage.is_remote)
+    is_one_of_several = bool(settings.name)
+    should_sample = is_one_of_several or (band_count == 1 and not first.storage.is_remote)
     is_colour_image = first.is_picture and band_count > 1
     if settings.categorical is None and should_sample and not is_colour_image:
         samples = files[:: math.ceil(len(files) / SAMPLED_FILES)]
@@ -90,7 +91,8 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
         file.profile = replace(file.profile, categorical=file.profile.categorical | categorical)
 
 
-def _check_every_band(files: list[RasterFile], context: OpenContext) -> None:
+def _require_no_empty_band(files: list[RasterFile], context: OpenContext) -> None:
+    """Raise if a band has no data in any sampled window."""
     first, area = files[0], context.area
     band_count = len(first.profile.bands)
     if not all(f.may_have_empty_band and len(f.profile.bands) == band_count for f in files):
@@ -119,7 +121,8 @@ def _apply_palette_or_collar(
     profile = file.profile
     # A single band among several sources is seldom a photograph, so 0 is an ordinary value there.
     is_photo = len(profile.bands) > 2 or settings.name in (None, "before", "after")
-    if file.has_nodata_or_mask or profile.categorical or not (file.is_picture and is_photo):
+    may_have_collar = file.is_picture and is_photo and not profile.categorical
+    if file.has_nodata_or_mask or not may_have_collar:
         return file
     source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=file_count > 1)
     # For mosaic tiles and remote files, the collar is detected only when they are read.

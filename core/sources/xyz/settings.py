@@ -88,7 +88,7 @@ class EarthEngineMap:
     image: str | None = setting(Text(), "The id of an image. Give this or `collection`.")
     collection: str | None = setting(Text(), "The id of an image collection.")
     project: str | None = setting(
-        Text(), "The Cloud project. Default: the variable `GEE_PROJECT`, else the login's."
+        Text(), "The Cloud project. Default: the variable `GEE_PROJECT`, else the login's project."
     )
     start: date | None = setting(Day(), "The collection's first day.")
     end: date | None = setting(Day(), "The end date, which is excluded.")
@@ -158,7 +158,9 @@ class XyzImagery(WebImagery):
     url_template: str | None = setting(
         Secret(), "A URL with `{z}`, `{x}` and `{y}`; `{-y}` for TMS, or `{q}` for quadkeys."
     )
-    earth_engine: EarthEngineMap | None = setting(Block(EarthEngineMap), "Or Earth Engine's tiles.")
+    earth_engine: EarthEngineMap | None = setting(
+        Block(EarthEngineMap), "An Earth Engine image, instead of `source` or a template."
+    )
     zoom: int | None = setting(
         integer(1, MAX_ZOOM),
         "The zoom level. Give this or `resolution`.",
@@ -183,7 +185,7 @@ class XyzImagery(WebImagery):
         Headers(), "Sent with each request.", extension=True, redo=Redo.NOTHING
     )
     auth_id: str | None = setting(
-        Text(), "An authentication that QGIS has stored.", extension=True, redo=Redo.NOTHING
+        Text(), "The id of a QGIS authentication configuration.", extension=True, redo=Redo.NOTHING
     )
     black_is_missing: bool = setting(
         Boolean(),
@@ -194,7 +196,7 @@ class XyzImagery(WebImagery):
     cache: bool = setting(
         Boolean(), "Keep the tiles on disk for later runs.", True, redo=Redo.NOTHING
     )
-    strip_rows: int | None = setting(integer(1), "`chunk_rows`, in rows of 256 pixels.")
+    strip_rows: int | None = setting(integer(1), "Sets `chunk_rows` to this number times 256.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -203,14 +205,14 @@ class XyzImagery(WebImagery):
         if (self.zoom is None) == (self.resolution is None):
             raise RecipeError("give either zoom or resolution.")
         if self.zoom and self.zoom > self.max_zoom:
-            raise RecipeError(f"zoom is {self.zoom}, but the tiles end at {self.max_zoom}.")
+            raise RecipeError(f"zoom is {self.zoom}, but the highest zoom is {self.max_zoom}.")
         if self.url_template and not VARIABLE.search(self.url_template):
             check_template(self.url_template)
         if self.strip_rows:
             object.__setattr__(self, "chunk_rows", self.strip_rows * ROWS_PER_STRIP)
 
     def probe(self, host: Host, output: Path) -> Probe:
-        return Probe()  # for tiles, an extent without a CRS is in degrees
+        return Probe()  # no CRS, so an extent that lacks one is read as degrees
 
     def image_identity(self, profile: Profile) -> object:
         return profile.product_id, profile.fingerprint  # a named service has an empty fingerprint

@@ -422,7 +422,7 @@ def test_openstreetmaps_own_tiles_are_refused(algorithm, as_shown):
     ("kind", "keys", "message"),
     [
         ("xyz", {}, "choose a ZOOM or a pixel size"),
-        ("xyz", {"ZOOM": 20}, "the tiles end at 19"),
+        ("xyz", {"ZOOM": 20}, "the highest zoom is 19"),
         ("xyz", {"ZOOM": 18, "BANDS": "1"}, "leave BANDS empty"),
         ("xyz", {"ZOOM": 18, "MORE_IMAGERY": ["rgb.tif"]}, "Only raster files can be a mosaic"),
         ("wms", {}, "Ortho has no pixel size of its own"),
