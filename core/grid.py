@@ -98,7 +98,7 @@ class Window(_WindowFields):
         top, left = self.row - outer.row, self.col - outer.col
         return slice(top, top + self.height), slice(left, left + self.width)
 
-    def cells(self, side: int) -> list[Window]:
+    def blocks(self, side: int) -> list[Window]:
         """Return the `side` x `side` blocks, aligned to the origin, that this window touches."""
         return [
             Window(row=row, col=col, height=side, width=side)

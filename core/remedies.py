@@ -1,7 +1,7 @@
 """Messages whose remedy depends on the front end that shows them.
 
 A remedy is a flag on the command line, a parameter in Processing and a button in the dock. The
-core puts all these wordings in one `Message`, and each front end picks its own with `worded`.
+core puts all these wordings in one `Message`, and each front end picks its own with `text_for`.
 
 `+`, `join_messages` and `str(error)` keep every wording. An f-string keeps only Python's.
 """
@@ -35,7 +35,7 @@ class Message(str):
         return self
 
 
-def worded(text: str | Exception, front_end: FrontEnd) -> str:
+def text_for(text: str | Exception, front_end: FrontEnd) -> str:
     """Return a message or an error as the plain string that `front_end` shows."""
     text = str(text)
     return text.wordings[front_end] if isinstance(text, Message) else text
@@ -96,14 +96,14 @@ def pip_remedy(requirements: str) -> str:
 def join_messages(separator: str, parts: Iterable[str]) -> str:
     """Join like `str.join`, but keep every wording."""
     texts = list(parts)
-    return _message(lambda front_end: separator.join(worded(text, front_end) for text in texts))
+    return _message(lambda front_end: separator.join(text_for(text, front_end) for text in texts))
 
 
 def map_message(function: Callable[[str], str], text: str) -> str:
     """Apply a function to every wording."""
     if not isinstance(text, Message):
         return function(text)
-    return _message(lambda front_end: function(worded(text, front_end)))
+    return _message(lambda front_end: function(text_for(text, front_end)))
 
 
 def _message(wording_for: Callable[[FrontEnd], str]) -> str:
@@ -136,7 +136,7 @@ RUN_UPDATE = _message(
     lambda front_end: (
         "click Run."
         if front_end is FrontEnd.DOCK
-        else f"run the job with {worded(UPDATE_OPTION, front_end)}."
+        else f"run the job with {text_for(UPDATE_OPTION, front_end)}."
     )
 )
 WRITE_CHECKSUMS = remedy(

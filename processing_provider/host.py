@@ -21,7 +21,7 @@ from ..core.host import (
     format_progress,
 )
 from ..core.net.urls import expand_variables
-from ..core.remedies import FrontEnd, worded
+from ..core.remedies import FrontEnd, text_for
 from .bridge.features import CapturedLayer
 from .bridge.network import network_settings, stored_headers, stored_login
 from .bridge.project import FOLLOW_PROJECT, read_project_transforms
@@ -147,10 +147,10 @@ class QgisHost(Host):
             self._feedback.update_summary = summary
 
     def warn(self, warning: str) -> None:
-        self._feedback.pushWarning(worded(warning, self.front_end))
+        self._feedback.pushWarning(text_for(warning, self.front_end))
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
-            self._feedback.pushInfo(worded(line, self.front_end))
+            self._feedback.pushInfo(text_for(line, self.front_end))
         for warning in warnings:
             self.warn(warning)

@@ -23,7 +23,7 @@ from qgis.PyQt import sip
 from qgis.PyQt.QtCore import QCoreApplication, QObject, QStandardPaths, QTimer
 from qgis.PyQt.QtGui import QColor
 
-from ..core.remedies import FrontEnd, worded
+from ..core.remedies import FrontEnd, text_for
 from ..processing_provider.provider import NAME
 from ..processing_provider.versions import POLYGON, CsError
 from .worker import SerialWorker
@@ -88,7 +88,7 @@ class PluginContext:
         return band
 
     def notify(self, message: str | Exception, level: Any = Qgis.MessageLevel.Success) -> None:
-        text = escape(worded(message, FrontEnd.DOCK), quote=False)
+        text = escape(text_for(message, FrontEnd.DOCK), quote=False)
         self.iface.messageBar().pushMessage(NAME, text, level)
 
     def warn(self, message: str | Exception) -> None:

@@ -49,7 +49,7 @@ class ArchiveGrid:
             strip = strip.intersection(extent)
             if not strip.area:
                 continue
-            tiles = [tile.intersection(grid_window) for tile in strip.cells(TILE_SIZE)]
+            tiles = [tile.intersection(grid_window) for tile in strip.blocks(TILE_SIZE)]
             if self.skips_outside:
                 tiles = [t for t in tiles if self.area.intersects(window_polygon(self.grid, t))]
             group: list[Window] = []

@@ -14,7 +14,7 @@ import click
 from ..errors import EmptyError, PatchmillError
 from ..host import Host, format_progress
 from ..parallel.signals import cancel_on_signals
-from ..remedies import FrontEnd, worded
+from ..remedies import FrontEnd, text_for
 
 BAR_WIDTH = 24
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 5.0
@@ -73,14 +73,14 @@ class TerminalHost(Host):
 
     def show(self, lines: Iterable[str], warnings: Iterable[str] = ()) -> None:
         for line in lines:
-            click.echo(worded(line, FrontEnd.COMMAND_LINE))
+            click.echo(text_for(line, FrontEnd.COMMAND_LINE))
         for warning in warnings:
-            text = worded(warning, FrontEnd.COMMAND_LINE)
+            text = text_for(warning, FrontEnd.COMMAND_LINE)
             click.echo(f"{click.style('Warning:', fg='yellow')} {text}", err=True)
 
 
 def print_error(error: PatchmillError, command: str) -> None:
     """Print an error. `command` is the one whose --allow-empty accepts an empty result."""
-    click.echo(f"Error: {worded(error, FrontEnd.COMMAND_LINE)}", err=True)
+    click.echo(f"Error: {text_for(error, FrontEnd.COMMAND_LINE)}", err=True)
     if isinstance(error, EmptyError):
         click.echo(f"`{command} --allow-empty` accepts this.", err=True)

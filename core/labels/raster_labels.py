@@ -293,7 +293,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         """Return the distinct values under the imagery. Raise if they cannot be classes."""
         name, window = self._raster.file.name, self._raster.imagery_window
         values: set[float] = set()
-        for block in window.cells(SCAN_SIZE) if window.area else ():
+        for block in window.blocks(SCAN_SIZE) if window.area else ():
             values |= self._values_in(block.intersection(window))
             if self._is_rgb_mask and not colours.has_real_colour(values):
                 continue

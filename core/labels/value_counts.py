@@ -82,7 +82,7 @@ def _read_sample_windows(storage: Storage, bands: list[int]) -> tuple[Array, int
     """Like `_read_decimated`, but from sample windows: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
-    count = len(window.cells(SAMPLE_SIZE))
+    count = len(window.blocks(SAMPLE_SIZE))
     weight = math.ceil(count / MAX_REMOTE_WINDOWS)
     samples = islice(sample_windows_in_area(window, None), count // weight)
     reads = (file.read(sample) for sample, _ in samples)

@@ -252,7 +252,7 @@ class _CollarRegion:
 
     def mark(self, window: Window, flat: Bools, missing: Bools) -> None:
         """Add the collar to `missing`. `flat` says which pixels of the window have its colour."""
-        for square in window.cells(TILE_SIZE):
+        for square in window.blocks(TILE_SIZE):
             tile = square.intersection(self._extent)
             part = tile.intersection(window)
             slices = part.slices_in(window)

@@ -25,7 +25,7 @@ def sample_windows_in_area(window: Window, area: Array | None) -> Iterator[tuple
 
     `area` holds polygons in pixel coordinates. Even the first few windows are spread evenly.
     """
-    samples = [sample.intersection(window) for sample in window.cells(SAMPLE_SIZE)]
+    samples = [sample.intersection(window) for sample in window.blocks(SAMPLE_SIZE)]
     if area is None:
         for index in spread_order(len(samples)):
             yield samples[index], np.ones(samples[index].shape, bool)

@@ -126,7 +126,7 @@ class Warped(Source):
         values = self.profile.new_array(window.shape, self.profile.nodata or 0)
         valid = np.zeros(window.shape, bool)
         covered = window.intersection(self._footprint)
-        for tile in covered.cells(self._tile_size) if covered.area else ():
+        for tile in covered.blocks(self._tile_size) if covered.area else ():
             part = tile.intersection(window)
             rows, cols = part.slices_in(window)
             if len(self._interpolated_bands) < len(values):

@@ -157,7 +157,7 @@ class TiledSource(Source):
     def _load(self, windows: Sequence[Window]) -> dict[Window, TileImage]:
         """Return the tiles under the windows, by their own window. Record failures as gaps."""
         row, col, tile_size = self._window.row, self._window.col, self.profile.block_shape[0]
-        tiles = {tile for window in windows for tile in window.shifted(row, col).cells(tile_size)}
+        tiles = {tile for window in windows for tile in window.shifted(row, col).blocks(tile_size)}
         images, tolerance = {}, self._loader.tolerance
         for tile, result in self._loader.load_tiles(sorted(tiles)):
             if isinstance(result, TileFailure):

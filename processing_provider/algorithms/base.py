@@ -35,7 +35,7 @@ from ...core.errors import (
 )
 from ...core.install.doctor import require_packages
 from ...core.parallel.signals import cancel_on_signals, exit_on_signals
-from ...core.remedies import FrontEnd, worded
+from ...core.remedies import FrontEnd, text_for
 from ..bridge.features import crs_from_string, to_qgs_geometry
 from ..host import DockFeedback, QgisHost
 from ..parameters.base import Inputs, ParameterValues, SettingParameter
@@ -133,7 +133,7 @@ class Algorithm(QgsProcessingAlgorithm):
             try:
                 self.parameter_values(parameters, context)
             except PatchmillError as error:
-                return False, worded(error, self.front_end)
+                return False, text_for(error, self.front_end)
             # Hide plain paths from QGIS's own check, which would load them as layers.
             unloaded = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
@@ -179,7 +179,7 @@ class Algorithm(QgsProcessingAlgorithm):
             front_end = self.front_end
             if isinstance(feedback, DockFeedback):
                 feedback.error, front_end = error, FrontEnd.DOCK
-            text = worded(error, front_end)
+            text = text_for(error, front_end)
             can_allow_empty = isinstance(error, EmptyError) and self.parameterDefinition(
                 "ALLOW_EMPTY"
             )

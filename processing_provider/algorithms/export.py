@@ -5,7 +5,7 @@ from pathlib import Path
 from qgis.core import QgsProcessingOutputString
 
 from ...core.export.registry import FORMATS, formats_by_option
-from ...core.remedies import worded
+from ...core.remedies import text_for
 from ...core.settings.blocks import settings_of
 from ..host import QgisHost
 from ..parameters import define
@@ -60,5 +60,5 @@ class ExportDataset(DatasetTool):
         out = Path(params.read("FileOutput", "OUTPUT")) if params.has("OUTPUT") else None
         result = export_dataset(folder, name, out, options, host)
         host.show(result.lines, result.warnings)
-        warnings = "\n".join(worded(text, host.front_end) for text in result.warnings)
+        warnings = "\n".join(text_for(text, host.front_end) for text in result.warnings)
         return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}

@@ -14,7 +14,7 @@ from patchmill.core.remedies import (
     join_messages,
     remedy,
     setting_name,
-    worded,
+    text_for,
 )
 
 ROOT = Path(core.__file__).parents[1]
@@ -35,7 +35,7 @@ COMMAND_LINE_WORDS = re.compile(r"(?<![\w-])--[a-z]{2,}|`patchmill |\(in QGIS")
 def test_wording_survives_joining_wrapping_and_pickling(front_end, expected):
     inner = core.DatasetError(join_messages(" ", ["Use", FORCE + "."]))
     outer = pickle.loads(pickle.dumps(core.DatasetError("Site a: " + str(inner))))
-    text = worded(outer, front_end)
+    text = text_for(outer, front_end)
     assert text == f"Site a: Use {expected}."
     assert not isinstance(text, Message)
 
@@ -43,13 +43,13 @@ def test_wording_survives_joining_wrapping_and_pickling(front_end, expected):
 @pytest.mark.parametrize("front_end", FrontEnd)
 def test_passwords_are_masked_in_every_wording(front_end):
     error = core.InputError("PG:password=hunter2 failed. Use " + FORCE)
-    assert "hunter2" not in worded(error, front_end)
+    assert "hunter2" not in text_for(error, front_end)
 
 
 def test_setting_without_a_parameter_goes_through_settings():
     name = setting_name("imagery.sensor", dock="'Sensor'")
-    assert worded(name, FrontEnd.ALGORITHM) == "{imagery: {sensor: ...}} in SETTINGS"
-    assert worded(name, FrontEnd.RECIPE_ALGORITHM) == "imagery.sensor"
+    assert text_for(name, FrontEnd.ALGORITHM) == "{imagery: {sensor: ...}} in SETTINGS"
+    assert text_for(name, FrontEnd.RECIPE_ALGORITHM) == "imagery.sensor"
 
 
 def shared_sentences(node):

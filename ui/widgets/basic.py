@@ -26,7 +26,7 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
-from ...core.remedies import FrontEnd, worded
+from ...core.remedies import FrontEnd, text_for
 
 SPACING = 4
 # Message levels, as RGB. They are drawn translucent, to suit both light and dark themes.
@@ -40,7 +40,7 @@ def tr(text: str) -> str:
 
 def dock_text(message: str | Exception) -> str:
     """Return a message or error as text, with any advice in it worded for the dock."""
-    return worded(message, FrontEnd.DOCK)
+    return text_for(message, FrontEnd.DOCK)
 
 
 def patches_text(count: int) -> str:

@@ -180,7 +180,7 @@ class Elevation:
         """Return float32 heights, with NaN where the raster has none and on unknown ground."""
         window = patch.manifest.window(patch.entry)
         heights = np.empty(window.shape, np.float32)
-        for block in window.cells(MAX_TILE_SIZE):
+        for block in window.blocks(MAX_TILE_SIZE):
             part = block.intersection(window)
             block_heights = self._cached_block(patch.site, block)
             heights[part.slices_in(window)] = block_heights[part.slices_in(block)]

@@ -37,7 +37,7 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
     covered = world.window_covering(box).intersection(world.window)
     top_left = covered._replace(height=1, width=1)
     bottom_right = top_left.shifted(covered.height - 1, covered.width - 1)
-    window = Window.union(top_left.cells(size) + bottom_right.cells(size))  # of whole tiles
+    window = Window.union(top_left.blocks(size) + bottom_right.blocks(size))  # of whole tiles
     if (count := window.area // size**2) > MAX_TILES:
         raise RecipeError(
             f"The area has {count:,} tiles at zoom {zoom}, and the limit is {MAX_TILES:,}. "
