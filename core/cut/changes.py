@@ -240,6 +240,15 @@ def _boxes(windows: list[Window]) -> Array:
     return np.array(boxes, object)
 
 
+def fits_update(old: Manifest, new: Manifest, plan: DatasetPlan) -> bool:
+    """Return whether the plan keeps everything that an update cannot change."""
+    try:
+        _grid_shift(old, new, plan)
+    except DataLossError:
+        return False
+    return True
+
+
 def _grid_shift(old: Manifest, new: Manifest, plan: DatasetPlan) -> tuple[int, int]:
     """Return the row and column of the dataset's first pixel on the plan's grid.
 

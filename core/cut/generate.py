@@ -20,7 +20,7 @@ from ..summaries.refresh import refresh_summaries
 from . import gaps, legacy, staging
 from .background import cap_background
 from .backup import back_up_edits, back_up_unsaved_labels
-from .changes import Changes, changed_inputs
+from .changes import Changes, changed_inputs, fits_update
 from .commit import Committer
 from .fingerprints import new_manifest
 from .folder import (
@@ -202,7 +202,8 @@ def _data_loss_error(run: PreparedRun, old: Manifest, new: Manifest) -> DataLoss
         difference = "Patchmill 0.1 made"
     kind = "a" if old.complete else "an unfinished"
     cause = f"{old.folder} holds {kind} dataset that {difference}."
-    return DataLossError(cause, describe_overwrite_loss(old), OVERWRITE, can_update=can_update(old))
+    is_updatable = can_update(old) and fits_update(old, new, run.plan)
+    return DataLossError(cause, describe_overwrite_loss(old), OVERWRITE, can_update=is_updatable)
 
 
 def _build(run: PreparedRun, manifest: Manifest) -> Outcome:

@@ -368,6 +368,9 @@ def test_update_refuses_other_size_task_bands_or_grid(here, change, named):
     before = all_bytes(folder := make(here, **BASE).folder)
     with pytest.raises(core.DatasetError, match=f"cannot change the {named}"):
         make(here, update=True, **BASE | change)
+    with pytest.raises(core.DatasetError, match="overwrite=True") as refusal:
+        make(here, **BASE | change)
+    assert "update=True" not in str(refusal.value)
     assert all_bytes(folder) == before
 
 
