@@ -31,18 +31,18 @@ def class_findings(
 
 
 def balance_findings(
-    classes: Sequence[str], patch_amounts: Array, split_codes: Array, in_use: Bools
+    classes: Sequence[str], class_counts: Array, split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
     """Report classes that a split lacks, or has far too much or too little of."""
     in_split = {s: split_codes == code for code, s in enumerate(SPLITS) if code in split_codes}
     count = sum(rows.sum() for rows in in_split.values())
     shares = {split: rows.sum() / count for split, rows in in_split.items()}
-    for name, amounts in zip(classes, patch_amounts.T, strict=True):
-        per_split = {s: float(amounts[rows].sum(dtype=float)) for s, rows in in_split.items()}
+    for name, counts in zip(classes, class_counts.T, strict=True):
+        per_split = {s: float(counts[rows].sum(dtype=float)) for s, rows in in_split.items()}
         if not (total := sum(per_split.values())):
             continue
-        patches = np.flatnonzero(amounts * in_use).tolist()
-        if missing := [split for split, amount in per_split.items() if not amount]:
+        patches = np.flatnonzero(counts * in_use).tolist()
+        if missing := [split for split, total in per_split.items() if not total]:
             message = f"'{name}' is missing from {' and '.join(missing)}."
             yield Finding(FindingKind.MISSING_CLASS, message, patches)
         elif imbalances := [

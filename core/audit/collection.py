@@ -52,7 +52,7 @@ class CollectionAudit(AuditResult):
         self._split_codes = np.full(len(names), NO_SPLIT)
         self._in_use = np.zeros(len(names), bool)
         self._class_ids = [number for number in collection.classes if number]
-        self._amounts = np.zeros((len(names), len(self._class_ids)), np.float32)
+        self._class_counts = np.zeros((len(names), len(self._class_ids)), np.float32)
         self._footprints = np.full((len(names), 5, 2), np.nan)
         self.record(self._check(host))
 
@@ -95,7 +95,7 @@ class CollectionAudit(AuditResult):
         self._split_codes[rows], self._in_use[rows] = dataset.split_codes, dataset.in_use
         for column, class_id in enumerate(self._class_ids):
             for site_class_id in (n for n, shared in site.class_ids.items() if shared == class_id):
-                self._amounts[rows, column] += dataset.table.class_amounts(site_class_id)
+                self._class_counts[rows, column] += dataset.table.class_counts(site_class_id)
         if is_georeferenced := can_have_footprints(site.manifest):
             self._footprints[rows] = footprint_rings(site.manifest)
         else:
@@ -170,6 +170,8 @@ class CollectionAudit(AuditResult):
                 yield Finding(FindingKind.EMPTY_SPLIT, f"The {split_name} split has no patch.")
         classes = self.collection.classes
         class_map = {classes[number]: number for number in self._class_ids}
-        has_class = dict(zip(self._class_ids, self._amounts.T > 0, strict=True))
+        has_class = dict(zip(self._class_ids, self._class_counts.T > 0, strict=True))
         yield from class_findings(class_map, classes, has_class.__getitem__)
-        yield from balance_findings([*class_map], self._amounts, self._split_codes, self._in_use)
+        yield from balance_findings(
+            [*class_map], self._class_counts, self._split_codes, self._in_use
+        )

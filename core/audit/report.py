@@ -112,9 +112,9 @@ def _classes_html(table: PatchTable, thumbnails: Thumbnails) -> Iterator[str]:
     balance = table.class_balance()
     rows = [["All patches", f"{len(table):,}", _share_bar(_status_counts(table))]]
     for number, name in table.classes.items():
-        amounts = {status: balance[status][number] for status in STATUSES}
-        total = f"{sum(amounts.values()):,.0f} {table.unit}"
-        rows.append([_legend_entry(thumbnails.colours[number], name), total, _share_bar(amounts)])
+        counts = {status: balance[status][number] for status in STATUSES}
+        total = f"{sum(counts.values()):,.0f} {table.unit}"
+        rows.append([_legend_entry(thumbnails.colours[number], name), total, _share_bar(counts)])
     if table.classes:
         yield _html_table(rows, "bars")
 
@@ -170,9 +170,9 @@ def _collection_classes_html(collection: Collection, patches: Sequence[SitePatch
     }
     unit, rows = next(iter(tables["train"]), ""), []
     for name, colour in _class_colours(collection).items():
-        amounts = {split: table[unit].get(name, 0) for split, table in tables.items()}
-        total = f"{sum(amounts.values()):,} {unit}"
-        rows.append([_legend_entry(colour, name), total, _share_bar(amounts)])
+        counts = {split: table[unit].get(name, 0) for split, table in tables.items()}
+        total = f"{sum(counts.values()):,} {unit}"
+        rows.append([_legend_entry(colour, name), total, _share_bar(counts)])
     if rows:
         yield _html_table(rows, "bars")
 
@@ -247,12 +247,12 @@ def _split_map(table: PatchTable, marks: Array) -> str:
     return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 
-def _share_bar(amounts: Mapping[str, float]) -> str:
-    """Return a stacked bar of the amounts by status."""
-    total, parts = sum(amounts.values()), []
-    for status, amount in amounts.items():
-        if amount:
-            share, title = amount / total, f"{status or 'no split'}: {amount:,.0f}"
+def _share_bar(counts: Mapping[str, float]) -> str:
+    """Return a stacked bar of the counts by status."""
+    total, parts = sum(counts.values()), []
+    for status, count in counts.items():
+        if count:
+            share, title = count / total, f"{status or 'no split'}: {count:,.0f}"
             text = f"{share:.0%}" if share >= MIN_CAPTIONED_SHARE else ""
             style = f"width:{share:.2%};background:{_css_colour(STATUS_COLOURS[status])}"
             parts.append(f'<b style="{style}" title="{title}">{text}</b>')

@@ -195,7 +195,9 @@ class Audit(AuditResult):
         yield from constant_target_findings(Collection.from_manifest(manifest), dataset.in_use)
         table, inputs = dataset.table, dataset.split_inputs
         yield from class_findings(manifest.class_map, table.classes, table.has_class)
-        yield from balance_findings(inputs.classes, inputs.amounts, split_codes, dataset.in_use)
+        yield from balance_findings(
+            inputs.classes, inputs.class_counts, split_codes, dataset.in_use
+        )
         yield from label_findings(dataset, host, self.skipped_checks)
         by_digest: PatchesByDigest = {}
         yield from image_findings(dataset, host, by_digest)

@@ -17,7 +17,7 @@ from ..errors import DatasetError
 from ..grid import Array, Floats, Grid
 from ..labels.scanline import concat_ranges
 from ..splits.features import MAX_PATCHES_ACROSS, SnapshotFeatures, has_imagery_beyond_area
-from ..splits.inputs import NO_PAIRS, SplitInputs, VisibleObjects, patch_anchors
+from ..splits.inputs import NO_PAIRS, SplitInputs, VisibleObjects, patch_positions
 
 # A patch's corners, and the middle of each side, since another CRS may bend the sides.
 OUTLINE = np.array([(0, 0), (1, 0), (2, 0), (2, 1), (2, 2), (1, 2), (0, 2), (0, 1)]) / 2
@@ -137,10 +137,12 @@ class SiteOverlaps:
         """Return where a site's patches lie and which features they show, without its classes."""
         if site not in self._split_inputs:
             manifest = self._manifests[site]
-            anchors = patch_anchors(manifest)
-            amounts = np.zeros((len(anchors), 0), np.float32)
-            find_objects = partial(_visible_features, manifest, anchors)
-            self._split_inputs[site] = SplitInputs(manifest, anchors, [], amounts, find_objects)
+            positions = patch_positions(manifest)
+            class_counts = np.zeros((len(positions), 0), np.float32)
+            find_objects = partial(_visible_features, manifest, positions)
+            self._split_inputs[site] = SplitInputs(
+                manifest, positions, [], class_counts, find_objects
+            )
         return self._split_inputs[site]
 
     def _shared_features(self, owner: int, other: int) -> Array:
@@ -151,24 +153,24 @@ class SiteOverlaps:
             return NO_PAIRS
         # Only features that cross a patch edge matter: the others imply overlapping patches.
         patches, feature_ids = pairs.T
-        corners = features.bounds[feature_ids] - inputs.anchors[patches][:, [1, 0, 1, 0]]
+        corners = features.bounds[feature_ids] - inputs.positions[patches][:, [1, 0, 1, 0]]
         crosses_edge = ((corners < 0) | (corners > inputs.patch_size)).any(axis=1)
         crossing_ids = np.unique(feature_ids[crosses_edge])
         projected = features.to_grid(manifest.grid, crossing_ids)
-        other_anchors = self.split_inputs(other).anchors
-        other_patches, position = projected.patch_pairs(manifest, other_anchors, exact=True).T
+        other_positions = self.split_inputs(other).positions
+        other_patches, crossing = projected.patch_pairs(manifest, other_positions, exact=True).T
 
         # Join the two tables of (patch, feature) on the feature.
         order = np.argsort(feature_ids)
-        first = np.searchsorted(feature_ids[order], crossing_ids[position])
-        counts = np.searchsorted(feature_ids[order], crossing_ids[position], "right") - first
+        first = np.searchsorted(feature_ids[order], crossing_ids[crossing])
+        counts = np.searchsorted(feature_ids[order], crossing_ids[crossing], "right") - first
         return np.column_stack(
             [patches[order[concat_ranges(first, counts)]], np.repeat(other_patches, counts)]
         )
 
 
-def _visible_features(manifest: Manifest, anchors: Array) -> VisibleObjects:
+def _visible_features(manifest: Manifest, positions: Array) -> VisibleObjects:
     with suppress(DatasetError):  # the audit reports a missing snapshot
         if features := SnapshotFeatures.from_manifest(manifest):
-            return VisibleObjects(features.patch_pairs(manifest, anchors, exact=True), features)
+            return VisibleObjects(features.patch_pairs(manifest, positions, exact=True), features)
     return VisibleObjects(NO_PAIRS)

@@ -28,7 +28,7 @@ def cap_background(plan: DatasetPlan, host: Host) -> DatasetPlan:
     if not len(surplus):
         return plan
     plan.report.add(Reason.PATCHES_OF_BACKGROUND, len(surplus))
-    keep_mask = ~np.isin(np.arange(len(plan.anchors)), surplus)
+    keep_mask = ~np.isin(np.arange(len(plan.positions)), surplus)
     chunks = (chunk[keep_mask[chunk]] for chunk in plan.chunks)
     return replace(plan, chunks=[chunk for chunk in chunks if len(chunk)])
 
@@ -36,14 +36,14 @@ def cap_background(plan: DatasetPlan, host: Host) -> DatasetPlan:
 def surplus_background(
     plan: DatasetPlan, host: Host, accepted: Mapping[int, bool], stored: StoredImages
 ) -> Array:
-    """Return the indices of the anchors that exceed the ratio, after all other filters.
+    """Return the indices of the positions that exceed the ratio, after all other filters.
 
-    `accepted` maps the anchors already known to pass those filters to whether each holds a label.
+    `accepted` maps the positions already known to pass those filters to whether each holds a label.
     """
     ratio = plan.recipe.sampler.background_ratio
     if ratio == 1:
         return np.zeros(0, int)
-    unchecked = np.setdiff1d(np.arange(len(plan.anchors)), list(accepted))
+    unchecked = np.setdiff1d(np.arange(len(plan.positions)), list(accepted))
     candidates = _run_filters(plan, unchecked, host, None)
     with_labels = np.array([index for index, has_label in candidates.items() if has_label], int)
     passing = {**accepted, **_run_filters(plan, with_labels, host, stored)}
@@ -54,16 +54,16 @@ def surplus_background(
     while quota and len(queue):  # read only as many patches as it takes to fill the quota
         batch = queue[: max(quota, MIN_BATCH)].tolist()
         passing |= _run_filters(plan, np.setdiff1d(batch, list(passing)), host, stored)
-        positions = np.flatnonzero([index in passing for index in batch])[:quota]
-        quota -= len(positions)
-        queue = queue[len(batch) if quota else positions[-1] + 1 :]
+        selected = np.flatnonzero([index in passing for index in batch])[:quota]
+        quota -= len(selected)
+        queue = queue[len(batch) if quota else selected[-1] + 1 :]
     return queue
 
 
 def _run_filters(
     plan: DatasetPlan, indices: Array, host: Host, stored: StoredImages | None
 ) -> dict[int, bool]:
-    """Return the anchors that pass the filters, and whether each holds a label.
+    """Return the positions that pass the filters, and whether each holds a label.
 
     If `stored` is None, only the labels are checked, and no imagery is read.
     """
@@ -72,14 +72,14 @@ def _run_filters(
         if stored is None:
             return job.prefilter()
         cuts = replace(job, layout=None).run(stop).cuts
-        return {cut.anchor_index: cut.is_labelled for cut in cuts}
+        return {cut.position_index: cut.is_labelled for cut in cuts}
 
     results = parallel_map(run, plan.jobs_for(indices, None, stored or {}), host)
     return {index: has_label for result in results for index, has_label in result.items()}
 
 
 def _ranks(plan: DatasetPlan, indices: Array) -> Array:
-    """Rank anchors by map position, so that an update selects mostly the same patches."""
+    """Rank patches by map coordinates, so that an update selects mostly the same patches."""
     sampler, (x, y) = plan.recipe.sampler, plan.grid.to_pixels(np.zeros((1, 2)))[0]
-    grid_indices = (plan.anchors[indices] - np.floor([y + 0.25, x + 0.25])) // sampler.step
+    grid_indices = (plan.positions[indices] - np.floor([y + 0.25, x + 0.25])) // sampler.step
     return np.asarray((grid_indices @ R2_STEPS + Random(sampler.random_seed).random()) % 1)  # nosec B311

@@ -39,7 +39,7 @@ def changed_inputs(old: Manifest, plan: DatasetPlan) -> list[str]:
 class Changes:
     """The differences between a dataset and a plan, whose manifest is `new`.
 
-    The arrays and `entries` have one item for each anchor of the plan. Positions are in pixels of
+    The arrays and `entries` have one item for each position of the plan. Positions are in pixels of
     the plan's grid. Raises a DataLossError if an update cannot apply the changes.
     """
 
@@ -49,9 +49,9 @@ class Changes:
         self.shift = _grid_shift(old, new, plan)
         old_gaps = [] if plan.is_offline else gaps.recorded(old)
         self.gaps = [window.shifted(*self.shift) for window in old_gaps]  # failed tiles to retry
-        by_anchor = {self.anchor_of(entry): entry for entry in old.entries}
+        by_position = {self.position_of(entry): entry for entry in old.entries}
         self.entries: list[Entry | None] = [
-            by_anchor.get((row, col)) for row, col in plan.anchors.tolist()
+            by_position.get((row, col)) for row, col in plan.positions.tolist()
         ]
         self.has_entry = np.array([entry is not None for entry in self.entries], bool)
         # None for a label set whose snapshot is lost or changed.
@@ -59,7 +59,7 @@ class Changes:
             key: labels.difference(previous_snapshot(old)) for key, labels in plan.labels.items()
         }
 
-    def anchor_of(self, entry: Entry) -> tuple[int, int]:
+    def position_of(self, entry: Entry) -> tuple[int, int]:
         """Return the row and column of an old entry on the plan's grid."""
         return entry["row"] + self.shift[0], entry["col"] + self.shift[1]
 
@@ -70,7 +70,7 @@ class Changes:
 
     @cached_property
     def needs_image(self) -> Bools:
-        """For each anchor, whether to read its imagery: it may differ, had failed, or is lost."""
+        """For each position, whether to read its imagery: it may differ, had failed, or is lost."""
         windows = self._changed_imagery_windows()
         if self._old.is_legacy or windows is None:
             return np.ones(len(self.entries), bool)
@@ -85,7 +85,7 @@ class Changes:
 
     @cached_property
     def needs_redo(self) -> Bools:
-        """For each anchor, whether to redo its filters and target, and perhaps its image."""
+        """For each position, whether to redo its filters and target, and perhaps its image."""
         if self._now.rules != self._before.rules or self._has_lost_snapshot:
             return np.ones(len(self.entries), bool)
         is_affected = self.needs_image | self._lost_files_or_objects()
@@ -113,7 +113,7 @@ class Changes:
         return any(2 * (rows < 0).sum() > len(rows) for rows in new_rows)
 
     def reusable_images(self, indices: Iterable[int]) -> StoredImages:
-        """Return the records of the images at these anchors that need not be read again."""
+        """Return the records of the images at these positions that need not be read again."""
         entries = ((index, self.entries[index]) for index in indices if not self.needs_image[index])
         return {index: StoredImage.from_entry(entry) for index, entry in entries if entry}
 
@@ -215,16 +215,16 @@ class Changes:
         """Return which patches, grown by `margin`, intersect one of the shapes."""
         is_touched, size = np.zeros(len(self.entries), bool), self._plan.recipe.sampler.patch_size
         if len(shapes):
-            top, left = self._plan.anchors.T - margin
+            top, left = self._plan.positions.T - margin
             squares = shapely.box(left, top, left + size + 2 * margin, top + size + 2 * margin)
             is_touched[shapely.STRtree(squares).query(shapes, "intersects")[1]] = True
         return is_touched
 
     def _clip_patches(self, window: Window) -> Array:
         """Return the top, left, bottom and right edge of each patch's part inside a window."""
-        anchors, size = self._plan.anchors, self._plan.recipe.sampler.patch_size
+        positions, size = self._plan.positions, self._plan.recipe.sampler.patch_size
         corners = (window.row, window.col), (window.bottom, window.right)
-        return np.hstack([np.clip(corner, anchors, anchors + size) for corner in corners])
+        return np.hstack([np.clip(corner, positions, positions + size) for corner in corners])
 
 
 def _imagery_digests(fingerprints: Fingerprints) -> dict[str, list[str]]:

@@ -66,13 +66,13 @@ class Committer:
             raise
         self._tmp_dir.rmdir()
 
-    def _take_results(self, anchor_count: int, results: Iterator[JobResult]) -> list[JobResult]:
-        """Return the next results, which cover this many anchors, and show the progress."""
+    def _take_results(self, position_count: int, results: Iterator[JobResult]) -> list[JobResult]:
+        """Return the next results, which cover this many positions, and show the progress."""
         chunk_results = []
-        while anchor_count:
+        while position_count:
             chunk_results.append(result := next(results))
-            anchor_count -= result.anchor_count
-            self._progress_bar.advance(result.anchor_count)
+            position_count -= result.position_count
+            self._progress_bar.advance(result.position_count)
         return chunk_results
 
     def _commit(self, chunk: int, results: Sequence[JobResult]) -> None:
@@ -80,7 +80,7 @@ class Committer:
         plan, manifest = self._plan, self._manifest
         new_gaps = gaps.collect(results, plan)
         gaps.check_tolerance(new_gaps, plan, plan.chunks[chunk])
-        by_index = {cut.anchor_index: cut for result in results for cut in result.cuts}
+        by_index = {cut.position_index: cut for result in results for cut in result.cuts}
         cuts = [by_index[index] for index in plan.chunks[chunk].tolist() if index in by_index]
         entries, chunk_objects = [], {}
         for number, cut in enumerate(cuts, len(manifest.entries)):
@@ -103,7 +103,7 @@ class Committer:
     def _move_files(self, cut: CutPatch, entry: Entry, roles: Iterable[str]) -> None:
         for role in roles:
             target = f"{self._manifest.folder}/{entry['files'][role]}"
-            os.replace(waiting_path(self._tmp_dir, cut.anchor_index, role), target)  # noqa: PTH105 (faster)
+            os.replace(waiting_path(self._tmp_dir, cut.position_index, role), target)  # noqa: PTH105 (faster)
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -126,19 +126,19 @@ class Committer:
     def _restore(self, chunk: int, entries: list[Entry], *, lacks_objects: bool) -> None:
         """Cut some patches of a chunk again, and replace only their lost files."""
         manifest, plan = self._manifest, self._plan
-        by_anchor = {(entry["row"], entry["col"]): entry for entry in entries}
-        anchors = map(tuple, plan.anchors[plan.chunks[chunk]].tolist())
-        tiles = plan.tiles(plan.chunks[chunk][[anchor in by_anchor for anchor in anchors]])
+        by_position = {(entry["row"], entry["col"]): entry for entry in entries}
+        positions = map(tuple, plan.positions[plan.chunks[chunk]].tolist())
+        tiles = plan.tiles(plan.chunks[chunk][[position in by_position for position in positions]])
         jobs = (plan.job(tile, self._tmp_dir, {}) for tile in tiles)
         results = list(parallel_map(PatchJob.run, jobs, self._host))
         new_gaps = gaps.collect(results, plan, gaps.recorded(manifest))
-        gaps.check_existing_patches(new_gaps, list(by_anchor), plan)
+        gaps.check_existing_patches(new_gaps, list(by_position), plan)
         chunk_objects = {}
         for cut in (cut for result in results for cut in result.cuts):
-            entry = by_anchor[cut.patch.window.row, cut.patch.window.col]
+            entry = by_position[cut.patch.window.row, cut.patch.window.col]
             lost_roles = self._lost_roles(entry)
             for role in entry["files"].keys() - lost_roles:  # the user may have edited the old file
-                Path(waiting_path(self._tmp_dir, cut.anchor_index, role)).unlink()
+                Path(waiting_path(self._tmp_dir, cut.position_index, role)).unlink()
             self._move_files(cut, entry, lost_roles)
             if "mask" in lost_roles:
                 entry.setdefault("patchmill", {})["mask_crc32"] = cut.mask_crc32
@@ -157,7 +157,7 @@ class Committer:
 def make_entry(plan: DatasetPlan, cut: CutPatch, chunk: int, paths: dict[str, str]) -> Entry:
     """Return the manifest entry of a patch that was just cut."""
     window = cut.patch.window
-    region = {} if plan.regions is None else {"region": plan.regions[cut.anchor_index]}
+    region = {} if plan.regions is None else {"region": plan.regions[cut.position_index]}
     entry = Entry(
         row=window.row,
         col=window.col,

@@ -25,8 +25,8 @@ from ..report import Report
 from ..sources.aligned import AlignedSource, GridSpec, open_imagery
 from ..sources.area import read_area
 from ..vector.transform_context import TransformContext
-from .anchors import SLIVER_PIXELS, assign_regions, grid_lines, sample_anchors
 from .plan import DatasetPlan, make_plan
+from .positions import SLIVER_PIXELS, assign_regions, grid_lines, sample_positions
 
 TRIAL_PATCHES, TRIAL_PATCHES_ONLINE = 32, 6
 TRIAL_BYTES = 256 << 20
@@ -61,11 +61,11 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
     warnings = [*plan.report.warnings, *disk_space_warnings(recipe.folder, disk_bytes)]
     size = recipe.sampler.patch_size
     width, height = (float(f"{side:.3g}") for side in patch_metres(plan.grid, size))
-    patch_text = f"{len(plan.anchors):,} of {size} x {size} pixels ({width:,g} x {height:,g} m)"
-    if kept_count < len(plan.anchors):
+    patch_text = f"{len(plan.positions):,} of {size} x {size} pixels ({width:,g} x {height:,g} m)"
+    if kept_count < len(plan.positions):
         patch_text += f", of which about {kept_count:,} pass the filters"
     formats = " and ".join(output.encoder.suffix for output in plan.layout.outputs[-2:])
-    tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.anchors)
+    tiles = describe_tiles(tile_counts(plan.imagery), plan.grid, recipe.sampler, plan.positions)
     rows = [
         *_describe_inputs(plan),
         ("Patches", patch_text),
@@ -75,7 +75,7 @@ def estimate(recipe: Recipe, host: Host) -> Estimate:
         ("Memory", f"about {format_size(memory)}"),
     ]
     lines = (*(f"{name:<9}{text}" for name, text in rows), *plan.report.lines())
-    return Estimate(len(plan.anchors), disk_bytes, round(memory), lines, tuple(warnings))
+    return Estimate(len(plan.positions), disk_bytes, round(memory), lines, tuple(warnings))
 
 
 def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
@@ -83,7 +83,7 @@ def estimate_output(plan: DatasetPlan, host: Host) -> tuple[int, int]:
     kept_share, labelled_share, patch_bytes = _cut_trial(plan, host)
     if (ratio := plan.recipe.sampler.background_ratio) < 1:
         kept_share = min(kept_share, labelled_share / (1 - ratio))
-    count = round(kept_share * len(plan.anchors))
+    count = round(kept_share * len(plan.positions))
     return count, round(count * patch_bytes + _feature_count(plan) * SNAPSHOT_BYTES_PER_FEATURE)
 
 
@@ -105,13 +105,13 @@ def tile_counts(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]
 
 
 def describe_tiles(
-    tiles: Sequence[tuple[int, int]], grid: Grid, sampler: Sampler, anchors: Array | None
+    tiles: Sequence[tuple[int, int]], grid: Grid, sampler: Sampler, positions: Array | None
 ) -> list[str]:
     """Return a line for each web source, with the most tiles that the job may request."""
     share = 1.0
-    if anchors is not None:
+    if positions is not None:
         side = min(sampler.patch_size, sampler.step if sampler.mode == "grid" else math.inf)
-        share = min(len(anchors) * side**2 / grid.window.area, 1)
+        share = min(len(positions) * side**2 / grid.window.area, 1)
     about = "about " if share < 1 else ""
     return [
         f"{about}{pluralize(math.ceil(count * share), 'tile')} at zoom {zoom}"
@@ -147,8 +147,8 @@ def _cut_trial(plan: DatasetPlan, host: Host) -> tuple[float, float, float]:
     is_online = any(item.source.profile.is_remote for item in plan.imagery)
     is_online |= any(block.is_slow_to_read for block in plan.recipe.imagery)
     limit = TRIAL_PATCHES_ONLINE if is_online else TRIAL_PATCHES
-    count = min(len(plan.anchors), limit, max(TRIAL_BYTES // raw_bytes, 1))
-    order = spread_order(len(plan.anchors))
+    count = min(len(plan.positions), limit, max(TRIAL_BYTES // raw_bytes, 1))
+    order = spread_order(len(plan.positions))
     sizes, tries, labelled = list[int](), 0, 0
     # Dropped patches are cheap to try, so go on until enough are kept.
     for index in order[: 16 * count]:
@@ -196,25 +196,25 @@ def preview_grid(recipe: Recipe, host: Host) -> PreviewGrid:
     return PreviewGrid(grid, polygons, pixel_bytes, tile_counts(imagery))
 
 
-def preview_anchors(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:
-    """Return a plan's anchors, or None if they depend on the labels."""
+def preview_positions(preview: PreviewGrid, sampler: Sampler, host: Host) -> Array | None:
+    """Return a plan's positions, or None if they depend on the labels."""
     if sampler.mode == "features":
         return None
     with error_subject("sampler"):
-        anchors = sample_anchors(preview.grid, sampler, [], Report())
-    if preview.polygons is None or not len(anchors):
-        return anchors
+        positions = sample_positions(preview.grid, sampler, [], Report())
+    if preview.polygons is None or not len(positions):
+        return positions
     size, polygons = sampler.patch_size, preview.polygons
-    is_inside: Bools = np.zeros(len(anchors), bool)
+    is_inside: Bools = np.zeros(len(positions), bool)
     needs_test = ~is_inside
     if sampler.mode == "grid":
         # The exact test is slow, so it is left for the patches that a polygon barely reaches.
         rows, cols = (np.array(lines) for lines in grid_lines(preview.grid, sampler))
         is_inside = _overlaps_polygons(rows, cols, size, polygons, CLEAR_OVERLAP_PIXELS)
         needs_test = _overlaps_polygons(rows, cols, size, polygons, SLIVER_PIXELS) & ~is_inside
-    regions = assign_regions(anchors[needs_test], size, polygons, ["area"] * len(polygons), host)
+    regions = assign_regions(positions[needs_test], size, polygons, ["area"] * len(polygons), host)
     is_inside[needs_test] = regions.astype(bool)
-    return np.compress(is_inside, anchors.T, axis=1).T
+    return np.compress(is_inside, positions.T, axis=1).T
 
 
 def _overlaps_polygons(

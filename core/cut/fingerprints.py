@@ -84,7 +84,7 @@ def _fingerprints(plan: DatasetPlan) -> header.Fingerprints:
     fingerprints = header.Fingerprints()
     fingerprints.rules = digest(_target_settings(plan))
     fingerprints.transform = dump_transform(recipe.transform)
-    fingerprints.anchors = digest([plan.anchors_digest, *selection])
+    fingerprints.anchors = digest([plan.positions_digest, *selection])
     fingerprints.area_crs = plan.area.polygons.crs if plan.area and plan.area.polygons else None
     fingerprints.covered = list(covered or plan.grid.window)
     fingerprints.is_grown = covered is not None

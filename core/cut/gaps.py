@@ -59,9 +59,11 @@ def check_tolerance(gaps: Gaps, plan: DatasetPlan, chunk: Array) -> None:
         )
 
 
-def check_existing_patches(gaps: Gaps, anchors: Sequence[Sequence[int]], plan: DatasetPlan) -> None:
+def check_existing_patches(
+    gaps: Gaps, positions: Sequence[Sequence[int]], plan: DatasetPlan
+) -> None:
     """Raise if a gap touches one of these patches: cutting one again must not lose its pixels."""
-    starts, size = np.reshape(anchors if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
+    starts, size = np.reshape(positions if gaps else [], (-1, 2)), plan.recipe.sampler.patch_size
     for window, gap in gaps.items():
         top_left, bottom_right = (window.row, window.col), (window.bottom, window.right)
         if ((starts + size > top_left) & (starts < bottom_right)).all(axis=1).any():

@@ -1,4 +1,4 @@
-"""Grouping anchors into chunks, tiles and clusters. Each group is an array of anchor indices.
+"""Grouping positions into chunks, tiles and clusters. Each group is an array of position indices.
 
 A chunk is the unit of numbering and resuming, and follows mapcv's rules. A tile is the part of
 a chunk that one job cuts. A cluster is the part of a tile that is read at once.
@@ -15,17 +15,17 @@ MAX_PATCHES_PER_TILE = 512
 
 
 def chunks(
-    anchors: Array, size: int, chunk_rows: int, pixel_bytes: int, *, has_polygons: bool
+    positions: Array, size: int, chunk_rows: int, pixel_bytes: int, *, has_polygons: bool
 ) -> list[Array]:
-    """Group anchors into strips of `chunk_rows`, and split those that are sparse or too large."""
+    """Group positions into strips of `chunk_rows`, and split those that are sparse or too large."""
     result = []
-    for strip in _group_by(np.arange(len(anchors)), anchors[:, 0] // min(chunk_rows, 1 << 62)):
-        pieces = _split_at_gaps(strip, anchors[strip, 1], 2 * size) if has_polygons else [strip]
+    for strip in _group_by(np.arange(len(positions)), positions[:, 0] // min(chunk_rows, 1 << 62)):
+        pieces = _split_at_gaps(strip, positions[strip, 1], 2 * size) if has_polygons else [strip]
         for piece in pieces:
-            height, width = (np.ptp(anchors[piece], axis=0) + size).tolist()
+            height, width = (np.ptp(positions[piece], axis=0) + size).tolist()
             max_width = max(2 * size, CHUNK_BYTES // (height * pixel_bytes))
             if height * width * pixel_bytes > CHUNK_BYTES and max_width < width:
-                cols = anchors[piece, 1]
+                cols = positions[piece, 1]
                 result += _group_by(piece, (cols - cols.min()) // (max_width - size))
             else:
                 result.append(piece)
@@ -44,29 +44,29 @@ def tile_shape(
     return rows, max(pixels // rows // step, 1) * step
 
 
-def tiles(anchors: Array, shape: tuple[int, int], patch_bytes: int) -> list[Array]:
-    """Group anchors into tiles of `shape`, and split those that hold too many patches."""
+def tiles(positions: Array, shape: tuple[int, int], patch_bytes: int) -> list[Array]:
+    """Group positions into tiles of `shape`, and split those that hold too many patches."""
     max_patches = min(max(TILE_PATCH_BYTES // patch_bytes, 1), MAX_PATCHES_PER_TILE)
-    rows, cols = ((anchors - (anchors[:, 0].min(), 0)) // shape).T
+    rows, cols = ((positions - (positions[:, 0].min(), 0)) // shape).T
     result = []
-    for tile in _group_by(np.arange(len(anchors)), rows * (cols.max() + 1) + cols):
+    for tile in _group_by(np.arange(len(positions)), rows * (cols.max() + 1) + cols):
         if len(tile) > max_patches:  # cut across the longer side, to keep the pieces compact
-            longer = int(np.ptp(anchors[tile], axis=0).argmax())
-            ordered = tile[np.argsort(anchors[tile, longer], kind="stable")]
+            longer = int(np.ptp(positions[tile], axis=0).argmax())
+            ordered = tile[np.argsort(positions[tile, longer], kind="stable")]
             result += np.array_split(ordered, -(-len(tile) // max_patches))
         else:
             result.append(tile)
     return result
 
 
-def clusters(anchors: Array, size: int, min_gap: int) -> list[Array]:
-    """Group anchors into clusters that are at least `min_gap` empty rows or columns apart."""
+def clusters(positions: Array, size: int, min_gap: int) -> list[Array]:
+    """Group positions into clusters that are at least `min_gap` empty rows or columns apart."""
     done: list[Array] = []
-    pending: list[Array] = [np.arange(len(anchors))] if len(anchors) else []
+    pending: list[Array] = [np.arange(len(positions))] if len(positions) else []
     while pending:
         group = pending.pop()
         for axis in (0, 1):
-            pieces = _split_at_gaps(group, anchors[group, axis], size + min_gap - 1)
+            pieces = _split_at_gaps(group, positions[group, axis], size + min_gap - 1)
             if len(pieces) > 1:
                 pending += pieces
                 break
@@ -83,7 +83,7 @@ def _group_by(indices: Array, keys: Array) -> list[Array]:
     return np.split(indices[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _split_at_gaps(indices: Array, positions: Array, max_step: int) -> list[Array]:
-    """Group positions that follow each other in steps of at most `max_step`."""
-    distinct, rank = np.unique(positions, return_inverse=True)
+def _split_at_gaps(indices: Array, values: Array, max_step: int) -> list[Array]:
+    """Group indices whose values follow each other in steps of at most `max_step`."""
+    distinct, rank = np.unique(values, return_inverse=True)
     return _group_by(indices, np.append(0, np.cumsum(np.diff(distinct) > max_step))[rank])

@@ -46,14 +46,14 @@ class StoredImage(NamedTuple):
         return cls(extension.get("missing"), extension.get("blanked"), empty_ratio)
 
 
-# By anchor index: the existing patches whose imagery has not changed.
+# By position index: the existing patches whose imagery has not changed.
 StoredImages = Mapping[int, StoredImage]
 
 
 class CutPatch(NamedTuple):
     """A patch that passed the filters. Its files have temporary names until it is numbered."""
 
-    anchor_index: int
+    position_index: int
     patch: Patch
     summary: dict[str, Any]
     is_labelled: bool
@@ -65,7 +65,7 @@ class CutPatch(NamedTuple):
 
 @dataclass
 class JobResult:
-    anchor_count: int  # includes the anchors whose patches were dropped
+    position_count: int  # includes the positions whose patches were dropped
     cuts: list[CutPatch] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     gaps: list[Gap] = field(default_factory=list)
@@ -73,10 +73,10 @@ class JobResult:
 
 @dataclass(frozen=True)
 class PatchJob:
-    """Cuts the patches at some anchors. Its dicts are keyed by anchor index in the plan."""
+    """Cuts the patches at some positions. Its dicts are keyed by position index in the plan."""
 
-    indices: Array  # of the anchors in the plan
-    anchors: Array
+    indices: Array  # of the positions in the plan
+    positions: Array
     imagery: Sequence[AlignedSource]
     task: Task
     layout: Layout | None  # None to filter the patches without encoding them
@@ -87,7 +87,7 @@ class PatchJob:
 
     def run(self, stop: threading.Event) -> JobResult:
         """Cut the patches. Targets come first, so that no imagery is read for dropped patches."""
-        result = JobResult(len(self.anchors))
+        result = JobResult(len(self.positions))
         patches, targets = self._make_targets(result.report)
         reused = {n for n in targets if self._can_reuse_image(n, patches[n])}
         for group in self._clusters({n: patches[n] for n in targets if n not in reused}):
@@ -101,7 +101,7 @@ class PatchJob:
         return result
 
     def prefilter(self) -> dict[int, bool]:
-        """Filter by labels alone. Return the anchors that pass, and whether each has a label."""
+        """Filter by labels alone. Return the positions that pass, and whether each has a label."""
         targets = self._make_targets(Report())[1]
         return {index: target.labelled_pixels > 0 for index, target in targets.items()}
 
@@ -111,7 +111,7 @@ class PatchJob:
         if not self.task.is_uniform:
             return None
         size, trial = self.task.sampler.patch_size, Report()
-        row, col = self.anchors[0].tolist()
+        row, col = self.positions[0].tolist()
         window = Window(row=row, col=col, height=size, width=size)
         self._filter_by_labels({-1: Patch(window, window)}, trial)
         return next(iter(trial.counts), None)
@@ -119,14 +119,14 @@ class PatchJob:
     def _make_targets(self, report: Report) -> tuple[dict[int, Patch], dict[int, Target]]:
         """Return the patches, and the targets of those that pass the label filters."""
         size, raster = self.task.sampler.patch_size, self.imagery[0].source.profile.grid.window
-        indices, anchors = self.indices, self.anchors
+        indices, positions = self.indices, self.positions
         if self.unlabelled_drop_reason:
-            is_inside = ((anchors >= 0) & (anchors + size <= raster.shape)).all(axis=1)
-            positions = (_position_text(*anchor) for anchor in anchors[is_inside])
-            report.add(self.unlabelled_drop_reason, int(is_inside.sum()), positions)
-            indices, anchors = indices[~is_inside], anchors[~is_inside]
+            is_inside = ((positions >= 0) & (positions + size <= raster.shape)).all(axis=1)
+            examples = (_position_text(*position) for position in positions[is_inside])
+            report.add(self.unlabelled_drop_reason, int(is_inside.sum()), examples)
+            indices, positions = indices[~is_inside], positions[~is_inside]
         patches = {}
-        for index, (row, col) in zip(indices.tolist(), anchors.tolist(), strict=True):
+        for index, (row, col) in zip(indices.tolist(), positions.tolist(), strict=True):
             window = Window(row=row, col=col, height=size, width=size)
             patches[index] = Patch(window, window.intersection(raster))
         targets: dict[int, Target] = {}
@@ -141,8 +141,8 @@ class PatchJob:
         for index, blanked in zip(list(patches), to_blank, strict=True):
             self._blanked[index] = blanked
             if blanked is not None and blanked.all():
-                position = _position_text(*patches.pop(index).window[:2])
-                report.add(Reason.PATCHES_UNANNOTATED, 1, [position])
+                example = _position_text(*patches.pop(index).window[:2])
+                report.add(Reason.PATCHES_UNANNOTATED, 1, [example])
             elif blanked is not None:
                 patches[index] = patches[index]._replace(valid=~blanked)
         targets = self.task.targets(list(patches.values())) if patches else []
@@ -161,8 +161,8 @@ class PatchJob:
 
     def _clusters(self, patches: dict[int, Patch]) -> Iterator[dict[int, Patch]]:
         indices = np.array(list(patches))
-        anchors = np.array([patch.window[:2] for patch in patches.values()])
-        for cluster in clusters(anchors, self.task.sampler.patch_size, MIN_GAP):
+        positions = np.array([patch.window[:2] for patch in patches.values()])
+        for cluster in clusters(positions, self.task.sampler.patch_size, MIN_GAP):
             yield {index: patches[index] for index in indices[cluster].tolist()}
 
     def _with_stored_mask(self, index: int, patch: Patch) -> Patch:

@@ -25,7 +25,7 @@ from ..report import Report
 from ..sources.aligned import AlignedSource
 from ..sources.base import Imagery
 from ..sources.recorded import with_recorded_settings
-from .anchors import sample_anchors
+from .positions import sample_positions
 from .recorded_transform import pin_transform
 
 
@@ -68,38 +68,40 @@ def pin_random_positions(sampler: Sampler, grid: Grid, old: Manifest) -> Sampler
     is_random = sampler.mode == old.sampler.mode == "random"
     if not (is_random and old_grid and old_grid.crs == grid.crs):
         return sampler
-    old_positions = tuple(map(tuple, old.sampler.extension.positions)) or None
-    if sampler.positions not in (None, old_positions):
+    old_pinned = tuple(map(tuple, old.sampler.extension.positions)) or None
+    if sampler.positions not in (None, old_pinned):
         return sampler
     unpinned = replace(sampler, positions=None)
     if sampler.random_seed != old.sampler.random_seed:
         return unpinned
-    old_sampler = replace(sampler, positions=old_positions, random_count=old.sampler.random_count)
+    old_sampler = replace(sampler, positions=old_pinned, random_count=old.sampler.random_count)
     if (old_grid, old_sampler.random_count) == (grid, sampler.random_count):
         return old_sampler
 
     old_corners = _corners(_sample(old_grid, old_sampler), old_grid)
-    old_anchors: Array = np.zeros((0, 2), int)
+    old_positions: Array = np.zeros((0, 2), int)
     if old_corners:
-        old_anchors = _sample(grid, replace(sampler, positions=old_corners))
+        old_positions = _sample(grid, replace(sampler, positions=old_corners))
     if sampler.random_count < old_sampler.random_count:
-        old_anchors = old_anchors[: sampler.random_count]
-    new_anchors = _sample(grid, unpinned)
-    centres = old_grid.to_pixels(grid.to_world(new_anchors[:, ::-1] + sampler.patch_size / 2))
+        old_positions = old_positions[: sampler.random_count]
+    new_positions = _sample(grid, unpinned)
+    centres = old_grid.to_pixels(grid.to_world(new_positions[:, ::-1] + sampler.patch_size / 2))
     is_in_new_area = ((centres < 0) | (centres > (old_grid.width, old_grid.height))).any(axis=1)
-    corners = dict.fromkeys(_corners(np.vstack([old_anchors, new_anchors[is_in_new_area]]), grid))
-    extras = [xy for xy in _corners(new_anchors[~is_in_new_area], grid) if xy not in corners]
-    positions = (*corners, *extras[: max(sampler.random_count - len(corners), 0)])
-    return replace(sampler, positions=positions or None)
+    corners = dict.fromkeys(
+        _corners(np.vstack([old_positions, new_positions[is_in_new_area]]), grid)
+    )
+    extras = [xy for xy in _corners(new_positions[~is_in_new_area], grid) if xy not in corners]
+    pinned = (*corners, *extras[: max(sampler.random_count - len(corners), 0)])
+    return replace(sampler, positions=pinned or None)
 
 
 def _sample(grid: Grid, sampler: Sampler) -> Array:
-    return sample_anchors(grid, sampler, [], Report())
+    return sample_positions(grid, sampler, [], Report())
 
 
-def _corners(anchors: Array, grid: Grid) -> tuple[tuple[float, ...], ...]:
-    """Return anchors in map coordinates, as `Sampler.positions` holds them."""
-    return tuple(map(tuple, grid.to_world(anchors[:, ::-1].astype(float)).tolist()))
+def _corners(positions: Array, grid: Grid) -> tuple[tuple[float, ...], ...]:
+    """Return positions in map coordinates, as `Sampler.positions` holds them."""
+    return tuple(map(tuple, grid.to_world(positions[:, ::-1].astype(float)).tolist()))
 
 
 def _pin_stretch(block: Imagery, old: Manifest) -> Imagery:

@@ -28,17 +28,17 @@ from ..tasks.base import Task
 from ..vector.polygons import PolygonLayer
 from ..vector.transform_context import TransformContext
 from . import grouping, layout
-from .anchors import assign_regions, sample_anchors
 from .digests import declared_values, digest
 from .job import PatchJob, StoredImages
 from .pinning import RecordedSource
+from .positions import assign_regions, sample_positions
 from .recorded_transform import dump_transform
 from .splitting import read_split_polygons, split_request
 
 
 @dataclass(frozen=True)
 class DatasetPlan:
-    """All that is needed to cut a dataset: opened inputs, task, file layout and anchors."""
+    """All that is needed to cut a dataset: opened inputs, task, file layout and positions."""
 
     recipe: Recipe
     writer: Writer  # with its formats chosen
@@ -47,9 +47,9 @@ class DatasetPlan:
     labels: LabelSets
     task: Task
     layout: layout.Layout
-    anchors: Array  # (n, 2): row and column
-    regions: Array | None  # the region's name for each anchor, if the area is polygons
-    chunks: list[Array]  # indices into `anchors`
+    positions: Array  # (n, 2): row and column
+    regions: Array | None  # the region's name for each position, if the area is polygons
+    chunks: list[Array]  # indices into `positions`
     split_polygons: PolygonLayer | None
     report: Report
 
@@ -67,30 +67,30 @@ class DatasetPlan:
         return sum(item.source.profile.pixel_bytes for item in self.imagery)
 
     def window_of(self, indices: Array) -> Window:
-        """Return the bounding window of the patches at these anchors."""
-        anchors, size = self.anchors[indices], self.recipe.sampler.patch_size
-        row, col = anchors.min(axis=0).tolist()
-        height, width = (np.ptp(anchors, axis=0) + size).tolist()
+        """Return the bounding window of the patches at these positions."""
+        positions, size = self.positions[indices], self.recipe.sampler.patch_size
+        row, col = positions.min(axis=0).tolist()
+        height, width = (np.ptp(positions, axis=0) + size).tolist()
         return Window(row=row, col=col, height=height, width=width)
 
     def tiles(self, chunk: Array) -> list[Array]:
-        """Divide a chunk's anchor indices into one group for each job."""
+        """Divide a chunk's position indices into one group for each job."""
         size, rows = self.recipe.sampler.patch_size, self.recipe.imagery[0].chunk_rows
         block_cols = self.imagery[0].source.profile.block_shape[1]
         shape = grouping.tile_shape(size, rows, self.pixel_bytes, block_cols, self.grid.width)
-        tiles = grouping.tiles(self.anchors[chunk], shape, size * size * self.pixel_bytes)
+        tiles = grouping.tiles(self.positions[chunk], shape, size * size * self.pixel_bytes)
         return [chunk[tile] for tile in tiles]
 
     def job(self, indices: Array, folder: Path | None, stored: StoredImages) -> PatchJob:
-        """Return one job for the anchors at these indices."""
-        anchors, task = self.anchors[indices], self.task.restricted_to(self.window_of(indices))
+        """Return one job for the positions at these indices."""
+        positions, task = self.positions[indices], self.task.restricted_to(self.window_of(indices))
         job_stored = {n: stored[n] for n in indices.tolist() if n in stored} if stored else {}
-        return PatchJob(indices, anchors, self.imagery, task, self.layout, folder, job_stored)
+        return PatchJob(indices, positions, self.imagery, task, self.layout, folder, job_stored)
 
     def jobs_for(
         self, indices: Array, folder: Path | None, stored: StoredImages
     ) -> Iterator[PatchJob]:
-        """Yield the jobs for the anchors at these indices, one for each tile."""
+        """Yield the jobs for the positions at these indices, one for each tile."""
         if not len(indices):
             return
         if (whole_job := self.job(indices, folder, stored)).unlabelled_drop_reason:
@@ -113,7 +113,11 @@ class DatasetPlan:
             "imagery": [sources, self.source_notes()],
             "labels": [labels.content() for labels in self.labels.values()],
             "sampler": sampler_record(replace(recipe.sampler, origin=None)).data,
-            "patch positions": [self.anchors_digest, self.imagery[0].covered, self._area_digests()],
+            "patch positions": [
+                self.positions_digest,
+                self.imagery[0].covered,
+                self._area_digests(),
+            ],
             "file formats": layout.writer_record(self.writer, task).data,
         }
         if transform := dump_transform(recipe.transform):
@@ -124,11 +128,11 @@ class DatasetPlan:
         return {name: digest(part) for name, part in parts.items()}
 
     @cached_property
-    def anchors_digest(self) -> str:
+    def positions_digest(self) -> str:
         order = np.concatenate([np.append(chunk, -1) for chunk in self.chunks] or [np.array([-1])])
-        positions = hashlib.sha256(np.append(self.anchors, order).astype("<i8").tobytes())
+        sha256 = hashlib.sha256(np.append(self.positions, order).astype("<i8").tobytes())
         regions = None if self.regions is None else self.regions.tolist()
-        return digest([positions.hexdigest(), regions, self.grid.transform])
+        return digest([sha256.hexdigest(), regions, self.grid.transform])
 
     @property
     def split_request(self) -> dict[str, Any] | None:
@@ -184,19 +188,19 @@ def make_plan(
     host.stop_if_cancelled()
 
     features = [item.shapes for item in labels.values() if item.shapes is not None]
-    anchors, regions = sample_anchors(grid, recipe.sampler, features, report), None
+    positions, regions = sample_positions(grid, recipe.sampler, features, report), None
     if area and (polygons := area.in_pixels(grid)) is not None:
-        regions = assign_regions(anchors, size, polygons, area.names, host)
+        regions = assign_regions(positions, size, polygons, area.names, host)
         is_inside = regions.astype(bool)
         report.add(Reason.PATCHES_OUTSIDE_AREA, int((~is_inside).sum()))
-        anchors, regions = anchors[is_inside], regions[is_inside]
-    if not len(anchors) and not recipe.allow_empty:
-        raise EmptyError(_no_anchors_message(recipe, grid, report))
+        positions, regions = positions[is_inside], regions[is_inside]
+    if not len(positions) and not recipe.allow_empty:
+        raise EmptyError(_no_positions_message(recipe, grid, report))
 
     records = [layout.source_record(item, writer, size) for item in imagery]
     pixel_bytes = sum(len(record.bands) * np.dtype(record.dtype).itemsize for record in records)
     rows = recipe.imagery[0].chunk_rows
-    chunks = grouping.chunks(anchors, size, rows, pixel_bytes, has_polygons=regions is not None)
+    chunks = grouping.chunks(positions, size, rows, pixel_bytes, has_polygons=regions is not None)
     split_polygons = read_split_polygons(recipe.split, host, report)
     split_polygons = split_polygons and split_polygons.with_transforms(transforms)
     for warning in transforms.warnings(grid):
@@ -209,7 +213,7 @@ def make_plan(
         labels=labels,
         task=task,
         layout=file_layout,
-        anchors=anchors,
+        positions=positions,
         regions=regions,
         chunks=chunks,
         split_polygons=split_polygons,
@@ -253,7 +257,7 @@ def _check_image_pair(recipe: Recipe, imagery: list[AlignedSource], report: Repo
         report.warn("Before and after are the same image.")
 
 
-def _no_anchors_message(recipe: Recipe, grid: Grid, report: Report) -> str:
+def _no_positions_message(recipe: Recipe, grid: Grid, report: Report) -> str:
     size = recipe.sampler.patch_size
     if report.total("patches"):
         return "\n".join(["No patch overlaps the area's polygons.", *report.lines("patches")])

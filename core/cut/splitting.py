@@ -26,7 +26,7 @@ from ..settings.blocks import Block, extension_values, mapcv_values
 from ..settings.kinds import KeyPath
 from ..splits import classic
 from ..splits.features import SnapshotFeatures, vector_label_keys
-from ..splits.inputs import NO_SPLIT, SplitInputs, VisibleObjects, patch_anchors
+from ..splits.inputs import NO_SPLIT, SplitInputs, VisibleObjects, patch_positions
 from ..splits.settings import BALANCED, MANUAL, SplitSettings
 from ..splits.spacing import Spacing
 from ..splits.splitter import Splitter
@@ -166,40 +166,40 @@ def read_split_polygons(
 def build_split_inputs(
     manifest: Manifest, store: Mapping[str, PatchObjects], report: Report | None = None
 ) -> SplitInputs:
-    """Return the patches' positions and class amounts, which the splitter works on."""
-    task, anchors = task_class(manifest.task), patch_anchors(manifest)
+    """Return the patches' positions and class class_counts, which the splitter works on."""
+    task, positions = task_class(manifest.task), patch_positions(manifest)
     rows = [
-        (patch, class_id, amount)
+        (patch, class_id, count)
         for patch, entry in enumerate(manifest.entries if manifest.target else ())
-        for class_id, amount in task.class_amounts(manifest, entry, PatchObjects())[0].items()
+        for class_id, count in task.class_counts(manifest, entry, PatchObjects())[0].items()
     ]
     patches, row_class_ids, counts = np.array(rows, int).reshape(-1, 3).T
     class_ids, column = np.unique(row_class_ids, return_inverse=True)
-    amounts: Array = np.zeros((len(anchors), len(class_ids)), np.float32)
-    amounts[patches, column] = counts
+    class_counts: Array = np.zeros((len(positions), len(class_ids)), np.float32)
+    class_counts[patches, column] = counts
     names = task.classes(manifest) if manifest.target else {}
     classes = [names.get(class_id, f"class_{class_id}") for class_id in class_ids.tolist()]
-    find_objects = cache(partial(_visible_objects, manifest, store, anchors, report or Report()))
+    find_objects = cache(partial(_visible_objects, manifest, store, positions, report or Report()))
     # Regression has no classes, but each split should still get some of the features.
     if not names and vector_label_keys(manifest):
-        counts = np.bincount(find_objects().pairs[:, 0], minlength=len(anchors))
-        classes, amounts = [REGRESSION_CLASS], counts.astype(np.float32)[:, None]
-    return SplitInputs(manifest, anchors, classes, amounts, find_objects)
+        counts = np.bincount(find_objects().pairs[:, 0], minlength=len(positions))
+        classes, class_counts = [REGRESSION_CLASS], counts.astype(np.float32)[:, None]
+    return SplitInputs(manifest, positions, classes, class_counts, find_objects)
 
 
 def _visible_objects(
-    manifest: Manifest, store: Mapping[str, PatchObjects], anchors: Array, report: Report
+    manifest: Manifest, store: Mapping[str, PatchObjects], positions: Array, report: Report
 ) -> VisibleObjects:
     """Return which patches show which objects, from the snapshot or else from the boxes."""
     try:
         if features := SnapshotFeatures.from_manifest(manifest):
-            return VisibleObjects(features.patch_pairs(manifest, anchors), features)
+            return VisibleObjects(features.patch_pairs(manifest, positions), features)
     except DatasetError as error:
         report.warn(
             f"A feature may lie in two splits, since {error}. An update restores that file."
         )
     objects = [store[name] for name in manifest.names()] if store else []
-    return VisibleObjects(_match_truncated_boxes(objects, anchors))
+    return VisibleObjects(_match_truncated_boxes(objects, positions))
 
 
 def _recorded_polygons(record: Mapping[str, Any], manifest: Manifest) -> PolygonLayer | None:
@@ -217,7 +217,7 @@ def _recorded_polygons(record: Mapping[str, Any], manifest: Manifest) -> Polygon
     return PolygonLayer(ref, SPLIT_RECORD_PATH, manifest.grid.crs, shapes, splits, from_file=True)
 
 
-def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array:
+def _match_truncated_boxes(objects: list[PatchObjects], positions: Array) -> Array:
     """Return (patch, object) pairs for a dataset that has no snapshot of its features.
 
     Two truncated boxes of one class that touch count as one object.
@@ -225,7 +225,7 @@ def _match_truncated_boxes(objects: list[PatchObjects], anchors: Array) -> Array
     rows = [(n, *row[:5]) for n, item in enumerate(objects) for row in item.rows if row[6]]
     patch, class_id, x, y, width, height = np.array(rows, float).reshape(-1, 6).T
     patch = patch.astype(int)
-    left, top = x + anchors[patch, 1] - TOUCHING_PIXELS, y + anchors[patch, 0] - TOUCHING_PIXELS
+    left, top = x + positions[patch, 1] - TOUCHING_PIXELS, y + positions[patch, 0] - TOUCHING_PIXELS
     padding = 2 * TOUCHING_PIXELS
     boxes = shapely.box(left, top, left + width + padding, top + height + padding)
     first, second = shapely.STRtree(boxes).query(boxes)
@@ -246,7 +246,7 @@ def _assign_by_polygons(
     grid = inputs.manifest.grid
     if grid is None:
         raise RecipeError("The manifest does not say where its patches lie.")
-    centres = shapely.points(grid.to_world(inputs.anchors[:, ::-1] + inputs.patch_size / 2))
+    centres = shapely.points(grid.to_world(inputs.positions[:, ::-1] + inputs.patch_size / 2))
     polygon, patch = shapely.STRtree(centres).query(polygons.to_grid(grid), "intersects")
     if len(inputs) and not len(patch):
         raise InputError(f"No patch has its centre in a polygon of {polygons.name}.")

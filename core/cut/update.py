@@ -26,7 +26,6 @@ from ..remedies import join_messages
 from ..report import Reason, Report
 from ..splits.settings import BALANCED
 from . import gaps, legacy, splitting, staging
-from .anchors import nearest_pairs
 from .background import surplus_background
 from .backup import back_up_edits, back_up_unsaved_labels
 from .changes import Changes
@@ -37,6 +36,7 @@ from .job import CutPatch, JobResult, run_jobs, waiting_path
 from .losses import join_with_and, require_most_kept
 from .pinning import class_records
 from .plan import DatasetPlan
+from .positions import nearest_pairs
 from .publish import read_unreviewed_split
 
 # The causes of an update whose inputs are the same.
@@ -82,9 +82,9 @@ class Update:
         split = read_unreviewed_split(old, self._decisions)
         with staging.fresh_folder(new.folder), ThreadPoolExecutor(1) as background:
             save_future = background.submit(save_inputs, plan, new, rewrite_recipe=True)
-            to_cut, surplus = self._select_anchors()
+            to_cut, surplus = self._select_positions()
             if plan.recipe.sampler.mode == "grid":  # fail early, before any cutting
-                self._check_removals(self._names_without_anchor())
+                self._check_removals(self._names_without_position())
             try:
                 cuts = self._cut(to_cut)
             finally:
@@ -125,8 +125,8 @@ class Update:
             summary += f" Images rewritten: {counts['images']:,}."
         return summary
 
-    def _select_anchors(self) -> tuple[Array, Array]:
-        """Return the indices of the anchors to cut, and of those over `background_ratio`."""
+    def _select_positions(self) -> tuple[Array, Array]:
+        """Return the indices of the positions to cut, and of those over `background_ratio`."""
         changes, plan = self._changes, self._plan
         to_redo = np.flatnonzero(changes.needs_redo)
         if plan.recipe.sampler.background_ratio == 1:
@@ -144,7 +144,7 @@ class Update:
 
     def _is_labelled(self, entry: Entry) -> bool:
         objects = self._changes.objects.get(self._old.name(entry), PatchObjects())
-        return self._plan.task.class_amounts(self._old, entry, objects)[1] > 0
+        return self._plan.task.class_counts(self._old, entry, objects)[1] > 0
 
     def _check_removals(self, names: set[str]) -> None:
         if not self._may_remove_most:
@@ -152,21 +152,21 @@ class Update:
 
     @cached_property
     def _displaced(self) -> list[Entry]:
-        """The old entries whose position is not an anchor of the plan."""
+        """The old entries whose position is not in the plan."""
         matched_ids = set(map(id, self._changes.entries))
         return [entry for entry in self._old.entries if id(entry) not in matched_ids]
 
     def _match_moves(self, indices: list[int]) -> dict[str, int]:
-        """Match displaced patches to the nearest of these anchors. Return the index by name."""
+        """Match displaced patches to the nearest of these positions. Return the index by name."""
         entries, size = self._displaced, self._plan.recipe.sampler.patch_size
-        anchors = np.array([self._changes.anchor_of(entry) for entry in entries])
-        pairs = nearest_pairs(anchors, self._plan.anchors[indices], size)
+        positions = np.array([self._changes.position_of(entry) for entry in entries])
+        pairs = nearest_pairs(positions, self._plan.positions[indices], size)
         return {self._old.name(entries[old]): indices[new] for old, new in pairs}
 
-    def _names_without_anchor(self) -> set[str]:
-        """Return the names of the old patches that have no anchor in the plan, even nearby."""
-        free_anchors = np.flatnonzero(~self._changes.has_entry).tolist()
-        return set(map(self._old.name, self._displaced)) - self._match_moves(free_anchors).keys()
+    def _names_without_position(self) -> set[str]:
+        """Return the names of the old patches that have no position in the plan, even nearby."""
+        free_positions = np.flatnonzero(~self._changes.has_entry).tolist()
+        return set(map(self._old.name, self._displaced)) - self._match_moves(free_positions).keys()
 
     def _cut(self, indices: Array) -> dict[int, CutPatch]:
         plan, folder = self._plan, self._new.folder
@@ -175,14 +175,14 @@ class Update:
         for result in run_jobs(jobs, plan.imagery, self._host, folder):
             results.append(result)
             self.report.merge(result.report)
-            progress.advance(result.anchor_count)
+            progress.advance(result.position_count)
         self._record_gaps(results)
-        return {cut.anchor_index: cut for result in results for cut in result.cuts}
+        return {cut.position_index: cut for result in results for cut in result.cuts}
 
     def _record_gaps(self, results: list[JobResult]) -> None:
         plan, changes = self._plan, self._changes
         if new_gaps := gaps.collect(results, plan, changes.gaps):
-            gaps.check_existing_patches(new_gaps, plan.anchors[changes.has_entry].tolist(), plan)
+            gaps.check_existing_patches(new_gaps, plan.positions[changes.has_entry].tolist(), plan)
             for chunk in plan.chunks:
                 gaps.check_tolerance(new_gaps, plan, chunk)
         gaps.record(self._new, gaps.collect(results, plan))
@@ -198,8 +198,8 @@ class Update:
         numbers = count(max([old.extension.next_patch, *ends]))
         new_chunk = max((entry["chunk"] + 1 for entry in old.entries), default=0)
         index_of = {id(entry): index for index, entry in enumerate(changes.entries) if entry}
-        new_anchors = sorted(index for index in cuts if not changes.has_entry[index])
-        moves = self._match_moves(new_anchors)
+        new_positions = sorted(index for index in cuts if not changes.has_entry[index])
+        moves = self._match_moves(new_positions)
         for entry, name in zip(old.entries, old.names(), strict=True):
             index = moves.get(name, index_of.get(id(entry), -1))
             if index in cuts:
@@ -210,7 +210,7 @@ class Update:
                 self._keep(entry, index)
             else:
                 self._counts["removed"] += 1
-        for index in sorted({*new_anchors} - {*moves.values()}):
+        for index in sorted({*new_positions} - {*moves.values()}):
             self._add(cuts[index], new_chunk, self._plan.layout.paths(next(numbers)))
             self._counts["added"] += 1
         self._new.extension.next_patch = next(numbers)
@@ -243,7 +243,7 @@ class Update:
         """Add an entry and stage its files, except identical ones. Return the staged roles."""
         old, new, staged_roles = self._old, self._new, set()
         for role, relative in paths.items():
-            temp_path = new.folder / waiting_path(".", cut.anchor_index, role)
+            temp_path = new.folder / waiting_path(".", cut.position_index, role)
             if not temp_path.exists():
                 continue
             current = old.path(relative)
@@ -264,7 +264,7 @@ class Update:
     def _shifted(self, entry: Entry) -> Entry:
         """Return a copy of an old entry, with its position on the new grid."""
         shifted = entry.copy()
-        shifted["row"], shifted["col"] = self._changes.anchor_of(entry)
+        shifted["row"], shifted["col"] = self._changes.position_of(entry)
         return shifted
 
     def _relink(self, links: Sequence[FeatureLink]) -> list[FeatureLink]:
@@ -329,7 +329,7 @@ class Update:
         old_names, split_by_name = set(old.names()), split.by_name()
         removed = old_names - set(new.names())
         removed_splits = {
-            self._changes.anchor_of(entry): split_by_name[name]
+            self._changes.position_of(entry): split_by_name[name]
             for entry, name in zip(old.entries, old.names(), strict=True)
             if name in removed and name in split_by_name
         }

@@ -66,9 +66,9 @@ class Decisions:
             return cls()
         document = _check_document(read_json(path), path)
         decisions = cls(is_pending=document.get("pending") is True)
-        by_anchor = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
+        by_position = {(entry["col"], entry["row"]): entry for entry in manifest.entries}
         for record in document["patches"]:
-            entry = by_anchor.get(_anchor(record, manifest))
+            entry = by_position.get(_position(record, manifest))
             if entry is None:
                 if record["decision"]:
                     decisions.unmatched.append(record)
@@ -112,7 +112,7 @@ def _check_document(document: Any, path: Path) -> dict[str, Any]:
     return document
 
 
-def _anchor(record: dict[str, Any], manifest: Manifest) -> tuple[int, int]:
+def _position(record: dict[str, Any], manifest: Manifest) -> tuple[int, int]:
     """Return the column and row of the patch that a record describes, or else (-1, -1)."""
     grid = manifest.grid or NO_GRID
     pixels = grid.to_pixels(np.array(record["corners"], float)) - [[0], [manifest.patch_size or 0]]

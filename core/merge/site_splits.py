@@ -44,10 +44,10 @@ def assign_sites(
         return [SPLITS[index] for index in splits]
 
     class_ids = [class_id for class_id in collection.classes if class_id]
-    amounts = np.array([_site_amounts(site, class_ids) for site in sites])
-    amounts /= np.where(amounts.any(axis=0), amounts.sum(axis=0), 1)
+    counts = np.array([_site_counts(site, class_ids) for site in sites])
+    counts /= np.where(counts.any(axis=0), counts.sum(axis=0), 1)
     overlaps = _site_overlaps(collection, host)
-    groups = _group_sites(amounts[:, 0], overlaps, shares)
+    groups = _group_sites(counts[:, 0], overlaps, shares)
     for group in np.unique(groups):  # a new site follows the assigned sites of its group
         in_group = groups == group
         if len(group_splits := splits[in_group & (splits != UNASSIGNED)]):
@@ -55,11 +55,11 @@ def assign_sites(
     if (is_new := splits == UNASSIGNED).any():
         blocks = np.unique(groups[is_new], return_inverse=True)[1]
         block_of = dict(zip(np.flatnonzero(is_new).tolist(), blocks.tolist(), strict=True))
-        problem = _build_problem(amounts, splits, blocks, shares)
+        problem = _build_problem(counts, splits, blocks, shares)
         problem = _add_border_costs(problem, overlaps, block_of)
         splits[is_new] = np.flatnonzero(shares)[_best_assignment(problem, settings.seed)][blocks]
 
-    not_in_train = amounts[:, 1:].any(axis=0) & ~amounts[splits == 0, 1:].any(axis=0)
+    not_in_train = counts[:, 1:].any(axis=0) & ~counts[splits == 0, 1:].any(axis=0)
     if names := [collection.classes[class_ids[n]] for n in np.flatnonzero(not_in_train)]:
         warnings.append(
             f"No site in train has {join_names(names, 5)}. Add such sites, or move one in "
@@ -68,15 +68,15 @@ def assign_sites(
     return [SPLITS[index] for index in splits]
 
 
-def _site_amounts(site: Site, class_ids: list[int]) -> list[float]:
-    """Return a site's number of patches, then its amount of each class, without rejects."""
+def _site_counts(site: Site, class_ids: list[int]) -> list[float]:
+    """Return a site's number of patches, then its count of each class, without rejects."""
     manifest, rejected = site.renumbered, site.decisions.rejected
     entries = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
     totals = dict.fromkeys(class_ids, 0.0)
     for entry in entries if class_ids else ():
-        by_class = site.task.class_amounts(manifest, entry, PatchObjects())[0]
-        for class_id, amount in by_class.items():
-            totals[class_id] = totals.get(class_id, 0) + amount
+        by_class = site.task.class_counts(manifest, entry, PatchObjects())[0]
+        for class_id, count in by_class.items():
+            totals[class_id] = totals.get(class_id, 0) + count
     return [float(len(entries)), *(totals[class_id] for class_id in class_ids)]
 
 
@@ -113,11 +113,11 @@ def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
     return labels
 
 
-def _build_problem(amounts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
+def _build_problem(counts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
     """Build the balance problem to solve. `blocks` numbers the unassigned sites' groups."""
     used_splits, count = np.flatnonzero(shares), blocks.max() + 1
-    by_block = (blocks == np.arange(count)[:, None]) @ amounts[splits == UNASSIGNED]
-    initial = (splits == used_splits[:, None]) @ amounts
+    by_block = (blocks == np.arange(count)[:, None]) @ counts[splits == UNASSIGNED]
+    initial = (splits == used_splits[:, None]) @ counts
     occurrences = (by_block > 0).sum(axis=0) + (initial > 0).sum(axis=0)
     is_present = occurrences[1:] > 0
     # The patch count weighs as much as all classes together.
@@ -155,9 +155,9 @@ def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
     splits, neighbours = np.arange(len(problem.shares)), problem.neighbours
 
     def cost(assignment: Array) -> float:
-        amounts = problem.initial + (assignment == splits[:, None]) @ problem.blocks
+        counts = problem.initial + (assignment == splits[:, None]) @ problem.blocks
         borders = ((assignment[neighbours] != assignment[:, None]) & (neighbours >= 0)).sum() / 2
-        return float(problem.cost(amounts, splits).sum() + borders * problem.border_cost)
+        return float(problem.cost(counts, splits).sum() + borders * problem.border_cost)
 
     tries = TRIES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
     return min(islice(candidate_assignments(problem, Random(seed)), tries), key=cost)  # nosec B311

@@ -101,10 +101,10 @@ class PatchTable:
         self.value_range = _value_range(entries)
         self.label_shares = np.zeros(len(entries))
         self.main_classes = np.full(len(entries), NO_CLASS)
-        self._amounts = self._read_amounts(manifest, objects)
+        self._counts = self._read_counts(manifest, objects)
         self.unit = next(iter(self.task.class_balance(manifest, [])), "patches")
         names = self.task.classes(manifest) if manifest.target else {}
-        present = np.unique(self._amounts[:, 1]).astype(int).tolist()
+        present = np.unique(self._counts[:, 1]).astype(int).tolist()
         class_ids = sorted({*present, *filter(None, names)})
         self.classes = {number: names.get(number, f"class_{number}") for number in class_ids}
 
@@ -143,25 +143,25 @@ class PatchTable:
         if class_id == NO_CLASS:
             return np.asarray(self.main_classes == NO_CLASS)
         selected = np.zeros(len(self), bool)
-        selected[self._amounts[self._amounts[:, 1] == class_id, 0].astype(int)] = True
+        selected[self._counts[self._counts[:, 1] == class_id, 0].astype(int)] = True
         return selected
 
-    def class_amounts(self, class_id: int) -> Floats:
-        """Return the amount of a class in each patch, in `unit`."""
-        patches, _, amounts = self._amounts[self._amounts[:, 1] == class_id].T
-        return np.bincount(patches.astype(int), amounts, len(self)).astype(float)
+    def class_counts(self, class_id: int) -> Floats:
+        """Return the count of a class in each patch, in `unit`."""
+        patches, _, counts = self._counts[self._counts[:, 1] == class_id].T
+        return np.bincount(patches.astype(int), counts, len(self)).astype(float)
 
     def class_names(self, patch: int) -> list[str]:
-        start, stop = np.searchsorted(self._amounts[:, 0], (patch, patch + 1))
-        return [self.classes[int(number)] for number in self._amounts[start:stop, 1]]
+        start, stop = np.searchsorted(self._counts[:, 0], (patch, patch + 1))
+        return [self.classes[int(number)] for number in self._counts[start:stop, 1]]
 
     def class_balance(self) -> dict[str, dict[int, float]]:
-        """Return the total amount of each class, by status."""
-        patches, classes = self._amounts[:, :2].astype(int).T
+        """Return the total count of each class, by status."""
+        patches, classes = self._counts[:, :2].astype(int).T
         statuses, balance = self.statuses, {}
         for status in STATUSES:
-            amounts = self._amounts[:, 2] * (statuses == status)[patches]
-            totals = np.bincount(classes, amounts, max(self.classes, default=0) + 1)
+            counts = self._counts[:, 2] * (statuses == status)[patches]
+            totals = np.bincount(classes, counts, max(self.classes, default=0) + 1)
             balance[status] = {number: float(totals[number]) for number in self.classes}
         return balance
 
@@ -188,17 +188,17 @@ class PatchTable:
         values = [by_name.get(name, "") for name in self.names] if by_name else [""] * len(self)
         return np.array(values, f"U{len(REJECTED)}")
 
-    def _read_amounts(self, manifest: Manifest, objects: Mapping[str, PatchObjects]) -> Floats:
-        """Return (patch, class ID, amount) rows, and fill `label_shares` and `main_classes`."""
+    def _read_counts(self, manifest: Manifest, objects: Mapping[str, PatchObjects]) -> Floats:
+        """Return (patch, class ID, count) rows, and fill `label_shares` and `main_classes`."""
         values, no_objects = array("d"), PatchObjects()
         for patch, entry in enumerate(manifest.entries if manifest.target else ()):
             patch_objects = objects.get(self.names[patch], no_objects)
-            amounts, share = self.task.class_amounts(manifest, entry, patch_objects)
+            counts, share = self.task.class_counts(manifest, entry, patch_objects)
             self.label_shares[patch] = min(share, 1)
-            if amounts:
-                self.main_classes[patch] = max(amounts, key=amounts.__getitem__)
-                for class_id, amount in amounts.items():
-                    values.fromlist([patch, class_id, amount])
+            if counts:
+                self.main_classes[patch] = max(counts, key=counts.__getitem__)
+                for class_id, count in counts.items():
+                    values.fromlist([patch, class_id, count])
         return np.array(values).reshape(-1, 3)
 
 

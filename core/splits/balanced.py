@@ -36,12 +36,12 @@ class Blocks(NamedTuple):
     size: int = 1  # the side of a square block, in pixels
 
     @classmethod
-    def square(cls, anchors: Array, size: int) -> Blocks:
+    def square(cls, positions: Array, size: int) -> Blocks:
         """Group patches into square blocks of `size` pixels, by their top-left pixel."""
-        positions = anchors // min(size, 1 << 40)
-        keys = positions[:, 0] * (2 * np.abs(positions[:, 1]).max(initial=0) + 1) + positions[:, 1]
+        indices = positions // min(size, 1 << 40)
+        keys = indices[:, 0] * (2 * np.abs(indices[:, 1]).max(initial=0) + 1) + indices[:, 1]
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(numbers, positions[firsts], size)
+        return cls(numbers, indices[firsts], size)
 
     def with_groups(self, groups: Array, selected: Bools) -> Blocks:
         """Return blocks in which the selected patches form one block per group instead."""
@@ -70,9 +70,9 @@ def _block_side(inputs: SplitInputs, largest: int, min_blocks: int) -> int:
     """Return the largest block side, in patches, that still gives `min_blocks` blocks."""
     if not len(inputs):
         return 1
-    anchors, patch_size = inputs.anchors, inputs.patch_size
-    side = min(largest, int(np.ptp(anchors, axis=0).max()) // patch_size)
-    while side > 1 and Blocks.square(anchors, side * patch_size).of_patch.max() + 1 < min_blocks:
+    positions, patch_size = inputs.positions, inputs.patch_size
+    side = min(largest, int(np.ptp(positions, axis=0).max()) // patch_size)
+    while side > 1 and Blocks.square(positions, side * patch_size).of_patch.max() + 1 < min_blocks:
         side -= max(side // 8, 1)
     return max(side, 1)
 
@@ -94,8 +94,8 @@ class Balancer:
         self._splits, self._fixed, self._blocks = splits, fixed, blocks
         self._target_splits = np.flatnonzero(shares)  # the splits that can receive patches
         self._shares = shares[self._target_splits] / shares.sum()
-        self._amounts = np.column_stack([np.ones(len(inputs), np.float32), inputs.amounts])
-        self._amounts *= np.isin(splits, [UNASSIGNED, *self._target_splits])[:, None]
+        self._counts = np.column_stack([np.ones(len(inputs), np.float32), inputs.class_counts])
+        self._counts *= np.isin(splits, [UNASSIGNED, *self._target_splits])[:, None]
         self._is_unassigned = splits == UNASSIGNED
         # The blocks to assign, and each unassigned patch's index among them.
         numbers = blocks.of_patch[self._is_unassigned]
@@ -131,9 +131,9 @@ class Balancer:
         return Assignment(best, best_cost)
 
     def _problem(self, spacing: Spacing, *, has_train: bool) -> BalanceProblem:
-        """Return the search problem: each block's amounts, and the weights and penalties."""
+        """Return the search problem: each block's counts, and the weights and penalties."""
         blocks, count = self._blocks, len(self._free_blocks)
-        by_block = _group_sums(self._amounts, blocks.of_patch, blocks.of_patch.max(initial=0) + 1)
+        by_block = _group_sums(self._counts, blocks.of_patch, blocks.of_patch.max(initial=0) + 1)
         totals, block_counts = by_block.sum(axis=0), (by_block > 0).sum(axis=0)
         # Half of the weight is on the number of patches, and the classes share the other half.
         weights = (totals > 0) / max((totals[1:] > 0).sum(), 1) / 2
@@ -149,7 +149,7 @@ class Balancer:
         positions = None if blocks.positions is None else blocks.positions[self._free_blocks]
         border_loss = min(spacing.margin / blocks.size, 0.5)  # as a share of one block
         return BalanceProblem(
-            blocks=_group_sums(self._amounts[self._is_unassigned], self._block_of, count) * scale,
+            blocks=_group_sums(self._counts[self._is_unassigned], self._block_of, count) * scale,
             initial=self._totals(self._splits) * scale,
             shares=self._shares,
             weights=weights,
@@ -159,8 +159,8 @@ class Balancer:
         )
 
     def _totals(self, splits: Array) -> Floats:
-        """Return the number of patches, and the amount of each class, in each target split."""
-        return np.array([self._amounts[splits == s].sum(0, float) for s in self._target_splits])
+        """Return the number of patches, and the count of each class, in each target split."""
+        return np.array([self._counts[splits == s].sum(0, float) for s in self._target_splits])
 
     def _cost(self, problem: BalanceProblem, splits: Array) -> float:
         totals = self._totals(splits)
@@ -180,9 +180,9 @@ class Balancer:
                 splits, order, [protected] if count else [], self._fixed
             )
             is_lost = (self._totals(result) == 0) & (self._totals(splits) > 0)
-            for position, column in np.argwhere(is_lost):
-                in_split = splits == self._target_splits[position]
-                candidates = np.flatnonzero(in_split & (self._amounts[:, column] > 0))
+            for target, column in np.argwhere(is_lost):
+                in_split = splits == self._target_splits[target]
+                candidates = np.flatnonzero(in_split & (self._counts[:, column] > 0))
                 others = np.flatnonzero((protected | is_fixed) & ~in_split & (splits != NO_SPLIT))
                 conflict_free = candidates[~spacing.conflicts(candidates, others)]
                 if len(conflict_free) and not protected[candidates].any():
@@ -191,8 +191,8 @@ class Balancer:
                 return result
 
 
-def _group_sums(amounts: Array, groups: Array, count: int) -> Floats:
-    return np.column_stack([np.bincount(groups, column, count) for column in amounts.T])
+def _group_sums(counts: Array, groups: Array, count: int) -> Floats:
+    return np.column_stack([np.bincount(groups, column, count) for column in counts.T])
 
 
 def _neighbours(positions: Array | None, count: int) -> Array:

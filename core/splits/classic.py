@@ -18,7 +18,7 @@ from ..errors import RecipeError
 from ..grid import Array
 from ..report import Report
 from ..settings.blocks import mapcv_values
-from .inputs import patch_anchors
+from .inputs import patch_positions
 from .settings import SplitSettings
 from .spacing import within
 
@@ -49,7 +49,7 @@ def split_patches(manifest: Manifest, settings: SplitSettings, report: Report) -
         random.shuffle(groups)
         members = _split_groups(groups, settings)
     if strategy in ("spatial", "region") and size:
-        _remove_overlaps(members, patch_anchors(manifest), size)
+        _remove_overlaps(members, patch_positions(manifest), size)
 
     names = manifest.names()
     lists = {split: [names[patch] for patch in members[split]] for split in SPLITS}
@@ -155,11 +155,11 @@ def _split_groups(groups: list[list[int]], settings: SplitSettings) -> PatchesBy
     return members
 
 
-def _remove_overlaps(members: PatchesBySplit, anchors: Array, size: int) -> None:
+def _remove_overlaps(members: PatchesBySplit, positions: Array, size: int) -> None:
     """Drop val patches that overlap test, and then train patches that overlap either."""
     for split, earlier in (("val", ["test"]), ("train", ["test", "val"])):
         others = [patch for name in earlier for patch in members[name]]
-        overlaps = within(anchors[members[split]], anchors[others], size, size)
+        overlaps = within(positions[members[split]], positions[others], size, size)
         members[split] = list(compress(members[split], ~overlaps))
 
 

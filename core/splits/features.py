@@ -87,15 +87,20 @@ class SnapshotFeatures:
         origins = self.origins[index]
         return replace(self, grid=grid, geometries=shapes, bounds=bounds, origins=origins)
 
-    def patch_pairs(self, manifest: Manifest, anchors: Array, *, exact: bool = False) -> Array:
+    def patch_pairs(self, manifest: Manifest, positions: Array, *, exact: bool = False) -> Array:
         """Return (n, 2) pairs of a patch and a feature that is visible in it.
 
         Unless `exact`, a feature whose bounds overlap only one patch counts as visible there.
         """
         size = manifest.patch_size or 1
-        patch, feature = _boxes_in_patches(self.bounds, anchors, size)
+        patch, feature = _boxes_in_patches(self.bounds, positions, size)
         needs_check = exact | (np.bincount(feature)[feature] > 1)
-        patch_bounds = anchors[patch][:, [1, 0, 1, 0]] + (INSET, INSET, size - INSET, size - INSET)
+        patch_bounds = positions[patch][:, [1, 0, 1, 0]] + (
+            INSET,
+            INSET,
+            size - INSET,
+            size - INSET,
+        )
         sticks_out = (self.bounds[feature] - patch_bounds) * (-1, -1, 1, 1) > 0
         # Bounds that cross only one patch edge prove an overlap, since a shape touches all four
         # sides of its bounds. The others need an exact test.
@@ -128,15 +133,15 @@ def _pixel_bounds(shapes: Array, grid: Grid) -> Floats:
     return np.asarray(shapely.bounds(shapely.transform(shapes, grid.to_pixels)))
 
 
-def _boxes_in_patches(bounds: Floats, anchors: Array, size: int) -> tuple[Array, Array]:
+def _boxes_in_patches(bounds: Floats, positions: Array, size: int) -> tuple[Array, Array]:
     """Return the pairs of a patch and a box that overlap.
 
     The patches are sorted into horizontal strips, and by column within each strip.
     """
-    if not len(anchors):
+    if not len(positions):
         return np.zeros(0, int), np.zeros(0, int)
-    origin = anchors.min(axis=0)
-    rows, cols = (anchors - origin).T
+    origin = positions.min(axis=0)
+    rows, cols = (positions - origin).T
     # For each box, the lowest and highest (column, row) at which an overlapping patch can start.
     low = np.maximum(np.floor(bounds[:, :2] + INSET) - size + 1 - origin[::-1], 0)
     high = np.minimum(np.floor(bounds[:, 2:] - INSET) - origin[::-1], (cols.max(), rows.max()))

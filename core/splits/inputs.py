@@ -27,12 +27,12 @@ class VisibleObjects(NamedTuple):
 
 @dataclass(frozen=True)
 class SplitInputs:
-    """The patches to split, indexed by their position in the manifest."""
+    """The patches to split, in the order of the manifest."""
 
     manifest: Manifest
-    anchors: Array  # (patches, 2): the row and column of each top-left pixel
+    positions: Array  # (patches, 2): the row and column of each top-left pixel
     classes: list[str]
-    amounts: Array  # (patches, classes), in pixels, objects or patches
+    class_counts: Array  # (patches, classes), in pixels, objects or patches
     find_objects: Callable[[], VisibleObjects]  # lazy, since only some strategies need it
 
     @cached_property
@@ -40,7 +40,7 @@ class SplitInputs:
         return self.find_objects()
 
     def __len__(self) -> int:
-        return len(self.anchors)
+        return len(self.positions)
 
     @property
     def patch_size(self) -> int:
@@ -48,7 +48,7 @@ class SplitInputs:
 
     @cached_property
     def is_labelled(self) -> Bools:
-        return np.asarray(self.amounts.any(axis=1))
+        return np.asarray(self.class_counts.any(axis=1))
 
     @cached_property
     def shared_objects(self) -> Array:
@@ -72,13 +72,13 @@ class SplitInputs:
             raise RecipeError(
                 "The manifest does not say where its patches lie, so a gap cannot be set."
             )
-        low, high = self.anchors.min(axis=0), self.anchors.max(axis=0) + self.patch_size
+        low, high = self.positions.min(axis=0), self.positions.max(axis=0) + self.patch_size
         points = [(c, r) for r in (low[0], high[0]) for c in np.linspace(low[1], high[1], 3)]
         return np.array(np.min([crs.pixel_metres(grid, point) for point in points], axis=0)[::-1])
 
 
-def patch_anchors(manifest: Manifest) -> Array:
-    """Return the anchor of each patch: the (row, col) of its top-left pixel."""
+def patch_positions(manifest: Manifest) -> Array:
+    """Return the position of each patch: the (row, col) of its top-left pixel."""
     return np.array([(e["row"], e["col"]) for e in manifest.entries], int).reshape(-1, 2)
 
 

@@ -13,7 +13,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.split_lists import Split, sync_subsets
 from ..errors import DatasetError, join_names
 from .features import SnapshotFeatures
-from .inputs import patch_anchors
+from .inputs import patch_positions
 from .settings import BALANCED, MANUAL
 
 
@@ -104,11 +104,11 @@ def overlap_warning(
 
 def _pairs_sharing_pixels(manifest: Manifest, moved: Collection[str]) -> list[tuple[str, str]]:
     """Return pairs of a moved patch and a patch that overlaps it."""
-    names, anchors = manifest.names(), patch_anchors(manifest)
+    names, positions = manifest.names(), patch_positions(manifest)
     max_offset = (manifest.patch_size or 1) - 1
     patches = np.flatnonzero([name in moved for name in names])
-    boxes = shapely.box(*(anchors[patches] - max_offset).T, *(anchors[patches] + max_offset).T)
-    pairs = shapely.STRtree(shapely.points(anchors)).query(boxes).T.tolist()
+    boxes = shapely.box(*(positions[patches] - max_offset).T, *(positions[patches] + max_offset).T)
+    pairs = shapely.STRtree(shapely.points(positions)).query(boxes).T.tolist()
     return [(names[patches[box]], names[other]) for box, other in pairs]
 
 
@@ -121,7 +121,7 @@ def _pairs_sharing_features(manifest: Manifest, moved: Collection[str]) -> list[
     if features is None:
         return []
     names, patches_of = manifest.names(), defaultdict[int, list[str]](list)
-    pairs = features.patch_pairs(manifest, patch_anchors(manifest))
+    pairs = features.patch_pairs(manifest, patch_positions(manifest))
     is_moved = np.array([name in moved for name in names], bool)
     patches, feature_ids = pairs.T
     for patch, feature_id in pairs[np.isin(feature_ids, feature_ids[is_moved[patches]])].tolist():

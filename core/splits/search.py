@@ -22,7 +22,7 @@ PATIENCE = 5  # the rounds in a row without an improvement that end the search
 class BalanceProblem:
     """The blocks to assign, and the cost of an assignment.
 
-    Column 0 counts patches, and each other column one class. Amounts are shares of a column's
+    Column 0 counts patches, and each other column one class. Counts are shares of a column's
     total.
     """
 
@@ -30,16 +30,16 @@ class BalanceProblem:
     initial: Floats  # (splits, columns): what each split already has
     shares: Floats  # (splits,)
     weights: Floats  # (columns,)
-    penalties: Floats  # (splits, columns): the cost if a split's amount in a column is 0
+    penalties: Floats  # (splits, columns): the cost if a split's count in a column is 0
     neighbours: Array  # (blocks, 4), with -1 for none
     border_cost: float  # for two neighbouring blocks in different splits
 
-    def cost(self, amounts: Floats, splits: Array | int) -> Floats:
-        """Return the cost for each of `splits` to hold `amounts`, summed over the last axis."""
+    def cost(self, counts: Floats, splits: Array | int) -> Floats:
+        """Return the cost for each of `splits` to hold `counts`, summed over the last axis."""
         share = self.shares[splits][..., None]
         # A shortfall costs more than an excess of the same size.
-        error = self.weights * (amounts - share) ** 2 / np.minimum(share, (amounts + share) / 2)
-        return np.asarray((error + self.penalties[splits] * (amounts < 1e-12)).sum(axis=-1))
+        error = self.weights * (counts - share) ** 2 / np.minimum(share, (counts + share) / 2)
+        return np.asarray((error + self.penalties[splits] * (counts < 1e-12)).sum(axis=-1))
 
 
 def candidate_assignments(problem: BalanceProblem, random: Random) -> Iterator[Array]:
@@ -115,10 +115,10 @@ def _improve_by_swaps(problem: BalanceProblem, assignment: Array, random: Random
         pools = useful_blocks, range(count)
         sampled = {n for pool in pools for n in random.sample(pool, min(SAMPLE_SIZE, len(pool)))}  # nosec B311
         sample = np.array([*sorted(sampled), *(count + splits)])
-        current, amounts = assignment[sample], blocks[sample]
+        current, counts = assignment[sample], blocks[sample]
 
         # Row i, column j: the effect on the split of block i of swapping i with j.
-        swapped = (totals[current] - amounts)[:, None] + amounts
+        swapped = (totals[current] - counts)[:, None] + counts
         cost_before = problem.cost(totals[current], current)
         change = problem.cost(swapped, current[:, None]) - cost_before[:, None]
         neighbour_splits = np.where(neighbours[sample] < 0, -1, assignment[neighbours[sample]])

@@ -27,7 +27,7 @@ class Spacing:
         self._inputs, self._gap, self._inset = inputs, gap * (1 - GAP_TOLERANCE), inset
         self._pixel_metres = inputs.pixel_metres() if gap and len(inputs) else np.ones(2)
         gap_pixels = np.ceil(np.minimum(self._gap / self._pixel_metres, 1e9)).astype(int)
-        # Anchors that differ by less than this, down and across, may conflict.
+        # Positions that differ by less than this, down and across, may conflict.
         self._min_offsets = inputs.patch_size + gap_pixels
         links = inputs.shared_objects if by_objects else NO_PAIRS
         self._link_patches, self._link_objects = links.T.copy()
@@ -70,17 +70,19 @@ class Spacing:
     @cached_property
     def _can_be_close(self) -> bool:
         """False if there is no gap and the patches tile the grid, so that none can overlap."""
-        anchors, size = self._inputs.anchors, self._inputs.patch_size
-        if self._gap or ((anchors - anchors[:1]) % size).any():
+        positions, size = self._inputs.positions, self._inputs.patch_size
+        if self._gap or ((positions - positions[:1]) % size).any():
             return True
-        return len(np.unique(anchors @ (1 << 31, 1))) < len(anchors)  # two share an anchor
+        return len(np.unique(positions @ (1 << 31, 1))) < len(positions)  # two share a position
 
     def within_gap(self, patches: Array, others: Array) -> Bools:
         """Return which of `patches` lie within the gap of `others`, or overlap them if it is 0."""
-        anchors = self._inputs.anchors
-        is_near = within(anchors[patches], anchors[others], *self._min_offsets.tolist())
+        positions = self._inputs.positions
+        is_near = within(positions[patches], positions[others], *self._min_offsets.tolist())
         if self._gap and is_near.any():  # `within` tests a rectangle, so check the true distance
-            others = others[within(anchors[others], anchors[patches], *self._min_offsets.tolist())]
+            others = others[
+                within(positions[others], positions[patches], *self._min_offsets.tolist())
+            ]
             is_near[is_near] = self.nearest(patches[is_near], others)[1] < self._gap
         return is_near
 
@@ -120,7 +122,7 @@ class Spacing:
 
     def _squares(self, patches: Array) -> Array:
         """Return each patch's outline, in metres if there is a gap and otherwise in pixels."""
-        top, left = ((self._inputs.anchors[patches] + self._inset) * self._pixel_metres).T
+        top, left = ((self._inputs.positions[patches] + self._inset) * self._pixel_metres).T
         height, width = self._pixel_metres * (self._inputs.patch_size - 2 * self._inset)
         return np.asarray(shapely.box(left, top, left + width, top + height))
 

@@ -65,7 +65,7 @@ class Splitter:
             if not (settings.gap or settings.folds):
                 return split
             default_size = classic.default_block_size(inputs.manifest.entries, inputs.patch_size)
-            blocks = Blocks.square(inputs.anchors, settings.block_size or default_size)
+            blocks = Blocks.square(inputs.positions, settings.block_size or default_size)
             planned = self._assignment(split.by_name())
             assigned = self._spacing.drop_conflicts(planned, BY_PRIORITY)
             split = split.without(set(self._names_of(assigned != planned)))
@@ -86,7 +86,7 @@ class Splitter:
         """Add new patches to a split, and remove those that now share a feature across splits.
 
         A new patch gets the split of its block, and new blocks are balanced. `removed` has the
-        split of each removed patch, by anchor. `verdicts` are the review's decisions.
+        split of each removed patch, by position. `verdicts` are the review's decisions.
         """
         verdicts = verdicts or {}
         split = self._remove_shared_features(split, verdicts)
@@ -109,7 +109,9 @@ class Splitter:
         self._warn(np.where(self._is_in(verdicts), reviewed, assigned), blocks, SPLIT_AGAIN)
         if not (is_new.any() or self._spacing.has_objects):
             return split
-        squares = Blocks.square(self._inputs.anchors - extension["origin"], extension["block_size"])
+        squares = Blocks.square(
+            self._inputs.positions - extension["origin"], extension["block_size"]
+        )
         return self._add_folds(split, squares, assigned, is_new)
 
     def _remove_shared_features(self, split: Split, verdicts: Mapping[str, str]) -> Split:
@@ -150,8 +152,8 @@ class Splitter:
         if strategy == "region":
             regions = [str(entry["summary"].get("region")) for entry in entries]
             return Blocks(np.unique([*regions, *[""] * len(removed)], return_inverse=True)[1])
-        anchors = np.vstack([self._inputs.anchors, np.array(removed, int).reshape(-1, 2)])
-        return Blocks.square(anchors - extension["origin"], extension["block_size"])
+        positions = np.vstack([self._inputs.positions, np.array(removed, int).reshape(-1, 2)])
+        return Blocks.square(positions - extension["origin"], extension["block_size"])
 
     def _assign_with_best_block_size(self, planned: Array) -> tuple[Blocks, Array]:
         """Try block sizes, largest first, and return the best blocks with their assignment."""
@@ -163,7 +165,7 @@ class Splitter:
 
         sizes = [settings.block_size] if settings.block_size else []
         for size in sizes or candidate_block_sizes(self._inputs, self._spacing):
-            attempt(Blocks.square(self._inputs.anchors, size))
+            attempt(Blocks.square(self._inputs.positions, size))
             empty_count, cost = self._rank(attempts[-1])
             if not empty_count and cost < GOOD_ENOUGH:
                 break
@@ -300,7 +302,9 @@ class Splitter:
 
     def _warn_missing_classes(self, non_empty: list[int], assigned: Array, blocks: Blocks) -> None:
         missing = []
-        for name, has_class in zip(self._inputs.classes, self._inputs.amounts.T > 0, strict=True):
+        for name, has_class in zip(
+            self._inputs.classes, self._inputs.class_counts.T > 0, strict=True
+        ):
             lacking = [SPLITS[i] for i in non_empty if not has_class[assigned == i].any()]
             if has_class.any() and lacking:
                 block_count = pluralize(len(np.unique(blocks.of_patch[has_class])), "block")

@@ -26,8 +26,8 @@ from ..settings.blocks import mapcv_values
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
 
-# A patch's amount of each class ID (pixels, objects or patches), and its labelled fraction.
-Amounts = tuple[dict[int, float], float]
+# A patch's count of each class ID (pixels, objects or patches), and its labelled fraction.
+ClassCounts = tuple[dict[int, float], float]
 Tables = dict[str, dict[str, Any]]  # by statistic, then by class name
 
 
@@ -300,7 +300,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+    def class_counts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> ClassCounts:
         """Measure a patch's classes in the unit of `class_balance`: pixels, objects or patches."""
 
     @classmethod

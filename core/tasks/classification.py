@@ -27,7 +27,7 @@ from ..report import Reason, Report
 from ..settings.blocks import setting
 from ..settings.kinds import FRACTION, Choice
 from .base import (
-    Amounts,
+    ClassCounts,
     Overlay,
     Patch,
     RecipeBlocks,
@@ -205,7 +205,7 @@ class Classification(Task):
         return Overlay.from_boxes((label, d, d, size - d, size - d) for label, d in frames)
 
     @classmethod
-    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+    def class_counts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> ClassCounts:
         coverage = entry["summary"].get("class_coverage", {})
         labels = entry["summary"].get("labels", ())
         largest_first = sorted(labels, key=lambda number: -coverage.get(str(number), 0))

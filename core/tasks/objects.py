@@ -22,7 +22,7 @@ from ..settings.blocks import setting, settings_of
 from ..settings.kinds import FRACTION
 from . import coco
 from .base import (
-    Amounts,
+    ClassCounts,
     Overlay,
     Patch,
     RecipeBlocks,
@@ -175,7 +175,7 @@ class ObjectTask(Task):
         return coco.categories(manifest)
 
     @classmethod
-    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+    def class_counts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> ClassCounts:
         counts = {int(k): n for k, n in entry["summary"].get("class_objects", {}).items()}
         total_area = sum(area for _class_id, _x, _y, _width, _height, area, *_ in objects.rows)
         return counts, total_area / manifest.patch_area

@@ -16,7 +16,7 @@ from ..labels.settings import LabelRequirements
 from ..report import Reason
 from ..settings.blocks import setting
 from ..settings.kinds import Number
-from .base import Amounts, Patch, RecipeBlocks, Target, Task, TaskOptions
+from .base import ClassCounts, Patch, RecipeBlocks, Target, Task, TaskOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ class Regression(Task):
         return {}
 
     @classmethod
-    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+    def class_counts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> ClassCounts:
         return {}, entry["summary"].get("values", {}).get("valid", 0) / manifest.patch_area
 
     @classmethod

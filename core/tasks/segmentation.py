@@ -15,7 +15,7 @@ from ..dataset.patch_files import read_mask
 from ..dataset.settings import Sampler
 from ..grid import Array
 from ..report import Reason, Report
-from .base import Amounts, Patch, Tables, Target, Task, by_class_name, count_values
+from .base import ClassCounts, Patch, Tables, Target, Task, by_class_name, count_values
 
 if TYPE_CHECKING:
     from ..labels.reading import LabelSets
@@ -70,7 +70,7 @@ class Segmentation(Task):
         )
 
     @classmethod
-    def class_amounts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> Amounts:
+    def class_counts(cls, manifest: Manifest, entry: Entry, objects: PatchObjects) -> ClassCounts:
         counts, skipped_ids = entry["summary"].get("class_pixels", {}), (0, manifest.ignore_index)
         pixels = {c: n for key, n in counts.items() if n and (c := int(key)) not in skipped_ids}
         return pixels, sum(pixels.values()) / (sum(counts.values()) or manifest.patch_area)

@@ -47,9 +47,9 @@ class Footer(QWidget):
         sides = [fmean(estimate.metres)] * 2 if is_square else estimate.metres
         width, height = map(_length_text, sides)
         lines = [tr("Each patch covers {} × {}").format(width, height)]  # noqa: RUF001
-        if estimate.patches is not None and estimate.anchors is not None:
-            count = patches_text(len(estimate.anchors))
-            if estimate.patches < len(estimate.anchors):
+        if estimate.patches is not None and estimate.positions is not None:
+            count = patches_text(len(estimate.positions))
+            if estimate.patches < len(estimate.positions):
                 count = tr("About {} of {}").format(f"{estimate.patches:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
         lines += estimate.tile_notes

@@ -22,8 +22,8 @@ from ...core.cut.estimate import (
     disk_space_warnings,
     estimate_output,
     patch_metres,
-    preview_anchors,
     preview_grid,
+    preview_positions,
 )
 from ...core.cut.folder import require_usable
 from ...core.cut.plan import make_plan
@@ -52,7 +52,7 @@ class JobEstimate:
     size: int  # of a patch, in pixels
     metres: tuple[float, float]  # a patch's width and height on the ground
     # Each patch's top-left (row, col). None until the trial, if they depend on the labels.
-    anchors: Array | None
+    positions: Array | None
     patches: int | None
     disk_bytes: float | None
     zoom: int | None = None
@@ -112,7 +112,7 @@ class Preview(QObject):
         recipe = reader()
         area = self._preview_grid(recipe, host, revision)
         size = recipe.sampler.patch_size
-        anchors = preview_anchors(area, recipe.sampler, host)
+        positions = preview_positions(area, recipe.sampler, host)
         measured_key, bytes_per_pixel = self._measured_size
         if measured_key != _compression_key(recipe):
             bytes_per_pixel = area.pixel_bytes * DEFAULT_COMPRESSION_RATIO
@@ -120,11 +120,11 @@ class Preview(QObject):
             grid=area.grid,
             size=size,
             metres=patch_metres(area.grid, size),
-            anchors=anchors,
-            patches=None if anchors is None else len(anchors),
-            disk_bytes=None if anchors is None else len(anchors) * size**2 * bytes_per_pixel,
+            positions=positions,
+            patches=None if positions is None else len(positions),
+            disk_bytes=None if positions is None else len(positions) * size**2 * bytes_per_pixel,
             zoom=area.tiles[0][0] if area.tiles else None,
-            tile_notes=describe_tiles(area.tiles, area.grid, recipe.sampler, anchors),
+            tile_notes=describe_tiles(area.tiles, area.grid, recipe.sampler, positions),
         )
         return Layout(recipe, host, estimate)
 
@@ -160,7 +160,7 @@ class Preview(QObject):
             self._measured_size = _compression_key(recipe), bytes_per_pixel
         return replace(
             estimate,
-            anchors=plan.anchors,
+            positions=plan.positions,
             patches=patch_count,
             disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
@@ -205,9 +205,9 @@ class PatchGrid(QObject):
         self.outlines.reset(POLYGON)
         self.highlight.reset(POLYGON)
         estimate, self.is_aggregated = self._estimate, False
-        if estimate and estimate.anchors is not None:
+        if estimate and estimate.positions is not None:
             size = estimate.size
-            rows, cols = self._in_view(estimate, *estimate.anchors.T)
+            rows, cols = self._in_view(estimate, *estimate.positions.T)
             self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
             if self.is_aggregated:
                 rows, cols, size = _aggregate(rows, cols, size)

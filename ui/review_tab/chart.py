@@ -25,7 +25,7 @@ class Bar(NamedTuple):
 
     title: str
     colour: Colour | None
-    amounts: dict[str, float]  # by status: a split, none or rejected
+    counts: dict[str, float]  # by status: a split, none or rejected
     caption: str
 
 
@@ -38,19 +38,21 @@ class SplitChart(QWidget):
 
     def set_table(self, table: PatchTable, thumbnails: Thumbnails) -> None:
         statuses, balance = table.statuses, table.class_balance()
-        counts = {status: float((statuses == status).sum()) for status in STATUSES}
+        patch_counts = {status: float((statuses == status).sum()) for status in STATUSES}
         units = {
             "pixels": tr("{} pixels"),
             "objects": tr("{} objects"),
             "patches": tr("{} patches"),
         }
-        self.bars = [Bar(tr("All patches"), None, counts, f"{len(table):,}")]
+        self.bars = [Bar(tr("All patches"), None, patch_counts, f"{len(table):,}")]
         for class_id, name in table.classes.items():
-            amounts = {status: balance[status][class_id] for status in STATUSES}
-            caption = units[table.unit].format(f"{sum(amounts.values()):,.0f}")
-            if absent_from := [split for split in SPLITS if counts[split] and not amounts[split]]:
+            counts = {status: balance[status][class_id] for status in STATUSES}
+            caption = units[table.unit].format(f"{sum(counts.values()):,.0f}")
+            if absent_from := [
+                split for split in SPLITS if patch_counts[split] and not counts[split]
+            ]:
                 caption = tr("{}; none in {}").format(caption, ", ".join(absent_from))
-            self.bars.append(Bar(name, thumbnails.colours[class_id], amounts, caption))
+            self.bars.append(Bar(name, thumbnails.colours[class_id], counts, caption))
         self.setAccessibleName(tr("Classes per split"))
         self.setAccessibleDescription("\n".join(f"{bar.title}: {bar.caption}" for bar in self.bars))
         lines = LEGEND_LINES + len(self.bars) * LINES_PER_BAR
@@ -62,7 +64,7 @@ class SplitChart(QWidget):
         line_height = self.fontMetrics().height()
         left = 0.0
         for status, title in status_titles().items():
-            if self.bars and self.bars[0].amounts[status]:
+            if self.bars and self.bars[0].counts[status]:
                 rect = QRectF(left, 0, self.width(), line_height)
                 left = _draw_title(painter, rect, STATUS_COLOURS[status], title) + line_height
         for index, bar in enumerate(self.bars):
@@ -72,7 +74,7 @@ class SplitChart(QWidget):
             painter.drawText(line, RIGHT, bar.caption)
             caption_width = self.fontMetrics().horizontalAdvance(bar.caption) + 2 * line_height
             _draw_title(painter, line.adjusted(0, 0, -caption_width, 0), bar.colour, bar.title)
-            _draw_bar(painter, line.translated(0, line_height), bar.amounts)
+            _draw_bar(painter, line.translated(0, line_height), bar.counts)
 
 
 def _draw_title(painter: QPainter, rect: QRectF, colour: Colour | None, title: str) -> float:
@@ -87,14 +89,14 @@ def _draw_title(painter: QPainter, rect: QRectF, colour: Colour | None, title: s
     return rect.left() + metrics.horizontalAdvance(title)
 
 
-def _draw_bar(painter: QPainter, rect: QRectF, amounts: dict[str, float]) -> None:
-    total, left = sum(amounts.values()) or 1, rect.left()
+def _draw_bar(painter: QPainter, rect: QRectF, counts: dict[str, float]) -> None:
+    total, left = sum(counts.values()) or 1, rect.left()
     painter.fillRect(rect, QColor(128, 128, 128, 50))
-    for status, amount in amounts.items():
-        segment = QRectF(left, rect.top(), rect.width() * amount / total, rect.height())
+    for status, count in counts.items():
+        segment = QRectF(left, rect.top(), rect.width() * count / total, rect.height())
         colour = STATUS_COLOURS[status]
         painter.fillRect(segment, QColor(*colour))
-        share = f"{amount / total:.0%}"
+        share = f"{count / total:.0%}"
         if painter.fontMetrics().horizontalAdvance(share) < segment.width():
             is_light = colour[1] > 115  # the green channel approximates luminance
             painter.setPen(QColor("black" if is_light else "white"))

@@ -5,8 +5,8 @@ import shapely
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from patchmill.core.cut.anchors import assign_regions, sample_anchors
-from patchmill.core.cut.estimate import PreviewGrid, preview_anchors
+from patchmill.core.cut.estimate import PreviewGrid, preview_positions
+from patchmill.core.cut.positions import assign_regions, sample_positions
 from patchmill.core.dataset.settings import Sampler
 from patchmill.core.grid import Grid
 from patchmill.core.host import Host
@@ -25,8 +25,10 @@ def test_preview_matches_planned_patches(seed, size, stride, edge):
     rings = rng.integers(-10, 130, (3, 5, 2)) + rng.choice([0, 0.37])
     polygons = shapely.get_parts(shapely.buffer(shapely.make_valid(shapely.polygons(rings)), 0))
     sampler = Sampler(patch_size=size, stride=stride, edge_strategy=edge)
-    anchors = sample_anchors(grid, sampler, [], Report())
-    inside = assign_regions(anchors, size, polygons, ["area"] * len(polygons), Host()).astype(bool)
+    positions = sample_positions(grid, sampler, [], Report())
+    inside = assign_regions(positions, size, polygons, ["area"] * len(polygons), Host()).astype(
+        bool
+    )
     np.testing.assert_array_equal(
-        preview_anchors(PreviewGrid(grid, polygons, 3, ()), sampler, Host()), anchors[inside]
+        preview_positions(PreviewGrid(grid, polygons, 3, ()), sampler, Host()), positions[inside]
     )

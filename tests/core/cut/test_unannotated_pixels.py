@@ -167,7 +167,7 @@ def test_update_follows_changed_annotated_area(tmp_path, task):
     write_vectors(tmp_path / "done.gpkg", [box(10.3, 20.2, 170.1, 120.7)])
     updated, fresh = make(tmp_path, update=True, **keys), make(tmp_path, "fresh", **keys)
 
-    def by_anchor(folder):
+    def by_position(folder):
         return {
             (e["row"], e["col"]): [
                 e["summary"],
@@ -176,7 +176,7 @@ def test_update_follows_changed_annotated_area(tmp_path, task):
             for e in manifest(folder)["patches"]
         }
 
-    assert by_anchor(updated.folder) == by_anchor(fresh.folder)
+    assert by_position(updated.folder) == by_position(fresh.folder)
 
 
 @pytest.mark.parametrize("hole", [None, box(101, 101, 104, 104)])

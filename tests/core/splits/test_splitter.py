@@ -29,7 +29,7 @@ BUILDINGS = {"path": "buildings.geojson", "label_field": "kind"}
 SIZE = 32
 
 
-def write_manifest(folder, anchors, has_class, stride=SIZE, pixel=(1, 1)):
+def write_manifest(folder, positions, has_class, stride=SIZE, pixel=(1, 1)):
     """Write a manifest without patch files. `has_class` has the classes of each patch."""
     source = {"name": "image", "crs": CRS, "transform": [pixel[0], 0, WEST, 0, -pixel[1], NORTH]}
     patches = [
@@ -40,7 +40,7 @@ def write_manifest(folder, anchors, has_class, stride=SIZE, pixel=(1, 1)):
             "files": {"image": f"Images/patch_{n:07d}.png"},
             "summary": {"class_pixels": {"0": 9} | {str(c + 1): 50 for c in np.flatnonzero(has)}},
         }
-        for n, ((row, col), has) in enumerate(zip(anchors, has_class, strict=True))
+        for n, ((row, col), has) in enumerate(zip(positions, has_class, strict=True))
     ]
     target = {"class_map": {f"c{n}": n + 1 for n in range(len(has_class[0]))}}
     head = {"version": 3, "sources": [source], "target": target}
@@ -61,8 +61,8 @@ def members(folder, name):
     return [int(n[6:13]) for n in (folder / f"splits/{name}.txt").read_text().split()]
 
 
-def squares(anchors, pixel=(1, 1)):
-    top, left = np.asarray(anchors).T
+def squares(positions, pixel=(1, 1)):
+    top, left = np.asarray(positions).T
     return shapely.box(*(np.array([left, top, left + SIZE, top + SIZE]).T * [*pixel, *pixel]).T)
 
 
@@ -73,10 +73,10 @@ def too_near(first, second, gap):
 
 
 def test_a_class_in_5_of_90_patches_is_in_every_split_for_every_seed(tmp_path):
-    anchors, assignments = lattice(9, 10), set()
+    positions, assignments = lattice(9, 10), set()
     for seed in range(40):
         has_class = np.column_stack([np.ones(90), np.random.default_rng(seed).permutation(90) < 5])
-        write_manifest(tmp_path, anchors, has_class)
+        write_manifest(tmp_path, positions, has_class)
         splits, warnings = split(tmp_path, seed=seed)
         assert (all(has_class[patches, 1].any() for patches in splits), warnings) == (True, [])
         assert np.array(list(map(len, splits))) / 90 == pytest.approx([0.72, 0.08, 0.2], abs=0.07)
@@ -107,13 +107,15 @@ def test_few_blocks_cover_all_classes_whenever_that_is_possible(tmp_path, seed):
 def test_many_blocks_balance_every_class(tmp_path, seed):
     rng = np.random.default_rng(seed)
     has_class = rng.random((1600, 12)) < np.geomspace(0.5, 0.003, 12)
-    write_manifest(tmp_path, anchors := lattice(40, 40), has_class)
+    write_manifest(tmp_path, positions := lattice(40, 40), has_class)
     splits, _ = split(tmp_path, seed=seed, block_size=4 * SIZE)
-    blocks = [{tuple(anchor) for anchor in anchors[patches] // (4 * SIZE)} for patches in splits]
+    blocks = [
+        {tuple(position) for position in positions[patches] // (4 * SIZE)} for patches in splits
+    ]
     assert sum(map(len, blocks)) == 100
     for has in has_class.T:
         shares = [has[patches].sum() / has.sum() for patches in splits]
-        assert all(shares) or len(np.unique(anchors[has] // (4 * SIZE), axis=0)) < 3
+        assert all(shares) or len(np.unique(positions[has] // (4 * SIZE), axis=0)) < 3
         assert has.sum() < 100 or shares == pytest.approx([0.72, 0.08, 0.2], abs=0.03)
 
 
@@ -121,25 +123,25 @@ def test_many_blocks_balance_every_class(tmp_path, seed):
 def test_splits_keep_their_distance_and_nothing_is_dropped_needlessly(tmp_path, seed):
     rng = np.random.default_rng(seed)
     stride, gap, pixel = rng.choice([12, 16, 32, 40]), rng.choice([0, 1, 32, 70]), (0.5, 1.5)
-    anchors = (
+    positions = (
         lattice(20, 22, stride) if seed % 3 else np.unique(rng.integers(0, 700, (400, 2)), axis=0)
     )
-    has_class = rng.random((len(anchors), 3)) < [0.6, 0.2, 0.05]
-    write_manifest(tmp_path, anchors, has_class, int(stride), pixel)
+    has_class = rng.random((len(positions), 3)) < [0.6, 0.2, 0.05]
+    write_manifest(tmp_path, positions, has_class, int(stride), pixel)
     strategy = "spatial" if seed % 4 == 3 else "balanced"
     splits, _ = split(tmp_path, gap=float(gap), seed=seed, strategy=strategy)
 
-    shapes = squares(anchors, pixel)
+    shapes = squares(positions, pixel)
     for first, second in itertools.combinations(splits, 2):
         assert not too_near(shapes[first], shapes[second], gap).any()
-    dropped = np.setdiff1d(np.arange(len(anchors)), np.concatenate(splits))
+    dropped = np.setdiff1d(np.arange(len(positions)), np.concatenate(splits))
     assert len(dropped) == read_json(tmp_path / "splits/split.json")["dropped"]
     if strategy == "balanced":
         assert all(has_class[patches].any(axis=0).all() for patches in splits)
         side = read_json(tmp_path / "splits/split.json")["patchmill"]["block_size"]
         for patch in dropped:
             own = [
-                (anchors[patches] // side == anchors[patch] // side).all(1).any()
+                (positions[patches] // side == positions[patch] // side).all(1).any()
                 for patches in splits
             ]
             others = [
@@ -193,12 +195,12 @@ def test_folds_cover_train_and_val_once_and_follow_the_review(here):
     sampler = {"patch_size": 16, "stride": 12}
     settings = {"strategy": "balanced", "folds": 3}
     folder = make(here, imagery="rgb.tif", labels=BUILDINGS, sampler=sampler, split=settings).folder
-    anchors = np.array([(e["row"], e["col"]) for e in manifest(folder)["patches"]])
+    positions = np.array([(e["row"], e["col"]) for e in manifest(folder)["patches"]])
     folds = [[members(folder, f"fold_{n}/{kind}") for kind in PARTS[:2]] for n in (1, 2, 3)]
     pool = sorted(members(folder, "train") + members(folder, "val"))
     assert sorted(n for _, val in folds for n in val) == pool
     for train, val in folds:
-        assert np.abs(anchors[train][:, None] - anchors[val]).max(axis=2).min() >= 16
+        assert np.abs(positions[train][:, None] - positions[val]).max(axis=2).min() >= 16
         assert len(pool) / 5 < len(val) < len(train) < len(pool)
     assert len(core.open_dataset(folder, "fold_2/val")) == len(folds[1][1])
 

@@ -80,7 +80,7 @@ def test_keys_reject_and_move_patches_and_undo_restores_files(analyst, review, h
     assert names[4] in split_list(folder, "val")
     assert (
         legend_counts(review.map_layers.footprints)["rejected"]
-        == review.chart.bars[0].amounts["rejected"]
+        == review.chart.bars[0].counts["rejected"]
         == 2
     )
 
@@ -161,7 +161,7 @@ def test_filters_orders_and_legends_follow_the_manifest(analyst, review, here):
     assert legend_counts(layer)["up to 5 %"] == sum(0 < n / 1024 <= 0.05 for n in labelled)
     analyst.set(review.form, colouring="class_id")
     assert legend_counts(layer).get("no class", 0) == labelled.count(0)
-    assert sum(review.chart.bars[1].amounts.values()) == sum(p.get("1", 0) for p in pixels)
+    assert sum(review.chart.bars[1].counts.values()) == sum(p.get("1", 0) for p in pixels)
 
 
 def test_map_tip_shows_its_patch(review):

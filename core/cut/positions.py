@@ -1,4 +1,4 @@
-"""Patch positions. An anchor is the row and column of a patch's top-left pixel."""
+"""Patch positions. A position is the row and column of a patch's top-left pixel."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,16 +13,16 @@ from ..host import Host
 from ..labels.rasterize import LabelShapes
 from ..report import Report
 
-MAX_ANCHORS = 3_000_000
+MAX_POSITIONS = 3_000_000
 SLIVER_PIXELS = 1e-6  # an overlap no wider than this is a rounding error
 REGION_BATCH_SIZE = 5_000
 UINT64_MASK = (1 << 64) - 1
 
 
-def sample_anchors(
+def sample_positions(
     grid: Grid, sampler: Sampler, features: Sequence[LabelShapes], report: Report
 ) -> Array:
-    """Return the (n, 2) anchors that a sampler gives on a grid, row first."""
+    """Return the (n, 2) positions that a sampler gives on a grid, row first."""
     if sampler.mode == "grid":
         rows, cols = grid_lines(grid, sampler)
         _check_count(len(rows) * len(cols))
@@ -34,13 +34,13 @@ def sample_anchors(
     if sampler.mode == "features":
         centres = np.vstack([_feature_centres(shapes, sampler.patch_size) for shapes in features])
         corners = np.floor(centres[:, ::-1] - sampler.patch_size / 2 + 0.5).astype(int)
-        anchors = np.unique(corners.clip(0, (row_count - 1, col_count - 1)), axis=0)
-        _check_count(len(anchors))
-        return np.asarray(anchors)
+        positions = np.unique(corners.clip(0, (row_count - 1, col_count - 1)), axis=0)
+        _check_count(len(positions))
+        return np.asarray(positions)
     if sampler.positions:
-        anchors = np.rint(grid.to_pixels(np.array(sampler.positions))[:, ::-1]).astype(int)
-        is_inside = ((anchors >= 0) & (anchors < (row_count, col_count))).all(axis=1)
-        return np.asarray(anchors[is_inside])
+        positions = np.rint(grid.to_pixels(np.array(sampler.positions))[:, ::-1]).astype(int)
+        is_inside = ((positions >= 0) & (positions < (row_count, col_count))).all(axis=1)
+        return np.asarray(positions[is_inside])
     count = min(sampler.random_count, row_count * col_count)
     if count < sampler.random_count:
         report.warn(f"The area has only {count:,} positions for {sampler.random_count:,} patches.")
@@ -50,24 +50,24 @@ def sample_anchors(
 
 
 def grid_lines(grid: Grid, sampler: Sampler) -> list[Sequence[int]]:
-    """Return the rows and the columns of a regular grid's anchors."""
-    if max(grid.window.shape) // sampler.step > MAX_ANCHORS:  # fail before building huge lists
+    """Return the rows and the columns of a regular grid's positions."""
+    if max(grid.window.shape) // sampler.step > MAX_POSITIONS:  # fail before building huge lists
         _check_count(math.prod(-(-length // sampler.step) for length in grid.window.shape))
     return [_grid_positions(length, sampler) for length in grid.window.shape]
 
 
 def assign_regions(
-    anchors: Array, size: int, polygons: Array, names: Sequence[str], host: Host
+    positions: Array, size: int, polygons: Array, names: Sequence[str], host: Host
 ) -> Array:
     """Return the name of the region that covers most of each patch, or None outside them all."""
     region_ids = {name: number for number, name in enumerate(dict.fromkeys(names))}
     region_of_polygon = np.array([region_ids[name] for name in names])
     region_names, tree = np.array(list(region_ids), object), shapely.STRtree(polygons)
     shapely.prepare(polygons)
-    result = np.full(len(anchors), None, object)
-    for start in range(0, len(anchors), REGION_BATCH_SIZE):
+    result = np.full(len(positions), None, object)
+    for start in range(0, len(positions), REGION_BATCH_SIZE):
         host.stop_if_cancelled()
-        rows, cols = anchors[start : start + REGION_BATCH_SIZE].T
+        rows, cols = positions[start : start + REGION_BATCH_SIZE].T
         squares = shapely.box(cols, rows, cols + size, rows + size)
         patch, polygon = tree.query(squares)
         shapes, boxes = polygons[polygon], squares[patch]
@@ -87,7 +87,7 @@ def assign_regions(
 
 
 def nearest_pairs(old: Array, new: Array, size: int) -> list[tuple[int, int]]:
-    """Match old anchors one to one with new ones less than half a patch away, nearest first."""
+    """Match old positions one to one with new ones less than half a patch away, nearest first."""
     if not (len(old) and len(new)):
         return []
     radius = (size - 1) / 2
@@ -103,9 +103,9 @@ def nearest_pairs(old: Array, new: Array, size: int) -> list[tuple[int, int]]:
 
 
 def _check_count(count: int) -> None:
-    if count > MAX_ANCHORS:
+    if count > MAX_POSITIONS:
         raise RecipeError(
-            f"This would be {count:,} patches, and the limit is {MAX_ANCHORS:,}. Use a larger "
+            f"This would be {count:,} patches, and the limit is {MAX_POSITIONS:,}. Use a larger "
             "patch size or stride, a smaller area, or a coarser grid.resolution (in metres)."
         )
 
