@@ -1,5 +1,5 @@
-"""From a recipe to a dataset: plan, cut, commit, resume, update and publish.
+"""Cutting patches from imagery and labels, and updating a dataset in place.
 
-Start at `generate`. A position is the row and column of a patch's top-left pixel. Until a patch gets
-its number, it is identified by the index of its position in the plan.
+Start at `generate`. A position is the row and column of a patch's top-left pixel. Until a patch
+gets its number, it is identified by the index of its position in the plan.
 """
