@@ -23,6 +23,8 @@ DOCK_WIDTH = 380
 
 
 class DesktopIntegration:
+    """Adds the menu, the toolbar button and the dock to the QGIS window."""
+
     def __init__(self, iface: QgisInterface, provider: Provider) -> None:
         self._iface = cast("Any", iface)
         self._project = cast("Any", QgsProject.instance())
@@ -45,7 +47,7 @@ class DesktopIntegration:
                     action.triggered.connect(partial(self._open_algorithm, algorithm.id()))
         self._iface.rasterMenu().addMenu(menu)
         self._iface.addToolBarIcon(self.action)
-        # The dock removes layers, which must wait until the project has been read.
+        # Opening the dock removes layers, so a timer defers it until the project has loaded.
         timer = single_shot_timer(menu, 0, self._restore_dock)
         self._on_project_read = lambda _: timer.start()
         self._project.readProject.connect(self._on_project_read)
@@ -85,6 +87,6 @@ class DesktopIntegration:
         from qgis import processing
 
         if missing_packages():
-            self.show_dock()
+            self.show_dock()  # the dock offers to install them
         else:
             processing.execAlgorithmDialog(algorithm_id)

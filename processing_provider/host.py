@@ -1,4 +1,4 @@
-"""The host for QGIS: features come from layers, and progress goes to the feedback."""
+"""The core's Host for QGIS: it reads features from layers and reports to QGIS's feedback."""
 
 import math
 import threading
@@ -53,7 +53,7 @@ class DockFeedback(QgsProcessingFeedback):
 
 
 class QgisHost(Host):
-    """Serves the core from worker threads, with what `capture_*` read on the main thread."""
+    """A Host that worker threads can use. Call `capture_*` first, on the main thread."""
 
     def __init__(
         self, feedback: QgsProcessingFeedback, front_end: FrontEnd = FrontEnd.ALGORITHM
@@ -142,7 +142,7 @@ class QgisHost(Host):
         return self._feedback.isCanceled()
 
     def note_update(self, summary: str) -> None:
-        """Tell the dock what an update changed. Other front ends show only the run's lines."""
+        """Tell the dock what an update changed. Other front ends show only the run's log."""
         if isinstance(self._feedback, DockFeedback):
             self._feedback.update_summary = summary
 

@@ -1,6 +1,6 @@
-"""QGIS names that moved between 3.22 and 4, in spellings that work on all of these versions.
+"""Aliases for the QGIS enums and classes that moved between QGIS 3.22 and 4.
 
-They are read through `Any`, since the type stubs know only the newest spellings.
+They are read through `Any`, since the type stubs have only the newest names.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ FULL_WKT = _core.QgsCoordinateReferenceSystem.WktVariant.WKT_PREFERRED
 ANY_GEOMETRY = _core.QgsProcessing.SourceType.TypeVectorAnyGeometry
 POLYGONS = _core.QgsProcessing.SourceType.TypeVectorPolygon
 RASTERS = _core.QgsProcessing.SourceType.TypeRaster
-PADS_TILES = _core.Qgis.versionInt() >= 34000  # QGIS then pads tiles to whole pixels
+PADS_TILES = _core.Qgis.versionInt() >= 34000  # since 3.40, QGIS pads tiles to whole pixels
 _map_flags = _core.QgsMapSettings.Flag  # QGIS 3.22 cannot combine these with |
 ANTIALIASING_FLAGS = _map_flags.Antialiasing, _map_flags.UseAdvancedEffects
 _filters, _types = _core.QgsMapLayerProxyModel.Filter, _core.QgsWkbTypes.GeometryType

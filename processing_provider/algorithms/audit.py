@@ -24,7 +24,7 @@ class AuditDataset(DatasetTool):
     outputs = numbers(ERROR_COUNT="Errors", WARNING_COUNT="Warnings")
 
     def tool_inputs(self) -> Inputs:
-        fail_help = "For scripts. The report is still written."
+        fail_help = "This is meant for scripts. The report is still written."
         return [
             define.advanced(define.flag("FAIL_ON_ERRORS", "Fail if there are errors", fail_help)),
             define.output_polygons("Findings", optional=True),

@@ -82,7 +82,7 @@ class Algorithm(QgsProcessingAlgorithm):
         raise NotImplementedError
 
     def parameter_values(self, parameters: Any, context: QgsProcessingContext) -> ParameterValues:
-        """Validate and wrap the parameters. QGIS ignores misspelt names, and gives vague errors."""
+        """Validate and wrap the parameters. QGIS's own check misses misspelt names."""
         names = [definition.name() for definition in self.parameterDefinitions()]
         for name in parameters:
             if name not in names:
@@ -135,7 +135,7 @@ class Algorithm(QgsProcessingAlgorithm):
             except PatchmillError as error:
                 return False, text_for(error, self.front_end)
             # Hide plain paths from QGIS's own check, which would load them as layers.
-            unloaded = {
+            placeholders = {
                 item.name(): QgsRasterLayer() if item.type() == "raster" else None
                 for item in self.parameterDefinitions()
                 if item.type() in ("raster", "source")
@@ -143,7 +143,7 @@ class Algorithm(QgsProcessingAlgorithm):
                     parameters.get(item.name()), context, is_raster=item.type() == "raster"
                 )
             }
-            is_valid, message = super().checkParameterValues(parameters | unloaded, context)
+            is_valid, message = super().checkParameterValues(parameters | placeholders, context)
         return is_valid, mask_passwords(message or "")
 
     def prepareAlgorithm(
@@ -161,7 +161,7 @@ class Algorithm(QgsProcessingAlgorithm):
                 host.scheduler = params.text("SCHEDULER")
                 self._work = self.prepare_work(params, host)
         except PatchmillError as error:
-            # Raised in processAlgorithm: if raised here, a script sees only "There were errors".
+            # Defer it to processAlgorithm. Raised here, a script sees only "There were errors".
             self._work = error
         return True
 
@@ -184,7 +184,7 @@ class Algorithm(QgsProcessingAlgorithm):
                 "ALLOW_EMPTY"
             )
             if can_allow_empty and front_end is not FrontEnd.DOCK:
-                text += "\nALLOW_EMPTY accepts this."
+                text += "\nSet ALLOW_EMPTY to accept an empty result."
             raise ProcessingError(text) from None
         except MemoryError:
             raise ProcessingError("Out of memory. Use smaller patches or fewer bands.") from None
@@ -238,5 +238,5 @@ def _run_on_python_thread(work: Work) -> Results:
 
 
 def _interruptible() -> AbstractContextManager[None]:
-    """Let Ctrl-C end qgis_process, whose event loop cannot handle it while we run."""
+    """Let Ctrl-C end qgis_process, whose own handler cannot run while Python is busy."""
     return exit_on_signals() if is_headless() else nullcontext()

@@ -25,12 +25,14 @@ from .generate import FOLDER_OUTPUT, PATCH_OUTPUTS, SPLIT_OUTPUTS, dataset_resul
 if TYPE_CHECKING:
     from ...core.collection.collection import Collection
 
-REVIEW_LISTS = ("REJECT", "RESTORE", "MOVE")
+REVIEW_PARAMETERS = ("REJECT", "RESTORE", "MOVE")
+# Whether each choice of SPLITS assigns whole sites to splits.
 SPLITS_BY_SITE = {AUTO: None, "keep": False, "sites": True}
+# The title and help of each parameter.
 SITE_SPLIT_PARAMETERS = {
-    "TEST_RATIO": ("Test share", "Of the patches. Initially 0.2."),
-    "VAL_RATIO": ("Validation share", "Of the rest. Initially 0.1."),
-    "SEED": ("Seed", "Initially 42."),
+    "TEST_RATIO": ("Test share", "The share of all patches. A new collection uses 0.2."),
+    "VAL_RATIO": ("Validation share", "The share of non-test patches. A new collection uses 0.1."),
+    "SEED": ("Seed", "A new collection uses 42."),
 }
 
 
@@ -82,7 +84,7 @@ class LoadDataset(DatasetTool):
         if results["FOOTPRINTS"]:
             return results
         if not can_have_footprints(manifest):
-            raise DatasetError(f"The manifest in {folder} does not say where its patches lie.")
+            raise DatasetError(f"The manifest in {folder} has no georeferencing for its patches.")
         split, rejected = read_split(folder), Decisions.load(manifest).rejected
         footprints = footprints_geojson(manifest, split.by_name() if split else {}, rejected)
         return dataset_results(folder, len(manifest.entries), footprints)
@@ -104,7 +106,7 @@ class Split(DatasetTool):
             else item
             for item in split_inputs(in_task=False)
         ]
-        hint = "Also drops the dataset's gap, folds and polygons."
+        hint = "This also removes the dataset's gap, folds and split polygons."
         return [
             *inputs,
             advanced(define.flag("RESET", "Reset the other settings to defaults", hint)),
@@ -132,7 +134,7 @@ class Review(DatasetTool):
     key, title = "review", "Reject or move patches"
     help_text = (
         "Rejects patches, moves them to another split, or restores them.\n"
-        "The decisions go in review.json. They delete nothing, and survive a new split or run."
+        "Nothing is deleted. The decisions are saved in review.json, and later runs keep them."
     )
     example = "DATASET=dataset REJECT=patch_0000003 MOVE=patch_0000005 TO=test"
     outputs = Split.outputs + numbers(REJECTED_COUNT="Rejected patches")
@@ -142,12 +144,15 @@ class Review(DatasetTool):
         to_split = QgsProcessingParameterEnum(
             "TO", "Move to", list(SPLITS), optional=True, usesStaticStrings=True
         )
-        return [*(define.text(name, name.capitalize(), hint) for name in REVIEW_LISTS), to_split]
+        return [
+            *(define.text(name, name.capitalize(), hint) for name in REVIEW_PARAMETERS),
+            to_split,
+        ]
 
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.review.decide import parse_verdicts, review
 
-        reject, restore, move = (" ".join(params.items(name)).split() for name in REVIEW_LISTS)
+        reject, restore, move = (" ".join(params.items(name)).split() for name in REVIEW_PARAMETERS)
         to_split = params.choice("TO") if params.has("TO") else None
         result = review(folder, parse_verdicts(reject, restore, move, to_split), host)
         host.show(result.lines, result.warnings)
@@ -215,7 +220,7 @@ class Merge(Algorithm):
     key, title = "merge", "Merge sites"
     help_text = (
         "Merges datasets of one task, in any CRSs, into a collection, or adds them to one.\n"
-        "Nothing is copied. Classes are matched by name. Sites that the collection has already "
+        "Nothing is copied. Classes are matched by name. Sites already in the collection "
         "keep their names, class IDs and splits."
     )
     example = "DATASETS=dataset OUTPUT=collection"
@@ -223,7 +228,7 @@ class Merge(Algorithm):
 
     def inputs(self) -> Inputs:
         folder_help = "Every dataset in it, at any depth, becomes a site."
-        lines_help = "Each is a dataset, a folder that holds datasets, or a pattern."
+        datasets_help = "Each line is a dataset, a folder of datasets, or a glob pattern."
         splits_help = (
             "Keep each site's own splits, or assign whole sites to splits. auto leaves an existing "
             "collection as it is, and keeps the sites' own splits in a new one."
@@ -231,7 +236,7 @@ class Merge(Algorithm):
         note = " Setting it assigns whole sites to splits. Changing it reassigns every site."
         return [
             define.folder("FOLDER", "Folder with the datasets", folder_help, optional=True),
-            define.text("DATASETS", "Or dataset folders, one per line", lines_help, multiLine=True),
+            define.text("DATASETS", "Dataset folders, one per line", datasets_help, multiLine=True),
             define.choice("SPLITS", "Splits", SPLITS_BY_SITE, splits_help),
             *(
                 advanced(define.text(name, label, hint + note))
@@ -269,20 +274,21 @@ def _collection_results(collection: Collection, host: QgisHost) -> Results:
     from ...core.summaries.tables import collection_footprints
 
     if names := [site.name for site in collection.sites if not can_have_footprints(site.manifest)]:
-        host.warn(f"These sites do not say where their patches lie: {join_names(names, 5)}.")
-    # These are not stored, since a review in any site would make them stale.
+        host.warn(f"These sites have no georeferencing: {join_names(names, 5)}.")
+    # The footprints are not stored, since a review in any site would make them stale.
     footprints = collection_footprints(collection)
     return dataset_results(collection.folder, len(collection.patches()), footprints)
 
 
 def _limbo_results(folder: Path, host: QgisHost) -> Results:
+    """Describe a folder of samples in the Limbo format, and return its footprints."""
     from ...core.inspect.limbo import LimboFolder
 
     limbo = LimboFolder(folder, host)
     host.show(limbo.info_lines())
     footprints, count = limbo.footprints_geojson()
-    if unlocated := len(limbo.samples) - count:
-        host.warn(f"Samples that do not say where they lie: {unlocated:,}")
+    if unlocated_count := len(limbo.samples) - count:
+        host.warn(f"Samples without georeferencing: {unlocated_count:,}")
     return dataset_results(folder, count, footprints)
 
 

@@ -26,7 +26,7 @@ class ExportDataset(DatasetTool):
     key, title = "export", "Export"
     help_text = (
         "Writes a dataset or a collection in the form that a trainer loads.\n"
-        "Splits and review decisions are honoured, and what a format cannot hold is reported."
+        "It applies the splits and review decisions, and reports what the format cannot store."
     )
     example = "DATASET=dataset FORMAT=webdataset OUTPUT=shards"
     outputs = (
@@ -37,7 +37,7 @@ class ExportDataset(DatasetTool):
     def tool_inputs(self) -> Inputs:
         titles = " ".join(f"{entry.name}: {entry.title}." for entry in FORMATS.values())
         folder_help = (
-            "A new folder, or an earlier export. For terratorch also a YAML file, by default "
+            "A new folder, or an earlier export. For terratorch it can be a YAML file, by default "
             "terratorch.yaml in the dataset."
         )
         return [
@@ -49,16 +49,16 @@ class ExportDataset(DatasetTool):
     def run_tool(self, folder: Path, params: ParameterValues, host: QgisHost) -> Results:
         from ...core.export.run import export_dataset
 
-        # QGIS's dialog fills in every default, so a default counts as not given.
+        # QGIS's dialog fills in every default, so a default value is treated as unset.
         options = {
             key: value
             for block in {parameter.block for parameter in self.setting_parameters}
             for key, value in params.recipe_keys(block).items()
             if str(value) != str(settings_of(block)[key].default)
         }
-        name = str(params.raw["FORMAT"]) if params.has("FORMAT") else next(iter(FORMATS))
+        format_name = str(params.raw["FORMAT"]) if params.has("FORMAT") else next(iter(FORMATS))
         out = Path(params.read("FileOutput", "OUTPUT")) if params.has("OUTPUT") else None
-        result = export_dataset(folder, name, out, options, host)
+        result = export_dataset(folder, format_name, out, options, host)
         host.show(result.lines, result.warnings)
         warnings = "\n".join(text_for(text, host.front_end) for text in result.warnings)
         return {"OUTPUT": str(result.path), "PATCH_COUNT": result.patches, "WARNINGS": warnings}

@@ -29,7 +29,7 @@ from ..parameters.define import Parameter, advanced
 from ..parameters.task_inputs import task_inputs
 from .base import Algorithm, Outputs, Results, Work, numbers
 
-SKIPPED = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
+SKIPPED_OUTPUTS = {f"SKIPPED_{name.upper()}": name for name in ("features", "objects", "patches")}
 FOLDER_OUTPUT: Outputs = (("OUTPUT", "Dataset folder", QgsProcessingOutputFolder),)
 PATCH_OUTPUTS: Outputs = (
     ("FOOTPRINTS", "Patch footprints", QgsProcessingOutputVectorLayer),
@@ -40,15 +40,15 @@ RESULT_HELP = "The footprints are added to the map, coloured by split. A stopped
 
 
 def dataset_results(folder: Path, patches: int, footprints: str | None = None) -> Results:
-    """Return OUTPUT and PATCH_OUTPUTS. The GeoJSON `footprints` go in a temporary file."""
+    """Return the folder, footprints and patch count. `footprints` is GeoJSON for a temp file."""
     from ...core.dataset.footprints import FOOTPRINTS_NAME
 
     path = folder / FOOTPRINTS_NAME
     if footprints is not None:
         path = Path(QgsProcessingUtils.generateTempFilename(folder.name)) / FOOTPRINTS_NAME
         write_atomic(path, footprints)
-    layer = str(path) if path.is_file() else None
-    return {"OUTPUT": str(folder), "FOOTPRINTS": layer, "PATCH_COUNT": patches}
+    footprints_path = str(path) if path.is_file() else None
+    return {"OUTPUT": str(folder), "FOOTPRINTS": footprints_path, "PATCH_COUNT": patches}
 
 
 def report_input(*, by_default: bool) -> Parameter:
@@ -63,7 +63,9 @@ class DatasetAlgorithm(Algorithm):
     """The base class of the algorithms that build a recipe and make a dataset from it."""
 
     toolbox_group = ("make", "Make a dataset")
-    outputs = PATCH_OUTPUTS + numbers(**{key: f"Skipped {name}" for key, name in SKIPPED.items()})
+    outputs = PATCH_OUTPUTS + numbers(
+        **{key: f"Skipped {name}" for key, name in SKIPPED_OUTPUTS.items()}
+    )
 
     def recipe(self, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
         """Read the layers, and return a function that builds the recipe on any thread."""
@@ -76,7 +78,7 @@ class DatasetAlgorithm(Algorithm):
             "it refuses to remove most patches, which update_overwrite allows. "
             "Overwrite replaces the dataset's own files once the new one is complete."
         )
-        empty_help = "For scripts: do not fail if labels miss the imagery or no patch is made."
+        empty_help = "Do not fail if the labels lie outside the imagery, or no patch is made."
         return [
             define.choice("IF_EXISTS", "If the folder holds a dataset", IF_EXISTS, exists_help),
             advanced(define.flag("ALLOW_EMPTY", "Accept an empty result", empty_help)),
@@ -104,7 +106,9 @@ class DatasetAlgorithm(Algorithm):
                 write_report(audit, report_path, host)
                 host.show([f"Audit: {audit.summary()}"])
             results = dataset_results(outcome.folder, outcome.patches)
-            results |= {key: count_left_out(outcome.skipped, name) for key, name in SKIPPED.items()}
+            results |= {
+                key: count_left_out(outcome.skipped, name) for key, name in SKIPPED_OUTPUTS.items()
+            }
             return results | {
                 "SKIPPED": outcome.skipped,
                 "REPORT": report_path and str(report_path),
@@ -147,9 +151,9 @@ def task_algorithm(task: type[Task]) -> type[DatasetAlgorithm]:
                 "TRANSFORM",
                 "Coordinate transformation of labels and areas",
                 TRANSFORM_MODES,
-                "Project puts them where the map shows them. Direct goes straight to the "
-                "imagery's CRS. Ask stops if the two differ by over a pixel. A dataset keeps the "
-                "transformation of its first run.",
+                "'project' transforms them as the map does. 'direct' transforms straight to the "
+                "imagery's CRS. 'ask' stops if the two differ by over a pixel. A dataset keeps "
+                "the transformation of its first run.",
             )
             folder_help = "A new or empty folder, or one that holds this dataset."
             return [

@@ -25,15 +25,15 @@ from ..styling.footprints import categorized
 from .base import Algorithm, PolygonLayer, Results, Work, numbers
 
 TAGS_HELP = (
-    "Such as: pool: leisure=swimming_pool; court: leisure=pitch & sport=tennis,padel. "
-    "A * stands for any value."
+    "Classes and their tags, as in 'pool: leisure=swimming_pool; court: leisure=pitch & "
+    "sport=tennis,padel'. A * stands for any value."
 )
 # The title, default and help of each length.
 LENGTH_PARAMETERS = {
-    "ROAD_WIDTH": ("Road width (m)", None, "Default: by each road's width, lanes or type."),
-    "LINE_WIDTH": ("Line width (m)", 3, "For lines of TAGS whose own tags give no width."),
-    "POINT_DIAMETER": ("Point diameter (m)", 5, "For points of TAGS."),
-    "MARGIN": ("Margin (m)", 250, "Fetched around the area, since patches reach past it."),
+    "ROAD_WIDTH": ("Road width (m)", None, "If empty, each road's tags set its width."),
+    "LINE_WIDTH": ("Line width (m)", 3, "Used for lines that match TAGS and have no width tag."),
+    "POINT_DIAMETER": ("Point diameter (m)", 5, "Used for points that match TAGS."),
+    "MARGIN": ("Margin (m)", 250, "Extends the area, since patches can cross its edge."),
 }
 
 
@@ -42,7 +42,7 @@ class OsmLabels(Algorithm):
     help_text = (
         "Fetches an area's buildings, roads, water, land use or other features as polygons.\n"
         "Roads and streams get a width. The map may be incomplete, or older or newer than the "
-        f"imagery, so check the layer. The data is {CREDIT}; datasets cut from it credit it."
+        f"imagery, so check the layer. The data is {CREDIT}; datasets record this attribution."
     )
     example = "AOI=town.gpkg KINDS=buildings OUTPUT=osm.gpkg"
     outputs = numbers(FEATURE_COUNT="Features", SKIPPED_FEATURES="Skipped features")
@@ -68,16 +68,16 @@ class OsmLabels(Algorithm):
         keys = params.recipe_keys(OsmSettings)
         keys["classes"] = [Block(type(item)).dump(item, Path()) for item in classes]
         settings = Block(OsmSettings).parse(keys, KeyPath("", Path()))
-        road, line, point, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
+        *buffer_sizes, margin = (_length_value(params, name) for name in LENGTH_PARAMETERS)
         host.capture_network(None)
-        area = _area(params, host)
+        area = _area_ref(params, host)
 
         def work() -> Results:
             from ...core.labels.osm.features import fetch_features
             from ...core.labels.osm.overpass import pad_bounds
             from ...core.labels.osm.polygons import BufferSizes, as_polygons
 
-            report, sizes = Report(), BufferSizes(road, line, point)
+            report, sizes = Report(), BufferSizes(*buffer_sizes)
             bounds = pad_bounds(_wgs84_bounds(area, host, report), margin)
             features = fetch_features(settings, bounds, host, report)
             labels = as_polygons(features, {item.name for item in tag_classes}, sizes, host, report)
@@ -125,7 +125,7 @@ def _kinds_value(params: ParameterValues) -> tuple[str, ...]:
     return ListOf(Choice(*PRESETS), True, unique=False).parse(names, KeyPath("KINDS", Path()))
 
 
-def _area(params: ParameterValues, host: QgisHost) -> VectorRef:
+def _area_ref(params: ParameterValues, host: QgisHost) -> VectorRef:
     name = params.at_most_one("AOI", "EXTENT")
     if name is None:
         raise RecipeError("Choose the area: AOI or EXTENT.")

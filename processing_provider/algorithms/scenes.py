@@ -42,8 +42,8 @@ class SearchScenes(Algorithm):
     key, title, toolbox_group = "searchscenes", "Search for scenes", TOOLBOX_GROUP
     help_text = (
         "Finds Landsat or Sentinel-2 scenes, and returns their footprints. Nothing is downloaded.\n"
-        "Cloud cover is the catalogue's figure for the whole scene. To fetch only some, select "
-        "them and give the layer to Fetch scenes."
+        "Cloud cover is the catalogue's figure for the whole scene. To fetch only some scenes, "
+        "select them and pass the layer to Fetch scenes."
     )
     example = f"{EXAMPLE} OUTPUT=found.gpkg"
     outputs = numbers(SCENE_COUNT="Scenes")
@@ -117,7 +117,7 @@ class ArchiveAlgorithm(Algorithm):
 def _max_layers_input() -> Parameter:
     integer, label = QgsProcessingParameterNumber.Type.Integer, "Most scenes to show"
     parameter = QgsProcessingParameterNumber("MOST_LAYERS", label, integer, 24, minValue=0)
-    return advanced(define.with_help(parameter, "The latest are added to the map."))
+    return advanced(define.with_help(parameter, "The latest scenes are added to the map."))
 
 
 class FetchScenes(ArchiveAlgorithm):
@@ -130,15 +130,17 @@ class FetchScenes(ArchiveAlgorithm):
     example = f"{EXAMPLE} BANDS=red,green,blue OUTPUT=summer"
 
     def inputs(self) -> Inputs:
-        retry_help = "Also those that have used up their attempts."
-        folder_help = "A new or empty folder, or this archive. Default: the request file's."
+        retry_help = "This includes scenes that have reached their retry limit."
+        folder_help = "A new or empty folder, or an archive to continue. A request file can set it."
         return [
             *search_inputs(),
             *fetch_inputs(),
             advanced(
                 define.flag("RETRY_FAILED", "Try failed scenes again", retry_help, default=True)
             ),
-            advanced(define.flag("ALLOW_EMPTY", "Accept that no scene matches", "For scripts.")),
+            advanced(
+                define.flag("ALLOW_EMPTY", "Accept that no scene matches", "Meant for scripts.")
+            ),
             define.scheduler(),
             _max_layers_input(),
             *request_file_inputs(),
@@ -156,20 +158,20 @@ class FetchScenes(ArchiveAlgorithm):
             host.warn("The archive is in a temporary folder, which QGIS deletes on exit.")
         request = scene_request(params, host, folder)
         retry_failed, allow_empty = params.flag("RETRY_FAILED"), params.flag("ALLOW_EMPTY")
-        scenes = vector_ref(params, "SCENES", host) if params.has("SCENES") else None
+        scenes_ref = vector_ref(params, "SCENES", host) if params.has("SCENES") else None
         max_layers = params.read("Int", "MOST_LAYERS")
 
         def work() -> Results:
             from ...core.archive.fetch import fetch
 
-            to_fetch = limit_to_scenes(request, scenes, host) if scenes else request
-            fetched = fetch(to_fetch, host, retry_failed=retry_failed, allow_empty=allow_empty)
-            host.show(fetched.lines, fetched.warnings)
+            to_fetch = limit_to_scenes(request, scenes_ref, host) if scenes_ref else request
+            result = fetch(to_fetch, host, retry_failed=retry_failed, allow_empty=allow_empty)
+            host.show(result.lines, result.warnings)
             # The desktop shows a partial result, but a script must fail on one.
-            if not fetched.complete and (is_headless() or not fetched.counts["acquired"]):
-                reason = next(iter(fetched.failures), "")
-                raise PatchmillError(f"{fetched.failed:,} failed. Run again to retry. " + reason)
-            return self.archive_results(fetched.folder, max_layers, host)
+            if not result.complete and (is_headless() or not result.counts["acquired"]):
+                reason = next(iter(result.failures), "")
+                raise PatchmillError(f"{result.failed:,} failed. Run again to retry. " + reason)
+            return self.archive_results(result.folder, max_layers, host)
 
         return work
 

@@ -67,7 +67,7 @@ class FeatureSource:
 def drawing_order(feature_id: int) -> tuple[bool, int]:
     """Return a sort key that puts unsaved features last.
 
-    A selection comes in no fixed order, and the IDs of new features count down from -1.
+    QGIS returns selected features in no fixed order, and numbers unsaved ones down from -1.
     """
     return feature_id < 0, abs(feature_id)
 
@@ -85,7 +85,7 @@ class CapturedLayer:
     name: str
     source: FeatureSource
     file: VectorRef | None  # set if reading the file gives the same features
-    file_fields: Sequence[str]  # not the joined or virtual ones
+    file_fields: Sequence[str]  # the fields in the file, without joined or virtual ones
 
     def read(self, fields: Sequence[str], host: Host) -> Features:
         if self.file and not self.source.is_spatial:  # a CSV file that was dropped on the map
@@ -96,11 +96,12 @@ class CapturedLayer:
         rows = _read_rows(self.source.features(fields), fields, host)
         if self.file is None:
             rows.sort(key=lambda row: drawing_order(row.id))
+        # Whether reading the file outside QGIS would give the same features.
         from_file = self.file is not None and set(fields) <= set(self.file_fields)
         if self.file and self.file.path.suffix.lower() == ".shp":
             # Outside QGIS, a Shapefile's accents may be decoded differently.
             from_file &= all(str(value).isascii() for row in rows for value in row.values)
-        from_file &= all(row.wkb for row in rows)  # QGIS drops some collections that OGR reads
+        from_file &= all(row.wkb for row in rows)  # QGIS drops some geometry collections
         columns: dict[str, Sequence[Any]] = {
             field: [to_python_value(row.values[index]) for row in rows]
             for index, field in enumerate(fields)
@@ -112,7 +113,7 @@ class CapturedLayer:
 
 
 def equivalent_file(layer: QgsVectorLayer) -> VectorRef | None:
-    """Return a layer's file and table, or None if edits, a filter or a CRS make them differ."""
+    """Return a layer's file and table, or None if the layer's edits, filter or CRS differ."""
     provider, registry = layer.dataProvider(), QgsProviderRegistry.instance()
     if not provider or not registry or layer.providerType() != "ogr":
         return None
@@ -155,7 +156,7 @@ def crs_to_string(crs: QgsCoordinateReferenceSystem) -> str | None:
 
 
 def crs_from_string(name: str | None) -> QgsCoordinateReferenceSystem:
-    """Return a QGIS CRS. Do not call this on our own threads.
+    """Return a QGIS CRS. Do not call this on a short-lived worker thread.
 
     QGIS caches each CRS, and invalidates it when the thread that made it ends.
     """
@@ -181,5 +182,5 @@ def to_python_value(value: Any) -> Any:
         return value
     if value is None or (hasattr(value, "isNull") and value.isNull()):
         return None
-    is_time = isinstance(value, QDate | QDateTime | QTime)
-    return str(value.toString(Qt.DateFormat.ISODate) if is_time else value)
+    is_date_or_time = isinstance(value, QDate | QDateTime | QTime)
+    return str(value.toString(Qt.DateFormat.ISODate) if is_date_or_time else value)

@@ -16,12 +16,13 @@ PROXY_SCHEMES = {"Socks5Proxy": "socks5h", "HttpProxy": "http", "HttpCachingProx
 def network_settings() -> NetworkSettings:
     settings = QgsSettings()
     settings.beginGroup("proxy")
-    excluded = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
-    excluded = excluded.split("|") if isinstance(excluded, str) else excluded
-    return NetworkSettings(_proxy_url(settings), tuple(filter(None, excluded)), _ca_file())
+    excluded_urls = settings.value("noProxyUrls") or settings.value("proxyExcludedUrls") or []
+    excluded_urls = excluded_urls.split("|") if isinstance(excluded_urls, str) else excluded_urls
+    return NetworkSettings(_proxy_url(settings), tuple(filter(None, excluded_urls)), _ca_file())
 
 
 def stored_login(auth_id: str) -> tuple[str, str]:
+    """Return the user name and password of a QGIS authentication configuration."""
     config = _load_auth_config(auth_id)
     if not (config.config("username") and config.config("password")):
         raise RecipeError(
@@ -31,6 +32,7 @@ def stored_login(auth_id: str) -> tuple[str, str]:
 
 
 def stored_headers(auth_id: str) -> dict[str, str]:
+    """Return the HTTP headers that a QGIS authentication configuration adds to a request."""
     manager: Any = QgsApplication.authManager()
     method = _load_auth_config(auth_id).method()
     _, request = manager.updateNetworkRequest(QNetworkRequest(), auth_id)
@@ -47,11 +49,12 @@ def _load_auth_config(auth_id: str) -> QgsAuthMethodConfig:
     if auth_id not in manager.configIds():
         raise RecipeError(f"QGIS has no authentication with the id {auth_id}.")
     config = QgsAuthMethodConfig()
-    loaded = manager.loadAuthenticationConfig(auth_id, config, True)
-    if not (loaded[0] if isinstance(loaded, tuple) else loaded):
+    result = manager.loadAuthenticationConfig(auth_id, config, True)
+    is_loaded = result[0] if isinstance(result, tuple) else result
+    if not is_loaded:
         raise RecipeError(
             f"The authentication {auth_id} cannot be read without the master password. For "
-            "qgis_process, put that in a file and name it in QGIS_AUTH_PASSWORD_FILE."
+            "qgis_process, save it in a file and set QGIS_AUTH_PASSWORD_FILE to its path."
         )
     return config
 

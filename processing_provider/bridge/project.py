@@ -12,6 +12,7 @@ from ...core.vector.settings import refers_to_path
 from .features import crs_from_string, crs_to_string
 
 FOLLOW_PROJECT, DIRECT, ASK = TRANSFORM_MODES = "project", "direct", "ask"
+# A datum grid's path in a PROJ pipeline, quoted or not.
 GRID_PATH = re.compile(r'(?<=grids=)(?:"([^",]*[/\\][^",]*)"|([^\s,"@]*[/\\][^\s,]*)(?!\S))')
 
 
@@ -22,13 +23,14 @@ def read_project_transforms(
     project, folders = context.project(), list(QgsProjUtils.searchPaths())
 
     def strip_folder(match: re.Match[str]) -> str:
-        """Name a datum grid by its file alone, and add its folder to the search path."""
+        """Return a datum grid's file name, and add its folder to the search path."""
         path = PurePath(match[1] or match[2])
         folders.append(str(path.parent))
         return path.name
 
     user_ops = tuple(
-        (a, b, GRID_PATH.sub(strip_folder, op)) for a, b, op in _user_operations(context)
+        (source, target, GRID_PATH.sub(strip_folder, pipeline))
+        for source, target, pipeline in _user_operations(context)
     )
     map_crs = crs_to_string(project.crs()) if project and mode != DIRECT else None
     if map_crs is None or refers_to_path(map_crs):
@@ -49,7 +51,7 @@ def _user_operations(context: QgsProcessingContext) -> Iterator[tuple[str, str, 
 def _default_operations(project: Any, transforms: Any) -> Iterator[tuple[str, str, str]]:
     """Yield the operation that QGIS picks for each layer.
 
-    QGIS converts a vector layer to the map's CRS, but the map to a raster's CRS.
+    QGIS transforms from the layer's CRS to the map's for vectors, and in reverse for rasters.
     """
     seen = set()
     for layer in project.mapLayers().values():

@@ -16,7 +16,7 @@ def value_map_names(layer: Any, field: str | None) -> dict[str, str]:
     if index < 0 or (setup := layer.editorWidgetSetup(index)).type() != "ValueMap":
         return {}
     value_map = setup.config().get("map") or []
-    entries = [value_map] if isinstance(value_map, dict) else value_map  # a list keeps their order
+    entries = [value_map] if isinstance(value_map, dict) else value_map  # QGIS stores either form
     pairs = (
         (normalise(to_python_value(code)), normalise(name))
         for entry in entries

@@ -31,7 +31,8 @@ from ...core.vector.files import (
 )
 from ...core.vector.integrity import damaged_file_error, require_intact
 
-FEATURES_BETWEEN_CHECKS = 2000
+FEATURES_BETWEEN_CHECKS = 2000  # how often to check for cancellation
+# Formats whose integrity can be checked without reading every feature.
 CHECKED_WITHOUT_READING = (".shp", ".gpkg", ".geojson", ".json", ".csv", ".zip", ".gdb")
 
 
@@ -73,7 +74,7 @@ def _gdal_errors_as_input_errors(ref: VectorRef) -> Iterator[None]:
 
 
 def linear_wkb(wkb: bytes) -> bytes | None:
-    """Drop M, and turn curves into lines as OGR does outside QGIS."""
+    """Drop M values, and approximate curves with line segments, as pyogrio does."""
     if wkb[:5] in WKB_2D_HEADERS:
         return wkb
     geometry = ogr.CreateGeometryFromWkb(wkb)
@@ -87,7 +88,7 @@ def _open_dataset(ref: VectorRef, **open_options: str) -> Any:
     path = f"/vsizip/{ref.path}" if ref.path.suffix.lower() == ".zip" else str(ref.path)
     options = [f"{key}={value}" for key, value in open_options.items()]
     options += [f"ENCODING={ref.encoding}"] if ref.encoding else []
-    # GDAL 3.7 and later warn unless an error mode is chosen. This one is for this thread alone.
+    # GDAL 3.7 and later warn unless an error mode is chosen. ExceptionMgr is thread-local.
     with gdal.ExceptionMgr(useExceptions=False) if hasattr(gdal, "ExceptionMgr") else nullcontext():
         dataset = gdal.OpenEx(path, gdal.OF_VECTOR, open_options=options)
     if dataset is None:
@@ -108,19 +109,19 @@ def _read_csv(ref: VectorRef, fields: Sequence[str], host: Host) -> Features:
     require_plain_csv(ref.path)
     typed_dataset = _open_dataset(ref, **DETECT_TYPES)
     layer = typed_dataset.GetLayer(0)
-    schema = _fields(layer, _encoding(ref, layer))
+    schema = _schema(layer, _encoding(ref, layer))
     field_types = {name: ogr_type for name, (_, ogr_type) in schema.items()}
     has_wkt = layer.GetGeomType() != ogr.wkbNone
     points = PointColumns({}, None) if has_wkt else find_point_columns(str(ref), list(field_types))
-    numeric = [name for name, ogr_type in field_types.items() if ogr_type == ogr.OFTReal]
-    return read_csv_features(read, fields, points, numeric)
+    float_fields = [name for name, ogr_type in field_types.items() if ogr_type == ogr.OFTReal]
+    return read_csv_features(read, fields, points, float_fields)
 
 
 def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -> Features:
     encoding = _encoding(ref, layer)
-    schema = _fields(layer, encoding)
+    schema = _schema(layer, encoding)
     columns: dict[str, Any] = {name: [] for name in schema}
-    to_read = [(columns[name], *schema[name]) for name in fields if name in schema]
+    requested_columns = [(columns[name], *schema[name]) for name in fields if name in schema]
     wkb: list[bytes | None] = []
     ids = []
     for feature in _iter_features(ref, layer, host):
@@ -128,7 +129,7 @@ def _read_layer(ref: VectorRef, layer: Any, fields: Sequence[str], host: Host) -
         raw_wkb = None if geometry is None else bytes(geometry.ExportToIsoWkb(ogr.wkbNDR))
         wkb.append(raw_wkb and linear_wkb(raw_wkb))
         ids.append(feature.GetFID())
-        for column, index, ogr_type in to_read:
+        for column, index, ogr_type in requested_columns:
             column.append(_field_value(feature, index, ogr_type, encoding))
     crs = layer.GetSpatialRef()
     crs_text = crs.ExportToWkt(["FORMAT=WKT2_2019"]) if crs else None
@@ -162,7 +163,7 @@ def _encoding(ref: VectorRef, layer: Any) -> str:
         raise encoding_error(ref, error) from error
 
 
-def _fields(layer: Any, encoding: str) -> dict[str, tuple[int, int]]:
+def _schema(layer: Any, encoding: str) -> dict[str, tuple[int, int]]:
     """Return each field's index and type, by its name."""
     schema = {}
     for index, field in enumerate(layer.schema):

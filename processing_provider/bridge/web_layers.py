@@ -43,7 +43,8 @@ def safe_name(layer: Any) -> str:
     name, source = str(layer.name()), layer.source()
     if "://" in name or (is_online(layer) and "=" in name):
         return urlsplit(source_uri(layer).param("url")).hostname or str(layer.providerType())
-    if has_password(name) or (name in source and name not in mask_passwords(source)):
+    is_part_of_secret = name in source and name not in mask_passwords(source)
+    if has_password(name) or is_part_of_secret:
         return QgsDataSourceUri(source).table() or str(layer.providerType())
     return name
 
@@ -60,7 +61,7 @@ def mbtiles_path(layer: Any) -> str:
 
 
 def tile_keys(layer: Any) -> dict[str, Any]:
-    """Return an XYZ layer as keys of a recipe."""
+    """Return the recipe's `imagery` block for an XYZ layer."""
     uri = source_uri(layer)
     keys = {
         "type": XYZ,

@@ -23,13 +23,13 @@ MAX_INT32 = 2**31 - 1
 
 @dataclass(frozen=True)
 class SettingParameter:
-    """A parameter that sets one recipe key. Its title, type, limits and help are the setting's."""
+    """A parameter that sets one recipe key. It is defined by that key's Setting."""
 
     name: str
     block: type[Any]
     key: str
-    advanced: bool | None = None  # set if it differs from the setting's
-    default: Any = None  # set if it differs from the recipe's default
+    advanced: bool | None = None  # overrides the setting's own flag
+    default: Any = None  # overrides the recipe's default
     extra_choice: str | None = None
     keeps_dataset_value: bool = False  # has no default; if unset, the dataset's value applies
 
@@ -96,8 +96,7 @@ Inputs = list[define.Parameter | SettingParameter]
 def block_parameters(block: type[Any], *, skip: Collection[str] = ()) -> list[SettingParameter]:
     """Return a parameter for each setting that has a title, named by its key in upper case.
 
-    So a new setting needs no code in the provider. `skip` lists the keys whose parameter is defined
-    elsewhere, or that can be set only through SETTINGS.
+    `skip` lists the keys whose parameter is defined elsewhere, or that only SETTINGS can set.
     """
     return [
         SettingParameter(key.upper(), block, key)
@@ -119,9 +118,9 @@ class ParameterValues:
         is_null = hasattr(value, "isNull") and value.isNull()  # type: ignore[union-attr]
         return not (value is None or is_null or (isinstance(value, str | list) and not value))
 
-    def read(self, kind: str, name: str) -> Any:
-        """Call the algorithm's `parameterAs<kind>`."""
-        return getattr(self.algorithm, f"parameterAs{kind}")(self.raw, name, self.context)
+    def read(self, type_name: str, name: str) -> Any:
+        """Call the algorithm's `parameterAs<type_name>`."""
+        return getattr(self.algorithm, f"parameterAs{type_name}")(self.raw, name, self.context)
 
     def text(self, name: str) -> str | None:
         return self.read("String", name) if self.has(name) else None
@@ -133,7 +132,7 @@ class ParameterValues:
 
     def flag(self, name: str) -> bool:
         value = self.raw.get(name)
-        if isinstance(value, str) and value:  # QGIS would take "no" for true
+        if isinstance(value, str) and value:  # QGIS would read "no" as true
             return Boolean().parse(value, KeyPath(name, Path()))
         return bool(self.algorithm.parameterDefinition(name) and self.read("Boolean", name))
 
@@ -160,10 +159,10 @@ class ParameterValues:
 
     def at_most_one(self, *names: str) -> str | None:
         """Return the name of the parameter that is set, if any. Raise if several are."""
-        present = [name for name in names if self.has(name)]
-        if len(present) > 1:
-            raise RecipeError(f"Give either {' or '.join(present)}, not both.")
-        return present[0] if present else None
+        set_names = [name for name in names if self.has(name)]
+        if len(set_names) > 1:
+            raise RecipeError(f"Give either {' or '.join(set_names)}, not both.")
+        return set_names[0] if set_names else None
 
     def recipe_keys(self, block: type[Any]) -> Keys:
         """Return the values of one settings block's parameters, as recipe keys."""
@@ -214,5 +213,5 @@ def deep_merge(keys: Any, overrides: Any) -> Any:
         return overrides
     result = keys | {key: deep_merge(keys.get(key), value) for key, value in overrides.items()}
     if overrides.get("ignore_index", True) is None and "unmapped" not in overrides:
-        result.pop("unmapped", None)  # its default, "ignore", needs an ignore_index
+        result.pop("unmapped", None)  # UNMAPPED defaults to "ignore", which needs an ignore_index
     return result

@@ -73,8 +73,10 @@ def folder(name: str, label: str, hint: str, *, optional: bool = False) -> Param
     return with_help(QgsProcessingParameterFile(name, label, behavior, optional=optional), hint)
 
 
-def extent(hint: str = "In degrees, unless it names a CRS.") -> Parameter:
-    return with_help(QgsProcessingParameterExtent("EXTENT", "Or an extent", optional=True), hint)
+def extent(hint: str = "The extent is in degrees, unless it includes a CRS.") -> Parameter:
+    return with_help(
+        QgsProcessingParameterExtent("EXTENT", "Extent, instead of an area", optional=True), hint
+    )
 
 
 def output_folder(label: str, hint: str = "", *, optional: bool = False) -> Parameter:
@@ -87,7 +89,7 @@ def output_polygons(label: str, *, optional: bool = False) -> Parameter:
 
 
 def scheduler() -> Parameter:
-    hint = "Work on this cluster, as in tcp://host:8786. Its workers must share the folders."
+    hint = "A cluster's address, such as tcp://host:8786. Its workers need the same folders."
     return advanced(text("SCHEDULER", "Dask scheduler", hint))
 
 

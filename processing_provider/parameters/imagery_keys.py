@@ -39,7 +39,7 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
     else:
         return []
     _check_date_parameters(params, rasters[0].keys)
-    if names := TASKS[task].source_names:
+    if names := TASKS[task].source_names:  # change detection has a before and an after
         rasters.append(_imagery_after(params, rasters[0]))
     rasters += [imagery_input(layer, params) for layer in params.layers("MORE_IMAGERY")]
     sources = [raster.keys for raster in rasters]
@@ -60,7 +60,7 @@ def imagery_keys(params: ParameterValues, task: str) -> list[Keys]:
 def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> None:
     """Give each XYZ source a zoom or a resolution.
 
-    A pixel size alone picks the zoom. With a zoom or a target CRS, it warps the tiles instead.
+    RESOLUTION alone selects the zoom. With ZOOM or TARGET_CRS, it is the warp's pixel size.
     """
     zoom_keys = params.recipe_keys(XyzImagery) or params.recipe_keys(TargetGrid)
     xyz_sources = [source for source in sources if _accepts(source, "zoom")]
@@ -72,7 +72,7 @@ def choose_zooms(sources: list[Keys], grid: Keys, params: ParameterValues) -> No
                 raise RecipeError("For XYZ tiles, choose a ZOOM or a pixel size (RESOLUTION).")
             source.update(zoom_keys)
             if source is sources[0] and grid == zoom_keys:
-                grid.clear()
+                grid.clear()  # RESOLUTION has selected the zoom, so nothing is warped
 
 
 def _block_class(source: Keys) -> type[Imagery]:
@@ -80,7 +80,7 @@ def _block_class(source: Keys) -> type[Imagery]:
 
 
 def _accepts(source: Keys, key: str) -> bool:
-    """Return whether the source's type has a setting."""
+    """Return whether the source's type has a setting named `key`."""
     return key in settings_of(_block_class(source))
 
 
@@ -106,8 +106,8 @@ def _imagery_of_type(params: ParameterValues, other_input: str | None) -> Raster
     if other_input not in (None, "IMAGERY_PATH"):
         raise RecipeError(f"Give either IMAGERY_TYPE or {other_input}, not both.")
     keys = {"type": params.text("IMAGERY_TYPE")}
-    entered = {"path": params.text("IMAGERY_PATH")} | params.recipe_keys(ArchiveImagery)
-    keys |= {key: value for key, value in entered.items() if value and _accepts(keys, key)}
+    candidate_keys = {"path": params.text("IMAGERY_PATH")} | params.recipe_keys(ArchiveImagery)
+    keys |= {key: value for key, value in candidate_keys.items() if value and _accepts(keys, key)}
     if other_input and "path" not in keys:
         raise RecipeError(f"The type {keys['type']} takes no path, so leave IMAGERY_PATH empty.")
     return RasterInput("image", keys)
@@ -133,9 +133,9 @@ def _check_no_labels_in_group(params: ParameterValues) -> None:
         params.read("RasterLayer", name) for name in RASTER_PARAMETERS if params.has(name)
     ]
     input_layers += params.layers("MORE_LABELS")
-    sources = {_data_source(layer) for layer in input_layers if layer is not None}
+    input_sources = {_data_source(layer) for layer in input_layers if layer is not None}
     for layer in () if group is None else checked_layers(group):
-        if _data_source(layer) in sources:
+        if _data_source(layer) in input_sources:
             raise RecipeError(
                 f"{layer.name()} is in the group, so it would be painted into the images that it "
                 "describes. Untick it, or move it out of the group."
@@ -170,7 +170,7 @@ def _path_keys(params: ParameterValues) -> Keys:
 
 
 def _source_names(titles: Sequence[str]) -> tuple[str, ...]:
-    """Turn layer names into folder names."""
+    """Turn layer names into unique folder names that avoid the dataset's reserved names."""
     names: list[str] = []
     for number, title in enumerate(titles, 1):
         name = "_".join(re.findall("[a-z0-9]+", title.lower()))[:MAX_NAME_LENGTH] or "image"
@@ -186,7 +186,7 @@ def adapt_to_source(
     block = IMAGERY.parse_one(source, KeyPath("imagery", Path.cwd()))
     probe = probe_source(block, host, folder)
     if is_secondary and not probe.has_bands:
-        del source["bands"]  # it lacks the BANDS of the first source, as an elevation raster does
+        del source["bands"]  # this source, such as a DEM, lacks the bands named in BANDS
     if probe.needs_stretch and image_format in PICTURE_FORMATS and "stretch" not in source:
         source["stretch"] = {}
         host.show(["The imagery is stretched to 8 bits, from its 2nd to its 98th percentile."])

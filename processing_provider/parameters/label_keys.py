@@ -24,8 +24,8 @@ def label_keys(params: ParameterValues, host: QgisHost, task: str, suffix: str) 
     """Return one label block. `suffix` is "" for LABELS, or "_AFTER" for LABELS_AFTER."""
     input_name = params.at_most_one(f"LABELS{suffix}", f"LABEL_RASTER{suffix}")
     if input_name is None:
-        dependent = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
-        if not suffix and (conflicting := next(filter(params.has, dependent), None)):
+        needing_labels = ("CLASS_FIELD", "MORE_LABELS", "ANNOTATED_AREA")
+        if not suffix and (conflicting := next(filter(params.has, needing_labels), None)):
             raise RecipeError(f"{conflicting} is given, but LABELS is not.")
         return None
     names = class_names(params) if input_name.startswith("LABELS") else {}
@@ -43,14 +43,16 @@ def class_names(params: ParameterValues) -> dict[str, str]:
     """Return class names by code, from the value maps of the label layers."""
     if not params.algorithm.parameterDefinition("CLASSES"):
         return {}
-    field, fields = params.text("CLASS_FIELD"), []
+    field, layer_fields = params.text("CLASS_FIELD"), []
     for suffix in ("", "_AFTER"):
         name = f"LABELS{suffix}"
         if params.has(name) and not is_unloaded_path(params.raw[name], params.context):
             layer, _ = vector_parameter(params, name)
-            fields.append((layer, params.text(f"CLASS_FIELD{suffix}") or field))
-    fields += [(layer, field) for layer in params.layers("MORE_LABELS") if hasattr(layer, "fields")]
-    return merge_value_maps(fields)
+            layer_fields.append((layer, params.text(f"CLASS_FIELD{suffix}") or field))
+    layer_fields += [
+        (layer, field) for layer in params.layers("MORE_LABELS") if hasattr(layer, "fields")
+    ]
+    return merge_value_maps(layer_fields)
 
 
 def _raster_labels(
@@ -100,6 +102,7 @@ def _vector_labels(params: ParameterValues, host: QgisHost, name: str, suffix: s
 
 
 def _class_table(params: ParameterValues, names: dict[str, str]) -> Keys | None:
+    """Convert the CLASSES matrix, a flat list of value and class pairs, to a `classes` block."""
     entries = [str(entry).strip() for entry in params.read("Matrix", "CLASSES")]
     entries = ["" if entry in ("None", "NULL") else entry for entry in entries]
     if len(entries) % 2 and any(entries):

@@ -77,14 +77,14 @@ def extent_parameter(
 ) -> tuple[tuple[float, float, float, float], str | None]:
     """Return an extent's edges, and its CRS if it has one."""
     box, value = params.read("Extent", name), params.raw[name]
-    # For an extent without a CRS, QGIS would answer with the project's.
+    # For an extent without a CRS, QGIS would return the project's CRS.
     lacks_crs = isinstance(value, str) and re.fullmatch(r"[-+\d.eE\s,]+", value)
     crs = None if lacks_crs else crs_to_string(params.read("ExtentCrs", name))
     return (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()), crs
 
 
 def layer_title(layer: QgsVectorLayer) -> str:
-    """Return a layer's name, or its table's if Processing has named it after the file."""
+    """Return a layer's name, or its table name if Processing named the layer after the file."""
     path, _, rest = layer.source().partition(LAYER_SEPARATOR)
     return rest.partition("|")[0] if rest and layer.name() == Path(path).stem else safe_name(layer)
 
@@ -101,7 +101,8 @@ def layer_path(params: ParameterValues, layer: Any, host: QgisHost, **subset: An
         path = layer_uri(ref)
         project = params.context.project()
         is_on_map = project and project.mapLayer(layer.id())
-        if not (is_on_map or ref.layer or ref.path.suffix.lower() in SINGLE_LAYER_SUFFIXES):
+        is_table_known = is_on_map or ref.layer or ref.path.suffix.lower() in SINGLE_LAYER_SUFFIXES
+        if not is_table_known:
             return path  # QGIS would silently take the first of several tables
     provider = layer.dataProvider()
     file_fields = provider.fields().names() if ref and provider else []
@@ -124,9 +125,9 @@ class RasterInput:
 def is_unloaded_path(value: Any, context: QgsProcessingContext, *, is_raster: bool = False) -> bool:
     """Return whether a value is a file or folder that is not on the map.
 
-    We open those ourselves. QGIS would read all of a raster for its statistics and save them
-    beside it, and of several tables it would silently take the first. QGIS 3.22 does not
-    find a signed /vsicurl/ raster or a NetCDF variable at all.
+    Patchmill opens such paths without QGIS, which would scan a whole raster and save its
+    statistics beside it, or silently take the first of several tables. QGIS 3.22 cannot
+    open a signed /vsicurl/ raster or a NetCDF variable at all.
     """
     path, _, table = value.partition(LAYER_SEPARATOR) if isinstance(value, str) else ("", "", "")
     is_gdal_name = is_raster and path.lower().startswith(("/vsicurl/", "netcdf:"))
@@ -184,9 +185,8 @@ def _raster_keys(layer: QgsRasterLayer) -> Keys:
     if any(item.min() != item.max() for item in ranges):
         raise InputError(f"{layer.name()} has a range as NoData. Only single values can be used.")
     nodata_values = [item.min() for item in ranges]
-    if nodata_values and not (
-        provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1)
-    ):
+    uses_file_nodata = provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1)
+    if nodata_values and not uses_file_nodata:
         keys["nodata"] = nodata_values.pop(0)
     return keys | {"ignore_values": nodata_values} if nodata_values else keys
 

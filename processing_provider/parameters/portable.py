@@ -44,7 +44,7 @@ from .layers import extent_parameter, needs_rendering, raster_input, vector_para
 
 
 def portable_parameters(params: ParameterValues, folder: Path) -> dict[str, Any]:
-    """Return the parameters with paths for layers. Unsaved features are copied to `folder`.
+    """Return the parameters with layers replaced by paths. Unsaved features go to `folder`.
 
     A raster stays a layer ID if it has settings in QGIS, such as a legend, that its file lacks.
     """
@@ -136,8 +136,8 @@ def _portable_features(
     layer: Any, subset: dict[str, Any], stem: Path, params: ParameterValues
 ) -> str:
     """Return the layer's own file or, if that differs from the layer, a copy named after `stem`."""
-    values, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
-    used_fields = [n for n in layer.fields().names() if n in values or n in settings]
+    parameter_values, settings = (ID_FIELD, *params.raw.values()), str(params.text("SETTINGS"))
+    used_fields = [n for n in layer.fields().names() if n in parameter_values or n in settings]
     ref = None if subset else equivalent_file(layer)
     # With MORE_LABELS, a layer without the class field is a class named after the layer.
     is_renamed = ref and params.has("MORE_LABELS") and layer.name() != (ref.layer or ref.path.stem)
@@ -151,7 +151,7 @@ def _portable_features(
         copies.append(copy := QgsFeature(fields))
         copy.setGeometry(feature.geometry())
         copy.setAttributes([feature[name] for name in used_fields])
-    # Named by content, so that a later copy does not change what an earlier command does.
+    # The name has a hash of the content, so a later copy never replaces one that a command uses.
     content = [(c.geometry().asWkt(), list(map(str, c.attributes()))) for c in copies]
     identity = content, used_fields, layer.name(), layer.crs().toWkt()
     digest = hashlib.sha256(repr(identity).encode())
@@ -167,8 +167,8 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
     """Return the `transform` block that replaces the project, or None if none is needed."""
     folder = Path(params.text("OUTPUT") or "")
     keeps_dataset = (folder / MANIFEST_NAME).is_file() and params.text("IF_EXISTS") != OVERWRITE
-    if keeps_dataset and (recorded := read_transform(Manifest.load(folder))):
-        return dump_transform(recorded)
+    if keeps_dataset and (saved_transform := read_transform(Manifest.load(folder))):
+        return dump_transform(saved_transform)
     mode = params.text("TRANSFORM") or FOLLOW_PROJECT
     project = read_project_transforms(params.context, mode)
     used_crs = _crs_names(params) | ({project.crs} if project.crs else set())
@@ -179,14 +179,14 @@ def transform_keys(params: ParameterValues) -> dict[str, Any] | None:
     def is_used(name: str) -> bool:
         return not refers_to_path(name) and any(crs.is_same(name, other) for other in used_crs)
 
-    ambiguous = (
+    ambiguous_operations = (
         (source, target, pipeline)
         for source, target, pipeline in project.default_operations
         if not _is_unambiguous(source, target, pipeline)
     )
     operations = tuple(
         Operation(source=source, target=target, pipeline=pipeline)
-        for source, target, pipeline in (*project.user_operations, *ambiguous)
+        for source, target, pipeline in (*project.user_operations, *ambiguous_operations)
         if is_used(source) and is_used(target)
     )
     return dump_transform(Transform(project_crs=project.crs, operations=operations))
@@ -204,7 +204,8 @@ def _crs_names(params: ParameterValues) -> set[str]:
             layers += params.layers(name)
         elif kind == "extent":
             names.add(extent_parameter(params, name)[1])
-    return {name for name in names | {crs_to_string(x.crs()) for x in layers if x} if name}
+    names |= {crs_to_string(layer.crs()) for layer in layers if layer}
+    return {name for name in names if name}
 
 
 def _is_unambiguous(source: str, target: str, pipeline: str) -> bool:

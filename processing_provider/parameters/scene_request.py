@@ -1,4 +1,4 @@
-"""The parameters of the scene algorithms, and the request that they make."""
+"""The parameters of the scene algorithms, and how they become a scene request."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -35,12 +35,12 @@ from .define import advanced
 from .layers import extent_parameter, vector_path
 
 ID_FIELD = "id"
-# The parameters that say how to run a request, and not what it asks for.
+# The parameters that control the run, and do not affect which scenes are requested.
 RUN_PARAMETERS = ("OUTPUT", "SCHEDULER", "AUTH", "RETRY_FAILED", "ALLOW_EMPTY", "MOST_LAYERS")
 
 
 def search_inputs() -> Inputs:
-    hint = "Auto is Sentinel-2, but Landsat for Landsat platforms and Landsat-only providers."
+    hint = "auto chooses Sentinel-2, unless the platforms or the provider require Landsat."
     return [
         SettingParameter("PROVIDER", Request, "provider"),
         define.choice("SENSOR", "Sensor", (AUTO, *SENSORS), hint),
@@ -59,11 +59,11 @@ def search_inputs() -> Inputs:
 
 
 def fetch_inputs() -> Inputs:
-    mode_help = "Each scene, or one composite per time window."
-    scenes_help = "Footprints from a search; select those you want."
+    mode_help = "Store each scene, or one composite per time window."
+    scenes_help = "A footprint layer from Search for scenes. Select the scenes to fetch."
     mask_help = (
-        "Auto masks composites. Scenes keep their clouds and get the quality band, which is "
-        "used to mask them when patches are cut."
+        "auto masks clouds only in composites. Single scenes are stored with a quality band, "
+        "which masks their clouds when patches are cut."
     )
     mask = define.choice("MASK_CLOUDS", "Store cloud as NoData", (AUTO, "yes", "no"), mask_help)
     login = QgsProcessingParameterAuthConfig("AUTH", "Login", optional=True)
@@ -83,9 +83,9 @@ def fetch_inputs() -> Inputs:
 
 
 def request_file_inputs() -> Inputs:
-    request = QgsProcessingParameterFile("REQUEST", "Or a request file", optional=True)
+    request = QgsProcessingParameterFile("REQUEST", "Request file", optional=True)
     request.setFileFilter("Requests (*.yaml *.yml *.json *.YAML *.YML *.JSON);;All files (*.*)")
-    request.setHelp("In place of the parameters above. Each archive holds its own.")
+    request.setHelp("This replaces the parameters above. Every archive contains its request file.")
     return [advanced(request), define.other_settings("request", "{grid: {crs: EPSG:3035}}")]
 
 

@@ -1,4 +1,4 @@
-"""The parameters of a task's algorithm, which follow from what the task's class declares."""
+"""The parameters of a task's algorithm, derived from the attributes of its Task class."""
 
 from qgis.core import QgsProcessingParameterCrs, QgsProcessingParameterMatrix
 
@@ -19,41 +19,41 @@ from .base import AUTO, Inputs, SettingParameter, block_parameters
 from .define import Parameter, advanced
 
 NO_SPLIT = "none"
-ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits count."
+ANY_LAYER_HELP = "Any vector layer, in any CRS. Its filter and unsaved edits apply."
 CLASS_FIELD_HELP = "Without it, all features are one class."
 CLASS_RASTER_HELP = "Class values on any grid and CRS. Names come from the legend or the file."
 
 
 def task_inputs(task: type[Task]) -> Inputs:
-    area_help = "Ground outside it is unknown. Default: the whole image."
-    name_help = "For the region split."
+    area_help = "Everything outside it is treated as unlabelled. If empty, the whole image is cut."
+    name_help = "The region split strategy uses these names."
     return [
-        *_imagery("Imagery before" if task.detects_change else "Imagery"),
+        *_imagery_inputs("Imagery before" if task.detects_change else "Imagery"),
         *(_imagery_after() if task.detects_change else _more_imagery(task)),
-        *(_change_labels() if task.detects_change else _labels(task)),
+        *(_change_label_inputs() if task.detects_change else _label_inputs(task)),
         *block_parameters(task.options_class),
         *_label_options(task),
-        *_unknown_ground(task),
+        *_unlabelled_area_inputs(task),
         *_mask_options(task),
         define.polygons("AOI", "Area", area_help),
-        define.extent("Unless it names a CRS: in the imagery's CRS, or degrees for tiles."),
+        define.extent("Without a CRS, it is read in the imagery's CRS, or in degrees for tiles."),
         advanced(define.field("AOI_NAME_FIELD", "Field that names the areas", "AOI", name_help)),
-        *_patches(),
+        *_patch_inputs(),
         *split_inputs(in_task=True),
     ]
 
 
-def _imagery(label: str) -> Inputs:
-    group_help = "Its name in the project. Its ticked layers are drawn."
+def _imagery_inputs(label: str) -> Inputs:
+    group_help = "The name of a group in the project. Its ticked layers are rendered."
     render_help = "Use the rendered colours, not the values. Always on for WMS, WMTS and ArcGIS."
-    bands_help = "Numbers from 1, as in 4,3,2. For an archive, names, as in red,green,blue."
+    bands_help = "Band numbers from 1, such as 4,3,2. An archive takes names: red,green,blue."
     return [
         define.raster("IMAGERY", label, "A raster file of any kind, or a web layer."),
         define.text(
             "IMAGERY_PATH",
             "Or a scene archive, a folder or glob of tiles, or a URL",
-            "In place of the imagery layer. Tiles are read as one mosaic. A URL is that of a "
-            "raster, or has {z}, {x} and {y}.",
+            "This replaces the imagery layer. Tiles are read as one mosaic. A URL points to a "
+            "raster, or is a tile template with {z}, {x} and {y}.",
         ),
         advanced(define.text("IMAGERY_GROUP", "Or a group of layers", group_help)),
         advanced(_imagery_type()),
@@ -65,7 +65,7 @@ def _imagery(label: str) -> Inputs:
 
 
 def _imagery_type() -> Parameter:
-    """Return the parameter for the types of imagery that no layer or path selects."""
+    """Return the parameter for the imagery types that cannot be chosen as a layer or a path."""
     types = listed_source_types()
     hint = "Its settings go in SETTINGS, as {imagery: {...}}."
     for name, source_type in types.items():
@@ -75,17 +75,19 @@ def _imagery_type() -> Parameter:
 
 
 def _imagery_after() -> Inputs:
-    date_help = "Such as 2023-08-20, or 2023 for that year's clearest."
+    date_help = "A date such as 2023-08-20, or a year such as 2023 for its clearest scene."
     return [
-        define.raster("IMAGERY_AFTER", "Imagery after", "Warped onto the first if necessary."),
+        define.raster(
+            "IMAGERY_AFTER", "Imagery after", "It is warped to match the imagery before."
+        ),
         advanced(define.text("DATE_AFTER", "Or a later date in the archive", date_help)),
     ]
 
 
 def _more_imagery(task: type[Task]) -> Inputs:
     modes = ("mosaic", "separate", "stacked") if task.separate_sources else ("mosaic", "stacked")
-    modes_help = "One mosaic, where earlier layers win; a file per layer; or all bands in one file."
-    layers_help = "Put on the grid of the first imagery, warped if necessary."
+    modes_help = "Make one mosaic (earlier layers on top), one file per layer, or one band stack."
+    layers_help = "These layers are warped to the grid of the first imagery if necessary."
     return [
         SettingParameter("TIME_STEP", ArchiveImagery, "step"),
         SettingParameter("MIN_VALID_STEPS", ArchiveImagery, "min_valid_steps"),
@@ -94,7 +96,7 @@ def _more_imagery(task: type[Task]) -> Inputs:
     ]
 
 
-def _labels(task: type[Task]) -> Inputs:
+def _label_inputs(task: type[Task]) -> Inputs:
     if not task.has_classes:
         return [
             define.raster("LABEL_RASTER", "Raster of values", "Measurements on any grid and CRS."),
@@ -114,9 +116,10 @@ def _labels(task: type[Task]) -> Inputs:
     return inputs
 
 
-def _change_labels() -> Inputs:
+def _change_label_inputs() -> Inputs:
     raster_label = "Or a raster of changes, or of classes before"
-    after_help, field_help = "Compared with the labels before.", "Default: the class field."
+    after_help = "These are compared with the labels before."
+    field_help = "If empty, the class field is used."
     return [
         define.features("LABELS", "Changes, or labels before", ANY_LAYER_HELP),
         define.field("CLASS_FIELD", "Class field", "LABELS", CLASS_FIELD_HELP),
@@ -136,25 +139,26 @@ def _label_options(task: type[Task]) -> Inputs:
         "CLASSES", "Classes to keep", 1, False, ["Value", "Class name or ID"], optional=True
     )
     table.setHelp(
-        "Pairs of a value and its class. Values with one name are merged. Default: all values."
+        "Pairs of a value and its class. Values with the same class are merged. "
+        "If empty, all values are kept."
     )
-    task_specific = ("priority", "unmapped", "all_touched")
-    rare = ("ignore_index", "id_field", "crs", "encoding", "credit")
+    task_specific_keys = ("priority", "unmapped", "all_touched")
+    rare_keys = ("ignore_index", "id_field", "crs", "encoding", "credit")
     width_help = "Each feature's own width in metres."
     return [
         *([advanced(table)] if task.has_classes else []),
         SettingParameter("LINE_WIDTH", Buffer, "line"),
         SettingParameter("POINT_DIAMETER", Buffer, "point"),
         advanced(define.field("WIDTH_FIELD", "Field with widths", "LABELS", width_help)),
-        *block_parameters(VectorLabels, skip=(*task_specific, *rare)),
+        *block_parameters(VectorLabels, skip=(*task_specific_keys, *rare_keys)),
     ]
 
 
-def _unknown_ground(task: type[Task]) -> Inputs:
+def _unlabelled_area_inputs(task: type[Task]) -> Inputs:
     """Return the parameters that say where the labels are incomplete, and what happens there."""
 
-    def area(outside: str) -> Parameter:
-        hint = f"Polygons inside which nothing is left unlabelled. {outside} Default: everywhere."
+    def area(outside_help: str) -> Parameter:
+        hint = f"Fully labelled polygons. {outside_help} If empty, all imagery counts as labelled."
         return define.polygons("ANNOTATED_AREA", "Where the labels are complete", hint)
 
     default = "ignore" if task.can_ignore_pixels else "auto"
@@ -163,7 +167,7 @@ def _unknown_ground(task: type[Task]) -> Inputs:
         return [area("Outside them the image is blanked."), unmapped]
     if not task.has_classes:
         return [area("Outside them the target is NaN."), unmapped]
-    label = "Labels are samples: ignore all around them"
+    label = "Labels are samples: ignore all other pixels"
     return [
         area("Outside them pixels are ignored, not background."),
         define.flag("ONLY_UNDER_FEATURES", label, "Only the pixels under a feature are known."),
@@ -183,18 +187,18 @@ def _mask_options(task: type[Task]) -> Inputs:
     ]
 
 
-def _patches() -> Inputs:
+def _patch_inputs() -> Inputs:
     crs = QgsProcessingParameterCrs("TARGET_CRS", "Warp to this CRS", optional=True)
-    crs.setHelp("Default: the patches keep the imagery's own pixels.")
-    for_masks = ("pad_mode", "drop_unannotated", "mask_format")
-    rare = ("random_seed", "origin", "jpg_quality", "jpg_subsampling", "footprints")
+    crs.setHelp("If empty, the patches keep the imagery's own pixels.")
+    mask_keys = ("pad_mode", "drop_unannotated", "mask_format")
+    rare_keys = ("random_seed", "origin", "jpg_quality", "jpg_subsampling", "footprints")
     return [
         SettingParameter("PATCH_SIZE", Sampler, "patch_size", default=256),
         SettingParameter("SAMPLING", Sampler, "mode"),
-        *block_parameters(Sampler, skip=("patch_size", "mode", *for_masks, *rare)),
+        *block_parameters(Sampler, skip=("patch_size", "mode", *mask_keys, *rare_keys)),
         *block_parameters(TargetGrid, skip=("crs",)),
         advanced(crs),
-        *block_parameters(Writer, skip=(*for_masks, *rare)),
+        *block_parameters(Writer, skip=(*mask_keys, *rare_keys)),
     ]
 
 
@@ -205,17 +209,22 @@ def split_inputs(*, in_task: bool) -> Inputs:
     settings are available only through SETTINGS.
     """
     name, extra = ("SPLIT_STRATEGY", NO_SPLIT) if in_task else ("STRATEGY", None)
-    common = ("test_ratio", "val_ratio", "gap")
-    rare = ("labeled_ratios", "block_size", "sample_limit") if in_task else ()
+    common_keys = ("test_ratio", "val_ratio", "gap")
+    rare_keys = ("labeled_ratios", "block_size", "sample_limit") if in_task else ()
     polygons_help = settings_of(SplitSettings)["path"].help
-    field_help = "Its values are train, val or test. Default: the field named split."
-    manual = [
+    field_help = "Its values are train, val or test. If empty, the field named split is used."
+    polygon_inputs = [
         define.polygons("SPLIT_POLYGONS", "Split by hand, with polygons", polygons_help),
-        define.field("SPLIT_FIELD", "Their field", "SPLIT_POLYGONS", field_help),
+        define.field("SPLIT_FIELD", "Field with the split", "SPLIT_POLYGONS", field_help),
     ]
     return [
         SettingParameter(name, SplitSettings, "strategy", default=BALANCED, extra_choice=extra),
-        *(SettingParameter(key.upper(), SplitSettings, key, advanced=in_task) for key in common),
-        *(map(advanced, manual) if in_task else manual),
-        *block_parameters(SplitSettings, skip=("strategy", "path", "field", *common, *rare)),
+        *(
+            SettingParameter(key.upper(), SplitSettings, key, advanced=in_task)
+            for key in common_keys
+        ),
+        *(map(advanced, polygon_inputs) if in_task else polygon_inputs),
+        *block_parameters(
+            SplitSettings, skip=("strategy", "path", "field", *common_keys, *rare_keys)
+        ),
     ]

@@ -26,7 +26,7 @@ SOURCE_KEYS = {"path", "type"}  # a block with one of these keys defines its own
 def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[[], Recipe]:
     """Read the layers, and return a function that finishes the recipe on any thread.
 
-    Relative paths start from the working folder.
+    Relative paths are resolved against the working directory.
     """
     overrides, folder = _checked_overrides(params, task), params.output_folder()
     split = split_keys(params, host)
@@ -48,18 +48,18 @@ def task_recipe(task: str, params: ParameterValues, host: QgisHost) -> Callable[
     # One block in SETTINGS applies to every source, and to the labels both before and after.
     with error_subject("imagery"):
         sources = imagery_keys(params, task)
-    block = overrides.get("imagery")
-    is_shared_block = isinstance(block, dict) and (sources or not block.keys() & SOURCE_KEYS)
+    override = overrides.get("imagery")
+    is_shared_block = isinstance(override, dict) and (sources or not override.keys() & SOURCE_KEYS)
     if is_shared_block:
-        sources = [deep_merge(source, block) for source in sources]
+        sources = [deep_merge(source, override) for source in sources]
         del overrides["imagery"]
     if "imagery" not in overrides and not sources:
         raise RecipeError("Choose the imagery: IMAGERY, or IMAGERY_PATH for a folder of tiles.")
     grid = params.recipe_keys(TargetGrid) | _target_crs(params)
-    other_sources = as_list(overrides.get("imagery") or [])
+    override_sources = as_list(overrides.get("imagery") or [])
     with error_subject("imagery"):
         choose_zooms(sources, grid, params)
-        host.capture_imagery(sources + other_sources, params.context)
+        host.capture_imagery(sources + override_sources, params.context)
     keys["grid"] = grid or None
     with error_subject("region"):
         keys["region"] = _region(params, host)

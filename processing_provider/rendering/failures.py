@@ -22,7 +22,7 @@ def failed_requests() -> Iterator[dict[str, ServiceError]]:
         url = reply.request().url().toString()
         status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute) or 0
         headers = {bytes(name).lower(): reply.rawHeader(name) for name in reply.rawHeaderList()}
-        failures.pop(url, None)  # QGIS retries tiles
+        failures.pop(url, None)  # QGIS retries tiles, so only the last reply counts
         if status >= 400:
             failures[url] = ServiceError(f"got HTTP {status}", status)
         elif reply.error() != QNetworkReply.NetworkError.NoError:

@@ -50,7 +50,7 @@ def layer_reference(layer: Any, project: Any) -> str:
 
 
 def find_layers(reference: str, context: QgsProcessingContext) -> tuple[str, list[Any]]:
-    """Return a name and the layers to draw, the top one first."""
+    """Return the name of a layer or group, and its layers to draw, topmost first."""
     project: Any = context.project()
     groups, matches = layer_groups(project), project.mapLayersByName(reference) if project else []
     if reference in groups:
@@ -85,32 +85,41 @@ def describe_layers(name: str, layers: Sequence[Any], context: QgsProcessingCont
             raise InputError(f"{safe_name(layer)} {problem}, so it cannot be drawn.")
         reject_osm_tiles(source_uri(layer).param("url") if is_online(layer) else "")
     rasters = [layer for layer in layers if hasattr(layer, "bandCount")]
-    base = (rasters or layers)[0]
-    box, crs = _combined_extent(layers, base.crs(), context), crs_to_string(base.crs()) or ""
+    top_layer = (rasters or layers)[0]
+    box, crs = (
+        _combined_extent(layers, top_layer.crs(), context),
+        crs_to_string(top_layer.crs()) or "",
+    )
     grid = Grid.from_bounds(crs, (box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()))
-    has_pixels = rasters == [base] and base.providerType() == "gdal"
-    identity = json.dumps([[*_data_fingerprint(x), _style_fingerprint(x)] for x in layers])
-    remote = [x for x in rasters if is_online(x) and x.providerType() != "gdal"]
-    scale_limited = [safe_name(x) for x in layers if x.hasScaleBasedVisibility()]
+    has_pixels = rasters == [top_layer] and top_layer.providerType() == "gdal"
+    fingerprint_text = json.dumps(
+        [[*_data_fingerprint(layer), _style_fingerprint(layer)] for layer in layers]
+    )
+    web_layers = [layer for layer in rasters if is_online(layer) and layer.providerType() != "gdal"]
     warnings = [
-        f"{x} is drawn only if the pixel size suits its scale limits." for x in scale_limited
+        f"{safe_name(layer)} is drawn only if the pixel size suits its scale limits."
+        for layer in layers
+        if layer.hasScaleBasedVisibility()
     ]
     warnings += [
-        f"Unsaved edits of {safe_name(x)} are not drawn." for x in layers if x.isModified()
+        f"Unsaved edits of {safe_name(layer)} are not drawn."
+        for layer in layers
+        if layer.isModified()
     ]
     return LayerInfo(
         name,
-        fingerprint={"layers_pbkdf2": slow_hash(identity)},
-        grid=native_grid(base, crs) if has_pixels else grid,
+        fingerprint={"layers_pbkdf2": slow_hash(fingerprint_text)},
+        grid=native_grid(top_layer, crs) if has_pixels else grid,
         has_pixels=has_pixels,
         credit="; ".join(dict.fromkeys(filter(None, map(attribution, layers)))) or None,
-        remote_layers=tuple(map(safe_name, remote)),
-        needs_margin=len(remote) < len(layers) or any(map(is_jpeg_service, remote)),
+        remote_layers=tuple(map(safe_name, web_layers)),
+        needs_margin=len(web_layers) < len(layers) or any(map(is_jpeg_service, web_layers)),
         warnings=tuple(warnings),
     )
 
 
 def checked_layers(group: Any) -> Iterator[Any]:
+    """Yield the spatial layers that are ticked in a layer tree group, recursively."""
     for node in group.children():
         if node.itemVisibilityChecked() and QgsLayerTree.isGroup(node):
             yield from checked_layers(node)
@@ -125,8 +134,8 @@ def _combined_extent(
     extent = QgsRectangle(next(layer for layer in layers if layer.crs() == crs).extent())
     for layer in layers:
         try:
-            to_base = QgsCoordinateTransform(layer.crs(), crs, context.transformContext())
-            extent.combineExtentWith(to_base.transformBoundingBox(layer.extent()))
+            to_crs = QgsCoordinateTransform(layer.crs(), crs, context.transformContext())
+            extent.combineExtentWith(to_crs.transformBoundingBox(layer.extent()))
         except CsError:
             continue
     if extent.isEmpty():
@@ -140,8 +149,8 @@ def _data_fingerprint(layer: Any) -> list[Any]:
     path = registry.decodeUri(layer.providerType(), layer.source()).get("path")
     crs = crs_to_string(layer.crs())
     if path and Path(path).is_file():
-        name, status = Path(path).name, Path(path).stat()
-        return [name, layer.source().rpartition(name)[2], status.st_size, status.st_mtime_ns, crs]
+        name, stat = Path(path).name, Path(path).stat()
+        return [name, layer.source().rpartition(name)[2], stat.st_size, stat.st_mtime_ns, crs]
     if layer.providerType() == "memory":
         return [f.geometry().asWkt() + str(f.attributes()) for f in layer.getFeatures()]
     return [sorted(layer.source().split("&")), crs]
@@ -159,5 +168,10 @@ def _canonical_xml(node: Any) -> Any:
     attributes, children = node.attributes(), node.childNodes()
     items = map(attributes.item, range(attributes.count()))
     pairs = [(item.nodeName(), item.nodeValue()) for item in items]
-    inner = [_canonical_xml(children.item(n)) for n in range(children.count())]
-    return [node.nodeName(), node.nodeValue(), sorted(p for p in pairs if p[0] != "id"), inner]
+    child_lists = [_canonical_xml(children.item(n)) for n in range(children.count())]
+    return [
+        node.nodeName(),
+        node.nodeValue(),
+        sorted(p for p in pairs if p[0] != "id"),
+        child_lists,
+    ]

@@ -1,4 +1,4 @@
-"""Renders a raster layer with pixel-exact placement, on any thread.
+"""Renders a raster layer with pixel-exact alignment, on any thread.
 
 QGIS's map renderer stretches a raster to whole pixels, and its reprojection can be two pixels off.
 So this reads the layer's pipe directly, in the layer's own CRS. Images are RGBA, bands last.
@@ -32,8 +32,8 @@ from .failures import failed_requests
 DPI = 96
 TILE_OVERSAMPLING = 3  # so that QGIS's padding of tiles moves no pixel centre
 MESH_STEP = 16  # pixels between transformed points; the rest are interpolated
-MAX_SIDE = 4096  # pixels in the layer's own CRS, which are unbounded near a pole
-RENDER_FAILED = "could not be drawn"  # QGIS's own text includes the URL, and so any API key
+MAX_SIDE = 4096  # limits the grid in the layer's CRS, which is unbounded near a pole
+RENDER_FAILED = "could not be drawn"  # QGIS's own message could leak an API key in the URL
 CancelCheck = Callable[[], bool]
 
 
@@ -91,13 +91,14 @@ class RasterRenderer:
         rgba = self._pipe.draw(grid, is_cancelled, warnings)
         if self._png_pipe and web_collar.flat_colours(rgba):
             with suppress(ServiceError):  # not every server has PNG
-                transparency = self._png_pipe.draw(grid, is_cancelled, [])[..., 3]
-                if transparency.any() or not rgba[..., :3].std():
-                    rgba[transparency == 0] = 0
+                alpha = self._png_pipe.draw(grid, is_cancelled, [])[..., 3]
+                is_uniform = not rgba[..., :3].std()
+                if alpha.any() or is_uniform:
+                    rgba[alpha == 0] = 0
         if self._is_jpeg and (colours := web_collar.flat_colours(rgba)):
-            wider = self._pipe.draw(_wider_grid(grid), is_cancelled, warnings)
+            wider_rgba = self._pipe.draw(_wider_grid(grid), is_cancelled, warnings)
             for colour in colours:
-                rgba[web_collar.collar_mask(rgba, wider, colour)] = 0
+                rgba[web_collar.collar_mask(rgba, wider_rgba, colour)] = 0
         return rgba
 
 
@@ -124,15 +125,15 @@ class _Pipe:
 
         Like the map, this requests nothing outside it, since a server would stretch the image.
         """
-        rgba, part = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
+        rgba, window = np.zeros((grid.height, grid.width, 4), np.uint8), grid.window
         if self._is_bounded:
-            part = grid.window_covering(self._bounds).intersection(part)
-        if not part.area:
+            window = grid.window_covering(self._bounds).intersection(window)
+        if not window.area:
             return rgba
-        block = self._block(grid.crop(part), is_cancelled, warnings)
+        block = self._block(grid.crop(window), is_cancelled, warnings)
         if not block.isEmpty():
-            image = block.image().scaled(part.width, part.height)
-            rgba[part.slices_in(grid.window)] = image_to_array(image)
+            image = block.image().scaled(window.width, window.height)
+            rgba[window.slices_in(grid.window)] = image_to_array(image)
         return rgba
 
     def _block(self, grid: Grid, is_cancelled: CancelCheck, warnings: list[str]) -> Any:
@@ -146,8 +147,8 @@ class _Pipe:
             size = grid.width * oversampling, grid.height * oversampling
             block = interfaces[-1].block(1, QgsRectangle(*grid.bounds), *size, feedback)
         # A tile service answers 404 for a missing tile. The other tiles are still valid.
-        if problems := [p for p in failures.values() if not (self._is_tiled and p.status == 404)]:
-            raise problems[0]
+        if errors := [e for e in failures.values() if not (self._is_tiled and e.status == 404)]:
+            raise errors[0]
         warnings.extend(map(str, failures.values()))  # QGIS 3.22 does not log them
         if feedback.errors() or block is None:
             raise ServiceError(RENDER_FAILED)
@@ -170,7 +171,7 @@ def image_to_array(image: QImage) -> Array:
 
 @contextmanager
 def forward_cancellation(cancel: Callable[[], None], is_cancelled: CancelCheck) -> Iterator[None]:
-    """Call `cancel` from another thread if the job is cancelled during the block."""
+    """Call `cancel` from another thread if the job is cancelled inside the `with` block."""
     done = threading.Event()
 
     def watch() -> None:
@@ -197,7 +198,7 @@ def _transformed_centres(grid: Grid, to_layer_crs: QgsCoordinateTransform) -> Fl
             point = to_layer_crs.transform(QgsPointXY(x, y))
             transformed[index] = point.x(), point.y()
     transformed = transformed.reshape(len(rows), len(cols), 2)
-    for side in (grid.height, grid.width):  # along one axis, and then the other
+    for side in (grid.height, grid.width):  # interpolate along each axis in turn
         node, offset = np.divmod(np.arange(side), MESH_STEP)
         weight = (offset / MESH_STEP)[:, None, None]
         interpolated = transformed[node] * (1 - weight) + transformed[node + 1] * weight
@@ -206,6 +207,7 @@ def _transformed_centres(grid: Grid, to_layer_crs: QgsCoordinateTransform) -> Fl
 
 
 def _wider_grid(grid: Grid) -> Grid:
+    """Return a zoomed-out grid with the same centre and number of pixels."""
     x_res, _, left, _, y_res, top = grid.transform
     factor = web_collar.CONTEXT_SCALE
     left -= x_res * grid.width * (factor - 1) / 2

@@ -58,6 +58,8 @@ def renderer_for(reference: str, context: QgsProcessingContext) -> QgisRenderer:
 
 
 class QgisRenderer(LayerRenderer):
+    """Draws a stack of layers onto a grid, as the map would."""
+
     def __init__(
         self, info: LayerInfo, layers: Sequence[Any], context: QgsProcessingContext
     ) -> None:
@@ -78,13 +80,13 @@ class QgisRenderer(LayerRenderer):
                 location = f"part of {layer.name} at {centre.x():.8g}, {centre.y():.8g}"
                 try:
                     with logged_warnings() as warnings:
-                        rendered = layer.draw(grid, settings, is_cancelled, warnings)
+                        layer_image = layer.draw(grid, settings, is_cancelled, warnings)
                 except ServiceError as error:
                     raise ServiceError(f"{location} {error}", error.status) from None
                 if warnings and layer.is_online:
-                    warning = f"{location} came incomplete"
+                    warning = f"{location} loaded incompletely"
                 painter.setCompositionMode(layer.blend_mode)
-                painter.drawImage(0, 0, rendered)
+                painter.drawImage(0, 0, layer_image)
         return image_to_array(image), warning
 
     def _settings(self, grid: Grid) -> QgsMapSettings:
@@ -95,7 +97,7 @@ class QgisRenderer(LayerRenderer):
         settings.setOutputDpi(DPI)
         settings.setExtent(QgsRectangle(*grid.bounds))
         settings.setBackgroundColor(QColor(0, 0, 0, 0))
-        settings.setFlags(type(settings.flags())())  # no labels: each block would repeat them
+        settings.setFlags(type(settings.flags())())  # clear all, so map labels are not drawn
         for flag in ANTIALIASING_FLAGS:
             settings.setFlag(flag)
         return settings
@@ -116,8 +118,8 @@ class _LayerCopy:
             self._layer.moveToThread(None)
 
     def is_visible_at(self, scale: float) -> bool:
-        nearest, furthest = self._scales
-        return bool(nearest <= scale < (furthest or np.inf))
+        zoomed_in_limit, zoomed_out_limit = self._scales
+        return bool(zoomed_in_limit <= scale < (zoomed_out_limit or np.inf))
 
     def draw(
         self, grid: Grid, settings: Any, is_cancelled: CancelCheck, warnings: list[str]
@@ -147,20 +149,20 @@ class _QtThreads:
     """
 
     def __init__(self) -> None:
-        self._pool, self._calls, self._lock = QThreadPool(), 0, threading.Lock()
+        self._pool, self._active_calls, self._lock = QThreadPool(), 0, threading.Lock()
         self._pool.setMaxThreadCount(MAX_THREADS)
 
     def call(self, work: Callable[[], Result]) -> Result:
         future: Future[Result] = Future()
         with self._lock:
-            self._calls += 1
+            self._active_calls += 1
             self._pool.start(partial(run_into_future, future, work))
         try:
             return future.result()
         finally:
             with self._lock:
-                self._calls -= 1
-                if not self._calls:
+                self._active_calls -= 1
+                if not self._active_calls:
                     self._pool.waitForDone()
 
 

@@ -1,4 +1,4 @@
-"""Footprint layers: a dataset's are coloured by split, and an archive's by status."""
+"""Adds footprint layers to the map: patches coloured by split, and scenes by status."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -43,7 +43,7 @@ def show_footprints(path: Path, context: QgsProcessingContext) -> None:
 def _warped_source(path: Path, context: QgsProcessingContext) -> str | None:
     """Return a VRT of the footprints in the imagery's CRS, or None if none is needed.
 
-    Footprints are stored in WGS 84, which the map may shift against the imagery.
+    Footprints are stored in WGS 84, so the project's datum shift can offset them from the imagery.
     """
     from ...core import crs
     from ...core.cut.recorded_transform import read_transform

@@ -28,16 +28,18 @@ GAMMA = 1.6
 
 
 class SceneLayer(NamedTuple):
+    """A scene file to add to the map."""
+
     path: Path
     title: str
     bands: list[str]
-    is_indices: bool
+    is_indices: bool  # the bands are spectral indices, such as NDVI
     first_day: str
     last_day: str
 
 
 def scene_layers(archive: Archive, limit: int) -> tuple[list[SceneLayer], int]:
-    """Return the latest scenes, oldest first, and how many there are in all."""
+    """Return the latest `limit` scenes, oldest first, and the total number of scenes."""
     layers = []
     for row in archive.items():
         if not row.get("files"):
@@ -67,25 +69,27 @@ def show_scenes(scenes: Sequence[SceneLayer], context: QgsProcessingContext) -> 
 
 
 def _set_renderer(layer: Any, scene: SceneLayer) -> None:
-    provider, names = layer.dataProvider(), scene.bands
+    provider, band_names = layer.dataProvider(), scene.bands
 
     def stretch(name: str) -> QgsContrastEnhancement:
         reflectance_range = VISIBLE_RANGE if name in TRUE_COLOUR else INFRARED_RANGE
         low, high = INDEX_RANGE if scene.is_indices else reflectance_range
-        enhancement = QgsContrastEnhancement(provider.dataType(names.index(name) + 1))
+        enhancement = QgsContrastEnhancement(provider.dataType(band_names.index(name) + 1))
         enhancement.setMinimumValue(low)
         enhancement.setMaximumValue(high)
         algorithms = QgsContrastEnhancement.ContrastEnhancementAlgorithm
         enhancement.setContrastEnhancementAlgorithm(algorithms.StretchToMinimumMaximum)
         return enhancement
 
-    if len(names) < 3 or scene.is_indices:
+    if len(band_names) < 3 or scene.is_indices:
         grey_renderer = QgsSingleBandGrayRenderer(provider, 1)
-        grey_renderer.setContrastEnhancement(stretch(names[0]))
+        grey_renderer.setContrastEnhancement(stretch(band_names[0]))
         layer.setRenderer(grey_renderer)
     else:
-        red, green, blue = TRUE_COLOUR if set(TRUE_COLOUR) <= set(names) else names[:3]
-        red_band, green_band, blue_band = (names.index(name) + 1 for name in (red, green, blue))
+        red, green, blue = TRUE_COLOUR if set(TRUE_COLOUR) <= set(band_names) else band_names[:3]
+        red_band, green_band, blue_band = (
+            band_names.index(name) + 1 for name in (red, green, blue)
+        )
         renderer = QgsMultiBandColorRenderer(provider, red_band, green_band, blue_band)
         renderer.setRedContrastEnhancement(stretch(red))
         renderer.setGreenContrastEnhancement(stretch(green))
