@@ -65,7 +65,7 @@ def test_setting_is_named_by_parameter_recipe_key_or_dock_field(algorithm, here)
 
 
 def test_empty_result_says_how_to_keep_skipped_lines(algorithm):
-    with pytest.raises(QgsProcessingException, match=r"(?s)with LINE_WIDTH.*ALLOW_EMPTY accepts"):
+    with pytest.raises(QgsProcessingException, match=r"(?s)with LINE_WIDTH.*Set ALLOW_EMPTY"):
         algorithm("segmentation", IMAGERY="rgb.tif", LABELS=ROADS["path"], WITHOUT_WIDTH="skip")
 
 
