@@ -16,7 +16,7 @@ MAX_IMBALANCE = 2  # the ratio of a split's share of a class to its share of the
 
 
 def class_findings(
-    class_map: Mapping[str, int], titles: Mapping[int, str], has_class: Callable[[int], Bools]
+    class_map: Mapping[str, int], class_names: Mapping[int, str], has_class: Callable[[int], Bools]
 ) -> Iterator[Finding]:
     """Report classes with nearly the same name, and classes that are in no patch."""
     for names in similar_names(class_map):
@@ -27,16 +27,19 @@ def class_findings(
             yield Finding(FindingKind.SIMILAR_CLASSES, message, np.flatnonzero(rarest).tolist())
     for class_id in sorted({*class_map.values()} - {0}):
         if not has_class(class_id).any():
-            yield Finding(FindingKind.MISSING_CLASS, f"'{titles[class_id]}' is in no patch.")
+            yield Finding(FindingKind.MISSING_CLASS, f"'{class_names[class_id]}' is in no patch.")
 
 
 def balance_findings(
     classes: Sequence[str], class_counts: Array, split_codes: Array, in_use: Bools
 ) -> Iterator[Finding]:
-    """Report classes that a split lacks, or has far too much or too little of."""
+    """Report classes that a split lacks, or has far too much or too little of.
+
+    `class_counts` has a row per patch and a column per class, in pixels, objects or labels.
+    """
     in_split = {s: split_codes == code for code, s in enumerate(SPLITS) if code in split_codes}
-    count = sum(rows.sum() for rows in in_split.values())
-    shares = {split: rows.sum() / count for split, rows in in_split.items()}
+    patch_count = sum(rows.sum() for rows in in_split.values())
+    shares = {split: rows.sum() / patch_count for split, rows in in_split.items()}
     for name, counts in zip(classes, class_counts.T, strict=True):
         per_split = {s: float(counts[rows].sum(dtype=float)) for s, rows in in_split.items()}
         if not (total := sum(per_split.values())):

@@ -29,7 +29,7 @@ from .images import PatchesByDigest, duplicate_findings, image_findings
 from .leaks import leak_findings
 from .run import NO_SPLITS, Audit, AuditResult
 
-NOT_GEOREFERENCED = "The manifest does not say where its patches lie, so overlaps are not checked."
+NOT_GEOREFERENCED = "The dataset is not georeferenced, so overlaps are not checked."
 
 
 def run_audit(folder: Path, host: Host) -> Audit | CollectionAudit:
@@ -94,7 +94,9 @@ class CollectionAudit(AuditResult):
         rows, grid = slice(offset, offset + len(site.manifest.entries)), site.manifest.grid
         self._split_codes[rows], self._in_use[rows] = dataset.split_codes, dataset.in_use
         for column, class_id in enumerate(self._class_ids):
-            for site_class_id in (n for n, shared in site.class_ids.items() if shared == class_id):
+            for site_class_id in (
+                n for n, common_id in site.class_ids.items() if common_id == class_id
+            ):
                 self._class_counts[rows, column] += dataset.table.class_counts(site_class_id)
         if is_georeferenced := can_have_footprints(site.manifest):
             self._footprints[rows] = footprint_rings(site.manifest)
@@ -124,14 +126,14 @@ class CollectionAudit(AuditResult):
         if not (site.site_split or site.changed_splits):
             return None
         lists = {key: [n for n, split in site.splits.items() if split == key] for key in SPLITS}
-        stored = None if site.site_split else read_split(site.manifest.folder)
-        if not (stored and joint_splits):
+        stored_split = None if site.site_split else read_split(site.manifest.folder)
+        if not (stored_split and joint_splits):
             return Split(lists)
-        split = sync_subsets(replace(stored, lists=lists))
-        for title in filter(FOLD_FOLDER.match, stored.subsets):
-            folder, _, fold_split = title.partition("/")
+        split = sync_subsets(replace(stored_split, lists=lists))
+        for list_name in filter(FOLD_FOLDER.match, stored_split.subsets):
+            folder, _, fold_split = list_name.partition("/")
             fold = joint_splits.fold(site, folder)
-            split.subsets[title] = [name for name in fold if fold[name] == fold_split]
+            split.subsets[list_name] = [name for name in fold if fold[name] == fold_split]
         return split
 
     def _leaks_between_sites(self, host: Host) -> Iterator[Finding]:
@@ -147,7 +149,7 @@ class CollectionAudit(AuditResult):
             if len(site_splits[a] | site_splits[b]) < 2:
                 continue
             overlap = self.collection.overlaps.between(a, b)
-            for kind, what, site_pairs in (
+            for kind, shared_item, site_pairs in (
                 (FindingKind.SHARED_PIXELS, "ground", overlap.ground),
                 (FindingKind.SHARED_OBJECT, "a feature", overlap.features),
             ):
@@ -160,7 +162,9 @@ class CollectionAudit(AuditResult):
                     if not reported & {FindingKind.SHARED_PIXELS, kind}:
                         reported.add(kind)
                         one, other = self._describe(later), self._describe(earlier)
-                        yield Finding(kind, f"{one} shares {what} with {other}.", [later, earlier])
+                        yield Finding(
+                            kind, f"{one} shares {shared_item} with {other}.", [later, earlier]
+                        )
 
     def _collection_findings(self) -> Iterator[Finding]:
         """Yield the findings about splits and classes over the whole collection."""

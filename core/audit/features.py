@@ -23,8 +23,8 @@ CONFLICT_SHARE, NESTED_SHARE, HIDDEN_SHARE = 0.1, 0.9, 0.999
 # Why a feature is in no patch.
 TINY = "covers no pixel's centre"
 OVER_NO_DATA = "lies over missing imagery"
-BARELY_VISIBLE = "is too little visible in every patch, by min_visible or the least size"
-UNCOVERED = "lies where no patch was kept, as over NoData or after a filter"
+BARELY_VISIBLE = "is below min_visible or the minimum size in every patch"
+UNCOVERED = "lies where no patch was kept, for example because of NoData or a filter"
 
 
 def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> Iterator[Finding]:
@@ -49,6 +49,7 @@ def label_findings(dataset: AuditedDataset, host: Host, skipped: list[str]) -> I
 
 
 def _invalid_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterator[Finding]:
+    """Report each invalid source feature once, even if it has several rows."""
     treatment = "repaired" if are_objects else "filled as drawn"
     rows_by_feature = defaultdict[tuple[str, int | None], list[int]](list)
     for row in np.flatnonzero(labels.was_invalid).tolist():
@@ -63,28 +64,27 @@ def _overlapping_features(labels: LabelSnapshot, *, are_objects: bool) -> Iterat
     """Report pairs of features that duplicate, contradict or hide each other."""
     shapes = labels.repaired.copy()
     shapes[~labels.is_label] = None
-    under, over = shapely.STRtree(shapes).query(shapes, "intersects")
-    under, over = under[under < over], over[under < over]
-    intersections, areas = shapely.intersection(shapes[under], shapes[over]), shapely.area(shapes)
+    lower, upper = shapely.STRtree(shapes).query(shapes, "intersects")
+    lower, upper = lower[lower < upper], upper[lower < upper]
+    intersections, areas = shapely.intersection(shapes[lower], shapes[upper]), shapely.area(shapes)
     shared_area = shapely.area(intersections)
-    iou = shared_area / (areas[under] + areas[over] - shared_area)
-    same_class = labels.values[under] == labels.values[over]
+    iou = shared_area / (areas[lower] + areas[upper] - shared_area)
+    same_class = labels.values[lower] == labels.values[upper]
     is_conflict, is_hidden = iou >= CONFLICT_IOU, np.zeros(len(iou), bool)
     if not are_objects:  # in a mask, a pixel belongs to only one of them
-        is_nested = (
-            shared_area >= NESTED_SHARE * areas[over]
-        )  # such as a house, drawn over its yard
-        smaller = np.minimum(areas[under], areas[over])
+        is_nested = shared_area >= NESTED_SHARE * areas[upper]  # such as a house on its yard
+        smaller = np.minimum(areas[lower], areas[upper])
         min_area = np.maximum(smaller * CONFLICT_SHARE, labels.grid.pixel_area)
-        is_conflict |= (shared_area >= min_area) & ~is_nested & (not labels.fingerprints.ranked)
-        is_hidden = ~same_class & ~is_conflict & (shared_area >= HIDDEN_SHARE * areas[under])
+        if not labels.fingerprints.ranked:  # a class priority makes overlaps intentional
+            is_conflict |= (shared_area >= min_area) & ~is_nested
+        is_hidden = ~same_class & ~is_conflict & (shared_area >= HIDDEN_SHARE * areas[lower])
     for kind, is_match, verb in (
         (FindingKind.LOST_FEATURE, is_hidden, "wholly hides"),
         (FindingKind.DUPLICATE_FEATURE, same_class & (iou >= DUPLICATE_IOU), "repeats"),
         (FindingKind.CONFLICTING_FEATURES, ~same_class & is_conflict, "lies over"),
     ):
         for pair in np.flatnonzero(is_match).tolist():
-            message = f"{labels.describe(over[pair])} {verb} {labels.describe(under[pair])}."
+            message = f"{labels.describe(upper[pair])} {verb} {labels.describe(lower[pair])}."
             yield Finding(kind, message, shape=intersections[pair])
 
 
@@ -96,16 +96,17 @@ def _lost_features(dataset: AuditedDataset, labels: LabelSnapshot, host: Host) -
     for patch, row in shapely.STRtree(labels.repaired).query(footprints, "intersects").T.tolist():
         patches_by_feature[row].append(patch)
     patch_objects = [dataset.objects[name] for name in dataset.names] if are_objects else []
-    labelled = {link[0] for objects in patch_objects for link in objects.links}
-    left_out = {link[0] for objects in patch_objects for link in objects.left_out}
+    # An object's link starts with the ID of its feature, which is the snapshot row plus 1.
+    labelled_ids = {link[0] for objects in patch_objects for link in objects.links}
+    omitted_ids = {link[0] for objects in patch_objects for link in objects.left_out}
     if not are_objects:
         to_check = to_check & ~_certainly_burned(dataset, labels, patches_by_feature)
     for row in np.flatnonzero(to_check).tolist():
         host.stop_if_cancelled()
-        if row + 1 in labelled:  # links count rows from 1
+        if row + 1 in labelled_ids:
             continue
         cause: str | None = BARELY_VISIBLE
-        if row + 1 not in left_out:
+        if row + 1 not in omitted_ids:
             cause = _why_not_burned(dataset, labels, row, patches_by_feature[row])
         if cause or are_objects:  # an object that has pixels but no label was too small
             message = f"{labels.describe(row)} {cause or TINY}."
@@ -122,10 +123,10 @@ def _unlabelled_objects(
     in_use = np.flatnonzero(dataset.in_use)
     footprints = dataset.footprints(in_use)
     positions, rows = shapely.STRtree(labels.repaired).query(footprints, "intersects")
-    linked = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
+    labelled_rows = [{link[0] - 1 for link in dataset.objects[n].links} for n in dataset.names]
     pieces = []
     for patch, row in zip(in_use[positions].tolist(), rows.tolist(), strict=True):
-        if labels.is_label[row] and row not in linked[patch]:
+        if labels.is_label[row] and row not in labelled_rows[patch]:
             host.stop_if_cancelled()
             if piece := _visible_part(dataset, labels, row, patch):
                 pieces.append((piece, patch, row))
@@ -165,9 +166,9 @@ def _burned_pixels(
 ) -> Bools:
     """Return the pixels of a window that a feature is burned into."""
     shape = LabelShapes.on_grid(labels.grid, labels.shapes[[row]], np.ones(1, np.uint8))
-    block = dataset.manifest.target.labels
-    blocks = block, block.get("before", {}), block.get("after", {})
-    all_touched = any(settings.get("all_touched") for settings in blocks)
+    label_settings = dataset.manifest.target.labels
+    label_sets = label_settings, label_settings.get("before", {}), label_settings.get("after", {})
+    all_touched = any(settings.get("all_touched") for settings in label_sets)
     return np.asarray(rasterize_windows(shape, [window], 0, all_touched=all_touched)[0] > 0)
 
 

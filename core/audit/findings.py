@@ -74,7 +74,7 @@ def one_per_split_first(patches: Sequence[int], split_codes: Array) -> list[int]
 
 
 class AuditedDataset:
-    """The dataset being audited. Its splits come from the list files, which trainers read."""
+    """The dataset being audited. Splits are read from splits/*.txt, as training code reads them."""
 
     def __init__(self, folder: Path, split: Split | None = None) -> None:
         """`split` replaces the lists on disk, for a site whose collection overrides them."""

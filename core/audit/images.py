@@ -30,9 +30,9 @@ def image_findings(
         if isinstance(result, DatasetError):
             yield Finding(FindingKind.UNREADABLE_PATCH, str(result), [patch])
             continue
-        digest, blank_text = result
-        if blank_text:
-            message = f"{dataset.describe(patch)} {blank_text}."
+        digest, constant_note = result
+        if constant_note:
+            message = f"{dataset.describe(patch)} {constant_note}."
             yield Finding(FindingKind.BLANK_PATCH, message, [patch])
         if digest:
             by_digest.setdefault(digest, []).append(patch)
@@ -57,7 +57,7 @@ def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, 
     """
     manifest, entry = dataset.manifest, dataset.manifest.entries[patch]
     try:
-        images, digest, blanks = read_images(manifest, entry), hashlib.sha256(), []
+        images, digest, constant_notes = read_images(manifest, entry), hashlib.sha256(), []
     except DatasetError as error:
         return error
     for name, values in images.items():
@@ -68,5 +68,7 @@ def _inspect_pixels(dataset: AuditedDataset, patch: int) -> tuple[bytes | None, 
         if ((pixels == first_pixel) | (np.isnan(pixels) & np.isnan(first_pixel))).all():
             where = f" of '{name}'" if len(images) > 1 else ""
             value = join_names((f"{number:g}" for number in first_pixel.ravel()), 4)
-            blanks.append(f"has the one value {value} in every pixel{where}")
-    return None if len(blanks) == len(images) else digest.digest(), " and ".join(blanks)
+            constant_notes.append(f"has the one value {value} in every pixel{where}")
+    return None if len(constant_notes) == len(images) else digest.digest(), " and ".join(
+        constant_notes
+    )

@@ -21,12 +21,12 @@ class LabelSnapshot:
 
     def __init__(self, manifest: Manifest, grid: Grid, key: str) -> None:
         self._manifest, self.grid = manifest, grid
-        recorded = manifest.extension.fingerprints
-        self.fingerprints = recorded.labels[key]
+        fingerprints = manifest.extension.fingerprints
+        self.fingerprints = fingerprints.labels[key]
         is_continuous = manifest.target.dtype == "float32"
         columns = ("value", "value") if is_continuous else ("class_id", "class")
-        wkb, cells = self._read(key, *columns, "layer", "source_id", "invalid")
-        values, self._titles, self._layers, self._ids, invalid = cells
+        wkb, attributes = self._read(key, *columns, "layer", "source_id", "invalid")
+        values, self._class_names, self._layers, self._ids, invalid = attributes
         if geometry.digest(wkb, values) != self.fingerprints.features:
             raise DatasetError(f"{SNAPSHOT_FOLDER}/{key}.gpkg is missing or has been changed")
         self.shapes = geometry.from_wkb(wkb)
@@ -35,7 +35,7 @@ class LabelSnapshot:
         self.is_label: Bools = ~np.isnan(self.values) & (is_continuous | (self.values != 0))
         # Features outside the area or the annotated area were left out on purpose.
         annotated = self.fingerprints.annotated
-        self.is_in_area = self._intersecting("area", recorded.area_crs)
+        self.is_in_area = self._intersecting("area", fingerprints.area_crs)
         if annotated:
             self.is_in_area &= self._intersecting(f"{key}_annotated", annotated[1])
 
@@ -45,8 +45,8 @@ class LabelSnapshot:
 
     def describe(self, row: int) -> str:
         feature = "unsaved feature" if self._ids[row] is None else f"feature {self._ids[row]}"
-        title = self._titles[row]
-        text = f"{title:g}" if type(title) is float else title
+        class_name = self._class_names[row]
+        text = f"{class_name:g}" if type(class_name) is float else class_name
         return f"{self._layers[row]} {feature} ({text})"
 
     def _read(self, name: str, *columns: str) -> tuple[list[bytes], list[list[Any]]]:

@@ -24,8 +24,8 @@ def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
     yield from _list_findings(dataset, split)
     index_of = {name: patch for patch, name in enumerate(dataset.names)}
     members = {
-        title: np.array(sorted({index_of[name] for name in names if name in index_of}), int)
-        for title, names in split.all_lists.items()
+        list_name: np.array(sorted({index_of[name] for name in names if name in index_of}), int)
+        for list_name, names in split.all_lists.items()
     }
     pairs = _independent_pairs(split, members)
     gap = split.record.get(EXTENSION_KEY, {}).get("gap", 0)
@@ -39,23 +39,24 @@ def leak_findings(dataset: AuditedDataset) -> Iterator[Finding]:
     yield from _shared_objects(dataset, dataset.split_codes, SPLITS)
     for fold in (pair for pair in pairs if pair[1] not in SPLITS):
         split_codes = np.full(len(dataset.names), NO_SPLIT)
-        split_codes[members[fold[0]]], split_codes[members[fold[1]]] = 0, 1
+        for code, list_name in enumerate(fold):
+            split_codes[members[list_name]] = code
         yield from _shared_objects(dataset, split_codes, fold)
 
 
 def _independent_pairs(split: Split, members: dict[str, Array]) -> list[tuple[str, str]]:
     """Return the pairs of lists to compare: the splits, and the folds and labelled subsets."""
     pairs = list(combinations(SPLITS, 2))
-    for title in split.subsets:
-        parents = allowed_splits(title)
+    for list_name in split.subsets:
+        parents = allowed_splits(list_name)
         others = [name for name in SPLITS if name not in parents]
         # A subset that stays within its parent splits is covered by their checks.
-        allowed = np.concatenate([members[name] for name in parents])
-        allowed = np.setdiff1d(allowed, np.concatenate([members[name] for name in others]))
-        if np.setdiff1d(members[title], allowed).size:
-            pairs += [(title, name) for name in others]
-        if title.endswith("/train") and (val := title.replace("/train", "/val")) in members:
-            pairs.append((title, val))
+        in_parents = np.concatenate([members[name] for name in parents])
+        allowed = np.setdiff1d(in_parents, np.concatenate([members[name] for name in others]))
+        if np.setdiff1d(members[list_name], allowed).size:
+            pairs += [(list_name, name) for name in others]
+        if list_name.endswith("/train") and (val := list_name.replace("/train", "/val")) in members:
+            pairs.append((list_name, val))
     return pairs
 
 
@@ -77,31 +78,31 @@ def distances_to_train(dataset: AuditedDataset) -> dict[int, float]:
 def _list_findings(dataset: AuditedDataset, split: Split) -> Iterator[Finding]:
     """Report unknown patch names and empty splits."""
     patch_names, settings = set(dataset.names), split.record.get("settings", {})
-    for title, names in split.all_lists.items():
+    for list_name, names in split.all_lists.items():
         if unknown := [name for name in names if name not in patch_names]:
-            message = f"splits/{title}.txt names {join_names(unknown, 5)}."
+            message = f"splits/{list_name}.txt names {join_names(unknown, 5)}."
             yield Finding(FindingKind.UNKNOWN_PATCH, message)
-    for title, names in split.lists.items():
-        if not names and settings.get(f"{title}_ratio", True):
-            yield Finding(FindingKind.EMPTY_SPLIT, f"The {title} split has no patch.")
+    for list_name, names in split.lists.items():
+        if not names and settings.get(f"{list_name}_ratio", True):
+            yield Finding(FindingKind.EMPTY_SPLIT, f"The {list_name} split has no patch.")
 
 
 def _distance_findings(
     dataset: AuditedDataset, lists: dict[str, Array], gap: float
 ) -> Iterator[Finding]:
     """Report the patches of the first list that overlap the second, or lie within the gap."""
-    (title, patches), (other_title, others) = lists.items()
+    (list_name, patches), (other_list, others) = lists.items()
     no_gap, with_gap = Spacing(dataset.split_inputs), Spacing(dataset.split_inputs, gap)
     inset = Spacing(dataset.split_inputs, inset=0.25)  # so that a shared edge is not an overlap
     overlaps, names = no_gap.within_gap(patches, others), dataset.names
     for patch, other, _ in _with_nearest(inset, patches[overlaps], others):
-        message = f"{names[patch]} ({title}) shares pixels with {names[other]} ({other_title})."
+        message = f"{names[patch]} ({list_name}) shares pixels with {names[other]} ({other_list})."
         yield Finding(FindingKind.SHARED_PIXELS, message, [patch, other])
     is_near = with_gap.within_gap(patches, others) & ~overlaps
     for patch, other, metres in _with_nearest(with_gap, patches[is_near], others):
         message = (
-            f"{names[patch]} ({title}) lies {metres:,.1f} m from {names[other]} "
-            f"({other_title}), and the gap is {gap:g} m."
+            f"{names[patch]} ({list_name}) lies {metres:,.1f} m from {names[other]} "
+            f"({other_list}), and the gap is {gap:g} m."
         )
         yield Finding(FindingKind.INSIDE_GAP, message, [patch, other])
 
@@ -115,7 +116,7 @@ def _with_nearest(spacing: Spacing, patches: Array, others: Array) -> list[tuple
 
 
 def _shared_objects(
-    dataset: AuditedDataset, split_codes: Array, titles: Sequence[str]
+    dataset: AuditedDataset, split_codes: Array, list_names: Sequence[str]
 ) -> Iterator[Finding]:
     """Report features that are visible in more than one list.
 
@@ -123,7 +124,7 @@ def _shared_objects(
     """
     pairs, features = dataset.split_inputs.objects
     patches, feature_ids = pairs[split_codes[pairs[:, 0]] != NO_SPLIT].T
-    in_list = np.zeros((feature_ids.max(initial=0) + 1, len(titles)), bool)
+    in_list = np.zeros((feature_ids.max(initial=0) + 1, len(list_names)), bool)
     in_list[feature_ids, split_codes[patches]] = True
     is_shared = in_list.sum(axis=1)[feature_ids] > 1
     patches_by_feature = defaultdict(list)
@@ -134,5 +135,7 @@ def _shared_objects(
     subject = "A feature" if features else "An object, judged by its cut-off boxes,"
     for in_patches, shape in zip(map(sorted, patches_by_feature.values()), shapes, strict=True):
         ordered = one_per_split_first(in_patches, split_codes)
-        where = join_names((f"{dataset.names[n]} ({titles[split_codes[n]]})" for n in ordered), 4)
+        where = join_names(
+            (f"{dataset.names[n]} ({list_names[split_codes[n]]})" for n in ordered), 4
+        )
         yield Finding(FindingKind.SHARED_OBJECT, f"{subject} shows in {where}.", in_patches, shape)

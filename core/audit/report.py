@@ -35,10 +35,10 @@ CLASS_WIDE_KINDS = (
     FindingKind.SIMILAR_CLASSES,
 )
 
-MAP_SIDE, MARK_RADIUS = 1000, 7
-MIN_CAPTIONED_SHARE = 0.07  # a narrower part of a bar has no room for its percentage
+MAP_SIDE, MARKER_RADIUS = 1000, 7
+MIN_CAPTIONED_SHARE = 0.07  # a narrower segment of a bar has no room for its percentage
 
-Sample = tuple[Thumbnails, int, list[str]]  # a patch to draw, and the words of its caption
+Sample = tuple[Thumbnails, int, list[str]]  # the renderer, a patch index and the caption's parts
 
 
 def write_report(audit: Audit | CollectionAudit, path: Path, host: Host) -> None:
@@ -97,10 +97,14 @@ def _findings_html(audit: AuditResult) -> Iterator[str]:
 
 def _splits_html(audit: Audit) -> Iterator[str]:
     table, inputs = audit.dataset.table, audit.dataset.split_inputs
-    marks = audit.shapes()[[finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]]
-    ring_legend = '<span class="key"><i class="ring"></i>a finding</span>' if len(marks) else ""
+    finding_shapes = audit.shapes()[
+        [finding.kind not in CLASS_WIDE_KINDS for finding in audit.findings]
+    ]
+    ring_legend = (
+        '<span class="key"><i class="ring"></i>a finding</span>' if len(finding_shapes) else ""
+    )
     yield f"<p>{_status_legend(_status_counts(table))}{ring_legend}</p>"
-    yield _split_map(table, marks)
+    yield _split_map(table, finding_shapes)
     if text := audit.distance_text():
         patch_metres = inputs.patch_size * inputs.pixel_metres().max()
         rows = _histogram(list(audit.distances.values()), patch_metres)
@@ -126,15 +130,15 @@ def _samples(table: PatchTable, thumbnails: Thumbnails) -> Iterator[Sample]:
     most_labelled = [int(rows[table.label_shares[rows].argmax()]) for rows in by_class if len(rows)]
     evenly_spread = in_use[spread_order(len(in_use))[:MAX_SAMPLES]]
     for patch in list(dict.fromkeys([*most_labelled, *evenly_spread.tolist()]))[:MAX_SAMPLES]:
-        words = [table.names[patch].partition(".")[0], table.status(patch)]
-        words += table.class_names(patch) if table.task.has_patch_labels else []
-        yield thumbnails, patch, words
+        caption_parts = [table.names[patch].partition(".")[0], table.status(patch)]
+        caption_parts += table.class_names(patch) if table.task.has_patch_labels else []
+        yield thumbnails, patch, caption_parts
 
 
 def _gallery(samples: Iterable[Sample]) -> Iterator[str]:
     figures = []
-    for thumbnails, patch, words in samples:
-        caption = f"<figcaption>{escape(', '.join(filter(None, words)))}</figcaption>"
+    for thumbnails, patch, caption_parts in samples:
+        caption = f"<figcaption>{escape(', '.join(filter(None, caption_parts)))}</figcaption>"
         with suppress(DatasetError):  # already reported as a finding
             source = data_uri(thumbnails.draw(patch, SAMPLE_SIDE))
             figures.append(f'<figure><img src="{source}" alt="">{caption}</figure>')
@@ -218,10 +222,10 @@ def _status_legend(counts: Counter[str]) -> str:
     )
 
 
-def _split_map(table: PatchTable, marks: Array) -> str:
-    """Return an SVG map of the patches by status, with a ring on each geometry in `marks`.
+def _split_map(table: PatchTable, finding_shapes: Array) -> str:
+    """Return an SVG map of the patches by status, with a circle on each finding.
 
-    `marks` are in the dataset's CRS. North is up.
+    `finding_shapes` are in the dataset's CRS. North is up.
     """
     rings = table.footprints()[:, :4]
     if not len(rings):
@@ -233,17 +237,17 @@ def _split_map(table: PatchTable, marks: Array) -> str:
         return np.asarray(((xy - (low[0], high[1])) * (scale, -scale)).round(2))
 
     parts, statuses = [], table.statuses
-    outline = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) * scale / 20, 1)
+    stroke_width = min(float(np.hypot(*(rings[0, 1] - rings[0, 0]))) * scale / 20, 1)
     for status, colour in STATUS_COLOURS.items():
         corners = to_svg(rings[statuses == status]).reshape(-1, 8).tolist()
         if path := "".join("M{:g} {:g} {:g} {:g} {:g} {:g} {:g} {:g}z".format(*c) for c in corners):
             parts.append(
-                f'<path fill="{_css_colour(colour)}" stroke-width="{outline:.2f}" d="{path}"/>'
+                f'<path fill="{_css_colour(colour)}" stroke-width="{stroke_width:.2f}" d="{path}"/>'
             )
-    points = shapely.get_coordinates(shapely.point_on_surface(marks))
-    parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARK_RADIUS}"/>' for x, y in to_svg(points)]
-    width, height = (high - low) * scale + 2 * MARK_RADIUS
-    box = f"{-MARK_RADIUS} {-MARK_RADIUS} {width:.0f} {height:.0f}"
+    points = shapely.get_coordinates(shapely.point_on_surface(finding_shapes))
+    parts += [f'<circle cx="{x:g}" cy="{y:g}" r="{MARKER_RADIUS}"/>' for x, y in to_svg(points)]
+    width, height = (high - low) * scale + 2 * MARKER_RADIUS
+    box = f"{-MARKER_RADIUS} {-MARKER_RADIUS} {width:.0f} {height:.0f}"
     return f'<svg viewBox="{box}" role="img" aria-label="Map of the splits">{"".join(parts)}</svg>'
 
 

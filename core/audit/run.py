@@ -45,7 +45,7 @@ class AuditResult(ABC):
         """Return the outlines of patches, in `crs`."""
 
     def record(self, findings: Iterable[Finding]) -> None:
-        """Run through the findings, and set `counts` and `findings`."""
+        """Count all findings in `counts`, and keep the first of each kind in `findings`."""
         counts, recorded = Counter[FindingKind](), []
         for finding in findings:
             counts[finding.kind] += 1
@@ -94,6 +94,7 @@ class AuditResult(ABC):
         )
 
     def distance_text(self) -> str | None:
+        """Return a note on how far the test patches are from the train patches."""
         if not (metres := sorted(self.distances.values())):
             return None
         return (
@@ -156,7 +157,7 @@ class AuditResult(ABC):
 
     def write_layer(self, path: Path) -> None:
         if self.crs is None:
-            raise DatasetError("The manifest does not say where its patches lie.")
+            raise DatasetError("The dataset is not georeferenced, so its findings have no layer.")
         rows = [(*head, " ".join(names)) for *head, names in map(self.field_values, self.findings)]
         columns: dict[str, Column] = {
             name: ("TEXT", [row[index] for row in rows]) for index, name in enumerate(FIELDS)

@@ -73,7 +73,7 @@ class Collection:
     ) -> Collection:
         """Check that the sites are compatible, and give them common class IDs and splits.
 
-        Classes that `listing` already numbers keep their IDs.
+        Classes that `listing` (collection.json) already numbers keep their IDs.
         """
         is_current_format = listing.format == COLLECTION_FORMAT
         by_name = {site.name: m for site, m in zip(listing.sites, manifests, strict=True)}
@@ -91,7 +91,7 @@ class Collection:
         sites = []
         for entry, manifest, table in zip(listing.sites, manifests, class_tables, strict=True):
             class_ids = {n: find_id(name, ids) or BACKGROUND for n, name in table.items()}
-            if BACKGROUND in class_ids:  # stays 0, even if another site has a class of its name
+            if BACKGROUND in class_ids:  # stays 0, even if another site has a class so named
                 class_ids[BACKGROUND] = BACKGROUND
             if manifest.ignore_index is not None and ignore_index is not None:
                 class_ids[manifest.ignore_index] = ignore_index
@@ -152,24 +152,26 @@ class Collection:
         """Return one site's patches in a list such as `train` or `fold_0/val`."""
         manifest, (subfolder, _, list_name) = site.manifest, split.partition("/")
         with site.named_errors():
-            listed = split_entries(manifest, ALL_PATCHES if site.site_split else split)
+            listed_entries = split_entries(manifest, ALL_PATCHES if site.site_split else split)
         allowed = allowed_splits(split)
         if allowed == SPLITS:  # all patches, or a list that the user added
-            return list(map(site.patch, listed))
+            return list(map(site.patch, listed_entries))
         if allowed == FOLD_LISTS and self.joint_splits:
-            split_of, allowed = self.joint_splits.fold(site, subfolder), (list_name,)
+            split_by_name, allowed = self.joint_splits.fold(site, subfolder), (list_name,)
         elif site.site_split or site.changed_splits:
-            split_of = site.splits
+            split_by_name = site.splits
         else:
-            return list(map(site.patch, listed))
+            return list(map(site.patch, listed_entries))
         # Patches moved here from another split come last, and count as unlabelled.
-        entries = {manifest.name(entry): entry for entry in listed}
+        entries = {manifest.name(entry): entry for entry in listed_entries}
         if list_name == "unlabeled":
-            moved = site.changed_splits
-            entries |= {name: e for e in manifest.entries if (name := manifest.name(e)) in moved}
+            moved_names = site.changed_splits
+            entries |= {
+                name: e for e in manifest.entries if (name := manifest.name(e)) in moved_names
+            }
         elif list_name != "labeled":
             entries |= dict(zip(manifest.names(), manifest.entries, strict=True))
-        return [site.patch(e) for name, e in entries.items() if split_of.get(name) in allowed]
+        return [site.patch(e) for name, e in entries.items() if split_by_name.get(name) in allowed]
 
     def class_balance(self, patches: Sequence[SitePatch]) -> dict[str, dict[str, Any]]:
         """Return the task's per-class tables for some patches. The first table has the counts."""
@@ -193,9 +195,9 @@ class SilentHost(Host):
 
 def load_manifests(folder: Path, sites: Sequence[SiteEntry], host: Host) -> list[Manifest]:
     """Load the manifest of each site, or raise one error that names all unusable sites."""
-    if missing := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
+    if missing_sites := [f"{s.name} ({s.path})" for s in sites if not s.folder(folder).is_dir()]:
         raise DatasetError(
-            f"{folder} refers to missing sites: {join_names(missing, 10)}. Move them with "
+            f"{folder} refers to missing sites: {join_names(missing_sites, 10)}. Move them with "
             f"the collection, correct their paths in {COLLECTION_NAME}, or take them out with "
             + REMOVE_SITES
         )

@@ -28,13 +28,13 @@ def shared_properties(manifest: Manifest) -> dict[str, str]:
     if manifest.options.get("mode") == "multi":
         task += " with several labels"
     sources, size = manifest.sources, manifest.patch_size
-    stack = ""
+    stack_text = ""
     if manifest.writer.stack_sources:  # an npy stack has an extra axis
-        stack = " in an npy stack" if manifest.writer.image_format == "npy" else " stacked"
+        stack_text = " in an npy stack" if manifest.writer.image_format == "npy" else " stacked"
     return {
         "task": task,
         "patch size": str(size or "unknown"),
-        "sources": join_names(source.name for source in sources) + stack,
+        "sources": join_names(source.name for source in sources) + stack_text,
         "number of bands": join_names(len(source.bands) or "?" for source in sources),
         "data type": join_names(source.dtype or "?" for source in sources),
     }
@@ -80,8 +80,8 @@ def compatibility_warnings(sites: Sequence[Site]) -> Iterator[str]:
     }
     by_size = sorted(pixel_sizes, key=pixel_sizes.__getitem__)
     if by_size and pixel_sizes[by_size[-1]] > MAX_PIXEL_SIZE_RATIO * pixel_sizes[by_size[0]]:
-        extremes = (f"{pixel_sizes[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
-        yield f"The pixels range from {' to '.join(extremes)}. They are not resampled."
+        size_texts = (f"{pixel_sizes[name]:.3g} m in {name}" for name in (by_size[0], by_size[-1]))
+        yield f"The pixels range from {' to '.join(size_texts)}. They are not resampled."
     for names in map(sorted, similar_names(sites[0].target.class_map)):
         yield f"{' and '.join(map(repr, names))} are separate classes, since their names differ."
 
@@ -133,7 +133,7 @@ def assign_class_ids(
 
 
 def shared_ignore_index(class_ids: Mapping[str, int], manifests: Sequence[Manifest]) -> int | None:
-    """Return the first ignore index of any site or, if a class has that ID, the highest free ID."""
+    """Return the first site's ignore index that is set, or a free ID if a class uses that one."""
     first_index = next((m.ignore_index for m in manifests if m.ignore_index is not None), None)
     if first_index not in class_ids.values():
         return first_index
@@ -144,8 +144,8 @@ def require_same_values(manifests: Mapping[str, Manifest]) -> None:
     """Raise a DatasetError if the sites differ in stretch, scale or offset."""
     for source in (source.name for source in next(iter(manifests.values())).sources):
         notes = {name: manifest.source_notes(source) for name, manifest in manifests.items()}
-        scaled = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
-        if lines := _difference_lines(scaled, _scale_text):
+        with_scale = {name: n for name, n in notes.items() if _records_scale(manifests[name], n)}
+        if lines := _difference_lines(with_scale, _scale_text):
             raise DatasetError(
                 f"These sites store '{source}' with different scales or offsets, so a value means "
                 f"different things in them:{lines}\nConvert their imagery to one unit, as with "
@@ -196,6 +196,7 @@ def _scale_text(notes: Mapping[str, Any]) -> str:
 
 
 def _widest_stretch(notes: Mapping[str, Any]) -> str:
+    """Return, as YAML, the stretch limits that span those of all sites."""
     stretches = [site_notes["stretch"] for site_notes in notes.values()]
     low = np.min(np.broadcast_arrays(*(limits["min"] for limits in stretches)), axis=0)
     high = np.max(np.broadcast_arrays(*(limits["max"] for limits in stretches)), axis=0)

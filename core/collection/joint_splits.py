@@ -28,9 +28,9 @@ class JointSplits:
     disagree. So adding a site changes no other site, and a second date of an area keeps most of its
     patches.
 
-    Sites assigned to a split as a whole count as the earliest, test before val before train. They
-    can only lose patches, as can a site that was split by hand. A patch that was moved in review
-    stays where it is.
+    Sites assigned to a split as a whole are processed first, in the order test, val, train. In
+    those sites and in manually split ones, a conflicting patch is dropped rather than moved. A
+    patch that was moved in review keeps its split.
     """
 
     def __init__(self, sites: Sequence[Site], overlaps: SiteOverlaps) -> None:
@@ -43,7 +43,7 @@ class JointSplits:
     def fold(self, site: Site, folder: str) -> SplitByName:
         """Return `train` or `val` for each of a site's patches in one cross-validation fold."""
         if folder not in self._folds:
-            folds = [self._own_fold(each, folder) for each in self._sites]
+            folds = [self._own_fold(other, folder) for other in self._sites]
             self._folds[folder] = self._reconcile(folds, [()] * len(folds))
         return self._folds[folder][site.name]
 
@@ -66,8 +66,8 @@ class JointSplits:
         """Return one site's fold as it is stored, limited to its patches in train or val."""
         splits, path = self.site_splits(site), site.manifest.folder
         with site.named_errors():
-            lists = {kind: read_list(path, f"{folder}/{kind}") or [] for kind in FOLD_LISTS}
-        return {n: kind for kind, names in lists.items() for n in names if splits.get(n) in lists}
+            lists = {split: read_list(path, f"{folder}/{split}") or [] for split in FOLD_LISTS}
+        return {n: split for split, names in lists.items() for n in names if splits.get(n) in lists}
 
     def _reconcile(
         self, splits: Sequence[SplitByName], fixed: Sequence[Collection[str]]
@@ -97,14 +97,16 @@ class JointSplits:
 
     def _inherited_splits(self, index: int, current: Array, earlier: Mapping[int, Array]) -> Array:
         """Return the split index that the earlier sites impose on each patch of a site."""
-        touches = np.zeros((len(current), len(SPLITS)), bool)
+        overlaps_split = np.zeros((len(current), len(SPLITS)), bool)
         for other, other_splits in earlier.items():
             if (current != NO_SPLIT).any() and (other_splits != NO_SPLIT).any():
                 pairs = self._overlaps.between(index, other).pairs
                 pairs = pairs[other_splits[pairs[:, 1]] != NO_SPLIT]
-                touches[pairs[:, 0], other_splits[pairs[:, 1]]] = True
-        counts = touches.sum(axis=1) * (current != NO_SPLIT)
-        return np.select([counts == 0, counts == 1], [current, touches.argmax(axis=1)], NO_SPLIT)
+                overlaps_split[pairs[:, 0], other_splits[pairs[:, 1]]] = True
+        counts = np.where(current == NO_SPLIT, 0, overlaps_split.sum(axis=1))
+        return np.select(
+            [counts == 0, counts == 1], [current, overlaps_split.argmax(axis=1)], NO_SPLIT
+        )
 
     def _drop_conflicts(self, index: int, current: Array, proposed: Array) -> Array:
         """Return `proposed`, with NO_SPLIT for the patches that cannot move within their site."""

@@ -114,8 +114,8 @@ class SiteOverlaps:
         if len(self._manifests) < 2:
             return []
         sites, pairs = list(self._footprints), []
-        centres = np.array([each.centre for each in self._footprints.values()])
-        radii = np.array([each.radius + each.feature_radius for each in self._footprints.values()])
+        centres = np.array([site.centre for site in self._footprints.values()])
+        radii = np.array([site.radius + site.feature_radius for site in self._footprints.values()])
         for index, site in enumerate(sites):
             distances = np.linalg.norm(centres[:index] - centres[index], axis=1)
             is_near = distances <= radii[:index] + radii[index]
@@ -134,7 +134,7 @@ class SiteOverlaps:
         return self._overlaps[first, second]
 
     def split_inputs(self, site: int) -> SplitInputs:
-        """Return where a site's patches lie and which features they show, without its classes."""
+        """Return a site's patch positions and visible features, without class counts."""
         if site not in self._split_inputs:
             manifest = self._manifests[site]
             positions = patch_positions(manifest)
@@ -163,9 +163,9 @@ class SiteOverlaps:
         # Join the two tables of (patch, feature) on the feature.
         order = np.argsort(feature_ids)
         first = np.searchsorted(feature_ids[order], crossing_ids[crossing])
-        counts = np.searchsorted(feature_ids[order], crossing_ids[crossing], "right") - first
+        counts = np.searchsorted(feature_ids[order], crossing_ids[crossing], "right") - starts
         return np.column_stack(
-            [patches[order[concat_ranges(first, counts)]], np.repeat(other_patches, counts)]
+            [patches[order[concat_ranges(starts, counts)]], np.repeat(other_patches, counts)]
         )
 
 

@@ -40,7 +40,7 @@ class Site:
     class_ids: Mapping[int, int]  # from the site's IDs to the collection's, ignore index included
     target: TargetRecord  # the manifest's target block, with the collection's classes
     site_split: str | None = None  # set if the whole site is assigned to one split
-    joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # resolves overlaps with others
+    joint_splits: Callable[[Site], Mapping[str, str]] | None = None  # the reconciled splits
 
     @property
     def task(self) -> type[Task]:
@@ -115,7 +115,7 @@ class Site:
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
-        """Prefix errors with the site's name, since every site has a patch_0000000."""
+        """Prefix errors with the site's name, since patch names repeat between sites."""
         try:
             yield
         except DatasetError as error:
@@ -148,7 +148,7 @@ class Site:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class SitePatch:
-    """A patch of a site. `manifest` and `entry` are as stored; the rest has common class IDs."""
+    """A patch of a site. Only `manifest` and `entry` keep the site's own class IDs."""
 
     name: str  # unique in the collection; it has the image file's extension
     split: str | None

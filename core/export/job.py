@@ -33,7 +33,7 @@ ONLY_UNDER_FEATURES = (
     "area, or with a label raster that has a value for background. Or choose a "
     "format that keeps the masks, such as webdataset."
 )
-MADE_BY_0_1 = (
+LEGACY_WARNING = (
     "Patchmill 0.1 made this dataset, so its own labels and splits follow the rules of that "
     "release. An update applies the current rules."
 )
@@ -57,20 +57,22 @@ class Export:
         self._losses: Counter[str] = Counter()
         self._site_shapes = lru_cache(CACHED_SITES)(SiteShapes)
 
-        in_use, manifests = collection.patches(), collection.manifests
+        active_patches, manifests = collection.patches(), collection.manifests
         has_lists = any(_has_split_list(site, name) for site in collection.sites for name in SPLITS)
         self.is_split = collection.is_split or has_lists
-        lists = {ALL_PATCHES: in_use}
+        lists = {ALL_PATCHES: active_patches}
         if self.is_split:
             lists = {name: _patches_in_split(collection, name) for name in SPLITS}
-        in_lists = list(chain.from_iterable(lists.values()))
-        if not in_lists:
+        listed_patches = list(chain.from_iterable(lists.values()))
+        if not listed_patches:
             raise DatasetError(f"{collection.folder} holds no patch that is in use.")
-        self.rejected_count = sum(len(manifest.entries) for manifest in manifests) - len(in_use)
-        self.unassigned_count = len(in_use) - len(in_lists)
+        self.rejected_count = sum(len(manifest.entries) for manifest in manifests) - len(
+            active_patches
+        )
+        self.unassigned_count = len(active_patches) - len(listed_patches)
         # Manifests of version 1 record no patch size.
-        self.patch_size = manifests[0].patch_size or _image_size(in_use[0])
-        self.views = self._site_views(in_lists, blank_unknown=blank_unknown)
+        self.patch_size = manifests[0].patch_size or _image_size(active_patches[0])
+        self.views = self._site_views(listed_patches, blank_unknown=blank_unknown)
 
         splits = {name: self._drop_unknown_patches(patches) for name, patches in lists.items()}
         # The non-empty splits, each in the order of its list. An unsplit dataset has only "all".
@@ -78,7 +80,7 @@ class Export:
         self.patches = list(chain.from_iterable(self.splits.values()))
         if not self.patches:
             raise DatasetError(f"Every pixel of the patches in {collection.folder} is ignored.")
-        # This includes classes that occur only in the masks, as a label raster's can.
+        # This includes unnamed classes that occur only in the masks, such as from a label raster.
         self.classes = site_classes(manifests[0]) if collection.is_single else collection.classes
         self.object_classes = {n: name for n, name in self.classes.items() if n != BACKGROUND}
         self._check_class_ids()
@@ -93,14 +95,14 @@ class Export:
         with self._lock:
             self._warnings.add(text)
 
-    def count_loss(self, what: str, count: int = 1) -> None:
-        """Count data that the export drops or alters. It is shown as the warning `what: total`."""
+    def count_loss(self, description: str, count: int = 1) -> None:
+        """Count dropped or altered data, to be shown as the warning `description: total`."""
         with self._lock:
-            self._losses[what] += count
+            self._losses[description] += count
 
     @property
     def warnings(self) -> list[str]:
-        counts = (f"{what}: {n:,}" for what, n in sorted(self._losses.items()) if n)
+        counts = (f"{description}: {n:,}" for description, n in sorted(self._losses.items()) if n)
         caveats = (
             text if self.collection.is_single else f"In {join_names(sorted(sites), 5)}: {text}"
             for text, sites in sorted(self._sites_by_caveat.items())
@@ -176,7 +178,7 @@ class Export:
                     raise DatasetError(ONLY_UNDER_FEATURES)
             views[site] = view
             if site.manifest.is_legacy and site.manifest.target:
-                self._sites_by_caveat.setdefault(MADE_BY_0_1, set()).add(site.name)
+                self._sites_by_caveat.setdefault(LEGACY_WARNING, set()).add(site.name)
         return views
 
     def _drop_unknown_patches(self, site_patches: list[SitePatch]) -> list[ExportPatch]:

@@ -1,4 +1,4 @@
-"""Class names for formats that cannot hold every character."""
+"""Sanitise class names for formats that forbid some characters."""
 
 import re
 from collections.abc import Mapping
@@ -23,17 +23,19 @@ def safe_class_names(
 
     The results are unique even on a case-insensitive file system.
     """
-    safe = {
+    safe_names = {
         key: re.sub(forbidden, replacement, name[:MAX_NAME_LENGTH]) or replacement
         for key, name in names.items()
     }
     used_names: set[str] = set()
-    for key in sorted(names, key=lambda key: safe[key] != names[key]):  # unchanged names first
-        base, number = safe[key], 1
-        while safe[key].casefold() in used_names:
+    for key in sorted(
+        names, key=lambda key: safe_names[key] != names[key]
+    ):  # unchanged names first
+        base, number = safe_names[key], 1
+        while safe_names[key].casefold() in used_names:
             number += 1
-            safe[key] = f"{base}{replacement}{number}"
-        used_names.add(safe[key].casefold())
-        if safe[key] != names[key]:
-            export.warn(f"The class {names[key]!r} is written {safe[key]!r}.")
-    return safe
+            safe_names[key] = f"{base}{replacement}{number}"
+        used_names.add(safe_names[key].casefold())
+        if safe_names[key] != names[key]:
+            export.warn(f"The class {names[key]!r} is written {safe_names[key]!r}.")
+    return safe_names

@@ -22,8 +22,8 @@ def polygon_shapes(export: Export, patch: ExportPatch) -> list[Shape]:
     export.count_loss(BLANKED, bool(ignored_pixels))
     # With all_touched, a feature that only touches a patch can have pixels in it.
     with_area = [shape for shape in shapes if shape.polygon.area > 0]
-    dropped = len(shapes) - len(with_area)
-    export.count_loss("Objects left out for having no area in their patch", dropped)
+    dropped_count = len(shapes) - len(with_area)
+    export.count_loss("Objects left out for having no area in their patch", dropped_count)
     return with_area
 
 

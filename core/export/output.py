@@ -1,6 +1,6 @@
 """Write an export atomically, replacing nothing but an unmodified earlier export.
 
-Each export holds a receipt with the checksums of its files, which shows whether they were edited.
+Each export contains a "receipt": a file of checksums, which reveals later edits.
 """
 
 import errno
@@ -22,7 +22,7 @@ from ..parallel.threads import map_with_progress
 HEADING = "# Patchmill export: "  # the receipt's first line; `sha256sum -c` reads the rest
 DRAFT, OLD, LOCK = ".patchmill-draft", ".patchmill-old", ".patchmill-lock"
 # Caches that loaders and file managers create. They do not count as edits.
-DISPOSABLE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|[^/]+\.aux\.xml)|labels/[^/]+\.cache")
+CACHE_FILE = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|[^/]+\.aux\.xml)|labels/[^/]+\.cache")
 CLOCK_SLACK_SECONDS = 2  # the resolution of FAT's timestamps
 
 
@@ -42,7 +42,7 @@ def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
                 raise DatasetError(f"Another export is writing to {out}. Wait for it.")
             if old.exists() and not out.exists():
                 old.rename(out)  # a run was killed between its two renames
-            started = time.time() - CLOCK_SLACK_SECONDS
+            start_time = time.time() - CLOCK_SLACK_SECONDS
             _check_replaceable(out, format_name, host)
             try:
                 shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
@@ -50,9 +50,10 @@ def atomic_folder(out: Path, format_name: str, host: Host) -> Iterator[Path]:
                 draft.mkdir()
                 yield draft
                 _write_receipt(draft, format_name, host)
-                _check_replaceable(out, format_name, host, since=started)
+                _check_replaceable(out, format_name, host, since=start_time)
                 host.stop_if_cancelled()
-                (_replace_contents if in_place else _swap)(out, draft, old)
+                install = _replace_contents if in_place else _swap
+                install(out, draft, old)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -130,26 +131,29 @@ def _check_replaceable(out: Path, format_name: str, host: Host, since: float | N
     text = receipt.read_bytes().decode(errors="replace") if receipt.is_file() else ""
     heading, *lines = text.split("\n")
     if heading == HEADING + format_name:
-        names = [name for name in names if not DISPOSABLE.fullmatch(name)]
+        names = [name for name in names if not CACHE_FILE.fullmatch(name)]
     elif set(names) - {".DS_Store", "Thumbs.db"}:
         raise DatasetError(
             f"{out} is not empty, and is not an earlier {format_name} export. Choose a new folder."
         )
     else:
         return
-    recorded = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
-    modified = [name for name in names if name not in recorded]
-    if not modified:
-        recent = [n for n in names if since is None or (out / n).stat().st_mtime >= since]
-        modified = [n for n, digest in _digests(out, recent, host) if digest != recorded[n]]
-    if modified:
+    stored_digests = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    modified_names = [name for name in names if name not in stored_digests]
+    if not modified_names:
+        recent_names = [n for n in names if since is None or (out / n).stat().st_mtime >= since]
+        modified_names = [
+            n for n, digest in _digests(out, recent_names, host) if digest != stored_digests[n]
+        ]
+    if modified_names:
         raise DatasetError(
             f"{out} holds files that were added or changed after it was exported: "
-            f"{join_names(modified, 5)}. Move them away, or choose a new folder."
+            f"{join_names(modified_names, 5)}. Move them away, or choose a new folder."
         )
 
 
 def _swap(out: Path, draft: Path, old: Path) -> None:
+    """Rename `out` to `old` and `draft` to `out`, rolling back on failure."""
     if out.exists():
         out.rename(old)
     try:

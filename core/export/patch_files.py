@@ -43,13 +43,13 @@ class PatchFiles:
     """
 
     def __init__(self, export: Export, *, instead_of_npy: str = "npy") -> None:
-        first_files = [m.entries[0]["files"] for m in export.collection.manifests if m.entries]
+        files_by_site = [m.entries[0]["files"] for m in export.collection.manifests if m.entries]
         self.image_roles = export.collection.manifests[0].image_roles
         self.suffixes: dict[str, str] = {}
-        for role in first_files[0]:
-            suffixes = {_suffix(paths.get(role, "")) for paths in first_files}
+        for role in files_by_site[0]:
+            suffixes = {_suffix(paths.get(role, "")) for paths in files_by_site}
             if "" in suffixes or (role.endswith(WORLD_FILE_SUFFIX) and len(suffixes) > 1):
-                export.warn(f"The '{role}' files are left out, since not every site has the same.")
+                export.warn(f"The '{role}' files are left out, since they differ between sites.")
                 continue
             if len(suffixes) > 1:
                 suffixes = {"png" if suffixes <= set(PICTURE_FORMATS) else "tif"}
@@ -110,7 +110,7 @@ def _encode_array(
         return encoders.NpyEncoder(values.shape).encode(values, NO_TRANSFORM)
     site_grid, patch_grid = patch.manifest.grid, patch.grid
     if site_grid is None or patch_grid is None:
-        raise DatasetError(f"The manifest does not say where {patch.name} lies.")
+        raise DatasetError(f"The manifest has no georeferencing for {patch.name}.")
     names = tuple(bands) if len(bands) == len(values) else ("",) * len(values)
     # One encoder serves all patches of a site, so it gets the grid of a patch at the origin.
     origin_grid = site_grid.crop(Window.from_shape(values.shape[1:]))
@@ -145,8 +145,8 @@ def object_columns(export: Export, patch: ExportPatch) -> dict[str, list[Any]]:
     return columns | ({"rle": [row[7] for row in rows]} if export.task.has_object_masks else {})
 
 
-def _suffix(relative: str) -> str:
-    return PurePosixPath(relative).suffix[1:]
+def _suffix(relative_path: str) -> str:
+    return PurePosixPath(relative_path).suffix[1:]
 
 
 @lru_cache(8)
@@ -167,6 +167,7 @@ class ImageEncoder:
     ) -> None:
         self.files, bands = PatchFiles(export, instead_of_npy="tif"), export.options.bands
         first, roles = export.patches[0], self.files.image_roles
+        # The role None stands for one image that combines all sources.
         self._roles: list[str | None] = list(roles) if by_source or len(roles) == 1 else [None]
         values = min((first.read_bands(role) for role in self._roles), key=len)
         if bands and max(bands) > len(values):
@@ -175,8 +176,8 @@ class ImageEncoder:
         self.band_count = len(self._band_indexes)
         self.suffix = "tif" if self._roles == [None] else self.files.suffixes[roles[0]]
         self._limits: list[tuple[float, float]] = []
-        is_picture = self.suffix in PICTURE_FORMATS
-        self._is_converted = bool(bands) or (must_be_8_bits and not is_picture)
+        is_png_or_jpeg = self.suffix in PICTURE_FORMATS
+        self._is_converted = bool(bands) or (must_be_8_bits and not is_png_or_jpeg)
         if not self._is_converted:
             if not all(self.files.pillow_can_read(first, role) for role in roles):
                 export.warn(
@@ -187,14 +188,14 @@ class ImageEncoder:
         self.suffix = "png" if self.band_count in (1, 3) else "tif"
         names = first.band_names(self._roles[0])
         names += [f"b{n + 1}" for n in range(len(names), len(values))]
-        if left_out := [name for n, name in enumerate(names) if n not in self._band_indexes]:
-            export.warn(f"These bands are left out: {join_names(left_out)}.")
+        if omitted_bands := [name for n, name in enumerate(names) if n not in self._band_indexes]:
+            export.warn(f"These bands are left out: {join_names(omitted_bands)}.")
         if self.suffix == "tif":
             export.warn(
                 f"The {self.band_count} bands are the pages of a TIFF. Ultralytics reads them all, "
                 "other tools only the first. For ordinary images, " + CHOOSE_BANDS
             )
-        if not is_picture:
+        if not is_png_or_jpeg:
             export.warn("The images are not georeferenced. Their positions are in the manifest.")
         if any(first.read_bands(role).dtype != np.uint8 for role in self._roles):
             self._limits = self._compute_stretch(

@@ -39,7 +39,7 @@ Item = TypeVar("Item")
 BLANKED = "Patches that are partly blank, where the ground is unknown or has no imagery"
 SAMPLED_PATCHES = 64
 MIN_OPAQUE_SHARE = 0.9  # of a patch's pixels, since an alpha band can fade out at an edge
-OPAQUE = {"uint8": (255,), "uint16": (255, 65_535)}
+OPAQUE_VALUES = {"uint8": (255,), "uint16": (255, 65_535)}
 
 
 class SiteView:
@@ -108,8 +108,10 @@ class ExportPatch(SitePatch):
 
     def sources(self, role: str | None) -> list[SourceRecord]:
         """Return the sources whose bands are in the file of a role, or all sources for None."""
-        has_all = role is None or self.manifest.writer.stack_sources
-        return [source for source in self.manifest.sources if has_all or source.name == role]
+        has_all_sources = role is None or self.manifest.writer.stack_sources
+        return [
+            source for source in self.manifest.sources if has_all_sources or source.name == role
+        ]
 
     def read_bands(self, role: str | None = None) -> Array:
         """Return the (bands, height, width) values of one role, or of all sources for None."""
@@ -155,14 +157,14 @@ def sources_with_alpha(patches: Sequence[SitePatch]) -> set[str]:
     the pixel values decides.
     """
     sources = patches[0].manifest.sources
-    candidates = {s.name for s in sources if len(s.bands) in (2, 4) and s.dtype in OPAQUE}
+    candidates = {s.name for s in sources if len(s.bands) in (2, 4) and s.dtype in OPAQUE_VALUES}
     not_all_white = set()  # in an all-white image, any band would look like alpha
     for patch in even_sample(patches, SAMPLED_PATCHES):
         for name, values in patch.images().items() if candidates else ():
             if name in candidates:
                 valid = valid_mask(patch.manifest, patch.entry, values.shape[1:])
                 pixels = values[:, valid & values.any(axis=0)]
-                is_opaque = np.isin(pixels, OPAQUE[values.dtype.name])
+                is_opaque = np.isin(pixels, OPAQUE_VALUES[values.dtype.name])
                 if is_opaque[-1].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
                     candidates.discard(name)
                 elif is_opaque[0].sum() < MIN_OPAQUE_SHARE * is_opaque.shape[1]:
@@ -210,7 +212,7 @@ class KnownGround:
 
     @property
     def is_blanked_already(self) -> bool:
-        """Whether unknown ground is blanked in the stored images. Patchmill 0.1 left it in."""
+        """Whether the stored images have unknown ground blanked. Patchmill 0.1's do not."""
         return not (self._has_masks or self._site.manifest.is_legacy)
 
     @property
@@ -252,10 +254,10 @@ class KnownGround:
         return known
 
     def may_be_all_unknown(self, patch: SitePatch) -> bool:
-        """Return whether a patch could have no known pixel, without reading a file."""
-        ignored = str(self._site.manifest.ignore_index)
+        """Return whether a patch might have no known pixel, judging by the manifest alone."""
+        ignore_key = str(self._site.manifest.ignore_index)
         counts = patch.entry["summary"].get("class_pixels") or {}
-        has_known_pixels = any(count for value, count in counts.items() if value != ignored)
+        has_known_pixels = any(count for value, count in counts.items() if value != ignore_key)
         return (self._has_masks and not has_known_pixels) or self._area is not None
 
     @cached_property
@@ -289,10 +291,10 @@ class KnownGround:
 
 def _has_sparse_labels(manifest: Manifest) -> bool:
     """Return whether a label raster has no background, and NoData in every labelled patch."""
-    size, ignored = manifest.patch_size or 0, str(manifest.ignore_index)
+    size, ignore_key = manifest.patch_size or 0, str(manifest.ignore_index)
     for entry in manifest.entries:
         counts = entry["summary"].get("class_pixels", {})
-        known_count = sum(count for value, count in counts.items() if value != ignored)
+        known_count = sum(count for value, count in counts.items() if value != ignore_key)
         if counts.get(str(BACKGROUND)):
             return False
         if known_count and known_count >= valid_mask(manifest, entry, (size, size)).sum():

@@ -9,7 +9,7 @@ from ..net.urls import split_url
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.*", re.DOTALL)
 PATH_START = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|\w+:\"")
 PATH_KEYS = ("path", "annotated_area", "staging_dir")
-# These hold text for people. A URL in them, such as a credit, is kept.
+# These keys hold descriptive text. A URL in them, such as in an attribution, is kept.
 UNREDACTED_KEYS = ("class", "classes", "class_map", "names", "priority", "credit", "credits", "crs")
 
 
@@ -27,7 +27,7 @@ def redact_locations(value: Any, key: str = "") -> Any:
 def redact_location(text: str, *, is_path: bool = False) -> str:
     """Reduce a URL to its host and file name, and a path to its file name.
 
-    A login, a query or a folder name can hold an API key, or name a person or a client.
+    Credentials, a query string or a folder name can hold an API key, or name a person or a client.
     """
     if text.startswith("/vsicurl?"):
         text = parse_qs(text.partition("?")[2]).get("url", [""])[0]

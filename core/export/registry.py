@@ -22,7 +22,7 @@ class Targets(NamedTuple):
     """The kind of targets that a dataset holds."""
 
     task: type[Task] | None  # None for a dataset without labels
-    has_only_boxes: bool = False  # mapcv keeps no snapshot of the features behind its boxes
+    has_only_boxes: bool = False  # true for boxes from mapcv, which does not store their polygons
 
     @classmethod
     def of(cls, manifests: Sequence[Manifest]) -> Targets:
@@ -71,7 +71,7 @@ class NoOptions:
 @dataclass(frozen=True, kw_only=True)
 class ShardOptions:
     shard_mb: int = setting(
-        integer(1), "The largest size of one file, in MB.", 1000, title="Shard size (MB)"
+        integer(1), "The maximum size of each shard file, in MB.", 1000, title="Shard size (MB)"
     )
 
 
@@ -79,7 +79,7 @@ class ShardOptions:
 class BandOptions:
     bands: tuple[int, ...] | None = setting(
         ListOf(integer(1), unique=False),
-        "Make 8-bit images of these bands, such as 4,3,2.",
+        "The bands to export as 8-bit images, such as 4,3,2.",
         title="Bands",
     )
 
@@ -87,23 +87,25 @@ class BandOptions:
 @dataclass(frozen=True, kw_only=True)
 class LimboOptions:
     elevation: str | None = setting(
-        RasterPath(), "A raster of heights, to become channel Z.", title="Elevation"
+        RasterPath(), "An elevation raster, which is written as the Z channel.", title="Elevation"
     )
     overlaps: str = setting(
         Choice("hide", "keep"),
-        "Where objects overlap: hide the earlier one's matte, or keep both whole.",
+        "Where objects overlap, `hide` clips the earlier one's matte, and `keep` leaves both whole.",
         "hide",
         title="Overlaps",
     )
     copyright: str | None = setting(
-        Text(), "Who owns the imagery and the labels.", title="Copyright"
+        Text(), "The copyright holder of the imagery and the labels.", title="Copyright"
     )
-    license: str | None = setting(Text(), "The name of their licence.", title="License")
+    license: str | None = setting(
+        Text(), "The name of the licence of the imagery and the labels.", title="License"
+    )
     license_uri: str | None = setting(
-        Text(), "The address of the licence's text.", title="License address"
+        Text(), "The URL of the licence text.", title="License address"
     )
     source_uri: str | None = setting(
-        Text(), "The address that the imagery comes from.", title="Source address"
+        Text(), "The URL of the imagery's source.", title="Source address"
     )
 
 

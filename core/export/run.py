@@ -28,14 +28,14 @@ from .job import Export
 from .registry import FORMATS, ExportFormat, Targets, formats_for, load_writer
 
 FILE_SUFFIXES = (".yaml", ".yml")
-Stamps = dict[Path, tuple[int, ...]]
+Stamps = dict[Path, tuple[int, ...]]  # each file's size, modification time and inode
 
 
 class ExportResult(NamedTuple):
     path: Path
     patches: int
     lines: list[str]
-    warnings: list[str]  # what the format could not hold
+    warnings: list[str]  # such as data that the format cannot store
 
 
 def export_dataset(
@@ -47,8 +47,10 @@ def export_dataset(
     """
     export_format = FORMATS[Choice(*FORMATS).parse(name, KeyPath("format", folder))]
     settings = settings_of(export_format.options)
-    supported = user_options.keys() & settings
-    values = {key: _split_list_text(settings[key].kind, user_options[key]) for key in supported}
+    supported_keys = user_options.keys() & settings
+    values = {
+        key: _split_list_text(settings[key].kind, user_options[key]) for key in supported_keys
+    }
     options = Block(export_format.options).parse(values, KeyPath("", Path.cwd()))
     _check_packages(export_format)
     folder = folder.absolute()
@@ -63,7 +65,7 @@ def export_dataset(
         out = _destination(export_format, collection, out, is_file=bool(file_writer))
         blank_unknown = export_format.blanks_unknown(targets)
         export = Export(collection, out, options, host, blank_unknown=blank_unknown)
-        for key in user_options.keys() - supported:
+        for key in user_options.keys() - supported_keys:
             export.warn(f"{export_format.name} does not use the option {key}.")
         if file_writer:
             text = load_writer(file_writer)(export)
@@ -112,7 +114,7 @@ def _check_compatible(export_format: ExportFormat, targets: Targets) -> None:
     if targets.task is None:
         reason = "has no labels"
     elif targets.has_only_boxes:
-        reason = "has only upright boxes where mapcv made it"
+        reason = "was made by mapcv and has only upright boxes"
     else:
         reason = f"is for {targets.task.name}"
     raise RecipeError(
@@ -124,6 +126,7 @@ def _check_compatible(export_format: ExportFormat, targets: Targets) -> None:
 def _destination(
     export_format: ExportFormat, collection: Collection, out: Path | None, *, is_file: bool
 ) -> Path:
+    """Return the absolute output path. An output folder must be outside the dataset."""
     if out is None:
         if not export_format.file_name:
             raise RecipeError(

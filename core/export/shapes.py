@@ -61,8 +61,8 @@ class SiteShapes:
             with suppress(KeyError, DatasetError):
                 self._snapshot = LabelSnapshot(manifest, grid, "labels")
         self.caveat: str | None = None
-        ground = view.known_ground
-        min_visible = ground and ground.recipe_value(manifest.task, "min_visible")
+        known_ground = view.known_ground
+        min_visible = known_ground and known_ground.recipe_value(manifest.task, "min_visible")
         self._min_visible = min_visible if isinstance(min_visible, int | float) else 0
         if self._snapshot:
             grid, geometries = self._snapshot.grid, self._snapshot.repaired
@@ -118,11 +118,11 @@ class SiteShapes:
         ]
 
     def _features(self, patch: ExportPatch, snapshot: LabelSnapshot) -> list[Shape]:
-        """Return the visible features. In a class mask, a later one hides other classes."""
+        """Return the visible features. In a class mask, later ones cover those of other classes."""
         window = patch.manifest.window(patch.entry)
-        frame = shapely.box(window.col, window.row, window.right, window.bottom)
-        pieces = np.sort(self._tree.query(frame))
-        rows, geometries = self._rows[pieces], self._geometries[pieces]
+        patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
+        indexes = np.sort(self._tree.query(patch_box))
+        rows, geometries = self._rows[indexes], self._geometries[indexes]
         visible, values = self._clip(patch, geometries), snapshot.values[rows]
         areas, full_areas = shapely.area(visible), shapely.area(geometries)
         is_truncated = areas < full_areas * (1 - SHARE_TOLERANCE)
@@ -147,8 +147,8 @@ class SiteShapes:
     def _clip(self, patch: ExportPatch, geometries: Array) -> Array:
         """Clip polygons to a patch's valid pixels, and return them in the patch's coordinates."""
         window = patch.manifest.window(patch.entry)
-        frame = shapely.box(window.col, window.row, window.right, window.bottom)
-        visible = keep_polygons(shapely.intersection(geometries, frame))
+        patch_box = shapely.box(window.col, window.row, window.right, window.bottom)
+        visible = keep_polygons(shapely.intersection(geometries, patch_box))
         if len(visible) and not (valid := patch.valid_mask()).all():
             for index, shape in enumerate(visible):
                 visible[index] = clip_to_valid_pixels(shape, window, valid)
@@ -158,5 +158,5 @@ class SiteShapes:
 
 def _has_edited_mask(patch: ExportPatch) -> bool:
     """Return whether the user has edited the mask, which then overrides the features."""
-    written = patch.entry.get("patchmill", {}).get("mask_crc32")
-    return written is not None and zlib.crc32(patch.stored_bytes("mask")) != written
+    stored_crc = patch.entry.get("patchmill", {}).get("mask_crc32")
+    return stored_crc is not None and zlib.crc32(patch.stored_bytes("mask")) != stored_crc

@@ -39,8 +39,10 @@ def info_lines(folder: Path, host: Host | None = None) -> list[str]:
     manifest, split = Manifest.load(folder), read_split(folder)
     rows = [*tables.dataset_facts(manifest), ("Splits", split.counts_text() if split else "none")]
     if verdicts := list(Decisions.load(manifest).verdicts.values()):
-        rejected = verdicts.count(REJECTED)
-        rows.append(("Review", f"{rejected:,} rejected, {len(verdicts) - rejected:,} moved"))
+        rejected_count = verdicts.count(REJECTED)
+        rows.append(
+            ("Review", f"{rejected_count:,} rejected, {len(verdicts) - rejected_count:,} moved")
+        )
     return tables.summary_lines(rows, tables.dataset_balance(manifest, split))
 
 
@@ -67,7 +69,7 @@ def stats_lines(stats: dict[str, Any]) -> list[str]:
 
 
 def write_card(folder: Path, *, force: bool) -> Path:
-    Collection.open(folder)  # before the lock, which would create the folder
+    Collection.open(folder)  # check first, since locking would create a missing folder
     path = safe_path(folder, CARD_NAME)
     if path.exists() and not force:
         raise DatasetError(

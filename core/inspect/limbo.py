@@ -44,7 +44,8 @@ def is_limbo(folder: Path) -> bool:
     if (folder / MANIFEST_NAME).exists():
         head = _read_head(folder / MANIFEST_NAME).strip()
         is_complete = head.endswith((b"}", b"]"))
-        if not is_complete or re.search(rb'"(?:version|patches|patchmill)"', head):
+        has_dataset_keys = re.search(rb'"(?:version|patches|patchmill)"', head)
+        if not is_complete or has_dataset_keys:  # a dataset's manifest, perhaps truncated
             return False
     names = islice(_json_names(folder, MAX_PROBED_FOLDERS), MAX_PROBED_FILES)
     paths = (folder / name for name in names)
@@ -138,11 +139,11 @@ class LimboDataset:
             raise DatasetError(f"{self._names[index]} is no longer a sample.")
         item: dict[str, Any] = {"name": sample.name, **self._annotation_fields(sample)}
         if HDR in sample.files:
-            item |= _hdr_fields(sample, sample.exr(HDR))
+            item |= _exr_fields(sample, sample.exr(HDR))
         if CRYPTOMATTE in sample.files:
             item["mattes"] = sample.mattes(sample.exr(CRYPTOMATTE))
         grid = sample.grid
-        optional = {
+        optional_fields = {
             "image": sample.read_picture() if PICTURE in sample.files else item.get("hdr"),
             "transform": np.array(grid.transform) if grid else None,
             "crs": grid and grid.crs,
@@ -150,7 +151,7 @@ class LimboDataset:
             "provenance": sample.document.get("provenance"),
             "parameters": sample.synthetic.get("parameters"),
         }
-        return item | {key: value for key, value in optional.items() if value is not None}
+        return item | {key: value for key, value in optional_fields.items() if value is not None}
 
     def _annotation_fields(self, sample: Sample) -> dict[str, Any]:
         annotations, to_corner = sample.annotations(), sample.to_corner_origin
@@ -174,7 +175,7 @@ class LimboDataset:
         }
 
 
-def _hdr_fields(sample: Sample, image: Exr) -> dict[str, Any]:
+def _exr_fields(sample: Sample, image: Exr) -> dict[str, Any]:
     """Return an item's fields for its OpenEXR image: `channels`, `bands`, `hdr` and `depth`.
 
     An export lists its bands in the dataset's order. In other files the colours come first.
@@ -211,8 +212,8 @@ class LimboFolder:
         roles = Counter(role for sample in samples for role in sample.roles)
         splits = Counter(sample.split for sample in samples if sample.split)
         grids = [sample.grid for sample in samples if sample.grid]
-        crs_names = join_names(map(_crs_title, dict.fromkeys(grid.crs for grid in grids)), 5)
-        ignored = join_names(self._other_json, 5)
+        crs_names = join_names(map(_crs_name, dict.fromkeys(grid.crs for grid in grids)), 5)
+        ignored_names = join_names(self._other_json, 5)
         rows = {
             "Format": "Limbo",
             "Task": ", ".join(sorted({sample.task for sample in samples if sample.task})),
@@ -221,7 +222,7 @@ class LimboFolder:
             "Files": join_names(pluralize(n, ROLE_TITLES[role]) for role, n in roles.items()),
             "Placed": f"{len(grids):,}, in {crs_names}" if grids else "none",
             "Splits": join_names(f"{name} {count:,}" for name, count in splits.most_common()),
-            "Ignored": f"Other JSON files: {ignored}" if self._other_json else "",
+            "Ignored": f"Other JSON files: {ignored_names}" if self._other_json else "",
         }
         return summary_lines(rows.items(), _category_table(samples))
 
@@ -229,7 +230,7 @@ class LimboFolder:
         """Return the footprints of the georeferenced samples as GeoJSON, and their number."""
         features = [_footprint(s, s.grid) for s in self.samples if s.grid and _is_on_earth(s.grid)]
         if not features:
-            raise DatasetError(f"No sample in {self._folder} says where on Earth it lies.")
+            raise DatasetError(f"No sample in {self._folder} is georeferenced.")
         return feature_collection(features), len(features)
 
 
@@ -258,7 +259,7 @@ def _is_on_earth(grid: Grid) -> bool:
         return False
 
 
-def _crs_title(name: str) -> str:
+def _crs_name(name: str) -> str:
     try:
         return crs.display_name(name)
     except InputError:
@@ -270,22 +271,24 @@ def verify_limbo(folder: Path, host: Host, *, deep: bool, checksums: bool) -> Ve
     if checksums:
         raise DatasetError(f"{folder} is a Limbo folder, which has no file of checksums.")
     names, result, other_json = sorted(_json_names(folder)), VerifyResult(), []
-    unmatched: list[str] = []
+    without_matte: list[str] = []
     sample_results = map_with_progress(partial(_check_sample, folder, deep=deep), names, host)
     for name, sample_result in zip(names, sample_results, strict=True):
         if sample_result is None:
             other_json.append(name)
         else:
             result.problems += sample_result.problems
-            unmatched += sample_result.warnings
+            without_matte += sample_result.warnings
     if len(other_json) == len(names):
         result.problems.append("None of its JSON files is a sample.")
     result.raise_for_problems(folder, REMEDY)
     count = pluralize(len(names) - len(other_json), "Limbo sample")
     verb = "decoded" if deep else "checked"
     result.lines.append(f"{folder} is sound: {count} {verb}.")
-    if unmatched:
-        result.warnings.append(f"Listed, but not in their Cryptomatte: {join_names(unmatched, 5)}.")
+    if without_matte:
+        result.warnings.append(
+            f"Listed, but not in their Cryptomatte: {join_names(without_matte, 5)}."
+        )
     if other_json:
         result.warnings.append(
             "Not samples, though Limbo's own software would read them as samples: "
@@ -309,8 +312,10 @@ def _check_sample(folder: Path, name: str, *, deep: bool) -> VerifyResult | None
     return result
 
 
-def _file_problems(sample: Sample, role: str, unmatched: list[str], *, deep: bool) -> Iterator[str]:
-    """Yield the problems of one file, and add to `unmatched` the instances without a matte."""
+def _file_problems(
+    sample: Sample, role: str, without_matte: list[str], *, deep: bool
+) -> Iterator[str]:
+    """Yield the problems of one file, and add to `without_matte` the instances that lack one."""
     relative = sample.relative_path(role)
     if role == PICTURE:
         height, width = sample.read_picture().shape[1:] if deep else _picture_shape(sample)
@@ -318,25 +323,25 @@ def _file_problems(sample: Sample, role: str, unmatched: list[str], *, deep: boo
         image = sample.exr(role)
         height, width = image.shape
         if role == HDR:
-            _hdr_fields(sample, image)
+            _exr_fields(sample, image)
         elif not (mattes := sample.mattes(image)).has_valid_coverage:
             yield f"{relative} holds invalid coverage values."
         elif not sample.extension:  # a renderer may list objects that are not visible
-            unmatched += [f"{name} of {sample.name}" for name in mattes.unknown_names()]
+            without_matte += [f"{name} of {sample.name}" for name in mattes.unknown_names()]
         elif unknown := mattes.unknown_names():
             names = join_names(unknown, 3)
             yield f"{relative} has no matte for {names}, which {sample.name} lists."
-    if (recorded := sample.files[role].get("res")) and recorded != [width, height]:
-        yield f"{relative} is {width} x {height} pixels, but {sample.name} says {recorded}."
+    if (listed_size := sample.files[role].get("res")) and listed_size != [width, height]:
+        yield f"{relative} is {width} x {height} pixels, but {sample.name} says {listed_size}."
 
 
 def _picture_shape(sample: Sample) -> tuple[int, int]:
     from PIL import Image
 
-    with sample.reading(PICTURE) as path, Image.open(path) as picture:
-        shape = picture.height, picture.width
-        picture.verify()  # a PNG's checksums
-    if picture.format != "PNG":
+    with sample.reading(PICTURE) as path, Image.open(path) as image:
+        shape = image.height, image.width
+        image.verify()  # checks a PNG's checksums without decoding it
+    if image.format != "PNG":
         sample.read_picture()
     return shape
 

@@ -12,6 +12,8 @@ MAX_PROBLEMS_SHOWN = 20
 
 @dataclass
 class VerifyResult:
+    """What a check found: `problems` make it fail, and `lines` report success."""
+
     problems: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -26,8 +28,8 @@ class VerifyResult:
     def raise_for_problems(self, folder: Path, remedy: str | None) -> None:
         if problems := list(dict.fromkeys(self.problems)):
             lines = problems[:MAX_PROBLEMS_SHOWN]
-            if omitted := len(problems) - len(lines):
-                lines.append(f"and {omitted:,} more")
+            if omitted_count := len(problems) - len(lines):
+                lines.append(f"and {omitted_count:,} more")
             heading = f"{folder} has {pluralize(len(problems), 'problem')}:"
             text = join_messages("\n  ", [heading, *lines])
             raise DatasetError(text + "\n" + remedy if remedy else text)

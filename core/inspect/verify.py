@@ -93,11 +93,15 @@ def _verify_dataset(
 
 
 def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> VerifyResult:
-    collection, result, silent = Collection.open(folder, host), VerifyResult(), SilentHost(host)
+    collection, result, silent_host = (
+        Collection.open(folder, host),
+        VerifyResult(),
+        SilentHost(host),
+    )
     for done, site in enumerate(collection.sites, 1):
         try:
             site_result = _verify_dataset(
-                site.manifest, silent, None, deep=deep, checksums=checksums
+                site.manifest, silent_host, None, deep=deep, checksums=checksums
             )
             result.warnings += [f"{site.name}: " + warning for warning in site_result.warnings]
         except DatasetError as error:
@@ -113,10 +117,10 @@ def _verify_sites(folder: Path, host: Host, *, deep: bool, checksums: bool) -> V
         result.lines.append("Wrote the checksums of each site.")
     merged_classes = CollectionManifest.load(folder).classes
     class_names = [name for class_id, name in collection.classes.items() if class_id]
-    if added := [name for name in class_names if name not in merged_classes]:
+    if new_classes := [name for name in class_names if name not in merged_classes]:
         result.warnings.append(
-            f"Classes are new since the merge: {join_names(added, 5)}. "
-            "Merge again to fix their IDs."
+            f"Classes are new since the merge: {join_names(new_classes, 5)}. "
+            "Merge again to give them permanent IDs."
         )
     return result
 
@@ -152,12 +156,12 @@ def _check_patch(
     """Return one patch's problems. Its files are also decoded unless `objects` is None."""
     grid, result = manifest.grid, VerifyResult()
     patch_grid = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
-    for relative in entry["files"].values():
+    for relative_path in entry["files"].values():
         try:
-            path = manifest.path(relative)
+            path = manifest.path(relative_path)
             check_not_truncated(path)
             if problem := _georeferencing_problem(path, patch_grid):
-                result.problems.append(f"{relative} {problem}.")
+                result.problems.append(f"{relative_path} {problem}.")
         except PatchmillError as error:
             result.problems.append(str(error))
     if objects is not None and not result.problems:
@@ -198,8 +202,8 @@ def _list_problems(manifest: Manifest) -> Iterator[str]:
     if not split.record:
         yield f"{split_lists.SPLIT_RECORD_PATH} is missing."
     for name, names in split.lists.items():
-        if split.record and (recorded := split.record.get(name)) != len(names):
-            yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {recorded}."
+        if split.record and (recorded_count := split.record.get(name)) != len(names):
+            yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {recorded_count}."
     yield from _unexpected_names(folder, split, all_names)
 
 
@@ -223,29 +227,29 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
     """Compare the derived files with what `publish` would write."""
     task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
     yield from _footprint_problems(manifest, split.by_name() if split else {})
-    unexpected, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
-    for relative, expected in task.derived_files(manifest, split, rejected, Report()):
+    stale_paths, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
+    for relative_path, expected in task.derived_files(manifest, split, rejected, Report()):
         host.stop_if_cancelled()
-        path = manifest.path(relative)
-        unexpected.discard(path)
+        path = manifest.path(relative_path)
+        stale_paths.discard(path)
         try:
             text = path.read_text("utf-8-sig")
-            parse = partial(task.parse_derived_file, relative)
+            parse = partial(task.parse_derived_file, relative_path)
             if text != expected and parse(text) != parse(expected):
-                yield f"{relative} is stale: it does not match the manifest and the split lists."
+                yield f"{relative_path} is stale: it does not match the manifest and the split lists."
         except FileNotFoundError:
-            yield f"{relative} is missing."
+            yield f"{relative_path} is missing."
         except (*PARSE_ERRORS, OSError, csv.Error, RecipeError):
-            yield f"{relative} is damaged."
-    if not yolo.ultralytics_can_read(manifest):  # `verify` warns of it
-        unexpected.discard(manifest.path(yolo.YAML_NAME))
-    for path in sorted(unexpected):
+            yield f"{relative_path} is damaged."
+    if not yolo.ultralytics_can_read(manifest):  # reported as a warning instead
+        stale_paths.discard(manifest.path(yolo.YAML_NAME))
+    for path in sorted(stale_paths):
         if path.stat().st_size:
             yield f"{path.relative_to(manifest.folder).as_posix()} is stale: it should not exist."
 
 
 def _georeferencing_problem(path: Path, patch_grid: Grid | None) -> str | None:
-    """Return verb a file's georeferencing differs from its patch's grid, or None."""
+    """Return how a file's georeferencing differs from its patch's grid, or None."""
     if path.suffix == ".tif":
         with open_tiff(path) as dataset:
             transform, file_crs = dataset.transform[:6], dataset.crs and dataset.crs.to_wkt()
@@ -276,9 +280,8 @@ def _same_crs(first: str, second: str) -> bool:
 
 def _is_shifted(transform: Transform, patch_grid: Grid) -> bool:
     corners = CORNERS * patch_grid.width
-    world_corners = Grid(patch_grid.crs, transform, patch_grid.height, patch_grid.width).to_world(
-        corners
-    )
+    file_grid = Grid(patch_grid.crs, transform, patch_grid.height, patch_grid.width)
+    world_corners = file_grid.to_world(corners)
     return not np.abs(patch_grid.to_pixels(world_corners) - corners).max() < PIXEL_TOLERANCE
 
 
@@ -289,27 +292,33 @@ def _footprint_problems(manifest: Manifest, split_by_name: Mapping[str, str]) ->
         return
     try:
         features = read_json(path)["features"]
-        stored = {feature["properties"]["filename"]: feature for feature in features}
-        if len(features) != len(names) or set(stored) != set(names):
+        stored_features = {feature["properties"]["filename"]: feature for feature in features}
+        if len(features) != len(names) or set(stored_features) != set(names):
             yield f"{FOOTPRINTS_NAME} does not list the patches of the manifest."
             return
-        moved = [n for n in names if stored[n]["properties"].get("split") != split_by_name.get(n)]
-        if moved:
-            yield f"{FOOTPRINTS_NAME} and the split lists disagree on {join_names(moved, 3)}."
-        if can_have_footprints(manifest) and (misplaced := _misplaced_footprints(manifest, stored)):
+        wrong_split = [
+            n
+            for n in names
+            if stored_features[n]["properties"].get("split") != split_by_name.get(n)
+        ]
+        if wrong_split:
+            yield f"{FOOTPRINTS_NAME} and the split lists disagree on {join_names(wrong_split, 3)}."
+        if can_have_footprints(manifest) and (
+            misplaced := _misplaced_footprints(manifest, stored_features)
+        ):
             examples = join_names(misplaced, 3)
             yield f"{FOOTPRINTS_NAME} and the manifest disagree on the position of {examples}."
     except PARSE_ERRORS:
         yield f"{FOOTPRINTS_NAME} is damaged: it is not a collection of footprints."
 
 
-def _misplaced_footprints(manifest: Manifest, stored: Mapping[str, Any]) -> list[str]:
+def _misplaced_footprints(manifest: Manifest, stored_features: Mapping[str, Any]) -> list[str]:
     grid, misplaced = manifest.grid, []
     datum = grid and crs.parse(grid.crs).datum
     tolerance = 0 if datum and "1984" in datum.name else DATUM_SHIFT_DEGREES
     for name, ring in zip(manifest.names(), footprint_rings(manifest), strict=True):
         if np.isfinite(ring).all():
-            stored_ring = np.array(stored[name]["geometry"]["coordinates"][0])
+            stored_ring = np.array(stored_features[name]["geometry"]["coordinates"][0])
             # From each true corner to the nearest stored one, since a ring may start anywhere.
             offsets = (stored_ring[None] - ring[:, None] + 180) % 360 - 180
             errors = np.abs(offsets).max(axis=2).min(axis=1)

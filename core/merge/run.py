@@ -26,7 +26,7 @@ from .site_splits import assign_sites
 @dataclass(frozen=True)
 class MergeResult:
     collection: Collection
-    counts: Counter[str | None]  # of the patches, by split
+    counts: Counter[str | None]  # the number of patches in each split
     lines: list[str]
     warnings: list[str]
 
@@ -51,21 +51,21 @@ def merge(
             f"{out} is {kind}. Name a new folder for the collection, then the sites."
         )
     warnings: list[str] = []
-    old = _load_existing(out)
-    options = _site_split_options(old, split_options or {}, by_site=by_site)
+    previous = _load_existing(out)
+    options = _site_split_options(previous, split_options or {}, by_site=by_site)
     datasets = find_datasets(out, folders, warnings)
-    sites = remove_sites(out, add_sites(out, old.sites, datasets), remove)
-    new_count = len(set(sites) - set(old.sites))
+    sites = remove_sites(out, add_sites(out, previous.sites, datasets), remove)
+    new_count = len(set(sites) - set(previous.sites))
     if not sites:
         raise DatasetError("A collection needs at least one site. Name the datasets to merge.")
 
-    if options != old.split_options:
+    if options != previous.split_options:
         sites = [replace(site, split=None) for site in sites]
         if new_count < len(sites):
             warnings.append(
                 "The splits have changed. A model trained earlier may have seen the new test split."
             )
-    listing = replace(old, format=COLLECTION_FORMAT, split_options=options, sites=sites)
+    listing = replace(previous, format=COLLECTION_FORMAT, split_options=options, sites=sites)
     manifests = load_manifests(out, sites, host)
     collection = Collection.from_sites(out, listing, manifests)
     if options:
@@ -81,7 +81,7 @@ def merge(
     ]
 
     with files.lock_folder(out):
-        if _load_existing(out) != old:
+        if _load_existing(out) != previous:
             raise DatasetError(f"Another run has changed {out} meanwhile. Merge again.")
         listing.save(out)
     warnings += refresh_collection(out)
@@ -111,15 +111,16 @@ def _load_existing(out: Path) -> CollectionManifest:
 
 
 def _site_split_options(
-    old: CollectionManifest, overrides: Mapping[str, Any], *, by_site: bool | None
+    previous: CollectionManifest, overrides: Mapping[str, Any], *, by_site: bool | None
 ) -> dict[str, Any] | None:
     """Return the options for assigning whole sites, or None if each site keeps its own splits."""
     if overrides and by_site is False:
         raise RecipeError("The ratios and the seed apply only when whole sites are assigned.")
-    if not (by_site or overrides or (by_site is None and old.split_options)):
+    keeps_previous = by_site is None and previous.split_options
+    if not (by_site or overrides or keeps_previous):
         return None
     settings = Block(SplitSettings).parse(
-        {**(old.split_options or {}), **overrides}, KeyPath("", Path())
+        {**(previous.split_options or {}), **overrides}, KeyPath("", Path())
     )
     return {key: getattr(settings, key) for key in SITE_SPLIT_KEYS}
 
@@ -129,16 +130,18 @@ def _split_warnings(
 ) -> Iterator[str]:
     if options:
         shares = zip(SPLITS, SplitSettings(**options).shares, strict=True)
-        if empty := [split for split, share in shares if share and not counts[split]]:
+        if empty_splits := [split for split, share in shares if share and not counts[split]]:
             yield (
-                f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
+                f"There are too few separate sites to give {' and '.join(empty_splits)} one. Sites that "
                 "show one place count as one; "
                 + remedy(cli="`--splits keep`", algorithm="SPLITS=keep")
                 + " divides that place instead."
             )
-    elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.own_splits]:
+    elif unsplit_sites := [
+        s.name for s in collection.sites if s.manifest.entries and not s.own_splits
+    ]:
         yield (
-            f"These sites have no splits, so their patches are in none: {join_names(unsplit, 5)}. "
+            f"These sites have no splits, so their patches are in none: {join_names(unsplit_sites, 5)}. "
             "Split them, or assign whole sites with "
             + remedy(cli="`--splits sites`.", algorithm="SPLITS=sites.")
         )

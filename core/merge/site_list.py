@@ -14,13 +14,13 @@ from ..dataset.manifest import EXPORT_MARKER_NAME, MANIFEST_NAME, is_collection
 from ..errors import DatasetError, did_you_mean, join_names
 
 MAX_NAME_LENGTH = 60
-DEPTHS = (1, 2, 3)  # how many folder names a site's name may join
+DEPTHS = (1, 2, 3)  # a site's name is made of this many trailing parts of its path
 # These mark a scene archive and an export, which have a manifest.json too.
 NON_DATASET_FILES = ("items.jsonl", EXPORT_MARKER_NAME)
 
 
 def find_datasets(out: Path, paths: Sequence[Path], warnings: list[str]) -> list[Path]:
-    """Return the datasets in `paths`: datasets, collections, parent folders or glob patterns."""
+    """Return the dataset folders that `paths` name, directly or by collection, parent or glob."""
     folders, without_datasets = [], []
     for path in paths:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
@@ -50,17 +50,23 @@ def add_sites(out: Path, sites: Sequence[SiteEntry], folders: Sequence[Path]) ->
 
     A site is named after its folder, with one or two parent folders added if that is ambiguous.
     """
-    existing = {site.folder(out).resolve() for site in sites}
-    new_folders = {f.resolve(): _absolute(f) for f in folders if f.resolve() not in existing}
+    existing_folders = {site.folder(out).resolve() for site in sites}
+    new_folders = {
+        f.resolve(): _absolute(f) for f in folders if f.resolve() not in existing_folders
+    }
     all_folders = [*(site.folder(out) for site in sites), *new_folders.values()]
     name_counts = Counter(_site_name(f, depth).casefold() for f in all_folders for depth in DEPTHS)
-    result, used = list(sites), {site.name.casefold() for site in sites}
+    result, used_names = list(sites), {site.name.casefold() for site in sites}
     for folder in new_folders.values():
         candidates = [_site_name(folder, depth) for depth in DEPTHS]
-        unique = (name for name in candidates if name_counts[name.casefold()] == 1)
-        numbered = (f"{candidates[0]}_{number}" for number in count(2))
-        name = next(n for n in chain(unique, candidates[:1], numbered) if n.casefold() not in used)
-        used.add(name.casefold())
+        unique_names = (name for name in candidates if name_counts[name.casefold()] == 1)
+        numbered_names = (f"{candidates[0]}_{number}" for number in count(2))
+        name = next(
+            n
+            for n in chain(unique_names, candidates[:1], numbered_names)
+            if n.casefold() not in used_names
+        )
+        used_names.add(name.casefold())
         result.append(SiteEntry(name, _relative(folder, out)))
     return result
 

@@ -21,7 +21,7 @@ from ..splits.balanced import DROP_COST, EMPTY_SPLIT_COST, MISSING_CLASS_COST, M
 from ..splits.search import MAX_EXACT_BLOCKS, BalanceProblem, candidate_assignments
 from ..splits.settings import SplitSettings
 
-TRIES = 8
+MAX_CANDIDATES = 8
 UNASSIGNED = -1
 # Two sites show the same area if more than this fraction of one's patches overlap the other.
 SAME_AREA_FRACTION = 0.5
@@ -45,6 +45,7 @@ def assign_sites(
 
     class_ids = [class_id for class_id in collection.classes if class_id]
     counts = np.array([_site_counts(site, class_ids) for site in sites])
+    # Make each column sum to 1. Column 0 is the patches, and the others are the classes.
     counts /= np.where(counts.any(axis=0), counts.sum(axis=0), 1)
     overlaps = _site_overlaps(collection, host)
     groups = _group_sites(counts[:, 0], overlaps, shares)
@@ -114,7 +115,7 @@ def _connected_components(count: int, overlaps: Sequence[SiteOverlap]) -> Array:
 
 
 def _build_problem(counts: Floats, splits: Array, blocks: Array, shares: Floats) -> BalanceProblem:
-    """Build the balance problem to solve. `blocks` numbers the unassigned sites' groups."""
+    """Build the solver's input. `blocks` holds each unassigned site's group, numbered from 0."""
     used_splits, count = np.flatnonzero(shares), blocks.max() + 1
     by_block = (blocks == np.arange(count)[:, None]) @ counts[splits == UNASSIGNED]
     initial = (splits == used_splits[:, None]) @ counts
@@ -144,8 +145,8 @@ def _add_border_costs(
     neighbours = problem.neighbours.copy()
     for block, loss_by_block in losses.items():
         ranked = sorted(loss_by_block, key=loss_by_block.__getitem__, reverse=True)
-        nearest = ranked[: neighbours.shape[1]]
-        neighbours[block, : len(nearest)] = nearest
+        most_overlapping = ranked[: neighbours.shape[1]]
+        neighbours[block, : len(most_overlapping)] = most_overlapping
     mean_loss = sum(overlap.loss for overlap in borders) / max(len(borders), 1)
     return replace(problem, neighbours=neighbours, border_cost=DROP_COST * mean_loss)
 
@@ -159,5 +160,5 @@ def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
         borders = ((assignment[neighbours] != assignment[:, None]) & (neighbours >= 0)).sum() / 2
         return float(problem.cost(counts, splits).sum() + borders * problem.border_cost)
 
-    tries = TRIES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
-    return min(islice(candidate_assignments(problem, Random(seed)), tries), key=cost)  # nosec B311
+    candidate_count = MAX_CANDIDATES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
+    return min(islice(candidate_assignments(problem, Random(seed)), candidate_count), key=cost)  # nosec B311

@@ -1,4 +1,4 @@
-"""Colours for classes and for values."""
+"""Colours for classes, splits and continuous targets."""
 
 import colorsys
 
@@ -29,11 +29,15 @@ def class_colour(position: int) -> Colour:
     """Return the colour of the nth class. Beyond the palette, hues step by the golden ratio."""
     if position < len(CLASS_PALETTE):
         return CLASS_PALETTE[position]
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(position * 0.618, 0.7, 1))
+    red, green, blue = (
+        round(255 * channel) for channel in colorsys.hsv_to_rgb(position * 0.618, 0.7, 1)
+    )
     return red, green, blue
 
 
-def value_colours(shares: Array) -> Array:
+def value_colours(values: Array) -> Array:
     """Map values from 0 to 1 to RGB colours, along a new last axis."""
     stops = np.linspace(0, 1, len(VALUE_RAMP))
-    return np.stack([np.interp(shares, stops, part) for part in zip(*VALUE_RAMP, strict=True)], -1)
+    return np.stack(
+        [np.interp(values, stops, channel) for channel in zip(*VALUE_RAMP, strict=True)], -1
+    )

@@ -45,7 +45,7 @@ def parse_verdicts(
 def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
     """Record decisions, and rewrite every file that depends on them. No patch is deleted."""
     report = Report()
-    Manifest.require_exists(folder)  # before the lock, which would create the folder
+    Manifest.require_exists(folder)  # check first, since locking would create a missing folder
     with files.lock_folder(folder):
         manifest = Manifest.load(folder)
         manifest.require_complete()
@@ -60,10 +60,10 @@ def review(folder: Path, verdicts: Verdicts, host: Host) -> ReviewResult:
     if split and (warning := overlap_warning(manifest, split, decisions, new_verdicts)):
         report.warn(warning)
 
-    rejected = len(decisions.rejected)
-    lines = [f"Rejected: {rejected:,}. Moved: {len(decisions.verdicts) - rejected:,}."]
+    rejected_count = len(decisions.rejected)
+    lines = [f"Rejected: {rejected_count:,}. Moved: {len(decisions.verdicts) - rejected_count:,}."]
     lines += [f"Splits: {split.counts_text()}"] if split else []
-    return ReviewResult(len(manifest.entries), rejected, split, lines, report.warnings)
+    return ReviewResult(len(manifest.entries), rejected_count, split, lines, report.warnings)
 
 
 def _by_full_name(manifest: Manifest, verdicts: Verdicts) -> dict[str, str | None]:

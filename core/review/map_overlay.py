@@ -16,7 +16,13 @@ from ..host import Host
 from .table import PatchTable
 
 MAX_PATCHES, MAX_PIXELS = 2000, 1 << 26
-PROFILE = {"driver": "GTiff", "count": 1, "tiled": True, "compress": "deflate", "sparse_ok": True}
+GEOTIFF_OPTIONS = {
+    "driver": "GTiff",
+    "count": 1,
+    "tiled": True,
+    "compress": "deflate",
+    "sparse_ok": True,
+}
 
 
 class MapOverlay(NamedTuple):
@@ -29,9 +35,9 @@ def max_overlay_patches(table: PatchTable) -> int:
     return min(max(MAX_PIXELS // (table.manifest.patch_size or 1) ** 2, 4), MAX_PATCHES)
 
 
-def patches_near(table: PatchTable, view: Bounds) -> list[int]:
-    """Return the patches nearest to the centre of the view, as many as can be shown at once."""
-    centre = np.reshape(view, (2, 2)).mean(axis=0)
+def patches_near(table: PatchTable, map_extent: Bounds) -> list[int]:
+    """Return the patches nearest to the centre of the map, as many as can be shown at once."""
+    centre = np.reshape(map_extent, (2, 2)).mean(axis=0)
     distances = np.abs(table.footprints()[:, :4].mean(axis=1) - centre).max(axis=1)
     return sorted(np.argsort(distances)[: max_overlay_patches(table)].tolist())
 
@@ -64,7 +70,7 @@ def _write_mosaic(masks: dict[Window, Array], grid: Grid, path: Path, host: Host
     profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.crop(extent).transform)}
     path.parent.mkdir(parents=True, exist_ok=True)
     nodata = np.nan if dtype.kind == "f" else 0
-    with rasterio.open(path, "w", nodata=nodata, **PROFILE, **profile) as file:
+    with rasterio.open(path, "w", nodata=nodata, **GEOTIFF_OPTIONS, **profile) as file:
         for window, mask in masks.items():
             host.stop_if_cancelled()
             rows, cols = window.slices_in(extent)

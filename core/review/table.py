@@ -75,8 +75,8 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 class PatchTable:
     """One row per patch, in the order of the manifest.
 
-    The dock keeps a table open, so it holds no Python container per patch. It never writes to the
-    dataset: `apply_verdicts` changes only the table.
+    The dock keeps a table open, so it avoids per-patch dicts and lists (see PackedList). It never
+    writes to the dataset: `apply_verdicts` changes only the table.
     """
 
     def __init__(self, folder: Path, *, trust_lists: bool = False) -> None:
@@ -104,11 +104,11 @@ class PatchTable:
         self._counts = self._read_counts(manifest, objects)
         self.unit = next(iter(self.task.class_balance(manifest, [])), "patches")
         names = self.task.classes(manifest) if manifest.target else {}
-        present = np.unique(self._counts[:, 1]).astype(int).tolist()
-        class_ids = sorted({*present, *filter(None, names)})
+        present_ids = np.unique(self._counts[:, 1]).astype(int).tolist()
+        class_ids = sorted({*present_ids, *filter(None, names)})
         self.classes = {number: names.get(number, f"class_{number}") for number in class_ids}
 
-        # The entries of this manifest are read-only.
+        # Packed entries are decoded on each access, so changes to them are lost.
         self.manifest = replace(manifest, entries=cast("list[Entry]", PackedList(entries)))
         self._objects = PackedList([objects[name] for name in self.names] if objects else [])
 

@@ -18,7 +18,7 @@ from ..tasks.base import Overlay
 from .colours import IGNORED_COLOUR, Colour, class_colour, value_colours
 from .table import PatchTable
 
-SAMPLED_PATCHES, SAMPLED_SIDE = 12, 64
+SAMPLED_PATCHES, SAMPLED_SIZE = 12, 64
 PERCENTILES = (2, 98)
 TRUE_COLOUR = ("red", "green", "blue")
 CLASS_ALPHA, IGNORED_ALPHA, VALUE_ALPHA = 0.35, 0.45, 0.6
@@ -37,7 +37,7 @@ class Thumbnails:
             number: colours.get(name) or class_colour(position)
             for position, (number, name) in enumerate(table.classes.items())
         }
-        self.panels = max(len(table.task.source_names), 1)
+        self.panels = max(len(table.task.source_names), 1)  # 2 for before and after, else 1
         self.band_names: list[str] = manifest.sources[0].bands or list(TRUE_COLOUR)
         are_valid = len(bands) in (1, 3) and all(1 <= n <= len(self.band_names) for n in bands)
         self.bands = list(bands) if are_valid else default_bands(self.band_names)
@@ -45,16 +45,16 @@ class Thumbnails:
         self._limits = None if is_rgb else self._sampled_limits()
         self.value_range = table.value_range
 
-    def draw(self, patch: int, side: int, *, with_targets: bool = True) -> Array:
-        """Return a (side, width, 3) uint8 image. Before and after images are side by side."""
+    def draw(self, patch: int, size: int, *, with_targets: bool = True) -> Array:
+        """Return a (size, width, 3) uint8 image. Before and after images are side by side."""
         overlay = self._table.overlay(patch) if with_targets else Overlay()
         panels = []
         for panel, values in enumerate(self._read(patch)):
-            image = self._to_rgb(_decimated(values, 2 * side), panel, side)
+            image = self._to_rgb(_decimated(values, 2 * size), panel, size)
             if overlay.mask is not None:
-                image = self._draw_mask(image, _resized(overlay.mask, side))
-            panels += [self._draw_shapes(image, overlay, side / values.shape[-1])]
-            panels += [np.full((side, GAP, 3), 255, np.uint8)]
+                image = self._draw_mask(image, _resized(overlay.mask, size))
+            panels += [self._draw_shapes(image, overlay, size / values.shape[-1])]
+            panels += [np.full((size, GAP, 3), 255, np.uint8)]
         return np.hstack(panels[:-1])
 
     def _read(self, patch: int) -> list[Array]:
@@ -81,15 +81,15 @@ class Thumbnails:
                 limits[panel, band] = np.percentile(values, PERCENTILES)
         return limits
 
-    def _to_rgb(self, values: Array, panel: int, side: int) -> Array:
+    def _to_rgb(self, values: Array, panel: int, size: int) -> Array:
         if self._limits is not None or values.dtype != np.uint8:
             limits = self._sampled_limits() if self._limits is None else self._limits
             low, high = limits[panel].T[..., None, None]
-            shares = (np.nan_to_num(values, nan=-np.inf).clip(low, high) - low) / _span(low, high)
-            values = (shares * 255).astype(np.uint8)
+            scaled = (np.nan_to_num(values, nan=-np.inf).clip(low, high) - low) / _span(low, high)
+            values = (scaled * 255).astype(np.uint8)
         image = Image.fromarray(np.ascontiguousarray(values.transpose(1, 2, 0)))
-        resampling = Image.Resampling.NEAREST if image.width < side else Image.Resampling.BOX
-        return np.asarray(image.resize((side, side), resampling))
+        resampling = Image.Resampling.NEAREST if image.width < size else Image.Resampling.BOX
+        return np.asarray(image.resize((size, size), resampling))
 
     def _draw_mask(self, image: Array, mask: Array) -> Array:
         if mask.dtype.kind == "f":
@@ -102,16 +102,16 @@ class Thumbnails:
                 palette[class_id], alphas[class_id] = colour, CLASS_ALPHA
             mask = mask.astype(np.uint8)
             opacity = np.where(_edges(mask) & (alphas[mask] > 0), 1, alphas[mask])
-            if (ignored := self._table.manifest.ignore_index) is not None:
-                palette[ignored] = IGNORED_COLOUR
+            if (ignore_index := self._table.manifest.ignore_index) is not None:
+                palette[ignore_index] = IGNORED_COLOUR
                 stripes = np.indices(mask.shape).sum(axis=0) % 8 < 2
-                opacity = np.where(mask == ignored, IGNORED_ALPHA * (1 + stripes), opacity)
+                opacity = np.where(mask == ignore_index, IGNORED_ALPHA * (1 + stripes), opacity)
             colours = palette[mask]
         return np.asarray(image + (colours - image) * opacity[..., None], np.uint8)
 
     def _draw_shapes(self, image: Array, overlay: Overlay, scale: float) -> Array:
         canvas = Image.fromarray(image)
-        pen, max_xy = ImageDraw.Draw(canvas, "RGBA"), len(image) - 1
+        drawing, max_xy = ImageDraw.Draw(canvas, "RGBA"), len(image) - 1
         for class_id, shape in overlay.shapes:
             colour = self.colours.get(class_id, IGNORED_COLOUR)
             for part in shapely.get_parts(shape):
@@ -124,7 +124,7 @@ class Thumbnails:
                         ImageDraw.Draw(fill_mask).polygon(line, alpha)
                     canvas.paste(colour, mask=fill_mask)
                 for line in lines:
-                    pen.line(line, colour, 1 if overlay.is_filled else 2)
+                    drawing.line(line, colour, 1 if overlay.is_filled else 2)
         return np.asarray(canvas)
 
 
@@ -143,15 +143,15 @@ def default_bands(names: Sequence[str]) -> list[int]:
     return [1, 2, 3] if len(names) >= 3 else [1]
 
 
-def _decimated(values: Array, min_side: int) -> Array:
-    """Return every nth row and column, leaving at least `min_side` of them if possible."""
-    step = max(values.shape[-1] // min_side, 1)
+def _decimated(values: Array, min_size: int) -> Array:
+    """Return every nth row and column, leaving at least `min_size` of them if possible."""
+    step = max(values.shape[-1] // min_size, 1)
     return values[:, ::step, ::step]
 
 
 def _sample_values(values: Array) -> list[Array]:
     """Return a subsample of each band's values, without padding."""
-    subsample = _decimated(values, SAMPLED_SIDE)
+    subsample = _decimated(values, SAMPLED_SIZE)
     return [band[subsample.any(axis=0) & np.isfinite(band)] for band in subsample]
 
 
@@ -160,9 +160,9 @@ def _span(low: Array | float, high: Array | float) -> Array:
     return np.where(high > low, high - low, 1)
 
 
-def _resized(mask: Array, side: int) -> Array:
+def _resized(mask: Array, size: int) -> Array:
     """Resize a mask by nearest neighbour."""
-    rows, cols = (((np.arange(side) + 0.5) * length / side).astype(int) for length in mask.shape)
+    rows, cols = (((np.arange(size) + 0.5) * length / size).astype(int) for length in mask.shape)
     return np.asarray(mask[rows[:, None], cols])
 
 

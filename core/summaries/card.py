@@ -30,7 +30,7 @@ from .tables import (
 GENERATED_NAME = ".card.md"  # the card as last generated, to detect the user's edits
 GENERATED_CARD = re.compile(r"^- (\*\*Made by:\*\*|\*\*Sites:\*\*|patchmill\s*$)", re.MULTILINE)
 SIZE_CATEGORIES = {1e3: "n<1K", 1e4: "1K<n<10K", 1e5: "10K<n<100K", 1e6: "100K<n<1M"}
-# An underscore between letters is plain text.
+# Characters to escape in Markdown. An underscore between letters needs no escaping.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 FILE_NOTES = {
     COLLECTION_NAME: "the class IDs, and the path of each site, which holds its own patches",
@@ -63,20 +63,20 @@ def refresh_card(dataset: Collection) -> Iterator[str]:
     """Update the card's generated lines, and yield warnings. Any other README is left alone."""
     path, generated_path = (safe_path(dataset.folder, name) for name in (CARD_NAME, GENERATED_NAME))
     card = path.read_bytes().decode(errors="surrogateescape")
-    old = generated_path.read_text("utf-8", "replace") if generated_path.is_file() else None
-    if old is None and not GENERATED_CARD.search(card):
+    old_text = generated_path.read_text("utf-8", "replace") if generated_path.is_file() else None
+    if old_text is None and not GENERATED_CARD.search(card):
         return
-    new, current = _card_text(dataset), card.replace("\r\n", "\n")
+    new_text, current = _card_text(dataset), card.replace("\r\n", "\n")
     file_lines = "".join(f"- {name}: {note}\n" for name, note in FILE_NOTES.items())
-    text, outdated = merge_card(current, old, new, file_lines)
+    text, outdated_labels = merge_card(current, old_text, new_text, file_lines)
     if text.rstrip("\n") != current.rstrip("\n"):
         text = text.replace("\n", "\r\n") if "\r\n" in card else text
         if dataset.is_single:
             invalidate_checksums(dataset.manifests[0], if_intact=(CARD_NAME,))
         files.write_atomic(path, text.encode(errors="surrogateescape"))
-    files.write_atomic(generated_path, new)
-    if outdated:
-        yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated, 5)}."
+    files.write_atomic(generated_path, new_text)
+    if outdated_labels:
+        yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated_labels, 5)}."
 
 
 def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:
 
 
 def attribution(dataset: Collection) -> list[str]:
-    """Return the heading and text of the credits, if there are any."""
+    """Return the heading and text of the Attribution section, or [] if there is none."""
     lines = dict.fromkeys(str(line) for m in dataset.manifests for line in m.extension.credits)
     if not lines:
         return []
@@ -141,9 +141,9 @@ def _normalisation_blocks(folder: Path) -> list[str]:
 
 def _file_lines(dataset: Collection) -> Iterator[str]:
     if dataset.is_single and (entries := dataset.manifests[0].entries):
-        for role, relative in entries[0]["files"].items():
+        for role, relative_path in entries[0]["files"].items():
             kind = escape_markdown(role.replace("_world", " world"))
-            yield f"- {escape_markdown(relative)}, ...: {kind} files"
+            yield f"- {escape_markdown(relative_path)}, ...: {kind} files"
     for name, note in FILE_NOTES.items():
         if (dataset.folder / name).exists():
             yield f"- {name}: {note}"

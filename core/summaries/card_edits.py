@@ -10,16 +10,16 @@ LABEL = re.compile(r"\|(?:\\.|[^|])*\||- ?\*\*.*?:\*\*")  # a table's first cell
 VARYING = re.compile(r"\d[\d,.]*(?:e[-+]\d+)?|(?<=split ')\w+|(?<=^- )\w*[<>][\w<]+$")
 HEADING = "## "
 
-Key = tuple[str, str]  # a line's section, and what the line is about
+Key = tuple[str, str]  # a line's section heading, and its LABEL or else its text without VARYING
 Lines = list[tuple[Key | None, str]]  # the user's lines have no key
 
 
 def merge_card(
     card: str, old_text: str | None, new_text: str, extra_lines: str
 ) -> tuple[str, list[str]]:
-    """Apply to `card` the change from one generated text to the next.
+    """Apply the differences between `old_text` and `new_text` to `card`, keeping user edits.
 
-    If `old_text` is lost, the generated lines are guessed. `extra_lines` are further lines that
+    If `old_text` is None, the generated lines are guessed. `extra_lines` are further lines that
     may have been generated. Return the text, and the labels of edited lines that are now outdated.
     """
     card, new = card.removesuffix("\n") + "\n", dict(_keyed_lines(new_text))
@@ -38,15 +38,17 @@ def merge_card(
             is_current = _normalize(line) == _normalize(new[key])
             lines.append((key, line if is_current else new[key].lstrip("\n")))
     _insert_new_lines(lines, old, new)
-    changed = [k for k in unmatched.values() if _normalize(old[k]) != _normalize(new.get(k, ""))]
-    labels = tuple(subject.removesuffix("|") for _, subject in changed if LABEL.match(subject))
-    edits = [line for key, line in lines if not key and _normalize(line).startswith(labels)]
-    outdated = [label[0].strip("|-*: ") for label in map(LABEL.match, edits) if label]
+    changed_keys = [
+        k for k in unmatched.values() if _normalize(old[k]) != _normalize(new.get(k, ""))
+    ]
+    labels = tuple(subject.removesuffix("|") for _, subject in changed_keys if LABEL.match(subject))
+    edited_lines = [line for key, line in lines if not key and _normalize(line).startswith(labels)]
+    outdated = [label[0].strip("|-*: ") for label in map(LABEL.match, edited_lines) if label]
     return "".join(line for _, line in lines), outdated
 
 
 def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) -> None:
-    """Put each new line after the one before it, and a new section before the next heading."""
+    """Insert each new line after its predecessor, and a new section before the next heading."""
     position, section = 0, None
     keys = [key for key, _ in lines]
     for key, line in new.items():
@@ -56,8 +58,10 @@ def _insert_new_lines(lines: Lines, old: dict[Key, str], new: dict[Key, str]) ->
             is_header = "\n" in line.strip()
             section = None if is_header else section  # the user edited the table's header
         elif key[1].startswith("##"):
-            later = (n for n in range(position, len(lines)) if lines[n][1].startswith(HEADING))
-            position = next(later, len(lines))
+            later_headings = (
+                n for n in range(position, len(lines)) if lines[n][1].startswith(HEADING)
+            )
+            position = next(later_headings, len(lines))
             lines[position:position] = [(key, line.lstrip("\n")), (None, "\n")]
             keys[position:position] = [key, None]
             position, section = position + 1, key[0]
@@ -78,22 +82,22 @@ def _keyed_lines(text: str) -> Iterator[tuple[Key, str]]:
         label = LABEL.match(line)
         key = section, _normalize(label[0] if label else VARYING.sub("", line))
         while key in seen:
-            key = section, f"{key[1]} "
+            key = section, f"{key[1]} "  # a trailing space makes a repeated key unique
         seen.add(key)
         yield key, prefix + line
         prefix = ""
 
 
 def _guess_generated_lines(card: str, new: dict[Key, str]) -> dict[Key, str]:
-    """Guess which lines of `card` were generated: those with no words that `new` lacks.
+    """Guess which lines of `card` were generated: those whose words all occur in `new`.
 
     Prose missing from the card counts as deleted by the user. A missing table row counts as new.
     """
-    generated = {key: line for key, line in new.items() if not key[1].startswith("|")}
+    generated_lines = {key: line for key, line in new.items() if not key[1].startswith("|")}
     for key, line in _keyed_lines(card):
         if key in new:
-            generated[key] = line if _words(line) <= _words(new[key]) else f"{line}(edited)"
-    return generated
+            generated_lines[key] = line if _words(line) <= _words(new[key]) else f"{line}(edited)"
+    return generated_lines
 
 
 def _normalize(line: str) -> str:

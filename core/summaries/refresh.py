@@ -29,8 +29,8 @@ from ..report import Report
 from .card import refresh_card
 from .stats import PatchStats, save_stats, split_to_measure
 
-COLLECTIONS_NAME = ".collections.json"  # in a site: the paths of collections outside the search
-LEVELS_SEARCHED = 2  # parent folders in which a site looks for its collections
+COLLECTIONS_NAME = ".collections.json"  # a site's backlinks to collections it cannot find nearby
+LEVELS_SEARCHED = 2  # how many parent folders are searched for a site's collections
 MANUAL_REFRESH_COMMANDS = {
     AUDIT_REPORT_NAME: tool_name("audit --report", "Audit"),
     "terratorch.yaml": tool_name("export --format terratorch", "Export"),
@@ -46,10 +46,10 @@ def refresh_summaries(manifest: Manifest, report: Report, *, rewritten: Iterable
     folder = manifest.folder
     invalidate_checksums(manifest, rewritten, if_intact=())
     warnings = list(_refresh(Collection.from_manifest(manifest))) if _has_summaries(folder) else []
-    if changed := refresh_checksums(manifest):
+    if changed_files := refresh_checksums(manifest):
         warnings.append(
             f"{CHECKSUMS_NAME} keeps the old checksums of files that were edited or damaged: "
-            f"{join_names(changed, 5)}. Accept them with " + WRITE_CHECKSUMS
+            f"{join_names(changed_files, 5)}. Accept them with " + WRITE_CHECKSUMS
         )
     for collection in _find_collections(folder):
         warnings += [f"In {collection}: " + text for text in refresh_collection(collection)]
@@ -84,7 +84,7 @@ def open_for_summaries(folder: Path) -> Iterator[Collection]:
 
 
 def warn_of_outdated(folder: Path, report: Report) -> None:
-    """Warn about files that are now out of date, and that only their own command writes."""
+    """Warn about outdated files that are not refreshed automatically."""
     for name, command in MANUAL_REFRESH_COMMANDS.items():
         if (folder / name).exists():
             report.warn(f"{name} is now out of date. Update it with " + command + ".")
@@ -126,7 +126,8 @@ def _write_backlinks(collection: Collection) -> None:
     folder = collection.folder.resolve()
     for manifest in collection.manifests:
         site = manifest.folder.resolve()
-        if not {folder, folder.parent} & {*site.parents[:LEVELS_SEARCHED]}:
+        is_nearby = {folder, folder.parent} & {*site.parents[:LEVELS_SEARCHED]}
+        if not is_nearby:
             with suppress(OSError, ValueError):
                 link = Path(os.path.relpath(folder, site)).as_posix()
                 paths = sorted({*_read_backlinks(site), link})
@@ -141,7 +142,7 @@ def _read_backlinks(site: Path) -> list[str]:
 
 
 def _find_collections(site: Path) -> Iterator[Path]:
-    """Yield the collections that list a site and have summaries, from nearby or backlinks."""
+    """Yield a site's collections that have summaries, found in its parents or by backlink."""
     site = site.resolve()
     folders = {Path(os.path.normpath(site / path)) for path in _read_backlinks(site)}
     for parent in site.parents[:LEVELS_SEARCHED]:

@@ -36,7 +36,7 @@ from ..parallel.threads import map_with_progress
 from ..raster.raster_file import has_data
 
 PATCH_STATS_NAME = ".stats.npz"
-TARGET = "mask"  # stands for a regression's target in a BandKey; no source can have this name
+TARGET = "mask"  # the reserved source name for a regression's target in a BandKey
 BandKey = tuple[str, int]  # the source's name and the band's index
 
 
@@ -45,8 +45,8 @@ class PatchStats:
     """The moments of each patch, keyed by a digest of its entry and its files' sizes and times."""
 
     bands: list[BandKey] = field(default_factory=list)
-    rows: dict[str, Floats] = field(default_factory=dict)  # each (bands, the fields of Moments)
-    follows_train: bool = False  # true if the user asked for train or named no split
+    rows: dict[str, Floats] = field(default_factory=dict)  # each is (bands, Moments fields)
+    follows_train: bool = False  # whether to switch from all patches to train once there is a split
 
     @classmethod
     def load(cls, folder: Path) -> PatchStats:
@@ -81,7 +81,7 @@ class PatchStats:
 
         Afterwards the cache holds exactly `patches` and the readable ones of `others`.
         """
-        needed = {patch.name for patch in patches}
+        required_names = {patch.name for patch in patches}
         by_name = {patch.name: patch for patch in (*others, *patches)}
         sites = {patch.site for patch in by_name.values()}
         settings = {site: _validity_settings(site.manifest) for site in sites}
@@ -92,17 +92,19 @@ class PatchStats:
             try:
                 return measure_patch(by_name[name])
             except DatasetError:
-                if name in needed:
+                if name in required_names:
                     raise
                 return {}
 
         uncached = (name for name in keys if keys[name] not in self.rows)
-        unread = sorted(uncached, key=lambda name: name not in needed)
-        for name, moments in zip(unread, map_with_progress(measure, unread, host), strict=True):
+        to_measure = sorted(uncached, key=lambda name: name not in required_names)
+        for name, moments in zip(
+            to_measure, map_with_progress(measure, to_measure, host), strict=True
+        ):
             self.bands = self.bands if self.rows else list(moments)
             if moments and list(moments) == self.bands:
                 self.rows[keys[name]] = np.array(list(moments.values()), float)
-            elif name in needed:
+            elif name in required_names:
                 raise DatasetError(f"{name} has different bands from the other patches.")
         self.rows = {key: self.rows[key] for key in keys.values() if key in self.rows}
         table = np.array([self.rows[keys[patch.name]] for patch in patches])
@@ -153,9 +155,9 @@ def _cache_key(patch: SitePatch, settings: str) -> str:
     entry, folder = patch.entry, patch.manifest.folder
     parts: list[Any] = [patch.name, settings, entry.get("patchmill", {}).get("missing")]
     parts.append(entry["summary"].get("empty_ratio"))
-    for relative in entry["files"].values():
+    for relative_path in entry["files"].values():
         with suppress(OSError):
-            status = os.stat(f"{folder}/{relative}")  # noqa: PTH116 (there may be very many)
+            status = os.stat(f"{folder}/{relative_path}")  # noqa: PTH116 (faster than Path)
             parts += [status.st_size, status.st_mtime_ns]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 

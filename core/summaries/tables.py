@@ -65,8 +65,8 @@ def dataset_balance(manifest: Manifest, split: Split | None) -> Table | None:
     entries = dict(zip(manifest.names(), manifest.entries, strict=True))
     lists = split.lists if split else {}
     by_split = {key: [entries[n] for n in names if n in entries] for key, names in lists.items()}
-    measure = partial(task_class(manifest.task).class_balance, manifest)
-    return _balance_table(measure, split_entries(manifest, ALL_PATCHES), by_split)
+    count_classes = partial(task_class(manifest.task).class_balance, manifest)
+    return _balance_table(count_classes, split_entries(manifest, ALL_PATCHES), by_split)
 
 
 def collection_balance(collection: Collection, patches: Sequence[SitePatch]) -> Table | None:
@@ -77,14 +77,16 @@ def collection_balance(collection: Collection, patches: Sequence[SitePatch]) -> 
 
 
 def _balance_table(
-    measure: Callable[[Any], dict[str, Any]], patches: Sequence[Any], by_split: Mapping[str, Any]
+    count_classes: Callable[[Any], dict[str, Any]],
+    patches: Sequence[Any],
+    by_split: Mapping[str, Any],
 ) -> Table | None:
     """Return a class table with a column for all patches and one for each split."""
-    totals = measure(patches)
+    totals = count_classes(patches)
     unit = next(iter(totals), None)
     if unit is None or not totals[unit]:
         return None
-    columns = {split: measure(members)[unit] for split, members in by_split.items()}
+    columns = {split: count_classes(members)[unit] for split, members in by_split.items()}
     return class_table({f"{ALL_PATCHES} {unit}": totals[unit]} | columns)
 
 
@@ -154,15 +156,15 @@ def _made_by(manifest: Manifest) -> str:
 def collection_facts(collection: Collection, patches: Sequence[SitePatch]) -> list[tuple[str, str]]:
     """Return the title and text of each main fact about a collection."""
     first, counts = collection.manifests[0], Counter(patch.split for patch in patches)
-    shared = shared_properties(first)
+    properties = shared_properties(first)
     method = "dealt by whole site" if collection.sites[0].site_split else "as in each site"
     splits = [f"{name or 'in none'} {counts[name]:,}" for name in (*SPLITS, None) if counts[name]]
     rejected = sum(len(site.decisions.rejected) for site in collection.sites)
     rows = [
-        ("Task", shared["task"]),
+        ("Task", properties["task"]),
         ("Sites", f"{len(collection.sites):,}"),
         ("Patches", _patches_text(len(patches), first.patch_size)),
-        ("Imagery", f"{shared['data type']}, {shared['number of bands']} bands"),
+        ("Imagery", f"{properties['data type']}, {properties['number of bands']} bands"),
         ("Classes", _classes_text(collection.classes, collection.ignore_index, first)),
         ("Splits", f"{join_names(splits)}; {method}" if collection.is_split else "none"),
         ("Review", f"{rejected:,} rejected, and not counted" if rejected else ""),

@@ -27,7 +27,7 @@ def write_polygons(export: Export, folder: Path) -> None:
             "image_id": export.coco_ids(patch)[0],
             "category_id": shape.class_id,
             "segmentation": [ring[:-1].round(DECIMALS).ravel().tolist() for ring in rings],
-            "bbox": [round(number, DECIMALS) for number in shape.box],
+            "bbox": [round(value, DECIMALS) for value in shape.box],
             "area": round(shape.polygon.area, DECIMALS),
             "iscrowd": 0,
             "truncated": shape.is_truncated,
@@ -50,8 +50,8 @@ def write_coco_files(
     """Write `annotations/instances_<split>.json`, numbering annotations that have no ID."""
     (folder / "annotations").mkdir()
     categories = [
-        {"id": number, "name": name, "supercategory": UNNAMED_CLASS}
-        for number, name in export.object_classes.items()
+        {"id": class_id, "name": name, "supercategory": UNNAMED_CLASS}
+        for class_id, name in export.object_classes.items()
     ]
     size, ids = {"width": export.patch_size, "height": export.patch_size}, count(1)
     split_of = {patch: split for split, patches in splits.items() for patch in patches}

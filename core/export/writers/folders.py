@@ -1,4 +1,4 @@
-"""Separate train/, val/ and test/ folders, which `datasets` also loads as an imagefolder."""
+"""Separate train/, val/ and test/ folders, which Hugging Face's `datasets` can also load."""
 
 import json
 from pathlib import Path
@@ -44,14 +44,18 @@ def _write_by_class(export: Export, folder: Path) -> None:
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
     for split in export.splits:
-        if missing := [
+        if missing_classes := [
             names[n] for n in sorted(used_ids) if not (folder / split / names[n]).exists()
         ]:
-            export.warn(f"{split} has no patch of {join_names(missing)}. Such a folder is empty.")
-        for name in missing:
+            export.warn(
+                f"{split} has no patch of {join_names(missing_classes)}. Those class folders are empty."
+            )
+        for name in missing_classes:
             (folder / split / name).mkdir()
-    if unused := [name for number, name in export.classes.items() if number not in used_ids]:
-        export.warn(f"No patch has the class {join_names(unused)}, so it has no folder.")
+    if unused_classes := [
+        name for number, name in export.classes.items() if number not in used_ids
+    ]:
+        export.warn(f"No patch has the class {join_names(unused_classes)}, so it has no folder.")
 
 
 def _write_with_metadata(export: Export, folder: Path) -> None:
@@ -76,9 +80,9 @@ def _write_with_metadata(export: Export, folder: Path) -> None:
         row: dict[str, Any] = {}
         for role, subfolder in subfolders.items():
             suffix, content = suffix_and_content(patch, role)
-            relative = f"{subfolder}/{patch.stem}.{suffix}"
-            write_file(folder / patch.split_name / relative, content)
-            row["file_name" if role == first_role else f"{role}_file_name"] = relative
+            relative_path = f"{subfolder}/{patch.stem}.{suffix}"
+            write_file(folder / patch.split_name / relative_path, content)
+            row["file_name" if role == first_role else f"{role}_file_name"] = relative_path
         row |= patch.georeference() | ({"site": patch.site.name} if patch.site.name else {})
         if "labels" in patch.summary:
             row["labels"] = patch.summary["labels"]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def write(export: Export, folder: Path) -> None:
     (folder / "data").mkdir()
     for split, results in export.map_by_split(row_and_size):
         shards = []
-        for shard_index, groups in groupby(_row_groups(results, max_bytes), lambda group: group[0]):
+        for shard_index, groups in groupby(_row_groups(results, max_bytes), itemgetter(0)):
             shards.append(folder / "data" / f"{split}-{shard_index:05d}")
             with shards[-1].open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
                 for _, rows in groups:
@@ -63,9 +64,8 @@ def _row_groups(rows: Iterable[tuple[Row, int]], max_bytes: int) -> Iterator[tup
         if group and (is_shard_full or len(group) == GROUP_ROWS or group_bytes > GROUP_BYTES):
             yield shard_index, group
             group, group_bytes = [], 0
-            shard_index, shard_bytes = (
-                (shard_index + 1, 0) if is_shard_full else (shard_index, shard_bytes)
-            )
+            if is_shard_full:
+                shard_index, shard_bytes = shard_index + 1, 0
         group.append(row)
         shard_bytes, group_bytes = shard_bytes + size, group_bytes + size
     yield shard_index, group

@@ -26,7 +26,7 @@ from ..shapes import Shape
 from .limbo_channels import Channels, Elevation
 
 DECIMALS = 9
-MIN_OVERLAP_AREA = 1e-6  # in pixels; neighbours that share an edge overlap by rounding
+MIN_OVERLAP_AREA = 1e-6  # in pixels; polygons that share an edge can overlap by a rounding error
 OVERLAP_WARNINGS = {
     "hide": "Mattes that lose what a later object covers (the overlaps option can keep it)",
     "keep": "Mattes kept whole under a later object (their pixels are counted twice)",
@@ -42,7 +42,7 @@ def write(export: Export, folder: Path) -> None:
         (folder / split).mkdir()
 
     def write_sample(patch: ExportPatch) -> None:
-        # limbo-lint deletes a sample whose files are named in any other way.
+        # limbo-lint deletes samples whose files do not follow this naming scheme.
         stem = "image_" + patch.stem.removeprefix("patch_").replace(".", "_")
         matte_name = f"{stem.replace('image', 'cryptomatte')}.cryptomatte.exr"
         split_folder, size = folder / patch.split_name, export.patch_size
@@ -54,16 +54,16 @@ def write(export: Export, folder: Path) -> None:
         write_exr(split_folder / f"{stem}.exr", Exr(planes, {}))
         write_exr(split_folder / matte_name, cryptomatte.encode(mattes, size, size))
 
-        def reference(name: str, content_type: str = CONTENT_TYPE) -> dict[str, Any]:
+        def file_record(name: str, content_type: str = CONTENT_TYPE) -> dict[str, Any]:
             return {"content-type": content_type, "filename": name, "res": [size, size]}
 
         document = {
-            "image": reference(f"{stem}.png", "image/png"),
+            "image": file_record(f"{stem}.png", "image/png"),
             "provenance": provenance[patch.site],
             EXTENSION_KEY: _extension(export, patch) | metadata,
             "synthetic": {
-                "image": reference(f"{stem}.exr"),
-                "cryptomatte": reference(matte_name) | {"manifest": list(mattes)},
+                "image": file_record(f"{stem}.exr"),
+                "cryptomatte": file_record(matte_name) | {"manifest": list(mattes)},
                 "parameters": parameters[patch.site],
             },
             "annotations": annotations,
@@ -117,6 +117,7 @@ def _annotations_and_mattes(
 
 
 def _outline_and_box(shape: Shape, category: str, name: str) -> list[dict[str, Any]]:
+    """Return a shape's contour annotation, if it has one, and its box annotation."""
     common = {"category": category, "instance": name, "truncated": shape.is_truncated}
     box = {"bbox_mode": BOX_MODE, "bbox": np.round(shape.box, DECIMALS).tolist()}
     rings = [ring.round(DECIMALS).tolist() for ring in rings_of(shape.polygon)]
@@ -134,8 +135,8 @@ def _resolve_overlaps(export: Export, polygons: Sequence[Any]) -> Sequence[Any]:
     for lower, upper in shapely.STRtree(originals).query(originals, "intersects").T:
         if lower < upper:
             visible[lower] = visible[lower].difference(originals[upper])
-    hidden = shapely.area(originals) - shapely.area(visible) > MIN_OVERLAP_AREA
-    export.count_loss(OVERLAP_WARNINGS[export.options.overlaps], int(hidden.sum()))
+    is_hidden = shapely.area(originals) - shapely.area(visible) > MIN_OVERLAP_AREA
+    export.count_loss(OVERLAP_WARNINGS[export.options.overlaps], int(is_hidden.sum()))
     return polygons if export.options.overlaps == "keep" else list(visible)
 
 
@@ -158,14 +159,14 @@ def _provenance(export: Export, site: Site) -> dict[str, str]:
 
 def _parameters(manifest: Manifest) -> dict[str, Any]:
     """Return the dataset's settings by path, such as /sampler/patch_size."""
-    recorded = {
+    manifest_settings = {
         "task": manifest.task,
         manifest.task: manifest.options,
         "labels": manifest.target.labels or None,
         "sampler": {k: v for k, v in manifest.sampler.data.items() if k != EXTENSION_KEY},
         "writer": manifest.writer.data,
     }
-    settings = dict(_flatten(redact_locations(recorded)))
+    settings = dict(_flatten(redact_locations(manifest_settings)))
     settings |= _flatten(redact_locations(saved_recipe(manifest)))
     # JSON has no dates and no NaN.
     return dict(json.loads(json.dumps(settings, default=str), parse_constant=str))

@@ -54,19 +54,21 @@ class Channels:
     def read(self, patch: ExportPatch) -> tuple[Array, dict[str, Array], dict[str, Any]]:
         """Return the RGB image, the OpenEXR channels, and the metadata that describes them."""
         images, size = patch.images(), self._export.patch_size
-        # An instance ID mask adds nothing to the mattes.
+        # An instance ID mask is skipped, since the mattes already hold the instances.
         mask = None if patch.site.task.has_objects else patch.mask()
         if any(v.shape[-2:] != (size, size) for v in (*images.values(), mask) if v is not None):
             raise DatasetError(f"A file of {patch.name} is not {size} x {size} pixels.")
         first_image = next(iter(images.values()))
-        colours = _colour_bands(patch, first_image)
+        rgb_indexes = _rgb_band_indexes(patch, first_image)
         valid = patch.valid_mask()
-        planes = {c: self._to_float(first_image[n]) for c, n in zip(COLOURS, colours, strict=True)}
+        planes = {
+            c: self._to_float(first_image[n]) for c, n in zip(COLOURS, rgb_indexes, strict=True)
+        }
         planes[ALPHA] = valid.astype(planes["R"].dtype)
         bands = []
         for number, (band, values) in enumerate(_band_records(patch, images)):
-            if number in colours:
-                channel = COLOURS[colours.index(number)]
+            if number in rgb_indexes:
+                channel = COLOURS[rgb_indexes.index(number)]
             else:
                 channel = _unique_name(band["name"], planes)
                 planes[channel] = self._to_float(values)
@@ -74,10 +76,10 @@ class Channels:
         if mask is not None:
             planes[TARGET] = self._to_float(mask)
         metadata: dict[str, Any] = {"bands": bands}
-        rgb = first_image[colours]
+        rgb = first_image[rgb_indexes]
         if self._limits is not None:
-            parts = zip(rgb, _valid_values(patch, rgb, valid), *self._limits, strict=True)
-            rgb = np.stack([to_uint8(*part) for part in parts])
+            per_band = zip(rgb, _valid_values(patch, rgb, valid), *self._limits, strict=True)
+            rgb = np.stack([to_uint8(*arguments) for arguments in per_band])
             metadata["png_stretch"] = dict(zip(("min", "max"), self._limits, strict=True))
         return rgb.transpose(1, 2, 0), planes, metadata
 
@@ -101,13 +103,13 @@ class Channels:
             first_image = next(iter(patch.images().values()))
             if first_image.dtype == np.uint8:
                 return None
-            rgb = first_image[_colour_bands(patch, first_image)]
+            rgb = first_image[_rgb_band_indexes(patch, first_image)]
             bands = map(np.extract, _valid_values(patch, rgb, patch.valid_mask()), rgb)
             samples.append([b[:: len(b) // SAMPLED_VALUES + 1].astype(float) for b in bands])
         return limits_from_samples(list(zip(*samples, strict=True)), PERCENTILES)
 
 
-def _colour_bands(patch: ExportPatch, first_image: Array) -> list[int]:
+def _rgb_band_indexes(patch: ExportPatch, first_image: Array) -> list[int]:
     """Return the zero-based indexes of the first source's red, green and blue bands."""
     names = band_names_or_default(patch.manifest.sources[0], len(first_image))
     return [n - 1 for n in default_bands(names) * 3][:3]  # a single band is repeated, as grey
@@ -143,7 +145,7 @@ def _unique_name(band: str, planes: dict[str, Array]) -> str:
     return name
 
 
-class _Heights(Source):
+class _ScaledElevation(Source):
     """An elevation source as scaled float32, so that integer heights interpolate smoothly."""
 
     def __init__(self, source: Source) -> None:
@@ -171,7 +173,9 @@ class Elevation:
             raise InputError(f"{self._name} has {bands} bands, but an elevation raster has one.")
         for warning in report.warnings:
             export.warn(warning)
-        self._warped = {s: _warp_to_site(_Heights(source), s) for s in export.collection.sites}
+        self._warped = {
+            s: _warp_to_site(_ScaledElevation(source), s) for s in export.collection.sites
+        }
         self._cached_block = lru_cache(CACHED_BLOCKS)(self._read_block)
         # In rendered samples Z is the distance from the camera, which decreases with height.
         self.metadata = {"meaning": "elevation", "source": redact_location(self._name)}
@@ -189,7 +193,7 @@ class Elevation:
             self._export.count_loss("Samples whose Z is NaN where the elevation has no value")
         if not is_missing.all():
             self._has_overlap = True
-        if patch.view.known_ground:  # heights would reveal unlabelled objects too
+        if patch.view.known_ground:  # blank Z too, or it would reveal unlabelled objects
             heights[~patch.valid_mask()] = np.nan
         return heights
 
@@ -211,7 +215,7 @@ def _warp_to_site(source: Source, site: Site) -> Source:
     manifest, grid = site.manifest, site.manifest.grid
     if grid is None or not manifest.patch_size:
         raise DatasetError(
-            f"The manifest in {manifest.folder} does not say where its patches lie, so their "
+            f"The manifest in {manifest.folder} has no georeferencing, so the patches' "
             "elevation cannot be read."
         )
     extent = Window.union([grid.window, *map(manifest.window, manifest.entries)])

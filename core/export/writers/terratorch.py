@@ -29,7 +29,7 @@ def config_in_place(export: Export) -> str:
     lists = {split: manifest.folder.resolve() / f"splits/{split}.txt" for split in SPLITS}
     has_lists = all(path.is_file() for path in lists.values())
     alpha_sources = export.patches[0].view.alpha_sources
-    obstacles = {
+    blockers = {
         "is a collection": not export.collection.is_single,
         "keeps its sources in separate files": len(files.image_roles) > 1,
         "has an alpha band in a stack": alpha_sources and len(manifest.sources) > 1,
@@ -37,9 +37,9 @@ def config_in_place(export: Export) -> str:
         "lacks a list of train, val or test": export.is_split and not has_lists,
         "has rejected patches and no split": export.rejected_count and not export.is_split,
     }
-    if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+    if blocker := next((text for text, applies in blockers.items() if applies), None):
         raise RecipeError(
-            f"TerraTorch cannot read this dataset in place, since it {obstacle}. "
+            f"TerraTorch cannot read this dataset in place, since it {blocker}. "
             + FOLDER_REMEDY
             + ", for a copy that it can read."
         )
@@ -47,15 +47,15 @@ def config_in_place(export: Export) -> str:
     folders = [
         (manifest.folder / file_paths[r]).parent.resolve() for r in (files.image_roles[0], MASK)
     ]
-    paths: dict[str, Any] = {}
+    data_args: dict[str, Any] = {}
     for split in SPLITS if export.is_split else ("train",):
-        paths |= _root_keys(split, *folders)
+        data_args |= _root_keys(split, *folders)
         if has_lists:
-            paths[f"{split}_split"] = str(lists[split])
+            data_args[f"{split}_split"] = str(lists[split])
     if alpha_sources:
         count = len(manifest.sources[0].bands)
-        paths |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
-    return _config(export, paths, files.suffixes[files.image_roles[0]], files.suffixes[MASK])
+        data_args |= {"dataset_bands": list(range(count)), "output_bands": list(range(count - 1))}
+    return _config(export, data_args, files.suffixes[files.image_roles[0]], files.suffixes[MASK])
 
 
 def write(export: Export, folder: Path) -> None:
@@ -65,22 +65,22 @@ def write(export: Export, folder: Path) -> None:
     find one site's names inside another's.
     """
     files = PatchFiles(export, instead_of_npy="tif")
-    role, *others = files.image_roles
-    suffix, mask_suffix = "tif" if others else files.suffixes[role], files.suffixes[MASK]
+    role, *other_roles = files.image_roles
+    suffix, mask_suffix = "tif" if other_roles else files.suffixes[role], files.suffixes[MASK]
 
     def write_patch(patch: ExportPatch) -> None:
         split_folder = folder / patch.split_name
-        image = encode_image(patch, None, suffix) if others else files.content(patch, role)
+        image = encode_image(patch, None, suffix) if other_roles else files.content(patch, role)
         write_file(split_folder / "images" / f"{patch.stem}.{suffix}", image)
         mask = files.content(patch, MASK)
         write_file(split_folder / "masks" / f"{patch.stem}.{mask_suffix}", mask)
 
     export.for_each(write_patch)
-    paths: dict[str, str] = {}
+    data_args: dict[str, str] = {}
     for split in SPLITS if export.is_split else ("train",):
         split_folder = export.out / (split if export.is_split else ALL_PATCHES)
-        paths |= _root_keys(split, split_folder / "images", split_folder / "masks")
-    config = _config(export, paths, suffix, mask_suffix)
+        data_args |= _root_keys(split, split_folder / "images", split_folder / "masks")
+    config = _config(export, data_args, suffix, mask_suffix)
     write_file(folder / str(FORMATS["terratorch"].file_name), config)
 
 
@@ -90,21 +90,22 @@ def _root_keys(split: str, images: Path, masks: Path) -> dict[str, str]:
     return {key: glob.escape(str(path)) for key, path in folders.items()}
 
 
-def _config(export: Export, paths: Mapping[str, Any], suffix: str, mask_suffix: str) -> str:
+def _config(export: Export, data_args: Mapping[str, Any], suffix: str, mask_suffix: str) -> str:
+    """Return the config as YAML, with comments."""
     if not export.is_split:
         export.warn(
             "The dataset is not split, so the config has only train. To validate, split it."
         )
     date_bands = _bands_per_date(export.patches[0])
-    arguments: dict[str, Any] = {"batch_size": 8, "num_workers": 4, **paths}
+    arguments: dict[str, Any] = {"batch_size": 8, "num_workers": 4, **data_args}
     arguments |= {"img_grep": f"*.{suffix}", "label_grep": f"*.{mask_suffix}"}
     arguments |= _normalisation(export, len(date_bands)) | {"no_data_replace": 0}
     comments = ["The data section of a TerraTorch config."]
     if export.task.has_classes:
         arguments |= {"num_classes": max(*export.classes, 1) + 1, "no_label_replace": NO_LABEL}
-        if (ignored := export.collection.ignore_index) is not None:
+        if (ignore_index := export.collection.ignore_index) is not None:
             # A GeoTIFF declares the value as NoData, which TerraTorch replaces.
-            value = NO_LABEL if mask_suffix == "tif" else ignored
+            value = NO_LABEL if mask_suffix == "tif" else ignore_index
             comments.append(f"Set the task's ignore_index to {value}.")
     else:
         comments += [
@@ -155,5 +156,5 @@ def _normalisation(export: Export, bands_per_date: int) -> dict[str, list[float]
     stds = [band["std"] or 1.0 for band in statistics]
     return {
         "means": [round(band["mean"] or 0.0, DECIMALS) for band in statistics],
-        "stds": [round(std, DECIMALS) or std for std in stds],  # a tiny one must not become 0
+        "stds": [round(std, DECIMALS) or std for std in stds],  # never round a tiny std to 0
     }

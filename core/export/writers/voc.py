@@ -14,7 +14,7 @@ from ..patches import ExportPatch
 
 IMAGES = "JPEGImages"
 NOT_IN_XML = r"[\x00-\x1f\ufffe\uffff]"
-DECIMALS = 4  # as stored, so that a rounding error in x + width adds no pixel
+DECIMALS = 4  # the precision of stored boxes; rounding keeps x + width from gaining a pixel
 
 
 def write(export: Export, folder: Path) -> None:

@@ -20,16 +20,16 @@ def write(export: Export, folder: Path) -> None:
     files = PatchFiles(export)
     _warn_if_not_8_bit(export, files)
 
-    def sample(patch: ExportPatch) -> bytes:
-        stem = patch.stem.replace(".", "_")  # the key ends at the first dot
-        parts = []
+    def encode_sample(patch: ExportPatch) -> bytes:
+        stem = patch.stem.replace(".", "_")  # WebDataset cuts a sample's key at the first dot
+        members = []
         for role, content in files.contents(patch).items():
             infix = "" if role == files.image_roles[0] else f".{role}"
-            parts.append(_tar_member(f"{stem}{infix}.{files.suffixes[role]}", content))
-        return b"".join([*parts, _tar_member(f"{stem}.json", _metadata_json(export, patch))])
+            members.append(_tar_member(f"{stem}{infix}.{files.suffixes[role]}", content))
+        return b"".join([*members, _tar_member(f"{stem}.json", _metadata_json(export, patch))])
 
     index: dict[str, list[dict[str, object]]] = {}
-    for (split, number), samples in groupby(_assign_shards(export, sample), lambda s: s[0]):
+    for (split, number), samples in groupby(_assign_shards(export, encode_sample), lambda s: s[0]):
         name = f"{split}-{number:06d}.tar"
         with (folder / name).open("wb") as shard:
             sizes = [shard.write(content) for _, content in samples]

@@ -34,10 +34,10 @@ def write_polygons(export: Export, folder: Path) -> None:
 
 def _polygon_points(export: Export, shape: Shape) -> Floats:
     """Return an object as one ring, which is all that a YOLO label can hold."""
-    parts = rings_without_holes(export, shape)
-    if len(parts) > 1:
+    rings = rings_without_holes(export, shape)
+    if len(rings) > 1:
         export.count_loss("Objects whose parts are joined by a line, which is drawn too")
-    return join_rings(parts)[:-1]
+    return join_rings(rings)[:-1]
 
 
 def write_oriented_boxes(export: Export, folder: Path) -> None:
@@ -47,8 +47,8 @@ def write_oriented_boxes(export: Export, folder: Path) -> None:
 def _box_points(export: Export, shape: Shape) -> Floats:
     """Return the corners of an object's oriented box.
 
-    A corner may lie outside the image, but Ultralytics drops an image with a box larger than
-    itself.
+    A corner may lie outside the image, but Ultralytics drops an image whose box is larger than the
+    image, so such a box is clipped.
     """
     corners = oriented_box(shape)
     if np.ptp(corners, axis=0).max() <= export.patch_size + TOLERANCE:

@@ -66,8 +66,10 @@ def write(export: Export, folder: Path) -> None:
         "ignore_index": collection.ignore_index,
         "names": list(index_of),  # an attribute, because mapcv rejects a store with a text array
     }
-    mapcv = {"image_keys": roles, "split_codes": SPLIT_CODES}
-    write_file(folder / ".zattrs", json.dumps({"mapcv": mapcv, EXTENSION_KEY: extension}))
+    mapcv_attributes = {"image_keys": roles, "split_codes": SPLIT_CODES}
+    write_file(
+        folder / ".zattrs", json.dumps({"mapcv": mapcv_attributes, EXTENSION_KEY: extension})
+    )
     _write_manifests_and_splits(export, folder)
 
 
@@ -102,9 +104,11 @@ def _write_manifests_and_splits(export: Export, folder: Path) -> None:
         write_file(site_folder / MANIFEST_NAME, manifest.to_json())
     if export.is_split:
         lists = {name: [p.name for p in export.splits.get(name, ())] for name in SPLITS}
-        stored = read_split(export.collection.folder) if export.collection.is_single else None
+        stored_split = read_split(export.collection.folder) if export.collection.is_single else None
         rejected = export.collection.sites[0].decisions.rejected
-        split = replace(stored.without(rejected), lists=lists) if stored else Split(lists)
+        split = (
+            replace(stored_split.without(rejected), lists=lists) if stored_split else Split(lists)
+        )
         write_split(folder, split)
 
 

@@ -35,5 +35,5 @@ def test_limbo_export_has_the_footprints_of_its_dataset(algorithm, here):
         assert np.abs(np.subtract(ring, own_ring)).max() < 1e-8
         assert split == own_split
     assert all_bytes(out) == before
-    with pytest.raises(QgsProcessingException, match="says where on Earth"):
+    with pytest.raises(QgsProcessingException, match="is georeferenced"):
         algorithm("loaddataset", DATASET=str(out / "unplaced"))
