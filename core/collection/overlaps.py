@@ -162,7 +162,7 @@ class SiteOverlaps:
 
         # Join the two tables of (patch, feature) on the feature.
         order = np.argsort(feature_ids)
-        first = np.searchsorted(feature_ids[order], crossing_ids[crossing])
+        starts = np.searchsorted(feature_ids[order], crossing_ids[crossing])
         counts = np.searchsorted(feature_ids[order], crossing_ids[crossing], "right") - starts
         return np.column_stack(
             [patches[order[concat_ranges(starts, counts)]], np.repeat(other_patches, counts)]

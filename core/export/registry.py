@@ -91,7 +91,7 @@ class LimboOptions:
     )
     overlaps: str = setting(
         Choice("hide", "keep"),
-        "Where objects overlap, `hide` clips the earlier one's matte, and `keep` leaves both whole.",
+        "Where objects overlap, hide clips the earlier one's matte and keep leaves both whole.",
         "hide",
         title="Overlaps",
     )

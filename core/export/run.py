@@ -114,7 +114,7 @@ def _check_compatible(export_format: ExportFormat, targets: Targets) -> None:
     if targets.task is None:
         reason = "has no labels"
     elif targets.has_only_boxes:
-        reason = "was made by mapcv and has only upright boxes"
+        reason = "contains mapcv data with only upright boxes"
     else:
         reason = f"is for {targets.task.name}"
     raise RecipeError(

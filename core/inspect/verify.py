@@ -156,12 +156,12 @@ def _check_patch(
     """Return one patch's problems. Its files are also decoded unless `objects` is None."""
     grid, result = manifest.grid, VerifyResult()
     patch_grid = grid.crop(manifest.window(entry)) if grid and manifest.patch_size else None
-    for relative_path in entry["files"].values():
+    for relative in entry["files"].values():
         try:
-            path = manifest.path(relative_path)
+            path = manifest.path(relative)
             check_not_truncated(path)
             if problem := _georeferencing_problem(path, patch_grid):
-                result.problems.append(f"{relative_path} {problem}.")
+                result.problems.append(f"{relative} {problem}.")
         except PatchmillError as error:
             result.problems.append(str(error))
     if objects is not None and not result.problems:
@@ -202,8 +202,8 @@ def _list_problems(manifest: Manifest) -> Iterator[str]:
     if not split.record:
         yield f"{split_lists.SPLIT_RECORD_PATH} is missing."
     for name, names in split.lists.items():
-        if split.record and (recorded_count := split.record.get(name)) != len(names):
-            yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {recorded_count}."
+        if split.record and (count := split.record.get(name)) != len(names):
+            yield f"splits/{name}.txt has {len(names):,} patches, but split.json says {count}."
     yield from _unexpected_names(folder, split, all_names)
 
 
@@ -228,19 +228,19 @@ def _derived_problems(manifest: Manifest, host: Host) -> Iterator[str]:
     task, split = task_class(manifest.task), split_lists.read_split(manifest.folder)
     yield from _footprint_problems(manifest, split.by_name() if split else {})
     stale_paths, rejected = set(derived_paths(manifest)), Decisions.load(manifest).rejected
-    for relative_path, expected in task.derived_files(manifest, split, rejected, Report()):
+    for relative, expected in task.derived_files(manifest, split, rejected, Report()):
         host.stop_if_cancelled()
-        path = manifest.path(relative_path)
+        path = manifest.path(relative)
         stale_paths.discard(path)
         try:
             text = path.read_text("utf-8-sig")
-            parse = partial(task.parse_derived_file, relative_path)
+            parse = partial(task.parse_derived_file, relative)
             if text != expected and parse(text) != parse(expected):
-                yield f"{relative_path} is stale: it does not match the manifest and the split lists."
+                yield f"{relative} is stale: it does not match the manifest and the split lists."
         except FileNotFoundError:
-            yield f"{relative_path} is missing."
+            yield f"{relative} is missing."
         except (*PARSE_ERRORS, OSError, csv.Error, RecipeError):
-            yield f"{relative_path} is damaged."
+            yield f"{relative} is damaged."
     if not yolo.ultralytics_can_read(manifest):  # reported as a warning instead
         stale_paths.discard(manifest.path(yolo.YAML_NAME))
     for path in sorted(stale_paths):

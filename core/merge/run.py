@@ -130,18 +130,16 @@ def _split_warnings(
 ) -> Iterator[str]:
     if options:
         shares = zip(SPLITS, SplitSettings(**options).shares, strict=True)
-        if empty_splits := [split for split, share in shares if share and not counts[split]]:
+        if empty := [split for split, share in shares if share and not counts[split]]:
             yield (
-                f"There are too few separate sites to give {' and '.join(empty_splits)} one. Sites that "
+                f"There are too few separate sites to give {' and '.join(empty)} one. Sites that "
                 "show one place count as one; "
                 + remedy(cli="`--splits keep`", algorithm="SPLITS=keep")
                 + " divides that place instead."
             )
-    elif unsplit_sites := [
-        s.name for s in collection.sites if s.manifest.entries and not s.own_splits
-    ]:
+    elif unsplit := [s.name for s in collection.sites if s.manifest.entries and not s.own_splits]:
         yield (
-            f"These sites have no splits, so their patches are in none: {join_names(unsplit_sites, 5)}. "
+            f"These sites have no splits, so their patches are in none: {join_names(unsplit, 5)}. "
             "Split them, or assign whole sites with "
             + remedy(cli="`--splits sites`.", algorithm="SPLITS=sites.")
         )

@@ -70,7 +70,7 @@ def assign_sites(
 
 
 def _site_counts(site: Site, class_ids: list[int]) -> list[float]:
-    """Return a site's number of patches, then its count of each class, without rejects."""
+    """Return a site's patch count, then its count of each class, without rejected patches."""
     manifest, rejected = site.renumbered, site.decisions.rejected
     entries = [entry for entry in manifest.entries if manifest.name(entry) not in rejected]
     totals = dict.fromkeys(class_ids, 0.0)
@@ -160,5 +160,5 @@ def _best_assignment(problem: BalanceProblem, seed: int) -> Array:
         borders = ((assignment[neighbours] != assignment[:, None]) & (neighbours >= 0)).sum() / 2
         return float(problem.cost(counts, splits).sum() + borders * problem.border_cost)
 
-    candidate_count = MAX_CANDIDATES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
-    return min(islice(candidate_assignments(problem, Random(seed)), candidate_count), key=cost)  # nosec B311
+    limit = MAX_CANDIDATES if len(problem.blocks) > MAX_EXACT_BLOCKS else 1
+    return min(islice(candidate_assignments(problem, Random(seed)), limit), key=cost)  # nosec B311

@@ -68,15 +68,15 @@ def refresh_card(dataset: Collection) -> Iterator[str]:
         return
     new_text, current = _card_text(dataset), card.replace("\r\n", "\n")
     file_lines = "".join(f"- {name}: {note}\n" for name, note in FILE_NOTES.items())
-    text, outdated_labels = merge_card(current, old_text, new_text, file_lines)
+    text, outdated = merge_card(current, old_text, new_text, file_lines)
     if text.rstrip("\n") != current.rstrip("\n"):
         text = text.replace("\n", "\r\n") if "\r\n" in card else text
         if dataset.is_single:
             invalidate_checksums(dataset.manifests[0], if_intact=(CARD_NAME,))
         files.write_atomic(path, text.encode(errors="surrogateescape"))
     files.write_atomic(generated_path, new_text)
-    if outdated_labels:
-        yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated_labels, 5)}."
+    if outdated:
+        yield f"Edited lines of {CARD_NAME} stay, and may be outdated: {join_names(outdated, 5)}."
 
 
 def front_matter(manifest: Manifest, name: str, count: int) -> dict[str, Any]:

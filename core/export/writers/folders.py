@@ -44,13 +44,11 @@ def _write_by_class(export: Export, folder: Path) -> None:
     export.for_each(write_patch)
     # Loaders number the folders that they find, so a missing one would shift the classes.
     for split in export.splits:
-        if missing_classes := [
+        if missing := [
             names[n] for n in sorted(used_ids) if not (folder / split / names[n]).exists()
         ]:
-            export.warn(
-                f"{split} has no patch of {join_names(missing_classes)}. Those class folders are empty."
-            )
-        for name in missing_classes:
+            export.warn(f"{split} has no patch of {join_names(missing)}. Such a folder is empty.")
+        for name in missing:
             (folder / split / name).mkdir()
     if unused_classes := [
         name for number, name in export.classes.items() if number not in used_ids
