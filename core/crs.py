@@ -67,7 +67,7 @@ def is_same(first: str, second: str) -> bool:
 def is_equivalent_at(grid: Grid, other: str) -> bool:
     """Return whether the grid's centre has the same coordinates in `other` as in the grid's CRS.
 
-    One CRS can be written in many ways, so this compares their effect.
+    One CRS can have many definitions, so this compares coordinates instead of text.
     """
     centre = grid.to_world(np.array([(grid.width / 2, grid.height / 2)]))
     try:
@@ -109,7 +109,7 @@ def apply_transformer(
     transformer: pyproj.Transformer, xy: Floats, direction: str = "FORWARD"
 ) -> Floats:
     x, y = xy[:, 0].copy(), xy[:, 1].copy()
-    if len(xy) == 1:  # pyproj takes a one-item array for a scalar
+    if len(xy) == 1:  # pyproj would treat a one-item array as a scalar
         return np.array([transformer.transform(x[0], y[0], direction=direction)])
     return np.column_stack(transformer.transform(x, y, direction=direction, inplace=True))
 
@@ -124,7 +124,7 @@ def _check_grid_download(point: Iterable[float], source: str, target: str) -> No
     if not _transformer(source, target).is_network_enabled:
         return
     x, y = point
-    try:  # with a new transformer, since PROJ 9.1 names the cause only the first time
+    try:  # bypass the cache: PROJ 9.1 reports the cause only on a transformer's first failure
         _transformer.__wrapped__(source, target).transform(x, y, errcheck=True)
     except pyproj.exceptions.ProjError as error:
         if "network" in str(error).lower():
@@ -169,7 +169,7 @@ def pixel_metres(grid: Grid, col_row: tuple[float, float]) -> tuple[float, float
     if is_on_earth(grid.crs):
         start, *ends = project(corners, grid.crs, WGS84)
         geodesic = [pyproj.Geod(ellps="WGS84").inv(*start, *end)[2] for end in ends]
-        # Where the CRS is nearly true to scale, as UTM is, users expect its own metres.
+        # Where the CRS is nearly true to scale, as UTM is, users expect the nominal pixel size.
         is_true_to_scale = np.allclose(geodesic, (width, height), SCALE_TOLERANCE)
         if np.isfinite(geodesic).all() and not is_true_to_scale:
             return geodesic[0], geodesic[1]
@@ -187,7 +187,7 @@ def format_extent(bounds: Bounds, crs: str) -> str:
 
 
 def compare_extents(name: str, bounds: Bounds, crs: str, grid: Grid) -> str:
-    """Format an extent in both CRSs, and the imagery's, for a message that they do not overlap."""
+    """List an input's extent and the imagery's, for an error saying that they do not overlap."""
     lines = [f"  {name}: {format_extent(bounds, crs)}"]
     converted = None if is_same(crs, grid.crs) else project_bounds(bounds, crs, grid.crs)
     if converted:

@@ -26,7 +26,7 @@ PASSWORD_PATTERNS = (
 class PatchmillError(Exception):
     """A failure that the user can understand from its message alone."""
 
-    subject: str | None = None  # the recipe block that it is about, if that is known
+    subject: str | None = None  # the recipe block that caused the error, such as "labels"
 
     def __str__(self) -> str:
         # GDAL's messages and layer names can contain a database connection string.

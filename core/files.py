@@ -36,7 +36,7 @@ def write_atomic(path: Path, content: bytes | str, *, durable: bool = False) -> 
 
 
 def write_unbuffered(path: str, data: bytes) -> None:
-    """Write a file with half the system calls of `open`. Each call contends for the GIL."""
+    """Write a file with few system calls, since each one releases and retakes the GIL."""
     descriptor, remaining = os.open(path, WRITE_FLAGS, 0o666), memoryview(data)
     try:
         while remaining:

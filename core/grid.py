@@ -20,7 +20,7 @@ SNAP_PIXELS = 1e-9  # a bound this close to a pixel edge counts as on it
 
 
 def batches(items: Any, size: int = 4000) -> list[Any]:
-    """Split a sequence into batches, so that a call that holds the GIL does not freeze QGIS."""
+    """Split a sequence into batches. One long call that holds the GIL would freeze QGIS."""
     return [items[start : start + size] for start in range(0, max(len(items), 1), size)]
 
 

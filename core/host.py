@@ -107,11 +107,11 @@ class ProjectTransforms:
     """The coordinate operations of a QGIS project."""
 
     crs: str | None = None
-    user_operations: tuple[Operation, ...] = ()  # those that the user chose
-    default_operations: tuple[Operation, ...] = ()  # those that QGIS uses for other layers
+    user_operations: tuple[Operation, ...] = ()  # chosen by the user
+    default_operations: tuple[Operation, ...] = ()  # QGIS's choice where the user made none
     grid_folders: tuple[str, ...] = ()  # where the datum grids are
     ask_on_conflict: bool = False  # stop if the project and the direct transformation disagree
-    is_direct: bool = False  # the user chose the direct transformation
+    is_direct: bool = False  # the user chose to transform straight to the imagery's CRS
 
 
 @dataclass(frozen=True, repr=False)  # a proxy's address can hold a password
@@ -133,13 +133,13 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class LayerInfo:
-    """What is known of a layer or a layer group before it is rendered."""
+    """The metadata of a layer or layer group that is to be rendered."""
 
     name: str
     fingerprint: dict[str, str]  # of the sources and the styles; it holds no secret
     grid: Grid  # its native grid or, if it has none, its extent as one pixel
     has_pixels: bool  # whether it has a native grid
-    credit: str | None
+    credit: str | None  # the attribution text
     remote_layers: tuple[str, ...]  # the names of its layers that come from a server
     # Whether to render extra pixels around each window, for resampling, symbols or collars.
     needs_margin: bool

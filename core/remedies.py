@@ -3,7 +3,8 @@
 A remedy is a flag on the command line, a parameter in Processing and a button in the dock. The
 core puts all these wordings in one `Message`, and each front end picks its own with `text_for`.
 
-`+`, `join_messages` and `str(error)` keep every wording. An f-string keeps only Python's.
+Combine messages with `+` or `join_messages`, which keep all the wordings, as does `str(error)`.
+An f-string returns a plain string, which has only the wording for the Python API.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ class FrontEnd(Enum):
 
 
 class Message(str):
-    """A string with one wording per front end. Its own value is the wording for Python."""
+    """A string with one wording per front end. As a plain str, it is the Python API's wording."""
 
     wordings: dict[FrontEnd, str]
 
@@ -49,7 +50,10 @@ def remedy(
     recipe_algorithm: str | None = None,
     dock: str | None = None,
 ) -> str:
-    """Return a Message. `python` defaults to `cli`, and the other two to `algorithm`."""
+    """Build a Message from the wording for each front end.
+
+    `python` defaults to `cli`. `recipe_algorithm` and `dock` default to `algorithm`.
+    """
     wordings = {
         FrontEnd.PYTHON: cli if python is None else python,
         FrontEnd.COMMAND_LINE: cli,

@@ -14,7 +14,7 @@ MAX_EXAMPLES = 5
 
 
 class Reason(Enum):
-    """Why something was counted. The lower-case name is its key in manifests and results."""
+    """Why an item was skipped, repaired or dropped. The lower-case name is its stored key."""
 
     FEATURES_WITHOUT_GEOMETRY = "features skipped for having no geometry"
     FEATURES_WITHOUT_CLASS = "features without a class or value"
@@ -57,7 +57,7 @@ KEPT_IN_DATASET = (
 
 
 def count_left_out(counts: Mapping[str, int], subject: str) -> int:
-    """Sum the counts, by reason key, of the features, objects or patches that were left out."""
+    """Return how many items were left out. `subject` is 'features', 'objects' or 'patches'."""
     reasons = (r for r in Reason if r.key.startswith(subject) and r not in KEPT_IN_DATASET)
     return sum(counts.get(reason.key, 0) for reason in reasons)
 

@@ -20,8 +20,10 @@ PRECISION = 1e-7  # degrees; about a centimetre
 
 @dataclass(frozen=True)
 class SceneArea:
+    """The area of interest of a request."""
+
     shape: Geometry  # in longitude and latitude
-    is_polygons: bool  # false if the request gave a box or ARD tiles
+    is_from_file: bool  # false if the request gave a box or ARD tiles
 
     @property
     def digest(self) -> str:
@@ -39,12 +41,12 @@ def read_scene_area(aoi: AoiSettings, host: Host, report: Report) -> SceneArea:
     if aoi.upper_left and aoi.lower_right:
         (west, north), (east, south) = aoi.upper_left, aoi.lower_right
         box = shapely.box(west, south, east + 360 if east < west else east, north)
-        return SceneArea(lonlat.clip(box, (-180, -90, 180, 90)), is_polygons=False)
+        return SceneArea(lonlat.clip(box, (-180, -90, 180, 90)), is_from_file=False)
     if aoi.path is None:
         outlines = [ard_tiles.from_name(name).outline for name in aoi.tiles]
-        return SceneArea(shapely.union_all(outlines), is_polygons=False)
+        return SceneArea(shapely.union_all(outlines), is_from_file=False)
     polygons = read_polygons(aoi.path, host, report, crs_override=aoi.crs, key="aoi")
     shape = shapely.set_precision(lonlat.from_polygons(polygons.shapes, polygons.crs), PRECISION)
     if shape.is_empty:
         raise InputError(f"The area {polygons.name} has no polygon with valid coordinates.")
-    return SceneArea(shapely.set_precision(shape, 0), is_polygons=True)
+    return SceneArea(shapely.set_precision(shape, 0), is_from_file=True)

@@ -21,8 +21,8 @@ MIN_WORKERS, MAX_WORKERS = 2, 8
 SceneWork = Callable[[MatchedScene], None]
 
 
-class Attempts:
-    """Runs work on scenes with retries. Calls `on_change` when a scene's failure count changes."""
+class RetryRunner:
+    """Runs work on scenes with retries, and calls `on_change` when a failure count changes."""
 
     def __init__(self, executor: Executor[FetchContext], host: Host, on_change: SceneWork) -> None:
         self._request, self._client = executor.state.request, executor.state.provider.client
@@ -64,7 +64,7 @@ class Attempts:
     def _worker_count(self, matches: Sequence[MatchedScene]) -> int:
         """Return how many scenes to work on at once.
 
-        A small area waits on the network, while a large one is limited by cores and memory.
+        Small areas are limited by the network, and large ones by cores and memory.
         """
         if self._cluster_slots:
             return min(self._cluster_slots, self._request.workers or self._cluster_slots)

@@ -13,7 +13,7 @@ from ..catalog.stac import Asset
 from ..errors import ServiceError
 from ..grid import Array, Grid, Window
 from ..net.client import HttpRequest, HttpResponse, redact_urls
-from ..net.location import DENIED, Check, Location, SignerAuth
+from ..net.location import DENIED_STATUSES, Check, Location, SignerAuth
 from ..net.remote_file import Checksum, RemoteFile
 from ..raster.block_cache import BlockCache
 from ..raster.raster_file import RasterFile
@@ -56,7 +56,7 @@ class BandFile:
         return checksum.algorithm if checksum and self.local_path else None
 
     def open(self, target: Grid) -> Source:
-        """Return the band on its native grid. `target` tells how much of it will be read."""
+        """Return the band on its native grid. `target` is the extent that will be read."""
         self._storage: Storage
         if self._may_use_ranges and is_remote_tiff(self._file):
             self._storage = storage = RemoteStorage(self._file)
@@ -68,7 +68,7 @@ class BandFile:
             return BlockCache(band)
         self._storage = Storage(str(self._file.download()))
         raster = self._open_raster()
-        # Drop RasterFile's guess at which bands are categorical; RemoteBand sets that.
+        # RemoteBand decides which bands are categorical, so clear RasterFile's guess.
         raster.profile = replace(raster.profile, categorical=frozenset())
         return BlockCache(raster)
 
@@ -115,10 +115,10 @@ class _AssetLocation(Location):
             HttpRequest(self._href, byte_range=byte_range),
             auth=self._auth,
             sink=sink,
-            accept=(*accept, *DENIED),
+            accept=(*accept, *DENIED_STATUSES),
             check=lambda response: check(response) if response.status < 300 else None,
         )
-        if response.status in DENIED:
+        if response.status in DENIED_STATUSES:
             url = redact_urls(response.url)
             raise ServiceError(f"{url} denied access (HTTP {response.status})")
         return response

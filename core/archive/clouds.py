@@ -56,23 +56,23 @@ def estimate(match: MatchedScene, area: SceneArea) -> CloudCover:
     return CloudCover(_covered_km2([match], area), 100 if cloud is None else cloud)
 
 
-def outside_clearest(
-    matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, keep: int
+def beyond_clearest_dates(
+    matches: Iterable[MatchedScene], covers: Mapping[str, CloudCover], area: SceneArea, count: int
 ) -> list[MatchedScene]:
-    """Return the scenes outside the `keep` clearest dates of their sensor and time window."""
-    by_window: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
+    """Return the scenes to drop: all but those of the clearest dates per sensor and window."""
+    dates_by_window: dict[tuple[str, str], dict[date, list[MatchedScene]]] = defaultdict(dict)
     for match in matches:
-        days = by_window[match.scene.sensor.name, match.window.label]
-        days.setdefault(match.scene.date, []).append(match)
+        by_date = dates_by_window[match.scene.sensor.name, match.window.label]
+        by_date.setdefault(match.scene.date, []).append(match)
 
-    def clear_km2(day: Sequence[MatchedScene]) -> float:
-        observed = sum(covers[match.key].observed_km2 for match in day)
-        clear = sum(covers[match.key].clear_km2 for match in day)
-        unique_km2 = min(observed, _covered_km2(day, area))  # neighbouring scenes overlap
+    def clear_km2(same_day: Sequence[MatchedScene]) -> float:
+        observed = sum(covers[match.key].observed_km2 for match in same_day)
+        clear = sum(covers[match.key].clear_km2 for match in same_day)
+        unique_km2 = min(observed, _covered_km2(same_day, area))  # neighbouring scenes overlap
         return unique_km2 * clear / observed if observed else 0
 
-    ranked = (sorted(days.values(), key=clear_km2, reverse=True) for days in by_window.values())
-    return [match for days in ranked for day in days[keep:] for match in day]
+    rankings = (sorted(d.values(), key=clear_km2, reverse=True) for d in dates_by_window.values())
+    return [match for ranking in rankings for day in ranking[count:] for match in day]
 
 
 def _covered_km2(matches: Sequence[MatchedScene], area: SceneArea) -> float:

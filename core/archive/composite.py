@@ -1,4 +1,4 @@
-"""Composites: one file per time window, reduced from its scenes a few tiles at a time."""
+"""Composites: one file per time window, computed from its scenes a few tiles at a time."""
 
 import time
 from collections import defaultdict
@@ -37,6 +37,7 @@ def build_composite(
     product, grid, window = Product.of(request, first.scene.sensor), first.grid, first.window
     paths = [request.folder / row["files"][0]["path"] for row in sources.values()]
     rasters = [RasterFile(str(path), Report()) for path in paths]
+    # "reach" is the grid window that a scene covers.
     extents = [Window.from_list(row[EXTENSION_KEY]["reach"]) for row in sources.values()]
     band_names = product.composite_input.bands
     tags = {
@@ -126,12 +127,12 @@ class CompositeDownloader(SceneDownloader):
 
         started, old_row = time.monotonic(), self.journal.rows[key]
         unit = f"scenes for {sources[0].window.label}"
-        self.attempts.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
+        self.runner.run(fetch, [source for source in sources if not is_downloaded(source)], unit)
         downloaded = {
             match: downloads.results[match.key] for match in sources if is_downloaded(match)
         }
         failed = [
-            {"itemId": source.scene.id, "error": self.attempts.errors[source.key][:500]}
+            {"itemId": source.scene.id, "error": self.runner.errors[source.key][:500]}
             for source in sources
             if source not in downloaded
         ]
@@ -151,7 +152,7 @@ class CompositeDownloader(SceneDownloader):
             ]
             row["timing"] = {"totalS": round(time.monotonic() - started, 2)}
             self._mark_acquired(row, attempts)
-        if not failed:  # otherwise the next run needs them again
+        if not failed:  # after a failure, the next run rebuilds from these downloads
             for download in downloaded.values():
                 (self.journal.folder / download["files"][0]["path"]).unlink()
 

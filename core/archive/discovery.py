@@ -79,11 +79,11 @@ class Discovery:
 
 
 def discover(
-    request: Request, provider: Provider, area: SceneArea, recorded: dict[str, Any], report: Report
+    request: Request, provider: Provider, area: SceneArea, old_grids: dict[str, Any], report: Report
 ) -> Discovery:
     """Search for a request's scenes, filter them and assign each to a grid.
 
-    `recorded` holds the grids that the archive already has, by sensor and name.
+    `old_grids` holds the manifest's grid records, by sensor and name.
     """
     discovery = Discovery(request, area, time_windows(request.time))
     shapely.prepare(area.shape)
@@ -101,7 +101,8 @@ def discover(
             discovery.excluded[settings.name] = excluded
             discovery.skipped["of another processing version"] += len(excluded)
         selected.sort(key=lambda scene: (scene.date, scene.id))
-        for scene, grid in assign_grids(selected, request, area, recorded.get(settings.name, {})):
+        sensor_grids = old_grids.get(settings.name, {})
+        for scene, grid in assign_grids(selected, request, area, sensor_grids):
             if window := _window_of(scene, discovery.windows):
                 discovery.matches.append(MatchedScene(scene, grid, window))
     ids = {match.scene.id for match in discovery.matches}
@@ -133,8 +134,9 @@ def _filter_scenes(
     request = discovery.request
     selected_ids = set(request.filters.scenes or ())
     for scene in scenes:
-        shape = scene.footprint
-        if request.grid_crs != "native" and shape and not discovery.area.shape.intersects(shape):
+        must_touch_area = request.grid_crs != "native"  # a whole ARD tile is kept regardless
+        footprint = scene.footprint
+        if must_touch_area and footprint and not discovery.area.shape.intersects(footprint):
             discovery.skipped["outside the area"] += 1
         elif _window_of(scene, discovery.windows) is None:
             discovery.skipped["outside the dates"] += 1
@@ -163,17 +165,17 @@ def _choose_versions(
         acquisitions[_acquisition_key(scene)].append(scene)
     selected, excluded = [], []
     for versions in acquisitions.values():
-        parts: list[Scene] = []
+        retained: list[Scene] = []
         for scene in sorted(versions, key=_version_order, reverse=True):
             if pinned and scene.baseline != pinned:
                 reason = f"its baseline is not the pinned {pinned}"
                 excluded.append(_exclusion_record(scene, reason))
-            elif parts and not _is_another_part(scene, parts):
-                record = _exclusion_record(scene, f"{parts[0].id} is a later processing of it")
-                excluded.append(record | {"superseded_by": parts[0].id})
+            elif retained and not _adds_coverage(scene, retained):
+                record = _exclusion_record(scene, f"{retained[0].id} is a later processing of it")
+                excluded.append(record | {"superseded_by": retained[0].id})
             else:
-                parts.append(scene)
-        selected += parts
+                retained.append(scene)
+        selected += retained
     return selected, excluded
 
 
@@ -191,17 +193,17 @@ def _version_order(scene: Scene) -> tuple[str, ...]:
     return scene.baseline or "", scene.generation_time or "", scene.id
 
 
-def _is_another_part(scene: Scene, parts: list[Scene]) -> bool:
-    """Return whether a scene covers a different area from `parts`, rather than duplicating one.
+def _adds_coverage(scene: Scene, retained: list[Scene]) -> bool:
+    """Return whether a scene covers a new area, rather than duplicating a retained scene.
 
     Where a datastrip ends inside a tile, one overpass gives two products that each cover a part.
     """
     start = _datastrip_start(scene)
-    if scene.ard_tile or (start and start in map(_datastrip_start, parts)):
+    if scene.ard_tile or (start and start in map(_datastrip_start, retained)):
         return False
     if scene.footprint is None:
         return start is not None
-    added = scene.footprint.difference(shapely.union_all([part.footprint for part in parts]))
+    added = scene.footprint.difference(shapely.union_all([s.footprint for s in retained]))
     return bool(added.area > MIN_NEW_AREA * scene.footprint.area)
 
 

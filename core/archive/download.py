@@ -75,7 +75,7 @@ def download_scene(
         "provenance": provenance,
         "sourceMetadata": metadata_path,
         "timing": timing,
-        store.EXTENSION_KEY: {"reach": list(extent)},
+        store.EXTENSION_KEY: {"reach": list(extent)},  # the grid window that the scene covers
     }
     return writer.record | fields | integrity_record(list(bands.values()))
 

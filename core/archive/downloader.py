@@ -10,7 +10,7 @@ from ..host import Host
 from ..parallel.executor import Executor
 from ..report import Report
 from . import clouds, store
-from .attempts import Attempts
+from .attempts import RetryRunner
 from .clouds import CloudCover
 from .discovery import Discovery, MatchedScene
 from .download import download_scene
@@ -31,7 +31,7 @@ class SceneDownloader:
     ) -> None:
         self.executor, self.discovery, self.journal, self.host = executor, discovery, journal, host
         self.request = discovery.request
-        self.attempts = Attempts(executor, host, self._record_failure)
+        self.runner = RetryRunner(executor, host, self._record_failure)
         self.new_rows: list[Row] = []  # acquired by this run
         self._cloud_cache = ResultCache(journal.folder / STATE_FOLDER / "clouds.jsonl")
 
@@ -41,7 +41,7 @@ class SceneDownloader:
         for key, new_row in pending.items():
             old_row = rows.get(key, {})
             if old_row.get("status") == "failed" and not retry_failed:
-                self.attempts.failures[key] = old_row.get("attempts") or 0
+                self.runner.failures[key] = old_row.get("attempts") or 0
             elif not (self.journal.is_on_disk(key) or old_row.get("status") == "superseded"):
                 rows[key] = new_row | {"attempts": 0}
         successors = {
@@ -82,11 +82,11 @@ class SceneDownloader:
             fetched = self._execute(download_scene, match, self._product(match), stem)
             row = self._scene_row(match)
             row |= fetched | {EXTENSION_KEY: row[EXTENSION_KEY] | fetched[EXTENSION_KEY]}
-            self._mark_acquired(row, self.attempts.failures[match.key] + 1)
+            self._mark_acquired(row, self.runner.failures[match.key] + 1)
 
         rows = self.journal.rows
         unfinished = [match for match in matches if rows[match.key]["status"] in UNFINISHED]
-        self.attempts.run(fetch, unfinished, "scenes")
+        self.runner.run(fetch, unfinished, "scenes")
 
     def _apply_filters(self, scope: str) -> list[MatchedScene]:
         """Mark the scenes that the filters leave out, and return the others."""
@@ -114,7 +114,7 @@ class SceneDownloader:
         left_out = set(measured) - set(clear)
         if filters.clearest:
             clearest_dates = pluralize(filters.clearest, "clearest date")
-            for match in clouds.outside_clearest(clear, covers, area, filters.clearest):
+            for match in clouds.beyond_clearest_dates(clear, covers, area, filters.clearest):
                 self._mark_filtered(
                     match, f"not among the {clearest_dates} of {match.window.label}"
                 )
@@ -131,7 +131,7 @@ class SceneDownloader:
         unmeasured = [match for match in matches if match.key not in cached]
         if not self.request.filters.clearest:
             unmeasured = [match for match in unmeasured if not self.journal.is_on_disk(match.key)]
-        self.attempts.run(measure, unmeasured, "scenes checked for cloud")
+        self.runner.run(measure, unmeasured, "scenes checked for cloud")
         return {
             key: CloudCover(result["observed_km2"], result["cloud_percent"])
             for key, result in cached.items()
@@ -140,9 +140,10 @@ class SceneDownloader:
     def _passes_cloud_limit(self, match: MatchedScene, cover: CloudCover, scope: str) -> bool:
         """Return whether a scene is clear enough, and mark it as filtered if not."""
         limit = self.request.filters.max_cloud_percent
+        is_cloud_known = scope == "area" or match.scene.cloud is not None
         if scope == "area" and not cover.observed_km2:
             self._mark_filtered(match, "it has no pixels in the area")
-        elif cover.cloud_percent > limit and (scope == "area" or match.scene.cloud is not None):
+        elif is_cloud_known and cover.cloud_percent > limit:
             cloud = f"cloud over the {scope} is {cover.cloud_percent:.1f}%"
             self._mark_filtered(match, f"{cloud}, above the limit of {limit:g}%")
         else:
@@ -167,7 +168,7 @@ class SceneDownloader:
     def _record_failure(self, match: MatchedScene) -> None:
         if self.journal.is_on_disk(match.key):  # it is acquired; only measuring its cloud failed
             return
-        failures, error = self.attempts.failures[match.key], self.attempts.errors[match.key]
+        failures, error = self.runner.failures[match.key], self.runner.errors[match.key]
         status = {"status": "failed", "error": error} if failures else {"lastError": error}
         self.journal.record(self._scene_row(match) | status | attempt_record(failures))
 

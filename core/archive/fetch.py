@@ -47,7 +47,7 @@ class Fetched:
     lines: list[str]  # a summary for the user
     warnings: list[str]
     failed: int  # failed rows, plus failed scenes of composites
-    failures: list[str]  # the warnings that describe these
+    failures: list[str]  # the warnings that describe the failures
 
     @property
     def complete(self) -> bool:
@@ -131,7 +131,7 @@ def fetch(
 
 
 def _clear_state(folder: Path) -> None:
-    """Remove what an earlier request left in a folder without imagery."""
+    """Delete the records of an earlier request that downloaded no imagery."""
     state_files = (path for path in (folder / store.STATE_FOLDER).rglob("*") if path.is_file())
     for path in [folder / store.ITEMS_NAME, folder / store.AREA_NAME, *state_files]:
         if path != folder / store.LOCK_PATH:
@@ -140,7 +140,7 @@ def _clear_state(folder: Path) -> None:
 
 @contextmanager
 def _lock_folder(folder: Path) -> Iterator[None]:
-    """Lock the archive. If the run writes nothing, leave no new folder behind."""
+    """Lock the archive. A new folder is removed again if the run writes nothing."""
     is_new = not folder.exists()
     try:
         with files.lock_folder(folder, store.LOCK_PATH):
@@ -171,7 +171,7 @@ def _open_executor(
 
 
 def _run_and_record(downloader: SceneDownloader, scope: str) -> None:
-    """Run the downloader, and record in the manifest that it starts and how it ends."""
+    """Run the downloader, and record the run's start and outcome in the manifest."""
     journal, request = downloader.journal, downloader.request
     folder, run = request.folder, journal.manifest["dataset"]["runs"][-1]
 
@@ -195,7 +195,7 @@ def _run_and_record(downloader: SceneDownloader, scope: str) -> None:
         reason = str(error)
         if isinstance(error, OSError):
             reason = files.describe_disk_error(error, folder)
-        with suppress(OSError):  # the journal has every row
+        with suppress(OSError):  # no row is lost if this fails: the journal file has them all
             finish(stopped=reason)
         raise StoppedError(reason) from None
 
@@ -210,7 +210,7 @@ def _summarize(downloader: SceneDownloader, report: Report) -> Fetched:
         *_filter_lines(rows),
         *downloader.discovery.skipped_lines(),
     ]
-    failures = list(_failure_lines(rows, downloader.attempts.errors))
+    failures = list(_failure_lines(rows, downloader.runner.errors))
     warnings = [*report.lines(), *report.warnings, *_offset_lines(downloader.new_rows), *failures]
     failed = counts["failed"] + len(store.failed_sources(rows))
     return Fetched(journal.folder, counts, new_count, lines, warnings, failed, failures)

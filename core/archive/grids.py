@@ -22,8 +22,8 @@ from .settings import Request
 STRIP_ROWS = 2 * TILE_SIZE
 MAX_PIXELS = 100_000_000_000
 EDGE_TOLERANCE = 0.02  # pixels; allows for an edge that was converted to degrees and back
-UTM_ZONE_EXTENT = shapely.box(0, -1e7, 1e6, 1e7)  # no scene of a zone reaches further east or west
-SOURCE_ALIGNED_KEY = "onSourceLattice"
+UTM_ZONE_EXTENT = shapely.box(0, -1e7, 1e6, 1e7)  # every scene of a zone lies within this
+SOURCE_ALIGNED_KEY = "onSourceLattice"  # see ArchiveGrid.is_source_aligned
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def assign_grids(
     for name in set(names.values()):
         grid = grid_from_record(records[name])
         shape = lonlat.to_crs(area.shape, grid.crs)
-        skips_outside = area.is_polygons and records[name].get("kind") == "aoi"
+        skips_outside = area.is_from_file and records[name].get("kind") == "aoi"
         grids[name] = ArchiveGrid(name, records[name], grid, shape, skips_outside)
     return [(scene, grids[name]) for scene, name in names.items()]
 
@@ -110,7 +110,7 @@ def _assign_area_grids(
 ) -> dict[Scene, str]:
     """Return each scene's grid name, with one grid per CRS, and add new grids to `records`."""
     if "aoi" in records and not records["aoi"].get(SOURCE_ALIGNED_KEY):
-        return dict.fromkeys(scenes, "aoi")  # in a chosen CRS, or made by DataLoader
+        return dict.fromkeys(scenes, "aoi")  # one grid, in the user's CRS or made by DataLoader
     fixed_crs = None if request.grid_crs == "auto" else crs.canonical(request.grid_crs)
     crs_by_scene = {scene: fixed_crs or _native_crs(scene, area) for scene in scenes}
     crs_list = list(dict.fromkeys(crs_by_scene.values()))
@@ -118,11 +118,11 @@ def _assign_area_grids(
     for grid_crs in crs_list:
         name = _find_grid(records, grid_crs)
         if name is None:
-            first = next((scene for scene in scenes if _native_crs(scene, area) == grid_crs), None)
+            sample = next((scene for scene in scenes if _native_crs(scene, area) == grid_crs), None)
             is_only_grid = not records and len(crs_list) == 1
-            name = "aoi" if is_only_grid else f"aoi_{_grid_suffix(grid_crs, first, len(records))}"
+            name = "aoi" if is_only_grid else f"aoi_{_grid_suffix(grid_crs, sample, len(records))}"
             resolution = request.grid.resolution_m or scenes[0].sensor.resolution
-            origin = first.pixel_origin if first else (0, 0)
+            origin = sample.pixel_origin if sample else (0, 0)
             grid = _covering_grid(area, grid_crs, resolution, origin)
             record = {"kind": "aoi", "crs": grid_crs, "aoi": _corners_record(request, area)}
             record |= _geometry_record(grid, resolution)
@@ -144,10 +144,10 @@ def _native_crs(scene: Scene, area: SceneArea) -> str:
     return scene.crs or crs.utm_zone(point.x, point.y)
 
 
-def _grid_suffix(grid_crs: str, scene: Scene | None, number: int) -> str:
+def _grid_suffix(grid_crs: str, scene: Scene | None, grid_count: int) -> str:
     if grid_crs.startswith("EPSG:"):
         return grid_crs.removeprefix("EPSG:")
-    return scene.ard_tile.region.code if scene and scene.ard_tile else str(number + 1)
+    return scene.ard_tile.region.code if scene and scene.ard_tile else str(grid_count + 1)
 
 
 def _covering_grid(
@@ -175,7 +175,7 @@ def _covering_grid(
 
 
 def _corners_record(request: Request, area: SceneArea) -> dict[str, list[float]]:
-    boxes = lonlat.search_boxes(area.shape)  # the eastern hemisphere's comes last
+    boxes = lonlat.search_boxes(area.shape)  # across the antimeridian, the last is the west side
     south, north = area.shape.bounds[1::2]
     return {
         "upperLeft": list(request.aoi.upper_left or (boxes[-1][0], north)),

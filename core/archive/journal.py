@@ -62,7 +62,7 @@ class ResultCache:
 def _append(path: Path, row: Row) -> None:
     with path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
-        if file.read(1) not in (b"", b"\n"):  # a kill or a full disk cut the last line short
+        if file.read(1) not in (b"", b"\n"):  # a crash or a full disk truncated the last line
             file.write(b"\n")
         file.write(json.dumps(row).encode() + b"\n")
         file.flush()

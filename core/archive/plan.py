@@ -27,6 +27,7 @@ from .time_windows import time_windows
 
 # Deflated reflectance, as a fraction of its raw size.
 COMPRESSION_RATIO = {"native": 0.7, "float32": 0.75}
+# Typical figures for a provider's files, for estimating the size of a download.
 SOURCE_PIXEL_BYTES, BLOCK_SIDE, WHOLE_FILE_PIXELS = 2, 512, 5000**2
 RETRY_OPTION = remedy(
     cli="--retry-failed", python="retry_failed=True", algorithm="RETRY_FAILED", dock="Retry Failed"
@@ -34,12 +35,14 @@ RETRY_OPTION = remedy(
 
 
 class FetchPlan(NamedTuple):
+    """The text of a preview, for the user."""
+
     lines: list[str]
     warnings: list[str]
 
 
 def search(request: Request, host: Host) -> tuple[list[tuple[Scene, float]], FetchPlan]:
-    """Return the scenes of a request, each with the bytes to download for one band.
+    """Return a request's scenes, each with its download size per band, and a summary.
 
     The cloud filter uses the catalogue's figure, since no file is read.
     """
@@ -74,7 +77,7 @@ def _login_warnings(provider: Provider) -> list[str]:
 
 
 def check_request(request: Request, host: Host) -> list[str]:
-    """Make the checks that need no network, and return the warnings."""
+    """Run the checks that need no network, and return the warnings."""
     read_scene_area(request.aoi, host, Report())
     time_windows(request.time)
     with open_provider(request, host) as provider:

@@ -32,8 +32,8 @@ class Product:
     sensor: Sensor
     bands: tuple[str, ...]
     indices: tuple[str, ...]
-    has_qa: bool
-    is_native: bool  # the provider's integers, rather than float32 reflectance
+    has_qa: bool  # whether the quality band is stored
+    is_native: bool  # whether it stores the provider's integers, rather than float32 reflectance
     masks_cloud: bool
 
     @classmethod

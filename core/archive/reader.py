@@ -100,7 +100,7 @@ def find_problems(archive: Archive, host: Host, *, checksums: bool = True) -> li
 
 
 def scene_statuses(archive: Archive) -> dict[str, tuple[str, str]]:
-    """Return each scene's status and reason, by ID. If it has several rows, a failed one wins."""
+    """Return each scene's status and reason, by ID. A failed row takes precedence."""
     statuses = {}
     for row in sorted(archive.items(None), key=lambda row: row["status"] == "failed"):
         for scene in store.row_scenes(row):

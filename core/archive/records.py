@@ -20,7 +20,7 @@ OUTLINE_TOLERANCE = 0.001  # degrees
 
 
 def cloud_scope(request: Request, old_manifest: dict[str, Any]) -> str:
-    """Return what cloud is measured over: area or scene. The default is the archive's own."""
+    """Return what cloud is measured over, area or scene. It defaults to the archive's setting."""
     rule = old_manifest.get("processing", {}).get("sceneCloudFilter")
     archive_scope = rule.get("judgedOver", "scene") if isinstance(rule, dict) else "area"
     return request.filters.cloud_over or str(archive_scope)
@@ -37,7 +37,7 @@ def build_manifest(
     request_fields = request_record(request, discovery.area.digest)
     made_by_patchmill = not old_manifest or EXTENSION_KEY in old_manifest.get("request", {})
     if made_by_patchmill and not request.aoi.tiles:
-        # This key makes DataLoader reject the archive, to which it would add a different grid.
+        # DataLoader would add a different grid to this archive. This key makes it refuse to.
         request_fields[EXTENSION_KEY] = {"format": store.EXTENSION_FORMAT}
     run = {"started": store.now(), "finished": None, **store.software_record()}
     keeps_version = old_manifest.get("schemaVersion", "1.0") != "1.0"

@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MIN_AVERAGING_RATIO = 1.5  # average if the grid's pixels are this many times larger
-UNREADABLE = "the file is damaged or cut short, or this GDAL cannot read its format"
+UNREADABLE_MESSAGE = "the file is damaged or cut short, or this GDAL cannot read its format"
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,11 @@ class RemoteBand:
             )
 
     @contextmanager
-    def _band_errors(self, fallback: str = UNREADABLE) -> Iterator[None]:
-        """Prefix errors with the band's name. `fallback` replaces those about a temporary file."""
+    def _band_errors(self, fallback: str = UNREADABLE_MESSAGE) -> Iterator[None]:
+        """Prefix errors with the band's name.
+
+        `fallback` replaces GDAL's messages, and those that name a temporary file.
+        """
         try:
             yield
         except (ServiceError, InputError, *GDAL_ERRORS) as error:

@@ -48,7 +48,7 @@ def read_request_keys(file: Path) -> Any:
 
 
 def parse_request(keys: Any, folder: Path, output: Path | None = None) -> Request:
-    """Parse and check a request. Relative paths start from `folder`; `output` overrides."""
+    """Parse and check a request. Paths are relative to `folder`; `output` sets output.dir."""
     if not isinstance(keys, dict):
         how_to_start = remedy(
             cli="`patchmill scenes init` writes one to start from.",
@@ -110,7 +110,7 @@ def request_record(request: Request, area_digest: str) -> dict[str, Any]:
 
 
 def request_differences(recorded: dict[str, Any], requested: dict[str, Any]) -> list[str]:
-    """Return a line for each difference that keeps two requests from sharing an archive."""
+    """Return a line for each difference that prevents two requests from sharing an archive."""
     old, new = dict(_flatten(recorded)), dict(_flatten(requested))
     return [
         f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
@@ -129,7 +129,7 @@ def _dump_request(request: Request) -> dict[str, Any]:
 
 
 def _dump_block(block: Any, folder: Path) -> dict[str, Any]:
-    """Return a settings block as a dict. Keys that DataLoader lacks are left out if default."""
+    """Return a settings block as a dict. Patchmill-only keys at their default are left out."""
     keys: dict[str, Any] = {}
     for key, value in values_of(block).items():
         declaration = settings_of(block)[key]

@@ -54,12 +54,14 @@ TILE_ID = Pattern(r"(AK_|HI_)?h\d{3}v\d{3}", "a tile like h003v004 or AK_h021v00
 
 @dataclass(frozen=True, kw_only=True)
 class SensorSettings:
-    """One sensor. You can give just its name."""
+    """The settings of one sensor. A plain name is accepted in place of this block."""
 
     name: str = required(SENSOR, "The sensor.")
-    product_family: str | None = setting(Text(), "If given, it must be the provider's.")
+    product_family: str | None = setting(
+        Text(), "The product family to expect. It must match the provider's."
+    )
     processing_version_policy: str = setting(
-        POLICY, "Which of several processings of one acquisition are kept.", "any"
+        POLICY, "Which versions to keep if an acquisition was processed more than once.", "any"
     )
     platforms: tuple[str, ...] | None = setting(
         ListOf(PLATFORM), "The satellites to use. Default: all.", extension=True, title="Platforms"
@@ -95,16 +97,18 @@ class AoiSettings:
 
     upper_left: tuple[float, float] | None = setting(Corner(), "The box's north-west corner.")
     lower_right: tuple[float, float] | None = setting(
-        Corner(), "Its south-east corner, which may lie across 180 degrees."
+        Corner(), "The box's south-east corner. The box may cross the antimeridian."
     )
     tiles: tuple[str, ...] = setting(
         ListOf(TILE_ID, allow_empty=True),
-        "Landsat ARD tiles, for `usgs_ard`.",
+        "The Landsat ARD tiles to fetch from the provider `usgs_ard`.",
         (),
         title="Or Landsat ARD tiles",
     )
-    path: VectorRef | None = setting(VectorPath(), "Polygons, in any CRS.", extension=True)
-    crs: str | None = setting(Text(), "Replaces the CRS of the polygons.", extension=True)
+    path: VectorRef | None = setting(
+        VectorPath(), "A vector file of polygons, in any CRS.", extension=True
+    )
+    crs: str | None = setting(Text(), "Overrides the CRS of the polygons.", extension=True)
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.upper_left or self.lower_right, self.tiles, self.path))) != 1:
@@ -124,15 +128,15 @@ class AoiSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Season:
-    """The part of each year to use. One that ends before it starts runs into the next year."""
+    """The part of each year to use. If `end` is before `start`, it spans the new year."""
 
-    start: str = required(MonthDay(), "Its first day.", title="Each year from (MM-DD)")
-    end: str = required(MonthDay(), "Its last day.", title="Each year until (MM-DD)")
+    start: str = required(MonthDay(), "The season's first day.", title="Each year from (MM-DD)")
+    end: str = required(MonthDay(), "The season's last day.", title="Each year until (MM-DD)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Time:
-    """Dates, a range of years, or a list of years. Without an end, up to today."""
+    """A range of dates, a range of years, or a list of years. The end defaults to today."""
 
     start_date: date | None = setting(
         Day(), "The first day.", title="First day (YYYY-MM-DD)", advanced=False
@@ -143,13 +147,13 @@ class Time:
     start_year: int | None = setting(YEAR, "The first year.")
     end_year: int | None = setting(YEAR, "The last year.")
     years: tuple[int, ...] | None = setting(
-        ListOf(YEAR), "Only these years.", extension=True, title="Or a list of years"
+        ListOf(YEAR), "The years to fetch.", extension=True, title="Or a list of years"
     )
-    season: Season | None = setting(Block(Season), "Only this part of each year.")
+    season: Season | None = setting(Block(Season), "The part of each year to fetch.")
     window: str = setting(
         Choice(*PERIODS),
-        "The time window of a composite, and of `clearest`. Seasons start in March, June, "
-        "September and December.",
+        "The period that one composite covers, and within which `clearest` ranks the dates. "
+        "Seasons start in March, June, September and December.",
         "year",
         extension=True,
         title="Time window",
@@ -182,19 +186,19 @@ class Filters:
     cloud_over: str | None = setting(
         Choice("area", "scene"),
         "Measure cloud over the area, from the quality band, or take the catalogue's figure for "
-        "the whole scene. Default: area, but scene in an archive made by DataLoader.",
+        "the whole scene. The default is `area`, or `scene` in an archive made by DataLoader.",
         extension=True,
     )
     clearest: int | None = setting(
         integer(1),
-        "Keep only this many dates of each time window: those that show most of the area.",
+        "Keep only this many dates in each time window, those with the largest cloud-free area.",
         extension=True,
         title="Keep only the clearest dates",
         advanced=False,
     )
     pixel_cloud_mask: bool = setting(Boolean(), "Store cloud and its shadow as NoData.", False)
     scenes: tuple[str, ...] | None = setting(
-        ListOf(Text(), unique=False), "Only the scenes with these ids.", extension=True
+        ListOf(Text(), unique=False), "Fetch only the scenes with these IDs.", extension=True
     )
 
     @property
@@ -204,12 +208,12 @@ class Filters:
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveGridSettings:
-    """The pixels of the archive's files."""
+    """The CRS and resolution of the archive's files."""
 
     crs: str | None = setting(
         GRID_CRS,
         "`auto` keeps the scenes' own CRS and pixel grid. `native` gives whole ARD tiles, and "
-        "is the default with `aoi.tiles`. A code warps the scenes.",
+        "is the default with `aoi.tiles`. An EPSG code reprojects the scenes.",
     )
     resolution_m: float | None = setting(
         POSITIVE,
@@ -225,7 +229,8 @@ class Output:
     dir: Path = required(LocalPath(), "The archive's folder.")
     encoding: str = setting(
         Choice("float32", "native"),
-        "Reflectance, or the provider's integers with a scale and offset for each file.",
+        "`float32` stores reflectance. `native` stores the provider's integers, with a scale and "
+        "offset for each file.",
         "float32",
     )
     bands: tuple[str, ...] = setting(
@@ -233,11 +238,11 @@ class Output:
     )
     indices: tuple[str, ...] = setting(
         ListOf(Choice(*INDEX_BANDS), allow_empty=True),
-        "Indices, in a file of their own.",
+        "The spectral indices to compute. They are stored in a separate file.",
         (),
         title="Indices",
     )
-    qa_band: bool = setting(Boolean(), "Add the quality band, as the last one.", False)
+    qa_band: bool = setting(Boolean(), "Store the quality band as the last band.", False)
 
     def __post_init__(self) -> None:
         if not (self.bands or self.indices):
@@ -252,45 +257,47 @@ class Output:
 class Request:
     """The settings of one archive. Create it with `load_request`; its fields are not public API."""
 
-    version: int = required(integer(1, 1), "The format of this file.")
+    version: int = required(integer(1, 1), "The version of the request format.")
     provider: str = setting(
         ProviderName(*PROVIDERS),
-        "The service.",
+        "The service to fetch the scenes from.",
         next(iter(PROVIDERS)),
         title="Provider",
         advanced=False,
     )
     sensors: tuple[SensorSettings, ...] = required(
-        ListOf(NameOrBlock(SensorSettings)), "landsat, sentinel2 or both."
+        ListOf(NameOrBlock(SensorSettings)), "The sensors: landsat, sentinel2 or both."
     )
     aoi: AoiSettings = required(Block(AoiSettings), "The area.")
     time: Time = required(Block(Time), "The dates.")
     temporal_mode: str = setting(
         Choice("scene", "annual_composite", aliases={"composite": "annual_composite"}),
-        "A file per scene, or one per `time.window`.",
+        "Whether to store each scene, or one composite per `time.window`.",
         "scene",
     )
     reduce: str = setting(
         Choice("median", "mean"),
-        "How a composite is reduced.",
+        "The statistic that combines a composite's scenes.",
         "median",
         title="Join a composite's scenes by",
     )
     filters: Filters = setting(Block(Filters), "Cloud and other filters.", Filters())
     grid: ArchiveGridSettings = setting(
-        Block(ArchiveGridSettings), "Another CRS or resolution.", ArchiveGridSettings()
+        Block(ArchiveGridSettings), "The CRS and resolution.", ArchiveGridSettings()
     )
-    output: Output = required(Block(Output), "The files; it needs a dir and bands.")
+    output: Output = required(Block(Output), "The folder, bands and encoding of the files.")
     workers: int | None = setting(
         integer(1, 64),
-        "Scenes fetched at once. Default: 8 for a small area, down to 2 for a large one.",
+        "How many scenes to fetch at once. Default: 8 for a small area, down to 2 for a large one.",
     )
-    max_attempts: int = setting(integer(1), "Tries for each scene, over all runs.", 3)
+    max_attempts: int = setting(
+        integer(1), "How often to try each scene, counted over all runs.", 3
+    )
     max_consecutive_failures: int = setting(
         integer(0), "Stop when this many scenes fail in a row; 0 never stops.", 20
     )
     provider_options: ProviderOptions = setting(
-        Block(ProviderOptions), "Addresses, assets and the login.", ProviderOptions()
+        Block(ProviderOptions), "The provider's URLs, asset keys and login.", ProviderOptions()
     )
 
     def __post_init__(self) -> None:

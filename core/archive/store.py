@@ -30,6 +30,7 @@ MANIFEST_NAME, ITEMS_NAME = "manifest.json", "items.jsonl"
 REQUEST_NAME, AREA_NAME = "request.yaml", "area.geojson"
 STATE_FOLDER = ".state"
 LOCK_PATH, JOURNAL_PATH = f"{STATE_FOLDER}/lock", f"{STATE_FOLDER}/journal.jsonl"
+# The format is that of eMapR's DataLoader. Patchmill's own fields go under this key.
 EXTENSION_KEY, EXTENSION_FORMAT = "patchmill", 1
 STATUSES = ("acquired", "failed", "pending", "filtered")
 
@@ -37,7 +38,7 @@ Row = dict[str, Any]
 
 
 def _fits_a_float(value: Any) -> bool:
-    """Return False only for an integer too large for a float. Readers ignore non-numbers."""
+    """Accept any value except an integer that is too large to convert to a float."""
     return type(value) is not int or INTEGER(value)
 
 
@@ -109,7 +110,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_rows(folder: Path, manifest: dict[str, Any]) -> tuple[dict[str, Row], list[str]]:
-    """Return the rows by key, those of a run in progress included, and any damaged lines."""
+    """Return the rows by key, including the journal's, and a message per damaged line."""
     # Read the journal first, so that a checkpoint between the two reads loses nothing.
     journal, _ = read_jsonl(folder / JOURNAL_PATH)  # its last line may be half written
     name = manifest.get("items", ITEMS_NAME)
@@ -169,7 +170,7 @@ def now() -> str:
 
 
 def software_record() -> dict[str, Any]:
-    """Return the keys that identify the software that wrote a record. DataLoader's are null."""
+    """Return Patchmill's version for a record, with DataLoader's version keys set to null."""
     return dataloader_record(None) | {"patchmillVersion": version()}
 
 

@@ -27,25 +27,25 @@ class TimeWindow(NamedTuple):
 
 def time_windows(time: Time) -> list[TimeWindow]:
     """Return the windows that the time settings cover, in order and up to today."""
-    windows = list(_yearly_windows(time, date.today()))  # noqa: DTZ011 (the user's own day)
+    windows = list(_yearly_windows(time, date.today()))  # noqa: DTZ011 (the local date is intended)
     if not windows:
         raise RecipeError("time: no day up to today lies within these dates and this season.")
     if time.window == "year":
         return windows
-    parts: list[TimeWindow] = []
+    periods: list[TimeWindow] = []
     for window in windows:
         for start, end in split_by_period(window.start, window.end, time.window):
-            is_adjacent = parts and parts[-1].end + DAY == start
+            is_adjacent = periods and periods[-1].end + DAY == start
             starts_mid_period = period_start(start, time.window) < start
             if is_adjacent and starts_mid_period:  # such as a winter that spans new year
-                parts[-1] = parts[-1]._replace(end=end)
+                periods[-1] = periods[-1]._replace(end=end)
             else:
                 label = f"{window.season_year}-{start.month:02}"
                 # A season of 12 months can start and end in the same calendar month.
-                if any(part.label == label for part in parts[-13:]):
+                if any(period.label == label for period in periods[-13:]):
                     label += f"-{start.year}"
-                parts.append(TimeWindow(window.season_year, start, end, label))
-    return parts
+                periods.append(TimeWindow(window.season_year, start, end, label))
+    return periods
 
 
 def merge_adjacent(windows: Sequence[TimeWindow]) -> list[tuple[date, date]]:

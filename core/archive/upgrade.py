@@ -94,7 +94,7 @@ def upgrade_row(row: Row, manifest: dict[str, Any], history: Sequence[PastRun] =
     is_native = manifest.get("processing", {}).get("encoding") == "native"
     default_scaling = {
         band["name"]: [band.get("scale", 1.0), band.get("offset", 0.0)] if is_native else [1.0, 0.0]
-        for band in _bands(manifest, row)
+        for band in _band_records(manifest, row)
     }
     for file in row.get("files") or ():
         if file.get("bandSet") == "bands":
@@ -112,7 +112,7 @@ def upgrade_row(row: Row, manifest: dict[str, Any], history: Sequence[PastRun] =
         row["software"] = store.dataloader_record(commits[-1]) | {"attributedBy": UPGRADED_BY}
 
 
-def _bands(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:
+def _band_records(manifest: dict[str, Any], row: Row) -> list[dict[str, Any]]:
     return manifest.get("bandSets", {}).get(row.get("sensor"), {}).get("bands") or []
 
 
@@ -121,13 +121,13 @@ def _check_files(folder: Path, manifest: dict[str, Any], rows: Sequence[Row], co
     entries = [(r, f) for r in rows for f in r.get("files") or () if f.get("bandSet") == "bands"]
     step = max(len(entries) // max(count, 1), 1)
     for row, file in entries[::step][:count]:
-        bands = _bands(manifest, row)
+        bands = _band_records(manifest, row)
         with Storage(str(folder / file["path"])).open() as dataset:
             file_scalings = zip(dataset.scales, dataset.offsets, strict=True)
             pairs = zip(file_scalings, file["bandScaleOffset"].values(), strict=False)
             matches_record = (
                 list(dataset.descriptions) == [band["name"] for band in bands]
-                and all(all(map(math.isclose, a, b)) for a, b in pairs)
+                and all(all(map(math.isclose, actual, expected)) for actual, expected in pairs)
                 and str(dataset.nodata) == str(float(bands[0].get("nodata", "NaN")))
             )
         if not matches_record:

@@ -21,7 +21,7 @@ class Region:
     """The tile grid of the conterminous U.S. (CU), Alaska (AK) or Hawaii (HI)."""
 
     code: str
-    parallels: tuple[float, float]
+    parallels: tuple[float, float]  # the standard parallels of the Albers projection
     origin: tuple[float, float]  # longitude and latitude
     corner: tuple[int, int]  # the upper left of the first tile
     columns: int
@@ -30,7 +30,7 @@ class Region:
 
     @cached_property
     def crs(self) -> str:
-        """Albers on WGS 84. It has no EPSG code: EPSG:5070 uses another datum."""
+        """The Albers CRS on WGS 84. It has no EPSG code; EPSG:5070 uses another datum."""
         (first, second), (longitude, latitude) = self.parallels, self.origin
         parameters = f"+lat_1={first} +lat_2={second} +lat_0={latitude} +lon_0={longitude}"
         return crs.wkt(f"+proj=aea {parameters} +datum=WGS84 +units=m")

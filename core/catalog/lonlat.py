@@ -13,14 +13,14 @@ MAX_UTM_DEGREES = 45  # further from a zone's central meridian, its coordinates 
 
 
 def from_polygons(shapes: Array, source_crs: str = crs.WGS84) -> Geometry:
-    """Return the union of polygons, within -180 and 180 degrees."""
+    """Return the union of polygons in WGS 84, with longitudes from -180 to 180."""
     if not crs.is_same(source_crs, crs.WGS84):
         shapes, is_finite = geometry.reproject(_densify(shapes), source_crs, crs.WGS84)
         shapes = shapes[is_finite]
     parts, _ = geometry.explode(geometry.keep_polygons(shapes))
     parts = np.array([_unwrap(part) for part in parts], object)
-    whole = shapely.union_all(geometry.repair(parts))
-    return clip(whole, (-180, -90, 180, 90))
+    union = shapely.union_all(geometry.repair(parts))
+    return clip(union, (-180, -90, 180, 90))
 
 
 def from_bounds(bounds: Bounds, source_crs: str) -> Geometry:
@@ -64,8 +64,9 @@ def _densify(shapes: Array) -> Array:
 
 
 def _unwrap(polygon: Geometry) -> Geometry:
-    """Shift a polygon to 0..360 if it crosses the antimeridian: an edge spans over 180 degrees."""
+    """Shift a polygon to 0..360 if it crosses the antimeridian."""
     steps = np.abs(np.diff(shapely.get_coordinates(polygon.exterior)[:, 0]))
-    if not ((steps > 180) & (steps < 360)).any():
+    crosses_antimeridian = ((steps > 180) & (steps < 360)).any()
+    if not crosses_antimeridian:
         return polygon
     return shapely.transform(polygon, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]]))

@@ -1,6 +1,6 @@
 """The list of providers. To add one, write a subclass of `Provider` and name it here.
 
-The classes are imported on first use: QGIS lists the names even where shapely is missing.
+The classes are imported on first use, so that QGIS can list the names even if shapely is missing.
 """
 
 from __future__ import annotations

@@ -48,9 +48,11 @@ def scaling_from_record(
     asset_offset = asset.offset if asset else None
     if sensor.name == "landsat":
         return Scaling(scale, sensor.offset if asset_offset is None else asset_offset)
-    if scene.offset_removed or (scene.baseline and scene.baseline < FIRST_BASELINE_WITH_OFFSET):
+    predates_offset = scene.baseline and scene.baseline < FIRST_BASELINE_WITH_OFFSET
+    if scene.offset_removed or predates_offset:
         return Scaling(scale, 0.0)
-    if scene.offset_removed is False or (asset_offset is None and not scene.baseline):
+    lacks_metadata = asset_offset is None and not scene.baseline
+    if scene.offset_removed is False or lacks_metadata:
         return None
     return Scaling(scale, ESA_OFFSET if asset_offset is None else asset_offset)
 

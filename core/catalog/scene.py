@@ -45,7 +45,7 @@ class Scene:
     datetime: str
     date: date
     platform: str | None
-    cloud: float | None
+    cloud: float | None  # percent
     footprint: Geometry | None
     crs: str | None
     pixel_origin: tuple[float, float]  # a pixel corner, which fixes the grid's alignment
@@ -56,8 +56,8 @@ class Scene:
     generation_time: str | None
     product_id: str | None
     offset_removed: bool | None  # whether Earth Search says that it subtracted ESA's offset
-    extra: dict[str, Any]
-    compressed_record: bytes  # compressed, since thousands of dicts take too much memory
+    extra: dict[str, Any]  # sensor-specific provenance
+    compressed_record: bytes  # the item's JSON; thousands of dicts would take too much memory
 
     @property
     def record(self) -> Any:

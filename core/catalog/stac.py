@@ -22,7 +22,7 @@ from . import lonlat
 MAX_ITEMS = 500_000
 MAX_STALE_PAGES = 5  # consecutive pages without a new item
 DEFAULT_PAGE_SIZE, MIN_PAGE_SIZE = 100, 20
-# What reading malformed JSON can raise.
+# The exceptions that reading malformed JSON can raise.
 PARSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, ShapelyError)
 
 

@@ -16,7 +16,7 @@ from ..settings.kinds import KeyPath, Kind, ListOf, Number
 from ..splits.settings import SplitSettings
 from .terminal import FILE, PATH, TerminalHost
 
-DEFAULT_REPORT_PATH = "<dataset>"
+DEFAULT_REPORT_PATH = "<dataset>"  # the value of a --report without a file name
 METAVARS: dict[type[Kind], str] = {Number: "NUMBER", ListOf: "LIST"}
 FORMAT_LINES = "\n".join(f"{entry.name:<15}{entry.title}" for entry in FORMATS.values())
 
@@ -28,7 +28,7 @@ def split_options(command: Callable[..., None]) -> Callable[..., None]:
     for key, setting in reversed(settings_of(SplitSettings).items()):
         is_list = isinstance(setting.kind, ListOf)
         default = ", ".join(map(str, setting.default)) if is_list else setting.default
-        text = f"{setting.help} Repeat it for each." if is_list else setting.help
+        text = f"{setting.help} Can be repeated." if is_list else setting.help
         text += f" Default: {default}." if default else ""
         flag = f"--{key.replace('_', '-')}"
         placeholder = {"path": "FILE", "field": "NAME"}.get(key, "NUMBER")
@@ -52,13 +52,13 @@ def info(terminal: TerminalHost, folder: Path) -> None:
 @click.command()
 @folder_argument
 @split_options
-@click.option("--reset", is_flag=True, help="Take the default for each setting that is not given.")
+@click.option("--reset", is_flag=True, help="Use the default for each setting that is not given.")
 @click.pass_obj
 def split(terminal: TerminalHost, /, folder: Path, reset: bool, **flags: Any) -> None:
     """Assign the patches to train, val and test again.
 
-    A setting that is not given stays as the dataset's split has it. The defaults are for a dataset
-    without a split.
+    A setting that is not given keeps its current value. The defaults apply only to a dataset
+    that has no split yet.
     """
     from ..cut.publish import resplit
 
@@ -99,7 +99,7 @@ def review(terminal: TerminalHost, folder: Path, words: tuple[str, ...], to: str
 
 
 def _names_by_flag(words: Sequence[str], flags: Sequence[str]) -> list[list[str]]:
-    """Group the names by the flag before them. A click option cannot take a variable number."""
+    """Group the names by the flag before them, since click has no variadic options."""
     names: dict[str, list[str]] = {flag: [] for flag in flags}
     current = None
     for word in words:
@@ -138,7 +138,7 @@ def card(folder: Path, force: bool) -> None:
 @click.command()
 @folder_argument
 @click.option("--deep", is_flag=True, help="Also decode every patch and target.")
-@click.option("--write-checksums", is_flag=True, help="If all is well, rewrite SHA256SUMS.")
+@click.option("--write-checksums", is_flag=True, help="Rewrite SHA256SUMS if the checks pass.")
 @click.pass_obj
 def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bool) -> None:
     """Check that a dataset is complete and consistent."""
@@ -157,7 +157,7 @@ def verify(terminal: TerminalHost, folder: Path, deep: bool, write_checksums: bo
     type=FILE,
     is_flag=False,
     flag_value=DEFAULT_REPORT_PATH,
-    help=f"Write one HTML page. Without a name, {AUDIT_REPORT_NAME} in the dataset.",
+    help=f"Write an HTML report. The default file is {AUDIT_REPORT_NAME} in the dataset.",
 )
 @click.option("--layer", type=FILE, help="Write the findings as a new GeoPackage.")
 @click.pass_obj
@@ -198,9 +198,7 @@ def audit(
 @click.option("--test-ratio", metavar="NUMBER", help="The share for testing. Default: 0.2.")
 @click.option("--val-ratio", metavar="NUMBER", help="The share of the rest for val. Default: 0.1.")
 @click.option("--seed", metavar="NUMBER", help="The same seed gives the same splits. Default: 42.")
-@click.option(
-    "--remove", multiple=True, metavar="SITE", help="Take a site out. Repeat it for each."
-)
+@click.option("--remove", multiple=True, metavar="SITE", help="Remove a site. Can be repeated.")
 @click.pass_obj
 def merge(
     terminal: TerminalHost,
@@ -213,9 +211,9 @@ def merge(
 ) -> None:
     """Merge datasets into a collection in OUT, or add them to it. Nothing is copied.
 
-    Each DIR is a dataset, or a folder that holds datasets. Sites that OUT has already keep their
-    names, class IDs and splits. A ratio or a seed implies `--splits sites`, and a changed one
-    assigns all sites again.
+    Each DIR is a dataset, or a folder that holds datasets. Sites that are already in OUT keep
+    their names, class IDs and splits. A ratio or a seed implies `--splits sites`, and changing
+    one reassigns all sites.
     """
     from ..merge.run import merge as merge_sites
 
@@ -241,13 +239,13 @@ def format_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(epilog=f"\b\nFormats:\n{FORMAT_LINES}")
 @folder_argument
-@click.option("-f", "--format", "name", required=True, metavar="NAME", help="One of those below.")
+@click.option("-f", "--format", "name", required=True, metavar="NAME", help="See the list below.")
 @click.option(
     "-o",
     "--out",
     type=PATH,
-    help="A new folder, or an earlier export. For terratorch also a YAML file, by default "
-    "terratorch.yaml in the dataset.",
+    help="A new folder, or that of an earlier export. For terratorch it can also be a YAML file, "
+    "by default terratorch.yaml in the dataset.",
 )
 @format_options
 @click.pass_obj

@@ -33,7 +33,7 @@ recipe_argument = click.argument("recipe_path", metavar="RECIPE", type=PATH)
 @click.option(
     "--interactive/--no-interactive",
     default=None,
-    help="Ask questions. The default in a terminal, without --template.",
+    help="Ask for the settings. This is the default in a terminal, unless --template is given.",
 )
 @force_option
 @click.option("--stdout", is_flag=True, help="Print the recipe instead of writing it.")
@@ -84,7 +84,7 @@ def validate(recipe_path: Path) -> None:
 @recipe_argument
 @click.pass_obj
 def plan(terminal: TerminalHost, recipe_path: Path) -> None:
-    """Show the patches, disk and memory of a job, without writing."""
+    """Estimate a job's patch count, disk space and memory."""
     _show_plan(terminal, recipe_path, allow_empty=False)
 
 
@@ -108,10 +108,10 @@ def _read_recipe(recipe_path: Path, *, allow_empty: bool = False) -> Recipe:
 @click.option(
     "--overwrite",
     is_flag=True,
-    help="Replace the dataset in the folder. With --update: let that remove most patches.",
+    help="Replace the dataset in the folder. With --update, allow removing most patches.",
 )
 @click.option("--update", is_flag=True, help="Redo only the patches whose inputs have changed.")
-@click.option("--allow-empty", is_flag=True, help="Accept no labels on the image, or no patches.")
+@click.option("--allow-empty", is_flag=True, help="Accept a result without labels or patches.")
 @scheduler_option
 @click.option("--dry-run", is_flag=True, help="Only show the plan of a fresh build.")
 @click.option("-y", "--yes", is_flag=True, expose_value=False, help="Ignored: nothing is asked.")
@@ -126,7 +126,7 @@ def generate(
     dry_run: bool,
     quiet: bool,
 ) -> None:
-    """Make a dataset. After any stop, the same command resumes."""
+    """Make a dataset. If it is interrupted, the same command resumes it."""
     if dry_run:
         _show_plan(terminal, recipe_path, allow_empty=allow_empty)
         return

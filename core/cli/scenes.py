@@ -1,4 +1,4 @@
-"""The commands for scene archives. Their exit codes are DataLoader's."""
+"""The commands for scene archives. They use the same exit codes as eMapR's DataLoader."""
 
 import json
 import sys
@@ -29,6 +29,8 @@ archive_argument = click.argument("folder", metavar="ARCHIVE", type=PATH)
 
 
 class ScenesGroup(click.Group):
+    """A command group that converts errors to DataLoader's exit codes."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -74,7 +76,7 @@ def validate(terminal: TerminalHost, request_path: Path, output_dir: Path | None
 @output_option
 @click.pass_obj
 def plan(terminal: TerminalHost, request_path: Path, output_dir: Path | None) -> None:
-    """Show the scenes, grids and disk of a request, without fetching."""
+    """Show a request's scenes, grids and disk space, without fetching."""
     with exit_on_signals():
         from ..archive.plan import plan_fetch
         from ..archive.request import read_request
@@ -87,7 +89,7 @@ def plan(terminal: TerminalHost, request_path: Path, output_dir: Path | None) ->
 @output_option
 @scheduler_option
 @click.option("--retry-failed", is_flag=True, help="Give failed scenes a new set of attempts.")
-@click.option("--allow-empty", is_flag=True, help="Accept that no scene matches.")
+@click.option("--allow-empty", is_flag=True, help="Succeed even if no scene matches.")
 @quiet_option
 @click.pass_obj
 def run(

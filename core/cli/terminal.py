@@ -27,7 +27,7 @@ scheduler_option = click.option(
     metavar="ADDRESS",
     expose_value=False,
     callback=lambda context, _, address: setattr(context.obj, "scheduler", address),
-    help="Work on this Dask cluster, which must share the folders.",
+    help="Run on this Dask cluster. Its workers need access to the same folders.",
 )
 
 
@@ -80,7 +80,7 @@ class TerminalHost(Host):
 
 
 def print_error(error: PatchmillError, command: str) -> None:
-    """Print an error. `command` is the one whose --allow-empty accepts an empty result."""
+    """Print an error. For an empty result, suggest running `command` with --allow-empty."""
     click.echo(f"Error: {text_for(error, FrontEnd.COMMAND_LINE)}", err=True)
     if isinstance(error, EmptyError):
         click.echo(f"`{command} --allow-empty` accepts this.", err=True)

@@ -29,8 +29,8 @@ OPTIONAL = {
     "pyogrio": "reads vector files outside QGIS",
 }
 HOW_TO_INSTALL = {
-    "win32": "Run the OSGeo4W setup, choose Advanced Install and tick {system}.",
-    "linux": "Install {system} with the system's package manager, or the same from conda-forge.",
+    "win32": "Run the OSGeo4W setup, choose Advanced Install and tick {packages}.",
+    "linux": "Install {packages} with the system's package manager, or the same from conda-forge.",
     "darwin": "Use a current QGIS, whose bundle has them, or QGIS from conda-forge.",
 }
 
@@ -52,7 +52,7 @@ def missing_message(modules: Sequence[str]) -> str:
         for name, minimum in packages
     )
     instruction = HOW_TO_INSTALL.get(sys.platform, HOW_TO_INSTALL["linux"])
-    steps = [instruction.format(system=join_names(f"python3-{name}" for name, _ in packages))]
+    steps = [instruction.format(packages=join_names(f"python3-{name}" for name, _ in packages))]
     outdated = filter(_version_of, modules)
     steps += [f"{m} {_version_of(m)} is installed: upgrade or remove it." for m in outdated]
     return f"Patchmill needs {join_names(names)}. {' '.join(steps)} Then start QGIS again."
@@ -98,7 +98,7 @@ def _native_libraries() -> dict[str, str]:
     import rasterio
     import shapely
 
-    # These fail where PROJ_DATA points at the database of another PROJ.
+    # These fail if PROJ_DATA points at the database of another PROJ version.
     rasterio.CRS.from_epsg(32631).to_wkt()
     pyproj.CRS.from_epsg(32631)
     return {

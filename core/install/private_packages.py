@@ -1,7 +1,7 @@
 """Installs the packages that QGIS lacks, with pip, into a private folder.
 
-The folder comes last on the path and never holds NumPy, so it changes nothing that QGIS or
-another plugin has. Dependencies are listed here, since pip would fetch a second NumPy for them.
+The folder comes last on the path and never holds NumPy, so it shadows no package of QGIS or
+another plugin. Dependencies are listed here, since pip's resolver would add a second NumPy.
 """
 
 import ctypes

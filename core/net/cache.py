@@ -13,8 +13,8 @@ from typing import NamedTuple
 from ..errors import RecipeError, pluralize
 from ..files import format_size, write_unbuffered
 
-DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400
-TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"
+DEFAULT_MEGABYTES, DEFAULT_LIFETIME = 2000, 7 * 86_400  # the lifetime is in seconds
+TILES, OSM, CHECKSUMS = "tiles", "osm", "checksums"  # the cache's subfolders
 PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}
 TRIM_FRACTION = 0.1  # the cache is trimmed each time this fraction of the limit is written
 
@@ -26,8 +26,8 @@ class CachedFile(NamedTuple):
 
 
 def cache_folder() -> Path:
-    if setting := os.environ.get("PATCHMILL_CACHE"):
-        return Path(setting).expanduser() / "downloads"
+    if value := os.environ.get("PATCHMILL_CACHE"):
+        return Path(value).expanduser() / "downloads"
     default = PLATFORM_FOLDERS.get(sys.platform, "~/.cache")
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
     return Path(base or default).expanduser() / "patchmill" / "downloads"
@@ -35,10 +35,10 @@ def cache_folder() -> Path:
 
 def cache_limit() -> int:
     """Return the cache's size limit in bytes."""
-    setting = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
-    if not setting.isdecimal():
-        raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{setting}'.")
-    return int(setting) * 1_000_000
+    value = os.environ.get("PATCHMILL_CACHE_MB", str(DEFAULT_MEGABYTES)).strip()
+    if not value.isdecimal():
+        raise RecipeError(f"PATCHMILL_CACHE_MB must be a whole number, not '{value}'.")
+    return int(value) * 1_000_000
 
 
 def cache_lifetime(headers: Mapping[str, str]) -> float:

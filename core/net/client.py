@@ -1,4 +1,4 @@
-"""The HTTP client, with retries, size limits and cancellation. Its errors hold no secrets."""
+"""The HTTP client, with retries, size limits and cancellation. Its errors contain no secrets."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class HttpRequest:
     byte_range: tuple[int, int] | None = None  # offset and size
     # Given a redirect's target on another host, returns whether the headers may be sent there.
     may_forward_headers: Callable[[str], bool] = lambda _: False
-    display_name: str | None = None  # replaces the URL in messages, if its path may hold a key
+    display_name: str | None = None  # shown in messages if the URL's path may hold an API key
     read_timeout: float | None = None  # for a server that computes before it responds
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Requests to Earth Engine. Google's client builds the expressions, and ours sends them.
+"""Requests to Earth Engine. The `ee` package builds the expressions, and `Client` sends them.
 
 `ee.Initialize` is never called: it would replace the login and project of whatever else uses the
 client in this process, and its requests can be neither cancelled nor given QGIS's proxy.
@@ -44,11 +44,11 @@ class EarthEngineSession:
     """Sends Earth Engine requests for one login and project. Creating it needs no network."""
 
     def __init__(
-        self, client: Client, url: str | None, project: str | None, keys: tuple[str, str]
+        self, client: Client, url: str | None, project: str | None, setting_names: tuple[str, str]
     ) -> None:
-        """`keys` names the settings that hold `url` and `project`, for messages."""
+        """`setting_names` are the recipe keys of `url` and `project`, for messages."""
         self._client, self.url = client, url or URL
-        url_key, project_key = keys
+        url_key, project_key = setting_names
         if self.url not in OFFICIAL_URLS:
             require_trusted(self.url, url_key, TITLE)
         self._login = _GoogleAuth(client)
@@ -91,9 +91,9 @@ class EarthEngineSession:
         response = self._send(request, _require_json)
         return Response({"status": response.status}), response.body
 
-    def images(self, collection: str, degrees: Bounds) -> Any:
+    def images(self, collection: str, bounds: Bounds) -> Any:
         """Return the images of a collection that intersect a lon/lat bounding box."""
-        box = self.ee.Geometry.Rectangle(list(map(float, degrees)), geodesic=False)
+        box = self.ee.Geometry.Rectangle(list(map(float, bounds)), geodesic=False)
         return self.ee.ImageCollection(collection).filterBounds(box)
 
     def compute_value(self, expression: Any) -> Any:
@@ -126,9 +126,9 @@ class EarthEngineSession:
             return response
         reason = self._error_reason(response)
         if response.status == 401:
-            raise self._login.fail("HTTP 401")
+            raise self._login.record_refusal("HTTP 401")
         if response.status == 403 and reason:
-            raise self._login.fail(reason, HOW_TO_REGISTER)
+            raise self._login.record_refusal(reason, HOW_TO_REGISTER)
         message = f"{TITLE} answered HTTP {response.status}"
         raise ServiceError(f"{message}: {reason}" if reason else message, response.status)
 
@@ -169,7 +169,7 @@ class _GoogleAuth(Auth):
                 self._refresh()
         return True
 
-    def fail(self, detail: str, remedy: str = HOW_TO_LOG_IN) -> StoppedError:
+    def record_refusal(self, detail: str, remedy: str = HOW_TO_LOG_IN) -> StoppedError:
         """Return the error for a refused login. Every later request raises it too."""
         self._failure = StoppedError(f"{TITLE} refused the login ({detail}). {remedy}")
         return self._failure
@@ -190,7 +190,7 @@ class _GoogleAuth(Auth):
         try:
             self._credentials.refresh(self._transport)
         except GoogleAuthError:  # its message can contain the credentials
-            raise self.fail("it has expired or was revoked") from None
+            raise self.record_refusal("it has expired or was revoked") from None
         except (TypeError, ValueError):
             raise ServiceError(f"{LOGIN_SERVICE} sent no token") from None
 
@@ -212,9 +212,9 @@ def _reject_web_page(response: HttpResponse) -> None:
 
 
 def _stored_credentials() -> tuple[Any, str | None]:
-    """Return the credentials and the project from where Google's client keeps them.
+    """Return the credentials and the project that the `ee` package would use.
 
-    The client's own function would also go online, bypassing our proxy.
+    Its own lookup is not used, because that makes requests which bypass our proxy.
     """
     oauth = _import_ee().oauth
     import google.auth

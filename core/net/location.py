@@ -1,4 +1,4 @@
-"""Where a remote file is: how to request it, and how messages name it."""
+"""Locations of remote files, which send the requests and give a name for messages."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -18,8 +18,8 @@ from .urls import (
     url_basename,
 )
 
-DENIED = (401, 403, 409)
-MISDIRECTED = (301, 400)  # S3's answers for a wrong region or a stale key
+DENIED_STATUSES = (401, 403, 409)
+S3_RETRY_STATUSES = (301, 400)  # S3 sends these for a wrong region or an expired key
 LOGIN_ADVICE = "Check its login or signature, which may have expired."
 S3_LOGIN_ADVICE = (
     "Check the name, and for a private bucket AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. For a "
@@ -45,7 +45,7 @@ class SignerAuth(Auth):
     def renew(self, signed: HttpRequest, response: HttpResponse) -> bool:
         starts_file = response.status == 200 or (signed.byte_range or (0, 0))[0] == 0
         is_login_page = response.status < 300 and starts_file and is_web_page(response.body)
-        if response.status not in DENIED and not is_login_page:
+        if response.status not in DENIED_STATUSES and not is_login_page:
             return False
         renewed = self._signed_request(signed)
         return (renewed.url, renewed.headers) != (signed.url, signed.headers)
@@ -115,7 +115,7 @@ class RemoteAddress(Location):
                 request,
                 auth=SignerAuth(self._signer, child) if self._signer else s3_auth,
                 sink=sink,
-                accept=(*accept, *DENIED, *MISDIRECTED),
+                accept=(*accept, *DENIED_STATUSES, *S3_RETRY_STATUSES),
                 check=lambda response: check(response) if response.status < 300 else None,
             )
         except ServiceError as error:

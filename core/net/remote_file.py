@@ -1,4 +1,4 @@
-"""One version of a file on a server, read by byte ranges or downloaded whole."""
+"""Reading a remote file by byte ranges or whole, and detecting if it is replaced meanwhile."""
 
 import re
 import weakref

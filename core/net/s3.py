@@ -27,7 +27,7 @@ class Credentials(NamedTuple):
 
 
 class S3Access:
-    """The credentials and the region for a bucket, which its requests share and correct."""
+    """A bucket's credentials and region. Its requests share them, and update them if wrong."""
 
     def __init__(self) -> None:
         self.credentials = default_credentials()
@@ -37,7 +37,8 @@ class S3Access:
 class S3Auth(Auth):
     """Turns one request's s3:// address into a URL, and signs it if there are credentials."""
 
-    max_renewals = 3  # the region, then no credentials; `renew` must also see the last response
+    # One to correct the region, one to retry unsigned, and one so that `renew` sees the result.
+    max_renewals = 3
 
     def __init__(self, access: S3Access) -> None:
         self._access = access
@@ -59,7 +60,7 @@ class S3Auth(Auth):
         if response.status in (400, 403) and self._credentials:
             self._credentials = None
             return True
-        if response.status < 300 and not self._credentials:  # only this shows that it is public
+        if response.status < 300 and not self._credentials:  # the bucket is public
             self._access.credentials = None
         return False
 

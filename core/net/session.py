@@ -22,8 +22,8 @@ class Session(requests.Session):
 
     def __init__(self, settings: NetworkSettings, connections: int) -> None:
         super().__init__()
-        self._arguments = settings, connections
-        self.trust_env = False  # or requests would send the logins in ~/.netrc
+        self._init_arguments = settings, connections
+        self.trust_env = False  # otherwise requests would send the logins in ~/.netrc
         bundles = settings.ca_file, *map(os.environ.get, CA_BUNDLE_VARIABLES)
         self.verify = next(filter(None, bundles), True)
         self.max_redirects = MAX_REDIRECTS
@@ -35,7 +35,7 @@ class Session(requests.Session):
         self.mount("https://", adapter)
 
     def __reduce__(self) -> Any:
-        return Session, self._arguments
+        return Session, self._init_arguments
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
         """Keep the credentials across a redirect. `Client` strips them for other hosts."""

@@ -130,7 +130,7 @@ def _connect(address: str) -> Any:
 def _check_workers(client: Any, marker: Path, address: str) -> None:
     """Check that every worker has this version of Patchmill, and sees the output folder."""
 
-    def probe(path: str) -> tuple[str | None, bool]:  # pickled by value, so needs no Patchmill
+    def probe(path: str) -> tuple[str | None, bool]:  # must run without Patchmill
         from importlib import import_module
 
         with suppress(ImportError):
@@ -181,7 +181,7 @@ class PickledState:
 
     @classmethod
     def dump(cls, state: Any, processes: int = 1) -> PickledState:
-        """Pickle `state` for a number of processes, which share its limit on connections."""
+        """Pickle `state` for workers. Its connection limit is divided among `processes`."""
         file = io.BytesIO()
         _Pickler(file, processes).dump(state)
         return cls(file.getvalue())

@@ -15,11 +15,11 @@ from ..errors import CancelledError, RecipeError
 from ..host import CANCELLED, Host
 from .progress import Progress
 
-Job = TypeVar("Job")
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 8  # beyond this the GIL limits the speed, not the cores
-JOBS_AHEAD_PER_WORKER = 3
+TASKS_AHEAD_PER_WORKER = 3
 POLL_SECONDS, IDLE_SECONDS = 0.05, 0.25
 BATCH_SIZE = 16
 
@@ -37,29 +37,29 @@ def worker_count() -> int:
 
 
 def parallel_map(
-    work: Callable[[Job, threading.Event], Result],
-    jobs: Iterable[Job],
+    work: Callable[[Task, threading.Event], Result],
+    tasks: Iterable[Task],
     host: Host,
     workers: int = 0,
     *,
     ordered: bool = True,
     stop: threading.Event | None = None,
 ) -> Generator[Result, None, None]:
-    """Yield `work(job, stop)` for each job, in order or as they finish.
+    """Yield `work(task, stop)` for each task, in order or as they finish.
 
     `stop` is set if the caller stops early, and long work should then return. No thread outlives
     the generator.
     """
-    workers, stop, pending = workers or worker_count(), stop or threading.Event(), iter(jobs)
-    max_submitted = workers * JOBS_AHEAD_PER_WORKER if ordered else workers
+    workers, stop, pending = workers or worker_count(), stop or threading.Event(), iter(tasks)
+    max_submitted = workers * TASKS_AHEAD_PER_WORKER if ordered else workers
     futures: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(
         workers, "patchmill", initializer=setattr, initargs=(_thread_state, "stop", stop)
     )
     try:
         while True:
-            for job in islice(pending, max_submitted - len(futures)):
-                futures.append(pool.submit(work, job, stop))
+            for task in islice(pending, max_submitted - len(futures)):
+                futures.append(pool.submit(work, task, stop))
             if not futures:
                 return
             host.stop_if_cancelled()
@@ -75,8 +75,8 @@ def parallel_map(
 
 
 def map_with_progress(
-    work: Callable[[Job], Result],
-    items: Sequence[Job],
+    work: Callable[[Task], Result],
+    items: Sequence[Task],
     host: Host,
     unit: str = "patches",
     batch: int = BATCH_SIZE,
@@ -93,7 +93,7 @@ def map_with_progress(
 
 
 def is_stop_requested() -> bool:
-    """Return whether the stop event of this thread's job is set."""
+    """Return whether the stop event of this thread's task is set."""
     return hasattr(_thread_state, "stop") and bool(_thread_state.stop.is_set())
 
 
@@ -133,7 +133,7 @@ class Waiter:
 
 
 class DaemonPool:
-    """A thread pool that is never joined, for work that cannot be interrupted, such as a socket.
+    """A thread pool that is never joined, for uninterruptible work such as a socket read.
 
     Its threads end when they are idle, so it needs no shutdown.
     """

@@ -32,7 +32,7 @@ class Login(NamedTuple):
 
 @dataclass(frozen=True)
 class FetchScope:
-    """What a run will ask of its provider."""
+    """The sensors, bands and tiles that a run needs from its provider."""
 
     sensors: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class FetchScope:
 
 
 class Provider:
-    """A service that has scenes. A subclass sets the class attributes, and usually `sign`."""
+    """A service that provides scenes. A subclass sets the class attributes, and usually `sign`."""
 
     title: ClassVar[str]
     stac_url: ClassVar[str]
@@ -50,7 +50,7 @@ class Provider:
     # The provider_options that it accepts, besides COMMON_OPTIONS.
     file_options: ClassVar[tuple[str, ...]] = ("bands", "files_url")
     extra_options: ClassVar[tuple[str, ...]] = ()
-    login_variables: ClassVar[tuple[str, str] | None] = None  # for the user name and the secret
+    login_variables: ClassVar[tuple[str, str] | None] = None  # names of environment variables
     page_size: ClassVar[int] = stac.DEFAULT_PAGE_SIZE
     connections: ClassVar[int] = 32
     supports_ranges: ClassVar[bool] = True
@@ -71,8 +71,8 @@ class Provider:
         if not set(scope.sensors) <= set(cls.collections):
             raise RecipeError(f"sensors: {name} has only {join_names(cls.collections)}.")
         accepted = (*COMMON_OPTIONS, *cls.file_options, *cls.extra_options)
-        given = [key for key, value in values_of(options).items() if value is not None]
-        if unused := [key for key in given if key not in accepted]:
+        keys_set = [key for key, value in values_of(options).items() if value is not None]
+        if unused := [key for key in keys_set if key not in accepted]:
             raise RecipeError(f"provider_options: {name} has no use for {join_names(unused)}.")
 
     @property
@@ -110,6 +110,7 @@ class Provider:
 
     @classmethod
     def takes_login(cls, sensor: str) -> bool:
+        """Return whether this sensor's files need a login."""
         return cls.login_variables is not None
 
     def needs_login(self) -> bool:
@@ -124,10 +125,10 @@ class Provider:
         """Return the login stored in QGIS, or else the one in the environment."""
         if self._login_error:  # another try could lock the account
             raise self._login_error
-        name, secret = self.login_variables or ("", "")
-        login = self._stored_login or (os.environ.get(name, ""), os.environ.get(secret, ""))
+        name_var, secret_var = self.login_variables or ("", "")
+        login = self._stored_login or (os.getenv(name_var, ""), os.getenv(secret_var, ""))
         if not all(login):
-            variables = f"the environment variables {name} and {secret}"
+            variables = f"the environment variables {name_var} and {secret_var}"
             raise RecipeError(
                 f"{self.title} needs a login. "
                 + remedy(
@@ -150,14 +151,14 @@ class Provider:
                 require_trusted(url, f"provider_options.{option}", self.title)
 
     def share_with_workers(self, folder: Path) -> None:
-        """Prepare to be copied to Dask workers, which get the login and share locks in `folder`."""
+        """Prepare for pickling to Dask workers: store the login, and keep locks in `folder`."""
         self.shared_folder = folder
         if self.needs_login() and self.login_variables:
             self._stored_login = self.login()
 
 
 class GenericStac(Provider):
-    """Any STAC API, given by its URL."""
+    """Any STAC API, keys_set by its URL."""
 
     title, stac_url = "The STAC catalogue", ""
     collections: ClassVar = dict.fromkeys(PRODUCT_FAMILIES, "")

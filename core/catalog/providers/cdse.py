@@ -22,7 +22,7 @@ class Cdse(Provider):
     collections: ClassVar = {"sentinel2": "sentinel-2-l2a"}
     extra_options = ("auth_id", "token_url")
     login_variables = ("CDSE_USERNAME", "CDSE_PASSWORD")
-    connections = 4  # the free quota
+    connections = 4  # the limit for a free account
     supports_ranges = False
 
     _bearer = ""
@@ -51,7 +51,7 @@ class Cdse(Provider):
         return url.startswith("https://") and (urlsplit(url).hostname or "").endswith(DOMAIN)
 
     def _renew_token(self) -> None:
-        """Refresh the token, or else log in: an account may have only a few logins open."""
+        """Refresh the token, and log in only if that fails: an account allows few sessions."""
         tokens = None
         if self._refresh_token:
             tokens = self._request_token("refresh_token", refresh_token=self._refresh_token)

@@ -32,6 +32,6 @@ class EarthSearch(Provider):
         url = self.file_url(asset.href, REGION)
         if not (asset.href.startswith(REQUESTER_PAYS_BUCKET) and self.needs_login()):
             return HttpRequest(url)
-        session = None if self._stored_login else os.environ.get("AWS_SESSION_TOKEN")
-        keys = s3.Credentials(*self.login(), session)
+        token = None if self._stored_login else os.environ.get("AWS_SESSION_TOKEN")
+        keys = s3.Credentials(*self.login(), token)
         return HttpRequest(url, headers=s3.signed_headers(url, keys, REGION, s3.REQUESTER_PAYS))

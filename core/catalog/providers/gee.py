@@ -27,6 +27,7 @@ from .base import PRODUCT_FAMILIES, Provider
 
 SCHEME = "ee:"
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+# STAC property names, by Earth Engine's.
 PROPERTIES = {
     "CLOUD_COVER": "eo:cloud_cover",
     "CLOUDY_PIXEL_PERCENTAGE": "eo:cloud_cover",
@@ -52,7 +53,7 @@ SETTING_NAMES = ("provider_options.stac_url", "provider_options.gee_project")
 SATELLITES = ("LT04", "LT05", "LE07", "LC08", "LC09")
 # The service allows 48 MiB and 32,768 pixels a side, and counts a byte of mask for each pixel.
 MAX_BYTES, MAX_SIDE, PIXEL_BYTES = 24 << 20, 16_384, 3
-AFFINE = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
+AFFINE_KEYS = ("scaleX", "shearX", "translateX", "shearY", "scaleY", "translateY")
 
 
 class Gee(Provider):
@@ -78,7 +79,7 @@ class Gee(Provider):
             return self._session
 
     def check_login(self) -> None:
-        _ = self.session
+        _ = self.session  # creating the session checks the login and the project
 
     def search(self, sensor: str, interval: str, area: Geometry) -> Iterator[Item]:
         first, last = (date.fromisoformat(text[:10]) for text in interval.split("/"))
@@ -118,7 +119,7 @@ class ComputedBand(Source):
         asset = next(record for record in scene.record["assets"].values() if record["href"] == href)
         image_id, _, self._name = href.removeprefix(SCHEME).partition("#")
         self._session, self._crs_code = session, asset["proj:code"]
-        # The value of a masked pixel is not documented, so they are all filled.
+        # Earth Engine does not document the value of masked pixels, so set them to `fill`.
         self._image = session.ee.Image(image_id).select(self._name).unmask(fill, False).toUint16()
         a, b, c, d, e, f = map(float, asset["proj:transform"])
         grid = Grid(crs.canonical(self._crs_code), (a, b, c, d, e, f), *asset["proj:shape"])
@@ -130,11 +131,11 @@ class ComputedBand(Source):
         height = min(MAX_BYTES // (width * PIXEL_BYTES), MAX_SIDE)
         for row in range(window.row, window.bottom, height):
             for col in range(window.col, window.right, width):
-                piece = Window(row=row, col=col, height=height, width=width).intersection(window)
-                values[0][piece.slices_in(window)] = self._compute(piece)
+                chunk = Window(row=row, col=col, height=height, width=width).intersection(window)
+                values[0][chunk.slices_in(window)] = self._compute(chunk)
         return Pixels(values, None)
 
-    def _compute(self, piece: Window) -> Array:
+    def _compute(self, chunk: Window) -> Array:
         decoded: list[Array] = []
 
         def decode(response: HttpResponse) -> None:
@@ -142,15 +143,15 @@ class ComputedBand(Source):
                 values = np.load(io.BytesIO(response.body))[self._name]
             except (ValueError, IndexError, EOFError):
                 raise TransientError("the pixels that Earth Engine sent are damaged") from None
-            if values.shape != piece.shape:
+            if values.shape != chunk.shape:
                 raise TransientError("Earth Engine sent other pixels than those asked for")
             decoded.append(values)
 
-        transform = self.profile.grid.crop(piece).transform
+        transform = self.profile.grid.crop(chunk).transform
         grid = {
             "crsCode": self._crs_code,
-            "affineTransform": dict(zip(AFFINE, transform, strict=True)),
-            "dimensions": {"width": int(piece.width), "height": int(piece.height)},
+            "affineTransform": dict(zip(AFFINE_KEYS, transform, strict=True)),
+            "dimensions": {"width": int(chunk.width), "height": int(chunk.height)},
         }
         self._session.post("image:computePixels", self._image, decode, fileFormat="NPY", grid=grid)
         return decoded[0]
@@ -167,7 +168,7 @@ def stac_item(image: Any) -> dict[str, Any]:
     properties["datetime"] = _iso_time(ee_properties["system:time_start"])
     if "GENERATION_TIME" in ee_properties:
         properties["s2:generation_time"] = _iso_time(ee_properties["GENERATION_TIME"])
-    declared = {}
+    offset_field = {}
     if satellite := ee_properties.get("SPACECRAFT_ID"):
         properties["platform"] = satellite.lower().replace("_", "-")
         numbers = TM_BAND_NUMBERS if satellite[-1] in "457" else OLI_BAND_NUMBERS
@@ -176,7 +177,7 @@ def stac_item(image: Any) -> dict[str, Any]:
     else:
         is_recent = str(ee_properties.get("PROCESSING_BASELINE", "")) >= FIRST_BASELINE_WITH_OFFSET
         has_offset = is_recent and "HARMONIZED" not in collection
-        keys, declared = SENTINEL_KEYS, {"raster:offset": ESA_OFFSET if has_offset else 0.0}
+        keys, offset_field = SENTINEL_KEYS, {"raster:offset": ESA_OFFSET if has_offset else 0.0}
     is_ring = ring.get("type") == "LinearRing"
     return {
         "type": "Feature",
@@ -185,7 +186,7 @@ def stac_item(image: Any) -> dict[str, Any]:
         "geometry": {"type": "Polygon", "coordinates": [ring["coordinates"]]} if is_ring else ring,
         "properties": ee_properties | properties,
         "assets": {
-            keys[band["id"]]: _asset(image["id"], band) | declared
+            keys[band["id"]]: _asset(image["id"], band) | offset_field
             for band in image["bands"]
             if band["id"] in keys
         },

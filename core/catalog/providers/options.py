@@ -16,23 +16,23 @@ def _band_key(name: Any) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class ProviderOptions:
-    """A provider's URLs, credentials and band overrides. Each accepts only those that apply."""
+    """A provider's URLs, credentials and band overrides. Not every provider accepts all."""
 
     stac_url: str | None = setting(
         Address(),
-        "The STAC API's URL; for `gee`, Earth Engine's. `stac` needs it.",
+        "The URL of the STAC API, or of Earth Engine for `gee`. The provider `stac` requires it.",
         extension=True,
         title="Another catalogue",
     )
     collection: str | None = setting(
         Text(),
-        "Another collection, such as sentinel-2-c1-l2a. `stac` needs it.",
+        "The collection to search, such as sentinel-2-c1-l2a. The provider `stac` requires it.",
         extension=True,
         title="Another collection",
     )
     bands: dict[str, str] | None = setting(
         MapOf(Text(), _band_key, "a band's name"),
-        "The asset of each band, and of `scl` or `qa_pixel`, where it has an unusual key.",
+        "Maps a band, including `scl` or `qa_pixel`, to its asset key if that key is unusual.",
         extension=True,
     )
     scale: float | None = setting(
@@ -43,20 +43,22 @@ class ProviderOptions:
     )
     auth_id: str | None = setting(
         Pattern(r"[A-Za-z0-9]{7}", "the 7 characters of a QGIS authentication id", str),
-        "A Basic login stored in QGIS. Default: the provider's environment variables.",
+        "The ID of a Basic authentication stored in QGIS. Without it, the login is read from the "
+        "provider's environment variables.",
         extension=True,
     )
     gee_project: str | None = setting(
         Text(),
-        "The Cloud project of `gee`. Default: the variable GEE_PROJECT, else the login's project.",
+        "The Google Cloud project for `gee`. It defaults to the environment variable GEE_PROJECT, "
+        "and then to the project of the login.",
         title="Earth Engine project",
     )
     token_url: str | None = setting(
-        Address(), "Where `planetary_computer` and `cdse` get tokens.", extension=True
+        Address(), "The token service's URL, for `planetary_computer` and `cdse`.", extension=True
     )
-    m2m_url: str | None = setting(Address(), "The M2M API of `usgs_ard`.", extension=True)
+    m2m_url: str | None = setting(Address(), "The M2M API's URL, for `usgs_ard`.", extension=True)
     files_url: str | None = setting(
         Address(),
-        "Replaces the host of every file; for `s3://` links, the endpoint.",
+        "Replaces the host in every file's URL. For `s3://` links, it is the S3 endpoint.",
         extension=True,
     )

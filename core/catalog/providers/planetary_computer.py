@@ -33,6 +33,7 @@ class PlanetaryComputer(Provider):
 
     @cached_property
     def _tokens(self) -> dict[str, Token]:
+        """The SAS tokens, by container."""
         return {}
 
     def check_login(self) -> None:

@@ -1,4 +1,4 @@
-"""Landsat Analysis Ready Data from the USGS: an open catalogue, with downloads through M2M."""
+"""Landsat Analysis Ready Data from the USGS: a public catalogue, and the M2M API for files."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from .base import FetchScope, Provider
 from .options import ProviderOptions
 
 M2M_URL = "https://m2m.cr.usgs.gov/api/api/json/stable"
-DATASET, SINGLE_FILES = "landsat_ard_tile_c2", "D771"
-KEY_SECONDS = 90 * 60  # an API key expires after about two hours
+DATASET, BAND_FILES_PRODUCT = "landsat_ard_tile_c2", "D771"
+KEY_RENEWAL_SECONDS = 90 * 60  # an API key expires after about two hours
 RETRIEVE_SECONDS, MAX_RETRIEVALS = 30.0, 40
 TRANSIENT_CODES = ("RATE_LIMIT", "SERVER_ERROR", "AUTH_KEY_INVALID")
 
@@ -91,7 +91,7 @@ class UsgsArd(Provider):
         with self._lock:
             url = self._urls.get(product, {}).get(name)
             if url is None or (rejected and rejected.url == self.file_url(url)):
-                bands = {asset.name, Landsat.qa, *self.scope.bands}  # one order serves them all
+                bands = {asset.name, Landsat.qa, *self.scope.bands}  # order all bands at once
                 names = sorted({_file_name(product, band) for band in bands})
                 self._urls[product] = self._m2m.file_urls(product, names)
                 url = self._urls[product].get(name)
@@ -114,19 +114,19 @@ class M2mClient:
         self._provider, self._client, self._root = provider, provider.client, root
         self._key, self._renew_at = "", 0.0
 
-    def file_urls(self, entity: str, names: Sequence[str]) -> dict[str, str]:
-        """Return a signed address for each of these files of one tile's product."""
-        query = {"datasetName": DATASET, "entityIds": [entity]}
+    def file_urls(self, product_id: str, names: Sequence[str]) -> dict[str, str]:
+        """Return the signed URLs of the named files of one ARD product."""
+        query = {"datasetName": DATASET, "entityIds": [product_id]}
         try:
             downloads = {
                 file["entityId"]: {"entityId": file["entityId"], "productId": file["id"]}
                 for product in self._call("download-options", query) or ()
-                if product["productCode"] == SINGLE_FILES
+                if product["productCode"] == BAND_FILES_PRODUCT
                 for file in product["secondaryDownloads"]
                 if file["entityId"] in names
             }
             if not downloads:
-                raise ServiceError(f"the USGS lists {entity} but no longer offers its files")
+                raise ServiceError(f"the USGS lists {product_id} but no longer offers its files")
             return self._order(list(downloads.values()))
         except stac.PARSE_ERRORS:
             raise ServiceError(f"{self._root} sent a reply of an unknown form") from None
@@ -154,7 +154,7 @@ class M2mClient:
             if time.monotonic() >= self._renew_at:
                 name, token = self._provider.login()
                 self._key = str(self._post("login-token", {"username": name, "token": token}, {}))
-                self._renew_at = time.monotonic() + KEY_SECONDS
+                self._renew_at = time.monotonic() + KEY_RENEWAL_SECONDS
             return self._post(endpoint, body, {"X-Auth-Token": self._key})
 
         return retry(attempt, self._client, rounds=2)
@@ -181,7 +181,7 @@ class M2mClient:
 
     @contextmanager
     def _account_lock(self) -> Iterator[None]:
-        """Take turns with other runs and Dask workers: an account may make one call at a time."""
+        """Lock out other runs and Dask workers, since an account may make one call at a time."""
         account = hashlib.sha256(self._provider.login().name.encode()).hexdigest()[:8]
         (cache := cache_folder().parent).mkdir(parents=True, exist_ok=True)
         with ExitStack() as locks:
