@@ -72,7 +72,7 @@ def _extension(plan: DatasetPlan) -> header.Extension:
     extension.skipped = plan.report.to_json()
     extension.progress = progress
     attributions = [item.source.profile.credit for item in plan.imagery]
-    attributions += [labels.credit for labels in plan.labels.values()]
+    attributions += [labels.attribution for labels in plan.labels.values()]
     if lines := [*dict.fromkeys(filter(None, attributions))]:
         extension.credits = lines
     return extension
@@ -101,7 +101,7 @@ def _target_settings(plan: DatasetPlan) -> list[Any]:
     recipe, task, label_sets = plan.recipe, plan.task, plan.labels.values()
     options, filters = extension_values(recipe.options), sampler_values(recipe, Redo.TARGETS)
     settings = [task.options_block, task.ignore_index, options, filters]
-    settings += [labels.rules() for labels in label_sets]
+    settings += [labels.fixed_content() for labels in label_sets]
     if "transitions" in options:
         settings += [labels.table.class_map for labels in label_sets]
     if transform := dump_transform(recipe.transform):

@@ -14,7 +14,7 @@ try:
 except ImportError:
     codec = zlib
 
-ZLIB_HEADER, LAST_BLOCK = b"\x78\x01", b"\x03\x00"
+ZLIB_HEADER, LAST_BLOCK = b"\x78\x01", b"\x03\x00"  # the last block is empty
 ADLER_BASE = 65_521
 # When ISA-L 2.32 starts on a long input, about one result in 5,000 depends on the compressor's
 # address in memory. Compressing a short block first makes the output deterministic.

@@ -9,7 +9,7 @@ from ..grid import Array, Grid, Transform
 from .png import RowCache, encode_png
 from .tiff import Band, TiffEncoder
 
-PICTURE_FORMATS = ("png", "jpg")
+PICTURE_FORMATS = ("png", "jpg")  # ordinary image formats, georeferenced by a world file
 WORLD_SUFFIXES = {"png": "pgw", "jpg": "jgw"}
 
 
@@ -18,7 +18,7 @@ class Encoder:
 
     suffix: str
 
-    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+    def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
         raise NotImplementedError
 
 
@@ -28,9 +28,9 @@ class PngEncoder(Encoder):
     def __init__(self, *, is_mask: bool) -> None:
         self._is_mask = is_mask
 
-    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
-        pixels = values.transpose(1, 2, 0) if self._is_mask else _rgb(values)
-        return encode_png(pixels, overlap)
+    def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
+        pixels = values.transpose(1, 2, 0) if self._is_mask else _to_rgb(values)
+        return encode_png(pixels, cache)
 
 
 class JpegEncoder(Encoder):
@@ -39,12 +39,12 @@ class JpegEncoder(Encoder):
     def __init__(self, quality: int, subsampling: str) -> None:
         self._quality, self._subsampling = quality, subsampling
 
-    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+    def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
         from PIL import Image  # slow to import, and most runs do not need it
 
         buffer = io.BytesIO()
-        picture = Image.fromarray(np.ascontiguousarray(_rgb(values)))
-        picture.save(buffer, "JPEG", quality=self._quality, subsampling=self._subsampling)
+        image = Image.fromarray(np.ascontiguousarray(_to_rgb(values)))
+        image.save(buffer, "JPEG", quality=self._quality, subsampling=self._subsampling)
         return buffer.getvalue()
 
 
@@ -54,7 +54,7 @@ class NpyEncoder(Encoder):
     def __init__(self, shape: Sequence[int]) -> None:
         self._shape = tuple(shape)
 
-    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+    def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
         buffer = io.BytesIO()
         np.save(buffer, np.ascontiguousarray(values).reshape(self._shape))
         return buffer.getvalue()
@@ -69,7 +69,7 @@ class GeoTiffEncoder(Encoder):
         self._tiff = TiffEncoder(grid, bands, dtype, nodata)
         self.preserves_crs = self._tiff.preserves_crs
 
-    def encode(self, values: Array, transform: Transform, overlap: RowCache | None = None) -> bytes:
+    def encode(self, values: Array, transform: Transform, cache: RowCache | None = None) -> bytes:
         return self._tiff.encode(values.transpose(1, 2, 0), transform)
 
 
@@ -80,6 +80,6 @@ def world_file(transform: Transform) -> bytes:
     return "".join(f"{float(number)!r}\n" for number in numbers).encode()
 
 
-def _rgb(values: Array) -> Array:
+def _to_rgb(values: Array) -> Array:
     pixels = values.transpose(1, 2, 0)
     return pixels.repeat(3, axis=2) if len(values) == 1 else pixels

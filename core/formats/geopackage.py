@@ -88,7 +88,7 @@ def write_geopackage(
 
 
 def read_geopackage(path: Path, *columns: str) -> tuple[list[bytes], list[list[Any]]]:
-    """Return the WKB and columns of a file from `write_geopackage`, or no rows if unreadable."""
+    """Read the WKB and columns that `write_geopackage` wrote. An unreadable file gives no rows."""
     expressions = [f"substr(geom, {HEADER_BYTES + 1})", *columns]
     # The table and column names are our own constants.
     query = f"SELECT {', '.join(expressions)} FROM {path.stem} WHERE geom NOT NULL ORDER BY fid"  # nosec B608
@@ -116,6 +116,7 @@ def to_wkb(geometries: Array | Sequence[Any]) -> list[bytes]:
 
 
 def _add_crs(database: sqlite3.Connection, crs_name: str) -> int:
+    """Register a CRS in the file, and return its `srs_id`."""
     parsed, name = crs.parse(crs_name), crs.canonical(crs_name)
     has_code = name.startswith("EPSG:")
     srs_id = int(name.removeprefix("EPSG:")) if has_code else CUSTOM_SRS_ID

@@ -1,6 +1,6 @@
-"""Reading JSON files, and checking the shape of their values.
+"""Reading JSON files, and validating their values.
 
-A rule is a predicate for one JSON value. A `JsonObject` gives typed attributes to the keys of one.
+A `Rule` is a predicate for one JSON value. A `JsonObject` exposes a dict's keys as attributes.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Child = TypeVar("Child", bound="JsonObject")
 EXTENSION_KEY = "patchmill"  # holds what Patchmill adds to the file formats of other tools
 # Parts separated by "/", none of them empty, "." or "..", with no characters special to Windows.
 SAFE_PATH = re.compile(r"(?:(?!\.+ *(?:/|$))[^/\\:\0-\x1f\ud800-\udfff]{1,255}(?:/(?!$)|$))+")
-MAX_INTEGER = 2**53  # floats and NumPy's integers hold every integer up to here
+MAX_INTEGER = 2**53  # larger integers lose precision as floats
 
 compact_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
@@ -64,6 +64,7 @@ def optional(rule: Rule) -> Rule:
 
 
 def list_of(rule: Rule, *lengths: int) -> Rule:
+    """Return a rule for a list, which must have one of the `lengths` if any are given."""
     return lambda v: type(v) is list and all(map(rule, v)) and (not lengths or len(v) in lengths)
 
 
@@ -195,7 +196,7 @@ class Field(Generic[T]):
 
 
 class Nested(Field[Child]):
-    """A key that holds an object. If missing, it reads as a detached empty object."""
+    """A key that holds an object. A missing key reads as an empty object that is not stored."""
 
     def __init__(self, child: type[Child], *, nullable: bool = False, key: str = "") -> None:
         super().__init__(optional(OBJECT) if nullable else OBJECT, key=key)

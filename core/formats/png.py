@@ -20,24 +20,24 @@ class RowCache(NamedTuple):
 
     step: int
     row: int  # the patch's top row in its raster
-    segments: dict[int, Segment]  # by row, for one column of patches
+    segments: dict[int, Segment]  # strips of `step` rows by top row, for one column of patches
 
 
-def encode_png(pixels: Array, overlap: RowCache | None = None) -> bytes:
+def encode_png(pixels: Array, row_cache: RowCache | None = None) -> bytes:
     """Encode (height, width, 1 or 3) pixels of uint8 or uint16."""
     height, width, bands = pixels.shape
-    step, row, segments = overlap or RowCache(height, 0, {})
-    tops = range(row, row + height, step)
-    for top in tops:
+    step, row, segments = row_cache or RowCache(height, 0, {})
+    strip_tops = range(row, row + height, step)
+    for top in strip_tops:
         if top not in segments:
-            segments[top] = deflate_segment(_filtered(pixels[top - row : top - row + step]))
-    data = zlib_stream([segments[top] for top in tops])
+            segments[top] = deflate_segment(_apply_filter(pixels[top - row : top - row + step]))
+    data = zlib_stream([segments[top] for top in strip_tops])
     del segments[row]  # later patches start further down
     header = _header(width, height, 8 * pixels.itemsize, bands)
     return b"".join([SIGNATURE, *header, *_chunk(b"IDAT", data), END])
 
 
-def _filtered(pixels: Array) -> Array:
+def _apply_filter(pixels: Array) -> Array:
     """Apply the Up filter. The first row uses Sub, so that it needs no row above it."""
     height, width, bands = pixels.shape
     big_endian = pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)

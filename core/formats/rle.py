@@ -8,8 +8,8 @@ CHARACTER_BASE = 48
 CONTINUE_BIT, SIGN_BIT, DIGIT_MASK = 0x20, 0x10, 0x1F
 
 
-def encode_runs(mask_ids: Array, start: Array, stop: Array, pixels: int) -> list[str]:
-    """Encode many masks of `pixels` pixels at once, and return one string per mask.
+def encode_runs(mask_ids: Array, start: Array, stop: Array, pixel_count: int) -> list[str]:
+    """Encode many masks of `pixel_count` pixels at once, and return one string per mask.
 
     Run i belongs to mask `mask_ids[i]` and covers `start[i]` up to `stop[i]`. Runs are sorted by
     mask, then by start, and may touch.
@@ -23,17 +23,17 @@ def encode_runs(mask_ids: Array, start: Array, stop: Array, pixels: int) -> list
     is_last = np.append(is_first[1:], True)
 
     # Per run: the gap before it, its length and, after a mask's last run, the pixels left.
-    counts = np.column_stack([start - np.append(0, stop[:-1]), stop - start, pixels - stop])
+    counts = np.column_stack([start - np.append(0, stop[:-1]), stop - start, pixel_count - stop])
     counts[is_first, 0] = start[is_first]
     is_used = np.ones(counts.shape, bool)
-    is_used[:, 2] = is_last & (stop < pixels)
+    is_used[:, 2] = is_last & (stop < pixel_count)
     counts = counts[is_used].astype(np.int64)
-    per_run = is_used.sum(axis=1)
-    mask_starts = (np.cumsum(per_run) - per_run)[is_first]
+    counts_per_run = is_used.sum(axis=1)
+    mask_starts = (np.cumsum(counts_per_run) - counts_per_run)[is_first]
 
     # From the fourth on, a count is stored as its difference from the count two before.
-    per_mask = np.diff(mask_starts, append=len(counts))
-    rank = np.arange(len(counts)) - np.repeat(mask_starts, per_mask)
+    counts_per_mask = np.diff(mask_starts, append=len(counts))
+    rank = np.arange(len(counts)) - np.repeat(mask_starts, counts_per_mask)
     delta_coded = np.flatnonzero(rank > 2)
     counts[delta_coded] -= counts[delta_coded - 2]
 

@@ -45,7 +45,7 @@ class TiffEncoder:
             self._predictor = NO_PREDICTOR  # older readers lack a 64-bit predictor
         row_bytes = grid.width * len(bands) * data_type.itemsize
         self._strip_rows = min(max(STRIP_BYTES // row_bytes, 1), grid.height)
-        # Some projections, such as the geostationary one, fit the GeoKeys only as ESRI WKT.
+        # Some projections, such as the geostationary one, can be stored only as ESRI WKT.
         for flavour in ("STANDARD", "ESRI_PE"):
             template, self.preserves_crs = self._template(grid, bands, dtype, nodata, flavour)
             if self.preserves_crs:

@@ -32,7 +32,7 @@ class TiledTiffWriter:
         blank: Array,
         metadata: Mapping[str, str],
     ) -> None:
-        """`blank` is the pixel that fills unwritten tiles. Its first band is the NoData value."""
+        """`blank` is the pixel that fills unwritten tiles. Its first value becomes NoData."""
         self._file, self._grid, self._metadata = file, grid, metadata
         self._encoder, self._blank, blank_bytes = _encoder_and_blank_tile(
             grid, tuple(bands), blank.dtype.name, blank.tobytes()
@@ -82,7 +82,7 @@ class TiledTiffWriter:
 def _encoder_and_blank_tile(
     grid: Grid, bands: tuple[Band, ...], dtype: str, blank_pixel: bytes
 ) -> tuple[TiffEncoder, Array, bytes]:
-    """Return the encoder, a blank tile and its compressed bytes, which many scenes share."""
+    """Return the encoder, a blank tile and its compressed bytes, cached for reuse across files."""
     blank = np.tile(np.frombuffer(blank_pixel, dtype), (TILE_SIZE, TILE_SIZE, 1))
     tile = grid.crop(Window(row=0, col=0, height=TILE_SIZE, width=TILE_SIZE))
     encoder = TiffEncoder(tile, bands, dtype, blank.item(0), allow_rgb=False)

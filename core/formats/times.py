@@ -1,4 +1,4 @@
-"""ISO 8601 times, as catalogues and people write them."""
+"""Parsing ISO 8601 timestamps, including variants that `fromisoformat` rejects."""
 
 import re
 from datetime import datetime, timezone

@@ -16,7 +16,7 @@ def category_names(path: str, band: int) -> dict[str, str]:
     # rasterio exposes neither, but GDAL writes both into a VRT copy of the file.
     with MemoryFile(ext=".vrt") as memory:
         rasterio.shutil.copy(path, memory.name, driver="VRT")
-        # GDAL's own output, which declares no entities.
+        # Safe to parse: this is GDAL's own output, which declares no XML entities.
         root = ET.fromstring(memory.read())  # nosec B314
     element = root.findall("VRTRasterBand")[band - 1]
     categories = element.findall("CategoryNames/Category")

@@ -18,8 +18,8 @@ from .label_set import LabelContext
 from .layer import ProjectedLayer
 from .rasterize import LabelShapes
 
-FIRST_SAMPLE, MAX_SAMPLE = 12, 1000  # features per class: a quick look, then the full check
-SLIVER_SHARE = 1e-3  # the share of a feature that may stick out along a shared edge
+QUICK_SAMPLE, FULL_SAMPLE = 12, 1000  # features per class, in the first and second pass
+SLIVER_SHARE = 1e-3  # a feature counts as covered if at most this share of it is visible
 MAX_NAMED_FEATURES = 3
 BLOCK_SIZE = 256  # the side, in pixels, of each imagery read
 
@@ -39,9 +39,9 @@ def find_hidden_class(
         is_known &= np.isin(np.arange(len(shapes)), inside)
     for class_id in candidates:
         members = np.flatnonzero(is_known & (shapes.values == class_id))
-        if not any(_covering_class(shapes, i) is not None for i in _sample(members, FIRST_SAMPLE)):
+        if not any(_covering_class(shapes, i) is not None for i in _sample(members, QUICK_SAMPLE)):
             continue
-        sample = _sample(members, MAX_SAMPLE)
+        sample = _sample(members, FULL_SAMPLE)
         covering = Counter(c for i in sample if (c := _covering_class(shapes, i)) is not None)
         if 2 * covering.total() > len(sample):
             return class_id, covering.most_common(1)[0][0]
@@ -84,18 +84,20 @@ def require_widths(
         order = np.argsort(part, kind="stable")
         shapes = shapely.intersection(shapes[part[order]], polygons[polygon_index[order]])
         index = index[part[order]]
-    offenders = list(islice(_features_on_imagery(shapes, index, context), MAX_NAMED_FEATURES + 1))
-    if not offenders:
+    features = list(islice(_features_on_imagery(shapes, index, context), MAX_NAMED_FEATURES + 1))
+    if not features:
         return
-    names = "; ".join(map(layer.features.describe, offenders[:MAX_NAMED_FEATURES]))
-    dims = shapely.get_dimensions(layer.without_width[np.isin(layer.without_width_index, index)])
-    if len(offenders) > MAX_NAMED_FEATURES:
+    names = "; ".join(map(layer.features.describe, features[:MAX_NAMED_FEATURES]))
+    dimensions = shapely.get_dimensions(
+        layer.without_width[np.isin(layer.without_width_index, index)]
+    )
+    if len(features) > MAX_NAMED_FEATURES:
         names += " and more"
-    remedies = ["lines a width with " + LINE_WIDTH] if geometry.LINE in dims else []
-    if geometry.POINT in dims:
+    remedies = ["lines a width with " + LINE_WIDTH] if geometry.LINE in dimensions else []
+    if geometry.POINT in dimensions:
         box = POINT_BOX_SIZE + " or " if context.requirements.has_boxes else ""
         remedies.append("points a size with " + box + POINT_DIAMETER)
-    problem = "Lines or points have no width, so what they mark would be learned as background"
+    problem = "Lines or points have no width, so a model would learn them as background"
     how_to_skip = "To leave them out, filter the layer, omit their class, or set " + WITHOUT_WIDTH
     advice = "Give " + join_messages(", and ", remedies) + ". " + how_to_skip + " to skip."
     raise InputError(f"{problem}: {names}. " + advice)

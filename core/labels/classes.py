@@ -16,10 +16,10 @@ BACKGROUND, BACKGROUND_NAME = 0, "background"
 UNNAMED_CLASS = "object"
 MAX_CLASSES = 255
 IGNORE_SETTING = setting_name("labels.ignore_index", dock="'Ignore value'")
-MAX_CODE_LETTERS = 3  # in geology and soil maps, Qa and QA are different units
+MAX_CODE_LETTERS = 3  # names this short are case-sensitive: Qa and QA differ in geology maps
 INTEGER_WITH_POINT = re.compile(r"([+-]?\d+)\.0*", re.ASCII)
 ZERO_WIDTH = re.compile("[\\u200b\\u2060\\ufeff]")  # often pasted in by accident
-NO_CLASS_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?", re.IGNORECASE)
+BACKGROUND_NAMES = re.compile(r"(background|unclassified|no ?data|none|other|0)?", re.IGNORECASE)
 
 
 class ClassChoice(NamedTuple):
@@ -43,7 +43,7 @@ class ClassTable:
     def with_previous_ids(
         self, previous: Mapping[str, int] | None, ignore_index: int | None, *, in_order: bool
     ) -> "ClassTable":
-        """Return a table in which classes keep their previous IDs, even those no longer present.
+        """Return a table in which classes keep their previous IDs. Absent classes stay listed.
 
         With `in_order`, new IDs come after all previous ones, since YOLO numbers classes by order.
         """
@@ -110,7 +110,7 @@ def number_values(values: Collection[str], report: Report) -> ClassTable:
     if len(ordered) > MAX_CLASSES:
         raise InputError(
             f"The class field has {len(ordered):,} different values ({join_names(ordered, 4)}), "
-            f"and at most {MAX_CLASSES} can be classes. Choose another field, none for a single "
+            f"and at most {MAX_CLASSES} can be classes. Choose another field, no field for one "
             "class, or merge values with " + CLASSES_SETTING + "."
         )
     ids = {value: number for number, value in enumerate(ordered, 1)}
@@ -163,8 +163,10 @@ def feature_class_names(
         totals[name] += counts[value]
     # The best spelling comes last, and so wins. Lower case wins a tie.
     ranked = sorted({*totals, *existing}, key=lambda name: (name in existing, totals[name], name))
-    best = {case_key(name): name for name in ranked}
-    return {v: name if name in existing else best[case_key(name)] for v, name in name_of.items()}
+    preferred = {case_key(name): name for name in ranked}
+    return {
+        v: name if name in existing else preferred[case_key(name)] for v, name in name_of.items()
+    }
 
 
 def table_from_feature_choices(
@@ -173,7 +175,7 @@ def table_from_feature_choices(
     existing: Collection[str],
     report: Report,
 ) -> ClassTable:
-    """Build a class table from a recipe's `classes`, matching other letter cases too."""
+    """Build a class table from a recipe's `classes`. Values match in any letter case."""
     table, spellings = table_from_choices(choices, is_raster=False), {}
     by_case_key = {case_key(value): value for value in choices}
     for value in sorted(set(values) - set(choices)):
@@ -194,7 +196,7 @@ def table_from_feature_choices(
 def _report_spellings(spellings: Mapping[str, str], report: Report) -> None:
     if pairs := [f"'{value}' as '{name}'" for value, name in spellings.items() if value != name]:
         report.warn(
-            f"Letter case makes no new class, so this reads {join_names(pairs, 8)}. "
+            f"Class names that differ only in case are merged, reading {join_names(pairs, 8)}. "
             "To keep them apart, list both in " + CLASSES_SETTING + "."
         )
 
@@ -203,7 +205,7 @@ def table_from_raster(
     values: Collection[str], names: Mapping[str, str], ignore_index: int | None
 ) -> ClassTable:
     """Build a class table from raster values. 0 is background unless it has a class name."""
-    zero_is_class = not NO_CLASS_NAMES.fullmatch(names.get("0", ""))
+    zero_is_class = not BACKGROUND_NAMES.fullmatch(names.get("0", ""))
     classes = sorted((v for v in values if v != "0" or zero_is_class), key=int)
     values_are_ids = all(1 <= int(v) <= MAX_CLASSES and int(v) != ignore_index for v in classes)
     choices = {} if zero_is_class else {"0": ClassChoice(BACKGROUND, None)}
@@ -228,7 +230,9 @@ def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -
             by_name[name] = next(free_ids)
         ids[value] = by_name[str(name)] if number is None else number
         if name and (names.setdefault(ids[value], name) != name or by_name[name] != ids[value]):
-            raise RecipeError(f"classes: '{name}' must have one ID, which no other name has.")
+            raise RecipeError(
+                f"classes: '{name}' must have exactly one ID, which no other name has."
+            )
     if max(ids.values(), default=0) > MAX_CLASSES:
         raise RecipeError(f"classes: at most {MAX_CLASSES} classes are possible.")
 
@@ -243,8 +247,10 @@ def table_from_choices(choices: Mapping[str, ClassChoice], *, is_raster: bool) -
 
 def share_ids(*blocks: Mapping[str, ClassChoice]) -> list[dict[str, ClassChoice]]:
     """Fill in the missing IDs of several `classes` blocks, so that each name has one ID."""
-    pooled = {f"{n} {v}": choice for n, block in enumerate(blocks) for v, choice in block.items()}
-    ids = table_from_choices(pooled, is_raster=False).ids
+    all_choices = {
+        f"{n} {v}": choice for n, block in enumerate(blocks) for v, choice in block.items()
+    }
+    ids = table_from_choices(all_choices, is_raster=False).ids
     return [
         {value: choice._replace(id=ids[f"{n} {value}"]) for value, choice in block.items()}
         for n, block in enumerate(blocks)

@@ -19,13 +19,13 @@ from ..raster.source import Pixels, Source, combine_masks, none_if_all_valid
 from .classes import MAX_CLASSES
 
 COLOUR_FLAG = 1 << 24  # set in a packed colour, to distinguish it from a grey
-MIN_COLOUR_LEVEL = 64  # if all bands stay below this, they hold class numbers
+MIN_COLOUR_LEVEL = 64  # if all bands stay below this, they hold class numbers, not colours
 SNAP_DISTANCE = 32  # a colour this close to a main colour, in every band, is snapped to it
 BLEND_DISTANCE = 8  # a blend lies this close to the line between two colours
-MIN_BLENDS, MIN_GREY_BLENDS = 3, 8  # this many blended colours indicate soft edges
-SOLID_SHARE = 0.25  # the share of a main colour's pixels that have eight equal neighbours
+MIN_BLENDS, MIN_GREY_BLENDS = 3, 8  # the fewest blended colours that indicate soft edges
+SOLID_SHARE = 0.25  # at least this share of a main colour's pixels have 8 equal neighbours
 MAX_COLOURS = 100_000  # a raster with more is not a mask
-MAX_PAIRED = 32  # blends are searched for between this many main colours
+MAX_BLEND_COLOURS = 32  # only this many main colours are tested for blends
 
 
 class PackedColourSource(Source):
@@ -124,14 +124,16 @@ def main_colours(
     main = list(listed)
     for colour in solid:
         # JPEG shifts the colour of whole blocks a little.
-        if colour not in main and not (is_lossy and main and snap(np.array([colour]), main)[1][0]):
+        is_shifted_main = is_lossy and main and snap(np.array([colour]), main)[1][0]
+        if colour not in main and not is_shifted_main:
             main.append(colour)
     others = sorted(counts.keys() - set(main))
-    if max(main) < COLOUR_FLAG:  # greys can be class numbers, unless they are just black and white
+    if max(main) < COLOUR_FLAG:  # greys may be class numbers, so snap only black-and-white masks
         has_black_and_white = min(main) <= BLEND_DISTANCE and max(main) >= 255 - BLEND_DISTANCE
-        is_mask = len(main) == 2 and has_black_and_white
-        return main if is_mask and len(others) >= MIN_GREY_BLENDS else None
-    return main if others and (is_lossy or _count_blends(others, main) >= MIN_BLENDS) else None
+        is_binary = len(main) == 2 and has_black_and_white
+        return main if is_binary and len(others) >= MIN_GREY_BLENDS else None
+    has_soft_edges = others and (is_lossy or _count_blends(others, main) >= MIN_BLENDS)
+    return main if has_soft_edges else None
 
 
 def _count_values(values: Array) -> dict[int, int]:
@@ -152,7 +154,7 @@ def _is_solid(values: Array) -> Bools:
 def _count_blends(colours: Sequence[int], main: Sequence[int]) -> int:
     """Count the colours that lie between two of the main ones."""
     points, is_blend = unpack(colours).astype(float), np.zeros(len(colours), bool)
-    for start, end in combinations(unpack(main[:MAX_PAIRED]).astype(float), 2):
+    for start, end in combinations(unpack(main[:MAX_BLEND_COLOURS]).astype(float), 2):
         direction = end - start
         fraction = ((points - start) @ direction / (direction @ direction)).clip(0, 1)
         distance = np.abs(points - start - fraction[:, None] * direction).max(axis=1)

@@ -30,7 +30,7 @@ from .settings import ContinuousLabels, LabelRequirements, RasterLabels, VectorL
 from .snapshot import LabelDifference, match_rows
 
 Settings = TypeVar("Settings", VectorLabels, RasterLabels, ContinuousLabels)
-OFF_IMAGERY = "The labels miss the imagery or the area. If far apart, check both CRSs."
+OFF_IMAGERY = "The labels miss the imagery or the area. If they are far apart, check both CRSs."
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class LabelSet(ABC, Generic[Settings]):
     names: dict[str, str]  # class names from the file, by value
     table = ClassTable({}, {})
     shapes: LabelShapes | None = None  # the features that have a class; None for a raster
-    credit: str | None = None  # the attribution that the provider requires
+    attribution: str | None = None  # the text that the provider requires
 
     def __init__(self, key: str, settings: Settings, context: LabelContext) -> None:
         self.key, self.settings, self.context = key, settings, context
@@ -109,13 +109,14 @@ class LabelSet(ABC, Generic[Settings]):
 
     def keep_ids(self, previous: dict[str, int] | None, explicit: Collection[int | None]) -> None:
         """Reuse earlier class IDs, and warn if that changes one of the `explicit` IDs."""
-        before, in_order = self.table.class_map, self.context.requirements.needs_objects
+        before = self.table.class_map
+        in_order = self.context.requirements.needs_objects
         self.table = self.table.with_previous_ids(previous, self.ignore_index, in_order=in_order)
         after = self.table.class_map
         changed = [name for name, n in before.items() if n in explicit and n != after[name]]
         if changed:
             changes = join_names(f"'{key}' is {after[key]}, not {before[key]}" for key in changed)
-            self.context.report.warn(f"So that no class ID changes its meaning, {changes}.")
+            self.context.report.warn(f"The dataset's existing class IDs are kept, so {changes}.")
 
     def rasterizer(self, *, beyond_area: bool = False) -> Rasterizer:
         """Return the rasterizer for these labels. It writes `unknown_value` outside known areas."""
@@ -127,7 +128,10 @@ class LabelSet(ABC, Generic[Settings]):
         return rasterizer
 
     def known_areas(self, *, beyond_area: bool = False) -> list[Array]:
-        """Return polygon arrays in the grid's CRS. Labels are complete in their intersection."""
+        """Return polygon arrays in the grid's CRS. Labels are complete in their intersection.
+
+        These are the annotated area and, unless `beyond_area` is set, the area to cut.
+        """
         annotated = self.annotated_area
         areas: list[Array] = [annotated.to_grid(self.context.grid)] if annotated else []
         return areas if beyond_area or self._area is None else [*areas, self._area]
@@ -166,8 +170,8 @@ class LabelSet(ABC, Generic[Settings]):
         """Return everything that determines the pixels. A run resumes only if this is unchanged."""
         return self._content() | {"annotated": self.annotated_area and self.annotated_area.digest}
 
-    def rules(self) -> Any:
-        """Return the part of `content` that must be unchanged for `difference` to be usable."""
+    def fixed_content(self) -> Any:
+        """Return the part of `content` that must be unchanged for an update to use `difference`."""
         return self._content(), [self.annotated_area is None, self.area_digest]
 
     def fingerprint(self) -> LabelFingerprint:

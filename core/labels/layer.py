@@ -34,8 +34,8 @@ ENCODING_SETTING = remedy(
     algorithm="the layer's data source encoding, or {labels: {encoding: ...}} in SETTINGS",
     dock="the layer's data source encoding",
 )
-TRANSFORM_HINT = "\n  The map's transformation puts them elsewhere." + remedy(
-    cli="", algorithm=" TRANSFORM=direct takes this one.", recipe_algorithm="", dock=""
+TRANSFORM_HINT = "\n  The map's transformation moves the labels from this extent." + remedy(
+    cli="", algorithm=" To avoid that, set TRANSFORM=direct.", recipe_algorithm="", dock=""
 )
 
 
@@ -58,7 +58,7 @@ class ProjectedLayer:
     ) -> None:
         self._buffer, self._crs_override, self._context = layer.buffer, layer.crs, context
         self.label_field = layer.label_field
-        self._outline = geometry.window_polygon(context.grid, context.grid.window)
+        self._grid_outline = geometry.window_polygon(context.grid, context.grid.window)
         fields = (layer.label_field, layer.buffer.field if layer.buffer else None, layer.id_field)
         field_names = [name for name in dict.fromkeys(fields) if name]
         self.features = features or read_features(layer.ref, field_names, context.host)
@@ -71,11 +71,11 @@ class ProjectedLayer:
             )
             ids = [None if math.isnan(number) else int(number) for number in numbers]
             self.features = replace(self.features, ids=ids)
-        self.values = self._values(layer)
+        self.values = self._class_values(layer)
         self.usable: Bools = np.ones(len(self.values), bool)
         # The lines and points that could not be buffered, and the feature index of each.
         self.without_width, self.without_width_index = np.zeros(0, object), np.zeros(0, int)
-        self._point_buffers: dict[int, Array] = {}  # for each multipoint feature
+        self._point_buffers: dict[int, Array] = {}  # by index of a multipoint feature
         self._project()
 
     def separate_parts(self) -> None:
@@ -95,7 +95,7 @@ class ProjectedLayer:
         pieces[~is_split] = self.geometries[owner[~is_split]]
         bounds, is_on_grid = self.bounds[owner], ~is_split
         bounds[is_split] = geometry.ring_bounds(pieces[is_split])
-        is_on_grid[is_split] = shapely.intersects(self._outline, pieces[is_split])
+        is_on_grid[is_split] = shapely.intersects(self._grid_outline, pieces[is_split])
         self.geometries, self.bounds = pieces[is_on_grid], bounds[is_on_grid]
         self.index, self.is_valid = self.index[owner[is_on_grid]], self.is_valid[owner[is_on_grid]]
 
@@ -113,7 +113,7 @@ class ProjectedLayer:
         text = crs.compare_extents(self.features.name, bounds, self._crs, self._context.grid)
         return text if self._transformer.is_direct else text + TRANSFORM_HINT
 
-    def _values(self, layer: LabelLayer) -> list[str | None]:
+    def _class_values(self, layer: LabelLayer) -> list[str | None]:
         """Return each feature's class value as text, or None if it has none."""
         if layer.label_field is None:
             return [normalise(layer.class_ or "1")] * len(self.features.wkb)
@@ -146,8 +146,8 @@ class ProjectedLayer:
         projected = self._project_usable(original) if self.usable.any() else original
         self._context.host.stop_if_cancelled()
 
-        shapely.prepare(self._outline)
-        is_on_grid = shapely.intersects(self._outline, projected)
+        shapely.prepare(self._grid_outline)
+        is_on_grid = shapely.intersects(self._grid_outline, projected)
         self.index = np.flatnonzero(is_on_grid)
         self.geometries, self.is_valid = self._validate(self.index, projected[is_on_grid])
         self.bounds = geometry.ring_bounds(self.geometries)
@@ -167,12 +167,12 @@ class ProjectedLayer:
         polygons = np.flatnonzero(self.usable & is_polygon)
         shapes, succeeded = self._transformer.transform_shapes(original[polygons])
         projected[polygons[succeeded]] = shapes[succeeded]
-        if len(others := np.flatnonzero(self.usable & ~is_polygon)):
-            self._project_non_polygons(original, others, projected)
+        if len(non_polygons := np.flatnonzero(self.usable & ~is_polygon)):
+            self._project_non_polygons(original, non_polygons, projected)
         return projected
 
     def _validate(self, index: Array, shapes: Array) -> tuple[Array, Bools]:
-        """Report invalid and tiny shapes. Return all, repaired if needed, and their validity."""
+        """Report invalid and tiny shapes. Return the shapes, repaired if needed, and `is_valid`."""
         is_valid = shapely.is_valid(shapes)
         needs_repair = self._context.requirements.needs_objects
         reason = Reason.FEATURES_REPAIRED if needs_repair else Reason.FEATURES_SELF_CROSSING
@@ -194,13 +194,13 @@ class ProjectedLayer:
         self.report_features(Reason.FEATURES_WITHOUT_WIDTH, np.r_[owner[~has_area], without_area])
         self.usable[without_area] = False
 
-        # Buffering is slow, and most of a road network is far from the image.
+        # Buffer only the parts near the imagery, since buffering is slow.
         shapes, keep = self._transformer.transform_shapes(parts)
         lacks_width = keep & ~has_area & ~np.isin(owner, owner[dimension == geometry.POLYGON])
         self.without_width, self.without_width_index = shapes[lacks_width], owner[lacks_width]
         max_distance = widths * MAX_SCALE_FACTOR / crs.metres_per_unit(grid.crs, 0)[1]
         max_distance += (box_size or 0) * max(grid.pixel_size)
-        keep &= has_area & (shapely.distance(self._outline, shapes) <= max_distance)
+        keep &= has_area & (shapely.distance(self._grid_outline, shapes) <= max_distance)
         if box_size and (keep & is_boxed).any():
             shapes[keep & is_boxed] = point_boxes(shapes[keep & is_boxed], box_size, grid)
         is_buffered = keep & ~is_boxed & (widths > 0)

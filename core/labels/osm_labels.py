@@ -24,9 +24,9 @@ from .osm.widths import parse_number, width_of
 from .settings import Buffer, VectorLabels
 from .vector_labels import VectorLabelSet
 
-UNKNOWN_WIDTH = 20.0  # metres; about the size of a building
+FALLBACK_WIDTH = 20.0  # metres to ignore around a feature without a size: about one building
 MAX_ROAD_WIDTH = 50  # metres; the query box is padded by half of this
-# Areas with these keys contain buildings, roads and each other.
+# Polygons with these tag keys can contain other features, so they are drawn first.
 LAND_KEYS = {"landuse", "natural", "water", "leisure", "amenity", "boundary", "place", "landcover"}
 
 
@@ -41,8 +41,8 @@ class OsmLabelSet(VectorLabelSet):
     ) -> None:
         if context.requirements.is_continuous != bool(osm.value_tag):
             raise RecipeError(
-                "Regression, and no other task, needs labels.osm.value_tag: a tag with numbers, "
-                "such as height or building:levels."
+                "labels.osm.value_tag must be set for regression, and only for regression. It "
+                "names a numeric tag, such as height or building:levels."
             )
         self._osm, self._box = osm, _query_bounds(osm, settings, context)
         super().__init__(key, settings, context)
@@ -58,27 +58,29 @@ class OsmLabelSet(VectorLabelSet):
     def _read_layers(self) -> list[ProjectedLayer]:
         context, report = self.context, self.context.report
         features = fetch_features(self._osm, self._box, context.host, report)
-        layer, unknown = self.settings.layers[0], set[str]()
+        layer, unknown_names = self.settings.layers[0], set[str]()
         if not (context.requirements.needs_objects or self._osm.value_tag):
             features = _in_drawing_order(features, self._osm)
         if self.settings.without_width != "skip":
             buffer = layer.buffer or Buffer(field=WIDTH_FIELD)
             layer = replace(layer, buffer=replace(buffer, field=WIDTH_FIELD))
             is_sized = [self._has_size(feature) for feature in features]
-            unknown, covered = _find_unsized(features, is_sized, self._foreground_classes(), report)
-            features = [feature for feature in features if feature.name not in covered]
-        return [ProjectedLayer(layer, context, self._as_layer(features, unknown))]
+            unknown_names, redundant_names = _find_unsized(
+                features, is_sized, self._foreground_classes(), report
+            )
+            features = [feature for feature in features if feature.name not in redundant_names]
+        return [ProjectedLayer(layer, context, self._as_layer(features, unknown_names))]
 
-    def _as_layer(self, features: list[OsmFeature], unknown: set[str]) -> Features:
-        """Return the features as columns. Those in `unknown` get no class and a default width."""
+    def _as_layer(self, features: list[OsmFeature], unknown_names: set[str]) -> Features:
+        """Return the features as columns. Those in `unknown_names` get no class."""
         tag = self._osm.value_tag
         values: list[str | float | None] = []
         widths: list[float | None] = []
         for feature in features:
-            is_unknown = feature.name in unknown
+            is_unknown = feature.name in unknown_names
             value = parse_number(feature.tags.get(tag)) if tag else feature.class_name
             values.append(None if is_unknown else value)
-            widths.append(UNKNOWN_WIDTH if is_unknown else self._width(feature))
+            widths.append(FALLBACK_WIDTH if is_unknown else self._width(feature))
         names = [feature.name for feature in features]
         return _OsmFeatures(
             name=NAME,
@@ -160,9 +162,11 @@ def _query_bounds(osm: OsmSettings, settings: VectorLabels, context: LabelContex
 
 def _in_drawing_order(features: Sequence[OsmFeature], osm: OsmSettings) -> list[OsmFeature]:
     """Sort land areas first, from large to small. Other features keep their class order."""
-    land = {c.name for c in osm.classes if c.tags.keys() & LAND_KEYS and "building" not in c.tags}
+    land_classes = {
+        c.name for c in osm.classes if c.tags.keys() & LAND_KEYS and "building" not in c.tags
+    }
     areas = np.nan_to_num(shapely.area(_shapes(features)))
-    areas[[feature.class_name not in land for feature in features]] = 0
+    areas[[feature.class_name not in land_classes for feature in features]] = 0
     return [features[index] for index in np.argsort(-areas, kind="stable")]
 
 
@@ -180,16 +184,16 @@ def _find_unsized(
     shapes, has_size = _shapes(features), np.array(is_sized, bool)
     has_size |= shapely.get_dimensions(shapes) == geometry.POLYGON
     classes = np.array([feature.class_name for feature in features], object)
-    unknown, covered = set(), []
+    unknown_names, redundant_names = set(), []
     for name in set(classes[has_size]) & set(class_names):
         unsized = np.flatnonzero((classes == name) & ~has_size & ~shapely.is_missing(shapes))
         tree = shapely.STRtree(shapes[(classes == name) & has_size])
         points = unsized[shapely.get_dimensions(shapes[unsized]) == geometry.POINT]
         covered_points = np.unique(points[tree.query(shapes[points], "intersects")[0]])
-        covered += [features[index].name for index in covered_points]
-        unknown |= {features[index].name for index in np.setdiff1d(unsized, covered_points)}
-    report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(covered), sorted(covered))
-    return unknown, set(covered)
+        redundant_names += [features[index].name for index in covered_points]
+        unknown_names |= {features[index].name for index in np.setdiff1d(unsized, covered_points)}
+    report.add(Reason.FEATURES_WITHOUT_OUTLINE, len(redundant_names), sorted(redundant_names))
+    return unknown_names, set(redundant_names)
 
 
 def _shapes(features: Sequence[OsmFeature]) -> Array:

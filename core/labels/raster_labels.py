@@ -32,9 +32,11 @@ from .settings import ContinuousLabels, RasterLabels
 
 SCAN_SIZE = 2048  # the side, in pixels, of each read when scanning a raster for its values
 SAMPLED_WINDOWS = 32
-FINER_THRESHOLD = 1.2  # label pixels per imagery pixel
-UNMAPPED = setting_name("labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'")
-BAND = setting_name("labels.band", dock="'Band'")
+FINER_THRESHOLD = 1.2  # above this many label pixels per imagery pixel, a raster is finer
+UNMAPPED_SETTING = setting_name(
+    "labels.unmapped", parameter="UNMAPPED", dock="'Skipped classes count as'"
+)
+BAND_SETTING = setting_name("labels.band", dock="'Band'")
 
 
 @dataclass(frozen=True)
@@ -120,17 +122,19 @@ class _LabelRaster:
         self.source = wrap_longitudes(source, grid.bounds, grid.crs)
         profile = file.profile
         self._transformer = context.transforms.transformer(profile.grid.crs, grid, is_raster=True)
-        self._backward = None if self._transformer.is_direct else self._transformer.backward
+        self._to_label_crs = None if self._transformer.is_direct else self._transformer.backward
         self.fingerprint = {
             k: v for k, v in profile.fingerprint.items() if k not in READ_OPTION_KEYS
         }
 
     def on_grid(self, source: Source, resampling: str = "nearest") -> Source:
         """Resample `source`, which has this raster's grid, to the imagery's grid."""
-        alignment = None if self._backward else lattice.alignment(source.profile.grid, self._grid)
+        alignment = (
+            None if self._to_label_crs else lattice.alignment(source.profile.grid, self._grid)
+        )
         if alignment:
             return lattice.Regridded(source, self._grid, alignment)
-        return Warped(source, self._grid, resampling, self._backward)
+        return Warped(source, self._grid, resampling, self._to_label_crs)
 
     @property
     def is_finer(self) -> bool:
@@ -146,7 +150,7 @@ class _LabelRaster:
     def imagery_window(self) -> Window:
         """The window of this raster that lies under the imagery."""
         label_grid = self.source.profile.grid
-        margin = transform_margin(label_grid, self._grid, self._backward)
+        margin = transform_margin(label_grid, self._grid, self._to_label_crs)
         window = footprint(self._grid, label_grid.crop(label_grid.window.padded(margin)))
         if not window.area:
             return window
@@ -154,7 +158,7 @@ class _LabelRaster:
 
     def explain_empty(self) -> str | None:
         label_grid = self.source.profile.grid
-        margin = transform_margin(label_grid, self._grid, self._backward)
+        margin = transform_margin(label_grid, self._grid, self._to_label_crs)
         if footprint(label_grid.crop(label_grid.window.padded(margin)), self._grid).area:
             return None
         extents = crs.compare_extents(self.file.name, label_grid.bounds, label_grid.crs, self._grid)
@@ -164,8 +168,8 @@ class _LabelRaster:
         """Return the settings and file identity that determine the label pixels."""
         values = mapcv_values(settings) | {"crs": extension_values(settings).get("crs")}
         steps = [(s.source, s.target, s.pipeline, s.is_inverse) for s in self._transformer.steps]
-        if self._backward:
-            values["route"] = steps
+        if self._to_label_crs:
+            values["route"] = steps  # stored key for the coordinate operations
         return values | {"path": self._identity, "classes": None, **self.file.profile.notes}
 
     @cached_property
@@ -176,7 +180,7 @@ class _LabelRaster:
 class ClassRaster(LabelSet[RasterLabels]):
     """Labels from a raster of class values, or from an RGB mask.
 
-    `values` holds numbers as text. Only the class table and the settings write colours as #rrggbb.
+    `values` holds numbers as text. The class table and the settings have colours as #rrggbb.
     """
 
     def __init__(self, key: str, settings: RasterLabels, context: LabelContext) -> None:
@@ -196,7 +200,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         self.local_files = file.profile.part_files[0]
         if settings.classes is None:
             self.values = set(map(str, values))
-            self.names = self._names(storage, values)
+            self.names = self._read_class_names(storage, values)
         elif classes.normalise(file.profile.nodata) in settings.classes:
             problem = (
                 f"{file.name} declares {file.profile.nodata} as NoData, but " + CLASSES_SETTING
@@ -228,15 +232,16 @@ class ClassRaster(LabelSet[RasterLabels]):
         return self._raster.explain_empty() or (blank_message if is_blank else None)
 
     def _snap_soft_edges(self) -> list[int] | None:
-        """Snap blended pixels to the main colours and return those. None if edges are sharp."""
+        """Snap blended pixels to the main colours. Return those colours, or None if not needed."""
         raster, settings = self._raster, self.settings
         file, window = raster.file, raster.imagery_window
         is_grey = file.profile.dtype == "uint8" and file.palette is None and not settings.classes
-        if not (self._is_rgb_mask or (is_grey and not file.storage.is_remote)):
+        is_local_grey = is_grey and not file.storage.is_remote
+        if not (self._is_rgb_mask or is_local_grey):
             return None
 
         def samples() -> Iterator[Pixels]:
-            # A single band is rarely a hand-painted mask, so it is only sampled.
+            # A single band rarely has soft edges, so check only a sample of it.
             side, limit = (
                 (SCAN_SIZE, None) if self._is_rgb_mask else (2 * SAMPLE_SIZE, SAMPLED_WINDOWS)
             )
@@ -244,8 +249,8 @@ class ClassRaster(LabelSet[RasterLabels]):
                 self.context.host.stop_if_cancelled()
                 yield raster.source.read(sample)
 
-        listed = [*dict.fromkeys(map(colours.parse_key, settings.classes or ()))]
-        if main := main_colours(samples(), is_lossy=file.is_lossy, listed=listed):
+        listed_colours = [*dict.fromkeys(map(colours.parse_key, settings.classes or ()))]
+        if main := main_colours(samples(), is_lossy=file.is_lossy, listed=listed_colours):
             raster.source = SnappedColourSource(raster.source, main)
             self.context.report.warn(
                 f"{file.name} has soft edges or JPEG artefacts. Pixels near one of its {len(main)} "
@@ -257,7 +262,7 @@ class ClassRaster(LabelSet[RasterLabels]):
         """Return a raster value as a key of `classes`: a number, or #rrggbb for a colour."""
         return colours.to_hex(value) if self._is_rgb_mask and value > 255 else str(value)
 
-    def _names(self, storage: Storage, values: set[int]) -> dict[str, str]:
+    def _read_class_names(self, storage: Storage, values: set[int]) -> dict[str, str]:
         if self._is_rgb_mask:
             names = {str(value): colours.to_hex(value) for value in values if value}
         else:
@@ -301,7 +306,11 @@ class ClassRaster(LabelSet[RasterLabels]):
                 raise InputError(
                     f"{name} holds more than {classes.MAX_CLASSES} colours, as a photograph does. "
                     "List the colours of the classes in " + CLASSES_SETTING + " and ignore the "
-                    "rest, with " + UNMAPPED + ", or choose one band with " + BAND + "."
+                    "rest, with "
+                    + UNMAPPED_SETTING
+                    + ", or choose one band with "
+                    + BAND_SETTING
+                    + "."
                 )
             if len(values) > classes.MAX_CLASSES or any(value % 1 for value in values):
                 raise InputError(
@@ -343,7 +352,7 @@ def _may_be_rgb_mask(storage: Storage, settings: RasterLabels) -> bool:
     if has_colours and not is_rgb:
         raise InputError(
             f"labels.classes lists colours, but {storage.name} is not read as an 8-bit RGB "
-            "picture. Give the classes by their numbers, or leave labels.band out."
+            "image. List the classes by their numbers, or remove labels.band."
         )
     return is_rgb and (has_colours or not settings.classes)
 
@@ -372,7 +381,9 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
             scale, offset = settings.scale or 1.0, settings.offset or 0.0
         is_averaged = settings.resampling == "average" and self._raster.is_finer
         method = "average" if is_averaged else "nearest"
-        self._resolved = replace(settings, scale=scale or 1.0, offset=offset, resampling=method)
+        self._effective_settings = replace(
+            settings, scale=scale or 1.0, offset=offset, resampling=method
+        )
 
     def assign_classes(self, peers: Sequence[LabelSet[Any]]) -> None:
         """Do nothing: continuous values have no classes."""
@@ -381,16 +392,19 @@ class ContinuousRaster(LabelSet[ContinuousLabels]):
         return self._raster.explain_empty()
 
     def _rasterizer(self) -> Rasterizer:
-        targets = _ScaledSource(self._raster.source, self._resolved)
-        source = self._raster.on_grid(targets, self._resolved.resampling)
+        targets = _ScaledSource(self._raster.source, self._effective_settings)
+        source = self._raster.on_grid(targets, self._effective_settings.resampling)
         return _ValueSampler(source, self.unknown_value)
 
     def _content(self) -> dict[str, Any]:
-        options = {"nodata": repr(self.settings.nodata), "resampling": self._resolved.resampling}
-        return self._raster.content(self._resolved) | options
+        options = {
+            "nodata": repr(self.settings.nodata),
+            "resampling": self._effective_settings.resampling,
+        }
+        return self._raster.content(self._effective_settings) | options
 
     def _manifest_block(self) -> dict[str, Any]:
-        block = {"type": "continuous", **mapcv_values(self._resolved)}
+        block = {"type": "continuous", **mapcv_values(self._effective_settings)}
         del block["path"]
         if self.settings.nodata is not None and np.isnan(self.settings.nodata):
             block["nodata"] = "nan"

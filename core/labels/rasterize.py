@@ -28,7 +28,7 @@ class LabelShapes:
     geometries: Array
     values: Array
     snapshot_rows: Array  # each shape's row in the label snapshot, from 1
-    extents: Array  # (4, n) pixel bounds: left, top, right, bottom; loose on a rotated grid
+    extents: Array  # (4, n) pixel bounds: left, top, right, bottom; too large on a rotated grid
 
     @classmethod
     def on_grid(
@@ -50,7 +50,7 @@ class LabelShapes:
         return LabelShapes(self.grid, *columns, self.extents.take(index, axis=1))
 
     def touching(self, window: Window) -> Bools:
-        """Return which shapes may mark a pixel of the window."""
+        """Return which shapes may cover a pixel of the window."""
         left, top, right, bottom = self.extents
         padded = window.padded(1)
         overlaps_columns = (right > padded.col) & (left < padded.right)
@@ -76,7 +76,7 @@ def rasterize_windows(
     canvas = np.full(union.shape, background, shapes.values.dtype)
     starts = (runs.line - union.row) * union.width + (runs.start - union.col)
     write_runs(canvas, starts, runs.stop - runs.start, shapes.values[runs.owner])
-    has_ties = len(ties.owner) > 0
+    has_ties = len(ties.owner) > 0  # pixel centres exactly on an edge, which GDAL must decide
     return [
         with_gdal(w) if has_ties and ties.touching(w).any() else canvas[w.slices_in(union)]
         for w in windows
@@ -113,7 +113,7 @@ def rasterize_with_gdal(
 
 
 class Rasterizer(ABC):
-    """Turns labels into pixels. Instances are small enough to send with a job."""
+    """Turns labels into pixels. Instances are small enough to send to a worker."""
 
     @abstractmethod
     def rasterize(self, windows: Sequence[Window]) -> list[Array]:

@@ -21,14 +21,14 @@ def read_label_sets(
         context.host.stop_if_cancelled()
         labels.assign_classes(list(label_sets.values()))
     # In a change task one set may be empty: for example, a site before construction.
-    problems = [problem for labels in label_sets.values() if (problem := labels.explain_empty())]
+    empty_reasons = [reason for labels in label_sets.values() if (reason := labels.explain_empty())]
     if not allow_empty:
-        if problems and len(problems) == len(label_sets):
-            raise EmptyError(join_messages("\n", problems))
+        if empty_reasons and len(empty_reasons) == len(label_sets):
+            raise EmptyError(join_messages("\n", empty_reasons))
         for labels in label_sets.values():
             labels.check_annotated_area()
-    for problem in problems:
-        context.report.warn(problem)
+    for reason in empty_reasons:
+        context.report.warn(reason)
     return label_sets
 
 

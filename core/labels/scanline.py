@@ -14,11 +14,11 @@ from ..grid import Array, Bools, Floats, Grid, Window
 from ..vector.geometry import explode
 
 MIN_TIE_PIXELS = 1e-9  # a centre this close to an edge is always a tie
-ROUNDINGS = 8  # how many rounding errors a coordinate may accumulate, here and in GDAL
+MAX_ROUNDING_ERRORS = 8  # how many rounding errors a coordinate may accumulate, here and in GDAL
 
 
 class Runs(NamedTuple):
-    """Run i covers `start[i]` up to `stop[i]` along `line[i]`, for shape `owner[i]`."""
+    """Run i covers `start[i]` up to `stop[i]` on scanline `line[i]`, for shape `owner[i]`."""
 
     owner: Array
     line: Array
@@ -34,16 +34,18 @@ class Runs(NamedTuple):
         return in_rows & (self.stop > window.col) & (self.start < window.right)
 
 
-def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tuple[Runs, Runs]:
+def fill(
+    shapes: Array, grid: Grid, window: Window, *, by_column: bool = False
+) -> tuple[Runs, Runs]:
     """Return the runs inside `window`, sorted by shape, and the ties.
 
-    Lines are rows, or columns if `down` is set. Positions are in the grid's pixels.
+    Scanlines are rows, or columns if `by_column` is set. Positions are in the grid's pixels.
     """
     xy, part_of_vertex, is_edge, owner_of_part = _rings(shapes)
-    along, across = grid.to_pixels(xy).T
-    if down:
-        along, across, window = across, along, transposed(window)
-    x0, y0, x1, y1 = along[:-1], across[:-1], along[1:], across[1:]
+    vertex_x, vertex_y = grid.to_pixels(xy).T
+    if by_column:
+        vertex_x, vertex_y, window = vertex_y, vertex_x, transposed(window)
+    x0, y0, x1, y1 = vertex_x[:-1], vertex_y[:-1], vertex_x[1:], vertex_y[1:]
     low, high = np.minimum(y0, y1), np.maximum(y0, y1)
     edges = np.flatnonzero(is_edge & (high > window.row) & (low < window.bottom))
     x0, y0, x1, y1, low, high = (column[edges] for column in (x0, y0, x1, y1, low, high))
@@ -69,7 +71,7 @@ def fill(shapes: Array, grid: Grid, window: Window, *, down: bool = False) -> tu
     start += window.col
     runs = Runs(owner_of_part[run_part], run_line + window.row, start, start + lengths[lengths > 0])
 
-    margin = max(ROUNDINGS * grid.rounding_error, MIN_TIE_PIXELS)
+    margin = max(MAX_ROUNDING_ERRORS * grid.rounding_error, MIN_TIE_PIXELS)
     is_tie = np.abs(crossing - np.rint(crossing)) < (margin * (1 + np.abs(slope)))[edge]
     ties = [(edge[is_tie], line[is_tie], pixel[is_tie], pixel[is_tie])]
     for y in (y0, y1):  # an edge that ends on a line may lie along it

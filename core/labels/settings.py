@@ -28,7 +28,7 @@ from .osm.settings import CLASS_FIELD, NAME, OsmSettings
 UNDER_FEATURES = "features"  # as `annotated_area`: only the pixels under features are known
 PER_FILE_KEYS = ("layer", "label_field", "buffer", "id_field", "crs", "encoding")
 RASTER_VALUE = (
-    "a value of the raster. Write its number, as in 4: forest, or its colour, as '#00ff00'"
+    "a value of the raster. Write its number, as in 4: forest, or its colour, as in '#00ff00'"
 )
 COLOUR = re.compile("#[0-9a-fA-F]{6}")
 CLASS_ID = integer(0, MAX_CLASSES)
@@ -73,6 +73,8 @@ class ClassKind(Kind):
 
 
 class AnnotatedAreaKind(VectorPath):
+    """Parses `annotated_area`: a vector file, or `UNDER_FEATURES`."""
+
     def parse(self, value: Any, key_path: KeyPath) -> Any:
         return value if value == UNDER_FEATURES else super().parse(value, key_path)
 
@@ -91,39 +93,41 @@ def _raster_value(key: Any) -> str | None:
     return str(int(text)) if text.removeprefix("-").isdecimal() else None
 
 
-def _class_ids() -> Any:
-    text = "IDs that classes keep, by name. Further classes get free ones. An update sets it."
+def _class_ids_setting() -> Any:
+    text = "Fixed class IDs, by name. Other classes get unused IDs. An update fills this in."
     return setting(MapOf(integer(1, MAX_CLASSES), normalise, "a class name"), text, extension=True)
 
 
-def _ignore_index() -> Any:
-    text = "The mask value where imagery or labels are missing. With null they are not marked."
+def _ignore_index_setting() -> Any:
+    text = "The mask value where imagery or labels are missing. Null leaves them unmarked."
     return setting(integer(1, MAX_CLASSES), text, 255, nullable=True, title="Ignore value")
 
 
-def _annotated_area() -> Any:
-    text = "Polygons inside which the labels are complete. Outside them a mask is ignored."
+def _annotated_area_setting() -> Any:
+    text = "Polygons inside which the labels are complete. Pixels outside are ignored."
     return setting(VectorPath(), text, extension=True)
 
 
-def _crs() -> Any:
-    text = "Replaces the CRS that the file states, or lacks."
+def _crs_setting() -> Any:
+    text = "The CRS to assume if the file's own is wrong or missing."
     return setting(Text(), text, extension=True, title="Assume CRS")
 
 
-def _encoding() -> Any:
-    text = "The text encoding of a Shapefile that does not state it, or of a CSV file."
+def _encoding_setting() -> Any:
+    text = "The text encoding of a CSV file, or of a Shapefile that does not declare one."
     return setting(Text(), text, extension=True, title="Text encoding")
 
 
-def _id_field() -> Any:
-    text = "A field of whole numbers that annotations give as `source_id`. Default: the feature ID."
+def _id_field_setting() -> Any:
+    text = "An integer field to write as each annotation's `source_id`. Default: the feature ID."
     return setting(Text(), text, extension=True, title="ID field")
 
 
 def _check_ignore_index(labels: "VectorLabels | RasterLabels") -> None:
     if labels.ignore_index is None and (labels.annotated_area or labels.unmapped == "ignore"):
-        raise RecipeError("annotated_area and unmapped: ignore need an ignore_index.")
+        raise RecipeError(
+            "ignore_index cannot be null with annotated_area or with unmapped: ignore."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,27 +142,27 @@ class Buffer:
     )
     field: str | None = setting(
         Text(),
-        "A field with each feature's own width; `line` and `point` fill gaps.",
+        "A field with each feature's width. Where it is empty, `line` or `point` is used.",
         extension=True,
     )
 
     def __post_init__(self) -> None:
         if not (self.line or self.point or self.field):
-            raise RecipeError("give line, point or field.")
+            raise RecipeError("set at least one of line, point and field.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelLayer:
     """One of several label files. Later ones are drawn over earlier ones."""
 
-    path: VectorRef = required(VectorPath(), "The file.")
-    layer: str | None = setting(Text(), "The layer, in a file that has several.")
+    path: VectorRef = required(VectorPath(), "The vector file.")
+    layer: str | None = setting(Text(), "The layer to read, if the file has several.")
     label_field: str | None = setting(Text(), "The field that holds the class.")
-    class_: str | None = setting(Text(), "One class for all its features, instead of a field.")
-    buffer: Buffer | None = setting(Block(Buffer), "The size of its lines and points.")
-    id_field: str | None = _id_field()
-    crs: str | None = _crs()
-    encoding: str | None = _encoding()
+    class_: str | None = setting(Text(), "One class for all features, instead of a field.")
+    buffer: Buffer | None = setting(Block(Buffer), "The size of lines and points.")
+    id_field: str | None = _id_field_setting()
+    crs: str | None = _crs_setting()
+    encoding: str | None = _encoding_setting()
 
     @property
     def ref(self) -> VectorRef:
@@ -169,29 +173,35 @@ class LabelLayer:
 class VectorLabels:
     """Features from any vector file, in any CRS. This is the default type."""
 
-    path: VectorRef | None = setting(VectorPath(), "The file. Give this, `files` or `osm`.")
-    layer: str | None = setting(Text(), "The layer, in a file that has several.")
+    path: VectorRef | None = setting(
+        VectorPath(), "The vector file, unless `files` or `osm` is set."
+    )
+    layer: str | None = setting(Text(), "The layer to read, if the file has several.")
     label_field: str | None = setting(
-        Text(), "The field with the class, or the value for regression. Default: all are class 1."
+        Text(),
+        "The field with the class or regression value. Without it, all features are class 1.",
     )
     files: tuple[LabelLayer, ...] | None = setting(
-        ListOf(Block(LabelLayer), unique=False), "Several files at once."
+        ListOf(Block(LabelLayer), unique=False), "Several label files, instead of `path`."
     )
     osm: OsmSettings | None = setting(
-        Block(OsmSettings), "Features from OpenStreetMap, by their tags."
+        Block(OsmSettings), "Features from OpenStreetMap, selected by their tags."
     )
     classes: dict[str, ClassChoice] | None = setting(
-        MapOf(ClassKind(), normalise), "Picks, merges and numbers the classes. Default: all values."
+        MapOf(ClassKind(), normalise),
+        "Selects, merges and numbers the classes. By default, each value is a class.",
     )
-    class_ids: dict[str, int] | None = _class_ids()
+    class_ids: dict[str, int] | None = _class_ids_setting()
     names: dict[str, str] | None = setting(
         MapOf(Text(), normalise),
-        "Class names for the field's codes, when `classes` is left out. In QGIS: its value map.",
+        "Class names for the field's codes, if `classes` is not set. In QGIS, they come from "
+        "the field's value map.",
         extension=True,
     )
     priority: tuple[str, ...] = setting(
         ListOf(Text(), allow_empty=True),
-        "Classes that win where features overlap, strongest first. Otherwise the later one wins.",
+        "Classes that are drawn on top where features overlap, topmost first. By default, "
+        "later features are on top.",
         (),
         extension=True,
         title="Classes that win overlaps",
@@ -207,8 +217,8 @@ class VectorLabels:
                 "auto": "Background; no class is ignored",
             },
         ),
-        "What a feature without a class, or of a class not in `classes`, counts as. With auto the "
-        "first is ignored and the second is background.",
+        "How to treat features that have no class, or a class that is not in `classes`. With "
+        "`auto`, the former are ignored and the latter are background.",
         "auto",
         extension=True,
         title="Skipped classes count as",
@@ -219,36 +229,36 @@ class VectorLabels:
             "together",
             titles={"separate": "Separate objects", "together": "One object"},
         ),
-        "Whether the parts of a feature that lie apart are separate objects, or one.",
+        "Whether the disjoint parts of a feature are separate objects or one object.",
         "separate",
         extension=True,
         title="Parts that lie apart are",
     )
     without_width: str = setting(
         Choice("refuse", "skip", titles={"refuse": "Stop the run", "skip": "Skip"}),
-        "What a line or point without a buffer does: stop the run, or count as background.",
+        "Whether a line or point without a buffer stops the run or counts as background.",
         "refuse",
         extension=True,
         title="Lines and points without a width",
     )
     all_touched: bool = setting(
         Boolean(),
-        "Fill every pixel that a shape touches, not only centres inside it.",
+        "Fill every pixel that a shape touches, not only those whose centre is inside it.",
         False,
         title="Fill every pixel that is touched",
     )
-    ignore_index: int | None = _ignore_index()
+    ignore_index: int | None = _ignore_index_setting()
     buffer: Buffer | None = setting(Block(Buffer), "The size of lines and points.")
     annotated_area: VectorRef | str | None = setting(
         AnnotatedAreaKind(),
-        "Polygons inside which the labels are complete. Outside them a mask is ignored. "
-        "`features` means only under the features themselves.",
+        "Polygons inside which the labels are complete. Pixels outside are ignored. "
+        "With `features`, only the pixels under features count as annotated.",
     )
-    id_field: str | None = _id_field()
-    crs: str | None = _crs()
-    encoding: str | None = _encoding()
+    id_field: str | None = _id_field_setting()
+    crs: str | None = _crs_setting()
+    encoding: str | None = _encoding_setting()
     credit: str | None = setting(
-        Text(), "The labels' credit, for the dataset card.", extension=True, title="Credit"
+        Text(), "The labels' attribution, for the dataset card.", extension=True, title="Credit"
     )
 
     def __post_init__(self) -> None:
@@ -257,11 +267,11 @@ class VectorLabels:
         file_keys = [key for key in PER_FILE_KEYS if getattr(self, key)]
         if self.osm:
             if unused := [key for key in file_keys if key != "buffer"]:
-                raise RecipeError(f"{unused[0]} is for a file, and has no use with osm.")
+                raise RecipeError(f"{unused[0]} applies to files, and cannot be used with osm.")
             width_field = self.buffer.field if self.buffer else None
             self.osm.check_compatible(self.classes or (), width_field)
         if self.files and file_keys:
-            raise RecipeError(f"with files, {file_keys[0]} goes inside each of them.")
+            raise RecipeError(f"with files, set {file_keys[0]} in each entry of the list.")
         if any((layer.label_field is None) == (layer.class_ is None) for layer in self.files or ()):
             raise RecipeError("each of the files needs either a label_field or a class.")
         if (self.classes or self.priority) and not self.has_classes:
@@ -288,39 +298,39 @@ class VectorLabels:
 class RasterLabels:
     """A raster of class values, on any grid and in any CRS."""
 
-    path: str = required(RasterPath(), "The raster.")
+    path: str = required(RasterPath(), "The raster file.")
     band: int | None = setting(
         integer(1),
-        "The band that holds the classes. Default: the first, or an RGB file's colours.",
+        "The band that holds the classes. By default, band 1 or the colours of an RGB file.",
         title="Band",
     )
     classes: dict[str, ClassChoice] | None = setting(
         MapOf(ClassKind(), _raster_value, RASTER_VALUE),
-        "Picks, merges and numbers the classes. Default: the values under the imagery.",
+        "Selects, merges and numbers the classes. By default, each value found is a class.",
     )
-    class_ids: dict[str, int] | None = _class_ids()
+    class_ids: dict[str, int] | None = _class_ids_setting()
     names: dict[str, str] | None = setting(
         MapOf(Text(), _raster_value, RASTER_VALUE),
-        "Class names, when `classes` is left out. Default: those in the file.",
+        "Class names by value, if `classes` is not set. By default, they are read from the file.",
         extension=True,
     )
     nodata: int | None = setting(integer(), "Replaces the file's NoData value.", title="NoData")
     ignore_values: tuple[int, ...] = setting(
         ListOf(integer(), allow_empty=True),
-        "Further values that mean no label.",
+        "Values besides NoData that mark unlabelled pixels.",
         (),
         title="Also ignored",
     )
     unmapped: str = setting(
         Choice("background", "ignore", titles={"background": "Background", "ignore": "Ignored"}),
-        "What a value not in `classes` counts as.",
+        "How to treat values that are not in `classes`.",
         "background",
         title="Skipped classes count as",
     )
     resampling: str = setting(Choice("nearest"), "Classes are never interpolated.", "nearest")
-    ignore_index: int | None = _ignore_index()
-    annotated_area: VectorRef | None = _annotated_area()
-    crs: str | None = _crs()
+    ignore_index: int | None = _ignore_index_setting()
+    annotated_area: VectorRef | None = _annotated_area_setting()
+    crs: str | None = _crs_setting()
 
     def __post_init__(self) -> None:
         if self.classes:
@@ -335,36 +345,36 @@ class RasterLabels:
 class ContinuousLabels:
     """A raster of measurements, for regression."""
 
-    path: str = required(RasterPath(), "The raster.")
+    path: str = required(RasterPath(), "The raster file.")
     band: int = setting(integer(1), "The band that holds the values.", 1, title="Band")
     nodata: float | None = setting(
         Number(nan=True), "Replaces the file's NoData value.", title="NoData"
     )
     scale: float | None = setting(
         Number(),
-        "A target is the stored value times this. Without it and `offset`: the file's.",
+        "Multiplies the stored values. If neither this nor `offset` is set, the file's are used.",
         title="Scale",
     )
-    offset: float | None = setting(Number(), "Added after scaling.", title="Offset")
+    offset: float | None = setting(Number(), "Added to the values after scaling.", title="Offset")
     resampling: str = setting(
         Choice(
             "average",
             "nearest",
             titles={"average": "Averaged", "nearest": "Read at each pixel's centre"},
         ),
-        "A raster finer than the imagery is averaged, or read at each pixel's centre.",
+        "How to resample a raster that is finer than the imagery.",
         "average",
         extension=True,
         title="A finer raster is",
     )
     valid_min: float | None = setting(
-        Number(), "Lower stored values are no label.", title="Lowest valid"
+        Number(), "Stored values below this count as unlabelled.", title="Lowest valid"
     )
     valid_max: float | None = setting(
-        Number(), "Higher stored values are no label.", title="Highest valid"
+        Number(), "Stored values above this count as unlabelled.", title="Highest valid"
     )
-    annotated_area: VectorRef | None = _annotated_area()
-    crs: str | None = _crs()
+    annotated_area: VectorRef | None = _annotated_area_setting()
+    crs: str | None = _crs_setting()
 
     def __post_init__(self) -> None:
         if self.scale == 0:

@@ -1,4 +1,4 @@
-"""The copy of its vector labels that a dataset keeps, and how an update compares with it."""
+"""A dataset's saved copy of its vector labels, and comparing it with the current labels."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -91,9 +91,12 @@ def match_rows(old: Sequence[Array], new: Sequence[Array]) -> tuple[Array, Array
     is_equal = [a[:shared_length] == b[:shared_length] for a, b in zip(old, new, strict=True)]
     unmoved = np.flatnonzero(np.all(is_equal, axis=0))
     positions = np.arange(len(old[0]))
-    old_rest, new_rest = np.delete(positions, unmoved), np.delete(np.arange(len(new[0])), unmoved)
-    matches = _find_keys(_row_keys(old, old_rest), _row_keys(new, new_rest))
-    positions[old_rest] = np.append(new_rest, -1)[matches]
+    old_unmatched, new_unmatched = (
+        np.delete(positions, unmoved),
+        np.delete(np.arange(len(new[0])), unmoved),
+    )
+    matches = _find_keys(_row_keys(old, old_unmatched), _row_keys(new, new_unmatched))
+    positions[old_unmatched] = np.append(new_unmatched, -1)[matches]
 
     # A reordering can be seen as rows that moved up, or as rows that moved down. Mark the smaller
     # set as different, so that fewer patches are regenerated.

@@ -43,9 +43,9 @@ def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
         bands = [1, 2, 3] if band is None and colours.is_rgb(dataset) else [band or 1]
         require_not_truncated(dataset, storage)
         if storage.is_remote:
-            pixels, weight = _read_sample_windows(storage, bands)
+            pixels, pixels_per_sample = _read_sample_windows(storage, bands)
         else:
-            pixels, weight = _read_decimated(dataset, bands)
+            pixels, pixels_per_sample = _read_decimated(dataset, bands)
     host.stop_if_cancelled()
     values = colours.pack(pixels) if len(bands) > 1 else pixels[0][np.isfinite(pixels[0])]
     unique, counts = np.unique(values, return_counts=True)
@@ -60,8 +60,8 @@ def count_raster_values(path: str, band: int | None, host: Host) -> ValueCounts:
         keys = [str(normalise(value)) for value in unique.tolist()]
         with storage.gdal_path() as name:
             names = category_names(name, bands[0])
-    totals = zip(keys, (counts * weight).tolist(), strict=True)
-    return ValueCounts(Counter(dict(totals)), names, weight > 1)
+    totals = zip(keys, (counts * pixels_per_sample).tolist(), strict=True)
+    return ValueCounts(Counter(dict(totals)), names, pixels_per_sample > 1)
 
 
 def _read_decimated(dataset: Any, bands: list[int]) -> tuple[Array, int]:
@@ -82,9 +82,9 @@ def _read_sample_windows(storage: Storage, bands: list[int]) -> tuple[Array, int
     """Like `_read_decimated`, but from sample windows: decimating would download every block."""
     file = RasterFile(storage, Report(), key="labels", bands=bands)
     window = file.profile.grid.window
-    count = len(window.blocks(SAMPLE_SIZE))
-    weight = math.ceil(count / MAX_REMOTE_WINDOWS)
-    samples = islice(sample_windows_in_area(window, None), count // weight)
+    block_count = len(window.blocks(SAMPLE_SIZE))
+    pixels_per_sample = math.ceil(block_count / MAX_REMOTE_WINDOWS)
+    samples = islice(sample_windows_in_area(window, None), block_count // pixels_per_sample)
     reads = (file.read(sample) for sample, _ in samples)
     pixels = [v.reshape(len(bands), -1) if valid is None else v[:, valid] for v, valid in reads]
-    return np.hstack(pixels), weight
+    return np.hstack(pixels), pixels_per_sample

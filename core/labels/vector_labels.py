@@ -25,7 +25,7 @@ from . import classes
 from .checks import find_hidden_class, require_widths
 from .label_set import OFF_IMAGERY, LabelContext, LabelSet, PreviousSnapshot
 from .layer import ProjectedLayer
-from .osm.settings import credit_for
+from .osm.settings import attribution_for
 from .rasterize import LabelShapes, Rasterizer, ShapeRasterizer, UnknownAreaRasterizer
 from .settings import UNDER_FEATURES, LabelLayer, VectorLabels
 from .snapshot import LabelDifference, LabelSnapshot
@@ -43,7 +43,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             for layer in self._layers:
                 layer.separate_parts()
         self._file_hashes = DaemonPool(1).submit(self._hash_files)
-        self.credit = credit_for([layer.features for layer in self._layers], settings.credit)
+        self.attribution = attribution_for([layer.features for layer in self._layers], settings.credit)
         usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
         self.counts = Counter(filter(None, chain(*usable_values)))
         self.values, self.names = set(self.counts), settings.names or {}
@@ -65,21 +65,21 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         """Gather the shapes of all layers in drawing order, which is also the snapshot's order."""
         layers, is_continuous = self._layers, self.context.requirements.is_continuous
         # One value per shape on the imagery. NaN means that it has no class.
-        values = np.concatenate([self._targets(layer)[layer.index] for layer in layers])
+        values = np.concatenate([self._target_values(layer)[layer.index] for layer in layers])
         is_drawn = ~np.isnan(values) | self._unknown_shape_mask(values)
         order = np.argsort(self._drawing_ranks(values), kind="stable")
-        self._order = order[is_drawn[order]]
-        self._values = values[self._order]
-        self._has_class = ~np.isnan(self._values)
+        self._snapshot_order = order[is_drawn[order]]
+        self._shape_values = values[self._snapshot_order]
+        self._has_class = ~np.isnan(self._shape_values)
         self._bounds = self._in_snapshot_order(layer.bounds for layer in layers)
-        pixel_values = np.where(self._has_class, self._values, self.unknown_value)
+        pixel_values = np.where(self._has_class, self._shape_values, self.unknown_value)
         self._all_shapes = LabelShapes.on_grid(
             self.context.grid,
             self._in_snapshot_order(layer.geometries for layer in layers),
             pixel_values.astype(np.float32 if is_continuous else np.uint8),
             self._bounds,
         )
-        is_labelled = self._has_class & (is_continuous | (self._values != 0))
+        is_labelled = self._has_class & (is_continuous | (self._shape_values != 0))
         is_empty = np.isnan(self._bounds[:, 0])
         self.shapes = self._all_shapes.take(is_labelled & ~is_empty)
 
@@ -93,12 +93,12 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             )
 
     def _warn_if_single_value(self) -> None:
-        values = self._values[self._has_class]
+        values = self._shape_values[self._has_class]
         targets = values != 0 if self.context.requirements.merges_classes else values
         if len(np.unique(targets)) == 1:
             self.context.report.warn(
-                "Only the ground under the features is known, and they all give one value, so a "
-                "model has nothing to tell apart. Add a class, or give an annotated area."
+                "Only the pixels under features are annotated, and all have the same value, so a "
+                "model has nothing to tell apart. Add a class, or set an annotated area."
             )
 
     def explain_empty(self) -> str | None:
@@ -122,10 +122,10 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         ids = (geometry.object_array(layer.features.ids)[layer.index] for layer in self._layers)
         return list(self._in_snapshot_order(ids).tolist())
 
-    def rules(self) -> Any:
-        content, area_rules = super().rules()
+    def fixed_content(self) -> Any:
+        content, area_content = super().fixed_content()
         content |= {"features": None, "class_map": None}
-        return content, area_rules, repr(self.unknown_value)
+        return content, area_content, repr(self.unknown_value)
 
     def fingerprint(self) -> LabelFingerprint:
         fingerprint = super().fingerprint()
@@ -180,7 +180,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             all_touched=settings.all_touched,
             ignore_index=settings.ignore_index,
             annotated_area=settings.annotated_area,
-            credit=self.credit,
+            credit=self.attribution,
         )
 
     @property
@@ -200,7 +200,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         return LabelSnapshot(
             shapes=Geometries(to_wkb(self._all_shapes.geometries), self._bounds),
             crs=self.context.grid.crs,
-            values=self._values,
+            values=self._shape_values,
             class_names=None if is_continuous else {0: SAVED_BACKGROUND} | self.table.names,
             layer_names=[layer.features.name for layer in layers],
             layers=self._in_snapshot_order(layer_numbers),
@@ -256,13 +256,15 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         )
         if requirements.needs_objects or not has_several_classes:
             return
-        unranked = self._all_shapes.take(self._has_class & (self._drawing_ranks(self._values) == 0))
+        unranked = self._all_shapes.take(
+            self._has_class & (self._drawing_ranks(self._shape_values) == 0)
+        )
         if class_pair := find_hidden_class(unranked, self.table.names, self.known_areas()):
             names = {0: classes.BACKGROUND_NAME} | self.table.names
             hidden, covering = (names[class_id] for class_id in class_pair)
             raise InputError(
                 f"Most features of the class '{hidden}' lie wholly under later ones of "
-                f"'{covering}', so the dataset would hardly show them. Say which class wins, "
+                f"'{covering}', so most would be missing from the masks. Choose which is on top, "
                 + remedy(
                     cli=f"as in labels.priority: [{hidden}].",
                     recipe_algorithm=f"as in labels.priority: [{hidden}].",
@@ -294,7 +296,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
         existing, report = self.settings.class_ids or (), self.context.report
         return classes.table_from_feature_choices(self.settings.classes, values, existing, report)
 
-    def _targets(self, layer: ProjectedLayer) -> Floats:
+    def _target_values(self, layer: ProjectedLayer) -> Floats:
         """Return each feature's class ID or continuous value, and report those that have none."""
         if self.context.requirements.is_continuous:
             field, field_values = layer.label_field, enumerate(layer.values)
@@ -315,7 +317,7 @@ class VectorLabelSet(LabelSet[VectorLabels]):
 
     def _in_snapshot_order(self, by_layer: Iterable[Array]) -> Array:
         """Concatenate one array per layer, and sort the result into snapshot order."""
-        return np.asarray(np.concatenate(list(by_layer))[self._order])
+        return np.asarray(np.concatenate(list(by_layer))[self._snapshot_order])
 
     def _drawing_ranks(self, values: Floats) -> Array:
         """Return each shape's drawing rank: unknown features first, the highest priority last."""

@@ -29,7 +29,7 @@ def runs_by_patch(
 ) -> Iterator[Runs]:
     """Yield the runs on each patch's valid pixels. A run's `owner` indexes the patch's objects."""
     extent = Window.union(patch.inside for patch in patches)
-    all_runs, ties = scanline.fill(shapes.geometries, shapes.grid, extent, down=True)
+    all_runs, ties = scanline.fill(shapes.geometries, shapes.grid, extent, by_column=True)
     starts = np.searchsorted(all_runs.owner, np.arange(len(shapes) + 1))
     for patch, clipped in zip(patches, objects, strict=True):
         index, window = clipped.indices, scanline.transposed(patch.inside)

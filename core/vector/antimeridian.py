@@ -17,23 +17,27 @@ def nearest_longitudes(longitudes: Floats, reference: Floats | float) -> Floats:
 
 
 def wrap_shapes(shapes: Array, west: float, east: float) -> Array:
-    """Shift shapes into a longitude range. A polygon that crosses its limit is cut in two."""
+    """Shift shapes into a longitude range. A polygon that crosses its limit is split in two."""
     left, _, right, _ = shapely.bounds(shapes).T
     middle = (west + east) / 2
     with np.errstate(invalid="ignore"):
         # The lowest and highest number of turns that put part of a shape within the range.
-        first, last = (np.floor((west - right) / TURN) + 1, np.ceil((east - left) / TURN) - 1)
-        is_cut = (last > first) & (last - first < 3) & (shapely.get_dimensions(shapes) == 2)
+        min_turns = np.floor((west - right) / TURN) + 1
+        max_turns = np.ceil((east - left) / TURN) - 1
+        is_polygon = shapely.get_dimensions(shapes) == geometry.POLYGON
+        needs_split = is_polygon & (max_turns > min_turns) & (max_turns - min_turns < 3)
         turns = np.nan_to_num(np.rint((middle - (left + right) / 2) / TURN))
     result = shapes.copy()
-    for count in set(turns[~is_cut].tolist()) - {0}:
-        members = (turns == count) & ~is_cut
-        result[members] = _shift(shapes[members], count)
-    span = shapely.box(min(west, middle - 180), -TURN, max(east, middle + 180), TURN)
-    for index in np.flatnonzero(is_cut):
+    for turn_count in set(turns[~needs_split].tolist()) - {0}:
+        members = (turns == turn_count) & ~needs_split
+        result[members] = _shift(shapes[members], turn_count)
+    range_box = shapely.box(min(west, middle - 180), -TURN, max(east, middle + 180), TURN)
+    for index in np.flatnonzero(needs_split):
         shape = geometry.repair(shapes[index : index + 1])
-        copies = [_shift(shape, n)[0] for n in range(int(first[index]), int(last[index]) + 1)]
-        pieces = geometry.keep_polygons(shapely.intersection(shapely.make_valid(copies), span))
+        copies = [
+            _shift(shape, n)[0] for n in range(int(min_turns[index]), int(max_turns[index]) + 1)
+        ]
+        pieces = geometry.keep_polygons(shapely.intersection(shapely.make_valid(copies), range_box))
         result[index] = shapely.union_all(pieces)
     return result
 

@@ -36,9 +36,12 @@ def buffer_on_grid(grid: Grid, parts: Array, widths: Floats) -> Array:
     for zone in set(zones.tolist()):
         members, unit_metres = zones == zone, crs.metres_per_unit(zone, 0)[0]
         # A grid over the whole zone, whose pixel size decides which edges need more vertices.
-        pixel, half = pixel_metres / unit_metres, int(ZONE_EXTENT / pixel_metres)
+        pixel_size, half_size = pixel_metres / unit_metres, int(ZONE_EXTENT / pixel_metres)
         zone_grid = Grid(
-            zone, (pixel, 0, -pixel * half, 0, -pixel, pixel * half), 2 * half, 2 * half
+            zone,
+            (pixel_size, 0, -pixel_size * half_size, 0, -pixel_size, pixel_size * half_size),
+            2 * half_size,
+            2 * half_size,
         )
         in_zone, _ = GridTransformer.direct(grid.crs, zone_grid).transform_shapes(parts[members])
         buffered = shapely.buffer(in_zone, widths[members] / 2 / unit_metres, quad_segs=QUAD_SEGS)

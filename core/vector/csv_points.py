@@ -10,24 +10,26 @@ from ..errors import InputError, join_names
 
 # With these options, the driver recognises decimal commas as numbers.
 DETECT_TYPES = {"AUTODETECT_TYPE": "YES", "AUTODETECT_SIZE_LIMIT": "0"}
-DEGREES = "EPSG:4326"
+WGS84 = "EPSG:4326"
 NAME_PREFIX = r"(?:decimal|gps|dd|geo|point|wgs84|.*\W|.*_)?"
 NAME_SUFFIX = r"(?:[\W_]*(?:dd|deg|degrees?|dec|decimal|wgs ?84|[enxym])\b)*[\W_]*"
 # Names for the x and y columns, and the CRS that they imply.
-AXES = (
+COORDINATE_NAMES = (
     ("lon|lng|long|longitude|longitud|longitudine|länge|längengrad|laenge",
-     "lat|latitude|latitud|latitudine|breite|breitengrad", DEGREES),
+     "lat|latitude|latitud|latitudine|breite|breitengrad", WGS84),
     ("x|x_?coord|x[ _-]coordinate|easting|east|rechtswert",
      "y|y_?coord|y[ _-]coordinate|northing|north|hochwert", None),
 )  # fmt: skip
-# An open option is a comma-separated list in an unknown encoding, so a name is cut at its
-# first comma or non-ASCII character.
+# An open option is a comma-separated list in an unknown encoding, so a name's tail, from
+# its first comma or non-ASCII character on, is replaced by a wildcard.
 UNSAFE_TAIL = re.compile(r"[^ -+\--~].*", re.DOTALL)
 NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.ASCII | re.IGNORECASE)
 BLANK = re.compile(r"\s*(|-|n/?a|nan|null|none)\s*", re.IGNORECASE)
 
 
 class PointColumns(NamedTuple):
+    """How to read points from a CSV file's coordinate columns."""
+
     options: dict[str, str]  # GDAL's open options
     crs: str | None
     columns: tuple[str, ...] = ()
@@ -54,15 +56,18 @@ def require_plain_csv(path: Path) -> None:
 
 def find_point_columns(name: str, fields: Sequence[str]) -> PointColumns:
     """Find the coordinate columns of a file that has no WKT column."""
-    for x_names, y_names, crs in AXES:
-        xs, ys = _matching_fields(x_names, fields), _matching_fields(y_names, fields)
-        if len(xs) == len(ys) == 1:
-            x, y = (UNSAFE_TAIL.sub("*", column) for column in (*xs, *ys))
-            return PointColumns({"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs, (*xs, *ys))
-        if xs and ys:
+    for x_names, y_names, crs in COORDINATE_NAMES:
+        x_fields, y_fields = _matching_fields(x_names, fields), _matching_fields(y_names, fields)
+        if len(x_fields) == len(y_fields) == 1:
+            x, y = (UNSAFE_TAIL.sub("*", column) for column in (*x_fields, *y_fields))
+            return PointColumns(
+                {"X_POSSIBLE_NAMES": x, "Y_POSSIBLE_NAMES": y}, crs, (*x_fields, *y_fields)
+            )
+        if x_fields and y_fields:
             raise InputError(
-                f"{name} has several columns that may hold its coordinates: {join_names(xs + ys)}. "
-                "Name the right ones longitude and latitude, or x and y."
+                f"{name} has several columns that may hold its coordinates: "
+                f"{join_names(x_fields + y_fields)}. "
+                "Rename the correct ones to longitude and latitude, or x and y."
             )
     raise InputError(
         f"{name} has no columns of coordinates. Its very first row must name the columns: "

@@ -10,7 +10,7 @@ from ..grid import Array, Floats
 
 BEND_THRESHOLD_PIXELS = 0.1  # an edge that bends less stays as it is, as in GDAL
 TOLERANCE_PIXELS = 0.005  # how closely a subdivided edge follows its curve
-THIRDS = np.array([1 / 3, 2 / 3])  # where to measure: the midpoint would miss an S-shaped bend
+THIRDS = np.array([1 / 3, 2 / 3])  # where a bend is measured; the midpoint would miss an S shape
 MAX_PIECES, MAX_ROUNDS = 64, 3  # an edge that bends unevenly is divided again
 
 # Takes edge indices and a fraction along each edge, and returns those points.
@@ -34,9 +34,9 @@ class Paths:
         self.geometry_index = shape_of_path[self.path_index]
         self.edge_starts = np.flatnonzero(self.path_index[:-1] == self.path_index[1:])
 
-    def with_vertices(self, xy: Floats, after: Array, added: Floats) -> Array:
-        """Rebuild the shapes from vertices `xy`, inserting each of `added` after vertex `after`."""
-        xy = np.insert(xy, after + 1, added, axis=0)
+    def with_vertices(self, xy: Floats, after: Array, new_vertices: Floats) -> Array:
+        """Rebuild the shapes from `xy`, inserting `new_vertices` after the indexes `after`."""
+        xy = np.insert(xy, after + 1, new_vertices, axis=0)
         path = np.insert(self.path_index, after + 1, self.path_index[after])
         if self._are_lines:
             return np.asarray(shapely.linestrings(xy, indices=path))
@@ -69,7 +69,7 @@ def subdivide(
 ) -> tuple[Array, Floats]:
     """Return the edge index and position of the points that make edges follow their curves."""
     low, high = np.zeros(len(edges)), np.ones(len(edges))
-    added: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
+    new_vertices: list[tuple[Array, Floats, Floats]] = [(edges[:0], low[:0], np.zeros((0, 2)))]
     for _ in range(MAX_ROUNDS):
         # Each piece's deviation, as a multiple of the tolerance.
         excess = deviations(interpolate, edges, low, high, ends) / (TOLERANCE_PIXELS * pixel_size)
@@ -84,8 +84,8 @@ def subdivide(
         high, ends, is_new = low + span, ends[parent], position > 0
         points = interpolate(edges[is_new], low[is_new])
         ends[is_new, 0] = ends[np.flatnonzero(is_new) - 1, 1] = points
-        added.append((edges[is_new], low[is_new], points))
-    edges, fractions, points = map(np.concatenate, zip(*added, strict=True))
+        new_vertices.append((edges[is_new], low[is_new], points))
+    edges, fractions, points = map(np.concatenate, zip(*new_vertices, strict=True))
     order = np.lexsort((fractions, edges))
     order = order[np.isfinite(points[order]).all(axis=1)]
     return edges[order], points[order]

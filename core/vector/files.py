@@ -62,7 +62,7 @@ def _pyogrio_path(path: Path) -> str:
 
     pyogrio parses a path as a URL, where ! and ; are special, unless it has a GDAL prefix.
     """
-    if not {"!", ";"} & {*str(path)}:
+    if "!" not in str(path) and ";" not in str(path):
         return str(path)
     return GDAL_PREFIXES.get(path.suffix.lower(), "/vsisubfile/0,") + str(path)
 
@@ -91,7 +91,7 @@ def not_vector_error(ref: VectorRef, detail: str = "") -> InputError:
 
 
 def merge_layers(ref: VectorRef, layers: Sequence[Features], fields: Sequence[str]) -> Features:
-    """Concatenate the layers of a file. The keys of each layer's `columns` list all its fields."""
+    """Concatenate the layers of a file. Each layer's `columns` must have a key for every field."""
     wkb = force_2d(list(chain(*(layer.wkb for layer in layers))))
     all_fields = list(dict.fromkeys(field for layer in layers for field in layer.columns))
     if wkb:
@@ -108,7 +108,7 @@ def force_2d(wkb: list[bytes | None]) -> list[bytes | None]:
     """Return 2D WKB. A 3D building becomes its footprint."""
     if {item[:5] for item in wkb if item} <= WKB_2D_HEADERS:
         return wkb
-    from .flatten import flatten_wkb  # the plugin also loads where shapely is missing
+    from .flatten import flatten_wkb  # imported late, so the plugin loads without shapely
 
     return flatten_wkb(wkb)
 
@@ -121,7 +121,7 @@ def read_csv_features(
 ) -> Features:
     """Read a CSV file through `read`, which takes field names and GDAL open options."""
     features = read(fields, **points.options)
-    # With these options GDAL turns an invalid coordinate into a blank, so read the text too.
+    # With the point options, GDAL turns an invalid coordinate into a blank, so read the text too.
     raw_columns = read(points.columns).columns if points.columns else {}
     coordinates = {column: raw_columns[column] for column in points.columns}
     return replace(
@@ -219,9 +219,11 @@ def _read_layer(
         raise damaged_file_error(ref.path.name)
     columns = {}
     for name, dtype, column in zip(meta["fields"], meta["dtypes"], values, strict=True):
-        # A boolean column with gaps arrives as floats.
+        # pyogrio returns a boolean column with nulls as floats.
         items = column.tolist()
         columns[name] = [{0: False, 1: True}.get(v) for v in items] if dtype == "bool" else items
-    if set(fields) - set(columns) and (key := read_info(path, layer=layer).get("fid_column")):
-        columns[key] = ids.tolist()  # QGIS lists a database's key among its fields
+    if set(fields) - set(columns) and (
+        fid_column := read_info(path, layer=layer).get("fid_column")
+    ):
+        columns[fid_column] = ids.tolist()  # like QGIS, offer the primary key as a field
     return Features(str(ref), meta["crs"], wkb, ids.tolist(), columns, from_file=True)

@@ -16,7 +16,7 @@ EWKB_Z_FLAG, ISO_Z_OFFSET = 0x80000000, 1000  # the two WKB conventions for mark
 POINT, LINE, POLYGON, MULTIPOLYGON, POLYHEDRON, TIN, TRIANGLE = 1, 2, 3, 6, 15, 16, 17
 POLYGON_EQUIVALENTS = {POLYHEDRON: MULTIPOLYGON, TIN: MULTIPOLYGON, TRIANGLE: POLYGON}
 HEADER = struct.Struct("<BII")  # byte order, type, and the number of rings or parts
-# From the 3D WKB header of a polygon with one ring, alone or in a multipolygon, to the 2D header.
+# Maps the 3D WKB header of a single-ring polygon or multipolygon to its 2D header.
 FLAT_HEADERS = {
     b"".join(HEADER.pack(1, kind + z, 1) for kind in kinds): b"".join(
         HEADER.pack(1, kind, 1) for kind in kinds
@@ -25,11 +25,11 @@ FLAT_HEADERS = {
     for z in (EWKB_Z_FLAG, ISO_Z_OFFSET)
 }
 PLANE_TOLERANCE = 0.05  # in Z units
-MAX_WALL_AREA_RATIO = 1e-6  # a ring's 2D area divided by its squared length
+MAX_WALL_AREA_RATIO = 1e-6  # a ring is a wall if its 2D area / length² is at most this
 
 
 def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
-    """Return 2D little-endian WKB. What GEOS cannot read is returned unchanged."""
+    """Return 2D little-endian WKB. Geometries that GEOS cannot read are returned unchanged."""
     result = [item and _flatten_single_ring(item) for item in wkb]
     is_pending = [bool(item and not flat) for item, flat in zip(wkb, result, strict=True)]
     for index in batches(np.flatnonzero(is_pending)):
@@ -38,10 +38,10 @@ def flatten_wkb(wkb: Sequence[bytes | None]) -> list[bytes | None]:
             shapes = shapely.from_wkb(np.array(readable, object), on_invalid="ignore")
         flat = shapely.force_2d(shapes)
         holes = shapely.get_num_interior_rings(shapely.get_geometry(shapes, 0))
-        has_faces = shapely.has_z(shapes) & (shapely.get_num_geometries(shapes) + holes > 1)
+        may_be_solid = shapely.has_z(shapes) & (shapely.get_num_geometries(shapes) + holes > 1)
         is_collection = shapely.get_type_id(shapes) == GeometryType.GEOMETRYCOLLECTION
-        has_faces[has_faces] = ~shapely.is_valid(flat[has_faces])
-        for row in np.flatnonzero(has_faces | (is_collection & shapely.has_z(shapes))).tolist():
+        may_be_solid[may_be_solid] = ~shapely.is_valid(flat[may_be_solid])
+        for row in np.flatnonzero(may_be_solid | (is_collection & shapely.has_z(shapes))).tolist():
             if (footprint := _footprint(shapes[row])) is not None:
                 flat[row] = footprint
         for row, item in zip(index.tolist(), shapely.to_wkb(flat, byte_order=1), strict=True):

@@ -20,7 +20,7 @@ POINT, LINE, POLYGON = 0, 1, 2  # shapely's dimensions
 
 
 def layer_crs(features: Features, override: str | None, key: str | None) -> str:
-    """Return the CRS of the features, or its override. Raise if there is none."""
+    """Return the override or the features' CRS. `key` is the recipe block to name in an error."""
     name = override or features.crs
     if not name or crs.parse(name).name.lower().startswith("undefined"):
         raise InputError(f"{features.name} has no CRS. " + crs_remedy(key))
@@ -157,11 +157,11 @@ def split_disjoint_parts(shapes: Array) -> tuple[Array, Array]:
     parts, owner = explode(shapes[is_multi])
     owner = np.flatnonzero(is_multi)[owner]
     components = _connected_components(parts, owner)
-    firsts, group, sizes = np.unique(components, return_inverse=True, return_counts=True)
+    first_parts, group, sizes = np.unique(components, return_inverse=True, return_counts=True)
     order = np.argsort(group, kind="stable")
     pieces = shapely.multipolygons(parts[order], indices=group[order])
-    pieces[sizes == 1] = parts[firsts[sizes == 1]]
-    owners = np.append(np.flatnonzero(~is_multi), owner[firsts])
+    pieces[sizes == 1] = parts[first_parts[sizes == 1]]
+    owners = np.append(np.flatnonzero(~is_multi), owner[first_parts])
     order = np.argsort(owners, kind="stable")
     return np.append(shapes[~is_multi], pieces)[order], owners[order]
 

@@ -1,4 +1,4 @@
-"""Detecting damaged vector files, which OGR would read in part without an error.
+"""Detecting damaged vector files, which OGR would read partially without an error.
 
 An interrupted copy is too short or, if its space was reserved first, ends in zeros.
 """
@@ -22,11 +22,11 @@ from ..files import sqlite_read_only_uri
 FileSet = dict[str, Path | zipfile.Path]  # the files that share a stem, by lower-case suffix
 Check = Callable[[IO[bytes], int, FileSet], bool]  # takes a file and its size; True if intact
 
-ZIPS = (".zip", ".kmz", ".shz")
-DATABASES = (".gpkg", ".sqlite")
-GEOJSON = (".geojson", ".json")
+ZIP_SUFFIXES = (".zip", ".kmz", ".shz")
+DATABASE_SUFFIXES = (".gpkg", ".sqlite")
+GEOJSON_SUFFIXES = (".geojson", ".json")
 SIDECARS = {".shp": (".shx", ".dbf"), ".tab": (".map", ".id", ".dat"), ".mif": (".mid",)}
-SHAPEFILE_HEADER = 100  # bytes
+SHX_HEADER_BYTES = 100
 NO_GEOMETRY = re.compile(rb'"geometry"\s*:\s*null')
 
 
@@ -34,9 +34,9 @@ def require_intact(path: Path) -> None:
     """Raise an InputError if a file or one of its sidecar files is incomplete."""
     suffix = path.suffix.lower()
     with suppress(OSError):  # the reader reports the error
-        if suffix in ZIPS:
+        if suffix in ZIP_SUFFIXES:
             _check_zip(path)
-        elif suffix in DATABASES and not _is_intact_database(path):
+        elif suffix in DATABASE_SUFFIXES and not _is_intact_database(path):
             raise damaged_file_error(path.name)
         elif suffix == ".gdb":
             for table in path.glob("*.gdbtable"):
@@ -44,8 +44,8 @@ def require_intact(path: Path) -> None:
                 _check_files(f"In {path.name}, {table.stem}", pair)
         else:
             _check_files(path.stem, _with_sidecars(path))
-        if suffix in GEOJSON:
-            _require_features(path)
+        if suffix in GEOJSON_SUFFIXES:
+            _check_geojson_members(path)
 
 
 def damaged_file_error(name: str) -> InputError:
@@ -100,9 +100,9 @@ def _bytes_at(file: IO[bytes], start: int, count: int = -1) -> bytes:
 def _is_intact_shx(file: IO[bytes], size: int, _: FileSet) -> bool:
     """Check the length in the header, in 16-bit words, and that the last record is not zeroed."""
     (word_count,) = struct.unpack(">I", _bytes_at(file, 24, 4))
-    if not SHAPEFILE_HEADER <= 2 * word_count <= size:
+    if not SHX_HEADER_BYTES <= 2 * word_count <= size:
         return False
-    return 2 * word_count == SHAPEFILE_HEADER or any(_bytes_at(file, 2 * word_count - 8, 4))
+    return 2 * word_count == SHX_HEADER_BYTES or any(_bytes_at(file, 2 * word_count - 8, 4))
 
 
 def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
@@ -111,7 +111,7 @@ def _is_intact_shp(file: IO[bytes], size: int, file_set: FileSet) -> bool:
         return True
     with file_set[".shx"].open("rb") as index:
         (word_count,) = struct.unpack(">I", _bytes_at(index, 24, 4))
-        records = _bytes_at(index, SHAPEFILE_HEADER, (2 * word_count - SHAPEFILE_HEADER) // 8 * 8)
+        records = _bytes_at(index, SHX_HEADER_BYTES, (2 * word_count - SHX_HEADER_BYTES) // 8 * 8)
     if not records:
         return True
     start, length = max(struct.iter_unpack(">II", records))
@@ -178,14 +178,14 @@ CHECKS: dict[str, Check] = {
     ".gdbtable": _is_intact_gdbtable,
     ".csv": _is_intact_csv,
     **dict.fromkeys((".geojsonl", ".geojsons"), _is_intact_json_lines),
-    **dict.fromkeys((*GEOJSON, ".gml", ".kml", ".gpx", ".mif", ".mid"), _is_intact_text),
+    **dict.fromkeys((*GEOJSON_SUFFIXES, ".gml", ".kml", ".gpx", ".mif", ".mid"), _is_intact_text),
 }
 
 
 def _is_intact_database(path: Path) -> bool:
-    """Check for a zeroed end. SQLite detects a short file, but zeros only when it reads them."""
+    """Check that the last page is not zeroed. SQLite detects only truncation on opening."""
     if path.with_name(f"{path.name}-wal").exists():
-        return True  # being edited: closing the file here would drop this process's locks
+        return True  # it is open, and closing it here would drop this process's SQLite locks
     with path.open("rb") as file:
         page_size = int.from_bytes(_bytes_at(file, 16, 2), "big")
         page_size = page_size if page_size > 1 else 65_536  # SQLite stores 65,536 as 1
@@ -200,12 +200,13 @@ def _is_intact_database(path: Path) -> bool:
         return False
 
 
-def _require_features(path: Path) -> None:
+def _check_geojson_members(path: Path) -> None:
     """Raise if a FeatureCollection has members that are not Features, since OGR skips them."""
     text = path.read_bytes()
     with_geometry = text.count(b'"Feature"') - len(NO_GEOMETRY.findall(text))
-    if text.count(b'"coordinates"') <= with_geometry and text.count(b'"FeatureCollection"') < 2:
-        return  # parsing would take as long as reading the features
+    has_extra_geometry = text.count(b'"coordinates"') > with_geometry
+    if not has_extra_geometry and text.count(b'"FeatureCollection"') < 2:
+        return  # the counts look right, so skip the slow parse
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):

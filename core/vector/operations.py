@@ -28,7 +28,7 @@ class OperationStep:
     target: str
     pipeline: str | None = None
     is_inverse: bool = False  # the pipeline goes from `target` to `source`
-    grid_folders: tuple[str, ...] = ()  # searched before PROJ's own
+    grid_folders: tuple[str, ...] = ()  # searched for datum grids before PROJ's folders
 
     @property
     def inverse(self) -> "OperationStep":
@@ -82,8 +82,8 @@ def _grid_path(name: str, grid_folders: Sequence[str]) -> str:
     for folder in (*grid_folders, *datadir.get_data_dir().split(os.pathsep), user_folder):
         if (path := Path(folder, name.lstrip("@"))).is_file():
             return path.as_posix()
-    may_fetch = network.is_network_enabled()  # type: ignore[attr-defined]
-    if name.startswith("@") or name == "null" or may_fetch:
+    can_download = network.is_network_enabled()  # type: ignore[attr-defined]
+    if name.startswith("@") or name == "null" or can_download:
         return name
     raise InputError(
         f"The coordinate operation needs the datum grid {name}, which is not installed. Copy it "

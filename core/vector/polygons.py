@@ -26,7 +26,7 @@ class PolygonLayer:
     name: str
     crs: str
     shapes: Array  # valid polygons, in `crs`
-    values: list[Any]  # of the field that was asked for, if any
+    values: list[Any]  # each polygon's value in the requested field, if any
     from_file: bool
     transforms: TransformContext = field(default_factory=TransformContext, compare=False)
 
@@ -75,23 +75,23 @@ def read_polygons(
     crs_override: str | None = None,
     key: str | None = "region",
 ) -> PolygonLayer:
-    """Read and repair a layer's polygons. They use the host project's coordinate operations."""
+    """Read and repair a layer's polygons. `key` is the recipe block to name in an error."""
     features = read_features(ref, [field] if field else [], host)
     shapes = geometry.parse_wkb(geometry.object_array(features.wkb))
-    present = np.flatnonzero(~shapely.is_missing(shapes))
-    if not len(present):
-        return PolygonLayer(ref, features.name, crs.WGS84, shapes[present], [], features.from_file)
+    non_null = np.flatnonzero(~shapely.is_missing(shapes))
+    if not len(non_null):
+        return PolygonLayer(ref, features.name, crs.WGS84, shapes[non_null], [], features.from_file)
     source_crs = geometry.layer_crs(features, crs_override, key)
-    if not geometry.has_valid_coordinates(shapes[present], source_crs).all():
+    if not geometry.has_valid_coordinates(shapes[non_null], source_crs).all():
         raise geometry.wrong_crs_error(features.name, shapes, source_crs, key)
 
-    shapes = geometry.keep_polygons(shapes[present])
+    shapes = geometry.keep_polygons(shapes[non_null])
     is_valid = shapely.is_valid(shapes)
     shapes = geometry.repair(shapes, is_valid)
     usable = ~shapely.is_empty(shapes)
     for reason, mask in ((Reason.AREAS_REPAIRED, ~is_valid), (Reason.AREAS_NOT_POLYGONS, ~usable)):
-        report.add(reason, int(mask.sum()), map(features.describe, present[mask]))
-    values = [features.columns[field][index] for index in present[usable]] if field else []
+        report.add(reason, int(mask.sum()), map(features.describe, non_null[mask]))
+    values = [features.columns[field][index] for index in non_null[usable]] if field else []
     transforms = TransformContext(None, host)
     return PolygonLayer(
         ref, features.name, source_crs, shapes[usable], values, features.from_file, transforms

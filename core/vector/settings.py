@@ -67,17 +67,21 @@ class Operation:
 
 @dataclass(frozen=True, kw_only=True)
 class Transform:
-    """How labels and areas get into the imagery's CRS. `{}` takes PROJ's best direct operation."""
+    """How labels and areas are projected to the imagery's CRS. With `{}`, PROJ chooses."""
 
     project_crs: str | None = setting(
-        CrsName(), "The map's CRS. Coordinates go through it, and long edges are straight in it."
+        CrsName(),
+        "The QGIS project's CRS. Coordinates are projected through it, and long edges are "
+        "straight in it.",
     )
     operations: tuple[Operation, ...] = setting(
         ListOf(Block(Operation), allow_empty=True), "The operations between pairs of CRSs.", ()
     )
     imagery_crs: str | None = setting(
-        CrsName(), "The imagery's own CRS, as a run records it where `grid.crs` is another."
+        CrsName(), "The imagery's original CRS. A run records it if `grid.crs` differs."
     )
     labels_placed: bool = setting(
-        Boolean(), "Vector labels are a dataset's snapshot, and stay exactly as they are.", False
+        Boolean(),
+        "Whether the vector labels are already projected, as in a dataset's snapshot.",
+        False,
     )

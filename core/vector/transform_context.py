@@ -24,7 +24,7 @@ SAMPLE_POSITIONS = np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])  # fra
 
 
 class TransformMismatchError(InputError):
-    """The map's transformation differs from the direct one, and the user must choose."""
+    """Projecting through the QGIS project's CRS gives other positions than projecting directly."""
 
     subject = "transform"
 
@@ -55,7 +55,7 @@ class TransformContext:
         self._stops_on_mismatch = self._project.ask_on_conflict and not settings
         self._host, self._has_settings = host, settings is not None
         self._imagery_crs = self._settings.imagery_crs
-        self._sources: dict[tuple[str, bool], None] = {}  # an ordered set of (CRS, is_raster)
+        self._source_crss: dict[tuple[str, bool], None] = {}  # an ordered set of (CRS, is_raster)
         self._used_pipelines: dict[tuple[str, str], str] = {}  # pipelines by source and target
 
     def set_imagery_crs(self, imagery_crs: str) -> None:
@@ -64,7 +64,7 @@ class TransformContext:
 
     def register(self, source: str) -> None:
         """Register a vector CRS, so that `to_settings` records its operations even if unused."""
-        self._sources[source, False] = None
+        self._source_crss[source, False] = None
 
     def label_transformer(self, source: str, grid: Grid) -> GridTransformer:
         """Return the transformer for vector labels. A snapshot is already in the grid's CRS."""
@@ -74,18 +74,25 @@ class TransformContext:
 
     def transformer(self, source: str, grid: Grid, *, is_raster: bool = False) -> GridTransformer:
         """Return the transformer from `source` to a grid, and remember the operations it uses."""
-        self._sources[source, is_raster] = None
+        self._source_crss[source, is_raster] = None
         imagery_crs, map_crs = self._imagery_crs or grid.crs, self._settings.project_crs
         warp = GridTransformer.direct(imagery_crs, grid).steps
-        if map_crs and self._covers(map_crs, imagery_crs, grid) and crs.is_on_earth(source):
-            # QGIS transforms a vector layer to the map CRS, but the map CRS to a raster's.
+        if (
+            map_crs
+            and self._is_map_crs_usable(map_crs, imagery_crs, grid)
+            and crs.is_on_earth(source)
+        ):
+            # QGIS picks a vector's operation from layer to map, but a raster's from map to layer.
             if is_raster:
-                to_map = tuple(step.inverse for step in self._step(map_crs, source))
+                to_map = tuple(step.inverse for step in self._steps_between(map_crs, source))
             else:
-                to_map = self._step(source, map_crs)
-            from_map = (*self._step(map_crs, imagery_crs), *warp)
+                to_map = self._steps_between(source, map_crs)
+            from_map = (*self._steps_between(map_crs, imagery_crs), *warp)
         else:
-            to_map, from_map = (), (*self._step(source, imagery_crs, use_default=False), *warp)
+            to_map, from_map = (
+                (),
+                (*self._steps_between(source, imagery_crs, use_default=False), *warp),
+            )
         steps = _simplify([*to_map, *from_map])
         transformer = GridTransformer(source, grid, steps, to_map, _simplify(from_map))
         direct = GridTransformer.direct(source, grid)
@@ -104,7 +111,7 @@ class TransformContext:
         if self._stops_on_mismatch:
             self._check_no_mismatch(grid)
         self._used_pipelines.clear()
-        for source, is_raster in list(self._sources):
+        for source, is_raster in list(self._source_crss):
             self.transformer(source, grid, is_raster=is_raster)
         pipelines = {(o.source, o.target): o.pipeline for o in self._settings.operations}
         operations = _as_settings(
@@ -114,16 +121,18 @@ class TransformContext:
         if not imagery or crs.is_same(imagery, grid.crs) or refers_to_path(imagery):
             imagery = None
         settings = replace(self._settings, operations=operations, imagery_crs=imagery)
-        kind = Block(Transform)  # validate, so that the recorded recipe can be read again
-        checked: Transform = kind.parse(kind.dump(settings, Path()), KeyPath("transform", Path()))
-        return checked
+        block = Block(Transform)  # validate, so that the recorded recipe can be read again
+        validated: Transform = block.parse(
+            block.dump(settings, Path()), KeyPath("transform", Path())
+        )
+        return validated
 
     def pixel_offsets_from(self, other: TransformContext, grid: Grid) -> dict[str, float]:
         """Return, by CRS in use, how many pixels apart this context and `other` put a point."""
         if self._imagery_crs:
             other.set_imagery_crs(self._imagery_crs)
         largest: dict[str, float] = {}
-        for source, is_raster in list(self._sources):
+        for source, is_raster in list(self._source_crss):
             pair = (each.transformer(source, grid, is_raster=is_raster) for each in (self, other))
             largest[source] = max(largest.get(source, 0.0), _largest_offset(*pair))
         return largest
@@ -147,12 +156,12 @@ class TransformContext:
         operations = _as_settings(self._project.user_operations)
         direct = TransformContext(Transform(operations=operations), self._host)
         offsets = self.pixel_offsets_from(direct, grid)
-        worst = max(offsets, key=offsets.__getitem__, default=None)
-        if worst and (pixels := offsets[worst]) > 1:
+        worst_crs = max(offsets, key=offsets.__getitem__, default=None)
+        if worst_crs and (pixels := offsets[worst_crs]) > 1:
             pixel_metres = np.mean(crs.pixel_metres(grid, (grid.width / 2, grid.height / 2)))
-            raise TransformMismatchError(worst, pixels, pixels * float(pixel_metres))
+            raise TransformMismatchError(worst_crs, pixels, pixels * float(pixel_metres))
 
-    def _covers(self, map_crs: str, imagery_crs: str, grid: Grid) -> bool:
+    def _is_map_crs_usable(self, map_crs: str, imagery_crs: str, grid: Grid) -> bool:
         """Return whether the project's CRS is valid where the imagery lies."""
         if not (crs.is_on_earth(map_crs) and crs.is_on_earth(imagery_crs)):
             return False
@@ -160,7 +169,7 @@ class TransformContext:
         on_map = crs.project(centre, grid.crs, map_crs)
         return bool(_pixel_distances(grid, crs.project(on_map, map_crs, grid.crs), centre)[0] < 1)
 
-    def _step(
+    def _steps_between(
         self, source: str, target: str, *, use_default: bool = True
     ) -> tuple[OperationStep, ...]:
         """Return the step between two CRSs, or an empty tuple if they are the same."""
@@ -175,9 +184,9 @@ class TransformContext:
             operation = source, target, pipeline
         if not operation:
             return (OperationStep(source, target),)
-        pair, pipeline = operation[:2], operation[2]
-        self._used_pipelines[pair] = pipeline
-        is_inverse = not crs.is_same(pair[0], source)
+        pipeline_source, pipeline_target, pipeline = operation
+        self._used_pipelines[pipeline_source, pipeline_target] = pipeline
+        is_inverse = not crs.is_same(pipeline_source, source)
         return (OperationStep(source, target, pipeline, is_inverse, self._project.grid_folders),)
 
 

@@ -17,7 +17,7 @@ from .operations import OperationStep
 
 MIN_CURVE_RADIUS = 50_000  # metres; the radius of a parallel half a degree from a pole
 MAX_DISTANCE_METRES = 2e6  # beyond this, the imagery's projection may be undefined
-MAX_EDGE_SPAN = 300  # degrees; a longer edge is meant to cross the antimeridian
+MAX_EDGE_SPAN = 300  # degrees; a longer edge is assumed to cross the antimeridian
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class GridTransformer:
     source: str
     grid: Grid
     steps: tuple[OperationStep, ...]  # for vertices
-    to_map: tuple[OperationStep, ...] = ()  # to the CRS in which edges are straight
+    to_map: tuple[OperationStep, ...] = ()  # to the map (project) CRS, in which edges are straight
     from_map: tuple[OperationStep, ...] = ()  # from that CRS to the grid's
 
     @classmethod
@@ -54,17 +54,17 @@ class GridTransformer:
 
     def transform_shapes(self, shapes: Array) -> tuple[Array, Bools]:
         """Transform polygons, single lines and points. Also return which ones succeeded."""
-        if self._is_cut_at_180 and len(shapes):
+        if self._has_seam_at_180 and len(shapes):
             shapes = antimeridian.wrap_shapes(shapes, -180, 180)
         succeeded: Bools = np.ones(len(shapes), bool)
         projected, forward = shapes, self.forward
         if self.steps and len(shapes):
             projected, succeeded = geometry.transform_vertices(shapes, forward)
-            if len(huge := self._find_huge(shapes, projected, succeeded)):
+            if len(huge_index := self._find_huge(shapes, projected, succeeded)):
                 shapes = shapes.copy()
-                shapes[huge] = self._clip_to_surroundings(shapes[huge])
-                projected[huge], succeeded[huge] = geometry.transform_vertices(
-                    shapes[huge], forward
+                shapes[huge_index] = self._clip_to_surroundings(shapes[huge_index])
+                projected[huge_index], succeeded[huge_index] = geometry.transform_vertices(
+                    shapes[huge_index], forward
                 )
         is_long = succeeded & self.may_bend(shapely.bounds(projected).T)
         for dimension in (geometry.LINE, geometry.POLYGON) if is_long.any() else ():
@@ -104,7 +104,7 @@ class GridTransformer:
             clipped = antimeridian.wrap_shapes(original, left, right)
         box = shapely.box(left, bottom, right, top)
         clipped = geometry.keep_polygons(shapely.intersection(geometry.repair(clipped), box))
-        if self._is_cut_at_180:
+        if self._has_seam_at_180:
             clipped = antimeridian.wrap_shapes(clipped, -180, 180)
         return np.where(shapely.is_empty(clipped), original, clipped)
 
@@ -121,7 +121,7 @@ class GridTransformer:
         edges = _Edges(self, paths.xy[ends], xy[ends])
         shape_of_edge = paths.geometry_index[paths.edge_starts]
 
-        # Skip shapes far from the imagery, which is most of a national layer.
+        # Skip shapes far from the imagery. In a nationwide layer, most are.
         margin = np.zeros(len(original))
         np.maximum.at(margin, shape_of_edge, 2 * edges.bend)
         bounds, grid_bounds = shapely.bounds(projected), np.array(self.grid.bounds)
@@ -129,11 +129,13 @@ class GridTransformer:
         # Longitudes are not wrapped yet, so on a geographic grid only latitudes are compared.
         gap = gaps[:, 1] if self._is_geographic_grid else gaps.max(axis=1)
         is_near = gap <= margin + self._max_straight_length
-        bent = np.flatnonzero((edges.bend > 0) & is_near[shape_of_edge])
-        is_changed[shape_of_edge[bent]] = True
+        bent_edges = np.flatnonzero((edges.bend > 0) & is_near[shape_of_edge])
+        is_changed[shape_of_edge[bent_edges]] = True
         if not is_changed.any():
             return projected
-        edge, points = densify.subdivide(edges.interpolate, bent, xy[ends[bent]], self.pixel_size)
+        edge, points = densify.subdivide(
+            edges.interpolate, bent_edges, xy[ends[bent_edges]], self.pixel_size
+        )
         return np.where(
             is_changed, paths.with_vertices(xy, paths.edge_starts[edge], points), projected
         )
@@ -173,7 +175,7 @@ class GridTransformer:
         return crs.is_in_degrees(self.grid.crs)
 
     @cached_property
-    def _is_cut_at_180(self) -> bool:
+    def _has_seam_at_180(self) -> bool:
         """Whether the source is geographic and the grid's CRS ends at 180°, like Mercator."""
         if self._is_geographic_grid or not crs.is_in_degrees(self.source):
             return False
@@ -188,16 +190,17 @@ class _Edges:
     def __init__(self, transformer: GridTransformer, original: Floats, projected: Floats) -> None:
         self._transformer, self._projected = transformer, projected
         corners = np.concatenate([projected.min(axis=1), projected.max(axis=1)], axis=1)
-        long = np.flatnonzero(transformer.may_bend(corners.T))
+        long_edges = np.flatnonzero(transformer.may_bend(corners.T))
         self._on_map = np.zeros_like(original)
-        on_map = _apply_steps(transformer.to_map, original[long].reshape(-1, 2))
-        self._on_map[long] = on_map.reshape(-1, 2, 2)
-        long = long[self._are_continuous(original[long], self._on_map[long])]
-        fractions = np.zeros(len(long)), np.ones(len(long))
-        bend = densify.deviations(self.interpolate, long, *fractions, projected[long])
+        on_map = _apply_steps(transformer.to_map, original[long_edges].reshape(-1, 2))
+        self._on_map[long_edges] = on_map.reshape(-1, 2, 2)
+        is_continuous = self._are_continuous(original[long_edges], self._on_map[long_edges])
+        long_edges = long_edges[is_continuous]
+        fractions = np.zeros(len(long_edges)), np.ones(len(long_edges))
+        bend = densify.deviations(self.interpolate, long_edges, *fractions, projected[long_edges])
         self.bend = np.zeros(len(original))  # 0 for edges that need no more vertices
         threshold = densify.BEND_THRESHOLD_PIXELS * transformer.pixel_size
-        self.bend[long] = np.where(bend > threshold, bend, 0)
+        self.bend[long_edges] = np.where(bend > threshold, bend, 0)
 
     def interpolate(self, index: Array, fractions: Floats) -> Floats:
         xy = _apply_steps(self._transformer.from_map, _interpolate(self._on_map[index], fractions))

@@ -7,7 +7,7 @@ import shapely
 
 from ...grid import Array, Floats
 
-MIN_COVERAGE = 1e-9  # running sums leave a residue in pixels that the polygon does not touch
+MIN_COVERAGE = 1e-9  # anything smaller is rounding error from the cumulative sum
 
 
 class Coverage(NamedTuple):
@@ -45,9 +45,9 @@ def coverage(shape: Any, height: int, width: int) -> Coverage:
 
     middles, heights = (starts + ends) / 2, (ends - starts)[:, 1]
     col, row = middles.astype(np.intp).T
-    pixel, overflow = row * cols + col, heights * (middles[:, 0] - col)
+    pixel, carry = row * cols + col, heights * (middles[:, 0] - col)
     increments = np.bincount(
-        np.append(pixel, pixel + 1), np.append(heights - overflow, overflow), rows * cols
+        np.append(pixel, pixel + 1), np.append(heights - carry, carry), rows * cols
     )
     fractions = increments.reshape(rows, cols).cumsum(axis=1)
     row, col = np.nonzero(fractions > MIN_COVERAGE)
@@ -62,9 +62,9 @@ def _split_at_pixel_edges(starts: Floats, ends: Floats) -> tuple[Floats, Floats]
         first = np.floor(np.minimum(start, end)) + 1
         counts = (np.ceil(np.maximum(start, end)) - first).clip(0).astype(np.intp)
         edge = np.repeat(indexes, counts)
-        line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
+        grid_line = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
         edges.append(edge)
-        positions.append((line - start[edge]) / (end - start)[edge])
+        positions.append((grid_line - start[edge]) / (end - start)[edge])
     edge, position = np.concatenate(edges), np.concatenate(positions)
     order = np.lexsort((position, edge))
     edge, position = edge[order], position[order]

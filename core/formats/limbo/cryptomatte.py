@@ -12,7 +12,7 @@ from .coverage import Coverage
 from .exr import Exr, import_optional
 
 LAYER = "CryptoObject"
-SLOTS = "RGBA"  # ID, coverage, ID, coverage
+CHANNELS = "RGBA"  # ID, coverage, ID, coverage
 LAYER_NAME = re.compile(r"cryptomatte/[^/]+/name")
 MANIFEST_ID = re.compile(r':\s*"([0-9a-fA-F]{8})"')
 EXPONENT_BITS, LOWEST_EXPONENT_BIT = 0xFF << 23, 1 << 23
@@ -36,7 +36,7 @@ def instance_names(categories: Sequence[str]) -> list[str]:
 
 
 def encode(mattes: Mapping[str, Coverage], height: int, width: int) -> Exr:
-    """Return a Cryptomatte image with enough ranks that no pixel loses an object."""
+    """Return a Cryptomatte image with enough (ID, coverage) pairs for every pixel's objects."""
     ids = {name: matte_id(name) for name in mattes}
     pixel_counts = [len(matte.pixels) for matte in mattes.values()]
     object_ids = np.repeat(np.array([*ids.values()], np.uint32), pixel_counts)
@@ -49,7 +49,7 @@ def encode(mattes: Mapping[str, Coverage], height: int, width: int) -> Exr:
     planes.view(np.uint32)[ranks, 0, pixels] = object_ids[order]
     planes[ranks, 1, pixels] = coverages[order]
     channels = {
-        f"{LAYER}{number // 4:02d}.{SLOTS[number % 4]}": plane
+        f"{LAYER}{number // 4:02d}.{CHANNELS[number % 4]}": plane
         for number, plane in enumerate(planes.reshape(-1, height, width))
     }
     metadata = {
@@ -111,18 +111,18 @@ def _read_layer(image: Exr, layer: str) -> list[Array]:
     """Return the IDs, pixel indexes and coverages of one Cryptomatte layer."""
     pattern = re.compile(rf"{re.escape(layer)}(\d+)\.(?i:(r|g|b|a)(?:ed|reen|lue|lpha)?)")
     planes = {
-        (int(match[1]), SLOTS.index(match[2].upper())): values.ravel()
+        (int(match[1]), CHANNELS.index(match[2].upper())): values.ravel()
         for name, values in image.channels.items()
         if (match := pattern.fullmatch(name))
     }
-    if not planes or any((level, slot ^ 1) not in planes for level, slot in planes):
+    if not planes or any((level, channel ^ 1) not in planes for level, channel in planes):
         raise ValueError(f"its Cryptomatte {layer} lacks channels")
     if any(plane.dtype != np.float32 for plane in planes.values()):
         raise ValueError("its channels are not 32-bit floats, so the IDs are lost")
     ranks = []
-    for (level, slot), coverages in planes.items():
-        if slot % 2:  # a coverage, whose IDs are in the slot before
+    for (level, channel), coverages in planes.items():
+        if channel % 2:  # odd channels hold coverages, and the channel before holds their IDs
             pixels = np.flatnonzero(coverages)
-            ids = planes[level, slot - 1].view(np.uint32)
+            ids = planes[level, channel - 1].view(np.uint32)
             ranks.append((ids[pixels], pixels, coverages[pixels]))
     return list(map(np.concatenate, zip(*ranks, strict=True)))

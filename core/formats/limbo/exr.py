@@ -69,12 +69,14 @@ def read_exr(path: Path) -> Exr:
         raise ValueError("its header or its pixels cannot be decoded") from error
     if len(parts) < len(headers) or not all(part.channels for part in parts):
         raise ValueError("it is cut short, or its pixels cannot be decoded")
-    display = _window(parts[0].header["displayWindow"])
+    display_window = _window(parts[0].header["displayWindow"])
     for part in parts:
         image.attributes.update({k: v for k, v in part.header.items() if type(v) is str})
-        data = _window(part.header["dataWindow"])
+        data_window = _window(part.header["dataWindow"])
         for name, channel in part.channels.items():
-            image.channels.setdefault(name, _crop_or_pad(channel.pixels, data, display))
+            image.channels.setdefault(
+                name, _crop_or_pad(channel.pixels, data_window, display_window)
+            )
     return image
 
 
@@ -83,13 +85,14 @@ def _window(corners: Any) -> Window:
     return Window(row=top, col=left, height=bottom - top + 1, width=right - left + 1)
 
 
-def _crop_or_pad(values: Array, data: Window, display: Window) -> Array:
+def _crop_or_pad(values: Array, data_window: Window, display_window: Window) -> Array:
     """Crop or zero-pad a channel from its data window to the display window."""
-    if values.shape != data.shape or values.dtype == object:
+    if values.shape != data_window.shape or values.dtype == object:
         raise ValueError("it has deep or subsampled channels, which Limbo does not use")
-    if data == display:
+    if data_window == display_window:
         return values
-    padded, overlap = np.zeros(display.shape, values.dtype), data.intersection(display)
+    padded = np.zeros(display_window.shape, values.dtype)
+    overlap = data_window.intersection(display_window)
     if overlap.area:
-        padded[overlap.slices_in(display)] = values[overlap.slices_in(data)]
+        padded[overlap.slices_in(display_window)] = values[overlap.slices_in(data_window)]
     return padded

@@ -1,4 +1,4 @@
-"""One Limbo sample: its validated JSON, and the files that it names."""
+"""One Limbo sample: its validated JSON, and the files that it refers to."""
 
 from __future__ import annotations
 
@@ -34,10 +34,12 @@ from .exr import Exr, read_exr
 EXTENSION_FORMAT = 1
 BOX_MODE, CONTOUR_MODE = "XYWH_ABS", "XY_ABS"
 FROM_CORNER = {"origin": "corner"}  # marks coordinates measured from the image's corner
+# The roles of a sample's files, named by their JSON keys: ordinary image, EXR image and mattes.
 PICTURE, HDR, CRYPTOMATTE = "image", "synthetic.image", "synthetic.cryptomatte"
 
 
 def _is_file_name(value: Any) -> bool:
+    """Return whether a value is a file name without a folder."""
     name = value.removeprefix("./") if TEXT(value) else ""
     return bool(name.strip(".")) and not set(name) & set("/\\\0")
 
@@ -105,6 +107,7 @@ class Sample:
 
     @property
     def extension(self) -> dict[str, Any]:
+        """The block that Patchmill adds to the Limbo format."""
         return self.document.get(EXTENSION_KEY) or {}
 
     @property
@@ -113,7 +116,7 @@ class Sample:
 
     @property
     def files(self) -> dict[str, dict[str, Any]]:
-        """The references to images, by role."""
+        """The JSON block that describes each image file, by role."""
         by_role = {
             PICTURE: self.document.get("image"),
             HDR: self.synthetic.get("image"),
@@ -153,7 +156,8 @@ class Sample:
 
         Contours that Limbo's own software traces from a matte start at the first pixel's centre.
         """
-        is_traced = CRYPTOMATTE in self.files and not FROM_CORNER.items() <= annotation.items()
+        is_from_corner = FROM_CORNER.items() <= annotation.items()
+        is_traced = CRYPTOMATTE in self.files and not is_from_corner
         return np.array(points, np.float64).reshape(-1, 2) + (0.5 if is_traced else 0)
 
     def relative_path(self, role: str) -> str:
@@ -169,18 +173,18 @@ class Sample:
         try:
             yield safe_path(self.folder, relative)
         except FileNotFoundError as error:
-            raise DatasetError(f"{relative} is missing, but {self.name} names it.") from error
+            raise DatasetError(f"{relative} is missing, but {self.name} refers to it.") from error
         except (OSError, ValueError, SyntaxError, EOFError, DecompressionBombError) as error:
             cause = getattr(error, "strerror", None) or error
             raise DatasetError(f"{relative} cannot be read: {cause}.") from error
 
     def read_picture(self) -> Array:
-        """Return (bands, height, width) values."""
+        """Read the ordinary (non-EXR) image as a (bands, height, width) array."""
         from PIL import Image
 
         with self.reading(PICTURE) as path, Image.open(path) as picture:
-            is_plain = picture.mode not in ("P", "PA", "CMYK", "YCbCr", "1")
-            values = np.array(picture if is_plain else picture.convert("RGB"))
+            needs_conversion = picture.mode in ("P", "PA", "CMYK", "YCbCr", "1")
+            values = np.array(picture.convert("RGB") if needs_conversion else picture)
         return np.ascontiguousarray(np.atleast_3d(values).transpose(2, 0, 1))
 
     def exr(self, role: str) -> Exr:

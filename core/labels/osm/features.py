@@ -15,7 +15,7 @@ from .overpass import Element, fetch_elements, split_at_antimeridian
 from .settings import OsmClass, OsmSettings
 
 Point = tuple[float, float]
-Way = Sequence[Point]
+Way = Sequence[Point]  # OpenStreetMap's term for a polyline
 
 LINE_KEYS = {"highway", "barrier", "railway", "waterway"}
 AREA_KEYS = {"building", "landuse", "natural", "leisure", "amenity"}
@@ -40,13 +40,13 @@ def fetch_features(
     """Fetch the features, sorted by class, type and ID regardless of the server's order."""
     elements = {(item["type"], item["id"]): item for item in fetch_elements(settings, box, host)}
     by_class: dict[str, list[OsmFeature]] = {name: [] for name in settings.names}
-    area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
-    shapely.prepare(area)
+    query_area = shapely.union_all([shapely.box(*half) for half in split_at_antimeridian(box)])
+    shapely.prepare(query_area)
     for (kind, osm_id), element in sorted(elements.items()):
         host.stop_if_cancelled()
         tags = element.get("tags") or {}
         osm_class = next((item for item in settings.classes if item.matches(tags)), None)
-        if osm_class is None or (kind == "relation" and _lies_outside(element, area)):
+        if osm_class is None or (kind == "relation" and _lies_outside(element, query_area)):
             continue
         if kind == "node":
             shape = shapely.Point(element["lon"], element["lat"])
@@ -54,15 +54,15 @@ def fetch_features(
             shape = _way_shape(_points(element), tags, osm_class)
         elif (shape := _relation_shape(element, report)) is None:
             continue
-        if shape is None or area.intersects(shape):
+        if shape is None or query_area.intersects(shape):
             by_class[osm_class.name].append(OsmFeature(osm_class.name, kind, osm_id, tags, shape))
     return [feature for features in by_class.values() for feature in features]
 
 
-def _lies_outside(relation: Element, area: Any) -> bool:
-    """Return whether a relation's bounding box misses the area, so it needs no warning."""
+def _lies_outside(relation: Element, query_area: Any) -> bool:
+    """Return whether a relation's bounding box misses the query area."""
     points = [point for member in relation.get("members", ()) for point in _points(member)]
-    return bool(points) and not area.intersects(shapely.linestrings(points).envelope)
+    return bool(points) and not query_area.intersects(shapely.linestrings(points).envelope)
 
 
 def _points(way: Element) -> Way:
@@ -75,7 +75,7 @@ def _way_shape(points: Way, tags: Mapping[str, str], osm_class: OsmClass) -> Any
     """Return a polygon for a closed way that is tagged as an area, or else a line."""
     if not points:
         return None
-    # A fenced meadow is one way: a line as a fence, but an area as a meadow.
+    # One OSM way can be both a fence (a line) and a meadow (an area), so the class decides.
     is_linear = tags.keys() & LINE_KEYS and not osm_class.tags.keys() & AREA_KEYS
     is_area = tags.get("area") == "yes" or not (is_linear or tags.get("area") == "no")
     is_ring = len(points) > 3 and points[0] == points[-1]
@@ -102,7 +102,7 @@ def _relation_shape(relation: Element, report: Report) -> Any:
 
 
 def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[Any, bool]:
-    """Return a relation's area, or None, and whether every way is part of a closed ring.
+    """Return a relation's polygon, or None, and whether every way is part of a closed ring.
 
     Roles are often wrong, so the even-odd rule decides what is inside.
     """
@@ -121,7 +121,7 @@ def assemble_multipolygon(outer: Sequence[Way], inner: Sequence[Way]) -> tuple[A
 def _build_rings(ways: Sequence[Way]) -> tuple[Array, bool]:
     """Join ways into rings. Also return whether all ways were used.
 
-    This walks from way to way. Reaching a visited point closes a ring, and a dead end backtracks.
+    A depth-first search follows connected ways. Reaching a visited point closes a ring.
     """
     unused: dict[Point, dict[int, Way]] = defaultdict(dict)  # ways by their starting point
     for number, way in enumerate(ways):

@@ -29,14 +29,14 @@ SEARCH_DEGREES |= dict.fromkeys(("building", "highway", "railway", "barrier"), 0
 DEFAULT_SEARCH_DEGREES = 0.5
 STRIP_WIDTH = 1e-6  # degrees
 REDUCE_QUERY = "Choose a smaller area or fewer classes"
-BUSY = "The server is busy. Try again later, or use another."
-ADVICE = {
+BUSY_ADVICE = "The server is busy. Try again later, or use another."
+ADVICE_BY_STATUS = {
     400: "It did not accept the query.",
-    401: "Check the address's key or login.",
-    403: "Check the address's key or login.",
+    401: "Check the API key or login in the URL.",
+    403: "Check the API key or login in the URL.",
     404: "Check the address, which usually ends in /api/interpreter.",
-    429: BUSY,
-    504: f"{BUSY} A query with a lower timeout is accepted sooner.",
+    429: BUSY_ADVICE,
+    504: f"{BUSY_ADVICE} A query with a lower timeout is accepted sooner.",
 }
 
 
@@ -49,9 +49,9 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
     _check_area_size(box, settings.max_area_km2)
     url, query = settings.url, _query(settings, box)
     cache, key = DiskCache("answers", OSM), hashlib.sha256(f"{url} {query}".encode()).hexdigest()
-    if not settings.refresh and (cached := cache.get(key)):
+    if not settings.refresh and (cached_body := cache.get(key)):
         with suppress(zlib.error, ServiceError):  # a damaged cache entry is fetched again
-            return _parse_elements(zlib.decompress(cached), url)
+            return _parse_elements(zlib.decompress(cached_body), url)
     request = HttpRequest(
         url,
         "POST",
@@ -70,7 +70,7 @@ def fetch_elements(settings: OsmSettings, box: Bounds, host: Host) -> list[Eleme
             body = client.send(request, check=parse).body
     except ServiceError as error:
         is_too_large = isinstance(error, ResponseTooLargeError)
-        advice = f"{REDUCE_QUERY}." if is_too_large else ADVICE.get(error.status or 0)
+        advice = f"{REDUCE_QUERY}." if is_too_large else ADVICE_BY_STATUS.get(error.status or 0)
         message = f"No labels came from OpenStreetMap: {error}. {advice or ''}"
         raise ServiceError(message.strip(), error.status) from None
     cache.put(key, zlib.compress(body, 1), DEFAULT_LIFETIME)
@@ -85,8 +85,8 @@ def split_at_antimeridian(box: Bounds) -> list[Bounds]:
 
 def pad_bounds(box: Bounds, metres: float) -> Bounds:
     west, south, east, north = box
-    along_x, along_y = crs.metres_per_unit(crs.WGS84, (south + north) / 2)
-    x, y = metres / along_x, metres / along_y
+    metres_per_lon, metres_per_lat = crs.metres_per_unit(crs.WGS84, (south + north) / 2)
+    x, y = metres / metres_per_lon, metres / metres_per_lat
     return max(west - x, -180), max(south - y, -90), min(east + x, 180), min(north + y, 90)
 
 
@@ -104,7 +104,7 @@ def _check_area_size(box: Bounds, max_km2: float) -> None:
 
 
 def _query(settings: OsmSettings, box: Bounds) -> str:
-    """Return the part of the query that determines the result.
+    """Return the Overpass QL query, without the output format and timeout settings.
 
     Overpass finds a polygon only by its outline. The outline of a polygon that encloses the whole
     box crosses a north-south strip through it, so that strip is queried too. (`is_in` supports
@@ -173,8 +173,9 @@ def _is_complete(element: Any) -> bool:
     """Return whether an element has an ID, a known type and the geometry keys of that type."""
     if not (isinstance(element, dict) and isinstance(element.get("id"), int)):
         return False
-    required_keys = {"node": {"lon", "lat"}, "way": {"geometry"}, "relation": set()}
-    return element.keys() >= required_keys.get(str(element.get("type")), {None})
+    keys_by_type = {"node": {"lon", "lat"}, "way": {"geometry"}, "relation": set()}
+    required_keys = keys_by_type.get(str(element.get("type")))
+    return required_keys is not None and element.keys() >= required_keys
 
 
 def _explain_remark(remark: str, url: str) -> str:
@@ -183,6 +184,6 @@ def _explain_remark(remark: str, url: str) -> str:
         return f"ran out of time part-way. {REDUCE_QUERY}, or raise the timeout"
     if "memory" in remark:
         return f"ran out of memory part-way. {REDUCE_QUERY}"
-    # The remark may quote the request URL, and with it a key.
+    # The remark may quote the request URL, including an API key.
     detail = f": {remark[:300].rstrip('. ')}" if is_keyless(url) else ""
     return f"stopped part-way{detail}"

@@ -17,7 +17,7 @@ from .presets import PRESETS
 from .widths import width_of
 
 BUFFER_BATCH = 1000
-# The drawing depth of each preset class. Custom classes have depth 0, on top.
+# Classes of greater depth are drawn first, and so lie below. Custom classes have depth 0.
 DEPTHS = {item.name: depth for depth, preset in enumerate(PRESETS.values(), 1) for item in preset}
 
 
@@ -25,7 +25,7 @@ class BufferSizes(NamedTuple):
     """Widths and diameters, in metres."""
 
     road: float | None  # for all roads, whatever their tags say
-    line: float  # for lines of custom classes, where the tags give none
+    line: float  # for lines of custom classes, whose tags give no width
     point: float  # for points of custom classes
 
 

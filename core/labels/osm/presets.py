@@ -54,17 +54,18 @@ def parse_classes(text: str) -> list[OsmClass]:
     classes = []
     for line in filter(None, map(str.strip, text.replace("\n", ";").split(";"))):
         has_name = ": " in line.partition("=")[0]
-        name, rule = line.split(": ", 1) if has_name else ("", line)
+        name, conditions = line.split(": ", 1) if has_name else ("", line)
         tags = {}
-        for part in rule.split("&"):
-            key, _, values = map(str.strip, part.partition("="))
+        for condition in conditions.split("&"):
+            key, _, values = map(str.strip, condition.partition("="))
             if not (key and values):
                 raise RecipeError(
-                    f"'{line}' is not a tag. Write key=value or key=*, with a class name in "
-                    "front if you like, as in pool: leisure=swimming_pool."
+                    f"'{line}' is not a tag. Write key=value or key=*, optionally after a class "
+                    "name, as in pool: leisure=swimming_pool."
                 )
             tags[key] = [value.strip() for value in values.split(",")]
-        key, (value, *others) = next(iter(tags.items()))
-        name = name or (key if others or value in (ANY, "yes") else value)
+        key, (value, *other_values) = next(iter(tags.items()))
+        is_named_by_key = other_values or value in (ANY, "yes")
+        name = name or (key if is_named_by_key else value)
         classes.append(Block(OsmClass).parse({"name": name, "tags": tags}, KeyPath(line, Path())))
     return classes

@@ -23,12 +23,12 @@ NAME, CREDIT = "OpenStreetMap", "© OpenStreetMap contributors (ODbL)"
 PUBLIC_SERVER, SERVER_VARIABLE = "https://overpass-api.de/api/interpreter", "PATCHMILL_OVERPASS_URL"
 CLASS_FIELD, ID_FIELD, WIDTH_FIELD = "class", "osm_id", "width"
 ANY = "*"
-FIRST_DAY = dt.date(2012, 9, 13)  # where Overpass's history begins
+FIRST_DATE = dt.date(2012, 9, 13)  # Overpass has no older data
 
 TagValues = str | list[str]
 
 
-class Tags(Kind):
+class TagsKind(Kind):
     def parse(self, value: Any, key_path: KeyPath) -> dict[str, TagValues]:
         if not isinstance(value, dict) or not value:
             raise self.invalid(value, key_path)
@@ -56,27 +56,27 @@ class Tags(Kind):
         return text
 
 
-class ClassName(Text):
+class ClassNameKind(Text):
     def parse(self, value: Any, key_path: KeyPath) -> str:
         return str(normalise(super().parse(value, key_path)))
 
 
-class Day(Kind):
+class DateKind(Kind):
     def parse(self, value: Any, key_path: KeyPath) -> str:
         try:
             day = dt.date.fromisoformat(str(value))
         except ValueError:
             raise self.invalid(value, key_path) from None
-        if day < FIRST_DAY:
-            raise key_path.error(f"Overpass has no data before {FIRST_DAY}.")
+        if day < FIRST_DATE:
+            raise key_path.error(f"Overpass has no data before {FIRST_DATE}.")
         return day.isoformat()
 
     def describe(self) -> str:
         return "a day, as YYYY-MM-DD"
 
 
-class Address(Secret):
-    """A server URL, which is saved as an environment variable if it may contain a key."""
+class ServerUrlKind(Secret):
+    """A server URL, which is saved as an environment variable if it may contain an API key."""
 
     def dump(self, value: Any, folder: Path) -> Any:
         return value if is_keyless(value) else secret_as_variable(value, "overpass_url")
@@ -84,12 +84,14 @@ class Address(Secret):
 
 @dataclass(frozen=True, kw_only=True)
 class OsmClass:
-    """The features that have all of these tags."""
+    """A class, defined by the tags that its features must have."""
 
-    name: str = required(ClassName(), "The class's name.")
-    tags: dict[str, TagValues] = required(Tags(), 'Such as `{building: "*"}`.')
+    name: str = required(ClassNameKind(), "The class's name.")
+    tags: dict[str, TagValues] = required(
+        TagsKind(), 'The required tags, such as `{building: "*"}`.'
+    )
     without: dict[str, TagValues] | None = setting(
-        Tags(), "Any one of these tags rules a feature out.", extension=True
+        TagsKind(), "Features with any of these tags are excluded.", extension=True
     )
 
     def matches(self, tags: Mapping[str, str]) -> bool:
@@ -98,44 +100,48 @@ class OsmClass:
         return not any(_has_tag(tags, *pair) for pair in (self.without or {}).items())
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # the URL can contain a key
+@dataclass(frozen=True, kw_only=True, repr=False)  # the URL can contain an API key
 class OsmSettings:
     """Features from [OpenStreetMap](osm.md)."""
 
     classes: tuple[OsmClass, ...] = required(
         ListOf(Block(OsmClass), unique=False),
-        "Each has a name and tags. A feature takes the first that fits.",
+        "The classes, each with a name and tags. A feature gets the first class that matches.",
     )
     overpass_url: str | None = setting(
-        Address(),
-        f"The Overpass server. Default: `{SERVER_VARIABLE}`, or else {PUBLIC_SERVER}.",
+        ServerUrlKind(),
+        f"The Overpass server. Default: `{SERVER_VARIABLE}` if set, or else {PUBLIC_SERVER}.",
         title="Another server",
     )
     timeout: int = setting(
-        integer(1, 3600), "The seconds that the server may take.", 180, title="Timeout (s)"
+        integer(1, 3600), "The query's time limit, in seconds.", 180, title="Timeout (s)"
     )
     bbox: tuple[float, ...] | None = setting(
         ListOf(Number(-180, 180), unique=False),
-        "West, south, east and north, in degrees. Default: all that is cut.",
+        "The box to query: west, south, east and north, in degrees. Default: the area to cut.",
     )
     date: str | None = setting(
-        Day(),
-        "Take the map as it was when this day began.",
+        DateKind(),
+        "Use the map as it was at the start of this day (UTC).",
         extension=True,
         title="The map as of (YYYY-MM-DD)",
     )
     value_tag: str | None = setting(
-        Text(), "For regression: the tag with the number.", extension=True
+        Text(), "The tag that holds the target value, for regression.", extension=True
     )
     refresh: bool = setting(
         Boolean(),
-        "Ask again, even if the last week's answer is in the cache.",
+        "Query the server even if a response from the last week is cached.",
         False,
         extension=True,
         title="Do not use the cache",
     )
     max_area_km2: float = setting(
-        POSITIVE, "A larger box is refused.", 100_000, extension=True, title="Largest area (km²)"
+        POSITIVE,
+        "The largest area that may be queried.",
+        100_000,
+        extension=True,
+        title="Largest area (km²)",
     )
 
     def __post_init__(self) -> None:
@@ -143,14 +149,13 @@ class OsmSettings:
             raise RecipeError(f"at most {MAX_CLASSES} classes are possible.")
         if self.overpass_url and not VARIABLE.search(self.overpass_url):
             _check_url(self.overpass_url)
-        box = self.bbox
-        if box and not (len(box) == 4 and box[0] < box[2] and -90 <= box[1] < box[3] <= 90):
+        if self.bbox and not _is_valid_bbox(self.bbox):
             raise RecipeError("bbox takes [west, south, east, north], in degrees.")
 
     def check_compatible(self, mapped_names: Iterable[str], width_field: str | None) -> None:
         """Raise if these settings conflict with `labels.classes` or `labels.buffer.field`."""
         if len(self.names) < len(self.classes):
-            raise RecipeError("osm.classes has a name twice. labels.classes can merge classes.")
+            raise RecipeError("osm.classes has a name twice. To merge classes, use labels.classes.")
         if name := next((name for name in mapped_names if name not in self.names), None):
             raise RecipeError(
                 f"classes has '{name}', which osm.classes lacks.{did_you_mean(name, self.names)}"
@@ -168,8 +173,8 @@ class OsmSettings:
         return _check_url(expand_variables(configured or PUBLIC_SERVER))
 
 
-def credit_for(layers: Iterable[Features], explicit: str | None) -> str | None:
-    """Return the credit, with OpenStreetMap's added if a layer has its ID field.
+def attribution_for(layers: Iterable[Features], explicit: str | None) -> str | None:
+    """Return the `explicit` attribution, plus OpenStreetMap's if a layer has an `osm_id` field.
 
     The field identifies OpenStreetMap data even after the layer is edited or exported.
     """
@@ -185,10 +190,17 @@ def allowed_values(tag_values: TagValues) -> list[str]:
 
 
 def is_keyless(url: str) -> bool:
-    """Return whether a URL cannot contain a key. Providers put keys in the path or the query."""
+    """Return whether a URL is free of credentials: no login, query or non-standard path."""
     *_, rest = url.partition("://")
     authority, _, path = rest.partition("/")
     return path in ("", "api/interpreter") and not {*authority} & {*"@?#"}
+
+
+def _is_valid_bbox(box: tuple[float, ...]) -> bool:
+    if len(box) != 4:
+        return False
+    west, south, east, north = box
+    return west < east and -90 <= south < north <= 90
 
 
 def _has_tag(tags: Mapping[str, str], key: str, tag_values: TagValues) -> bool:

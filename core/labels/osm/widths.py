@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 NUMBER = re.compile(r"\s*(-?\d+(?:\.\d+|,\d\d?)?)\s*(m|ft|'|)\s*", re.ASCII)
 FOOT, LANE_WIDTH, MAX_WIDTH = 0.3048, 3.25, 500  # metres
-# In metres. A motorway or a trunk road is mapped as one way for each direction.
+# In metres. A motorway or a trunk road is mapped as a separate line for each direction.
 MAIN_ROADS = {"motorway": 11, "trunk": 9, "primary": 8, "secondary": 7, "tertiary": 6.5}
 ROADS = (
     MAIN_ROADS
