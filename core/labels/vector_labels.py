@@ -43,7 +43,9 @@ class VectorLabelSet(LabelSet[VectorLabels]):
             for layer in self._layers:
                 layer.separate_parts()
         self._file_hashes = DaemonPool(1).submit(self._hash_files)
-        self.attribution = attribution_for([layer.features for layer in self._layers], settings.credit)
+        self.attribution = attribution_for(
+            [layer.features for layer in self._layers], settings.credit
+        )
         usable_values = (compress(layer.values, layer.usable.tolist()) for layer in self._layers)
         self.counts = Counter(filter(None, chain(*usable_values)))
         self.values, self.names = set(self.counts), settings.names or {}
