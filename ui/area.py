@@ -44,22 +44,22 @@ class AreaBox(Rows):
         self._shape = QgsGeometry()
         self._crs = QgsCoordinateReferenceSystem()
         self._outline = plugin.rubber_band(QColor(255, 60, 0))
-        self._watcher = LayerWatcher(plugin, self._refresh)
+        self._layer_watcher = LayerWatcher(plugin, self._refresh)
         self._is_active = False
         self.revision = 0  # incremented on each change, for use in cache keys
-        tool = partial(DrawTool, plugin, on_drawn=self._set_canvas_shape)
-        self.rectangle = tool(tr("Draw a rectangle"), is_rectangle=True)
-        self.polygon = tool(tr("Draw a polygon"), is_rectangle=False)
+        draw_tool = partial(DrawTool, plugin, on_drawn=self._set_canvas_shape)
+        self.rectangle = draw_tool(tr("Draw a rectangle"), is_rectangle=True)
+        self.polygon = draw_tool(tr("Draw a polygon"), is_rectangle=False)
         title = tr("Use the current view")
         self.view_button = tool_button("mActionMapIdentification", title, self._use_current_view)
-        kinds = {
+        kind_titles = {
             WHOLE: tr("Whole image"),
             DRAWN: tr("As drawn"),
             LAYER: tr("A layer"),
             SELECTION: tr("Selected features"),
         }
         buttons = self.rectangle.toggle_button, self.polygon.toggle_button, self.view_button
-        self.form.add(self, "kind", tr("Area"), controls.choice(kinds), *buttons)
+        self.form.add(self, "kind", tr("Area"), controls.choice(kind_titles), *buttons)
         self.layer_box = LayerBox(plugin, FEATURE_LAYERS | RASTER_LAYERS, tr("Choose a layer"))
         tip = tr("A polygon layer gives its shapes. Any other layer gives its extent.")
         self.form.add(self, "layer", tr("Area layer"), self.layer_box.control, tip=tip)
@@ -71,6 +71,7 @@ class AreaBox(Rows):
 
     @property
     def is_whole(self) -> bool:
+        """Whether no area is chosen, which in the Build tab means the whole image."""
         return bool(self.form["kind"] == WHOLE)
 
     @property
@@ -87,7 +88,7 @@ class AreaBox(Rows):
         is_used = self.form["kind"] == SELECTION and isinstance(self.layer, QgsVectorLayer)
         return set(self.layer.selectedFeatureIds()) if is_used else set()
 
-    def set_no_area_title(self, title: str) -> None:
+    def set_whole_title(self, title: str) -> None:
         """Set the title of the WHOLE choice, whose meaning differs between the tabs."""
         self.form.widget("kind").setItemText(0, title)
 
@@ -174,7 +175,7 @@ class AreaBox(Rows):
         kind = self.form["kind"]
         self.form.show("layer", kind in (LAYER, SELECTION))
         uses_selection = kind == SELECTION and isinstance(self.layer, QgsVectorLayer)
-        self._watcher.watch([self.layer], [self.layer] if uses_selection else [])
+        self._layer_watcher.watch([self.layer], [self.layer] if uses_selection else [])
         self.revision += 1
         self._draw_outline()
         self.changed.emit()

@@ -18,7 +18,7 @@ from .widgets.basic import dock_text, tr
 
 
 class Confirmation(NamedTuple):
-    """Why a run needs confirming, and what it would discard."""
+    """The dialog's content: why a run needs confirming, and what it would discard."""
 
     cause: str
     loss: str
@@ -35,7 +35,10 @@ class ConfirmationDialog:
         plugin.on_close(self.dismiss)
 
     def ask(
-        self, risk: Confirmation | DataLossError, folder: Path, proceed: Callable[[Path, str], Any]
+        self,
+        reason: Confirmation | DataLossError,
+        folder: Path,
+        proceed: Callable[[Path, str], Any],
     ) -> None:
         """Call `proceed` with a folder and a value for IF_EXISTS, unless the user cancels."""
         self.dismiss()
@@ -47,15 +50,17 @@ class ConfirmationDialog:
             UPDATE: tr("Update"),
             RESUME: tr("Split Again"),
         }
-        alternative = tr("New Folder leaves it as it is, and makes a dataset in {}.")
-        cause = dock_text(risk.cause).replace(str(folder), folder.name)
+        alternative = tr("New Folder keeps this dataset unchanged, and makes a new one in {}.")
+        cause = dock_text(reason.cause).replace(str(folder), folder.name)
         self.box = box = QMessageBox(self._parent)
         box.setWindowTitle(tr("Dataset in the Folder"))
         box.setIcon(QMessageBox.Icon.Warning)
         box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setText("\n\n".join([cause, dock_text(risk.loss), alternative.format(new_folder.name)]))
+        box.setText(
+            "\n\n".join([cause, dock_text(reason.loss), alternative.format(new_folder.name)])
+        )
         new_folder_button = box.addButton(tr("New Folder"), roles.AcceptRole)
-        proceed_button = box.addButton(titles[risk.if_exists], roles.DestructiveRole)
+        proceed_button = box.addButton(titles[reason.if_exists], roles.DestructiveRole)
         box.addButton(QMessageBox.StandardButton.Cancel)
         box.setDefaultButton(new_folder_button)
 
@@ -65,7 +70,7 @@ class ConfirmationDialog:
             if clicked is new_folder_button:
                 proceed(new_folder, RESUME)
             elif clicked is proceed_button:
-                proceed(folder, risk.if_exists)
+                proceed(folder, reason.if_exists)
 
         box.finished.connect(on_finished)
         box.open()
@@ -78,5 +83,5 @@ class ConfirmationDialog:
 def unused_folder(folder: Path) -> Path:
     """Return the first of name_2, name_3 and so on that is free as a folder and a recipe."""
     stem = re.sub(r"_[2-9]$", "", folder.name)
-    names = (folder.with_name(f"{stem}_{number}") for number in count(2))
-    return next(path for path in names if not (path.exists() or Path(f"{path}.yaml").exists()))
+    candidates = (folder.with_name(f"{stem}_{number}") for number in count(2))
+    return next(path for path in candidates if not (path.exists() or Path(f"{path}.yaml").exists()))

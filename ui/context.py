@@ -100,7 +100,7 @@ class PluginContext:
         return context
 
     def input_layers(self) -> list[Any]:
-        """Return the layers that can be inputs, from the top of the legend."""
+        """Return the layers that can be inputs, in legend order."""
         layers = filter(None, (node.layer() for node in self.project.layerTreeRoot().findLayers()))
         return [layer for layer in layers if layer.isValid() and not is_display_only(layer)]
 
@@ -127,7 +127,7 @@ class PluginContext:
             self.project.removeMapLayers(ids)
             self.canvas.refresh()
         for group in _nested_groups(self.project.layerTreeRoot()):
-            if group.customProperty(ROLE_PROPERTY) == role:  # keep the user's layers in it
+            if group.customProperty(ROLE_PROPERTY) == role:  # move the user's layers out of it
                 parent = group.parent()
                 children = [node.clone() for node in group.children()]
                 parent.insertChildNodes(parent.children().index(group), children)
@@ -138,7 +138,7 @@ class PluginContext:
         """Keep changes made inside the block from marking the project as modified."""
         was_dirty = self.project.isDirty()
         yield
-        # Flush the bridge's queued events, which would set the dirty flag later.
+        # Flush the layer tree's queued canvas updates, which would set the dirty flag later.
         QCoreApplication.sendPostedEvents(self.iface.layerTreeCanvasBridge())
         self.project.setDirty(was_dirty)
 
@@ -160,7 +160,7 @@ class PluginContext:
 
     @property
     def home(self) -> Path:
-        """The default folder for new files."""
+        """The default folder for new files: the project's home, or else one in Documents."""
         documents = QStandardPaths.StandardLocation.DocumentsLocation
         fallback = Path(QStandardPaths.writableLocation(documents)) / NAME
         return Path(self.project.homePath() or fallback)

@@ -30,7 +30,7 @@ from .widgets.basic import (
 )
 
 PROJECT_KEY = (NAME, "dock")
-STATE_VERSION = 1  # of the JSON saved in the project
+STATE_VERSION = 1  # the format version of the JSON saved in the project
 
 
 class Dock(QgsDockWidget):
@@ -68,19 +68,19 @@ class MissingPackagesPanel(QWidget):
         self._requirements = private_packages.requirements()
         offer = PlainLabel(
             tr(
-                "Or let Patchmill download {} with pip. They go into your QGIS profile, which "
-                "needs no administrator, and replace nothing that QGIS has."
+                "Patchmill can also install {} with pip, into your QGIS profile. This needs no "
+                "administrator rights, and does not change QGIS's own packages."
             ).format(join_names(self._requirements))
         )
         self.install_button = button(tr("Download and install"), self._install, "downloading_svg")
-        parts = (
+        widgets = (
             self.instructions,
             offer,
             self.install_button,
             self._progress_bar,
             self.error_label,
         )
-        set_column_layout(self, *parts, None)
+        set_column_layout(self, *widgets, None)
         self._progress_bar.setRange(0, 0)
         self._progress_bar.hide()
         offer.setVisible(bool(self._requirements))
@@ -122,7 +122,7 @@ class Tabs(QTabWidget):
         self.build = BuildTab(plugin, self.area)
         self.scenes = ScenesTab(plugin, self.area)
         self.review = ReviewTab(plugin, self.area, self.build)
-        self._parts: dict[str, Any] = {
+        self._saved_parts: dict[str, Any] = {
             "area": self.area.form,
             "build": self.build,
             "scenes": self.scenes,
@@ -137,7 +137,7 @@ class Tabs(QTabWidget):
         self.scenes.archive_chosen.connect(self._use_archive)
         self.currentChanged.connect(self._on_tab_changed)
         plugin.connect(plugin.project.writeProject, self._save)
-        # Removing a layer while the project is being read leaves QGIS a dangling pointer.
+        # Deferred: restoring removes layers, which leaves a dangling pointer while QGIS is reading.
         self._restore_timer = plugin.timer(self, 0, self._restore)
         plugin.connect(plugin.project.readProject, self._restore_timer.start)
         plugin.connect(plugin.project.cleared, lambda: self._set_state({}))
@@ -182,7 +182,7 @@ class Tabs(QTabWidget):
     def _save(self) -> None:
         if self._restore_timer.isActive():  # the form still shows the previous project
             return
-        state = {name: part.state() for name, part in self._parts.items()}
+        state = {name: part.state() for name, part in self._saved_parts.items()}
         with self._plugin.keeping_dirty_state():
             text = json.dumps({"format": STATE_VERSION} | state)
             self._plugin.project.writeEntry(*PROJECT_KEY, text)
@@ -196,6 +196,6 @@ class Tabs(QTabWidget):
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self._is_restoring = True
-        for name, part in self._parts.items():
+        for name, part in self._saved_parts.items():
             part.restore(state[name] if isinstance(state.get(name), dict) else {})
         self._is_restoring = False

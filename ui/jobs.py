@@ -51,11 +51,11 @@ class AlgorithmJob:
         self.settings = deep_merge(self.settings, value)
 
     def merge_yaml(self, text: str) -> None:
-        """Merge the YAML of Other settings into the recipe settings."""
-        keys = parse_yaml(text, tr("Other settings")) or {}
-        if not isinstance(keys, dict):
-            raise PatchmillError(tr("Other settings takes blocks of keys, as in the grey example."))
-        self.settings = deep_merge(self.settings, keys)
+        """Merge YAML text from the "Other settings" box into the recipe settings."""
+        overrides = parse_yaml(text, tr("Other settings")) or {}
+        if not isinstance(overrides, dict):
+            raise PatchmillError(tr("Other settings must be a YAML mapping, like the example."))
+        self.settings = deep_merge(self.settings, overrides)
 
     def values(self) -> dict[str, Any]:
         """Return the algorithm's parameters, with the recipe settings under SETTINGS."""
@@ -77,7 +77,7 @@ class JobResult(NamedTuple):
     outputs: dict[str, Any]
     error: PatchmillError | None
     is_cancelled: bool
-    log: DockFeedback  # the run's lines and warnings
+    log: DockFeedback  # the run's log lines and warnings
 
 
 class _RunningJob(NamedTuple):
@@ -98,7 +98,7 @@ class JobRunner(QWidget):
     busy_changed = pyqtSignal()
 
     def __init__(self, plugin: PluginContext, replaces: QWidget | None = None) -> None:
-        """The runner is visible only while a job runs, and hides the widget `replaces` then."""
+        """While a job runs, show the runner in place of the widget `replaces`."""
         super().__init__()
         if replaces is not None:
             self.busy_changed.connect(lambda: replaces.setVisible(not self.is_busy))

@@ -26,7 +26,7 @@ def memory_layer(
 
 
 def mark_display_only(layer: Any, role: str) -> Any:
-    """Mark a layer as the dock's own and read-only, and return it."""
+    """Give a layer a display-only `role`, make it read-only, and return it."""
     layer.setCustomProperty(ROLE_PROPERTY, role)
     layer.setCustomProperty("skipMemoryLayersCheck", 1)  # no warning on closing the project
     if isinstance(layer, QgsVectorLayer):
@@ -37,7 +37,7 @@ def mark_display_only(layer: Any, role: str) -> Any:
 def add_features(provider: Any, rows: Iterable[tuple[bytes, list[Any]]], host: Host) -> None:
     """Add (WKB, attributes) rows. Safe on any thread until the layer is added to the project."""
     remaining, geometry = iter(rows), QgsGeometry()
-    features = [QgsFeature() for _ in range(BATCH_SIZE)]  # the provider copies them
+    features = [QgsFeature() for _ in range(BATCH_SIZE)]  # reused: the provider copies them
     while batch := list(islice(remaining, BATCH_SIZE)):
         host.stop_if_cancelled()
         for feature, (wkb, attributes) in zip(features, batch, strict=False):

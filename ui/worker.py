@@ -41,7 +41,7 @@ class SerialWorker(QObject):
         future.add_done_callback(lambda done: self._finished.emit(done, on_result, on_error))
 
     def cancel(self) -> None:
-        while self._pending:  # before the running task stops, or a queued one would start
+        while self._pending:  # cancel queued tasks first, so that none starts afterwards
             self._pending.pop().cancel()
         self._feedback.cancel()
         self._feedback = DockFeedback()

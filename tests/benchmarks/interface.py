@@ -108,9 +108,9 @@ def measure(analyst, folder, inputs, rounds):
             analyst.set(build.form, sampler__patch_size=512)
             size, started = 220 + number, time.perf_counter()
             build.form["sampler.patch_size"] = size
-            until(lambda size=size: build.preview.estimate.size == size)
+            until(lambda size=size: build.preview.estimate.patch_size == size)
             results.append(time.perf_counter() - started)
-            assert build.preview.estimate.patches > 1_000_000
+            assert build.preview.estimate.patch_count > 1_000_000
         circle = QgsGeometry.fromPointXY(layer.extent().center()).buffer(64_000, 8)
         analyst.area.set_shape(circle, layer.crs())
     return timings

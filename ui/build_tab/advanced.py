@@ -19,7 +19,7 @@ from ..widgets.form import Form, Rows
 from ..widgets.layer_box import FieldBox, LayerBox, valid_layer_id
 
 YAML_EXAMPLE = "change:\n  transitions: [{from: forest}, {to: water}]"
-MAX_SAMPLED_VALUES = 10
+MAX_VALUES_CHECKED = 10
 
 
 class AdvancedInputs:
@@ -42,7 +42,7 @@ class AdvancedInputs:
         form.add(labels, "more_labels", tr("More layers"), layer_list(), tip=tip)
         only_selected = controls.checkbox(tr("Use only the selected features"))
         form.add(labels, "only_selected", None, only_selected)
-        tip = tr("Any keys of a recipe, as YAML. They override the form.")
+        tip = tr("Further recipe settings, as YAML. They override the form.")
         editor = form.add(other, "yaml", None, controls.multiline_text(YAML_EXAMPLE), tip=tip)
         editor.setAccessibleName(tip)
 
@@ -53,18 +53,19 @@ class AdvancedInputs:
         return [self._plugin.project.mapLayer(layer_id) for ids in id_lists for layer_id in ids]
 
     def refresh(self, algorithm: Any, imagery: Any, labels: Any) -> None:
+        """Offer the layers other than the main `imagery` and `labels` layers."""
         form, layers = self._form, self._plugin.input_layers()
-        has_features = isinstance(labels, QgsVectorLayer)
-        for name, kind, main in (
+        has_vector_labels = isinstance(labels, QgsVectorLayer)
+        for name, kind, main_layer in (
             ("more_imagery", QgsRasterLayer, imagery),
             ("more_labels", QgsVectorLayer, labels),
         ):
-            others = [layer for layer in layers if isinstance(layer, kind) and layer is not main]
+            others = [item for item in layers if isinstance(item, kind) and item is not main_layer]
             controls.set_items(form.widget(name), {layer.id(): layer.name() for layer in others})
             is_supported = algorithm.parameterDefinition(name.upper()) is not None
-            form.show(name, is_supported and (has_features or kind is QgsRasterLayer))
+            form.show(name, is_supported and (has_vector_labels or kind is QgsRasterLayer))
         form.show("combine", form.value_if_shown("more_imagery"))
-        form.show("only_selected", has_features)
+        form.show("only_selected", has_vector_labels)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         job.set_parameters(**self._form.parameters("more_imagery", "combine", "more_labels"))
@@ -77,7 +78,7 @@ class ManualSplitRows:
         self._form = form
         self.box = LayerBox(plugin, POLYGON_LAYERS, tr("None"))
         field = FieldBox(self.box)
-        tip = tr("Polygons whose field says train, val or test. The rest goes to the other splits.")
+        tip = tr("Polygons marked train, val or test. Patches outside them go to the other splits.")
         form.add(rows, "split_layer", tr("By hand, from"), self.box.control, tip=tip)
         form.add(rows, "split_field", tr("Its field"), field.control)
 
@@ -104,7 +105,7 @@ class ManualSplitRows:
 def _guess_split_field(layer: Any) -> str | None:
     """Return the first field that holds train, val or test."""
     for index, name in enumerate(layer.fields().names()):
-        values = layer.uniqueValues(index, MAX_SAMPLED_VALUES)
+        values = layer.uniqueValues(index, MAX_VALUES_CHECKED)
         if any(str(value).lower() in SPLITS for value in values):
             return str(name)
     return None

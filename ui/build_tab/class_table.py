@@ -16,9 +16,9 @@ from ...core.review.colours import Colour, class_colour
 from ..widgets.basic import column, row, set_column_layout, tool_button, tr
 from ..widgets.controls import Control, check_state
 
-VALUE, COUNT, NAME = range(3)
+VALUE, COUNT, NAME = range(3)  # column indexes
 MAX_VISIBLE_ROWS = 7
-RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+ALIGN_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
 class ClassTable(QWidget):
@@ -32,11 +32,13 @@ class ClassTable(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._names: dict[str, str] = {}
+        self._renames: dict[str, str] = {}  # class name by value, if not the default
         self._skipped: set[str] = set()
-        self._order: list[str] = []  # highest priority first; empty until the user reorders
-        self._ids: dict[str, int] = {}  # class IDs from a loaded recipe
-        self._default_names: dict[str, str] = {}  # for every value found
+        self._value_order: list[str] = []  # highest priority first; empty until the user reorders
+        self._class_ids: dict[str, int] = {}  # class IDs from a loaded recipe
+        self._default_names: dict[
+            str, str
+        ] = {}  # class name by value, for every value in the table
         self._value_counts: ValueCounts | None = None
         self._colours: Mapping[str, Colour] = {}
         self._is_raster = False
@@ -71,8 +73,8 @@ class ClassTable(QWidget):
     @property
     def values(self) -> list[str]:
         """The label values in row order: those that the user has ordered, then the rest."""
-        ranked = [value for value in dict.fromkeys(self._order) if value in self._default_names]
-        return ranked + [value for value in self._default_names if value not in self._order]
+        ordered = [v for v in dict.fromkeys(self._value_order) if v in self._default_names]
+        return ordered + [value for value in self._default_names if value not in self._value_order]
 
     @property
     def class_names(self) -> list[str]:
@@ -88,11 +90,11 @@ class ClassTable(QWidget):
     def set_value_counts(
         self, counts: ValueCounts, colours: Mapping[str, Colour], *, is_raster: bool
     ) -> bool:
-        """Show the values found in the labels. Return whether that changes the job."""
+        """Show the values found in the labels. Return whether the classes or priority changed."""
         before = self.choices(), self.priority()
-        values = [value for value in {*counts.counts, *self._ids} if value is not None]
-        if self._ids and self._value_counts is None:
-            self._resolve_unlisted({*values} - {*self._ids, *self._default_names})
+        values = [value for value in {*counts.counts, *self._class_ids} if value is not None]
+        if self._class_ids and self._value_counts is None:
+            self._skip_unlisted({*values} - {*self._class_ids, *self._default_names})
         default_names = _default_names(values, counts.names, is_raster=is_raster)
         current = self._value_counts, self._colours, self._default_names
         if (counts, colours, default_names) != current:
@@ -105,20 +107,20 @@ class ClassTable(QWidget):
 
     def choices(self) -> dict[str, Any] | None:
         """Return the recipe's `classes`, or None if no value is renamed, merged or skipped."""
-        edited_values = self._skipped | self._names.keys()
-        if not (self._ids or edited_values & self._default_names.keys()):
+        edited_values = self._skipped | self._renames.keys()
+        if not (self._class_ids or edited_values & self._default_names.keys()):
             return None
         included = [value for value in self._default_names if value not in self._skipped]
         values_are_ids = all(v.isdecimal() and int(v) < classes.MAX_CLASSES for v in included)
         values_are_ids &= all(self._name(v) == BACKGROUND_NAME for v in included if v == "0")
         ids = {BACKGROUND_NAME: BACKGROUND}
         for value in included:
-            class_id = self._ids.get(value, int(value) if values_are_ids else None)
+            class_id = self._class_ids.get(value, int(value) if values_are_ids else None)
             if class_id and class_id not in ids.values():
                 ids.setdefault(self._name(value), class_id)
         choices = {v: ClassChoice(ids.get(self._name(v)), self._name(v)) for v in included}
         table = classes.table_from_choices(choices, is_raster=self._is_raster)
-        # A recipe's value also matches its case variants, so skipped ones must be listed.
+        # A recipe matches values in any letter case, so map skipped spellings to background.
         keys = set(map(case_key, included))
         variants = [v for v in self._default_names if v in self._skipped and case_key(v) in keys]
         return {
@@ -128,8 +130,8 @@ class ClassTable(QWidget):
 
     def priority(self) -> list[str]:
         """Return the class names as the user ordered them, highest priority first."""
-        ranked = (v for v in self.values if v in self._order and v not in self._skipped)
-        return [name for name in dict.fromkeys(map(self._name, ranked)) if name != BACKGROUND_NAME]
+        ordered = (v for v in self.values if v in self._value_order and v not in self._skipped)
+        return [name for name in dict.fromkeys(map(self._name, ordered)) if name != BACKGROUND_NAME]
 
     def load_classes(
         self, choices: Mapping[str, ClassChoice], priority: Sequence[str], *, is_raster: bool
@@ -144,18 +146,18 @@ class ClassTable(QWidget):
         defaults = {value: value for value in (*table.ids, *order)}
         self._restore({"ids": table.ids, "names": class_names, "order": order, "found": defaults})
 
-    def _resolve_unlisted(self, unlisted: set[str]) -> None:
-        """Skip the values that a loaded recipe does not list, except its case variants."""
-        listed = {case_key(value): value for value in self._ids}
+    def _skip_unlisted(self, unlisted: set[str]) -> None:
+        """Skip the values that a loaded recipe lacks, unless they differ from one only in case."""
+        listed_by_key = {case_key(value): value for value in self._class_ids}
         for value in sorted(unlisted):
-            if (class_id := find_id(value, self._ids)) is None:
+            if (class_id := find_id(value, self._class_ids)) is None:
                 self._skipped.add(value)
             else:
-                self._ids[value] = class_id
-                self._names[value] = self._name(listed[case_key(value)])
+                self._class_ids[value] = class_id
+                self._renames[value] = self._name(listed_by_key[case_key(value)])
 
     def _name(self, value: str) -> str:
-        return self._names.get(value) or self._default_names[value]
+        return self._renames.get(value) or self._default_names[value]
 
     def _colour(self, value: str) -> Colour:
         if not self._is_raster and self._default_names[value] in self._default_names:
@@ -166,20 +168,20 @@ class ClassTable(QWidget):
 
     def _state(self) -> dict[str, Any]:
         return {
-            "names": dict(self._names),
+            "names": dict(self._renames),
             "skipped": sorted(self._skipped),
-            "order": list(self._order),
-            "ids": dict(self._ids),
+            "order": list(self._value_order),
+            "ids": dict(self._class_ids),
             "found": dict(self._default_names),
         }
 
     def _restore(self, state: Mapping[str, Any] | None) -> None:
         state = state or {}
-        self._names = dict(state.get("names", {}))
+        self._renames = dict(state.get("names", {}))
         self._skipped = set(state.get("skipped", ()))
-        self._order = list(state.get("order", ()))
-        self._ids = dict(state.get("ids", {}))
-        self._default_names = dict(state.get("found", {v: v for v in self._ids}))
+        self._value_order = list(state.get("order", ()))
+        self._class_ids = dict(state.get("ids", {}))
+        self._default_names = dict(state.get("found", {v: v for v in self._class_ids}))
         self._value_counts = None
         self._populate()
 
@@ -196,14 +198,14 @@ class ClassTable(QWidget):
             items = [QTableWidgetItem(text) for text in texts]
             items[VALUE].setCheckState(check_state(value not in self._skipped))
             items[VALUE].setData(Qt.ItemDataRole.DecorationRole, QColor(*self._colour(value)))
-            items[COUNT].setTextAlignment(RIGHT)
+            items[COUNT].setTextAlignment(ALIGN_RIGHT)
             for column_index, item in enumerate(items):
                 if column_index != NAME:
                     item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
                 view.setItem(index, column_index, item)
         rows = min(max(len(self._default_names), 2), MAX_VISIBLE_ROWS)
-        frame = view.horizontalHeader().sizeHint().height() + 2 * view.frameWidth()
-        view.setFixedHeight(frame + rows * view.verticalHeader().defaultSectionSize())
+        header_height = view.horizontalHeader().sizeHint().height() + 2 * view.frameWidth()
+        view.setFixedHeight(header_height + rows * view.verticalHeader().defaultSectionSize())
         view.blockSignals(was_blocked)
         self._enable_buttons()
         self.populated.emit()
@@ -227,8 +229,8 @@ class ClassTable(QWidget):
         key = case_key(value), self._name(value)
         variants = {v for v in values if (case_key(v), self._name(v)) == key}
         if item.column() == VALUE:
-            is_kept = item.checkState() == Qt.CheckState.Checked
-            self._skipped = self._skipped - variants if is_kept else self._skipped | variants
+            is_ticked = item.checkState() == Qt.CheckState.Checked
+            self._skipped = self._skipped - variants if is_ticked else self._skipped | variants
         else:
             for other in {value} if name == value else variants:
                 self._rename(other, name)
@@ -239,9 +241,9 @@ class ClassTable(QWidget):
         self.edited.emit()
 
     def _rename(self, value: str, name: str) -> None:
-        self._names.pop(value, None)
+        self._renames.pop(value, None)
         if name and name != self._default_names[value]:
-            self._names[value] = name
+            self._renames[value] = name
 
     def _merge(self) -> None:
         first, *others = (self.values[index] for index in self._selected_rows())
@@ -253,7 +255,7 @@ class ClassTable(QWidget):
     def _move(self, step: int) -> None:
         (index,), order = self._selected_rows(), self.values
         order.insert(index + step, order.pop(index))
-        self._order = order
+        self._value_order = order
         self._populate()
         self.view.selectRow(index + step)
         self.edited.emit()

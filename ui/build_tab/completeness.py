@@ -43,9 +43,9 @@ class CompletenessGroup(Group):
         choice = Control(radios, radios.answer, radios.set_answer, radios.group.buttonToggled)
         form.add(self.rows, "complete", None, choice)
         self.box = LayerBox(plugin, POLYGON_LAYERS, tr("Draw one"))
-        tool = partial(DrawTool, plugin, on_drawn=self._add_block)
-        self.rectangle = tool(tr("Draw rectangular blocks"), is_rectangle=True)
-        self.polygon = tool(tr("Draw blocks of any shape"), is_rectangle=False)
+        draw_tool = partial(DrawTool, plugin, on_drawn=self._add_block)
+        self.rectangle = draw_tool(tr("Draw rectangular blocks"), is_rectangle=True)
+        self.polygon = draw_tool(tr("Draw blocks of any shape"), is_rectangle=False)
         buttons = self.rectangle.toggle_button, self.polygon.toggle_button
         form.add(self.rows, "blocks", tr("Blocks"), self.box.control, *buttons)
         self._explanation = PlainLabel()
@@ -62,12 +62,12 @@ class CompletenessGroup(Group):
         return self._needs_answer and self._form["complete"] is None
 
     def refresh(self, algorithm: Any, changed: str, label_kind: str | None) -> None:
-        has_labels, has_features = label_kind is not None, label_kind == "vector"
+        has_labels, has_vector_labels = label_kind is not None, label_kind == "vector"
         has_parameter = bool(algorithm.parameterDefinition("ONLY_UNDER_FEATURES"))
         self._task = algorithm.name()
-        self._supports_samples = has_features and has_parameter
+        self._supports_samples = has_vector_labels and has_parameter
         can_ignore = TASKS[self._task].can_ignore_pixels
-        self._needs_answer = has_features and TASKS[self._task].has_classes
+        self._needs_answer = has_vector_labels and TASKS[self._task].has_classes
         if changed == "labels":  # the answer applied to the previous layer
             self._form["complete"] = None
         self.setVisible(has_labels)
@@ -78,10 +78,10 @@ class CompletenessGroup(Group):
             self.rectangle.stop()
             self.polygon.stop()
         explanations = {
-            EVERYWHERE: tr("Whatever has no label is learned as background."),
-            BLOCKS: tr("Inside them, whatever has no label is background. The rest is ignored.")
+            EVERYWHERE: tr("Unlabelled pixels are learned as background."),
+            BLOCKS: tr("Unlabelled pixels are background inside the blocks, and ignored outside.")
             if can_ignore
-            else tr("Inside them, whatever has no label is background. The rest is blanked."),
+            else tr("Unlabelled pixels are background inside the blocks, and blanked outside."),
             SAMPLES: tr("Everything between the features is ignored."),
         }
         warning = tr("An object that you have not labelled would be learned as background.")
@@ -102,7 +102,7 @@ class CompletenessGroup(Group):
                 job.set_parameters(ANNOTATED_AREA=valid_layer_id(self.layer))
 
     def _update_samples_option(self) -> None:
-        """Offer "samples" only for several classes: with one, a model would see nothing else."""
+        """Offer "samples" only with several classes: a single class has no counterexamples."""
         is_offered = self._supports_samples and not self._has_one_class()
         self.answers[SAMPLES].setVisible(is_offered)
         if self._form["complete"] == SAMPLES and not (is_offered or self.isHidden()):
@@ -117,6 +117,7 @@ class CompletenessGroup(Group):
         return not form.is_shown("classes") or len(form.widget("classes").class_names) == 1
 
     def _add_block(self, shape: QgsGeometry) -> bool:
+        """Add a drawn block, creating its layer if needed. Return whether to keep drawing."""
         try:
             if self.layer is None:
                 self.box.set_layer(new_blocks_layer(self._plugin))

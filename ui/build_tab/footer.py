@@ -40,17 +40,18 @@ class Footer(QWidget):
         set_column_layout(self, self.message, idle_row, self.runner)
 
     def show_summary(self, estimate: JobEstimate | None, *, is_aggregated: bool) -> None:
+        """Show an estimate. `is_aggregated` means that the map draws blocks instead of patches."""
         if estimate is None:
             self.summary.setText("")
             return
-        is_square = isclose(*estimate.metres, rel_tol=0.02)
-        sides = [fmean(estimate.metres)] * 2 if is_square else estimate.metres
+        is_square = isclose(*estimate.patch_metres, rel_tol=0.02)
+        sides = [fmean(estimate.patch_metres)] * 2 if is_square else estimate.patch_metres
         width, height = map(_length_text, sides)
         lines = [tr("Each patch covers {} × {}").format(width, height)]  # noqa: RUF001
-        if estimate.patches is not None and estimate.positions is not None:
+        if estimate.patch_count is not None and estimate.positions is not None:
             count = patches_text(len(estimate.positions))
-            if estimate.patches < len(estimate.positions):
-                count = tr("About {} of {}").format(f"{estimate.patches:,}", count)
+            if estimate.patch_count < len(estimate.positions):
+                count = tr("About {} of {}").format(f"{estimate.patch_count:,}", count)
             lines.insert(0, f"{count}, ≈\u00a0{format_size(estimate.disk_bytes or 0)}")
         lines += estimate.tile_notes
         if is_aggregated:

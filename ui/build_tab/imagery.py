@@ -43,7 +43,7 @@ class ArchiveInfo(NamedTuple):
 
     folder: str
     bands: list[str]
-    dates: dict[Path, str]  # by file
+    dates: dict[Path, str]  # the date of each scene file
 
 
 class ImageryGroup(Group):
@@ -58,21 +58,21 @@ class ImageryGroup(Group):
         self.source_type = SourceTypeRows(form, advanced_rows)
         self._source_hint = rows.add_message()
         form.add(rows, "imagery", tr("Image"), self.box.control, browse)
-        form.add(rows, "date", tr("Date"), _dynamic_choice())
+        form.add(rows, "date", tr("Date"), _lazy_choice())
         form.add(rows, "imagery_after", tr("After"), self.after_box.control)
-        form.add(rows, "date_after", tr("Date after"), _dynamic_choice())
+        form.add(rows, "date_after", tr("Date after"), _lazy_choice())
         self.web = WebImageryRows(form, rows)
-        form.add(rows, "bands", tr("Bands"), _dynamic_choice())
+        form.add(rows, "bands", tr("Bands"), _lazy_choice())
         form.add(rows, "band_list", tr("In this order"), controls.text("4, 3, 2"))
-        self._formats = {
+        self._format_titles = {
             "auto": tr("Automatic"),
             "png": "PNG",
             "jpg": tr("JPEG (lossy)"),
             "tif": "GeoTIFF",
             "npy": "NumPy",
         }
-        form.add(rows, "format", tr("Save as"), controls.choice(self._formats))
-        form.add(rows, "stretch", tr("Values"), _dynamic_choice())
+        form.add(rows, "format", tr("Save as"), controls.choice(self._format_titles))
+        form.add(rows, "stretch", tr("Values"), _lazy_choice())
         self.message = rows.add_message()
         self.archive: ArchiveInfo | None = None
 
@@ -86,6 +86,7 @@ class ImageryGroup(Group):
 
     @property
     def group(self) -> str | None:
+        """The path of the chosen layer group in the legend."""
         return None if self.source_type.type_name else self.box.group
 
     @property
@@ -97,9 +98,9 @@ class ImageryGroup(Group):
     def layers(self) -> list[Any]:
         """The chosen layer or the group's checked layers, then the "after" layer, if any."""
         group = layer_groups(self._plugin.project).get(self.group or "")
-        main = list(checked_layers(group)) if group is not None else [self.layer]
+        main_layers = list(checked_layers(group)) if group is not None else [self.layer]
         after = self.after_box.layer if self._form.is_shown("imagery_after") else None
-        return [layer for layer in (*main, after) if layer is not None]
+        return [layer for layer in (*main_layers, after) if layer is not None]
 
     @property
     def is_chosen(self) -> bool:
@@ -110,19 +111,20 @@ class ImageryGroup(Group):
         """The name, as in settings.BLOCKS, of the block of settings for the chosen imagery."""
         if self.source_type.type_name:
             return "imagery"
-        if self.web.is_rendered:
+        if self.web.is_rgb_only:
             return "web"
         return "archive" if self.archive else "file"
 
     @property
     def name(self) -> str:
+        """A short name of the chosen imagery, or "" if there is none."""
         if self.source_type.type_name:
             return self.source_type.type_name
-        path = self._path or self.group
+        path = self._folder_path or self.group
         return Path(path).name if path else safe_name(self.layer) if self.layer else ""
 
     @property
-    def _path(self) -> str | None:
+    def _folder_path(self) -> str | None:
         return self.archive.folder if self.archive else self.folder
 
     @property
@@ -136,7 +138,7 @@ class ImageryGroup(Group):
             self._form["imagery_type"], self._form["date"] = None, date
 
     def bands_to_show(self) -> list[int]:
-        """Return the bands displayed on the map, if the dataset keeps their band numbers."""
+        """Return the bands displayed on the map, or [] unless the dataset has all bands."""
         layer = self.layer
         keeps_all_bands = layer and not self.archive and self._form.value_if_shown("bands") == ALL
         return rendered_bands(layer) if keeps_all_bands else []
@@ -149,24 +151,26 @@ class ImageryGroup(Group):
     def refresh(self, task: str, changed: str) -> None:
         form = self._form
         layer = self.layer
-        is_pair = bool(TASKS[task].source_names)
+        has_two_images = bool(TASKS[task].source_names)
         self.box.set_groups(layer_groups(self._plugin.project))
         is_file = layer is not None and layer.providerType() == "gdal" and not form["as_shown"]
         self.archive = archive = _find_archive(self.folder or (layer.source() if is_file else ""))
         self.source_type.refresh()
         hint = tr("The imagery comes from Source, under More about imagery.")
         self._source_hint.set_message(hint if self.source_type.type_name else "", HINT)
-        title = tr("Before") if is_pair else tr("Image")
+        title = tr("Before") if has_two_images else tr("Image")
         form.show("imagery", not self.source_type.type_name, title)
-        form.show("date", archive, tr("Date before") if is_pair else tr("Date"))
-        form.show("imagery_after", is_pair and not archive)
-        form.show("date_after", is_pair and archive)
+        form.show("date", archive, tr("Date before") if has_two_images else tr("Date"))
+        form.show("imagery_after", has_two_images and not archive)
+        form.show("date_after", has_two_images and archive)
         if archive:
             self._populate_date_choices(
-                archive, is_pair=is_pair, reset_selection=changed in ("imagery", "task")
+                archive,
+                has_two_images=has_two_images,
+                reset_selection=changed in ("imagery", "task"),
             )
         self.web.refresh(self.layers, is_group=bool(self.group))
-        has_raw_bands = not self.web.is_rendered and (is_file or layer is None)
+        has_raw_bands = not self.web.is_rgb_only and (is_file or layer is None)
         for name in ("bands", "band_list", "stretch"):
             form.show(name, has_raw_bands)
         if has_raw_bands:
@@ -183,29 +187,29 @@ class ImageryGroup(Group):
         form.show("band_list", form["bands"] == LISTED)
 
         is_8_bit = layer is not None and not archive and layer.dataProvider().dataType(1) == BYTE
-        stretches = {}
+        stretch_titles = {}
         if is_8_bit or form["format"] not in PICTURE_FORMATS:
-            stretches[UNSTRETCHED] = tr("As they are")
-        if self._map_stretch():
-            stretches[AS_ON_MAP] = tr("8 bits, stretched as on the map")
-        stretches[PERCENTILES] = tr("8 bits, stretched by percentiles")
-        controls.set_items(form.widget("stretch"), stretches)
+            stretch_titles[UNSTRETCHED] = tr("As they are")
+        if self._renderer_stretch():
+            stretch_titles[AS_ON_MAP] = tr("8 bits, stretched as on the map")
+        stretch_titles[PERCENTILES] = tr("8 bits, stretched by percentiles")
+        controls.set_items(form.widget("stretch"), stretch_titles)
         if changed in ("imagery", "format"):
-            form["stretch"] = next(iter(stretches))
+            form["stretch"] = next(iter(stretch_titles))
         form.show("stretch", not is_8_bit or form["stretch"] != UNSTRETCHED)
 
     def show_automatic_choices(self, zoom: int | None, image_format: str | None) -> None:
         controls.show_automatic(self._form.widget("zoom"), zoom)
         if image_format:
-            controls.show_automatic(self._form.widget("format"), self._formats[image_format])
+            controls.show_automatic(self._form.widget("format"), self._format_titles[image_format])
 
     def fill_job(self, job: AlgorithmJob) -> None:
         form, layer = self._form, self.layer
         with error_subject("imagery"):
             if self.source_type.type_name:
                 self.source_type.fill_job(job)
-            elif self._path:
-                job.set_parameters(IMAGERY_PATH=self._path)
+            elif self._folder_path:
+                job.set_parameters(IMAGERY_PATH=self._folder_path)
             elif self.group:
                 job.set_parameters(IMAGERY_GROUP=self.group)
             elif layer is not None:
@@ -223,7 +227,9 @@ class ImageryGroup(Group):
             job.set_parameters(BANDS=",".join(map(str, self._chosen_bands())))
         job.set_parameters(IMAGE_FORMAT=None if form["format"] == "auto" else form["format"])
         if form.value_if_shown("stretch") in (AS_ON_MAP, PERCENTILES):
-            job.set("imagery.stretch", self._map_stretch() if form["stretch"] == AS_ON_MAP else {})
+            job.set(
+                "imagery.stretch", self._renderer_stretch() if form["stretch"] == AS_ON_MAP else {}
+            )
 
     def _displayed_bands(self) -> list[Any]:
         if self.archive:
@@ -243,7 +249,7 @@ class ImageryGroup(Group):
             return []
         return sorted({*range(1, self.layer.bandCount() + 1)} - {_alpha_band(self.layer)})
 
-    def _map_stretch(self) -> dict[str, list[float]] | None:
+    def _renderer_stretch(self) -> dict[str, list[float]] | None:
         """Return the min and max that the layer's renderer uses for the chosen bands, if any."""
         bands = [int(n) for n in self._chosen_bands() or self._all_bands() if str(n).isdecimal()]
         return rendered_stretch(self.layer, bands) if self.layer and not self.archive else None
@@ -258,24 +264,24 @@ class ImageryGroup(Group):
         self._form.widget("band_list").setPlaceholderText(", ".join(map(str, all_bands)))
 
     def _fit_bands_to_format(self) -> None:
-        """Switch to the displayed bands if the format, PNG or JPEG, cannot hold the chosen ones."""
+        """Switch to the displayed bands if PNG or JPEG output cannot hold the chosen bands."""
         count = len(self._chosen_bands() or self._all_bands())
         if self._form["format"] in PICTURE_FORMATS and count not in (0, 1, 3):
             self._form["bands"] = AS_ON_MAP
 
     def _populate_date_choices(
-        self, archive: ArchiveInfo, *, is_pair: bool, reset_selection: bool
+        self, archive: ArchiveInfo, *, has_two_images: bool, reset_selection: bool
     ) -> None:
         form, dates = self._form, sorted(set(archive.dates.values()))
         titles: dict[str | None, str] = {date: date for date in dates}
-        clearest: dict[str | None, str] = {} if is_pair else {None: tr("The clearest")}
-        controls.set_items(form.widget("date"), clearest | titles)
+        auto_item: dict[str | None, str] = {} if has_two_images else {None: tr("The clearest")}
+        controls.set_items(form.widget("date"), auto_item | titles)
         controls.set_items(form.widget("date_after"), titles)
         if reset_selection and dates:
             form["date_after"] = dates[-1]
             if self.layer is not None:
                 form["date"] = archive.dates.get(Path(self.layer.source()))
-            if is_pair and form["date"] == dates[-1]:
+            if has_two_images and form["date"] == dates[-1]:
                 form["date"] = dates[0]
 
     def _browse(self) -> None:
@@ -284,7 +290,7 @@ class ImageryGroup(Group):
             self.box.choose_folder(folder)
 
 
-def _dynamic_choice() -> controls.Control:
+def _lazy_choice() -> controls.Control:
     """Return a combo box whose value a saved project may set before its items are added."""
     control = controls.choice({})
 

@@ -54,14 +54,14 @@ class JobForm(QWidget):
 
     def attach_area(self) -> None:
         """Move the Area rows, which the tabs share, into this tab."""
-        self._page.insertWidget(1, self.area)
-        self.area.set_no_area_title(tr("Whole image"))
+        self._page_layout.insertWidget(1, self.area)
+        self.area.set_whole_title(tr("Whole image"))
 
     def state(self) -> dict[str, Any]:
         return {
             "form": self.form.state(),
             "made": dict(self.output.past_runs),
-            "defaults": EXTENSION_FORMAT,
+            "defaults": EXTENSION_FORMAT,  # its presence marks a state saved after version 0.1
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -78,13 +78,13 @@ class JobForm(QWidget):
     def job(self) -> AlgorithmJob:
         """Return the job that the form describes. Raise PatchmillError for a missing input."""
         job = AlgorithmJob(self.form["task"], self.plugin.processing_context())
-        text = self.form["yaml"]
+        yaml_text = self.form["yaml"]
         with error_subject("yaml"):
-            job.merge_yaml(text)  # first, so that the groups can see which inputs it supplies
+            job.merge_yaml(yaml_text)  # first, so that the groups see which inputs it supplies
         inputs = self.imagery, self.area, self.labels, self.completeness, self.transform_choice
         for part in (*inputs, self.advanced, self.manual_split, self.settings):
             part.fill_job(job)
-        job.merge_yaml(text)  # again, since it overrides the controls
+        job.merge_yaml(yaml_text)  # again, since it overrides the controls
         if_exists = UPDATE if self.output.has_dataset else None
         job.set_parameters(OUTPUT=str(self.output.folder), IF_EXISTS=if_exists)
         return job
@@ -101,7 +101,7 @@ class JobForm(QWidget):
         tasks = {name: f"{tr(task.title)}: {tr(task.tagline)}" for name, task in TASKS.items()}
         form.add(task_rows, "task", tr("Task"), controls.choice(tasks))
         titles = {
-            "placing": tr("Placing and filtering"),
+            "sampling": tr("Placing and filtering"),
             "splitting": tr("Splitting"),
             "imagery": tr("More about imagery"),
             "labels": tr("More about labels"),
@@ -123,7 +123,7 @@ class JobForm(QWidget):
         self.transform_choice = TransformChoice(plugin, form)
         inputs = self.imagery, self.labels, self.transform_choice, self.completeness
         parts = task_rows, *inputs, patches, self.output, *collapsed.values()
-        self._page = set_column_layout(page, *parts, None)
+        self._page_layout = set_column_layout(page, *parts, None)
         self.scroller = scroll_area(page)
         set_column_layout(self, self.scroller, self.footer, margin=0).setStretch(0, 1)
 
@@ -136,13 +136,13 @@ class JobForm(QWidget):
             self.advanced.refresh(algorithm, imagery.layer, labels.box.layer)
             labels.refresh(algorithm, changed)
             self.completeness.refresh(algorithm, changed, labels.kind)
-            self.settings.refresh(algorithm, self._blocks_in_use())
+            self.settings.refresh(algorithm, self._settings_blocks_in_use())
             self.manual_split.refresh(changed)
             inputs = RunInputs(imagery.source_id, form["task"], str(form["labels"] or ""))
             self.output.refresh(imagery.name, inputs)
 
-    def _blocks_in_use(self) -> set[str | None]:
-        """Return the names, as in settings.BLOCKS, of the blocks that the job has."""
+    def _settings_blocks_in_use(self) -> set[str | None]:
+        """Return the keys of settings.BLOCKS that apply to the job."""
         task = self.form["task"]
         blocks = {"recipe", "grid", "sampler", "writer", "split", task, self.labels.kind}
         if self.imagery.name:

@@ -27,7 +27,7 @@ CountFunction = Callable[[Host], ValueCounts]
 def count_function(
     layer: Any, field: str | None, band: int | None, *, only_selected: bool
 ) -> CountFunction:
-    """Return a function that counts a layer's values on any thread. Call on the main thread."""
+    """On the main thread, prepare a function that counts a layer's values on any thread."""
     if not isinstance(layer, QgsVectorLayer):
         raster = raster_input(layer)
         return partial(_count_pixels, raster.keys["path"], band, raster.class_names)
@@ -37,16 +37,16 @@ def count_function(
 
 
 def count_all(
-    functions: Sequence[CountFunction], output: Path, host: Host, *, has_features: bool
+    functions: Sequence[CountFunction], dataset_folder: Path, host: Host, *, is_vector: bool
 ) -> ValueCounts:
     """Sum the layers' counts. The result is empty if there are too many values to be classes."""
-    parts = [function(host) for function in functions]
-    counts = sum((part.counts for part in parts), Counter[str | None]())
+    layer_counts = [function(host) for function in functions]
+    counts = sum((item.counts for item in layer_counts), Counter[str | None]())
     if len(counts) > MAX_CLASSES + 1:
         return ValueCounts(Counter(), {})
-    names = {value: name for part in parts for value, name in part.names.items()}
-    total = ValueCounts(counts, names, any(part.is_sample for part in parts))
-    return _with_class_names(total, output) if has_features else total
+    names = {value: name for item in layer_counts for value, name in item.names.items()}
+    total = ValueCounts(counts, names, any(item.is_sample for item in layer_counts))
+    return _with_class_names(total, dataset_folder) if is_vector else total
 
 
 def _count_features(
@@ -65,14 +65,14 @@ def _count_pixels(path: str, band: int | None, legend: dict[str, str], host: Hos
     return result._replace(names=result.names | legend)
 
 
-def _with_class_names(result: ValueCounts, output: Path) -> ValueCounts:
-    """Add the class name that each value would get in the dataset folder `output`."""
+def _with_class_names(result: ValueCounts, dataset_folder: Path) -> ValueCounts:
+    """Add the class name that each value would get in the dataset in `dataset_folder`."""
     counts = {value: n for value, n in result.counts.items() if value is not None}
     names = feature_class_names(counts, result.names)
     has_case_variants = any(name != result.names.get(value, value) for value, name in names.items())
-    if has_case_variants:  # they stay separate classes if the dataset already has them
+    if has_case_variants:  # "Road" and "road" stay separate if the dataset already has both
         with suppress(PatchmillError):  # there is no dataset yet
-            fingerprints = Manifest.load(output).extension.fingerprints.labels
+            fingerprints = Manifest.load(dataset_folder).extension.fingerprints.labels
             existing = {name for labels in fingerprints.values() for name in labels.class_map}
             names = feature_class_names(counts, result.names, existing)
     return result._replace(names=names)

@@ -36,7 +36,7 @@ class LabelsGroup(Group):
     ) -> None:
         super().__init__(tr("Labels"))
         self._plugin, self._form, self._imagery_layer = plugin, form, imagery
-        self._worker = plugin.create_worker()
+        self._count_worker = plugin.create_worker()
         self._algorithm: Any = None
         self._table_key: Any = None  # the layer and field that the class table shows
         self._table_edits: dict[Any, Any] = {}  # saved edits, by earlier table key
@@ -57,13 +57,13 @@ class LabelsGroup(Group):
         add("field", tr("Class field"), field)
         self._hint = PlainLabel()
         self.rows.add(None, self._hint)
-        tip = tr("Compared with the first layer. If unset, the first layer marks the changes.")
+        tip = tr("The labels at the later date. If unset, the first layer must mark the changes.")
         add("labels_after", tr("Labels after"), self.after_box.control, tip=tip)
         add("field_after", tr("Class field after"), field_after)
-        size = partial(controls.number, 0.01, 1e5, None, decimals=2, unset=tr("Not set"))
-        add("line_width", tr("Line width"), size(unit="m"))
-        add("point_diameter", tr("Point diameter"), size(unit="m"))
-        add("point_box", tr("Box around points"), size(unit="px"))
+        size_control = partial(controls.number, 0.01, 1e5, None, decimals=2, unset=tr("Not set"))
+        add("line_width", tr("Line width"), size_control(unit="m"))
+        add("point_diameter", tr("Point diameter"), size_control(unit="m"))
+        add("point_box", tr("Box around points"), size_control(unit="px"))
         tip = tr("A field with each feature's width in metres.")
         add("width_field", tr("Or widths from"), width_field, tip=tip)
         add("classes", None, self.table.control)
@@ -82,7 +82,7 @@ class LabelsGroup(Group):
 
     @property
     def kind(self) -> str | None:
-        """The `type` of the recipe's label block."""
+        """The label type: "vector", "raster" or "continuous". None if no layer is chosen."""
         if isinstance(self.box.layer, QgsRasterLayer):
             return "raster" if self._has_parameter("CLASSES") else "continuous"
         return None if self.box.layer is None else "vector"
@@ -117,25 +117,28 @@ class LabelsGroup(Group):
     def count_values(self) -> None:
         """Count the label values for the class table, in the background."""
         form = self._form
-        self._worker.cancel()
+        self._count_worker.cancel()
         self.count_error.set_message()
         fields = [form.value_if_shown("field"), form.value_if_shown("field_after")]
-        pairs = list(zip(self.layers, fields, strict=False))
+        layer_fields = list(zip(self.layers, fields, strict=False))
         self._colours = {}
-        for layer, field in reversed(pairs):  # so that the first layer's colours win
+        for layer, field in reversed(layer_fields):  # so that the first layer's colours win
             self._colours |= legend_colours(layer, field)
         if not form.is_shown("classes"):
             return
         band, only_selected = form["raster.band"], form["only_selected"]
         try:
-            functions = [count_function(*pair, band, only_selected=only_selected) for pair in pairs]
+            functions = [
+                count_function(layer, field, band, only_selected=only_selected)
+                for layer, field in layer_fields
+            ]
         except PatchmillError:
             return  # a missing field or an unusable raster, which the preview reports
-        host = self._worker.new_host()
+        host = self._count_worker.new_host()
         host.capture_network(None)  # a remote raster needs QGIS's proxy and certificates
         output = self._plugin.home / Path(form.widget("output").filePath()).expanduser()
-        work = partial(count_all, functions, output, host, has_features=self.kind == "vector")
-        self._worker.submit(work, self._show_value_counts, self._show_count_error)
+        work = partial(count_all, functions, output, host, is_vector=self.kind == "vector")
+        self._count_worker.submit(work, self._show_value_counts, self._show_count_error)
 
     def fill_job(self, job: AlgorithmJob) -> None:
         form = self._form
@@ -165,8 +168,8 @@ class LabelsGroup(Group):
         can_order = form.is_shown("classes") and self._has_parameter("PRIORITY")
         if can_order and (order := self.table.priority()):
             job.set("labels.priority", order)
-        ends = {end: form.value_if_shown(f"{end}_classes") for end in ("from", "to")}
-        if transition := {end: names for end, names in ends.items() if names}:
+        class_lists = {key: form.value_if_shown(f"{key}_classes") for key in ("from", "to")}
+        if transition := {key: names for key, names in class_lists.items() if names}:
             job.set(f"{job.name}.transitions", [transition])
 
     def _refresh_fields(self, changed: str, *, guess_again: bool) -> None:

@@ -25,9 +25,9 @@ BLOCKS_ROLE = "blocks"  # marks the layer of fully labelled blocks
 
 
 def guess_imagery_layer(layers: Sequence[Any]) -> Any:
-    """Return the topmost raster file, preferring three or more bands, then no palette.
+    """Return the topmost raster file, preferring multiband ones, and then unpaletted ones.
 
-    Web layers are left to the user: they are often only a basemap, and choosing one sends requests.
+    Web layers are never picked: they are often only a basemap, and choosing one sends requests.
     """
     files = [layer for layer in layers if layer.providerType() == "gdal"]
     return min(files, key=lambda layer: (layer.bandCount() < 3, _is_paletted(layer)), default=None)
@@ -46,13 +46,15 @@ def guess_label_field(layer: Any, *, numeric: bool) -> str | None:
     """Return the field that the layer is styled by, else one with a fitting name or type."""
     fields = [field for field in layer.fields() if field.isNumeric() or not numeric]
     names = [field.name() for field in fields]
-    style_field = getattr(layer.renderer(), "classAttribute", str)().strip('"')
+    style_field = getattr(layer.renderer(), "classAttribute", lambda: "")().strip('"')
     if style_field in names:
         return str(style_field)
     if numeric:
         return next((name for name in names if not name.lower().endswith("id")), None)
-    texts_first = [field.name() for field in sorted(fields, key=lambda field: field.isNumeric())]
-    return next((n for word in CLASS_WORDS for n in texts_first if word in n.lower()), None)
+    text_fields_first = [
+        field.name() for field in sorted(fields, key=lambda field: field.isNumeric())
+    ]
+    return next((n for word in CLASS_WORDS for n in text_fields_first if word in n.lower()), None)
 
 
 def rendered_bands(layer: Any) -> list[int]:
@@ -66,17 +68,17 @@ def rendered_bands(layer: Any) -> list[int]:
 
 
 def rendered_stretch(layer: Any, bands: Sequence[int]) -> dict[str, list[float]] | None:
-    """Return the renderer's min and max for these bands, or None unless it stretches them all."""
-    renderer, stretches = layer.renderer(), {}
+    """Return the renderer's min and max for these bands, or None if any is unstretched."""
+    renderer, enhancements = layer.renderer(), {}
     if isinstance(renderer, QgsMultiBandColorRenderer):
         for colour in ("red", "green", "blue"):
             band = getattr(renderer, f"{colour}Band")()
-            stretches[band] = getattr(renderer, f"{colour}ContrastEnhancement")()
+            enhancements[band] = getattr(renderer, f"{colour}ContrastEnhancement")()
     elif isinstance(renderer, QgsSingleBandGrayRenderer):
-        stretches[renderer.usesBands()[0]] = renderer.contrastEnhancement()
+        enhancements[renderer.usesBands()[0]] = renderer.contrastEnhancement()
     with suppress(KeyError, AttributeError):
-        low = [stretches[band].minimumValue() for band in bands]
-        high = [stretches[band].maximumValue() for band in bands]
+        low = [enhancements[band].minimumValue() for band in bands]
+        high = [enhancements[band].maximumValue() for band in bands]
         if bands and all(a < b for a, b in zip(low, high, strict=True)):
             return {"min": low, "max": high}
     return None
@@ -84,15 +86,17 @@ def rendered_stretch(layer: Any, bands: Sequence[int]) -> dict[str, list[float]]
 
 def legend_colours(layer: Any, field: str | None) -> dict[str, Colour]:
     """Return the legend's colour for each value, if the layer is styled by class."""
-    renderer, pairs = layer.renderer(), list[tuple[Any, Any]]()
+    renderer, value_colours = layer.renderer(), list[tuple[Any, Any]]()
     if isinstance(renderer, QgsPalettedRasterRenderer):
-        pairs = [(item.value, item.color) for item in renderer.classes()]
+        value_colours = [(item.value, item.color) for item in renderer.classes()]
     elif isinstance(renderer, QgsCategorizedSymbolRenderer):
         categories: list[Any] = renderer.categories()
         for category in categories if renderer.classAttribute().strip('"') == field else ():
             values = category.value() if isinstance(category.value(), list) else [category.value()]
-            pairs += [(to_python_value(value), category.symbol().color()) for value in values]
-    return {normalise(value) or "": (c.red(), c.green(), c.blue()) for value, c in pairs}
+            value_colours += [
+                (to_python_value(value), category.symbol().color()) for value in values
+            ]
+    return {normalise(value) or "": (c.red(), c.green(), c.blue()) for value, c in value_colours}
 
 
 def _is_paletted(layer: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Loading a recipe file into the form. Keys that have no control go into Other settings."""
+"""Loading a recipe file into the form. Keys without a control go into the "Other settings" box."""
 
 from __future__ import annotations
 
@@ -56,11 +56,11 @@ class _RecipeLoader:
 
     def __init__(self, tab: JobForm, recipe: Recipe) -> None:
         self._tab, self._form, self._recipe = tab, tab.form, recipe
-        self._blocks: list[Any] = [recipe, recipe.grid, recipe.sampler, recipe.writer]
-        self._blocks += [recipe.split, recipe.options, recipe.region]
+        self._settings_blocks: list[Any] = [recipe, recipe.grid, recipe.sampler, recipe.writer]
+        self._settings_blocks += [recipe.split, recipe.options, recipe.region]
         # Relative paths in Other settings start from the working folder, which may change.
-        self._recipe_keys = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
-        self._other_keys: dict[str, Any] = {}  # the keys for Other settings
+        self._recipe_yaml = _with_absolute_paths(parse_yaml(recipe.to_yaml(Path.cwd()), ""))
+        self._other_settings: dict[str, Any] = {}  # the keys that have no control
 
     def run(self) -> None:
         form, recipe = self._form, self._recipe
@@ -69,7 +69,7 @@ class _RecipeLoader:
         self._load_imagery()
         self._load_labels()
         self._load_area()
-        self._tab.settings.load_blocks(self._blocks)
+        self._tab.settings.load_blocks(self._settings_blocks)
         form["split.strategy"] = recipe.split.strategy if recipe.split else NO_SPLIT
         if recipe.split and recipe.split.path:
             form["split_layer"] = self._vector_layer(recipe.split.path).id()
@@ -77,9 +77,9 @@ class _RecipeLoader:
         form["format"] = recipe.writer.image_format or "auto"
         self._tab.output.choose(recipe.folder)
         if recipe.writer.stack_sources:
-            self._other_keys["writer"] = {"stack_sources": True}
+            self._other_settings["writer"] = {"stack_sources": True}
         self._load_transform()
-        form["yaml"] = to_yaml(self._other_keys) if self._other_keys else ""
+        form["yaml"] = to_yaml(self._other_settings) if self._other_settings else ""
 
     def _load_imagery(self) -> None:
         first = self._recipe.imagery[0]
@@ -89,9 +89,9 @@ class _RecipeLoader:
             grid, plugin = self._recipe.grid, self._tab.plugin
             is_loaded = not first.name and _load_web_imagery(first, grid, self._form, plugin)
         if is_loaded:
-            self._blocks += [first, first.stretch]
-        else:  # secrets are written as variables, since the project saves the form
-            self._other_keys["imagery"] = self._recipe_keys["imagery"]
+            self._settings_blocks += [first, first.stretch]
+        else:  # this YAML has variables in place of secrets, so the project can safely save it
+            self._other_settings["imagery"] = self._recipe_yaml["imagery"]
 
     def _load_local_imagery(self, first: RasterImagery | ArchiveImagery) -> bool:
         """Show a file, folder or archive in the form. Return False if the form cannot."""
@@ -134,9 +134,11 @@ class _RecipeLoader:
         first = blocks[0]
         have_same_settings = _equal_except(first, blocks[-1], ("path", "layer", "label_field"))
         is_remote = any(is_url(str(block.path)) for block in blocks)
-        if not have_same_settings or is_remote or first.path is None or len(transitions) > 1:
-            keys = self._recipe_keys
-            self._other_keys |= {key: keys[key] for key in ("labels", recipe.task) if key in keys}
+        has_local_files = first.path is not None and not is_remote
+        fits_form = have_same_settings and has_local_files and len(transitions) <= 1
+        if not fits_form:
+            keys = [key for key in ("labels", recipe.task) if key in self._recipe_yaml]
+            self._other_settings |= {key: self._recipe_yaml[key] for key in keys}
             return
         for block, suffix in zip(blocks, ("", "_after"), strict=False):
             if isinstance(block, VectorLabels):
@@ -156,29 +158,29 @@ class _RecipeLoader:
         form["point_box"] = getattr(self._recipe.options, "point_box_size", None)
         classes, priority = getattr(block, "classes", None) or {}, getattr(block, "priority", ())
         self._tab.labels.table.load_classes(classes, priority, is_raster=is_raster)
-        extras = {key: getattr(block, key, None) for key in ("names", "class_ids")}
+        unsupported = {key: getattr(block, key, None) for key in ("names", "class_ids")}
         if is_raster and block.names == raster_input(self._tab.labels.box.layer).class_names:
-            del extras["names"]
-        if extras := {key: value for key, value in extras.items() if value}:
-            self._other_keys["labels"] = extras
+            del unsupported["names"]
+        if unsupported := {key: value for key, value in unsupported.items() if value}:
+            self._other_settings["labels"] = unsupported
         if isinstance(block.annotated_area, VectorRef):
             form["complete"] = BLOCKS
             form["blocks"] = self._vector_layer(block.annotated_area).id()
         else:
             form["complete"] = SAMPLES if block.annotated_area else EVERYWHERE
-        self._blocks.append(block)
+        self._settings_blocks.append(block)
 
     def _load_transform(self) -> None:
         """Copy the recipe's `transform` to Other settings, unless it matches the project's."""
         transform = self._recipe.transform
-        project = read_project_transforms(self._tab.plugin.processing_context())
+        in_project = read_project_transforms(self._tab.plugin.processing_context())
         if transform is None:
             return
-        project_operations = {*project.user_operations, *project.default_operations}
-        has_same_crs = transform.project_crs == project.crs and not transform.labels_placed
+        project_operations = {*in_project.user_operations, *in_project.default_operations}
+        has_same_crs = transform.project_crs == in_project.crs and not transform.labels_placed
         has_same_operations = set(map(astuple, transform.operations)) <= project_operations
         if not (has_same_crs and has_same_operations):
-            self._other_keys["transform"] = self._recipe_keys["transform"]
+            self._other_settings["transform"] = self._recipe_yaml["transform"]
 
     def _load_area(self) -> None:
         area, region = self._tab.area, self._recipe.region
@@ -186,7 +188,8 @@ class _RecipeLoader:
             area.form["kind"] = WHOLE
         elif region.polygons:
             area.form.restore({"kind": LAYER, "layer": self._vector_layer(region.polygons).id()})
-            self._other_keys |= {"region": {"crs": region.crs}} if region.crs else {}
+            if region.crs:
+                self._other_settings["region"] = {"crs": region.crs}
         else:
             box = QgsGeometry.fromRect(QgsRectangle(*region.box))
             area.set_shape(box, crs_from_string(region.crs or "EPSG:4326"))

@@ -45,7 +45,7 @@ class NewLabelsDialog(QDialog):
         self.layer: Any = None
         self.setWindowTitle(tr("New Label Layer"))
         self.names = QPlainTextEdit()
-        self.names.setPlaceholderText(tr("One on each line, such as\nbuilding\nroad"))
+        self.names.setPlaceholderText(tr("One class per line, such as\nbuilding\nroad"))
         self.names.setTabChangesFocus(True)
         self.geometry_type = controls.choice(
             {"MultiPolygon": tr("Polygons"), "MultiLineString": tr("Lines"), "Point": tr("Points")}
@@ -102,8 +102,8 @@ def add_block(plugin: PluginContext, layer: Any, shape: QgsGeometry) -> None:
     """Add a polygon to the blocks layer, and commit it unless the user is editing the layer."""
     feature = QgsFeature(layer.fields())
     was_editing = layer.isEditable()
-    projected = plugin.transformed(shape, plugin.crs, layer.crs())
-    feature.setGeometry(next(iter(projected.coerceToType(layer.wkbType())), projected))
+    reprojected = plugin.transformed(shape, plugin.crs, layer.crs())
+    feature.setGeometry(next(iter(reprojected.coerceToType(layer.wkbType())), reprojected))
     is_added = (was_editing or layer.startEditing()) and layer.addFeature(feature)
     if not (is_added and (was_editing or layer.commitChanges())):
         raise InputError(tr("The block cannot be added to {}.").format(layer.name()))

@@ -28,7 +28,7 @@ class OsmDialog(QDialog):
 
     def __init__(self, start: Callable[[dict[str, Any]], None], parent: QWidget) -> None:
         super().__init__(parent)
-        self._start, self.form = start, Form(self)
+        self._start_fetch, self.form = start, Form(self)
         self.setWindowTitle(tr("Labels from OpenStreetMap"))
         self.kinds = {
             "buildings": controls.checkbox(tr("Buildings"), True).widget,
@@ -57,8 +57,8 @@ class OsmDialog(QDialog):
         self.fetch_button = buttons.addButton(tr("Fetch"), roles.AcceptRole)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
-        credit = PlainLabel(tr("The data is {}. Datasets cut from it credit them.").format(CREDIT))
-        set_column_layout(self, rows, more, None, credit, self.error_label, buttons, margin=10)
+        notice = PlainLabel(tr("The data is {}. Datasets carry this attribution.").format(CREDIT))
+        set_column_layout(self, rows, more, None, notice, self.error_label, buttons, margin=10)
         self.resize(60 * self.fontMetrics().horizontalAdvance("x"), self.sizeHint().height())
 
     def accept(self) -> None:
@@ -69,7 +69,7 @@ class OsmDialog(QDialog):
         try:
             if not (parse_classes(self.form["TAGS"] or "") or kinds):
                 raise InputError(tr("Tick what to fetch, or type some tags."))
-            self._start(values)
+            self._start_fetch(values)
         except PatchmillError as error:
             self.error_label.set_message(error)
             return
@@ -85,7 +85,7 @@ class OsmFetcher(QWidget):
     def __init__(self, plugin: PluginContext, area: AreaBox, imagery: Callable[[], Any]) -> None:
         super().__init__()
         self._plugin, self._area, self._imagery_layer = plugin, area, imagery
-        self.dialog = OsmDialog(self._start, self)
+        self.dialog = OsmDialog(self._start_fetch, self)
         title = tr("Labels from OpenStreetMap…")
         self.button = tool_button("mActionAddWfsLayer", title, self.dialog.open)
         self.runner, self.message = JobRunner(plugin), MessageLabel()
@@ -104,9 +104,11 @@ class OsmFetcher(QWidget):
 
     def _on_busy_changed(self) -> None:
         self.button.setEnabled(not self.runner.is_busy)
-        self._set_message(tr("Asking OpenStreetMap…") if self.runner.is_busy else "", HINT)
+        self._set_message(
+            tr("Downloading from OpenStreetMap…") if self.runner.is_busy else "", HINT
+        )
 
-    def _start(self, values: dict[str, Any]) -> None:
+    def _start_fetch(self, values: dict[str, Any]) -> None:
         job = AlgorithmJob("osmlabels", self._plugin.processing_context())
         imagery = self._imagery_layer()
         self._area.fill_job(job)

@@ -31,16 +31,16 @@ class OutputRows(Rows):
     def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__()
         self._plugin, self.inputs = plugin, RunInputs("", "", "")
-        self._row = FolderRow(plugin, form, self, "output", tr("Dataset folder"))
-        self.choose = self._row.choose
-        # The RunInputs of earlier runs, as lists. The key is the folder's path in the project.
+        self._folder_row = FolderRow(plugin, form, self, "output", tr("Dataset folder"))
+        self.choose = self._folder_row.choose
+        # The RunInputs of earlier runs, as lists. The key is the folder's stored path.
         self.past_runs: dict[str, list[Any]] = {}
         self._update_hint = self.add_message()
         self.message = self.add_message()
 
     @property
     def folder(self) -> Path:
-        return self._row.folder
+        return self._folder_row.folder
 
     @property
     def has_dataset(self) -> bool:
@@ -53,11 +53,12 @@ class OutputRows(Rows):
     def refresh(self, imagery_name: str, inputs: RunInputs) -> None:
         """Suggest a folder: the last one used for this imagery and task, or <imagery>_<task>."""
         self.inputs = inputs
-        key = [inputs.imagery, inputs.task]
-        folders = (path for path, past in reversed(self.past_runs.items()) if past[:2] == key)
+        imagery_and_task = [inputs.imagery, inputs.task]
+        latest_first = reversed(self.past_runs.items())
+        folders = (path for path, past in latest_first if past[:2] == imagery_and_task)
         last_folder = self._plugin.full_path(next(folders, ""))
         name = "_".join([*re.findall(r"[\w-]+", imagery_name), inputs.task])
-        self._row.suggest(self._plugin.home / (last_folder or name))
+        self._folder_row.suggest(self._plugin.home / (last_folder or name))
         hint = tr(
             "This folder holds a dataset. Run updates it: names, splits, class IDs and review "
             "decisions stay."
@@ -75,14 +76,14 @@ class OutputRows(Rows):
                 ("imagery", "labels"): tr("{} holds a dataset made from other imagery and labels."),
             }
             loss = tr(
-                "An update redoes the patches from this job's inputs. Only their names and splits, "
-                "the class IDs and the review decisions stay."
+                "An update cuts the patches again from this job's inputs. Only their names and "
+                "splits, the class IDs and the review decisions stay."
             )
             return Confirmation(causes[tuple(changed)].format(self.folder), loss, UPDATE)
         if is_marked_legacy(self.folder):
             loss = tr(
-                "An update cuts every patch again by the new rules. Names, class IDs and review "
-                "decisions stay. So do the splits, except for patches that leak into another."
+                "An update cuts every patch again with this version. Names, class IDs and review "
+                "decisions stay. So do the splits, except for patches that leak between splits."
             )
             return Confirmation(tr("Patchmill 0.1 made {}.").format(self.folder), loss, UPDATE)
         return None
@@ -95,7 +96,7 @@ class OutputRows(Rows):
     def _changed_sources(self, job: AlgorithmJob) -> list[str]:
         """Return which of "imagery" and "labels" differ from the dataset in the folder.
 
-        Return neither if an update is impossible anyway: the run then reports what would be lost.
+        Return [] if an update is impossible anyway: the run then reports what would be lost.
         """
         past_inputs = self.past_runs.get(self._plugin.stored_path(str(self.folder)))
         if past_inputs == list(self.inputs) and self.inputs.imagery:

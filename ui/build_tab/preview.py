@@ -1,6 +1,6 @@
 """A live estimate of what the form's job will produce, and its patch grid on the map.
 
-The estimate has two stages: the patch positions, which are quick, and then a trial that reads the
+The estimate has two stages: a quick layout of the patch positions, and then a trial that reads the
 labels and cuts a few patches.
 """
 
@@ -42,18 +42,20 @@ from ..jobs import AlgorithmJob
 TRIAL_DELAY_MS = 350  # after the last change
 DEFAULT_COMPRESSION_RATIO = 0.8  # bytes on disk for each byte of imagery
 MAX_DRAWN_PATCHES = 2500  # with more in view, larger blocks are drawn instead
-BLOCKS_ACROSS = 30
+BLOCKS_ACROSS = 30  # the most blocks in a row or column
 GRID_COLOUR = (255, 235, 59)
 
 
 @dataclass(frozen=True)
 class JobEstimate:
+    """The predicted patches and disk size of a job."""
+
     grid: Grid
-    size: int  # of a patch, in pixels
-    metres: tuple[float, float]  # a patch's width and height on the ground
+    patch_size: int  # in pixels
+    patch_metres: tuple[float, float]  # width and height on the ground
     # Each patch's top-left (row, col). None until the trial, if they depend on the labels.
     positions: Array | None
-    patches: int | None
+    patch_count: int | None
     disk_bytes: float | None
     zoom: int | None = None
     tile_notes: list[str] = field(default_factory=list)
@@ -62,7 +64,7 @@ class JobEstimate:
     warnings: list[str] = field(default_factory=list)
 
 
-class Layout(NamedTuple):
+class LayoutResult(NamedTuple):
     """The result of the first stage."""
 
     recipe: Recipe
@@ -82,10 +84,10 @@ class Preview(QObject):
         self._layout_worker = plugin.create_worker()
         self._trial_worker = plugin.create_worker()
         self._trial_timer = plugin.timer(self, TRIAL_DELAY_MS, self._start_trial)
-        self._layout: Layout | None = None
+        self._layout: LayoutResult | None = None
         self._cached_grid: tuple[Any, PreviewGrid] | None = None
-        self._measured_size: tuple[Any, float] = None, 0  # a compression key, and bytes per pixel
-        plugin.on_close(self.stop)  # the trial shares the other worker's host
+        self._measured_size: tuple[Any, float] = None, 0  # (`_compression_key`, bytes/pixel)
+        plugin.on_close(self.stop)  # cancels both workers first, since they share a host
 
     def stop(self) -> None:
         self._trial_timer.stop()
@@ -95,8 +97,8 @@ class Preview(QObject):
     def start(self, make_job: Callable[[], AlgorithmJob], revision: Any) -> None:
         """Estimate a new job.
 
-        `revision` must change whenever the area or imagery changes in a way that the recipe does
-        not show.
+        `revision` is a cache key for changes to the area or imagery that leave the recipe
+        unchanged.
         """
         self.stop()
         host = self._layout_worker.new_host()
@@ -108,28 +110,32 @@ class Preview(QObject):
         work = partial(self._lay_out_patches, reader, host, revision)
         self._layout_worker.submit(work, self._on_layout, self._on_layout_error)
 
-    def _lay_out_patches(self, reader: Callable[[], Recipe], host: Host, revision: Any) -> Layout:
+    def _lay_out_patches(
+        self, reader: Callable[[], Recipe], host: Host, revision: Any
+    ) -> LayoutResult:
         recipe = reader()
-        area = self._preview_grid(recipe, host, revision)
+        imagery_grid = self._preview_grid(recipe, host, revision)
         size = recipe.sampler.patch_size
-        positions = preview_positions(area, recipe.sampler, host)
+        positions = preview_positions(imagery_grid, recipe.sampler, host)
         measured_key, bytes_per_pixel = self._measured_size
         if measured_key != _compression_key(recipe):
-            bytes_per_pixel = area.pixel_bytes * DEFAULT_COMPRESSION_RATIO
+            bytes_per_pixel = imagery_grid.pixel_bytes * DEFAULT_COMPRESSION_RATIO
         estimate = JobEstimate(
-            grid=area.grid,
-            size=size,
-            metres=patch_metres(area.grid, size),
+            grid=imagery_grid.grid,
+            patch_size=size,
+            patch_metres=patch_metres(imagery_grid.grid, size),
             positions=positions,
-            patches=None if positions is None else len(positions),
+            patch_count=None if positions is None else len(positions),
             disk_bytes=None if positions is None else len(positions) * size**2 * bytes_per_pixel,
-            zoom=area.tiles[0][0] if area.tiles else None,
-            tile_notes=describe_tiles(area.tiles, area.grid, recipe.sampler, positions),
+            zoom=imagery_grid.tiles[0][0] if imagery_grid.tiles else None,
+            tile_notes=describe_tiles(
+                imagery_grid.tiles, imagery_grid.grid, recipe.sampler, positions
+            ),
         )
-        return Layout(recipe, host, estimate)
+        return LayoutResult(recipe, host, estimate)
 
     def _preview_grid(self, recipe: Recipe, host: Host, revision: Any) -> PreviewGrid:
-        """Return the grid of the imagery in the area, cached since it means opening the imagery."""
+        """Return the grid of the imagery in the area. Cached, as opening the imagery is slow."""
         sampler = recipe.sampler if recipe.sampler.origin else None
         transforms = recipe.transform, host.project_transforms()
         key = revision, recipe.imagery, recipe.grid, recipe.region, transforms, sampler
@@ -137,7 +143,7 @@ class Preview(QObject):
             self._cached_grid = key, preview_grid(recipe, host)
         return self._cached_grid[1]
 
-    def _on_layout(self, layout: Layout) -> None:
+    def _on_layout(self, layout: LayoutResult) -> None:
         self._layout, self.estimate, self.error = layout, layout.estimate, None
         self._trial_timer.start()
         self.changed.emit()
@@ -156,12 +162,12 @@ class Preview(QObject):
         plan = make_plan(recipe, host)
         patch_count, disk_bytes = estimate_output(plan, host)
         if patch_count:
-            bytes_per_pixel = disk_bytes / patch_count / estimate.size**2
+            bytes_per_pixel = disk_bytes / patch_count / estimate.patch_size**2
             self._measured_size = _compression_key(recipe), bytes_per_pixel
         return replace(
             estimate,
             positions=plan.positions,
-            patches=patch_count,
+            patch_count=patch_count,
             disk_bytes=disk_bytes,
             image_format=plan.writer.image_format,
             label_notes=plan.report.lines("features", examples=False),
@@ -206,14 +212,14 @@ class PatchGrid(QObject):
         self.highlight.reset(POLYGON)
         estimate, self.is_aggregated = self._estimate, False
         if estimate and estimate.positions is not None:
-            size = estimate.size
+            size = estimate.patch_size
             rows, cols = self._in_view(estimate, *estimate.positions.T)
             self.is_aggregated = len(rows) > MAX_DRAWN_PATCHES
             if self.is_aggregated:
                 rows, cols, size = _aggregate(rows, cols, size)
             elif len(rows):
-                central = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
-                self._set_squares(self.highlight, estimate.grid, rows[central], cols[central], size)
+                centre = [(abs(rows - rows.mean()) + abs(cols - cols.mean())).argmin()]
+                self._set_squares(self.highlight, estimate.grid, rows[centre], cols[centre], size)
             if len(rows):
                 self._set_squares(self.outlines, estimate.grid, rows, cols, size)
         self.redrawn.emit()
@@ -224,11 +230,12 @@ class PatchGrid(QObject):
         if view.isEmpty() or not np.isfinite(edges).all():
             return rows, cols
         window = estimate.grid.window_covering(edges)
-        is_visible = (rows > window.row - estimate.size) & (rows < window.bottom)
-        is_visible &= (cols > window.col - estimate.size) & (cols < window.right)
+        is_visible = (rows > window.row - estimate.patch_size) & (rows < window.bottom)
+        is_visible &= (cols > window.col - estimate.patch_size) & (cols < window.right)
         return rows[is_visible], cols[is_visible]
 
     def _set_squares(self, band: Any, grid: Grid, rows: Array, cols: Array, size: int) -> None:
+        """Draw squares of `size` pixels, with these top-left corners, in a rubber band."""
         pixels = np.column_stack([cols, rows])[:, None] + CORNERS * size
         rings = grid.to_world(pixels.reshape(-1, 2)).reshape(-1, 5, 2)
         geometry = to_qgs_geometry(shapely.multipolygons(shapely.polygons(rings)))

@@ -1,4 +1,4 @@
-"""Controls generated from the settings' declarations.
+"""Form controls generated from the declarations of the recipe's settings.
 
 A setting with a title gets a row without any code here. The tables below hold only the exceptions.
 """
@@ -28,7 +28,7 @@ from ..widgets import controls
 from ..widgets.basic import tr
 from ..widgets.form import Form, Rows
 
-# The recipe path and the class of each block, in the order of the rows. A control is named
+# The recipe path and class of each settings block, in row order. A control is named
 # "block.key". Projects store these names, so they must not change.
 BLOCKS: dict[str, tuple[str, type[Any]]] = {
     **{name: (name, task.options_class) for name, task in TASKS.items()},
@@ -47,11 +47,11 @@ BLOCKS: dict[str, tuple[str, type[Any]]] = {
     "continuous": ("labels", ContinuousLabels),
     "writer": ("writer", Writer),
 }
-# The group of an advanced setting, by its full recipe path or else by its first key. The rest,
-# such as a task's own settings, go with the labels.
+# The collapsed group for an advanced setting, by its recipe path or the path's first key. Unlisted
+# settings, such as a task's own, go in the "labels" group.
 GROUPS = {
-    "sampler": "placing",
-    "allow_empty": "placing",
+    "sampler": "sampling",
+    "allow_empty": "sampling",
     "split": "splitting",
     "region.name_field": "splitting",
     "grid": "imagery",
@@ -137,10 +137,10 @@ class SettingControls:
 
     def set_algorithm(self, algorithm: Any, *, keep_values: bool = False) -> None:
         """Switch to an algorithm's defaults, in the controls that the user has not changed."""
-        by_setting = {(item.block, item.key): item for item in algorithm.setting_parameters}
+        by_key = {(item.block, item.key): item for item in algorithm.setting_parameters}
         previous, self._parameters = self._parameters, {}
         for name, field in self.fields.items():
-            if parameter := by_setting.get((BLOCKS[field.block][1], field.key)):
+            if parameter := by_key.get((BLOCKS[field.block][1], field.key)):
                 self._parameters[name] = parameter
         for name, parameter in (previous | self._parameters).items():
             if parameter.default is None:
@@ -156,8 +156,8 @@ class SettingControls:
         for name, field in self.fields.items():
             is_used = field.block in blocks
             if name in SHOWN_WHEN:
-                other, values = SHOWN_WHEN[name]
-                is_used &= form[other] in values
+                controlling_name, values = SHOWN_WHEN[name]
+                is_used &= form[controlling_name] in values
             if name in REQUIRED_PARAMETER:
                 is_used &= algorithm.parameterDefinition(REQUIRED_PARAMETER[name]) is not None
             if field.block == "split" and field.key != "strategy":
@@ -186,7 +186,7 @@ class SettingControls:
                 job.set(field.path, controls.split_list(value))
             else:
                 job.set(field.path, value)
-        # SEED would otherwise seed the sampler as well as the split.
+        # Set the sampler's seed explicitly, or the split's SEED parameter would apply to it too.
         if self._form.is_shown("sampler.random_seed") and "SEED" in job.parameters:
             job.set("sampler.random_seed", self._form["sampler.random_seed"])
         if self._form.value_if_shown("archive.step"):  # a time stack has no single date

@@ -32,7 +32,7 @@ def save_recipe(job: AlgorithmJob, path: Path, copies_folder: Path) -> None:
         raise DatasetError(describe_disk_error(error, path.parent)) from error
 
 
-def command(job: AlgorithmJob) -> str:
+def command_line(job: AlgorithmJob) -> str:
     """Return a qgis_process command line that runs the job."""
     job = _with_explicit_transform(job)
     copies_folder = inputs_folder(Path(job.parameters["OUTPUT"]))
@@ -53,8 +53,8 @@ def command(job: AlgorithmJob) -> str:
 def _with_explicit_transform(job: AlgorithmJob) -> AlgorithmJob:
     """Return a copy of the job that has the project's coordinate operations in its settings."""
     parameters = {name: value for name, value in job.parameters.items() if name != "TRANSFORM"}
-    keys = portable.transform_keys(job.checked_values())
-    settings = ({"transform": keys} if keys is not None else {}) | job.settings
+    transform = portable.transform_keys(job.checked_values())
+    settings = ({"transform": transform} if transform is not None else {}) | job.settings
     return replace(job, parameters=parameters, settings=settings)
 
 

@@ -17,7 +17,7 @@ from ..widgets.form import Form, Rows
 from .settings import setting_control
 
 
-class _Row(NamedTuple):
+class _SettingRow(NamedTuple):
     """A source type's setting and its control."""
 
     source_type: str
@@ -26,7 +26,7 @@ class _Row(NamedTuple):
     setting: Setting
     is_required: bool
     control: controls.Control
-    initial: Any
+    initial_value: Any
 
 
 class SourceTypeRows:
@@ -37,11 +37,11 @@ class SourceTypeRows:
         titles: dict[str | None, str] = {None: tr("A layer or a folder")}
         titles |= {name: tr(source_type.title) for name, source_type in types.items()}
         form.add(rows, "imagery_type", tr("Source"), controls.choice(titles))
-        self._rows: dict[str, _Row] = {}
+        self._rows: dict[str, _SettingRow] = {}
         for name, source_type in types.items():
-            # The settings that all imagery shares have their rows already.
-            for key, setting, is_required in _flatten(source_type.settings, settings_of(Imagery)):
-                self._add(rows, name, key, setting, is_required=is_required)
+            shared = settings_of(Imagery)  # these already have rows
+            for key, setting, is_required in _row_settings(source_type.settings, skip=shared):
+                self._add_row(rows, name, key, setting, is_required=is_required)
 
     @property
     def type_name(self) -> str | None:
@@ -62,19 +62,19 @@ class SourceTypeRows:
             if value is None and row.is_required:
                 message = tr("Fill in '{}', under More about imagery.")
                 raise IncompleteFormError(message.format(row.title))
-            if value is None or (value == row.initial and not row.is_required):
+            if value is None or (value == row.initial_value and not row.is_required):
                 continue
             is_list = isinstance(row.setting.kind, ListOf)
             job.set(f"imagery.{row.key}", controls.split_list(value) if is_list else value)
 
-    def _add(
+    def _add_row(
         self, rows: Rows, source_type: str, key: str, setting: Setting, *, is_required: bool
     ) -> None:
         name = f"source.{source_type}.{key}"
         title = tr(setting.title or key)
         default = None if setting.required else setting.default
         control = setting_control(name, setting, default)
-        row = _Row(source_type, key, title, setting, is_required, control, control.get())
+        row = _SettingRow(source_type, key, title, setting, is_required, control, control.get())
         self._rows[name] = row
         # The project saves the form's values, so redact secrets there. The job reads `control`.
         redacted_control = control._replace(get=lambda: _without_secrets(row))
@@ -82,19 +82,21 @@ class SourceTypeRows:
         self._form.add(rows, name, label, redacted_control, tip=tr(setting.help))
 
 
-def _flatten(block: type[Any], skip: Collection[str] = ()) -> Iterator[tuple[str, Setting, bool]]:
+def _row_settings(
+    block: type[Any], skip: Collection[str] = ()
+) -> Iterator[tuple[str, Setting, bool]]:
     """Yield (dotted key, setting, is_required) for each setting that gets a row."""
     for key, setting in settings_of(block).items():
         if key in skip:
             continue
         if isinstance(setting.kind, Block):
-            for inner_key, inner, is_required in _flatten(setting.kind.cls):
+            for inner_key, inner, is_required in _row_settings(setting.kind.cls):
                 yield f"{key}.{inner_key}", inner, is_required and setting.required
         elif setting.title or setting.required:
             yield key, setting, setting.required
 
 
-def _without_secrets(row: _Row) -> Any:
+def _without_secrets(row: _SettingRow) -> Any:
     value = row.control.get()
     if not isinstance(value, str):
         return value

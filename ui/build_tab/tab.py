@@ -1,4 +1,4 @@
-"""The Build tab: previews the job of the form, runs it, and saves or loads it as a recipe."""
+"""The Build tab: previews the form's job, runs it, and saves or loads it as a recipe."""
 
 from __future__ import annotations
 
@@ -42,13 +42,13 @@ class BuildTab(JobForm):
         self.preview = Preview(plugin, self)
         self.grid = PatchGrid(plugin, self)
         self.confirmation = ConfirmationDialog(plugin, self)
-        self._watcher = LayerWatcher(plugin, self._on_layer_changed)
+        self._layer_watcher = LayerWatcher(plugin, self._on_layer_changed)
         self._preview_timer = plugin.timer(self, PREVIEW_DELAY_MS, self._start_preview)
-        self._layers_timer = plugin.timer(self, 0, self._suggest_layers)
+        self._suggest_timer = plugin.timer(self, 0, self._suggest_layers)
 
         self.form.changed.connect(self._refresh)
         area.changed.connect(self._refresh)
-        area.changed.connect(self._layers_timer.start)
+        area.changed.connect(self._suggest_timer.start)
         self.preview.changed.connect(self._show_preview)
         self.grid.redrawn.connect(self._show_summary)
         self.footer.run_button.clicked.connect(lambda: self._try_action(self._run))
@@ -66,7 +66,7 @@ class BuildTab(JobForm):
             plugin.project.homePathChanged,
             *(getattr(plugin.project.layerTreeRoot(), name) for name in TREE_SIGNALS),
         ):
-            plugin.connect(signal, self._layers_timer.start)
+            plugin.connect(signal, self._suggest_timer.start)
 
     def set_active(self, is_active: bool) -> None:
         """Start or stop the live preview, as the tab is shown or hidden."""
@@ -79,7 +79,7 @@ class BuildTab(JobForm):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
-        self._layers_timer.start()
+        self._suggest_timer.start()
 
     def _suggest_layers(self) -> None:
         self._refresh()
@@ -88,7 +88,7 @@ class BuildTab(JobForm):
 
     def _on_layer_changed(self) -> None:
         self._layer_revision += 1
-        self._layers_timer.start()
+        self._suggest_timer.start()
 
     def _refresh(self, changed: str = "") -> None:
         """Update the rows after a change, and schedule a new preview."""
@@ -96,7 +96,7 @@ class BuildTab(JobForm):
         layers = self._layers_in_use()
         self.transform_choice.refresh([*layers, self.area.layer])
         uses_selection = self.form.value_if_shown("only_selected")
-        self._watcher.watch(layers, self.labels.layers if uses_selection else [])
+        self._layer_watcher.watch(layers, self.labels.layers if uses_selection else [])
         self.preview.stop()
         if self._is_active and not self.footer.runner.is_busy:
             self._preview_timer.start()
@@ -108,15 +108,15 @@ class BuildTab(JobForm):
 
     def _show_preview(self) -> None:
         estimate, error = self.preview.estimate, self.preview.error
-        by_subject = self._message_labels()
-        messages: dict[Any, tuple[Any, str]] = dict.fromkeys(by_subject.values(), ("", HINT))
+        message_labels = self._message_labels()
+        messages: dict[Any, tuple[Any, str]] = dict.fromkeys(message_labels.values(), ("", HINT))
         if estimate:
             messages[self.labels.message] = estimate.label_notes, HINT
             messages[self._patches_message] = estimate.warnings, WARNING
             self.imagery.show_automatic_choices(estimate.zoom, estimate.image_format)
         if error and not self.transform_choice.ask_if_needed(error):
             level = HINT if isinstance(error, IncompleteFormError) else ERROR
-            messages[by_subject.get(error.subject, self.footer.message)] = error, level
+            messages[message_labels.get(error.subject, self.footer.message)] = error, level
         for label, (text, level) in messages.items():
             label.set_message(text, level)
         self.grid.show(estimate if self._is_active else None)
@@ -138,7 +138,7 @@ class BuildTab(JobForm):
             label.set_message(tr("Choose one, and run again."))
         else:
             label.set_message(error)
-        self._page.activate()
+        self._page_layout.activate()
         self.plugin.timer(self, 0, lambda: self.scroller.ensureWidgetVisible(label, 0, 120)).start()
 
     def _run(self) -> None:
@@ -179,7 +179,7 @@ class BuildTab(JobForm):
         self, inputs: RunInputs, colours: dict[str, Colour], bands: list[int], result: JobResult
     ) -> None:
         if result.error:
-            self._preview_timer.stop()  # the preview would wipe the message
+            self._preview_timer.stop()  # the preview would clear the error message
             if result.is_cancelled:
                 self.footer.message.set_message(tr("Cancelled. Run again to resume."), HINT)
             elif isinstance(result.error, DataLossError):
@@ -194,7 +194,7 @@ class BuildTab(JobForm):
         if dock_text(SPLIT_KEPT_WARNING) in result.log.warnings:
             cause = tr("The split's settings have changed, but the update kept the old splits.")
             loss = tr(
-                "Splitting again reassigns all patches, so test patches may go to train. Names "
+                "Splitting again reassigns all patches, so test patches may move to train. Names "
                 "and review decisions stay."
             )
             self._confirm(Confirmation(cause, loss, RESUME), result.job)
@@ -219,5 +219,5 @@ class BuildTab(JobForm):
 
     def _copy_command(self) -> None:
         if clipboard := QApplication.clipboard():
-            clipboard.setText(sharing.command(self._complete_job()))
+            clipboard.setText(sharing.command_line(self._complete_job()))
             self.plugin.notify(tr("The command is on the clipboard."))

@@ -22,7 +22,7 @@ from ..widgets.form import Form, Group, RadioButtons
 class TransformChoice(Group):
     """Radio buttons that choose between the project's transformation and the direct one.
 
-    They are hidden until a preview or run finds a mismatch. An answer holds until a CRS changes.
+    They are hidden until a preview or run finds a mismatch. A CRS change resets the answer.
     """
 
     _changed = pyqtSignal()
@@ -30,7 +30,7 @@ class TransformChoice(Group):
     def __init__(self, plugin: PluginContext, form: Form) -> None:
         super().__init__(tr("Where do the labels belong?"))
         self._plugin, self._crs_digest = plugin, ""
-        # Saved in the project. "setting" holds `_crs_digest` as of when the question was asked.
+        # Saved in the project. "setting" is the `_crs_digest` at the time of the question.
         self._question = {"setting": "", "text": "", "answer": ""}
         titles = {
             FOLLOW_PROJECT: tr("Where the map shows them"),
@@ -42,7 +42,7 @@ class TransformChoice(Group):
         self.mismatch_message = self.rows.add_message()
         self.message = self.rows.add_message()
         choice = Control(self._radios, lambda: dict(self._question), self._restore, self._changed)
-        form.add(self.rows, "route", None, choice)
+        form.add(self.rows, "route", None, choice)  # saved projects use this key
         advice = tr(
             "Choose the map if the labels were drawn or checked on it. Choose the direct "
             "transformation for surveyed coordinates that look shifted on the map."
@@ -55,9 +55,9 @@ class TransformChoice(Group):
     def refresh(self, layers: Sequence[Any]) -> None:
         """Hide the question if a CRS or coordinate operation changed after it was asked."""
         project = self._plugin.project
-        names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
+        crs_names = sorted({crs_to_string(layer.crs()) or "" for layer in layers if layer})
         operations = sorted(project.transformContext().coordinateOperations().items())
-        text = repr((crs_to_string(project.crs()), names, operations))
+        text = repr((crs_to_string(project.crs()), crs_names, operations))
         self._crs_digest = sha256(text.encode()).hexdigest()
         self._update_widgets()
 
@@ -82,6 +82,7 @@ class TransformChoice(Group):
 
     @property
     def _is_current(self) -> bool:
+        """Whether a question was asked, and no CRS or operation has changed since."""
         return bool(self._question["text"]) and self._question["setting"] == self._crs_digest
 
     def _update_widgets(self) -> None:

@@ -19,7 +19,7 @@ DEFAULT_PIXEL_METRES = 0.5
 class WebImageryRows:
     def __init__(self, form: Form, rows: Rows) -> None:
         self._form = form
-        self.is_rendered = False  # by QGIS or by a tile server: RGB, with no choice of bands
+        self.is_rgb_only = False  # true if QGIS or a tile server renders the imagery
         tip = tr("Use the colours that QGIS renders with the layer's style, not its raw values.")
         form.add(rows, "as_shown", None, controls.checkbox(tr("As shown on the map")), tip=tip)
         size = controls.number(0.001, 1e5, DEFAULT_PIXEL_METRES, decimals=3, unit="m")
@@ -31,20 +31,20 @@ class WebImageryRows:
     def refresh(self, layers: Sequence[Any], *, is_group: bool) -> None:
         """Show the rows that apply to `layers`: a group's members, or the chosen layers."""
         form = self._form
-        first = None if is_group else next(iter(layers), None)
-        must_render = is_group or (first is not None and needs_rendering(first))
-        form.show("as_shown", first is not None and not must_render)
+        main_layer = None if is_group else next(iter(layers), None)
+        must_render = is_group or (main_layer is not None and needs_rendering(main_layer))
+        form.show("as_shown", main_layer is not None and not must_render)
         qgis_renders = must_render or bool(form.value_if_shown("as_shown"))
         xyz_layers = [layer for layer in layers if not qgis_renders and service_type(layer) == XYZ]
         form.show("zoom", xyz_layers)
         if xyz_layers:
             controls.set_items(form.widget("zoom"), _zoom_titles(min(map(max_zoom, xyz_layers))))
-        members = layers if is_group else layers[:1]
-        rasters = [layer for layer in members if hasattr(layer, "bandCount")]
+        source_layers = layers if is_group else layers[:1]
+        rasters = [layer for layer in source_layers if hasattr(layer, "bandCount")]
         is_one_file = [layer.providerType() for layer in rasters] == ["gdal"]
-        has_automatic_zoom = first in xyz_layers and not form["zoom"]
+        has_automatic_zoom = main_layer in xyz_layers and not form["zoom"]
         form.show("pixel_size", (qgis_renders and not is_one_file) or has_automatic_zoom)
-        self.is_rendered = qgis_renders or first in xyz_layers
+        self.is_rgb_only = qgis_renders or main_layer in xyz_layers
 
     def fill_job(self, job: AlgorithmJob) -> None:
         value_of = self._form.value_if_shown

@@ -30,7 +30,7 @@ from ..widgets.basic import (
 from .footprints import REVIEW_ROLE
 from .map_layers import DatasetLayers
 
-FEATURE_ROLE = Qt.ItemDataRole.UserRole  # an item's feature ID and patch names
+FEATURE_ROLE = Qt.ItemDataRole.UserRole  # the item data that holds a feature ID and patch names
 
 
 class AuditPage(QWidget):
@@ -83,21 +83,23 @@ class AuditPage(QWidget):
         if result.error:
             self.detail.set_message("" if result.is_cancelled else result.error)
             return
-        outputs, groups = result.outputs, {}
+        outputs, kind_items = result.outputs, {}
         self.report = outputs["REPORT"]
         self.report_button.setEnabled(True)
         self.summary.setText(" ".join(outputs["NOTES"]))
         for key, count in outputs["COUNTS"].items():
             kind = FindingKind[key.upper()]
-            groups[key] = group = QTreeWidgetItem(self.tree, [f"{tr(kind.value)} ({count:,})"])
-            group.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
-            group.setExpanded(count <= 3)
+            kind_items[key] = kind_item = QTreeWidgetItem(
+                self.tree, [f"{tr(kind.value)} ({count:,})"]
+            )
+            kind_item.setIcon(0, icon("mIconCritical" if kind.is_error else "mIconWarning"))
+            kind_item.setExpanded(count <= 3)
         layer: Any = result.job.context.takeResultLayer(outputs["OUTPUT"])
         for feature in layer.getFeatures():
-            item = QTreeWidgetItem(groups[feature["kind"]], [feature["message"]])
+            item = QTreeWidgetItem(kind_items[feature["kind"]], [feature["message"]])
             item.setToolTip(0, plain_tooltip(feature["message"]))
             item.setData(0, FEATURE_ROLE, [feature.id(), feature["patches"] or ""])
-        if groups and self._map_layers.footprints is not None:
+        if kind_items and self._map_layers.footprints is not None:
             layer.setName(tr("Findings"))
             layer.setRenderer(findings_renderer())
             set_selection_colour(layer, QColor(0, 255, 255, 110))

@@ -28,9 +28,9 @@ from .renderers import status_titles
 class Filters(QWidget):
     """The combo boxes that filter and sort the gallery."""
 
-    def __init__(self, in_area: Callable[[], Bools]) -> None:
+    def __init__(self, area_mask: Callable[[], Bools]) -> None:
         super().__init__()
-        self.form, self._in_area = Form(self), in_area
+        self.form, self._area_mask = Form(self), area_mask
         splits = {split: status_titles()[split] for split in (*SPLITS, NO_SPLIT)}
         statuses = {
             "kept": tr("Not rejected"),
@@ -73,7 +73,7 @@ class Filters(QWidget):
         if form["class"] is not None:
             mask &= table.has_class(form["class"])
         if form["status"] == "area":
-            mask &= self._in_area()
+            mask &= self._area_mask()
         elif form["status"] == "moved":
             mask &= np.isin(table.verdicts, SPLITS)
         elif form["status"]:
@@ -92,19 +92,19 @@ class PatchBrowser(QWidget):
         area: AreaBox,
         map_layers: DatasetLayers,
         tab: QWidget,
-        *options: QWidget,
+        *option_widgets: QWidget,
     ) -> None:
-        """The shortcut keys work while `tab` is visible. `options` go beside the patch count."""
+        """Shortcuts work while `tab` is visible. `option_widgets` go beside the patch count."""
         super().__init__()
         self._plugin, self._area, self._map_layers = plugin, area, map_layers
         self._table: PatchTable | None = None
         self.selected: list[int] = []
-        self.filters = Filters(self._in_area)
-        self.gallery = Gallery(plugin, self.describe)
+        self.filters = Filters(self._area_mask)
+        self.gallery = Gallery(plugin, self.patch_tooltip)
         self.decision_bar = DecisionBar(plugin, tab)
         self.count_label = PlainLabel()
         self.count_label.setWordWrap(False)
-        status_row = row(self.count_label, None, *options)
+        status_row = row(self.count_label, None, *option_widgets)
         set_column_layout(self, self.filters, self.gallery, status_row, self.decision_bar, margin=4)
 
         self.filters.form.changed.connect(self._apply_filters)
@@ -132,7 +132,7 @@ class PatchBrowser(QWidget):
         self.gallery.set_thumbnails(None, None, with_targets=True)
         self.gallery.set_patches(np.zeros(0, int))
 
-    def describe(self, patch: int) -> str:
+    def patch_tooltip(self, patch: int) -> str:
         """Return a patch's tooltip text: its name, status, label share and main class."""
         if not (table := self._table):
             return ""
@@ -156,7 +156,7 @@ class PatchBrowser(QWidget):
             self.gallery.set_patches(self.filters.patches(self._table))
             self._on_map_selection(self.selected)
 
-    def _in_area(self) -> Bools:
+    def _area_mask(self) -> Bools:
         """Return a mask of the patches that intersect the area."""
         table: Any = self._table
         grid = table.manifest.grid
@@ -177,8 +177,8 @@ class PatchBrowser(QWidget):
     def _set_selected(self, patches: list[int]) -> None:
         self.selected = patches
         self.decision_bar.set_selected(patches)
-        counts = (f"{len(part):,}" for part in (self.gallery.patches, self._table or ()))
-        text = tr("{} of {}").format(*counts)
+        listed_count, total = len(self.gallery.patches), len(self._table or ())
+        text = tr("{} of {}").format(f"{listed_count:,}", f"{total:,}")
         if patches:
             text = tr("{}, {} selected").format(text, f"{len(patches):,}")
         self.count_label.setText(text)
@@ -189,13 +189,14 @@ class PatchBrowser(QWidget):
             return
         self._map_layers.show_decisions(patches)
         rows = np.flatnonzero(self.gallery.patches == patches[0])
-        is_in_gallery = cast("Any", self.window()).focusWidget() is self.gallery
-        if len(patches) == len(rows) == 1 and is_in_gallery and not is_undo_or_redo:
+        gallery_has_focus = cast("Any", self.window()).focusWidget() is self.gallery
+        is_one_listed_patch = len(patches) == len(rows) == 1
+        if is_one_listed_patch and gallery_has_focus and not is_undo_or_redo:
             patches = self.gallery.patches[rows[0] + 1 : rows[0] + 2].tolist() or patches
-        previous = self.gallery.patches
+        listed_before = self.gallery.patches
         self._apply_filters()
         if not is_undo_or_redo:
-            hidden = set(np.setdiff1d(previous, self.gallery.patches).tolist())
+            hidden = set(np.setdiff1d(listed_before, self.gallery.patches).tolist())
             patches = [patch for patch in patches if patch not in hidden]
         self._on_gallery_selection(patches)
         self.gallery.select_patches(self.selected)

@@ -17,7 +17,7 @@ from .renderers import status_titles
 
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-LEGEND_LINES, LINES_PER_BAR = 1.5, 2.5
+LEGEND_LINES, LINES_PER_BAR = 1.5, 2.5  # heights, in lines of text
 
 
 class Bar(NamedTuple):
@@ -25,7 +25,7 @@ class Bar(NamedTuple):
 
     title: str
     colour: Colour | None
-    counts: dict[str, float]  # by status: a split, none or rejected
+    counts: dict[str, float]  # pixels, objects or patches by status (split, no split, rejected)
     caption: str
 
 

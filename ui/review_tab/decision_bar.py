@@ -29,8 +29,8 @@ SHORTCUTS = {
 
 
 class DecisionBar(QWidget):
-    decided = pyqtSignal(list, bool)  # the patches, and whether by undo or redo
-    saved = pyqtSignal(object)  # warnings
+    decided = pyqtSignal(list, bool)  # patch indices, is_undo_or_redo
+    saved = pyqtSignal(object)  # a list of warnings
     failed = pyqtSignal(str)
 
     def __init__(self, plugin: PluginContext, tab: QWidget) -> None:
@@ -39,20 +39,21 @@ class DecisionBar(QWidget):
         self._worker, self._tab = plugin.create_worker(), tab
         self._table: PatchTable | None = None
         self._selected: list[int] = []
-        self._undo: list[Change] = []
-        self._redo: list[Change] = []
-        self._unsaved: dict[str, str | None] = {}
+        self._undo_stack: list[Change] = []
+        self._redo_stack: list[Change] = []
+        self._unsaved: dict[str, str | None] = {}  # decision by patch name
         self.buttons: dict[str | None, QToolButton] = {}
         reject_tip = tr("Leave out of the dataset (X)")
         self._add_button(REJECTED, "mActionDeleteSelected", tr("Reject"), reject_tip)
         self._add_button(None, "mActionRefresh", "", tr("Restore: clear the decision (R)"))
-        for key, split in enumerate(SPLITS, 1):
+        for digit, split in enumerate(SPLITS, 1):
             swatch = QPixmap(5, 12)
             swatch.fill(QColor(*STATUS_COLOURS[split]))
-            self._add_button(split, QIcon(swatch), split, tr("Move to {} ({})").format(split, key))
+            tip = tr("Move to {} ({})").format(split, digit)
+            self._add_button(split, QIcon(swatch), split, tip)
             self.buttons[split].setIconSize(swatch.size())
-        undo = partial(self._undo_or_redo, self._undo, self._redo)
-        redo = partial(self._undo_or_redo, self._redo, self._undo)
+        undo = partial(self._undo_or_redo, self._undo_stack, self._redo_stack)
+        redo = partial(self._undo_or_redo, self._redo_stack, self._undo_stack)
         self.undo_button = tool_button("mActionUndo", tr("Undo (Ctrl+Z)"), undo)
         self.redo_button = tool_button("mActionRedo", tr("Redo"), redo)
         buttons = row(*self.buttons.values(), None, self.undo_button, self.redo_button)
@@ -67,22 +68,22 @@ class DecisionBar(QWidget):
     def set_table(self, table: PatchTable | None) -> None:
         self.finish_saving()
         self._table = table
-        self._undo.clear()
-        self._redo.clear()
+        self._undo_stack.clear()
+        self._redo_stack.clear()
         self.set_selected([])
 
     def set_selected(self, patches: list[int]) -> None:
         self._selected = patches
-        for verdict, button in self.buttons.items():
+        for decision, button in self.buttons.items():
             can_move = self._table is not None and self._table.has_split
-            button.setEnabled(bool(patches) and (can_move or verdict not in SPLITS))
-        self.undo_button.setEnabled(bool(self._undo))
-        self.redo_button.setEnabled(bool(self._redo))
+            button.setEnabled(bool(patches) and (can_move or decision not in SPLITS))
+        self.undo_button.setEnabled(bool(self._undo_stack))
+        self.redo_button.setEnabled(bool(self._redo_stack))
 
     def finish_saving(self) -> None:
         """Block until all decisions are saved. Call before closing or running a job."""
         if self._unsaved:
-            self._submit()
+            self._start_saving()
         if self._worker.is_busy:
             self._worker.wait()
 
@@ -107,17 +108,17 @@ class DecisionBar(QWidget):
         is_shortcut = event.key() in SHORTCUTS and not event.modifiers() & modifiers
         return self.buttons[SHORTCUTS[event.key()]] if is_shortcut else None
 
-    def _add_button(self, verdict: str | None, icon: str | QIcon, text: str, tip: str) -> None:
-        self.buttons[verdict] = button = tool_button(icon, tip, partial(self._decide, verdict))
+    def _add_button(self, decision: str | None, icon: str | QIcon, text: str, tip: str) -> None:
+        self.buttons[decision] = button = tool_button(icon, tip, partial(self._decide, decision))
         if text:
             button.setText(text)
             button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
 
-    def _decide(self, verdict: str | None) -> None:
+    def _decide(self, decision: str | None) -> None:
         selected = self._selected
-        if inverse := self._apply(dict.fromkeys(selected, verdict)):
-            self._undo.append(inverse)
-            self._redo.clear()
+        if inverse := self._apply(dict.fromkeys(selected, decision)):
+            self._undo_stack.append(inverse)
+            self._redo_stack.clear()
         self.decided.emit(selected, False)
 
     def _undo_or_redo(self, source: list[Change], target: list[Change]) -> None:
@@ -133,18 +134,18 @@ class DecisionBar(QWidget):
         inverse = self._table.apply_verdicts(change)
         self._unsaved |= {self._table.names[patch]: change[patch] for patch in inverse}
         if self._unsaved and not self._worker.is_busy:
-            self._submit()
+            self._start_saving()
         return inverse
 
-    def _submit(self) -> None:
+    def _start_saving(self) -> None:
         if self._table:
-            verdicts, self._unsaved = self._unsaved, {}
-            work = partial(_save, self._table, verdicts)
+            decisions, self._unsaved = self._unsaved, {}
+            work = partial(_save, self._table, decisions)
             self._worker.submit(work, self._on_saved, self._on_save_failed)
 
     def _on_saved(self, result: ReviewResult) -> None:
         if self._unsaved:  # decisions made during the save go in one batch
-            self._submit()
+            self._start_saving()
         if result.warnings or not self._worker.is_busy:
             self.saved.emit(result.warnings)
 
@@ -153,11 +154,11 @@ class DecisionBar(QWidget):
         self.failed.emit(tr("The last decisions were not saved. {}").format(dock_text(error)))
 
 
-def _save(table: PatchTable, verdicts: dict[str, str | None]) -> ReviewResult:
+def _save(table: PatchTable, decisions: dict[str, str | None]) -> ReviewResult:
     """Save decisions, unless the dataset changed on disk, which may have renamed its patches."""
     folder = table.manifest.folder
     if dataset_stamp(folder) != table.stamp:
-        raise DatasetError(tr("The dataset had changed on disk, and is now shown as it is."))
-    result = review(folder, verdicts, Host())
+        raise DatasetError(tr("The dataset had changed on disk, and has been reloaded."))
+    result = review(folder, decisions, Host())
     table.stamp = dataset_stamp(folder)
     return result

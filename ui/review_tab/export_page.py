@@ -24,7 +24,7 @@ class ExportPage(QWidget):
     def __init__(self, plugin: PluginContext) -> None:
         super().__init__()
         self._plugin, self._options = plugin, option_parameters()
-        self._dataset: Path | None = None
+        self._dataset_folder: Path | None = None
         self._export_path = ""
         self.form, rows = Form(self), Rows()
         self.form.add(rows, "format", tr("Format"), controls.choice({}))
@@ -39,21 +39,21 @@ class ExportPage(QWidget):
             self.form.add(rows, option.key, tr(option.label), control, tip=tr(setting.help))
         self.output = FolderRow(plugin, self.form, rows, "folder", tr("The export's folder"))
         self.message = MessageLabel()
-        self.losses = MessageLabel()
+        self.warning_label = MessageLabel()
         self.run_button = button(tr("Export"), self._run, "mActionSharingExport")
         self.open_button = button(tr("Open Folder"), self._open_folder, "mIconFolderOpen")
         buttons = row(self.run_button, self.open_button, None)
         self.runner = JobRunner(plugin, replaces=buttons)
         self.form.widget("format").currentIndexChanged.connect(self._on_format_changed)
-        parts = rows, buttons, self.runner, self.message, self.losses
+        parts = rows, buttons, self.runner, self.message, self.warning_label
         set_column_layout(self, *parts, None, margin=4)
 
     def set_dataset(self, manifest: Manifest) -> None:
         """Offer the formats for a dataset. An export that is already running continues."""
         formats = formats_for(Targets.of([manifest]))
         controls.set_items(self.form.widget("format"), {f.name: tr(f.title) for f in formats})
-        if manifest.folder != self._dataset:
-            self._dataset, self.form["folder"] = manifest.folder, ""
+        if manifest.folder != self._dataset_folder:
+            self._dataset_folder, self.form["folder"] = manifest.folder, ""
             self._clear_result()
         self._on_format_changed()
 
@@ -61,17 +61,18 @@ class ExportPage(QWidget):
         export_format = FORMATS[self.form["format"]]
         for option in self._options:
             self.form.show(option.key, option.key in settings_of(export_format.options))
-        if self._dataset:
-            self.output.suggest(self._dataset.parent / f"{self._dataset.name}-{export_format.name}")
+        if self._dataset_folder:
+            name = f"{self._dataset_folder.name}-{export_format.name}"
+            self.output.suggest(self._dataset_folder.parent / name)
 
     def _clear_result(self) -> None:
         self.message.set_message()
-        self.losses.set_message()
+        self.warning_label.set_message()
         self.open_button.setEnabled(False)
 
     def _run(self) -> None:
         job = AlgorithmJob("export", self._plugin.processing_context())
-        job.set_parameters(DATASET=str(self._dataset), FORMAT=self.form["format"])
+        job.set_parameters(DATASET=str(self._dataset_folder), FORMAT=self.form["format"])
         options = {option.name: self.form.value_if_shown(option.key) for option in self._options}
         job.set_parameters(OUTPUT=str(self.output.folder), **options)
         self._clear_result()
@@ -86,7 +87,7 @@ class ExportPage(QWidget):
             self._export_path = result.outputs["OUTPUT"]
             self.open_button.setEnabled(True)
             self.message.set_message(result.log.lines, HINT)
-            self.losses.set_message(result.log.warnings, WARNING)
+            self.warning_label.set_message(result.log.warnings, WARNING)
 
     def _open_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(self._export_path))

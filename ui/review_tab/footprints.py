@@ -43,8 +43,8 @@ class MapTip(QgsExpressionFunction):
     def __init__(
         self, plugin: PluginContext, get_content: Callable[[int], tuple[Array, str] | None]
     ) -> None:
-        """`get_content` returns a patch's picture and caption."""
-        help_text = "The picture of a patch in Patchmill's review."
+        """`get_content` returns a patch's thumbnail and caption."""
+        help_text = "Returns the thumbnail of a patch in Patchmill's Review tab, as HTML."
         super().__init__(MAP_TIP_FUNCTION, 1, "Custom", help_text)
         self._get_content = get_content
         QgsExpression.registerFunction(self)
@@ -97,7 +97,7 @@ def show_decisions(layer: Any, table: PatchTable, patches: Sequence[int]) -> Non
 
 
 def _decision_columns(table: PatchTable, patches: Any) -> tuple[list[str], list[str]]:
-    """Return the `split` and `status` attributes of the patches at an index list or slice."""
+    """Return the `split` and `status` attributes. `patches` is a list of indices or a slice."""
     verdicts = table.verdicts[patches]
     statuses = np.select([verdicts == "", verdicts == REJECTED], ["kept", REJECTED], "moved")
     return table.splits[patches].tolist(), statuses.tolist()

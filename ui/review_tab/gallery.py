@@ -1,4 +1,4 @@
-"""The gallery of patch thumbnails. Only the visible ones are read, on a worker thread."""
+"""The gallery of patch thumbnails. A worker thread reads only the visible ones."""
 
 from __future__ import annotations
 
@@ -41,10 +41,10 @@ class Gallery(QListView):
 
     selection_edited = pyqtSignal(list)  # patch indices, when the user changes the selection
 
-    def __init__(self, plugin: PluginContext, describe: Callable[[int], str]) -> None:
+    def __init__(self, plugin: PluginContext, patch_tooltip: Callable[[int], str]) -> None:
         super().__init__()
         self._worker = plugin.create_worker()
-        self._describe = describe
+        self._patch_tooltip = patch_tooltip
         self.table: PatchTable | None = None
         self.patches: Array = np.zeros(0, int)  # patch index by row
         self._thumbnails: Thumbnails | None = None
@@ -53,8 +53,8 @@ class Gallery(QListView):
         self.thumbnail_size = MIN_THUMBNAIL_SIZE
         self._cache: OrderedDict[int, QPixmap | str] = OrderedDict()  # a string is an error
         self._load_timer = plugin.timer(self, 10, self._load_visible)
-        self._names = QStringListModel(self)
-        self.setModel(self._names)
+        self._model = QStringListModel(self)
+        self.setModel(self._model)
         self.setItemDelegate(_ThumbnailDelegate(self))
         self.setAccessibleName(tr("Patches"))
         self.setFlow(QListView.Flow.LeftToRight)
@@ -72,7 +72,7 @@ class Gallery(QListView):
 
     @property
     def item_size(self) -> QSize:
-        panels = self._thumbnails.panels if self._thumbnails else 1
+        panels = self._thumbnails.panels if self._thumbnails else 1  # images side by side
         width = panels * (self.thumbnail_size + GAP) - GAP
         height = self.thumbnail_size + self.fontMetrics().height() + 2
         return QSize(width + 2 * MARGIN, height + 2 * MARGIN)
@@ -90,16 +90,16 @@ class Gallery(QListView):
         if self.table is None or not np.array_equal(patches, self.patches):
             self._is_syncing, self.patches = True, patches
             names = self.table.names if self.table else []
-            self._names.setStringList([names[patch] for patch in patches.tolist()])
+            self._model.setStringList([names[patch] for patch in patches.tolist()])
             self._is_syncing = False
         self._viewport.update()
 
     def select_patches(self, patches: Sequence[int]) -> None:
         """Select patches and scroll to the first, without emitting `selection_edited`."""
         rows = np.flatnonzero(np.isin(self.patches, patches))
-        selection, index = QItemSelection(), self._names.index
+        selection, index = QItemSelection(), self._model.index
         runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
-        for run in runs:  # of consecutive rows
+        for run in runs:  # each is a range of consecutive rows
             selection.select(index(int(run[0])), index(int(run[-1])))
         self._is_syncing = True
         self._selection.select(selection, SelectionFlag.ClearAndSelect)
@@ -119,7 +119,7 @@ class Gallery(QListView):
 
     def tooltip_for(self, patch: int) -> str:
         error = self._cache.get(patch)
-        return self._describe(patch) + (f"\n{error}" if isinstance(error, str) else "")
+        return self._patch_tooltip(patch) + (f"\n{error}" if isinstance(error, str) else "")
 
     def resizeEvent(self, event: Any) -> None:
         self._fit_items()
@@ -165,7 +165,7 @@ class Gallery(QListView):
         if len(self._cache) > MAX_CACHED_THUMBNAILS:
             self._cache.popitem(last=False)
         for row in np.flatnonzero(self.patches == patch).tolist():
-            self._viewport.update(self.visualRect(self._names.index(row)))
+            self._viewport.update(self.visualRect(self._model.index(row)))
 
     def _emit_selection(self) -> None:
         if not self._is_syncing:
@@ -197,25 +197,28 @@ class _ThumbnailDelegate(QStyledItemDelegate):
         patch = int(gallery.patches[index.row()])
         palette = option.palette
         is_selected = bool(option.state & QStyle.StateFlag.State_Selected)
-        inner = option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
-        frame = QRect(inner.left(), inner.top(), inner.width(), gallery.thumbnail_size)
+        content_rect = option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
+        frame = QRect(
+            content_rect.left(), content_rect.top(), content_rect.width(), gallery.thumbnail_size
+        )
         status = table.status(patch)
         painter.save()
         if is_selected:
             painter.fillRect(option.rect, palette.highlight())
         painter.setPen((palette.highlightedText() if is_selected else palette.text()).color())
-        picture = gallery.thumbnail(patch)
-        if isinstance(picture, QPixmap):
-            painter.drawPixmap(frame, picture)
+        thumbnail = gallery.thumbnail(patch)
+        if isinstance(thumbnail, QPixmap):
+            painter.drawPixmap(frame, thumbnail)
         else:
             painter.fillRect(frame, QColor(128, 128, 128, 50))
-            text = tr("Unreadable") if picture else ""  # a string is an error, None is loading
+            text = tr("Unreadable") if thumbnail else ""  # a string is an error, None is loading
             painter.drawText(frame, Qt.AlignmentFlag.AlignCenter, text)
 
-        if table.unit == "patches" and gallery.with_targets:
+        has_patch_level_classes = table.unit == "patches"
+        if has_patch_level_classes and gallery.with_targets:
             _draw_class_names(painter, frame, table.class_names(patch))
 
-        caption = inner.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
+        caption = content_rect.adjusted(0, gallery.thumbnail_size + 2, 0, 0)
         colour = QColor(*STATUS_COLOURS[status])
         painter.fillRect(QRect(caption.left(), caption.top() + 2, 5, caption.height() - 4), colour)
         caption.adjust(8, 0, 0, 0)

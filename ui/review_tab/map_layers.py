@@ -38,9 +38,9 @@ class _Dataset(NamedTuple):
 class DatasetLayers(QObject):
     """Adds a dataset's footprints and targets to the map, and keeps them up to date."""
 
-    selected = pyqtSignal(list)  # patches
+    selected = pyqtSignal(list)  # patch indices
     loaded = pyqtSignal()
-    removed = pyqtSignal()  # by the user
+    removed = pyqtSignal()  # the user removed the footprints layer
     failed = pyqtSignal(object)  # a PatchmillError
 
     def __init__(self, plugin: PluginContext, parent: QObject) -> None:
@@ -48,15 +48,16 @@ class DatasetLayers(QObject):
         self._plugin = plugin
         self._targets_worker = plugin.create_worker()
         self._footprints_worker = plugin.create_worker()
-        self._pending_decisions: set[int] = set()  # made while the footprints load
+        self._pending_decisions: set[int] = set()  # patches decided while the footprints load
         self._dataset: _Dataset | None = None
         self._footprints_id = self._targets_id = ""
-        self._target_patches: list[int] | None = None  # None while targets are hidden
+        # The patches whose targets are on the map. None while targets are hidden.
+        self._target_patches: list[int] | None = None
         self._is_selecting = False
         self._pan_timer = plugin.timer(self, PAN_DELAY_MS, self._load_targets)
         plugin.connect(plugin.canvas.extentsChanged, self._pan_timer.start)
         plugin.connect(plugin.project.layersRemoved, self._on_layers_removed)
-        plugin.connect_with_args(plugin.project.writeMapLayer, _save_without_mosaic)
+        plugin.connect_with_args(plugin.project.writeMapLayer, _blank_saved_mosaic_source)
         plugin.on_close(self.clear)
 
     @property
@@ -97,10 +98,10 @@ class DatasetLayers(QObject):
         self._targets_worker.cancel()
         self._pan_timer.stop()
         self._dataset, self._target_patches = None, None
-        files = [layer.source() for layer in self._plugin.layers_with_role(REVIEW_ROLE)]
+        sources = [layer.source() for layer in self._plugin.layers_with_role(REVIEW_ROLE)]
         self._footprints_id = self._targets_id = ""
         self._plugin.remove_layers(REVIEW_ROLE)
-        for source in files:
+        for source in sources:
             _delete_mosaic(source)
 
     def colour_by(self, field: str) -> None:
@@ -122,8 +123,8 @@ class DatasetLayers(QObject):
     def zoom_around(self, box: QgsRectangle) -> None:
         """Zoom to a box, enlarged to at least the size of a patch."""
         if (layer := self.footprints) is not None and not box.isNull():
-            patch = layer.getFeature(1).geometry().boundingBox()
-            self._zoom(box.buffered(max(patch.width() - max(box.width(), box.height()), 0) / 2))
+            patch_width = layer.getFeature(1).geometry().boundingBox().width()
+            self._zoom(box.buffered(max(patch_width - max(box.width(), box.height()), 0) / 2))
 
     def activate(self) -> None:
         """Make the footprints the active layer, which QGIS needs for selecting and map tips."""
@@ -143,7 +144,8 @@ class DatasetLayers(QObject):
         with self._plugin.keeping_dirty_state():
             self._add_group(table, thumbnails, layer)
             self.show_decisions(sorted(self._pending_decisions))
-            is_editing = active is not None and active.isEditable()  # Save Edits needs it active
+            # A layer in edit mode stays active, so that Save Edits still applies to it.
+            is_editing = active is not None and active.isEditable()
             self._plugin.iface.setActiveLayer(active if is_editing else layer)
             self.loaded.emit()
 
@@ -195,7 +197,7 @@ class DatasetLayers(QObject):
         self._target_patches, targets = result
         table, thumbnails = self._dataset
         if targets.raster:
-            options = QgsRasterLayer.LayerOptions(False)  # a default style would read all of it
+            options = QgsRasterLayer.LayerOptions(False)  # no default style: it reads every pixel
             raster = QgsRasterLayer(str(targets.raster), shapes.name(), "gdal", options)
             layer = mark_display_only(raster, REVIEW_ROLE)
             layer.setCrs(shapes.crs())
@@ -225,7 +227,7 @@ def _mosaic_folder() -> Path:
     return Path(QgsProcessingUtils.tempFolder()) / "targets"
 
 
-def _save_without_mosaic(layer: Any, element: Any, _: Any) -> None:
+def _blank_saved_mosaic_source(layer: Any, element: Any, _: Any) -> None:
     """Save a blank source for the temporary mosaic, so the project opens without the file."""
     if layer.customProperty(ROLE_PROPERTY) == REVIEW_ROLE and isinstance(layer, QgsRasterLayer):
         element.firstChildElement("datasource").firstChild().setNodeValue(BLANK_RASTER)
@@ -239,12 +241,12 @@ def _delete_mosaic(source: str) -> None:
 
 
 def _read_targets(
-    table: PatchTable, view: Any, previous: list[int], shapes: Any, host: Host
+    table: PatchTable, view: Any, loaded_patches: list[int], shapes: Any, host: Host
 ) -> LoadedTargets | None:
     """Read the targets near the view, or return None if those patches are already shown."""
     patches = map_overlay.patches_near(table, view)
     path = _mosaic_folder() / f"{uuid4().hex}.tif"
-    if patches == previous:
+    if patches == loaded_patches:
         return None
     try:
         targets = map_overlay.build_map_overlay(table, patches, path, host)

@@ -24,7 +24,7 @@ from ...core.review.thumbnails import Thumbnails
 from ...processing_provider.styling.footprints import fill_category
 from ..widgets.basic import tr
 
-SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # per cent
+SHARE_STEPS = (0, 5, 25, 50, 75, 100)  # the upper limits of the legend's ranges, in per cent
 Legend = dict[str, tuple[Colour, str]]  # the colour and title, by attribute value
 
 
@@ -110,4 +110,5 @@ def _share_legend() -> Legend:
     """Return the legend for a share of pixels, with an entry for each of SHARE_STEPS."""
     colours = value_colours(np.linspace(0, 1, len(SHARE_STEPS))).astype(int).tolist()
     titles = [tr("none"), *(tr("up to {} %").format(step) for step in SHARE_STEPS[1:])]
-    return {str(s): (tuple(c), t) for s, c, t in zip(SHARE_STEPS, colours, titles, strict=True)}
+    entries = zip(SHARE_STEPS, colours, titles, strict=True)
+    return {str(step): (tuple(colour), title) for step, colour, title in entries}

@@ -53,7 +53,8 @@ POLL_INTERVAL_MS = 1000  # between checks for changes on disk
 class ReviewTab(QWidget):
     def __init__(self, plugin: PluginContext, area: AreaBox, build: BuildTab) -> None:
         super().__init__()
-        self._build, self._run_message = build, (list[str](), HINT)
+        self._build_tab = build
+        self._result_message = list[str](), HINT  # the lines and level of the last run's summary
         self._failed_stamp: Any = None  # the `dataset_stamp` from when opening last failed
         self._plugin, self._worker = plugin, plugin.create_worker()
         self.table: PatchTable | None = None
@@ -109,7 +110,7 @@ class ReviewTab(QWidget):
         self.audit.set_dataset(None)
         self.map_layers.clear()
         self.picker.set("")
-        self._body.hide()
+        self._dataset_view.hide()
         self._welcome.show()
         self.message.set_message()
 
@@ -150,27 +151,27 @@ class ReviewTab(QWidget):
         colouring = form.register("colouring", controls.choice(colouring_titles()))
         colouring.setAccessibleName(tr("Colour the footprints by"))
         targets = form.register("targets", controls.checkbox(tr("Targets")))
-        targets.setToolTip(tr("Show the masks or objects of the dataset's own files on the map"))
+        targets.setToolTip(tr("Show the dataset's masks or objects on the map"))
         toolbar.add(None, row(colouring, targets, self.select_button, zoom, map_tips))
 
         self.chart, self.summary = SplitChart(), PlainLabel()
         overlay = form.register("overlay", controls.checkbox(tr("Labels"), default=True))
-        self._band_list = form.register("bands", controls.text())
-        self._band_list.setToolTip(tr("The bands to show: one, or three as red, green and blue"))
-        self._band_list.setAccessibleName(tr("Bands to show"))
-        self._band_list.setMaximumWidth(10 * self.fontMetrics().horizontalAdvance("0"))
-        self.browser = PatchBrowser(plugin, area, self.map_layers, self, self._band_list, overlay)
+        self._bands_edit = form.register("bands", controls.text())
+        self._bands_edit.setToolTip(tr("The bands to show: one, or three as red, green and blue"))
+        self._bands_edit.setAccessibleName(tr("Bands to show"))
+        self._bands_edit.setMaximumWidth(10 * self.fontMetrics().horizontalAdvance("0"))
+        self.browser = PatchBrowser(plugin, area, self.map_layers, self, self._bands_edit, overlay)
         self.pages, summary_page = QTabWidget(), QWidget()
         set_column_layout(summary_page, self.chart, self.summary, None)
         self.pages.addTab(self.browser, tr("Patches"))
         self.pages.addTab(scroll_area(summary_page), tr("Summary"))
-        self.update_banner = UpdateBanner(plugin, self._build.job_for)
+        self.update_banner = UpdateBanner(plugin, self._build_tab.job_for)
         self.audit = AuditPage(plugin, self.map_layers)
         self.pages.addTab(self.audit, tr("Audit"))
         self.export = ExportPage(plugin)
         self.pages.addTab(scroll_area(self.export), tr("Export"))
-        self._body = column(self.update_banner, toolbar, self.pages)
-        parts = self.picker.widget, self.message, self._welcome, self._body
+        self._dataset_view = column(self.update_banner, toolbar, self.pages)
+        parts = self.picker.widget, self.message, self._welcome, self._dataset_view
         layout = set_column_layout(self, *parts)
         layout.setStretch(2, 1)
         layout.setStretch(3, 1)
@@ -189,7 +190,7 @@ class ReviewTab(QWidget):
 
     def _reopen_if_changed(self) -> None:
         """Reopen the dataset if another tool has regenerated, split or reviewed it."""
-        runners = self.update_banner.runner, self._build.footer.runner
+        runners = self.update_banner.runner, self._build_tab.footer.runner
         is_busy = any(part.is_busy for part in (self._worker, self.browser.decision_bar, *runners))
         if self._folder and self.isVisible() and not is_busy:
             stamp = self.table.stamp if self.table is not None else self._failed_stamp
@@ -206,7 +207,7 @@ class ReviewTab(QWidget):
         if warnings:
             self.message.set_message(warnings, WARNING)
         else:
-            self.message.set_message(*self._run_message)
+            self.message.set_message(*self._result_message)
 
     def _close_if_removed(self) -> None:
         """Close the dataset if the user has removed its footprints layer from the map."""
@@ -223,14 +224,14 @@ class ReviewTab(QWidget):
         self.map_layers.load(table, thumbnails)
         with self.form.batch(notify=False):
             self.form["bands"] = ", ".join(map(str, thumbnails.bands))
-        self._band_list.setVisible(len(thumbnails.band_names) not in (1, 3))
+        self._bands_edit.setVisible(len(thumbnails.band_names) not in (1, 3))
         self.summary.setText(_dataset_summary(table, result))
-        self._run_message = _run_summary(result) if result else ([], HINT)
-        self.message.set_message(*self._run_message)
+        self._result_message = _run_summary(result) if result else ([], HINT)
+        self.message.set_message(*self._result_message)
         self.audit.set_dataset(table.manifest.folder)
         self.export.set_dataset(table.manifest)
         self._welcome.hide()
-        self._body.show()
+        self._dataset_view.show()
         self._apply_option("")
         self.browser.set_table(table)
         self._draw_chart()
@@ -283,7 +284,7 @@ class ReviewTab(QWidget):
     def _map_tip_content(self, patch: int) -> tuple[Array, str] | None:
         if self._thumbnails is None or not 0 <= patch < len(self.table or ()):
             return None
-        return self._thumbnails.draw(patch, MAP_TIP_SIZE), self.browser.describe(patch)
+        return self._thumbnails.draw(patch, MAP_TIP_SIZE), self.browser.patch_tooltip(patch)
 
 
 def _read_dataset(
@@ -302,13 +303,13 @@ def _dataset_summary(table: PatchTable, result: JobResult | None) -> str:
 
 
 def _run_summary(result: JobResult) -> tuple[list[str], str]:
-    """Return a few lines on a run's result, and the message level for them."""
-    update = result.log.update_summary
-    headline = update or f"{patches_text(result.outputs['PATCH_COUNT'])}."
+    """Return a short summary of a run, as lines and a message level."""
+    update_summary = result.log.update_summary
+    headline = update_summary or f"{patches_text(result.outputs['PATCH_COUNT'])}."
     skipped = [
         f"{Reason[key.upper()].value.capitalize()}: {count:,}"
         for key, count in result.outputs["SKIPPED"].items()
-        if key.startswith("features") or not update  # an update's patch counts are partial
+        if key.startswith("features") or not update_summary  # updates count only some patches
     ]
     notes = [*result.log.warnings, *skipped]
     more = [tr("… and more under Summary.")] if len(notes) > MAX_SUMMARY_LINES else []

@@ -38,11 +38,11 @@ class UpdateBanner(QWidget):
     finished = pyqtSignal(object)  # a JobResult
 
     def __init__(
-        self, plugin: PluginContext, form_job: Callable[[Path], AlgorithmJob | None]
+        self, plugin: PluginContext, build_job_for: Callable[[Path], AlgorithmJob | None]
     ) -> None:
         super().__init__()
         self._plugin = plugin
-        self._form_job = form_job
+        self._build_job_for = build_job_for
         self._worker = plugin.create_worker()
         self._folder: Path | None = None
         self._job_name = ""  # the name of the job that found the changes
@@ -55,14 +55,14 @@ class UpdateBanner(QWidget):
         self._banner.hide()
         set_column_layout(self, self._banner, self.runner, margin=0)
         self._check_timer = plugin.timer(self, CHECK_DELAY_MS, self._check)
-        self._watcher = LayerWatcher(plugin, self._check_timer.start)
+        self._layer_watcher = LayerWatcher(plugin, self._check_timer.start)
         plugin.on_close(lambda: self.set_dataset(None))
 
     def set_dataset(self, folder: Path | None) -> None:
         self._folder = folder
         self._stop()
         self._show_changes("", [])
-        self._watcher.watch([])
+        self._layer_watcher.watch([])
         if folder:
             self._check_timer.start()
 
@@ -75,24 +75,24 @@ class UpdateBanner(QWidget):
         self._check_timer.stop()
         self._worker.cancel()
 
-    def _jobs(self) -> list[AlgorithmJob]:
-        """Return the candidate jobs: the Build tab's, if any, then the dataset's own recipe."""
+    def _candidate_jobs(self) -> list[AlgorithmJob]:
+        """Return the Build tab's job for this folder, if any, then a job for its own recipe."""
         if self._folder is None:
             return []
         recipe_job = AlgorithmJob("generate", self._plugin.processing_context())
         recipe_job.set_parameters(RECIPE=str(self._folder / RECIPE_NAME))
-        return [job for job in (self._form_job(self._folder), recipe_job) if job]
+        return [job for job in (self._build_job_for(self._folder), recipe_job) if job]
 
     def _check(self) -> None:
         self._stop()
         if self._folder is None or self.runner.is_busy or not self.isVisible():
             return
-        self._watcher.watch(self._plugin.input_layers())
-        host, readers = self._worker.new_host(), {}
-        for job in self._jobs():
+        self._layer_watcher.watch(self._plugin.input_layers())
+        host, recipe_readers = self._worker.new_host(), {}
+        for job in self._candidate_jobs():
             with suppress(PatchmillError):
-                readers[job.name] = job.recipe_reader(host)
-        work = partial(_find_changes, readers, self._folder, host)
+                recipe_readers[job.name] = job.recipe_reader(host)
+        work = partial(_find_changes, recipe_readers, self._folder, host)
         self._worker.submit(
             work, lambda result: self._show_changes(*result), lambda _: self._show_changes("", [])
         )
@@ -104,8 +104,10 @@ class UpdateBanner(QWidget):
         self._banner.setVisible(bool(changes))
 
     def _update(self) -> None:
-        *form_jobs, recipe_job = self._jobs()  # the form may have changed since the check
-        job = next((job for job in form_jobs if job.name == self._job_name), recipe_job)
+        *build_jobs, recipe_job = (
+            self._candidate_jobs()
+        )  # the form may have changed since the check
+        job = next((job for job in build_jobs if job.name == self._job_name), recipe_job)
         job.set_parameters(IF_EXISTS=UPDATE)
         self._start(job)
 
@@ -138,10 +140,10 @@ class UpdateBanner(QWidget):
 
 
 def _find_changes(
-    readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host
+    recipe_readers: dict[str, Callable[[], Recipe]], folder: Path, host: Host
 ) -> tuple[str, list[str]]:
     """Return the name of the first job that can update the dataset, and its pending changes."""
-    for name, reader in readers.items():
+    for name, reader in recipe_readers.items():
         with suppress(PatchmillError):
             if (recipe := reader()).folder == folder.resolve():
                 return name, pending_changes(recipe, host)

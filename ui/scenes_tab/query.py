@@ -22,36 +22,38 @@ LEAP_YEAR = 2024  # so that a season can end on 29 February
 
 
 class QueryForm:
+    """The controls that say which scenes to search for, and how to store them."""
+
     def __init__(self, form: Form) -> None:
         self._form = form
         self.rows = Rows()
-        self.more = Group(tr("More"), collapsed=True)
+        self.more_group = Group(tr("More"), collapsed=True)
         add, today = partial(form.add, self.rows), QDate.currentDate()
         providers = {
             name: provider.title if provider.stac_url else tr("Another STAC catalogue")
             for name, provider in provider_classes().items()
         }
         add("provider", tr("Provider"), controls.choice(providers))
-        tip = tr("A Basic authentication: a name, and a password, token or key.")
+        tip = tr("A Basic authentication with your user name and your password, token or key.")
         add("login", tr("Login"), _login_control(), tip=tip)
         tip = tr("A project that is registered for Earth Engine. Log in with Google's client.")
-        add("project", tr("Cloud project"), controls.text(tr("The login's own")), tip=tip)
+        add("project", tr("Cloud project"), controls.text(tr("From the login")), tip=tip)
         add("sensor", tr("Sensor"), controls.choice(SENSOR_TITLES))
         end = form.register("end", controls.date(today))
         end.setAccessibleName(tr("Last day"))
         add("start", tr("Dates"), controls.date(today.addMonths(-3)), _inline_label(tr("to")), end)
         add("has_season", None, controls.checkbox(tr("Only in one season of each year")))
-        last = form.register("season_end", controls.date(QDate(LEAP_YEAR, 8, 31), "d MMM"))
-        last.setAccessibleName(tr("End of the season"))
-        first = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
-        add("season_start", tr("Season"), first, _inline_label(tr("to")), last)
+        season_end = form.register("season_end", controls.date(QDate(LEAP_YEAR, 8, 31), "d MMM"))
+        season_end.setAccessibleName(tr("End of the season"))
+        season_start = controls.date(QDate(LEAP_YEAR, 6, 1), "d MMM")
+        add("season_start", tr("Season"), season_start, _inline_label(tr("to")), season_end)
         tip = tr("The cloud cover that the catalogue reports for the whole scene.")
         add("cloud", tr("Max. cloud"), controls.number(0, 100, 30, unit="%"), tip=tip)
-        bands = controls.multi_choice({}, tr("Choose some"))
+        bands = controls.multi_choice({}, tr("Choose bands"))
         bands.set(DEFAULT_BANDS)
         add("bands", tr("Bands"), bands)
 
-        add = partial(form.add, self.more.rows)
+        add = partial(form.add, self.more_group.rows)
         store_titles = {
             "scene": tr("Each scene"),
             "year": tr("A composite per year"),
@@ -62,11 +64,11 @@ class QueryForm:
         indices = controls.multi_choice({name: name for name in INDEX_BANDS}, tr("None"))
         add("indices", tr("Indices"), indices)
         add("platforms", tr("Satellites"), controls.multi_choice({}, tr("All")))
-        size = controls.number(1, 1e4, None, unit="m", unset=tr("The sensor's"))
+        size = controls.number(1, 1e4, None, unit="m", unset=tr("Sensor default"))
         add("resolution", tr("Pixel size"), size)
-        add("catalogue", tr("Catalogue"), controls.text(tr("The provider's own")))
-        add("collection", tr("Collection"), controls.text(tr("The provider's own")))
-        tip = tr("Any keys of a request, as YAML.")
+        add("catalogue", tr("Catalogue"), controls.text(tr("Provider default")))
+        add("collection", tr("Collection"), controls.text(tr("Provider default")))
+        tip = tr("Further settings, in the YAML format of a request file.")
         add("yaml", None, controls.multiline_text("grid: {crs: EPSG:3035}"), tip=tip)
 
     @property
@@ -88,7 +90,7 @@ class QueryForm:
         form.show("project", "gee_project" in provider.extra_options)
         form.show("season_start", form["has_season"])
         if changed == "provider" and not provider.stac_url:  # the user must give the catalogue
-            self.more.setCollapsed(False)
+            self.more_group.setCollapsed(False)
 
     def fill_search(self, job: AlgorithmJob) -> None:
         """Set the parameters of a search job."""
@@ -124,15 +126,17 @@ class QueryForm:
 
 
 def _inline_label(word: str) -> PlainLabel:
-    text = PlainLabel(word)
-    text.setWordWrap(False)
-    text.setFixedWidth(text.sizeHint().width())
-    return text
+    label = PlainLabel(word)
+    label.setWordWrap(False)
+    label.setFixedWidth(label.sizeHint().width())
+    return label
 
 
 def _login_control() -> Control:
     """Return a selector of QGIS authentications. The project stores only the chosen ID."""
-    select = QgsAuthConfigSelect()
-    allow_shrinking(select.findChild(QComboBox))
-    select.setMinimumWidth(1)
-    return Control(select, select.configId, select.setConfigId, select.selectedConfigIdChanged)
+    selector = QgsAuthConfigSelect()
+    allow_shrinking(selector.findChild(QComboBox))
+    selector.setMinimumWidth(1)
+    return Control(
+        selector, selector.configId, selector.setConfigId, selector.selectedConfigIdChanged
+    )

@@ -18,9 +18,9 @@ from ..widgets.basic import icon, plain_tooltip, tr
 from ..widgets.controls import check_state
 
 SEARCH_ROLE = "search"
-DATE, PLATFORM, CLOUD, STATUS = range(4)
+DATE, PLATFORM, CLOUD, STATUS = range(4)  # column indexes
 SCENE_ID_ROLE = Qt.ItemDataRole.UserRole
-ICONS = {"acquired": "mIconSuccess", "failed": "mIconCritical"}
+STATUS_ICONS = {"acquired": "mIconSuccess", "failed": "mIconCritical"}
 
 
 class SceneList(QTreeWidget):
@@ -54,20 +54,20 @@ class SceneList(QTreeWidget):
         return [self.topLevelItem(index) for index in range(self.topLevelItemCount())]
 
     @property
-    def ticked(self) -> list[str]:
+    def ticked_ids(self) -> list[str]:
         """The IDs of the checked scenes."""
         rows = [row for row in self.rows if row.checkState(DATE) == Qt.CheckState.Checked]
         return [row.data(DATE, SCENE_ID_ROLE) for row in rows]
 
     @property
-    def selected(self) -> list[str]:
+    def selected_ids(self) -> list[str]:
         """The IDs of the highlighted scenes."""
         return [row.data(DATE, SCENE_ID_ROLE) for row in self.selectedItems()]
 
-    def with_status(self, status: str) -> list[str]:
+    def ids_with_status(self, status: str) -> list[str]:
         """Return the IDs of the listed scenes that have this status in the archive."""
-        ids = [key for key, (other, _) in self.statuses.items() if other == status]
-        return [key for key in ids if key in self.scenes]
+        ids = [scene_id for scene_id, (actual, _) in self.statuses.items() if actual == status]
+        return [scene_id for scene_id in ids if scene_id in self.scenes]
 
     def clear_scenes(self) -> None:
         self.scenes, self.statuses, self._layer_id = {}, {}, ""
@@ -77,9 +77,9 @@ class SceneList(QTreeWidget):
     def show_scenes(self, layer: Any) -> None:
         """List the features of a search's result layer, and add the layer to the map."""
         self.clear_scenes()
-        names, rows = layer.fields().names(), []
+        field_names, rows = layer.fields().names(), []
         for feature in layer.getFeatures():
-            scene = dict(zip(names, map(to_python_value, feature.attributes()), strict=True))
+            scene = dict(zip(field_names, map(to_python_value, feature.attributes()), strict=True))
             self.scenes[scene["id"]] = scene | {"feature": feature.id()}
             row = QTreeWidgetItem([scene["date"], str(scene["platform"]).title()])
             rows.append(row)
@@ -108,7 +108,7 @@ class SceneList(QTreeWidget):
         with QSignalBlocker(self):
             for row in self.rows:
                 status, reason = statuses.get(row.data(DATE, SCENE_ID_ROLE), ("", ""))
-                status_icon = icon(ICONS[status]) if status in ICONS else None
+                status_icon = icon(STATUS_ICONS[status]) if status in STATUS_ICONS else None
                 row.setText(STATUS, titles.get(status, ""))
                 row.setData(STATUS, Qt.ItemDataRole.DecorationRole, status_icon)
                 row.setToolTip(STATUS, plain_tooltip(reason))
@@ -122,15 +122,17 @@ class SceneList(QTreeWidget):
 
     def keyPressEvent(self, event: Any) -> None:
         """Toggle all selected rows on Space, whichever column the cursor is in."""
-        if event.key() == Qt.Key.Key_Space and self.selected:
-            self.tick(not set(self.selected) <= set(self.ticked), self.selectedItems())
+        if event.key() == Qt.Key.Key_Space and self.selected_ids:
+            all_ticked = set(self.selected_ids) <= set(self.ticked_ids)
+            self.tick(not all_ticked, self.selectedItems())
         else:
             super().keyPressEvent(event)
 
     def _select_on_map(self) -> None:
         if self.layer is not None and not self._is_syncing:
             self._is_syncing = True
-            self.layer.selectByIds([self.scenes[key]["feature"] for key in self.selected])
+            feature_ids = [self.scenes[scene_id]["feature"] for scene_id in self.selected_ids]
+            self.layer.selectByIds(feature_ids)
             self._is_syncing = False
 
     def _select_in_list(self) -> None:

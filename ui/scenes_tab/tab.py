@@ -34,7 +34,7 @@ from ..widgets.form import FolderRow, Form, Rows
 from .query import QueryForm
 from .scene_list import SceneList
 
-MAX_LAYERS = 12  # added to the map after a fetch
+MAX_LAYERS = 12  # the most layers that a fetch adds to the map
 FETCH_ONLY_CONTROLS = ("bands", "indices", "store", "resolution", "folder", "login", "project")
 # These may differ between the fetches into one archive.
 PER_FETCH_CONTROLS = ("start", "end", "cloud", "folder", "login", "project")
@@ -54,8 +54,8 @@ class ScenesTab(QWidget):
         self._area = area
         self._worker = plugin.create_worker()
         self.form = Form(self)
-        self._last_search_key: Any = None  # of the search that the list shows
-        self._archive: _LastArchive | None = None
+        self._last_search_key: Any = None  # the `_search_key` of the listed results
+        self._last_archive: _LastArchive | None = None
         self._create_widgets()
         self.form.changed.connect(self._refresh)
         area.changed.connect(self._refresh)
@@ -66,46 +66,46 @@ class ScenesTab(QWidget):
 
     def attach_area(self) -> None:
         """Move the Area rows, which the tabs share, into this tab."""
-        self._page.insertWidget(0, self._area)
-        self._area.set_no_area_title(tr("Choose one…"))
+        self._page_layout.insertWidget(0, self._area)
+        self._area.set_whole_title(tr("Choose one…"))
 
     def state(self) -> dict[str, Any]:
-        archive = self._plugin.stored_path(str(self._archive.folder)) if self._archive else ""
-        return {"form": self.form.state(), "archive": archive}
+        folder = str(self._last_archive.folder) if self._last_archive else ""
+        return {"form": self.form.state(), "archive": self._plugin.stored_path(folder)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._worker.cancel()
         self.list.clear_scenes()
         self.message.set_message()
-        self._last_search_key = self._archive = None
+        self._last_search_key = self._last_archive = None
         self.form.restore(state.get("form") or {})
         stored = state.get("archive")
         if stored and is_archive(folder := Path(self._plugin.full_path(stored))):
-            self._archive = _LastArchive(folder, self._archive_key())
+            self._last_archive = _LastArchive(folder, self._archive_key())
             self._refresh()
 
     def _create_widgets(self) -> None:
         self.query = QueryForm(self.form)
         self.list = SceneList(self._plugin)
         rows = Rows()
-        self._folder = FolderRow(self._plugin, self.form, rows, "folder", tr("Archive folder"))
+        self._folder_row = FolderRow(self._plugin, self.form, rows, "folder", tr("Archive folder"))
         self.message = MessageLabel()
         self.total_label = PlainLabel()
         self.search_button = button(tr("Search"), lambda: self._try_action(self._search), "search")
         tick = self.list.tick
         self.tick_all = tool_button("mActionSelectAll", tr("Tick all"), lambda: tick(True))
         self.tick_none = tool_button("mActionDeselectAll", tr("Tick none"), lambda: tick(False))
-        fetch = partial(self._try_action, lambda: self._fetch(self.list.ticked))
-        retry = partial(self._try_action, lambda: self._fetch(self.list.with_status("failed")))
+        fetch = partial(self._try_action, lambda: self._fetch(self.list.ticked_ids))
+        retry = partial(self._try_action, lambda: self._fetch(self.list.ids_with_status("failed")))
         self.fetch_button = button(tr("Fetch"), fetch, "downloading_svg")
         self.retry_button = button(tr("Retry Failed"), retry, "mActionRefresh")
         self.build_button = button(tr("Use in Build"), self._use_in_build, "mActionArrowRight")
         self.list.setMinimumHeight(7 * self.fontMetrics().height())
         page, footer = QWidget(), QWidget()
-        search = row(self.tick_all, self.tick_none, None, self.search_button)
-        parts = self.query.rows, self.query.more, search, self.list, rows
-        self._page = set_column_layout(page, *parts)
-        self._page.setStretchFactor(self.list, 1)
+        search_row = row(self.tick_all, self.tick_none, None, self.search_button)
+        parts = self.query.rows, self.query.more_group, search_row, self.list, rows
+        self._page_layout = set_column_layout(page, *parts)
+        self._page_layout.setStretchFactor(self.list, 1)
         buttons = row(self.retry_button, self.build_button, None, self.fetch_button)
         self.runner = JobRunner(self._plugin, replaces=buttons)
         set_column_layout(footer, self.message, self.total_label, buttons, self.runner)
@@ -127,19 +127,19 @@ class ScenesTab(QWidget):
     def _refresh(self, changed: str = "") -> None:
         with self.form.batch(notify=False):
             self.query.refresh(changed)
-            is_same_archive = self._archive and self._archive.key == self._archive_key()
-            if self._archive and is_same_archive:
-                self._folder.suggest(self._archive.folder)
+            is_same_archive = self._last_archive and self._last_archive.key == self._archive_key()
+            if self._last_archive and is_same_archive:
+                self._folder_row.suggest(self._last_archive.folder)
             else:
-                self._folder.suggest(self._plugin.unused_path(self.form["sensor"]))
-        ticked = self.list.ticked
-        is_current = self._last_search_key == self._search_key()
-        fetched = self.list.with_status("acquired") if is_same_archive else []
+                self._folder_row.suggest(self._plugin.unused_path(self.form["sensor"]))
+        ticked = self.list.ticked_ids
+        is_list_current = self._last_search_key == self._search_key()
+        fetched = self.list.ids_with_status("acquired") if is_same_archive else []
         to_download = set(ticked) - set(fetched)
         megabytes = sum(self.list.scenes[key]["mb_per_band"] for key in to_download)
         megabytes *= self.query.band_count
         scene_count = f"{len(self.list.scenes):,}"
-        if self.list.scenes and not is_current:
+        if self.list.scenes and not is_list_current:
             self.total_label.setText(tr("The settings have changed. Search again."))
         elif ticked:
             counts = f"{len(ticked):,}", scene_count, format_size(megabytes * 1e6)
@@ -148,11 +148,11 @@ class ScenesTab(QWidget):
             self.total_label.setText(tr("{} found. Tick those to fetch.").format(scene_count))
         self.total_label.setVisible(bool(self.list.scenes))
         self.search_button.setEnabled(not self.runner.is_busy)
-        self.fetch_button.setEnabled(bool(ticked) and is_current)
-        self.retry_button.setVisible(bool(self.list.with_status("failed")) and is_current)
-        self.build_button.setVisible(self._archive is not None)
-        for tick in (self.tick_all, self.tick_none):
-            tick.setEnabled(bool(self.list.scenes))
+        self.fetch_button.setEnabled(bool(ticked) and is_list_current)
+        self.retry_button.setVisible(bool(self.list.ids_with_status("failed")) and is_list_current)
+        self.build_button.setVisible(self._last_archive is not None)
+        for tick_button in (self.tick_all, self.tick_none):
+            tick_button.setEnabled(bool(self.list.scenes))
 
     def _try_action(self, action: Callable[[], None]) -> None:
         self.message.set_message()
@@ -186,14 +186,14 @@ class ScenesTab(QWidget):
             self.list.show_scenes(result.job.context.takeResultLayer(result.outputs["OUTPUT"]))
             self.message.set_message(result.log.warnings, WARNING)
             self.scroller.ensureWidgetVisible(self.list)
-            if is_archive(self._folder.folder):
-                self._load_statuses(self._folder.folder)
+            if is_archive(self._folder_row.folder):
+                self._load_statuses(self._folder_row.folder)
         elif not result.is_cancelled:
             self._show_error(result.error)
         self._refresh()
 
     def _fetch(self, scenes: list[str]) -> None:
-        job, folder = self._job("fetchscenes"), self._folder.folder
+        job, folder = self._job("fetchscenes"), self._folder_row.folder
         self.query.fill_fetch(job)
         job.set("filters.scenes", scenes)
         job.set_parameters(OUTPUT=str(folder), MOST_LAYERS=MAX_LAYERS)
@@ -209,7 +209,7 @@ class ScenesTab(QWidget):
                 group = root.insertGroup(self._plugin.imagery_insert_index(), folder.name)
             self._plugin.add_on_top(layer, group).setExpanded(False)
         if is_archive(folder):
-            self._archive = _LastArchive(folder, archive_key)
+            self._last_archive = _LastArchive(folder, archive_key)
             self._load_statuses(folder)
         if result.is_cancelled:
             self.message.set_message(tr("Cancelled. Fetch again to resume."), HINT)
@@ -233,16 +233,17 @@ class ScenesTab(QWidget):
 
     def _show_status_reason(self) -> None:
         """Show why a selected scene failed or was left out. With several, show the first."""
-        for scene_id in self.list.selected:
+        for scene_id in self.list.selected_ids:
             status, reason = self.list.statuses.get(scene_id, ("", ""))
             if reason:
                 self.message.set_message(reason, ERROR if status == "failed" else HINT)
                 return
 
     def _use_in_build(self) -> None:
-        fetched = [key for key in self.list.selected if key in self.list.with_status("acquired")]
+        acquired = self.list.ids_with_status("acquired")
+        fetched = [scene_id for scene_id in self.list.selected_ids if scene_id in acquired]
         is_one_day = len(fetched) == 1 and self.form["store"] == "scene"
-        if self._archive:
+        if self._last_archive:
             date = self.list.scenes[fetched[0]]["date"] if is_one_day else ""
-            self.archive_chosen.emit(str(self._archive.folder), date)
+            self.archive_chosen.emit(str(self._last_archive.folder), date)
             self.list.clearSelection()  # the selection colour would cover the imagery

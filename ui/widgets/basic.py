@@ -29,7 +29,7 @@ from qgis.PyQt.QtWidgets import (
 from ...core.remedies import FrontEnd, text_for
 
 SPACING = 4
-# Message levels, as RGB. They are drawn translucent, to suit both light and dark themes.
+# A message level is its RGB colour, which is drawn translucent to suit light and dark themes.
 ERROR, WARNING, HINT = "220,50,47", "240,160,0", "60,140,220"
 ZERO_WIDTH_SPACE = "\u200b"
 
@@ -56,10 +56,12 @@ def plain_tooltip(text: str) -> str:
     return f"<p style='white-space:pre-wrap'>{escape(text)}</p>" if text else ""
 
 
-def tool_button(picture: str | QIcon, title: str, action: Callable[[], Any] | None) -> QToolButton:
-    """Return a flat button. `picture` is an icon, or the name of one in QGIS's theme."""
+def tool_button(
+    icon_or_name: str | QIcon, title: str, action: Callable[[], Any] | None
+) -> QToolButton:
+    """Return a flat button. The icon may be given by its name in QGIS's theme."""
     widget = QToolButton()
-    widget.setIcon(icon(picture) if isinstance(picture, str) else picture)
+    widget.setIcon(icon(icon_or_name) if isinstance(icon_or_name, str) else icon_or_name)
     widget.setToolTip(title)
     widget.setAccessibleName(title)
     widget.setAutoRaise(True)
@@ -82,23 +84,23 @@ def allow_shrinking(combo: Any) -> None:
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
 
-def row(*parts: QWidget | None) -> QWidget:
-    """Return a widget with the parts side by side. None adds a stretch."""
-    widget = QWidget()
-    _fill_layout(QHBoxLayout(widget), parts, margin=0)
-    return widget
+def row(*widgets: QWidget | None) -> QWidget:
+    """Return a container with the widgets side by side. None adds a stretch."""
+    container = QWidget()
+    _fill_layout(QHBoxLayout(container), widgets, margin=0)
+    return container
 
 
-def column(*parts: QWidget | None) -> QWidget:
-    widget = QWidget()
-    set_column_layout(widget, *parts, margin=0)
-    return widget
+def column(*widgets: QWidget | None) -> QWidget:
+    container = QWidget()
+    set_column_layout(container, *widgets, margin=0)
+    return container
 
 
-def set_column_layout(widget: QWidget, *parts: QWidget | None, margin: int = 6) -> QVBoxLayout:
-    """Lay the parts out vertically in `widget`. None adds a stretch."""
-    layout = QVBoxLayout(widget)
-    _fill_layout(layout, parts, margin)
+def set_column_layout(parent: QWidget, *widgets: QWidget | None, margin: int = 6) -> QVBoxLayout:
+    """Lay the widgets out vertically in `parent`. None adds a stretch."""
+    layout = QVBoxLayout(parent)
+    _fill_layout(layout, widgets, margin)
     return layout
 
 
@@ -159,14 +161,14 @@ class MessageLabel(PlainLabel):
         self.setVisible(bool(message))
 
 
-def _fill_layout(layout: QBoxLayout, parts: Iterable[QWidget | None], margin: int) -> None:
+def _fill_layout(layout: QBoxLayout, widgets: Iterable[QWidget | None], margin: int) -> None:
     layout.setContentsMargins(margin, margin, margin, margin)
     layout.setSpacing(SPACING)
-    for part in parts:
-        if part is None:
+    for child in widgets:
+        if child is None:
             layout.addStretch(1)
         else:
-            layout.addWidget(part)
+            layout.addWidget(child)
 
 
 def _in_layout_order(item: Any) -> Iterable[QWidget]:

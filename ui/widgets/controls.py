@@ -66,7 +66,7 @@ def set_items(combo: Any, titles: Mapping[Any, str]) -> None:
 
 
 def show_automatic(combo: QComboBox, resolved: object) -> None:
-    """Show the resolved value in the title of the first item, Automatic, while it is selected."""
+    """Title the first item "Automatic: <resolved>" while it is selected, else "Automatic"."""
     is_resolved = resolved and combo.currentIndex() == 0
     combo.setItemText(0, tr("Automatic: {}").format(resolved) if is_resolved else tr("Automatic"))
 
@@ -108,7 +108,7 @@ def number(
     unit: str = "",
     unset: str | None = None,
 ) -> Control:
-    """Return a spin box. With `unset`, it has an extra lowest value: that text, read as None."""
+    """Return a spin box. If `unset` is given, it labels an extra lowest step that means None."""
     spin: Any = QgsDoubleSpinBox() if decimals else QgsSpinBox()
     number_type, step = (float, 10.0**-decimals) if decimals else (int, 1)
     lowest = number_type(max(minimum, -MAX_INT32 + 1) - (step if unset else 0))

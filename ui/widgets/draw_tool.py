@@ -49,7 +49,7 @@ class DrawTool(QgsMapTool):
         self.toggle_button.setCheckable(True)
         self.setCursor(Qt.CursorShape.CrossCursor)
         plugin.connect(plugin.project.cleared, self.stop)
-        plugin.on_close(self._remove)
+        plugin.on_close(self._dispose)
 
     def stop(self) -> None:
         """Deactivate this tool, and restore the previous one."""
@@ -121,9 +121,9 @@ class DrawTool(QgsMapTool):
         """Return the corners of a rectangle that is upright on screen, even on a rotated map."""
         first = self._points[0]
         if self._plugin.canvas.rotation():
-            a, b = self.toCanvasCoordinates(first), self.toCanvasCoordinates(opposite)
-            second = self.toMapCoordinates(QPoint(b.x(), a.y()))
-            last = self.toMapCoordinates(QPoint(a.x(), b.y()))
+            start, end = self.toCanvasCoordinates(first), self.toCanvasCoordinates(opposite)
+            second = self.toMapCoordinates(QPoint(end.x(), start.y()))
+            last = self.toMapCoordinates(QPoint(start.x(), end.y()))
         else:
             second, last = QgsPointXY(opposite.x(), first.y()), QgsPointXY(first.x(), opposite.y())
         return [first, second, opposite, last]
@@ -145,6 +145,6 @@ class DrawTool(QgsMapTool):
         if not keep_drawing:
             self.stop()
 
-    def _remove(self) -> None:
+    def _dispose(self) -> None:
         self.stop()
-        self.deleteLater()  # the canvas owns it
+        self.deleteLater()  # the canvas owns the tool, and would keep it alive

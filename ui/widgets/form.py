@@ -104,7 +104,7 @@ class Form(QObject):
         *beside: QWidget,
         tip: str = "",
     ) -> Any:
-        """Add a control as a row, and return its widget."""
+        """Add a control as a row, with any `beside` widgets on its right. Return its widget."""
         content = row(control.widget, *beside) if beside else control.widget
         self._rows[name] = rows.add(title, content, control.widget)
         if title:
@@ -136,7 +136,7 @@ class Form(QObject):
             label: Any = self._rows[name][0]
             label.setText(title)
         if bool(is_shown) != self.is_shown(name):
-            self._hidden ^= {name}  # toggle
+            self._hidden ^= {name}  # add the name, or remove it
             for widget in self._rows[name]:
                 widget.setVisible(bool(is_shown))
 
@@ -186,7 +186,8 @@ class FolderRow:
         self._plugin = plugin
         self._picker = controls.folder(title)
         self._suggested = ""
-        form.add(rows, key, tr("Folder"), self._picker._replace(get=self._get, set=self._set))
+        control = self._picker._replace(get=self._stored_value, set=self._restore)
+        form.add(rows, key, tr("Folder"), control)
 
     @property
     def folder(self) -> Path:
@@ -206,8 +207,8 @@ class FolderRow:
             self._suggested = str(folder)
             self.choose(folder)
 
-    def _get(self) -> str:
+    def _stored_value(self) -> str:
         return "" if self.is_suggested else self._plugin.stored_path(str(self.folder))
 
-    def _set(self, stored: str) -> None:
+    def _restore(self, stored: str) -> None:
         self._picker.set(self._plugin.full_path(stored))

@@ -26,7 +26,7 @@ class _ExtraItem(NamedTuple):
 
 
 class LayerBox(QgsMapLayerComboBox):
-    """A layer combo box that also lists folders and groups, and never changes its own choice."""
+    """A layer combo box that also lists folders and groups, and never auto-selects a layer."""
 
     # Unlike currentIndexChanged, this is not emitted when a new layer only shifts the index.
     changed = pyqtSignal()
@@ -34,9 +34,9 @@ class LayerBox(QgsMapLayerComboBox):
     def __init__(self, plugin: PluginContext, filters: Any, placeholder: str) -> None:
         super().__init__()
         self._plugin = plugin
-        self._extras: dict[str, _ExtraItem] = {}  # by title
+        self._extra_items: dict[str, _ExtraItem] = {}  # by title
         self._last_emitted: Any = None
-        self._excluded_ids: set[str] = set()
+        self._excluded_ids: set[str] = set()  # layers that `candidates` leaves out
         self.is_users_choice = False
         allow_shrinking(self)
         self.setFilters(filters)
@@ -48,7 +48,7 @@ class LayerBox(QgsMapLayerComboBox):
         project = plugin.project
         model: Any = self.model()
         plugin.connect(project.layersAdded, self._hide_display_layers)
-        plugin.connect_with_args(project.layersWillBeRemoved["QStringList"], self._prune_excepted)
+        plugin.connect_with_args(project.layersWillBeRemoved["QStringList"], self._forget_removed)
         plugin.connect_with_args(model.rowsAboutToBeRemoved, self._clear_if_removed)
 
     @property
@@ -77,15 +77,17 @@ class LayerBox(QgsMapLayerComboBox):
 
     def choose_folder(self, folder: str) -> None:
         name, extra = Path(folder).name, _ExtraItem(FOLDER, folder)
-        self._choose_extra(name if self._extras.get(name, extra) == extra else folder, extra)
+        self._choose_extra(name if self._extra_items.get(name, extra) == extra else folder, extra)
 
     def set_groups(self, paths: Iterable[str]) -> None:
-        """Offer these layer groups. Keep a deleted one if chosen, so that the job reports it."""
+        """List these layer groups. A deleted group stays while chosen, so the job reports it."""
         title = self.currentText() if self.folder or self.group else None
-        extras = {k: item for k, item in self._extras.items() if item.kind == FOLDER or k == title}
+        extras = {
+            k: item for k, item in self._extra_items.items() if item.kind == FOLDER or k == title
+        }
         extras |= {_group_title(path): _ExtraItem(GROUP, path) for path in sorted(paths)}
-        if extras != self._extras:
-            self._extras = extras
+        if extras != self._extra_items:
+            self._extra_items = extras
             with QSignalBlocker(self):
                 self.setAdditionalItems(list(extras))
                 if title:
@@ -99,14 +101,14 @@ class LayerBox(QgsMapLayerComboBox):
     def _extra_path(self, kind: str) -> str | None:
         """Return the path of the current item, if it is a folder or group of this `kind`."""
         is_extra = self.currentLayer() is None and self.currentIndex() > 0
-        extra = self._extras.get(self.currentText()) if is_extra else None
+        extra = self._extra_items.get(self.currentText()) if is_extra else None
         return extra.path if extra and extra.kind == kind else None
 
     def _choose_extra(self, title: str, extra: _ExtraItem) -> None:
-        if title not in self._extras:
-            self._extras[title] = extra
-            self.setAdditionalItems(list(self._extras))
-        indices = range(self.count() - len(self._extras), self.count())
+        if title not in self._extra_items:
+            self._extra_items[title] = extra
+            self.setAdditionalItems(list(self._extra_items))
+        indices = range(self.count() - len(self._extra_items), self.count())
         self.setCurrentIndex(next(index for index in indices if self.itemText(index) == title))
 
     def _value(self) -> Any:
@@ -139,8 +141,8 @@ class LayerBox(QgsMapLayerComboBox):
         if display_only != self.exceptedLayerList():
             self.setExceptedLayerList(display_only)
 
-    def _prune_excepted(self, ids: list[str]) -> None:
-        """Drop removed layers from the excepted list, which holds raw pointers."""
+    def _forget_removed(self, ids: list[str]) -> None:
+        """Drop removed layers from QGIS's `exceptedLayerList`, which holds raw pointers."""
         remaining = [layer for layer in self.exceptedLayerList() if layer.id() not in ids]
         self.setExceptedLayerList(remaining)
 
@@ -176,14 +178,14 @@ class LayerWatcher:
         "subsetStringChanged",
     )
 
-    def __init__(self, plugin: PluginContext, changed: Any) -> None:
+    def __init__(self, plugin: PluginContext, on_changed: Any) -> None:
         self._project = plugin.project
-        self._changed = lambda *_: changed()
+        self._on_changed = lambda *_: on_changed()
         self._connections: set[tuple[str, str]] = set()
         plugin.on_close(lambda: self.watch([]))
 
     def watch(self, layers: list[Any], selections: Iterable[Any] = ()) -> None:
-        """Watch these layers only, ignoring None. For `selections`, watch the selection too."""
+        """Watch only `layers` (skipping None), and the selection of the `selections` layers."""
         connections = {
             (layer.id(), name) for layer in layers for name in self.SIGNALS if hasattr(layer, name)
         }
@@ -192,9 +194,9 @@ class LayerWatcher:
             if (layer := self._project.mapLayer(layer_id)) is None:
                 continue
             if (layer_id, name) in connections:
-                getattr(layer, name).connect(self._changed)
+                getattr(layer, name).connect(self._on_changed)
             else:
-                getattr(layer, name).disconnect(self._changed)
+                getattr(layer, name).disconnect(self._on_changed)
         self._connections = connections
 
 
@@ -209,7 +211,7 @@ class FieldBox(QgsFieldComboBox):
 
     def __init__(self, box: LayerBox) -> None:
         super().__init__()
-        self._box, self._field_name, self._names = box, "", list[str]()
+        self._box, self._field_name, self._field_names = box, "", list[str]()
         allow_shrinking(self)
         self.setAllowEmptyFieldName(True)
         box.changed.connect(self._on_layer_changed)
@@ -238,8 +240,8 @@ class FieldBox(QgsFieldComboBox):
 
     def _on_fields_changed(self) -> None:
         """Follow a rename. A deleted field stays chosen, so that the job reports it as missing."""
-        old_names, self._names = self._names, self.fields().names()
-        is_missing = self._field_name in old_names and self._field_name not in self._names
-        if is_missing and len(old_names) == len(self._names):
-            self._field_name = self._names[old_names.index(self._field_name)]
+        old_names, self._field_names = self._field_names, self.fields().names()
+        is_missing = self._field_name in old_names and self._field_name not in self._field_names
+        if is_missing and len(old_names) == len(self._field_names):
+            self._field_name = self._field_names[old_names.index(self._field_name)]
         self.setField(self._field_name)

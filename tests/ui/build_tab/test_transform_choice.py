@@ -95,7 +95,7 @@ def test_saved_recipe_and_a_command_need_no_project(two_datums, here):
         rendered_coverage(two_datums.image, two_datums.labels),
         two_datums.build.output.folder,
     )
-    words = shlex.split(sharing.command(two_datums.build.job()))
+    words = shlex.split(sharing.command_line(two_datums.build.job()))
     sharing.save_recipe(two_datums.build.job(), here / "job.yaml", here / "copies")
     core.generate(core.load_recipe(here / "job.yaml"))
     assert count_misplaced(mask_in(folder), coverage) == 0

@@ -31,7 +31,7 @@ def test_export_leaves_out_rejected_patch_and_reports_dropped_bands(analyst, her
     analyst.click(page.run_button)
     analyst.settle()
     assert page.message.message.startswith("Exported 19 patches as yolo-seg")
-    assert "These bands are left out: b1, b5, b6." in page.losses.message
+    assert "These bands are left out: b1, b5, b6." in page.warning_label.message
     written = {path.stem for path in here.glob("instance-yolo-seg/images/*/*.png")}
     assert written == set(items(source))
 
@@ -57,7 +57,7 @@ def test_limbo_options_are_passed_to_the_export(analyst, here):
     analyst.set(page.form, elevation=str(here / "height.tif"), overlaps="keep", license="CC0")
     analyst.click(page.run_button)
     analyst.settle()
-    assert "kept whole" in page.losses.message
+    assert "kept whole" in page.warning_label.message
     sample = core.open_dataset(here / "out-limbo")[0]
     assert np.isfinite(sample["depth"]).any()
     assert sample["provenance"]["license"] == "CC0"
