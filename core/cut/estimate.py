@@ -101,7 +101,7 @@ def patch_metres(grid: Grid, size: int) -> tuple[float, float]:
 
 def tile_counts(imagery: Sequence[AlignedSource]) -> tuple[tuple[int, int], ...]:
     """Return the zoom and the number of tiles, for each source of web tiles."""
-    return tuple(filter(None, (item.source.profile.tiles for item in imagery)))
+    return tuple(filter(None, (item.source.profile.web_tiles for item in imagery)))
 
 
 def describe_tiles(

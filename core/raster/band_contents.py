@@ -16,8 +16,9 @@ from .storage import Storage
 
 MAX_WINDOWS = 64  # the most sample windows to read
 WINDOWS_WITH_DATA = 3  # sample windows with data that are enough to decide
-MIN_OPAQUE_FRACTION = 0.6  # of the non-transparent pixels; the rest can be a feathered edge
-FEW_CLASSES, MAX_CLASSES = 16, 5000  # soil and vegetation maps have thousands of codes
+MIN_OPAQUE_FRACTION = 0.6  # of a mask's non-zero pixels; the rest can be a feathered edge
+FEW_CLASSES = 16  # a band with this few values is categorical, whatever their pattern
+MAX_CLASSES = 5000  # soil and vegetation maps have thousands of codes
 # A band counts as empty once this many windows have data in other bands only.
 MAX_WINDOWS_WITHOUT_BAND = 1024
 
@@ -34,8 +35,8 @@ def alpha_is_mask(storage: Storage) -> bool | None:
         return None
     file = RasterFile(storage, Report(), bands=[band], georeferenced=False)
     windows = islice(sample_windows(file.profile.grid.window), MAX_WINDOWS)
-    reads = (file.read(window).values for window in windows)
-    non_zero = (values[values > 0] for values in reads if values.any())
+    arrays = (file.read(window).values for window in windows)
+    non_zero = (values[values > 0] for values in arrays if values.any())
     samples = list(islice(non_zero, WINDOWS_WITH_DATA))
     if not samples:
         return None
@@ -77,11 +78,11 @@ def _is_categorical(arrays: Sequence[Array]) -> bool:
         return len(values) > 1
     neighbours = np.hstack([[array[:, :-1].ravel(), array[:, 1:].ravel()] for array in arrays])
     neighbours = neighbours[:, np.isfinite(neighbours).all(axis=0)]
-    steps = np.ptp(np.searchsorted(values, neighbours), axis=0)  # in ranks of the unique values
-    if not steps.any():
+    rank_gaps = np.ptp(np.searchsorted(values, neighbours), axis=0)  # 1: adjacent values
+    if not rank_gaps.any():
         return False
-    has_uniform_areas = np.mean(steps == 0) >= 0.4
-    has_jumps = np.mean(steps[steps > 0] > 1) >= 0.5
+    has_uniform_areas = np.mean(rank_gaps == 0) >= 0.4
+    has_jumps = np.mean(rank_gaps[rank_gaps > 0] > 1) >= 0.5
     return bool(has_uniform_areas and has_jumps)
 
 

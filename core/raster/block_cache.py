@@ -38,8 +38,8 @@ class BlockCache(Source):
         ]
 
     def _load(self, blocks: list[Window]) -> None:
-        bounding = Window.union(blocks)
-        values = self._source.read(bounding).values
+        union = Window.union(blocks)
+        values = self._source.read(union).values
         for block in blocks:
-            rows, cols = block.slices_in(bounding)
+            rows, cols = block.slices_in(union)
             self._blocks[block] = values[:, rows, cols]

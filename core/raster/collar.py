@@ -1,8 +1,8 @@
 """Detect and mask the black or white collar of an 8-bit image that declares no NoData.
 
-A collar is a long run of one flat colour on the image border, plus all pixels of that colour that
-are connected to it. It is a property of the whole file, so the mask does not depend on which
-windows are read.
+A collar is a long run of flat (uniformly black or white) pixels on the image border, plus all
+pixels of that colour that are connected to it. It is a property of the whole file, so the mask
+does not depend on which windows are read.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ TILE_SIZE = 512
 # run than black, because roofs and snow often saturate while ground is seldom pure black.
 MIN_RUN = {BLACK: (1 / 4, 32), WHITE: (1 / 2, 48)}
 MIN_CORNER_RUN = {BLACK: (1 / 8, 24), WHITE: (1 / 2, 48)}
-MIN_EXTRA_RUN_FRACTION = 1 / 8  # once a collar is certain, its other runs may be this short
-STRAY_PIXELS = 10  # a probe needs more collar-coloured pixels than this around it to count
+MIN_EXTRA_RUN_FRACTION = 1 / 8  # of the mean side: the minimum for a collar's additional runs
+STRAY_PIXELS = 10  # this few black or white pixels around a probe are noise, not a collar
 # A collar ends abruptly. Shadow and snow fade into their surroundings.
 MIN_CONTRAST = {BLACK: 10, WHITE: 24}
-EDGE_SAMPLES, EDGE_WIDTH = 9, 3
+EDGE_SAMPLES, EDGE_WIDTH = 9, 3  # contrast is measured at 9 points of a run, over 3 pixels
 RIGHT, BOTTOM, LEFT = 1, 2, 3  # the sides of an image, clockwise from the top
 
 
@@ -224,10 +224,11 @@ class _Border:
                 else Window(row=first, col=col, height=length, width=1)
             )
             line = self._read(window).reshape(-1, length)[:, :: -1 if is_reversed else 1]
-            distance = np.abs(line.astype(int) - colour).max(axis=0)
-            ends = np.flatnonzero(distance[:TILE_SIZE] > self._tolerance.fill)
+            difference = np.abs(line.astype(int) - colour).max(axis=0)
+            ends = np.flatnonzero(difference[:TILE_SIZE] > self._tolerance.fill)
             if len(ends):
-                return int(distance[ends[0] : ends[0] + EDGE_WIDTH + self._tolerance.fringe].max())
+                edge_width = EDGE_WIDTH + self._tolerance.fringe
+                return int(difference[ends[0] : ends[0] + edge_width].max())
         return None
 
 
@@ -263,7 +264,7 @@ class _CollarRegion:
     def _tile_mask(self, window: Window, flat: Bools | None) -> Bools:
         tile = self._tiles.get(window)
         if tile is None or tile.mask is None:
-            components = self._components(window, flat)
+            components = self._label_tile(window, flat)
             tile = self._tiles[window]
             labels = np.unique(np.concatenate(tile.edges)).tolist()
             is_collar = np.zeros(components.max() + 1, bool)
@@ -274,7 +275,8 @@ class _CollarRegion:
             return np.full(window.shape, tile.mask)
         return np.unpackbits(tile.mask, count=window.area).reshape(window.shape).view(bool)
 
-    def _components(self, window: Window, flat: Bools | None = None) -> Array:
+    def _label_tile(self, window: Window, flat: Bools | None = None) -> Array:
+        """Label a tile's flat components, and record its edges and seeds on the first call."""
         if flat is None:
             flat = is_flat(self._source.read(window).values, self.colour, self._tolerance)
         components = label_components(flat)
@@ -309,7 +311,7 @@ class _CollarRegion:
             other = square.shifted(down * TILE_SIZE, across * TILE_SIZE).intersection(self._extent)
             if other.area and touching.any():
                 if other not in self._tiles:
-                    self._components(other)
+                    self._label_tile(other)
                 facing = self._tiles[other].edges[(side + 2) % 4][touching]
                 yield from ((other, n) for n in np.unique(facing).tolist() if n)
 

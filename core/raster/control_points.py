@@ -34,10 +34,11 @@ class ControlPoints:
     @property
     def transform(self) -> Transform:
         """The affine transform that fits best, rounded to remove the noise of the fit."""
-        (c, f), *ends = self._affine(np.array([(0, 0), (1e4, 0), (0, 1e4)]))
-        (a, d), (b, e) = (np.array(ends) - (c, f)) / 1e4
+        (c, f), *axis_ends = self._affine(np.array([(0, 0), (1e4, 0), (0, 1e4)]))
+        (a, d), (b, e) = (np.array(axis_ends) - (c, f)) / 1e4
         terms = np.array([a, b, d, e])
-        a, b, d, e = (float(f"{x:.10g}") for x in terms * (abs(terms) > 1e-9 * abs(terms).max()))
+        is_significant = abs(terms) > 1e-9 * abs(terms).max()
+        a, b, d, e = (float(f"{x:.10g}") for x in terms * is_significant)
         # Adding 0.0 turns -0.0 into 0.0.
         return a + 0.0, b + 0.0, float(f"{c:.13g}"), d + 0.0, e + 0.0, float(f"{f:.13g}")
 
@@ -68,7 +69,7 @@ class _Polynomial:
         self._weights, *_ = np.linalg.lstsq(self._terms(inputs), targets, rcond=None)
 
     def __call__(self, points: Floats) -> Floats:
-        # Not a matrix product, whose last digits can depend on the number of points.
+        # A matrix product is avoided, because its rounding can depend on the number of points.
         terms = zip(self._terms(points).T, self._weights, strict=True)
         return np.asarray(self._output_mean + sum(term[:, None] * weight for term, weight in terms))
 

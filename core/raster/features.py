@@ -1,6 +1,6 @@
 """The functions of `rasterio.features` that we use, made safe to call from several threads.
 
-Each opens a scratch dataset inside `warnings.catch_warnings`. If two threads overlap there, one
+Each opens a temporary dataset inside `warnings.catch_warnings`. If two threads overlap there, one
 shows rasterio's warning about a missing geotransform, and the other leaves its warning filter
 active for the whole process.
 """

@@ -18,8 +18,8 @@ class Gap(NamedTuple):
 
     grid: Grid
     problem: str
-    tolerance: float  # the fraction of a chunk that such gaps may cover
-    status: int | None = None  # of the HTTP response, if there was one
+    tolerance: float  # the fraction of a chunk that may be missing before the run stops
+    status: int | None = None  # the HTTP status code, if the server responded
 
 
 _current_gaps: ContextVar[list[Gap] | None] = ContextVar("gaps", default=None)

@@ -1,7 +1,7 @@
 """Identify rasters by their content, so that a copy compares equal and an edit does not.
 
-The dataset format puts a file's modification time in its fingerprint. An identity replaces that
-time with a checksum.
+A fingerprint, which the manifest stores, includes a file's modification time. An identity is the
+fingerprint with a checksum in place of that time.
 """
 
 import hashlib
@@ -80,8 +80,8 @@ def _checksum(path: Path) -> str:
     status = path.stat()
     if status.st_size <= BLOCK_BYTES:
         return _read_checksum(path, status.st_size)
-    stamp = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    key, cache = hashlib.sha256(repr(stamp).encode()).hexdigest(), _checksum_cache(cache_folder())
+    version = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    key, cache = hashlib.sha256(repr(version).encode()).hexdigest(), _checksum_cache(cache_folder())
     if cached := cache.get(key):
         return cached.decode()
     is_mtime_reliable = abs(time.time() - status.st_mtime) > MTIME_RESOLUTION_SECONDS
@@ -92,14 +92,14 @@ def _checksum(path: Path) -> str:
 
 @lru_cache(maxsize=1)
 def _checksum_cache(_folder: Path) -> DiskCache:
-    """Return a shared cache, since a new one lists all its files before it stores any."""
+    """Return a shared cache, because each new instance scans its folder on the first write."""
     return DiskCache("rasters", CHECKSUMS)
 
 
 def _read_checksum(path: Path, size: int) -> str:
     """Compute a checksum from the CRC-32 of each section.
 
-    CRC-32 is many times faster than SHA-256, and edits are not crafted to collide.
+    CRC-32 is many times faster than SHA-256, and is enough to detect ordinary edits.
     """
     starts, section_crc = range(0, size, SECTION_BYTES), partial(_section_crc, path)
     if len(starts) > 1:

@@ -63,7 +63,7 @@ class Cropped(Source):
 
 
 class Regridded(Source):
-    """A source on an aligned grid. Coarser pixels are repeated, and the outside is invalid."""
+    """A source on an aligned grid. Coarser pixels are repeated; those outside it are invalid."""
 
     def __init__(self, source: Source, grid: Grid, alignment: Alignment) -> None:
         self._source, self._alignment = source, alignment

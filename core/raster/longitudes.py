@@ -27,23 +27,24 @@ def wrap_longitudes(source: Source, box: Bounds, box_crs: str) -> Source:
     if bounds is None or bounds[0] > bounds[2]:
         return source
     (west, _, east, _), (left, _, right, _) = bounds, grid.bounds
-    size = grid.pixel_size[0]
-    covers_box = left - size <= west and east <= right + size and west < right and east > left
-    if covers_box:
+    pixel_width = grid.pixel_size[0]
+    nearly_contains_box = left - pixel_width <= west and east <= right + pixel_width
+    overlaps_box = west < right and east > left
+    if nearly_contains_box and overlaps_box:
         return source
     overlaps = {
         shift: min(east, right + shift) - max(west, left + shift)
         for shift in (0, -FULL_CIRCLE, FULL_CIRCLE)
     }
     shifts = [shift for shift, degrees in overlaps.items() if degrees > 0]
-    columns = FULL_CIRCLE / size
+    columns = FULL_CIRCLE / pixel_width
     is_whole_number = abs(columns - round(columns)) < max(CORNER_TOLERANCE, columns * 1e-7)
-    if len(shifts) > 1 and is_whole_number:  # the box lies across the raster's seam
+    if len(shifts) > 1 and is_whole_number:  # the box spans the raster's east and west edges
         new_left = min(west, (west + east - FULL_CIRCLE) / 2)
-        start = math.floor((new_left - left) / size + CORNER_TOLERANCE)
+        start = math.floor((new_left - left) / pixel_width + CORNER_TOLERANCE)
         return _Rolled(source, start, round(columns))
-    best = max(shifts, key=overlaps.__getitem__, default=0)
-    return _Shifted(source, best) if best else source
+    best_shift = max(shifts, fingerprint=overlaps.__getitem__, default=0)
+    return _Shifted(source, best_shift) if best_shift else source
 
 
 def _shifted(grid: Grid, degrees: float) -> Grid:
@@ -56,7 +57,7 @@ class _Shifted(Source):
 
     def __init__(self, source: Source, degrees: float) -> None:
         self._source, profile = source, source.profile
-        parts = tuple((identity, _shifted(grid, degrees)) for identity, grid in profile.parts)
+        parts = tuple((fingerprint, _shifted(grid, degrees)) for fingerprint, grid in profile.parts)
         self.profile = replace(profile, grid=_shifted(profile.grid, degrees), parts=parts)
 
     def read(self, window: Window) -> Pixels:
@@ -71,7 +72,7 @@ class _Rolled(Source):
         profile = source.profile
         grid = profile.grid.crop(profile.grid.window._replace(col=start, width=columns))
         # A file can appear at both ends, so each part is given the whole grid.
-        parts = tuple((identity, grid) for identity, _ in profile.parts)
+        parts = tuple((fingerprint, grid) for fingerprint, _ in profile.parts)
         self.profile = replace(profile, grid=grid, parts=parts)
 
     def read(self, window: Window) -> Pixels:

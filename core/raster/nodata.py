@@ -8,14 +8,14 @@ import numpy as np
 from ..grid import Array
 
 
-def snap_to_nodata(band: Array, nodata: float | None, stored_as: str) -> None:
+def snap_to_nodata(band: Array, nodata: float | None, file_dtype: str) -> None:
     """Set the floats that GDAL treats as NoData to exactly `nodata`, in place.
 
     Files often store the NoData value with fewer digits than their pixels have.
     """
-    if nodata and math.isfinite(nodata) and np.dtype(stored_as).kind == "f":
-        low, high = _masked_range(nodata, "float64" if stored_as == "float64" else "float32")
-        candidates = band <= high if nodata < 0 else band >= low  # true for few pixels, if any
+    if nodata and math.isfinite(nodata) and np.dtype(file_dtype).kind == "f":
+        low, high = _masked_range(nodata, "float64" if file_dtype == "float64" else "float32")
+        candidates = band <= high if nodata < 0 else band >= low  # a cheap first test
         if candidates.any():
             band[(band >= low) & (band <= high)] = nodata
 
@@ -30,7 +30,7 @@ def _masked_range(nodata: float, dtype: str) -> tuple[float, float]:
         """Bisect from NoData towards `limit`, for the last value that compares as equal."""
         masked, unmasked = magnitude, scalar(limit)
         while (middle := masked + (unmasked - masked) / scalar(2)) not in (masked, unmasked):
-            # The sum overflows near the type's limit, in GDAL as here.
+            # The sum can overflow near the type's limit, as it does in GDAL.
             is_equal = abs(middle - magnitude) < epsilon * (middle + magnitude) * scalar(2)
             masked, unmasked = (middle, unmasked) if is_equal else (masked, middle)
         is_equal = abs(unmasked - magnitude) < epsilon * (unmasked + magnitude) * scalar(2)

@@ -27,7 +27,7 @@ from .truncation import require_not_truncated
 
 QUALITY_BAND_NAME = re.compile(r"(?<![a-z])(scl|b?qa|fmask)(?![a-z])", re.IGNORECASE)
 READ_OPTION_KEYS = ("overview", "bands", "nodata")  # a fingerprint's other keys identify the file
-MAX_PICTURE_BANDS = 4  # RGB, plus alpha or near infrared
+MAX_PHOTO_BANDS = 4  # RGB, plus alpha or near infrared
 LOSSY_DRIVERS = ("JPEG", "JP2", "ECW", "MrSID", "WEBP")
 TIME_DIMENSION = re.compile(r"NETCDF_DIM_(\w*time|t|day|month|year)", re.IGNORECASE)
 # Without these GDAL silently fills in the rest of a truncated JPEG or PNG.
@@ -55,8 +55,8 @@ class RasterFile(Source):
     ) -> None:
         """Open `path` and read its metadata.
 
-        `key` is the recipe block that error messages name, and `title` the source's name. By
-        default a band tagged as alpha masks pixels, unless it is listed in `bands`. With
+        `key` is the recipe block that error messages name. `title` is the source's name, which can
+        mark it as a quality band. By default an alpha band is a mask, unless `bands` lists it. With
         `needs_every_band`, a pixel is invalid if any band is NoData, and not only if all are.
         """
         self.storage = storage = Storage(path) if isinstance(path, str) else path
@@ -70,7 +70,7 @@ class RasterFile(Source):
                     f"{key}.overview is {overview}, but {self.name} has {count} overviews."
                 )
             require_not_truncated(dataset, storage)
-            credit = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
+            attribution = dataset.tags().get("TIFFTAG_COPYRIGHT") if storage.is_remote else None
             (gcps, gcp_crs), full_shape = dataset.gcps, dataset.shape
         with storage.open(overview) as dataset:
             self._bands = list(bands or dataset.indexes)
@@ -80,7 +80,7 @@ class RasterFile(Source):
                 )
             self._dtypes = [dataset.dtypes[band - 1] for band in self._bands]
             dtype = self._common_dtype()
-            self.is_picture = dtype == "uint8" and dataset.count <= MAX_PICTURE_BANDS
+            self.is_8_bit_image = dtype == "uint8" and dataset.count <= MAX_PHOTO_BANDS
             self.is_lossy = is_lossy(dataset)
             self.palette = _palette(dataset, self._bands)
             self._read_options = _fast_read_options(dataset)
@@ -99,7 +99,7 @@ class RasterFile(Source):
             self._alpha = alpha if masks_by_alpha else None
             self._masked_bands = _masked_bands(dataset, self._bands)
             is_time_stack = any(map(TIME_DIMENSION.fullmatch, dataset.tags(1)))
-            any_band_suffices = self.is_picture or len(self._bands) == 1 or is_time_stack
+            any_band_suffices = self.is_8_bit_image or len(self._bands) == 1 or is_time_stack
             self._needs_every_band = needs_every_band and not any_band_suffices
             has_nodata = set(nodata_values) != {None} or self._ignore_values
             self.has_nodata_or_mask = bool(has_nodata or self._alpha or self._masked_bands)
@@ -133,7 +133,7 @@ class RasterFile(Source):
                 notes=self._notes(paths[1:]),
                 parts=((fingerprint, grid),),
                 part_files=(paths,),
-                credit=credit,
+                credit=attribution,
                 is_remote=storage.is_remote,
             )
 
@@ -198,7 +198,7 @@ class RasterFile(Source):
     def _required_bands(self) -> list[int]:
         """Return the 0-based indexes of the bands whose NoData alone makes a pixel invalid.
 
-        In integer data 0 is also the darkest value, so it counts only if all bands have it.
+        In integer data, a NoData of 0 can also be a dark pixel, so it counts only in all bands.
         """
         return [
             index
@@ -220,7 +220,7 @@ class RasterFile(Source):
         return valid
 
     def _categorical_bands(self, dataset: Any, bands: Sequence[Band], title: str) -> frozenset[int]:
-        """Return the 0-based bands that have a palette, or the name of a quality band."""
+        """Return the 0-based bands that have a palette or are named like a quality band."""
         file_names = f"{Path(self.name).stem} {title}" if dataset.count == 1 else ""
         return frozenset(
             index
@@ -237,16 +237,16 @@ class RasterFile(Source):
         return "float32" if common == "float16" else common
 
     def _read_grid(self, dataset: Any, crs_override: str | None, gcp_crs: Any, key: str) -> Grid:
-        points, transform = self.control_points, dataset.transform
-        if not points and (transform.is_identity or transform.is_degenerate):
+        gcps, transform = self.control_points, dataset.transform
+        if not gcps and (transform.is_identity or transform.is_degenerate):
             remedy = "Orthorectify it" if dataset.rpcs else "Georeference it"
             raise InputError(f"{self.name} has no position on the map. {remedy} first.")
-        file_crs = (points and gcp_crs) or dataset.crs
+        file_crs = (gcps and gcp_crs) or dataset.crs
         crs_text = crs_override or (file_crs.to_wkt() if file_crs else None)
         if not crs_text:
             raise InputError(f"{self.name} has no CRS. " + crs_remedy(key))
         a, b, c, d, e, f = (value + 0.0 for value in tuple(transform)[:6])  # no -0.0
-        coefficients = points.transform if points else (a, b, c, d, e, f)
+        coefficients = gcps.transform if gcps else (a, b, c, d, e, f)
         return Grid(crs.canonical(crs_text), coefficients, dataset.height, dataset.width)
 
     def _cast_nodata(self, nodata: float | None, dtype: str, report: Report) -> float | None:

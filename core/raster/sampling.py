@@ -54,7 +54,7 @@ def sample_windows(window: Window, side: int = SAMPLE_SIZE) -> Iterator[Window]:
     top, left = window.row // side, window.col // side
     rows, cols = math.ceil(window.bottom / side) - top, math.ceil(window.right / side) - left
     count = rows * cols
-    # Keep the rounding: another step samples other windows, which could change existing datasets.
+    # Keep the rounding: a different step would sample other windows and change existing datasets.
     step = round(count * round(GOLDEN_RATIO, 3))
     while math.gcd(step, count) != 1:
         step += 1

@@ -27,13 +27,20 @@ class Pixels(NamedTuple):
         return None
 
 
-class PixelsWithFile(Pixels):
-    """Pixels that keep their PNG file. A source that changes them returns plain `Pixels`."""
+class PixelsWithPng(Pixels):
+    """Pixels with the PNG that they were decoded from. Any conversion returns plain `Pixels`."""
 
     png: bytes | None = None
 
     def as_png(self) -> bytes | None:
         return self.png
+
+
+class WebTiles(NamedTuple):
+    """The XYZ tiles that a source downloads."""
+
+    zoom: int
+    tile_count: int
 
 
 @dataclass(frozen=True)
@@ -44,19 +51,19 @@ class Profile:
     bands: tuple[Band, ...]
     dtype: str
     nodata: float | None
-    product_id: str
-    fingerprint: dict[str, Any]
-    block_shape: tuple[int, int] = (512, 512)  # the unit of decoding
+    product_id: str  # the imagery's name in messages and in the manifest
+    fingerprint: dict[str, Any]  # identifies the imagery, so that an update detects a change
+    block_shape: tuple[int, int] = (512, 512)  # the tiles or strips that are decoded as a whole
     categorical: frozenset[int] = frozenset()  # 0-based bands that must not be interpolated
     notes: dict[str, Any] = field(default_factory=dict)  # processing steps, for the manifest
     parts: tuple[tuple[Any, Grid], ...] = ()  # the fingerprint and native grid of each file
-    part_files: tuple[tuple[Path, ...], ...] = ()  # the local files of each part
+    part_files: tuple[tuple[Path, ...], ...] = ()  # for each of `parts`, its file and sidecars
     source_type: str = "geotiff"  # as the manifest records it
-    credit: str | None = None  # the provider's attribution
+    credit: str | None = None  # the provider's attribution text
     fits_area: bool = False  # the grid already covers just the area, so do not crop it
-    is_remote: bool = False  # a file on a server
-    has_resolution: bool = True  # if not, the grid gives only the extent
-    tiles: tuple[int, int] | None = None  # the zoom and the number of web tiles
+    is_remote: bool = False  # whether it is a file on a server
+    has_resolution: bool = True  # false for a vector layer, whose grid gives only the extent
+    web_tiles: WebTiles | None = None
 
     @property
     def pixel_bytes(self) -> int:
@@ -89,8 +96,8 @@ class Source(ABC):
 
     def read_many(self, windows: Sequence[Window]) -> list[Pixels]:
         """Read several windows that lie close together."""
-        pixels = self.read(bounding := Window.union(windows))
-        return [pixels.crop(*window.slices_in(bounding)) for window in windows]
+        pixels = self.read(union := Window.union(windows))
+        return [pixels.crop(*window.slices_in(union)) for window in windows]
 
     def with_margin(self, margin: int) -> "Source":
         """Return this source with `margin` more pixels on each side, if it can provide them."""

@@ -21,13 +21,13 @@ INSIDE_ARCHIVE = re.compile(r"(?:/vsi(?:zip|tar|gzip|7z|rar)/)+\{?([^}]+)")
 class ReadRequest(NamedTuple):
     """The pixels that are about to be read, so that a remote file can download them first."""
 
-    shape: tuple[int, int]  # of the image or overview that they are in
+    shape: tuple[int, int]  # the size of the image or overview that is read
     window: Window
     bands: Sequence[int]  # 1-based; empty for all
 
 
 class Storage:
-    """A local file, or any other dataset that GDAL can open directly."""
+    """Where a raster is stored: a local file, or any dataset that GDAL can open directly."""
 
     is_remote = False
     warning: str | None = None
@@ -59,7 +59,7 @@ class Storage:
         """Return the raster's file, its sidecar files and, for a VRT, its source files."""
         paths: dict[Path, None] = {}
         names = list(dataset.files)  # grows by the files of each nested VRT
-        # QGIS writes these beside a raster when it only displays it.
+        # QGIS can create these just by displaying a raster, so they do not count as a change.
         ignored = (".aux.xml",) if with_overviews else (".aux.xml", ".ovr")
         for name in names:
             path = _containing_file(name)

@@ -43,8 +43,8 @@ class Stretched(Source):
 
 
 def to_uint8(band: Array, valid: Bools, low: float, high: float) -> Array:
-    numbers = np.clip(np.where(valid, band, low).astype(np.float64), low, high)
-    return np.asarray(np.rint((numbers - low) * 255 / (high - low)), np.uint8)
+    pixels = np.clip(np.where(valid, band, low).astype(np.float64), low, high)
+    return np.asarray(np.rint((pixels - low) * 255 / (high - low)), np.uint8)
 
 
 def percentile_limits(
@@ -63,9 +63,9 @@ def percentile_limits(
             values, valid = source.read(window)
             usable = inside if valid is None else inside & valid
             for band, band_samples in zip(values, samples, strict=True):
-                numbers = band[usable & has_data(band, source.profile.nodata)]
-                if len(numbers):
-                    band_samples.append(numbers)
+                pixels = band[usable & has_data(band, source.profile.nodata)]
+                if len(pixels):
+                    band_samples.append(pixels)
                     has_values = True
         window_count += has_values
         if window_count == MAX_SAMPLED_WINDOWS:

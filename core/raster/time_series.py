@@ -18,8 +18,8 @@ def median(images: Sequence[Array]) -> Array:
     count = len(images) - np.isnan(stack).sum(axis=0)
     sorted_values = np.ascontiguousarray(stack.T)
     sorted_values.sort()  # NaN goes last
-    starts, flat = np.arange(len(sorted_values)) * len(images), sorted_values.ravel()
-    low, high = flat[starts + np.maximum(count - 1, 0) // 2], flat[starts + count // 2]
+    starts, flattened = np.arange(len(sorted_values)) * len(images), sorted_values.ravel()
+    low, high = flattened[starts + np.maximum(count - 1, 0) // 2], flattened[starts + count // 2]
     return np.asarray((low + high) / 2).reshape(images[0].shape)
 
 
@@ -36,7 +36,8 @@ REDUCERS = {"median": median, "mean": mean}
 class TimeStack(Source):
     """Several time steps as one source: the bands of the first step, then those of the next.
 
-    The steps share a grid and have float bands.
+    The steps share a grid and have float bands. `fill` is the method for filling unobserved
+    pixels, and `mark_gaps` adds a band to each step that is 1 where it was observed.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class TimeStack(Source):
         self._min_valid_steps, self._mark_gaps = min_valid_steps, mark_gaps
         first = self._steps[0].profile
         names = [band.name for band in first.bands] + (["observed"] if mark_gaps else [])
-        note = {
+        stack_notes = {
             "order": "by step, then band",
             "bands": names,
             "fill": fill,
@@ -55,7 +56,7 @@ class TimeStack(Source):
         self.profile = replace(
             first,
             bands=tuple(Band(f"{step}_{name}") for step in steps for name in names),
-            notes=first.notes | {"time_stack": note},
+            notes=first.notes | {"time_stack": stack_notes},
         )
 
     def read(self, window: Window) -> Pixels:

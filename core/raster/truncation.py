@@ -37,22 +37,24 @@ def _is_truncated(dataset: Any) -> bool:
     paths = [path for path in map(Path, dataset.files) if path.is_file()]
     if not paths or paths[0] != Path(dataset.files[0]):
         return False
-    path, count = paths[0], dataset.count * dataset.height * dataset.width
+    path, value_count = paths[0], dataset.count * dataset.height * dataset.width
     if dataset.driver in RAW_DRIVERS:
         bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
-        expected_size = count * (bits or 8 * np.dtype(dataset.dtypes[0]).itemsize) // 8
+        expected_size = value_count * (bits or 8 * np.dtype(dataset.dtypes[0]).itemsize) // 8
         is_compressed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
-        data = path.with_suffix("") if dataset.driver == "ERS" else path
-        return not is_compressed and data.is_file() and data.stat().st_size < expected_size
+        raw_file = path.with_suffix("") if dataset.driver == "ERS" else path
+        return not is_compressed and raw_file.is_file() and raw_file.stat().st_size < expected_size
     if dataset.driver == "AAIGrid":  # GDAL can take hours to fail on a truncated one
         with path.open("rb") as file:
-            return bool(sum(len(line.split()) for line in file) < count + MIN_ASCII_HEADER_WORDS)
+            word_count = sum(len(line.split()) for line in file)
+        return bool(word_count < value_count + MIN_ASCII_HEADER_WORDS)
     if dataset.driver == "PNG":
         return b"IEND" not in _tail(path)
     if dataset.driver.startswith(("JPEG", "JP2")):  # an aborted copy can leave zeros
         tail = _tail(path)
-        data_part = tail.rstrip(b"\0")
-        return len(tail) - len(data_part) >= MIN_TRAILING_ZEROS and not data_part.endswith(JPEG_END)
+        stripped = tail.rstrip(b"\0")
+        ends_in_zeros = len(tail) - len(stripped) >= MIN_TRAILING_ZEROS
+        return ends_in_zeros and not stripped.endswith(JPEG_END)
     end_readers = {"GTiff": _tiff_end, "netCDF": _netcdf_end}
     try:
         read_end = end_readers.get(dataset.driver)
@@ -70,7 +72,8 @@ def _tail(path: Path) -> bytes:
 def _tiff_end(path: Path) -> int:
     """Return the end offset of the second-to-last block, masks and overviews included.
 
-    Some programs overstate the size of the last strip. If it really is truncated, reading it fails.
+    The last block is skipped, since some programs overstate its size. If it really is truncated,
+    reading it fails.
     """
     with path.open("rb") as file:
 
@@ -102,6 +105,7 @@ def _netcdf_end(path: Path) -> int:
             file.seek(size + -size % 4, 1)  # fields are padded to four bytes
 
         def read_list() -> range:
+            """Read a list's header, and return a range over its items."""
             read_int()  # the list's type tag
             return range(read_int())
 
@@ -112,15 +116,15 @@ def _netcdf_end(path: Path) -> int:
 
         if (magic := file.read(4)) not in (b"CDF\x01", b"CDF\x02"):
             return 0
-        records, lengths = max(read_int(">i"), 0), []
+        record_count, dimensions = max(read_int(">i"), 0), []
         for _ in read_list():
             skip(read_int())  # a dimension's name
-            lengths.append(read_int())
+            dimensions.append(read_int())
         skip_attributes()
         end, record_starts, record_size = 0, [], 0
         for _ in read_list():
             skip(read_int())  # a variable's name
-            shape = [lengths[read_int()] for _ in range(read_int())]
+            shape = [dimensions[read_int()] for _ in range(read_int())]
             skip_attributes()
             size = NETCDF_SIZES.get(read_int(), 1) * int(
                 np.prod([n for n in shape if n], dtype=int)
@@ -131,4 +135,4 @@ def _netcdf_end(path: Path) -> int:
                 record_size += size
             else:
                 end = max(end, start + size)
-    return max(end, min(record_starts, default=0) + records * record_size)
+    return max(end, min(record_starts, default=0) + record_count * record_size)

@@ -70,7 +70,7 @@ def transform_margin(source: Grid, grid: Grid, inverse: PointTransform | None) -
 
 
 def rectify(file: RasterFile, source: Source | None = None) -> Source:
-    """Return a file, or a `source` derived from it, warped by its control points if need be."""
+    """Warp a file by its control points, if it needs that. `source` is read in its place."""
     source, points = source or file, file.control_points
     grid = points and points.warped_grid(file.profile.grid)
     if not (points and grid):
@@ -132,10 +132,10 @@ class Warped(Source):
             if len(self._interpolated_bands) < len(values):
                 self._sample_nearest(part, values[:, rows, cols], valid[rows, cols])
             if self._interpolated_bands:
-                filled = np.zeros(part.shape, bool)
-                self._interpolate(tile, part, values[:, rows, cols], filled)
+                has_value = np.zeros(part.shape, bool)
+                self._interpolate(tile, part, values[:, rows, cols], has_value)
                 all_interpolated = len(self._interpolated_bands) == len(values)
-                valid[rows, cols] = filled if all_interpolated else filled & valid[rows, cols]
+                valid[rows, cols] = has_value if all_interpolated else has_value & valid[rows, cols]
         return Pixels(values, none_if_all_valid(valid))
 
     def _to_source(self, col_row: Array) -> Floats:
@@ -176,7 +176,7 @@ class Warped(Source):
             return
         pixels = self._source.read(source_window)
         native, target = self._source.profile.grid.crop(source_window), self.profile.grid.crop(tile)
-        if self._inverse:  # GDAL uses PROJ's default, whose offset is near constant in a tile
+        if self._inverse:  # GDAL uses PROJ's default operation, so shift by the difference
             x, y = _operation_offset(native, target, self._inverse)
             a, b, c, d, e, f = native.transform
             native = replace(native, transform=(a, b, c + x, d, e, f + y))
@@ -199,11 +199,12 @@ class Warped(Source):
                     YSCALE=1 / self._scale,
                 )
                 result = dst.read([1])[0][part.slices_in(tile)]
-                filled = ~np.isnan(result)
-                values[band][filled] = self._cast(result[filled])
-                valid |= filled
+                has_value = ~np.isnan(result)
+                values[band][has_value] = self._cast(result[has_value])
+                valid |= has_value
 
     def _source_window(self, tile: Window) -> Window:
+        """Return the window of the source that is needed to interpolate a tile."""
         steps = np.linspace(0, 1, 9)
         cols, rows = np.meshgrid(tile.col + steps * tile.width, tile.row + steps * tile.height)
         points = self._to_source(np.column_stack([cols.ravel(), rows.ravel()]))
@@ -222,7 +223,8 @@ class Warped(Source):
             return numbers
         # Cubic overshoot must not wrap around, or hit a NoData value at the type's limit.
         low, high, nodata = np.iinfo(dtype).min, np.iinfo(dtype).max, self.profile.nodata
-        low, high = low + 1 if nodata == low else low, high - 1 if nodata == high else high
+        low = low + 1 if nodata == low else low
+        high = high - 1 if nodata == high else high
         return np.clip(np.rint(numbers), low, high)
 
 

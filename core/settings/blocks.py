@@ -20,7 +20,7 @@ class Redo(Enum):
     """
 
     IMAGES = auto()  # read every patch's imagery again
-    TARGETS = auto()  # filter every patch again, and redo its target
+    TARGETS = auto()  # filter every patch again, and rewrite its mask or other target
     SELECTION = auto()  # reconsider the positions that were left without a patch
     POSITIONS = auto()  # patches move, which an update detects by comparing positions
     NOTHING = auto()  # it affects only how the data is fetched
@@ -34,7 +34,7 @@ class Setting:
     help: str
     default: Any
     nullable: bool
-    is_extension: bool  # mapcv has no such key
+    is_extension: bool  # only Patchmill has this key; mapcv, whose recipes it reads, does not
     title: str = ""  # its label in the algorithms and the dock
     advanced: bool = True  # forms show it in their collapsed section
     redo: Redo | None = None
@@ -102,13 +102,13 @@ def extension_values(block: Any) -> dict[str, Any]:
 
 
 def with_defaults(dumped: Any, value: Any, folder: Path) -> Any:
-    """Return `dumped`, the YAML form of `value`, with the defaults of its blocks at every depth.
+    """Add the default values of all nested blocks to `dumped`, the YAML form of `value`.
 
     Defaults that are None or an empty list are left out.
     """
     if isinstance(value, tuple) and isinstance(dumped, list):
         return [with_defaults(*pair, folder) for pair in zip(dumped, value, strict=False)]
-    block = value[0] if isinstance(value, tuple) and value else value  # dumped without a list
+    block = value[0] if isinstance(value, tuple) and value else value  # a list of one
     if not (dataclasses.is_dataclass(block) and isinstance(dumped, dict)):
         return dumped
     settings = settings_of(block)

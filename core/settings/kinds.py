@@ -34,6 +34,7 @@ INVALID_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]|[^/\\]{256}")
 GDAL_NAME = re.compile(r"/vsi|[A-Z][A-Z0-9_]+:")
 # rasterio writes these in lower case, and without quotes.
 RASTERIO_NAME = re.compile(r'(netcdf|hdf5|zarr):"?((?:[a-z]:[\\/])?[^:"]+)"?(:.+)', re.IGNORECASE)
+# These find the local file inside such a name.
 FILE_PATTERNS = (
     re.compile(r'[A-Z][^"]*:"(?P<file>(?!/vsi)[^"]+)"'),
     re.compile(r"(?:GPKG|NETCDF):(?P<file>(?!/vsi)(?:[A-Za-z]:[\\/])?[^:]+)"),
@@ -82,7 +83,7 @@ class Kind(ABC):
     def invalid(self, value: Any, key_path: KeyPath, hint: str = "") -> RecipeError:
         """Return the error for a value that is not of this kind."""
         actual = "nothing" if value is None else reprlib.repr(value)
-        if has_password(str(value)):  # after shortening, the password could not be masked
+        if has_password(str(value)):  # a shortened password would escape later redaction
             actual = "a connection with a password"
         return key_path.error(f"expected {self.describe()}, but got {actual}.{hint}")
 
@@ -105,8 +106,8 @@ class Number(Kind):
             raise self.invalid(value, key_path, hint) from None
         if self.nan and math.isnan(number):
             return math.nan
-        high_enough = number > self.minimum if self.exclusive_minimum else number >= self.minimum
-        if not (math.isfinite(number) and high_enough and number <= self.maximum):
+        meets_minimum = number > self.minimum if self.exclusive_minimum else number >= self.minimum
+        if not (math.isfinite(number) and meets_minimum and number <= self.maximum):
             raise self.invalid(value, key_path)
         if not self.is_integer:
             return number
@@ -143,6 +144,8 @@ class Boolean(Kind):
 
 
 class Text(Kind):
+    """Non-empty text. Numbers and booleans are converted to text."""
+
     def parse(self, value: Any, key_path: KeyPath) -> str:
         if not isinstance(value, str | int | float) or not str(value).strip():
             raise self.invalid(value, key_path)
@@ -302,7 +305,7 @@ class OneOrMore(ListOf):
 
 @dataclass(frozen=True)
 class MapOf(Kind):
-    """A mapping whose keys pass through `normalise`."""
+    """A mapping whose keys are converted by `normalise`, which returns None for an invalid key."""
 
     value: Kind
     normalise: Callable[[Any], str | None]

@@ -20,15 +20,16 @@ class Secret(Kind):
 
 
 def secret_as_variable(text: str, *names: str | None) -> str:
-    """Return a variable named after `names`, or the text itself if it already uses a variable."""
+    """Return a `${PATCHMILL_<NAMES>}` placeholder for a secret, unless it already has one."""
     name = re.sub("[^A-Z0-9]+", "_", "_".join(filter(None, names)).upper())
     return text if VARIABLE.search(text) else f"${{PATCHMILL_{name}}}"
 
 
 def url_without_secrets(path: str, *names: str | None) -> str:
-    """Return a URL with variables for its login and its query. A local path is unchanged."""
+    """Replace a URL's login and query string with variables. A local path is unchanged."""
     if not is_url(path):
         return path
     scheme, login, location, query = split_url(path)
     login = login and f"{secret_as_variable(login, *names, 'login')}@"
-    return scheme + login + location + (query and f"?{secret_as_variable(query, *names, 'query')}")
+    query = query and f"?{secret_as_variable(query, *names, 'query')}"
+    return scheme + login + location + query

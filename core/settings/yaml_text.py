@@ -19,6 +19,8 @@ NO_BREAK_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)  # where YAML ne
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe loader that limits size and depth, and keeps ambiguous scalars as text."""
+
     def __init__(self, text: bytes | str, name: str) -> None:
         super().__init__(text)
         self._name, self._depth, self._node_count = name, 0, 0
@@ -45,12 +47,12 @@ class _Loader(yaml.SafeLoader):
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
 
-def read_settings_file(path: Path, kind: str) -> bytes:
+def read_settings_file(path: Path, noun: str) -> bytes:
     try:
         with path.open("rb") as handle:
             text = handle.read(MAX_BYTES + 1)
     except OSError as error:
-        raise RecipeError(f"The {kind} {path} cannot be read: {error.strerror}.") from error
+        raise RecipeError(f"The {noun} {path} cannot be read: {error.strerror}.") from error
     _check_size(path.name, length=len(text))
     return text
 
@@ -76,7 +78,7 @@ def parse_yaml(text: bytes | str, name: str) -> Any:
             hint = " Indent with spaces, not tabs."
         line = f", line {mark.line + 1}" if mark else ""
         raise RecipeError(f"{name}{line}: not valid YAML: {problem}.{hint}") from error
-    except (RecursionError, ValueError, LookupError, AttributeError) as error:  # as for `!!bool 3`
+    except (RecursionError, ValueError, LookupError, AttributeError) as error:  # e.g. `!!bool 3`
         raise RecipeError(f"{name} holds a malformed value.") from error
 
 

@@ -41,7 +41,7 @@ class AlignedSource:
     alignment: lattice.Alignment = lattice.Alignment(1, 0, 0)
     covered: Window | None = None  # the part with imagery, if the grid was padded to an origin
     surroundings: Source | None = None  # like `source`, but also readable outside the area
-    transformer: GridTransformer | None = None  # if the project does not use PROJ's default
+    transformer: GridTransformer | None = None  # set if the project overrides PROJ's operation
 
     def wrap(self, convert: Callable[[Source], Source]) -> AlignedSource:
         """Return a copy with `convert` applied to both the source and its surroundings."""
@@ -55,7 +55,7 @@ class GridSpec(NamedTuple):
     area: Area | None
     target: TargetGrid | None
     sampler: Sampler
-    shows_surroundings: bool = False  # whether patches also show imagery outside the area
+    needs_surroundings: bool = False  # whether patches include imagery outside the area
     transforms: TransformContext | None = None
 
 
@@ -76,7 +76,7 @@ def open_imagery(
     ]
     for block, other in zip(blocks[1:], others, strict=True):
         aligned.append(_align_other(block, other, aligned[0], spec, report))
-    if spec.area and spec.shows_surroundings:
+    if spec.area and spec.needs_surroundings:
         margin = spec.sampler.patch_size
         aligned = [
             replace(item, surroundings=_with_surroundings(uncropped, item, block, margin))
@@ -136,7 +136,7 @@ def _on_grid(source: VirtualSource, grid: Grid, area: Area | None) -> Source:
 
 
 def _snap_to_origin(name: str, source: Source, sampler: Sampler) -> AlignedSource:
-    """Move the grid's corner onto the patch lattice of `sampler.origin`.
+    """Move the grid's corner to a whole number of strides from `sampler.origin`.
 
     The corner moves outwards if patches may be padded, and otherwise inwards.
     """
@@ -202,9 +202,9 @@ def _apply_stretch(
         if block.stretch:
             profile = item.source.profile
             groups.setdefault((block.stretch, profile.dtype, len(profile.bands)), []).append(index)
-    for (stretch, _, bands), indexes in groups.items():
+    for (stretch, _, band_count), indexes in groups.items():
         if stretch.min and stretch.max:
-            low, high = _per_band(stretch.min, bands), _per_band(stretch.max, bands)
+            low, high = _per_band(stretch.min, band_count), _per_band(stretch.max, band_count)
             if any(a >= b for a, b in zip(low, high, strict=True)):
                 raise RecipeError("imagery.stretch: min must be less than max.")
         else:
@@ -215,7 +215,7 @@ def _apply_stretch(
             aligned[index] = aligned[index].wrap(partial(Stretched, low=low, high=high))
 
 
-def _per_band(limits: Sequence[float], bands: int) -> list[float]:
-    if len(limits) not in (1, bands):
-        raise RecipeError(f"imagery.stretch: give one limit, or one for each of {bands} bands.")
-    return list(limits) * (bands // len(limits))
+def _per_band(limits: Sequence[float], count: int) -> list[float]:
+    if len(limits) not in (1, count):
+        raise RecipeError(f"imagery.stretch: give one limit, or one for each of {count} bands.")
+    return list(limits) * (count // len(limits))

@@ -45,8 +45,8 @@ class Area:
         window = bounds and grid.window_covering(bounds).intersection(grid.window)
         if self.polygons:  # their projected edges can bend past the box
             projected = _shapes_window(self.polygons.to_grid(grid), grid, BEND_THRESHOLD_PIXELS)
-            parts = [part for part in (window, projected) if part and part.area]
-            window = Window.union(parts) if parts else None
+            non_empty = [w for w in (window, projected) if w and w.area]
+            window = Window.union(non_empty) if non_empty else None
         elif (projected := self._transformed_box_window(grid)) and projected.area:
             window = projected
         if not window or not window.area:
@@ -85,7 +85,10 @@ class Area:
         return Region(path=copy, name_field="name", clip=self.settings.clip)
 
     def _transformed_box_window(self, grid: Grid) -> Window | None:
-        """Return the box's window, if it needs the project's coordinate operation or wrapping."""
+        """Return the box's window, or None if a plain projection of its bounds is enough.
+
+        It is not enough if the project sets a coordinate operation, or longitudes exceed 180.
+        """
         transformer = self.transforms.transformer(self.box_crs, grid)
         may_wrap = any(
             crs.is_in_degrees(name) and max(-bounds[0], bounds[2]) > 180
@@ -99,11 +102,11 @@ class Area:
 
     def _box_clipped_to(self, grid: Grid) -> Bounds | None:
         """Return the part of the box within MAX_OVERHANG_METRES of the grid, if any."""
-        image = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
-        if image is None or image[0] > image[2]:
+        extent = crs.project_bounds(grid.bounds, grid.crs, self.box_crs)
+        if extent is None or extent[0] > extent[2]:  # not projectable, or across the antimeridian
             return self.box
         margin = MAX_OVERHANG_METRES / crs.metres_per_unit(self.box_crs, 0)[1]
-        left, bottom, right, top = image
+        left, bottom, right, top = extent
         limits = left - margin, bottom - margin, right + margin, top + margin
         return intersect_bounds(self.box, limits)
 
@@ -135,7 +138,7 @@ def read_area(settings: Region, host: Host, report: Report, transforms: Transfor
 def _bounding_box(polygons: PolygonLayer) -> tuple[Bounds, str]:
     """Return the polygons' bounds and their CRS.
 
-    Where possible they are in degrees, as in mapcv, so that both tools cut the same patches.
+    Where possible they are in degrees, as in the mapcv tool, so that both cut the same patches.
     """
     if crs.is_on_earth(polygons.crs):
         shapes, is_valid = reproject(polygons.shapes, polygons.crs, crs.WGS84)

@@ -18,7 +18,7 @@ from ..settings.blocks import Block, Redo, setting
 from ..settings.kinds import FRACTION, Choice, Text, integer
 from .settings import Stretch
 
-if TYPE_CHECKING:  # it needs shapely and pyproj
+if TYPE_CHECKING:  # importing it would load shapely and pyproj
     from .area import Area
 
 SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
@@ -51,27 +51,30 @@ class Imagery:
     """
 
     can_be_mosaic: ClassVar[bool] = False  # its `path` takes a list, which is read as one image
-    needs_qgis: ClassVar[bool] = False  # so it cannot be read by the workers of a cluster
-    is_slow_to_read: ClassVar[bool] = False  # so an estimate samples few patches
+    needs_qgis: ClassVar[bool] = False  # if true, the workers of a cluster cannot read it
+    is_slow_to_read: ClassVar[bool] = False  # if true, a size estimate samples fewer patches
     # The error for a change dataset of two identical images. If None, that is only a warning.
     identical_pair_error: ClassVar[str | None] = None
 
-    name: str | None = setting(Text(), "The source's name and folder; only, and always, in a list.")
+    name: str | None = setting(
+        Text(),
+        "The name of the source and its folder. Required in a list, and not allowed otherwise.",
+    )
     chunk_rows: int = setting(
         integer(1),
-        "Rows per chunk, the unit of resuming. It also orders the patches.",
+        "The pixel rows per chunk. A run resumes at a chunk, and patches are ordered by chunk.",
         1024,
         title="Rows per chunk",
         redo=Redo.NOTHING,
     )
     resampling: str = setting(
         Choice(*RESAMPLINGS),
-        "Used if the source must be warped. Bands of classes always use nearest.",
+        "The method used if the source must be warped. Categorical bands always use nearest.",
         "bilinear",
         extension=True,
         title="Resampling",
     )
-    stretch: Stretch | None = setting(Block(Stretch), "Scale to 8 bits.", extension=True)
+    stretch: Stretch | None = setting(Block(Stretch), "Scales the bands to 8 bits.", extension=True)
 
     def __post_init__(self) -> None:
         name = self.name or "image"
@@ -106,7 +109,7 @@ class Imagery:
     def with_recorded_date(self, fingerprint: dict[str, Any], notes: dict[str, Any]) -> Imagery:
         """Return the block with the date that an existing dataset used.
 
-        An update must keep that date, although another might be clearer over a larger area.
+        An update must keep that date, even if its area has fewer clouds on another.
         """
         return self
 
@@ -132,9 +135,11 @@ class WebImagery(Imagery):
     is_slow_to_read = True
 
     credit: str | None = setting(
-        Text(), "The provider's credit, for the dataset card.", extension=True, title="Credit"
+        Text(), "The attribution for the dataset card.", extension=True, title="Credit"
     )
-    max_connections: int = setting(integer(1, 64), "Requests at once.", 16, redo=Redo.NOTHING)
+    max_connections: int = setting(
+        integer(1, 64), "The maximum number of simultaneous requests.", 16, redo=Redo.NOTHING
+    )
     policy: str = setting(
         Choice(
             "lenient",
@@ -142,12 +147,16 @@ class WebImagery(Imagery):
             "ignore",
             titles={"lenient": "Go on, if they are few", "strict": "Stop", "ignore": "Go on"},
         ),
-        "Stop if a chunk's failed tiles exceed `max_failed_ratio`; at the first; or never.",
+        "When failed tiles stop the run: lenient stops if they exceed `max_failed_ratio` of a "
+        "chunk, strict stops at the first one, and ignore never stops.",
         "lenient",
         title="If tiles fail",
     )
     max_failed_ratio: float = setting(
-        FRACTION, "The share of a chunk that may fail.", 0.05, title="Max. failed share"
+        FRACTION,
+        "The fraction of a chunk that failed tiles may cover.",
+        0.05,
+        title="Max. failed share",
     )
 
     @property

@@ -17,7 +17,7 @@ def with_recorded_settings(
 ) -> tuple[tuple[Imagery, ...], TargetGrid | None]:
     """Return a recipe's `imagery` and `grid`, adjusted to match an existing dataset.
 
-    No imagery is opened. A setting that the recipe changes on purpose is left as it is.
+    No imagery is opened. A setting that the recipe explicitly changes is left as it is.
     """
     first, *others = (_with_recorded_bands(block, manifest) for block in imagery)
     if manifest.grid and target:
@@ -34,7 +34,7 @@ def _with_recorded_bands(block: Imagery, manifest: Manifest) -> Imagery:
 
 
 def _with_recorded_pixel_size(target: TargetGrid, grid: Grid) -> TargetGrid:
-    """Pin the UTM zone and the pixel size, which depend on an area that an update may move."""
+    """Pin the UTM zone and the pixel size, which could otherwise change when the area moves."""
     if not target.resolution or target.pixel_size or not has_resolution(grid, target.resolution):
         return target
     if target.crs and not crs.is_same(target.crs, grid.crs):

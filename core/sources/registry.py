@@ -31,7 +31,7 @@ class SourceType(NamedTuple):
     is_inferred: bool = False
 
 
-# These import their readers on first use, because those need the raster libraries.
+# These functions import their readers on first use, because the readers need rasterio.
 
 
 def _open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
@@ -92,7 +92,7 @@ def open_source(block: Imagery, context: OpenContext) -> Source | VirtualSource:
 
 
 def probe_source(block: Imagery, host: Host, output: Path) -> Probe:
-    """Return a source's probe, opening the source if its settings are not enough."""
+    """Return a source's CRS and other basic facts, opening it only if the block cannot tell."""
     if (probe := block.probe(host, output)) is not None:
         return probe
     profile = open_source(block, OpenContext(None, output, host, Report())).profile

@@ -13,21 +13,25 @@ from ..settings.kinds import POSITIVE, Boolean, ListOf, Number, OneOrMore, Text,
 
 @dataclass(frozen=True, kw_only=True)
 class Region:
-    """The area to cut: a box or polygons. Without this block, the whole image."""
+    """The area to cut: a box or polygons. Without this block, the whole image is cut."""
 
     west: float | None = setting(Number(), "The box's west edge, in degrees unless `crs` is set.")
     south: float | None = setting(Number(), "The box's south edge.")
     east: float | None = setting(Number(), "The box's east edge.")
     north: float | None = setting(Number(), "The box's north edge.")
     crs: str | None = setting(Text(), "The CRS of the box or of the polygons.", extension=True)
-    path: VectorRef | None = setting(VectorPath(), "Polygons. A patch is kept if it overlaps one.")
+    path: VectorRef | None = setting(
+        VectorPath(), "A polygon file. A patch is kept if it overlaps a polygon."
+    )
     layer: str | None = setting(Text(), "The layer, in a file that has several.")
     name_field: str | None = setting(
-        Text(), "Names the regions, for `split.strategy: region`.", title="Field naming the regions"
+        Text(),
+        "The field that names the regions, for `split.strategy: region`.",
+        title="Field naming the regions",
     )
     clip: bool = setting(
         Boolean(),
-        "Ground outside the polygons is unknown. If false, it counts as labelled.",
+        "Treat pixels outside the polygons as unlabelled. If false, they count as labelled.",
         True,
         extension=True,
         title="Ground outside the area is unknown",
@@ -68,7 +72,7 @@ class Region:
 
 @dataclass(frozen=True, kw_only=True)
 class Stretch:
-    """Scales the bands to 8 bits. `{}` takes the 2nd and 98th percentiles of the area."""
+    """Scales the bands to 8 bits. An empty block uses the area's 2nd and 98th percentiles."""
 
     percentiles: tuple[float, ...] = setting(
         ListOf(Number(0, 100)),
@@ -100,19 +104,20 @@ class TargetGrid:
 
     crs: str | None = setting(
         Text(),
-        "Default: the first source's or, if that is in degrees, the UTM zone.",
+        "The CRS to warp to. Default: the first source's CRS, or the UTM zone if it is in degrees.",
         title="Warp to CRS",
     )
     resolution: float | None = setting(
         POSITIVE,
-        "The pixel size in metres of ground, in the middle of the area. "
-        "Default: the first source's.",
+        "The pixel size in metres on the ground, at the centre of the area. "
+        "Default: the first source's pixel size.",
         title="Pixel size (metres)",
         advanced=False,
     )
     pixel_size: tuple[float, ...] | None = setting(
         OneOrMore(POSITIVE, unique=False),
-        "The exact pixel size in units of the CRS, or a width and a height. An update sets it.",
+        "The exact pixel size in units of the CRS, or a width and a height. "
+        "Updating a dataset sets it automatically.",
     )
 
     def __post_init__(self) -> None:

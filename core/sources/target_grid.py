@@ -12,14 +12,14 @@ from .area import Area, intersect_bounds
 from .settings import TargetGrid
 
 MAX_SIDE_PIXELS = 2_000_000_000  # GDAL counts pixels in 32 bits
-SCALE_TOLERANCE = 0.01  # within this of true scale, as in UTM, map metres count as ground metres
+SCALE_TOLERANCE = 0.01  # a scale factor this close to 1, as in UTM, is treated as 1
 MAX_SCALE_DRIFT = 0.05  # how much the scale may change when the area moves
 
 
 def target_grid(
     native: Grid, settings: TargetGrid, corner: Sequence[float] | None, area: Area | None = None
 ) -> Grid:
-    """Return a north-up grid that covers `native`, with the resolution true at the area's centre.
+    """Return a north-up grid that covers `native`. Its resolution is exact at the area's centre.
 
     In the source's CRS the grid starts at the source's corner, so that whole multiples of its pixel
     size stay aligned. In another CRS it starts at a multiple of the pixel size. `corner`, the
@@ -101,17 +101,18 @@ def _bounds_in(target_crs: str, native: Grid, extent: Grid) -> Bounds:
     full_bounds = crs.project_bounds(native.bounds, native.crs, target_crs)
     if full_bounds and full_bounds[0] < full_bounds[2] and not _is_global(native, target_crs):
         return full_bounds
-    part = crs.project_bounds(extent.bounds, native.crs, target_crs)
-    if part is None or part[0] > part[2]:
+    bounds = crs.project_bounds(extent.bounds, native.crs, target_crs)
+    if bounds is None or bounds[0] > bounds[2]:
         raise InputError(
             f"The imagery does not fit in {crs.display_name(target_crs)}. Choose another grid.crs."
         )
-    left, bottom, right, top = part
+    left, bottom, right, top = bounds
     margin = 0 if extent is native else max(right - left, top - bottom)
     return left - margin, bottom - margin, right + margin, top + margin
 
 
 def _is_global(native: Grid, target_crs: str) -> bool:
+    """Return whether the source is too wide, over 90 degrees, for another, projected CRS."""
     if crs.is_same(native.crs, target_crs) or crs.parse(target_crs).is_geographic:
         return False
     left, _, right, _ = native.bounds

@@ -19,7 +19,7 @@ from ..errors import CancelledError, ServiceError
 from ..grid import Array, Bools, Grid, Window
 from ..parallel.threads import DaemonPool, Waiter, run_into_future
 from ..raster import gaps
-from ..raster.source import Pixels, PixelsWithFile, Profile, Source, none_if_all_valid
+from ..raster.source import Pixels, PixelsWithPng, Profile, Source, none_if_all_valid
 from .base import WebImagery
 
 CACHE_PIXELS = 4 << 20  # neighbouring reads share the tiles along their edges
@@ -31,7 +31,7 @@ class TileImage(NamedTuple):
     rgb: Array  # (height, width, 3)
     valid: Bools | None
     problem: str | None = None  # why it may be incomplete, so that a later run loads it again
-    png: bytes | None = None  # the same pixels as a file
+    png: bytes | None = None  # the PNG that it was decoded from, if that can be reused
 
     @classmethod
     def from_rgba(cls, rgba: Array) -> TileImage:
@@ -39,14 +39,14 @@ class TileImage(NamedTuple):
         return cls(rgba[..., :3] if valid is None else rgba[..., :3] * valid[..., None], valid)
 
     def pixels(self) -> Pixels:
-        pixels = PixelsWithFile(self.rgb.transpose(2, 0, 1), self.valid)
+        pixels = PixelsWithPng(self.rgb.transpose(2, 0, 1), self.valid)
         pixels.png = self.png
         return pixels
 
 
 class TileFailure(NamedTuple):
     problem: str
-    status: int | None  # of the HTTP response, if there was one
+    status: int | None  # the HTTP status code, if the server responded
 
 
 TileResult = TileImage | TileFailure
@@ -147,15 +147,15 @@ class TiledSource(Source):
 
     def read_many(self, windows: Sequence[Window]) -> list[Pixels]:
         """Read several windows. One that is exactly a tile keeps that tile's PNG file."""
-        images, bounding = self._load(windows), Window.union(windows)
-        merged = cache(partial(_merge_tiles, images, bounding))
+        images, union = self._load(windows), Window.union(windows)
+        merged = cache(partial(_merge_tiles, images, union))
         return [
-            images[w].pixels() if w in images else merged().crop(*w.slices_in(bounding))
+            images[w].pixels() if w in images else merged().crop(*w.slices_in(union))
             for w in windows
         ]
 
     def _load(self, windows: Sequence[Window]) -> dict[Window, TileImage]:
-        """Return the tiles under the windows, by their own window. Record failures as gaps."""
+        """Load the tiles under the windows, keyed by tile window. Record failures as gaps."""
         row, col, tile_size = self._window.row, self._window.col, self.profile.block_shape[0]
         tiles = {tile for window in windows for tile in window.shifted(row, col).blocks(tile_size)}
         images, tolerance = {}, self._loader.tolerance

@@ -30,8 +30,8 @@ Block = TypeVar("Block")
 
 
 class _CachedBlock(NamedTuple):
-    batch: Future[Sequence[Any]]
-    position: int  # in the batch
+    batch: Future[Sequence[Any]]  # the download that includes this block
+    position: int  # its index in the batch
     size: int
 
 

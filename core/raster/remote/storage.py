@@ -59,7 +59,7 @@ class RemoteStorage(Storage):
 
     @property
     def full_image(self) -> BlockIndex:
-        """The full-size image of a file for which `is_remote_tiff` holds."""
+        """The block index of the full-size image. It exists only if `is_remote_tiff` is true."""
         return self._images[0]
 
     @contextmanager

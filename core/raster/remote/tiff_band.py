@@ -26,7 +26,7 @@ class TiffBand(Source):
     """Reads raw values, without the masks and checks of RasterFile.
 
     Most of the time that GDAL takes to open a file goes into its CRS. A fetch opens hundreds of
-    files that share a few CRSs, so each is parsed once, and the files are opened without it.
+    files that share a few CRSs, so each CRS is parsed once and files are opened without one.
     """
 
     def __init__(self, storage: RemoteStorage, nodata: int) -> None:
@@ -34,8 +34,8 @@ class TiffBand(Source):
         profile_tags = tuple((n, tag) for n, tag in image.tags.items() if n in PROFILE_TAGS)
         crs_name, transform, dtype = _parse_tags(profile_tags)
         grid = Grid(crs_name, transform, *image.shape)
-        count = image.tags.get(tags.SAMPLES, Tag.from_number(1)).numbers[0]
-        bands = tuple(Band(f"b{index + 1}") for index in range(count))
+        band_count = image.tags.get(tags.SAMPLES, Tag.from_number(1)).numbers[0]
+        bands = tuple(Band(f"b{index + 1}") for index in range(band_count))
         self.profile = Profile(grid, bands, dtype, nodata, storage.name, {}, image.block_shape)
 
     def read(self, window: Window) -> Pixels:

@@ -78,19 +78,22 @@ class _Region:
 
 @contextmanager
 def sparse_file(size: int, pieces: Iterable[tuple[int, bytes]]) -> Iterator[str]:
-    """Yield a /vsisparse/ path to a file of `size` bytes with only these `(offset, data)`."""
+    """Yield a /vsisparse/ path to a file of `size` bytes, of which only `pieces` can be read.
+
+    Each piece is an offset and its data.
+    """
     regions: list[_Region] = []
-    parts, file_end, memory_end = [], 0, 0
+    contents, file_end, memory_end = [], 0, 0
     for offset, piece in sorted(pieces):
-        if part := piece[max(file_end - offset, 0) :]:  # pieces can overlap
+        if new_bytes := piece[max(file_end - offset, 0) :]:  # pieces can overlap
             if offset > file_end or not regions:
                 regions.append(_Region(offset, memory_end, 0))
-            parts.append(part)
-            regions[-1].size += len(part)
-            file_end, memory_end = offset + len(piece), memory_end + len(part)
+            contents.append(new_bytes)
+            regions[-1].size += len(new_bytes)
+            file_end, memory_end = offset + len(piece), memory_end + len(new_bytes)
     # A last region points past the end of memory, so other bytes fail to read instead of being 0.
     regions.append(_Region(0, memory_end, size))
-    with MemoryFile(b"".join(parts), ext=".bin") as memory:
+    with MemoryFile(b"".join(contents), ext=".bin") as memory:
         elements = "".join(
             f"<SubfileRegion><Filename>{memory.name}</Filename>"
             f"<DestinationOffset>{region.file_offset}</DestinationOffset>"

@@ -1,6 +1,6 @@
 """Arrays of a Zarr version 2 store, in a folder or on a server.
 
-The zarr package is not used, because its HTTP can be neither cancelled nor given QGIS's proxy.
+The zarr package is not used, because its requests cannot be cancelled or use QGIS's proxy.
 """
 
 import json
@@ -21,7 +21,7 @@ from ...net.retry import TransientError
 from ...remedies import pip_remedy
 from .downloads import Downloads
 
-CONSOLIDATED, GROUP = ".zmetadata", ".zgroup"
+METADATA_FILE, GROUP_FILE = ".zmetadata", ".zgroup"
 NOT_FOUND = 404
 # A store names its own codecs, and some, such as pickle, would run code from it.
 SAFE_CODECS = {"blosc", "zstd", "zlib", "gzip", "lz4", "bz2", "lzma", "delta", "shuffle"}
@@ -34,9 +34,9 @@ class ZarrStore:
     def __init__(self, root: RemoteAddress | Path, downloads: Downloads) -> None:
         self._root, self.downloads, self.name = root, downloads, root.name
         self.title = root.title if isinstance(root, RemoteAddress) else str(root)
-        self._consolidated = (self._load_json(CONSOLIDATED) or {}).get("metadata")
-        self._version_key = CONSOLIDATED if self._consolidated else GROUP
-        if self.read_json(GROUP) is None:
+        self._consolidated = (self._load_json(METADATA_FILE) or {}).get("metadata")
+        self._version_key = METADATA_FILE if self._consolidated else GROUP_FILE
+        if self.read_json(GROUP_FILE) is None:
             if self.read_json("zarr.json") is not None:
                 raise InputError(f"{self.title} is Zarr version 3, and only version 2 can be read.")
             raise InputError(
@@ -101,6 +101,8 @@ class ZarrStore:
 
 
 class ZarrArray:
+    """One numeric array of a store, read through the download cache."""
+
     def __init__(self, store: ZarrStore, path: str) -> None:
         self._store, self._path = store, path
         self.attributes = store.read_json(f"{path}/.zattrs") or {}
@@ -124,10 +126,10 @@ class ZarrArray:
 
     def read(self, *slices: slice) -> Array:
         """Return scaled values in float64, with NaN for the fill value and for absent chunks."""
-        values = np.full([part.stop - part.start for part in slices], np.nan)
+        values = np.full([span.stop - span.start for span in slices], np.nan)
         axes = [
-            _chunks_along(part, chunk_size)
-            for part, chunk_size in zip(slices, self.chunks, strict=True)
+            _chunks_along(span, chunk_size)
+            for span, chunk_size in zip(slices, self.chunks, strict=True)
         ]
         sizes = dict.fromkeys(product(*axes), self.chunk_bytes)
         chunks = self._store.downloads.get_blocks(self, sizes, self._load_chunks)
@@ -159,15 +161,15 @@ class ZarrArray:
             raise InputError(f"{self._store.title}/{key} is damaged or cut short.") from None
 
 
-def _chunks_along(part: slice, chunk_size: int) -> dict[int, tuple[slice, slice]]:
+def _chunks_along(span: slice, chunk_size: int) -> dict[int, tuple[slice, slice]]:
     """Return the chunks that a slice overlaps along one axis, by chunk number.
 
     Each overlap is given twice: relative to the chunk, and relative to the slice.
     """
     overlaps = {}
-    for start in range(part.start // chunk_size * chunk_size, part.stop, chunk_size):
-        low, high = max(start, part.start), min(start + chunk_size, part.stop)
-        in_slice = slice(low - part.start, high - part.start)
+    for start in range(span.start // chunk_size * chunk_size, span.stop, chunk_size):
+        low, high = max(start, span.start), min(start + chunk_size, span.stop)
+        in_slice = slice(low - span.start, high - span.start)
         overlaps[start // chunk_size] = slice(low - start, high - start), in_slice
     return overlaps
 

@@ -30,7 +30,10 @@ MIN_AREA_PIXELS = 4
 
 
 class ArchiveSelection:
-    """The index rows that a recipe selects. `dates` groups them by scene day or composite name."""
+    """The rows of an archive's index that a recipe selects.
+
+    `dates` groups them by label: a scene's day or a composite's name.
+    """
 
     def __init__(self, settings: ArchiveImagery, report: Report) -> None:
         self.settings, self._report = settings, report
@@ -38,7 +41,7 @@ class ArchiveSelection:
         self.sensor = self._choose_sensor()
         self.bands = self._choose_bands()
         self.dates = self._rows_by_date()
-        if settings.mask_clouds and not self.is_masked:
+        if settings.mask_clouds and not self.is_cloud_masked:
             report.warn(
                 f"{self.name} has neither a cloud mask nor a quality band, so its clouds count as "
                 "ground. Fetch it with filters.pixel_cloud_mask, or scenes with output.qa_band."
@@ -48,15 +51,15 @@ class ArchiveSelection:
     def profile(self) -> Profile:
         """The profile on the grid with the most imagery, extended to cover the other grids."""
         records = self._archive.manifest.get("grids", {}).get(self.sensor.name, {})
-        pixels: dict[str, float] = defaultdict(float)
+        pixel_counts: dict[str, float] = defaultdict(float)
         for row in self._archive.items(sensor=self.sensor.name):
             if record := records.get(row.get("grid")):
                 fraction = row.get("validFraction")
                 fraction = fraction if isinstance(fraction, int | float) else 1.0
-                pixels[row["grid"]] += fraction * record["width"] * record["height"]
-        if not pixels:
+                pixel_counts[row["grid"]] += fraction * record["width"] * record["height"]
+        if not pixel_counts:
             raise InputError(f"The manifest of {self.name} does not describe its grids.")
-        names = sorted(pixels, key=lambda name: (-pixels[name], name))
+        names = sorted(pixel_counts, key=lambda name: (-pixel_counts[name], name))
         grids = [grid_from_record(records[name]) for name in names]
         boxes = (crs.project_bounds(grid.bounds, grid.crs, grids[0].crs) for grid in grids)
         windows = [grids[0].window_covering(box) for box in boxes if box]
@@ -79,15 +82,16 @@ class ArchiveSelection:
         """Return the dates in each step of a time stack, for the periods that were fetched."""
         settings = self.settings
         days = {label: date.fromisoformat(row_date(rows[0])) for label, rows in self.dates.items()}
-        spans = _time_windows(self._archive.manifest) or [(min(days.values()), max(days.values()))]
-        start = max(settings.start or date.min, spans[0][0])
-        end = min(settings.end or date.max, spans[-1][1])
+        full_range = min(days.values()), max(days.values())
+        fetched = _time_windows(self._archive.manifest) or [full_range]
+        start = max(settings.start or date.min, fetched[0][0])
+        end = min(settings.end or date.max, fetched[-1][1])
         step = settings.step or ""
         ranges = _step_ranges(start, end, step)
         steps = {
             name: [label for label, day in days.items() if first <= day <= last]
             for name, (first, last) in ranges.items()
-            if any(since <= last and first <= until for since, until in spans)
+            if any(since <= last and first <= until for since, until in fetched)
         }
         for label, (row, *_) in self.dates.items():
             row_end = min(date.fromisoformat(row.get("windowEnd") or row_date(row)), end)
@@ -98,7 +102,7 @@ class ArchiveSelection:
                 )
         if self._archive.manifest.get("coverage", {}).get("openEnded") and not settings.end:
             while len(steps) > 1 and not steps[latest := next(reversed(steps))]:
-                del steps[latest]  # nothing has been published for it yet
+                del steps[latest]  # its scenes have not been published yet
         if len(steps) > MAX_STEPS:
             raise RecipeError(
                 f"A time stack has at most {MAX_STEPS:,} steps. Set "
@@ -122,9 +126,9 @@ class ArchiveSelection:
         inside = shapely.transform(shape, grid.to_pixels) & extent
         return np.array([inside]) if inside.area > MIN_AREA_PIXELS else None
 
-    def unmasked_clear_fraction(self, label: str) -> float:
+    def metadata_clear_fraction(self, label: str) -> float:
         """Return a date's clear fraction from its metadata, or 1 if clouds are masked anyway."""
-        if self.is_masked:
+        if self.is_cloud_masked:
             return 1.0
         values = [
             (row.get(EXTENSION_KEY) or {}).get("areaCloudPercent", row.get("eo:cloud_cover"))
@@ -184,7 +188,7 @@ class ArchiveSelection:
         return dates
 
     @cached_property
-    def is_masked(self) -> bool:
+    def is_cloud_masked(self) -> bool:
         """Whether clouds are masked, either on reading or already in the archive's files."""
         rule = self._archive.manifest.get("processing", {}).get("pixelCloudMask")
         can_mask = self.settings.mask_clouds and self.sensor.qa in self._stored_bands

@@ -23,13 +23,13 @@ DATE_CHOICE = Pattern(
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveImagery(Imagery):
-    """A scene archive, as float32 reflectance with NaN for what is missing."""
+    """A scene archive, read as float32 reflectance with NaN for missing pixels."""
 
     identical_pair_error = "Before and after are the same date of the archive. Give each its own."
 
     path: Path = required(LocalPath(), "The archive's folder.")
     sensor: str | None = setting(
-        SENSOR, "Which of the archive's sensors, if it has both.", title="Sensor"
+        SENSOR, "The sensor to use, if the archive has more than one.", title="Sensor"
     )
     bands: tuple[str, ...] | None = setting(
         ListOf(Choice(*BANDS, *INDEX_BANDS, aliases=BAND_ALIASES)),
@@ -37,18 +37,21 @@ class ArchiveImagery(Imagery):
     )
     date_: str | None = setting(
         DATE_CHOICE,
-        "A day, or the name of a composite. A month or year stands for its clearest date. "
-        "Default: the clearest of all.",
+        "A day, or the name of a composite. A month or year selects its least cloudy date. "
+        "Default: the least cloudy date in the archive.",
         title="Date in the archive",
     )
-    start: date | None = setting(Day(), "Use nothing before this day.", title="Not before")
-    end: date | None = setting(Day(), "Use nothing after this day.", title="Not after")
+    start: date | None = setting(Day(), "The first day to use.", title="Not before")
+    end: date | None = setting(Day(), "The last day to use.", title="Not after")
     mask_clouds: bool = setting(
-        Boolean(), "Cloud and its shadow are missing pixels.", True, title="Treat cloud as missing"
+        Boolean(),
+        "Treat clouds and their shadows as missing pixels.",
+        True,
+        title="Treat cloud as missing",
     )
     step: str | None = setting(
         Choice(*PERIODS, "week"),
-        "Make a time stack, each step the median of its clear pixels.",
+        "Make a time stack with steps of this length. Each is the median of its clear pixels.",
         title="Time stack by",
     )
     min_valid_steps: int = setting(
@@ -59,7 +62,7 @@ class ArchiveImagery(Imagery):
     )
     fill: str = setting(
         Choice("linear", "previous", "none", titles={"none": "None"}),
-        "Fills a stack's gaps: between the steps around, from the one before, or with NaN.",
+        "How gaps in a stack are filled: by interpolation, from the previous step, or with NaN.",
         "linear",
         title="Fill gaps",
     )

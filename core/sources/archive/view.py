@@ -50,13 +50,13 @@ class ArchiveView:
         area = self._selection.polygons(grid) if area is None else area
         samples = list(islice(sample_windows_in_area(grid.window, area), MAX_SAMPLE_WINDOWS))
         if self._settings.step:
-            return self._choose_stack(grid, samples)
+            return self._checked_stack(grid, samples)
         fractions = {
             label: self._valid_fraction(self._composite([label], grid), samples)
             for label in self._selection.candidate_dates()
         }
         scores = {
-            label: fraction * self._selection.unmasked_clear_fraction(label)
+            label: fraction * self._selection.metadata_clear_fraction(label)
             for label, fraction in fractions.items()
         }
         label = max(scores, key=scores.__getitem__)
@@ -70,7 +70,7 @@ class ArchiveView:
             )
         if len(fractions) > 1 or fractions[label] < LOW_VALID_FRACTION:
             among = f", the clearest of {len(fractions):,}," if len(fractions) > 1 else ""
-            coverage = f"it shows {fractions[label]:.0%} of the area"
+            coverage = f"it covers {fractions[label]:.0%} of the area"
             self._report.warn(f"From {self._name}, {label}{among} is used: {coverage}.")
         self._dates = [label]
         self._notes = {"date": label, "valid_share": round(fractions[label], 4)}
@@ -82,7 +82,8 @@ class ArchiveView:
             return self._time_stack(self._all_steps(grid))
         return self._with_provenance(self._composite(self._dates, grid))
 
-    def _choose_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
+    def _checked_stack(self, grid: Grid, samples: list[tuple[Window, Bools]]) -> Source:
+        """Return the time stack, after checking and recording each step's valid fraction."""
         settings, step_dates = self._settings, self._selection.steps()
         if (step_count := sum(map(bool, step_dates.values()))) < settings.min_valid_steps:
             raise RecipeError(
@@ -97,7 +98,7 @@ class ArchiveView:
             self._check_every_band(list(self._selection.dates), grid)
         if empty := [name for name, fraction in fractions.items() if not fraction]:
             self._report.warn(
-                f"These steps show nothing of the area (fill: {settings.fill}): "
+                f"These steps have no clear pixel in the area (fill: {settings.fill}): "
                 f"{join_names(empty, 12)}."
             )
         records = [{"step": n, "dates": step_dates[n], "valid_share": fractions[n]} for n in steps]
@@ -123,20 +124,20 @@ class ArchiveView:
         self._host.stop_if_cancelled()
         return [_SceneSource(row, self._selection) for row in self._selection.dates[label]]
 
-    def _composite(self, dates: list[str], grid: Grid) -> _TimeStep:
+    def _composite(self, dates: list[str], grid: Grid) -> _Composite:
         self._host.stop_if_cancelled()
         scenes = [self._scenes(label) for label in dates]
         for day in scenes:  # pixels that need no warping come first
             day.sort(key=lambda scene: not crs.is_same(scene.profile.grid.crs, grid.crs))
-        return _TimeStep(scenes, replace(self.profile, grid=grid), self._settings.resampling)
+        return _Composite(scenes, replace(self.profile, grid=grid), self._settings.resampling)
 
     def _valid_fraction(self, source: Source, samples: list[tuple[Window, Bools]]) -> float:
-        valid = 0
+        valid_count = 0
         for sample, inside in samples:
             self._host.stop_if_cancelled()
             mask = source.read(sample).valid
-            valid += int(np.count_nonzero(inside if mask is None else inside & mask))
-        return valid / max(sum(int(inside.sum()) for _, inside in samples), 1)
+            valid_count += int(np.count_nonzero(inside if mask is None else inside & mask))
+        return valid_count / max(sum(int(inside.sum()) for _, inside in samples), 1)
 
     def _with_provenance(self, source: Source) -> Source:
         """Record in the source's profile which archive rows it is made from."""
@@ -149,7 +150,7 @@ class ArchiveView:
         }
         notes = {
             "unit": "surface reflectance",
-            "clouds_masked": self._selection.is_masked,
+            "clouds_masked": self._selection.is_cloud_masked,
             "resampling": self._settings.resampling,
             "items": [row["key"] for row in rows],
         }
@@ -195,7 +196,7 @@ class _SceneSource(Source):
             yield np.asarray(np.isfinite(values).any(axis=(1, 2)))
 
     def _reflectance(self, window: Window) -> tuple[Array, dict[str, Array]]:
-        """Return the chosen bands as reflectance, and the stored values of all bands by name."""
+        """Return the selected bands as reflectance, and the stored values of all bands by name."""
         stored = {
             band.name: raw
             for file in self._files
@@ -219,7 +220,7 @@ class _SceneSource(Source):
         return Pixels(values, none_if_all_valid(valid))
 
 
-class _TimeStep(Source):
+class _Composite(Source):
     """The median of some dates. Each date is a mosaic, in which the first valid pixel wins."""
 
     def __init__(self, dates: list[list[_SceneSource]], profile: Profile, resampling: str) -> None:

@@ -43,8 +43,9 @@ class BandSelector:
             all_bands, alpha = list(dataset.indexes), alpha_band_index(dataset)
             names = [(text or "").strip().casefold() for text in dataset.descriptions]
             colours = {n: c.name for n, c in enumerate(dataset.colorinterp, 1) if c in COLOURS}
-        lists_alpha = alpha in (settings.bands or ())
-        is_mask = bool(alpha) and (settings.keep_alpha or not lists_alpha) and self._alpha_is_mask
+        selects_alpha = alpha in (settings.bands or ())
+        may_be_mask = bool(alpha) and (settings.keep_alpha or not selects_alpha)
+        is_mask = may_be_mask and self._alpha_is_mask
         without_alpha = [band for band in all_bands if band != alpha]
         default_bands = without_alpha if is_mask and not settings.keep_alpha else all_bands
         bands = list(settings.bands or default_bands)
@@ -69,9 +70,9 @@ class BandSelector:
 
 
 def _match_by_name(file: _FileBands, first: _FileBands) -> list[int]:
-    """Return the bands named like the first file's. Without usable names, go by position."""
-    is_described = bool(file.descriptions or first.descriptions)
-    expected, actual = (f.descriptions if is_described else f.colours for f in (first, file))
+    """Return the bands named like the first file's. Without usable names, match by position."""
+    has_descriptions = bool(file.descriptions or first.descriptions)
+    expected, actual = (f.descriptions if has_descriptions else f.colours for f in (first, file))
     band_by_name = {text: band for band, text in actual.items()}
     has_duplicates = len(band_by_name) < len(actual) or len(set(expected.values())) < len(expected)
     shares_a_name = bool(band_by_name.keys() & set(expected.values()))
@@ -85,7 +86,7 @@ def _match_by_name(file: _FileBands, first: _FileBands) -> list[int]:
     if 0 not in matches and len(set(matches)) == len(matches):
         return matches
     all_are_named = set(first.bands) <= set(expected) and set(file.bands) <= set(actual)
-    if not (is_described and all_are_named):
+    if not (has_descriptions and all_are_named):
         return file.bands
     raise InputError(
         f"{first.file_name} has the bands {join_names(expected.values(), 12)}, but "

@@ -21,8 +21,9 @@ from ...raster.warp import Warped
 from ...report import Report
 from .settings import RasterImagery
 
-SIZE_TOLERANCE = 0.02  # pixel sizes or ground areas this close count as equal
-HIDDEN_FRACTION, SAMPLED_WINDOWS = 0.9, 48
+SIZE_TOLERANCE = 0.02  # pixel sizes or areas with this relative difference count as equal
+HIDDEN_FRACTION = 0.9  # a file counts as hidden if another covers this much of it
+SAMPLED_WINDOWS = 48
 
 
 class Mosaic(Source):
@@ -35,7 +36,7 @@ class Mosaic(Source):
         reference = first if settings.mosaic_grid == "first" else commonest
         base = _recorded_grid(reference.grid, settings.mosaic_transform)
         self._tiles: list[Source] = []
-        windows, warped = [], []
+        windows, warped_names = [], []
         for tile in tiles:
             _check_compatible(first, tile.profile)
             native = tile.profile.grid
@@ -46,7 +47,7 @@ class Mosaic(Source):
                 self._tiles.append(lattice.Regridded(tile, grid, alignment._replace(row=0, col=0)))
             else:
                 self._tiles.append(Warped(tile, base.crop(window), settings.resampling))
-                warped.append(tile.profile.product_id)
+                warped_names.append(tile.profile.product_id)
             windows.append(window)
         extent = Window.union(windows)
         self._windows = np.array([window.shifted(-extent.row, -extent.col) for window in windows])
@@ -54,24 +55,25 @@ class Mosaic(Source):
         notes = {key: value for tile in self._tiles for key, value in tile.profile.notes.items()}
         if reference is not commonest:
             notes["mosaic_grid"] = "first"
+        attributions = dict.fromkeys(filter(None, (tile.profile.credit for tile in tiles)))
         self.profile = replace(
             first,
             grid=base.crop(extent),
             product_id=f"{name} ({len(tiles)} files)",
             fingerprint=_fingerprint([tile.profile for tile in tiles]),
             notes=notes,
-            credit="; ".join(dict.fromkeys(filter(None, (t.profile.credit for t in tiles)))),
+            credit="; ".join(attributions),
             is_remote=any(tile.profile.is_remote for tile in tiles),
             parts=tuple(part for tile in tiles for part in tile.profile.parts),
             part_files=tuple(paths for tile in tiles for paths in tile.profile.part_files),
         )
-        if warped:
+        if warped_names:
             report.warn(
-                f"{len(warped):,} of the {len(tiles):,} files of {name} are warped onto the grid "
-                f"of {reference.product_id}: {join_names(dict.fromkeys(warped), 5)}."
+                f"{len(warped_names):,} of the {len(tiles):,} files of {name} are warped onto the "
+                f"grid of {reference.product_id}: {join_names(dict.fromkeys(warped_names), 5)}."
             )
 
-    def require_no_covered_file(self, indexes: range, host: Host) -> None:
+    def require_no_hidden_file(self, indexes: range, host: Host) -> None:
         """Raise an InputError if one file of a folder or glob hides nearly all of another."""
         tops, lefts, heights, widths = self._windows[indexes].T
         boxes = shapely.box(lefts, tops, lefts + widths, tops + heights)
@@ -107,7 +109,8 @@ class Mosaic(Source):
                 is_same &= np.array_equal(values[:, rows, cols][:, covered], top.values[:, covered])
         # Tiling with an overlap leaves narrow last tiles that only repeat their neighbours.
         is_redundant_edge = is_same and lower_box.area <= upper_box.area / 2
-        return hidden_count >= HIDDEN_FRACTION * lower_count > 0 and not is_redundant_edge
+        is_hidden = lower_count > 0 and hidden_count >= HIDDEN_FRACTION * lower_count
+        return is_hidden and not is_redundant_edge
 
     def read(self, window: Window) -> Pixels:
         fill = self.profile.nodata or 0
@@ -132,7 +135,10 @@ class Mosaic(Source):
 
 
 def _recorded_grid(native: Grid, transform: Sequence[float] | None) -> Grid:
-    """Return the grid with a dataset's transform, so that an update can add or remove tiles."""
+    """Return `native` with an existing dataset's transform, if their pixel sizes are close.
+
+    The pixels then stay in place when an update adds or removes tiles.
+    """
     if transform is None:
         return native
     a, b, c, d, e, f = transform

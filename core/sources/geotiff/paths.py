@@ -31,14 +31,15 @@ def expand_path(pattern: str, output: Path) -> list[str]:
         files = [file for file in path.iterdir() if file.suffix.lower() in RASTER_SUFFIXES]
         if not files and (path / "hdr.adf").exists():
             return [pattern]  # an ArcInfo grid is a folder
-        problem = f"The folder {path} holds no rasters. For its subfolders write {path}/**/*.tif."
+        message = f"The folder {path} holds no rasters. For its subfolders write {path}/**/*.tif."
     elif not path.exists() and glob.has_magic(pattern) and path.is_absolute():
         # Brackets in the name of an existing folder are not a pattern.
         root = next(parent for parent in path.parents if parent.is_dir())
-        rest = str(path.relative_to(root))
-        matches = (root / name for name in glob.glob(rest, root_dir=root, recursive=True))  # noqa: PTH207
+        sub_pattern = str(path.relative_to(root))
+        names = glob.glob(sub_pattern, root_dir=root, recursive=True)  # noqa: PTH207
+        matches = (root / name for name in names)
         files = [file for file in matches if file.suffix.lower() not in SIDECAR_SUFFIXES]
-        problem = f"No raster matches {pattern}."
+        message = f"No raster matches {pattern}."
     else:
         return [pattern]
     rasters = [
@@ -49,5 +50,5 @@ def expand_path(pattern: str, output: Path) -> list[str]:
     if not rasters and any(output in file.parents for file in files):
         raise InputError(f"The rasters lie in the dataset's folder, {output}. Choose a new folder.")
     if not rasters:
-        raise InputError(problem)
+        raise InputError(message)
     return sorted(rasters)

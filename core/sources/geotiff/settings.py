@@ -30,14 +30,14 @@ class RasterImagery(Imagery):
     )
     bands: tuple[int, ...] | None = setting(
         ListOf(integer(1)),
-        "The bands to keep, from 1, in output order. Default: all but a transparency mask.",
+        "The band numbers, counted from 1, in output order. Default: all but a transparency mask.",
     )
     overview: int = setting(
         integer(0), "Read this overview; 0 is full resolution.", 0, title="Overview"
     )
     nodata: float | None = setting(
         Number(nan=True),
-        "Replaces the file's NoData value. With any value, even `nan`, no collar is looked for.",
+        "Replaces the file's NoData value. Any value, even `nan`, turns off collar detection.",
         title="NoData",
     )
     ignore_values: tuple[float, ...] = setting(
@@ -59,27 +59,27 @@ class RasterImagery(Imagery):
     )
     keep_alpha: bool = setting(
         Boolean(),
-        "A transparency mask is also written as a band.",
+        "Also write a transparency mask as a band.",
         False,
         extension=True,
         title="Keep transparency as a band",
     )
     missing_if: str = setting(
         Choice("any_band", "all_bands", titles={"any_band": "Any band", "all_bands": "All bands"}),
-        "A pixel is missing if it lacks any chosen band, or only if it lacks all. "
-        "8-bit pictures and integers with a NoData of 0 always need all.",
+        "Whether a pixel is missing if any selected band is NoData, or only if all are. 8-bit "
+        "images of up to four bands, and integers with a NoData of 0, always use all_bands.",
         "any_band",
         extension=True,
         title="A pixel is missing if it lacks",
     )
     categorical: bool | None = setting(
         Boolean(),
-        "The bands hold classes, so they are never interpolated. Default: judged from the file.",
+        "The bands hold classes, so they are never interpolated. Default: detected from the file.",
         extension=True,
     )
     match_bands: str = setting(
         Choice("name", "position", titles={"name": "Name", "position": "Position"}),
-        "How the bands of a mosaic's files are matched to those of its first.",
+        "How the bands of a mosaic's files are matched to those of its first file.",
         "name",
         extension=True,
         title="Match a mosaic's bands by",
@@ -90,15 +90,15 @@ class RasterImagery(Imagery):
             "first",
             titles={"commonest": "The one that covers most", "first": "The first file's"},
         ),
-        "A mosaic keeps the pixel size that covers most ground, or that of its first file.",
+        "Which pixel size a mosaic uses: the one that covers most area, or its first file's.",
         "commonest",
         extension=True,
         title="A mosaic's pixel size",
     )
     mosaic_transform: tuple[float, ...] | None = setting(
         ListOf(Number(), unique=False),
-        "The affine transform of a mosaic's pixels, kept while its files have nearly that pixel "
-        "size. An update sets it.",
+        "The affine transform of a mosaic's grid. It is ignored unless the files have nearly that "
+        "pixel size. Updating a dataset sets it automatically.",
         extension=True,
     )
 
@@ -130,12 +130,12 @@ class RasterImagery(Imagery):
     ) -> RasterImagery:
         """Keep the dataset's treatment of alpha, and the file that gave a mosaic its pixel size.
 
-        A legacy dataset records neither, and was made with different defaults.
+        A dataset in the legacy format records neither, and was made with different defaults.
         """
         block, bands = self, fingerprint.get("bands")
-        are_valid = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)
+        is_band_list = isinstance(bands, list) and all(type(n) is int and n > 0 for n in bands)
         had_alpha = "alpha" in notes or (is_legacy and notes.get("missing_from") == "alpha")
-        if had_alpha and are_valid and bands and self.bands is None:
+        if had_alpha and is_band_list and bands and self.bands is None:
             was_band = notes["alpha"] == "channel" if "alpha" in notes else len(bands) not in (1, 3)
             block = replace(block, bands=tuple(bands), keep_alpha=self.keep_alpha or was_band)
         if "mosaic_grid" in notes or (is_legacy and fingerprint.get("kind") == "mosaic"):

@@ -25,14 +25,14 @@ from .mosaic import Mosaic
 from .paths import expand_path
 from .settings import RasterImagery
 
-SAMPLED_FILES = 3  # of a mosaic, to detect categorical bands
+SAMPLED_FILES = 3  # how many of a mosaic's files are sampled to detect categorical bands
 
 
 def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
     area, output, host, report = context
-    groups = [expand_path(pattern, output) for pattern in settings.path]
+    path_groups = [expand_path(pattern, output) for pattern in settings.path]
     downloads, storages = Downloads(host), []
-    for path in chain.from_iterable(groups):
+    for path in chain.from_iterable(path_groups):
         host.stop_if_cancelled()
         storages.append(downloads.open_storage(path))
     files = _open_files(storages, settings, context)
@@ -47,8 +47,8 @@ def open_rasters(settings: RasterImagery, context: OpenContext) -> Source:
         first = settings.path[0]
         name = url_basename(first) if is_url(first) else Path(first).name
         source = mosaic = Mosaic(tiles, name, settings, report)
-        for group, end in zip(groups, accumulate(map(len, groups)), strict=True):
-            mosaic.require_no_covered_file(range(end - len(group), end), host)
+        for group, end in zip(path_groups, accumulate(map(len, path_groups)), strict=True):
+            mosaic.require_no_hidden_file(range(end - len(group), end), host)
     return wrap_longitudes(source, area.box, area.box_crs) if area else source
 
 
@@ -83,10 +83,10 @@ def _mark_categorical_bands(files: list[RasterFile], settings: RasterImagery) ->
     # Sampling costs a download, so a remote file is sampled only if it is one of several sources.
     is_one_of_several = bool(settings.name)
     should_sample = is_one_of_several or (band_count == 1 and not first.storage.is_remote)
-    is_colour_image = first.is_picture and band_count > 1
+    is_colour_image = first.is_8_bit_image and band_count > 1
     if settings.categorical is None and should_sample and not is_colour_image:
-        samples = files[:: math.ceil(len(files) / SAMPLED_FILES)]
-        categorical = frozenset().union(*map(categorical_bands, samples))
+        sampled_files = files[:: math.ceil(len(files) / SAMPLED_FILES)]
+        categorical = frozenset().union(*map(categorical_bands, sampled_files))
     for file in files:
         file.profile = replace(file.profile, categorical=file.profile.categorical | categorical)
 
@@ -121,7 +121,7 @@ def _apply_palette_or_collar(
     profile = file.profile
     # A single band among several sources is seldom a photograph, so 0 is an ordinary value there.
     is_photo = len(profile.bands) > 2 or settings.name in (None, "before", "after")
-    may_have_collar = file.is_picture and is_photo and not profile.categorical
+    may_have_collar = file.is_8_bit_image and is_photo and not profile.categorical
     if file.has_nodata_or_mask or not may_have_collar:
         return file
     source = CollarMasked(file, is_lossy=file.is_lossy, may_be_blank=file_count > 1)

@@ -9,7 +9,7 @@ from ...raster.source import Source
 from ...raster.warp import to_grid
 from ...report import Report
 from ..base import OpenContext
-from .search import choose_item, item_credit
+from .search import choose_item, item_attribution
 from .settings import CogImagery
 from .stack import BandStack, ProductInfo, SceneMask
 
@@ -30,7 +30,7 @@ def open_cogs(settings: CogImagery, context: OpenContext) -> Source:
     mask = SceneMask(sources[settings.scl_asset], settings.scl_mask) if settings.scl_mask else None
     versions = [file.profile.fingerprint | {"url": None} for file in files.values()]
     item = result.item
-    info = ProductInfo("stac_cog", item.id, result.fingerprint, item_credit(item), versions)
+    info = ProductInfo("stac_cog", item.id, result.fingerprint, item_attribution(item), versions)
     return BandStack([sources[band] for band in settings.bands], mask, info, context.area)
 
 

@@ -19,11 +19,11 @@ from ...raster.source import Pixels, Profile, Source, none_if_all_valid
 from ...raster.warp import to_grid
 from ..area import Area
 from ..base import OpenContext
-from .search import COPERNICUS, choose_item
+from .search import COPERNICUS_NOTICE, choose_item
 from .settings import EOPF_BANDS, ZarrImagery
 from .stack import BandStack, ProductInfo, SceneMask
 
-SCENE_CLASSES = "scl"
+SCL_BAND = "scl"
 GROUPS = ("measurements/reflectance", "quality/probability", "conditions/mask/l2a_classification")
 # For each output resolution, the stored resolutions to try, in order.
 RESOLUTION_ORDER = {10: (10, 20, 60), 20: (20, 10, 60), 60: (60, 20, 10)}
@@ -41,20 +41,20 @@ def open_eopf(settings: ZarrImagery, context: OpenContext) -> Source:
     else:
         location = RemoteAddress(path, downloads.client) if is_url(path) else Path(path)
     store = ZarrStore(location, downloads)
-    names = {*settings.bands, *([SCENE_CLASSES] if settings.scl_mask else [])}
-    bands = {name: _Band(store, name, settings.resolution) for name in sorted(names)}
+    names = {*settings.bands, *([SCL_BAND] if settings.scl_mask else [])}
+    bands = {name: _ResampledBand(store, name, settings.resolution) for name in sorted(names)}
     cache_bytes = CACHED_CHUNKS * sum(band.array.chunk_bytes for band in bands.values())
     downloads.enlarge_cache(min(cache_bytes, MAX_CACHE_BYTES))
-    mask = SceneMask(bands[SCENE_CLASSES], settings.scl_mask) if settings.scl_mask else None
+    mask = SceneMask(bands[SCL_BAND], settings.scl_mask) if settings.scl_mask else None
     layers = [bands[name] for name in settings.bands]
     grid = layers[0].profile.grid
     if any(band.profile.grid != grid for band in bands.values()):
         raise InputError(f"The bands of {store.title} do not have the same extent.")
     year = re.search(r"_(\d{4})\d{4}T\d{6}", store.name)
-    credit = f"{COPERNICUS} {year[1]}" if year else COPERNICUS
+    attribution = f"{COPERNICUS_NOTICE} {year[1]}" if year else COPERNICUS_NOTICE
     files = tuple(path for band in bands.values() for path in band.array.local_files())
     version = None if files else store.version
-    info = ProductInfo("eopf_zarr", store.name, fingerprint, credit, version, files)
+    info = ProductInfo("eopf_zarr", store.name, fingerprint, attribution, version, files)
     stack = BandStack(layers, mask, info, context.area, math.nan)
     return _extend_to_area(context.area, stack) if context.area else stack
 
@@ -65,17 +65,18 @@ def _extend_to_area(area: Area, source: Source) -> Source:
     area.window(source.profile)  # raises if the area misses the product
     bounds = crs.project_bounds(area.box, area.box_crs, grid.crs)
     window = grid.window_covering(bounds) if bounds else grid.window
-    if window.intersection(grid.window.padded(grid.width)) != window:
+    reaches_too_far = window.intersection(grid.window.padded(grid.width)) != window
+    if reaches_too_far:
         return source
     return to_grid(source, grid.crop(Window.union([window, grid.window])), "nearest")
 
 
-class _Band(Source):
-    """One band at a chosen resolution. Finer pixels are averaged, and coarser ones interpolated."""
+class _ResampledBand(Source):
+    """One band at any resolution. Finer pixels are averaged, and coarser ones interpolated."""
 
     def __init__(self, store: ZarrStore, name: str, metres: int) -> None:
         group, stored_metres = _find_group(store, name, metres)
-        self.array, self._is_scl = ZarrArray(store, f"{group}/{name}"), name == SCENE_CLASSES
+        self.array, self._is_scl = ZarrArray(store, f"{group}/{name}"), name == SCL_BAND
         self._upsampling, self._downsampling = stored_metres // metres, metres // stored_metres
         x, y = (ZarrArray(store, f"{group}/{axis}").read(slice(0, 2)) for axis in "xy")
         if len(self.array.shape) != 2 or not x[1] - x[0] == y[0] - y[1] == stored_metres:
@@ -105,13 +106,13 @@ class _Band(Source):
     def _upsample(self, rows: slice, cols: slice) -> Array:
         """Interpolate bilinearly between pixel centres. A NaN spreads to its neighbours."""
         factor, positions = self._upsampling, []
-        for part, size in zip((rows, cols), self.array.shape, strict=True):
-            position = (2 * np.arange(part.start, part.stop) + 1 - factor) / (2 * factor)
+        for span, size in zip((rows, cols), self.array.shape, strict=True):
+            position = (2 * np.arange(span.start, span.stop) + 1 - factor) / (2 * factor)
             positions.append((position.round() if self._is_scl else position).clip(0, size - 1))
         slices = [slice(math.floor(axis[0]), math.ceil(axis[-1]) + 1) for axis in positions]
         values = self.array.read(*slices)
-        for position, part in zip(positions, slices, strict=True):
-            low, high = (snap(position).astype(int) - part.start for snap in (np.floor, np.ceil))
+        for position, span in zip(positions, slices, strict=True):
+            low, high = (snap(position).astype(int) - span.start for snap in (np.floor, np.ceil))
             weight = (position % 1)[:, None]
             values = (values[low] * (1 - weight) + values[high] * weight).T
         return values
@@ -125,7 +126,7 @@ def _find_group(store: ZarrStore, band: str, metres: int) -> tuple[str, int]:
                 return f"{parent}/r{stored}m", stored
     raise InputError(
         f"{store.title} has no band '{band}'. A Sentinel-2 L2A product has "
-        f"{join_names([*EOPF_BANDS, SCENE_CLASSES])}."
+        f"{join_names([*EOPF_BANDS, SCL_BAND])}."
     )
 
 

@@ -19,11 +19,13 @@ from ...net.urls import check_url, expand_variables, public_url
 from ..base import OpenContext
 from .settings import OPEN_END, Search, parse_interval
 
-COPERNICUS = "Contains modified Copernicus Sentinel data"
+COPERNICUS_NOTICE = "Contains modified Copernicus Sentinel data"
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """The selected item, and what is needed to read its assets."""
+
     item: stac.Item
     fingerprint: dict[str, Any]
     client: Client
@@ -59,7 +61,7 @@ def choose_item(
     title = public_url(catalog).rstrip("/")
     items, malformed = [], []
     for item in _search(search, catalog, box, client):
-        if _is_readable(item):
+        if _is_well_formed(item):
             items.append(item)
         else:
             malformed.append(item.record.get("id"))
@@ -77,17 +79,17 @@ def choose_item(
     return SearchResult(best, fingerprint, client, _find_provider(catalog, client, context.host))
 
 
-def item_credit(item: stac.Item) -> str | None:
+def item_attribution(item: stac.Item) -> str | None:
     """Return the attribution that an item's imagery needs."""
     if "sentinel" in f"{item.properties.get('platform')} {item.record.get('collection')}".lower():
-        return f"{COPERNICUS} {item.datetime.year}"
+        return f"{COPERNICUS_NOTICE} {item.datetime.year}"
     return ", ".join(entry["name"] for entry in item.properties.get("providers") or ()) or None
 
 
 def _find_provider(catalog: str, client: Client, host: Host) -> Provider | None:
     """Return the provider that hosts a catalogue, if it signs assets without an account.
 
-    A recipe does not name a provider, so it must not spend the user's login or quota on one.
+    A recipe does not name a provider, so the user's login and quota must not be used implicitly.
     """
     for cls in provider_classes().values():
         hosts_catalog = cls.stac_url and same_host(expand_variables(catalog), cls.stac_url)
@@ -109,9 +111,9 @@ def _search(search: Search, catalog: str, box: Geometry, client: Client) -> list
         raise ServiceError(f"The search failed: {problem}.", error.status) from None
 
 
-def _is_readable(item: stac.Item) -> bool:
+def _is_well_formed(item: stac.Item) -> bool:
     try:
-        _ = item.id, item.cloud, item.datetime, _footprint(item), item_credit(item)
+        _ = item.id, item.cloud, item.datetime, _footprint(item), item_attribution(item)
         for key in item.record["assets"]:
             item.asset(key)
     except stac.PARSE_ERRORS:

@@ -73,24 +73,28 @@ class CatalogueAddress(PathOrUrl):
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # a URL can hold an API key
 class Search:
-    """Finds the least cloudy item that covers the region's box. A tie goes to the earliest."""
+    """Finds the least cloudy item that covers the region's box. Of equals, the earliest is used."""
 
-    datetime: str = required(Period(), "When, such as 2025-05-01/2025-05-31.", title="Dates")
+    datetime: str = required(
+        Period(), "The dates to search, such as 2025-05-01/2025-05-31.", title="Dates"
+    )
     catalog: str | None = setting(
         CatalogueAddress(),
-        "A STAC API. Default: Earth Search, or for Zarr the EOPF samples.",
+        "The URL of a STAC API. Default: Earth Search for COGs, and the EOPF catalogue for Zarr.",
         title="Catalogue URL",
     )
-    collection: str = setting(Text(), "The collection.", "sentinel-2-l2a", title="Collection")
+    collection: str = setting(Text(), "The collection's ID.", "sentinel-2-l2a", title="Collection")
     max_cloud: float = setting(
         Number(0, 100),
-        "The most cloud, in percent. 100 also takes items that state none.",
+        "The maximum cloud cover, in percent. 100 also accepts items without a cloud value.",
         20.0,
         title="Max. cloud (%)",
     )
-    asset: str = setting(Text(), "The asset that is the Zarr store.", "product")
+    asset: str = setting(Text(), "The key of the asset that holds the Zarr store.", "product")
     prefer: str | None = setting(
-        Text(), "The ID of an item that wins if it qualifies. An update sets it.", extension=True
+        Text(),
+        "The ID of an item to use if it matches. Updating a dataset sets it automatically.",
+        extension=True,
     )
 
 
@@ -113,7 +117,7 @@ class ProductImagery(Imagery):
         object.__setattr__(self, "scl_mask", self.scl_mask and tuple(sorted({*self.scl_mask})))
 
     def probe(self, host: Host, output: Path) -> Probe:
-        return Probe()  # a search needs the area
+        return Probe()  # the product cannot be opened yet, since a search needs the area
 
     def with_recorded_date(
         self, fingerprint: dict[str, Any], notes: dict[str, Any]
@@ -132,11 +136,11 @@ class ProductImagery(Imagery):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CogImagery(ProductImagery):
-    """The COGs of one STAC item, as stored, on the finest one's grid. It needs a `region`."""
+    """The unscaled COGs of one STAC item, on the grid of the finest band. It needs a `region`."""
 
     default_catalog = "https://earth-search.aws.element84.com/v1"
 
-    search: Search = required(Block(Search), "It finds the item, and needs a datetime.")
+    search: Search = required(Block(Search), "The catalogue search, which needs a datetime.")
     bands: tuple[str, ...] = setting(
         ListOf(Text()),
         "The keys of the assets, in output order.",

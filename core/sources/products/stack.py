@@ -20,15 +20,17 @@ from .settings import MAX_SCL_CLASS
 class SceneMask(NamedTuple):
     """A scene classification band, and the classes in it that count as missing."""
 
-    classes: Source
-    masked: Sequence[int]
+    band: Source
+    classes: Sequence[int]
 
 
 class ProductInfo(NamedTuple):
+    """A product's identity, for the stack's profile."""
+
     source_type: str
     product_id: str
     fingerprint: dict[str, Any]
-    credit: str | None
+    attribution: str | None
     versions: object  # identifies its files' contents, which can change under the same name
     local_files: tuple[Path, ...] = ()
 
@@ -47,7 +49,7 @@ class BandStack(Source):
         self._layers, self._mask = layers, mask
         profiles = [layer.profile for layer in layers]
         is_categorical = [n in p.categorical for p in profiles for n in range(len(p.bands))]
-        fingerprint = info.fingerprint | ({"scl_mask": list(mask.masked)} if mask else {})
+        fingerprint = info.fingerprint | ({"scl_mask": list(mask.classes)} if mask else {})
         notes = {key: note for profile in profiles for key, note in profile.notes.items()}
         notes["parts_sha256"] = hashlib.sha256(repr(info.versions).encode()).hexdigest()
         self.profile = replace(
@@ -55,7 +57,7 @@ class BandStack(Source):
             source_type=info.source_type,
             product_id=info.product_id,
             fingerprint=fingerprint,
-            credit=info.credit,
+            credit=info.attribution,
             bands=tuple(band for profile in profiles for band in profile.bands),
             dtype=np.result_type(*(profile.dtype for profile in profiles)).name,
             nodata=nodata,
@@ -79,19 +81,19 @@ class BandStack(Source):
         self._bands_checked = True
 
     def read(self, window: Window) -> Pixels:
-        values, masks, first = self.profile.new_array(window.shape), [], 0
+        values, masks, next_band = self.profile.new_array(window.shape), [], 0
         for layer in self._layers:
             pixels = layer.read(window)
-            values[first : first + len(pixels.values)] = pixels.values
+            values[next_band : next_band + len(pixels.values)] = pixels.values
             masks.append(pixels.valid)
-            first += len(pixels.values)
+            next_band += len(pixels.values)
         # The check downloads samples, so it runs only once a read finds an empty band.
-        if not self._bands_checked and _only_some(_layers_with_data(masks)):
+        if not self._bands_checked and _some_but_not_all(_layers_with_data(masks)):
             self._check_every_band()
         valid = reduce(combine_masks, masks)
         if self._mask:
-            classes, classes_valid = self._mask.classes.read(window)
-            is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.masked)
+            classes, classes_valid = self._mask.band.read(window)
+            is_clear = (classes[0] <= MAX_SCL_CLASS) & ~np.isin(classes[0], self._mask.classes)
             is_clear &= True if classes_valid is None else classes_valid
             if self.profile.nodata is not None:
                 values[:, ~is_clear] = self.profile.nodata
@@ -99,7 +101,7 @@ class BandStack(Source):
         return Pixels(values, none_if_all_valid(valid))
 
 
-def _only_some(flags: Bools) -> bool:
+def _some_but_not_all(flags: Bools) -> bool:
     return bool(flags.any() and not flags.all())
 
 

@@ -20,9 +20,12 @@ class RenderedImagery(WebImagery):
     needs_qgis = True
 
     layer: str = required(
-        Secret(), "A layer or group of the project by name, a file, or a source like `wms://...`."
+        Secret(),
+        "The name of a layer or group in the project, a file, or a source like `wms://...`.",
     )
-    max_connections: int = setting(integer(1, 64), "Tiles rendered at once.", 4, redo=Redo.NOTHING)
+    max_connections: int = setting(
+        integer(1, 64), "The number of tiles to render at once.", 4, redo=Redo.NOTHING
+    )
 
     def probe(self, host: Host, output: Path) -> Probe:
         return Probe(host.layer_renderer(self.layer).info.grid.crs)

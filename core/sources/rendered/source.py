@@ -46,7 +46,7 @@ class RenderedLayer:
             credit=settings.credit or info.credit,
             has_resolution=info.has_pixels,
         )
-        if area and not info.has_pixels:  # the area's extent should pick the UTM zone
+        if area and not info.has_pixels:  # crop, so that the area determines the UTM zone
             area.window(self.profile)  # raises if the area misses the layer
             self.profile = replace(self.profile, grid=extent_in_area(area, info.grid))
         elif info.remote_layers and not area:
@@ -95,7 +95,7 @@ class _RenderedTileLoader(TileLoader):
         self._renderer, self._grid = renderer, grid
 
     def wait_for_abandoned(self, futures: Sequence[Future[Any]]) -> None:
-        wait(futures)  # the host may be about to close
+        wait(futures)  # QGIS must not close while a tile is still rendering
 
     def load_tile(self, tile: Window) -> TileImage:
         part = tile.intersection(self._grid.window)

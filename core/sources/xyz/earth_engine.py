@@ -14,9 +14,10 @@ from .service import TileService
 from .settings import LANDSAT, EarthEngineMap
 
 SETTING_KEYS = ("imagery.earth_engine.url", "imagery.earth_engine.project")
-CLOUD_SCORES, SCORE = "GOOGLE/CLOUD_SCORE_PLUS/V1/S2_HARMONIZED", "cs_cdf"
-EARLIEST, LATEST = date(1800, 1, 1), date(2200, 1, 1)  # without an end, a range is one instant
-CREDITS = {
+CLOUD_SCORES, SCORE_BAND = "GOOGLE/CLOUD_SCORE_PLUS/V1/S2_HARMONIZED", "cs_cdf"
+# Defaults for an open date range. Earth Engine reads a range without an end as a single instant.
+EARLIEST, LATEST = date(1800, 1, 1), date(2200, 1, 1)
+ATTRIBUTIONS = {
     "COPERNICUS/S": "Contains modified Copernicus Sentinel data. ",
     LANDSAT: "Landsat imagery courtesy of the U.S. Geological Survey. ",
 }
@@ -42,7 +43,7 @@ def map_service(settings: EarthEngineMap, bounds: Bounds, host: Host) -> TileSer
                 raise ServiceError("the reply names no map")
         except ServiceError as error:
             raise ServiceError(f"No map of {asset} could be made: {error}.", error.status) from None
-    attribution = "".join(text for prefix, text in CREDITS.items() if asset.startswith(prefix))
+    attribution = "".join(text for prefix, text in ATTRIBUTIONS.items() if asset.startswith(prefix))
     return TileService(
         f"{session.url}/v1/{reply['name']}/tiles/{{z}}/{{x}}/{{y}}",
         f"earth-engine:{asset}",
@@ -57,12 +58,12 @@ def _composite(settings: EarthEngineMap, bounds: Bounds, session: EarthEngineSes
         images = images.filterDate(str(settings.start or EARLIEST), str(settings.end or LATEST))
     if settings.max_cloud is not None:
         images = images.filter(ee.Filter.lte(settings.cloud_field, settings.max_cloud))
-    # Without this check, the service would only report missing bands.
+    # For an empty collection, Earth Engine's own error would misleadingly be about missing bands.
     if session.compute_value(images.limit(1).size()) == 0:
         raise InputError(
             f"{settings.asset} has no image of this area that passes start, end and max_cloud."
         )
     if min_score := settings.cloud_score_plus:
-        images = images.linkCollection(ee.ImageCollection(CLOUD_SCORES), [SCORE])
-        images = images.map(lambda image: image.updateMask(image.select(SCORE).gte(min_score)))
+        images = images.linkCollection(ee.ImageCollection(CLOUD_SCORES), [SCORE_BAND])
+        images = images.map(lambda image: image.updateMask(image.select(SCORE_BAND).gte(min_score)))
     return getattr(images, settings.reducer)()

@@ -30,7 +30,7 @@ from .settings import XyzImagery
 MISSING_STATUSES = (204, 404, 410)
 ESRI_PLACEHOLDER_ETAG = '"vvvvvvvvvvvvf"'  # of Esri's grey "no imagery" tile
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF")
-TILE_SIZE_STEP = 64  # an image of any other size is a server's placeholder
+TILE_SIZE_STEP = 64  # real tiles are a multiple of this; other sizes are placeholders
 
 Decoded = TypeVar("Decoded")
 
@@ -45,7 +45,7 @@ class TileFetcher:
         self._cache = DiskCache(cache_name) if settings.cache else None
 
     def fetch(self, tile: Tile, decode: Callable[[bytes, str], Decoded]) -> Decoded:
-        """Return `decode(data, name)` for a tile's file. If that fails, request the tile again."""
+        """Fetch a tile and return `decode(data, name)`. If decoding fails, the tile is retried."""
         key, name = f"{tile.zoom}-{tile.x}/{tile.y}", f"tile {tile} of {self._service.product_id}"
         results: list[Decoded] = []
 
@@ -74,7 +74,7 @@ class TileFetcher:
 
     def detect_tile_size(self, tile: Tile) -> int | None:
         """Return the service's tile size in pixels, or None if this tile does not reveal it."""
-        with suppress(ServiceError):  # the run will hit this failure again and report it
+        with suppress(ServiceError):  # it is reported later, when the tile is read
             return self.fetch(tile, lambda data, _: _tile_size_of(data))
         return None
 

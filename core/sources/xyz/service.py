@@ -1,4 +1,4 @@
-"""Tile services: the named ones, and URL templates."""
+"""XYZ tile services: the built-in ones, and those given by a URL template."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from ...net.urls import basic_auth_header
 
 ESRI = "https://server.arcgisonline.com/arcgis/rest/services/%s/MapServer/tile/{z}/{y}/{x}"
 CARTO = "https://basemaps.cartocdn.com/%s/{z}/{x}/{y}.png"
-ESRI_CREDIT, CARTO_CREDIT = "Esri and its data providers", "© OpenStreetMap contributors, © CARTO"
-NAMED_SERVICES = {
-    "esri_satellite": (ESRI % "World_Imagery", f"World Imagery: {ESRI_CREDIT}"),
-    "esri_topo": (ESRI % "World_Topo_Map", f"World Topographic Map: {ESRI_CREDIT}"),
-    "esri_street": (ESRI % "World_Street_Map", f"World Street Map: {ESRI_CREDIT}"),
-    "cartodb_positron": (CARTO % "light_all", CARTO_CREDIT),
-    "cartodb_dark_matter": (CARTO % "dark_all", CARTO_CREDIT),
+ESRI_NOTICE, CARTO_NOTICE = "Esri and its data providers", "© OpenStreetMap contributors, © CARTO"
+NAMED_SERVICES = {  # the URL template and the attribution of each
+    "esri_satellite": (ESRI % "World_Imagery", f"World Imagery: {ESRI_NOTICE}"),
+    "esri_topo": (ESRI % "World_Topo_Map", f"World Topographic Map: {ESRI_NOTICE}"),
+    "esri_street": (ESRI % "World_Street_Map", f"World Street Map: {ESRI_NOTICE}"),
+    "cartodb_positron": (CARTO % "light_all", CARTO_NOTICE),
+    "cartodb_dark_matter": (CARTO % "dark_all", CARTO_NOTICE),
 }
 PLACEHOLDER = re.compile(r"\{[^{}]*\}|[{}]")
 PLACEHOLDER_SETS = ({"{z}", "{x}", "{y}"}, {"{z}", "{x}", "{-y}"}, {"{q}"}, {"{q}", "{z}"})
@@ -32,7 +32,7 @@ SALT, ROUNDS = b"mapcv url_template", 100_000  # fixed by the dataset format
 class Tile(NamedTuple):
     zoom: int
     x: int
-    y: int  # from the north
+    y: int  # counted from the north
 
     def __str__(self) -> str:
         return f"{self.zoom}/{self.x}/{self.y}"
@@ -43,13 +43,13 @@ class TileService:
     template: str
     product_id: str
     fingerprint: dict[str, Any]  # with `product_id`, it identifies these tiles
-    credit: str | None = None
+    attribution: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def named(cls, name: str) -> TileService:
-        template, credit = NAMED_SERVICES[name]
-        return cls(template, name, {}, credit)
+        template, attribution = NAMED_SERVICES[name]
+        return cls(template, name, {}, attribution)
 
     @classmethod
     def custom(cls, template: str) -> TileService:

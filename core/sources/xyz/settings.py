@@ -90,23 +90,23 @@ class EarthEngineMap:
     project: str | None = setting(
         Text(), "The Cloud project. Default: the variable `GEE_PROJECT`, else the login's project."
     )
-    start: date | None = setting(Day(), "The collection's first day.")
+    start: date | None = setting(Day(), "The first day to include.")
     end: date | None = setting(Day(), "The end date, which is excluded.")
     reducer: str = setting(
         Choice("median", "mean", "mosaic", "min", "max"),
-        "How its images are reduced to one.",
+        "How the collection's images are combined into one.",
         "median",
     )
-    max_cloud: float | None = setting(Number(0, 100), "Leave out images with more cloud (%).")
+    max_cloud: float | None = setting(Number(0, 100), "The maximum cloud cover, in percent.")
     cloud_property: str | None = setting(
-        Text(), "The property for `max_cloud`. Those of Sentinel-2 and Landsat are known."
+        Text(), "The image property that holds cloud cover. Not needed for Sentinel-2 or Landsat."
     )
     cloud_score_plus: float | None = setting(
         Number(0, 1, exclusive_minimum=True),
         "Mask Sentinel-2 pixels whose `cs_cdf` is below this; try 0.6.",
     )
     vis: Visualization = required(Block(Visualization), "The bands and their stretch.")
-    url: str | None = setting(Address(), "Replaces the service's URL.", extension=True)
+    url: str | None = setting(Address(), "Replaces Earth Engine's URL.", extension=True)
 
     def __post_init__(self) -> None:
         if (self.image is None) == (self.collection is None):
@@ -150,13 +150,13 @@ class Headers(Kind):
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # its template and headers can hold an API key
 class XyzImagery(WebImagery):
-    """Web tiles, as RGB in EPSG:3857. It needs a `region`, and takes the whole tiles under it."""
+    """Web tiles, as RGB in EPSG:3857. It needs a `region`, which is extended to whole tiles."""
 
     source: str | None = setting(
-        Choice(*NAMED_SERVICES), "A service by name. Give this or a template."
+        Choice(*NAMED_SERVICES), "The name of a built-in service. Give this or `url_template`."
     )
     url_template: str | None = setting(
-        Secret(), "A URL with `{z}`, `{x}` and `{y}`; `{-y}` for TMS, or `{q}` for quadkeys."
+        Secret(), "A URL with `{z}`, `{x}` and `{y}`. Use `{-y}` for TMS, or `{q}` for quadkeys."
     )
     earth_engine: EarthEngineMap | None = setting(
         Block(EarthEngineMap), "An Earth Engine image, instead of `source` or a template."
@@ -182,7 +182,7 @@ class XyzImagery(WebImagery):
         extension=True,
     )
     headers: dict[str, str] | None = setting(
-        Headers(), "Sent with each request.", extension=True, redo=Redo.NOTHING
+        Headers(), "HTTP headers to send with each request.", extension=True, redo=Redo.NOTHING
     )
     auth_id: str | None = setting(
         Text(), "The id of a QGIS authentication configuration.", extension=True, redo=Redo.NOTHING

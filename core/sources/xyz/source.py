@@ -10,7 +10,7 @@ from ...errors import InputError, RecipeError, error_subject
 from ...grid import Bounds, Grid, Window
 from ...net.urls import expand_variables
 from ...raster.convert import RGB
-from ...raster.source import Profile, Source
+from ...raster.source import Profile, Source, WebTiles
 from ...remedies import remedy
 from ..area import Area
 from ..base import OpenContext
@@ -54,9 +54,9 @@ def open_xyz(settings: XyzImagery, context: OpenContext) -> Source:
         notes={} if settings.black_is_missing else {"black": "valid"},
         parts=(([service.product_id, service.fingerprint], world),),
         source_type="xyz",
-        credit=service.credit,
+        credit=service.attribution,
         fits_area=True,
-        tiles=(zoom, count),
+        web_tiles=WebTiles(zoom, count),
     )
     return TiledSource(profile, XyzTileLoader(fetcher, settings, zoom, size), world, window)
 
@@ -74,8 +74,8 @@ def _tile_service(settings: XyzImagery, context: OpenContext, box: Bounds) -> Ti
         raise RecipeError(f"The header {invalid[0]} can hold only one line of plain ASCII text.")
     if settings.auth_id:
         headers |= context.host.stored_headers(settings.auth_id)
-    credit = settings.credit or service.credit
-    return replace(service, headers={**service.headers, **headers}, credit=credit)
+    attribution = settings.credit or service.attribution
+    return replace(service, headers={**service.headers, **headers}, attribution=attribution)
 
 
 def _mercator_bounds(area: Area | None) -> Bounds:
@@ -87,7 +87,7 @@ def _mercator_bounds(area: Area | None) -> Bounds:
     degrees = crs.project_bounds(area.box, area.box_crs, crs.WGS84)
     box = crs.project_bounds(area.box, area.box_crs, MERCATOR)
     if not (degrees and box) or max(-degrees[1], degrees[3]) > MAX_LATITUDE:
-        raise InputError("The area reaches past 85.05 degrees north or south, where tiles end.")
+        raise InputError("The area reaches past 85.05 degrees north or south, the tiles' limit.")
     if degrees[0] > degrees[2]:
         raise InputError("The area crosses 180 degrees. Cut each side as a dataset of its own.")
     return box
@@ -116,6 +116,7 @@ def _tile_bounds_in_degrees(settings: XyzImagery, box: Bounds) -> Bounds:
 
 
 def _zoom_for(settings: XyzImagery, box: Bounds, size: int) -> int:
+    """Return the zoom setting, or else the zoom whose pixel size is nearest to the resolution."""
     scale_factor = math.cosh((box[1] + box[3]) / 2 / HALF_WORLD * math.pi)
     nearest = round(math.log2(2 * HALF_WORLD / size / scale_factor / (settings.resolution or 1)))
     return settings.zoom or min(max(nearest, 1), settings.max_zoom)
