@@ -43,7 +43,7 @@ def wrap_longitudes(source: Source, box: Bounds, box_crs: str) -> Source:
         new_left = min(west, (west + east - FULL_CIRCLE) / 2)
         start = math.floor((new_left - left) / pixel_width + CORNER_TOLERANCE)
         return _Rolled(source, start, round(columns))
-    best_shift = max(shifts, fingerprint=overlaps.__getitem__, default=0)
+    best_shift = max(shifts, key=overlaps.__getitem__, default=0)
     return _Shifted(source, best_shift) if best_shift else source
 
 
